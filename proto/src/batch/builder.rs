@@ -1,0 +1,130 @@
+//! Writes a record batch.
+
+use super::{Batch, HEADER_BYTES, MAGIC_V2, Sequence, at, checksum, put};
+use crate::time::Millis;
+
+/// A record that has no offset yet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NewRecord<'a> {
+    pub timestamp: Millis,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: &'a [(&'a str, Option<&'a [u8]>)],
+}
+
+impl NewRecord<'_> {
+    /// The most that it adds to a batch.
+    pub fn max_size(&self) -> usize {
+        const LENGTH_AND_DELTAS: usize = 5 + 1 + 10 + 5;
+        LENGTH_AND_DELTAS + self.content_size()
+    }
+
+    fn content_size(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| field_size(Some(name.as_bytes())) + field_size(*value));
+        field_size(self.key) + field_size(self.value) + varint_size(self.headers.len() as i64) + headers.sum::<usize>()
+    }
+}
+
+#[derive(Debug)]
+pub struct BatchBuilder {
+    bytes: Vec<u8>,
+    count: u32,
+    base_timestamp: Millis,
+    max_timestamp: Millis,
+}
+
+impl Default for BatchBuilder {
+    fn default() -> Self {
+        Self { bytes: Vec::new(), count: 0, base_timestamp: 0, max_timestamp: Millis::MIN }
+    }
+}
+
+impl BatchBuilder {
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Whether `record` can join without the batch passing `max_bytes`. A first record always can.
+    pub fn has_room(&self, record: &NewRecord<'_>, max_bytes: usize) -> bool {
+        self.is_empty() || self.size() + record.max_size() <= max_bytes
+    }
+
+    pub fn push(&mut self, record: &NewRecord<'_>) {
+        if self.is_empty() {
+            self.bytes.reserve(HEADER_BYTES + record.max_size());
+            self.bytes.resize(HEADER_BYTES, 0);
+            self.base_timestamp = record.timestamp;
+        }
+        self.max_timestamp = self.max_timestamp.max(record.timestamp);
+        let time_delta = record.timestamp.wrapping_sub(self.base_timestamp);
+        let size = 1 + varint_size(time_delta) + varint_size(self.count.into()) + record.content_size();
+        let out = &mut self.bytes;
+        put_varint(out, size as i64);
+        out.push(0);
+        put_varint(out, time_delta);
+        put_varint(out, self.count.into());
+        put_field(out, record.key);
+        put_field(out, record.value);
+        put_varint(out, record.headers.len() as i64);
+        for (name, value) in record.headers {
+            put_field(out, Some(name.as_bytes()));
+            put_field(out, *value);
+        }
+        self.count += 1;
+    }
+
+    /// # Panics
+    /// If no record was pushed.
+    pub fn finish(mut self, sequence: Option<Sequence>) -> Batch {
+        assert!(!self.is_empty(), "a batch holds at least one record");
+        let (producer, epoch, first) = sequence.map_or((-1, -1, -1), |s| (s.producer.0, s.epoch, s.first));
+        let length = (self.bytes.len() - at::LEADER_EPOCH) as u32;
+        let bytes = &mut self.bytes;
+        put(bytes, at::LENGTH, length.to_be_bytes());
+        put(bytes, at::MAGIC, [MAGIC_V2]);
+        put(bytes, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
+        put(bytes, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
+        put(bytes, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
+        put(bytes, at::PRODUCER_ID, producer.to_be_bytes());
+        put(bytes, at::PRODUCER_EPOCH, epoch.to_be_bytes());
+        put(bytes, at::BASE_SEQUENCE, first.to_be_bytes());
+        put(bytes, at::RECORD_COUNT, self.count.to_be_bytes());
+        let checksum = checksum(bytes);
+        put(bytes, at::CRC, checksum.to_be_bytes());
+        Batch(self.bytes.into())
+    }
+}
+
+fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)) as u64
+}
+
+fn varint_size(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+fn put_varint(out: &mut Vec<u8>, value: i64) {
+    let mut rest = zigzag(value);
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+fn field_size(field: Option<&[u8]>) -> usize {
+    field.map_or(1, |bytes| varint_size(bytes.len() as i64) + bytes.len())
+}
+
+fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
+    put_varint(out, field.map_or(-1, |bytes| bytes.len() as i64));
+    out.extend_from_slice(field.unwrap_or_default());
+}

@@ -1,0 +1,262 @@
+//! The catalog's entries, and the changes that can be asked of it.
+//!
+//! Entries are stored as JSON, so a later version can add a field that has a default.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::MAX_BATCH_BYTES;
+use crate::{CatalogVersion, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TopicId, units};
+
+/// Few enough files for a large partition, and small enough to be a unit of deletion and transfer.
+const DEFAULT_SEGMENT_BYTES: u64 = 128 << 20;
+
+/// The catalog at one version.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub version: CatalogVersion,
+    /// The greatest id given to a topic or a job. A lower one that is absent here has been deleted.
+    pub last_id: u64,
+    pub topics: BTreeMap<String, Arc<Topic>>,
+    /// By [`fold_case`] of the name.
+    pub tables: BTreeMap<String, Arc<Table>>,
+    /// By [`fold_case`] of the name.
+    pub jobs: BTreeMap<String, Arc<Job>>,
+}
+
+/// The form in which the names of tables, columns and jobs are compared.
+pub fn fold_case(name: &str) -> String {
+    name.to_lowercase()
+}
+
+fn not_found(what: &str, name: &str, help: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("{what} `{}` does not exist", units::excerpt(name))).with_help(help)
+}
+
+impl Catalog {
+    pub fn topic(&self, name: &str) -> Result<&Arc<Topic>> {
+        self.topics.get(name).ok_or_else(|| not_found("topic", name, "`logmill topic list` shows the topics"))
+    }
+
+    pub fn table(&self, name: &str) -> Result<&Arc<Table>> {
+        let help = "`SHOW TABLES` lists the tables and views";
+        self.tables.get(&fold_case(name)).ok_or_else(|| not_found("table or view", name, help))
+    }
+
+    pub fn job(&self, name: &str) -> Result<&Arc<Job>> {
+        self.jobs.get(&fold_case(name)).ok_or_else(|| not_found("job", name, "`logmill job list` shows the jobs"))
+    }
+
+    /// The topic of exactly this name, or else the only one that has it in another letter case.
+    pub fn topic_in_any_case(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name).or_else(|| {
+            let mut alike = self.topics.values().filter(|topic| topic.name.eq_ignore_ascii_case(name));
+            alike.next().filter(|_| alike.next().is_none())
+        })
+    }
+
+    pub fn jobs_reading<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<Job>> {
+        self.jobs.values().filter(move |job| job.inputs.iter().any(|input| input.topic == topic))
+    }
+
+    pub fn jobs_writing<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<Job>> {
+        self.jobs.values().filter(move |job| job.topics_written().iter().any(|written| written == topic))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// The shard of each partition.
+    pub placement: Vec<ShardId>,
+    pub config: BTreeMap<String, String>,
+    /// The job that alone writes the topic, and takes it along when it is dropped.
+    pub owner: Option<String>,
+}
+
+impl Topic {
+    pub fn partition_count(&self) -> u32 {
+        self.placement.len() as u32
+    }
+
+    /// A setting that is a size, or else `default`.
+    fn size_setting(&self, name: &str, default: u64) -> u64 {
+        self.config.get(name).and_then(|value| value.parse().ok()).unwrap_or(default)
+    }
+
+    pub fn max_batch_bytes(&self) -> u64 {
+        self.size_setting("max.message.bytes", MAX_BATCH_BYTES as u64)
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        self.size_setting("segment.bytes", DEFAULT_SEGMENT_BYTES)
+    }
+
+    pub fn partition(&self, index: u32) -> PartitionId {
+        PartitionId { topic: self.id, index }
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, ShardId)> + '_ {
+        (0..).zip(&self.placement).map(|(index, shard)| (self.partition(index), *shard))
+    }
+}
+
+/// A typed reading of a topic. A view is a table whose topic a job writes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub name: String,
+    pub topic: String,
+    pub is_view: bool,
+    /// Its columns and options, which only the SQL engine reads.
+    pub definition: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub name: String,
+    /// The version that last changed it. Its tasks start once every shard knows that version.
+    pub revision: CatalogVersion,
+    pub program: Program,
+    pub inputs: Vec<JobInput>,
+    pub output_topic: String,
+    /// The tables that it reads or writes, which cannot be dropped before it.
+    pub tables: Vec<String>,
+    /// A key belongs to the task on `owners[hash % owners.len()]`.
+    pub owners: Vec<ShardId>,
+    pub state: JobState,
+    /// The failures that `job resume --skip` has passed, by [`JobFailure::culprit`].
+    pub skipped: Vec<String>,
+}
+
+impl Job {
+    pub fn late_topic(&self) -> String {
+        format!("{}.late", self.name)
+    }
+
+    pub fn rejected_topic(&self) -> String {
+        format!("{}.rejected", self.name)
+    }
+
+    pub fn topics_written(&self) -> [String; 3] {
+        [self.output_topic.clone(), self.late_topic(), self.rejected_topic()]
+    }
+
+    /// The shards that run one of its tasks, in order.
+    pub fn task_shards(&self) -> Vec<ShardId> {
+        let mut shards = self.owners.clone();
+        shards.sort_unstable();
+        shards.dedup();
+        shards
+    }
+
+    pub fn is_finishing(&self) -> bool {
+        self.inputs.iter().all(|input| input.stop.is_some())
+    }
+}
+
+/// What a job computes. The broker only stores and shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// The engine that runs `plan`.
+    pub engine: String,
+    pub plan: String,
+    /// What the user typed.
+    pub source: String,
+    /// Every option, defaults included, for `job show`.
+    pub settings: Vec<(String, String)>,
+    /// Whether its output waits for the watermark.
+    pub follows_watermark: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobInput {
+    pub topic: String,
+    /// The first offset to read in each partition.
+    pub start: Vec<Offset>,
+    /// Set by `job finish`.
+    pub stop: Option<Vec<Offset>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobState {
+    Running,
+    Paused,
+    Failed(JobFailure),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobFailure {
+    pub reason: String,
+    /// The record or result row at fault, if skipping one can help.
+    pub culprit: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    CreateTopic {
+        name: String,
+        partitions: u32,
+        config: BTreeMap<String, String>,
+    },
+    DeleteTopic {
+        name: String,
+    },
+    /// Creates the table's topic if it is missing. If it is there, `partitions` must agree with it.
+    CreateTable {
+        table: Table,
+        partitions: Option<u32>,
+    },
+    DropTable {
+        name: String,
+        cascade: bool,
+    },
+    CreateJob(Box<NewJob>),
+    /// Drops a job or a view, with the topics that it owns.
+    DropJob {
+        name: String,
+        cascade: bool,
+    },
+    PauseJob {
+        name: String,
+    },
+    ResumeJob {
+        name: String,
+        skip: bool,
+    },
+    /// Does nothing if the job has changed since `revision`.
+    FailJob {
+        name: String,
+        revision: CatalogVersion,
+        failure: JobFailure,
+    },
+    /// Sets the stop offsets of each input, unless they are set.
+    FinishJob {
+        name: String,
+        id: JobId,
+        stop: Vec<Vec<Offset>>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct NewJob {
+    pub name: String,
+    pub program: Program,
+    pub input: JobInput,
+    /// The tables as they were when the job was planned. If one has changed since, the job is refused.
+    pub tables: Vec<Arc<Table>>,
+    pub output: JobOutput,
+}
+
+#[derive(Clone, Debug)]
+pub enum JobOutput {
+    /// A new table and topic, with the job's name.
+    View {
+        definition: String,
+        keyed: bool,
+    },
+    Topic(String),
+}

@@ -1,0 +1,43 @@
+//! The two sides of a SQL statement: the engine that the binary gives a node, and the broker that the engine is given.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+use crate::admin::SqlReply;
+use crate::batch::{Batch, StoredBatch};
+use crate::catalog::{Catalog, Change};
+use crate::time::Millis;
+use crate::{Offset, PartitionId, RequestId, Result};
+
+#[async_trait]
+pub trait Broker: Send + Sync {
+    fn now(&self) -> Millis;
+
+    fn catalog(&self) -> Arc<Catalog>;
+
+    /// Whether a change with this id was made lately.
+    fn was_done(&self, request: RequestId) -> bool;
+
+    /// Returns once the change has taken effect on every shard.
+    async fn change(&self, request: RequestId, change: Change) -> Result<()>;
+
+    fn end_offset(&self, partition: PartitionId) -> Result<Offset>;
+
+    /// The first record whose timestamp is at or after `time`, or else the end.
+    async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset>;
+
+    /// Whole batches, from the one that holds `from`: at least one if there is any, and then up to `max_bytes`.
+    async fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>>;
+
+    /// Returns the batch's first offset once it is committed.
+    async fn append(&self, partition: PartitionId, batch: Batch) -> Result<Offset>;
+}
+
+pub type SqlReplies = BoxStream<'static, Result<SqlReply>>;
+
+#[async_trait]
+pub trait QueryEngine: Send + Sync {
+    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, request: RequestId) -> Result<SqlReplies>;
+}

@@ -1,0 +1,71 @@
+//! What a task is given. Through it the processor reaches its shard, and it knows nothing else of the broker.
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+use crate::batch::StoredBatch;
+use crate::step::{Signal, Step, TaskProgress};
+use crate::time::Millis;
+use crate::{EdgeId, Offset, PartitionId, Result, TaskEpoch};
+
+pub type Pending<T> = BoxFuture<'static, Result<T>>;
+
+/// A task's committed state: bytes under ordered keys.
+pub trait StateReader: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
+
+    /// The first `limit` entries with `from <= key < to`.
+    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>>;
+}
+
+#[derive(Clone, Debug)]
+pub struct EdgeFetch {
+    pub messages: Vec<Bytes>,
+    /// Present only if `messages` reach the edge's end, so that a watermark never overtakes rows.
+    pub signal: Option<Signal>,
+}
+
+/// What keeps a task from taking more input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pressure {
+    None,
+    /// Another task is behind. Records wait in their topic, while rows from other tasks are still taken.
+    Edge,
+    /// Output for another shard has piled up. All input waits.
+    Outbox,
+    /// The disk is nearly full. All input waits.
+    Disk,
+}
+
+pub trait TaskHost: StateReader {
+    fn now(&self) -> Millis;
+
+    /// Commits a start entry, which fences every earlier epoch, and returns once it is applied here.
+    fn start(&self) -> Pending<(TaskEpoch, TaskProgress)>;
+
+    /// Resolves once the step is queued behind the earlier ones, to a future that resolves once it is applied.
+    fn propose(&self, step: Step) -> Pending<Pending<()>>;
+
+    /// The offset after the last committed record.
+    fn end(&self, partition: PartitionId) -> Result<Offset>;
+
+    /// Resolves once a record at `offset` is committed.
+    fn appended(&self, partition: PartitionId, offset: Offset) -> Pending<()>;
+
+    /// Whole batches, from the one that holds `from`: at least one if there is any, and then up to `max_bytes`.
+    fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>>;
+
+    /// Resolves once the edge has a message at `from`, or the sender's signal is no longer `seen`.
+    fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<EdgeFetch>;
+
+    /// Tells the sender that the messages before `position` are committed here, and can go.
+    fn release_edge(&self, edge: EdgeId, position: u64);
+
+    fn pressure(&self) -> Pressure;
+
+    /// Resolves once the pressure is no longer `seen`.
+    fn pressure_changed(&self, seen: Pressure) -> Pending<()>;
+
+    /// This task's share of the node's memory for decoded state.
+    fn cache_bytes(&self) -> usize;
+}

@@ -1,0 +1,63 @@
+//! Identifiers. None is ever reused.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+id!(NodeId(u64));
+id!(
+    /// One Raft group.
+    ShardId(u32)
+);
+id!(TopicId(u64));
+id!(JobId(u64));
+id!(ProducerId(i64));
+id!(
+    /// The log index of the entry that started a task.
+    TaskEpoch(u64)
+);
+id!(
+    /// Counts the changes made to the catalog.
+    CatalogVersion(u64)
+);
+id!(
+    /// Chosen at random by a client, so that a change it sends twice is made once. Zero stands for none.
+    RequestId(u64)
+);
+
+impl ShardId {
+    /// The group that holds the catalog, and no partitions.
+    pub const CATALOG: Self = Self(u32::MAX);
+}
+
+/// A record's position in its partition.
+pub type Offset = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PartitionId {
+    pub topic: TopicId,
+    pub index: u32,
+}
+
+/// The rows that one of a job's tasks holds for another, on the sender's shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct EdgeId {
+    /// The id, in the job's plan, of the operator that the rows are for.
+    pub operator: u32,
+    pub sender: ShardId,
+    pub receiver: ShardId,
+}

@@ -1,0 +1,26 @@
+//! What the parts of Logmill say to each other: ids, errors, records, steps, catalog entries and wire messages.
+//!
+//! Nothing here does I/O. This crate is internal: programs use `logmill-client`.
+
+pub mod batch;
+pub mod catalog;
+pub mod codec;
+pub mod engine;
+mod error;
+pub mod host;
+mod ids;
+pub mod limits;
+pub mod partitioner;
+pub mod statements;
+pub mod step;
+pub mod time;
+pub mod units;
+pub mod wire;
+
+pub use error::{Error, ErrorKind, Result};
+pub use ids::*;
+
+/// The gRPC administration service, generated from `admin.proto`.
+pub mod admin {
+    tonic::include_proto!("logmill.admin.v1");
+}

@@ -1,0 +1,19 @@
+//! Limits that both ends of the wire know.
+
+/// The largest record batch, and so the largest record. It bounds a log entry, and the time that one holds a shard.
+pub const MAX_BATCH_BYTES: usize = 8 << 20;
+
+/// Leaves room for the largest batch that a job writes: a rejected record with its added headers.
+pub const MAX_FRAME_BYTES: usize = 2 * MAX_BATCH_BYTES;
+
+/// A shard remembers this many batches for each producer and partition, so no more may be unacknowledged.
+pub const MAX_BATCHES_IN_FLIGHT: usize = 5;
+
+/// A client opens one stream for each partition, and an open partition keeps two files open.
+pub const MAX_PARTITIONS_PER_TOPIC: u32 = 10_000;
+
+/// Kafka's limit, so that its tools can show any name.
+pub const MAX_NAME_BYTES: usize = 249;
+
+/// Room for an INSERT of some thousands of rows. Files are for `produce`.
+pub const MAX_STATEMENT_BYTES: usize = 1 << 20;

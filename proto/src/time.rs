@@ -1,0 +1,44 @@
+//! Instants, as milliseconds since 1970, and the clock that the core is given.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use chrono::{DateTime, SecondsFormat};
+
+use crate::{Error, Result, units};
+
+/// An instant, or a length of time.
+pub type Millis = i64;
+
+/// The watermark before any record.
+pub const BEGINNING: Millis = Millis::MIN;
+/// The watermark after the last record.
+pub const END: Millis = Millis::MAX;
+
+pub trait Clock: Send + Sync {
+    fn now(&self) -> Millis;
+}
+
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Millis {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
+    }
+}
+
+/// RFC 3339 in UTC, with a fraction only if there is one.
+pub fn format_time(time: Millis) -> String {
+    DateTime::from_timestamp_millis(time)
+        .map_or_else(|| format!("{time} ms after 1970"), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))
+}
+
+/// Reads RFC 3339, or a duration before `now` such as `-2h`.
+pub fn parse_time(text: &str, now: Millis) -> Result<Millis> {
+    if let Some(ago) = text.strip_prefix('-') {
+        return Ok(now - units::parse_duration(ago)?);
+    }
+    DateTime::parse_from_rfc3339(text).map(|time| time.timestamp_millis()).map_err(|_| {
+        Error::invalid(format!("`{}` is not a time", units::excerpt(text)))
+            .with_help("write RFC 3339, such as 2024-03-10T14:00:00Z, or a time ago, such as -2h")
+    })
+}

@@ -1,0 +1,85 @@
+//! The data protocol, over QUIC.
+//!
+//! A client opens a stream and sends [`Request`] frames. It gets one `Result<Reply, Error>` frame for each, in order,
+//! or a series for a subscription. After an error the server reads no more of that stream, so nothing overtakes a
+//! batch that was refused. A frame is a little-endian `u32` length, then a message in [`codec`]'s form.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Batch;
+use crate::limits::MAX_FRAME_BYTES;
+use crate::time::Millis;
+use crate::{Error, ErrorKind, Offset, PartitionId, ProducerId, Result, codec};
+
+pub const ALPN: &[u8] = b"logmill/1";
+
+/// The largest datagram that either end tries. Ten of them, the most that one system call sends, fit in 64 KiB.
+pub const MAX_DATAGRAM_BYTES: u16 = 6400;
+
+/// A burst on loopback overflows the usual default, and each loss halves the sender's rate.
+pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    NewProducer,
+    Append {
+        partition: PartitionId,
+        batch: Batch,
+    },
+    /// Sends the batches from the one that holds `from`, as they commit, in replies of about `max_bytes`.
+    Subscribe {
+        partition: PartitionId,
+        from: Offset,
+        until: Option<Offset>,
+        max_bytes: u32,
+    },
+    /// Finds the first record whose timestamp is at or after `time`, or else the end.
+    OffsetAt {
+        partition: PartitionId,
+        time: Millis,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Producer(ProducerId),
+    /// Where an appended batch starts, or the offset that was asked for.
+    Offset(Offset),
+    Batches(Vec<Batch>),
+}
+
+pub fn encode_frame<T: Serialize>(message: &T) -> Vec<u8> {
+    let mut frame = codec::encode_onto(message, vec![0; 4]);
+    let length = (frame.len() - 4) as u32;
+    frame[..4].copy_from_slice(&length.to_le_bytes());
+    frame
+}
+
+/// The length of the message that follows `prefix`.
+pub fn frame_length(prefix: [u8; 4]) -> Result<usize> {
+    match u32::from_le_bytes(prefix) as usize {
+        length @ ..=MAX_FRAME_BYTES => Ok(length),
+        length => Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("a message of {length} bytes is over the limit of {MAX_FRAME_BYTES}"),
+        )),
+    }
+}
+
+pub fn decode_message<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    codec::decode(bytes).map_err(|cause| {
+        Error::invalid(format!("a message cannot be read: {cause}"))
+            .with_help("check that the server is no older than the client")
+    })
+}
+
+/// The gRPC status for `error`, with the whole error in its details.
+pub fn to_status(error: Error) -> tonic::Status {
+    crate::error::to_status(error)
+}
+
+/// The error that a server sent, or an unknown outcome if the status comes from the transport.
+pub fn from_status(status: tonic::Status) -> Error {
+    crate::error::from_status(&status)
+}
