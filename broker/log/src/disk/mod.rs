@@ -1,0 +1,80 @@
+//! The file system, as the core is given it.
+//!
+//! A file's contents are durable after [`File::sync`], and its name after [`Disk::sync_dir`] on its folder. Until
+//! then a power cut may keep any part of either.
+
+mod os;
+mod simulated;
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use os::OsDisk;
+pub use simulated::{Fault, SimulatedDisk};
+
+use crate::{StorageError, StorageResult};
+
+pub trait File: Send + Sync {
+    fn path(&self) -> &Path;
+    fn size(&self) -> StorageResult<u64>;
+    /// Fills `buffer`, or fails.
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> StorageResult<()>;
+    fn write_at(&self, bytes: &[u8], position: u64) -> StorageResult<()>;
+    fn truncate(&self, size: u64) -> StorageResult<()>;
+    fn sync(&self) -> StorageResult<()>;
+
+    fn read_range(&self, range: Range<u64>) -> StorageResult<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.read_at(&mut bytes, range.start)?;
+        Ok(bytes)
+    }
+}
+
+pub trait Disk: Send + Sync {
+    /// Opens an empty file, in place of any that is there.
+    fn create(&self, path: &Path) -> StorageResult<Arc<dyn File>>;
+    fn open(&self, path: &Path) -> StorageResult<Arc<dyn File>>;
+    /// The whole of a file that will never change again.
+    fn map(&self, path: &Path) -> StorageResult<Bytes>;
+    /// The names in a folder, sorted.
+    fn list(&self, dir: &Path) -> StorageResult<Vec<String>>;
+    /// Does nothing if it is there.
+    fn create_dir(&self, dir: &Path) -> StorageResult<()>;
+    /// Within one folder.
+    fn rename(&self, from: &Path, to: &Path) -> StorageResult<()>;
+    fn hard_link(&self, from: &Path, to: &Path) -> StorageResult<()>;
+    /// Removes a file, or a folder with all that is in it. Does nothing if it is not there.
+    fn remove(&self, path: &Path) -> StorageResult<()>;
+    fn sync_dir(&self, dir: &Path) -> StorageResult<()>;
+    fn available_bytes(&self, dir: &Path) -> StorageResult<u64>;
+    /// Keeps other processes out until the result is dropped. `None` if one holds the lock.
+    fn lock(&self, path: &Path) -> StorageResult<Option<Box<dyn Send + Sync>>>;
+
+    fn read(&self, path: &Path) -> StorageResult<Vec<u8>> {
+        let file = self.open(path)?;
+        file.read_range(0..file.size()?)
+    }
+
+    fn sync_parent(&self, path: &Path) -> StorageResult<()> {
+        self.sync_dir(path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")))
+    }
+
+    /// Creates `dir` and its missing parents so that they survive a power cut.
+    fn ensure_dir(&self, dir: &Path) -> StorageResult<()> {
+        match (self.create_dir(dir), dir.parent()) {
+            (Err(error), Some(parent)) if error.is_not_found() => {
+                self.ensure_dir(parent)?;
+                self.create_dir(dir)?;
+            }
+            (outcome, _) => outcome?,
+        }
+        self.sync_parent(dir)
+    }
+}
+
+fn ends_early(path: &Path, position: u64) -> StorageError {
+    StorageError::damaged(path, position, "the file ends before the data that should be there")
+}

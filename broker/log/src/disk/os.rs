@@ -1,0 +1,123 @@
+//! The operating system's files.
+
+use std::fs::{self, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Disk, File, ends_early};
+use crate::{StorageError, StorageResult};
+
+pub struct OsDisk;
+
+struct OsFile {
+    file: fs::File,
+    path: PathBuf,
+}
+
+fn doing<T>(action: &'static str, path: &Path, result: io::Result<T>) -> StorageResult<T> {
+    result.map_err(|cause| StorageError::io(action, path, cause))
+}
+
+fn unless(harmless: io::ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
+}
+
+fn open(path: &Path, fresh: bool) -> StorageResult<Arc<dyn File>> {
+    let file = OpenOptions::new().read(true).write(true).create(fresh).truncate(fresh).open(path);
+    Ok(Arc::new(OsFile { file: doing("open", path, file)?, path: path.to_owned() }))
+}
+
+impl File for OsFile {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn size(&self) -> StorageResult<u64> {
+        Ok(doing("read", &self.path, self.file.metadata())?.len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> StorageResult<()> {
+        match self.file.read_exact_at(buffer, position) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(ends_early(&self.path, position)),
+            other => doing("read", &self.path, other),
+        }
+    }
+
+    fn write_at(&self, bytes: &[u8], position: u64) -> StorageResult<()> {
+        doing("write", &self.path, self.file.write_all_at(bytes, position))
+    }
+
+    fn truncate(&self, size: u64) -> StorageResult<()> {
+        doing("truncate", &self.path, self.file.set_len(size))
+    }
+
+    fn sync(&self) -> StorageResult<()> {
+        doing("sync", &self.path, self.file.sync_data())
+    }
+}
+
+impl Disk for OsDisk {
+    fn create(&self, path: &Path) -> StorageResult<Arc<dyn File>> {
+        open(path, true)
+    }
+
+    fn open(&self, path: &Path) -> StorageResult<Arc<dyn File>> {
+        open(path, false)
+    }
+
+    #[expect(unsafe_code)]
+    fn map(&self, path: &Path) -> StorageResult<Bytes> {
+        let file = doing("open", path, fs::File::open(path))?;
+        // SAFETY: only sealed files are mapped. Nothing writes or shrinks one while the data directory is locked.
+        let map = doing("map", path, unsafe { memmap2::Mmap::map(&file) })?;
+        Ok(Bytes::from_owner(map))
+    }
+
+    fn list(&self, dir: &Path) -> StorageResult<Vec<String>> {
+        let names = fs::read_dir(dir).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect::<io::Result<Vec<_>>>()
+        });
+        let mut names = doing("list", dir, names)?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn create_dir(&self, dir: &Path) -> StorageResult<()> {
+        doing("create", dir, unless(io::ErrorKind::AlreadyExists, fs::create_dir(dir)))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> StorageResult<()> {
+        doing("rename", from, fs::rename(from, to))
+    }
+
+    fn hard_link(&self, from: &Path, to: &Path) -> StorageResult<()> {
+        doing("link", from, fs::hard_link(from, to))
+    }
+
+    fn remove(&self, path: &Path) -> StorageResult<()> {
+        let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        doing("remove", path, unless(io::ErrorKind::NotFound, removed))
+    }
+
+    fn sync_dir(&self, dir: &Path) -> StorageResult<()> {
+        doing("sync", dir, fs::File::open(dir).and_then(|dir| dir.sync_all()))
+    }
+
+    fn available_bytes(&self, dir: &Path) -> StorageResult<u64> {
+        let stats = rustix::fs::statvfs(dir).map_err(|cause| StorageError::io("measure", dir, cause))?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    fn lock(&self, path: &Path) -> StorageResult<Option<Box<dyn Send + Sync>>> {
+        let file = doing("open", path, OpenOptions::new().append(true).create(true).open(path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(StorageError::io("lock", path, cause)),
+        }
+    }
+}

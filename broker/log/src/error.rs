@@ -1,0 +1,50 @@
+//! Faults of this node's storage. Each names its file.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use logmill_proto::{Error, ErrorKind};
+
+pub type StorageResult<T> = Result<T, StorageError>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, kind: io::ErrorKind, cause: String },
+    #[error("{path} is damaged at byte {position}: {what}")]
+    Damaged { path: PathBuf, position: u64, what: String },
+    #[error("{path} has format version {found}, which this Logmill does not read")]
+    Version { path: PathBuf, found: u32 },
+    #[error("the stored state in {path} cannot be used: {cause}")]
+    State { path: PathBuf, cause: String },
+}
+
+impl StorageError {
+    pub fn io(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
+        let cause = cause.into();
+        Self::Io { action, path: path.to_owned(), kind: cause.kind(), cause: cause.to_string() }
+    }
+
+    pub fn damaged(path: &Path, position: u64, what: impl ToString) -> Self {
+        Self::Damaged { path: path.to_owned(), position, what: what.to_string() }
+    }
+
+    pub fn state(path: &Path, cause: impl ToString) -> Self {
+        Self::State { path: path.to_owned(), cause: cause.to_string() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { kind: io::ErrorKind::NotFound, .. })
+    }
+}
+
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        let help = match error {
+            StorageError::Io { .. } => "check the disk, its free space and the folder's permissions, then restart",
+            StorageError::Version { .. } => "run the Logmill that wrote it, or a later one",
+            _ => "check the disk, and restore the data directory from a backup",
+        };
+        Error::new(ErrorKind::Storage, error.to_string()).with_help(help)
+    }
+}

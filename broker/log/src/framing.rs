@@ -1,0 +1,70 @@
+//! How each file starts, and how a small file is replaced in one step.
+
+use std::path::Path;
+
+use logmill_proto::codec;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::disk::Disk;
+use crate::{StorageError, StorageResult};
+
+/// A kind of file, and the version of its format that this build writes and reads.
+#[derive(Clone, Copy)]
+pub struct Format {
+    pub magic: [u8; 8],
+    pub version: u32,
+}
+
+impl Format {
+    /// The magic, the version and the checksum.
+    pub const OVERHEAD: usize = 16;
+
+    pub fn seal(&self, body: &[u8]) -> Vec<u8> {
+        let mut bytes = [&self.magic[..], &self.version.to_le_bytes(), body].concat();
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    /// The body of what [`Format::seal`] made.
+    pub fn unseal<'a>(&self, path: &Path, bytes: &'a [u8]) -> StorageResult<&'a [u8]> {
+        let parts = bytes.split_last_chunk::<4>().and_then(|(sealed, checksum)| {
+            let (version, body) = sealed.strip_prefix(&self.magic)?.split_first_chunk::<4>()?;
+            Some((u32::from_le_bytes(*version), body, crc32fast::hash(sealed) == u32::from_le_bytes(*checksum)))
+        });
+        match parts {
+            None => Err(StorageError::damaged(path, 0, "it does not start as this kind of file does")),
+            Some((found, ..)) if found != self.version => Err(StorageError::Version { path: path.to_owned(), found }),
+            Some((.., false)) => Err(StorageError::damaged(path, 0, "its checksum does not match")),
+            Some((_, body, true)) => Ok(body),
+        }
+    }
+
+    /// After a crash `path` holds the old value or the new one. On return the new one is durable.
+    pub fn publish<T: Serialize>(&self, disk: &dyn Disk, path: &Path, value: &T) -> StorageResult<()> {
+        let draft = path.with_extension("draft");
+        let file = disk.create(&draft)?;
+        file.write_at(&self.seal(&codec::encode(value)), 0)?;
+        file.sync()?;
+        disk.rename(&draft, path)?;
+        disk.sync_parent(path)
+    }
+
+    /// `None` if nothing was ever published at `path`.
+    pub fn load<T: DeserializeOwned>(&self, disk: &dyn Disk, path: &Path) -> StorageResult<Option<T>> {
+        let bytes = match disk.read(path) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            other => other?,
+        };
+        codec::decode(self.unseal(path, &bytes)?).map(Some).map_err(|cause| StorageError::damaged(path, 0, cause))
+    }
+}
+
+/// The little-endian number at `at`, which the caller knows to be inside `bytes`.
+pub(crate) fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|i| bytes[at + i]))
+}
+
+pub(crate) fn u32_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]))
+}

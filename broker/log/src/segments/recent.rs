@@ -1,0 +1,69 @@
+//! The newest batches of all of a node's partitions, so that a reader who keeps up never touches a file.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+
+use logmill_proto::batch::StoredBatch;
+use logmill_proto::{Offset, PartitionId};
+use parking_lot::Mutex;
+
+/// What a batch costs here beyond its bytes.
+const OVERHEAD_BYTES: usize = 128;
+
+pub struct RecentBatches {
+    max_bytes: usize,
+    held: Mutex<Held>,
+}
+
+#[derive(Default)]
+struct Held {
+    /// Each run is consecutive, and reaches its partition's end.
+    runs: HashMap<PartitionId, VecDeque<StoredBatch>>,
+    /// The partition and cost of each batch, oldest first.
+    arrivals: VecDeque<(PartitionId, usize)>,
+    bytes: usize,
+}
+
+impl RecentBatches {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, held: Mutex::default() }
+    }
+
+    pub(super) fn push(&self, partition: PartitionId, stored: StoredBatch) {
+        let cost = stored.batch.size() + OVERHEAD_BYTES;
+        let mut held = self.held.lock();
+        held.runs.entry(partition).or_default().push_back(stored);
+        held.arrivals.push_back((partition, cost));
+        held.bytes += cost;
+        while held.bytes > self.max_bytes
+            && let Some((oldest, cost)) = held.arrivals.pop_front()
+        {
+            held.bytes -= cost;
+            if held.runs.get_mut(&oldest).is_some_and(|run| run.pop_front().is_some() && run.is_empty()) {
+                held.runs.remove(&oldest);
+            }
+        }
+    }
+
+    pub(super) fn forget(&self, partition: PartitionId) {
+        self.held.lock().runs.remove(&partition);
+    }
+
+    pub(super) fn read(
+        &self,
+        partition: PartitionId,
+        wanted: Range<Offset>,
+        max_bytes: usize,
+    ) -> Option<Vec<StoredBatch>> {
+        let held = self.held.lock();
+        let run = held.runs.get(&partition)?;
+        let first = run.partition_point(|stored| stored.batch.base_offset() <= wanted.start).checked_sub(1)?;
+        let mut bytes = 0;
+        let fits = |stored: &&StoredBatch| {
+            let is_first = bytes == 0;
+            bytes += stored.batch.size();
+            stored.batch.base_offset() < wanted.end && (is_first || bytes <= max_bytes)
+        };
+        Some(run.range(first..).take_while(fits).cloned().collect())
+    }
+}

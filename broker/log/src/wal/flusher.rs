@@ -1,0 +1,163 @@
+//! The log's one writer: group commit, new files, and the reuse of old ones.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::frame::{Encoder, FileHeader};
+use super::index::{Location, ShardLog};
+use super::recovery::file_path;
+use super::{Frame, LogFile, Submission, Wal, WalOptions};
+use crate::disk::Disk;
+use crate::{StorageError, StorageResult};
+
+/// A group is written in pieces of about this size, so that the buffer stays small and in the processor's cache.
+const WRITE_BYTES: usize = 256 << 10;
+
+pub struct Flusher {
+    wal: Arc<Wal>,
+    files: Files,
+    current: LogFile,
+    /// Where the next frame goes in the current file.
+    position: u64,
+    buffer: Vec<u8>,
+}
+
+/// Starts and retires files.
+struct Files {
+    disk: Arc<dyn Disk>,
+    options: WalOptions,
+    random: Box<dyn FnMut() -> u64 + Send>,
+    spares: Vec<PathBuf>,
+    newest: u64,
+}
+
+impl Flusher {
+    /// Starts a new file. Valid frames may lie beyond a torn one in the old file, and must never join the log.
+    pub(super) fn start(
+        wal: Arc<Wal>,
+        disk: Arc<dyn Disk>,
+        options: WalOptions,
+        random: Box<dyn FnMut() -> u64 + Send>,
+        previous_end: u64,
+        spares: Vec<PathBuf>,
+    ) -> StorageResult<Self> {
+        let newest = wal.contents.lock().files.keys().next_back().copied().unwrap_or(0);
+        let mut files = Files { disk, options, random, spares, newest };
+        let (current, position) = files.start_next(&wal, previous_end)?;
+        files.retire_unused(&wal)?;
+        Ok(Self { wal, files, current, position, buffer: Vec::new() })
+    }
+
+    /// Blocks until there is something to flush. Returns false once the log has stopped.
+    pub fn wait(&self) -> bool {
+        let mut queue = self.wal.queue.lock();
+        self.wal.submitted.wait_while(&mut queue, |queue| queue.submissions.is_empty() && queue.stopped.is_none());
+        queue.stopped.is_none()
+    }
+
+    /// Makes all that is queued durable. An error stops the log for good: a later sync would prove nothing.
+    pub fn flush(&mut self) -> StorageResult<()> {
+        let mut group = std::mem::take(&mut self.wal.queue.lock().submissions);
+        let purges = group.iter().flat_map(|s| &s.frames).any(|frame| matches!(frame, Frame::Purge { .. }));
+        let written = self.write(&mut group);
+        group.into_iter().for_each(|submission| (submission.done)(written.clone()));
+        written.and_then(|()| self.tidy(purges)).inspect_err(|error| self.wal.stop(error.clone()))
+    }
+
+    fn write(&mut self, group: &mut [Submission]) -> StorageResult<()> {
+        let file = &self.current.file;
+        let mut encoder = Encoder { buffer: &mut self.buffer, salt: self.current.salt, start: self.position };
+        let write_out = |encoder: &mut Encoder<'_>| {
+            file.write_at(encoder.buffer, encoder.start)?;
+            encoder.start = encoder.position();
+            encoder.buffer.clear();
+            StorageResult::Ok(())
+        };
+
+        let mut placed = Vec::new();
+        for submission in group {
+            for frame in submission.frames.drain(..) {
+                if encoder.buffer.len() >= WRITE_BYTES {
+                    write_out(&mut encoder)?;
+                }
+                let position = encoder.position();
+                encoder.frame(submission.shard, &frame);
+                let size = (encoder.position() - position) as u32;
+                placed.push((submission.shard, frame, Location { file: self.files.newest, position, size }));
+            }
+        }
+        write_out(&mut encoder)?;
+        file.sync()?;
+        encoder.durable_mark();
+        write_out(&mut encoder)?;
+        self.position = encoder.position();
+        self.buffer.shrink_to(8 * WRITE_BYTES);
+
+        let mut contents = self.wal.contents.lock();
+        for (shard, frame, location) in placed {
+            if !contents.shards.entry(shard).or_default().record(frame, location) {
+                return Err(StorageError::damaged(file.path(), location.position, "an entry is out of order"));
+            }
+        }
+        Ok(())
+    }
+
+    fn tidy(&mut self, purged: bool) -> StorageResult<()> {
+        let full = self.position >= self.files.options.file_bytes;
+        if full {
+            // The next file's header vouches for this one, up to and including its last mark.
+            self.current.file.sync()?;
+            (self.current, self.position) = self.files.start_next(&self.wal, self.position)?;
+        }
+        if full || purged { self.files.retire_unused(&self.wal) } else { Ok(()) }
+    }
+}
+
+impl Files {
+    /// The file gets its name only once its start is durable, so a named file with a bad start is damaged.
+    fn start_next(&mut self, wal: &Wal, previous_end: u64) -> StorageResult<(LogFile, u64)> {
+        let header = FileHeader { number: self.newest + 1, salt: (self.random)(), previous_end };
+        let mut buffer = header.encode();
+        let mut encoder = Encoder { buffer: &mut buffer, salt: header.salt, start: 0 };
+        for (shard, log) in &wal.contents.lock().shards {
+            log.carried_over().for_each(|frame| encoder.frame(*shard, &frame));
+        }
+        encoder.durable_mark();
+
+        let path = file_path(&wal.dir, header.number);
+        let draft = match self.spares.pop() {
+            Some(spare) => self.disk.open(&spare)?,
+            None => self.disk.create(&path.with_extension("spare"))?,
+        };
+        draft.write_at(&buffer, 0)?;
+        draft.sync()?;
+        self.disk.rename(draft.path(), &path)?;
+        self.disk.sync_dir(&wal.dir)?;
+
+        let file = LogFile { file: self.disk.open(&path)?, salt: header.salt };
+        self.newest = header.number;
+        wal.contents.lock().files.insert(header.number, file.clone());
+        Ok((file, buffer.len() as u64))
+    }
+
+    /// Oldest first, with a sync after each, so that a crash leaves no gap in the numbers.
+    fn retire_unused(&mut self, wal: &Wal) -> StorageResult<()> {
+        let unused = {
+            let mut contents = wal.contents.lock();
+            let needed = contents.shards.values().filter_map(ShardLog::oldest_file).min().unwrap_or(self.newest);
+            let kept = contents.files.split_off(&needed);
+            std::mem::replace(&mut contents.files, kept)
+        };
+        for LogFile { file, .. } in unused.into_values() {
+            if self.spares.len() < self.options.spare_files {
+                let spare = file.path().with_extension("spare");
+                self.disk.rename(file.path(), &spare)?;
+                self.spares.push(spare);
+            } else {
+                self.disk.remove(file.path())?;
+            }
+            self.disk.sync_dir(&wal.dir)?;
+        }
+        Ok(())
+    }
+}

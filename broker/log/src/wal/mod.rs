@@ -1,0 +1,160 @@
+//! The write-ahead log. A node has one, shared by its shards, so one fsync commits them all.
+//!
+//! [`Wal::submit`] queues frames. [`Flusher::flush`] writes all that is queued, syncs once, and then reports to each
+//! submitter. The log does not read the entries or votes that it holds.
+//!
+//! After each sync the flusher writes a mark: everything before it is durable. At recovery a bad frame with a mark
+//! after it is damage, and one without is a torn write that nobody was told had succeeded.
+
+mod flusher;
+mod frame;
+mod index;
+mod recovery;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_proto::ShardId;
+use parking_lot::{Condvar, Mutex};
+
+pub use flusher::Flusher;
+pub use frame::Frame;
+
+use self::index::ShardLog;
+use crate::disk::{Disk, File};
+use crate::{StorageError, StorageResult};
+
+#[derive(Clone, Copy, Debug)]
+pub struct WalOptions {
+    /// A new file starts once the current one has passed this.
+    pub file_bytes: u64,
+    /// How many emptied files wait to be reused. A sync is faster in a file that does not grow.
+    pub spare_files: usize,
+}
+
+/// What a shard has in the log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ShardState {
+    pub vote: Option<Bytes>,
+    /// The index and the id of the last purged entry.
+    pub purged: Option<(u64, Bytes)>,
+    /// The indexes of the entries that are durable and not purged.
+    pub entries: std::ops::Range<u64>,
+}
+
+type Done = Box<dyn FnOnce(StorageResult<()>) + Send>;
+
+struct Submission {
+    shard: ShardId,
+    frames: Vec<Frame>,
+    done: Done,
+}
+
+#[derive(Default)]
+struct Queue {
+    submissions: Vec<Submission>,
+    /// Why nothing more is written.
+    stopped: Option<StorageError>,
+}
+
+#[derive(Clone)]
+struct LogFile {
+    file: Arc<dyn File>,
+    /// Seeds each frame's checksum, so that frames left from the file's last use are not valid.
+    salt: u64,
+}
+
+#[derive(Default)]
+struct Contents {
+    shards: BTreeMap<ShardId, ShardLog>,
+    files: BTreeMap<u64, LogFile>,
+}
+
+pub struct Wal {
+    dir: PathBuf,
+    queue: Mutex<Queue>,
+    submitted: Condvar,
+    contents: Mutex<Contents>,
+}
+
+impl Wal {
+    /// Recovers the log in `dir`, or starts one. `random` must not repeat between calls or runs.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+        options: WalOptions,
+        random: Box<dyn FnMut() -> u64 + Send>,
+    ) -> StorageResult<(Arc<Self>, Flusher)> {
+        disk.ensure_dir(dir)?;
+        let recovered = recovery::recover(&*disk, dir)?;
+        let wal = Arc::new(Self {
+            dir: dir.to_owned(),
+            queue: Mutex::default(),
+            submitted: Condvar::new(),
+            contents: Mutex::new(recovered.contents),
+        });
+        let flusher = Flusher::start(wal.clone(), disk, options, random, recovered.end, recovered.spares)?;
+        Ok((wal, flusher))
+    }
+
+    /// `done` is called once the frames, and all submitted before them, are durable.
+    pub fn submit(&self, shard: ShardId, frames: Vec<Frame>, done: impl FnOnce(StorageResult<()>) + Send + 'static) {
+        let mut queue = self.queue.lock();
+        if let Some(reason) = queue.stopped.clone() {
+            drop(queue);
+            return done(Err(reason));
+        }
+        queue.submissions.push(Submission { shard, frames, done: Box::new(done) });
+        drop(queue);
+        self.submitted.notify_one();
+    }
+
+    /// Fails what is queued and all that comes later.
+    pub fn close(&self) {
+        self.stop(StorageError::io("write", &self.dir, std::io::Error::other("the log is closed")));
+    }
+
+    fn stop(&self, reason: StorageError) {
+        let mut queue = self.queue.lock();
+        let reason = queue.stopped.get_or_insert(reason).clone();
+        let unwritten = std::mem::take(&mut queue.submissions);
+        drop(queue);
+        self.submitted.notify_all();
+        unwritten.into_iter().for_each(|submission| (submission.done)(Err(reason.clone())));
+    }
+
+    pub fn state(&self, shard: ShardId) -> ShardState {
+        self.contents.lock().shards.get(&shard).map(ShardLog::state).unwrap_or_default()
+    }
+
+    /// A durable entry, or `None` if it is not in the log.
+    pub fn read(&self, shard: ShardId, index: u64) -> StorageResult<Option<Bytes>> {
+        let locate = || {
+            let contents = self.contents.lock();
+            let location = contents.shards.get(&shard)?.locate(index)?;
+            Some((location, contents.files.get(&location.file)?.clone()))
+        };
+        let Some((location, LogFile { file, salt })) = locate() else { return Ok(None) };
+        let bytes = Bytes::from(file.read_range(location.position..location.position + u64::from(location.size))?);
+        match frame::decode(&bytes, salt, location.position) {
+            Some(frame::Decoded { frame: Some(Frame::Entry { payload, .. }), .. }) => Ok(Some(payload)),
+            // It was purged, and its file reused, during the read.
+            _ if locate().is_none() => Ok(None),
+            _ => Err(StorageError::damaged(file.path(), location.position, "an entry's checksum does not match")),
+        }
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.contents.lock().files.len()
+    }
+
+    /// The shards that must purge before the log can shrink to its newest `files` files.
+    pub fn shards_holding_more_than(&self, files: u64) -> Vec<ShardId> {
+        let contents = self.contents.lock();
+        let newest = contents.files.keys().next_back().copied().unwrap_or(0);
+        let holds = |log: &ShardLog| log.oldest_file().is_some_and(|file| file + files <= newest);
+        contents.shards.iter().filter(|(_, log)| holds(log)).map(|(shard, _)| *shard).collect()
+    }
+}
