@@ -1,0 +1,62 @@
+//! Brings a shard from one catalog version to a later one: the only way that partitions and tasks come and go.
+
+use logmill_log::StorageResult;
+use logmill_proto::{CatalogVersion, JobId, PartitionId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use super::{Apply, Outcome, Refusal, put};
+use crate::keys;
+use crate::model::{PartitionHead, PartitionState, TaskHead, TaskSetting, TaskState};
+use crate::store::Write;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Configure {
+    pub from: CatalogVersion,
+    pub to: CatalogVersion,
+    /// Each with the size at which its segments are sealed.
+    pub new_partitions: Vec<(PartitionId, u64)>,
+    pub deleted_topics: Vec<TopicId>,
+    /// New and changed tasks. A change fences the running epoch.
+    pub tasks: Vec<(JobId, TaskSetting)>,
+    pub deleted_jobs: Vec<JobId>,
+}
+
+fn delete_prefix(prefix: Vec<u8>) -> Write {
+    let end = keys::after_prefix(&prefix);
+    Write::DeleteRange(prefix, end)
+}
+
+impl Apply<'_> {
+    pub(super) fn configure(&mut self, change: Configure) -> StorageResult<Outcome> {
+        if change.from != self.model.applied.catalog_version {
+            return Ok(Outcome::Refused(Refusal::StaleVersion));
+        }
+        self.model.applied.catalog_version = change.to;
+
+        for (id, segment_bytes) in change.new_partitions {
+            let head = PartitionHead { id, segment_bytes, has_forgotten_producers: false };
+            self.writes.push(put(keys::partition(keys::PARTITIONS, id), &head));
+            self.model.partitions.insert(id, PartitionState::open(self.env, self.segments, head, Vec::new())?);
+        }
+        for topic in change.deleted_topics {
+            let spaces = [keys::PARTITIONS, keys::EXTENTS, keys::PRODUCERS];
+            self.writes.extend(spaces.map(|space| delete_prefix(keys::topic(space, topic))));
+            for (_, state) in self.model.partitions.extract_if(.., |id, _| id.topic == topic) {
+                state.partition.announce(None);
+                self.model.deleted.push((self.position.index, state.partition));
+            }
+        }
+
+        for (job, setting) in change.tasks {
+            let head = TaskHead { job, setting, next_step: None };
+            let task = self.model.tasks.entry(job).or_insert_with(|| TaskState::new(head));
+            task.head = head;
+            self.writes.push(task.head_write());
+        }
+        for job in change.deleted_jobs {
+            self.model.tasks.remove(&job);
+            self.writes.extend([Write::Delete(keys::task(job)), delete_prefix(keys::job(job))]);
+        }
+        Ok(Outcome::Done)
+    }
+}

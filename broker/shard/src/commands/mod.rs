@@ -1,0 +1,134 @@
+//! What a shard's log holds. Each command is applied in a file of its own.
+
+mod append;
+mod catalog;
+mod configure;
+mod outbox;
+pub(crate) mod producers;
+mod task;
+
+use std::path::Path;
+
+use logmill_log::StorageResult;
+use logmill_proto::batch::Batch;
+use logmill_proto::step::Step;
+use logmill_proto::time::Millis;
+use logmill_proto::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch, codec};
+use serde::{Deserialize, Serialize};
+
+pub use catalog::CatalogUpdate;
+pub use configure::Configure;
+pub use outbox::{Delivery, OutboxMessage};
+
+use crate::model::Model;
+use crate::store::Write;
+use crate::{LogPosition, ShardEnv};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proposal {
+    /// The proposer's clock. Apply uses the greatest so far, so time never goes back within a shard.
+    pub time: Millis,
+    pub command: Command,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Only in the catalog's group.
+    UpdateCatalog(CatalogUpdate),
+    Configure(Configure),
+    NewProducer,
+    Append {
+        partition: PartitionId,
+        batch: Batch,
+    },
+    /// Starts a new epoch of the job's task here, if `revision` of the job is the one that should run.
+    StartTask {
+        job: JobId,
+        revision: CatalogVersion,
+    },
+    Step(Box<Step>),
+    /// The edge's receiver has committed the messages before `position`.
+    ReleaseEdge {
+        job: JobId,
+        edge: EdgeId,
+        position: u64,
+    },
+    Deliver(Delivery),
+    /// `receiver` has committed the outbox messages before `position`.
+    ReleaseOutbox {
+        receiver: ShardId,
+        position: u64,
+    },
+}
+
+impl Command {
+    /// About as much as it takes in the log.
+    pub fn size(&self) -> usize {
+        const FIXED_PART: usize = 128;
+        FIXED_PART
+            + match self {
+                Self::Append { batch, .. } => batch.size(),
+                Self::Step(step) => step.size(),
+                Self::Deliver(delivery) => delivery.messages.iter().map(OutboxMessage::size).sum(),
+                _ => 0,
+            }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Done,
+    Producer(ProducerId),
+    /// Where the batch starts, whether it was appended now or by an earlier try.
+    Appended(Offset),
+    Started(TaskEpoch),
+    /// The number of the next message that is expected from the sender.
+    Delivered(u64),
+    Refused(Refusal),
+}
+
+/// Why a command changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    UnknownPartition,
+    OutOfSequence {
+        expected: i32,
+    },
+    StaleProducerEpoch,
+    /// The step is not the next of the current epoch, or the task should not run.
+    Fenced,
+    /// The change was made from a catalog version that is no longer the current one.
+    StaleVersion,
+}
+
+/// One entry being applied. Its writes reach the store together.
+pub(crate) struct Apply<'a> {
+    pub shard: ShardId,
+    pub env: &'a ShardEnv,
+    pub segments: &'a Path,
+    pub model: &'a mut Model,
+    pub position: LogPosition,
+    pub writes: Vec<Write>,
+    pub outbox_grew: bool,
+}
+
+impl Apply<'_> {
+    pub fn command(&mut self, proposal: Proposal) -> StorageResult<Outcome> {
+        self.model.applied.time = self.model.applied.time.max(proposal.time);
+        Ok(match proposal.command {
+            Command::UpdateCatalog(update) => self.update_catalog(update),
+            Command::Configure(configure) => self.configure(configure)?,
+            Command::NewProducer => Outcome::Producer(producers::new_id(self.shard, self.position.index)),
+            Command::Append { partition, batch } => self.append(partition, &batch)?,
+            Command::StartTask { job, revision } => self.start_task(job, revision),
+            Command::Step(step) => self.step(*step)?,
+            Command::ReleaseEdge { job, edge, position } => self.release_edge(job, edge, position),
+            Command::Deliver(delivery) => self.deliver(delivery)?,
+            Command::ReleaseOutbox { receiver, position } => self.release_outbox(receiver, position),
+        })
+    }
+}
+
+pub(crate) fn put<T: Serialize>(key: Vec<u8>, value: &T) -> Write {
+    Write::Put(key, codec::encode(value).into())
+}

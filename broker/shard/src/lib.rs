@@ -1,0 +1,20 @@
+//! One replica of a shard: the commands in its log, how each is applied, and the state that results.
+//!
+//! Apply is a pure function of the shard's state and the entry. It reads no clock, no limit of this node and no
+//! catalog. A refusal that every replica would make is an [`Outcome`]. A fault of this node alone is an error, and
+//! must stop the node.
+
+mod checkpoint;
+pub mod commands;
+mod keys;
+mod model;
+mod partition;
+mod queue;
+mod shard;
+pub mod store;
+
+pub use commands::{Command, Outcome, Proposal, Refusal};
+pub use model::{LogPosition, TaskSetting};
+pub use partition::Partition;
+pub use queue::QueueSpan;
+pub use shard::{Entry, Holdings, RaftState, Shard, ShardEnv, TaskView};

@@ -1,0 +1,141 @@
+//! The part of a shard's state that is also held in memory, and how it is read back from the store.
+//!
+//! Each stored value repeats the ids in its key, so that keys are never parsed.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use logmill_log::StorageResult;
+use logmill_log::segments::{Extent, PartitionLog};
+use logmill_proto::step::{TaskProgress, TaskSummary};
+use logmill_proto::time::Millis;
+use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ShardId, TaskEpoch};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::commands::producers::{ProducerState, Producers};
+use crate::keys::{self, JobPart};
+use crate::queue::Queue;
+use crate::store::StateStore;
+use crate::{Partition, ShardEnv};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogPosition {
+    pub term: u64,
+    pub index: u64,
+}
+
+/// Written by every entry.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Applied {
+    pub position: Option<LogPosition>,
+    /// The greatest time of any entry.
+    pub time: Millis,
+    pub catalog_version: CatalogVersion,
+    /// Records that jobs wrote for a partition which had been deleted.
+    pub undeliverable: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct PartitionHead {
+    pub id: PartitionId,
+    pub segment_bytes: u64,
+    /// From then on, a producer that is not known here may be one that was.
+    pub has_forgotten_producers: bool,
+}
+
+pub(crate) struct PartitionState {
+    pub head: PartitionHead,
+    pub partition: Arc<Partition>,
+    pub producers: Producers,
+}
+
+impl PartitionState {
+    pub fn open(env: &ShardEnv, dir: &Path, head: PartitionHead, extents: Vec<Extent>) -> StorageResult<Self> {
+        let log = PartitionLog::open(env.disk.clone(), dir, head.id, extents, env.recent.clone())?;
+        Ok(Self { head, partition: Arc::new(Partition::new(log)), producers: Producers::default() })
+    }
+}
+
+/// What the catalog wants of a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskSetting {
+    pub revision: CatalogVersion,
+    pub running: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TaskHead {
+    pub job: JobId,
+    pub setting: TaskSetting,
+    /// The epoch and number of the only step that can be applied next.
+    pub next_step: Option<(TaskEpoch, u64)>,
+}
+
+pub(crate) struct TaskState {
+    pub head: TaskHead,
+    pub progress: TaskProgress,
+    pub edges: BTreeMap<EdgeId, Queue>,
+    /// Wakes the task on another shard that waits for rows or a signal from this one.
+    pub listeners: BTreeMap<ShardId, watch::Sender<()>>,
+}
+
+impl TaskState {
+    pub fn new(head: TaskHead) -> Self {
+        Self { head, progress: TaskProgress::default(), edges: BTreeMap::new(), listeners: BTreeMap::new() }
+    }
+
+    fn load(store: &dyn StateStore, head: TaskHead, summary: TaskSummary) -> StorageResult<Self> {
+        let part = |part| keys::job_part(head.job, part, &[]);
+        let mut task = Self::new(head);
+        task.progress = TaskProgress {
+            inputs: store.load_all(&part(JobPart::Inputs))?.into_iter().collect(),
+            received: store.load_all(&part(JobPart::Received))?.into_iter().collect(),
+            summary,
+        };
+        for (edge, first) in store.load_all(&part(JobPart::Edges))? {
+            task.edges.insert(edge, Queue::load(store, keys::edge(head.job, JobPart::EdgeMessages, edge), first)?);
+        }
+        Ok(task)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Model {
+    pub applied: Applied,
+    pub partitions: BTreeMap<PartitionId, PartitionState>,
+    /// Deleted partitions, by the index of the delete. Their files stay until a checkpoint no longer names them.
+    pub deleted: Vec<(u64, Arc<Partition>)>,
+    pub tasks: BTreeMap<JobId, TaskState>,
+    pub outboxes: BTreeMap<ShardId, Queue>,
+    /// The number of the next outbox message from each other shard.
+    pub delivered: BTreeMap<ShardId, u64>,
+}
+
+impl Model {
+    pub fn load(env: &ShardEnv, store: &dyn StateStore, segments: &Path) -> StorageResult<Self> {
+        let mut model = Self { applied: store.load(keys::APPLIED)?.unwrap_or_default(), ..Self::default() };
+
+        let mut extents = BTreeMap::<PartitionId, Vec<Extent>>::new();
+        for (id, extent) in store.load_all(keys::EXTENTS)? {
+            extents.entry(id).or_default().push(extent);
+        }
+        for head in store.load_all::<PartitionHead>(keys::PARTITIONS)? {
+            let extents = extents.remove(&head.id).unwrap_or_default();
+            model.partitions.insert(head.id, PartitionState::open(env, segments, head, extents)?);
+        }
+        for (id, producer) in store.load_all::<(PartitionId, ProducerState)>(keys::PRODUCERS)? {
+            model.partitions.entry(id).and_modify(|state| state.producers.restore(producer));
+        }
+
+        for (head, summary) in store.load_all::<(TaskHead, TaskSummary)>(keys::TASKS)? {
+            model.tasks.insert(head.job, TaskState::load(store, head, summary)?);
+        }
+        for (receiver, first) in store.load_all(keys::OUTBOXES)? {
+            model.outboxes.insert(receiver, Queue::load(store, keys::outbox_messages(receiver), first)?);
+        }
+        model.delivered = store.load_all(keys::DELIVERED)?.into_iter().collect();
+        Ok(model)
+    }
+}

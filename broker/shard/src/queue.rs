@@ -1,0 +1,92 @@
+//! Numbered messages for another shard, kept in the state store until that shard has committed them.
+//!
+//! Edges and outboxes are both queues.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use logmill_log::{StorageError, StorageResult};
+
+use crate::keys;
+use crate::store::{StateStore, Write};
+
+/// What a message costs beyond its bytes, so that many small ones fill a queue too.
+const MESSAGE_OVERHEAD: u64 = 64;
+
+/// The messages that a queue holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueSpan {
+    pub first: u64,
+    pub end: u64,
+    pub bytes: u64,
+}
+
+pub(crate) struct Queue {
+    prefix: Vec<u8>,
+    first: u64,
+    costs: VecDeque<u64>,
+    bytes: u64,
+}
+
+impl Queue {
+    pub fn new(prefix: Vec<u8>) -> Self {
+        Self { prefix, first: 0, costs: VecDeque::new(), bytes: 0 }
+    }
+
+    pub fn load(store: &dyn StateStore, prefix: Vec<u8>, first: u64) -> StorageResult<Self> {
+        let mut queue = Self { first, ..Self::new(prefix) };
+        while let Some(message) = store.get(&queue.key(queue.span().end))? {
+            queue.count(&message);
+        }
+        Ok(queue)
+    }
+
+    fn key(&self, number: u64) -> Vec<u8> {
+        keys::numbered(&self.prefix, number)
+    }
+
+    fn count(&mut self, message: &[u8]) {
+        let cost = message.len() as u64 + MESSAGE_OVERHEAD;
+        self.costs.push_back(cost);
+        self.bytes += cost;
+    }
+
+    pub fn span(&self) -> QueueSpan {
+        QueueSpan { first: self.first, end: self.first + self.costs.len() as u64, bytes: self.bytes }
+    }
+
+    pub fn bytes_before(&self, position: u64) -> u64 {
+        self.costs.iter().take(position.saturating_sub(self.first) as usize).sum()
+    }
+
+    pub fn push(&mut self, message: Bytes, writes: &mut Vec<Write>) {
+        let key = self.key(self.span().end);
+        self.count(&message);
+        writes.push(Write::Put(key, message));
+    }
+
+    /// Drops the messages before `position`. The caller stores the new start.
+    pub fn release(&mut self, position: u64, writes: &mut Vec<Write>) {
+        while self.first < position
+            && let Some(cost) = self.costs.pop_front()
+        {
+            writes.push(Write::Delete(self.key(self.first)));
+            self.first += 1;
+            self.bytes -= cost;
+        }
+    }
+
+    /// From message `from`: at least one if there is any, and then up to `max_bytes`.
+    pub fn read(&self, store: &dyn StateStore, from: u64, max_bytes: usize) -> StorageResult<Vec<Bytes>> {
+        let (mut messages, mut bytes) = (Vec::new(), 0);
+        for number in from..self.span().end {
+            let missing = || StorageError::state(store.path(), format!("message {number} of a queue is missing"));
+            bytes += number.checked_sub(self.first).map(|at| self.costs[at as usize]).ok_or_else(missing)?;
+            if bytes > max_bytes as u64 && !messages.is_empty() {
+                break;
+            }
+            messages.push(store.get(&self.key(number))?.ok_or_else(missing)?);
+        }
+        Ok(messages)
+    }
+}

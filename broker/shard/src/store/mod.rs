@@ -1,0 +1,60 @@
+//! The state store, as a shard is given it: bytes under ordered keys, durable only through a checkpoint.
+
+mod memory;
+mod rocks;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_log::{StorageError, StorageResult};
+use logmill_proto::codec;
+use serde::de::DeserializeOwned;
+
+pub use memory::MemoryStores;
+pub use rocks::RocksStores;
+
+#[derive(Debug)]
+pub enum Write {
+    Put(Vec<u8>, Bytes),
+    Delete(Vec<u8>),
+    /// Deletes `from <= key < to`.
+    DeleteRange(Vec<u8>, Vec<u8>),
+}
+
+pub trait StateStore: Send + Sync {
+    fn path(&self) -> &Path;
+    fn get(&self, key: &[u8]) -> StorageResult<Option<Bytes>>;
+    /// The first `limit` entries with `from <= key < to`.
+    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>>;
+    /// Applies the writes in order. No reader or checkpoint sees only some of them.
+    fn write(&self, writes: Vec<Write>) -> StorageResult<()>;
+    /// Makes the folder `dir`, holding a synced copy that [`StateStores::open`] can read.
+    fn checkpoint(&self, dir: &Path) -> StorageResult<()>;
+}
+
+pub trait StateStores: Send + Sync {
+    /// Opens the store in `dir`, which exists. An empty folder is an empty store.
+    fn open(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>>;
+    /// Opens a checkpoint without changing it.
+    fn open_read_only(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>>;
+}
+
+impl dyn StateStore + '_ {
+    pub(crate) fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> StorageResult<T> {
+        codec::decode(bytes)
+            .map_err(|cause| StorageError::state(self.path(), format!("an entry is unreadable: {cause}")))
+    }
+
+    pub(crate) fn load<T: DeserializeOwned>(&self, key: &[u8]) -> StorageResult<Option<T>> {
+        self.get(key)?.map(|bytes| self.decode(&bytes)).transpose()
+    }
+
+    pub(crate) fn scan_prefix(&self, prefix: &[u8]) -> StorageResult<Vec<(Bytes, Bytes)>> {
+        self.scan(prefix, &crate::keys::after_prefix(prefix), usize::MAX)
+    }
+
+    pub(crate) fn load_all<T: DeserializeOwned>(&self, prefix: &[u8]) -> StorageResult<Vec<T>> {
+        self.scan_prefix(prefix)?.iter().map(|(_, bytes)| self.decode(bytes)).collect()
+    }
+}

@@ -1,0 +1,116 @@
+//! RocksDB as a state store. Its own write-ahead log is off, since the shard's log is replayed after a crash.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_log::{StorageError, StorageResult};
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{
+    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteBufferManager,
+    WriteOptions,
+};
+
+use super::{StateStore, StateStores, Write};
+
+/// A node's databases, which share one block cache and one write-buffer budget.
+pub struct RocksStores {
+    options: Options,
+}
+
+impl RocksStores {
+    pub fn new(cache_bytes: usize, write_buffer_bytes: usize, databases: usize) -> Self {
+        let mut table = BlockBasedOptions::default();
+        table.set_block_cache(&Cache::new_lru_cache(cache_bytes));
+        table.set_bloom_filter(10.0, false);
+        table.set_cache_index_and_filter_blocks(true);
+        table.set_pin_l0_filter_and_index_blocks_in_cache(true);
+
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.set_atomic_flush(true);
+        options.set_block_based_table_factory(&table);
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager(write_buffer_bytes, false));
+        options.set_write_buffer_size((write_buffer_bytes / databases).max(1 << 20));
+        // Apply runs on the async threads, so it should not stall behind one slow flush.
+        options.set_max_write_buffer_number(4);
+        // Most reads are for a key that is not there yet.
+        options.set_memtable_whole_key_filtering(true);
+        options.set_memtable_prefix_bloom_ratio(0.02);
+        options.set_max_file_opening_threads(1);
+        options.set_log_level(LogLevel::Warn);
+        options.set_keep_log_file_num(1);
+        options.set_stats_dump_period_sec(0);
+        options.set_stats_persist_period_sec(0);
+        Self { options }
+    }
+}
+
+fn opened(dir: &Path, db: Result<DB, rocksdb::Error>) -> StorageResult<Arc<dyn StateStore>> {
+    Ok(Arc::new(RocksStore(db.map_err(|cause| StorageError::state(dir, cause))?)))
+}
+
+impl StateStores for RocksStores {
+    fn open(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>> {
+        opened(dir, DB::open(&self.options, dir))
+    }
+
+    fn open_read_only(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>> {
+        opened(dir, DB::open_for_read_only(&self.options, dir, false))
+    }
+}
+
+struct RocksStore(DB);
+
+impl RocksStore {
+    fn checked<T>(&self, result: Result<T, rocksdb::Error>) -> StorageResult<T> {
+        result.map_err(|cause| StorageError::state(self.path(), cause))
+    }
+}
+
+impl StateStore for RocksStore {
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn get(&self, key: &[u8]) -> StorageResult<Option<Bytes>> {
+        Ok(self.checked(self.0.get(key))?.map(Bytes::from))
+    }
+
+    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(to);
+        let mut cursor = self.0.raw_iterator_opt(options);
+        cursor.seek(from);
+        let mut entries = Vec::new();
+        while entries.len() < limit
+            && let Some((key, value)) = cursor.item()
+        {
+            entries.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
+            // Looking for an entry that is not wanted could mean skipping many deleted ones.
+            if entries.len() < limit {
+                cursor.next();
+            }
+        }
+        self.checked(cursor.status()).map(|()| entries)
+    }
+
+    fn write(&self, writes: Vec<Write>) -> StorageResult<()> {
+        let mut batch = WriteBatch::default();
+        for write in writes {
+            match write {
+                Write::Put(key, value) => batch.put(key, value),
+                Write::Delete(key) => batch.delete(key),
+                Write::DeleteRange(from, to) => batch.delete_range(from, to),
+            }
+        }
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        self.checked(self.0.write_opt(batch, &options))
+    }
+
+    fn checkpoint(&self, dir: &Path) -> StorageResult<()> {
+        self.checked(Checkpoint::new(&self.0).and_then(|checkpoint| checkpoint.create_checkpoint(dir)))
+    }
+}

@@ -1,0 +1,256 @@
+//! What each command does and refuses, and what a checkpoint keeps.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_log::StorageResult;
+use logmill_log::disk::{Disk, OsDisk, SimulatedDisk};
+use logmill_log::segments::RecentBatches;
+use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
+use logmill_proto::step::{Output, StateChange, Step, TaskSummary};
+use logmill_proto::{CatalogVersion, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
+use logmill_shard::commands::{Configure, Delivery, OutboxMessage};
+use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
+use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Refusal, Shard, ShardEnv, TaskSetting};
+
+const HERE: ShardId = ShardId(0);
+const ELSEWHERE: ShardId = ShardId(1);
+const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
+const JOB: JobId = JobId(2);
+const FIRST: CatalogVersion = CatalogVersion(1);
+
+struct Replica(Shard);
+
+impl Replica {
+    fn open(disk: Arc<dyn Disk>, stores: Arc<dyn StateStores>, dir: &Path, purged: Option<u64>) -> StorageResult<Self> {
+        Shard::open(HERE, ShardEnv { disk, stores, recent: Arc::new(RecentBatches::new(0)) }, dir, purged).map(Self)
+    }
+
+    fn simulated(disk: &SimulatedDisk, purged: Option<u64>) -> StorageResult<Self> {
+        let disk: Arc<dyn Disk> = Arc::new(disk.clone());
+        Self::open(disk.clone(), Arc::new(MemoryStores(disk)), Path::new("/shard"), purged)
+    }
+
+    fn real(dir: &Path) -> StorageResult<Self> {
+        Self::open(Arc::new(OsDisk), Arc::new(RocksStores::new(1 << 20, 4 << 20, 1)), dir, None)
+    }
+
+    fn new(disk: &SimulatedDisk) -> Self {
+        Self::simulated(disk, None).unwrap().configured()
+    }
+
+    fn configured(self) -> Self {
+        let tasks = vec![(JOB, TaskSetting { revision: FIRST, running: true })];
+        let change = Configure { to: FIRST, new_partitions: vec![(PARTITION, 300)], tasks, ..Default::default() };
+        assert_eq!(self.apply(Command::Configure(change)), Outcome::Done);
+        self
+    }
+
+    fn apply_at(&self, time: i64, command: Command) -> Outcome {
+        let index = self.0.watch_applied().borrow().map_or(0, |position| position.index + 1);
+        self.0.apply(LogPosition { term: 1, index }, Entry::Proposal(Proposal { time, command })).unwrap()
+    }
+
+    fn apply(&self, command: Command) -> Outcome {
+        self.apply_at(0, command)
+    }
+
+    fn produce(&self, producer: i64, first: i32) -> Outcome {
+        let sequence = Sequence { producer: ProducerId(producer), epoch: 0, first };
+        self.apply(Command::Append { partition: PARTITION, batch: batch(&first.to_string(), Some(sequence)) })
+    }
+
+    fn start(&self) -> TaskEpoch {
+        let Outcome::Started(epoch) = self.apply(Command::StartTask { job: JOB, revision: FIRST }) else { panic!() };
+        epoch
+    }
+
+    fn delete_topic(&self) {
+        let deleted_topics = vec![PARTITION.topic];
+        let change = Configure { from: FIRST, to: CatalogVersion(2), deleted_topics, ..Default::default() };
+        assert_eq!(self.apply(Command::Configure(change)), Outcome::Done);
+    }
+
+    fn values(&self) -> StorageResult<Vec<String>> {
+        let log = &self.0.partition(PARTITION).unwrap().log;
+        let value = |batch: &Batch| String::from_utf8(batch.records().next().unwrap().unwrap().value.unwrap().into());
+        (0..log.end_offset()).map(|offset| Ok(value(&log.read(offset, 0)?[0].batch).unwrap())).collect()
+    }
+}
+
+fn batch(value: &str, sequence: Option<Sequence>) -> Batch {
+    let mut builder = BatchBuilder::default();
+    builder.push(&NewRecord { value: Some(value.as_bytes()), ..Default::default() });
+    builder.finish(sequence)
+}
+
+/// Sets the state entry `key` to `value`, and writes `value` to a partition on `shard`.
+fn step(epoch: TaskEpoch, number: u64, value: &'static str, shard: ShardId) -> Command {
+    Command::Step(Box::new(Step {
+        job: JOB,
+        epoch,
+        number,
+        inputs: vec![],
+        received: vec![],
+        summary: TaskSummary::default(),
+        state: vec![StateChange::Put("key".into(), value.into())],
+        sent: vec![],
+        outputs: vec![Output { partition: PARTITION, shard, batch: batch(value, None) }],
+    }))
+}
+
+#[test]
+fn a_retried_batch_gets_its_first_offset_even_after_a_restart() {
+    let disk = SimulatedDisk::default();
+    let replica = Replica::new(&disk);
+    assert_eq!(replica.produce(7, 1), Outcome::Refused(Refusal::OutOfSequence { expected: 0 }));
+    (0..6).for_each(|n| assert_eq!(replica.produce(7, n), Outcome::Appended(n as u64)));
+    replica.0.checkpoint().unwrap();
+
+    let replica = Replica::simulated(&disk.after_power_cut(0), None).unwrap();
+    (1..6).for_each(|n| assert_eq!(replica.produce(7, n), Outcome::Appended(n as u64)));
+    assert_eq!(replica.produce(7, 7), Outcome::Refused(Refusal::OutOfSequence { expected: 6 }));
+    assert_eq!(replica.values().unwrap(), ["0", "1", "2", "3", "4", "5"]);
+}
+
+#[test]
+fn a_forgotten_producer_may_go_on_with_its_next_sequence() {
+    let replica = Replica::new(&SimulatedDisk::default());
+    (0..=1000).for_each(|producer| assert_eq!(replica.produce(producer, 0), Outcome::Appended(producer as u64)));
+    assert_eq!(replica.produce(0, 1), Outcome::Appended(1001));
+}
+
+#[test]
+fn time_never_goes_back_within_a_shard() {
+    let replica = Replica::new(&SimulatedDisk::default());
+    for time in [500, 300] {
+        replica.apply_at(time, Command::Append { partition: PARTITION, batch: batch("x", None) });
+    }
+    let stored = replica.0.partition(PARTITION).unwrap().log.read(0, 1000).unwrap();
+    assert_eq!(stored.iter().map(|stored| stored.stored_at).collect::<Vec<_>>(), [500, 500]);
+}
+
+#[test]
+fn only_the_next_step_of_the_current_epoch_changes_anything() {
+    let replica = Replica::new(&SimulatedDisk::default());
+    let fenced = Outcome::Refused(Refusal::Fenced);
+    let old = replica.start();
+    assert_eq!(replica.apply(step(old, 0, "first", HERE)), Outcome::Done);
+    assert_eq!(replica.apply(step(old, 0, "again", HERE)), fenced);
+    assert_eq!(replica.apply(step(old, 2, "a gap", HERE)), fenced);
+    let new = replica.start();
+    assert_eq!(replica.apply(step(old, 1, "a zombie", HERE)), fenced);
+    assert_eq!(replica.apply(step(new, 0, "second", HERE)), Outcome::Done);
+
+    let tasks = vec![(JOB, TaskSetting { revision: CatalogVersion(2), running: false })];
+    replica.apply(Command::Configure(Configure { from: FIRST, to: CatalogVersion(2), tasks, ..Default::default() }));
+    assert_eq!(replica.apply(step(new, 1, "paused", HERE)), fenced);
+    assert_eq!(replica.apply(Command::StartTask { job: JOB, revision: FIRST }), fenced);
+    assert_eq!(replica.values().unwrap(), ["first", "second"]);
+    assert_eq!(replica.0.task_state(JOB, b"key").unwrap(), Some(Bytes::from("second")));
+}
+
+#[test]
+fn the_outbox_survives_a_restart_and_is_delivered_once_in_order() {
+    let disk = SimulatedDisk::default();
+    let sender = Replica::new(&disk);
+    let epoch = sender.start();
+    for (number, value) in (0..).zip(["a", "b", "c"]) {
+        sender.apply(step(epoch, number, value, ELSEWHERE));
+    }
+    sender.0.checkpoint().unwrap();
+    let sender = Replica::simulated(&disk.after_power_cut(0), None).unwrap();
+    let all = sender.0.next_delivery(ELSEWHERE, 1000).unwrap().unwrap();
+    let part = |range: std::ops::Range<usize>| {
+        Command::Deliver(Delivery { first: range.start as u64, messages: all.messages[range].to_vec(), ..all.clone() })
+    };
+
+    let receiver = Replica::new(&SimulatedDisk::default());
+    assert_eq!(receiver.apply(part(1..3)), Outcome::Delivered(0));
+    assert_eq!(receiver.apply(part(0..2)), Outcome::Delivered(2));
+    assert_eq!(receiver.apply(part(0..3)), Outcome::Delivered(3));
+    assert_eq!(receiver.values().unwrap(), ["a", "b", "c"]);
+    sender.apply(Command::ReleaseOutbox { receiver: ELSEWHERE, position: 3 });
+    assert_eq!(sender.0.next_delivery(ELSEWHERE, 1000).unwrap(), None);
+}
+
+#[test]
+fn a_message_for_a_deleted_partition_uses_up_its_number_and_is_counted() {
+    let replica = Replica::new(&SimulatedDisk::default());
+    replica.delete_topic();
+    let messages = vec![OutboxMessage::Records { partition: PARTITION, batch: batch("x", None) }];
+    let outcome = replica.apply(Command::Deliver(Delivery { sender: ELSEWHERE, first: 0, messages }));
+    assert_eq!((outcome, replica.0.undeliverable()), (Outcome::Delivered(1), 1));
+}
+
+#[test]
+fn files_go_only_once_a_checkpoint_holds_their_delete() {
+    let disk = SimulatedDisk::default();
+    let replica = Replica::new(&disk);
+    replica.produce(7, 0);
+    replica.0.checkpoint().unwrap();
+    replica.delete_topic();
+    assert_eq!(Replica::simulated(&disk.duplicate(), None).unwrap().values().unwrap(), ["0"]);
+    replica.0.checkpoint().unwrap();
+    assert!(disk.list(Path::new("/shard/segments")).unwrap().is_empty());
+}
+
+#[test]
+fn a_lost_or_damaged_manifest_is_an_error_and_no_segment_is_deleted() {
+    let (disk, manifest) = (SimulatedDisk::default(), Path::new("/shard/manifest"));
+    let replica = Replica::new(&disk);
+    replica.produce(7, 0);
+    let purged = replica.0.checkpoint().unwrap().applied.map(|position| position.index);
+    for harm in
+        [|disk: &SimulatedDisk, path| disk.flip_bit(path, 200), |disk: &SimulatedDisk, path| disk.remove(path).unwrap()]
+    {
+        let disk = disk.duplicate();
+        harm(&disk, manifest);
+        let files = disk.files();
+        assert!(Replica::simulated(&disk, purged).err().unwrap().to_string().contains("/shard/manifest"));
+        assert_eq!(disk.files(), files);
+    }
+}
+
+#[test]
+fn recovery_ignores_a_live_store_that_is_ahead_of_the_checkpoint() {
+    let dir = tempfile::tempdir().unwrap();
+    let replica = Replica::real(dir.path()).unwrap().configured();
+    replica.produce(7, 0);
+    let checkpoint = replica.0.checkpoint().unwrap();
+    replica.produce(7, 1);
+    // RocksDB flushes as it closes, so the live store now describes a record that was never synced.
+    drop(replica);
+    let replica = Replica::real(dir.path()).unwrap();
+    assert_eq!((replica.0.raft_state().unwrap(), replica.values().unwrap()), (checkpoint, vec!["0".to_owned()]));
+}
+
+#[test]
+fn a_flipped_bit_in_a_rocksdb_checkpoint_gives_the_right_state_or_names_the_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let replica = Replica::real(dir.path()).unwrap().configured();
+    replica.apply(step(replica.start(), 0, "value", HERE));
+    replica.0.checkpoint().unwrap();
+    drop(replica);
+
+    let (checkpoint, mut errors) = (dir.path().join("checkpoint-1"), 0);
+    for name in OsDisk.list(&checkpoint).unwrap() {
+        let path = checkpoint.join(&name);
+        let whole = std::fs::read(&path).unwrap();
+        for at in (0..whole.len()).step_by(whole.len() / 40 + 1) {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 1 << (at % 8);
+            std::fs::write(&path, damaged).unwrap();
+            match Replica::real(dir.path()).and_then(|r| Ok((r.0.task_state(JOB, b"key")?, r.values()?))) {
+                Ok(found) => assert_eq!(found, (Some("value".into()), vec!["value".to_owned()]), "{name} byte {at}"),
+                Err(error) => {
+                    assert!(error.to_string().contains(&name), "{name} byte {at}: {error}");
+                    errors += 1;
+                }
+            }
+        }
+        std::fs::write(&path, whole).unwrap();
+    }
+    assert!(errors > 50, "only {errors} flips were noticed");
+}
