@@ -1,0 +1,133 @@
+//! The next version of the catalog, and the rules for its topics and tables.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_proto::catalog::{Catalog, Change, Table, Topic, fold_case};
+use logmill_proto::limits::{MAX_NAME_BYTES, MAX_PARTITIONS_PER_TOPIC};
+use logmill_proto::units::{counted, excerpt};
+use logmill_proto::{CatalogVersion, Error, ErrorKind, Result, ShardId, TopicId};
+
+use super::{placement, topic_config};
+
+/// Each is held in memory and visited by every checkpoint.
+const MAX_PARTITIONS: usize = 100_000;
+
+pub(super) struct Draft {
+    pub catalog: Catalog,
+    shards: u32,
+}
+
+pub(super) fn conflict(message: String, help: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Conflict, message).with_help(help)
+}
+
+pub(super) fn already_exists(what: &str, name: &str) -> Error {
+    Error::new(ErrorKind::AlreadyExists, format!("{what} `{name}` already exists")).with_help("choose another name")
+}
+
+/// Kafka's rule for topics. Tables and jobs follow it too, since topics are named after them.
+pub(super) fn check_name(what: &str, name: &str) -> Result<()> {
+    let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`{}` cannot be the name of a {what}", excerpt(name).escape_debug()))
+        .with_help(format!("use up to {MAX_NAME_BYTES} ASCII letters, digits, `.`, `_` and `-`")))
+}
+
+impl Draft {
+    pub fn after(current: &Catalog, shards: u32) -> Self {
+        Self { catalog: Catalog { version: CatalogVersion(current.version.0 + 1), ..current.clone() }, shards }
+    }
+
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        match change {
+            Change::CreateTopic { name, partitions, config } => self.create_topic(&name, partitions, config),
+            Change::DeleteTopic { name } => self.delete_topic(&name),
+            Change::CreateTable { table, partitions } => self.create_table(table, partitions),
+            Change::DropTable { name, cascade } => self.drop_table(&name, cascade),
+            Change::CreateJob(job) => self.create_job(*job),
+            Change::DropJob { name, cascade } => self.drop_job(&name, cascade),
+            Change::PauseJob { name } => self.pause_job(&name),
+            Change::ResumeJob { name, skip } => self.resume_job(&name, skip),
+            Change::FailJob { name, revision, failure } => self.fail_job(&name, revision, failure),
+            Change::FinishJob { name, id, stop } => self.finish_job(&name, id, stop),
+        }
+    }
+
+    pub(super) fn next_id(&mut self) -> u64 {
+        self.catalog.last_id += 1;
+        self.catalog.last_id
+    }
+
+    fn create_topic(&mut self, name: &str, partitions: u32, config: BTreeMap<String, String>) -> Result<()> {
+        if !(1..=MAX_PARTITIONS_PER_TOPIC).contains(&partitions) {
+            return Err(Error::invalid(format!("a topic cannot have {partitions} partitions"))
+                .with_help(format!("give it from 1 to {MAX_PARTITIONS_PER_TOPIC}")));
+        }
+        topic_config::check(&config)?;
+        self.add_topic(name, placement::place(&self.catalog, self.shards, partitions), config, None)
+    }
+
+    pub(super) fn add_topic(
+        &mut self,
+        name: &str,
+        placement: Vec<ShardId>,
+        config: BTreeMap<String, String>,
+        owner: Option<String>,
+    ) -> Result<()> {
+        check_name("topic", name)?;
+        if self.catalog.topics.contains_key(name) {
+            return Err(already_exists("topic", name));
+        }
+        let partitions: usize = self.catalog.topics.values().map(|topic| topic.placement.len()).sum();
+        if partitions + placement.len() > MAX_PARTITIONS {
+            let problem = format!("topic `{name}` would take the cluster past {MAX_PARTITIONS} partitions");
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("use fewer partitions, or delete a topic"));
+        }
+        let topic = Topic { id: TopicId(self.next_id()), name: name.to_owned(), placement, config, owner };
+        self.catalog.topics.insert(name.to_owned(), Arc::new(topic));
+        Ok(())
+    }
+
+    fn delete_topic(&mut self, name: &str) -> Result<()> {
+        self.catalog.topic(name)?;
+        if let Some(job) = self.catalog.jobs_writing(name).chain(self.catalog.jobs_reading(name)).next() {
+            let problem = format!("topic `{name}` cannot be deleted: job `{}` uses it", job.name);
+            return Err(conflict(problem, format!("delete the job first, with `logmill job delete {}`", job.name)));
+        }
+        self.catalog.topics.remove(name);
+        Ok(())
+    }
+
+    pub(super) fn add_table(&mut self, table: Table) -> Result<()> {
+        check_name("table", &table.name)?;
+        if let Ok(existing) = self.catalog.table(&table.name) {
+            return Err(already_exists(if existing.is_view { "view" } else { "table" }, &existing.name));
+        }
+        self.catalog.tables.insert(fold_case(&table.name), Arc::new(table));
+        Ok(())
+    }
+
+    fn create_table(&mut self, table: Table, partitions: Option<u32>) -> Result<()> {
+        let topic = table.topic.clone();
+        self.add_table(table)?;
+        match self.catalog.topics.get(&topic).map(|topic| topic.partition_count()) {
+            None => self.create_topic(&topic, partitions.unwrap_or(1), BTreeMap::new()),
+            Some(has) if partitions.is_some_and(|wanted| wanted != has) => {
+                let problem = format!("topic `{topic}` exists, with {}", counted(has.into(), "partition"));
+                Err(conflict(problem, "leave out the `partitions` option"))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    pub(super) fn drop_table(&mut self, name: &str, cascade: bool) -> Result<()> {
+        let name = self.catalog.table(name)?.name.clone();
+        let users = self.catalog.jobs.values().filter(|job| job.tables.contains(&name));
+        self.drop_dependents(&name, users.map(|job| job.name.clone()).collect(), cascade)?;
+        self.catalog.tables.remove(&fold_case(&name));
+        Ok(())
+    }
+}

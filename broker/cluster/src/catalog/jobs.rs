@@ -1,0 +1,177 @@
+//! The catalog's rules for jobs and views.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use logmill_proto::catalog::{Job, JobFailure, JobOutput, JobState, NewJob, Table, fold_case};
+use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId};
+
+use super::draft::{Draft, already_exists, check_name, conflict};
+use super::topic_config;
+
+impl Draft {
+    pub(super) fn create_job(&mut self, new: NewJob) -> Result<()> {
+        check_name("job", &new.name)?;
+        if let Ok(existing) = self.catalog.job(&new.name) {
+            return Err(already_exists("job or view", &existing.name));
+        }
+        let owners = self.catalog.topic(&new.input.topic)?.placement.clone();
+        let is_current = |table: &Arc<Table>| self.catalog.table(&table.name).is_ok_and(|current| current == table);
+        if !new.tables.iter().all(is_current) || owners.len() != new.input.start.len() {
+            return Err(Error::unavailable("a table changed while the job was being planned"));
+        }
+
+        let output_topic = match new.output {
+            JobOutput::View { definition, keyed } => {
+                self.add_table(Table { name: new.name.clone(), topic: new.name.clone(), is_view: true, definition })?;
+                let config = if keyed { topic_config::compacted() } else { BTreeMap::new() };
+                self.take_topic(&new.name, &new.name, &owners, config)?;
+                new.name.clone()
+            }
+            JobOutput::Topic(name) => match &self.catalog.topic(&name)?.owner {
+                Some(owner) => return Err(conflict(format!("only job `{owner}` writes `{name}`"), "write to a table")),
+                None => name,
+            },
+        };
+        let job = Job {
+            id: JobId(self.next_id()),
+            revision: self.catalog.version,
+            name: new.name,
+            program: new.program,
+            inputs: vec![new.input],
+            output_topic,
+            tables: new.tables.iter().map(|table| table.name.clone()).collect(),
+            owners,
+            state: JobState::Running,
+            skipped: Vec::new(),
+        };
+        for topic in [job.late_topic(), job.rejected_topic()] {
+            self.take_topic(&topic, &job.name, &job.owners, BTreeMap::new())?;
+        }
+        self.refuse_cycle(&job)?;
+        self.catalog.jobs.insert(fold_case(&job.name), Arc::new(job));
+        Ok(())
+    }
+
+    /// Creates a topic that follows a job's tasks, or takes over one that the caller has found empty.
+    fn take_topic(
+        &mut self,
+        name: &str,
+        job: &str,
+        shards: &[ShardId],
+        config: BTreeMap<String, String>,
+    ) -> Result<()> {
+        if let Some(writer) = self.catalog.jobs_writing(name).next() {
+            return Err(conflict(
+                format!("job `{}` already writes topic `{name}`", writer.name),
+                "choose another name",
+            ));
+        }
+        let Some(topic) = self.catalog.topics.get_mut(name) else {
+            return self.add_topic(name, shards.to_vec(), config, Some(job.to_owned()));
+        };
+        let topic = Arc::make_mut(topic);
+        topic.owner = Some(job.to_owned());
+        topic.config.extend(config);
+        Ok(())
+    }
+
+    /// A job that fed its own input would fill the disk, and could never be waited for.
+    fn refuse_cycle(&self, job: &Job) -> Result<()> {
+        let (mut reached, mut seen) = (job.topics_written().to_vec(), BTreeSet::new());
+        while let Some(topic) = reached.pop() {
+            if job.inputs.iter().any(|input| input.topic == topic) {
+                let problem = format!("what it writes would come back to its input, `{topic}`");
+                return Err(conflict(problem, "write to another table"));
+            }
+            let readers = self.catalog.jobs_reading(&topic).filter(|reader| seen.insert(reader.id));
+            let further: Vec<_> = readers.flat_map(|reader| reader.topics_written()).collect();
+            reached.extend(further);
+        }
+        Ok(())
+    }
+
+    pub(super) fn drop_dependents(&mut self, name: &str, jobs: Vec<String>, cascade: bool) -> Result<()> {
+        for job in jobs {
+            if !cascade {
+                let problem = format!("`{name}` cannot be dropped: job `{job}` uses it");
+                return Err(conflict(problem, "drop that first, or add CASCADE to the DROP statement"));
+            }
+            // An earlier one may have taken it along.
+            if self.catalog.job(&job).is_ok() {
+                self.drop_job(&job, cascade)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn drop_job(&mut self, name: &str, cascade: bool) -> Result<()> {
+        let job = self.catalog.job(name)?.clone();
+        self.catalog.jobs.remove(&fold_case(name));
+        for topic in job.topics_written() {
+            if self.catalog.topic(&topic)?.owner.is_some() {
+                let readers = self.catalog.jobs_reading(&topic).map(|reader| reader.name.clone()).collect();
+                self.drop_dependents(&job.name, readers, cascade)?;
+                self.catalog.topics.remove(&topic);
+                self.catalog.tables.retain(|_, table| !(table.is_view && table.topic == topic));
+            }
+        }
+        Ok(())
+    }
+
+    /// Changes a job. If anything differs it gets a new revision, which restarts its tasks.
+    fn revise(&mut self, name: &str, change: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
+        let before = self.catalog.job(name)?;
+        let mut job = Job::clone(before);
+        change(&mut job)?;
+        if job != **before {
+            job.revision = self.catalog.version;
+            self.catalog.jobs.insert(fold_case(name), Arc::new(job));
+        }
+        Ok(())
+    }
+
+    pub(super) fn pause_job(&mut self, name: &str) -> Result<()> {
+        self.revise(name, |job| {
+            if job.state == JobState::Running {
+                job.state = JobState::Paused;
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn resume_job(&mut self, name: &str, skip: bool) -> Result<()> {
+        self.revise(name, |job| {
+            match std::mem::replace(&mut job.state, JobState::Running) {
+                JobState::Failed(JobFailure { culprit: Some(culprit), .. }) if skip => job.skipped.push(culprit),
+                _ if skip => {
+                    let problem = format!("job `{name}` has not failed at a record, so there is none to skip");
+                    return Err(conflict(problem, "resume it without --skip"));
+                }
+                _ => {}
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn fail_job(&mut self, name: &str, revision: CatalogVersion, failure: JobFailure) -> Result<()> {
+        self.revise(name, |job| {
+            if job.revision == revision {
+                job.state = JobState::Failed(failure);
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn finish_job(&mut self, name: &str, id: JobId, stop: Vec<Vec<Offset>>) -> Result<()> {
+        self.revise(name, |job| {
+            if job.id != id {
+                return Err(conflict(format!("job `{name}` was replaced while it was being finished"), "run it again"));
+            }
+            for (input, stop) in job.inputs.iter_mut().zip(stop) {
+                input.stop.get_or_insert(stop);
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! The catalog as rows of JSON: `topic/NAME`, `table/NAME`, `job/NAME` and `counters`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_proto::catalog::Catalog;
+use logmill_proto::{CatalogVersion, Error, ErrorKind, RequestId, Result};
+use logmill_shard::commands::CatalogUpdate;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::CatalogState;
+
+const COUNTERS: &str = "counters";
+
+#[derive(Default, Serialize, Deserialize)]
+struct Counters {
+    last_id: u64,
+    recent_requests: VecDeque<RequestId>,
+}
+
+fn encode<T: Serialize>(row: &T) -> Bytes {
+    serde_json::to_vec(row).expect("catalog entries have only text for keys").into()
+}
+
+fn parse<T: DeserializeOwned>(name: &str, row: &[u8]) -> Result<T> {
+    serde_json::from_slice(row).map_err(|cause| {
+        Error::new(ErrorKind::Storage, format!("the catalog's entry `{name}` cannot be read: {cause}"))
+            .with_help("run the Logmill that wrote it, or a later one")
+    })
+}
+
+fn entries<T: DeserializeOwned>(rows: &BTreeMap<String, Bytes>, prefix: &str) -> Result<BTreeMap<String, Arc<T>>> {
+    let matching = rows.iter().filter_map(|(name, row)| Some((name.strip_prefix(prefix)?, row)));
+    matching.map(|(name, row)| Ok((name.to_owned(), parse(name, row)?))).collect()
+}
+
+pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> Result<CatalogState> {
+    let counters: Counters = rows.get(COUNTERS).map(|row| parse(COUNTERS, row)).transpose()?.unwrap_or_default();
+    let catalog = Catalog {
+        version,
+        last_id: counters.last_id,
+        topics: entries(&rows, "topic/")?,
+        tables: entries(&rows, "table/")?,
+        jobs: entries(&rows, "job/")?,
+    };
+    Ok(CatalogState {
+        topics_by_id: catalog.topics.values().map(|topic| (topic.id, topic.clone())).collect(),
+        catalog: Arc::new(catalog),
+        recent_requests: counters.recent_requests,
+    })
+}
+
+fn changed<T: Serialize + PartialEq>(
+    prefix: &str,
+    before: &BTreeMap<String, Arc<T>>,
+    after: &BTreeMap<String, Arc<T>>,
+) -> Vec<(String, Option<Bytes>)> {
+    let deleted = before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name, None));
+    let written = after.iter().filter(|(name, entry)| before.get(*name) != Some(entry));
+    let rows = deleted.chain(written.map(|(name, entry)| (name, Some(encode(entry)))));
+    rows.map(|(name, row)| (format!("{prefix}{name}"), row)).collect()
+}
+
+pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
+    let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&Counters { last_id: after.last_id, recent_requests })))];
+    rows.extend(changed("topic/", &before.topics, &after.topics));
+    rows.extend(changed("table/", &before.tables, &after.tables));
+    rows.extend(changed("job/", &before.jobs, &after.jobs));
+    CatalogUpdate { from: before.version, rows }
+}
