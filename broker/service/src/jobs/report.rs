@@ -1,0 +1,121 @@
+//! `job show`: a job's counts, and the answer to "why is there no output?".
+
+use logmill_proto::Result;
+use logmill_proto::admin::{JobInfo, RecordCounts, Setting};
+use logmill_proto::catalog::{Catalog, Job, JobState};
+use logmill_proto::host::Pressure;
+use logmill_proto::time::{BEGINNING, END, Millis, format_time};
+use logmill_proto::units::counted;
+
+use super::{Input, Tasks, has_finished};
+use crate::Service;
+
+impl Service {
+    pub fn job_info(&self, catalog: &Catalog, job: &Job) -> Result<JobInfo> {
+        let tasks = self.tasks(job)?;
+        let inputs = self.inputs(catalog, job, &tasks)?;
+        let summaries = || tasks.values().map(|task| &task.progress.summary);
+        let slowest = inputs.iter().min_by_key(|input| (input.progress.watermark(), input.progress.quiet));
+        let watermark = slowest.map(|input| input.progress.watermark());
+        let records = total_counts(&tasks);
+        let settings = job.program.settings.iter().cloned().map(|(name, value)| Setting { name, value });
+        let mut info = JobInfo {
+            name: job.name.clone(),
+            lag: inputs.iter().map(|input| input.end.saturating_sub(input.progress.position)).sum(),
+            watermark: watermark.filter(|watermark| ![BEGINNING, END].contains(watermark)),
+            state_bytes: summaries().map(|summary| summary.state_bytes).sum(),
+            records: Some(records),
+            last_rejected: summaries().filter_map(|summary| summary.last_rejected.clone()).max().map(|(_, why)| why),
+            settings: settings.collect(),
+            definition: job.program.source.clone(),
+            output_topic: job.output_topic.clone(),
+            ..Default::default()
+        };
+
+        let name = &job.name;
+        let (status, activity) = match &job.state {
+            _ if has_finished(&tasks) => ("finished", "It has finished, and reads no more input.".to_owned()),
+            JobState::Paused => ("paused", format!("It is paused. `logmill job resume {name}` lets it go on.")),
+            JobState::Failed(failure) => {
+                info.error = Some(failure.reason.clone());
+                let how = if failure.culprit.is_some() {
+                    " --skip` rejects that record and goes on"
+                } else {
+                    "` tries again"
+                };
+                ("failed", format!("It has failed. `logmill job resume {name}{how}."))
+            }
+            JobState::Running => {
+                let holder = slowest.filter(|_| job.program.follows_watermark && watermark != Some(END));
+                let next_output_at = summaries().filter_map(|summary| summary.next_output_at).min();
+                let (waiting_on, activity) = match (self.greatest_pressure(catalog, job)?, next_output_at.zip(holder)) {
+                    (Pressure::Disk, _) => {
+                        ("disk", "The disk is nearly full. It goes on when there is space.".to_owned())
+                    }
+                    (Pressure::Outbox, _) => ("backpressure", "Its output is waiting for another shard.".to_owned()),
+                    (Pressure::Edge, _) => ("backpressure", "One of its tasks is behind the others.".to_owned()),
+                    _ if info.lag > 0 => ("input", format!("It is working through {}.", counted(info.lag, "record"))),
+                    (_, Some((due, holder))) => ("watermark", explain_watermark(due, holder, &inputs)),
+                    _ => ("input", "It has read all of its input, and is waiting for more.".to_owned()),
+                };
+                info.held_back_by = holder.map(|input| input.name.clone());
+                info.waiting_on = Some(waiting_on.to_owned());
+                ("running", activity)
+            }
+        };
+        let holds_output = summaries().any(|summary| summary.next_output_at.is_some());
+        info.status = status.to_owned();
+        info.explanation =
+            std::iter::once(activity).chain(explain_counts(job, &records, holds_output)).collect::<Vec<_>>().join(" ");
+        Ok(info)
+    }
+
+    fn greatest_pressure(&self, catalog: &Catalog, job: &Job) -> Result<Pressure> {
+        job.task_shards().into_iter().try_fold(Pressure::None, |greatest, shard| {
+            let destinations = Self::destinations(catalog, job, shard);
+            Ok(greatest.max(self.pressure(self.cluster.group(shard)?, job.id, &destinations)))
+        })
+    }
+}
+
+fn total_counts(tasks: &Tasks) -> RecordCounts {
+    tasks.values().map(|task| task.progress.summary.counts).fold(RecordCounts::default(), |sum, counts| RecordCounts {
+        read: sum.read + counts.read,
+        processed: sum.processed + counts.processed,
+        late: sum.late + counts.late,
+        rejected: sum.rejected + counts.rejected,
+        written: sum.written + counts.written,
+        errors: sum.errors + counts.errors,
+    })
+}
+
+fn explain_watermark(due: Millis, holder: &Input, inputs: &[Input]) -> String {
+    let position = match holder.progress.watermark() {
+        BEGINNING => "has had no record with an event time".to_owned(),
+        watermark => format!("is at {}", format_time(watermark)),
+    };
+    let is_furthest = inputs.iter().all(|input| input.progress.watermark() <= holder.progress.watermark());
+    let remedy = if is_furthest { "Later events" } else { "Later events there, its `idle_timeout`," };
+    format!(
+        "Its next window is written when the watermark reaches {}, and {} {position}. \
+         {remedy} or `logmill job finish` will move it.",
+        format_time(due),
+        holder.name
+    )
+}
+
+fn explain_counts(job: &Job, records: &RecordCounts, holds_output: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    let mut note = |count: u64, noun: &str, what: &str, topic: String| {
+        if count > 0 {
+            notes.push(format!("{} {what}: see topic `{topic}`.", counted(count, noun)));
+        }
+    };
+    note(records.rejected, "record", "could not be used", job.rejected_topic());
+    note(records.errors, "result row", "could not be computed", job.rejected_topic());
+    note(records.late, "record", "came too late", job.late_topic());
+    if records.processed > 0 && records.written == 0 && records.errors == 0 && !holds_output {
+        notes.push("No row has passed its WHERE, its HAVING and its `start` option yet.".to_owned());
+    }
+    notes
+}
