@@ -1,0 +1,175 @@
+//! The step being built: state changes, rows for other tasks, output records, and the counts that account for them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_proto::batch::{BatchBuilder, NewRecord, RecordRef};
+use logmill_proto::catalog::{JobFailure, Topic};
+use logmill_proto::partitioner::partition_for;
+use logmill_proto::step::{Output, TaskSummary};
+use logmill_proto::time::Millis;
+use logmill_proto::{PartitionId, ShardId};
+
+use crate::{State, Stop, TaskSpec};
+
+/// Large enough to hide the cost of a commit, small enough not to delay other writes on the shard.
+const MAX_STEP_BYTES: usize = 2 << 20;
+
+/// A reader takes whole batches, so they stay within what it asks for at once.
+const OUTPUT_BATCH_BYTES: usize = 512 << 10;
+
+const SOURCE_HEADER: &str = "logmill.source";
+const REASON_HEADER: &str = "logmill.reason";
+
+pub struct Effects {
+    pub state: State,
+    pub(crate) spec: Arc<TaskSpec>,
+    pub(crate) summary: TaskSummary,
+    pub(crate) now: Millis,
+    pub(crate) sent: Vec<(ShardId, Bytes)>,
+    fail_on_error: bool,
+    cache_bytes: usize,
+    batches: Batches,
+}
+
+#[derive(Default)]
+struct Batches {
+    open: BTreeMap<(PartitionId, ShardId), Vec<BatchBuilder>>,
+    bytes: usize,
+}
+
+impl Batches {
+    fn push(&mut self, topic: &Topic, partition: u32, record: &NewRecord<'_>) {
+        let index = partition % topic.partition_count();
+        let builders = self.open.entry((topic.partition(index), topic.placement[index as usize])).or_default();
+        match builders.last_mut().filter(|last| last.has_room(record, OUTPUT_BATCH_BYTES)) {
+            Some(builder) => builder.push(record),
+            None => builders.push_mut(BatchBuilder::default()).push(record),
+        }
+        self.bytes += record.max_size();
+    }
+}
+
+impl Effects {
+    pub(crate) fn new(
+        spec: Arc<TaskSpec>,
+        state: State,
+        summary: TaskSummary,
+        fail_on_error: bool,
+        cache_bytes: usize,
+    ) -> Self {
+        Self { state, spec, summary, now: 0, sent: Vec::new(), fail_on_error, cache_bytes, batches: Batches::default() }
+    }
+
+    /// When the step began.
+    pub fn now(&self) -> Millis {
+        self.now
+    }
+
+    /// How much decoded state the pipeline may keep from step to step.
+    pub fn cache_bytes(&self) -> usize {
+        self.cache_bytes
+    }
+
+    /// Whether the step should end, given what the pipeline has yet to add to it.
+    pub fn is_full(&self, held_bytes: usize) -> bool {
+        let sent: usize = self.sent.iter().map(|(_, rows)| rows.len()).sum();
+        self.state.open_bytes() + self.batches.bytes + sent + held_bytes >= MAX_STEP_BYTES
+    }
+
+    /// The number of the owner of a key with this hash.
+    pub fn owner(&self, key_hash: u32) -> u32 {
+        key_hash % self.spec.job.owners.len() as u32
+    }
+
+    /// The shard whose task owns the key, unless that is this task.
+    pub fn remote_owner(&self, key_hash: u32) -> Option<ShardId> {
+        Some(self.spec.job.owners[self.owner(key_hash) as usize]).filter(|shard| *shard != self.spec.shard)
+    }
+
+    pub fn send(&mut self, receiver: ShardId, message: Bytes) {
+        self.sent.push((receiver, message));
+    }
+
+    /// Writes a result. `lane` is the row's owner, or its source partition, and is the same for each change of a key.
+    ///
+    /// A job's own topic follows its tasks, so the lane is the partition. Any other is partitioned as a producer would.
+    pub fn write(&mut self, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
+        let topic = &self.spec.output;
+        let by_key = key.filter(|_| topic.owner.is_none()).map(|key| partition_for(key, topic.partition_count()));
+        self.batches.push(topic, by_key.unwrap_or(lane), &NewRecord { timestamp: self.now, key, value, headers: &[] });
+        self.summary.counts.written += 1;
+    }
+
+    /// Accounts for a result row that could not be computed. `row` is what it was to be computed from, as JSON.
+    pub fn fail_result(&mut self, lane: u32, key: &[u8], row: &[u8], reason: &str) -> Result<(), Stop> {
+        self.check_may_reject(|| format!("the row with key {}", String::from_utf8_lossy(key)), reason)?;
+        let headers = [(REASON_HEADER, Some(reason.as_bytes()))];
+        let record = NewRecord { timestamp: self.now, key: Some(key), value: Some(row), headers: &headers };
+        self.batches.push(&self.spec.rejected, lane, &record);
+        self.summary.counts.errors += 1;
+        Ok(())
+    }
+
+    /// Fails if the job stops at errors, and has not been told to skip this one.
+    fn check_may_reject(&mut self, culprit: impl FnOnce() -> String, reason: &str) -> Result<(), Stop> {
+        let culprit = culprit();
+        let reason = format!("{culprit}: {reason}");
+        if self.fail_on_error && !self.spec.job.skipped.contains(&culprit) {
+            return Err(Stop::Failed(JobFailure { reason, culprit: Some(culprit) }));
+        }
+        self.summary.last_rejected = Some((self.now, reason));
+        Ok(())
+    }
+
+    pub(crate) fn reject(&mut self, from: &Origin, record: &RecordRef<'_>, reason: &str) -> Result<(), Stop> {
+        self.check_may_reject(|| from.describe(record), reason)?;
+        self.summary.counts.rejected += 1;
+        self.divert(&self.spec.rejected.clone(), from, record, reason);
+        Ok(())
+    }
+
+    pub(crate) fn set_aside_late(&mut self, from: &Origin, record: &RecordRef<'_>, reason: &str) {
+        self.summary.counts.late += 1;
+        self.divert(&self.spec.late.clone(), from, record, reason);
+    }
+
+    /// Writes an input record unchanged, with headers that say where it was and why it is here.
+    fn divert(&mut self, topic: &Topic, from: &Origin, record: &RecordRef<'_>, reason: &str) {
+        let source = from.describe(record);
+        let own = record.headers().flatten().filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER].contains(name));
+        let added = [(SOURCE_HEADER, Some(source.as_bytes())), (REASON_HEADER, Some(reason.as_bytes()))];
+        let headers: Vec<_> = own.chain(added).collect();
+        let copy = NewRecord { timestamp: record.timestamp, key: record.key, value: record.value, headers: &headers };
+        self.batches.push(topic, from.index, &copy);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state.open_bytes() == 0 && self.batches.open.is_empty() && self.sent.is_empty()
+    }
+
+    pub(crate) fn take_outputs(&mut self) -> Vec<Output> {
+        let open = std::mem::take(&mut self.batches).open;
+        let outputs = open.into_iter().flat_map(|((partition, shard), builders)| {
+            builders.into_iter().map(move |builder| Output { partition, shard, batch: builder.finish(None) })
+        });
+        outputs.collect()
+    }
+}
+
+/// An input partition.
+pub(crate) struct Origin {
+    pub topic: Arc<Topic>,
+    pub index: u32,
+}
+
+impl Origin {
+    pub fn id(&self) -> PartitionId {
+        self.topic.partition(self.index)
+    }
+
+    fn describe(&self, record: &RecordRef<'_>) -> String {
+        format!("{}/{}/{}", self.topic.name, self.index, record.offset)
+    }
+}

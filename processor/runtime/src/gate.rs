@@ -1,0 +1,82 @@
+//! Decides, record by record, between processed, late and rejected.
+//!
+//! The decision uses only the record and those before it in its partition. So it does not depend on batching, speed
+//! or restarts, unless the partition's watermark was raised while it was quiet.
+
+use logmill_proto::step::InputProgress;
+use logmill_proto::time::{Millis, format_time};
+use logmill_proto::units::format_duration;
+
+use crate::effects::Origin;
+use crate::{Effects, EventTimeRules, InputRecord, Stop};
+
+/// What a pipeline found out about the time of a record that it can use.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timing {
+    pub event_time: Option<Millis>,
+    /// The record is late if its partition's watermark has reached this.
+    pub late_at: Option<Millis>,
+}
+
+pub struct Gate<'a> {
+    pub(crate) origin: &'a Origin,
+    pub(crate) progress: &'a mut InputProgress,
+    pub(crate) rules: Option<EventTimeRules>,
+    /// Set at the record that fails the job. That one and all later ones stay unread.
+    pub(crate) stop: Option<Stop>,
+}
+
+impl Gate<'_> {
+    /// The number of the partition that the records come from.
+    pub fn partition(&self) -> u32 {
+        self.origin.index
+    }
+
+    /// Accounts for the next record, and says whether to use it. An `Err` is the reason to reject it.
+    #[inline]
+    pub fn admit(&mut self, input: &InputRecord<'_>, verdict: Result<Timing, &str>, effects: &mut Effects) -> bool {
+        if self.stop.is_some() {
+            return false;
+        }
+        let admitted = match verdict {
+            Ok(timing) => self.judge_time(input, timing, effects),
+            Err(reason) => effects.reject(self.origin, &input.record, reason).map(|()| false),
+        };
+        match admitted {
+            Ok(admitted) => {
+                self.progress.position = input.record.offset + 1;
+                effects.summary.counts.read += 1;
+                effects.summary.counts.processed += u64::from(admitted);
+                admitted
+            }
+            Err(stop) => {
+                self.stop = Some(stop);
+                false
+            }
+        }
+    }
+
+    #[inline]
+    fn judge_time(&mut self, input: &InputRecord<'_>, timing: Timing, effects: &mut Effects) -> Result<bool, Stop> {
+        let Some((time, rules)) = timing.event_time.zip(self.rules) else { return Ok(true) };
+        if time > input.stored_at.saturating_add(rules.max_future) {
+            let reason = format!(
+                "its event time, {}, is more than max_future ({}) ahead of when it was stored, {}",
+                format_time(time),
+                format_duration(rules.max_future),
+                format_time(input.stored_at)
+            );
+            return effects.reject(self.origin, &input.record, &reason).map(|()| false);
+        }
+        let watermark = self.progress.watermark();
+        self.progress.from_records = self.progress.from_records.max(time.saturating_sub(rules.delay));
+        let Some(late_at) = timing.late_at.filter(|late_at| *late_at <= watermark) else { return Ok(true) };
+        let reason = format!(
+            "its window took records until the watermark reached {}, and its partition's was already {}",
+            format_time(late_at),
+            format_time(watermark)
+        );
+        effects.set_aside_late(self.origin, &input.record, &reason);
+        Ok(false)
+    }
+}

@@ -1,0 +1,54 @@
+//! What a task has fetched from the job's other tasks.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use logmill_proto::EdgeId;
+use logmill_proto::host::EdgeFetch;
+use logmill_proto::step::{Signal, TaskProgress};
+
+use crate::TaskSpec;
+
+pub(crate) struct Peer {
+    pub edge: EdgeId,
+    /// How many messages have been given to the pipeline.
+    pub position: u64,
+    /// The sender's signal as of those messages.
+    pub signal: Signal,
+    inbox: VecDeque<Bytes>,
+    /// Takes effect once the inbox is empty, so that a watermark never overtakes rows.
+    signal_after_inbox: Option<Signal>,
+    logged_position: u64,
+}
+
+impl Peer {
+    pub fn all(spec: &TaskSpec, operator: u32, progress: &TaskProgress) -> Vec<Self> {
+        let others = spec.job.task_shards().into_iter().filter(|shard| *shard != spec.shard);
+        let peer = |sender| {
+            let edge = EdgeId { operator, sender, receiver: spec.shard };
+            let position = progress.received.get(&edge).copied().unwrap_or(0);
+            let (signal, inbox) = (Signal::default(), VecDeque::new());
+            Self { edge, position, signal, inbox, signal_after_inbox: None, logged_position: position }
+        };
+        others.map(peer).collect()
+    }
+
+    pub fn accept(&mut self, fetched: EdgeFetch) {
+        (self.inbox, self.signal_after_inbox) = (fetched.messages.into(), fetched.signal);
+    }
+
+    /// `None` means that the signal is up to date, and that it is time to fetch again.
+    pub fn next_message(&mut self) -> Option<Bytes> {
+        let message = self.inbox.pop_front();
+        match message {
+            Some(_) => self.position += 1,
+            None => self.signal = self.signal_after_inbox.take().unwrap_or(self.signal),
+        }
+        message
+    }
+
+    pub fn take_change(&mut self) -> Option<(EdgeId, u64)> {
+        (std::mem::replace(&mut self.logged_position, self.position) != self.position)
+            .then_some((self.edge, self.position))
+    }
+}

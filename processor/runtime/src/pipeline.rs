@@ -1,0 +1,124 @@
+//! What the runtime asks of a job's own code.
+
+use std::sync::Arc;
+
+use logmill_proto::batch::RecordRef;
+use logmill_proto::catalog::{Catalog, Job, JobFailure, Program, Topic};
+use logmill_proto::time::Millis;
+use logmill_proto::{Error, Result, ShardId};
+
+use crate::{Effects, Gate};
+
+/// Makes pipelines from stored programs. The binary gives a node one for each kind of job.
+pub trait JobEngine: Send + Sync {
+    /// The name that its programs carry.
+    fn name(&self) -> &'static str;
+    fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>>;
+}
+
+/// Every stage of a job, for one task. It is dropped after any error, and a new one starts from committed state.
+pub trait Pipeline: Send {
+    fn rules(&self) -> Rules;
+
+    /// Called once, before any input.
+    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop>;
+
+    /// Takes consecutive records of one partition. It shows each to `gate` in order, and uses only those admitted.
+    fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop>;
+
+    /// Takes a message that another task sent with [`Effects::send`].
+    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop>;
+
+    /// About how much [`Pipeline::close_step`] would add to the step.
+    fn held_bytes(&self) -> usize;
+
+    /// Puts all that it holds into `effects`, and fires the timers up to `watermark` while the step has room.
+    fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop>;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timers {
+    /// The least watermark that releases output.
+    pub next_output_at: Option<Millis>,
+    /// Some were due, and did not fit in the step.
+    pub more_due: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    /// Present if the input has an event time.
+    pub event_time: Option<EventTimeRules>,
+    /// Present if output waits for the job's watermark.
+    pub watermark: Option<IdleRules>,
+    /// The id of the operator that takes rows from other tasks, if one does.
+    pub shuffle: Option<u32>,
+    /// A bad record stops the job instead of being rejected.
+    pub fail_on_error: bool,
+    /// The most records to give [`Pipeline::process`] at once, so that a step cannot far outgrow its limit.
+    pub records_per_call: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct EventTimeRules {
+    pub delay: Millis,
+    pub max_future: Millis,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct IdleRules {
+    /// `None` if a partition is never left out of the watermark.
+    pub timeout: Option<Millis>,
+    /// The clock moves the watermark while all input is silent.
+    pub advance: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct InputRecord<'a> {
+    pub record: RecordRef<'a>,
+    pub stored_at: Millis,
+}
+
+/// Why a task ended before it had finished.
+#[derive(Debug)]
+pub enum Stop {
+    /// It lost its epoch, or does not know what became of a step. It may start again.
+    Interrupted(Error),
+    /// The job cannot go on until someone acts.
+    Failed(JobFailure),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        if error.is_retriable() {
+            Self::Interrupted(error)
+        } else {
+            Self::Failed(JobFailure { reason: error.message().to_owned(), culprit: None })
+        }
+    }
+}
+
+/// One task's place in its job.
+#[derive(Clone, Debug)]
+pub struct TaskSpec {
+    pub job: Arc<Job>,
+    pub shard: ShardId,
+    /// In the order of the job's inputs.
+    pub inputs: Vec<Arc<Topic>>,
+    pub output: Arc<Topic>,
+    pub late: Arc<Topic>,
+    pub rejected: Arc<Topic>,
+}
+
+impl TaskSpec {
+    pub fn new(catalog: &Catalog, job: Arc<Job>, shard: ShardId) -> Result<Self> {
+        let topic = |name: &str| catalog.topic(name).cloned();
+        Ok(Self {
+            inputs: job.inputs.iter().map(|input| topic(&input.topic)).collect::<Result<_>>()?,
+            output: topic(&job.output_topic)?,
+            late: topic(&job.late_topic())?,
+            rejected: topic(&job.rejected_topic())?,
+            job,
+            shard,
+        })
+    }
+}

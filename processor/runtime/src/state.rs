@@ -1,0 +1,190 @@
+//! A task's state as it sees it: what is committed, under an overlay of its own unapplied writes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_proto::Result;
+use logmill_proto::host::StateReader;
+use logmill_proto::step::StateChange;
+
+struct Write {
+    /// `None` deletes.
+    value: Option<Bytes>,
+    /// The key was absent before this step, so a later delete in the step leaves nothing to log.
+    creates: bool,
+}
+
+/// The writes of one step.
+type Layer = BTreeMap<Bytes, Write>;
+
+pub struct State {
+    committed: Arc<dyn StateReader>,
+    /// The steps in flight, oldest first. Only the task trims them, between steps.
+    proposed: VecDeque<Layer>,
+    open: Layer,
+    open_bytes: usize,
+    total_bytes: u64,
+}
+
+impl State {
+    pub(crate) fn new(committed: Arc<dyn StateReader>, total_bytes: u64) -> Self {
+        Self { committed, proposed: VecDeque::new(), open: Layer::new(), open_bytes: 0, total_bytes }
+    }
+
+    /// Oldest first.
+    fn layers(&self) -> impl DoubleEndedIterator<Item = &Layer> {
+        self.proposed.iter().chain([&self.open])
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+        match self.layers().rev().find_map(|layer| layer.get(key)) {
+            Some(write) => Ok(write.value.clone()),
+            None => self.committed.get(key),
+        }
+    }
+
+    /// The first `limit` entries with `from <= key < to`.
+    pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        // Asking for more than one skips deleted entries in fewer rounds.
+        let page = limit.max(16);
+        let (mut found, mut from) = (Vec::new(), from.to_vec());
+        while found.len() < limit && from.as_slice() < to {
+            let range = (Bound::Included(from.as_slice()), Bound::Excluded(to));
+            let committed = self.committed.scan(&from, to, page)?;
+            // Each source is read for one page, so the merge is whole only up to the first page that ends.
+            let page_ends = self.layers().filter_map(|layer| Some(layer.range::<[u8], _>(range).nth(page - 1)?.0));
+            let last = page_ends.chain(committed.get(page - 1).map(|(key, _)| key)).min();
+            let end = last.map_or_else(|| to.to_vec(), |last| [last, &[0][..]].concat());
+
+            let mut merged: BTreeMap<_, _> = committed.into_iter().take_while(|(key, _)| *key < end).collect();
+            let range = (Bound::Included(from.as_slice()), Bound::Excluded(end.as_slice()));
+            for (key, write) in self.layers().flat_map(|layer| layer.range::<[u8], _>(range)) {
+                match &write.value {
+                    Some(value) => merged.insert(key.clone(), value.clone()),
+                    None => merged.remove(key),
+                };
+            }
+            found.extend(merged.into_iter().take(limit - found.len()));
+            from = end;
+        }
+        Ok(found)
+    }
+
+    /// `old_size` is the length of the value that this replaces. Callers know it, which saves a read.
+    pub fn put(&mut self, key: Bytes, value: Bytes, old_size: Option<usize>) {
+        self.total_bytes += (key.len() + value.len()) as u64;
+        self.write(key, Some(value), old_size);
+    }
+
+    pub fn delete(&mut self, key: Bytes, old_size: usize) {
+        self.write(key, None, Some(old_size));
+    }
+
+    fn write(&mut self, key: Bytes, value: Option<Bytes>, old_size: Option<usize>) {
+        let size = |value: &Option<Bytes>| key.len() + value.as_ref().map_or(0, Bytes::len);
+        self.total_bytes = self.total_bytes.saturating_sub(old_size.map_or(0, |old| (key.len() + old) as u64));
+        let earlier = self.open.remove(&key);
+        self.open_bytes -= earlier.as_ref().map_or(0, |earlier| size(&earlier.value));
+        let creates = earlier.map_or(old_size.is_none(), |earlier| earlier.creates);
+        if value.is_some() || !creates {
+            self.open_bytes += size(&value);
+            self.open.insert(key, Write { value, creates });
+        }
+    }
+
+    pub(crate) fn open_bytes(&self) -> usize {
+        self.open_bytes
+    }
+
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.total_bytes
+    }
+
+    /// The open step's changes. They stay readable here until [`State::forget_oldest_step`].
+    pub(crate) fn close_step(&mut self) -> Vec<StateChange> {
+        let layer = std::mem::take(&mut self.open);
+        self.open_bytes = 0;
+        let changes = layer.iter().map(|(key, write)| match &write.value {
+            Some(value) => StateChange::Put(key.clone(), value.clone()),
+            None => StateChange::Delete(key.clone()),
+        });
+        let changes = changes.collect();
+        self.proposed.push_back(layer);
+        changes
+    }
+
+    pub(crate) fn forget_oldest_step(&mut self) {
+        self.proposed.pop_front();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    type Map = BTreeMap<Bytes, Bytes>;
+
+    fn scan(map: &Map, from: &[u8], to: &[u8], limit: usize) -> Vec<(Bytes, Bytes)> {
+        let within = map.iter().filter(|(key, _)| (from..to).contains(&&key[..]));
+        within.take(limit).map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    #[derive(Default)]
+    struct Committed(Mutex<Map>);
+
+    impl StateReader for Committed {
+        fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
+            Ok(self.0.lock().unwrap().get(key).cloned())
+        }
+
+        fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+            Ok(scan(&self.0.lock().unwrap(), from, to, limit))
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn reads_see_every_write_whenever_steps_are_applied(script in prop::collection::vec((0..100u8, 0..90u8), 400)) {
+            let committed = Arc::new(Committed::default());
+            let (mut state, mut model) = (State::new(committed.clone(), 0), Map::new());
+            let mut in_flight = VecDeque::new();
+            for (action, key) in script {
+                let key = Bytes::from(vec![key]);
+                let old_size = model.get(&key).map(Bytes::len);
+                match (action, old_size) {
+                    (0..3, _) => in_flight.push_back(state.close_step()),
+                    (3..6, _) if !in_flight.is_empty() => {
+                        for change in in_flight.pop_front().unwrap() {
+                            match change {
+                                StateChange::Put(key, value) => committed.0.lock().unwrap().insert(key, value),
+                                StateChange::Delete(key) => committed.0.lock().unwrap().remove(&key),
+                            };
+                        }
+                        state.forget_oldest_step();
+                    }
+                    (6..50, Some(old_size)) => {
+                        model.remove(&key);
+                        state.delete(key.clone(), old_size);
+                    }
+                    _ => {
+                        let value = Bytes::from(vec![action; usize::from(action % 4)]);
+                        model.insert(key.clone(), value.clone());
+                        state.put(key.clone(), value, old_size);
+                    }
+                }
+                prop_assert_eq!(state.get(&key).unwrap(), model.get(&key).cloned());
+                prop_assert_eq!(state.scan(&key, &[80], action.into()).unwrap(), scan(&model, &key, &[80], action.into()));
+                prop_assert_eq!(state.total_bytes() as usize, model.values().map(|value| 1 + value.len()).sum::<usize>());
+            }
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! The task loop.
+//!
+//! Steps size themselves. A quiet task commits each record at once. With two steps in flight it waits, and then takes
+//! all that has piled up. No timer waits for a batch to fill.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt, TryFutureExt};
+use logmill_proto::host::{EdgeFetch, Pending, Pressure, TaskHost};
+use logmill_proto::step::{Signal, Step, TaskSummary};
+use logmill_proto::time::END;
+use logmill_proto::{EdgeId, Error, TaskEpoch};
+use tokio::time::Instant;
+
+use crate::inputs::Inputs;
+use crate::peers::Peer;
+use crate::watermarks::Idleness;
+use crate::{Effects, Gate, InputRecord, Pipeline, Rules, State, Stop, TaskSpec};
+
+/// One step is on its way to the disk while the next is built.
+const MAX_STEPS_IN_FLIGHT: usize = 2;
+
+/// The task yields its thread after each read, so this bounds how long it delays other work.
+const READ_BYTES: usize = 512 << 10;
+
+/// A step that aggregates stays small however much it reads, so this bounds how long its results wait.
+const MAX_READ_BYTES_PER_STEP: usize = 16 << 20;
+
+enum Event {
+    Appended(usize),
+    Fetched(usize, EdgeFetch),
+    Applied,
+}
+
+struct Task {
+    host: Arc<dyn TaskHost>,
+    pipeline: Box<dyn Pipeline>,
+    rules: Rules,
+    epoch: TaskEpoch,
+    next_step: u64,
+    effects: Effects,
+    inputs: Inputs,
+    peers: Vec<Peer>,
+    /// The peers whose fetch has come back, in order of arrival.
+    answered: VecDeque<usize>,
+    idleness: Option<Idleness>,
+    wake_at: Option<Instant>,
+    events: FuturesUnordered<Pending<Event>>,
+    /// For each step in flight, the edge positions to release once it is applied.
+    in_flight: VecDeque<Vec<(EdgeId, u64)>>,
+    logged_summary: TaskSummary,
+    /// Set at the record that fails the job. The step with the records before it is still committed.
+    failure: Option<Stop>,
+}
+
+/// Starts a new epoch, and runs it until the task has finished or must stop. Dropping the future is safe.
+pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipeline>) -> Result<(), Stop> {
+    let (epoch, progress) = host.start().await?;
+    if progress.summary.finished {
+        return Ok(());
+    }
+    let rules = pipeline.rules();
+    let state = State::new(host.clone(), progress.summary.state_bytes);
+    let mut task = Task {
+        inputs: Inputs::new(&spec, &progress, rules.watermark.is_some()),
+        peers: rules.shuffle.map(|operator| Peer::all(&spec, operator, &progress)).unwrap_or_default(),
+        effects: Effects::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error, host.cache_bytes()),
+        idleness: rules.watermark.and_then(Idleness::new),
+        logged_summary: progress.summary,
+        next_step: 0,
+        answered: VecDeque::new(),
+        wake_at: None,
+        events: FuturesUnordered::new(),
+        in_flight: VecDeque::new(),
+        failure: None,
+        host,
+        pipeline,
+        rules,
+        epoch,
+    };
+    task.open()?;
+    task.run().await
+}
+
+impl Task {
+    fn open(&mut self) -> Result<(), Stop> {
+        for at in 0..self.inputs.all.len() {
+            self.schedule_input(at)?;
+        }
+        for at in 0..self.peers.len() {
+            self.host.release_edge(self.peers[at].edge, self.peers[at].position);
+            self.fetch_from(at);
+        }
+        self.effects.now = self.host.now();
+        self.pipeline.open(&mut self.effects)
+    }
+
+    async fn run(&mut self) -> Result<(), Stop> {
+        while !self.logged_summary.finished && self.failure.is_none() {
+            self.handle_ready_events()?;
+            if self.in_flight.len() >= MAX_STEPS_IN_FLIGHT {
+                self.wait_for_event().await?;
+                continue;
+            }
+            let pressure = self.host.pressure();
+            let has_more = pressure <= Pressure::Edge && self.step(pressure).await?;
+            if has_more {
+                tokio::task::yield_now().await;
+            } else if !self.logged_summary.finished && self.failure.is_none() {
+                self.wait_for_work(pressure).await?;
+            }
+        }
+        while !self.in_flight.is_empty() {
+            self.wait_for_event().await?;
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn handle_ready_events(&mut self) -> Result<(), Stop> {
+        while let Some(Some(event)) = self.events.next().now_or_never() {
+            self.handle(event?);
+        }
+        Ok(())
+    }
+
+    async fn wait_for_event(&mut self) -> Result<(), Stop> {
+        let Some(event) = self.events.next().await else { return std::future::pending().await };
+        self.handle(event?);
+        Ok(())
+    }
+
+    async fn wait_for_work(&mut self, pressure: Pressure) -> Result<(), Stop> {
+        let (host, wake_at) = (self.host.clone(), self.wake_at.take());
+        tokio::select! {
+            biased;
+            handled = self.wait_for_event() => handled,
+            changed = async { host.pressure_changed(pressure).await }, if pressure != Pressure::None => Ok(changed?),
+            Some(()) = async { tokio::time::sleep_until(wake_at?).await; Some(()) } => Ok(()),
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Appended(at) => self.inputs.mark_readable(at),
+            Event::Fetched(at, fetched) => {
+                self.peers[at].accept(fetched);
+                self.answered.push_back(at);
+            }
+            Event::Applied => {
+                self.effects.state.forget_oldest_step();
+                for (edge, position) in self.in_flight.pop_front().unwrap_or_default() {
+                    self.host.release_edge(edge, position);
+                }
+            }
+        }
+    }
+
+    /// Makes an input stopped, readable, or waiting for its next record.
+    fn schedule_input(&mut self, at: usize) -> Result<(), Stop> {
+        let input = &mut self.inputs.all[at];
+        let (id, position) = (input.origin.id(), input.progress.position);
+        if input.has_stopped() {
+            input.progress.floor = END;
+        } else if self.host.end(id)? > position {
+            self.inputs.mark_readable(at);
+        } else {
+            input.at_end_since = Some(Instant::now());
+            self.events.push(self.host.appended(id, position).map_ok(move |()| Event::Appended(at)).boxed());
+        }
+        Ok(())
+    }
+
+    fn fetch_from(&mut self, at: usize) {
+        let peer = &self.peers[at];
+        let fetch = self.host.fetch_edge(peer.edge, peer.position, peer.signal);
+        self.events.push(fetch.map_ok(move |fetched| Event::Fetched(at, fetched)).boxed());
+    }
+
+    fn is_full(&self) -> bool {
+        self.effects.is_full(self.pipeline.held_bytes())
+    }
+
+    /// Builds one step from all that is waiting, and proposes it if it changes anything. Returns whether work is left.
+    async fn step(&mut self, pressure: Pressure) -> Result<bool, Stop> {
+        self.effects.now = self.host.now();
+        // Rows from other tasks come first and are taken under any edge pressure, so tasks cannot block each other.
+        self.receive()?;
+        let may_read = pressure == Pressure::None;
+        if may_read {
+            self.read_inputs().await?;
+        }
+
+        let others = self.peers.iter().map(|peer| peer.signal).reduce(Signal::merge);
+        self.wake_at = self.idleness.as_mut().and_then(|idle| idle.update(Instant::now(), &mut self.inputs, others));
+        let signal = self.inputs.signal();
+        let watermark = others.into_iter().fold(signal, Signal::merge).watermark;
+        let timers = self.pipeline.close_step(watermark, &mut self.effects)?;
+
+        let summary = &mut self.effects.summary;
+        summary.signal = signal;
+        summary.state_bytes = self.effects.state.total_bytes();
+        summary.next_output_at = timers.next_output_at;
+        summary.finished = watermark == END && !timers.more_due;
+        self.propose().await?;
+        Ok(timers.more_due || !self.answered.is_empty() || may_read && self.inputs.has_readable())
+    }
+
+    fn receive(&mut self) -> Result<(), Stop> {
+        while !self.is_full()
+            && let Some(&at) = self.answered.front()
+        {
+            match self.peers[at].next_message() {
+                Some(message) => self.pipeline.receive(&message, &mut self.effects)?,
+                None => {
+                    self.answered.pop_front();
+                    self.fetch_from(at);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_inputs(&mut self) -> Result<(), Stop> {
+        let mut bytes = 0;
+        while bytes < MAX_READ_BYTES_PER_STEP
+            && self.failure.is_none()
+            && !self.is_full()
+            && let Some(at) = self.inputs.take_readable()
+        {
+            let read = self.read_input(at).await?;
+            self.schedule_input(at)?;
+            bytes += read;
+            if read > READ_BYTES / 4 {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the pipeline records of one partition, while the step has room. Returns how many bytes were read.
+    async fn read_input(&mut self, at: usize) -> Result<usize, Stop> {
+        let input = &mut self.inputs.all[at];
+        let wanted = input.progress.position..input.stop.unwrap_or(u64::MAX);
+        let batches = self.host.read(input.origin.id(), wanted.start, READ_BYTES).await?;
+        let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.offset_count() as usize).sum());
+        for stored in &batches {
+            for record in stored.batch.records() {
+                let record = record.map_err(Error::from)?;
+                if wanted.contains(&record.offset) {
+                    records.push(InputRecord { record, stored_at: stored.stored_at });
+                }
+            }
+        }
+
+        let mut gate =
+            Gate { origin: &input.origin, progress: &mut input.progress, rules: self.rules.event_time, stop: None };
+        for records in records.chunks(self.rules.records_per_call) {
+            self.pipeline.process(records, &mut gate, &mut self.effects)?;
+            if gate.stop.is_some() || self.effects.is_full(self.pipeline.held_bytes()) {
+                break;
+            }
+        }
+        self.failure = gate.stop;
+        Ok(batches.iter().map(|stored| stored.batch.size()).sum())
+    }
+
+    async fn propose(&mut self) -> Result<(), Stop> {
+        let inputs = self.inputs.take_changes();
+        let received: Vec<_> = self.peers.iter_mut().filter_map(Peer::take_change).collect();
+        let effects = &mut self.effects;
+        // So a watermark from another task that fires nothing costs no step.
+        if inputs.is_empty() && received.is_empty() && effects.is_empty() && effects.summary == self.logged_summary {
+            return Ok(());
+        }
+        let (operator, sender) = (self.rules.shuffle.unwrap_or_default(), effects.spec.shard);
+        let sent = effects.sent.drain(..).map(|(receiver, rows)| (EdgeId { operator, sender, receiver }, rows));
+        let step = Step {
+            sent: sent.collect(),
+            job: effects.spec.job.id,
+            epoch: self.epoch,
+            number: self.next_step,
+            summary: effects.summary.clone(),
+            state: effects.state.close_step(),
+            outputs: effects.take_outputs(),
+            received: received.clone(),
+            inputs,
+        };
+        self.logged_summary = step.summary.clone();
+        self.next_step += 1;
+        self.in_flight.push_back(received);
+        let applied = self.host.propose(step).await?;
+        self.events.push(applied.map_ok(|()| Event::Applied).boxed());
+        Ok(())
+    }
+}

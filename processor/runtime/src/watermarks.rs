@@ -1,0 +1,83 @@
+//! Keeps a quiet partition from holding the job's watermark for ever.
+//!
+//! A quiet partition is not dropped from the minimum. Its own watermark is raised, to the greatest that any partition
+//! had `idle_timeout` ago, but no further than those that are not quiet. So lateness still follows from a partition's
+//! own watermark, and a load that reaches every partition within the timeout loses nothing, however long the silence
+//! before it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use logmill_proto::step::Signal;
+use logmill_proto::time::{BEGINNING, END, Millis};
+use tokio::time::Instant;
+
+use crate::IdleRules;
+use crate::inputs::Inputs;
+
+/// The greatest watermark is remembered in this many samples for each timeout.
+const SAMPLES: u32 = 16;
+
+/// How often the clock moves the watermark under `idle_advance`. Each move is a step.
+const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Idleness {
+    timeout: Duration,
+    advance: bool,
+    /// Values of the greatest watermark, each with the moment when it is a timeout old.
+    ripening: VecDeque<(Instant, Millis)>,
+    ripe: Millis,
+    /// When every partition of the job was first seen to be quiet.
+    silent_since: Option<Instant>,
+}
+
+impl Idleness {
+    pub fn new(rules: IdleRules) -> Option<Self> {
+        let timeout = Duration::from_millis(rules.timeout? as u64);
+        Some(Self { timeout, advance: rules.advance, ripening: VecDeque::new(), ripe: BEGINNING, silent_since: None })
+    }
+
+    /// Marks and raises the quiet inputs. `others` is the merged signal of the other tasks, if there are any.
+    /// Returns when to call again if nothing else happens.
+    pub fn update(&mut self, now: Instant, inputs: &mut Inputs, others: Option<Signal>) -> Option<Instant> {
+        let mut wake_ups = Vec::new();
+        for input in inputs.all.iter_mut().filter(|input| !input.progress.quiet) {
+            let quiet_at = input.at_end_since.map(|since| since + self.timeout);
+            input.progress.quiet = quiet_at.is_some_and(|at| at <= now);
+            wake_ups.extend(quiet_at.filter(|at| *at > now));
+        }
+        let job = others.into_iter().fold(inputs.signal(), Signal::merge);
+        self.remember(now, job.greatest);
+
+        let mut target = self.ripe.min(job.least_active);
+        let is_silent = job.least_active == END && job.greatest != BEGINNING;
+        self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_silent);
+        if let Some(since) = self.silent_since.filter(|_| self.advance) {
+            let interval = ADVANCE_INTERVAL.min(self.timeout).max(Duration::from_millis(100));
+            // In whole intervals, or each step would wake the other tasks to make another.
+            let silence = interval * (now - since).div_duration_f64(interval) as u32;
+            target = job.greatest.saturating_add((self.timeout + silence).as_millis() as Millis);
+            wake_ups.push(since + silence + interval);
+        }
+        for input in inputs.all.iter_mut().filter(|input| input.progress.quiet) {
+            if target > input.progress.watermark() {
+                input.progress.floor = target;
+            }
+            wake_ups.extend(self.ripening.front().map(|(at, _)| *at));
+        }
+        wake_ups.into_iter().min()
+    }
+
+    fn remember(&mut self, now: Instant, greatest: Millis) {
+        let ripe_at = now + self.timeout;
+        match self.ripening.back_mut() {
+            Some((_, last)) if *last >= greatest => {}
+            Some((at, last)) if *at >= ripe_at => *last = greatest,
+            _ if greatest > self.ripe => self.ripening.push_back((ripe_at + self.timeout / SAMPLES, greatest)),
+            _ => {}
+        }
+        while let Some((_, watermark)) = self.ripening.pop_front_if(|(at, _)| *at <= now) {
+            self.ripe = watermark;
+        }
+    }
+}
