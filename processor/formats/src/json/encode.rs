@@ -1,0 +1,161 @@
+//! Arrow rows to JSON.
+
+use std::io::Write;
+
+use arrow::array::*;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::*;
+use arrow::error::ArrowError;
+
+use crate::{ColumnType, timestamps};
+
+/// A value that has no form which could be read back.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Unwritable(pub &'static str);
+
+const OUT_OF_YEARS: Unwritable = Unwritable("is outside the years 0 to 9999");
+
+enum Values {
+    Boolean(BooleanArray),
+    Integer(Int64Array),
+    Float(Float32Array),
+    Double(Float64Array),
+    Decimal(Decimal128Array),
+    String(StringArray),
+    Date(Date32Array),
+    Time(Time64NanosecondArray),
+    Timestamp { values: Int64Array, units_per_second: i64 },
+}
+
+/// Writes the values of one column.
+pub struct ColumnWriter {
+    nulls: Option<arrow::buffer::NullBuffer>,
+    values: Values,
+}
+
+impl ColumnWriter {
+    /// A column of a type that tables do not have is written as Arrow displays it, in a string.
+    pub fn new(array: &ArrayRef) -> Result<Self, ArrowError> {
+        let strict = CastOptions { safe: false, ..Default::default() };
+        let cast = |array: &dyn Array, to: &DataType| cast_with_options(array, to, &strict);
+        let Some(kind) = ColumnType::holding(array.data_type()) else {
+            let formatter = arrow::util::display::ArrayFormatter::try_new(array, &Default::default())?;
+            let text = (0..array.len()).map(|row| formatter.value(row).try_to_string().map(Some));
+            return Ok(Self { nulls: array.logical_nulls(), values: Values::String(text.collect::<Result<_, _>>()?) });
+        };
+        let array = cast(array, &kind.arrow())?;
+        let integers = || cast(&array, &DataType::Int64).map(|array| array.as_primitive().clone());
+        let values = match kind {
+            ColumnType::Boolean => Values::Boolean(array.as_boolean().clone()),
+            ColumnType::TinyInt | ColumnType::SmallInt | ColumnType::Int | ColumnType::BigInt => {
+                Values::Integer(integers()?)
+            }
+            ColumnType::Float => Values::Float(array.as_primitive().clone()),
+            ColumnType::Double => Values::Double(array.as_primitive().clone()),
+            ColumnType::Decimal { .. } => Values::Decimal(array.as_primitive().clone()),
+            ColumnType::String => Values::String(array.as_string().clone()),
+            ColumnType::Date => Values::Date(array.as_primitive().clone()),
+            ColumnType::Time => Values::Time(array.as_primitive().clone()),
+            ColumnType::Timestamp { .. } => {
+                Values::Timestamp { values: integers()?, units_per_second: kind.units_per_second() }
+            }
+        };
+        Ok(Self { nulls: array.logical_nulls(), values })
+    }
+
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// The text of a value that is not NULL, without quotes or escapes.
+    pub fn write_text(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Unwritable> {
+        match &self.values {
+            Values::Boolean(values) => out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }),
+            Values::Integer(values) => out.extend_from_slice(itoa::Buffer::new().format(values.value(row)).as_bytes()),
+            Values::Float(values) => write_float(out, values.value(row)),
+            Values::Double(values) => write_float(out, values.value(row)),
+            Values::Decimal(values) => {
+                if !Decimal128Type::is_valid_decimal_precision(values.value(row), values.precision()) {
+                    return Err(Unwritable("has more digits than its DECIMAL type holds"));
+                }
+                out.extend_from_slice(values.value_as_string(row).as_bytes());
+            }
+            Values::String(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Values::Date(values) => timestamps::write_date(out, values.value(row).into()).ok_or(OUT_OF_YEARS)?,
+            Values::Time(values) => timestamps::write_time_of_day(out, values.value(row)),
+            Values::Timestamp { values, units_per_second } => {
+                timestamps::write_instant(out, values.value(row), *units_per_second).ok_or(OUT_OF_YEARS)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn write_json(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Unwritable> {
+        let quoted = match &self.values {
+            _ if self.is_null(row) => {
+                out.extend_from_slice(b"null");
+                return Ok(());
+            }
+            Values::String(values) => {
+                write_string(out, values.value(row));
+                return Ok(());
+            }
+            Values::Boolean(_) | Values::Integer(_) | Values::Decimal(_) => false,
+            // JSON has no number for NaN or infinity.
+            Values::Float(values) => !values.value(row).is_finite(),
+            Values::Double(values) => !values.value(row).is_finite(),
+            Values::Date(_) | Values::Time(_) | Values::Timestamp { .. } => true,
+        };
+        out.extend(quoted.then_some(b'"'));
+        self.write_text(row, out)?;
+        out.extend(quoted.then_some(b'"'));
+        Ok(())
+    }
+}
+
+const VEC_WRITE: &str = "a Vec takes any write";
+
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(out, text).expect(VEC_WRITE);
+}
+
+fn write_float<T: Into<f64> + serde::Serialize + Copy>(out: &mut Vec<u8>, value: T) {
+    match value.into() {
+        finite if finite.is_finite() => serde_json::to_writer(out, &value).expect(VEC_WRITE),
+        nan if nan.is_nan() => out.extend_from_slice(b"NaN"),
+        infinite => write!(out, "{}Infinity", if infinite < 0.0 { "-" } else { "" }).expect(VEC_WRITE),
+    }
+}
+
+/// Writes rows as compact objects.
+pub struct RowWriter<'a> {
+    /// Each name, its bytes up to the value, and the column.
+    fields: Vec<(&'a str, Vec<u8>, ColumnWriter)>,
+}
+
+impl<'a> RowWriter<'a> {
+    pub fn new<'b>(columns: impl IntoIterator<Item = (&'a str, &'b ArrayRef)>) -> Result<Self, ArrowError> {
+        let fields = columns.into_iter().enumerate().map(|(at, (name, array))| {
+            let mut prefix = if at == 0 { Vec::new() } else { vec![b','] };
+            write_string(&mut prefix, name);
+            prefix.push(b':');
+            Ok((name, prefix, ColumnWriter::new(array)?))
+        });
+        Ok(Self { fields: fields.collect::<Result<_, ArrowError>>()? })
+    }
+
+    /// Appends to `out`. On failure, says which column is at fault and why.
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<(), String> {
+        out.push(b'{');
+        for (name, prefix, column) in &self.fields {
+            out.extend_from_slice(prefix);
+            column.write_json(row, out).map_err(|Unwritable(why)| format!("`{name}` {why}"))?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+
+    pub(crate) fn only_column(&self) -> Option<(&str, &ColumnWriter)> {
+        if let [(name, _, column)] = &self.fields[..] { Some((name, column)) } else { None }
+    }
+}

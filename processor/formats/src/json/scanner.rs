@@ -1,0 +1,221 @@
+//! Walks a JSON object's fields, checking the syntax of all and converting none.
+
+/// Deeper than any real record, and a bound on the stack.
+const MAX_DEPTH: usize = 128;
+
+/// What was expected where the scanner stopped.
+pub(super) type Scanned<T> = Result<T, &'static str>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Null,
+    /// A number, `true` or `false`.
+    Plain,
+    String,
+    /// A string with a backslash in it.
+    Escaped,
+    /// An object or an array.
+    Nested,
+}
+
+/// A value as it is written. A string's text is without its quotes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Token<'a> {
+    pub kind: Kind,
+    pub text: &'a [u8],
+}
+
+impl<'a> Token<'a> {
+    pub const NULL: Self = Self { kind: Kind::Null, text: b"" };
+
+    /// The text with its escapes resolved, using `scratch` if it has any. `None` for an unpaired surrogate.
+    #[inline]
+    pub fn unescaped<'s>(&self, scratch: &'s mut Vec<u8>) -> Option<&'s [u8]>
+    where
+        'a: 's,
+    {
+        if self.kind != Kind::Escaped {
+            return Some(self.text);
+        }
+        *scratch = serde_json::from_slice::<String>(&[b"\"", self.text, b"\""].concat()).ok()?.into_bytes();
+        Some(scratch)
+    }
+}
+
+pub(super) struct Scanner<'a> {
+    bytes: &'a [u8],
+    pub at: usize,
+}
+
+/// Sets the top bit of the first byte that is a quote, a backslash or a control character. Later bits mean nothing.
+#[inline]
+fn special_bytes(word: u64) -> u64 {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+    let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+    (equal(b'"') | equal(b'\\') | below(word, b' ')) & (ONES << 7)
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 } }
+    }
+
+    /// The next byte that is not white space, or 0 at the end.
+    #[inline]
+    pub fn peek(&mut self) -> u8 {
+        loop {
+            match self.bytes.get(self.at) {
+                Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
+                next => return next.copied().unwrap_or(0),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, byte: u8) -> bool {
+        let found = self.peek() == byte;
+        self.at += usize::from(found);
+        found
+    }
+
+    /// Takes `bytes` if they come next, exactly.
+    #[inline]
+    pub fn take_exactly(&mut self, bytes: &[u8]) -> bool {
+        let found = self.bytes[self.at..].starts_with(bytes);
+        self.at += if found { bytes.len() } else { 0 };
+        found
+    }
+
+    pub fn since(&self, start: usize) -> &'a [u8] {
+        &self.bytes[start..self.at]
+    }
+
+    pub fn finish(&mut self) -> Scanned<()> {
+        self.peek();
+        if self.at == self.bytes.len() { Ok(()) } else { Err("the end of the record") }
+    }
+
+    /// After a field: whether another follows.
+    #[inline]
+    pub fn has_more(&mut self, closer: u8) -> Scanned<bool> {
+        match self.peek() {
+            next if next == b',' || next == closer => {
+                self.at += 1;
+                Ok(next == b',')
+            }
+            _ => Err("a comma or a closing bracket"),
+        }
+    }
+
+    /// A field's name, and the colon after it.
+    #[inline]
+    pub fn name(&mut self) -> Scanned<Token<'a>> {
+        if self.peek() != b'"' {
+            return Err("a field name in double quotes");
+        }
+        let name = self.string()?;
+        if self.take(b':') { Ok(name) } else { Err("a colon") }
+    }
+
+    #[inline]
+    pub fn value(&mut self, depth: usize) -> Scanned<Token<'a>> {
+        let first = self.peek();
+        let start = self.at;
+        let kind = match first {
+            b'"' => return self.string(),
+            b'-' | b'0'..=b'9' => self.number().map(|()| Kind::Plain)?,
+            b'{' | b'[' => self.nested(first == b'{', depth + 1).map(|()| Kind::Nested)?,
+            _ if self.take_exactly(b"null") => Kind::Null,
+            _ if self.take_exactly(b"true") || self.take_exactly(b"false") => Kind::Plain,
+            _ => return Err("a value"),
+        };
+        Ok(Token { kind, text: self.since(start) })
+    }
+
+    #[inline]
+    fn string(&mut self) -> Scanned<Token<'a>> {
+        self.at += 1;
+        let (start, mut kind) = (self.at, Kind::String);
+        loop {
+            while let Some(word) = self.bytes[self.at..].first_chunk::<8>() {
+                let special = special_bytes(u64::from_le_bytes(*word));
+                self.at += special.trailing_zeros() as usize / 8;
+                if special != 0 {
+                    break;
+                }
+            }
+            match self.bytes.get(self.at) {
+                Some(b'"') => {
+                    let text = self.since(start);
+                    self.at += 1;
+                    return Ok(Token { kind, text });
+                }
+                Some(b'\\') => {
+                    kind = Kind::Escaped;
+                    self.escape()?;
+                }
+                None | Some(..b' ') => return Err("a closing quote"),
+                Some(_) => self.at += 1,
+            }
+        }
+    }
+
+    #[cold]
+    fn escape(&mut self) -> Scanned<()> {
+        self.at += match &self.bytes[self.at + 1..] {
+            [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+            [b'u', rest @ ..] if rest.get(..4).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit)) => 6,
+            _ => return Err("a valid escape"),
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn skip_one_of(&mut self, bytes: [u8; 2]) -> bool {
+        let found = self.bytes.get(self.at).is_some_and(|byte| bytes.contains(byte));
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline]
+    fn digits(&mut self) -> Scanned<()> {
+        let count = self.bytes[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count > 0 { Ok(()) } else { Err("a digit") }
+    }
+
+    #[inline]
+    fn number(&mut self) -> Scanned<()> {
+        self.skip_one_of(*b"--");
+        if !self.skip_one_of(*b"00") {
+            self.digits()?;
+        }
+        if self.skip_one_of(*b"..") {
+            self.digits()?;
+        }
+        if self.skip_one_of(*b"eE") {
+            self.skip_one_of(*b"+-");
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn nested(&mut self, is_object: bool, depth: usize) -> Scanned<()> {
+        if depth > MAX_DEPTH {
+            return Err("no more than 128 levels of nesting");
+        }
+        let closer = if is_object { b'}' } else { b']' };
+        self.at += 1;
+        let mut more = !self.take(closer);
+        while more {
+            if is_object {
+                self.name()?;
+            }
+            self.value(depth)?;
+            more = self.has_more(closer)?;
+        }
+        Ok(())
+    }
+}

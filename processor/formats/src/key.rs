@@ -1,0 +1,41 @@
+//! The text of a row's key. It is the record's key in a topic, and its hash decides which task owns the row.
+
+use arrow::array::ArrayRef;
+use arrow::error::ArrowError;
+
+use crate::json::{RowWriter, Unwritable, write_string};
+
+/// No UTF-8 text has this byte.
+const NULL_KEY: u8 = 0xff;
+
+/// A key of one column is that column's text, or the byte 0xFF for NULL. Any other is a compact JSON object.
+pub struct KeyWriter<'a>(RowWriter<'a>);
+
+impl<'a> KeyWriter<'a> {
+    pub fn new<'b>(columns: impl IntoIterator<Item = (&'a str, &'b ArrayRef)>) -> Result<Self, ArrowError> {
+        RowWriter::new(columns).map(Self)
+    }
+
+    /// Appends to `out`. On failure, says which column is at fault and why.
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<(), String> {
+        match self.0.only_column() {
+            Some((_, column)) if column.is_null(row) => out.push(NULL_KEY),
+            Some((name, column)) => column.write_text(row, out).map_err(|Unwritable(why)| format!("`{name}` {why}"))?,
+            None => self.0.write(row, out)?,
+        }
+        Ok(())
+    }
+
+    /// A key of the columns `names`, as a JSON object that a decoder can read.
+    pub fn as_object(names: &[&str], key: &[u8]) -> Vec<u8> {
+        let [name] = names else { return key.to_vec() };
+        let mut object = vec![b'{'];
+        if let Ok(text) = str::from_utf8(key) {
+            write_string(&mut object, name);
+            object.push(b':');
+            write_string(&mut object, text);
+        }
+        object.push(b'}');
+        object
+    }
+}

@@ -1,0 +1,218 @@
+//! Times and dates as people and programs write them, and as Logmill writes them.
+
+use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
+use chrono_tz::Tz;
+use serde::{Deserialize, Serialize};
+
+use crate::numbers::{self, NumberError};
+
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
+const SECONDS_PER_DAY: i64 = 86_400;
+
+/// 1990 to 2200, in seconds. No number lies in this range in two units.
+const PLAUSIBLE_SECONDS: std::ops::Range<i128> = 631_152_000..7_258_118_400;
+
+/// The years 0000 to 9999, in seconds: what RFC 3339 can write.
+const WRITABLE_SECONDS: std::ops::Range<i128> = -62_167_219_200..253_402_300_800;
+
+/// What a number counts, since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EpochUnit {
+    Seconds,
+    Millis,
+    Micros,
+    Nanos,
+}
+
+impl EpochUnit {
+    pub const ALL: [Self; 4] = [Self::Seconds, Self::Millis, Self::Micros, Self::Nanos];
+
+    pub fn name(self) -> &'static str {
+        ["s", "ms", "us", "ns"][self as usize]
+    }
+
+    /// The power of ten that makes it nanoseconds.
+    fn scale(self) -> i64 {
+        9 - 3 * self as i64
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct TimeOptions {
+    /// The zone of a time that gives none.
+    pub zone: Tz,
+    /// `None` takes the unit that gives a plausible time.
+    pub epoch_unit: Option<EpochUnit>,
+}
+
+impl Default for TimeOptions {
+    fn default() -> Self {
+        Self { zone: Tz::UTC, epoch_unit: None }
+    }
+}
+
+/// Seconds since 1970, and nanoseconds after that.
+pub(crate) type Instant = (i64, u32);
+
+struct Text<'a>(&'a [u8]);
+
+impl Text<'_> {
+    #[inline]
+    fn number(&mut self, digits: usize) -> Option<u32> {
+        let digits = self.0.split_off(..digits)?;
+        digits.iter().try_fold(0, |value, byte| byte.is_ascii_digit().then(|| value * 10 + u32::from(byte - b'0')))
+    }
+
+    #[inline]
+    fn skip(&mut self, any_of: &[u8]) -> bool {
+        self.0.first().is_some_and(|byte| any_of.contains(byte)) && self.0.split_off_first().is_some()
+    }
+
+    #[inline]
+    fn number_after(&mut self, separator: u8) -> Option<u32> {
+        self.skip(&[separator]).then(|| self.number(2))?
+    }
+
+    #[inline]
+    fn date(&mut self) -> Option<NaiveDate> {
+        NaiveDate::from_ymd_opt(self.number(4)? as i32, self.number_after(b'-')?, self.number_after(b'-')?)
+    }
+
+    #[inline]
+    fn time(&mut self) -> Option<NaiveTime> {
+        let (hour, minute) = (self.number(2)?, self.number_after(b':')?);
+        let (mut second, mut nanos) = (0, 0);
+        if self.skip(b":") {
+            second = self.number(2)?;
+            if self.skip(b".,") {
+                let digits = self.0.iter().take_while(|byte| byte.is_ascii_digit()).count();
+                nanos = self.number(digits.clamp(1, 9))? * 10u32.pow(9 - digits.min(9) as u32);
+                self.0 = &self.0[digits.saturating_sub(9)..];
+            }
+        }
+        // A leap second reads as the one before it.
+        NaiveTime::from_hms_nano_opt(hour, minute, if second == 60 { 59 } else { second }, nanos)
+    }
+
+    /// Seconds east of UTC. The inner `None` means that no zone is given.
+    #[inline]
+    fn offset(&mut self) -> Option<Option<i64>> {
+        self.skip(b" ");
+        let sign = match self.0 {
+            b"" => return Some(None),
+            b"Z" | b"z" | b"UTC" => return Some(Some(0)),
+            [b'+', ..] => 1,
+            [b'-', ..] => -1,
+            _ => return None,
+        };
+        self.skip(b"+-");
+        let hours = self.number(2)?;
+        let minutes = if self.0.is_empty() { 0 } else { (self.skip(b":"), self.number(2)?).1 };
+        (self.0.is_empty() && hours < 24 && minutes < 60).then(|| Some(sign * i64::from(hours * 3600 + minutes * 60)))
+    }
+}
+
+#[inline]
+fn local_time(text: &[u8]) -> Option<(NaiveDateTime, Option<i64>)> {
+    let mut text = Text(text);
+    let date = text.date()?;
+    if text.0.is_empty() {
+        return Some((date.into(), None));
+    }
+    Some((date.and_time(text.skip(b"Tt ").then(|| text.time())??), text.offset()?))
+}
+
+/// On failure, says what is wrong with the value.
+#[inline]
+pub(crate) fn parse_instant(text: &[u8], options: &TimeOptions) -> Result<Instant, String> {
+    let Some((local, offset)) = local_time(text) else { return parse_epoch(text, options.epoch_unit) };
+    let utc = local.and_utc();
+    let seconds = match offset {
+        Some(offset) => utc.timestamp() - offset,
+        None => match options.zone.from_local_datetime(&local) {
+            // In the hour that comes twice, the first.
+            MappedLocalTime::Single(time) | MappedLocalTime::Ambiguous(time, _) => time.timestamp(),
+            MappedLocalTime::None => {
+                return Err(format!("does not exist in {}, where the clocks skip it", options.zone));
+            }
+        },
+    };
+    if !WRITABLE_SECONDS.contains(&seconds.into()) {
+        return Err("is outside the years 0 to 9999".to_owned());
+    }
+    Ok((seconds, utc.timestamp_subsec_nanos()))
+}
+
+fn parse_epoch(text: &[u8], unit: Option<EpochUnit>) -> Result<Instant, String> {
+    if numbers::scaled(text, 0) == Err(NumberError::NotANumber) {
+        return Err("is not a time such as 2024-03-10T14:00:00Z, or a number since 1970".to_owned());
+    }
+    let within = |unit: EpochUnit, range: std::ops::Range<i128>| {
+        let number = numbers::scaled(text, unit.scale()).ok()?;
+        let nanos = number.value - i128::from(number.negative && !number.exact);
+        let seconds = nanos.div_euclid(NANOS_PER_SECOND.into());
+        range.contains(&seconds).then(|| (seconds as i64, nanos.rem_euclid(NANOS_PER_SECOND.into()) as u32))
+    };
+    match unit {
+        Some(unit) => within(unit, WRITABLE_SECONDS)
+            .ok_or_else(|| format!("is outside the years 0 to 9999 with epoch_unit = '{}'", unit.name())),
+        None => EpochUnit::ALL.into_iter().find_map(|unit| within(unit, PLAUSIBLE_SECONDS)).ok_or_else(|| {
+            "is not between 1990 and 2200 in any unit: set the table's epoch_unit to 's', 'ms', 'us' or 'ns'".to_owned()
+        }),
+    }
+}
+
+/// Days since 1970. A time of midnight may follow, since spreadsheets add one.
+pub(crate) fn parse_date(text: &[u8]) -> Option<i32> {
+    let (time, _) =
+        local_time(text).filter(|(time, offset)| time.time() == NaiveTime::MIN && offset.unwrap_or(0) == 0)?;
+    Some((time.and_utc().timestamp() / SECONDS_PER_DAY) as i32)
+}
+
+/// Nanoseconds since midnight.
+pub(crate) fn parse_time_of_day(text: &[u8]) -> Option<i64> {
+    let mut text = Text(text);
+    (text.time().filter(|_| text.0.is_empty())? - NaiveTime::MIN).num_nanoseconds()
+}
+
+fn write_digits<const N: usize>(out: &mut Vec<u8>, value: u32) {
+    out.extend((0..N as u32).rev().map(|place| b'0' + (value / 10u32.pow(place) % 10) as u8));
+}
+
+/// `None` if the year is not one of four digits.
+pub(crate) fn write_date(out: &mut Vec<u8>, days: i64) -> Option<()> {
+    let seconds = days.checked_mul(SECONDS_PER_DAY).filter(|seconds| WRITABLE_SECONDS.contains(&(*seconds).into()))?;
+    let date = DateTime::from_timestamp(seconds, 0)?.date_naive();
+    write_digits::<4>(out, date.year() as u32);
+    for part in [date.month(), date.day()] {
+        out.push(b'-');
+        write_digits::<2>(out, part);
+    }
+    Some(())
+}
+
+/// With a fraction of 3, 6 or 9 digits only if there is one.
+pub(crate) fn write_time_of_day(out: &mut Vec<u8>, nanos_of_day: i64) {
+    let (seconds, nanos) = ((nanos_of_day / NANOS_PER_SECOND) as u32, (nanos_of_day % NANOS_PER_SECOND) as u32);
+    write_digits::<2>(out, seconds / 3600);
+    for part in [seconds / 60 % 60, seconds % 60] {
+        out.push(b':');
+        write_digits::<2>(out, part);
+    }
+    if nanos != 0 {
+        out.push(b'.');
+        write_digits::<9>(out, nanos);
+        while out.ends_with(b"000") {
+            out.truncate(out.len() - 3);
+        }
+    }
+}
+
+pub(crate) fn write_instant(out: &mut Vec<u8>, value: i64, units_per_second: i64) -> Option<()> {
+    let units_per_day = units_per_second * SECONDS_PER_DAY;
+    write_date(out, value.div_euclid(units_per_day))?;
+    out.push(b'T');
+    write_time_of_day(out, value.rem_euclid(units_per_day) * (NANOS_PER_SECOND / units_per_second));
+    out.push(b'Z');
+    Some(())
+}

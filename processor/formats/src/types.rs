@@ -1,0 +1,116 @@
+//! The types that a table's or a view's column can have.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ColumnType {
+    Boolean,
+    TinyInt,
+    SmallInt,
+    Int,
+    BigInt,
+    Float,
+    Double,
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    String,
+    Date,
+    Time,
+    /// An instant, with up to 9 digits of a second.
+    Timestamp {
+        digits: u8,
+    },
+}
+
+impl ColumnType {
+    pub fn arrow(self) -> DataType {
+        match self {
+            Self::Boolean => DataType::Boolean,
+            Self::TinyInt => DataType::Int8,
+            Self::SmallInt => DataType::Int16,
+            Self::Int => DataType::Int32,
+            Self::BigInt => DataType::Int64,
+            Self::Float => DataType::Float32,
+            Self::Double => DataType::Float64,
+            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale as i8),
+            Self::String => DataType::Utf8,
+            Self::Date => DataType::Date32,
+            Self::Time => DataType::Time64(TimeUnit::Nanosecond),
+            Self::Timestamp { digits: 0..=3 } => DataType::Timestamp(TimeUnit::Millisecond, None),
+            Self::Timestamp { digits: 4..=6 } => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Timestamp { .. } => DataType::Timestamp(TimeUnit::Nanosecond, None),
+        }
+    }
+
+    /// The type that holds the values of an expression, if there is one.
+    pub fn holding(data_type: &DataType) -> Option<Self> {
+        Some(match data_type {
+            DataType::Boolean => Self::Boolean,
+            DataType::Int8 => Self::TinyInt,
+            DataType::Int16 | DataType::UInt8 => Self::SmallInt,
+            DataType::Int32 | DataType::UInt16 => Self::Int,
+            DataType::Int64 | DataType::UInt32 => Self::BigInt,
+            DataType::UInt64 => Self::Decimal { precision: 20, scale: 0 },
+            DataType::Float16 | DataType::Float32 => Self::Float,
+            DataType::Float64 => Self::Double,
+            DataType::Decimal128(precision, scale) => {
+                Self::Decimal { precision: *precision, scale: (*scale).try_into().ok()? }
+            }
+            DataType::Null | DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Self::String,
+            DataType::Date32 | DataType::Date64 => Self::Date,
+            DataType::Time32(_) | DataType::Time64(_) => Self::Time,
+            DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _) => Self::Timestamp { digits: 3 },
+            DataType::Timestamp(TimeUnit::Microsecond, _) => Self::Timestamp { digits: 6 },
+            DataType::Timestamp(TimeUnit::Nanosecond, _) => Self::Timestamp { digits: 9 },
+            DataType::Dictionary(_, values) => Self::holding(values)?,
+            _ => return None,
+        })
+    }
+
+    /// How many of a timestamp's stored units make a second.
+    pub fn units_per_second(self) -> i64 {
+        match self {
+            Self::Timestamp { digits: 0..=3 } => 1_000,
+            Self::Timestamp { digits: 4..=6 } => 1_000_000,
+            _ => 1_000_000_000,
+        }
+    }
+}
+
+impl fmt::Display for ColumnType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Decimal { precision, scale } => write!(f, "DECIMAL({precision},{scale})"),
+            Self::Timestamp { digits } => write!(f, "TIMESTAMP({digits})"),
+            plain => f.write_str(&format!("{plain:?}").to_uppercase()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    /// As it was declared.
+    pub name: String,
+    pub kind: ColumnType,
+    /// A record without a value for it is refused.
+    pub required: bool,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, kind: ColumnType) -> Self {
+        Self { name: name.into(), kind, required: false }
+    }
+
+    /// A schema with the names in lower case, the form in which queries compare them.
+    pub fn schema(columns: &[Self]) -> SchemaRef {
+        let field =
+            |column: &Self| Field::new(logmill_proto::catalog::fold_case(&column.name), column.kind.arrow(), true);
+        Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
+    }
+}
