@@ -1,0 +1,123 @@
+//! A table as DataFusion's batch engine reads it: what its topic holds when the query starts.
+
+mod scan;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session as DfSession, TableProvider};
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::streaming::StreamingTableExec;
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::catalog::{Topic, fold_case};
+use logmill_proto::engine::Broker;
+use logmill_proto::units::counted;
+use logmill_proto::{Error, Result};
+
+use self::scan::Scan;
+use crate::error::external;
+use crate::session::Session;
+use crate::syntax::WindowCall;
+use crate::table::{BoundTable, find_column};
+use crate::window::{Bound, Window};
+
+/// Where one of a [`TopicTable`]'s columns comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Field {
+    /// By its position in the table.
+    Column(usize),
+    Window(Bound),
+}
+
+/// How many records a query could not decode, and why it could not decode the first.
+#[derive(Debug, Default)]
+pub(crate) struct Skipped(Mutex<Option<(u64, String)>>);
+
+impl Skipped {
+    fn note(&self, describe: impl FnOnce() -> String) {
+        if let Ok(mut skipped) = self.0.lock() {
+            skipped.get_or_insert_with(|| (0, describe())).0 += 1;
+        }
+    }
+
+    pub fn notice(&self) -> Option<String> {
+        let (count, first) = self.0.lock().ok()?.clone()?;
+        Some(format!("warning: skipped {} that could not be decoded. The first is {first}", counted(count, "record")))
+    }
+}
+
+/// A table or a view, by itself or in a window. The planner of jobs reads these from a query's plan too.
+#[derive(Clone)]
+pub(crate) struct TopicTable {
+    pub table: BoundTable,
+    pub topic: Arc<Topic>,
+    /// With the position of its time column in the table.
+    pub window: Option<(Window, usize)>,
+    pub fields: Vec<Field>,
+    schema: SchemaRef,
+    broker: Arc<dyn Broker>,
+    skipped: Arc<Skipped>,
+}
+
+impl TopicTable {
+    pub fn new(session: &Session, table: BoundTable, window: Option<&WindowCall>, skipped: Arc<Skipped>) -> Result<Self> {
+        let columns = &table.def.columns;
+        let topic = session.catalog.topic(&table.entry.topic).map_err(|error| {
+            error.context(format!("table `{}` cannot be read", table.entry.name)).with_help("create the topic, or produce to it")
+        })?;
+        let window = window.map(|call| {
+            let time = find_column(columns, &call.time_column)?;
+            match columns[time].kind {
+                ColumnType::Timestamp { .. } => Ok((call.window, time)),
+                other => Err(Error::invalid(format!("a window needs a TIMESTAMP, and `{}` is {other}", columns[time].name))
+                    .with_help("declare the column as TIMESTAMP. It can be read from text, or from a number since 1970")),
+            }
+        });
+        let window = window.transpose()?;
+
+        let bounds = Bound::ALL.into_iter().filter(|_| window.is_some());
+        let is_hidden = |at: &usize| bounds.clone().any(|bound| bound.column().name == fold_case(&columns[*at].name));
+        let own = (0..columns.len()).filter(|at| !is_hidden(at)).map(Field::Column);
+        let fields: Vec<_> = own.chain(bounds.clone().map(Field::Window)).collect();
+        let column = |field: &Field| match field {
+            Field::Column(at) => columns[*at].clone(),
+            Field::Window(bound) => bound.column(),
+        };
+        let schema = Column::schema(&fields.iter().map(column).collect::<Vec<_>>());
+        Ok(Self { topic: topic.clone(), broker: session.broker.clone(), table, window, fields, schema, skipped })
+    }
+}
+
+impl fmt::Debug for TopicTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.table.entry.name)
+    }
+}
+
+#[async_trait]
+impl TableProvider for TopicTable {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    async fn scan(
+        &self,
+        _: &dyn DfSession,
+        projection: Option<&[usize]>,
+        _: &[Expr],
+        limit: Option<usize>,
+    ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        let wanted = projection.map_or_else(|| (0..self.fields.len()).collect(), <[usize]>::to_vec);
+        let schema = Arc::new(self.schema.project(&wanted)?);
+        let fields = wanted.iter().map(|at| self.fields[*at]);
+        let scan = Scan::new(self.clone(), fields.collect(), schema.clone()).map_err(external)?;
+        Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(scan)], None, [], false, limit)?))
+    }
+}

@@ -1,0 +1,187 @@
+//! Reads a topic once, up to the ends that it had when the query was planned.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::compute::{filter_record_batch, take};
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::PartitionStream;
+use futures::{TryStreamExt, stream};
+use hashbrown::HashMap;
+use logmill_formats::Column;
+use logmill_formats::json::Decoder;
+use logmill_proto::batch::{RecordRef, StoredBatch};
+use logmill_proto::{Error, Offset, PartitionId, Result};
+
+use super::{Field, TopicTable};
+use crate::error::{SqlResult, external};
+use crate::table::{KeyReader, RowVersion, include_column};
+use crate::window::to_millis;
+
+const READ_BYTES: usize = 512 << 10;
+const ROWS_PER_BATCH: usize = 8192;
+
+/// What a key costs in memory beyond its bytes and its row's.
+const KEY_OVERHEAD: usize = 96;
+
+#[derive(Clone, Debug)]
+pub(super) struct Scan {
+    source: TopicTable,
+    schema: SchemaRef,
+    /// Only those that the query uses.
+    decoded: Vec<Column>,
+    /// The output's columns. A `Field::Column` is a position in `decoded`.
+    fields: Vec<Field>,
+    time_column: Option<usize>,
+    unread: VecDeque<(PartitionId, Range<Offset>)>,
+}
+
+impl Scan {
+    pub fn new(source: TopicTable, fields: Vec<Field>, schema: SchemaRef) -> Result<Self> {
+        let mut decoded = Vec::new();
+        let mut include = |at: usize| include_column(&mut decoded, &source.table.def.columns[at]);
+        let time_column = source.window.map(|(_, time)| include(time));
+        let fields = fields.into_iter().map(|field| if let Field::Column(at) = field { Field::Column(include(at)) } else { field });
+        let fields = fields.collect();
+        let ends = source.topic.partitions().map(|(id, _)| Ok((id, 0..source.broker.end_offset(id)?)));
+        Ok(Self { unread: ends.collect::<Result<_>>()?, source, schema, decoded, fields, time_column })
+    }
+
+    fn batch(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let (mut repeats, mut ends) = (None, Vec::new());
+        if let Some(((window, _), time_column)) = self.source.window.zip(self.time_column) {
+            let times = to_millis(rows.column(time_column));
+            let timed = (0..times.len()).filter(|row| times.is_valid(*row));
+            let (sources, window_ends): (Vec<_>, _) =
+                timed.flat_map(|row| window.ends(times.value(row)).map(move |end| (row as u32, end))).unzip();
+            (repeats, ends) = (Some(UInt32Array::from(sources)), window_ends);
+        }
+        let column = |field: &Field| match (*field, &repeats, self.source.window) {
+            (Field::Column(at), Some(repeats), _) => take(rows.column(at), repeats, None).sql(),
+            (Field::Column(at), None, _) => Ok(rows.column(at).clone()),
+            (Field::Window(bound), _, Some((window, _))) => Ok(window.bound(bound, &ends)),
+            (Field::Window(_), _, None) => Err(Error::internal("a table without a window has a window's column")),
+        };
+        let columns = self.fields.iter().map(column).collect::<Result<_>>()?;
+        let count = RecordBatchOptions::new().with_row_count(Some(repeats.map_or(rows.num_rows(), |repeats| repeats.len())));
+        RecordBatch::try_new_with_options(self.schema.clone(), columns, &count).sql()
+    }
+}
+
+impl PartitionStream for Scan {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let memory = MemoryConsumer::new("the latest row of each key").register(context.memory_pool());
+        let batches = stream::try_unfold(Reader::new(self.clone(), memory), |reader| async move {
+            let mut reader = reader?;
+            Ok(reader.next().await?.map(|batch| (batch, Ok(reader))))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(external)))
+    }
+}
+
+struct Reader {
+    scan: Scan,
+    decoder: Decoder,
+    keys: Option<KeyReader>,
+    /// For a keyed table, until the whole topic has been read. A deleted key has no value.
+    latest: HashMap<Vec<u8>, (RowVersion, Option<Vec<u8>>)>,
+    memory: MemoryReservation,
+    /// Decoded rows, in slices small enough to be repeated for each of their windows.
+    ready: VecDeque<RecordBatch>,
+}
+
+impl Reader {
+    fn new(scan: Scan, memory: MemoryReservation) -> Result<Self> {
+        let table = &scan.source.table;
+        let keys = table.changing_key().map(|key| KeyReader::new(key, &table.def.reading)).transpose()?;
+        let decoder = table.def.reading.decoder(scan.decoded.clone())?;
+        Ok(Self { scan, decoder, keys, latest: HashMap::new(), memory, ready: VecDeque::new() })
+    }
+
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while self.ready.is_empty() {
+            match self.scan.unread.pop_front() {
+                Some((_, offsets)) if offsets.is_empty() => {}
+                Some((partition, offsets)) => {
+                    let batches = self.scan.source.broker.read(partition, offsets.start, READ_BYTES).await?;
+                    let next = batches.last().map_or(offsets.end, |last| last.batch.end_offset());
+                    self.scan.unread.push_front((partition, next..offsets.end));
+                    self.take_in(partition.index, &offsets, &batches)?;
+                    // Reads from memory are always ready, and would otherwise keep the thread.
+                    tokio::task::yield_now().await;
+                }
+                None if self.latest.is_empty() => return Ok(None),
+                None => self.release_latest(),
+            }
+        }
+        self.ready.pop_front().map(|rows| self.scan.batch(&rows)).transpose()
+    }
+
+    fn take_in(&mut self, partition: u32, offsets: &Range<Offset>, batches: &[StoredBatch]) -> Result<()> {
+        let mut records: Vec<(RecordRef<'_>, _)> = Vec::new();
+        for stored in batches {
+            for record in stored.batch.records() {
+                records.extend(Some((record?, stored.stored_at)).filter(|(record, _)| offsets.contains(&record.offset)));
+            }
+        }
+        let decoded = self.decoder.decode(records.iter().map(|(record, _)| record.value));
+        let (source, mut usable) = (&self.scan.source, vec![true; records.len()]);
+        let skip = |row: usize, reason: &str| {
+            source.skipped.note(|| format!("{}/{partition}/{}: {reason}", source.topic.name, records[row].0.offset));
+        };
+        for (row, reason) in &decoded.refused {
+            usable[*row] = false;
+            skip(*row, reason);
+        }
+
+        let Some(keys) = &mut self.keys else {
+            let has_row = usable.iter().zip(&records).map(|(usable, (record, _))| *usable && record.value.is_some());
+            self.push_ready(&filter_record_batch(&decoded.rows, &BooleanArray::from_iter(has_row)).sql()?);
+            return Ok(());
+        };
+        for (row, key) in keys.keys(records.iter().map(|(record, _)| record))?.into_iter().enumerate() {
+            let (record, stored_at) = records[row];
+            let version = RowVersion { stored_at, partition, offset: record.offset };
+            match key {
+                _ if !usable[row] => {}
+                Err(reason) => skip(row, &reason),
+                Ok(key) if self.latest.get(&key).is_some_and(|(known, _)| *known > version) => {}
+                Ok(key) => {
+                    let key_cost = key.len() + KEY_OVERHEAD;
+                    self.memory.try_grow(key_cost + record.value.map_or(0, <[u8]>::len)).sql()?;
+                    if let Some((_, old)) = self.latest.insert(key, (version, record.value.map(<[u8]>::to_vec))) {
+                        self.memory.shrink(key_cost + old.map_or(0, |old| old.len()));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Decodes the rows that are left, in the order in which they were written.
+    fn release_latest(&mut self) {
+        let latest = std::mem::take(&mut self.latest).into_values();
+        let mut rows: Vec<_> = latest.filter_map(|(version, value)| Some((version, value?))).collect();
+        rows.sort_unstable_by_key(|(version, _)| std::cmp::Reverse(*version));
+        while !rows.is_empty() {
+            let earliest = rows.split_off(rows.len().saturating_sub(ROWS_PER_BATCH));
+            let decoded = self.decoder.decode(earliest.iter().rev().map(|(_, value)| Some(value.as_slice())));
+            self.push_ready(&decoded.rows);
+        }
+    }
+
+    fn push_ready(&mut self, rows: &RecordBatch) {
+        let slice = (ROWS_PER_BATCH / self.scan.source.window.map_or(1, |(window, _)| window.per_record())).max(1);
+        let starts = (0..rows.num_rows()).step_by(slice);
+        self.ready.extend(starts.map(|start| rows.slice(start, slice.min(rows.num_rows() - start))));
+    }
+}

@@ -1,0 +1,98 @@
+//! DataFusion's, Arrow's and the parser's errors, in words that fit a user's query.
+
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::sql::sqlparser::parser::ParserError;
+use logmill_proto::{Error, ErrorKind, Result};
+
+/// A suggestion, if one of `known` is close to `name`.
+pub(crate) fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let distance = |known: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase());
+    let candidates = known.into_iter().filter(|known| known.len().abs_diff(name.len()) <= 4);
+    let best = candidates.min_by_key(|known| distance(known)).filter(|best| distance(best) <= name.len() / 3 + 1)?;
+    Some(format!("did you mean `{best}`?"))
+}
+
+fn from_arrow(error: &ArrowError) -> Error {
+    Error::invalid(match error {
+        ArrowError::DivideByZero => "division by zero".to_owned(),
+        ArrowError::ArithmeticOverflow(what) => format!("a number is too large for its type ({what})"),
+        ArrowError::CastError(what)
+        | ArrowError::ParseError(what)
+        | ArrowError::ComputeError(what)
+        | ArrowError::InvalidArgumentError(what) => what.clone(),
+        other => other.to_string(),
+    })
+}
+
+fn from_parser(error: &ParserError) -> Error {
+    match error {
+        ParserError::TokenizerError(what) | ParserError::ParserError(what) => Error::invalid(format!("syntax error: {what}")),
+        ParserError::RecursionLimitExceeded => {
+            Error::new(ErrorKind::TooLarge, "the statement is nested too deeply").with_help("split it into views")
+        }
+    }
+}
+
+fn from_datafusion(error: &DataFusionError) -> Error {
+    use DataFusionError as Df;
+    match error {
+        Df::Context(_, inner) | Df::Diagnostic(_, inner) => from_datafusion(inner),
+        Df::Shared(inner) => from_datafusion(inner),
+        Df::Collection(all) if !all.is_empty() => from_datafusion(&all[0]),
+        Df::ArrowError(inner, _) => from_arrow(inner),
+        Df::SQL(inner, _) => from_parser(inner),
+        Df::External(inner) => inner.downcast_ref().cloned().unwrap_or_else(|| Error::invalid(inner.to_string())),
+        Df::SchemaError(inner, _) => match &**inner {
+            SchemaError::FieldNotFound { field, valid_fields } => {
+                let names = || valid_fields.iter().map(|column| column.name.as_str());
+                let all = || format!("the columns here are: {}", names().collect::<Vec<_>>().join(", "));
+                let help = did_you_mean(&field.name, names().filter(|name| *name != field.name)).unwrap_or_else(all);
+                Error::invalid(format!("there is no column `{}`", field.flat_name())).with_help(help)
+            }
+            other => Error::invalid(other.to_string()),
+        },
+        Df::ResourcesExhausted(_) => Error::new(ErrorKind::TooLarge, "the query needs more memory than the node gives queries")
+            .with_help("narrow it or add a LIMIT, keep its result in a view, or raise the node's --memory"),
+        Df::Plan(what) | Df::Execution(what) => Error::invalid(what.clone()),
+        Df::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
+        other => Error::invalid(other.strip_backtrace()),
+    }
+}
+
+pub(crate) trait IntoError {
+    fn into_error(self) -> Error;
+}
+
+impl IntoError for DataFusionError {
+    fn into_error(self) -> Error {
+        from_datafusion(&self)
+    }
+}
+
+impl IntoError for ArrowError {
+    fn into_error(self) -> Error {
+        from_arrow(&self)
+    }
+}
+
+impl IntoError for ParserError {
+    fn into_error(self) -> Error {
+        from_parser(&self)
+    }
+}
+
+pub(crate) trait SqlResult<T> {
+    fn sql(self) -> Result<T>;
+}
+
+impl<T, E: IntoError> SqlResult<T> for Result<T, E> {
+    fn sql(self) -> Result<T> {
+        self.map_err(IntoError::into_error)
+    }
+}
+
+/// Carries our own error through DataFusion unchanged.
+pub(crate) fn external(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}

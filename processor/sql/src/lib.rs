@@ -1,0 +1,56 @@
+//! SQL: statements, the planner of jobs, and the operators that run them.
+//!
+//! DataFusion parses and plans, evaluates expressions, and runs a typed `SELECT` on its own batch engine. A job stores
+//! a plan in our own form and runs on our own operators, so the two engines can check each other.
+
+mod batch;
+mod error;
+mod functions;
+mod operators;
+mod plan;
+mod session;
+mod statements;
+mod syntax;
+mod table;
+mod window;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+use logmill_proto::catalog::Program;
+use logmill_proto::engine::{Broker, QueryEngine, SqlReplies};
+use logmill_proto::{RequestId, Result};
+use logmill_runtime::{JobEngine, Pipeline};
+
+use self::session::Session;
+
+const ENGINE_NAME: &str = "sql";
+
+pub struct SqlEngine {
+    query_memory: Arc<dyn MemoryPool>,
+}
+
+impl SqlEngine {
+    /// Typed queries share `query_bytes`. One that needs more fails.
+    pub fn new(query_bytes: usize) -> Self {
+        Self { query_memory: Arc::new(GreedyMemoryPool::new(query_bytes)) }
+    }
+}
+
+#[async_trait]
+impl QueryEngine for SqlEngine {
+    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, request: RequestId) -> Result<SqlReplies> {
+        statements::execute(Session::new(broker, self.query_memory.clone()), statement, request).await
+    }
+}
+
+impl JobEngine for SqlEngine {
+    fn name(&self) -> &'static str {
+        ENGINE_NAME
+    }
+
+    fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
+        Ok(Box::new(operators::SqlPipeline::new(&plan::JobPlan::decode(&program.plan)?)?))
+    }
+}

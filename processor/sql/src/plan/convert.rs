@@ -1,0 +1,112 @@
+//! DataFusion's expressions to ours. A column becomes the expression that it stands for, so subqueries melt away.
+
+use std::cell::Cell;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::{Expr as Df, ExprSchemable, Operator, Volatility};
+use logmill_proto::units::excerpt;
+use logmill_proto::{Error, Result};
+
+use super::expr::{Expr, Node, OPERATORS};
+use super::types::{Constant, Type};
+use crate::error::SqlResult;
+
+/// The columns that an expression can name, and what each one is.
+pub(super) struct Scope<'a> {
+    schema: &'a DFSchema,
+    /// Each with whether it has been used.
+    columns: &'a [(Expr, Cell<bool>)],
+}
+
+fn constant(value: impl Into<ScalarValue>) -> Result<Expr> {
+    Expr::new([], Node::Constant(Constant::of(&value.into())?))
+}
+
+fn negated_if(negated: bool, expr: Expr) -> Result<Expr> {
+    if negated { Expr::new([expr], Node::Not) } else { Ok(expr) }
+}
+
+fn binary(left: Expr, op: Operator, right: Expr) -> Result<Expr> {
+    let unknown = || Error::invalid(format!("a job cannot use the operator {op}"));
+    let (name, _) = OPERATORS.iter().find(|(_, known)| *known == op).ok_or_else(unknown)?;
+    Expr::new([left, right], Node::Binary((*name).to_owned()))
+}
+
+/// `value` where `condition` holds, and NULL elsewhere.
+pub(super) fn only_where(condition: Expr, value: Expr) -> Result<Expr> {
+    Expr::new([condition, value], Node::Case { has_operand: false, branches: 1, has_else: false })
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(schema: &'a DFSchema, columns: &'a [(Expr, Cell<bool>)]) -> Self {
+        Self { schema, columns }
+    }
+
+    pub fn type_of(&self, expr: &Df) -> Result<DataType> {
+        expr.get_type(self.schema).sql()
+    }
+
+    fn node<'e>(&self, operands: impl IntoIterator<Item = &'e Df>, node: Node) -> Result<Expr> {
+        Expr::new(operands.into_iter().map(|operand| self.convert(operand)).collect::<Result<Vec<_>>>()?, node)
+    }
+
+    fn is(&self, expr: &Df, value: bool, negated: bool) -> Result<Expr> {
+        negated_if(negated, binary(self.convert(expr)?, Operator::IsNotDistinctFrom, constant(value)?)?)
+    }
+
+    pub fn convert(&self, expr: &Df) -> Result<Expr> {
+        let cast = |inner: &Df, to: &DataType, null_on_error| self.node([inner], Node::Cast { to: Type::of(to)?, null_on_error });
+        match expr {
+            Df::Alias(alias) => self.convert(&alias.expr),
+            Df::Column(column) => {
+                let (meaning, used) = &self.columns[self.schema.index_of_column(column).sql()?];
+                if used.replace(true) && meaning.is_random() {
+                    return Err(Error::invalid(format!("`{}` is random, and would differ at each of its uses", column.name))
+                        .with_help("compute it in a view of its own, and read that"));
+                }
+                Ok(meaning.clone())
+            }
+            Df::Literal(value, _) => constant(value.clone()),
+            Df::BinaryExpr(both) => binary(self.convert(&both.left)?, both.op, self.convert(&both.right)?),
+            Df::Like(like) | Df::SimilarTo(like) => {
+                let similar = matches!(expr, Df::SimilarTo(_));
+                let node = Node::Like { ignore_case: like.case_insensitive, escape: like.escape_char, similar };
+                negated_if(like.negated, self.node([&*like.expr, &*like.pattern], node)?)
+            }
+            Df::Not(inner) => self.node([&**inner], Node::Not),
+            Df::Negative(inner) => self.node([&**inner], Node::Negate),
+            Df::IsNull(inner) | Df::IsUnknown(inner) => self.node([&**inner], Node::IsNull),
+            Df::IsNotNull(inner) | Df::IsNotUnknown(inner) => negated_if(true, self.node([&**inner], Node::IsNull)?),
+            Df::IsTrue(inner) => self.is(inner, true, false),
+            Df::IsFalse(inner) => self.is(inner, false, false),
+            Df::IsNotTrue(inner) => self.is(inner, true, true),
+            Df::IsNotFalse(inner) => self.is(inner, false, true),
+            Df::Between(range) => negated_if(range.negated, self.node([&*range.expr, &*range.low, &*range.high], Node::Between)?),
+            Df::InList(list) => {
+                let operands = [&*list.expr].into_iter().chain(&list.list);
+                negated_if(list.negated, self.node(operands, Node::In { items: list.list.len() })?)
+            }
+            Df::Case(case) => {
+                let branches = case.when_then_expr.iter().flat_map(|(when, then)| [when, then]);
+                let operands = case.expr.iter().chain(branches).chain(&case.else_expr).map(|operand| &**operand);
+                let (has_operand, has_else) = (case.expr.is_some(), case.else_expr.is_some());
+                self.node(operands, Node::Case { has_operand, branches: case.when_then_expr.len(), has_else })
+            }
+            Df::Cast(inner) => cast(&inner.expr, inner.field.data_type(), false),
+            Df::TryCast(inner) => cast(&inner.expr, inner.field.data_type(), true),
+            Df::ScalarFunction(call) if ["now", "current_date", "current_time"].contains(&call.name()) => {
+                Expr::new([], Node::Now)?.cast(&DataType::Timestamp(TimeUnit::Millisecond, None), &self.type_of(expr)?)
+            }
+            Df::ScalarFunction(call) => {
+                let random = call.func.signature().volatility == Volatility::Volatile;
+                self.node(&call.args, Node::Call { function: call.name().to_owned(), arguments: call.args.len(), random })
+            }
+            Df::Exists(_) | Df::InSubquery(_) | Df::ScalarSubquery(_) | Df::SetComparison(_) => {
+                Err(super::shape::unsupported("a subquery in an expression"))
+            }
+            Df::GroupingSet(_) => Err(super::shape::unsupported("GROUPING SETS, ROLLUP or CUBE")),
+            other => Err(super::shape::unsupported(&format!("`{}`", excerpt(&other.to_string())))),
+        }
+    }
+}

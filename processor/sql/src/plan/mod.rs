@@ -1,0 +1,183 @@
+//! A job's plan, in our own versioned form. A job stores it, and is never planned again.
+//!
+//! It is JSON, so a later version can add a field that has a default. The ids of operators name their state.
+
+mod convert;
+mod explain;
+mod expr;
+mod planner;
+mod shape;
+mod types;
+
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::time::Millis;
+use logmill_proto::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use expr::Expr;
+pub(crate) use planner::{PlannedJob, Target, plan_job};
+
+use crate::table::{EventTime, Reading, TableKey};
+use crate::window::{Bound, Window};
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct JobPlan {
+    version: u32,
+    pub source: Source,
+    /// Over the source's rows, applied in order.
+    pub filters: Vec<Expr>,
+    pub body: Body,
+    /// The fields of each output record.
+    pub columns: Vec<Column>,
+    pub options: JobOptions,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub table: String,
+    /// Only those that the query uses.
+    pub columns: Vec<Column>,
+    pub reading: Reading,
+    pub event_time: Option<EventTime>,
+    pub window: Option<Window>,
+    /// Each record gives one row for each of its windows, with the window's bounds after its columns. Otherwise it
+    /// gives one row, and an aggregate finds its windows.
+    pub row_per_window: bool,
+}
+
+impl Source {
+    /// The columns that expressions over the source's rows refer to.
+    pub fn row_columns(&self) -> Vec<Column> {
+        let bounds = Bound::ALL.into_iter().filter(|_| self.row_per_window).map(Bound::column);
+        self.columns.iter().cloned().chain(bounds).collect()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Body {
+    /// Each row is written once. `key` is positions among `values`.
+    Append { values: Vec<Expr>, key: Vec<usize> },
+    /// The input's rows change, and each output row follows the input row that has its key.
+    Latest { id: u32, key: TableKey, values: Vec<Expr> },
+    Aggregate(Aggregate),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Aggregate {
+    pub id: u32,
+    pub keys: Vec<GroupKey>,
+    pub calls: Vec<Call>,
+    /// These two are over the keys and then the calls' results.
+    pub having: Vec<Expr>,
+    pub values: Vec<Expr>,
+    /// The name and the position among `keys` of each column of the output's key.
+    pub output_key: Vec<(String, usize)>,
+}
+
+impl Aggregate {
+    pub fn is_windowed(&self) -> bool {
+        self.keys.iter().any(|key| matches!(key.source, KeySource::Window(_)))
+    }
+
+    /// The columns that `having` and `values` refer to.
+    pub fn row_columns(&self) -> Vec<Column> {
+        self.keys.iter().map(|key| key.column.clone()).chain(self.calls.iter().map(|call| call.result.clone())).collect()
+    }
+
+    /// The keys that are not a window's bounds. Their text decides which task owns a group.
+    pub fn value_keys(&self) -> impl Iterator<Item = (&Column, &Expr)> {
+        self.keys.iter().filter_map(|key| if let KeySource::Value(expr) = &key.source { Some((&key.column, expr)) } else { None })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GroupKey {
+    pub column: Column,
+    pub source: KeySource,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum KeySource {
+    Value(Expr),
+    Window(Bound),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub function: Function,
+    /// `None` for `count(*)`. A FILTER is part of the argument, which it makes NULL.
+    pub argument: Option<(Expr, ColumnType)>,
+    pub distinct: bool,
+    pub result: Column,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Function {
+    Count,
+    Sum,
+    Average,
+    Min,
+    Max,
+    Variance { of_sample: bool, root: bool },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Emit {
+    /// At a window's end, and then at each correction.
+    #[default]
+    Close,
+    /// At each change.
+    Update,
+    /// Once, after the grace period.
+    Final,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Start {
+    #[default]
+    Earliest,
+    /// With the time at which the job was created.
+    Latest(Millis),
+    At(Millis),
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct JobOptions {
+    pub start: Start,
+    pub grace: Millis,
+    pub emit: Emit,
+    pub idle_advance: bool,
+    pub fail_on_error: bool,
+}
+
+impl JobOptions {
+    /// A window that begins before the start may lack records, so it is not written.
+    pub fn writes_window(&self, start: Millis) -> bool {
+        match self.start {
+            Start::Earliest => true,
+            Start::Latest(time) | Start::At(time) => start >= time,
+        }
+    }
+}
+
+impl JobPlan {
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("a plan has no maps")
+    }
+
+    pub fn decode(text: &str) -> Result<Self> {
+        let cause = match serde_json::from_str::<Self>(text) {
+            Ok(plan) if plan.version == VERSION => return Ok(plan),
+            Ok(plan) => format!("it has version {}", plan.version),
+            Err(cause) => cause.to_string(),
+        };
+        Err(Error::new(ErrorKind::Storage, format!("the job's plan cannot be read: {cause}"))
+            .with_help("run the Logmill that created it, or a later one"))
+    }
+
+    pub fn follows_watermark(&self) -> bool {
+        matches!(&self.body, Body::Aggregate(aggregate) if aggregate.is_windowed())
+    }
+}

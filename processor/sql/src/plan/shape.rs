@@ -1,0 +1,157 @@
+//! Reduces a logical plan to what the operators can run: one table, filters, at most one aggregate, and projections.
+//! Anything else is refused here, with the reason.
+
+use std::cell::Cell;
+
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{self as df, Distinct, LogicalPlan};
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::{Error, Result};
+
+use super::convert::{Scope, only_where};
+use super::{Call, Expr, Function, GroupKey, KeySource};
+use crate::batch::{Field, TopicTable};
+use crate::error::SqlResult;
+use crate::session::PlannedQuery;
+
+/// Until the planner renumbers them, a column of the source is a position in `source.fields`.
+pub(super) struct Shape {
+    pub source: TopicTable,
+    pub filters: Vec<Expr>,
+    pub grouping: Option<Grouping>,
+    /// The query's columns so far, over the source or over the grouping, each with whether it has been used.
+    pub columns: Vec<(Expr, Cell<bool>)>,
+}
+
+pub(super) struct Grouping {
+    pub keys: Vec<GroupKey>,
+    pub calls: Vec<Call>,
+    pub having: Vec<Expr>,
+}
+
+pub(super) fn unsupported(what: &str) -> Error {
+    Error::invalid(format!("a view or job cannot use {what}"))
+        .with_help("a job can filter, project, window and aggregate one table. A typed SELECT can do more, also over a view")
+}
+
+/// The type that holds an expression's values in a topic or in state.
+pub(super) fn storable(name: &str, data_type: &arrow::datatypes::DataType) -> Result<ColumnType> {
+    ColumnType::holding(data_type).ok_or_else(|| {
+        Error::invalid(format!("`{name}` has the type {data_type}, which a topic cannot hold"))
+            .with_help("CAST it to a number or a string. TIMESTAMPDIFF(SECOND, a, b) gives the time between two timestamps")
+    })
+}
+
+fn unused(columns: impl IntoIterator<Item = Expr>) -> Vec<(Expr, Cell<bool>)> {
+    columns.into_iter().map(|expr| (expr, Cell::new(false))).collect()
+}
+
+impl Shape {
+    pub fn of(plan: &LogicalPlan, query: &PlannedQuery) -> Result<Self> {
+        match plan {
+            LogicalPlan::TableScan(scan) => {
+                let provider = source_as_provider(&scan.source).sql()?;
+                let source = (&*provider as &dyn std::any::Any).downcast_ref::<TopicTable>();
+                let source = source.ok_or_else(|| unsupported("a table function"))?.clone();
+                let columns = unused((0..source.fields.len()).map(Expr::column));
+                Ok(Self { source, filters: Vec::new(), grouping: None, columns })
+            }
+            LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input, query),
+            LogicalPlan::Projection(projection) => {
+                let shape = Self::of(&projection.input, query)?;
+                let scope = Scope::new(projection.input.schema(), &shape.columns);
+                let columns = projection.expr.iter().map(|expr| scope.convert(expr)).collect::<Result<Vec<_>>>()?;
+                Ok(Self { columns: unused(columns), ..shape })
+            }
+            LogicalPlan::Filter(filter) => {
+                let mut shape = Self::of(&filter.input, query)?;
+                let predicate = Scope::new(filter.input.schema(), &shape.columns).convert(&filter.predicate)?;
+                shape.grouping.as_mut().map_or(&mut shape.filters, |grouping| &mut grouping.having).push(predicate);
+                Ok(shape)
+            }
+            LogicalPlan::Aggregate(aggregate) => Self::grouped(&aggregate.input, &aggregate.group_expr, &aggregate.aggr_expr, query),
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                let keys: Vec<_> = input.schema().columns().into_iter().map(df::Expr::Column).collect();
+                Self::grouped(input, &keys, &[], query)
+            }
+            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => Err(Error::invalid("a view's rows have no order and no end, so it cannot use ORDER BY or LIMIT")
+                .with_help("leave them out, and put them in the SELECT that reads the view")),
+            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => Err(Error::invalid("a view or job must read a table")),
+            LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => Err(unsupported("a join")),
+            LogicalPlan::Window(_) => Err(unsupported("an OVER clause")),
+            LogicalPlan::Union(_) => Err(unsupported("UNION")),
+            other => Err(unsupported(&format!("`{}`", other.display()))),
+        }
+    }
+
+    fn grouped(input: &LogicalPlan, keys: &[df::Expr], calls: &[df::Expr], query: &PlannedQuery) -> Result<Self> {
+        let shape = Self::of(input, query)?;
+        if shape.grouping.is_some() {
+            return Err(unsupported("an aggregate of an aggregate's rows").with_help(
+                "make the inner one a windowed view WITH (emit = 'final'), whose rows never change, and aggregate that",
+            ));
+        }
+        let scope = Scope::new(input.schema(), &shape.columns);
+        let mut grouping = Grouping { keys: Vec::new(), calls: Vec::new(), having: Vec::new() };
+        for key in keys {
+            grouping.keys.push(shape.group_key(&scope, key, query)?);
+        }
+        for call in calls {
+            grouping.calls.push(aggregate_call(&scope, call)?);
+        }
+
+        let stored = grouping.keys.iter().map(|key| &key.column).chain(grouping.calls.iter().map(|call| &call.result));
+        let as_planned = stored.zip(keys.iter().chain(calls)).enumerate().map(|(at, (column, expr))| {
+            Expr::column(at).cast(&column.kind.arrow(), &scope.type_of(expr)?)
+        });
+        let columns = unused(as_planned.collect::<Result<Vec<_>>>()?);
+        Ok(Self { grouping: Some(grouping), columns, ..shape })
+    }
+
+    fn group_key(&self, scope: &Scope<'_>, key: &df::Expr, query: &PlannedQuery) -> Result<GroupKey> {
+        let (expr, data_type) = (scope.convert(key)?, scope.type_of(key)?);
+        let name = query.spell(&key.qualified_name().1);
+        let kind = storable(&name, &data_type)?;
+        let source = match expr.as_column().map(|at| self.source.fields[at]) {
+            Some(Field::Window(bound)) => KeySource::Window(bound),
+            _ => KeySource::Value(expr.cast(&data_type, &kind.arrow())?),
+        };
+        Ok(GroupKey { column: Column::new(name, kind), source })
+    }
+}
+
+fn aggregate_call(scope: &Scope<'_>, expr: &df::Expr) -> Result<Call> {
+    let df::Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else { return Err(unsupported(&format!("`{expr}`"))) };
+    let variance = |of_sample, root| Function::Variance { of_sample, root };
+    let function = match call.func.name() {
+        "count" => Function::Count,
+        "sum" => Function::Sum,
+        "avg" => Function::Average,
+        "min" | "bool_and" => Function::Min,
+        "max" | "bool_or" => Function::Max,
+        "var" => variance(true, false),
+        "var_pop" => variance(false, false),
+        "stddev" => variance(true, true),
+        "stddev_pop" => variance(false, true),
+        other => {
+            return Err(unsupported(&format!("the aggregate `{other}`"))
+                .with_help("a job has count, sum, avg, min, max, var_samp, var_pop, stddev_samp, stddev_pop, bool_and and bool_or"));
+        }
+    };
+    let name = expr.human_display().to_string();
+    let [given] = &call.params.args[..] else { return Err(unsupported(&format!("`{name}`, which needs one argument"))) };
+    let given_type = scope.type_of(given)?;
+    let kind = match function {
+        Function::Variance { .. } => ColumnType::Double,
+        _ => storable(&name, &given_type)?,
+    };
+    let (value, distinct) = (scope.convert(given)?, call.params.distinct && !matches!(function, Function::Min | Function::Max));
+    let counts_rows = function == Function::Count && !distinct && value.is_constant_value();
+    let value = value.cast(&given_type, &kind.arrow())?;
+    let argument = match &call.params.filter {
+        Some(filter) => Some((only_where(scope.convert(filter)?, value)?, kind)),
+        None => Some((value, kind)).filter(|_| !counts_rows),
+    };
+    let result = Column::new(name.clone(), storable(&name, &scope.type_of(expr)?)?);
+    Ok(Call { function, argument, distinct, result })
+}

@@ -1,0 +1,131 @@
+//! What stands in the brackets of CREATE TABLE: columns, a primary key and a watermark.
+
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::catalog::fold_case;
+use logmill_proto::time::Millis;
+use logmill_proto::units::excerpt;
+use logmill_proto::{Error, Result};
+
+use super::{Words, interval};
+use crate::error::SqlResult;
+
+/// Each record's fields are matched against the columns.
+const MAX_COLUMNS: usize = 1000;
+
+#[derive(Default)]
+pub(crate) struct TableBody {
+    pub columns: Vec<Column>,
+    pub primary_key: Vec<String>,
+    /// The event time's column, and the delay.
+    pub watermark: Option<(String, Millis)>,
+}
+
+impl TableBody {
+    fn set_primary_key(&mut self, columns: Vec<String>) -> Result<()> {
+        if !self.primary_key.is_empty() {
+            return Err(Error::invalid("a table has only one primary key").with_help("write PRIMARY KEY (a, b) NOT ENFORCED"));
+        }
+        self.primary_key = columns;
+        Ok(())
+    }
+}
+
+impl Words<'_> {
+    pub(super) fn table_body(&mut self) -> Result<TableBody> {
+        let mut body = TableBody::default();
+        self.list(|words| {
+            if words.take("PRIMARY KEY") {
+                body.set_primary_key(words.list(Self::name)?)?;
+                words.take("NOT ENFORCED");
+            } else if words.take("WATERMARK FOR") {
+                if body.watermark.replace(words.watermark()?).is_some() {
+                    return Err(Error::invalid("a table has only one watermark"));
+                }
+            } else {
+                words.column(&mut body)?;
+            }
+            Ok(())
+        })?;
+        Ok(body)
+    }
+
+    fn column(&mut self, body: &mut TableBody) -> Result<()> {
+        let name = self.name()?;
+        if body.columns.iter().any(|column| fold_case(&column.name) == fold_case(&name)) {
+            return Err(Error::invalid(format!("column `{name}` is declared twice")).with_help("names match in any letter case"));
+        }
+        if body.columns.len() == MAX_COLUMNS {
+            return Err(Error::invalid(format!("a table has at most {MAX_COLUMNS} columns")));
+        }
+        let mut column = Column::new(name, self.column_type()?);
+        loop {
+            if self.take("NOT NULL") {
+                column.required = true;
+            } else if self.take("PRIMARY KEY") {
+                body.set_primary_key(vec![column.name.clone()])?;
+                self.take("NOT ENFORCED");
+            } else if self.take("COMMENT") {
+                self.0.parse_literal_string().sql()?;
+            } else if !self.take("NULL") {
+                body.columns.push(column);
+                return Ok(());
+            }
+        }
+    }
+
+    fn column_type(&mut self) -> Result<ColumnType> {
+        let unknown = self.expected("a type").with_help(
+            "the types are BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s) up to 38 digits, \
+             STRING, DATE, TIME and TIMESTAMP(0 to 9)",
+        );
+        let Token::Word(word) = self.0.next_token().token else { return Err(unknown) };
+        let name = word.value.to_ascii_uppercase();
+        if !["BOOLEAN", "INT", "STRING"].contains(&name.as_str()) {
+            let _ = self.take("PRECISION") || self.take("VARYING");
+        }
+        let has_sizes = self.0.peek_token().token == Token::LParen && name != "ROW";
+        let sizes = if has_sizes { self.list(|words| words.0.parse_literal_uint().sql())? } else { Vec::new() };
+        let decimal = |precision: u64, scale: u64| ColumnType::Decimal { precision: precision as u8, scale: scale as u8 };
+        Ok(match (name.as_str(), &sizes[..]) {
+            ("BOOLEAN" | "BOOL", []) => ColumnType::Boolean,
+            ("TINYINT", []) => ColumnType::TinyInt,
+            ("SMALLINT", []) => ColumnType::SmallInt,
+            ("INT" | "INTEGER", []) => ColumnType::Int,
+            ("BIGINT", []) => ColumnType::BigInt,
+            ("FLOAT" | "REAL", []) => ColumnType::Float,
+            ("DOUBLE", []) => ColumnType::Double,
+            ("DECIMAL" | "NUMERIC" | "DEC", []) => decimal(38, 10),
+            ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38]) => decimal(*precision, 0),
+            ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38, scale]) if scale <= precision => decimal(*precision, *scale),
+            ("STRING" | "TEXT" | "VARCHAR" | "CHAR" | "CHARACTER", [] | [_]) => ColumnType::String,
+            ("DATE", []) => ColumnType::Date,
+            ("TIME", [] | [0..=9]) => ColumnType::Time,
+            ("TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMPTZ" | "DATETIME", [] | [0..=9]) => {
+                let _ = ["WITH TIME ZONE", "WITH LOCAL TIME ZONE", "WITHOUT TIME ZONE"].iter().any(|zone| self.take(zone));
+                ColumnType::Timestamp { digits: sizes.first().map_or(6, |digits| *digits as u8) }
+            }
+            _ => return Err(unknown),
+        })
+    }
+
+    fn watermark(&mut self) -> Result<(String, Millis)> {
+        let column = self.name()?;
+        self.require("AS")?;
+        let mut expr = self.0.parse_expr().sql()?;
+        while let Expr::Nested(inner) = expr {
+            expr = *inner;
+        }
+        let is_column = |expr: &Expr| matches!(expr, Expr::Identifier(name) if fold_case(&name.value) == fold_case(&column));
+        let delay = match &expr {
+            Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_column(left) => Some(interval::to_millis(right)?),
+            plain => is_column(plain).then_some(0),
+        };
+        match delay.filter(|delay| *delay >= 0) {
+            Some(delay) => Ok((column, delay)),
+            None => Err(Error::invalid(format!("`{}` cannot be a watermark", excerpt(&expr.to_string())))
+                .with_help(format!("write WATERMARK FOR {column} AS {column} - INTERVAL '30' SECOND"))),
+        }
+    }
+}

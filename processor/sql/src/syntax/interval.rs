@@ -1,0 +1,24 @@
+//! `INTERVAL '1' HOUR`, `INTERVAL '1 hour'` and `INTERVAL 1 HOUR`, as a fixed length of time.
+
+use datafusion::sql::sqlparser::ast::{Expr, Interval, UnaryOperator};
+use logmill_proto::time::Millis;
+use logmill_proto::units::{excerpt, parse_duration};
+use logmill_proto::{Error, Result};
+
+pub(super) fn to_millis(expr: &Expr) -> Result<Millis> {
+    let millis = match expr {
+        Expr::Nested(inner) => return to_millis(inner),
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => return Ok(-to_millis(expr)?),
+        Expr::Interval(Interval { value, leading_field, last_field: None, .. }) => {
+            let unit = leading_field.as_ref().map(ToString::to_string).unwrap_or_default();
+            let text = format!("{} {unit}", value.to_string().trim_matches('\''));
+            let (sign, length) = text.strip_prefix('-').map_or((1, text.as_str()), |length| (-1, length));
+            parse_duration(length).ok().map(|millis| sign * millis)
+        }
+        _ => None,
+    };
+    millis.ok_or_else(|| {
+        Error::invalid(format!("`{}` is not a fixed length of time", excerpt(&expr.to_string())))
+            .with_help("write a number of one unit, from milliseconds to weeks, such as INTERVAL '15' MINUTE")
+    })
+}

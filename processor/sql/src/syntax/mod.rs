@@ -1,0 +1,214 @@
+//! Statements as they are typed. Queries are sqlparser's. The statements around them are parsed here.
+
+mod columns;
+mod flink;
+mod interval;
+mod options;
+mod query;
+mod tokens;
+
+use datafusion::sql::sqlparser::ast::Query;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::Token;
+use logmill_proto::units::excerpt;
+use logmill_proto::{Error, Result};
+
+pub(crate) use columns::TableBody;
+pub(crate) use options::Options;
+pub(crate) use query::{PreparedQuery, WindowCall, prepare};
+
+use crate::error::SqlResult;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Table,
+    View,
+    Job,
+}
+
+impl Kind {
+    pub fn noun(self) -> &'static str {
+        ["table", "view", "job"][self as usize]
+    }
+}
+
+pub(crate) struct Insert {
+    pub table: String,
+    /// Empty for all of the table's.
+    pub columns: Vec<String>,
+    pub query: Box<Query>,
+}
+
+pub(crate) enum JobBody {
+    View(Box<Query>),
+    Insert(Insert),
+}
+
+pub(crate) struct CreateJob {
+    pub name: String,
+    pub if_not_exists: bool,
+    pub options: Options,
+    pub body: JobBody,
+}
+
+pub(crate) enum Explain {
+    Query(Box<Query>),
+    Create(CreateJob),
+    Existing(String),
+}
+
+pub(crate) enum Statement {
+    CreateTable { name: String, if_not_exists: bool, body: TableBody, options: Options },
+    CreateJob(CreateJob),
+    Insert(Insert),
+    Select(Box<Query>),
+    Explain(Explain),
+    Show(Kind),
+    Describe(String),
+    Drop { kind: Kind, name: String, if_exists: bool, cascade: bool },
+}
+
+pub(crate) fn parse(text: &str) -> Result<Statement> {
+    let mut words = Words(Parser::new(&GenericDialect).with_tokens_with_locations(tokens::tokenize(text)?));
+    let statement = words.statement()?;
+    let _ = words.0.consume_token(&Token::SemiColon);
+    if words.0.peek_token().token != Token::EOF {
+        return Err(words.expected("the end of the statement"));
+    }
+    Ok(statement)
+}
+
+/// The parser, reading keywords as plain words so that ours need no place in its list.
+struct Words<'a>(Parser<'a>);
+
+impl Words<'_> {
+    /// Whether the space-separated `phrase` comes next.
+    fn sees(&self, phrase: &str) -> bool {
+        phrase.split(' ').enumerate().all(|(at, word)| tokens::is_word(&self.0.peek_nth_token(at).token, word))
+    }
+
+    fn take(&mut self, phrase: &str) -> bool {
+        let found = self.sees(phrase);
+        phrase.split(' ').filter(|_| found).for_each(|_| self.0.advance_token());
+        found
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        let next = self.0.peek_token();
+        Error::invalid(match next.token {
+            Token::EOF => format!("syntax error: expected {what}, and the statement ended"),
+            found => format!("syntax error: expected {what}, found `{}`{}", excerpt(&found.to_string()), next.span.start),
+        })
+    }
+
+    fn require(&mut self, phrase: &str) -> Result<()> {
+        if self.take(phrase) { Ok(()) } else { Err(self.expected(phrase)) }
+    }
+
+    fn require_token(&mut self, token: &Token) -> Result<()> {
+        if self.0.consume_token(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
+    }
+
+    fn name(&mut self) -> Result<String> {
+        let Token::Word(word) = self.0.peek_token().token else { return Err(self.expected("a name")) };
+        self.0.advance_token();
+        if [Token::Period, Token::Minus].contains(&self.0.peek_token().token) {
+            return Err(self.expected("the name to end").with_help("put a name that has `.` or `-` in double quotes"));
+        }
+        Ok(word.value)
+    }
+
+    /// `(item, item, …)`.
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.require_token(&Token::LParen)?;
+        let mut items = vec![item(self)?];
+        while self.0.consume_token(&Token::Comma) && self.0.peek_token().token != Token::RParen {
+            items.push(item(self)?);
+        }
+        if self.0.consume_token(&Token::RParen) { Ok(items) } else { Err(self.expected("`,` or `)`")) }
+    }
+
+    fn sees_query(&self) -> bool {
+        let first = (0..).map(|at| self.0.peek_nth_token(at).token).find(|token| *token != Token::LParen);
+        first.is_some_and(|first| ["SELECT", "WITH", "VALUES"].iter().any(|word| tokens::is_word(&first, word)))
+    }
+
+    fn query(&mut self) -> Result<Box<Query>> {
+        self.0.parse_query().sql()
+    }
+
+    fn kind(&mut self) -> Option<Kind> {
+        let phrases = [("TABLE", Kind::Table), ("MATERIALIZED VIEW", Kind::View), ("VIEW", Kind::View), ("JOB", Kind::Job)];
+        phrases.into_iter().find(|(phrase, _)| self.take(phrase)).map(|(_, kind)| kind)
+    }
+
+    fn statement(&mut self) -> Result<Statement> {
+        if self.sees_query() {
+            Ok(Statement::Select(self.query()?))
+        } else if self.take("CREATE") {
+            self.create()
+        } else if self.sees("INSERT") {
+            Ok(Statement::Insert(self.insert()?))
+        } else if self.take("EXPLAIN") {
+            self.explain().map(Statement::Explain)
+        } else if self.take("SHOW") {
+            let lists = [("TABLES", Kind::Table), ("MATERIALIZED VIEWS", Kind::View), ("VIEWS", Kind::View), ("JOBS", Kind::Job)];
+            let kind = lists.into_iter().find(|(phrase, _)| self.take(phrase));
+            kind.map(|(_, kind)| Statement::Show(kind)).ok_or_else(|| self.expected("TABLES, VIEWS or JOBS"))
+        } else if self.take("DESCRIBE") || self.take("DESC") {
+            Ok(Statement::Describe(self.name_after_optional_kind()?))
+        } else if self.take("DROP") {
+            let kind = self.kind().ok_or_else(|| self.expected("TABLE, MATERIALIZED VIEW or JOB"))?;
+            let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
+            Ok(Statement::Drop { kind, name, if_exists, cascade: !self.take("RESTRICT") && self.take("CASCADE") })
+        } else {
+            Err(self.expected("SELECT, CREATE, INSERT, DROP, SHOW, DESCRIBE or EXPLAIN"))
+        }
+    }
+
+    fn name_after_optional_kind(&mut self) -> Result<String> {
+        if matches!(self.0.peek_nth_token(1).token, Token::Word(_)) {
+            self.kind();
+        }
+        self.name()
+    }
+
+    fn create(&mut self) -> Result<Statement> {
+        if self.sees("VIEW") {
+            let help = "write CREATE MATERIALIZED VIEW: a view here is a job that keeps its result in a topic";
+            return Err(self.expected("MATERIALIZED VIEW").with_help(help));
+        }
+        let kind = self.kind().ok_or_else(|| self.expected("TABLE, MATERIALIZED VIEW or JOB"))?;
+        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
+        if kind == Kind::Table {
+            return Ok(Statement::CreateTable { name, if_not_exists, body: self.table_body()?, options: self.options()? });
+        }
+        let options = self.options()?;
+        self.require("AS")?;
+        let body = if kind == Kind::View { JobBody::View(self.query()?) } else { JobBody::Insert(self.insert()?) };
+        Ok(Statement::CreateJob(CreateJob { name, if_not_exists, options, body }))
+    }
+
+    fn insert(&mut self) -> Result<Insert> {
+        self.require("INSERT INTO")?;
+        let table = self.name()?;
+        let has_columns = self.0.peek_token().token == Token::LParen && !self.sees_query();
+        let columns = if has_columns { self.list(Self::name)? } else { Vec::new() };
+        Ok(Insert { table, columns, query: self.query()? })
+    }
+
+    fn explain(&mut self) -> Result<Explain> {
+        self.take("PLAN FOR");
+        if self.sees_query() {
+            return Ok(Explain::Query(self.query()?));
+        }
+        if !self.take("CREATE") {
+            return Ok(Explain::Existing(self.name_after_optional_kind()?));
+        }
+        match self.create()? {
+            Statement::CreateJob(create) => Ok(Explain::Create(create)),
+            _ => Err(Error::invalid("a table has no plan to explain").with_help("EXPLAIN a query, a view or a job")),
+        }
+    }
+}
