@@ -19,6 +19,11 @@ fn number_and_unit(text: &str) -> Option<(f64, String)> {
     Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
 }
 
+/// The start of a reason that may quote a huge value, to put in a header.
+pub fn shorten_reason(reason: &str) -> String {
+    crate::error::shorten(reason, 400)
+}
+
 /// Reads `500ms`, `30s`, `20m`, `2h`, `7d`, `2 hours` or `0`.
 pub fn parse_duration(text: &str) -> Result<Millis> {
     let millis = number_and_unit(text).and_then(|(number, unit)| {

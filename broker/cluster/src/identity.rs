@@ -12,7 +12,7 @@ use crate::Env;
 const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 1 };
 
 /// An idle Raft group is not free, so shards are few and each holds many partitions.
-const DEFAULT_SHARDS: u32 = 8;
+pub const DEFAULT_SHARDS: u32 = 8;
 pub const MAX_SHARDS: u32 = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -14,5 +14,5 @@ mod raft;
 pub use catalog::CatalogState;
 pub use cluster::{Cluster, ClusterOptions, Env};
 pub use group::{Group, Term};
-pub use identity::MAX_SHARDS;
+pub use identity::{DEFAULT_SHARDS, MAX_SHARDS};
 pub use lifecycle::Lifecycle;

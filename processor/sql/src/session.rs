@@ -8,7 +8,8 @@ use datafusion::common::TableReference;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_plan::execute_stream;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as DfStatement;
@@ -57,6 +58,10 @@ impl PlannedQuery {
     /// A name in the spelling that it was declared with.
     pub fn spell(&self, folded: &str) -> String {
         self.spellings.get(folded).cloned().unwrap_or_else(|| folded.to_owned())
+    }
+
+    pub async fn execute(&self) -> Result<SendableRecordBatchStream> {
+        execute_stream(self.state.create_physical_plan(&self.plan).await.sql()?, self.state.task_ctx()).sql()
     }
 
     pub fn column_names(&self) -> Vec<String> {

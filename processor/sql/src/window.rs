@@ -75,12 +75,18 @@ impl Window {
     }
 
     /// Returns a function from a time to the start of its slice. All times in a slice are in the same windows.
-    pub fn slicer(self) -> impl Fn(Millis) -> Millis {
+    pub fn slicer(self) -> impl FnMut(Millis) -> Millis {
         let (mut slice, mut rest) = (self.size, self.slide);
         while rest != 0 {
             (slice, rest) = (rest, slice % rest);
         }
-        move |time| self.floor(time, slice)
+        remembering(slice, move |time| self.floor(time, slice))
+    }
+
+    /// [`Window::earliest_end`], for a series of times.
+    pub fn earliest_end_finder(self) -> impl FnMut(Millis) -> Millis {
+        let mut start = remembering(self.slide, move |time| self.floor(time, self.slide));
+        move |time| start(time - self.size) + self.slide + self.size
     }
 
     pub fn bound(&self, bound: Bound, ends: &[Millis]) -> ArrayRef {
@@ -95,6 +101,18 @@ impl Window {
             false => format!("windows of {size}, every {}", format_duration(self.slide)),
         };
         if self.offset == 0 { shape } else { format!("{shape}, offset by {}", format_duration(self.offset)) }
+    }
+}
+
+/// Neighbouring records are mostly in the same step of time, so remembering the last one saves a division.
+fn remembering(step: Millis, floor: impl Fn(Millis) -> Millis) -> impl FnMut(Millis) -> Millis {
+    let mut last = 0..0;
+    move |time| {
+        if !last.contains(&time) {
+            last.start = floor(time);
+            last.end = last.start + step;
+        }
+        last.start
     }
 }
 
@@ -125,11 +143,13 @@ mod tests {
     fn every_time_and_its_slice_are_in_exactly_the_windows_that_cover_it() {
         for (size, slide, offset) in [(6, 6, 0), (6, 2, 1), (10, 4, -3), (7, 3, 0)] {
             let window = Window::new(size, slide, offset).unwrap();
+            let (mut slice, mut earliest_end) = (window.slicer(), window.earliest_end_finder());
             for time in -30..30 {
                 let starts = (-60..60).filter(|start: &i64| (start - offset) % slide == 0);
                 let covering: Vec<_> = starts.filter(|start| (*start..start + size).contains(&time)).map(|s| s + size).collect();
                 assert_eq!(window.ends(time).collect::<Vec<_>>(), covering);
-                assert_eq!(window.ends(window.slicer()(time)).collect::<Vec<_>>(), covering);
+                assert_eq!(window.ends(slice(time)).collect::<Vec<_>>(), covering);
+                assert_eq!(earliest_end(time), covering[0]);
             }
         }
     }

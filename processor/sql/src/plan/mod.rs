@@ -86,6 +86,12 @@ impl Aggregate {
         self.keys.iter().map(|key| key.column.clone()).chain(self.calls.iter().map(|call| call.result.clone())).collect()
     }
 
+    /// What the source computes for it: the keys that are not a window's bounds, and then the calls' arguments.
+    pub fn inputs(&self) -> Vec<Expr> {
+        let arguments = self.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.0));
+        self.value_keys().map(|(_, expr)| expr).chain(arguments).cloned().collect()
+    }
+
     /// The keys that are not a window's bounds. Their text decides which task owns a group.
     pub fn value_keys(&self) -> impl Iterator<Item = (&Column, &Expr)> {
         self.keys.iter().filter_map(|key| if let KeySource::Value(expr) = &key.source { Some((&key.column, expr)) } else { None })

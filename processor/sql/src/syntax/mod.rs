@@ -52,6 +52,12 @@ pub(crate) struct CreateJob {
     pub body: JobBody,
 }
 
+impl CreateJob {
+    pub fn kind(&self) -> Kind {
+        if matches!(self.body, JobBody::View(_)) { Kind::View } else { Kind::Job }
+    }
+}
+
 pub(crate) enum Explain {
     Query(Box<Query>),
     Create(CreateJob),

@@ -4,6 +4,8 @@
 //! or a series for a subscription. After an error the server reads no more of that stream, so nothing overtakes a
 //! batch that was refused. A frame is a little-endian `u32` length, then a message in [`codec`]'s form.
 
+pub mod transport;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -13,12 +15,6 @@ use crate::time::Millis;
 use crate::{Error, ErrorKind, Offset, PartitionId, ProducerId, Result, codec};
 
 pub const ALPN: &[u8] = b"logmill/1";
-
-/// The largest datagram that either end tries. Ten of them, the most that one system call sends, fit in 64 KiB.
-pub const MAX_DATAGRAM_BYTES: u16 = 6400;
-
-/// A burst on loopback overflows the usual default, and each loss halves the sender's rate.
-pub const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {

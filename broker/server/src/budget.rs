@@ -1,0 +1,49 @@
+//! How the one memory setting is shared out. An eighth is left for connections, steps being built, and the allocator.
+
+use logmill_proto::units::format_size;
+use logmill_proto::{Error, Result};
+
+pub const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
+
+/// Below this, the largest batch would not fit in the share for writes.
+const MIN_MEMORY_BYTES: u64 = 128 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryBudget {
+    sixteenth: usize,
+}
+
+impl MemoryBudget {
+    pub fn new(bytes: u64) -> Result<Self> {
+        if bytes < MIN_MEMORY_BYTES {
+            return Err(Error::invalid(format!("{} is too little memory for a node", format_size(bytes)))
+                .with_help(format!("give --memory at least {}", format_size(MIN_MEMORY_BYTES))));
+        }
+        Ok(Self { sixteenth: usize::try_from(bytes).unwrap_or(usize::MAX) / 16 })
+    }
+
+    /// For typed queries.
+    pub fn query_bytes(self) -> usize {
+        4 * self.sixteenth
+    }
+
+    pub(crate) fn state_cache_bytes(self) -> usize {
+        4 * self.sixteenth
+    }
+
+    pub(crate) fn block_cache_bytes(self) -> usize {
+        2 * self.sixteenth
+    }
+
+    pub(crate) fn write_buffer_bytes(self) -> usize {
+        2 * self.sixteenth
+    }
+
+    pub(crate) fn recent_batch_bytes(self) -> usize {
+        self.sixteenth
+    }
+
+    pub(crate) fn proposal_bytes(self) -> usize {
+        self.sixteenth
+    }
+}

@@ -1,0 +1,80 @@
+//! The task host: keeps one task running on each shard of each running job.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use logmill_proto::catalog::{Catalog, Change, Job, JobFailure, JobState};
+use logmill_proto::engine::Broker;
+use logmill_proto::{Error, RequestId, Result, ShardId};
+use logmill_runtime::{JobEngine, Stop, TaskSpec};
+use logmill_service::{Service, ShardHost};
+use tokio_util::sync::CancellationToken;
+
+/// Keeps a task that is refused again and again from filling the log with its starts.
+const RESTART_PAUSE: Duration = Duration::from_millis(20);
+
+type Engines = Arc<[Arc<dyn JobEngine>]>;
+
+pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
+    let mut changes = service.cluster().watch_catalog();
+    let mut running = BTreeMap::new();
+    loop {
+        let catalog = changes.borrow_and_update().catalog.clone();
+        let mut before = std::mem::take(&mut running);
+        for job in catalog.jobs.values().filter(|job| job.state == JobState::Running) {
+            let start = || {
+                let stop = CancellationToken::new();
+                for shard in job.task_shards() {
+                    let (service, engines) = (service.clone(), engines.clone());
+                    let task = Task { service: service.clone(), engines, catalog: catalog.clone(), job: job.clone(), shard };
+                    let work = stop.clone().run_until_cancelled_owned(task.keep_running());
+                    service.cluster().lifecycle().spawn(work.map(drop));
+                }
+                stop.drop_guard()
+            };
+            let revision = (job.id, job.revision);
+            running.insert(revision, before.remove(&revision).unwrap_or_else(start));
+        }
+        drop(before);
+        let Ok(()) = changes.changed().await else { return Ok(()) };
+    }
+}
+
+struct Task {
+    service: Arc<Service>,
+    engines: Engines,
+    catalog: Arc<Catalog>,
+    job: Arc<Job>,
+    shard: ShardId,
+}
+
+impl Task {
+    async fn keep_running(self) {
+        let failure = loop {
+            match AssertUnwindSafe(self.run_epoch()).catch_unwind().await {
+                Ok(Ok(())) => return,
+                Ok(Err(Stop::Interrupted(cause))) => tracing::debug!("a task of `{}` restarts: {cause}", self.job.name),
+                Ok(Err(Stop::Failed(failure))) => break failure,
+                Err(_) => break JobFailure { reason: "it panicked: see the node's log".to_owned(), culprit: None },
+            }
+            tokio::time::sleep(RESTART_PAUSE).await;
+        };
+        tracing::warn!("job `{}` has failed: {}", self.job.name, failure.reason);
+        let change = Change::FailJob { name: self.job.name.clone(), revision: self.job.revision, failure };
+        while self.service.change(RequestId::default(), change.clone()).await.is_err_and(|error| error.is_retriable()) {
+            tokio::time::sleep(RESTART_PAUSE).await;
+        }
+    }
+
+    async fn run_epoch(&self) -> Result<(), Stop> {
+        let program = &self.job.program;
+        let engine = self.engines.iter().find(|engine| engine.name() == program.engine);
+        let engine = engine.ok_or_else(|| Error::invalid(format!("this node has no `{}` engine", program.engine)))?;
+        let host = ShardHost::new(self.service.clone(), &self.catalog, self.job.clone(), self.shard).await?;
+        let spec = TaskSpec::new(&self.catalog, self.job.clone(), self.shard)?;
+        logmill_runtime::run(Arc::new(host), spec, engine.pipeline(program)?).await
+    }
+}

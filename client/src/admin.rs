@@ -1,0 +1,216 @@
+//! Administration, over gRPC. A change carries a random id, so one that is sent twice is made once.
+
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use logmill_proto::admin::admin_client::AdminClient;
+use logmill_proto::admin::{self as wire, ChangeRequest, Empty, NameRequest};
+use logmill_proto::wire::from_status;
+use logmill_proto::{Error, ErrorKind, Result};
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Response, Status};
+
+use crate::patience::Patience;
+use crate::{Client, ClusterInfo, JobInfo, TopicInfo, info};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Room for a list of every partition that a cluster may have, or for one huge row.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+/// A topic to create.
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    name: String,
+    partitions: u32,
+    config: BTreeMap<String, String>,
+}
+
+impl NewTopic {
+    /// With one partition, and keeping everything.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), partitions: 1, config: BTreeMap::new() }
+    }
+
+    /// Sets the number of partitions.
+    pub fn partitions(self, partitions: u32) -> Self {
+        Self { partitions, ..self }
+    }
+
+    /// Adds a setting, under Kafka's name.
+    pub fn config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.config.insert(name.into(), value.into());
+        self
+    }
+}
+
+pub(crate) fn new_request_id() -> u64 {
+    RandomState::new().hash_one(0).max(1)
+}
+
+fn change(name: &str) -> ChangeRequest {
+    ChangeRequest { name: name.to_owned(), request_id: new_request_id() }
+}
+
+impl Client {
+    /// An error means that nothing was sent.
+    pub(crate) async fn connect_admin(&self) -> Result<AdminClient<Channel>> {
+        let known = self.servers.channel.lock().clone();
+        let channel = match known {
+            Some(channel) => channel,
+            None => {
+                let address = self.servers.next_address();
+                let connect = async { Endpoint::new(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT).connect().await };
+                let channel = connect.await.map_err(|error| {
+                    let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last().unwrap_or(&error);
+                    Error::unavailable(format!("cannot reach {address}: {cause}"))
+                        .with_help("start a node with `logmill serve`, or name one with --server or LOGMILL_SERVER")
+                })?;
+                self.servers.channel.lock().insert(channel).clone()
+            }
+        };
+        Ok(AdminClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
+    }
+
+    pub(crate) fn forget_connection(&self) {
+        self.servers.channel.lock().take();
+    }
+
+    pub(crate) async fn after_failure(&self, patience: &mut Patience, error: Error) -> Result<()> {
+        if error.is_retriable() {
+            self.forget_connection();
+        }
+        patience.after_failure(error).await
+    }
+
+    async fn call<Q: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        request: Q,
+        send: impl Fn(AdminClient<Channel>, Q) -> F,
+    ) -> Result<T> {
+        let mut patience = self.patience();
+        loop {
+            let admin = patience.within(self.connect_admin()).await;
+            let sent = admin.map(|admin| send(admin, request.clone()));
+            match patience.within(async { sent?.await.map_err(from_status) }).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(error) => self.after_failure(&mut patience, error).await?,
+            }
+        }
+    }
+
+    /// The cluster's nodes and shards.
+    pub async fn cluster(&self) -> Result<ClusterInfo> {
+        self.call(Empty {}, |mut admin, request| async move { admin.get_cluster(request).await }).await.map(info::cluster)
+    }
+
+    /// Fails with [`ErrorKind::AlreadyExists`] if there is a topic of that name.
+    pub async fn create_topic(&self, topic: NewTopic) -> Result<()> {
+        let NewTopic { name, partitions, config } = topic;
+        let request = wire::CreateTopicRequest { name, partitions, config, request_id: new_request_id() };
+        self.call(request, |mut admin, request| async move { admin.create_topic(request).await }).await.map(drop)
+    }
+
+    /// Deletes a topic and its records, unless a job uses it.
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        self.call(change(name), |mut admin, request| async move { admin.delete_topic(request).await }).await.map(drop)
+    }
+
+    /// Every topic, in order of name.
+    pub async fn topics(&self) -> Result<Vec<TopicInfo>> {
+        let list = self.call(Empty {}, |mut admin, request| async move { admin.list_topics(request).await }).await?;
+        Ok(list.topics.into_iter().map(info::topic).collect())
+    }
+
+    /// Fails with [`ErrorKind::NotFound`] if there is no such topic.
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        self.find_topic(name).await.map(info::topic)
+    }
+
+    pub(crate) async fn find_topic(&self, name: &str) -> Result<wire::TopicInfo> {
+        let request = NameRequest { name: name.to_owned() };
+        self.call(request, |mut admin, request| async move { admin.get_topic(request).await }).await
+    }
+
+    /// Every job and view, in order of name.
+    pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
+        let list = self.call(Empty {}, |mut admin, request| async move { admin.list_jobs(request).await }).await?;
+        Ok(list.jobs.into_iter().map(info::job).collect())
+    }
+
+    /// Fails with [`ErrorKind::NotFound`] if there is no such job or view.
+    pub async fn job(&self, name: &str) -> Result<JobInfo> {
+        let request = NameRequest { name: name.to_owned() };
+        self.call(request, |mut admin, request| async move { admin.get_job(request).await }).await.map(info::job)
+    }
+
+    /// Once this returns, the job commits nothing until it is resumed.
+    pub async fn pause_job(&self, name: &str) -> Result<()> {
+        self.call(change(name), |mut admin, request| async move { admin.pause_job(request).await }).await.map(drop)
+    }
+
+    /// Lets a paused or failed job go on from where it stopped.
+    pub async fn resume_job(&self, name: &str) -> Result<()> {
+        self.resume(name, false).await
+    }
+
+    /// Lets a job go on that failed at a record, and has that record rejected.
+    pub async fn skip_and_resume_job(&self, name: &str) -> Result<()> {
+        self.resume(name, true).await
+    }
+
+    async fn resume(&self, name: &str, skip: bool) -> Result<()> {
+        let request = wire::ResumeJobRequest { name: name.to_owned(), request_id: new_request_id(), skip };
+        self.call(request, |mut admin, request| async move { admin.resume_job(request).await }).await.map(drop)
+    }
+
+    /// Deletes a job or a view, with its state and the topics that it owns.
+    pub async fn delete_job(&self, name: &str) -> Result<()> {
+        self.call(change(name), |mut admin, request| async move { admin.delete_job(request).await }).await.map(drop)
+    }
+
+    /// Returns once the job and those that feed it have processed all input that is there now, and their output is
+    /// readable. It gives each of those jobs as it then was, this one last. `progress` is called along the way.
+    pub async fn wait_for_job(&self, name: &str, progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
+        self.wait(name, false, progress).await
+    }
+
+    /// Like [`Client::wait_for_job`], but also closes every window and ends those jobs.
+    pub async fn finish_job(&self, name: &str, progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
+        self.wait(name, true, progress).await
+    }
+
+    async fn wait(&self, name: &str, finish: bool, mut progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
+        let (mut patience, mut last) = (self.patience(), None);
+        loop {
+            let attempt = async {
+                let request = wire::WaitJobRequest { name: name.to_owned(), finish };
+                let start = async { self.connect_admin().await?.wait_job(request).await.map_err(from_status) };
+                let (mut reports, mut settled) = (patience.within(start).await?.into_inner(), Vec::new());
+                // Reports come on a timer, so silence is judged by itself, apart from the job's own progress.
+                while let Some(report) = self.patience().within(async { reports.message().await.map_err(from_status) }).await? {
+                    let job = info::job(report.job.unwrap_or_default());
+                    progress(&job);
+                    let mark = Some((job.name.clone(), job.records, job.state_bytes));
+                    if std::mem::replace(&mut last, mark.clone()) != mark {
+                        patience.note_progress();
+                    } else if patience.has_run_out() && !report.job_done {
+                        return Err(Error::unavailable(format!("job `{}`: {}", job.name, job.explanation))
+                            .with_help(format!("see `logmill job show {}`", job.name)));
+                    }
+                    settled.extend(report.job_done.then_some(job));
+                    if report.done {
+                        return Ok(settled);
+                    }
+                }
+                Err(Error::new(ErrorKind::UnknownOutcome, "the server ended the wait"))
+            };
+            match attempt.await {
+                Ok(settled) => return Ok(settled),
+                Err(error) => self.after_failure(&mut patience, error).await?,
+            }
+        }
+    }
+}

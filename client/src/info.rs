@@ -1,0 +1,159 @@
+//! What the cluster says of its nodes, topics and jobs. As JSON, these are what `logmill --output json` prints.
+
+use std::collections::BTreeMap;
+
+use logmill_proto::admin as wire;
+use logmill_proto::time::format_time;
+use serde::{Serialize, Serializer};
+
+/// A cluster's nodes and shards.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ClusterInfo {
+    /// In order of id.
+    pub nodes: Vec<NodeInfo>,
+    /// In order of id.
+    pub shards: Vec<ShardInfo>,
+}
+
+/// One node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct NodeInfo {
+    /// From 1.
+    pub id: u64,
+    /// `HOST:PORT`.
+    pub address: String,
+    /// Whether it answers.
+    pub up: bool,
+}
+
+/// One Raft group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ShardInfo {
+    /// From 0.
+    pub id: u32,
+    /// The node that leads it, if one does.
+    pub leader: Option<u64>,
+    /// The nodes that hold it.
+    pub replicas: Vec<u64>,
+}
+
+/// One topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// Letter case matters.
+    pub name: String,
+    /// In order of id.
+    pub partitions: Vec<PartitionInfo>,
+    /// The size of its records on one replica's disk.
+    pub bytes: u64,
+    /// The settings that it was given, under Kafka's names.
+    pub config: BTreeMap<String, String>,
+    /// The jobs that read it.
+    pub read_by: Vec<String>,
+}
+
+/// One partition of a topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PartitionInfo {
+    /// From 0.
+    pub id: u32,
+    /// The node that leads it, if one does.
+    pub leader: Option<u64>,
+    /// The offset of its first record.
+    pub start_offset: u64,
+    /// The offset after its last committed record.
+    pub end_offset: u64,
+}
+
+/// One job or view.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// As it was declared.
+    pub name: String,
+    /// `running`, `paused`, `finished` or `failed`.
+    pub status: String,
+    /// How many input records it has yet to read.
+    pub lag: u64,
+    /// In milliseconds since 1970.
+    #[serde(serialize_with = "as_rfc_3339")]
+    pub watermark: Option<i64>,
+    /// While it runs: `input`, `watermark`, `sink`, `backpressure`, `disk` or `quorum`.
+    pub waiting_on: Option<String>,
+    /// The `topic/partition` that holds the watermark.
+    pub held_back_by: Option<String>,
+    /// The size of its state's keys and values.
+    pub state_bytes: u64,
+    /// Since it was created.
+    pub records: RecordCounts,
+    /// Which record was last rejected, and why.
+    pub last_rejected: Option<String>,
+    /// Why it has failed.
+    pub error: Option<String>,
+    /// What it is doing and what its next output waits for, for a person to read.
+    pub explanation: String,
+    /// Where its results go.
+    pub output_topic: String,
+    /// Its options and its table's, defaults included.
+    pub settings: BTreeMap<String, String>,
+    /// The statement that created it.
+    pub definition: String,
+}
+
+/// What became of a job's records. `read` is always `processed + late + rejected`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RecordCounts {
+    /// Input records.
+    pub read: u64,
+    /// Those that were used, or that a filter dropped.
+    pub processed: u64,
+    /// Those that went to the topic `JOB.late`.
+    pub late: u64,
+    /// Those that went to the topic `JOB.rejected`.
+    pub rejected: u64,
+    /// Output records.
+    pub written: u64,
+    /// Result rows that could not be computed.
+    pub errors: u64,
+}
+
+fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(format_time).serialize(serializer)
+}
+
+pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
+    let node = |wire::NodeInfo { id, address, up }| NodeInfo { id, address, up };
+    let shard = |wire::ShardInfo { id, leader, replicas }| ShardInfo { id, leader, replicas };
+    ClusterInfo { nodes: info.nodes.into_iter().map(node).collect(), shards: info.shards.into_iter().map(shard).collect() }
+}
+
+pub(crate) fn topic(wire::TopicInfo { name, partitions, bytes, config, read_by, .. }: wire::TopicInfo) -> TopicInfo {
+    let partition = |wire::PartitionInfo { id, leader, start_offset, end_offset }| PartitionInfo { id, leader, start_offset, end_offset };
+    TopicInfo { name, partitions: partitions.into_iter().map(partition).collect(), bytes, config, read_by }
+}
+
+pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
+    let wire::RecordCounts { read, processed, late, rejected, written, errors } = info.records.unwrap_or_default();
+    JobInfo {
+        name: info.name,
+        status: info.status,
+        lag: info.lag,
+        watermark: info.watermark,
+        waiting_on: info.waiting_on,
+        held_back_by: info.held_back_by,
+        state_bytes: info.state_bytes,
+        records: RecordCounts { read, processed, late, rejected, written, errors },
+        last_rejected: info.last_rejected,
+        error: info.error,
+        explanation: info.explanation,
+        output_topic: info.output_topic,
+        settings: info.settings.into_iter().map(|setting| (setting.name, setting.value)).collect(),
+        definition: info.definition,
+    }
+}

@@ -1,0 +1,58 @@
+//! Retries that go on until there has been no progress for the client's timeout.
+
+use std::time::Duration;
+
+use logmill_proto::units::{MAX_DURATION, format_duration};
+use logmill_proto::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+
+pub(crate) struct Patience {
+    timeout: Duration,
+    deadline: Instant,
+    pause: Duration,
+    last_cause: Option<Error>,
+}
+
+impl Patience {
+    pub fn new(timeout: Duration) -> Self {
+        let timeout = timeout.min(Duration::from_millis(MAX_DURATION as u64));
+        Self { timeout, deadline: Instant::now() + timeout, pause: FIRST_PAUSE, last_cause: None }
+    }
+
+    pub fn note_progress(&mut self) {
+        *self = Self::new(self.timeout);
+    }
+
+    pub fn has_run_out(&self) -> bool {
+        Instant::now() >= self.deadline
+    }
+
+    /// Runs `work` for as long as patience lasts.
+    pub fn within<T, F: Future<Output = Result<T>>>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (deadline, cause) = (self.deadline, self.last_cause.clone());
+        let silence = || Error::new(ErrorKind::UnknownOutcome, "the server did not answer");
+        async move { tokio::time::timeout_at(deadline, work).await.unwrap_or_else(|_| Err(cause.unwrap_or_else(silence))) }
+    }
+
+    /// Pauses before another try, or fails if there is to be none.
+    pub async fn after_failure(&mut self, cause: Error) -> Result<()> {
+        if !cause.is_retriable() {
+            return Err(cause);
+        }
+        tokio::time::sleep_until(self.deadline.min(Instant::now() + self.pause)).await;
+        if self.has_run_out() {
+            return Err(self.give_up(cause));
+        }
+        (self.pause, self.last_cause) = (LONGEST_PAUSE.min(2 * self.pause), Some(cause));
+        Ok(())
+    }
+
+    pub fn give_up(&self, cause: Error) -> Error {
+        let help = cause.help().unwrap_or("check that the node is running at that address, or allow a longer timeout");
+        let waited = format_duration(self.timeout.as_millis() as i64);
+        Error::new(cause.kind(), format!("no progress for {waited}: {}", cause.message())).with_help(help)
+    }
+}

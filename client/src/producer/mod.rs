@@ -1,0 +1,166 @@
+//! Writes to a topic: batched, pipelined and idempotent.
+//!
+//! No timer waits for a batch to fill. A quiet producer sends each record at once, and a busy one sends what has
+//! piled up while earlier batches were on their way.
+
+mod lane;
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use futures::future::BoxFuture;
+use logmill_proto::batch::{self, HEADER_BYTES};
+use logmill_proto::partitioner::partition_for;
+use logmill_proto::time::{Clock, SystemClock};
+use logmill_proto::wire::{Reply, Request};
+use logmill_proto::{Error, ErrorKind, Offset, ProducerId, Result, TopicId};
+use tokio::sync::{Semaphore, SetOnce};
+
+use self::lane::Lane;
+use crate::consumer::no_such_partition;
+use crate::link::{Link, unexpected};
+use crate::{Client, NewRecord};
+
+/// `send` waits while this much is unacknowledged.
+const BUFFER_BYTES: usize = 32 << 20;
+
+/// Large enough to hide the cost of a commit, small enough not to delay other writes on the shard.
+const BATCH_BYTES: usize = 512 << 10;
+
+/// Records without a key move on to the next partition after this much, as in Kafka.
+const STICKY_BYTES: usize = 16 << 10;
+
+/// A batch's first offset, or why it was not acknowledged.
+type Outcome = Arc<SetOnce<Result<Offset>>>;
+
+/// Stores each record once, and in the order of the calls within each partition, through lost connections and
+/// restarts. After any batch fails, every later call fails too, so a partition never has a gap.
+///
+/// Call [`Producer::flush`] before dropping it. What is unacknowledged then may or may not be stored.
+pub struct Producer {
+    shared: Arc<Shared>,
+    topic_name: String,
+    lanes: Vec<OnceLock<Lane>>,
+    max_batch_bytes: usize,
+    keyless_bytes: AtomicUsize,
+    runtime: tokio::runtime::Handle,
+}
+
+struct Shared {
+    link: Link,
+    id: ProducerId,
+    topic: TopicId,
+    free_bytes: Semaphore,
+    acknowledged: AtomicU64,
+    failure: OnceLock<Error>,
+}
+
+impl Client {
+    /// Fails with [`ErrorKind::NotFound`] if there is no such topic.
+    pub async fn producer(&self, topic: &str) -> Result<Producer> {
+        let (topic, link) = (self.find_topic(topic).await?, Link::new(self.clone()));
+        let id = match link.ask(&Request::NewProducer).await? {
+            Reply::Producer(id) => id,
+            other => return Err(unexpected(&other)),
+        };
+        let shared = Shared {
+            link,
+            id,
+            topic: TopicId(topic.id),
+            free_bytes: Semaphore::new(BUFFER_BYTES),
+            acknowledged: AtomicU64::new(0),
+            failure: OnceLock::new(),
+        };
+        Ok(Producer {
+            shared: Arc::new(shared),
+            lanes: topic.partitions.iter().map(|_| OnceLock::new()).collect(),
+            max_batch_bytes: topic.max_batch_bytes as usize,
+            topic_name: topic.name,
+            keyless_bytes: AtomicUsize::new(0),
+            runtime: tokio::runtime::Handle::current(),
+        })
+    }
+}
+
+impl Producer {
+    /// Queues a record, waiting only if the buffer is full. Await the [`Ack`] to learn its offset, or drop it.
+    ///
+    /// A record that is too large, or names a partition that the topic lacks, is refused alone.
+    pub async fn send(&self, record: NewRecord<'_>) -> Result<Ack> {
+        let timestamp = record.timestamp.unwrap_or_else(|| SystemClock.now());
+        let encoded = batch::NewRecord { timestamp, key: record.key, value: record.value, headers: &record.headers };
+        let (size, count) = (encoded.max_size(), self.lanes.len());
+        if HEADER_BYTES + size > self.max_batch_bytes {
+            let (topic, limit) = (&self.topic_name, self.max_batch_bytes);
+            let problem = format!("a record of {size} bytes does not fit in a batch of topic `{topic}`, which has at most {limit}");
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("send smaller records"));
+        }
+        let partition = match (record.partition, record.key) {
+            (Some(partition), _) => partition,
+            (None, Some(key)) => partition_for(key, count as u32),
+            (None, None) => (self.keyless_bytes.fetch_add(size, Ordering::Relaxed) / STICKY_BYTES % count) as u32,
+        };
+        let lane = self.lanes.get(partition as usize).ok_or_else(|| no_such_partition(&self.topic_name, partition, count))?;
+
+        let room = match self.shared.free_bytes.try_acquire_many(size as u32) {
+            Ok(room) => room,
+            Err(_) => self.shared.free_bytes.acquire_many(size as u32).await.map_err(|_| self.shared.failure())?,
+        };
+        room.forget();
+        let lane = lane.get_or_init(|| Lane::start(self.shared.clone(), partition, &self.runtime));
+        let pushed = lane.push(&encoded, size, self.max_batch_bytes.min(BATCH_BYTES));
+        let (outcome, position) = pushed.ok_or_else(|| self.shared.failure())?;
+        Ok(Ack { outcome, partition, position })
+    }
+
+    /// Waits until every record queued so far is on disk. If it fails, [`Producer::acknowledged`] is final.
+    pub async fn flush(&self) -> Result<()> {
+        let last: Vec<_> = self.lanes.iter().filter_map(|lane| lane.get()?.last_outcome()).collect();
+        for outcome in last {
+            outcome.wait().await;
+        }
+        self.shared.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// How many records are known to be stored.
+    pub fn acknowledged(&self) -> u64 {
+        self.shared.acknowledged.load(Ordering::Relaxed)
+    }
+}
+
+impl Shared {
+    fn failure(&self) -> Error {
+        self.failure.get().cloned().unwrap_or_else(|| Error::new(ErrorKind::UnknownOutcome, "the producer was dropped"))
+    }
+}
+
+/// Resolves once a record is on disk.
+#[derive(Debug)]
+pub struct Ack {
+    outcome: Outcome,
+    partition: u32,
+    /// The record's place in its batch.
+    position: u32,
+}
+
+/// Where a record was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stored {
+    /// From 0.
+    pub partition: u32,
+    /// Its position in that partition.
+    pub offset: u64,
+}
+
+impl IntoFuture for Ack {
+    type Output = Result<Stored>;
+    type IntoFuture = BoxFuture<'static, Result<Stored>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let first = self.outcome.wait().await.clone()?;
+            Ok(Stored { partition: self.partition, offset: first + u64::from(self.position) })
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! SQL statements and their results.
+
+use std::collections::VecDeque;
+
+use logmill_proto::admin::{SqlReply, SqlRequest};
+use logmill_proto::limits::MAX_STATEMENT_BYTES;
+use logmill_proto::units::format_size;
+use logmill_proto::wire::from_status;
+use logmill_proto::{Error, ErrorKind, Result, statements};
+use tonic::Streaming;
+
+use crate::Client;
+use crate::admin::new_request_id;
+
+/// One column of a statement's rows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SqlColumn {
+    /// The name of its field in each row.
+    pub name: String,
+    /// Such as `BIGINT` or `DECIMAL(20,2)`.
+    pub sql_type: String,
+}
+
+/// A part of a statement's result.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SqlEvent {
+    /// Comes first, if the statement has rows.
+    Columns(Vec<SqlColumn>),
+    /// A JSON object, as text so that no number loses a digit.
+    Row(String),
+    /// What was done or skipped, for a person to read.
+    Notice(String),
+}
+
+/// The result of a statement, as it comes. Dropping it cancels a query.
+#[derive(Debug)]
+pub struct SqlResult {
+    client: Client,
+    replies: Streaming<SqlReply>,
+    events: VecDeque<SqlEvent>,
+}
+
+impl Client {
+    /// Runs one statement. Unless that is a query, it has taken effect when this returns.
+    ///
+    /// An INSERT is never sent twice. If the connection breaks, it fails with [`ErrorKind::UnknownOutcome`].
+    pub async fn sql(&self, statement: &str) -> Result<SqlResult> {
+        if statement.len() > MAX_STATEMENT_BYTES {
+            let problem = format!("the statement is over {}", format_size(MAX_STATEMENT_BYTES as u64));
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("load rows with `logmill produce`"));
+        }
+        let inserts = statements::split(statement).first().is_some_and(|first| first.starts_with_keyword("INSERT"));
+        if inserts {
+            // The node may have restarted since the last call, which must not count as a break during this one.
+            self.cluster().await?;
+        }
+        let request = SqlRequest { statement: statement.to_owned(), request_id: new_request_id() };
+        let mut patience = self.patience();
+        loop {
+            let attempt = async {
+                let mut replies = self.connect_admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
+                let first = replies.message().await.map_err(from_status)?;
+                Ok(SqlResult { client: self.clone(), replies, events: first.into_iter().flat_map(events).collect() })
+            };
+            match patience.within(attempt).await {
+                Ok(result) => return Ok(result),
+                Err(error) if inserts && error.is_retriable() => {
+                    return Err(error.with_help("some rows may have been stored: check with SELECT before inserting again"));
+                }
+                Err(error) => self.after_failure(&mut patience, error).await?,
+            }
+        }
+    }
+}
+
+fn events(reply: SqlReply) -> impl Iterator<Item = SqlEvent> {
+    let columns: Vec<_> = reply.columns.into_iter().map(|c| SqlColumn { name: c.name, sql_type: c.sql_type }).collect();
+    let columns = (!columns.is_empty()).then_some(SqlEvent::Columns(columns));
+    columns.into_iter().chain(reply.rows.into_iter().map(SqlEvent::Row)).chain(reply.notices.into_iter().map(SqlEvent::Notice))
+}
+
+impl SqlResult {
+    /// `None` is the end.
+    pub async fn next(&mut self) -> Result<Option<SqlEvent>> {
+        while self.events.is_empty() {
+            let reply = self.client.patience().within(async { self.replies.message().await.map_err(from_status) });
+            let Some(reply) = reply.await? else { break };
+            self.events.extend(events(reply));
+        }
+        Ok(self.events.pop_front())
+    }
+
+    /// All the rows that are left, each a JSON object.
+    pub async fn rows(mut self) -> Result<Vec<String>> {
+        let mut rows = Vec::new();
+        while let Some(event) = self.next().await? {
+            if let SqlEvent::Row(row) = event {
+                rows.push(row);
+            }
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,45 @@
+//! Writes each row once, and keeps nothing.
+
+use logmill_formats::Column;
+use logmill_runtime::{Effects, Gate, Stop};
+
+use super::Operator;
+use super::source::Rows;
+use super::strings::Strings;
+use crate::plan::JobPlan;
+
+pub(super) struct Append {
+    columns: Vec<Column>,
+    /// The positions of the target's primary key, if it has one.
+    key: Vec<usize>,
+}
+
+impl Append {
+    pub fn new(plan: &JobPlan, key: &[usize]) -> Self {
+        Self { columns: plan.columns.clone(), key: key.to_vec() }
+    }
+}
+
+impl Operator for Append {
+    fn process(&mut self, mut rows: Rows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+        let (values, origins) = (std::mem::take(&mut rows.values), std::mem::take(&mut rows.origins));
+        let mut reject = |row: usize, reason| rows.reject(origins[row], reason);
+        let objects = Strings::of_rows(&self.columns, &values, &mut reject)?;
+        for (column, values) in self.columns.iter().zip(&values).filter(|(column, _)| column.required) {
+            let nulls = values.logical_nulls();
+            let missing = (0..origins.len()).filter(|row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(*row)));
+            missing.for_each(|row| reject(row, format!("`{}` is NOT NULL, and has no value", column.name)));
+        }
+        let keys = (!self.key.is_empty() && !values.is_empty()).then(|| {
+            let columns = self.key.iter().map(|at| (self.columns[*at].name.as_str(), &values[*at]));
+            Strings::of_keys(columns, origins.len(), &mut reject)
+        });
+        let keys = keys.transpose()?;
+
+        let admitted = rows.admit(gate, effects);
+        for row in (0..origins.len()).filter(|row| admitted[origins[*row]]) {
+            effects.write(gate.partition(), keys.as_ref().map(|keys| keys.get(row)), Some(objects.get(row)));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! A column of byte strings in one buffer, and the output records that are built in such columns.
+
+use arrow::array::ArrayRef;
+use logmill_formats::json::RowWriter;
+use logmill_formats::{Column, KeyWriter};
+use logmill_proto::Result;
+use logmill_proto::limits::MAX_BATCH_BYTES;
+use serde::{Deserialize, Serialize};
+
+use crate::error::SqlResult;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Strings {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Strings {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    #[inline]
+    pub fn get(&self, at: usize) -> &[u8] {
+        &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        (0..self.len()).map(|at| self.get(at))
+    }
+
+    pub fn push(&mut self, string: &[u8]) {
+        self.push_with(|out| out.extend_from_slice(string));
+    }
+
+    /// Adds whatever `write` appends.
+    pub fn push_with<T>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let outcome = write(&mut self.bytes);
+        self.ends.push(self.bytes.len());
+        outcome
+    }
+
+    /// Adds a record's key or value, or says why it cannot be written.
+    fn push_part(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), String>) -> Result<(), String> {
+        self.push_with(|out| {
+            let start = out.len();
+            let written = write(out).and_then(|()| match out.len() - start {
+                ..=MAX_PART_BYTES => Ok(()),
+                size => Err(format!("its result has {size} bytes, and the limit is {MAX_PART_BYTES}")),
+            });
+            written.inspect_err(|_| out.truncate(start))
+        })
+    }
+
+    /// Each row as a JSON object. One that cannot be written is empty, and is reported to `fail`.
+    pub fn of_rows(columns: &[Column], values: &[ArrayRef], mut fail: impl FnMut(usize, String)) -> Result<Self> {
+        let writer = RowWriter::new(columns.iter().map(|column| column.name.as_str()).zip(values)).sql()?;
+        let mut rows = Self::default();
+        for row in 0..values.first().map_or(0, |values| values.len()) {
+            rows.push_part(|out| writer.write(row, out)).unwrap_or_else(|reason| fail(row, reason));
+        }
+        Ok(rows)
+    }
+
+    /// Likewise each row's key text.
+    pub fn of_keys<'a>(
+        columns: impl IntoIterator<Item = (&'a str, &'a ArrayRef)>,
+        rows: usize,
+        mut fail: impl FnMut(usize, String),
+    ) -> Result<Self> {
+        let (writer, mut keys) = (KeyWriter::new(columns).sql()?, Self::default());
+        for row in 0..rows {
+            keys.push_part(|out| writer.write(row, out)).unwrap_or_else(|reason| fail(row, reason));
+        }
+        Ok(keys)
+    }
+}
+
+/// A key and a value of this size still fit in one reply to a consumer, with room for their batch's header.
+const MAX_PART_BYTES: usize = MAX_BATCH_BYTES - 4096;

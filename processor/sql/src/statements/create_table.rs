@@ -1,0 +1,74 @@
+//! CREATE TABLE.
+
+use logmill_formats::{ColumnType, EpochUnit};
+use logmill_proto::catalog::{Change, Table};
+use logmill_proto::time::Millis;
+use logmill_proto::units::{excerpt, parse_duration};
+use logmill_proto::{Error, RequestId, Result};
+
+use crate::session::Session;
+use crate::syntax::{Options, TableBody};
+use crate::table::{EventTime, Reading, TableDef, TableKey, find_column};
+
+const DEFAULT_IDLE_TIMEOUT: Millis = 10_000;
+const DEFAULT_MAX_FUTURE: Millis = 15 * 60_000;
+
+pub(super) async fn run(
+    session: &Session,
+    name: &str,
+    body: TableBody,
+    options: &Options,
+    request: RequestId,
+) -> Result<()> {
+    options.allow_only(&["partitions", "topic", "format", "timezone", "epoch_unit", "idle_timeout", "max_future"])?;
+    options.choice("format", &[("json", ())])?;
+    let partitions = options.parsed("partitions", |text| {
+        text.parse().map_err(|_| Error::invalid(format!("`{}` is not a number of partitions", excerpt(text))))
+    })?;
+    let existing = || session.catalog.topic_in_any_case(name).map(|topic| topic.name.as_str());
+    let topic = options.text("topic").or_else(existing).unwrap_or(name).to_owned();
+    let table = Table { name: name.to_owned(), topic, is_view: false, definition: definition(body, options)?.encode() };
+    session.broker.change(request, Change::CreateTable { table, partitions }).await
+}
+
+fn definition(TableBody { columns, primary_key, watermark }: TableBody, options: &Options) -> Result<TableDef> {
+    if columns.is_empty() {
+        return Err(Error::invalid("it has no columns"));
+    }
+    let reading = Reading {
+        timezone: options.text("timezone").map(str::to_owned),
+        epoch_unit: options.choice("epoch_unit", &EpochUnit::ALL.map(|unit| (unit.name(), unit)))?,
+    };
+    reading.decoder(Vec::new())?;
+
+    let mut key_columns = Vec::new();
+    for name in &primary_key {
+        let column = &columns[find_column(&columns, name).map_err(|error| error.context("PRIMARY KEY"))?];
+        if key_columns.contains(column) {
+            return Err(Error::invalid(format!("`{name}` is in the primary key twice")));
+        }
+        key_columns.push(column.clone());
+    }
+    let key = (!key_columns.is_empty()).then_some(TableKey { columns: key_columns, from_record: false, rows_change: true });
+
+    let Some((name, delay)) = watermark else {
+        return match ["idle_timeout", "max_future"].into_iter().find(|option| options.text(option).is_some()) {
+            Some(option) => Err(Error::invalid(format!("option `{option}` has no effect without a watermark"))
+                .with_help("add WATERMARK FOR a column, or leave the option out")),
+            None => Ok(TableDef { columns, key, event_time: None, reading }),
+        };
+    };
+    let column = &columns[find_column(&columns, &name).map_err(|error| error.context("WATERMARK"))?];
+    if !matches!(column.kind, ColumnType::Timestamp { .. }) {
+        return Err(Error::invalid(format!("a watermark needs a TIMESTAMP, and `{name}` is {}", column.kind))
+            .with_help("declare the column as TIMESTAMP. It can be read from text, or from a number since 1970"));
+    }
+    let timeout = |text: &str| (!text.eq_ignore_ascii_case("never")).then(|| parse_duration(text)).transpose();
+    let event_time = EventTime {
+        column: column.name.clone(),
+        delay,
+        idle_timeout: options.parsed("idle_timeout", timeout)?.unwrap_or(Some(DEFAULT_IDLE_TIMEOUT)),
+        max_future: options.parsed("max_future", parse_duration)?.unwrap_or(DEFAULT_MAX_FUTURE),
+    };
+    Ok(TableDef { columns, key, event_time: Some(event_time), reading })
+}

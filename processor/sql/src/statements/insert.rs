@@ -1,0 +1,173 @@
+//! INSERT INTO, which appends the rows of a query that ends.
+
+use std::collections::BTreeMap;
+
+use arrow::array::RecordBatch;
+use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, UnaryOperator, Value};
+use futures::TryStreamExt;
+use logmill_formats::json::RowWriter;
+use logmill_formats::{Column, ColumnType, KeyWriter};
+use logmill_proto::admin::SqlReply;
+use logmill_proto::batch::{BatchBuilder, NewRecord};
+use logmill_proto::catalog::Topic;
+use logmill_proto::partitioner::partition_for;
+use logmill_proto::time::Millis;
+use logmill_proto::units::{counted, format_size};
+use logmill_proto::{Error, ErrorKind, Result};
+
+use super::notice;
+use crate::error::SqlResult;
+use crate::session::{PlannedQuery, Session};
+use crate::syntax::Insert;
+use crate::table::{BoundTable, find_column};
+
+/// Every row is checked before any is stored, so all are held in memory.
+const MAX_INSERT_BYTES: usize = 64 << 20;
+const BATCH_BYTES: u64 = 512 << 10;
+
+/// The table that rows go into, and the position there of each of the query's columns.
+pub(super) fn target_of(
+    session: &Session,
+    name: &str,
+    columns: &[String],
+    query: &PlannedQuery,
+) -> Result<(BoundTable, Vec<usize>)> {
+    let table = session.table(name)?;
+    if table.entry.is_view {
+        return Err(Error::invalid(format!("`{name}` is a view, and only its own job writes it"))
+            .with_help("insert into the table that it reads"));
+    }
+    let positions = positions(&table.def.columns, columns)?;
+    let given = query.plan.schema().fields().len();
+    if given != positions.len() {
+        let (given, wanted) = (counted(given as u64, "value"), counted(positions.len() as u64, "column"));
+        return Err(Error::invalid(format!("each row has {given}, for {wanted} of `{name}`"))
+            .with_help(format!("name the columns that it gives: INSERT INTO {name} (a, b) …")));
+    }
+    let is_left_out = |(at, column): &(usize, &Column)| column.required && !positions.contains(at);
+    match table.def.columns.iter().enumerate().find(is_left_out) {
+        Some((_, column)) => Err(Error::invalid(format!("`{}` is NOT NULL, and is given no value", column.name))),
+        None => Ok((table.clone(), positions)),
+    }
+}
+
+fn positions(columns: &[Column], names: &[String]) -> Result<Vec<usize>> {
+    let mut positions = Vec::new();
+    for name in names {
+        match find_column(columns, name)? {
+            at if positions.contains(&at) => return Err(Error::invalid(format!("column `{name}` is named twice"))),
+            at => positions.push(at),
+        }
+    }
+    Ok(if names.is_empty() { (0..columns.len()).collect() } else { positions })
+}
+
+pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlReply> {
+    let columns = session.table(&insert.table)?.def.columns;
+    let kinds: Vec<_> = positions(&columns, &insert.columns)?.into_iter().map(|at| columns[at].kind).collect();
+    keep_digits(&mut insert.query, &kinds);
+    let query = session.plan(insert.query).await?;
+    let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
+    let topic = session.catalog.topic(&table.entry.topic)?;
+
+    let mut records = Records { table: &table, topic, now: session.broker.now(), batches: BTreeMap::new(), count: 0, bytes: 0 };
+    let mut rows = query.execute().await?;
+    while let Some(batch) = rows.try_next().await.sql()? {
+        records.add(&batch, &positions).map_err(|error| error.context("nothing was inserted"))?;
+    }
+    let mut stored = 0;
+    for (index, builders) in records.batches {
+        for builder in builders {
+            let count = u64::from(builder.count());
+            let appended = session.broker.append(topic.partition(index), builder.finish(None)).await;
+            appended.map_err(|error| error.context(format!("after {} had been stored", counted(stored, "row"))))?;
+            stored += count;
+        }
+    }
+    let mut reply = notice(format!("inserted {} into `{}`", counted(stored, "row"), table.entry.name));
+    reply.notices.extend(query.skipped.notice());
+    Ok(reply)
+}
+
+/// A number with a point would be planned as a DOUBLE. As text, it reaches a DECIMAL column with all of its digits.
+fn keep_digits(query: &mut Query, kinds: &[ColumnType]) {
+    fn digits(expr: &Expr) -> Option<String> {
+        match expr {
+            Expr::Value(value) => if let Value::Number(text, _) = &value.value { Some(text.clone()) } else { None },
+            Expr::UnaryOp { op: UnaryOperator::Minus, expr } => digits(expr).map(|text| format!("-{text}")),
+            _ => None,
+        }
+    }
+    let SetExpr::Values(values) = &mut *query.body else { return };
+    for (expr, kind) in values.rows.iter_mut().flat_map(|row| row.iter_mut().zip(kinds)) {
+        if let Some(text) = digits(expr).filter(|_| matches!(kind, ColumnType::Decimal { .. })) {
+            *expr = Expr::value(Value::SingleQuotedString(text));
+        }
+    }
+}
+
+struct Records<'a> {
+    table: &'a BoundTable,
+    topic: &'a Topic,
+    now: Millis,
+    /// By partition.
+    batches: BTreeMap<u32, Vec<BatchBuilder>>,
+    count: usize,
+    bytes: usize,
+}
+
+impl Records<'_> {
+    /// Values go through the table's own decoder, so an INSERT takes exactly what a produced record may hold.
+    fn add(&mut self, rows: &RecordBatch, positions: &[usize]) -> Result<()> {
+        let (def, first) = (&self.table.def, self.count + 1);
+        let at_row = |row: usize| move |reason: String| Error::invalid(format!("row {}: {reason}", first + row));
+        let names = || def.columns.iter().map(|column| column.name.as_str());
+        let given = positions.iter().map(|at| def.columns[*at].name.as_str()).zip(rows.columns());
+        let given = RowWriter::new(given).sql()?;
+        let object = |row| {
+            let mut object = Vec::new();
+            given.write(row, &mut object).map(|()| object).map_err(at_row(row))
+        };
+        let objects = (0..rows.num_rows()).map(object).collect::<Result<Vec<_>>>()?;
+
+        let is_event_time = |column: &Column| def.event_time.as_ref().is_some_and(|time| time.column == column.name);
+        let strict = |column: &Column| Column { required: column.required || is_event_time(column), ..column.clone() };
+        let mut decoder = def.reading.decoder(def.columns.iter().map(strict).collect())?;
+        let decoded = decoder.decode(objects.iter().map(|object| Some(object.as_slice())));
+        if let Some((row, reason)) = decoded.refused.into_iter().next() {
+            return Err(at_row(row)(reason));
+        }
+
+        let values = RowWriter::new(names().zip(decoded.rows.columns())).sql()?;
+        let key_column = |column: &Column| {
+            let at = find_column(&def.columns, &column.name)?;
+            Ok((def.columns[at].name.as_str(), decoded.rows.column(at)))
+        };
+        let key_columns = def.key.as_ref().map(|key| key.columns.iter().map(key_column).collect::<Result<Vec<_>>>());
+        let keys = key_columns.transpose()?.map(KeyWriter::new).transpose().sql()?;
+        for row in 0..rows.num_rows() {
+            let (mut key, mut value) = (Vec::new(), Vec::new());
+            values.write(row, &mut value).map_err(at_row(row))?;
+            keys.iter().try_for_each(|keys| keys.write(row, &mut key)).map_err(at_row(row))?;
+            self.push(keys.as_ref().map(|_| &key[..]), &value)?;
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
+        let record = NewRecord { timestamp: self.now, key, value: Some(value), headers: &[] };
+        (self.count, self.bytes) = (self.count + 1, self.bytes + record.max_size());
+        if self.bytes > MAX_INSERT_BYTES {
+            let problem = format!("the rows are over {}", format_size(MAX_INSERT_BYTES as u64));
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("copy them with CREATE JOB … AS INSERT INTO"));
+        }
+        // Rows without a key go to one partition, so that they keep their order from statement to statement.
+        let partition = key.map_or(0, |key| partition_for(key, self.topic.partition_count()));
+        let (builders, limit) = (self.batches.entry(partition).or_default(), BATCH_BYTES.min(self.topic.max_batch_bytes()));
+        match builders.last_mut().filter(|last| last.has_room(&record, limit as usize)) {
+            Some(builder) => builder.push(&record),
+            None => builders.push_mut(BatchBuilder::default()).push(&record),
+        }
+        Ok(())
+    }
+}

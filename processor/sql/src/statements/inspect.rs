@@ -1,0 +1,69 @@
+//! EXPLAIN, SHOW and DESCRIBE.
+
+use logmill_formats::Column;
+use logmill_proto::Result;
+use logmill_proto::admin::SqlReply;
+use logmill_proto::units::format_duration;
+
+use super::{create_job, text_rows};
+use crate::error::SqlResult;
+use crate::plan::{JobOptions, JobPlan, plan_job};
+use crate::session::Session;
+use crate::syntax::{Explain, Kind};
+
+pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply> {
+    let lines = match what {
+        Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
+        Explain::Existing(name) => JobPlan::decode(&session.catalog.job(&name)?.program.plan)?.explain()?,
+        Explain::Query(query) => {
+            let query = session.plan(query).await?;
+            match plan_job(&query, JobOptions::default(), None) {
+                Ok(job) => job.plan.explain()?,
+                Err(refusal) => {
+                    let plan = query.state.optimize(&query.plan).sql()?.display_indent().to_string();
+                    let verdict = format!("It runs only as a typed SELECT: {}", refusal.message());
+                    std::iter::once(verdict).chain(plan.lines().map(str::to_owned)).collect()
+                }
+            }
+        }
+    };
+    Ok(text_rows(["plan"], lines.into_iter().map(|line| [line])))
+}
+
+pub(super) fn show(session: &Session, kind: Kind) -> SqlReply {
+    if kind == Kind::Job {
+        let jobs = session.catalog.jobs.values().map(|job| {
+            let inputs: Vec<_> = job.inputs.iter().map(|input| input.topic.as_str()).collect();
+            [job.name.clone(), inputs.join(", "), job.output_topic.clone()]
+        });
+        return text_rows(["name", "reads", "writes"], jobs);
+    }
+    let tables = session.catalog.tables.values().filter(|table| table.is_view || kind == Kind::Table).map(|table| {
+        let kind = if table.is_view { Kind::View } else { Kind::Table };
+        [table.name.clone(), kind.noun().to_owned(), table.topic.clone()]
+    });
+    text_rows(["name", "kind", "topic"], tables)
+}
+
+/// A row for each column, and then for each column of the key that the rows lack.
+pub(super) fn describe(session: &Session, name: &str) -> Result<SqlReply> {
+    let def = session.table(name)?.def;
+    let key = def.key.as_ref().map_or(&[][..], |key| &key.columns);
+    let unselected = key.iter().filter(|column| def.columns.iter().all(|own| own.name != column.name));
+    let describe = |(column, is_selected): (&Column, bool)| {
+        let place = key.iter().position(|known| known.name == column.name).map(|at| match is_selected {
+            true => format!("{} of {}", at + 1, key.len()),
+            false => format!("{} of {}, not selected", at + 1, key.len()),
+        });
+        let time = def.event_time.as_ref().filter(|time| time.column == column.name);
+        [
+            column.name.clone(),
+            format!("{}{}", column.kind, if column.required { " NOT NULL" } else { "" }),
+            place.unwrap_or_default(),
+            time.map(|time| format!("{} - {}", time.column, format_duration(time.delay))).unwrap_or_default(),
+            if def.key.is_some() { "upsert" } else { "append" }.to_owned(),
+        ]
+    };
+    let columns = def.columns.iter().map(|column| (column, true)).chain(unselected.map(|column| (column, false)));
+    Ok(text_rows(["column", "type", "key", "watermark", "mode"], columns.map(describe)))
+}

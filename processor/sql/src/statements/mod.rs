@@ -1,0 +1,89 @@
+//! Runs one statement.
+
+mod create_job;
+mod create_table;
+mod insert;
+mod inspect;
+mod select;
+
+use futures::{StreamExt, stream};
+use logmill_proto::admin::{SqlColumn, SqlReply};
+use logmill_proto::catalog::Change;
+use logmill_proto::engine::SqlReplies;
+use logmill_proto::{Error, ErrorKind, RequestId, Result};
+
+use crate::session::Session;
+use crate::syntax::{self, Kind, Statement};
+
+pub(crate) async fn execute(session: Session, text: &str, request: RequestId) -> Result<SqlReplies> {
+    if session.broker.was_done(request) {
+        return Ok(only(notice("the statement had already taken effect".to_owned())));
+    }
+    let reply = match syntax::parse(text)? {
+        Statement::Select(query) => return select::run(&session, query).await,
+        Statement::CreateTable { name, if_not_exists, body, options } => {
+            let created = create_table::run(&session, &name, body, &options, request).await;
+            unless_it_exists(created, if_not_exists, "table", &name)?
+        }
+        Statement::CreateJob(create) => {
+            let (noun, name, if_not_exists) = (create.kind().noun(), create.name.clone(), create.if_not_exists);
+            unless_it_exists(create_job::run(&session, create, text, request).await, if_not_exists, noun, &name)?
+        }
+        Statement::Insert(insert) => insert::run(&session, insert).await?,
+        Statement::Explain(what) => inspect::explain(&session, what).await?,
+        Statement::Show(kind) => inspect::show(&session, kind),
+        Statement::Describe(name) => inspect::describe(&session, &name)?,
+        Statement::Drop { kind, name, if_exists, cascade } => match drop(&session, kind, &name, cascade, request).await {
+            Err(error) if if_exists && error.kind() == ErrorKind::NotFound => notice(error.message().to_owned()),
+            dropped => dropped?,
+        },
+    };
+    Ok(only(reply))
+}
+
+fn only(reply: SqlReply) -> SqlReplies {
+    stream::iter([Ok(reply)]).boxed()
+}
+
+fn notice(text: String) -> SqlReply {
+    SqlReply { notices: vec![text], ..Default::default() }
+}
+
+/// Rows whose columns are all text.
+fn text_rows<const N: usize>(names: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> SqlReply {
+    let columns = names.map(|name| SqlColumn { name: name.to_owned(), sql_type: "STRING".to_owned() });
+    let object = |row: [String; N]| serde_json::Value::from_iter(names.into_iter().zip(row)).to_string();
+    SqlReply { columns: columns.into(), rows: rows.into_iter().map(object).collect(), notices: Vec::new() }
+}
+
+fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: &str) -> Result<SqlReply> {
+    match created {
+        Ok(()) => Ok(notice(format!("created {noun} `{name}`"))),
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+            Err(error.context(format!("{noun} `{name}` cannot be created")))
+        }
+        Err(error) if if_not_exists => Ok(notice(error.message().to_owned())),
+        Err(error) => Err(error.with_help("drop it first, choose another name, or add IF NOT EXISTS")),
+    }
+}
+
+async fn drop(session: &Session, kind: Kind, name: &str, cascade: bool, request: RequestId) -> Result<SqlReply> {
+    let (change, note) = match kind {
+        Kind::Job => (Change::DropJob { name: name.to_owned(), cascade }, String::new()),
+        Kind::Table | Kind::View => {
+            let table = session.catalog.table(name)?;
+            let (name, topic) = (table.name.clone(), &table.topic);
+            let wrong = |is: &str, word: &str| {
+                Err(Error::invalid(format!("`{name}` is a {is}")).with_help(format!("write DROP {word} {name}")))
+            };
+            match (kind, table.is_view) {
+                (Kind::View, false) => return wrong("table", "TABLE"),
+                (Kind::Table, true) => return wrong("view", "MATERIALIZED VIEW"),
+                (_, true) => (Change::DropJob { name, cascade }, ", and its topic".to_owned()),
+                (_, false) => (Change::DropTable { name, cascade }, format!(". Topic `{topic}` is kept")),
+            }
+        }
+    };
+    session.broker.change(request, change).await?;
+    Ok(notice(format!("dropped {} `{name}`{note}", kind.noun())))
+}

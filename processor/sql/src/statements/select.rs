@@ -1,0 +1,59 @@
+//! A typed SELECT, on DataFusion's batch engine. Its rows are sent as they come.
+
+use arrow::array::RecordBatch;
+use datafusion::sql::sqlparser::ast::Query;
+use futures::{StreamExt, TryStreamExt, stream};
+use logmill_formats::ColumnType;
+use logmill_formats::json::RowWriter;
+use logmill_proto::admin::{SqlColumn, SqlReply};
+use logmill_proto::engine::SqlReplies;
+use logmill_proto::{Error, Result};
+
+use crate::error::SqlResult;
+use crate::session::Session;
+
+const REPLY_BYTES: usize = 256 << 10;
+
+pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlReplies> {
+    let query = session.plan(query).await?;
+    let (names, batches) = (unique(query.column_names()), query.execute().await?);
+    let schema = batches.schema();
+    let columns = names.iter().zip(schema.fields()).map(|(name, field)| SqlColumn {
+        name: name.clone(),
+        sql_type: ColumnType::holding(field.data_type()).unwrap_or(ColumnType::String).to_string(),
+    });
+    let header = SqlReply { columns: columns.collect(), ..Default::default() };
+    let rows = batches.map(move |batch| replies(&names, &batch.sql()?));
+    let rows = rows.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten();
+    let skipped = query.skipped;
+    let footer = async move { Ok(SqlReply { notices: skipped.notice().into_iter().collect(), ..Default::default() }) };
+    Ok(super::only(header).chain(rows).chain(stream::once(footer)).boxed())
+}
+
+/// A row is a JSON object, so two columns of one name, as after a join, are numbered.
+fn unique(names: Vec<String>) -> Vec<String> {
+    let mut chosen: Vec<String> = Vec::new();
+    for name in names {
+        let candidates = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
+        let free = candidates.into_iter().find(|candidate| !chosen.contains(candidate));
+        chosen.extend(free);
+    }
+    chosen
+}
+
+fn replies(names: &[String], batch: &RecordBatch) -> Result<Vec<SqlReply>> {
+    let writer = RowWriter::new(names.iter().map(String::as_str).zip(batch.columns())).sql()?;
+    let (mut replies, mut bytes) = (vec![SqlReply::default()], 0);
+    for row in 0..batch.num_rows() {
+        let mut object = Vec::new();
+        writer.write(row, &mut object).map_err(Error::invalid)?;
+        if bytes >= REPLY_BYTES {
+            replies.push(SqlReply::default());
+            bytes = 0;
+        }
+        bytes += object.len();
+        let object = String::from_utf8(object).map_err(|_| Error::internal("a row's JSON is not UTF-8"))?;
+        replies.last_mut().expect("there is always one").rows.push(object);
+    }
+    Ok(replies)
+}

@@ -1,0 +1,59 @@
+//! The QUIC settings that both ends share.
+
+use std::net::UdpSocket;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quinn::{EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use rustls::crypto::CryptoProvider;
+
+/// The name in a node's own certificate.
+pub const SERVER_NAME: &str = "logmill";
+
+/// The largest datagram that either end tries. Ten of them, the most that one system call sends, fit in 64 KiB.
+const MAX_DATAGRAM_BYTES: u16 = 6400;
+
+/// A burst on loopback overflows the usual default, and each loss halves the sender's rate.
+const SOCKET_BUFFER_BYTES: usize = 4 << 20;
+
+/// A few full batches.
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+
+/// A peer that is silent for this long is gone.
+const IDLE_TIMEOUT_MS: u32 = 5000;
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
+
+/// QUIC's own guess of 333 ms would make a client that starts just before its node wait a second.
+const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(10);
+
+/// AES-128 first: it is the fastest where the processor has AES.
+pub fn crypto() -> Arc<CryptoProvider> {
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
+}
+
+/// `window_bytes` bounds what the peer may have sent and this end not yet read, over all streams.
+pub fn config(window_bytes: u32) -> TransportConfig {
+    let mut discovery = MtuDiscoveryConfig::default();
+    discovery.upper_bound(MAX_DATAGRAM_BYTES);
+    let mut config = TransportConfig::default();
+    config
+        .max_concurrent_bidi_streams(VarInt::from_u32(0))
+        .max_concurrent_uni_streams(VarInt::from_u32(0))
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(STREAM_WINDOW_BYTES.into())
+        .receive_window(window_bytes.into())
+        .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
+        .keep_alive_interval(Some(KEEP_ALIVE))
+        .initial_rtt(INITIAL_ROUND_TRIP)
+        .mtu_discovery_config(Some(discovery));
+    config
+}
+
+pub fn tune_endpoint(config: &mut EndpointConfig, socket: &UdpSocket) {
+    config.max_udp_payload_size(MAX_DATAGRAM_BYTES).expect("the size is one that QUIC allows");
+    // The system may grant less, which costs only speed.
+    let socket = socket2::SockRef::from(socket);
+    let _ = (socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES), socket.set_send_buffer_size(SOCKET_BUFFER_BYTES));
+}

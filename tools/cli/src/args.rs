@@ -1,0 +1,62 @@
+//! The command line. Each command's own arguments are with its code.
+
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use logmill_client::{Client, Error, Result};
+use logmill_proto::units::parse_duration;
+
+use crate::commands::{cluster, consume, job, produce, serve, sql, topic};
+use crate::output::Format;
+
+/// A replicated log broker with a stream processor inside it.
+#[derive(Parser)]
+#[command(name = "logmill", version, after_help = "Start with `logmill demo`.")]
+pub struct Args {
+    /// Any nodes of the cluster
+    #[arg(long, global = true, env = "LOGMILL_SERVER", default_value = "127.0.0.1:7450")]
+    #[arg(value_name = "HOST:PORT[,…]", value_parser = Client::new, help_heading = "Global options")]
+    pub server: Client,
+
+    /// Give up after making no progress for this long
+    #[arg(long, global = true, default_value = "30s", value_name = "DURATION")]
+    #[arg(value_parser = timeout, help_heading = "Global options")]
+    pub timeout: Duration,
+
+    /// How to print results
+    #[arg(long, global = true, default_value = "table", value_name = "FORMAT", help_heading = "Global options")]
+    pub output: Format,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a node
+    Serve(serve::Args),
+    /// Run a windowed job over real flight data, on a throwaway node
+    Demo,
+    /// Look at the cluster
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Create, list, show and delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
+    /// Write records from a file or stdin to a topic
+    Produce(produce::Args),
+    /// Print a topic's records
+    Consume(consume::Args),
+    /// Run SQL statements, or start a shell
+    Sql(sql::Args),
+    /// Look at, wait for and control jobs and views
+    #[command(subcommand)]
+    Job(job::Command),
+}
+
+fn timeout(text: &str) -> Result<Duration> {
+    match parse_duration(text)? {
+        0 => Err(Error::invalid("nothing can be done in no time")),
+        millis => Ok(Duration::from_millis(millis as u64)),
+    }
+}

@@ -1,0 +1,116 @@
+//! `logmill job`.
+
+use logmill_client::{Client, JobInfo, RecordCounts};
+use logmill_proto::time::format_time;
+use logmill_proto::units::{counted, format_size};
+
+use crate::failure::Outcome;
+use crate::output::{Output, Progress, harmless, note, or_dash, print, print_fields};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the jobs and views
+    List,
+    /// Show what a job has done, and what its next output waits for
+    Show { name: String },
+    /// Wait until the input that is there now is processed, and its output is readable
+    Wait { name: String },
+    /// Wait likewise, then close every window and end the job and those that feed it
+    Finish { name: String },
+    /// Stop a job where it is
+    Pause { name: String },
+    /// Let a paused or failed job go on
+    Resume {
+        name: String,
+        /// Reject the record that the job failed at
+        #[arg(long)]
+        skip: bool,
+    },
+    /// Delete a job with its state. A view's topic goes with it
+    Delete { name: String },
+}
+
+pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
+    let (changed, done, name) = match command {
+        Command::List => return list(output, &client.jobs().await?),
+        Command::Show { name } => return show(output, &client.job(&name).await?),
+        Command::Wait { name } => return wait(client, output, &name, false).await,
+        Command::Finish { name } => return wait(client, output, &name, true).await,
+        Command::Pause { name } => (client.pause_job(&name).await, "paused", name),
+        Command::Resume { name, skip: false } => (client.resume_job(&name).await, "resumed", name),
+        Command::Resume { name, skip: true } => (client.skip_and_resume_job(&name).await, "resumed", name),
+        Command::Delete { name } => (client.delete_job(&name).await, "deleted", name),
+    };
+    changed?;
+    match client.job(&name).await {
+        Ok(job) if job.status == "finished" || job.status == "failed" && done == "paused" => {
+            note(format_args!("job `{name}` has {}, so nothing changes", job.status));
+        }
+        _ => note(format_args!("{done} job `{name}`")),
+    }
+    Ok(())
+}
+
+fn list(output: Output, jobs: &[JobInfo]) -> Outcome {
+    let header = ["name", "status", "waiting_on", "lag", "read", "late", "rejected", "written"];
+    output.list(jobs, header, |job| {
+        let RecordCounts { read, late, rejected, written, .. } = job.records;
+        let [lag, read, late, rejected, written] = [job.lag, read, late, rejected, written].map(|n| n.to_string());
+        [job.name.clone(), job.status.clone(), or_dash(job.waiting_on.as_ref()), lag, read, late, rejected, written]
+    })
+}
+
+fn describe_counts(counts: RecordCounts) -> String {
+    let RecordCounts { read, processed, late, rejected, written, errors, .. } = counts;
+    format!("read {read}, processed {processed}, late {late}, rejected {rejected}, written {written}, errors {errors}")
+}
+
+fn show(output: Output, job: &JobInfo) -> Outcome {
+    output.result(job, || {
+        let fields = [
+            ("name", job.name.clone()),
+            ("status", job.status.clone()),
+            ("lag", job.lag.to_string()),
+            ("watermark", or_dash(job.watermark.map(format_time))),
+            ("waiting_on", or_dash(job.waiting_on.as_ref())),
+            ("held_back_by", or_dash(job.held_back_by.as_ref())),
+            ("state", format_size(job.state_bytes)),
+            ("records", describe_counts(job.records)),
+            ("last_rejected", or_dash(job.last_rejected.as_ref())),
+            ("error", or_dash(job.error.as_ref())),
+            ("output_topic", job.output_topic.clone()),
+            ("settings", job.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join("\n")),
+            ("definition", job.definition.replace('\r', "").replace('\t', "    ")),
+        ];
+        print_fields(fields)?;
+        print(format_args!("\n{}", job.explanation))
+    })
+}
+
+async fn wait(client: &Client, output: Output, name: &str, finish: bool) -> Outcome {
+    let mut progress = Progress::start();
+    let report = |job: &JobInfo| progress.show(|| format!("`{}` has read {}, with {} to go", job.name, job.records.read, job.lag));
+    let jobs = if finish { client.finish_job(name, report).await? } else { client.wait_for_job(name, report).await? };
+    drop(progress);
+    for job in &jobs {
+        let name = &job.name;
+        let warn = |count: u64, noun: &str, what: &str, topic: &str| {
+            if count > 0 {
+                note(format_args!("warning: `{name}` has {} {what}: see `logmill consume {name}.{topic} --meta`", counted(count, noun)));
+            }
+        };
+        warn(job.records.late, "record", "that came late", "late");
+        warn(job.records.rejected, "record", "rejected", "rejected");
+        warn(job.records.errors, "result row", "that could not be computed", "rejected");
+        job.last_rejected.iter().for_each(|last| note(format_args!("the last rejected was {}", harmless(last))));
+    }
+    let Some(job) = jobs.last() else { return Ok(()) };
+    output.result(job, || {
+        let state = if job.status == "finished" { "has finished" } else { "is up to date" };
+        note(format_args!("`{}` {state}: {}", job.name, describe_counts(job.records)));
+        if job.waiting_on.as_deref() == Some("watermark") {
+            note(&job.explanation);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,11 @@
+//! One module for each command.
+
+pub mod cluster;
+pub mod consume;
+pub mod demo;
+pub mod job;
+pub mod produce;
+pub mod serve;
+mod shell;
+pub mod sql;
+pub mod topic;

@@ -1,0 +1,98 @@
+//! `logmill sql`.
+
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use logmill_client::{Client, Error, Result, SqlEvent};
+use logmill_proto::statements;
+
+use super::shell;
+use crate::failure::{Failure, Outcome};
+use crate::object::{self, Object};
+use crate::output::{Output, harmless, note, print, print_table};
+
+/// A table is laid out for this many rows at a time, so a long result needs little memory.
+const ROWS_PER_TABLE: usize = 10_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Statements, with `;` between them. Without any, a shell starts, or stdin is read if it is no terminal
+    #[arg(allow_hyphen_values = true, value_parser = not_a_flag)]
+    statements: Option<String>,
+
+    /// Read the statements from a file
+    #[arg(short, long, conflicts_with = "statements")]
+    file: Option<PathBuf>,
+}
+
+/// Statements may begin with a `--` comment, but a mistyped flag must not pass for one.
+fn not_a_flag(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') { Err("there is no such option") } else { Ok(text.to_owned()) }
+}
+
+pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
+    let file = args.file.as_deref().filter(|path| path.as_os_str() != "-");
+    let script = match (args.statements, file) {
+        (Some(statements), _) => statements,
+        (None, None) if io::stdin().is_terminal() => return shell::run(client, output).await,
+        (None, file) => read_script(file)?,
+    };
+    run_script(client, output, &script, file).await
+}
+
+fn read_script(file: Option<&Path>) -> Result<String> {
+    let read = || {
+        let source: Box<dyn Read> = match file {
+            Some(path) => Box::new(std::fs::File::open(path)?),
+            None => Box::new(io::stdin()),
+        };
+        io::read_to_string(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source))
+    };
+    let name = file.map_or("stdin".into(), Path::to_string_lossy);
+    read().map_err(|cause| Error::invalid(format!("cannot read {name}: {cause}")))
+}
+
+/// Stops at the first statement that fails. Those before it have taken effect.
+pub async fn run_script(client: &Client, output: Output, script: &str, file: Option<&Path>) -> Outcome {
+    let statements = statements::split(script);
+    if statements.is_empty() {
+        note("warning: there is no statement to run");
+    }
+    for (number, statement) in (1..).zip(&statements) {
+        run_statement(client, output, statement.text).await.map_err(|failure| match (failure, file) {
+            (Failure::Error(error), Some(path)) => error.context(format!("{}, line {}", path.display(), statement.line)).into(),
+            (Failure::Error(error), None) if statements.len() > 1 => error.context(format!("statement {number}")).into(),
+            (failure, _) => failure,
+        })?;
+    }
+    Ok(())
+}
+
+async fn run_statement(client: &Client, output: Output, statement: &str) -> Outcome {
+    let mut result = client.sql(statement).await?;
+    let (mut header, mut rows, mut notices) = (Vec::new(), Vec::new(), Vec::new());
+    let print_rows = |header: &[String], rows: Vec<String>| match output.is_json() {
+        true if rows.is_empty() => Ok(()),
+        true => print(rows.join("\n")),
+        false => print_table(header, rows.iter().map(|row| cells(row))),
+    };
+    while let Some(event) = result.next().await? {
+        match event {
+            SqlEvent::Columns(columns) => header = columns.into_iter().map(|column| column.name).collect(),
+            SqlEvent::Row(row) if rows.len() == ROWS_PER_TABLE => print_rows(&header, std::mem::replace(&mut rows, vec![row]))?,
+            SqlEvent::Row(row) => rows.push(row),
+            SqlEvent::Notice(notice) => notices.push(notice),
+            _ => {}
+        }
+    }
+    if !header.is_empty() {
+        print_rows(&header, rows)?;
+    }
+    notices.iter().for_each(|notice| note(harmless(notice)));
+    Ok(())
+}
+
+fn cells(row: &str) -> Vec<String> {
+    let fields = Object::parse(row).unwrap_or_default().0.into_iter();
+    fields.map(|(_, value)| object::text(value).map_or("NULL".to_owned(), Into::into)).collect()
+}

@@ -1,0 +1,31 @@
+//! Why a command ended early.
+
+use logmill_client::Error;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// Whoever read stdout has had enough, which is no error.
+    ClosedPipe,
+    Error(Error),
+}
+
+impl Failure {
+    pub fn new(message: String) -> Self {
+        Self::Error(Error::invalid(message))
+    }
+
+    pub fn of_stdout(cause: std::io::Error) -> Self {
+        match cause.kind() {
+            std::io::ErrorKind::BrokenPipe => Self::ClosedPipe,
+            _ => Self::new(format!("cannot write to stdout: {cause}")),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}

@@ -1,0 +1,55 @@
+//! The `logmill` binary: a node, and the commands that talk to one.
+
+mod args;
+mod commands;
+mod failure;
+mod input;
+mod meta;
+mod object;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::args::{Args, Command};
+use self::failure::{Failure, Outcome};
+use self::output::Output;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning recurses as deeply as a statement may nest. Only the pages that are touched cost memory.
+const WORKER_STACK_BYTES: usize = 64 << 20;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(WORKER_STACK_BYTES).build();
+    let outcome = runtime.map_err(|cause| Failure::new(format!("cannot start threads: {cause}"))).and_then(|runtime| {
+        let outcome = runtime.block_on(run(args));
+        // A thread may still be reading stdin.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Error(error)) => {
+            output::note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Args { server, timeout, output, command }: Args) -> Outcome {
+    let (client, output) = (server.with_timeout(timeout), Output::new(output));
+    match command {
+        Command::Serve(serve) => commands::serve::run(serve).await,
+        Command::Demo => commands::demo::run(output).await,
+        Command::Cluster(cluster) => commands::cluster::run(&client, output, cluster).await,
+        Command::Topic(topic) => commands::topic::run(&client, output, topic).await,
+        Command::Produce(produce) => commands::produce::run(&client, output, produce).await,
+        Command::Consume(consume) => commands::consume::run(&client, consume).await,
+        Command::Sql(sql) => commands::sql::run(&client, output, sql).await,
+        Command::Job(job) => commands::job::run(&client, output, job).await,
+    }
+}
