@@ -62,9 +62,12 @@ impl Client {
             Some(channel) => channel,
             None => {
                 let address = self.servers.next_address();
-                let connect = async { Endpoint::new(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT).connect().await };
+                let connect = async {
+                    Endpoint::new(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT).connect().await
+                };
                 let channel = connect.await.map_err(|error| {
-                    let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last().unwrap_or(&error);
+                    let cause =
+                        std::iter::successors(error.source(), |cause| (*cause).source()).last().unwrap_or(&error);
                     Error::unavailable(format!("cannot reach {address}: {cause}"))
                         .with_help("start a node with `logmill serve`, or name one with --server or LOGMILL_SERVER")
                 })?;
@@ -103,7 +106,9 @@ impl Client {
 
     /// The cluster's nodes and shards.
     pub async fn cluster(&self) -> Result<ClusterInfo> {
-        self.call(Empty {}, |mut admin, request| async move { admin.get_cluster(request).await }).await.map(info::cluster)
+        self.call(Empty {}, |mut admin, request| async move { admin.get_cluster(request).await })
+            .await
+            .map(info::cluster)
     }
 
     /// Fails with [`ErrorKind::AlreadyExists`] if there is a topic of that name.
@@ -190,7 +195,9 @@ impl Client {
                 let start = async { self.connect_admin().await?.wait_job(request).await.map_err(from_status) };
                 let (mut reports, mut settled) = (patience.within(start).await?.into_inner(), Vec::new());
                 // Reports come on a timer, so silence is judged by itself, apart from the job's own progress.
-                while let Some(report) = self.patience().within(async { reports.message().await.map_err(from_status) }).await? {
+                while let Some(report) =
+                    self.patience().within(async { reports.message().await.map_err(from_status) }).await?
+                {
                     let job = info::job(report.job.unwrap_or_default());
                     progress(&job);
                     let mark = Some((job.name.clone(), job.records, job.state_bytes));

@@ -91,7 +91,8 @@ impl Client {
     /// Fails with [`ErrorKind::NotFound`] if there is no such topic or partition.
     pub async fn consumer(&self, topic: &str, options: ConsumerOptions) -> Result<Consumer> {
         let (topic, link) = (self.find_topic(topic).await?, Arc::new(Link::new(self.clone())));
-        let chosen: Vec<_> = topic.partitions.iter().filter(|p| options.partition.is_none_or(|id| id == p.id)).collect();
+        let chosen: Vec<_> =
+            topic.partitions.iter().filter(|p| options.partition.is_none_or(|id| id == p.id)).collect();
         if let Some(missing) = options.partition.filter(|_| chosen.is_empty()) {
             return Err(no_such_partition(&topic.name, missing, topic.partitions.len()));
         }
@@ -101,9 +102,11 @@ impl Client {
             let problem = format!("offset {offset} is past the end of topic `{}`, which is {end}", topic.name);
             return Err(Error::new(ErrorKind::OutOfRange, problem).with_help("`logmill topic show` gives the offsets"));
         }
-        let max_bytes = (FETCH_BYTES / chosen.len().max(1)).clamp(PARTITION_FETCH_BYTES.start, PARTITION_FETCH_BYTES.end);
+        let max_bytes =
+            (FETCH_BYTES / chosen.len().max(1)).clamp(PARTITION_FETCH_BYTES.start, PARTITION_FETCH_BYTES.end);
         let id = TopicId(topic.id);
-        let subscriptions: Vec<_> = chosen.into_iter().map(|info| Subscription::new(link.clone(), id, *info, options, max_bytes)).collect();
+        let subscriptions: Vec<_> =
+            chosen.into_iter().map(|info| Subscription::new(link.clone(), id, *info, options, max_bytes)).collect();
         let subscriptions = try_join_all(subscriptions).await?.into_iter();
         Ok(Consumer { fetches: subscriptions.filter_map(Subscription::into_fetch).collect() })
     }
@@ -134,7 +137,13 @@ struct Subscription {
 }
 
 impl Subscription {
-    async fn new(link: Arc<Link>, topic: TopicId, info: PartitionInfo, options: ConsumerOptions, max_bytes: usize) -> Result<Self> {
+    async fn new(
+        link: Arc<Link>,
+        topic: TopicId,
+        info: PartitionInfo,
+        options: ConsumerOptions,
+        max_bytes: usize,
+    ) -> Result<Self> {
         let (partition, end) = (PartitionId { topic, index: info.id }, info.end_offset);
         let resolve = async |position| match position {
             Position::Earliest => Ok(info.start_offset),

@@ -130,11 +130,19 @@ fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> Result<S::Ok
 pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
     let node = |wire::NodeInfo { id, address, up }| NodeInfo { id, address, up };
     let shard = |wire::ShardInfo { id, leader, replicas }| ShardInfo { id, leader, replicas };
-    ClusterInfo { nodes: info.nodes.into_iter().map(node).collect(), shards: info.shards.into_iter().map(shard).collect() }
+    ClusterInfo {
+        nodes: info.nodes.into_iter().map(node).collect(),
+        shards: info.shards.into_iter().map(shard).collect(),
+    }
 }
 
 pub(crate) fn topic(wire::TopicInfo { name, partitions, bytes, config, read_by, .. }: wire::TopicInfo) -> TopicInfo {
-    let partition = |wire::PartitionInfo { id, leader, start_offset, end_offset }| PartitionInfo { id, leader, start_offset, end_offset };
+    let partition = |wire::PartitionInfo { id, leader, start_offset, end_offset }| PartitionInfo {
+        id,
+        leader,
+        start_offset,
+        end_offset,
+    };
     TopicInfo { name, partitions: partitions.into_iter().map(partition).collect(), bytes, config, read_by }
 }
 

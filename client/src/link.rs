@@ -1,24 +1,14 @@
 //! One QUIC connection, made again when it breaks, and the frames on its streams.
 
 use std::fmt::Display;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use logmill_proto::wire::{self, Reply, Request, transport};
+use logmill_proto::wire::{self, Reply, Request};
 use logmill_proto::{Error, ErrorKind, Result};
-use quinn::crypto::rustls::QuicClientConfig;
-use quinn::{ClientConfig, Connection, Endpoint, EndpointConfig, RecvStream, SendStream, TokioRuntime};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{DigitallySignedStruct, SignatureScheme};
+use quinn::{Connection, RecvStream, SendStream};
 
 use crate::Client;
-
-/// What a consumer may have received and not yet taken.
-const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 
 /// UDP does not say that nobody listens, and QUIC's own retries grow ever further apart.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -113,67 +103,11 @@ impl Stream {
 
 async fn connect(address: &str) -> Result<Connection, Failure> {
     // A name such as `localhost` may have several addresses, of which the node listens on one.
-    let attempts: Vec<_> = tokio::net::lookup_host(address).await?.map(|address| Box::pin(connect_to(address))).collect();
+    let attempts: Vec<_> =
+        tokio::net::lookup_host(address).await?.map(|address| Box::pin(wire::connect(address))).collect();
     if attempts.is_empty() {
         return Err("the name has no address".into());
     }
     let first = tokio::time::timeout(CONNECT_TIMEOUT, futures::future::select_ok(attempts)).await;
     Ok(first.map_err(|_| "nothing answers")??.0)
-}
-
-async fn connect_to(address: SocketAddr) -> Result<Connection, Failure> {
-    let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind(SocketAddr::new(if address.ip().is_loopback() { address.ip() } else { any }, 0))?;
-    let mut endpoint = EndpointConfig::default();
-    transport::tune_endpoint(&mut endpoint, &socket);
-
-    let mut tls = rustls::ClientConfig::builder_with_provider(transport::crypto())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AnyCertificate(transport::crypto())))
-        .with_no_client_auth();
-    tls.alpn_protocols = vec![wire::ALPN.to_vec()];
-    let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
-    config.transport_config(Arc::new(transport::config(CONNECTION_WINDOW_BYTES)));
-    let endpoint = Endpoint::new(endpoint, None, socket, Arc::new(TokioRuntime))?;
-    Ok(endpoint.connect_with(config, address, transport::SERVER_NAME)?.await?)
-}
-
-/// A node makes its own certificate, and serves only loopback or a network that its operator has declared trusted.
-#[derive(Debug)]
-struct AnyCertificate(Arc<CryptoProvider>);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.signature_verification_algorithms.supported_schemes()
-    }
 }

@@ -60,14 +60,17 @@ impl Client {
         let mut patience = self.patience();
         loop {
             let attempt = async {
-                let mut replies = self.connect_admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
+                let mut replies =
+                    self.connect_admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
                 let first = replies.message().await.map_err(from_status)?;
                 Ok(SqlResult { client: self.clone(), replies, events: first.into_iter().flat_map(events).collect() })
             };
             match patience.within(attempt).await {
                 Ok(result) => return Ok(result),
                 Err(error) if inserts && error.is_retriable() => {
-                    return Err(error.with_help("some rows may have been stored: check with SELECT before inserting again"));
+                    return Err(
+                        error.with_help("some rows may have been stored: check with SELECT before inserting again")
+                    );
                 }
                 Err(error) => self.after_failure(&mut patience, error).await?,
             }
@@ -78,7 +81,10 @@ impl Client {
 fn events(reply: SqlReply) -> impl Iterator<Item = SqlEvent> {
     let columns: Vec<_> = reply.columns.into_iter().map(|c| SqlColumn { name: c.name, sql_type: c.sql_type }).collect();
     let columns = (!columns.is_empty()).then_some(SqlEvent::Columns(columns));
-    columns.into_iter().chain(reply.rows.into_iter().map(SqlEvent::Row)).chain(reply.notices.into_iter().map(SqlEvent::Notice))
+    columns
+        .into_iter()
+        .chain(reply.rows.into_iter().map(SqlEvent::Row))
+        .chain(reply.notices.into_iter().map(SqlEvent::Notice))
 }
 
 impl SqlResult {

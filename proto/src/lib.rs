@@ -1,6 +1,6 @@
 //! What the parts of Logmill say to each other: ids, errors, records, steps, catalog entries and wire messages.
 //!
-//! Nothing here does I/O. This crate is internal: programs use `logmill-client`.
+//! Only [`wire`] touches a socket. This crate is internal: programs use `logmill-client`.
 
 pub mod batch;
 pub mod catalog;

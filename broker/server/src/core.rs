@@ -26,7 +26,8 @@ pub struct Core {
 impl Core {
     /// Recovers the data directory, and starts its jobs.
     pub async fn open(env: Env, options: ClusterOptions, limits: Limits, engines: Engines) -> Result<Self> {
-        let core = Self { service: Service::start(Cluster::open(env, options).await?, limits), queries: engines.queries };
+        let core =
+            Self { service: Service::start(Cluster::open(env, options).await?, limits), queries: engines.queries };
         core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));
         // A crash may have come between a change to the catalog and its entries in the shards.
         tokio::select! {

@@ -33,7 +33,8 @@ pub(crate) fn serve(core: Core, listener: std::net::TcpListener, address: String
     let lifecycle = core.lifecycle().clone();
     let admin = AdminServer::new(Gateway { core, address }).max_decoding_message_size(2 * MAX_STATEMENT_BYTES);
     let serving = Server::builder().serve_with_incoming(admin, incoming);
-    lifecycle.spawn_vital("serving gRPC", serving.map(|ended| ended.map_err(|cause| Error::internal(cause.to_string()))));
+    lifecycle
+        .spawn_vital("serving gRPC", serving.map(|ended| ended.map_err(|cause| Error::internal(cause.to_string()))));
     Ok(())
 }
 

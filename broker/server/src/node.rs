@@ -48,8 +48,11 @@ impl Node {
     /// Returns once the node serves.
     pub async fn start(options: NodeOptions, engines: Engines) -> Result<Self> {
         if !options.listen.ip().to_canonical().is_loopback() && !options.insecure {
-            return Err(Error::invalid(format!("anyone who can reach {} could read and delete all data", options.listen))
-                .with_help("listen on 127.0.0.1, or add --insecure if the network is trusted"));
+            return Err(Error::invalid(format!(
+                "anyone who can reach {} could read and delete all data",
+                options.listen
+            ))
+            .with_help("listen on 127.0.0.1, or add --insecure if the network is trusted"));
         }
         let cannot_listen = |cause: io::Error| {
             Error::invalid(format!("cannot listen on {}: {cause}", options.listen))
@@ -64,7 +67,8 @@ impl Node {
 
         let core = open_core(&options, engines).await?;
         let advertised = options.advertise.unwrap_or_else(|| address.to_string());
-        let serving = grpc::serve(core.clone(), tcp, advertised).and_then(|()| quic::serve(core.service().clone(), udp));
+        let serving =
+            grpc::serve(core.clone(), tcp, advertised).and_then(|()| quic::serve(core.service().clone(), udp));
         match serving {
             Ok(endpoint) => Ok(Self { core, address, endpoint }),
             Err(cause) => core.close().await.and(Err(Error::internal(format!("cannot serve on {address}: {cause}")))),

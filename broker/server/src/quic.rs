@@ -2,10 +2,10 @@
 
 use std::io;
 use std::net::UdpSocket;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, future, stream};
 use logmill_proto::engine::Broker;
 use logmill_proto::host::Pending;
@@ -78,15 +78,20 @@ enum Answer {
     Subscription { partition: PartitionId, from: Offset, until: Option<Offset>, max_bytes: u32 },
 }
 
-async fn serve_stream(service: Arc<Service>, mut send: SendStream, mut receive: RecvStream) {
-    let started = stream::unfold(Some(&mut receive), |receive| async {
-        let receive = receive?;
-        Some(match start_next(&service, receive).await.transpose()? {
-            Ok(answer) => (answer, Some(receive)),
+/// The answers to a stream's requests, in order. Nothing is read after a request that is refused.
+fn answers(service: Arc<Service>, receive: RecvStream) -> BoxStream<'static, Result<Answer>> {
+    let started = stream::unfold(Some((service, receive)), |open| async {
+        let (service, mut receive) = open?;
+        Some(match start_next(&service, &mut receive).await.transpose()? {
+            Ok(answer) => (answer, Some((service, receive))),
             Err(error) => (future::err(error).boxed(), None),
         })
     });
-    let mut answers = pin!(started.buffered(PIPELINED_REQUESTS));
+    started.buffered(PIPELINED_REQUESTS).boxed()
+}
+
+async fn serve_stream(service: Arc<Service>, mut send: SendStream, receive: RecvStream) {
+    let mut answers = answers(service.clone(), receive);
     while let Some(answer) = answers.next().await {
         let sent = match answer {
             Ok(Answer::One(reply)) => send_frame(&mut send, Ok(reply)).await,
@@ -123,9 +128,13 @@ async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<
     let service = service.clone();
     let offset = |offset| Answer::One(Reply::Offset(offset));
     Ok(Some(match wire::decode_message(&message)? {
-        Request::Append { partition, batch } => service.submit_append(partition, batch, permit).await?.map_ok(offset).boxed(),
+        Request::Append { partition, batch } => {
+            service.submit_append(partition, batch, permit).await?.map_ok(offset).boxed()
+        }
         Request::NewProducer => async move { Ok(Answer::One(Reply::Producer(service.new_producer().await?))) }.boxed(),
-        Request::OffsetAt { partition, time } => async move { service.offset_at(partition, time).await.map(offset) }.boxed(),
+        Request::OffsetAt { partition, time } => {
+            async move { service.offset_at(partition, time).await.map(offset) }.boxed()
+        }
         Request::Subscribe { partition, from, until, max_bytes } => {
             future::ok(Answer::Subscription { partition, from, until, max_bytes }).boxed()
         }

@@ -29,7 +29,8 @@ pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
                 let stop = CancellationToken::new();
                 for shard in job.task_shards() {
                     let (service, engines) = (service.clone(), engines.clone());
-                    let task = Task { service: service.clone(), engines, catalog: catalog.clone(), job: job.clone(), shard };
+                    let task =
+                        Task { service: service.clone(), engines, catalog: catalog.clone(), job: job.clone(), shard };
                     let work = stop.clone().run_until_cancelled_owned(task.keep_running());
                     service.cluster().lifecycle().spawn(work.map(drop));
                 }

@@ -159,7 +159,9 @@ impl Sender {
             reply = self.patience.within(stream.receive()), if !self.in_flight.is_empty() => reply?,
             () = self.queue.has_new_batch.notified() => return Ok(()),
         };
-        let (Reply::Offset(offset), Some(batch)) = (&reply, self.in_flight.front()) else { return Err(unexpected(&reply)) };
+        let (Reply::Offset(offset), Some(batch)) = (&reply, self.in_flight.front()) else {
+            return Err(unexpected(&reply));
+        };
         self.shared.acknowledged.fetch_add(batch.count.into(), Ordering::Relaxed);
         self.shared.free_bytes.add_permits(batch.buffer_bytes);
         let _ = batch.outcome.set(Ok(*offset));

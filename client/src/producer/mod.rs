@@ -92,7 +92,9 @@ impl Producer {
         let (size, count) = (encoded.max_size(), self.lanes.len());
         if HEADER_BYTES + size > self.max_batch_bytes {
             let (topic, limit) = (&self.topic_name, self.max_batch_bytes);
-            let problem = format!("a record of {size} bytes does not fit in a batch of topic `{topic}`, which has at most {limit}");
+            let problem = format!(
+                "a record of {size} bytes does not fit in a batch of topic `{topic}`, which has at most {limit}"
+            );
             return Err(Error::new(ErrorKind::TooLarge, problem).with_help("send smaller records"));
         }
         let partition = match (record.partition, record.key) {
@@ -100,7 +102,8 @@ impl Producer {
             (None, Some(key)) => partition_for(key, count as u32),
             (None, None) => (self.keyless_bytes.fetch_add(size, Ordering::Relaxed) / STICKY_BYTES % count) as u32,
         };
-        let lane = self.lanes.get(partition as usize).ok_or_else(|| no_such_partition(&self.topic_name, partition, count))?;
+        let lane =
+            self.lanes.get(partition as usize).ok_or_else(|| no_such_partition(&self.topic_name, partition, count))?;
 
         let room = match self.shared.free_bytes.try_acquire_many(size as u32) {
             Ok(room) => room,

@@ -27,7 +27,9 @@ fn from_arrow(error: &ArrowError) -> Error {
 
 fn from_parser(error: &ParserError) -> Error {
     match error {
-        ParserError::TokenizerError(what) | ParserError::ParserError(what) => Error::invalid(format!("syntax error: {what}")),
+        ParserError::TokenizerError(what) | ParserError::ParserError(what) => {
+            Error::invalid(format!("syntax error: {what}"))
+        }
         ParserError::RecursionLimitExceeded => {
             Error::new(ErrorKind::TooLarge, "the statement is nested too deeply").with_help("split it into views")
         }
@@ -52,8 +54,10 @@ fn from_datafusion(error: &DataFusionError) -> Error {
             }
             other => Error::invalid(other.to_string()),
         },
-        Df::ResourcesExhausted(_) => Error::new(ErrorKind::TooLarge, "the query needs more memory than the node gives queries")
-            .with_help("narrow it or add a LIMIT, keep its result in a view, or raise the node's --memory"),
+        Df::ResourcesExhausted(_) => {
+            Error::new(ErrorKind::TooLarge, "the query needs more memory than the node gives queries")
+                .with_help("narrow it or add a LIMIT, keep its result in a view, or raise the node's --memory")
+        }
         Df::Plan(what) | Df::Execution(what) => Error::invalid(what.clone()),
         Df::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
         other => Error::invalid(other.strip_backtrace()),

@@ -66,7 +66,9 @@ pub(crate) fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transforme
         };
         Ok(match expr {
             Expr::BinaryExpr(BinaryExpr { left, op, right }) => match name(op) {
-                Some(name) if is_integer(&left) && is_integer(&right) => Transformed::yes(Checked::call(name, vec![*left, *right])),
+                Some(name) if is_integer(&left) && is_integer(&right) => {
+                    Transformed::yes(Checked::call(name, vec![*left, *right]))
+                }
                 _ => Transformed::no(Expr::BinaryExpr(BinaryExpr { left, op, right })),
             },
             Expr::Negative(inner) if is_integer(&inner) => Transformed::yes(Checked::call("negate", vec![*inner])),
@@ -115,7 +117,11 @@ fn widen_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let wide = Aggregate::try_new(aggregate.input.clone(), aggregate.group_expr.clone(), calls)?;
     let narrowed = wide.schema.iter().zip(aggregate.schema.fields()).map(|((table, field), original)| {
         let column = Expr::Column((table, field).into());
-        if field.data_type() == original.data_type() { column } else { cast(column, original.data_type().clone()).alias(field.name()) }
+        if field.data_type() == original.data_type() {
+            column
+        } else {
+            cast(column, original.data_type().clone()).alias(field.name())
+        }
     });
     let projection = Projection::try_new(narrowed.collect(), Arc::new(LogicalPlan::Aggregate(wide)))?;
     Ok(Transformed::yes(LogicalPlan::Projection(projection)))

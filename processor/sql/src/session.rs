@@ -8,9 +8,9 @@ use datafusion::common::TableReference;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::physical_plan::execute_stream;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
@@ -88,7 +88,8 @@ impl Session {
     pub async fn plan(&self, mut query: Box<Query>) -> Result<PlannedQuery> {
         let prepared = syntax::prepare(&mut query)?;
         let no_spilling = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-        let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(no_spilling);
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(no_spilling);
         let builder = SessionStateBuilder::new_from_existing(BASE.clone())
             .with_config(config())
             .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()))

@@ -63,7 +63,8 @@ pub(crate) fn find_column(columns: &[Column], name: &str) -> Result<usize> {
     columns.iter().position(|column| fold_case(&column.name) == fold_case(name)).ok_or_else(|| {
         let names = || columns.iter().map(|column| column.name.as_str());
         let all = || format!("the columns are: {}", names().collect::<Vec<_>>().join(", "));
-        Error::invalid(format!("there is no column `{name}`")).with_help(did_you_mean(name, names()).unwrap_or_else(all))
+        Error::invalid(format!("there is no column `{name}`"))
+            .with_help(did_you_mean(name, names()).unwrap_or_else(all))
     })
 }
 
@@ -118,12 +119,16 @@ pub(crate) struct KeyReader {
 
 impl KeyReader {
     pub fn new(key: &TableKey, reading: &Reading) -> Result<Self> {
-        let from_columns = (!key.from_record).then(|| Ok::<_, Error>((key.columns.clone(), reading.decoder(key.columns.clone())?)));
+        let from_columns =
+            (!key.from_record).then(|| Ok::<_, Error>((key.columns.clone(), reading.decoder(key.columns.clone())?)));
         Ok(Self { from_columns: from_columns.transpose()? })
     }
 
     /// One key for each record, or the reason why it has none.
-    pub fn keys<'a>(&mut self, records: impl Iterator<Item = &'a RecordRef<'a>>) -> Result<Vec<Result<Vec<u8>, String>>> {
+    pub fn keys<'a>(
+        &mut self,
+        records: impl Iterator<Item = &'a RecordRef<'a>>,
+    ) -> Result<Vec<Result<Vec<u8>, String>>> {
         let missing = || "it has no key to say which row it replaces or deletes".to_owned();
         let Some((columns, decoder)) = &mut self.from_columns else {
             return Ok(records.map(|record| record.key.map(<[u8]>::to_vec).ok_or_else(missing)).collect());

@@ -44,8 +44,10 @@ impl Window {
             return Err(Error::invalid("a window's size and slide must be at least a millisecond"));
         }
         if slide > size {
-            return Err(Error::invalid("a HOP window's slide is longer than its size, so records would fall between windows")
-                .with_help("the slide comes first: HOP(table, column, slide, size)"));
+            return Err(Error::invalid(
+                "a HOP window's slide is longer than its size, so records would fall between windows",
+            )
+            .with_help("the slide comes first: HOP(table, column, slide, size)"));
         }
         let window = Self { size, slide, offset: offset.rem_euclid(slide) };
         if window.per_record() > MAX_WINDOWS_PER_RECORD as usize {
@@ -146,7 +148,8 @@ mod tests {
             let (mut slice, mut earliest_end) = (window.slicer(), window.earliest_end_finder());
             for time in -30..30 {
                 let starts = (-60..60).filter(|start: &i64| (start - offset) % slide == 0);
-                let covering: Vec<_> = starts.filter(|start| (*start..start + size).contains(&time)).map(|s| s + size).collect();
+                let covering: Vec<_> =
+                    starts.filter(|start| (*start..start + size).contains(&time)).map(|s| s + size).collect();
                 assert_eq!(window.ends(time).collect::<Vec<_>>(), covering);
                 assert_eq!(window.ends(slice(time)).collect::<Vec<_>>(), covering);
                 assert_eq!(earliest_end(time), covering[0]);

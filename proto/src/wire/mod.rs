@@ -4,8 +4,10 @@
 //! or a series for a subscription. After an error the server reads no more of that stream, so nothing overtakes a
 //! batch that was refused. A frame is a little-endian `u32` length, then a message in [`codec`]'s form.
 
+mod connect;
 pub mod transport;
 
+pub use connect::connect;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -28,6 +28,7 @@ const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(10);
 
 /// AES-128 first: it is the fastest where the processor has AES.
 pub fn crypto() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds in seconds")]
     let mut provider = rustls::crypto::ring::default_provider();
     provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
     Arc::new(provider)

@@ -24,7 +24,8 @@ const WORKER_STACK_BYTES: usize = 64 << 20;
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(WORKER_STACK_BYTES).build();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(WORKER_STACK_BYTES).build();
     let outcome = runtime.map_err(|cause| Failure::new(format!("cannot start threads: {cause}"))).and_then(|runtime| {
         let outcome = runtime.block_on(run(args));
         // A thread may still be reading stdin.

@@ -30,7 +30,8 @@ pub fn write(out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
 }
 
 fn write_bytes(out: &mut impl Write, bytes: Option<&[u8]>) -> io::Result<()> {
-    let text = bytes.map(|bytes| str::from_utf8(bytes).map_or_else(|_| BASE64_STANDARD.encode(bytes).into(), Cow::from));
+    let text =
+        bytes.map(|bytes| str::from_utf8(bytes).map_or_else(|_| BASE64_STANDARD.encode(bytes).into(), Cow::from));
     Ok(serde_json::to_writer(out, &text)?)
 }
 
@@ -89,7 +90,12 @@ impl<'a> MetaRecord<'a> {
                         record.headers.push((name, bytes(value)?));
                     }
                 }
-                _ => return Err(format!("`{}` is not one of partition, timestamp, key, headers and value", excerpt(&name))),
+                _ => {
+                    return Err(format!(
+                        "`{}` is not one of partition, timestamp, key, headers and value",
+                        excerpt(&name)
+                    ));
+                }
             }
         }
         if has_value { Ok(record) } else { Err("it has no `value`. Write \"value\":null for a tombstone".to_owned()) }

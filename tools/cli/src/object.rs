@@ -20,7 +20,8 @@ impl<'a> Object<'a> {
 
     /// As a table reads it: the last field of exactly this name, or else in another letter case.
     pub fn get(&self, name: &str) -> Option<&'a RawValue> {
-        let last = |matches: &dyn Fn(&str) -> bool| self.0.iter().rfind(|(own, _)| matches(own)).map(|(_, value)| *value);
+        let last =
+            |matches: &dyn Fn(&str) -> bool| self.0.iter().rfind(|(own, _)| matches(own)).map(|(_, value)| *value);
         last(&|own| own == name).or_else(|| last(&|own| own.to_lowercase() == name.to_lowercase()))
     }
 }
@@ -29,7 +30,9 @@ impl<'a> Object<'a> {
 pub fn text(value: &RawValue) -> Option<Cow<'_, str>> {
     match value.get() {
         "null" => None,
-        quoted if quoted.starts_with('"') => Some(serde_json::from_str(quoted).map_or(quoted.into(), |Text(text)| text)),
+        quoted if quoted.starts_with('"') => {
+            Some(serde_json::from_str(quoted).map_or(quoted.into(), |Text(text)| text))
+        }
         other => Some(other.into()),
     }
 }

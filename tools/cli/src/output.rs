@@ -45,10 +45,19 @@ impl Output {
 
     /// One JSON object on a line, or else what `for_people` prints.
     pub fn result(self, value: &impl Serialize, for_people: impl FnOnce() -> Outcome) -> Outcome {
-        if self.is_json() { print(serde_json::to_string(value).expect("results have only text keys")) } else { for_people() }
+        if self.is_json() {
+            print(serde_json::to_string(value).expect("results have only text keys"))
+        } else {
+            for_people()
+        }
     }
 
-    pub fn list<T: Serialize, const N: usize>(self, items: &[T], header: [&str; N], row: impl Fn(&T) -> [String; N]) -> Outcome {
+    pub fn list<T: Serialize, const N: usize>(
+        self,
+        items: &[T],
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Outcome {
         match self.format {
             Format::Json => items.iter().try_for_each(|item| self.result(item, || Ok(()))),
             Format::Table => print_table(&header, items.iter().map(|item| row(item).into())),
@@ -86,7 +95,9 @@ pub fn print_table(header: &[impl AsRef<str>], rows: impl Iterator<Item = Vec<St
 /// A name and a value on each line.
 pub fn print_fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> Outcome {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).add_rows(fields.into_iter().map(|(name, value)| [name.to_owned(), harmless(&value)]));
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(fields.into_iter().map(|(name, value)| [name.to_owned(), harmless(&value)]));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 1)));
     print_styled(table)
 }

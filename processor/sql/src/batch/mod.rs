@@ -63,17 +63,28 @@ pub(crate) struct TopicTable {
 }
 
 impl TopicTable {
-    pub fn new(session: &Session, table: BoundTable, window: Option<&WindowCall>, skipped: Arc<Skipped>) -> Result<Self> {
+    pub fn new(
+        session: &Session,
+        table: BoundTable,
+        window: Option<&WindowCall>,
+        skipped: Arc<Skipped>,
+    ) -> Result<Self> {
         let columns = &table.def.columns;
         let topic = session.catalog.topic(&table.entry.topic).map_err(|error| {
-            error.context(format!("table `{}` cannot be read", table.entry.name)).with_help("create the topic, or produce to it")
+            error
+                .context(format!("table `{}` cannot be read", table.entry.name))
+                .with_help("create the topic, or produce to it")
         })?;
         let window = window.map(|call| {
             let time = find_column(columns, &call.time_column)?;
             match columns[time].kind {
                 ColumnType::Timestamp { .. } => Ok((call.window, time)),
-                other => Err(Error::invalid(format!("a window needs a TIMESTAMP, and `{}` is {other}", columns[time].name))
-                    .with_help("declare the column as TIMESTAMP. It can be read from text, or from a number since 1970")),
+                other => {
+                    Err(Error::invalid(format!("a window needs a TIMESTAMP, and `{}` is {other}", columns[time].name))
+                        .with_help(
+                            "declare the column as TIMESTAMP. It can be read from text, or from a number since 1970",
+                        ))
+                }
             }
         });
         let window = window.transpose()?;

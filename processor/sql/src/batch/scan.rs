@@ -46,7 +46,9 @@ impl Scan {
         let mut decoded = Vec::new();
         let mut include = |at: usize| include_column(&mut decoded, &source.table.def.columns[at]);
         let time_column = source.window.map(|(_, time)| include(time));
-        let fields = fields.into_iter().map(|field| if let Field::Column(at) = field { Field::Column(include(at)) } else { field });
+        let fields = fields
+            .into_iter()
+            .map(|field| if let Field::Column(at) = field { Field::Column(include(at)) } else { field });
         let fields = fields.collect();
         let ends = source.topic.partitions().map(|(id, _)| Ok((id, 0..source.broker.end_offset(id)?)));
         Ok(Self { unread: ends.collect::<Result<_>>()?, source, schema, decoded, fields, time_column })
@@ -68,7 +70,8 @@ impl Scan {
             (Field::Window(_), _, None) => Err(Error::internal("a table without a window has a window's column")),
         };
         let columns = self.fields.iter().map(column).collect::<Result<_>>()?;
-        let count = RecordBatchOptions::new().with_row_count(Some(repeats.map_or(rows.num_rows(), |repeats| repeats.len())));
+        let count =
+            RecordBatchOptions::new().with_row_count(Some(repeats.map_or(rows.num_rows(), |repeats| repeats.len())));
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &count).sql()
     }
 }
@@ -130,7 +133,8 @@ impl Reader {
         let mut records: Vec<(RecordRef<'_>, _)> = Vec::new();
         for stored in batches {
             for record in stored.batch.records() {
-                records.extend(Some((record?, stored.stored_at)).filter(|(record, _)| offsets.contains(&record.offset)));
+                records
+                    .extend(Some((record?, stored.stored_at)).filter(|(record, _)| offsets.contains(&record.offset)));
             }
         }
         let decoded = self.decoder.decode(records.iter().map(|(record, _)| record.value));

@@ -60,7 +60,8 @@ impl SqlPipeline {
             }
         };
         let event_time = plan.source.event_time.as_ref();
-        let idle = IdleRules { timeout: event_time.and_then(|time| time.idle_timeout), advance: plan.options.idle_advance };
+        let idle =
+            IdleRules { timeout: event_time.and_then(|time| time.idle_timeout), advance: plan.options.idle_advance };
         let rules = Rules {
             event_time: event_time.map(|time| EventTimeRules { delay: time.delay, max_future: time.max_future }),
             watermark: plan.follows_watermark().then_some(idle),

@@ -56,14 +56,19 @@ impl<'a> Scope<'a> {
     }
 
     pub fn convert(&self, expr: &Df) -> Result<Expr> {
-        let cast = |inner: &Df, to: &DataType, null_on_error| self.node([inner], Node::Cast { to: Type::of(to)?, null_on_error });
+        let cast = |inner: &Df, to: &DataType, null_on_error| {
+            self.node([inner], Node::Cast { to: Type::of(to)?, null_on_error })
+        };
         match expr {
             Df::Alias(alias) => self.convert(&alias.expr),
             Df::Column(column) => {
                 let (meaning, used) = &self.columns[self.schema.index_of_column(column).sql()?];
                 if used.replace(true) && meaning.is_random() {
-                    return Err(Error::invalid(format!("`{}` is random, and would differ at each of its uses", column.name))
-                        .with_help("compute it in a view of its own, and read that"));
+                    return Err(Error::invalid(format!(
+                        "`{}` is random, and would differ at each of its uses",
+                        column.name
+                    ))
+                    .with_help("compute it in a view of its own, and read that"));
                 }
                 Ok(meaning.clone())
             }
@@ -82,7 +87,9 @@ impl<'a> Scope<'a> {
             Df::IsFalse(inner) => self.is(inner, false, false),
             Df::IsNotTrue(inner) => self.is(inner, true, true),
             Df::IsNotFalse(inner) => self.is(inner, false, true),
-            Df::Between(range) => negated_if(range.negated, self.node([&*range.expr, &*range.low, &*range.high], Node::Between)?),
+            Df::Between(range) => {
+                negated_if(range.negated, self.node([&*range.expr, &*range.low, &*range.high], Node::Between)?)
+            }
             Df::InList(list) => {
                 let operands = [&*list.expr].into_iter().chain(&list.list);
                 negated_if(list.negated, self.node(operands, Node::In { items: list.list.len() })?)
@@ -100,7 +107,10 @@ impl<'a> Scope<'a> {
             }
             Df::ScalarFunction(call) => {
                 let random = call.func.signature().volatility == Volatility::Volatile;
-                self.node(&call.args, Node::Call { function: call.name().to_owned(), arguments: call.args.len(), random })
+                self.node(
+                    &call.args,
+                    Node::Call { function: call.name().to_owned(), arguments: call.args.len(), random },
+                )
             }
             Df::Exists(_) | Df::InSubquery(_) | Df::ScalarSubquery(_) | Df::SetComparison(_) => {
                 Err(super::shape::unsupported("a subquery in an expression"))

@@ -35,7 +35,12 @@ impl JobPlan {
             ("emit", Some(format!("{emit:?}").to_lowercase())),
             ("grace", Some(format_duration(options.grace))),
             ("on_error", Some(if options.fail_on_error { "fail" } else { "reject" }.to_owned())),
-            ("watermark", Some(time.map_or("none".to_owned(), |time| format!("{} - {}", time.column, format_duration(time.delay))))),
+            (
+                "watermark",
+                Some(
+                    time.map_or("none".to_owned(), |time| format!("{} - {}", time.column, format_duration(time.delay))),
+                ),
+            ),
             ("idle_timeout", time.map(|time| time.idle_timeout.map_or("never".to_owned(), format_duration))),
             ("idle_advance", time.map(|_| options.idle_advance.to_string())),
             ("max_future", time.map(|time| format_duration(time.max_future))),
@@ -47,7 +52,8 @@ impl JobPlan {
 
     pub fn explain(&self) -> Result<Vec<String>> {
         let row = self.source.row_columns();
-        let decoded = if self.source.columns.is_empty() { "no column".to_owned() } else { list(names(&self.source.columns)) };
+        let decoded =
+            if self.source.columns.is_empty() { "no column".to_owned() } else { list(names(&self.source.columns)) };
         let mut lines = vec![format!("read {}, decoding {decoded}", self.source.table)];
         lines.extend(self.source.window.map(|window| format!("assign {}", window.describe())));
         for filter in &self.filters {
@@ -83,7 +89,10 @@ impl JobPlan {
     fn explain_aggregate(&self, aggregate: &Aggregate, lines: &mut Vec<String>) -> Result<()> {
         let row = aggregate.row_columns();
         let calls = list(aggregate.calls.iter().map(|call| &call.result.name));
-        lines.push(format!("aggregate [{calls}] by ({}) in each task", list(aggregate.keys.iter().map(|key| &key.column.name))));
+        lines.push(format!(
+            "aggregate [{calls}] by ({}) in each task",
+            list(aggregate.keys.iter().map(|key| &key.column.name))
+        ));
         lines.push(format!("shuffle by ({}), and merge", list(aggregate.value_keys().map(|(column, _)| &column.name))));
         for filter in &aggregate.having {
             lines.push(format!("keep groups where {}", show(filter, &row)?));
@@ -92,7 +101,9 @@ impl JobPlan {
         lines.push(format!("output: upsert by ({})", list(aggregate.output_key.iter().map(|(name, _)| name))));
         let distinct = if aggregate.calls.iter().any(|call| call.distinct) { " and each distinct value" } else { "" };
         lines.push(match aggregate.is_windowed() {
-            true => format!("state: an entry for each group{distinct}, until the watermark passes its window and grace"),
+            true => {
+                format!("state: an entry for each group{distinct}, until the watermark passes its window and grace")
+            }
             false => format!("state: unbounded, an entry for each group{distinct}"),
         });
         Ok(())

@@ -56,12 +56,29 @@ pub(super) enum Node {
     Negate,
     IsNull,
     Between,
-    Like { ignore_case: bool, escape: Option<char>, similar: bool },
-    Cast { to: Type, null_on_error: bool },
+    Like {
+        ignore_case: bool,
+        escape: Option<char>,
+        similar: bool,
+    },
+    Cast {
+        to: Type,
+        null_on_error: bool,
+    },
     /// After the value that is looked for.
-    In { items: usize },
-    Case { has_operand: bool, branches: usize, has_else: bool },
-    Call { function: String, arguments: usize, random: bool },
+    In {
+        items: usize,
+    },
+    Case {
+        has_operand: bool,
+        branches: usize,
+        has_else: bool,
+    },
+    Call {
+        function: String,
+        arguments: usize,
+        random: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,7 +90,8 @@ impl Expr {
     }
 
     pub(super) fn new(operands: impl IntoIterator<Item = Self>, node: Node) -> Result<Self> {
-        let nodes: Vec<_> = operands.into_iter().flat_map(|operand| operand.0).chain([node]).take(MAX_NODES + 1).collect();
+        let nodes: Vec<_> =
+            operands.into_iter().flat_map(|operand| operand.0).chain([node]).take(MAX_NODES + 1).collect();
         if nodes.len() > MAX_NODES {
             return Err(Error::new(ErrorKind::TooLarge, format!("an expression has more than {MAX_NODES} parts"))
                 .with_help("split the query into views"));

@@ -58,9 +58,16 @@ impl Source {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
     /// Each row is written once. `key` is positions among `values`.
-    Append { values: Vec<Expr>, key: Vec<usize> },
+    Append {
+        values: Vec<Expr>,
+        key: Vec<usize>,
+    },
     /// The input's rows change, and each output row follows the input row that has its key.
-    Latest { id: u32, key: TableKey, values: Vec<Expr> },
+    Latest {
+        id: u32,
+        key: TableKey,
+        values: Vec<Expr>,
+    },
     Aggregate(Aggregate),
 }
 
@@ -83,7 +90,11 @@ impl Aggregate {
 
     /// The columns that `having` and `values` refer to.
     pub fn row_columns(&self) -> Vec<Column> {
-        self.keys.iter().map(|key| key.column.clone()).chain(self.calls.iter().map(|call| call.result.clone())).collect()
+        self.keys
+            .iter()
+            .map(|key| key.column.clone())
+            .chain(self.calls.iter().map(|call| call.result.clone()))
+            .collect()
     }
 
     /// What the source computes for it: the keys that are not a window's bounds, and then the calls' arguments.
@@ -94,7 +105,9 @@ impl Aggregate {
 
     /// The keys that are not a window's bounds. Their text decides which task owns a group.
     pub fn value_keys(&self) -> impl Iterator<Item = (&Column, &Expr)> {
-        self.keys.iter().filter_map(|key| if let KeySource::Value(expr) = &key.source { Some((&key.column, expr)) } else { None })
+        self.keys
+            .iter()
+            .filter_map(|key| if let KeySource::Value(expr) = &key.source { Some((&key.column, expr)) } else { None })
     }
 }
 

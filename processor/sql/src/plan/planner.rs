@@ -38,8 +38,13 @@ struct Output {
     repeats: Option<usize>,
 }
 
-pub(crate) fn plan_job(query: &PlannedQuery, mut options: JobOptions, target: Option<Target<'_>>) -> Result<PlannedJob> {
-    let coerced = Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
+pub(crate) fn plan_job(
+    query: &PlannedQuery,
+    mut options: JobOptions,
+    target: Option<Target<'_>>,
+) -> Result<PlannedJob> {
+    let coerced =
+        Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
     let Shape { source, mut filters, grouping, columns } = Shape::of(&coerced, query)?;
     check_source(&source, grouping.is_some())?;
     if source.table.changing_key().is_some() {
@@ -50,11 +55,16 @@ pub(crate) fn plan_job(query: &PlannedQuery, mut options: JobOptions, target: Op
     for (at, ((value, _), name)) in columns.into_iter().zip(query.column_names()).enumerate() {
         let data_type = coerced.schema().field(at).data_type();
         let own = Column::new(name.clone(), storable(&name, data_type)?);
-        let column = target.as_ref().map_or(Ok(own.clone()), |target| assigned(&own, data_type.is_null(), target, at))?;
+        let column =
+            target.as_ref().map_or(Ok(own.clone()), |target| assigned(&own, data_type.is_null(), target, at))?;
         if outputs.iter().any(|output| fold_case(&output.column.name) == fold_case(&column.name)) {
             return Err(Error::invalid(format!("two columns are named `{name}`")).with_help("rename one with AS"));
         }
-        outputs.push(Output { repeats: value.as_column(), value: value.cast(data_type, &column.kind.arrow())?, column });
+        outputs.push(Output {
+            repeats: value.as_column(),
+            value: value.cast(data_type, &column.kind.arrow())?,
+            column,
+        });
     }
 
     let target_key = target.as_ref().map(|target| key_positions(target, &outputs)).transpose()?;
@@ -72,7 +82,14 @@ pub(crate) fn plan_job(query: &PlannedQuery, mut options: JobOptions, target: Op
 
     let columns: Vec<_> = outputs.into_iter().map(|output| output.column).collect();
     let view = TableDef { columns: columns.clone(), key, event_time: None, reading: Reading::default() };
-    let plan = JobPlan { version: VERSION, source: narrow_source(&source, &mut filters, &mut body)?, filters, body, columns, options };
+    let plan = JobPlan {
+        version: VERSION,
+        source: narrow_source(&source, &mut filters, &mut body)?,
+        filters,
+        body,
+        columns,
+        options,
+    };
     Ok(PlannedJob { plan, source, view })
 }
 
@@ -80,18 +97,27 @@ fn check_source(source: &TopicTable, aggregates: bool) -> Result<()> {
     let (name, def) = (&source.table.entry.name, &source.table.def);
     if source.table.changing_key().is_some() && (aggregates || source.window.is_some()) {
         let help = match source.table.entry.is_view {
-            true => "read the view's own input, or make it a windowed view WITH (emit = 'final'), whose rows never change",
-            false => "declare another table on its topic without PRIMARY KEY, to count every record. A typed SELECT can aggregate this one",
+            true => {
+                "read the view's own input, or make it a windowed view WITH (emit = 'final'), whose rows never change"
+            }
+            false => {
+                "declare another table on its topic without PRIMARY KEY, to count every record. A typed SELECT can aggregate this one"
+            }
         };
-        return Err(unsupported(&format!("a window or an aggregate over `{name}`, whose rows can change")).with_help(help));
+        return Err(
+            unsupported(&format!("a window or an aggregate over `{name}`, whose rows can change")).with_help(help)
+        );
     }
     let Some((_, time)) = source.window else { return Ok(()) };
     let column = &def.columns[time].name;
     let watermark = format!("WATERMARK FOR {column} AS {column} - INTERVAL '30' SECOND");
     match &def.event_time {
         Some(declared) if declared.column == *column => Ok(()),
-        Some(declared) => Err(Error::invalid(format!("the watermark of `{name}` is for `{}`, so windows by `{column}` would never close", declared.column))
-            .with_help(format!("declare another table WITH (topic = '{}') that has `{watermark}`", source.topic.name))),
+        Some(declared) => Err(Error::invalid(format!(
+            "the watermark of `{name}` is for `{}`, so windows by `{column}` would never close",
+            declared.column
+        ))
+        .with_help(format!("declare another table WITH (topic = '{}') that has `{watermark}`", source.topic.name))),
         None => Err(Error::invalid(format!("`{name}` has no watermark, so its windows would never close")).with_help(
             match source.table.entry.is_view {
                 true => format!("declare a table WITH (topic = '{name}') that has `{watermark}`"),
@@ -111,8 +137,11 @@ fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usize) -> Resu
         _ => is_null || from == to || from.is_integer() && to.is_numeric() || from.is_numeric() && to.is_floating(),
     };
     if !fits {
-        return Err(Error::invalid(format!("`{}` is {}, and column `{}` is {}", own.name, own.kind, column.name, column.kind))
-            .with_help(format!("columns are matched by position. If this is meant, write CAST(… AS {})", column.kind)));
+        return Err(Error::invalid(format!(
+            "`{}` is {}, and column `{}` is {}",
+            own.name, own.kind, column.name, column.kind
+        ))
+        .with_help(format!("columns are matched by position. If this is meant, write CAST(… AS {})", column.kind)));
     }
     Ok(column.clone())
 }
@@ -121,7 +150,10 @@ fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usize) -> Resu
 fn key_positions(target: &Target<'_>, outputs: &[Output]) -> Result<Vec<usize>> {
     let position = |column: &Column| {
         outputs.iter().position(|output| output.column.name == column.name).ok_or_else(|| {
-            Error::invalid(format!("the query gives no value for `{}`, which is in the table's primary key", column.name))
+            Error::invalid(format!(
+                "the query gives no value for `{}`, which is in the table's primary key",
+                column.name
+            ))
         })
     };
     target.table.def.key.iter().flat_map(|key| &key.columns).map(position).collect()
@@ -129,17 +161,23 @@ fn key_positions(target: &Target<'_>, outputs: &[Output]) -> Result<Vec<usize>> 
 
 fn key_mismatch<'a>(key: impl Iterator<Item = &'a Column>) -> Error {
     let names: Vec<_> = key.map(|column| column.name.as_str()).collect();
-    Error::invalid(format!("the query's rows change by the key ({}), and the table's primary key is not that", names.join(", ")))
-        .with_help("select those columns as they are, into a table that has them as its PRIMARY KEY. Or create a view")
+    Error::invalid(format!(
+        "the query's rows change by the key ({}), and the table's primary key is not that",
+        names.join(", ")
+    ))
+    .with_help("select those columns as they are, into a table that has them as its PRIMARY KEY. Or create a view")
 }
 
 /// An output record keeps the key text of its input row, so the target must spell that key the same way.
 fn check_same_key(source: &TopicTable, key: &TableKey, target_key: &[usize], outputs: &[Output]) -> Result<()> {
     let is_same = |(column, at): (&Column, &usize)| {
-        let repeats = find_column(&source.table.def.columns, &column.name).is_ok_and(|own| outputs[*at].repeats == Some(own));
+        let repeats =
+            find_column(&source.table.def.columns, &column.name).is_ok_and(|own| outputs[*at].repeats == Some(own));
         repeats && (key.columns.len() == 1 || outputs[*at].column.name == column.name)
     };
-    let same = !target_key.is_empty() && key.columns.len() == target_key.len() && key.columns.iter().zip(target_key).all(is_same);
+    let same = !target_key.is_empty()
+        && key.columns.len() == target_key.len()
+        && key.columns.iter().zip(target_key).all(is_same);
     if same { Ok(()) } else { Err(key_mismatch(key.columns.iter())) }
 }
 
@@ -147,8 +185,10 @@ fn require_deterministic(expr: &Expr) -> Result<()> {
     if expr.is_deterministic() {
         return Ok(());
     }
-    Err(Error::invalid("`now()` or a random function is applied to rows that can change, so a row could not be taken back")
-        .with_help("use it before the aggregate, or in the SELECT that reads the view"))
+    Err(Error::invalid(
+        "`now()` or a random function is applied to rows that can change, so a row could not be taken back",
+    )
+    .with_help("use it before the aggregate, or in the SELECT that reads the view"))
 }
 
 fn aggregate_body(
@@ -172,7 +212,9 @@ fn aggregate_body(
     let output_key: Vec<_> = match target_key {
         None => keys.iter().map(|key| key.column.name.clone()).zip(0..).collect(),
         Some(positions) => {
-            let named = |at: &usize| Some((outputs[*at].column.name.clone(), outputs[*at].repeats.filter(|key| *key < keys.len())?));
+            let named = |at: &usize| {
+                Some((outputs[*at].column.name.clone(), outputs[*at].repeats.filter(|key| *key < keys.len())?))
+            };
             let chosen = positions.iter().map(named).collect::<Option<Vec<_>>>().filter(|chosen| !chosen.is_empty());
             // Any one of a window's bounds gives the others.
             let covers = |chosen: &Vec<(String, usize)>| {
@@ -187,7 +229,8 @@ fn aggregate_body(
         }
     };
     if output_key.iter().map(|(name, _)| fold_case(name)).collect::<BTreeSet<_>>().len() < output_key.len() {
-        return Err(Error::invalid("two columns of GROUP BY would have the same name in the key").with_help("select both, under different names"));
+        return Err(Error::invalid("two columns of GROUP BY would have the same name in the key")
+            .with_help("select both, under different names"));
     }
 
     let rows_change = !(windowed && is_written_once(options));
@@ -206,7 +249,9 @@ fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mut Body) -> 
     let over_source: Vec<&mut Expr> = match body {
         Body::Append { values, .. } | Body::Latest { values, .. } => values.iter_mut().collect(),
         Body::Aggregate(Aggregate { keys, calls, .. }) => {
-            let keys = keys.iter_mut().filter_map(|key| if let KeySource::Value(expr) = &mut key.source { Some(expr) } else { None });
+            let keys = keys
+                .iter_mut()
+                .filter_map(|key| if let KeySource::Value(expr) = &mut key.source { Some(expr) } else { None });
             keys.chain(calls.iter_mut().filter_map(|call| Some(&mut call.argument.as_mut()?.0))).collect()
         }
     };

@@ -30,15 +30,17 @@ pub(super) struct Grouping {
 }
 
 pub(super) fn unsupported(what: &str) -> Error {
-    Error::invalid(format!("a view or job cannot use {what}"))
-        .with_help("a job can filter, project, window and aggregate one table. A typed SELECT can do more, also over a view")
+    Error::invalid(format!("a view or job cannot use {what}")).with_help(
+        "a job can filter, project, window and aggregate one table. A typed SELECT can do more, also over a view",
+    )
 }
 
 /// The type that holds an expression's values in a topic or in state.
 pub(super) fn storable(name: &str, data_type: &arrow::datatypes::DataType) -> Result<ColumnType> {
     ColumnType::holding(data_type).ok_or_else(|| {
-        Error::invalid(format!("`{name}` has the type {data_type}, which a topic cannot hold"))
-            .with_help("CAST it to a number or a string. TIMESTAMPDIFF(SECOND, a, b) gives the time between two timestamps")
+        Error::invalid(format!("`{name}` has the type {data_type}, which a topic cannot hold")).with_help(
+            "CAST it to a number or a string. TIMESTAMPDIFF(SECOND, a, b) gives the time between two timestamps",
+        )
     })
 }
 
@@ -69,14 +71,20 @@ impl Shape {
                 shape.grouping.as_mut().map_or(&mut shape.filters, |grouping| &mut grouping.having).push(predicate);
                 Ok(shape)
             }
-            LogicalPlan::Aggregate(aggregate) => Self::grouped(&aggregate.input, &aggregate.group_expr, &aggregate.aggr_expr, query),
+            LogicalPlan::Aggregate(aggregate) => {
+                Self::grouped(&aggregate.input, &aggregate.group_expr, &aggregate.aggr_expr, query)
+            }
             LogicalPlan::Distinct(Distinct::All(input)) => {
                 let keys: Vec<_> = input.schema().columns().into_iter().map(df::Expr::Column).collect();
                 Self::grouped(input, &keys, &[], query)
             }
-            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => Err(Error::invalid("a view's rows have no order and no end, so it cannot use ORDER BY or LIMIT")
-                .with_help("leave them out, and put them in the SELECT that reads the view")),
-            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => Err(Error::invalid("a view or job must read a table")),
+            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
+                Err(Error::invalid("a view's rows have no order and no end, so it cannot use ORDER BY or LIMIT")
+                    .with_help("leave them out, and put them in the SELECT that reads the view"))
+            }
+            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => {
+                Err(Error::invalid("a view or job must read a table"))
+            }
             LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => Err(unsupported("a join")),
             LogicalPlan::Window(_) => Err(unsupported("an OVER clause")),
             LogicalPlan::Union(_) => Err(unsupported("UNION")),
@@ -101,9 +109,10 @@ impl Shape {
         }
 
         let stored = grouping.keys.iter().map(|key| &key.column).chain(grouping.calls.iter().map(|call| &call.result));
-        let as_planned = stored.zip(keys.iter().chain(calls)).enumerate().map(|(at, (column, expr))| {
-            Expr::column(at).cast(&column.kind.arrow(), &scope.type_of(expr)?)
-        });
+        let as_planned = stored
+            .zip(keys.iter().chain(calls))
+            .enumerate()
+            .map(|(at, (column, expr))| Expr::column(at).cast(&column.kind.arrow(), &scope.type_of(expr)?));
         let columns = unused(as_planned.collect::<Result<Vec<_>>>()?);
         Ok(Self { grouping: Some(grouping), columns, ..shape })
     }
@@ -121,7 +130,9 @@ impl Shape {
 }
 
 fn aggregate_call(scope: &Scope<'_>, expr: &df::Expr) -> Result<Call> {
-    let df::Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else { return Err(unsupported(&format!("`{expr}`"))) };
+    let df::Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
+        return Err(unsupported(&format!("`{expr}`")));
+    };
     let variance = |of_sample, root| Function::Variance { of_sample, root };
     let function = match call.func.name() {
         "count" => Function::Count,
@@ -134,18 +145,22 @@ fn aggregate_call(scope: &Scope<'_>, expr: &df::Expr) -> Result<Call> {
         "stddev" => variance(true, true),
         "stddev_pop" => variance(false, true),
         other => {
-            return Err(unsupported(&format!("the aggregate `{other}`"))
-                .with_help("a job has count, sum, avg, min, max, var_samp, var_pop, stddev_samp, stddev_pop, bool_and and bool_or"));
+            return Err(unsupported(&format!("the aggregate `{other}`")).with_help(
+                "a job has count, sum, avg, min, max, var_samp, var_pop, stddev_samp, stddev_pop, bool_and and bool_or",
+            ));
         }
     };
     let name = expr.human_display().to_string();
-    let [given] = &call.params.args[..] else { return Err(unsupported(&format!("`{name}`, which needs one argument"))) };
+    let [given] = &call.params.args[..] else {
+        return Err(unsupported(&format!("`{name}`, which needs one argument")));
+    };
     let given_type = scope.type_of(given)?;
     let kind = match function {
         Function::Variance { .. } => ColumnType::Double,
         _ => storable(&name, &given_type)?,
     };
-    let (value, distinct) = (scope.convert(given)?, call.params.distinct && !matches!(function, Function::Min | Function::Max));
+    let (value, distinct) =
+        (scope.convert(given)?, call.params.distinct && !matches!(function, Function::Min | Function::Max));
     let counts_rows = function == Function::Count && !distinct && value.is_constant_value();
     let value = value.cast(&given_type, &kind.arrow())?;
     let argument = match &call.params.filter {

@@ -56,7 +56,12 @@ impl Type {
             }
             other => {
                 let named = NAMED.iter().find(|(_, known)| known == other);
-                Self::Named(named.ok_or_else(|| Error::invalid(format!("a job cannot compute with the type {other}")))?.0.to_owned())
+                Self::Named(
+                    named
+                        .ok_or_else(|| Error::invalid(format!("a job cannot compute with the type {other}")))?
+                        .0
+                        .to_owned(),
+                )
             }
         })
     }
@@ -65,9 +70,9 @@ impl Type {
         let known = match self {
             Self::Named(name) => NAMED.iter().find(|(known, _)| known == name).map(|(_, data_type)| data_type.clone()),
             Self::Decimal { precision, scale } => Some(DataType::Decimal128(*precision, *scale)),
-            Self::Timestamp { digits, zone } => {
-                UNITS.get(usize::from(digits / 3)).map(|unit| DataType::Timestamp(*unit, zone.as_deref().map(Into::into)))
-            }
+            Self::Timestamp { digits, zone } => UNITS
+                .get(usize::from(digits / 3))
+                .map(|unit| DataType::Timestamp(*unit, zone.as_deref().map(Into::into))),
         };
         known.ok_or_else(|| Error::internal(format!("the plan has an unknown type, {self:?}")))
     }
@@ -76,7 +81,11 @@ impl Type {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Constant {
     Null(Type),
-    Interval { months: i32, days: i32, nanos: i64 },
+    Interval {
+        months: i32,
+        days: i32,
+        nanos: i64,
+    },
     /// Text that casts to exactly the value.
     Text(String, Type),
 }

@@ -66,10 +66,13 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
         "grace" => planned.plan.source.window.is_none(),
         _ => !planned.plan.follows_watermark(),
     };
-    let idle = ["grace", "idle_advance"].into_iter().find(|name| create.options.text(name).is_some() && has_no_effect(*name));
+    let idle =
+        ["grace", "idle_advance"].into_iter().find(|name| create.options.text(name).is_some() && has_no_effect(*name));
     if let Some(option) = idle {
-        return Err(Error::invalid(format!("option `{option}` has no effect, since the query does not group by a window"))
-            .with_help("read from TUMBLE or HOP and group by window_start and window_end, or leave the option out"));
+        return Err(Error::invalid(format!(
+            "option `{option}` has no effect, since the query does not group by a window"
+        ))
+        .with_help("read from TUMBLE or HOP and group by window_start and window_end, or leave the option out"));
     }
     // What cannot be compiled is refused now, and not by a job that fails a moment later.
     SqlPipeline::new(&planned.plan)?;
@@ -78,7 +81,9 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
 
 fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
     if let Some(option) = ["state_ttl", "window_timezone"].into_iter().find(|name| options.text(name).is_some()) {
-        return Err(Error::invalid(format!("this version does not have the option `{option}`")).with_help("leave it out"));
+        return Err(
+            Error::invalid(format!("this version does not have the option `{option}`")).with_help("leave it out")
+        );
     }
     options.allow_only(&["start", "grace", "emit", "idle_advance", "on_error"])?;
     let start = |text: &str| match text.to_ascii_lowercase().as_str() {

@@ -70,7 +70,8 @@ pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlRepl
     let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
     let topic = session.catalog.topic(&table.entry.topic)?;
 
-    let mut records = Records { table: &table, topic, now: session.broker.now(), batches: BTreeMap::new(), count: 0, bytes: 0 };
+    let mut records =
+        Records { table: &table, topic, now: session.broker.now(), batches: BTreeMap::new(), count: 0, bytes: 0 };
     let mut rows = query.execute().await?;
     while let Some(batch) = rows.try_next().await.sql()? {
         records.add(&batch, &positions).map_err(|error| error.context("nothing was inserted"))?;
@@ -93,7 +94,13 @@ pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlRepl
 fn keep_digits(query: &mut Query, kinds: &[ColumnType]) {
     fn digits(expr: &Expr) -> Option<String> {
         match expr {
-            Expr::Value(value) => if let Value::Number(text, _) = &value.value { Some(text.clone()) } else { None },
+            Expr::Value(value) => {
+                if let Value::Number(text, _) = &value.value {
+                    Some(text.clone())
+                } else {
+                    None
+                }
+            }
             Expr::UnaryOp { op: UnaryOperator::Minus, expr } => digits(expr).map(|text| format!("-{text}")),
             _ => None,
         }
@@ -159,11 +166,14 @@ impl Records<'_> {
         (self.count, self.bytes) = (self.count + 1, self.bytes + record.max_size());
         if self.bytes > MAX_INSERT_BYTES {
             let problem = format!("the rows are over {}", format_size(MAX_INSERT_BYTES as u64));
-            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("copy them with CREATE JOB … AS INSERT INTO"));
+            return Err(
+                Error::new(ErrorKind::TooLarge, problem).with_help("copy them with CREATE JOB … AS INSERT INTO")
+            );
         }
         // Rows without a key go to one partition, so that they keep their order from statement to statement.
         let partition = key.map_or(0, |key| partition_for(key, self.topic.partition_count()));
-        let (builders, limit) = (self.batches.entry(partition).or_default(), BATCH_BYTES.min(self.topic.max_batch_bytes()));
+        let (builders, limit) =
+            (self.batches.entry(partition).or_default(), BATCH_BYTES.min(self.topic.max_batch_bytes()));
         match builders.last_mut().filter(|last| last.has_room(&record, limit as usize)) {
             Some(builder) => builder.push(&record),
             None => builders.push_mut(BatchBuilder::default()).push(&record),

@@ -33,7 +33,8 @@ pub(crate) async fn execute(session: Session, text: &str, request: RequestId) ->
         Statement::Explain(what) => inspect::explain(&session, what).await?,
         Statement::Show(kind) => inspect::show(&session, kind),
         Statement::Describe(name) => inspect::describe(&session, &name)?,
-        Statement::Drop { kind, name, if_exists, cascade } => match drop(&session, kind, &name, cascade, request).await {
+        Statement::Drop { kind, name, if_exists, cascade } => match drop(&session, kind, &name, cascade, request).await
+        {
             Err(error) if if_exists && error.kind() == ErrorKind::NotFound => notice(error.message().to_owned()),
             dropped => dropped?,
         },

@@ -25,7 +25,9 @@ pub(crate) struct TableBody {
 impl TableBody {
     fn set_primary_key(&mut self, columns: Vec<String>) -> Result<()> {
         if !self.primary_key.is_empty() {
-            return Err(Error::invalid("a table has only one primary key").with_help("write PRIMARY KEY (a, b) NOT ENFORCED"));
+            return Err(
+                Error::invalid("a table has only one primary key").with_help("write PRIMARY KEY (a, b) NOT ENFORCED")
+            );
         }
         self.primary_key = columns;
         Ok(())
@@ -54,7 +56,8 @@ impl Words<'_> {
     fn column(&mut self, body: &mut TableBody) -> Result<()> {
         let name = self.name()?;
         if body.columns.iter().any(|column| fold_case(&column.name) == fold_case(&name)) {
-            return Err(Error::invalid(format!("column `{name}` is declared twice")).with_help("names match in any letter case"));
+            return Err(Error::invalid(format!("column `{name}` is declared twice"))
+                .with_help("names match in any letter case"));
         }
         if body.columns.len() == MAX_COLUMNS {
             return Err(Error::invalid(format!("a table has at most {MAX_COLUMNS} columns")));
@@ -87,7 +90,8 @@ impl Words<'_> {
         }
         let has_sizes = self.0.peek_token().token == Token::LParen && name != "ROW";
         let sizes = if has_sizes { self.list(|words| words.0.parse_literal_uint().sql())? } else { Vec::new() };
-        let decimal = |precision: u64, scale: u64| ColumnType::Decimal { precision: precision as u8, scale: scale as u8 };
+        let decimal =
+            |precision: u64, scale: u64| ColumnType::Decimal { precision: precision as u8, scale: scale as u8 };
         Ok(match (name.as_str(), &sizes[..]) {
             ("BOOLEAN" | "BOOL", []) => ColumnType::Boolean,
             ("TINYINT", []) => ColumnType::TinyInt,
@@ -98,12 +102,15 @@ impl Words<'_> {
             ("DOUBLE", []) => ColumnType::Double,
             ("DECIMAL" | "NUMERIC" | "DEC", []) => decimal(38, 10),
             ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38]) => decimal(*precision, 0),
-            ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38, scale]) if scale <= precision => decimal(*precision, *scale),
+            ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38, scale]) if scale <= precision => {
+                decimal(*precision, *scale)
+            }
             ("STRING" | "TEXT" | "VARCHAR" | "CHAR" | "CHARACTER", [] | [_]) => ColumnType::String,
             ("DATE", []) => ColumnType::Date,
             ("TIME", [] | [0..=9]) => ColumnType::Time,
             ("TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMPTZ" | "DATETIME", [] | [0..=9]) => {
-                let _ = ["WITH TIME ZONE", "WITH LOCAL TIME ZONE", "WITHOUT TIME ZONE"].iter().any(|zone| self.take(zone));
+                let _ =
+                    ["WITH TIME ZONE", "WITH LOCAL TIME ZONE", "WITHOUT TIME ZONE"].iter().any(|zone| self.take(zone));
                 ColumnType::Timestamp { digits: sizes.first().map_or(6, |digits| *digits as u8) }
             }
             _ => return Err(unknown),
@@ -117,9 +124,12 @@ impl Words<'_> {
         while let Expr::Nested(inner) = expr {
             expr = *inner;
         }
-        let is_column = |expr: &Expr| matches!(expr, Expr::Identifier(name) if fold_case(&name.value) == fold_case(&column));
+        let is_column =
+            |expr: &Expr| matches!(expr, Expr::Identifier(name) if fold_case(&name.value) == fold_case(&column));
         let delay = match &expr {
-            Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_column(left) => Some(interval::to_millis(right)?),
+            Expr::BinaryOp { left, op: BinaryOperator::Minus, right } if is_column(left) => {
+                Some(interval::to_millis(right)?)
+            }
             plain => is_column(plain).then_some(0),
         };
         match delay.filter(|delay| *delay >= 0) {

@@ -18,7 +18,9 @@ fn template(name: &str, args: &[&Expr]) -> Result<Option<String>> {
     let micros = |arg: &str| format!("CAST(CAST({arg} AS TIMESTAMP(6)) AS BIGINT)");
     Ok(Some(match (name, args) {
         ("if", [_, _, _]) => "CASE WHEN $1 THEN $2 ELSE $3 END".to_owned(),
-        ("year" | "quarter" | "month" | "week" | "hour" | "minute" | "second", [_]) => format!("date_part('{name}', $1)"),
+        ("year" | "quarter" | "month" | "week" | "hour" | "minute" | "second", [_]) => {
+            format!("date_part('{name}', $1)")
+        }
         ("dayofmonth", [_]) => "date_part('day', $1)".to_owned(),
         ("dayofyear", [_]) => "date_part('doy', $1)".to_owned(),
         ("dayofweek", [_]) => "date_part('dow', $1) + 1".to_owned(),
@@ -36,9 +38,10 @@ fn template(name: &str, args: &[&Expr]) -> Result<Option<String>> {
         ("to_timestamp_ltz", [_, digits]) if digits.to_string() == "3" => "to_timestamp_millis($1)".to_owned(),
         ("timestampdiff", [unit, _, _]) => format!("({} - {}) / {}", micros("$3"), micros("$2"), micros_in(unit)?),
         ("timestampadd", [unit, _, _]) => format!("to_timestamp_micros({} + $2 * {})", micros("$3"), micros_in(unit)?),
-        ("date_format" | "to_timestamp" | "to_date", [_, Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(pattern), .. })])
-            if !pattern.contains('%') =>
-        {
+        (
+            "date_format" | "to_timestamp" | "to_date",
+            [_, Expr::Value(ValueWithSpan { value: Value::SingleQuotedString(pattern), .. })],
+        ) if !pattern.contains('%') => {
             format!("{name}($1, '{}')", from_java_pattern(pattern)?)
         }
         _ => return Ok(None),
@@ -47,16 +50,33 @@ fn template(name: &str, args: &[&Expr]) -> Result<Option<String>> {
 
 fn micros_in(unit: &Expr) -> Result<i64> {
     parse_duration(&format!("1 {unit}")).map(|millis| millis * 1000).map_err(|_| {
-        Error::invalid(format!("`{unit}` is not a unit of fixed length")).with_help("use SECOND, MINUTE, HOUR, DAY or WEEK")
+        Error::invalid(format!("`{unit}` is not a unit of fixed length"))
+            .with_help("use SECOND, MINUTE, HOUR, DAY or WEEK")
     })
 }
 
 /// `yyyy-MM-dd` as `%Y-%m-%d`. The result has no quote in it.
 fn from_java_pattern(pattern: &str) -> Result<String> {
     const FIELDS: [(&str, &str); 19] = [
-        ("yyyy", "%Y"), ("yy", "%y"), ("MMMM", "%B"), ("MMM", "%b"), ("MM", "%m"), ("M", "%-m"), ("dd", "%d"), ("d", "%-d"),
-        ("HH", "%H"), ("H", "%-H"), ("hh", "%I"), ("h", "%-I"), ("mm", "%M"), ("ss", "%S"), ("SSS", "%3f"), ("SSSSSS", "%6f"),
-        ("a", "%p"), ("EEEE", "%A"), ("EEE", "%a"),
+        ("yyyy", "%Y"),
+        ("yy", "%y"),
+        ("MMMM", "%B"),
+        ("MMM", "%b"),
+        ("MM", "%m"),
+        ("M", "%-m"),
+        ("dd", "%d"),
+        ("d", "%-d"),
+        ("HH", "%H"),
+        ("H", "%-H"),
+        ("hh", "%I"),
+        ("h", "%-I"),
+        ("mm", "%M"),
+        ("ss", "%S"),
+        ("SSS", "%3f"),
+        ("SSSSSS", "%6f"),
+        ("a", "%p"),
+        ("EEEE", "%A"),
+        ("EEE", "%a"),
     ];
     let (mut translated, mut quoted) = (String::new(), false);
     for run in pattern.chars().collect::<Vec<_>>().chunk_by(|a, b| a == b && *a != '\'') {
@@ -97,12 +117,17 @@ pub(super) fn translate(expr: &Expr) -> Result<Option<Expr>> {
         _ => return Ok(None),
     };
     let name = function.name.to_string().to_ascii_lowercase();
-    if ["tumble", "hop"].iter().any(|window| name.strip_prefix(window).is_some_and(|rest| ["", "_start", "_end"].contains(&rest))) {
+    if ["tumble", "hop"]
+        .iter()
+        .any(|window| name.strip_prefix(window).is_some_and(|rest| ["", "_start", "_end"].contains(&rest)))
+    {
         return Err(Error::invalid(format!("`{name}` cannot stand in an expression"))
             .with_help("write FROM TUMBLE(table, column, INTERVAL '1' HOUR), and GROUP BY window_start, window_end"));
     }
     let given = if let FunctionArguments::List(list) = &function.args { &list.args[..] } else { &[] };
-    let args = given.iter().map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
+    let args = given
+        .iter()
+        .map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None });
     let Some(args) = args.collect::<Option<Vec<_>>>() else { return Ok(None) };
     template(&name, &args)?.map(|template| expand(&template, &args)).transpose()
 }

@@ -16,7 +16,7 @@ use logmill_proto::{Error, Result};
 
 pub(crate) use columns::TableBody;
 pub(crate) use options::Options;
-pub(crate) use query::{PreparedQuery, WindowCall, prepare};
+pub(crate) use query::{WindowCall, prepare};
 
 use crate::error::SqlResult;
 
@@ -104,7 +104,9 @@ impl Words<'_> {
         let next = self.0.peek_token();
         Error::invalid(match next.token {
             Token::EOF => format!("syntax error: expected {what}, and the statement ended"),
-            found => format!("syntax error: expected {what}, found `{}`{}", excerpt(&found.to_string()), next.span.start),
+            found => {
+                format!("syntax error: expected {what}, found `{}`{}", excerpt(&found.to_string()), next.span.start)
+            }
         })
     }
 
@@ -145,7 +147,8 @@ impl Words<'_> {
     }
 
     fn kind(&mut self) -> Option<Kind> {
-        let phrases = [("TABLE", Kind::Table), ("MATERIALIZED VIEW", Kind::View), ("VIEW", Kind::View), ("JOB", Kind::Job)];
+        let phrases =
+            [("TABLE", Kind::Table), ("MATERIALIZED VIEW", Kind::View), ("VIEW", Kind::View), ("JOB", Kind::Job)];
         phrases.into_iter().find(|(phrase, _)| self.take(phrase)).map(|(_, kind)| kind)
     }
 
@@ -159,7 +162,12 @@ impl Words<'_> {
         } else if self.take("EXPLAIN") {
             self.explain().map(Statement::Explain)
         } else if self.take("SHOW") {
-            let lists = [("TABLES", Kind::Table), ("MATERIALIZED VIEWS", Kind::View), ("VIEWS", Kind::View), ("JOBS", Kind::Job)];
+            let lists = [
+                ("TABLES", Kind::Table),
+                ("MATERIALIZED VIEWS", Kind::View),
+                ("VIEWS", Kind::View),
+                ("JOBS", Kind::Job),
+            ];
             let kind = lists.into_iter().find(|(phrase, _)| self.take(phrase));
             kind.map(|(_, kind)| Statement::Show(kind)).ok_or_else(|| self.expected("TABLES, VIEWS or JOBS"))
         } else if self.take("DESCRIBE") || self.take("DESC") {
@@ -188,7 +196,12 @@ impl Words<'_> {
         let kind = self.kind().ok_or_else(|| self.expected("TABLE, MATERIALIZED VIEW or JOB"))?;
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
         if kind == Kind::Table {
-            return Ok(Statement::CreateTable { name, if_not_exists, body: self.table_body()?, options: self.options()? });
+            return Ok(Statement::CreateTable {
+                name,
+                if_not_exists,
+                body: self.table_body()?,
+                options: self.options()?,
+            });
         }
         let options = self.options()?;
         self.require("AS")?;

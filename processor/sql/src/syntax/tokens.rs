@@ -13,8 +13,8 @@ use crate::error::SqlResult;
 const MAX_DEPTH: usize = 400;
 
 const CHAINING_WORDS: [&str; 17] = [
-    "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP", "SIMILAR", "BETWEEN", "AT", "DIV", "COLLATE",
-    "OVERLAPS", "NOTNULL",
+    "AND", "OR", "XOR", "NOT", "IS", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP", "SIMILAR", "BETWEEN", "AT", "DIV",
+    "COLLATE", "OVERLAPS", "NOTNULL",
 ];
 
 /// These deepen the plan wherever they stand, whatever commas come between.
@@ -78,13 +78,18 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             level = Level { deepest_item: level.deepest_item, ..Level::default() };
         } else if is_any(token, &PLAN_WORDS) {
             plan_depth += 2;
-        } else if is_any(token, &CHAINING_WORDS) || !matches!(token, Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_)) {
+        } else if is_any(token, &CHAINING_WORDS)
+            || !matches!(token, Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_))
+        {
             level.operators += 1;
         }
         level.deepest_item = level.deepest_item.max(level.operators + level.deepest_inside);
         if level.deepest_item + outer.len() + plan_depth > MAX_DEPTH {
-            return Err(Error::new(ErrorKind::TooLarge, format!("the statement has more than {MAX_DEPTH} operators and levels in one expression"))
-                .with_help("use IN (…) for a list of values, or split the query into views"));
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                format!("the statement has more than {MAX_DEPTH} operators and levels in one expression"),
+            )
+            .with_help("use IN (…) for a list of values, or split the query into views"));
         }
     }
     Ok(())
@@ -100,7 +105,9 @@ fn shorten_windows(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
         let before = at(position.wrapping_sub(1));
         match at(position) {
             Token::LParen => {
-                let wraps = is_word(before, "TABLE") && is_any(at(position + 1), &WINDOW_FUNCTIONS) && *at(position + 2) == Token::LParen;
+                let wraps = is_word(before, "TABLE")
+                    && is_any(at(position + 1), &WINDOW_FUNCTIONS)
+                    && *at(position + 2) == Token::LParen;
                 if wraps {
                     keep[position - 1..=position].fill(false);
                 }

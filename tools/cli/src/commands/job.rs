@@ -79,7 +79,10 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
             ("last_rejected", or_dash(job.last_rejected.as_ref())),
             ("error", or_dash(job.error.as_ref())),
             ("output_topic", job.output_topic.clone()),
-            ("settings", job.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join("\n")),
+            (
+                "settings",
+                job.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join("\n"),
+            ),
             ("definition", job.definition.replace('\r', "").replace('\t', "    ")),
         ];
         print_fields(fields)?;
@@ -89,14 +92,19 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
 
 async fn wait(client: &Client, output: Output, name: &str, finish: bool) -> Outcome {
     let mut progress = Progress::start();
-    let report = |job: &JobInfo| progress.show(|| format!("`{}` has read {}, with {} to go", job.name, job.records.read, job.lag));
+    let report = |job: &JobInfo| {
+        progress.show(|| format!("`{}` has read {}, with {} to go", job.name, job.records.read, job.lag))
+    };
     let jobs = if finish { client.finish_job(name, report).await? } else { client.wait_for_job(name, report).await? };
     drop(progress);
     for job in &jobs {
         let name = &job.name;
         let warn = |count: u64, noun: &str, what: &str, topic: &str| {
             if count > 0 {
-                note(format_args!("warning: `{name}` has {} {what}: see `logmill consume {name}.{topic} --meta`", counted(count, noun)));
+                note(format_args!(
+                    "warning: `{name}` has {} {what}: see `logmill consume {name}.{topic} --meta`",
+                    counted(count, noun)
+                ));
             }
         };
         warn(job.records.late, "record", "that came late", "late");

@@ -78,7 +78,8 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
 }
 
 pub async fn load_json(client: &Client, topic: &str, key: &str, source: Source) -> Result<u64> {
-    let loading = Loading { format: Format::Json, key: Some(key.to_owned()), partition: None, meta: false, is_new_topic: false };
+    let loading =
+        Loading { format: Format::Json, key: Some(key.to_owned()), partition: None, meta: false, is_new_topic: false };
     load(client.producer(topic).await?, topic, source, loading, true).await
 }
 
@@ -118,7 +119,8 @@ async fn load(producer: Producer, topic: &str, source: Source, loading: Loading,
     };
     let (flushed, stored) = (producer.flush().await, producer.acknowledged());
     let Err(error) = flushed.and(read) else { return Ok(stored) };
-    let count = format!("{} {} stored in `{topic}`", counted(stored, "record"), if stored == 1 { "was" } else { "were" });
+    let count =
+        format!("{} {} stored in `{topic}`", counted(stored, "record"), if stored == 1 { "was" } else { "were" });
     let certainty = if error.is_retriable() { ", and later ones may have been" } else { "" };
     let explained = Error::new(error.kind(), format!("{}. {count}{certainty}", error.message()));
     Err(error.help().into_iter().fold(explained, Error::with_help))
@@ -133,7 +135,8 @@ impl Loading {
             let key = self.key.as_ref().map(|field| find_key(json()?, field, line)).transpose()?.flatten();
             let record = meta.as_ref().map_or_else(|| NewRecord::new(value), MetaRecord::to_record);
             let record = key.iter().fold(record, |record, key| record.key(key.as_bytes()));
-            let partition = self.partition.or(meta.as_ref().and_then(|meta| meta.partition).filter(|_| !self.is_new_topic));
+            let partition =
+                self.partition.or(meta.as_ref().and_then(|meta| meta.partition).filter(|_| !self.is_new_topic));
             let sent = producer.send(partition.into_iter().fold(record, NewRecord::partition)).await;
             sent.map_err(|error| error.context(format_args!("line {line}")))?;
         }
@@ -143,7 +146,8 @@ impl Loading {
 
 /// `None` if the field is `null`.
 fn find_key<'a>(json: &'a str, field: &str, line: u64) -> Result<Option<Cow<'a, str>>> {
-    let record = Object::parse(json).ok_or_else(|| at_line(line, "it is not a JSON object, so it has no field for --key"))?;
+    let record =
+        Object::parse(json).ok_or_else(|| at_line(line, "it is not a JSON object, so it has no field for --key"))?;
     record.get(field).map(object::text).ok_or_else(|| {
         let names: Vec<_> = record.0.iter().take(20).map(|(name, _)| excerpt(name)).collect();
         at_line(line, format_args!("the record has no field `{field}` to take its key from"))

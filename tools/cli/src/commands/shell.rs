@@ -11,7 +11,8 @@ use super::sql::run_script;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, note};
 
-const HELP: &str = "End a statement with `;`. Try SHOW TABLES; DESCRIBE name; or SELECT. Ctrl-C cancels, and Ctrl-D leaves.";
+const HELP: &str =
+    "End a statement with `;`. Try SHOW TABLES; DESCRIBE name; or SELECT. Ctrl-C cancels, and Ctrl-D leaves.";
 
 pub async fn run(client: &Client, output: Output) -> Outcome {
     let no_terminal = |cause: ReadlineError| Failure::new(format!("cannot use the terminal: {cause}"));

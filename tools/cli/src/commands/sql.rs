@@ -60,8 +60,12 @@ pub async fn run_script(client: &Client, output: Output, script: &str, file: Opt
     }
     for (number, statement) in (1..).zip(&statements) {
         run_statement(client, output, statement.text).await.map_err(|failure| match (failure, file) {
-            (Failure::Error(error), Some(path)) => error.context(format!("{}, line {}", path.display(), statement.line)).into(),
-            (Failure::Error(error), None) if statements.len() > 1 => error.context(format!("statement {number}")).into(),
+            (Failure::Error(error), Some(path)) => {
+                error.context(format!("{}, line {}", path.display(), statement.line)).into()
+            }
+            (Failure::Error(error), None) if statements.len() > 1 => {
+                error.context(format!("statement {number}")).into()
+            }
             (failure, _) => failure,
         })?;
     }
@@ -79,7 +83,9 @@ async fn run_statement(client: &Client, output: Output, statement: &str) -> Outc
     while let Some(event) = result.next().await? {
         match event {
             SqlEvent::Columns(columns) => header = columns.into_iter().map(|column| column.name).collect(),
-            SqlEvent::Row(row) if rows.len() == ROWS_PER_TABLE => print_rows(&header, std::mem::replace(&mut rows, vec![row]))?,
+            SqlEvent::Row(row) if rows.len() == ROWS_PER_TABLE => {
+                print_rows(&header, std::mem::replace(&mut rows, vec![row]))?
+            }
             SqlEvent::Row(row) => rows.push(row),
             SqlEvent::Notice(notice) => notices.push(notice),
             _ => {}

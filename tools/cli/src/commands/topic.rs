@@ -40,7 +40,9 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
             let topic = NewTopic::new(&name).partitions(partitions);
             client.create_topic(config.iter().fold(topic, |topic, (name, value)| topic.config(name, value))).await?;
             note(format_args!("created topic `{name}`, with {}", counted(partitions.into(), "partition")));
-            for (name, _) in config.iter().filter(|(name, _)| name.starts_with("retention.") || name == "cleanup.policy") {
+            for (name, _) in
+                config.iter().filter(|(name, _)| name.starts_with("retention.") || name == "cleanup.policy")
+            {
                 note(format_args!("warning: `{name}` is stored, but this version keeps every record"));
             }
             if output.is_json() { output.result(&client.topic(&name).await?, || Ok(())) } else { Ok(()) }
@@ -66,7 +68,9 @@ fn show(output: Output, topic: &TopicInfo) -> Outcome {
             ("size", format_size(topic.bytes)),
             ("read_by", or_dash(Some(topic.read_by.join(", ")).filter(|jobs| !jobs.is_empty()))),
         ];
-        print_fields(fields.into_iter().chain(topic.config.iter().map(|(name, value)| (name.as_str(), value.clone()))))?;
+        print_fields(
+            fields.into_iter().chain(topic.config.iter().map(|(name, value)| (name.as_str(), value.clone()))),
+        )?;
         print("")?;
         output.list(&topic.partitions, ["partition", "leader", "start_offset", "end_offset"], |partition| {
             let (start, end) = (partition.start_offset.to_string(), partition.end_offset.to_string());

@@ -52,7 +52,9 @@ impl CsvRows {
             object: Vec::new(),
         };
         let mut names = Vec::new();
-        let line = rows.read_row(|_, name| names.push(name.unwrap_or_default().trim().to_owned()))?.map_or(1, |(line, _)| line);
+        let line = rows
+            .read_row(|_, name| names.push(name.unwrap_or_default().trim().to_owned()))?
+            .map_or(1, |(line, _)| line);
         for (at, name) in names.iter().enumerate() {
             if names[..at].contains(name) {
                 let problem = match name.as_str() {
@@ -129,8 +131,9 @@ impl Values for CsvRows {
         match row? {
             Some((line, fields)) if fields != self.names.len() => {
                 let (has, wanted) = (counted(fields as u64, "field"), self.names.len());
-                Err(at_line(line, format_args!("the row has {has}, and the header has {wanted}"))
-                    .with_help("the first line must be the header, and a field that holds the separator must be quoted"))
+                Err(at_line(line, format_args!("the row has {has}, and the header has {wanted}")).with_help(
+                    "the first line must be the header, and a field that holds the separator must be quoted",
+                ))
             }
             row => Ok(row.map(|(line, _)| (&self.object[..], line))),
         }

@@ -29,7 +29,16 @@ pub struct JsonValues {
 
 impl JsonValues {
     pub fn new(source: Source) -> Self {
-        Self { source, buffer: Vec::new(), start: 0, end: 0, at_eof: false, line: 1, place: Place::TopLevel, compacted: Vec::new() }
+        Self {
+            source,
+            buffer: Vec::new(),
+            start: 0,
+            end: 0,
+            at_eof: false,
+            line: 1,
+            place: Place::TopLevel,
+            compacted: Vec::new(),
+        }
     }
 
     fn unread(&self) -> &[u8] {
@@ -81,7 +90,9 @@ impl JsonValues {
             value.transpose().map(|value| value.map(|value| value.get().len()))
         } else {
             // Anything else must stand alone on its line, so that a CSV file is not taken for a series of numbers.
-            let Some(end) = memchr::memchr(b'\n', unread).or(self.at_eof.then_some(unread.len())) else { return Ok(None) };
+            let Some(end) = memchr::memchr(b'\n', unread).or(self.at_eof.then_some(unread.len())) else {
+                return Ok(None);
+            };
             let value = serde_json::from_slice::<&RawValue>(&unread[..end]);
             return value.map(|value| Some(value.get().len())).map_err(|error| self.explain(&error));
         };

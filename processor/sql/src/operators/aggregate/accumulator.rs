@@ -17,12 +17,23 @@ const FIXED_BYTES: usize = 16;
 pub(super) enum Accumulator {
     Count(u64),
     /// `carry` counts the wraps of `sum`, so whether a sum fits does not depend on the order of its terms.
-    ExactSum { count: u64, sum: i128, carry: i64 },
-    FloatSum { count: u64, sum: f64 },
+    ExactSum {
+        count: u64,
+        sum: i128,
+        carry: i64,
+    },
+    FloatSum {
+        count: u64,
+        sum: f64,
+    },
     Min(Value<'static>),
     Max(Value<'static>),
     /// `squares` is the sum of the squared distances from the mean.
-    Moments { count: u64, mean: f64, squares: f64 },
+    Moments {
+        count: u64,
+        mean: f64,
+        squares: f64,
+    },
     /// Encoded values on their way to their owner, which keeps each as a state entry of its own.
     Distinct(BTreeSet<Vec<u8>>),
 }
@@ -74,7 +85,8 @@ impl Accumulator {
     pub fn merge(&mut self, other: &Self) -> bool {
         match (self, other) {
             (_, Self::Count(0) | Self::Min(Value::Null) | Self::Max(Value::Null))
-            | (_, Self::ExactSum { count: 0, .. } | Self::FloatSum { count: 0, .. } | Self::Moments { count: 0, .. }) => {
+            | (_, Self::ExactSum { count: 0, .. } | Self::FloatSum { count: 0, .. } | Self::Moments { count: 0, .. }) =>
+            {
                 return false;
             }
             (Self::Count(count), Self::Count(more)) => *count += more,

@@ -137,7 +137,10 @@ impl Groups {
     /// Takes out the groups that this step has changed. Give each back with [`Groups::store`].
     pub fn take_changed(&mut self) -> Vec<(Bytes, Group)> {
         self.changed_bytes = 0;
-        std::mem::take(&mut self.changed).into_iter().filter_map(|key| Some((key.clone(), self.forget(&key)?))).collect()
+        std::mem::take(&mut self.changed)
+            .into_iter()
+            .filter_map(|key| Some((key.clone(), self.forget(&key)?)))
+            .collect()
     }
 
     pub fn store(&mut self, key: Bytes, mut group: Group, state: &mut State) {

@@ -94,7 +94,9 @@ impl Aggregation {
 
     fn merge(&mut self, partials: &Partials, at: usize, effects: &mut Effects) -> Result<()> {
         let time = partials.times[at];
-        let Timing::Slice(window) = self.timing else { return self.groups.merge(time, partials, at, &mut effects.state) };
+        let Timing::Slice(window) = self.timing else {
+            return self.groups.merge(time, partials, at, &mut effects.state);
+        };
         let mut ends = window.ends(time).filter(|end| self.options.writes_window(end - window.size));
         ends.try_for_each(|end| self.groups.merge(end, partials, at, &mut effects.state))
     }

@@ -74,9 +74,8 @@ impl PartialTable {
     #[inline]
     pub fn group(&mut self, time: Millis, key: &[u8]) -> usize {
         let (hash, partials) = (self.hasher.hash_one((time, key)), &mut self.partials);
-        let is_it = |(known, at): &(u64, usize)| {
-            *known == hash && partials.times[*at] == time && partials.keys.get(*at) == key
-        };
+        let is_it =
+            |(known, at): &(u64, usize)| *known == hash && partials.times[*at] == time && partials.keys.get(*at) == key;
         match self.index.entry(hash, is_it, |(hash, _)| *hash) {
             Entry::Occupied(found) => found.get().1,
             Entry::Vacant(place) => {

@@ -1,0 +1,93 @@
+//! Jobs whose work does not fit in one step, one cache or one idle timeout.
+
+use logmill_proto::catalog::Change;
+
+use crate::support::{Setup, Simulated, eventually};
+
+fn roomy() -> Setup {
+    let mut setup = Setup::default();
+    setup.cluster.log_file_bytes = 4 << 20;
+    setup
+}
+
+#[tokio::test]
+async fn a_window_too_large_for_one_step_is_written_once_through_a_power_cut() {
+    const KEYS: usize = 30_000;
+    let mut node = Simulated::start(roomy()).await;
+    node.sql("CREATE TABLE t (k INT, at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
+    let view = "CREATE MATERIALIZED VIEW v WITH (grace = '1h') AS SELECT k, repeat('x', 300) AS pad, count(DISTINCT at) AS n \
+                FROM TUMBLE(t, at, INTERVAL '1' MINUTE) GROUP BY k, window_start";
+    node.sql(view).await.unwrap();
+    let events: Vec<_> = (0..KEYS).map(|k| format!(r#"{{"k":{k},"at":1700000000}}"#)).collect();
+    node.produce("t", 0, &events).await.unwrap();
+    node.produce("t", 0, &[r#"{"k":0,"at":1700000100}"#.to_owned()]).await.unwrap();
+
+    let written = |node: &Simulated| node.job("v").unwrap().records.unwrap().written as usize;
+    let first_step = eventually("a first part is written", async || Some(written(&node)).filter(|n| *n > 0)).await;
+    assert!(first_step < KEYS);
+    node = node.restart_after_power_cut(1).await;
+    node.finish("v").await.unwrap();
+    assert_eq!(written(&node), KEYS + 1);
+    let totals = node.sql("SELECT count(DISTINCT k) AS keys, sum(n) AS n FROM v").await.unwrap();
+    assert_eq!(totals, [format!(r#"{{"keys":{KEYS},"n":{}}}"#, KEYS + 1)]);
+    node.close().await.unwrap();
+}
+
+/// The timeout is far shorter than the backlog takes, and the other partition is hours ahead.
+#[tokio::test]
+async fn a_partition_with_a_backlog_is_never_idle() {
+    const EVENTS: u64 = 60_000;
+    let node = Simulated::start(roomy()).await;
+    let table =
+        "CREATE TABLE t (k INT, at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 2, idle_timeout = '1ms')";
+    node.sql(table).await.unwrap();
+    let events: Vec<_> = (0..EVENTS).map(|id| format!(r#"{{"k":{id},"at":{}}}"#, 1_700_000_000 + id / 100)).collect();
+    for chunk in events.chunks(1000) {
+        node.produce("t", 0, chunk).await.unwrap();
+    }
+    node.produce("t", 1, &[r#"{"k":0,"at":1700090000}"#.to_owned()]).await.unwrap();
+
+    let view = "CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM TUMBLE(t, at, INTERVAL '1' SECOND) GROUP BY k, window_start";
+    node.sql(view).await.unwrap();
+    node.change(Change::PauseJob { name: "v".to_owned() }).await.unwrap();
+    node.change(Change::ResumeJob { name: "v".to_owned(), skip: false }).await.unwrap();
+    node.wait("v").await.unwrap();
+    node.finish("v").await.unwrap();
+    let counts = node.job("v").unwrap().records.unwrap();
+    assert_eq!((counts.late, counts.written), (0, EVENTS + 1));
+    node.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
+    let node = Simulated::start(roomy()).await;
+    let table = "CREATE TABLE t (at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 2, idle_timeout = '3s')";
+    node.sql(table).await.unwrap();
+    let view = "CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM TUMBLE(t, at, INTERVAL '1' MINUTE) GROUP BY window_start";
+    node.sql(view).await.unwrap();
+    let minutes = |range: std::ops::Range<u64>| {
+        range.map(|minute| format!(r#"{{"at":{}}}"#, 1_700_000_040 + 60 * minute)).collect::<Vec<_>>()
+    };
+    // This window closes only once the empty partition is idle.
+    node.produce("t", 0, &minutes(0..2)).await.unwrap();
+    eventually("the partitions are idle", async || (node.job("v").unwrap().records?.written == 1).then_some(())).await;
+
+    node.produce("t", 0, &minutes(2..100)).await.unwrap();
+    node.wait("v").await.unwrap();
+    node.produce("t", 1, &minutes(2..100)).await.unwrap();
+    node.finish("v").await.unwrap();
+    assert_eq!(node.sql("SELECT count(*) AS windows FROM v WHERE n = 2").await.unwrap(), [r#"{"windows":98}"#]);
+    node.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_result_too_large_for_a_record_is_rejected_alone() {
+    let node = Simulated::start(roomy()).await;
+    node.sql("CREATE TABLE t (n INT)").await.unwrap();
+    node.sql("INSERT INTO t VALUES (1), (9000000), (2)").await.unwrap();
+    node.sql("CREATE MATERIALIZED VIEW v AS SELECT repeat('x', n) AS pad FROM t").await.unwrap();
+    node.wait("v").await.unwrap();
+    assert_eq!(node.sql("SELECT * FROM v").await.unwrap(), [r#"{"pad":"x"}"#, r#"{"pad":"xx"}"#]);
+    assert!(node.job("v").unwrap().last_rejected.unwrap().starts_with("t/0/1: its result has 9000010 bytes"));
+    node.close().await.unwrap();
+}

@@ -1,0 +1,12 @@
+//! Whole-system tests: a node on a simulated disk, and real processes. They are one binary, since each would link all
+//! of DataFusion.
+
+mod cli;
+mod client;
+mod disk_faults;
+mod equals_batch;
+mod flights;
+mod job_limits;
+mod stories;
+mod support;
+mod wire;

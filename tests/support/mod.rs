@@ -1,0 +1,33 @@
+mod process;
+mod simulated;
+
+use std::time::Duration;
+
+pub use process::{Process, logmill};
+pub use simulated::{Setup, Simulated, batch};
+
+/// Only a test that would otherwise hang waits this long.
+pub const DEADLINE: Duration = Duration::from_secs(120);
+
+/// Looks again and again until `probe` finds something.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let looking = async {
+        loop {
+            match probe().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(2)).await,
+            }
+        }
+    };
+    tokio::time::timeout(DEADLINE, looking).await.unwrap_or_else(|_| panic!("it never happened: {what}"))
+}
+
+pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.into_iter().collect();
+    items.sort();
+    items
+}
+
+pub fn json(text: &str) -> serde_json::Value {
+    serde_json::from_str(text).unwrap_or_else(|cause| panic!("{cause}: {text}"))
+}

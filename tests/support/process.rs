@@ -1,0 +1,147 @@
+//! A real `logmill serve` process, and commands run against it.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::net::{TcpListener, UdpSocket};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use logmill_client::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+pub fn logmill(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_logmill"));
+    command.args(arguments).env_remove("LOGMILL_SERVER").stdin(Stdio::null());
+    command
+}
+
+/// Below the ports that the system hands out, so that nothing takes it while its node restarts.
+fn free_address() -> String {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let candidates = std::iter::repeat_with(|| std::process::id() % 100 * 200 + TAKEN.fetch_add(1, Ordering::Relaxed));
+    let mut addresses = candidates.map(|number| format!("127.0.0.1:{}", 10_000 + number % 20_000));
+    addresses.find(|address| TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok()).unwrap()
+}
+
+pub struct Process {
+    pub address: String,
+    pub folder: TempDir,
+    child: Option<Child>,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Process {
+    pub fn stopped() -> Self {
+        Self { address: free_address(), folder: TempDir::new().unwrap(), child: None }
+    }
+
+    /// It does not wait for the node, since clients do.
+    pub fn start() -> Self {
+        let mut process = Self::stopped();
+        process.resume();
+        process
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    pub fn resume(&mut self) {
+        let log = std::fs::File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
+        let mut serve = logmill(["serve", "--listen", &self.address, "--data-dir"]);
+        self.child = Some(serve.arg(self.data_dir()).stdout(Stdio::null()).stderr(log).spawn().unwrap());
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.as_mut().is_none_or(|child| child.try_wait().unwrap().is_some())
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+    }
+
+    pub fn kill_and_resume(&mut self) {
+        self.kill();
+        self.resume();
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        let mut child = self.child.take().unwrap();
+        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        child.wait().unwrap()
+    }
+
+    pub fn client(&self) -> Client {
+        Client::new(&self.address).unwrap()
+    }
+
+    /// With pipes for stdin, stdout and stderr.
+    pub fn spawn(&self, arguments: &[&str]) -> Child {
+        let mut command = logmill(arguments);
+        command.env("LOGMILL_SERVER", &self.address).current_dir(self.folder.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    pub fn attempt(&self, arguments: &[&str], stdin: impl AsRef<[u8]>) -> Ran {
+        let mut child = self.spawn(arguments);
+        // A command that fails may not read all of it.
+        let _ = child.stdin.take().unwrap().write_all(stdin.as_ref());
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    /// Returns stdout.
+    #[track_caller]
+    pub fn feed(&self, arguments: &[&str], stdin: impl AsRef<[u8]>) -> String {
+        let ran = self.attempt(arguments, stdin);
+        assert_eq!(ran.code, Some(0), "{arguments:?}: {}", ran.stderr);
+        ran.stdout
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> String {
+        self.feed(arguments, "")
+    }
+
+    #[track_caller]
+    pub fn objects(&self, arguments: &[&str]) -> Vec<serde_json::Value> {
+        self.run(&[arguments, &["--output", "json"]].concat()).lines().map(super::json).collect()
+    }
+
+    /// Asserts that the command exits with 1, prints no data, and says `wanted`.
+    #[track_caller]
+    pub fn refuses(&self, arguments: &[&str], stdin: &str, wanted: &str) {
+        let ran = self.attempt(arguments, stdin);
+        assert!(
+            ran.code == Some(1) && ran.stdout.is_empty() && ran.stderr.contains(wanted),
+            "wanted `{wanted}`: {ran:?}"
+        );
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("the node's log:\n{}", self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! The real core of a node, with SQL, on a simulated disk and a stopped clock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures::TryStreamExt;
+use logmill_cluster::{ClusterOptions, Env};
+use logmill_log::disk::SimulatedDisk;
+use logmill_proto::admin::{JobInfo, SqlReply};
+use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
+use logmill_proto::catalog::Change;
+use logmill_proto::engine::Broker;
+use logmill_proto::time::{Clock, Millis};
+use logmill_proto::{Error, Offset, RequestId, Result};
+use logmill_server::{Core, Engines};
+use logmill_service::{Limits, Service};
+use logmill_shard::store::MemoryStores;
+use logmill_sql::SqlEngine;
+
+use super::DEADLINE;
+
+/// 2025-01-01T00:00:00Z.
+const NOW: Millis = 1_735_689_600_000;
+
+struct StoppedClock;
+
+impl Clock for StoppedClock {
+    fn now(&self) -> Millis {
+        NOW
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub cluster: ClusterOptions,
+    pub limits: Limits,
+}
+
+/// Small enough that a short test rolls and purges the log, takes checkpoints, and reads from segments.
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            cluster: ClusterOptions {
+                dir: "/data".into(),
+                shards: Some(3),
+                log_file_bytes: 16 << 10,
+                log_files: 2,
+                recent_batch_bytes: 2048,
+            },
+            limits: Limits {
+                proposal_bytes: 8 << 20,
+                disk_reserve_bytes: 1 << 20,
+                queue_bytes: 64 << 10,
+                state_cache_bytes: 1 << 20,
+            },
+        }
+    }
+}
+
+pub struct Simulated {
+    pub disk: SimulatedDisk,
+    core: Core,
+    setup: Setup,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Consumed {
+    pub partition: u32,
+    pub offset: Offset,
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub headers: Vec<String>,
+}
+
+pub fn batch<'a>(
+    records: impl IntoIterator<Item = (Option<&'a str>, Option<&'a str>)>,
+    sequence: Option<Sequence>,
+) -> Batch {
+    let mut builder = BatchBuilder::default();
+    for (key, value) in records {
+        builder.push(&NewRecord {
+            timestamp: NOW,
+            key: key.map(str::as_bytes),
+            value: value.map(str::as_bytes),
+            headers: &[],
+        });
+    }
+    builder.finish(sequence)
+}
+
+impl Simulated {
+    pub async fn open(disk: SimulatedDisk, setup: Setup) -> Result<Self> {
+        static DRAWS: AtomicU64 = AtomicU64::new(1);
+        let env = Env {
+            disk: Arc::new(disk.clone()),
+            stores: Arc::new(MemoryStores(Arc::new(disk.clone()))),
+            clock: Arc::new(StoppedClock),
+            random: Arc::new(|| DRAWS.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
+        };
+        let sql = Arc::new(SqlEngine::new(256 << 20));
+        let opening =
+            Core::open(env, setup.cluster.clone(), setup.limits, Engines { queries: sql.clone(), jobs: vec![sql] });
+        Ok(Self { core: tokio::time::timeout(DEADLINE, opening).await.expect("opening ends")?, disk, setup })
+    }
+
+    pub async fn start(setup: Setup) -> Self {
+        Self::open(SimulatedDisk::default(), setup).await.unwrap()
+    }
+
+    pub async fn close(self) -> Result<()> {
+        tokio::time::timeout(DEADLINE, self.core.close()).await.expect("closing ends")
+    }
+
+    /// Cuts the power, and returns the disk as it is found afterwards.
+    pub async fn cut_power(self, seed: u64) -> SimulatedDisk {
+        let found = self.disk.after_power_cut(seed);
+        let _ = self.close().await;
+        found
+    }
+
+    pub async fn restart_after_power_cut(self, seed: u64) -> Self {
+        let setup = self.setup.clone();
+        Self::open(self.cut_power(seed).await, setup).await.unwrap()
+    }
+
+    pub fn service(&self) -> &Arc<Service> {
+        self.core.service()
+    }
+
+    /// As for a client, a request ends when its node stops.
+    async fn request<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let lifecycle = self.core.lifecycle();
+        tokio::select! {
+            biased;
+            outcome = tokio::time::timeout(DEADLINE, work) => outcome.expect("a request ends"),
+            () = lifecycle.stopping() => Err(lifecycle.fault().unwrap_or_else(|| Error::unavailable("the node stopped"))),
+        }
+    }
+
+    pub async fn change(&self, change: Change) -> Result<()> {
+        self.request(self.service().change(RequestId::default(), change)).await
+    }
+
+    pub async fn replies(&self, statement: &str) -> Result<Vec<SqlReply>> {
+        self.request(async { self.core.sql(statement, RequestId::default()).await?.try_collect().await }).await
+    }
+
+    /// The statement's rows.
+    pub async fn sql(&self, statement: &str) -> Result<Vec<String>> {
+        Ok(self.replies(statement).await?.into_iter().flat_map(|reply| reply.rows).collect())
+    }
+
+    pub async fn append(&self, topic: &str, partition: u32, batch: Batch) -> Result<Offset> {
+        let partition = self.service().catalog().topic(topic)?.partition(partition);
+        self.request(self.service().append(partition, batch)).await
+    }
+
+    pub async fn produce(&self, topic: &str, partition: u32, values: &[String]) -> Result<Offset> {
+        self.append(topic, partition, batch(values.iter().map(|value| (None, Some(value.as_str()))), None)).await
+    }
+
+    /// Every record, partition by partition.
+    pub async fn consume(&self, topic: &str) -> Result<Vec<Consumed>> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let mut records = Vec::new();
+        for (id, _) in self.service().catalog().topic(topic)?.partitions() {
+            let (mut next, end) = (0, self.service().end_offset(id)?);
+            while next < end {
+                for stored in self.service().read(id, next, 1 << 20).await? {
+                    records.extend(stored.batch.records().map(Result::unwrap).map(|record| Consumed {
+                        partition: id.index,
+                        offset: record.offset,
+                        key: record.key.map(text),
+                        value: record.value.map(text),
+                        headers: record.headers().flatten().map(|(_, value)| text(value.unwrap_or_default())).collect(),
+                    }));
+                    next = stored.batch.end_offset();
+                }
+            }
+        }
+        Ok(records)
+    }
+
+    pub fn job(&self, name: &str) -> Result<JobInfo> {
+        let catalog = self.service().catalog();
+        self.service().job_info(&catalog, catalog.job(name)?)
+    }
+
+    pub async fn wait(&self, job: &str) -> Result<()> {
+        self.settle(job, false).await
+    }
+
+    pub async fn finish(&self, job: &str) -> Result<()> {
+        self.settle(job, true).await
+    }
+
+    async fn settle(&self, job: &str, finish: bool) -> Result<()> {
+        let (progress, _reports) = tokio::sync::mpsc::channel(10_000);
+        self.request(self.service().wait_for_job(job, finish, &progress)).await
+    }
+}

@@ -1,0 +1,46 @@
+//! How soon a node is ready, and how much memory it takes, idle and as events flow through the windowed job.
+
+use std::time::Duration;
+
+use crate::Outcome;
+use crate::logmill::{Logmill, WINDOWED};
+use crate::workload::Workload;
+
+const STARTS: usize = 5;
+const IDLE: Duration = Duration::from_secs(3);
+const WORKLOAD: Workload = Workload { events: 10_000_000, keys: 1000 };
+
+fn report_memory(when: &str, node: &Logmill) -> Outcome {
+    let (resident, heap) = (node.process.mebibytes("VmRSS")?, node.process.mebibytes("RssAnon")?);
+    println!("| resident {when} | {resident:.0} MiB, of which {heap:.0} MiB is not mapped files |");
+    Ok(())
+}
+
+pub async fn run() -> Outcome {
+    println!("\nStart and memory\n\n| measure | Logmill |\n| --- | --- |");
+    let mut slowest = Duration::ZERO;
+    for _ in 0..STARTS {
+        slowest = slowest.max(Logmill::start().await?.ready_after);
+    }
+    println!("| ready in a new folder, slowest of {STARTS} | {} ms |", slowest.as_millis());
+
+    let node = Logmill::start().await?;
+    node.sql(WINDOWED).await?;
+    tokio::time::sleep(IDLE).await;
+    report_memory("when idle, with a job", &node)?;
+    let mut loaded = 0;
+    for millions in [1, 2, 5, 10] {
+        node.load(WORKLOAD, loaded..millions * 1_000_000).await?;
+        loaded = millions * 1_000_000;
+        node.client.wait_for_job("results", |_| {}).await?;
+        report_memory(&format!("after {millions} million events"), &node)?;
+    }
+    println!("| resident at the peak | {:.0} MiB |", node.process.mebibytes("VmHWM")?);
+    tokio::time::sleep(IDLE).await;
+    report_memory("when idle again", &node)?;
+    println!(
+        "| ready after `kill -9` with those events | {} ms |",
+        node.kill_and_restart().await?.ready_after.as_millis()
+    );
+    Ok(())
+}

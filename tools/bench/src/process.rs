@@ -1,0 +1,46 @@
+//! Child processes that do not outlive the benchmark.
+
+use std::net::TcpListener;
+use std::process::{Child, Command};
+
+use crate::Outcome;
+
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Outcome<Self> {
+        let name = command.get_program().to_owned();
+        Ok(Self(command.spawn().map_err(|cause| format!("cannot run {}: {cause}", name.display()))?))
+    }
+
+    /// A size from Linux's `/proc/PID/status`, such as `VmRSS`.
+    pub fn mebibytes(&self, field: &str) -> Outcome<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let line = status.lines().find(|line| line.starts_with(field)).ok_or("the process has ended")?;
+        Ok(line.split_whitespace().nth(1).unwrap_or_default().parse::<f64>()? / 1024.0)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+/// Runs a command to its end. Its output is shown only if it fails.
+pub fn run(command: &mut Command) -> Outcome {
+    let name = command.get_program().display().to_string();
+    let output = command.output().map_err(|cause| format!("cannot run {name}: {cause}"))?;
+    let printed = [output.stdout, output.stderr].concat();
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(format!("{name} failed: {}", String::from_utf8_lossy(&printed)).into())
+    }
+}
+
+pub fn free_ports<const N: usize>() -> Outcome<[u16; N]> {
+    let listeners = (0..N).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+    let ports = listeners.iter().map(|listener| Ok(listener.local_addr()?.port())).collect::<Outcome<Vec<_>>>()?;
+    Ok(std::array::from_fn(|at| ports[at]))
+}
