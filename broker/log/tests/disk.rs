@@ -88,3 +88,18 @@ fn a_file_of_a_later_format_is_refused_by_name() {
     let error = Format { magic: *b"EXAMPLE\n", version: 1 }.load::<u32>(&disk, path).unwrap_err();
     assert_eq!(error.to_string(), "/manifest has format version 2, which this Logmill does not read");
 }
+
+#[test]
+fn a_folder_that_is_made_again_keeps_what_was_synced_in_it() {
+    let (disk, dir, file) = (SimulatedDisk::default(), Path::new("/again"), Path::new("/again/file"));
+    for _ in 0..2 {
+        disk.remove(dir).unwrap();
+        disk.create_dir(dir).unwrap();
+        disk.create(file).unwrap();
+        disk.sync_dir(dir).unwrap();
+        disk.sync_parent(dir).unwrap();
+    }
+    for seed in 0..50 {
+        assert_eq!(disk.duplicate().after_power_cut(seed).list(dir).unwrap(), ["file"]);
+    }
+}

@@ -19,6 +19,7 @@ use crate::{RaftState, ShardEnv, keys};
 
 const MANIFEST_FORMAT: Format = Format { magic: *b"LGMLMAN\n", version: 1 };
 const CHECKPOINT_PREFIX: &str = "checkpoint-";
+const READ_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -32,16 +33,29 @@ pub(crate) struct Manifest {
 struct CheckpointFile {
     name: String,
     size: u64,
-    /// `None` for a table file, which never changes and checks itself block by block.
-    checksum: Option<u32>,
+    checksum: u32,
 }
 
 impl CheckpointFile {
     fn inspect(disk: &dyn Disk, dir: &Path, name: &str) -> StorageResult<Self> {
         let file = disk.open(&dir.join(name))?;
-        let size = file.size()?;
-        let checksum = if name.ends_with(".sst") { None } else { Some(crc32fast::hash(&file.read_range(0..size)?)) };
-        Ok(Self { name: name.to_owned(), size, checksum })
+        let (size, mut checksum) = (file.size()?, crc32fast::Hasher::new());
+        for start in (0..size).step_by(READ_BYTES) {
+            checksum.update(&file.read_range(start..size.min(start + READ_BYTES as u64))?);
+        }
+        Ok(Self { name: name.to_owned(), size, checksum: checksum.finalize() })
+    }
+
+    /// A table never changes, and checks itself block by block as it is read.
+    fn is_table(&self) -> bool {
+        self.name.ends_with(".sst")
+    }
+
+    fn verify(&self, disk: &dyn Disk, dir: &Path) -> StorageResult<()> {
+        if Self::inspect(disk, dir, &self.name)? == *self {
+            return Ok(());
+        }
+        Err(StorageError::damaged(&dir.join(&self.name), 0, "its size or checksum is not the one in the manifest"))
     }
 }
 
@@ -66,6 +80,7 @@ impl Folder {
     /// Reads the manifest, and makes the live folder a copy of its checkpoint. The log must go on from there, so it
     /// is an error if entries after the checkpoint have been `purged`. Nothing is removed before both are known good.
     pub fn restore(&self, disk: &dyn Disk, purged: Option<u64>) -> StorageResult<Manifest> {
+        // This also syncs the folder, in which a process may have died just after renaming the manifest.
         disk.ensure_dir(&self.segments)?;
         let manifest: Manifest = MANIFEST_FORMAT.load(disk, &self.manifest)?.unwrap_or_default();
         if manifest.raft.applied.map(|position| position.index) < purged {
@@ -73,10 +88,10 @@ impl Folder {
             return Err(StorageError::damaged(&self.manifest, 0, what));
         }
         let source = self.checkpoint(manifest.number);
+        // Reading the tables too would make a start as slow as the state is large.
         for file in &manifest.files {
-            if CheckpointFile::inspect(disk, &source, &file.name)? != *file {
-                let what = "its size or checksum is not the one in the manifest";
-                return Err(StorageError::damaged(&source.join(&file.name), 0, what));
+            if !file.is_table() || disk.open(&source.join(&file.name))?.size()? != file.size {
+                file.verify(disk, &source)?;
             }
         }
 
@@ -85,12 +100,17 @@ impl Folder {
         disk.create_dir(&self.live)?;
         for file in &manifest.files {
             let (from, to) = (source.join(&file.name), self.live.join(&file.name));
-            match file.checksum {
-                None => disk.hard_link(&from, &to)?,
-                Some(_) => disk.create(&to)?.write_at(&disk.read(&from)?, 0)?,
+            match file.is_table() {
+                true => disk.hard_link(&from, &to)?,
+                false => disk.create(&to)?.write_at(&disk.read(&from)?, 0)?,
             }
         }
         Ok(manifest)
+    }
+
+    /// The damaged file behind a fault of the store, if there is one. RocksDB's own errors sometimes name another.
+    pub fn find_damage(&self, disk: &dyn Disk, manifest: &Manifest) -> Option<StorageError> {
+        manifest.files.iter().find_map(|file| file.verify(disk, &self.checkpoint(manifest.number)).err())
     }
 
     /// Removes the segments that the checkpoint does not name. Either their deletion is in it, or they were started
@@ -113,7 +133,10 @@ impl Folder {
         let (disk, number) = (&*env.disk, last.number + 1);
         let dir = self.checkpoint(number);
         store.checkpoint(&dir)?;
-        let files = disk.list(&dir)?.into_iter().map(|name| CheckpointFile::inspect(disk, &dir, &name));
+        let files = disk.list(&dir)?.into_iter().map(|name| {
+            let unchanged = last.files.iter().find(|file| file.is_table() && file.name == name);
+            unchanged.cloned().map_or_else(|| CheckpointFile::inspect(disk, &dir, &name), Ok)
+        });
         let files = files.collect::<StorageResult<_>>()?;
         let manifest = Manifest { number, files, raft: RaftState::load(&*env.stores.open_read_only(&dir)?)? };
 

@@ -86,8 +86,9 @@ impl Shard {
     pub fn open(id: ShardId, env: ShardEnv, dir: &Path, purged: Option<u64>) -> StorageResult<Self> {
         let folder = Folder::new(dir);
         let manifest = folder.restore(&*env.disk, purged)?;
-        let store = env.stores.open(&folder.live)?;
-        let model = Model::load(&env, &*store, &folder.segments)?;
+        let blame = |fault| folder.find_damage(&*env.disk, &manifest).unwrap_or(fault);
+        let store = env.stores.open(&folder.live).map_err(blame)?;
+        let model = Model::load(&env, &*store, &folder.segments).map_err(blame)?;
         folder.remove_unnamed_segments(&*env.disk, &*store)?;
         Ok(Self {
             applied: watch::Sender::new(model.applied.position),

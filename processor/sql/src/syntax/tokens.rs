@@ -87,7 +87,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         if level.deepest_item + outer.len() + plan_depth > MAX_DEPTH {
             return Err(Error::new(
                 ErrorKind::TooLarge,
-                format!("the statement has more than {MAX_DEPTH} operators and levels in one expression"),
+                format!("the statement is nested too deeply: it has more than {MAX_DEPTH} operators and levels in one expression"),
             )
             .with_help("use IN (…) for a list of values, or split the query into views"));
         }

@@ -114,6 +114,11 @@ impl State {
 
     pub fn link(&mut self, path: &Path, node: Node) -> io::Result<()> {
         self.require_dir(path.parent().unwrap_or(path))?;
+        if node == Node::Dir {
+            // Names are whole paths here, so an earlier folder of this name must be gone for good first.
+            self.unsynced_names.retain(|change| !change[0].0.starts_with(path));
+            self.durable_names.retain(|name, _| !name.starts_with(path));
+        }
         self.change(vec![(path.to_owned(), Some(node))]);
         Ok(())
     }
