@@ -75,8 +75,8 @@ public final class Peer {
     String name = "run" + ++runs;
     broker.createTopic(name);
     Map<String, String> rows = new HashMap<>();
-    try (KafkaConsumer<String, String> consumer = broker.committedReader(name);
-        KafkaStreams streams = broker.start(name, Jobs.windowed(input, name), tuning)) {
+    try (KafkaConsumer<String, String> consumer = broker.committedReader(name)) {
+      final KafkaStreams streams = broker.start(name, Jobs.windowed(input, name), tuning);
       long started = System.nanoTime();
       for (long counted = 0; counted < events; ) {
         for (ConsumerRecord<String, String> result : consumer.poll(POLL)) {
@@ -108,8 +108,8 @@ public final class Peer {
     Long[] latencies = new Long[records.size()];
     Map<String, String> rows = new HashMap<>();
     try (KafkaProducer<String, String> producer = broker.producer(0);
-        KafkaConsumer<String, String> consumer = broker.committedReader(name);
-        KafkaStreams streams = broker.start(name, Jobs.running(input, name), tuning)) {
+        KafkaConsumer<String, String> consumer = broker.committedReader(name)) {
+      final KafkaStreams streams = broker.start(name, Jobs.running(input, name), tuning);
       long started = System.nanoTime();
       new Thread(() -> send(producer, records, started, interval)).start();
       for (int seen = 0; seen < records.size(); ) {
