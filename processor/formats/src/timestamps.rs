@@ -1,5 +1,7 @@
 //! Times and dates as people and programs write them, and as Logmill writes them.
 
+use std::ops::Range;
+
 use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
@@ -10,10 +12,10 @@ const NANOS_PER_SECOND: i64 = 1_000_000_000;
 const SECONDS_PER_DAY: i64 = 86_400;
 
 /// 1990 to 2200, in seconds. No number lies in this range in two units.
-const PLAUSIBLE_SECONDS: std::ops::Range<i128> = 631_152_000..7_258_118_400;
+const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..7_258_118_400;
 
 /// The years 0000 to 9999, in seconds: what RFC 3339 can write.
-const WRITABLE_SECONDS: std::ops::Range<i128> = -62_167_219_200..253_402_300_800;
+const WRITABLE_SECONDS: Range<i64> = -62_167_219_200..253_402_300_800;
 
 /// What a number counts, since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,18 @@ impl EpochUnit {
     /// The power of ten that makes it nanoseconds.
     fn scale(self) -> i64 {
         9 - 3 * self as i64
+    }
+
+    /// Each arm divides by a constant, which is several times faster than by a variable.
+    #[inline]
+    fn instant(self, count: i64) -> Instant {
+        let split = |units: i64| (count.div_euclid(units), (count.rem_euclid(units) * (NANOS_PER_SECOND / units)) as u32);
+        match self {
+            Self::Seconds => (count, 0),
+            Self::Millis => split(1000),
+            Self::Micros => split(1_000_000),
+            Self::Nanos => split(NANOS_PER_SECOND),
+        }
     }
 }
 
@@ -137,21 +151,20 @@ pub(crate) fn parse_instant(text: &[u8], options: &TimeOptions) -> Result<Instan
             }
         },
     };
-    if !WRITABLE_SECONDS.contains(&seconds.into()) {
+    if !WRITABLE_SECONDS.contains(&seconds) {
         return Err("is outside the years 0 to 9999".to_owned());
     }
     Ok((seconds, utc.timestamp_subsec_nanos()))
 }
 
 fn parse_epoch(text: &[u8], unit: Option<EpochUnit>) -> Result<Instant, String> {
-    if numbers::scaled(text, 0) == Err(NumberError::NotANumber) {
+    let count = numbers::small_integer(text);
+    if count.is_none() && numbers::scaled(text, 0) == Err(NumberError::NotANumber) {
         return Err("is not a time such as 2024-03-10T14:00:00Z, or a number since 1970".to_owned());
     }
-    let within = |unit: EpochUnit, range: std::ops::Range<i128>| {
-        let number = numbers::scaled(text, unit.scale()).ok()?;
-        let nanos = number.value - i128::from(number.negative && !number.exact);
-        let seconds = nanos.div_euclid(NANOS_PER_SECOND.into());
-        range.contains(&seconds).then(|| (seconds as i64, nanos.rem_euclid(NANOS_PER_SECOND.into()) as u32))
+    let within = |unit: EpochUnit, range: Range<i64>| {
+        let instant = count.map(|count| unit.instant(count)).or_else(|| decimal_instant(text, unit));
+        instant.filter(|(seconds, _)| range.contains(seconds))
     };
     match unit {
         Some(unit) => within(unit, WRITABLE_SECONDS)
@@ -160,6 +173,15 @@ fn parse_epoch(text: &[u8], unit: Option<EpochUnit>) -> Result<Instant, String> 
             "is not between 1990 and 2200 in any unit: set the table's epoch_unit to 's', 'ms', 'us' or 'ns'".to_owned()
         }),
     }
+}
+
+/// A count that has a fraction, an exponent or more than 18 digits.
+#[cold]
+fn decimal_instant(text: &[u8], unit: EpochUnit) -> Option<Instant> {
+    let number = numbers::scaled(text, unit.scale()).ok()?;
+    let nanos = number.value - i128::from(number.negative && !number.exact);
+    let seconds = nanos.div_euclid(NANOS_PER_SECOND.into()).try_into().ok()?;
+    Some((seconds, nanos.rem_euclid(NANOS_PER_SECOND.into()) as u32))
 }
 
 /// Days since 1970. A time of midnight may follow, since spreadsheets add one.
@@ -181,7 +203,7 @@ fn write_digits<const N: usize>(out: &mut Vec<u8>, value: u32) {
 
 /// `None` if the year is not one of four digits.
 pub(crate) fn write_date(out: &mut Vec<u8>, days: i64) -> Option<()> {
-    let seconds = days.checked_mul(SECONDS_PER_DAY).filter(|seconds| WRITABLE_SECONDS.contains(&(*seconds).into()))?;
+    let seconds = days.checked_mul(SECONDS_PER_DAY).filter(|seconds| WRITABLE_SECONDS.contains(seconds))?;
     let date = DateTime::from_timestamp(seconds, 0)?.date_naive();
     write_digits::<4>(out, date.year() as u32);
     for part in [date.month(), date.day()] {

@@ -82,7 +82,13 @@ impl<'a> Scanner<'a> {
     /// Takes `bytes` if they come next, exactly.
     #[inline]
     pub fn take_exactly(&mut self, bytes: &[u8]) -> bool {
-        let found = self.bytes[self.at..].starts_with(bytes);
+        // Names are short, so a call to `memcmp` would cost more than the comparison.
+        let next = self.bytes.get(self.at..self.at + bytes.len());
+        let found = next.is_some_and(|next| match bytes.len() {
+            4..8 => next.first_chunk::<4>() == bytes.first_chunk() && next.last_chunk::<4>() == bytes.last_chunk(),
+            8..=16 => next.first_chunk::<8>() == bytes.first_chunk() && next.last_chunk::<8>() == bytes.last_chunk(),
+            _ => next == bytes,
+        });
         self.at += if found { bytes.len() } else { 0 };
         found
     }
