@@ -91,3 +91,26 @@ async fn a_result_too_large_for_a_record_is_rejected_alone() {
     assert!(node.job("v").unwrap().last_rejected.unwrap().starts_with("t/0/1: its result has 9000010 bytes"));
     node.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_record_that_makes_too_much_text_is_rejected_alone() {
+    let node = Simulated::start(roomy()).await;
+    node.sql("CREATE TABLE t (k STRING, n INT, at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
+    let event = |k: &str, n: u32| format!(r#"{{"k":"{k}","n":{n},"at":1700000000}}"#);
+    node.produce("t", 0, &[event("a", 1), event(&"b".repeat(400_000), 100), event("c", 1)]).await.unwrap();
+    let hop = "HOP(t, at, INTERVAL '1' SECOND, INTERVAL '100' SECOND)";
+    let queries = [
+        ("SELECT repeat(k, n) AS k FROM t".to_owned(), 2),
+        (format!("SELECT k FROM {hop}"), 200),
+        (format!("SELECT k FROM {hop} GROUP BY k, window_start"), 200),
+    ];
+    for (query, written) in queries {
+        node.sql(&format!("CREATE MATERIALIZED VIEW v AS {query}")).await.unwrap();
+        node.finish("v").await.unwrap();
+        let job = node.job("v").unwrap();
+        assert_eq!((job.records.unwrap().rejected, job.records.unwrap().written), (1, written), "{query}");
+        assert!(job.last_rejected.unwrap().starts_with("t/0/1: it makes more than 32"), "{query}");
+        node.sql("DROP MATERIALIZED VIEW v").await.unwrap();
+    }
+    node.close().await.unwrap();
+}

@@ -248,6 +248,8 @@ pub struct NewJob {
     pub input: JobInput,
     /// The tables as they were when the job was planned. If one has changed since, the job is refused.
     pub tables: Vec<Arc<Table>>,
+    /// Likewise each topic that it reads or takes over, or `None` if there was no topic of that name.
+    pub topics: Vec<(String, Option<TopicId>)>,
     pub output: JobOutput,
 }
 

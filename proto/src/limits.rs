@@ -6,6 +6,9 @@ pub const MAX_BATCH_BYTES: usize = 8 << 20;
 /// Leaves room for the largest batch that a job writes: a rejected record with its added headers.
 pub const MAX_FRAME_BYTES: usize = 2 * MAX_BATCH_BYTES;
 
+/// Steps end at about 2 MiB. Only results that are far larger than their input can come near this.
+pub const MAX_ENTRY_BYTES: usize = 512 << 20;
+
 /// A shard remembers this many batches for each producer and partition, so no more may be unacknowledged.
 pub const MAX_BATCHES_IN_FLIGHT: usize = 5;
 

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use crate::disk::Disk;
 use crate::{StorageError, StorageResult};
 
-/// A kind of file, and the version of its format that this build writes and reads.
+/// A kind of file, and the version of its format that this build writes and reads. A sealed header keeps its length in
+/// every version, so that a later version can be told from damage.
 #[derive(Clone, Copy)]
 pub struct Format {
     pub magic: [u8; 8],
@@ -34,8 +35,8 @@ impl Format {
         });
         match parts {
             None => Err(StorageError::damaged(path, 0, "it does not start as this kind of file does")),
-            Some((found, ..)) if found != self.version => Err(StorageError::Version { path: path.to_owned(), found }),
             Some((.., false)) => Err(StorageError::damaged(path, 0, "its checksum does not match")),
+            Some((found, ..)) if found != self.version => Err(StorageError::Version { path: path.to_owned(), found }),
             Some((_, body, true)) => Ok(body),
         }
     }

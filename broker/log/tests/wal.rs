@@ -34,6 +34,7 @@ fn apply(models: &mut Models, (shard, frame): &(ShardId, Frame)) {
         Frame::Entry { index, payload } => drop(model.entries.insert(index, payload)),
         Frame::Truncate { from } => model.entries.retain(|index, _| *index < from),
         Frame::Vote(vote) => model.vote = Some(vote),
+        Frame::Resume { .. } => {}
         Frame::Purge { through, .. } => {
             model.purged = Some(through);
             model.entries.retain(|index, _| *index > through);
@@ -180,8 +181,21 @@ fn a_missing_file_is_damage() {
     for index in 0..4 {
         assert!(commit(&wal, &mut flusher, &[(SHARDS[0], Frame::Entry { index, payload: vec![0; 4000].into() })]));
     }
-    disk.remove(Path::new("/wal/000000000002.wal")).unwrap();
-    assert!(matches!(open(&disk), Err(StorageError::Damaged { path, .. }) if path.ends_with("000000000002.wal")));
+    for missing in ["/wal/000000000002.wal", "/wal/000000000005.wal"].map(Path::new) {
+        let disk = disk.duplicate();
+        disk.remove(missing).unwrap();
+        assert!(matches!(open(&disk), Err(StorageError::Damaged { path, .. }) if path == missing));
+    }
+}
+
+#[test]
+fn a_missing_oldest_file_leaves_a_gap_even_in_a_quiet_shard() {
+    let disk = SimulatedDisk::default();
+    let (wal, mut flusher) = open(&disk).unwrap();
+    assert!(commit(&wal, &mut flusher, &[(SHARDS[0], Frame::Entry { index: 0, payload: vec![0; 4000].into() })]));
+    disk.remove(Path::new("/wal/000000000001.wal")).unwrap();
+    let state = open(&disk).unwrap().0.state(SHARDS[0]);
+    assert_eq!((state.purged, state.entries), (None, 1..1));
 }
 
 #[test]

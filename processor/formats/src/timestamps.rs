@@ -41,7 +41,8 @@ impl EpochUnit {
     /// Each arm divides by a constant, which is several times faster than by a variable.
     #[inline]
     fn instant(self, count: i64) -> Instant {
-        let split = |units: i64| (count.div_euclid(units), (count.rem_euclid(units) * (NANOS_PER_SECOND / units)) as u32);
+        let split =
+            |units: i64| (count.div_euclid(units), (count.rem_euclid(units) * (NANOS_PER_SECOND / units)) as u32);
         match self {
             Self::Seconds => (count, 0),
             Self::Millis => split(1000),

@@ -28,8 +28,8 @@ pub struct Effects {
     pub(crate) summary: TaskSummary,
     pub(crate) now: Millis,
     pub(crate) sent: Vec<(ShardId, Bytes)>,
+    pub(crate) cache_bytes: usize,
     fail_on_error: bool,
-    cache_bytes: usize,
     batches: Batches,
 }
 
@@ -52,14 +52,17 @@ impl Batches {
 }
 
 impl Effects {
-    pub(crate) fn new(
-        spec: Arc<TaskSpec>,
-        state: State,
-        summary: TaskSummary,
-        fail_on_error: bool,
-        cache_bytes: usize,
-    ) -> Self {
-        Self { state, spec, summary, now: 0, sent: Vec::new(), fail_on_error, cache_bytes, batches: Batches::default() }
+    pub(crate) fn new(spec: Arc<TaskSpec>, state: State, summary: TaskSummary, fail_on_error: bool) -> Self {
+        Self {
+            state,
+            spec,
+            summary,
+            now: 0,
+            sent: Vec::new(),
+            fail_on_error,
+            cache_bytes: 0,
+            batches: Batches::default(),
+        }
     }
 
     /// When the step began.

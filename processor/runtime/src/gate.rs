@@ -32,6 +32,11 @@ impl Gate<'_> {
         self.origin.index
     }
 
+    /// Whether the record has been accounted for.
+    pub fn has_passed(&self, input: &InputRecord<'_>) -> bool {
+        input.record.offset < self.progress.position
+    }
+
     /// Accounts for the next record, and says whether to use it. An `Err` is the reason to reject it.
     #[inline]
     pub fn admit(&mut self, input: &InputRecord<'_>, verdict: Result<Timing, &str>, effects: &mut Effects) -> bool {

@@ -23,7 +23,8 @@ pub trait Pipeline: Send {
     /// Called once, before any input.
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop>;
 
-    /// Takes consecutive records of one partition. It shows each to `gate` in order, and uses only those admitted.
+    /// Takes consecutive records of one partition. It shows at least the first to `gate`, in order, and uses only those
+    /// admitted. The rest are offered again.
     fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop>;
 
     /// Takes a message that another task sent with [`Effects::send`].

@@ -9,9 +9,11 @@ use std::sync::Arc;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use logmill_proto::host::{EdgeFetch, Pending, Pressure, TaskHost};
+use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::step::{Signal, Step, TaskSummary};
 use logmill_proto::time::END;
-use logmill_proto::{EdgeId, Error, TaskEpoch};
+use logmill_proto::units::format_size;
+use logmill_proto::{EdgeId, Error, ErrorKind, TaskEpoch};
 use tokio::time::Instant;
 
 use crate::inputs::Inputs;
@@ -66,7 +68,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
     let mut task = Task {
         inputs: Inputs::new(&spec, &progress, rules.watermark.is_some()),
         peers: rules.shuffle.map(|operator| Peer::all(&spec, operator, &progress)).unwrap_or_default(),
-        effects: Effects::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error, host.cache_bytes()),
+        effects: Effects::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error),
         idleness: rules.watermark.and_then(Idleness::new),
         logged_summary: progress.summary,
         next_step: 0,
@@ -184,7 +186,7 @@ impl Task {
 
     /// Builds one step from all that is waiting, and proposes it if it changes anything. Returns whether work is left.
     async fn step(&mut self, pressure: Pressure) -> Result<bool, Stop> {
-        self.effects.now = self.host.now();
+        (self.effects.now, self.effects.cache_bytes) = (self.host.now(), self.host.cache_bytes());
         // Rows from other tasks come first and are taken under any edge pressure, so tasks cannot block each other.
         self.receive()?;
         let may_read = pressure == Pressure::None;
@@ -192,6 +194,8 @@ impl Task {
             self.read_inputs().await?;
         }
 
+        // A partition that got a record during the reads must not be taken for quiet.
+        self.handle_ready_events()?;
         let others = self.peers.iter().map(|peer| peer.signal).reduce(Signal::merge);
         self.wake_at = self.idleness.as_mut().and_then(|idle| idle.update(Instant::now(), &mut self.inputs, others));
         let signal = self.inputs.signal();
@@ -256,8 +260,11 @@ impl Task {
 
         let mut gate =
             Gate { origin: &input.origin, progress: &mut input.progress, rules: self.rules.event_time, stop: None };
-        for records in records.chunks(self.rules.records_per_call) {
-            self.pipeline.process(records, &mut gate, &mut self.effects)?;
+        let mut unread = &records[..];
+        while !unread.is_empty() {
+            let offered = &unread[..unread.len().min(self.rules.records_per_call)];
+            self.pipeline.process(offered, &mut gate, &mut self.effects)?;
+            unread = &unread[offered.partition_point(|input| gate.has_passed(input))..];
             if gate.stop.is_some() || self.effects.is_full(self.pipeline.held_bytes()) {
                 break;
             }
@@ -287,6 +294,10 @@ impl Task {
             received: received.clone(),
             inputs,
         };
+        if step.size() > MAX_ENTRY_BYTES {
+            let problem = format!("a step's results are over {}", format_size(MAX_ENTRY_BYTES as u64));
+            return Err(Error::new(ErrorKind::TooLarge, problem).into());
+        }
         self.logged_summary = step.summary.clone();
         self.next_step += 1;
         self.in_flight.push_back(received);

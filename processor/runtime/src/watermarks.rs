@@ -27,8 +27,8 @@ pub(crate) struct Idleness {
     /// Values of the greatest watermark, each with the moment when it is a timeout old.
     ripening: VecDeque<(Instant, Millis)>,
     ripe: Millis,
-    /// When every partition of the job was first seen to be quiet.
-    silent_since: Option<Instant>,
+    /// When every partition of the job was first seen to be quiet, and this task's watermark then.
+    silent_since: Option<(Instant, Millis)>,
 }
 
 impl Idleness {
@@ -51,12 +51,14 @@ impl Idleness {
 
         let mut target = self.ripe.min(job.least_active);
         let is_silent = job.least_active == END && job.greatest != BEGINNING;
-        self.silent_since = self.silent_since.or(Some(now)).filter(|_| is_silent);
-        if let Some(since) = self.silent_since.filter(|_| self.advance) {
+        self.silent_since = self.silent_since.or_else(|| Some((now, inputs.signal().watermark))).filter(|_| is_silent);
+        if let Some((since, reached)) = self.silent_since.filter(|_| self.advance) {
             let interval = ADVANCE_INTERVAL.min(self.timeout).max(Duration::from_millis(100));
             // In whole intervals, or each step would wake the other tasks to make another.
             let silence = interval * (now - since).div_duration_f64(interval) as u32;
-            target = job.greatest.saturating_add((self.timeout + silence).as_millis() as Millis);
+            // The clock may have moved it further already, before a restart or a late record.
+            let start = job.greatest.saturating_add(self.timeout.as_millis() as Millis).max(reached);
+            target = start.saturating_add(silence.as_millis() as Millis);
             wake_ups.push(since + silence + interval);
         }
         for input in inputs.all.iter_mut().filter(|input| input.progress.quiet) {

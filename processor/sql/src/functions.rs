@@ -1,11 +1,13 @@
-//! Our changes to DataFusion's expressions: integers that overflow are errors, and a job's `now()` moves.
+//! Our changes to DataFusion's expressions: integers that overflow are errors, a job's `now()` moves, and there is
+//! `split_index`.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use arrow::array::{AsArray, StringArray};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
@@ -13,7 +15,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+    ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, create_udf,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -125,6 +127,20 @@ fn widen_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     });
     let projection = Projection::try_new(narrowed.collect(), Arc::new(LogicalPlan::Aggregate(wide)))?;
     Ok(Transformed::yes(LogicalPlan::Projection(projection)))
+}
+
+/// Flink's function. Unlike `split_part`, it counts from 0 and gives NULL for a part that is not there.
+pub(crate) fn split_index() -> ScalarUDF {
+    let invoke = |args: &[ColumnarValue]| {
+        let args = ColumnarValue::values_to_arrays(args)?;
+        let rows = args[0].as_string::<i32>().iter().zip(args[1].as_string::<i32>());
+        let parts = rows.zip(args[2].as_primitive::<Int64Type>()).map(|((text, separator), index)| {
+            text?.split(separator.filter(|separator| !separator.is_empty())?).nth(index?.try_into().ok()?)
+        });
+        Ok(ColumnarValue::Array(Arc::new(parts.collect::<StringArray>())))
+    };
+    let arguments = vec![DataType::Utf8, DataType::Utf8, DataType::Int64];
+    create_udf("split_index", arguments, DataType::Utf8, Volatility::Immutable, Arc::new(invoke))
 }
 
 /// The time of the step being built. DataFusion's own `now()` is folded into a constant when it is planned.

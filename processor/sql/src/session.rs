@@ -20,7 +20,7 @@ use logmill_proto::engine::Broker;
 
 use crate::batch::{Skipped, TopicTable};
 use crate::error::{SqlResult, did_you_mean};
-use crate::functions::CheckOverflow;
+use crate::functions::{CheckOverflow, split_index};
 use crate::syntax;
 use crate::table::BoundTable;
 
@@ -35,7 +35,8 @@ fn config() -> SessionConfig {
 
 /// The functions and settings. It is built on first use, so that it costs an idle node nothing.
 pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
-    let builder = SessionStateBuilder::new().with_config(config()).with_default_features();
+    let mut builder = SessionStateBuilder::new().with_config(config()).with_default_features();
+    builder.scalar_functions().get_or_insert_default().push(Arc::new(split_index()));
     builder.with_analyzer_rule(Arc::new(CheckOverflow)).build()
 });
 

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{SqlResult, did_you_mean};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct TableDef {
     pub columns: Vec<Column>,
     pub key: Option<TableKey>,
@@ -23,8 +24,10 @@ pub(crate) struct TableDef {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableKey {
-    /// A view's key may have columns that its rows do not.
+    /// Under the names that the key's text has. A view's key may have columns that its rows do not.
     pub columns: Vec<Column>,
+    /// For each of them, the column of the rows that holds the same value.
+    pub selected_as: Vec<Option<String>>,
     /// A row's key is its record's key, as a job wrote it. Otherwise it is made from the row's own columns.
     pub from_record: bool,
     /// False for windows that are written once, which other jobs can read as if they had no key.

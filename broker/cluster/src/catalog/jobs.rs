@@ -17,8 +17,9 @@ impl Draft {
         }
         let owners = self.catalog.topic(&new.input.topic)?.placement.clone();
         let is_current = |table: &Arc<Table>| self.catalog.table(&table.name).is_ok_and(|current| current == table);
-        if !new.tables.iter().all(is_current) || owners.len() != new.input.start.len() {
-            return Err(Error::unavailable("a table changed while the job was being planned"));
+        let is_as_seen = |(name, id): &(String, _)| self.catalog.topics.get(name).map(|topic| topic.id) == *id;
+        if !new.tables.iter().all(is_current) || !new.topics.iter().all(is_as_seen) {
+            return Err(Error::unavailable("a table or a topic changed while the job was being planned"));
         }
 
         let output_topic = match new.output {
@@ -46,6 +47,9 @@ impl Draft {
             skipped: Vec::new(),
         };
         for topic in [job.late_topic(), job.rejected_topic()] {
+            if topic == job.output_topic {
+                return Err(conflict(format!("topic `{topic}` is where it sets records aside"), "write to another"));
+            }
             self.take_topic(&topic, &job.name, &job.owners, BTreeMap::new())?;
         }
         self.refuse_cycle(&job)?;

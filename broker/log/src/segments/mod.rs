@@ -56,6 +56,12 @@ struct OpenSegment {
     index: Arc<dyn File>,
 }
 
+impl OpenSegment {
+    fn sync(&self) -> StorageResult<()> {
+        self.data.sync().and_then(|()| self.index.sync())
+    }
+}
+
 #[derive(Default)]
 struct Series {
     extents: Vec<Extent>,
@@ -166,6 +172,13 @@ impl PartitionLog {
     }
 
     fn start_segment(&self, previous: Option<Extent>) -> StorageResult<(Extent, OpenSegment)> {
+        // Each segment that waits for a checkpoint keeps two files open, so at most one sealed one may wait.
+        let waiting = self.series.lock().unsynced.iter().rev().nth(1).cloned();
+        if let Some((base, files)) = waiting {
+            files.sync()?;
+            self.series.lock().unsynced.retain(|(other, _)| *other != base);
+        }
+
         let base_offset = previous.map_or(0, |extent| extent.end_offset);
         let [data, index] = self.paths(base_offset);
         let files = OpenSegment { data: self.create(&data, DATA_FORMAT)?, index: self.create(&index, INDEX_FORMAT)? };
@@ -177,7 +190,7 @@ impl PartitionLog {
     /// Makes the contents of all appends so far durable. The caller syncs the folder.
     pub fn sync(&self) -> StorageResult<()> {
         let unsynced = std::mem::take(&mut self.series.lock().unsynced);
-        unsynced.iter().try_for_each(|(_, files)| files.data.sync().and_then(|()| files.index.sync()))
+        unsynced.iter().try_for_each(|(_, files)| files.sync())
     }
 
     pub fn remove_files(&self) -> StorageResult<()> {

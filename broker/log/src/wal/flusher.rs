@@ -134,6 +134,13 @@ impl Files {
         self.disk.rename(draft.path(), &path)?;
         self.disk.sync_dir(&wal.dir)?;
 
+        let previous = wal.contents.lock().files.get(&self.newest).cloned();
+        if let Some(LogFile { file, salt }) = previous {
+            let mut ending = Vec::new();
+            Encoder { buffer: &mut ending, salt, start: previous_end }.continued();
+            file.write_at(&ending, previous_end)?;
+        }
+
         let file = LogFile { file: self.disk.open(&path)?, salt: header.salt };
         self.newest = header.number;
         wal.contents.lock().files.insert(header.number, file.clone());

@@ -19,7 +19,9 @@ const TRUNCATE: u8 = 2;
 const VOTE: u8 = 3;
 const PURGE: u8 = 4;
 const DURABLE_MARK: u8 = 5;
-// Kind 6 is reserved for an entry whose payload is in another file.
+// Kind 6 is reserved for an entry whose payload is in another file. A new kind needs a new format version.
+const RESUME: u8 = 7;
+const CONTINUED: u8 = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
@@ -36,6 +38,10 @@ pub enum Frame {
     Purge {
         through: u64,
         id: Bytes,
+    },
+    /// Says that older files hold the entries before this index, so that their loss is noticed.
+    Resume {
+        next: u64,
     },
 }
 
@@ -84,12 +90,18 @@ impl Encoder<'_> {
             Frame::Truncate { from } => self.put(TRUNCATE, shard, *from, &[]),
             Frame::Vote(vote) => self.put(VOTE, shard, 0, vote),
             Frame::Purge { through, id } => self.put(PURGE, shard, *through, id),
+            Frame::Resume { next } => self.put(RESUME, shard, *next, &[]),
         }
     }
 
     /// A mark holds the salt in place of an index, so that recovery can search for one.
     pub fn durable_mark(&mut self) {
         self.put(DURABLE_MARK, ShardId(0), self.salt, &[]);
+    }
+
+    /// Ends a file once the next is durable, so that the loss of that one is noticed.
+    pub fn continued(&mut self) {
+        self.put(CONTINUED, ShardId(0), 0, &[]);
     }
 
     fn put(&mut self, kind: u8, shard: ShardId, index: u64, payload: &[u8]) {
@@ -107,8 +119,9 @@ impl Encoder<'_> {
 
 pub(super) struct Decoded {
     pub shard: ShardId,
-    /// `None` for a durable mark.
+    /// `None` for a mark.
     pub frame: Option<Frame>,
+    pub is_continued: bool,
     pub size: usize,
 }
 
@@ -126,10 +139,11 @@ pub(super) fn decode(bytes: &Bytes, salt: u64, position: u64) -> Option<Decoded>
         TRUNCATE => Some(Frame::Truncate { from: index }),
         VOTE => Some(Frame::Vote(Bytes::copy_from_slice(&payload))),
         PURGE => Some(Frame::Purge { through: index, id: Bytes::copy_from_slice(&payload) }),
-        DURABLE_MARK => None,
+        RESUME => Some(Frame::Resume { next: index }),
+        DURABLE_MARK | CONTINUED => None,
         _ => return None,
     };
-    Some(Decoded { shard: ShardId(u32_at(header, 9)), frame, size })
+    Some(Decoded { shard: ShardId(u32_at(header, 9)), frame, is_continued: header[8] == CONTINUED, size })
 }
 
 /// Whether the file has a durable mark after `position`.

@@ -35,7 +35,12 @@ impl ShardLog {
                 }
                 self.entries.push_back(location);
             }
-            Frame::Truncate { from } => self.entries.truncate(from.saturating_sub(self.first_index) as usize),
+            Frame::Truncate { from } => {
+                self.entries.truncate(from.saturating_sub(self.first_index) as usize);
+                self.first_index = self.first_index.min(from);
+            }
+            Frame::Resume { next } if self.entries.is_empty() => self.first_index = next,
+            Frame::Resume { .. } => {}
             Frame::Vote(vote) => self.vote = Some(vote),
             Frame::Purge { through, id } => {
                 let count = (through + 1).saturating_sub(self.first_index).min(self.entries.len() as u64);
@@ -58,7 +63,7 @@ impl ShardLog {
 
     pub fn state(&self) -> ShardState {
         let after_purged = self.purged.as_ref().map_or(0, |(index, _)| index + 1);
-        let first = if self.entries.is_empty() { after_purged } else { self.first_index };
+        let first = self.first_index.max(after_purged);
         let entries = first..first + self.entries.len() as u64;
         ShardState { vote: self.vote.clone(), purged: self.purged.clone(), entries }
     }
@@ -66,6 +71,7 @@ impl ShardLog {
     /// The frames that start each file, so that no older file is needed for a vote or a purge point.
     pub fn carried_over(&self) -> impl Iterator<Item = Frame> {
         let purge = self.purged.clone().map(|(through, id)| Frame::Purge { through, id });
-        self.vote.clone().map(Frame::Vote).into_iter().chain(purge)
+        let resume = Frame::Resume { next: self.state().entries.end };
+        self.vote.clone().map(Frame::Vote).into_iter().chain(purge).chain([resume])
     }
 }

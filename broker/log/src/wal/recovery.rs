@@ -66,6 +66,10 @@ fn replay(file: &dyn File, header: &FileHeader, known_end: Option<u64>, contents
     while let Some(decoded) = frame::decode(&bytes.slice(position..), header.salt, position as u64) {
         let location = Location { file: header.number, position: position as u64, size: decoded.size as u32 };
         match decoded.frame {
+            None if decoded.is_continued => {
+                let next = file_path(file.path().parent().unwrap_or(file.path()), header.number + 1);
+                return Err(StorageError::damaged(&next, 0, "the file is missing"));
+            }
             None => last_mark = position,
             Some(frame) => {
                 if !contents.shards.entry(decoded.shard).or_default().record(frame, location) {

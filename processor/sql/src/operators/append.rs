@@ -25,11 +25,6 @@ impl Operator for Append {
         let (values, origins) = (std::mem::take(&mut rows.values), std::mem::take(&mut rows.origins));
         let mut reject = |row: usize, reason| rows.reject(origins[row], reason);
         let objects = Strings::of_rows(&self.columns, &values, &mut reject)?;
-        for (column, values) in self.columns.iter().zip(&values).filter(|(column, _)| column.required) {
-            let nulls = values.logical_nulls();
-            let missing = (0..origins.len()).filter(|row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(*row)));
-            missing.for_each(|row| reject(row, format!("`{}` is NOT NULL, and has no value", column.name)));
-        }
         let keys = (!self.key.is_empty() && !values.is_empty()).then(|| {
             let columns = self.key.iter().map(|at| (self.columns[*at].name.as_str(), &values[*at]));
             Strings::of_keys(columns, origins.len(), &mut reject)

@@ -3,21 +3,37 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{cast, concat, filter_record_batch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast, cast_with_options, concat, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use logmill_formats::Column;
-use logmill_proto::units::shorten_reason;
+use logmill_proto::units::{format_size, shorten_reason};
 use logmill_proto::{Error, Result};
 
 use crate::error::SqlResult;
 use crate::functions::{StepClock, check_overflow};
 use crate::plan::Expr;
 use crate::session::BASE;
+
+/// The most text that the rows of one call may hold. Fewer rows are taken at once until they fit.
+pub(super) const MAX_TEXT_BYTES: usize = 32 << 20;
+
+pub(super) fn too_much_text() -> String {
+    format!("it makes more than {} of text", format_size(MAX_TEXT_BYTES as u64))
+}
+
+pub(super) fn text_bytes(columns: &[ArrayRef]) -> usize {
+    let offsets = columns.iter().filter_map(|column| Some(column.as_string_opt::<i32>()?.value_offsets()));
+    offsets.map(|offsets| (offsets[offsets.len() - 1] - offsets[0]) as usize).sum()
+}
+
+pub(super) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).sql()
+}
 
 pub(super) struct Calc {
     schema: SchemaRef,
@@ -51,10 +67,11 @@ impl Calc {
         Ok(Self { filters: compile_all(filters)?, values: compile_all(values)?, schema })
     }
 
-    pub fn run(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Calculated> {
+    /// `None` if the values are over [`MAX_TEXT_BYTES`].
+    pub fn run(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Option<Calculated>> {
         let count = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &count).sql()?;
-        let (mut outcome, mut pieces) = (Calculated::default(), Vec::new());
+        let (mut outcome, mut pieces, mut bytes) = (Calculated::default(), Vec::new(), 0);
         // A range that fails is halved until the rows at fault stand alone.
         let mut ranges = Vec::from_iter((rows > 0).then_some(0..rows));
         while let Some(range) = ranges.pop() {
@@ -63,6 +80,10 @@ impl Calc {
             match attempt.unwrap_or_else(|_| Err(Error::invalid("a function failed on its arguments"))) {
                 Ok((_, kept)) if kept.is_empty() => {}
                 Ok((values, kept)) => {
+                    bytes += text_bytes(&values);
+                    if bytes > MAX_TEXT_BYTES {
+                        return Ok(None);
+                    }
                     pieces.push(values);
                     outcome.kept.extend(kept);
                 }
@@ -80,7 +101,7 @@ impl Calc {
                 (0..self.values.len()).map(join).collect::<Result<_>>()?
             }
         };
-        Ok(outcome)
+        Ok(Some(outcome))
     }
 
     fn run_whole(&self, mut batch: RecordBatch, mut rows: Vec<usize>) -> Result<(Vec<ArrayRef>, Vec<usize>)> {

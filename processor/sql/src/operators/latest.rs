@@ -76,10 +76,12 @@ impl Operator for Latest {
         let keys: Vec<_> = keys.collect();
 
         let admitted = rows.admit(gate, effects);
-        for (at, key) in keys.iter().enumerate().filter(|(at, _)| admitted[*at]) {
+        // Which of a view's passing rows are ever written depends on batching, so none may outlive one that fails.
+        let counts = |at: usize| admitted[at] || self.in_order && gate.has_passed(&records[at]);
+        for (at, key) in keys.iter().enumerate().filter(|(at, _)| counts(*at)) {
             let (Some(key), input) = (key, &records[at]) else { continue };
             // A row that the filters drop deletes the one that it replaces.
-            let row = origins.binary_search(&at).map_or(&[][..], |row| objects.get(row));
+            let row = origins.binary_search(&at).ok().filter(|_| admitted[at]).map_or(&[][..], |row| objects.get(row));
             let version =
                 RowVersion { stored_at: input.stored_at, partition: gate.partition(), offset: input.record.offset };
             match effects.remote_owner(key_hash(key)) {

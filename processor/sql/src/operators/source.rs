@@ -7,7 +7,7 @@ use logmill_proto::Result;
 use logmill_proto::time::Millis;
 use logmill_runtime::{Effects, Gate, InputRecord, Timing};
 
-use super::calc::Calc;
+use super::calc::{Calc, Calculated, MAX_TEXT_BYTES, text_bytes, too_much_text};
 use crate::error::SqlResult;
 use crate::functions::StepClock;
 use crate::plan::{Expr, JobOptions, JobPlan};
@@ -20,6 +20,8 @@ pub(super) struct SourceReader {
     window: Option<Window>,
     row_per_window: bool,
     options: JobOptions,
+    /// Falls while records make too much text, and rises again.
+    records_at_once: usize,
 }
 
 /// The rows that some records gave. They count only once [`Rows::admit`] has let their records in.
@@ -48,10 +50,24 @@ impl SourceReader {
             window: source.window,
             row_per_window: source.row_per_window,
             options: plan.options,
+            records_at_once: usize::MAX,
         })
     }
 
+    /// Reads at least the first of the records.
     pub fn read<'a>(&mut self, records: &'a [InputRecord<'a>]) -> Result<Rows<'a>> {
+        loop {
+            let count = records.len().min(self.records_at_once);
+            if let Some(rows) = self.read_all(&records[..count])? {
+                self.records_at_once = self.records_at_once.saturating_add(1 + self.records_at_once / 4);
+                return Ok(rows);
+            }
+            self.records_at_once = count / 2;
+        }
+    }
+
+    /// `None` if there are several records, and they make too much text.
+    fn read_all<'a>(&mut self, records: &'a [InputRecord<'a>]) -> Result<Option<Rows<'a>>> {
         let decoded = self.decoder.decode(records.iter().map(|input| input.record.value));
         let mut rejections = vec![None; records.len()];
         decoded.refused.into_iter().for_each(|(record, reason)| rejections[record] = Some(reason));
@@ -66,18 +82,18 @@ impl SourceReader {
                 .filter(|(_, end)| self.options.writes_window(end - window.size))
                 .unzip(),
         };
-        let mut columns = decoded.rows.columns().to_vec();
-        if expanding.is_some() || origins.len() < records.len() {
-            let picks = UInt32Array::from_iter_values(origins.iter().map(|at| *at as u32));
-            columns = columns.iter().map(|column| take(column, &picks, None).sql()).collect::<Result<_>>()?;
-        }
-        columns.extend(expanding.iter().flat_map(|(window, _)| Bound::ALL.map(|bound| window.bound(bound, &ends))));
-
-        let calculated = self.calc.run(columns, origins.len())?;
+        let calculated = match self.calculate(decoded.rows.columns().to_vec(), records.len(), &origins, &ends)? {
+            Some(calculated) => calculated,
+            None if records.len() > 1 => return Ok(None),
+            None => {
+                rejections[0].get_or_insert_with(too_much_text);
+                Calculated::default()
+            }
+        };
         for (row, reason) in calculated.failed {
             rejections[origins[row]].get_or_insert(reason);
         }
-        Ok(Rows {
+        Ok(Some(Rows {
             values: calculated.values,
             window_ends: calculated.kept.iter().filter_map(|row| ends.get(*row).copied()).collect(),
             origins: calculated.kept.into_iter().map(|row| origins[row]).collect(),
@@ -85,7 +101,29 @@ impl SourceReader {
             records,
             times,
             rejections,
-        })
+        }))
+    }
+
+    /// `None` if the rows have too much text, counted once for each window that they are in.
+    fn calculate(
+        &self,
+        mut columns: Vec<ArrayRef>,
+        records: usize,
+        origins: &[usize],
+        ends: &[Millis],
+    ) -> Result<Option<Calculated>> {
+        let windows = self.window.map_or(1, |window| window.per_record());
+        let fits = |columns: &[ArrayRef]| text_bytes(columns) * windows <= MAX_TEXT_BYTES;
+        let expanding = self.window.filter(|_| self.row_per_window);
+        if expanding.is_some() && !fits(&columns) {
+            return Ok(None);
+        }
+        if expanding.is_some() || origins.len() < records {
+            let picks = UInt32Array::from_iter_values(origins.iter().map(|at| *at as u32));
+            columns = columns.iter().map(|column| take(column, &picks, None).sql()).collect::<Result<_>>()?;
+        }
+        columns.extend(expanding.iter().flat_map(|window| Bound::ALL.map(|bound| window.bound(bound, ends))));
+        Ok(self.calc.run(columns, origins.len())?.filter(|calculated| expanding.is_some() || fits(&calculated.values)))
     }
 }
 

@@ -7,6 +7,7 @@ use logmill_proto::Result;
 use logmill_proto::limits::MAX_BATCH_BYTES;
 use serde::{Deserialize, Serialize};
 
+use super::calc::strict_cast;
 use crate::error::SqlResult;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -58,10 +59,18 @@ impl Strings {
 
     /// Each row as a JSON object. One that cannot be written is empty, and is reported to `fail`.
     pub fn of_rows(columns: &[Column], values: &[ArrayRef], mut fail: impl FnMut(usize, String)) -> Result<Self> {
-        let writer = RowWriter::new(columns.iter().map(|column| column.name.as_str()).zip(values)).sql()?;
+        // A later DataFusion may give a function another type, which must not change what a stored job writes.
+        let as_planned = columns.iter().zip(values).map(|(column, values)| strict_cast(values, &column.kind.arrow()));
+        let values = as_planned.collect::<Result<Vec<_>>>()?;
+        let writer = RowWriter::new(columns.iter().map(|column| column.name.as_str()).zip(&values)).sql()?;
+        let required: Vec<_> = columns.iter().zip(&values).filter(|(column, _)| column.required).collect();
         let mut rows = Self::default();
         for row in 0..values.first().map_or(0, |values| values.len()) {
-            rows.push_part(|out| writer.write(row, out)).unwrap_or_else(|reason| fail(row, reason));
+            let write = |out: &mut Vec<u8>| match required.iter().find(|(_, values)| values.is_null(row)) {
+                Some((column, _)) => Err(format!("`{}` is NOT NULL, and has no value", column.name)),
+                None => writer.write(row, out),
+            };
+            rows.push_part(write).unwrap_or_else(|reason| fail(row, reason));
         }
         Ok(rows)
     }

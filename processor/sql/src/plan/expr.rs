@@ -103,6 +103,13 @@ impl Expr {
         if from == to { Ok(self) } else { Self::new([self], Node::Cast { to: Type::of(to)?, null_on_error: false }) }
     }
 
+    /// Casts a stored value back. An instant gets UTC before its own zone, or Arrow would take it for a local time.
+    pub(super) fn restore(self, stored: &DataType, to: &DataType) -> Result<Self> {
+        let DataType::Timestamp(unit, Some(_)) = to else { return self.cast(stored, to) };
+        let in_utc = DataType::Timestamp(*unit, Some("+00:00".into()));
+        self.cast(stored, &in_utc)?.cast(&in_utc, to)
+    }
+
     /// The column that it is, if it is no more than one.
     pub(super) fn as_column(&self) -> Option<usize> {
         if let [Node::Column(at)] = self.0[..] { Some(at) } else { None }

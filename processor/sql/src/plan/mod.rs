@@ -23,6 +23,7 @@ use crate::window::{Bound, Window};
 const VERSION: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct JobPlan {
     version: u32,
     pub source: Source,
@@ -163,6 +164,7 @@ pub(crate) enum Start {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct JobOptions {
     pub start: Start,
     pub grace: Millis,

@@ -60,11 +60,19 @@ pub(crate) fn plan_job(
         if outputs.iter().any(|output| fold_case(&output.column.name) == fold_case(&column.name)) {
             return Err(Error::invalid(format!("two columns are named `{name}`")).with_help("rename one with AS"));
         }
+        let repeats = match &grouping {
+            Some(grouping) => grouping.restored.iter().position(|restored| *restored == value),
+            None => value.as_column(),
+        };
         outputs.push(Output {
-            repeats: value.as_column(),
+            repeats: repeats.filter(|_| keeps_values_apart(own.kind, column.kind)),
             value: value.cast(data_type, &column.kind.arrow())?,
             column,
         });
+    }
+
+    if outputs.is_empty() {
+        return Err(Error::invalid("the query selects no column"));
     }
 
     let target_key = target.as_ref().map(|target| key_positions(target, &outputs)).transpose()?;
@@ -74,7 +82,9 @@ pub(crate) fn plan_job(
         (None, Some(key)) => {
             target_key.iter().try_for_each(|target_key| check_same_key(&source, key, target_key, &outputs))?;
             filters.iter().chain(&values).try_for_each(require_deterministic)?;
-            let written = TableKey { from_record: true, ..key.clone() };
+            let in_source = |name: &Option<String>| find_column(&source.table.def.columns, name.as_ref()?).ok();
+            let selected_as = key.selected_as.iter().map(|name| repeated_as(in_source(name)?, &outputs)).collect();
+            let written = TableKey { from_record: true, selected_as, ..key.clone() };
             (Body::Latest { id: KEYED_OPERATOR, key: key.clone(), values }, Some(written))
         }
         (None, None) => (Body::Append { values, key: target_key.unwrap_or_default() }, None),
@@ -90,7 +100,26 @@ pub(crate) fn plan_job(
         columns,
         options,
     };
+    if options.emit == Emit::Final && !plan.follows_watermark() {
+        return Err(Error::invalid("`emit = 'final'` needs windows, and the query does not group by one")
+            .with_help("add window_start and window_end to GROUP BY, or leave the option out"));
+    }
     Ok(PlannedJob { plan, source, view })
+}
+
+/// The name of the first output that repeats column `at`.
+fn repeated_as(at: usize, outputs: &[Output]) -> Option<String> {
+    outputs.iter().find(|output| output.repeats == Some(at)).map(|output| output.column.name.clone())
+}
+
+/// Whether different values are still different after the cast, as those of a key must be.
+fn keeps_values_apart(from: ColumnType, to: ColumnType) -> bool {
+    match (from, to) {
+        (ColumnType::Timestamp { digits: from }, ColumnType::Timestamp { digits: to }) => from <= to,
+        (ColumnType::Float, ColumnType::Double) => true,
+        (_, ColumnType::Float | ColumnType::Double) => from == to,
+        _ => true,
+    }
 }
 
 fn check_source(source: &TopicTable, aggregates: bool) -> Result<()> {
@@ -170,14 +199,14 @@ fn key_mismatch<'a>(key: impl Iterator<Item = &'a Column>) -> Error {
 
 /// An output record keeps the key text of its input row, so the target must spell that key the same way.
 fn check_same_key(source: &TopicTable, key: &TableKey, target_key: &[usize], outputs: &[Output]) -> Result<()> {
-    let is_same = |(column, at): (&Column, &usize)| {
-        let repeats =
-            find_column(&source.table.def.columns, &column.name).is_ok_and(|own| outputs[*at].repeats == Some(own));
+    let is_same = |((column, selected_as), at): ((&Column, &Option<String>), &usize)| {
+        let own = selected_as.as_ref().and_then(|name| find_column(&source.table.def.columns, name).ok());
+        let repeats = own.is_some() && outputs[*at].repeats == own;
         repeats && (key.columns.len() == 1 || outputs[*at].column.name == column.name)
     };
     let same = !target_key.is_empty()
         && key.columns.len() == target_key.len()
-        && key.columns.iter().zip(target_key).all(is_same);
+        && key.columns.iter().zip(&key.selected_as).zip(target_key).all(is_same);
     if same { Ok(()) } else { Err(key_mismatch(key.columns.iter())) }
 }
 
@@ -192,7 +221,7 @@ fn require_deterministic(expr: &Expr) -> Result<()> {
 }
 
 fn aggregate_body(
-    Grouping { mut keys, calls, having }: Grouping,
+    Grouping { mut keys, calls, having, .. }: Grouping,
     outputs: &[Output],
     target_key: Option<Vec<usize>>,
     options: &JobOptions,
@@ -204,10 +233,6 @@ fn aggregate_body(
     }
     let is_window = |at: usize| matches!(keys[at].source, KeySource::Window(_));
     let windowed = (0..keys.len()).any(is_window);
-    if options.emit == Emit::Final && !windowed {
-        return Err(Error::invalid("`emit = 'final'` needs windows, and the query does not group by one")
-            .with_help("add window_start and window_end to GROUP BY, or leave the option out"));
-    }
 
     let output_key: Vec<_> = match target_key {
         None => keys.iter().map(|key| key.column.name.clone()).zip(0..).collect(),
@@ -236,7 +261,12 @@ fn aggregate_body(
     let rows_change = !(windowed && is_written_once(options));
     let values: Vec<_> = outputs.iter().map(|output| output.value.clone()).collect();
     having.iter().chain(&values).filter(|_| rows_change).try_for_each(require_deterministic)?;
-    let key = TableKey { columns: keys.iter().map(|key| key.column.clone()).collect(), from_record: true, rows_change };
+    let key = TableKey {
+        columns: keys.iter().map(|key| key.column.clone()).collect(),
+        selected_as: (0..keys.len()).map(|at| repeated_as(at, outputs)).collect(),
+        from_record: true,
+        rows_change,
+    };
     Ok((Body::Aggregate(Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key }), Some(key)))
 }
 

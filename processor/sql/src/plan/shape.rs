@@ -27,6 +27,8 @@ pub(super) struct Grouping {
     pub keys: Vec<GroupKey>,
     pub calls: Vec<Call>,
     pub having: Vec<Expr>,
+    /// Each key and then each result, cast from the type that state holds to the one that the query expects.
+    pub restored: Vec<Expr>,
 }
 
 pub(super) fn unsupported(what: &str) -> Error {
@@ -100,7 +102,7 @@ impl Shape {
             ));
         }
         let scope = Scope::new(input.schema(), &shape.columns);
-        let mut grouping = Grouping { keys: Vec::new(), calls: Vec::new(), having: Vec::new() };
+        let mut grouping = Grouping { keys: Vec::new(), calls: Vec::new(), having: Vec::new(), restored: Vec::new() };
         for key in keys {
             grouping.keys.push(shape.group_key(&scope, key, query)?);
         }
@@ -112,8 +114,9 @@ impl Shape {
         let as_planned = stored
             .zip(keys.iter().chain(calls))
             .enumerate()
-            .map(|(at, (column, expr))| Expr::column(at).cast(&column.kind.arrow(), &scope.type_of(expr)?));
-        let columns = unused(as_planned.collect::<Result<Vec<_>>>()?);
+            .map(|(at, (column, expr))| Expr::column(at).restore(&column.kind.arrow(), &scope.type_of(expr)?));
+        grouping.restored = as_planned.collect::<Result<_>>()?;
+        let columns = unused(grouping.restored.clone());
         Ok(Self { grouping: Some(grouping), columns, ..shape })
     }
 

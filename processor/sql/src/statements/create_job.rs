@@ -20,11 +20,14 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
     let (PlannedJob { plan, source, view }, target) = plan(session, create).await?;
+    let mut taken = vec![format!("{name}.late"), format!("{name}.rejected")];
     if target.is_none() && session.catalog.table(&name).is_err() {
-        require_empty(session, &name)?;
+        taken.push(name.clone());
     }
-    require_empty(session, &format!("{name}.late"))?;
-    require_empty(session, &format!("{name}.rejected"))?;
+    for topic in &taken {
+        require_empty(session, topic)?;
+    }
+    let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
 
     let starts = source.topic.partitions().map(async |(partition, _)| match plan.options.start {
         Start::Earliest => Ok(0),
@@ -34,6 +37,7 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
     let starts: Vec<_> = starts.collect();
     let job = NewJob {
         name,
+        topics: taken.iter().chain([&source.topic.name]).map(as_seen).collect(),
         input: JobInput { topic: source.topic.name.clone(), start: try_join_all(starts).await?, stop: None },
         program: Program {
             engine: ENGINE_NAME.to_owned(),

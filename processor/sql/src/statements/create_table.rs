@@ -49,8 +49,12 @@ fn definition(TableBody { columns, primary_key, watermark }: TableBody, options:
         }
         key_columns.push(column.clone());
     }
-    let key =
-        (!key_columns.is_empty()).then_some(TableKey { columns: key_columns, from_record: false, rows_change: true });
+    let key = (!key_columns.is_empty()).then(|| TableKey {
+        selected_as: key_columns.iter().map(|column| Some(column.name.clone())).collect(),
+        columns: key_columns,
+        from_record: false,
+        rows_change: true,
+    });
 
     let Some((name, delay)) = watermark else {
         return match ["idle_timeout", "max_future"].into_iter().find(|option| options.text(option).is_some()) {

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
-use datafusion::sql::sqlparser::ast::{Expr, Query, SetExpr, UnaryOperator, Value};
 use futures::TryStreamExt;
 use logmill_formats::json::RowWriter;
-use logmill_formats::{Column, ColumnType, KeyWriter};
+use logmill_formats::{Column, KeyWriter};
 use logmill_proto::admin::SqlReply;
 use logmill_proto::batch::{BatchBuilder, NewRecord};
 use logmill_proto::catalog::Topic;
@@ -18,7 +17,7 @@ use logmill_proto::{Error, ErrorKind, Result};
 use super::notice;
 use crate::error::SqlResult;
 use crate::session::{PlannedQuery, Session};
-use crate::syntax::Insert;
+use crate::syntax::{Insert, keep_inserted_digits};
 use crate::table::{BoundTable, find_column};
 
 /// Every row is checked before any is stored, so all are held in memory.
@@ -65,7 +64,7 @@ fn positions(columns: &[Column], names: &[String]) -> Result<Vec<usize>> {
 pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlReply> {
     let columns = session.table(&insert.table)?.def.columns;
     let kinds: Vec<_> = positions(&columns, &insert.columns)?.into_iter().map(|at| columns[at].kind).collect();
-    keep_digits(&mut insert.query, &kinds);
+    keep_inserted_digits(&mut insert.query, &kinds);
     let query = session.plan(insert.query).await?;
     let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
     let topic = session.catalog.topic(&table.entry.topic)?;
@@ -88,29 +87,6 @@ pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlRepl
     let mut reply = notice(format!("inserted {} into `{}`", counted(stored, "row"), table.entry.name));
     reply.notices.extend(query.skipped.notice());
     Ok(reply)
-}
-
-/// A number with a point would be planned as a DOUBLE. As text, it reaches a DECIMAL column with all of its digits.
-fn keep_digits(query: &mut Query, kinds: &[ColumnType]) {
-    fn digits(expr: &Expr) -> Option<String> {
-        match expr {
-            Expr::Value(value) => {
-                if let Value::Number(text, _) = &value.value {
-                    Some(text.clone())
-                } else {
-                    None
-                }
-            }
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr } => digits(expr).map(|text| format!("-{text}")),
-            _ => None,
-        }
-    }
-    let SetExpr::Values(values) = &mut *query.body else { return };
-    for (expr, kind) in values.rows.iter_mut().flat_map(|row| row.iter_mut().zip(kinds)) {
-        if let Some(text) = digits(expr).filter(|_| matches!(kind, ColumnType::Decimal { .. })) {
-            *expr = Expr::value(Value::SingleQuotedString(text));
-        }
-    }
 }
 
 struct Records<'a> {

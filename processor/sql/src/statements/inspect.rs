@@ -48,13 +48,8 @@ pub(super) fn show(session: &Session, kind: Kind) -> SqlReply {
 /// A row for each column, and then for each column of the key that the rows lack.
 pub(super) fn describe(session: &Session, name: &str) -> Result<SqlReply> {
     let def = session.table(name)?.def;
-    let key = def.key.as_ref().map_or(&[][..], |key| &key.columns);
-    let unselected = key.iter().filter(|column| def.columns.iter().all(|own| own.name != column.name));
-    let describe = |(column, is_selected): (&Column, bool)| {
-        let place = key.iter().position(|known| known.name == column.name).map(|at| match is_selected {
-            true => format!("{} of {}", at + 1, key.len()),
-            false => format!("{} of {}, not selected", at + 1, key.len()),
-        });
+    let (key, selected_as) = def.key.as_ref().map_or((&[][..], &[][..]), |key| (&key.columns, &key.selected_as));
+    let describe = |column: &Column, place: Option<String>| {
         let time = def.event_time.as_ref().filter(|time| time.column == column.name);
         [
             column.name.clone(),
@@ -64,6 +59,11 @@ pub(super) fn describe(session: &Session, name: &str) -> Result<SqlReply> {
             if def.key.is_some() { "upsert" } else { "append" }.to_owned(),
         ]
     };
-    let columns = def.columns.iter().map(|column| (column, true)).chain(unselected.map(|column| (column, false)));
-    Ok(text_rows(["column", "type", "key", "watermark", "mode"], columns.map(describe)))
+    let place = |at: usize| format!("{} of {}", at + 1, key.len());
+    let own = def.columns.iter().map(|column| {
+        describe(column, selected_as.iter().position(|name| name.as_ref() == Some(&column.name)).map(place))
+    });
+    let unselected = (0..key.len()).filter(|at| selected_as[*at].is_none());
+    let unselected = unselected.map(|at| describe(&key[at], Some(place(at) + ", not selected")));
+    Ok(text_rows(["column", "type", "key", "watermark", "mode"], own.chain(unselected)))
 }

@@ -30,7 +30,6 @@ fn template(name: &str, args: &[&Expr]) -> Result<Option<String>> {
         ("truncate", [_, _]) => "trunc($1, $2)".to_owned(),
         ("locate", [_, _]) => "strpos($2, $1)".to_owned(),
         ("regexp", [_, _]) => "regexp_like($1, $2)".to_owned(),
-        ("split_index", [_, _, _]) => "split_part($1, $2, $3 + 1)".to_owned(),
         ("unix_timestamp", []) => "to_unixtime(now())".to_owned(),
         ("unix_timestamp", [_]) => "to_unixtime($1)".to_owned(),
         ("localtimestamp", []) => "now()".to_owned(),

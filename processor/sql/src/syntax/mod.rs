@@ -1,6 +1,7 @@
 //! Statements as they are typed. Queries are sqlparser's. The statements around them are parsed here.
 
 mod columns;
+mod digits;
 mod flink;
 mod interval;
 mod options;
@@ -15,6 +16,7 @@ use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result};
 
 pub(crate) use columns::TableBody;
+pub(crate) use digits::keep_inserted_digits;
 pub(crate) use options::Options;
 pub(crate) use query::{WindowCall, prepare};
 

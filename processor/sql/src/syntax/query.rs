@@ -85,6 +85,7 @@ impl VisitorMut for PreparedQuery {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        super::digits::keep_cast_digits(expr);
         flow(flink::translate(expr).map(|meaning| meaning.into_iter().for_each(|meaning| *expr = meaning)))
     }
 

@@ -32,9 +32,10 @@ fn is_any(token: &Token, words: &[&str]) -> bool {
 
 /// Says so before the parser does, which would only point at a word.
 fn refuse_unbuilt_syntax(tokens: &[TokenWithSpan]) -> Result<()> {
-    for pair in tokens.windows(2) {
-        let (first, second) = (&pair[0].token, &pair[1].token);
-        if is_any(first, &["SESSION", "CUMULATE", "MATCH_RECOGNIZE"]) && *second == Token::LParen {
+    for three in tokens.windows(3) {
+        let (before, first, second) = (&three[0].token, &three[1].token, &three[2].token);
+        let is_call = *second == Token::LParen && !is_any(before, &["TABLE", "INTO", "EXISTS"]);
+        if is_call && is_any(first, &["SESSION", "CUMULATE", "MATCH_RECOGNIZE"]) {
             return Err(Error::invalid(format!("{first} is not supported")).with_help("the windows are TUMBLE and HOP"));
         }
         if is_word(first, "FOR") && is_word(second, "SYSTEM_TIME") {

@@ -59,7 +59,12 @@ pub async fn run_script(client: &Client, output: Output, script: &str, file: Opt
         note("warning: there is no statement to run");
     }
     for (number, statement) in (1..).zip(&statements) {
-        run_statement(client, output, statement.text).await.map_err(|failure| match (failure, file) {
+        let outcome = match run_statement(client, output, statement.text).await {
+            // Nobody reads the rows, but the later statements must still take effect.
+            Err(Failure::ClosedPipe) => Ok(()),
+            outcome => outcome,
+        };
+        outcome.map_err(|failure| match (failure, file) {
             (Failure::Error(error), Some(path)) => {
                 error.context(format!("{}, line {}", path.display(), statement.line)).into()
             }

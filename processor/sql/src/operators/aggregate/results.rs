@@ -10,7 +10,7 @@ use super::groups::Group;
 use super::keys;
 use super::value::{Value, key_arrays, to_array};
 use crate::functions::StepClock;
-use crate::operators::calc::Calc;
+use crate::operators::calc::{Calc, Calculated, too_much_text};
 use crate::operators::strings::Strings;
 use crate::plan::{Aggregate, JobPlan, KeySource};
 use crate::window::Window;
@@ -45,7 +45,14 @@ impl ResultWriter {
         let inputs = self.inputs(groups, &mut fail)?;
         let key_columns = self.aggregate.output_key.iter().map(|(name, at)| (name.as_str(), &inputs[*at]));
         let keys = Strings::of_keys(key_columns, groups.len(), &mut fail)?;
-        let calculated = self.calc.run(inputs.clone(), groups.len())?;
+        let calculated = match self.calc.run(inputs.clone(), groups.len())? {
+            Some(calculated) => calculated,
+            None if groups.len() == 1 => Calculated { failed: vec![(0, too_much_text())], ..Default::default() },
+            None => {
+                let half = groups.len().div_ceil(2);
+                return groups.chunks_mut(half).try_for_each(|half| self.write(half, replacing, effects));
+            }
+        };
         calculated.failed.into_iter().for_each(|(group, reason)| fail(group, reason));
         let kept = calculated.kept;
         let rows = Strings::of_rows(&self.columns, &calculated.values, |row, reason| fail(kept[row], reason))?;

@@ -5,13 +5,12 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use logmill_formats::ColumnType;
 use logmill_proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::error::SqlResult;
+use crate::operators::calc::strict_cast;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Value<'a> {
@@ -22,10 +21,6 @@ pub(super) enum Value<'a> {
     /// Without its scale, which the plan has.
     Decimal(i128),
     Text(Cow<'a, str>),
-}
-
-fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).sql()
 }
 
 impl<'a> Value<'a> {
