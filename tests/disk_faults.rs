@@ -178,7 +178,7 @@ async fn a_full_disk_refuses_writes_while_reads_deletes_and_a_restart_work() {
     assert_eq!(node.consume("filler").await.unwrap().len(), acknowledged);
     assert_eq!(node.sql("INSERT INTO kept VALUES (2)").await.unwrap_err().kind(), ErrorKind::DiskFull);
     node.sql("CREATE MATERIALIZED VIEW copy AS SELECT n FROM kept").await.unwrap();
-    assert_eq!(node.job("copy").unwrap().waiting_on.as_deref(), Some("disk"));
+    assert_eq!(node.job("copy").await.unwrap().waiting_on.as_deref(), Some("disk"));
 
     node.change(Change::DeleteTopic { name: "filler".to_owned() }).await.unwrap();
     eventually("space comes back", async || node.sql("INSERT INTO kept VALUES (3)").await.ok()).await;

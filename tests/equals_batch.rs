@@ -166,7 +166,7 @@ async fn run_case(seed: u64) -> (usize, usize) {
         match random.random_range(0..20) {
             0 | 1 => node = node.restart_after_power_cut(random.random()).await,
             2..=5 => _ = node.sql(&create_view(view)).await.unwrap(),
-            6 if node.job(&format!("v{view}")).is_ok() => {
+            6 if node.job(&format!("v{view}")).await.is_ok() => {
                 node.change(Change::PauseJob { name: format!("v{view}") }).await.unwrap();
                 node.change(Change::ResumeJob { name: format!("v{view}"), skip: false }).await.unwrap();
             }
@@ -193,7 +193,7 @@ async fn run_case(seed: u64) -> (usize, usize) {
             let records = node.consume(&format!("v{at}.{topic}")).await.unwrap();
             assert_eq!(&sorted(records.into_iter().filter_map(|record| record.value)), expected, "{topic}: {case}");
         }
-        let job = node.job(&format!("v{at}")).unwrap();
+        let job = node.job(&format!("v{at}")).await.unwrap();
         let (counts, written) = (job.records.unwrap(), node.consume(&format!("v{at}")).await.unwrap().len());
         let expected = [next_id, counted.len(), written].map(|count| count as u64);
         assert_eq!([counts.read, counts.processed, counts.written], expected, "{case}");

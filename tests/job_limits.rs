@@ -22,12 +22,12 @@ async fn a_window_too_large_for_one_step_is_written_once_through_a_power_cut() {
     node.produce("t", 0, &events).await.unwrap();
     node.produce("t", 0, &[r#"{"k":0,"at":1700000100}"#.to_owned()]).await.unwrap();
 
-    let written = |node: &Simulated| node.job("v").unwrap().records.unwrap().written as usize;
-    let first_step = eventually("a first part is written", async || Some(written(&node)).filter(|n| *n > 0)).await;
+    let written = async |node: &Simulated| node.job("v").await.unwrap().records.unwrap().written as usize;
+    let first_step = eventually("a first part is written", async || Some(written(&node).await).filter(|n| *n > 0)).await;
     assert!(first_step < KEYS);
     node = node.restart_after_power_cut(1).await;
     node.finish("v").await.unwrap();
-    assert_eq!(written(&node), KEYS + 1);
+    assert_eq!(written(&node).await, KEYS + 1);
     let totals = node.sql("SELECT count(DISTINCT k) AS keys, sum(n) AS n FROM v").await.unwrap();
     assert_eq!(totals, [format!(r#"{{"keys":{KEYS},"n":{}}}"#, KEYS + 1)]);
     node.close().await.unwrap();
@@ -53,7 +53,7 @@ async fn a_partition_with_a_backlog_is_never_idle() {
     node.change(Change::ResumeJob { name: "v".to_owned(), skip: false }).await.unwrap();
     node.wait("v").await.unwrap();
     node.finish("v").await.unwrap();
-    let counts = node.job("v").unwrap().records.unwrap();
+    let counts = node.job("v").await.unwrap().records.unwrap();
     assert_eq!((counts.late, counts.written), (0, EVENTS + 1));
     node.close().await.unwrap();
 }
@@ -70,7 +70,7 @@ async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
     };
     // This window closes only once the empty partition is idle.
     node.produce("t", 0, &minutes(0..2)).await.unwrap();
-    eventually("the partitions are idle", async || (node.job("v").unwrap().records?.written == 1).then_some(())).await;
+    eventually("the partitions are idle", async || (node.job("v").await.unwrap().records?.written == 1).then_some(())).await;
 
     node.produce("t", 0, &minutes(2..100)).await.unwrap();
     node.wait("v").await.unwrap();
@@ -88,7 +88,7 @@ async fn a_result_too_large_for_a_record_is_rejected_alone() {
     node.sql("CREATE MATERIALIZED VIEW v AS SELECT repeat('x', n) AS pad FROM t").await.unwrap();
     node.wait("v").await.unwrap();
     assert_eq!(node.sql("SELECT * FROM v").await.unwrap(), [r#"{"pad":"x"}"#, r#"{"pad":"xx"}"#]);
-    assert!(node.job("v").unwrap().last_rejected.unwrap().starts_with("t/0/1: its result has 9000010 bytes"));
+    assert!(node.job("v").await.unwrap().last_rejected.unwrap().starts_with("t/0/1: its result has 9000010 bytes"));
     node.close().await.unwrap();
 }
 
@@ -107,7 +107,7 @@ async fn a_record_that_makes_too_much_text_is_rejected_alone() {
     for (query, written) in queries {
         node.sql(&format!("CREATE MATERIALIZED VIEW v AS {query}")).await.unwrap();
         node.finish("v").await.unwrap();
-        let job = node.job("v").unwrap();
+        let job = node.job("v").await.unwrap();
         assert_eq!((job.records.unwrap().rejected, job.records.unwrap().written), (1, written), "{query}");
         assert!(job.last_rejected.unwrap().starts_with("t/0/1: it makes more than 32"), "{query}");
         node.sql("DROP MATERIALIZED VIEW v").await.unwrap();

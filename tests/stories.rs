@@ -45,8 +45,8 @@ fn matches(pattern: &str, text: &str) -> bool {
     text.char_indices().map(|(at, _)| at).chain([text.len()]).any(|at| matches(rest, &text[at..]))
 }
 
-fn counts(node: &Simulated, job: &str) -> Result<String> {
-    let n = node.job(job)?.records.unwrap_or_default();
+async fn counts(node: &Simulated, job: &str) -> Result<String> {
+    let n = node.job(job).await?.records.unwrap_or_default();
     let all = [
         ("read", n.read),
         ("processed", n.processed),
@@ -63,8 +63,8 @@ fn counts(node: &Simulated, job: &str) -> Result<String> {
         .join(" "))
 }
 
-fn status(node: &Simulated, job: &str) -> Result<String> {
-    let job = node.job(job)?;
+async fn status(node: &Simulated, job: &str) -> Result<String> {
+    let job = node.job(job).await?;
     let state = if job.state_bytes == 0 { "no state" } else { "has state" };
     let parts = [
         Some(job.status),
@@ -100,8 +100,8 @@ async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec
             });
             return Ok(lines.collect());
         }
-        "counts" => return Ok(vec![counts(node, rest)?]),
-        "status" => return Ok(vec![status(node, rest)?]),
+        "counts" => return Ok(vec![counts(node, rest).await?]),
+        "status" => return Ok(vec![status(node, rest).await?]),
         "produce" => {
             let (target, records) = rest.split_once(' ').expect("there is a record");
             let (topic, partition) = target.split_once('/').unwrap_or((target, "0"));
@@ -113,8 +113,8 @@ async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec
         }
         "until" => {
             let (job, text) = rest.split_once(' ').expect("there is a text");
-            let shown = || counts(node, job).unwrap() + " " + &status(node, job).unwrap();
-            eventually(command, async || shown().contains(text).then_some(())).await;
+            let shown = async || counts(node, job).await.unwrap() + " " + &status(node, job).await.unwrap();
+            eventually(command, async || shown().await.contains(text).then_some(())).await;
         }
         "wait" => node.wait(rest).await?,
         "finish" => node.finish(rest).await?,

@@ -27,7 +27,7 @@ async fn exchange(connection: &quinn::Connection, bytes: &[u8]) -> Vec<Result<Re
 async fn a_bad_frame_gets_an_error_nothing_overtakes_it_and_the_node_goes_on() {
     let node = Process::start();
     node.run(&["topic", "create", "t"]);
-    let connection = wire::connect(node.address.parse().unwrap()).await.unwrap();
+    let connection = wire::connect(node.address.parse().unwrap(), wire::ALPN).await.unwrap();
     let partition = PartitionId { topic: TopicId(1), index: 0 };
     let append = |batch: Batch| wire::encode_frame(&Request::Append { partition, batch });
     let numbered =

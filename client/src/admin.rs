@@ -1,24 +1,17 @@
 //! Administration, over gRPC. A change carries a random id, so one that is sent twice is made once.
 
 use std::collections::BTreeMap;
-use std::error::Error as _;
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
 
 use logmill_proto::admin::admin_client::AdminClient;
 use logmill_proto::admin::{self as wire, ChangeRequest, Empty, NameRequest};
 use logmill_proto::wire::from_status;
 use logmill_proto::{Error, ErrorKind, Result};
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::patience::Patience;
-use crate::{Client, ClusterInfo, JobInfo, TopicInfo, info};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Room for a list of every partition that a cluster may have, or for one huge row.
-const MAX_REPLY_BYTES: usize = 64 << 20;
+use crate::{Client, JobInfo, TopicInfo, info};
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -55,60 +48,27 @@ fn change(name: &str) -> ChangeRequest {
 }
 
 impl Client {
-    /// An error means that nothing was sent.
-    pub(crate) async fn connect_admin(&self) -> Result<AdminClient<Channel>> {
-        let known = self.servers.channel.lock().clone();
-        let channel = match known {
-            Some(channel) => channel,
-            None => {
-                let address = self.servers.next_address();
-                let connect = async {
-                    Endpoint::new(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT).connect().await
-                };
-                let channel = connect.await.map_err(|error| {
-                    let cause =
-                        std::iter::successors(error.source(), |cause| (*cause).source()).last().unwrap_or(&error);
-                    Error::unavailable(format!("cannot reach {address}: {cause}"))
-                        .with_help("start a node with `logmill serve`, or name one with --server or LOGMILL_SERVER")
-                })?;
-                self.servers.channel.lock().insert(channel).clone()
-            }
-        };
-        Ok(AdminClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
-    }
-
-    pub(crate) fn forget_connection(&self) {
-        self.servers.channel.lock().take();
-    }
-
     pub(crate) async fn after_failure(&self, patience: &mut Patience, error: Error) -> Result<()> {
         if error.is_retriable() {
-            self.forget_connection();
+            self.servers.forget_connection();
         }
-        patience.after_failure(error).await
+        patience.after_failure(error, std::future::pending()).await
     }
 
-    async fn call<Q: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
+    pub(crate) async fn call<Q: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         request: Q,
         send: impl Fn(AdminClient<Channel>, Q) -> F,
     ) -> Result<T> {
         let mut patience = self.patience();
         loop {
-            let admin = patience.within(self.connect_admin()).await;
+            let admin = patience.within(self.servers.admin()).await;
             let sent = admin.map(|admin| send(admin, request.clone()));
             match patience.within(async { sent?.await.map_err(from_status) }).await {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(error) => self.after_failure(&mut patience, error).await?,
             }
         }
-    }
-
-    /// The cluster's nodes and shards.
-    pub async fn cluster(&self) -> Result<ClusterInfo> {
-        self.call(Empty {}, |mut admin, request| async move { admin.get_cluster(request).await })
-            .await
-            .map(info::cluster)
     }
 
     /// Fails with [`ErrorKind::AlreadyExists`] if there is a topic of that name.
@@ -188,11 +148,13 @@ impl Client {
     }
 
     async fn wait(&self, name: &str, finish: bool, mut progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
-        let (mut patience, mut last) = (self.patience(), None);
+        // This learns of the other nodes, in case the wait outlasts the one that it starts on.
+        self.cluster().await?;
+        let (mut patience, mut seen) = (self.patience(), BTreeMap::new());
         loop {
             let attempt = async {
                 let request = wire::WaitJobRequest { name: name.to_owned(), finish };
-                let start = async { self.connect_admin().await?.wait_job(request).await.map_err(from_status) };
+                let start = async { self.servers.admin().await?.wait_job(request).await.map_err(from_status) };
                 let (mut reports, mut settled) = (patience.within(start).await?.into_inner(), Vec::new());
                 // Reports come on a timer, so silence is judged by itself, apart from the job's own progress.
                 while let Some(report) =
@@ -200,8 +162,8 @@ impl Client {
                 {
                     let job = info::job(report.job.unwrap_or_default());
                     progress(&job);
-                    let mark = Some((job.name.clone(), job.records, job.state_bytes));
-                    if std::mem::replace(&mut last, mark.clone()) != mark {
+                    let mark = (job.records, job.state_bytes);
+                    if seen.insert(job.name.clone(), mark) != Some(mark) {
                         patience.note_progress();
                     } else if patience.has_run_out() && !report.job_done {
                         return Err(Error::unavailable(format!("job `{}`: {}", job.name, job.explanation))

@@ -14,6 +14,10 @@ pub struct ClusterInfo {
     pub nodes: Vec<NodeInfo>,
     /// In order of id.
     pub shards: Vec<ShardInfo>,
+    /// One sentence each. The cluster is healthy if there is none.
+    pub problems: Vec<String>,
+    /// How many new replicas are being filled.
+    pub copies_under_way: u32,
 }
 
 /// One node.
@@ -26,6 +30,10 @@ pub struct NodeInfo {
     pub address: String,
     /// Whether it answers.
     pub up: bool,
+    /// What it was started with.
+    pub rack: Option<String>,
+    /// `serving`, `maintenance` or `leaving`.
+    pub role: String,
 }
 
 /// One Raft group.
@@ -38,6 +46,8 @@ pub struct ShardInfo {
     pub leader: Option<u64>,
     /// The nodes that hold it.
     pub replicas: Vec<u64>,
+    /// Rises with each election.
+    pub term: u64,
 }
 
 /// One topic.
@@ -128,16 +138,18 @@ fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> Result<S::Ok
 }
 
 pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
-    let node = |wire::NodeInfo { id, address, up }| NodeInfo { id, address, up };
-    let shard = |wire::ShardInfo { id, leader, replicas }| ShardInfo { id, leader, replicas };
+    let node = |wire::NodeInfo { id, address, up, rack, role }| NodeInfo { id, address, up, rack, role };
+    let shard = |wire::ShardInfo { id, leader, replicas, term }| ShardInfo { id, leader, replicas, term };
     ClusterInfo {
         nodes: info.nodes.into_iter().map(node).collect(),
         shards: info.shards.into_iter().map(shard).collect(),
+        problems: info.problems,
+        copies_under_way: info.copies_under_way,
     }
 }
 
 pub(crate) fn topic(wire::TopicInfo { name, partitions, bytes, config, read_by, .. }: wire::TopicInfo) -> TopicInfo {
-    let partition = |wire::PartitionInfo { id, leader, start_offset, end_offset }| PartitionInfo {
+    let partition = |wire::PartitionInfo { id, leader, start_offset, end_offset, .. }| PartitionInfo {
         id,
         leader,
         start_offset,

@@ -1,6 +1,6 @@
 //! The async Rust client for Logmill. It needs a tokio runtime.
 //!
-//! Every call reconnects and retries by itself, until it has made no progress for the client's timeout.
+//! Every call follows leaders, reconnects and retries by itself, until it has made no progress for the client's timeout.
 //!
 //! ```no_run
 //! use logmill_client::{Client, ConsumerOptions, NewRecord, NewTopic};
@@ -27,13 +27,17 @@
 
 mod admin;
 mod client;
+mod cluster;
 mod consumer;
 mod info;
 mod link;
 mod patience;
 mod producer;
 mod record;
+mod routes;
+mod servers;
 mod sql;
+mod stream;
 
 pub use admin::NewTopic;
 pub use client::Client;

@@ -14,16 +14,23 @@ pub(crate) struct Patience {
     deadline: Instant,
     pause: Duration,
     last_cause: Option<Error>,
+    /// An earlier try may have taken effect, whatever a later one says.
+    is_in_doubt: bool,
 }
 
 impl Patience {
     pub fn new(timeout: Duration) -> Self {
         let timeout = timeout.min(Duration::from_millis(MAX_DURATION as u64));
-        Self { timeout, deadline: Instant::now() + timeout, pause: FIRST_PAUSE, last_cause: None }
+        Self { timeout, deadline: Instant::now() + timeout, pause: FIRST_PAUSE, last_cause: None, is_in_doubt: false }
     }
 
     pub fn note_progress(&mut self) {
         *self = Self::new(self.timeout);
+    }
+
+    /// For time that passed through no fault of the cluster.
+    pub fn extend(&mut self, by: Duration) {
+        self.deadline += by;
     }
 
     pub fn has_run_out(&self) -> bool {
@@ -34,15 +41,18 @@ impl Patience {
     pub fn within<T, F: Future<Output = Result<T>>>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F> {
         let (deadline, cause) = (self.deadline, self.last_cause.clone());
         let silence = || Error::new(ErrorKind::UnknownOutcome, "the server did not answer");
-        async move { tokio::time::timeout_at(deadline, work).await.unwrap_or_else(|_| Err(cause.unwrap_or_else(silence))) }
+        // The try that is cut short may yet take effect, and the last cause says best why it is slow.
+        let cut_short = move |_| Err(cause.unwrap_or_else(silence).with_kind(ErrorKind::UnknownOutcome));
+        async move { tokio::time::timeout_at(deadline, work).await.unwrap_or_else(cut_short) }
     }
 
-    /// Pauses before another try, or fails if there is to be none.
-    pub async fn after_failure(&mut self, cause: Error) -> Result<()> {
+    /// Pauses before another try, or fails if there is to be none. `news` ends the pause early.
+    pub async fn after_failure(&mut self, cause: Error, news: impl Future<Output = ()>) -> Result<()> {
         if !cause.is_retriable() {
             return Err(cause);
         }
-        tokio::time::sleep_until(self.deadline.min(Instant::now() + self.pause)).await;
+        self.is_in_doubt |= cause.kind() == ErrorKind::UnknownOutcome;
+        let _ = tokio::time::timeout_at(self.deadline.min(Instant::now() + self.pause), news).await;
         if self.has_run_out() {
             return Err(self.give_up(cause));
         }
@@ -53,6 +63,7 @@ impl Patience {
     pub fn give_up(&self, cause: Error) -> Error {
         let help = cause.help().unwrap_or("check that the node is running at that address, or allow a longer timeout");
         let waited = format_duration(self.timeout.as_millis() as i64);
-        Error::new(cause.kind(), format!("no progress for {waited}: {}", cause.message())).with_help(help)
+        let kind = if self.is_in_doubt { ErrorKind::UnknownOutcome } else { cause.kind() };
+        Error::new(kind, format!("no progress for {waited}: {}", cause.message())).with_help(help)
     }
 }

@@ -60,14 +60,13 @@ impl Client {
         let mut patience = self.patience();
         loop {
             let attempt = async {
-                let mut replies =
-                    self.connect_admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
+                let mut replies = self.servers.admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
                 let first = replies.message().await.map_err(from_status)?;
                 Ok(SqlResult { client: self.clone(), replies, events: first.into_iter().flat_map(events).collect() })
             };
             match patience.within(attempt).await {
                 Ok(result) => return Ok(result),
-                Err(error) if inserts && error.is_retriable() => {
+                Err(error) if inserts && error.kind() == ErrorKind::UnknownOutcome => {
                     return Err(
                         error.with_help("some rows may have been stored: check with SELECT before inserting again")
                     );

@@ -2,13 +2,14 @@
 //!
 //! Entries are stored as JSON, so a later version can add a field that has a default.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_BATCH_BYTES;
-use crate::{CatalogVersion, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TopicId, units};
+use crate::nodes::{Node, NodeChange};
+use crate::{CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, Result, ShardId, TopicId, units};
 
 /// Few enough files for a large partition, and small enough to be a unit of deletion and transfer.
 const DEFAULT_SEGMENT_BYTES: u64 = 128 << 20;
@@ -24,6 +25,9 @@ pub struct Catalog {
     pub tables: BTreeMap<String, Arc<Table>>,
     /// By [`fold_case`] of the name.
     pub jobs: BTreeMap<String, Arc<Job>>,
+    pub nodes: BTreeMap<NodeId, Arc<Node>>,
+    /// For each shard, the nodes that should hold it. The first should lead it.
+    pub replicas: Vec<Vec<NodeId>>,
 }
 
 /// The form in which the names of tables, columns and jobs are compared.
@@ -97,6 +101,11 @@ impl Topic {
 
     pub fn partition(&self, index: u32) -> PartitionId {
         PartitionId { topic: self.id, index }
+    }
+
+    /// The shards that hold its partitions, in order.
+    pub fn shards(&self) -> BTreeSet<ShardId> {
+        self.placement.iter().copied().collect()
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, ShardId)> + '_ {
@@ -195,7 +204,7 @@ pub struct JobFailure {
     pub culprit: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     CreateTopic {
         name: String,
@@ -239,9 +248,10 @@ pub enum Change {
         id: JobId,
         stop: Vec<Vec<Offset>>,
     },
+    Nodes(NodeChange),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NewJob {
     pub name: String,
     pub program: Program,
@@ -253,7 +263,7 @@ pub struct NewJob {
     pub output: JobOutput,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum JobOutput {
     /// A new table and topic, with the job's name.
     View {

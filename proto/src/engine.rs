@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 
 use crate::admin::SqlReply;
 use crate::batch::{Batch, StoredBatch};
-use crate::catalog::{Catalog, Change};
+use crate::catalog::{Catalog, Change, Topic};
 use crate::time::Millis;
 use crate::{Offset, PartitionId, RequestId, Result};
 
@@ -23,7 +23,8 @@ pub trait Broker: Send + Sync {
     /// Returns once the change has taken effect on every shard.
     async fn change(&self, request: RequestId, change: Change) -> Result<()>;
 
-    fn end_offset(&self, partition: PartitionId) -> Result<Offset>;
+    /// The offset after the last committed record of each partition.
+    async fn end_offsets(&self, topic: &Topic) -> Result<Vec<Offset>>;
 
     /// The first record whose timestamp is at or after `time`, or else the end.
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset>;
@@ -31,7 +32,7 @@ pub trait Broker: Send + Sync {
     /// Whole batches, from the one that holds `from`: at least one if there is any, and then up to `max_bytes`.
     async fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>>;
 
-    /// Returns the batch's first offset once it is committed.
+    /// Returns the batch's first offset once it is committed. It is stored once, even if its shard changes leader.
     async fn append(&self, partition: PartitionId, batch: Batch) -> Result<Offset>;
 }
 

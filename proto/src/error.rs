@@ -92,6 +92,16 @@ impl Error {
         self
     }
 
+    /// The same error, as another kind.
+    pub fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// The error of a step that changes nothing, whatever its own outcome was.
+    pub fn without_effect(self) -> Self {
+        if self.is_retriable() { self.with_kind(ErrorKind::Unavailable) } else { self }
+    }
+
     /// Puts what was being done in front of the cause.
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);

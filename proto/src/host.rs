@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 
 use crate::batch::StoredBatch;
 use crate::step::{Signal, Step, TaskProgress};
@@ -18,7 +19,7 @@ pub trait StateReader: Send + Sync {
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>>;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EdgeFetch {
     pub messages: Vec<Bytes>,
     /// Present only if `messages` reach the edge's end, so that a watermark never overtakes rows.
@@ -26,7 +27,7 @@ pub struct EdgeFetch {
 }
 
 /// What keeps a task from taking more input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Pressure {
     None,
     /// Another task is behind. Records wait in their topic, while rows from other tasks are still taken.

@@ -10,6 +10,7 @@ mod error;
 pub mod host;
 mod ids;
 pub mod limits;
+pub mod nodes;
 pub mod partitioner;
 pub mod statements;
 pub mod step;

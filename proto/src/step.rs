@@ -131,7 +131,7 @@ pub struct TaskSummary {
 }
 
 /// A task as its committed steps have left it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskProgress {
     pub inputs: BTreeMap<PartitionId, InputProgress>,
     pub received: BTreeMap<EdgeId, u64>,

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures::TryStreamExt;
-use logmill_cluster::{ClusterOptions, Env};
+use logmill_cluster::network::NoNetwork;
+use logmill_cluster::{ClusterOptions, Directory, Entrance, Env, SystemThreads};
 use logmill_log::disk::SimulatedDisk;
 use logmill_proto::admin::{JobInfo, SqlReply};
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
@@ -42,10 +44,17 @@ impl Default for Setup {
         Self {
             cluster: ClusterOptions {
                 dir: "/data".into(),
+                node: None,
+                address: "nowhere:1".to_owned(),
+                rack: None,
+                entrance: Entrance::Alone,
                 shards: Some(3),
+                max_partitions: 100_000,
                 log_file_bytes: 16 << 10,
                 log_files: 2,
                 recent_batch_bytes: 2048,
+                transfer_bytes_per_second: 1 << 20,
+                scrub_interval: Duration::from_hours(1),
             },
             limits: Limits {
                 proposal_bytes: 8 << 20,
@@ -94,12 +103,14 @@ impl Simulated {
         let env = Env {
             disk: Arc::new(disk.clone()),
             stores: Arc::new(MemoryStores(Arc::new(disk.clone()))),
+            network: Arc::new(NoNetwork),
+            threads: Arc::new(SystemThreads),
             clock: Arc::new(StoppedClock),
             random: Arc::new(|| DRAWS.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
         };
         let sql = Arc::new(SqlEngine::new(256 << 20));
-        let opening =
-            Core::open(env, setup.cluster.clone(), setup.limits, Engines { queries: sql.clone(), jobs: vec![sql] });
+        let directory = Directory::claim(env.disk.clone(), &*env.random, &setup.cluster)?;
+        let opening = Core::open(env, directory, setup.cluster.clone(), setup.limits, Engines { queries: sql.clone(), jobs: vec![sql] });
         Ok(Self { core: tokio::time::timeout(DEADLINE, opening).await.expect("opening ends")?, disk, setup })
     }
 
@@ -128,13 +139,14 @@ impl Simulated {
     }
 
     /// As for a client, a request ends when its node stops.
-    async fn request<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let lifecycle = self.core.lifecycle();
-        tokio::select! {
+    fn request<T>(&self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        let (lifecycle, work) = (self.core.lifecycle(), Box::pin(work));
+        async move {
+            tokio::select! {
             biased;
             outcome = tokio::time::timeout(DEADLINE, work) => outcome.expect("a request ends"),
             () = lifecycle.stopping() => Err(lifecycle.fault().unwrap_or_else(|| Error::unavailable("the node stopped"))),
-        }
+        }}
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
@@ -163,10 +175,11 @@ impl Simulated {
     pub async fn consume(&self, topic: &str) -> Result<Vec<Consumed>> {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let mut records = Vec::new();
-        for (id, _) in self.service().catalog().topic(topic)?.partitions() {
-            let (mut next, end) = (0, self.service().end_offset(id)?);
+        let topic = self.service().catalog().topic(topic)?.clone();
+        for ((id, _), end) in topic.partitions().zip(self.request(self.service().end_offsets(&topic)).await?) {
+            let mut next = 0;
             while next < end {
-                for stored in self.service().read(id, next, 1 << 20).await? {
+                for stored in self.request(self.service().read(id, next, 1 << 20)).await? {
                     records.extend(stored.batch.records().map(Result::unwrap).map(|record| Consumed {
                         partition: id.index,
                         offset: record.offset,
@@ -181,9 +194,9 @@ impl Simulated {
         Ok(records)
     }
 
-    pub fn job(&self, name: &str) -> Result<JobInfo> {
+    pub async fn job(&self, name: &str) -> Result<JobInfo> {
         let catalog = self.service().catalog();
-        self.service().job_info(&catalog, catalog.job(name)?)
+        self.request(self.service().job_info(&catalog, catalog.job(name)?)).await
     }
 
     pub async fn wait(&self, job: &str) -> Result<()> {

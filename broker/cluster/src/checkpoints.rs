@@ -3,24 +3,61 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::Result;
-
 use crate::Cluster;
+use crate::replica::Replica;
+
+/// Writers wait once the log is this many times its intended length, which bounds its disk use and replay time.
+const LOG_LIMIT_FACTOR: u64 = 3;
 
 /// A purge takes effect a moment after it is asked for, and nothing announces it unless it frees a file.
 const RECHECK_AFTER: Duration = Duration::from_millis(50);
 
-pub(crate) async fn run(cluster: Arc<Cluster>) -> Result<()> {
-    loop {
-        let holding = cluster.wal.shards_holding_more_than(cluster.options.log_files);
-        let due = cluster.all_groups().filter(|g| holding.contains(&g.shard().id()) || g.shard().has_deleted_files());
-        let due: Vec<_> = due.collect();
-        for group in &due {
-            group.checkpoint().await?;
-        }
-        tokio::select! {
-            () = cluster.checkpoint_wanted.notified() => {}
-            () = tokio::time::sleep(RECHECK_AFTER), if !due.is_empty() => {}
+/// Nor is it announced when a shard that could not apply its entries, or a transfer that held its files, lets go.
+const RECHECK_AT_REST: Duration = Duration::from_secs(2);
+
+impl Cluster {
+    /// Waits while checkpoints, or followers that are up, are too far behind the log. A shard that has no quorum, and
+    /// so cannot shorten its part, does not hold up the others.
+    pub async fn log_has_room(&self) {
+        let limit = LOG_LIMIT_FACTOR * self.local.options.log_files;
+        if self.log_length.borrow().files > limit {
+            let _ = self.log_length.subscribe().wait_for(|log| log.files <= limit || !log.is_shortening).await;
         }
     }
+
+    /// Has the files of deleted topics removed soon.
+    pub fn free_deleted_files(&self) {
+        self.local.checkpoint_wanted.notify_one();
+    }
+
+    pub(crate) async fn take_checkpoints(self: Arc<Self>) {
+        loop {
+            let replicas = self.groups_and_catalog().filter_map(|group| group.replica());
+            let due: Vec<_> = replicas.filter_map(|replica| Some((self.due(&replica)?, replica))).collect();
+            let is_shortening = !due.is_empty();
+            self.log_length.send_if_modified(|log| std::mem::replace(&mut log.is_shortening, is_shortening) != is_shortening);
+            for (Due { checkpoint, purge }, replica) in due {
+                // A replica that fails reports that itself.
+                let _ = replica.stopped.run_until_cancelled(replica.shorten_log(checkpoint, purge)).await;
+            }
+            let pause = if is_shortening { RECHECK_AFTER } else { RECHECK_AT_REST };
+            let _ = tokio::time::timeout(pause, self.local.checkpoint_wanted.notified()).await;
+        }
+    }
+
+    fn due(&self, replica: &Replica) -> Option<Due> {
+        let (shard, wal) = (&replica.shard, &self.local.wal);
+        let (applied, first) = (shard.applied()?.index, wal.state(shard.id()).entries.start);
+        let old = wal.last_entry_beyond(shard.id(), self.local.options.log_files).map(|last| last.min(applied));
+        // The newer entries stay for any follower that is a little behind.
+        let purge = old.filter(|old| *old >= first).map(|old| if replica.is_alone() { applied } else { old });
+        let checkpoint = if shard.has_deleted_files() { applied } else { purge? };
+        Some(Due { checkpoint, purge })
+    }
+}
+
+/// Log indexes.
+struct Due {
+    checkpoint: u64,
+    purge: Option<u64>,
 }

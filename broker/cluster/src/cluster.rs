@@ -1,137 +1,159 @@
 //! Opens a data directory, runs its groups, and closes it.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
-use logmill_log::StorageError;
-use logmill_log::disk::Disk;
+use futures::future::join_all;
 use logmill_log::segments::RecentBatches;
-use logmill_log::wal::{Flusher, Wal, WalOptions};
-use logmill_proto::time::{Clock, Millis};
 use logmill_proto::{Error, NodeId, Result, ShardId};
-use logmill_shard::store::StateStores;
 use logmill_shard::{Shard, ShardEnv};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, mpsc, watch};
+use tokio::time::Instant;
 
-use crate::identity::Identity;
-use crate::{CatalogState, Group, Lifecycle, checkpoints};
-
-/// Writers wait once the log is this many times its intended length, which bounds its disk use and replay time.
-const LOG_LIMIT_FACTOR: u64 = 3;
-
-/// All that the core uses of the outside world.
-#[derive(Clone)]
-pub struct Env {
-    pub disk: Arc<dyn Disk>,
-    pub stores: Arc<dyn StateStores>,
-    pub clock: Arc<dyn Clock>,
-    pub random: Arc<dyn Fn() -> u64 + Send + Sync>,
-}
-
-#[derive(Clone, Debug)]
-pub struct ClusterOptions {
-    pub dir: PathBuf,
-    /// `None` takes the directory's own number, or the default for a new one.
-    pub shards: Option<u32>,
-    pub log_file_bytes: u64,
-    /// Shards are checkpointed once they keep the log longer than this.
-    pub log_files: u64,
-    pub recent_batch_bytes: usize,
-}
+use crate::directory::Admission;
+use crate::local::Local;
+use crate::log::{self, LogLength};
+use crate::network::Pipe;
+use crate::peers::Peers;
+use crate::protocol::Caller;
+use crate::{CatalogState, ClusterOptions, Directory, Env, Group, Lifecycle, LogWriter, Question, View, admission};
 
 pub struct Cluster {
-    pub(crate) options: ClusterOptions,
-    pub(crate) wal: Arc<Wal>,
-    pub(crate) checkpoint_wanted: Arc<Notify>,
+    pub(crate) local: Arc<Local>,
+    pub(crate) admission: Admission,
     pub(crate) catalog_group: Arc<Group>,
     pub(crate) catalog: watch::Sender<Arc<CatalogState>>,
-    /// Held through each change, so that this node's changes do not refuse each other.
+    /// Held through each change, so that the changes do not refuse each other.
     pub(crate) changing_catalog: Mutex<()>,
-    env: Env,
-    identity: Identity,
+    pub(crate) log_length: watch::Sender<LogLength>,
+    pub(crate) questions: mpsc::Sender<Question>,
     groups: Vec<Arc<Group>>,
-    lifecycle: Lifecycle,
-    log_files: watch::Receiver<usize>,
-    _lock: Box<dyn Send + Sync>,
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::internal(cause.to_string()))?
 }
 
 impl Cluster {
-    /// Recovers the directory, or founds a cluster of one in it. Returns once every group is up to date.
-    pub async fn open(env: Env, options: ClusterOptions) -> Result<Arc<Self>> {
-        let (mut identity, lock) = Identity::claim(&env, &options.dir, options.shards)?;
-        let wal_options =
-            WalOptions { file_bytes: options.log_file_bytes, spare_files: options.log_files as usize + 1 };
-        let random = env.random.clone();
-        let (wal, flusher) =
-            Wal::open(env.disk.clone(), &options.dir.join("wal"), wal_options, Box::new(move || random()))?;
-        identity.note_log_started(&env, &options.dir)?;
-
+    /// Recovers the directory, or first gets a new one into a cluster. It does not wait for a quorum, but a node that
+    /// is alone is up to date on return. The caller answers the questions.
+    pub async fn open(env: Env, directory: Directory, options: ClusterOptions) -> Result<(Arc<Self>, mpsc::Receiver<Question>)> {
+        let admission = admission::obtain(&env, &directory, &options).await?;
+        let (wal, flusher) = log::open(&env, &directory, &options)?;
         let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
-        let log_files = spawn_flusher(flusher, wal.clone(), lifecycle.clone(), checkpoint_wanted.clone())?;
-        let mut groups = match start_groups(&env, &options, &identity, &wal, &lifecycle).await {
-            Ok(groups) => groups,
-            Err(error) => {
-                lifecycle.fail(error.clone());
-                wal.close();
-                return Err(lifecycle.fault().unwrap_or(error));
-            }
+        let log_length = watch::Sender::new(LogLength { files: wal.file_count() as u64, is_shortening: false });
+        let writer = LogWriter {
+            flusher,
+            wal: wal.clone(),
+            lifecycle: lifecycle.clone(),
+            length: log_length.clone(),
+            checkpoint_wanted: checkpoint_wanted.clone(),
         };
+        env.threads.run_log(writer).map_err(|cause| Error::internal(format!("cannot start the log's thread: {cause}")))?;
+
+        let (node, directory) = (directory.read(|identity| identity.node), Arc::new(directory));
+        let caller = Caller { cluster: admission.cluster, node, admitted: admission.admitted };
+        let (peers, own_pipes) =
+            Peers::new(caller, options.address.clone(), env.network.clone(), directory.clone(), lifecycle.clone());
+        let recent = Arc::new(RecentBatches::new(options.recent_batch_bytes));
+        let local = Arc::new(Local {
+            shard_env: ShardEnv { disk: env.disk.clone(), stores: env.stores.clone(), recent },
+            changing_replicas: Mutex::new(()),
+            transfers_paid_at: Instant::now().into(),
+            env,
+            options,
+            directory,
+            wal,
+            peers,
+            lifecycle,
+            checkpoint_wanted,
+        });
+        let (questions, asked) = mpsc::channel(64);
         let cluster = Arc::new(Self {
-            catalog_group: groups.remove(0),
+            groups: (0..admission.shards).map(|shard| Group::new(ShardId(shard), local.clone())).collect(),
+            catalog_group: Group::new(ShardId::CATALOG, local.clone()),
             catalog: watch::Sender::default(),
             changing_catalog: Mutex::new(()),
-            _lock: lock,
-            options,
-            wal,
-            checkpoint_wanted,
-            env,
-            identity,
-            groups,
-            lifecycle,
-            log_files,
+            local,
+            admission,
+            log_length,
+            questions,
         });
-        if let Err(error) = cluster.refresh_catalog() {
-            cluster.lifecycle.fail(error.clone());
-            return cluster.close().await.and(Err(error));
+        match cluster.or_stop(cluster.start(own_pipes).await) {
+            Ok(()) => Ok((cluster, asked)),
+            Err(error) => cluster.close().await.and(Err(error)),
         }
-        cluster.lifecycle.spawn_vital("following the catalog", cluster.clone().follow_catalog());
-        cluster.lifecycle.spawn_vital("taking a checkpoint", checkpoints::run(cluster.clone()));
-        Ok(cluster)
+    }
+
+    async fn start(self: &Arc<Self>, own_pipes: mpsc::Receiver<Pipe>) -> Result<()> {
+        self.open_replicas().await?;
+        self.refresh_catalog()?;
+        let (addresses, is_founding) = self.local.directory.read(|own| (own.addresses.clone(), own.is_founding));
+        addresses.iter().try_for_each(|(node, address)| self.local.peers.learn(*node, address))?;
+
+        let lifecycle = self.lifecycle();
+        lifecycle.spawn_vital("answering other nodes", self.clone().accept_pipes(own_pipes));
+        lifecycle.spawn_vital("following the catalog", self.clone().follow_catalog());
+        lifecycle.spawn_endless("describing this node", self.clone().keep_registered());
+        lifecycle.spawn_endless("taking a checkpoint", self.clone().take_checkpoints());
+        lifecycle.spawn_endless("checking stored data", self.clone().scrub());
+        lifecycle.spawn_endless("moving replicas", self.clone().tend_members());
+        lifecycle.spawn_endless("moving leaders", self.clone().tend_leaders());
+        if is_founding {
+            lifecycle.spawn_vital("founding the cluster", self.clone().found_groups());
+        }
+        if !addresses.is_empty() {
+            return Ok(());
+        }
+        let up_to_date = async {
+            join_all(self.groups_and_catalog().map(|group| group.leading()).collect::<Vec<_>>()).await;
+            self.refresh_catalog()
+        };
+        tokio::select! {
+            biased;
+            () = lifecycle.stopping() => Err(Error::unavailable("the node stopped while it was starting")),
+            outcome = up_to_date => outcome,
+        }
     }
 
     /// Stops all work. Unless there was a fault, it checkpoints every shard, so that the next start replays nothing.
     pub async fn close(&self) -> Result<()> {
-        self.lifecycle.stop().await;
-        join_all(self.all_groups().map(|group| group.shutdown())).await;
-        let fault = self.lifecycle.fault();
-        self.wal.close();
-        if let Some(fault) = fault {
-            return Err(fault);
-        }
-        let checkpoint = |shard: Arc<Shard>| blocking(move || Ok(shard.checkpoint()?));
-        try_join_all(self.all_groups().map(|group| checkpoint(group.shard().clone()))).await.map(drop)
+        self.lifecycle().stop().await;
+        let shards = join_all(self.groups_and_catalog().map(|group| group.stop()).collect::<Vec<_>>()).await;
+        let fault = self.lifecycle().fault();
+        self.local.wal.close();
+        let close = |shard: Arc<Shard>, is_whole: bool| {
+            self.local.env.blocking(move || {
+                let checkpointed = if is_whole { shard.checkpoint().map(drop) } else { Ok(()) };
+                shard.close();
+                checkpointed
+            })
+        };
+        let closing: Vec<_> = shards.into_iter().flatten().map(|shard| close(shard, fault.is_none())).collect();
+        let closed = join_all(closing).await.into_iter().try_for_each(|closed| Ok(closed?));
+        fault.map_or(closed, Err)
     }
 
     pub fn node(&self) -> NodeId {
-        self.identity.node
+        self.local.peers.caller.node
     }
 
-    /// Random, and the same at every start.
-    pub fn secret(&self) -> [u64; 4] {
-        self.identity.secret
-    }
-
-    pub fn now(&self) -> Millis {
-        self.env.clock.now()
+    pub fn env(&self) -> &Env {
+        &self.local.env
     }
 
     pub fn lifecycle(&self) -> &Lifecycle {
-        &self.lifecycle
+        &self.local.lifecycle
+    }
+
+    /// Do not hold it across an `await`.
+    pub fn view(&self) -> watch::Ref<'_, View> {
+        self.local.peers.view()
+    }
+
+    pub fn watch_view(&self) -> watch::Receiver<View> {
+        self.local.peers.watch()
+    }
+
+    /// Of every node, this one too.
+    pub fn addresses(&self) -> BTreeMap<NodeId, String> {
+        self.local.peers.addresses()
     }
 
     /// The shards' groups, in order of id.
@@ -140,83 +162,22 @@ impl Cluster {
     }
 
     pub fn group(&self, shard: ShardId) -> Result<&Arc<Group>> {
-        self.groups.get(shard.0 as usize).ok_or_else(|| Error::internal(format!("there is no shard {shard}")))
+        let group = if shard == ShardId::CATALOG { Some(&self.catalog_group) } else { self.groups.get(shard.0 as usize) };
+        group.ok_or_else(|| Error::invalid(format!("there is no shard {shard}")))
     }
 
-    pub(crate) fn all_groups(&self) -> impl Iterator<Item = &Arc<Group>> {
+    pub fn groups_and_catalog(&self) -> impl Iterator<Item = &Arc<Group>> {
         self.groups.iter().chain([&self.catalog_group])
     }
 
     pub fn available_disk_bytes(&self) -> Result<u64> {
-        Ok(self.env.disk.available_bytes(&self.options.dir)?)
+        Ok(self.local.env.disk.available_bytes(&self.local.options.dir)?)
     }
 
-    /// Waits while checkpoints are too far behind the log.
-    pub async fn log_has_room(&self) {
-        let limit = (LOG_LIMIT_FACTOR * self.options.log_files) as usize;
-        if *self.log_files.borrow() > limit {
-            // An error means that the log has stopped, which the write will then report.
-            let _ = self.log_files.clone().wait_for(|files| *files <= limit).await;
+    /// Has the leaders of this node's shards refuse writes, or take them again.
+    pub fn announce_full_disk(&self, is_full: bool) {
+        if self.local.peers.own_status().disk_is_full != is_full {
+            self.local.peers.update_own_status(|status| status.disk_is_full = is_full);
         }
-    }
-
-    /// Has the files of deleted topics removed soon.
-    pub fn free_deleted_files(&self) {
-        self.checkpoint_wanted.notify_one();
-    }
-}
-
-/// Runs group commit on a thread of its own, and returns the log's length in files.
-fn spawn_flusher(
-    mut flusher: Flusher,
-    wal: Arc<Wal>,
-    lifecycle: Lifecycle,
-    checkpoint_wanted: Arc<Notify>,
-) -> Result<watch::Receiver<usize>> {
-    let (files, receiver) = watch::channel(wal.file_count());
-    let run = move || {
-        while flusher.wait() {
-            if let Err(error) = flusher.flush() {
-                return lifecycle.fail(error.into());
-            }
-            let count = wal.file_count();
-            if files.send_if_modified(|files| std::mem::replace(files, count) != count) {
-                checkpoint_wanted.notify_one();
-            }
-        }
-    };
-    let thread = std::thread::Builder::new().name("wal".to_owned()).spawn(run);
-    thread.map(|_| receiver).map_err(|cause| Error::internal(format!("cannot start the log's thread: {cause}")))
-}
-
-/// The catalog's group, and then the shards'.
-async fn start_groups(
-    env: &Env,
-    options: &ClusterOptions,
-    identity: &Identity,
-    wal: &Arc<Wal>,
-    lifecycle: &Lifecycle,
-) -> Result<Vec<Arc<Group>>> {
-    let recent = Arc::new(RecentBatches::new(options.recent_batch_bytes));
-    let shard_env = ShardEnv { disk: env.disk.clone(), stores: env.stores.clone(), recent };
-    let open = |id: ShardId| {
-        let name = if id == ShardId::CATALOG { "catalog".to_owned() } else { format!("shard-{id}") };
-        let (env, dir, log) = (shard_env.clone(), options.dir.join(name), wal.state(id));
-        let (purged, wal_dir) = (log.purged.map(|(index, _)| index), options.dir.join("wal"));
-        blocking(move || {
-            if log.entries.start > purged.map_or(0, |index| index + 1) {
-                return Err(StorageError::damaged(&wal_dir, 0, "its oldest file is missing").into());
-            }
-            Ok(Arc::new(Shard::open(id, env, &dir, purged)?))
-        })
-    };
-    let ids = std::iter::once(ShardId::CATALOG).chain((0..identity.shards).map(ShardId));
-    let shards = join_all(ids.map(open)).await.into_iter().collect::<Result<Vec<_>>>()?;
-
-    let start = |shard| Group::start(identity.node, shard, wal.clone(), env.clock.clone(), lifecycle);
-    let groups = try_join_all(shards.into_iter().map(start)).await?;
-    tokio::select! {
-        _ = join_all(groups.iter().map(|group| group.leading())) => Ok(groups),
-        () = lifecycle.stopping() => Err(Error::unavailable("the node stopped while it was starting")),
     }
 }

@@ -1,146 +1,177 @@
-//! One Raft group on this node: its shard replica, whether it leads, and the way to propose to it.
+//! One Raft group as this node has it: perhaps a replica, and perhaps the lead.
 
-use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
-use logmill_log::wal::Wal;
-use logmill_proto::time::Clock;
-use logmill_proto::{Error, ErrorKind, NodeId, Result};
-use logmill_shard::{Command, Outcome, Proposal, Shard};
-use openraft::ServerState;
+use logmill_log::{StorageError, StorageResult};
+use logmill_proto::{Error, Result, ShardId};
+use logmill_shard::Shard;
 use openraft::async_runtime::WatchReceiver;
-use openraft::impls::ProgressResponder;
-use openraft::type_config::alias::CommittedLeaderIdOf;
+use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
 
-use crate::Lifecycle;
-use crate::raft::{self, LogStore, NoPeers, Raft, Request, StateMachine, Types};
+use crate::Lead;
+use crate::local::Local;
+use crate::log::log_dir;
+use crate::replica::Replica;
+use crate::status::{Member, ReplicaStatus, group_name};
 
-/// A time during which this node leads a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Term(u64);
+/// How often a replica looks at its quorum, and at how far behind it and its followers are.
+const TICK: Duration = Duration::from_millis(100);
 
 pub struct Group {
-    shard: Arc<Shard>,
-    raft: Raft,
-    clock: Arc<dyn Clock>,
-    /// Set once this node leads and has applied all that earlier leaders committed.
-    leading: watch::Sender<Option<Term>>,
-}
-
-fn raft_fault(cause: impl Display) -> Error {
-    Error::internal(format!("a Raft group has stopped: {cause}"))
+    id: ShardId,
+    local: Arc<Local>,
+    /// Held while the lead and the status follow it, so that a replica which has been stopped changes neither.
+    replica: Mutex<Option<Arc<Replica>>>,
+    lead: watch::Sender<Option<Lead>>,
 }
 
 impl Group {
-    pub(crate) async fn start(
-        node: NodeId,
-        shard: Arc<Shard>,
-        wal: Arc<Wal>,
-        clock: Arc<dyn Clock>,
-        lifecycle: &Lifecycle,
-    ) -> Result<Arc<Self>> {
-        let log = LogStore::new(shard.id(), wal, lifecycle.clone());
-        let machine = StateMachine { shard: shard.clone(), log: log.clone(), lifecycle: lifecycle.clone() };
-        let config = Arc::new(raft::config().validate().map_err(raft_fault)?);
-        let raft = Raft::new(node.0, config, NoPeers, log, machine).await.map_err(raft_fault)?;
-        if raft.is_initialized().await.map_err(raft_fault)? {
-            // The only voter has nobody to wait for.
-            raft.trigger().elect(false).await.map_err(raft_fault)?;
-        } else {
-            raft.initialize(BTreeSet::from([node.0])).await.map_err(raft_fault)?;
-        }
-        let group = Arc::new(Self { shard, raft, clock, leading: watch::Sender::new(None) });
-        lifecycle.spawn_vital("following a group's leadership", group.clone().follow_leadership());
-        Ok(group)
+    pub(crate) fn new(id: ShardId, local: Arc<Local>) -> Arc<Self> {
+        Arc::new(Self { id, local, replica: Mutex::default(), lead: watch::Sender::new(None) })
     }
 
-    async fn follow_leadership(self: Arc<Self>) -> Result<()> {
-        let (mut metrics, mut applied) = (self.raft.server_metrics(), self.shard.watch_applied());
+    pub fn id(&self) -> ShardId {
+        self.id
+    }
+
+    /// This node's replica, which may be behind.
+    pub fn shard(&self) -> Option<Arc<Shard>> {
+        self.replica().map(|replica| replica.shard.clone())
+    }
+
+    pub(crate) fn replica(&self) -> Option<Arc<Replica>> {
+        self.replica.lock().clone()
+    }
+
+    pub(crate) fn member(&self, member: Member) -> Result<Arc<Replica>> {
+        let absent = || Error::unavailable(format!("that replica of {} does not run here", group_name(self.id)));
+        self.replica().filter(|replica| replica.member == member).ok_or_else(absent)
+    }
+
+    pub fn lead(&self) -> Option<Lead> {
+        self.lead.borrow().clone()
+    }
+
+    /// Waits until this node leads.
+    pub async fn leading(&self) -> Lead {
+        let mut lead = self.lead.subscribe();
         loop {
-            let (state, term) = {
-                let metrics = metrics.borrow_watched();
-                (metrics.state, metrics.vote.leader_id.term)
-            };
-            if state == ServerState::Shutdown {
-                return Err(raft_fault(format!("that of shard {}", self.shard.id())));
+            if let Ok(Some(lead)) = lead.wait_for(Option::is_some).await.map(|lead| lead.clone()) {
+                return lead;
             }
-            let wanted = (state == ServerState::Leader).then_some(Term(term));
-            self.leading.send_if_modified(|leading| leading.take_if(|leading| Some(*leading) != wanted).is_some());
-            let catching_up = wanted.is_some() && self.leading.borrow().is_none();
+        }
+    }
+
+    /// Recovers a replica that writes to log number `log`. In a cluster, one that is damaged waits to be replaced.
+    pub(crate) async fn open(self: &Arc<Self>, member: Member, log: u32) -> Result<()> {
+        let (group, local) = (self.clone(), &self.local);
+        match local.env.blocking(move || group.open_shard(log)).await {
+            Ok(shard) => {
+                let replica = Replica::start(local.clone(), member, Arc::new(shard)).await?;
+                *self.replica.lock() = Some(replica.clone());
+                self.publish(&replica);
+                local.lifecycle.spawn_vital("running a replica", self.clone().supervise(replica));
+            }
+            Err(error) if local.can_repair(&error) => self.mark_broken(member, error.to_string()),
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn open_shard(&self, log: u32) -> StorageResult<Shard> {
+        let (local, state) = (&self.local, self.local.wal.state(self.id));
+        let (purged, damaged) = (state.purged.map(|(index, _)| index), log_dir(&local.options, log));
+        if log != local.directory.read(|identity| identity.log) {
+            return Err(StorageError::damaged(&damaged, 0, "this write-ahead log has been given up"));
+        }
+        if state.entries.start > purged.map_or(0, |index| index + 1) {
+            return Err(StorageError::damaged(&damaged, 0, "its oldest file is missing"));
+        }
+        Shard::open(self.id, local.shard_env.clone(), &local.options.shard_dir(self.id), purged)
+    }
+
+    fn mark_broken(&self, member: Member, why: String) {
+        tracing::error!("the replica of {} has stopped, and waits to be rebuilt: {why}", group_name(self.id));
+        self.local.peers.update_own_status(|status| drop(status.replicas.insert(self.id, ReplicaStatus::broken(member, why))));
+    }
+
+    /// Stops the replica, if there is one. Its shard is still open.
+    pub(crate) async fn stop(&self) -> Option<Arc<Shard>> {
+        let replica = self.replica.lock().take()?;
+        self.set_lead(None);
+        replica.stop().await;
+        Some(replica.shard.clone())
+    }
+
+    /// Stops the replica, if there is one, and lets go of its files.
+    pub(crate) async fn close(&self) {
+        if let Some(shard) = self.stop().await {
+            self.local.env.blocking(move || shard.close()).await;
+        }
+    }
+
+    async fn supervise(self: Arc<Self>, replica: Arc<Replica>) -> Result<()> {
+        let Some(cause) = replica.stopped.run_until_cancelled(self.follow(&replica)).await else { return Ok(()) };
+        let _changing = self.local.changing_replicas.lock().await;
+        if !replica.stopped.is_cancelled() {
+            let why = replica.fault.get().ok_or(cause)?;
+            self.close().await;
+            self.mark_broken(replica.member, why.clone());
+        }
+        Ok(())
+    }
+
+    /// Keeps the lead and the status up to date. It ends only if the Raft member has died, which nothing else shows.
+    async fn follow(&self, replica: &Arc<Replica>) -> Error {
+        let (mut metrics, mut applied) = (replica.raft.server_metrics(), replica.shard.watch_applied());
+        let (mut version, mut ticks) = (replica.shard.watch_catalog_version(), tokio::time::interval(TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut has_tidied = false;
+        loop {
+            applied.mark_unchanged();
+            let status = self.publish(replica);
+            if status.is_caught_up && !has_tidied && replica.receiving.try_lock().is_ok() {
+                has_tidied = true;
+                replica.shard.remove_incoming().unwrap_or_else(|error| drop(replica.fail(error)));
+            }
+            let is_taking_over = !status.leads && replica.elected_term().is_some();
             tokio::select! {
-                changed = metrics.changed() => changed.map_err(raft_fault)?,
-                _ = applied.wait_for(|position| position.is_some_and(|position| position.term >= term)), if catching_up => {
-                    self.leading.send_replace(wanted);
-                }
+                changed = metrics.changed() => if changed.is_err() {
+                    let state = replica.raft.metrics().borrow_watched().running_state.clone();
+                    let cause = state.err().map_or("it panicked".to_owned(), |cause| cause.to_string());
+                    return Error::internal(format!("the Raft group of {} has stopped: {cause}", replica.name()));
+                },
+                _ = applied.changed(), if is_taking_over => {}
+                _ = version.changed() => {}
+                () = replica.status_changed.notified() => {}
+                _ = ticks.tick() => replica.note_pace(),
             }
         }
     }
 
-    pub fn shard(&self) -> &Arc<Shard> {
-        &self.shard
-    }
-
-    pub fn leader(&self) -> Option<NodeId> {
-        self.raft.server_metrics().borrow_watched().current_leader.map(NodeId)
-    }
-
-    pub fn replicas(&self) -> Vec<NodeId> {
-        self.raft.server_metrics().borrow_watched().membership_config.voter_ids().map(NodeId).collect()
-    }
-
-    /// The present term, if this node leads and is up to date. Only then can it say what the shard holds.
-    pub fn term(&self) -> Result<Term> {
-        let unready = || Error::unavailable(format!("shard {} has no leader that is up to date", self.shard.id()));
-        self.leading.borrow().ok_or_else(unready)
-    }
-
-    /// Waits until [`Group::term`] has an answer.
-    pub async fn leading(&self) -> Term {
-        let mut leading = self.leading.subscribe();
-        loop {
-            if let Ok(Some(term)) = leading.wait_for(Option::is_some).await.map(|term| *term) {
-                return term;
+    fn publish(&self, replica: &Arc<Replica>) -> ReplicaStatus {
+        let (status, current) = (replica.status(), self.replica.lock());
+        if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, replica)) {
+            let term = status.leads.then_some(status.term);
+            if self.lead.borrow().as_ref().map(|lead| lead.term) != term {
+                let (since, ended) = (Instant::now(), CancellationToken::new());
+                self.set_lead(term.map(|term| Lead { replica: replica.clone(), term, since, ended }));
+            }
+            if self.local.peers.own_status().replicas.get(&self.id) != Some(&status) {
+                self.local.peers.update_own_status(|own| drop(own.replicas.insert(self.id, status.clone())));
             }
         }
+        status
     }
 
-    /// Queues a command behind those submitted before it, to enter the log only in `term`. An error here means that
-    /// it was not proposed. The returned future resolves once the command is applied on this node.
-    pub async fn submit(&self, term: Term, command: Command) -> Result<impl Future<Output = Result<Outcome>> + use<>> {
-        let (responder, answer) = ProgressResponder::complete_only();
-        let request = Request(Proposal { time: self.clock.now(), command });
-        let write =
-            self.raft.write(request).responder(responder).with_leader(CommittedLeaderIdOf::<Types>::new(term.0));
-        write.await.map_err(|_| Error::unavailable("the node is stopping"))?;
-        Ok(async move {
-            // Even "forward to the leader" can come back for an entry that did commit.
-            let unknown = || Error::new(ErrorKind::UnknownOutcome, "the shard lost its leader during a write");
-            Ok(answer.await.map_err(|_| unknown())?.map_err(|_| unknown())?.data)
-        })
-    }
-
-    pub async fn propose(&self, command: Command) -> Result<Outcome> {
-        self.submit(self.term()?, command).await?.await
-    }
-
-    /// Checkpoints the shard, and then lets the log drop what the checkpoint holds.
-    pub(crate) async fn checkpoint(&self) -> Result<()> {
-        let Some(applied) = *self.shard.watch_applied().borrow() else { return Ok(()) };
-        let mut progress = self.raft.watch_snapshot_progress();
-        if progress.get().is_none_or(|taken| taken.index < applied.index) {
-            self.raft.trigger().snapshot().await.map_err(raft_fault)?;
+    fn set_lead(&self, lead: Option<Lead>) {
+        if let Some(lead) = lead.as_ref().filter(|lead| !lead.replica.is_alone()) {
+            tracing::info!("leading {} in term {}", group_name(self.id), lead.term);
         }
-        let covers =
-            |taken: &Option<openraft::LogId<_>>| taken.as_ref().is_some_and(|taken| taken.index >= applied.index);
-        let taken = progress.wait_until(covers).await.map_err(raft_fault)?;
-        self.raft.trigger().purge_log(taken.map_or(applied.index, |taken| taken.index)).await.map_err(raft_fault)
-    }
-
-    pub(crate) async fn shutdown(&self) {
-        self.leading.send_replace(None);
-        // An error says only that the group had stopped already.
-        let _ = self.raft.shutdown().await;
+        self.lead.send_replace(lead).inspect(|ended| ended.ended.cancel());
     }
 }

@@ -51,6 +51,11 @@ impl Lifecycle {
         });
     }
 
+    /// Likewise, for work that has no error to end with.
+    pub fn spawn_endless(&self, what: &'static str, work: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_vital(what, work.map(Ok));
+    }
+
     pub(crate) async fn stop(&self) {
         self.stopping.cancel();
         self.tasks.close();

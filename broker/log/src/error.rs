@@ -15,6 +15,8 @@ pub enum StorageError {
     Damaged { path: PathBuf, position: u64, what: String },
     #[error("{path} has format version {found}, which this Logmill does not read")]
     Version { path: PathBuf, found: u32 },
+    #[error("the replica in {0} has been closed")]
+    Closed(PathBuf),
     #[error("the stored state in {path} cannot be used: {cause}")]
     State { path: PathBuf, cause: String },
 }
@@ -33,6 +35,15 @@ impl StorageError {
         Self::State { path: path.to_owned(), cause: cause.to_string() }
     }
 
+    /// Whether stored data is wrong or gone, so that another replica could put it right.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::State { .. }) || self.is_not_found()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Closed(_))
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { kind: io::ErrorKind::NotFound, .. })
     }
@@ -42,6 +53,7 @@ impl From<StorageError> for Error {
     fn from(error: StorageError) -> Self {
         let help = match error {
             StorageError::Io { .. } => "check the disk, its free space and the folder's permissions, then restart",
+            StorageError::Closed(_) => return Error::unavailable(error.to_string()),
             StorageError::Version { .. } => "run the Logmill that wrote it, or a later one",
             _ => "check the disk, and restore the data directory from a backup",
         };

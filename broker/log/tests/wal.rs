@@ -35,6 +35,7 @@ fn apply(models: &mut Models, (shard, frame): &(ShardId, Frame)) {
         Frame::Truncate { from } => model.entries.retain(|index, _| *index < from),
         Frame::Vote(vote) => model.vote = Some(vote),
         Frame::Resume { .. } => {}
+        Frame::Reset => *model = Model::default(),
         Frame::Purge { through, .. } => {
             model.purged = Some(through);
             model.entries.retain(|index, _| *index > through);
@@ -60,6 +61,10 @@ fn script() -> Vec<Vec<(ShardId, Frame)>> {
     let group = |round: u64| {
         let (shard, next) = (SHARDS[round as usize % 2], &mut next[round as usize % 2]);
         let mut frames = Vec::new();
+        if round == 15 {
+            *next = 0;
+            frames.push(Frame::Reset);
+        }
         if round % 9 < 2 {
             frames.push(Frame::Vote(format!("vote {round}").into()));
         }
@@ -208,7 +213,7 @@ fn purged_files_are_reused_and_a_quiet_shard_is_named_for_holding_one() {
     for index in 0..5 {
         assert!(commit(&wal, &mut flusher, &[entry(SHARDS[0], index), purge(SHARDS[0], index)]));
     }
-    assert_eq!(wal.shards_holding_more_than(3), [SHARDS[1]]);
+    assert_eq!(SHARDS.map(|shard| wal.last_entry_beyond(shard, 3)), [None, Some(0)]);
 
     assert!(commit(&wal, &mut flusher, &[purge(SHARDS[1], 0)]));
     assert!(commit(&wal, &mut flusher, &[entry(SHARDS[0], 5)]));

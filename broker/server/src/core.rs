@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use logmill_cluster::{Cluster, ClusterOptions, Env, Lifecycle};
+use logmill_cluster::{Cluster, ClusterOptions, Directory, Env, Lifecycle};
 use logmill_proto::engine::{QueryEngine, SqlReplies};
-use logmill_proto::{RequestId, Result};
+use logmill_proto::{Error, RequestId, Result};
 use logmill_runtime::JobEngine;
 use logmill_service::{Limits, Service};
 
@@ -25,15 +25,11 @@ pub struct Core {
 
 impl Core {
     /// Recovers the data directory, and starts its jobs.
-    pub async fn open(env: Env, options: ClusterOptions, limits: Limits, engines: Engines) -> Result<Self> {
-        let core =
-            Self { service: Service::start(Cluster::open(env, options).await?, limits), queries: engines.queries };
+    pub async fn open(env: Env, directory: Directory, options: ClusterOptions, limits: Limits, engines: Engines) -> Result<Self> {
+        let (cluster, asked) = Box::pin(Cluster::open(env, directory, options)).await?;
+        let core = Self { service: Service::start(cluster, asked, limits), queries: engines.queries };
         core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));
-        // A crash may have come between a change to the catalog and its entries in the shards.
-        tokio::select! {
-            () = core.service.shards_know(core.service.catalog().version) => Ok(core),
-            () = core.lifecycle().stopping() => core.close().await.map(|()| core.clone()),
-        }
+        Ok(core)
     }
 
     pub fn service(&self) -> &Arc<Service> {
@@ -45,6 +41,7 @@ impl Core {
     }
 
     pub async fn sql(&self, statement: &str, request: RequestId) -> Result<SqlReplies> {
+        self.service.fresh_catalog().await.map_err(Error::without_effect)?;
         self.queries.execute(self.service.clone(), statement, request).await
     }
 

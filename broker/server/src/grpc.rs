@@ -5,16 +5,19 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use logmill_proto::admin::admin_server::{Admin, AdminServer};
 use logmill_proto::admin::*;
 use logmill_proto::catalog::Change;
 use logmill_proto::engine::Broker;
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
 use logmill_proto::wire::to_status;
-use logmill_proto::{Error, RequestId, Result};
+use logmill_proto::nodes::Role;
+use logmill_proto::{Error, ErrorKind, NodeId, RequestId, Result};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
@@ -27,36 +30,50 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 type Answer<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
-pub(crate) fn serve(core: Core, listener: std::net::TcpListener, address: String) -> io::Result<()> {
-    listener.set_nonblocking(true)?;
-    let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
-    let lifecycle = core.lifecycle().clone();
-    let admin = AdminServer::new(Gateway { core, address }).max_decoding_message_size(2 * MAX_STATEMENT_BYTES);
-    let serving = Server::builder().serve_with_incoming(admin, incoming);
-    lifecycle
-        .spawn_vital("serving gRPC", serving.map(|ended| ended.map_err(|cause| Error::internal(cause.to_string()))));
-    Ok(())
-}
-
-struct Gateway {
+#[derive(Clone)]
+pub(crate) struct Gateway {
     core: Core,
-    address: String,
+    /// Cancelled once the node is on its way out, and sends its clients to the others.
+    leaving: CancellationToken,
+    statements: TaskTracker,
 }
 
-fn answer<T>(outcome: Result<T>) -> Answer<T> {
-    outcome.map(Response::new).map_err(to_status)
-}
-
-fn stopping() -> Error {
-    Error::new(logmill_proto::ErrorKind::UnknownOutcome, "the node is stopping")
+fn stopping(kind: ErrorKind) -> Error {
+    Error::new(kind, "the node is stopping")
 }
 
 impl Gateway {
-    async fn change(&self, request: u64, change: Change) -> Answer<Empty> {
+    pub fn serve(core: Core, listener: std::net::TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
+        let gateway = Self { core, leaving: CancellationToken::new(), statements: TaskTracker::new() };
+        let admin = AdminServer::new(gateway.clone()).max_decoding_message_size(2 * MAX_STATEMENT_BYTES);
+        let serving = Server::builder().serve_with_incoming(admin, incoming);
+        gateway.core.lifecycle().spawn_vital("serving gRPC", serving.map_err(|cause| Error::internal(cause.to_string())));
+        Ok(gateway)
+    }
+
+    /// The result resolves once the statements that are running have ended. Clients cannot simply repeat those.
+    pub fn refuse_new_calls(&self) -> impl Future<Output = ()> {
+        self.leaving.cancel();
+        self.statements.close();
+        self.statements.wait()
+    }
+
+    fn require_staying(&self) -> Result<(), Status> {
+        if self.leaving.is_cancelled() { Err(to_status(stopping(ErrorKind::Unavailable))) } else { Ok(()) }
+    }
+
+    async fn answer<T>(&self, work: impl Future<Output = Result<T>>) -> Answer<T> {
+        self.require_staying()?;
         tokio::select! {
-            changed = self.core.service().change(RequestId(request), change) => answer(changed.map(|()| Empty {})),
-            () = self.core.lifecycle().stopping() => answer(Err(stopping())),
+            outcome = work => outcome.map(Response::new).map_err(to_status),
+            () = self.core.lifecycle().stopping() => Err(to_status(stopping(ErrorKind::UnknownOutcome))),
         }
+    }
+
+    async fn change(&self, request: u64, change: Change) -> Answer<Empty> {
+        self.answer(self.core.service().change(RequestId(request), change).map_ok(|()| Empty {})).await
     }
 
     /// Runs `work` until it ends or its client goes. Whatever ends it early, the client is sent an error.
@@ -64,13 +81,14 @@ impl Gateway {
         &self,
         work: impl FnOnce(Core, mpsc::Sender<Result<T>>) -> F,
     ) -> Answer<Replies<T>> {
+        self.require_staying()?;
         let (sender, receiver) = mpsc::channel(2);
         let work = AssertUnwindSafe(work(self.core.clone(), sender.clone())).catch_unwind();
         let lifecycle = self.core.lifecycle().clone();
         tokio::spawn(async move {
             let outcome = tokio::select! {
                 outcome = work => outcome.unwrap_or_else(|_| Err(Error::internal("the request panicked: see the node's log"))),
-                () = lifecycle.stopping() => Err(stopping()),
+                () = lifecycle.stopping() => Err(stopping(ErrorKind::UnknownOutcome)),
                 () = sender.closed() => return,
             };
             if let Err(error) = outcome {
@@ -84,7 +102,35 @@ impl Gateway {
 #[tonic::async_trait]
 impl Admin for Gateway {
     async fn get_cluster(&self, _: Request<Empty>) -> Answer<ClusterInfo> {
-        answer(Ok(self.core.service().cluster_info(&self.address)))
+        self.answer(async { Ok(self.core.service().cluster().info()) }).await
+    }
+
+    async fn set_maintenance(&self, request: Request<MaintenanceRequest>) -> Answer<Empty> {
+        let (MaintenanceRequest { node, on }, cluster) = (request.into_inner(), self.core.service().cluster());
+        self.answer(async {
+            cluster.set_role(NodeId(node), if on { Role::Maintenance } else { Role::Serving }).await?;
+            cluster.fresh_catalog().await?;
+            if on { cluster.relieved(NodeId(node)).await } else { Ok(()) }.map(|()| Empty {})
+        })
+        .await
+    }
+
+    async fn remove_node(&self, request: Request<NodeRequest>) -> Answer<Empty> {
+        let cluster = self.core.service().cluster();
+        self.answer(cluster.set_role(NodeId(request.get_ref().node), Role::Leaving).map_ok(|()| Empty {})).await
+    }
+
+    async fn recover(&self, request: Request<RecoverRequest>) -> Answer<Recovery> {
+        if !request.get_ref().accept_data_loss {
+            return Err(to_status(Error::invalid("a recovery can lose data").with_help("set `accept_data_loss`")));
+        }
+        // Spawned, so that a client which gives up does not leave it half done.
+        let service = self.core.service().clone();
+        self.answer(async {
+            let recovered = tokio::spawn(async move { service.recover().await }).await;
+            Ok(Recovery { steps: recovered.map_err(|_| stopping(ErrorKind::UnknownOutcome))?? })
+        })
+        .await
     }
 
     async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Answer<Empty> {
@@ -98,25 +144,41 @@ impl Admin for Gateway {
     }
 
     async fn list_topics(&self, _: Request<Empty>) -> Answer<TopicList> {
-        let (service, catalog) = (self.core.service(), self.core.service().catalog());
-        let topics = catalog.topics.values().map(|topic| service.topic_info(&catalog, topic));
-        answer(topics.collect::<Result<_>>().map(|topics| TopicList { topics }).map_err(retry_if_deleted))
+        let service = self.core.service();
+        self.answer(async {
+            let catalog = service.fresh_catalog().await?;
+            let topics: Vec<_> = catalog.topics.values().map(|topic| service.topic_info(&catalog, topic)).collect();
+            Ok(TopicList { topics: list(topics).await? })
+        })
+        .await
     }
 
     async fn get_topic(&self, request: Request<NameRequest>) -> Answer<TopicInfo> {
-        let (service, catalog) = (self.core.service(), self.core.service().catalog());
-        answer(catalog.topic(&request.get_ref().name).and_then(|topic| service.topic_info(&catalog, topic)))
+        let (service, name) = (self.core.service(), request.into_inner().name);
+        self.answer(async {
+            let catalog = service.fresh_catalog().await?;
+            service.topic_info(&catalog, catalog.topic(&name)?).await
+        })
+        .await
     }
 
     async fn list_jobs(&self, _: Request<Empty>) -> Answer<JobList> {
-        let (service, catalog) = (self.core.service(), self.core.service().catalog());
-        let jobs = catalog.jobs.values().map(|job| service.job_info(&catalog, job));
-        answer(jobs.collect::<Result<_>>().map(|jobs| JobList { jobs }).map_err(retry_if_deleted))
+        let service = self.core.service();
+        self.answer(async {
+            let catalog = service.catalog_for_report(|catalog| !catalog.jobs.is_empty()).await?;
+            let jobs: Vec<_> = catalog.jobs.values().map(|job| service.job_info(&catalog, job)).collect();
+            Ok(JobList { jobs: list(jobs).await? })
+        })
+        .await
     }
 
     async fn get_job(&self, request: Request<NameRequest>) -> Answer<JobInfo> {
-        let (service, catalog) = (self.core.service(), self.core.service().catalog());
-        answer(catalog.job(&request.get_ref().name).and_then(|job| service.job_info(&catalog, job)))
+        let (service, name) = (self.core.service(), request.into_inner().name);
+        self.answer(async {
+            let catalog = service.catalog_for_report(|catalog| catalog.job(&name).is_ok()).await?;
+            service.job_info(&catalog, catalog.job(&name)?).await
+        })
+        .await
     }
 
     async fn pause_job(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
@@ -145,7 +207,9 @@ impl Admin for Gateway {
 
     async fn sql(&self, request: Request<SqlRequest>) -> Answer<Self::SqlStream> {
         let SqlRequest { statement, request_id } = request.into_inner();
+        let running = self.statements.token();
         self.stream(|core, sender| async move {
+            let _running = running;
             let mut replies = core.sql(&statement, RequestId(request_id)).await?;
             let heartbeat = |_| Some(Ok(SqlReply::default()));
             while let Some(reply) = tokio::time::timeout(HEARTBEAT, replies.next()).await.unwrap_or_else(heartbeat) {
@@ -157,6 +221,8 @@ impl Admin for Gateway {
 }
 
 /// A list fails only for the moment when one of its entries is deleted while it is being made.
-fn retry_if_deleted(error: Error) -> Error {
-    if error.kind() == logmill_proto::ErrorKind::NotFound { Error::unavailable(error.message()) } else { error }
+async fn list<T>(entries: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    const AT_ONCE: usize = 16;
+    let listed: Result<_> = futures::stream::iter(entries).buffered(AT_ONCE).try_collect().await;
+    listed.map_err(|error| if error.kind() == ErrorKind::NotFound { Error::unavailable(error.message()) } else { error })
 }

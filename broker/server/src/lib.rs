@@ -2,10 +2,14 @@
 
 mod budget;
 mod core;
+mod endpoint;
 mod grpc;
+mod network;
 mod node;
 mod quic;
 mod tasks;
+
+pub use logmill_cluster::Entrance;
 
 pub use self::budget::{DEFAULT_MEMORY_BYTES, MemoryBudget};
 pub use self::core::{Core, Engines};

@@ -4,16 +4,22 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Env};
+use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, SystemThreads};
 use logmill_log::disk::OsDisk;
 use logmill_proto::time::SystemClock;
-use logmill_proto::{Error, Result};
+use logmill_proto::{Error, NodeId, Result};
 use logmill_service::Limits;
 use logmill_shard::store::RocksStores;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::SetOnce;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Core, Engines, MemoryBudget, grpc, quic};
+use crate::grpc::Gateway;
+use crate::network::QuicNetwork;
+use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, MemoryBudget, endpoint};
 
 /// Together they bound what a restart replays, and how often a busy shard is checkpointed.
 const LOG_FILE_BYTES: u64 = 32 << 20;
@@ -25,27 +31,61 @@ const DISK_RESERVE_BYTES: u64 = 256 << 20;
 /// Several steps' worth, so that a sender is not stopped by one slow commit at the receiver.
 const QUEUE_BYTES: u64 = 16 << 20;
 
+/// The catalog is held in memory, and sent whole to a node that is behind.
+const MAX_PARTITIONS: u64 = 100_000;
+
+/// How long a stopping node lets its SQL statements run on.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Time for a request that was sent to a stopping node to arrive, and be told to go elsewhere.
+const LINGER: Duration = Duration::from_millis(200);
+
 #[derive(Clone, Debug)]
 pub struct NodeOptions {
     pub data_dir: PathBuf,
     /// Port 0 takes any that is free for both UDP and TCP.
     pub listen: SocketAddr,
-    /// Where clients reach the node, if not at `listen`.
+    /// Where clients and other nodes reach this one, if not at its address among the founders, or else at `listen`.
     pub advertise: Option<String>,
+    pub id: Option<NodeId>,
+    pub entrance: Entrance,
+    pub rack: Option<String>,
     pub shards: Option<u32>,
     pub memory: MemoryBudget,
+    pub rebuild_bytes_per_second: u64,
+    pub scrub_interval: Duration,
     /// Allows an address other than loopback, though anyone who reaches it can do anything.
     pub insecure: bool,
+}
+
+impl Default for NodeOptions {
+    fn default() -> Self {
+        Self {
+            data_dir: "logmill-data".into(),
+            listen: ([127, 0, 0, 1], 7450).into(),
+            advertise: None,
+            id: None,
+            entrance: Entrance::Alone,
+            rack: None,
+            shards: None,
+            memory: MemoryBudget::new(DEFAULT_MEMORY_BYTES).expect("the default is enough"),
+            rebuild_bytes_per_second: 64 << 20,
+            scrub_interval: Duration::from_hours(24),
+            insecure: false,
+        }
+    }
 }
 
 pub struct Node {
     core: Core,
     address: SocketAddr,
+    gateway: Gateway,
     endpoint: quinn::Endpoint,
+    _accepting: AbortOnDropHandle<()>,
 }
 
 impl Node {
-    /// Returns once the node serves.
+    /// Returns once the node serves. A new one first waits until it is in its cluster.
     pub async fn start(options: NodeOptions, engines: Engines) -> Result<Self> {
         if !options.listen.ip().to_canonical().is_loopback() && !options.insecure {
             return Err(Error::invalid(format!(
@@ -61,17 +101,17 @@ impl Node {
         // First, so that a client that comes during recovery waits in the socket's queue.
         let (tcp, udp) = bind(options.listen).map_err(cannot_listen)?;
         let address = tcp.local_addr().map_err(cannot_listen)?;
-        let most_files = getrlimit(Resource::Nofile).maximum;
-        // If the limit cannot be raised, only a node with very many partitions will notice.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+        let (cluster, network) = (options.for_cluster(address)?, Arc::new(QuicNetwork::new()));
+        let env = options.env(network.clone());
+        let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
 
-        let core = open_core(&options, engines).await?;
-        let advertised = options.advertise.unwrap_or_else(|| address.to_string());
-        let serving =
-            grpc::serve(core.clone(), tcp, advertised).and_then(|()| quic::serve(core.service().clone(), udp));
-        match serving {
-            Ok(endpoint) => Ok(Self { core, address, endpoint }),
-            Err(cause) => core.close().await.and(Err(Error::internal(format!("cannot serve on {address}: {cause}")))),
+        let (endpoint, service) = (endpoint::open(udp, directory.secret()).map_err(cannot_listen)?, Arc::new(SetOnce::new()));
+        let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(endpoint.clone(), network, service.clone())));
+        let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
+        let _ = service.set(core.service().clone());
+        match Gateway::serve(core.clone(), tcp) {
+            Ok(gateway) => Ok(Self { core, address, gateway, endpoint, _accepting: accepting }),
+            Err(cause) => core.close().await.and(Err(cannot_listen(cause))),
         }
     }
 
@@ -84,7 +124,21 @@ impl Node {
         self.core.lifecycle().stopping().await;
     }
 
+    /// In a cluster, it first moves its work to the other nodes.
     pub async fn close(self) -> Result<()> {
+        let cluster = self.core.service().cluster();
+        let leaving = async {
+            let statements_ended = self.gateway.refuse_new_calls();
+            cluster.hand_over_all().await;
+            let _ = tokio::join!(timeout(DRAIN_TIMEOUT, statements_ended), tokio::time::sleep(LINGER));
+        };
+        if cluster.addresses().len() > 1 {
+            tokio::select! {
+                biased;
+                () = self.failed() => {}
+                () = leaving => {}
+            }
+        }
         self.endpoint.close(0u8.into(), b"the node is stopping");
         self.core.close().await
     }
@@ -100,30 +154,62 @@ fn bind(address: SocketAddr) -> io::Result<(TcpListener, UdpSocket)> {
     }
 }
 
-async fn open_core(options: &NodeOptions, engines: Engines) -> Result<Core> {
-    let (memory, databases) = (options.memory, options.shards.unwrap_or(DEFAULT_SHARDS) as usize + 1);
-    let random = || {
-        let bytes = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system gives random bytes");
-        u64::from_le_bytes(bytes.expose())
-    };
-    let env = Env {
-        disk: Arc::new(OsDisk),
-        stores: Arc::new(RocksStores::new(memory.block_cache_bytes(), memory.write_buffer_bytes(), databases)),
-        clock: Arc::new(SystemClock),
-        random: Arc::new(random),
-    };
-    let cluster = ClusterOptions {
-        dir: options.data_dir.clone(),
-        shards: options.shards,
-        log_file_bytes: LOG_FILE_BYTES,
-        log_files: LOG_FILES,
-        recent_batch_bytes: memory.recent_batch_bytes(),
-    };
-    let limits = Limits {
-        proposal_bytes: memory.proposal_bytes(),
-        disk_reserve_bytes: DISK_RESERVE_BYTES,
-        queue_bytes: QUEUE_BYTES,
-        state_cache_bytes: memory.state_cache_bytes(),
-    };
-    Core::open(env, cluster, limits, engines).await
+/// A partition keeps two files open, and as many again are left for RocksDB, reads and sockets.
+fn max_partitions() -> usize {
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    // If the limit cannot be raised, the lower one counts.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (files.saturating_sub(256) / 4).min(MAX_PARTITIONS) as usize
+}
+
+impl NodeOptions {
+    fn for_cluster(&self, listening_at: SocketAddr) -> Result<ClusterOptions> {
+        let listed = if let Entrance::Found(peers) = &self.entrance { self.id.and_then(|id| peers.get(&id)) } else { None };
+        let address = self.advertise.as_ref().or(listed).cloned().unwrap_or_else(|| listening_at.to_string());
+        let is_nowhere = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified());
+        if is_nowhere && !matches!(self.entrance, Entrance::Alone) {
+            return Err(Error::invalid(format!("no other node can reach this one at {address}"))
+                .with_help("add --advertise HOST:PORT"));
+        }
+        Ok(ClusterOptions {
+            dir: self.data_dir.clone(),
+            node: self.id,
+            address,
+            rack: self.rack.clone(),
+            entrance: self.entrance.clone(),
+            shards: self.shards,
+            max_partitions: max_partitions(),
+            log_file_bytes: LOG_FILE_BYTES,
+            log_files: LOG_FILES,
+            recent_batch_bytes: self.memory.recent_batch_bytes(),
+            transfer_bytes_per_second: self.rebuild_bytes_per_second,
+            scrub_interval: self.scrub_interval,
+        })
+    }
+
+    fn env(&self, network: Arc<QuicNetwork>) -> Env {
+        let (memory, databases) = (self.memory, self.shards.unwrap_or(DEFAULT_SHARDS) as usize + 1);
+        let random = || {
+            let bytes = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system gives random bytes");
+            u64::from_le_bytes(bytes.expose())
+        };
+        Env {
+            disk: Arc::new(OsDisk),
+            stores: Arc::new(RocksStores::new(memory.block_cache_bytes(), memory.write_buffer_bytes(), databases)),
+            network,
+            threads: Arc::new(SystemThreads),
+            clock: Arc::new(SystemClock),
+            random: Arc::new(random),
+        }
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            proposal_bytes: self.memory.proposal_bytes(),
+            disk_reserve_bytes: DISK_RESERVE_BYTES,
+            queue_bytes: QUEUE_BYTES,
+            state_cache_bytes: self.memory.state_cache_bytes(),
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! The task host: keeps one task running on each shard of each running job.
+//! The task host: keeps one task running for each running job on each of its shards that this node leads.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use logmill_proto::catalog::{Catalog, Change, Job, JobFailure, JobState};
-use logmill_proto::engine::Broker;
 use logmill_proto::{Error, RequestId, Result, ShardId};
 use logmill_runtime::{JobEngine, Stop, TaskSpec};
 use logmill_service::{Service, ShardHost};
@@ -65,16 +64,30 @@ impl Task {
         };
         tracing::warn!("job `{}` has failed: {}", self.job.name, failure.reason);
         let change = Change::FailJob { name: self.job.name.clone(), revision: self.job.revision, failure };
-        while self.service.change(RequestId::default(), change.clone()).await.is_err_and(|error| error.is_retriable()) {
+        let cluster = self.service.cluster();
+        while cluster.change_catalog(RequestId::default(), change.clone()).await.is_err_and(|error| error.is_retriable()) {
             tokio::time::sleep(RESTART_PAUSE).await;
         }
     }
 
     async fn run_epoch(&self) -> Result<(), Stop> {
+        let host = ShardHost::new(self.service.clone(), &self.catalog, self.job.clone(), self.shard).await?;
+        let lead = host.lead().clone();
+        let running = async {
+            let ended = self.run_on(host).await;
+            if matches!(ended, Err(Stop::Failed(_))) {
+                // A task that has been replaced unawares sees its successor's state, and must not fail the job for that.
+                lead.confirm().await?;
+            }
+            Ok(ended)
+        };
+        lead.during(running).await?
+    }
+
+    async fn run_on(&self, host: ShardHost) -> Result<(), Stop> {
         let program = &self.job.program;
         let engine = self.engines.iter().find(|engine| engine.name() == program.engine);
         let engine = engine.ok_or_else(|| Error::invalid(format!("this node has no `{}` engine", program.engine)))?;
-        let host = ShardHost::new(self.service.clone(), &self.catalog, self.job.clone(), self.shard).await?;
         let spec = TaskSpec::new(&self.catalog, self.job.clone(), self.shard)?;
         logmill_runtime::run(Arc::new(host), spec, engine.pipeline(program)?).await
     }

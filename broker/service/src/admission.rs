@@ -1,15 +1,21 @@
 //! The limits on memory and disk. They hold back or refuse a write before it is proposed, never at apply.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use logmill_proto::units::format_size;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_proto::{Error, ErrorKind, Result, ShardId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Service;
 
 /// A record is written to the log, and again to its segment.
 const COPIES_ON_DISK: u64 = 2;
+
+/// Nothing announces that disk space has gone or come back. No disk uses up the reserve in this time.
+pub(crate) const DISK_RECHECK: Duration = Duration::from_millis(200);
+
+const FULL_DISK_HELP: &str = "delete a topic or add space. Reads and deletes still work";
 
 pub(crate) struct Admission {
     total_bytes: usize,
@@ -19,6 +25,20 @@ pub(crate) struct Admission {
 /// Room in memory for one write, until it is dropped.
 pub struct Permit {
     _bytes: OwnedSemaphorePermit,
+}
+
+impl Permit {
+    /// Frees the room once `write` ends, even while nobody is waiting for it.
+    pub(crate) fn hold_until<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self,
+        write: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let ended = tokio::spawn(async move {
+            let _held = self;
+            write.await
+        });
+        async { ended.await.map_err(|_| Error::new(ErrorKind::UnknownOutcome, "the node is stopping"))? }
+    }
 }
 
 impl Admission {
@@ -37,18 +57,28 @@ impl Service {
         Permit { _bytes: permit.expect("the semaphore is never closed") }
     }
 
-    /// Fails unless the disk can take all admitted writes and still keep its reserve.
-    pub(crate) fn check_disk(&self) -> Result<()> {
+    /// Tells the other nodes, whose writes this one would have to store too.
+    pub(crate) async fn watch_disk(self: Arc<Self>) -> Result<()> {
+        loop {
+            self.cluster.announce_full_disk(self.cluster.available_disk_bytes()? < self.limits.disk_reserve_bytes);
+            tokio::time::sleep(DISK_RECHECK).await;
+        }
+    }
+
+    /// Fails unless this disk can take all admitted writes and keep its reserve, and the shard's others have theirs.
+    pub(crate) fn check_disks(&self, shard: ShardId) -> Result<()> {
+        if let Some(node) = self.cluster.view().full_node(shard, self.cluster.node()) {
+            let problem = format!("the disk of node {node} is nearly full");
+            return Err(Error::new(ErrorKind::DiskFull, problem).with_help(FULL_DISK_HELP));
+        }
         let admitted = (self.admission.total_bytes - self.admission.free_bytes.available_permits()) as u64;
         let (available, reserve) = (self.cluster.available_disk_bytes()?, self.limits.disk_reserve_bytes);
         if available >= reserve + COPIES_ON_DISK * admitted {
             return Ok(());
         }
         let (available, reserve) = (format_size(available), format_size(reserve));
-        Err(Error::new(
-            ErrorKind::DiskFull,
-            format!("the disk is nearly full: {available} is free, {reserve} is reserved"),
-        )
-        .with_help("delete a topic or add space. Reads and deletes still work"))
+        let node = self.cluster.node();
+        let problem = format!("the disk of node {node} is nearly full: {available} is free, {reserve} is reserved");
+        Err(Error::new(ErrorKind::DiskFull, problem).with_help(FULL_DISK_HELP))
     }
 }

@@ -1,20 +1,21 @@
-//! The service as a query engine is given it.
+//! The service as a query engine is given it. Each call goes to the shard's leader, wherever that is.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::catalog::{Catalog, Change};
+use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::time::Millis;
-use logmill_proto::{Offset, PartitionId, RequestId, Result};
+use logmill_proto::{ErrorKind, Offset, PartitionId, RequestId, Result};
 
-use crate::{Service, fetch};
+use crate::Service;
+use crate::fetch::{FindOffset, Read};
 
 #[async_trait]
 impl Broker for Service {
     fn now(&self) -> Millis {
-        self.cluster.now()
+        self.cluster.env().clock.now()
     }
 
     fn catalog(&self) -> Arc<Catalog> {
@@ -27,24 +28,23 @@ impl Broker for Service {
 
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
         let version = self.cluster.change_catalog(request, change).await?;
-        self.shards_know(version).await;
-        Ok(())
+        let known = self.shards_know(self.all_shards(), version).await;
+        known.map_err(|error| error.context("the change has yet to reach every shard").with_kind(ErrorKind::UnknownOutcome))
     }
 
-    fn end_offset(&self, partition: PartitionId) -> Result<Offset> {
-        Ok(self.partition(partition)?.log.end_offset())
+    async fn end_offsets(&self, topic: &Topic) -> Result<Vec<Offset>> {
+        Ok(self.measure(topic).await?.into_iter().map(|measured| measured.end).collect())
     }
 
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset> {
-        self.find_offset(partition, time).await
+        self.ask_about(partition, FindOffset(partition, time)).await
     }
 
     async fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>> {
-        fetch::read(self.partition(partition)?, from, max_bytes).await
+        self.ask_about(partition, Read { partition, from, max_bytes }).await
     }
 
     async fn append(&self, partition: PartitionId, batch: Batch) -> Result<Offset> {
-        let permit = self.admit(batch.size()).await;
-        self.submit_append(partition, batch, permit).await?.await
+        self.append_anywhere(partition, batch).await
     }
 }

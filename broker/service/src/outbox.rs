@@ -1,34 +1,91 @@
-//! Pushes a shard's outbox to the other shards. It never waits for a task.
+//! Pushes a shard's outbox to the other shards, for as long as this node leads it. It never waits for a task.
 
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use logmill_cluster::{Cluster, Group};
-use logmill_proto::Result;
+use logmill_cluster::network::Lane;
+use logmill_cluster::{Group, Lead};
+use logmill_proto::{ErrorKind, Result, ShardId};
+use logmill_shard::commands::Delivery;
 use logmill_shard::{Command, Outcome};
+use serde::{Deserialize, Serialize};
+
+use crate::admission::DISK_RECHECK;
+use crate::questions::{Propose, Question, RETRY_PAUSE};
+use crate::{Service, unexpected};
 
 /// Large enough to hide the cost of two commits, small enough not to delay the receiver's other writes.
 const DELIVERY_BYTES: usize = 4 << 20;
 
-pub(crate) async fn run(cluster: Arc<Cluster>, sender: Arc<Group>) -> Result<()> {
-    let receivers = cluster.groups().iter().filter(|group| !Arc::ptr_eq(group, &sender));
-    try_join_all(receivers.map(|receiver| deliver(&sender, receiver))).await.map(drop)
+/// The answer is the number of the next message that the receiver expects.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Deliver(Delivery);
+
+impl Question for Deliver {
+    type Answer = u64;
+    const LANE: Lane = Lane::Bulk;
+
+    async fn answer(self, service: &Service, lead: &Lead) -> Result<u64> {
+        if !self.0.messages.is_empty() {
+            service.check_disks(lead.shard().id())?;
+        }
+        match lead.propose(Command::Deliver(self.0)).await? {
+            Outcome::Delivered(position) => Ok(position),
+            other => Err(unexpected(other)),
+        }
+    }
 }
 
-async fn deliver(sender: &Group, receiver: &Group) -> Result<()> {
-    let (mut outbox, to) = (sender.shard().watch_outbox(), receiver.shard().id());
-    loop {
-        sender.leading().await;
-        outbox.mark_unchanged();
-        let Some(delivery) = sender.shard().next_delivery(to, DELIVERY_BYTES)? else {
-            let Ok(()) = outbox.changed().await else { return Ok(()) };
-            continue;
-        };
-        receiver.leading().await;
-        // After any failure the same messages are sent again, and the receiver skips those that it has.
-        if let Ok(Outcome::Delivered(position)) = receiver.propose(Command::Deliver(delivery)).await {
-            let _ = sender.propose(Command::ReleaseOutbox { receiver: to, position }).await;
+impl Service {
+    pub(crate) async fn deliver_outbox(self: Arc<Self>, sender: Arc<Group>) -> Result<()> {
+        loop {
+            let lead = sender.leading().await;
+            let receivers = self.all_shards().into_iter().filter(|receiver| *receiver != sender.id());
+            let deliveries: Vec<_> = receivers.map(|receiver| self.deliver(&lead, receiver)).collect();
+            match lead.during(try_join_all(deliveries)).await {
+                Err(error) if error.is_retriable() => {}
+                ended => return ended.map(drop),
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
-        tokio::task::yield_now().await;
+    }
+
+    /// After any failure the same messages are sent again, and the receiver skips those that it has.
+    async fn deliver(&self, lead: &Lead, receiver: ShardId) -> Result<()> {
+        let mut outbox = lead.shard().watch_outbox();
+        loop {
+            outbox.mark_unchanged();
+            let next = lead.shard().next_delivery(receiver, DELIVERY_BYTES);
+            let Some(delivery) = next.map_err(|error| lead.unreadable(error))? else {
+                let Ok(()) = outbox.changed().await else { return Ok(()) };
+                continue;
+            };
+            let (sender, first) = (delivery.sender, delivery.first);
+            match self.insist(receiver, Deliver(delivery)).await {
+                Ok(position) if position < first => {
+                    tracing::warn!("shard {receiver} lost records from shard {sender} in a recovery");
+                    self.insist(receiver, Propose(Command::SkipDeliveries { sender, position: first })).await?;
+                }
+                Ok(position) => drop(lead.propose(Command::ReleaseOutbox { receiver, position }).await?),
+                Err(error) if error.kind() == ErrorKind::DiskFull => tokio::time::sleep(DISK_RECHECK).await,
+                Err(error) => return Err(error),
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Goes on without the nodes that are down, and returns what was done.
+    pub async fn recover(&self) -> Result<Vec<String>> {
+        let steps = self.cluster.recover().await?;
+        // A sender that has lost entries would use numbers again, and its new messages pass for old ones.
+        let align = |sender, receiver| async move {
+            let position = self.ask(receiver, Deliver(Delivery { sender, first: 0, messages: Vec::new() })).await?;
+            self.ask(sender, Propose(Command::ReleaseOutbox { receiver, position })).await
+        };
+        for sender in self.all_shards() {
+            let receivers = self.all_shards().into_iter().filter(|receiver| *receiver != sender);
+            try_join_all(receivers.map(|receiver| align(sender, receiver)).collect::<Vec<_>>()).await?;
+        }
+        Ok(steps)
     }
 }

@@ -1,25 +1,80 @@
 //! Appends from outside: checked, proposed, and answered once committed.
 
-use logmill_proto::batch::Batch;
-use logmill_proto::host::Pending;
-use logmill_proto::{Error, ErrorKind, Offset, PartitionId, ProducerId, Result};
-use logmill_shard::{Command, Outcome, Refusal};
+use std::collections::BTreeMap;
 
+use logmill_cluster::Lead;
+use logmill_cluster::network::Lane;
+use logmill_proto::batch::{Batch, Sequence, sequence_after};
+use logmill_proto::host::Pending;
+use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
+use logmill_proto::{Error, ErrorKind, Offset, PartitionId, ProducerId, Result, ShardId};
+use logmill_shard::{Command, Outcome, Refusal};
+use serde::{Deserialize, Serialize};
+
+use crate::questions::{Propose, Question};
 use crate::{Permit, Service, not_ready, unexpected};
+
+/// Numbers the batches that the node itself writes, one at a time. It is reused, since a partition remembers few.
+pub(crate) struct OwnProducer {
+    id: ProducerId,
+    next_sequences: BTreeMap<PartitionId, i32>,
+}
+
+/// The batch has a sequence.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Append(PartitionId, Batch);
+
+impl Question for Append {
+    type Answer = Offset;
+    const LANE: Lane = Lane::Bulk;
+
+    async fn answer(self, service: &Service, _: &Lead) -> Result<Offset> {
+        let permit = service.admit(self.1.size()).await;
+        service.submit_append(self.0, self.1, permit).await?.await
+    }
+}
 
 impl Service {
     pub async fn new_producer(&self) -> Result<ProducerId> {
-        let groups = self.cluster.groups();
-        let group = groups.iter().find(|group| group.term().is_ok()).unwrap_or(&groups[0]);
-        match group.propose(Command::NewProducer).await? {
+        let nearest = |shard: &ShardId| {
+            let leader = self.cluster.view().leader(*shard);
+            (leader != Some(self.cluster.node()), leader.is_none())
+        };
+        let shard = self.cluster.groups().iter().map(|group| group.id()).min_by_key(nearest).unwrap_or_default();
+        match self.ask(shard, Propose(Command::NewProducer)).await? {
             Outcome::Producer(id) => Ok(id),
             other => Err(unexpected(other)),
         }
     }
 
-    /// Queues a batch behind those submitted before it. The result resolves to its first offset once it is committed.
+    /// Stores a batch once, through any change of leader.
+    pub(crate) async fn append_anywhere(&self, partition: PartitionId, batch: Batch) -> Result<Offset> {
+        let (_, shard) = self.route(partition)?;
+        if batch.sequence().is_some() {
+            return self.ask(shard, Append(partition, batch)).await;
+        }
+        let idle = self.idle_producers.lock().pop();
+        let mut producer = match idle {
+            Some(idle) => idle,
+            None => {
+                let id = self.new_producer().await.map_err(Error::without_effect)?;
+                OwnProducer { id, next_sequences: BTreeMap::new() }
+            }
+        };
+        let next = producer.next_sequences.entry(partition).or_default();
+        let first = std::mem::replace(next, sequence_after(*next, batch.offset_count()));
+        let numbered = batch.numbered(Sequence { producer: producer.id, epoch: 0, first });
+        let offset = self.ask(shard, Append(partition, numbered)).await?;
+        if producer.next_sequences.len() <= MAX_PARTITIONS_PER_TOPIC as usize {
+            self.idle_producers.lock().push(producer);
+        }
+        Ok(offset)
+    }
+
+    /// Queues a batch behind those submitted before it, if this node leads the partition. The result resolves to its
+    /// first offset once it is committed.
     pub async fn submit_append(&self, partition: PartitionId, batch: Batch, permit: Permit) -> Result<Pending<Offset>> {
-        let (topic, group) = self.route(partition)?;
+        let (topic, shard) = self.route(partition)?;
         if let Some(job) = &topic.owner {
             return Err(Error::new(ErrorKind::Conflict, format!("only job `{job}` writes to topic `{}`", topic.name))
                 .with_help("write to the job's input, or to another topic"));
@@ -30,16 +85,15 @@ impl Service {
             return Err(Error::new(ErrorKind::TooLarge, problem).with_help("send smaller records"));
         }
         batch.validate()?;
-        self.check_disk()?;
+        let lead = self.cluster.lead(shard)?;
+        self.check_disks(shard)?;
 
-        let outcome = group.submit(group.term()?, Command::Append { partition, batch }).await?;
+        let outcome = permit.hold_until(lead.submit(Command::Append { partition, batch }).await?);
         Ok(Box::pin(async move {
-            let outcome = outcome.await?;
-            drop(permit);
             let out_of_sequence = |why: String| Err(Error::new(ErrorKind::OutOfSequence, why));
-            match outcome {
+            match outcome.await? {
                 Outcome::Appended(offset) => Ok(offset),
-                Outcome::Refused(Refusal::UnknownPartition) => Err(not_ready(&topic)),
+                Outcome::Refused(Refusal::UnknownPartition) => Err(not_ready()),
                 Outcome::Refused(Refusal::OutOfSequence { expected }) => {
                     out_of_sequence(format!("a producer's batch is out of order: its sequence should be {expected}"))
                 }

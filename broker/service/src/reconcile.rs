@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use logmill_cluster::{CatalogState, Cluster, Group};
 use logmill_proto::catalog::JobState;
 use logmill_proto::{CatalogVersion, Result, ShardId};
@@ -10,19 +11,22 @@ use logmill_shard::commands::Configure;
 use logmill_shard::{Command, Holdings, TaskSetting};
 
 use crate::Service;
+use crate::questions::RETRY_PAUSE;
 
 pub(crate) async fn run(cluster: Arc<Cluster>, group: Arc<Group>) -> Result<()> {
     let mut catalog = cluster.watch_catalog();
     loop {
-        group.leading().await;
-        let (wanted, holdings) = (catalog.borrow_and_update().clone(), group.shard().holdings());
+        let lead = group.leading().await;
+        let (wanted, holdings) = (catalog.borrow_and_update().clone(), lead.shard().holdings());
+        // Whatever becomes of either, the next round compares again.
         if holdings.version >= wanted.catalog.version {
-            let Ok(()) = catalog.changed().await else { return Ok(()) };
-            continue;
+            let _ = lead.during(async { Ok(catalog.changed().await) }).await;
+        } else {
+            if lead.propose(Command::Configure(difference(group.id(), &holdings, &wanted))).await.is_err() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            cluster.free_deleted_files();
         }
-        // Whatever became of it, the next round compares again.
-        let _ = group.propose(Command::Configure(difference(group.shard().id(), &holdings, &wanted))).await;
-        cluster.free_deleted_files();
         tokio::task::yield_now().await;
     }
 }
@@ -51,11 +55,19 @@ fn difference(shard: ShardId, holdings: &Holdings, wanted: &CatalogState) -> Con
 }
 
 impl Service {
-    /// Waits until every shard has applied `version` of the catalog.
-    pub async fn shards_know(&self, version: CatalogVersion) {
-        for group in self.cluster.groups() {
-            // The shard outlives this call, so its sender does too.
-            let _ = group.shard().watch_catalog_version().wait_for(|known| *known >= version).await;
-        }
+    pub fn all_shards(&self) -> Vec<ShardId> {
+        self.cluster.groups().iter().map(|group| group.id()).collect()
+    }
+
+    /// Waits until each of `shards` has committed `version` of the catalog. It fails if one has no leader.
+    pub async fn shards_know(&self, shards: Vec<ShardId>, version: CatalogVersion) -> Result<()> {
+        let knows = |shard| async move {
+            let mut view = self.cluster.watch_view();
+            let _ = view.wait_for(|view| view.catalog_version(shard) >= version).await;
+            Ok(())
+        };
+        let behind = shards.into_iter().filter(|shard| self.cluster.view().catalog_version(*shard) < version);
+        let waits: Vec<_> = behind.map(|shard| self.cluster.with_leader(shard, move |_| knows(shard))).collect();
+        try_join_all(waits).await.map(drop)
     }
 }

@@ -1,37 +1,35 @@
-//! A task's way to its shard, for one term of that shard's leader.
+//! A task's way to its shard, for one time that this node leads it.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use logmill_cluster::{Group, Term};
+use logmill_cluster::Lead;
 use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Catalog, Job};
+use logmill_proto::engine::Broker;
 use logmill_proto::host::{EdgeFetch, Pending, Pressure, StateReader, TaskHost};
 use logmill_proto::step::{Signal, Step, TaskProgress};
 use logmill_proto::time::Millis;
-use logmill_proto::{EdgeId, Error, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
-use logmill_shard::{Command, Outcome, Partition};
+use logmill_proto::{EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
+use logmill_shard::{Command, Outcome, Shard};
+use parking_lot::Mutex;
 
-use crate::{Service, fetch};
-
-const EDGE_FETCH_BYTES: usize = 256 << 10;
-
-/// A release is a log entry of its own, so it waits until it frees this share of a full edge.
-const RELEASES_PER_EDGE: u64 = 64;
-
-/// Nothing announces that disk space has come back.
-const DISK_RECHECK: Duration = Duration::from_millis(200);
+use crate::admission::DISK_RECHECK;
+use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
+use crate::fetch::{self, Read};
+use crate::questions::Question;
+use crate::Service;
 
 #[derive(Clone)]
 pub struct ShardHost {
     service: Arc<Service>,
-    group: Arc<Group>,
-    term: Term,
+    lead: Lead,
     job: Arc<Job>,
     /// The other shards that the job's output can go to.
     destinations: Arc<[ShardId]>,
-    cache_bytes: usize,
+    unreleased: Arc<Mutex<BTreeMap<EdgeId, Unreleased>>>,
 }
 
 fn fenced() -> Error {
@@ -47,13 +45,13 @@ impl Service {
         shards
     }
 
-    pub(crate) fn pressure(&self, group: &Group, job: JobId, destinations: &[ShardId]) -> Pressure {
+    pub(crate) fn pressure(&self, shard: &Shard, job: JobId, destinations: &[ShardId]) -> Pressure {
         let limit = self.limits.queue_bytes;
-        if self.check_disk().is_err() {
+        if self.check_disks(shard.id()).is_err() {
             Pressure::Disk
-        } else if group.shard().outbox_backlog(destinations) >= limit {
+        } else if shard.outbox_backlog(destinations) >= limit {
             Pressure::Outbox
-        } else if group.shard().edge_backlog(job) >= limit {
+        } else if shard.edge_backlog(job) >= limit {
             Pressure::Edge
         } else {
             Pressure::None
@@ -62,101 +60,113 @@ impl Service {
 }
 
 impl ShardHost {
-    /// Waits until this node leads the shard, and every shard that the job writes to knows of it.
+    /// Waits until this node leads the shard, and that and every shard which the job writes to know of the job.
     pub async fn new(service: Arc<Service>, catalog: &Catalog, job: Arc<Job>, shard: ShardId) -> Result<Self> {
-        let group = service.cluster.group(shard)?.clone();
-        service.shards_know(job.revision).await;
-        let destinations = Service::destinations(catalog, &job, shard).into();
-        let tasks: usize = catalog.jobs.values().map(|job| job.task_shards().len()).sum();
-        let cache_bytes = service.limits.state_cache_bytes / tasks.max(1);
-        Ok(Self { term: group.leading().await, service, group, job, destinations, cache_bytes })
+        let lead = service.cluster.group(shard)?.leading().await;
+        let destinations = Service::destinations(catalog, &job, shard);
+        lead.during(service.shards_know([&destinations[..], &[shard]].concat(), job.revision)).await?;
+        Ok(Self { service, lead, job, destinations: destinations.into(), unreleased: Arc::default() })
     }
 
-    fn partition(&self, id: PartitionId) -> Result<Arc<Partition>> {
-        self.group.shard().partition(id).ok_or_else(fenced)
+    pub fn lead(&self) -> &Lead {
+        &self.lead
+    }
+
+    /// Why the sender no longer has message `from`.
+    async fn explain_gap(&self, edge: EdgeId, from: u64) -> Result<Error> {
+        self.lead.confirm().await?;
+        let task = self.lead.shard().task(self.job.id).ok_or_else(fenced)?;
+        if task.progress.received.get(&edge).is_some_and(|position| *position > from) {
+            return Ok(fenced());
+        }
+        let problem = "rows between its tasks were lost when the cluster was recovered, so drop it and create it again";
+        Ok(Error::new(ErrorKind::Conflict, problem))
     }
 }
 
 impl StateReader for ShardHost {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        Ok(self.group.shard().task_state(self.job.id, key)?)
+        self.lead.shard().task_state(self.job.id, key).map_err(|error| self.lead.unreadable(error))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
-        Ok(self.group.shard().scan_task_state(self.job.id, from, to, limit)?)
+        self.lead.shard().scan_task_state(self.job.id, from, to, limit).map_err(|error| self.lead.unreadable(error))
     }
 }
 
 impl TaskHost for ShardHost {
     fn now(&self) -> Millis {
-        self.service.cluster.now()
+        self.service.now()
     }
 
     fn start(&self) -> Pending<(TaskEpoch, TaskProgress)> {
-        let Self { group, term, job, .. } = self.clone();
+        let Self { lead, job, .. } = self.clone();
         Box::pin(async move {
             let start = Command::StartTask { job: job.id, revision: job.revision };
-            let Outcome::Started(epoch) = group.submit(term, start).await?.await? else { return Err(fenced()) };
-            Ok((epoch, group.shard().task(job.id).ok_or_else(fenced)?.progress))
+            let Outcome::Started(epoch) = lead.propose(start).await? else { return Err(fenced()) };
+            Ok((epoch, lead.shard().task(job.id).ok_or_else(fenced)?.progress))
         })
     }
 
     fn propose(&self, step: Step) -> Pending<Pending<()>> {
-        let Self { service, group, term, .. } = self.clone();
+        let (service, lead) = (self.service.clone(), self.lead.clone());
         Box::pin(async move {
             let permit = service.admit(step.size()).await;
-            let outcome = group.submit(term, Command::Step(Box::new(step))).await?;
-            // Spawned, so that the permit is freed even while the task is waiting for its next one.
-            let applied = tokio::spawn(async move {
-                let outcome = outcome.await;
-                drop(permit);
-                if outcome? == Outcome::Done { Ok(()) } else { Err(fenced()) }
-            });
-            Ok(Box::pin(async move { applied.await.map_err(|_| fenced())? }) as Pending<()>)
+            let outcome = permit.hold_until(lead.submit(Command::Step(Box::new(step))).await?);
+            let applied = async { if outcome.await? == Outcome::Done { Ok(()) } else { Err(fenced()) } };
+            Ok(Box::pin(applied) as Pending<()>)
         })
     }
 
     fn end(&self, partition: PartitionId) -> Result<Offset> {
-        Ok(self.partition(partition)?.log.end_offset())
+        Ok(fetch::partition(&self.lead, partition)?.log.end_offset())
     }
 
     fn appended(&self, partition: PartitionId, offset: Offset) -> Pending<()> {
-        let partition = self.partition(partition);
+        let partition = fetch::partition(&self.lead, partition);
         Box::pin(async move { if partition?.appended(offset).await { Ok(()) } else { Err(fenced()) } })
     }
 
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>> {
-        let partition = self.partition(partition);
-        Box::pin(async move { fetch::read(partition?, from, max_bytes).await })
+        let (service, lead) = (self.service.clone(), self.lead.clone());
+        Box::pin(async move { Read { partition, from, max_bytes }.answer(&service, &lead).await })
     }
 
     fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<EdgeFetch> {
-        let (sender, job) = (self.service.cluster.group(edge.sender).cloned(), self.job.id);
+        let host = self.clone();
         Box::pin(async move {
-            sender?.shard().fetch_edge(job, edge, from, seen, EDGE_FETCH_BYTES).await?.ok_or_else(fenced)
+            let fetched = host.service.insist(edge.sender, FetchEdge { job: host.job.id, edge, from, seen }).await?;
+            let Some(fetched) = fetched else { return Err(host.explain_gap(edge, from).await?) };
+            host.unreleased.lock().entry(edge).and_modify(|held| held.note_fetched(&fetched.messages));
+            Ok(fetched)
         })
     }
 
     fn release_edge(&self, edge: EdgeId, position: u64) {
-        let (cluster, job) = (&self.service.cluster, self.job.id);
-        let Ok(sender) = cluster.group(edge.sender).cloned() else { return };
-        if sender.shard().edge_bytes_before(job, edge, position) * RELEASES_PER_EDGE >= self.service.limits.queue_bytes
-        {
-            // A release that is lost is made good by the next one, or when the task starts again.
-            cluster
-                .lifecycle()
-                .spawn(async move { drop(sender.propose(Command::ReleaseEdge { job, edge, position }).await) });
+        let is_due = match self.unreleased.lock().entry(edge) {
+            Entry::Occupied(held) => held.into_mut().note_committed(position, self.service.limits.queue_bytes),
+            // An earlier epoch may have left any amount.
+            Entry::Vacant(first) => {
+                first.insert(Unreleased::starting_at(position));
+                position > 0
+            }
+        };
+        if is_due {
+            let Self { service, lead, job, .. } = self.clone();
+            let release = ReleaseEdge { job: job.id, edge, position };
+            let releasing = async move { drop(lead.during(service.insist(edge.sender, release)).await) };
+            self.service.cluster.lifecycle().spawn(releasing);
         }
     }
 
     fn pressure(&self) -> Pressure {
-        self.service.pressure(&self.group, self.job.id, &self.destinations)
+        self.service.pressure(self.lead.shard(), self.job.id, &self.destinations)
     }
 
     fn pressure_changed(&self, seen: Pressure) -> Pending<()> {
         let host = self.clone();
         Box::pin(async move {
-            let mut applied = host.group.shard().watch_applied();
+            let mut applied = host.lead.shard().watch_applied();
             while host.pressure() == seen {
                 let _ = tokio::time::timeout(DISK_RECHECK, applied.changed()).await;
             }
@@ -165,6 +175,6 @@ impl TaskHost for ShardHost {
     }
 
     fn cache_bytes(&self) -> usize {
-        self.cache_bytes
+        self.service.limits.state_cache_bytes / self.service.cluster.catalog().tasks.max(1)
     }
 }

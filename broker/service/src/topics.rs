@@ -1,38 +1,69 @@
-//! What `topic show` and `cluster status` report.
+//! What `topic show` reports.
 
-use logmill_proto::Result;
-use logmill_proto::admin::{ClusterInfo, NodeInfo, PartitionInfo, ShardInfo, TopicInfo};
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use logmill_cluster::Lead;
+use logmill_proto::admin::{PartitionInfo, TopicInfo};
 use logmill_proto::catalog::{Catalog, Topic};
+use logmill_proto::{Offset, PartitionId, Result};
+use serde::{Deserialize, Serialize};
 
-use crate::Service;
+use crate::questions::Question;
+use crate::{Service, fetch};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Measure(Vec<PartitionId>);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Measured {
+    id: PartitionId,
+    pub end: Offset,
+    bytes: u64,
+}
+
+impl Question for Measure {
+    type Answer = Vec<Measured>;
+
+    async fn answer(self, service: &Service, lead: &Lead) -> Result<Vec<Measured>> {
+        lead.confirm().await?;
+        let measure = |id| {
+            let found = fetch::partition(lead, id).or_else(|error| service.route(id).and(Err(error)))?;
+            Ok(Measured { id, end: found.log.end_offset(), bytes: found.log.size() })
+        };
+        self.0.into_iter().map(measure).collect()
+    }
+}
 
 impl Service {
-    pub fn topic_info(&self, catalog: &Catalog, topic: &Topic) -> Result<TopicInfo> {
-        let mut info = TopicInfo {
+    /// In order of partition.
+    pub(crate) async fn measure(&self, topic: &Topic) -> Result<Vec<Measured>> {
+        let mut questions = BTreeMap::<_, Measure>::new();
+        topic.partitions().for_each(|(id, shard)| questions.entry(shard).or_default().0.push(id));
+        let asking: Vec<_> = questions.into_iter().map(|(shard, question)| self.ask(shard, question)).collect();
+        let mut measured: Vec<_> = try_join_all(asking).await?.into_iter().flatten().collect();
+        measured.sort_by_key(|partition| partition.id);
+        Ok(measured)
+    }
+
+    pub async fn topic_info(&self, catalog: &Catalog, topic: &Topic) -> Result<TopicInfo> {
+        let measured = self.measure(topic).await?;
+        let view = self.cluster.view();
+        let partitions = measured.iter().zip(&topic.placement).map(|(measured, shard)| PartitionInfo {
+            id: measured.id.index,
+            leader: view.leader(*shard).map(|node| node.0),
+            start_offset: 0,
+            end_offset: measured.end,
+            shard: shard.0,
+        });
+        Ok(TopicInfo {
             name: topic.name.clone(),
             id: topic.id.0,
+            partitions: partitions.collect(),
+            bytes: measured.iter().map(|measured| measured.bytes).sum(),
             config: topic.config.clone(),
             read_by: catalog.jobs_reading(&topic.name).map(|job| job.name.clone()).collect(),
             max_batch_bytes: topic.max_batch_bytes(),
-            ..Default::default()
-        };
-        for (id, shard) in topic.partitions() {
-            let log = &self.partition(id)?.log;
-            let leader = self.cluster.group(shard)?.leader().map(|node| node.0);
-            info.bytes += log.size();
-            info.partitions.push(PartitionInfo { id: id.index, leader, start_offset: 0, end_offset: log.end_offset() });
-        }
-        Ok(info)
-    }
-
-    /// `address` is where clients reach this node.
-    pub fn cluster_info(&self, address: &str) -> ClusterInfo {
-        let shards = self.cluster.groups().iter().map(|group| ShardInfo {
-            id: group.shard().id().0,
-            leader: group.leader().map(|node| node.0),
-            replicas: group.replicas().into_iter().map(|node| node.0).collect(),
-        });
-        let node = NodeInfo { id: self.cluster.node().0, address: address.to_owned(), up: true };
-        ClusterInfo { nodes: vec![node], shards: shards.collect() }
+        })
     }
 }

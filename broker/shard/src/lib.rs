@@ -2,7 +2,7 @@
 //!
 //! Apply is a pure function of the shard's state and the entry. It reads no clock, no limit of this node and no
 //! catalog. A refusal that every replica would make is an [`Outcome`]. A fault of this node alone is an error, and
-//! must stop the node.
+//! must stop the replica.
 
 mod checkpoint;
 pub mod commands;
@@ -10,11 +10,16 @@ mod keys;
 mod model;
 mod partition;
 mod queue;
+mod reads;
 mod shard;
+mod snapshot;
 pub mod store;
 
+pub use checkpoint::Checkpoint;
 pub use commands::{Command, Outcome, Proposal, Refusal};
 pub use model::{LogPosition, TaskSetting};
 pub use partition::Partition;
-pub use queue::QueueSpan;
-pub use shard::{Entry, Holdings, RaftState, Shard, ShardEnv, TaskView};
+pub use queue::{QueueSpan, message_cost};
+pub use reads::{Holdings, TaskView};
+pub use shard::{Entry, RaftState, Shard, ShardEnv, discard};
+pub use snapshot::{Contents, Part, Prefix, Receiver, Snapshot};

@@ -114,6 +114,12 @@ pub(crate) struct Model {
 }
 
 impl Model {
+    /// With the deleted ones whose files are still there.
+    pub fn all_partitions(&self) -> Vec<Arc<Partition>> {
+        let live = self.partitions.values().map(|state| &state.partition);
+        live.chain(self.deleted.iter().map(|(_, deleted)| deleted)).cloned().collect()
+    }
+
     pub fn load(env: &ShardEnv, store: &dyn StateStore, segments: &Path) -> StorageResult<Self> {
         let mut model = Self { applied: store.load(keys::APPLIED)?.unwrap_or_default(), ..Self::default() };
 

@@ -6,15 +6,18 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
+use serde::{Deserialize, Serialize};
 
 use crate::keys;
 use crate::store::{StateStore, Write};
 
-/// What a message costs beyond its bytes, so that many small ones fill a queue too.
-const MESSAGE_OVERHEAD: u64 = 64;
+/// What a message counts for in a queue: more than its bytes, so that many small ones fill it too.
+pub fn message_cost(message: &[u8]) -> u64 {
+    message.len() as u64 + 64
+}
 
 /// The messages that a queue holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueSpan {
     pub first: u64,
     pub end: u64,
@@ -46,7 +49,7 @@ impl Queue {
     }
 
     fn count(&mut self, message: &[u8]) {
-        let cost = message.len() as u64 + MESSAGE_OVERHEAD;
+        let cost = message_cost(message);
         self.costs.push_back(cost);
         self.bytes += cost;
     }
@@ -55,9 +58,6 @@ impl Queue {
         QueueSpan { first: self.first, end: self.first + self.costs.len() as u64, bytes: self.bytes }
     }
 
-    pub fn bytes_before(&self, position: u64) -> u64 {
-        self.costs.iter().take(position.saturating_sub(self.first) as usize).sum()
-    }
 
     pub fn push(&mut self, message: Bytes, writes: &mut Vec<Write>) {
         let key = self.key(self.span().end);
@@ -74,6 +74,8 @@ impl Queue {
             self.first += 1;
             self.bytes -= cost;
         }
+        // Past the end only if this shard lost messages in a recovery. Their numbers are not used again.
+        self.first = self.first.max(position);
     }
 
     /// From message `from`: at least one if there is any, and then up to `max_bytes`.

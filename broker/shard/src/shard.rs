@@ -1,27 +1,23 @@
-//! A shard replica as the rest of the node uses it: one caller applies entries, and many read what is committed.
+//! A shard replica: one caller applies entries, takes checkpoints and installs snapshots, while many read.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use logmill_log::StorageResult;
 use logmill_log::disk::Disk;
 use logmill_log::segments::RecentBatches;
-use logmill_proto::host::EdgeFetch;
-use logmill_proto::step::{Signal, TaskProgress};
-use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ShardId};
-use parking_lot::Mutex;
+use logmill_log::{StorageError, StorageResult};
+use logmill_proto::{CatalogVersion, ShardId};
+use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::checkpoint::{Folder, Manifest};
-use crate::commands::{Apply, Delivery, put};
-use crate::keys::{self, JobPart};
+use crate::checkpoint::Folder;
+use crate::commands::{Apply, put};
 use crate::model::{Applied, Model};
-use crate::queue::Queue;
 use crate::store::{StateStore, StateStores, Write};
-use crate::{LogPosition, Outcome, Partition, Proposal, QueueSpan, TaskSetting};
+use crate::{Checkpoint, LogPosition, Outcome, Prefix, Proposal, Snapshot, keys};
 
 /// What a node's shards share.
 #[derive(Clone)]
@@ -53,53 +49,54 @@ impl RaftState {
     }
 }
 
-/// What a shard holds, to compare with what the catalog wants.
-pub struct Holdings {
-    pub version: CatalogVersion,
-    pub partitions: Vec<PartitionId>,
-    pub tasks: BTreeMap<JobId, TaskSetting>,
-}
-
-/// A task's committed progress, with what it has sent and others have yet to release.
-#[derive(Clone, Debug, Default)]
-pub struct TaskView {
-    pub progress: TaskProgress,
-    pub edges: BTreeMap<EdgeId, QueueSpan>,
-}
-
+/// Its locks are taken in the order of their fields.
 pub struct Shard {
     id: ShardId,
-    env: ShardEnv,
-    folder: Folder,
-    store: Arc<dyn StateStore>,
+    pub(crate) folder: Arc<Folder>,
+    /// The checkpoints before the last, whose files stay while a transfer reads them. Held through each checkpoint.
+    superseded: Mutex<Vec<Weak<Checkpoint>>>,
     /// Held through each apply, so that whoever holds it sees the store and the model agree.
-    model: Mutex<Model>,
-    /// Held through each checkpoint.
-    manifest: Mutex<Manifest>,
+    pub(crate) model: Mutex<Model>,
+    /// `None` once the replica is closed.
+    store: RwLock<Option<Arc<dyn StateStore>>>,
+    last_checkpoint: Mutex<Arc<Checkpoint>>,
+    /// The last hash of each segment file. Its start never changes, so a repeated transfer need not read it again.
+    pub(crate) hashes: Mutex<BTreeMap<PathBuf, Prefix>>,
     applied: watch::Sender<Option<LogPosition>>,
     catalog_version: watch::Sender<CatalogVersion>,
     outbox_grew: watch::Sender<()>,
 }
 
+/// Removes what a replica has left in `dir`. With `keep_segments`, a later transfer can reuse those that are whole.
+pub fn discard(env: ShardEnv, dir: &Path, keep_segments: bool) -> StorageResult<()> {
+    Folder::new(env, dir).discard(keep_segments)
+}
+
+fn recover(folder: &Arc<Folder>, purged: Option<u64>) -> StorageResult<(Checkpoint, Arc<dyn StateStore>, Model)> {
+    let checkpoint = folder.restore(purged)?;
+    let blame = |fault| checkpoint.find_damage().unwrap_or(fault);
+    let store = folder.env.stores.open(&folder.live).map_err(blame)?;
+    let model = Model::load(&folder.env, &*store, &folder.segments).map_err(blame)?;
+    folder.remove_unnamed_segments(&*store)?;
+    Ok((checkpoint, store, model))
+}
+
 impl Shard {
     /// Returns to the last checkpoint. `purged` is the last index that the log has dropped.
     pub fn open(id: ShardId, env: ShardEnv, dir: &Path, purged: Option<u64>) -> StorageResult<Self> {
-        let folder = Folder::new(dir);
-        let manifest = folder.restore(&*env.disk, purged)?;
-        let blame = |fault| folder.find_damage(&*env.disk, &manifest).unwrap_or(fault);
-        let store = env.stores.open(&folder.live).map_err(blame)?;
-        let model = Model::load(&env, &*store, &folder.segments).map_err(blame)?;
-        folder.remove_unnamed_segments(&*env.disk, &*store)?;
+        let folder = Arc::new(Folder::new(env, dir));
+        let (checkpoint, store, model) = recover(&folder, purged)?;
         Ok(Self {
             applied: watch::Sender::new(model.applied.position),
             catalog_version: watch::Sender::new(model.applied.catalog_version),
             outbox_grew: watch::Sender::new(()),
+            superseded: Mutex::default(),
             model: Mutex::new(model),
-            manifest: Mutex::new(manifest),
+            store: RwLock::new(Some(store)),
+            last_checkpoint: Mutex::new(Arc::new(checkpoint)),
+            hashes: Mutex::default(),
             id,
-            env,
             folder,
-            store,
         })
     }
 
@@ -107,11 +104,17 @@ impl Shard {
         self.id
     }
 
+    pub(crate) fn store(&self) -> StorageResult<MappedRwLockReadGuard<'_, dyn StateStore>> {
+        RwLockReadGuard::try_map(self.store.read(), Option::as_deref)
+            .map_err(|_| StorageError::Closed(self.folder.live.clone()))
+    }
+
     pub fn apply(&self, position: LogPosition, entry: Entry) -> StorageResult<Outcome> {
         let mut model = self.model.lock();
+        let store = self.store()?;
         let mut apply = Apply {
             shard: self.id,
-            env: &self.env,
+            env: &self.folder.env,
             segments: &self.folder.segments,
             model: &mut model,
             position,
@@ -129,45 +132,88 @@ impl Shard {
         let Apply { mut writes, outbox_grew, .. } = apply;
         model.applied.position = Some(position);
         writes.push(put(keys::APPLIED.to_vec(), &model.applied));
-        self.store.write(writes)?;
-        let version = model.applied.catalog_version;
-        drop(model);
+        store.write(writes)?;
+        let applied = model.applied;
+        drop((store, model));
 
-        self.applied.send_replace(Some(position));
-        self.catalog_version.send_if_modified(|known| std::mem::replace(known, version) != version);
+        self.announce(applied);
         self.outbox_grew.send_if_modified(|()| outbox_grew);
         Ok(outcome)
     }
 
-    /// Makes all that is applied durable without the log. Blocks, while applies go on.
-    pub fn checkpoint(&self) -> StorageResult<RaftState> {
-        let mut manifest = self.manifest.lock();
-        *manifest = self.folder.take(&self.env, &*self.store, &manifest, || {
-            let model = self.model.lock();
-            let live = model.partitions.values().map(|state| &state.partition);
-            let partitions: Vec<_> = live.chain(model.deleted.iter().map(|(_, deleted)| deleted)).cloned().collect();
-            drop(model);
-            partitions.iter().try_for_each(|partition| partition.log.sync())
-        })?;
-
-        let covered = manifest.raft.applied.map(|position| position.index);
-        let unnamed: Vec<_> = self.model.lock().deleted.extract_if(.., |(index, _)| Some(*index) <= covered).collect();
-        unnamed.iter().try_for_each(|(_, partition)| partition.log.remove_files())?;
-        Ok(manifest.raft.clone())
+    fn announce(&self, Applied { position, catalog_version, .. }: Applied) {
+        self.applied.send_replace(position);
+        self.catalog_version.send_if_modified(|known| std::mem::replace(known, catalog_version) != catalog_version);
     }
 
-    pub fn last_checkpoint(&self) -> RaftState {
-        self.manifest.lock().raft.clone()
+    /// Makes all that is applied durable without the log. Blocks, while applies go on.
+    pub fn checkpoint(&self) -> StorageResult<Arc<Checkpoint>> {
+        let mut superseded = self.superseded.lock();
+        let copied = self.folder.copy_state(&*self.store()?, &self.last_checkpoint())?;
+        let partitions = self.model.lock().all_partitions();
+        partitions.iter().try_for_each(|partition| partition.log.sync())?;
+        let taken = Arc::new(copied.publish()?);
+        superseded.push(Arc::downgrade(&std::mem::replace(&mut *self.last_checkpoint.lock(), taken.clone())));
+
+        superseded.retain(|earlier| earlier.strong_count() > 0);
+        let in_use: Vec<_> = superseded.iter().filter_map(Weak::upgrade).chain([taken.clone()]).collect();
+        self.folder.remove_checkpoints_but(&in_use.iter().map(Arc::as_ref).collect::<Vec<_>>())?;
+        let covered = in_use[0].raft().applied.map(|position| position.index);
+        let unnamed: Vec<_> = self.model.lock().deleted.extract_if(.., |(index, _)| Some(*index) <= covered).collect();
+        unnamed.iter().try_for_each(|(_, partition)| partition.log.remove_files())?;
+        Ok(taken)
+    }
+
+    /// Its files stay for as long as it is held.
+    pub fn last_checkpoint(&self) -> Arc<Checkpoint> {
+        self.last_checkpoint.lock().clone()
     }
 
     /// Whether a checkpoint would free the files of a deleted partition.
     pub fn has_deleted_files(&self) -> bool {
-        self.model.lock().deleted.iter().any(|(_, partition)| partition.log.size() > 0)
+        let is_read = |earlier: &Weak<Checkpoint>| earlier.strong_count() > 0;
+        self.superseded.try_lock().is_some_and(|superseded| !superseded.iter().any(is_read))
+            && self.model.lock().deleted.iter().any(|(_, partition)| partition.log.size() > 0)
+    }
+
+    /// Becomes what a snapshot of a replica that is further ahead holds. A crash leaves either that or the old state.
+    pub fn install(&self, snapshot: &Snapshot) -> StorageResult<()> {
+        let mut superseded = self.superseded.lock();
+        drop(self.store()?);
+        self.folder.adopt(snapshot, &self.last_checkpoint())?;
+        superseded.clear();
+        self.hashes.lock().retain(|path, _| snapshot.paths.contains(path));
+
+        self.close_store();
+        let (checkpoint, store, model) = recover(&self.folder, None)?;
+        let applied = model.applied;
+        let mut current = self.model.lock();
+        (*current, *self.store.write(), *self.last_checkpoint.lock()) = (model, Some(store), Arc::new(checkpoint));
+        drop(current);
+        self.announce(applied);
+        self.folder.env.disk.remove(&self.folder.incoming)
+    }
+
+    /// Once this returns, the replica touches no file, whoever still holds it.
+    pub fn close(&self) {
+        let _no_checkpoint = self.superseded.lock();
+        self.close_store();
+    }
+
+    fn close_store(&self) {
+        let mut model = self.model.lock();
+        let (closed, store) = (std::mem::take(&mut *model), self.store.write().take());
+        drop((model, store));
+        closed.all_partitions().iter().for_each(|partition| partition.log.forget_recent());
     }
 
     pub fn raft_state(&self) -> StorageResult<RaftState> {
         let _applying = self.model.lock();
-        RaftState::load(&*self.store)
+        RaftState::load(&*self.store()?)
+    }
+
+    pub fn applied(&self) -> Option<LogPosition> {
+        *self.applied.borrow()
     }
 
     pub fn watch_applied(&self) -> watch::Receiver<Option<LogPosition>> {
@@ -180,118 +226,5 @@ impl Shard {
 
     pub fn watch_outbox(&self) -> watch::Receiver<()> {
         self.outbox_grew.subscribe()
-    }
-
-    /// The catalog's rows, in the catalog's group.
-    pub fn catalog_rows(&self) -> StorageResult<(CatalogVersion, BTreeMap<String, Bytes>)> {
-        let model = self.model.lock();
-        let name = |key: &[u8]| String::from_utf8_lossy(&key[keys::CATALOG_ROWS.len()..]).into_owned();
-        let rows = self.store.scan_prefix(keys::CATALOG_ROWS)?.into_iter().map(|(key, row)| (name(&key), row));
-        Ok((model.applied.catalog_version, rows.collect()))
-    }
-
-    pub fn holdings(&self) -> Holdings {
-        let model = self.model.lock();
-        Holdings {
-            version: model.applied.catalog_version,
-            partitions: model.partitions.keys().copied().collect(),
-            tasks: model.tasks.iter().map(|(job, task)| (*job, task.head.setting)).collect(),
-        }
-    }
-
-    pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {
-        self.model.lock().partitions.get(&id).map(|state| state.partition.clone())
-    }
-
-    /// How many records jobs wrote for partitions that had been deleted.
-    pub fn undeliverable(&self) -> u64 {
-        self.model.lock().applied.undeliverable
-    }
-
-    pub fn task(&self, job: JobId) -> Option<TaskView> {
-        self.model.lock().tasks.get(&job).map(|task| TaskView {
-            progress: task.progress.clone(),
-            edges: task.edges.iter().map(|(edge, queue)| (*edge, queue.span())).collect(),
-        })
-    }
-
-    pub fn task_state(&self, job: JobId, key: &[u8]) -> StorageResult<Option<Bytes>> {
-        self.store.get(&keys::job_part(job, JobPart::State, key))
-    }
-
-    pub fn scan_task_state(
-        &self,
-        job: JobId,
-        from: &[u8],
-        to: &[u8],
-        limit: usize,
-    ) -> StorageResult<Vec<(Bytes, Bytes)>> {
-        let [prefix, from, to] = [&[], from, to].map(|key| keys::job_part(job, JobPart::State, key));
-        let entries = self.store.scan(&from, &to, limit)?;
-        Ok(entries.into_iter().map(|(key, value)| (key.slice(prefix.len()..), value)).collect())
-    }
-
-    /// Waits until the edge has a message at `from`, or the task's signal is not `seen`. `None` if the task is gone.
-    pub async fn fetch_edge(
-        &self,
-        job: JobId,
-        edge: EdgeId,
-        from: u64,
-        seen: Signal,
-        max_bytes: usize,
-    ) -> StorageResult<Option<EdgeFetch>> {
-        loop {
-            let mut listener = {
-                let mut model = self.model.lock();
-                let Some(task) = model.tasks.get_mut(&job) else { return Ok(None) };
-                let (queue, signal) = (task.edges.get(&edge), task.progress.summary.signal);
-                let messages = queue.map_or(Ok(Vec::new()), |queue| queue.read(&*self.store, from, max_bytes))?;
-                if !messages.is_empty() || signal != seen {
-                    let reaches_end = queue.is_none_or(|queue| from + messages.len() as u64 >= queue.span().end);
-                    return Ok(Some(EdgeFetch { messages, signal: reaches_end.then_some(signal) }));
-                }
-                task.listeners.entry(edge.receiver).or_default().subscribe()
-            };
-            // An error means that the task was deleted, which the next round finds.
-            let _ = listener.changed().await;
-        }
-    }
-
-    /// What releasing the edge up to `position` would free.
-    pub fn edge_bytes_before(&self, job: JobId, edge: EdgeId, position: u64) -> u64 {
-        let model = self.model.lock();
-        model.tasks.get(&job).and_then(|task| task.edges.get(&edge)).map_or(0, |queue| queue.bytes_before(position))
-    }
-
-    /// The size of the job's fullest edge here.
-    pub fn edge_backlog(&self, job: JobId) -> u64 {
-        let model = self.model.lock();
-        let edges = model.tasks.get(&job).into_iter().flat_map(|task| task.edges.values());
-        edges.map(|queue| queue.span().bytes).max().unwrap_or(0)
-    }
-
-    /// The size of the fullest outbox among those for `receivers`.
-    pub fn outbox_backlog(&self, receivers: &[ShardId]) -> u64 {
-        let model = self.model.lock();
-        receivers
-            .iter()
-            .filter_map(|shard| model.outboxes.get(shard))
-            .map(|queue| queue.span().bytes)
-            .max()
-            .unwrap_or(0)
-    }
-
-    pub fn outbox(&self, receiver: ShardId) -> QueueSpan {
-        self.model.lock().outboxes.get(&receiver).map(Queue::span).unwrap_or_default()
-    }
-
-    /// The oldest messages for `receiver`, if there are any.
-    pub fn next_delivery(&self, receiver: ShardId, max_bytes: usize) -> StorageResult<Option<Delivery>> {
-        let model = self.model.lock();
-        let Some(queue) = model.outboxes.get(&receiver).filter(|queue| queue.span().bytes > 0) else { return Ok(None) };
-        let first = queue.span().first;
-        let messages = queue.read(&*self.store, first, max_bytes)?;
-        let messages = messages.iter().map(|message| self.store.decode(message)).collect::<StorageResult<_>>()?;
-        Ok(Some(Delivery { sender: self.id, first, messages }))
     }
 }

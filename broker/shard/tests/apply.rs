@@ -201,7 +201,7 @@ fn a_lost_or_damaged_manifest_is_an_error_and_no_segment_is_deleted() {
     let (disk, manifest) = (SimulatedDisk::default(), Path::new("/shard/manifest"));
     let replica = Replica::new(&disk);
     replica.produce(7, 0);
-    let purged = replica.0.checkpoint().unwrap().applied.map(|position| position.index);
+    let purged = replica.0.checkpoint().unwrap().raft().applied.map(|position| position.index);
     for harm in
         [|disk: &SimulatedDisk, path| disk.flip_bit(path, 200), |disk: &SimulatedDisk, path| disk.remove(path).unwrap()]
     {
@@ -218,7 +218,7 @@ fn recovery_ignores_a_live_store_that_is_ahead_of_the_checkpoint() {
     let dir = tempfile::tempdir().unwrap();
     let replica = Replica::real(dir.path()).unwrap().configured();
     replica.produce(7, 0);
-    let checkpoint = replica.0.checkpoint().unwrap();
+    let checkpoint = replica.0.checkpoint().unwrap().raft().clone();
     replica.produce(7, 1);
     // RocksDB flushes as it closes, so the live store now describes a record that was never synced.
     drop(replica);

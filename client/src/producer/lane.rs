@@ -8,13 +8,13 @@ use bytes::Bytes;
 use logmill_proto::batch::{BatchBuilder, NewRecord, Sequence, sequence_after};
 use logmill_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use logmill_proto::wire::{self, Reply, Request};
-use logmill_proto::{PartitionId, Result};
+use logmill_proto::{ErrorKind, PartitionId, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::{Outcome, Shared};
-use crate::link::{Stream, unexpected};
+use crate::stream::{Stream, unexpected};
 use crate::patience::Patience;
 
 /// A batch that is not full is sent only while fewer than this are on their way. Otherwise it goes on filling.
@@ -54,6 +54,7 @@ impl Lane {
             patience: shared.link.client.patience(),
             queue: queue.clone(),
             in_flight: VecDeque::new(),
+            in_doubt: 0,
             next_sequence: 0,
             shared,
         };
@@ -107,6 +108,8 @@ struct Sender {
     partition: PartitionId,
     patience: Patience,
     in_flight: VecDeque<InFlight>,
+    /// How many of those an earlier try may have stored.
+    in_doubt: usize,
     next_sequence: i32,
 }
 
@@ -114,8 +117,13 @@ impl Sender {
     async fn run(mut self) {
         loop {
             let Err(error) = self.send_on_new_stream().await;
-            if let Err(error) = self.patience.after_failure(error).await {
-                self.shared.failure.get_or_init(|| error);
+            if error.kind() == ErrorKind::UnknownOutcome {
+                self.in_doubt = self.in_flight.len();
+            }
+            if let Err(error) = self.shared.link.after_failure(&mut self.patience, error).await {
+                // A refusal of the last try does not undo an earlier one, unless the topic itself has gone.
+                let is_unknown = self.in_doubt > 0 && error.kind() != ErrorKind::NotFound;
+                self.shared.failure.get_or_init(|| if is_unknown { error.with_kind(ErrorKind::UnknownOutcome) } else { error });
                 return self.shared.free_bytes.close();
             }
         }
@@ -123,7 +131,8 @@ impl Sender {
 
     /// Sends the unacknowledged batches again first. The shard knows them by their sequence, and stores each once.
     async fn send_on_new_stream(&mut self) -> Result<std::convert::Infallible> {
-        let mut stream = self.patience.within(self.shared.link.open()).await?;
+        let shard = self.shared.shards[self.partition.index as usize];
+        let mut stream = self.patience.within(self.shared.link.open(Some(shard))).await?;
         for frame in self.in_flight.iter().map(|batch| batch.frame.clone()).collect::<Vec<_>>() {
             self.patience.within(stream.send(frame)).await?;
         }
@@ -166,6 +175,7 @@ impl Sender {
         self.shared.free_bytes.add_permits(batch.buffer_bytes);
         let _ = batch.outcome.set(Ok(*offset));
         self.in_flight.pop_front();
+        self.in_doubt = self.in_doubt.saturating_sub(1);
         self.patience.note_progress();
         Ok(())
     }

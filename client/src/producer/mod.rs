@@ -13,12 +13,13 @@ use logmill_proto::batch::{self, HEADER_BYTES};
 use logmill_proto::partitioner::partition_for;
 use logmill_proto::time::{Clock, SystemClock};
 use logmill_proto::wire::{Reply, Request};
-use logmill_proto::{Error, ErrorKind, Offset, ProducerId, Result, TopicId};
+use logmill_proto::{Error, ErrorKind, Offset, ProducerId, Result, ShardId, TopicId};
 use tokio::sync::{Semaphore, SetOnce};
 
 use self::lane::Lane;
 use crate::consumer::no_such_partition;
-use crate::link::{Link, unexpected};
+use crate::link::Link;
+use crate::stream::unexpected;
 use crate::{Client, NewRecord};
 
 /// `send` waits while this much is unacknowledged.
@@ -33,8 +34,9 @@ const STICKY_BYTES: usize = 16 << 10;
 /// A batch's first offset, or why it was not acknowledged.
 type Outcome = Arc<SetOnce<Result<Offset>>>;
 
-/// Stores each record once, and in the order of the calls within each partition, through lost connections and
-/// restarts. After any batch fails, every later call fails too, so a partition never has a gap.
+/// Stores each record once, and in the order of the calls within each partition, through lost connections,
+/// restarts and changes of leader. After any batch fails, every later call fails too, so a partition never has a
+/// gap.
 ///
 /// Call [`Producer::flush`] before dropping it. What is unacknowledged then may or may not be stored.
 pub struct Producer {
@@ -50,6 +52,8 @@ struct Shared {
     link: Link,
     id: ProducerId,
     topic: TopicId,
+    /// Of each partition.
+    shards: Vec<ShardId>,
     free_bytes: Semaphore,
     acknowledged: AtomicU64,
     failure: OnceLock<Error>,
@@ -59,7 +63,7 @@ impl Client {
     /// Fails with [`ErrorKind::NotFound`] if there is no such topic.
     pub async fn producer(&self, topic: &str) -> Result<Producer> {
         let (topic, link) = (self.find_topic(topic).await?, Link::new(self.clone()));
-        let id = match link.ask(&Request::NewProducer).await? {
+        let id = match link.ask(None, &Request::NewProducer).await? {
             Reply::Producer(id) => id,
             other => return Err(unexpected(&other)),
         };
@@ -67,6 +71,7 @@ impl Client {
             link,
             id,
             topic: TopicId(topic.id),
+            shards: topic.partitions.iter().map(|partition| ShardId(partition.shard)).collect(),
             free_bytes: Semaphore::new(BUFFER_BYTES),
             acknowledged: AtomicU64::new(0),
             failure: OnceLock::new(),

@@ -38,7 +38,7 @@ pub enum BatchError {
     Header,
     #[error("its checksum does not match")]
     Checksum,
-    #[error("it is compressed or transactional, which this version does not store")]
+    #[error("it is compressed or transactional, which this version does not support")]
     Attributes,
     #[error("its records are malformed, or disagree with its header")]
     Records,
@@ -142,12 +142,15 @@ impl Batch {
         if checksum(&self.0) == u32::from_be_bytes(self.field(at::CRC)) { Ok(()) } else { Err(BatchError::Checksum) }
     }
 
+    /// Fails if it is damaged, or of a kind whose records this version would misread.
+    pub fn check_readable(&self) -> Result<(), BatchError> {
+        self.verify_checksum()?;
+        if self.field(at::ATTRIBUTES) == [0, 0] { Ok(()) } else { Err(BatchError::Attributes) }
+    }
+
     /// Checks everything that a later reader relies on. Call it on each batch from outside.
     pub fn validate(&self) -> Result<(), BatchError> {
-        self.verify_checksum()?;
-        if self.field(at::ATTRIBUTES) != [0, 0] {
-            return Err(BatchError::Attributes);
-        }
+        self.check_readable()?;
         let (mut count, mut max_timestamp) = (0u32, Millis::MIN);
         for record in self.records() {
             let record = record?;
@@ -165,6 +168,17 @@ impl Batch {
         if agrees { Ok(()) } else { Err(BatchError::Records) }
     }
 
+    /// A copy that is told from its own retries by `sequence`.
+    pub fn numbered(&self, sequence: Sequence) -> Self {
+        let mut bytes = self.0.to_vec();
+        put(&mut bytes, at::PRODUCER_ID, sequence.producer.0.to_be_bytes());
+        put(&mut bytes, at::PRODUCER_EPOCH, sequence.epoch.to_be_bytes());
+        put(&mut bytes, at::BASE_SEQUENCE, sequence.first.to_be_bytes());
+        let checksum = checksum(&bytes);
+        put(&mut bytes, at::CRC, checksum.to_be_bytes());
+        Self(bytes.into())
+    }
+
     /// A copy at its place in a partition. The checksum does not cover these two fields.
     pub fn placed(&self, base_offset: Offset, leader_epoch: u32) -> Self {
         let mut bytes = self.0.to_vec();
@@ -175,7 +189,7 @@ impl Batch {
 }
 
 /// A committed batch.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredBatch {
     pub batch: Batch,
     /// The time of the log entry that appended it.

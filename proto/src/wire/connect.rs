@@ -1,7 +1,8 @@
-//! The client's end of a QUIC connection.
+//! The calling end of a QUIC connection: a client's, or another node's.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
+use std::time::Duration;
 
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{ClientConfig, Connection, Endpoint, EndpointConfig, TokioRuntime};
@@ -10,12 +11,29 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, SignatureScheme};
 
-use super::{ALPN, transport};
+use super::transport;
 
 /// What a consumer may have received and not yet taken.
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 
-pub async fn connect(address: SocketAddr) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
+/// UDP does not say that nobody listens, and QUIC's own retries grow ever further apart.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// `address` is `HOST:PORT`. A name such as `localhost` may have several addresses, of which the node listens on one.
+pub async fn connect_by_name(address: &str, protocol: &'static [u8]) -> Result<Connection, Failure> {
+    let addresses = tokio::net::lookup_host(address).await?;
+    let attempts: Vec<_> = addresses.map(|address| Box::pin(connect(address, protocol))).collect();
+    if attempts.is_empty() {
+        return Err("the name has no address".into());
+    }
+    let first = tokio::time::timeout(CONNECT_TIMEOUT, futures::future::select_ok(attempts)).await;
+    Ok(first.map_err(|_| "nothing answers")??.0)
+}
+
+/// Each connection has a socket of its own, so one that is busy cannot crowd out another's replies.
+pub async fn connect(address: SocketAddr, protocol: &[u8]) -> Result<Connection, Failure> {
     let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind(SocketAddr::new(if address.ip().is_loopback() { address.ip() } else { any }, 0))?;
     let mut endpoint = EndpointConfig::default();
@@ -26,7 +44,7 @@ pub async fn connect(address: SocketAddr) -> Result<Connection, Box<dyn std::err
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(AnyCertificate(transport::crypto())))
         .with_no_client_auth();
-    tls.alpn_protocols = vec![ALPN.to_vec()];
+    tls.alpn_protocols = vec![protocol.to_vec()];
     let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
     config.transport_config(Arc::new(transport::config(CONNECTION_WINDOW_BYTES)));
     let endpoint = Endpoint::new(endpoint, None, socket, Arc::new(TokioRuntime))?;

@@ -2,21 +2,33 @@
 //!
 //! A client opens a stream and sends [`Request`] frames. It gets one `Result<Reply, Error>` frame for each, in order,
 //! or a series for a subscription. After an error the server reads no more of that stream, so nothing overtakes a
-//! batch that was refused. A frame is a little-endian `u32` length, then a message in [`codec`]'s form.
+//! batch that was refused. Nor does it after a subscription. A frame is a little-endian `u32` length, then a
+//! message in [`codec`]'s form.
+//!
+//! A request for a partition goes to the node that leads its shard, which [`Request::WatchRoutes`] tells.
 
 mod connect;
 pub mod transport;
 
-pub use connect::connect;
+use std::time::Duration;
+
+pub use connect::{connect, connect_by_name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
 use crate::limits::MAX_FRAME_BYTES;
 use crate::time::Millis;
-use crate::{Error, ErrorKind, Offset, PartitionId, ProducerId, Result, codec};
+use crate::units::excerpt;
+use crate::{Error, ErrorKind, NodeId, Offset, PartitionId, ProducerId, Result, codec};
 
 pub const ALPN: &[u8] = b"logmill/1";
+
+/// What nodes speak to each other, on the same port.
+pub const PEER_ALPN: &[u8] = b"logmill-peer/1";
+
+/// A node that has sent no routes for several times this long is not answering.
+pub const ROUTES_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
@@ -37,6 +49,8 @@ pub enum Request {
         partition: PartitionId,
         time: Millis,
     },
+    /// Sends the routes at once, at each change, and every [`ROUTES_INTERVAL`].
+    WatchRoutes,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -45,6 +59,28 @@ pub enum Reply {
     /// Where an appended batch starts, or the offset that was asked for.
     Offset(Offset),
     Batches(Vec<Batch>),
+    Routes(Routes),
+}
+
+/// Where requests go, as one node sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Routes {
+    /// The node that answers.
+    pub node: NodeId,
+    pub addresses: Vec<(NodeId, String)>,
+    /// For each shard.
+    pub leaders: Vec<Option<NodeId>>,
+}
+
+/// Fails unless the text has the form `HOST:PORT`.
+pub fn check_address(address: &str) -> Result<String> {
+    let (host, port) = address.rsplit_once(':').unwrap_or_default();
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:[]".contains(&byte);
+    if (1..=255).contains(&host.len()) && host.bytes().all(is_plain) && port.parse::<u16>().is_ok() {
+        return Ok(address.to_owned());
+    }
+    Err(Error::invalid(format!("`{}` is not a server's address", excerpt(address)))
+        .with_help("write HOST:PORT, such as 127.0.0.1:7450"))
 }
 
 pub fn encode_frame<T: Serialize>(message: &T) -> Vec<u8> {

@@ -6,8 +6,9 @@ use clap::{Parser, Subcommand};
 use logmill_client::{Client, Error, Result};
 use logmill_proto::units::parse_duration;
 
-use crate::commands::{cluster, consume, job, produce, serve, sql, topic};
+use crate::commands::{cluster, consume, job, produce, sql, topic};
 use crate::output::Format;
+use crate::settings::Settings;
 
 /// A replicated log broker with a stream processor inside it.
 #[derive(Parser)]
@@ -34,10 +35,10 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a node
-    Serve(serve::Args),
+    Serve(Settings),
     /// Run a windowed job over real flight data, on a throwaway node
     Demo,
-    /// Look at the cluster
+    /// Look at and look after the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Create, list, show and delete topics

@@ -7,6 +7,7 @@ mod input;
 mod meta;
 mod object;
 mod output;
+mod settings;
 
 use std::process::ExitCode;
 

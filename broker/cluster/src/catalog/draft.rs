@@ -10,12 +10,11 @@ use logmill_proto::{CatalogVersion, Error, ErrorKind, Result, ShardId, TopicId};
 
 use super::{placement, topic_config};
 
-/// Each is held in memory and visited by every checkpoint.
-const MAX_PARTITIONS: usize = 100_000;
 
 pub(super) struct Draft {
     pub catalog: Catalog,
-    shards: u32,
+    pub shards: u32,
+    max_partitions: usize,
 }
 
 pub(super) fn conflict(message: String, help: impl Into<String>) -> Error {
@@ -37,8 +36,9 @@ pub(super) fn check_name(what: &str, name: &str) -> Result<()> {
 }
 
 impl Draft {
-    pub fn after(current: &Catalog, shards: u32) -> Self {
-        Self { catalog: Catalog { version: CatalogVersion(current.version.0 + 1), ..current.clone() }, shards }
+    pub fn after(current: &Catalog, shards: u32, max_partitions: usize) -> Self {
+        let catalog = Catalog { version: CatalogVersion(current.version.0 + 1), ..current.clone() };
+        Self { catalog, shards, max_partitions }
     }
 
     pub fn apply(&mut self, change: Change) -> Result<()> {
@@ -53,6 +53,7 @@ impl Draft {
             Change::ResumeJob { name, skip } => self.resume_job(&name, skip),
             Change::FailJob { name, revision, failure } => self.fail_job(&name, revision, failure),
             Change::FinishJob { name, id, stop } => self.finish_job(&name, id, stop),
+            Change::Nodes(change) => self.change_nodes(change),
         }
     }
 
@@ -82,9 +83,10 @@ impl Draft {
             return Err(already_exists("topic", name));
         }
         let partitions: usize = self.catalog.topics.values().map(|topic| topic.placement.len()).sum();
-        if partitions + placement.len() > MAX_PARTITIONS {
-            let problem = format!("topic `{name}` would take the cluster past {MAX_PARTITIONS} partitions");
-            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("use fewer partitions, or delete a topic"));
+        if partitions + placement.len() > self.max_partitions {
+            let problem = format!("topic `{name}` would take the cluster past {} partitions", self.max_partitions);
+            return Err(Error::new(ErrorKind::TooLarge, problem)
+                .with_help("use fewer partitions, delete a topic, or let the nodes open more files (`ulimit -Hn`)"));
         }
         let topic = Topic { id: TopicId(self.next_id()), name: name.to_owned(), placement, config, owner };
         self.catalog.topics.insert(name.to_owned(), Arc::new(topic));

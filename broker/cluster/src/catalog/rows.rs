@@ -1,11 +1,13 @@
-//! The catalog as rows of JSON: `topic/NAME`, `table/NAME`, `job/NAME` and `counters`.
+//! The catalog as rows of JSON: `node/ID`, `topic/NAME`, `table/NAME`, `job/NAME` and `counters`.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_proto::catalog::Catalog;
-use logmill_proto::{CatalogVersion, Error, ErrorKind, RequestId, Result};
+use logmill_proto::nodes::Node;
+use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use logmill_shard::commands::CatalogUpdate;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,7 @@ const COUNTERS: &str = "counters";
 struct Counters {
     last_id: u64,
     recent_requests: VecDeque<RequestId>,
+    replicas: Vec<Vec<NodeId>>,
 }
 
 fn encode<T: Serialize>(row: &T) -> Bytes {
@@ -44,18 +47,21 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         topics: entries(&rows, "topic/")?,
         tables: entries(&rows, "table/")?,
         jobs: entries(&rows, "job/")?,
+        nodes: entries::<Node>(&rows, "node/")?.into_values().map(|node| (node.id, node)).collect(),
+        replicas: counters.replicas,
     };
     Ok(CatalogState {
         topics_by_id: catalog.topics.values().map(|topic| (topic.id, topic.clone())).collect(),
+        tasks: catalog.jobs.values().map(|job| job.task_shards().len()).sum(),
         catalog: Arc::new(catalog),
         recent_requests: counters.recent_requests,
     })
 }
 
-fn changed<T: Serialize + PartialEq>(
+fn changed<K: Ord + Display, T: Serialize + PartialEq>(
     prefix: &str,
-    before: &BTreeMap<String, Arc<T>>,
-    after: &BTreeMap<String, Arc<T>>,
+    before: &BTreeMap<K, Arc<T>>,
+    after: &BTreeMap<K, Arc<T>>,
 ) -> Vec<(String, Option<Bytes>)> {
     let deleted = before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name, None));
     let written = after.iter().filter(|(name, entry)| before.get(*name) != Some(entry));
@@ -64,9 +70,11 @@ fn changed<T: Serialize + PartialEq>(
 }
 
 pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
-    let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&Counters { last_id: after.last_id, recent_requests })))];
+    let counters = Counters { last_id: after.last_id, recent_requests, replicas: after.replicas.clone() };
+    let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&counters)))];
+    rows.extend(changed("node/", &before.nodes, &after.nodes));
     rows.extend(changed("topic/", &before.topics, &after.topics));
     rows.extend(changed("table/", &before.tables, &after.tables));
     rows.extend(changed("job/", &before.jobs, &after.jobs));
-    CatalogUpdate { from: before.version, rows }
+    CatalogUpdate { from: before.version, to: after.version, rows }
 }

@@ -7,26 +7,55 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use futures::{Stream, stream};
+use logmill_log::StorageError;
 use logmill_log::wal::{Frame, Wal};
 use logmill_proto::ShardId;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 
-use super::{Entry, LogId, Types, Vote, fatal, stored};
+use super::{Entry, LogId, Types, Vote, stored};
 use crate::Lifecycle;
+use crate::local::write_frames;
 
 /// openraft's own limit counts entries, which can be megabytes each.
-const MAX_READ_BYTES: usize = 4 << 20;
+const MAX_READ_BYTES: usize = 2 << 20;
+
+/// A follower that applies more slowly than it receives reads the rest back from the log.
+const MAX_RECENT_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
     shard: ShardId,
     wal: Arc<Wal>,
     lifecycle: Lifecycle,
-    /// Entries that are not yet both durable and applied. So a running node never reads its log.
-    recent: Arc<Mutex<BTreeMap<u64, Entry>>>,
+    recent: Arc<Mutex<Recent>>,
+}
+
+#[derive(Default)]
+struct Recent {
+    /// Those that are not yet both durable and applied. So a replica that keeps up never reads its log.
+    entries: BTreeMap<u64, Entry>,
+    bytes: usize,
+    /// A purge that may not be durable yet.
+    purged: Option<LogId>,
+}
+
+impl Recent {
+    fn keep(&mut self, kept: impl RangeBounds<u64>) {
+        while let Some(first) = self.entries.first_entry().filter(|first| !kept.contains(first.key())) {
+            self.bytes -= stored::size(&first.remove());
+        }
+        while let Some(last) = self.entries.last_entry().filter(|last| !kept.contains(last.key())) {
+            self.bytes -= stored::size(&last.remove());
+        }
+    }
+}
+
+/// Stops the node with the error as it is, before openraft wraps it and stops only one group.
+fn fatal(lifecycle: &Lifecycle, error: StorageError) -> io::Error {
+    lifecycle.fail(error.clone().into());
+    io::Error::other(error)
 }
 
 impl LogStore {
@@ -35,13 +64,12 @@ impl LogStore {
     }
 
     pub(super) fn forget_applied(&self, applied: u64) {
-        let end = self.wal.state(self.shard).entries.end.min(applied + 1);
         let mut recent = self.recent.lock();
-        *recent = recent.split_off(&end);
+        recent.keep(self.wal.state(self.shard).entries.end.min(applied.saturating_add(1))..);
     }
 
     fn entry(&self, index: u64) -> io::Result<Option<Entry>> {
-        if let Some(entry) = self.recent.lock().get(&index) {
+        if let Some(entry) = self.recent.lock().entries.get(&index) {
             return Ok(Some(entry.clone()));
         }
         let bytes = self.wal.read(self.shard, index).map_err(|error| fatal(&self.lifecycle, error))?;
@@ -49,9 +77,10 @@ impl LogStore {
     }
 
     fn present(&self, wanted: impl RangeBounds<u64>) -> Range<u64> {
-        // In this order, since an entry leaves `recent` only after it is in the log.
-        let recent_end = self.recent.lock().last_key_value().map_or(0, |(index, _)| index + 1);
-        let durable = self.wal.state(self.shard).entries;
+        let recent = self.recent.lock();
+        let recent_end = recent.entries.last_key_value().map_or(0, |(index, _)| index + 1);
+        let mut durable = self.wal.state(self.shard).entries;
+        durable.start = durable.start.max(recent.purged.map_or(0, |id| id.index + 1));
         let start = match wanted.start_bound() {
             Bound::Included(index) => *index,
             Bound::Excluded(index) => index + 1,
@@ -71,9 +100,7 @@ impl LogStore {
     }
 
     async fn write(&self, frame: Frame) -> io::Result<()> {
-        let (sender, durable) = oneshot::channel();
-        self.wal.submit(self.shard, vec![frame], move |outcome| drop(sender.send(outcome)));
-        durable.await.map_err(io::Error::other)?.map_err(|error| fatal(&self.lifecycle, error))
+        write_frames(&self.wal, self.shard, vec![frame]).await.map_err(|error| fatal(&self.lifecycle, error))
     }
 }
 
@@ -94,13 +121,15 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        let mut bytes = 0;
-        let fits = |entry: &io::Result<Entry>| {
-            let had_room = bytes < MAX_READ_BYTES;
-            bytes += entry.as_ref().map_or(0, stored::size);
-            had_room
-        };
-        self.entries(start..end).take_while(fits).collect()
+        // It ends at the first that is missing, since a purge can overtake a follower.
+        let (mut entries, mut bytes, mut indexes) = (Vec::new(), 0, start..end);
+        while bytes < MAX_READ_BYTES
+            && let Some(entry) = indexes.next().map(|index| self.entry(index)).transpose()?.flatten()
+        {
+            bytes += stored::size(&entry);
+            entries.push(entry);
+        }
+        Ok(entries)
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -113,7 +142,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let purged = self.wal.state(self.shard).purged.map(|(_, id)| stored::decode_log_id(&id));
-        let last_purged_log_id = purged.transpose().map_err(io::Error::other)?;
+        let last_purged_log_id = self.recent.lock().purged.or(purged.transpose().map_err(io::Error::other)?);
         let last = self.present(..).next_back().map(|index| self.entry(index)).transpose()?.flatten();
         Ok(LogState { last_log_id: last.map(|entry| entry.log_id).or(last_purged_log_id), last_purged_log_id })
     }
@@ -130,9 +159,14 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
+        if self.recent.lock().bytes > MAX_RECENT_BYTES {
+            self.forget_applied(u64::MAX);
+        }
         let frames = entries.into_iter().map(|entry| {
             let frame = Frame::Entry { index: entry.log_id.index, payload: stored::encode_entry(&entry) };
-            self.recent.lock().insert(entry.log_id.index, entry);
+            let mut recent = self.recent.lock();
+            recent.bytes += stored::size(&entry);
+            recent.entries.insert(entry.log_id.index, entry);
             frame
         });
         let lifecycle = self.lifecycle.clone();
@@ -145,13 +179,17 @@ impl RaftLogStorage<Types> for LogStore {
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let from = last.map_or(0, |id| id.index + 1);
         self.write(Frame::Truncate { from }).await?;
-        self.recent.lock().retain(|index, _| *index < from);
+        self.recent.lock().keep(..from);
         Ok(())
     }
 
+    /// It does not wait for the disk, since the group sends no heartbeat meanwhile. A failure stops the whole log.
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
-        self.write(Frame::Purge { through: through.index, id: stored::encode_log_id(&through) }).await?;
-        self.forget_applied(through.index);
+        let frame = Frame::Purge { through: through.index, id: stored::encode_log_id(&through) };
+        self.wal.submit(self.shard, vec![frame], drop);
+        let mut recent = self.recent.lock();
+        recent.purged = Some(through);
+        recent.keep(through.index + 1..);
         Ok(())
     }
 }

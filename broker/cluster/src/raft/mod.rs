@@ -1,23 +1,28 @@
 //! What openraft needs from us: its types, a log, a state machine and a network.
 
 mod log_store;
+mod messages;
 mod network;
+mod serve;
+mod snapshots;
 mod state_machine;
-mod stored;
+pub(crate) mod stored;
+#[cfg(test)]
+mod tests;
 
-use std::{fmt, io};
+use std::fmt;
 
-use logmill_log::StorageError;
 use logmill_shard::{Outcome, Proposal};
 use openraft::impls::{EmptyNode, leader_id_std};
-use openraft::{SnapshotPolicy, type_config::alias};
+use openraft_rt::deterministic_rng::DeterministicRng;
+use openraft::{SnapshotPolicy, TokioRuntime, type_config::alias};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use log_store::LogStore;
-pub(crate) use network::NoPeers;
+pub(crate) use messages::RaftCall;
+pub(crate) use network::Followers;
 pub(crate) use state_machine::StateMachine;
 
-use crate::Lifecycle;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Request(pub Proposal);
@@ -35,6 +40,7 @@ openraft::declare_raft_types!(
         Node = EmptyNode,
         // One leader for each term, so that a term can serve as Kafka's leader epoch.
         LeaderId = leader_id_std::LeaderId<u64, u64>,
+        AsyncRuntime = DeterministicRng<TokioRuntime>,
 );
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
@@ -42,21 +48,25 @@ type Entry = alias::EntryOf<Types>;
 type LogId = alias::LogIdOf<Types>;
 type Vote = alias::VoteOf<Types>;
 
+/// openraft draws its election timeouts from `seed`. Any call that has it start a task must run in here.
+pub(crate) fn seeded<F: Future>(seed: u64, work: F) -> impl Future<Output = F::Output> {
+    DeterministicRng::<TokioRuntime>::scope(seed, work)
+}
+
 pub(crate) fn config() -> openraft::Config {
     openraft::Config {
-        heartbeat_interval: 250,
-        election_timeout_min: 750,
-        election_timeout_max: 1500,
+        heartbeat_interval: 100,
+        // A follower waits out the leader's lease, which is the maximum, and then a time between these two.
+        election_timeout_min: 250,
+        election_timeout_max: 600,
+        enable_pre_vote: Some(true),
+        // A call to a node that is down fails here at once, so trying often costs nothing.
+        backoff: "10ms 20ms 40ms ...100ms".to_owned(),
         // Checkpoints and purges follow the size of the shared log, not a count of entries.
         snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
         // A leader that lost its unsynced entries must not go on in the same term.
         enable_leader_restore: Some(false),
         ..Default::default()
     }
-}
-
-/// Stops the node with the error as it is, before openraft wraps it and stops only one group.
-fn fatal(lifecycle: &Lifecycle, error: StorageError) -> io::Error {
-    lifecycle.fail(error.clone().into());
-    io::Error::other(error)
 }

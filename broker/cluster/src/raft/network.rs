@@ -1,51 +1,162 @@
-//! The network of a group of one, in which every other node is unreachable.
+//! openraft's calls to another replica. Its own time budgets are ignored: a call fails when it stops making progress.
 
-use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
+use futures::{FutureExt, Stream, StreamExt, stream};
+use logmill_proto::{Error, Result};
+use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::impls::EmptyNode;
-use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::network::{
+    Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption, RaftNetworkFactory,
+};
+use openraft::raft::{
+    AppendEntriesRequest, SnapshotResponse, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
 use openraft::type_config::alias::SnapshotOf;
+use tokio::sync::{Semaphore, mpsc};
 
-use super::{Types, Vote};
+use super::messages::{Append, Appended, Ballot};
+use super::state_machine::SnapshotData;
+use super::{RaftCall, Types, Vote, snapshots, stored};
+use crate::network::{Lane, Pipe, broken};
+use crate::protocol::Call;
+use crate::replica::Store;
+use crate::status::Member;
 
-pub(crate) struct NoPeers;
+/// What one follower may have been sent and not yet have acknowledged. The smallest request counts for a 256th of it.
+const WINDOW_BYTES: usize = 8 << 20;
 
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&io::Error::other("this node has no peers"))
+/// The follower's node answers, or the pipe would have broken, but the follower itself does not.
+const STALLED: Duration = Duration::from_secs(10);
+
+pub(crate) struct Followers(pub Arc<Store>);
+
+pub(crate) struct Follower {
+    store: Arc<Store>,
+    member: Member,
+    /// For appends.
+    lane: Lane,
 }
 
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
+impl RaftNetworkFactory<Types> for Followers {
+    type Network = Follower;
 
-    async fn new_client(&mut self, _: u64, _: &EmptyNode) -> Self {
-        Self
+    async fn new_client(&mut self, target: u64, _: &EmptyNode) -> Follower {
+        Follower { store: self.0.clone(), member: Member(target), lane: Lane::Bulk }
+    }
+
+    async fn new_heartbeat_client(&mut self, target: u64, node: &EmptyNode) -> Follower {
+        Follower { lane: Lane::Control, ..self.new_client(target, node).await }
     }
 }
 
-impl RaftNetworkV2<Types> for NoPeers {
-    type SnapshotData = ();
+fn unreachable(error: Error) -> Unreachable<Types> {
+    Unreachable::new(&error)
+}
 
-    async fn append_entries(
+impl Follower {
+    pub(super) fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    pub(super) async fn open(&self, lane: Lane, call: RaftCall) -> Result<Pipe> {
+        let call = Call::Raft { shard: self.store.shard.id(), member: self.member, call };
+        self.store.local.peers.open(self.member.node(), lane, call).await
+    }
+
+    async fn ask_for_vote(&self, request: VoteRequest<Types>, is_trial: bool) -> Result<VoteResponse<Types>> {
+        let (vote, last) = (request.vote.into(), request.last_log_id.as_ref().map(stored::position));
+        let call = RaftCall::Vote { vote, last, is_trial, is_handover: request.leadership_transfer };
+        let Ballot { vote, last, is_granted } = self.open(Lane::Control, call).await?.receiver.reply().await?;
+        Ok(VoteResponse::new(Vote::from(vote), last.map(stored::log_id), is_granted))
+    }
+}
+
+impl NetBackoff<Types> for Follower {
+    fn backoff(&self) -> Option<Backoff> {
+        None
+    }
+}
+
+type Replies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+
+impl NetStreamAppend<Types> for Follower {
+    fn stream_append<'s, S>(&'s mut self, mut requests: S, _: RPCOption) -> BoxFuture<'s, Result<Replies<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(async move {
+            // openraft pauses between tries while it makes a request, so the first comes before the pipe.
+            let mut next = requests.next().await;
+            let Pipe { mut sender, receiver } = self.open(self.lane, RaftCall::Append).await.map_err(unreachable)?;
+            let (window, (sent, unanswered)) = (Arc::new(Semaphore::new(WINDOW_BYTES)), mpsc::unbounded_channel());
+            let sending = async move {
+                while let Some(request) = next {
+                    let size: usize = request.entries.iter().map(stored::size).sum();
+                    let room = window.clone().acquire_many_owned(size.clamp(WINDOW_BYTES / 256, WINDOW_BYTES) as u32);
+                    let _ = sent.send(room.await);
+                    sender.send_frame(stored::encode_sized(&Append::of(&request), size)).await?;
+                    next = requests.next().await;
+                }
+                Ok(())
+            };
+            let replies = stream::unfold((receiver, unanswered), |(mut receiver, mut unanswered)| async move {
+                let _room = unanswered.recv().await?;
+                let reply = tokio::time::timeout(STALLED, receiver.reply()).await.unwrap_or_else(|_| Err(broken("it is stalled")));
+                Some((reply.map(Appended::into_result), (receiver, unanswered)))
+            });
+            // A follower that refuses a request stops reading. Its replies say why, so a failed send tells nothing more.
+            let sending = sending.into_stream().filter_map(|_: Result<()>| std::future::ready(None));
+            Ok(stream::select(sending, replies).map(|reply| reply.map_err(|error| unreachable(error).into())).boxed() as Replies<'s>)
+        })
+    }
+}
+
+impl NetVote<Types> for Follower {
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.ask_for_vote(request, false).await.map_err(unreachable)?)
+    }
+
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.ask_for_vote(request, true).await.map_err(unreachable)?)
+    }
+}
+
+impl NetTransferLeader<Types> for Follower {
+    async fn transfer_leader(
         &mut self,
-        _: AppendEntriesRequest<Types>,
+        request: TransferLeaderRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let (leader, last) = ((*request.from_leader()).into(), request.last_log_id().map(stored::position));
+        let call = RaftCall::HandOver { leader, successor: *request.to_node_id(), last };
+        let told = async { self.open(Lane::Control, call).await?.receiver.reply::<()>().await };
+        Ok(Ok(told.await.map_err(unreachable)?))
     }
+}
 
-    async fn vote(&mut self, _: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
+impl NetSnapshot<Types> for Follower {
+    type SnapshotData = SnapshotData;
 
     async fn full_snapshot(
         &mut self,
-        _: Vote,
-        _: SnapshotOf<Types, ()>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, SnapshotData>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
+        if !self.store.local.peers.view().is_up(self.member.node()) {
+            return Err(unreachable(Error::unavailable("the follower's node is down")).into());
+        }
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            sent = snapshots::send(self, self.member.node(), vote, snapshot.snapshot) => {
+                Ok(SnapshotResponse::new(sent.map_err(unreachable)?))
+            }
+        }
     }
 }

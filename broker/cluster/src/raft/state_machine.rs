@@ -4,23 +4,27 @@ use std::io;
 use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt};
-use logmill_shard::{Entry, RaftState, Shard};
+use logmill_shard::{Checkpoint, Entry, RaftState, Snapshot};
 use openraft::RaftSnapshotBuilder;
 use openraft::impls::EntryPayload;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 
-use super::{LogId, LogStore, Types, fatal, stored};
-use crate::Lifecycle;
+use super::{LogId, LogStore, Types, stored};
+use crate::replica::Store;
 
 #[derive(Clone)]
 pub(crate) struct StateMachine {
-    pub shard: Arc<Shard>,
+    pub store: Arc<Store>,
     pub log: LogStore,
-    pub lifecycle: Lifecycle,
 }
 
-fn meta(state: RaftState) -> io::Result<SnapshotMetaOf<Types>> {
+pub(crate) enum SnapshotData {
+    Own(Arc<Checkpoint>),
+    Received(Snapshot),
+}
+
+pub(super) fn meta(state: RaftState) -> io::Result<SnapshotMetaOf<Types>> {
     let membership = state.membership.map(|bytes| stored::decode_membership(&bytes)).transpose();
     Ok(SnapshotMetaOf::<Types> {
         last_log_id: state.applied.map(stored::log_id),
@@ -28,26 +32,25 @@ fn meta(state: RaftState) -> io::Result<SnapshotMetaOf<Types>> {
     })
 }
 
-fn snapshot(state: RaftState) -> io::Result<SnapshotOf<Types, ()>> {
-    Ok(SnapshotOf::<Types, ()> { meta: meta(state)?, snapshot: () })
+fn snapshot(checkpoint: Arc<Checkpoint>) -> io::Result<SnapshotOf<Types, SnapshotData>> {
+    Ok(openraft::Snapshot { meta: meta(checkpoint.raft().clone())?, snapshot: SnapshotData::Own(checkpoint) })
 }
 
 impl RaftSnapshotBuilder<Types> for StateMachine {
-    type SnapshotData = ();
+    type SnapshotData = SnapshotData;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
-        let shard = self.shard.clone();
-        let taken = tokio::task::spawn_blocking(move || shard.checkpoint()).await?;
-        snapshot(taken.map_err(|error| fatal(&self.lifecycle, error))?)
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
+        let shard = self.store.shard.clone();
+        snapshot(self.store.local.env.blocking(move || shard.checkpoint()).await.map_err(|error| self.store.fail(error))?)
     }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = ();
+    type SnapshotData = SnapshotData;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
-        let meta = meta(self.shard.raft_state().map_err(|error| fatal(&self.lifecycle, error))?)?;
+        let meta = meta(self.store.shard.raft_state().map_err(|error| self.store.fail(error))?)?;
         Ok((meta.last_log_id, meta.last_membership))
     }
 
@@ -65,10 +68,12 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
                 EntryPayload::Normal(request) => Entry::Proposal(request.0),
             };
-            let outcome = self.shard.apply(position, entry).map_err(|error| fatal(&self.lifecycle, error))?;
+            let outcome = self.store.shard.apply(position, entry).map_err(|error| self.store.fail(error))?;
             if let Some(responder) = responder {
                 responder.send(outcome);
             }
+            // A long replay must leave the thread free for heartbeats.
+            tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
@@ -77,11 +82,16 @@ impl RaftStateMachine<Types> for StateMachine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, (): ()) -> io::Result<()> {
-        Err(io::Error::new(io::ErrorKind::Unsupported, "a group of one has no leader to take a snapshot from"))
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, data: SnapshotData) -> io::Result<()> {
+        let shard = self.store.shard.clone();
+        let install = move || match data {
+            SnapshotData::Own(checkpoint) => shard.install(&checkpoint.snapshot()?),
+            SnapshotData::Received(snapshot) => shard.install(&snapshot),
+        };
+        self.store.local.env.blocking(install).await.map_err(|error| self.store.fail(error))
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {
-        Some(self.shard.last_checkpoint()).filter(|state| state.applied.is_some()).map(snapshot).transpose()
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
+        Some(self.store.shard.last_checkpoint()).filter(|taken| taken.raft().applied.is_some()).map(snapshot).transpose()
     }
 }

@@ -1,4 +1,5 @@
-//! Our own forms of openraft's votes, entries and memberships, so that upgrading it cannot change what is on disk.
+//! Our own forms of openraft's votes, entries and memberships, so that upgrading it changes neither what is on disk
+//! nor what nodes say to each other.
 
 use std::collections::BTreeSet;
 
@@ -11,18 +12,31 @@ use openraft::type_config::alias::{CommittedLeaderIdOf, StoredMembershipOf};
 use serde::{Deserialize, Serialize};
 
 use super::{Entry, LogId, Request, Types, Vote};
+use crate::status::Member;
 
 type Membership = openraft::Membership<u64, EmptyNode>;
 
-#[derive(Serialize, Deserialize)]
-struct StoredVote {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct StoredVote {
     term: u64,
     candidate: u64,
     won: bool,
 }
 
+impl From<Vote> for StoredVote {
+    fn from(vote: Vote) -> Self {
+        Self { term: vote.leader_id.term, candidate: vote.leader_id.voted_for, won: vote.committed }
+    }
+}
+
+impl From<StoredVote> for Vote {
+    fn from(StoredVote { term, candidate, won }: StoredVote) -> Self {
+        Self { leader_id: LeaderId { term, voted_for: candidate }, committed: won }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-struct Members {
+pub(super) struct Members {
     /// Two sets while the membership is changing.
     voters: Vec<BTreeSet<u64>>,
     nodes: BTreeSet<u64>,
@@ -39,21 +53,21 @@ impl Members {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Payload<P> {
+pub(super) enum Payload<P> {
     Blank,
     Members(Members),
     Proposal(P),
 }
 
-pub(super) fn position(id: &LogId) -> LogPosition {
+pub(crate) fn position(id: &LogId) -> LogPosition {
     LogPosition { term: id.leader_id.term, index: id.index }
 }
 
-pub(super) fn log_id(position: LogPosition) -> LogId {
+pub(crate) fn log_id(position: LogPosition) -> LogId {
     LogId::new(CommittedLeaderIdOf::<Types>::new(position.term), position.index)
 }
 
-pub(super) fn encode_log_id(id: &LogId) -> Bytes {
+pub(crate) fn encode_log_id(id: &LogId) -> Bytes {
     codec::encode(&position(id)).into()
 }
 
@@ -62,13 +76,15 @@ pub(super) fn decode_log_id(bytes: &[u8]) -> Result<LogId, DecodeError> {
 }
 
 pub(super) fn encode_vote(vote: &Vote) -> Bytes {
-    let LeaderId { term, voted_for } = vote.leader_id;
-    codec::encode(&StoredVote { term, candidate: voted_for, won: vote.committed }).into()
+    codec::encode(&StoredVote::from(*vote)).into()
+}
+
+pub(crate) fn encode_own_vote(term: u64, member: Member) -> Bytes {
+    codec::encode(&StoredVote { term, candidate: member.0, won: false }).into()
 }
 
 pub(super) fn decode_vote(bytes: &[u8]) -> Result<Vote, DecodeError> {
-    let StoredVote { term, candidate, won } = codec::decode(bytes)?;
-    Ok(Vote { leader_id: LeaderId { term, voted_for: candidate }, committed: won })
+    codec::decode::<StoredVote>(bytes).map(Vote::from)
 }
 
 pub(super) fn size(entry: &Entry) -> usize {
@@ -78,24 +94,43 @@ pub(super) fn size(entry: &Entry) -> usize {
     }
 }
 
-pub(super) fn encode_entry(entry: &Entry) -> Bytes {
+pub(super) type StoredEntry<P> = (LogPosition, Payload<P>);
+
+pub(super) fn store_entry(entry: &Entry) -> StoredEntry<&Proposal> {
     let payload = match &entry.payload {
         EntryPayload::Blank => Payload::Blank,
         EntryPayload::Membership(membership) => Payload::Members(Members::of(membership)),
         EntryPayload::Normal(request) => Payload::Proposal(&request.0),
     };
-    let buffer = Vec::with_capacity(size(entry) + size(entry) / 8 + 128);
-    codec::encode_onto(&(position(&entry.log_id), payload), buffer).into()
+    (position(&entry.log_id), payload)
 }
 
-pub(super) fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
-    let (position, payload): (LogPosition, Payload<Proposal>) = codec::decode(bytes)?;
+pub(super) fn restore_entry((position, payload): StoredEntry<Proposal>) -> Entry {
     let payload = match payload {
         Payload::Blank => EntryPayload::Blank,
         Payload::Members(members) => EntryPayload::Membership(members.into_membership()),
         Payload::Proposal(proposal) => EntryPayload::Normal(Request(proposal)),
     };
-    Ok(Entry { log_id: log_id(position), payload })
+    Entry { log_id: log_id(position), payload }
+}
+
+/// Encodes a value that holds entries of about `size` bytes, without growing its buffer on the way.
+pub(super) fn encode_sized<T: Serialize>(value: &T, size: usize) -> Bytes {
+    codec::encode_onto(value, Vec::with_capacity(size + size / 8 + 128)).into()
+}
+
+pub(super) fn encode_entry(entry: &Entry) -> Bytes {
+    encode_sized(&store_entry(entry), size(entry))
+}
+
+pub(super) fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
+    codec::decode(bytes).map(restore_entry)
+}
+
+/// An entry that leaves `member` alone in its group.
+pub(crate) fn encode_sole_membership(at: LogPosition, member: Member) -> Bytes {
+    let members = Members { voters: vec![[member.0].into()], nodes: [member.0].into() };
+    codec::encode(&(at, Payload::<Proposal>::Members(members))).into()
 }
 
 pub(super) fn encode_membership(at: &LogId, membership: &Membership) -> Bytes {

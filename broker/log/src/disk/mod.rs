@@ -31,6 +31,13 @@ pub trait File: Send + Sync {
         self.read_at(&mut bytes, range.start)?;
         Ok(bytes)
     }
+
+    /// Gives `take` the first `length` bytes, a piece at a time, each with its position.
+    fn read_pieces(&self, length: u64, take: &mut dyn FnMut(u64, &[u8]) -> StorageResult<()>) -> StorageResult<()> {
+        const PIECE_BYTES: u64 = 1 << 20;
+        let mut starts = (0..length).step_by(PIECE_BYTES as usize);
+        starts.try_for_each(|start| take(start, &self.read_range(start..length.min(start + PIECE_BYTES))?))
+    }
 }
 
 pub trait Disk: Send + Sync {

@@ -40,7 +40,7 @@ pub struct Extent {
 }
 
 impl Extent {
-    fn index_bytes(&self) -> u64 {
+    pub fn index_bytes(&self) -> u64 {
         FILE_HEADER_BYTES + self.batches * IndexEntry::BYTES as u64
     }
 }
@@ -48,6 +48,24 @@ impl Extent {
 /// The names of a segment's data file and index file.
 pub fn file_names(partition: PartitionId, base_offset: Offset) -> [String; 2] {
     ["log", "index"].map(|kind| format!("{}-{}-{base_offset:020}.{kind}", partition.topic, partition.index))
+}
+
+/// Reads a whole segment from its files, and checks every byte.
+pub fn verify(disk: &dyn Disk, dir: &Path, partition: PartitionId, extent: Extent) -> StorageResult<()> {
+    const READ_BYTES: usize = 1 << 20;
+    let [data, index] = file_names(partition, extent.base_offset).map(|name| dir.join(name));
+    let (data, index) = (open_checked(disk, &data, DATA_FORMAT)?, open_checked(disk, &index, INDEX_FORMAT)?);
+    let (reader, mut batch) = (SegmentReader { extent, data: Source::Open(data), index: Source::Open(index) }, 0);
+    while batch < extent.batches {
+        batch += reader.read(batch, READ_BYTES)?.len() as u64;
+    }
+    Ok(())
+}
+
+fn open_checked(disk: &dyn Disk, path: &Path, format: Format) -> StorageResult<Arc<dyn File>> {
+    let file = disk.open(path)?;
+    format.unseal(path, &file.read_range(0..FILE_HEADER_BYTES)?)?;
+    Ok(file)
 }
 
 #[derive(Clone)]
@@ -107,8 +125,7 @@ impl PartitionLog {
     }
 
     fn reopen(&self, path: &Path, format: Format, length: u64) -> StorageResult<Arc<dyn File>> {
-        let file = self.disk.open(path)?;
-        format.unseal(path, &file.read_range(0..FILE_HEADER_BYTES)?)?;
+        let file = open_checked(&*self.disk, path, format)?;
         match file.size()? {
             size if size < length => Err(StorageError::damaged(path, size, format!("it should have {length} bytes"))),
             size if size > length => file.truncate(length).map(|()| file),
@@ -193,8 +210,13 @@ impl PartitionLog {
         unsynced.iter().try_for_each(|(_, files)| files.sync())
     }
 
-    pub fn remove_files(&self) -> StorageResult<()> {
+    /// Call it before the partition's files are replaced.
+    pub fn forget_recent(&self) {
         self.recent.forget(self.id);
+    }
+
+    pub fn remove_files(&self) -> StorageResult<()> {
+        self.forget_recent();
         let extents = self.series.lock().extents.clone();
         extents.iter().flat_map(|extent| self.paths(extent.base_offset)).try_for_each(|path| self.disk.remove(&path))
     }

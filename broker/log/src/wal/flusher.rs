@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use super::frame::{Encoder, FileHeader};
 use super::index::{Location, ShardLog};
@@ -55,10 +56,20 @@ impl Flusher {
         queue.stopped.is_none()
     }
 
+    /// As [`Flusher::wait`], without blocking.
+    pub fn poll_wait(&self, context: &Context<'_>) -> Poll<bool> {
+        let mut queue = self.wal.queue.lock();
+        if queue.submissions.is_empty() && queue.stopped.is_none() {
+            queue.waker = Some(context.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(queue.stopped.is_none())
+    }
+
     /// Makes all that is queued durable. An error stops the log for good: a later sync would prove nothing.
     pub fn flush(&mut self) -> StorageResult<()> {
         let mut group = std::mem::take(&mut self.wal.queue.lock().submissions);
-        let purges = group.iter().flat_map(|s| &s.frames).any(|frame| matches!(frame, Frame::Purge { .. }));
+        let purges = group.iter().flat_map(|s| &s.frames).any(|frame| matches!(frame, Frame::Purge { .. } | Frame::Reset));
         let written = self.write(&mut group);
         group.into_iter().for_each(|submission| (submission.done)(written.clone()));
         written.and_then(|()| self.tidy(purges)).inspect_err(|error| self.wal.stop(error.clone()))

@@ -22,6 +22,7 @@ const DURABLE_MARK: u8 = 5;
 // Kind 6 is reserved for an entry whose payload is in another file. A new kind needs a new format version.
 const RESUME: u8 = 7;
 const CONTINUED: u8 = 8;
+const RESET: u8 = 9;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
@@ -39,6 +40,8 @@ pub enum Frame {
         through: u64,
         id: Bytes,
     },
+    /// Drops all that the shard has in the log, its vote too.
+    Reset,
     /// Says that older files hold the entries before this index, so that their loss is noticed.
     Resume {
         next: u64,
@@ -90,6 +93,7 @@ impl Encoder<'_> {
             Frame::Truncate { from } => self.put(TRUNCATE, shard, *from, &[]),
             Frame::Vote(vote) => self.put(VOTE, shard, 0, vote),
             Frame::Purge { through, id } => self.put(PURGE, shard, *through, id),
+            Frame::Reset => self.put(RESET, shard, 0, &[]),
             Frame::Resume { next } => self.put(RESUME, shard, *next, &[]),
         }
     }
@@ -139,6 +143,7 @@ pub(super) fn decode(bytes: &Bytes, salt: u64, position: u64) -> Option<Decoded>
         TRUNCATE => Some(Frame::Truncate { from: index }),
         VOTE => Some(Frame::Vote(Bytes::copy_from_slice(&payload))),
         PURGE => Some(Frame::Purge { through: index, id: Bytes::copy_from_slice(&payload) }),
+        RESET => Some(Frame::Reset),
         RESUME => Some(Frame::Resume { next: index }),
         DURABLE_MARK | CONTINUED => None,
         _ => return None,

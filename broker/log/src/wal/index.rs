@@ -41,6 +41,7 @@ impl ShardLog {
             }
             Frame::Resume { next } if self.entries.is_empty() => self.first_index = next,
             Frame::Resume { .. } => {}
+            Frame::Reset => *self = Self::default(),
             Frame::Vote(vote) => self.vote = Some(vote),
             Frame::Purge { through, id } => {
                 let count = (through + 1).saturating_sub(self.first_index).min(self.entries.len() as u64);
@@ -59,6 +60,12 @@ impl ShardLog {
 
     pub fn oldest_file(&self) -> Option<u64> {
         self.entries.front().map(|location| location.file)
+    }
+
+    /// The last entry that lies in `file` or before it.
+    pub fn last_up_to(&self, file: u64) -> Option<u64> {
+        let count = self.entries.partition_point(|location| location.file <= file);
+        Some(self.first_index + count.checked_sub(1)? as u64)
     }
 
     pub fn state(&self) -> ShardState {

@@ -14,10 +14,11 @@ mod recovery;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::task::Waker;
 
 use bytes::Bytes;
 use logmill_proto::ShardId;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 pub use flusher::Flusher;
 pub use frame::Frame;
@@ -57,6 +58,8 @@ struct Queue {
     submissions: Vec<Submission>,
     /// Why nothing more is written.
     stopped: Option<StorageError>,
+    /// Set while a flusher that has no thread of its own waits.
+    waker: Option<Waker>,
 }
 
 #[derive(Clone)]
@@ -107,7 +110,13 @@ impl Wal {
             return done(Err(reason));
         }
         queue.submissions.push(Submission { shard, frames, done: Box::new(done) });
+        self.wake_flusher(queue);
+    }
+
+    fn wake_flusher(&self, mut queue: MutexGuard<'_, Queue>) {
+        let waker = queue.waker.take();
         drop(queue);
+        waker.into_iter().for_each(Waker::wake);
         self.submitted.notify_one();
     }
 
@@ -120,8 +129,7 @@ impl Wal {
         let mut queue = self.queue.lock();
         let reason = queue.stopped.get_or_insert(reason).clone();
         let unwritten = std::mem::take(&mut queue.submissions);
-        drop(queue);
-        self.submitted.notify_all();
+        self.wake_flusher(queue);
         unwritten.into_iter().for_each(|submission| (submission.done)(Err(reason.clone())));
     }
 
@@ -141,7 +149,7 @@ impl Wal {
         match frame::decode(&bytes, salt, location.position) {
             Some(frame::Decoded { frame: Some(Frame::Entry { payload, .. }), .. }) => Ok(Some(payload)),
             // It was purged, and its file reused, during the read.
-            _ if locate().is_none() => Ok(None),
+            _ if locate().is_none_or(|(now, _)| now.file != location.file) => Ok(None),
             _ => Err(StorageError::damaged(file.path(), location.position, "an entry's checksum does not match")),
         }
     }
@@ -150,11 +158,9 @@ impl Wal {
         self.contents.lock().files.len()
     }
 
-    /// The shards that must purge before the log can shrink to its newest `files` files.
-    pub fn shards_holding_more_than(&self, files: u64) -> Vec<ShardId> {
+    /// The entry through which a shard must purge before the log can shrink to its newest `files` files.
+    pub fn last_entry_beyond(&self, shard: ShardId, files: u64) -> Option<u64> {
         let contents = self.contents.lock();
-        let newest = contents.files.keys().next_back().copied().unwrap_or(0);
-        let holds = |log: &ShardLog| log.oldest_file().is_some_and(|file| file + files <= newest);
-        contents.shards.iter().filter(|(_, log)| holds(log)).map(|(shard, _)| *shard).collect()
+        contents.shards.get(&shard)?.last_up_to(contents.files.keys().next_back()?.checked_sub(files)?)
     }
 }

@@ -5,15 +5,82 @@ mod wait;
 
 use std::collections::BTreeMap;
 
+use logmill_cluster::Lead;
 use logmill_proto::catalog::{Catalog, Job};
-use logmill_proto::engine::Broker;
-use logmill_proto::step::InputProgress;
-use logmill_proto::{Offset, Result, ShardId};
-use logmill_shard::TaskView;
+use logmill_proto::host::Pressure;
+use logmill_proto::step::{InputProgress, TaskProgress};
+use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId};
+use logmill_shard::{LogPosition, QueueSpan, Shard, TaskView};
+use serde::{Deserialize, Serialize};
 
 use crate::Service;
+use crate::questions::Question;
 
-type Tasks = BTreeMap<ShardId, TaskView>;
+type Tasks = BTreeMap<ShardId, Task>;
+
+/// One task, and what its shard holds for it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Task {
+    /// The rest is at least as new as this entry.
+    applied: Option<LogPosition>,
+    progress: TaskProgress,
+    edges: BTreeMap<EdgeId, QueueSpan>,
+    outboxes: Vec<QueueSpan>,
+    input_ends: BTreeMap<PartitionId, Offset>,
+    pressure: Pressure,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct DescribeTask {
+    job: JobId,
+    inputs: Vec<PartitionId>,
+    destinations: Vec<ShardId>,
+}
+
+impl DescribeTask {
+    fn new(catalog: &Catalog, job: &Job, shard: ShardId) -> Self {
+        let topics = job.inputs.iter().filter_map(|input| catalog.topics.get(&input.topic));
+        let inputs = topics.flat_map(|topic| topic.partitions()).filter(|(_, home)| *home == shard).map(|(id, _)| id);
+        Self { job: job.id, inputs: inputs.collect(), destinations: Service::destinations(catalog, job, shard) }
+    }
+
+    /// As far as one replica knows, or nothing if there is none.
+    fn look_at(&self, service: &Service, shard: Option<&Shard>) -> Task {
+        let applied = shard.and_then(Shard::applied);
+        let TaskView { progress, edges } = shard.and_then(|shard| shard.task(self.job)).unwrap_or_default();
+        let end = |id: &PartitionId| Some((*id, shard?.partition(*id)?.log.end_offset()));
+        Task {
+            applied,
+            progress,
+            edges,
+            outboxes: self.destinations.iter().filter_map(|receiver| Some(shard?.outbox(*receiver))).collect(),
+            input_ends: self.inputs.iter().filter_map(end).collect(),
+            pressure: shard.map_or(Pressure::None, |shard| service.pressure(shard, self.job, &self.destinations)),
+        }
+    }
+}
+
+impl Question for DescribeTask {
+    type Answer = Task;
+
+    async fn answer(self, service: &Service, lead: &Lead) -> Result<Task> {
+        lead.confirm().await?;
+        Ok(self.look_at(service, Some(lead.shard())))
+    }
+}
+
+/// Is answered once the shard has applied a later entry than this one.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct AwaitEntry(Option<LogPosition>);
+
+impl Question for AwaitEntry {
+    type Answer = ();
+
+    async fn answer(self, _: &Service, lead: &Lead) -> Result<()> {
+        let _ = lead.shard().watch_applied().wait_for(|applied| *applied > self.0).await;
+        Ok(())
+    }
+}
 
 /// One input partition of a job.
 struct Input {
@@ -24,31 +91,21 @@ struct Input {
     end: Offset,
 }
 
-impl Service {
-    fn tasks(&self, job: &Job) -> Result<Tasks> {
-        let task = |shard| {
-            let group = self.cluster.group(shard)?;
-            group.term()?;
-            Ok((shard, group.shard().task(job.id).unwrap_or_default()))
-        };
-        job.task_shards().into_iter().map(task).collect()
-    }
-
-    fn inputs(&self, catalog: &Catalog, job: &Job, tasks: &Tasks) -> Result<Vec<Input>> {
-        let mut inputs = Vec::new();
-        for input in &job.inputs {
-            for ((id, shard), start) in catalog.topic(&input.topic)?.partitions().zip(&input.start) {
-                let progress = tasks.get(&shard).and_then(|task| task.progress.inputs.get(&id).copied());
-                let stop = input.stop.as_ref().and_then(|stop| stop.get(id.index as usize).copied());
-                inputs.push(Input {
-                    name: format!("{}/{}", input.topic, id.index),
-                    progress: progress.unwrap_or(InputProgress::starting_at(*start)),
-                    end: stop.map_or_else(|| self.end_offset(id), Ok)?,
-                });
-            }
+fn inputs(catalog: &Catalog, job: &Job, tasks: &Tasks) -> Result<Vec<Input>> {
+    let mut inputs = Vec::new();
+    for input in &job.inputs {
+        for ((id, shard), start) in catalog.topic(&input.topic)?.partitions().zip(&input.start) {
+            let task = tasks.get(&shard);
+            let progress = task.and_then(|task| task.progress.inputs.get(&id).copied());
+            let stop = input.stop.as_ref().and_then(|stop| stop.get(id.index as usize));
+            inputs.push(Input {
+                name: format!("{}/{}", input.topic, id.index),
+                progress: progress.unwrap_or(InputProgress::starting_at(*start)),
+                end: *stop.or_else(|| task?.input_ends.get(&id)).unwrap_or(start),
+            });
         }
-        Ok(inputs)
     }
+    Ok(inputs)
 }
 
 fn has_finished(tasks: &Tasks) -> bool {

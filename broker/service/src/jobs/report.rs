@@ -1,23 +1,58 @@
 //! `job show`: a job's counts, and the answer to "why is there no output?".
 
-use logmill_proto::Result;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use logmill_proto::{Error, Result, ShardId};
 use logmill_proto::admin::{JobInfo, RecordCounts, Setting};
 use logmill_proto::catalog::{Catalog, Job, JobState};
 use logmill_proto::host::Pressure;
 use logmill_proto::time::{BEGINNING, END, Millis, format_time};
 use logmill_proto::units::counted;
 
-use super::{Input, Tasks, has_finished};
+use super::{DescribeTask, Input, Tasks, has_finished, inputs};
 use crate::Service;
 
 impl Service {
-    pub fn job_info(&self, catalog: &Catalog, job: &Job) -> Result<JobInfo> {
-        let tasks = self.tasks(job)?;
-        let inputs = self.inputs(catalog, job, &tasks)?;
+    /// A catalog for reports on jobs, which are most wanted when there is no quorum. This node's own will then do, if
+    /// it has what is asked about.
+    pub async fn catalog_for_report(&self, has_subject: impl Fn(&Catalog) -> bool) -> Result<Arc<Catalog>> {
+        let own = || Some(self.catalog()).filter(|catalog| has_subject(catalog));
+        match own().filter(|_| self.require_leader(ShardId::CATALOG).is_err()) {
+            Some(own) => Ok(own),
+            None => self.fresh_catalog().await.or_else(|error| own().ok_or(error)),
+        }
+    }
+
+    fn require_leader(&self, shard: ShardId) -> Result<()> {
+        let leader = self.cluster.view().leader(shard);
+        leader.map(drop).ok_or_else(|| self.cluster.not_led_here(shard))
+    }
+
+    /// A task whose shard has no leader is reported as this node last knew it.
+    pub async fn job_info(&self, catalog: &Catalog, job: &Job) -> Result<JobInfo> {
+        let ask = |shard| async move {
+            let question = DescribeTask::new(catalog, job, shard);
+            let answer = async { self.require_leader(shard).map(|()| self.ask(shard, question.clone()))?.await }.await;
+            let own = || self.cluster.group(shard).ok()?.shard();
+            match answer {
+                Ok(task) => ((shard, task), question.destinations.iter().find_map(|to| self.require_leader(*to).err())),
+                Err(error) => ((shard, question.look_at(self, own().as_deref())), Some(error)),
+            }
+        };
+        let answers = join_all(job.task_shards().into_iter().map(ask).collect::<Vec<_>>()).await;
+        let (tasks, outages): (Tasks, Vec<_>) = answers.into_iter().unzip();
+        describe(catalog, job, &tasks, outages.into_iter().flatten().next())
+    }
+}
+
+/// `outage` is why a shard that the job needs does not answer.
+pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Option<Error>) -> Result<JobInfo> {
+        let inputs = inputs(catalog, job, tasks)?;
         let summaries = || tasks.values().map(|task| &task.progress.summary);
         let slowest = inputs.iter().min_by_key(|input| (input.progress.watermark(), input.progress.quiet));
         let watermark = slowest.map(|input| input.progress.watermark());
-        let records = total_counts(&tasks);
+        let records = total_counts(tasks);
         let settings = job.program.settings.iter().cloned().map(|(name, value)| Setting { name, value });
         let mut info = JobInfo {
             name: job.name.clone(),
@@ -34,7 +69,7 @@ impl Service {
 
         let name = &job.name;
         let (status, activity) = match &job.state {
-            _ if has_finished(&tasks) => ("finished", "It has finished, and reads no more input.".to_owned()),
+            _ if has_finished(tasks) => ("finished", "It has finished, and reads no more input.".to_owned()),
             JobState::Paused => ("paused", format!("It is paused. `logmill job resume {name}` lets it go on.")),
             JobState::Failed(failure) => {
                 info.error = Some(failure.reason.clone());
@@ -48,9 +83,13 @@ impl Service {
             JobState::Running => {
                 let holder = slowest.filter(|_| job.program.follows_watermark && watermark != Some(END));
                 let next_output_at = summaries().filter_map(|summary| summary.next_output_at).min();
-                let (waiting_on, activity) = match (self.greatest_pressure(catalog, job)?, next_output_at.zip(holder)) {
+                let pressure = tasks.values().map(|task| task.pressure).max().unwrap_or(Pressure::None);
+                let (waiting_on, activity) = match (pressure, next_output_at.zip(holder)) {
+                    _ if let Some(outage) = outage => {
+                        ("quorum", format!("It waits, and these counts may be old, because {}.", outage.message()))
+                    }
                     (Pressure::Disk, _) => {
-                        ("disk", "The disk is nearly full. It goes on when there is space.".to_owned())
+                        ("disk", "A disk is nearly full. It goes on when there is space.".to_owned())
                     }
                     (Pressure::Outbox, _) => ("backpressure", "Its output is waiting for another shard.".to_owned()),
                     (Pressure::Edge, _) => ("backpressure", "One of its tasks is behind the others.".to_owned()),
@@ -69,14 +108,6 @@ impl Service {
             std::iter::once(activity).chain(explain_counts(job, &records, holds_output)).collect::<Vec<_>>().join(" ");
         Ok(info)
     }
-
-    fn greatest_pressure(&self, catalog: &Catalog, job: &Job) -> Result<Pressure> {
-        job.task_shards().into_iter().try_fold(Pressure::None, |greatest, shard| {
-            let destinations = Self::destinations(catalog, job, shard);
-            Ok(greatest.max(self.pressure(self.cluster.group(shard)?, job.id, &destinations)))
-        })
-    }
-}
 
 fn total_counts(tasks: &Tasks) -> RecordCounts {
     tasks.values().map(|task| task.progress.summary.counts).fold(RecordCounts::default(), |sum, counts| RecordCounts {

@@ -1,19 +1,21 @@
 //! `job wait` and `job finish`. Zero lag does not mean done, so they wait stage by stage: for the input positions,
 //! then for shuffled rows and due timers, and last for the outbox.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::select_all;
+use futures::TryFutureExt;
+use futures::future::{select_all, try_join_all};
 use logmill_proto::admin::WaitProgress;
 use logmill_proto::catalog::{Catalog, Change, Job, JobState};
 use logmill_proto::engine::Broker;
-use logmill_proto::{EdgeId, Error, ErrorKind, RequestId, Result};
+use logmill_proto::{EdgeId, Error, ErrorKind, RequestId, Result, ShardId};
 use tokio::sync::mpsc;
 
-use super::{Tasks, has_finished};
+use super::report::describe;
+use super::{AwaitEntry, DescribeTask, Task, Tasks, has_finished, inputs};
 use crate::Service;
+use crate::questions::persevere;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -35,21 +37,27 @@ impl Service {
         finish: bool,
         progress: &mpsc::Sender<Result<WaitProgress>>,
     ) -> Result<()> {
-        let catalog = self.catalog();
-        let mut jobs = Vec::new();
+        let (catalog, mut jobs) = (self.fresh_catalog().await?, Vec::new());
         with_upstream(&catalog, catalog.job(name)?, &mut jobs);
-        self.shards_know(catalog.version).await;
-
         for (at, job) in jobs.iter().enumerate() {
-            let mut settled = pin!(self.settle(&catalog, job, finish));
-            let mut job_done = false;
-            while !job_done {
-                job_done = tokio::time::timeout(PROGRESS_INTERVAL, &mut settled).await.ok().transpose()?.is_some();
-                let (catalog, job) = self.current(job)?;
-                let done = job_done && at + 1 == jobs.len();
-                let report = WaitProgress { job: Some(self.job_info(&catalog, &job)?), job_done, done };
-                progress.send(Ok(report)).await.map_err(|_| Error::unavailable("the client has gone"))?;
-            }
+            let report = async |info, job_done| {
+                let report = WaitProgress { job: Some(info), job_done, done: job_done && at + 1 == jobs.len() };
+                progress.send(Ok(report)).await.map_err(|_| Error::unavailable("the client has gone"))
+            };
+            let reporting = async {
+                loop {
+                    tokio::time::sleep(PROGRESS_INTERVAL).await;
+                    let (catalog, job) = self.current(job)?;
+                    report(self.job_info(&catalog, &job).await?, false).await?;
+                }
+            };
+            let tasks = tokio::select! {
+                biased;
+                settled = self.settle(&catalog, job, finish) => settled,
+                failed = reporting => failed,
+            }?;
+            let (catalog, job) = self.current(job)?;
+            report(describe(&catalog, &job, &tasks, None)?, true).await?;
         }
         Ok(())
     }
@@ -75,63 +83,76 @@ impl Service {
         }
     }
 
-    async fn settle(&self, catalog: &Catalog, job: &Job, finish: bool) -> Result<()> {
+    /// Returns the tasks as they were at the end.
+    async fn settle(&self, catalog: &Catalog, job: &Job, finish: bool) -> Result<Tasks> {
+        persevere(|| self.shards_know(job.task_shards(), job.revision)).await?;
         if finish && !job.is_finishing() {
             self.require_running(job)?;
-            let ends = |topic| catalog.topic(topic)?.partitions().map(|(id, _)| self.end_offset(id)).collect();
-            let stop = job.inputs.iter().map(|input| ends(&input.topic)).collect::<Result<_>>()?;
-            self.change(RequestId::default(), Change::FinishJob { name: job.name.clone(), id: job.id, stop }).await?;
-        }
-        if finish || job.is_finishing() {
-            self.until(job, |tasks| Ok(has_finished(tasks))).await?;
-        } else {
-            self.drain(catalog, job).await?;
-        }
-
-        for shard in job.task_shards() {
-            let sender = self.cluster.group(shard)?.shard();
-            for receiver in Self::destinations(catalog, job, shard) {
-                let end = sender.outbox(receiver).end;
-                let mut applied = sender.watch_applied();
-                while sender.outbox(receiver).first < end && applied.changed().await.is_ok() {}
+            let mut stop = Vec::new();
+            for input in &job.inputs {
+                let topic = catalog.topic(&input.topic)?;
+                stop.push(persevere(|| self.end_offsets(topic)).await?);
             }
+            let change = Change::FinishJob { name: job.name.clone(), id: job.id, stop };
+            persevere(|| self.cluster.change_catalog(RequestId::default(), change.clone())).await?;
+            persevere(|| self.fresh_catalog()).await?;
         }
-        Ok(())
+        let senders = match finish || job.is_finishing() {
+            true => self.until(catalog, job, |tasks| self.or_running(job, has_finished(tasks))).await?,
+            false => self.drain(catalog, job).await?,
+        };
+        let is_delivered = |tasks: &Tasks| {
+            let mut outboxes = tasks.values().zip(senders.values()).flat_map(|(now, then)| now.outboxes.iter().zip(&then.outboxes));
+            self.current(job).map(|_| outboxes.all(|(now, then)| now.first >= then.end))
+        };
+        if is_delivered(&senders)? { Ok(senders) } else { self.until(catalog, job, is_delivered).await }
     }
 
-    async fn drain(&self, catalog: &Catalog, job: &Job) -> Result<()> {
-        let ends: Vec<_> = self.inputs(catalog, job, &Tasks::new())?.iter().map(|input| input.end).collect();
+    /// Fails if a condition is not met, and never will be.
+    fn or_running(&self, job: &Job, is_met: bool) -> Result<bool> {
+        if is_met { Ok(true) } else { self.require_running(job).map(|()| false) }
+    }
+
+    async fn drain(&self, catalog: &Catalog, job: &Job) -> Result<Tasks> {
+        let at_start = inputs(catalog, job, &self.tasks(catalog, job).await?)?;
         let has_read = |tasks: &Tasks| {
-            let inputs = self.inputs(catalog, job, tasks)?;
+            let mut ends = inputs(catalog, job, tasks)?.into_iter().zip(&at_start);
             // A task that has never committed may have a first row to write, even with no input.
             let has_begun = tasks.values().all(|task| !task.progress.inputs.is_empty());
-            Ok(has_finished(tasks)
-                || has_begun && inputs.iter().zip(&ends).all(|(input, end)| input.progress.position >= *end))
+            self.or_running(job, has_finished(tasks) || has_begun && ends.all(|(now, then)| now.progress.position >= then.end))
         };
-        let senders = self.until(job, has_read).await?;
+        let senders = self.until(catalog, job, has_read).await?;
 
         let watermark = senders.values().map(|task| task.progress.summary.signal.watermark).min();
         let has_caught_up = |tasks: &Tasks| {
             let received = |edge: &EdgeId| tasks.get(&edge.receiver)?.progress.received.get(edge).copied();
             let mut sent = senders.values().flat_map(|task| &task.edges);
             let mut timers = tasks.values().filter_map(|task| task.progress.summary.next_output_at);
-            Ok(sent.all(|(edge, span)| received(edge) >= Some(span.end)) && timers.all(|due| Some(due) > watermark))
+            let has_all_rows = sent.all(|(edge, span)| received(edge) >= Some(span.end));
+            self.or_running(job, has_all_rows && timers.all(|due| Some(due) > watermark))
         };
-        self.until(job, has_caught_up).await.map(drop)
+        self.until(catalog, job, has_caught_up).await
+    }
+
+    async fn tasks(&self, catalog: &Catalog, job: &Job) -> Result<Tasks> {
+        let ask = |shard| self.insist(shard, DescribeTask::new(catalog, job, shard)).map_ok(move |task| (shard, task));
+        Ok(try_join_all(job.task_shards().into_iter().map(ask).collect::<Vec<_>>()).await?.into_iter().collect())
     }
 
     /// Waits for the job's tasks to meet a condition, and returns them as they were then.
-    async fn until(&self, job: &Job, condition: impl Fn(&Tasks) -> Result<bool>) -> Result<Tasks> {
-        let groups = job.task_shards().into_iter().map(|shard| self.cluster.group(shard));
-        let mut shards = groups.map(|group| Ok(group?.shard().watch_applied())).collect::<Result<Vec<_>>>()?;
+    async fn until(&self, catalog: &Catalog, job: &Job, condition: impl Fn(&Tasks) -> Result<bool>) -> Result<Tasks> {
+        let mut changes = self.cluster.watch_catalog();
         loop {
-            let tasks = self.tasks(job)?;
+            let tasks = self.tasks(catalog, job).await?;
             if condition(&tasks)? {
                 return Ok(tasks);
             }
-            // A pause, a failure or a deletion also reaches each shard as an entry.
-            self.require_running(job)?;
-            let _ = select_all(shards.iter_mut().map(|applied| Box::pin(applied.changed()))).await;
+            let moved = |(shard, task): (&ShardId, &Task)| Box::pin(self.insist(*shard, AwaitEntry(task.applied)));
+            let moves: Vec<_> = tasks.iter().map(moved).collect();
+            tokio::select! {
+                (moved, ..) = select_all(moves) => moved?,
+                _ = changes.changed() => {}
+            }
         }
     }
 }

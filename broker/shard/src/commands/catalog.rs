@@ -11,6 +11,7 @@ use crate::store::Write;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CatalogUpdate {
     pub from: CatalogVersion,
+    pub to: CatalogVersion,
     /// `None` deletes a row.
     pub rows: Vec<(String, Option<Bytes>)>,
 }
@@ -20,7 +21,7 @@ impl Apply<'_> {
         if update.from != self.model.applied.catalog_version {
             return Outcome::Refused(Refusal::StaleVersion);
         }
-        self.model.applied.catalog_version.0 += 1;
+        self.model.applied.catalog_version = update.to;
         for (name, row) in update.rows {
             let key = [keys::CATALOG_ROWS, name.as_bytes()].concat();
             self.writes.push(match row {

@@ -59,6 +59,11 @@ pub enum Command {
         receiver: ShardId,
         position: u64,
     },
+    /// The sender no longer has its messages before `position`, which this shard lost in a recovery.
+    SkipDeliveries {
+        sender: ShardId,
+        position: u64,
+    },
 }
 
 impl Command {
@@ -118,13 +123,14 @@ impl Apply<'_> {
         Ok(match proposal.command {
             Command::UpdateCatalog(update) => self.update_catalog(update),
             Command::Configure(configure) => self.configure(configure)?,
-            Command::NewProducer => Outcome::Producer(producers::new_id(self.shard, self.position.index)),
+            Command::NewProducer => Outcome::Producer(producers::new_id(self.shard, self.position)),
             Command::Append { partition, batch } => self.append(partition, &batch)?,
             Command::StartTask { job, revision } => self.start_task(job, revision),
             Command::Step(step) => self.step(*step)?,
             Command::ReleaseEdge { job, edge, position } => self.release_edge(job, edge, position),
             Command::Deliver(delivery) => self.deliver(delivery)?,
             Command::ReleaseOutbox { receiver, position } => self.release_outbox(receiver, position),
+            Command::SkipDeliveries { sender, position } => self.note_delivered(sender, position),
         })
     }
 }

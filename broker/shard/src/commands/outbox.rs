@@ -50,16 +50,20 @@ impl Apply<'_> {
                 next += 1;
             }
         }
-        self.model.delivered.insert(delivery.sender, next);
-        self.writes.push(put(keys::shard(keys::DELIVERED, delivery.sender), &(delivery.sender, next)));
-        Ok(Outcome::Delivered(next))
+        Ok(self.note_delivered(delivery.sender, next))
+    }
+
+    pub(super) fn note_delivered(&mut self, sender: ShardId, position: u64) -> Outcome {
+        let next = self.model.delivered.entry(sender).or_default();
+        *next = position.max(*next);
+        self.writes.push(put(keys::shard(keys::DELIVERED, sender), &(sender, *next)));
+        Outcome::Delivered(*next)
     }
 
     pub(super) fn release_outbox(&mut self, receiver: ShardId, position: u64) -> Outcome {
-        if let Some(queue) = self.model.outboxes.get_mut(&receiver) {
-            queue.release(position, &mut self.writes);
-            self.writes.push(put(keys::shard(keys::OUTBOXES, receiver), &(receiver, queue.span().first)));
-        }
+        let queue = self.model.outboxes.entry(receiver).or_insert_with(|| Queue::new(keys::outbox_messages(receiver)));
+        queue.release(position, &mut self.writes);
+        self.writes.push(put(keys::shard(keys::OUTBOXES, receiver), &(receiver, queue.span().first)));
         Outcome::Done
     }
 }

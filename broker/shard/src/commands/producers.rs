@@ -9,16 +9,17 @@ use logmill_proto::{Offset, ProducerId, ShardId};
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Refusal, put};
-use crate::keys;
+use crate::{LogPosition, keys};
 use crate::model::PartitionState;
 use crate::store::Write;
 
 /// Beyond this many, the producer that has been silent for longest is forgotten. Every replica must agree on it.
 const MAX_PRODUCERS_PER_PARTITION: usize = 1000;
 
-/// Unique, because no two entries have the same shard and index. There are fewer than 2¹² shards.
-pub(super) fn new_id(shard: ShardId, log_index: u64) -> ProducerId {
-    ProducerId((log_index << 12 | u64::from(shard.0 & 0xfff)) as i64)
+/// Unique, since it grows along a shard's log and there are at most 2⁸ shards. A recovery can take the index back, but
+/// it adds a thousand terms, which count for billions of entries.
+pub(super) fn new_id(shard: ShardId, entry: LogPosition) -> ProducerId {
+    ProducerId((((entry.term << 24) + entry.index) << 8 | u64::from(shard.0 & 0xff)) as i64)
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

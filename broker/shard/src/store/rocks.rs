@@ -47,8 +47,16 @@ impl RocksStores {
     }
 }
 
+/// A failing disk stops the node, while damaged state can be rebuilt from another replica.
+fn fault(dir: &Path, cause: rocksdb::Error) -> StorageError {
+    match cause.kind() {
+        rocksdb::ErrorKind::IOError => StorageError::io("use the state in", dir, std::io::Error::other(cause)),
+        _ => StorageError::state(dir, cause),
+    }
+}
+
 fn opened(dir: &Path, db: Result<DB, rocksdb::Error>) -> StorageResult<Arc<dyn StateStore>> {
-    Ok(Arc::new(RocksStore(db.map_err(|cause| StorageError::state(dir, cause))?)))
+    Ok(Arc::new(RocksStore(db.map_err(|cause| fault(dir, cause))?)))
 }
 
 impl StateStores for RocksStores {
@@ -65,7 +73,7 @@ struct RocksStore(DB);
 
 impl RocksStore {
     fn checked<T>(&self, result: Result<T, rocksdb::Error>) -> StorageResult<T> {
-        result.map_err(|cause| StorageError::state(self.path(), cause))
+        result.map_err(|cause| fault(self.path(), cause))
     }
 }
 

@@ -128,7 +128,7 @@ impl TableProvider for TopicTable {
         let wanted = projection.map_or_else(|| (0..self.fields.len()).collect(), <[usize]>::to_vec);
         let schema = Arc::new(self.schema.project(&wanted)?);
         let fields = wanted.iter().map(|at| self.fields[*at]);
-        let scan = Scan::new(self.clone(), fields.collect(), schema.clone()).map_err(external)?;
+        let scan = Scan::new(self.clone(), fields.collect(), schema.clone()).await.map_err(external)?;
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(scan)], None, [], false, limit)?))
     }
 }

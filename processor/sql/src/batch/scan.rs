@@ -42,7 +42,7 @@ pub(super) struct Scan {
 }
 
 impl Scan {
-    pub fn new(source: TopicTable, fields: Vec<Field>, schema: SchemaRef) -> Result<Self> {
+    pub async fn new(source: TopicTable, fields: Vec<Field>, schema: SchemaRef) -> Result<Self> {
         let mut decoded = Vec::new();
         let mut include = |at: usize| include_column(&mut decoded, &source.table.def.columns[at]);
         let time_column = source.window.map(|(_, time)| include(time));
@@ -50,8 +50,9 @@ impl Scan {
             .into_iter()
             .map(|field| if let Field::Column(at) = field { Field::Column(include(at)) } else { field });
         let fields = fields.collect();
-        let ends = source.topic.partitions().map(|(id, _)| Ok((id, 0..source.broker.end_offset(id)?)));
-        Ok(Self { unread: ends.collect::<Result<_>>()?, source, schema, decoded, fields, time_column })
+        let ends = source.broker.end_offsets(&source.topic).await?;
+        let unread = source.topic.partitions().zip(ends).map(|((id, _), end)| (id, 0..end)).collect();
+        Ok(Self { unread, source, schema, decoded, fields, time_column })
     }
 
     fn batch(&self, rows: &RecordBatch) -> Result<RecordBatch> {

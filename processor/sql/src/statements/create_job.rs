@@ -25,20 +25,22 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
         taken.push(name.clone());
     }
     for topic in &taken {
-        require_empty(session, topic)?;
+        require_empty(session, topic).await?;
     }
     let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
 
-    let starts = source.topic.partitions().map(async |(partition, _)| match plan.options.start {
-        Start::Earliest => Ok(0),
-        Start::Latest(_) => session.broker.end_offset(partition),
-        Start::At(time) => session.broker.offset_at(partition, time).await,
-    });
-    let starts: Vec<_> = starts.collect();
+    let start = match plan.options.start {
+        Start::Earliest => vec![0; source.topic.placement.len()],
+        Start::Latest(_) => session.broker.end_offsets(&source.topic).await?,
+        Start::At(time) => {
+            let finding: Vec<_> = source.topic.partitions().map(|(id, _)| session.broker.offset_at(id, time)).collect();
+            try_join_all(finding).await?
+        }
+    };
     let job = NewJob {
         name,
         topics: taken.iter().chain([&source.topic.name]).map(as_seen).collect(),
-        input: JobInput { topic: source.topic.name.clone(), start: try_join_all(starts).await?, stop: None },
+        input: JobInput { topic: source.topic.name.clone(), start, stop: None },
         program: Program {
             engine: ENGINE_NAME.to_owned(),
             plan: plan.encode(),
@@ -106,9 +108,9 @@ fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
 }
 
 /// A job owns its topics and deletes them when it is dropped, so it must not take over someone's records.
-fn require_empty(session: &Session, name: &str) -> Result<()> {
+async fn require_empty(session: &Session, name: &str) -> Result<()> {
     let Ok(topic) = session.catalog.topic(name) else { return Ok(()) };
-    match topic.partitions().map(|(partition, _)| session.broker.end_offset(partition)).sum::<Result<u64>>()? {
+    match session.broker.end_offsets(topic).await?.into_iter().sum() {
         0 => Ok(()),
         records => Err(Error::new(ErrorKind::Conflict, format!("topic `{name}` has {}", counted(records, "record")))
             .with_help(format!("choose another name, or run `logmill topic delete {name}`"))),

@@ -80,7 +80,11 @@ pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlRepl
         for builder in builders {
             let count = u64::from(builder.count());
             let appended = session.broker.append(topic.partition(index), builder.finish(None)).await;
-            appended.map_err(|error| error.context(format!("after {} had been stored", counted(stored, "row"))))?;
+            appended.map_err(|error| {
+                // A client takes `Unavailable` to mean that nothing was done, and sends the statement again.
+                let kind = if stored > 0 && error.is_retriable() { ErrorKind::UnknownOutcome } else { error.kind() };
+                error.with_kind(kind).context(format!("after {} had been stored", counted(stored, "row")))
+            })?;
             stored += count;
         }
     }

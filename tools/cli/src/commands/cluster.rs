@@ -1,21 +1,73 @@
 //! `logmill cluster`.
 
-use logmill_client::Client;
+use logmill_client::{Client, ClusterInfo, Error, ErrorKind};
+use logmill_proto::units::counted;
+use serde_json::json;
 
 use crate::failure::Outcome;
-use crate::output::{Output, or_dash, print};
+use crate::output::{Output, Progress, harmless, note, or_dash, print};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show the nodes, and which of them lead and hold each shard
     Status,
+    /// List what is wrong, and exit with 1 if anything is
+    Health {
+        /// Wait until nothing is wrong, as between the steps of a rolling restart
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Move a node's leaders to the others, and keep them there. It keeps its replicas
+    Maintenance {
+        node: u64,
+        /// Let the node lead again
+        #[arg(long)]
+        off: bool,
+    },
+    /// Move a node's replicas to the others, and take it out of the cluster. It may be down
+    RemoveNode { node: u64 },
+    /// Go on without a quorum, by giving up the nodes that are down for good
+    Recover {
+        /// Any write that only those nodes had is lost, and they can never come back
+        #[arg(long, required = true)]
+        accept_data_loss: bool,
+    },
 }
 
-pub async fn run(client: &Client, output: Output, Command::Status: Command) -> Outcome {
-    let cluster = client.cluster().await?;
-    output.result(&cluster, || {
-        output.list(&cluster.nodes, ["node", "address", "up"], |node| {
-            [node.id.to_string(), node.address.clone(), node.up.to_string()]
+pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
+    match command {
+        Command::Status => return status(output, &client.cluster().await?),
+        Command::Health { wait: false } => return health(output, &client.cluster().await?),
+        Command::Health { wait: true } => return health(output, &client.wait_until_healthy(show_progress()).await?),
+        Command::Maintenance { node, off } => {
+            client.set_maintenance(node, !off).await?;
+            note(match off {
+                true => format!("node {node} may lead again"),
+                false => format!("node {node} is in maintenance, and leads only a shard that no other node can"),
+            });
+        }
+        Command::RemoveNode { node } => {
+            client.remove_node(node, show_progress()).await?;
+            note(format_args!("removed node {node}"));
+        }
+        Command::Recover { .. } => client.recover_accepting_data_loss().await?.iter().for_each(note),
+    }
+    Ok(())
+}
+
+fn show_progress() -> impl FnMut(&ClusterInfo) {
+    let mut progress = Progress::start();
+    move |cluster| {
+        if let Some(first) = cluster.problems.first() {
+            progress.show(|| format!("{} left: {}", counted(cluster.problems.len() as u64, "problem"), harmless(first)));
+        }
+    }
+}
+
+fn status(output: Output, cluster: &ClusterInfo) -> Outcome {
+    output.result(cluster, || {
+        output.list(&cluster.nodes, ["node", "address", "up", "role", "rack"], |node| {
+            [node.id.to_string(), node.address.clone(), node.up.to_string(), node.role.clone(), or_dash(node.rack.as_ref())]
         })?;
         print("")?;
         output.list(&cluster.shards, ["shard", "leader", "replicas"], |shard| {
@@ -23,4 +75,18 @@ pub async fn run(client: &Client, output: Output, Command::Status: Command) -> O
             [shard.id.to_string(), or_dash(shard.leader), replicas.join(", ")]
         })
     })
+}
+
+fn health(output: Output, cluster: &ClusterInfo) -> Outcome {
+    let problems = &cluster.problems;
+    output.result(&json!({ "healthy": problems.is_empty(), "problems": problems }), || match problems.is_empty() {
+        true => print("healthy"),
+        false => problems.iter().try_for_each(|problem| print(harmless(problem))),
+    })?;
+    if problems.is_empty() {
+        return Ok(());
+    }
+    let summary = format!("the cluster has {}", counted(problems.len() as u64, "problem"));
+    let help = "start the nodes that are down. Copies and repairs end by themselves, which --wait waits for";
+    Err(Error::new(ErrorKind::Unavailable, summary).with_help(help).into())
 }

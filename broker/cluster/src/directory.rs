@@ -1,0 +1,142 @@
+//! What a data directory belongs to, and which replicas it holds.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use logmill_log::disk::Disk;
+use logmill_log::framing::Format;
+use logmill_log::{StorageError, StorageResult};
+use logmill_proto::nodes::Node;
+use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, Result, ShardId};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::status::Member;
+use crate::{ClusterOptions, Entrance};
+
+const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 1 };
+const FILE_NAME: &str = "node";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    pub node: NodeId,
+    pub directory: u64,
+    pub secret: [u64; 4],
+    pub admission: Option<Admission>,
+    /// It founded the cluster, and has yet to give each group its first members.
+    pub is_founding: bool,
+    /// The other nodes. They are needed to reach a quorum, and so before the catalog can be read.
+    pub addresses: BTreeMap<NodeId, String>,
+    /// Counts the write-ahead logs that were given up as damaged.
+    pub log: u32,
+    /// The write-ahead log has been started, so it is a loss if it is not there.
+    pub has_log: bool,
+    /// Each with the log that it writes to. What the directory holds of any other shard is left over, and can go.
+    pub replicas: BTreeMap<ShardId, (Member, u32)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Admission {
+    pub cluster: u64,
+    pub shards: u32,
+    pub founders: Vec<Node>,
+    pub admitted: CatalogVersion,
+}
+
+/// A data directory, locked for as long as this lives.
+pub struct Directory {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    identity: Mutex<Identity>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl Directory {
+    pub fn claim(disk: Arc<dyn Disk>, random: &dyn Fn() -> u64, options: &ClusterOptions) -> Result<Self> {
+        options.check()?;
+        let (dir, path) = (&options.dir, options.dir.join(FILE_NAME));
+        disk.ensure_dir(dir)?;
+        let lock = disk.lock(&dir.join("lock"))?.ok_or_else(|| {
+            Error::new(ErrorKind::Conflict, format!("{} is in use by another Logmill process", dir.display()))
+                .with_help("stop that one, or give this one its own --data-dir")
+        })?;
+
+        let is_ours = |name: &String| name == "wal" || name == "catalog" || name.starts_with("shard-");
+        let identity = match FORMAT.load::<Identity>(&*disk, &path)? {
+            Some(identity) if identity.admission.is_some() => identity,
+            None if disk.list(dir)?.iter().any(is_ours) => {
+                return Err(StorageError::damaged(&path, 0, "the file is missing").into());
+            }
+            // A cluster may have admitted it, and the answer been lost.
+            Some(identity) if identity.node == options.node.unwrap_or(NodeId(1)) => identity,
+            _ => {
+                let identity = Identity::new(options.node.unwrap_or(NodeId(1)), random);
+                FORMAT.publish(&*disk, &path, &identity)?;
+                identity
+            }
+        };
+        identity.check(options, dir)?;
+        Ok(Self { disk, path, identity: Mutex::new(identity), _lock: lock })
+    }
+
+    /// Random, and the same at every start. It lets a restarted node prove that it is the one a caller was connected to.
+    pub fn secret(&self) -> [u64; 4] {
+        self.identity.lock().secret
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Identity) -> T) -> T {
+        read(&self.identity.lock())
+    }
+
+    /// On return the change is durable.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Identity)) -> StorageResult<()> {
+        let mut identity = self.identity.lock();
+        let mut changed = identity.clone();
+        change(&mut changed);
+        if changed != *identity {
+            FORMAT.publish(&*self.disk, &self.path, &changed)?;
+            *identity = changed;
+        }
+        Ok(())
+    }
+}
+
+impl Identity {
+    fn new(node: NodeId, random: &dyn Fn() -> u64) -> Self {
+        Self {
+            node,
+            directory: random(),
+            secret: std::array::from_fn(|_| random()),
+            admission: None,
+            is_founding: false,
+            addresses: BTreeMap::new(),
+            log: 0,
+            has_log: false,
+            replicas: BTreeMap::new(),
+        }
+    }
+
+    fn check(&self, options: &ClusterOptions, dir: &Path) -> Result<()> {
+        let (Some(admission), dir) = (&self.admission, dir.display()) else { return Ok(()) };
+        if options.node.is_some_and(|node| node != self.node) {
+            return Err(Error::invalid(format!("{dir} belongs to node {}", self.node))
+                .with_help("give that as --node-id, or use a new --data-dir"));
+        }
+        if options.shards.is_some_and(|shards| shards != admission.shards) {
+            return Err(Error::invalid(format!("{dir} has {} shards, and that cannot change", admission.shards))
+                .with_help("leave out --shards, or use a new --data-dir"));
+        }
+        let wants_company = match &options.entrance {
+            Entrance::Alone => false,
+            Entrance::Found(peers) => peers.len() > 1,
+            Entrance::Join(_) => true,
+        };
+        let founded_alone = matches!(&admission.founders[..], [only] if only.directory == self.directory);
+        if wants_company && founded_alone && self.addresses.is_empty() {
+            return Err(Error::invalid(format!("{dir} already holds a cluster of its own"))
+                .with_help("to keep its data, start it without --peers or --join and have the others --join it"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! All that the core uses of the outside world. Timers are tokio's, which a simulation can drive too.
+
+use std::io;
+use std::sync::Arc;
+
+use logmill_log::disk::Disk;
+use logmill_proto::time::Clock;
+use logmill_shard::store::StateStores;
+use tokio::sync::oneshot;
+
+use crate::LogWriter;
+use crate::network::Network;
+
+#[derive(Clone)]
+pub struct Env {
+    pub disk: Arc<dyn Disk>,
+    pub stores: Arc<dyn StateStores>,
+    pub network: Arc<dyn Network>,
+    pub threads: Arc<dyn Threads>,
+    pub clock: Arc<dyn Clock>,
+    pub random: Arc<dyn Fn() -> u64 + Send + Sync>,
+}
+
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs the work that waits for the disk.
+pub trait Threads: Send + Sync {
+    fn run(&self, job: Job);
+    /// Flushes whenever there is work, until the writer says that the log has stopped.
+    fn run_log(&self, writer: LogWriter) -> io::Result<()>;
+}
+
+pub struct SystemThreads;
+
+impl Threads for SystemThreads {
+    fn run(&self, job: Job) {
+        tokio::task::spawn_blocking(job);
+    }
+
+    fn run_log(&self, mut writer: LogWriter) -> io::Result<()> {
+        let run = move || while writer.block_until_work() && writer.flush() {};
+        std::thread::Builder::new().name("wal".to_owned()).spawn(run).map(drop)
+    }
+}
+
+impl Env {
+    /// Runs `work` off the async threads. Once begun, it ends even if nobody waits for it any more.
+    pub async fn blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (sender, done) = oneshot::channel();
+        let caught = move || std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        self.threads.run(Box::new(move || drop(sender.send(caught()))));
+        match done.await {
+            Ok(outcome) => outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            // The runtime is shutting down, and takes this task with it.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

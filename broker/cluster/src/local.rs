@@ -1,0 +1,55 @@
+//! What all of a node's replicas share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use logmill_log::wal::{Frame, Wal};
+use logmill_log::{StorageError, StorageResult};
+use logmill_proto::ShardId;
+use logmill_shard::ShardEnv;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use crate::peers::Peers;
+use crate::{ClusterOptions, Directory, Env, Lifecycle};
+
+pub(crate) struct Local {
+    pub env: Env,
+    pub shard_env: ShardEnv,
+    pub options: ClusterOptions,
+    pub directory: Arc<Directory>,
+    pub wal: Arc<Wal>,
+    pub peers: Arc<Peers>,
+    pub lifecycle: Lifecycle,
+    pub checkpoint_wanted: Arc<Notify>,
+    /// Held while a replica is made, stopped or removed.
+    pub changing_replicas: tokio::sync::Mutex<()>,
+    /// When the snapshot bytes that have been sent are paid for.
+    pub transfers_paid_at: Mutex<Instant>,
+}
+
+impl Local {
+    /// Whether another node may have what is damaged here.
+    pub fn can_repair(&self, error: &StorageError) -> bool {
+        error.is_damage() && self.directory.read(|identity| !identity.addresses.is_empty())
+    }
+
+    pub async fn pay_for_transfer(&self, bytes: u64) {
+        let cost = Duration::from_secs_f64(bytes as f64 / self.options.transfer_bytes_per_second as f64);
+        let due = {
+            let mut paid_at = self.transfers_paid_at.lock();
+            let due = Instant::now().max(*paid_at);
+            *paid_at = due + cost;
+            due
+        };
+        tokio::time::sleep_until(due).await;
+    }
+}
+
+/// Returns once the frames are durable.
+pub(crate) async fn write_frames(wal: &Wal, shard: ShardId, frames: Vec<Frame>) -> StorageResult<()> {
+    let (sender, durable) = oneshot::channel();
+    wal.submit(shard, frames, move |outcome| drop(sender.send(outcome)));
+    durable.await.expect("the log answers each submission")
+}

@@ -1,0 +1,82 @@
+//! Opens the node's write-ahead log, and runs its group commit.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use logmill_log::wal::{Flusher, Wal, WalOptions};
+use logmill_log::{StorageError, StorageResult};
+use tokio::sync::{Notify, watch};
+
+use crate::{ClusterOptions, Directory, Env, Lifecycle};
+
+/// The log's length, and whether checkpoints are at work on it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct LogLength {
+    pub files: u64,
+    pub is_shortening: bool,
+}
+
+pub(crate) fn log_dir(options: &ClusterOptions, number: u32) -> PathBuf {
+    options.dir.join(if number == 0 { "wal".to_owned() } else { format!("wal-{number}") })
+}
+
+/// In a cluster a damaged log is set aside, and the replicas that wrote to it are rebuilt from other nodes.
+pub(crate) fn open(env: &Env, directory: &Directory, options: &ClusterOptions) -> StorageResult<(Arc<Wal>, Flusher)> {
+    match open_current(env, directory, options) {
+        Err(error) if error.is_damage() && directory.read(|identity| !identity.addresses.is_empty()) => {
+            tracing::error!("{error}. This node's replicas will be rebuilt from the others");
+            directory.update(|identity| (identity.log, identity.has_log) = (identity.log + 1, false))?;
+            open_current(env, directory, options)
+        }
+        opened => opened,
+    }
+}
+
+fn open_current(env: &Env, directory: &Directory, options: &ClusterOptions) -> StorageResult<(Arc<Wal>, Flusher)> {
+    let (dir, has_log) = directory.read(|identity| (log_dir(options, identity.log), identity.has_log));
+    let is_there = || env.disk.list(&dir).map(|names| names.iter().any(|name| name.ends_with(".wal")));
+    if has_log && !is_there().or_else(|error| if error.is_not_found() { Ok(false) } else { Err(error) })? {
+        return Err(StorageError::damaged(&dir, 0, "the write-ahead log is missing"));
+    }
+    let sizes = WalOptions { file_bytes: options.log_file_bytes, spare_files: options.log_files as usize + 1 };
+    let random = env.random.clone();
+    let opened = Wal::open(env.disk.clone(), &dir, sizes, Box::new(move || random()))?;
+    directory.update(|identity| identity.has_log = true).map(|()| opened)
+}
+
+/// Removes the logs that were set aside, once every replica that wrote to one has been replaced.
+pub(crate) fn remove_abandoned(env: &Env, directory: &Directory, options: &ClusterOptions) -> StorageResult<()> {
+    let oldest = directory.read(|identity| identity.replicas.values().map(|(_, log)| *log).fold(identity.log, u32::min));
+    (0..oldest).try_for_each(|number| env.disk.remove(&log_dir(options, number)))
+}
+
+pub struct LogWriter {
+    pub(crate) flusher: Flusher,
+    pub(crate) wal: Arc<Wal>,
+    pub(crate) lifecycle: Lifecycle,
+    pub(crate) length: watch::Sender<LogLength>,
+    pub(crate) checkpoint_wanted: Arc<Notify>,
+}
+
+/// Each method returns false once the log has stopped.
+impl LogWriter {
+    pub fn block_until_work(&self) -> bool {
+        self.flusher.wait()
+    }
+
+    pub async fn work(&mut self) -> bool {
+        std::future::poll_fn(move |context| self.flusher.poll_wait(context)).await
+    }
+
+    pub fn flush(&mut self) -> bool {
+        if let Err(error) = self.flusher.flush() {
+            self.lifecycle.fail(error.into());
+            return false;
+        }
+        let files = self.wal.file_count() as u64;
+        if self.length.send_if_modified(|length| std::mem::replace(&mut length.files, files) != files) {
+            self.checkpoint_wanted.notify_one();
+        }
+        true
+    }
+}

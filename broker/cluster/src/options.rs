@@ -1,0 +1,80 @@
+//! How a node is told who it is, and how to find its cluster.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use logmill_proto::nodes::{MAX_NODE_ID, MAX_NODES};
+use logmill_proto::{Error, NodeId, Result, ShardId};
+
+/// An idle Raft group is not free, so shards are few and each holds many partitions.
+pub const DEFAULT_SHARDS: u32 = 8;
+pub const MAX_SHARDS: u32 = 256;
+
+const MAX_RACK_BYTES: usize = 100;
+
+/// How a new data directory comes to be in a cluster. One that is in a cluster stays there.
+#[derive(Clone, Debug)]
+pub enum Entrance {
+    Alone,
+    /// Founds a cluster with these nodes, this one among them, unless they have one already.
+    Found(BTreeMap<NodeId, String>),
+    /// Asks the node at this address.
+    Join(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct ClusterOptions {
+    pub dir: PathBuf,
+    /// `None` takes the directory's own, or 1 for a new one.
+    pub node: Option<NodeId>,
+    /// Where other nodes and clients reach this one.
+    pub address: String,
+    pub rack: Option<String>,
+    pub entrance: Entrance,
+    /// `None` takes the cluster's own number, or the default for a new one.
+    pub shards: Option<u32>,
+    pub max_partitions: usize,
+    pub log_file_bytes: u64,
+    /// Shards are checkpointed once they keep the log longer than this.
+    pub log_files: u64,
+    pub recent_batch_bytes: usize,
+    /// For all the snapshots that this node sends.
+    pub transfer_bytes_per_second: u64,
+    /// The pause between two checks of all stored data.
+    pub scrub_interval: Duration,
+}
+
+impl ClusterOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.shards.is_some_and(|shards| !(1..=MAX_SHARDS).contains(&shards)) {
+            return Err(Error::invalid(format!("a cluster has from 1 to {MAX_SHARDS} shards")));
+        }
+        if self.rack.as_ref().is_some_and(|rack| !(1..=MAX_RACK_BYTES).contains(&rack.len())) {
+            return Err(Error::invalid(format!("a rack's name has from 1 to {MAX_RACK_BYTES} bytes")));
+        }
+        let founders: Vec<_> = self.founders().into_iter().flat_map(BTreeMap::keys).collect();
+        if let Some(id) = founders.iter().copied().chain(&self.node).find(|id| !(1..=MAX_NODE_ID).contains(&id.0)) {
+            return Err(Error::invalid(format!("{id} cannot be a node's id")).with_help("use 1 to 65535"));
+        }
+        match (&self.entrance, self.node) {
+            (Entrance::Found(_) | Entrance::Join(_), None) => {
+                Err(Error::invalid("a node of a cluster needs its own id").with_help("add --node-id"))
+            }
+            (Entrance::Found(peers), Some(id)) if !peers.contains_key(&id) => {
+                Err(Error::invalid(format!("--peers does not list this node, {id}"))
+                    .with_help("give every founder the same list, with all of them in it"))
+            }
+            _ if founders.len() > MAX_NODES => Err(Error::invalid(format!("a cluster has at most {MAX_NODES} nodes"))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn founders(&self) -> Option<&BTreeMap<NodeId, String>> {
+        if let Entrance::Found(peers) = &self.entrance { Some(peers) } else { None }
+    }
+
+    pub fn shard_dir(&self, shard: ShardId) -> PathBuf {
+        self.dir.join(if shard == ShardId::CATALOG { "catalog".to_owned() } else { format!("shard-{shard}") })
+    }
+}

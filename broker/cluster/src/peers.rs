@@ -1,0 +1,211 @@
+//! The other nodes: where they are, whether they answer, and the way to call them.
+//!
+//! Each node keeps one pipe to every other, on which that one tells its status. Nothing else is sent to a node that is
+//! silent there. So a leader that can send but not hear stops sending, and its followers elect another.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use logmill_proto::{Error, NodeId, Result};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::network::{Lane, Network, Pipe, broken};
+use crate::protocol::{Call, Caller, News, Opening};
+use crate::status::NodeStatus;
+use crate::{Directory, Lifecycle, View};
+
+pub(crate) const NEWS_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Longer than an election takes to start, so that a pause which costs no election breaks no pipe either.
+const SILENCE: Duration = Duration::from_millis(1500);
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub(crate) struct Peers {
+    pub caller: Caller,
+    own_address: String,
+    network: Arc<dyn Network>,
+    directory: Arc<Directory>,
+    lifecycle: Lifecycle,
+    known: Mutex<BTreeMap<NodeId, Peer>>,
+    view: watch::Sender<View>,
+    /// A node calls itself as it would any other.
+    own_pipes: mpsc::Sender<Pipe>,
+}
+
+struct Peer {
+    address: String,
+    /// Present while it is up, and cancelled when it is not.
+    session: Option<CancellationToken>,
+    /// It has been heard from, so there is no need to wait before trying it again.
+    has_called: Arc<Notify>,
+    _following: DropGuard,
+}
+
+impl Peers {
+    pub fn new(
+        caller: Caller,
+        own_address: String,
+        network: Arc<dyn Network>,
+        directory: Arc<Directory>,
+        lifecycle: Lifecycle,
+    ) -> (Arc<Self>, mpsc::Receiver<Pipe>) {
+        let (own_pipes, receiver) = mpsc::channel(16);
+        let view = watch::Sender::new(View(BTreeMap::from([(caller.node, Arc::default())])));
+        let known = Mutex::default();
+        (Arc::new(Self { caller, own_address, network, directory, lifecycle, known, view, own_pipes }), receiver)
+    }
+
+    pub fn view(&self) -> watch::Ref<'_, View> {
+        self.view.borrow()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<View> {
+        self.view.subscribe()
+    }
+
+    pub fn own_status(&self) -> Arc<NodeStatus> {
+        self.view().0[&self.caller.node].clone()
+    }
+
+    pub fn update_own_status(&self, change: impl FnOnce(&mut NodeStatus)) {
+        self.view.send_if_modified(|view| {
+            let mut status = NodeStatus::clone(&view.0[&self.caller.node]);
+            change(&mut status);
+            status != *view.0[&self.caller.node] && view.0.insert(self.caller.node, Arc::new(status)).is_some()
+        });
+    }
+
+    pub fn addresses(&self) -> BTreeMap<NodeId, String> {
+        let own = (self.caller.node, self.own_address.clone());
+        self.known.lock().iter().map(|(node, peer)| (*node, peer.address.clone())).chain([own]).collect()
+    }
+
+    /// Starts following a node, or follows it to a new address.
+    pub fn learn(self: &Arc<Self>, node: NodeId, address: &str) -> Result<()> {
+        let mut known = self.known.lock();
+        match known.get_mut(&node) {
+            _ if node == self.caller.node => return Ok(()),
+            Some(peer) if peer.address == address => return Ok(()),
+            Some(peer) => address.clone_into(&mut peer.address),
+            None => {
+                let (stop, has_called) = (CancellationToken::new(), Arc::new(Notify::new()));
+                let following = stop.clone().run_until_cancelled_owned(self.clone().follow(node, has_called.clone()));
+                self.lifecycle.spawn_vital("following another node", async { following.await.unwrap_or(Ok(())) });
+                let peer = Peer { address: address.to_owned(), session: None, has_called, _following: stop.drop_guard() };
+                known.insert(node, peer);
+            }
+        }
+        drop(known);
+        Ok(self.directory.update(|identity| drop(identity.addresses.insert(node, address.to_owned())))?)
+    }
+
+    pub fn forget(&self, node: NodeId) -> Result<()> {
+        let Some(peer) = self.known.lock().remove(&node) else { return Ok(()) };
+        self.mark_down(node, peer.session);
+        Ok(self.directory.update(|identity| drop(identity.addresses.remove(&node)))?)
+    }
+
+    pub fn note_call(&self, node: NodeId) {
+        self.known.lock().get(&node).filter(|peer| peer.session.is_none()).inspect(|peer| peer.has_called.notify_one());
+    }
+
+    fn mark_down(&self, node: NodeId, session: Option<CancellationToken>) {
+        self.view.send_if_modified(|view| view.0.remove(&node).is_some());
+        session.inspect(CancellationToken::cancel);
+    }
+
+    /// Fails only if the cluster has expelled this node.
+    async fn follow(self: Arc<Self>, node: NodeId, has_called: Arc<Notify>) -> Result<()> {
+        let mut last_refusal = None;
+        loop {
+            let Some(address) = self.known.lock().get(&node).map(|peer| peer.address.clone()) else { return Ok(()) };
+            let connected = tokio::select! {
+                biased;
+                connected = self.network.connect(&address, Lane::Control) => connected,
+                () = has_called.notified() => continue,
+            };
+            let cause = match async { self.hear(node, connected?).await }.await {
+                Ok(expulsion) => {
+                    return Err(Error::invalid(expulsion)
+                        .with_help("to bring this machine back, empty its data directory and start it with --join"));
+                }
+                Err(cause) => cause,
+            };
+            let session = self.known.lock().get_mut(&node).and_then(|peer| peer.session.take());
+            if session.is_some() {
+                tracing::warn!("node {node} is down: {}", cause.message());
+            } else if !cause.is_retriable() && last_refusal.replace(cause.clone()).as_ref() != Some(&cause) {
+                tracing::warn!("node {node} is not at {address}: {}", cause.message());
+            }
+            self.mark_down(node, session);
+            self.network.forget(&address);
+            let _ = timeout(RETRY_PAUSE, has_called.notified()).await;
+        }
+    }
+
+    /// Takes in a node's news until the pipe fails. Otherwise returns why this node is no longer in the cluster.
+    async fn hear(&self, node: NodeId, mut pipe: Pipe) -> Result<String> {
+        let call = Call::Watch { address: self.own_address.clone() };
+        pipe.sender.send(&Opening::Call { caller: self.caller, to: node, call }).await?;
+        loop {
+            // In short waits, so that a pause of this process does not count as the other's silence.
+            let silence = async {
+                for _ in 0..SILENCE.div_duration_f32(NEWS_INTERVAL) as u32 {
+                    sleep(NEWS_INTERVAL).await;
+                }
+            };
+            let news = tokio::select! {
+                biased;
+                news = pipe.receiver.reply() => news?,
+                () = silence => return Err(broken("it has gone silent")),
+            };
+            match news {
+                News::Unchanged => {}
+                News::Expelled(why) => return Ok(why),
+                News::Status(status) => {
+                    if let Some(peer) = self.known.lock().get_mut(&node) {
+                        if peer.session.is_none() {
+                            tracing::info!("node {node} is up");
+                            peer.session = Some(CancellationToken::new());
+                        }
+                        self.view.send_modify(|view| drop(view.0.insert(node, status)));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Has the pipe break if `node`, which is up, goes down.
+    pub fn guard(&self, node: NodeId, pipe: Pipe) -> Pipe {
+        let session = self.known.lock().get(&node).and_then(|peer| peer.session.clone());
+        session.into_iter().fold(pipe, Pipe::until)
+    }
+
+    /// The pipe breaks if the node goes down. An `Unavailable` error means that nothing was sent.
+    pub async fn open(&self, node: NodeId, lane: Lane, call: Call) -> Result<Pipe> {
+        let down = || Error::unavailable(format!("node {node} is down"));
+        let mut pipe = if node == self.caller.node {
+            let (near, far) = Pipe::looped();
+            self.own_pipes.send(far).await.map_err(|_| down())?;
+            near
+        } else {
+            let peer = self.known.lock().get(&node).and_then(|peer| Some((peer.address.clone(), peer.session.clone()?)));
+            let (address, session) = peer.ok_or_else(down)?;
+            let connected = session.run_until_cancelled(self.network.connect(&address, lane)).await;
+            connected.ok_or_else(down)??.until(session)
+        };
+        pipe.sender.send(&Opening::Call { caller: self.caller, to: node, call }).await?;
+        Ok(pipe)
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, node: NodeId, lane: Lane, call: Call) -> Result<T> {
+        let mut pipe = self.open(node, lane, call).await?;
+        pipe.receiver.reply().await
+    }
+}

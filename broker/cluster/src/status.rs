@@ -1,0 +1,128 @@
+//! What each node says of itself, and this node's view of them all. It steers requests and repairs. Safety never
+//! rests on it, since it may be out of date.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_proto::{CatalogVersion, NodeId, ShardId};
+use serde::{Deserialize, Serialize};
+
+/// A replica's id in its Raft group: its node, and random bits. A replica that has lost its log is replaced by one with
+/// a new id, so no member ever forgets a vote or an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Member(pub u64);
+
+impl Member {
+    const RANDOM_BITS: u32 = 48;
+
+    pub fn new(node: NodeId, random: u64) -> Self {
+        Self(node.0 << Self::RANDOM_BITS | random >> (u64::BITS - Self::RANDOM_BITS))
+    }
+
+    pub fn node(self) -> NodeId {
+        NodeId(self.0 >> Self::RANDOM_BITS)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NodeStatus {
+    pub is_stopping: bool,
+    pub disk_is_full: bool,
+    pub replicas: BTreeMap<ShardId, ReplicaStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ReplicaStatus {
+    pub member: Member,
+    pub condition: Condition,
+    pub catalog_version: CatalogVersion,
+    pub term: u64,
+    /// It has applied what was committed a moment ago.
+    pub is_caught_up: bool,
+    pub seats: Vec<Seat>,
+    /// It is elected, has applied all that earlier leaders committed, and hears from a quorum.
+    pub leads: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Condition {
+    Sound,
+    /// Some of its old data cannot be read. Its log is whole, so it votes until it is replaced.
+    Damaged(String),
+    /// It does not run, so it neither votes nor leads.
+    Broken(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Seat {
+    pub member: Member,
+    pub votes: bool,
+    /// It has the entries that were committed a moment ago. Only a leader knows.
+    pub has_log: bool,
+}
+
+impl ReplicaStatus {
+    pub fn broken(member: Member, why: String) -> Self {
+        Self {
+            member,
+            condition: Condition::Broken(why),
+            catalog_version: CatalogVersion(0),
+            term: 0,
+            is_caught_up: false,
+            seats: Vec::new(),
+            leads: false,
+        }
+    }
+
+    pub fn runs(&self) -> bool {
+        !matches!(self.condition, Condition::Broken(_))
+    }
+}
+
+/// The nodes that are up, this one among them.
+#[derive(Clone, Debug, Default)]
+pub struct View(pub(crate) BTreeMap<NodeId, Arc<NodeStatus>>);
+
+impl View {
+    pub fn is_up(&self, node: NodeId) -> bool {
+        self.0.contains_key(&node)
+    }
+
+    pub(crate) fn replicas(&self, shard: ShardId) -> impl Iterator<Item = &ReplicaStatus> {
+        self.0.values().filter_map(move |node| node.replicas.get(&shard))
+    }
+
+    /// `None` if its node is down, or no longer has it.
+    pub(crate) fn member(&self, shard: ShardId, member: Member) -> Option<&ReplicaStatus> {
+        self.0.get(&member.node())?.replicas.get(&shard).filter(|replica| replica.member == member)
+    }
+
+    pub(crate) fn is_in_sync(&self, shard: ShardId, seat: &Seat) -> bool {
+        seat.has_log && self.member(shard, seat.member).is_some_and(|replica| replica.is_caught_up)
+    }
+
+    /// The shard's leader, or else the replica that is likeliest to know its members.
+    pub(crate) fn best_informed(&self, shard: ShardId) -> Option<&ReplicaStatus> {
+        self.replicas(shard).max_by_key(|replica| (replica.leads, replica.term))
+    }
+
+    pub fn leader(&self, shard: ShardId) -> Option<NodeId> {
+        self.best_informed(shard).filter(|replica| replica.leads).map(|replica| replica.member.node())
+    }
+
+    /// A version that the shard has committed.
+    pub fn catalog_version(&self, shard: ShardId) -> CatalogVersion {
+        self.replicas(shard).map(|replica| replica.catalog_version).max().unwrap_or_default()
+    }
+
+    /// A node that holds the shard, and has too little disk space to take more.
+    pub fn full_node(&self, shard: ShardId, other_than: NodeId) -> Option<NodeId> {
+        let is_full = |status: &NodeStatus| status.disk_is_full && status.replicas.contains_key(&shard);
+        self.0.iter().find(|(node, status)| **node != other_than && is_full(status)).map(|(node, _)| *node)
+    }
+}
+
+/// How a group is named to a user.
+pub(crate) fn group_name(shard: ShardId) -> String {
+    if shard == ShardId::CATALOG { "the catalog".to_owned() } else { format!("shard {shard}") }
+}

@@ -1,0 +1,183 @@
+//! Each group's leader brings its members and its lead to where the catalog wants them, one safe step at a time.
+
+mod leaders;
+mod members;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use logmill_proto::catalog::{Catalog, Change};
+use logmill_proto::nodes::{NodeChange, Role};
+use logmill_proto::{Error, NodeId, RequestId, Result, ShardId};
+use openraft::ChangeMembers;
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::EmptyNode;
+use tokio::time::timeout;
+
+use self::members::Step;
+use crate::network::Lane;
+use crate::protocol::Call;
+use crate::routing::LEADER_PATIENCE;
+use crate::status::{Member, ReplicaStatus};
+use crate::{Cluster, Lead, View};
+
+const RECHECK_AFTER: Duration = Duration::from_millis(250);
+const STEP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A lead that is merely in the wrong place stays this long, so two nodes that disagree cannot pass it to and fro.
+const SHORTEST_LEAD: Duration = Duration::from_secs(1);
+
+/// What a group's leader knows.
+struct Facts<'a> {
+    shard: ShardId,
+    own: &'a ReplicaStatus,
+    view: &'a View,
+    catalog: &'a Catalog,
+}
+
+/// The nodes that should hold a group. None until the catalog has any.
+pub(crate) fn wanted_nodes(catalog: &Catalog, view: &View, shard: ShardId) -> Vec<NodeId> {
+    if shard != ShardId::CATALOG {
+        return catalog.replicas.get(shard.0 as usize).cloned().unwrap_or_default();
+    }
+    // A node that leaves needs the catalog for as long as it might lead a shard.
+    let is_needed = |id| (0..catalog.replicas.len() as u32).any(|shard| may_have_seat(view, ShardId(shard), id));
+    let wanted = catalog.nodes.values().filter(|node| node.role.holds_replicas() || node.role == Role::Leaving && is_needed(node.id));
+    wanted.map(|node| node.id).collect()
+}
+
+fn may_have_seat(view: &View, shard: ShardId, node: NodeId) -> bool {
+    let leader = view.best_informed(shard).filter(|replica| replica.leads);
+    leader.is_none_or(|leader| leader.seats.iter().any(|seat| seat.member.node() == node))
+}
+
+impl Cluster {
+    fn leads(&self) -> Vec<Lead> {
+        self.groups_and_catalog().filter_map(|group| group.lead()).collect()
+    }
+
+    async fn watch_facts<F: Future<Output = ()>>(&self, act: impl Fn() -> F) {
+        let (mut view, mut catalog) = (self.watch_view(), self.watch_catalog());
+        loop {
+            act().await;
+            let is_alone = self.catalog().catalog.nodes.len() <= 1;
+            tokio::select! {
+                _ = view.changed() => {}
+                _ = catalog.changed() => {}
+                () = tokio::time::sleep(RECHECK_AFTER), if !is_alone => {}
+            }
+        }
+    }
+
+    pub(crate) async fn tend_leaders(self: Arc<Self>) {
+        self.watch_facts(|| self.move_leaders()).await;
+    }
+
+    pub(crate) async fn tend_members(self: Arc<Self>) {
+        self.watch_facts(|| self.move_members()).await;
+    }
+
+    async fn move_leaders(&self) {
+        for lead in self.leads() {
+            let (own, view, catalog) = (lead.replica.status(), self.view().clone(), self.catalog());
+            let facts = Facts { shard: lead.shard().id(), own: &own, view: &view, catalog: &catalog.catalog };
+            if let Some(successor) = facts.successor(lead.since.elapsed() >= SHORTEST_LEAD) {
+                // A group that has stopped has no lead to give.
+                let _ = lead.replica.hand_over(lead.term, successor).await;
+            }
+        }
+    }
+
+    async fn move_members(&self) {
+        for lead in self.leads() {
+            if let Ok(Err(error)) = timeout(STEP_TIMEOUT, lead.during(self.take_step(&lead))).await {
+                tracing::debug!("the members of {} stay as they are for now: {error}", lead.replica.name());
+            }
+        }
+        let catalog = self.catalog().catalog.clone();
+        for node in catalog.nodes.values().filter(|node| node.role == Role::Leaving) {
+            let view = self.view().clone();
+            let holds_data = view.0.get(&node.id).is_some_and(|status| !status.replicas.is_empty());
+            let has_seat = self.groups_and_catalog().any(|group| may_have_seat(&view, group.id(), node.id));
+            if !holds_data && !has_seat && self.catalog_group.lead().is_some() {
+                // The next round tries again.
+                let _ = self.set_role(node.id, Role::Removed).await;
+            }
+        }
+    }
+
+    fn plan_step(&self, lead: &Lead, view: &View) -> Option<Step> {
+        let (own, catalog) = (lead.replica.status(), self.catalog());
+        let facts = Facts { shard: lead.shard().id(), own: &own, view, catalog: &catalog.catalog };
+        // One copy at a time from each node keeps the rate bounded, and finishes the first sooner.
+        let mut seats = view.0[&self.node()].replicas.values().filter(|replica| replica.leads).flat_map(|replica| &replica.seats);
+        let is_copying = seats.any(|seat| !seat.votes && view.is_up(seat.member.node()));
+        facts.next_step(!is_copying)
+    }
+
+    async fn take_step(&self, lead: &Lead) -> Result<()> {
+        let (raft, shard) = (&lead.replica.raft, lead.shard().id());
+        let metrics = raft.server_metrics().borrow_watched().clone();
+        let Some(as_of) = *metrics.membership_config.log_id() else { return Ok(()) };
+        if metrics.membership_config != metrics.committed_membership_config {
+            return Ok(());
+        }
+        let change = async |change: ChangeMembers<u64, EmptyNode>| {
+            let changed = raft.change_membership(change, false).await;
+            lead.replica.status_changed.notify_one();
+            changed.map(drop).map_err(|cause| Error::unavailable(cause.to_string()))
+        };
+        if metrics.membership_config.membership().get_joint_config().len() > 1 {
+            // An earlier leader got half way.
+            return change(ChangeMembers::AddVoterIds(BTreeSet::new())).await;
+        }
+
+        let mut view = self.view().clone();
+        let Some(step) = self.plan_step(lead, &view) else { return Ok(()) };
+        // An old catalog could shrink the group, and an old status could show a new replica as lost.
+        self.fresh_catalog().await?;
+        let (peers, node) = (&self.local.peers, step.node());
+        if view.is_up(node) {
+            view.0.insert(node, peers.call(node, Lane::Control, Call::Status).await?);
+        }
+        if self.plan_step(lead, &view) != Some(step) {
+            return Ok(());
+        }
+        tracing::info!("{}: {step}", lead.replica.name());
+        match step {
+            Step::Add(_) => {
+                let members: Vec<Member> = peers.call(node, Lane::Control, Call::Prepare(vec![shard])).await?;
+                change(ChangeMembers::AddNodes(members.iter().map(|member| (member.0, EmptyNode {})).collect())).await
+            }
+            Step::Promote(member) => change(ChangeMembers::AddVoterIds([member.0].into())).await,
+            Step::Drop(seat) if seat.votes => change(ChangeMembers::RemoveVoters([seat.member.0].into())).await,
+            Step::Drop(seat) => change(ChangeMembers::RemoveNodes([seat.member.0].into())).await,
+            Step::Retire { member, keep_segments } => {
+                peers.call(node, Lane::Control, Call::Retire { shard, member, as_of: as_of.index, keep_segments }).await
+            }
+        }
+    }
+
+    pub async fn set_role(&self, node: NodeId, role: Role) -> Result<()> {
+        self.change_catalog(RequestId::default(), Change::Nodes(NodeChange::SetRole(node, role))).await.map(drop)
+    }
+
+    /// Waits until `node` leads no group that another node could. It fails if that takes some seconds.
+    pub async fn relieved(&self, node: NodeId) -> Result<()> {
+        let mut view = self.watch_view();
+        let is_relieved = |view: &View| self.groups_and_catalog().all(|group| leaders::is_relieved(view, group.id(), node));
+        let waited = timeout(LEADER_PATIENCE, async { drop(view.wait_for(is_relieved).await) }).await;
+        waited.map_err(|_| Error::unavailable(format!("node {node} still leads shards, whose followers are behind")))
+    }
+
+    /// Gives this node's leads to others before it stops, so that nobody waits for an election.
+    pub async fn hand_over_all(&self) {
+        self.local.peers.update_own_status(|status| status.is_stopping = true);
+        let replicas = self.groups_and_catalog().filter_map(|group| group.replica());
+        replicas.for_each(|replica| replica.raft.runtime_config().elect(false));
+        if let Err(error) = self.relieved(self.node()).await {
+            tracing::warn!("{}", error.message());
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The node's UDP port, on which clients and other nodes both speak QUIC.
+
+use std::io;
+use std::net::UdpSocket;
+use std::sync::Arc;
+use std::time::Duration;
+
+use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
+use logmill_proto::wire::{self, transport};
+use logmill_service::Service;
+use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
+use quinn::{Endpoint, EndpointConfig, Incoming, ServerConfig, TokioRuntime};
+use quinn_proto::HashedConnectionIdGenerator;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio::sync::SetOnce;
+
+use crate::network::QuicNetwork;
+use crate::quic;
+
+/// More than a producer keeps unacknowledged, so that streams waiting for memory cannot starve one that has it.
+const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
+
+const MAX_CONNECTIONS: usize = 20_000;
+
+/// With the same `secret` at every start, a restarted node can reset old connections, whose callers need not time out.
+pub(crate) fn open(socket: UdpSocket, secret: [u64; 4]) -> io::Result<Endpoint> {
+    let [connection_ids, reset @ ..] = secret;
+    let reset_key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, reset.map(u64::to_le_bytes).as_flattened());
+    let mut config = EndpointConfig::new(Arc::new(reset_key));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(connection_ids)));
+    config.min_reset_interval(Duration::from_millis(1));
+    transport::tune_endpoint(&mut config, &socket);
+    let server = server_config().map_err(io::Error::other)?;
+    Endpoint::new(config, Some(server), socket, Arc::new(TokioRuntime))
+}
+
+/// QUIC is always encrypted. The certificate is made at each start, and proves nothing.
+fn server_config() -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
+    let made = rcgen::generate_simple_self_signed([transport::SERVER_NAME.to_owned()])?;
+    let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    let mut tls = rustls::ServerConfig::builder_with_provider(transport::crypto())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_no_client_auth()
+        .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+    tls.alpn_protocols = vec![wire::ALPN.to_vec(), wire::PEER_ALPN.to_vec()];
+    let mut streams = transport::config(CONNECTION_WINDOW_BYTES);
+    streams.max_concurrent_bidi_streams((MAX_PARTITIONS_PER_TOPIC + 16).into());
+    let mut config = ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
+    config.transport_config(Arc::new(streams));
+    Ok(config)
+}
+
+/// Other nodes are answered from the start, since a cluster is founded through them. Clients wait for `service`.
+pub(crate) async fn accept(endpoint: Endpoint, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
+    while let Some(incoming) = endpoint.accept().await {
+        if endpoint.open_connections() < MAX_CONNECTIONS {
+            tokio::spawn(serve(incoming, network.clone(), service.clone()));
+        } else {
+            incoming.refuse();
+        }
+    }
+}
+
+async fn serve(incoming: Incoming, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
+    let Ok(connection) = incoming.await else { return };
+    let handshake = connection.handshake_data().and_then(|data| data.downcast::<HandshakeData>().ok());
+    if handshake.and_then(|handshake| handshake.protocol).as_deref() == Some(wire::PEER_ALPN) {
+        return network.serve(connection).await;
+    }
+    tokio::select! {
+        service = service.wait() => quic::serve(service, &connection).await,
+        _ = connection.closed() => {}
+    }
+}

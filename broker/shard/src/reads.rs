@@ -1,0 +1,155 @@
+//! What the rest of the node reads from a shard. All of it is committed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_log::StorageResult;
+use logmill_proto::host::EdgeFetch;
+use logmill_proto::step::{Signal, TaskProgress};
+use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ShardId};
+use serde::{Deserialize, Serialize};
+
+use crate::commands::Delivery;
+use crate::keys::{self, JobPart};
+use crate::queue::Queue;
+use crate::{Partition, QueueSpan, Shard, TaskSetting};
+
+/// What a shard holds, to compare with what the catalog wants.
+pub struct Holdings {
+    pub version: CatalogVersion,
+    pub partitions: Vec<PartitionId>,
+    pub tasks: BTreeMap<JobId, TaskSetting>,
+}
+
+/// A task's committed progress, with what it has sent and others have yet to release.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TaskView {
+    pub progress: TaskProgress,
+    pub edges: BTreeMap<EdgeId, QueueSpan>,
+}
+
+impl Shard {
+    /// Every stored entry but the log position and the members, so that replicas can be compared.
+    pub fn all_state(&self) -> StorageResult<Vec<(Bytes, Bytes)>> {
+        let mut entries = self.store()?.scan(&[], &[u8::MAX], usize::MAX)?;
+        entries.retain(|(key, _)| ![keys::APPLIED, keys::MEMBERSHIP].contains(&&key[..]));
+        Ok(entries)
+    }
+
+    /// The catalog's rows, in the catalog's group.
+    pub fn catalog_rows(&self) -> StorageResult<(CatalogVersion, BTreeMap<String, Bytes>)> {
+        let model = self.model.lock();
+        let name = |key: &[u8]| String::from_utf8_lossy(&key[keys::CATALOG_ROWS.len()..]).into_owned();
+        let rows = self.store()?.scan_prefix(keys::CATALOG_ROWS)?.into_iter().map(|(key, row)| (name(&key), row));
+        Ok((model.applied.catalog_version, rows.collect()))
+    }
+
+    pub fn holdings(&self) -> Holdings {
+        let model = self.model.lock();
+        Holdings {
+            version: model.applied.catalog_version,
+            partitions: model.partitions.keys().copied().collect(),
+            tasks: model.tasks.iter().map(|(job, task)| (*job, task.head.setting)).collect(),
+        }
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        self.model.lock().partitions.get(&id).map(|state| state.partition.clone())
+    }
+
+    /// How many records jobs wrote for partitions that had been deleted.
+    pub fn undeliverable(&self) -> u64 {
+        self.model.lock().applied.undeliverable
+    }
+
+    pub fn task(&self, job: JobId) -> Option<TaskView> {
+        self.model.lock().tasks.get(&job).map(|task| TaskView {
+            progress: task.progress.clone(),
+            edges: task.edges.iter().map(|(edge, queue)| (*edge, queue.span())).collect(),
+        })
+    }
+
+    pub fn task_state(&self, job: JobId, key: &[u8]) -> StorageResult<Option<Bytes>> {
+        self.store()?.get(&keys::job_part(job, JobPart::State, key))
+    }
+
+    pub fn scan_task_state(
+        &self,
+        job: JobId,
+        from: &[u8],
+        to: &[u8],
+        limit: usize,
+    ) -> StorageResult<Vec<(Bytes, Bytes)>> {
+        let [prefix, from, to] = [&[], from, to].map(|key| keys::job_part(job, JobPart::State, key));
+        let entries = self.store()?.scan(&from, &to, limit)?;
+        Ok(entries.into_iter().map(|(key, value)| (key.slice(prefix.len()..), value)).collect())
+    }
+
+    /// Waits until the edge has a message at `from`, or the task's signal is not `seen`. `None` if the task is gone,
+    /// or that message has been released.
+    pub async fn fetch_edge(
+        &self,
+        job: JobId,
+        edge: EdgeId,
+        from: u64,
+        seen: Signal,
+        max_bytes: usize,
+    ) -> StorageResult<Option<EdgeFetch>> {
+        loop {
+            let mut listener = {
+                let mut model = self.model.lock();
+                let Some(task) = model.tasks.get_mut(&job) else { return Ok(None) };
+                let (queue, signal) = (task.edges.get(&edge), task.progress.summary.signal);
+                if queue.is_some_and(|queue| from < queue.span().first) {
+                    return Ok(None);
+                }
+                let messages = queue.map_or(Ok(Vec::new()), |queue| queue.read(&*self.store()?, from, max_bytes))?;
+                if !messages.is_empty() || signal != seen {
+                    let reaches_end = queue.is_none_or(|queue| from + messages.len() as u64 >= queue.span().end);
+                    return Ok(Some(EdgeFetch { messages, signal: reaches_end.then_some(signal) }));
+                }
+                task.listeners.entry(edge.receiver).or_default().subscribe()
+            };
+            // An error means that the task was deleted, which the next round finds.
+            let _ = listener.changed().await;
+        }
+    }
+
+    /// The number of the edge's oldest message that has not been released.
+    pub fn edge_start(&self, job: JobId, edge: EdgeId) -> Option<u64> {
+        Some(self.model.lock().tasks.get(&job)?.edges.get(&edge)?.span().first)
+    }
+
+    /// The size of the job's fullest edge here.
+    pub fn edge_backlog(&self, job: JobId) -> u64 {
+        let model = self.model.lock();
+        let edges = model.tasks.get(&job).into_iter().flat_map(|task| task.edges.values());
+        edges.map(|queue| queue.span().bytes).max().unwrap_or(0)
+    }
+
+    /// The size of the fullest outbox among those for `receivers`.
+    pub fn outbox_backlog(&self, receivers: &[ShardId]) -> u64 {
+        let model = self.model.lock();
+        receivers
+            .iter()
+            .filter_map(|shard| model.outboxes.get(shard))
+            .map(|queue| queue.span().bytes)
+            .max()
+            .unwrap_or(0)
+    }
+
+    pub fn outbox(&self, receiver: ShardId) -> QueueSpan {
+        self.model.lock().outboxes.get(&receiver).map(Queue::span).unwrap_or_default()
+    }
+
+    /// The oldest messages for `receiver`, if there are any.
+    pub fn next_delivery(&self, receiver: ShardId, max_bytes: usize) -> StorageResult<Option<Delivery>> {
+        let model = self.model.lock();
+        let Some(queue) = model.outboxes.get(&receiver).filter(|queue| queue.span().bytes > 0) else { return Ok(None) };
+        let first = queue.span().first;
+        let messages = queue.read(&*self.store()?, first, max_bytes)?;
+        let messages = messages.iter().map(|message| self.store()?.decode(message)).collect::<StorageResult<_>>()?;
+        Ok(Some(Delivery { sender: self.id(), first, messages }))
+    }
+}

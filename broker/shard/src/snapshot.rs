@@ -1,0 +1,236 @@
+//! A checkpoint as files that can be checked, sent to another replica, and received there.
+//!
+//! A receiver often has the start of a file already: from its own segments, from a replica that it replaces, or from a
+//! transfer that broke. That start is kept only if its hash is the sender's.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use logmill_log::disk::File;
+use logmill_log::segments::{self, Extent};
+use logmill_log::{StorageError, StorageResult};
+use logmill_proto::PartitionId;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::StateFile;
+use crate::{Checkpoint, RaftState, Shard, keys};
+
+/// One file of a snapshot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    State(StateFile),
+    Records(PartitionId, Extent),
+    Index(PartitionId, Extent),
+}
+
+impl Part {
+    pub fn name(&self) -> String {
+        let names = |id: &PartitionId, extent: &Extent| segments::file_names(*id, extent.base_offset);
+        match self {
+            Self::State(file) => file.name.clone(),
+            Self::Records(id, extent) => names(id, extent)[0].clone(),
+            Self::Index(id, extent) => names(id, extent)[1].clone(),
+        }
+    }
+
+    /// A segment's file may have grown past this.
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::State(file) => file.size,
+            Self::Records(_, extent) => extent.data_bytes,
+            Self::Index(_, extent) => extent.index_bytes(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contents {
+    pub raft: RaftState,
+    pub parts: Vec<Part>,
+}
+
+impl Contents {
+    /// Whether each name stays inside the folder that it is joined to.
+    pub fn has_plain_names(&self) -> bool {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        let starts_well = |name: &str| name.starts_with(|first: char| first.is_ascii_alphanumeric());
+        self.parts.iter().map(Part::name).all(|name| starts_well(&name) && name.bytes().all(is_plain))
+    }
+}
+
+/// The start of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prefix {
+    pub length: u64,
+    hash: [u8; 32],
+}
+
+/// A checkpoint's files, on this node's disk.
+pub struct Snapshot {
+    pub contents: Contents,
+    /// For each part.
+    pub(crate) paths: Vec<PathBuf>,
+    /// Keeps the files that belong to it.
+    _checkpoint: Arc<Checkpoint>,
+}
+
+impl Checkpoint {
+    pub fn snapshot(self: Arc<Self>) -> StorageResult<Snapshot> {
+        let mut parts: Vec<_> = self.files().iter().cloned().map(Part::State).collect();
+        if !parts.is_empty() {
+            let extents = self.folder.env.stores.open_read_only(&self.dir()).and_then(|s| s.load_all(keys::EXTENTS));
+            let extents = extents.map_err(|fault| self.find_damage().unwrap_or(fault))?.into_iter();
+            parts.extend(extents.flat_map(|(id, extent)| [Part::Records(id, extent), Part::Index(id, extent)]));
+        }
+        let paths = parts.iter().map(|part| self.path(part)).collect();
+        Ok(Snapshot { contents: Contents { raft: self.raft().clone(), parts }, paths, _checkpoint: self })
+    }
+
+    fn path(&self, part: &Part) -> PathBuf {
+        if let Part::State(_) = part { self.dir() } else { self.folder.segments.clone() }.join(part.name())
+    }
+
+    /// Checks every byte of a part. A segment's two files are checked together.
+    pub fn verify(&self, part: &Part) -> StorageResult<()> {
+        let disk = &*self.folder.env.disk;
+        match part {
+            Part::State(file) => file.verify(disk, &self.dir()),
+            Part::Records(id, extent) | Part::Index(id, extent) => {
+                segments::verify(disk, &self.folder.segments, *id, *extent)
+            }
+        }
+    }
+
+    pub fn read(&self, part: &Part, range: Range<u64>) -> StorageResult<Vec<u8>> {
+        self.folder.env.disk.open(&self.path(part))?.read_range(range)
+    }
+}
+
+impl Shard {
+    /// Checks a part of an earlier checkpoint, unless the shard has since done away with it.
+    pub fn verify_if_present(&self, part: &Part) -> StorageResult<()> {
+        let checkpoint = self.last_checkpoint();
+        let is_present = match part {
+            Part::State(file) => checkpoint.files().contains(file),
+            Part::Records(id, _) | Part::Index(id, _) => self.partition(*id).is_some(),
+        };
+        let is_current = || Arc::ptr_eq(&checkpoint, &self.last_checkpoint());
+        match is_present.then(|| checkpoint.verify(part)) {
+            // A snapshot that was installed meanwhile has taken the file away.
+            Some(Err(error)) if !error.is_not_found() || is_current() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Frees what was kept for a transfer that is no longer needed.
+    pub fn remove_incoming(&self) -> StorageResult<()> {
+        self.folder.env.disk.remove(&self.folder.incoming)
+    }
+
+    /// The first `length` bytes of a part of one of this shard's checkpoints.
+    pub fn prefix(&self, checkpoint: &Checkpoint, part: &Part, length: u64) -> StorageResult<Prefix> {
+        self.hash(&checkpoint.path(part), length)
+    }
+
+    fn hash(&self, path: &Path, length: u64) -> StorageResult<Prefix> {
+        if let Some(known) = self.hashes.lock().get(path).filter(|known| known.length == length) {
+            return Ok(*known);
+        }
+        let mut hasher = blake3::Hasher::new();
+        self.folder.env.disk.open(path)?.read_pieces(length, &mut |_, piece| {
+            hasher.update(piece);
+            Ok(())
+        })?;
+        let prefix = Prefix { length, hash: hasher.finalize().into() };
+        if path.starts_with(&self.folder.segments) {
+            self.hashes.lock().insert(path.to_owned(), prefix);
+        }
+        Ok(prefix)
+    }
+}
+
+/// Puts a snapshot together, part by part. A shard may have only one at a time.
+pub struct Receiver {
+    shard: Arc<Shard>,
+    contents: Contents,
+    own: Arc<Checkpoint>,
+    paths: Vec<PathBuf>,
+    /// The file that may hold the start of the next part.
+    candidate: Option<PathBuf>,
+    /// The part that is being written, and how much of it is.
+    open: Option<(Arc<dyn File>, u64)>,
+}
+
+impl Receiver {
+    pub fn new(shard: Arc<Shard>, contents: Contents) -> StorageResult<Self> {
+        shard.folder.env.disk.create_dir(&shard.folder.incoming)?;
+        Ok(Self { own: shard.last_checkpoint(), shard, contents, paths: Vec::new(), candidate: None, open: None })
+    }
+
+    fn part(&self) -> &Part {
+        &self.contents.parts[self.paths.len()]
+    }
+
+    fn staged(&self) -> PathBuf {
+        self.shard.folder.incoming.join(self.part().name())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.paths.len() == self.contents.parts.len()
+    }
+
+    /// Whether the part that was begun wants more bytes.
+    pub fn is_writing(&self) -> bool {
+        self.open.is_some()
+    }
+
+    /// What is here already of the next part.
+    pub fn find_start(&mut self) -> StorageResult<Option<Prefix>> {
+        let (disk, size) = (&*self.shard.folder.env.disk, self.part().size());
+        let measure = |path: PathBuf| Some((disk.open(&path).ok()?.size().ok()?.min(size), path));
+        let candidates = [self.staged(), self.own.path(self.part())].into_iter().filter_map(measure);
+        let longest = candidates.max_by_key(|(length, _)| *length).filter(|(length, _)| *length > 0);
+        self.candidate = longest.as_ref().map(|(_, path)| path.clone());
+        longest.map(|(length, path)| self.shard.hash(&path, length)).transpose()
+    }
+
+    /// Begins the next part, with the first `kept` bytes of what [`Receiver::find_start`] found.
+    pub fn begin(&mut self, kept: u64) -> StorageResult<()> {
+        let (disk, staged) = (self.shard.folder.env.disk.clone(), self.staged());
+        let start = self.candidate.take().filter(|_| kept > 0).map(|path| disk.open(&path)).transpose()?;
+        match start {
+            Some(start) if kept == self.part().size() && kept == start.size()? => {
+                self.paths.push(start.path().to_owned());
+                return Ok(());
+            }
+            // A crash during an install can leave this file linked into a checkpoint, so it is never written again.
+            start => {
+                let draft = self.shard.folder.incoming.join(".draft");
+                disk.remove(&draft)?;
+                let file = disk.create(&draft)?;
+                start.iter().try_for_each(|start| start.read_pieces(kept, &mut |at, piece| file.write_at(piece, at)))?;
+                disk.rename(&draft, &staged)?;
+                self.open = Some((file, if start.is_some() { kept } else { 0 }));
+            }
+        }
+        self.write(&[])
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> StorageResult<()> {
+        let (size, staged) = (self.part().size(), self.staged());
+        let open = self.open.take().filter(|(_, written)| written + bytes.len() as u64 <= size);
+        let (file, written) = open.ok_or_else(|| StorageError::damaged(&staged, size, "too much of it was sent"))?;
+        file.write_at(bytes, written)?;
+        match written + bytes.len() as u64 {
+            // Synced now, so that the install, which holds up the replica, has little left to write.
+            written if written == size => file.sync().map(|()| self.paths.push(staged))?,
+            written => self.open = Some((file, written)),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Snapshot {
+        Snapshot { contents: self.contents, paths: self.paths, _checkpoint: self.own }
+    }
+}

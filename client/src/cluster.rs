@@ -1,0 +1,69 @@
+//! Looking after a cluster's nodes.
+
+use std::time::Duration;
+
+use logmill_proto::admin::{Empty, MaintenanceRequest, NodeRequest, RecoverRequest};
+use logmill_proto::{Error, Result};
+
+use crate::{Client, ClusterInfo, info};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+impl Client {
+    /// The cluster as one of its nodes sees it. It needs no quorum.
+    pub async fn cluster(&self) -> Result<ClusterInfo> {
+        let info = self.call(Empty {}, |mut admin, request| async move { admin.get_cluster(request).await }).await?;
+        self.servers.learn(info.nodes.iter().map(|node| &node.address));
+        Ok(info::cluster(info))
+    }
+
+    /// Returns once the cluster has no problem. `progress` is called along the way.
+    pub async fn wait_until_healthy(&self, progress: impl FnMut(&ClusterInfo)) -> Result<ClusterInfo> {
+        self.wait_for_cluster(|cluster| cluster.problems.is_empty(), progress).await
+    }
+
+    /// With `on`, returns once the node leads no shard that another could. It keeps its replicas.
+    pub async fn set_maintenance(&self, node: u64, on: bool) -> Result<()> {
+        let request = MaintenanceRequest { node, on };
+        self.call(request, |mut admin, request| async move { admin.set_maintenance(request).await }).await.map(drop)
+    }
+
+    /// Moves a node's replicas to the others, and returns once it is out of the cluster. The node may be down. The
+    /// removal goes on even if this call does not.
+    pub async fn remove_node(&self, node: u64, progress: impl FnMut(&ClusterInfo)) -> Result<()> {
+        // This learns of the other nodes, in case it is talking to the one that goes.
+        self.cluster().await?;
+        self.call(NodeRequest { node }, |mut admin, request| async move { admin.remove_node(request).await }).await?;
+        self.wait_for_cluster(|cluster| cluster.nodes.iter().all(|known| known.id != node), progress).await.map(drop)
+    }
+
+    /// Has shards that lack a quorum go on without the nodes that are down. Those nodes can never come back, and any
+    /// write that only they had is lost. Returns what was done, in sentences.
+    pub async fn recover_accepting_data_loss(&self) -> Result<Vec<String>> {
+        let request = RecoverRequest { accept_data_loss: true };
+        Ok(self.call(request, |mut admin, request| async move { admin.recover(request).await }).await?.steps)
+    }
+
+    async fn wait_for_cluster(
+        &self,
+        is_done: impl Fn(&ClusterInfo) -> bool,
+        mut progress: impl FnMut(&ClusterInfo),
+    ) -> Result<ClusterInfo> {
+        let (mut patience, mut last) = (self.patience(), None);
+        loop {
+            let cluster = self.cluster().await?;
+            if is_done(&cluster) {
+                return Ok(cluster);
+            }
+            progress(&cluster);
+            if cluster.copies_under_way > 0 || last.as_ref() != Some(&cluster.problems) {
+                patience.note_progress();
+            } else if patience.has_run_out() {
+                let cause = Error::unavailable(cluster.problems.join("; "));
+                return Err(patience.give_up(cause.with_help("start the nodes that are down, or remove them")));
+            }
+            last = Some(cluster.problems);
+            tokio::time::sleep(LOOK_INTERVAL).await;
+        }
+    }
+}

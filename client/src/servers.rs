@@ -1,0 +1,97 @@
+//! The nodes that a client can try: those it was given, and those that they have named.
+
+use std::error::Error as _;
+use std::time::Duration;
+
+use logmill_proto::admin::admin_client::AdminClient;
+use logmill_proto::nodes::MAX_NODES;
+use logmill_proto::wire::check_address;
+use logmill_proto::{Error, Result};
+use parking_lot::Mutex;
+use tonic::transport::{Channel, Endpoint};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Where there is another node to try, one that has hung or been cut off is given up after three times this.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Room for a list of every partition that a cluster may have, or for one huge row.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Servers {
+    given: Vec<String>,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    learned: Vec<String>,
+    turn: usize,
+    channel: Option<Channel>,
+}
+
+impl Servers {
+    pub fn new(list: &str) -> Result<Self> {
+        let given = list.split(',').map(str::trim).map(check_address).collect::<Result<_>>()?;
+        Ok(Self { given, state: Mutex::default() })
+    }
+
+    pub fn count(&self) -> usize {
+        self.given.len() + self.state.lock().learned.len()
+    }
+
+    /// Each new connection goes to the next node, so one that is down is passed over.
+    pub fn next_address(&self) -> String {
+        let mut state = self.state.lock();
+        let at = state.turn % (self.given.len() + state.learned.len());
+        state.turn = at + 1;
+        self.given.get(at).unwrap_or_else(|| &state.learned[at - self.given.len()]).clone()
+    }
+
+    /// Takes the addresses of all of the cluster's nodes. A node that is alone need not know its own.
+    pub fn learn<'a>(&self, all: impl ExactSizeIterator<Item = &'a String>) {
+        let is_alone = all.len() == 1;
+        let others = all.filter(|address| !is_alone && !self.given.contains(address));
+        let learned: Vec<_> = others.filter_map(|address| check_address(address).ok()).take(MAX_NODES).collect();
+        let mut state = self.state.lock();
+        if self.given.len() + state.learned.len() == 1 && !learned.is_empty() {
+            // It was made without pings.
+            state.channel = None;
+            state.turn = 0;
+        }
+        state.learned = learned;
+    }
+
+    /// An error means that nothing was sent.
+    pub async fn admin(&self) -> Result<AdminClient<Channel>> {
+        let known = self.state.lock().channel.clone();
+        let channel = match known {
+            Some(channel) => channel,
+            None => {
+                let channel = self.connect(&self.next_address()).await?;
+                self.state.lock().channel.insert(channel).clone()
+            }
+        };
+        Ok(AdminClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
+    }
+
+    async fn connect(&self, address: &str) -> Result<Channel> {
+        let connecting = async {
+            let mut endpoint = Endpoint::new(format!("http://{address}"))?.connect_timeout(CONNECT_TIMEOUT);
+            if self.count() > 1 {
+                endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(2 * PING_INTERVAL);
+            }
+            endpoint.connect().await
+        };
+        connecting.await.map_err(|error| {
+            let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last().unwrap_or(&error);
+            Error::unavailable(format!("cannot reach {address}: {cause}"))
+                .with_help("start a node with `logmill serve`, or name one with --server or LOGMILL_SERVER")
+        })
+    }
+
+    pub fn forget_connection(&self) {
+        self.state.lock().channel = None;
+    }
+}

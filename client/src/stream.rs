@@ -1,0 +1,83 @@
+//! The frames on one QUIC stream.
+
+use std::fmt::Display;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::{FutureExt, future};
+use logmill_proto::wire::{self, Reply};
+use logmill_proto::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use quinn::{Connection, RecvStream, SendStream};
+
+const PREFIX_BYTES: usize = 4;
+
+fn broken(cause: impl Display) -> Error {
+    Error::new(ErrorKind::UnknownOutcome, format!("the connection broke: {cause}"))
+}
+
+pub(crate) fn unexpected(reply: &Reply) -> Error {
+    Error::internal(format!("the server's reply does not fit the request: {:?}", std::mem::discriminant(reply)))
+}
+
+pub(crate) async fn connect(address: &str) -> Result<Connection> {
+    let connected = wire::connect_by_name(address, wire::ALPN).await;
+    connected.map_err(|cause| Error::unavailable(format!("cannot reach {address} over UDP: {cause}")))
+}
+
+/// It is not used again after an error.
+pub(crate) struct Stream {
+    send: SendStream,
+    receive: RecvStream,
+    /// Resolves when its requests should go elsewhere. The lock only makes it `Sync`.
+    moved: Mutex<BoxFuture<'static, ()>>,
+    /// As long as the part being read: a frame's length, or its message.
+    buffer: Vec<u8>,
+    filled: usize,
+    has_prefix: bool,
+}
+
+async fn unless<T>(moved: &mut Mutex<BoxFuture<'static, ()>>, work: impl Future<Output = T>) -> Result<T> {
+    tokio::select! {
+        biased;
+        done = work => Ok(done),
+        () = moved.get_mut() => Err(Error::new(ErrorKind::UnknownOutcome, "the shard lost its leader or its quorum")),
+    }
+}
+
+impl Stream {
+    pub async fn open(connection: &Connection) -> Result<Self> {
+        let (send, receive) = connection.open_bi().await.map_err(|cause| broken(cause).without_effect())?;
+        let moved = Mutex::new(future::pending().boxed());
+        Ok(Self { send, receive, moved, buffer: vec![0; PREFIX_BYTES], filled: 0, has_prefix: false })
+    }
+
+    /// Has it fail once `moved` resolves, rather than wait for a node that may be dead.
+    pub fn until(self, moved: BoxFuture<'static, ()>) -> Self {
+        Self { moved: Mutex::new(moved), ..self }
+    }
+
+    pub async fn send(&mut self, frame: Bytes) -> Result<()> {
+        match unless(&mut self.moved, self.send.write_chunk(frame)).await? {
+            // The server refused an earlier request, and its replies say why.
+            Ok(()) | Err(quinn::WriteError::Stopped(_)) => Ok(()),
+            Err(cause) => Err(broken(cause)),
+        }
+    }
+
+    /// Safe to cancel: what has been read is kept for the next call.
+    pub async fn receive(&mut self) -> Result<Reply> {
+        loop {
+            while self.filled < self.buffer.len() {
+                let read = unless(&mut self.moved, self.receive.read(&mut self.buffer[self.filled..])).await?;
+                self.filled += read.map_err(broken)?.ok_or_else(|| broken("the server ended the stream"))?;
+            }
+            (self.filled, self.has_prefix) = (0, !self.has_prefix);
+            if !self.has_prefix {
+                return wire::decode_message(&std::mem::replace(&mut self.buffer, vec![0; PREFIX_BYTES]))?;
+            }
+            self.buffer = vec![0; wire::frame_length(std::array::from_fn(|at| self.buffer[at]))?];
+        }
+    }
+}
+

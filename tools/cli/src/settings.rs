@@ -1,0 +1,162 @@
+//! A node's settings: its flags, and the file that can stand in for them.
+
+use std::collections::BTreeMap;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use logmill_client::{Error, Result};
+use logmill_proto::NodeId;
+use logmill_proto::units::{excerpt, parse_duration, parse_size};
+use logmill_proto::wire::check_address;
+use logmill_server::{Entrance, MemoryBudget, NodeOptions};
+use serde::{Deserialize, Deserializer};
+
+type Peers = BTreeMap<NodeId, String>;
+
+#[derive(clap::Args, Deserialize, Default)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    /// Where the node keeps its data [default: logmill-data]
+    #[arg(long, value_name = "DIR")]
+    #[serde(alias = "data_dir")]
+    data_dir: Option<PathBuf>,
+
+    /// One port: UDP for records and other nodes, TCP for administration [default: 127.0.0.1:7450]
+    #[arg(long, value_name = "HOST:PORT", value_parser = socket)]
+    #[serde(deserialize_with = "socket_setting")]
+    listen: Option<SocketAddr>,
+
+    /// Where clients and other nodes reach this one [default: its address in --peers, or else --listen]
+    #[arg(long, value_name = "HOST:PORT", value_parser = check_address)]
+    #[serde(deserialize_with = "address_setting")]
+    advertise: Option<String>,
+
+    /// This node's id in its cluster, from 1 to 65535
+    #[arg(long, value_name = "N")]
+    #[serde(alias = "node_id")]
+    node_id: Option<u64>,
+
+    /// Found a cluster of these nodes. Give each of them the same list
+    #[arg(long, value_name = "1=HOST:PORT,2=…", value_parser = peers, conflicts_with = "join")]
+    #[serde(deserialize_with = "peers_setting")]
+    peers: Option<Peers>,
+
+    /// Join the cluster of the node at this address, which may be alone
+    #[arg(long, value_name = "HOST:PORT", value_parser = check_address)]
+    #[serde(deserialize_with = "address_setting")]
+    join: Option<String>,
+
+    /// Nodes that can fail together share a name. A shard's replicas go to different racks
+    #[arg(long, value_name = "NAME")]
+    rack: Option<String>,
+
+    /// The number of Raft groups, fixed when the cluster is founded [default: 8]
+    #[arg(long, value_name = "N")]
+    shards: Option<u32>,
+
+    /// The most memory for caches, buffers and queries [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[serde(deserialize_with = "size_setting")]
+    memory: Option<u64>,
+
+    /// The most that this node sends each second to fill new replicas [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = rate)]
+    #[serde(alias = "rebuild_rate", deserialize_with = "rate_setting")]
+    rebuild_rate: Option<u64>,
+
+    /// The pause between two checks of all stored data [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = pause)]
+    #[serde(alias = "scrub_interval", deserialize_with = "pause_setting")]
+    scrub_interval: Option<Duration>,
+
+    /// Listen on an address other than loopback. Anyone who can reach it can do anything
+    #[arg(long)]
+    insecure: bool,
+
+    /// A TOML file with any of these settings, under the same names. A flag wins over it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+}
+
+fn socket(text: &str) -> Result<SocketAddr> {
+    let addresses = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    addresses.ok_or_else(|| Error::invalid("it is not an address").with_help("write HOST:PORT, such as 127.0.0.1:7450"))
+}
+
+fn peers(text: &str) -> Result<Peers> {
+    let mut peers = Peers::new();
+    for peer in text.split(',').map(str::trim) {
+        let wrong = |why: &str| {
+            Error::invalid(format!("`{}` {why}", excerpt(peer))).with_help("write 1=HOST:PORT,2=HOST:PORT,3=HOST:PORT")
+        };
+        let parsed = peer.split_once('=').and_then(|(id, address)| Some((NodeId(id.trim().parse().ok()?), address.trim())));
+        let (id, address) = parsed.ok_or_else(|| wrong("is not a node's id and address"))?;
+        if peers.values().any(|other| other == address) || peers.insert(id, check_address(address)?).is_some() {
+            return Err(wrong("repeats an id or an address"));
+        }
+    }
+    Ok(peers)
+}
+
+/// At less, the chunks of a few transfers would be too far apart to tell from a stall.
+fn rate(text: &str) -> Result<u64> {
+    Some(parse_size(text)?).filter(|rate| *rate >= 1 << 20).ok_or_else(|| Error::invalid("the least is 1MiB"))
+}
+
+fn pause(text: &str) -> Result<Duration> {
+    let millis = Some(parse_duration(text)?).filter(|millis| *millis >= 1000);
+    Ok(Duration::from_millis(millis.ok_or_else(|| Error::invalid("the least is 1s"))? as u64))
+}
+
+/// A setting in the file is the text that its flag takes.
+macro_rules! settings {
+    ($($name:ident: $kind:ty = $parse:ident;)*) => {$(
+        fn $name<'de, D: Deserializer<'de>>(setting: D) -> Result<Option<$kind>, D::Error> {
+            $parse(&String::deserialize(setting)?).map(Some).map_err(serde::de::Error::custom)
+        }
+    )*};
+}
+
+settings! {
+    socket_setting: SocketAddr = socket;
+    address_setting: String = check_address;
+    peers_setting: Peers = peers;
+    size_setting: u64 = parse_size;
+    rate_setting: u64 = rate;
+    pause_setting: Duration = pause;
+}
+
+fn read_config(path: &Path) -> Result<Settings> {
+    let wrong = |cause: String| Error::invalid(format!("{} cannot be read: {}", path.display(), cause.trim_end()));
+    let text = std::fs::read_to_string(path).map_err(|cause| wrong(cause.to_string()))?;
+    toml::from_str(&text).map_err(|cause| wrong(cause.to_string()))
+}
+
+impl Settings {
+    pub fn options(self) -> Result<NodeOptions> {
+        let (file, default) = (self.config.as_deref().map(read_config).transpose()?.unwrap_or_default(), NodeOptions::default());
+        let entrance = match (self.peers, self.join, file.peers, file.join) {
+            (None, None, Some(_), Some(_)) => {
+                return Err(Error::invalid("the settings have both `peers` and `join`").with_help("keep one of them"));
+            }
+            (Some(peers), ..) | (None, None, Some(peers), _) => Entrance::Found(peers),
+            (None, Some(address), ..) | (None, None, None, Some(address)) => Entrance::Join(address),
+            (None, None, None, None) => Entrance::Alone,
+        };
+        Ok(NodeOptions {
+            data_dir: self.data_dir.or(file.data_dir).unwrap_or(default.data_dir),
+            listen: self.listen.or(file.listen).unwrap_or(default.listen),
+            advertise: self.advertise.or(file.advertise),
+            id: self.node_id.or(file.node_id).map(NodeId),
+            entrance,
+            rack: self.rack.or(file.rack),
+            shards: self.shards.or(file.shards),
+            memory: self.memory.or(file.memory).map_or(Ok(default.memory), MemoryBudget::new)?,
+            rebuild_bytes_per_second: self.rebuild_rate.or(file.rebuild_rate).unwrap_or(default.rebuild_bytes_per_second),
+            scrub_interval: self.scrub_interval.or(file.scrub_interval).unwrap_or(default.scrub_interval),
+            insecure: self.insecure || file.insecure,
+        })
+    }
+}

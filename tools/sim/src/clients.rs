@@ -1,0 +1,204 @@
+//! The clients. Each runs until the faults end, and notes what it was told.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::try_join_all;
+use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
+use logmill_proto::catalog::{Change, Topic};
+use logmill_proto::engine::Broker;
+use logmill_proto::{Error, ErrorKind, Offset, PartitionId, ProducerId, RequestId, Result};
+use logmill_service::Service;
+use tokio::time::sleep;
+
+use crate::history::{Fate, Verdict, Write, text};
+use crate::job::{self, INPUT, INPUT_PARTITIONS, OUTPUT};
+use crate::world::World;
+
+const KEYS: u64 = 7;
+const TRIES_PER_BATCH: u32 = 12;
+
+/// A batch, and the places of its records in the history.
+struct Sent {
+    batch: Batch,
+    writes: Range<usize>,
+}
+
+/// Passes an error that a fault explains.
+fn excuse(error: &Error) -> Verdict {
+    if error.is_retriable() || error.kind() == ErrorKind::DiskFull { Ok(()) } else { Err(format!("a client was told: {error}")) }
+}
+
+impl World {
+    pub async fn run_clients(&self) -> Verdict {
+        let input = loop {
+            match self.define().await? {
+                Some(input) => break input,
+                None if self.is_ending.get() => return Ok(()),
+                None => {}
+            }
+        };
+        let clients = [
+            self.produce(&input).boxed_local(),
+            self.produce(&input).boxed_local(),
+            self.insert(&input).boxed_local(),
+            self.consume().boxed_local(),
+            self.administer().boxed_local(),
+        ];
+        try_join_all(clients).await.map(drop)
+    }
+
+    /// After a pause. `None` is a failure that a fault explains.
+    pub async fn at_any_node<T>(&self, pause_ms: u64, work: impl AsyncFnOnce(&Arc<Service>) -> Result<T>) -> Verdict<Option<T>> {
+        sleep(self.random.millis(1..pause_ms)).await;
+        let Some((process, service)) = self.any_serving() else { return Ok(None) };
+        process.request(work(&service).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
+    }
+
+    /// Creates the topics and the job, each once however often this is called. Returns the input.
+    pub async fn define(&self) -> Verdict<Option<Arc<Topic>>> {
+        let define = async |service: &Arc<Service>| {
+            for (request, change) in (1..).zip(job::definitions()) {
+                service.change(RequestId(request), change).await?;
+            }
+            service.fresh_catalog().await?.topic(INPUT).cloned()
+        };
+        self.at_any_node(100, define).await
+    }
+
+    /// Its records count as failed until they are sent.
+    fn new_batch(&self, producer: u64, partition: PartitionId, sequence: Option<Sequence>) -> Sent {
+        let (mut builder, writes) = (BatchBuilder::default(), &mut self.history.borrow_mut().writes);
+        let numbers = writes.len()..writes.len() + self.random.within(1..4) as usize;
+        for number in numbers.clone() {
+            let (key, value) = (format!("key-{}", self.random.within(0..KEYS)), format!("value-{number}"));
+            builder.push(&NewRecord { timestamp: 0, key: Some(key.as_bytes()), value: Some(value.as_bytes()), headers: &[] });
+            writes.push(Write { producer, partition, value, fate: Fate::Failed });
+        }
+        Sent { batch: builder.finish(sequence), writes: numbers }
+    }
+
+    fn note_answer(&self, sent: &Sent, answer: &Result<Offset>) {
+        for (place, write) in (0..).zip(&mut self.history.borrow_mut().writes[sent.writes.clone()]) {
+            match answer {
+                Ok(first) => {
+                    write.fate = Fate::Stored(first + place);
+                    self.note_end(write.partition, first + place + 1);
+                }
+                Err(error) if error.kind() == ErrorKind::UnknownOutcome => write.fate = Fate::Unknown,
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn note_end(&self, partition: PartitionId, end: Offset) {
+        self.known_ends.borrow_mut().entry(partition).and_modify(|known| *known = end.max(*known)).or_insert(end);
+    }
+
+    fn any_partition(&self, input: &Topic) -> PartitionId {
+        input.partition(self.random.within(0..INPUT_PARTITIONS.into()) as u32)
+    }
+
+    /// As the Rust client does: several batches at once, sent again until they are answered or it gives up.
+    async fn produce(&self, input: &Topic) -> Verdict {
+        while !self.is_ending.get() {
+            let Some(id) = self.at_any_node(100, async |service| service.new_producer().await).await? else { continue };
+            let mut sequences = BTreeMap::new();
+            while !self.is_ending.get() && self.produce_some(input, id, &mut sequences).await? {}
+        }
+        Ok(())
+    }
+
+    async fn produce_some(&self, input: &Topic, id: ProducerId, sequences: &mut BTreeMap<PartitionId, i32>) -> Verdict<bool> {
+        let (partition, mut unanswered) = (self.any_partition(input), VecDeque::new());
+        let next = sequences.entry(partition).or_default();
+        for _ in 0..self.random.within(1..4) {
+            let sent = self.new_batch(id.0 as u64, partition, Some(Sequence { producer: id, epoch: 0, first: *next }));
+            *next += sent.batch.offset_count() as i32;
+            unanswered.push_back(sent);
+        }
+        for _ in 0..TRIES_PER_BATCH {
+            sleep(self.random.millis(1..300)).await;
+            let shard = input.placement[partition.index as usize];
+            let leader = self.any_serving().and_then(|(_, asked)| asked.cluster().view().leader(shard));
+            let Some((process, service)) = leader.and_then(|leader| self.serving(leader)) else { continue };
+            let mut pending = Vec::new();
+            for sent in &unanswered {
+                let submit = async { service.submit_append(partition, sent.batch.clone(), service.admit(0).await).await };
+                if pending.push_mut(process.request(submit.boxed_local()).await).is_err() {
+                    break;
+                }
+            }
+            let mut answers = Vec::new();
+            for (sent, pending) in unanswered.iter().zip(pending) {
+                self.note_answer(sent, answers.push_mut(process.request(async { pending?.await }.boxed_local()).await));
+            }
+            // Now and then an answer is lost on its way.
+            let answered = answers.iter().take_while(|answer| answer.is_ok() && !self.random.one_in(20)).count();
+            answers.iter().find_map(|answer| answer.as_ref().err()).map_or(Ok(()), excuse)?;
+            unanswered.drain(..answered);
+            if unanswered.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// As an INSERT does: once, at any node.
+    async fn insert(&self, input: &Topic) -> Verdict {
+        while !self.is_ending.get() {
+            sleep(self.random.millis(1..600)).await;
+            let (partition, Some((process, service))) = (self.any_partition(input), self.any_serving()) else { continue };
+            let sent = self.new_batch(self.random.any(), partition, None);
+            let answer = process.request(service.append(partition, sent.batch.clone())).await;
+            self.note_answer(&sent, &answer);
+            answer.err().as_ref().map_or(Ok(()), excuse)?;
+        }
+        Ok(())
+    }
+
+    async fn consume(&self) -> Verdict {
+        while !self.is_ending.get() {
+            let name = if self.random.one_in(2) { INPUT } else { OUTPUT };
+            let read = async |service: &Arc<Service>| {
+                let known = self.known_ends.borrow().clone();
+ let topic = service.fresh_catalog().await?.topic(name)?.clone();
+                for ((id, _), end) in topic.partitions().zip(service.end_offsets(&topic).await?) {
+                    if known.get(&id).is_some_and(|known| *known > end) {
+                        return Err(Error::internal(format!("{id:?} ends at {end}, after it had reached {}", known[&id])));
+                    }
+                    self.note_end(id, end);
+                    let from = if self.random.one_in(4) { self.random.within(0..end + 1) } else { end.saturating_sub(1) };
+                    for stored in service.read(id, from, 512).await? {
+                        let records = stored.batch.records().flatten();
+                        self.history.borrow_mut().reads.extend(records.map(|record| (id, record.offset, text(record.value))));
+                    }
+                }
+                Ok(())
+            };
+            self.at_any_node(600, read).await?;
+        }
+        Ok(())
+    }
+
+    /// Restarts the job's tasks, and has shards make and delete partitions.
+    async fn administer(&self) -> Verdict {
+        let name = || job::NAME.to_owned();
+        for round in (0..).take_while(|_| !self.is_ending.get()) {
+            let scratch = format!("scratch-{round}");
+            let changes = match self.random.one_in(2) {
+                true => [Change::PauseJob { name: name() }, Change::ResumeJob { name: name(), skip: false }],
+                false => [job::create_topic(&scratch, 2), Change::DeleteTopic { name: scratch }],
+            };
+            sleep(self.random.millis(0..6000)).await;
+            for change in changes {
+                let request = RequestId(self.random.any());
+                let send = async |service: &Arc<Service>| service.change(request, change.clone()).await;
+                while !self.is_ending.get() && self.at_any_node(300, send).await?.is_none() {}
+            }
+        }
+        Ok(())
+    }
+}

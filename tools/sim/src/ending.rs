@@ -1,0 +1,108 @@
+//! Once the faults have stopped, things must move again, and the replicas must bear out the history.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use logmill_cluster::Entrance;
+use logmill_proto::catalog::{Change, JobState};
+use logmill_proto::engine::Broker;
+use logmill_proto::nodes::{REPLICAS, Role};
+use logmill_proto::{NodeId, RequestId, ShardId};
+use logmill_service::Service;
+use tokio::time::{Instant, sleep};
+
+use crate::history::{Logs, Replica, Verdict};
+use crate::job::{self, INPUT, OUTPUT};
+use crate::network::address;
+use crate::world::World;
+
+const DEADLINE: Duration = Duration::from_secs(120);
+
+impl World {
+    /// What any node that stays says is wrong.
+    pub fn problems(&self) -> Vec<String> {
+        let staying = self.staying();
+        let of_node = |node: &NodeId| {
+            let Some((_, service)) = self.serving(*node) else { return vec![format!("node {node} is not serving")] };
+            let mut info = service.cluster().info();
+            let listed: Vec<_> = info.nodes.iter().map(|node| NodeId(node.id)).collect();
+            info.problems.extend((listed != staying).then(|| format!("node {node} lists {listed:?}")));
+            info.problems
+        };
+        staying.iter().flat_map(of_node).collect()
+    }
+
+    pub async fn settle_and_check(&self) -> Verdict<Logs> {
+        let deadline = Instant::now() + DEADLINE;
+        let replicas = loop {
+            self.reap()?;
+            self.mend();
+            sleep(Duration::from_millis(300)).await;
+            match self.settle().await? {
+                Ok(replicas) => break replicas,
+                Err(why) if Instant::now() > deadline => return Err(format!("the cluster does not settle: {why}")),
+                Err(why) => tracing::debug!("not settled: {why}"),
+            }
+        };
+        let (_, service) = self.staying().into_iter().find_map(|node| self.serving(node)).ok_or("no node is serving")?;
+        let topic = |name| service.catalog().topic(name).map(|topic| topic.id).map_err(|error| error.to_string());
+        let logs = self.history.borrow().check(&replicas, topic(INPUT)?)?;
+        job::check(logs.records(topic(INPUT)?), logs.records(topic(OUTPUT)?)).map(|()| logs)
+    }
+
+    /// The inner error is why it has not settled yet.
+    async fn settle(&self) -> Verdict<Result<Vec<Replica>, String>> {
+        for node in self.nodes().into_iter().filter(|node| !self.staying().contains(node)) {
+            self.set_role(node, Role::Leaving).await?;
+            self.redirect_joiners(node);
+        }
+        if let Some(problem) = self.problems().pop() {
+            return Ok(Err(problem));
+        }
+        if self.define().await?.is_none() {
+            return Ok(Err("the job cannot be created".to_owned()));
+        }
+        let drain = async |service: &Arc<Service>| {
+            if service.fresh_catalog().await?.job(job::NAME)?.state == JobState::Paused {
+                service.change(RequestId::default(), Change::ResumeJob { name: job::NAME.to_owned(), skip: false }).await?;
+            }
+            let (progress, _reports) = tokio::sync::mpsc::channel(100);
+            service.wait_for_job(job::NAME, false, &progress).await
+        };
+        if self.at_any_node(2, drain).await?.is_none() {
+            return Ok(Err("the job does not catch up".to_owned()));
+        }
+        sleep(Duration::from_millis(200)).await;
+        Ok(self.read_replicas())
+    }
+
+    /// A wiped node cannot join through one that has left, so its operator names another.
+    fn redirect_joiners(&self, gone: NodeId) {
+        let Some(other) = self.staying().into_iter().find(|node| self.serving(*node).is_some()) else { return };
+        for machine in self.machines.borrow_mut().values_mut() {
+            if matches!(&machine.options.entrance, Entrance::Join(through) if *through == address(gone)) {
+                machine.options.entrance = Entrance::Join(address(other));
+                machine.kill();
+            }
+        }
+    }
+
+    fn read_replicas(&self) -> Result<Vec<Replica>, String> {
+        let (staying, mut shards) = (self.staying(), BTreeMap::<_, Vec<_>>::new());
+        for node in &staying {
+            let (_, service) = self.serving(*node).ok_or("a node has stopped")?;
+            for group in service.cluster().groups_and_catalog() {
+                shards.entry(group.id()).or_default().extend(group.shard());
+            }
+        }
+        for (id, replicas) in &shards {
+            let wanted = if *id == ShardId::CATALOG { staying.len() } else { staying.len().min(REPLICAS) };
+            let positions: Vec<_> = replicas.iter().map(|shard| shard.applied()).collect();
+            if positions.len() != wanted || BTreeSet::from_iter(&positions).len() != 1 {
+                return Err(format!("the replicas of shard {id} are at {positions:?}"));
+            }
+        }
+        shards.values().flatten().map(|shard| Replica::read(shard).map_err(|error| error.to_string())).collect()
+    }
+}

@@ -1,0 +1,181 @@
+//! What goes wrong in a run, and what operators do in the middle of it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use logmill_cluster::Entrance;
+use logmill_log::disk::Fault;
+use logmill_proto::NodeId;
+use logmill_proto::nodes::{REPLICAS, Role};
+use logmill_runtime::TaskSpec;
+use logmill_service::{Service, ShardHost};
+use tokio::time::sleep;
+
+use crate::history::Verdict;
+use crate::job::{self, Numbering};
+use crate::machine::LIMITS;
+use crate::network::{CALM, Weather, address};
+use crate::world::World;
+
+const ROUNDS: u32 = 24;
+const MAX_MACHINES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Event {
+    Kill,
+    /// A few changes from now, so that it tears a write.
+    CutPower,
+    CutAllPower,
+    FailSync,
+    FillDisk,
+    Wipe,
+    FlipBit,
+    Terminate,
+    Isolate,
+    /// It can send, and cannot hear.
+    Deafen,
+    Mute,
+    CutSomeLinks,
+    BadWeather,
+    SkewClock,
+    /// A task runs twice, as if one had failed to stop.
+    Zombie,
+    Join,
+    Remove,
+    Maintain,
+}
+
+const EVENTS: [Event; 18] = {
+    use Event::*;
+    [
+        Kill, CutPower, CutAllPower, FailSync, FillDisk, Wipe, FlipBit, Terminate, Isolate, Deafen, Mute, CutSomeLinks,
+        BadWeather, SkewClock, Zombie, Join, Remove, Maintain,
+    ]
+};
+
+impl World {
+    pub async fn run_faults(&self) -> Verdict {
+        // Each run leaves out some kinds, so that the rest meet each other more often.
+        let kinds: Vec<_> = EVENTS.into_iter().filter(|_| self.random.one_in(2)).collect();
+        // Three replicas promise nothing beyond the loss of one.
+        let mut may_lose_data = self.nodes().len() >= REPLICAS;
+        for _ in 0..ROUNDS {
+            sleep(self.random.millis(0..1200)).await;
+            self.reap()?;
+            if self.random.one_in(2) {
+                self.mend();
+                continue;
+            }
+            let (Some(&event), Some(node)) = (self.random.pick(&kinds), self.random.pick(self.staying())) else { continue };
+            let loses_data = matches!(event, Event::Wipe | Event::FlipBit);
+            if loses_data && !(may_lose_data && self.staying().len() >= REPLICAS && self.problems().is_empty()) {
+                continue;
+            }
+            may_lose_data &= !loses_data;
+            tracing::info!("{event:?} at node {node}");
+            self.cause(event, node).await?;
+        }
+        self.is_ending.set(true);
+        Ok(())
+    }
+
+    pub fn mend(&self) {
+        tracing::debug!("mending");
+        self.switch.blocked.send_if_modified(|blocked| !std::mem::take(blocked).is_empty());
+        *self.switch.weather.lock() = CALM;
+        for node in self.nodes() {
+            self.machine(node).disk.set_capacity(u64::MAX);
+            self.start(node);
+        }
+    }
+
+    async fn cause(&self, event: Event, node: NodeId) -> Verdict {
+        let random = &self.random;
+        match event {
+            Event::Kill => self.machine(node).kill(),
+            Event::CutPower => self.plan(node, Fault::PowerCut { at_change: random.within(0..40) }),
+            Event::CutAllPower => self.nodes().into_iter().for_each(|node| self.machine(node).cut_power(random)),
+            Event::FailSync => self.plan(node, Fault::FailedSync { at_sync: random.within(0..10) }),
+            Event::FillDisk => self.machine(node).disk.set_capacity(LIMITS.disk_reserve_bytes),
+            Event::Wipe => self.machine(node).wipe(),
+            Event::FlipBit => self.flip_bit(node),
+            Event::Terminate => self.terminate(node).await?,
+            Event::Isolate => self.block(|from, to| from == node || to == node),
+            Event::Deafen => self.block(|_, to| to == node),
+            Event::Mute => self.block(|from, _| from == node),
+            Event::CutSomeLinks => self.block(|_, _| random.one_in(3)),
+            Event::BadWeather => {
+                *self.switch.weather.lock() = Weather { longest_delay_ms: 1 << random.within(2..10), repeats_calls: true };
+            }
+            Event::SkewClock => self.machine(node).clock.skew.store(random.within(0..200_000) as i64 - 100_000, Ordering::Relaxed),
+            Event::Zombie => self.serving(node).into_iter().for_each(|(_, service)| start_zombies(&service)),
+            Event::Join if self.nodes().len() < MAX_MACHINES && self.serving(node).is_some() => {
+                self.add_machine(NodeId(self.nodes().len() as u64 + 1), Entrance::Join(address(node)));
+            }
+            Event::Remove if self.may_remove() => {
+                self.machine(node).is_leaving = true;
+                self.set_role(node, Role::Leaving).await?;
+            }
+            Event::Maintain if self.serving(node).is_some() => {
+                self.set_role(node, if random.one_in(3) { Role::Serving } else { Role::Maintenance }).await?;
+            }
+            Event::Join | Event::Remove | Event::Maintain => {}
+        }
+        Ok(())
+    }
+
+    fn plan(&self, node: NodeId, fault: Fault) {
+        self.machine(node).disk.plan(fault);
+    }
+
+    fn block(&self, is_blocked: impl Fn(NodeId, NodeId) -> bool) {
+        let links = self.nodes().into_iter().flat_map(|from| self.nodes().into_iter().map(move |to| (from, to)));
+        self.switch.blocked.send_replace(links.filter(|(from, to)| is_blocked(*from, *to)).collect());
+    }
+
+    fn flip_bit(&self, node: NodeId) {
+        let mut machine = self.machine(node);
+        machine.kill();
+        if let Some((path, size)) = self.random.pick(machine.disk.files().into_iter().filter(|(_, size)| *size > 0)) {
+            tracing::info!("damaging {}", path.display());
+            machine.disk.flip_bit(&path, self.random.within(0..size * 8));
+            machine.is_damaged = true;
+        }
+    }
+
+    async fn terminate(&self, node: NodeId) -> Verdict {
+        let Some((process, service)) = self.serving(node) else { return Ok(()) };
+        service.cluster().hand_over_all().await;
+        let _ = service.cluster().close().await;
+        self.reap()?;
+        if process.fault.get().is_none() {
+            self.machine(node).kill();
+        }
+        Ok(())
+    }
+
+    /// One node at most, from a whole cluster. A damaged one must keep enough others to be rebuilt from.
+    fn may_remove(&self) -> bool {
+        let is_damaged = self.machines.borrow().values().any(|machine| machine.is_damaged);
+        self.staying() == self.nodes() && self.nodes().len() > 1 && !is_damaged && self.problems().is_empty()
+    }
+
+    pub async fn set_role(&self, node: NodeId, role: Role) -> Verdict {
+        self.at_any_node(2, async |service| service.cluster().set_role(node, role).await).await.map(drop)
+    }
+}
+
+fn start_zombies(service: &Arc<Service>) {
+    let catalog = service.catalog();
+    let Ok(job) = catalog.job(job::NAME) else { return };
+    for shard in job.task_shards().into_iter().filter(|shard| service.cluster().lead(*shard).is_ok()) {
+        let (service, catalog, job) = (service.clone(), catalog.clone(), job.clone());
+        service.cluster().lifecycle().clone().spawn(async move {
+            let (host, spec) = (ShardHost::new(service, &catalog, job.clone(), shard).await, TaskSpec::new(&catalog, job, shard));
+            if let (Ok(host), Ok(spec)) = (host, spec) {
+                // It fences the real task, which starts again and fences it.
+                let _ = logmill_runtime::run(Arc::new(host), spec, Box::new(Numbering)).await;
+            }
+        });
+    }
+}

@@ -1,0 +1,207 @@
+//! The history checker. Each record has a unique value, and each write is noted as done, failed or unknown. Once the
+//! faults have stopped, every replica is read, and must agree with all that clients were told.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+
+use bytes::Bytes;
+use logmill_log::StorageResult;
+use logmill_proto::batch::Batch;
+use logmill_proto::{Offset, PartitionId, ShardId, TopicId};
+use logmill_shard::{LogPosition, Shard};
+
+/// The error says which promise was broken.
+pub type Verdict<T = ()> = Result<T, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fate {
+    Stored(Offset),
+    Failed,
+    Unknown,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Write {
+    pub producer: u64,
+    pub partition: PartitionId,
+    pub value: String,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct History {
+    /// Each producer's are in the order in which it sent them.
+    pub writes: Vec<Write>,
+    /// What consumers were shown.
+    pub reads: Vec<(PartitionId, Offset, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Record {
+    pub key: String,
+    pub value: String,
+}
+
+pub fn text(bytes: Option<&[u8]>) -> String {
+    String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+}
+
+/// All that one replica holds.
+pub struct Replica {
+    shard: ShardId,
+    applied: Option<LogPosition>,
+    state: Vec<(Bytes, Bytes)>,
+    batches: BTreeMap<PartitionId, Vec<Batch>>,
+}
+
+impl Replica {
+    pub fn read(shard: &Shard) -> StorageResult<Self> {
+        let mut batches = BTreeMap::new();
+        for (id, partition) in shard.holdings().partitions.into_iter().filter_map(|id| Some((id, shard.partition(id)?))) {
+            let read: &mut Vec<Batch> = batches.entry(id).or_default();
+            while let Some(next) = Some(read.last().map_or(0, Batch::end_offset)).filter(|next| *next < partition.log.end_offset()) {
+                read.extend(partition.log.read(next, 1 << 20)?.into_iter().map(|stored| stored.batch));
+            }
+        }
+        Ok(Self { shard: shard.id(), applied: shard.applied(), state: shard.all_state()?, batches })
+    }
+}
+
+/// What the replicas agree on.
+#[derive(Debug, Default, Hash)]
+pub struct Logs {
+    partitions: BTreeMap<PartitionId, Vec<Record>>,
+    /// How many replicas were at the same index as their shard's foremost, and so could be compared with it in full.
+    pub twins: usize,
+}
+
+impl Logs {
+    /// Partition by partition.
+    pub fn records(&self, topic: TopicId) -> impl Iterator<Item = &Record> {
+        self.partitions.iter().filter(move |(id, _)| id.topic == topic).flat_map(|(_, records)| records)
+    }
+
+    fn value_at(&self, partition: PartitionId, offset: Offset) -> Option<&str> {
+        Some(&self.partitions.get(&partition)?.get(offset as usize)?.value)
+    }
+}
+
+fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}
+
+fn compare(replicas: &[Replica]) -> Verdict<Logs> {
+    let mut logs = Logs::default();
+    for shard in replicas.iter().map(|replica| replica.shard).collect::<BTreeSet<_>>() {
+        let mut own: Vec<_> = replicas.iter().filter(|replica| replica.shard == shard).collect();
+        own.sort_by_key(|replica| replica.applied);
+        let Some((foremost, others)) = own.split_last() else { continue };
+        for other in others {
+            let is_twin = other.applied == foremost.applied;
+            let starts_alike = |(id, batches): (_, &Vec<_>)| foremost.batches.get(id).is_none_or(|all| all.starts_with(batches));
+            let is_same = !is_twin || (&other.state, &other.batches) == (&foremost.state, &foremost.batches);
+            ensure(is_same && other.batches.iter().all(starts_alike), || format!("the replicas of shard {shard} differ"))?;
+            logs.twins += usize::from(is_twin);
+        }
+        for (id, batches) in &foremost.batches {
+            let records = logs.partitions.entry(*id).or_default();
+            for record in batches.iter().flat_map(Batch::records) {
+                let record = record.map_err(|cause| format!("{id:?} has a bad batch: {cause}"))?;
+                ensure(record.offset == records.len() as u64, || format!("{id:?} has a gap at {}", records.len()))?;
+                records.push(Record { key: text(record.key), value: text(record.value) });
+            }
+        }
+    }
+    Ok(logs)
+}
+
+impl History {
+    /// `input` is the topic that the writes went to.
+    pub fn check(&self, replicas: &[Replica], input: TopicId) -> Verdict<Logs> {
+        let logs = compare(replicas)?;
+        self.check_writes(&logs, input)?;
+        for (partition, offset, value) in &self.reads {
+            let now = logs.value_at(*partition, *offset);
+            ensure(now == Some(value), || format!("`{value}` was read at {offset} of {partition:?}, which has {now:?}"))?;
+        }
+        Ok(logs)
+    }
+
+    fn check_writes(&self, logs: &Logs, input: TopicId) -> Verdict {
+        let mut places = BTreeMap::new();
+        for (id, records) in logs.partitions.iter().filter(|(id, _)| id.topic == input) {
+            for (offset, Record { value, .. }) in (0..).zip(records) {
+                ensure(places.insert(value, (*id, offset)).is_none(), || format!("`{value}` is stored twice"))?;
+            }
+        }
+        let mut last_offsets = BTreeMap::new();
+        for Write { producer, partition, value, fate } in &self.writes {
+            let place = places.remove(value);
+            let is_right = match fate {
+                Fate::Stored(offset) => place == Some((*partition, *offset)),
+                Fate::Failed => place.is_none(),
+                Fate::Unknown => place.is_none_or(|(id, _)| id == *partition),
+            };
+            ensure(is_right, || format!("`{value}` was answered as {fate:?} in {partition:?}, and is at {place:?}"))?;
+            if let Some((_, offset)) = place {
+                let before = last_offsets.insert((producer, partition), offset);
+                ensure(before < Some(offset), || format!("`{value}` overtook an earlier record of its producer"))?;
+            }
+        }
+        ensure(places.is_empty(), || format!("nobody wrote {:?}", places.first_key_value()))
+    }
+}
+
+/// Compares a job's output with a plain recomputation, in any order.
+pub fn check_output<T: Ord + Debug>(found: impl Iterator<Item = T>, expected: impl Iterator<Item = T>) -> Verdict {
+    let mut surplus = BTreeMap::<T, i64>::new();
+    found.for_each(|item| *surplus.entry(item).or_default() += 1);
+    expected.for_each(|item| *surplus.entry(item).or_default() -= 1);
+    match surplus.into_iter().find(|(_, surplus)| *surplus != 0) {
+        Some((item, 1..)) => Err(format!("the job's output has {item:?} too often")),
+        Some((item, _)) => Err(format!("the job's output lacks {item:?}")),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use logmill_proto::batch::{BatchBuilder, NewRecord};
+
+    use super::*;
+
+    const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
+
+    /// Each letter is a value.
+    fn replica(values: &str, index: u64) -> Replica {
+        let batch = |(offset, value): (u64, u8)| {
+            let mut builder = BatchBuilder::default();
+            builder.push(&NewRecord { timestamp: 0, key: None, value: Some(&[value]), headers: &[] });
+            builder.finish(None).placed(offset, 1)
+        };
+        let batches = BTreeMap::from([(PARTITION, (0..).zip(values.bytes()).map(batch).collect())]);
+        Replica { shard: ShardId(0), applied: Some(LogPosition { term: 1, index }), state: Vec::new(), batches }
+    }
+
+    #[test]
+    fn each_broken_promise_is_named() {
+        let fates = [("a", Fate::Stored(0)), ("b", Fate::Unknown), ("c", Fate::Failed), ("d", Fate::Unknown), ("e", Fate::Unknown)];
+        let writes = fates.map(|(value, fate)| Write { producer: 1, partition: PARTITION, value: value.to_owned(), fate });
+        let history = History { writes: writes.into(), reads: vec![(PARTITION, 1, "b".to_owned())] };
+        assert_eq!(history.check(&[replica("abe", 5), replica("abe", 5), replica("a", 2)], TopicId(1)).unwrap().twins, 1);
+        let cases = [
+            (vec![replica("", 5)], "`a` was answered as Stored(0)"),
+            (vec![replica("abc", 5)], "`c` was answered as Failed"),
+            (vec![replica("abb", 5)], "`b` is stored twice"),
+            (vec![replica("abed", 5)], "`e` overtook"),
+            (vec![replica("abz", 5)], "nobody wrote"),
+            (vec![replica("ad", 5)], "`b` was read at 1"),
+            (vec![replica("abd", 5), replica("ab", 5)], "the replicas of shard 0 differ"),
+            (vec![replica("abd", 5), replica("ad", 4)], "the replicas of shard 0 differ"),
+        ];
+        for (replicas, wanted) in cases {
+            let verdict = history.check(&replicas, TopicId(1)).unwrap_err();
+            assert!(verdict.starts_with(wanted), "{verdict}");
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs a cluster's real code on simulated disks, clocks and a simulated network, on one thread and in simulated time.
+//! A seed fixes everything that happens, so it replays a failure.
+//!
+//! [`history`] checks what clients were told against what the replicas hold. Tests of real processes use it too.
+
+mod clients;
+mod ending;
+mod faults;
+pub mod history;
+mod job;
+mod machine;
+mod network;
+mod random;
+mod seeds;
+mod world;
+
+pub use seeds::{Summary, run_seed, run_seeds};

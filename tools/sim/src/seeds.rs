@@ -1,0 +1,86 @@
+//! Runs seeds, each on a runtime of its own.
+
+use std::cell::RefCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Once;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, RngSeed};
+
+use crate::history::{Fate, Verdict};
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    pub seeds: u64,
+    pub simulated: Duration,
+    pub stored: usize,
+    pub failed: usize,
+    pub unknown: usize,
+    /// Of all that clients saw and replicas hold.
+    pub digest: u64,
+}
+
+thread_local! {
+    static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+/// A task's panic is caught by its runtime, and could pass for a crash that the cluster survives.
+fn note_panics() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANIC.with_borrow_mut(|first| _ = first.get_or_insert_with(|| panic.to_string()));
+            print(panic);
+        }));
+    });
+}
+
+async fn simulate(seed: u64) -> Verdict<Summary> {
+    let world = World::new(seed);
+    tokio::try_join!(biased; world.run_faults(), world.run_clients())?;
+    let logs = world.settle_and_check().await?;
+    let (history, simulated, mut digest) = (world.history.take(), world.began.elapsed(), DefaultHasher::new());
+    (&history, logs, simulated).hash(&mut digest);
+    let count = |fate| history.writes.iter().filter(|write| write.fate == fate).count();
+    let (failed, unknown) = (count(Fate::Failed), count(Fate::Unknown));
+    Ok(Summary { seeds: 1, simulated, stored: history.writes.len() - failed - unknown, failed, unknown, digest: digest.finish() })
+}
+
+pub fn run_seed(seed: u64) -> Verdict<Summary> {
+    note_panics();
+    let mut builder = Builder::new_current_thread();
+    builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
+    let verdict = builder.build().map_err(|cause| cause.to_string())?.block_on(Box::pin(simulate(seed)));
+    PANIC.take().map_or(verdict, Err)
+}
+
+/// Runs seeds on every core. `failed` is given each one that fails, and says whether to go on.
+pub fn run_seeds(seeds: impl Iterator<Item = u64> + Send, failed: impl Fn(u64, String) -> bool + Sync) -> Summary {
+    let (seeds, total) = (Mutex::new(Some(seeds)), Mutex::new(Summary::default()));
+    let next = || seeds.lock().as_mut()?.next();
+    let work = || {
+        while let Some(seed) = next() {
+            match run_seed(seed) {
+                Ok(run) => total.lock().add(run),
+                Err(why) => seeds.lock().take_if(|_| !failed(seed, why)).map_or((), drop),
+            }
+        }
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    total.into_inner()
+}
+
+impl Summary {
+    fn add(&mut self, other: Self) {
+        self.seeds += other.seeds;
+        self.simulated += other.simulated;
+        self.stored += other.stored;
+        self.failed += other.failed;
+        self.unknown += other.unknown;
+        self.digest ^= other.digest;
+    }
+}

@@ -1,0 +1,108 @@
+//! One run: its machines, its network, and what its clients have seen.
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use logmill_cluster::{ClusterOptions, Entrance};
+use logmill_proto::{ErrorKind, NodeId, PartitionId, Offset};
+use logmill_service::Service;
+use tokio::time::Instant;
+
+use crate::history::{History, Verdict};
+use crate::machine::{Machine, Process};
+use crate::network::{Switch, address};
+use crate::random::Random;
+
+pub(crate) struct World {
+    pub random: Random,
+    pub switch: Arc<Switch>,
+    pub began: Instant,
+    pub machines: RefCell<BTreeMap<NodeId, Machine>>,
+    pub history: RefCell<History>,
+    /// How far clients know each partition to reach.
+    pub known_ends: RefCell<BTreeMap<PartitionId, Offset>>,
+    pub is_ending: Cell<bool>,
+    template: ClusterOptions,
+}
+
+/// A process that is serving.
+pub(crate) type Serving = (Arc<Process>, Arc<Service>);
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let random = Random::new(seed);
+        let founders = (1..=random.pick([1, 3, 3, 3, 3, 5]).unwrap_or(3)).map(NodeId);
+        // The log is so short that a node which was away for a moment needs a snapshot.
+        let template = ClusterOptions {
+            dir: "/data".into(),
+            node: None,
+            address: String::new(),
+            rack: None,
+            entrance: Entrance::Found(founders.clone().map(|node| (node, address(node))).collect()),
+            shards: Some(random.within(2..4) as u32),
+            max_partitions: 100,
+            log_file_bytes: 4096 << random.within(0..4),
+            log_files: 2,
+            recent_batch_bytes: 1024,
+            transfer_bytes_per_second: 64 << random.within(10..16),
+            scrub_interval: Duration::from_secs(5),
+        };
+        let (machines, history, known_ends, is_ending) = Default::default();
+        let (switch, began) = (Switch::new(random.clone()), Instant::now());
+        let world = Self { random, switch, began, machines, history, known_ends, is_ending, template };
+        founders.for_each(|node| world.add_machine(node, world.template.entrance.clone()));
+        world
+    }
+
+    pub fn add_machine(&self, node: NodeId, entrance: Entrance) {
+        let options = ClusterOptions { node: Some(node), address: address(node), entrance, ..self.template.clone() };
+        self.machines.borrow_mut().insert(node, Machine::new(options, self.began));
+        self.start(node);
+    }
+
+    pub fn nodes(&self) -> Vec<NodeId> {
+        self.machines.borrow().keys().copied().collect()
+    }
+
+    pub fn staying(&self) -> Vec<NodeId> {
+        self.nodes().into_iter().filter(|node| !self.machine(*node).is_leaving).collect()
+    }
+
+    pub fn machine(&self, node: NodeId) -> RefMut<'_, Machine> {
+        RefMut::map(self.machines.borrow_mut(), |machines| machines.get_mut(&node).expect("no machine is taken away"))
+    }
+
+    pub fn start(&self, node: NodeId) {
+        self.machine(node).start(&self.switch, &self.random);
+    }
+
+    pub fn serving(&self, node: NodeId) -> Option<Serving> {
+        let process = self.machines.borrow().get(&node)?.process.clone()?;
+        Some((process.clone(), process.service()?.clone()))
+    }
+
+    pub fn any_serving(&self) -> Option<Serving> {
+        self.random.pick(self.nodes().into_iter().filter_map(|node| self.serving(node)))
+    }
+
+    /// Clears away the processes that have ended by themselves, each of which must have had a reason.
+    pub fn reap(&self) -> Verdict {
+        for (node, machine) in self.machines.borrow_mut().iter_mut() {
+            let Some(fault) = machine.process.as_ref().and_then(|process| process.fault.get().cloned()) else { continue };
+            tracing::info!("node {node} has stopped: {}", fault.message());
+            if machine.disk.has_faulted() {
+                machine.cut_power(&self.random);
+            } else if machine.is_damaged && fault.kind() == ErrorKind::Storage {
+                // As its operator would.
+                machine.wipe();
+            } else if machine.is_leaving && fault.message().contains("has been removed") {
+                machine.kill();
+            } else {
+                return Err(format!("node {node} stopped for no reason: {}", fault.message()));
+            }
+        }
+        Ok(())
+    }
+}
