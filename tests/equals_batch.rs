@@ -55,7 +55,7 @@ fn random_view(random: &mut Xoshiro256PlusPlus) -> View {
     }
     if random.random_bool(0.1) {
         let query = format!("SELECT id, n * 2 AS twice, upper(tag) AS tag FROM {from} WHERE {filter}");
-        return View { options, query, window };
+        return View { options: options.replace("'final'", "'close'"), query, window };
     }
     let bound = window.filter(|_| random.random_bool(0.2)).map(|_| "max(window_end)");
     let calls = CALLS.sample(random, 4).copied().chain(bound);

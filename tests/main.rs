@@ -3,6 +3,8 @@
 
 mod cli;
 mod client;
+mod cluster_faults;
+mod cluster_operations;
 mod disk_faults;
 mod equals_batch;
 mod flights;

@@ -1,10 +1,16 @@
+mod cluster;
+mod namespaces;
 mod process;
 mod simulated;
+mod traffic;
 
 use std::time::Duration;
 
+pub use cluster::Cluster;
+pub use namespaces::Namespaces;
 pub use process::{Process, logmill};
 pub use simulated::{Setup, Simulated, batch};
+pub use traffic::Traffic;
 
 /// Only a test that would otherwise hang waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(120);

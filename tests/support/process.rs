@@ -28,6 +28,10 @@ fn free_address() -> String {
 pub struct Process {
     pub address: String,
     pub folder: TempDir,
+    /// More arguments for `serve`.
+    pub flags: Vec<String>,
+    /// The network namespace to run in.
+    pub namespace: Option<String>,
     child: Option<Child>,
 }
 
@@ -40,7 +44,7 @@ pub struct Ran {
 
 impl Process {
     pub fn stopped() -> Self {
-        Self { address: free_address(), folder: TempDir::new().unwrap(), child: None }
+        Self { address: free_address(), folder: TempDir::new().unwrap(), flags: Vec::new(), namespace: None, child: None }
     }
 
     /// It does not wait for the node, since clients do.
@@ -56,8 +60,13 @@ impl Process {
 
     pub fn resume(&mut self) {
         let log = std::fs::File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
-        let mut serve = logmill(["serve", "--listen", &self.address, "--data-dir"]);
-        self.child = Some(serve.arg(self.data_dir()).stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        let mut serve = logmill([""; 0]);
+        if let Some(namespace) = &self.namespace {
+            serve = Command::new("ip");
+            serve.args(["netns", "exec", namespace, env!("CARGO_BIN_EXE_logmill")]);
+        }
+        serve.args(["serve", "--listen", &self.address]).args(&self.flags).arg("--data-dir").arg(self.data_dir());
+        self.child = Some(serve.stdout(Stdio::null()).stderr(log).spawn().unwrap());
     }
 
     pub fn log(&self) -> String {
@@ -80,10 +89,17 @@ impl Process {
         self.resume();
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.child.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        self.child.take().unwrap().wait().unwrap()
+    }
+
     pub fn terminate(&mut self) -> ExitStatus {
-        let mut child = self.child.take().unwrap();
-        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-        child.wait().unwrap()
+        self.signal(Signal::TERM);
+        self.wait()
     }
 
     pub fn client(&self) -> Client {

@@ -105,6 +105,8 @@ impl Cluster {
         };
         let replicas = self.groups_and_catalog().enumerate().filter_map(|(at, group)| Some((at, group.replica()?)));
         try_join_all(replicas.map(initialize).collect::<Vec<_>>()).await?;
+        // openraft answers once the first entries are queued, and not once they are durable.
+        write_frames(&self.local.wal, ShardId::CATALOG, Vec::new()).await?;
         Ok(self.local.directory.update(|identity| identity.is_founding = false)?)
     }
 

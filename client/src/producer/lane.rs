@@ -8,7 +8,7 @@ use bytes::Bytes;
 use logmill_proto::batch::{BatchBuilder, NewRecord, Sequence, sequence_after};
 use logmill_proto::limits::MAX_BATCHES_IN_FLIGHT;
 use logmill_proto::wire::{self, Reply, Request};
-use logmill_proto::{ErrorKind, PartitionId, Result};
+use logmill_proto::{Error, ErrorKind, PartitionId, Result};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
@@ -55,6 +55,7 @@ impl Lane {
             queue: queue.clone(),
             in_flight: VecDeque::new(),
             in_doubt: 0,
+            failure: Error::new(ErrorKind::UnknownOutcome, "the producer was dropped"),
             next_sequence: 0,
             shared,
         };
@@ -111,6 +112,8 @@ struct Sender {
     /// How many of those an earlier try may have stored.
     in_doubt: usize,
     next_sequence: i32,
+    /// What its unacknowledged batches are told when it ends.
+    failure: Error,
 }
 
 impl Sender {
@@ -123,7 +126,8 @@ impl Sender {
             if let Err(error) = self.shared.link.after_failure(&mut self.patience, error).await {
                 // A refusal of the last try does not undo an earlier one, unless the topic itself has gone.
                 let is_unknown = self.in_doubt > 0 && error.kind() != ErrorKind::NotFound;
-                self.shared.failure.get_or_init(|| if is_unknown { error.with_kind(ErrorKind::UnknownOutcome) } else { error });
+                self.failure = if is_unknown { error.with_kind(ErrorKind::UnknownOutcome) } else { error };
+ self.shared.failure.get_or_init(|| self.failure.clone());
                 return self.shared.free_bytes.close();
             }
         }
@@ -188,7 +192,7 @@ impl Drop for Sender {
         state.is_closed = true;
         let waiting = state.waiting.drain(..).map(|batch| batch.outcome);
         for outcome in self.in_flight.drain(..).map(|batch| batch.outcome).chain(waiting) {
-            let _ = outcome.set(Err(self.shared.failure()));
+            let _ = outcome.set(Err(self.failure.clone()));
         }
     }
 }

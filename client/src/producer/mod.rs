@@ -124,10 +124,11 @@ impl Producer {
     /// Waits until every record queued so far is on disk. If it fails, [`Producer::acknowledged`] is final.
     pub async fn flush(&self) -> Result<()> {
         let last: Vec<_> = self.lanes.iter().filter_map(|lane| lane.get()?.last_outcome()).collect();
+        let mut in_doubt = None;
         for outcome in last {
-            outcome.wait().await;
+            in_doubt = outcome.wait().await.clone().err().filter(|error| error.kind() == ErrorKind::UnknownOutcome).or(in_doubt);
         }
-        self.shared.failure.get().cloned().map_or(Ok(()), Err)
+        in_doubt.or_else(|| self.shared.failure.get().cloned()).map_or(Ok(()), Err)
     }
 
     /// How many records are known to be stored.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -10,14 +11,34 @@ use tempfile::TempDir;
 
 use crate::Outcome;
 use crate::process::{self, Process};
-use crate::workload::{PARTITIONS, Row, Workload};
+use crate::workload::{Event, PARTITIONS, Row, Workload};
 
 pub const WINDOWED: &str = r#"CREATE MATERIALIZED VIEW results AS
     SELECT "user", CAST(window_start AS BIGINT) AS "minute", count(*) AS n, sum(amount) AS total, max(amount) AS most
     FROM TUMBLE(events, at, INTERVAL '1' MINUTE) GROUP BY "user", window_start"#;
 
-const RUNNING: &str = r#"CREATE MATERIALIZED VIEW results AS
+pub const RUNNING: &str = r#"CREATE MATERIALIZED VIEW results AS
     SELECT "user", count(*) AS n, sum(amount) AS total FROM events GROUP BY "user""#;
+
+pub async fn create_events(client: &Client) -> Outcome {
+    let columns = r#"id BIGINT, "user" STRING, page STRING, country STRING, amount BIGINT, at TIMESTAMP(3)"#;
+    let table = format!("CREATE TABLE events ({columns}, WATERMARK FOR at AS at) WITH (partitions = {PARTITIONS})");
+    Ok(client.sql(&table).await.map(drop)?)
+}
+
+pub async fn load(client: &Client, events: impl Iterator<Item = Event>) -> Outcome {
+    let producer = client.producer("events").await?;
+    for event in events {
+        producer.send(NewRecord::new(event.json.as_bytes()).key(event.user.as_bytes())).await?;
+    }
+    Ok(producer.flush().await?)
+}
+
+pub fn serve(address: &str, data_dir: &Path) -> Outcome<Command> {
+    let mut serve = Command::new(std::env::current_exe()?.with_file_name("logmill"));
+    serve.args(["serve", "--listen", address, "--data-dir"]).arg(data_dir).stderr(Stdio::null());
+    Ok(serve)
+}
 
 pub struct Logmill {
     pub process: Process,
@@ -30,17 +51,12 @@ pub struct Logmill {
 impl Logmill {
     pub async fn start() -> Outcome<Self> {
         let node = Self::start_in(TempDir::new()?).await?;
-        let columns = r#"id BIGINT, "user" STRING, page STRING, country STRING, amount BIGINT, at TIMESTAMP(3)"#;
-        node.sql(&format!("CREATE TABLE events ({columns}, WATERMARK FOR at AS at) WITH (partitions = {PARTITIONS})"))
-            .await?;
-        Ok(node)
+        create_events(&node.client).await.map(|()| node)
     }
 
     async fn start_in(folder: TempDir) -> Outcome<Self> {
         let (address, started) = (format!("127.0.0.1:{}", process::free_ports::<1>()?[0]), Instant::now());
-        let mut serve = Command::new(std::env::current_exe()?.with_file_name("logmill"));
-        serve.args(["serve", "--listen", &address, "--data-dir"]).arg(folder.path()).stderr(Stdio::null());
-        let (process, client) = (Process::spawn(&mut serve)?, Client::new(&address)?);
+        let (process, client) = (Process::spawn(&mut serve(&address, folder.path())?)?, Client::new(&address)?);
         client.topics().await?;
         Ok(Self { ready_after: started.elapsed(), process, client, folder })
     }
@@ -55,11 +71,7 @@ impl Logmill {
     }
 
     pub async fn load(&self, workload: Workload, ids: Range<u64>) -> Outcome {
-        let producer = self.client.producer("events").await?;
-        for event in workload.events_in(ids) {
-            producer.send(NewRecord::new(event.json.as_bytes()).key(event.user.as_bytes())).await?;
-        }
-        Ok(producer.flush().await?)
+        load(&self.client, workload.events_in(ids)).await
     }
 
     async fn follow_results(&self) -> Outcome<Consumer> {

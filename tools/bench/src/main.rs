@@ -2,11 +2,14 @@
 //! method.
 
 mod backfill;
+mod cluster;
+mod failover;
 mod footprint;
 mod kafka;
 mod latency;
 mod logmill;
 mod process;
+mod steadiness;
 mod workload;
 
 use clap::Parser;
@@ -18,6 +21,8 @@ enum Part {
     Backfill,
     Latency,
     Footprint,
+    Failover,
+    Steadiness,
 }
 
 /// Measures Logmill beside Kafka Streams, and prints Markdown tables.
@@ -46,6 +51,14 @@ struct Args {
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
     seconds: u64,
 
+    /// The sizes of state, in keys, at which failover is measured
+    #[arg(long, default_value = "100000,10000000", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(100..))]
+    state_keys: Vec<u64>,
+
+    /// How long a cluster is kept under full load
+    #[arg(long, default_value_t = 10)]
+    minutes: u64,
+
     /// Measure Logmill alone, as when profiling it
     #[arg(long)]
     no_peer: bool,
@@ -63,6 +76,12 @@ async fn main() -> Outcome {
     }
     if wants(Part::Footprint) {
         footprint::run().await?;
+    }
+    if wants(Part::Failover) {
+        failover::run(&args).await?;
+    }
+    if wants(Part::Steadiness) {
+        steadiness::run(&args).await?;
     }
     Ok(())
 }

@@ -115,7 +115,7 @@ impl Disk for SimulatedDisk {
     fn list(&self, dir: &Path) -> StorageResult<Vec<String>> {
         self.reading(dir, |state| {
             state.require_dir(dir)?;
-            let inside = state.names.keys().filter(|path| path.parent() == Some(dir));
+            let inside = state::within(&state.names, dir).into_iter().filter(|path| path.parent() == Some(dir));
             Ok(inside.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect())
         })
     }

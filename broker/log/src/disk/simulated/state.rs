@@ -37,11 +37,16 @@ impl Inode {
 /// Names that change together, as the two of a rename do.
 type NameChange = Vec<(PathBuf, Option<Node>)>;
 
+/// `path` and all that is inside it, in order.
+pub(super) fn within(names: &BTreeMap<PathBuf, Node>, path: &Path) -> Vec<PathBuf> {
+    names.range(path.to_owned()..).map(|(name, _)| name).take_while(|name| name.starts_with(path)).cloned().collect()
+}
+
 fn change_names(names: &mut BTreeMap<PathBuf, Node>, change: &NameChange) {
     for (path, node) in change {
         match node {
             Some(node) => drop(names.insert(path.clone(), *node)),
-            None => names.retain(|name, _| !name.starts_with(path)),
+            None => within(names, path).iter().for_each(|name| _ = names.remove(name)),
         }
     }
 }
@@ -117,7 +122,7 @@ impl State {
         if node == Node::Dir {
             // Names are whole paths here, so an earlier folder of this name must be gone for good first.
             self.unsynced_names.retain(|change| !change[0].0.starts_with(path));
-            self.durable_names.retain(|name, _| !name.starts_with(path));
+            change_names(&mut self.durable_names, &vec![(path.to_owned(), None)]);
         }
         self.change(vec![(path.to_owned(), Some(node))]);
         Ok(())
@@ -140,8 +145,7 @@ impl State {
     }
 
     pub fn remove(&mut self, path: &Path) {
-        let inside: Vec<_> = self.names.keys().rev().filter(|name| name.starts_with(path)).cloned().collect();
-        for name in inside {
+        for name in within(&self.names, path).into_iter().rev() {
             self.change(vec![(name, None)]);
         }
     }
@@ -155,7 +159,7 @@ impl State {
     }
 
     pub fn available_bytes(&self) -> u64 {
-        let linked: BTreeSet<usize> = self.names.keys().filter_map(|path| self.inode(path).ok()).collect();
+        let linked: BTreeSet<usize> = self.names.values().filter_map(|node| if let Node::File(inode) = node { Some(*inode) } else { None }).collect();
         self.capacity.saturating_sub(linked.into_iter().map(|inode| self.inodes[inode].cached.len() as u64).sum())
     }
 
