@@ -53,12 +53,22 @@ async fn the_history_holds_through_partitions_between_network_namespaces() {
         }
         // Clients still reach it, and it must not answer for the shards that it led.
         let alone = cluster[victim].client();
-        let knows = async || alone.cluster().await.unwrap().problems.iter().any(|problem| problem.contains("has no quorum"));
+        let knows =
+            async || alone.cluster().await.unwrap().problems.iter().any(|problem| problem.contains("has no quorum"));
         eventually("it knows that it is cut off", async || knows().await.then_some(())).await;
         traffic.flows().await;
         (1..=3).for_each(|node| network.mend(node));
         cluster.healthy().await;
     }
+
+    // Every shard keeps its quorum, but the jobs' rows must still get between the two ends of this link.
+    eventually("each node leads a shard", async || (cluster.leaders().await.len() == 3).then_some(())).await;
+    network.cut(1, 2);
+    let is_reported = || cluster[3].attempt(&["cluster", "health"], "").stdout.contains("node 1 cannot reach node 2");
+    eventually("the broken link is found", async || is_reported().then_some(())).await;
+    traffic.flows().await;
+    cluster[3].run(&["job", "wait", "totals"]);
+    network.mend(1);
     assert!(traffic.check(&mut cluster).await > 0);
 }
 
@@ -75,7 +85,8 @@ async fn a_wiped_node_and_a_damaged_one_are_rebuilt_while_the_cluster_serves() {
 
     // No reader comes back to the first batch, so only the scrub can find this.
     assert!(cluster[2].terminate().success());
-    let segments = fs::read_dir(cluster[2].data_dir().join("shard-0/segments")).unwrap().map(|entry| entry.unwrap().path());
+    let segments =
+        fs::read_dir(cluster[2].data_dir().join("shard-0/segments")).unwrap().map(|entry| entry.unwrap().path());
     let segment = segments.filter(|path| path.extension().unwrap() == "log").min().unwrap();
     fs::File::options().write(true).open(&segment).unwrap().write_all_at(b"rot", 90).unwrap();
     cluster[2].resume();
@@ -96,7 +107,8 @@ async fn without_a_quorum_writes_fail_and_say_so_and_nothing_is_lost() {
     cluster[3].kill();
 
     let health = || cluster[1].attempt(&["cluster", "health"], "");
-    eventually("the loss is noticed", async || (health().stdout.matches("has no quorum").count() == 4).then_some(())).await;
+    eventually("the loss is noticed", async || (health().stdout.matches("has no quorum").count() == 4).then_some(()))
+        .await;
     assert!(health().code == Some(1) && health().stdout.contains("node 2 is down"));
     assert_eq!(cluster[1].objects(&["job", "show", "v"])[0]["waiting_on"], "quorum");
     let refusal = producer.send(NewRecord::new(br#"{"n":10}"#)).await.unwrap().await.unwrap_err();

@@ -77,7 +77,8 @@ async fn five_nodes_spread_over_racks_and_go_through_maintenance_and_removal() {
 async fn the_last_node_recovers_only_when_told_to_accept_loss_and_the_cluster_grows_again() {
     let mut cluster = Cluster::found(3, "").await;
     let view = "CREATE MATERIALIZED VIEW v AS SELECT sum(n) AS n FROM t";
-    cluster[3].run(&["sql", &format!("CREATE TABLE t (n INT) WITH (partitions = 3); {view}; INSERT INTO t VALUES (1), (2)")]);
+    cluster[3]
+        .run(&["sql", &format!("CREATE TABLE t (n INT) WITH (partitions = 3); {view}; INSERT INTO t VALUES (1), (2)")]);
     cluster[3].run(&["job", "wait", "v"]);
     let recover = ["cluster", "recover", "--accept-data-loss"];
     assert!(cluster[3].attempt(&recover, "").stderr.contains("nothing was changed"));
@@ -97,6 +98,8 @@ async fn the_last_node_recovers_only_when_told_to_accept_loss_and_the_cluster_gr
     cluster.healthy_with([3, 4, 5]).await;
     cluster[3].kill();
     cluster[4].run(&["sql", "INSERT INTO t VALUES (4)"]);
+    cluster[4].refuses(&["job", "wait", "v"], "", "job `v` is paused");
+    cluster[4].run(&["job", "resume", "v"]);
     cluster[5].run(&["job", "wait", "v"]);
     assert_eq!(cluster[5].run(&["sql", "SELECT * FROM v", "--output", "json"]), "{\"n\":7}\n");
 }
@@ -124,7 +127,9 @@ async fn a_node_with_the_wrong_flags_or_from_another_cluster_is_turned_away() {
     stranger.address = cluster[2].address.clone();
     stranger.resume();
     eventually("it is noticed", async || cluster[1].log().contains("is in another cluster").then_some(())).await;
-    let names = |node: &Process| BTreeSet::from_iter(node.objects(&["topic", "list"]).iter().map(|topic| topic["name"].to_string()));
+    let names = |node: &Process| {
+        BTreeSet::from_iter(node.objects(&["topic", "list"]).iter().map(|topic| topic["name"].to_string()))
+    };
     assert_eq!(names(&stranger), BTreeSet::from([r#""theirs""#.to_owned()]));
     assert_eq!(cluster[1].objects(&["cluster", "status"])[0]["nodes"][1]["up"], false);
 }

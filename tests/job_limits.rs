@@ -23,7 +23,8 @@ async fn a_window_too_large_for_one_step_is_written_once_through_a_power_cut() {
     node.produce("t", 0, &[r#"{"k":0,"at":1700000100}"#.to_owned()]).await.unwrap();
 
     let written = async |node: &Simulated| node.job("v").await.unwrap().records.unwrap().written as usize;
-    let first_step = eventually("a first part is written", async || Some(written(&node).await).filter(|n| *n > 0)).await;
+    let first_step =
+        eventually("a first part is written", async || Some(written(&node).await).filter(|n| *n > 0)).await;
     assert!(first_step < KEYS);
     node = node.restart_after_power_cut(1).await;
     node.finish("v").await.unwrap();
@@ -70,7 +71,8 @@ async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
     };
     // This window closes only once the empty partition is idle.
     node.produce("t", 0, &minutes(0..2)).await.unwrap();
-    eventually("the partitions are idle", async || (node.job("v").await.unwrap().records?.written == 1).then_some(())).await;
+    eventually("the partitions are idle", async || (node.job("v").await.unwrap().records?.written == 1).then_some(()))
+        .await;
 
     node.produce("t", 0, &minutes(2..100)).await.unwrap();
     node.wait("v").await.unwrap();

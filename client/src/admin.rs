@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
 
 use logmill_proto::admin::admin_client::AdminClient;
 use logmill_proto::admin::{self as wire, ChangeRequest, Empty, NameRequest};
@@ -12,6 +13,9 @@ use tonic::{Response, Status};
 
 use crate::patience::Patience;
 use crate::{Client, JobInfo, TopicInfo, info};
+
+/// A node that reports no quorum for longer than an election takes may be alone in that, so another is asked.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -148,24 +152,26 @@ impl Client {
     }
 
     async fn wait(&self, name: &str, finish: bool, mut progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
-        // This learns of the other nodes, in case the wait outlasts the one that it starts on.
-        self.cluster().await?;
         let (mut patience, mut seen) = (self.patience(), BTreeMap::new());
         loop {
             let attempt = async {
                 let request = wire::WaitJobRequest { name: name.to_owned(), finish };
                 let start = async { self.servers.admin().await?.wait_job(request).await.map_err(from_status) };
                 let (mut reports, mut settled) = (patience.within(start).await?.into_inner(), Vec::new());
+                let mut had_quorum_at = Instant::now();
                 // Reports come on a timer, so silence is judged by itself, apart from the job's own progress.
                 while let Some(report) =
                     self.patience().within(async { reports.message().await.map_err(from_status) }).await?
                 {
                     let job = info::job(report.job.unwrap_or_default());
                     progress(&job);
+                    if job.waiting_on.as_deref() != Some("quorum") {
+                        had_quorum_at = Instant::now();
+                    }
                     let mark = (job.records, job.state_bytes);
                     if seen.insert(job.name.clone(), mark) != Some(mark) {
                         patience.note_progress();
-                    } else if patience.has_run_out() && !report.job_done {
+                    } else if (patience.has_run_out() || had_quorum_at.elapsed() > CUT_OFF_AFTER) && !report.job_done {
                         return Err(Error::unavailable(format!("job `{}`: {}", job.name, job.explanation))
                             .with_help(format!("see `logmill job show {}`", job.name)));
                     }

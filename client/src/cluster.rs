@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use logmill_proto::admin::{Empty, MaintenanceRequest, NodeRequest, RecoverRequest};
+use logmill_proto::wire::from_status;
 use logmill_proto::{Error, Result};
 
 use crate::{Client, ClusterInfo, info};
@@ -31,8 +32,6 @@ impl Client {
     /// Moves a node's replicas to the others, and returns once it is out of the cluster. The node may be down. The
     /// removal goes on even if this call does not.
     pub async fn remove_node(&self, node: u64, progress: impl FnMut(&ClusterInfo)) -> Result<()> {
-        // This learns of the other nodes, in case it is talking to the one that goes.
-        self.cluster().await?;
         self.call(NodeRequest { node }, |mut admin, request| async move { admin.remove_node(request).await }).await?;
         self.wait_for_cluster(|cluster| cluster.nodes.iter().all(|known| known.id != node), progress).await.map(drop)
     }
@@ -41,7 +40,10 @@ impl Client {
     /// write that only they had is lost. Returns what was done, in sentences.
     pub async fn recover_accepting_data_loss(&self) -> Result<Vec<String>> {
         let request = RecoverRequest { accept_data_loss: true };
-        Ok(self.call(request, |mut admin, request| async move { admin.recover(request).await }).await?.steps)
+        self.cluster().await?;
+        // It is sent once. Another node might be on the other side of a partition, and found a second cluster.
+        let sending = async { self.servers.admin().await?.recover(request).await.map_err(from_status) };
+        Ok(self.patience().within(sending).await?.into_inner().steps)
     }
 
     async fn wait_for_cluster(

@@ -124,7 +124,11 @@ impl Client {
         let subscriptions: Vec<_> =
             chosen.into_iter().map(|info| Subscription::new(shared.clone(), id, *info, options, max_bytes)).collect();
         let subscriptions = try_join_all(subscriptions).await?.into_iter();
-        Ok(Consumer { fetches: subscriptions.filter_map(Subscription::into_fetch).collect(), shared, returned_at: None })
+        Ok(Consumer {
+            fetches: subscriptions.filter_map(Subscription::into_fetch).collect(),
+            shared,
+            returned_at: None,
+        })
     }
 }
 

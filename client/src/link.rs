@@ -11,10 +11,10 @@ use quinn::Connection;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::Client;
 use crate::patience::Patience;
 use crate::routes::{self, Known};
 use crate::stream::{Stream, connect};
-use crate::Client;
 
 type Slot = Arc<tokio::sync::Mutex<Option<Connection>>>;
 

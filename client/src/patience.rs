@@ -9,11 +9,15 @@ use tokio::time::Instant;
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
+/// Enough to try a few nodes that do not answer.
+const ROUND_OF_NODES: Duration = Duration::from_secs(10);
+
 pub(crate) struct Patience {
     timeout: Duration,
     deadline: Instant,
     pause: Duration,
     last_cause: Option<Error>,
+    no_quorum_at: Option<Instant>,
     /// An earlier try may have taken effect, whatever a later one says.
     is_in_doubt: bool,
 }
@@ -21,7 +25,14 @@ pub(crate) struct Patience {
 impl Patience {
     pub fn new(timeout: Duration) -> Self {
         let timeout = timeout.min(Duration::from_millis(MAX_DURATION as u64));
-        Self { timeout, deadline: Instant::now() + timeout, pause: FIRST_PAUSE, last_cause: None, is_in_doubt: false }
+        Self {
+            timeout,
+            deadline: Instant::now() + timeout,
+            pause: FIRST_PAUSE,
+            last_cause: None,
+            no_quorum_at: None,
+            is_in_doubt: false,
+        }
     }
 
     pub fn note_progress(&mut self) {
@@ -52,6 +63,10 @@ impl Patience {
             return Err(cause);
         }
         self.is_in_doubt |= cause.kind() == ErrorKind::UnknownOutcome;
+        // It explains why other nodes cannot be reached too, so their failures do not replace it at once.
+        self.no_quorum_at = if cause.says_no_quorum() { Some(Instant::now()) } else { self.no_quorum_at };
+        let is_explained = !cause.says_no_quorum() && self.no_quorum_at.is_some_and(|at| at.elapsed() < ROUND_OF_NODES);
+        let cause = self.last_cause.take().filter(|_| is_explained).unwrap_or(cause);
         let _ = tokio::time::timeout_at(self.deadline.min(Instant::now() + self.pause), news).await;
         if self.has_run_out() {
             return Err(self.give_up(cause));

@@ -67,10 +67,11 @@ async fn watch_node(
     stream.send(wire::encode_frame(&Request::WatchRoutes).into()).await.map_err(Error::without_effect)?;
     let mut whole_at = Instant::now();
     loop {
-        let mut routes = match timeout(limit(), stream.receive()).await.map_err(silent)?.map_err(Error::without_effect)? {
-            Reply::Routes(routes) => routes,
-            other => return Err(unexpected(&other)),
-        };
+        let mut routes =
+            match timeout(limit(), stream.receive()).await.map_err(silent)?.map_err(Error::without_effect)? {
+                Reply::Routes(routes) => routes,
+                other => return Err(unexpected(&other)),
+            };
         *failures = 0;
         if routes.leaders.iter().all(Option::is_some) {
             whole_at = Instant::now();

@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::time::Duration;
 
+use logmill_proto::admin::Empty;
 use logmill_proto::admin::admin_client::AdminClient;
 use logmill_proto::nodes::MAX_NODES;
 use logmill_proto::wire::check_address;
@@ -58,7 +59,6 @@ impl Servers {
         if self.given.len() + state.learned.len() == 1 && !learned.is_empty() {
             // It was made without pings.
             state.channel = None;
-            state.turn = 0;
         }
         state.learned = learned;
     }
@@ -69,7 +69,16 @@ impl Servers {
         let channel = match known {
             Some(channel) => channel,
             None => {
-                let channel = self.connect(&self.next_address()).await?;
+                let address = self.next_address();
+                let mut channel = self.connect(&address).await?;
+                if self.count() == 1 {
+                    // So that there is somewhere to go when this node stops. A failure shows in the call itself.
+                    let info = AdminClient::new(channel.clone()).get_cluster(Empty {}).await;
+                    info.iter().for_each(|info| self.learn(info.get_ref().nodes.iter().map(|node| &node.address)));
+                    if self.count() > 1 {
+                        channel = self.connect(&address).await?;
+                    }
+                }
                 self.state.lock().channel.insert(channel).clone()
             }
         };

@@ -60,7 +60,8 @@ impl Client {
         let mut patience = self.patience();
         loop {
             let attempt = async {
-                let mut replies = self.servers.admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
+                let mut replies =
+                    self.servers.admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
                 let first = replies.message().await.map_err(from_status)?;
                 Ok(SqlResult { client: self.clone(), replies, events: first.into_iter().flat_map(events).collect() })
             };

@@ -20,7 +20,7 @@ pub trait Broker: Send + Sync {
     /// Whether a change with this id was made lately.
     fn was_done(&self, request: RequestId) -> bool;
 
-    /// Returns once the change has taken effect on every shard.
+    /// Returns once the change has taken effect on every shard that has a quorum.
     async fn change(&self, request: RequestId, change: Change) -> Result<()>;
 
     /// The offset after the last committed record of each partition.

@@ -8,6 +8,8 @@ use crate::codec;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+pub const NO_QUORUM: &str = "has no quorum";
+
 /// What a program can do about an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "u16", into = "u16")]
@@ -93,11 +95,13 @@ impl Error {
     }
 
     /// The same error, as another kind.
+    #[doc(hidden)]
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }
 
     /// The error of a step that changes nothing, whatever its own outcome was.
+    #[doc(hidden)]
     pub fn without_effect(self) -> Self {
         if self.is_retriable() { self.with_kind(ErrorKind::Unavailable) } else { self }
     }
@@ -118,6 +122,12 @@ impl Error {
 
     pub fn help(&self) -> Option<&str> {
         self.help.as_deref()
+    }
+
+    /// Whether it says that most of a shard's replicas are down or out of reach.
+    #[doc(hidden)]
+    pub fn says_no_quorum(&self) -> bool {
+        self.message.contains(NO_QUORUM)
     }
 
     /// Whether an idempotent request that failed this way may succeed if it is sent again.

@@ -18,7 +18,7 @@ pub mod time;
 pub mod units;
 pub mod wire;
 
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, NO_QUORUM, Result};
 pub use ids::*;
 
 /// The gRPC administration service, generated from `admin.proto`.

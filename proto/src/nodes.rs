@@ -55,6 +55,6 @@ pub enum NodeChange {
     /// Takes the address and rack that a node has now.
     Describe(Node),
     SetRole(NodeId, Role),
-    /// Removes nodes that are gone for good, along with changes that only they may have known of.
+    /// Removes nodes that are gone for good, along with changes that only they may have known of. Pauses all jobs.
     Abandon(Vec<NodeId>),
 }

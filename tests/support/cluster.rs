@@ -58,7 +58,8 @@ impl Cluster {
         let turn = Self::turn().await;
         let peers: Vec<_> = (1..).zip(&nodes).map(|(id, node)| format!("{id}={}", node.address)).collect();
         for (id, node) in (1..).zip(&mut nodes) {
-            let entrance = if peers.len() > 1 { format!("--node-id {id} --peers {}", peers.join(",")) } else { String::new() };
+            let entrance =
+                if peers.len() > 1 { format!("--node-id {id} --peers {}", peers.join(",")) } else { String::new() };
             node.flags.extend(words(&format!("--shards {SHARDS} {entrance} {flags}")));
             node.resume();
         }
@@ -89,8 +90,10 @@ impl Cluster {
         let (ids, mut last) = (Vec::from_iter(ids), None);
         for id in &ids {
             let client = self[*id].client().with_timeout(DEADLINE);
-            let is_whole = |info: &ClusterInfo| info.problems.is_empty() && info.nodes.iter().map(|node| &node.id).eq(&ids);
-            last = Some(eventually("the cluster is healthy", async || client.cluster().await.ok().filter(is_whole)).await);
+            let is_whole =
+                |info: &ClusterInfo| info.problems.is_empty() && info.nodes.iter().map(|node| &node.id).eq(&ids);
+            last =
+                Some(eventually("the cluster is healthy", async || client.cluster().await.ok().filter(is_whole)).await);
         }
         last.unwrap()
     }
@@ -105,8 +108,10 @@ impl Cluster {
         self.nodes.iter_mut().for_each(|node| assert!(node.wait().success()));
         let (stores, recent) = (Arc::new(RocksStores::new(1 << 20, 1 << 20, 1)), Arc::new(RecentBatches::new(0)));
         let env = ShardEnv { disk: Arc::new(OsDisk), stores, recent };
-        let folders = self.nodes.iter().flat_map(|node| (0..SHARDS).map(|id| (id, node.data_dir().join(format!("shard-{id}")))));
+        let folders =
+            self.nodes.iter().flat_map(|node| (0..SHARDS).map(|id| (id, node.data_dir().join(format!("shard-{id}")))));
         let held = folders.filter(|(_, folder)| folder.join("manifest").exists());
-        held.map(|(id, folder)| Replica::read(&Shard::open(ShardId(id), env.clone(), &folder, None).unwrap()).unwrap()).collect()
+        held.map(|(id, folder)| Replica::read(&Shard::open(ShardId(id), env.clone(), &folder, None).unwrap()).unwrap())
+            .collect()
     }
 }

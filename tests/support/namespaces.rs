@@ -24,8 +24,15 @@ impl Namespaces {
         }
         let (test, _turn) = (std::thread::current().name().unwrap().to_owned(), Cluster::turn().await);
         let mut again = Command::new("unshare");
-        again.args(["--map-root-user", "--net", "--mount"]).arg(std::env::current_exe().unwrap()).args(["--exact", &test]);
-        let ran = again.env(INSIDE, "1").env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap())).output().unwrap();
+        again
+            .args(["--map-root-user", "--net", "--mount"])
+            .arg(std::env::current_exe().unwrap())
+            .args(["--exact", &test]);
+        let ran = again
+            .env(INSIDE, "1")
+            .env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap()))
+            .output()
+            .unwrap();
         let printed = String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into_owned();
         assert!(ran.status.success() && printed.contains("1 passed"), "{printed}");
         None
@@ -61,6 +68,10 @@ impl Namespaces {
     /// Puts a file system of this size, in memory, at `folder`.
     pub fn set_disk_size(&self, folder: &Path, size: &str) {
         let is_new = std::fs::create_dir(folder).is_ok();
-        run(&format!("mount -t tmpfs -o {}size={size} tmpfs {}", if is_new { "" } else { "remount," }, folder.display()));
+        run(&format!(
+            "mount -t tmpfs -o {}size={size} tmpfs {}",
+            if is_new { "" } else { "remount," },
+            folder.display()
+        ));
     }
 }

@@ -44,7 +44,13 @@ pub struct Ran {
 
 impl Process {
     pub fn stopped() -> Self {
-        Self { address: free_address(), folder: TempDir::new().unwrap(), flags: Vec::new(), namespace: None, child: None }
+        Self {
+            address: free_address(),
+            folder: TempDir::new().unwrap(),
+            flags: Vec::new(),
+            namespace: None,
+            child: None,
+        }
     }
 
     /// It does not wait for the node, since clients do.

@@ -110,7 +110,13 @@ impl Simulated {
         };
         let sql = Arc::new(SqlEngine::new(256 << 20));
         let directory = Directory::claim(env.disk.clone(), &*env.random, &setup.cluster)?;
-        let opening = Core::open(env, directory, setup.cluster.clone(), setup.limits, Engines { queries: sql.clone(), jobs: vec![sql] });
+        let opening = Core::open(
+            env,
+            directory,
+            setup.cluster.clone(),
+            setup.limits,
+            Engines { queries: sql.clone(), jobs: vec![sql] },
+        );
         Ok(Self { core: tokio::time::timeout(DEADLINE, opening).await.expect("opening ends")?, disk, setup })
     }
 
@@ -143,10 +149,11 @@ impl Simulated {
         let (lifecycle, work) = (self.core.lifecycle(), Box::pin(work));
         async move {
             tokio::select! {
-            biased;
-            outcome = tokio::time::timeout(DEADLINE, work) => outcome.expect("a request ends"),
-            () = lifecycle.stopping() => Err(lifecycle.fault().unwrap_or_else(|| Error::unavailable("the node stopped"))),
-        }}
+                biased;
+                outcome = tokio::time::timeout(DEADLINE, work) => outcome.expect("a request ends"),
+                () = lifecycle.stopping() => Err(lifecycle.fault().unwrap_or_else(|| Error::unavailable("the node stopped"))),
+            }
+        }
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {

@@ -56,7 +56,9 @@ impl Shared {
                 let mut acks = Vec::new();
                 for index in (0..PARTITIONS).cycle().take(12) {
                     let (at, value) = self.note_sent(id, index);
-                    acks.extend(producer.send(NewRecord::new(value.as_bytes()).partition(index)).await.map(|ack| (at, ack)));
+                    acks.extend(
+                        producer.send(NewRecord::new(value.as_bytes()).partition(index)).await.map(|ack| (at, ack)),
+                    );
                 }
                 for (at, ack) in acks {
                     let fate = match ack.await {
@@ -79,11 +81,15 @@ impl Traffic {
             client.sql(statement).await.unwrap();
         }
         let producers = [(cluster.client(), 0), (cluster.client().with_timeout(impatience), 1)];
-        let producers = producers.map(|(client, first_id)| tokio::spawn(shared.clone().produce(client, first_id))).into();
-        let (mut consumer, noted) = (client.consumer("events", ConsumerOptions::default().follow()).await.unwrap(), shared.clone());
+        let producers =
+            producers.map(|(client, first_id)| tokio::spawn(shared.clone().produce(client, first_id))).into();
+        let (mut consumer, noted) =
+            (client.consumer("events", ConsumerOptions::default().follow()).await.unwrap(), shared.clone());
         let consumer = tokio::spawn(async move {
             while let Some(fetched) = consumer.next().await.unwrap() {
-                let seen = fetched.records().map(|record| (partition(record.partition()), record.offset(), text(record.value())));
+                let seen = fetched
+                    .records()
+                    .map(|record| (partition(record.partition()), record.offset(), text(record.value())));
                 noted.history.lock().unwrap().reads.extend(seen);
             }
         });
@@ -113,7 +119,8 @@ impl Traffic {
             client.wait_for_job(job, |_| {}).await.unwrap();
             results.push(client.sql(&format!("SELECT * FROM {table}")).await.unwrap().rows().await.unwrap());
         }
-        let total = client.topic("events").await.unwrap().partitions.iter().map(|partition| partition.end_offset).sum::<u64>();
+        let total =
+            client.topic("events").await.unwrap().partitions.iter().map(|partition| partition.end_offset).sum::<u64>();
         let reads = || self.shared.history.lock().unwrap().reads.len() as u64;
         eventually("the consumer has every record", async || (reads() >= total).then_some(())).await;
         self.consumer.abort();
@@ -125,7 +132,8 @@ impl Traffic {
         check_output(history.reads.iter().map(|(.., value)| value), input()).unwrap();
         check_output(results[0].iter(), input()).unwrap();
         input().for_each(|value| *totals.entry(json(value)["k"].to_string()).or_insert(0) += 1);
-        check_output(results[1].iter().cloned(), totals.iter().map(|(k, n)| format!(r#"{{"k":{k},"n":{n}}}"#))).unwrap();
+        check_output(results[1].iter().cloned(), totals.iter().map(|(k, n)| format!(r#"{{"k":{k},"n":{n}}}"#)))
+            .unwrap();
 
         let unacknowledged = || history.writes.iter().filter(|write| !matches!(write.fate, Fate::Stored(_)));
         assert!(unacknowledged().all(|write| write.producer != 0), "the patient producer failed");

@@ -39,7 +39,8 @@ pub(crate) async fn obtain(env: &Env, directory: &Directory, options: &ClusterOp
     if let Some(admission) = directory.read(|identity| identity.admission.clone()) {
         return Ok(admission);
     }
-    let me = Applicant { node: describe(directory, options), shards: options.shards, founders: options.founders().cloned() };
+    let me =
+        Applicant { node: describe(directory, options), shards: options.shards, founders: options.founders().cloned() };
     let (admission, mut addresses, is_founding) = tokio::select! {
         biased;
         outcome = apply(env, &me, &options.entrance) => outcome?,

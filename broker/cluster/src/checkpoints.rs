@@ -9,6 +9,12 @@ use crate::replica::Replica;
 /// Writers wait once the log is this many times its intended length, which bounds its disk use and replay time.
 const LOG_LIMIT_FACTOR: u64 = 3;
 
+/// Up to this many times its intended length, the log is kept for a follower that is being sent a snapshot.
+const HELD_LOG_FACTOR: u64 = 64;
+
+/// Followers can commit without their leader's disk, so admission alone would not bound what waits for that disk.
+const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
+
 /// A purge takes effect a moment after it is asked for, and nothing announces it unless it frees a file.
 const RECHECK_AFTER: Duration = Duration::from_millis(50);
 
@@ -16,9 +22,12 @@ const RECHECK_AFTER: Duration = Duration::from_millis(50);
 const RECHECK_AT_REST: Duration = Duration::from_secs(2);
 
 impl Cluster {
-    /// Waits while checkpoints, or followers that are up, are too far behind the log. A shard that has no quorum, and
+    /// Waits while the disk, or checkpoints, are too far behind the log. A shard that has no quorum, and
     /// so cannot shorten its part, does not hold up the others.
     pub async fn log_has_room(&self) {
+        while self.local.wal.unwritten_bytes() > MAX_UNWRITTEN_BYTES {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
         let limit = LOG_LIMIT_FACTOR * self.local.options.log_files;
         if self.log_length.borrow().files > limit {
             let _ = self.log_length.subscribe().wait_for(|log| log.files <= limit || !log.is_shortening).await;
@@ -35,7 +44,8 @@ impl Cluster {
             let replicas = self.groups_and_catalog().filter_map(|group| group.replica());
             let due: Vec<_> = replicas.filter_map(|replica| Some((self.due(&replica)?, replica))).collect();
             let is_shortening = !due.is_empty();
-            self.log_length.send_if_modified(|log| std::mem::replace(&mut log.is_shortening, is_shortening) != is_shortening);
+            self.log_length
+                .send_if_modified(|log| std::mem::replace(&mut log.is_shortening, is_shortening) != is_shortening);
             for (Due { checkpoint, purge }, replica) in due {
                 // A replica that fails reports that itself.
                 let _ = replica.stopped.run_until_cancelled(replica.shorten_log(checkpoint, purge)).await;
@@ -49,6 +59,9 @@ impl Cluster {
         let (shard, wal) = (&replica.shard, &self.local.wal);
         let (applied, first) = (shard.applied()?.index, wal.state(shard.id()).entries.start);
         let old = wal.last_entry_beyond(shard.id(), self.local.options.log_files).map(|last| last.min(applied));
+        let may_hold = (wal.file_count() as u64) < HELD_LOG_FACTOR * self.local.options.log_files
+            && !self.local.peers.own_status().disk_is_full;
+        let old = old.map(|old| replica.wanted_after().filter(|_| may_hold).map_or(old, |held| held.min(old)));
         // The newer entries stay for any follower that is a little behind.
         let purge = old.filter(|old| *old >= first).map(|old| if replica.is_alone() { applied } else { old });
         let checkpoint = if shard.has_deleted_files() { applied } else { purge? };

@@ -25,6 +25,7 @@ pub struct Cluster {
     pub(crate) catalog: watch::Sender<Arc<CatalogState>>,
     /// Held through each change, so that the changes do not refuse each other.
     pub(crate) changing_catalog: Mutex<()>,
+    pub(crate) recovering: Mutex<()>,
     pub(crate) log_length: watch::Sender<LogLength>,
     pub(crate) questions: mpsc::Sender<Question>,
     groups: Vec<Arc<Group>>,
@@ -33,7 +34,11 @@ pub struct Cluster {
 impl Cluster {
     /// Recovers the directory, or first gets a new one into a cluster. It does not wait for a quorum, but a node that
     /// is alone is up to date on return. The caller answers the questions.
-    pub async fn open(env: Env, directory: Directory, options: ClusterOptions) -> Result<(Arc<Self>, mpsc::Receiver<Question>)> {
+    pub async fn open(
+        env: Env,
+        directory: Directory,
+        options: ClusterOptions,
+    ) -> Result<(Arc<Self>, mpsc::Receiver<Question>)> {
         let admission = admission::obtain(&env, &directory, &options).await?;
         let (wal, flusher) = log::open(&env, &directory, &options)?;
         let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
@@ -45,7 +50,9 @@ impl Cluster {
             length: log_length.clone(),
             checkpoint_wanted: checkpoint_wanted.clone(),
         };
-        env.threads.run_log(writer).map_err(|cause| Error::internal(format!("cannot start the log's thread: {cause}")))?;
+        env.threads
+            .run_log(writer)
+            .map_err(|cause| Error::internal(format!("cannot start the log's thread: {cause}")))?;
 
         let (node, directory) = (directory.read(|identity| identity.node), Arc::new(directory));
         let caller = Caller { cluster: admission.cluster, node, admitted: admission.admitted };
@@ -70,6 +77,7 @@ impl Cluster {
             catalog_group: Group::new(ShardId::CATALOG, local.clone()),
             catalog: watch::Sender::default(),
             changing_catalog: Mutex::new(()),
+            recovering: Mutex::new(()),
             local,
             admission,
             log_length,
@@ -95,6 +103,7 @@ impl Cluster {
         lifecycle.spawn_endless("checking stored data", self.clone().scrub());
         lifecycle.spawn_endless("moving replicas", self.clone().tend_members());
         lifecycle.spawn_endless("moving leaders", self.clone().tend_leaders());
+        lifecycle.spawn_endless("looking for broken links", self.clone().find_broken_links());
         if is_founding {
             lifecycle.spawn_vital("founding the cluster", self.clone().found_groups());
         }
@@ -162,7 +171,8 @@ impl Cluster {
     }
 
     pub fn group(&self, shard: ShardId) -> Result<&Arc<Group>> {
-        let group = if shard == ShardId::CATALOG { Some(&self.catalog_group) } else { self.groups.get(shard.0 as usize) };
+        let group =
+            if shard == ShardId::CATALOG { Some(&self.catalog_group) } else { self.groups.get(shard.0 as usize) };
         group.ok_or_else(|| Error::invalid(format!("there is no shard {shard}")))
     }
 

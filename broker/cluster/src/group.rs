@@ -96,7 +96,9 @@ impl Group {
 
     fn mark_broken(&self, member: Member, why: String) {
         tracing::error!("the replica of {} has stopped, and waits to be rebuilt: {why}", group_name(self.id));
-        self.local.peers.update_own_status(|status| drop(status.replicas.insert(self.id, ReplicaStatus::broken(member, why))));
+        self.local
+            .peers
+            .update_own_status(|status| drop(status.replicas.insert(self.id, ReplicaStatus::broken(member, why))));
     }
 
     /// Stops the replica, if there is one. Its shard is still open.

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use logmill_proto::admin::{ClusterInfo, NodeInfo, ShardInfo};
 use logmill_proto::catalog::Catalog;
-use logmill_proto::nodes::Role;
-use logmill_proto::{NodeId, ShardId};
+use logmill_proto::nodes::{REPLICAS, Role};
+use logmill_proto::{NO_QUORUM, NodeId, ShardId};
 
 use crate::status::{Condition, Seat, group_name};
 use crate::steward::wanted_nodes;
@@ -24,18 +24,27 @@ fn voters(view: &View, shard: ShardId) -> Vec<Seat> {
 }
 
 impl Cluster {
-    pub(crate) fn why_leaderless(&self, shard: ShardId) -> String {
-        let (name, nodes, view) = (group_name(shard), self.addresses(), self.view());
+    /// The nodes whose replicas do not answer, if the others are too few to elect a leader.
+    pub(crate) fn missing_quorum(&self, shard: ShardId) -> Option<Vec<NodeId>> {
+        let (nodes, view) = (self.addresses(), self.view());
         let voters = voters(&view, shard);
+        let group_size = if voters.is_empty() { nodes.len().min(REPLICAS) } else { voters.len() };
         let is_out = |seat: &&Seat| view.member(shard, seat.member).is_none_or(|replica| !replica.runs());
         let out: Vec<_> = match voters.is_empty() {
             true => nodes.into_keys().filter(|node| !view.is_up(*node)).collect(),
             false => voters.iter().filter(is_out).map(|seat| seat.member.node()).collect(),
         };
-        if out.is_empty() || 2 * out.len() < voters.len() {
-            return format!("{name} has no leader, and a quorum has yet to elect one");
+        (!out.is_empty() && 2 * out.len() >= group_size).then_some(out)
+    }
+
+    pub(crate) fn why_leaderless(&self, shard: ShardId) -> String {
+        let (name, node) = (group_name(shard), self.node());
+        match self.missing_quorum(shard) {
+            Some(out) => {
+                format!("{name} {NO_QUORUM}: node {node} hears nothing from its replicas on {}", list_nodes(out))
+            }
+            None => format!("{name} has no leader, and a quorum has yet to elect one"),
         }
-        format!("{name} has no quorum: node {} hears nothing from its replicas on {}", self.node(), list_nodes(out))
     }
 
     pub fn info(&self) -> ClusterInfo {
@@ -60,8 +69,10 @@ impl Cluster {
             problems.push(format!("node {} has yet to read the catalog", self.node()));
         }
         problems.extend(self.groups_and_catalog().flat_map(|group| self.group_problems(&view, &catalog, group.id())));
-        let leaders = self.groups_and_catalog().filter_map(|group| view.best_informed(group.id())).filter(|it| it.leads);
-        let copies = leaders.flat_map(|leader| &leader.seats).filter(|seat| !seat.votes && view.is_up(seat.member.node()));
+        let leaders =
+            self.groups_and_catalog().filter_map(|group| view.best_informed(group.id())).filter(|it| it.leads);
+        let copies =
+            leaders.flat_map(|leader| &leader.seats).filter(|seat| !seat.votes && view.is_up(seat.member.node()));
         let shards = self.groups().iter().map(|group| shard(group.id())).collect();
         ClusterInfo { nodes, shards, problems, copies_under_way: copies.count() as u32 }
     }
@@ -77,6 +88,7 @@ impl Cluster {
             problems.push(self.why_leaderless(shard));
             return problems;
         };
+        problems.extend(leader.is_changing.then(|| format!("{name} is changing its members")));
         let wanted = wanted_nodes(catalog, view, shard);
         for node in wanted.iter().filter(|node| view.is_up(**node)) {
             match leader.seats.iter().find(|seat| seat.member.node() == *node) {
@@ -85,7 +97,8 @@ impl Cluster {
                 _ => problems.push(format!("{name} is being copied to node {node}")),
             }
         }
-        let holders = view.replicas(shard).map(|replica| replica.member).chain(leader.seats.iter().map(|seat| seat.member));
+        let holders =
+            view.replicas(shard).map(|replica| replica.member).chain(leader.seats.iter().map(|seat| seat.member));
         let unwanted: BTreeSet<_> = holders.map(|member| member.node()).filter(|node| !wanted.contains(node)).collect();
         if !unwanted.is_empty() && !wanted.is_empty() {
             problems.push(format!("{name} is moving off {}", list_nodes(unwanted)));
@@ -97,9 +110,14 @@ impl Cluster {
 fn node_problem(view: &View, node: &NodeInfo) -> Option<String> {
     let problem = match view.0.get(&NodeId(node.id)) {
         None => "is down",
+        Some(status) if !status.misses.is_empty() => {
+            &format!("cannot reach {}, which others can", list_nodes(status.misses.clone()))
+        }
         Some(status) if status.is_stopping => "is stopping",
         Some(status) if status.disk_is_full => "has a nearly full disk, so its shards refuse writes",
-        Some(_) if ![Role::Serving, Role::Maintenance].iter().any(|role| role.name() == node.role) => "is being removed",
+        Some(_) if ![Role::Serving, Role::Maintenance].iter().any(|role| role.name() == node.role) => {
+            "is being removed"
+        }
         Some(_) => return None,
     };
     Some(format!("node {} {problem}", node.id))

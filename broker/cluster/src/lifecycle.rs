@@ -56,6 +56,20 @@ impl Lifecycle {
         self.spawn_vital(what, work.map(Ok));
     }
 
+    /// Stops the node if the result is dropped by a panic. It is for openraft's own tasks, which nothing else watches.
+    pub(crate) fn fail_on_panic(&self, what: &'static str) -> impl Drop + Send + use<> {
+        struct Watch(Lifecycle, &'static str);
+
+        impl Drop for Watch {
+            fn drop(&mut self) {
+                if std::thread::panicking() {
+                    self.0.fail(Error::internal("it panicked").context(self.1));
+                }
+            }
+        }
+        Watch(self.clone(), what)
+    }
+
     pub(crate) async fn stop(&self) {
         self.stopping.cancel();
         self.tasks.close();

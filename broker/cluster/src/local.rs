@@ -6,12 +6,13 @@ use std::time::Duration;
 use logmill_log::wal::{Frame, Wal};
 use logmill_log::{StorageError, StorageResult};
 use logmill_proto::ShardId;
-use logmill_shard::ShardEnv;
+use logmill_shard::{Shard, ShardEnv};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
 use crate::peers::Peers;
+use crate::raft::stored;
 use crate::{ClusterOptions, Directory, Env, Lifecycle};
 
 pub(crate) struct Local {
@@ -33,6 +34,19 @@ impl Local {
     /// Whether another node may have what is damaged here.
     pub fn can_repair(&self, error: &StorageError) -> bool {
         error.is_damage() && self.directory.read(|identity| !identity.addresses.is_empty())
+    }
+
+    /// A checkpoint can hold entries that other nodes committed before this one had logged them. The log then goes on
+    /// from there.
+    pub async fn purge_behind(&self, shard: &Shard) -> StorageResult<()> {
+        let ahead = shard
+            .last_checkpoint()
+            .raft()
+            .applied
+            .filter(|applied| applied.index >= self.wal.state(shard.id()).entries.end);
+        let Some(applied) = ahead else { return Ok(()) };
+        let purge = Frame::Purge { through: applied.index, id: stored::encode_log_id(&stored::log_id(applied)) };
+        write_frames(&self.wal, shard.id(), vec![purge]).await
     }
 
     pub async fn pay_for_transfer(&self, bytes: u64) {

@@ -46,7 +46,8 @@ fn open_current(env: &Env, directory: &Directory, options: &ClusterOptions) -> S
 
 /// Removes the logs that were set aside, once every replica that wrote to one has been replaced.
 pub(crate) fn remove_abandoned(env: &Env, directory: &Directory, options: &ClusterOptions) -> StorageResult<()> {
-    let oldest = directory.read(|identity| identity.replicas.values().map(|(_, log)| *log).fold(identity.log, u32::min));
+    let oldest =
+        directory.read(|identity| identity.replicas.values().map(|(_, log)| *log).fold(identity.log, u32::min));
     (0..oldest).try_for_each(|number| env.disk.remove(&log_dir(options, number)))
 }
 

@@ -77,7 +77,10 @@ impl Pipe {
         incoming: BoxStream<'static, Result<Bytes>>,
     ) -> Self {
         let cut = CancellationToken::new();
-        Self { sender: Sender { frames: Box::pin(outgoing), failure: None, cut: cut.clone() }, receiver: Receiver { frames: incoming, cut } }
+        Self {
+            sender: Sender { frames: Box::pin(outgoing), failure: None, cut: cut.clone() },
+            receiver: Receiver { frames: incoming, cut },
+        }
     }
 
     /// The two ends of a pipe from a node to itself.
@@ -103,7 +106,8 @@ impl Sender {
 
     pub async fn send_frame(&mut self, frame: Bytes) -> Result<()> {
         if self.failure.is_none() {
-            self.failure = self.cut.run_until_cancelled(self.frames.send(frame)).await.unwrap_or_else(|| Err(silent())).err();
+            self.failure =
+                self.cut.run_until_cancelled(self.frames.send(frame)).await.unwrap_or_else(|| Err(silent())).err();
         }
         self.failure.clone().map_or(Ok(()), Err)
     }

@@ -96,8 +96,9 @@ impl Peers {
             None => {
                 let (stop, has_called) = (CancellationToken::new(), Arc::new(Notify::new()));
                 let following = stop.clone().run_until_cancelled_owned(self.clone().follow(node, has_called.clone()));
-                self.lifecycle.spawn_vital("following another node", async { following.await.unwrap_or(Ok(())) });
-                let peer = Peer { address: address.to_owned(), session: None, has_called, _following: stop.drop_guard() };
+                self.lifecycle.spawn_endless("following another node", async { following.await.unwrap_or(()) });
+                let peer =
+                    Peer { address: address.to_owned(), session: None, has_called, _following: stop.drop_guard() };
                 known.insert(node, peer);
             }
         }
@@ -120,11 +121,11 @@ impl Peers {
         session.inspect(CancellationToken::cancel);
     }
 
-    /// Fails only if the cluster has expelled this node.
-    async fn follow(self: Arc<Self>, node: NodeId, has_called: Arc<Notify>) -> Result<()> {
+    /// Stops this node if the cluster has expelled it.
+    async fn follow(self: Arc<Self>, node: NodeId, has_called: Arc<Notify>) {
         let mut last_refusal = None;
         loop {
-            let Some(address) = self.known.lock().get(&node).map(|peer| peer.address.clone()) else { return Ok(()) };
+            let Some(address) = self.known.lock().get(&node).map(|peer| peer.address.clone()) else { return };
             let connected = tokio::select! {
                 biased;
                 connected = self.network.connect(&address, Lane::Control) => connected,
@@ -132,8 +133,8 @@ impl Peers {
             };
             let cause = match async { self.hear(node, connected?).await }.await {
                 Ok(expulsion) => {
-                    return Err(Error::invalid(expulsion)
-                        .with_help("to bring this machine back, empty its data directory and start it with --join"));
+                    let help = "to bring this machine back, empty its data directory and start it with --join";
+                    return self.lifecycle.fail(Error::invalid(expulsion).with_help(help));
                 }
                 Err(cause) => cause,
             };
@@ -195,7 +196,8 @@ impl Peers {
             self.own_pipes.send(far).await.map_err(|_| down())?;
             near
         } else {
-            let peer = self.known.lock().get(&node).and_then(|peer| Some((peer.address.clone(), peer.session.clone()?)));
+            let peer =
+                self.known.lock().get(&node).and_then(|peer| Some((peer.address.clone(), peer.session.clone()?)));
             let (address, session) = peer.ok_or_else(down)?;
             let connected = session.run_until_cancelled(self.network.connect(&address, lane)).await;
             connected.ok_or_else(down)??.until(session)

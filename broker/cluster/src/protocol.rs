@@ -17,7 +17,11 @@ use crate::status::{Member, NodeStatus};
 pub(crate) enum Opening {
     /// From a data directory that is in no cluster. The reply is a [`Verdict`].
     Apply(Applicant),
-    Call { caller: Caller, to: NodeId, call: Call },
+    Call {
+        caller: Caller,
+        to: NodeId,
+        call: Call,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -30,19 +34,35 @@ pub(crate) struct Caller {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
     /// Replies with [`News`] for as long as the pipe lasts. `address` is the caller's.
-    Watch { address: String },
+    Watch {
+        address: String,
+    },
     Status,
-    Raft { shard: ShardId, member: Member, call: RaftCall },
+    Raft {
+        shard: ShardId,
+        member: Member,
+        call: RaftCall,
+    },
     /// Makes an empty replica of each shard that the node lacks, and replies with the member of each.
     Prepare(Vec<ShardId>),
     /// The membership that was committed at log index `as_of` does not have `member`, so the replica can go.
-    Retire { shard: ShardId, member: Member, as_of: u64, keep_segments: bool },
+    Retire {
+        shard: ShardId,
+        member: Member,
+        as_of: u64,
+        keep_segments: bool,
+    },
     /// Replies with the position of the replica's last log entry.
     LastEntry(ShardId),
     /// Makes the replica its group's only member, from `term` on.
-    Usurp { shard: ShardId, term: u64 },
+    Usurp {
+        shard: ShardId,
+        term: u64,
+    },
     /// Replies with the catalog's version and rows, if they are later than `known`.
-    Catalog { known: CatalogVersion },
+    Catalog {
+        known: CatalogVersion,
+    },
     ChangeCatalog(RequestId, Box<Change>),
     /// For the service, at the shard's leader.
     Question(ShardId, Bytes),

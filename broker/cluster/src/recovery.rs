@@ -1,12 +1,14 @@
 //! `cluster recover`: goes on without nodes that are gone for good, from the longest log that is left of each group.
 
+use std::time::Duration;
+
 use logmill_log::wal::Frame;
 use logmill_proto::catalog::Change;
 use logmill_proto::nodes::NodeChange;
-use logmill_proto::{Error, ErrorKind, NodeId, RequestId, Result, ShardId};
+use logmill_proto::{Error, ErrorKind, RequestId, Result, ShardId};
 use logmill_shard::LogPosition;
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::health::list_nodes;
 use crate::local::write_frames;
@@ -21,48 +23,60 @@ use crate::{Cluster, View};
 const TERM_GAP: u64 = 1000;
 
 impl Cluster {
-    /// Returns what was done. It is harmless to repeat.
+    /// Returns what was done. If it is cut short, running it again finishes it.
     pub async fn recover(&self) -> Result<Vec<String>> {
-        let leaderless = |view: &View| {
-            self.groups_and_catalog().map(|group| group.id()).filter(|id| view.leader(*id).is_none()).collect::<Vec<_>>()
-        };
+        let _one_at_a_time = self.recovering.lock().await;
+        let groups = || self.groups_and_catalog().map(|group| group.id());
         let mut views = self.watch_view();
-        let _ = timeout(LEADER_PATIENCE, async { drop(views.wait_for(|view| leaderless(view).is_empty()).await) }).await;
+        let all_led = async { drop(views.wait_for(|view| groups().all(|id| view.leader(id).is_some())).await) };
+        let _ = timeout(LEADER_PATIENCE, all_led).await;
         let view = self.view().clone();
-        if leaderless(&view).is_empty() {
+        let stuck: Vec<_> = groups().filter(|id| self.is_stuck(&view, *id)).collect();
+        let lost: Vec<_> = self.addresses().into_keys().filter(|node| !view.is_up(*node)).collect();
+        let is_half_done =
+            view.best_informed(ShardId::CATALOG).is_some_and(|it| it.seats.len() == 1 && it.term >= TERM_GAP);
+        if stuck.is_empty() && (lost.is_empty() || !is_half_done) {
             return Ok(vec!["every shard has a quorum, so nothing was changed".to_owned()]);
         }
 
-        let mut heirs = Vec::new();
-        for shard in leaderless(&view) {
-            heirs.push((shard, self.find_heir(&view, shard).await?));
-        }
+        // The lost nodes are shut out, and the jobs paused, before any shard goes on without them.
         let mut steps = Vec::new();
-        for (shard, heir) in heirs {
-            let term = view.replicas(shard).map(|replica| replica.term).max().unwrap_or(0) + TERM_GAP;
-            let node = heir.unwrap_or(self.node());
-            self.local.peers.call::<()>(node, Lane::Control, Call::Usurp { shard, term }).await?;
-            steps.push(match heir {
-                Some(_) => format!("{} goes on from its replica on node {node}", group_name(shard)),
-                None => format!("{} had no replica left, and starts empty on node {node}", group_name(shard)),
-            });
+        if stuck.contains(&ShardId::CATALOG) {
+            steps.push(self.revive(&view, ShardId::CATALOG).await?);
         }
-        let lost: Vec<_> = self.addresses().into_keys().filter(|node| !view.is_up(*node)).collect();
         let abandon = Change::Nodes(NodeChange::Abandon(lost.clone()));
-        // A long log takes a while to apply, and without this change the recovery is not whole.
+        // A long log takes a while to apply.
         while let Err(error) = self.change_catalog(RequestId::default(), abandon.clone()).await {
             if !error.is_retriable() {
                 return Err(error);
             }
+            sleep(Duration::from_millis(50)).await;
         }
         steps.extend((!lost.is_empty()).then(|| format!("removed {} from the cluster", list_nodes(lost))));
+        for shard in stuck.into_iter().filter(|shard| *shard != ShardId::CATALOG) {
+            steps.push(match self.revive(&view, shard).await {
+                Err(error) if error.kind() == ErrorKind::Conflict => error.message().to_owned(),
+                revived => revived?,
+            });
+        }
+        if !self.catalog().catalog.jobs.is_empty() {
+            steps.push(
+                "paused every job, since its results may be off by what was lost: resume it, or create it again"
+                    .to_owned(),
+            );
+        }
         steps.iter().for_each(|step| tracing::warn!("recovery: {step}"));
         Ok(steps)
     }
 
-    /// `None` if no node that is up has the shard.
-    async fn find_heir(&self, view: &View, shard: ShardId) -> Result<Option<NodeId>> {
-        let mut logs = Vec::new();
+    /// A group that is only between two leaders must be left alone, or what it commits meanwhile would be lost.
+    fn is_stuck(&self, view: &View, shard: ShardId) -> bool {
+        let needs_the_lost = view.replicas(shard).all(|replica| replica.is_changing || !replica.runs());
+        view.leader(shard).is_none() && (needs_the_lost || self.missing_quorum(shard).is_some())
+    }
+
+    async fn revive(&self, view: &View, shard: ShardId) -> Result<String> {
+        let (name, mut logs) = (group_name(shard), Vec::new());
         for replica in view.replicas(shard).filter(|replica| replica.runs()).collect::<Vec<_>>() {
             let node = replica.member.node();
             let last: Option<LogPosition> = self.local.peers.call(node, Lane::Control, Call::LastEntry(shard)).await?;
@@ -70,24 +84,37 @@ impl Cluster {
         }
         let heir = logs.into_iter().max().map(|(.., node)| node);
         if heir.is_none() && (shard == ShardId::CATALOG || view.replicas(shard).any(|replica| !replica.runs())) {
-            let problem = format!("no node that is up has a usable replica of {}", group_name(shard));
-            return Err(Error::new(ErrorKind::Conflict, format!("{problem}, so nothing was changed"))
+            let problem = format!("{name} is left as it is, since no node that is up has a usable replica of it");
+            return Err(Error::new(ErrorKind::Conflict, problem)
                 .with_help("start a node that has one, or restore one from a copy"));
         }
-        Ok(heir)
+        let term = view.replicas(shard).map(|replica| replica.term).max().unwrap_or(0) + TERM_GAP;
+        let node = heir.unwrap_or(self.node());
+        self.local.peers.call::<()>(node, Lane::Control, Call::Usurp { shard, term }).await?;
+        let mut views = self.watch_view();
+        let _ = views.wait_for(|view| view.leader(shard).is_some() || !view.is_up(node)).await;
+        Ok(match heir {
+            Some(_) => format!("{name} goes on from its replica on node {node}"),
+            None => format!("{name} had no replica left, and starts empty on node {node}"),
+        })
     }
 
     pub(crate) fn last_entry(&self, shard: ShardId) -> Result<Option<LogPosition>> {
         let replica = self.group(shard)?.replica();
-        Ok(replica.and_then(|replica| replica.raft.data_metrics().borrow_watched().last_log).as_ref().map(stored::position))
+        Ok(replica
+            .and_then(|replica| replica.raft.data_metrics().borrow_watched().last_log)
+            .as_ref()
+            .map(stored::position))
     }
 
     pub(crate) async fn usurp(&self, shard: ShardId, term: u64) -> Result<()> {
         let (member, local) = (self.prepare(&[shard]).await?[0], &self.local);
         let (group, _changing) = (self.group(shard)?, local.changing_replicas.lock().await);
-        group.member(member)?;
-        group.close().await;
+        let replaced = group.member(member)?;
+        group.stop().await;
         let usurping = async {
+            local.purge_behind(&replaced.shard).await?;
+            local.env.blocking(move || replaced.shard.close()).await;
             // Once the vote is durable, so is every entry that was on its way.
             write_frames(&local.wal, shard, vec![Frame::Vote(stored::encode_own_vote(term, member))]).await?;
             let index = local.wal.state(shard).entries.end;

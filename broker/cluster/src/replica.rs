@@ -6,17 +6,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use logmill_log::StorageError;
-use logmill_log::wal::Frame;
 use logmill_proto::{Error, Result};
 use logmill_shard::Shard;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::local::{Local, write_frames};
-use crate::raft::{self, Followers, LogStore, Raft, StateMachine, stored};
+use crate::local::Local;
+use crate::raft::{self, Followers, LogStore, Raft, StateMachine};
 use crate::status::{Condition, Member, ReplicaStatus, Seat, group_name};
 
 /// A cut-off leader stays "leader" for Raft. After this long without a quorum's answer it stops acting as one.
@@ -24,6 +24,9 @@ const QUORUM_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A replica is in step if it has what was committed this many of [`Replica::note_pace`] ago.
 const PACE_MARKS: usize = 3;
+
+/// How long a follower has, after the last bytes of a snapshot, to get through the entries that came meanwhile.
+const CATCH_UP_TIME: Duration = Duration::from_secs(20);
 
 /// The part of a replica that openraft's own tasks use too.
 pub(crate) struct Store {
@@ -35,12 +38,22 @@ pub(crate) struct Store {
     pub fault: OnceLock<String>,
     /// The first damage that it could go on after.
     damage: OnceLock<String>,
+    /// The index of a snapshot that is being sent, and until when its receiver needs the entries after it kept.
+    sent_snapshot: Mutex<Option<(u64, Instant)>>,
 }
 
 impl Store {
     pub fn new(local: Arc<Local>, shard: Arc<Shard>) -> Arc<Self> {
-        let (fault, damage) = Default::default();
-        Arc::new(Self { local, shard, stopped: CancellationToken::new(), status_changed: Notify::new(), fault, damage })
+        let (fault, damage, sent_snapshot) = Default::default();
+        Arc::new(Self {
+            local,
+            shard,
+            stopped: CancellationToken::new(),
+            status_changed: Notify::new(),
+            fault,
+            damage,
+            sent_snapshot,
+        })
     }
 
     /// Stops the replica, and the node too unless the replica can be rebuilt.
@@ -51,6 +64,15 @@ impl Store {
             self.local.lifecycle.fail(error.clone().into());
         }
         std::io::Error::other(error)
+    }
+
+    /// Without this, a busy log would be purged past each snapshot before that had arrived.
+    pub fn note_sending(&self, index: u64) {
+        *self.sent_snapshot.lock() = Some((index, Instant::now() + CATCH_UP_TIME));
+    }
+
+    pub fn wanted_after(&self) -> Option<u64> {
+        self.sent_snapshot.lock().filter(|(_, until)| Instant::now() < *until).map(|(index, _)| index)
     }
 
     /// After a read has failed. Damage has the replica replaced, once another can stand in.
@@ -90,11 +112,7 @@ pub(crate) fn raft_fault(cause: impl Display) -> Error {
 
 impl Replica {
     pub async fn start(local: Arc<Local>, member: Member, shard: Arc<Shard>) -> Result<Arc<Self>> {
-        // A checkpoint can hold entries that other nodes committed before this one had logged them.
-        if let Some(applied) = shard.applied().filter(|applied| applied.index >= local.wal.state(shard.id()).entries.end) {
-            let purge = Frame::Purge { through: applied.index, id: stored::encode_log_id(&stored::log_id(applied)) };
-            write_frames(&local.wal, shard.id(), vec![purge]).await?;
-        }
+        local.purge_behind(&shard).await?;
         let store = Store::new(local.clone(), shard);
         let log = LogStore::new(store.shard.id(), local.wal.clone(), local.lifecycle.clone());
         let machine = StateMachine { store: store.clone(), log: log.clone() };
@@ -103,9 +121,8 @@ impl Replica {
         let raft = raft::seeded((local.env.random)(), starting).await.map_err(raft_fault)?;
         let (receiving, handed_over, pace) = Default::default();
         let replica = Arc::new(Self { member, raft, store, receiving, handed_over, pace });
-        let is_only_voter = replica.raft.with_raft_state(move |state| {
-            state.membership_state.effective().voter_ids().eq([member.0])
-        });
+        let is_only_voter =
+            replica.raft.with_raft_state(move |state| state.membership_state.effective().voter_ids().eq([member.0]));
         if is_only_voter.await.map_err(raft_fault)? {
             replica.raft.trigger().elect(false).await.map_err(raft_fault)?;
         }
@@ -156,7 +173,8 @@ impl Replica {
         };
         let has_quorum = members.voter_ids().eq([self.member.0])
             || data.last_quorum_acked.is_some_and(|acked| acked.elapsed() < QUORUM_TIMEOUT);
-        let is_ready = |term| applied.is_some_and(|applied| applied.term >= term) && *self.handed_over.lock() != Some(term);
+        let is_ready =
+            |term| applied.is_some_and(|applied| applied.term >= term) && *self.handed_over.lock() != Some(term);
         let leads = has_quorum && elected.is_some_and(is_ready);
         ReplicaStatus {
             member: self.member,
@@ -165,6 +183,8 @@ impl Replica {
             term: elected.unwrap_or(server.vote.leader_id.term),
             is_caught_up: leads || mark.is_some() && applied.map(|applied| applied.index) >= mark,
             seats: members.nodes().map(|(id, _)| seat(*id)).collect(),
+            is_changing: members.get_joint_config().len() > 1
+                || server.membership_config != server.committed_membership_config,
             leads,
         }
     }

@@ -42,22 +42,28 @@ impl Cluster {
         let (local, _changing) = (&self.local, self.local.changing_replicas.lock().await);
         let (held, log) = local.directory.read(|identity| (identity.replicas.clone(), identity.log));
         let missing: BTreeSet<_> = shards.iter().filter(|shard| !held.contains_key(shard)).collect();
-        let new: Vec<_> = missing.into_iter().map(|id| (*id, (Member::new(self.node(), (local.env.random)()), log))).collect();
+        let new: Vec<_> =
+            missing.into_iter().map(|id| (*id, (Member::new(self.node(), (local.env.random)()), log))).collect();
         let opening = async {
             local.directory.update(|identity| identity.replicas.extend(new.iter().copied()))?;
-            let open = async |(shard, (member, log)): &(ShardId, (Member, u32))| self.group(*shard)?.open(*member, *log).await;
+            let open =
+                async |(shard, (member, log)): &(ShardId, (Member, u32))| self.group(*shard)?.open(*member, *log).await;
             join_all(new.iter().map(open).collect::<Vec<_>>()).await.into_iter().collect::<Result<()>>()
         };
         self.or_stop(opening.await)?;
-        let broken = |shard| Error::unavailable(format!("node {}'s replica of {} is broken", self.node(), group_name(shard)));
+        let broken =
+            |shard| Error::unavailable(format!("node {}'s replica of {} is broken", self.node(), group_name(shard)));
         groups.into_iter().map(|group| Ok(group.replica().ok_or_else(|| broken(group.id()))?.member)).collect()
     }
 
     pub(crate) async fn retire(&self, shard: ShardId, member: Member, as_of: u64, keep_segments: bool) -> Result<()> {
         let (group, local) = (self.group(shard)?, &self.local);
         let _changing = local.changing_replicas.lock().await;
-        let is_held = local.directory.read(|identity| identity.replicas.get(&shard).is_some_and(|held| held.0 == member));
-        let known = group.replica().and_then(|replica| *replica.raft.server_metrics().borrow_watched().membership_config.log_id());
+        let is_held =
+            local.directory.read(|identity| identity.replicas.get(&shard).is_some_and(|held| held.0 == member));
+        let known = group
+            .replica()
+            .and_then(|replica| *replica.raft.server_metrics().borrow_watched().membership_config.log_id());
         if !is_held || known.is_some_and(|known| known.index > as_of) {
             return Err(Error::unavailable("the replica has changed since its leader looked"));
         }
@@ -88,14 +94,16 @@ impl Cluster {
     pub(crate) async fn found_groups(self: Arc<Self>) -> Result<()> {
         let shards: Vec<_> = self.groups_and_catalog().map(|group| group.id()).collect();
         let founders = self.admission.founders.iter().take(REPLICAS);
-        let members = try_join_all(founders.map(|node| self.prepare_founder(node.id, &shards)).collect::<Vec<_>>()).await?;
+        let members =
+            try_join_all(founders.map(|node| self.prepare_founder(node.id, &shards)).collect::<Vec<_>>()).await?;
 
         let _changing = self.local.changing_replicas.lock().await;
         if !self.local.directory.read(|identity| identity.is_founding) {
             return Ok(());
         }
         let initialize = |(at, replica): (usize, Arc<crate::replica::Replica>)| {
-            let voters: BTreeSet<_> = members.iter().filter_map(|members| members.get(at)).map(|member| member.0).collect();
+            let voters: BTreeSet<_> =
+                members.iter().filter_map(|members| members.get(at)).map(|member| member.0).collect();
             async move {
                 if !replica.raft.is_initialized().await.map_err(raft_fault)? {
                     replica.raft.initialize(voters).await.map_err(raft_fault)?;

@@ -68,7 +68,10 @@ impl Cluster {
             kind = if error.kind() == ErrorKind::UnknownOutcome { error.kind() } else { kind };
             // A request that waited long for something to happen was not failing all that time.
             let since = failing_since.filter(|_| began.elapsed() < LEADER_PATIENCE).unwrap_or_else(Instant::now);
-            if failing_since.insert(since).elapsed() >= LEADER_PATIENCE {
+            // No election will come, so the caller hears why at once, unless a later try could clear up a doubt.
+            let is_hopeless =
+                leader.is_none() && kind == ErrorKind::Unavailable && self.missing_quorum(shard).is_some();
+            if is_hopeless || failing_since.insert(since).elapsed() >= LEADER_PATIENCE {
                 return Err(error.with_kind(kind));
             }
             let _ = timeout(RETRY_PAUSE, view.changed()).await;
@@ -102,6 +105,10 @@ impl Cluster {
 
     pub fn routes(&self) -> Routes {
         let (addresses, view) = (self.addresses().into_iter().collect(), self.view());
-        Routes { node: self.node(), addresses, leaders: self.groups().iter().map(|group| view.leader(group.id())).collect() }
+        Routes {
+            node: self.node(),
+            addresses,
+            leaders: self.groups().iter().map(|group| view.leader(group.id())).collect(),
+        }
     }
 }

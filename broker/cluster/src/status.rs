@@ -28,6 +28,9 @@ impl Member {
 pub(crate) struct NodeStatus {
     pub is_stopping: bool,
     pub disk_is_full: bool,
+    pub hears: Vec<NodeId>,
+    /// The nodes that others have heard for a while, and it has not. Its tasks cannot reach theirs.
+    pub misses: Vec<NodeId>,
     pub replicas: BTreeMap<ShardId, ReplicaStatus>,
 }
 
@@ -40,6 +43,8 @@ pub(crate) struct ReplicaStatus {
     /// It has applied what was committed a moment ago.
     pub is_caught_up: bool,
     pub seats: Vec<Seat>,
+    /// A change of members is under way, so the group may still need the old ones.
+    pub is_changing: bool,
     /// It is elected, has applied all that earlier leaders committed, and hears from a quorum.
     pub leads: bool,
 }
@@ -70,6 +75,7 @@ impl ReplicaStatus {
             term: 0,
             is_caught_up: false,
             seats: Vec::new(),
+            is_changing: false,
             leads: false,
         }
     }

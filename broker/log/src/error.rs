@@ -24,6 +24,9 @@ pub enum StorageError {
 impl StorageError {
     pub fn io(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
+        if action == "read" && cause.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) {
+            return Self::damaged(path, 0, format!("the disk cannot read it: {cause}"));
+        }
         Self::Io { action, path: path.to_owned(), kind: cause.kind(), cause: cause.to_string() }
     }
 

@@ -25,7 +25,13 @@ pub struct Core {
 
 impl Core {
     /// Recovers the data directory, and starts its jobs.
-    pub async fn open(env: Env, directory: Directory, options: ClusterOptions, limits: Limits, engines: Engines) -> Result<Self> {
+    pub async fn open(
+        env: Env,
+        directory: Directory,
+        options: ClusterOptions,
+        limits: Limits,
+        engines: Engines,
+    ) -> Result<Self> {
         let (cluster, asked) = Box::pin(Cluster::open(env, directory, options)).await?;
         let core = Self { service: Service::start(cluster, asked, limits), queries: engines.queries };
         core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));

@@ -11,8 +11,8 @@ use logmill_proto::admin::*;
 use logmill_proto::catalog::Change;
 use logmill_proto::engine::Broker;
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
-use logmill_proto::wire::to_status;
 use logmill_proto::nodes::Role;
+use logmill_proto::wire::to_status;
 use logmill_proto::{Error, ErrorKind, NodeId, RequestId, Result};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -49,7 +49,10 @@ impl Gateway {
         let gateway = Self { core, leaving: CancellationToken::new(), statements: TaskTracker::new() };
         let admin = AdminServer::new(gateway.clone()).max_decoding_message_size(2 * MAX_STATEMENT_BYTES);
         let serving = Server::builder().serve_with_incoming(admin, incoming);
-        gateway.core.lifecycle().spawn_vital("serving gRPC", serving.map_err(|cause| Error::internal(cause.to_string())));
+        gateway
+            .core
+            .lifecycle()
+            .spawn_vital("serving gRPC", serving.map_err(|cause| Error::internal(cause.to_string())));
         Ok(gateway)
     }
 
@@ -208,15 +211,16 @@ impl Admin for Gateway {
     async fn sql(&self, request: Request<SqlRequest>) -> Answer<Self::SqlStream> {
         let SqlRequest { statement, request_id } = request.into_inner();
         let running = self.statements.token();
-        self.stream(|core, sender| async move {
-            let _running = running;
+        let replies = self.stream(|core, sender| async move {
             let mut replies = core.sql(&statement, RequestId(request_id)).await?;
             let heartbeat = |_| Some(Ok(SqlReply::default()));
             while let Some(reply) = tokio::time::timeout(HEARTBEAT, replies.next()).await.unwrap_or_else(heartbeat) {
                 let Ok(()) = sender.send(Ok(reply?)).await else { break };
             }
             Ok(())
-        })
+        })?;
+        // It counts as running until its client has taken the last reply.
+        Ok(replies.map(|replies| replies.inspect(move |_| _ = &running).boxed()))
     }
 }
 
@@ -224,5 +228,6 @@ impl Admin for Gateway {
 async fn list<T>(entries: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     const AT_ONCE: usize = 16;
     let listed: Result<_> = futures::stream::iter(entries).buffered(AT_ONCE).try_collect().await;
-    listed.map_err(|error| if error.kind() == ErrorKind::NotFound { Error::unavailable(error.message()) } else { error })
+    listed
+        .map_err(|error| if error.kind() == ErrorKind::NotFound { Error::unavailable(error.message()) } else { error })
 }

@@ -8,13 +8,15 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{StreamExt, sink, stream};
 use logmill_cluster::network::{Lane, Network, Pipe, broken};
-use logmill_proto::limits::{MAX_ENTRY_BYTES, MAX_FRAME_BYTES};
+use logmill_proto::limits::{MAX_ENTRY_BYTES, MAX_FRAME_BYTES, MAX_PARTITIONS_PER_TOPIC};
 use logmill_proto::{Error, Result, wire};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Mutex, mpsc};
 
 /// The largest entry, with the framing of its many small parts and the entries before it.
 const MAX_PEER_FRAME_BYTES: usize = 2 * MAX_ENTRY_BYTES;
+
+const MAX_PIPES: u32 = 1 << 20;
 
 type Slot = Arc<Mutex<Option<Connection>>>;
 
@@ -32,8 +34,14 @@ impl QuicNetwork {
 
     /// Takes the pipes of a connection that another node has made.
     pub async fn serve(&self, connection: Connection) {
+        let (open, mut limit) = (Arc::new(()), MAX_PARTITIONS_PER_TOPIC);
         while let Ok((send, receive)) = connection.accept_bi().await {
-            let _ = self.opened.send(pipe(send, receive)).await;
+            // Each edge keeps a pipe waiting, and many jobs must leave one for the log. Room costs memory, so it grows.
+            if Arc::strong_count(&open) as u32 > limit / 2 && limit < MAX_PIPES {
+                limit *= 2;
+                connection.set_max_concurrent_bi_streams(limit.into());
+            }
+            let _ = self.opened.send(pipe(send, receive, open.clone())).await;
         }
     }
 
@@ -56,7 +64,9 @@ impl Network for QuicNetwork {
     fn connect<'a>(&'a self, address: &'a str, lane: Lane) -> BoxFuture<'a, Result<Pipe>> {
         Box::pin(async move {
             let opened = self.connection(address, lane).await?.open_bi().await;
-            opened.map(|(send, receive)| pipe(send, receive)).map_err(|cause| unreachable(address, cause))
+            opened
+                .map(|(send, receive)| pipe(send, receive, Arc::default()))
+                .map_err(|cause| unreachable(address, cause))
         })
     }
 
@@ -69,15 +79,15 @@ impl Network for QuicNetwork {
     }
 }
 
-fn pipe(send: SendStream, receive: RecvStream) -> Pipe {
-    let outgoing = sink::unfold(send, |mut send, frame: Bytes| async move {
+/// It holds `counted` for as long as it is open.
+fn pipe(send: SendStream, receive: RecvStream, counted: Arc<()>) -> Pipe {
+    let outgoing = sink::unfold((send, counted), |(mut send, counted), frame: Bytes| async move {
         let length = Bytes::copy_from_slice(&(frame.len() as u32).to_le_bytes());
         send.write_all_chunks(&mut [length, frame]).await.map_err(broken)?;
-        Ok(send)
+        Ok((send, counted))
     });
-    let incoming = stream::try_unfold(receive, |mut receive| async move {
-        Ok(Some((read_frame(&mut receive).await?, receive)))
-    });
+    let incoming =
+        stream::try_unfold(receive, |mut receive| async move { Ok(Some((read_frame(&mut receive).await?, receive))) });
     Pipe::new(outgoing, incoming.boxed())
 }
 

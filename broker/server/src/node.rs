@@ -105,8 +105,10 @@ impl Node {
         let env = options.env(network.clone());
         let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
 
-        let (endpoint, service) = (endpoint::open(udp, directory.secret()).map_err(cannot_listen)?, Arc::new(SetOnce::new()));
-        let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(endpoint.clone(), network, service.clone())));
+        let (endpoint, service) =
+            (endpoint::open(udp, directory.secret()).map_err(cannot_listen)?, Arc::new(SetOnce::new()));
+        let accepting =
+            AbortOnDropHandle::new(tokio::spawn(endpoint::accept(endpoint.clone(), network, service.clone())));
         let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
         let _ = service.set(core.service().clone());
         match Gateway::serve(core.clone(), tcp) {
@@ -130,7 +132,8 @@ impl Node {
         let leaving = async {
             let statements_ended = self.gateway.refuse_new_calls();
             cluster.hand_over_all().await;
-            let _ = tokio::join!(timeout(DRAIN_TIMEOUT, statements_ended), tokio::time::sleep(LINGER));
+            let _ = timeout(DRAIN_TIMEOUT, statements_ended).await;
+            tokio::time::sleep(LINGER).await;
         };
         if cluster.addresses().len() > 1 {
             tokio::select! {
@@ -165,7 +168,8 @@ fn max_partitions() -> usize {
 
 impl NodeOptions {
     fn for_cluster(&self, listening_at: SocketAddr) -> Result<ClusterOptions> {
-        let listed = if let Entrance::Found(peers) = &self.entrance { self.id.and_then(|id| peers.get(&id)) } else { None };
+        let listed =
+            if let Entrance::Found(peers) = &self.entrance { self.id.and_then(|id| peers.get(&id)) } else { None };
         let address = self.advertise.as_ref().or(listed).cloned().unwrap_or_else(|| listening_at.to_string());
         let is_nowhere = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified());
         if is_nowhere && !matches!(self.entrance, Entrance::Alone) {

@@ -21,6 +21,9 @@ const PIPELINED_REQUESTS: usize = 8;
 /// A request holds memory from its first byte, so its sender may not dawdle.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Any request but an append fits in this, and so does not wait behind writes.
+const SMALL_REQUEST_BYTES: usize = 128;
+
 /// Leaves room in a frame for one more batch of the largest size.
 const MAX_FETCH_BYTES: u32 = 4 << 20;
 
@@ -84,7 +87,7 @@ async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<
         return Ok(None);
     }
     let length = wire::frame_length(prefix)?;
-    let permit = service.admit(length).await;
+    let permit = if length > SMALL_REQUEST_BYTES { Some(service.admit(length).await) } else { None };
     let mut message = vec![0; length];
     let read = tokio::time::timeout(REQUEST_TIMEOUT, receive.read_exact(&mut message)).await;
     if !matches!(read, Ok(Ok(()))) {
@@ -96,6 +99,10 @@ async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<
     let reads_on = !matches!(request, Request::Subscribe { .. } | Request::WatchRoutes);
     let answer = match request {
         Request::Append { partition, batch } => {
+            let permit = match permit {
+                Some(permit) => permit,
+                None => service.admit(length).await,
+            };
             service.submit_append(partition, batch, permit).await?.map_ok(offset).boxed()
         }
         Request::NewProducer => async move { Ok(Answer::One(Reply::Producer(service.new_producer().await?))) }.boxed(),

@@ -65,7 +65,11 @@ impl Task {
         tracing::warn!("job `{}` has failed: {}", self.job.name, failure.reason);
         let change = Change::FailJob { name: self.job.name.clone(), revision: self.job.revision, failure };
         let cluster = self.service.cluster();
-        while cluster.change_catalog(RequestId::default(), change.clone()).await.is_err_and(|error| error.is_retriable()) {
+        while cluster
+            .change_catalog(RequestId::default(), change.clone())
+            .await
+            .is_err_and(|error| error.is_retriable())
+        {
             tokio::time::sleep(RESTART_PAUSE).await;
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
@@ -28,8 +29,16 @@ impl Broker for Service {
 
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
         let version = self.cluster.change_catalog(request, change).await?;
-        let known = self.shards_know(self.all_shards(), version).await;
-        known.map_err(|error| error.context("the change has yet to reach every shard").with_kind(ErrorKind::UnknownOutcome))
+        // A shard that has no quorum commits nothing either, and takes the change as soon as it can.
+        let knows = |shard| async move {
+            self.shards_know(vec![shard], version)
+                .await
+                .or_else(|error| if error.says_no_quorum() { Ok(()) } else { Err(error) })
+        };
+        let known = try_join_all(self.all_shards().into_iter().map(knows).collect::<Vec<_>>()).await;
+        known.map(drop).map_err(|error| {
+            error.context("the change has yet to reach every shard").with_kind(ErrorKind::UnknownOutcome)
+        })
     }
 
     async fn end_offsets(&self, topic: &Topic) -> Result<Vec<Offset>> {

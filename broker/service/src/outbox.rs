@@ -29,7 +29,9 @@ impl Question for Deliver {
         if !self.0.messages.is_empty() {
             service.check_disks(lead.shard().id())?;
         }
-        match lead.propose(Command::Deliver(self.0)).await? {
+        let command = Command::Deliver(self.0);
+        let _room = service.admit(command.size()).await;
+        match lead.propose(command).await? {
             Outcome::Delivered(position) => Ok(position),
             other => Err(unexpected(other)),
         }
@@ -79,11 +81,13 @@ impl Service {
         let steps = self.cluster.recover().await?;
         // A sender that has lost entries would use numbers again, and its new messages pass for old ones.
         let align = |sender, receiver| async move {
-            let position = self.ask(receiver, Deliver(Delivery { sender, first: 0, messages: Vec::new() })).await?;
-            self.ask(sender, Propose(Command::ReleaseOutbox { receiver, position })).await
+            let position = self.insist(receiver, Deliver(Delivery { sender, first: 0, messages: Vec::new() })).await?;
+            self.insist(sender, Propose(Command::ReleaseOutbox { receiver, position })).await
         };
-        for sender in self.all_shards() {
-            let receivers = self.all_shards().into_iter().filter(|receiver| *receiver != sender);
+        let mut shards = self.all_shards();
+        shards.retain(|shard| self.cluster.view().leader(*shard).is_some());
+        for &sender in &shards {
+            let receivers = shards.iter().copied().filter(|receiver| *receiver != sender);
             try_join_all(receivers.map(|receiver| align(sender, receiver)).collect::<Vec<_>>()).await?;
         }
         Ok(steps)

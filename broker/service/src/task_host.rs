@@ -16,11 +16,11 @@ use logmill_proto::{EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result
 use logmill_shard::{Command, Outcome, Shard};
 use parking_lot::Mutex;
 
+use crate::Service;
 use crate::admission::DISK_RECHECK;
 use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
 use crate::fetch::{self, Read};
 use crate::questions::Question;
-use crate::Service;
 
 #[derive(Clone)]
 pub struct ShardHost {

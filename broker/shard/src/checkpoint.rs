@@ -201,7 +201,8 @@ impl Folder {
 
     pub fn discard(&self, keep_segments: bool) -> StorageResult<()> {
         let disk = &*self.env.disk;
-        let names = |dir| disk.list(dir).or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) });
+        let names =
+            |dir| disk.list(dir).or_else(|error| if error.is_not_found() { Ok(Vec::new()) } else { Err(error) });
         for name in names(&self.segments)?.iter().filter(|_| keep_segments) {
             disk.create_dir(&self.incoming)?;
             disk.remove(&self.incoming.join(name))?;

@@ -58,7 +58,6 @@ impl Queue {
         QueueSpan { first: self.first, end: self.first + self.costs.len() as u64, bytes: self.bytes }
     }
 
-
     pub fn push(&mut self, message: Bytes, writes: &mut Vec<Write>) {
         let key = self.key(self.span().end);
         self.count(&message);

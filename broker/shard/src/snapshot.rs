@@ -176,10 +176,6 @@ impl Receiver {
         self.shard.folder.incoming.join(self.part().name())
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.paths.len() == self.contents.parts.len()
-    }
-
     /// Whether the part that was begun wants more bytes.
     pub fn is_writing(&self) -> bool {
         self.open.is_some()
@@ -209,7 +205,9 @@ impl Receiver {
                 let draft = self.shard.folder.incoming.join(".draft");
                 disk.remove(&draft)?;
                 let file = disk.create(&draft)?;
-                start.iter().try_for_each(|start| start.read_pieces(kept, &mut |at, piece| file.write_at(piece, at)))?;
+                start
+                    .iter()
+                    .try_for_each(|start| start.read_pieces(kept, &mut |at, piece| file.write_at(piece, at)))?;
                 disk.rename(&draft, &staged)?;
                 self.open = Some((file, if start.is_some() { kept } else { 0 }));
             }

@@ -14,8 +14,8 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
 use super::{Outcome, Shared};
-use crate::stream::{Stream, unexpected};
 use crate::patience::Patience;
+use crate::stream::{Stream, unexpected};
 
 /// A batch that is not full is sent only while fewer than this are on their way. Otherwise it goes on filling.
 const MAX_IN_FLIGHT_FOR_PARTIAL: usize = 2;
@@ -127,7 +127,7 @@ impl Sender {
                 // A refusal of the last try does not undo an earlier one, unless the topic itself has gone.
                 let is_unknown = self.in_doubt > 0 && error.kind() != ErrorKind::NotFound;
                 self.failure = if is_unknown { error.with_kind(ErrorKind::UnknownOutcome) } else { error };
- self.shared.failure.get_or_init(|| self.failure.clone());
+                self.shared.failure.get_or_init(|| self.failure.clone());
                 return self.shared.free_bytes.close();
             }
         }

@@ -126,7 +126,13 @@ impl Producer {
         let last: Vec<_> = self.lanes.iter().filter_map(|lane| lane.get()?.last_outcome()).collect();
         let mut in_doubt = None;
         for outcome in last {
-            in_doubt = outcome.wait().await.clone().err().filter(|error| error.kind() == ErrorKind::UnknownOutcome).or(in_doubt);
+            in_doubt = outcome
+                .wait()
+                .await
+                .clone()
+                .err()
+                .filter(|error| error.kind() == ErrorKind::UnknownOutcome)
+                .or(in_doubt);
         }
         in_doubt.or_else(|| self.shared.failure.get().cloned()).map_or(Ok(()), Err)
     }

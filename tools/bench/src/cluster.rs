@@ -36,7 +36,8 @@ impl Cluster {
         let data_dir = self.folder.path().join(node.to_string());
         let mut serve = logmill::serve(&self.addresses[node as usize - 1], &data_dir)?;
         serve.stderr(File::options().create(true).append(true).open(data_dir.with_extension("log"))?);
-        self.nodes.insert(node, Process::spawn(serve.args(["--node-id", &node.to_string(), "--peers", &peers.join(",")]))?);
+        self.nodes
+            .insert(node, Process::spawn(serve.args(["--node-id", &node.to_string(), "--peers", &peers.join(",")]))?);
         Ok(())
     }
 

@@ -14,7 +14,8 @@ const LAP: Workload = Workload { events: 20_000_000, keys: 1000 };
 
 pub async fn run(args: &Args) -> Outcome {
     let cluster = Cluster::start().await?;
-    let (client, terms) = (&cluster.client, |info: ClusterInfo| info.shards.iter().map(|shard| shard.term).sum::<u64>());
+    let (client, terms) =
+        (&cluster.client, |info: ClusterInfo| info.shards.iter().map(|shard| shard.term).sum::<u64>());
     let (before, started, mut events) = (terms(cluster.settle().await?), Instant::now(), 0);
     while started.elapsed() < Duration::from_mins(args.minutes) {
         client.sql(WINDOWED).await?;

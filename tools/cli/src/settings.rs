@@ -91,7 +91,8 @@ fn peers(text: &str) -> Result<Peers> {
         let wrong = |why: &str| {
             Error::invalid(format!("`{}` {why}", excerpt(peer))).with_help("write 1=HOST:PORT,2=HOST:PORT,3=HOST:PORT")
         };
-        let parsed = peer.split_once('=').and_then(|(id, address)| Some((NodeId(id.trim().parse().ok()?), address.trim())));
+        let parsed =
+            peer.split_once('=').and_then(|(id, address)| Some((NodeId(id.trim().parse().ok()?), address.trim())));
         let (id, address) = parsed.ok_or_else(|| wrong("is not a node's id and address"))?;
         if peers.values().any(|other| other == address) || peers.insert(id, check_address(address)?).is_some() {
             return Err(wrong("repeats an id or an address"));
@@ -136,7 +137,8 @@ fn read_config(path: &Path) -> Result<Settings> {
 
 impl Settings {
     pub fn options(self) -> Result<NodeOptions> {
-        let (file, default) = (self.config.as_deref().map(read_config).transpose()?.unwrap_or_default(), NodeOptions::default());
+        let (file, default) =
+            (self.config.as_deref().map(read_config).transpose()?.unwrap_or_default(), NodeOptions::default());
         let entrance = match (self.peers, self.join, file.peers, file.join) {
             (None, None, Some(_), Some(_)) => {
                 return Err(Error::invalid("the settings have both `peers` and `join`").with_help("keep one of them"));
@@ -154,7 +156,10 @@ impl Settings {
             rack: self.rack.or(file.rack),
             shards: self.shards.or(file.shards),
             memory: self.memory.or(file.memory).map_or(Ok(default.memory), MemoryBudget::new)?,
-            rebuild_bytes_per_second: self.rebuild_rate.or(file.rebuild_rate).unwrap_or(default.rebuild_bytes_per_second),
+            rebuild_bytes_per_second: self
+                .rebuild_rate
+                .or(file.rebuild_rate)
+                .unwrap_or(default.rebuild_bytes_per_second),
             scrub_interval: self.scrub_interval.or(file.scrub_interval).unwrap_or(default.scrub_interval),
             insecure: self.insecure || file.insecure,
         })

@@ -28,7 +28,11 @@ struct Sent {
 
 /// Passes an error that a fault explains.
 fn excuse(error: &Error) -> Verdict {
-    if error.is_retriable() || error.kind() == ErrorKind::DiskFull { Ok(()) } else { Err(format!("a client was told: {error}")) }
+    if error.is_retriable() || error.kind() == ErrorKind::DiskFull {
+        Ok(())
+    } else {
+        Err(format!("a client was told: {error}"))
+    }
 }
 
 impl World {
@@ -51,7 +55,11 @@ impl World {
     }
 
     /// After a pause. `None` is a failure that a fault explains.
-    pub async fn at_any_node<T>(&self, pause_ms: u64, work: impl AsyncFnOnce(&Arc<Service>) -> Result<T>) -> Verdict<Option<T>> {
+    pub async fn at_any_node<T>(
+        &self,
+        pause_ms: u64,
+        work: impl AsyncFnOnce(&Arc<Service>) -> Result<T>,
+    ) -> Verdict<Option<T>> {
         sleep(self.random.millis(1..pause_ms)).await;
         let Some((process, service)) = self.any_serving() else { return Ok(None) };
         process.request(work(&service).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
@@ -74,7 +82,12 @@ impl World {
         let numbers = writes.len()..writes.len() + self.random.within(1..4) as usize;
         for number in numbers.clone() {
             let (key, value) = (format!("key-{}", self.random.within(0..KEYS)), format!("value-{number}"));
-            builder.push(&NewRecord { timestamp: 0, key: Some(key.as_bytes()), value: Some(value.as_bytes()), headers: &[] });
+            builder.push(&NewRecord {
+                timestamp: 0,
+                key: Some(key.as_bytes()),
+                value: Some(value.as_bytes()),
+                headers: &[],
+            });
             writes.push(Write { producer, partition, value, fate: Fate::Failed });
         }
         Sent { batch: builder.finish(sequence), writes: numbers }
@@ -111,7 +124,12 @@ impl World {
         Ok(())
     }
 
-    async fn produce_some(&self, input: &Topic, id: ProducerId, sequences: &mut BTreeMap<PartitionId, i32>) -> Verdict<bool> {
+    async fn produce_some(
+        &self,
+        input: &Topic,
+        id: ProducerId,
+        sequences: &mut BTreeMap<PartitionId, i32>,
+    ) -> Verdict<bool> {
         let (partition, mut unanswered) = (self.any_partition(input), VecDeque::new());
         let next = sequences.entry(partition).or_default();
         for _ in 0..self.random.within(1..4) {
@@ -126,7 +144,8 @@ impl World {
             let Some((process, service)) = leader.and_then(|leader| self.serving(leader)) else { continue };
             let mut pending = Vec::new();
             for sent in &unanswered {
-                let submit = async { service.submit_append(partition, sent.batch.clone(), service.admit(0).await).await };
+                let submit =
+                    async { service.submit_append(partition, sent.batch.clone(), service.admit(0).await).await };
                 if pending.push_mut(process.request(submit.boxed_local()).await).is_err() {
                     break;
                 }
@@ -150,7 +169,9 @@ impl World {
     async fn insert(&self, input: &Topic) -> Verdict {
         while !self.is_ending.get() {
             sleep(self.random.millis(1..600)).await;
-            let (partition, Some((process, service))) = (self.any_partition(input), self.any_serving()) else { continue };
+            let (partition, Some((process, service))) = (self.any_partition(input), self.any_serving()) else {
+                continue;
+            };
             let sent = self.new_batch(self.random.any(), partition, None);
             let answer = process.request(service.append(partition, sent.batch.clone())).await;
             self.note_answer(&sent, &answer);
@@ -164,16 +185,23 @@ impl World {
             let name = if self.random.one_in(2) { INPUT } else { OUTPUT };
             let read = async |service: &Arc<Service>| {
                 let known = self.known_ends.borrow().clone();
- let topic = service.fresh_catalog().await?.topic(name)?.clone();
+                let topic = service.fresh_catalog().await?.topic(name)?.clone();
                 for ((id, _), end) in topic.partitions().zip(service.end_offsets(&topic).await?) {
                     if known.get(&id).is_some_and(|known| *known > end) {
-                        return Err(Error::internal(format!("{id:?} ends at {end}, after it had reached {}", known[&id])));
+                        return Err(Error::internal(format!(
+                            "{id:?} ends at {end}, after it had reached {}",
+                            known[&id]
+                        )));
                     }
                     self.note_end(id, end);
-                    let from = if self.random.one_in(4) { self.random.within(0..end + 1) } else { end.saturating_sub(1) };
+                    let from =
+                        if self.random.one_in(4) { self.random.within(0..end + 1) } else { end.saturating_sub(1) };
                     for stored in service.read(id, from, 512).await? {
                         let records = stored.batch.records().flatten();
-                        self.history.borrow_mut().reads.extend(records.map(|record| (id, record.offset, text(record.value))));
+                        self.history
+                            .borrow_mut()
+                            .reads
+                            .extend(records.map(|record| (id, record.offset, text(record.value))));
                     }
                 }
                 Ok(())

@@ -45,7 +45,8 @@ impl World {
                 Err(why) => tracing::debug!("not settled: {why}"),
             }
         };
-        let (_, service) = self.staying().into_iter().find_map(|node| self.serving(node)).ok_or("no node is serving")?;
+        let (_, service) =
+            self.staying().into_iter().find_map(|node| self.serving(node)).ok_or("no node is serving")?;
         let topic = |name| service.catalog().topic(name).map(|topic| topic.id).map_err(|error| error.to_string());
         let logs = self.history.borrow().check(&replicas, topic(INPUT)?)?;
         job::check(logs.records(topic(INPUT)?), logs.records(topic(OUTPUT)?)).map(|()| logs)
@@ -65,7 +66,9 @@ impl World {
         }
         let drain = async |service: &Arc<Service>| {
             if service.fresh_catalog().await?.job(job::NAME)?.state == JobState::Paused {
-                service.change(RequestId::default(), Change::ResumeJob { name: job::NAME.to_owned(), skip: false }).await?;
+                service
+                    .change(RequestId::default(), Change::ResumeJob { name: job::NAME.to_owned(), skip: false })
+                    .await?;
             }
             let (progress, _reports) = tokio::sync::mpsc::channel(100);
             service.wait_for_job(job::NAME, false, &progress).await

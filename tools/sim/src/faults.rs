@@ -48,8 +48,24 @@ enum Event {
 const EVENTS: [Event; 18] = {
     use Event::*;
     [
-        Kill, CutPower, CutAllPower, FailSync, FillDisk, Wipe, FlipBit, Terminate, Isolate, Deafen, Mute, CutSomeLinks,
-        BadWeather, SkewClock, Zombie, Join, Remove, Maintain,
+        Kill,
+        CutPower,
+        CutAllPower,
+        FailSync,
+        FillDisk,
+        Wipe,
+        FlipBit,
+        Terminate,
+        Isolate,
+        Deafen,
+        Mute,
+        CutSomeLinks,
+        BadWeather,
+        SkewClock,
+        Zombie,
+        Join,
+        Remove,
+        Maintain,
     ]
 };
 
@@ -66,7 +82,9 @@ impl World {
                 self.mend();
                 continue;
             }
-            let (Some(&event), Some(node)) = (self.random.pick(&kinds), self.random.pick(self.staying())) else { continue };
+            let (Some(&event), Some(node)) = (self.random.pick(&kinds), self.random.pick(self.staying())) else {
+                continue;
+            };
             let loses_data = matches!(event, Event::Wipe | Event::FlipBit);
             if loses_data && !(may_lose_data && self.staying().len() >= REPLICAS && self.problems().is_empty()) {
                 continue;
@@ -105,9 +123,12 @@ impl World {
             Event::Mute => self.block(|from, _| from == node),
             Event::CutSomeLinks => self.block(|_, _| random.one_in(3)),
             Event::BadWeather => {
-                *self.switch.weather.lock() = Weather { longest_delay_ms: 1 << random.within(2..10), repeats_calls: true };
+                *self.switch.weather.lock() =
+                    Weather { longest_delay_ms: 1 << random.within(2..10), repeats_calls: true };
             }
-            Event::SkewClock => self.machine(node).clock.skew.store(random.within(0..200_000) as i64 - 100_000, Ordering::Relaxed),
+            Event::SkewClock => {
+                self.machine(node).clock.skew.store(random.within(0..200_000) as i64 - 100_000, Ordering::Relaxed)
+            }
             Event::Zombie => self.serving(node).into_iter().for_each(|(_, service)| start_zombies(&service)),
             Event::Join if self.nodes().len() < MAX_MACHINES && self.serving(node).is_some() => {
                 self.add_machine(NodeId(self.nodes().len() as u64 + 1), Entrance::Join(address(node)));
@@ -171,7 +192,8 @@ fn start_zombies(service: &Arc<Service>) {
     for shard in job.task_shards().into_iter().filter(|shard| service.cluster().lead(*shard).is_ok()) {
         let (service, catalog, job) = (service.clone(), catalog.clone(), job.clone());
         service.cluster().lifecycle().clone().spawn(async move {
-            let (host, spec) = (ShardHost::new(service, &catalog, job.clone(), shard).await, TaskSpec::new(&catalog, job, shard));
+            let (host, spec) =
+                (ShardHost::new(service, &catalog, job.clone(), shard).await, TaskSpec::new(&catalog, job, shard));
             if let (Ok(host), Ok(spec)) = (host, spec) {
                 // It fences the real task, which starts again and fences it.
                 let _ = logmill_runtime::run(Arc::new(host), spec, Box::new(Numbering)).await;

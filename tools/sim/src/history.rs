@@ -57,9 +57,12 @@ pub struct Replica {
 impl Replica {
     pub fn read(shard: &Shard) -> StorageResult<Self> {
         let mut batches = BTreeMap::new();
-        for (id, partition) in shard.holdings().partitions.into_iter().filter_map(|id| Some((id, shard.partition(id)?))) {
+        for (id, partition) in shard.holdings().partitions.into_iter().filter_map(|id| Some((id, shard.partition(id)?)))
+        {
             let read: &mut Vec<Batch> = batches.entry(id).or_default();
-            while let Some(next) = Some(read.last().map_or(0, Batch::end_offset)).filter(|next| *next < partition.log.end_offset()) {
+            while let Some(next) =
+                Some(read.last().map_or(0, Batch::end_offset)).filter(|next| *next < partition.log.end_offset())
+            {
                 read.extend(partition.log.read(next, 1 << 20)?.into_iter().map(|stored| stored.batch));
             }
         }
@@ -98,9 +101,12 @@ fn compare(replicas: &[Replica]) -> Verdict<Logs> {
         let Some((foremost, others)) = own.split_last() else { continue };
         for other in others {
             let is_twin = other.applied == foremost.applied;
-            let starts_alike = |(id, batches): (_, &Vec<_>)| foremost.batches.get(id).is_none_or(|all| all.starts_with(batches));
+            let starts_alike =
+                |(id, batches): (_, &Vec<_>)| foremost.batches.get(id).is_none_or(|all| all.starts_with(batches));
             let is_same = !is_twin || (&other.state, &other.batches) == (&foremost.state, &foremost.batches);
-            ensure(is_same && other.batches.iter().all(starts_alike), || format!("the replicas of shard {shard} differ"))?;
+            ensure(is_same && other.batches.iter().all(starts_alike), || {
+                format!("the replicas of shard {shard} differ")
+            })?;
             logs.twins += usize::from(is_twin);
         }
         for (id, batches) in &foremost.batches {
@@ -122,7 +128,9 @@ impl History {
         self.check_writes(&logs, input)?;
         for (partition, offset, value) in &self.reads {
             let now = logs.value_at(*partition, *offset);
-            ensure(now == Some(value), || format!("`{value}` was read at {offset} of {partition:?}, which has {now:?}"))?;
+            ensure(now == Some(value), || {
+                format!("`{value}` was read at {offset} of {partition:?}, which has {now:?}")
+            })?;
         }
         Ok(logs)
     }
@@ -185,10 +193,20 @@ mod tests {
 
     #[test]
     fn each_broken_promise_is_named() {
-        let fates = [("a", Fate::Stored(0)), ("b", Fate::Unknown), ("c", Fate::Failed), ("d", Fate::Unknown), ("e", Fate::Unknown)];
-        let writes = fates.map(|(value, fate)| Write { producer: 1, partition: PARTITION, value: value.to_owned(), fate });
+        let fates = [
+            ("a", Fate::Stored(0)),
+            ("b", Fate::Unknown),
+            ("c", Fate::Failed),
+            ("d", Fate::Unknown),
+            ("e", Fate::Unknown),
+        ];
+        let writes =
+            fates.map(|(value, fate)| Write { producer: 1, partition: PARTITION, value: value.to_owned(), fate });
         let history = History { writes: writes.into(), reads: vec![(PARTITION, 1, "b".to_owned())] };
-        assert_eq!(history.check(&[replica("abe", 5), replica("abe", 5), replica("a", 2)], TopicId(1)).unwrap().twins, 1);
+        assert_eq!(
+            history.check(&[replica("abe", 5), replica("abe", 5), replica("a", 2)], TopicId(1)).unwrap().twins,
+            1
+        );
         let cases = [
             (vec![replica("", 5)], "`a` was answered as Stored(0)"),
             (vec![replica("abc", 5)], "`c` was answered as Failed"),

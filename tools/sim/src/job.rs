@@ -52,7 +52,10 @@ pub(crate) fn check<'a>(input: impl Iterator<Item = &'a Record>, output: impl It
     for Record { key, value } in output {
         let count = counts.entry(key).and_modify(|count| *count += 1).or_insert(1);
         let original = value.strip_suffix(&format!(" #{count}"));
-        found.push((key, original.ok_or_else(|| format!("the job's output has `{value}` as number {count} of `{key}`"))?));
+        found.push((
+            key,
+            original.ok_or_else(|| format!("the job's output has `{value}` as number {count} of `{key}`"))?,
+        ));
     }
     check_output(found.into_iter(), input.map(|record| (&record.key, record.value.as_str())))
 }
@@ -60,7 +63,11 @@ pub(crate) fn check<'a>(input: impl Iterator<Item = &'a Record>, output: impl It
 fn number(key: &str, value: &str, effects: &mut Effects) -> Result<(), Stop> {
     let before = effects.state.get(key.as_bytes())?;
     let count = before.as_ref().map_or(0, |count| codec::decode::<u64>(count).expect("the job wrote it")) + 1;
-    effects.state.put(Bytes::copy_from_slice(key.as_bytes()), codec::encode(&count).into(), before.map(|before| before.len()));
+    effects.state.put(
+        Bytes::copy_from_slice(key.as_bytes()),
+        codec::encode(&count).into(),
+        before.map(|before| before.len()),
+    );
     effects.write(0, Some(key.as_bytes()), Some(format!("{value} #{count}").as_bytes()));
     Ok(())
 }

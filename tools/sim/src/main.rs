@@ -2,8 +2,8 @@
 
 use std::fmt;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
@@ -53,11 +53,12 @@ fn main() -> ExitCode {
         Some(millis) => started.elapsed() < Duration::from_millis(millis as u64),
         None => seed - from < count,
     };
-    let Summary { seeds, simulated, stored, failed, unknown, .. } = run_seeds((from..=u64::MAX).take_while(is_wanted), |seed, why| {
-        println!("seed {seed} fails, which `--replay {seed}` shows: {why}");
-        failures.fetch_add(1, Ordering::Relaxed);
-        args.keep_going
-    });
+    let Summary { seeds, simulated, stored, failed, unknown, .. } =
+        run_seeds((from..=u64::MAX).take_while(is_wanted), |seed, why| {
+            println!("seed {seed} fails, which `--replay {seed}` shows: {why}");
+            failures.fetch_add(1, Ordering::Relaxed);
+            args.keep_going
+        });
     println!(
         "{} passed in {} s, with {} simulated seconds. Of their records {stored} were acknowledged, {failed} refused \
          and {unknown} left in doubt",

@@ -62,7 +62,12 @@ struct Wire {
 
 impl Switch {
     pub fn new(random: Random) -> Arc<Self> {
-        Arc::new(Self { random, weather: Mutex::new(CALM), blocked: watch::Sender::default(), listeners: Mutex::default() })
+        Arc::new(Self {
+            random,
+            weather: Mutex::new(CALM),
+            blocked: watch::Sender::default(),
+            listeners: Mutex::default(),
+        })
     }
 
     pub fn listen(self: &Arc<Self>, node: NodeId, dead: CancellationToken) -> Port {
@@ -75,20 +80,23 @@ impl Switch {
     fn wire(&self, from: &End, to: &End, lag: Duration) -> (Wire, BoxStream<'static, Result<Bytes>>) {
         let (frames, sent) = mpsc::unbounded_channel();
         let (route, dead, reset_after) = ((from.node, to.node), from.dead.clone(), self.random.millis(1..5000));
-        let arrivals = stream::try_unfold((sent, self.blocked.subscribe(), dead), move |(mut sent, mut blocked, dead)| async move {
-            let next = dead.run_until_cancelled(sent.recv()).await;
-            // A process that has died says nothing, not even that it has.
-            let Some(next) = next.filter(|_| !dead.is_cancelled()) else {
-                sleep(reset_after).await;
-                return Err(broken("it was reset"));
-            };
-            if let Some((due, _)) = next.as_ref().filter(|(due, _)| *due > Instant::now()) {
-                sleep_until(*due).await;
-            }
-            let open = async { drop(blocked.wait_for(|blocked| !blocked.contains(&route)).await) };
-            timeout(IDLE_TIMEOUT, open).await.map_err(broken)?;
-            Ok(next.map(|(_, frame)| (frame, (sent, blocked, dead))))
-        });
+        let arrivals = stream::try_unfold(
+            (sent, self.blocked.subscribe(), dead),
+            move |(mut sent, mut blocked, dead)| async move {
+                let next = dead.run_until_cancelled(sent.recv()).await;
+                // A process that has died says nothing, not even that it has.
+                let Some(next) = next.filter(|_| !dead.is_cancelled()) else {
+                    sleep(reset_after).await;
+                    return Err(broken("it was reset"));
+                };
+                if let Some((due, _)) = next.as_ref().filter(|(due, _)| *due > Instant::now()) {
+                    sleep_until(*due).await;
+                }
+                let open = async { drop(blocked.wait_for(|blocked| !blocked.contains(&route)).await) };
+                timeout(IDLE_TIMEOUT, open).await.map_err(broken)?;
+                Ok(next.map(|(_, frame)| (frame, (sent, blocked, dead))))
+            },
+        );
         (Wire { frames, lag }, arrivals.boxed())
     }
 
@@ -98,7 +106,8 @@ impl Switch {
             let longest = switch.weather.lock().longest_delay_ms;
             for wire in &wires {
                 // Nobody may be listening any more, which a sender learns only from the replies.
-                let _ = wire.frames.send((Instant::now() + wire.lag + switch.random.millis(0..longest + 1), frame.clone()));
+                let _ =
+                    wire.frames.send((Instant::now() + wire.lag + switch.random.millis(0..longest + 1), frame.clone()));
             }
             Ok((switch, wires))
         });
@@ -116,7 +125,8 @@ impl Network for Port {
                 return Err(Error::unavailable(format!("cannot reach {address}")));
             };
             let open = |lag| {
-                let ((there, requests), (back, replies)) = (switch.wire(own, &other, lag), switch.wire(&other, own, Duration::ZERO));
+                let ((there, requests), (back, replies)) =
+                    (switch.wire(own, &other, lag), switch.wire(&other, own, Duration::ZERO));
                 let _ = other.accepted.send(switch.pipe(vec![back], requests));
                 (there, replies)
             };

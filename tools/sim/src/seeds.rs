@@ -46,7 +46,14 @@ async fn simulate(seed: u64) -> Verdict<Summary> {
     (&history, logs, simulated).hash(&mut digest);
     let count = |fate| history.writes.iter().filter(|write| write.fate == fate).count();
     let (failed, unknown) = (count(Fate::Failed), count(Fate::Unknown));
-    Ok(Summary { seeds: 1, simulated, stored: history.writes.len() - failed - unknown, failed, unknown, digest: digest.finish() })
+    Ok(Summary {
+        seeds: 1,
+        simulated,
+        stored: history.writes.len() - failed - unknown,
+        failed,
+        unknown,
+        digest: digest.finish(),
+    })
 }
 
 pub fn run_seed(seed: u64) -> Verdict<Summary> {

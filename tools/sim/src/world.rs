@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use logmill_cluster::{ClusterOptions, Entrance};
-use logmill_proto::{ErrorKind, NodeId, PartitionId, Offset};
+use logmill_proto::{ErrorKind, NodeId, Offset, PartitionId};
 use logmill_service::Service;
 use tokio::time::Instant;
 
@@ -90,7 +90,9 @@ impl World {
     /// Clears away the processes that have ended by themselves, each of which must have had a reason.
     pub fn reap(&self) -> Verdict {
         for (node, machine) in self.machines.borrow_mut().iter_mut() {
-            let Some(fault) = machine.process.as_ref().and_then(|process| process.fault.get().cloned()) else { continue };
+            let Some(fault) = machine.process.as_ref().and_then(|process| process.fault.get().cloned()) else {
+                continue;
+            };
             tracing::info!("node {node} has stopped: {}", fault.message());
             if machine.disk.has_faulted() {
                 machine.cut_power(&self.random);

@@ -10,7 +10,6 @@ use logmill_proto::{CatalogVersion, Error, ErrorKind, Result, ShardId, TopicId};
 
 use super::{placement, topic_config};
 
-
 pub(super) struct Draft {
     pub catalog: Catalog,
     pub shards: u32,

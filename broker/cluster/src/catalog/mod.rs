@@ -14,8 +14,8 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::catalog::{Catalog, Change, Topic};
 use bytes::Bytes;
+use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::nodes::{NodeChange, Role};
 use logmill_proto::{CatalogVersion, Error, RequestId, Result, ShardId, TopicId};
 use logmill_shard::{Command, Outcome};
@@ -131,7 +131,9 @@ impl Cluster {
             let nodes = catalog.borrow_and_update().catalog.nodes.clone();
             let change = match nodes.get(&me.id) {
                 _ if nodes.is_empty() => Some(NodeChange::Found(self.admission.founders.clone())),
-                Some(row) if (&row.address, &row.rack) != (&me.address, &me.rack) => Some(NodeChange::Describe(me.clone())),
+                Some(row) if (&row.address, &row.rack) != (&me.address, &me.rack) => {
+                    Some(NodeChange::Describe(me.clone()))
+                }
                 _ => None,
             };
             if let Some(change) = change
@@ -147,7 +149,8 @@ impl Cluster {
     /// Commits a change, unless `request` was made before. Returns a version that holds it.
     pub async fn change_catalog(&self, request: RequestId, change: Change) -> Result<CatalogVersion> {
         // Without an id, a retry after a change of leader could be refused for what the first try did.
-        let request = Some(request).filter(|request| request.0 != 0).unwrap_or_else(|| RequestId((self.env().random)()));
+        let request =
+            Some(request).filter(|request| request.0 != 0).unwrap_or_else(|| RequestId((self.env().random)()));
         let send = |leader| {
             let change = change.clone();
             async move {
@@ -176,7 +179,9 @@ impl Cluster {
         if let Err(refusal) = draft.apply(change) {
             return Ok(Err(refusal));
         }
-        if changes_nodes && (&draft.catalog.nodes, draft.catalog.last_id) == (&before.catalog.nodes, before.catalog.last_id) {
+        if changes_nodes
+            && (&draft.catalog.nodes, draft.catalog.last_id) == (&before.catalog.nodes, before.catalog.last_id)
+        {
             return Ok(Ok(before.catalog.version));
         }
 

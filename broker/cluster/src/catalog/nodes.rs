@@ -28,13 +28,19 @@ impl Draft {
             }
             NodeChange::SetRole(id, role) => self.set_role(id, role)?,
             NodeChange::Abandon(lost) => {
-                let lost = nodes.values_mut().filter(|node| lost.contains(&node.id));
-                lost.for_each(|node| Arc::make_mut(node).role = Role::Removed);
+                for node in nodes.values_mut().filter(|node| node.role != Role::Removed).map(Arc::make_mut) {
+                    // A survivor that was on its way out may have the only copy.
+                    let kept = if node.role == Role::Leaving { Role::Serving } else { node.role };
+                    node.role = if lost.contains(&node.id) { Role::Removed } else { kept };
+                }
                 self.catalog.version.0 += RECOVERY_GAP;
                 self.catalog.last_id += RECOVERY_GAP;
+                let jobs: Vec<_> = self.catalog.jobs.keys().cloned().collect();
+                jobs.iter().try_for_each(|job| self.pause_job(job))?;
             }
         }
-        let holders: Vec<_> = self.catalog.nodes.values().filter(|node| node.role.holds_replicas()).map(|node| &**node).collect();
+        let holders: Vec<_> =
+            self.catalog.nodes.values().filter(|node| node.role.holds_replicas()).map(|node| &**node).collect();
         if holders.is_empty() {
             return Err(conflict("no node would be left to hold the data".to_owned(), "let another node --join first"));
         }
@@ -47,7 +53,9 @@ impl Draft {
         let nodes = &mut self.catalog.nodes;
         let others = nodes.values().filter(|other| other.id != node.id && other.role != Role::Removed);
         if !(1..=MAX_NODE_ID).contains(&node.id.0) || others.clone().count() >= MAX_NODES {
-            return Err(Error::invalid(format!("a cluster has at most {MAX_NODES} nodes, with ids from 1 to {MAX_NODE_ID}")));
+            return Err(Error::invalid(format!(
+                "a cluster has at most {MAX_NODES} nodes, with ids from 1 to {MAX_NODE_ID}"
+            )));
         }
         if let Some(other) = others.clone().find(|other| other.address == node.address) {
             let help = format!("give --node-id {0} to replace it, or run `logmill cluster remove-node {0}`", other.id);

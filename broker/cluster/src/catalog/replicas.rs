@@ -17,7 +17,8 @@ pub(super) fn rebalance(shards: &mut [Vec<NodeId>], nodes: &[&Node]) {
     }
     spread_leaders(shards);
     for shard in 0..shards.len() {
-        let stands_in = |node| shards[..shard].iter().filter(|other| other.starts_with(&[shards[shard][0], node])).count();
+        let stands_in =
+            |node| shards[..shard].iter().filter(|other| other.starts_with(&[shards[shard][0], node])).count();
         if let Some(second) = (1..shards[shard].len()).min_by_key(|at| stands_in(shards[shard][*at])) {
             shards[shard].swap(1, second);
         }
@@ -68,7 +69,9 @@ fn relieve(shards: &[Vec<NodeId>], shard: usize) -> Option<Vec<(usize, usize)>> 
                 if leads(*node) + 1 < busy {
                     return Some(chain);
                 }
-                chains.extend((0..shards.len()).filter(|next| shards[*next][0] == *node).map(|next| (next, chain.clone())));
+                chains.extend(
+                    (0..shards.len()).filter(|next| shards[*next][0] == *node).map(|next| (next, chain.clone())),
+                );
             }
         }
     }

@@ -12,10 +12,22 @@ pub(crate) enum RaftCall {
     /// A series of [`Append`] follows, and each gets an [`Appended`].
     Append,
     /// The reply is a [`Ballot`].
-    Vote { vote: StoredVote, last: Option<LogPosition>, is_trial: bool, is_handover: bool },
-    HandOver { leader: StoredVote, successor: u64, last: Option<LogPosition> },
+    Vote {
+        vote: StoredVote,
+        last: Option<LogPosition>,
+        is_trial: bool,
+        is_handover: bool,
+    },
+    HandOver {
+        leader: StoredVote,
+        successor: u64,
+        last: Option<LogPosition>,
+    },
     /// [`super::snapshots`] has the rest.
-    Snapshot { leader: StoredVote, contents: Contents },
+    Snapshot {
+        leader: StoredVote,
+        contents: Contents,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -14,15 +14,14 @@ use std::fmt;
 
 use logmill_shard::{Outcome, Proposal};
 use openraft::impls::{EmptyNode, leader_id_std};
-use openraft_rt::deterministic_rng::DeterministicRng;
 use openraft::{SnapshotPolicy, TokioRuntime, type_config::alias};
+use openraft_rt::deterministic_rng::DeterministicRng;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use log_store::LogStore;
 pub(crate) use messages::RaftCall;
 pub(crate) use network::Followers;
 pub(crate) use state_machine::StateMachine;
-
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Request(pub Proposal);

@@ -1,4 +1,5 @@
-//! openraft's calls to another replica. Its own time budgets are ignored: a call fails when it stops making progress.
+//! openraft's calls to another replica. An append or a snapshot fails only when it stops making progress. openraft
+//! itself gives a heartbeat one interval, and a vote the shortest election timeout.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -84,7 +85,11 @@ impl NetBackoff<Types> for Follower {
 type Replies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
 
 impl NetStreamAppend<Types> for Follower {
-    fn stream_append<'s, S>(&'s mut self, mut requests: S, _: RPCOption) -> BoxFuture<'s, Result<Replies<'s>, RPCError<Types>>>
+    fn stream_append<'s, S>(
+        &'s mut self,
+        mut requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Result<Replies<'s>, RPCError<Types>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
@@ -105,22 +110,33 @@ impl NetStreamAppend<Types> for Follower {
             };
             let replies = stream::unfold((receiver, unanswered), |(mut receiver, mut unanswered)| async move {
                 let _room = unanswered.recv().await?;
-                let reply = tokio::time::timeout(STALLED, receiver.reply()).await.unwrap_or_else(|_| Err(broken("it is stalled")));
+                let reply = tokio::time::timeout(STALLED, receiver.reply())
+                    .await
+                    .unwrap_or_else(|_| Err(broken("it is stalled")));
                 Some((reply.map(Appended::into_result), (receiver, unanswered)))
             });
             // A follower that refuses a request stops reading. Its replies say why, so a failed send tells nothing more.
             let sending = sending.into_stream().filter_map(|_: Result<()>| std::future::ready(None));
-            Ok(stream::select(sending, replies).map(|reply| reply.map_err(|error| unreachable(error).into())).boxed() as Replies<'s>)
+            Ok(stream::select(sending, replies).map(|reply| reply.map_err(|error| unreachable(error).into())).boxed()
+                as Replies<'s>)
         })
     }
 }
 
 impl NetVote<Types> for Follower {
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         Ok(self.ask_for_vote(request, false).await.map_err(unreachable)?)
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         Ok(self.ask_for_vote(request, true).await.map_err(unreachable)?)
     }
 }

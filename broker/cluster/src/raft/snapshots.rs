@@ -38,7 +38,9 @@ pub(super) async fn send(follower: &Follower, node: NodeId, vote: Vote, data: Sn
     let contents = read(store, move || listed.snapshot().map(|snapshot| snapshot.contents)).await?;
     let call = RaftCall::Snapshot { leader: vote.into(), contents: contents.clone() };
     let (mut pipe, mut sent, mut verified) = (follower.open(Lane::Transfer, call).await?, 0, None);
+    let note_progress = || contents.raft.applied.into_iter().for_each(|applied| store.note_sending(applied.index));
     for part in &contents.parts {
+        note_progress();
         let kept = match in_time(pipe.receiver.reply::<Option<Prefix>>()).await? {
             Some(theirs) if theirs.length <= part.size() => {
                 let (shard, checkpoint, part) = (store.shard.clone(), checkpoint.clone(), part.clone());
@@ -47,29 +49,37 @@ pub(super) async fn send(follower: &Follower, node: NodeId, vote: Vote, data: Sn
             }
             _ => 0,
         };
-        let segment = if let Part::Records(id, extent) | Part::Index(id, extent) = part { Some((id, extent)) } else { None };
+        let segment =
+            if let Part::Records(id, extent) | Part::Index(id, extent) = part { Some((id, extent)) } else { None };
         if kept < part.size() && (segment.is_none() || std::mem::replace(&mut verified, segment) != segment) {
             let (checkpoint, part) = (checkpoint.clone(), part.clone());
             read(store, move || checkpoint.verify(&part)).await?;
         }
         pipe.sender.send(&kept).await?;
-        send_rest(store, &checkpoint, part, kept, &mut pipe).await?;
+        for start in (kept..part.size()).step_by(CHUNK_BYTES as usize) {
+            send_chunk(store, &checkpoint, part, start, &mut pipe).await?;
+            note_progress();
+        }
         sent += part.size() - kept;
     }
     let vote: StoredVote = in_time(pipe.receiver.reply()).await?;
-    let (whole, name) = (format_size(contents.parts.iter().map(Part::size).sum()), crate::status::group_name(store.shard.id()));
+    let (whole, name) =
+        (format_size(contents.parts.iter().map(Part::size).sum()), crate::status::group_name(store.shard.id()));
     tracing::info!("sent node {node} a snapshot of {name}: it lacked {} of {whole}", format_size(sent));
     Ok(vote.into())
 }
 
-async fn send_rest(store: &Store, checkpoint: &Arc<Checkpoint>, part: &Part, from: u64, pipe: &mut Pipe) -> Result<()> {
-    for start in (from..part.size()).step_by(CHUNK_BYTES as usize) {
-        let (checkpoint, part, end) = (checkpoint.clone(), part.clone(), part.size().min(start + CHUNK_BYTES));
-        store.local.pay_for_transfer(end - start).await;
-        let chunk = read(store, move || checkpoint.read(&part, start..end)).await?;
-        in_time(pipe.sender.send_frame(chunk.into())).await?;
-    }
-    Ok(())
+async fn send_chunk(
+    store: &Store,
+    checkpoint: &Arc<Checkpoint>,
+    part: &Part,
+    start: u64,
+    pipe: &mut Pipe,
+) -> Result<()> {
+    let (checkpoint, part, end) = (checkpoint.clone(), part.clone(), part.size().min(start + CHUNK_BYTES));
+    store.local.pay_for_transfer(end - start).await;
+    let chunk = read(store, move || checkpoint.read(&part, start..end)).await?;
+    in_time(pipe.sender.send_frame(chunk.into())).await
 }
 
 /// Gives the receiver back, so that one step at a time can run off the async threads.
@@ -92,20 +102,24 @@ pub(super) async fn receive(replica: &Replica, leader: Vote, contents: Contents,
     async fn unless_stopped<T>(replica: &Replica, work: impl Future<Output = Result<T>>) -> Result<T> {
         replica.stopped.run_until_cancelled(in_time(work)).await.ok_or_else(|| raft_fault("it is being replaced"))?
     }
-    let meta = state_machine::meta(contents.raft.clone()).ok().filter(|_| contents.has_plain_names());
+    // openraft panics at one that no leader of this group could have sent.
+    let (own, theirs) = (replica.shard.applied(), contents.raft.applied);
+    let follows_own = own.zip(theirs).is_none_or(|(own, theirs)| own >= theirs || own.index < theirs.index);
+    let is_plausible = leader.committed && follows_own && theirs.is_some_and(|last| last.term <= leader.leader_id.term);
+    let meta = state_machine::meta(contents.raft.clone()).ok().filter(|_| is_plausible && contents.has_plain_names());
     let meta = meta.ok_or_else(|| Error::invalid("a snapshot is malformed"))?;
     let _only_one = unless_stopped(replica, async { Ok(replica.receiving.lock().await) }).await?;
-    let has_room = || match replica.local.peers.own_status().disk_is_full {
-        true => Err(Error::unavailable("the follower's disk is nearly full")),
-        false => Ok(()),
-    };
-
+    let sizes: Vec<_> = contents.parts.iter().map(Part::size).collect();
     let mut receiver = Receiver::new(replica.shard.clone(), contents)?;
-    while !receiver.is_complete() {
-        has_room()?;
+    for size in sizes {
         let (found, start) = advance(replica, receiver, Receiver::find_start).await?;
         unless_stopped(replica, pipe.sender.send(&Ok::<_, Error>(start))).await?;
         let kept: u64 = unless_stopped(replica, pipe.receiver.receive()).await?;
+        // It may use the disk's reserve, since a snapshot can be the only way for a full node to hear of a delete.
+        let (disk, options) = (&replica.local.env.disk, &replica.local.options);
+        if kept < size && disk.available_bytes(&options.dir)? < size.saturating_add(2 * options.log_file_bytes) {
+            return Err(Error::unavailable("the follower's disk is full"));
+        }
         (receiver, ()) = advance(replica, found, move |receiver| receiver.begin(kept)).await?;
         while receiver.is_writing() {
             let chunk = unless_stopped(replica, pipe.receiver.receive_frame()).await?;

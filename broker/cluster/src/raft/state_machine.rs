@@ -13,6 +13,8 @@ use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipO
 use super::{LogId, LogStore, Types, stored};
 use crate::replica::Store;
 
+const BYTES_PER_TURN: usize = 128 << 10;
+
 #[derive(Clone)]
 pub(crate) struct StateMachine {
     pub store: Arc<Store>,
@@ -40,8 +42,11 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
-        let shard = self.store.shard.clone();
-        snapshot(self.store.local.env.blocking(move || shard.checkpoint()).await.map_err(|error| self.store.fail(error))?)
+        let (shard, _watch) =
+            (self.store.shard.clone(), self.store.local.lifecycle.fail_on_panic("taking a checkpoint"));
+        snapshot(
+            self.store.local.env.blocking(move || shard.checkpoint()).await.map_err(|error| self.store.fail(error))?,
+        )
     }
 }
 
@@ -58,7 +63,9 @@ impl RaftStateMachine<Types> for StateMachine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
+        let (_watch, mut bytes) = (self.store.local.lifecycle.fail_on_panic("applying an entry"), 0);
         while let Some((entry, responder)) = entries.try_next().await? {
+            bytes += stored::size(&entry);
             let position = stored::position(&entry.log_id);
             self.log.forget_applied(position.index);
             let entry = match entry.payload {
@@ -73,7 +80,10 @@ impl RaftStateMachine<Types> for StateMachine {
                 responder.send(outcome);
             }
             // A long replay must leave the thread free for heartbeats.
-            tokio::task::coop::consume_budget().await;
+            if bytes > BYTES_PER_TURN {
+                bytes = 0;
+                tokio::task::yield_now().await;
+            }
         }
         Ok(())
     }
@@ -92,6 +102,9 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
-        Some(self.store.shard.last_checkpoint()).filter(|taken| taken.raft().applied.is_some()).map(snapshot).transpose()
+        Some(self.store.shard.last_checkpoint())
+            .filter(|taken| taken.raft().applied.is_some())
+            .map(snapshot)
+            .transpose()
     }
 }

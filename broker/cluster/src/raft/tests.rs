@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use logmill_log::disk::OsDisk;
-use logmill_proto::time::SystemClock;
 use logmill_proto::ShardId;
+use logmill_proto::time::SystemClock;
 use logmill_shard::Shard;
 use logmill_shard::store::RocksStores;
 use openraft::StorageError;

@@ -13,6 +13,8 @@ enum Fitness {
     Fit,
     /// In maintenance, or about to lose its seat.
     Excused,
+    /// It cannot reach a node that others can.
+    PartlyCutOff,
     Damaged,
     Stopping,
 }
@@ -23,9 +25,22 @@ impl Facts<'_> {
         let role = self.catalog.nodes.get(&node).map_or(Role::Serving, |node| node.role);
         match replica.map(|replica| &replica.condition) {
             _ if self.view.0.get(&node).is_none_or(|status| status.is_stopping) => Fitness::Stopping,
-            Some(Condition::Sound) if role == Role::Serving && (wanted.is_empty() || wanted.contains(&node)) => Fitness::Fit,
+            Some(Condition::Sound) if !self.view.0[&node].misses.is_empty() => Fitness::PartlyCutOff,
+            Some(Condition::Sound) if role == Role::Serving && (wanted.is_empty() || wanted.contains(&node)) => {
+                Fitness::Fit
+            }
             Some(Condition::Sound) => Fitness::Excused,
             _ => Fitness::Damaged,
+        }
+    }
+
+    /// A node that lacks the latest catalog could not run the shard's tasks, and might hand it straight back.
+    fn readiness(&self, member: Member) -> Fitness {
+        let catalog = self.view.0.get(&member.node()).and_then(|status| status.replicas.get(&ShardId::CATALOG));
+        if catalog.is_some_and(|known| known.catalog_version >= self.catalog.version) {
+            Fitness::Fit
+        } else {
+            Fitness::Excused
         }
     }
 
@@ -35,7 +50,8 @@ impl Facts<'_> {
         let place = |member: Member| wanted.iter().position(|node| *node == member.node()).unwrap_or(usize::MAX);
         let ready = self.own.seats.iter().filter(|seat| seat.votes && self.view.is_in_sync(self.shard, seat));
         let others = ready.map(|seat| seat.member).filter(|member| *member != self.own.member);
-        let (fitness, best_place, best) = others.map(|other| (self.fitness(other, &wanted), place(other), other)).min()?;
+        let (fitness, best_place, best) =
+            others.map(|other| (self.fitness(other, &wanted).max(self.readiness(other)), place(other), other)).min()?;
 
         let own_fitness = self.fitness(self.own.member, &wanted);
         let is_preferred = best_place == 0 && self.shard != ShardId::CATALOG && fitness == Fitness::Fit;
@@ -48,7 +64,10 @@ impl Facts<'_> {
 pub(super) fn is_relieved(view: &View, shard: ShardId, node: NodeId) -> bool {
     let Some(own) = view.0.get(&node).and_then(|status| status.replicas.get(&shard)) else { return true };
     let voters: Vec<_> = own.seats.iter().filter(|seat| seat.votes).map(|seat| seat.member).collect();
-    let running: Vec<_> = voters.iter().filter(|member| view.member(shard, **member).is_some_and(|it| it.runs())).collect();
+    let running: Vec<_> =
+        voters.iter().filter(|member| view.member(shard, **member).is_some_and(|it| it.runs())).collect();
     let could_lead = |member: &&Member| member.node() != node && !view.0[&member.node()].is_stopping;
-    view.leader(shard).is_some_and(|leader| leader != node) || 2 * running.len() <= voters.len() || !running.iter().any(could_lead)
+    view.leader(shard).is_some_and(|leader| leader != node)
+        || 2 * running.len() <= voters.len()
+        || !running.iter().any(could_lead)
 }

@@ -14,7 +14,10 @@ pub(super) enum Step {
     Promote(Member),
     Drop(Seat),
     /// Has a replica that is no longer a member removed from its disk.
-    Retire { member: Member, keep_segments: bool },
+    Retire {
+        member: Member,
+        keep_segments: bool,
+    },
 }
 
 impl Step {
@@ -56,15 +59,19 @@ impl Facts<'_> {
                 Some(Condition::Broken(_)) => true,
                 _ if !is_wanted(seat) => !seat.votes || all_wanted_vote && 2 * in_sync > staying.len(),
                 Some(Condition::Damaged(_)) if self.own.condition == Condition::Sound => {
-                    !seat.votes || all_wanted_vote && in_sync == staying.len()
+                    !seat.votes || may_add && all_wanted_vote && in_sync == staying.len()
                 }
                 _ => false,
             }
         };
-        let drop = seats.iter().filter(|seat| seat.member != self.own.member).find(should_go).map(|seat| Step::Drop(*seat));
-        let promote = || seats.iter().find(|seat| !seat.votes && view.is_in_sync(shard, seat)).map(|seat| Step::Promote(seat.member));
+        let drop =
+            seats.iter().filter(|seat| seat.member != self.own.member).find(should_go).map(|seat| Step::Drop(*seat));
+        let promote = || {
+            seats.iter().find(|seat| !seat.votes && view.is_in_sync(shard, seat)).map(|seat| Step::Promote(seat.member))
+        };
         let retire = || {
-            let mut strays = view.replicas(shard).filter(|replica| seats.iter().all(|seat| seat.member != replica.member));
+            let mut strays =
+                view.replicas(shard).filter(|replica| seats.iter().all(|seat| seat.member != replica.member));
             strays.find_map(|replica| {
                 let keep_segments = wanted.contains(&replica.member.node());
                 // While the group is short of voters, a copy that nobody wants may still be the best spare.
@@ -73,7 +80,8 @@ impl Facts<'_> {
             })
         };
         let add = || {
-            let has_room = |node: &&NodeId| view.0.get(node).is_some_and(|status| !status.disk_is_full && !status.is_stopping);
+            let has_room =
+                |node: &&NodeId| view.0.get(node).is_some_and(|status| !status.disk_is_full && !status.is_stopping);
             let mut missing = wanted.iter().filter(|node| seats.iter().all(|seat| seat.member.node() != **node));
             missing.find(has_room).filter(|_| may_add).map(|node| Step::Add(*node))
         };

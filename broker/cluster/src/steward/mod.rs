@@ -3,7 +3,7 @@
 mod leaders;
 mod members;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use logmill_proto::{Error, NodeId, RequestId, Result, ShardId};
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::EmptyNode;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use self::members::Step;
 use crate::network::Lane;
@@ -27,6 +27,9 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A lead that is merely in the wrong place stays this long, so two nodes that disagree cannot pass it to and fro.
 const SHORTEST_LEAD: Duration = Duration::from_secs(1);
+
+/// Longer than all nodes take to notice that one has gone, or come back.
+const BROKEN_LINK_AFTER: Duration = Duration::from_millis(2500);
 
 /// What a group's leader knows.
 struct Facts<'a> {
@@ -43,7 +46,10 @@ pub(crate) fn wanted_nodes(catalog: &Catalog, view: &View, shard: ShardId) -> Ve
     }
     // A node that leaves needs the catalog for as long as it might lead a shard.
     let is_needed = |id| (0..catalog.replicas.len() as u32).any(|shard| may_have_seat(view, ShardId(shard), id));
-    let wanted = catalog.nodes.values().filter(|node| node.role.holds_replicas() || node.role == Role::Leaving && is_needed(node.id));
+    let wanted = catalog
+        .nodes
+        .values()
+        .filter(|node| node.role.holds_replicas() || node.role == Role::Leaving && is_needed(node.id));
     wanted.map(|node| node.id).collect()
 }
 
@@ -67,6 +73,23 @@ impl Cluster {
                 _ = catalog.changed() => {}
                 () = tokio::time::sleep(RECHECK_AFTER), if !is_alone => {}
             }
+        }
+    }
+
+    pub(crate) async fn find_broken_links(self: Arc<Self>) {
+        let mut missed_since = BTreeMap::new();
+        loop {
+            let view = self.view().clone();
+            let heard_by_others =
+                view.0.iter().filter(|(node, _)| **node != self.node()).flat_map(|(_, status)| &status.hears);
+            let missed = heard_by_others.filter(|node| !view.is_up(**node));
+            missed_since =
+                missed.map(|node| (*node, missed_since.get(node).copied().unwrap_or_else(Instant::now))).collect();
+            let lasting =
+                missed_since.iter().filter(|(_, since)| since.elapsed() >= BROKEN_LINK_AFTER).map(|(node, _)| *node);
+            let (hears, misses) = (view.0.keys().copied().collect(), lasting.collect());
+            self.local.peers.update_own_status(|status| (status.hears, status.misses) = (hears, misses));
+            tokio::time::sleep(RECHECK_AFTER).await;
         }
     }
 
@@ -111,8 +134,10 @@ impl Cluster {
         let (own, catalog) = (lead.replica.status(), self.catalog());
         let facts = Facts { shard: lead.shard().id(), own: &own, view, catalog: &catalog.catalog };
         // One copy at a time from each node keeps the rate bounded, and finishes the first sooner.
-        let mut seats = view.0[&self.node()].replicas.values().filter(|replica| replica.leads).flat_map(|replica| &replica.seats);
-        let is_copying = seats.any(|seat| !seat.votes && view.is_up(seat.member.node()));
+        let mut seats =
+            view.0[&self.node()].replicas.values().filter(|replica| replica.leads).flat_map(|replica| &replica.seats);
+        let is_copying =
+            seats.any(|seat| !seat.votes && view.0.get(&seat.member.node()).is_some_and(|status| !status.disk_is_full));
         facts.next_step(!is_copying)
     }
 
@@ -166,7 +191,8 @@ impl Cluster {
     /// Waits until `node` leads no group that another node could. It fails if that takes some seconds.
     pub async fn relieved(&self, node: NodeId) -> Result<()> {
         let mut view = self.watch_view();
-        let is_relieved = |view: &View| self.groups_and_catalog().all(|group| leaders::is_relieved(view, group.id(), node));
+        let is_relieved =
+            |view: &View| self.groups_and_catalog().all(|group| leaders::is_relieved(view, group.id(), node));
         let waited = timeout(LEADER_PATIENCE, async { drop(view.wait_for(is_relieved).await) }).await;
         waited.map_err(|_| Error::unavailable(format!("node {node} still leads shards, whose followers are behind")))
     }

@@ -68,8 +68,9 @@ impl Flusher {
 
     /// Makes all that is queued durable. An error stops the log for good: a later sync would prove nothing.
     pub fn flush(&mut self) -> StorageResult<()> {
-        let mut group = std::mem::take(&mut self.wal.queue.lock().submissions);
-        let purges = group.iter().flat_map(|s| &s.frames).any(|frame| matches!(frame, Frame::Purge { .. } | Frame::Reset));
+        let mut group = self.wal.queue.lock().take();
+        let purges =
+            group.iter().flat_map(|s| &s.frames).any(|frame| matches!(frame, Frame::Purge { .. } | Frame::Reset));
         let written = self.write(&mut group);
         group.into_iter().for_each(|submission| (submission.done)(written.clone()));
         written.and_then(|()| self.tidy(purges)).inspect_err(|error| self.wal.stop(error.clone()))

@@ -56,10 +56,19 @@ struct Submission {
 #[derive(Default)]
 struct Queue {
     submissions: Vec<Submission>,
+    /// Of the entries among those.
+    bytes: usize,
     /// Why nothing more is written.
     stopped: Option<StorageError>,
     /// Set while a flusher that has no thread of its own waits.
     waker: Option<Waker>,
+}
+
+impl Queue {
+    fn take(&mut self) -> Vec<Submission> {
+        self.bytes = 0;
+        std::mem::take(&mut self.submissions)
+    }
 }
 
 #[derive(Clone)]
@@ -109,8 +118,15 @@ impl Wal {
             drop(queue);
             return done(Err(reason));
         }
+        let size = |frame: &Frame| if let Frame::Entry { payload, .. } = frame { payload.len() } else { 0 };
+        queue.bytes += frames.iter().map(size).sum::<usize>();
         queue.submissions.push(Submission { shard, frames, done: Box::new(done) });
         self.wake_flusher(queue);
+    }
+
+    /// What waits behind the write that is under way.
+    pub fn unwritten_bytes(&self) -> usize {
+        self.queue.lock().bytes
     }
 
     fn wake_flusher(&self, mut queue: MutexGuard<'_, Queue>) {
@@ -128,7 +144,7 @@ impl Wal {
     fn stop(&self, reason: StorageError) {
         let mut queue = self.queue.lock();
         let reason = queue.stopped.get_or_insert(reason).clone();
-        let unwritten = std::mem::take(&mut queue.submissions);
+        let unwritten = queue.take();
         self.wake_flusher(queue);
         unwritten.into_iter().for_each(|submission| (submission.done)(Err(reason.clone())));
     }

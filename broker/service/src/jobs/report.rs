@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use logmill_proto::{Error, Result, ShardId};
 use logmill_proto::admin::{JobInfo, RecordCounts, Setting};
 use logmill_proto::catalog::{Catalog, Job, JobState};
 use logmill_proto::host::Pressure;
 use logmill_proto::time::{BEGINNING, END, Millis, format_time};
 use logmill_proto::units::counted;
+use logmill_proto::{Error, Result, ShardId};
 
 use super::{DescribeTask, Input, Tasks, has_finished, inputs};
 use crate::Service;
@@ -48,66 +48,61 @@ impl Service {
 
 /// `outage` is why a shard that the job needs does not answer.
 pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Option<Error>) -> Result<JobInfo> {
-        let inputs = inputs(catalog, job, tasks)?;
-        let summaries = || tasks.values().map(|task| &task.progress.summary);
-        let slowest = inputs.iter().min_by_key(|input| (input.progress.watermark(), input.progress.quiet));
-        let watermark = slowest.map(|input| input.progress.watermark());
-        let records = total_counts(tasks);
-        let settings = job.program.settings.iter().cloned().map(|(name, value)| Setting { name, value });
-        let mut info = JobInfo {
-            name: job.name.clone(),
-            lag: inputs.iter().map(|input| input.end.saturating_sub(input.progress.position)).sum(),
-            watermark: watermark.filter(|watermark| ![BEGINNING, END].contains(watermark)),
-            state_bytes: summaries().map(|summary| summary.state_bytes).sum(),
-            records: Some(records),
-            last_rejected: summaries().filter_map(|summary| summary.last_rejected.clone()).max().map(|(_, why)| why),
-            settings: settings.collect(),
-            definition: job.program.source.clone(),
-            output_topic: job.output_topic.clone(),
-            ..Default::default()
-        };
+    let inputs = inputs(catalog, job, tasks)?;
+    let summaries = || tasks.values().map(|task| &task.progress.summary);
+    let slowest = inputs.iter().min_by_key(|input| (input.progress.watermark(), input.progress.quiet));
+    let watermark = slowest.map(|input| input.progress.watermark());
+    let records = total_counts(tasks);
+    let settings = job.program.settings.iter().cloned().map(|(name, value)| Setting { name, value });
+    let mut info = JobInfo {
+        name: job.name.clone(),
+        lag: inputs.iter().map(|input| input.end.saturating_sub(input.progress.position)).sum(),
+        watermark: watermark.filter(|watermark| ![BEGINNING, END].contains(watermark)),
+        state_bytes: summaries().map(|summary| summary.state_bytes).sum(),
+        records: Some(records),
+        last_rejected: summaries().filter_map(|summary| summary.last_rejected.clone()).max().map(|(_, why)| why),
+        settings: settings.collect(),
+        definition: job.program.source.clone(),
+        output_topic: job.output_topic.clone(),
+        ..Default::default()
+    };
 
-        let name = &job.name;
-        let (status, activity) = match &job.state {
-            _ if has_finished(tasks) => ("finished", "It has finished, and reads no more input.".to_owned()),
-            JobState::Paused => ("paused", format!("It is paused. `logmill job resume {name}` lets it go on.")),
-            JobState::Failed(failure) => {
-                info.error = Some(failure.reason.clone());
-                let how = if failure.culprit.is_some() {
-                    " --skip` rejects that record and goes on"
-                } else {
-                    "` tries again"
-                };
-                ("failed", format!("It has failed. `logmill job resume {name}{how}."))
-            }
-            JobState::Running => {
-                let holder = slowest.filter(|_| job.program.follows_watermark && watermark != Some(END));
-                let next_output_at = summaries().filter_map(|summary| summary.next_output_at).min();
-                let pressure = tasks.values().map(|task| task.pressure).max().unwrap_or(Pressure::None);
-                let (waiting_on, activity) = match (pressure, next_output_at.zip(holder)) {
-                    _ if let Some(outage) = outage => {
-                        ("quorum", format!("It waits, and these counts may be old, because {}.", outage.message()))
-                    }
-                    (Pressure::Disk, _) => {
-                        ("disk", "A disk is nearly full. It goes on when there is space.".to_owned())
-                    }
-                    (Pressure::Outbox, _) => ("backpressure", "Its output is waiting for another shard.".to_owned()),
-                    (Pressure::Edge, _) => ("backpressure", "One of its tasks is behind the others.".to_owned()),
-                    _ if info.lag > 0 => ("input", format!("It is working through {}.", counted(info.lag, "record"))),
-                    (_, Some((due, holder))) => ("watermark", explain_watermark(due, holder, &inputs)),
-                    _ => ("input", "It has read all of its input, and is waiting for more.".to_owned()),
-                };
-                info.held_back_by = holder.map(|input| input.name.clone());
-                info.waiting_on = Some(waiting_on.to_owned());
-                ("running", activity)
-            }
-        };
-        let holds_output = summaries().any(|summary| summary.next_output_at.is_some());
-        info.status = status.to_owned();
-        info.explanation =
-            std::iter::once(activity).chain(explain_counts(job, &records, holds_output)).collect::<Vec<_>>().join(" ");
-        Ok(info)
-    }
+    let name = &job.name;
+    let (status, activity) = match &job.state {
+        _ if has_finished(tasks) => ("finished", "It has finished, and reads no more input.".to_owned()),
+        JobState::Paused => ("paused", format!("It is paused. `logmill job resume {name}` lets it go on.")),
+        JobState::Failed(failure) => {
+            info.error = Some(failure.reason.clone());
+            let how =
+                if failure.culprit.is_some() { " --skip` rejects that record and goes on" } else { "` tries again" };
+            ("failed", format!("It has failed. `logmill job resume {name}{how}."))
+        }
+        JobState::Running => {
+            let holder = slowest.filter(|_| job.program.follows_watermark && watermark != Some(END));
+            let next_output_at = summaries().filter_map(|summary| summary.next_output_at).min();
+            let pressure = tasks.values().map(|task| task.pressure).max().unwrap_or(Pressure::None);
+            let (waiting_on, activity) = match (pressure, next_output_at.zip(holder)) {
+                _ if let Some(outage) = outage => {
+                    ("quorum", format!("It waits, and these counts may be old, because {}.", outage.message()))
+                }
+                (Pressure::Disk, _) => ("disk", "A disk is nearly full. It goes on when there is space.".to_owned()),
+                (Pressure::Outbox, _) => ("backpressure", "Its output is waiting for another shard.".to_owned()),
+                (Pressure::Edge, _) => ("backpressure", "One of its tasks is behind the others.".to_owned()),
+                _ if info.lag > 0 => ("input", format!("It is working through {}.", counted(info.lag, "record"))),
+                (_, Some((due, holder))) => ("watermark", explain_watermark(due, holder, &inputs)),
+                _ => ("input", "It has read all of its input, and is waiting for more.".to_owned()),
+            };
+            info.held_back_by = holder.map(|input| input.name.clone());
+            info.waiting_on = Some(waiting_on.to_owned());
+            ("running", activity)
+        }
+    };
+    let holds_output = summaries().any(|summary| summary.next_output_at.is_some());
+    info.status = status.to_owned();
+    info.explanation =
+        std::iter::once(activity).chain(explain_counts(job, &records, holds_output)).collect::<Vec<_>>().join(" ");
+    Ok(info)
+}
 
 fn total_counts(tasks: &Tasks) -> RecordCounts {
     tasks.values().map(|task| task.progress.summary.counts).fold(RecordCounts::default(), |sum, counts| RecordCounts {

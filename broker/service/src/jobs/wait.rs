@@ -102,7 +102,8 @@ impl Service {
             false => self.drain(catalog, job).await?,
         };
         let is_delivered = |tasks: &Tasks| {
-            let mut outboxes = tasks.values().zip(senders.values()).flat_map(|(now, then)| now.outboxes.iter().zip(&then.outboxes));
+            let mut outboxes =
+                tasks.values().zip(senders.values()).flat_map(|(now, then)| now.outboxes.iter().zip(&then.outboxes));
             self.current(job).map(|_| outboxes.all(|(now, then)| now.first >= then.end))
         };
         if is_delivered(&senders)? { Ok(senders) } else { self.until(catalog, job, is_delivered).await }
@@ -119,7 +120,10 @@ impl Service {
             let mut ends = inputs(catalog, job, tasks)?.into_iter().zip(&at_start);
             // A task that has never committed may have a first row to write, even with no input.
             let has_begun = tasks.values().all(|task| !task.progress.inputs.is_empty());
-            self.or_running(job, has_finished(tasks) || has_begun && ends.all(|(now, then)| now.progress.position >= then.end))
+            self.or_running(
+                job,
+                has_finished(tasks) || has_begun && ends.all(|(now, then)| now.progress.position >= then.end),
+            )
         };
         let senders = self.until(catalog, job, has_read).await?;
 

@@ -9,9 +9,9 @@ use logmill_proto::{Offset, ProducerId, ShardId};
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Refusal, put};
-use crate::{LogPosition, keys};
 use crate::model::PartitionState;
 use crate::store::Write;
+use crate::{LogPosition, keys};
 
 /// Beyond this many, the producer that has been silent for longest is forgotten. Every replica must agree on it.
 const MAX_PRODUCERS_PER_PARTITION: usize = 1000;

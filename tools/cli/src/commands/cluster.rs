@@ -59,7 +59,8 @@ fn show_progress() -> impl FnMut(&ClusterInfo) {
     let mut progress = Progress::start();
     move |cluster| {
         if let Some(first) = cluster.problems.first() {
-            progress.show(|| format!("{} left: {}", counted(cluster.problems.len() as u64, "problem"), harmless(first)));
+            progress
+                .show(|| format!("{} left: {}", counted(cluster.problems.len() as u64, "problem"), harmless(first)));
         }
     }
 }
@@ -67,7 +68,13 @@ fn show_progress() -> impl FnMut(&ClusterInfo) {
 fn status(output: Output, cluster: &ClusterInfo) -> Outcome {
     output.result(cluster, || {
         output.list(&cluster.nodes, ["node", "address", "up", "role", "rack"], |node| {
-            [node.id.to_string(), node.address.clone(), node.up.to_string(), node.role.clone(), or_dash(node.rack.as_ref())]
+            [
+                node.id.to_string(),
+                node.address.clone(),
+                node.up.to_string(),
+                node.role.clone(),
+                or_dash(node.rack.as_ref()),
+            ]
         })?;
         print("")?;
         output.list(&cluster.shards, ["shard", "leader", "replicas"], |shard| {
