@@ -8,6 +8,7 @@ mod cluster_operations;
 mod disk_faults;
 mod equals_batch;
 mod flights;
+mod formats;
 mod job_limits;
 mod stories;
 mod support;

@@ -26,6 +26,7 @@ mod replicas;
 mod routing;
 mod scrub;
 mod serve;
+mod slow_work;
 mod status;
 mod steward;
 
@@ -40,4 +41,5 @@ pub use log::LogWriter;
 pub use options::{ClusterOptions, DEFAULT_SHARDS, Entrance, MAX_SHARDS};
 pub use routing::Leader;
 pub use serve::Question;
+pub use slow_work::SlowWork;
 pub use status::View;

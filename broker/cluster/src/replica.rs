@@ -115,7 +115,7 @@ impl Replica {
         local.purge_behind(&shard).await?;
         let store = Store::new(local.clone(), shard);
         let log = LogStore::new(store.shard.id(), local.wal.clone(), local.lifecycle.clone());
-        let machine = StateMachine { store: store.clone(), log: log.clone() };
+        let machine = StateMachine { store: store.clone(), log: log.clone(), applying: Default::default() };
         let config = Arc::new(raft::config().validate().map_err(raft_fault)?);
         let starting = Box::pin(Raft::new(member.0, config, Followers(store.clone()), log, machine));
         let raft = raft::seeded((local.env.random)(), starting).await.map_err(raft_fault)?;

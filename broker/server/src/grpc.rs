@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use logmill_cluster::SlowWork;
 use logmill_proto::admin::admin_server::{Admin, AdminServer};
 use logmill_proto::admin::*;
 use logmill_proto::catalog::Change;
@@ -86,7 +87,7 @@ impl Gateway {
     ) -> Answer<Replies<T>> {
         self.require_staying()?;
         let (sender, receiver) = mpsc::channel(2);
-        let work = AssertUnwindSafe(work(self.core.clone(), sender.clone())).catch_unwind();
+        let work = AssertUnwindSafe(SlowWork::watch(work(self.core.clone(), sender.clone()))).catch_unwind();
         let lifecycle = self.core.lifecycle().clone();
         tokio::spawn(async move {
             let outcome = tokio::select! {

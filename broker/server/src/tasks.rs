@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use logmill_cluster::SlowWork;
 use logmill_proto::catalog::{Catalog, Change, Job, JobFailure, JobState};
 use logmill_proto::{Error, RequestId, Result, ShardId};
 use logmill_runtime::{JobEngine, Stop, TaskSpec};
@@ -30,7 +31,7 @@ pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
                     let (service, engines) = (service.clone(), engines.clone());
                     let task =
                         Task { service: service.clone(), engines, catalog: catalog.clone(), job: job.clone(), shard };
-                    let work = stop.clone().run_until_cancelled_owned(task.keep_running());
+                    let work = stop.clone().run_until_cancelled_owned(SlowWork::watch(task.keep_running()));
                     service.cluster().lifecycle().spawn(work.map(drop));
                 }
                 stop.drop_guard()

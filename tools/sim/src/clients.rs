@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
@@ -173,9 +174,14 @@ impl World {
                 continue;
             };
             let sent = self.new_batch(self.random.any(), partition, None);
-            let answer = process.request(service.append(partition, sent.batch.clone())).await;
+            let repeats = self.switch.repeated_calls.load(Ordering::Relaxed);
+            let mut answer = process.request(service.append(partition, sent.batch.clone())).await;
+            answer.as_ref().err().map_or(Ok(()), excuse)?;
+            if self.switch.repeated_calls.load(Ordering::Relaxed) != repeats {
+                // A refusal does not speak for a copy that comes later. QUIC makes none, and it must be stored once.
+                answer = answer.map_err(|error| error.with_kind(ErrorKind::UnknownOutcome));
+            }
             self.note_answer(&sent, &answer);
-            answer.err().as_ref().map_or(Ok(()), excuse)?;
         }
         Ok(())
     }

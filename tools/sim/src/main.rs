@@ -12,6 +12,9 @@ use logmill_sim::{Summary, run_seeds};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs a cluster through seeded faults, and checks its history.
 #[derive(Parser)]
 struct Args {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -37,6 +38,8 @@ pub(crate) struct Switch {
     pub weather: Mutex<Weather>,
     /// Each pair is a sender and a receiver.
     pub blocked: watch::Sender<BTreeSet<(NodeId, NodeId)>>,
+    /// On the lane that writes take.
+    pub repeated_calls: AtomicU64,
     listeners: Mutex<BTreeMap<String, End>>,
 }
 
@@ -66,6 +69,7 @@ impl Switch {
             random,
             weather: Mutex::new(CALM),
             blocked: watch::Sender::default(),
+            repeated_calls: AtomicU64::new(0),
             listeners: Mutex::default(),
         })
     }
@@ -133,6 +137,7 @@ impl Network for Port {
             let (there, replies) = open(Duration::ZERO);
             // What a transfer sends depends on its replies, so no retry would look like a copy of one.
             let is_repeated = switch.weather.lock().repeats_calls && lane != Lane::Transfer && switch.random.one_in(8);
+            switch.repeated_calls.fetch_add((is_repeated && lane == Lane::Bulk).into(), Ordering::Relaxed);
             let echo = is_repeated.then(|| open(switch.random.millis(0..1000)).0);
             Ok(switch.pipe([there].into_iter().chain(echo).collect(), replies))
         })

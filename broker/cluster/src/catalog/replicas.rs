@@ -7,9 +7,14 @@ use logmill_proto::nodes::{Node, REPLICAS};
 pub(super) fn rebalance(shards: &mut [Vec<NodeId>], nodes: &[&Node]) {
     shards.iter_mut().for_each(|holders| holders.retain(|id| nodes.iter().any(|node| node.id == *id)));
     for shard in 0..shards.len() {
+        let is_new = shards[shard].is_empty();
         while shards[shard].len() < REPLICAS.min(nodes.len()) {
             let best = cheapest_addition(shards, &shards[shard], nodes);
             shards[shard].extend(best.map(|(_, node)| node));
+        }
+        if is_new {
+            // A topic's partitions are on neighbouring shards, so those start with different leaders.
+            shards[shard].rotate_left(shard % REPLICAS.min(nodes.len()));
         }
     }
     while let Some((shard, at, node)) = best_move(shards, nodes) {

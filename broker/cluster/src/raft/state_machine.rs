@@ -11,6 +11,7 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 
 use super::{LogId, LogStore, Types, stored};
+use crate::SlowWork;
 use crate::replica::Store;
 
 const BYTES_PER_TURN: usize = 128 << 10;
@@ -19,6 +20,7 @@ const BYTES_PER_TURN: usize = 128 << 10;
 pub(crate) struct StateMachine {
     pub store: Arc<Store>,
     pub log: LogStore,
+    pub applying: SlowWork,
 }
 
 pub(crate) enum SnapshotData {
@@ -75,7 +77,10 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
                 EntryPayload::Normal(request) => Entry::Proposal(request.0),
             };
-            let outcome = self.store.shard.apply(position, entry).map_err(|error| self.store.fail(error))?;
+            let outcome = self
+                .applying
+                .run(|| self.store.shard.apply(position, entry))
+                .map_err(|error| self.store.fail(error))?;
             if let Some(responder) = responder {
                 responder.send(outcome);
             }

@@ -29,7 +29,11 @@ impl StoreBuilder<Types, LogStore, StateMachine> for Shards {
         let (local, id) = (&self.cluster.local, ShardId(self.taken.fetch_add(1, Ordering::Relaxed) as u32));
         let shard = Shard::open(id, local.shard_env.clone(), &local.options.shard_dir(id), None).unwrap();
         let log = LogStore::new(id, local.wal.clone(), local.lifecycle.clone());
-        Ok(((), log.clone(), StateMachine { store: Store::new(local.clone(), Arc::new(shard)), log }))
+        Ok((
+            (),
+            log.clone(),
+            StateMachine { store: Store::new(local.clone(), Arc::new(shard)), log, applying: Default::default() },
+        ))
     }
 }
 

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch, WriteBufferManager,
-    WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch,
+    WriteBufferManager, WriteOptions,
 };
 
 use super::{StateStore, StateStores, Write};
@@ -24,6 +24,10 @@ impl RocksStores {
         table.set_block_cache(&Cache::new_lru_cache(cache_bytes));
         table.set_bloom_filter(10.0, false);
         table.set_cache_index_and_filter_blocks(true);
+        // A large table's filter in one piece would not stay in the cache, and be read again for each key.
+        table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+        table.set_partition_filters(true);
+        table.set_pin_top_level_index_and_filter(true);
         table.set_pin_l0_filter_and_index_blocks_in_cache(true);
 
         let mut options = Options::default();

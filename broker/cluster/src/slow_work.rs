@@ -1,0 +1,50 @@
+//! Keeps work that has turned slow from holding up heartbeats.
+//!
+//! Tasks, queries and apply run on the async threads, since a hop to another thread would cost each record latency.
+//! But cold state or a stalled disk can make them block. They then give up their thread's other work first.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+/// Far below a heartbeat's interval, and above what a full step takes from memory.
+const SLOW: Duration = Duration::from_millis(20);
+
+const SUSPECTED_FOR: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+pub struct SlowWork {
+    last_slow: Option<Instant>,
+}
+
+impl SlowWork {
+    pub fn run<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let is_suspected = self.last_slow.is_some_and(|last| began - last < SUSPECTED_FOR);
+        let done = match is_suspected && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+            true => tokio::task::block_in_place(work),
+            false => work(),
+        };
+        if began.elapsed() > SLOW {
+            self.last_slow = Some(Instant::now());
+        }
+        done
+    }
+
+    pub async fn watch<T>(work: impl Future<Output = T>) -> T {
+        let (mut work, mut slow) = (pin!(work), Self::default());
+        std::future::poll_fn(|context| slow.run(|| work.as_mut().poll(context))).await
+    }
+}
+
+#[cfg(test)]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn work_that_has_been_slow_no_longer_blocks_other_tasks() {
+    let blocking = tokio::spawn(async {
+        let (mut slow, (sender, received)) = (SlowWork { last_slow: Some(Instant::now()) }, std::sync::mpsc::channel());
+        tokio::spawn(async move { sender.send(()) });
+        slow.run(|| received.recv_timeout(Duration::from_secs(60)))
+    });
+    assert_eq!(blocking.await.unwrap(), Ok(()));
+}
