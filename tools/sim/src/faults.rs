@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use logmill_cluster::Entrance;
 use logmill_log::disk::Fault;
@@ -17,7 +18,7 @@ use crate::machine::LIMITS;
 use crate::network::{CALM, Weather, address};
 use crate::world::World;
 
-const ROUNDS: u32 = 24;
+const FAULTY_TIME: Duration = Duration::from_secs(9);
 const MAX_MACHINES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,8 +76,10 @@ impl World {
         let kinds: Vec<_> = EVENTS.into_iter().filter(|_| self.random.one_in(2)).collect();
         // Three replicas promise nothing beyond the loss of one.
         let mut may_lose_data = self.nodes().len() >= REPLICAS;
-        for _ in 0..ROUNDS {
-            sleep(self.random.millis(0..1200)).await;
+        // In some runs faults pile up, and in others each lasts long enough for an election.
+        let longest_pause = self.random.pick([300, 800, 1500]).unwrap_or(1);
+        while self.began.elapsed() < FAULTY_TIME {
+            sleep(self.random.millis(0..longest_pause)).await;
             self.reap()?;
             if self.random.one_in(2) {
                 self.mend();
