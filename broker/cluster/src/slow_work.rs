@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-/// Far below a heartbeat's interval, and above what a full step takes from memory.
-const SLOW: Duration = Duration::from_millis(20);
+/// Below a heartbeat's interval, and above what a full step takes from memory on a busy machine.
+const SLOW: Duration = Duration::from_millis(80);
 
 const SUSPECTED_FOR: Duration = Duration::from_secs(2);
 

@@ -1,4 +1,4 @@
-//! How the one memory setting is shared out. An eighth is left for connections, steps being built, and the allocator.
+//! How the one memory setting is shared out. The rest is for connections, steps being built, and the allocator.
 
 use logmill_proto::units::format_size;
 use logmill_proto::{Error, Result};
@@ -39,8 +39,9 @@ impl MemoryBudget {
         2 * self.sixteenth
     }
 
+    /// Only a reader who keeps up gains from these. The others read the page cache.
     pub(crate) fn recent_batch_bytes(self) -> usize {
-        self.sixteenth
+        self.sixteenth / 4
     }
 
     pub(crate) fn proposal_bytes(self) -> usize {

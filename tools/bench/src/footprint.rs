@@ -8,7 +8,7 @@ use crate::workload::Workload;
 
 const STARTS: usize = 5;
 const IDLE: Duration = Duration::from_secs(3);
-const WORKLOAD: Workload = Workload { events: 10_000_000, keys: 1000 };
+const WORKLOAD: Workload = Workload { events: 40_000_000, keys: 1000 };
 
 fn report_memory(when: &str, node: &Logmill) -> Outcome {
     let (resident, heap) = (node.process.mebibytes("VmRSS")?, node.process.mebibytes("RssAnon")?);
@@ -29,7 +29,7 @@ pub async fn run() -> Outcome {
     tokio::time::sleep(IDLE).await;
     report_memory("when idle, with a job", &node)?;
     let mut loaded = 0;
-    for millions in [1, 2, 5, 10] {
+    for millions in [1, 2, 5, 10, 20, 40] {
         node.load(WORKLOAD, loaded..millions * 1_000_000).await?;
         loaded = millions * 1_000_000;
         node.client.wait_for_job("results", |_| {}).await?;

@@ -9,7 +9,9 @@ mod object;
 mod output;
 mod settings;
 
+use std::cell::Cell;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 
@@ -23,10 +25,24 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Planning recurses as deeply as a statement may nest. Only the pages that are touched cost memory.
 const WORKER_STACK_BYTES: usize = 64 << 20;
 
+/// The allocator keeps what one thread frees of another's until that one allocates again, so it grows under load and
+/// never shrinks at rest.
+fn return_free_memory() {
+    const INTERVAL: Duration = Duration::from_millis(250);
+    thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
+    if LAST.get().elapsed() >= INTERVAL {
+        mimalloc::collect(true);
+        LAST.set(Instant::now());
+    }
+}
+
 fn main() -> ExitCode {
     let args = Args::parse();
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(WORKER_STACK_BYTES).build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(WORKER_STACK_BYTES)
+        .on_thread_park(return_free_memory)
+        .build();
     let outcome = runtime.map_err(|cause| Failure::new(format!("cannot start threads: {cause}"))).and_then(|runtime| {
         let outcome = runtime.block_on(run(args));
         // A thread may still be reading stdin.
