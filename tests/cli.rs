@@ -146,6 +146,7 @@ fn a_script_stops_at_its_first_error_and_jobs_are_controlled() {
     node.refuses(&["sql", "-f", "script.sql"], "", "script.sql, line 4: there is no column `m`");
     let table = "| s           |  n |\n|-------------|----|\n| a;\\u{1b}[0m |  1 |\n| NULL        | 20 |\n";
     assert_eq!(node.feed(&["sql"], "SELECT * FROM t"), table);
+    assert_eq!(node.feed(&["sql"], "-- old line ends\rSELECT * FROM t\r"), table);
 
     node.run(&["sql", "CREATE MATERIALIZED VIEW v AS SELECT sum(n) AS total FROM t"]);
     node.run(&["job", "wait", "v"]);

@@ -49,7 +49,9 @@ fn read_script(file: Option<&Path>) -> Result<String> {
         io::read_to_string(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).build(source))
     };
     let name = file.map_or("stdin".into(), Path::to_string_lossy);
-    read().map_err(|cause| Error::invalid(format!("cannot read {name}: {cause}")))
+    let script = read().map_err(|cause| Error::invalid(format!("cannot read {name}: {cause}")))?;
+    // With bare CR for line ends, the first comment would hide all the rest.
+    Ok(if script.contains('\n') { script } else { script.replace('\r', "\n") })
 }
 
 /// Stops at the first statement that fails. Those before it have taken effect.

@@ -91,7 +91,13 @@ impl CsvRows {
     fn read_row(&mut self, mut take: impl FnMut(usize, Option<&str>)) -> Result<Option<(u64, usize)>> {
         let (mut first_line, mut bytes) = (self.line, 0);
         for at in 0.. {
-            let Some(ends_row) = self.read_field()? else { break };
+            let mut field = self.read_field()?;
+            // A line of spaces is blank, unless the file has only one column.
+            while at == 0 && field == Some(true) && self.names.len() > 1 && self.written.trim_ascii().is_empty() {
+                self.line += count_lines(&self.written);
+                (first_line, field) = (self.line, self.read_field()?);
+            }
+            let Some(ends_row) = field else { break };
             let blank = self.written.iter().take_while(|byte| at == 0 && b"\r\n".contains(byte)).count();
             first_line += count_lines(&self.written[..blank]);
             self.line += count_lines(&self.written);

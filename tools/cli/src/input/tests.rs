@@ -62,6 +62,7 @@ fn bad_json_stops_at_its_line() {
 fn a_csv_value_keeps_its_text_and_only_an_unquoted_empty_one_is_null() {
     let row = r#"{"w":"007","x":"","y":null,"z":"a,b"}"#;
     assert_eq!(read("w,x, y ,z\r\n\r\n007,\"\",,\"a,b\"", Format::Csv), [format!("3 {row}")]);
+    assert_eq!(read("w,x,y,z\n  \n007,\"\",,\"a,b\"\n \n", Format::Csv), [format!("3 {row}")]);
     assert_eq!(read("w;x;y;z\n007;\"\";;a,b\n", Format::Csv), [format!("2 {row}")]);
     assert_eq!(read("w\tx\ty\tz\n007\t\"\"\t\ta,b\n", Format::Csv), [format!("2 {row}")]);
     assert_eq!(read("a\n\"1\n\"\"2\"\n3\n", Format::Csv), [r#"2 {"a":"1\n\"2"}"#, r#"4 {"a":"3"}"#]);
