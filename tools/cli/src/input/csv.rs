@@ -12,6 +12,7 @@ pub struct CsvRows {
     source: BufReader<Source>,
     parser: Reader,
     delimiter: u8,
+    has_several_columns: bool,
     /// The line that the parser has reached.
     line: u64,
     /// Each column's name as JSON, with its colon.
@@ -45,6 +46,7 @@ impl CsvRows {
             source: BufReader::new(Box::new(std::io::Read::chain(std::io::Cursor::new(first_line), source))),
             parser: ReaderBuilder::new().delimiter(delimiter).build(),
             delimiter,
+            has_several_columns: false,
             line: 1,
             names: Vec::new(),
             written: Vec::new(),
@@ -65,6 +67,7 @@ impl CsvRows {
             }
             rows.names.push(format!("{}:", serde_json::Value::from(name.as_str())));
         }
+        rows.has_several_columns = names.len() > 1;
         Ok(rows)
     }
 
@@ -93,7 +96,7 @@ impl CsvRows {
         for at in 0.. {
             let mut field = self.read_field()?;
             // A line of spaces is blank, unless the file has only one column.
-            while at == 0 && field == Some(true) && self.names.len() > 1 && self.written.trim_ascii().is_empty() {
+            while at == 0 && field == Some(true) && self.has_several_columns && self.written.trim_ascii().is_empty() {
                 self.line += count_lines(&self.written);
                 (first_line, field) = (self.line, self.read_field()?);
             }
