@@ -1,4 +1,4 @@
-//! Administration, over gRPC. A change carries a random id, so one that is sent twice is made once.
+//! Calls over gRPC, and those about jobs. A change carries a random id, so one that is sent twice is made once.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -12,42 +12,16 @@ use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use crate::patience::Patience;
-use crate::{Client, JobInfo, TopicInfo, info};
+use crate::{Client, JobInfo, info};
 
 /// A node that reports no quorum for longer than an election takes may be alone in that, so another is asked.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
-
-/// A topic to create.
-#[derive(Clone, Debug)]
-pub struct NewTopic {
-    name: String,
-    partitions: u32,
-    config: BTreeMap<String, String>,
-}
-
-impl NewTopic {
-    /// With one partition, and keeping everything.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), partitions: 1, config: BTreeMap::new() }
-    }
-
-    /// Sets the number of partitions.
-    pub fn partitions(self, partitions: u32) -> Self {
-        Self { partitions, ..self }
-    }
-
-    /// Adds a setting, under Kafka's name.
-    pub fn config(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.config.insert(name.into(), value.into());
-        self
-    }
-}
 
 pub(crate) fn new_request_id() -> u64 {
     RandomState::new().hash_one(0).max(1)
 }
 
-fn change(name: &str) -> ChangeRequest {
+pub(crate) fn change(name: &str) -> ChangeRequest {
     ChangeRequest { name: name.to_owned(), request_id: new_request_id() }
 }
 
@@ -73,34 +47,6 @@ impl Client {
                 Err(error) => self.after_failure(&mut patience, error).await?,
             }
         }
-    }
-
-    /// Fails with [`ErrorKind::AlreadyExists`] if there is a topic of that name.
-    pub async fn create_topic(&self, topic: NewTopic) -> Result<()> {
-        let NewTopic { name, partitions, config } = topic;
-        let request = wire::CreateTopicRequest { name, partitions, config, request_id: new_request_id() };
-        self.call(request, |mut admin, request| async move { admin.create_topic(request).await }).await.map(drop)
-    }
-
-    /// Deletes a topic and its records, unless a job uses it.
-    pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        self.call(change(name), |mut admin, request| async move { admin.delete_topic(request).await }).await.map(drop)
-    }
-
-    /// Every topic, in order of name.
-    pub async fn topics(&self) -> Result<Vec<TopicInfo>> {
-        let list = self.call(Empty {}, |mut admin, request| async move { admin.list_topics(request).await }).await?;
-        Ok(list.topics.into_iter().map(info::topic).collect())
-    }
-
-    /// Fails with [`ErrorKind::NotFound`] if there is no such topic.
-    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
-        self.find_topic(name).await.map(info::topic)
-    }
-
-    pub(crate) async fn find_topic(&self, name: &str) -> Result<wire::TopicInfo> {
-        let request = NameRequest { name: name.to_owned() };
-        self.call(request, |mut admin, request| async move { admin.get_topic(request).await }).await
     }
 
     /// Every job and view, in order of name.

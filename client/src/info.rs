@@ -34,6 +34,8 @@ pub struct NodeInfo {
     pub rack: Option<String>,
     /// `serving`, `maintenance` or `leaving`.
     pub role: String,
+    /// Where Kafka's clients reach it.
+    pub kafka_address: Option<String>,
 }
 
 /// One Raft group.
@@ -64,6 +66,8 @@ pub struct TopicInfo {
     pub config: BTreeMap<String, String>,
     /// The jobs that read it.
     pub read_by: Vec<String>,
+    /// The job that has most of its records yet to read. Retention and compaction wait for it.
+    pub held_by: Option<String>,
 }
 
 /// One partition of a topic.
@@ -76,8 +80,11 @@ pub struct PartitionInfo {
     pub leader: Option<u64>,
     /// The offset of its first record.
     pub start_offset: u64,
-    /// The offset after its last committed record.
+    /// The offset after its last record.
     pub end_offset: u64,
+    /// Where its oldest open transaction begins. Consumers and jobs read no further.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_transaction_offset: Option<u64>,
 }
 
 /// One job or view.
@@ -138,7 +145,14 @@ fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> Result<S::Ok
 }
 
 pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
-    let node = |wire::NodeInfo { id, address, up, rack, role }| NodeInfo { id, address, up, rack, role };
+    let node = |wire::NodeInfo { id, address, up, rack, role, kafka_address }| NodeInfo {
+        id,
+        address,
+        up,
+        rack,
+        role,
+        kafka_address,
+    };
     let shard = |wire::ShardInfo { id, leader, replicas, term }| ShardInfo { id, leader, replicas, term };
     ClusterInfo {
         nodes: info.nodes.into_iter().map(node).collect(),
@@ -148,14 +162,13 @@ pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
     }
 }
 
-pub(crate) fn topic(wire::TopicInfo { name, partitions, bytes, config, read_by, .. }: wire::TopicInfo) -> TopicInfo {
-    let partition = |wire::PartitionInfo { id, leader, start_offset, end_offset, .. }| PartitionInfo {
-        id,
-        leader,
-        start_offset,
-        end_offset,
+pub(crate) fn topic(
+    wire::TopicInfo { name, partitions, bytes, config, read_by, held_by, .. }: wire::TopicInfo,
+) -> TopicInfo {
+    let partition = |wire::PartitionInfo { id, leader, start_offset, end_offset, open_transaction_offset, .. }| {
+        PartitionInfo { open_transaction_offset, id, leader, start_offset, end_offset }
     };
-    TopicInfo { name, partitions: partitions.into_iter().map(partition).collect(), bytes, config, read_by }
+    TopicInfo { name, partitions: partitions.into_iter().map(partition).collect(), bytes, config, read_by, held_by }
 }
 
 pub(crate) fn job(info: wire::JobInfo) -> JobInfo {

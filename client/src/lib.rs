@@ -22,6 +22,9 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! To read, compute and write exactly once, see [`GroupConsumer`]. To write to several topics at once, see
+//! [`TransactionalProducer`]. The crate's `examples` folder has a program for each.
 
 #![warn(missing_docs)]
 
@@ -29,6 +32,9 @@ mod admin;
 mod client;
 mod cluster;
 mod consumer;
+mod destination;
+mod group;
+mod group_admin;
 mod info;
 mod link;
 mod patience;
@@ -38,12 +44,18 @@ mod routes;
 mod servers;
 mod sql;
 mod stream;
+mod subscription;
+mod topics;
+mod transaction;
 
-pub use admin::NewTopic;
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerOptions, Fetched, Position};
+pub use group::GroupConsumer;
+pub use group_admin::{GroupInfo, GroupMember, GroupPartition};
 pub use info::{ClusterInfo, JobInfo, NodeInfo, PartitionInfo, RecordCounts, ShardInfo, TopicInfo};
 pub use logmill_proto::{Error, ErrorKind, Result};
 pub use producer::{Ack, Producer, Stored};
 pub use record::{NewRecord, Record};
 pub use sql::{SqlColumn, SqlEvent, SqlResult};
+pub use topics::{NewTopic, TopicChange};
+pub use transaction::{TransactionInfo, TransactionalProducer};

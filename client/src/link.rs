@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use logmill_proto::wire::{self, Reply, Request};
+use logmill_proto::wire::{self, Coordination, Reply, Request};
 use logmill_proto::{Error, Result, ShardId};
 use parking_lot::Mutex;
 use quinn::Connection;
@@ -75,5 +75,10 @@ impl Link {
                 Err(error) => self.after_failure(&mut patience, error).await?,
             }
         }
+    }
+
+    /// Likewise, to the coordinator of a group or a transaction.
+    pub async fn coordinate(&self, call: Coordination) -> Result<Reply> {
+        self.ask(None, &Request::Coordinate(Box::new(call))).await
     }
 }

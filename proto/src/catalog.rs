@@ -7,12 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::MAX_BATCH_BYTES;
-use crate::nodes::{Node, NodeChange};
+use crate::nodes::{Abilities, Level, Node, NodeChange};
+use crate::topic_config::{BATCH_BYTES, POLICY, SEGMENT_BYTES};
 use crate::{CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, Result, ShardId, TopicId, units};
-
-/// Few enough files for a large partition, and small enough to be a unit of deletion and transfer.
-const DEFAULT_SEGMENT_BYTES: u64 = 128 << 20;
 
 /// The catalog at one version.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +25,10 @@ pub struct Catalog {
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
     /// For each shard, the nodes that should hold it. The first should lead it.
     pub replicas: Vec<Vec<NodeId>>,
+    /// Of the nodes that have announced theirs.
+    pub abilities: BTreeMap<NodeId, Arc<Abilities>>,
+    /// The highest that all nodes have had at one time. It never falls.
+    pub level: Level,
 }
 
 /// The form in which the names of tables, columns and jobs are compared.
@@ -86,17 +87,21 @@ impl Topic {
         self.placement.len() as u32
     }
 
-    /// A setting that is a size, or else `default`.
-    fn size_setting(&self, name: &str, default: u64) -> u64 {
-        self.config.get(name).and_then(|value| value.parse().ok()).unwrap_or(default)
-    }
-
     pub fn max_batch_bytes(&self) -> u64 {
-        self.size_setting("max.message.bytes", MAX_BATCH_BYTES as u64)
+        BATCH_BYTES.limit(&self.config).unwrap_or(u64::MAX)
     }
 
     pub fn segment_bytes(&self) -> u64 {
-        self.size_setting("segment.bytes", DEFAULT_SEGMENT_BYTES)
+        SEGMENT_BYTES.limit(&self.config).unwrap_or(u64::MAX)
+    }
+
+    pub fn is_compacted(&self) -> bool {
+        POLICY.lists(&self.config, "compact")
+    }
+
+    /// Whether its oldest records may be deleted, by retention or by a trim.
+    pub fn may_be_trimmed(&self) -> bool {
+        POLICY.lists(&self.config, "delete")
     }
 
     pub fn partition(&self, index: u32) -> PartitionId {
@@ -190,6 +195,15 @@ pub struct JobInput {
     pub stop: Option<Vec<Offset>>,
 }
 
+impl JobInput {
+    /// A partition that was added later is read from its start, and not at all once the job is finishing.
+    pub fn cover(&mut self, partitions: u32) {
+        std::iter::once(&mut self.start)
+            .chain(&mut self.stop)
+            .for_each(|offsets| offsets.resize(partitions as usize, 0));
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JobState {
     Running,
@@ -249,6 +263,13 @@ pub enum Change {
         stop: Vec<Vec<Offset>>,
     },
     Nodes(NodeChange),
+    AlterTopic {
+        name: String,
+        /// The new number, which cannot be lower.
+        partitions: Option<u32>,
+        /// `None` takes a setting back to its default.
+        config: BTreeMap<String, Option<String>>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

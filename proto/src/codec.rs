@@ -26,6 +26,10 @@ pub fn encode_onto<T: Serialize + ?Sized>(value: &T, mut prefix: Vec<u8>) -> Vec
     postcard::to_io(value, prefix).expect("our types have no sequence of unknown length, and a Vec takes any write")
 }
 
+pub fn encoded_size<T: Serialize + ?Sized>(value: &T) -> usize {
+    1 + postcard::experimental::serialized_size(value).expect("our types have no sequence of unknown length")
+}
+
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     match bytes.split_first() {
         Some((&VERSION, body)) => match postcard::take_from_bytes(body) {

@@ -9,7 +9,7 @@ use crate::admin::SqlReply;
 use crate::batch::{Batch, StoredBatch};
 use crate::catalog::{Catalog, Change, Topic};
 use crate::time::Millis;
-use crate::{Offset, PartitionId, RequestId, Result};
+use crate::{Bounds, Offset, PartitionId, RequestId, Result};
 
 #[async_trait]
 pub trait Broker: Send + Sync {
@@ -23,13 +23,14 @@ pub trait Broker: Send + Sync {
     /// Returns once the change has taken effect on every shard that has a quorum.
     async fn change(&self, request: RequestId, change: Change) -> Result<()>;
 
-    /// The offset after the last committed record of each partition.
-    async fn end_offsets(&self, topic: &Topic) -> Result<Vec<Offset>>;
+    /// Of each partition.
+    async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>>;
 
     /// The first record whose timestamp is at or after `time`, or else the end.
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset>;
 
-    /// Whole batches, from the one that holds `from`: at least one if there is any, and then up to `max_bytes`.
+    /// Plain batches of committed records, from the one that holds `from`, up to about `max_bytes`. The last ends past
+    /// `from` unless that is the stable offset. It may be empty, and stand for offsets that have no such record.
     async fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>>;
 
     /// Returns the batch's first offset once it is committed. It is stored once, even if its shard changes leader.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec;
+use crate::{Denial, codec};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -36,6 +36,9 @@ pub enum ErrorKind {
     DiskFull = 10,
     /// Stored bytes failed their checksum, or could not be read or written.
     Storage = 11,
+    /// Another producer has taken this one's transactional id, or its transaction has timed out. Or a consumer no longer
+    /// has the partitions whose offsets it commits. Nothing was committed.
+    Fenced = 12,
 }
 
 impl From<ErrorKind> for u16 {
@@ -59,6 +62,7 @@ impl From<u16> for ErrorKind {
             TooLarge,
             DiskFull,
             Storage,
+            Fenced,
         ];
         known.into_iter().find(|kind| *kind as u16 == code).unwrap_or(Internal)
     }
@@ -66,14 +70,15 @@ impl From<u16> for ErrorKind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
-    kind: ErrorKind,
+    /// The kind, and in the high byte the denial if there is one.
+    code: u16,
     message: String,
     help: Option<String>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), help: None }
+        Self { code: kind.into(), message: message.into(), help: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -97,7 +102,17 @@ impl Error {
     /// The same error, as another kind.
     #[doc(hidden)]
     pub fn with_kind(self, kind: ErrorKind) -> Self {
-        Self { kind, ..self }
+        Self { code: kind.into(), ..self }
+    }
+
+    pub(crate) fn with_denial(self, denial: Denial) -> Self {
+        Self { code: self.code | (denial as u16 + 1) << 8, ..self }
+    }
+
+    /// The exact reason for a refusal, where Kafka's protocol tells more apart than the kinds do.
+    #[doc(hidden)]
+    pub fn denial(&self) -> Option<Denial> {
+        Denial::ALL.get(usize::from(self.code >> 8).checked_sub(1)?).copied()
     }
 
     /// The error of a step that changes nothing, whatever its own outcome was.
@@ -113,7 +128,7 @@ impl Error {
     }
 
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        (self.code & 0xff).into()
     }
 
     pub fn message(&self) -> &str {
@@ -132,7 +147,7 @@ impl Error {
 
     /// Whether an idempotent request that failed this way may succeed if it is sent again.
     pub fn is_retriable(&self) -> bool {
-        matches!(self.kind, ErrorKind::Unavailable | ErrorKind::UnknownOutcome)
+        matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::UnknownOutcome)
     }
 }
 
@@ -158,12 +173,12 @@ pub(crate) fn shorten(text: &str, max_chars: usize) -> String {
 
 pub(crate) fn to_status(error: Error) -> tonic::Status {
     use tonic::Code;
-    let code = match error.kind {
+    let code = match error.kind() {
         ErrorKind::Internal => Code::Internal,
         ErrorKind::Invalid | ErrorKind::TooLarge => Code::InvalidArgument,
         ErrorKind::NotFound => Code::NotFound,
         ErrorKind::AlreadyExists => Code::AlreadyExists,
-        ErrorKind::Conflict | ErrorKind::OutOfSequence => Code::FailedPrecondition,
+        ErrorKind::Conflict | ErrorKind::OutOfSequence | ErrorKind::Fenced => Code::FailedPrecondition,
         ErrorKind::Unavailable => Code::Unavailable,
         ErrorKind::UnknownOutcome => Code::Unknown,
         ErrorKind::OutOfRange => Code::OutOfRange,
@@ -172,7 +187,7 @@ pub(crate) fn to_status(error: Error) -> tonic::Status {
     };
     let message = shorten(&error.message, MAX_STATUS_CHARS);
     let help = error.help.map(|help| shorten(&help, MAX_STATUS_CHARS / 2));
-    let details = codec::encode(&Error { kind: error.kind, message: message.clone(), help });
+    let details = codec::encode(&Error { code: error.code, message: message.clone(), help });
     tonic::Status::with_details(code, message, details.into())
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::batch::StoredBatch;
 use crate::step::{Signal, Step, TaskProgress};
 use crate::time::Millis;
-use crate::{EdgeId, Offset, PartitionId, Result, TaskEpoch};
+use crate::{Bounds, EdgeId, Offset, PartitionId, Result, TaskEpoch};
 
 pub type Pending<T> = BoxFuture<'static, Result<T>>;
 
@@ -47,13 +47,12 @@ pub trait TaskHost: StateReader {
     /// Resolves once the step is queued behind the earlier ones, to a future that resolves once it is applied.
     fn propose(&self, step: Step) -> Pending<Pending<()>>;
 
-    /// The offset after the last committed record.
-    fn end(&self, partition: PartitionId) -> Result<Offset>;
+    fn bounds(&self, partition: PartitionId) -> Result<Bounds>;
 
-    /// Resolves once a record at `offset` is committed.
-    fn appended(&self, partition: PartitionId, offset: Offset) -> Pending<()>;
+    /// Resolves once the partition's bounds meet the condition.
+    fn wait_for(&self, partition: PartitionId, condition: Box<dyn Fn(Bounds) -> bool + Send>) -> Pending<()>;
 
-    /// Whole batches, from the one that holds `from`: at least one if there is any, and then up to `max_bytes`.
+    /// As [`crate::engine::Broker::read`].
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>>;
 
     /// Resolves once the edge has a message at `from`, or the sender's signal is no longer `seen`.

@@ -47,6 +47,16 @@ impl ShardId {
 /// A record's position in its partition.
 pub type Offset = u64;
 
+/// The offsets that a partition has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bounds {
+    /// Earlier records have been deleted.
+    pub start: Offset,
+    /// Where the oldest open transaction begins, or else the end. Readers of committed records stop here.
+    pub stable: Offset,
+    pub end: Offset,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {
     pub topic: TopicId,

@@ -5,8 +5,10 @@
 pub mod batch;
 pub mod catalog;
 pub mod codec;
+mod denial;
 pub mod engine;
 mod error;
+pub mod groups;
 pub mod host;
 mod ids;
 pub mod limits;
@@ -15,9 +17,12 @@ pub mod partitioner;
 pub mod statements;
 pub mod step;
 pub mod time;
+pub mod topic_config;
+pub mod transactions;
 pub mod units;
 pub mod wire;
 
+pub use denial::Denial;
 pub use error::{Error, ErrorKind, NO_QUORUM, Result};
 pub use ids::*;
 

@@ -1,6 +1,7 @@
 //! Limits that both ends of the wire know.
 
-/// The largest record batch, and so the largest record. It bounds a log entry, and the time that one holds a shard.
+/// The largest record batch, compressed or not, and so the largest record. It bounds a log entry, and the time
+/// that one holds a shard.
 pub const MAX_BATCH_BYTES: usize = 8 << 20;
 
 /// Leaves room for the largest batch that a job writes: a rejected record with its added headers.
@@ -20,3 +21,9 @@ pub const MAX_NAME_BYTES: usize = 249;
 
 /// Room for an INSERT of some thousands of rows. Files are for `produce`.
 pub const MAX_STATEMENT_BYTES: usize = 1 << 20;
+
+/// Of a group, a member's instance or a transactional id. Each is part of a key in the state store.
+pub const MAX_ID_BYTES: usize = 1000;
+
+/// Of the text that a consumer may keep with an offset. It is Kafka's limit.
+pub const MAX_OFFSET_METADATA_BYTES: usize = 4096;

@@ -25,6 +25,25 @@ pub struct Node {
     pub role: Role,
 }
 
+/// Which log entries and messages a release can read. None is sent until every node can read it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Level(pub u32);
+
+impl Level {
+    /// Groups, transactions, retention, compaction and compressed batches.
+    pub const KAFKA: Self = Self(1);
+    pub const OWN: Self = Self::KAFKA;
+}
+
+/// What a running node offers. It announces this at each start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Abilities {
+    pub node: NodeId,
+    pub level: Level,
+    /// Where Kafka's clients reach it.
+    pub kafka_address: Option<String>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Serving,
@@ -57,4 +76,5 @@ pub enum NodeChange {
     SetRole(NodeId, Role),
     /// Removes nodes that are gone for good, along with changes that only they may have known of. Pauses all jobs.
     Abandon(Vec<NodeId>),
+    Announce(Abilities),
 }

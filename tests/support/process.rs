@@ -27,6 +27,7 @@ fn free_address() -> String {
 
 pub struct Process {
     pub address: String,
+    pub kafka_address: String,
     pub folder: TempDir,
     /// More arguments for `serve`.
     pub flags: Vec<String>,
@@ -46,6 +47,7 @@ impl Process {
     pub fn stopped() -> Self {
         Self {
             address: free_address(),
+            kafka_address: free_address(),
             folder: TempDir::new().unwrap(),
             flags: Vec::new(),
             namespace: None,
@@ -71,7 +73,8 @@ impl Process {
             serve = Command::new("ip");
             serve.args(["netns", "exec", namespace, env!("CARGO_BIN_EXE_logmill")]);
         }
-        serve.args(["serve", "--listen", &self.address]).args(&self.flags).arg("--data-dir").arg(self.data_dir());
+        serve.args(["serve", "--listen", &self.address, "--kafka-listen", &self.kafka_address]).args(&self.flags);
+        serve.arg("--data-dir").arg(self.data_dir());
         self.child = Some(serve.stdout(Stdio::null()).stderr(log).spawn().unwrap());
     }
 

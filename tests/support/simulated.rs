@@ -46,6 +46,7 @@ impl Default for Setup {
                 dir: "/data".into(),
                 node: None,
                 address: "nowhere:1".to_owned(),
+                kafka_address: None,
                 rack: None,
                 entrance: Entrance::Alone,
                 shards: Some(3),
@@ -61,6 +62,8 @@ impl Default for Setup {
                 disk_reserve_bytes: 1 << 20,
                 queue_bytes: 64 << 10,
                 state_cache_bytes: 1 << 20,
+                compaction_bytes: 1 << 20,
+                group_bytes: 1 << 20,
             },
         }
     }
@@ -183,9 +186,9 @@ impl Simulated {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let mut records = Vec::new();
         let topic = self.service().catalog().topic(topic)?.clone();
-        for ((id, _), end) in topic.partitions().zip(self.request(self.service().end_offsets(&topic)).await?) {
+        for ((id, _), bounds) in topic.partitions().zip(self.request(self.service().bounds(&topic)).await?) {
             let mut next = 0;
-            while next < end {
+            while next < bounds.stable {
                 for stored in self.request(self.service().read(id, next, 1 << 20)).await? {
                     records.extend(stored.batch.records().map(Result::unwrap).map(|record| Consumed {
                         partition: id.index,

@@ -1,4 +1,4 @@
-//! When shards are checkpointed: to keep the shared log short, and to free a deleted topic's files.
+//! When shards are checkpointed: to keep the shared log short, and to free the files of deleted records.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +34,7 @@ impl Cluster {
         }
     }
 
-    /// Has the files of deleted topics removed soon.
+    /// Has the files of deleted topics and retired segments removed soon.
     pub fn free_deleted_files(&self) {
         self.local.checkpoint_wanted.notify_one();
     }

@@ -143,6 +143,15 @@ impl Cluster {
         self.local.peers.caller.node
     }
 
+    pub fn kafka_address(&self) -> Option<&str> {
+        self.local.options.kafka_address.as_deref()
+    }
+
+    /// Random for each cluster.
+    pub fn id(&self) -> u64 {
+        self.admission.cluster
+    }
+
     pub fn env(&self) -> &Env {
         &self.local.env
     }

@@ -54,14 +54,15 @@ impl Cluster {
         let node = |(id, address): (NodeId, String)| {
             let row = catalog.nodes.get(&id);
             let (rack, role) = (row.and_then(|row| row.rack.clone()), row.map_or(Role::Serving, |row| row.role));
-            NodeInfo { id: id.0, address, up: view.is_up(id), rack, role: role.name().to_owned() }
+            let kafka_address = catalog.abilities.get(&id).and_then(|row| row.kafka_address.clone());
+            NodeInfo { id: id.0, address, up: view.is_up(id), rack, role: role.name().to_owned(), kafka_address }
         };
         let nodes: Vec<_> = addresses.into_iter().map(node).collect();
         let shard = |shard: ShardId| ShardInfo {
             id: shard.0,
             leader: view.leader(shard).map(|node| node.0),
             replicas: voters(&view, shard).iter().map(|seat| seat.member.node().0).collect(),
-            term: view.best_informed(shard).map_or(0, |replica| replica.term),
+            term: view.term(shard),
         };
 
         let mut problems: Vec<_> = nodes.iter().filter_map(|node| node_problem(&view, node)).collect();

@@ -28,6 +28,11 @@ impl Lead {
         &self.replica.shard
     }
 
+    /// Kafka's leader epoch.
+    pub fn term(&self) -> u64 {
+        self.term
+    }
+
     fn lost(&self, kind: ErrorKind) -> Error {
         Error::new(kind, format!("{} lost its leader or its quorum", self.replica.name()))
     }

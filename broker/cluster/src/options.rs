@@ -30,6 +30,8 @@ pub struct ClusterOptions {
     pub node: Option<NodeId>,
     /// Where other nodes and clients reach this one.
     pub address: String,
+    /// Where Kafka's clients reach it.
+    pub kafka_address: Option<String>,
     pub rack: Option<String>,
     pub entrance: Entrance,
     /// `None` takes the cluster's own number, or the default for a new one.

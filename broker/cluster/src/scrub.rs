@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use logmill_log::StorageResult;
-use logmill_shard::Part;
 
 use crate::Cluster;
 use crate::replica::Replica;
@@ -33,7 +32,7 @@ impl Cluster {
     async fn scrub_replica(&self, replica: &Replica) -> StorageResult<()> {
         let (env, checkpoint) = (&self.local.env, replica.shard.last_checkpoint());
         let parts = env.blocking(move || checkpoint.snapshot().map(|snapshot| snapshot.contents.parts)).await?;
-        for part in parts.into_iter().filter(|part| !matches!(part, Part::Index(..))) {
+        for part in parts.into_iter().filter(|part| !part.is_index()) {
             let (shard, pause) = (replica.shard.clone(), part.size() as f64 / BYTES_PER_SECOND);
             env.blocking(move || shard.verify_if_present(&part)).await?;
             tokio::time::sleep(Duration::from_secs_f64(pause)).await;

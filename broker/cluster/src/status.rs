@@ -116,6 +116,17 @@ impl View {
         self.best_informed(shard).filter(|replica| replica.leads).map(|replica| replica.member.node())
     }
 
+    /// Of the leader, if there is one.
+    pub fn term(&self, shard: ShardId) -> u64 {
+        self.best_informed(shard).map_or(0, |replica| replica.term)
+    }
+
+    /// The nodes that vote in the shard, each with whether it is up and in step.
+    pub fn voters(&self, shard: ShardId) -> Vec<(NodeId, bool)> {
+        let seats = self.best_informed(shard).into_iter().flat_map(|replica| &replica.seats).filter(|seat| seat.votes);
+        seats.map(|seat| (seat.member.node(), self.is_in_sync(shard, seat))).collect()
+    }
+
     /// A version that the shard has committed.
     pub fn catalog_version(&self, shard: ShardId) -> CatalogVersion {
         self.replicas(shard).map(|replica| replica.catalog_version).max().unwrap_or_default()

@@ -2,6 +2,7 @@
 //!
 //! Every stored byte is under a checksum, and every file starts with its kind and format version.
 
+pub mod compression;
 pub mod disk;
 mod error;
 pub mod framing;

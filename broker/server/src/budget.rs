@@ -44,6 +44,18 @@ impl MemoryBudget {
         self.sixteenth / 4
     }
 
+    pub(crate) fn kafka_bytes(self) -> usize {
+        self.sixteenth
+    }
+
+    pub(crate) fn compaction_bytes(self) -> usize {
+        self.sixteenth
+    }
+
+    pub(crate) fn group_bytes(self) -> usize {
+        self.sixteenth / 2
+    }
+
     pub(crate) fn proposal_bytes(self) -> usize {
         self.sixteenth
     }

@@ -14,7 +14,7 @@ use logmill_proto::engine::Broker;
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
 use logmill_proto::nodes::Role;
 use logmill_proto::wire::to_status;
-use logmill_proto::{Error, ErrorKind, NodeId, RequestId, Result};
+use logmill_proto::{Error, ErrorKind, NodeId, Offset, PartitionId, RequestId, Result, TopicId};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -166,6 +166,45 @@ impl Admin for Gateway {
         .await
     }
 
+    async fn alter_topic(&self, request: Request<AlterTopicRequest>) -> Answer<Empty> {
+        let AlterTopicRequest { name, request_id, partitions, config, unset } = request.into_inner();
+        let set = config.into_iter().map(|(setting, value)| (setting, Some(value)));
+        let config = unset.into_iter().map(|setting| (setting, None)).chain(set).collect();
+        self.change(request_id, Change::AlterTopic { name, partitions, config }).await
+    }
+
+    async fn trim_topic(&self, request: Request<TrimTopicRequest>) -> Answer<Empty> {
+        self.answer(self.core.service().trim(offsets(request.into_inner().starts)).map_ok(|()| Empty {})).await
+    }
+
+    async fn list_groups(&self, _: Request<Empty>) -> Answer<GroupList> {
+        let service = self.core.service();
+        self.answer(async {
+            let names = service.groups(service.all_shards()).await?;
+            Ok(GroupList { groups: list(names.iter().map(|group| service.group_info(&group.name)).collect()).await? })
+        })
+        .await
+    }
+
+    async fn get_group(&self, request: Request<NameRequest>) -> Answer<GroupInfo> {
+        self.answer(self.core.service().group_info(&request.get_ref().name)).await
+    }
+
+    async fn reset_group(&self, request: Request<ResetGroupRequest>) -> Answer<Empty> {
+        let request = request.into_inner();
+        self.answer(self.core.service().reset_group(&request.name, offsets(request.offsets)).map_ok(|()| Empty {}))
+            .await
+    }
+
+    async fn delete_group(&self, request: Request<NameRequest>) -> Answer<Empty> {
+        self.answer(self.core.service().delete_group(&request.get_ref().name).map_ok(|()| Empty {})).await
+    }
+
+    async fn list_transactions(&self, _: Request<Empty>) -> Answer<TransactionList> {
+        self.answer(self.core.service().open_transactions().map_ok(|transactions| TransactionList { transactions }))
+            .await
+    }
+
     async fn list_jobs(&self, _: Request<Empty>) -> Answer<JobList> {
         let service = self.core.service();
         self.answer(async {
@@ -231,4 +270,8 @@ async fn list<T>(entries: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>
     let listed: Result<_> = futures::stream::iter(entries).buffered(AT_ONCE).try_collect().await;
     listed
         .map_err(|error| if error.kind() == ErrorKind::NotFound { Error::unavailable(error.message()) } else { error })
+}
+
+fn offsets(given: Vec<PartitionOffset>) -> Vec<(PartitionId, Offset)> {
+    given.into_iter().map(|it| (PartitionId { topic: TopicId(it.topic_id), index: it.partition }, it.offset)).collect()
 }

@@ -1,9 +1,10 @@
-//! A node: the service, the host that runs its jobs' tasks, and the QUIC and gRPC gateways in front of them.
+//! A node: the service, the host that runs its jobs' tasks, and the QUIC, gRPC and Kafka gateways in front of them.
 
 mod budget;
 mod core;
 mod endpoint;
 mod grpc;
+mod kafka;
 mod network;
 mod node;
 mod quic;
@@ -13,4 +14,5 @@ pub use logmill_cluster::Entrance;
 
 pub use self::budget::{DEFAULT_MEMORY_BYTES, MemoryBudget};
 pub use self::core::{Core, Engines};
+pub use self::kafka::KafkaListen;
 pub use self::node::{Node, NodeOptions};

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::grpc::Gateway;
 use crate::network::QuicNetwork;
-use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, MemoryBudget, endpoint};
+use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, KafkaListen, MemoryBudget, endpoint, kafka};
 
 /// Together they bound what a restart replays, and how often a busy shard is checkpointed.
 const LOG_FILE_BYTES: u64 = 32 << 20;
@@ -47,6 +47,9 @@ pub struct NodeOptions {
     pub listen: SocketAddr,
     /// Where clients and other nodes reach this one, if not at its address among the founders, or else at `listen`.
     pub advertise: Option<String>,
+    pub kafka_listen: KafkaListen,
+    /// Where Kafka's clients reach it, if not where it listens for them.
+    pub kafka_advertise: Option<String>,
     pub id: Option<NodeId>,
     pub entrance: Entrance,
     pub rack: Option<String>,
@@ -64,6 +67,8 @@ impl Default for NodeOptions {
             data_dir: "logmill-data".into(),
             listen: ([127, 0, 0, 1], 7450).into(),
             advertise: None,
+            kafka_listen: KafkaListen::Usual,
+            kafka_advertise: None,
             id: None,
             entrance: Entrance::Alone,
             rack: None,
@@ -87,12 +92,11 @@ pub struct Node {
 impl Node {
     /// Returns once the node serves. A new one first waits until it is in its cluster.
     pub async fn start(options: NodeOptions, engines: Engines) -> Result<Self> {
-        if !options.listen.ip().to_canonical().is_loopback() && !options.insecure {
-            return Err(Error::invalid(format!(
-                "anyone who can reach {} could read and delete all data",
-                options.listen
-            ))
-            .with_help("listen on 127.0.0.1, or add --insecure if the network is trusted"));
+        let for_kafka = if let KafkaListen::At(address) = options.kafka_listen { Some(address) } else { None };
+        let is_exposed = |address: &SocketAddr| !address.ip().to_canonical().is_loopback() && !options.insecure;
+        if let Some(exposed) = [options.listen].into_iter().chain(for_kafka).find(is_exposed) {
+            return Err(Error::invalid(format!("anyone who can reach {exposed} could read and delete all data"))
+                .with_help("listen on 127.0.0.1, or add --insecure if the network is trusted"));
         }
         let cannot_listen = |cause: io::Error| {
             Error::invalid(format!("cannot listen on {}: {cause}", options.listen))
@@ -101,7 +105,9 @@ impl Node {
         // First, so that a client that comes during recovery waits in the socket's queue.
         let (tcp, udp) = bind(options.listen).map_err(cannot_listen)?;
         let address = tcp.local_addr().map_err(cannot_listen)?;
-        let (cluster, network) = (options.for_cluster(address)?, Arc::new(QuicNetwork::new()));
+        let for_kafka = options.kafka_listen.bind()?;
+        let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address))?;
+        let network = Arc::new(QuicNetwork::new());
         let env = options.env(network.clone());
         let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
 
@@ -111,6 +117,11 @@ impl Node {
             AbortOnDropHandle::new(tokio::spawn(endpoint::accept(endpoint.clone(), network, service.clone())));
         let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
         let _ = service.set(core.service().clone());
+        if let Some((listener, address)) = for_kafka {
+            tracing::info!("listening for Kafka's clients on {address}");
+            let serving = logmill_kafka::serve(core.service().clone(), listener, options.memory.kafka_bytes());
+            core.lifecycle().spawn_endless("serving Kafka's clients", serving);
+        }
         match Gateway::serve(core.clone(), tcp) {
             Ok(gateway) => Ok(Self { core, address, gateway, endpoint, _accepting: accepting }),
             Err(cause) => core.close().await.and(Err(cannot_listen(cause))),
@@ -167,7 +178,7 @@ fn max_partitions() -> usize {
 }
 
 impl NodeOptions {
-    fn for_cluster(&self, listening_at: SocketAddr) -> Result<ClusterOptions> {
+    fn for_cluster(&self, listening_at: SocketAddr, for_kafka: Option<SocketAddr>) -> Result<ClusterOptions> {
         let listed =
             if let Entrance::Found(peers) = &self.entrance { self.id.and_then(|id| peers.get(&id)) } else { None };
         let address = self.advertise.as_ref().or(listed).cloned().unwrap_or_else(|| listening_at.to_string());
@@ -179,6 +190,8 @@ impl NodeOptions {
         Ok(ClusterOptions {
             dir: self.data_dir.clone(),
             node: self.id,
+            kafka_address: for_kafka
+                .map(|at| self.kafka_advertise.clone().unwrap_or_else(|| kafka::advertised(at, &address))),
             address,
             rack: self.rack.clone(),
             entrance: self.entrance.clone(),
@@ -214,6 +227,8 @@ impl NodeOptions {
             disk_reserve_bytes: DISK_RESERVE_BYTES,
             queue_bytes: QUEUE_BYTES,
             state_cache_bytes: self.memory.state_cache_bytes(),
+            compaction_bytes: self.memory.compaction_bytes(),
+            group_bytes: self.memory.group_bytes(),
         }
     }
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, future, stream};
+use logmill_proto::batch::Batch;
 use logmill_proto::engine::Broker;
 use logmill_proto::host::Pending;
-use logmill_proto::wire::{self, Reply, Request};
+use logmill_proto::transactions::{Participant, Writer};
+use logmill_proto::wire::{self, Coordination, Reply, Request};
 use logmill_proto::{Error, Offset, PartitionId, Result};
-use logmill_service::Service;
+use logmill_service::{Isolation, Permit, Service};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
@@ -21,8 +23,8 @@ const PIPELINED_REQUESTS: usize = 8;
 /// A request holds memory from its first byte, so its sender may not dawdle.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Any request but an append fits in this, and so does not wait behind writes.
-const SMALL_REQUEST_BYTES: usize = 128;
+/// A heartbeat or a subscription fits in this, and so does not wait behind writes.
+const SMALL_REQUEST_BYTES: usize = 1024;
 
 /// Leaves room in a frame for one more batch of the largest size.
 const MAX_FETCH_BYTES: u32 = 4 << 20;
@@ -99,12 +101,18 @@ async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<
     let reads_on = !matches!(request, Request::Subscribe { .. } | Request::WatchRoutes);
     let answer = match request {
         Request::Append { partition, batch } => {
-            let permit = match permit {
-                Some(permit) => permit,
-                None => service.admit(length).await,
-            };
-            service.submit_append(partition, batch, permit).await?.map_ok(offset).boxed()
+            append(&service, partition, batch, permit).await?.map_ok(offset).boxed()
         }
+        Request::AppendInTransaction { id, partition, batch } => {
+            let sequence = batch.sequence().ok_or_else(|| Error::invalid("a transaction's batch needs a producer"))?;
+            // The coordinator needs room for a write too.
+            drop(permit);
+            service
+                .enlist_missing(&Writer { id, epoch: sequence.sender() }, vec![Participant::Partition(partition)])
+                .await?;
+            append(&service, partition, batch, None).await?.map_ok(offset).boxed()
+        }
+        Request::Coordinate(call) => async move { coordinate(&service, *call).await.map(Answer::One) }.boxed(),
         Request::NewProducer => async move { Ok(Answer::One(Reply::Producer(service.new_producer().await?))) }.boxed(),
         Request::OffsetAt { partition, time } => {
             async move { service.offset_at(partition, time).await.map(offset) }.boxed()
@@ -118,6 +126,37 @@ async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<
     Ok(Some((answer, reads_on)))
 }
 
+async fn append(
+    service: &Service,
+    partition: PartitionId,
+    batch: Batch,
+    permit: Option<Permit>,
+) -> Result<Pending<Offset>> {
+    let permit = match permit {
+        Some(permit) => permit,
+        None => service.admit(batch.size()).await,
+    };
+    // Clients of the first release read only the bare kinds.
+    Ok(service
+        .submit_append(partition, batch, permit)
+        .await?
+        .map_err(|error| error.clone().with_kind(error.kind()))
+        .boxed())
+}
+
+async fn coordinate(service: &Service, call: Coordination) -> Result<Reply> {
+    match call {
+        Coordination::Claim(claim) => service.claim(claim).await.map(Reply::Epoch),
+        Coordination::Decide(decision) => service.decide(decision).await.map(Reply::Epoch),
+        Coordination::Join(join) => service.join_group(join).await.map(Reply::Admission),
+        Coordination::Sync(sync) => service.sync_group(sync).await.map(Reply::Assigned),
+        Coordination::Heartbeat(by) => service.heartbeat(by).await.map(|()| Reply::Done),
+        Coordination::Leave(by) => service.leave_group(by).await.map(|()| Reply::Done),
+        Coordination::Offsets { group } => service.group_offsets(&group).await.map(Reply::GroupOffsets),
+        Coordination::Commit(commit) => service.commit_offsets(commit).await.map(|()| Reply::Done),
+    }
+}
+
 /// Sends batches as they commit. The stream's flow control keeps it at the consumer's pace.
 async fn push_records(
     service: &Service,
@@ -128,11 +167,15 @@ async fn push_records(
     max_bytes: usize,
 ) -> Result<()> {
     while !offsets.is_empty() {
-        service.wait_for_record(partition, offsets.start).await?;
+        service.wait_for_record(partition, offsets.start, Isolation::Committed).await?;
         let _turn = sends.acquire().await;
         let stored = service.read(partition, offsets.start, max_bytes).await?.into_iter();
-        let batches: Vec<_> = stored.map(|stored| stored.batch).take_while(|b| b.base_offset() < offsets.end).collect();
-        offsets.start = batches.last().map_or(offsets.end, |last| last.end_offset());
+        // A batch that lies past the end shows that the offsets before it have no record.
+        let within =
+            |batch: Batch| if batch.base_offset() < offsets.end { batch } else { Batch::gap(offsets.clone(), 0) };
+        let mut batches: Vec<_> = stored.map(|stored| within(stored.batch)).collect();
+        batches.truncate(1 + batches.iter().take_while(|batch| batch.end_offset() < offsets.end).count());
+        offsets.start = batches.last().map_or(offsets.start, Batch::end_offset);
         send_frame(send, Ok(Reply::Batches(batches))).await?;
     }
     Ok(())

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use logmill_cluster::Lead;
 use logmill_proto::units::format_size;
 use logmill_proto::{Error, ErrorKind, Result, ShardId};
+use logmill_shard::{Command, Outcome};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Service;
@@ -55,6 +57,11 @@ impl Service {
         let wanted = bytes.min(self.admission.total_bytes) as u32;
         let permit = self.admission.free_bytes.clone().acquire_many_owned(wanted).await;
         Permit { _bytes: permit.expect("the semaphore is never closed") }
+    }
+
+    pub(crate) async fn propose_admitted(&self, lead: &Lead, command: Command) -> Result<Outcome> {
+        let permit = self.admit(command.size()).await;
+        permit.hold_until(lead.submit(command).await?).await
     }
 
     /// Tells the other nodes, whose writes this one would have to store too.

@@ -8,10 +8,11 @@ use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::time::Millis;
-use logmill_proto::{ErrorKind, Offset, PartitionId, RequestId, Result};
+use logmill_proto::{Bounds, ErrorKind, Offset, PartitionId, RequestId, Result};
 
 use crate::Service;
-use crate::fetch::{FindOffset, Read};
+use crate::fetch::Read;
+use crate::lookup::FindOffset;
 
 #[async_trait]
 impl Broker for Service {
@@ -28,6 +29,9 @@ impl Broker for Service {
     }
 
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
+        if matches!(change, Change::AlterTopic { .. }) {
+            self.require_upgrade().await?;
+        }
         let version = self.cluster.change_catalog(request, change).await?;
         // A shard that has no quorum commits nothing either, and takes the change as soon as it can.
         let knows = |shard| async move {
@@ -41,8 +45,8 @@ impl Broker for Service {
         })
     }
 
-    async fn end_offsets(&self, topic: &Topic) -> Result<Vec<Offset>> {
-        Ok(self.measure(topic).await?.into_iter().map(|measured| measured.end).collect())
+    async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>> {
+        Ok(self.measure(topic).await?.into_iter().map(|measured| measured.bounds).collect())
     }
 
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset> {

@@ -1,15 +1,15 @@
-//! Reads of committed records, at their shard's leader.
+//! Reads of a partition, at its shard's leader: batches as they are stored, or only their committed records.
 
 use std::sync::Arc;
 
 use logmill_cluster::Lead;
 use logmill_cluster::network::Lane;
-use logmill_log::StorageResult;
 use logmill_log::segments::PartitionLog;
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, ErrorKind, Offset, PartitionId, Result};
+use logmill_log::{StorageResult, compression};
+use logmill_proto::batch::{Batch, StoredBatch};
+use logmill_proto::{Bounds, Error, ErrorKind, Offset, PartitionId, Result};
 use logmill_shard::Partition;
+use logmill_shard::commands::Aborted;
 use serde::{Deserialize, Serialize};
 
 use crate::questions::Question;
@@ -17,6 +17,67 @@ use crate::{Service, not_ready, topic_deleted};
 
 pub(crate) fn partition(lead: &Lead, id: PartitionId) -> Result<Arc<Partition>> {
     lead.shard().partition(id).ok_or_else(not_ready)
+}
+
+pub(crate) fn bounds(lead: &Lead, id: PartitionId) -> Result<Bounds> {
+    partition(lead, id)?.bounds().ok_or_else(not_ready)
+}
+
+/// Whether a reader sees the records of transactions that are open or aborted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    Committed,
+}
+
+impl Isolation {
+    /// How far it reads.
+    pub fn end(self, bounds: Bounds) -> Offset {
+        if self == Self::Committed { bounds.stable } else { bounds.end }
+    }
+}
+
+/// Consecutive batches, as they are stored.
+pub struct Excerpt {
+    pub bounds: Bounds,
+    pub batches: Vec<StoredBatch>,
+    /// For a reader of committed records.
+    pub aborted: Vec<Aborted>,
+}
+
+impl Excerpt {
+    /// Whether the batch holds nothing for an application.
+    pub(crate) fn is_void(&self, batch: &Batch) -> bool {
+        batch.is_marker() || self.aborted.iter().any(|aborted| aborted.holds(batch))
+    }
+
+    /// As [`logmill_proto::engine::Broker::read`] gives them.
+    pub(crate) fn into_committed(self, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>> {
+        let start = self.bounds.start;
+        if from >= start
+            && self.batches.iter().all(|stored| stored.batch.is_plain() && stored.batch.base_offset() >= start)
+        {
+            return Ok(self.batches);
+        }
+        let (mut shown, mut bytes, mut reached) = (Vec::new(), 0, from.max(start));
+        for StoredBatch { batch, stored_at } in &self.batches {
+            reached = batch.end_offset();
+            if !self.is_void(batch) {
+                let mut batch = compression::plain(batch)?;
+                if batch.base_offset() < start {
+                    batch = batch.filtered(|record| record.offset >= start)?;
+                }
+                bytes += batch.size();
+                shown.push(StoredBatch { batch, stored_at: *stored_at });
+            }
+            if bytes > max_bytes {
+                break;
+            }
+        }
+        let gap = shown.last().map_or(from, |last| last.batch.end_offset())..reached;
+        shown.extend((!gap.is_empty()).then(|| StoredBatch { batch: Batch::gap(gap, 0), stored_at: 0 }));
+        Ok(shown)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,33 +93,17 @@ impl Question for Read {
 
     async fn answer(self, service: &Service, lead: &Lead) -> Result<Self::Answer> {
         let Self { partition: id, from, max_bytes } = self;
-        let log = &partition(lead, id)?.log;
-        if from >= log.end_offset() {
+        if from >= bounds(lead, id)?.stable {
             // Another node may lead by now, and have more.
             lead.confirm().await?;
         }
-        match log.read_recent(from, max_bytes) {
-            Some(batches) => Ok(batches),
-            None => service.read_cold(lead, id, move |log| log.read(from, max_bytes)).await,
-        }
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct FindOffset(pub PartitionId, pub Millis);
-
-impl Question for FindOffset {
-    type Answer = Offset;
-
-    async fn answer(self, service: &Service, lead: &Lead) -> Result<Offset> {
-        lead.confirm().await?;
-        service.read_cold(lead, self.0, move |log| log.offset_at(self.1)).await
+        service.excerpt(lead, id, from, max_bytes, Isolation::Committed).await?.into_committed(from, max_bytes)
     }
 }
 
 impl Service {
     /// Runs a read that may wait for the disk off the async threads.
-    async fn read_cold<T: Send + 'static>(
+    pub(crate) async fn read_cold<T: Send + 'static>(
         &self,
         lead: &Lead,
         id: PartitionId,
@@ -70,18 +115,94 @@ impl Service {
         outcome.or_else(|error| partition(lead, id).and_then(|_| Err(lead.unreadable(error))))
     }
 
-    /// Waits until a record at `offset` is committed. It fails unless this node leads the partition.
-    pub async fn wait_for_record(&self, id: PartitionId, offset: Offset) -> Result<()> {
-        let lead = self.cluster.lead(self.route(id)?.1)?;
-        let partition = partition(&lead, id)?;
-        if offset > partition.log.end_offset() {
+    /// Whole batches, from the first that ends after `from`: at least one if there is any, and then up to `max_bytes`.
+    pub(crate) async fn excerpt(
+        &self,
+        lead: &Lead,
+        id: PartitionId,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Excerpt> {
+        // Again for as long as trims or compactions come between its parts.
+        loop {
+            let view = lead.shard().partition_view(id).ok_or_else(not_ready)?;
+            let bounds = view.partition.bounds().ok_or_else(not_ready)?;
+            let wanted = from.max(bounds.start)..isolation.end(bounds);
+            if wanted.is_empty() {
+                return Ok(Excerpt { bounds, batches: Vec::new(), aborted: Vec::new() });
+            }
+            let mut batches = match view.partition.log.read_recent(from, max_bytes) {
+                Some(batches) => batches,
+                None => self.read_cold(lead, id, move |log| log.read(from, max_bytes)).await?,
+            };
+            batches.retain(|stored| stored.batch.base_offset() < wanted.end);
+            let Some(end) = batches.last().map(|last| last.batch.end_offset()) else {
+                lead.confirm().await?;
+                continue;
+            };
+            let aborted = match isolation == Isolation::Committed && batches.iter().any(|s| s.batch.is_transactional())
+            {
+                true => lead.shard().aborted(id, wanted.start..end, view.upkeep.revision),
+                false => Ok(Some(Vec::new())),
+            };
+            let aborted = aborted.map_err(|error| lead.unreadable(error))?;
+            if let Some(aborted) = aborted.filter(|_| view.partition.log.start_offset() == bounds.start) {
+                return Ok(Excerpt { bounds, batches, aborted });
+            }
+        }
+    }
+
+    /// Fails unless this node leads the partition.
+    pub(crate) fn lead_of(&self, id: PartitionId) -> Result<Lead> {
+        self.cluster.lead(self.route(id)?.1)
+    }
+
+    /// Fails unless this node leads the partition.
+    pub fn leader_epoch(&self, id: PartitionId) -> Result<u32> {
+        Ok(self.lead_of(id)?.term() as u32)
+    }
+
+    /// Fails unless this node leads the partition, and `offset` lies within its bounds.
+    pub async fn check_offset(&self, id: PartitionId, offset: Offset) -> Result<Bounds> {
+        let lead = self.lead_of(id)?;
+        if offset > bounds(&lead, id)?.end {
+            // A consumer that is wrongly told "out of range" skips or repeats records.
             lead.confirm().await?;
         }
-        let end = partition.log.end_offset();
-        if offset > end {
-            let problem = format!("offset {offset} is past the end of partition {}, which is {end}", id.index);
-            return Err(Error::new(ErrorKind::OutOfRange, problem).with_help("`logmill topic show` gives the offsets"));
+        let problem = match bounds(&lead, id)? {
+            Bounds { start, .. } if offset < start => {
+                format!("has been deleted: partition {} starts at {start}", id.index)
+            }
+            Bounds { end, .. } if offset > end => format!("is past the end of partition {}, which is {end}", id.index),
+            bounds => return Ok(bounds),
+        };
+        Err(Error::new(ErrorKind::OutOfRange, format!("offset {offset} {problem}"))
+            .with_help("`logmill topic show` gives the offsets"))
+    }
+
+    /// For a client that decompresses, and skips aborted records, by itself. It fails as [`Service::check_offset`] does.
+    pub async fn read_stored(
+        &self,
+        id: PartitionId,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Excerpt> {
+        let bounds = self.check_offset(id, from).await?;
+        if from >= isolation.end(bounds) {
+            return Ok(Excerpt { bounds, batches: Vec::new(), aborted: Vec::new() });
         }
-        lead.during(async { if partition.appended(offset).await { Ok(()) } else { Err(topic_deleted()) } }).await
+        let excerpt = self.excerpt(&self.lead_of(id)?, id, from, max_bytes, isolation).await?;
+        if from < excerpt.bounds.start { self.check_offset(id, from).await.and(Ok(excerpt)) } else { Ok(excerpt) }
+    }
+
+    /// Waits until there is something to read at `offset`. It fails as [`Service::check_offset`] does.
+    pub async fn wait_for_record(&self, id: PartitionId, offset: Offset, isolation: Isolation) -> Result<()> {
+        self.check_offset(id, offset).await?;
+        let lead = self.lead_of(id)?;
+        let partition = partition(&lead, id)?;
+        let appended = partition.wait_for(|bounds| isolation.end(bounds) > offset);
+        lead.during(async { if appended.await { Ok(()) } else { Err(topic_deleted()) } }).await
     }
 }

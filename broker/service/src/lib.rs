@@ -4,26 +4,39 @@ mod admission;
 mod broker;
 mod edges;
 mod fetch;
+mod groups;
 mod jobs;
+mod lookup;
 mod outbox;
 mod produce;
 mod questions;
 mod reconcile;
 mod task_host;
 mod topics;
+mod transactions;
+mod upkeep;
 
 use std::sync::Arc;
 
 use logmill_cluster::Cluster;
 use logmill_proto::catalog::{Catalog, Topic};
-use logmill_proto::{Error, ErrorKind, PartitionId, Result, ShardId};
+use logmill_proto::limits::MAX_ID_BYTES;
+use logmill_proto::nodes::Level;
+use logmill_proto::partitioner::partition_for;
+use logmill_proto::{Denial, Error, ErrorKind, PartitionId, Result, ShardId};
+use logmill_shard::{Outcome, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 pub use admission::Permit;
+pub use fetch::{Excerpt, Isolation};
+pub use groups::{GroupSummary, GroupView, Stage};
+pub use logmill_shard::commands::{Phase, ProducerView, Transaction};
+pub use lookup::{Located, Place};
 pub use task_host::ShardHost;
 
 use self::admission::Admission;
+use self::groups::Coordinators;
 use self::produce::OwnProducer;
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +49,10 @@ pub struct Limits {
     pub queue_bytes: u64,
     /// Shared by all running tasks.
     pub state_cache_bytes: usize,
+    /// For the keys of one compaction.
+    pub compaction_bytes: usize,
+    /// For the members of all groups that this node coordinates.
+    pub group_bytes: usize,
 }
 
 pub struct Service {
@@ -43,17 +60,22 @@ pub struct Service {
     limits: Limits,
     admission: Admission,
     idle_producers: Mutex<Vec<OwnProducer>>,
+    coordinators: Arc<Coordinators>,
 }
 
 impl Service {
     /// Starts the background work, which runs until the cluster closes.
     pub fn start(cluster: Arc<Cluster>, asked: mpsc::Receiver<logmill_cluster::Question>, limits: Limits) -> Arc<Self> {
         let admission = Admission::new(limits.proposal_bytes);
-        let service = Arc::new(Self { admission, cluster, limits, idle_producers: Mutex::default() });
+        let (idle_producers, coordinators) = Default::default();
+        let service = Arc::new(Self { admission, cluster, limits, idle_producers, coordinators });
         let lifecycle = service.cluster.lifecycle();
         lifecycle.spawn_endless("answering for shards", service.clone().answer_questions(asked));
         lifecycle.spawn_vital("watching the disk", service.clone().watch_disk());
+        lifecycle.spawn_endless("deleting old records", service.clone().enforce_retention());
+        lifecycle.spawn_endless("compacting", service.clone().compact_topics());
         for group in service.cluster.groups() {
+            lifecycle.spawn_endless("ending what has timed out", service.clone().watch_timeouts(group.clone()));
             lifecycle.spawn_vital("configuring a shard", reconcile::run(service.cluster.clone(), group.clone()));
             lifecycle.spawn_vital("delivering an outbox", service.clone().deliver_outbox(group.clone()));
         }
@@ -74,14 +96,30 @@ impl Service {
         Ok(self.cluster.fresh_catalog().await?.catalog.clone())
     }
 
+    /// Fails while some node may still run a release that knows no groups, transactions or retention.
+    pub async fn require_upgrade(&self) -> Result<()> {
+        if self.is_upgraded() { Ok(()) } else { self.cluster.require_level(Level::KAFKA).await }
+    }
+
+    fn is_upgraded(&self) -> bool {
+        self.cluster.catalog().catalog.level >= Level::KAFKA
+    }
+
+    /// The shard that coordinates a group or a transactional id.
+    pub fn coordinator(&self, name: &str) -> ShardId {
+        ShardId(partition_for(name.as_bytes(), self.cluster.groups().len() as u32))
+    }
+
     fn route(&self, partition: PartitionId) -> Result<(Arc<Topic>, ShardId)> {
         let known = self.cluster.catalog();
-        let absent = || match partition.topic.0 > known.catalog.last_id {
-            true => Error::unavailable(format!("node {} has not heard of the topic", self.cluster.node())),
-            false => topic_deleted(),
-        };
+        let unheard = || Error::unavailable(format!("node {} has not heard of the partition", self.cluster.node()));
+        let absent = || if partition.topic.0 > known.catalog.last_id { unheard() } else { topic_deleted() };
         let topic = known.topics_by_id.get(&partition.topic).ok_or_else(absent)?;
         let shard = topic.placement.get(partition.index as usize).ok_or_else(|| {
+            let view = self.cluster.view();
+            if topic.placement.iter().any(|shard| view.catalog_version(*shard) > known.catalog.version) {
+                return unheard();
+            }
             Error::new(ErrorKind::NotFound, format!("topic `{}` has no partition {}", topic.name, partition.index))
         })?;
         Ok((topic.clone(), *shard))
@@ -97,6 +135,21 @@ fn not_ready() -> Error {
     Error::unavailable("the topic is being created or deleted")
 }
 
-fn unexpected(outcome: logmill_shard::Outcome) -> Error {
-    Error::internal(format!("a shard gave an answer that does not fit the command: {outcome:?}"))
+fn check_id(id: &str) -> Result<()> {
+    if (1..=MAX_ID_BYTES).contains(&id.len()) { Ok(()) } else { Err(Denial::BadId.into()) }
+}
+
+/// The error for any answer but the one that was wanted.
+fn unexpected(outcome: Outcome) -> Error {
+    match outcome {
+        Outcome::Refused(Refusal::Denied(denial)) => denial.into(),
+        Outcome::Refused(Refusal::StaleVersion | Refusal::StalePiece) => {
+            Error::unavailable("the topic is being changed")
+        }
+        _ => Error::internal(format!("a shard gave an answer that does not fit the command: {outcome:?}")),
+    }
+}
+
+fn done(outcome: Outcome) -> Result<()> {
+    if outcome == Outcome::Done { Ok(()) } else { Err(unexpected(outcome)) }
 }

@@ -1,12 +1,14 @@
 //! Pushes a shard's outbox to the other shards, for as long as this node leads it. It never waits for a task.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use logmill_cluster::network::Lane;
 use logmill_cluster::{Group, Lead};
-use logmill_proto::{ErrorKind, Result, ShardId};
-use logmill_shard::commands::Delivery;
+use logmill_proto::{Error, ErrorKind, Result, ShardId};
+use logmill_shard::commands::{Delivery, OutboxMessage};
 use logmill_shard::{Command, Outcome};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +19,22 @@ use crate::{Service, unexpected};
 /// Large enough to hide the cost of two commits, small enough not to delay the receiver's other writes.
 const DELIVERY_BYTES: usize = 4 << 20;
 
+/// After this long a client is told to ask again. It is less than the time for which a question is repeated.
+const DELIVERY_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Waits until `receivers` have committed all that is now in their outboxes.
+pub(crate) async fn delivered(lead: &Lead, receivers: BTreeSet<ShardId>) -> Result<()> {
+    let (shard, mut applied) = (lead.shard(), lead.shard().watch_applied());
+    let ends: Vec<_> = receivers.into_iter().map(|receiver| (receiver, shard.outbox(receiver).end)).collect();
+    let waiting = async {
+        while ends.iter().any(|(receiver, end)| shard.outbox(*receiver).first < *end) && applied.changed().await.is_ok()
+        {
+        }
+    };
+    let slow = |_| Error::new(ErrorKind::UnknownOutcome, "it has yet to reach every shard that it writes to");
+    tokio::time::timeout(DELIVERY_PATIENCE, waiting).await.map_err(slow)
+}
+
 /// The answer is the number of the next message that the receiver expects.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Deliver(Delivery);
@@ -25,13 +43,15 @@ impl Question for Deliver {
     type Answer = u64;
     const LANE: Lane = Lane::Bulk;
 
-    async fn answer(self, service: &Service, lead: &Lead) -> Result<u64> {
-        if !self.0.messages.is_empty() {
-            service.check_disks(lead.shard().id())?;
+    async fn answer(mut self, service: &Service, lead: &Lead) -> Result<u64> {
+        let first_records = self.0.messages.iter().position(|message| matches!(message, OutboxMessage::Records { .. }));
+        // A full disk still takes the markers that come before any records.
+        match first_records.map(|at| (at, service.check_disks(lead.shard().id()))) {
+            Some((0, Err(full))) => return Err(full),
+            Some((at, Err(_))) => self.0.messages.truncate(at),
+            _ => {}
         }
-        let command = Command::Deliver(self.0);
-        let _room = service.admit(command.size()).await;
-        match lead.propose(command).await? {
+        match service.propose_admitted(lead, Command::Deliver(self.0)).await? {
             Outcome::Delivered(position) => Ok(position),
             other => Err(unexpected(other)),
         }

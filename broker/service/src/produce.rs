@@ -4,15 +4,20 @@ use std::collections::BTreeMap;
 
 use logmill_cluster::Lead;
 use logmill_cluster::network::Lane;
+use logmill_log::compression;
 use logmill_proto::batch::{Batch, Sequence, sequence_after};
+use logmill_proto::catalog::Topic;
+use logmill_proto::engine::Broker;
 use logmill_proto::host::Pending;
 use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
-use logmill_proto::{Error, ErrorKind, Offset, PartitionId, ProducerId, Result, ShardId};
+use logmill_proto::time::Millis;
+use logmill_proto::topic_config::TIMESTAMP_TYPE;
+use logmill_proto::{Denial, Error, ErrorKind, Offset, PartitionId, ProducerId, Result, ShardId};
 use logmill_shard::{Command, Outcome, Refusal};
 use serde::{Deserialize, Serialize};
 
 use crate::questions::{Propose, Question};
-use crate::{Permit, Service, not_ready, unexpected};
+use crate::{Permit, ProducerView, Service, not_ready, unexpected};
 
 /// Numbers the batches that the node itself writes, one at a time. It is reused, since a partition remembers few.
 pub(crate) struct OwnProducer {
@@ -71,10 +76,8 @@ impl Service {
         Ok(offset)
     }
 
-    /// Queues a batch behind those submitted before it, if this node leads the partition. The result resolves to its
-    /// first offset once it is committed.
-    pub async fn submit_append(&self, partition: PartitionId, batch: Batch, permit: Permit) -> Result<Pending<Offset>> {
-        let (topic, shard) = self.route(partition)?;
+    /// Checks a batch from outside, and gives it the form in which its topic stores it.
+    pub(crate) fn accept(&self, topic: &Topic, batch: Batch) -> Result<Batch> {
         if let Some(job) = &topic.owner {
             return Err(Error::new(ErrorKind::Conflict, format!("only job `{job}` writes to topic `{}`", topic.name))
                 .with_help("write to the job's input, or to another topic"));
@@ -84,24 +87,50 @@ impl Service {
             let problem = format!("a batch of {size} bytes is over the limit of topic `{}`, {limit}", topic.name);
             return Err(Error::new(ErrorKind::TooLarge, problem).with_help("send smaller records"));
         }
-        batch.validate()?;
-        let lead = self.cluster.lead(shard)?;
+        let batch = compression::accept(batch)?;
+        let is_stamped = TIMESTAMP_TYPE.of(&topic.config) == "LogAppendTime";
+        Ok(if is_stamped { batch.with_max_timestamp(self.now(), true) } else { batch })
+    }
+
+    /// Queues a batch behind those submitted before it, if this node leads the partition. The result resolves to its
+    /// first offset once it is committed.
+    pub async fn submit_append(&self, partition: PartitionId, batch: Batch, permit: Permit) -> Result<Pending<Offset>> {
+        Ok(self.submit_stamped(partition, batch, permit).await?.0)
+    }
+
+    /// Likewise, with the time that its records are given if the topic asks for that.
+    pub async fn submit_stamped(
+        &self,
+        partition: PartitionId,
+        batch: Batch,
+        permit: Permit,
+    ) -> Result<(Pending<Offset>, Option<Millis>)> {
+        let (topic, shard) = self.route(partition)?;
+        let batch = self.accept(&topic, batch)?;
+        if !batch.is_plain() {
+            self.require_upgrade().await?;
+        }
+        let (lead, append_time) = (self.cluster.lead(shard)?, batch.append_time());
         self.check_disks(shard)?;
 
         let outcome = permit.hold_until(lead.submit(Command::Append { partition, batch }).await?);
-        Ok(Box::pin(async move {
-            let out_of_sequence = |why: String| Err(Error::new(ErrorKind::OutOfSequence, why));
+        let offset = async move {
             match outcome.await? {
                 Outcome::Appended(offset) => Ok(offset),
                 Outcome::Refused(Refusal::UnknownPartition) => Err(not_ready()),
-                Outcome::Refused(Refusal::OutOfSequence { expected }) => {
-                    out_of_sequence(format!("a producer's batch is out of order: its sequence should be {expected}"))
-                }
-                Outcome::Refused(Refusal::StaleProducerEpoch) => {
-                    out_of_sequence("a producer has been replaced".to_owned())
-                }
+                Outcome::Refused(Refusal::OutOfSequence { expected }) => Err(Error::new(
+                    ErrorKind::OutOfSequence,
+                    format!("a producer's batch is out of order: its sequence should be {expected}"),
+                )),
+                Outcome::Refused(Refusal::StaleProducerEpoch) => Err(Denial::ProducerFenced.into()),
                 other => Err(unexpected(other)),
             }
-        }))
+        };
+        Ok((Box::pin(offset), append_time))
+    }
+
+    /// Those that a partition remembers. It fails unless this node leads it.
+    pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
+        self.lead_of(partition)?.shard().producers(partition).ok_or_else(not_ready)
     }
 }

@@ -12,13 +12,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use crate::Service;
 use crate::edges::{FetchEdge, ReleaseEdge};
-use crate::fetch::{FindOffset, Read};
+use crate::fetch::Read;
+use crate::groups::*;
 use crate::jobs::{AwaitEntry, DescribeTask};
+use crate::lookup::FindOffset;
 use crate::outbox::Deliver;
 use crate::produce::Append;
-use crate::topics::Measure;
+use crate::topics::{Measure, Survey};
+use crate::transactions::{Coordinate, ListTransactions};
+use crate::upkeep::Trim;
+use crate::{Service, check_id};
 
 pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
@@ -54,7 +58,32 @@ macro_rules! questions {
 }
 
 // Nodes of different releases read each other's, so a new one goes last.
-questions!(Propose, Append, Read, FindOffset, Measure, DescribeTask, AwaitEntry, FetchEdge, ReleaseEdge, Deliver);
+questions!(
+    Propose,
+    Append,
+    Read,
+    FindOffset,
+    Measure,
+    DescribeTask,
+    AwaitEntry,
+    FetchEdge,
+    ReleaseEdge,
+    Deliver,
+    Survey,
+    Trim,
+    Coordinate,
+    ListTransactions,
+    JoinGroup,
+    SyncGroup,
+    Heartbeat,
+    LeaveGroup,
+    DescribeGroup,
+    ListGroups,
+    DeleteGroup,
+    FetchOffsets,
+    CommitOffsets,
+    DeleteOffsets
+);
 
 /// For a small command, which no limit holds back.
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,6 +116,24 @@ impl Service {
     pub(crate) async fn ask_about<Q: Question>(&self, partition: PartitionId, question: Q) -> Result<Q::Answer> {
         let answer = self.ask(self.route(partition)?.1, question).await;
         answer.or_else(|error| self.route(partition).and(Err(error)))
+    }
+
+    /// Likewise, at the coordinator of a group or a transactional id.
+    pub(crate) async fn ask_coordinator<Q: Question>(&self, name: &str, question: Q) -> Result<Q::Answer> {
+        check_id(name)?;
+        self.require_upgrade().await?;
+        self.ask(self.coordinator(name), question).await
+    }
+
+    /// Likewise, at each of `shards`, with the answers one after another.
+    pub(crate) async fn ask_each<T, Q: Question<Answer = Vec<T>>>(
+        &self,
+        shards: Vec<ShardId>,
+        question: Q,
+    ) -> Result<Vec<T>> {
+        self.require_upgrade().await?;
+        let asking: Vec<_> = shards.into_iter().map(|shard| self.ask(shard, question.clone())).collect();
+        Ok(futures::future::try_join_all(asking).await?.into_iter().flatten().collect())
     }
 
     /// Asks for as long as it takes.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use logmill_cluster::{CatalogState, Cluster, Group};
 use logmill_proto::catalog::JobState;
-use logmill_proto::{CatalogVersion, Result, ShardId};
+use logmill_proto::nodes::Level;
+use logmill_proto::{CatalogVersion, PartitionId, Result, ShardId};
 use logmill_shard::commands::Configure;
-use logmill_shard::{Command, Holdings, TaskSetting};
+use logmill_shard::{Command, Holdings, Shard, TaskSetting};
 
 use crate::Service;
 use crate::questions::RETRY_PAUSE;
@@ -19,7 +20,12 @@ pub(crate) async fn run(cluster: Arc<Cluster>, group: Arc<Group>) -> Result<()> 
         let lead = group.leading().await;
         let (wanted, holdings) = (catalog.borrow_and_update().clone(), lead.shard().holdings());
         // Whatever becomes of either, the next round compares again.
-        if holdings.version >= wanted.catalog.version {
+        let resized = resized_segments(lead.shard(), &wanted);
+        if holdings.version == wanted.catalog.version && !resized.is_empty() {
+            if lead.propose(Command::ResizeSegments(resized)).await.is_err() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        } else if holdings.version >= wanted.catalog.version {
             let _ = lead.during(async { Ok(catalog.changed().await) }).await;
         } else {
             if lead.propose(Command::Configure(difference(group.id(), &holdings, &wanted))).await.is_err() {
@@ -29,6 +35,15 @@ pub(crate) async fn run(cluster: Arc<Cluster>, group: Arc<Group>) -> Result<()> 
         }
         tokio::task::yield_now().await;
     }
+}
+
+fn resized_segments(shard: &Shard, wanted: &CatalogState) -> Vec<(PartitionId, u64)> {
+    let topics = wanted.catalog.topics.values().filter(|_| wanted.catalog.level >= Level::KAFKA);
+    let sizes = topics.flat_map(|topic| {
+        let bytes = topic.segment_bytes();
+        topic.partitions().filter(|(_, home)| *home == shard.id()).map(move |(id, _)| (id, bytes))
+    });
+    sizes.filter(|(id, bytes)| shard.partition_view(*id).is_some_and(|view| view.segment_bytes != *bytes)).collect()
 }
 
 /// `wanted` is a later version than the shard has, so what it lacks has been deleted by a committed change.
@@ -57,6 +72,11 @@ fn difference(shard: ShardId, holdings: &Holdings, wanted: &CatalogState) -> Con
 impl Service {
     pub fn all_shards(&self) -> Vec<ShardId> {
         self.cluster.groups().iter().map(|group| group.id()).collect()
+    }
+
+    /// Those that this node leads.
+    pub fn led_shards(&self) -> Vec<ShardId> {
+        self.cluster.groups().iter().filter(|group| group.lead().is_some()).map(|group| group.id()).collect()
     }
 
     /// Waits until each of `shards` has committed `version` of the catalog. It fails if one has no leader.

@@ -12,15 +12,14 @@ use logmill_proto::engine::Broker;
 use logmill_proto::host::{EdgeFetch, Pending, Pressure, StateReader, TaskHost};
 use logmill_proto::step::{Signal, Step, TaskProgress};
 use logmill_proto::time::Millis;
-use logmill_proto::{EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
+use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
 use logmill_shard::{Command, Outcome, Shard};
 use parking_lot::Mutex;
 
 use crate::Service;
 use crate::admission::DISK_RECHECK;
 use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
-use crate::fetch::{self, Read};
-use crate::questions::Question;
+use crate::fetch::{self, Isolation};
 
 #[derive(Clone)]
 pub struct ShardHost {
@@ -118,18 +117,23 @@ impl TaskHost for ShardHost {
         })
     }
 
-    fn end(&self, partition: PartitionId) -> Result<Offset> {
-        Ok(fetch::partition(&self.lead, partition)?.log.end_offset())
+    fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
+        fetch::bounds(&self.lead, partition)
     }
 
-    fn appended(&self, partition: PartitionId, offset: Offset) -> Pending<()> {
+    fn wait_for(&self, partition: PartitionId, condition: Box<dyn Fn(Bounds) -> bool + Send>) -> Pending<()> {
         let partition = fetch::partition(&self.lead, partition);
-        Box::pin(async move { if partition?.appended(offset).await { Ok(()) } else { Err(fenced()) } })
+        Box::pin(async move { if partition?.wait_for(condition).await { Ok(()) } else { Err(fenced()) } })
     }
 
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>> {
         let (service, lead) = (self.service.clone(), self.lead.clone());
-        Box::pin(async move { Read { partition, from, max_bytes }.answer(&service, &lead).await })
+        Box::pin(async move {
+            service
+                .excerpt(&lead, partition, from, max_bytes, Isolation::Committed)
+                .await?
+                .into_committed(from, max_bytes)
+        })
     }
 
     fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<EdgeFetch> {

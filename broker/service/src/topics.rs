@@ -6,41 +6,69 @@ use futures::future::try_join_all;
 use logmill_cluster::Lead;
 use logmill_proto::admin::{PartitionInfo, TopicInfo};
 use logmill_proto::catalog::{Catalog, Topic};
-use logmill_proto::{Offset, PartitionId, Result};
+use logmill_proto::{Bounds, Offset, PartitionId, Result, ShardId};
 use serde::{Deserialize, Serialize};
 
 use crate::questions::Question;
+use crate::upkeep::Readers;
 use crate::{Service, fetch};
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Measure(Vec<PartitionId>);
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Survey(Vec<PartitionId>);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Measured {
+pub(crate) struct Surveyed {
     id: PartitionId,
-    pub end: Offset,
+    pub bounds: Bounds,
     bytes: u64,
+    /// The job that is furthest behind, with its position.
+    holder: Option<(Offset, String)>,
 }
 
-impl Question for Measure {
-    type Answer = Vec<Measured>;
+impl Question for Survey {
+    type Answer = Vec<Surveyed>;
 
-    async fn answer(self, service: &Service, lead: &Lead) -> Result<Vec<Measured>> {
+    async fn answer(self, service: &Service, lead: &Lead) -> Result<Vec<Surveyed>> {
         lead.confirm().await?;
-        let measure = |id| {
+        let Some(first) = self.0.first() else { return Ok(Vec::new()) };
+        let readers = Readers::of(&service.catalog(), &service.route(*first)?.0);
+        let survey = |id| {
             let found = fetch::partition(lead, id).or_else(|error| service.route(id).and(Err(error)))?;
-            Ok(Measured { id, end: found.log.end_offset(), bytes: found.log.size() })
+            let holder = readers.slowest(lead.shard(), id).map(|(position, job)| (position, job.to_owned()));
+            Ok(Surveyed { id, bounds: fetch::bounds(lead, id)?, bytes: found.log.size(), holder })
         };
-        self.0.into_iter().map(measure).collect()
+        self.0.into_iter().map(survey).collect()
+    }
+}
+
+/// What is asked in place of a survey, until every node is upgraded. The answer is each partition's end and size.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Measure(Vec<PartitionId>);
+
+impl Question for Measure {
+    type Answer = Vec<(PartitionId, Offset, u64)>;
+
+    async fn answer(self, service: &Service, lead: &Lead) -> Result<Self::Answer> {
+        let surveyed = Survey(self.0).answer(service, lead).await?;
+        Ok(surveyed.into_iter().map(|found| (found.id, found.bounds.end, found.bytes)).collect())
     }
 }
 
 impl Service {
+    async fn survey(&self, shard: ShardId, partitions: Vec<PartitionId>) -> Result<Vec<Surveyed>> {
+        if self.is_upgraded() {
+            return self.ask(shard, Survey(partitions)).await;
+        }
+        let whole =
+            |(id, end, bytes)| Surveyed { id, bounds: Bounds { start: 0, stable: end, end }, bytes, holder: None };
+        Ok(self.ask(shard, Measure(partitions)).await?.into_iter().map(whole).collect())
+    }
+
     /// In order of partition.
-    pub(crate) async fn measure(&self, topic: &Topic) -> Result<Vec<Measured>> {
-        let mut questions = BTreeMap::<_, Measure>::new();
-        topic.partitions().for_each(|(id, shard)| questions.entry(shard).or_default().0.push(id));
-        let asking: Vec<_> = questions.into_iter().map(|(shard, question)| self.ask(shard, question)).collect();
+    pub(crate) async fn measure(&self, topic: &Topic) -> Result<Vec<Surveyed>> {
+        let mut shards = BTreeMap::<_, Vec<_>>::new();
+        topic.partitions().for_each(|(id, shard)| shards.entry(shard).or_default().push(id));
+        let asking: Vec<_> = shards.into_iter().map(|(shard, partitions)| self.survey(shard, partitions)).collect();
         let mut measured: Vec<_> = try_join_all(asking).await?.into_iter().flatten().collect();
         measured.sort_by_key(|partition| partition.id);
         Ok(measured)
@@ -49,12 +77,18 @@ impl Service {
     pub async fn topic_info(&self, catalog: &Catalog, topic: &Topic) -> Result<TopicInfo> {
         let measured = self.measure(topic).await?;
         let view = self.cluster.view();
-        let partitions = measured.iter().zip(&topic.placement).map(|(measured, shard)| PartitionInfo {
-            id: measured.id.index,
-            leader: view.leader(*shard).map(|node| node.0),
-            start_offset: 0,
-            end_offset: measured.end,
-            shard: shard.0,
+        let partitions =
+            measured.iter().zip(&topic.placement).map(|(Surveyed { id, bounds, .. }, shard)| PartitionInfo {
+                id: id.index,
+                leader: view.leader(*shard).map(|node| node.0),
+                start_offset: bounds.start,
+                end_offset: bounds.end,
+                shard: shard.0,
+                open_transaction_offset: Some(bounds.stable).filter(|stable| *stable < bounds.end),
+            });
+        let lags = measured.iter().filter_map(|partition| {
+            let (position, job) = partition.holder.as_ref()?;
+            Some((partition.bounds.end.checked_sub(*position).filter(|lag| *lag > 0)?, job))
         });
         Ok(TopicInfo {
             name: topic.name.clone(),
@@ -64,6 +98,7 @@ impl Service {
             config: topic.config.clone(),
             read_by: catalog.jobs_reading(&topic.name).map(|job| job.name.clone()).collect(),
             max_batch_bytes: topic.max_batch_bytes(),
+            held_by: lags.max().map(|(_, job)| job.clone()),
         })
     }
 }

@@ -10,13 +10,12 @@ use std::sync::Arc;
 
 use logmill_log::disk::Disk;
 use logmill_log::framing::Format;
-use logmill_log::segments::{self, Extent};
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::PartitionId;
 use serde::{Deserialize, Serialize};
 
+use crate::model::load_segments;
 use crate::store::StateStore;
-use crate::{Part, RaftState, ShardEnv, Snapshot, keys};
+use crate::{Part, RaftState, ShardEnv, Snapshot};
 
 const MANIFEST_FORMAT: Format = Format { magic: *b"LGMLMAN\n", version: 1 };
 const CHECKPOINT_PREFIX: &str = "checkpoint-";
@@ -150,8 +149,8 @@ impl Folder {
     /// Removes the segments that the checkpoint does not name. Either their deletion is in it, or they were started
     /// after it, and replaying the log will write them again.
     pub fn remove_unnamed_segments(&self, store: &dyn StateStore) -> StorageResult<()> {
-        let (disk, extents) = (&*self.env.disk, store.load_all::<(PartitionId, Extent)>(keys::EXTENTS)?);
-        let named: BTreeSet<_> = extents.iter().flat_map(|(id, e)| segments::file_names(*id, e.base_offset)).collect();
+        let disk = &*self.env.disk;
+        let named: BTreeSet<_> = load_segments(store)?.iter().flat_map(|segment| segment.file_names()).collect();
         let found = disk.list(&self.segments)?;
         found.iter().filter(|name| !named.contains(*name)).try_for_each(|name| disk.remove(&self.segments.join(name)))
     }

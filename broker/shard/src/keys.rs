@@ -1,6 +1,8 @@
 //! Where everything lies in a shard's state store. Numbers are big-endian, so that keys sort by them.
 
-use logmill_proto::{EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TopicId};
+use logmill_log::segments::Segment;
+use logmill_proto::transactions::Participant;
+use logmill_proto::{EdgeId, JobId, PartitionId, ProducerId, ShardId, TopicId};
 
 pub const APPLIED: &[u8] = b"a";
 pub const MEMBERSHIP: &[u8] = b"m";
@@ -11,6 +13,14 @@ pub const PRODUCERS: &[u8] = b"r";
 pub const TASKS: &[u8] = b"t";
 pub const OUTBOXES: &[u8] = b"o";
 pub const DELIVERED: &[u8] = b"d";
+pub const REWRITTEN: &[u8] = b"w";
+pub const UPKEEP: &[u8] = b"k";
+pub const ABORTED: &[u8] = b"b";
+pub const ENLISTMENTS: &[u8] = b"e";
+pub const TRANSACTIONS: &[u8] = b"n";
+pub const DEADLINES: &[u8] = b"u";
+pub const ROSTERS: &[u8] = b"g";
+const GROUP_OFFSETS: &[u8] = b"f";
 const JOBS: &[u8] = b"j";
 const OUTBOX_MESSAGES: &[u8] = b"x";
 
@@ -40,8 +50,28 @@ pub fn partition(space: &[u8], id: PartitionId) -> Vec<u8> {
     [space, &id.topic.0.to_be_bytes(), &id.index.to_be_bytes()].concat()
 }
 
-pub fn extent(id: PartitionId, base_offset: Offset) -> Vec<u8> {
-    numbered(&partition(EXTENTS, id), base_offset)
+pub fn segment(segment: &Segment) -> Vec<u8> {
+    match segment.rewrite {
+        None => numbered(&partition(EXTENTS, segment.partition), segment.extent.base_offset),
+        Some(number) => numbered(&partition(REWRITTEN, segment.partition), number),
+    }
+}
+
+pub fn named(space: &[u8], name: &str) -> Vec<u8> {
+    [space, name.as_bytes()].concat()
+}
+
+/// No name's bytes hold 0xFF, so one group's prefix is not another's.
+pub fn group_offsets(group: &str) -> Vec<u8> {
+    [GROUP_OFFSETS, group.as_bytes(), &[0xff]].concat()
+}
+
+pub fn enlistment(participant: &Participant, producer: ProducerId) -> Vec<u8> {
+    let space = numbered(ENLISTMENTS, producer.0 as u64);
+    match participant {
+        Participant::Partition(id) => partition(&named(&space, "p"), *id),
+        Participant::Group(group) => named(&named(&space, "g"), group),
+    }
 }
 
 pub fn producer(id: PartitionId, producer: ProducerId) -> Vec<u8> {

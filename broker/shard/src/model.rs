@@ -7,14 +7,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use logmill_log::StorageResult;
-use logmill_log::segments::{Extent, PartitionLog};
+use logmill_log::segments::{PartitionLog, Segment};
 use logmill_proto::step::{TaskProgress, TaskSummary};
 use logmill_proto::time::Millis;
-use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ShardId, TaskEpoch};
+use logmill_proto::transactions::{Epoch, Participant};
+use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ProducerId, ShardId, TaskEpoch};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::commands::producers::{ProducerState, Producers};
+use crate::commands::{Enlistment, Upkeep};
 use crate::keys::{self, JobPart};
 use crate::queue::Queue;
 use crate::store::StateStore;
@@ -49,13 +51,27 @@ pub(crate) struct PartitionState {
     pub head: PartitionHead,
     pub partition: Arc<Partition>,
     pub producers: Producers,
+    pub upkeep: Upkeep,
 }
 
 impl PartitionState {
-    pub fn open(env: &ShardEnv, dir: &Path, head: PartitionHead, extents: Vec<Extent>) -> StorageResult<Self> {
-        let log = PartitionLog::open(env.disk.clone(), dir, head.id, extents, env.recent.clone())?;
-        Ok(Self { head, partition: Arc::new(Partition::new(log)), producers: Producers::default() })
+    pub fn open(
+        env: &ShardEnv,
+        dir: &Path,
+        head: PartitionHead,
+        upkeep: Upkeep,
+        segments: Vec<Segment>,
+    ) -> StorageResult<Self> {
+        let log = PartitionLog::open(env.disk.clone(), dir, head.id, upkeep.start, segments, env.recent.clone())?;
+        Ok(Self { head, partition: Arc::new(Partition::new(log)), producers: Producers::default(), upkeep })
     }
+}
+
+/// Of every partition.
+pub(crate) fn load_segments(store: &dyn StateStore) -> StorageResult<Vec<Segment>> {
+    let appended = store.load_all(keys::EXTENTS)?.into_iter();
+    let appended = appended.map(|(partition, extent)| Segment { partition, extent, rewrite: None });
+    Ok(appended.chain(store.load_all(keys::REWRITTEN)?).collect())
 }
 
 /// What the catalog wants of a task.
@@ -107,6 +123,12 @@ pub(crate) struct Model {
     pub partitions: BTreeMap<PartitionId, PartitionState>,
     /// Deleted partitions, by the index of the delete. Their files stay until a checkpoint no longer names them.
     pub deleted: Vec<(u64, Arc<Partition>)>,
+    /// Likewise, the segments that retention and compaction are done with.
+    pub retired: Vec<(u64, Segment)>,
+    /// The open transactions that this shard's partitions and groups take part in.
+    pub enlistments: BTreeMap<(Participant, ProducerId), Enlistment>,
+    /// When each open transaction that this shard coordinates times out.
+    pub deadlines: BTreeMap<String, (Epoch, Millis)>,
     pub tasks: BTreeMap<JobId, TaskState>,
     pub outboxes: BTreeMap<ShardId, Queue>,
     /// The number of the next outbox message from each other shard.
@@ -120,16 +142,34 @@ impl Model {
         live.chain(self.deleted.iter().map(|(_, deleted)| deleted)).cloned().collect()
     }
 
-    pub fn load(env: &ShardEnv, store: &dyn StateStore, segments: &Path) -> StorageResult<Self> {
+    pub fn enlistments(&self, participant: Participant) -> impl Iterator<Item = &Enlistment> {
+        let (least, most) = ((participant.clone(), ProducerId(i64::MIN)), (participant, ProducerId(i64::MAX)));
+        self.enlistments.range(least..=most).map(|(_, enlistment)| enlistment)
+    }
+
+    /// Tells a partition's readers its bounds.
+    pub fn announce(&self, id: PartitionId) {
+        let open_since = self.enlistments(Participant::Partition(id)).filter_map(|open| open.first_offset).min();
+        self.partitions.get(&id).inspect(|state| state.partition.announce(open_since));
+    }
+
+    pub fn load(env: &ShardEnv, store: &dyn StateStore, dir: &Path) -> StorageResult<Self> {
         let mut model = Self { applied: store.load(keys::APPLIED)?.unwrap_or_default(), ..Self::default() };
 
-        let mut extents = BTreeMap::<PartitionId, Vec<Extent>>::new();
-        for (id, extent) in store.load_all(keys::EXTENTS)? {
-            extents.entry(id).or_default().push(extent);
+        let mut segments = BTreeMap::<PartitionId, Vec<Segment>>::new();
+        load_segments(store)?
+            .into_iter()
+            .for_each(|segment| segments.entry(segment.partition).or_default().push(segment));
+        let mut upkeep: BTreeMap<PartitionId, Upkeep> = store.load_all(keys::UPKEEP)?.into_iter().collect();
+        for enlistment in store.load_all::<Enlistment>(keys::ENLISTMENTS)? {
+            model.enlistments.insert(enlistment.key(), enlistment);
         }
+        model.deadlines = store.load_all(keys::DEADLINES)?.into_iter().collect();
         for head in store.load_all::<PartitionHead>(keys::PARTITIONS)? {
-            let extents = extents.remove(&head.id).unwrap_or_default();
-            model.partitions.insert(head.id, PartitionState::open(env, segments, head, extents)?);
+            let (upkeep, segments) = (upkeep.remove(&head.id), segments.remove(&head.id));
+            let state = PartitionState::open(env, dir, head, upkeep.unwrap_or_default(), segments.unwrap_or_default())?;
+            model.partitions.insert(head.id, state);
+            model.announce(head.id);
         }
         for (id, producer) in store.load_all::<(PartitionId, ProducerState)>(keys::PRODUCERS)? {
             model.partitions.entry(id).and_modify(|state| state.producers.restore(producer));

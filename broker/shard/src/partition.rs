@@ -1,26 +1,40 @@
 //! A partition as its readers see it: committed records, and a way to wait for more.
 
 use logmill_log::segments::PartitionLog;
-use logmill_proto::Offset;
+use logmill_proto::{Bounds, Offset};
 use tokio::sync::watch;
 
 pub struct Partition {
     pub log: PartitionLog,
     /// `None` once the partition is deleted.
-    end: watch::Sender<Option<Offset>>,
+    bounds: watch::Sender<Option<Bounds>>,
 }
 
 impl Partition {
     pub(crate) fn new(log: PartitionLog) -> Self {
-        Self { end: watch::Sender::new(Some(log.end_offset())), log }
+        let partition = Self { bounds: watch::Sender::default(), log };
+        partition.announce(None);
+        partition
     }
 
-    pub(crate) fn announce(&self, end: Option<Offset>) {
-        self.end.send_replace(end);
+    /// `open_since` is the first offset of the oldest open transaction.
+    pub(crate) fn announce(&self, open_since: Option<Offset>) {
+        let (start, end) = (self.log.start_offset(), self.log.end_offset());
+        self.bounds.send_replace(Some(Bounds { start, stable: open_since.unwrap_or(end), end }));
     }
 
-    /// Waits until a record at `offset` is committed. Returns false if the partition is deleted first.
-    pub async fn appended(&self, offset: Offset) -> bool {
-        self.end.subscribe().wait_for(|end| end.is_none_or(|end| end > offset)).await.is_ok_and(|end| end.is_some())
+    pub(crate) fn announce_deletion(&self) {
+        self.bounds.send_replace(None);
+    }
+
+    /// `None` if it has been deleted.
+    pub fn bounds(&self) -> Option<Bounds> {
+        *self.bounds.borrow()
+    }
+
+    /// Returns false if the partition is deleted before its bounds meet the condition.
+    pub async fn wait_for(&self, condition: impl Fn(Bounds) -> bool) -> bool {
+        let mut bounds = self.bounds.subscribe();
+        bounds.wait_for(move |bounds| bounds.is_none_or(&condition)).await.is_ok_and(|bounds| bounds.is_some())
     }
 }

@@ -7,10 +7,10 @@ use bytes::Bytes;
 use logmill_log::StorageResult;
 use logmill_proto::host::EdgeFetch;
 use logmill_proto::step::{Signal, TaskProgress};
-use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ShardId};
+use logmill_proto::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ShardId};
 use serde::{Deserialize, Serialize};
 
-use crate::commands::Delivery;
+use crate::commands::{Delivery, Upkeep};
 use crate::keys::{self, JobPart};
 use crate::queue::Queue;
 use crate::{Partition, QueueSpan, Shard, TaskSetting};
@@ -27,6 +27,13 @@ pub struct Holdings {
 pub struct TaskView {
     pub progress: TaskProgress,
     pub edges: BTreeMap<EdgeId, QueueSpan>,
+}
+
+/// A partition, with what retention and compaction go by.
+pub struct PartitionView {
+    pub partition: Arc<Partition>,
+    pub segment_bytes: u64,
+    pub upkeep: Upkeep,
 }
 
 impl Shard {
@@ -56,6 +63,21 @@ impl Shard {
 
     pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {
         self.model.lock().partitions.get(&id).map(|state| state.partition.clone())
+    }
+
+    pub fn partition_view(&self, id: PartitionId) -> Option<PartitionView> {
+        self.model.lock().partitions.get(&id).map(|state| PartitionView {
+            partition: state.partition.clone(),
+            segment_bytes: state.head.segment_bytes,
+            upkeep: state.upkeep,
+        })
+    }
+
+    /// The next offset that a job reads, which began at `start`. `None` if it has finished.
+    pub fn job_position(&self, job: JobId, id: PartitionId, start: Offset) -> Option<Offset> {
+        let model = self.model.lock();
+        let Some(progress) = model.tasks.get(&job).map(|task| &task.progress) else { return Some(start) };
+        (!progress.summary.finished).then(|| progress.inputs.get(&id).map_or(start, |input| input.position))
     }
 
     /// How many records jobs wrote for partitions that had been deleted.

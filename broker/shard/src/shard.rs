@@ -117,6 +117,7 @@ impl Shard {
             env: &self.folder.env,
             segments: &self.folder.segments,
             model: &mut model,
+            store: &*store,
             position,
             writes: Vec::new(),
             outbox_grew: false,
@@ -161,6 +162,10 @@ impl Shard {
         let covered = in_use[0].raft().applied.map(|position| position.index);
         let unnamed: Vec<_> = self.model.lock().deleted.extract_if(.., |(index, _)| Some(*index) <= covered).collect();
         unnamed.iter().try_for_each(|(_, partition)| partition.log.remove_files())?;
+        let unnamed: Vec<_> = self.model.lock().retired.extract_if(.., |(index, _)| Some(*index) <= covered).collect();
+        unnamed.iter().try_for_each(|(_, segment)| segment.remove(&*self.folder.env.disk, &self.folder.segments))?;
+        let names: Vec<_> = unnamed.iter().flat_map(|(_, segment)| segment.file_names()).collect();
+        names.iter().for_each(|name| _ = self.hashes.lock().remove(&self.folder.segments.join(name)));
         Ok(taken)
     }
 
@@ -169,11 +174,14 @@ impl Shard {
         self.last_checkpoint.lock().clone()
     }
 
-    /// Whether a checkpoint would free the files of a deleted partition.
+    /// Whether a checkpoint would free the files of a deleted partition or a retired segment.
     pub fn has_deleted_files(&self) -> bool {
         let is_read = |earlier: &Weak<Checkpoint>| earlier.strong_count() > 0;
+        let has_any = |model: &Model| {
+            !model.retired.is_empty() || model.deleted.iter().any(|(_, partition)| partition.log.size() > 0)
+        };
         self.superseded.try_lock().is_some_and(|superseded| !superseded.iter().any(is_read))
-            && self.model.lock().deleted.iter().any(|(_, partition)| partition.log.size() > 0)
+            && has_any(&self.model.lock())
     }
 
     /// Becomes what a snapshot of a replica that is further ahead holds. A crash leaves either that or the old state.

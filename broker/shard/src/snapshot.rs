@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use logmill_log::disk::File;
-use logmill_log::segments::{self, Extent};
+use logmill_log::segments::{Extent, Segment};
 use logmill_log::{StorageError, StorageResult};
 use logmill_proto::PartitionId;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::StateFile;
-use crate::{Checkpoint, RaftState, Shard, keys};
+use crate::model::load_segments;
+use crate::{Checkpoint, RaftState, Shard};
 
 /// One file of a snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,24 +23,46 @@ pub enum Part {
     State(StateFile),
     Records(PartitionId, Extent),
     Index(PartitionId, Extent),
+    RewrittenRecords(Segment),
+    RewrittenIndex(Segment),
 }
 
 impl Part {
-    pub fn name(&self) -> String {
-        let names = |id: &PartitionId, extent: &Extent| segments::file_names(*id, extent.base_offset);
-        match self {
-            Self::State(file) => file.name.clone(),
-            Self::Records(id, extent) => names(id, extent)[0].clone(),
-            Self::Index(id, extent) => names(id, extent)[1].clone(),
+    fn of(segment: Segment) -> [Self; 2] {
+        match segment {
+            Segment { partition, extent, rewrite: None } => {
+                [Self::Records(partition, extent), Self::Index(partition, extent)]
+            }
+            _ => [Self::RewrittenRecords(segment), Self::RewrittenIndex(segment)],
         }
+    }
+
+    /// The segment that it is a file of, or else the state file that it is.
+    pub fn segment(&self) -> Result<Segment, &StateFile> {
+        match self {
+            Self::State(file) => Err(file),
+            &(Self::Records(partition, extent) | Self::Index(partition, extent)) => {
+                Ok(Segment { partition, extent, rewrite: None })
+            }
+            Self::RewrittenRecords(segment) | Self::RewrittenIndex(segment) => Ok(*segment),
+        }
+    }
+
+    pub fn is_index(&self) -> bool {
+        matches!(self, Self::Index(..) | Self::RewrittenIndex(_))
+    }
+
+    pub fn name(&self) -> String {
+        let of_segment = |segment: Segment| segment.file_names()[usize::from(self.is_index())].clone();
+        self.segment().map_or_else(|file| file.name.clone(), of_segment)
     }
 
     /// A segment's file may have grown past this.
     pub fn size(&self) -> u64 {
-        match self {
-            Self::State(file) => file.size,
-            Self::Records(_, extent) => extent.data_bytes,
-            Self::Index(_, extent) => extent.index_bytes(),
+        match self.segment() {
+            Ok(segment) if self.is_index() => segment.extent.index_bytes(),
+            Ok(segment) => segment.extent.data_bytes,
+            Err(file) => file.size,
         }
     }
 }
@@ -79,9 +102,8 @@ impl Checkpoint {
     pub fn snapshot(self: Arc<Self>) -> StorageResult<Snapshot> {
         let mut parts: Vec<_> = self.files().iter().cloned().map(Part::State).collect();
         if !parts.is_empty() {
-            let extents = self.folder.env.stores.open_read_only(&self.dir()).and_then(|s| s.load_all(keys::EXTENTS));
-            let extents = extents.map_err(|fault| self.find_damage().unwrap_or(fault))?.into_iter();
-            parts.extend(extents.flat_map(|(id, extent)| [Part::Records(id, extent), Part::Index(id, extent)]));
+            let segments = self.folder.env.stores.open_read_only(&self.dir()).and_then(|store| load_segments(&*store));
+            parts.extend(segments.map_err(|fault| self.find_damage().unwrap_or(fault))?.into_iter().flat_map(Part::of));
         }
         let paths = parts.iter().map(|part| self.path(part)).collect();
         Ok(Snapshot { contents: Contents { raft: self.raft().clone(), parts }, paths, _checkpoint: self })
@@ -94,11 +116,9 @@ impl Checkpoint {
     /// Checks every byte of a part. A segment's two files are checked together.
     pub fn verify(&self, part: &Part) -> StorageResult<()> {
         let disk = &*self.folder.env.disk;
-        match part {
-            Part::State(file) => file.verify(disk, &self.dir()),
-            Part::Records(id, extent) | Part::Index(id, extent) => {
-                segments::verify(disk, &self.folder.segments, *id, *extent)
-            }
+        match part.segment() {
+            Ok(segment) => segment.verify(disk, &self.folder.segments),
+            Err(file) => file.verify(disk, &self.dir()),
         }
     }
 
@@ -111,14 +131,14 @@ impl Shard {
     /// Checks a part of an earlier checkpoint, unless the shard has since done away with it.
     pub fn verify_if_present(&self, part: &Part) -> StorageResult<()> {
         let checkpoint = self.last_checkpoint();
-        let is_present = match part {
-            Part::State(file) => checkpoint.files().contains(file),
-            Part::Records(id, _) | Part::Index(id, _) => self.partition(*id).is_some(),
+        let is_present = || match part.segment() {
+            Ok(segment) => self.partition(segment.partition).is_some_and(|partition| partition.log.has(&segment)),
+            Err(file) => checkpoint.files().contains(file),
         };
         let is_current = || Arc::ptr_eq(&checkpoint, &self.last_checkpoint());
-        match is_present.then(|| checkpoint.verify(part)) {
-            // A snapshot that was installed meanwhile has taken the file away.
-            Some(Err(error)) if !error.is_not_found() || is_current() => Err(error),
+        match is_present().then(|| checkpoint.verify(part)) {
+            // A snapshot that was installed meanwhile has taken the file away, or a checkpoint that no longer names it.
+            Some(Err(error)) if !error.is_not_found() || is_current() && is_present() => Err(error),
             _ => Ok(()),
         }
     }

@@ -50,7 +50,7 @@ impl Lane {
     pub fn start(shared: Arc<Shared>, index: u32, runtime: &tokio::runtime::Handle) -> Self {
         let queue = Arc::new(Queue::default());
         let sender = Sender {
-            partition: PartitionId { topic: shared.topic, index },
+            partition: PartitionId { topic: shared.destination.topic, index },
             patience: shared.link.client.patience(),
             queue: queue.clone(),
             in_flight: VecDeque::new(),
@@ -135,7 +135,7 @@ impl Sender {
 
     /// Sends the unacknowledged batches again first. The shard knows them by their sequence, and stores each once.
     async fn send_on_new_stream(&mut self) -> Result<std::convert::Infallible> {
-        let shard = self.shared.shards[self.partition.index as usize];
+        let shard = self.shared.destination.shards[self.partition.index as usize];
         let mut stream = self.patience.within(self.shared.link.open(Some(shard))).await?;
         for frame in self.in_flight.iter().map(|batch| batch.frame.clone()).collect::<Vec<_>>() {
             self.patience.within(stream.send(frame)).await?;

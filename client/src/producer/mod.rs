@@ -5,31 +5,22 @@
 
 mod lane;
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
-use logmill_proto::batch::{self, HEADER_BYTES};
-use logmill_proto::partitioner::partition_for;
-use logmill_proto::time::{Clock, SystemClock};
 use logmill_proto::wire::{Reply, Request};
-use logmill_proto::{Error, ErrorKind, Offset, ProducerId, Result, ShardId, TopicId};
+use logmill_proto::{Error, ErrorKind, Offset, ProducerId, Result};
 use tokio::sync::{Semaphore, SetOnce};
 
 use self::lane::Lane;
-use crate::consumer::no_such_partition;
+use crate::destination::Destination;
 use crate::link::Link;
 use crate::stream::unexpected;
 use crate::{Client, NewRecord};
 
 /// `send` waits while this much is unacknowledged.
 const BUFFER_BYTES: usize = 32 << 20;
-
-/// Large enough to hide the cost of a commit, small enough not to delay other writes on the shard.
-const BATCH_BYTES: usize = 512 << 10;
-
-/// Records without a key move on to the next partition after this much, as in Kafka.
-const STICKY_BYTES: usize = 16 << 10;
 
 /// A batch's first offset, or why it was not acknowledged.
 type Outcome = Arc<SetOnce<Result<Offset>>>;
@@ -41,19 +32,14 @@ type Outcome = Arc<SetOnce<Result<Offset>>>;
 /// Call [`Producer::flush`] before dropping it. What is unacknowledged then may or may not be stored.
 pub struct Producer {
     shared: Arc<Shared>,
-    topic_name: String,
     lanes: Vec<OnceLock<Lane>>,
-    max_batch_bytes: usize,
-    keyless_bytes: AtomicUsize,
     runtime: tokio::runtime::Handle,
 }
 
 struct Shared {
     link: Link,
     id: ProducerId,
-    topic: TopicId,
-    /// Of each partition.
-    shards: Vec<ShardId>,
+    destination: Destination,
     free_bytes: Semaphore,
     acknowledged: AtomicU64,
     failure: OnceLock<Error>,
@@ -67,23 +53,16 @@ impl Client {
             Reply::Producer(id) => id,
             other => return Err(unexpected(&other)),
         };
+        let lanes = topic.partitions.iter().map(|_| OnceLock::new()).collect();
         let shared = Shared {
             link,
             id,
-            topic: TopicId(topic.id),
-            shards: topic.partitions.iter().map(|partition| ShardId(partition.shard)).collect(),
+            destination: Destination::new(topic),
             free_bytes: Semaphore::new(BUFFER_BYTES),
             acknowledged: AtomicU64::new(0),
             failure: OnceLock::new(),
         };
-        Ok(Producer {
-            shared: Arc::new(shared),
-            lanes: topic.partitions.iter().map(|_| OnceLock::new()).collect(),
-            max_batch_bytes: topic.max_batch_bytes as usize,
-            topic_name: topic.name,
-            keyless_bytes: AtomicUsize::new(0),
-            runtime: tokio::runtime::Handle::current(),
-        })
+        Ok(Producer { shared: Arc::new(shared), lanes, runtime: tokio::runtime::Handle::current() })
     }
 }
 
@@ -92,31 +71,15 @@ impl Producer {
     ///
     /// A record that is too large, or names a partition that the topic lacks, is refused alone.
     pub async fn send(&self, record: NewRecord<'_>) -> Result<Ack> {
-        let timestamp = record.timestamp.unwrap_or_else(|| SystemClock.now());
-        let encoded = batch::NewRecord { timestamp, key: record.key, value: record.value, headers: &record.headers };
-        let (size, count) = (encoded.max_size(), self.lanes.len());
-        if HEADER_BYTES + size > self.max_batch_bytes {
-            let (topic, limit) = (&self.topic_name, self.max_batch_bytes);
-            let problem = format!(
-                "a record of {size} bytes does not fit in a batch of topic `{topic}`, which has at most {limit}"
-            );
-            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("send smaller records"));
-        }
-        let partition = match (record.partition, record.key) {
-            (Some(partition), _) => partition,
-            (None, Some(key)) => partition_for(key, count as u32),
-            (None, None) => (self.keyless_bytes.fetch_add(size, Ordering::Relaxed) / STICKY_BYTES % count) as u32,
-        };
-        let lane =
-            self.lanes.get(partition as usize).ok_or_else(|| no_such_partition(&self.topic_name, partition, count))?;
-
+        let (partition, encoded, size) = self.shared.destination.place(&record)?;
+        let lane = &self.lanes[partition as usize];
         let room = match self.shared.free_bytes.try_acquire_many(size as u32) {
             Ok(room) => room,
             Err(_) => self.shared.free_bytes.acquire_many(size as u32).await.map_err(|_| self.shared.failure())?,
         };
         room.forget();
         let lane = lane.get_or_init(|| Lane::start(self.shared.clone(), partition, &self.runtime));
-        let pushed = lane.push(&encoded, size, self.max_batch_bytes.min(BATCH_BYTES));
+        let pushed = lane.push(&encoded, size, self.shared.destination.batch_bytes());
         let (outcome, position) = pushed.ok_or_else(|| self.shared.failure())?;
         Ok(Ack { outcome, partition, position })
     }

@@ -41,9 +41,12 @@ impl Inputs {
             for ((id, _), start) in topic.partitions().zip(&input.start).filter(|((_, shard), _)| *shard == spec.shard)
             {
                 let logged = progress.inputs.get(&id).copied();
+                // A partition that was added must not take the watermark back, and so reopen closed windows.
+                let new =
+                    InputProgress { floor: progress.summary.signal.watermark, ..InputProgress::starting_at(*start) };
                 all.push(Input {
                     origin: Origin { topic: topic.clone(), index: id.index },
-                    progress: logged.unwrap_or(InputProgress::starting_at(*start)),
+                    progress: logged.unwrap_or(new),
                     stop: input.stop.as_ref().and_then(|stop| stop.get(id.index as usize).copied()),
                     at_end_since: None,
                     logged,

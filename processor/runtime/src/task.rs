@@ -13,7 +13,7 @@ use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::step::{Signal, Step, TaskSummary};
 use logmill_proto::time::END;
 use logmill_proto::units::format_size;
-use logmill_proto::{EdgeId, Error, ErrorKind, TaskEpoch};
+use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, TaskEpoch};
 use tokio::time::Instant;
 
 use crate::inputs::Inputs;
@@ -165,12 +165,19 @@ impl Task {
         let (id, position) = (input.origin.id(), input.progress.position);
         if input.has_stopped() {
             input.progress.floor = END;
-        } else if self.host.end(id)? > position {
-            self.inputs.mark_readable(at);
-        } else {
-            input.at_end_since = Some(Instant::now());
-            self.events.push(self.host.appended(id, position).map_ok(move |()| Event::Appended(at)).boxed());
+            return Ok(());
         }
+        let Bounds { stable, end, .. } = self.host.bounds(id)?;
+        if stable > position {
+            self.inputs.mark_readable(at);
+            return Ok(());
+        }
+        // A partition with an open transaction is not quiet, since its records may yet be committed.
+        let is_open = end > position;
+        input.at_end_since = (!is_open).then(Instant::now);
+        input.progress.quiet &= !is_open;
+        let moved = Box::new(move |now: Bounds| if is_open { now.stable > position } else { now.end > position });
+        self.events.push(self.host.wait_for(id, moved).map_ok(move |()| Event::Appended(at)).boxed());
         Ok(())
     }
 
@@ -248,7 +255,7 @@ impl Task {
         let input = &mut self.inputs.all[at];
         let wanted = input.progress.position..input.stop.unwrap_or(u64::MAX);
         let batches = self.host.read(input.origin.id(), wanted.start, READ_BYTES).await?;
-        let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.offset_count() as usize).sum());
+        let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
         for stored in &batches {
             for record in stored.batch.records() {
                 let record = record.map_err(Error::from)?;
@@ -270,6 +277,10 @@ impl Task {
             }
         }
         self.failure = gate.stop;
+        // Markers, aborted records and what compaction has removed take offsets too.
+        if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
+            input.progress.position = last.batch.end_offset().min(wanted.end);
+        }
         Ok(batches.iter().map(|stored| stored.batch.size()).sum())
     }
 

@@ -1,6 +1,7 @@
 //! Writes a record batch.
 
-use super::{Batch, HEADER_BYTES, MAGIC_V2, Sequence, at, checksum, put};
+use super::rewrite::{put_sequence, seal};
+use super::{Batch, HEADER_BYTES, Sequence, at, put};
 use crate::time::Millis;
 
 /// A record that has no offset yet.
@@ -85,21 +86,13 @@ impl BatchBuilder {
     /// If no record was pushed.
     pub fn finish(mut self, sequence: Option<Sequence>) -> Batch {
         assert!(!self.is_empty(), "a batch holds at least one record");
-        let (producer, epoch, first) = sequence.map_or((-1, -1, -1), |s| (s.producer.0, s.epoch, s.first));
-        let length = (self.bytes.len() - at::LEADER_EPOCH) as u32;
         let bytes = &mut self.bytes;
-        put(bytes, at::LENGTH, length.to_be_bytes());
-        put(bytes, at::MAGIC, [MAGIC_V2]);
         put(bytes, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
         put(bytes, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         put(bytes, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
-        put(bytes, at::PRODUCER_ID, producer.to_be_bytes());
-        put(bytes, at::PRODUCER_EPOCH, epoch.to_be_bytes());
-        put(bytes, at::BASE_SEQUENCE, first.to_be_bytes());
         put(bytes, at::RECORD_COUNT, self.count.to_be_bytes());
-        let checksum = checksum(bytes);
-        put(bytes, at::CRC, checksum.to_be_bytes());
-        Batch(self.bytes.into())
+        put_sequence(bytes, sequence);
+        seal(self.bytes)
     }
 }
 
@@ -111,7 +104,7 @@ fn varint_size(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
-fn put_varint(out: &mut Vec<u8>, value: i64) {
+pub(super) fn put_varint(out: &mut Vec<u8>, value: i64) {
     let mut rest = zigzag(value);
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);

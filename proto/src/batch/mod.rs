@@ -2,6 +2,7 @@
 
 mod builder;
 mod records;
+mod rewrite;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,8 @@ pub use builder::{BatchBuilder, NewRecord};
 pub use records::{RecordRef, Records};
 
 use crate::time::Millis;
-use crate::{Error, Offset, ProducerId};
+use crate::transactions::Epoch;
+use crate::{Error, ErrorKind, Offset, ProducerId};
 
 pub const HEADER_BYTES: usize = 61;
 const MAGIC_V2: u8 = 2;
@@ -32,21 +34,37 @@ mod at {
     pub const RECORD_COUNT: usize = 57;
 }
 
+/// The bits of the attributes. A batch that has none set is plain.
+mod flag {
+    pub const CODEC: u16 = 0x07;
+    pub const APPEND_TIME: u16 = 0x08;
+    pub const TRANSACTIONAL: u16 = 0x10;
+    pub const CONTROL: u16 = 0x20;
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     #[error("its header is not that of a version 2 record batch of this length")]
     Header,
     #[error("its checksum does not match")]
     Checksum,
-    #[error("it is compressed or transactional, which this version does not support")]
+    #[error("its attributes are not ones that it may have here")]
     Attributes,
+    #[error("it cannot be decompressed")]
+    Compression,
+    #[error("it is over 8 MiB once it is decompressed")]
+    Inflated,
     #[error("its records are malformed, or disagree with its header")]
     Records,
 }
 
 impl From<BatchError> for Error {
     fn from(error: BatchError) -> Self {
-        Error::invalid(format!("a record batch is invalid: {error}"))
+        match error {
+            BatchError::Inflated => Error::new(ErrorKind::TooLarge, format!("a record batch is too large: {error}"))
+                .with_help("send smaller batches"),
+            _ => Error::invalid(format!("a record batch is invalid: {error}")),
+        }
     }
 }
 
@@ -58,12 +76,18 @@ pub struct Sequence {
     pub first: i32,
 }
 
+impl Sequence {
+    pub fn sender(self) -> Epoch {
+        Epoch { producer: self.producer, number: self.epoch }
+    }
+}
+
 /// The sequence number `count` records after `sequence`. As in Kafka, they wrap at 2³¹.
 pub fn sequence_after(sequence: i32, count: u32) -> i32 {
     sequence.wrapping_add_unsigned(count) & i32::MAX
 }
 
-/// One record batch with a whole header. [`Batch::validate`] checks the rest.
+/// One record batch with a whole header. Its two `validate` methods check the rest.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Bytes")]
 pub struct Batch(Bytes);
@@ -133,50 +157,84 @@ impl Batch {
         })
     }
 
+    fn attributes(&self) -> u16 {
+        u16::from_be_bytes(self.field(at::ATTRIBUTES))
+    }
+
+    /// Only then can its records be read as they are.
+    pub fn is_plain(&self) -> bool {
+        self.attributes() == 0
+    }
+
+    /// Kafka's number for its compression, or 0.
+    pub fn codec(&self) -> u8 {
+        (self.attributes() & flag::CODEC) as u8
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.attributes() & flag::TRANSACTIONAL != 0
+    }
+
+    /// Whether it ends a transaction. It takes one offset, and holds nothing for an application.
+    pub fn is_marker(&self) -> bool {
+        self.attributes() & flag::CONTROL != 0
+    }
+
+    /// The time that the broker gave all of its records, if it did.
+    pub fn append_time(&self) -> Option<Millis> {
+        (self.attributes() & flag::APPEND_TIME != 0).then(|| self.max_timestamp())
+    }
+
+    /// Compaction can leave fewer than it has offsets.
+    pub fn record_count(&self) -> u32 {
+        u32::from_be_bytes(self.field(at::RECORD_COUNT))
+    }
+
+    /// What follows the header: its records, compressed if it has a codec.
+    pub fn body(&self) -> &[u8] {
+        &self.0[HEADER_BYTES..]
+    }
+
+    /// Of a batch that is not compressed.
     pub fn records(&self) -> Records<'_> {
-        let base_timestamp = i64::from_be_bytes(self.field(at::BASE_TIMESTAMP));
-        Records::new(&self.0[HEADER_BYTES..], self.base_offset(), base_timestamp)
+        Records::new(self.body(), self.base_offset(), i64::from_be_bytes(self.field(at::BASE_TIMESTAMP)))
     }
 
     pub fn verify_checksum(&self) -> Result<(), BatchError> {
         if checksum(&self.0) == u32::from_be_bytes(self.field(at::CRC)) { Ok(()) } else { Err(BatchError::Checksum) }
     }
 
-    /// Fails if it is damaged, or of a kind whose records this version would misread.
+    /// Fails if it is damaged, or not plain.
     pub fn check_readable(&self) -> Result<(), BatchError> {
         self.verify_checksum()?;
-        if self.field(at::ATTRIBUTES) == [0, 0] { Ok(()) } else { Err(BatchError::Attributes) }
+        if self.is_plain() { Ok(()) } else { Err(BatchError::Attributes) }
     }
 
-    /// Checks everything that a later reader relies on. Call it on each batch from outside.
-    pub fn validate(&self) -> Result<(), BatchError> {
-        self.check_readable()?;
+    /// Checks the header of a batch from outside.
+    pub fn validate_header(&self) -> Result<(), BatchError> {
+        self.verify_checksum()?;
+        let is_anonymous = self.is_transactional() && self.sequence().is_none();
+        if self.attributes() & !(flag::CODEC | flag::TRANSACTIONAL) != 0 || is_anonymous {
+            return Err(BatchError::Attributes);
+        }
+        let is_numbered = self.sequence().is_none_or(|sequence| sequence.first >= 0 && sequence.epoch >= 0);
+        if is_numbered && self.record_count() == self.offset_count() { Ok(()) } else { Err(BatchError::Records) }
+    }
+
+    /// Checks all that a later reader relies on in `records`, the body as it is without compression. Returns their
+    /// greatest timestamp.
+    pub fn validate_records(&self, records: &[u8]) -> Result<Millis, BatchError> {
         let (mut count, mut max_timestamp) = (0u32, Millis::MIN);
-        for record in self.records() {
+        for record in Records::new(records, 0, i64::from_be_bytes(self.field(at::BASE_TIMESTAMP))) {
             let record = record?;
-            if record.offset != self.base_offset().wrapping_add(count.into()) {
+            if record.offset != u64::from(count) {
                 return Err(BatchError::Records);
             }
             record.headers().try_for_each(|header| header.map(drop))?;
             max_timestamp = max_timestamp.max(record.timestamp);
             count += 1;
         }
-        let agrees = count == self.offset_count()
-            && count == u32::from_be_bytes(self.field(at::RECORD_COUNT))
-            && max_timestamp == self.max_timestamp()
-            && self.sequence().is_none_or(|sequence| sequence.first >= 0);
-        if agrees { Ok(()) } else { Err(BatchError::Records) }
-    }
-
-    /// A copy that is told from its own retries by `sequence`.
-    pub fn numbered(&self, sequence: Sequence) -> Self {
-        let mut bytes = self.0.to_vec();
-        put(&mut bytes, at::PRODUCER_ID, sequence.producer.0.to_be_bytes());
-        put(&mut bytes, at::PRODUCER_EPOCH, sequence.epoch.to_be_bytes());
-        put(&mut bytes, at::BASE_SEQUENCE, sequence.first.to_be_bytes());
-        let checksum = checksum(&bytes);
-        put(&mut bytes, at::CRC, checksum.to_be_bytes());
-        Self(bytes.into())
+        if count == self.offset_count() { Ok(max_timestamp) } else { Err(BatchError::Records) }
     }
 
     /// A copy at its place in a partition. The checksum does not cover these two fields.

@@ -43,6 +43,10 @@ impl<'a> Records<'a> {
         Self { input: Input(bytes), base_offset, base_timestamp }
     }
 
+    pub(super) fn unread(&self) -> &'a [u8] {
+        self.input.0
+    }
+
     #[inline]
     fn read(&mut self) -> Option<RecordRef<'a>> {
         let mut record = Input(self.input.field()??);
@@ -75,11 +79,11 @@ impl<'a> Iterator for Records<'a> {
 }
 
 /// Each read returns `None` if the bytes are malformed.
-struct Input<'a>(&'a [u8]);
+pub(super) struct Input<'a>(pub &'a [u8]);
 
 impl<'a> Input<'a> {
     #[inline]
-    fn varint(&mut self) -> Option<i64> {
+    pub fn varint(&mut self) -> Option<i64> {
         let mut zigzag = 0u64;
         for shift in (0..64).step_by(7) {
             let byte = *self.0.split_off_first()?;
@@ -92,7 +96,7 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn field(&mut self) -> Option<Option<&'a [u8]>> {
+    pub fn field(&mut self) -> Option<Option<&'a [u8]>> {
         match self.varint()? {
             -1 => Some(None),
             length => self.0.split_off(..usize::try_from(length).ok()?).map(Some),

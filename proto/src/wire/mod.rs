@@ -17,8 +17,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
+use crate::groups::{Admission, Assigned, Commit, GroupOffsets, Join, Membership, Sync};
 use crate::limits::MAX_FRAME_BYTES;
 use crate::time::Millis;
+use crate::transactions::{Claim, Decision, Epoch};
 use crate::units::excerpt;
 use crate::{Error, ErrorKind, NodeId, Offset, PartitionId, ProducerId, Result, codec};
 
@@ -37,7 +39,8 @@ pub enum Request {
         partition: PartitionId,
         batch: Batch,
     },
-    /// Sends the batches from the one that holds `from`, as they commit, in replies of about `max_bytes`.
+    /// Sends the batches from the one that holds `from`, as they commit, in replies of about `max_bytes`. They are
+    /// uncompressed, and hold nothing aborted. An empty one stands for offsets that have no record to show.
     Subscribe {
         partition: PartitionId,
         from: Offset,
@@ -51,6 +54,26 @@ pub enum Request {
     },
     /// Sends the routes at once, at each change, and every [`ROUTES_INTERVAL`].
     WatchRoutes,
+    /// An append that first adds its partition to the transaction, if it is not in it yet.
+    AppendInTransaction {
+        id: String,
+        partition: PartitionId,
+        batch: Batch,
+    },
+    /// Any node takes it to the coordinator.
+    Coordinate(Box<Coordination>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Coordination {
+    Claim(Claim),
+    Decide(Decision),
+    Join(Join),
+    Sync(Sync),
+    Heartbeat(Membership),
+    Leave(Membership),
+    Offsets { group: String },
+    Commit(Commit),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +83,11 @@ pub enum Reply {
     Offset(Offset),
     Batches(Vec<Batch>),
     Routes(Routes),
+    Done,
+    Epoch(Epoch),
+    Admission(Admission),
+    Assigned(Assigned),
+    GroupOffsets(GroupOffsets),
 }
 
 /// Where requests go, as one node sees it.

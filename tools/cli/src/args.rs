@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use logmill_client::{Client, Error, Result};
 use logmill_proto::units::parse_duration;
 
-use crate::commands::{cluster, consume, job, produce, sql, topic};
+use crate::commands::{cluster, consume, group, job, produce, sql, topic, transaction};
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -35,19 +35,25 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run a node
-    Serve(Settings),
+    Serve(Box<Settings>),
     /// Run a windowed job over real flight data, on a throwaway node
     Demo,
     /// Look at and look after the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Create, list, show and delete topics
+    /// Create, list, show, change, trim and delete topics
     #[command(subcommand)]
     Topic(topic::Command),
     /// Write records from a file or stdin to a topic
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Look at, reset and delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
+    /// List and abort open transactions
+    #[command(subcommand)]
+    Transaction(transaction::Command),
     /// Run SQL statements, or start a shell
     Sql(sql::Args),
     /// Look at, wait for and control jobs and views

@@ -61,12 +61,14 @@ fn main() -> ExitCode {
 async fn run(Args { server, timeout, output, command }: Args) -> Outcome {
     let (client, output) = (server.with_timeout(timeout), Output::new(output));
     match command {
-        Command::Serve(serve) => commands::serve::run(serve).await,
+        Command::Serve(serve) => commands::serve::run(*serve).await,
         Command::Demo => commands::demo::run(output).await,
         Command::Cluster(cluster) => commands::cluster::run(&client, output, cluster).await,
         Command::Topic(topic) => commands::topic::run(&client, output, topic).await,
         Command::Produce(produce) => commands::produce::run(&client, output, produce).await,
         Command::Consume(consume) => commands::consume::run(&client, consume).await,
+        Command::Group(group) => commands::group::run(&client, output, group).await,
+        Command::Transaction(transaction) => commands::transaction::run(&client, output, transaction).await,
         Command::Sql(sql) => commands::sql::run(&client, output, sql).await,
         Command::Job(job) => commands::job::run(&client, output, job).await,
     }

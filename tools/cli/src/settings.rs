@@ -9,7 +9,7 @@ use logmill_client::{Error, Result};
 use logmill_proto::NodeId;
 use logmill_proto::units::{excerpt, parse_duration, parse_size};
 use logmill_proto::wire::check_address;
-use logmill_server::{Entrance, MemoryBudget, NodeOptions};
+use logmill_server::{Entrance, KafkaListen, MemoryBudget, NodeOptions};
 use serde::{Deserialize, Deserializer};
 
 type Peers = BTreeMap<NodeId, String>;
@@ -31,6 +31,16 @@ pub struct Settings {
     #[arg(long, value_name = "HOST:PORT", value_parser = check_address)]
     #[serde(deserialize_with = "address_setting")]
     advertise: Option<String>,
+
+    /// Where Kafka's clients connect [default: 127.0.0.1:9092, or any free port if that is taken]
+    #[arg(long, value_name = "HOST:PORT", value_parser = socket)]
+    #[serde(alias = "kafka_listen", deserialize_with = "socket_setting")]
+    kafka_listen: Option<SocketAddr>,
+
+    /// Where Kafka's clients are told to reach this node [default: --kafka-listen]
+    #[arg(long, value_name = "HOST:PORT", value_parser = check_address)]
+    #[serde(alias = "kafka_advertise", deserialize_with = "address_setting")]
+    kafka_advertise: Option<String>,
 
     /// This node's id in its cluster, from 1 to 65535
     #[arg(long, value_name = "N")]
@@ -151,6 +161,8 @@ impl Settings {
             data_dir: self.data_dir.or(file.data_dir).unwrap_or(default.data_dir),
             listen: self.listen.or(file.listen).unwrap_or(default.listen),
             advertise: self.advertise.or(file.advertise),
+            kafka_listen: self.kafka_listen.or(file.kafka_listen).map_or(default.kafka_listen, KafkaListen::At),
+            kafka_advertise: self.kafka_advertise.or(file.kafka_advertise),
             id: self.node_id.or(file.node_id).map(NodeId),
             entrance,
             rack: self.rack.or(file.rack),

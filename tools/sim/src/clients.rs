@@ -192,7 +192,9 @@ impl World {
             let read = async |service: &Arc<Service>| {
                 let known = self.known_ends.borrow().clone();
                 let topic = service.fresh_catalog().await?.topic(name)?.clone();
-                for ((id, _), end) in topic.partitions().zip(service.end_offsets(&topic).await?) {
+                for ((id, _), end) in
+                    topic.partitions().zip(service.bounds(&topic).await?.into_iter().map(|bounds| bounds.end))
+                {
                     if known.get(&id).is_some_and(|known| *known > end) {
                         return Err(Error::internal(format!(
                             "{id:?} ends at {end}, after it had reached {}",

@@ -24,8 +24,14 @@ use crate::random::Random;
 const START: Millis = 1_735_689_600_000;
 
 /// Small queues, so that back pressure is common.
-pub(crate) const LIMITS: Limits =
-    Limits { proposal_bytes: 64 << 10, disk_reserve_bytes: 4 << 20, queue_bytes: 2 << 10, state_cache_bytes: 0 };
+pub(crate) const LIMITS: Limits = Limits {
+    proposal_bytes: 64 << 10,
+    disk_reserve_bytes: 4 << 20,
+    queue_bytes: 2 << 10,
+    state_cache_bytes: 0,
+    compaction_bytes: 400,
+    group_bytes: 1 << 20,
+};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 

@@ -39,6 +39,7 @@ impl World {
             dir: "/data".into(),
             node: None,
             address: String::new(),
+            kafka_address: None,
             rack: None,
             entrance: Entrance::Found(founders.clone().map(|node| (node, address(node))).collect()),
             shards: Some(random.within(2..4) as u32),

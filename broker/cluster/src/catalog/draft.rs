@@ -1,19 +1,17 @@
-//! The next version of the catalog, and the rules for its topics and tables.
+//! The next version of the catalog, and the rules for its tables.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logmill_proto::catalog::{Catalog, Change, Table, Topic, fold_case};
-use logmill_proto::limits::{MAX_NAME_BYTES, MAX_PARTITIONS_PER_TOPIC};
+use logmill_proto::catalog::{Catalog, Change, Table, fold_case};
+use logmill_proto::limits::MAX_NAME_BYTES;
 use logmill_proto::units::{counted, excerpt};
-use logmill_proto::{CatalogVersion, Error, ErrorKind, Result, ShardId, TopicId};
-
-use super::{placement, topic_config};
+use logmill_proto::{CatalogVersion, Error, ErrorKind, Result};
 
 pub(super) struct Draft {
     pub catalog: Catalog,
     pub shards: u32,
-    max_partitions: usize,
+    pub max_partitions: usize,
 }
 
 pub(super) fn conflict(message: String, help: impl Into<String>) -> Error {
@@ -53,53 +51,13 @@ impl Draft {
             Change::FailJob { name, revision, failure } => self.fail_job(&name, revision, failure),
             Change::FinishJob { name, id, stop } => self.finish_job(&name, id, stop),
             Change::Nodes(change) => self.change_nodes(change),
+            Change::AlterTopic { name, partitions, config } => self.alter_topic(&name, partitions, config),
         }
     }
 
     pub(super) fn next_id(&mut self) -> u64 {
         self.catalog.last_id += 1;
         self.catalog.last_id
-    }
-
-    fn create_topic(&mut self, name: &str, partitions: u32, config: BTreeMap<String, String>) -> Result<()> {
-        if !(1..=MAX_PARTITIONS_PER_TOPIC).contains(&partitions) {
-            return Err(Error::invalid(format!("a topic cannot have {partitions} partitions"))
-                .with_help(format!("give it from 1 to {MAX_PARTITIONS_PER_TOPIC}")));
-        }
-        topic_config::check(&config)?;
-        self.add_topic(name, placement::place(&self.catalog, self.shards, partitions), config, None)
-    }
-
-    pub(super) fn add_topic(
-        &mut self,
-        name: &str,
-        placement: Vec<ShardId>,
-        config: BTreeMap<String, String>,
-        owner: Option<String>,
-    ) -> Result<()> {
-        check_name("topic", name)?;
-        if self.catalog.topics.contains_key(name) {
-            return Err(already_exists("topic", name));
-        }
-        let partitions: usize = self.catalog.topics.values().map(|topic| topic.placement.len()).sum();
-        if partitions + placement.len() > self.max_partitions {
-            let problem = format!("topic `{name}` would take the cluster past {} partitions", self.max_partitions);
-            return Err(Error::new(ErrorKind::TooLarge, problem)
-                .with_help("use fewer partitions, delete a topic, or let the nodes open more files (`ulimit -Hn`)"));
-        }
-        let topic = Topic { id: TopicId(self.next_id()), name: name.to_owned(), placement, config, owner };
-        self.catalog.topics.insert(name.to_owned(), Arc::new(topic));
-        Ok(())
-    }
-
-    fn delete_topic(&mut self, name: &str) -> Result<()> {
-        self.catalog.topic(name)?;
-        if let Some(job) = self.catalog.jobs_writing(name).chain(self.catalog.jobs_reading(name)).next() {
-            let problem = format!("topic `{name}` cannot be deleted: job `{}` uses it", job.name);
-            return Err(conflict(problem, format!("delete the job first, with `logmill job delete {}`", job.name)));
-        }
-        self.catalog.topics.remove(name);
-        Ok(())
     }
 
     pub(super) fn add_table(&mut self, table: Table) -> Result<()> {

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use logmill_proto::catalog::{Job, JobFailure, JobOutput, JobState, NewJob, Table, fold_case};
-use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId};
+use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId, topic_config};
 
 use super::draft::{Draft, already_exists, check_name, conflict};
-use super::topic_config;
 
 impl Draft {
-    pub(super) fn create_job(&mut self, new: NewJob) -> Result<()> {
+    pub(super) fn create_job(&mut self, mut new: NewJob) -> Result<()> {
         check_name("job", &new.name)?;
         if let Ok(existing) = self.catalog.job(&new.name) {
             return Err(already_exists("job or view", &existing.name));
         }
         let owners = self.catalog.topic(&new.input.topic)?.placement.clone();
+        new.input.cover(owners.len() as u32);
         let is_current = |table: &Arc<Table>| self.catalog.table(&table.name).is_ok_and(|current| current == table);
         let is_as_seen = |(name, id): &(String, _)| self.catalog.topics.get(name).map(|topic| topic.id) == *id;
         if !new.tables.iter().all(is_current) || !new.topics.iter().all(is_as_seen) {
@@ -174,6 +174,7 @@ impl Draft {
             }
             for (input, stop) in job.inputs.iter_mut().zip(stop) {
                 input.stop.get_or_insert(stop);
+                input.cover(input.start.len() as u32);
             }
             Ok(())
         })

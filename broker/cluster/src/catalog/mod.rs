@@ -8,7 +8,7 @@ mod nodes;
 mod placement;
 mod replicas;
 mod rows;
-mod topic_config;
+mod topics;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use logmill_proto::catalog::{Catalog, Change, Topic};
-use logmill_proto::nodes::{NodeChange, Role};
+use logmill_proto::nodes::{Abilities, Level, NodeChange, Role};
 use logmill_proto::{CatalogVersion, Error, RequestId, Result, ShardId, TopicId};
 use logmill_shard::{Command, Outcome};
 use tokio::sync::watch;
@@ -24,6 +24,7 @@ use tokio::sync::watch;
 use self::draft::Draft;
 use crate::network::Lane;
 use crate::protocol::Call;
+use crate::routing::LEADER_PATIENCE;
 use crate::{Cluster, Leader, admission};
 
 type Rows = (CatalogVersion, BTreeMap<String, Bytes>);
@@ -124,15 +125,40 @@ impl Cluster {
         }
     }
 
-    /// Gives a new catalog its founders, and keeps this node's address and rack there.
+    /// Fails unless every node can read what belongs to `level`. It waits a moment, for nodes that have just started.
+    pub async fn require_level(&self, level: Level) -> Result<()> {
+        let mut catalog = self.watch_catalog();
+        let reached = async { catalog.wait_for(|known| known.catalog.level >= level).await.map(drop) };
+        tokio::time::timeout(LEADER_PATIENCE, reached).await.map(drop).map_err(|_| {
+            Error::unavailable("that needs every node of the cluster to have started with this release")
+                .with_help("upgrade or start the others, or remove them")
+        })
+    }
+
+    /// Fails if the catalog would refuse the change now.
+    pub async fn try_change(&self, change: Change) -> Result<()> {
+        self.draft_after(&self.fresh_catalog().await?.catalog).apply(change)
+    }
+
+    fn draft_after(&self, catalog: &Catalog) -> Draft {
+        Draft::after(catalog, self.groups().len() as u32, self.local.options.max_partitions)
+    }
+
+    /// Gives a new catalog its founders, and keeps this node's addresses, rack and level there.
     pub(crate) async fn keep_registered(self: Arc<Self>) {
         let (mut catalog, me) = (self.watch_catalog(), admission::describe(&self.local.directory, &self.local.options));
+        let kafka_address = self.local.options.kafka_address.clone();
+        let abilities = Arc::new(Abilities { node: me.id, level: Level::OWN, kafka_address });
         loop {
-            let nodes = catalog.borrow_and_update().catalog.nodes.clone();
+            let known = catalog.borrow_and_update().catalog.clone();
+            let nodes = &known.nodes;
             let change = match nodes.get(&me.id) {
                 _ if nodes.is_empty() => Some(NodeChange::Found(self.admission.founders.clone())),
                 Some(row) if (&row.address, &row.rack) != (&me.address, &me.rack) => {
                     Some(NodeChange::Describe(me.clone()))
+                }
+                Some(row) if row.directory == me.directory && known.abilities.get(&me.id) != Some(&abilities) => {
+                    Some(NodeChange::Announce(Abilities::clone(&abilities)))
                 }
                 _ => None,
             };
@@ -174,14 +200,13 @@ impl Cluster {
         if before.was_done(request) {
             return Ok(Ok(before.catalog.version));
         }
-        let mut draft = Draft::after(&before.catalog, self.groups().len() as u32, self.local.options.max_partitions);
+        let mut draft = self.draft_after(&before.catalog);
         let changes_nodes = matches!(change, Change::Nodes(_));
         if let Err(refusal) = draft.apply(change) {
             return Ok(Err(refusal));
         }
-        if changes_nodes
-            && (&draft.catalog.nodes, draft.catalog.last_id) == (&before.catalog.nodes, before.catalog.last_id)
-        {
+        let of_nodes = |catalog: &Catalog| (catalog.nodes.clone(), catalog.abilities.clone(), catalog.last_id);
+        if changes_nodes && of_nodes(&draft.catalog) == of_nodes(&before.catalog) {
             return Ok(Ok(before.catalog.version));
         }
 

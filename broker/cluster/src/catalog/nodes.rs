@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use logmill_proto::nodes::{MAX_NODE_ID, MAX_NODES, Node, NodeChange, Role};
+use logmill_proto::nodes::{Level, MAX_NODE_ID, MAX_NODES, Node, NodeChange, Role};
 use logmill_proto::{Error, ErrorKind, NodeId, Result};
 
 use super::draft::{Draft, conflict};
@@ -17,6 +17,8 @@ impl Draft {
         match change {
             NodeChange::Found(founders) if nodes.is_empty() => {
                 nodes.extend(founders.into_iter().map(|node| (node.id, Arc::new(node))));
+                // Otherwise a founder that failed at once would hold the new cluster at the lowest.
+                self.catalog.level = Level::OWN;
             }
             NodeChange::Found(_) => {}
             _ if nodes.is_empty() => return Err(Error::unavailable("the cluster is still being founded")),
@@ -26,6 +28,7 @@ impl Draft {
                     *row = Arc::new(Node { role: row.role, ..node });
                 }
             }
+            NodeChange::Announce(abilities) => drop(self.catalog.abilities.insert(abilities.node, Arc::new(abilities))),
             NodeChange::SetRole(id, role) => self.set_role(id, role)?,
             NodeChange::Abandon(lost) => {
                 for node in nodes.values_mut().filter(|node| node.role != Role::Removed).map(Arc::make_mut) {
@@ -44,13 +47,16 @@ impl Draft {
         if holders.is_empty() {
             return Err(conflict("no node would be left to hold the data".to_owned(), "let another node --join first"));
         }
+        let members = self.catalog.nodes.values().filter(|node| node.role != Role::Removed);
+        let levels = members.map(|node| self.catalog.abilities.get(&node.id).map(|row| row.level).unwrap_or_default());
+        self.catalog.level = levels.min().unwrap_or_default().max(self.catalog.level);
         self.catalog.replicas.resize(self.shards as usize, Vec::new());
         replicas::rebalance(&mut self.catalog.replicas, &holders);
         Ok(())
     }
 
     fn admit(&mut self, node: Node) -> Result<()> {
-        let nodes = &mut self.catalog.nodes;
+        let (nodes, id) = (&mut self.catalog.nodes, node.id);
         let others = nodes.values().filter(|other| other.id != node.id && other.role != Role::Removed);
         if !(1..=MAX_NODE_ID).contains(&node.id.0) || others.clone().count() >= MAX_NODES {
             return Err(Error::invalid(format!(
@@ -63,6 +69,7 @@ impl Draft {
         }
         if nodes.get(&node.id).is_none_or(|known| known.directory != node.directory) {
             nodes.insert(node.id, Arc::new(Node { admitted: self.catalog.version, role: Role::Serving, ..node }));
+            self.catalog.abilities.remove(&id);
         }
         Ok(())
     }

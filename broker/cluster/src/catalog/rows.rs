@@ -1,4 +1,4 @@
-//! The catalog as rows of JSON: `node/ID`, `topic/NAME`, `table/NAME`, `job/NAME` and `counters`.
+//! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME` and `counters`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_proto::catalog::Catalog;
-use logmill_proto::nodes::Node;
+use logmill_proto::nodes::{Abilities, Level, Node};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use logmill_shard::commands::CatalogUpdate;
 use serde::de::DeserializeOwned;
@@ -21,6 +21,8 @@ struct Counters {
     last_id: u64,
     recent_requests: VecDeque<RequestId>,
     replicas: Vec<Vec<NodeId>>,
+    #[serde(default)]
+    level: Level,
 }
 
 fn encode<T: Serialize>(row: &T) -> Bytes {
@@ -49,6 +51,8 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         jobs: entries(&rows, "job/")?,
         nodes: entries::<Node>(&rows, "node/")?.into_values().map(|node| (node.id, node)).collect(),
         replicas: counters.replicas,
+        abilities: entries::<Abilities>(&rows, "abilities/")?.into_values().map(|row| (row.node, row)).collect(),
+        level: counters.level,
     };
     Ok(CatalogState {
         topics_by_id: catalog.topics.values().map(|topic| (topic.id, topic.clone())).collect(),
@@ -70,9 +74,11 @@ fn changed<K: Ord + Display, T: Serialize + PartialEq>(
 }
 
 pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
-    let counters = Counters { last_id: after.last_id, recent_requests, replicas: after.replicas.clone() };
+    let counters =
+        Counters { last_id: after.last_id, recent_requests, replicas: after.replicas.clone(), level: after.level };
     let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&counters)))];
     rows.extend(changed("node/", &before.nodes, &after.nodes));
+    rows.extend(changed("abilities/", &before.abilities, &after.abilities));
     rows.extend(changed("topic/", &before.topics, &after.topics));
     rows.extend(changed("table/", &before.tables, &after.tables));
     rows.extend(changed("job/", &before.jobs, &after.jobs));

@@ -49,8 +49,7 @@ pub(super) async fn send(follower: &Follower, node: NodeId, vote: Vote, data: Sn
             }
             _ => 0,
         };
-        let segment =
-            if let Part::Records(id, extent) | Part::Index(id, extent) = part { Some((id, extent)) } else { None };
+        let segment = part.segment().ok();
         if kept < part.size() && (segment.is_none() || std::mem::replace(&mut verified, segment) != segment) {
             let (checkpoint, part) = (checkpoint.clone(), part.clone());
             read(store, move || checkpoint.verify(&part)).await?;

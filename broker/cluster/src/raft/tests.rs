@@ -52,6 +52,7 @@ async fn the_store_passes_openrafts_suite() {
         dir: folder.path().to_owned(),
         node: None,
         address: "nowhere:1".to_owned(),
+        kafka_address: None,
         rack: None,
         entrance: Entrance::Alone,
         shards: Some(1),

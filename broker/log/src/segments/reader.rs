@@ -8,7 +8,7 @@ use bytes::Bytes;
 use logmill_proto::batch::{Batch, BatchError, HEADER_BYTES, StoredBatch};
 
 use super::index::IndexEntry;
-use super::{Extent, FILE_HEADER_BYTES};
+use super::segment::{Extent, FILE_HEADER_BYTES};
 use crate::disk::File;
 use crate::{StorageError, StorageResult};
 
@@ -56,12 +56,16 @@ impl SegmentReader {
         }))
     }
 
+    pub fn entry(&self, batch: u64) -> StorageResult<Option<IndexEntry>> {
+        if batch < self.extent.batches { self.entries(batch..batch + 1)?.next().transpose() } else { Ok(None) }
+    }
+
     /// How many batches at the segment's start are `before` the place wanted.
     pub fn count_before(&self, before: impl Fn(&IndexEntry) -> bool) -> StorageResult<u64> {
         let (mut low, mut high) = (0, self.extent.batches);
         while low < high {
             let middle = low.midpoint(high);
-            if self.entries(middle..middle + 1)?.next().transpose()?.is_some_and(|entry| before(&entry)) {
+            if self.entry(middle)?.is_some_and(|entry| before(&entry)) {
                 low = middle + 1;
             } else {
                 high = middle;

@@ -45,8 +45,13 @@ impl RecentBatches {
         }
     }
 
-    pub(super) fn forget(&self, partition: PartitionId) {
-        self.held.lock().runs.remove(&partition);
+    pub(super) fn forget_before(&self, partition: PartitionId, offset: Offset) {
+        let runs = &mut self.held.lock().runs;
+        let Some(run) = runs.get_mut(&partition) else { return };
+        run.drain(..run.partition_point(|stored| stored.batch.base_offset() < offset));
+        if run.is_empty() {
+            runs.remove(&partition);
+        }
     }
 
     pub(super) fn read(

@@ -91,7 +91,7 @@ impl Service {
             let mut stop = Vec::new();
             for input in &job.inputs {
                 let topic = catalog.topic(&input.topic)?;
-                stop.push(persevere(|| self.end_offsets(topic)).await?);
+                stop.push(persevere(|| self.bounds(topic)).await?.iter().map(|bounds| bounds.end).collect());
             }
             let change = Change::FinishJob { name: job.name.clone(), id: job.id, stop };
             persevere(|| self.cluster.change_catalog(RequestId::default(), change.clone())).await?;

@@ -1,8 +1,9 @@
 //! Appends a batch to a partition, once however often its producer sends it.
 
 use logmill_log::StorageResult;
-use logmill_proto::PartitionId;
 use logmill_proto::batch::Batch;
+use logmill_proto::transactions::Participant;
+use logmill_proto::{Denial, PartitionId};
 
 use super::{Apply, Outcome, Refusal, put};
 use crate::keys;
@@ -12,16 +13,37 @@ impl Apply<'_> {
         let Some(state) = self.model.partitions.get_mut(&id) else {
             return Ok(Outcome::Refused(Refusal::UnknownPartition));
         };
-        let (now, offset) = (self.model.applied.time, state.partition.log.end_offset());
-        if let Some(sequence) = batch.sequence()
-            && let Some(answer) = state.admit(sequence, batch.offset_count(), offset, now, &mut self.writes)
-        {
-            return Ok(answer);
+        let offset = state.partition.log.end_offset();
+        if let Some(sequence) = batch.sequence() {
+            let open = self.model.enlistments.get_mut(&(Participant::Partition(id), sequence.producer));
+            // A batch that came after its marker would hold up the partition's readers for ever.
+            let fits = match &open {
+                Some(open) => batch.is_transactional() && open.writer.epoch == sequence.sender(),
+                None => !batch.is_transactional(),
+            };
+            match state.check(sequence, batch.offset_count()) {
+                Some(answer @ (Outcome::Appended(_) | Outcome::Refused(Refusal::StaleProducerEpoch))) => {
+                    return Ok(answer);
+                }
+                _ if !fits => return Ok(Denial::NoTransaction.into()),
+                Some(refusal) => return Ok(refusal),
+                None => {}
+            }
+            state.note_batch(sequence, batch.offset_count(), offset, self.model.applied.time, &mut self.writes);
+            if let Some(open) = open.filter(|open| open.first_offset.is_none()) {
+                open.first_offset = Some(offset);
+                self.writes.push(open.write());
+            }
         }
-        let extent = state.partition.log.append(batch, self.position.term as u32, now, state.head.segment_bytes)?;
-        self.writes.push(put(keys::extent(id, extent.base_offset), &(id, extent)));
-        state.partition.announce(Some(extent.end_offset));
-        Ok(Outcome::Appended(offset))
+        self.write_batch(id, batch).map(|()| Outcome::Appended(offset))
+    }
+
+    pub(super) fn write_batch(&mut self, id: PartitionId, batch: &Batch) -> StorageResult<()> {
+        let (state, now) = (&self.model.partitions[&id], self.model.applied.time);
+        let segment = state.partition.log.append(batch, self.position.term as u32, now, state.head.segment_bytes)?;
+        self.writes.push(put(keys::segment(&segment), &(id, segment.extent)));
+        self.model.announce(id);
+        Ok(())
     }
 
     /// Appends what a job wrote. It cannot be refused, so records for a deleted partition are counted.

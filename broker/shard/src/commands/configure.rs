@@ -1,10 +1,11 @@
 //! Brings a shard from one catalog version to a later one: the only way that partitions and tasks come and go.
 
 use logmill_log::StorageResult;
+use logmill_proto::transactions::Participant;
 use logmill_proto::{CatalogVersion, JobId, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, Outcome, Refusal, put};
+use super::{Apply, Outcome, Refusal, Upkeep, put};
 use crate::keys;
 use crate::model::{PartitionHead, PartitionState, TaskHead, TaskSetting, TaskState};
 use crate::store::Write;
@@ -36,15 +37,20 @@ impl Apply<'_> {
         for (id, segment_bytes) in change.new_partitions {
             let head = PartitionHead { id, segment_bytes, has_forgotten_producers: false };
             self.writes.push(put(keys::partition(keys::PARTITIONS, id), &head));
-            self.model.partitions.insert(id, PartitionState::open(self.env, self.segments, head, Vec::new())?);
+            let state = PartitionState::open(self.env, self.segments, head, Upkeep::default(), Vec::new())?;
+            self.model.partitions.insert(id, state);
         }
         for topic in change.deleted_topics {
-            let spaces = [keys::PARTITIONS, keys::EXTENTS, keys::PRODUCERS];
+            let spaces =
+                [keys::PARTITIONS, keys::EXTENTS, keys::PRODUCERS, keys::REWRITTEN, keys::UPKEEP, keys::ABORTED];
             self.writes.extend(spaces.map(|space| delete_prefix(keys::topic(space, topic))));
             for (_, state) in self.model.partitions.extract_if(.., |id, _| id.topic == topic) {
-                state.partition.announce(None);
+                state.partition.announce_deletion();
                 self.model.deleted.push((self.position.index, state.partition));
             }
+            let is_here = |participant: &_| matches!(participant, Participant::Partition(id) if id.topic == topic);
+            let ended = self.model.enlistments.extract_if(.., |(participant, _), _| is_here(participant));
+            self.writes.extend(ended.map(|((participant, id), _)| Write::Delete(keys::enlistment(&participant, id))));
         }
 
         for (job, setting) in change.tasks {

@@ -3,25 +3,38 @@
 mod append;
 mod catalog;
 mod configure;
+mod groups;
 mod outbox;
+mod participants;
 pub(crate) mod producers;
 mod task;
+mod transactions;
+mod upkeep;
 
 use std::path::Path;
 
 use logmill_log::StorageResult;
 use logmill_proto::batch::Batch;
+use logmill_proto::groups::Roster;
 use logmill_proto::step::Step;
 use logmill_proto::time::Millis;
-use logmill_proto::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch, codec};
+use logmill_proto::transactions::Epoch;
+use logmill_proto::{
+    CatalogVersion, Denial, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch, codec,
+};
 use serde::{Deserialize, Serialize};
 
 pub use catalog::CatalogUpdate;
 pub use configure::Configure;
+pub use groups::{OffsetCommit, StoredOffset};
 pub use outbox::{Delivery, OutboxMessage};
+pub use participants::{Aborted, Enlistment};
+pub use producers::ProducerView;
+pub use transactions::{Phase, Transaction, TransactionCommand};
+pub use upkeep::{Compacted, Compaction, Upkeep};
 
 use crate::model::Model;
-use crate::store::Write;
+use crate::store::{StateStore, Write};
 use crate::{LogPosition, ShardEnv};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +77,27 @@ pub enum Command {
         sender: ShardId,
         position: u64,
     },
+    /// Deletes the records before each offset. The proposer has checked them against the jobs of that catalog.
+    Trim {
+        catalog: CatalogVersion,
+        starts: Vec<(PartitionId, Offset)>,
+    },
+    Compact(Box<Compaction>),
+    /// Sets the size at which each partition's segments are sealed.
+    ResizeSegments(Vec<(PartitionId, u64)>),
+    /// For the coordinator of this transactional id.
+    Transaction(String, TransactionCommand),
+    SaveRoster(Box<Roster>),
+    CommitOffsets(Box<OffsetCommit>),
+    DeleteOffsets {
+        group: String,
+        partitions: Vec<PartitionId>,
+    },
+    /// With `keeps_offsets`, a group that has any is left alone.
+    DeleteGroup {
+        group: String,
+        keeps_offsets: bool,
+    },
 }
 
 impl Command {
@@ -75,6 +109,11 @@ impl Command {
                 Self::Append { batch, .. } => batch.size(),
                 Self::Step(step) => step.size(),
                 Self::Deliver(delivery) => delivery.messages.iter().map(OutboxMessage::size).sum(),
+                Self::Compact(piece) => piece.batches.iter().map(|stored| stored.batch.size()).sum(),
+                Self::Trim { starts, .. } | Self::ResizeSegments(starts) => size_of_val(&starts[..]),
+                Self::Transaction(..) | Self::SaveRoster(_) | Self::CommitOffsets(_) | Self::DeleteOffsets { .. } => {
+                    codec::encoded_size(self)
+                }
                 _ => 0,
             }
     }
@@ -90,6 +129,14 @@ pub enum Outcome {
     /// The number of the next message that is expected from the sender.
     Delivered(u64),
     Refused(Refusal),
+    /// What the holder of a transactional id goes on with.
+    Epoch(Epoch),
+}
+
+impl From<Denial> for Outcome {
+    fn from(denial: Denial) -> Self {
+        Self::Refused(Refusal::Denied(denial))
+    }
 }
 
 /// Why a command changed nothing.
@@ -104,6 +151,9 @@ pub enum Refusal {
     Fenced,
     /// The change was made from a catalog version that is no longer the current one.
     StaleVersion,
+    /// The partition was trimmed or compacted while the piece was being made.
+    StalePiece,
+    Denied(Denial),
 }
 
 /// One entry being applied. Its writes reach the store together.
@@ -112,6 +162,8 @@ pub(crate) struct Apply<'a> {
     pub env: &'a ShardEnv,
     pub segments: &'a Path,
     pub model: &'a mut Model,
+    /// As it was before this entry.
+    pub store: &'a dyn StateStore,
     pub position: LogPosition,
     pub writes: Vec<Write>,
     pub outbox_grew: bool,
@@ -131,6 +183,14 @@ impl Apply<'_> {
             Command::Deliver(delivery) => self.deliver(delivery)?,
             Command::ReleaseOutbox { receiver, position } => self.release_outbox(receiver, position),
             Command::SkipDeliveries { sender, position } => self.note_delivered(sender, position),
+            Command::Trim { catalog, starts } => self.trim(catalog, starts),
+            Command::Compact(piece) => self.compact(*piece)?,
+            Command::ResizeSegments(sizes) => self.resize_segments(sizes),
+            Command::Transaction(id, command) => self.coordinate(id, command)?,
+            Command::SaveRoster(roster) => self.save_roster(&roster),
+            Command::CommitOffsets(commit) => self.commit_offsets(*commit)?,
+            Command::DeleteOffsets { group, partitions } => self.delete_offsets(&group, &partitions),
+            Command::DeleteGroup { group, keeps_offsets } => self.delete_group(&group, keeps_offsets)?,
         })
     }
 }

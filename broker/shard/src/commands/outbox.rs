@@ -5,6 +5,8 @@
 
 use logmill_log::StorageResult;
 use logmill_proto::batch::Batch;
+use logmill_proto::time::Millis;
+use logmill_proto::transactions::{Epoch, Participant, Writer};
 use logmill_proto::{PartitionId, ShardId, codec};
 use serde::{Deserialize, Serialize};
 
@@ -14,13 +16,27 @@ use crate::queue::Queue;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum OutboxMessage {
-    Records { partition: PartitionId, batch: Batch },
+    Records {
+        partition: PartitionId,
+        batch: Batch,
+    },
+    /// The participant takes the writer's records or offsets from now until its marker.
+    Begin {
+        participant: Participant,
+        writer: Writer,
+        deadline: Millis,
+    },
+    /// Ends the producer's transaction there. Its epoch may be a later one, which fences the transaction's own.
+    Marker {
+        participant: Participant,
+        epoch: Epoch,
+        commit: bool,
+    },
 }
 
 impl OutboxMessage {
     pub(super) fn size(&self) -> usize {
-        let Self::Records { batch, .. } = self;
-        batch.size()
+        if let Self::Records { batch, .. } = self { batch.size() } else { codec::encoded_size(self) }
     }
 }
 
@@ -33,20 +49,33 @@ pub struct Delivery {
 }
 
 impl Apply<'_> {
-    pub(super) fn post(&mut self, receiver: ShardId, message: &OutboxMessage) {
+    /// A message for this shard itself takes effect at once.
+    pub(super) fn post(&mut self, receiver: ShardId, message: OutboxMessage) -> StorageResult<()> {
+        if receiver == self.shard {
+            return self.receive(message);
+        }
         let queue = self.model.outboxes.entry(receiver).or_insert_with(|| {
             self.writes.push(put(keys::shard(keys::OUTBOXES, receiver), &(receiver, 0u64)));
             Queue::new(keys::outbox_messages(receiver))
         });
-        queue.push(codec::encode(message).into(), &mut self.writes);
+        queue.push(codec::encode(&message).into(), &mut self.writes);
         self.outbox_grew = true;
+        Ok(())
+    }
+
+    fn receive(&mut self, message: OutboxMessage) -> StorageResult<()> {
+        match message {
+            OutboxMessage::Records { partition, batch } => self.append_output(partition, &batch),
+            OutboxMessage::Begin { participant, writer, deadline } => self.begin(participant, writer, deadline),
+            OutboxMessage::Marker { participant, epoch, commit } => self.mark(participant, epoch, commit),
+        }
     }
 
     pub(super) fn deliver(&mut self, delivery: Delivery) -> StorageResult<Outcome> {
         let mut next = self.model.delivered.get(&delivery.sender).copied().unwrap_or(0);
-        for (number, OutboxMessage::Records { partition, batch }) in (delivery.first..).zip(delivery.messages) {
+        for (number, message) in (delivery.first..).zip(delivery.messages) {
             if number == next {
-                self.append_output(partition, &batch)?;
+                self.receive(message)?;
                 next += 1;
             }
         }

@@ -65,11 +65,7 @@ impl Apply<'_> {
         }
 
         for output in step.outputs {
-            if output.shard == self.shard {
-                self.append_output(output.partition, &output.batch)?;
-            } else {
-                self.post(output.shard, &OutboxMessage::Records { partition: output.partition, batch: output.batch });
-            }
+            self.post(output.shard, OutboxMessage::Records { partition: output.partition, batch: output.batch })?;
         }
         Ok(Outcome::Done)
     }

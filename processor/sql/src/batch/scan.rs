@@ -50,8 +50,8 @@ impl Scan {
             .into_iter()
             .map(|field| if let Field::Column(at) = field { Field::Column(include(at)) } else { field });
         let fields = fields.collect();
-        let ends = source.broker.end_offsets(&source.topic).await?;
-        let unread = source.topic.partitions().zip(ends).map(|((id, _), end)| (id, 0..end)).collect();
+        let bounds = source.broker.bounds(&source.topic).await?;
+        let unread = source.topic.partitions().zip(bounds).map(|((id, _), it)| (id, it.start..it.stable)).collect();
         Ok(Self { unread, source, schema, decoded, fields, time_column })
     }
 

@@ -31,7 +31,7 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
 
     let start = match plan.options.start {
         Start::Earliest => vec![0; source.topic.placement.len()],
-        Start::Latest(_) => session.broker.end_offsets(&source.topic).await?,
+        Start::Latest(_) => session.broker.bounds(&source.topic).await?.iter().map(|bounds| bounds.stable).collect(),
         Start::At(time) => {
             let finding: Vec<_> = source.topic.partitions().map(|(id, _)| session.broker.offset_at(id, time)).collect();
             try_join_all(finding).await?
@@ -110,7 +110,7 @@ fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
 /// A job owns its topics and deletes them when it is dropped, so it must not take over someone's records.
 async fn require_empty(session: &Session, name: &str) -> Result<()> {
     let Ok(topic) = session.catalog.topic(name) else { return Ok(()) };
-    match session.broker.end_offsets(topic).await?.into_iter().sum() {
+    match session.broker.bounds(topic).await?.iter().map(|bounds| bounds.end - bounds.start).sum() {
         0 => Ok(()),
         records => Err(Error::new(ErrorKind::Conflict, format!("topic `{name}` has {}", counted(records, "record")))
             .with_help(format!("choose another name, or run `logmill topic delete {name}`"))),

@@ -2,11 +2,13 @@
 
 use std::io::{self, BufWriter, Write};
 
-use logmill_client::{Client, ConsumerOptions, Fetched, Position, Result};
+use logmill_client::{Client, ConsumerOptions, ErrorKind, Fetched, GroupConsumer, Position, Result};
 use logmill_proto::time::{Clock, SystemClock, parse_time};
 
+use super::serve::stop_signal;
 use crate::failure::{Failure, Outcome};
 use crate::meta;
+use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,12 +34,16 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     max: Option<u64>,
 
+    /// Share the topic with this group's other members, and go on from its offsets. --from is for where it has none
+    #[arg(long, value_name = "NAME", conflicts_with = "partition")]
+    group: Option<String>,
+
     /// Print each record's partition, offset, timestamp, key, headers and value, as JSON
     #[arg(long)]
     meta: bool,
 }
 
-fn position(text: &str) -> Result<Position> {
+pub fn position(text: &str) -> Result<Position> {
     Ok(match (text, text.parse()) {
         ("earliest", _) => Position::Earliest,
         ("latest", _) => Position::Latest,
@@ -50,12 +56,52 @@ pub async fn run(client: &Client, args: Args) -> Outcome {
     let options = ConsumerOptions::default().from(args.from);
     let options = args.until.into_iter().fold(options, ConsumerOptions::until);
     let options = args.partition.into_iter().fold(options, ConsumerOptions::partition);
-    let mut consumer = client.consumer(&args.topic, if args.follow { options.follow() } else { options }).await?;
+    let options = if args.follow { options.follow() } else { options };
     let (mut out, mut left) = (BufWriter::with_capacity(256 << 10, io::stdout()), args.max.unwrap_or(u64::MAX));
+    if let Some(group) = &args.group {
+        let (mut consumer, interrupted) =
+            (client.group_consumer(group, &[&args.topic], options).await?, stop_signal()?);
+        let printed = print_as_member(&mut consumer, &mut out, left, args.meta, interrupted).await;
+        // If the cluster is what failed, to leave would only fail as slowly.
+        let may_leave = !matches!(&printed, Err(Failure::Error(error)) if error.is_retriable());
+        return printed.and(if may_leave { consumer.leave().await.map_err(Failure::from) } else { Ok(()) });
+    }
+    let mut consumer = client.consumer(&args.topic, options).await?;
     while left > 0
         && let Some(fetched) = consumer.next().await?
     {
         left -= print(&mut out, &fetched, left, args.meta).map_err(Failure::of_stdout)?;
+    }
+    Ok(())
+}
+
+/// Commits only what it has printed.
+async fn print_as_member(
+    consumer: &mut GroupConsumer,
+    out: &mut impl Write,
+    mut left: u64,
+    with_meta: bool,
+    interrupted: impl Future<Output = ()>,
+) -> Outcome {
+    let mut interrupted = std::pin::pin!(interrupted);
+    while left > 0 {
+        let fetched = tokio::select! {
+            biased;
+            () = &mut interrupted => None,
+            fetched = consumer.next() => fetched?,
+        };
+        if let Some(fetched) = &fetched {
+            let printed = print(out, fetched, left, with_meta).map_err(Failure::of_stdout)?;
+            fetched.records().nth(printed as usize).inspect(|unprinted| consumer.put_back(fetched, unprinted));
+            left -= printed;
+        }
+        match consumer.commit().await {
+            Err(error) if error.kind() == ErrorKind::Fenced => {
+                note(format_args!("warning: the last records may be printed again: {}", error.message()));
+            }
+            committed => committed?,
+        }
+        left = if fetched.is_some() { left } else { 0 };
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use logmill_client::Client;
 use logmill_proto::units::counted;
-use logmill_server::NodeOptions;
+use logmill_server::{KafkaListen, NodeOptions};
 
 use super::{produce, serve, sql};
 use crate::failure::{Failure, Outcome};
@@ -33,7 +33,7 @@ pub async fn run(output: Output) -> Outcome {
     let folder = tempfile::Builder::new().prefix("logmill-demo-").tempdir();
     let folder = folder.map_err(|cause| Failure::new(format!("cannot make a temporary folder: {cause}")))?;
     let (data_dir, listen) = (folder.path().to_owned(), ([127, 0, 0, 1], 0).into());
-    let options = NodeOptions { data_dir, listen, ..NodeOptions::default() };
+    let options = NodeOptions { data_dir, listen, kafka_listen: KafkaListen::Off, ..NodeOptions::default() };
     let node = serve::start_node(options).await?;
     let client = Client::new(&node.address().to_string())?;
     let outcome = tokio::select! {

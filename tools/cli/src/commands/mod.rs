@@ -3,9 +3,11 @@
 pub mod cluster;
 pub mod consume;
 pub mod demo;
+pub mod group;
 pub mod job;
 pub mod produce;
 pub mod serve;
 mod shell;
 pub mod sql;
 pub mod topic;
+pub mod transaction;

@@ -1,8 +1,10 @@
 //! `logmill topic`.
 
-use logmill_client::{Client, NewTopic, TopicInfo};
+use logmill_client::{Client, NewTopic, Position, TopicChange, TopicInfo};
+use logmill_proto::topic_config;
 use logmill_proto::units::{counted, format_size};
 
+use super::consume::position;
 use crate::failure::Outcome;
 use crate::output::{Output, note, or_dash, print, print_fields};
 
@@ -21,6 +23,30 @@ pub enum Command {
     List,
     /// Show a topic's partitions, offsets and settings
     Show { name: String },
+    /// Add partitions, or change settings
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Alter {
+        name: String,
+        /// The new number, which cannot be lower
+        #[arg(long, value_name = "N", group = "change")]
+        partitions: Option<u32>,
+        /// A setting, under Kafka's name. May be given several times
+        #[arg(long, value_name = "NAME=VALUE", value_parser = setting, group = "change")]
+        config: Vec<(String, String)>,
+        /// A setting to take back to its default
+        #[arg(long, value_name = "NAME", group = "change")]
+        unset: Vec<String>,
+    },
+    /// Delete a topic's oldest records
+    Trim {
+        name: String,
+        /// An offset, a time (RFC 3339, or such as -2h), or `latest`
+        #[arg(long, value_name = "POSITION", value_parser = position, allow_hyphen_values = true)]
+        before: Position,
+        /// Trim only this partition
+        #[arg(long, value_name = "N")]
+        partition: Option<u32>,
+    },
     /// Delete a topic and its records
     Delete { name: String },
 }
@@ -40,12 +66,28 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
             let topic = NewTopic::new(&name).partitions(partitions);
             client.create_topic(config.iter().fold(topic, |topic, (name, value)| topic.config(name, value))).await?;
             note(format_args!("created topic `{name}`, with {}", counted(partitions.into(), "partition")));
-            for (name, _) in
-                config.iter().filter(|(name, _)| name.starts_with("retention.") || name == "cleanup.policy")
-            {
-                note(format_args!("warning: `{name}` is stored, but this version keeps every record"));
-            }
-            if output.is_json() { output.result(&client.topic(&name).await?, || Ok(())) } else { Ok(()) }
+            note_inert(&config);
+            show_as_json(client, output, &name).await
+        }
+        Command::Alter { name, partitions, config, unset } => {
+            let change = partitions.into_iter().fold(TopicChange::new(&name), TopicChange::partitions);
+            let change = config.iter().fold(change, |change, (name, value)| change.config(name, value));
+            client.alter_topic(unset.into_iter().fold(change, TopicChange::unset)).await?;
+            note(format_args!("changed topic `{name}`"));
+            note_inert(&config);
+            show_as_json(client, output, &name).await
+        }
+        Command::Trim { name, before, partition } => {
+            let starts = async || {
+                client.topic(&name).await.map(|it| it.partitions.iter().map(|it| it.start_offset).sum::<u64>())
+            };
+            let earlier = starts().await?;
+            client.trim_topic(&name, partition, before).await?;
+            note(format_args!(
+                "trimmed {} from topic `{name}`",
+                counted(starts().await?.saturating_sub(earlier), "offset")
+            ));
+            show_as_json(client, output, &name).await
         }
         Command::List => output.list(&client.topics().await?, ["name", "partitions", "records", "size"], |topic| {
             let (partitions, records) = (topic.partitions.len().to_string(), record_count(topic).to_string());
@@ -60,6 +102,17 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
     }
 }
 
+fn note_inert(config: &[(String, String)]) {
+    for (name, _) in config.iter().filter(|(name, _)| topic_config::find(name).is_ok_and(|setting| !setting.has_effect))
+    {
+        note(format_args!("warning: `{name}` is stored, but has no effect in Logmill"));
+    }
+}
+
+async fn show_as_json(client: &Client, output: Output, name: &str) -> Outcome {
+    if output.is_json() { output.result(&client.topic(name).await?, || Ok(())) } else { Ok(()) }
+}
+
 fn show(output: Output, topic: &TopicInfo) -> Outcome {
     output.result(topic, || {
         let fields = [
@@ -67,6 +120,7 @@ fn show(output: Output, topic: &TopicInfo) -> Outcome {
             ("records", record_count(topic).to_string()),
             ("size", format_size(topic.bytes)),
             ("read_by", or_dash(Some(topic.read_by.join(", ")).filter(|jobs| !jobs.is_empty()))),
+            ("held_by", or_dash(topic.held_by.as_ref())),
         ];
         print_fields(
             fields.into_iter().chain(topic.config.iter().map(|(name, value)| (name.as_str(), value.clone()))),

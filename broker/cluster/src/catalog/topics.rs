@@ -1,0 +1,113 @@
+//! The catalog's rules for topics.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_proto::catalog::Topic;
+use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
+use logmill_proto::topic_config::{self, Config};
+use logmill_proto::units::counted;
+use logmill_proto::{Error, ErrorKind, Result, ShardId, TopicId};
+
+use super::draft::{Draft, already_exists, check_name, conflict};
+use super::placement;
+
+fn check_count(partitions: u32) -> Result<()> {
+    if (1..=MAX_PARTITIONS_PER_TOPIC).contains(&partitions) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("a topic cannot have {partitions} partitions"))
+        .with_help(format!("give it from 1 to {MAX_PARTITIONS_PER_TOPIC}")))
+}
+
+impl Draft {
+    pub(super) fn create_topic(&mut self, name: &str, partitions: u32, config: Config) -> Result<()> {
+        check_count(partitions)?;
+        topic_config::check(&config)?;
+        self.add_topic(name, placement::place(&self.catalog, self.shards, partitions), config, None)
+    }
+
+    fn check_room(&self, name: &str, more: usize) -> Result<()> {
+        let partitions: usize = self.catalog.topics.values().map(|topic| topic.placement.len()).sum();
+        if partitions + more <= self.max_partitions {
+            return Ok(());
+        }
+        let problem = format!("topic `{name}` would take the cluster past {} partitions", self.max_partitions);
+        Err(Error::new(ErrorKind::TooLarge, problem)
+            .with_help("use fewer partitions, delete a topic, or let the nodes open more files (`ulimit -Hn`)"))
+    }
+
+    pub(super) fn add_topic(
+        &mut self,
+        name: &str,
+        placement: Vec<ShardId>,
+        config: Config,
+        owner: Option<String>,
+    ) -> Result<()> {
+        check_name("topic", name)?;
+        if self.catalog.topics.contains_key(name) {
+            return Err(already_exists("topic", name));
+        }
+        self.check_room(name, placement.len())?;
+        let topic = Topic { id: TopicId(self.next_id()), name: name.to_owned(), placement, config, owner };
+        self.catalog.topics.insert(name.to_owned(), Arc::new(topic));
+        Ok(())
+    }
+
+    pub(super) fn delete_topic(&mut self, name: &str) -> Result<()> {
+        self.catalog.topic(name)?;
+        if let Some(job) = self.catalog.jobs_writing(name).chain(self.catalog.jobs_reading(name)).next() {
+            let problem = format!("topic `{name}` cannot be deleted: job `{}` uses it", job.name);
+            return Err(conflict(problem, format!("delete the job first, with `logmill job delete {}`", job.name)));
+        }
+        self.catalog.topics.remove(name);
+        Ok(())
+    }
+
+    pub(super) fn alter_topic(
+        &mut self,
+        name: &str,
+        partitions: Option<u32>,
+        config: BTreeMap<String, Option<String>>,
+    ) -> Result<()> {
+        let mut topic = Topic::clone(self.catalog.topic(name)?);
+        for (setting, value) in config {
+            topic_config::find(&setting)?;
+            match value {
+                Some(value) => topic.config.insert(setting, value),
+                None => topic.config.remove(&setting),
+            };
+        }
+        topic_config::check(&topic.config)?;
+        if let Some(wanted) = partitions.filter(|wanted| *wanted != topic.partition_count()) {
+            self.add_partitions(&mut topic, wanted)?;
+        }
+        self.catalog.topics.insert(name.to_owned(), Arc::new(topic));
+        Ok(())
+    }
+
+    fn add_partitions(&mut self, topic: &mut Topic, wanted: u32) -> Result<()> {
+        let (name, has) = (topic.name.clone(), topic.partition_count());
+        check_count(wanted)?;
+        if wanted < has {
+            let problem = format!("topic `{name}` has {}, and cannot lose any", counted(has.into(), "partition"));
+            return Err(Error::invalid(problem).with_help("copy it to a new topic that has fewer"));
+        }
+        if let Some(job) = &topic.owner {
+            let problem = format!("the partitions of topic `{name}` follow the tasks of job `{job}`");
+            return Err(conflict(problem, "copy it to another topic with CREATE JOB"));
+        }
+        self.check_room(&name, (wanted - has) as usize)?;
+        placement::extend(&self.catalog, self.shards, topic, wanted);
+
+        // Their tasks start again, and so hear of the new partitions in the entry that makes them.
+        for job in self.catalog.jobs.values_mut() {
+            if job.output_topic == name || job.inputs.iter().any(|input| input.topic == name) {
+                let job = Arc::make_mut(job);
+                job.revision = self.catalog.version;
+                job.inputs.iter_mut().filter(|input| input.topic == name).for_each(|input| input.cover(wanted));
+            }
+        }
+        Ok(())
+    }
+}

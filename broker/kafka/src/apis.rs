@@ -1,0 +1,212 @@
+//! The APIs that are served, each with its versions and the layout of its request.
+
+use std::ops::RangeInclusive;
+
+use bytes::{BufMut, Bytes};
+use futures::future::{BoxFuture, FutureExt, ready};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+use crate::call::Call;
+use crate::layout::*;
+use crate::memory::Room;
+
+/// Why a connection is closed.
+pub(crate) type Fault = String;
+
+/// What is left to do for a request once the next may begin.
+pub(crate) type Ending = BoxFuture<'static, Result<Response, Fault>>;
+
+pub(crate) struct Response {
+    /// Empty if the client wants none.
+    pub frame: Vec<u8>,
+    pub _room: Option<Room>,
+}
+
+pub(crate) trait Handle: Request + Send + 'static {
+    fn handle(self, call: &mut Call) -> impl Future<Output = Self::Response> + Send;
+}
+
+pub(crate) struct Api {
+    pub key: i16,
+    pub versions: RangeInclusive<i16>,
+    pub layout: &'static [Field],
+    pub header_version: fn(i16) -> i16,
+    pub begin: fn(Call, Bytes) -> BoxFuture<'static, Result<Ending, Fault>>,
+    #[cfg(test)]
+    pub decode: fn(&mut Bytes, i16) -> Result<(), Fault>,
+}
+
+impl Api {
+    pub fn is_flexible(&self, version: i16) -> bool {
+        (self.header_version)(version) >= 2
+    }
+}
+
+macro_rules! apis {
+    ($($request:ident $versions:expr $(, begun by $begin:path)? => [$($field:expr),*];)*) => {
+        pub(crate) const APIS: &[Api] = &[$(Api {
+            key: $request::KEY,
+            versions: $versions,
+            layout: &[$($field),*],
+            header_version: $request::header_version,
+            begin: apis!(@begin $request $($begin)?),
+            #[cfg(test)]
+            decode: |body, version| decode::<$request>(body, version).map(drop),
+        }),*];
+    };
+    (@begin $request:ident) => { begin::<$request> };
+    (@begin $request:ident $begin:path) => { $begin };
+}
+
+apis! {
+    ProduceRequest 3..=12, begun by crate::produce::begin => [TEXT, I16, I32, structs![TEXT, structs![I32, BYTES]]];
+    FetchRequest 4..=12 => [
+        I32, I32, I32, I32, I8, I32.since(7), I32.since(7),
+        structs![TEXT, structs![I32, I32.since(9), I64, I32.since(12), I64.since(5), I32]],
+        structs![TEXT, I32S].since(7), TEXT.since(11)
+    ];
+    ListOffsetsRequest 1..=7 => [I32, I8.since(2), structs![TEXT, structs![I32, I32.since(4), I64]]];
+    MetadataRequest 0..=12 => [structs![UUID.since(10), TEXT], I8.since(4), I8.since(8).until(10), I8.since(8)];
+    OffsetCommitRequest 2..=8 => [
+        TEXT, I32, TEXT, TEXT.since(7), I64.until(4), structs![TEXT, structs![I32, I64, I32.since(6), TEXT]]
+    ];
+    OffsetFetchRequest 1..=7 => [TEXT, structs![TEXT, I32S], I8.since(7)];
+    FindCoordinatorRequest 0..=4 => [TEXT.until(3), I8.since(1), TEXTS.since(4)];
+    JoinGroupRequest 0..=9 => [TEXT, I32, I32.since(1), TEXT, TEXT.since(5), TEXT, structs![TEXT, BYTES], TEXT.since(8)];
+    HeartbeatRequest 0..=4 => [TEXT, I32, TEXT, TEXT.since(3)];
+    LeaveGroupRequest 0..=5 => [TEXT, TEXT.until(2), structs![TEXT, TEXT, TEXT.since(5)].since(3)];
+    SyncGroupRequest 0..=5 => [TEXT, I32, TEXT, TEXT.since(3), TEXT.since(5), TEXT.since(5), structs![TEXT, BYTES]];
+    DescribeGroupsRequest 0..=6 => [TEXTS, I8.since(3)];
+    ListGroupsRequest 0..=5 => [TEXTS.since(4), TEXTS.since(5)];
+    ApiVersionsRequest 0..=4 => [TEXT.since(3), TEXT.since(3)];
+    CreateTopicsRequest 2..=7 => [structs![TEXT, I32, I16, structs![I32, I32S], structs![TEXT, TEXT]], I32, I8];
+    DeleteTopicsRequest 1..=6 => [structs![TEXT, UUID].since(6), TEXTS.until(5), I32];
+    DeleteRecordsRequest 0..=2 => [structs![TEXT, structs![I32, I64]], I32];
+    InitProducerIdRequest 0..=5 => [TEXT, I32, I64.since(3), I16.since(3)];
+    OffsetForLeaderEpochRequest 2..=4 => [I32.since(3), structs![TEXT, structs![I32, I32, I32]]];
+    AddPartitionsToTxnRequest 0..=3 => [TEXT, I64, I16, structs![TEXT, I32S]];
+    AddOffsetsToTxnRequest 0..=4 => [TEXT, I64, I16, TEXT];
+    EndTxnRequest 0..=5 => [TEXT, I64, I16, I8];
+    TxnOffsetCommitRequest 0..=5 => [
+        TEXT, TEXT, I64, I16, I32.since(3), TEXT.since(3), TEXT.since(3),
+        structs![TEXT, structs![I32, I64, I32.since(2), TEXT]]
+    ];
+    DescribeConfigsRequest 1..=4 => [structs![I8, TEXT, TEXTS], I8, I8.since(3)];
+    AlterConfigsRequest 0..=2 => [structs![I8, TEXT, structs![TEXT, TEXT]], I8];
+    CreatePartitionsRequest 0..=3 => [structs![TEXT, I32, structs![I32S]], I32, I8];
+    DeleteGroupsRequest 0..=2 => [TEXTS];
+    IncrementalAlterConfigsRequest 0..=1 => [structs![I8, TEXT, structs![TEXT, I8, TEXT]], I8];
+    OffsetDeleteRequest 0..=0 => [TEXT, structs![TEXT, structs![I32]]];
+    DescribeClusterRequest 0..=1 => [I8, I8.since(1)];
+    DescribeProducersRequest 0..=0 => [structs![TEXT, I32S]];
+    DescribeTransactionsRequest 0..=0 => [TEXTS];
+    ListTransactionsRequest 0..=1 => [TEXTS, I64S, I64.since(1)];
+}
+
+/// Only for a request whose layout has been checked.
+pub(crate) fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T, Fault> {
+    T::decode(bytes, version).map_err(|cause| format!("a request is malformed: {cause}"))
+}
+
+pub(crate) fn encode<T: Encodable + HeaderVersion>(
+    response: &T,
+    version: i16,
+    correlation_id: i32,
+) -> Result<Vec<u8>, Fault> {
+    let (header, header_version) = (message!(ResponseHeader { correlation_id }), T::header_version(version));
+    let encoding = header.compute_size(header_version).and_then(|header_size| {
+        let size = header_size + response.compute_size(version)?;
+        let mut frame = Vec::with_capacity(4 + size);
+        frame.put_i32(size.try_into()?);
+        header.encode(&mut frame, header_version)?;
+        response.encode(&mut frame, version).map(|()| frame)
+    });
+    encoding.map_err(|cause| format!("the answer does not fit version {version}: {cause}"))
+}
+
+pub(crate) fn ended(frame: Vec<u8>, room: Option<Room>) -> Ending {
+    ready(Ok(Response { frame, _room: room })).boxed()
+}
+
+fn begin<R: Handle>(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {
+    Box::pin(async move {
+        let request: R = decode(&mut body, call.version)?;
+        let frame = encode(&request.handle(&mut call).await, call.version, call.correlation_id)?;
+        Ok(ended(frame, call.response_room))
+    })
+}
+
+/// With this at 2, clients that can do so take a new epoch for each transaction (KIP-890).
+const TRANSACTION_FEATURE: &str = "transaction.version";
+
+pub(crate) fn versions(error: Option<ResponseError>) -> ApiVersionsResponse {
+    let describe = |api: &Api| {
+        // Older librdkafka stops compressing unless Produce seems to start at 0. It never sends such a version.
+        let min_version = if api.key == ProduceRequest::KEY { 0 } else { *api.versions.start() };
+        message!(ApiVersion { api_key: api.key, min_version, max_version: *api.versions.end() })
+    };
+    let name = || TRANSACTION_FEATURE.into();
+    message!(ApiVersionsResponse {
+        error_code: error.map_or(0, |error| error.code()),
+        api_keys: APIS.iter().map(describe).collect(),
+        supported_features: vec![message!(SupportedFeatureKey { name: name(), min_version: 1, max_version: 2 })],
+        finalized_features: vec![message!(FinalizedFeatureKey {
+            name: name(),
+            min_version_level: 2,
+            max_version_level: 2
+        })],
+        finalized_features_epoch: 1,
+    })
+}
+
+impl Handle for ApiVersionsRequest {
+    async fn handle(self, _: &mut Call) -> ApiVersionsResponse {
+        versions(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    /// Returns the bytes that the decoder left, or `None` if the walk refused the request.
+    fn read(frame: &[u8]) -> Option<Result<usize, Fault>> {
+        let [key, version] = [0, 2].map(|at| i16::from_be_bytes([frame[at], frame[at + 1]]));
+        let api = APIS.iter().find(|api| api.key == key).unwrap();
+        count_items(frame, api.layout, version, api.is_flexible(version))?;
+        let mut bytes = Bytes::copy_from_slice(frame);
+        let header = decode::<RequestHeader>(&mut bytes, (api.header_version)(version));
+        Some(header.and_then(|_| (api.decode)(&mut bytes, version)).map(|()| bytes.len()))
+    }
+
+    #[test]
+    fn each_layout_is_the_decoders_and_damage_that_passes_it_is_harmless() {
+        let (mut random, mut passed) = (Xoshiro256PlusPlus::seed_from_u64(1), 0);
+        for _ in 0..200 {
+            for mut frame in crate::samples::requests(&mut |limit| random.random_range(0..limit)) {
+                assert_eq!(read(&frame), Some(Ok(0)), "{frame:?}");
+                assert_eq!(read(&frame[..frame.len() - 1]), None, "{frame:?}");
+                let at = random.random_range(8..frame.len());
+                frame[at] = [0x7f, 0xff, random.random()][random.random_range(0..3)];
+                passed += usize::from(read(&frame).is_some());
+            }
+        }
+        assert!(passed > 1000, "{passed}");
+    }
+
+    #[test]
+    fn a_list_that_claims_two_billion_items_is_refused_and_so_is_one_with_too_many() {
+        let metadata = |count: i32, present: usize| {
+            [&b"\0\x03\0\x01\0\0\0\0\0\0"[..], &count.to_be_bytes(), &vec![0; 2 * present]].concat()
+        };
+        assert_eq!(read(&metadata(200_000, 200_000)), Some(Ok(0)));
+        assert_eq!(read(&metadata(200_001, 200_001)), None);
+        assert_eq!(read(&metadata(i32::MAX, 3)), None);
+    }
+}

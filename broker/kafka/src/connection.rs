@@ -1,0 +1,192 @@
+//! Connections. Requests begin in order and are answered in order, and only a produce may still be under way when the
+//! next begins.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, RequestHeader};
+use kafka_protocol::protocol::Request;
+use logmill_service::Service;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::apis::{self, APIS, Ending, Fault};
+use crate::call::{Call, Session};
+use crate::layout::count_items;
+use crate::memory::{Memory, Room};
+
+const MAX_CONNECTIONS: usize = 20_000;
+
+/// Kafka's own limit, which clients assume. Only a produce may be larger than the second.
+const MAX_PRODUCE_BYTES: usize = 100 << 20;
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+
+/// A request takes from a pool only once this much of it has arrived, so a length alone holds nothing.
+const FREE_BYTES: usize = 16 << 10;
+
+/// Clients keep to 1 MiB unless they are told otherwise.
+const USUAL_BYTES: usize = 2 << 20;
+
+/// About what an item of a list costs once it is decoded and answered.
+const ITEM_BYTES: usize = 256;
+
+/// A client holds memory while it sends a request or takes a response, so it may neither stall nor dawdle.
+const STALL: Duration = Duration::from_secs(10);
+const TRANSFER_TIME: Duration = Duration::from_secs(60);
+
+/// Kafka's. Its clients close an idle connection a little sooner.
+const IDLE_TIME: Duration = Duration::from_mins(10);
+
+/// An idempotent producer has at most five requests under way.
+const PIPELINED_REQUESTS: usize = 8;
+
+/// Serves until the node stops. `memory_bytes` is for requests and responses.
+pub async fn serve(service: Arc<Service>, listener: TcpListener, memory_bytes: usize) {
+    let (memory, places) = (Arc::new(Memory::new(memory_bytes)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    loop {
+        let (stream, peer) = match listener.accept().await {
+            Ok(accepted) => accepted,
+            Err(cause) => {
+                tracing::warn!("a Kafka client cannot connect: {cause}");
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        let (Ok(place), Ok(local)) = (places.clone().try_acquire_owned(), stream.local_addr()) else { continue };
+        let session =
+            Session { service: service.clone(), memory: memory.clone(), peer, local, refused: Default::default() };
+        service.cluster().lifecycle().spawn(async move {
+            if let Err(fault) = converse(stream, Arc::new(session)).await {
+                tracing::info!("closing the connection of the Kafka client at {peer}: {fault}");
+            }
+            drop(place);
+        });
+    }
+}
+
+async fn converse(stream: TcpStream, session: Arc<Session>) -> Result<(), Fault> {
+    session.service.require_upgrade().await.map_err(|error| error.message().to_owned())?;
+    stream.set_nodelay(true).map_err(|cause| cause.to_string())?;
+    let ((reader, writer), (endings, begun)) = (stream.into_split(), mpsc::channel(PIPELINED_REQUESTS));
+    let reading = async move {
+        let mut reader = BufReader::new(reader);
+        loop {
+            match begin_next(&session, &mut reader).await {
+                Ok(Some(ending)) => drop(endings.send(ending).await),
+                Ok(None) => return,
+                // The requests before it are still answered.
+                Err(fault) => return drop(endings.send(Box::pin(async { Err(fault) })).await),
+            }
+        }
+    };
+    let mut answering = std::pin::pin!(answer(writer, begun));
+    tokio::select! {
+        () = reading => answering.await,
+        ended = &mut answering => ended,
+    }
+}
+
+/// Moves some bytes, within the limits on time.
+async fn progress(deadline: Instant, transfer: impl Future<Output = io::Result<usize>>) -> Result<usize, Fault> {
+    match timeout_at(deadline.min(Instant::now() + STALL), transfer).await {
+        Ok(Ok(0)) => Err("it ended in mid-message".to_owned()),
+        Ok(moved) => moved.map_err(|cause| cause.to_string()),
+        Err(_) => Err("it is too slow in mid-message".to_owned()),
+    }
+}
+
+async fn answer(mut writer: OwnedWriteHalf, mut begun: mpsc::Receiver<Ending>) -> Result<(), Fault> {
+    while let Some(ending) = begun.recv().await {
+        let response = ending.await?;
+        let (mut unsent, deadline) = (&response.frame[..], Instant::now() + TRANSFER_TIME);
+        while !unsent.is_empty() {
+            // A client that closes with a request under way is nothing to report.
+            let Ok(sent) = progress(deadline, writer.write(unsent)).await else { return Ok(()) };
+            unsent.advance(sent);
+        }
+    }
+    Ok(())
+}
+
+async fn fill(reader: &mut BufReader<OwnedReadHalf>, frame: &mut Vec<u8>, length: usize) -> Result<(), Fault> {
+    let deadline = Instant::now() + TRANSFER_TIME;
+    frame.reserve_exact(length - frame.len());
+    while frame.len() < length {
+        progress(deadline, (&mut *reader).take((length - frame.len()) as u64).read_buf(frame)).await?;
+    }
+    Ok(())
+}
+
+/// `None` if the client has gone, or has been idle for too long.
+async fn read_frame(
+    memory: &Memory,
+    reader: &mut BufReader<OwnedReadHalf>,
+) -> Result<Option<(Bytes, Option<Room>)>, Fault> {
+    if !matches!(timeout(IDLE_TIME, reader.fill_buf()).await, Ok(Ok([_, ..]))) {
+        return Ok(None);
+    }
+    let (mut prefix, mut frame) = (Vec::new(), Vec::new());
+    fill(reader, &mut prefix, 4).await?;
+    let length = prefix.as_slice().get_u32() as usize;
+    let wrong_size = || format!("no request has {length} bytes. Is it set up for TLS or SASL, which are not served?");
+    if !(8..=MAX_PRODUCE_BYTES).contains(&length) {
+        return Err(wrong_size());
+    }
+    fill(reader, &mut frame, length.min(FREE_BYTES)).await?;
+    let room = match length {
+        _ if length > MAX_REQUEST_BYTES && frame.as_slice().get_i16() != ProduceRequest::KEY => {
+            return Err(wrong_size());
+        }
+        ..=FREE_BYTES => None,
+        _ if length <= USUAL_BYTES => Some(memory.requests.take(length).await),
+        _ => Some(memory.huge_requests.take(length).await),
+    };
+    fill(reader, &mut frame, length).await?;
+    Ok(Some((frame.into(), room)))
+}
+
+async fn begin_next(session: &Arc<Session>, reader: &mut BufReader<OwnedReadHalf>) -> Result<Option<Ending>, Fault> {
+    let Some((mut frame, mut room)) = read_frame(&session.memory, reader).await? else { return Ok(None) };
+    let mut start = &frame[..];
+    let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
+    let api = match APIS.iter().find(|api| api.key == key && api.versions.contains(&version)) {
+        Some(api) => api,
+        // This is how a newer client learns which versions to use.
+        None if key == ApiVersionsRequest::KEY => {
+            let response = apis::versions(Some(ResponseError::UnsupportedVersion));
+            return Ok(Some(apis::ended(apis::encode(&response, 0, correlation_id)?, None)));
+        }
+        None => return Err(format!("version {version} of API {key} is not served")),
+    };
+    let items = count_items(&frame, api.layout, version, api.is_flexible(version));
+    let items = items.ok_or_else(|| format!("a request of API {key} is malformed, or has too many items"))?;
+    let cost = items * ITEM_BYTES + if key == ProduceRequest::KEY { 0 } else { frame.len() };
+    let _waiting = if cost > 2 * FREE_BYTES { Some(session.memory.waiting.take(cost).await) } else { None };
+    room.take_if(|_| key != ProduceRequest::KEY);
+
+    let header: RequestHeader = apis::decode(&mut frame, (api.header_version)(version))?;
+    let client = header.client_id.unwrap_or_default();
+    let call = Call { session: session.clone(), version, correlation_id, client, response_room: None };
+    let beginning = (api.begin)(call, frame);
+    if key == ProduceRequest::KEY {
+        return beginning.await.map(Some);
+    }
+    let client_has_gone = async {
+        if matches!(reader.fill_buf().await, Ok([_, ..])) {
+            std::future::pending().await
+        }
+        // Time for what it asked on its way out, such as a last commit.
+        sleep(Duration::from_secs(1)).await;
+    };
+    tokio::select! {
+        biased;
+        begun = beginning => begun.map(Some),
+        () = client_has_gone => Ok(None),
+    }
+}

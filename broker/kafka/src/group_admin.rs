@@ -1,0 +1,119 @@
+//! Listing, describing and deleting groups.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError::{
+    CoordinatorLoadInProgress, GroupIdNotFound, NotCoordinator, UnknownTopicOrPartition,
+};
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+use logmill_service::{GroupSummary, GroupView, Stage};
+
+use crate::apis::Handle;
+use crate::call::{Call, text};
+use crate::codes::{self, Answer, code};
+
+const GROUP_TYPE: &str = "classic";
+
+fn state(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Empty => "Empty",
+        Stage::Joining => "PreparingRebalance",
+        Stage::Assigning => "CompletingRebalance",
+        Stage::Stable => "Stable",
+    }
+}
+
+/// An empty filter passes everything.
+pub(crate) fn passes(filter: &[StrBytes], value: &str) -> bool {
+    filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
+}
+
+/// A client asks every node for what it coordinates. While a shard has no leader, their lists would not add up.
+pub(crate) async fn list_own<T, F>(call: &Call, list: impl FnOnce(Vec<logmill_proto::ShardId>) -> F) -> Answer<Vec<T>>
+where
+    F: Future<Output = logmill_proto::Result<Vec<T>>>,
+{
+    if call.service().all_shards().into_iter().any(|shard| call.service().cluster().view().leader(shard).is_none()) {
+        return Err(CoordinatorLoadInProgress.into());
+    }
+    let listed = list(call.service().led_shards()).await;
+    listed.map_err(|error| codes::of_coordinator(error).replace(NotCoordinator, CoordinatorLoadInProgress))
+}
+
+impl Handle for ListGroupsRequest {
+    async fn handle(self, call: &mut Call) -> ListGroupsResponse {
+        let listed = list_own(call, |shards| call.service().groups(shards)).await;
+        let error_code = code(&listed);
+        let is_wanted = |group: &GroupSummary| {
+            passes(&self.states_filter, state(group.stage)) && passes(&self.types_filter, GROUP_TYPE)
+        };
+        let groups = listed.into_iter().flatten().filter(is_wanted).map(|group| {
+            message!(ListedGroup {
+                group_id: text(group.name).into(),
+                protocol_type: text(group.protocol_type),
+                group_state: state(group.stage).into(),
+                group_type: GROUP_TYPE.into(),
+            })
+        });
+        message!(ListGroupsResponse { error_code, groups: groups.collect() })
+    }
+}
+
+fn describe(group_id: GroupId, GroupView { stage, roster }: GroupView) -> DescribedGroup {
+    // During a rebalance there is no protocol that all have agreed on.
+    let protocol = if stage == Stage::Stable { roster.protocol } else { String::new() };
+    let members = roster.members.into_iter().map(|(profile, assignment)| {
+        message!(DescribedGroupMember {
+            member_metadata: profile.subscription(&protocol).cloned().unwrap_or_default(),
+            member_assignment: if stage == Stage::Stable { assignment } else { Bytes::new() },
+            member_id: text(profile.id),
+            group_instance_id: profile.instance.map(text),
+            client_id: text(profile.client),
+            client_host: text(profile.host),
+        })
+    });
+    message!(DescribedGroup {
+        group_id,
+        group_state: state(stage).into(),
+        protocol_type: text(roster.protocol_type),
+        members: members.collect(),
+        protocol_data: text(protocol),
+    })
+}
+
+impl Handle for DescribeGroupsRequest {
+    async fn handle(self, call: &mut Call) -> DescribeGroupsResponse {
+        let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
+        for group_id in self.groups.into_iter().filter(|group| seen.insert(group.clone())) {
+            groups.push(match call.coordinate(&group_id, call.service().describe_group(&group_id)).await {
+                Ok(Some(view)) => describe(group_id, view),
+                Ok(None) if call.version < 6 => message!(DescribedGroup { group_id, group_state: "Dead".into() }),
+                Ok(None) => message!(DescribedGroup {
+                    error_code: GroupIdNotFound.code(),
+                    error_message: Some(text(format!("Group {} not found.", group_id.as_str()))),
+                    group_id,
+                }),
+                Err(refusal) => message!(DescribedGroup { group_id, error_code: refusal.error.code() }),
+            });
+        }
+        message!(DescribeGroupsResponse { groups })
+    }
+}
+
+impl Handle for DeleteGroupsRequest {
+    async fn handle(self, call: &mut Call) -> DeleteGroupsResponse {
+        let mut results = Vec::new();
+        for group_id in self.groups_names {
+            let deleted = call.coordinate(&group_id, call.service().delete_group(&group_id)).await;
+            let error_code =
+                code(&deleted.map_err(|refusal| refusal.replace(UnknownTopicOrPartition, GroupIdNotFound)));
+            results.push(message!(DeletableGroupResult { group_id, error_code }));
+        }
+        message!(DeleteGroupsResponse { results })
+    }
+}

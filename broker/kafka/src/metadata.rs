@@ -1,0 +1,219 @@
+//! Where things are: the nodes, each partition's leader, and each coordinator.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+use logmill_proto::catalog::{Catalog, Change, Topic};
+use logmill_proto::engine::Broker;
+use logmill_proto::nodes::Role;
+use logmill_proto::{ErrorKind, NodeId, RequestId, ShardId};
+use uuid::Uuid;
+
+use crate::apis::Handle;
+use crate::call::{Call, text};
+use crate::codes::{Answer, code};
+
+/// The client asks again for the rest.
+const MAX_CREATIONS_PER_REQUEST: usize = 100;
+
+const NO_NODE: BrokerId = BrokerId(-1);
+
+fn broker_id(node: NodeId) -> BrokerId {
+    BrokerId(node.0 as i32)
+}
+
+pub(crate) fn topic_id(call: &Call, topic: &Topic) -> Uuid {
+    Uuid::from_u64_pair(call.service().cluster().id(), topic.id.0)
+}
+
+pub(crate) fn topic_by_id<'a>(call: &Call, catalog: &'a Catalog, id: Uuid) -> Answer<&'a Topic> {
+    Ok(catalog.topics.values().find(|topic| topic_id(call, topic) == id).ok_or(UnknownTopicId)?)
+}
+
+/// The cluster as this node sees it.
+struct Nodes<'a> {
+    call: &'a Call,
+    brokers: BTreeMap<NodeId, MetadataResponseBroker>,
+}
+
+impl<'a> Nodes<'a> {
+    fn new(call: &'a Call, catalog: &Catalog) -> Self {
+        let (cluster, mut brokers) = (call.service().cluster(), BTreeMap::new());
+        // A node that is cut off must not leave its clients knowing only of itself.
+        let is_cut_off = cluster.view().leader(ShardId::CATALOG).is_none();
+        for node in catalog.nodes.values().filter(|node| node.role != Role::Removed) {
+            let address = match node.id == cluster.node() {
+                true => cluster.kafka_address(),
+                false => catalog.abilities.get(&node.id).and_then(|row| row.kafka_address.as_deref()),
+            };
+            let listed = address.filter(|_| is_cut_off || cluster.view().is_up(node.id));
+            let Some((host, port)) = listed.and_then(|address| address.rsplit_once(':')) else { continue };
+            let host = match host.trim_matches(['[', ']']) {
+                any if any.parse::<IpAddr>().is_ok_and(|any| any.is_unspecified()) => {
+                    call.session.local.ip().to_canonical().to_string()
+                }
+                host => host.to_owned(),
+            };
+            let (node_id, port, rack) = (broker_id(node.id), port.parse().unwrap_or(0), node.rack.as_ref().map(text));
+            brokers.insert(node.id, message!(MetadataResponseBroker { node_id, host: text(host), port, rack }));
+        }
+        Self { call, brokers }
+    }
+
+    fn leader(&self, shard: ShardId) -> Option<&MetadataResponseBroker> {
+        self.brokers.get(&self.call.service().cluster().view().leader(shard)?)
+    }
+
+    /// Any node takes a controller's requests.
+    fn controller(&self) -> BrokerId {
+        self.leader(ShardId::CATALOG).map_or(broker_id(self.call.service().cluster().node()), |leader| leader.node_id)
+    }
+
+    fn cluster_id(&self) -> StrBytes {
+        text(format!("logmill-{:016x}", self.call.service().cluster().id()))
+    }
+
+    /// What all partitions of a shard have in common.
+    fn shard(&self, shard: ShardId) -> MetadataResponsePartition {
+        let view = self.call.service().cluster().view().clone();
+        let leader = view.leader(shard).filter(|leader| self.brokers.contains_key(leader));
+        let voters = |chosen: &dyn Fn(NodeId, bool) -> bool| {
+            view.voters(shard)
+                .into_iter()
+                .filter(|(node, in_sync)| chosen(*node, *in_sync))
+                .map(|(node, _)| broker_id(node))
+                .collect()
+        };
+        message!(MetadataResponsePartition {
+            error_code: if leader.is_some() { 0 } else { LeaderNotAvailable.code() },
+            leader_id: leader.map_or(NO_NODE, broker_id),
+            // Without a leader the term may be a candidate's, and a client would take no lower one afterwards.
+            leader_epoch: leader.map_or(-1, |_| view.term(shard) as i32),
+            replica_nodes: voters(&|_, _| true),
+            isr_nodes: voters(&|_, in_sync| in_sync),
+            offline_replicas: voters(&|node, _| !view.is_up(node)),
+        })
+    }
+}
+
+/// As Kafka does by default, with one partition.
+async fn create_missing(
+    call: &Call,
+    catalog: &Catalog,
+    names: impl Iterator<Item = &TopicName>,
+) -> BTreeMap<String, Answer<()>> {
+    let mut outcomes = BTreeMap::new();
+    let missing: Vec<_> =
+        names.map(|name| name.to_string()).filter(|name| !catalog.topics.contains_key(name)).collect();
+    for name in missing.into_iter().take(MAX_CREATIONS_PER_REQUEST) {
+        let change = Change::CreateTopic { name: name.clone(), partitions: 1, config: BTreeMap::new() };
+        let created = call.service().change(RequestId::default(), change).await.map_err(|error| match error.kind() {
+            ErrorKind::Invalid => InvalidTopicException.into(),
+            ErrorKind::TooLarge => PolicyViolation.into(),
+            _ => LeaderNotAvailable.into(),
+        });
+        outcomes.insert(name, created);
+    }
+    outcomes
+}
+
+impl Handle for MetadataRequest {
+    async fn handle(self, call: &mut Call) -> MetadataResponse {
+        let asked = self.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+        let asked: Option<BTreeSet<_>> =
+            asked.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.topic_id)).collect());
+        let (mut catalog, is_fresh) = match asked.as_ref().is_some_and(BTreeSet::is_empty) {
+            true => (call.service().catalog(), false),
+            false => call.newest_catalog().await,
+        };
+        let may_create = is_fresh && self.allow_auto_topic_creation;
+        let names =
+            asked.iter().flatten().filter(|(_, id)| may_create && id.is_nil()).filter_map(|(name, _)| name.as_ref());
+        let created = create_missing(call, &catalog, names.collect::<Vec<_>>().into_iter()).await;
+        if !created.is_empty() {
+            catalog = call.newest_catalog().await.0;
+        }
+
+        let nodes = Nodes::new(call, &catalog);
+        let shards: Vec<_> = call.service().all_shards().into_iter().map(|shard| nodes.shard(shard)).collect();
+        let describe = |topic: &Topic| {
+            let partitions = topic
+                .partitions()
+                .map(|(id, shard)| shards[shard.0 as usize].clone().with_partition_index(id.index as i32));
+            let (name, topic_id) = (Some(text(&topic.name).into()), topic_id(call, topic));
+            message!(MetadataResponseTopic { name, topic_id, partitions: partitions.collect() })
+        };
+        let mut described = BTreeSet::new();
+        let look_up = |(name, topic_id): (Option<TopicName>, Uuid)| {
+            let found = match name.as_ref().filter(|_| topic_id.is_nil()) {
+                None => topic_by_id(call, &catalog, topic_id),
+                Some(name) => match (catalog.topics.get(name.as_str()), created.get(name.as_str())) {
+                    (Some(topic), _) => Ok(&**topic),
+                    (None, Some(Err(refusal))) => Err(refusal.clone()),
+                    (None, _) if may_create || !is_fresh => Err(LeaderNotAvailable.into()),
+                    (None, _) => Err(UnknownTopicOrPartition.into()),
+                },
+            };
+            let name = name.or_else(|| (call.version < 12).then(TopicName::default));
+            match found {
+                Ok(topic) => described.insert(topic.id).then(|| describe(topic)),
+                Err(_) => Some(message!(MetadataResponseTopic { error_code: code(&found), name, topic_id })),
+            }
+        };
+        let topics = match asked {
+            Some(asked) => asked.into_iter().filter_map(look_up).collect(),
+            None => catalog.topics.values().map(|topic| describe(topic)).collect(),
+        };
+        let (cluster_id, controller_id) = (Some(nodes.cluster_id()), nodes.controller());
+        message!(MetadataResponse { brokers: nodes.brokers.into_values().collect(), cluster_id, controller_id, topics })
+    }
+}
+
+impl Handle for DescribeClusterRequest {
+    async fn handle(self, call: &mut Call) -> DescribeClusterResponse {
+        const BROKERS: i8 = 1;
+        if self.endpoint_type != BROKERS {
+            return message!(DescribeClusterResponse { error_code: MismatchedEndpointType.code() });
+        }
+        let nodes = Nodes::new(call, &call.service().catalog());
+        let (cluster_id, controller_id) = (nodes.cluster_id(), nodes.controller());
+        let brokers =
+            nodes.brokers.into_values().map(|MetadataResponseBroker { node_id, host, port, rack, .. }| {
+                message!(DescribeClusterBroker { broker_id: node_id, host, port, rack })
+            });
+        message!(DescribeClusterResponse { cluster_id, controller_id, brokers: brokers.collect() })
+    }
+}
+
+impl Handle for FindCoordinatorRequest {
+    async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
+        let nodes = Nodes::new(call, &call.service().catalog());
+        let find = |key: StrBytes| match nodes.leader(call.service().coordinator(&key)).cloned() {
+            // A group or a transactional id.
+            _ if !matches!(self.key_type, 0 | 1) => {
+                message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: InvalidRequest.code() })
+            }
+            Some(MetadataResponseBroker { node_id, host, port, .. }) => {
+                message!(Coordinator { key, node_id, host, port })
+            }
+            None => {
+                message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: CoordinatorNotAvailable.code() })
+            }
+        };
+        if call.version >= 4 {
+            return message!(FindCoordinatorResponse {
+                coordinators: self.coordinator_keys.into_iter().map(find).collect()
+            });
+        }
+        let Coordinator { node_id, host, port, error_code, .. } = find(self.key);
+        message!(FindCoordinatorResponse { node_id, host, port, error_code, error_message: None })
+    }
+}

@@ -1,0 +1,150 @@
+//! The other requests that go to a partition's leader: its offsets, its producers, and a trim.
+
+use kafka_protocol::ResponseError::{OffsetOutOfRange, UnsupportedVersion};
+use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
+use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+use kafka_protocol::messages::*;
+use logmill_proto::{Offset, PartitionId};
+use logmill_service::{Isolation, Located, Place, ProducerView};
+
+use crate::apis::Handle;
+use crate::call::{Call, isolation};
+use crate::codes::{self, Answer, code, reason};
+
+const ANY_EPOCH: i32 = -1;
+
+/// The answers, in the order of `wanted`.
+async fn locate(
+    call: &Call,
+    wanted: Vec<Answer<(PartitionId, Place)>>,
+    isolation: Isolation,
+) -> Vec<Answer<Option<Located>>> {
+    let mut found = call.service().locate(wanted.iter().flatten().copied().collect(), isolation).await.into_iter();
+    wanted
+        .into_iter()
+        .map(|wanted| wanted.and_then(|_| found.next().unwrap_or(Ok(None)).map_err(codes::of_partition)))
+        .collect()
+}
+
+/// With -1 for what is not there.
+fn fields(answer: Answer<Option<Located>>) -> (i64, i64, i32) {
+    let found = answer.ok().flatten();
+    found.map_or((-1, -1, -1), |found| (found.offset as i64, found.timestamp.unwrap_or(-1), found.leader_epoch as i32))
+}
+
+impl Handle for ListOffsetsRequest {
+    async fn handle(self, call: &mut Call) -> ListOffsetsResponse {
+        let (catalog, mut wanted) = (call.service().catalog(), Vec::new());
+        for topic in &self.topics {
+            wanted.extend(topic.partitions.iter().map(|asked| {
+                let id =
+                    call.led_partition(&catalog, &topic.name, asked.partition_index, asked.current_leader_epoch)?;
+                let place = match asked.timestamp {
+                    -1 => Place::End,
+                    -2 => Place::Start,
+                    -3 => Place::GreatestTime,
+                    time @ 0.. => Place::Time(time),
+                    _ => return Err(UnsupportedVersion.into()),
+                };
+                Ok((id, place))
+            }));
+        }
+        let mut found = locate(call, wanted, isolation(self.isolation_level)).await.into_iter();
+        let topics = self.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut found).map(|(asked, answer)| {
+                let (error_code, (offset, timestamp, epoch)) = (code(&answer), fields(answer));
+                let (partition_index, leader_epoch) =
+                    (asked.partition_index, if call.version >= 4 { epoch } else { -1 });
+                message!(ListOffsetsPartitionResponse { partition_index, error_code, offset, timestamp, leader_epoch })
+            });
+            message!(ListOffsetsTopicResponse { partitions: partitions.collect(), name: topic.name })
+        });
+        message!(ListOffsetsResponse { topics: topics.collect() })
+    }
+}
+
+impl Handle for OffsetForLeaderEpochRequest {
+    async fn handle(self, call: &mut Call) -> OffsetForLeaderEpochResponse {
+        let (catalog, mut wanted) = (call.service().catalog(), Vec::new());
+        for topic in &self.topics {
+            wanted.extend(topic.partitions.iter().map(|asked| {
+                let id = call.led_partition(&catalog, &topic.topic, asked.partition, asked.current_leader_epoch)?;
+                Ok((id, Place::EndOfEpoch(asked.leader_epoch as u32)))
+            }));
+        }
+        let mut found = locate(call, wanted, Isolation::Uncommitted).await.into_iter();
+        let topics = self.topics.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().zip(&mut found).map(|(asked, answer)| {
+                let (error_code, (end_offset, _, leader_epoch)) = (code(&answer), fields(answer));
+                message!(EpochEndOffset { partition: asked.partition, error_code, end_offset, leader_epoch })
+            });
+            message!(OffsetForLeaderTopicResult { partitions: partitions.collect(), topic: topic.topic })
+        });
+        message!(OffsetForLeaderEpochResponse { topics: topics.collect() })
+    }
+}
+
+/// Returns the new start. An offset of -1 is the end.
+async fn trim(call: &Call, topic: &str, index: i32, offset: i64) -> Answer<Offset> {
+    let id = call.led_partition(&call.service().catalog(), topic, index, ANY_EPOCH)?;
+    let find = async |place| {
+        let found = locate(call, vec![Ok((id, place))], Isolation::Uncommitted).await.pop();
+        found.unwrap_or(Ok(None)).map(|found| found.map_or(0, |found| found.offset))
+    };
+    let start = if offset == -1 { find(Place::End).await? } else { offset.try_into().map_err(|_| OffsetOutOfRange)? };
+    call.service().trim(vec![(id, start)]).await.map_err(codes::of_partition)?;
+    find(Place::Start).await
+}
+
+impl Handle for DeleteRecordsRequest {
+    async fn handle(self, call: &mut Call) -> DeleteRecordsResponse {
+        let mut topics = Vec::new();
+        for topic in self.topics {
+            let mut partitions = Vec::new();
+            for asked in topic.partitions {
+                let answer = trim(call, &topic.name, asked.partition_index, asked.offset).await;
+                partitions.push(message!(DeleteRecordsPartitionResult {
+                    partition_index: asked.partition_index,
+                    error_code: code(&answer),
+                    low_watermark: answer.map_or(-1, |start| start as i64),
+                }));
+            }
+            topics.push(message!(DeleteRecordsTopicResult { name: topic.name, partitions }));
+        }
+        message!(DeleteRecordsResponse { topics })
+    }
+}
+
+fn producer_state(producer: ProducerView) -> ProducerState {
+    message!(ProducerState {
+        producer_id: producer.epoch.producer.0.into(),
+        producer_epoch: producer.epoch.number.into(),
+        last_sequence: producer.last_sequence.unwrap_or(-1),
+        last_timestamp: producer.last_active,
+        current_txn_start_offset: producer.open_since.map_or(-1, |offset| offset as i64),
+    })
+}
+
+impl Handle for DescribeProducersRequest {
+    async fn handle(self, call: &mut Call) -> DescribeProducersResponse {
+        let (catalog, mut seen) = (call.service().catalog(), std::collections::BTreeSet::new());
+        let topics = self.topics.into_iter().map(|mut topic| {
+            // Each can have a thousand producers, so one that is asked for again is left out.
+            topic.partition_indexes.retain(|index| seen.insert((topic.name.clone(), *index)));
+            let partitions = topic.partition_indexes.iter().map(|index| {
+                let id = call.led_partition(&catalog, &topic.name, *index, ANY_EPOCH);
+                let answer = id.and_then(|id| call.service().producers(id).map_err(codes::of_partition));
+                message!(PartitionResponse {
+                    partition_index: *index,
+                    error_code: code(&answer),
+                    error_message: reason(&answer),
+                    active_producers: answer.into_iter().flatten().map(producer_state).collect(),
+                })
+            });
+            message!(TopicResponse { partitions: partitions.collect(), name: topic.name.clone() })
+        });
+        message!(DescribeProducersResponse { topics: topics.collect() })
+    }
+}

@@ -1,0 +1,115 @@
+//! Reads of a partition: by offset, by time, and by what the indexes say of each batch.
+
+use std::ops::Range;
+
+use logmill_proto::Offset;
+use logmill_proto::batch::StoredBatch;
+use logmill_proto::time::Millis;
+
+use super::PartitionLog;
+use super::index::IndexEntry;
+use super::reader::{SegmentReader, Source};
+use crate::StorageResult;
+
+impl PartitionLog {
+    /// As [`PartitionLog::read`], if it can be done from memory.
+    pub fn read_recent(&self, from: Offset, max_bytes: usize) -> Option<Vec<StoredBatch>> {
+        let (from, end) = (from.max(self.start_offset()), self.end_offset());
+        if from >= end { Some(Vec::new()) } else { self.recent.read(self.id, from..end, max_bytes) }
+    }
+
+    /// Whole batches, from the first that ends after `from`: at least one if there is any, and then up to `max_bytes`.
+    pub fn read(&self, from: Offset, max_bytes: usize) -> StorageResult<Vec<StoredBatch>> {
+        let read = self.in_segment(from, |reader, span| {
+            let from = from.max(span.start);
+            let first = reader.count_before(|entry| entry.base_offset <= from)?.saturating_sub(1);
+            let mut batches = reader.read(first, max_bytes)?;
+            // `from` may lie in a gap that compaction has left.
+            batches.retain(|stored| stored.batch.end_offset() > from);
+            if batches.is_empty() { reader.read(first + 1, max_bytes) } else { Ok(batches) }
+        });
+        Ok(read?.unwrap_or_default())
+    }
+
+    /// No record before the result has a timestamp at or after `time`. The first that has is mostly in the batch there.
+    pub fn skip_earlier_than(&self, time: Millis) -> StorageResult<Offset> {
+        let from = {
+            let series = self.series.lock();
+            let found = series.segments.iter().position(|segment| segment.extent.greatest_timestamp >= time);
+            found.map_or(series.end(), |at| series.span(at).start)
+        };
+        Ok(self.find_in_segment(from, &|entry| entry.greatest_timestamp < time)?.unwrap_or(from))
+    }
+
+    /// No record has a greater timestamp.
+    pub fn greatest_timestamp(&self) -> Option<Millis> {
+        self.series.lock().segments.iter().map(|segment| segment.extent.greatest_timestamp).max()
+    }
+
+    /// Where the batches begin that were stored at or after `time`.
+    pub fn stored_since(&self, time: Millis) -> StorageResult<Offset> {
+        self.find(&|entry| entry.stored_at < time)
+    }
+
+    /// Where the batches of later leaders begin.
+    pub fn end_of_epoch(&self, leader_epoch: u32) -> StorageResult<Offset> {
+        self.find(&|entry| entry.leader_epoch <= leader_epoch)
+    }
+
+    /// The offset of the first batch that is not `before` the place wanted, or else the end.
+    fn find(&self, before: &dyn Fn(&IndexEntry) -> bool) -> StorageResult<Offset> {
+        let spans = self.spans();
+        let mut found = spans.last().map_or_else(|| self.start_offset(), |(last, _)| last.end);
+        let mut candidates = &spans[..];
+        while let (earlier, [(span, _), later @ ..]) = candidates.split_at(candidates.len() / 2) {
+            match self.find_in_segment(span.start, before)?.filter(|offset| *offset < span.end) {
+                Some(offset) => (found, candidates) = (offset, earlier),
+                None => candidates = later,
+            }
+        }
+        Ok(found)
+    }
+
+    /// Likewise, within the segment that counts for offset `from`.
+    fn find_in_segment(&self, from: Offset, before: &dyn Fn(&IndexEntry) -> bool) -> StorageResult<Option<Offset>> {
+        self.in_segment(from, |reader, span| {
+            let entry = reader.entry(reader.count_before(before)?)?;
+            Ok(entry.map_or(span.end, |entry| entry.base_offset.max(span.start)))
+        })
+    }
+
+    /// Gives `look` the first segment that ends after `offset`, with its span. `None` if there is none.
+    fn in_segment<T>(
+        &self,
+        offset: Offset,
+        look: impl Fn(&SegmentReader, Range<Offset>) -> StorageResult<T>,
+    ) -> StorageResult<Option<T>> {
+        loop {
+            let series = self.series.lock();
+            let at = series.position(offset);
+            let Some(segment) = series.segments.get(at).copied() else { return Ok(None) };
+            let (span, open) = (series.span(at), series.last.clone().filter(|_| at + 1 == series.segments.len()));
+            drop(series);
+
+            // A map lasts only as long as the batches read from it, so a scan does not pile up resident pages.
+            let map = |name: &String| {
+                let path = self.dir.join(name);
+                self.disk.map(&path).map(|bytes| Source::Mapped(path, bytes))
+            };
+            let reader = || match open {
+                Some(files) => Ok(files.reader(segment.extent)),
+                // It may still grow.
+                None if segment.rewrite.is_some() => Ok(segment.open(&*self.disk, &self.dir)?.reader(segment.extent)),
+                None => {
+                    let [data, index] = &segment.file_names();
+                    Ok(SegmentReader { extent: segment.extent, data: map(data)?, index: map(index)? })
+                }
+            };
+            match reader().and_then(|reader| look(&reader, span)) {
+                // It was retired meanwhile, and has lost its files.
+                Err(_) if !self.has(&segment) => {}
+                outcome => return outcome.map(Some),
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Deletes a partition's oldest records: by their age, by the partition's size, or because a user asks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use logmill_cluster::Lead;
+use logmill_log::StorageResult;
+use logmill_proto::catalog::Topic;
+use logmill_proto::engine::Broker;
+use logmill_proto::time::Millis;
+use logmill_proto::topic_config::{RETENTION_BYTES, RETENTION_TIME};
+use logmill_proto::{CatalogVersion, Error, ErrorKind, Offset, PartitionId, Result};
+use logmill_shard::Command;
+use serde::{Deserialize, Serialize};
+
+use super::{Candidate, Readers};
+use crate::questions::Question;
+use crate::{Service, done, fetch};
+
+/// A trim waits until the oldest record is overdue by this share of its retention, so that it is not made for each batch.
+const SLACK_DIVISOR: Millis = 16;
+const MAX_SLACK: Millis = 300_000;
+
+fn has_retention(topic: &Topic) -> bool {
+    topic.may_be_trimmed()
+        && [RETENTION_TIME, RETENTION_BYTES].iter().any(|setting| setting.limit(&topic.config).is_some())
+}
+
+fn new_start(
+    Candidate { topic, id, view, limit }: Candidate<'_>,
+    now: Millis,
+) -> StorageResult<Option<(PartitionId, Offset)>> {
+    let (log, mut start) = (&view.partition.log, view.upkeep.start);
+    if let Some(kept) = RETENTION_BYTES.limit(&topic.config) {
+        // As in Kafka, whole segments go, and only while the rest still has that size.
+        let spans = log.spans();
+        let mut size: u64 = spans.iter().map(|(_, bytes)| bytes).sum();
+        for (span, bytes) in spans {
+            size -= bytes;
+            start = if size >= kept { span.end } else { start };
+        }
+    }
+    let oldest = RETENTION_TIME.before(&topic.config, now);
+    let slack = (now.saturating_sub(oldest) / SLACK_DIVISOR).min(MAX_SLACK);
+    if oldest > 0 && start < limit && log.stored_since(oldest - slack)? > start {
+        start = log.stored_since(oldest)?;
+    }
+    Ok(Some((id, start.min(limit))).filter(|(_, start)| *start > view.upkeep.start))
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Trim(Vec<(PartitionId, Offset)>);
+
+impl Question for Trim {
+    type Answer = ();
+
+    async fn answer(self, service: &Service, lead: &Lead) -> Result<()> {
+        lead.confirm().await?;
+        let catalog = service.catalog();
+        for &(id, start) in &self.0 {
+            let ((topic, _), bounds) = (service.route(id)?, fetch::bounds(lead, id)?);
+            let refuse = |kind, why: String, help: String| {
+                let problem = format!("`{}/{}` cannot be trimmed to offset {start}: {why}", topic.name, id.index);
+                Err(Error::new(kind, problem).with_help(help))
+            };
+            match Readers::of(&catalog, &topic).slowest(lead.shard(), id) {
+                _ if !topic.may_be_trimmed() => {
+                    let help = "set cleanup.policy=compact,delete if keys may lose their last record".to_owned();
+                    return refuse(ErrorKind::Conflict, "the topic is only compacted".to_owned(), help);
+                }
+                _ if start <= bounds.start => {}
+                _ if start > bounds.end => {
+                    let help = "`logmill topic show` gives the offsets".to_owned();
+                    return refuse(ErrorKind::OutOfRange, format!("it ends at {}", bounds.end), help);
+                }
+                _ if start > bounds.stable => {
+                    let why = format!("a transaction is open from {}", bounds.stable);
+                    return refuse(ErrorKind::Conflict, why, "`logmill transaction list` shows it".to_owned());
+                }
+                Some((position, job)) if start > position => {
+                    let help = format!("run `logmill job wait {job}` first, or delete the job");
+                    return refuse(ErrorKind::Conflict, format!("job `{job}` has read it only to {position}"), help);
+                }
+                _ => {}
+            }
+        }
+        service.propose_trim(lead, catalog.version, self.0).await
+    }
+}
+
+impl Service {
+    /// Deletes the records before each offset.
+    pub async fn trim(&self, starts: Vec<(PartitionId, Offset)>) -> Result<()> {
+        self.require_upgrade().await?;
+        let mut shards = BTreeMap::<_, Trim>::new();
+        for (id, start) in starts {
+            shards.entry(self.route(id)?.1).or_default().0.push((id, start));
+        }
+        try_join_all(shards.into_iter().map(|(shard, trim)| self.ask(shard, trim)).collect::<Vec<_>>()).await.map(drop)
+    }
+
+    async fn propose_trim(
+        &self,
+        lead: &Lead,
+        catalog: CatalogVersion,
+        starts: Vec<(PartitionId, Offset)>,
+    ) -> Result<()> {
+        done(lead.propose(Command::Trim { catalog, starts }).await?)?;
+        self.cluster.free_deleted_files();
+        Ok(())
+    }
+
+    pub(crate) async fn enforce_retention(self: Arc<Self>) {
+        self.make_rounds("retention", |lead| self.delete_expired(lead)).await;
+    }
+
+    async fn delete_expired(&self, lead: Lead) -> Result<Duration> {
+        let (catalog, now) = (self.catalog(), self.now());
+        let (starts, spent) = self.look_for_work(&lead, &catalog, has_retention, move |it| new_start(it, now)).await?;
+        if !starts.is_empty() {
+            self.propose_trim(&lead, catalog.version, starts).await?;
+        }
+        Ok(spent)
+    }
+}

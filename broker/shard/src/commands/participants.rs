@@ -1,0 +1,94 @@
+//! A transaction as a partition or a group sees it: a Begin, then writes, then a marker.
+
+use logmill_log::StorageResult;
+use logmill_proto::batch::Batch;
+use logmill_proto::time::Millis;
+use logmill_proto::transactions::{Epoch, Participant, Writer};
+use logmill_proto::{Offset, PartitionId, ProducerId};
+use serde::{Deserialize, Serialize};
+
+use super::{Apply, StoredOffset, put};
+use crate::keys;
+use crate::store::Write;
+
+/// One participant's part in an open transaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Enlistment {
+    pub participant: Participant,
+    pub writer: Writer,
+    pub deadline: Millis,
+    /// Of its first record in a partition.
+    pub first_offset: Option<Offset>,
+    /// What it commits for a group.
+    pub offsets: Vec<StoredOffset>,
+}
+
+impl Enlistment {
+    pub(crate) fn key(&self) -> (Participant, ProducerId) {
+        (self.participant.clone(), self.writer.epoch.producer)
+    }
+
+    pub(super) fn write(&self) -> Write {
+        put(keys::enlistment(&self.participant, self.writer.epoch.producer), self)
+    }
+}
+
+/// The producer's batches from `first_offset` to `marker` are void.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aborted {
+    pub producer: ProducerId,
+    pub first_offset: Offset,
+    pub marker: Offset,
+    /// No transaction that ends later begins before this.
+    pub(crate) stable: Offset,
+}
+
+impl Aborted {
+    pub fn holds(&self, batch: &Batch) -> bool {
+        batch.is_transactional()
+            && batch.sequence().is_some_and(|sequence| sequence.producer == self.producer)
+            && (self.first_offset..self.marker).contains(&batch.base_offset())
+    }
+}
+
+impl Apply<'_> {
+    pub(super) fn begin(&mut self, participant: Participant, writer: Writer, deadline: Millis) -> StorageResult<()> {
+        if matches!(&participant, Participant::Partition(id) if !self.model.partitions.contains_key(id)) {
+            return Ok(());
+        }
+        // An earlier one is open only if its marker was lost in a recovery.
+        self.mark(participant.clone(), writer.epoch, false)?;
+        let enlistment = Enlistment { participant, writer, deadline, first_offset: None, offsets: Vec::new() };
+        self.writes.push(enlistment.write());
+        self.model.enlistments.insert(enlistment.key(), enlistment);
+        Ok(())
+    }
+
+    pub(super) fn mark(&mut self, participant: Participant, epoch: Epoch, commit: bool) -> StorageResult<()> {
+        let Some(ended) = self.model.enlistments.remove(&(participant, epoch.producer)) else { return Ok(()) };
+        self.writes.push(Write::Delete(keys::enlistment(&ended.participant, epoch.producer)));
+        match ended.participant {
+            Participant::Partition(id) => self.mark_partition(id, epoch, commit, ended.first_offset),
+            Participant::Group(group) if commit => self.settle_offsets(&group, ended.offsets),
+            Participant::Group(_) => Ok(()),
+        }
+    }
+
+    fn mark_partition(
+        &mut self,
+        id: PartitionId,
+        epoch: Epoch,
+        commit: bool,
+        first: Option<Offset>,
+    ) -> StorageResult<()> {
+        let (now, Some(state)) = (self.model.applied.time, self.model.partitions.get_mut(&id)) else { return Ok(()) };
+        state.fence(epoch, now, &mut self.writes);
+        let (marker, partition) = (state.partition.log.end_offset(), state.partition.clone());
+        self.write_batch(id, &Batch::marker(epoch, commit, now))?;
+        if let Some((first_offset, bounds)) = first.filter(|_| !commit).zip(partition.bounds()) {
+            let aborted = Aborted { producer: epoch.producer, first_offset, marker, stable: bounds.stable };
+            self.writes.push(put(keys::numbered(&keys::partition(keys::ABORTED, id), marker), &aborted));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,218 @@
+//! The coordinator of a transactional id. Each decision is one entry here, and the outbox carries it to the participants.
+//!
+//! The outbox keeps its order, so the next transaction can begin before the last one's markers have arrived.
+
+use std::collections::BTreeMap;
+
+use logmill_log::StorageResult;
+use logmill_proto::time::Millis;
+use logmill_proto::transactions::{Epoch, Participant, Writer};
+use logmill_proto::{Denial, ShardId};
+use serde::{Deserialize, Serialize};
+
+use super::{Apply, OutboxMessage, Outcome, producers, put};
+use crate::keys;
+use crate::store::Write;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TransactionCommand {
+    Claim {
+        timeout: Millis,
+        held: Option<Epoch>,
+    },
+    /// Opens a transaction unless one is open, and adds these to it.
+    Enlist {
+        epoch: Epoch,
+        participants: Vec<(Participant, ShardId)>,
+    },
+    Decide {
+        epoch: Epoch,
+        commit: bool,
+        renews_epoch: bool,
+    },
+    /// Aborts the open transaction if its time is up.
+    Expire,
+    /// Aborts what a participant has open for this producer, unless the coordinator has it open too.
+    Disown {
+        epoch: Epoch,
+        participant: Participant,
+        shard: ShardId,
+    },
+    /// Forgets the id if it has not been used since then.
+    Forget {
+        idle_since: Millis,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Empty,
+    Open { since: Millis },
+    Decided { by: Epoch, commit: bool },
+    TimedOut { epoch: Epoch },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transaction {
+    pub id: String,
+    pub epoch: Epoch,
+    /// What the same holder had before, in case it never heard of `epoch`.
+    previous: Option<Epoch>,
+    pub timeout: Millis,
+    pub phase: Phase,
+    /// Of the open transaction, or else of the last.
+    pub participants: BTreeMap<Participant, ShardId>,
+    pub last_active: Millis,
+}
+
+impl Transaction {
+    pub fn deadline(&self) -> Option<Millis> {
+        if let Phase::Open { since } = self.phase { Some(since.saturating_add(self.timeout)) } else { None }
+    }
+
+    fn check_holder(&self, epoch: Epoch) -> Result<(), Denial> {
+        match epoch {
+            _ if epoch == self.epoch => Ok(()),
+            _ if epoch.producer == self.epoch.producer || Some(epoch) == self.previous => Err(Denial::ProducerFenced),
+            _ => Err(Denial::WrongProducer),
+        }
+    }
+}
+
+impl Apply<'_> {
+    pub(super) fn coordinate(&mut self, id: String, command: TransactionCommand) -> StorageResult<Outcome> {
+        use TransactionCommand::*;
+        let (key, now) = (keys::named(keys::TRANSACTIONS, &id), self.model.applied.time);
+        let mut transaction = match (self.store.load::<Transaction>(&key)?, command) {
+            (known, Disown { epoch, participant, shard }) => {
+                let open = known.filter(|known| known.deadline().is_some() && known.epoch == epoch);
+                if !open.is_some_and(|open| open.participants.contains_key(&participant)) {
+                    self.post(shard, OutboxMessage::Marker { participant, epoch, commit: false })?;
+                }
+                return Ok(Outcome::Done);
+            }
+            (known, Forget { idle_since }) => {
+                let is_idle = known.is_some_and(|known| known.deadline().is_none() && known.last_active < idle_since);
+                self.writes.extend(is_idle.then_some(Write::Delete(key)));
+                return Ok(Outcome::Done);
+            }
+            (None, Claim { timeout, .. }) => {
+                let (epoch, participants) = (self.first_epoch(), BTreeMap::new());
+                Transaction { id, epoch, previous: None, timeout, phase: Phase::Empty, participants, last_active: now }
+            }
+            (None, _) => return Ok(Denial::WrongProducer.into()),
+            (Some(mut known), command) => {
+                let changed = match command {
+                    Claim { timeout, held } => self.claim(&mut known, timeout, held)?,
+                    Enlist { epoch, participants } => self.enlist(&mut known, epoch, participants)?,
+                    Decide { epoch, commit, renews_epoch } => self.decide(&mut known, epoch, commit, renews_epoch)?,
+                    _ => self.expire(&mut known).map(Ok)?,
+                };
+                if let Err(denial) = changed {
+                    return Ok(denial.into());
+                }
+                known
+            }
+        };
+        transaction.last_active = now;
+        self.note_deadline(&transaction);
+        self.writes.push(put(key, &transaction));
+        Ok(Outcome::Epoch(transaction.epoch))
+    }
+
+    fn note_deadline(&mut self, transaction: &Transaction) {
+        let (id, key) = (&transaction.id, keys::named(keys::DEADLINES, &transaction.id));
+        match transaction.deadline().map(|deadline| (transaction.epoch, deadline)) {
+            Some(open) => {
+                self.writes.push(put(key, &(id, open)));
+                self.model.deadlines.insert(id.clone(), open);
+            }
+            None => self.writes.extend(self.model.deadlines.remove(id).map(|_| Write::Delete(key))),
+        }
+    }
+
+    fn first_epoch(&self) -> Epoch {
+        Epoch { producer: producers::new_id(self.shard, self.position), number: 0 }
+    }
+
+    fn claim(
+        &mut self,
+        known: &mut Transaction,
+        timeout: Millis,
+        held: Option<Epoch>,
+    ) -> StorageResult<Result<(), Denial>> {
+        match held {
+            Some(_) if held == known.previous => return Ok(Ok(())),
+            Some(held) if held != known.epoch => return Ok(Err(Denial::ProducerFenced)),
+            _ => self.end(known, false, true)?,
+        }
+        (known.previous, known.timeout, known.phase) = (held, timeout, Phase::Empty);
+        Ok(Ok(()))
+    }
+
+    fn enlist(
+        &mut self,
+        known: &mut Transaction,
+        epoch: Epoch,
+        participants: Vec<(Participant, ShardId)>,
+    ) -> StorageResult<Result<(), Denial>> {
+        if let Err(denial) = known.check_holder(epoch) {
+            return Ok(Err(denial));
+        }
+        if known.deadline().is_none() {
+            known.phase = Phase::Open { since: self.model.applied.time };
+            known.participants.clear();
+        }
+        let deadline = known.deadline().unwrap_or_default();
+        for (participant, shard) in participants {
+            if known.participants.insert(participant.clone(), shard).is_none() {
+                let writer = Writer { id: known.id.clone(), epoch };
+                self.post(shard, OutboxMessage::Begin { participant, writer, deadline })?;
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    fn decide(
+        &mut self,
+        known: &mut Transaction,
+        epoch: Epoch,
+        commit: bool,
+        renews_epoch: bool,
+    ) -> StorageResult<Result<(), Denial>> {
+        match (known.phase, known.check_holder(epoch)) {
+            (Phase::Decided { by, commit: decided }, _) if by == epoch => {
+                return Ok(if decided == commit { Ok(()) } else { Err(Denial::NoTransaction) });
+            }
+            (Phase::TimedOut { epoch: late }, _) if late == epoch && renews_epoch && !commit => return Ok(Ok(())),
+            (_, Err(denial)) => return Ok(Err(denial)),
+            _ if commit && known.deadline().is_none() => return Ok(Err(Denial::NoTransaction)),
+            _ => self.end(known, commit, renews_epoch)?,
+        }
+        known.phase = Phase::Decided { by: epoch, commit };
+        Ok(Ok(()))
+    }
+
+    fn expire(&mut self, known: &mut Transaction) -> StorageResult<()> {
+        if known.deadline().is_some_and(|deadline| deadline <= self.model.applied.time) {
+            let epoch = known.epoch;
+            self.end(known, false, true)?;
+            known.phase = Phase::TimedOut { epoch };
+        }
+        Ok(())
+    }
+
+    /// Sends the markers of the open transaction, if there is one.
+    fn end(&mut self, known: &mut Transaction, commit: bool, renews_epoch: bool) -> StorageResult<()> {
+        let epoch = Epoch { number: known.epoch.number + i16::from(renews_epoch), ..known.epoch };
+        for (participant, shard) in known.participants.iter().filter(|_| known.deadline().is_some()) {
+            self.post(*shard, OutboxMessage::Marker { participant: participant.clone(), epoch, commit })?;
+        }
+        if renews_epoch {
+            known.previous = Some(known.epoch);
+            // The last number is only for markers, so that every epoch that a producer has can be fenced.
+            known.epoch = if epoch.number == i16::MAX { self.first_epoch() } else { epoch };
+        }
+        Ok(())
+    }
+}

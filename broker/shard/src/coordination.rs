@@ -1,0 +1,114 @@
+//! What the rest of the node reads from a shard about groups, transactions and producers. All of it is committed.
+
+use std::ops::Range;
+
+use logmill_log::StorageResult;
+use logmill_proto::groups::{GroupOffsets, Roster};
+use logmill_proto::time::Millis;
+use logmill_proto::transactions::{Epoch, Participant};
+use logmill_proto::{Offset, PartitionId};
+use serde::de::DeserializeOwned;
+
+use crate::commands::{Aborted, Enlistment, ProducerView, StoredOffset, Transaction};
+use crate::{Shard, keys};
+
+const PAGE_ROWS: usize = 64;
+
+impl Shard {
+    /// Shows `visit` the rows in order, until it returns false.
+    fn visit<T: DeserializeOwned>(&self, keys: Range<Vec<u8>>, mut visit: impl FnMut(T) -> bool) -> StorageResult<()> {
+        let mut from = keys.start;
+        loop {
+            let page = self.store()?.scan(&from, &keys.end, PAGE_ROWS)?;
+            for (_, row) in &page {
+                let row = self.store()?.decode(row)?;
+                if !visit(row) {
+                    return Ok(());
+                }
+            }
+            let Some((last, _)) = page.get(PAGE_ROWS - 1) else { return Ok(()) };
+            from = [last, &[0][..]].concat();
+        }
+    }
+
+    fn pick<T: DeserializeOwned, P>(&self, space: &[u8], pick: impl Fn(T) -> Option<P>) -> StorageResult<Vec<P>> {
+        let mut picked = Vec::new();
+        self.visit(space.to_vec()..keys::after_prefix(space), |row| {
+            picked.extend(pick(row));
+            true
+        })?;
+        Ok(picked)
+    }
+
+    /// The aborted transactions that have records among `offsets`, also those that began before. `None` if the
+    /// partition is no longer at `revision`, since records that were read then may be ones that are forgotten now.
+    pub fn aborted(
+        &self,
+        id: PartitionId,
+        offsets: Range<Offset>,
+        revision: u64,
+    ) -> StorageResult<Option<Vec<Aborted>>> {
+        let is_unchanged = || self.partition_view(id).is_some_and(|view| view.upkeep.revision == revision);
+        // The first look also waits for an apply that has announced its marker, and has yet to store its list.
+        if !is_unchanged() {
+            return Ok(None);
+        }
+        let (space, mut found) = (keys::partition(keys::ABORTED, id), Vec::new());
+        self.visit(keys::numbered(&space, offsets.start)..keys::after_prefix(&space), |aborted: Aborted| {
+            found.extend(Some(aborted).filter(|aborted| aborted.first_offset < offsets.end));
+            aborted.stable < offsets.end
+        })?;
+        Ok(is_unchanged().then_some(found))
+    }
+
+    pub fn producers(&self, id: PartitionId) -> Option<Vec<ProducerView>> {
+        let model = self.model.lock();
+        let open_since = |producer| model.enlistments.get(&(Participant::Partition(id), producer))?.first_offset;
+        Some(model.partitions.get(&id)?.producers.views(open_since))
+    }
+
+    pub fn is_enlisted(&self, participant: Participant, epoch: Epoch) -> bool {
+        self.model.lock().enlistments.get(&(participant, epoch.producer)).is_some_and(|open| open.writer.epoch == epoch)
+    }
+
+    /// The parts that this shard has in transactions which should have ended by `time`.
+    pub fn overdue_enlistments(&self, time: Millis) -> Vec<Enlistment> {
+        self.model.lock().enlistments.values().filter(|open| open.deadline <= time).cloned().collect()
+    }
+
+    /// The ids of the open transactions that it coordinates, and that should have ended by `time`. A clock that is behind
+    /// the log's counts as the log's.
+    pub fn overdue_transactions(&self, time: Millis) -> Vec<String> {
+        let model = self.model.lock();
+        let overdue = model.deadlines.iter().filter(|(_, (_, deadline))| *deadline <= time.max(model.applied.time));
+        overdue.map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn transaction(&self, id: &str) -> StorageResult<Option<Transaction>> {
+        self.store()?.load(&keys::named(keys::TRANSACTIONS, id))
+    }
+
+    /// Reads them all, and so may wait for the disk.
+    pub fn pick_transactions<P>(&self, pick: impl Fn(Transaction) -> Option<P>) -> StorageResult<Vec<P>> {
+        self.pick(keys::TRANSACTIONS, pick)
+    }
+
+    pub fn roster(&self, group: &str) -> StorageResult<Option<Roster>> {
+        self.store()?.load(&keys::named(keys::ROSTERS, group))
+    }
+
+    /// Reads them all, and so may wait for the disk.
+    pub fn pick_rosters<P>(&self, pick: impl Fn(Roster) -> Option<P>) -> StorageResult<Vec<P>> {
+        self.pick(keys::ROSTERS, pick)
+    }
+
+    pub fn group_offsets(&self, group: &str) -> StorageResult<GroupOffsets> {
+        let model = self.model.lock();
+        let open = model.enlistments(Participant::Group(group.to_owned())).flat_map(|open| &open.offsets);
+        let stored = self.store()?.load_all::<StoredOffset>(&keys::group_offsets(group))?.into_iter();
+        Ok(GroupOffsets {
+            committed: stored.map(|stored| (stored.partition, stored.at)).collect(),
+            unsettled: open.map(|offset| offset.partition).collect(),
+        })
+    }
+}

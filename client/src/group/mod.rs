@@ -1,0 +1,292 @@
+//! A consumer that shares its topics with the other members of a group, and keeps its place on the cluster.
+
+mod membership;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_proto::admin::TopicInfo;
+use logmill_proto::groups::{Along, Commit, GroupOffset, Membership};
+use logmill_proto::wire::{Coordination, Reply};
+use logmill_proto::{Denial, Error, ErrorKind, Offset, PartitionId, Result, TopicId};
+
+use self::membership::Tenure;
+use crate::destination::Held;
+use crate::stream::unexpected;
+use crate::subscription::{Shared, Subscription};
+use crate::{Client, Consumer, ConsumerOptions, Fetched, NewRecord, Position, Record};
+
+/// One commit is one request and one log entry.
+const MAX_OUTPUT_BYTES: usize = 12 << 20;
+
+/// One member of a consumer group. Kafka's consumers can be in the same group, if they offer the `range` assignor.
+///
+/// [`commit`](Self::commit) stores how far it has read. Records given to [`output`](Self::output) are written in the
+/// same log entry, so each input has its effect exactly once, whatever fails:
+///
+/// ```no_run
+/// use logmill_client::{Client, ConsumerOptions, ErrorKind, NewRecord};
+///
+/// # async fn example(client: Client) -> logmill_client::Result<()> {
+/// let mut consumer = client.group_consumer("shouting", &["words"], ConsumerOptions::default().follow()).await?;
+/// while let Some(fetched) = consumer.next().await? {
+///     for record in fetched.records() {
+///         let loud = record.value().unwrap_or_default().to_ascii_uppercase();
+///         consumer.output("loud-words", NewRecord::new(&loud)).await?;
+///     }
+///     match consumer.commit().await {
+///         // Nothing was written, and those records will be read again, here or by another member.
+///         Err(error) if error.kind() == ErrorKind::Fenced => {}
+///         committed => committed?,
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Partitions change hands only inside [`next`](Self::next). What was read and not committed by then is read again, and
+/// its output is dropped. The others wait five minutes for a member to call it.
+pub struct GroupConsumer {
+    shared: Arc<Shared>,
+    group: String,
+    /// As they were when it was made.
+    topics: Vec<TopicInfo>,
+    options: ConsumerOptions,
+    member: String,
+    tenure: Option<Tenure>,
+    reading: Option<Reading>,
+    output: Held,
+    /// Records were handed out since the last commit.
+    has_uncommitted: bool,
+    /// Such records are being read again, so a transaction that has their results must not commit.
+    has_rewound: bool,
+}
+
+/// The partitions that it has, from the offsets that were committed when it began.
+struct Reading {
+    consumer: Option<Consumer>,
+    places: BTreeMap<PartitionId, Place>,
+}
+
+struct Place {
+    committed: Option<i64>,
+    next: Offset,
+}
+
+impl Client {
+    /// `options` say where to start in a partition for which the group has no offset, and whether to stop at the ends
+    /// that the topics have now. It joins the group at the first [`GroupConsumer::next`].
+    pub async fn group_consumer(
+        &self,
+        group: &str,
+        topics: &[&str],
+        options: ConsumerOptions,
+    ) -> Result<GroupConsumer> {
+        if options.partition.is_some() {
+            return Err(Error::invalid("a group chooses its members' partitions").with_help("leave out the partition"));
+        }
+        let mut found = Vec::new();
+        for topic in topics {
+            found.push(self.find_topic(topic).await?);
+        }
+        Ok(GroupConsumer {
+            shared: Shared::new(self),
+            group: group.to_owned(),
+            topics: found,
+            options,
+            member: String::new(),
+            tenure: None,
+            reading: None,
+            output: Held::default(),
+            has_uncommitted: false,
+            has_rewound: false,
+        })
+    }
+}
+
+impl GroupConsumer {
+    /// The next records of any of its partitions, or `None` once they have ended. Safe to cancel, and to call after an
+    /// error.
+    pub async fn next(&mut self) -> Result<Option<Fetched>> {
+        loop {
+            let Some(ending) = self.tenure.as_ref().map(|tenure| tenure.ending.clone()).filter(|it| !it.is_cancelled())
+            else {
+                self.rewind();
+                let topics: Vec<_> = self.topics.iter().map(|topic| topic.name.clone()).collect();
+                self.tenure = Some(membership::join(&self.shared, &self.group, &topics, &mut self.member).await?);
+                continue;
+            };
+            let Some(Reading { consumer: Some(consumer), places }) = &mut self.reading else {
+                ending.run_until_cancelled(self.open()).await.transpose()?;
+                continue;
+            };
+            match ending.run_until_cancelled(consumer.next_or_gap()).await.transpose()? {
+                Some(Some(fetched)) => {
+                    places.entry(fetched.partition).and_modify(|place| place.next = fetched.offsets.end);
+                    if !fetched.is_empty() {
+                        self.has_uncommitted = true;
+                        return Ok(Some(fetched));
+                    }
+                }
+                Some(None) if !self.options.follow || !places.is_empty() => return Ok(None),
+                // It has no partition until the next rebalance.
+                _ => ending.cancelled().await,
+            }
+        }
+    }
+
+    /// The group's offsets, once no transaction may change those of `wanted`.
+    async fn settled_offsets(
+        &self,
+        wanted: impl Fn(&PartitionId) -> bool,
+    ) -> Result<BTreeMap<PartitionId, GroupOffset>> {
+        loop {
+            match self.shared.link.coordinate(Coordination::Offsets { group: self.group.clone() }).await? {
+                Reply::GroupOffsets(offsets) if offsets.unsettled.iter().any(&wanted) => {
+                    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                }
+                Reply::GroupOffsets(offsets) => return Ok(offsets.committed.into_iter().collect()),
+                other => return Err(unexpected(&other)),
+            }
+        }
+    }
+
+    /// Subscribes to its partitions, from where it has got to or else from the group's offsets.
+    async fn open(&mut self) -> Result<()> {
+        let mut assigned = BTreeMap::new();
+        for (name, indexes) in self.tenure.iter().flat_map(|tenure| &tenure.assignment) {
+            let topic = Arc::new(self.shared.link.client.find_topic(name).await?);
+            let known = indexes.iter().filter(|index| **index < topic.partitions.len() as u32);
+            assigned
+                .extend(known.map(|index| (PartitionId { topic: TopicId(topic.id), index: *index }, topic.clone())));
+        }
+        let offsets = self.settled_offsets(|id| assigned.contains_key(id)).await?;
+        let (mut places, mut subscriptions) = (BTreeMap::new(), Vec::new());
+        for (id, topic) in assigned {
+            let (info, own) =
+                (&topic.partitions[id.index as usize], self.reading.as_ref().and_then(|it| it.places.get(&id)));
+            let committed = own.map_or(offsets.get(&id).map(|at| at.offset), |own| own.committed);
+            let first = self
+                .topics
+                .iter()
+                .find(|first| first.id == topic.id)
+                .and_then(|first| first.partitions.get(id.index as usize));
+            let at_first = async |position: Position| match first {
+                Some(first) => position.resolve(&self.shared.link, topic.id, first).await,
+                None => Ok(0),
+            };
+            let from = match own.map(|own| own.next).or(committed.and_then(|offset| offset.try_into().ok())) {
+                Some(offset) => offset,
+                None => at_first(self.options.from).await?,
+            };
+            let mut subscription =
+                Subscription::new(self.shared.clone(), &topic, info, self.options.from(Position::Offset(from))).await?;
+            if !self.options.follow {
+                subscription.unread.end = subscription.unread.end.min(at_first(Position::Latest).await?);
+            }
+            places.insert(id, Place { committed, next: subscription.unread.start });
+            subscriptions.push(subscription);
+        }
+        self.reading = Some(Reading { consumer: Some(Consumer::new(self.shared.clone(), subscriptions)), places });
+        Ok(())
+    }
+
+    /// Goes back to the group's offsets, and drops the output that was held.
+    pub fn rewind(&mut self) {
+        self.has_rewound |= std::mem::take(&mut self.has_uncommitted);
+        self.reading = None;
+        self.output.take();
+    }
+
+    /// Treats a record of `fetched`, and all after it in its partition, as not yet read.
+    pub fn put_back(&mut self, fetched: &Fetched, record: &Record<'_>) {
+        if let Some(Reading { consumer, places }) = &mut self.reading
+            && let Some(place) = places.get_mut(&fetched.partition)
+        {
+            (place.next, *consumer) = (place.next.min(record.offset()), None);
+        }
+    }
+
+    /// Holds a record until the next [`GroupConsumer::commit`], which takes up to 12 MiB of them.
+    pub async fn output(&mut self, topic: &str, record: NewRecord<'_>) -> Result<()> {
+        self.output.push(&self.shared.link.client, topic, &record, MAX_OUTPUT_BYTES).await
+    }
+
+    /// Stores the offsets after all that [`GroupConsumer::next`] has given, and the held output, as one write.
+    ///
+    /// With [`ErrorKind::Fenced`] nothing was stored, since the partitions have gone to another member. After any
+    /// error it reads on from the group's offsets, so no output is lost or repeated.
+    pub async fn commit(&mut self) -> Result<()> {
+        let batches = self
+            .output
+            .take()
+            .into_iter()
+            .flat_map(|((id, _), builders)| builders.into_iter().map(move |it| (id, it.finish(None))));
+        let batches: Vec<_> = batches.collect();
+        let moved = self.moved().map(|(_, place)| place.committed).collect();
+        let along = if batches.is_empty() { Along::Nothing } else { Along::Records { previous: moved, batches } };
+        let reading = self.send_offsets(along).await?;
+        self.note_committed(reading);
+        Ok(())
+    }
+
+    pub(crate) fn has_moved(&self) -> bool {
+        self.moved().next().is_some()
+    }
+
+    fn moved(&self) -> impl Iterator<Item = (&PartitionId, &Place)> {
+        self.reading
+            .iter()
+            .flat_map(|reading| &reading.places)
+            .filter(|(_, place)| place.committed != Some(place.next as i64))
+    }
+
+    /// It is rewound from here on, even if the call is cancelled, unless the result is given to `note_committed`.
+    pub(crate) async fn send_offsets(&mut self, along: Along) -> Result<Suspended> {
+        if let Along::Transaction { .. } = along {
+            if std::mem::take(&mut self.has_rewound) {
+                return Err(Denial::StaleGeneration.into());
+            }
+            if self.output.bytes > 0 {
+                return Err(Error::invalid("a consumer that holds output cannot commit in a transaction")
+                    .with_help("give those records to the transaction's producer"));
+            }
+        }
+        let offsets: Vec<_> = self.moved().map(|(id, place)| (*id, GroupOffset::at(place.next))).collect();
+        let suspended = Suspended(self.reading.take());
+        self.rewind();
+        if offsets.is_empty() && !matches!(along, Along::Records { .. }) {
+            return Ok(suspended);
+        }
+        let by = self.tenure.as_ref().map_or_else(|| Membership::outsider(&self.group), |tenure| tenure.by.clone());
+        let committed = self.shared.link.coordinate(Coordination::Commit(Commit { by, offsets, along })).await;
+        if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Fenced) {
+            self.tenure.iter().for_each(|tenure| tenure.ending.cancel());
+        }
+        committed.map(|_| suspended)
+    }
+
+    pub(crate) fn note_committed(&mut self, Suspended(reading): Suspended) {
+        (self.reading, self.has_rewound) = (reading, false);
+        let places = self.reading.iter_mut().flat_map(|reading| reading.places.values_mut());
+        places.for_each(|place| place.committed = Some(place.next as i64));
+    }
+
+    /// For a transaction that holds nothing of what it has read.
+    pub(crate) fn start_over(&mut self) {
+        self.rewind();
+        self.has_rewound = false;
+    }
+
+    /// Hands its partitions to the other members at once. Without this they wait ten seconds. It commits nothing.
+    pub async fn leave(self) -> Result<()> {
+        let by = Membership { member: self.member, ..Membership::outsider(&self.group) };
+        match self.shared.link.coordinate(Coordination::Leave(by)).await {
+            Err(error) if error.kind() != ErrorKind::Fenced => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A consumer's reading, while the outcome of its commit is not known.
+pub(crate) struct Suspended(Option<Reading>);

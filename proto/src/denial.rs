@@ -1,0 +1,61 @@
+//! The refusals of group and transaction coordinators, and of a partition that checks a producer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, ErrorKind};
+
+macro_rules! denials {
+    ($($name:ident: $kind:ident, $message:literal, $help:literal;)*) => {
+        /// They travel by position, so a new one goes last.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum Denial {
+            $(#[doc = $message] $name),*
+        }
+
+        impl Denial {
+            pub(crate) const ALL: &[Self] = &[$(Self::$name),*];
+        }
+
+        impl From<Denial> for Error {
+            fn from(denial: Denial) -> Self {
+                let (kind, message, help) = match denial {
+                    $(Denial::$name => (ErrorKind::$kind, $message, $help)),*
+                };
+                Error::new(kind, message).with_help(help).with_denial(denial)
+            }
+        }
+    };
+}
+
+denials! {
+    ProducerFenced: Fenced, "another producer has taken the transactional id, or the transaction has timed out",
+        "make a new producer, unless another is meant to take over";
+    WrongProducer: Fenced, "the transactional id does not belong to this producer",
+        "make a new producer";
+    UnknownProducer: OutOfSequence, "the partition has no earlier batch of this producer",
+        "make a new producer";
+    NoTransaction: Conflict, "that does not fit the state of the producer's transaction",
+        "abort the transaction, and begin another";
+    TransactionTimeout: Invalid, "a transaction's timeout is out of range",
+        "give from 1 ms to 24 hours";
+    BadId: Invalid, "the name of a group, a member or a transaction is empty or too long",
+        "use from 1 to 1,000 bytes";
+    UnknownMember: Fenced, "the consumer is no longer in its group",
+        "read on from the committed offsets";
+    StaleGeneration: Fenced, "the group's partitions have been shared out anew",
+        "read on from the committed offsets";
+    Rebalancing: Fenced, "the group's partitions are being shared out anew",
+        "read on from the committed offsets";
+    InstanceFenced: Fenced, "another consumer has joined with the same instance id",
+        "give each consumer its own";
+    OffsetsMoved: Fenced, "the group's offsets are not the ones that these records were read from",
+        "read on from the committed offsets";
+    InconsistentProtocol: Conflict, "the group's members share no way of assigning partitions with this one",
+        "use another group, or let them all offer the `range` assignor";
+    SessionTimeout: Invalid, "a session's timeout is out of range",
+        "give from 1 second to 1 hour";
+    GroupFull: TooLarge, "the group's members, with their subscriptions and assignments, are over 8 MiB",
+        "use several groups";
+    GroupNotEmpty: Conflict, "the group has members, or offsets in an open transaction",
+        "stop its consumers first";
+}

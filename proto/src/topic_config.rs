@@ -1,0 +1,143 @@
+//! The settings that a topic can have, under Kafka's names.
+
+use std::collections::BTreeMap;
+
+use crate::limits::MAX_BATCH_BYTES;
+use crate::time::Millis;
+use crate::units::excerpt;
+use crate::{Error, Result};
+
+pub type Config = BTreeMap<String, String>;
+
+pub enum Values {
+    Number(i64, i64),
+    Ratio,
+    OneOf(&'static [&'static str]),
+    AnyOf(&'static [&'static str]),
+}
+
+pub struct Setting {
+    pub name: &'static str,
+    default: &'static str,
+    pub values: Values,
+    /// Otherwise it is only kept, so that applications which set it on Kafka need no change.
+    pub has_effect: bool,
+}
+
+const fn setting(name: &'static str, default: &'static str, values: Values) -> Setting {
+    Setting { name, default, values, has_effect: true }
+}
+
+const fn inert(name: &'static str, default: &'static str, values: Values) -> Setting {
+    Setting { name, default, values, has_effect: false }
+}
+
+const fn from(least: i64) -> Values {
+    Values::Number(least, i64::MAX)
+}
+
+const NEVER: &str = "9223372036854775807";
+const BOOLEAN: Values = Values::OneOf(&["true", "false"]);
+
+pub const POLICY: Setting = setting("cleanup.policy", "delete", Values::AnyOf(&["compact", "delete"]));
+pub const TOMBSTONE_TIME: Setting = setting("delete.retention.ms", "86400000", from(0));
+pub const MAX_COMPACTION_LAG: Setting = setting("max.compaction.lag.ms", NEVER, from(1));
+pub const BATCH_BYTES: Setting = setting("max.message.bytes", "8388608", Values::Number(128, MAX_BATCH_BYTES as i64));
+pub const TIMESTAMP_TYPE: Setting =
+    setting("message.timestamp.type", "CreateTime", Values::OneOf(&["CreateTime", "LogAppendTime"]));
+pub const DIRTY_RATIO: Setting = setting("min.cleanable.dirty.ratio", "0.5", Values::Ratio);
+pub const MIN_COMPACTION_LAG: Setting = setting("min.compaction.lag.ms", "0", from(0));
+pub const RETENTION_BYTES: Setting = setting("retention.bytes", "-1", from(-1));
+pub const RETENTION_TIME: Setting = setting("retention.ms", "-1", from(-1));
+/// Few enough files for a large partition, and small enough to be a unit of deletion and transfer.
+pub const SEGMENT_BYTES: Setting = setting("segment.bytes", "134217728", Values::Number(1024, 1 << 31));
+pub const SEGMENT_TIME: Setting = setting("segment.ms", "604800000", from(1));
+
+/// Compaction leaves the newest segment alone, so a small one keeps a small table small.
+const COMPACTED_SEGMENT_BYTES: &str = "16777216";
+
+pub const SETTINGS: &[Setting] = &[
+    POLICY,
+    TOMBSTONE_TIME,
+    MAX_COMPACTION_LAG,
+    BATCH_BYTES,
+    TIMESTAMP_TYPE,
+    DIRTY_RATIO,
+    MIN_COMPACTION_LAG,
+    RETENTION_BYTES,
+    RETENTION_TIME,
+    SEGMENT_BYTES,
+    SEGMENT_TIME,
+    inert(
+        "compression.type",
+        "producer",
+        Values::OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
+    ),
+    inert("file.delete.delay.ms", "0", from(0)),
+    inert("flush.messages", "1", from(1)),
+    inert("flush.ms", "0", from(0)),
+    inert("index.interval.bytes", "0", from(0)),
+    inert("min.insync.replicas", "1", from(1)),
+    inert("preallocate", "false", BOOLEAN),
+    inert("segment.index.bytes", "10485760", from(4)),
+    inert("segment.jitter.ms", "0", from(0)),
+    inert("unclean.leader.election.enable", "false", BOOLEAN),
+];
+
+impl Setting {
+    /// The topic's own value, or else the default.
+    pub fn of<'a>(&self, config: &'a Config) -> &'a str {
+        match config.get(self.name) {
+            Some(value) => value,
+            None if self.name == SEGMENT_BYTES.name && POLICY.lists(config, "compact") => COMPACTED_SEGMENT_BYTES,
+            None => self.default,
+        }
+    }
+
+    pub fn lists(&self, config: &Config, item: &str) -> bool {
+        self.of(config).split(',').any(|listed| listed.trim() == item)
+    }
+
+    /// `None` for -1, which is no limit.
+    pub fn limit(&self, config: &Config) -> Option<u64> {
+        self.of(config).parse().ok()
+    }
+
+    /// The time that lies this long before `now`.
+    pub fn before(&self, config: &Config, now: Millis) -> Millis {
+        self.limit(config).map_or(Millis::MIN, |age| now.saturating_sub_unsigned(age))
+    }
+
+    fn check(&self, value: &str) -> Result<()> {
+        let help = match self.values {
+            Values::Number(least, most) if value.parse().is_ok_and(|number| (least..=most).contains(&number)) => None,
+            Values::Number(least, most) => Some(format!("give a whole number from {least} to {most}")),
+            Values::Ratio if value.parse().is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)) => None,
+            Values::Ratio => Some("give a number from 0 to 1".to_owned()),
+            Values::OneOf(choices) if choices.contains(&value) => None,
+            Values::OneOf(choices) => Some(format!("give one of {}", choices.join(", "))),
+            Values::AnyOf(items) if value.len() < 100 && value.split(',').all(|item| items.contains(&item.trim())) => {
+                None
+            }
+            Values::AnyOf(items) => Some(format!("give `{}` or `{}`", items.join("`, `"), items.join(","))),
+        };
+        let wrong = |help| Error::invalid(format!("`{}` cannot be `{}`", self.name, excerpt(value))).with_help(help);
+        help.map(wrong).map_or(Ok(()), Err)
+    }
+}
+
+pub fn find(name: &str) -> Result<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| {
+        let known: Vec<_> = SETTINGS.iter().filter(|setting| setting.has_effect).map(|setting| setting.name).collect();
+        Error::invalid(format!("`{}` is not a topic setting", excerpt(name)))
+            .with_help(format!("the settings are {}", known.join(", ")))
+    })
+}
+
+pub fn check(config: &Config) -> Result<()> {
+    config.iter().try_for_each(|(name, value)| find(name)?.check(value))
+}
+
+pub fn compacted() -> Config {
+    Config::from([(POLICY.name.to_owned(), "compact".to_owned())])
+}
