@@ -3,6 +3,7 @@
 
 mod cli;
 mod client;
+mod client_groups;
 mod cluster_faults;
 mod cluster_operations;
 mod disk_faults;
@@ -10,6 +11,8 @@ mod equals_batch;
 mod flights;
 mod formats;
 mod job_limits;
+mod kafka;
 mod stories;
 mod support;
+mod upkeep;
 mod wire;

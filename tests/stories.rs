@@ -7,6 +7,8 @@
 //! | --- | --- |
 //! | `sql STATEMENT` | its rows, and its warnings |
 //! | `produce TOPIC[/PARTITION] RECORD [;; RECORD]…` | one batch. A record is `[KEY => ]VALUE`, and `null` is a tombstone |
+//! | `transact ID TOPIC[/PARTITION] RECORD…`, `commit ID`, `abort ID` | likewise, in the transaction of that id |
+//! | `partitions TOPIC N`, `trim TOPIC OFFSET` | as `logmill topic alter` and `trim` do, the latter in partition 0 |
 //! | `wait JOB`, `finish JOB`, `pause JOB`, `resume JOB`, `skip JOB` | as `logmill job` does |
 //! | `records TOPIC` | the records since the last such command, sorted by key, with their headers |
 //! | `counts JOB`, `status JOB` | parts of `logmill job show` |
@@ -16,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use logmill_proto::Result;
+use logmill_proto::batch::Batch;
 use logmill_proto::catalog::Change;
 use logmill_proto::time::format_time;
 
@@ -77,6 +80,16 @@ async fn status(node: &Simulated, job: &str) -> Result<String> {
     Ok(format!("{}. {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", "), job.explanation))
 }
 
+fn parse_batch(text: &str) -> (&str, u32, Batch) {
+    let (target, records) = text.split_once(' ').expect("there is a record");
+    let (topic, partition) = target.split_once('/').unwrap_or((target, "0"));
+    let records = records.split(";;").map(str::trim).map(|record| {
+        let (key, value) = record.split_once(" => ").map_or((None, record), |(key, value)| (Some(key), value));
+        (key, Some(value).filter(|value| *value != "null"))
+    });
+    (topic, partition.parse().unwrap(), batch(records, None))
+}
+
 type Seen = BTreeMap<String, BTreeSet<(u32, u64)>>;
 
 async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec<String>> {
@@ -103,13 +116,35 @@ async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec
         "counts" => return Ok(vec![counts(node, rest).await?]),
         "status" => return Ok(vec![status(node, rest).await?]),
         "produce" => {
-            let (target, records) = rest.split_once(' ').expect("there is a record");
-            let (topic, partition) = target.split_once('/').unwrap_or((target, "0"));
-            let records = records.split(";;").map(str::trim).map(|record| {
-                let (key, value) = record.split_once(" => ").map_or((None, record), |(key, value)| (Some(key), value));
-                (key, Some(value).filter(|value| *value != "null"))
-            });
-            node.append(topic, partition.parse().unwrap(), batch(records, None)).await?;
+            let (topic, partition, batch) = parse_batch(rest);
+            node.append(topic, partition, batch).await?;
+        }
+        "transact" => {
+            let (id, rest) = rest.split_once(' ').expect("there is a topic");
+            let (topic, partition, batch) = parse_batch(rest);
+            node.transact(id, topic, partition, batch).await?;
+        }
+        "commit" | "abort" => node.decide(rest, verb == "commit").await?,
+        "partitions" | "trim" => {
+            let (topic, number) = rest
+                .split_once(' ')
+                .map(|(topic, number)| (topic, number.parse().unwrap()))
+                .expect("there is a number");
+            match verb {
+                "trim" => {
+                    node.service()
+                        .trim(vec![(node.service().catalog().topic(topic)?.partition(0), u64::from(number))])
+                        .await?
+                }
+                _ => {
+                    node.change(Change::AlterTopic {
+                        name: topic.to_owned(),
+                        partitions: Some(number),
+                        config: BTreeMap::new(),
+                    })
+                    .await?
+                }
+            }
         }
         "until" => {
             let (job, text) = rest.split_once(' ').expect("there is a text");

@@ -177,6 +177,9 @@ impl TransactionalProducer {
     /// meanwhile, it aborts, rewinds the consumer, and fails with [`ErrorKind::Fenced`]. Both can then go on, unless this
     /// producer is itself fenced.
     pub async fn commit_with(&mut self, consumer: &mut GroupConsumer) -> Result<()> {
+        if self.state == State::Committing {
+            return self.commit().await;
+        }
         let sending = async {
             self.flush().await?;
             let before = std::mem::replace(&mut self.state, State::Broken);
@@ -191,7 +194,7 @@ impl TransactionalProducer {
             Err(error) => Err(error),
         };
         if committed.is_err() {
-            consumer.start_over();
+            consumer.rewind();
         }
         if committed.is_err() && self.state != State::Committing {
             self.abort().await?;
@@ -200,7 +203,7 @@ impl TransactionalProducer {
     }
 
     /// No record of the transaction is ever shown to a consumer or a job. It fails with [`ErrorKind::Fenced`] only if
-    /// another producer has the id.
+    /// another producer has the id. If the records were made from a consumer's, call [`GroupConsumer::rewind`] too.
     pub async fn abort(&mut self) -> Result<()> {
         self.held.take();
         match self.state {

@@ -80,6 +80,9 @@ pub struct Topic {
     pub config: BTreeMap<String, String>,
     /// The job that alone writes the topic, and takes it along when it is dropped.
     pub owner: Option<String>,
+    /// Partitions were added, so a key's records may be in several.
+    #[serde(default)]
+    pub has_grown: bool,
 }
 
 impl Topic {

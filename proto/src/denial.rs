@@ -54,8 +54,8 @@ denials! {
         "use another group, or let them all offer the `range` assignor";
     SessionTimeout: Invalid, "a session's timeout is out of range",
         "give from 1 second to 1 hour";
-    GroupFull: TooLarge, "the group's members, with their subscriptions and assignments, are over 8 MiB",
-        "use several groups";
+    GroupFull: TooLarge, "the group's members take over 8 MiB, or all groups their share of the node's memory",
+        "use several groups, or raise --memory";
     GroupNotEmpty: Conflict, "the group has members, or offsets in an open transaction",
         "stop its consumers first";
 }

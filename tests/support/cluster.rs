@@ -102,6 +102,12 @@ impl Cluster {
         self.client().cluster().await.unwrap().shards.iter().filter_map(|shard| shard.leader).collect()
     }
 
+    /// Waits until every node leads a shard.
+    pub async fn balanced(&self) {
+        eventually("the leaders are spread", async || (self.leaders().await.len() == self.nodes.len()).then_some(()))
+            .await;
+    }
+
     /// Stops every node, and reads what each has of each shard.
     pub fn stop_and_read(&mut self) -> Vec<Replica> {
         self.nodes.iter().for_each(|node| node.signal(Signal::TERM));

@@ -13,6 +13,7 @@ use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::catalog::Change;
 use logmill_proto::engine::Broker;
 use logmill_proto::time::{Clock, Millis};
+use logmill_proto::transactions::{Claim, Decision, Participant, Writer};
 use logmill_proto::{Error, Offset, RequestId, Result};
 use logmill_server::{Core, Engines};
 use logmill_service::{Limits, Service};
@@ -181,7 +182,29 @@ impl Simulated {
         self.append(topic, partition, batch(values.iter().map(|value| (None, Some(value.as_str()))), None)).await
     }
 
-    /// Every record, partition by partition.
+    async fn writer(&self, id: &str) -> Result<Writer> {
+        let epoch = match self.service().transaction(id).await? {
+            Some(known) => known.epoch,
+            None => self.service().claim(Claim { id: id.to_owned(), timeout: 60_000, held: None }).await?,
+        };
+        Ok(Writer { id: id.to_owned(), epoch })
+    }
+
+    /// Writes in the transaction of `id`, which may have been opened before a restart.
+    pub async fn transact(&self, id: &str, topic: &str, partition: u32, batch: Batch) -> Result<Offset> {
+        let (writer, place) = (self.writer(id).await?, self.service().catalog().topic(topic)?.partition(partition));
+        self.service().enlist(&writer, vec![Participant::Partition(place)]).await?;
+        let known = self.service().producers(place)?.into_iter().find(|known| known.epoch == writer.epoch);
+        let first = known.and_then(|known| known.last_sequence).map_or(0, |last| last + 1);
+        let sequence = Sequence { producer: writer.epoch.producer, epoch: writer.epoch.number, first };
+        self.append(topic, partition, batch.numbered(sequence).transactional()).await
+    }
+
+    pub async fn decide(&self, id: &str, commit: bool) -> Result<()> {
+        self.service().decide(Decision { writer: self.writer(id).await?, commit, renews_epoch: true }).await.map(drop)
+    }
+
+    /// Every committed record, partition by partition.
     pub async fn consume(&self, topic: &str) -> Result<Vec<Consumed>> {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let mut records = Vec::new();

@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 use crate::status::Member;
 use crate::{ClusterOptions, Entrance};
 
-const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 1 };
+/// The version stands for the whole directory. A release that knows only 1 would take compacted segments for leftovers.
+const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 2 };
 const FILE_NAME: &str = "node";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -77,6 +78,7 @@ impl Directory {
             }
         };
         identity.check(options, dir)?;
+        FORMAT.upgrade(&*disk, &path, &identity)?;
         Ok(Self { disk, path, identity: Mutex::new(identity), _lock: lock })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_proto::catalog::Change;
-use logmill_proto::nodes::Node;
+use logmill_proto::nodes::{Level, Node};
 use logmill_proto::{CatalogVersion, NodeId, RequestId, ShardId};
 use serde::{Deserialize, Serialize};
 
@@ -15,13 +15,15 @@ use crate::status::{Member, NodeStatus};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Opening {
-    /// From a data directory that is in no cluster. The reply is a [`Verdict`].
-    Apply(Applicant),
+    /// As `Apply`, from a release that has no level, or for one that does not know `Apply`.
+    ApplyWithoutLevel(Applicant),
     Call {
         caller: Caller,
         to: NodeId,
         call: Call,
     },
+    /// From a data directory that is in no cluster. The reply is a [`Verdict`].
+    Apply(Applicant, Level),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -134,6 +134,7 @@ pub(crate) fn ended(frame: Vec<u8>, room: Option<Room>) -> Ending {
 fn begin<R: Handle>(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {
     Box::pin(async move {
         let request: R = decode(&mut body, call.version)?;
+        drop(body);
         let frame = encode(&request.handle(&mut call).await, call.version, call.correlation_id)?;
         Ok(ended(frame, call.response_room))
     })

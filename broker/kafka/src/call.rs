@@ -32,7 +32,9 @@ pub(crate) struct Call {
     pub session: Arc<Session>,
     pub version: i16,
     pub correlation_id: i32,
-    pub client: StrBytes,
+    pub client: String,
+    /// For a large request, while it is in memory.
+    pub request_room: Option<Room>,
     /// Held until the response is sent.
     pub response_room: Option<Room>,
 }

@@ -36,7 +36,14 @@ const USUAL_BYTES: usize = 2 << 20;
 /// About what an item of a list costs once it is decoded and answered.
 const ITEM_BYTES: usize = 256;
 
-/// A client holds memory while it sends a request or takes a response, so it may neither stall nor dawdle.
+/// Enough for a fetch from 500 partitions.
+const FREE_WAITING_BYTES: usize = 128 << 10;
+
+/// Twice the partitions that a topic can have.
+const MAX_PRODUCE_ITEMS: usize = 20_000;
+
+/// A client holds memory while it sends a request or takes a response, so it may not dawdle. Only a consumer has
+/// a reason to stall.
 const STALL: Duration = Duration::from_secs(10);
 const TRANSFER_TIME: Duration = Duration::from_secs(60);
 
@@ -107,7 +114,7 @@ async fn answer(mut writer: OwnedWriteHalf, mut begun: mpsc::Receiver<Ending>) -
         let (mut unsent, deadline) = (&response.frame[..], Instant::now() + TRANSFER_TIME);
         while !unsent.is_empty() {
             // A client that closes with a request under way is nothing to report.
-            let Ok(sent) = progress(deadline, writer.write(unsent)).await else { return Ok(()) };
+            let Ok(Ok(sent @ 1..)) = timeout_at(deadline, writer.write(unsent)).await else { return Ok(()) };
             unsent.advance(sent);
         }
     }
@@ -166,13 +173,21 @@ async fn begin_next(session: &Arc<Session>, reader: &mut BufReader<OwnedReadHalf
     };
     let items = count_items(&frame, api.layout, version, api.is_flexible(version));
     let items = items.ok_or_else(|| format!("a request of API {key} is malformed, or has too many items"))?;
-    let cost = items * ITEM_BYTES + if key == ProduceRequest::KEY { 0 } else { frame.len() };
-    let _waiting = if cost > 2 * FREE_BYTES { Some(session.memory.waiting.take(cost).await) } else { None };
+    let pool = &session.memory.waiting;
+    let request_room = match items * ITEM_BYTES + frame.len() {
+        // It keeps the room that it arrived in, and must not wait behind long polls.
+        _ if key == ProduceRequest::KEY && items <= MAX_PRODUCE_ITEMS => None,
+        _ if key == ProduceRequest::KEY => return Err(format!("a produce has over {MAX_PRODUCE_ITEMS} items")),
+        ..=FREE_WAITING_BYTES => None,
+        cost => Some(pool.take(cost.min(pool.total() / 4)).await),
+    };
     room.take_if(|_| key != ProduceRequest::KEY);
 
-    let header: RequestHeader = apis::decode(&mut frame, (api.header_version)(version))?;
-    let client = header.client_id.unwrap_or_default();
-    let call = Call { session: session.clone(), version, correlation_id, client, response_room: None };
+    let client = apis::decode::<RequestHeader>(&mut frame, (api.header_version)(version))?
+        .client_id
+        .unwrap_or_default()
+        .to_string();
+    let call = Call { session: session.clone(), version, correlation_id, client, request_room, response_room: None };
     let beginning = (api.begin)(call, frame);
     if key == ProduceRequest::KEY {
         return beginning.await.map(Some);

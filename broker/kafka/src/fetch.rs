@@ -19,6 +19,9 @@ use crate::codes::{self, Answer, code};
 /// Clients ask for 50 MiB, and gain nothing from more than a few.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
+/// For when slow consumers hold much of the memory. A socket takes this much at once.
+const LEAN_RESPONSE_BYTES: usize = 64 << 10;
+
 const MAX_WAIT_MS: i32 = 60_000;
 
 const ZSTD: u8 = 4;
@@ -41,14 +44,16 @@ fn size(excerpt: &Excerpt) -> usize {
 }
 
 /// Only the first batch of a response may pass a limit, so that a consumer always gets on.
-async fn read(call: &Call, wanted: &Wanted, isolation: Isolation, room: usize, is_first: bool) -> Answer<Excerpt> {
-    let (service, limit) = (call.service(), wanted.max_bytes.min(room));
+async fn read(call: &Call, wanted: &Wanted, isolation: Isolation, room: &mut usize, is_first: bool) -> Answer<Excerpt> {
+    let (service, limit) = (call.service(), wanted.max_bytes.min(*room));
     if limit == 0 && !is_first {
         let bounds = service.check_offset(wanted.id, wanted.from).await.map_err(codes::of_partition)?;
         return Ok(Excerpt { bounds, batches: Vec::new(), aborted: Vec::new() });
     }
     let mut excerpt =
         service.read_stored(wanted.id, wanted.from, limit, isolation).await.map_err(codes::of_partition)?;
+    // Also for one that is left out, or each further partition would be read in vain.
+    *room = room.saturating_sub(size(&excerpt));
     if size(&excerpt) > limit && !is_first {
         excerpt.batches.clear();
     }
@@ -65,11 +70,13 @@ async fn poll(request: &FetchRequest, call: &mut Call, wanted: &[Answer<Wanted>]
     let (max_bytes, isolation) =
         (MAX_RESPONSE_BYTES.min(request.max_bytes.max(0) as usize), isolation(request.isolation_level));
     loop {
-        let mut room = call.session.memory.responses.take(max_bytes).await;
+        let pool = &call.session.memory.responses;
+        let mut left = if pool.can_spare(max_bytes) { max_bytes } else { max_bytes.min(LEAN_RESPONSE_BYTES) };
+        let mut room = pool.take(left).await;
         let (mut found, mut bytes, mut ends) = (Vec::new(), 0, Vec::new());
         for wanted in wanted {
             let excerpt = match wanted {
-                Ok(wanted) => read(call, wanted, isolation, max_bytes.saturating_sub(bytes), bytes == 0).await,
+                Ok(wanted) => read(call, wanted, isolation, &mut left, bytes == 0).await,
                 Err(refusal) => Err(refusal.clone()),
             };
             if let (Ok(wanted), Ok(excerpt)) = (wanted, &excerpt) {

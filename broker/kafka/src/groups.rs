@@ -24,7 +24,7 @@ impl Handle for JoinGroupRequest {
         let profile = Profile {
             id: self.member_id.to_string(),
             instance: self.group_instance_id.as_ref().map(StrBytes::to_string),
-            client: call.client.to_string(),
+            client: call.client.clone(),
             host: format!("/{}", call.session.peer.ip().to_canonical()),
             session_timeout: self.session_timeout_ms.into(),
             rebalance_timeout: if call.version == 0 { self.session_timeout_ms } else { self.rebalance_timeout_ms }
@@ -40,10 +40,13 @@ impl Handle for JoinGroupRequest {
         };
         let refused =
             |error_code, member_id| message!(JoinGroupResponse { error_code, member_id, generation_id: NO_GENERATION });
-        let joined = match call.coordinate(&self.group_id, call.service().join_group(join)).await {
+        let (group, member, protocol_type) = (join.group.clone(), join.profile.id.clone(), join.protocol_type.clone());
+        // The members that it waits for need room too. The group counts what it keeps.
+        drop((self, call.request_room.take()));
+        let joined = match call.coordinate(&group, call.service().join_group(join)).await {
             Ok(Admission::Joined(joined)) => joined,
             Ok(Admission::Named(id)) => return refused(MemberIdRequired.code(), text(id)),
-            Err(refusal) => return refused(refusal.error.code(), self.member_id),
+            Err(refusal) => return refused(refusal.error.code(), text(member)),
         };
         let members = joined.subscribers.into_iter().map(|Subscriber { member, instance, subscription }| {
             message!(JoinGroupResponseMember {
@@ -54,7 +57,7 @@ impl Handle for JoinGroupRequest {
         });
         message!(JoinGroupResponse {
             generation_id: joined.generation,
-            protocol_type: Some(self.protocol_type),
+            protocol_type: Some(text(protocol_type)),
             protocol_name: Some(text(joined.protocol)),
             leader: text(joined.leader),
             skip_assignment: joined.skips_assignment,

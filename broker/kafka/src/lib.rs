@@ -3,10 +3,11 @@
 //! `apis.rs` lists what is served. A request that cannot be read closes its connection, as it does in Kafka.
 
 /// A message with some fields set. The crate's messages cannot be written as literals.
+#[macro_export]
 macro_rules! message {
     ($kind:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
         let mut message = $kind::default();
-        $(message.$field = message!(@value $field $($value)?);)*
+        $(message.$field = $crate::message!(@value $field $($value)?);)*
         message
     }};
     (@value $field:ident $value:expr) => { $value };

@@ -24,6 +24,15 @@ impl Pool {
         Self { total, free: Arc::new(Semaphore::new(total)) }
     }
 
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    /// Whether more than half of it would be left after taking `bytes`.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        self.free.available_permits() >= bytes + self.total / 2
+    }
+
     /// More than the pool has waits for all of it.
     pub async fn take(&self, bytes: usize) -> Room {
         let taken = self.free.clone().acquire_many_owned(bytes.min(self.total) as u32).await;

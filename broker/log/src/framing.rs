@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use crate::disk::Disk;
 use crate::{StorageError, StorageResult};
 
-/// A kind of file, and the version of its format that this build writes and reads. A sealed header keeps its length in
-/// every version, so that a later version can be told from damage.
+/// A kind of file, and the version of its format that this build writes. It reads the earlier ones too. A sealed
+/// header keeps its length in every version, so that a later version can be told from damage.
 #[derive(Clone, Copy)]
 pub struct Format {
     pub magic: [u8; 8],
@@ -36,7 +36,9 @@ impl Format {
         match parts {
             None => Err(StorageError::damaged(path, 0, "it does not start as this kind of file does")),
             Some((.., false)) => Err(StorageError::damaged(path, 0, "its checksum does not match")),
-            Some((found, ..)) if found != self.version => Err(StorageError::Version { path: path.to_owned(), found }),
+            Some((found, ..)) if !(1..=self.version).contains(&found) => {
+                Err(StorageError::Version { path: path.to_owned(), found })
+            }
             Some((_, body, true)) => Ok(body),
         }
     }
@@ -49,6 +51,13 @@ impl Format {
         file.sync()?;
         disk.rename(&draft, path)?;
         disk.sync_parent(path)
+    }
+
+    /// Publishes what was loaded from `path` again if it has an earlier version, so that earlier releases refuse it.
+    pub fn upgrade<T: Serialize>(&self, disk: &dyn Disk, path: &Path, value: &T) -> StorageResult<()> {
+        let is_current =
+            disk.read(path)?.get(self.magic.len()..).is_some_and(|rest| rest.starts_with(&self.version.to_le_bytes()));
+        if is_current { Ok(()) } else { self.publish(disk, path, value) }
     }
 
     /// `None` if nothing was ever published at `path`.

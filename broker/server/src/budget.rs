@@ -53,7 +53,7 @@ impl MemoryBudget {
     }
 
     pub(crate) fn group_bytes(self) -> usize {
-        self.sixteenth / 2
+        self.sixteenth
     }
 
     pub(crate) fn proposal_bytes(self) -> usize {

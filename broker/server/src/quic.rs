@@ -106,13 +106,16 @@ async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<
         Request::AppendInTransaction { id, partition, batch } => {
             let sequence = batch.sequence().ok_or_else(|| Error::invalid("a transaction's batch needs a producer"))?;
             // The coordinator needs room for a write too.
-            drop(permit);
+            let _room = permit.map(|_| service.set_aside(length)).transpose()?;
             service
                 .enlist_missing(&Writer { id, epoch: sequence.sender() }, vec![Participant::Partition(partition)])
                 .await?;
             append(&service, partition, batch, None).await?.map_ok(offset).boxed()
         }
-        Request::Coordinate(call) => async move { coordinate(&service, *call).await.map(Answer::One) }.boxed(),
+        Request::Coordinate(call) => {
+            let room = permit.map(|_| service.set_aside(length)).transpose()?;
+            async move { coordinate(&service, *call).await.map(Answer::One) }.inspect(|_| drop(room)).boxed()
+        }
         Request::NewProducer => async move { Ok(Answer::One(Reply::Producer(service.new_producer().await?))) }.boxed(),
         Request::OffsetAt { partition, time } => {
             async move { service.offset_at(partition, time).await.map(offset) }.boxed()

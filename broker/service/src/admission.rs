@@ -22,6 +22,7 @@ const FULL_DISK_HELP: &str = "delete a topic or add space. Reads and deletes sti
 pub(crate) struct Admission {
     total_bytes: usize,
     free_bytes: Arc<Semaphore>,
+    waiting_bytes: Arc<Semaphore>,
 }
 
 /// Room in memory for one write, until it is dropped.
@@ -46,7 +47,8 @@ impl Permit {
 impl Admission {
     pub fn new(total_bytes: usize) -> Self {
         let total_bytes = total_bytes.min(u32::MAX as usize);
-        Self { total_bytes, free_bytes: Arc::new(Semaphore::new(total_bytes)) }
+        let [free_bytes, waiting_bytes] = [(); 2].map(|()| Arc::new(Semaphore::new(total_bytes)));
+        Self { total_bytes, free_bytes, waiting_bytes }
     }
 }
 
@@ -57,6 +59,14 @@ impl Service {
         let wanted = bytes.min(self.admission.total_bytes) as u32;
         let permit = self.admission.free_bytes.clone().acquire_many_owned(wanted).await;
         Permit { _bytes: permit.expect("the semaphore is never closed") }
+    }
+
+    /// Room for a large request that must wait before its own write is admitted. It fails rather than wait, since its caller
+    /// may hold the room that the others are waiting for.
+    pub fn set_aside(&self, bytes: usize) -> Result<Permit> {
+        let wanted = bytes.min(self.admission.total_bytes) as u32;
+        let permit = self.admission.waiting_bytes.clone().try_acquire_many_owned(wanted);
+        permit.map(|_bytes| Permit { _bytes }).map_err(|_| Error::unavailable("the node has too many commits waiting"))
     }
 
     pub(crate) async fn propose_admitted(&self, lead: &Lead, command: Command) -> Result<Outcome> {

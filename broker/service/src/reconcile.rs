@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use logmill_cluster::{CatalogState, Cluster, Group};
 use logmill_proto::catalog::JobState;
 use logmill_proto::nodes::Level;
-use logmill_proto::{CatalogVersion, PartitionId, Result, ShardId};
+use logmill_proto::{CatalogVersion, Error, PartitionId, Result, ShardId};
 use logmill_shard::commands::Configure;
 use logmill_shard::{Command, Holdings, Shard, TaskSetting};
 
@@ -77,6 +77,12 @@ impl Service {
     /// Those that this node leads.
     pub fn led_shards(&self) -> Vec<ShardId> {
         self.cluster.groups().iter().filter(|group| group.lead().is_some()).map(|group| group.id()).collect()
+    }
+
+    /// A message for a partition that its shard has yet to make would be dropped, as one for a deleted partition is.
+    pub(crate) async fn await_destinations(&self, shards: impl IntoIterator<Item = ShardId>) -> Result<()> {
+        let shards = Vec::from_iter(BTreeSet::from_iter(shards));
+        self.shards_know(shards, self.catalog().version).await.map_err(Error::without_effect)
     }
 
     /// Waits until each of `shards` has committed `version` of the catalog. It fails if one has no leader.

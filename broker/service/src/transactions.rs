@@ -89,16 +89,17 @@ impl Service {
     /// Opens a transaction unless the writer has one open, and lets it write to these.
     pub async fn enlist(&self, Writer { id, epoch }: &Writer, participants: Vec<Participant>) -> Result<()> {
         let place = |participant| self.home(&participant).map(|shard| (participant, shard));
-        let participants = participants.into_iter().map(place).collect::<Result<_>>()?;
+        let participants = participants.into_iter().map(place).collect::<Result<Vec<_>>>()?;
+        self.await_destinations(participants.iter().map(|(_, shard)| *shard).collect::<Vec<_>>()).await?;
         let enlist = TransactionCommand::Enlist { epoch: *epoch, participants };
         self.ask_coordinator(id, Coordinate(id.clone(), enlist)).await.map(drop)
     }
 
-    /// Likewise, for those that this node leads and that are not in the transaction yet.
+    /// Likewise, except for those that this node knows to be in the transaction.
     pub async fn enlist_missing(&self, writer: &Writer, mut participants: Vec<Participant>) -> Result<()> {
         participants.retain(|participant| {
             let lead = self.home(participant).and_then(|shard| self.cluster.lead(shard));
-            lead.is_ok_and(|lead| !lead.shard().is_enlisted(participant.clone(), writer.epoch))
+            !lead.is_ok_and(|lead| lead.shard().is_enlisted(participant.clone(), writer.epoch))
         });
         if participants.is_empty() { Ok(()) } else { self.enlist(writer, participants).await }
     }

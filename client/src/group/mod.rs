@@ -4,14 +4,17 @@ mod membership;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use logmill_proto::admin::TopicInfo;
 use logmill_proto::groups::{Along, Commit, GroupOffset, Membership};
 use logmill_proto::wire::{Coordination, Reply};
 use logmill_proto::{Denial, Error, ErrorKind, Offset, PartitionId, Result, TopicId};
+use tokio::time::sleep;
 
 use self::membership::Tenure;
 use crate::destination::Held;
+use crate::link::Link;
 use crate::stream::unexpected;
 use crate::subscription::{Shared, Subscription};
 use crate::{Client, Consumer, ConsumerOptions, Fetched, NewRecord, Position, Record};
@@ -44,8 +47,8 @@ const MAX_OUTPUT_BYTES: usize = 12 << 20;
 /// # }
 /// ```
 ///
-/// Partitions change hands only inside [`next`](Self::next). What was read and not committed by then is read again, and
-/// its output is dropped. The others wait five minutes for a member to call it.
+/// Partitions change hands only inside [`next`](Self::next). What was read and not committed by then is read again,
+/// and the next commit that has output is refused. The others wait five minutes for a member to call it.
 pub struct GroupConsumer {
     shared: Arc<Shared>,
     group: String,
@@ -58,7 +61,7 @@ pub struct GroupConsumer {
     output: Held,
     /// Records were handed out since the last commit.
     has_uncommitted: bool,
-    /// Such records are being read again, so a transaction that has their results must not commit.
+    /// Such records are being read again, so results that may have been made from them must not be committed.
     has_rewound: bool,
 }
 
@@ -106,12 +109,12 @@ impl Client {
 
 impl GroupConsumer {
     /// The next records of any of its partitions, or `None` once they have ended. Safe to cancel, and to call after an
-    /// error.
+    /// error. If records are deleted while it is reading up to them, it fails once with [`ErrorKind::OutOfRange`].
     pub async fn next(&mut self) -> Result<Option<Fetched>> {
         loop {
             let Some(ending) = self.tenure.as_ref().map(|tenure| tenure.ending.clone()).filter(|it| !it.is_cancelled())
             else {
-                self.rewind();
+                self.drop_progress();
                 let topics: Vec<_> = self.topics.iter().map(|topic| topic.name.clone()).collect();
                 self.tenure = Some(membership::join(&self.shared, &self.group, &topics, &mut self.member).await?);
                 continue;
@@ -120,7 +123,12 @@ impl GroupConsumer {
                 ending.run_until_cancelled(self.open()).await.transpose()?;
                 continue;
             };
-            match ending.run_until_cancelled(consumer.next_or_gap()).await.transpose()? {
+            let fetched = ending.run_until_cancelled(consumer.next_or_gap()).await.transpose();
+            if fetched.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfRange) {
+                self.reading.iter_mut().for_each(|reading| reading.consumer = None);
+                return fetched.map(|_| None);
+            }
+            match fetched? {
                 Some(Some(fetched)) => {
                     places.entry(fetched.partition).and_modify(|place| place.next = fetched.offsets.end);
                     if !fetched.is_empty() {
@@ -135,22 +143,6 @@ impl GroupConsumer {
         }
     }
 
-    /// The group's offsets, once no transaction may change those of `wanted`.
-    async fn settled_offsets(
-        &self,
-        wanted: impl Fn(&PartitionId) -> bool,
-    ) -> Result<BTreeMap<PartitionId, GroupOffset>> {
-        loop {
-            match self.shared.link.coordinate(Coordination::Offsets { group: self.group.clone() }).await? {
-                Reply::GroupOffsets(offsets) if offsets.unsettled.iter().any(&wanted) => {
-                    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-                }
-                Reply::GroupOffsets(offsets) => return Ok(offsets.committed.into_iter().collect()),
-                other => return Err(unexpected(&other)),
-            }
-        }
-    }
-
     /// Subscribes to its partitions, from where it has got to or else from the group's offsets.
     async fn open(&mut self) -> Result<()> {
         let mut assigned = BTreeMap::new();
@@ -160,7 +152,7 @@ impl GroupConsumer {
             assigned
                 .extend(known.map(|index| (PartitionId { topic: TopicId(topic.id), index: *index }, topic.clone())));
         }
-        let offsets = self.settled_offsets(|id| assigned.contains_key(id)).await?;
+        let offsets = settled_offsets(&self.shared.link, &self.group, |id| assigned.contains_key(id)).await?;
         let (mut places, mut subscriptions) = (BTreeMap::new(), Vec::new());
         for (id, topic) in assigned {
             let (info, own) =
@@ -191,8 +183,14 @@ impl GroupConsumer {
         Ok(())
     }
 
-    /// Goes back to the group's offsets, and drops the output that was held.
+    /// Goes back to the group's offsets, and drops the output that was held. Call it after aborting a transaction that
+    /// had the results of what was read.
     pub fn rewind(&mut self) {
+        self.drop_progress();
+        self.has_rewound = false;
+    }
+
+    fn drop_progress(&mut self) {
         self.has_rewound |= std::mem::take(&mut self.has_uncommitted);
         self.reading = None;
         self.output.take();
@@ -217,17 +215,13 @@ impl GroupConsumer {
     /// With [`ErrorKind::Fenced`] nothing was stored, since the partitions have gone to another member. After any
     /// error it reads on from the group's offsets, so no output is lost or repeated.
     pub async fn commit(&mut self) -> Result<()> {
-        let batches = self
-            .output
-            .take()
-            .into_iter()
-            .flat_map(|((id, _), builders)| builders.into_iter().map(move |it| (id, it.finish(None))));
-        let batches: Vec<_> = batches.collect();
-        let moved = self.moved().map(|(_, place)| place.committed).collect();
-        let along = if batches.is_empty() { Along::Nothing } else { Along::Records { previous: moved, batches } };
-        let reading = self.send_offsets(along).await?;
-        self.note_committed(reading);
-        Ok(())
+        let held = self.output.take().into_iter();
+        let batches: Vec<_> =
+            held.flat_map(|((id, _), all)| all.into_iter().map(move |it| (id, it.finish(None)))).collect();
+        let previous = self.moved().map(|(_, place)| place.committed).collect();
+        // The previous offsets are checked even without output, so that a delayed copy cannot take them back.
+        let sent = self.send_offsets(Along::Records { previous, batches }).await;
+        sent.map(|suspended| self.note_committed(suspended)).inspect_err(|_| self.rewind())
     }
 
     pub(crate) fn has_moved(&self) -> bool {
@@ -243,19 +237,18 @@ impl GroupConsumer {
 
     /// It is rewound from here on, even if the call is cancelled, unless the result is given to `note_committed`.
     pub(crate) async fn send_offsets(&mut self, along: Along) -> Result<Suspended> {
-        if let Along::Transaction { .. } = along {
-            if std::mem::take(&mut self.has_rewound) {
-                return Err(Denial::StaleGeneration.into());
-            }
-            if self.output.bytes > 0 {
-                return Err(Error::invalid("a consumer that holds output cannot commit in a transaction")
-                    .with_help("give those records to the transaction's producer"));
-            }
+        let has_output = matches!(&along, Along::Records { batches, .. } if !batches.is_empty());
+        if self.has_rewound && (has_output || matches!(along, Along::Transaction { .. })) {
+            return Err(Denial::StaleGeneration.into());
+        }
+        if self.output.bytes > 0 {
+            return Err(Error::invalid("a consumer that holds output cannot commit in a transaction")
+                .with_help("give those records to the transaction's producer"));
         }
         let offsets: Vec<_> = self.moved().map(|(id, place)| (*id, GroupOffset::at(place.next))).collect();
         let suspended = Suspended(self.reading.take());
-        self.rewind();
-        if offsets.is_empty() && !matches!(along, Along::Records { .. }) {
+        self.drop_progress();
+        if offsets.is_empty() && !has_output {
             return Ok(suspended);
         }
         let by = self.tenure.as_ref().map_or_else(|| Membership::outsider(&self.group), |tenure| tenure.by.clone());
@@ -272,12 +265,6 @@ impl GroupConsumer {
         places.for_each(|place| place.committed = Some(place.next as i64));
     }
 
-    /// For a transaction that holds nothing of what it has read.
-    pub(crate) fn start_over(&mut self) {
-        self.rewind();
-        self.has_rewound = false;
-    }
-
     /// Hands its partitions to the other members at once. Without this they wait ten seconds. It commits nothing.
     pub async fn leave(self) -> Result<()> {
         let by = Membership { member: self.member, ..Membership::outsider(&self.group) };
@@ -290,3 +277,20 @@ impl GroupConsumer {
 
 /// A consumer's reading, while the outcome of its commit is not known.
 pub(crate) struct Suspended(Option<Reading>);
+
+/// The group's offsets, once no transaction may change those of `wanted`.
+async fn settled_offsets(
+    link: &Link,
+    group: &str,
+    wanted: impl Fn(&PartitionId) -> bool,
+) -> Result<BTreeMap<PartitionId, GroupOffset>> {
+    loop {
+        match link.coordinate(Coordination::Offsets { group: group.to_owned() }).await? {
+            Reply::GroupOffsets(offsets) if offsets.unsettled.iter().any(&wanted) => {
+                sleep(Duration::from_millis(50)).await
+            }
+            Reply::GroupOffsets(offsets) => return Ok(offsets.committed.into_iter().collect()),
+            other => return Err(unexpected(&other)),
+        }
+    }
+}

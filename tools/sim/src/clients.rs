@@ -7,28 +7,29 @@ use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
+use logmill_log::compression::{SNAPPY, compress};
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
-use logmill_proto::catalog::{Change, Topic};
+use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::{Error, ErrorKind, Offset, PartitionId, ProducerId, RequestId, Result};
 use logmill_service::Service;
 use tokio::time::sleep;
 
 use crate::history::{Fate, Verdict, Write, text};
-use crate::job::{self, INPUT, INPUT_PARTITIONS, OUTPUT};
+use crate::job::{self, COPY, INPUT, JOURNAL, OUTPUT, RECENT, TABLE};
 use crate::world::World;
 
-const KEYS: u64 = 7;
+pub(crate) const KEYS: u64 = 7;
 const TRIES_PER_BATCH: u32 = 12;
 
 /// A batch, and the places of its records in the history.
-struct Sent {
-    batch: Batch,
-    writes: Range<usize>,
+pub(crate) struct Sent {
+    pub batch: Batch,
+    pub writes: Range<usize>,
 }
 
 /// Passes an error that a fault explains.
-fn excuse(error: &Error) -> Verdict {
+pub(crate) fn excuse(error: &Error) -> Verdict {
     if error.is_retriable() || error.kind() == ErrorKind::DiskFull {
         Ok(())
     } else {
@@ -38,14 +39,21 @@ fn excuse(error: &Error) -> Verdict {
 
 impl World {
     pub async fn run_clients(&self) -> Verdict {
-        let input = loop {
+        let catalog = loop {
             match self.define().await? {
-                Some(input) => break input,
+                Some(catalog) => break catalog,
                 None if self.is_ending.get() => return Ok(()),
                 None => {}
             }
         };
+        let topic = |name| catalog.topics[name].clone();
+        let (input, table, recent, copy) = (topic(INPUT), topic(TABLE), topic(RECENT), topic(COPY));
         let clients = [
+            self.transact("teller-1", [&input, &table]).boxed_local(),
+            self.transact("teller-2", [&input, &table]).boxed_local(),
+            self.update([&table, &table, &recent]).boxed_local(),
+            self.take_part(&input, &copy).boxed_local(),
+            self.take_part(&input, &copy).boxed_local(),
             self.produce(&input).boxed_local(),
             self.produce(&input).boxed_local(),
             self.insert(&input).boxed_local(),
@@ -66,19 +74,19 @@ impl World {
         process.request(work(&service).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
     }
 
-    /// Creates the topics and the job, each once however often this is called. Returns the input.
-    pub async fn define(&self) -> Verdict<Option<Arc<Topic>>> {
+    /// Creates the topics and the jobs, each once however often this is called.
+    pub async fn define(&self) -> Verdict<Option<Arc<Catalog>>> {
         let define = async |service: &Arc<Service>| {
             for (request, change) in (1..).zip(job::definitions()) {
                 service.change(RequestId(request), change).await?;
             }
-            service.fresh_catalog().await?.topic(INPUT).cloned()
+            service.fresh_catalog().await
         };
         self.at_any_node(100, define).await
     }
 
     /// Its records count as failed until they are sent.
-    fn new_batch(&self, producer: u64, partition: PartitionId, sequence: Option<Sequence>) -> Sent {
+    pub fn new_batch(&self, producer: u64, partition: PartitionId, sequence: Option<Sequence>) -> Sent {
         let (mut builder, writes) = (BatchBuilder::default(), &mut self.history.borrow_mut().writes);
         let numbers = writes.len()..writes.len() + self.random.within(1..4) as usize;
         for number in numbers.clone() {
@@ -91,10 +99,13 @@ impl World {
             });
             writes.push(Write { producer, partition, value, fate: Fate::Failed });
         }
-        Sent { batch: builder.finish(sequence), writes: numbers }
+        Sent {
+            batch: compress(builder.finish(sequence), if self.random.one_in(3) { SNAPPY } else { 0 }),
+            writes: numbers,
+        }
     }
 
-    fn note_answer(&self, sent: &Sent, answer: &Result<Offset>) {
+    pub fn note_answer(&self, sent: &Sent, answer: &Result<Offset>) {
         for (place, write) in (0..).zip(&mut self.history.borrow_mut().writes[sent.writes.clone()]) {
             match answer {
                 Ok(first) => {
@@ -111,8 +122,8 @@ impl World {
         self.known_ends.borrow_mut().entry(partition).and_modify(|known| *known = end.max(*known)).or_insert(end);
     }
 
-    fn any_partition(&self, input: &Topic) -> PartitionId {
-        input.partition(self.random.within(0..INPUT_PARTITIONS.into()) as u32)
+    pub fn any_partition(&self, topic: &Topic) -> PartitionId {
+        topic.partition(self.random.within(0..topic.partition_count().into()) as u32)
     }
 
     /// As the Rust client does: several batches at once, sent again until they are answered or it gives up.
@@ -219,17 +230,18 @@ impl World {
         Ok(())
     }
 
-    /// Restarts the job's tasks, and has shards make and delete partitions.
+    /// Pauses the jobs, and has shards make and delete partitions.
     async fn administer(&self) -> Verdict {
-        let name = || job::NAME.to_owned();
         for round in (0..).take_while(|_| !self.is_ending.get()) {
+            let job = if self.random.one_in(2) { job::NAME } else { JOURNAL };
+            let name = || job.to_owned();
             let scratch = format!("scratch-{round}");
             let changes = match self.random.one_in(2) {
                 true => [Change::PauseJob { name: name() }, Change::ResumeJob { name: name(), skip: false }],
-                false => [job::create_topic(&scratch, 2), Change::DeleteTopic { name: scratch }],
+                false => [job::create_topic(&scratch, 2, &[]), Change::DeleteTopic { name: scratch }],
             };
-            sleep(self.random.millis(0..6000)).await;
             for change in changes {
+                sleep(self.random.millis(0..3000)).await;
                 let request = RequestId(self.random.any());
                 let send = async |service: &Arc<Service>| service.change(request, change.clone()).await;
                 while !self.is_ending.get() && self.at_any_node(300, send).await?.is_none() {}

@@ -2,20 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use logmill_cluster::Entrance;
 use logmill_proto::catalog::{Change, JobState};
 use logmill_proto::engine::Broker;
 use logmill_proto::nodes::{REPLICAS, Role};
-use logmill_proto::{NodeId, RequestId, ShardId};
+use logmill_proto::time::END;
+use logmill_proto::{NodeId, RequestId, ShardId, TopicId};
 use logmill_service::Service;
+use logmill_shard::Shard;
 use tokio::time::{Instant, sleep};
 
-use crate::history::{Logs, Replica, Verdict};
-use crate::job::{self, INPUT, OUTPUT};
+use crate::history::{Logs, Replica, Verdict, compare};
+use crate::job::{self, COPY, INPUT, JOURNAL, OUTPUT, RECENT, TABLE};
+use crate::machine::MAX_SKEW;
 use crate::network::address;
 use crate::world::World;
+use crate::{groups, table, transactions};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -35,6 +40,8 @@ impl World {
 
     pub async fn settle_and_check(&self) -> Verdict<Logs> {
         let deadline = Instant::now() + DEADLINE;
+        // Time in a log never goes back, so a timeout that began under the fastest clock must end under one as fast.
+        self.machines.borrow().values().for_each(|machine| machine.clock.skew.store(MAX_SKEW, Ordering::Relaxed));
         let replicas = loop {
             self.reap()?;
             self.mend();
@@ -45,11 +52,23 @@ impl World {
                 Err(why) => tracing::debug!("not settled: {why}"),
             }
         };
+        let (history, topic) = (self.history.borrow(), |name| self.topic(name));
+        let logs = history.check(&replicas, topic(INPUT)?)?;
+        job::check(logs.records(topic(INPUT)?), logs.records(topic(OUTPUT)?))?;
+        groups::check(&logs, topic(INPUT)?, topic(COPY)?)?;
+        let journal = table::journal(&logs, topic(JOURNAL)?);
+        table::check(&history, &logs, topic(TABLE)?, &journal)?;
+        table::check_offsets(&history, &logs, topic(TABLE)?, true)?;
+        table::check_offsets(&history, &logs, topic(RECENT)?, false)?;
+        let shown =
+            logs.records(topic(INPUT)?).map(|record| record.value.as_str()).chain(journal.into_values().flatten());
+        transactions::check(&history, &shown.collect(), &logs).map(|()| logs)
+    }
+
+    fn topic(&self, name: &str) -> Verdict<TopicId> {
         let (_, service) =
             self.staying().into_iter().find_map(|node| self.serving(node)).ok_or("no node is serving")?;
-        let topic = |name| service.catalog().topic(name).map(|topic| topic.id).map_err(|error| error.to_string());
-        let logs = self.history.borrow().check(&replicas, topic(INPUT)?)?;
-        job::check(logs.records(topic(INPUT)?), logs.records(topic(OUTPUT)?)).map(|()| logs)
+        service.catalog().topic(name).map(|topic| topic.id).map_err(|error| error.to_string())
     }
 
     /// The inner error is why it has not settled yet.
@@ -65,19 +84,27 @@ impl World {
             return Ok(Err("the job cannot be created".to_owned()));
         }
         let drain = async |service: &Arc<Service>| {
-            if service.fresh_catalog().await?.job(job::NAME)?.state == JobState::Paused {
-                service
-                    .change(RequestId::default(), Change::ResumeJob { name: job::NAME.to_owned(), skip: false })
-                    .await?;
+            for job in [job::NAME, JOURNAL] {
+                if service.fresh_catalog().await?.job(job)?.state == JobState::Paused {
+                    service
+                        .change(RequestId::default(), Change::ResumeJob { name: job.to_owned(), skip: false })
+                        .await?;
+                }
+                let (progress, _reports) = tokio::sync::mpsc::channel(100);
+                service.wait_for_job(job, false, &progress).await?;
             }
-            let (progress, _reports) = tokio::sync::mpsc::channel(100);
-            service.wait_for_job(job::NAME, false, &progress).await
+            Ok(())
         };
         if self.at_any_node(2, drain).await?.is_none() {
             return Ok(Err("the job does not catch up".to_owned()));
         }
         sleep(Duration::from_millis(200)).await;
-        Ok(self.read_replicas())
+        let replicas = match self.read_replicas() {
+            Ok(replicas) => replicas,
+            unsettled => return Ok(unsettled),
+        };
+        let is_compacted = table::is_compacted(&compare(&replicas)?, self.topic(TABLE)?);
+        Ok(if is_compacted { Ok(replicas) } else { Err("the table is not compacted".to_owned()) })
     }
 
     /// A wiped node cannot join through one that has left, so its operator names another.
@@ -104,6 +131,10 @@ impl World {
             let positions: Vec<_> = replicas.iter().map(|shard| shard.applied()).collect();
             if positions.len() != wanted || BTreeSet::from_iter(&positions).len() != 1 {
                 return Err(format!("the replicas of shard {id} are at {positions:?}"));
+            }
+            let has_messages = |shard: &Arc<Shard>| shards.keys().any(|receiver| shard.outbox(*receiver).bytes > 0);
+            if replicas.iter().any(|shard| has_messages(shard) || !shard.overdue_enlistments(END).is_empty()) {
+                return Err(format!("shard {id} has an open transaction, or messages to deliver"));
             }
         }
         shards.values().flatten().map(|shard| Replica::read(shard).map_err(|error| error.to_string())).collect()

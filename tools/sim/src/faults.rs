@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use crate::history::Verdict;
 use crate::job::{self, Numbering};
-use crate::machine::LIMITS;
+use crate::machine::{LIMITS, MAX_SKEW};
 use crate::network::{CALM, Weather, address};
 use crate::world::World;
 
@@ -129,9 +129,11 @@ impl World {
                 *self.switch.weather.lock() =
                     Weather { longest_delay_ms: 1 << random.within(2..10), repeats_calls: true };
             }
-            Event::SkewClock => {
-                self.machine(node).clock.skew.store(random.within(0..200_000) as i64 - 100_000, Ordering::Relaxed)
-            }
+            Event::SkewClock => self
+                .machine(node)
+                .clock
+                .skew
+                .store(random.within(0..2 * MAX_SKEW as u64) as i64 - MAX_SKEW, Ordering::Relaxed),
             Event::Zombie => self.serving(node).into_iter().for_each(|(_, service)| start_zombies(&service)),
             Event::Join if self.nodes().len() < MAX_MACHINES && self.serving(node).is_some() => {
                 self.add_machine(NodeId(self.nodes().len() as u64 + 1), Entrance::Join(address(node)));

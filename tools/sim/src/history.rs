@@ -1,14 +1,13 @@
 //! The history checker. Each record has a unique value, and each write is noted as done, failed or unknown. Once the
 //! faults have stopped, every replica is read, and must agree with all that clients were told.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use bytes::Bytes;
-use logmill_log::StorageResult;
-use logmill_proto::batch::Batch;
-use logmill_proto::{Offset, PartitionId, ShardId, TopicId};
-use logmill_shard::{LogPosition, Shard};
+use logmill_proto::{Offset, PartitionId, TopicId};
+
+pub use crate::replicas::{Logs, Record, Replica, compare, text};
+use crate::transactions::Transaction;
 
 /// The error says which promise was broken.
 pub type Verdict<T = ()> = Result<T, String>;
@@ -34,91 +33,11 @@ pub struct History {
     pub writes: Vec<Write>,
     /// What consumers were shown.
     pub reads: Vec<(PartitionId, Offset, String)>,
+    pub(crate) transactions: Vec<Transaction>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Record {
-    pub key: String,
-    pub value: String,
-}
-
-pub fn text(bytes: Option<&[u8]>) -> String {
-    String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
-}
-
-/// All that one replica holds.
-pub struct Replica {
-    shard: ShardId,
-    applied: Option<LogPosition>,
-    state: Vec<(Bytes, Bytes)>,
-    batches: BTreeMap<PartitionId, Vec<Batch>>,
-}
-
-impl Replica {
-    pub fn read(shard: &Shard) -> StorageResult<Self> {
-        let mut batches = BTreeMap::new();
-        for (id, partition) in shard.holdings().partitions.into_iter().filter_map(|id| Some((id, shard.partition(id)?)))
-        {
-            let read: &mut Vec<Batch> = batches.entry(id).or_default();
-            while let Some(next) =
-                Some(read.last().map_or(0, Batch::end_offset)).filter(|next| *next < partition.log.end_offset())
-            {
-                read.extend(partition.log.read(next, 1 << 20)?.into_iter().map(|stored| stored.batch));
-            }
-        }
-        Ok(Self { shard: shard.id(), applied: shard.applied(), state: shard.all_state()?, batches })
-    }
-}
-
-/// What the replicas agree on.
-#[derive(Debug, Default, Hash)]
-pub struct Logs {
-    partitions: BTreeMap<PartitionId, Vec<Record>>,
-    /// How many replicas were at the same index as their shard's foremost, and so could be compared with it in full.
-    pub twins: usize,
-}
-
-impl Logs {
-    /// Partition by partition.
-    pub fn records(&self, topic: TopicId) -> impl Iterator<Item = &Record> {
-        self.partitions.iter().filter(move |(id, _)| id.topic == topic).flat_map(|(_, records)| records)
-    }
-
-    fn value_at(&self, partition: PartitionId, offset: Offset) -> Option<&str> {
-        Some(&self.partitions.get(&partition)?.get(offset as usize)?.value)
-    }
-}
-
-fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
+pub(crate) fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise()) }
-}
-
-fn compare(replicas: &[Replica]) -> Verdict<Logs> {
-    let mut logs = Logs::default();
-    for shard in replicas.iter().map(|replica| replica.shard).collect::<BTreeSet<_>>() {
-        let mut own: Vec<_> = replicas.iter().filter(|replica| replica.shard == shard).collect();
-        own.sort_by_key(|replica| replica.applied);
-        let Some((foremost, others)) = own.split_last() else { continue };
-        for other in others {
-            let is_twin = other.applied == foremost.applied;
-            let starts_alike =
-                |(id, batches): (_, &Vec<_>)| foremost.batches.get(id).is_none_or(|all| all.starts_with(batches));
-            let is_same = !is_twin || (&other.state, &other.batches) == (&foremost.state, &foremost.batches);
-            ensure(is_same && other.batches.iter().all(starts_alike), || {
-                format!("the replicas of shard {shard} differ")
-            })?;
-            logs.twins += usize::from(is_twin);
-        }
-        for (id, batches) in &foremost.batches {
-            let records = logs.partitions.entry(*id).or_default();
-            for record in batches.iter().flat_map(Batch::records) {
-                let record = record.map_err(|cause| format!("{id:?} has a bad batch: {cause}"))?;
-                ensure(record.offset == records.len() as u64, || format!("{id:?} has a gap at {}", records.len()))?;
-                records.push(Record { key: text(record.key), value: text(record.value) });
-            }
-        }
-    }
-    Ok(logs)
 }
 
 impl History {
@@ -137,13 +56,13 @@ impl History {
 
     fn check_writes(&self, logs: &Logs, input: TopicId) -> Verdict {
         let mut places = BTreeMap::new();
-        for (id, records) in logs.partitions.iter().filter(|(id, _)| id.topic == input) {
-            for (offset, Record { value, .. }) in (0..).zip(records) {
-                ensure(places.insert(value, (*id, offset)).is_none(), || format!("`{value}` is stored twice"))?;
-            }
+        for (id, offset, Record { value, .. }) in logs.stored(input) {
+            ensure(places.insert(value, (id, offset)).is_none(), || format!("`{value}` is stored twice"))?;
         }
         let mut last_offsets = BTreeMap::new();
-        for Write { producer, partition, value, fate } in &self.writes {
+        for Write { producer, partition, value, fate } in
+            self.writes.iter().filter(|write| write.partition.topic == input)
+        {
             let place = places.remove(value);
             let is_right = match fate {
                 Fate::Stored(offset) => place == Some((*partition, *offset)),
@@ -174,7 +93,9 @@ pub fn check_output<T: Ord + Debug>(found: impl Iterator<Item = T>, expected: im
 
 #[cfg(test)]
 mod tests {
+    use logmill_proto::ShardId;
     use logmill_proto::batch::{BatchBuilder, NewRecord};
+    use logmill_shard::LogPosition;
 
     use super::*;
 
@@ -188,7 +109,7 @@ mod tests {
             builder.finish(None).placed(offset, 1)
         };
         let batches = BTreeMap::from([(PARTITION, (0..).zip(values.bytes()).map(batch).collect())]);
-        Replica { shard: ShardId(0), applied: Some(LogPosition { term: 1, index }), state: Vec::new(), batches }
+        Replica { shard: ShardId(0), applied: Some(LogPosition { term: 1, index }), batches, ..Replica::default() }
     }
 
     #[test]
@@ -202,7 +123,8 @@ mod tests {
         ];
         let writes =
             fates.map(|(value, fate)| Write { producer: 1, partition: PARTITION, value: value.to_owned(), fate });
-        let history = History { writes: writes.into(), reads: vec![(PARTITION, 1, "b".to_owned())] };
+        let history =
+            History { writes: writes.into(), reads: vec![(PARTITION, 1, "b".to_owned())], transactions: Vec::new() };
         assert_eq!(
             history.check(&[replica("abe", 5), replica("abe", 5), replica("a", 2)], TopicId(1)).unwrap().twins,
             1

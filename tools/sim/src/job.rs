@@ -1,5 +1,5 @@
-//! The simulation's job. It sends each record to its key's owner, which numbers it and writes it to another topic. So
-//! it has state, edges and an outbox, and its output shows any record that is lost or repeated on the way.
+//! The simulation's topics, and its jobs. A job sends each record to its key's owner, which numbers it and writes it
+//! to another topic. So it has state, edges and an outbox, and its output shows any record that is lost or repeated.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +19,13 @@ use crate::history::{Record, Verdict, check_output, text};
 pub(crate) const NAME: &str = "numbering";
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
+/// What a consumer group makes of the input.
+pub(crate) const COPY: &str = "copy";
+/// It is compacted, and the job of the next name copies it to the topic of that name.
+pub(crate) const TABLE: &str = "table";
+pub(crate) const JOURNAL: &str = "journal";
+/// It has a short retention.
+pub(crate) const RECENT: &str = "recent";
 pub(crate) const INPUT_PARTITIONS: u32 = 3;
 
 pub(crate) struct Numbering;
@@ -28,22 +35,36 @@ pub(crate) fn engines() -> Engines {
 }
 
 /// With small segments, so that a snapshot has many files.
-pub(crate) fn create_topic(name: &str, partitions: u32) -> Change {
-    let config = BTreeMap::from([("segment.bytes".to_owned(), "2048".to_owned())]);
+pub(crate) fn create_topic(name: &str, partitions: u32, settings: &[(&str, &str)]) -> Change {
+    let settings = [("segment.bytes", "2048")].iter().chain(settings);
+    let config = settings.map(|(name, value)| (name.to_string(), value.to_string())).collect();
     Change::CreateTopic { name: name.to_owned(), partitions, config }
 }
 
-pub(crate) fn definitions() -> [Change; 3] {
+fn create_job(name: &str, input: &str, output: &str) -> Change {
     let (plan, source, settings) = Default::default();
-    let job = NewJob {
-        name: NAME.to_owned(),
+    Change::CreateJob(Box::new(NewJob {
+        name: name.to_owned(),
         program: Program { engine: NAME.to_owned(), plan, source, settings, follows_watermark: false },
-        input: JobInput { topic: INPUT.to_owned(), start: vec![0; INPUT_PARTITIONS as usize], stop: None },
+        input: JobInput { topic: input.to_owned(), start: Vec::new(), stop: None },
         tables: Vec::new(),
         topics: Vec::new(),
-        output: JobOutput::Topic(OUTPUT.to_owned()),
-    };
-    [create_topic(INPUT, INPUT_PARTITIONS), create_topic(OUTPUT, 2), Change::CreateJob(Box::new(job))]
+        output: JobOutput::Topic(output.to_owned()),
+    }))
+}
+
+pub(crate) fn definitions() -> [Change; 8] {
+    let compacted = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "700"), ("delete.retention.ms", "1000")];
+    [
+        create_topic(INPUT, INPUT_PARTITIONS, &[]),
+        create_topic(OUTPUT, 2, &[]),
+        create_topic(COPY, 1, &[]),
+        create_topic(TABLE, 1, &compacted),
+        create_topic(JOURNAL, 1, &[]),
+        create_topic(RECENT, 1, &[("retention.ms", "2000")]),
+        create_job(NAME, INPUT, OUTPUT),
+        create_job(JOURNAL, TABLE, JOURNAL),
+    ]
 }
 
 /// Each input record must come out once, and each key's numbers must count up from 1.

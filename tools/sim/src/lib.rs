@@ -6,12 +6,16 @@
 mod clients;
 mod ending;
 mod faults;
+mod groups;
 pub mod history;
 mod job;
 mod machine;
 mod network;
 mod random;
+mod replicas;
 mod seeds;
+mod table;
+mod transactions;
 mod world;
 
 pub use seeds::{Summary, run_seed, run_seeds};

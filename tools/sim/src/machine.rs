@@ -33,6 +33,9 @@ pub(crate) const LIMITS: Limits = Limits {
     group_bytes: 1 << 20,
 };
 
+/// In either direction.
+pub(crate) const MAX_SKEW: Millis = 100_000;
+
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub(crate) struct SkewedClock {

@@ -18,6 +18,8 @@ pub struct Summary {
     pub stored: usize,
     pub failed: usize,
     pub unknown: usize,
+    /// Transactions that are known to have been committed.
+    pub committed: usize,
     /// Of all that clients saw and replicas hold.
     pub digest: u64,
 }
@@ -52,6 +54,7 @@ async fn simulate(seed: u64) -> Verdict<Summary> {
         stored: history.writes.len() - failed - unknown,
         failed,
         unknown,
+        committed: history.transactions.iter().filter(|it| it.is_committed == Some(true)).count(),
         digest: digest.finish(),
     })
 }
@@ -88,6 +91,7 @@ impl Summary {
         self.stored += other.stored;
         self.failed += other.failed;
         self.unknown += other.unknown;
+        self.committed += other.committed;
         self.digest ^= other.digest;
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct World {
     pub history: RefCell<History>,
     /// How far clients know each partition to reach.
     pub known_ends: RefCell<BTreeMap<PartitionId, Offset>>,
+    /// The latest generation of the consumer group in which a member has been given its partitions.
+    pub generation: Cell<i32>,
     pub is_ending: Cell<bool>,
     template: ClusterOptions,
 }
@@ -50,9 +52,9 @@ impl World {
             transfer_bytes_per_second: 64 << random.within(10..16),
             scrub_interval: Duration::from_secs(5),
         };
-        let (machines, history, known_ends, is_ending) = Default::default();
+        let (machines, history, known_ends, generation, is_ending) = Default::default();
         let (switch, began) = (Switch::new(random.clone()), Instant::now());
-        let world = Self { random, switch, began, machines, history, known_ends, is_ending, template };
+        let world = Self { random, switch, began, machines, history, known_ends, generation, is_ending, template };
         founders.for_each(|node| world.add_machine(node, world.template.entrance.clone()));
         world
     }

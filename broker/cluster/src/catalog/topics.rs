@@ -49,7 +49,8 @@ impl Draft {
             return Err(already_exists("topic", name));
         }
         self.check_room(name, placement.len())?;
-        let topic = Topic { id: TopicId(self.next_id()), name: name.to_owned(), placement, config, owner };
+        let topic =
+            Topic { id: TopicId(self.next_id()), name: name.to_owned(), placement, config, owner, has_grown: false };
         self.catalog.topics.insert(name.to_owned(), Arc::new(topic));
         Ok(())
     }
@@ -99,6 +100,7 @@ impl Draft {
         }
         self.check_room(&name, (wanted - has) as usize)?;
         placement::extend(&self.catalog, self.shards, topic, wanted);
+        topic.has_grown = true;
 
         // Their tasks start again, and so hear of the new partitions in the entry that makes them.
         for job in self.catalog.jobs.values_mut() {

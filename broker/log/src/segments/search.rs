@@ -38,7 +38,7 @@ impl PartitionLog {
             let found = series.segments.iter().position(|segment| segment.extent.greatest_timestamp >= time);
             found.map_or(series.end(), |at| series.span(at).start)
         };
-        Ok(self.find_in_segment(from, &|entry| entry.greatest_timestamp < time)?.unwrap_or(from))
+        Ok(self.find_within(from..from + 1, &|entry| entry.greatest_timestamp < time)?.unwrap_or(from))
     }
 
     /// No record has a greater timestamp.
@@ -62,7 +62,7 @@ impl PartitionLog {
         let mut found = spans.last().map_or_else(|| self.start_offset(), |(last, _)| last.end);
         let mut candidates = &spans[..];
         while let (earlier, [(span, _), later @ ..]) = candidates.split_at(candidates.len() / 2) {
-            match self.find_in_segment(span.start, before)?.filter(|offset| *offset < span.end) {
+            match self.find_within(span.clone(), before)?.filter(|offset| *offset < span.end) {
                 Some(offset) => (found, candidates) = (offset, earlier),
                 None => candidates = later,
             }
@@ -70,12 +70,21 @@ impl PartitionLog {
         Ok(found)
     }
 
-    /// Likewise, within the segment that counts for offset `from`.
-    fn find_in_segment(&self, from: Offset, before: &dyn Fn(&IndexEntry) -> bool) -> StorageResult<Option<Offset>> {
-        self.in_segment(from, |reader, span| {
-            let entry = reader.entry(reader.count_before(before)?)?;
-            Ok(entry.map_or(span.end, |entry| entry.base_offset.max(span.start)))
-        })
+    /// Likewise, in the segments that count for `offsets`. A compaction may have made several of what was one.
+    fn find_within(
+        &self,
+        mut offsets: Range<Offset>,
+        before: &dyn Fn(&IndexEntry) -> bool,
+    ) -> StorageResult<Option<Offset>> {
+        let look = |reader: &SegmentReader, span| Ok((reader.entry(reader.count_before(before)?)?, span));
+        while !offsets.is_empty() {
+            match self.in_segment(offsets.start, look)? {
+                Some((Some(entry), span)) => return Ok(Some(entry.base_offset.max(span.start))),
+                Some((None, span)) => offsets.start = span.end,
+                None => break,
+            }
+        }
+        Ok(None)
     }
 
     /// Gives `look` the first segment that ends after `offset`, with its span. `None` if there is none.

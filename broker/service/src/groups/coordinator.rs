@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::group::{Group, Reply};
+use super::group::{Group, Reply, Room};
 use crate::{Service, done};
 
 type Request = Box<dyn FnOnce(&mut Group, Instant) + Send>;
@@ -28,10 +28,6 @@ pub(crate) struct Coordinators {
 }
 
 impl Coordinators {
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes.load(Ordering::Relaxed)
-    }
-
     pub(super) fn names(&self) -> Vec<String> {
         self.running.lock().keys().map(|(name, _)| name.clone()).collect()
     }
@@ -89,6 +85,14 @@ impl Drop for Coordinator {
 }
 
 impl Service {
+    pub(super) fn room_for_groups(&self) -> Room {
+        match self.coordinators.bytes.load(Ordering::Relaxed) {
+            bytes if bytes < self.limits.group_bytes / 2 => Room::ForNewMembers,
+            bytes if bytes < self.limits.group_bytes => Room::ForGrowth,
+            _ => Room::None,
+        }
+    }
+
     /// Has the group's task run `request`, and waits until that or a later one answers.
     pub(super) async fn in_group<T: Send + 'static>(
         &self,

@@ -17,12 +17,22 @@ const MAX_GROUP_BYTES: usize = 8 << 20;
 /// What a member costs beyond its names and its subscriptions.
 const MEMBER_BYTES: usize = 512;
 
+/// What the node's memory for groups allows. Members that are in already go first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Room {
+    None,
+    ForGrowth,
+    ForNewMembers,
+}
+
 pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
 
 pub(super) struct Member {
     pub profile: Profile,
     pub assignment: Bytes,
     pub heard_at: Instant,
+    /// It is known only from the saved roster. An earlier coordinator may have given its instance a new id.
+    is_restored: bool,
     /// While it waits for either answer, its session does not run out.
     pub joining: Option<Reply<Admission>>,
     pub syncing: Option<Reply<Assigned>>,
@@ -30,7 +40,7 @@ pub(super) struct Member {
 
 impl Member {
     fn new(profile: Profile, assignment: Bytes, now: Instant) -> Self {
-        Self { profile, assignment, heard_at: now, joining: None, syncing: None }
+        Self { profile, assignment, heard_at: now, is_restored: false, joining: None, syncing: None }
     }
 }
 
@@ -65,9 +75,10 @@ fn profile_size(profile: &Profile) -> usize {
 
 impl Group {
     pub fn restore(Roster { group, generation, protocol_type, protocol, members }: Roster, now: Instant) -> Self {
+        let restore = |(profile, assignment)| Member { is_restored: true, ..Member::new(profile, assignment, now) };
         Self {
             stage: if members.is_empty() { Stage::Empty } else { Stage::Stable },
-            members: members.into_iter().map(|(profile, assignment)| Member::new(profile, assignment, now)).collect(),
+            members: members.into_iter().map(restore).collect(),
             name: group,
             window: None,
             named: BTreeMap::new(),
@@ -107,7 +118,9 @@ impl Group {
     /// The position of a member that still holds its instance id.
     pub fn find(&self, id: &str, instance: &Option<String>) -> Result<usize, Denial> {
         match self.holder_of(instance) {
-            Some(holder) if self.members[holder].profile.id != id => Err(Denial::InstanceFenced),
+            Some(holder) if self.members[holder].profile.id != id && !self.members[holder].is_restored => {
+                Err(Denial::InstanceFenced)
+            }
             _ => self.members.iter().position(|member| member.profile.id == id).ok_or(Denial::UnknownMember),
         }
     }
@@ -118,12 +131,12 @@ impl Group {
         if by.generation != self.generation {
             return Err(Denial::StaleGeneration);
         }
-        self.members[at].heard_at = now;
+        (self.members[at].heard_at, self.members[at].is_restored) = (now, false);
         if self.stage == Stage::Joining { Err(Denial::Rebalancing) } else { Ok(at) }
     }
 
-    /// The member that a join stands for, if it has one yet. A new one needs the node to have room.
-    fn check_join(&self, Join { protocol_type, profile, .. }: &Join, has_room: bool) -> Result<Option<usize>, Denial> {
+    /// The member that a join stands for, if it has one yet.
+    fn check_join(&self, Join { protocol_type, profile, .. }: &Join, room: Room) -> Result<Option<usize>, Denial> {
         let own = match &profile.id {
             id if id.is_empty() || self.named.contains_key(id) => self.holder_of(&profile.instance),
             id => Some(self.find(id, &profile.instance)?),
@@ -136,13 +149,14 @@ impl Group {
             return Err(Denial::InconsistentProtocol);
         }
         let (freed, added) = (own.map_or(0, |at| profile_size(&self.members[at].profile)), profile_size(profile));
-        let fits = self.size() - freed + added <= MAX_GROUP_BYTES && (has_room || own.is_some());
+        let needed = if own.is_none() { Room::ForNewMembers } else { Room::ForGrowth };
+        let fits = added <= freed || self.size() - freed + added <= MAX_GROUP_BYTES && room >= needed;
         if fits { Ok(own) } else { Err(Denial::GroupFull) }
     }
 
     /// `new_id` is for a member that has none.
-    pub fn join(&mut self, join: Join, new_id: String, has_room: bool, now: Instant, reply: Reply<Admission>) {
-        let own = match self.check_join(&join, has_room) {
+    pub fn join(&mut self, join: Join, new_id: String, room: Room, now: Instant, reply: Reply<Admission>) {
+        let own = match self.check_join(&join, room) {
             Ok(own) => own,
             Err(denial) => return self.answer(reply, Err(denial)),
         };
@@ -164,7 +178,7 @@ impl Group {
         let is_successor = self.members[at].profile.id != profile.id;
         self.dismiss(at, if is_successor { Denial::InstanceFenced } else { Denial::Rebalancing });
         let before = std::mem::replace(&mut self.members[at].profile, profile);
-        self.members[at].heard_at = now;
+        (self.members[at].heard_at, self.members[at].is_restored) = (now, false);
         let is_unchanged = before.protocols == self.members[at].profile.protocols;
         match self.stage {
             Stage::Stable if is_successor && self.wants_the_same(&before, &self.members[at].profile) => {
@@ -202,14 +216,14 @@ impl Group {
         topics(before) == topics(after)
     }
 
-    pub fn sync(&mut self, Sync { by, assignments }: Sync, now: Instant, reply: Reply<Assigned>) {
+    pub fn sync(&mut self, Sync { by, assignments }: Sync, room: Room, now: Instant, reply: Reply<Assigned>) {
         let at = match self.hear(&by, now) {
             Ok(at) if self.stage == Stage::Stable => return self.answer(reply, Ok(self.assigned(at))),
             Ok(at) => at,
             Err(denial) => return self.answer(reply, Err(denial)),
         };
         let bytes = assignments.iter().map(|(_, assignment)| assignment.len()).sum::<usize>();
-        if self.size() + bytes > MAX_GROUP_BYTES {
+        if self.size() + bytes > MAX_GROUP_BYTES || bytes > 0 && room < Room::ForGrowth {
             return self.answer(reply, Err(Denial::GroupFull));
         }
         self.dismiss(at, Denial::Rebalancing);

@@ -31,8 +31,8 @@ impl Question for JoinGroup {
         let (Self(join), random) = (self, &service.cluster.env().random);
         let name: String = join.profile.instance.as_ref().unwrap_or(&join.profile.client).chars().take(200).collect();
         let new_id = format!("{name}-{:016x}{:016x}", random(), random());
-        let (group, has_room) = (join.group.clone(), service.coordinators.bytes() < service.limits.group_bytes);
-        service.in_group(lead, &group, move |group, now, reply| group.join(join, new_id, has_room, now, reply)).await
+        let (group, room) = (join.group.clone(), service.room_for_groups());
+        service.in_group(lead, &group, move |group, now, reply| group.join(join, new_id, room, now, reply)).await
     }
 }
 
@@ -43,8 +43,8 @@ impl Question for SyncGroup {
     type Answer = Assigned;
 
     async fn answer(self, service: &Service, lead: &Lead) -> Result<Assigned> {
-        let group = self.0.by.group.clone();
-        service.in_group(lead, &group, |group, now, reply| group.sync(self.0, now, reply)).await
+        let (group, room) = (self.0.by.group.clone(), service.room_for_groups());
+        service.in_group(lead, &group, move |group, now, reply| group.sync(self.0, room, now, reply)).await
     }
 }
 

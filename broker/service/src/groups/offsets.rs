@@ -84,7 +84,19 @@ impl Service {
             }
         }
         let shards = self.accept_records(&mut commit)?;
-        self.ask_coordinator(&commit.by.group.clone(), CommitOffsets(OffsetCommit { commit, shards })).await
+        self.await_destinations(shards.clone()).await?;
+        let writer = if let Along::Transaction { writer, .. } = &commit.along { Some(writer.clone()) } else { None };
+        match (
+            self.ask_coordinator(&commit.by.group.clone(), CommitOffsets(OffsetCommit { commit, shards })).await,
+            writer,
+        ) {
+            // A group does not remember whose transaction it has been told to abort.
+            (Err(error), Some(writer)) if error.denial() == Some(Denial::NoTransaction) => {
+                let holds_id = self.transaction(&writer.id).await?.is_some_and(|known| known.epoch == writer.epoch);
+                Err(if holds_id { error } else { Denial::ProducerFenced.into() })
+            }
+            (committed, _) => committed,
+        }
     }
 
     /// Checks the batches that go along, and returns the shard of each.

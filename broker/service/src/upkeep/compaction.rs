@@ -7,7 +7,7 @@ use std::time::Duration;
 use logmill_cluster::Lead;
 use logmill_log::StorageResult;
 use logmill_proto::Result;
-use logmill_proto::catalog::Topic;
+use logmill_proto::catalog::{Catalog, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::time::Millis;
 use logmill_proto::topic_config::{DIRTY_RATIO, MAX_COMPACTION_LAG, MIN_COMPACTION_LAG, SEGMENT_TIME, TOMBSTONE_TIME};
@@ -35,10 +35,17 @@ fn bytes_in(spans: &[(Range<Offset>, u64)], offsets: Range<Offset>) -> f64 {
     spans.iter().map(share).sum()
 }
 
-fn plan(Candidate { topic, id, view, mut limit }: Candidate<'_>, now: Millis) -> StorageResult<Option<Plan>> {
+fn plan(
+    Candidate { topic, id, view, mut limit }: Candidate<'_>,
+    catalog: &Catalog,
+    now: Millis,
+) -> StorageResult<Option<Plan>> {
     let (log, config, compacted) = (&view.partition.log, &topic.config, view.upkeep.compacted);
     let clean_end = compacted.until.max(view.upkeep.start);
-    let ripe = compacted.tombstones.filter(|(_, since)| *since <= TOMBSTONE_TIME.before(config, now));
+    // A table would show a deleted row again, from the partition that its key had before.
+    let keeps_tombstones = topic.has_grown && catalog.tables.values().any(|table| table.topic == topic.name);
+    let ripe =
+        compacted.tombstones.filter(|(_, since)| !keeps_tombstones && *since <= TOMBSTONE_TIME.before(config, now));
     if limit < clean_end || limit == clean_end && ripe.is_none() {
         return Ok(None);
     }
@@ -67,7 +74,9 @@ impl Service {
 
     async fn compact_shard(&self, lead: Lead) -> Result<Duration> {
         let (catalog, now) = (self.catalog(), self.now());
-        let (plans, spent) = self.look_for_work(&lead, &catalog, Topic::is_compacted, move |it| plan(it, now)).await?;
+        let known = catalog.clone();
+        let (plans, spent) =
+            self.look_for_work(&lead, &catalog, Topic::is_compacted, move |it| plan(it, &known, now)).await?;
         for plan in plans {
             self.check_disks(lead.shard().id())?;
             if let Err(error) = self.make_pass(&lead, &catalog, &plan).await {

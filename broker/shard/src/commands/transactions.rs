@@ -32,7 +32,8 @@ pub enum TransactionCommand {
     },
     /// Aborts the open transaction if its time is up.
     Expire,
-    /// Aborts what a participant has open for this producer, unless the coordinator has it open too.
+    /// Aborts what a participant has open for this producer, unless the coordinator has it open too, in any
+    /// epoch: by the time the marker arrived, that could be the one that it ended.
     Disown {
         epoch: Epoch,
         participant: Participant,
@@ -85,7 +86,7 @@ impl Apply<'_> {
         let (key, now) = (keys::named(keys::TRANSACTIONS, &id), self.model.applied.time);
         let mut transaction = match (self.store.load::<Transaction>(&key)?, command) {
             (known, Disown { epoch, participant, shard }) => {
-                let open = known.filter(|known| known.deadline().is_some() && known.epoch == epoch);
+                let open = known.filter(|known| known.deadline().is_some() && known.epoch.producer == epoch.producer);
                 if !open.is_some_and(|open| open.participants.contains_key(&participant)) {
                     self.post(shard, OutboxMessage::Marker { participant, epoch, commit: false })?;
                 }

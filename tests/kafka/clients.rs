@@ -1,0 +1,94 @@
+//! The programs in `tests/clients`, on one node, and on three of which one is killed in mid-run.
+//!
+//! The slow ones run with `tools/scripts/test kafka::clients -- --include-ignored`.
+
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, Command};
+
+use super::raw::Kafka;
+use crate::support::Cluster;
+
+fn start(cluster: &Cluster, program: &str) -> Command {
+    let addresses: Vec<_> = cluster.nodes.iter().map(|node| node.kafka_address.as_str()).collect();
+    let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka-clients"));
+    command.args(["run", program, &addresses.join(",")]).kill_on_drop(true);
+    command
+}
+
+async fn run(program: &str, nodes: usize) {
+    let mut cluster = Cluster::found(nodes, "").await;
+    let log = cluster[1].folder.path().join("client-log");
+    let mut command = start(&cluster, program);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap());
+    let mut child: Child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    if lines.next_line().await.unwrap().as_deref() == Some("midway") {
+        // Each node leads a third of the partitions, and coordinates a third of the groups and transactions.
+        if nodes > 1 {
+            cluster.balanced().await;
+            let victim = Kafka::of(&cluster).coordinator(program).await;
+            cluster[victim].kill();
+        }
+        let _ = child.stdin.as_mut().unwrap().write_all(b"\n").await;
+    }
+    assert!(child.wait().await.unwrap().success(), "{}", std::fs::read_to_string(log).unwrap());
+}
+
+macro_rules! programs {
+    ($($(#[$attribute:meta])* $module:ident: $program:literal;)*) => {$(
+        mod $module {
+            $(#[$attribute])*
+            #[tokio::test]
+            async fn on_one_node() {
+                super::run($program, 1).await;
+            }
+
+            $(#[$attribute])*
+            #[tokio::test]
+            async fn on_three_with_a_leader_killed() {
+                super::run($program, 3).await;
+            }
+        }
+    )*};
+}
+
+programs! {
+    librdkafka: "librdkafka";
+    java: "java";
+    franz_go: "franz-go";
+    sarama: "sarama";
+    kcat: "kcat";
+    streams: "streams";
+    #[ignore = "it starts twenty JVMs"]
+    tools: "tools";
+    #[ignore = "it downloads Flink"]
+    flink: "flink";
+}
+
+async fn run_franz_gos_own_tests(nodes: usize) {
+    let mut cluster = Cluster::found(nodes, "").await;
+    let mut command = start(&cluster, "franz-go-suite");
+    command.args(["-timeout", "20m"]).env("KGO_TEST_RF", nodes.to_string()).env("KGO_LOG_LEVEL", "none");
+    let suite = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    if nodes > 1 {
+        let is_under_way = async || cluster.client().transactions().await.ok().filter(|open| !open.is_empty());
+        crate::support::eventually("the suite's transactions have begun", is_under_way).await;
+        cluster[2].kill_and_resume();
+    }
+    let output = suite.wait_with_output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+}
+
+#[tokio::test]
+#[ignore = "it takes minutes"]
+async fn franz_gos_own_tests_pass_on_one_node() {
+    run_franz_gos_own_tests(1).await;
+}
+
+#[tokio::test]
+#[ignore = "it takes minutes"]
+async fn franz_gos_own_tests_pass_on_three_with_a_leader_killed() {
+    run_franz_gos_own_tests(3).await;
+}

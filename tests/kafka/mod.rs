@@ -1,0 +1,9 @@
+//! The Kafka gateway of real processes: with real clients, and with requests that are made by hand.
+
+mod clients;
+mod groups;
+mod hostile;
+mod producers;
+mod protocol;
+mod raw;
+mod transactions;

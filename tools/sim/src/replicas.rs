@@ -1,0 +1,152 @@
+//! What the replicas hold, read without the service: the checker works out for itself which records are committed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use logmill_log::{StorageResult, compression};
+use logmill_proto::batch::Batch;
+use logmill_proto::{Offset, PartitionId, ShardId, TopicId};
+use logmill_shard::{LogPosition, Shard};
+
+use crate::history::{Verdict, ensure};
+
+/// A null key or value is empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Record {
+    pub key: String,
+    pub value: String,
+}
+
+pub fn text(bytes: Option<&[u8]>) -> String {
+    String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+}
+
+/// All that one replica holds.
+#[derive(Default)]
+pub struct Replica {
+    pub(crate) shard: ShardId,
+    pub(crate) applied: Option<LogPosition>,
+    pub(crate) state: Vec<(Bytes, Bytes)>,
+    pub(crate) batches: BTreeMap<PartitionId, Vec<Batch>>,
+    /// The start of each partition that has been trimmed or compacted.
+    pub(crate) cut: BTreeMap<PartitionId, Offset>,
+    pub(crate) offsets: BTreeMap<(String, PartitionId), i64>,
+}
+
+impl Replica {
+    pub fn read(shard: &Shard) -> StorageResult<Self> {
+        let mut replica =
+            Self { shard: shard.id(), applied: shard.applied(), state: shard.all_state()?, ..Self::default() };
+        for (id, view) in shard.holdings().partitions.into_iter().filter_map(|id| Some((id, shard.partition_view(id)?)))
+        {
+            let (log, read) = (&view.partition.log, replica.batches.entry(id).or_default());
+            while let Some(next) =
+                Some(read.last().map_or(view.upkeep.start, Batch::end_offset)).filter(|next| *next < log.end_offset())
+            {
+                read.extend(log.read(next, 1 << 20)?.into_iter().map(|stored| stored.batch));
+            }
+            replica.cut.extend((view.upkeep.revision > 0).then_some((id, view.upkeep.start)));
+        }
+        for group in shard.pick_rosters(|roster| Some(roster.group))? {
+            let committed = shard.group_offsets(&group)?.committed.into_iter();
+            replica.offsets.extend(committed.map(|(id, at)| ((group.clone(), id), at.offset)));
+        }
+        Ok(replica)
+    }
+}
+
+/// What the replicas agree on.
+#[derive(Debug, Default, Hash)]
+pub struct Logs {
+    /// Each with whether it is committed.
+    records: BTreeMap<(PartitionId, Offset), (Record, bool)>,
+    pub(crate) starts: BTreeMap<PartitionId, Offset>,
+    /// Of each group.
+    pub(crate) offsets: BTreeMap<(String, PartitionId), i64>,
+    /// How many replicas were at the same index as their shard's foremost, and so could be compared with it in full.
+    pub twins: usize,
+}
+
+impl Logs {
+    /// With those of aborted transactions.
+    pub(crate) fn stored(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, Offset, &Record)> {
+        self.records
+            .iter()
+            .filter(move |((id, _), _)| id.topic == topic)
+            .map(|((id, offset), (record, _))| (*id, *offset, record))
+    }
+
+    pub(crate) fn committed(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, Offset, &Record)> {
+        self.stored(topic).filter(|(id, offset, _)| self.value_at(*id, *offset).is_some())
+    }
+
+    /// The committed ones, partition by partition.
+    pub fn records(&self, topic: TopicId) -> impl Iterator<Item = &Record> {
+        self.committed(topic).map(|(.., record)| record)
+    }
+
+    /// Of a committed record.
+    pub(crate) fn value_at(&self, partition: PartitionId, offset: Offset) -> Option<&str> {
+        self.records
+            .get(&(partition, offset))
+            .filter(|(_, is_committed)| *is_committed)
+            .map(|(record, _)| record.value.as_str())
+    }
+
+    fn take_in(&mut self, id: PartitionId, batches: &[Batch], is_cut: bool) -> Verdict {
+        let (mut open, mut end) = (BTreeMap::<_, Vec<Offset>>::new(), 0);
+        for batch in batches {
+            let (base, bad) = (batch.base_offset(), |cause| format!("{id:?} has a bad batch: {cause}"));
+            let is_next =
+                if is_cut { base >= end } else { base == end && batch.record_count() == batch.offset_count() };
+            ensure(is_next, || format!("{id:?} has a gap or an overlap at {end}"))?;
+            end = batch.end_offset();
+            let producer = batch.sequence().filter(|_| batch.is_transactional()).map(|sequence| sequence.producer);
+            for record in compression::plain(batch).map_err(bad)?.records() {
+                let record = record.map_err(bad)?;
+                if batch.is_marker() {
+                    for offset in open.remove(&producer).unwrap_or_default() {
+                        self.records
+                            .entry((id, offset))
+                            .and_modify(|(_, is_committed)| *is_committed = record.key == Some(&[0, 0, 0, 1]));
+                    }
+                    continue;
+                }
+                self.records.insert(
+                    (id, record.offset),
+                    (Record { key: text(record.key), value: text(record.value) }, producer.is_none()),
+                );
+                producer.inspect(|_| open.entry(producer).or_default().push(record.offset));
+            }
+        }
+        ensure(open.is_empty(), || format!("{id:?} has records that no marker follows: {open:?}"))
+    }
+}
+
+/// Fails unless the replicas of each shard agree.
+pub fn compare(replicas: &[Replica]) -> Verdict<Logs> {
+    let mut logs = Logs::default();
+    for shard in replicas.iter().map(|replica| replica.shard).collect::<BTreeSet<_>>() {
+        let mut own: Vec<_> = replicas.iter().filter(|replica| replica.shard == shard).collect();
+        own.sort_by_key(|replica| replica.applied);
+        let Some((foremost, others)) = own.split_last() else { continue };
+        for other in others {
+            let is_twin = other.applied == foremost.applied;
+            let starts_alike = |(id, batches): (_, &Vec<_>)| {
+                foremost.cut.contains_key(id) || foremost.batches.get(id).is_none_or(|all| all.starts_with(batches))
+            };
+            let is_same = !is_twin || (&other.state, &other.batches) == (&foremost.state, &foremost.batches);
+            ensure(is_same && other.batches.iter().all(starts_alike), || {
+                format!("the replicas of shard {shard} differ")
+            })?;
+            logs.twins += usize::from(is_twin);
+        }
+        foremost
+            .batches
+            .iter()
+            .try_for_each(|(id, batches)| logs.take_in(*id, batches, foremost.cut.contains_key(id)))?;
+        logs.starts.extend(foremost.cut.clone());
+        logs.offsets.extend(foremost.offsets.clone());
+    }
+    Ok(logs)
+}

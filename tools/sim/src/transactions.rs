@@ -1,0 +1,125 @@
+//! Transactional producers, and the check that each transaction is whole.
+//!
+//! A transaction also commits its own number as an offset of the group that is named after its producer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use logmill_proto::batch::Sequence;
+use logmill_proto::catalog::Topic;
+use logmill_proto::engine::Broker;
+use logmill_proto::groups::{Along, Commit, GroupOffset, Membership};
+use logmill_proto::transactions::{Claim, Decision, Participant, Writer};
+use logmill_proto::{ErrorKind, Result};
+use logmill_service::Service;
+use tokio::time::sleep;
+
+use crate::history::{History, Logs, Verdict, ensure};
+use crate::world::World;
+
+const TIMEOUT_MS: i64 = 2000;
+
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct Transaction {
+    id: &'static str,
+    /// Their places in the history.
+    writes: Vec<Range<usize>>,
+    /// `None` while a commit has been asked for, and not answered.
+    pub is_committed: Option<bool>,
+}
+
+impl World {
+    /// As [`World::at_any_node`], for a client that may have been replaced or timed out.
+    pub async fn unless_fenced<T>(
+        &self,
+        pause_ms: u64,
+        work: impl AsyncFnOnce(&Arc<Service>) -> Result<T>,
+    ) -> Verdict<Option<T>> {
+        let excused = async |service: &Arc<Service>| match work(service).await {
+            Err(error) if error.kind() == ErrorKind::Fenced => Ok(None),
+            answer => answer.map(Some),
+        };
+        Ok(self.at_any_node(pause_ms, excused).await?.flatten())
+    }
+
+    pub async fn transact(&self, id: &'static str, topics: [&Topic; 2]) -> Verdict {
+        while !self.is_ending.get() {
+            let claim = Claim { id: id.to_owned(), timeout: TIMEOUT_MS, held: None };
+            let mut epoch = self.unless_fenced(300, async |service| service.claim(claim).await).await?;
+            while let Some(current) = epoch.filter(|_| !self.is_ending.get()) {
+                let (writer, number) =
+                    (Writer { id: id.to_owned(), epoch: current }, self.history.borrow().transactions.len());
+                self.history.borrow_mut().transactions.push(Transaction {
+                    id,
+                    writes: Vec::new(),
+                    is_committed: Some(false),
+                });
+                let commit = self.fill(&writer, number, topics).await? && !self.random.one_in(3);
+                if self.random.one_in(10) {
+                    sleep(self.random.millis(0..2 * TIMEOUT_MS as u64)).await;
+                }
+                // It may stop for good here, and leave the rest to the timeout.
+                if self.is_ending.get() || self.random.one_in(20) {
+                    break;
+                }
+                let note = |fate| self.history.borrow_mut().transactions[number].is_committed = fate;
+                note((!commit).then_some(false));
+                let decision = Decision { writer, commit, renews_epoch: true };
+                epoch = self.unless_fenced(100, async |service| service.decide(decision).await).await?;
+                epoch.inspect(|_| note(Some(commit)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether all of it is stored.
+    async fn fill(&self, writer: &Writer, number: usize, topics: [&Topic; 2]) -> Verdict<bool> {
+        let mut sequences = BTreeMap::new();
+        for _ in 0..self.random.within(1..4) {
+            let partition = self.any_partition(topics[self.random.within(0..2) as usize]);
+            let next = sequences.entry(partition).or_insert(0);
+            let sequence = Sequence { producer: writer.epoch.producer, epoch: writer.epoch.number, first: *next };
+            let sent = self.new_batch(number as u64, partition, Some(sequence));
+            *next += sent.batch.offset_count() as i32;
+            self.history.borrow_mut().transactions[number].writes.push(sent.writes.clone());
+            // A refusal does not speak for an earlier try.
+            self.note_answer(&sent, &Err(logmill_proto::Error::new(ErrorKind::UnknownOutcome, "")));
+            let write = async |service: &Arc<Service>| {
+                service.fresh_catalog().await?;
+                service.enlist(writer, vec![Participant::Partition(partition)]).await?;
+                service.append(partition, sent.batch.transactional()).await
+            };
+            let Some(offset) = self.unless_fenced(100, write).await? else { return Ok(false) };
+            self.note_answer(&sent, &Ok(offset));
+        }
+        let (by, along) =
+            (Membership::outsider(&writer.id), Along::Transaction { writer: writer.clone(), enlists: true });
+        let commit = Commit { by, offsets: vec![(topics[0].partition(0), GroupOffset::at(number as u64))], along };
+        Ok(self.unless_fenced(100, async |service| service.commit_offsets(commit).await).await?.is_some())
+    }
+}
+
+/// `shown` has the values that readers of committed records get.
+pub(crate) fn check(history: &History, shown: &BTreeSet<&str>, logs: &Logs) -> Verdict {
+    let mut last_committed = BTreeMap::new();
+    for (number, Transaction { id, writes, is_committed }) in history.transactions.iter().enumerate() {
+        let parts = writes.iter().flat_map(|places| &history.writes[places.clone()]);
+        let seen: BTreeSet<_> = parts.map(|write| shown.contains(write.value.as_str())).chain(*is_committed).collect();
+        ensure(seen.len() == 1, || {
+            format!("transaction {number} is not whole, or not as it was answered: {is_committed:?}")
+        })?;
+        last_committed.extend(seen.contains(&true).then_some((*id, number as i64)));
+    }
+    let tellers = logs.offsets.iter().filter(|((group, _), _)| history.transactions.iter().any(|it| it.id == group));
+    let offsets: BTreeMap<_, _> = tellers.map(|((group, _), offset)| (group.as_str(), *offset)).collect();
+    ensure(offsets == last_committed, || {
+        format!("transaction offsets are {offsets:?}, after commits of {last_committed:?}")
+    })
+}
+
+impl History {
+    pub(crate) fn is_in_transaction(&self, write: usize) -> bool {
+        self.transactions.iter().flat_map(|transaction| &transaction.writes).any(|places| places.contains(&write))
+    }
+}
