@@ -1,12 +1,14 @@
 //! Each folder in `tests/formats` is a data directory that a release left, with checkpoints, a log to replay, and jobs
 //! in mid-window. It must open whole, and go on to the same results as one that this version wrote.
 //!
-//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v2`.
+//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v3`.
 
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Process, sorted};
+use logmill_client::{ConsumerOptions, NewRecord};
+
+use crate::support::{DEADLINE, Process, eventually, sorted};
 
 const DEFINITIONS: &str = "
     CREATE TABLE events (k STRING, n INT, price DECIMAL(10,2), at TIMESTAMP, WATERMARK FOR at AS at)
@@ -42,6 +44,41 @@ fn complete(node: &Process) -> Vec<Vec<String>> {
     tables.into_iter().chain(["events", "hops.late", "hops.rejected"].map(|topic| lines(&["consume", topic]))).collect()
 }
 
+/// What version 2 added: compacted and trimmed partitions, a group with a member, and transactions in each state.
+async fn feed_version_2(node: &Process, part: u32) {
+    let (client, topic) = (node.client(), format!("table-{part}"));
+    node.run(&["topic", "create", &topic, "--config", "cleanup.policy=compact,delete"]);
+    let mut producer = client.transactional_producer(&topic, DEADLINE).await.unwrap();
+    for (number, key) in ["a", "b", "a", "c", "d", "e", "f"].into_iter().enumerate() {
+        producer.send(&topic, NewRecord::new(number.to_string().as_bytes()).key(key.as_bytes())).await.unwrap();
+        producer.flush().await.unwrap();
+        match key {
+            "e" => producer.abort().await.unwrap(),
+            "f" => {}
+            _ => producer.commit().await.unwrap(),
+        }
+        if key == "c" {
+            node.run(&["topic", "alter", &topic, "--config", "max.compaction.lag.ms=1"]);
+            eventually("it is compacted", async || (node.run(&["consume", &topic]) == "1\n2\n3\n").then_some(())).await;
+            node.run(&["topic", "alter", &topic, "--config", "cleanup.policy=delete"]);
+        }
+    }
+    node.run(&["topic", "trim", &topic, "--before", "3"]);
+    let mut member = client.group_consumer(&topic, &[&topic], ConsumerOptions::default()).await.unwrap();
+    while member.next().await.unwrap().is_some() {}
+    member.commit().await.unwrap();
+}
+
+async fn check_version_2(node: &Process) {
+    for topic in ["table-0", "table-1"] {
+        let mut producer = node.client().transactional_producer(topic, DEADLINE).await.unwrap();
+        producer.send(topic, NewRecord::new(b"7")).await.unwrap();
+        producer.commit().await.unwrap();
+        assert_eq!(node.run(&["consume", topic]), "2\n3\n4\n7\n");
+        assert_eq!(node.client().group(topic).await.unwrap().partitions[0].offset, Some(12));
+    }
+}
+
 fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     // A node makes `live` anew at each start.
@@ -55,22 +92,25 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-#[test]
-fn what_each_release_stored_opens_whole() {
+#[tokio::test]
+async fn what_each_release_stored_opens_whole() {
     let (releases, mut node) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats"), Process::stopped());
     node.flags = vec!["--shards=2".to_owned()];
     node.resume();
     node.run(&["sql", DEFINITIONS]);
     feed(&node, 0);
+    feed_version_2(&node, 0).await;
     assert!(node.terminate().success());
     node.resume();
     feed(&node, 1);
+    feed_version_2(&node, 1).await;
     node.kill();
     if let Some(name) = std::env::var_os("LOGMILL_NEW_FORMAT") {
         copy(&node.data_dir(), &releases.join(name));
     }
     node.resume();
     let expected = complete(&node);
+    check_version_2(&node).await;
     assert!(expected.iter().all(|lines| !lines.is_empty()), "{expected:?}");
 
     let stored: Vec<_> = fs::read_dir(releases).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -80,5 +120,10 @@ fn what_each_release_stored_opens_whole() {
         copy(&release, &node.data_dir());
         node.resume();
         assert_eq!(complete(&node), expected, "{}", release.display());
+        if !release.ends_with("v1") {
+            check_version_2(&node).await;
+        }
+        // An earlier release must refuse it from now on.
+        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 2);
     }
 }

@@ -102,9 +102,11 @@ async fn a_leader_that_has_been_replaced_unawares_says_neither_out_of_range_nor_
     fetching.send(&frame(12, &fetch_request("t", 1, 1000))).await.unwrap();
     resuming.send(&frame(7, &offset_fetch_request(&group, "t"))).await.unwrap();
     cluster[old].signal(Signal::CONT);
-    let fetched = fetching.receive::<FetchRequest>(12).await.unwrap();
-    assert_eq!(outcome(fetched.responses[0].partitions[0].error_code), Err(NotLeaderOrFollower));
-    assert_eq!(outcome(resuming.receive::<OffsetFetchRequest>(7).await.unwrap().error_code), Err(NotCoordinator));
+    // It may send the client elsewhere, or find out the truth.
+    let fetched = &fetching.receive::<FetchRequest>(12).await.unwrap().responses[0].partitions[0];
+    assert!(outcome(fetched.error_code) == Err(NotLeaderOrFollower) || fetched.high_watermark == 2, "{fetched:?}");
+    let resumed = &resuming.receive::<OffsetFetchRequest>(7).await.unwrap().topics[0].partitions[0];
+    assert!(outcome(resumed.error_code) == Err(NotCoordinator) || resumed.committed_offset == 1, "{resumed:?}");
 }
 
 #[tokio::test]

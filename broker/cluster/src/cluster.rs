@@ -143,8 +143,10 @@ impl Cluster {
         self.local.peers.caller.node
     }
 
-    pub fn kafka_address(&self) -> Option<&str> {
-        self.local.options.kafka_address.as_deref()
+    /// Where Kafka's clients reach a node.
+    pub fn kafka_address(&self, node: NodeId) -> Option<String> {
+        let announced = || self.catalog().catalog.abilities.get(&node)?.kafka_address.clone();
+        if node == self.node() { self.local.options.kafka_address.clone() } else { announced() }
     }
 
     /// Random for each cluster.

@@ -50,12 +50,8 @@ impl<'a> Nodes<'a> {
         // A node that is cut off must not leave its clients knowing only of itself.
         let is_cut_off = cluster.view().leader(ShardId::CATALOG).is_none();
         for node in catalog.nodes.values().filter(|node| node.role != Role::Removed) {
-            let address = match node.id == cluster.node() {
-                true => cluster.kafka_address(),
-                false => catalog.abilities.get(&node.id).and_then(|row| row.kafka_address.as_deref()),
-            };
-            let listed = address.filter(|_| is_cut_off || cluster.view().is_up(node.id));
-            let Some((host, port)) = listed.and_then(|address| address.rsplit_once(':')) else { continue };
+            let listed = cluster.kafka_address(node.id).filter(|_| is_cut_off || cluster.view().is_up(node.id));
+            let Some((host, port)) = listed.as_ref().and_then(|address| address.rsplit_once(':')) else { continue };
             let host = match host.trim_matches(['[', ']']) {
                 any if any.parse::<IpAddr>().is_ok_and(|any| any.is_unspecified()) => {
                     call.session.local.ip().to_canonical().to_string()

@@ -9,7 +9,7 @@ use logmill_log::disk::{Disk, OsDisk, SimulatedDisk};
 use logmill_log::segments::RecentBatches;
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::step::{Output, StateChange, Step, TaskSummary};
-use logmill_proto::{CatalogVersion, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
+use logmill_proto::{CatalogVersion, Denial, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
 use logmill_shard::commands::{Configure, Delivery, OutboxMessage};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
 use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Refusal, Shard, ShardEnv, TaskSetting};
@@ -104,7 +104,7 @@ fn step(epoch: TaskEpoch, number: u64, value: &'static str, shard: ShardId) -> C
 fn a_retried_batch_gets_its_first_offset_even_after_a_restart() {
     let disk = SimulatedDisk::default();
     let replica = Replica::new(&disk);
-    assert_eq!(replica.produce(7, 1), Outcome::Refused(Refusal::OutOfSequence { expected: 0 }));
+    assert_eq!(replica.produce(7, 1), Denial::UnknownProducer.into());
     (0..6).for_each(|n| assert_eq!(replica.produce(7, n), Outcome::Appended(n as u64)));
     replica.0.checkpoint().unwrap();
 

@@ -56,7 +56,7 @@ fn main() -> ExitCode {
         Some(millis) => started.elapsed() < Duration::from_millis(millis as u64),
         None => seed - from < count,
     };
-    let Summary { seeds, simulated, stored, failed, unknown, .. } =
+    let Summary { seeds, simulated, stored, failed, unknown, committed, .. } =
         run_seeds((from..=u64::MAX).take_while(is_wanted), |seed, why| {
             println!("seed {seed} fails, which `--replay {seed}` shows: {why}");
             failures.fetch_add(1, Ordering::Relaxed);
@@ -64,7 +64,7 @@ fn main() -> ExitCode {
         });
     println!(
         "{} passed in {} s, with {} simulated seconds. Of their records {stored} were acknowledged, {failed} refused \
-         and {unknown} left in doubt",
+         and {unknown} left in doubt. {committed} transactions were committed",
         counted(seeds, "seed"),
         started.elapsed().as_secs(),
         simulated.as_secs()

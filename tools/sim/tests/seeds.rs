@@ -6,5 +6,5 @@ use logmill_sim::run_seed;
 fn a_seed_replays_exactly_and_another_differs() {
     let [first, again, other] = [1, 1, 2].map(|seed| run_seed(seed).unwrap());
     assert_eq!(first, again);
-    assert!(first.stored > 0 && first.digest != other.digest);
+    assert!(first.stored > 0 && first.committed > 0 && first.digest != other.digest);
 }
