@@ -116,3 +116,47 @@ async fn a_record_that_makes_too_much_text_is_rejected_alone() {
     }
     node.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn a_record_and_the_results_of_the_jobs_that_wait_for_it_are_one_log_entry() {
+    let node = Simulated::start(Setup::default()).await;
+    node.sql("CREATE TABLE t (k STRING)").await.unwrap();
+    node.sql("CREATE MATERIALIZED VIEW counts AS SELECT k, count(*) AS n FROM t GROUP BY k").await.unwrap();
+    node.sql("CREATE MATERIALIZED VIEW copies AS SELECT k FROM t").await.unwrap();
+    let home = node.service().catalog().topic("t").unwrap().placement[0];
+    let entries = || node.service().cluster().group(home).unwrap().shard().unwrap().applied().unwrap().index;
+    // A task that is slow misses the entry, so it is tried until both have made it.
+    let mut sent = 0;
+    eventually("one entry is enough", async || {
+        let before = entries();
+        node.produce("t", 0, &[r#"{"k":"a"}"#.to_owned()]).await.unwrap();
+        sent += 1;
+        node.wait("counts").await.and(node.wait("copies").await).unwrap();
+        (entries() == before + 1).then_some(())
+    })
+    .await;
+    assert_eq!(node.sql("SELECT n FROM counts").await.unwrap(), [format!(r#"{{"n":{sent}}}"#)]);
+    assert_eq!(node.consume("copies").await.unwrap().len(), sent);
+}
+
+#[tokio::test]
+async fn the_rows_between_tasks_do_not_pile_up() {
+    let setup = roomy();
+    let (node, limit) = (Simulated::start(setup.clone()).await, setup.limits.queue_bytes);
+    node.sql("CREATE TABLE t (k INT) WITH (partitions = 3)").await.unwrap();
+    node.sql("CREATE MATERIALIZED VIEW v AS SELECT k, count(*) AS n FROM t GROUP BY k").await.unwrap();
+    for round in 0..40 {
+        node.produce("t", round % 3, &(0..500).map(|k| format!(r#"{{"k":{k}}}"#)).collect::<Vec<_>>()).await.unwrap();
+        node.wait("v").await.unwrap();
+    }
+    let job = node.service().catalog().job("v").unwrap().id;
+    let edges = || {
+        node.service()
+            .cluster()
+            .groups()
+            .iter()
+            .flat_map(|group| group.shard().unwrap().task(job).unwrap().edges.into_values())
+    };
+    assert!(edges().all(|edge| edge.end >= 10) && edges().count() == 6);
+    eventually("they are released", async || edges().all(|edge| edge.bytes < limit / 16).then_some(())).await;
+}

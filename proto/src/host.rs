@@ -38,6 +38,18 @@ pub enum Pressure {
     Disk,
 }
 
+/// A batch that is about to be proposed. A step that is made from it can be committed in the same entry.
+pub struct Offer {
+    pub partition: PartitionId,
+    /// Plain, and with the offsets and the time that it will have unless something comes between.
+    pub stored: StoredBatch,
+    /// To drop it declines the offer.
+    pub seat: Seat,
+}
+
+/// As [`TaskHost::propose`]. The step is applied only if the batch is appended as it was offered.
+pub type Seat = Box<dyn FnOnce(Step) -> Pending<Pending<()>> + Send>;
+
 pub trait TaskHost: StateReader {
     fn now(&self) -> Millis;
 
@@ -46,6 +58,9 @@ pub trait TaskHost: StateReader {
 
     /// Resolves once the step is queued behind the earlier ones, to a future that resolves once it is applied.
     fn propose(&self, step: Step) -> Pending<Pending<()>>;
+
+    /// Batches are offered to a task only while it waits for this.
+    fn next_offer(&self) -> BoxFuture<'static, Offer>;
 
     fn bounds(&self, partition: PartitionId) -> Result<Bounds>;
 

@@ -65,6 +65,7 @@ impl Default for Setup {
                 state_cache_bytes: 1 << 20,
                 compaction_bytes: 1 << 20,
                 group_bytes: 1 << 20,
+                ride_bytes: 4096,
             },
         }
     }

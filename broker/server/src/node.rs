@@ -31,6 +31,9 @@ const DISK_RESERVE_BYTES: u64 = 256 << 20;
 /// Several steps' worth, so that a sender is not stopped by one slow commit at the receiver.
 const QUEUE_BYTES: u64 = 16 << 20;
 
+/// A task gets through about this much in the time that a batch waits for it.
+const RIDE_BYTES: usize = 32 << 10;
+
 /// The catalog is held in memory, and sent whole to a node that is behind.
 const MAX_PARTITIONS: u64 = 100_000;
 
@@ -226,6 +229,7 @@ impl NodeOptions {
             proposal_bytes: self.memory.proposal_bytes(),
             disk_reserve_bytes: DISK_RESERVE_BYTES,
             queue_bytes: QUEUE_BYTES,
+            ride_bytes: RIDE_BYTES,
             state_cache_bytes: self.memory.state_cache_bytes(),
             compaction_bytes: self.memory.compaction_bytes(),
             group_bytes: self.memory.group_bytes(),

@@ -11,6 +11,7 @@ mod outbox;
 mod produce;
 mod questions;
 mod reconcile;
+mod riding;
 mod task_host;
 mod topics;
 mod transactions;
@@ -38,6 +39,7 @@ pub use task_host::ShardHost;
 use self::admission::Admission;
 use self::groups::Coordinators;
 use self::produce::OwnProducer;
+use self::riding::Rides;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -53,6 +55,8 @@ pub struct Limits {
     pub compaction_bytes: usize,
     /// For the members of all groups that this node coordinates.
     pub group_bytes: usize,
+    /// No larger batch is offered to tasks before it is committed, and no larger step goes along with one.
+    pub ride_bytes: usize,
 }
 
 pub struct Service {
@@ -61,14 +65,15 @@ pub struct Service {
     admission: Admission,
     idle_producers: Mutex<Vec<OwnProducer>>,
     coordinators: Arc<Coordinators>,
+    rides: Rides,
 }
 
 impl Service {
     /// Starts the background work, which runs until the cluster closes.
     pub fn start(cluster: Arc<Cluster>, asked: mpsc::Receiver<logmill_cluster::Question>, limits: Limits) -> Arc<Self> {
         let admission = Admission::new(limits.proposal_bytes);
-        let (idle_producers, coordinators) = Default::default();
-        let service = Arc::new(Self { admission, cluster, limits, idle_producers, coordinators });
+        let (idle_producers, coordinators, rides) = Default::default();
+        let service = Arc::new(Self { admission, cluster, limits, idle_producers, coordinators, rides });
         let lifecycle = service.cluster.lifecycle();
         lifecycle.spawn_endless("answering for shards", service.clone().answer_questions(asked));
         lifecycle.spawn_vital("watching the disk", service.clone().watch_disk());

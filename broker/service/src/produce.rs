@@ -113,7 +113,7 @@ impl Service {
         let (lead, append_time) = (self.cluster.lead(shard)?, batch.append_time());
         self.check_disks(shard)?;
 
-        let outcome = permit.hold_until(lead.submit(Command::Append { partition, batch }).await?);
+        let outcome = permit.hold_until(self.submit_with_steps(&lead, partition, batch).await?);
         let offset = async move {
             match outcome.await? {
                 Outcome::Appended(offset) => Ok(offset),

@@ -5,21 +5,22 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use logmill_cluster::Lead;
 use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::engine::Broker;
-use logmill_proto::host::{EdgeFetch, Pending, Pressure, StateReader, TaskHost};
+use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost};
 use logmill_proto::step::{Signal, Step, TaskProgress};
 use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
 use logmill_shard::{Command, Outcome, Shard};
 use parking_lot::Mutex;
 
-use crate::Service;
 use crate::admission::DISK_RECHECK;
 use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
 use crate::fetch::{self, Isolation};
+use crate::{Service, riding};
 
 #[derive(Clone)]
 pub struct ShardHost {
@@ -71,6 +72,10 @@ impl ShardHost {
         &self.lead
     }
 
+    pub(crate) fn service(&self) -> &Service {
+        &self.service
+    }
+
     /// Why the sender no longer has message `from`.
     async fn explain_gap(&self, edge: EdgeId, from: u64) -> Result<Error> {
         self.lead.confirm().await?;
@@ -115,6 +120,10 @@ impl TaskHost for ShardHost {
             let applied = async { if outcome.await? == Outcome::Done { Ok(()) } else { Err(fenced()) } };
             Ok(Box::pin(applied) as Pending<()>)
         })
+    }
+
+    fn next_offer(&self) -> BoxFuture<'static, Offer> {
+        riding::next_offer(self.clone(), self.job.id)
     }
 
     fn bounds(&self, partition: PartitionId) -> Result<Bounds> {

@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_log::StorageResult;
+use logmill_proto::batch::Batch;
 use logmill_proto::host::EdgeFetch;
 use logmill_proto::step::{Signal, TaskProgress};
+use logmill_proto::time::Millis;
+use logmill_proto::transactions::Participant;
 use logmill_proto::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ShardId};
 use serde::{Deserialize, Serialize};
 
@@ -71,6 +74,14 @@ impl Shard {
             segment_bytes: state.head.segment_bytes,
             upkeep: state.upkeep,
         })
+    }
+
+    /// Where a batch would be appended now and the least time that it would have, if it is new and no transaction is
+    /// under way in the partition.
+    pub fn foresee_append(&self, id: PartitionId, batch: &Batch) -> Option<(Offset, Millis)> {
+        let model = self.model.lock();
+        let is_calm = model.enlistments(Participant::Partition(id)).next().is_none();
+        model.offset_for(id, batch).filter(|_| is_calm).map(|offset| (offset, model.applied.time))
     }
 
     /// The next offset that a job reads, which began at `start`. `None` if it has finished.

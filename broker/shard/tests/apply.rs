@@ -10,7 +10,7 @@ use logmill_log::segments::RecentBatches;
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::step::{Output, StateChange, Step, TaskSummary};
 use logmill_proto::{CatalogVersion, Denial, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
-use logmill_shard::commands::{Configure, Delivery, OutboxMessage};
+use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
 use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Refusal, Shard, ShardEnv, TaskSetting};
 
@@ -253,4 +253,23 @@ fn a_flipped_bit_in_a_rocksdb_checkpoint_gives_the_right_state_or_names_the_file
         std::fs::write(&path, whole).unwrap();
     }
     assert!(errors > 50, "only {errors} flips were noticed");
+}
+
+#[test]
+fn a_step_rides_only_with_a_batch_that_is_newly_appended_where_and_when_it_was_offered() {
+    let replica = Replica::new(&SimulatedDisk::default());
+    let epoch = replica.start();
+    let ride = |first, offset, number| {
+        let Command::Step(step) = step(epoch, number, "result", HERE) else { panic!() };
+        let batch = batch("input", Some(Sequence { producer: ProducerId(7), epoch: 0, first }));
+        let ride = Ride { partition: PARTITION, batch, offset, stored_at: 40, steps: vec![*step] };
+        replica.apply_at(50, Command::Ride(Box::new(ride)))
+    };
+    assert_eq!(ride(0, 0, 0), Outcome::Rode { offset: 0, applied: 1 });
+    // A retry, whichever offset was assumed for it; a batch that another has overtaken; a step that is not the next.
+    assert_eq!([ride(0, 0, 1), ride(0, 2, 1), ride(1, 1, 1)], [0, 0, 2].map(Outcome::Appended));
+    assert_eq!(ride(2, 3, 5), Outcome::Rode { offset: 3, applied: 0 });
+    assert_eq!(replica.values().unwrap(), ["input", "result", "input", "input"]);
+    let log = &replica.0.partition(PARTITION).unwrap().log;
+    assert_eq!([0, 1].map(|offset| log.read(offset, 0).unwrap()[0].stored_at), [40, 50]);
 }

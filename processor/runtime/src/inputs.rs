@@ -21,6 +21,11 @@ pub(crate) struct Input {
 }
 
 impl Input {
+    /// A record has come.
+    pub fn wake(&mut self) {
+        (self.at_end_since, self.progress.quiet) = (None, false);
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.stop.is_some_and(|stop| self.progress.position >= stop)
     }
@@ -58,7 +63,7 @@ impl Inputs {
 
     pub fn mark_readable(&mut self, at: usize) {
         let input = &mut self.all[at];
-        (input.at_end_since, input.progress.quiet) = (None, false);
+        input.wake();
         self.turns += 1;
         // Reading the partition that is furthest behind lets windows close, so a backfill keeps little state.
         let rank = if self.follows_watermark { input.progress.watermark() } else { BEGINNING };

@@ -1,14 +1,16 @@
 //! The task loop.
 //!
 //! Steps size themselves. A quiet task commits each record at once. With two steps in flight it waits, and then takes
-//! all that has piled up. No timer waits for a batch to fill.
+//! all that has piled up. No timer waits for a batch to fill. A task that has nothing to do is offered batches before they
+//! are committed, and its step then rides along in the same entry.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use logmill_proto::host::{EdgeFetch, Pending, Pressure, TaskHost};
+use logmill_proto::batch::StoredBatch;
+use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::step::{Signal, Step, TaskSummary};
 use logmill_proto::time::END;
@@ -16,7 +18,7 @@ use logmill_proto::units::format_size;
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, TaskEpoch};
 use tokio::time::Instant;
 
-use crate::inputs::Inputs;
+use crate::inputs::{Input, Inputs};
 use crate::peers::Peer;
 use crate::watermarks::Idleness;
 use crate::{Effects, Gate, InputRecord, Pipeline, Rules, State, Stop, TaskSpec};
@@ -135,12 +137,32 @@ impl Task {
 
     async fn wait_for_work(&mut self, pressure: Pressure) -> Result<(), Stop> {
         let (host, wake_at) = (self.host.clone(), self.wake_at.take());
-        tokio::select! {
+        let may_ride = pressure == Pressure::None && self.in_flight.len() < MAX_STEPS_IN_FLIGHT;
+        let offer = tokio::select! {
             biased;
-            handled = self.wait_for_event() => handled,
-            changed = async { host.pressure_changed(pressure).await }, if pressure != Pressure::None => Ok(changed?),
-            Some(()) = async { tokio::time::sleep_until(wake_at?).await; Some(()) } => Ok(()),
-        }
+            offer = async { host.next_offer().await }, if may_ride => offer,
+            handled = self.wait_for_event() => return handled,
+            changed = async { host.pressure_changed(pressure).await }, if pressure != Pressure::None => return Ok(changed?),
+            Some(()) = async { tokio::time::sleep_until(wake_at?).await; Some(()) } => return Ok(()),
+        };
+        // A batch that is not committed must not fail the job. The next epoch meets the same fault if it is.
+        self.ride(offer).await.map_err(|stop| match stop {
+            Stop::Failed(failure) => Stop::Interrupted(Error::unavailable(failure.reason)),
+            interrupted => interrupted,
+        })
+    }
+
+    /// Makes a step from a batch that is about to be proposed, if that is the next to read.
+    async fn ride(&mut self, Offer { partition, stored, seat }: Offer) -> Result<(), Stop> {
+        let is_next = |input: &Input| {
+            (input.origin.id(), input.progress.position, input.stop) == (partition, stored.batch.base_offset(), None)
+        };
+        let Some(at) = self.inputs.all.iter().position(is_next) else { return Ok(()) };
+        self.begin_step();
+        self.inputs.all[at].wake();
+        self.process(at, &[stored])?;
+        self.failure.take().map_or(Ok(()), Err)?;
+        self.end_step(Some(seat)).await.map(drop)
     }
 
     fn handle(&mut self, event: Event) {
@@ -193,14 +215,23 @@ impl Task {
 
     /// Builds one step from all that is waiting, and proposes it if it changes anything. Returns whether work is left.
     async fn step(&mut self, pressure: Pressure) -> Result<bool, Stop> {
-        (self.effects.now, self.effects.cache_bytes) = (self.host.now(), self.host.cache_bytes());
+        self.begin_step();
         // Rows from other tasks come first and are taken under any edge pressure, so tasks cannot block each other.
         self.receive()?;
         let may_read = pressure == Pressure::None;
         if may_read {
             self.read_inputs().await?;
         }
+        let has_timers_due = self.end_step(None).await?;
+        Ok(has_timers_due || !self.answered.is_empty() || may_read && self.inputs.has_readable())
+    }
 
+    fn begin_step(&mut self) {
+        (self.effects.now, self.effects.cache_bytes) = (self.host.now(), self.host.cache_bytes());
+    }
+
+    /// Returns whether timers are due that did not fit.
+    async fn end_step(&mut self, seat: Option<Seat>) -> Result<bool, Stop> {
         // A partition that got a record during the reads must not be taken for quiet.
         self.handle_ready_events()?;
         let others = self.peers.iter().map(|peer| peer.signal).reduce(Signal::merge);
@@ -214,8 +245,7 @@ impl Task {
         summary.state_bytes = self.effects.state.total_bytes();
         summary.next_output_at = timers.next_output_at;
         summary.finished = watermark == END && !timers.more_due;
-        self.propose().await?;
-        Ok(timers.more_due || !self.answered.is_empty() || may_read && self.inputs.has_readable())
+        self.propose(seat).await.map(|()| timers.more_due)
     }
 
     fn receive(&mut self) -> Result<(), Stop> {
@@ -252,11 +282,16 @@ impl Task {
 
     /// Gives the pipeline records of one partition, while the step has room. Returns how many bytes were read.
     async fn read_input(&mut self, at: usize) -> Result<usize, Stop> {
+        let input = &self.inputs.all[at];
+        let batches = self.host.read(input.origin.id(), input.progress.position, READ_BYTES).await?;
+        self.process(at, &batches).map(|()| batches.iter().map(|stored| stored.batch.size()).sum())
+    }
+
+    fn process(&mut self, at: usize, batches: &[StoredBatch]) -> Result<(), Stop> {
         let input = &mut self.inputs.all[at];
         let wanted = input.progress.position..input.stop.unwrap_or(u64::MAX);
-        let batches = self.host.read(input.origin.id(), wanted.start, READ_BYTES).await?;
         let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
-        for stored in &batches {
+        for stored in batches {
             for record in stored.batch.records() {
                 let record = record.map_err(Error::from)?;
                 if wanted.contains(&record.offset) {
@@ -281,10 +316,10 @@ impl Task {
         if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
             input.progress.position = last.batch.end_offset().min(wanted.end);
         }
-        Ok(batches.iter().map(|stored| stored.batch.size()).sum())
+        Ok(())
     }
 
-    async fn propose(&mut self) -> Result<(), Stop> {
+    async fn propose(&mut self, seat: Option<Seat>) -> Result<(), Stop> {
         let inputs = self.inputs.take_changes();
         let received: Vec<_> = self.peers.iter_mut().filter_map(Peer::take_change).collect();
         let effects = &mut self.effects;
@@ -312,7 +347,11 @@ impl Task {
         self.logged_summary = step.summary.clone();
         self.next_step += 1;
         self.in_flight.push_back(received);
-        let applied = self.host.propose(step).await?;
+        let queued = match seat {
+            Some(seat) => seat(step),
+            None => self.host.propose(step),
+        };
+        let applied = queued.await?;
         self.events.push(applied.map_ok(|()| Event::Applied).boxed());
         Ok(())
     }

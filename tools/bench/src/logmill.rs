@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use logmill_client::{Client, Consumer, ConsumerOptions, NewRecord};
 use tempfile::TempDir;
+use tokio::task::JoinHandle;
 
 use crate::Outcome;
 use crate::process::{self, Process};
@@ -97,16 +98,14 @@ impl Logmill {
         self.sql("DROP MATERIALIZED VIEW results").await.map(|()| elapsed)
     }
 
-    /// For each event, the time from when it was due to be sent until a result includes it.
-    pub async fn latencies(&self, workload: Workload, interval: Duration) -> Outcome<Vec<Duration>> {
-        self.sql(RUNNING).await?;
-        let (events, mut positions): (Vec<_>, HashMap<_, Vec<_>>) = (workload.all().collect(), HashMap::new());
-        (0u32..)
-            .zip(&events)
-            .for_each(|(position, event)| positions.entry(event.user.clone()).or_default().push(position));
-        let (mut consumer, producer) = (self.follow_results().await?, self.client.producer("events").await?);
-
-        let (started, runtime) = (Instant::now(), tokio::runtime::Handle::current());
+    /// Returns when the first event was due.
+    async fn send_steadily(
+        &self,
+        events: Vec<Event>,
+        interval: Duration,
+    ) -> Outcome<(Instant, JoinHandle<logmill_client::Result<()>>)> {
+        let (producer, runtime) = (self.client.producer("events").await?, tokio::runtime::Handle::current());
+        let started = Instant::now();
         // On a thread of its own, since tokio's timers tick only once a millisecond.
         let sending = tokio::task::spawn_blocking(move || {
             for (position, event) in (0..).zip(&events) {
@@ -115,6 +114,34 @@ impl Logmill {
             }
             runtime.block_on(producer.flush())
         });
+        Ok((started, sending))
+    }
+
+    /// With no job: for each event, the time from when it was due to be sent until a consumer has it.
+    pub async fn plain_latencies(&self, workload: Workload, interval: Duration) -> Outcome<Vec<Duration>> {
+        let mut unseen: HashMap<_, _> = workload.all().map(|event| event.json.into_bytes()).zip(0u32..).collect();
+        let mut consumer = self.client.consumer("events", ConsumerOptions::default().follow()).await?;
+        let (started, sending) = self.send_steadily(workload.all().collect(), interval).await?;
+        let mut latencies = vec![Duration::ZERO; unseen.len()];
+        while !unseen.is_empty() {
+            for record in consumer.next().await?.ok_or("the events ended")?.records() {
+                let position =
+                    unseen.remove(record.value().unwrap_or_default()).ok_or("an event is wrong or repeated")?;
+                latencies[position as usize] = started.elapsed() - interval * position;
+            }
+        }
+        Ok(sending.await?.map(|()| latencies)?)
+    }
+
+    /// For each event, the time from when it was due to be sent until a result includes it.
+    pub async fn latencies(&self, workload: Workload, interval: Duration) -> Outcome<Vec<Duration>> {
+        self.sql(RUNNING).await?;
+        let (events, mut positions): (Vec<_>, HashMap<_, Vec<_>>) = (workload.all().collect(), HashMap::new());
+        (0u32..)
+            .zip(&events)
+            .for_each(|(position, event)| positions.entry(event.user.clone()).or_default().push(position));
+        let mut consumer = self.follow_results().await?;
+        let (started, sending) = self.send_steadily(events, interval).await?;
         let (mut latencies, mut rows) = (vec![Duration::ZERO; workload.events as usize], HashMap::<_, Row>::new());
         let mut seen = 0;
         while seen < workload.events {

@@ -39,7 +39,7 @@ struct Args {
     #[arg(long, default_value_t = 1000)]
     keys: u64,
 
-    /// Timed backfills of each configuration
+    /// Timed backfills of each configuration, and runs of Logmill's latency
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
 

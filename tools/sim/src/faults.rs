@@ -21,8 +21,18 @@ use crate::world::World;
 const FAULTY_TIME: Duration = Duration::from_secs(9);
 const MAX_MACHINES: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Event {
+macro_rules! events {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        enum Event {
+            $($(#[$doc])* $name),*
+        }
+
+        const EVENTS: &[Event] = &[$(Event::$name),*];
+    };
+}
+
+events! {
     Kill,
     /// A few changes from now, so that it tears a write.
     CutPower,
@@ -46,34 +56,10 @@ enum Event {
     Maintain,
 }
 
-const EVENTS: [Event; 18] = {
-    use Event::*;
-    [
-        Kill,
-        CutPower,
-        CutAllPower,
-        FailSync,
-        FillDisk,
-        Wipe,
-        FlipBit,
-        Terminate,
-        Isolate,
-        Deafen,
-        Mute,
-        CutSomeLinks,
-        BadWeather,
-        SkewClock,
-        Zombie,
-        Join,
-        Remove,
-        Maintain,
-    ]
-};
-
 impl World {
     pub async fn run_faults(&self) -> Verdict {
         // Each run leaves out some kinds, so that the rest meet each other more often.
-        let kinds: Vec<_> = EVENTS.into_iter().filter(|_| self.random.one_in(2)).collect();
+        let kinds: Vec<_> = EVENTS.iter().copied().filter(|_| self.random.one_in(2)).collect();
         // Three replicas promise nothing beyond the loss of one.
         let mut may_lose_data = self.nodes().len() >= REPLICAS;
         // In some runs faults pile up, and in others each lasts long enough for an election.

@@ -23,7 +23,7 @@ use crate::random::Random;
 /// 2025-01-01T00:00:00Z.
 const START: Millis = 1_735_689_600_000;
 
-/// Small queues, so that back pressure is common.
+/// Small queues, so that back pressure is common. Some steps are too large to ride, as if their task were slow.
 pub(crate) const LIMITS: Limits = Limits {
     proposal_bytes: 64 << 10,
     disk_reserve_bytes: 4 << 20,
@@ -31,6 +31,7 @@ pub(crate) const LIMITS: Limits = Limits {
     state_cache_bytes: 0,
     compaction_bytes: 400,
     group_bytes: 1 << 20,
+    ride_bytes: 135,
 };
 
 /// In either direction.

@@ -17,7 +17,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::nodes::{Abilities, Level, NodeChange, Role};
-use logmill_proto::{CatalogVersion, Error, RequestId, Result, ShardId, TopicId};
+use logmill_proto::{CatalogVersion, Error, JobId, RequestId, Result, ShardId, TopicId};
 use logmill_shard::{Command, Outcome};
 use tokio::sync::watch;
 
@@ -36,6 +36,8 @@ const REMEMBERED_REQUESTS: usize = 256;
 pub struct CatalogState {
     pub catalog: Arc<Catalog>,
     pub topics_by_id: HashMap<TopicId, Arc<Topic>>,
+    /// The jobs that read each topic which no job writes.
+    pub readers_of_sources: HashMap<TopicId, Vec<JobId>>,
     /// How many tasks all jobs have.
     pub tasks: usize,
     /// Oldest first.

@@ -1,6 +1,6 @@
 //! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME` and `counters`.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -54,7 +54,16 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         abilities: entries::<Abilities>(&rows, "abilities/")?.into_values().map(|row| (row.node, row)).collect(),
         level: counters.level,
     };
+    let written: BTreeSet<_> = catalog.jobs.values().flat_map(|job| job.topics_written()).collect();
+    let mut readers_of_sources = HashMap::<_, Vec<_>>::new();
+    for job in catalog.jobs.values() {
+        let sources = job.inputs.iter().filter(|input| !written.contains(&input.topic));
+        for topic in sources.filter_map(|input| catalog.topics.get(&input.topic)) {
+            readers_of_sources.entry(topic.id).or_default().push(job.id);
+        }
+    }
     Ok(CatalogState {
+        readers_of_sources,
         topics_by_id: catalog.topics.values().map(|topic| (topic.id, topic.clone())).collect(),
         tasks: catalog.jobs.values().map(|job| job.task_shards().len()).sum(),
         catalog: Arc::new(catalog),

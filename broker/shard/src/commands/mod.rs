@@ -7,6 +7,7 @@ mod groups;
 mod outbox;
 mod participants;
 pub(crate) mod producers;
+mod ride;
 mod task;
 mod transactions;
 mod upkeep;
@@ -30,6 +31,7 @@ pub use groups::{OffsetCommit, StoredOffset};
 pub use outbox::{Delivery, OutboxMessage};
 pub use participants::{Aborted, Enlistment};
 pub use producers::ProducerView;
+pub use ride::Ride;
 pub use transactions::{Phase, Transaction, TransactionCommand};
 pub use upkeep::{Compacted, Compaction, Upkeep};
 
@@ -98,6 +100,7 @@ pub enum Command {
         group: String,
         keeps_offsets: bool,
     },
+    Ride(Box<Ride>),
 }
 
 impl Command {
@@ -109,6 +112,7 @@ impl Command {
                 Self::Append { batch, .. } => batch.size(),
                 Self::Step(step) => step.size(),
                 Self::Deliver(delivery) => delivery.messages.iter().map(OutboxMessage::size).sum(),
+                Self::Ride(ride) => ride.batch.size() + ride.steps.iter().map(Step::size).sum::<usize>(),
                 Self::Compact(piece) => piece.batches.iter().map(|stored| stored.batch.size()).sum(),
                 Self::Trim { starts, .. } | Self::ResizeSegments(starts) => size_of_val(&starts[..]),
                 Self::Transaction(..) | Self::SaveRoster(_) | Self::CommitOffsets(_) | Self::DeleteOffsets { .. } => {
@@ -131,6 +135,11 @@ pub enum Outcome {
     Refused(Refusal),
     /// What the holder of a transactional id goes on with.
     Epoch(Epoch),
+    /// The batch was appended as it was offered. `applied` has a bit set for each step that was the next of its task.
+    Rode {
+        offset: Offset,
+        applied: u64,
+    },
 }
 
 impl From<Denial> for Outcome {
@@ -184,6 +193,7 @@ impl Apply<'_> {
             Command::ReleaseOutbox { receiver, position } => self.release_outbox(receiver, position),
             Command::SkipDeliveries { sender, position } => self.note_delivered(sender, position),
             Command::Trim { catalog, starts } => self.trim(catalog, starts),
+            Command::Ride(ride) => self.ride(*ride)?,
             Command::Compact(piece) => self.compact(*piece)?,
             Command::ResizeSegments(sizes) => self.resize_segments(sizes),
             Command::Transaction(id, command) => self.coordinate(id, command)?,

@@ -1,0 +1,56 @@
+//! A batch, and the steps that tasks made from it before it was committed, as one entry.
+
+use logmill_log::StorageResult;
+use logmill_proto::batch::Batch;
+use logmill_proto::step::Step;
+use logmill_proto::time::Millis;
+use logmill_proto::{Offset, PartitionId};
+use serde::{Deserialize, Serialize};
+
+use super::{Apply, Outcome};
+use crate::model::Model;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ride {
+    pub partition: PartitionId,
+    pub batch: Batch,
+    /// What the tasks were told of the batch.
+    pub offset: Offset,
+    pub stored_at: Millis,
+    /// The outcome has a bit for each.
+    pub steps: Vec<Step>,
+}
+
+impl Ride {
+    pub const MAX_STEPS: usize = u64::BITS as usize;
+}
+
+impl Model {
+    /// Where the batch would be appended now, if it is new and could be read at once.
+    pub(crate) fn offset_for(&self, id: PartitionId, batch: &Batch) -> Option<Offset> {
+        let state = self.partitions.get(&id)?;
+        let is_new = batch.sequence().is_none_or(|sequence| state.check(sequence, batch.offset_count()).is_none());
+        let bounds = state.partition.bounds().filter(|bounds| bounds.stable == bounds.end)?;
+        (is_new && !batch.is_transactional()).then_some(bounds.end)
+    }
+}
+
+impl Apply<'_> {
+    pub(super) fn ride(&mut self, Ride { partition, batch, offset, stored_at, steps }: Ride) -> StorageResult<Outcome> {
+        if self.model.offset_for(partition, &batch) != Some(offset) {
+            return self.append(partition, &batch);
+        }
+        // The steps may depend on the batch's time. The partition has had no batch since, so its times stay in order.
+        let entry_time = std::mem::replace(&mut self.model.applied.time, stored_at);
+        let appended = self.append(partition, &batch)?;
+        self.model.applied.time = entry_time.max(stored_at);
+        if appended != Outcome::Appended(offset) {
+            return Ok(appended);
+        }
+        let mut applied = 0;
+        for (place, step) in steps.into_iter().enumerate().take(Ride::MAX_STEPS) {
+            applied |= u64::from(self.step(step)? == Outcome::Done) << place;
+        }
+        Ok(Outcome::Rode { offset, applied })
+    }
+}
