@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::limits::MAX_BATCH_BYTES;
 use crate::nodes::{Abilities, Level, Node, NodeChange};
 use crate::topic_config::{BATCH_BYTES, POLICY, SEGMENT_BYTES};
 use crate::{CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, Result, ShardId, TopicId, units};
@@ -91,7 +92,7 @@ impl Topic {
     }
 
     pub fn max_batch_bytes(&self) -> u64 {
-        BATCH_BYTES.limit(&self.config).unwrap_or(u64::MAX)
+        BATCH_BYTES.limit(&self.config).unwrap_or(u64::MAX).min(MAX_BATCH_BYTES as u64)
     }
 
     pub fn segment_bytes(&self) -> u64 {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use crate::limits::MAX_BATCH_BYTES;
 use crate::time::Millis;
 use crate::units::excerpt;
 use crate::{Error, Result};
@@ -42,7 +41,8 @@ const BOOLEAN: Values = Values::OneOf(&["true", "false"]);
 pub const POLICY: Setting = setting("cleanup.policy", "delete", Values::AnyOf(&["compact", "delete"]));
 pub const TOMBSTONE_TIME: Setting = setting("delete.retention.ms", "86400000", from(0));
 pub const MAX_COMPACTION_LAG: Setting = setting("max.compaction.lag.ms", NEVER, from(1));
-pub const BATCH_BYTES: Setting = setting("max.message.bytes", "8388608", Values::Number(128, MAX_BATCH_BYTES as i64));
+/// Applications often set more than any batch can have, and than they send. That is taken, and counts as the most.
+pub const BATCH_BYTES: Setting = setting("max.message.bytes", "8388608", Values::Number(128, i32::MAX as i64));
 pub const TIMESTAMP_TYPE: Setting =
     setting("message.timestamp.type", "CreateTime", Values::OneOf(&["CreateTime", "LogAppendTime"]));
 pub const DIRTY_RATIO: Setting = setting("min.cleanable.dirty.ratio", "0.5", Values::Ratio);

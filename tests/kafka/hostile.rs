@@ -41,7 +41,7 @@ async fn a_malformed_oversized_or_half_sent_request_closes_its_connection_and_ho
 #[tokio::test]
 async fn a_bad_batch_is_refused_alone() {
     let node = Process::start();
-    node.run(&["topic", "create", "t"]);
+    node.run(&["topic", "create", "t", "--config", "max.message.bytes=20000000"]);
     let (good, zeros) = (batch([(None, Some("good"))], None), "\0".repeat(4 << 20));
     let frame = compress(batch([(None, Some(zeros.as_str()))], None), ZSTD);
     let bomb = frame.with_body(ZSTD, &frame.body().repeat(4096));
@@ -50,6 +50,7 @@ async fn a_bad_batch_is_refused_alone() {
     flipped[70] ^= 1;
     let cases = [
         (bomb, Err(MessageTooLarge)),
+        (batch([(None, Some(zeros.as_str())); 2], None), Err(MessageTooLarge)),
         (Batch::try_from(bytes::Bytes::from(flipped)).unwrap(), Err(CorruptMessage)),
         (good.with_body(ZSTD, b"nonsense"), Err(InvalidRecord)),
         (good.with_body(0, &good.body()[1..]), Err(InvalidRecord)),
