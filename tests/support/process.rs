@@ -73,7 +73,9 @@ impl Process {
             serve = Command::new("ip");
             serve.args(["netns", "exec", namespace, env!("CARGO_BIN_EXE_logmill")]);
         }
-        serve.args(["serve", "--listen", &self.address, "--kafka-listen", &self.kafka_address]).args(&self.flags);
+        serve.args(["serve", "--listen", &self.address]).args(&self.flags);
+        // A namespace has no loopback, and its node must start all the same.
+        serve.args(self.namespace.is_none().then(|| format!("--kafka-listen={}", self.kafka_address)));
         serve.arg("--data-dir").arg(self.data_dir());
         self.child = Some(serve.stdout(Stdio::null()).stderr(log).spawn().unwrap());
     }

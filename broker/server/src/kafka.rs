@@ -14,7 +14,7 @@ const BACKLOG: u32 = 4096;
 #[derive(Clone, Copy, Debug)]
 pub enum KafkaListen {
     Off,
-    /// Kafka's own port on loopback, or any other if that is taken, so that several nodes can share a machine.
+    /// Kafka's own port on loopback, or else any other, or else none. A node that did not ask for it always starts.
     Usual,
     At(SocketAddr),
 }
@@ -28,21 +28,22 @@ impl KafkaListen {
             let listener = socket.listen(BACKLOG)?;
             listener.local_addr().map(|address| (listener, address))
         };
-        let opened: io::Result<_> = match self {
-            Self::Off => return Ok(None),
-            Self::At(address) => open(address),
-            Self::Usual => open((Ipv4Addr::LOCALHOST, USUAL_PORT).into()).or_else(|_| {
-                tracing::warn!(
-                    "port {USUAL_PORT} is taken, so Kafka's clients get another. --kafka-listen chooses one"
-                );
-                open((Ipv4Addr::LOCALHOST, 0).into())
+        match self {
+            Self::Off => Ok(None),
+            Self::At(address) => open(address).map(Some).map_err(|cause: io::Error| {
+                Error::invalid(format!("cannot listen for Kafka's clients on {address}: {cause}"))
+                    .with_help("stop what uses the port, or choose another address with --kafka-listen")
             }),
-        };
-        opened.map(Some).map_err(|cause| {
-            let place = if let Self::At(address) = self { address.to_string() } else { "loopback".to_owned() };
-            Error::invalid(format!("cannot listen for Kafka's clients on {place}: {cause}"))
-                .with_help("stop what uses the port, or choose another address with --kafka-listen")
-        })
+            Self::Usual => {
+                let opened = [USUAL_PORT, 0].into_iter().find_map(|port| open((Ipv4Addr::LOCALHOST, port).into()).ok());
+                if opened.as_ref().is_none_or(|(_, address)| address.port() != USUAL_PORT) {
+                    tracing::warn!(
+                        "Kafka's clients cannot have 127.0.0.1:{USUAL_PORT}. --kafka-listen chooses an address"
+                    );
+                }
+                Ok(opened)
+            }
+        }
     }
 }
 
