@@ -82,7 +82,8 @@ impl Client {
         self.call(request, |mut admin, request| async move { admin.get_group(request).await }).await.map(describe)
     }
 
-    /// Sets a group's offsets in one partition of each topic, or in all. The group may be new, and must have no members.
+    /// Sets a group's offsets in one partition of each topic, or in all. The group may be new, and must have no
+    /// members.
     pub async fn reset_group(&self, name: &str, topics: &[&str], partition: Option<u32>, to: Position) -> Result<()> {
         let mut request = wire::ResetGroupRequest { name: name.to_owned(), offsets: Vec::new() };
         for topic in topics {

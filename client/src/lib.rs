@@ -1,6 +1,7 @@
 //! The async Rust client for Logmill. It needs a tokio runtime.
 //!
-//! Every call follows leaders, reconnects and retries by itself, until it has made no progress for the client's timeout.
+//! Every call follows leaders, reconnects and retries by itself, until it has made no progress for the client's
+//! timeout.
 //!
 //! ```no_run
 //! use logmill_client::{Client, ConsumerOptions, NewRecord, NewTopic};

@@ -47,7 +47,8 @@ impl TopicChange {
         Self(wire::AlterTopicRequest { name: name.into(), ..Default::default() })
     }
 
-    /// Raises the number of partitions to this. Keys then hash to other partitions, for producers that are made afterwards.
+    /// Raises the number of partitions to this. Keys then hash to other partitions, for producers that are made
+    /// afterwards.
     pub fn partitions(mut self, partitions: u32) -> Self {
         self.0.partitions = Some(partitions);
         self

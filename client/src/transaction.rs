@@ -173,9 +173,9 @@ impl TransactionalProducer {
         decided
     }
 
-    /// Commits the transaction, with the offsets after all that `consumer` has given. If the consumer has lost partitions
-    /// meanwhile, it aborts, rewinds the consumer, and fails with [`ErrorKind::Fenced`]. Both can then go on, unless this
-    /// producer is itself fenced.
+    /// Commits the transaction, with the offsets after all that `consumer` has given. If the consumer has lost
+    /// partitions meanwhile, it aborts, rewinds the consumer, and fails with [`ErrorKind::Fenced`]. Both can then go
+    /// on, unless this producer is itself fenced.
     pub async fn commit_with(&mut self, consumer: &mut GroupConsumer) -> Result<()> {
         if self.state == State::Committing {
             return self.commit().await;

@@ -36,8 +36,8 @@ pub enum ErrorKind {
     DiskFull = 10,
     /// Stored bytes failed their checksum, or could not be read or written.
     Storage = 11,
-    /// Another producer has taken this one's transactional id, or its transaction has timed out. Or a consumer no longer
-    /// has the partitions whose offsets it commits. Nothing was committed.
+    /// Another producer has taken this one's transactional id, or its transaction has timed out. Or a consumer no
+    /// longer has the partitions whose offsets it commits. Nothing was committed.
     Fenced = 12,
 }
 

@@ -33,7 +33,8 @@ async fn a_forgotten_producer_goes_on_sequences_wrap_and_ids_never_repeat() {
     let mut node = Process::start();
     node.run(&["topic", "create", "t"]);
     let (kafka, mut connection) = (Kafka::at(&node), Connection::open(&node).await);
-    // Until a producer has been forgotten, one that starts in the middle has lost a batch, or has had its topic made anew.
+    // Until a producer has been forgotten, one that starts in the middle has lost a batch, or has had its topic made
+    // anew.
     let strangers = produce_request("t", [5, 6].map(|sequence| (0, record("x", (1, 0), sequence))));
     let answers = connection.call(9, &strangers).await.unwrap().responses.remove(0).partition_responses;
     let answers: Vec<_> = answers.iter().map(|answer| (outcome(answer.error_code), answer.base_offset)).collect();

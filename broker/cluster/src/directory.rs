@@ -82,7 +82,8 @@ impl Directory {
         Ok(Self { disk, path, identity: Mutex::new(identity), _lock: lock })
     }
 
-    /// Random, and the same at every start. It lets a restarted node prove that it is the one a caller was connected to.
+    /// Random, and the same at every start. It lets a restarted node prove that it is the one a caller was connected
+    /// to.
     pub fn secret(&self) -> [u64; 4] {
         self.identity.lock().secret
     }

@@ -1,7 +1,7 @@
 //! The shape of a request, which is checked before it is decoded.
 //!
-//! The decoder reserves room for as many items as a list claims to have, so a few bytes could ask it for terabytes. This
-//! walk allocates nothing, and passes a request only if every item is there.
+//! The decoder reserves room for as many items as a list claims to have, so a few bytes could ask it for terabytes.
+//! This walk allocates nothing, and passes a request only if every item is there.
 
 use bytes::Buf;
 

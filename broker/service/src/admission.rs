@@ -61,8 +61,8 @@ impl Service {
         Permit { _bytes: permit.expect("the semaphore is never closed") }
     }
 
-    /// Room for a large request that must wait before its own write is admitted. It fails rather than wait, since its caller
-    /// may hold the room that the others are waiting for.
+    /// Room for a large request that must wait before its own write is admitted. It fails rather than wait, since its
+    /// caller may hold the room that the others are waiting for.
     pub fn set_aside(&self, bytes: usize) -> Result<Permit> {
         let wanted = bytes.min(self.admission.total_bytes) as u32;
         let permit = self.admission.waiting_bytes.clone().try_acquire_many_owned(wanted);

@@ -181,7 +181,8 @@ impl Service {
             .with_help("`logmill topic show` gives the offsets"))
     }
 
-    /// For a client that decompresses, and skips aborted records, by itself. It fails as [`Service::check_offset`] does.
+    /// For a client that decompresses, and skips aborted records, by itself. It fails as [`Service::check_offset`]
+    /// does.
     pub async fn read_stored(
         &self,
         id: PartitionId,

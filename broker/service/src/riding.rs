@@ -1,7 +1,7 @@
 //! Riding along: a batch is offered to the tasks that wait for it, and proposed with their steps as one entry.
 //!
-//! A step that was made for an offset which the batch then does not get costs its task a new epoch. So a batch is offered
-//! only when its offset is all but certain: it is new, and no other is on its way to the partition.
+//! A step that was made for an offset which the batch then does not get costs its task a new epoch. So a batch is
+//! offered only when its offset is all but certain: it is new, and no other is on its way to the partition.
 
 use std::collections::HashMap;
 use std::sync::Arc;

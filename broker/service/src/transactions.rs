@@ -1,5 +1,5 @@
-//! Transactions for outside clients. Each call answers once its messages have reached the participants, so a producer can
-//! write as soon as it has enlisted, and reads its own commit.
+//! Transactions for outside clients. Each call answers once its messages have reached the participants, so a producer
+//! can write as soon as it has enlisted, and reads its own commit.
 
 use logmill_cluster::Lead;
 use logmill_proto::admin::TransactionInfo;

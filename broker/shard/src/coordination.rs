@@ -76,8 +76,8 @@ impl Shard {
         self.model.lock().enlistments.values().filter(|open| open.deadline <= time).cloned().collect()
     }
 
-    /// The ids of the open transactions that it coordinates, and that should have ended by `time`. A clock that is behind
-    /// the log's counts as the log's.
+    /// The ids of the open transactions that it coordinates, and that should have ended by `time`. A clock that is
+    /// behind the log's counts as the log's.
     pub fn overdue_transactions(&self, time: Millis) -> Vec<String> {
         let model = self.model.lock();
         let overdue = model.deadlines.iter().filter(|(_, (_, deadline))| *deadline <= time.max(model.applied.time));

@@ -1,8 +1,8 @@
 //! The task loop.
 //!
 //! Steps size themselves. A quiet task commits each record at once. With two steps in flight it waits, and then takes
-//! all that has piled up. No timer waits for a batch to fill. A task that has nothing to do is offered batches before they
-//! are committed, and its step then rides along in the same entry.
+//! all that has piled up. No timer waits for a batch to fill. A task that has nothing to do is offered batches before
+//! they are committed, and its step then rides along in the same entry.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

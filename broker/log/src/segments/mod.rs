@@ -3,9 +3,9 @@
 //! Segments are written at apply and synced at a checkpoint. Their lengths are kept by the caller, in the same write
 //! as the log position. Recovery cuts them back to those lengths, and the write-ahead log supplies the rest.
 //!
-//! A file only ever grows. The series is in order of end offset, and a segment counts only from the end of the one before
-//! it, or from the partition's start. So a trim or a compaction hides the first part of a segment without touching it,
-//! and retires the segment once all of it is hidden.
+//! A file only ever grows. The series is in order of end offset, and a segment counts only from the end of the one
+//! before it, or from the partition's start. So a trim or a compaction hides the first part of a segment without
+//! touching it, and retires the segment once all of it is hidden.
 
 mod index;
 mod reader;

@@ -1,4 +1,5 @@
-//! One group's members, and what each of their requests does. It has no I/O: its coordinator saves it, and then answers.
+//! One group's members, and what each of their requests does. It has no I/O: its coordinator saves it, and then
+//! answers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

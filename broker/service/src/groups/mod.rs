@@ -1,7 +1,7 @@
 //! Consumer groups, at the leader of each group's shard.
 //!
-//! Membership lives in the leader's memory, and each settled generation is saved to the shard. A new leader goes on from
-//! that, so a failover costs no rebalance.
+//! Membership lives in the leader's memory, and each settled generation is saved to the shard. A new leader goes on
+//! from that, so a failover costs no rebalance.
 
 mod coordinator;
 mod group;

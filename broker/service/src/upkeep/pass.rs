@@ -1,5 +1,5 @@
-//! One pass of compaction. It notes the last offset of each key in the dirty part, and then rewrites the partition from its
-//! start, piece by piece, without the records that those replace. It may stop after any piece.
+//! One pass of compaction. It notes the last offset of each key in the dirty part, and then rewrites the partition from
+//! its start, piece by piece, without the records that those replace. It may stop after any piece.
 
 use std::collections::HashMap;
 use std::sync::Arc;

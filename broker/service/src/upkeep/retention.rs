@@ -19,7 +19,8 @@ use super::{Candidate, Readers};
 use crate::questions::Question;
 use crate::{Service, done, fetch};
 
-/// A trim waits until the oldest record is overdue by this share of its retention, so that it is not made for each batch.
+/// A trim waits until the oldest record is overdue by this share of its retention, so that it is not made for each
+/// batch.
 const SLACK_DIVISOR: Millis = 16;
 const MAX_SLACK: Millis = 300_000;
 

@@ -1,4 +1,5 @@
-//! The coordinator of a transactional id. Each decision is one entry here, and the outbox carries it to the participants.
+//! The coordinator of a transactional id. Each decision is one entry here, and the outbox carries it to the
+//! participants.
 //!
 //! The outbox keeps its order, so the next transaction can begin before the last one's markers have arrived.
 
