@@ -176,8 +176,9 @@ fn a_statement_past_a_limit_is_refused_and_the_node_goes_on() {
     too_deep.iter().for_each(|statement| node.refuses(&["sql"], statement, "deep"));
     node.refuses(&["sql"], &format!("SELECT '{}'", "x".repeat(1 << 20)), "over 1 MiB");
 
-    node.feed(&["sql"], format!("CREATE MATERIALIZED VIEW v AS {}", chain(" + 1", 150)));
-    node.run(&["job", "wait", "v"]);
+    // An unoptimised build takes many seconds to plan this, and as long again to start each task.
+    node.feed(&["sql", "--timeout", "3m"], format!("CREATE MATERIALIZED VIEW v AS {}", chain(" + 1", 150)));
+    node.run(&["job", "wait", "v", "--timeout", "3m"]);
     assert_eq!(node.run(&["consume", "v"]), "{\"m\":151}\n");
 }
 
