@@ -1,162 +1,158 @@
-//! A real `logmill serve` with its default settings, driven through the Rust client.
+//! Real `logmill serve` processes on this machine, and the jobs' SQL.
 
-use std::collections::HashMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
-use logmill_client::{Client, Consumer, ConsumerOptions, NewRecord};
+use logmill_client::{Client, ClusterInfo, NewRecord};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
-use tokio::task::JoinHandle;
 
 use crate::Outcome;
 use crate::process::{self, Process};
-use crate::workload::{Event, PARTITIONS, Row, Workload};
+use crate::session::Brokers;
+use crate::workload::Event;
 
-pub const WINDOWED: &str = r#"CREATE MATERIALIZED VIEW results AS
-    SELECT "user", CAST(window_start AS BIGINT) AS "minute", count(*) AS n, sum(amount) AS total, max(amount) AS most
-    FROM TUMBLE(events, at, INTERVAL '1' MINUTE) GROUP BY "user", window_start"#;
+/// Leaders are balanced a second after they are elected, so they are in place once they have stayed for longer.
+const SETTLED: Duration = Duration::from_secs(2);
 
-pub const RUNNING: &str = r#"CREATE MATERIALIZED VIEW results AS
-    SELECT "user", count(*) AS n, sum(amount) AS total FROM events GROUP BY "user""#;
-
-pub async fn create_events(client: &Client) -> Outcome {
+pub fn table(name: &str, partitions: u32) -> String {
     let columns = r#"id BIGINT, "user" STRING, page STRING, country STRING, amount BIGINT, at TIMESTAMP(3)"#;
-    let table = format!("CREATE TABLE events ({columns}, WATERMARK FOR at AS at) WITH (partitions = {PARTITIONS})");
-    Ok(client.sql(&table).await.map(drop)?)
+    format!("CREATE TABLE {name} ({columns}, WATERMARK FOR at AS at) WITH (partitions = {partitions})")
 }
 
-pub async fn load(client: &Client, events: impl Iterator<Item = Event>) -> Outcome {
-    let producer = client.producer("events").await?;
+pub fn windowed(view: &str, table: &str) -> String {
+    format!(
+        r#"CREATE MATERIALIZED VIEW {view} AS SELECT "user", CAST(window_start AS BIGINT) AS "minute", count(*) AS n,
+        sum(amount) AS total, max(amount) AS most FROM TUMBLE({table}, at, INTERVAL '1' MINUTE)
+        GROUP BY "user", window_start"#
+    )
+}
+
+pub fn running(view: &str, table: &str) -> String {
+    format!(
+        r#"CREATE MATERIALIZED VIEW {view} AS
+        SELECT "user", count(*) AS n, sum(amount) AS total FROM {table} GROUP BY "user""#
+    )
+}
+
+pub async fn sql(client: &Client, statement: &str) -> Outcome {
+    Ok(client.sql(statement).await.map(drop)?)
+}
+
+pub async fn load(client: &Client, topic: &str, events: impl Iterator<Item = Event>) -> Outcome {
+    let producer = client.producer(topic).await?;
     for event in events {
         producer.send(NewRecord::new(event.json.as_bytes()).key(event.user.as_bytes())).await?;
     }
     Ok(producer.flush().await?)
 }
 
-pub fn serve(address: &str, data_dir: &Path) -> Outcome<Command> {
-    let mut serve = Command::new(std::env::current_exe()?.with_file_name("logmill"));
-    serve.args(["serve", "--listen", address, "--data-dir"]).arg(data_dir).stderr(Stdio::null());
-    Ok(serve)
+/// Fails unless the view's rows account for this many events.
+pub async fn check_count(client: &Client, view: &str, events: u64) -> Outcome {
+    let counted = client.sql(&format!("SELECT sum(n) AS n FROM {view}")).await?.rows().await?;
+    match counted == [format!(r#"{{"n":{events}}}"#)] {
+        true => Ok(()),
+        false => Err(format!("`{view}` counted {counted:?} of {events} events").into()),
+    }
+}
+
+fn client(addresses: &[String]) -> Outcome<Client> {
+    Ok(Client::new(&addresses.join(","))?.with_timeout(Duration::from_secs(120)))
 }
 
 pub struct Logmill {
-    pub process: Process,
     pub client: Client,
-    /// From starting the process to its first answer.
+    pub brokers: Brokers,
+    /// From starting the processes to their first answer.
     pub ready_after: Duration,
+    /// Each node's own, and then each node's for Kafka's clients.
+    addresses: Vec<String>,
+    /// For the nodes that start from now on.
+    pub flags: &'static [&'static str],
     folder: TempDir,
 }
 
 impl Logmill {
-    pub async fn start() -> Outcome<Self> {
-        let node = Self::start_in(TempDir::new()?).await?;
-        create_events(&node.client).await.map(|()| node)
+    /// With the default settings.
+    pub async fn start(nodes: u64) -> Outcome<Self> {
+        Self::start_with(nodes, &[]).await
     }
 
-    async fn start_in(folder: TempDir) -> Outcome<Self> {
-        let (address, started) = (format!("127.0.0.1:{}", process::free_ports::<1>()?[0]), Instant::now());
-        let (process, client) = (Process::spawn(&mut serve(&address, folder.path())?)?, Client::new(&address)?);
-        client.topics().await?;
-        Ok(Self { ready_after: started.elapsed(), process, client, folder })
+    pub async fn start_with(nodes: u64, flags: &'static [&'static str]) -> Outcome<Self> {
+        let (addresses, started) = (process::free_addresses(2 * nodes)?, Instant::now());
+        let (own, for_kafka) = addresses.split_at(nodes as usize);
+        let client = client(own)?;
+        let brokers = Brokers { address: for_kafka.join(","), nodes, processes: BTreeMap::new() };
+        let mut logmill =
+            Self { client, brokers, ready_after: Duration::ZERO, addresses, flags, folder: TempDir::new()? };
+        (1..=nodes).try_for_each(|node| logmill.start_node(node))?;
+        logmill.client.topics().await?;
+        logmill.ready_after = started.elapsed();
+        if nodes > 1 {
+            logmill.settle().await?;
+        }
+        Ok(logmill)
     }
 
-    pub async fn kill_and_restart(self) -> Outcome<Self> {
-        drop(self.process);
-        Self::start_in(self.folder).await
+    /// Kills it first if it runs.
+    pub fn start_node(&mut self, node: u64) -> Outcome {
+        self.brokers.processes.remove(&node);
+        let ((own, for_kafka), at) = (self.addresses.split_at(self.brokers.nodes as usize), node as usize - 1);
+        let data_dir = self.folder.path().join(node.to_string());
+        let mut serve = Command::new(std::env::current_exe()?.with_file_name("logmill"));
+        serve.args(["serve", "--listen", &own[at], "--kafka-listen", &for_kafka[at], "--data-dir"]).arg(&data_dir);
+        serve.args(self.flags).stderr(File::options().create(true).append(true).open(data_dir.with_extension("log"))?);
+        if own.len() > 1 {
+            let peers: Vec<_> = (1..).zip(own).map(|(id, address)| format!("{id}={address}")).collect();
+            serve.args(["--node-id", &node.to_string(), "--peers", &peers.join(",")]);
+        }
+        self.brokers.processes.insert(node, Process::spawn(&mut serve)?);
+        Ok(())
+    }
+
+    /// With connections of its own.
+    pub fn new_client(&self) -> Outcome<Client> {
+        client(&self.addresses[..self.brokers.nodes as usize])
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn first_node(&self) -> &Process {
+        &self.brokers.processes[&1]
     }
 
     pub async fn sql(&self, statement: &str) -> Outcome {
-        Ok(self.client.sql(statement).await.map(drop)?)
+        sql(&self.client, statement).await
     }
 
-    pub async fn load(&self, workload: Workload, ids: Range<u64>) -> Outcome {
-        load(&self.client, workload.events_in(ids)).await
+    pub async fn leader(&self, topic: &str, partition: usize) -> Outcome<u64> {
+        let partitions = self.client.topic(topic).await?.partitions;
+        Ok(partitions[partition % partitions.len()].leader.ok_or("a partition has no leader")?)
     }
 
-    async fn follow_results(&self) -> Outcome<Consumer> {
-        Ok(self.client.consumer("results", ConsumerOptions::default().follow()).await?)
+    pub fn signal(&self, node: u64, signal: Signal) -> Outcome {
+        Ok(kill_process(Pid::from_child(&self.brokers.processes[&node].0), signal)?)
     }
 
-    /// The time from the CREATE statement until a consumer has results that account for every event.
-    pub async fn backfill(&self, workload: Workload) -> Outcome<Duration> {
-        let started = Instant::now();
-        self.sql(WINDOWED).await?;
-        let consuming = async {
-            let (mut consumer, mut rows, mut counted) = (self.follow_results().await?, Vec::<Row>::new(), 0);
-            while counted < workload.events {
-                for record in consumer.next().await?.ok_or("the results ended")?.records() {
-                    counted += rows.push_mut(serde_json::from_slice(record.value().unwrap_or_default())?).n;
-                }
+    pub fn has_exited(&mut self, node: u64) -> bool {
+        self.brokers.processes.get_mut(&node).is_none_or(|process| !matches!(process.0.try_wait(), Ok(None)))
+    }
+
+    /// Waits until the cluster is healthy, and every node has its share of the leaders.
+    pub async fn settle(&self) -> Outcome<ClusterInfo> {
+        let mut before = None;
+        loop {
+            let now = self.client.wait_until_healthy(|_| {}).await?;
+            let leaders: BTreeSet<_> = now.shards.iter().map(|shard| shard.leader).collect();
+            if leaders.len() as u64 == self.brokers.nodes && before.replace(now.clone()).as_ref() == Some(&now) {
+                return Ok(now);
             }
-            Outcome::Ok((rows, started.elapsed()))
-        };
-        let finishing = async { Outcome::Ok(self.client.finish_job("results", |_| {}).await?) };
-        let ((rows, elapsed), _) = tokio::try_join!(consuming, finishing)?;
-        workload.check("Logmill", rows, true)?;
-        self.sql("DROP MATERIALIZED VIEW results").await.map(|()| elapsed)
-    }
-
-    /// Returns when the first event was due.
-    async fn send_steadily(
-        &self,
-        events: Vec<Event>,
-        interval: Duration,
-    ) -> Outcome<(Instant, JoinHandle<logmill_client::Result<()>>)> {
-        let (producer, runtime) = (self.client.producer("events").await?, tokio::runtime::Handle::current());
-        let started = Instant::now();
-        // On a thread of its own, since tokio's timers tick only once a millisecond.
-        let sending = tokio::task::spawn_blocking(move || {
-            for (position, event) in (0..).zip(&events) {
-                std::thread::sleep((started + interval * position).saturating_duration_since(Instant::now()));
-                runtime.block_on(producer.send(NewRecord::new(event.json.as_bytes()).key(event.user.as_bytes())))?;
-            }
-            runtime.block_on(producer.flush())
-        });
-        Ok((started, sending))
-    }
-
-    /// With no job: for each event, the time from when it was due to be sent until a consumer has it.
-    pub async fn plain_latencies(&self, workload: Workload, interval: Duration) -> Outcome<Vec<Duration>> {
-        let mut unseen: HashMap<_, _> = workload.all().map(|event| event.json.into_bytes()).zip(0u32..).collect();
-        let mut consumer = self.client.consumer("events", ConsumerOptions::default().follow()).await?;
-        let (started, sending) = self.send_steadily(workload.all().collect(), interval).await?;
-        let mut latencies = vec![Duration::ZERO; unseen.len()];
-        while !unseen.is_empty() {
-            for record in consumer.next().await?.ok_or("the events ended")?.records() {
-                let position =
-                    unseen.remove(record.value().unwrap_or_default()).ok_or("an event is wrong or repeated")?;
-                latencies[position as usize] = started.elapsed() - interval * position;
-            }
+            tokio::time::sleep(SETTLED).await;
         }
-        Ok(sending.await?.map(|()| latencies)?)
-    }
-
-    /// For each event, the time from when it was due to be sent until a result includes it.
-    pub async fn latencies(&self, workload: Workload, interval: Duration) -> Outcome<Vec<Duration>> {
-        self.sql(RUNNING).await?;
-        let (events, mut positions): (Vec<_>, HashMap<_, Vec<_>>) = (workload.all().collect(), HashMap::new());
-        (0u32..)
-            .zip(&events)
-            .for_each(|(position, event)| positions.entry(event.user.clone()).or_default().push(position));
-        let mut consumer = self.follow_results().await?;
-        let (started, sending) = self.send_steadily(events, interval).await?;
-        let (mut latencies, mut rows) = (vec![Duration::ZERO; workload.events as usize], HashMap::<_, Row>::new());
-        let mut seen = 0;
-        while seen < workload.events {
-            for record in consumer.next().await?.ok_or("the results ended")?.records() {
-                let (now, row) =
-                    (started.elapsed(), serde_json::from_slice::<Row>(record.value().unwrap_or_default())?);
-                let counts = rows.get(&row.user).map_or(0, |before| before.n as usize)..row.n as usize;
-                for position in positions.get(&row.user).and_then(|own| own.get(counts)).ok_or("a count is wrong")? {
-                    latencies[*position as usize] = now - interval * *position;
-                    seen += 1;
-                }
-                rows.insert(row.user.clone(), row);
-            }
-        }
-        sending.await??;
-        workload.check("Logmill", rows.into_values().collect(), false).map(|()| latencies)
     }
 }

@@ -1,55 +1,83 @@
-//! Measures Logmill beside Kafka Streams on a real Kafka broker, and checks every answer. docs/benchmarks.md has the
-//! method.
+//! Measures Logmill beside Kafka, Kafka Streams and Flink, and checks every answer. docs/benchmarks.md has the method.
 
-mod backfill;
-mod cluster;
-mod failover;
-mod footprint;
+mod jvm;
 mod kafka;
-mod latency;
 mod logmill;
+mod parts;
 mod process;
-mod steadiness;
+mod report;
+mod session;
+mod tuning;
 mod workload;
 
-use clap::Parser;
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+use crate::report::Figures;
+use crate::session::{Job, Load};
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
-    Backfill,
-    Latency,
+    /// Throughput, latency, CPU and memory of every system, on every workload
+    Compare,
+    /// The pause in every system's answers after a crash
+    Recovery,
+    /// Latency beside a backfill, and beside a reader of cold data
+    Neighbours,
+    /// The cost of an event as events, keys and partitions grow
+    Scale,
+    /// Memory under overload, and CPU at rest
+    Limits,
+    /// Time to start, and memory as events flow
     Footprint,
+    /// The pause after a crash or a clean stop, by the size of the state
     Failover,
+    /// Elections under full load
     Steadiness,
+    /// Measures nothing, and only writes the tables and charts again
+    Report,
 }
 
-/// Measures Logmill beside Kafka Streams, and prints Markdown tables.
+/// Measures Logmill beside Kafka, Kafka Streams and Flink, and writes tables and charts.
 #[derive(Parser)]
 struct Args {
     /// What to measure [default: all]
     parts: Vec<Part>,
 
-    /// Events in the backfill
-    #[arg(long, default_value_t = 5_000_000)]
-    events: u64,
+    /// Where the results go. Those that this run does not measure again are kept
+    #[arg(long, default_value = "target/bench")]
+    out: PathBuf,
 
-    /// Distinct users in the backfill
-    #[arg(long, default_value_t = 1000)]
-    keys: u64,
-
-    /// Timed backfills of each configuration, and runs of Logmill's latency
+    /// Timed runs of each case
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
 
-    /// Events a second while latency is measured
-    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+    /// Events in a saturated run of a job on one node. Three nodes get half as many
+    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(u64).range(1000..=100_000_000))]
+    events: u64,
+
+    /// The low rate, in events a second
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(100..))]
     rate: u64,
 
-    /// How long each configuration's latency is measured, after its warm-up
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(1..))]
+    /// The length of a run at a steady rate
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: u64,
+
+    /// Compare only these workloads
+    #[arg(long, value_delimiter = ',', default_value = "small,large,count,shuffle,window")]
+    jobs: Vec<Job>,
+
+    /// Compare only under these loads. Half of capacity needs the saturated runs, and includes them
+    #[arg(long, value_delimiter = ',', default_value = "low,half")]
+    loads: Vec<Load>,
+
+    /// Compare only on these numbers of nodes
+    #[arg(long, value_delimiter = ',', default_value = "1,3", value_parser = clap::value_parser!(u64).range(1..=3))]
+    nodes: Vec<u64>,
 
     /// The sizes of state, in keys, at which failover is measured
     #[arg(long, default_value = "100000,10000000", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(100..))]
@@ -67,21 +95,19 @@ struct Args {
 #[tokio::main]
 async fn main() -> Outcome {
     let args = Args::parse();
-    let wants = |part| args.parts.is_empty() || args.parts.contains(&part);
-    if wants(Part::Backfill) {
-        backfill::run(&args).await?;
+    let figures = &mut Figures::open(&args.out)?;
+    for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
+        match part {
+            Part::Compare => parts::compare::run(&args, figures).await?,
+            Part::Recovery => parts::recovery::run(&args, figures).await?,
+            Part::Neighbours => parts::neighbours::run(&args, figures).await?,
+            Part::Scale => parts::scale::run(&args, figures).await?,
+            Part::Limits => parts::limits::run(&args, figures).await?,
+            Part::Footprint => parts::footprint::run().await?,
+            Part::Failover => parts::failover::run(&args).await?,
+            Part::Steadiness => parts::steadiness::run(&args).await?,
+            Part::Report => {}
+        }
     }
-    if wants(Part::Latency) {
-        latency::run(&args).await?;
-    }
-    if wants(Part::Footprint) {
-        footprint::run().await?;
-    }
-    if wants(Part::Failover) {
-        failover::run(&args).await?;
-    }
-    if wants(Part::Steadiness) {
-        steadiness::run(&args).await?;
-    }
-    Ok(())
+    report::write(figures, &args.out)
 }

@@ -19,6 +19,20 @@ impl Process {
         let line = status.lines().find(|line| line.starts_with(field)).ok_or("the process has ended")?;
         Ok(line.split_whitespace().nth(1).unwrap_or_default().parse::<f64>()? / 1024.0)
     }
+
+    /// `VmHWM` starts again from what is resident now.
+    pub fn forget_peak(&self) -> Outcome {
+        Ok(std::fs::write(format!("/proc/{}/clear_refs", self.0.id()), "5")?)
+    }
+
+    /// Of all its threads, in the kernel too.
+    pub fn cpu_seconds(&self) -> Outcome<f64> {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        let ticks = after_name.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+        Ok(ticks / TICKS_PER_SECOND)
+    }
 }
 
 impl Drop for Process {
@@ -39,8 +53,7 @@ pub fn run(command: &mut Command) -> Outcome {
     }
 }
 
-pub fn free_ports<const N: usize>() -> Outcome<[u16; N]> {
-    let listeners = (0..N).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
-    let ports = listeners.iter().map(|listener| Ok(listener.local_addr()?.port())).collect::<Outcome<Vec<_>>>()?;
-    Ok(std::array::from_fn(|at| ports[at]))
+pub fn free_addresses(count: u64) -> Outcome<Vec<String>> {
+    let listeners = (0..count).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+    listeners.iter().map(|listener| Ok(listener.local_addr()?.to_string())).collect()
 }

@@ -5,9 +5,8 @@ use std::time::{Duration, Instant};
 use logmill_client::{Consumer, ConsumerOptions, NewRecord, Position, Producer};
 use rustix::process::Signal;
 
-use crate::cluster::Cluster;
-use crate::logmill::{self, RUNNING};
-use crate::workload::{Event, PARTITIONS, Row};
+use crate::logmill::{self, Logmill};
+use crate::workload::{Event, PARTITIONS};
 use crate::{Args, Outcome};
 
 const TRIALS: usize = 9;
@@ -37,9 +36,9 @@ impl Probe {
         }
         while results < PROBED_KEYS {
             for record in self.consumer.next().await?.ok_or("the results ended")?.records() {
-                let row: Row = serde_json::from_slice(record.value().unwrap_or_default())?;
-                if row.n != self.count {
-                    return Err(format!("{row:?} should have counted {}", self.count).into());
+                let row: serde_json::Value = serde_json::from_slice(record.value().unwrap_or_default())?;
+                if row["n"] != self.count {
+                    return Err(format!("{row} should have counted {}", self.count).into());
                 }
                 results += 1;
             }
@@ -49,11 +48,10 @@ impl Probe {
 }
 
 /// The longest that a round takes from the signal until the node has gone.
-async fn pause(cluster: &mut Cluster, probe: &mut Probe, trial: usize, signal: Signal) -> Outcome<Duration> {
+async fn pause(cluster: &mut Logmill, probe: &mut Probe, trial: usize, signal: Signal) -> Outcome<Duration> {
     cluster.settle().await?;
     probe.round().await?;
-    let partitions = cluster.client.topic("events").await?.partitions;
-    let victim = partitions[trial % PARTITIONS as usize].leader.ok_or("a partition has no leader")?;
+    let victim = cluster.leader("events", trial).await?;
     cluster.signal(victim, signal)?;
     let mut longest = probe.round().await?;
     while !cluster.has_exited(victim) {
@@ -67,10 +65,11 @@ pub async fn run(args: &Args) -> Outcome {
     println!("\nThe pause in a job's results on three nodes, in milliseconds, over {TRIALS} trials\n");
     println!("| keys of state | fault | median | range |\n| --- | --- | --- | --- |");
     for keys in &args.state_keys {
-        let mut cluster = Cluster::start().await?;
+        let mut cluster = Logmill::start(3).await?;
         let client = cluster.client.clone();
-        client.sql(RUNNING).await?;
-        logmill::load(&client, (0..*keys).map(event)).await?;
+        cluster.sql(&logmill::table("events", PARTITIONS)).await?;
+        cluster.sql(&logmill::running("results", "events")).await?;
+        logmill::load(&client, "events", (0..*keys).map(event)).await?;
         client.wait_for_job("results", |_| {}).await?;
         let consumer = client.consumer("results", ConsumerOptions::default().from(Position::Latest).follow()).await?;
         let mut probe = Probe { producer: client.producer("events").await?, consumer, count: 1 };

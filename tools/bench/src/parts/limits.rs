@@ -1,0 +1,66 @@
+//! Whether a node keeps to `--memory` when it is given more than it can take, and what it costs at rest.
+
+use std::time::{Duration, Instant};
+
+use tokio::task::JoinSet;
+
+use crate::logmill::{self, Logmill};
+use crate::report::{Figures, Measure, Table};
+use crate::session::LOGMILL;
+use crate::workload::{PARTITIONS, Workload};
+use crate::{Args, Outcome};
+
+const OVERLOADED: &str = "32 producers, 2 million keys, --memory 256MiB";
+const IDLE: &str = "100 jobs at rest";
+
+const PRODUCERS: u64 = 32;
+const FLOOD: Workload = Workload { events: 8_000_000, keys: 2_000_000 };
+const JOBS: usize = 100;
+
+/// Past the time in which partitions go quiet, which takes a step.
+const SETTLING: Duration = Duration::from_secs(15);
+const AT_REST: Duration = Duration::from_secs(10);
+
+/// The events a second that were counted, and the peak of resident memory.
+async fn overload() -> Outcome<[f64; 2]> {
+    let mut node = Logmill::start_with(1, &["--memory", "256MiB"]).await?;
+    node.sql(&logmill::table("events", PARTITIONS)).await?;
+    node.sql(&logmill::running("results", "events")).await?;
+    let (started, mut producers, share) = (Instant::now(), JoinSet::new(), FLOOD.events / PRODUCERS);
+    for first in (0..PRODUCERS).map(|producer| producer * share) {
+        let client = node.new_client()?;
+        producers.spawn(async move { logmill::load(&client, "events", FLOOD.events_in(first..first + share)).await });
+    }
+    producers.join_all().await.into_iter().collect::<Outcome>()?;
+    node.client.wait_for_job("results", |_| {}).await?;
+    let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, node.first_node().mebibytes("VmHWM")?];
+    // A query over so many keys needs more than its share of that memory.
+    node.flags = &[];
+    node.start_node(1)?;
+    logmill::check_count(&node.client, "results", FLOOD.events).await.map(|()| figures)
+}
+
+pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
+    let mut runs = Vec::new();
+    for _ in 0..args.repeats {
+        runs.push(overload().await?);
+    }
+    figures.record((Table::Limits, OVERLOADED, LOGMILL), Measure::Rate, runs.iter().map(|run| run[0]))?;
+    figures.record((Table::Limits, OVERLOADED, LOGMILL), Measure::PeakMemory, runs.iter().map(|run| run[1]))?;
+
+    let node = Logmill::start(1).await?;
+    node.sql(&logmill::table("events", PARTITIONS)).await?;
+    logmill::load(&node.client, "events", Workload { events: 1000, keys: 100 }.all()).await?;
+    for (number, job) in [logmill::running, logmill::windowed].into_iter().cycle().take(JOBS).enumerate() {
+        node.sql(&job(&format!("results{number}"), "events")).await?;
+    }
+    tokio::time::sleep(SETTLING).await;
+    let mut percents = Vec::new();
+    for _ in 0..args.repeats {
+        let before = node.first_node().cpu_seconds()?;
+        tokio::time::sleep(AT_REST).await;
+        percents.push((node.first_node().cpu_seconds()? - before) / AT_REST.as_secs_f64() * 100.0);
+    }
+    figures.record((Table::Limits, IDLE, LOGMILL), Measure::PeakMemory, [node.first_node().mebibytes("VmHWM")?])?;
+    figures.record((Table::Limits, IDLE, LOGMILL), Measure::Cpu, percents)
+}

@@ -1,0 +1,186 @@
+//! Every run's figures. They are saved as they come, so a benchmark that is cut short keeps what it has.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Outcome;
+use crate::session::Sample;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Table {
+    JobsLow,
+    Intervals,
+    JobsHalf,
+    JobsSaturated,
+    PlainLow,
+    PlainHalf,
+    PlainSaturated,
+    Recovery,
+    Neighbours,
+    Scale,
+    Limits,
+}
+
+impl Table {
+    pub const ALL: [Self; 11] = {
+        use Table::*;
+        [
+            JobsLow,
+            Intervals,
+            JobsHalf,
+            JobsSaturated,
+            PlainLow,
+            PlainHalf,
+            PlainSaturated,
+            Recovery,
+            Neighbours,
+            Scale,
+            Limits,
+        ]
+    };
+
+    pub fn name_and_title(self) -> (&'static str, &'static str) {
+        match self {
+            Self::JobsLow => ("jobs-low", "Jobs at a low rate"),
+            Self::Intervals => ("intervals", "The peers' commit and checkpoint intervals"),
+            Self::JobsHalf => ("jobs-half", "Jobs at half of each system's capacity"),
+            Self::JobsSaturated => ("jobs-saturated", "Jobs, saturated"),
+            Self::PlainLow => ("plain-low", "Produce to consume at a low rate"),
+            Self::PlainHalf => ("plain-half", "Produce to consume at half of each system's capacity"),
+            Self::PlainSaturated => ("plain-saturated", "Produce to consume, saturated"),
+            Self::Recovery => ("recovery", "Recovery"),
+            Self::Neighbours => ("neighbours", "A live count beside bulk work"),
+            Self::Scale => ("scale", "The cost of an event"),
+            Self::Limits => ("limits", "Overload and rest"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Measure {
+    P50,
+    P99,
+    Pause,
+    Rate,
+    RatePerCpu,
+    NeighbourRate,
+    PeakMemory,
+    Cpu,
+    Cost,
+    CostToStore,
+    CostToAggregate,
+}
+
+impl Measure {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::P50 => "p50, ms",
+            Self::P99 => "p99, ms",
+            Self::Pause => "longest wait, ms",
+            Self::Rate => "1,000 events a second",
+            Self::RatePerCpu => "1,000 events a CPU second",
+            Self::NeighbourRate => "the other's 1,000 events a second",
+            Self::PeakMemory => "peak memory, MiB",
+            Self::Cpu => "% of a core",
+            Self::Cost => "CPU ns in all",
+            Self::CostToStore => "to store",
+            Self::CostToAggregate => "to aggregate",
+        }
+    }
+
+    fn of(self, sample: &Sample) -> Option<f64> {
+        match self {
+            Self::P50 => Some(sample.timing.p50),
+            Self::P99 => Some(sample.timing.p99),
+            Self::Rate => Some(sample.events / sample.timing.seconds / 1e3),
+            Self::RatePerCpu => Some(sample.events / sample.cpu_seconds / 1e3),
+            Self::PeakMemory => Some(sample.peak_mebibytes),
+            _ => None,
+        }
+    }
+}
+
+/// A table, a case, and a system.
+pub type Row<'a> = (Table, &'a str, &'a str);
+
+#[derive(Serialize, Deserialize)]
+struct Cell {
+    table: Table,
+    case: String,
+    system: String,
+    measure: Measure,
+    runs: Vec<f64>,
+}
+
+impl Cell {
+    fn is(&self, row: Row<'_>, measure: Measure) -> bool {
+        ((self.table, &*self.case, &*self.system), self.measure) == (row, measure)
+    }
+}
+
+pub struct Figures {
+    path: PathBuf,
+    cells: Vec<Cell>,
+}
+
+pub fn median(runs: impl Iterator<Item = f64>) -> f64 {
+    let mut runs: Vec<_> = runs.collect();
+    runs.sort_by(f64::total_cmp);
+    runs[runs.len() / 2].midpoint(runs[(runs.len() - 1) / 2])
+}
+
+/// In the order in which each first comes.
+fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    items.fold(Vec::new(), |mut found, item| {
+        found.extend(Some(item).filter(|item| !found.contains(item)));
+        found
+    })
+}
+
+impl Figures {
+    pub fn open(folder: &Path) -> Outcome<Self> {
+        std::fs::create_dir_all(folder)?;
+        let path = folder.join("figures.json");
+        let cells = if path.exists() { serde_json::from_slice(&std::fs::read(&path)?)? } else { Vec::new() };
+        Ok(Self { path, cells })
+    }
+
+    pub fn record(&mut self, row: Row<'_>, measure: Measure, runs: impl IntoIterator<Item = f64>) -> Outcome {
+        let ((table, case, system), runs) = (row, Vec::from_iter(runs));
+        if runs.is_empty() {
+            return Ok(());
+        }
+        eprintln!("{}: {case}: {system}: {}: {}", table.name_and_title().0, measure.title(), super::spread(&runs));
+        match self.cells.iter_mut().find(|cell| cell.is(row, measure)) {
+            Some(cell) => cell.runs = runs,
+            None => self.cells.push(Cell { table, case: case.to_owned(), system: system.to_owned(), measure, runs }),
+        }
+        Ok(std::fs::write(&self.path, serde_json::to_vec(&self.cells)?)?)
+    }
+
+    pub fn record_samples(&mut self, row: Row<'_>, measures: &[Measure], samples: &[Sample]) -> Outcome {
+        let runs = |measure: Measure| samples.iter().filter_map(move |sample| measure.of(sample));
+        measures.iter().try_for_each(|measure| self.record(row, *measure, runs(*measure)))
+    }
+
+    pub fn runs(&self, row: Row<'_>, measure: Measure) -> Option<&[f64]> {
+        self.cells.iter().find(|cell| cell.is(row, measure)).map(|cell| &cell.runs[..])
+    }
+
+    pub fn median(&self, row: Row<'_>, measure: Measure) -> Option<f64> {
+        self.runs(row, measure).map(|runs| median(runs.iter().copied()))
+    }
+
+    /// Each case with its systems.
+    pub fn rows(&self, table: Table) -> Vec<(&str, &str)> {
+        let cells = || self.cells.iter().filter(|cell| cell.table == table);
+        let cases = distinct(cells().map(|cell| &*cell.case));
+        let of_case = |case| cells().filter(move |cell| cell.case == case).map(move |cell| (case, &*cell.system));
+        distinct(cases.into_iter().flat_map(of_case))
+    }
+
+    pub fn measures(&self, table: Table) -> Vec<Measure> {
+        distinct(self.cells.iter().filter(|cell| cell.table == table).map(|cell| cell.measure))
+    }
+}

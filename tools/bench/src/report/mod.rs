@@ -1,0 +1,63 @@
+//! What has been measured, as tables, charts and the ratios that have targets.
+
+mod chart;
+mod figures;
+mod targets;
+
+use std::fmt::Write;
+use std::path::Path;
+
+pub use self::figures::{Figures, Measure, Table, median};
+use crate::Outcome;
+
+const HEADING: &str = "# Benchmark results
+
+`tools/scripts/bench` writes this page. [Benchmarks](../benchmarks.md) has the method and the causes. A figure is the
+median of its runs, with their range in brackets. The charts' scales are logarithmic.
+";
+
+/// To three significant digits, or whole.
+fn number(value: f64) -> String {
+    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 2.0) as usize } else { 0 };
+    format!("{value:.decimals$}")
+}
+
+fn range(runs: &[f64]) -> [f64; 2] {
+    [f64::min, f64::max].map(|pick| runs.iter().copied().reduce(pick).unwrap_or_default())
+}
+
+fn spread(runs: &[f64]) -> String {
+    let (middle, [least, most]) = (number(median(runs.iter().copied())), range(runs).map(number));
+    if runs.len() > 1 { format!("{middle} ({least} to {most})") } else { middle }
+}
+
+pub fn write(figures: &Figures, folder: &Path) -> Outcome {
+    let mut page = HEADING.to_owned();
+    for table in Table::ALL {
+        let (rows, measures) = (figures.rows(table), figures.measures(table));
+        if rows.is_empty() {
+            continue;
+        }
+        let (name, title) = table.name_and_title();
+        chart::draw(figures, table, &folder.join(name).with_extension("svg"))?;
+        let columns: String = measures.iter().map(|measure| format!(" {} |", measure.title())).collect();
+        let rule = " --- |".repeat(measures.len() + 2);
+        writeln!(page, "\n## {title}\n\n![{title}]({name}.svg)\n\n| case | |{columns}\n|{rule}")?;
+        for (case, system) in rows {
+            let cell =
+                |measure: &Measure| figures.runs((table, case, system), *measure).map(spread).unwrap_or_default();
+            writeln!(page, "| {case} | {system} | {} |", measures.iter().map(cell).collect::<Vec<_>>().join(" | "))?;
+        }
+    }
+    let path = folder.join("results.md");
+    std::fs::write(&path, page)?;
+    println!("\n{}\nEvery answer was right. The tables and charts are in {}", targets::table(figures), path.display());
+    Ok(())
+}
+
+#[cfg(test)]
+#[test]
+fn a_figure_is_the_median_with_its_range() {
+    assert_eq!(spread(&[1234.6, 0.4567, 12.34]), "12.3 (0.46 to 1235)");
+    assert_eq!(spread(&[0.0]), "0");
+}

@@ -1,0 +1,110 @@
+//! The ratios that have targets, each from the medians of one comparison.
+
+use super::Measure::{self, *};
+use super::Table::{self, *};
+use super::{Figures, number};
+use crate::parts::neighbours::Neighbour;
+use crate::parts::scale::DIMENSIONS;
+use crate::session::Job::{self, *};
+use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
+
+#[derive(Clone, Copy)]
+enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+use Target::*;
+
+type Side = (Table, Job, &'static str);
+
+/// The first side's figure is divided by the second's.
+const RATIOS: [(&str, [Side; 2], Measure, Target); 16] = [
+    (
+        "count against our produce to consume, p50",
+        [(JobsLow, Count, LOGMILL), (PlainLow, Small, LOGMILL)],
+        P50,
+        AtMost(1.5),
+    ),
+    (
+        "count against our produce to consume, p99",
+        [(JobsLow, Count, LOGMILL), (PlainLow, Small, LOGMILL)],
+        P99,
+        AtMost(2.0),
+    ),
+    ("count, times lower than Kafka Streams, p50", theirs(JobsLow, Count, STREAMS), P50, AtLeast(10.0)),
+    ("count, times lower than Kafka Streams, p99", theirs(JobsLow, Count, STREAMS), P99, AtLeast(5.0)),
+    ("count, times lower than Flink, p50", theirs(JobsLow, Count, FLINK), P50, AtLeast(20.0)),
+    (
+        "windows for each CPU second, against Kafka Streams",
+        ours(JobsSaturated, Window, STREAMS),
+        RatePerCpu,
+        AtLeast(5.0),
+    ),
+    ("windows for each CPU second, against Flink", ours(JobsSaturated, Window, FLINK), RatePerCpu, AtLeast(3.0)),
+    ("throughput at 100 B, against Kafka without fsync", ours(PlainSaturated, Small, KAFKA), Rate, AtLeast(1.0)),
+    ("throughput at 1 KiB, against Kafka without fsync", ours(PlainSaturated, Large, KAFKA), Rate, AtLeast(1.0)),
+    ("latency at 100 B against Kafka with fsync, p50", ours(PlainLow, Small, KAFKA_SYNCING), P50, AtMost(1.0)),
+    ("latency at 100 B against Kafka with fsync, p99", ours(PlainLow, Small, KAFKA_SYNCING), P99, AtMost(1.0)),
+    ("latency at 1 KiB against Kafka with fsync, p50", ours(PlainLow, Large, KAFKA_SYNCING), P50, AtMost(1.0)),
+    ("latency at 1 KiB against Kafka with fsync, p99", ours(PlainLow, Large, KAFKA_SYNCING), P99, AtMost(1.0)),
+    ("peak memory at 1 KiB, against Kafka", ours(PlainSaturated, Large, KAFKA), PeakMemory, AtMost(0.25)),
+    ("peak memory for windows, against Kafka Streams", ours(JobsSaturated, Window, STREAMS), PeakMemory, AtMost(0.25)),
+    ("peak memory for windows, against Flink", ours(JobsSaturated, Window, FLINK), PeakMemory, AtMost(0.25)),
+];
+
+const fn ours(table: Table, job: Job, peer: &'static str) -> [Side; 2] {
+    [(table, job, LOGMILL), (table, job, peer)]
+}
+
+const fn theirs(table: Table, job: Job, peer: &'static str) -> [Side; 2] {
+    [(table, job, peer), (table, job, LOGMILL)]
+}
+
+fn line(measure: &str, target: Target, ratios: [Option<f64>; 2]) -> String {
+    let (bound, limit, holds): (_, _, fn(&f64, &f64) -> bool) = match target {
+        AtLeast(limit) => ("least", limit, f64::ge),
+        AtMost(limit) => ("most", limit, f64::le),
+    };
+    let verdict =
+        |ratio: f64| if holds(&ratio, &limit) { number(ratio) } else { format!("**{}, missed**", number(ratio)) };
+    let [one, three] = ratios.map(|ratio| ratio.map(verdict).unwrap_or_default());
+    if ratios == [None; 2] { String::new() } else { format!("| {measure} | at {bound} {limit} | {one} | {three} |\n") }
+}
+
+pub fn table(figures: &Figures) -> String {
+    let mut lines = "| ratio | target | one node | three nodes |\n| --- | --- | --- | --- |\n".to_owned();
+    for (title, sides, measure, target) in RATIOS {
+        let ratio = |nodes| {
+            let [over, under] =
+                sides.map(|(table, job, system)| figures.median((table, &job.case(nodes), system), measure));
+            Some(over? / under?)
+        };
+        lines += &line(title, target, [1, 3].map(ratio));
+    }
+    for dimension in DIMENSIONS {
+        let sizes = figures.rows(Scale).into_iter().filter(|(case, _)| *case == dimension);
+        let costs: Vec<_> = sizes.filter_map(|(case, size)| figures.median((Scale, case, size), Cost)).collect();
+        let worst = costs.windows(2).map(|pair| pair[1] / pair[0]).reduce(f64::max);
+        lines +=
+            &line(&format!("cost of an event with ten times the {dimension}, at worst"), AtMost(1.5), [worst, None]);
+    }
+    let p99 = |neighbour: Neighbour| figures.median((Neighbours, neighbour.case(), LOGMILL), P99);
+    let slowdown = p99(Neighbour::Backfill).zip(p99(Neighbour::None)).map(|(beside, alone)| beside / alone);
+    lines + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None])
+}
+
+#[cfg(test)]
+#[test]
+fn a_ratio_is_of_medians_and_says_when_it_is_missed() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut figures = Figures::open(folder.path()).unwrap();
+    for (nodes, system, runs) in
+        [(1, LOGMILL, [9.0, 1.0, 0.5]), (1, FLINK, [30.0; 3]), (3, LOGMILL, [2.0; 3]), (3, FLINK, [30.0; 3])]
+    {
+        figures.record((JobsLow, &Count.case(nodes), system), P50, runs).unwrap();
+    }
+    let table = table(&Figures::open(folder.path()).unwrap());
+    let rows: Vec<_> = table.lines().skip(2).collect();
+    assert_eq!(rows, ["| count, times lower than Flink, p50 | at least 20 | 30.0 | **15.0, missed** |"]);
+}

@@ -1,0 +1,206 @@
+//! One workload on one system: its topics, its job, and any number of runs of the driver through them.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use clap::ValueEnum;
+use logmill_client::Client;
+use serde::Deserialize;
+
+use crate::jvm::Jvm;
+use crate::process::Process;
+use crate::tuning::{self, Tuning};
+use crate::workload::PARTITIONS;
+use crate::{Outcome, logmill};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Job {
+    /// Produce to consume, 100 B
+    Small,
+    /// Produce to consume, 1 KiB
+    Large,
+    /// A running count by the topic's key
+    Count,
+    /// A running count by another field
+    Shuffle,
+    /// A windowed aggregate
+    Window,
+}
+
+impl Job {
+    pub fn is_plain(self) -> bool {
+        matches!(self, Self::Small | Self::Large)
+    }
+
+    pub fn title(self) -> &'static str {
+        ["100 B", "1 KiB", "count", "shuffled count", "windows"][self as usize]
+    }
+
+    /// Names it among the results.
+    pub fn case(self, nodes: u64) -> String {
+        format!("{}, {nodes} node{}", self.title(), if nodes == 1 { "" } else { "s" })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Load {
+    Low,
+    Half,
+    Saturated,
+}
+
+pub struct Brokers {
+    /// For Kafka's clients.
+    pub address: String,
+    pub nodes: u64,
+    pub processes: BTreeMap<u64, Process>,
+}
+
+/// What makes the answers.
+pub enum System<'a> {
+    Logmill(Client),
+    Kafka { syncs: bool },
+    Streams(&'a mut Jvm),
+    Flink(&'a mut Jvm),
+}
+
+pub const LOGMILL: &str = "Logmill";
+pub const KAFKA: &str = "Kafka";
+pub const KAFKA_SYNCING: &str = "Kafka with fsync";
+pub const STREAMS: &str = "Kafka Streams";
+pub const FLINK: &str = "Flink";
+
+impl System<'_> {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Logmill(_) => LOGMILL,
+            Self::Kafka { syncs: false } => KAFKA,
+            Self::Kafka { syncs: true } => KAFKA_SYNCING,
+            Self::Streams(_) => STREAMS,
+            Self::Flink(_) => FLINK,
+        }
+    }
+
+    pub fn processor(&mut self) -> Option<&mut Jvm> {
+        if let Self::Streams(jvm) | Self::Flink(jvm) = self { Some(jvm) } else { None }
+    }
+}
+
+/// Latencies are in milliseconds.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Timing {
+    pub seconds: f64,
+    pub p50: f64,
+    pub p99: f64,
+    pub worst: f64,
+}
+
+/// CPU and memory are those of the brokers and the processor together, without the driver.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub timing: Timing,
+    pub events: f64,
+    pub cpu_seconds: f64,
+    pub peak_mebibytes: f64,
+}
+
+pub struct Session<'a, 'b> {
+    driver: &'a mut Jvm,
+    pub system: &'a mut System<'b>,
+    job: Job,
+    pub input: String,
+    output: String,
+    /// With which a peer's processor is started.
+    pub settings: String,
+}
+
+impl<'a, 'b> Session<'a, 'b> {
+    /// Returns once the job runs.
+    pub async fn open(
+        (driver, system, brokers): (&'a mut Jvm, &'a mut System<'b>, &Brokers),
+        job: Job,
+        tuning: Tuning,
+        further_settings: &str,
+    ) -> Outcome<Self> {
+        static OPENED: AtomicU32 = AtomicU32::new(0);
+        let input = format!("run{}", OPENED.fetch_add(1, Ordering::Relaxed));
+        let output = if job.is_plain() { input.clone() } else { format!("{input}_results") };
+        let (word, address) = (format!("{job:?}").to_lowercase(), &brokers.address);
+        let topics = format!("job={word} input={input} output={output}");
+        driver.tell(&format!("connect bootstrap.servers={address}"))?;
+        let mut create =
+            |topic: &str, config| driver.tell(&format!("create topic={topic} replicas={} {config}", brokers.nodes));
+        let tuned = match &*system {
+            System::Logmill(client) if !job.is_plain() => {
+                logmill::sql(client, &logmill::table(&input, PARTITIONS)).await?;
+                let view = if job == Job::Window { logmill::windowed } else { logmill::running };
+                logmill::sql(client, &view(&output, &input)).await.map(|()| String::new())
+            }
+            System::Kafka { syncs: true } => create(&input, "flush.messages=1").map(|()| String::new()),
+            System::Logmill(_) | System::Kafka { .. } => create(&input, "").map(|()| String::new()),
+            System::Streams(_) => Ok(format!("{} application.id={input}-job", tuning::streams(tuning, job))),
+            System::Flink(jvm) => {
+                let checkpoints = jvm.folder.path().join("checkpoints");
+                Ok(format!("{} execution.checkpointing.dir=file://{}", tuning::flink(tuning), checkpoints.display()))
+            }
+        };
+        let settings = format!("{} {topics} bootstrap.servers={address} {further_settings}", tuned?);
+        if let Some(processor) = system.processor() {
+            create(&input, "").and_then(|()| create(&output, ""))?;
+            start(processor, &settings).await?;
+        }
+        driver.tell(&format!("open {topics}"))?;
+        Ok(Self { driver, system, job, input, output, settings })
+    }
+
+    /// With no `rate`, events are sent as fast as they are taken.
+    pub fn begin(&mut self, events: u64, rate: Option<u64>, producer: &str) -> Outcome {
+        self.driver.send(&format!("run events={events} rate={} {producer}", rate.unwrap_or(0)))
+    }
+
+    /// Waits until the answers account for every event, each once.
+    pub fn end(&mut self) -> Outcome<Timing> {
+        self.driver.answer().map_err(|cause| format!("{} on {}: {cause}", self.job.title(), self.system.name()).into())
+    }
+
+    pub fn run(&mut self, brokers: &Brokers, events: u64, rate: Option<u64>, producer: &str) -> Outcome<Sample> {
+        // What an earlier run left in the page cache must not be written during this one.
+        rustix::fs::sync();
+        self.sum(brokers, |process| process.forget_peak().map(|()| 0.0))?;
+        let before = self.sum(brokers, Process::cpu_seconds)?;
+        let timing = self.begin(events, rate, producer).and_then(|()| self.end())?;
+        let cpu_seconds = self.sum(brokers, Process::cpu_seconds)? - before;
+        let peak_mebibytes = self.sum(brokers, |process| process.mebibytes("VmHWM"))?;
+        Ok(Sample { timing, events: events as f64, cpu_seconds, peak_mebibytes })
+    }
+
+    pub fn run_at_low_rate(&mut self, brokers: &Brokers, rate: u64, seconds: u64) -> Outcome<Sample> {
+        self.run(brokers, rate * seconds, Some(rate), tuning::PRODUCER_AT_LOW_RATE)
+    }
+
+    fn sum(&mut self, brokers: &Brokers, measure: impl Fn(&Process) -> Outcome<f64>) -> Outcome<f64> {
+        brokers.processes.values().chain(self.system.processor().map(|jvm| &jvm.process)).map(measure).sum()
+    }
+
+    pub async fn close(self) -> Outcome {
+        self.driver.tell("close")?;
+        match self.system {
+            System::Logmill(client) if !self.job.is_plain() => {
+                logmill::sql(client, &format!("DROP MATERIALIZED VIEW {}", self.output)).await?;
+                logmill::sql(client, &format!("DROP TABLE {}", self.input)).await?;
+            }
+            System::Streams(processor) | System::Flink(processor) => processor.tell("stop")?,
+            _ => {}
+        }
+        self.driver.tell("clear prefix=run")
+    }
+}
+
+pub async fn start(processor: &mut Jvm, settings: &str) -> Outcome {
+    processor.tell(&format!("start {settings}"))?;
+    while !processor.ask("running")? {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! How the peers and the driver are set up, for throughput and for latency. Logmill has its defaults for both.
+
+use crate::session::Job;
+
+#[derive(Clone, Copy)]
+pub enum Tuning {
+    Throughput,
+    /// With this many milliseconds between commits or checkpoints.
+    Latency(u32),
+}
+
+/// The intervals among which each peer's best is found, in milliseconds. Flink allows none below 10.
+pub const STREAMS_INTERVALS: [u32; 4] = [100, 10, 3, 0];
+pub const FLINK_INTERVALS: [u32; 4] = [100, 50, 25, 10];
+
+pub const PRODUCER_AT_LOW_RATE: &str = "linger.ms=0";
+pub const PRODUCER_AT_HIGH_RATE: &str = "linger.ms=5 batch.size=262144";
+
+/// Kafka's defaults take 9 s to notice a dead broker, and 45 s a dead processor. These take about what Logmill does.
+pub const KAFKA_FOR_RECOVERY: &str = "broker.session.timeout.ms=1000 broker.heartbeat.interval.ms=200 \
+    controller.quorum.fetch.timeout.ms=1000 controller.quorum.election.timeout.ms=500 \
+    group.min.session.timeout.ms=1000 transaction.abort.timed.out.transaction.cleanup.interval.ms=100";
+pub const STREAMS_FOR_RECOVERY: &str =
+    "num.standby.replicas=1 session.timeout.ms=1000 heartbeat.interval.ms=100 transaction.timeout.ms=1000";
+pub const FLINK_FOR_RECOVERY: &str =
+    "restart-strategy.type=fixed-delay restart-strategy.fixed-delay.attempts=1 restart-strategy.fixed-delay.delay=0ms";
+
+const CLIENTS: &str = "producer.send.buffer.bytes=-1 consumer.receive.buffer.bytes=-1 producer.retry.backoff.ms=1";
+const LARGE_BATCHES: &str = "producer.batch.size=524288 producer.linger.ms=100 consumer.max.poll.records=10000 \
+    consumer.max.partition.fetch.bytes=4194304";
+
+/// State is in memory, which is the faster store.
+pub fn streams(tuning: Tuning, job: Job) -> String {
+    let own = match tuning {
+        Tuning::Throughput => {
+            let emit = if job == Job::Window { "emit=updates" } else { "" };
+            format!(
+                "{LARGE_BATCHES} statestore.cache.max.bytes=67108864 num.stream.threads=2 commit.interval.ms=100 {emit}"
+            )
+        }
+        Tuning::Latency(interval) => format!(
+            "statestore.cache.max.bytes=0 producer.linger.ms=0 poll.ms=1 commit.interval.ms={interval} emit=closed"
+        ),
+    };
+    format!(
+        "{CLIENTS} dsl.store.suppliers.class=org.apache.kafka.streams.state.BuiltInDslStoreSuppliers$InMemoryDslStoreSuppliers {own}"
+    )
+}
+
+/// State is on the heap, which is the faster backend.
+pub fn flink(tuning: Tuning) -> String {
+    let own = match tuning {
+        Tuning::Throughput => format!("{LARGE_BATCHES} parallelism.default=2 execution.checkpointing.interval=250ms"),
+        Tuning::Latency(interval) => format!(
+            "producer.linger.ms=0 parallelism.default=1 execution.checkpointing.interval={interval}ms \
+            pipeline.auto-watermark-interval=5ms"
+        ),
+    };
+    format!(
+        "{CLIENTS} producer.transaction.timeout.ms=60000 pipeline.object-reuse=true pipeline.generic-types=false \
+        restart-strategy.type=none rest.bind-address=127.0.0.1 jobmanager.bind-host=127.0.0.1 \
+        taskmanager.bind-host=127.0.0.1 {own}"
+    )
+}
