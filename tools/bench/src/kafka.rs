@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use tempfile::TempDir;
 
 use crate::Outcome;
-use crate::jvm::java;
+use crate::programs::java;
 use crate::process::{self, Process};
 use crate::session::Brokers;
 

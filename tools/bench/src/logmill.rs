@@ -89,12 +89,26 @@ impl Logmill {
         let mut logmill =
             Self { client, brokers, ready_after: Duration::ZERO, addresses, flags, folder: TempDir::new()? };
         (1..=nodes).try_for_each(|node| logmill.start_node(node))?;
-        logmill.client.topics().await?;
+        let client = logmill.client.clone();
+        tokio::select! {
+            answered = client.topics() => drop(answered?),
+            log = logmill.first_exit() => return Err(format!("a node did not start: {log}").into()),
+        }
         logmill.ready_after = started.elapsed();
         if nodes > 1 {
             logmill.settle().await?;
         }
         Ok(logmill)
+    }
+
+    /// Returns that node's log.
+    async fn first_exit(&mut self) -> String {
+        loop {
+            if let Some(node) = (1..=self.brokers.nodes).find(|node| self.has_exited(*node)) {
+                return std::fs::read_to_string(self.folder().join(format!("{node}.log"))).unwrap_or_default();
+            }
+            tokio::time::sleep(SETTLED).await;
+        }
     }
 
     /// Kills it first if it runs.

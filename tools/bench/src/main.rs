@@ -1,6 +1,6 @@
 //! Measures Logmill beside Kafka, Kafka Streams and Flink, and checks every answer. docs/benchmarks.md has the method.
 
-mod jvm;
+mod programs;
 mod kafka;
 mod logmill;
 mod parts;
@@ -66,6 +66,10 @@ struct Args {
     /// The length of a run at a steady rate
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: u64,
+
+    /// The seconds that JVMs get to compile a workload. They get twice this for the low rate
+    #[arg(long, default_value_t = 60)]
+    warm_up: u64,
 
     /// Compare only these workloads
     #[arg(long, value_delimiter = ',', default_value = "small,large,count,shuffle,window")]

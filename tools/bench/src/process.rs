@@ -27,12 +27,21 @@ impl Process {
 
     /// Of all its threads, in the kernel too.
     pub fn cpu_seconds(&self) -> Outcome<f64> {
-        const TICKS_PER_SECOND: f64 = 100.0;
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-        let ticks = after_name.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-        Ok(ticks / TICKS_PER_SECOND)
+        cpu_seconds(&std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?)
     }
+
+    /// The part of that which a JVM has spent compiling.
+    pub fn compiling_seconds(&self) -> Outcome<f64> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
+        stats.filter(|stat| stat.contains(" CompilerThre")).map(|stat| cpu_seconds(&stat)).sum()
+    }
+}
+
+fn cpu_seconds(stat: &str) -> Outcome<f64> {
+    const TICKS_PER_SECOND: f64 = 100.0;
+    let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    Ok(after_name.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
 }
 
 impl Drop for Process {

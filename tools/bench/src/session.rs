@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use logmill_client::Client;
 use serde::Deserialize;
 
-use crate::jvm::Jvm;
+use crate::programs::Program;
 use crate::process::Process;
 use crate::tuning::{self, Tuning};
 use crate::workload::PARTITIONS;
 use crate::{Outcome, logmill};
+
+/// Of one core.
+const WARM_COMPILING_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Job {
@@ -61,8 +64,8 @@ pub struct Brokers {
 pub enum System<'a> {
     Logmill(Client),
     Kafka { syncs: bool },
-    Streams(&'a mut Jvm),
-    Flink(&'a mut Jvm),
+    Streams(&'a mut Program),
+    Flink(&'a mut Program),
 }
 
 pub const LOGMILL: &str = "Logmill";
@@ -82,8 +85,8 @@ impl System<'_> {
         }
     }
 
-    pub fn processor(&mut self) -> Option<&mut Jvm> {
-        if let Self::Streams(jvm) | Self::Flink(jvm) = self { Some(jvm) } else { None }
+    pub fn processor(&mut self) -> Option<&mut Program> {
+        if let Self::Streams(processor) | Self::Flink(processor) = self { Some(processor) } else { None }
     }
 }
 
@@ -101,12 +104,14 @@ pub struct Timing {
 pub struct Sample {
     pub timing: Timing,
     pub events: f64,
+    /// Without the time that JVMs spent compiling, which would end in a longer run.
     pub cpu_seconds: f64,
+    pub compiling_seconds: f64,
     pub peak_mebibytes: f64,
 }
 
 pub struct Session<'a, 'b> {
-    driver: &'a mut Jvm,
+    driver: &'a mut Program,
     pub system: &'a mut System<'b>,
     job: Job,
     pub input: String,
@@ -118,7 +123,7 @@ pub struct Session<'a, 'b> {
 impl<'a, 'b> Session<'a, 'b> {
     /// Returns once the job runs.
     pub async fn open(
-        (driver, system, brokers): (&'a mut Jvm, &'a mut System<'b>, &Brokers),
+        (driver, system, brokers): (&'a mut Program, &'a mut System<'b>, &Brokers),
         job: Job,
         tuning: Tuning,
         further_settings: &str,
@@ -128,7 +133,7 @@ impl<'a, 'b> Session<'a, 'b> {
         let output = if job.is_plain() { input.clone() } else { format!("{input}_results") };
         let (word, address) = (format!("{job:?}").to_lowercase(), &brokers.address);
         let topics = format!("job={word} input={input} output={output}");
-        driver.tell(&format!("connect bootstrap.servers={address}"))?;
+        driver.tell(&format!("connect servers={address}"))?;
         let mut create =
             |topic: &str, config| driver.tell(&format!("create topic={topic} replicas={} {config}", brokers.nodes));
         let tuned = match &*system {
@@ -140,8 +145,8 @@ impl<'a, 'b> Session<'a, 'b> {
             System::Kafka { syncs: true } => create(&input, "flush.messages=1").map(|()| String::new()),
             System::Logmill(_) | System::Kafka { .. } => create(&input, "").map(|()| String::new()),
             System::Streams(_) => Ok(format!("{} application.id={input}-job", tuning::streams(tuning, job))),
-            System::Flink(jvm) => {
-                let checkpoints = jvm.folder.path().join("checkpoints");
+            System::Flink(processor) => {
+                let checkpoints = processor.folder.path().join("checkpoints");
                 Ok(format!("{} execution.checkpointing.dir=file://{}", tuning::flink(tuning), checkpoints.display()))
             }
         };
@@ -155,8 +160,8 @@ impl<'a, 'b> Session<'a, 'b> {
     }
 
     /// With no `rate`, events are sent as fast as they are taken.
-    pub fn begin(&mut self, events: u64, rate: Option<u64>, producer: &str) -> Outcome {
-        self.driver.send(&format!("run events={events} rate={} {producer}", rate.unwrap_or(0)))
+    pub fn begin(&mut self, events: u64, rate: Option<u64>, linger: u32) -> Outcome {
+        self.driver.send(&format!("run events={events} rate={} linger={linger}", rate.unwrap_or(0)))
     }
 
     /// Waits until the answers account for every event, each once.
@@ -164,23 +169,39 @@ impl<'a, 'b> Session<'a, 'b> {
         self.driver.answer().map_err(|cause| format!("{} on {}: {cause}", self.job.title(), self.system.name()).into())
     }
 
-    pub fn run(&mut self, brokers: &Brokers, events: u64, rate: Option<u64>, producer: &str) -> Outcome<Sample> {
+    pub fn run(&mut self, brokers: &Brokers, events: u64, rate: Option<u64>, linger: u32) -> Outcome<Sample> {
         // What an earlier run left in the page cache must not be written during this one.
         rustix::fs::sync();
         self.sum(brokers, |process| process.forget_peak().map(|()| 0.0))?;
-        let before = self.sum(brokers, Process::cpu_seconds)?;
-        let timing = self.begin(events, rate, producer).and_then(|()| self.end())?;
-        let cpu_seconds = self.sum(brokers, Process::cpu_seconds)? - before;
+        let [before, compiled] = [self.sum(brokers, Process::cpu_seconds)?, self.sum(brokers, Process::compiling_seconds)?];
+        let timing = self.begin(events, rate, linger).and_then(|()| self.end())?;
+        let compiling_seconds = self.sum(brokers, Process::compiling_seconds)? - compiled;
+        let cpu_seconds = self.sum(brokers, Process::cpu_seconds)? - before - compiling_seconds;
         let peak_mebibytes = self.sum(brokers, |process| process.mebibytes("VmHWM"))?;
-        Ok(Sample { timing, events: events as f64, cpu_seconds, peak_mebibytes })
+        Ok(Sample { timing, events: events as f64, cpu_seconds, compiling_seconds, peak_mebibytes })
+    }
+
+    /// Repeats a run until the JVMs have all but stopped compiling, or `most_seconds` have passed.
+    pub fn warm_up(&mut self, most_seconds: u64, run: impl Fn(&mut Self) -> Outcome<Sample>) -> Outcome {
+        let deadline = Instant::now() + Duration::from_secs(most_seconds);
+        loop {
+            let Sample { compiling_seconds, timing, .. } = run(self)?;
+            let share = compiling_seconds / timing.seconds;
+            if share < WARM_COMPILING_SHARE {
+                return Ok(());
+            } else if Instant::now() > deadline {
+                eprintln!("{} still compiles for {:.0}% of a core", self.system.name(), share * 100.0);
+                return Ok(());
+            }
+        }
     }
 
     pub fn run_at_low_rate(&mut self, brokers: &Brokers, rate: u64, seconds: u64) -> Outcome<Sample> {
-        self.run(brokers, rate * seconds, Some(rate), tuning::PRODUCER_AT_LOW_RATE)
+        self.run(brokers, rate * seconds, Some(rate), tuning::LINGER_AT_LOW_RATE)
     }
 
     fn sum(&mut self, brokers: &Brokers, measure: impl Fn(&Process) -> Outcome<f64>) -> Outcome<f64> {
-        brokers.processes.values().chain(self.system.processor().map(|jvm| &jvm.process)).map(measure).sum()
+        brokers.processes.values().chain(self.system.processor().map(|processor| &processor.process)).map(measure).sum()
     }
 
     pub async fn close(self) -> Outcome {
@@ -197,7 +218,7 @@ impl<'a, 'b> Session<'a, 'b> {
     }
 }
 
-pub async fn start(processor: &mut Jvm, settings: &str) -> Outcome {
+pub async fn start(processor: &mut Program, settings: &str) -> Outcome {
     processor.tell(&format!("start {settings}"))?;
     while !processor.ask("running")? {
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -13,8 +13,9 @@ pub enum Tuning {
 pub const STREAMS_INTERVALS: [u32; 4] = [100, 10, 3, 0];
 pub const FLINK_INTERVALS: [u32; 4] = [100, 50, 25, 10];
 
-pub const PRODUCER_AT_LOW_RATE: &str = "linger.ms=0";
-pub const PRODUCER_AT_HIGH_RATE: &str = "linger.ms=5 batch.size=262144";
+/// How long the driver's producer waits for a batch to fill, in milliseconds.
+pub const LINGER_AT_LOW_RATE: u32 = 0;
+pub const LINGER_AT_HIGH_RATE: u32 = 5;
 
 /// Kafka's defaults take 9 s to notice a dead broker, and 45 s a dead processor. These take about what Logmill does.
 pub const KAFKA_FOR_RECOVERY: &str = "broker.session.timeout.ms=1000 broker.heartbeat.interval.ms=200 \

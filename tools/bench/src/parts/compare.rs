@@ -1,28 +1,27 @@
 //! Every workload on every system in turn: saturated, at half of that, and at a low rate.
 
-use crate::jvm::Jvm;
+use crate::programs::Program;
 use crate::kafka::Kafka;
 use crate::logmill::Logmill;
 use crate::report::{Figures, Measure, Table, median};
 use crate::session::{Brokers, Job, Load, Sample, Session, System};
-use crate::tuning::{self, PRODUCER_AT_HIGH_RATE, Tuning};
+use crate::tuning::{self, LINGER_AT_HIGH_RATE, Tuning};
 use crate::{Args, Outcome};
 
-/// The JVMs compile a path only after tens of thousands of requests or commits on it.
-const WARM_UP_SECONDS: u64 = 20;
-const WARM_UP_RATE: u64 = 5000;
+/// The JVMs compile a path only after thousands of requests or commits on it, so they are warmed at a higher rate.
+const WARM_UP_RATE: u64 = 4000;
 
 struct Comparison<'a> {
     args: &'a Args,
     figures: &'a mut Figures,
-    driver: Jvm,
+    driver: Program,
 }
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
-    let mut comparison = Comparison { args, figures, driver: Jvm::driver()? };
+    let mut comparison = Comparison { args, figures, driver: Program::driver()? };
     let (plain, jobs): (Vec<_>, Vec<_>) = args.jobs.iter().partition(|job| job.is_plain());
     // They serve every number of nodes, and so stay warm.
-    let (mut streams, mut flink) = (Jvm::streams()?, Jvm::flink()?);
+    let (mut streams, mut flink) = (Program::streams()?, Program::flink()?);
     for nodes in &args.nodes {
         let logmill = Logmill::start(*nodes).await?;
         comparison.measure(System::Logmill(logmill.client.clone()), &logmill.brokers, &args.jobs).await?;
@@ -71,16 +70,8 @@ impl Comparison<'_> {
     }
 
     async fn warm_up(&mut self, system: &mut System<'_>, brokers: &Brokers, job: Job, interval: u32) -> Outcome {
-        let seconds = match system {
-            // Its brokers have just been warmed without fsync.
-            System::Kafka { syncs: true } => return Ok(()),
-            // Only the driver needs it.
-            System::Logmill(_) => WARM_UP_SECONDS / 4,
-            _ => WARM_UP_SECONDS + WARM_UP_SECONDS / 2 * (brokers.nodes - 1),
-        };
-        let mut session =
-            Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
-        session.run_at_low_rate(brokers, WARM_UP_RATE, seconds)?;
+        let mut session = Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
+        session.warm_up(2 * self.args.warm_up, |session| session.run_at_low_rate(brokers, WARM_UP_RATE, 3))?;
         session.close().await
     }
 
@@ -110,7 +101,7 @@ impl Comparison<'_> {
         let Args { rate, seconds, .. } = *self.args;
         let mut session =
             Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
-        session.run_at_low_rate(brokers, rate, 2)?;
+        session.warm_up(self.args.warm_up / 4, |session| session.run_at_low_rate(brokers, rate, 1))?;
         let samples = (0..repeats).map(|_| session.run_at_low_rate(brokers, rate, seconds)).collect::<Outcome<_>>()?;
         session.close().await.map(|()| samples)
     }
@@ -123,9 +114,8 @@ impl Comparison<'_> {
             _ => self.args.events,
         } / brokers.nodes.min(2);
         let mut session = Session::open((&mut self.driver, system, brokers), job, Tuning::Throughput, "").await?;
-        let mut run = |events, rate| session.run(brokers, events, rate, PRODUCER_AT_HIGH_RATE);
-        // To warm up.
-        run(events, None)?;
+        session.warm_up(self.args.warm_up, |session| session.run(brokers, events, None, LINGER_AT_HIGH_RATE))?;
+        let mut run = |events, rate| session.run(brokers, events, rate, LINGER_AT_HIGH_RATE);
         let saturated = repeats.clone().map(|_| run(events, None)).collect::<Outcome<Vec<_>>>()?;
         let rate = median(saturated.iter().map(|sample| sample.events / sample.timing.seconds)) as u64 / 2;
         let halves = repeats.filter(|_| self.args.loads.contains(&Load::Half));

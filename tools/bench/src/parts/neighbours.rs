@@ -9,7 +9,7 @@ use std::time::Instant;
 use logmill_client::{Client, ConsumerOptions};
 use rustix::fs::{Advice, fadvise};
 
-use crate::jvm::Jvm;
+use crate::programs::Program;
 use crate::logmill::{self, Logmill};
 use crate::report::{Figures, Measure, Table};
 use crate::session::{Job, LOGMILL, Session, System};
@@ -74,13 +74,12 @@ fn evict_segments(folder: &Path) -> Outcome {
 }
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
-    let (node, driver) = (Logmill::start(1).await?, &mut Jvm::driver()?);
+    let (node, driver) = (Logmill::start(1).await?, &mut Program::driver()?);
     node.sql(&logmill::table("history", PARTITIONS)).await?;
     logmill::load(&node.client, "history", HISTORY.all()).await?;
     let system = &mut System::Logmill(node.client.clone());
     let mut session = Session::open((driver, system, &node.brokers), Job::Count, Tuning::Latency(0), "").await?;
-    // To warm up the driver.
-    session.run_at_low_rate(&node.brokers, 5000, 10)?;
+    session.run_at_low_rate(&node.brokers, args.rate, 1)?;
     for neighbour in [Neighbour::None, Neighbour::Backfill, Neighbour::ColdReader] {
         let is_over = Arc::new(AtomicBool::new(false));
         let working = tokio::spawn(neighbour.work(node.client.clone(), node.folder().to_owned(), is_over.clone()));

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::jvm::Jvm;
+use crate::programs::Program;
 use crate::kafka::Kafka;
 use crate::logmill::Logmill;
 use crate::report::{Figures, Measure, Table};
 use crate::session::{self, FLINK, Job, KAFKA, LOGMILL, STREAMS, Session, System};
-use crate::tuning::{self, PRODUCER_AT_LOW_RATE, Tuning};
+use crate::tuning::{self, LINGER_AT_LOW_RATE, Tuning};
 use crate::{Args, Outcome};
 
 const NODES: u64 = 3;
@@ -24,15 +24,15 @@ async fn pause(
     crash: impl FnOnce(&mut System<'_>) -> Outcome,
 ) -> Outcome<f64> {
     // The first run shows that the system works.
-    session.begin(rate * SECONDS, Some(rate), PRODUCER_AT_LOW_RATE).and_then(|()| session.end())?;
-    session.begin(rate * SECONDS, Some(rate), PRODUCER_AT_LOW_RATE)?;
+    session.begin(rate * SECONDS, Some(rate), LINGER_AT_LOW_RATE).and_then(|()| session.end())?;
+    session.begin(rate * SECONDS, Some(rate), LINGER_AT_LOW_RATE)?;
     tokio::time::sleep(Duration::from_secs(SECONDS) / 2).await;
     crash(session.system)?;
     Ok(session.end()?.worst)
 }
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
-    let (driver, trials) = (&mut Jvm::driver()?, 0..args.repeats as usize);
+    let (driver, trials) = (&mut Program::driver()?, 0..args.repeats as usize);
     let mut record = |case, system, pauses| figures.record((Table::Recovery, case, system), Measure::Pause, pauses);
     let [plain, counting] = ["100 B, kill -9 of a broker", "count, kill -9 of a processor"];
 
@@ -67,10 +67,10 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     }
     record(plain, KAFKA, of_kafka)?;
 
-    let (mut survivor, mut flink) = (Jvm::streams()?, Jvm::flink()?);
+    let (mut survivor, mut flink) = (Program::streams()?, Program::flink()?);
     for _ in trials {
         let (system, settings) = (&mut System::Streams(&mut survivor), tuning::STREAMS_FOR_RECOVERY);
-        let mut victim = Jvm::streams()?;
+        let mut victim = Program::streams()?;
         let mut session = Session::open((driver, system, &kafka.brokers), Job::Count, TUNING, settings).await?;
         session::start(&mut victim, &session.settings).await?;
         of_streams.push(pause(&mut session, args.rate, |_| Ok(victim.process.0.kill()?)).await?);

@@ -6,14 +6,15 @@ import java.util.Map;
 import org.apache.flink.api.common.JobStatus;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.serialization.AbstractDeserializationSchema;
+import org.apache.flink.api.common.serialization.SimpleStringSchema;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.connector.base.DeliveryGuarantee;
+import org.apache.flink.connector.kafka.sink.KafkaRecordSerializationSchema;
 import org.apache.flink.connector.kafka.sink.KafkaSink;
 import org.apache.flink.connector.kafka.sink.TransactionNamingStrategy;
 import org.apache.flink.connector.kafka.source.KafkaSource;
 import org.apache.flink.core.execution.JobClient;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
-import org.apache.kafka.clients.producer.ProducerRecord;
 
 /** Flink's job manager and task manager in one JVM, from a KafkaSource to an exactly-once sink. */
 public final class FlinkPeer {
@@ -84,8 +85,11 @@ public final class FlinkPeer {
             .setTransactionalIdPrefix(topic)
             .setTransactionNamingStrategy(TransactionNamingStrategy.POOLING)
             .setRecordSerializer(
-                (row, context, time) ->
-                    new ProducerRecord<>(topic, user(row).getBytes(UTF_8), row.getBytes(UTF_8)));
+                KafkaRecordSerializationSchema.<String>builder()
+                    .setTopic(topic)
+                    .setKeySerializationSchema(FlinkPeer::user)
+                    .setValueSerializationSchema(new SimpleStringSchema())
+                    .build());
     settings.forEach(
         (name, value) -> {
           if (name.startsWith(PRODUCER)) {
@@ -95,9 +99,9 @@ public final class FlinkPeer {
     return sink.build();
   }
 
-  private static String user(String row) {
+  private static byte[] user(String row) {
     int start = "{\"user\":\"".length();
-    return row.substring(start, row.indexOf('"', start));
+    return row.substring(start, row.indexOf('"', start)).getBytes(UTF_8);
   }
 
   private static final class Json extends AbstractDeserializationSchema<Event> {

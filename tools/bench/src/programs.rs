@@ -1,4 +1,4 @@
-//! The Java programs in `peers`, which Maven builds. Each takes a command for each line, and answers with a line.
+//! The driver, and the Java programs in `peers`. Each takes a command for each line, and answers with a line.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -11,13 +11,11 @@ use tempfile::TempDir;
 use crate::Outcome;
 use crate::process::{self, Process};
 
+const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/driver");
 const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
 /// Ample for the jobs' state, and about the heap that Flink gives a task manager by default.
 const PROCESSOR_JVM: [&str; 2] = ["-Xmx512m", "-XX:+UseParallelGC"];
-
-/// With a young generation so large that it is seldom collected during a run at a low rate.
-const DRIVER_JVM: [&str; 4] = ["-Xms2g", "-Xmx2g", "-Xmn1g", "-XX:+UseParallelGC"];
 
 pub fn java(module: &str, options: &[&str], class: &str) -> Outcome<Command> {
     static BUILT: OnceLock<Result<(), String>> = OnceLock::new();
@@ -28,45 +26,53 @@ pub fn java(module: &str, options: &[&str], class: &str) -> Outcome<Command> {
     let products = format!("{PROJECT}/{module}/target");
     let mut java = Command::new("java");
     java.env("CLASSPATH", format!("{products}/classes:{}", fs::read_to_string(format!("{products}/classpath"))?));
+    // So that their time can be read at any moment.
+    java.arg("-XX:-UseDynamicNumberOfCompilerThreads");
     java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error").args(options).arg(class);
     Ok(java)
 }
 
-pub struct Jvm {
+pub struct Program {
     pub process: Process,
-    class: &'static str,
+    name: &'static str,
     answers: BufReader<ChildStdout>,
     /// For its log and its state.
     pub folder: TempDir,
 }
 
-impl Jvm {
+impl Program {
     pub fn driver() -> Outcome<Self> {
-        Self::start("kafka", &DRIVER_JVM, "logmill.bench.Driver")
+        let folder = TempDir::new()?;
+        let built = folder.path().join("driver");
+        process::run(Command::new("go").args(["build", "-o"]).arg(&built).current_dir(DRIVER))?;
+        Self::start(Command::new(built), "the driver", folder)
     }
 
     pub fn streams() -> Outcome<Self> {
-        Self::start("kafka", &PROCESSOR_JVM, "logmill.bench.StreamsPeer")
+        Self::processor("kafka", "logmill.bench.StreamsPeer")
     }
 
     pub fn flink() -> Outcome<Self> {
-        Self::start("flink", &PROCESSOR_JVM, "logmill.bench.FlinkPeer")
+        Self::processor("flink", "logmill.bench.FlinkPeer")
     }
 
-    fn start(module: &str, options: &[&str], class: &'static str) -> Outcome<Self> {
+    fn processor(module: &str, class: &'static str) -> Outcome<Self> {
         let folder = TempDir::new()?;
         let temporary = format!("-Djava.io.tmpdir={}", folder.path().display());
-        let mut java = java(module, &[options, &[&temporary]].concat(), class)?;
-        java.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(folder.path().join("log"))?);
-        let mut process = Process::spawn(&mut java)?;
-        let answers = BufReader::new(process.0.stdout.take().ok_or("a JVM has no stdout")?);
-        Ok(Self { process, class, answers, folder })
+        Self::start(java(module, &[&PROCESSOR_JVM[..], &[&temporary]].concat(), class)?, class, folder)
+    }
+
+    fn start(mut command: Command, name: &'static str, folder: TempDir) -> Outcome<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(folder.path().join("log"))?);
+        let mut process = Process::spawn(&mut command)?;
+        let answers = BufReader::new(process.0.stdout.take().ok_or("a program has no stdout")?);
+        Ok(Self { process, name, answers, folder })
     }
 
     /// `command` is a word, and then `name=value` words.
     pub fn send(&mut self, command: &str) -> Outcome {
         let line = command.split_whitespace().collect::<Vec<_>>().join("\t");
-        let sent = writeln!(self.process.0.stdin.as_mut().ok_or("a JVM has no stdin")?, "{line}");
+        let sent = writeln!(self.process.0.stdin.as_mut().ok_or("a program has no stdin")?, "{line}");
         sent.map_err(|_| self.stopped().into())
     }
 
@@ -87,6 +93,6 @@ impl Jvm {
     }
 
     fn stopped(&self) -> String {
-        format!("{} stopped: {}", self.class, fs::read_to_string(self.folder.path().join("log")).unwrap_or_default())
+        format!("{} stopped: {}", self.name, fs::read_to_string(self.folder.path().join("log")).unwrap_or_default())
     }
 }

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"log"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// workload is what is sent, and the only answers that are right.
+type workload interface {
+	// begin works out the run's answers, before its clock starts.
+	begin(*run)
+	// event fills in a record, and appends its value to buffer.
+	event(position int, record *kgo.Record, buffer []byte) []byte
+	// ending is what follows the run's last event.
+	ending() []*kgo.Record
+	// accept returns how many more events the answer accounts for. A wrong or repeated one ends the program.
+	accept(answer *kgo.Record, now time.Time) int
+}
+
+// session is several runs of one workload through the same topics.
+type session struct {
+	brokers  cluster
+	workload workload
+	input    string
+	consumer *kgo.Client
+	sent     int64
+}
+
+func (c cluster) open(job, input, output string) *session {
+	workloads := map[string]workload{
+		"small":   newPlain(100),
+		"large":   newPlain(1024),
+		"count":   &runningCount{},
+		"shuffle": &runningCount{isShuffled: true},
+		"window":  &windows{start: firstMinute},
+	}
+	consumer := c.client(kgo.ConsumeTopics(output), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.FetchMaxWait(500*time.Millisecond))
+	return &session{brokers: c, workload: workloads[job], input: input, consumer: consumer}
+}
+
+func (s *session) run(events int, rate, lingerMillis int64) timing {
+	producer := s.brokers.client(kgo.DefaultProduceTopic(s.input), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerLinger(time.Duration(lingerMillis)*time.Millisecond), kgo.MaxBufferedRecords(50_000),
+		kgo.MaxBufferedBytes(32<<20), kgo.ProducerBatchCompression(kgo.NoCompression()))
+	defer producer.Close()
+	this := newRun(s.sent, events, rate)
+	s.workload.begin(this)
+	s.sent += int64(events)
+
+	this.started = time.Now()
+	sent := make(chan struct{})
+	go func() {
+		s.send(producer, this)
+		close(sent)
+	}()
+	ended := this.started
+	for seen := 0; seen < events; {
+		if more := s.receive(patience); more > 0 {
+			seen, ended = seen+more, time.Now()
+		} else if time.Since(ended) > patience {
+			log.Fatalf("%d of %d events are lost", events-seen, events)
+		}
+	}
+	<-sent
+	return this.report(ended)
+}
+
+func (s *session) send(producer *kgo.Client, this *run) {
+	// Records and values are cut from larger allocations, which costs the collector less.
+	const recordsAtOnce, bytesAtOnce, largestValue = 256, 64 << 10, 2 << 10
+	var records []kgo.Record
+	var buffer []byte
+	acknowledged := func(_ *kgo.Record, err error) { check(err) }
+	for position := range this.events {
+		if len(records) == 0 {
+			records = make([]kgo.Record, recordsAtOnce)
+		}
+		if cap(buffer) < largestValue {
+			buffer = make([]byte, 0, bytesAtOnce)
+		}
+		record := &records[0]
+		record.Value = s.workload.event(position, record, buffer)
+		records, buffer = records[1:], record.Value[len(record.Value):]
+		this.awaitTurn(position)
+		producer.Produce(context.Background(), record, acknowledged)
+	}
+	for _, record := range s.workload.ending() {
+		producer.Produce(context.Background(), record, acknowledged)
+	}
+	check(producer.Flush(context.Background()))
+}
+
+// receive returns how many more events are accounted for.
+func (s *session) receive(wait time.Duration) int {
+	deadline, cancel := context.WithTimeout(context.Background(), wait)
+	defer cancel()
+	answers, seen := s.consumer.PollFetches(deadline), 0
+	now := time.Now()
+	answers.EachRecord(func(answer *kgo.Record) { seen += s.workload.accept(answer, now) })
+	return seen
+}
+
+// close looks once more. Every event is accounted for, so a further answer would be a wrong one.
+func (s *session) close() {
+	s.receive(300 * time.Millisecond)
+	s.consumer.Close()
+}
