@@ -50,6 +50,9 @@ pub struct Offer {
 /// As [`TaskHost::propose`]. The step is applied only if the batch is appended as it was offered.
 pub type Seat = Box<dyn FnOnce(Step) -> Pending<Pending<()>> + Send>;
 
+/// Leave to work on a backlog, until it is dropped.
+pub type Turn = Box<dyn Send + Sync>;
+
 pub trait TaskHost: StateReader {
     fn now(&self) -> Millis;
 
@@ -61,6 +64,9 @@ pub trait TaskHost: StateReader {
 
     /// Batches are offered to a task only while it waits for this.
     fn next_offer(&self) -> BoxFuture<'static, Offer>;
+
+    /// Waits until the node can spare a thread for a backlog. `None` if no live records need sparing.
+    fn next_turn(&self) -> BoxFuture<'static, Option<Turn>>;
 
     fn bounds(&self, partition: PartitionId) -> Result<Bounds>;
 

@@ -66,6 +66,7 @@ impl Default for Setup {
                 compaction_bytes: 1 << 20,
                 group_bytes: 1 << 20,
                 ride_bytes: 4096,
+                threads: 2,
             },
         }
     }

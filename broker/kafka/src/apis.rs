@@ -20,8 +20,8 @@ pub(crate) type Fault = String;
 pub(crate) type Ending = BoxFuture<'static, Result<Response, Fault>>;
 
 pub(crate) struct Response {
-    /// Empty if the client wants none.
-    pub frame: Vec<u8>,
+    /// Its frame. Empty if the client wants none.
+    pub pieces: Vec<Bytes>,
     pub _room: Option<Room>,
 }
 
@@ -63,7 +63,7 @@ macro_rules! apis {
 
 apis! {
     ProduceRequest 3..=12, begun by crate::produce::begin => [TEXT, I16, I32, structs![TEXT, structs![I32, BYTES]]];
-    FetchRequest 4..=12 => [
+    FetchRequest 4..=12, begun by crate::fetch::begin => [
         I32, I32, I32, I32, I8, I32.since(7), I32.since(7),
         structs![TEXT, structs![I32, I32.since(9), I64, I32.since(12), I64.since(5), I32]],
         structs![TEXT, I32S].since(7), TEXT.since(11)
@@ -128,7 +128,7 @@ pub(crate) fn encode<T: Encodable + HeaderVersion>(
 }
 
 pub(crate) fn ended(frame: Vec<u8>, room: Option<Room>) -> Ending {
-    ready(Ok(Response { frame, _room: room })).boxed()
+    ready(Ok(Response { pieces: vec![frame.into()], _room: room })).boxed()
 }
 
 fn begin<R: Handle>(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {

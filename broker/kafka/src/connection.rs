@@ -1,7 +1,7 @@
 //! Connections. Requests begin in order and are answered in order, and only a produce may still be under way when the
 //! next begins.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -111,11 +111,12 @@ async fn progress(deadline: Instant, transfer: impl Future<Output = io::Result<u
 async fn answer(mut writer: OwnedWriteHalf, mut begun: mpsc::Receiver<Ending>) -> Result<(), Fault> {
     while let Some(ending) = begun.recv().await {
         let response = ending.await?;
-        let (mut unsent, deadline) = (&response.frame[..], Instant::now() + TRANSFER_TIME);
+        let mut slices: Vec<_> = response.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+        let (mut unsent, deadline) = (&mut slices[..], Instant::now() + TRANSFER_TIME);
         while !unsent.is_empty() {
             // A client that closes with a request under way is nothing to report.
-            let Ok(Ok(sent @ 1..)) = timeout_at(deadline, writer.write(unsent)).await else { return Ok(()) };
-            unsent.advance(sent);
+            let Ok(Ok(sent @ 1..)) = timeout_at(deadline, writer.write_vectored(unsent)).await else { return Ok(()) };
+            IoSlice::advance_slices(&mut unsent, sent);
         }
     }
     Ok(())

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::future::{BoxFuture, ready};
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError::{FetchSessionIdNotFound, OffsetOutOfRange, UnsupportedCompressionType};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
@@ -12,9 +13,10 @@ use logmill_proto::{Offset, PartitionId};
 use logmill_service::{Excerpt, Isolation};
 use tokio::time::{Instant, timeout_at};
 
-use crate::apis::Handle;
+use crate::apis::{Ending, Fault, Response, decode};
 use crate::call::{Call, isolation};
 use crate::codes::{self, Answer, code};
+use crate::splice::encode_fetch;
 
 /// Clients ask for 50 MiB, and gain nothing from more than a few.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
@@ -103,9 +105,10 @@ async fn poll(request: &FetchRequest, call: &mut Call, wanted: &[Answer<Wanted>]
     }
 }
 
+/// Without its records.
 fn describe(partition_index: i32, excerpt: Answer<Excerpt>, isolation: Isolation) -> PartitionData {
     let error_code = code(&excerpt);
-    let Ok(Excerpt { bounds, batches, aborted }) = excerpt else {
+    let Ok(Excerpt { bounds, aborted, .. }) = excerpt else {
         return message!(PartitionData {
             partition_index,
             error_code,
@@ -119,44 +122,50 @@ fn describe(partition_index: i32, excerpt: Answer<Excerpt>, isolation: Isolation
             first_offset: aborted.first_offset as i64
         })
     });
-    let records = match &batches[..] {
-        [only] => only.batch.bytes().clone(),
-        _ => batches.iter().map(|stored| &stored.batch.bytes()[..]).collect::<Vec<_>>().concat().into(),
-    };
     message!(PartitionData {
         partition_index,
         high_watermark: bounds.end as i64,
         last_stable_offset: bounds.stable as i64,
         log_start_offset: bounds.start as i64,
         aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
-        records: Some(records),
+        records: Some(Bytes::new()),
     })
 }
 
-impl Handle for FetchRequest {
-    async fn handle(self, call: &mut Call) -> FetchResponse {
-        // Sessions are declined, so each request names all of its partitions.
-        if self.session_id != 0 {
-            return message!(FetchResponse { error_code: FetchSessionIdNotFound.code() });
-        }
-        let catalog = call.service().catalog();
-        let asked =
-            self.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
-        let wanted = asked.map(|(topic, asked)| {
-            let id = call.led_partition(&catalog, topic, asked.partition, asked.current_leader_epoch)?;
-            let from = asked.fetch_offset.try_into().map_err(|_| OffsetOutOfRange)?;
-            Ok(Wanted { id, from, max_bytes: asked.partition_max_bytes.max(0) as usize })
-        });
-        let wanted: Vec<_> = wanted.collect();
-        let (mut found, isolation) = (poll(&self, call, &wanted).await.into_iter(), isolation(self.isolation_level));
-        let responses = self.topics.into_iter().map(|topic| {
-            let partitions = topic
-                .partitions
-                .iter()
-                .zip(&mut found)
-                .map(|(asked, found)| describe(asked.partition, found, isolation));
-            message!(FetchableTopicResponse { partitions: partitions.collect(), topic: topic.topic })
-        });
-        message!(FetchResponse { responses: responses.collect() })
+/// The response, and each of its partitions' batches.
+async fn fetch(request: FetchRequest, call: &mut Call) -> (FetchResponse, Vec<Vec<Bytes>>) {
+    // Sessions are declined, so each request names all of its partitions.
+    if request.session_id != 0 {
+        return (message!(FetchResponse { error_code: FetchSessionIdNotFound.code() }), Vec::new());
     }
+    let catalog = call.service().catalog();
+    let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
+    let wanted = asked.map(|(topic, asked)| {
+        let id = call.led_partition(&catalog, topic, asked.partition, asked.current_leader_epoch)?;
+        let from = asked.fetch_offset.try_into().map_err(|_| OffsetOutOfRange)?;
+        Ok(Wanted { id, from, max_bytes: asked.partition_max_bytes.max(0) as usize })
+    });
+    let wanted: Vec<_> = wanted.collect();
+    let found = poll(&request, call, &wanted).await;
+    let stored = |found: &Answer<Excerpt>| {
+        found.iter().flat_map(|excerpt| &excerpt.batches).map(|stored| stored.batch.bytes().clone()).collect()
+    };
+    let batches = found.iter().map(stored).collect();
+    let (mut found, isolation) = (found.into_iter(), isolation(request.isolation_level));
+    let responses = request.topics.into_iter().map(|topic| {
+        let partitions =
+            topic.partitions.iter().zip(&mut found).map(|(asked, found)| describe(asked.partition, found, isolation));
+        message!(FetchableTopicResponse { partitions: partitions.collect(), topic: topic.topic })
+    });
+    (message!(FetchResponse { responses: responses.collect() }), batches)
+}
+
+pub(crate) fn begin(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {
+    Box::pin(async move {
+        let request = decode(&mut body, call.version)?;
+        drop(body);
+        let (response, batches) = fetch(request, &mut call).await;
+        let pieces = encode_fetch(&response, batches, call.version, call.correlation_id)?;
+        Ok(ready(Ok(Response { pieces, _room: call.response_room })).boxed())
+    })
 }

@@ -29,6 +29,7 @@ mod metadata;
 mod partitions;
 mod produce;
 pub mod samples;
+mod splice;
 mod topics;
 mod transactions;
 

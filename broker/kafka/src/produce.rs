@@ -153,6 +153,7 @@ async fn respond(call: Call, queued: Topics<Queued>, is_wanted: bool, deadline: 
         responses.push(message!(TopicProduceResponse { name, partition_responses }));
     }
     let response = message!(ProduceResponse { responses });
-    let frame = if is_wanted { encode(&response, call.version, call.correlation_id)? } else { Vec::new() };
-    Ok(Response { frame, _room: None })
+    let pieces =
+        if is_wanted { vec![encode(&response, call.version, call.correlation_id)?.into()] } else { Vec::new() };
+    Ok(Response { pieces, _room: None })
 }

@@ -14,8 +14,12 @@ use logmill_proto::ShardId;
 const SHARDS: [ShardId; 2] = [ShardId(0), ShardId(1)];
 
 fn open(disk: &SimulatedDisk) -> StorageResult<(Arc<Wal>, Flusher)> {
+    open_with(disk, 3000)
+}
+
+fn open_with(disk: &SimulatedDisk, file_bytes: u64) -> StorageResult<(Arc<Wal>, Flusher)> {
     static SALT: AtomicU64 = AtomicU64::new(0x5eed_0000_0000_0001);
-    let options = WalOptions { file_bytes: 3000, spare_files: 1 };
+    let options = WalOptions { file_bytes, spare_files: 1 };
     Wal::open(Arc::new(disk.clone()), Path::new("/wal"), options, Box::new(|| SALT.fetch_add(1, Ordering::Relaxed)))
 }
 
@@ -220,4 +224,19 @@ fn purged_files_are_reused_and_a_quiet_shard_is_named_for_holding_one() {
     let (newest, size) = disk.files().pop().unwrap();
     assert_eq!(wal.file_count(), 2);
     assert!(size > 4000, "{newest:?} has no entry yet, so it is that long only if it was used before");
+}
+
+#[test]
+fn small_commits_seldom_grow_the_file_and_survive_a_power_cut() {
+    let (disk, mut models, mut sizes) = (SimulatedDisk::default(), Models::default(), Vec::new());
+    let (wal, mut flusher) = open_with(&disk, 1 << 20).unwrap();
+    for index in 0..200 {
+        let frame = (SHARDS[0], Frame::Entry { index, payload: vec![7; 100].into() });
+        assert!(commit(&wal, &mut flusher, std::slice::from_ref(&frame)));
+        apply(&mut models, &frame);
+        sizes.push(disk.files()[0].1);
+        assert_eq!(contents(&open(&disk.after_power_cut(index)).unwrap().0).unwrap(), models);
+    }
+    sizes.dedup();
+    assert_eq!(sizes.len(), 4, "{sizes:?}");
 }

@@ -230,6 +230,7 @@ impl NodeOptions {
             disk_reserve_bytes: DISK_RESERVE_BYTES,
             queue_bytes: QUEUE_BYTES,
             ride_bytes: RIDE_BYTES,
+            threads: tokio::runtime::Handle::current().metrics().num_workers(),
             state_cache_bytes: self.memory.state_cache_bytes(),
             compaction_bytes: self.memory.compaction_bytes(),
             group_bytes: self.memory.group_bytes(),

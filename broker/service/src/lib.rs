@@ -15,6 +15,7 @@ mod riding;
 mod task_host;
 mod topics;
 mod transactions;
+mod turns;
 mod upkeep;
 
 use std::sync::Arc;
@@ -40,6 +41,7 @@ use self::admission::Admission;
 use self::groups::Coordinators;
 use self::produce::OwnProducer;
 use self::riding::Rides;
+use self::turns::Turns;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -57,6 +59,8 @@ pub struct Limits {
     pub group_bytes: usize,
     /// No larger batch is offered to tasks before it is committed, and no larger step goes along with one.
     pub ride_bytes: usize,
+    /// Of the async runtime.
+    pub threads: usize,
 }
 
 pub struct Service {
@@ -66,14 +70,15 @@ pub struct Service {
     idle_producers: Mutex<Vec<OwnProducer>>,
     coordinators: Arc<Coordinators>,
     rides: Rides,
+    turns: Turns,
 }
 
 impl Service {
     /// Starts the background work, which runs until the cluster closes.
     pub fn start(cluster: Arc<Cluster>, asked: mpsc::Receiver<logmill_cluster::Question>, limits: Limits) -> Arc<Self> {
-        let admission = Admission::new(limits.proposal_bytes);
+        let (admission, turns) = (Admission::new(limits.proposal_bytes), Turns::new(limits.threads));
         let (idle_producers, coordinators, rides) = Default::default();
-        let service = Arc::new(Self { admission, cluster, limits, idle_producers, coordinators, rides });
+        let service = Arc::new(Self { admission, cluster, limits, idle_producers, coordinators, rides, turns });
         let lifecycle = service.cluster.lifecycle();
         lifecycle.spawn_endless("answering for shards", service.clone().answer_questions(asked));
         lifecycle.spawn_vital("watching the disk", service.clone().watch_disk());

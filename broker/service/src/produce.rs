@@ -112,6 +112,7 @@ impl Service {
         }
         let (lead, append_time) = (self.cluster.lead(shard)?, batch.append_time());
         self.check_disks(shard)?;
+        self.turns.note_append(batch.size());
 
         let outcome = permit.hold_until(self.submit_with_steps(&lead, partition, batch).await?);
         let offset = async move {

@@ -10,7 +10,7 @@ use logmill_cluster::Lead;
 use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::engine::Broker;
-use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost};
+use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost, Turn};
 use logmill_proto::step::{Signal, Step, TaskProgress};
 use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
@@ -124,6 +124,10 @@ impl TaskHost for ShardHost {
 
     fn next_offer(&self) -> BoxFuture<'static, Offer> {
         riding::next_offer(self.clone(), self.job.id)
+    }
+
+    fn next_turn(&self) -> BoxFuture<'static, Option<Turn>> {
+        self.service.turns.next()
     }
 
     fn bounds(&self, partition: PartitionId) -> Result<Bounds> {

@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use tempfile::TempDir;
 
 use crate::Outcome;
-use crate::programs::java;
 use crate::process::{self, Process};
+use crate::programs::java;
 use crate::session::Brokers;
 
 /// None of the pauses that only help a large cluster.

@@ -1,10 +1,10 @@
 //! Measures Logmill beside Kafka, Kafka Streams and Flink, and checks every answer. docs/benchmarks.md has the method.
 
-mod programs;
 mod kafka;
 mod logmill;
 mod parts;
 mod process;
+mod programs;
 mod report;
 mod session;
 mod tuning;
@@ -31,6 +31,8 @@ enum Part {
     Scale,
     /// Memory under overload, and CPU at rest
     Limits,
+    /// QUIC against TLS over TCP
+    Transport,
     /// Time to start, and memory as events flow
     Footprint,
     /// The pause after a crash or a clean stop, by the size of the state
@@ -107,6 +109,7 @@ async fn main() -> Outcome {
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,
             Part::Limits => parts::limits::run(&args, figures).await?,
+            Part::Transport => parts::transport::run(&args, figures).await?,
             Part::Footprint => parts::footprint::run().await?,
             Part::Failover => parts::failover::run(&args).await?,
             Part::Steadiness => parts::steadiness::run(&args).await?,

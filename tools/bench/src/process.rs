@@ -38,6 +38,10 @@ impl Process {
     }
 }
 
+pub fn own_cpu_seconds() -> Outcome<f64> {
+    cpu_seconds(&std::fs::read_to_string("/proc/self/stat")?)
+}
+
 fn cpu_seconds(stat: &str) -> Outcome<f64> {
     const TICKS_PER_SECOND: f64 = 100.0;
     let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();

@@ -92,7 +92,11 @@ impl Program {
         self.ask(command)
     }
 
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
     fn stopped(&self) -> String {
-        format!("{} stopped: {}", self.name, fs::read_to_string(self.folder.path().join("log")).unwrap_or_default())
+        format!("{} stopped: {}", self.name, self.log())
     }
 }

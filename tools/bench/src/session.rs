@@ -8,8 +8,8 @@ use clap::ValueEnum;
 use logmill_client::Client;
 use serde::Deserialize;
 
-use crate::programs::Program;
 use crate::process::Process;
+use crate::programs::Program;
 use crate::tuning::{self, Tuning};
 use crate::workload::PARTITIONS;
 use crate::{Outcome, logmill};
@@ -166,14 +166,18 @@ impl<'a, 'b> Session<'a, 'b> {
 
     /// Waits until the answers account for every event, each once.
     pub fn end(&mut self) -> Outcome<Timing> {
-        self.driver.answer().map_err(|cause| format!("{} on {}: {cause}", self.job.title(), self.system.name()).into())
+        self.driver.answer().map_err(|cause| {
+            let log = self.system.processor().map(|processor| processor.log()).unwrap_or_default();
+            format!("{} on {}: {cause}{log}", self.job.title(), self.system.name()).into()
+        })
     }
 
     pub fn run(&mut self, brokers: &Brokers, events: u64, rate: Option<u64>, linger: u32) -> Outcome<Sample> {
         // What an earlier run left in the page cache must not be written during this one.
         rustix::fs::sync();
         self.sum(brokers, |process| process.forget_peak().map(|()| 0.0))?;
-        let [before, compiled] = [self.sum(brokers, Process::cpu_seconds)?, self.sum(brokers, Process::compiling_seconds)?];
+        let [before, compiled] =
+            [self.sum(brokers, Process::cpu_seconds)?, self.sum(brokers, Process::compiling_seconds)?];
         let timing = self.begin(events, rate, linger).and_then(|()| self.end())?;
         let compiling_seconds = self.sum(brokers, Process::compiling_seconds)? - compiled;
         let cpu_seconds = self.sum(brokers, Process::cpu_seconds)? - before - compiling_seconds;

@@ -17,12 +17,13 @@ pub const FLINK_INTERVALS: [u32; 4] = [100, 50, 25, 10];
 pub const LINGER_AT_LOW_RATE: u32 = 0;
 pub const LINGER_AT_HIGH_RATE: u32 = 5;
 
-/// Kafka's defaults take 9 s to notice a dead broker, and 45 s a dead processor. These take about what Logmill does.
-pub const KAFKA_FOR_RECOVERY: &str = "broker.session.timeout.ms=1000 broker.heartbeat.interval.ms=200 \
+/// Kafka's defaults take 9 s to notice a dead broker, and 45 s a dead processor. These take 2 s. With 1 s,
+/// Kafka Streams stalled here before anything was killed.
+pub const KAFKA_FOR_RECOVERY: &str = "broker.session.timeout.ms=2000 broker.heartbeat.interval.ms=200 \
     controller.quorum.fetch.timeout.ms=1000 controller.quorum.election.timeout.ms=500 \
-    group.min.session.timeout.ms=1000 transaction.abort.timed.out.transaction.cleanup.interval.ms=100";
+    group.min.session.timeout.ms=2000 transaction.abort.timed.out.transaction.cleanup.interval.ms=100";
 pub const STREAMS_FOR_RECOVERY: &str =
-    "num.standby.replicas=1 session.timeout.ms=1000 heartbeat.interval.ms=100 transaction.timeout.ms=1000";
+    "num.standby.replicas=1 session.timeout.ms=2000 heartbeat.interval.ms=100 transaction.timeout.ms=2000";
 pub const FLINK_FOR_RECOVERY: &str =
     "restart-strategy.type=fixed-delay restart-strategy.fixed-delay.attempts=1 restart-strategy.fixed-delay.delay=0ms";
 

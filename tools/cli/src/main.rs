@@ -31,7 +31,8 @@ fn return_free_memory() {
     const INTERVAL: Duration = Duration::from_millis(250);
     thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
     if LAST.get().elapsed() >= INTERVAL {
-        mimalloc::collect(true);
+        // Not forced, or a busy node would give up pages only to fault them in again.
+        mimalloc::collect(false);
         LAST.set(Instant::now());
     }
 }

@@ -32,6 +32,7 @@ pub(crate) const LIMITS: Limits = Limits {
     compaction_bytes: 400,
     group_bytes: 1 << 20,
     ride_bytes: 135,
+    threads: 2,
 };
 
 /// In either direction.

@@ -2,11 +2,13 @@
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use rustix::buffer::spare_capacity;
 
 use super::{Disk, File, ends_early};
 use crate::{StorageError, StorageResult};
@@ -45,6 +47,21 @@ impl File for OsFile {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(ends_early(&self.path, position)),
             other => doing("read", &self.path, other),
         }
+    }
+
+    /// Without first filling the buffer with zeros.
+    fn read_range(&self, range: Range<u64>) -> StorageResult<Vec<u8>> {
+        let length = (range.end - range.start) as usize;
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            let position = range.start + bytes.len() as u64;
+            match rustix::io::retry_on_intr(|| rustix::io::pread(&self.file, spare_capacity(&mut bytes), position)) {
+                Ok(0) => return Err(ends_early(&self.path, range.start)),
+                read => doing("read", &self.path, read.map_err(io::Error::from))?,
+            };
+        }
+        bytes.truncate(length);
+        Ok(bytes)
     }
 
     fn write_at(&self, bytes: &[u8], position: u64) -> StorageResult<()> {

@@ -14,12 +14,17 @@ use crate::{StorageError, StorageResult};
 /// A group is written in pieces of about this size, so that the buffer stays small and in the processor's cache.
 const WRITE_BYTES: usize = 256 << 10;
 
+/// A sync takes twice as long if the file has grown. So under small commits a new file grows by this share at once.
+const GROWTH_DIVISOR: u64 = 128;
+
 pub struct Flusher {
     wal: Arc<Wal>,
     files: Files,
     current: LogFile,
     /// Where the next frame goes in the current file.
     position: u64,
+    /// The current file has at least this length.
+    length: u64,
     buffer: Vec<u8>,
 }
 
@@ -46,7 +51,7 @@ impl Flusher {
         let mut files = Files { disk, options, random, spares, newest };
         let (current, position) = files.start_next(&wal, previous_end)?;
         files.retire_unused(&wal)?;
-        Ok(Self { wal, files, current, position, buffer: Vec::new() })
+        Ok(Self { wal, files, current, position, length: 0, buffer: Vec::new() })
     }
 
     /// Blocks until there is something to flush. Returns false once the log has stopped.
@@ -71,9 +76,10 @@ impl Flusher {
         let mut group = self.wal.queue.lock().take();
         let purges =
             group.iter().flat_map(|s| &s.frames).any(|frame| matches!(frame, Frame::Purge { .. } | Frame::Reset));
-        let written = self.write(&mut group);
+        let (start, written) = (self.position, self.write(&mut group));
         group.into_iter().for_each(|submission| (submission.done)(written.clone()));
-        written.and_then(|()| self.tidy(purges)).inspect_err(|error| self.wal.stop(error.clone()))
+        let grown = written.and_then(|()| self.grow_ahead(self.position - start));
+        grown.and_then(|()| self.tidy(purges)).inspect_err(|error| self.wal.stop(error.clone()))
     }
 
     fn write(&mut self, group: &mut [Submission]) -> StorageResult<()> {
@@ -114,12 +120,27 @@ impl Flusher {
         Ok(())
     }
 
+    /// Zeros are no frame, so recovery takes them as it does what a reused file held before.
+    fn grow_ahead(&mut self, group_bytes: u64) -> StorageResult<()> {
+        let (growth, wanted) = (self.files.options.file_bytes / GROWTH_DIVISOR, self.position + group_bytes);
+        if wanted <= self.length || group_bytes > growth / 16 {
+            return Ok(());
+        }
+        self.length = self.current.file.size()?;
+        if wanted > self.length {
+            self.current.file.write_at(&vec![0; growth as usize], self.length)?;
+            self.length += growth;
+        }
+        Ok(())
+    }
+
     fn tidy(&mut self, purged: bool) -> StorageResult<()> {
         let full = self.position >= self.files.options.file_bytes;
         if full {
             // The next file's header vouches for this one, up to and including its last mark.
             self.current.file.sync()?;
             (self.current, self.position) = self.files.start_next(&self.wal, self.position)?;
+            self.length = 0;
         }
         if full || purged { self.files.retire_unused(&self.wal) } else { Ok(()) }
     }

@@ -1,8 +1,8 @@
 //! Every workload on every system in turn: saturated, at half of that, and at a low rate.
 
-use crate::programs::Program;
 use crate::kafka::Kafka;
 use crate::logmill::Logmill;
+use crate::programs::Program;
 use crate::report::{Figures, Measure, Table, median};
 use crate::session::{Brokers, Job, Load, Sample, Session, System};
 use crate::tuning::{self, LINGER_AT_HIGH_RATE, Tuning};
@@ -70,7 +70,8 @@ impl Comparison<'_> {
     }
 
     async fn warm_up(&mut self, system: &mut System<'_>, brokers: &Brokers, job: Job, interval: u32) -> Outcome {
-        let mut session = Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
+        let mut session =
+            Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
         session.warm_up(2 * self.args.warm_up, |session| session.run_at_low_rate(brokers, WARM_UP_RATE, 3))?;
         session.close().await
     }

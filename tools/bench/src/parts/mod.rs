@@ -8,3 +8,4 @@ pub mod neighbours;
 pub mod recovery;
 pub mod scale;
 pub mod steadiness;
+pub mod transport;

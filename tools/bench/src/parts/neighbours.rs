@@ -9,8 +9,8 @@ use std::time::Instant;
 use logmill_client::{Client, ConsumerOptions};
 use rustix::fs::{Advice, fadvise};
 
-use crate::programs::Program;
 use crate::logmill::{self, Logmill};
+use crate::programs::Program;
 use crate::report::{Figures, Measure, Table};
 use crate::session::{Job, LOGMILL, Session, System};
 use crate::tuning::Tuning;

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::programs::Program;
 use crate::kafka::Kafka;
 use crate::logmill::Logmill;
+use crate::programs::Program;
 use crate::report::{Figures, Measure, Table};
 use crate::session::{self, FLINK, Job, KAFKA, LOGMILL, STREAMS, Session, System};
 use crate::tuning::{self, LINGER_AT_LOW_RATE, Tuning};
@@ -72,6 +72,8 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         let (system, settings) = (&mut System::Streams(&mut survivor), tuning::STREAMS_FOR_RECOVERY);
         let mut victim = Program::streams()?;
         let mut session = Session::open((driver, system, &kafka.brokers), Job::Count, TUNING, settings).await?;
+        // The survivor and the brokers are warm before the short timeouts matter.
+        session.run_at_low_rate(&kafka.brokers, args.rate, SECONDS)?;
         session::start(&mut victim, &session.settings).await?;
         of_streams.push(pause(&mut session, args.rate, |_| Ok(victim.process.0.kill()?)).await?);
         session.close().await?;

@@ -20,10 +20,11 @@ pub enum Table {
     Neighbours,
     Scale,
     Limits,
+    Transport,
 }
 
 impl Table {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 12] = {
         use Table::*;
         [
             JobsLow,
@@ -37,6 +38,7 @@ impl Table {
             Neighbours,
             Scale,
             Limits,
+            Transport,
         ]
     };
 
@@ -53,6 +55,7 @@ impl Table {
             Self::Neighbours => ("neighbours", "A live count beside bulk work"),
             Self::Scale => ("scale", "The cost of an event"),
             Self::Limits => ("limits", "Overload and rest"),
+            Self::Transport => ("transport", "A message and its answer, on loopback"),
         }
     }
 }
@@ -70,6 +73,8 @@ pub enum Measure {
     Cost,
     CostToStore,
     CostToAggregate,
+    RoundTrip,
+    MessageCost,
 }
 
 impl Measure {
@@ -86,6 +91,8 @@ impl Measure {
             Self::Cost => "CPU ns in all",
             Self::CostToStore => "to store",
             Self::CostToAggregate => "to aggregate",
+            Self::RoundTrip => "µs",
+            Self::MessageCost => "CPU µs at both ends",
         }
     }
 

@@ -4,33 +4,28 @@
 //! all that has piled up. No timer waits for a batch to fill. A task that has nothing to do is offered batches before
 //! they are committed, and its step then rides along in the same entry.
 
+mod reading;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost};
+use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::step::{Signal, Step, TaskSummary};
 use logmill_proto::time::END;
 use logmill_proto::units::format_size;
-use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, TaskEpoch};
+use logmill_proto::{EdgeId, Error, ErrorKind, TaskEpoch};
 use tokio::time::Instant;
 
 use crate::inputs::{Input, Inputs};
 use crate::peers::Peer;
 use crate::watermarks::Idleness;
-use crate::{Effects, Gate, InputRecord, Pipeline, Rules, State, Stop, TaskSpec};
+use crate::{Effects, Pipeline, Rules, State, Stop, TaskSpec};
 
 /// One step is on its way to the disk while the next is built.
 const MAX_STEPS_IN_FLIGHT: usize = 2;
-
-/// The task yields its thread after each read, so this bounds how long it delays other work.
-const READ_BYTES: usize = 512 << 10;
-
-/// A step that aggregates stays small however much it reads, so this bounds how long its results wait.
-const MAX_READ_BYTES_PER_STEP: usize = 16 << 20;
 
 enum Event {
     Appended(usize),
@@ -55,6 +50,10 @@ struct Task {
     /// For each step in flight, the edge positions to release once it is applied.
     in_flight: VecDeque<Vec<(EdgeId, u64)>>,
     logged_summary: TaskSummary,
+    /// The last read was a long one, and left more to read.
+    has_backlog: bool,
+    /// Held from a read of a backlog until the next, or until its step is built.
+    turn: Option<Turn>,
     /// Set at the record that fails the job. The step with the records before it is still committed.
     failure: Option<Stop>,
 }
@@ -78,6 +77,8 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
         wake_at: None,
         events: FuturesUnordered::new(),
         in_flight: VecDeque::new(),
+        has_backlog: false,
+        turn: None,
         failure: None,
         host,
         pipeline,
@@ -181,28 +182,6 @@ impl Task {
         }
     }
 
-    /// Makes an input stopped, readable, or waiting for its next record.
-    fn schedule_input(&mut self, at: usize) -> Result<(), Stop> {
-        let input = &mut self.inputs.all[at];
-        let (id, position) = (input.origin.id(), input.progress.position);
-        if input.has_stopped() {
-            input.progress.floor = END;
-            return Ok(());
-        }
-        let Bounds { stable, end, .. } = self.host.bounds(id)?;
-        if stable > position {
-            self.inputs.mark_readable(at);
-            return Ok(());
-        }
-        // A partition with an open transaction is not quiet, since its records may yet be committed.
-        let is_open = end > position;
-        input.at_end_since = (!is_open).then(Instant::now);
-        input.progress.quiet &= !is_open;
-        let moved = Box::new(move |now: Bounds| if is_open { now.stable > position } else { now.end > position });
-        self.events.push(self.host.wait_for(id, moved).map_ok(move |()| Event::Appended(at)).boxed());
-        Ok(())
-    }
-
     fn fetch_from(&mut self, at: usize) {
         let peer = &self.peers[at];
         let fetch = self.host.fetch_edge(peer.edge, peer.position, peer.signal);
@@ -245,6 +224,7 @@ impl Task {
         summary.state_bytes = self.effects.state.total_bytes();
         summary.next_output_at = timers.next_output_at;
         summary.finished = watermark == END && !timers.more_due;
+        self.turn = None;
         self.propose(seat).await.map(|()| timers.more_due)
     }
 
@@ -259,62 +239,6 @@ impl Task {
                     self.fetch_from(at);
                 }
             }
-        }
-        Ok(())
-    }
-
-    async fn read_inputs(&mut self) -> Result<(), Stop> {
-        let mut bytes = 0;
-        while bytes < MAX_READ_BYTES_PER_STEP
-            && self.failure.is_none()
-            && !self.is_full()
-            && let Some(at) = self.inputs.take_readable()
-        {
-            let read = self.read_input(at).await?;
-            self.schedule_input(at)?;
-            bytes += read;
-            if read > READ_BYTES / 4 {
-                tokio::task::yield_now().await;
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives the pipeline records of one partition, while the step has room. Returns how many bytes were read.
-    async fn read_input(&mut self, at: usize) -> Result<usize, Stop> {
-        let input = &self.inputs.all[at];
-        let batches = self.host.read(input.origin.id(), input.progress.position, READ_BYTES).await?;
-        self.process(at, &batches).map(|()| batches.iter().map(|stored| stored.batch.size()).sum())
-    }
-
-    fn process(&mut self, at: usize, batches: &[StoredBatch]) -> Result<(), Stop> {
-        let input = &mut self.inputs.all[at];
-        let wanted = input.progress.position..input.stop.unwrap_or(u64::MAX);
-        let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
-        for stored in batches {
-            for record in stored.batch.records() {
-                let record = record.map_err(Error::from)?;
-                if wanted.contains(&record.offset) {
-                    records.push(InputRecord { record, stored_at: stored.stored_at });
-                }
-            }
-        }
-
-        let mut gate =
-            Gate { origin: &input.origin, progress: &mut input.progress, rules: self.rules.event_time, stop: None };
-        let mut unread = &records[..];
-        while !unread.is_empty() {
-            let offered = &unread[..unread.len().min(self.rules.records_per_call)];
-            self.pipeline.process(offered, &mut gate, &mut self.effects)?;
-            unread = &unread[offered.partition_point(|input| gate.has_passed(input))..];
-            if gate.stop.is_some() || self.effects.is_full(self.pipeline.held_bytes()) {
-                break;
-            }
-        }
-        self.failure = gate.stop;
-        // Markers, aborted records and what compaction has removed take offsets too.
-        if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
-            input.progress.position = last.batch.end_offset().min(wanted.end);
         }
         Ok(())
     }

@@ -1,0 +1,56 @@
+//! Keeps a thread free for live records while tasks work through a backlog. With no such records they take them all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use logmill_proto::host::Turn;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+
+/// A larger batch comes from a producer that wants throughput, not latency.
+const LIVE_BATCH_BYTES: usize = 4 << 10;
+
+const LIVE_FOR: Duration = Duration::from_millis(100);
+
+pub(crate) struct Turns {
+    free: Arc<Semaphore>,
+    live_until: Mutex<Instant>,
+}
+
+impl Turns {
+    pub fn new(threads: usize) -> Self {
+        Self { free: Arc::new(Semaphore::new(threads.saturating_sub(1).max(1))), live_until: Instant::now().into() }
+    }
+
+    pub fn note_append(&self, bytes: usize) {
+        if bytes <= LIVE_BATCH_BYTES {
+            *self.live_until.lock() = Instant::now() + LIVE_FOR;
+        }
+    }
+
+    pub fn next(&self) -> BoxFuture<'static, Option<Turn>> {
+        let free = (Instant::now() < *self.live_until.lock()).then(|| self.free.clone());
+        Box::pin(async move { Some(Box::new(free?.acquire_owned().await.ok()?) as Turn) })
+    }
+}
+
+#[cfg(test)]
+#[tokio::test(start_paused = true)]
+async fn tasks_take_turns_only_while_small_batches_come() {
+    use futures::FutureExt;
+
+    let turns = Turns::new(3);
+    turns.note_append(1 << 20);
+    assert!(turns.next().await.is_none());
+
+    turns.note_append(100);
+    let (first, _second, mut third) = (turns.next().await.unwrap(), turns.next().await.unwrap(), turns.next());
+    assert!((&mut third).now_or_never().is_none());
+    drop(first);
+    assert!(third.await.is_some());
+
+    tokio::time::advance(LIVE_FOR).await;
+    assert!(turns.next().await.is_none());
+}

@@ -1,0 +1,105 @@
+//! How a task reads its input partitions.
+
+use futures::{FutureExt, TryFutureExt};
+use logmill_proto::batch::StoredBatch;
+use logmill_proto::time::END;
+use logmill_proto::{Bounds, Error};
+use tokio::time::Instant;
+
+use super::{Event, Task};
+use crate::{Gate, InputRecord, Stop};
+
+/// The task yields its thread after each read, so this bounds how long it delays other work.
+const READ_BYTES: usize = 512 << 10;
+
+/// A step that aggregates stays small however much it reads, so this bounds how long its results wait.
+const MAX_READ_BYTES_PER_STEP: usize = 16 << 20;
+
+/// Beside live records, which wait while a step is written and applied.
+const MAX_READ_BYTES_PER_SPARING_STEP: usize = 2 << 20;
+
+impl Task {
+    /// Makes an input stopped, readable, or waiting for its next record.
+    pub(super) fn schedule_input(&mut self, at: usize) -> Result<(), Stop> {
+        let input = &mut self.inputs.all[at];
+        let (id, position) = (input.origin.id(), input.progress.position);
+        if input.has_stopped() {
+            input.progress.floor = END;
+            return Ok(());
+        }
+        let Bounds { stable, end, .. } = self.host.bounds(id)?;
+        if stable > position {
+            self.inputs.mark_readable(at);
+            return Ok(());
+        }
+        // A partition with an open transaction is not quiet, since its records may yet be committed.
+        let is_open = end > position;
+        input.at_end_since = (!is_open).then(Instant::now);
+        input.progress.quiet &= !is_open;
+        let moved = Box::new(move |now: Bounds| if is_open { now.stable > position } else { now.end > position });
+        self.events.push(self.host.wait_for(id, moved).map_ok(move |()| Event::Appended(at)).boxed());
+        Ok(())
+    }
+
+    pub(super) async fn read_inputs(&mut self) -> Result<(), Stop> {
+        let mut bytes = 0;
+        while bytes < if self.turn.is_some() { MAX_READ_BYTES_PER_SPARING_STEP } else { MAX_READ_BYTES_PER_STEP }
+            && self.failure.is_none()
+            && !self.is_full()
+            && let Some(at) = self.inputs.take_readable()
+        {
+            self.turn = None;
+            if self.has_backlog {
+                self.turn = self.host.next_turn().await;
+            }
+            let read = self.read_input(at).await?;
+            self.schedule_input(at)?;
+            bytes += read;
+            let is_long = read > READ_BYTES / 4;
+            self.has_backlog = is_long && self.inputs.has_readable();
+            if is_long {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the pipeline records of one partition, while the step has room. Returns how many bytes were read.
+    async fn read_input(&mut self, at: usize) -> Result<usize, Stop> {
+        let input = &self.inputs.all[at];
+        let batches = self.host.read(input.origin.id(), input.progress.position, READ_BYTES).await?;
+        self.process(at, &batches).map(|()| batches.iter().map(|stored| stored.batch.size()).sum())
+    }
+
+    pub(super) fn process(&mut self, at: usize, batches: &[StoredBatch]) -> Result<(), Stop> {
+        let input = &mut self.inputs.all[at];
+        let wanted = input.progress.position..input.stop.unwrap_or(u64::MAX);
+        let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
+        for stored in batches {
+            for record in stored.batch.records() {
+                let record = record.map_err(Error::from)?;
+                if wanted.contains(&record.offset) {
+                    records.push(InputRecord { record, stored_at: stored.stored_at });
+                }
+            }
+        }
+
+        let mut gate =
+            Gate { origin: &input.origin, progress: &mut input.progress, rules: self.rules.event_time, stop: None };
+        let mut unread = &records[..];
+        while !unread.is_empty() {
+            let offered = &unread[..unread.len().min(self.rules.records_per_call)];
+            self.pipeline.process(offered, &mut gate, &mut self.effects)?;
+            unread = &unread[offered.partition_point(|input| gate.has_passed(input))..];
+            if gate.stop.is_some() || self.effects.is_full(self.pipeline.held_bytes()) {
+                break;
+            }
+        }
+        self.failure = gate.stop;
+        // Markers, aborted records and what compaction has removed take offsets too.
+        if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
+            input.progress.position = last.batch.end_offset().min(wanted.end);
+        }
+        Ok(())
+    }
+}
