@@ -235,7 +235,7 @@ fn small_commits_seldom_grow_the_file_and_survive_a_power_cut() {
         assert!(commit(&wal, &mut flusher, std::slice::from_ref(&frame)));
         apply(&mut models, &frame);
         sizes.push(disk.files()[0].1);
-        assert_eq!(contents(&open(&disk.after_power_cut(index)).unwrap().0).unwrap(), models);
+        assert_eq!(contents(&open(&disk.duplicate().after_power_cut(index)).unwrap().0).unwrap(), models);
     }
     sizes.dedup();
     assert_eq!(sizes.len(), 4, "{sizes:?}");
