@@ -132,13 +132,18 @@ impl Group {
         let (mut metrics, mut applied) = (replica.raft.server_metrics(), replica.shard.watch_applied());
         let (mut version, mut ticks) = (replica.shard.watch_catalog_version(), tokio::time::interval(TICK));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut has_tidied = false;
+        let (mut has_tidied, mut was_solitary) = (false, false);
         loop {
             applied.mark_unchanged();
             let status = self.publish(replica);
             if status.is_caught_up && !has_tidied && replica.receiving.try_lock().is_ok() {
                 has_tidied = true;
                 replica.shard.remove_incoming().unwrap_or_else(|error| drop(replica.fail(error)));
+            }
+            // A leader of itself alone has no heartbeat to send and no election to fear, so an idle node can sleep.
+            let is_solitary = status.leads && status.seats.len() == 1 && !status.is_changing;
+            if std::mem::replace(&mut was_solitary, is_solitary) != is_solitary {
+                replica.raft.runtime_config().tick(!is_solitary);
             }
             let is_taking_over = !status.leads && replica.elected_term().is_some();
             tokio::select! {

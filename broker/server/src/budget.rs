@@ -1,6 +1,7 @@
 //! How the one memory setting is shared out. The rest is for connections, steps being built, and the allocator.
 
 use logmill_proto::units::format_size;
+use logmill_proto::wire::transport::STREAM_WINDOW_BYTES;
 use logmill_proto::{Error, Result};
 
 pub const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
@@ -42,6 +43,11 @@ impl MemoryBudget {
     /// Only a reader who keeps up gains from these. The others read the page cache.
     pub(crate) fn recent_batch_bytes(self) -> usize {
         self.sixteenth / 4
+    }
+
+    /// What a client's stream may send while it waits for room, so that 256 of them hold one more share.
+    pub(crate) fn client_stream_bytes(self) -> u32 {
+        (self.sixteenth / 256).min(STREAM_WINDOW_BYTES as usize) as u32
     }
 
     pub(crate) fn kafka_bytes(self) -> usize {

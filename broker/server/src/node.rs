@@ -114,10 +114,9 @@ impl Node {
         let env = options.env(network.clone());
         let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
 
-        let (endpoint, service) =
-            (endpoint::open(udp, directory.secret()).map_err(cannot_listen)?, Arc::new(SetOnce::new()));
-        let accepting =
-            AbortOnDropHandle::new(tokio::spawn(endpoint::accept(endpoint.clone(), network, service.clone())));
+        let port = endpoint::open(udp, directory.secret(), options.memory).map_err(cannot_listen)?;
+        let (endpoint, service) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
+        let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, service.clone())));
         let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
         let _ = service.set(core.service().clone());
         if let Some((listener, address)) = for_kafka {

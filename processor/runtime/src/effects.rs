@@ -16,6 +16,10 @@ use crate::{State, Stop, TaskSpec};
 /// Large enough to hide the cost of a commit, small enough not to delay other writes on the shard.
 const MAX_STEP_BYTES: usize = 2 << 20;
 
+/// A step takes several times its size in memory, and a task holds three. So it shrinks with the task's share.
+const STEPS_PER_CACHE: usize = 32;
+const MIN_STEP_BYTES: usize = 256 << 10;
+
 /// A reader takes whole batches, so they stay within what it asks for at once.
 const OUTPUT_BATCH_BYTES: usize = 512 << 10;
 
@@ -78,7 +82,8 @@ impl Effects {
     /// Whether the step should end, given what the pipeline has yet to add to it.
     pub fn is_full(&self, held_bytes: usize) -> bool {
         let sent: usize = self.sent.iter().map(|(_, rows)| rows.len()).sum();
-        self.state.open_bytes() + self.batches.bytes + sent + held_bytes >= MAX_STEP_BYTES
+        let limit = (self.cache_bytes / STEPS_PER_CACHE).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES);
+        self.state.open_bytes() + self.batches.bytes + sent + held_bytes >= limit
     }
 
     /// The number of the owner of a key with this hash.

@@ -1,5 +1,6 @@
 //! A task's state as it sees it: what is committed, under an overlay of its own unapplied writes.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
 use std::sync::Arc;
@@ -83,14 +84,21 @@ impl State {
     }
 
     fn write(&mut self, key: Bytes, value: Option<Bytes>, old_size: Option<usize>) {
-        let size = |value: &Option<Bytes>| key.len() + value.as_ref().map_or(0, Bytes::len);
-        self.total_bytes = self.total_bytes.saturating_sub(old_size.map_or(0, |old| (key.len() + old) as u64));
-        let earlier = self.open.remove(&key);
-        self.open_bytes -= earlier.as_ref().map_or(0, |earlier| size(&earlier.value));
-        let creates = earlier.map_or(old_size.is_none(), |earlier| earlier.creates);
-        if value.is_some() || !creates {
-            self.open_bytes += size(&value);
-            self.open.insert(key, Write { value, creates });
+        let key_size = key.len();
+        let size = |value: &Option<Bytes>| key_size + value.as_ref().map_or(0, Bytes::len);
+        self.total_bytes = self.total_bytes.saturating_sub(old_size.map_or(0, |old| (key_size + old) as u64));
+        match self.open.entry(key) {
+            Entry::Vacant(place) => {
+                self.open_bytes += size(&value);
+                place.insert(Write { value, creates: old_size.is_none() });
+            }
+            Entry::Occupied(earlier) if value.is_none() && earlier.get().creates => {
+                self.open_bytes -= size(&earlier.remove().value);
+            }
+            Entry::Occupied(mut earlier) => {
+                self.open_bytes = self.open_bytes + size(&value) - size(&earlier.get().value);
+                earlier.get_mut().value = value;
+            }
         }
     }
 

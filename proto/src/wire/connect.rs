@@ -47,6 +47,9 @@ pub async fn connect(address: SocketAddr, protocol: &[u8]) -> Result<Connection,
     tls.alpn_protocols = vec![protocol.to_vec()];
     let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
     config.transport_config(Arc::new(transport::config(CONNECTION_WINDOW_BYTES)));
+    if protocol == super::PEER_ALPN {
+        config.initial_dst_cid_provider(Arc::new(transport::first_id_of_a_node));
+    }
     let endpoint = Endpoint::new(endpoint, None, socket, Arc::new(TokioRuntime))?;
     Ok(endpoint.connect_with(config, address, transport::SERVER_NAME)?.await?)
 }

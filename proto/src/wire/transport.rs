@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quinn::{EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
+use quinn::{ConnectionId, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use rustls::crypto::CryptoProvider;
 
 /// The name in a node's own certificate.
@@ -16,8 +16,11 @@ const MAX_DATAGRAM_BYTES: u16 = 6400;
 /// A burst on loopback overflows the usual default, and each loss halves the sender's rate.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
+/// A node's first connection id starts with this. The called end sets its windows before it learns the protocol.
+const NODE_MARK: [u8; 4] = *b"node";
+
 /// A few full batches.
-const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 
 /// A peer that is silent for this long is gone.
 const IDLE_TIMEOUT_MS: u32 = 5000;
@@ -57,4 +60,15 @@ pub fn tune_endpoint(config: &mut EndpointConfig, socket: &UdpSocket) {
     // The system may grant less, which costs only speed.
     let socket = socket2::SockRef::from(socket);
     let _ = (socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES), socket.set_send_buffer_size(SOCKET_BUFFER_BYTES));
+}
+
+pub(super) fn first_id_of_a_node() -> ConnectionId {
+    let mut id = [0; 20];
+    crypto().secure_random.fill(&mut id).expect("the system gives random bytes");
+    id[..NODE_MARK.len()].copy_from_slice(&NODE_MARK);
+    ConnectionId::new(&id)
+}
+
+pub fn is_from_a_node(first_id: ConnectionId) -> bool {
+    first_id.starts_with(&NODE_MARK)
 }

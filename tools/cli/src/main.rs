@@ -25,6 +25,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Planning recurses as deeply as a statement may nest. Only the pages that are touched cost memory.
 const WORKER_STACK_BYTES: usize = 64 << 20;
 
+/// A poll of bulk work takes up to a millisecond, so tokio's 61 would leave a live record unseen for many.
+const POLLS_BETWEEN_LOOKS_AT_SOCKETS: u32 = 7;
+
 /// The allocator keeps what one thread frees of another's until that one allocates again, so it grows under load and
 /// never shrinks at rest.
 fn return_free_memory() {
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
         .thread_stack_size(WORKER_STACK_BYTES)
+        .event_interval(POLLS_BETWEEN_LOOKS_AT_SOCKETS)
         .on_thread_park(return_free_memory)
         .build();
     let outcome = runtime.map_err(|cause| Failure::new(format!("cannot start threads: {cause}"))).and_then(|runtime| {

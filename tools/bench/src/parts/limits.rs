@@ -14,7 +14,7 @@ const OVERLOADED: &str = "32 producers, 2 million keys, --memory 256MiB";
 const IDLE: &str = "100 jobs at rest";
 
 const PRODUCERS: u64 = 32;
-const FLOOD: Workload = Workload { events: 8_000_000, keys: 2_000_000 };
+const FLOOD: Workload = Workload { events: 4_000_000, keys: 2_000_000 };
 const JOBS: usize = 100;
 
 /// Past the time in which partitions go quiet, which takes a step.
@@ -35,7 +35,7 @@ async fn overload() -> Outcome<[f64; 2]> {
     node.client.wait_for_job("results", |_| {}).await?;
     let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, node.first_node().mebibytes("VmHWM")?];
     // A query over so many keys needs more than its share of that memory.
-    node.flags = &[];
+    node.flags = &["--memory", "4GiB"];
     node.start_node(1)?;
     logmill::check_count(&node.client, "results", FLOOD.events).await.map(|()| figures)
 }

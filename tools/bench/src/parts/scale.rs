@@ -11,8 +11,8 @@ pub const DIMENSIONS: [&str; 3] = ["events", "keys", "partitions"];
 
 const KEYS: u64 = 1000;
 
-/// A node wants four open files for each partition, and a job's results have as many partitions as its input.
-const FILES_PER_PARTITION: u64 = 10;
+/// A node wants four open files for each partition, and a job adds three topics as wide as its input.
+const FILES_PER_PARTITION: u64 = 20;
 
 /// Nanoseconds of CPU for each event.
 async fn costs(workload: Workload, partitions: u32) -> Outcome<[f64; 2]> {
