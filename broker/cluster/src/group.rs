@@ -20,6 +20,7 @@ use crate::status::{Member, ReplicaStatus, group_name};
 
 /// How often a replica looks at its quorum, and at how far behind it and its followers are.
 const TICK: Duration = Duration::from_millis(100);
+const SOLITARY_TICK: Duration = Duration::from_millis(500);
 
 pub struct Group {
     id: ShardId,
@@ -144,6 +145,7 @@ impl Group {
             let is_solitary = status.leads && status.seats.len() == 1 && !status.is_changing;
             if std::mem::replace(&mut was_solitary, is_solitary) != is_solitary {
                 replica.raft.runtime_config().tick(!is_solitary);
+                ticks.reset();
             }
             let is_taking_over = !status.leads && replica.elected_term().is_some();
             tokio::select! {
@@ -155,7 +157,12 @@ impl Group {
                 _ = applied.changed(), if is_taking_over => {}
                 _ = version.changed() => {}
                 () = replica.status_changed.notified() => {}
-                _ = ticks.tick() => replica.note_pace(),
+                _ = ticks.tick() => {
+                    replica.note_pace();
+                    if is_solitary {
+                        ticks.reset_after(SOLITARY_TICK);
+                    }
+                }
             }
         }
     }

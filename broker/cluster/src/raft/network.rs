@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt, stream};
-use logmill_proto::{Error, Result};
+use logmill_proto::{Error, Result, ShardId};
 use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::impls::EmptyNode;
@@ -18,6 +18,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, timeout_at};
 
 use super::messages::{Append, Appended, Ballot};
 use super::state_machine::SnapshotData;
@@ -32,6 +33,9 @@ const WINDOW_BYTES: usize = 8 << 20;
 
 /// The follower's node answers, or the pipe would have broken, but the follower itself does not.
 const STALLED: Duration = Duration::from_secs(10);
+
+/// How long the news of a commit waits for entries to travel with. No client waits for a follower to apply.
+const COMMIT_NEWS_PATIENCE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Followers(pub Arc<Store>);
 
@@ -84,10 +88,24 @@ impl NetBackoff<Types> for Follower {
 
 type Replies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
 
+/// A request without entries only tells of a commit, and the next one tells that too. Skipping it halves the messages.
+async fn next_worth_sending(
+    requests: &mut (impl Stream<Item = AppendEntriesRequest<Types>> + Unpin),
+) -> Option<AppendEntriesRequest<Types>> {
+    let mut request = requests.next().await?;
+    let deadline = Instant::now() + COMMIT_NEWS_PATIENCE;
+    while request.entries.is_empty()
+        && let Ok(Some(later)) = timeout_at(deadline, requests.next()).await
+    {
+        request = later;
+    }
+    Some(request)
+}
+
 impl NetStreamAppend<Types> for Follower {
     fn stream_append<'s, S>(
         &'s mut self,
-        mut requests: S,
+        requests: S,
         _: RPCOption,
     ) -> BoxFuture<'s, Result<Replies<'s>, RPCError<Types>>>
     where
@@ -95,16 +113,19 @@ impl NetStreamAppend<Types> for Follower {
     {
         Box::pin(async move {
             // openraft pauses between tries while it makes a request, so the first comes before the pipe.
+            let mut requests = requests.fuse();
             let mut next = requests.next().await;
             let Pipe { mut sender, receiver } = self.open(self.lane, RaftCall::Append).await.map_err(unreachable)?;
             let (window, (sent, unanswered)) = (Arc::new(Semaphore::new(WINDOW_BYTES)), mpsc::unbounded_channel());
+            // Every node acts on its own copy of the catalog, so that must not lag.
+            let is_catalog = self.store.shard.id() == ShardId::CATALOG;
             let sending = async move {
                 while let Some(request) = next {
                     let size: usize = request.entries.iter().map(stored::size).sum();
                     let room = window.clone().acquire_many_owned(size.clamp(WINDOW_BYTES / 256, WINDOW_BYTES) as u32);
                     let _ = sent.send(room.await);
                     sender.send_frame(stored::encode_sized(&Append::of(&request), size)).await?;
-                    next = requests.next().await;
+                    next = if is_catalog { requests.next().await } else { next_worth_sending(&mut requests).await };
                 }
                 Ok(())
             };
@@ -174,5 +195,27 @@ impl NetSnapshot<Types> for Follower {
                 Ok(SnapshotResponse::new(sent.map_err(unreachable)?))
             }
         }
+    }
+}
+
+#[cfg(test)]
+#[tokio::test(start_paused = true)]
+async fn the_news_of_a_commit_travels_with_the_next_entries_or_alone_after_a_wait() {
+    use openraft::entry::RaftEntry;
+
+    use super::{Entry, LogId};
+
+    let id = |index| LogId::new_term_index(1, index);
+    let request = |committed, entries: &[u64]| AppendEntriesRequest::<Types> {
+        vote: Vote::new_committed(1, 1),
+        prev_log_id: None,
+        entries: entries.iter().map(|index| Entry::new_blank(id(*index))).collect(),
+        leader_commit: Some(id(committed)),
+    };
+    let script = [request(1, &[]), request(1, &[2, 3]), request(2, &[]), request(3, &[])];
+    let (mut requests, began) = (stream::iter(script).chain(stream::pending()), Instant::now());
+    for (committed, entries, waited) in [(1, 2, Duration::ZERO), (3, 0, COMMIT_NEWS_PATIENCE)] {
+        let sent = next_worth_sending(&mut requests).await.unwrap();
+        assert_eq!((sent.leader_commit, sent.entries.len(), began.elapsed()), (Some(id(committed)), entries, waited));
     }
 }

@@ -19,7 +19,7 @@ pub(crate) use self::retention::Trim;
 use crate::Service;
 
 /// Looking for work takes about this share of the time, within the two limits.
-const PAUSE_FACTOR: u32 = 200;
+const PAUSE_FACTOR: u32 = 600;
 const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(10));
 
 /// The jobs that read a topic, each with the position of that input among its own.

@@ -21,8 +21,8 @@ const JOBS: usize = 100;
 const SETTLING: Duration = Duration::from_secs(15);
 const AT_REST: Duration = Duration::from_secs(10);
 
-/// The events a second that were counted, and the peak of resident memory.
-async fn overload() -> Outcome<[f64; 2]> {
+/// The events a second that were counted, the peak of resident memory, and that without mapped files.
+async fn overload() -> Outcome<[f64; 3]> {
     let mut node = Logmill::start_with(1, &["--memory", "256MiB"]).await?;
     node.sql(&logmill::table("events", PARTITIONS)).await?;
     node.sql(&logmill::running("results", "events")).await?;
@@ -33,7 +33,8 @@ async fn overload() -> Outcome<[f64; 2]> {
     }
     producers.join_all().await.into_iter().collect::<Outcome>()?;
     node.client.wait_for_job("results", |_| {}).await?;
-    let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, node.first_node().mebibytes("VmHWM")?];
+    let [peak, mapped] = [node.first_node().mebibytes("VmHWM")?, node.first_node().mebibytes("RssFile")?];
+    let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, peak, peak - mapped];
     // A query over so many keys needs more than its share of that memory.
     node.flags = &["--memory", "4GiB"];
     node.start_node(1)?;
@@ -45,8 +46,9 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     for _ in 0..args.repeats {
         runs.push(overload().await?);
     }
-    figures.record((Table::Limits, OVERLOADED, LOGMILL), Measure::Rate, runs.iter().map(|run| run[0]))?;
-    figures.record((Table::Limits, OVERLOADED, LOGMILL), Measure::PeakMemory, runs.iter().map(|run| run[1]))?;
+    for (at, measure) in [Measure::Rate, Measure::PeakMemory, Measure::OwnMemory].into_iter().enumerate() {
+        figures.record((Table::Limits, OVERLOADED, LOGMILL), measure, runs.iter().map(|run| run[at]))?;
+    }
 
     let node = Logmill::start(1).await?;
     node.sql(&logmill::table("events", PARTITIONS)).await?;
