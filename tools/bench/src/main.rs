@@ -58,10 +58,10 @@ struct Args {
     repeats: u32,
 
     /// Events in a saturated run of a job on one node. Three nodes get half as many
-    #[arg(long, default_value_t = 2_000_000, value_parser = clap::value_parser!(u64).range(1000..=100_000_000))]
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..=100_000_000))]
     events: u64,
 
-    /// The low rate, in events a second
+    /// The low rate on one node, in events a second. Three nodes share the same cores, so they get a quarter
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(100..))]
     rate: u64,
 
@@ -70,7 +70,7 @@ struct Args {
     seconds: u64,
 
     /// The seconds that JVMs get to compile a workload. They get twice this for the low rate
-    #[arg(long, default_value_t = 60)]
+    #[arg(long, default_value_t = 45)]
     warm_up: u64,
 
     /// Compare only these workloads
@@ -96,6 +96,12 @@ struct Args {
     /// Measure Logmill alone, as when profiling it
     #[arg(long)]
     no_peer: bool,
+}
+
+impl Args {
+    fn low_rate(&self, nodes: u64) -> u64 {
+        if nodes == 1 { self.rate } else { self.rate / 4 }
+    }
 }
 
 #[tokio::main]

@@ -99,7 +99,7 @@ impl Comparison<'_> {
         interval: u32,
         repeats: u32,
     ) -> Outcome<Vec<Sample>> {
-        let Args { rate, seconds, .. } = *self.args;
+        let (rate, seconds) = (self.args.low_rate(brokers.nodes), self.args.seconds);
         let mut session =
             Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
         session.warm_up(self.args.warm_up / 4, |session| session.run_at_low_rate(brokers, rate, 1))?;

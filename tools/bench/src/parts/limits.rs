@@ -11,10 +11,9 @@ use crate::workload::{PARTITIONS, Workload};
 use crate::{Args, Outcome};
 
 const OVERLOADED: &str = "32 producers, 2 million keys, --memory 256MiB";
-const IDLE: &str = "100 jobs at rest";
 
 const PRODUCERS: u64 = 32;
-const FLOOD: Workload = Workload { events: 4_000_000, keys: 2_000_000 };
+const FLOOD: Workload = Workload { events: 3_000_000, keys: 2_000_000 };
 const JOBS: usize = 100;
 
 /// Past the time in which partitions go quiet, which takes a step.
@@ -41,6 +40,24 @@ async fn overload() -> Outcome<[f64; 3]> {
     logmill::check_count(&node.client, "results", FLOOD.events).await.map(|()| figures)
 }
 
+/// The percent of a core that one node takes, in each of several spans.
+async fn rest(nodes: u64, spans: u32) -> Outcome<Vec<f64>> {
+    let cluster = Logmill::start(nodes).await?;
+    cluster.sql(&logmill::table("events", PARTITIONS)).await?;
+    logmill::load(&cluster.client, "events", Workload { events: 1000, keys: 100 }.all()).await?;
+    for (number, job) in [logmill::running, logmill::windowed].into_iter().cycle().take(JOBS).enumerate() {
+        cluster.sql(&job(&format!("results{number}"), "events")).await?;
+    }
+    tokio::time::sleep(SETTLING).await;
+    let mut percents = Vec::new();
+    for _ in 0..spans {
+        let before = cluster.first_node().cpu_seconds()?;
+        tokio::time::sleep(AT_REST).await;
+        percents.push((cluster.first_node().cpu_seconds()? - before) / AT_REST.as_secs_f64() * 100.0);
+    }
+    Ok(percents)
+}
+
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     let mut runs = Vec::new();
     for _ in 0..args.repeats {
@@ -50,19 +67,9 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         figures.record((Table::Limits, OVERLOADED, LOGMILL), measure, runs.iter().map(|run| run[at]))?;
     }
 
-    let node = Logmill::start(1).await?;
-    node.sql(&logmill::table("events", PARTITIONS)).await?;
-    logmill::load(&node.client, "events", Workload { events: 1000, keys: 100 }.all()).await?;
-    for (number, job) in [logmill::running, logmill::windowed].into_iter().cycle().take(JOBS).enumerate() {
-        node.sql(&job(&format!("results{number}"), "events")).await?;
+    for nodes in &args.nodes {
+        let case = format!("100 jobs at rest, a node of {nodes}");
+        figures.record((Table::Limits, &case, LOGMILL), Measure::Cpu, rest(*nodes, args.repeats).await?)?;
     }
-    tokio::time::sleep(SETTLING).await;
-    let mut percents = Vec::new();
-    for _ in 0..args.repeats {
-        let before = node.first_node().cpu_seconds()?;
-        tokio::time::sleep(AT_REST).await;
-        percents.push((node.first_node().cpu_seconds()? - before) / AT_REST.as_secs_f64() * 100.0);
-    }
-    figures.record((Table::Limits, IDLE, LOGMILL), Measure::PeakMemory, [node.first_node().mebibytes("VmHWM")?])?;
-    figures.record((Table::Limits, IDLE, LOGMILL), Measure::Cpu, percents)
+    Ok(())
 }

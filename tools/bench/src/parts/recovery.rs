@@ -32,7 +32,7 @@ async fn pause(
 }
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
-    let (driver, trials) = (&mut Program::driver()?, 0..args.repeats as usize);
+    let (driver, trials, rate) = (&mut Program::driver()?, 0..args.repeats as usize, args.low_rate(NODES));
     let mut record = |case, system, pauses| figures.record((Table::Recovery, case, system), Measure::Pause, pauses);
     let [plain, counting] = ["100 B, kill -9 of a broker", "count, kill -9 of a processor"];
 
@@ -42,7 +42,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         let mut session = Session::open((driver, system, &logmill.brokers), job, TUNING, "").await?;
         for trial in trials.clone() {
             let victim = logmill.leader(&session.input, trial).await?;
-            pauses.push(pause(&mut session, args.rate, |_| logmill.signal(victim, Signal::KILL)).await?);
+            pauses.push(pause(&mut session, rate, |_| logmill.signal(victim, Signal::KILL)).await?);
             logmill.start_node(victim)?;
             logmill.settle().await?;
         }
@@ -61,7 +61,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         let mut session = Session::open((driver, system, &kafka.brokers), Job::Small, TUNING, "").await?;
         let kill =
             |_: &mut System<'_>| kafka.brokers.processes.remove(&victim).map(drop).ok_or("no such broker".into());
-        of_kafka.push(pause(&mut session, args.rate, kill).await?);
+        of_kafka.push(pause(&mut session, rate, kill).await?);
         session.close().await?;
         kafka.start_node(victim)?;
     }
@@ -73,15 +73,15 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         let mut victim = Program::streams()?;
         let mut session = Session::open((driver, system, &kafka.brokers), Job::Count, TUNING, settings).await?;
         // The survivor and the brokers are warm before the short timeouts matter.
-        session.run_at_low_rate(&kafka.brokers, args.rate, SECONDS)?;
+        session.run_at_low_rate(&kafka.brokers, rate, SECONDS)?;
         session::start(&mut victim, &session.settings).await?;
-        of_streams.push(pause(&mut session, args.rate, |_| Ok(victim.process.0.kill()?)).await?);
+        of_streams.push(pause(&mut session, rate, |_| Ok(victim.process.0.kill()?)).await?);
         session.close().await?;
 
         let (system, settings) = (&mut System::Flink(&mut flink), tuning::FLINK_FOR_RECOVERY);
         let mut session = Session::open((driver, system, &kafka.brokers), Job::Count, TUNING, settings).await?;
         let fail = |system: &mut System<'_>| system.processor().ok_or("no processor")?.tell("fail");
-        of_flink.push(pause(&mut session, args.rate, fail).await?);
+        of_flink.push(pause(&mut session, rate, fail).await?);
         session.close().await?;
     }
     record(counting, STREAMS, of_streams)?;
