@@ -90,3 +90,16 @@ async fn serve(connecting: Connecting, network: Arc<QuicNetwork>, service: Arc<S
         _ = connection.closed() => {}
     }
 }
+
+#[cfg(test)]
+#[tokio::test]
+async fn a_client_may_send_ahead_only_its_share_of_the_memory_and_a_node_more() {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    let port = open(socket, [1, 2, 3, 4], MemoryBudget::new(256 << 20).unwrap()).unwrap();
+    tokio::spawn(accept(port, Arc::new(QuicNetwork::new()), Arc::default()));
+    for (protocol, window) in [(wire::ALPN, 64 << 10), (wire::PEER_ALPN, 4 << 20)] {
+        let (mut send, _) = wire::connect(address, protocol).await.unwrap().open_bi().await.unwrap();
+        assert_eq!(send.write(&vec![0; 8 << 20]).await.unwrap(), window);
+    }
+}
