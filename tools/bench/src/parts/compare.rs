@@ -20,8 +20,6 @@ struct Comparison<'a> {
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     let mut comparison = Comparison { args, figures, driver: Program::driver()? };
     let (plain, jobs): (Vec<_>, Vec<_>) = args.jobs.iter().partition(|job| job.is_plain());
-    // They serve every number of nodes, and so stay warm.
-    let (mut streams, mut flink) = (Program::streams()?, Program::flink()?);
     for nodes in &args.nodes {
         let logmill = Logmill::start(*nodes).await?;
         comparison.measure(System::Logmill(logmill.client.clone()), &logmill.brokers, &args.jobs).await?;
@@ -30,8 +28,9 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
             let kafka = Kafka::start(*nodes, "")?;
             comparison.measure(System::Kafka { syncs: false }, &kafka.brokers, &plain).await?;
             comparison.measure(System::Kafka { syncs: true }, &kafka.brokers, &plain).await?;
-            comparison.measure(System::Streams(&mut streams), &kafka.brokers, &jobs).await?;
-            comparison.measure(System::Flink(&mut flink), &kafka.brokers, &jobs).await?;
+            // Each ends with its turn. Flink leaves admin clients behind, which spin once their brokers are gone.
+            comparison.measure(System::Streams(&mut Program::streams()?), &kafka.brokers, &jobs).await?;
+            comparison.measure(System::Flink(&mut Program::flink()?), &kafka.brokers, &jobs).await?;
         }
     }
     Ok(())
