@@ -13,15 +13,15 @@ use crate::{Args, Outcome};
 const OVERLOADED: &str = "32 producers, 2 million keys, --memory 256MiB";
 
 const PRODUCERS: u64 = 32;
-const FLOOD: Workload = Workload { events: 3_000_000, keys: 2_000_000 };
+const FLOOD: Workload = Workload { events: 8_000_000, keys: 2_000_000 };
 const JOBS: usize = 100;
 
 /// Past the time in which partitions go quiet, which takes a step.
 const SETTLING: Duration = Duration::from_secs(15);
 const AT_REST: Duration = Duration::from_secs(10);
 
-/// The events a second that were counted, the peak of resident memory, and that without mapped files.
-async fn overload() -> Outcome<[f64; 3]> {
+/// The events a second that were counted, and the peak of resident memory.
+async fn overload() -> Outcome<[f64; 2]> {
     let mut node = Logmill::start_with(1, &["--memory", "256MiB"]).await?;
     node.sql(&logmill::table("events", PARTITIONS)).await?;
     node.sql(&logmill::running("results", "events")).await?;
@@ -32,8 +32,7 @@ async fn overload() -> Outcome<[f64; 3]> {
     }
     producers.join_all().await.into_iter().collect::<Outcome>()?;
     node.client.wait_for_job("results", |_| {}).await?;
-    let [peak, mapped] = [node.first_node().mebibytes("VmHWM")?, node.first_node().mebibytes("RssFile")?];
-    let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, peak, peak - mapped];
+    let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, node.first_node().mebibytes("VmHWM")?];
     // A query over so many keys needs more than its share of that memory.
     node.flags = &["--memory", "4GiB"];
     node.start_node(1)?;
@@ -63,7 +62,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     for _ in 0..args.repeats {
         runs.push(overload().await?);
     }
-    for (at, measure) in [Measure::Rate, Measure::PeakMemory, Measure::OwnMemory].into_iter().enumerate() {
+    for (at, measure) in [Measure::Rate, Measure::PeakMemory].into_iter().enumerate() {
         figures.record((Table::Limits, OVERLOADED, LOGMILL), measure, runs.iter().map(|run| run[at]))?;
     }
 
