@@ -102,7 +102,7 @@ fn what_consume_meta_prints_produce_meta_stores_again() {
         "\n",
         r#"{"partition":0,"offset":1,"timestamp":2000,"key":"","headers":{"a":"1","b":null},"value":null}"#,
         "\n",
-        r#"{"partition":0,"offset":2,"timestamp":3000,"key_base64":"/w==","headers":{},"headers_base64":{"c":"/g=="},"value_base64":"AP8="}"#,
+        r#"{"partition":0,"offset":2,"timestamp":3000,"key":null,"key_base64":"/w==","headers":{},"headers_base64":{"c":"/g=="},"value_base64":"AP8="}"#,
         "\n",
     );
     node.feed(&["produce", "t", "--meta"], records);

@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::support::{Setup, Simulated, json, sorted};
+use crate::support::{Setup, Simulated, assert_same_rows, seeds, sorted};
 
 const START: i64 = 1_700_000_000_000;
 
@@ -116,27 +116,6 @@ fn judge(partition: &[Event], delay: i64, view: &View) -> [Vec<String>; 3] {
     fates
 }
 
-fn assert_same_rows(view: Vec<String>, batch: Vec<String>, case: &str) {
-    let cells = |rows: Vec<String>| {
-        let rows = rows.iter().map(|row| json(row).as_object().unwrap().values().cloned().collect::<Vec<_>>());
-        let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_cached_key(|row| row.iter().map(Value::to_string).collect::<Vec<_>>());
-        rows
-    };
-    let (view, batch) = (cells(view), cells(batch));
-    assert_eq!(view.len(), batch.len(), "{case}");
-    let is_same = |(a, b): (&Value, &Value)| match a.as_f64().zip(b.as_f64()).filter(|_| a.is_f64()) {
-        Some((a, b)) => (a - b).abs() <= 1e-9 * a.abs().max(1.0),
-        None => a == b,
-    };
-    for (ours, theirs) in view.iter().zip(&batch) {
-        assert!(
-            ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_same),
-            "{ours:?} is not {theirs:?}: {case}"
-        );
-    }
-}
-
 /// Returns how many rows were compared, and how many records were late.
 async fn run_case(seed: u64) -> (usize, usize) {
     let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
@@ -214,10 +193,8 @@ async fn run_case(seed: u64) -> (usize, usize) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn random_inputs_batch_sizes_and_restarts_give_the_batch_answer() {
-    let seeds = std::env::var("LOGMILL_SEEDS").unwrap_or("0..40".to_owned());
-    let (from, to) = seeds.split_once("..").expect("LOGMILL_SEEDS is FROM..TO");
     let (mut rows, mut late) = (0, 0);
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    for seed in seeds(0..40) {
         let (more_rows, more_late) = run_case(seed).await;
         (rows, late) = (rows + more_rows, late + more_late);
     }

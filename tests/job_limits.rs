@@ -4,16 +4,10 @@ use logmill_proto::catalog::Change;
 
 use crate::support::{Setup, Simulated, eventually};
 
-fn roomy() -> Setup {
-    let mut setup = Setup::default();
-    setup.cluster.log_file_bytes = 4 << 20;
-    setup
-}
-
 #[tokio::test]
 async fn a_window_too_large_for_one_step_is_written_once_through_a_power_cut() {
     const KEYS: usize = 30_000;
-    let mut node = Simulated::start(roomy()).await;
+    let mut node = Simulated::start(Setup::roomy()).await;
     node.sql("CREATE TABLE t (k INT, at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
     let view = "CREATE MATERIALIZED VIEW v WITH (grace = '1h') AS SELECT k, repeat('x', 300) AS pad, count(DISTINCT at) AS n \
                 FROM TUMBLE(t, at, INTERVAL '1' MINUTE) GROUP BY k, window_start";
@@ -38,7 +32,7 @@ async fn a_window_too_large_for_one_step_is_written_once_through_a_power_cut() {
 #[tokio::test]
 async fn a_partition_with_a_backlog_is_never_idle() {
     const EVENTS: u64 = 60_000;
-    let node = Simulated::start(roomy()).await;
+    let node = Simulated::start(Setup::roomy()).await;
     let table =
         "CREATE TABLE t (k INT, at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 2, idle_timeout = '1ms')";
     node.sql(table).await.unwrap();
@@ -61,7 +55,7 @@ async fn a_partition_with_a_backlog_is_never_idle() {
 
 #[tokio::test]
 async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
-    let node = Simulated::start(roomy()).await;
+    let node = Simulated::start(Setup::roomy()).await;
     let table = "CREATE TABLE t (at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 2, idle_timeout = '3s')";
     node.sql(table).await.unwrap();
     let view = "CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM TUMBLE(t, at, INTERVAL '1' MINUTE) GROUP BY window_start";
@@ -84,7 +78,7 @@ async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
 
 #[tokio::test]
 async fn a_result_too_large_for_a_record_is_rejected_alone() {
-    let node = Simulated::start(roomy()).await;
+    let node = Simulated::start(Setup::roomy()).await;
     node.sql("CREATE TABLE t (n INT)").await.unwrap();
     node.sql("INSERT INTO t VALUES (1), (9000000), (2)").await.unwrap();
     node.sql("CREATE MATERIALIZED VIEW v AS SELECT repeat('x', n) AS pad FROM t").await.unwrap();
@@ -96,7 +90,7 @@ async fn a_result_too_large_for_a_record_is_rejected_alone() {
 
 #[tokio::test]
 async fn a_record_that_makes_too_much_text_is_rejected_alone() {
-    let node = Simulated::start(roomy()).await;
+    let node = Simulated::start(Setup::roomy()).await;
     node.sql("CREATE TABLE t (k STRING, n INT, at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
     let event = |k: &str, n: u32| format!(r#"{{"k":"{k}","n":{n},"at":1700000000}}"#);
     node.produce("t", 0, &[event("a", 1), event(&"b".repeat(400_000), 100), event("c", 1)]).await.unwrap();
@@ -141,7 +135,7 @@ async fn a_record_and_the_results_of_the_jobs_that_wait_for_it_are_one_log_entry
 
 #[tokio::test]
 async fn the_rows_between_tasks_do_not_pile_up() {
-    let setup = roomy();
+    let setup = Setup::roomy();
     let (node, limit) = (Simulated::start(setup.clone()).await, setup.limits.queue_bytes);
     node.sql("CREATE TABLE t (k INT) WITH (partitions = 3)").await.unwrap();
     node.sql("CREATE MATERIALIZED VIEW v AS SELECT k, count(*) AS n FROM t GROUP BY k").await.unwrap();

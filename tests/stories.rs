@@ -1,4 +1,5 @@
 //! Runs each file in `stories/` twice: straight through, and with a power cut after every command.
+//! `LOGMILL_STORY=joins` runs only the files that have that in their name.
 //!
 //! A command's lines of output follow it, each after `> `, where `…` stands for any text. An error is output too.
 //! An indented line goes on from the line before. The clock stands at 2025-01-01T00:00:00Z.
@@ -6,12 +7,15 @@
 //! | command | what it does, and prints |
 //! | --- | --- |
 //! | `sql STATEMENT` | its rows, and its warnings |
+//! | `view NAME [WITH (…)] AS QUERY` | creates the view, waits for it, and prints as `rows` does |
+//! | `rows VIEW` | waits for it, and prints its rows' values, sorted |
 //! | `produce TOPIC[/PARTITION] RECORD [;; RECORD]…` | one batch. A record is `[KEY => ]VALUE`, and `null` is a tombstone |
 //! | `transact ID TOPIC[/PARTITION] RECORD…`, `commit ID`, `abort ID` | likewise, in the transaction of that id |
 //! | `partitions TOPIC N`, `trim TOPIC OFFSET` | as `logmill topic alter` and `trim` do, the latter in partition 0 |
 //! | `wait JOB`, `finish JOB`, `pause JOB`, `resume JOB`, `skip JOB` | as `logmill job` does |
 //! | `records TOPIC` | the records since the last such command, sorted by key, with their headers |
 //! | `counts JOB`, `status JOB` | parts of `logmill job show` |
+//! | `advance DURATION` | moves the clock |
 //! | `until JOB TEXT` | waits until the job's counts or status contain the text |
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,8 +25,9 @@ use logmill_proto::Result;
 use logmill_proto::batch::Batch;
 use logmill_proto::catalog::Change;
 use logmill_proto::time::format_time;
+use logmill_proto::units::parse_duration;
 
-use crate::support::{Setup, Simulated, batch, eventually};
+use crate::support::{Setup, Simulated, batch, eventually, json, sorted};
 
 struct Command {
     line: usize,
@@ -90,6 +95,15 @@ fn parse_batch(text: &str) -> (&str, u32, Batch) {
     (topic, partition.parse().unwrap(), batch(records, None))
 }
 
+/// A row without its names and quotes. Times of 1 January 2024 are shortened to the time of day.
+fn values(row: &str) -> String {
+    let row = json(row);
+    let values =
+        row.as_object().unwrap().values().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    let short = |value: String| value.strip_prefix("2024-01-01T").map_or(value.clone(), |time| time.replace('Z', ""));
+    values.map(short).collect::<Vec<_>>().join(" ")
+}
+
 type Seen = BTreeMap<String, BTreeSet<(u32, u64)>>;
 
 async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec<String>> {
@@ -101,6 +115,14 @@ async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec
                 reply.rows.into_iter().chain(reply.notices.into_iter().filter(|notice| notice.starts_with("warning")))
             });
             return Ok(lines.collect());
+        }
+        "view" | "rows" => {
+            if verb == "view" {
+                node.sql(&format!("CREATE MATERIALIZED VIEW {rest}")).await?;
+            }
+            let view = rest.split(' ').next().expect("there is a name");
+            node.wait(view).await?;
+            return Ok(sorted(node.sql(&format!("SELECT * FROM {view}")).await?.iter().map(|row| values(row))));
         }
         "records" => {
             let (mut records, seen) = (node.consume(rest).await?, seen.entry(name).or_default());
@@ -151,6 +173,7 @@ async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec
             let shown = async || counts(node, job).await.unwrap() + " " + &status(node, job).await.unwrap();
             eventually(command, async || shown().await.contains(text).then_some(())).await;
         }
+        "advance" => node.setup.clock.advance(parse_duration(rest)?),
         "wait" => node.wait(rest).await?,
         "finish" => node.finish(rest).await?,
         "pause" => node.change(Change::PauseJob { name }).await?,
@@ -182,7 +205,8 @@ async fn tell_all(cuts_power: bool) {
     let stories = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stories")).unwrap();
     let (paths, mut differences) = (stories.map(|entry| entry.unwrap().path()).collect::<Vec<_>>(), Vec::new());
     assert!(!paths.is_empty());
-    for path in paths {
+    let chosen = std::env::var("LOGMILL_STORY").unwrap_or_default();
+    for path in paths.into_iter().filter(|path| path.to_string_lossy().contains(&chosen)) {
         differences.extend(tell(&path, cuts_power).await);
     }
     assert!(differences.is_empty(), "\n{}", differences.join("\n"));

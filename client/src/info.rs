@@ -120,6 +120,25 @@ pub struct JobInfo {
     pub settings: BTreeMap<String, String>,
     /// The statement that created it.
     pub definition: String,
+    /// One for each shard that it runs on.
+    pub tasks: Vec<TaskInfo>,
+    /// The busiest task's share over an even one, so 100 if all are alike. It is the greatest for records read, records
+    /// written and state.
+    pub skew_percent: u32,
+}
+
+/// One task's share of a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TaskInfo {
+    /// Where it runs.
+    pub shard: u32,
+    /// Input records.
+    pub read: u64,
+    /// Output records.
+    pub written: u64,
+    /// The size of its state's keys and values.
+    pub state_bytes: u64,
 }
 
 /// What became of a job's records. `read` is always `processed + late + rejected`.
@@ -173,7 +192,10 @@ pub(crate) fn topic(
 
 pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
     let wire::RecordCounts { read, processed, late, rejected, written, errors } = info.records.unwrap_or_default();
+    let task = |wire::TaskInfo { shard, read, written, state_bytes }| TaskInfo { shard, read, written, state_bytes };
     JobInfo {
+        tasks: info.tasks.into_iter().map(task).collect(),
+        skew_percent: info.skew_percent,
         name: info.name,
         status: info.status,
         lag: info.lag,

@@ -53,7 +53,7 @@ pub use client::Client;
 pub use consumer::{Consumer, ConsumerOptions, Fetched, Position};
 pub use group::GroupConsumer;
 pub use group_admin::{GroupInfo, GroupMember, GroupPartition};
-pub use info::{ClusterInfo, JobInfo, NodeInfo, PartitionInfo, RecordCounts, ShardInfo, TopicInfo};
+pub use info::{ClusterInfo, JobInfo, NodeInfo, PartitionInfo, RecordCounts, ShardInfo, TaskInfo, TopicInfo};
 pub use logmill_proto::{Error, ErrorKind, Result};
 pub use producer::{Ack, Producer, Stored};
 pub use record::{NewRecord, Record};

@@ -190,6 +190,19 @@ pub struct Program {
     pub follows_watermark: bool,
 }
 
+impl Program {
+    /// The setting that says through how many shuffles, one after another, a record's effects can go.
+    pub const SHUFFLES: &str = "shuffles";
+
+    pub fn shuffles(&self) -> usize {
+        self.settings
+            .iter()
+            .find(|(name, _)| name == Self::SHUFFLES)
+            .and_then(|(_, count)| count.parse().ok())
+            .unwrap_or(1)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobInput {
     pub topic: String,
@@ -274,6 +287,8 @@ pub enum Change {
         /// `None` takes a setting back to its default.
         config: BTreeMap<String, Option<String>>,
     },
+    /// A job with further inputs after its first, each of another topic.
+    CreateJobOver(Box<NewJob>, Vec<JobInput>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,8 +3,7 @@
 //! Postcard stores no field names. So an encoded enum may gain variants at its end, and any other change to an
 //! encoded type needs a new version, with the old type kept to read the old bytes.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 pub const VERSION: u8 = 1;
 
@@ -30,7 +29,7 @@ pub fn encoded_size<T: Serialize + ?Sized>(value: &T) -> usize {
     1 + postcard::experimental::serialized_size(value).expect("our types have no sequence of unknown length")
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     match bytes.split_first() {
         Some((&VERSION, body)) => match postcard::take_from_bytes(body) {
             Ok((value, [])) => Ok(value),

@@ -8,6 +8,7 @@ use futures::stream::BoxStream;
 use crate::admin::SqlReply;
 use crate::batch::{Batch, StoredBatch};
 use crate::catalog::{Catalog, Change, Topic};
+use crate::nodes::Level;
 use crate::time::Millis;
 use crate::{Bounds, Offset, PartitionId, RequestId, Result};
 
@@ -22,6 +23,9 @@ pub trait Broker: Send + Sync {
 
     /// Returns once the change has taken effect on every shard that has a quorum.
     async fn change(&self, request: RequestId, change: Change) -> Result<()>;
+
+    /// Fails unless every node runs a release that has this level.
+    async fn require_level(&self, level: Level) -> Result<()>;
 
     /// Of each partition.
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>>;

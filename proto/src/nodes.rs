@@ -32,7 +32,9 @@ pub struct Level(pub u32);
 impl Level {
     /// Groups, transactions, retention, compaction and compressed batches.
     pub const KAFKA: Self = Self(1);
-    pub const OWN: Self = Self::KAFKA;
+    /// Jobs with several inputs or several shuffles, and tables with nested, computed or metadata columns.
+    pub const GRAPHS: Self = Self(2);
+    pub const OWN: Self = Self::GRAPHS;
 }
 
 /// What a running node offers. It announces this at each start.

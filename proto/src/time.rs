@@ -13,6 +13,15 @@ pub type Millis = i64;
 pub const BEGINNING: Millis = Millis::MIN;
 /// The watermark after the last record.
 pub const END: Millis = Millis::MAX;
+/// The watermark of a task that has read its lookup tables, and has had no event time.
+pub const LOADED: Millis = BEGINNING + 1;
+/// The watermark of a partition that is still read, and that no operator waits for.
+pub const UNTIMED: Millis = END - 1;
+
+/// Whether a watermark is a time, and none of the four above.
+pub fn is_time(watermark: Millis) -> bool {
+    LOADED < watermark && watermark < UNTIMED
+}
 
 pub trait Clock: Send + Sync {
     fn now(&self) -> Millis;

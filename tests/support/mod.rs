@@ -1,3 +1,4 @@
+mod answers;
 mod cluster;
 mod namespaces;
 mod process;
@@ -6,6 +7,7 @@ mod traffic;
 
 use std::time::Duration;
 
+pub use answers::{assert_same_rows, seeds};
 pub use cluster::Cluster;
 pub use namespaces::Namespaces;
 pub use process::{Process, logmill};

@@ -1,7 +1,7 @@
 //! The real core of a node, with SQL, on a simulated disk and a stopped clock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -25,11 +25,19 @@ use super::DEADLINE;
 /// 2025-01-01T00:00:00Z.
 const NOW: Millis = 1_735_689_600_000;
 
-struct StoppedClock;
+/// It moves only when a test says so.
+#[derive(Debug, Default)]
+pub struct StoppedClock(AtomicI64);
+
+impl StoppedClock {
+    pub fn advance(&self, by: Millis) {
+        self.0.fetch_add(by, Ordering::Relaxed);
+    }
+}
 
 impl Clock for StoppedClock {
     fn now(&self) -> Millis {
-        NOW
+        NOW + self.0.load(Ordering::Relaxed)
     }
 }
 
@@ -37,6 +45,7 @@ impl Clock for StoppedClock {
 pub struct Setup {
     pub cluster: ClusterOptions,
     pub limits: Limits,
+    pub clock: Arc<StoppedClock>,
 }
 
 /// Small enough that a short test rolls and purges the log, takes checkpoints, and reads from segments.
@@ -68,14 +77,24 @@ impl Default for Setup {
                 ride_bytes: 4096,
                 threads: 2,
             },
+            clock: Arc::default(),
         }
+    }
+}
+
+impl Setup {
+    /// With a log that holds large steps.
+    pub fn roomy() -> Self {
+        let mut setup = Self::default();
+        setup.cluster.log_file_bytes = 4 << 20;
+        setup
     }
 }
 
 pub struct Simulated {
     pub disk: SimulatedDisk,
     core: Core,
-    setup: Setup,
+    pub setup: Setup,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,7 +130,7 @@ impl Simulated {
             stores: Arc::new(MemoryStores(Arc::new(disk.clone()))),
             network: Arc::new(NoNetwork),
             threads: Arc::new(SystemThreads),
-            clock: Arc::new(StoppedClock),
+            clock: setup.clock.clone(),
             random: Arc::new(|| DRAWS.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
         };
         let sql = Arc::new(SqlEngine::new(256 << 20));

@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
+use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, ErrorKind, Offset, PartitionId, RequestId, Result};
 
@@ -43,6 +44,10 @@ impl Broker for Service {
         known.map(drop).map_err(|error| {
             error.context("the change has yet to reach every shard").with_kind(ErrorKind::UnknownOutcome)
         })
+    }
+
+    async fn require_level(&self, level: Level) -> Result<()> {
+        self.cluster.require_level(level).await
     }
 
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>> {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int64Array, NullBufferBuilder,
 };
-use arrow::array::{PrimitiveArray, StringArray};
+use arrow::array::{ListArray, PrimitiveArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 
-use crate::ColumnType;
 use crate::numbers::{self, NumberError};
 use crate::timestamps::{self, TimeOptions};
+use crate::{ColumnType, map_array};
 
 enum Values {
     /// Booleans, integers, dates and times.
@@ -22,6 +22,12 @@ enum Values {
         ends: Vec<i32>,
         bytes: Vec<u8>,
     },
+    /// An array has one part, and a map has its keys and its values.
+    Repeated {
+        ends: Vec<i32>,
+        parts: Vec<ColumnBuilder>,
+    },
+    Row(Vec<ColumnBuilder>),
 }
 
 pub(crate) struct ColumnBuilder {
@@ -31,14 +37,38 @@ pub(crate) struct ColumnBuilder {
 }
 
 impl ColumnBuilder {
-    pub fn new(kind: ColumnType, rows: usize) -> Self {
+    pub fn new(kind: &ColumnType, rows: usize) -> Self {
+        let repeated = |parts: &[&ColumnType]| Values::Repeated {
+            ends: vec![0],
+            parts: parts.iter().map(|part| Self::new(part, rows)).collect(),
+        };
         let values = match kind {
             ColumnType::Float | ColumnType::Double => Values::Floats(Vec::with_capacity(rows)),
             ColumnType::Decimal { .. } => Values::Decimals(Vec::with_capacity(rows)),
             ColumnType::String => Values::Text { ends: vec![0], bytes: Vec::with_capacity(rows * 8) },
+            ColumnType::Array(item) => repeated(&[item]),
+            ColumnType::Map(key, value) => repeated(&[key, value]),
+            ColumnType::Row(fields) => Values::Row(fields.iter().map(|field| Self::new(&field.kind, rows)).collect()),
             _ => Values::Integers(Vec::with_capacity(rows)),
         };
-        Self { kind, values, valid: NullBufferBuilder::new(rows) }
+        Self { kind: kind.clone(), values, valid: NullBufferBuilder::new(rows) }
+    }
+
+    pub fn kind(&self) -> &ColumnType {
+        &self.kind
+    }
+
+    /// Adds a nested value, whose parts `fill` adds. If that fails, the builder must be truncated.
+    pub fn push_nested<E>(&mut self, fill: impl FnOnce(&ColumnType, &mut [Self]) -> Result<(), E>) -> Result<(), E> {
+        match &mut self.values {
+            Values::Repeated { ends, parts } => {
+                fill(&self.kind, parts).map(|()| ends.push(parts[0].valid.len() as i32))?
+            }
+            Values::Row(fields) => fill(&self.kind, fields)?,
+            _ => fill(&self.kind, &mut [])?,
+        }
+        self.valid.append_non_null();
+        Ok(())
     }
 
     pub fn push_null(&mut self) {
@@ -47,6 +77,8 @@ impl ColumnBuilder {
             Values::Floats(values) => values.push(0.0),
             Values::Decimals(values) => values.push(0),
             Values::Text { ends, bytes } => ends.push(bytes.len() as i32),
+            Values::Repeated { ends, parts } => ends.push(parts[0].valid.len() as i32),
+            Values::Row(fields) => fields.iter_mut().for_each(Self::push_null),
         }
         self.valid.append_null();
     }
@@ -54,7 +86,7 @@ impl ColumnBuilder {
     /// On failure it adds nothing, and says what is wrong with the value.
     #[inline]
     pub fn push(&mut self, text: &[u8], time: &TimeOptions) -> Result<(), String> {
-        let (kind, trimmed) = (self.kind, text.trim_ascii());
+        let (kind, trimmed) = (&self.kind, text.trim_ascii());
         match &mut self.values {
             Values::Integers(values) => values.push(integer(kind, trimmed, time)?),
             Values::Floats(values) => values.push(float(kind, trimmed)?),
@@ -66,6 +98,7 @@ impl ColumnBuilder {
                 bytes.extend_from_slice(text);
                 ends.push(bytes.len() as i32);
             }
+            Values::Repeated { .. } | Values::Row(_) => return Err(format!("is not {kind}")),
         }
         self.valid.append_non_null();
         Ok(())
@@ -80,6 +113,11 @@ impl ColumnBuilder {
                 ends.truncate(rows + 1);
                 bytes.truncate(ends.last().map_or(0, |end| *end as usize));
             }
+            Values::Repeated { ends, parts } => {
+                ends.truncate(rows + 1);
+                parts.iter_mut().for_each(|part| part.truncate(ends.last().map_or(0, |end| *end as usize)));
+            }
+            Values::Row(fields) => fields.iter_mut().for_each(|field| field.truncate(rows)),
         }
         self.valid.truncate(rows);
     }
@@ -98,6 +136,22 @@ impl ColumnBuilder {
             (Values::Text { ends, bytes }, _) => {
                 Arc::new(StringArray::new(OffsetBuffer::new(ends.into()), bytes.into(), nulls))
             }
+            (Values::Repeated { ends, mut parts }, _) => {
+                let (offsets, first) = (OffsetBuffer::new(ends.into()), parts.remove(0).finish());
+                match parts.pop() {
+                    Some(values) => map_array(offsets, first, values.finish(), nulls).expect("no key is NULL"),
+                    None => Arc::new(ListArray::new(
+                        Field::new_list_field(first.data_type().clone(), true).into(),
+                        offsets,
+                        first,
+                        nulls,
+                    )),
+                }
+            }
+            (Values::Row(fields), DataType::Struct(names)) => {
+                Arc::new(StructArray::new(names, fields.into_iter().map(Self::finish).collect(), nulls))
+            }
+            (Values::Row(_), _) => unreachable!("only a ROW has fields"),
         }
     }
 }
@@ -122,11 +176,11 @@ fn integers(values: Vec<i64>, nulls: Option<NullBuffer>, data_type: &DataType) -
     }
 }
 
-fn does_not_fit(kind: ColumnType) -> String {
+fn does_not_fit(kind: &ColumnType) -> String {
     format!("does not fit {kind}")
 }
 
-fn exact_number(kind: ColumnType, text: &[u8], scale: u8) -> Result<i128, String> {
+fn exact_number(kind: &ColumnType, text: &[u8], scale: u8) -> Result<i128, String> {
     match numbers::scaled(text, scale.into()) {
         Ok(number) if number.exact => Ok(number.value),
         Ok(_) => Err(format!("has more digits after the point than {kind} holds")),
@@ -136,7 +190,7 @@ fn exact_number(kind: ColumnType, text: &[u8], scale: u8) -> Result<i128, String
 }
 
 #[inline]
-fn integer(kind: ColumnType, text: &[u8], time: &TimeOptions) -> Result<i64, String> {
+fn integer(kind: &ColumnType, text: &[u8], time: &TimeOptions) -> Result<i64, String> {
     let max = match kind {
         ColumnType::TinyInt => i8::MAX.into(),
         ColumnType::SmallInt => i16::MAX.into(),
@@ -157,7 +211,7 @@ fn integer(kind: ColumnType, text: &[u8], time: &TimeOptions) -> Result<i64, Str
             let fraction = if nanos == 0 {
                 0
             } else {
-                i64::from(nanos - nanos % 10u32.pow(9 - u32::from(digits))) / (1_000_000_000 / units)
+                i64::from(nanos - nanos % 10u32.pow(9 - u32::from(*digits))) / (1_000_000_000 / units)
             };
             return seconds
                 .checked_mul(units)
@@ -173,13 +227,13 @@ fn integer(kind: ColumnType, text: &[u8], time: &TimeOptions) -> Result<i64, Str
     value.filter(|value| (-max - 1..=max).contains(value)).ok_or_else(|| does_not_fit(kind))
 }
 
-fn decimal(kind: ColumnType, text: &[u8]) -> Result<i128, String> {
-    let ColumnType::Decimal { precision, scale } = kind else { return Err(does_not_fit(kind)) };
+fn decimal(kind: &ColumnType, text: &[u8]) -> Result<i128, String> {
+    let ColumnType::Decimal { precision, scale } = *kind else { return Err(does_not_fit(kind)) };
     let value = exact_number(kind, text, scale)?;
     if value.unsigned_abs() < 10u128.pow(precision.into()) { Ok(value) } else { Err(does_not_fit(kind)) }
 }
 
-fn float(kind: ColumnType, text: &[u8]) -> Result<f64, String> {
+fn float(kind: &ColumnType, text: &[u8]) -> Result<f64, String> {
     let parsed = str::from_utf8(text).ok().and_then(|text| match kind {
         ColumnType::Float => text.parse::<f32>().ok().map(f64::from),
         _ => text.parse().ok(),

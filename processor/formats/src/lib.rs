@@ -11,4 +11,4 @@ mod types;
 
 pub use key::KeyWriter;
 pub use timestamps::{EpochUnit, TimeOptions};
-pub use types::{Column, ColumnType};
+pub use types::{Column, ColumnType, map_array};

@@ -3,10 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow::array::{ArrayRef, MapArray, StructArray};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ColumnType {
     Boolean,
     TinyInt,
@@ -26,10 +29,41 @@ pub enum ColumnType {
     Timestamp {
         digits: u8,
     },
+    Array(Arc<ColumnType>),
+    /// Its keys are not nested.
+    Map(Arc<ColumnType>, Arc<ColumnType>),
+    Row(Arc<[Column]>),
+}
+
+fn map_entries(key: DataType, value: DataType) -> Fields {
+    vec![Field::new("key", key, false), Field::new("value", value, true)].into()
+}
+
+fn map_field(entries: Fields) -> FieldRef {
+    Arc::new(Field::new("entries", DataType::Struct(entries), false))
+}
+
+/// A column of maps, in the form that [`ColumnType::arrow`] names.
+pub fn map_array(
+    offsets: OffsetBuffer<i32>,
+    keys: ArrayRef,
+    values: ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef, ArrowError> {
+    let fields = map_entries(keys.data_type().clone(), values.data_type().clone());
+    let entries = StructArray::try_new(fields.clone(), vec![keys, values], None)?;
+    Ok(Arc::new(MapArray::try_new(map_field(fields), offsets, entries, nulls, false)?))
 }
 
 impl ColumnType {
-    pub fn arrow(self) -> DataType {
+    /// Types are walked by recursion, also where a job's plan is read.
+    pub const MAX_DEPTH: usize = 16;
+
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Map(..) | Self::Row(_))
+    }
+
+    pub fn arrow(&self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,
             Self::TinyInt => DataType::Int8,
@@ -38,18 +72,28 @@ impl ColumnType {
             Self::BigInt => DataType::Int64,
             Self::Float => DataType::Float32,
             Self::Double => DataType::Float64,
-            Self::Decimal { precision, scale } => DataType::Decimal128(precision, scale as i8),
+            Self::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
             Self::String => DataType::Utf8,
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Nanosecond),
             Self::Timestamp { digits: 0..=3 } => DataType::Timestamp(TimeUnit::Millisecond, None),
             Self::Timestamp { digits: 4..=6 } => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::Timestamp { .. } => DataType::Timestamp(TimeUnit::Nanosecond, None),
+            Self::Array(item) => DataType::new_list(item.arrow(), true),
+            Self::Map(key, value) => DataType::Map(map_field(map_entries(key.arrow(), value.arrow())), false),
+            Self::Row(fields) => {
+                DataType::Struct(fields.iter().map(|field| Field::new(&field.name, field.kind.arrow(), true)).collect())
+            }
         }
     }
 
     /// The type that holds the values of an expression, if there is one.
     pub fn holding(data_type: &DataType) -> Option<Self> {
+        Self::holding_within(data_type, Self::MAX_DEPTH)
+    }
+
+    fn holding_within(data_type: &DataType, depth: usize) -> Option<Self> {
+        let inner = |field: &FieldRef| Self::holding_within(field.data_type(), depth.checked_sub(1)?);
         Some(match data_type {
             DataType::Boolean => Self::Boolean,
             DataType::Int8 => Self::TinyInt,
@@ -68,13 +112,25 @@ impl ColumnType {
             DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _) => Self::Timestamp { digits: 3 },
             DataType::Timestamp(TimeUnit::Microsecond, _) => Self::Timestamp { digits: 6 },
             DataType::Timestamp(TimeUnit::Nanosecond, _) => Self::Timestamp { digits: 9 },
-            DataType::Dictionary(_, values) => Self::holding(values)?,
+            DataType::Dictionary(_, values) => Self::holding_within(values, depth)?,
+            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+                Self::Array(inner(item)?.into())
+            }
+            DataType::Map(entries, _)
+                if let DataType::Struct(parts) = entries.data_type()
+                    && let [key, value] = &parts[..] =>
+            {
+                Self::Map(inner(key).filter(|key| !key.is_nested())?.into(), inner(value)?.into())
+            }
+            DataType::Struct(fields) if !fields.is_empty() => Self::Row(
+                fields.iter().map(|field| Some(Column::new(field.name(), inner(field)?))).collect::<Option<_>>()?,
+            ),
             _ => return None,
         })
     }
 
     /// How many of a timestamp's stored units make a second.
-    pub fn units_per_second(self) -> i64 {
+    pub fn units_per_second(&self) -> i64 {
         match self {
             Self::Timestamp { digits: 0..=3 } => 1_000,
             Self::Timestamp { digits: 4..=6 } => 1_000_000,
@@ -88,6 +144,12 @@ impl fmt::Display for ColumnType {
         match self {
             Self::Decimal { precision, scale } => write!(f, "DECIMAL({precision},{scale})"),
             Self::Timestamp { digits } => write!(f, "TIMESTAMP({digits})"),
+            Self::Array(item) => write!(f, "ARRAY<{item}>"),
+            Self::Map(key, value) => write!(f, "MAP<{key}, {value}>"),
+            Self::Row(fields) => {
+                let fields: Vec<_> = fields.iter().map(|field| format!("{} {}", field.name, field.kind)).collect();
+                write!(f, "ROW<{}>", fields.join(", "))
+            }
             plain => f.write_str(&format!("{plain:?}").to_uppercase()),
         }
     }

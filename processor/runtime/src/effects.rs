@@ -81,9 +81,35 @@ impl Effects {
 
     /// Whether the step should end, given what the pipeline has yet to add to it.
     pub fn is_full(&self, held_bytes: usize) -> bool {
-        let sent: usize = self.sent.iter().map(|(_, rows)| rows.len()).sum();
-        let limit = (self.cache_bytes / STEPS_PER_CACHE).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES);
-        self.state.open_bytes() + self.batches.bytes + sent + held_bytes >= limit
+        self.size() + held_bytes >= self.limit()
+    }
+
+    /// Whether even the work that the step's input has caused should stop, and go on in the next.
+    pub fn is_overfull(&self, held_bytes: usize) -> bool {
+        self.size() + held_bytes >= 2 * self.limit()
+    }
+
+    fn size(&self) -> usize {
+        self.state.open_bytes() + self.batches.bytes + self.sent.iter().map(|(_, rows)| rows.len()).sum::<usize>()
+    }
+
+    fn limit(&self) -> usize {
+        (self.cache_bytes / STEPS_PER_CACHE).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES)
+    }
+
+    pub fn shard(&self) -> ShardId {
+        self.spec.shard
+    }
+
+    pub fn other_tasks(&self) -> Vec<ShardId> {
+        self.spec.other_tasks()
+    }
+
+    /// A lane of this task's, which is always the same for one hash. It is the key's owner if that is this task.
+    pub fn own_lane(&self, key_hash: u32) -> u32 {
+        let (owners, owner) = (&self.spec.job.owners, self.owner(key_hash) as usize);
+        let mut lanes = (owner..owners.len()).chain(0..owner);
+        lanes.find(|lane| owners[*lane] == self.spec.shard).unwrap_or(owner) as u32
     }
 
     /// The number of the owner of a key with this hash.
@@ -168,6 +194,8 @@ impl Effects {
 
 /// An input partition.
 pub(crate) struct Origin {
+    /// Its topic's position among the job's inputs.
+    pub input: usize,
     pub topic: Arc<Topic>,
     pub index: u32,
 }

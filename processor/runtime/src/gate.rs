@@ -27,6 +27,11 @@ pub struct Gate<'a> {
 }
 
 impl Gate<'_> {
+    /// The position among the job's inputs of the one that the records come from.
+    pub fn input(&self) -> usize {
+        self.origin.input
+    }
+
     /// The number of the partition that the records come from.
     pub fn partition(&self) -> u32 {
         self.origin.index
@@ -75,12 +80,21 @@ impl Gate<'_> {
         }
         let watermark = self.progress.watermark();
         self.progress.from_records = self.progress.from_records.max(time.saturating_sub(rules.delay));
-        let Some(late_at) = timing.late_at.filter(|late_at| *late_at <= watermark) else { return Ok(true) };
-        let reason = format!(
-            "its window took records until the watermark reached {}, and its partition's was already {}",
-            format_time(late_at),
-            format_time(watermark)
-        );
+        let reached = || format_time(watermark);
+        let reason = match timing.late_at.filter(|late_at| *late_at <= watermark).map(format_time) {
+            Some(end) => format!(
+                "its window took records until the watermark reached {end}, and its partition's was already {}",
+                reached()
+            ),
+            None if rules.late_after.is_some_and(|grace| time.saturating_add(grace) < watermark) => {
+                format!(
+                    "its event time is {}, and its partition's watermark was already {}",
+                    format_time(time),
+                    reached()
+                )
+            }
+            None => return Ok(true),
+        };
         effects.set_aside_late(self.origin, &input.record, &reason);
         Ok(false)
     }

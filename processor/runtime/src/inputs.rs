@@ -3,19 +3,22 @@
 use std::collections::BTreeSet;
 
 use logmill_proto::step::{InputProgress, Signal, TaskProgress};
-use logmill_proto::time::{BEGINNING, END, Millis};
+use logmill_proto::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
 use logmill_proto::{Offset, PartitionId};
 use tokio::time::Instant;
 
-use crate::TaskSpec;
 use crate::effects::Origin;
+use crate::{InputRole, InputRules, Pipeline, TaskSpec};
 
 pub(crate) struct Input {
     pub origin: Origin,
+    pub rules: InputRules,
     pub progress: InputProgress,
     pub stop: Option<Offset>,
     /// When it was last found to have no unread record, unless one has come since.
     pub at_end_since: Option<Instant>,
+    /// Where it ended when the task began, if it is to be read that far before the watermark first moves.
+    pub preload_to: Option<Offset>,
     /// As the last proposed step left it.
     logged: Option<InputProgress>,
 }
@@ -24,6 +27,10 @@ impl Input {
     /// A record has come.
     pub fn wake(&mut self) {
         (self.at_end_since, self.progress.quiet) = (None, false);
+    }
+
+    fn is_loading(&self) -> bool {
+        self.preload_to.is_some_and(|end| self.progress.position < end) && !self.has_stopped()
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -37,28 +44,34 @@ pub(crate) struct Inputs {
     readable: BTreeSet<(Millis, u64, usize)>,
     turns: u64,
     follows_watermark: bool,
+    /// Some input of the job is preloaded, here or in another task.
+    preloads: bool,
 }
 
 impl Inputs {
-    pub fn new(spec: &TaskSpec, progress: &TaskProgress, follows_watermark: bool) -> Self {
-        let mut all = Vec::new();
-        for (input, topic) in spec.job.inputs.iter().zip(&spec.inputs) {
+    pub fn new(spec: &TaskSpec, progress: &TaskProgress, pipeline: &dyn Pipeline) -> Self {
+        let (mut all, follows_watermark, mut preloads) = (Vec::new(), pipeline.rules().watermark.is_some(), false);
+        for (at, (input, topic)) in spec.job.inputs.iter().zip(&spec.inputs).enumerate() {
+            let rules = pipeline.input_rules(at);
+            preloads |= rules.role == InputRole::Preloaded;
+            // A partition that was added must not take the watermark back, and so reopen closed windows.
+            let is_untimed = follows_watermark && rules.role != InputRole::Timed;
+            let floor = progress.summary.signal.watermark.max(if is_untimed { UNTIMED } else { BEGINNING });
             for ((id, _), start) in topic.partitions().zip(&input.start).filter(|((_, shard), _)| *shard == spec.shard)
             {
                 let logged = progress.inputs.get(&id).copied();
-                // A partition that was added must not take the watermark back, and so reopen closed windows.
-                let new =
-                    InputProgress { floor: progress.summary.signal.watermark, ..InputProgress::starting_at(*start) };
                 all.push(Input {
-                    origin: Origin { topic: topic.clone(), index: id.index },
-                    progress: logged.unwrap_or(new),
+                    origin: Origin { input: at, topic: topic.clone(), index: id.index },
+                    progress: logged.unwrap_or(InputProgress { floor, ..InputProgress::starting_at(*start) }),
                     stop: input.stop.as_ref().and_then(|stop| stop.get(id.index as usize).copied()),
                     at_end_since: None,
+                    preload_to: None,
+                    rules,
                     logged,
                 });
             }
         }
-        Self { all, readable: BTreeSet::new(), turns: 0, follows_watermark }
+        Self { all, readable: BTreeSet::new(), turns: 0, follows_watermark, preloads }
     }
 
     pub fn mark_readable(&mut self, at: usize) {
@@ -66,7 +79,8 @@ impl Inputs {
         input.wake();
         self.turns += 1;
         // Reading the partition that is furthest behind lets windows close, so a backfill keeps little state.
-        let rank = if self.follows_watermark { input.progress.watermark() } else { BEGINNING };
+        let is_timed = self.follows_watermark && input.rules.role == InputRole::Timed;
+        let rank = if is_timed { input.progress.watermark().max(LOADED) } else { BEGINNING };
         self.readable.insert((rank, self.turns, at));
     }
 
@@ -80,11 +94,21 @@ impl Inputs {
 
     /// What other tasks need to know. Unless output waits for the watermark, that is only whether the input has ended.
     pub fn signal(&self) -> Signal {
-        let of = |InputProgress { from_records, floor, quiet, .. }| {
-            let watermark = Millis::max(from_records, floor);
-            Signal { watermark, least_active: if quiet { END } else { watermark }, greatest: from_records }
+        let of = |input: &Input| {
+            let InputProgress { from_records, quiet, .. } = input.progress;
+            let watermark = match input.progress.watermark() {
+                _ if input.is_loading() => BEGINNING,
+                watermark if self.preloads => watermark.max(LOADED),
+                watermark => watermark,
+            };
+            match input.rules.role {
+                InputRole::Timed => {
+                    Signal { watermark, least_active: if quiet { END } else { watermark }, greatest: from_records }
+                }
+                _ => Signal { watermark, least_active: END, greatest: BEGINNING },
+            }
         };
-        let signal = self.all.iter().map(|input| of(input.progress)).reduce(Signal::merge).unwrap_or_default();
+        let signal = self.all.iter().map(of).reduce(Signal::merge).unwrap_or_default();
         if self.follows_watermark || signal.watermark == END { signal } else { Signal::default() }
     }
 

@@ -23,14 +23,13 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub fn all(spec: &TaskSpec, operator: u32, progress: &TaskProgress) -> Vec<Self> {
-        let others = spec.job.task_shards().into_iter().filter(|shard| *shard != spec.shard);
         let peer = |sender| {
             let edge = EdgeId { operator, sender, receiver: spec.shard };
             let position = progress.received.get(&edge).copied().unwrap_or(0);
             let (signal, inbox) = (Signal::default(), VecDeque::new());
             Self { edge, position, signal, inbox, signal_after_inbox: None, logged_position: position }
         };
-        others.map(peer).collect()
+        spec.other_tasks().into_iter().map(peer).collect()
     }
 
     pub fn accept(&mut self, fetched: EdgeFetch) {

@@ -20,6 +20,11 @@ pub trait JobEngine: Send + Sync {
 pub trait Pipeline: Send {
     fn rules(&self) -> Rules;
 
+    /// For the job's input at this position.
+    fn input_rules(&self, _input: usize) -> InputRules {
+        InputRules { event_time: None, role: InputRole::Untimed }
+    }
+
     /// Called once, before any input.
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop>;
 
@@ -43,12 +48,14 @@ pub struct Timers {
     pub next_output_at: Option<Millis>,
     /// Some were due, and did not fit in the step.
     pub more_due: bool,
+    /// Rows may still come from a later stage of another task, even if all input has ended.
+    pub awaits_rows: bool,
+    /// When, by the clock, there is work to do without any input.
+    pub wake_at: Option<Millis>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
-    /// Present if the input has an event time.
-    pub event_time: Option<EventTimeRules>,
     /// Present if output waits for the job's watermark.
     pub watermark: Option<IdleRules>,
     /// The id of the operator that takes rows from other tasks, if one does.
@@ -60,14 +67,33 @@ pub struct Rules {
 }
 
 #[derive(Clone, Copy, Debug)]
+pub struct InputRules {
+    pub event_time: Option<EventTimeRules>,
+    pub role: InputRole,
+}
+
+/// What an input means for the job's watermark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputRole {
+    Timed,
+    Untimed,
+    /// It keeps the watermark from first moving until it has been read as far as it went when the task began.
+    Preloaded,
+}
+
+#[derive(Clone, Copy, Debug)]
 pub struct EventTimeRules {
     pub delay: Millis,
     pub max_future: Millis,
+    /// `None` if a partition is never left out of the watermark.
+    pub idle_timeout: Option<Millis>,
+    /// If present, a record is late when its time plus this is before its partition's watermark.
+    pub late_after: Option<Millis>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct IdleRules {
-    /// `None` if a partition is never left out of the watermark.
+    /// The longest of the inputs', if any has one.
     pub timeout: Option<Millis>,
     /// The clock moves the watermark while all input is silent.
     pub advance: bool,
@@ -121,5 +147,9 @@ impl TaskSpec {
             job,
             shard,
         })
+    }
+
+    pub(crate) fn other_tasks(&self) -> Vec<ShardId> {
+        self.job.task_shards().into_iter().filter(|shard| *shard != self.shard).collect()
     }
 }

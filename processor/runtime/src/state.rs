@@ -29,7 +29,24 @@ pub struct State {
     total_bytes: u64,
 }
 
+struct Nothing;
+
+impl StateReader for Nothing {
+    fn get(&self, _: &[u8]) -> Result<Option<Bytes>> {
+        Ok(None)
+    }
+
+    fn scan(&self, _: &[u8], _: &[u8], _: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        Ok(Vec::new())
+    }
+}
+
 impl State {
+    /// One that belongs to no task, and has only what is put in it.
+    pub fn empty() -> Self {
+        Self::new(Arc::new(Nothing), 0)
+    }
+
     pub(crate) fn new(committed: Arc<dyn StateReader>, total_bytes: u64) -> Self {
         Self { committed, proposed: VecDeque::new(), open: Layer::new(), open_bytes: 0, total_bytes }
     }

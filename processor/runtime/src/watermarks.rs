@@ -12,8 +12,8 @@ use logmill_proto::step::Signal;
 use logmill_proto::time::{BEGINNING, END, Millis};
 use tokio::time::Instant;
 
-use crate::IdleRules;
 use crate::inputs::Inputs;
+use crate::{IdleRules, InputRole};
 
 /// The greatest watermark is remembered in this many samples for each timeout.
 const SAMPLES: u32 = 16;
@@ -42,7 +42,13 @@ impl Idleness {
     pub fn update(&mut self, now: Instant, inputs: &mut Inputs, others: Option<Signal>) -> Option<Instant> {
         let mut wake_ups = Vec::new();
         for input in inputs.all.iter_mut().filter(|input| !input.progress.quiet) {
-            let quiet_at = input.at_end_since.map(|since| since + self.timeout);
+            let timeout = input
+                .rules
+                .event_time
+                .filter(|_| input.rules.role == InputRole::Timed)
+                .and_then(|rules| rules.idle_timeout);
+            let quiet_at =
+                input.at_end_since.zip(timeout).map(|(since, timeout)| since + Duration::from_millis(timeout as u64));
             input.progress.quiet = quiet_at.is_some_and(|at| at <= now);
             wake_ups.extend(quiet_at.filter(|at| *at > now));
         }

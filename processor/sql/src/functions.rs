@@ -10,14 +10,30 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ScalarFunctionArgs,
     ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, create_udf,
 };
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+
+use crate::error::SqlResult;
+use crate::session::BASE;
+
+pub(crate) fn simplifier(schema: DFSchemaRef) -> ExprSimplifier {
+    ExprSimplifier::new(
+        SimplifyContext::builder().with_schema(schema).with_config_options(BASE.config_options().clone()).build(),
+    )
+}
+
+/// Adds the casts that an expression's operators and functions need.
+pub(crate) fn coerce(expr: Expr, schema: &DFSchema) -> logmill_proto::Result<Expr> {
+    simplifier(Arc::new(schema.clone())).coerce(expr, schema).sql()
+}
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {

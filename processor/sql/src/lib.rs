@@ -5,11 +5,13 @@
 
 mod batch;
 mod error;
+mod flow;
 mod functions;
 mod operators;
 mod plan;
 mod session;
 mod statements;
+mod streaming;
 mod syntax;
 mod table;
 mod window;
@@ -51,6 +53,6 @@ impl JobEngine for SqlEngine {
     }
 
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
-        Ok(Box::new(operators::SqlPipeline::new(&plan::JobPlan::decode(&program.plan)?)?))
+        plan::Plan::decode(&program.plan)?.pipeline()
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use datafusion::catalog::MemoryCatalogProviderList;
 use datafusion::common::TableReference;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -14,15 +15,18 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
-use logmill_proto::Result;
+use logmill_formats::{Column, ColumnType};
 use logmill_proto::catalog::{Catalog, fold_case};
 use logmill_proto::engine::Broker;
+use logmill_proto::{Error, ErrorKind, Result};
 
 use crate::batch::{Skipped, TopicTable};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::{CheckOverflow, split_index};
-use crate::syntax;
+use crate::streaming::{self, FieldsInAnyCase, Relations};
+use crate::syntax::{self, StandIn};
 use crate::table::BoundTable;
+use crate::window::Zone;
 
 fn config() -> SessionConfig {
     // One thread for each query, so that typed queries leave room for jobs and producers.
@@ -33,10 +37,21 @@ fn config() -> SessionConfig {
     config
 }
 
+/// One record could make these allocate all of a node's memory.
+const UNBOUNDED_FUNCTIONS: [&str; 4] = ["range", "generate_series", "array_repeat", "array_resize"];
+
+/// A WITH table is planned anew for each use, so a short statement can stand for a huge plan.
+const MAX_PLAN_NODES: usize = 2000;
+
 /// The functions and settings. It is built on first use, so that it costs an idle node nothing.
 pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
     let mut builder = SessionStateBuilder::new().with_config(config()).with_default_features();
     builder.scalar_functions().get_or_insert_default().push(Arc::new(split_index()));
+    builder
+        .scalar_functions()
+        .iter_mut()
+        .for_each(|all| all.retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name())));
+    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(FieldsInAnyCase));
     builder.with_analyzer_rule(Arc::new(CheckOverflow)).build()
 });
 
@@ -62,7 +77,8 @@ impl PlannedQuery {
     }
 
     pub async fn execute(&self) -> Result<SendableRecordBatchStream> {
-        execute_stream(self.state.create_physical_plan(&self.plan).await.sql()?, self.state.task_ctx()).sql()
+        let plan = streaming::lower(self.plan.clone())?;
+        execute_stream(self.state.create_physical_plan(&plan).await.sql()?, self.state.task_ctx()).sql()
     }
 
     pub fn column_names(&self) -> Vec<String> {
@@ -86,7 +102,8 @@ impl Session {
         BoundTable::new(entry.clone())
     }
 
-    pub async fn plan(&self, mut query: Box<Query>) -> Result<PlannedQuery> {
+    /// Windows follow the days and months of `zone`.
+    pub async fn plan(&self, mut query: Box<Query>, zone: Option<Zone>) -> Result<PlannedQuery> {
         let prepared = syntax::prepare(&mut query)?;
         let no_spilling = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
         let runtime =
@@ -94,27 +111,50 @@ impl Session {
         let builder = SessionStateBuilder::new_from_existing(BASE.clone())
             .with_config(config())
             .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()))
+            .with_relation_planners(vec![Arc::new(Relations { zone, spellings: prepared.spellings.clone() })])
             .with_runtime_env(runtime.build_arc().sql()?);
         let context = SessionContext::new_with_state(builder.build());
 
         let (mut spellings, skipped) = (prepared.spellings, Arc::new(Skipped::default()));
         let is_table = |name: &&String| !prepared.local_names.contains(*name) || self.catalog.table(name).is_ok();
-        let plain = prepared.relations.iter().filter(is_table).map(|name| (name, name, None));
-        let windowed = prepared.windows.iter().map(|call| (&call.stand_in, &call.table, Some(call)));
-        for (name, table, window) in plain.chain(windowed) {
-            if window.is_some() && prepared.local_names.contains(table) {
-                let problem = format!("a window reads a table or a view, and `{table}` is defined by WITH");
-                return Err(logmill_proto::Error::invalid(problem).with_help("window the table, and filter afterwards"));
-            }
-            let table = self.table(table)?;
-            for column in &table.def.columns {
-                spellings.entry(fold_case(&column.name)).or_insert_with(|| column.name.clone());
-            }
-            let provider = TopicTable::new(self, table, window, skipped.clone())?;
+        let plain = prepared.relations.iter().filter(is_table).map(|name| StandIn::plain(name));
+        for StandIn { name, table, window, as_of } in plain.chain(prepared.stand_ins.iter().cloned()) {
+            let table = self.table(&table)?;
+            note_spellings(&table.def.columns, &mut spellings);
+            let window = window.as_ref().map(|(window, time)| (window.in_zone(zone), time.as_str()));
+            let mut provider = TopicTable::new(self, table, window, skipped.clone())?;
+            provider.as_of = as_of;
             context.register_table(TableReference::bare(name.as_str()), Arc::new(provider)).sql()?;
         }
         let state = context.state();
         let plan = state.statement_to_plan(DfStatement::Statement(Box::new(Statement::Query(query)))).await.sql()?;
-        Ok(PlannedQuery { state, plan, skipped, spellings })
+        check_size(&plan)?;
+        Ok(PlannedQuery { state, plan: streaming::unnest_beside(plan)?, skipped, spellings })
     }
+}
+
+fn note_spellings(columns: &[Column], spellings: &mut HashMap<String, String>) {
+    for column in columns {
+        spellings.entry(fold_case(&column.name)).or_insert_with(|| column.name.clone());
+        let mut kind = &column.kind;
+        while let ColumnType::Array(inner) | ColumnType::Map(_, inner) = kind {
+            kind = inner;
+        }
+        if let ColumnType::Row(fields) = kind {
+            note_spellings(fields, spellings);
+        }
+    }
+}
+
+fn check_size(plan: &LogicalPlan) -> Result<()> {
+    let mut nodes = 0;
+    let counted = plan.apply_with_subqueries(|_| {
+        nodes += 1;
+        Ok(if nodes > MAX_PLAN_NODES { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    if counted.sql()? == TreeNodeRecursion::Stop {
+        let problem = format!("with its WITH tables written out, the query has more than {MAX_PLAN_NODES} parts");
+        return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into views"));
+    }
+    Ok(())
 }

@@ -17,6 +17,10 @@ const BINARY: &str = "_base64";
 pub fn write(out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
     let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
     write!(out, r#"{{"partition":{partition},"offset":{offset},"timestamp":{timestamp},"#)?;
+    // Scripts index records by `key`, and a view has a binary one for NULL, so that field is always there.
+    if record.key().is_some_and(|key| str::from_utf8(key).is_err()) {
+        write_field(out, "key", None).and_then(|()| out.write_all(b","))?;
+    }
     write_field(out, "key", record.key())?;
     let is_binary = |(_, value): &(_, Option<&[u8]>)| value.is_some_and(|value| str::from_utf8(value).is_err());
     let (binary, plain): (Vec<_>, Vec<_>) = record.headers().partition(is_binary);

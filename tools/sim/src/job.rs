@@ -95,7 +95,7 @@ fn number(key: &str, value: &str, effects: &mut Effects) -> Result<(), Stop> {
 
 impl Pipeline for Numbering {
     fn rules(&self) -> Rules {
-        Rules { event_time: None, watermark: None, shuffle: Some(0), fail_on_error: true, records_per_call: 100 }
+        Rules { watermark: None, shuffle: Some(0), fail_on_error: true, records_per_call: 100 }
     }
 
     fn open(&mut self, _: &mut Effects) -> Result<(), Stop> {

@@ -3,19 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use logmill_proto::catalog::{Job, JobFailure, JobOutput, JobState, NewJob, Table, fold_case};
+use logmill_proto::catalog::{Job, JobFailure, JobInput, JobOutput, JobState, NewJob, Table, fold_case};
 use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId, topic_config};
 
 use super::draft::{Draft, already_exists, check_name, conflict};
+use super::placement;
 
 impl Draft {
-    pub(super) fn create_job(&mut self, mut new: NewJob) -> Result<()> {
+    pub(super) fn create_job(&mut self, new: NewJob, further: Vec<JobInput>) -> Result<()> {
         check_name("job", &new.name)?;
         if let Ok(existing) = self.catalog.job(&new.name) {
             return Err(already_exists("job or view", &existing.name));
         }
-        let owners = self.catalog.topic(&new.input.topic)?.placement.clone();
-        new.input.cover(owners.len() as u32);
+        let mut inputs = [vec![new.input], further].concat();
+        let topics = inputs.iter().map(|input| self.catalog.topic(&input.topic)).collect::<Result<Vec<_>>>()?;
+        inputs.iter_mut().zip(&topics).for_each(|(input, topic)| input.cover(topic.partition_count()));
+        let owners = placement::owners(&topics);
         let is_current = |table: &Arc<Table>| self.catalog.table(&table.name).is_ok_and(|current| current == table);
         let is_as_seen = |(name, id): &(String, _)| self.catalog.topics.get(name).map(|topic| topic.id) == *id;
         if !new.tables.iter().all(is_current) || !new.topics.iter().all(is_as_seen) {
@@ -39,7 +42,7 @@ impl Draft {
             revision: self.catalog.version,
             name: new.name,
             program: new.program,
-            inputs: vec![new.input],
+            inputs,
             output_topic,
             tables: new.tables.iter().map(|table| table.name.clone()).collect(),
             owners,

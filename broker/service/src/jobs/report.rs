@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use logmill_proto::admin::{JobInfo, RecordCounts, Setting};
+use logmill_proto::admin::{JobInfo, RecordCounts, Setting, TaskInfo};
 use logmill_proto::catalog::{Catalog, Job, JobState};
 use logmill_proto::host::Pressure;
-use logmill_proto::time::{BEGINNING, END, Millis, format_time};
+use logmill_proto::step::TaskSummary;
+use logmill_proto::time::{END, Millis, UNTIMED, format_time, is_time};
 use logmill_proto::units::counted;
 use logmill_proto::{Error, Result, ShardId};
 
@@ -54,10 +55,17 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
     let watermark = slowest.map(|input| input.progress.watermark());
     let records = total_counts(tasks);
     let settings = job.program.settings.iter().cloned().map(|(name, value)| Setting { name, value });
+    let each = tasks.iter().map(|(shard, task)| {
+        let TaskSummary { counts, state_bytes, .. } = task.progress.summary;
+        TaskInfo { shard: shard.0, read: counts.read, written: counts.written, state_bytes }
+    });
+    let each: Vec<_> = each.collect();
     let mut info = JobInfo {
+        skew_percent: skew_percent(&each),
+        tasks: each,
         name: job.name.clone(),
         lag: inputs.iter().map(|input| input.end.saturating_sub(input.progress.position)).sum(),
-        watermark: watermark.filter(|watermark| ![BEGINNING, END].contains(watermark)),
+        watermark: watermark.filter(|watermark| is_time(*watermark)),
         state_bytes: summaries().map(|summary| summary.state_bytes).sum(),
         records: Some(records),
         last_rejected: summaries().filter_map(|summary| summary.last_rejected.clone()).max().map(|(_, why)| why),
@@ -89,6 +97,9 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
                 (Pressure::Outbox, _) => ("backpressure", "Its output is waiting for another shard.".to_owned()),
                 (Pressure::Edge, _) => ("backpressure", "One of its tasks is behind the others.".to_owned()),
                 _ if info.lag > 0 => ("input", format!("It is working through {}.", counted(info.lag, "record"))),
+                _ if next_output_at.is_some_and(|due| !is_time(due)) => {
+                    ("input", "It is working through the rows that its input has given.".to_owned())
+                }
                 (_, Some((due, holder))) => ("watermark", explain_watermark(due, holder, &inputs)),
                 _ => ("input", "It has read all of its input, and is waiting for more.".to_owned()),
             };
@@ -104,6 +115,18 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
     Ok(info)
 }
 
+fn skew_percent(tasks: &[TaskInfo]) -> u32 {
+    let of = |measure: fn(&TaskInfo) -> u64| {
+        let (most, total) = (tasks.iter().map(measure).max()?, tasks.iter().map(measure).sum::<u64>());
+        (u128::from(most) * 100 * tasks.len() as u128).checked_div(total.into())
+    };
+    [of(|task| task.read), of(|task| task.written), of(|task| task.state_bytes)]
+        .into_iter()
+        .flatten()
+        .max()
+        .unwrap_or(100) as u32
+}
+
 fn total_counts(tasks: &Tasks) -> RecordCounts {
     tasks.values().map(|task| task.progress.summary.counts).fold(RecordCounts::default(), |sum, counts| RecordCounts {
         read: sum.read + counts.read,
@@ -117,10 +140,12 @@ fn total_counts(tasks: &Tasks) -> RecordCounts {
 
 fn explain_watermark(due: Millis, holder: &Input, inputs: &[Input]) -> String {
     let position = match holder.progress.watermark() {
-        BEGINNING => "has had no record with an event time".to_owned(),
-        watermark => format!("is at {}", format_time(watermark)),
+        watermark if is_time(watermark) => format!("is at {}", format_time(watermark)),
+        _ => "has had no record with an event time".to_owned(),
     };
-    let is_furthest = inputs.iter().all(|input| input.progress.watermark() <= holder.progress.watermark());
+    let mut watermarks =
+        inputs.iter().map(|input| input.progress.watermark()).filter(|watermark| *watermark != UNTIMED);
+    let is_furthest = watermarks.all(|watermark| watermark <= holder.progress.watermark());
     let remedy = if is_furthest { "Later events" } else { "Later events there, its `idle_timeout`," };
     format!(
         "Its next window is written when the watermark reaches {}, and {} {position}. \

@@ -9,6 +9,7 @@ use futures::future::{select_all, try_join_all};
 use logmill_proto::admin::WaitProgress;
 use logmill_proto::catalog::{Catalog, Change, Job, JobState};
 use logmill_proto::engine::Broker;
+use logmill_proto::time::Millis;
 use logmill_proto::{EdgeId, Error, ErrorKind, RequestId, Result, ShardId};
 use tokio::sync::mpsc;
 
@@ -26,6 +27,11 @@ fn with_upstream(catalog: &Catalog, job: &Arc<Job>, order: &mut Vec<Arc<Job>>) {
         feeders.for_each(|feeder| with_upstream(catalog, feeder, order));
         order.push(job.clone());
     }
+}
+
+/// Whether no task has a backlog, or a timer that is due at `watermark`.
+fn has_fired(tasks: &Tasks, watermark: Option<Millis>) -> bool {
+    tasks.values().filter_map(|task| task.progress.summary.next_output_at).all(|due| Some(due) > watermark)
 }
 
 impl Service {
@@ -125,17 +131,20 @@ impl Service {
                 has_finished(tasks) || has_begun && ends.all(|(now, then)| now.progress.position >= then.end),
             )
         };
-        let senders = self.until(catalog, job, has_read).await?;
+        let mut senders = self.until(catalog, job, has_read).await?;
 
         let watermark = senders.values().map(|task| task.progress.summary.signal.watermark).min();
-        let has_caught_up = |tasks: &Tasks| {
-            let received = |edge: &EdgeId| tasks.get(&edge.receiver)?.progress.received.get(edge).copied();
-            let mut sent = senders.values().flat_map(|task| &task.edges);
-            let mut timers = tasks.values().filter_map(|task| task.progress.summary.next_output_at);
-            let has_all_rows = sent.all(|(edge, span)| received(edge) >= Some(span.end));
-            self.or_running(job, has_all_rows && timers.all(|due| Some(due) > watermark))
-        };
-        self.until(catalog, job, has_caught_up).await
+        // The first round also waits for the work that comes before any shuffle, which the second then sees sent.
+        for _ in 0..=job.program.shuffles() {
+            let has_caught_up = |tasks: &Tasks| {
+                let received = |edge: &EdgeId| tasks.get(&edge.receiver)?.progress.received.get(edge).copied();
+                let mut sent = senders.values().flat_map(|task| &task.edges);
+                let has_all_rows = sent.all(|(edge, span)| received(edge) >= Some(span.end));
+                self.or_running(job, has_finished(tasks) || has_all_rows && has_fired(tasks, watermark))
+            };
+            senders = self.until(catalog, job, has_caught_up).await?;
+        }
+        Ok(senders)
     }
 
     async fn tasks(&self, catalog: &Catalog, job: &Job) -> Result<Tasks> {

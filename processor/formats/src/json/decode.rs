@@ -2,12 +2,11 @@
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
-use logmill_proto::catalog::fold_case;
-use logmill_proto::units::excerpt;
 
-use super::scanner::{Kind, Scanned, Scanner, Token};
+use super::scanner::{Scanned, Scanner, Token};
+use super::values::{convert_field, is_like};
 use crate::column::ColumnBuilder;
-use crate::{Column, ColumnType, TimeOptions};
+use crate::{Column, TimeOptions};
 
 /// Bounds what is remembered of a record's layout.
 const MAX_REMEMBERED_FIELDS: usize = 256;
@@ -49,7 +48,7 @@ impl Decoder {
     pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Decoded {
         let row_count = records.len();
         let mut builders: Vec<_> =
-            self.columns.iter().map(|column| ColumnBuilder::new(column.kind, row_count)).collect();
+            self.columns.iter().map(|column| ColumnBuilder::new(&column.kind, row_count)).collect();
         let mut fields = vec![(Token::NULL, false); self.columns.len()];
         let mut refused = Vec::new();
         for (row, record) in records.enumerate() {
@@ -108,11 +107,7 @@ impl Decoder {
         let (start, mut scratch) = (scanner.at, Vec::new());
         let name = scanner.name()?.unescaped(&mut scratch).and_then(|name| str::from_utf8(name).ok());
         let wanted = name.and_then(|name| {
-            let is_like = |column: &Column| match name.is_ascii() && column.name.is_ascii() {
-                true => column.name.eq_ignore_ascii_case(name),
-                false => fold_case(&column.name) == fold_case(name),
-            };
-            let column = self.columns.iter().position(is_like)?;
+            let column = self.columns.iter().position(|column| is_like(&column.name, name))?;
             Some(Match { column, exact: self.columns[column].name == name })
         });
 
@@ -134,22 +129,7 @@ impl Decoder {
     fn convert(&self, fields: &[(Token<'_>, bool)], builders: &mut [ColumnBuilder]) -> Result<(), String> {
         let mut scratch = Vec::new();
         for ((column, (token, _)), builder) in self.columns.iter().zip(fields).zip(builders) {
-            let problem = match token.kind {
-                Kind::Null if column.required => return Err(format!("`{}` is missing or null", column.name)),
-                Kind::Null => {
-                    builder.push_null();
-                    continue;
-                }
-                Kind::Nested if column.kind != ColumnType::String => format!("is not {}", column.kind),
-                _ => match token.unescaped(&mut scratch).map(|text| builder.push(text, &self.time)) {
-                    Some(Ok(())) => continue,
-                    Some(Err(problem)) => problem,
-                    None => "is not valid Unicode".to_owned(),
-                },
-            };
-            let quote = if matches!(token.kind, Kind::String | Kind::Escaped) { "\"" } else { "" };
-            let text = excerpt(&String::from_utf8_lossy(&token.text[..token.text.len().min(256)]));
-            return Err(format!("`{}`: {quote}{text}{quote} {problem}", column.name));
+            convert_field(column, token, builder, &self.time, &mut scratch)?;
         }
         Ok(())
     }

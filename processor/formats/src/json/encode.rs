@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use arrow::array::*;
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
@@ -24,7 +25,18 @@ enum Values {
     String(StringArray),
     Date(Date32Array),
     Time(Time64NanosecondArray),
-    Timestamp { values: Int64Array, units_per_second: i64 },
+    Timestamp {
+        values: Int64Array,
+        units_per_second: i64,
+    },
+    /// An array, or with keys a map.
+    Repeated {
+        offsets: OffsetBuffer<i32>,
+        keys: Option<Box<ColumnWriter>>,
+        values: Box<ColumnWriter>,
+    },
+    /// Each field's bytes up to its value.
+    Row(Vec<(Vec<u8>, ColumnWriter)>),
 }
 
 /// Writes the values of one column.
@@ -45,7 +57,26 @@ impl ColumnWriter {
         };
         let array = cast(array, &kind.arrow())?;
         let integers = || cast(&array, &DataType::Int64).map(|array| array.as_primitive().clone());
-        let values = match kind {
+        let inner = |array: &ArrayRef| Self::new(array).map(Box::new);
+        let values = match &kind {
+            ColumnType::Array(_) => {
+                let list = array.as_list::<i32>();
+                Values::Repeated { offsets: list.offsets().clone(), keys: None, values: inner(list.values())? }
+            }
+            ColumnType::Map(..) => {
+                let map = array.as_map();
+                Values::Repeated {
+                    offsets: map.offsets().clone(),
+                    keys: Some(inner(map.keys())?),
+                    values: inner(map.values())?,
+                }
+            }
+            ColumnType::Row(fields) => {
+                let fields =
+                    RowWriter::new(fields.iter().map(|field| field.name.as_str()).zip(array.as_struct().columns()))?
+                        .fields;
+                Values::Row(fields.into_iter().map(|(_, prefix, field)| (prefix, field)).collect())
+            }
             ColumnType::Boolean => Values::Boolean(array.as_boolean().clone()),
             ColumnType::TinyInt | ColumnType::SmallInt | ColumnType::Int | ColumnType::BigInt => {
                 Values::Integer(integers()?)
@@ -86,6 +117,29 @@ impl ColumnWriter {
             Values::Timestamp { values, units_per_second } => {
                 timestamps::write_instant(out, values.value(row), *units_per_second).ok_or(OUT_OF_YEARS)?;
             }
+            Values::Repeated { offsets, keys, values } => {
+                let ([opener, closer], first) = (if keys.is_some() { *b"{}" } else { *b"[]" }, offsets[row] as usize);
+                out.push(opener);
+                for item in first..offsets[row + 1] as usize {
+                    out.extend((item > first).then_some(b','));
+                    if let Some(keys) = keys {
+                        let mut key = Vec::new();
+                        keys.write_text(item, &mut key)?;
+                        write_string(out, &String::from_utf8_lossy(&key));
+                        out.push(b':');
+                    }
+                    values.write_json(item, out)?;
+                }
+                out.push(closer);
+            }
+            Values::Row(fields) => {
+                out.push(b'{');
+                for (prefix, field) in fields {
+                    out.extend_from_slice(prefix);
+                    field.write_json(row, out)?;
+                }
+                out.push(b'}');
+            }
         }
         Ok(())
     }
@@ -100,7 +154,9 @@ impl ColumnWriter {
                 write_string(out, values.value(row));
                 return Ok(());
             }
-            Values::Boolean(_) | Values::Integer(_) | Values::Decimal(_) => false,
+            Values::Boolean(_) | Values::Integer(_) | Values::Decimal(_) | Values::Repeated { .. } | Values::Row(_) => {
+                false
+            }
             // JSON has no number for NaN or infinity.
             Values::Float(values) => !values.value(row).is_finite(),
             Values::Double(values) => !values.value(row).is_finite(),

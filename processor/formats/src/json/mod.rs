@@ -9,3 +9,4 @@ pub use encode::{ColumnWriter, RowWriter, Unwritable, write_string};
 
 #[cfg(test)]
 mod tests;
+mod values;

@@ -35,7 +35,7 @@ fn values_are_read_and_written_exactly() {
         (BigInt, "-9223372036854775808", "-9223372036854775808"),
         (Int, r#"" 007 ""#, "7"),
         (Int, "1.50e2", "150"),
-        (money, "123456789012345678.91", "123456789012345678.91"),
+        (money.clone(), "123456789012345678.91", "123456789012345678.91"),
         (money, r#""-0.500""#, "-0.50"),
         (Double, "0.1", "0.1"),
         (Float, "0.1", "0.1"),
@@ -48,7 +48,7 @@ fn values_are_read_and_written_exactly() {
         (Time, r#""07:05""#, r#""07:05:00""#),
         (Int, "null", "null"),
     ] {
-        assert_eq!(read(kind, value).as_deref(), Ok(written), "{value} as {kind}");
+        assert_eq!(read(kind.clone(), value).as_deref(), Ok(written), "{value} as {kind}");
     }
 }
 
@@ -71,7 +71,7 @@ fn a_value_that_does_not_fit_is_refused_and_never_changed() {
         (Timestamp { digits: 9 }, r#""9999-01-01T00:00:00Z""#, "does not fit TIMESTAMP(9)"),
         (Timestamp { digits: 3 }, "86400000", "epoch_unit"),
     ] {
-        let refused = read(kind, value).unwrap_err();
+        let refused = read(kind.clone(), value).unwrap_err();
         assert!(refused.contains(reason), "{value} as {kind}: {refused}");
     }
 }

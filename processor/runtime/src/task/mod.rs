@@ -8,13 +8,14 @@ mod reading;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::step::{Signal, Step, TaskSummary};
-use logmill_proto::time::END;
+use logmill_proto::time::{BEGINNING, END};
 use logmill_proto::units::format_size;
 use logmill_proto::{EdgeId, Error, ErrorKind, TaskEpoch};
 use tokio::time::Instant;
@@ -22,7 +23,7 @@ use tokio::time::Instant;
 use crate::inputs::{Input, Inputs};
 use crate::peers::Peer;
 use crate::watermarks::Idleness;
-use crate::{Effects, Pipeline, Rules, State, Stop, TaskSpec};
+use crate::{Effects, InputRole, Pipeline, Rules, State, Stop, TaskSpec};
 
 /// One step is on its way to the disk while the next is built.
 const MAX_STEPS_IN_FLIGHT: usize = 2;
@@ -67,7 +68,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
     let rules = pipeline.rules();
     let state = State::new(host.clone(), progress.summary.state_bytes);
     let mut task = Task {
-        inputs: Inputs::new(&spec, &progress, rules.watermark.is_some()),
+        inputs: Inputs::new(&spec, &progress, &*pipeline),
         peers: rules.shuffle.map(|operator| Peer::all(&spec, operator, &progress)).unwrap_or_default(),
         effects: Effects::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error),
         idleness: rules.watermark.and_then(Idleness::new),
@@ -92,6 +93,10 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
 impl Task {
     fn open(&mut self) -> Result<(), Stop> {
         for at in 0..self.inputs.all.len() {
+            let input = &mut self.inputs.all[at];
+            if input.rules.role == InputRole::Preloaded && self.logged_summary.signal.watermark == BEGINNING {
+                input.preload_to = Some(self.host.bounds(input.origin.id())?.stable);
+            }
             self.schedule_input(at)?;
         }
         for at in 0..self.peers.len() {
@@ -218,12 +223,15 @@ impl Task {
         let signal = self.inputs.signal();
         let watermark = others.into_iter().fold(signal, Signal::merge).watermark;
         let timers = self.pipeline.close_step(watermark, &mut self.effects)?;
+        let by_clock =
+            timers.wake_at.map(|at| Instant::now() + Duration::from_millis((at - self.effects.now).max(0) as u64));
+        self.wake_at = self.wake_at.into_iter().chain(by_clock).min();
 
         let summary = &mut self.effects.summary;
         summary.signal = signal;
         summary.state_bytes = self.effects.state.total_bytes();
         summary.next_output_at = timers.next_output_at;
-        summary.finished = watermark == END && !timers.more_due;
+        summary.finished = watermark == END && !timers.more_due && !timers.awaits_rows;
         self.turn = None;
         self.propose(seat).await.map(|()| timers.more_due)
     }

@@ -85,7 +85,7 @@ impl Task {
         }
 
         let mut gate =
-            Gate { origin: &input.origin, progress: &mut input.progress, rules: self.rules.event_time, stop: None };
+            Gate { origin: &input.origin, progress: &mut input.progress, rules: input.rules.event_time, stop: None };
         let mut unread = &records[..];
         while !unread.is_empty() {
             let offered = &unread[..unread.len().min(self.rules.records_per_call)];

@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session as DfSession, TableProvider};
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use logmill_formats::{Column, ColumnType};
@@ -20,7 +21,6 @@ use logmill_proto::{Error, Result};
 use self::scan::Scan;
 use crate::error::external;
 use crate::session::Session;
-use crate::syntax::WindowCall;
 use crate::table::{BoundTable, find_column};
 use crate::window::{Bound, Window};
 
@@ -30,6 +30,13 @@ pub(crate) enum Field {
     /// By its position in the table.
     Column(usize),
     Window(Bound),
+}
+
+/// The time after FOR SYSTEM_TIME AS OF.
+#[derive(Clone, Debug)]
+pub(crate) enum AsOf {
+    Now,
+    Column(datafusion::common::Column),
 }
 
 /// How many records a query could not decode, and why it could not decode the first.
@@ -56,6 +63,7 @@ pub(crate) struct TopicTable {
     pub topic: Arc<Topic>,
     /// With the position of its time column in the table.
     pub window: Option<(Window, usize)>,
+    pub as_of: Option<AsOf>,
     pub fields: Vec<Field>,
     schema: SchemaRef,
     broker: Arc<dyn Broker>,
@@ -66,7 +74,7 @@ impl TopicTable {
     pub fn new(
         session: &Session,
         table: BoundTable,
-        window: Option<&WindowCall>,
+        window: Option<(Window, &str)>,
         skipped: Arc<Skipped>,
     ) -> Result<Self> {
         let columns = &table.def.columns;
@@ -75,10 +83,10 @@ impl TopicTable {
                 .context(format!("table `{}` cannot be read", table.entry.name))
                 .with_help("create the topic, or produce to it")
         })?;
-        let window = window.map(|call| {
-            let time = find_column(columns, &call.time_column)?;
-            match columns[time].kind {
-                ColumnType::Timestamp { .. } => Ok((call.window, time)),
+        let window = window.map(|(window, time)| {
+            let time = find_column(columns, time)?;
+            match &columns[time].kind {
+                ColumnType::Timestamp { .. } => Ok((window, time)),
                 other => {
                     Err(Error::invalid(format!("a window needs a TIMESTAMP, and `{}` is {other}", columns[time].name))
                         .with_help(
@@ -98,7 +106,20 @@ impl TopicTable {
             Field::Window(bound) => bound.column(),
         };
         let schema = Column::schema(&fields.iter().map(column).collect::<Vec<_>>());
-        Ok(Self { topic: topic.clone(), broker: session.broker.clone(), table, window, fields, schema, skipped })
+        Ok(Self {
+            topic: topic.clone(),
+            broker: session.broker.clone(),
+            table,
+            window,
+            as_of: None,
+            fields,
+            schema,
+            skipped,
+        })
+    }
+
+    pub fn of(scan: &TableScan) -> Option<Self> {
+        (&*source_as_provider(&scan.source).ok()? as &dyn std::any::Any).downcast_ref().cloned()
     }
 }
 
@@ -125,6 +146,10 @@ impl TableProvider for TopicTable {
         _: &[Expr],
         limit: Option<usize>,
     ) -> datafusion::common::Result<Arc<dyn ExecutionPlan>> {
+        if matches!(self.as_of, Some(AsOf::Column(_))) {
+            let refusal = Error::invalid("FOR SYSTEM_TIME AS OF a column runs only in a view or a job");
+            return Err(external(refusal.with_help("leave it out to join the table's latest rows")));
+        }
         let wanted = projection.map_or_else(|| (0..self.fields.len()).collect(), <[usize]>::to_vec);
         let schema = Arc::new(self.schema.project(&wanted)?);
         let fields = wanted.iter().map(|at| self.fields[*at]);

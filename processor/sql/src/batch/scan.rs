@@ -14,20 +14,22 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{TryStreamExt, stream};
 use hashbrown::HashMap;
 use logmill_formats::Column;
-use logmill_formats::json::Decoder;
-use logmill_proto::batch::{RecordRef, StoredBatch};
-use logmill_proto::{Error, Offset, PartitionId, Result};
+use logmill_proto::batch::StoredBatch;
+use logmill_proto::time::Millis;
+use logmill_proto::{Offset, PartitionId, Result};
+
+use logmill_runtime::InputRecord;
 
 use super::{Field, TopicTable};
 use crate::error::{SqlResult, external};
-use crate::table::{KeyReader, RowVersion, include_column};
+use crate::table::{KeyReader, Record, RecordDecoder, RowVersion, include_column};
 use crate::window::to_millis;
 
 const READ_BYTES: usize = 512 << 10;
 const ROWS_PER_BATCH: usize = 8192;
 
 /// What a key costs in memory beyond its bytes and its row's.
-const KEY_OVERHEAD: usize = 96;
+const KEY_OVERHEAD: usize = 128;
 
 #[derive(Clone, Debug)]
 pub(super) struct Scan {
@@ -56,19 +58,18 @@ impl Scan {
     }
 
     fn batch(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let (mut repeats, mut ends) = (None, Vec::new());
+        let (mut repeats, mut spans) = (None, Vec::new());
         if let Some(((window, _), time_column)) = self.source.window.zip(self.time_column) {
             let times = to_millis(rows.column(time_column));
             let timed = (0..times.len()).filter(|row| times.is_valid(*row));
-            let (sources, window_ends): (Vec<_>, _) =
-                timed.flat_map(|row| window.ends(times.value(row)).map(move |end| (row as u32, end))).unzip();
-            (repeats, ends) = (Some(UInt32Array::from(sources)), window_ends);
+            let (sources, each): (Vec<_>, _) =
+                timed.flat_map(|row| window.spans(times.value(row)).map(move |span| (row as u32, span))).unzip();
+            (repeats, spans) = (Some(UInt32Array::from(sources)), each);
         }
-        let column = |field: &Field| match (*field, &repeats, self.source.window) {
-            (Field::Column(at), Some(repeats), _) => take(rows.column(at), repeats, None).sql(),
-            (Field::Column(at), None, _) => Ok(rows.column(at).clone()),
-            (Field::Window(bound), _, Some((window, _))) => Ok(window.bound(bound, &ends)),
-            (Field::Window(_), _, None) => Err(Error::internal("a table without a window has a window's column")),
+        let column = |field: &Field| match (*field, &repeats) {
+            (Field::Column(at), Some(repeats)) => take(rows.column(at), repeats, None).sql(),
+            (Field::Column(at), None) => Ok(rows.column(at).clone()),
+            (Field::Window(bound), _) => Ok(bound.array(spans.iter().copied())),
         };
         let columns = self.fields.iter().map(column).collect::<Result<_>>()?;
         let count =
@@ -92,12 +93,35 @@ impl PartitionStream for Scan {
     }
 }
 
+/// The last record of a key. One that deletes has no value.
+struct Latest {
+    version: RowVersion,
+    timestamp: Millis,
+    key: Option<Vec<u8>>,
+    value: Option<Vec<u8>>,
+}
+
+impl Latest {
+    fn record(&self) -> Record<'_> {
+        Record {
+            key: self.key.as_deref(),
+            value: self.value.as_deref(),
+            timestamp: self.timestamp,
+            version: self.version,
+        }
+    }
+
+    fn size(&self) -> usize {
+        self.key.iter().chain(&self.value).map(Vec::len).sum()
+    }
+}
+
 struct Reader {
     scan: Scan,
-    decoder: Decoder,
+    decoder: RecordDecoder,
     keys: Option<KeyReader>,
-    /// For a keyed table, until the whole topic has been read. A deleted key has no value.
-    latest: HashMap<Vec<u8>, (RowVersion, Option<Vec<u8>>)>,
+    /// For a keyed table, until the whole topic has been read.
+    latest: HashMap<Vec<u8>, Latest>,
     memory: MemoryReservation,
     /// Decoded rows, in slices small enough to be repeated for each of their windows.
     ready: VecDeque<RecordBatch>,
@@ -107,7 +131,7 @@ impl Reader {
     fn new(scan: Scan, memory: MemoryReservation) -> Result<Self> {
         let table = &scan.source.table;
         let keys = table.changing_key().map(|key| KeyReader::new(key, &table.def.reading)).transpose()?;
-        let decoder = table.def.reading.decoder(scan.decoded.clone())?;
+        let decoder = RecordDecoder::new(&table.def.reading, scan.decoded.clone())?;
         Ok(Self { scan, decoder, keys, latest: HashMap::new(), memory, ready: VecDeque::new() })
     }
 
@@ -124,24 +148,26 @@ impl Reader {
                     tokio::task::yield_now().await;
                 }
                 None if self.latest.is_empty() => return Ok(None),
-                None => self.release_latest(),
+                None => self.release_latest()?,
             }
         }
         self.ready.pop_front().map(|rows| self.scan.batch(&rows)).transpose()
     }
 
     fn take_in(&mut self, partition: u32, offsets: &Range<Offset>, batches: &[StoredBatch]) -> Result<()> {
-        let mut records: Vec<(RecordRef<'_>, _)> = Vec::new();
+        let mut records = Vec::new();
         for stored in batches {
             for record in stored.batch.records() {
-                records
-                    .extend(Some((record?, stored.stored_at)).filter(|(record, _)| offsets.contains(&record.offset)));
+                let record = Record::of(&InputRecord { record: record?, stored_at: stored.stored_at }, partition);
+                records.extend(offsets.contains(&record.version.offset).then_some(record));
             }
         }
-        let decoded = self.decoder.decode(records.iter().map(|(record, _)| record.value));
+        let decoded = self.decoder.decode(records.iter().copied())?;
         let (source, mut usable) = (&self.scan.source, vec![true; records.len()]);
         let skip = |row: usize, reason: &str| {
-            source.skipped.note(|| format!("{}/{partition}/{}: {reason}", source.topic.name, records[row].0.offset));
+            source
+                .skipped
+                .note(|| format!("{}/{partition}/{}: {reason}", source.topic.name, records[row].version.offset));
         };
         for (row, reason) in &decoded.refused {
             usable[*row] = false;
@@ -149,22 +175,24 @@ impl Reader {
         }
 
         let Some(keys) = &mut self.keys else {
-            let has_row = usable.iter().zip(&records).map(|(usable, (record, _))| *usable && record.value.is_some());
+            let has_row = usable.iter().zip(&records).map(|(usable, record)| *usable && record.value.is_some());
             self.push_ready(&filter_record_batch(&decoded.rows, &BooleanArray::from_iter(has_row)).sql()?);
             return Ok(());
         };
-        for (row, key) in keys.keys(records.iter().map(|(record, _)| record))?.into_iter().enumerate() {
-            let (record, stored_at) = records[row];
-            let version = RowVersion { stored_at, partition, offset: record.offset };
+        let keeps_keys = !source.table.def.reading.derived.is_empty();
+        for (row, key) in keys.keys(records.iter().copied())?.into_iter().enumerate() {
+            let Record { key: own_key, value, timestamp, version } = records[row];
             match key {
                 _ if !usable[row] => {}
                 Err(reason) => skip(row, &reason),
-                Ok(key) if self.latest.get(&key).is_some_and(|(known, _)| *known > version) => {}
+                Ok(key) if self.latest.get(&key).is_some_and(|known| known.version > version) => {}
                 Ok(key) => {
+                    let own_key = own_key.filter(|_| keeps_keys).map(<[u8]>::to_vec);
+                    let latest = Latest { version, timestamp, key: own_key, value: value.map(<[u8]>::to_vec) };
                     let key_cost = key.len() + KEY_OVERHEAD;
-                    self.memory.try_grow(key_cost + record.value.map_or(0, <[u8]>::len)).sql()?;
-                    if let Some((_, old)) = self.latest.insert(key, (version, record.value.map(<[u8]>::to_vec))) {
-                        self.memory.shrink(key_cost + old.map_or(0, |old| old.len()));
+                    self.memory.try_grow(key_cost + latest.size()).sql()?;
+                    if let Some(old) = self.latest.insert(key, latest) {
+                        self.memory.shrink(key_cost + old.size());
                     }
                 }
             }
@@ -173,15 +201,16 @@ impl Reader {
     }
 
     /// Decodes the rows that are left, in the order in which they were written.
-    fn release_latest(&mut self) {
-        let latest = std::mem::take(&mut self.latest).into_values();
-        let mut rows: Vec<_> = latest.filter_map(|(version, value)| Some((version, value?))).collect();
-        rows.sort_unstable_by_key(|(version, _)| std::cmp::Reverse(*version));
+    fn release_latest(&mut self) -> Result<()> {
+        let mut rows: Vec<_> =
+            std::mem::take(&mut self.latest).into_values().filter(|row| row.value.is_some()).collect();
+        rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.version));
         while !rows.is_empty() {
             let earliest = rows.split_off(rows.len().saturating_sub(ROWS_PER_BATCH));
-            let decoded = self.decoder.decode(earliest.iter().rev().map(|(_, value)| Some(value.as_slice())));
+            let decoded = self.decoder.decode(earliest.iter().rev().map(Latest::record))?;
             self.push_ready(&decoded.rows);
         }
+        Ok(())
     }
 
     fn push_ready(&mut self, rows: &RecordBatch) {

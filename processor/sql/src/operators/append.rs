@@ -4,7 +4,7 @@ use logmill_formats::Column;
 use logmill_runtime::{Effects, Gate, Stop};
 
 use super::Operator;
-use super::source::Rows;
+use super::source::SourceRows;
 use super::strings::Strings;
 use crate::plan::JobPlan;
 
@@ -21,7 +21,7 @@ impl Append {
 }
 
 impl Operator for Append {
-    fn process(&mut self, mut rows: Rows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+    fn process(&mut self, mut rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
         let (values, origins) = (std::mem::take(&mut rows.values), std::mem::take(&mut rows.origins));
         let mut reject = |row: usize, reason| rows.reject(origins[row], reason);
         let objects = Strings::of_rows(&self.columns, &values, &mut reject)?;

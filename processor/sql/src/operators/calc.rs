@@ -7,42 +7,42 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast, cast_with_options, concat, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use logmill_formats::Column;
 use logmill_proto::units::{format_size, shorten_reason};
 use logmill_proto::{Error, Result};
 
 use crate::error::SqlResult;
-use crate::functions::{StepClock, check_overflow};
+use crate::functions::{StepClock, check_overflow, simplifier};
 use crate::plan::Expr;
 use crate::session::BASE;
 
 /// The most text that the rows of one call may hold. Fewer rows are taken at once until they fit.
-pub(super) const MAX_TEXT_BYTES: usize = 32 << 20;
+pub(crate) const MAX_TEXT_BYTES: usize = 32 << 20;
 
-pub(super) fn too_much_text() -> String {
+pub(crate) fn too_much_text() -> String {
     format!("it makes more than {} of text", format_size(MAX_TEXT_BYTES as u64))
 }
 
-pub(super) fn text_bytes(columns: &[ArrayRef]) -> usize {
+pub(crate) fn text_bytes(columns: &[ArrayRef]) -> usize {
     let offsets = columns.iter().filter_map(|column| Some(column.as_string_opt::<i32>()?.value_offsets()));
-    offsets.map(|offsets| (offsets[offsets.len() - 1] - offsets[0]) as usize).sum()
+    let nested = columns.iter().filter(|column| column.data_type().is_nested());
+    let nested = nested.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
+    offsets.map(|offsets| (offsets[offsets.len() - 1] - offsets[0]) as usize).chain(nested).sum()
 }
 
-pub(super) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).sql()
 }
 
-pub(super) struct Calc {
+pub(crate) struct Calc {
     schema: SchemaRef,
     filters: Vec<Arc<dyn PhysicalExpr>>,
     values: Vec<Arc<dyn PhysicalExpr>>,
 }
 
 #[derive(Default)]
-pub(super) struct Calculated {
+pub(crate) struct Calculated {
     /// For the rows in `kept`. If there is none, there may be no columns either.
     pub values: Vec<ArrayRef>,
     /// The rows that passed the filters, in order.
@@ -56,8 +56,7 @@ impl Calc {
         let fields = names.iter().zip(over).map(|(name, column)| Field::new(name, column.kind.arrow(), true));
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let named = Arc::new(DFSchema::try_from(schema.clone()).sql()?);
-        let context = SimplifyContext::builder().with_schema(named.clone());
-        let simplifier = ExprSimplifier::new(context.with_config_options(BASE.config_options().clone()).build());
+        let simplifier = simplifier(named.clone());
         let compile = |expr: &Expr| {
             let coerced = simplifier.coerce(expr.to_datafusion(&names, clock)?, &named).sql()?;
             let checked = check_overflow(coerced, &named).sql()?.data;

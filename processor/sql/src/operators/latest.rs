@@ -10,11 +10,11 @@ use logmill_proto::{Result, ShardId, codec};
 use logmill_runtime::{Effects, Gate, Stop, Timers};
 use serde::{Deserialize, Serialize};
 
-use super::source::Rows;
+use super::source::SourceRows;
 use super::strings::Strings;
 use super::{Operator, decode_own};
 use crate::plan::JobPlan;
-use crate::table::{KeyReader, RowVersion, TableKey};
+use crate::table::{KeyReader, Record, RowVersion, TableKey};
 
 pub(super) struct Latest {
     id: u32,
@@ -68,10 +68,10 @@ impl Latest {
 }
 
 impl Operator for Latest {
-    fn process(&mut self, mut rows: Rows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+    fn process(&mut self, mut rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
         let (records, values, origins) = (rows.records, rows.values.clone(), rows.origins.clone());
         let objects = Strings::of_rows(&self.columns, &values, |row, reason| rows.reject(origins[row], reason))?;
-        let keys = self.keys.keys(records.iter().map(|input| &input.record))?;
+        let keys = self.keys.keys(records.iter().map(|input| Record::of(input, gate.partition())))?;
         let keys = keys.into_iter().enumerate().map(|(at, key)| key.map_err(|reason| rows.reject(at, reason)).ok());
         let keys: Vec<_> = keys.collect();
 
@@ -82,8 +82,7 @@ impl Operator for Latest {
             let (Some(key), input) = (key, &records[at]) else { continue };
             // A row that the filters drop deletes the one that it replaces.
             let row = origins.binary_search(&at).ok().filter(|_| admitted[at]).map_or(&[][..], |row| objects.get(row));
-            let version =
-                RowVersion { stored_at: input.stored_at, partition: gate.partition(), offset: input.record.offset };
+            let version = Record::of(input, gate.partition()).version;
             match effects.remote_owner(key_hash(key)) {
                 None => self.apply(key, version, row, effects)?,
                 Some(owner) => {

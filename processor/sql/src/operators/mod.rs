@@ -1,4 +1,5 @@
-//! The streaming operators. A job's pipeline is a source and then one operator that writes.
+//! The pipeline of a job that has one stage: a source and then one operator that writes. It keeps rows in Arrow's
+//! columns throughout. Any other job runs as a [`crate::flow::Flow`], which shares the source and the expressions.
 
 mod aggregate;
 mod append;
@@ -9,15 +10,22 @@ mod strings;
 
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result, codec};
-use logmill_runtime::{Effects, EventTimeRules, Gate, IdleRules, InputRecord, Pipeline, Rules, Stop, Timers};
-use serde::de::DeserializeOwned;
+use logmill_runtime::{Effects, Gate, IdleRules, InputRecord, InputRole, InputRules, Pipeline, Rules, Stop, Timers};
+use serde::Deserialize;
 
-use self::source::{Rows, SourceReader};
+pub(crate) use self::aggregate::exact_result;
+pub(crate) use self::calc::{Calc, Calculated, strict_cast, too_much_text};
+pub(crate) use self::source::{SourceReader, SourceRows};
+pub(crate) use self::strings::Strings;
 use crate::functions::StepClock;
-use crate::plan::{Body, JobPlan};
+use crate::plan::{Body, JobPlan, Source};
 
 /// Enough to hide the cost of a call into Arrow, and few enough for the columns to stay in the processor's cache.
 const ROWS_PER_CALL: usize = 4096;
+
+pub(crate) fn records_per_call(source: &Source) -> usize {
+    (ROWS_PER_CALL / source.window.map_or(1, |window| window.per_record())).max(1)
+}
 
 /// What a job does with the rows that pass its filters. The methods are those of [`Pipeline`].
 trait Operator: Send {
@@ -25,7 +33,7 @@ trait Operator: Send {
         Ok(())
     }
 
-    fn process(&mut self, rows: Rows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop>;
+    fn process(&mut self, rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop>;
 
     fn receive(&mut self, _: &[u8], _: &mut Effects) -> Result<(), Stop> {
         Err(Error::internal("an operator without a shuffle was sent rows").into())
@@ -42,6 +50,7 @@ trait Operator: Send {
 
 pub(crate) struct SqlPipeline {
     rules: Rules,
+    input: InputRules,
     clock: StepClock,
     source: SourceReader,
     operator: Box<dyn Operator>,
@@ -63,13 +72,14 @@ impl SqlPipeline {
         let idle =
             IdleRules { timeout: event_time.and_then(|time| time.idle_timeout), advance: plan.options.idle_advance };
         let rules = Rules {
-            event_time: event_time.map(|time| EventTimeRules { delay: time.delay, max_future: time.max_future }),
             watermark: plan.follows_watermark().then_some(idle),
             shuffle,
             fail_on_error: plan.options.fail_on_error,
-            records_per_call: (ROWS_PER_CALL / plan.source.window.map_or(1, |window| window.per_record())).max(1),
+            records_per_call: records_per_call(&plan.source),
         };
-        Ok(Self { source: SourceReader::new(plan, &values, &clock)?, rules, clock, operator })
+        let input = InputRules { event_time: event_time.map(|time| time.rules(None)), role: InputRole::Timed };
+        let source = SourceReader::new(&plan.source, plan.options, &plan.filters, &values, &clock)?;
+        Ok(Self { source, rules, input, clock, operator })
     }
 }
 
@@ -78,13 +88,17 @@ impl Pipeline for SqlPipeline {
         self.rules
     }
 
+    fn input_rules(&self, _: usize) -> InputRules {
+        self.input
+    }
+
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
         self.operator.open(effects)
     }
 
     fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
         self.clock.set(effects.now());
-        self.operator.process(self.source.read(records)?, gate, effects)
+        self.operator.process(self.source.read(records, gate.partition())?, gate, effects)
     }
 
     fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
@@ -102,6 +116,6 @@ impl Pipeline for SqlPipeline {
 }
 
 /// Reads what an operator stored, or sent to another task.
-fn decode_own<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(crate) fn decode_own<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     codec::decode(bytes).map_err(|cause| Error::internal(format!("the job's state cannot be read: {cause}")))
 }

@@ -11,7 +11,7 @@ use super::calc::strict_cast;
 use crate::error::SqlResult;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Strings {
+pub(crate) struct Strings {
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }

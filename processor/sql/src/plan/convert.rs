@@ -11,6 +11,7 @@ use logmill_proto::{Error, Result};
 use super::expr::{Expr, Node, OPERATORS};
 use super::types::{Constant, Type};
 use crate::error::SqlResult;
+use crate::functions::coerce;
 
 /// The columns that an expression can name, and what each one is.
 pub(super) struct Scope<'a> {
@@ -36,6 +37,13 @@ fn binary(left: Expr, op: Operator, right: Expr) -> Result<Expr> {
 /// `value` where `condition` holds, and NULL elsewhere.
 pub(super) fn only_where(condition: Expr, value: Expr) -> Result<Expr> {
     Expr::new([condition, value], Node::Case { has_operand: false, branches: 1, has_else: false })
+}
+
+/// An expression whose columns are the schema's own, by position. Also returns its type.
+pub(crate) fn convert_over(expr: Df, schema: &DFSchema) -> Result<(Expr, DataType)> {
+    let columns: Vec<_> = (0..schema.fields().len()).map(|at| (Expr::column(at), Cell::new(false))).collect();
+    let (scope, expr) = (Scope::new(schema, &columns), coerce(expr, schema)?);
+    Ok((scope.convert(&expr)?, scope.type_of(&expr)?))
 }
 
 impl<'a> Scope<'a> {
@@ -113,9 +121,11 @@ impl<'a> Scope<'a> {
                 )
             }
             Df::Exists(_) | Df::InSubquery(_) | Df::ScalarSubquery(_) | Df::SetComparison(_) => {
-                Err(super::shape::unsupported("a subquery in an expression"))
+                Err(super::shape::unsupported("this subquery")
+                    .with_help("put it in WHERE or in the SELECT list, or write it as a join"))
             }
-            Df::GroupingSet(_) => Err(super::shape::unsupported("GROUPING SETS, ROLLUP or CUBE")),
+            Df::GroupingSet(_) => Err(super::shape::unsupported("GROUPING SETS, ROLLUP or CUBE")
+                .with_help("write a GROUP BY for each, with UNION ALL")),
             other => Err(super::shape::unsupported(&format!("`{}`", excerpt(&other.to_string())))),
         }
     }

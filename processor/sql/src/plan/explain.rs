@@ -2,60 +2,101 @@
 
 use logmill_formats::Column;
 use logmill_proto::Result;
-use logmill_proto::time::format_time;
+use logmill_proto::time::{Millis, format_time};
 use logmill_proto::units::format_duration;
 
-use super::{Aggregate, Body, Emit, Expr, JobPlan, Start};
+use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, Plan, Source, Start};
 use crate::functions::StepClock;
 
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-fn names(columns: &[Column]) -> Vec<String> {
+pub(super) fn names(columns: &[Column]) -> Vec<String> {
     columns.iter().map(|column| column.name.clone()).collect()
 }
 
-fn show(expr: &Expr, over: &[Column]) -> Result<String> {
+pub(super) fn show(expr: &Expr, over: &[Column]) -> Result<String> {
     Ok(expr.to_datafusion(&names(over), &StepClock::default())?.human_display().to_string())
 }
 
-impl JobPlan {
+pub(super) fn read_lines(source: &Source) -> Vec<String> {
+    let decoded = if source.columns.is_empty() { "no column".to_owned() } else { list(names(&source.columns)) };
+    let window = source.window.map(|window| format!("assign {}", window.describe()));
+    [format!("read {}, decoding {decoded}", source.table)].into_iter().chain(window).collect()
+}
+
+fn table_settings(source: &Source) -> [(&'static str, Option<String>); 5] {
+    let time = source.event_time.as_ref();
+    let watermark = time.map_or("none".to_owned(), |time| format!("{} - {}", time.column, format_duration(time.delay)));
+    [
+        ("watermark", Some(watermark)),
+        ("idle_timeout", time.map(|time| time.idle_timeout.map_or("never".to_owned(), format_duration))),
+        ("max_future", time.map(|time| format_duration(time.max_future))),
+        ("timezone", Some(source.reading.timezone.clone().unwrap_or_else(|| "UTC".to_owned()))),
+        ("epoch_unit", Some(source.reading.epoch_unit.map_or("auto", |unit| unit.name()).to_owned())),
+    ]
+}
+
+/// Where a job reads several tables, each one's settings have its name before them.
+pub(super) fn settings(
+    options: &JobOptions,
+    has_windows: bool,
+    state_ttl: Option<Millis>,
+    sources: &[&Source],
+) -> Vec<(String, String)> {
+    let start = match options.start {
+        Start::Earliest => "earliest".to_owned(),
+        Start::Latest(time) => format!("latest ({})", format_time(time)),
+        Start::At(time) => format_time(time),
+    };
+    let emit = if has_windows { options.emit } else { Emit::Update };
+    let own = [
+        ("start", Some(start)),
+        ("emit", Some(format!("{emit:?}").to_lowercase())),
+        ("grace", Some(format_duration(options.grace))),
+        ("on_error", Some(if options.fail_on_error { "fail" } else { "reject" }.to_owned())),
+        (
+            "idle_advance",
+            sources.iter().any(|source| source.event_time.is_some()).then(|| options.idle_advance.to_string()),
+        ),
+        ("state_ttl", Some(state_ttl.map_or("none".to_owned(), format_duration))),
+    ];
+    let of_tables = sources.iter().flat_map(|source| {
+        let prefix = if sources.len() > 1 { format!("{}.", source.table) } else { String::new() };
+        table_settings(source).map(|(name, value)| (format!("{prefix}{name}"), value))
+    });
+    let all = own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(of_tables);
+    all.filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+impl Plan {
     /// Every setting that decides what the job writes and when, defaults included.
     pub fn settings(&self) -> Vec<(String, String)> {
-        let (options, time) = (&self.options, self.source.event_time.as_ref());
-        let start = match options.start {
-            Start::Earliest => "earliest".to_owned(),
-            Start::Latest(time) => format!("latest ({})", format_time(time)),
-            Start::At(time) => format_time(time),
+        let mut settings = match self {
+            Self::OneStage(plan) => settings(&plan.options, plan.follows_watermark(), None, &[&plan.source]),
+            Self::Graph(graph) => graph.settings(),
         };
-        let emit = if self.follows_watermark() { options.emit } else { Emit::Update };
-        let settings = [
-            ("start", Some(start)),
-            ("emit", Some(format!("{emit:?}").to_lowercase())),
-            ("grace", Some(format_duration(options.grace))),
-            ("on_error", Some(if options.fail_on_error { "fail" } else { "reject" }.to_owned())),
-            (
-                "watermark",
-                Some(
-                    time.map_or("none".to_owned(), |time| format!("{} - {}", time.column, format_duration(time.delay))),
-                ),
-            ),
-            ("idle_timeout", time.map(|time| time.idle_timeout.map_or("never".to_owned(), format_duration))),
-            ("idle_advance", time.map(|_| options.idle_advance.to_string())),
-            ("max_future", time.map(|time| format_duration(time.max_future))),
-            ("timezone", Some(self.source.reading.timezone.clone().unwrap_or_else(|| "UTC".to_owned()))),
-            ("epoch_unit", Some(self.source.reading.epoch_unit.map_or("auto", |unit| unit.name()).to_owned())),
-        ];
-        settings.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+        let zone = self.windows().first().map(|window| window.calendar.zone.map_or("UTC".to_owned(), String::from));
+        settings.extend(zone.map(|zone| ("window_timezone".to_owned(), zone)));
+        settings
     }
 
     pub fn explain(&self) -> Result<Vec<String>> {
-        let row = self.source.row_columns();
-        let decoded =
-            if self.source.columns.is_empty() { "no column".to_owned() } else { list(names(&self.source.columns)) };
-        let mut lines = vec![format!("read {}, decoding {decoded}", self.source.table)];
-        lines.extend(self.source.window.map(|window| format!("assign {}", window.describe())));
+        let stages = match self {
+            Self::OneStage(plan) => plan.explain()?,
+            Self::Graph(graph) => graph.explain()?,
+        };
+        Ok(stages
+            .into_iter()
+            .chain(self.settings().into_iter().map(|(name, value)| format!("{name} = {value}")))
+            .collect())
+    }
+}
+
+impl JobPlan {
+    fn explain(&self) -> Result<Vec<String>> {
+        let (row, mut lines) = (self.source.row_columns(), read_lines(&self.source));
         for filter in &self.filters {
             lines.push(format!("keep rows where {}", show(filter, &row)?));
         }
@@ -74,7 +115,6 @@ impl JobPlan {
             }
             Body::Aggregate(aggregate) => self.explain_aggregate(aggregate, &mut lines)?,
         }
-        lines.extend(self.settings().into_iter().map(|(name, value)| format!("{name} = {value}")));
         Ok(lines)
     }
 

@@ -105,21 +105,44 @@ impl Expr {
 
     /// Casts a stored value back. An instant gets UTC before its own zone, or Arrow would take it for a local time.
     pub(super) fn restore(self, stored: &DataType, to: &DataType) -> Result<Self> {
+        if to.is_null() {
+            return Self::new([], Node::Constant(Constant::Null(Type::of(to)?)));
+        }
         let DataType::Timestamp(unit, Some(_)) = to else { return self.cast(stored, to) };
         let in_utc = DataType::Timestamp(*unit, Some("+00:00".into()));
         self.cast(stored, &in_utc)?.cast(&in_utc, to)
     }
 
     /// The column that it is, if it is no more than one.
-    pub(super) fn as_column(&self) -> Option<usize> {
+    pub fn as_column(&self) -> Option<usize> {
         if let [Node::Column(at)] = self.0[..] { Some(at) } else { None }
+    }
+
+    /// Itself without the cast that it ends with, if it does.
+    pub(super) fn uncast(&self) -> Self {
+        Self(self.0[..self.0.len() - usize::from(matches!(self.0.last(), Some(Node::Cast { .. })))].to_vec())
+    }
+
+    pub(super) fn between(self, low: i64, high: i64) -> Result<Self> {
+        let constant = |value: i64| Self::new([], Node::Constant(Constant::of(&value.into())?));
+        Self::new([self, constant(low)?, constant(high)?], Node::Between)
+    }
+
+    /// Whether it is `now()`, in any type.
+    pub(super) fn is_now(&self) -> bool {
+        self.0.first() == Some(&Node::Now)
+            && self.0[1..].iter().all(|node| matches!(node, Node::Cast { to: Type::Timestamp { .. }, .. }))
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().filter_map(|node| if let Node::Column(at) = node { Some(*at) } else { None })
     }
 
     pub(super) fn is_constant_value(&self) -> bool {
         matches!(self.0[..], [Node::Constant(Constant::Text(..))])
     }
 
-    pub(super) fn columns_mut(&mut self) -> impl Iterator<Item = &mut usize> {
+    pub fn columns_mut(&mut self) -> impl Iterator<Item = &mut usize> {
         self.0.iter_mut().filter_map(|node| if let Node::Column(at) = node { Some(at) } else { None })
     }
 
@@ -128,7 +151,7 @@ impl Expr {
         self.0.iter().any(|node| matches!(node, Node::Call { random: true, .. }))
     }
 
-    pub(super) fn is_deterministic(&self) -> bool {
+    pub fn is_deterministic(&self) -> bool {
         !self.is_random() && !self.0.contains(&Node::Now)
     }
 

@@ -1,10 +1,11 @@
 //! A job's plan, in our own versioned form. A job stores it, and is never planned again.
 //!
-//! It is JSON, so a later version can add a field that has a default. The ids of operators name their state.
+//! A job with one table and one stage has a [`JobPlan`], and any other has a [`Graph`]. Each is JSON, so a later version can add a field that has a default. The ids of operators name their state.
 
 mod convert;
 mod explain;
 mod expr;
+pub(crate) mod graph;
 mod planner;
 mod shape;
 mod types;
@@ -12,15 +13,27 @@ mod types;
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Result};
+use logmill_runtime::Pipeline;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use convert::convert_over;
 pub(crate) use expr::Expr;
-pub(crate) use planner::{PlannedJob, Target, plan_job};
+pub(crate) use planner::{JobSettings, PlannedJob, Target, plan_job};
 
+use self::graph::Graph;
+use crate::flow::Flow;
+use crate::operators::SqlPipeline;
 use crate::table::{EventTime, Reading, TableKey};
 use crate::window::{Bound, Window};
 
 const VERSION: u32 = 1;
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Plan {
+    OneStage(Box<JobPlan>),
+    Graph(Graph),
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,6 +59,9 @@ pub(crate) struct Source {
     /// Each record gives one row for each of its windows, with the window's bounds after its columns. Otherwise it
     /// gives one row, and an aggregate finds its windows.
     pub row_per_window: bool,
+    /// Windows that its rows are given by a later operator. They too can make a record late.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later_windows: Vec<Window>,
 }
 
 impl Source {
@@ -183,21 +199,63 @@ impl JobOptions {
     }
 }
 
-impl JobPlan {
+impl Plan {
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("a plan has no maps")
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        let cause = match serde_json::from_str::<Self>(text) {
-            Ok(plan) if plan.version == VERSION => return Ok(plan),
-            Ok(plan) => format!("it has version {}", plan.version),
-            Err(cause) => cause.to_string(),
-        };
-        Err(Error::new(ErrorKind::Storage, format!("the job's plan cannot be read: {cause}"))
-            .with_help("run the Logmill that created it, or a later one"))
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let decoded = serde_json::from_str(text).and_then(|Versioned { version }| match version {
+            VERSION => serde_json::from_str(text).map(Self::OneStage),
+            graph::VERSION => serde_json::from_str(text).map(Self::Graph),
+            other => Err(serde::de::Error::custom(format!("it has version {other}"))),
+        });
+        decoded.map_err(|cause| {
+            Error::new(ErrorKind::Storage, format!("the job's plan cannot be read: {cause}"))
+                .with_help("run the Logmill that created it, or a later one")
+        })
     }
 
+    pub fn pipeline(&self) -> Result<Box<dyn Pipeline>> {
+        Ok(match self {
+            Self::OneStage(plan) => Box::new(SqlPipeline::new(plan)?),
+            Self::Graph(graph) => Box::new(Flow::new(graph.clone())?),
+        })
+    }
+
+    pub fn follows_watermark(&self) -> bool {
+        match self {
+            Self::OneStage(plan) => plan.follows_watermark(),
+            Self::Graph(graph) => graph.follows_watermark(),
+        }
+    }
+
+    pub fn windows(&self) -> Vec<Window> {
+        let of = |node: &graph::Node| match &node.op {
+            graph::Op::Scan(scan) => scan.source.window,
+            graph::Op::Windows { window, .. } => Some(*window),
+            _ => None,
+        };
+        match self {
+            Self::OneStage(plan) => plan.source.window.into_iter().collect(),
+            Self::Graph(graph) => graph.nodes.iter().filter_map(of).collect(),
+        }
+    }
+
+    /// Whether a release from before graphs could not run it.
+    pub fn needs_graphs(&self) -> bool {
+        match self {
+            Self::OneStage(plan) => plan.columns.iter().any(|column| column.kind.is_nested()),
+            Self::Graph(_) => true,
+        }
+    }
+}
+
+impl JobPlan {
     pub fn follows_watermark(&self) -> bool {
         matches!(&self.body, Body::Aggregate(aggregate) if aggregate.is_windowed())
     }

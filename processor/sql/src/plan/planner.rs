@@ -1,18 +1,22 @@
-//! From a query's shape to a job's plan: what is read, what is written, and under which key.
+//! From a query to a job's plan. One that has a single stage is planned here: what is read, what is written, and under
+//! which key. Any other becomes a graph.
 
 use std::collections::BTreeSet;
 
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Analyzer;
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::catalog::fold_case;
+use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result};
 
-use super::shape::{Grouping, Shape, storable, unsupported};
-use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, KeySource, Source, Start, VERSION};
+use super::graph::plan_graph;
+use super::shape::{Grouping, Shape, storable};
+use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, KeySource, Plan, Source, Start, VERSION};
 use crate::batch::{Field, TopicTable};
 use crate::error::SqlResult;
 use crate::session::PlannedQuery;
-use crate::table::{BoundTable, Reading, TableDef, TableKey, find_column, include_column};
+use crate::table::{BoundTable, EventTime, Reading, TableDef, TableKey, find_column, include_column};
 
 /// The id of the one stateful operator. The source is 1.
 const KEYED_OPERATOR: u32 = 2;
@@ -23,9 +27,18 @@ pub(crate) struct Target<'a> {
     pub positions: &'a [usize],
 }
 
+#[derive(Default)]
+pub(crate) struct JobSettings {
+    pub options: JobOptions,
+    pub state_ttl: Option<Millis>,
+    /// The tables or aliases that hints ask to have sent to every task.
+    pub broadcasts: Vec<String>,
+}
+
 pub(crate) struct PlannedJob {
-    pub plan: JobPlan,
-    pub source: TopicTable,
+    pub plan: Plan,
+    /// Those that it reads, in order of their first use.
+    pub tables: Vec<TopicTable>,
     /// How to read what it writes, if it is a view.
     pub view: TableDef,
 }
@@ -38,15 +51,24 @@ struct Output {
     repeats: Option<usize>,
 }
 
-pub(crate) fn plan_job(
+pub(crate) fn plan_job(query: &PlannedQuery, settings: &JobSettings, target: Option<Target<'_>>) -> Result<PlannedJob> {
+    let coerced =
+        Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
+    let is_plain = settings.state_ttl.is_none() && settings.broadcasts.is_empty();
+    match Shape::of(&coerced, query).ok().filter(|shape| is_plain && shape.is_simple()) {
+        Some(shape) => plan_one_stage(query, &coerced, shape, settings.options, target),
+        None => plan_graph(query, coerced, settings, target.as_ref()),
+    }
+}
+
+fn plan_one_stage(
     query: &PlannedQuery,
+    coerced: &LogicalPlan,
+    Shape { source, mut filters, grouping, columns }: Shape,
     mut options: JobOptions,
     target: Option<Target<'_>>,
 ) -> Result<PlannedJob> {
-    let coerced =
-        Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
-    let Shape { source, mut filters, grouping, columns } = Shape::of(&coerced, query)?;
-    check_source(&source, grouping.is_some())?;
+    check_watermark(&source)?;
     if source.table.changing_key().is_some() {
         options.start = Start::Earliest;
     }
@@ -57,25 +79,21 @@ pub(crate) fn plan_job(
         let own = Column::new(name.clone(), storable(&name, data_type)?);
         let column =
             target.as_ref().map_or(Ok(own.clone()), |target| assigned(&own, data_type.is_null(), target, at))?;
-        if outputs.iter().any(|output| fold_case(&output.column.name) == fold_case(&column.name)) {
-            return Err(Error::invalid(format!("two columns are named `{name}`")).with_help("rename one with AS"));
-        }
         let repeats = match &grouping {
             Some(grouping) => grouping.restored.iter().position(|restored| *restored == value),
             None => value.as_column(),
         };
         outputs.push(Output {
-            repeats: repeats.filter(|_| keeps_values_apart(own.kind, column.kind)),
+            repeats: repeats.filter(|_| keeps_values_apart(&own.kind, &column.kind)),
             value: value.cast(data_type, &column.kind.arrow())?,
             column,
         });
     }
 
-    if outputs.is_empty() {
-        return Err(Error::invalid("the query selects no column"));
-    }
+    let columns: Vec<_> = outputs.iter().map(|output| output.column.clone()).collect();
+    check_names(&columns)?;
 
-    let target_key = target.as_ref().map(|target| key_positions(target, &outputs)).transpose()?;
+    let target_key = target.as_ref().map(|target| key_positions(target, &columns)).transpose()?;
     let values = outputs.iter().map(|output| output.value.clone()).collect();
     let (mut body, key) = match (grouping, source.table.changing_key()) {
         (Some(grouping), _) => aggregate_body(grouping, &outputs, target_key, &options)?,
@@ -90,8 +108,20 @@ pub(crate) fn plan_job(
         (None, None) => (Body::Append { values, key: target_key.unwrap_or_default() }, None),
     };
 
-    let columns: Vec<_> = outputs.into_iter().map(|output| output.column).collect();
-    let view = TableDef { columns: columns.clone(), key, event_time: None, reading: Reading::default() };
+    // Such a view has its table's partitions, each in the same order, so it can have the same watermark.
+    let event_time = source
+        .table
+        .def
+        .event_time
+        .clone()
+        .filter(|_| matches!(body, Body::Append { .. }) && source.window.is_none())
+        .and_then(|time| {
+            Some(EventTime {
+                column: repeated_as(find_column(&source.table.def.columns, &time.column).ok()?, &outputs)?,
+                ..time
+            })
+        });
+    let view = TableDef { columns: columns.clone(), key, event_time, reading: Reading::default() };
     let plan = JobPlan {
         version: VERSION,
         source: narrow_source(&source, &mut filters, &mut body)?,
@@ -101,10 +131,25 @@ pub(crate) fn plan_job(
         options,
     };
     if options.emit == Emit::Final && !plan.follows_watermark() {
-        return Err(Error::invalid("`emit = 'final'` needs windows, and the query does not group by one")
-            .with_help("add window_start and window_end to GROUP BY, or leave the option out"));
+        return Err(final_needs_windows());
     }
-    Ok(PlannedJob { plan, source, view })
+    Ok(PlannedJob { plan: Plan::OneStage(Box::new(plan)), tables: vec![source], view })
+}
+
+pub(super) fn final_needs_windows() -> Error {
+    Error::invalid("`emit = 'final'` needs windows, and the query does not end by grouping by one")
+        .with_help("add window_start and window_end to GROUP BY, or leave the option out")
+}
+
+pub(super) fn check_names(columns: &[Column]) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    match columns.iter().find(|column| !seen.insert(fold_case(&column.name))) {
+        Some(second) => {
+            Err(Error::invalid(format!("two columns are named `{}`", second.name)).with_help("rename one with AS"))
+        }
+        None if columns.is_empty() => Err(Error::invalid("the query selects no column")),
+        None => Ok(()),
+    }
 }
 
 /// The name of the first output that repeats column `at`.
@@ -113,7 +158,7 @@ fn repeated_as(at: usize, outputs: &[Output]) -> Option<String> {
 }
 
 /// Whether different values are still different after the cast, as those of a key must be.
-fn keeps_values_apart(from: ColumnType, to: ColumnType) -> bool {
+fn keeps_values_apart(from: &ColumnType, to: &ColumnType) -> bool {
     match (from, to) {
         (ColumnType::Timestamp { digits: from }, ColumnType::Timestamp { digits: to }) => from <= to,
         (ColumnType::Float, ColumnType::Double) => true,
@@ -122,21 +167,9 @@ fn keeps_values_apart(from: ColumnType, to: ColumnType) -> bool {
     }
 }
 
-fn check_source(source: &TopicTable, aggregates: bool) -> Result<()> {
+/// Fails if the table is in a window that would never close.
+pub(super) fn check_watermark(source: &TopicTable) -> Result<()> {
     let (name, def) = (&source.table.entry.name, &source.table.def);
-    if source.table.changing_key().is_some() && (aggregates || source.window.is_some()) {
-        let help = match source.table.entry.is_view {
-            true => {
-                "read the view's own input, or make it a windowed view WITH (emit = 'final'), whose rows never change"
-            }
-            false => {
-                "declare another table on its topic without PRIMARY KEY, to count every record. A typed SELECT can aggregate this one"
-            }
-        };
-        return Err(
-            unsupported(&format!("a window or an aggregate over `{name}`, whose rows can change")).with_help(help)
-        );
-    }
     let Some((_, time)) = source.window else { return Ok(()) };
     let column = &def.columns[time].name;
     let watermark = format!("WATERMARK FOR {column} AS {column} - INTERVAL '30' SECOND");
@@ -157,12 +190,15 @@ fn check_source(source: &TopicTable, aggregates: bool) -> Result<()> {
 }
 
 /// The target's column for the query's column `at`, if that can take its values without a CAST.
-fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usize) -> Result<Column> {
+pub(super) fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usize) -> Result<Column> {
     let column = &target.table.def.columns[target.positions[at]];
     let (from, to) = (own.kind.arrow(), column.kind.arrow());
-    let fits = match (own.kind, column.kind) {
+    let fits = match (&own.kind, &column.kind) {
         (ColumnType::Decimal { scale: from, .. }, ColumnType::Decimal { scale: to, .. }) => from <= to,
         (ColumnType::Timestamp { .. } | ColumnType::Date, ColumnType::Timestamp { .. }) => true,
+        (ColumnType::Array(_), ColumnType::Array(_))
+        | (ColumnType::Map(..), ColumnType::Map(..))
+        | (ColumnType::Row(_), ColumnType::Row(_)) => arrow::compute::can_cast_types(&from, &to),
         _ => is_null || from == to || from.is_integer() && to.is_numeric() || from.is_numeric() && to.is_floating(),
     };
     if !fits {
@@ -176,9 +212,9 @@ fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usize) -> Resu
 }
 
 /// The position among the outputs of each column of the target's primary key.
-fn key_positions(target: &Target<'_>, outputs: &[Output]) -> Result<Vec<usize>> {
+pub(super) fn key_positions(target: &Target<'_>, outputs: &[Column]) -> Result<Vec<usize>> {
     let position = |column: &Column| {
-        outputs.iter().position(|output| output.column.name == column.name).ok_or_else(|| {
+        outputs.iter().position(|output| output.name == column.name).ok_or_else(|| {
             Error::invalid(format!(
                 "the query gives no value for `{}`, which is in the table's primary key",
                 column.name
@@ -188,7 +224,7 @@ fn key_positions(target: &Target<'_>, outputs: &[Output]) -> Result<Vec<usize>> 
     target.table.def.key.iter().flat_map(|key| &key.columns).map(position).collect()
 }
 
-fn key_mismatch<'a>(key: impl Iterator<Item = &'a Column>) -> Error {
+pub(super) fn key_mismatch<'a>(key: impl Iterator<Item = &'a Column>) -> Error {
     let names: Vec<_> = key.map(|column| column.name.as_str()).collect();
     Error::invalid(format!(
         "the query's rows change by the key ({}), and the table's primary key is not that",
@@ -210,7 +246,7 @@ fn check_same_key(source: &TopicTable, key: &TableKey, target_key: &[usize], out
     if same { Ok(()) } else { Err(key_mismatch(key.columns.iter())) }
 }
 
-fn require_deterministic(expr: &Expr) -> Result<()> {
+pub(super) fn require_deterministic(expr: &Expr) -> Result<()> {
     if expr.is_deterministic() {
         return Ok(());
     }
@@ -270,11 +306,10 @@ fn aggregate_body(
     Ok((Body::Aggregate(Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key }), Some(key)))
 }
 
-fn is_written_once(options: &JobOptions) -> bool {
+pub(super) fn is_written_once(options: &JobOptions) -> bool {
     options.emit == Emit::Final || options.emit == Emit::Close && options.grace == 0
 }
 
-/// Finds the columns that the query uses, and renumbers its expressions to refer to those alone.
 fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mut Body) -> Result<Source> {
     let over_source: Vec<&mut Expr> = match body {
         Body::Append { values, .. } | Body::Latest { values, .. } => values.iter_mut().collect(),
@@ -285,29 +320,49 @@ fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mut Body) -> 
             keys.chain(calls.iter_mut().filter_map(|call| Some(&mut call.argument.as_mut()?.0))).collect()
         }
     };
-    let references: Vec<_> = filters.iter_mut().chain(over_source).flat_map(Expr::columns_mut).collect();
-
-    let (def, mut columns) = (&source.table.def, Vec::new());
-    if let Some(event_time) = &def.event_time {
-        columns.push(Column { required: true, ..def.columns[find_column(&def.columns, &event_time.column)?].clone() });
+    let mut references: Vec<_> = filters.iter_mut().chain(over_source).flat_map(Expr::columns_mut).collect();
+    let (mut narrow, width) = (whole_source(&source.table), source.table.def.columns.len());
+    for reference in &mut references {
+        **reference = match source.fields[**reference] {
+            Field::Column(at) => at,
+            Field::Window(bound) => width + bound as usize,
+        };
     }
-    let mut bounds = Vec::new();
-    for reference in references {
-        match source.fields[*reference] {
-            Field::Column(at) => *reference = include_column(&mut columns, &def.columns[at]),
-            Field::Window(bound) => bounds.push((reference, bound)),
-        }
-    }
-    let uses_bounds = !bounds.is_empty();
-    bounds.into_iter().for_each(|(reference, bound)| *reference = columns.len() + bound as usize);
+    let uses_bounds = references.iter().any(|at| **at >= width);
+    narrow_columns(&mut narrow, references)?;
 
     let groups_by_window = matches!(body, Body::Aggregate(aggregate) if aggregate.is_windowed());
-    Ok(Source {
-        table: source.table.entry.name.clone(),
-        reading: def.reading.clone(),
-        event_time: def.event_time.clone(),
-        window: source.window.map(|(window, _)| window),
-        row_per_window: source.window.is_some() && (uses_bounds || !groups_by_window),
+    let window = source.window.map(|(window, _)| window);
+    Ok(Source { window, row_per_window: window.is_some() && (uses_bounds || !groups_by_window), ..narrow })
+}
+
+/// One that has all of the table's columns, and no window.
+pub(super) fn whole_source(BoundTable { entry, def }: &BoundTable) -> Source {
+    let TableDef { columns, reading, event_time, .. } = def.clone();
+    Source {
+        table: entry.name.clone(),
         columns,
-    })
+        reading,
+        event_time,
+        window: None,
+        row_per_window: false,
+        later_windows: Vec::new(),
+    }
+}
+
+/// Leaves a source its event time and the columns that are referred to, and renumbers the references. Any past its
+/// columns are to a window's bounds.
+pub(super) fn narrow_columns(source: &mut Source, references: Vec<&mut usize>) -> Result<()> {
+    let (all, mut bounds) = (std::mem::take(&mut source.columns), Vec::new());
+    if let Some(event_time) = &source.event_time {
+        source.columns.push(Column { required: true, ..all[find_column(&all, &event_time.column)?].clone() });
+    }
+    for reference in references {
+        match all.get(*reference) {
+            Some(column) => *reference = include_column(&mut source.columns, column),
+            None => bounds.push(reference),
+        }
+    }
+    bounds.into_iter().for_each(|reference| *reference = *reference - all.len() + source.columns.len());
+    Ok(())
 }

@@ -1,9 +1,7 @@
-//! Reduces a logical plan to what the operators can run: one table, filters, at most one aggregate, and projections.
-//! Anything else is refused here, with the reason.
+//! Reduces a logical plan to one stage, if it is no more: one table, filters, at most one aggregate, and projections.
 
 use std::cell::Cell;
 
-use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{self as df, Distinct, LogicalPlan};
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::{Error, Result};
@@ -11,7 +9,6 @@ use logmill_proto::{Error, Result};
 use super::convert::{Scope, only_where};
 use super::{Call, Expr, Function, GroupKey, KeySource};
 use crate::batch::{Field, TopicTable};
-use crate::error::SqlResult;
 use crate::session::PlannedQuery;
 
 /// Until the planner renumbers them, a column of the source is a position in `source.fields`.
@@ -32,9 +29,11 @@ pub(super) struct Grouping {
 }
 
 pub(super) fn unsupported(what: &str) -> Error {
-    Error::invalid(format!("a view or job cannot use {what}")).with_help(
-        "a job can filter, project, window and aggregate one table. A typed SELECT can do more, also over a view",
-    )
+    Error::invalid(format!("a view or job cannot use {what}")).with_help("a typed SELECT can do more, also over a view")
+}
+
+fn needs_graph() -> Error {
+    Error::invalid("it has more than one stage")
 }
 
 /// The type that holds an expression's values in a topic or in state.
@@ -54,9 +53,7 @@ impl Shape {
     pub fn of(plan: &LogicalPlan, query: &PlannedQuery) -> Result<Self> {
         match plan {
             LogicalPlan::TableScan(scan) => {
-                let provider = source_as_provider(&scan.source).sql()?;
-                let source = (&*provider as &dyn std::any::Any).downcast_ref::<TopicTable>();
-                let source = source.ok_or_else(|| unsupported("a table function"))?.clone();
+                let source = TopicTable::of(scan).ok_or_else(needs_graph)?;
                 let columns = unused((0..source.fields.len()).map(Expr::column));
                 Ok(Self { source, filters: Vec::new(), grouping: None, columns })
             }
@@ -80,26 +77,28 @@ impl Shape {
                 let keys: Vec<_> = input.schema().columns().into_iter().map(df::Expr::Column).collect();
                 Self::grouped(input, &keys, &[], query)
             }
-            LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
-                Err(Error::invalid("a view's rows have no order and no end, so it cannot use ORDER BY or LIMIT")
-                    .with_help("leave them out, and put them in the SELECT that reads the view"))
-            }
-            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => {
-                Err(Error::invalid("a view or job must read a table"))
-            }
-            LogicalPlan::Join(_) | LogicalPlan::AsOfJoin(_) => Err(unsupported("a join")),
-            LogicalPlan::Window(_) => Err(unsupported("an OVER clause")),
-            LogicalPlan::Union(_) => Err(unsupported("UNION")),
-            other => Err(unsupported(&format!("`{}`", other.display()))),
+            _ => Err(needs_graph()),
         }
+    }
+
+    /// Whether the operators of one stage can run it.
+    pub fn is_simple(&self) -> bool {
+        let TopicTable { table, window, as_of, .. } = &self.source;
+        let is_nested = |grouping: &Grouping| {
+            let arguments = grouping.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.1));
+            grouping.keys.iter().map(|key| &key.column.kind).chain(arguments).any(ColumnType::is_nested)
+        };
+        let takes_retractions = table.changing_key().is_some() && (self.grouping.is_some() || window.is_some());
+        window.is_none_or(|(window, _)| window.is_fixed())
+            && as_of.is_none()
+            && !takes_retractions
+            && !self.grouping.iter().any(is_nested)
     }
 
     fn grouped(input: &LogicalPlan, keys: &[df::Expr], calls: &[df::Expr], query: &PlannedQuery) -> Result<Self> {
         let shape = Self::of(input, query)?;
         if shape.grouping.is_some() {
-            return Err(unsupported("an aggregate of an aggregate's rows").with_help(
-                "make the inner one a windowed view WITH (emit = 'final'), whose rows never change, and aggregate that",
-            ));
+            return Err(needs_graph());
         }
         let scope = Scope::new(input.schema(), &shape.columns);
         let mut grouping = Grouping { keys: Vec::new(), calls: Vec::new(), having: Vec::new(), restored: Vec::new() };
@@ -132,12 +131,9 @@ impl Shape {
     }
 }
 
-fn aggregate_call(scope: &Scope<'_>, expr: &df::Expr) -> Result<Call> {
-    let df::Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else {
-        return Err(unsupported(&format!("`{expr}`")));
-    };
+pub(super) fn basic_function(name: &str) -> Option<Function> {
     let variance = |of_sample, root| Function::Variance { of_sample, root };
-    let function = match call.func.name() {
+    Some(match name {
         "count" => Function::Count,
         "sum" => Function::Sum,
         "avg" => Function::Average,
@@ -147,16 +143,15 @@ fn aggregate_call(scope: &Scope<'_>, expr: &df::Expr) -> Result<Call> {
         "var_pop" => variance(false, false),
         "stddev" => variance(true, true),
         "stddev_pop" => variance(false, true),
-        other => {
-            return Err(unsupported(&format!("the aggregate `{other}`")).with_help(
-                "a job has count, sum, avg, min, max, var_samp, var_pop, stddev_samp, stddev_pop, bool_and and bool_or",
-            ));
-        }
-    };
+        _ => return None,
+    })
+}
+
+fn aggregate_call(scope: &Scope<'_>, expr: &df::Expr) -> Result<Call> {
+    let df::Expr::AggregateFunction(call) = expr.clone().unalias_nested().data else { return Err(needs_graph()) };
+    let function = basic_function(call.func.name()).ok_or_else(needs_graph)?;
     let name = expr.human_display().to_string();
-    let [given] = &call.params.args[..] else {
-        return Err(unsupported(&format!("`{name}`, which needs one argument")));
-    };
+    let [given] = &call.params.args[..] else { return Err(needs_graph()) };
     let given_type = scope.type_of(given)?;
     let kind = match function {
         Function::Variance { .. } => ColumnType::Double,

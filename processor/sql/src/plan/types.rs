@@ -2,6 +2,7 @@
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit, TimeUnit};
 use datafusion::common::ScalarValue;
+use logmill_formats::ColumnType;
 use logmill_proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,7 @@ pub(super) enum Type {
     Named(String),
     Decimal { precision: u8, scale: i8 },
     Timestamp { digits: u8, zone: Option<String> },
+    Nested(ColumnType),
 }
 
 impl Type {
@@ -54,6 +56,7 @@ impl Type {
                 let digits = 3 * UNITS.iter().take_while(|known| *known != unit).count() as u8;
                 Self::Timestamp { digits, zone: zone.as_deref().map(str::to_owned) }
             }
+            nested if let Some(kind) = ColumnType::holding(nested).filter(ColumnType::is_nested) => Self::Nested(kind),
             other => {
                 let named = NAMED.iter().find(|(_, known)| known == other);
                 Self::Named(
@@ -68,6 +71,7 @@ impl Type {
 
     pub fn arrow(&self) -> Result<DataType> {
         let known = match self {
+            Self::Nested(kind) => Some(kind.arrow()),
             Self::Named(name) => NAMED.iter().find(|(known, _)| known == name).map(|(_, data_type)| data_type.clone()),
             Self::Decimal { precision, scale } => Some(DataType::Decimal128(*precision, *scale)),
             Self::Timestamp { digits, zone } => UNITS

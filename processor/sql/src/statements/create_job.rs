@@ -2,24 +2,30 @@
 
 use futures::future::try_join_all;
 use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob, Program};
+use logmill_proto::nodes::Level;
 use logmill_proto::time::{Millis, parse_time};
 use logmill_proto::units::{counted, parse_duration};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use super::insert::target_of;
 use crate::ENGINE_NAME;
-use crate::operators::SqlPipeline;
-use crate::plan::{Emit, JobOptions, PlannedJob, Start, Target, plan_job};
+use crate::batch::TopicTable;
+use crate::plan::{Emit, JobOptions, JobSettings, PlannedJob, Start, Target, plan_job};
 use crate::session::Session;
 use crate::syntax::{CreateJob, JobBody, Options};
 use crate::table::BoundTable;
+use crate::window::Zone;
 
 pub(super) async fn run(session: &Session, create: CreateJob, text: &str, request: RequestId) -> Result<()> {
     let name = create.name.clone();
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
-    let (PlannedJob { plan, source, view }, target) = plan(session, create).await?;
+    let start = job_options(&create.options, session.broker.now())?.start;
+    let (PlannedJob { plan, tables, view }, target) = plan(session, create).await?;
+    if plan.needs_graphs() {
+        session.broker.require_level(Level::GRAPHS).await?;
+    }
     let mut taken = vec![format!("{name}.late"), format!("{name}.rejected")];
     if target.is_none() && session.catalog.table(&name).is_err() {
         taken.push(name.clone());
@@ -29,18 +35,22 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
     }
     let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
 
-    let start = match plan.options.start {
-        Start::Earliest => vec![0; source.topic.placement.len()],
-        Start::Latest(_) => session.broker.bounds(&source.topic).await?.iter().map(|bounds| bounds.stable).collect(),
-        Start::At(time) => {
-            let finding: Vec<_> = source.topic.partitions().map(|(id, _)| session.broker.offset_at(id, time)).collect();
-            try_join_all(finding).await?
+    let mut inputs: Vec<JobInput> = Vec::new();
+    for table in &tables {
+        if inputs.iter().all(|input| input.topic != table.topic.name) {
+            let is_keyed =
+                tables.iter().any(|other| other.topic == table.topic && other.table.changing_key().is_some());
+            inputs.push(input(session, table, if is_keyed { Start::Earliest } else { start }).await?);
         }
-    };
+    }
+    let mut used: Vec<_> =
+        tables.iter().map(|source| &source.table).chain(&target).map(|table| table.entry.clone()).collect();
+    used.sort_by(|a, b| a.name.cmp(&b.name));
+    used.dedup();
     let job = NewJob {
         name,
-        topics: taken.iter().chain([&source.topic.name]).map(as_seen).collect(),
-        input: JobInput { topic: source.topic.name.clone(), start, stop: None },
+        topics: taken.iter().chain(inputs.iter().map(|input| &input.topic)).map(as_seen).collect(),
+        input: inputs.remove(0),
         program: Program {
             engine: ENGINE_NAME.to_owned(),
             plan: plan.encode(),
@@ -48,50 +58,66 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
             settings: plan.settings(),
             follows_watermark: plan.follows_watermark(),
         },
-        tables: [&source.table].into_iter().chain(&target).map(|table| table.entry.clone()).collect(),
+        tables: used,
         output: match &target {
             Some(table) => JobOutput::Topic(table.entry.topic.clone()),
             None => JobOutput::View { definition: view.encode(), keyed: view.key.is_some() },
         },
     };
-    session.broker.change(request, Change::CreateJob(Box::new(job))).await
+    let change =
+        if inputs.is_empty() { Change::CreateJob(Box::new(job)) } else { Change::CreateJobOver(Box::new(job), inputs) };
+    session.broker.change(request, change).await
+}
+
+async fn input(session: &Session, TopicTable { topic, .. }: &TopicTable, start: Start) -> Result<JobInput> {
+    let start = match start {
+        Start::Earliest => vec![0; topic.placement.len()],
+        Start::Latest(_) => session.broker.bounds(topic).await?.iter().map(|bounds| bounds.stable).collect(),
+        Start::At(time) => {
+            let finding: Vec<_> = topic.partitions().map(|(id, _)| session.broker.offset_at(id, time)).collect();
+            try_join_all(finding).await?
+        }
+    };
+    Ok(JobInput { topic: topic.name.clone(), start, stop: None })
 }
 
 /// The job's plan, and the table that it inserts into unless it is a view.
 pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(PlannedJob, Option<BoundTable>)> {
-    let options = job_options(&create.options, session.broker.now())?;
+    let given = &create.options;
+    let (options, zone) = (job_options(given, session.broker.now())?, given.parsed("window_timezone", Zone::parse)?);
+    let ttl = |text: &str| {
+        Some(parse_duration(text)?)
+            .filter(|ttl| *ttl > 0)
+            .ok_or_else(|| Error::invalid("it must be at least a millisecond"))
+    };
+    let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)?, broadcasts: create.broadcasts };
     let (planned, target) = match create.body {
-        JobBody::View(query) => (plan_job(&session.plan(query).await?, options, None)?, None),
+        JobBody::View(query) => (plan_job(&session.plan(query, zone).await?, &settings, None)?, None),
         JobBody::Insert(insert) => {
-            let query = session.plan(insert.query).await?;
+            let query = session.plan(insert.query, zone).await?;
             let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
-            (plan_job(&query, options, Some(Target { table: &table, positions: &positions }))?, Some(table))
+            (plan_job(&query, &settings, Some(Target { table: &table, positions: &positions }))?, Some(table))
         }
     };
-    let has_no_effect = |option| match option {
-        "grace" => planned.plan.source.window.is_none(),
-        _ => !planned.plan.follows_watermark(),
-    };
-    let idle =
-        ["grace", "idle_advance"].into_iter().find(|name| create.options.text(name).is_some() && has_no_effect(*name));
-    if let Some(option) = idle {
-        return Err(Error::invalid(format!(
-            "option `{option}` has no effect, since the query does not group by a window"
-        ))
-        .with_help("read from TUMBLE or HOP and group by window_start and window_end, or leave the option out"));
+    let (has_windows, waits) = (!planned.plan.windows().is_empty(), planned.plan.follows_watermark());
+    let needs = [
+        ("grace", has_windows || waits, "waits for no watermark"),
+        ("idle_advance", waits, "waits for no watermark"),
+        ("window_timezone", has_windows, "has no TUMBLE, HOP or CUMULATE"),
+    ];
+    if let Some((option, _, lack)) =
+        needs.into_iter().find(|(option, is_met, _)| !is_met && given.text(option).is_some())
+    {
+        return Err(Error::invalid(format!("option `{option}` has no effect, since the query {lack}"))
+            .with_help("read from a window and group by window_start and window_end, or leave the option out"));
     }
     // What cannot be compiled is refused now, and not by a job that fails a moment later.
-    SqlPipeline::new(&planned.plan)?;
+    planned.plan.pipeline()?;
     Ok((planned, target))
 }
 
 fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
-    if let Some(option) = ["state_ttl", "window_timezone"].into_iter().find(|name| options.text(name).is_some()) {
-        return Err(
-            Error::invalid(format!("this version does not have the option `{option}`")).with_help("leave it out")
-        );
-    }
-    options.allow_only(&["start", "grace", "emit", "idle_advance", "on_error"])?;
+    options.allow_only(&["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error"])?;
     let start = |text: &str| match text.to_ascii_lowercase().as_str() {
         "earliest" => Ok(Start::Earliest),
         "latest" => Ok(Start::Latest(now)),

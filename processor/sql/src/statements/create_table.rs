@@ -2,13 +2,15 @@
 
 use logmill_formats::{ColumnType, EpochUnit};
 use logmill_proto::catalog::{Change, Table};
+use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::units::{excerpt, parse_duration};
 use logmill_proto::{Error, RequestId, Result};
 
+use super::derived::resolve_columns;
 use crate::session::Session;
 use crate::syntax::{Options, TableBody};
-use crate::table::{EventTime, Reading, TableDef, TableKey, find_column};
+use crate::table::{EventTime, Reading, RecordDecoder, TableDef, TableKey, find_column};
 
 const DEFAULT_IDLE_TIMEOUT: Millis = 10_000;
 const DEFAULT_MAX_FUTURE: Millis = 15 * 60_000;
@@ -27,7 +29,11 @@ pub(super) async fn run(
     })?;
     let existing = || session.catalog.topic_in_any_case(name).map(|topic| topic.name.as_str());
     let topic = options.text("topic").or_else(existing).unwrap_or(name).to_owned();
-    let table = Table { name: name.to_owned(), topic, is_view: false, definition: definition(body, options)?.encode() };
+    let def = definition(body, options)?;
+    if def.needs_graphs() {
+        session.broker.require_level(Level::GRAPHS).await?;
+    }
+    let table = Table { name: name.to_owned(), topic, is_view: false, definition: def.encode() };
     session.broker.change(request, Change::CreateTable { table, partitions }).await
 }
 
@@ -35,17 +41,25 @@ fn definition(TableBody { columns, primary_key, watermark }: TableBody, options:
     if columns.is_empty() {
         return Err(Error::invalid("it has no columns"));
     }
+    let (columns, derived) = resolve_columns(columns)?;
     let reading = Reading {
+        derived,
         timezone: options.text("timezone").map(str::to_owned),
         epoch_unit: options.choice("epoch_unit", &EpochUnit::ALL.map(|unit| (unit.name(), unit)))?,
     };
-    reading.decoder(Vec::new())?;
+    RecordDecoder::new(&reading, columns.clone())?;
 
     let mut key_columns = Vec::new();
     for name in &primary_key {
         let column = &columns[find_column(&columns, name).map_err(|error| error.context("PRIMARY KEY"))?];
         if key_columns.contains(column) {
             return Err(Error::invalid(format!("`{name}` is in the primary key twice")));
+        }
+        if reading.derivation(column).is_some() {
+            return Err(Error::invalid(format!(
+                "`{name}` cannot be in the primary key, since a record that deletes a row would not have it"
+            ))
+            .with_help("use fields of the record's value"));
         }
         key_columns.push(column.clone());
     }

@@ -24,14 +24,15 @@ use crate::table::{BoundTable, find_column};
 const MAX_INSERT_BYTES: usize = 64 << 20;
 const BATCH_BYTES: u64 = 512 << 10;
 
-/// The table that rows go into, and the position there of each of the query's columns.
+/// The table that rows go into, with only the columns that its records hold, and the position there of each of the query's columns.
 pub(super) fn target_of(
     session: &Session,
     name: &str,
     columns: &[String],
     query: &PlannedQuery,
 ) -> Result<(BoundTable, Vec<usize>)> {
-    let table = session.table(name)?;
+    let mut table = session.table(name)?;
+    table.def.columns = table.def.stored_columns();
     if table.entry.is_view {
         return Err(Error::invalid(format!("`{name}` is a view, and only its own job writes it"))
             .with_help("insert into the table that it reads"));
@@ -62,10 +63,10 @@ fn positions(columns: &[Column], names: &[String]) -> Result<Vec<usize>> {
 }
 
 pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlReply> {
-    let columns = session.table(&insert.table)?.def.columns;
-    let kinds: Vec<_> = positions(&columns, &insert.columns)?.into_iter().map(|at| columns[at].kind).collect();
+    let columns = session.table(&insert.table)?.def.stored_columns();
+    let kinds: Vec<_> = positions(&columns, &insert.columns)?.into_iter().map(|at| columns[at].kind.clone()).collect();
     keep_inserted_digits(&mut insert.query, &kinds);
-    let query = session.plan(insert.query).await?;
+    let query = session.plan(insert.query, None).await?;
     let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
     let topic = session.catalog.topic(&table.entry.topic)?;
 
@@ -119,7 +120,7 @@ impl Records<'_> {
 
         let is_event_time = |column: &Column| def.event_time.as_ref().is_some_and(|time| time.column == column.name);
         let strict = |column: &Column| Column { required: column.required || is_event_time(column), ..column.clone() };
-        let mut decoder = def.reading.decoder(def.columns.iter().map(strict).collect())?;
+        let mut decoder = def.reading.json_decoder(def.columns.iter().map(strict).collect())?;
         let decoded = decoder.decode(objects.iter().map(|object| Some(object.as_slice())));
         if let Some((row, reason)) = decoded.refused.into_iter().next() {
             return Err(at_row(row)(reason));

@@ -7,20 +7,21 @@ use logmill_proto::units::format_duration;
 
 use super::{create_job, text_rows};
 use crate::error::SqlResult;
-use crate::plan::{JobOptions, JobPlan, plan_job};
+use crate::plan::{JobSettings, Plan, plan_job};
 use crate::session::Session;
 use crate::syntax::{Explain, Kind};
 
 pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply> {
     let lines = match what {
         Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
-        Explain::Existing(name) => JobPlan::decode(&session.catalog.job(&name)?.program.plan)?.explain()?,
-        Explain::Query(query) => {
-            let query = session.plan(query).await?;
-            match plan_job(&query, JobOptions::default(), None) {
+        Explain::Existing(name) => Plan::decode(&session.catalog.job(&name)?.program.plan)?.explain()?,
+        Explain::Query(query, broadcasts) => {
+            let query = session.plan(query, None).await?;
+            match plan_job(&query, &JobSettings { broadcasts, ..Default::default() }, None) {
                 Ok(job) => job.plan.explain()?,
                 Err(refusal) => {
-                    let plan = query.state.optimize(&query.plan).sql()?.display_indent().to_string();
+                    let in_batch = crate::streaming::lower(query.plan.clone()).map_err(|_| refusal.clone())?;
+                    let plan = query.state.optimize(&in_batch).sql()?.display_indent().to_string();
                     let verdict = format!("It runs only as a typed SELECT: {}", refusal.message());
                     std::iter::once(verdict).chain(plan.lines().map(str::to_owned)).collect()
                 }

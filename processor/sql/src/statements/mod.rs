@@ -2,6 +2,7 @@
 
 mod create_job;
 mod create_table;
+mod derived;
 mod insert;
 mod inspect;
 mod select;

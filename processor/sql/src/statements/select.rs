@@ -15,7 +15,7 @@ use crate::session::Session;
 const REPLY_BYTES: usize = 256 << 10;
 
 pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlReplies> {
-    let query = session.plan(query).await?;
+    let query = session.plan(query, None).await?;
     let (names, batches) = (unique(query.column_names()), query.execute().await?);
     let schema = batches.schema();
     let columns = names.iter().zip(schema.fields()).map(|(name, field)| SqlColumn {

@@ -14,9 +14,16 @@ use crate::error::SqlResult;
 /// Each record's fields are matched against the columns.
 const MAX_COLUMNS: usize = 1000;
 
+pub(crate) enum Declared {
+    Field(Column),
+    /// With the name of the metadata.
+    Metadata(Column, String),
+    Computed(Box<Expr>),
+}
+
 #[derive(Default)]
 pub(crate) struct TableBody {
-    pub columns: Vec<Column>,
+    pub columns: Vec<(String, Declared)>,
     pub primary_key: Vec<String>,
     /// The event time's column, and the delay.
     pub watermark: Option<(String, Millis)>,
@@ -55,14 +62,18 @@ impl Words<'_> {
 
     fn column(&mut self, body: &mut TableBody) -> Result<()> {
         let name = self.name()?;
-        if body.columns.iter().any(|column| fold_case(&column.name) == fold_case(&name)) {
+        if body.columns.iter().any(|(known, _)| fold_case(known) == fold_case(&name)) {
             return Err(Error::invalid(format!("column `{name}` is declared twice"))
                 .with_help("names match in any letter case"));
         }
         if body.columns.len() == MAX_COLUMNS {
             return Err(Error::invalid(format!("a table has at most {MAX_COLUMNS} columns")));
         }
-        let mut column = Column::new(name, self.column_type()?);
+        if self.take("AS") {
+            body.columns.push((name, Declared::Computed(Box::new(self.0.parse_expr().sql()?))));
+            return Ok(());
+        }
+        let (mut column, mut metadata) = (Column::new(name.clone(), self.column_type(0)?), None);
         loop {
             if self.take("NOT NULL") {
                 column.required = true;
@@ -71,24 +82,74 @@ impl Words<'_> {
                 self.take("NOT ENFORCED");
             } else if self.take("COMMENT") {
                 self.0.parse_literal_string().sql()?;
+            } else if self.take("METADATA") {
+                metadata = Some(if self.take("FROM") { self.0.parse_literal_string().sql()? } else { name.clone() });
+                self.take("VIRTUAL");
             } else if !self.take("NULL") {
-                body.columns.push(column);
+                body.columns.push((
+                    name,
+                    metadata.map_or(Declared::Field(column.clone()), |from| Declared::Metadata(column, from)),
+                ));
                 return Ok(());
             }
         }
     }
 
-    fn column_type(&mut self) -> Result<ColumnType> {
+    /// `<item, …>`, or the same in round brackets.
+    fn type_parameters<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if !self.0.consume_token(&Token::Lt) {
+            return self.list(item);
+        }
+        let mut items = vec![item(self)?];
+        while self.0.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        self.require_token(&Token::Gt).map(|()| items)
+    }
+
+    fn row_field(&mut self, depth: usize) -> Result<Column> {
+        let column = Column::new(self.name()?, self.column_type(depth)?);
+        Ok(Column { required: self.take("NOT NULL"), ..column })
+    }
+
+    fn nested_type(&mut self, name: &str, depth: usize) -> Result<ColumnType> {
+        if depth > ColumnType::MAX_DEPTH {
+            return Err(Error::invalid(format!("a type is nested at most {} deep", ColumnType::MAX_DEPTH)));
+        }
+        if name == "ROW" {
+            let fields = self.type_parameters(|words| words.row_field(depth))?;
+            let names: std::collections::BTreeSet<_> = fields.iter().map(|field| fold_case(&field.name)).collect();
+            let is_valid = names.len() == fields.len() && names.len() <= MAX_COLUMNS;
+            let invalid = || {
+                Error::invalid(format!(
+                    "a ROW has up to {MAX_COLUMNS} fields, whose names differ by more than letter case"
+                ))
+            };
+            return is_valid.then(|| ColumnType::Row(fields.into())).ok_or_else(invalid);
+        }
+        match (name, &self.type_parameters(|words| words.column_type(depth))?[..]) {
+            ("ARRAY", [item]) => Ok(ColumnType::Array(item.clone().into())),
+            ("MAP", [key, value]) if !key.is_nested() => Ok(ColumnType::Map(key.clone().into(), value.clone().into())),
+            _ => Err(Error::invalid(format!("`{name}` does not take these types"))
+                .with_help("write ARRAY<INT>, or MAP<STRING, INT> with a key that is not nested")),
+        }
+    }
+
+    /// `depth` is how many types it is within.
+    fn column_type(&mut self, depth: usize) -> Result<ColumnType> {
         let unknown = self.expected("a type").with_help(
             "the types are BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s) up to 38 digits, \
-             STRING, DATE, TIME and TIMESTAMP(0 to 9)",
+             STRING, DATE, TIME, TIMESTAMP(0 to 9), ARRAY<…>, MAP<…, …> and ROW<name type, …>",
         );
         let Token::Word(word) = self.0.next_token().token else { return Err(unknown) };
         let name = word.value.to_ascii_uppercase();
+        if ["ARRAY", "MAP", "ROW"].contains(&name.as_str()) {
+            return self.nested_type(&name, depth + 1);
+        }
         if !["BOOLEAN", "INT", "STRING"].contains(&name.as_str()) {
             let _ = self.take("PRECISION") || self.take("VARYING");
         }
-        let has_sizes = self.0.peek_token().token == Token::LParen && name != "ROW";
+        let has_sizes = self.0.peek_token().token == Token::LParen;
         let sizes = if has_sizes { self.list(|words| words.0.parse_literal_uint().sql())? } else { Vec::new() };
         let decimal =
             |precision: u64, scale: u64| ColumnType::Decimal { precision: precision as u8, scale: scale as u8 };

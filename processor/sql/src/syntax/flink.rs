@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    CeilFloorKind, DateTimeField, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Value, ValueWithSpan,
-    visit_expressions_mut,
+    CeilFloorKind, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value,
+    ValueWithSpan, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -30,9 +30,11 @@ fn template(name: &str, args: &[&Expr]) -> Result<Option<String>> {
         ("truncate", [_, _]) => "trunc($1, $2)".to_owned(),
         ("locate", [_, _]) => "strpos($2, $1)".to_owned(),
         ("regexp", [_, _]) => "regexp_like($1, $2)".to_owned(),
+        ("regexp_extract", [_, _]) => "regexp_match($1, '(' || $2 || ')')[1]".to_owned(),
+        ("regexp_extract", [_, _, _]) => "regexp_match($1, '(' || $2 || ')')[$3 + 1]".to_owned(),
         ("unix_timestamp", []) => "to_unixtime(now())".to_owned(),
         ("unix_timestamp", [_]) => "to_unixtime($1)".to_owned(),
-        ("localtimestamp", []) => "now()".to_owned(),
+        ("localtimestamp" | "proctime", []) => "now()".to_owned(),
         ("to_timestamp_ltz", [_, digits]) if digits.to_string() == "0" => "to_timestamp_seconds($1)".to_owned(),
         ("to_timestamp_ltz", [_, digits]) if digits.to_string() == "3" => "to_timestamp_millis($1)".to_owned(),
         ("timestampdiff", [unit, _, _]) => format!("({} - {}) / {}", micros("$3"), micros("$2"), micros_in(unit)?),
@@ -106,6 +108,21 @@ fn expand(template: &str, args: &[&Expr]) -> Result<Expr> {
     Ok(Expr::Nested(Box::new(expr)))
 }
 
+/// Gives one of Flink's aggregates DataFusion's name.
+pub(super) fn rename_aggregate(expr: &mut Expr) {
+    let Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) = expr else { return };
+    let own = match name.to_string().as_str() {
+        "approx_count_distinct" => "approx_distinct",
+        "percentile" => "percentile_cont",
+        "listagg" => "string_agg",
+        _ => return,
+    };
+    if own == "string_agg" && list.args.len() == 1 {
+        list.args.push(FunctionArg::Unnamed(Expr::value(Value::SingleQuotedString(",".to_owned())).into()));
+    }
+    *name = Ident::new(own).into();
+}
+
 /// What `expr` means, if it is one of Flink's functions.
 pub(super) fn translate(expr: &Expr) -> Result<Option<Expr>> {
     let function = match expr {
@@ -116,7 +133,7 @@ pub(super) fn translate(expr: &Expr) -> Result<Option<Expr>> {
         _ => return Ok(None),
     };
     let name = function.name.to_string().to_ascii_lowercase();
-    if ["tumble", "hop"]
+    if ["tumble", "hop", "session"]
         .iter()
         .any(|window| name.strip_prefix(window).is_some_and(|rest| ["", "_start", "_end"].contains(&rest)))
     {

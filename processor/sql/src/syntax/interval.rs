@@ -5,7 +5,23 @@ use logmill_proto::time::Millis;
 use logmill_proto::units::{excerpt, parse_duration};
 use logmill_proto::{Error, Result};
 
-pub(super) fn to_millis(expr: &Expr) -> Result<Millis> {
+/// Ten thousand years, which no timestamp's range outlasts.
+const MAX_MONTHS: i64 = 120_000;
+
+/// `None` unless it is a number of months or years.
+pub(super) fn to_months(expr: &Expr) -> Option<i64> {
+    let Expr::Interval(Interval { value, leading_field, last_field: None, .. }) = expr else { return None };
+    let unit = leading_field.as_ref().map(ToString::to_string).unwrap_or_default();
+    let text = format!("{} {unit}", value.to_string().trim_matches('\'')).to_ascii_lowercase();
+    let (count, unit) = text.trim().split_once(' ')?;
+    let months = [("month", 1), ("quarter", 3), ("year", 12)]
+        .into_iter()
+        .find(|(name, _)| *name == unit.trim().trim_end_matches('s'))?
+        .1;
+    count.parse::<i64>().ok()?.checked_mul(months).filter(|months| months.abs() <= MAX_MONTHS)
+}
+
+pub(crate) fn to_millis(expr: &Expr) -> Result<Millis> {
     let millis = match expr {
         Expr::Nested(inner) => return to_millis(inner),
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } => return Ok(-to_millis(expr)?),

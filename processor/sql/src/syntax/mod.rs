@@ -7,6 +7,7 @@ mod interval;
 mod options;
 mod query;
 mod tokens;
+mod windows;
 
 use datafusion::sql::sqlparser::ast::Query;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
@@ -15,10 +16,13 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result};
 
-pub(crate) use columns::TableBody;
+pub(crate) use columns::{Declared, TableBody};
 pub(crate) use digits::keep_inserted_digits;
+pub(crate) use interval::to_millis as interval_millis;
 pub(crate) use options::Options;
-pub(crate) use query::{WindowCall, prepare};
+pub(crate) use query::{StandIn, prepare, prepare_expr};
+pub(crate) use tokens::WITHIN;
+pub(crate) use windows::{WindowCall, WindowKind};
 
 use crate::error::SqlResult;
 
@@ -51,6 +55,8 @@ pub(crate) struct CreateJob {
     pub name: String,
     pub if_not_exists: bool,
     pub options: Options,
+    /// What its hints ask to have broadcast.
+    pub broadcasts: Vec<String>,
     pub body: JobBody,
 }
 
@@ -61,7 +67,8 @@ impl CreateJob {
 }
 
 pub(crate) enum Explain {
-    Query(Box<Query>),
+    /// With what its hints ask to have broadcast.
+    Query(Box<Query>, Vec<String>),
     Create(CreateJob),
     Existing(String),
 }
@@ -78,7 +85,8 @@ pub(crate) enum Statement {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Statement> {
-    let mut words = Words(Parser::new(&GenericDialect).with_tokens_with_locations(tokens::tokenize(text)?));
+    let (tokens, broadcasts) = tokens::tokenize(text)?;
+    let mut words = Words(Parser::new(&GenericDialect).with_tokens_with_locations(tokens), broadcasts);
     let statement = words.statement()?;
     let _ = words.0.consume_token(&Token::SemiColon);
     if words.0.peek_token().token != Token::EOF {
@@ -87,8 +95,8 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
     Ok(statement)
 }
 
-/// The parser, reading keywords as plain words so that ours need no place in its list.
-struct Words<'a>(Parser<'a>);
+/// The parser, reading keywords as plain words so that ours need no place in its list, and the statement's hints.
+struct Words<'a>(Parser<'a>, Vec<String>);
 
 impl Words<'_> {
     /// Whether the space-separated `phrase` comes next.
@@ -208,7 +216,7 @@ impl Words<'_> {
         let options = self.options()?;
         self.require("AS")?;
         let body = if kind == Kind::View { JobBody::View(self.query()?) } else { JobBody::Insert(self.insert()?) };
-        Ok(Statement::CreateJob(CreateJob { name, if_not_exists, options, body }))
+        Ok(Statement::CreateJob(CreateJob { name, if_not_exists, options, broadcasts: self.1.clone(), body }))
     }
 
     fn insert(&mut self) -> Result<Insert> {
@@ -222,7 +230,7 @@ impl Words<'_> {
     fn explain(&mut self) -> Result<Explain> {
         self.take("PLAN FOR");
         if self.sees_query() {
-            return Ok(Explain::Query(self.query()?));
+            return Ok(Explain::Query(self.query()?, self.1.clone()));
         }
         if !self.take("CREATE") {
             return Ok(Explain::Existing(self.name_after_optional_kind()?));

@@ -3,33 +3,51 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::ControlFlow;
 
+use datafusion::common::Column;
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Query, Select, SelectItem, SetExpr,
-    TableAlias, TableFactor, VisitMut, VisitorMut,
+    AccessExpr, Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
+    VisitMut, VisitorMut,
 };
 use logmill_proto::catalog::fold_case;
 use logmill_proto::{Error, Result};
 
-use super::{flink, interval};
+use super::flink;
+use super::tokens::AS_OF;
+use super::windows::{WindowCall, WindowData, WindowKind, named_argument};
+use crate::batch::AsOf;
 use crate::window::Window;
 
-pub(crate) struct WindowCall {
+/// A table that the query reads in a window, or as of a time.
+#[derive(Clone)]
+pub(crate) struct StandIn {
     /// The table name that stands for it in the prepared query.
-    pub stand_in: String,
+    pub name: String,
     pub table: String,
-    pub time_column: String,
-    pub window: Window,
+    /// With its time column.
+    pub window: Option<(Window, String)>,
+    pub as_of: Option<AsOf>,
+}
+
+impl StandIn {
+    pub fn plain(table: &str) -> Self {
+        Self { name: table.to_owned(), table: table.to_owned(), window: None, as_of: None }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct PreparedQuery {
-    /// The names after FROM and JOIN, apart from windows.
+    /// The names after FROM and JOIN, apart from those that have a stand-in.
     pub relations: BTreeSet<String>,
     /// The names that WITH defines.
     pub local_names: BTreeSet<String>,
-    pub windows: Vec<WindowCall>,
+    pub stand_ins: Vec<StandIn>,
     /// How each alias was spelled, by its folded form. The outermost wins.
     pub spellings: HashMap<String, String>,
+}
+
+/// The same for an expression that stands alone.
+pub(crate) fn prepare_expr(expr: &mut Expr) -> Result<()> {
+    expr.visit(&mut PreparedQuery::default()).break_value().map_or(Ok(()), Err)
 }
 
 pub(crate) fn prepare(query: &mut Query) -> Result<PreparedQuery> {
@@ -57,8 +75,60 @@ fn outermost_select(body: &mut SetExpr) -> Option<&mut Select> {
 fn name_as_typed(item: &mut SelectItem) {
     if let SelectItem::UnnamedExpr(expr) = item
         && !matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_))
+        && last_field(expr).is_none()
     {
         *item = SelectItem::ExprWithAlias { alias: Ident::with_quote('"', expr.to_string()), expr: expr.clone() };
+    }
+}
+
+/// The name after the last dot.
+fn last_field(expr: &Expr) -> Option<&Ident> {
+    match expr {
+        Expr::CompoundIdentifier(names) => names.last(),
+        Expr::CompoundFieldAccess { access_chain, .. }
+            if let Some(AccessExpr::Dot(Expr::Identifier(name))) = access_chain.last() =>
+        {
+            Some(name)
+        }
+        _ => None,
+    }
+}
+
+fn has_table(from: &TableWithJoins, wanted: &Ident) -> bool {
+    [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)).any(|factor| match factor {
+        TableFactor::Table { alias: Some(alias), .. }
+        | TableFactor::Derived { alias: Some(alias), .. }
+        | TableFactor::UNNEST { alias: Some(alias), .. }
+        | TableFactor::MatchRecognize { alias: Some(alias), .. }
+        | TableFactor::NestedJoin { alias: Some(alias), .. } => alias.name.value == wanted.value,
+        TableFactor::Table { name, .. } => {
+            name.0.last().and_then(|part| part.as_ident()).is_some_and(|name| name.value == wanted.value)
+        }
+        TableFactor::NestedJoin { table_with_joins, .. } => has_table(table_with_joins, wanted),
+        _ => false,
+    })
+}
+
+/// A selected field of a ROW is named as a column is, by its last name.
+fn name_fields(select: &mut Select) {
+    for item in &mut select.projection {
+        let SelectItem::UnnamedExpr(expr) = item else { continue };
+        let is_column = matches!(expr, Expr::CompoundIdentifier(names) if names.len() == 2 && select.from.iter().any(|from| has_table(from, &names[0])));
+        if let Some(alias) = last_field(expr).filter(|_| !is_column).cloned() {
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+        }
+    }
+}
+
+fn as_of(time: &Expr) -> Result<AsOf> {
+    match time {
+        Expr::Identifier(name) => Ok(AsOf::Column(Column::new_unqualified(&name.value))),
+        Expr::CompoundIdentifier(names) if let [table, name] = &names[..] => Ok(AsOf::Column(Column::new(
+            Some(datafusion::common::TableReference::bare(table.value.as_str())),
+            &name.value,
+        ))),
+        _ if ["now()", "(now())", "current_timestamp"].contains(&time.to_string().as_str()) => Ok(AsOf::Now),
+        _ => Err(Error::invalid("FOR SYSTEM_TIME AS OF takes a column of the left side, or PROCTIME()")),
     }
 }
 
@@ -80,12 +150,33 @@ impl VisitorMut for PreparedQuery {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        name_fields(select);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        match factor {
+            TableFactor::MatchRecognize { measures, symbols, .. } => {
+                let names =
+                    measures.iter().map(|measure| &measure.alias).chain(symbols.iter().map(|symbol| &symbol.symbol));
+                names.for_each(|name| self.note_spelling(name));
+            }
+            TableFactor::UNNEST { alias: Some(alias), .. } => {
+                alias.columns.iter().for_each(|column| self.note_spelling(&column.name))
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         flow(self.note_table(factor))
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         super::digits::keep_cast_digits(expr);
+        flink::rename_aggregate(expr);
         flow(flink::translate(expr).map(|meaning| meaning.into_iter().for_each(|meaning| *expr = meaning)))
     }
 
@@ -96,10 +187,14 @@ impl VisitorMut for PreparedQuery {
 }
 
 impl PreparedQuery {
+    fn note_spelling(&mut self, name: &Ident) {
+        self.spellings.entry(fold_case(&name.value)).or_insert_with(|| name.value.clone());
+    }
+
     fn note_aliases(&mut self, select: &Select) {
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { alias, .. } = item {
-                self.spellings.entry(fold_case(&alias.value)).or_insert_with(|| alias.value.clone());
+                self.note_spelling(alias);
             }
         }
     }
@@ -108,63 +203,42 @@ impl PreparedQuery {
         let TableFactor::Table { name, alias, args, .. } = factor else { return Ok(()) };
         let parts: Vec<_> = name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
         let plain = parts.join(".");
-        match args.take_if(|_| plain == "tumble" || plain == "hop") {
-            Some(args) => {
-                let call = window_call(plain == "hop", &args.args, format!("window {}", self.windows.len() + 1))?;
-                *name = ObjectName::from(Ident::with_quote('"', &call.stand_in));
-                let table = Ident::with_quote('"', &call.table);
-                alias.get_or_insert(TableAlias { explicit: true, name: table, columns: Vec::new(), at: None });
-                self.windows.push(call);
-            }
-            None if args.is_none() => {
-                *name = ObjectName::from(Ident::with_quote('"', &plain));
-                self.relations.insert(plain);
-            }
-            None => {}
-        }
-        Ok(())
-    }
-}
-
-fn window_call(hops: bool, args: &[FunctionArg], stand_in: String) -> Result<WindowCall> {
-    let (names, usage): (&[&str], _) = match hops {
-        true => (&["data", "timecol", "slide", "size", "offset"], "HOP(table, column, slide, size)"),
-        false => (&["data", "timecol", "size", "offset"], "TUMBLE(table, column, size)"),
-    };
-    let misused = || {
-        Error::invalid("a window's arguments are not a table's name, a column's name and intervals")
-            .with_help(format!("write {usage}, with sizes such as INTERVAL '1' HOUR"))
-    };
-    let mut given = HashMap::new();
-    for (position, arg) in args.iter().enumerate() {
-        let (name, arg) = match arg {
-            FunctionArg::Unnamed(arg) => (names.get(position), arg),
-            FunctionArg::Named { name, arg, .. } => (names.iter().find(|known| **known == name.value), arg),
-            FunctionArg::ExprNamed { name, arg, .. } => (names.iter().find(|known| **known == name.to_string()), arg),
+        let Some(given) = args.as_ref().map(|args| &args.args) else {
+            *name = ObjectName::from(Ident::with_quote('"', &plain));
+            self.relations.insert(plain);
+            return Ok(());
         };
-        let (Some(name), FunctionArgExpr::Expr(arg)) = (name, arg) else { return Err(misused()) };
-        given.insert(*name, arg);
-    }
-    let name = |arg: &str| given.get(arg).and_then(|arg| plain_name(arg)).ok_or_else(misused);
-    let length = |arg: &str| given.get(arg).map(|arg| interval::to_millis(arg)).transpose();
-    let size = length("size")?.ok_or_else(misused)?;
-    let slide = if hops { length("slide")?.ok_or_else(misused)? } else { size };
-    let window = Window::new(size, slide, length("offset")?.unwrap_or(0))?;
-    Ok(WindowCall { stand_in, table: name("data")?, time_column: name("timecol")?, window })
-}
-
-/// The name in `name`, `table.name` or `DESCRIPTOR(name)`.
-fn plain_name(expr: &Expr) -> Option<String> {
-    match expr {
-        Expr::Identifier(name) => Some(name.value.clone()),
-        Expr::CompoundIdentifier(parts) => parts.last().map(|name| name.value.clone()),
-        Expr::Function(function) if function.name.to_string() == "descriptor" => match &function.args {
-            FunctionArguments::List(list) => match &list.args[..] {
-                [FunctionArg::Unnamed(FunctionArgExpr::Expr(inner))] => plain_name(inner),
-                _ => None,
+        let name_by = |alias: &mut Option<TableAlias>, table: &str| {
+            alias.get_or_insert(TableAlias {
+                explicit: true,
+                name: Ident::with_quote('"', table),
+                columns: Vec::new(),
+                at: None,
+            });
+        };
+        let stand_in = match (WindowCall::parse(name, given)?, named_argument(given, AS_OF)) {
+            (Some(WindowCall { data: WindowData::Named(table), kind, time_column }), _) => match kind {
+                WindowKind::Regular(window) if !self.local_names.contains(&table) => {
+                    StandIn { window: Some((window, time_column)), ..StandIn::plain(&table) }
+                }
+                _ => {
+                    name_by(alias, &table);
+                    self.relations.insert(table);
+                    return Ok(());
+                }
             },
-            _ => None,
-        },
-        _ => None,
+            (None, Some(_)) if self.local_names.contains(&plain) => {
+                return Err(Error::invalid(format!(
+                    "FOR SYSTEM_TIME AS OF needs a table or a view, and `{plain}` is defined by WITH"
+                )));
+            }
+            (None, Some(time)) => StandIn { as_of: Some(as_of(time)?), ..StandIn::plain(&plain) },
+            _ => return Ok(()),
+        };
+        name_by(alias, &stand_in.table);
+        let stand_in = StandIn { name: format!("stand-in {}", self.stand_ins.len() + 1), ..stand_in };
+        (*name, *args) = (ObjectName::from(Ident::with_quote('"', &stand_in.name)), None);
+        self.stand_ins.push(stand_in);
+        Ok(())
     }
 }

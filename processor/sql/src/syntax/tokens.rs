@@ -1,8 +1,9 @@
-//! A statement's tokens: checked against the limits, and with Flink's spelling of windows made into the short one.
+//! A statement's tokens: checked against the limits, and with Flink's clauses in a form that the parser can read.
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
+use logmill_proto::catalog::fold_case;
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
 use logmill_proto::units::format_size;
 use logmill_proto::{Error, ErrorKind, Result};
@@ -20,7 +21,10 @@ const CHAINING_WORDS: [&str; 17] = [
 /// These deepen the plan wherever they stand, whatever commas come between.
 const PLAN_WORDS: [&str; 6] = ["SELECT", "VALUES", "UNION", "INTERSECT", "EXCEPT", "JOIN"];
 
-const WINDOW_FUNCTIONS: [&str; 2] = ["TUMBLE", "HOP"];
+/// The names of the arguments and the pattern variable that three of Flink's clauses become.
+pub(super) const PARTITION_BY: &str = "partition by";
+pub(super) const AS_OF: &str = "as of";
+pub(crate) const WITHIN: &str = "within the time";
 
 pub(super) fn is_word(token: &Token, text: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
@@ -30,32 +34,37 @@ fn is_any(token: &Token, words: &[&str]) -> bool {
     words.iter().any(|word| is_word(token, word))
 }
 
-/// Says so before the parser does, which would only point at a word.
-fn refuse_unbuilt_syntax(tokens: &[TokenWithSpan]) -> Result<()> {
-    for three in tokens.windows(3) {
-        let (before, first, second) = (&three[0].token, &three[1].token, &three[2].token);
-        let is_call = *second == Token::LParen && !is_any(before, &["TABLE", "INTO", "EXISTS"]);
-        if is_call && is_any(first, &["SESSION", "CUMULATE", "MATCH_RECOGNIZE"]) {
-            return Err(Error::invalid(format!("{first} is not supported")).with_help("the windows are TUMBLE and HOP"));
-        }
-        if is_word(first, "FOR") && is_word(second, "SYSTEM_TIME") {
-            return Err(Error::invalid("temporal joins (FOR SYSTEM_TIME AS OF) are not supported"));
-        }
-    }
-    Ok(())
+fn is_window(token: &Token) -> bool {
+    super::windows::FUNCTIONS.iter().any(|(name, ..)| is_word(token, name))
 }
 
-pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+/// The names in a comment such as `/*+ BROADCAST(a, b) */`. Flink's other hints are about its own plans.
+fn broadcast_hints(token: &Token) -> Vec<String> {
+    let Token::Whitespace(Whitespace::MultiLineComment(comment)) = token else { return Vec::new() };
+    let hints = comment
+        .strip_prefix('+')
+        .into_iter()
+        .flat_map(|hints| hints.split(')'))
+        .filter_map(|hint| hint.split_once('('));
+    let lists = hints.filter(|(name, _)| name.trim_matches([',', ' ', '\n']).eq_ignore_ascii_case("broadcast"));
+    lists
+        .flat_map(|(_, names)| names.split(','))
+        .map(|name| fold_case(name.trim().trim_matches(['`', '"', '\''])))
+        .collect()
+}
+
+/// Also returns the tables that its hints ask to have broadcast.
+pub(super) fn tokenize(text: &str) -> Result<(Vec<TokenWithSpan>, Vec<String>)> {
     if text.len() > MAX_STATEMENT_BYTES {
         let limit = format_size(MAX_STATEMENT_BYTES as u64);
         return Err(Error::new(ErrorKind::TooLarge, format!("the statement is longer than {limit}"))
             .with_help("load data with `logmill produce`"));
     }
     let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(ParserError::from).sql()?;
+    let broadcasts = tokens.iter().flat_map(|token| broadcast_hints(&token.token)).collect();
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     check_depth(&tokens)?;
-    refuse_unbuilt_syntax(&tokens)?;
-    Ok(shorten_windows(tokens))
+    Ok((respell(&tokens), broadcasts))
 }
 
 /// Bounds the depth of the tree before it is built, by counting the operators of each list item, brackets included.
@@ -96,30 +105,93 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     Ok(())
 }
 
-/// `TABLE(TUMBLE(TABLE t, …))` becomes `TUMBLE(t, …)`, which the parser can read.
-fn shorten_windows(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+/// Whether a type's `<` is open at the end of `tokens`.
+fn closes_types(tokens: &[TokenWithSpan]) -> bool {
+    let mut closed = 0;
+    tokens.windows(2).rev().take_while(|pair| !is_word(&pair[1].token, "AS")).any(|pair| {
+        closed += i32::from(pair[1].token == Token::Gt)
+            - i32::from(pair[1].token == Token::Lt && is_any(&pair[0].token, &["ARRAY", "MAP", "ROW"]));
+        closed < 0
+    })
+}
+
+/// What an open bracket belongs to.
+#[derive(Clone, Copy, PartialEq)]
+enum Bracket {
+    /// `TABLE(` around a window.
+    Wrapper,
+    Window,
+    Pattern,
+    Other,
+}
+
+/// | Flink's | becomes |
+/// | --- | --- |
+/// | `TABLE(SESSION(TABLE t PARTITION BY k, …))` | `SESSION(t, "partition by" => k, …)` |
+/// | `t FOR SYSTEM_TIME AS OF x.at` | `t("as of" => x.at)` |
+/// | `WITHIN INTERVAL '1' HOUR DEFINE` | `DEFINE "within the time" AS INTERVAL '1' HOUR,` |
+fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     let at = |at: usize| tokens.get(at).map_or(&Token::EOF, |token| &token.token);
-    let mut keep = vec![true; tokens.len()];
-    // For each open bracket: whether it is the wrapper's, and whether it is a window function's.
-    let mut brackets: Vec<(bool, bool)> = Vec::new();
-    for position in 0..tokens.len() {
-        let before = at(position.wrapping_sub(1));
-        match at(position) {
+    let sees =
+        |from: usize, phrase: &str| phrase.split(' ').zip(from..).all(|(word, position)| is_word(at(position), word));
+    let quoted = |name| Token::make_word(name, Some('"'));
+    let (mut out, mut brackets, mut position) = (Vec::new(), Vec::new(), 0);
+    while let Some(TokenWithSpan { token, span }) = tokens.get(position) {
+        let (before, inside) = (at(position.wrapping_sub(1)), brackets.last().copied());
+        let copied = |range: std::ops::Range<usize>| range.map(|position| at(position).clone());
+        let (new, taken): (Vec<Token>, usize) = match token {
+            _ if sees(position, "TABLE")
+                && *at(position + 1) == Token::LParen
+                && is_window(at(position + 2))
+                && *at(position + 3) == Token::LParen =>
+            {
+                brackets.push(Bracket::Wrapper);
+                (Vec::new(), 2)
+            }
             Token::LParen => {
-                let wraps = is_word(before, "TABLE")
-                    && is_any(at(position + 1), &WINDOW_FUNCTIONS)
-                    && *at(position + 2) == Token::LParen;
-                if wraps {
-                    keep[position - 1..=position].fill(false);
-                }
-                brackets.push((wraps, is_any(before, &WINDOW_FUNCTIONS)));
+                let kind = if is_window(before) { Bracket::Window } else { Bracket::Other };
+                brackets.push(if is_word(before, "MATCH_RECOGNIZE") { Bracket::Pattern } else { kind });
+                (vec![Token::LParen], 1)
             }
-            Token::RParen => keep[position] = !brackets.pop().is_some_and(|(wraps, _)| wraps),
-            token if is_word(token, "TABLE") && matches!(at(position + 1), Token::Word(_)) => {
-                keep[position] = !brackets.last().is_some_and(|(_, is_window)| *is_window);
+            Token::RParen => (Vec::from_iter((brackets.pop() != Some(Bracket::Wrapper)).then_some(Token::RParen)), 1),
+            _ if inside == Some(Bracket::Window)
+                && sees(position, "TABLE")
+                && matches!(at(position + 1), Token::Word(_) | Token::LParen) =>
+            {
+                (Vec::new(), 1)
             }
-            _ => {}
-        }
+            _ if inside == Some(Bracket::Window) && sees(position, "PARTITION BY") => {
+                (vec![Token::Comma, quoted(PARTITION_BY), Token::RArrow], 2)
+            }
+            _ if sees(position, "FOR SYSTEM_TIME AS OF") => {
+                let time = position + 4;
+                let end = time + if matches!(at(time + 1), Token::Period | Token::LParen) { 3 } else { 1 };
+                (
+                    [Token::LParen, quoted(AS_OF), Token::RArrow]
+                        .into_iter()
+                        .chain(copied(time..end))
+                        .chain([Token::RParen])
+                        .collect(),
+                    end - position,
+                )
+            }
+            _ if inside == Some(Bracket::Pattern)
+                && *before == Token::RParen
+                && sees(position, "WITHIN INTERVAL")
+                && let Some(define) = (position + 3..position + 6).find(|define| sees(*define, "DEFINE")) =>
+            {
+                let head = [at(define).clone(), quoted(WITHIN), Token::make_keyword("AS")];
+                (
+                    head.into_iter().chain(copied(position + 1..define)).chain([Token::Comma]).collect(),
+                    define + 1 - position,
+                )
+            }
+            // In a table's columns, where it ends two types.
+            Token::ShiftRight if sees(0, "CREATE TABLE") && closes_types(&out) => (vec![Token::Gt, Token::Gt], 1),
+            other => (vec![other.clone()], 1),
+        };
+        out.extend(new.into_iter().map(|token| TokenWithSpan { token, span: *span }));
+        position += taken;
     }
-    tokens.into_iter().zip(keep).filter_map(|(token, keep)| keep.then_some(token)).collect()
+    out
 }

@@ -1,6 +1,6 @@
 //! `logmill job`.
 
-use logmill_client::{Client, JobInfo, RecordCounts};
+use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo};
 use logmill_proto::time::format_time;
 use logmill_proto::units::{counted, format_size};
 
@@ -65,6 +65,10 @@ fn describe_counts(counts: RecordCounts) -> String {
     format!("read {read}, processed {processed}, late {late}, rejected {rejected}, written {written}, errors {errors}")
 }
 
+fn describe_task(TaskInfo { shard, read, written, state_bytes, .. }: &TaskInfo) -> String {
+    format!("shard {shard}: read {read}, written {written}, state {}", format_size(*state_bytes))
+}
+
 fn show(output: Output, job: &JobInfo) -> Outcome {
     output.result(job, || {
         let fields = [
@@ -76,6 +80,8 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
             ("held_back_by", or_dash(job.held_back_by.as_ref())),
             ("state", format_size(job.state_bytes)),
             ("records", describe_counts(job.records)),
+            ("skew", format!("the busiest task has {}% of an even share", job.skew_percent)),
+            ("tasks", job.tasks.iter().map(describe_task).collect::<Vec<_>>().join("\n")),
             ("last_rejected", or_dash(job.last_rejected.as_ref())),
             ("error", or_dash(job.error.as_ref())),
             ("output_topic", job.output_topic.clone()),

@@ -125,7 +125,15 @@ impl Accumulator {
         Some(match (self, call.function) {
             (Self::Count(count), _) => Value::Int(*count as i64),
             (Self::ExactSum { count: 0, .. } | Self::FloatSum { count: 0, .. } | Self::Distinct(_), _) => Value::Null,
-            (Self::ExactSum { count, sum, carry }, _) => return exact_result(call, *count, *sum, *carry),
+            (Self::ExactSum { count, sum, carry }, function) => {
+                let total = i256::from_i128(*sum).wrapping_add(i256::from_parts(0, (*carry).into()));
+                let result = exact_result(function, (&call.argument.as_ref()?.1, &call.result.kind), *count, total)?;
+                if matches!(call.result.kind, ColumnType::Decimal { .. }) {
+                    Value::Decimal(result)
+                } else {
+                    Value::Int(result as i64)
+                }
+            }
             (Self::FloatSum { count, sum }, Function::Average) => Value::Float(sum / *count as f64),
             (Self::FloatSum { sum, .. }, _) => Value::Float(*sum),
             (Self::Min(value) | Self::Max(value), _) => value.clone(),
@@ -169,17 +177,24 @@ fn keep_if(wanted: Ordering, best: &mut Value<'static>, candidate: Value<'_>) ->
     growth
 }
 
-fn exact_result(call: &Call, count: u64, sum: i128, carry: i64) -> Option<Value<'static>> {
-    let total = i256::from_i128(sum).wrapping_add(i256::from_parts(0, carry.into()));
-    let scale = |kind| if let ColumnType::Decimal { scale, .. } = kind { u32::from(scale) } else { 0 };
-    let added_digits = scale(call.result.kind).checked_sub(scale(call.argument.as_ref()?.1))?;
-    let divisor = if call.function == Function::Average { count } else { 1 };
-    let scaled = total.checked_mul(i256::from_i128(10i128.checked_pow(added_digits)?))?;
-    let result = scaled.checked_div(i256::from_i128(divisor.into()))?.to_i128()?;
-    match call.result.kind {
-        ColumnType::Decimal { precision, .. } => {
-            (result.unsigned_abs() < 10u128.pow(precision.into())).then_some(Value::Decimal(result))
+/// A sum or an average of exact numbers, from the argument's type to the result's. `None` if it does not fit.
+pub(crate) fn exact_result(
+    function: Function,
+    (from, to): (&ColumnType, &ColumnType),
+    count: u64,
+    total: i256,
+) -> Option<i128> {
+    let scale = |kind: &ColumnType| if let ColumnType::Decimal { scale, .. } = kind { u32::from(*scale) } else { 0 };
+    let factor = 10i128.checked_pow(scale(to).checked_sub(scale(from))?)?;
+    let result = match function {
+        Function::Sum if factor == 1 => total,
+        _ => {
+            let divisor = if function == Function::Average { count } else { 1 };
+            total.checked_mul(i256::from_i128(factor))?.checked_div(i256::from_i128(divisor.into()))?
         }
-        _ => result.try_into().ok().map(Value::Int),
-    }
+    };
+    result.to_i128().filter(|result| match to {
+        ColumnType::Decimal { precision, .. } => result.unsigned_abs() < 10u128.pow((*precision).into()),
+        _ => i64::try_from(*result).is_ok(),
+    })
 }

@@ -19,13 +19,14 @@ use logmill_proto::time::Millis;
 use logmill_proto::{Result, codec};
 use logmill_runtime::{Effects, Gate, Stop, Timers};
 
+pub(crate) use self::accumulator::exact_result;
 use self::groups::Groups;
 use self::keys::Keys;
 use self::partials::{PartialTable, Partials};
 use self::results::ResultWriter;
 use self::timers::WindowTimers;
 use self::value::{Values, key_arrays};
-use super::source::Rows;
+use super::source::SourceRows;
 use super::strings::Strings;
 use super::{Operator, decode_own};
 use crate::functions::StepClock;
@@ -84,7 +85,7 @@ impl Aggregation {
     /// This step's partial groups, each with the hash of its key's text.
     fn take_partials(&mut self) -> Result<Partials> {
         let mut partials = self.partials.take();
-        let kinds: Vec<ColumnType> = self.key_columns.iter().map(|column| column.kind).collect();
+        let kinds: Vec<ColumnType> = self.key_columns.iter().map(|column| column.kind.clone()).collect();
         let arrays = key_arrays(partials.keys.iter(), &kinds)?;
         let columns = self.key_columns.iter().map(|column| column.name.as_str()).zip(&arrays);
         // A key that has no text hashes as an empty one. Its row fails when it is written.
@@ -133,13 +134,13 @@ impl Operator for Aggregation {
         Ok(())
     }
 
-    fn process(&mut self, rows: Rows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+    fn process(&mut self, rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
         let admitted = rows.admit(gate, effects);
         if rows.origins.is_empty() {
             return Ok(());
         }
-        let arguments = self.plan.calls.iter().filter_map(|call| Some(call.argument.as_ref()?.1));
-        let kinds = self.key_columns.iter().map(|column| column.kind).chain(arguments);
+        let arguments = self.plan.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.1));
+        let kinds = self.key_columns.iter().map(|column| &column.kind).chain(arguments);
         let columns = rows.values.iter().zip(kinds).map(|(array, kind)| Values::new(array, kind));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let (keys, arguments) = columns.split_at(self.key_columns.len());

@@ -27,7 +27,7 @@ impl ResultWriter {
     pub fn new(plan: &JobPlan, aggregate: &Aggregate, clock: &StepClock) -> Result<Self> {
         Ok(Self {
             calc: Calc::new(&aggregate.row_columns(), &aggregate.having, &aggregate.values, clock)?,
-            key_kinds: aggregate.value_keys().map(|(column, _)| column.kind).collect(),
+            key_kinds: aggregate.value_keys().map(|(column, _)| column.kind.clone()).collect(),
             aggregate: aggregate.clone(),
             window: plan.source.window,
             columns: plan.columns.clone(),
@@ -93,7 +93,7 @@ impl ResultWriter {
                     Value::Null
                 })
             });
-            inputs.push(to_array(&results.collect::<Vec<_>>(), call.result.kind)?);
+            inputs.push(to_array(&results.collect::<Vec<_>>(), &call.result.kind)?);
         }
         Ok(inputs)
     }

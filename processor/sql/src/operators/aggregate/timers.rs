@@ -131,7 +131,7 @@ impl WindowTimers {
             Some(firing) => firing.next_end,
             None => self.expiring.next_end.filter(|_| writes_on_expiry).map(|end| end + self.options.grace),
         };
-        Ok(Timers { next_output_at, more_due })
+        Ok(Timers { next_output_at, more_due, ..Timers::default() })
     }
 }
 

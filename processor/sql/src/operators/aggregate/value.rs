@@ -98,7 +98,7 @@ pub(super) enum Values {
 }
 
 impl Values {
-    pub fn new(array: &ArrayRef, kind: ColumnType) -> Result<Self> {
+    pub fn new(array: &ArrayRef, kind: &ColumnType) -> Result<Self> {
         let array = strict_cast(array, &kind.arrow())?;
         Ok(match kind {
             ColumnType::String => Self::Text(array.as_string().clone()),
@@ -123,7 +123,7 @@ impl Values {
     }
 }
 
-pub(super) fn to_array(values: &[Value<'_>], kind: ColumnType) -> Result<ArrayRef> {
+pub(super) fn to_array(values: &[Value<'_>], kind: &ColumnType) -> Result<ArrayRef> {
     macro_rules! collect {
         ($array:ty, $variant:path, $value:ident => $item:expr) => {
             values.iter().map(|value| if let $variant($value) = value { Some($item) } else { None }).collect::<$array>()
@@ -149,5 +149,5 @@ pub(super) fn key_arrays<'a>(keys: impl Iterator<Item = &'a [u8]>, kinds: &[Colu
             column.push(Value::decode(&mut key)?);
         }
     }
-    columns.iter().zip(kinds).map(|(values, kind)| to_array(values, *kind)).collect()
+    columns.iter().zip(kinds).map(|(values, kind)| to_array(values, kind)).collect()
 }

@@ -1,4 +1,6 @@
-//! Tumbling and hopping windows. A tumbling window is one that hops by its own size.
+//! Tumbling, hopping and cumulating windows. A tumbling window is one that hops by its own size.
+
+mod calendar;
 
 use std::sync::Arc;
 
@@ -6,9 +8,11 @@ use arrow::array::{Array, ArrayRef, AsArray, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::time::Millis;
-use logmill_proto::units::format_duration;
+use logmill_proto::units::{counted, format_duration};
 use logmill_proto::{Error, Result};
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::calendar::{Calendar, Zone};
 
 /// Each window that a record falls in is a group of its own in the state.
 const MAX_WINDOWS_PER_RECORD: Millis = 10_000;
@@ -19,6 +23,12 @@ pub(crate) struct Window {
     pub slide: Millis,
     /// Windows start at multiples of the slide after 1970, plus this.
     pub offset: Millis,
+    /// The windows of each `size` share their start, and end after each slide.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cumulates: bool,
+    /// What the three lengths count, and from when.
+    #[serde(default, skip_serializing_if = "Calendar::is_plain")]
+    pub calendar: Calendar,
 }
 
 /// A column that a window adds to its table.
@@ -32,6 +42,15 @@ pub(crate) enum Bound {
 
 impl Bound {
     pub const ALL: [Self; 3] = [Self::Start, Self::End, Self::Time];
+
+    /// Of the window with this start and end.
+    pub fn of(self, (start, end): (Millis, Millis)) -> Millis {
+        [start, end, end - 1][self as usize]
+    }
+
+    pub fn array(self, spans: impl IntoIterator<Item = (Millis, Millis)>) -> ArrayRef {
+        Arc::new(TimestampMillisecondArray::from_iter_values(spans.into_iter().map(|span| self.of(span))))
+    }
 
     pub fn column(self) -> Column {
         Column::new(["window_start", "window_end", "window_time"][self as usize], ColumnType::Timestamp { digits: 3 })
@@ -49,12 +68,48 @@ impl Window {
             )
             .with_help("the slide comes first: HOP(table, column, slide, size)"));
         }
-        let window = Self { size, slide, offset: offset.rem_euclid(slide) };
+        let window =
+            Self { size, slide, offset: offset.rem_euclid(slide), cumulates: false, calendar: Calendar::default() };
         if window.per_record() > MAX_WINDOWS_PER_RECORD as usize {
             return Err(Error::invalid(format!("each record would be in {} windows", window.per_record()))
                 .with_help(format!("the limit is {MAX_WINDOWS_PER_RECORD}: use a longer slide")));
         }
         Ok(window)
+    }
+
+    pub fn cumulating(size: Millis, step: Millis, offset: Millis) -> Result<Self> {
+        if step > 0 && size % step != 0 {
+            return Err(Error::invalid("a CUMULATE window's size is not a whole number of its steps")
+                .with_help("the step comes first: CUMULATE(table, column, step, size)"));
+        }
+        Self::new(size, step, 0).map(|window| Self { offset: offset.rem_euclid(size), cumulates: true, ..window })
+    }
+
+    pub fn in_zone(self, zone: Option<Zone>) -> Self {
+        Self { calendar: Calendar { zone, ..self.calendar }, ..self }
+    }
+
+    /// Whether every window is `size` milliseconds long. Only then do the methods that know a window by its end apply.
+    pub fn is_fixed(&self) -> bool {
+        !self.cumulates && self.calendar.is_plain()
+    }
+
+    /// The start and the end of each window that holds `time`, earliest first.
+    pub fn spans(self, time: Millis) -> impl Iterator<Item = (Millis, Millis)> {
+        let position = self.calendar.position(time);
+        let shared_start = self.cumulates.then(|| self.floor(position, self.size));
+        let ends = match shared_start {
+            Some(start) => self.floor(position, self.slide) + self.slide..=start + self.size,
+            None => self.earliest_end(position)..=position + self.size,
+        };
+        let span =
+            move |end| (self.calendar.instant(shared_start.unwrap_or(end - self.size)), self.calendar.instant(end));
+        ends.step_by(self.slide as usize).map(span)
+    }
+
+    /// The end of the last window that starts at `start`.
+    pub fn end_of(&self, start: Millis) -> Millis {
+        self.calendar.instant(self.calendar.position(start) + self.size)
     }
 
     /// The most windows that hold any one time.
@@ -85,24 +140,29 @@ impl Window {
         remembering(slice, move |time| self.floor(time, slice))
     }
 
-    /// [`Window::earliest_end`], for a series of times.
+    /// The end of the earliest window of each of a series of times.
     pub fn earliest_end_finder(self) -> impl FnMut(Millis) -> Millis {
         let mut start = remembering(self.slide, move |time| self.floor(time, self.slide));
-        move |time| start(time - self.size) + self.slide + self.size
+        move |time| match self.is_fixed() {
+            true => start(time - self.size) + self.slide + self.size,
+            false => self.spans(time).next().map_or(time, |(_, end)| end),
+        }
     }
 
     pub fn bound(&self, bound: Bound, ends: &[Millis]) -> ArrayRef {
-        let before_end = [self.size, 0, 1][bound as usize];
-        Arc::new(TimestampMillisecondArray::from_iter_values(ends.iter().map(|end| end - before_end)))
+        bound.array(ends.iter().map(|end| (end - self.size, *end)))
     }
 
     pub fn describe(&self) -> String {
-        let size = format_duration(self.size);
-        let shape = match self.slide == self.size {
-            true => format!("tumbling windows of {size}"),
-            false => format!("windows of {size}, every {}", format_duration(self.slide)),
+        let length =
+            |length| if self.calendar.in_months { counted(length as u64, "month") } else { format_duration(length) };
+        let (size, slide) = (length(self.size), length(self.slide));
+        let shape = match (self.cumulates, self.slide == self.size) {
+            (true, _) => format!("windows that grow by {slide} to {size}"),
+            (_, true) => format!("tumbling windows of {size}"),
+            _ => format!("windows of {size}, every {slide}"),
         };
-        if self.offset == 0 { shape } else { format!("{shape}, offset by {}", format_duration(self.offset)) }
+        if self.offset == 0 { shape } else { format!("{shape}, offset by {}", length(self.offset)) }
     }
 }
 
@@ -139,6 +199,23 @@ mod tests {
     fn a_time_before_1970_is_in_the_window_that_starts_before_it() {
         let window = Window::new(10_000, 10_000, 0).unwrap();
         assert_eq!(window.ends(-15_000).collect::<Vec<_>>(), [-10_000]);
+    }
+
+    #[test]
+    fn local_windows_hold_their_times_and_leave_no_gap_when_the_clocks_change() {
+        const QUARTER: Millis = 15 * 60_000;
+        // The second has its gap at midnight, and the third moves by half an hour.
+        for (zone, size) in
+            [("America/New_York", QUARTER), ("America/Santiago", 96 * QUARTER), ("Australia/Lord_Howe", 4 * QUARTER)]
+        {
+            let calendar = Calendar { zone: Some(Zone::parse(zone).unwrap()), in_months: false };
+            let (window, mut last) = (Window { calendar, ..Window::new(size, size, 0).unwrap() }, None);
+            for time in (1_704_067_200_000..1_735_689_600_000).step_by(QUARTER as usize) {
+                let [(start, end)] = window.spans(time).collect::<Vec<_>>()[..] else { panic!("one window") };
+                assert!((start..end).contains(&time) && window.end_of(start) == end, "{zone} at {time}");
+                assert!(last.replace(end).is_none_or(|last| last == end || last == start), "{zone} at {time}");
+            }
+        }
     }
 
     #[test]

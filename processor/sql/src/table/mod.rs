@@ -1,17 +1,21 @@
 //! What the catalog keeps of a table or a view: how to read its topic.
 
+mod decoder;
+mod keys;
+
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use logmill_formats::json::Decoder;
-use logmill_formats::{Column, EpochUnit, KeyWriter, TimeOptions};
-use logmill_proto::batch::RecordRef;
+use logmill_formats::{Column, ColumnType, EpochUnit};
 use logmill_proto::catalog::{Table, fold_case};
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Offset, Result};
+use logmill_runtime::EventTimeRules;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{SqlResult, did_you_mean};
+pub(crate) use self::decoder::{Record, RecordDecoder};
+pub(crate) use self::keys::KeyReader;
+use crate::error::did_you_mean;
+use crate::plan::Expr;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -42,22 +46,63 @@ pub(crate) struct EventTime {
     pub max_future: Millis,
 }
 
+impl EventTime {
+    pub fn rules(&self, late_after: Option<Millis>) -> EventTimeRules {
+        EventTimeRules { delay: self.delay, max_future: self.max_future, idle_timeout: self.idle_timeout, late_after }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reading {
     /// `None` is UTC.
     pub timezone: Option<String>,
     pub epoch_unit: Option<EpochUnit>,
+    /// The columns that are not fields of a record's value, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub derived: Vec<(String, Derivation)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Derivation {
+    Metadata(Metadata),
+    /// The columns that it is over are not computed themselves.
+    Computed {
+        expr: Expr,
+        over: Vec<Column>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Metadata {
+    Timestamp,
+    StoredAt,
+    Partition,
+    Offset,
+    Key,
+}
+
+impl Metadata {
+    pub const NAMED: [(&str, Self); 5] = [
+        ("timestamp", Self::Timestamp),
+        ("stored_at", Self::StoredAt),
+        ("partition", Self::Partition),
+        ("offset", Self::Offset),
+        ("key", Self::Key),
+    ];
+
+    pub fn kind(self) -> ColumnType {
+        match self {
+            Self::Timestamp | Self::StoredAt => ColumnType::Timestamp { digits: 3 },
+            Self::Partition => ColumnType::Int,
+            Self::Offset => ColumnType::BigInt,
+            Self::Key => ColumnType::String,
+        }
+    }
 }
 
 impl Reading {
-    pub fn decoder(&self, columns: Vec<Column>) -> Result<Decoder> {
-        let zone = self.timezone.as_deref().unwrap_or("UTC");
-        let zone = zone.parse().map_err(|_| {
-            let known = did_you_mean(zone, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
-            Error::invalid(format!("`{zone}` is not a time zone"))
-                .with_help(known.unwrap_or_else(|| "use an IANA name, such as 'America/New_York'".to_owned()))
-        })?;
-        Ok(Decoder::new(columns, TimeOptions { zone, epoch_unit: self.epoch_unit }))
+    pub fn derivation(&self, column: &Column) -> Option<&Derivation> {
+        self.derived.iter().find(|(name, _)| *name == column.name).map(|(_, derivation)| derivation)
     }
 }
 
@@ -101,6 +146,16 @@ impl BoundTable {
 }
 
 impl TableDef {
+    /// The columns that a record's value holds, and so those that can be inserted.
+    pub fn stored_columns(&self) -> Vec<Column> {
+        self.columns.iter().filter(|column| self.reading.derivation(column).is_none()).cloned().collect()
+    }
+
+    /// Whether a release from before graphs could not read it.
+    pub fn needs_graphs(&self) -> bool {
+        !self.reading.derived.is_empty() || self.columns.iter().any(|column| column.kind.is_nested())
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("a definition has no maps")
     }
@@ -112,50 +167,4 @@ pub(crate) struct RowVersion {
     pub stored_at: Millis,
     pub partition: u32,
     pub offset: Offset,
-}
-
-/// Finds the key that each record of a keyed table replaces or deletes.
-pub(crate) struct KeyReader {
-    /// `None` if the record's own key is the row's.
-    from_columns: Option<(Vec<Column>, Decoder)>,
-}
-
-impl KeyReader {
-    pub fn new(key: &TableKey, reading: &Reading) -> Result<Self> {
-        let from_columns =
-            (!key.from_record).then(|| Ok::<_, Error>((key.columns.clone(), reading.decoder(key.columns.clone())?)));
-        Ok(Self { from_columns: from_columns.transpose()? })
-    }
-
-    /// One key for each record, or the reason why it has none.
-    pub fn keys<'a>(
-        &mut self,
-        records: impl Iterator<Item = &'a RecordRef<'a>>,
-    ) -> Result<Vec<Result<Vec<u8>, String>>> {
-        let missing = || "it has no key to say which row it replaces or deletes".to_owned();
-        let Some((columns, decoder)) = &mut self.from_columns else {
-            return Ok(records.map(|record| record.key.map(<[u8]>::to_vec).ok_or_else(missing)).collect());
-        };
-        // A delete has only its record's key. That is read by type too, so that `007` deletes the row whose key is 7.
-        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        let as_object = |record: &RecordRef<'a>| match record.value {
-            Some(value) => Some(std::borrow::Cow::Borrowed(value)),
-            None => record.key.map(|key| KeyWriter::as_object(&names, key).into()),
-        };
-        let objects: Vec<_> = records.map(as_object).collect();
-        let decoded = decoder.decode(objects.iter().map(Option::as_deref));
-        let mut keys = key_texts(&names, &decoded.rows)?;
-        objects.iter().zip(&mut keys).filter(|(object, _)| object.is_none()).for_each(|(_, key)| *key = Err(missing()));
-        decoded.refused.into_iter().for_each(|(row, reason)| keys[row] = Err(reason));
-        Ok(keys)
-    }
-}
-
-fn key_texts(names: &[&str], rows: &RecordBatch) -> Result<Vec<Result<Vec<u8>, String>>> {
-    let writer = KeyWriter::new(names.iter().copied().zip(rows.columns())).sql()?;
-    let text = |row| {
-        let mut key = Vec::new();
-        writer.write(row, &mut key).map(|()| key)
-    };
-    Ok((0..rows.num_rows()).map(text).collect())
 }

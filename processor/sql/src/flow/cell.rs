@@ -1,0 +1,169 @@
+//! A value as it travels between operators and rests in their state. A row is its cells, one after another.
+//!
+//! Equal values have equal bytes, bytes sort as their values do, and no cell begins another. So keys, sorting, `min`
+//! and DISTINCT need no types. The encoding is ours, so no upgrade of Arrow can change stored state.
+
+use logmill_proto::partitioner::key_hash;
+
+pub(super) const NULL: &[u8] = &[1];
+
+/// Ends text and nested values, and sorts before whatever could go on in its place.
+const END: u8 = 0;
+/// Also a boolean, a decimal without its scale, a date or a time. The tag moves away from this by the number's length.
+const ZERO: u8 = 0x40;
+const FLOAT: u8 = 0x60;
+/// Each byte is raised by one, which UTF-8 has room for.
+const TEXT: u8 = 0x70;
+const NESTED: u8 = 0x80;
+
+#[inline]
+pub(super) fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
+    let value = value.into();
+    let length = 16 - (value ^ (value >> 127)).leading_zeros() as u8 / 8;
+    let length = length.max(u8::from(value < 0));
+    out.push(if value < 0 { ZERO - length } else { ZERO + length });
+    out.extend_from_slice(&value.to_be_bytes()[usize::from(16 - length)..]);
+}
+
+pub(super) fn ints(values: &[i64]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(4 * values.len());
+    values.iter().for_each(|value| put_int(&mut out, *value));
+    out
+}
+
+/// There is one zero and one NaN, which is the greatest number.
+pub(super) fn put_float(out: &mut Vec<u8>, value: f64) {
+    let bits = if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits();
+    out.push(FLOAT);
+    out.extend_from_slice(&(if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }).to_be_bytes());
+}
+
+#[inline]
+pub(super) fn put_text(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(TEXT);
+    out.extend(text.iter().map(|byte| byte + 1));
+    out.push(END);
+}
+
+/// An array, a row or a map, of the cells that `write` appends.
+pub(super) fn put_nested<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    out.push(NESTED);
+    let written = write(out);
+    out.push(END);
+    written
+}
+
+/// The first cell of `cells`, which is a whole number or NULL. NULL is 0.
+#[inline]
+pub(super) fn wide(cells: &[u8]) -> i128 {
+    let (tag, sign) = (cells[0], if cells[0] < ZERO { -1 } else { 0 });
+    if tag == NULL[0] {
+        return 0;
+    }
+    cells[1..=usize::from(tag.abs_diff(ZERO))].iter().fold(sign, |value, byte| value << 8 | i128::from(*byte))
+}
+
+#[inline]
+pub(super) fn int(cells: &[u8]) -> i64 {
+    wide(cells) as i64
+}
+
+pub(super) fn float(cell: &[u8]) -> f64 {
+    let bits = u64::from_be_bytes(std::array::from_fn(|at| cell[1 + at]));
+    f64::from_bits(if bits >> 63 == 1 { bits ^ 1 << 63 } else { !bits })
+}
+
+pub(super) fn text(cell: &[u8]) -> impl Iterator<Item = u8> {
+    inside(cell).iter().map(|byte| byte - 1)
+}
+
+/// The cells of a nested value. NULL has none.
+pub(super) fn inside(cell: &[u8]) -> &[u8] {
+    cell.get(1..cell.len() - 1).unwrap_or_default()
+}
+
+#[inline]
+fn length(cells: &[u8]) -> usize {
+    match cells[0] {
+        tag if tag == NULL[0] => 1,
+        FLOAT => 9,
+        TEXT => memchr::memchr(END, cells).map_or(cells.len(), |end| end + 1),
+        NESTED => nested_length(cells),
+        tag => 1 + usize::from(tag.abs_diff(ZERO)),
+    }
+}
+
+fn nested_length(cells: &[u8]) -> usize {
+    let mut at = 1;
+    while cells[at] != END {
+        at += length(&cells[at..]);
+    }
+    at + 1
+}
+
+#[inline]
+pub(super) fn cells(mut row: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || if row.is_empty() { None } else { row.split_off(..length(row)) })
+}
+
+/// The first `count` cells, and the others.
+#[inline]
+pub(super) fn split(row: &[u8], count: usize) -> (&[u8], &[u8]) {
+    row.split_at(cells(row).take(count).map(<[u8]>::len).sum())
+}
+
+#[inline]
+pub(super) fn nth(row: &[u8], at: usize) -> &[u8] {
+    cells(row).nth(at).unwrap_or(NULL)
+}
+
+/// Appends bytes that sort as ORDER BY would put the cell. They are not a cell.
+pub(super) fn put_sorted(out: &mut Vec<u8>, cell: &[u8], descending: bool, nulls_first: bool) {
+    match cell {
+        NULL => out.push(if nulls_first { 0 } else { 0xff }),
+        _ if descending => out.extend(cell.iter().map(|byte| !byte)),
+        _ => out.extend_from_slice(cell),
+    }
+}
+
+/// Decides which task owns a key. One string or number hashes as its text, so a topic keyed by it needs no shuffle.
+pub(super) fn hash(key: &[u8]) -> u32 {
+    match key.first().filter(|_| length(key) == key.len()) {
+        Some(&TEXT) => key_hash(&text(key).collect::<Vec<_>>()),
+        Some(tag) if tag.abs_diff(ZERO) <= 16 => key_hash(itoa::Buffer::new().format(wide(key)).as_bytes()),
+        _ => key_hash(key),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encoded<T: Copy>(values: &[T], put: impl Fn(&mut Vec<u8>, T)) -> Vec<Vec<u8>> {
+        let mut row = Vec::new();
+        values.iter().for_each(|value| put(&mut row, *value));
+        let split: Vec<_> = cells(&row).map(<[u8]>::to_vec).collect();
+        assert_eq!(split.len(), values.len());
+        assert!(split.is_sorted_by(|a, b| a < b), "{split:?}");
+        split
+    }
+
+    #[test]
+    fn cells_keep_their_values_and_their_order() {
+        let whole = [i128::MIN, -65_537, -257, -256, -255, -2, -1, 0, 1, 127, 128, 255, 256, 1 << 64, i128::MAX];
+        assert!(encoded(&whole, put_int).iter().map(|cell| wide(cell)).eq(whole));
+        let floats = [f64::NEG_INFINITY, -1.5, -1e-300, 0.0, 1e-300, 2.0, f64::INFINITY, f64::NAN];
+        assert!(encoded(&floats, put_float).iter().map(|cell| float(cell).to_bits()).eq(floats.map(f64::to_bits)));
+        let texts = ["", "\0", "\0a", "a", "a\0", "ab", "é", "\u{10ffff}"].map(str::as_bytes);
+        assert!(encoded(&texts, put_text).iter().map(|cell| text(cell).collect::<Vec<_>>()).eq(texts));
+        let lists: [&[i64]; 4] = [&[], &[0], &[0, 256], &[1]];
+        encoded(&lists, |out, list| put_nested(out, |out| out.extend(ints(list))));
+    }
+
+    #[test]
+    fn a_key_of_one_column_is_owned_where_a_producer_would_send_it() {
+        let mut name = Vec::new();
+        put_text(&mut name, b"JFK");
+        assert_eq!([hash(&name), hash(&ints(&[-42]))], [key_hash(b"JFK"), key_hash(b"-42")]);
+    }
+}

@@ -1,0 +1,122 @@
+//! Rows and watermarks between a job's tasks. All shuffles of a pair of tasks share one edge, and a step sends one
+//! message on it, in which the watermarks follow the rows.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use logmill_proto::time::{BEGINNING, Millis};
+use logmill_proto::{Result, ShardId, codec};
+use logmill_runtime::{Effects, State};
+use serde::{Deserialize, Serialize};
+
+use super::cell;
+use super::rows::Rows;
+use super::store::Space;
+use crate::operators::decode_own;
+
+/// Each is of the output of a node.
+#[derive(Serialize, Deserialize)]
+struct Message {
+    sender: ShardId,
+    rows: Vec<(usize, Bytes)>,
+    watermarks: Vec<(usize, Millis)>,
+}
+
+/// The watermark of a node's output in each other task.
+#[derive(Default)]
+struct Heard {
+    watermarks: BTreeMap<ShardId, Millis>,
+    stored_size: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Exchange {
+    peers: Vec<ShardId>,
+    outgoing: BTreeMap<ShardId, BTreeMap<usize, Rows>>,
+    heard: BTreeMap<usize, Heard>,
+    announced: BTreeMap<usize, Millis>,
+    to_announce: Vec<(usize, Millis)>,
+}
+
+impl Exchange {
+    pub fn open(nodes: usize, effects: &Effects) -> Result<Self> {
+        let mut exchange = Self { peers: effects.other_tasks(), ..Self::default() };
+        for node in 0..nodes {
+            if let Some(stored) = effects.state.get(&Space::Watermarks.prefix(node))? {
+                exchange
+                    .heard
+                    .insert(node, Heard { watermarks: decode_own(&stored)?, stored_size: Some(stored.len()) });
+            }
+        }
+        Ok(exchange)
+    }
+
+    fn rows_for(&mut self, peer: ShardId, node: usize) -> &mut Rows {
+        self.outgoing.entry(peer).or_default().entry(node).or_default()
+    }
+
+    /// Sends each row to the owner of its first `hashed` cells, and returns those that are this task's.
+    pub fn shuffle(&mut self, node: usize, rows: Rows, hashed: usize, effects: &Effects) -> Rows {
+        if self.peers.is_empty() {
+            return rows;
+        }
+        let mut own = Rows::default();
+        for (row, weight) in rows.iter() {
+            let owner = effects.remote_owner(cell::hash(cell::split(row, hashed).0));
+            owner.map_or(&mut own, |peer| self.rows_for(peer, node)).push(weight, &[row]);
+        }
+        own
+    }
+
+    pub fn broadcast(&mut self, node: usize, rows: &Rows) {
+        for peer in self.peers.clone() {
+            let copy = self.rows_for(peer, node);
+            rows.iter().for_each(|(row, weight)| copy.push(weight, &[row]));
+        }
+    }
+
+    /// Tells the others how far a node's output has come here.
+    pub fn announce(&mut self, node: usize, watermark: Millis) {
+        let announced = self.announced.entry(node).or_insert(BEGINNING);
+        if watermark > *announced {
+            *announced = watermark;
+            self.to_announce.push((node, watermark));
+        }
+    }
+
+    /// The least that the others have announced for a node. `None` if there are no others.
+    pub fn least_heard(&self, node: usize) -> Option<Millis> {
+        let of = |peer| self.heard.get(&node).and_then(|heard| heard.watermarks.get(peer).copied());
+        self.peers.iter().map(|peer| of(peer).unwrap_or(BEGINNING)).min()
+    }
+
+    /// Returns the message's rows, each with the node that wrote them.
+    pub fn receive(&mut self, message: &[u8], state: &mut State) -> Result<Vec<(usize, Bytes)>> {
+        let Message { sender, rows, watermarks } = decode_own(message)?;
+        for (node, watermark) in watermarks {
+            let heard = self.heard.entry(node).or_default();
+            // A task that has restarted may announce less than it did before.
+            heard.watermarks.entry(sender).and_modify(|known| *known = watermark.max(*known)).or_insert(watermark);
+            let stored = codec::encode(&heard.watermarks);
+            let old_size = heard.stored_size.replace(stored.len());
+            state.put(Bytes::copy_from_slice(&Space::Watermarks.prefix(node)), stored.into(), old_size);
+        }
+        Ok(rows)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.outgoing.values().flat_map(BTreeMap::values).map(Rows::size).sum()
+    }
+
+    pub fn send(&mut self, effects: &mut Effects) {
+        for peer in &self.peers {
+            let rows = self.outgoing.remove(peer).unwrap_or_default();
+            if !rows.is_empty() || !self.to_announce.is_empty() {
+                let rows = rows.into_iter().map(|(node, rows)| (node, rows.finish())).collect();
+                let message = Message { sender: effects.shard(), rows, watermarks: self.to_announce.clone() };
+                effects.send(*peer, codec::encode(&message).into());
+            }
+        }
+        self.to_announce.clear();
+    }
+}

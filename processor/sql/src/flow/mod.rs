@@ -1,0 +1,269 @@
+//! Runs a job's [`Graph`] in one task.
+//!
+//! Rows go through the operators a piece at a time, those nearest the output first, so little waits between them. When
+//! a step is full the rest is stored as a backlog, and the task takes no more input until that is done. A watermark
+//! passes an operator only once its backlog and its due timers are out.
+
+mod backlog;
+mod calculator;
+mod cell;
+mod columns;
+mod exchange;
+mod input;
+mod operators;
+mod rows;
+mod stage;
+mod store;
+mod writer;
+
+use std::collections::BTreeMap;
+
+use logmill_proto::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
+use logmill_proto::{Error, Result};
+use logmill_runtime::{Effects, Gate, InputRecord, InputRules, Pipeline, Rules, Stop, Timers};
+
+use self::exchange::Exchange;
+use self::input::Input;
+use self::operators::{Operator, Output};
+use self::rows::Rows;
+use self::stage::Stage;
+use self::writer::Writer;
+use crate::functions::StepClock;
+use crate::plan::graph::{Graph, Op, Route};
+
+/// How a node's output goes on.
+#[derive(Clone, Copy)]
+struct Link {
+    to: usize,
+    port: usize,
+    route: Route,
+    /// Its rows are sent in the step that reads their records, so the tasks' own signals are its watermark.
+    is_direct: bool,
+    /// An operator after it waits for event time, and not only for the end of the input.
+    needs_time: bool,
+    /// How far its watermark is behind the job's, once all that is due is done.
+    lag: Millis,
+    watermark: Millis,
+}
+
+pub(crate) struct Flow {
+    graph: Graph,
+    clock: StepClock,
+    inputs: Vec<Input>,
+    /// By node, until [`Pipeline::open`] makes them stages.
+    operators: Vec<(usize, Box<dyn Operator>)>,
+    stages: BTreeMap<usize, Stage>,
+    /// For each node but the last, which is the writer.
+    links: Vec<Link>,
+    exchange: Exchange,
+    writer: Writer,
+    /// The last step ended with work left.
+    is_behind: bool,
+}
+
+/// Moves a watermark that is a time. The others say that input has yet to come, or has ended.
+fn shifted(watermark: Millis, by: Millis) -> Millis {
+    if watermark <= LOADED || watermark >= UNTIMED {
+        watermark
+    } else {
+        watermark.saturating_add(by).clamp(LOADED, UNTIMED)
+    }
+}
+
+fn links(graph: &Graph) -> Vec<Link> {
+    let unused =
+        Link { to: 0, port: 0, route: Route::Local, is_direct: false, needs_time: false, lag: 0, watermark: BEGINNING };
+    let mut links = vec![unused; graph.nodes.len()];
+    for (id, node) in graph.nodes.iter().enumerate() {
+        let lag = node.inputs.iter().map(|input| links[input.node].lag).max().unwrap_or(graph.options.grace);
+        (links[id].lag, links[id].is_direct) = (lag + node.op.lag(), graph.is_direct(id));
+    }
+    for (to, node) in graph.nodes.iter().enumerate().rev() {
+        let needs_time = links[to].needs_time || node.op.waits_for_watermark();
+        for (port, input) in node.inputs.iter().enumerate() {
+            links[input.node] = Link { to, port, route: input.route, needs_time, ..links[input.node] };
+        }
+    }
+    links.pop();
+    links
+}
+
+impl Flow {
+    pub fn new(graph: Graph) -> Result<Self> {
+        let Some(Op::Write(write)) = graph.nodes.last().map(|node| &node.op) else {
+            return Err(Error::internal("the plan does not end by writing"));
+        };
+        let clock = StepClock::default();
+        let middle = graph.nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Scan(_) | Op::Write(_)));
+        Ok(Self {
+            operators: middle
+                .map(|(id, node)| Ok((id, operators::build(&graph, node, &clock)?)))
+                .collect::<Result<_>>()?,
+            inputs: (0..graph.inputs.len()).map(|input| Input::new(&graph, input, &clock)).collect::<Result<_>>()?,
+            writer: Writer::new(write.clone(), graph.state_ttl.is_some()),
+            links: links(&graph),
+            stages: BTreeMap::new(),
+            exchange: Exchange::default(),
+            is_behind: false,
+            graph,
+            clock,
+        })
+    }
+
+    fn bytes_to_add(&self) -> usize {
+        self.stages.values().map(Stage::held_bytes).sum::<usize>()
+            + self.exchange.held_bytes()
+            + self.writer.held_bytes()
+    }
+
+    /// Passes on what node `from` has written.
+    fn pass_on(&mut self, from: usize, out: Output, effects: &mut Effects) -> Result<(), Stop> {
+        for (row, reason) in out.failures {
+            effects.fail_result(effects.own_lane(0), &row, &row, &reason)?;
+        }
+        let Link { to, port, route, .. } = self.links[from];
+        let own = match route {
+            Route::Local => out.rows,
+            Route::ByKey => self.exchange.shuffle(from, out.rows, self.graph.nodes[to].keying.hashed, effects),
+            Route::Broadcast => {
+                self.exchange.broadcast(from, &out.rows);
+                out.rows
+            }
+        };
+        match self.stages.get_mut(&to) {
+            _ if own.is_empty() => {}
+            Some(stage) => stage.backlog.push(port, own.finish()),
+            None => self.writer.take(&own, effects)?,
+        }
+        Ok(())
+    }
+
+    /// Works through the backlogs, and the due timers of stage `firing`, while the step has room.
+    fn work(&mut self, firing: Option<usize>, effects: &mut Effects) -> Result<(), Stop> {
+        loop {
+            let has_room = !effects.is_overfull(self.bytes_to_add());
+            let is_next = |(id, stage): &(&usize, &mut Stage)| match stage.backlog.is_empty() {
+                true => has_room && firing == Some(**id) && stage.is_behind(),
+                false => has_room || self.links[**id].is_direct,
+            };
+            let Some((&id, stage)) = self.stages.iter_mut().rev().find(is_next) else { return Ok(()) };
+            let out = stage.advance(&effects.state)?;
+            self.pass_on(id, out, effects)?;
+        }
+    }
+
+    /// The least watermark of a node's inputs, in all tasks that send to it.
+    fn input_watermark(&self, node: usize) -> Millis {
+        let of = |from: usize| {
+            let link = &self.links[from];
+            let others = self.exchange.least_heard(from).filter(|_| link.route != Route::Local && !link.is_direct);
+            others.map_or(link.watermark, |others| others.min(link.watermark))
+        };
+        self.graph.nodes[node].inputs.iter().map(|input| of(input.node)).min().unwrap_or(BEGINNING)
+    }
+
+    /// Has a stage do what is due, and lets the watermark pass it if that was all.
+    fn settle(&mut self, id: usize, effects: &mut Effects) -> Result<(), Stop> {
+        let watermark = self.input_watermark(id);
+        self.stages.entry(id).and_modify(|stage| stage.watermark = watermark);
+        self.work(Some(id), effects)?;
+        let Some(stage) = self.stages.get_mut(&id) else { return Ok(()) };
+        let (out, is_behind) = (stage.flush(), stage.is_behind());
+        self.pass_on(id, out, effects)?;
+        let link = &mut self.links[id];
+        if !is_behind {
+            link.watermark = shifted(watermark, -self.graph.nodes[id].op.lag());
+        }
+        if link.route != Route::Local && !link.is_direct && (link.needs_time || link.watermark == END) {
+            self.exchange.announce(id, link.watermark);
+        }
+        Ok(())
+    }
+
+    fn next_forgetting(&self) -> Option<(Millis, usize)> {
+        self.stages.iter().filter_map(|(id, stage)| Some((stage.next_forgetting()?, *id))).min()
+    }
+
+    /// The least watermark of the job at which a timer fires.
+    fn next_timer(&self) -> Option<Millis> {
+        let due = |(id, stage): (&usize, &Stage)| {
+            let lag = self.links[*id].lag - self.graph.nodes[*id].op.lag();
+            stage.timers.next().filter(|next| *next != END).map(|next| shifted(next, lag))
+        };
+        self.stages.iter().filter_map(due).min()
+    }
+}
+
+impl Pipeline for Flow {
+    fn rules(&self) -> Rules {
+        self.graph.rules()
+    }
+
+    fn input_rules(&self, input: usize) -> InputRules {
+        self.graph.input_rules(input)
+    }
+
+    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
+        self.exchange = Exchange::open(self.graph.nodes.len(), effects)?;
+        for (id, operator) in self.operators.drain(..) {
+            let node = &self.graph.nodes[id];
+            let ttl = self.graph.state_ttl.filter(|_| node.op.can_forget());
+            self.stages.insert(id, Stage::open(id, operator, node.keying, ttl, &effects.state)?);
+        }
+        self.is_behind = self.stages.values().any(Stage::is_behind);
+        Ok(())
+    }
+
+    fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+        self.clock.set(effects.now());
+        let scanned: Vec<(usize, Rows)> = self.inputs[gate.input()].read(records, gate, effects)?;
+        for (node, rows) in scanned {
+            self.pass_on(node, Output { rows, ..Output::default() }, effects)?;
+        }
+        self.work(None, effects)
+    }
+
+    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
+        self.clock.set(effects.now());
+        for (from, rows) in self.exchange.receive(message, &mut effects.state)? {
+            let Link { to, port, .. } = self.links[from];
+            self.stages.entry(to).and_modify(|stage| stage.backlog.push(port, rows));
+        }
+        self.work(None, effects)
+    }
+
+    fn held_bytes(&self) -> usize {
+        // No input is taken until the work that is left is done, or it would pile up during a backfill.
+        if self.is_behind { usize::MAX / 2 } else { self.bytes_to_add() }
+    }
+
+    fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
+        let now = effects.now();
+        self.clock.set(now);
+        for id in 0..self.links.len() {
+            match self.graph.nodes[id].op {
+                Op::Scan(_) => self.links[id].watermark = shifted(watermark, -self.links[id].lag),
+                _ => self.settle(id, effects)?,
+            }
+        }
+        // A key must not be forgotten under a row that is part of the way through it.
+        self.is_behind = self.stages.values().any(Stage::is_behind);
+        while let Some((_, id)) = self.next_forgetting().filter(|(due, _)| *due <= now && !self.is_behind)
+            && !effects.is_overfull(self.bytes_to_add())
+        {
+            self.stages.get_mut(&id).map_or(Ok(()), |stage| stage.forget_one(now, &effects.state))?;
+        }
+
+        self.writer.flush(effects)?;
+        self.exchange.send(effects);
+        let cache_bytes =
+            effects.cache_bytes() / self.graph.nodes.iter().filter(|node| node.op.has_state()).count().max(1);
+        self.stages.values_mut().try_for_each(|stage| stage.save(now, cache_bytes, &mut effects.state))?;
+        Ok(Timers {
+            next_output_at: if self.is_behind { Some(BEGINNING) } else { self.next_timer() },
+            more_due: self.is_behind,
+            awaits_rows: self.input_watermark(self.links.len()) != END,
+            wake_at: self.next_forgetting().map(|(due, _)| due),
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! GROUP BY over rows that may change. A step's rows are combined where they are, and the group's owner adds that up.
+
+mod bag;
+mod floats;
+mod scalar;
+mod totals;
+
+use hashbrown::HashMap;
+use logmill_formats::Column;
+use logmill_proto::Result;
+use logmill_proto::time::Millis;
+
+pub(super) use self::scalar::Scalar;
+use self::totals::Addition;
+pub(super) use self::totals::Totals;
+use super::{Context, Operator, Output};
+use crate::flow::cell;
+use crate::flow::rows::{PIECE_BYTES, Work};
+use crate::flow::store::Group;
+use crate::plan::Emit;
+use crate::plan::graph::{Call, Closing};
+
+/// What a group adds to a step beyond its key, and what each of its calls does, about.
+const GROUP_BYTES: usize = 96;
+const CALL_BYTES: usize = 32;
+
+pub(super) struct Combine {
+    key_width: usize,
+    calls: Vec<Call>,
+    additions: HashMap<Vec<u8>, Addition>,
+    bytes: usize,
+}
+
+impl Combine {
+    pub fn new(key_width: usize, calls: Vec<Call>) -> Self {
+        // An aggregate without keys has its one row even before any input.
+        let additions = (key_width == 0).then(|| (Vec::new(), Addition::new(&calls))).into_iter().collect();
+        Self { key_width, calls, additions, bytes: 0 }
+    }
+}
+
+impl Operator for Combine {
+    fn take(&mut self, work: &mut Work<'_>, _: &mut Context<'_>) -> Result<()> {
+        let (mut cells, mut scratch) = (Vec::new(), Vec::new());
+        for (row, weight) in work {
+            cells.clear();
+            cells.extend(cell::cells(row));
+            let key = &row[..cells[..self.key_width].iter().map(|cell| cell.len()).sum()];
+            let addition = self.additions.entry_ref(key).or_insert_with(|| {
+                self.bytes += key.len() + GROUP_BYTES + CALL_BYTES * self.calls.len();
+                Addition::new(&self.calls)
+            });
+            self.bytes += addition.add(&self.calls, &cells, weight, &mut scratch);
+        }
+        Ok(())
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn flush(&mut self, out: &mut Output) {
+        self.bytes = 0;
+        std::mem::take(&mut self.additions).into_iter().for_each(|(key, addition)| addition.write(&key, &mut out.rows));
+    }
+}
+
+pub(super) struct Aggregate {
+    pub calls: Vec<Call>,
+    pub closing: Option<Closing>,
+    pub grace: Millis,
+    pub columns: Vec<Column>,
+}
+
+impl Aggregate {
+    /// Brings the group's row up to date.
+    fn write(&self, totals: &mut Totals, group: &mut Group<'_>, out: &mut Output) -> Result<()> {
+        let has_row = totals.rows > 0 || group.key().is_empty();
+        let results = match has_row.then(|| totals.results(&self.calls, group)).transpose()?.transpose() {
+            Ok(results) => results,
+            Err(reason) => out.fail(group.key(), 1, &self.columns, reason).map(|()| None)?,
+        };
+        out.replace(group.key(), totals.written.as_deref(), results.as_deref());
+        totals.written = results;
+        Ok(())
+    }
+
+    /// When the row is first written. The watermark here is already behind by the grace period.
+    fn first_due(&self, closing: Closing, group: &Group<'_>) -> Millis {
+        closing.end.read(group.key()) - if closing.emit == Emit::Close { self.grace } else { 0 }
+    }
+}
+
+impl Operator for Aggregate {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        cx.for_each_row(work, |group, part, weight, out| {
+            let mut totals = Totals::load(group)?.unwrap_or_else(|| {
+                self.closing.into_iter().for_each(|closing| out.set_timer(self.first_due(closing, group), group));
+                let mut totals = Totals::new(&self.calls);
+                totals.is_due = self.closing.is_none_or(|closing| closing.emit == Emit::Update);
+                totals
+            });
+            totals.merge(&self.calls, part, group)?;
+            let is_last_part = weight > 0;
+            if is_last_part && totals.is_due {
+                self.write(&mut totals, group, out)?;
+            }
+            let is_gone = is_last_part && totals.rows <= 0 && !group.key().is_empty();
+            if is_gone { group.clear(usize::MAX).map(drop) } else { totals.save(group) }
+        })
+    }
+
+    fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
+        let Some(end) = self.closing.map(|closing| closing.end.read(group.key())) else { return Ok(()) };
+        if let Some(mut totals) = Totals::load(group)?.filter(|totals| !totals.is_due) {
+            self.write(&mut totals, group, out)?;
+            totals.is_due = true;
+            if watermark < end {
+                totals.save(group)?;
+            }
+        }
+        if watermark < end || !group.clear(group.effort() + PIECE_BYTES)? {
+            out.set_timer(end, group);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+//! Turns the records of a keyed table into insertions and retractions, by keeping the latest row of each key.
+
+use logmill_proto::Result;
+
+use super::{Context, Operator};
+use crate::flow::cell;
+use crate::flow::rows::Work;
+use crate::plan::graph::Changes;
+
+const ROW: &[u8] = &[1];
+
+pub(super) struct Latest {
+    /// A key's records all take one path, so nothing older can follow its delete, and the key can be forgotten.
+    pub in_order: bool,
+}
+
+/// What follows the key in a row of [`Changes`]: its version, and its values unless it deletes.
+pub(super) fn version_and_values(change: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let (version, values) = cell::split(change, Changes::VERSION_CELLS);
+    (version, Some(values).filter(|values| !values.is_empty()))
+}
+
+impl Operator for Latest {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        cx.for_each_row(work, |group, change, _, out| {
+            let (key, (version, values)) = (group.key(), version_and_values(change));
+            group.update(ROW, |known| {
+                let (known_version, known_values) = known.map(version_and_values).unwrap_or_default();
+                if known_version > version {
+                    return known.map(<[u8]>::to_vec);
+                }
+                out.replace(key, known_values, values);
+                (values.is_some() || !self.in_order).then(|| change.to_vec())
+            })
+        })
+    }
+}

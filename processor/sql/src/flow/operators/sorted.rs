@@ -1,0 +1,78 @@
+//! The rows of a group in an order: an entry is what a row sorts by and then the row, and its value is the row's count.
+
+use logmill_proto::Result;
+use logmill_proto::time::Millis;
+
+use super::{Output, WAITING};
+use crate::flow::cell;
+use crate::flow::store::Group;
+use crate::plan::graph::{Sequence, SortColumn};
+
+pub(super) fn put_sort_key(out: &mut Vec<u8>, order: &[SortColumn], cells: &[&[u8]]) {
+    order.iter().for_each(|by| cell::put_sorted(out, cells[by.at], by.descending, by.nulls_first));
+}
+
+/// Bytes that sort by `order`, and from which [`payload`] takes `payload` again.
+pub(super) fn put_entry(out: &mut Vec<u8>, order: &[SortColumn], cells: &[&[u8]], payload: &[u8]) {
+    put_sort_key(out, order, cells);
+    out.extend_from_slice(payload);
+    match u8::try_from(payload.len()) {
+        Ok(short) if short < 0xff => out.push(short),
+        _ => out.extend((payload.len() as u32).to_le_bytes().into_iter().chain([0xff])),
+    }
+}
+
+pub(super) fn payload(entry: &[u8]) -> &[u8] {
+    let (before, length) = match entry {
+        [before @ .., a, b, c, d, 0xff] => (before, u32::from_le_bytes([*a, *b, *c, *d]) as usize),
+        [before @ .., short] => (before, usize::from(*short)),
+        [] => (entry, 0),
+    };
+    &before[before.len() - length..]
+}
+
+/// The entry of the row that is `key` and then `rest`.
+pub(super) fn entry(space: u8, order: &[SortColumn], key: &[u8], rest: &[u8]) -> Vec<u8> {
+    let mut entry = Vec::with_capacity(2 * rest.len() + 8);
+    entry.push(space);
+    put_entry(&mut entry, order, &cell::cells(key).chain(cell::cells(rest)).collect::<Vec<_>>(), rest);
+    entry
+}
+
+pub(super) struct Waiting {
+    pub entry: Vec<u8>,
+    /// With its key.
+    pub row: Vec<u8>,
+    pub time: Millis,
+}
+
+impl Sequence {
+    /// Keeps a row until its turn. If it is now the first, a timer is set for `delay` after the watermark passes it.
+    pub(super) fn hold(
+        &self,
+        group: &mut Group<'_>,
+        rest: &[u8],
+        weight: i64,
+        delay: Millis,
+        out: &mut Output,
+    ) -> Result<()> {
+        let entry = entry(WAITING, &self.order, group.key(), rest);
+        group.count(&entry, weight)?;
+        let mut is_first = false;
+        group.scan(&[], |first, _| {
+            is_first = first == entry;
+            false
+        })?;
+        if is_first && self.waits {
+            out.set_timer(self.time.read(&[group.key(), rest].concat()) + delay + 1, group);
+        }
+        Ok(())
+    }
+
+    pub(super) fn first_waiting(&self, group: &mut Group<'_>) -> Result<Option<Waiting>> {
+        Ok(group.first(&[WAITING])?.map(|(entry, _)| {
+            let row = [group.key(), payload(&entry)].concat();
+            Waiting { time: self.time.read(&row), entry, row }
+        }))
+    }
+}

@@ -1,0 +1,165 @@
+//! The operators that keep nothing.
+
+use logmill_formats::Column;
+use logmill_proto::Result;
+
+use super::{Context, Operator, put_bounds};
+use crate::flow::calculator::Calculator;
+use crate::flow::cell::{self, NULL};
+use crate::flow::columns::CellWriter;
+use crate::flow::rows::Work;
+use crate::functions::StepClock;
+use crate::plan::JobOptions;
+use crate::plan::graph::{Calc, Clock};
+use crate::window::Window;
+
+enum Value {
+    Null,
+    Copied(usize),
+    Computed(usize),
+}
+
+/// Filters rows and computes their new columns. One that is only passed on is copied as it is.
+pub(super) struct Project {
+    calculator: Calculator,
+    values: Vec<Value>,
+    computed: Vec<Column>,
+}
+
+impl Project {
+    pub fn new(over: &[Column], columns: &[Column], calc: &Calc, clock: &StepClock) -> Result<Self> {
+        let (mut exprs, mut computed) = (Vec::new(), Vec::new());
+        let values = calc.values.iter().zip(columns).map(|(value, column)| match value {
+            None => Value::Null,
+            Some(expr) if let Some(at) = expr.as_column() => Value::Copied(at),
+            Some(expr) => {
+                exprs.push(expr.clone());
+                computed.push(column.clone());
+                Value::Computed(exprs.len() - 1)
+            }
+        });
+        let values = values.collect();
+        Ok(Self { calculator: Calculator::new(over, &calc.filters, &exprs, clock)?, values, computed })
+    }
+}
+
+impl Operator for Project {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        let (rows, weights) = work.piece();
+        let (calculated, count) = self.calculator.run(&rows, &weights, cx.out)?;
+        let (computed, mut cells) = (CellWriter::all(&calculated.values, &self.computed)?, Vec::new());
+        for (position, row) in calculated.kept.into_iter().enumerate() {
+            cells.clear();
+            cells.extend(cell::cells(rows[row]));
+            cx.out.rows.push_with(weights[row], |out| {
+                for value in &self.values {
+                    match value {
+                        Value::Null => out.extend_from_slice(NULL),
+                        Value::Copied(at) => out.extend_from_slice(cells[*at]),
+                        Value::Computed(at) => computed[*at].write(position, out),
+                    }
+                }
+            });
+        }
+        work.pass(count);
+        Ok(())
+    }
+}
+
+pub(super) struct Union;
+
+impl Operator for Union {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        work.for_each(|(row, weight)| cx.out.rows.push(weight, &[row]));
+        Ok(())
+    }
+}
+
+pub(super) struct Windows {
+    pub window: Window,
+    pub time: Clock,
+    pub options: JobOptions,
+}
+
+impl Operator for Windows {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        while let Some((row, weight)) = work.rest().next() {
+            let done = work.count_within_row().unwrap_or(0);
+            let spans = self.time.try_read(row).into_iter().flat_map(|time| self.window.spans(time));
+            let spans = spans.filter(|(start, _)| self.options.writes_window(*start));
+            for (number, span) in (0..).zip(spans).skip(done as usize) {
+                if cx.is_full() {
+                    work.cursor.within_row = cell::ints(&[number]);
+                    return Ok(());
+                }
+                cx.out.rows.push_with(weight, |out| {
+                    out.extend_from_slice(row);
+                    put_bounds(out, span);
+                });
+            }
+            work.pass(1);
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Unnest {
+    pub arrays: usize,
+    pub keeps_null: bool,
+    pub keeps_empty: bool,
+}
+
+impl Operator for Unnest {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        // The arrays are not passed on, since each element's row would carry all of the others.
+        while !cx.is_full()
+            && let Some((row, weight)) = work.rest().next()
+        {
+            let (arrays, others) = cell::split(row, self.arrays);
+            let (arrays, others): (Vec<_>, _) =
+                (cell::cells(arrays).collect(), [&NULL.repeat(self.arrays), others].concat());
+            let is_begun = !work.cursor.within_row.is_empty();
+            let mut rests: Vec<_> = arrays.iter().map(|array| cell::inside(array)).collect();
+            for (rest, left) in rests.iter_mut().zip(cell::cells(&work.cursor.within_row)) {
+                *rest = &rest[rest.len() - cell::int(left) as usize..];
+            }
+            let mut owes_row = !is_begun && (self.keeps_empty || self.keeps_null && arrays.contains(&NULL));
+            while std::mem::take(&mut owes_row) || rests.iter().any(|rest| !rest.is_empty()) {
+                cx.out.rows.push_with(weight, |out| {
+                    out.extend_from_slice(&others);
+                    for rest in &mut rests {
+                        let (element, after) = cell::split(rest, 1);
+                        out.extend_from_slice(if element.is_empty() { NULL } else { element });
+                        *rest = after;
+                    }
+                });
+                if cx.is_full() {
+                    work.cursor.within_row =
+                        cell::ints(&rests.iter().map(|rest| rest.len() as i64).collect::<Vec<_>>());
+                    return Ok(());
+                }
+            }
+            work.pass(1);
+        }
+        Ok(())
+    }
+}
+
+/// Writes a row that comes in several copies once for each.
+pub(super) struct Repeat;
+
+impl Operator for Repeat {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        while let Some((row, weight)) = work.rest().next() {
+            for left in (1..=work.count_within_row().unwrap_or(weight)).rev() {
+                if cx.is_full() {
+                    work.cursor.within_row = cell::ints(&[left]);
+                    return Ok(());
+                }
+                cx.out.rows.push(1, &[row]);
+            }
+            work.pass(1);
+        }
+        Ok(())
+    }
+}

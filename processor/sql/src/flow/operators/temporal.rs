@@ -1,0 +1,152 @@
+//! Joins a row with the version of a keyed table that held at the row's time, or with the latest one.
+//!
+//! By event time a row waits until the watermark has passed it. By processing time it waits only until the table has
+//! been read as far as it went when the job began, which is when the watermark first moves.
+
+use logmill_formats::Column;
+use logmill_proto::Result;
+use logmill_proto::time::{BEGINNING, Millis};
+
+use super::latest::version_and_values;
+use super::{Context, Operator, Output, WAITING};
+use crate::flow::calculator::Calculator;
+use crate::flow::cell::{self, NULL};
+use crate::flow::rows::{Rows, Work};
+use crate::flow::store::Group;
+use crate::functions::StepClock;
+use crate::plan::graph::Temporal;
+
+/// A version, whose value is the table's row, or empty where it was deleted.
+const VERSION: u8 = 1;
+
+const NANOS_PER_MILLI: i128 = 1_000_000;
+
+pub(super) struct Lookup {
+    plan: Temporal,
+    condition: Calculator,
+    left_width: usize,
+    /// In place of the table's row.
+    nulls: Vec<u8>,
+}
+
+/// Rows with their versions, whose condition has yet to be tested.
+type Pairs = Rows;
+
+impl Lookup {
+    pub fn new(plan: Temporal, left_width: usize, columns: &[Column], clock: &StepClock) -> Result<Self> {
+        let condition = Calculator::new(columns, &plan.condition, &[], clock)?;
+        Ok(Self { plan, condition, left_width, nulls: NULL.repeat(columns.len() - left_width) })
+    }
+
+    /// In nanoseconds, as the table's versions are. By processing time all are zero.
+    fn time(&self, row: &[u8]) -> i128 {
+        self.plan.as_of.map_or(0, |as_of| {
+            cell::wide(cell::nth(row, as_of.at)) * (NANOS_PER_MILLI / i128::from(as_of.units_per_milli))
+        })
+    }
+
+    /// The least watermark that has passed an entry's time.
+    fn due(&self, entry: &[u8]) -> Millis {
+        let time = self.plan.as_of.map(|_| cell::wide(&entry[1..]).div_euclid(NANOS_PER_MILLI) as Millis);
+        time.unwrap_or(BEGINNING).saturating_add(1)
+    }
+
+    fn look_up(
+        &self,
+        group: &mut Group<'_>,
+        row: &[u8],
+        weight: i64,
+        pairs: &mut Pairs,
+        out: &mut Output,
+    ) -> Result<()> {
+        let mut after = vec![VERSION];
+        cell::put_int(&mut after, self.time(row) + 1);
+        match group.last_before(&[VERSION], &after)?.filter(|(_, values)| !values.is_empty()) {
+            Some((_, values)) => pairs.push(weight, &[row, &values]),
+            None if self.plan.keeps_unmatched => out.rows.push(weight, &[row, &self.nulls]),
+            None => {}
+        }
+        out.effort += row.len();
+        Ok(())
+    }
+
+    fn write(&self, pairs: &Pairs, out: &mut Output) -> Result<()> {
+        for ((pair, weight), passes) in pairs.iter().zip(self.condition.test(pairs.iter(), out)?) {
+            if passes {
+                out.rows.push(weight, &[pair]);
+            } else if self.plan.keeps_unmatched {
+                out.rows.push(weight, &[cell::split(pair, self.left_width).0, &self.nulls]);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the versions that a later one has replaced by `watermark`, and sets a timer for the next.
+    fn drop_replaced(&self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
+        let (mut passed, mut next) = (Vec::new(), None);
+        group.scan(&[VERSION], |entry, _| {
+            let goes_on = self.due(entry) <= watermark && (passed.len() < 2 || !out.is_full(0));
+            out.effort += entry.len();
+            if goes_on {
+                passed.push(entry.to_vec())
+            } else {
+                next = Some(self.due(entry))
+            }
+            goes_on
+        })?;
+        next.into_iter().for_each(|due| out.set_timer(due, group));
+        passed.iter().rev().skip(1).try_for_each(|entry| group.remove(entry))
+    }
+}
+
+impl Operator for Lookup {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        let (is_table, by_event_time) = (work.port == 1, self.plan.as_of.is_some());
+        let (may_look, mut pairs) = (!by_event_time && cx.watermark > BEGINNING, Pairs::default());
+        cx.for_each_row(work, |group, rest, weight, out| {
+            if is_table {
+                let (version, values) = version_and_values(rest);
+                let entry = [&[VERSION], version].concat();
+                group.put(&entry, values.unwrap_or_default())?;
+                if !by_event_time {
+                    return self.drop_replaced(group, BEGINNING + 1, out);
+                }
+                out.set_timer(self.due(&entry), group);
+                return Ok(());
+            }
+            let row = [group.key(), rest].concat();
+            if may_look {
+                return self.look_up(group, &row, weight, &mut pairs, out);
+            }
+            let mut entry = vec![WAITING];
+            cell::put_int(&mut entry, self.time(&row));
+            entry.extend_from_slice(rest);
+            group.count(&entry, weight)?;
+            if group.first(&[WAITING])?.is_some_and(|(first, _)| first == entry) {
+                out.set_timer(self.due(&entry), group);
+            }
+            Ok(())
+        })?;
+        self.write(&pairs, cx.out)
+    }
+
+    fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
+        let (mut pairs, mut is_begun) = (Pairs::default(), false);
+        let next = loop {
+            match group.first(&[WAITING])? {
+                Some((entry, count)) if self.due(&entry) <= watermark && !(is_begun && out.is_full(pairs.size())) => {
+                    let row = [group.key(), cell::split(&entry[1..], 1).1].concat();
+                    self.look_up(group, &row, cell::int(&count), &mut pairs, out)?;
+                    group.remove(&entry)?;
+                    is_begun = true;
+                }
+                next => break next.map(|(entry, _)| self.due(&entry)),
+            }
+        };
+        next.into_iter().for_each(|due| out.set_timer(due, group));
+        if next.is_none_or(|due| due > watermark) {
+            self.drop_replaced(group, watermark, out)?;
+        }
+        self.write(&pairs, out)
+    }
+}

@@ -1,0 +1,129 @@
+//! Insertions and retractions on their way from one operator to the next.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::cell;
+
+/// Enough to hide the cost of a call into Arrow. An operator stops about here, so that a step can end.
+pub(super) const PIECE_BYTES: usize = 128 << 10;
+
+/// Rows in one buffer, each after its length and its weight. A weight is a number of copies, and negative to retract.
+#[derive(Default)]
+pub(super) struct Rows(Vec<u8>);
+
+impl Rows {
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds the row that `write` appends.
+    #[inline]
+    pub fn push_with(&mut self, weight: i64, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.0.len();
+        self.0.extend_from_slice(&[0; 4]);
+        cell::put_int(&mut self.0, weight);
+        write(&mut self.0);
+        let length = (self.0.len() - start - 4) as u32;
+        self.0[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    }
+
+    /// Adds the row that is `parts`, one after another.
+    #[inline]
+    pub fn push(&mut self, weight: i64, parts: &[&[u8]]) {
+        self.push_with(weight, |out| parts.iter().for_each(|part| out.extend_from_slice(part)));
+    }
+
+    pub fn iter(&self) -> Reader<'_> {
+        Reader(&self.0)
+    }
+
+    pub fn finish(self) -> Bytes {
+        self.0.into()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reader<'a>(&'a [u8]);
+
+impl<'a> Iterator for Reader<'a> {
+    type Item = (&'a [u8], i64);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (length, rest) = self.0.split_first_chunk()?;
+        let (framed, rest) = rest.split_at(u32::from_le_bytes(*length) as usize);
+        let (weight, row) = cell::split(framed, 1);
+        self.0 = rest;
+        Some((row, cell::int(weight)))
+    }
+}
+
+/// How far an operator has come in some rows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    done_bytes: usize,
+    /// The operator's own note of how far it is in the next row. It is empty before the row is begun.
+    pub within_row: Vec<u8>,
+}
+
+/// Rows for one input of an operator.
+pub(super) struct Work<'a> {
+    pub port: usize,
+    rows: &'a [u8],
+    pub cursor: &'a mut Cursor,
+}
+
+impl<'a> Work<'a> {
+    pub fn new(port: usize, rows: &'a [u8], cursor: &'a mut Cursor) -> Self {
+        Self { port, rows, cursor }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.cursor.done_bytes == self.rows.len()
+    }
+
+    /// The rows that are left. Reading them does not move the cursor.
+    pub fn rest(&self) -> Reader<'a> {
+        Reader(&self.rows[self.cursor.done_bytes..])
+    }
+
+    /// The note of how far the operator is in the next row, if that is one number.
+    pub fn count_within_row(&self) -> Option<i64> {
+        cell::cells(&self.cursor.within_row).next().map(cell::int)
+    }
+
+    /// Moves past `rows` rows.
+    pub fn pass(&mut self, rows: usize) {
+        let mut rest = self.rest();
+        rest.by_ref().take(rows).for_each(drop);
+        *self.cursor = Cursor { done_bytes: self.rows.len() - rest.0.len(), within_row: Vec::new() };
+    }
+
+    /// A piece of the rows that are left. It does not part a retraction from the row that replaces it.
+    pub fn piece(&self) -> (Vec<&'a [u8]>, Vec<i64>) {
+        let (mut bytes, mut last) = (0, 1);
+        let fits = |(row, weight): &(&[u8], i64)| {
+            let fits = bytes < PIECE_BYTES || last < 0 && *weight > 0;
+            (bytes, last) = (bytes + row.len() + 8, *weight);
+            fits
+        };
+        self.rest().take_while(fits).unzip()
+    }
+}
+
+impl<'a> Iterator for Work<'a> {
+    type Item = (&'a [u8], i64);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let mut rest = self.rest();
+        let row = rest.next();
+        self.cursor.done_bytes = self.rows.len() - rest.0.len();
+        row
+    }
+}

@@ -1,0 +1,112 @@
+//! One operator in one task, with its state, its timers and its backlog.
+
+use logmill_proto::Result;
+use logmill_proto::time::{BEGINNING, Millis};
+use logmill_runtime::State;
+
+use super::backlog::Backlog;
+use super::operators::{Context, Operator, Output, WAITING};
+use super::store::{Space, Store, Timers};
+use crate::plan::graph::Keying;
+
+pub(super) struct Stage {
+    operator: Box<dyn Operator>,
+    store: Store,
+    pub backlog: Backlog,
+    pub timers: Timers,
+    /// With `state_ttl`, if that applies here.
+    forgetting: Option<(Timers, Millis)>,
+    /// No row before this is still to come.
+    pub watermark: Millis,
+}
+
+impl Stage {
+    pub fn open(
+        id: usize,
+        operator: Box<dyn Operator>,
+        keying: Keying,
+        ttl: Option<Millis>,
+        state: &State,
+    ) -> Result<Self> {
+        Ok(Self {
+            operator,
+            store: Store::open(id, Space::Groups, keying, state)?,
+            backlog: Backlog::open(id, state)?,
+            timers: Timers::open(id, Space::EventTimers, state)?,
+            forgetting: ttl
+                .map(|ttl| Timers::open(id, Space::TtlTimers, state).map(|timers| (timers, ttl)))
+                .transpose()?,
+            watermark: BEGINNING,
+        })
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        let forgetting = self.forgetting.as_ref().map_or(0, |(timers, _)| timers.store.held_bytes());
+        self.operator.held_bytes() + self.store.held_bytes() + self.timers.store.held_bytes() + forgetting
+    }
+
+    /// Whether rows or timers wait for room in a step.
+    pub fn is_behind(&self) -> bool {
+        !self.backlog.is_empty() || self.timers.is_due(self.watermark)
+    }
+
+    fn set_timers(&mut self, out: &mut Output, state: &State) -> Result<()> {
+        out.timers.drain(..).try_for_each(|(time, key)| self.timers.set(time, &key, state))
+    }
+
+    /// Does one piece of its backlog, or else of its due timers.
+    pub fn advance(&mut self, state: &State) -> Result<Output> {
+        let mut out = Output::default();
+        self.store.begin_piece();
+        if !self.backlog.is_empty() {
+            let mut cx = Context { store: &mut self.store, state, out: &mut out, watermark: self.watermark };
+            self.backlog.advance(|work| self.operator.take(work, &mut cx))?;
+            return self.set_timers(&mut out, state).map(|()| out);
+        }
+        while !out.is_full(self.store.effort())
+            && let Some(key) = self.timers.take_due(self.watermark, state)?
+        {
+            out.effort += key.len() + 8;
+            self.operator.fire(&mut self.store.group(&key, state)?.0, self.watermark, &mut out)?;
+            self.set_timers(&mut out, state)?;
+        }
+        Ok(out)
+    }
+
+    pub fn flush(&mut self) -> Output {
+        let mut out = Output::default();
+        self.operator.flush(&mut out);
+        out
+    }
+
+    /// When, by the clock, a key may next have been untouched for `state_ttl`.
+    pub fn next_forgetting(&self) -> Option<Millis> {
+        self.forgetting.as_ref()?.0.next()
+    }
+
+    /// Looks at one key that may have been untouched for `state_ttl`, and forgets it if so.
+    pub fn forget_one(&mut self, now: Millis, state: &State) -> Result<()> {
+        let Some((timers, ttl)) = &mut self.forgetting else { return Ok(()) };
+        let Some(key) = timers.take_due(now, state)? else { return Ok(()) };
+        let (mut group, _) = self.store.group(&key, state)?;
+        let Some((first, _)) = group.first(&[])? else { return Ok(()) };
+        match group.touched().filter(|_| first.first() != Some(&WAITING)).unwrap_or(now) + *ttl {
+            due if due > now => timers.set(due, &key, state),
+            _ => group.clear(usize::MAX).map(drop),
+        }
+    }
+
+    pub fn save(&mut self, now: Millis, cache_bytes: usize, state: &mut State) -> Result<()> {
+        self.backlog.save(state);
+        let new_keys = self.store.save(self.forgetting.as_ref().map(|_| now), state);
+        self.store.trim(cache_bytes * 3 / 4);
+        if let Some((timers, ttl)) = &mut self.forgetting {
+            new_keys.iter().try_for_each(|key| timers.set(now + *ttl, key, state))?;
+        }
+        for timers in self.forgetting.iter_mut().map(|(timers, _)| timers).chain([&mut self.timers]) {
+            timers.store.save(None, state);
+            timers.store.trim(cache_bytes / 4);
+        }
+        Ok(())
+    }
+}

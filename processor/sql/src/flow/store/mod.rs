@@ -1,0 +1,164 @@
+//! An operator's state: a [`Group`] for each key, kept in a bounded cache from step to step.
+//!
+//! A state key is the operator's id, a space, the key's hash, and the key. Only pages that changed are logged, once a step.
+
+mod group;
+mod page;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+use hashbrown::HashMap;
+use logmill_proto::Result;
+use logmill_proto::time::Millis;
+use logmill_runtime::State;
+
+pub(super) use self::group::Group;
+use self::group::Pages;
+pub(super) use self::timers::Timers;
+use super::cell;
+use crate::plan::graph::Keying;
+
+const HASH_AT: usize = 5;
+const ROW_KEY_AT: usize = HASH_AT + 4;
+
+/// Reading is cheaper than logging, but it also takes time and memory, and so must end a step at some point.
+const READS_PER_WRITE: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) enum Space {
+    Groups = 0,
+    EventTimers = 1,
+    /// When to see whether a key has been untouched for `state_ttl`.
+    TtlTimers = 2,
+    /// Rows that the operator has been given, and has not got to.
+    Backlog = 3,
+    /// What other tasks have said of their watermarks.
+    Watermarks = 4,
+}
+
+impl Space {
+    pub fn prefix(self, operator: usize) -> [u8; HASH_AT] {
+        let [a, b, c, d] = (operator as u32).to_be_bytes();
+        [a, b, c, d, self as u8]
+    }
+
+    /// The key of every entry in the space is less than this.
+    pub fn end(self, operator: usize) -> [u8; HASH_AT] {
+        let mut end = self.prefix(operator);
+        end[HASH_AT - 1] += 1;
+        end
+    }
+}
+
+#[derive(Default)]
+struct Meter {
+    changed_groups: Vec<Box<[u8]>>,
+    step_bytes: usize,
+    piece_bytes: usize,
+    young_bytes: usize,
+}
+
+impl Meter {
+    fn note_read(&mut self, bytes: usize) {
+        self.young_bytes += bytes * 3 / 2;
+        self.note_change(bytes / READS_PER_WRITE, 0);
+    }
+
+    fn note_change(&mut self, rewritten: usize, growth: usize) {
+        self.step_bytes += rewritten + growth;
+        self.piece_bytes += rewritten + growth;
+        self.young_bytes += growth * 3 / 2;
+    }
+}
+
+pub(super) struct Store {
+    prefix: [u8; HASH_AT],
+    keying: Keying,
+    /// When `young` fills its half of the cache, it replaces `old`. A group that is used moves to `young`.
+    young: HashMap<Box<[u8]>, Pages>,
+    old: HashMap<Box<[u8]>, Pages>,
+    /// No group is stored that is not in the cache, so a miss needs no read.
+    is_all_cached: bool,
+    meter: Meter,
+    scratch: Vec<u8>,
+}
+
+impl Store {
+    pub fn open(operator: usize, space: Space, keying: Keying, state: &State) -> Result<Self> {
+        let prefix = space.prefix(operator);
+        let is_all_cached = state.scan(&prefix, &space.end(operator), 1)?.is_empty();
+        let (young, old, meter, scratch) = Default::default();
+        Ok(Self { prefix, keying, young, old, is_all_cached, meter, scratch })
+    }
+
+    /// The group of a row that begins with its key, and the rest of the row.
+    pub fn group<'a, 'r>(&'a mut self, row: &'r [u8], state: &'a State) -> Result<(Group<'a>, &'r [u8])> {
+        let (key, rest) = cell::split(row, self.keying.width);
+        self.scratch.clear();
+        self.scratch.extend_from_slice(&self.prefix);
+        self.scratch.extend_from_slice(&cell::hash(cell::split(key, self.keying.hashed).0).to_be_bytes());
+        self.scratch.extend_from_slice(key);
+        let state_key = &self.scratch[..];
+        let pages = match self.young.entry_ref(state_key) {
+            hashbrown::hash_map::EntryRef::Occupied(cached) => cached.into_mut(),
+            hashbrown::hash_map::EntryRef::Vacant(place) => {
+                let pages = match self.old.remove(state_key) {
+                    Some(pages) => pages,
+                    None if self.is_all_cached => Pages::default(),
+                    None => state.get(state_key)?.map(|stored| Pages::decode(&stored)).unwrap_or_default(),
+                };
+                self.meter.note_read(pages.memory() + state_key.len());
+                place.insert_with_key(state_key.into(), pages)
+            }
+        };
+        Ok((Group { state_key, pages, state, meter: &mut self.meter }, rest))
+    }
+
+    /// About how much [`Store::save`] would add to the step.
+    pub fn held_bytes(&self) -> usize {
+        self.meter.step_bytes
+    }
+
+    /// As [`Group::effort`].
+    pub fn effort(&self) -> usize {
+        self.meter.piece_bytes
+    }
+
+    pub fn begin_piece(&mut self) {
+        self.meter.piece_bytes = 0;
+    }
+
+    /// Puts the changes in the step. With `now`, groups keep when they changed, and the keys of new ones are returned.
+    pub fn save(&mut self, now: Option<Millis>, state: &mut State) -> Vec<Vec<u8>> {
+        let mut new_keys = Vec::new();
+        for key in self.meter.changed_groups.drain(..) {
+            let Some(pages) = self.young.get_mut(&key) else { continue };
+            if now.is_some() && !pages.is_stored() && !pages.is_empty() {
+                new_keys.push(key[ROW_KEY_AT..].to_vec());
+            }
+            pages.save(&key, now, state);
+            if pages.is_empty() {
+                self.meter.young_bytes = self.meter.young_bytes.saturating_sub((pages.memory() + key.len()) * 3 / 2);
+                self.young.remove(&key);
+            }
+        }
+        self.meter.step_bytes = 0;
+        new_keys
+    }
+
+    /// Call it after [`Store::save`].
+    pub fn trim(&mut self, cache_bytes: usize) {
+        if self.meter.young_bytes <= cache_bytes / 2 {
+            return;
+        }
+        // The meter does not count what is removed, so the cache may have more room than it says.
+        self.meter.young_bytes = self.young.iter().map(|(key, pages)| key.len() + pages.memory()).sum();
+        if self.meter.young_bytes > cache_bytes / 4 {
+            self.young.values_mut().filter(|pages| pages.memory() > cache_bytes / 16).for_each(Pages::shed);
+            let evicted = std::mem::replace(&mut self.old, std::mem::take(&mut self.young));
+            self.is_all_cached &= evicted.values().all(Pages::is_empty);
+            self.meter.young_bytes = 0;
+        }
+    }
+}

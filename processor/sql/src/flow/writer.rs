@@ -1,0 +1,113 @@
+//! From a graph's last rows to output records. A key that changes many times in a step is written once.
+
+use hashbrown::HashMap;
+use logmill_formats::Column;
+use logmill_proto::Result;
+use logmill_proto::partitioner::key_hash;
+use logmill_runtime::{Effects, Stop};
+
+use super::cell;
+use super::columns::{show, to_all_arrays};
+use super::rows::Rows;
+use crate::operators::Strings;
+use crate::plan::graph::Write;
+
+/// What a record takes beyond its cells and its columns' names, about.
+const RECORD_BYTES: usize = 32;
+
+/// The row of a key before the step, if it had one, and its row now.
+#[derive(Default)]
+struct Change {
+    before: Option<Vec<u8>>,
+    after: Option<Vec<u8>>,
+}
+
+pub(super) struct Writer {
+    plan: Write,
+    key_width: usize,
+    record_bytes: usize,
+    /// A key may then have a record though its first change is an insertion.
+    keys_are_forgotten: bool,
+    changes: HashMap<Vec<u8>, Change>,
+    held_bytes: usize,
+}
+
+impl Writer {
+    pub fn new(plan: Write, keys_are_forgotten: bool) -> Self {
+        let names = plan.key.iter().flatten().chain(&plan.columns).map(|column| column.name.len() + 8);
+        let (key_width, record_bytes) = (plan.key.as_ref().map_or(0, Vec::len), RECORD_BYTES + names.sum::<usize>());
+        Self { plan, key_width, record_bytes, keys_are_forgotten, changes: HashMap::new(), held_bytes: 0 }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    /// Each row is one insertion or one retraction.
+    pub fn take(&mut self, rows: &Rows, effects: &mut Effects) -> Result<(), Stop> {
+        let rows = rows.iter().map(|(row, weight)| (cell::split(row, self.key_width), weight));
+        if !self.plan.rows_change {
+            let records: Vec<_> = rows.map(|((key, row), _)| (key, Some(row))).collect();
+            return self.write(&records, effects);
+        }
+        for ((key, row), weight) in rows {
+            let change = self.changes.entry_ref(key).or_insert_with(|| {
+                self.held_bytes += key.len() + self.record_bytes;
+                Change { before: (weight < 0).then(|| row.to_vec()), after: None }
+            });
+            self.held_bytes += if weight > 0 { row.len() } else { 0 };
+            self.held_bytes -=
+                std::mem::replace(&mut change.after, (weight > 0).then(|| row.to_vec())).map_or(0, |old| old.len());
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self, effects: &mut Effects) -> Result<(), Stop> {
+        let changes = std::mem::take(&mut self.changes);
+        let differs =
+            |change: &Change| change.before != change.after || self.keys_are_forgotten && change.after.is_none();
+        let changed = changes.iter().filter(|(_, change)| differs(change));
+        let mut records: Vec<_> = changed.map(|(key, change)| (&key[..], change.after.as_deref())).collect();
+        records.sort_unstable();
+        self.held_bytes = 0;
+        self.write(&records, effects)
+    }
+
+    /// Each is a key's cells, and its row unless it is deleted.
+    fn write(&self, records: &[(&[u8], Option<&[u8]>)], effects: &mut Effects) -> Result<(), Stop> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let mut failures = vec![None; records.len()];
+        let keys = self.plan.key.as_ref().map(|columns| self.key_texts(records, columns, &mut failures)).transpose()?;
+        let (with_row, rows): (Vec<_>, Vec<_>) = (0..records.len()).filter_map(|at| Some((at, records[at].1?))).unzip();
+        let fail = |row: usize, reason| _ = failures[with_row[row]].get_or_insert(reason);
+        let objects = Strings::of_rows(&self.plan.columns, &to_all_arrays(&rows, &self.plan.columns)?, fail)?;
+
+        let mut objects = objects.iter();
+        for (at, ((_, row), failure)) in records.iter().zip(failures).enumerate() {
+            let (key, object) = (keys.as_ref().map(|keys| keys.get(at)), row.and_then(|_| objects.next()));
+            let lane = effects.own_lane(key.map_or(0, key_hash));
+            if let Some((reason, row)) = failure.as_ref().zip(*row) {
+                let shown = show(row, &self.plan.columns)?;
+                effects.fail_result(lane, key.unwrap_or(&shown), &shown, reason)?;
+            }
+            // A row that fails takes the earlier one with it, unless it is its key that has no text.
+            if failure.is_none() || self.plan.rows_change && key != Some(&[]) {
+                effects.write(lane, key, object.filter(|_| failure.is_none()));
+            }
+        }
+        Ok(())
+    }
+
+    fn key_texts(
+        &self,
+        records: &[(&[u8], Option<&[u8]>)],
+        columns: &[Column],
+        failures: &mut [Option<String>],
+    ) -> Result<Strings> {
+        let arrays = to_all_arrays(&records.iter().map(|(key, _)| *key).collect::<Vec<_>>(), columns)?;
+        let named = columns.iter().map(|column| column.name.as_str()).zip(&arrays);
+        Strings::of_keys(named, records.len(), |at, reason| failures[at] = Some(reason))
+    }
+}

@@ -1,0 +1,166 @@
+//! A graph for a person to read: its stages, the shuffles between them, and each state with what bounds it.
+
+use logmill_formats::Column;
+use logmill_proto::Result;
+use logmill_proto::units::format_duration;
+
+use super::{Alone, Calc, Call, Frame, Graph, Join, Keeping, Node, Op, Route};
+use crate::plan::Expr;
+use crate::plan::explain::{list, names, read_lines, settings, show};
+
+fn results(calls: &[Call]) -> String {
+    list(calls.iter().map(|call| &call.result.name))
+}
+
+fn condition(parts: &[Expr], over: &[Column]) -> Result<String> {
+    let parts = parts.iter().map(|part| show(part, over)).collect::<Result<Vec<_>>>()?;
+    Ok(if parts.is_empty() { String::new() } else { format!(", where {}", parts.join(" AND ")) })
+}
+
+fn calc_lines(calc: &Calc, over: &[Column], columns: &[Column]) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for filter in &calc.filters {
+        lines.push(format!("keep rows where {}", show(filter, over)?));
+    }
+    let named = calc.values.iter().zip(&columns[columns.len() - calc.values.len()..]);
+    for (value, column) in named.filter_map(|(value, column)| Some((value.as_ref()?, column))) {
+        if value.as_column().is_none() {
+            lines.push(format!("compute {} AS {}", show(value, over)?, column.name));
+        }
+    }
+    Ok(lines)
+}
+
+fn join_name(join: &Join) -> String {
+    let sides = match (join.writes_pairs, join.sides[0].alone, join.sides[1].alone) {
+        (true, Alone::Never, Alone::Never) => "inner",
+        (true, _, Alone::Never) => "left",
+        (true, Alone::Never, _) => "right",
+        (true, ..) => "full",
+        (_, Alone::IfUnmatched, _) | (.., Alone::IfUnmatched) => "anti",
+        _ => "semi",
+    };
+    let side = &join.sides[0];
+    format!("{sides} {}join", if side.reach.is_some() { "interval " } else { side.expiry.map_or("", |_| "window ") })
+}
+
+impl Graph {
+    pub fn settings(&self) -> Vec<(String, String)> {
+        let mut sources: Vec<_> = self.scans().map(|scan| &scan.source).collect();
+        sources.sort_by_key(|source| &source.table);
+        sources.dedup_by_key(|source| &source.table);
+        let has_windows = self.nodes.iter().any(|node| matches!(node.op, Op::Aggregate { closing: Some(_), .. }));
+        let mut settings = settings(&self.options, has_windows, self.state_ttl, &sources);
+        settings.push((logmill_proto::catalog::Program::SHUFFLES.to_owned(), self.shuffles().to_string()));
+        settings
+    }
+
+    /// What a node does, and what it keeps.
+    fn describe(&self, node: &Node, input: &[Column]) -> Result<(Vec<String>, &'static str)> {
+        let key = list(names(&input[..node.keying.width.min(input.len())]));
+        let by = |order: &[super::SortColumn]| {
+            list(order.iter().map(|by| format!("{}{}", input[by.at].name, if by.descending { " DESC" } else { "" })))
+        };
+        let (line, state) = match &node.op {
+            Op::Scan(scan) => {
+                let calc = calc_lines(&scan.calc, &scan.source.row_columns(), &node.columns)?;
+                return Ok(([read_lines(&scan.source), calc].concat(), ""));
+            }
+            Op::Calc(calc) => return Ok((calc_lines(calc, input, &node.columns)?, "")),
+            Op::Repeat => return Ok((Vec::new(), "")),
+            Op::Union => ("put the rows together".to_owned(), ""),
+            Op::Windows { window, .. } => (format!("assign {}", window.describe()), ""),
+            Op::Unnest { arrays, .. } => (format!("unnest {}", list(names(&input[..*arrays]))), ""),
+            Op::Latest { .. } => (format!("follow the latest row of each ({key})"), "a row for each key"),
+            Op::Combine { calls } => (format!("aggregate [{}] by ({key}) in each task", results(calls)), ""),
+            Op::Aggregate { calls, .. } => match calls.iter().any(Call::keeps_elements) {
+                true => ("merge the groups".to_owned(), "an entry for each group and each of its distinct values"),
+                false => ("merge the groups".to_owned(), "an entry for each group"),
+            },
+            Op::Join(join) => (
+                format!("{} on ({key}){}", join_name(join), condition(&join.condition, &node.columns)?),
+                "the rows of both sides",
+            ),
+            Op::Temporal(join) => {
+                let time = join.as_of.map_or("processing time", |as_of| &input[as_of.at].name);
+                let line =
+                    format!("temporal join on ({key}) as of {time}{}", condition(&join.condition, &node.columns)?);
+                (line, "unbounded, the table's row for each key. Other rows and versions stay")
+            }
+            Op::Rank(rank) => (
+                format!(
+                    "rank by {} within ({key}), and keep the first {}",
+                    by(&rank.order[..rank.declared]),
+                    rank.limit
+                ),
+                match rank.keeping {
+                    Keeping::All => "every row, since any may come to the top",
+                    Keeping::Best => "the first rows of each key",
+                    Keeping::First => "a count for each key",
+                },
+            ),
+            Op::Session { gap, .. } => (
+                format!("assign sessions within ({key}), with a gap of {}", format_duration(*gap)),
+                "the rows of each open session",
+            ),
+            Op::Over(over) => (
+                format!(
+                    "compute [{}] within ({key}) in order of {}",
+                    list(names(&node.columns[input.len()..])),
+                    by(&over.sequence.order[..1])
+                ),
+                if matches!(over.frame, Frame::Rows(None) | Frame::Range(None)) {
+                    "totals for each key"
+                } else {
+                    "the frame of each key"
+                },
+            ),
+            Op::Pattern(pattern) => (
+                format!("match the pattern within ({key}) in order of {}", by(&pattern.sequence.order[..1])),
+                "the partial matches of each key",
+            ),
+            Op::Settle => (format!("settle the row of each ({key})"), "a row for each key of the output"),
+            Op::Copies => ("number the copies of each row".to_owned(), "a count for each row of the output"),
+            Op::Write(write) => {
+                let mode =
+                    write.key.as_ref().map_or("append".to_owned(), |key| format!("upsert by ({})", list(names(key))));
+                return Ok((vec![format!("write {}", list(names(&write.columns))), format!("output: {mode}")], ""));
+            }
+        };
+        Ok((vec![line], state))
+    }
+
+    /// Adds a node's lines after its inputs'. Those of a node that has several are indented.
+    fn explain_node(&self, id: usize, indent: &str, lines: &mut Vec<String>) -> Result<()> {
+        let node = &self.nodes[id];
+        let (has_several, inner) = (node.inputs.len() > 1, format!("{indent}  "));
+        for (number, port) in (1..).zip(&node.inputs) {
+            lines.extend(has_several.then(|| format!("{indent}input {number}:")));
+            let indent = if has_several { &inner } else { indent };
+            self.explain_node(port.node, indent, lines)?;
+            let hashed = list(names(&self.nodes[port.node].columns[..node.keying.hashed]));
+            match port.route {
+                Route::Local => {}
+                Route::ByKey if hashed.is_empty() => lines.push(format!("{indent}shuffle to one task")),
+                Route::ByKey => lines.push(format!("{indent}shuffle by ({hashed})")),
+                Route::Broadcast => lines.push(format!("{indent}broadcast to every task")),
+            }
+        }
+        let (own, state) =
+            self.describe(node, node.inputs.first().map_or(&[], |port| &self.nodes[port.node].columns))?;
+        lines.extend(own.into_iter().map(|line| format!("{indent}{line}")));
+        let state = match self.state_ttl {
+            _ if !node.op.has_state() => return Ok(()),
+            _ if !node.op.can_forget() => format!("{state}, until the watermark has passed them"),
+            Some(ttl) => format!("{state}, until its key is untouched for {}", format_duration(ttl)),
+            None => format!("unbounded, {state}"),
+        };
+        lines.push(format!("{indent}state: {state}"));
+        Ok(())
+    }
+
+    pub fn explain(&self) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        self.explain_node(self.nodes.len() - 1, "", &mut lines).map(|()| lines)
+    }
+}

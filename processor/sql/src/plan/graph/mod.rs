@@ -1,0 +1,162 @@
+//! The plan of a job that needs more than one table or one stateful operator: a tree of nodes over insertions and
+//! retractions. A node's position is its id, which names its state.
+
+mod explain;
+mod nodes;
+mod planner;
+mod prune;
+
+use logmill_formats::Column;
+use logmill_proto::time::Millis;
+use logmill_runtime::{IdleRules, InputRole, InputRules, Rules};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::nodes::*;
+pub(super) use self::planner::plan_graph;
+use super::JobOptions;
+use crate::operators::records_per_call;
+use crate::table::EventTime;
+
+pub(super) const VERSION: u32 = 2;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Graph {
+    version: u32,
+    /// One for each topic.
+    pub inputs: Vec<Input>,
+    /// Each is after its inputs, and the last writes.
+    pub nodes: Vec<Node>,
+    pub options: JobOptions,
+    pub state_ttl: Option<Millis>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Input {
+    pub topic: String,
+    pub event_time: Option<EventTime>,
+    pub holds_watermark: bool,
+    /// An operator takes its rows in order of time, so a record that the watermark has passed is late.
+    pub is_sequenced: bool,
+    /// It is looked up by processing time.
+    pub is_preloaded: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub inputs: Vec<Port>,
+    pub keying: Keying,
+    /// Of the rows that it writes.
+    pub columns: Vec<Column>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Port {
+    pub node: usize,
+    pub route: Route,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Route {
+    Local,
+    ByKey,
+    Broadcast,
+}
+
+/// The rows that an operator takes begin with its key, of `width` cells. The first `hashed` decide the key's owner.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Keying {
+    pub hashed: usize,
+    pub width: usize,
+}
+
+impl Op {
+    pub fn has_state(&self) -> bool {
+        use Op::*;
+        !matches!(self, Scan(_) | Calc(_) | Union | Windows { .. } | Unnest { .. } | Combine { .. } | Repeat | Write(_))
+    }
+
+    pub fn waits_for_watermark(&self) -> bool {
+        match self {
+            Self::Aggregate { closing, .. } => closing.is_some(),
+            Self::Join(join) => join.sides[0].expiry.is_some(),
+            Self::Rank(rank) => rank.closing.is_some(),
+            Self::Over(Over { sequence, .. }) | Self::Session { sequence, .. } => sequence.waits,
+            Self::Pattern(pattern) => pattern.sequence.waits,
+            Self::Temporal(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether `state_ttl` applies: it keeps something for each key that the watermark does not free.
+    pub fn can_forget(&self) -> bool {
+        match self {
+            Self::Over(over) => !(over.sequence.waits && matches!(over.frame, Frame::Range(Some(_)))),
+            Self::Pattern(pattern) => pattern.within.is_none() || !pattern.sequence.waits,
+            _ => self.has_state() && !self.waits_for_watermark(),
+        }
+    }
+
+    /// How far the times of the rows that it has yet to write can be behind its watermark.
+    pub fn lag(&self) -> Millis {
+        match self {
+            Self::Join(join) => join.sides.iter().filter_map(|side| Some(side.reach?.1)).max().unwrap_or(0).max(0),
+            Self::Session { .. } => 1,
+            _ => 0,
+        }
+    }
+}
+
+impl Graph {
+    /// Whether a node writes its rows in the step that reads their records.
+    pub fn is_direct(&self, node: usize) -> bool {
+        let Node { op, inputs, .. } = &self.nodes[node];
+        matches!(op, Op::Scan(_)) || matches!(op, Op::Combine { .. }) && self.is_direct(inputs[0].node)
+    }
+
+    pub fn scans(&self) -> impl Iterator<Item = &Scan> {
+        self.nodes.iter().filter_map(|node| if let Op::Scan(scan) = &node.op { Some(&**scan) } else { None })
+    }
+
+    /// The most shuffles on the way from a table to the output.
+    pub fn shuffles(&self) -> usize {
+        let mut depths: Vec<usize> = Vec::new();
+        for node in &self.nodes {
+            let after = |port: &Port| depths[port.node] + usize::from(port.route != Route::Local);
+            depths.push(node.inputs.iter().map(after).max().unwrap_or(0));
+        }
+        depths.pop().unwrap_or(0)
+    }
+
+    pub fn follows_watermark(&self) -> bool {
+        self.inputs.iter().any(|input| input.holds_watermark)
+    }
+
+    pub fn rules(&self) -> Rules {
+        let timed = self.inputs.iter().filter(|input| input.holds_watermark);
+        let timeout = timed.filter_map(|input| input.event_time.as_ref()?.idle_timeout).max();
+        let waits = self.nodes.iter().any(|node| node.op.waits_for_watermark());
+        Rules {
+            watermark: waits.then_some(IdleRules { timeout, advance: self.options.idle_advance }),
+            shuffle: (self.shuffles() > 0).then_some(0),
+            fail_on_error: self.options.fail_on_error,
+            records_per_call: self.scans().map(|scan| records_per_call(&scan.source)).min().unwrap_or(1),
+        }
+    }
+
+    pub fn input_rules(&self, input: usize) -> InputRules {
+        let Input { event_time, holds_watermark, is_sequenced, is_preloaded, .. } = &self.inputs[input];
+        let role = match (holds_watermark, is_preloaded) {
+            (true, _) => InputRole::Timed,
+            (_, true) => InputRole::Preloaded,
+            _ => InputRole::Untimed,
+        };
+        InputRules {
+            event_time: event_time.as_ref().map(|time| time.rules(is_sequenced.then_some(self.options.grace))),
+            role,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! A table's computed and metadata columns.
+
+use datafusion::common::DFSchema;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::{Error, Result};
+
+use crate::error::SqlResult;
+use crate::plan::convert_over;
+use crate::session::BASE;
+use crate::syntax::{Declared, prepare_expr};
+use crate::table::{Derivation, Metadata, include_column};
+
+fn metadata(column: &Column, from: &str) -> Result<Derivation> {
+    let (_, metadata) =
+        Metadata::NAMED.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(from)).ok_or_else(|| {
+            Error::invalid(format!("a record has no metadata `{from}`"))
+                .with_help(format!("it has: {}", Metadata::NAMED.map(|(name, _)| name).join(", ")))
+        })?;
+    match (metadata.kind(), &column.kind) {
+        (ColumnType::Timestamp { .. }, ColumnType::Timestamp { digits: 3.. })
+        | (ColumnType::Int, ColumnType::BigInt) => {}
+        (own, declared) if own == *declared => {}
+        (own, declared) => {
+            return Err(Error::invalid(format!("metadata `{from}` is {own}, and the column is {declared}")));
+        }
+    }
+    Ok(Derivation::Metadata(metadata))
+}
+
+/// `plain` is the columns that are not computed.
+fn computed(name: &str, mut syntax: ast::Expr, plain: &[Column]) -> Result<(Column, Derivation)> {
+    if syntax.to_string().eq_ignore_ascii_case("proctime()") {
+        return Ok((Column::new(name, Metadata::StoredAt.kind()), Derivation::Metadata(Metadata::StoredAt)));
+    }
+    prepare_expr(&mut syntax)?;
+    let schema = DFSchema::try_from(Column::schema(plain)).sql()?;
+    let planned = BASE.create_logical_expr_from_sql_expr(ExprWithAlias { expr: syntax, alias: None }, &schema).sql()?;
+    let ((mut expr, data_type), mut over) = (convert_over(planned, &schema)?, Vec::new());
+    if !expr.is_deterministic() {
+        return Err(Error::invalid("it would differ each time that the record is read")
+            .with_help("PROCTIME() alone gives when the record was stored"));
+    }
+    expr.columns_mut().for_each(|at| *at = include_column(&mut over, &plain[*at]));
+    let kind = ColumnType::holding(&data_type)
+        .ok_or_else(|| Error::invalid(format!("a column cannot have the type {data_type}")))?;
+    Ok((Column::new(name, kind), Derivation::Computed { expr, over }))
+}
+
+type Derived = Vec<(String, Derivation)>;
+
+/// All of the columns, and how those that are not fields are made.
+pub(super) fn resolve_columns(declared: Vec<(String, Declared)>) -> Result<(Vec<Column>, Derived)> {
+    let plain = declared.iter().filter_map(|(_, declared)| match declared {
+        Declared::Field(column) | Declared::Metadata(column, _) => Some(column.clone()),
+        Declared::Computed(_) => None,
+    });
+    let (plain, mut columns, mut derived): (Vec<_>, _, _) = (plain.collect(), Vec::new(), Vec::new());
+    for (name, declared) in declared {
+        let resolved = match declared {
+            Declared::Field(column) => Ok((column, None)),
+            Declared::Metadata(column, from) => metadata(&column, &from).map(|derivation| (column, Some(derivation))),
+            Declared::Computed(expr) => {
+                computed(&name, *expr, &plain).map(|(column, derivation)| (column, Some(derivation)))
+            }
+        };
+        let (column, derivation) = resolved.map_err(|error| error.context(format!("column `{name}`")))?;
+        columns.push(column);
+        derived.extend(derivation.map(|derivation| (name, derivation)));
+    }
+    Ok((columns, derived))
+}

@@ -1,0 +1,171 @@
+//! Takes MEASURES and DEFINE apart. Whatever looks at a match's rows becomes a term, and PREV becomes a column.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value, VisitMut, VisitorMut,
+};
+use logmill_proto::{Error, Result};
+
+/// A partial match keeps this many values for such a term.
+const MAX_OFFSET: usize = 1000;
+
+/// Its expression is over one row.
+#[derive(Clone, PartialEq)]
+pub(super) enum TermSyntax {
+    First(Expr, usize),
+    Last(Expr, usize),
+    Aggregate(Expr),
+    Classifier,
+}
+
+pub(super) struct Terms<'a> {
+    pub variables: &'a [String],
+    pub is_aggregate: &'a dyn Fn(&str) -> bool,
+    /// The first of ORDER BY.
+    pub time: Expr,
+    /// Each with the variable whose rows it looks at.
+    pub found: Vec<(Option<usize>, TermSyntax)>,
+    /// An expression, and from how many rows before.
+    pub earlier: Vec<(Expr, usize)>,
+}
+
+pub(super) fn term_name(at: usize) -> String {
+    format!("term {at}")
+}
+
+pub(super) fn earlier_name(at: usize) -> String {
+    format!("earlier {at}")
+}
+
+fn column(name: String) -> Expr {
+    Expr::Identifier(Ident::with_quote('"', name))
+}
+
+fn position<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|known| *known == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
+}
+
+/// Visits each expression before its parts.
+struct Outermost<F>(F);
+
+impl<F: FnMut(&mut Expr) -> Result<()>> VisitorMut for Outermost<F> {
+    type Break = Error;
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.0(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
+    }
+}
+
+fn rewrite(expr: &mut Expr, change: impl FnMut(&mut Expr) -> Result<()>) -> Result<()> {
+    expr.visit(&mut Outermost(change)).break_value().map_or(Ok(()), Err)
+}
+
+fn arguments(call: &mut Function) -> &mut [FunctionArg] {
+    if let FunctionArguments::List(list) = &mut call.args { &mut list.args } else { &mut [] }
+}
+
+/// The arguments of FIRST, LAST or PREV.
+fn value_and_offset(call: &mut Function, default: usize) -> Result<(Expr, usize)> {
+    let misused = Error::invalid(format!("`{call}` needs an expression, and then at most a number up to {MAX_OFFSET}"));
+    let (value, offset) = match &*arguments(call) {
+        [FunctionArg::Unnamed(FunctionArgExpr::Expr(value))] => (value, Some(default)),
+        [
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(value)),
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Value(offset))),
+        ] => (value, if let Value::Number(digits, _) = &offset.value { digits.parse().ok() } else { None }),
+        _ => return Err(misused),
+    };
+    offset.filter(|offset| *offset <= MAX_OFFSET).map(|offset| (value.clone(), offset)).ok_or(misused)
+}
+
+impl Terms<'_> {
+    /// Makes an expression one over a single row, and returns the variable whose row that is.
+    fn localise(&mut self, expr: &mut Expr) -> Result<Option<usize>> {
+        let (mut named, shown) = (Vec::new(), expr.to_string());
+        let variable = |name: &str| self.variables.iter().position(|known| known == name);
+        rewrite(expr, |part| {
+            match part {
+                Expr::CompoundIdentifier(names) if let Some(variable) = variable(&names[0].value) => {
+                    named.push(variable);
+                    *part = if let [_, name] = &names[..] {
+                        Expr::Identifier(name.clone())
+                    } else {
+                        Expr::CompoundIdentifier(names.split_off(1))
+                    };
+                }
+                Expr::Function(call) => {
+                    for argument in arguments(call) {
+                        if let FunctionArg::Unnamed(all @ FunctionArgExpr::QualifiedWildcard(_)) = argument {
+                            named.extend(variable(all.to_string().trim_end_matches(".*").trim_matches('"')));
+                            *all = FunctionArgExpr::Wildcard;
+                        }
+                    }
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        rewrite(expr, |part| match part {
+            Expr::Function(call) if call.name.to_string() == "prev" => value_and_offset(call, 1)
+                .map(|earlier| *part = column(earlier_name(position(&mut self.earlier, earlier)))),
+            _ => Ok(()),
+        })?;
+        named.dedup();
+        if named.len() > 1 {
+            return Err(Error::invalid(format!(
+                "`{shown}` looks at one row at a time, and names two pattern variables"
+            )));
+        }
+        Ok(named.pop())
+    }
+
+    /// What `part` is, if it looks at the match's rows.
+    fn term(&mut self, part: &Expr) -> Result<Option<(Option<usize>, TermSyntax)>> {
+        let mut term = match part.clone() {
+            Expr::Identifier(_) | Expr::CompoundIdentifier(_) => TermSyntax::Last(part.clone(), 0),
+            Expr::Function(mut call) => match call.name.to_string().as_str() {
+                "first" => value_and_offset(&mut call, 0).map(|(value, offset)| TermSyntax::First(value, offset))?,
+                "last" => value_and_offset(&mut call, 0).map(|(value, offset)| TermSyntax::Last(value, offset))?,
+                "prev" => TermSyntax::Last(part.clone(), 0),
+                "classifier" => return Ok(Some((None, TermSyntax::Classifier))),
+                "match_rowtime" => TermSyntax::Last(self.time.clone(), 0),
+                name if (self.is_aggregate)(name) => TermSyntax::Aggregate(part.clone()),
+                _ => return Ok(None),
+            },
+            _ => return Ok(None),
+        };
+        let (TermSyntax::First(expr, _) | TermSyntax::Last(expr, _) | TermSyntax::Aggregate(expr)) = &mut term else {
+            return Ok(None);
+        };
+        Ok(Some((self.localise(expr)?, term)))
+    }
+
+    /// Makes an expression one over the terms.
+    pub fn over_terms(&mut self, mut expr: Expr) -> Result<Expr> {
+        rewrite(&mut expr, |part| {
+            if let Some(term) = self.term(part)? {
+                *part = column(term_name(position(&mut self.found, term)));
+            }
+            Ok(())
+        })
+        .map(|()| expr)
+    }
+
+    /// A variable's condition as one over the row that it is asked about, unless it looks at other rows of the match.
+    pub fn over_row(&mut self, variable: usize, condition: &Expr) -> Result<Option<Expr>> {
+        let (mut looks_back, mut condition) = (false, condition.clone());
+        rewrite(&mut condition.clone(), |part| {
+            if let Some((of, term)) = self.term(part)? {
+                looks_back |= of.is_some_and(|of| of != variable) || !matches!(term, TermSyntax::Last(_, 0));
+                looks_back |= matches!(part, Expr::Function(call) if call.name.to_string() != "prev");
+                *part = Expr::value(Value::Null);
+            }
+            Ok(())
+        })?;
+        if looks_back { Ok(None) } else { self.localise(&mut condition).map(|_| Some(condition)) }
+    }
+}

@@ -1,0 +1,165 @@
+//! Records to a table's columns: the fields of their values, their metadata, and what is computed from those.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array, new_null_array,
+};
+use arrow::compute::take;
+use logmill_formats::json::{Decoded, Decoder};
+use logmill_formats::{Column, TimeOptions};
+use logmill_proto::Result;
+use logmill_proto::time::Millis;
+use logmill_runtime::InputRecord;
+
+use super::{Derivation, Metadata, Reading, RowVersion, include_column};
+use crate::error::SqlResult;
+use crate::functions::StepClock;
+use crate::operators::{Calc, strict_cast, too_much_text};
+use crate::window::Zone;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub timestamp: Millis,
+    pub version: RowVersion,
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn of(InputRecord { record, stored_at }: &InputRecord<'a>, partition: u32) -> Self {
+        let version = RowVersion { stored_at: *stored_at, partition, offset: record.offset };
+        Self { key: record.key, value: record.value, timestamp: record.timestamp, version }
+    }
+}
+
+impl Reading {
+    /// For fields of a value alone.
+    pub fn json_decoder(&self, columns: Vec<Column>) -> Result<Decoder> {
+        let Zone(zone) = Zone::parse(self.timezone.as_deref().unwrap_or("UTC"))?;
+        Ok(Decoder::new(columns, TimeOptions { zone, epoch_unit: self.epoch_unit }))
+    }
+}
+
+enum Origin {
+    Field(usize),
+    Metadata(Metadata),
+    Computed(Box<Calc>, Vec<(Column, Origin)>),
+}
+
+pub(crate) struct RecordDecoder {
+    json: Decoder,
+    columns: Vec<Column>,
+    /// `None` if every column is a field.
+    origins: Option<Vec<Origin>>,
+}
+
+impl Origin {
+    fn of(column: &Column, reading: &Reading, fields: &mut Vec<Column>) -> Result<Self> {
+        Ok(match reading.derivation(column) {
+            None => Self::Field(include_column(fields, column)),
+            Some(Derivation::Metadata(metadata)) => Self::Metadata(*metadata),
+            Some(Derivation::Computed { expr, over }) => {
+                let parts = over
+                    .iter()
+                    .map(|part| Ok((part.clone(), Self::of(part, reading, fields)?)))
+                    .collect::<Result<_>>()?;
+                Self::Computed(
+                    Box::new(Calc::new(over, &[], std::slice::from_ref(expr), &StepClock::default())?),
+                    parts,
+                )
+            }
+        })
+    }
+
+    fn values(&self, column: &Column, records: &[Record<'_>], decoded: &mut Decoded) -> Result<ArrayRef> {
+        let values: ArrayRef = match self {
+            Self::Field(at) => return Ok(decoded.rows.column(*at).clone()),
+            Self::Metadata(Metadata::Key) => {
+                let keys = records.iter().map(|record| record.key.map(String::from_utf8_lossy));
+                Arc::new(keys.collect::<StringArray>())
+            }
+            Self::Metadata(metadata) => {
+                let numbers = records.iter().map(|Record { value, timestamp, version, .. }| {
+                    value.map(|_| match metadata {
+                        Metadata::Timestamp => *timestamp,
+                        Metadata::StoredAt => version.stored_at,
+                        Metadata::Partition => version.partition.into(),
+                        _ => version.offset as i64,
+                    })
+                });
+                strict_cast(&numbers.collect::<Int64Array>(), &metadata.kind().arrow())?
+            }
+            Self::Computed(calc, parts) => {
+                let parts =
+                    parts.iter().map(|(part, origin)| origin.values(part, records, decoded)).collect::<Result<_>>()?;
+                compute(calc, column, parts, records, &mut decoded.refused)?
+            }
+        };
+        let is_missing = |row: &usize| column.required && records[*row].value.is_some() && values.is_null(*row);
+        decoded.refused.extend(
+            (0..records.len()).filter(is_missing).map(|row| (row, format!("`{}` is missing or null", column.name))),
+        );
+        strict_cast(&values, &column.kind.arrow())
+    }
+}
+
+fn compute(
+    calc: &Calc,
+    column: &Column,
+    parts: Vec<ArrayRef>,
+    records: &[Record<'_>],
+    refused: &mut Vec<(usize, String)>,
+) -> Result<ArrayRef> {
+    let Some(calculated) = calc.run(parts.clone(), records.len())? else {
+        // Whether a record is refused must not depend on the others.
+        let mut alone = |row: usize| {
+            let (parts, mut own) = (parts.iter().map(|part| part.slice(row, 1)).collect(), Vec::new());
+            let value = if records.len() == 1 {
+                None
+            } else {
+                Some(compute(calc, column, parts, &records[row..=row], &mut own)?)
+            };
+            refused.extend(
+                own.pop().map(|(_, reason)| reason).or(value.is_none().then(too_much_text)).map(|reason| (row, reason)),
+            );
+            Ok(value.unwrap_or_else(|| new_null_array(&column.kind.arrow(), 1)))
+        };
+        let values = (0..records.len()).map(&mut alone).collect::<Result<Vec<_>>>()?;
+        return arrow::compute::concat(&values.iter().map(|value| &**value).collect::<Vec<_>>()).sql();
+    };
+    let failed = calculated.failed.into_iter().filter(|(row, _)| records[*row].value.is_some());
+    refused.extend(failed.map(|(row, reason)| (row, format!("`{}`: {reason}", column.name))));
+    let Some(values) = calculated.values.first() else {
+        return Ok(new_null_array(&column.kind.arrow(), records.len()));
+    };
+    let place =
+        |row: usize| Some(calculated.kept.binary_search(&row).ok().filter(|_| records[row].value.is_some())? as u32);
+    strict_cast(
+        &take(values, &(0..records.len()).map(place).collect::<UInt32Array>(), None).sql()?,
+        &column.kind.arrow(),
+    )
+}
+
+impl RecordDecoder {
+    pub fn new(reading: &Reading, columns: Vec<Column>) -> Result<Self> {
+        let mut fields = Vec::new();
+        let origins = columns.iter().map(|column| Origin::of(column, reading, &mut fields)).collect::<Result<_>>()?;
+        Ok(Self { origins: (fields != columns).then_some(origins), json: reading.json_decoder(fields)?, columns })
+    }
+
+    pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Record<'a>> + Clone) -> Result<Decoded> {
+        let mut decoded = self.json.decode(records.clone().map(|record| record.value));
+        let Some(origins) = &self.origins else { return Ok(decoded) };
+        let records: Vec<_> = records.collect();
+        let arrays =
+            origins.iter().zip(&self.columns).map(|(origin, column)| origin.values(column, &records, &mut decoded));
+        let (arrays, count) =
+            (arrays.collect::<Result<_>>()?, RecordBatchOptions::new().with_row_count(Some(records.len())));
+        decoded.rows = RecordBatch::try_new_with_options(Column::schema(&self.columns), arrays, &count).sql()?;
+        decoded.refused.sort_by_key(|(row, _)| *row);
+        decoded.refused.dedup_by_key(|(row, _)| *row);
+        Ok(decoded)
+    }
+}

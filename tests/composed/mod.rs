@@ -1,0 +1,125 @@
+//! Random queries, composed from all of the operators, over random inserts, updates and deletes with power cuts. Each
+//! must give the batch engine's answer. A case is a seed, and `LOGMILL_SEEDS=100..200` runs others.
+
+mod queries;
+
+use logmill_proto::partitioner::partition_for;
+use rand::rngs::Xoshiro256PlusPlus as Random;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::json;
+
+use self::queries::{Composer, Query};
+use crate::support::{Setup, Simulated, assert_same_rows, batch, seeds};
+
+const START: i64 = 1_700_000_000_000;
+
+/// No record is further out of order than the watermarks allow, so none is late.
+const DISORDER: i64 = 4000;
+
+const STREAMS: [&str; 2] = ["one", "two"];
+const KEYED: [&str; 2] = ["latest", "versions"];
+
+async fn create_tables(node: &Simulated, random: &mut Random) {
+    let watermark = format!("WATERMARK FOR at AS at - INTERVAL '{DISORDER}' MILLISECOND");
+    let key = "PRIMARY KEY (k) NOT ENFORCED";
+    let rules = [watermark.clone(), watermark.clone(), key.to_owned(), format!("{key}, {watermark}")];
+    for (name, rules) in STREAMS.iter().chain(&KEYED).zip(rules) {
+        let idle = if rules.contains("WATERMARK") { ", idle_timeout = 'never'" } else { "" };
+        let options = format!("partitions = {}{idle}", random.random_range(1..=3));
+        node.sql(&format!("CREATE TABLE {name} (k STRING, n BIGINT, at TIMESTAMP(3), {rules}) WITH ({options})"))
+            .await
+            .unwrap();
+    }
+    node.sql("CREATE TABLE history (k STRING, n BIGINT, at TIMESTAMP(3), turn INT) WITH (topic = 'versions')")
+        .await
+        .unwrap();
+}
+
+/// Long keys fill pages and steps, so that work has to stop and go on.
+async fn produce(node: &Simulated, random: &mut Random, turn: &mut i64, key_length: usize) {
+    let table = *[STREAMS, STREAMS, KEYED].choose(random).unwrap().choose(random).unwrap();
+    let partitions = node.service().catalog().topic(table).unwrap().partition_count();
+    let (is_keyed, mut records) = (KEYED.contains(&table), Vec::new());
+    for _ in 0..random.random_range(1..8) {
+        *turn += 1;
+        let time = START + *turn * 250 - random.random_range(0..DISORDER - 1000);
+        // Often on a whole second, so that rows tie, and land on the edges of windows.
+        let at = if random.random() { time - time % 1000 } else { time };
+        let k = (is_keyed || random.random_bool(0.9)).then(|| random.random_range(0..5).to_string().repeat(key_length));
+        let n = random.random_bool(0.9).then(|| random.random_range(-2..6));
+        let value = (!is_keyed || random.random_bool(0.8))
+            .then(|| json!({ "k": k, "n": n, "at": at, "turn": *turn }).to_string());
+        records.push((k.filter(|_| is_keyed), value));
+    }
+    let anywhere = random.random_range(0..partitions);
+    let home = |key: &Option<String>| key.as_ref().map_or(anywhere, |key| partition_for(key.as_bytes(), partitions));
+    for run in records.chunk_by(|a, b| home(&a.0) == home(&b.0)) {
+        let records = run.iter().map(|(key, value)| (key.as_deref(), value.as_deref()));
+        node.append(table, home(&run[0].0), batch(records, None)).await.unwrap();
+    }
+}
+
+async fn create(node: &Simulated, name: &str, query: &Query, case: &str) {
+    for (name, text) in query.views.iter().map(|(name, text)| (name.as_str(), text)).chain([(name, &query.streaming)]) {
+        let created = node.sql(&format!("CREATE MATERIALIZED VIEW IF NOT EXISTS {name} AS {text}")).await;
+        created.unwrap_or_else(|error| panic!("{error}: {case}"));
+    }
+}
+
+/// Returns how many rows there are.
+async fn compare(node: &Simulated, name: &str, query: &Query, case: &str) -> usize {
+    let expected = node.sql(&query.batch).await.unwrap_or_else(|error| panic!("{error}: {case}"));
+    let (rows, counts) = (expected.len(), node.job(name).await.unwrap().records.unwrap());
+    assert_eq!((counts.late, counts.rejected, counts.errors), (0, 0, 0), "{case}");
+    assert_same_rows(node.sql(&format!("SELECT * FROM {name}")).await.unwrap(), expected, case);
+    rows
+}
+
+/// Returns how many of its queries have rows.
+async fn run_case(seed: u64) -> usize {
+    let random = &mut Random::seed_from_u64(seed);
+    let mut setup = Setup::roomy();
+    setup.cluster.shards = Some(random.random_range(1..=3));
+    setup.limits.state_cache_bytes = *[0, 200_000, 8 << 20].choose(random).unwrap();
+    setup.limits.queue_bytes = *[500, 64 << 10].choose(random).unwrap();
+    let key_length = *[1, 1, 200, 3000].choose(random).unwrap();
+    let mut composer = Composer::new(random);
+    let queries: Vec<_> = (0..3).map(|at| (format!("v{at}"), composer.compose())).collect();
+    let case = |query: &Query| format!("seed {seed}: {} {:?}", query.streaming, query.views);
+
+    let (mut node, mut turn) = (Simulated::start(setup).await, 0);
+    create_tables(&node, random).await;
+    for _ in 0..56 {
+        let (name, query) = queries.choose(random).unwrap();
+        match random.random_range(0..20) {
+            0 => node = node.restart_after_power_cut(random.random()).await,
+            1..=3 => create(&node, name, query, &case(query)).await,
+            4 if !query.waits && node.job(name).await.is_ok() => {
+                node.wait(name).await.unwrap_or_else(|error| panic!("{error}: {}", case(query)));
+                compare(&node, name, query, &case(query)).await;
+            }
+            _ => produce(&node, random, &mut turn, key_length).await,
+        }
+    }
+    let mut with_rows = 0;
+    for (name, query) in &queries {
+        create(&node, name, query, &case(query)).await;
+        if random.random_bool(0.3) {
+            node = node.restart_after_power_cut(random.random()).await;
+        }
+        node.finish(name).await.unwrap_or_else(|error| panic!("{error}: {}", case(query)));
+        with_rows += usize::from(compare(&node, name, query, &case(query)).await > 0);
+    }
+    node.close().await.unwrap();
+    with_rows
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn random_queries_over_random_changes_give_the_batch_answer() {
+    let (seeds, mut with_rows) = (seeds(0..24), 0);
+    for seed in seeds.clone() {
+        with_rows += run_case(seed).await;
+    }
+    assert!(with_rows >= seeds.count(), "most queries should have rows, and {with_rows} had");
+}

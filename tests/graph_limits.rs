@@ -1,0 +1,95 @@
+//! Joins and rankings whose work does not fit in one step or one cache.
+
+use crate::support::{Setup, Simulated, eventually};
+
+async fn written(node: &Simulated, job: &str) -> u64 {
+    node.job(job).await.unwrap().records.unwrap().written
+}
+
+#[tokio::test]
+async fn one_row_that_joins_very_many_spreads_over_steps_through_a_power_cut_and_stalls_no_other_job() {
+    const ROWS: u64 = 20_000;
+    let mut node = Simulated::start(Setup::roomy()).await;
+    for table in ["many (k INT, n INT)", "few (k INT, pad STRING)", "other (n INT)"] {
+        node.sql(&format!("CREATE TABLE {table} WITH (partitions = 2)")).await.unwrap();
+    }
+    node.sql("CREATE MATERIALIZED VIEW v AS SELECT n, pad FROM many JOIN few ON many.k = few.k").await.unwrap();
+    node.sql("CREATE MATERIALIZED VIEW copy AS SELECT n FROM other").await.unwrap();
+    node.produce("many", 0, &(0..ROWS).map(|n| format!(r#"{{"k":1,"n":{n}}}"#)).collect::<Vec<_>>()).await.unwrap();
+    node.wait("v").await.unwrap();
+
+    node.produce("few", 1, &[format!(r#"{{"k":1,"pad":"{}"}}"#, "x".repeat(1000))]).await.unwrap();
+    eventually("a first part is written", async || (written(&node, "v").await > 0).then_some(())).await;
+    for partition in 0..2 {
+        node.produce("other", partition, &[r#"{"n":1}"#.to_owned()]).await.unwrap();
+    }
+    node.wait("copy").await.unwrap();
+    assert!(written(&node, "v").await < ROWS);
+    node = node.restart_after_power_cut(1).await;
+    node.wait("v").await.unwrap();
+    assert_eq!(written(&node, "v").await, ROWS);
+    assert_eq!(node.sql("SELECT count(DISTINCT n) AS n FROM v").await.unwrap(), [format!(r#"{{"n":{ROWS}}}"#)]);
+
+    let job = node.job("v").await.unwrap();
+    assert_eq!((job.tasks.len(), job.skew_percent), (2, 200), "one of two tasks has the only key");
+    node.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_watermark_frees_all_that_it_bounds_however_large_a_key_is() {
+    const ROWS: u64 = 3000;
+    let mut setup = Setup::roomy();
+    setup.limits.state_cache_bytes = 0;
+    let node = Simulated::start(setup).await;
+    node.sql("CREATE TABLE t (pad STRING, at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
+    let row = |at: u64| format!(r#"{{"pad":"{at:0400}","at":{}}}"#, 1_700_000_000_000 + at / 2);
+    node.produce("t", 0, &(0..ROWS).map(row).collect::<Vec<_>>()).await.unwrap();
+    node.produce("t", 0, &[row(1 << 30)]).await.unwrap();
+    let queries = [
+        "SELECT pad FROM SESSION(t, at, INTERVAL '1' SECOND)",
+        "SELECT min(pad) OVER (ORDER BY at RANGE INTERVAL '1' HOUR PRECEDING) AS pad FROM t",
+        "SELECT a.pad FROM t a LEFT JOIN t b ON b.at BETWEEN a.at + INTERVAL '1' HOUR AND a.at + INTERVAL '2' HOUR",
+        "SELECT unnest(pads) AS pad FROM (SELECT array_agg(pad) AS pads FROM TUMBLE(t, at, INTERVAL '1' DAY) GROUP BY window_end)",
+    ];
+    for query in queries {
+        node.sql(&format!("CREATE MATERIALIZED VIEW v AS {query}")).await.unwrap();
+        node.wait("v").await.unwrap();
+        let job = node.job("v").await.unwrap();
+        assert_eq!(job.records.unwrap().written, ROWS, "{query}");
+        assert!(job.state_bytes < 2000, "only the last row is held, and it has {} bytes: {query}", job.state_bytes);
+        node.sql("DROP MATERIALIZED VIEW v").await.unwrap();
+    }
+    node.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_key_with_too_many_partial_matches_loses_the_oldest_and_says_so() {
+    let node = Simulated::start(Setup::roomy()).await;
+    node.sql("CREATE TABLE t (n INT, at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
+    let row = |n: u64| format!(r#"{{"n":{n},"at":{}}}"#, 1_700_000_000 + n);
+    node.produce("t", 0, &(1..=504).map(row).collect::<Vec<_>>()).await.unwrap();
+    let view = "CREATE MATERIALIZED VIEW v AS SELECT * FROM t MATCH_RECOGNIZE (ORDER BY at MEASURES FIRST(a.n) AS n \
+                AFTER MATCH SKIP TO NEXT ROW PATTERN (a+ b) DEFINE a AS n < 504, b AS n = 504)";
+    node.sql(view).await.unwrap();
+    node.finish("v").await.unwrap();
+    assert_eq!(node.sql("SELECT min(n) AS first, count(*) AS n FROM v").await.unwrap(), [r#"{"first":4,"n":500}"#]);
+    let job = node.job("v").await.unwrap();
+    assert_eq!(job.records.unwrap().errors, 3);
+    assert!(job.last_rejected.unwrap().contains("more than 1000 partial matches"));
+    node.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_approximate_aggregates_are_near_and_keep_little() {
+    const VALUES: u64 = 30_000;
+    let node = Simulated::start(Setup::roomy()).await;
+    node.sql("CREATE TABLE t (n INT)").await.unwrap();
+    node.produce("t", 0, &(1..=VALUES).map(|n| format!(r#"{{"n":{n}}}"#)).collect::<Vec<_>>()).await.unwrap();
+    let view = "SELECT approx_count_distinct(n) AS kinds, approx_percentile_cont(0.9) WITHIN GROUP (ORDER BY n) AS high FROM t";
+    node.sql(&format!("CREATE MATERIALIZED VIEW v AS {view}")).await.unwrap();
+    node.wait("v").await.unwrap();
+    let near = "SELECT abs(kinds - 30000) < 1500 AS kinds, abs(high - 27000) < 110 AS high FROM v";
+    assert_eq!(node.sql(near).await.unwrap(), [r#"{"kinds":true,"high":true}"#]);
+    assert!(node.job("v").await.unwrap().state_bytes < 8 * VALUES);
+    node.close().await.unwrap();
+}
