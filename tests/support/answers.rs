@@ -21,7 +21,10 @@ pub fn assert_same_rows(view: Vec<String>, batch: Vec<String>, case: &str) {
         rows
     };
     let (view, batch) = (cells(view), cells(batch));
-    assert_eq!(view.len(), batch.len(), "{case}");
+    let only_in = |own: &[Vec<Value>], other: &[Vec<Value>]| {
+        Value::from_iter(own.iter().filter(|row| !other.contains(row)).take(3).cloned())
+    };
+    assert_eq!(view.len(), batch.len(), "{case}: view {}, batch {}", only_in(&view, &batch), only_in(&batch, &view));
     let is_same = |(a, b): (&Value, &Value)| match a.as_f64().zip(b.as_f64()).filter(|_| a.is_f64()) {
         Some((a, b)) => (a - b).abs() <= 1e-9 * a.abs().max(1.0),
         None => a == b,

@@ -64,7 +64,7 @@ fn sessions(input: &LogicalPlan, gap: Millis, partition: &[Expr], time: &Expr) -
     let with_peers = datafusion::logical_expr::WindowFrame::new(Some(false));
     let rows = with(input, [millis])?
         .filter(ident(TIME).is_not_null())?
-        .window([in_order(lag(ident(TIME), None, None)).build()?.alias(BEFORE)])?
+        .window([in_order(lag(ident(TIME), Some(1), None)).build()?.alias(BEFORE)])?
         .window([in_order(max(if_first)).window_frame(with_peers).build()?.alias(START)])?;
     rows.window([max(ident(TIME) + lit(gap)).partition_by([partition, &[ident(START)]].concat()).build()?.alias(END)])
 }

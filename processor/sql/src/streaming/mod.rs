@@ -30,7 +30,7 @@ pub(crate) use self::lateral::unnest_beside;
 pub(crate) use self::lowering::lower;
 pub(crate) use self::pattern::{Condition, PatternQuery, TermQuery};
 use crate::error::{SqlResult, external};
-use crate::syntax::{WindowCall, WindowKind};
+use crate::syntax::{WindowCall, WindowData, WindowKind};
 use crate::window::{Bound, Window, Zone};
 
 /// Its expressions are over its input. They are kept from DataFusion's rewrites, which leave that input's columns alone.
@@ -133,7 +133,10 @@ pub(crate) struct Relations {
 
 impl Relations {
     fn windows(&self, call: WindowCall, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
-        let input = context.plan(call.data.relation()).sql()?;
+        let WindowData::Query(subquery) = call.data else {
+            return Err(Error::internal("a window's table is not prepared"));
+        };
+        let input = context.plan(TableFactor::Derived { lateral: false, subquery, alias: None, sample: None }).sql()?;
         let mut column = |name: &String| {
             context.sql_to_expr(ast::Expr::Identifier(ast::Ident::with_quote('"', name)), input.schema()).sql()
         };

@@ -22,7 +22,7 @@ pub(crate) use interval::to_millis as interval_millis;
 pub(crate) use options::Options;
 pub(crate) use query::{StandIn, prepare, prepare_expr};
 pub(crate) use tokens::WITHIN;
-pub(crate) use windows::{WindowCall, WindowKind};
+pub(crate) use windows::{WindowCall, WindowData, WindowKind};
 
 use crate::error::SqlResult;
 

@@ -5,15 +5,15 @@ use std::ops::ControlFlow;
 
 use datafusion::common::Column;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
-    VisitMut, VisitorMut,
+    AccessExpr, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias,
+    TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
 };
 use logmill_proto::catalog::fold_case;
 use logmill_proto::{Error, Result};
 
 use super::flink;
-use super::tokens::AS_OF;
-use super::windows::{WindowCall, WindowData, WindowKind, named_argument};
+use super::tokens::{AS_OF, SUBQUERY};
+use super::windows::{WindowCall, WindowData, WindowKind, named_argument, read_through_subquery};
 use crate::batch::AsOf;
 use crate::window::Window;
 
@@ -82,15 +82,28 @@ fn name_as_typed(item: &mut SelectItem) {
 }
 
 /// The name after the last dot.
-fn last_field(expr: &Expr) -> Option<&Ident> {
+fn last_field(expr: &Expr) -> Option<Ident> {
     match expr {
-        Expr::CompoundIdentifier(names) => names.last(),
-        Expr::CompoundFieldAccess { access_chain, .. }
-            if let Some(AccessExpr::Dot(Expr::Identifier(name))) = access_chain.last() =>
-        {
-            Some(name)
-        }
+        Expr::CompoundIdentifier(names) => names.last().cloned(),
+        Expr::CompoundFieldAccess { access_chain, .. } => match access_chain.last()? {
+            AccessExpr::Dot(Expr::Identifier(name)) => Some(name.clone()),
+            AccessExpr::Dot(Expr::Value(name)) => {
+                name.value.clone().into_string().map(|name| Ident::with_quote('"', name))
+            }
+            _ => None,
+        },
         _ => None,
+    }
+}
+
+/// In `items[1].price`, DataFusion takes the field's name only as a string.
+fn quote_fields(expr: &mut Expr) {
+    let Expr::CompoundFieldAccess { root, access_chain } = expr else { return };
+    let is_named = matches!(**root, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
+    for access in access_chain.iter_mut().skip_while(|access| is_named && matches!(access, AccessExpr::Dot(_))) {
+        if let AccessExpr::Dot(Expr::Identifier(name)) = access {
+            *access = AccessExpr::Dot(Expr::value(Value::SingleQuotedString(name.value.clone())));
+        }
     }
 }
 
@@ -114,7 +127,7 @@ fn name_fields(select: &mut Select) {
     for item in &mut select.projection {
         let SelectItem::UnnamedExpr(expr) = item else { continue };
         let is_column = matches!(expr, Expr::CompoundIdentifier(names) if names.len() == 2 && select.from.iter().any(|from| has_table(from, &names[0])));
-        if let Some(alias) = last_field(expr).filter(|_| !is_column).cloned() {
+        if let Some(alias) = last_field(expr).filter(|_| !is_column) {
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
         }
     }
@@ -177,6 +190,7 @@ impl VisitorMut for PreparedQuery {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         super::digits::keep_cast_digits(expr);
         flink::rename_aggregate(expr);
+        quote_fields(expr);
         flow(flink::translate(expr).map(|meaning| meaning.into_iter().for_each(|meaning| *expr = meaning)))
     }
 
@@ -208,6 +222,13 @@ impl PreparedQuery {
             self.relations.insert(plain);
             return Ok(());
         };
+        if let (SUBQUERY, [FunctionArg::Unnamed(FunctionArgExpr::Expr(Expr::Subquery(subquery)))]) =
+            (&*plain, &given[..])
+        {
+            *factor =
+                TableFactor::Derived { lateral: false, subquery: subquery.clone(), alias: alias.take(), sample: None };
+            return Ok(());
+        }
         let name_by = |alias: &mut Option<TableAlias>, table: &str| {
             alias.get_or_insert(TableAlias {
                 explicit: true,
@@ -223,6 +244,7 @@ impl PreparedQuery {
                 }
                 _ => {
                     name_by(alias, &table);
+                    args.iter_mut().try_for_each(|args| read_through_subquery(&mut args.args, &table))?;
                     self.relations.insert(table);
                     return Ok(());
                 }

@@ -21,9 +21,10 @@ const CHAINING_WORDS: [&str; 17] = [
 /// These deepen the plan wherever they stand, whatever commas come between.
 const PLAN_WORDS: [&str; 6] = ["SELECT", "VALUES", "UNION", "INTERSECT", "EXCEPT", "JOIN"];
 
-/// The names of the arguments and the pattern variable that three of Flink's clauses become.
+/// The names that Flink's clauses are respelled with.
 pub(super) const PARTITION_BY: &str = "partition by";
 pub(super) const AS_OF: &str = "as of";
+pub(super) const SUBQUERY: &str = "in brackets";
 pub(crate) const WITHIN: &str = "within the time";
 
 pub(super) fn is_word(token: &Token, text: &str) -> bool {
@@ -115,6 +116,28 @@ fn closes_types(tokens: &[TokenWithSpan]) -> bool {
     })
 }
 
+/// Whether `tokens` begin with a subquery in brackets that MATCH_RECOGNIZE follows, after any alias.
+fn is_searched(tokens: &[TokenWithSpan]) -> bool {
+    let mut depth = 0;
+    let is_closed = |token: &TokenWithSpan| {
+        depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+        depth == 0
+    };
+    let end = tokens
+        .get(1)
+        .filter(|first| is_any(&first.token, &["SELECT", "WITH"]))
+        .and_then(|_| tokens.iter().position(is_closed));
+    let after = end
+        .map_or(&[][..], |end| &tokens[end + 1..])
+        .iter()
+        .map(|token| &token.token)
+        .filter(|token| !is_word(token, "AS"));
+    after
+        .take(2)
+        .take_while(|token| matches!(token, Token::Word(_)) && !is_word(token, "JOIN"))
+        .any(|token| is_word(token, "MATCH_RECOGNIZE"))
+}
+
 /// What an open bracket belongs to.
 #[derive(Clone, Copy, PartialEq)]
 enum Bracket {
@@ -122,6 +145,8 @@ enum Bracket {
     Wrapper,
     Window,
     Pattern,
+    /// A subquery that a pattern reads.
+    Searched,
     Other,
 }
 
@@ -129,6 +154,7 @@ enum Bracket {
 /// | --- | --- |
 /// | `TABLE(SESSION(TABLE t PARTITION BY k, …))` | `SESSION(t, "partition by" => k, …)` |
 /// | `t FOR SYSTEM_TIME AS OF x.at` | `t("as of" => x.at)` |
+/// | `(SELECT …) MATCH_RECOGNIZE` | `"in brackets"((SELECT …)) MATCH_RECOGNIZE` |
 /// | `WITHIN INTERVAL '1' HOUR DEFINE` | `DEFINE "within the time" AS INTERVAL '1' HOUR,` |
 fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     let at = |at: usize| tokens.get(at).map_or(&Token::EOF, |token| &token.token);
@@ -148,12 +174,20 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 brackets.push(Bracket::Wrapper);
                 (Vec::new(), 2)
             }
+            Token::LParen if is_searched(&tokens[position..]) => {
+                brackets.push(Bracket::Searched);
+                (vec![quoted(SUBQUERY), Token::LParen, Token::LParen], 1)
+            }
             Token::LParen => {
                 let kind = if is_window(before) { Bracket::Window } else { Bracket::Other };
                 brackets.push(if is_word(before, "MATCH_RECOGNIZE") { Bracket::Pattern } else { kind });
                 (vec![Token::LParen], 1)
             }
-            Token::RParen => (Vec::from_iter((brackets.pop() != Some(Bracket::Wrapper)).then_some(Token::RParen)), 1),
+            Token::RParen => match brackets.pop() {
+                Some(Bracket::Wrapper) => (Vec::new(), 1),
+                Some(Bracket::Searched) => (vec![Token::RParen; 2], 1),
+                _ => (vec![Token::RParen], 1),
+            },
             _ if inside == Some(Bracket::Window)
                 && sees(position, "TABLE")
                 && matches!(at(position + 1), Token::Word(_) | Token::LParen) =>

@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Query, TableFactor,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Query,
 };
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result};
 
 use super::interval;
 use super::tokens::PARTITION_BY;
+use crate::error::SqlResult;
 use crate::window::{Calendar, Window};
 
 pub(crate) struct WindowCall {
@@ -36,24 +39,19 @@ pub(super) const FUNCTIONS: [(&str, &[&str], &str); 4] = [
     ("session", &["data", "timecol", "gap"], "SESSION(table PARTITION BY key, column, gap)"),
 ];
 
-impl WindowData {
-    pub fn relation(self) -> TableFactor {
-        match self {
-            Self::Query(subquery) => TableFactor::Derived { lateral: false, subquery, alias: None, sample: None },
-            Self::Named(name) => TableFactor::Table {
-                name: ObjectName::from(Ident::with_quote('"', name)),
-                alias: None,
-                args: None,
-                with_hints: Vec::new(),
-                version: None,
-                with_ordinality: false,
-                partitions: Vec::new(),
-                json_path: None,
-                sample: None,
-                index_hints: Vec::new(),
-            },
-        }
+/// Makes a window's table, which is its first argument or is named `data`, a subquery. DataFusion looks for tables there.
+pub(super) fn read_through_subquery(arguments: &mut [FunctionArg], table: &str) -> Result<()> {
+    let text = format!("SELECT * FROM {}", Ident::with_quote('"', table));
+    let query = Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_query()).sql()?;
+    if let Some(data) =
+        arguments.iter_mut().find(|argument| name_and_value(argument).0.is_none_or(|name| name == "data"))
+    {
+        let (FunctionArg::Unnamed(value)
+        | FunctionArg::Named { arg: value, .. }
+        | FunctionArg::ExprNamed { arg: value, .. }) = data;
+        *value = Expr::Subquery(query).into();
     }
+    Ok(())
 }
 
 fn name_and_value(argument: &FunctionArg) -> (Option<String>, Option<&Expr>) {

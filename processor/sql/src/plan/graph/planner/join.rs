@@ -154,12 +154,12 @@ impl Planner<'_> {
             let is_never_padded = shown[side] && (alone[1 - side] == Alone::Never || !shown[1 - side]);
             layout.relation.facts.roles.retain(|role| is_never_padded && is_held(role));
             relations.push(layout.carry(relations.first().map_or(0, |left: &Relation| left.over.len()))?);
-            let route = if broadcast[side] {
-                Route::Broadcast
-            } else if broadcast[1 - side] {
-                Route::Local
-            } else {
-                Route::ByKey
+            let hashed = keys[..keying.hashed].iter().map(|key| key[side].expr.as_column()).collect::<Option<Vec<_>>>();
+            let is_at_owner = hashed.is_some() && hashed == layout.relation.facts.spread;
+            let route = match broadcast[side] {
+                true => Route::Broadcast,
+                false if broadcast[1 - side] || is_at_owner => Route::Local,
+                false => Route::ByKey,
             };
             ports.push(Port { node: layout.node(self)?, route });
             sides.push(plan);
