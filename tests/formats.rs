@@ -1,7 +1,7 @@
 //! Each folder in `tests/formats` is a data directory that a release left, with checkpoints, a log to replay, and jobs
 //! in mid-window. It must open whole, and go on to the same results as one that this version wrote.
 //!
-//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v3`.
+//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v4`.
 
 use std::fs;
 use std::path::Path;
@@ -25,6 +25,44 @@ const DEFINITIONS: &str = "
 
 const JOBS: [&str; 4] = ["hops", "totals", "large", "copying"];
 
+/// What version 3 added: each operator of a graph, nested values, and computed columns.
+const GRAPHS: [(&str, &str); 7] = [
+    ("joined", "SELECT e.n, l.n AS last FROM events e FULL JOIN latest l ON e.k = l.k AND e.n > l.n"),
+    (
+        "near",
+        "SELECT a.k, b.n FROM events a LEFT JOIN events b ON a.k = b.k AND b.at BETWEEN a.at + INTERVAL '1' SECOND AND a.at + INTERVAL '1' MINUTE",
+    ),
+    ("ranked", "SELECT k, n FROM latest ORDER BY n DESC, k LIMIT 2"),
+    (
+        "visits",
+        "SELECT k, array_agg(n ORDER BY at) AS every, round(stddev(n), 6) AS spread, approx_distinct(n) AS kinds, sum(price) AS paid \
+                FROM SESSION(events PARTITION BY k, at, INTERVAL '1' MINUTE) GROUP BY k, window_end",
+    ),
+    ("rolling", "SELECT pair, min(n) OVER (PARTITION BY k ORDER BY at ROWS 2 PRECEDING) AS low FROM pairs"),
+    (
+        "rises",
+        "SELECT * FROM events MATCH_RECOGNIZE (PARTITION BY k ORDER BY at MEASURES sum(a.n) AS n PATTERN (a+ b) DEFINE b AS b.n < PREV(b.n))",
+    ),
+    ("priced", "SELECT e.n, v.n AS was FROM events e JOIN versions FOR SYSTEM_TIME AS OF e.at v ON e.k = v.k"),
+];
+
+fn create_graphs(node: &Process) {
+    let rest = "at TIMESTAMP, WATERMARK FOR at AS at) WITH (topic = 'events', idle_timeout = 'never')";
+    node.run(&["sql", &format!("CREATE TABLE pairs (k STRING, n INT, pair AS named_struct('k', k, 'n', n), {rest}")]);
+    node.run(&["sql", &format!("CREATE TABLE versions (k STRING PRIMARY KEY, n INT, {rest}")]);
+    GRAPHS
+        .iter()
+        .for_each(|(name, query)| drop(node.run(&["sql", &format!("CREATE MATERIALIZED VIEW {name} AS {query}")])));
+}
+
+fn complete_graphs(node: &Process) -> Vec<Vec<String>> {
+    let rows = |(name, _): &(&str, _)| {
+        node.run(&["job", "finish", name]);
+        sorted(node.run(&["sql", &format!("SELECT * FROM {name}"), "--output", "json"]).lines().map(str::to_owned))
+    };
+    GRAPHS.iter().map(rows).collect()
+}
+
 fn feed(node: &Process, part: u32) {
     let event = |id: u32| {
         let at = 1_700_000_000 + 7 * id - if id % 19 == 18 { 400 } else { 0 };
@@ -32,7 +70,8 @@ fn feed(node: &Process, part: u32) {
     };
     let records: String = (20 * part..20 * (part + 1)).map(event).collect();
     node.feed(&["produce", "events", "--key", "k"], records + "{\"k\":\"bad\",\"n\":\"many\"}\n");
-    JOBS.iter().for_each(|job| drop(node.run(&["job", "wait", job])));
+    let jobs = node.objects(&["job", "list"]);
+    jobs.iter().for_each(|job| drop(node.run(&["job", "wait", job["name"].as_str().unwrap()])));
 }
 
 fn complete(node: &Process) -> Vec<Vec<String>> {
@@ -98,6 +137,7 @@ async fn what_each_release_stored_opens_whole() {
     node.flags = vec!["--shards=2".to_owned()];
     node.resume();
     node.run(&["sql", DEFINITIONS]);
+    create_graphs(&node);
     feed(&node, 0);
     feed_version_2(&node, 0).await;
     assert!(node.terminate().success());
@@ -109,7 +149,8 @@ async fn what_each_release_stored_opens_whole() {
         copy(&node.data_dir(), &releases.join(name));
     }
     node.resume();
-    let expected = complete(&node);
+    let (expected, expected_of_graphs) = (complete(&node), complete_graphs(&node));
+    assert!(expected_of_graphs.iter().all(|lines| !lines.is_empty()), "{expected_of_graphs:?}");
     check_version_2(&node).await;
     assert!(expected.iter().all(|lines| !lines.is_empty()), "{expected:?}");
 
@@ -123,7 +164,10 @@ async fn what_each_release_stored_opens_whole() {
         if !release.ends_with("v1") {
             check_version_2(&node).await;
         }
+        if !release.ends_with("v1") && !release.ends_with("v2") {
+            assert_eq!(complete_graphs(&node), expected_of_graphs, "{}", release.display());
+        }
         // An earlier release must refuse it from now on.
-        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 2);
+        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 3);
     }
 }

@@ -14,6 +14,7 @@ mod formats;
 mod graph_limits;
 mod job_limits;
 mod kafka;
+mod manual;
 mod stories;
 mod support;
 mod upkeep;

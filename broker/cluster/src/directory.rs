@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use crate::status::Member;
 use crate::{ClusterOptions, Entrance};
 
-/// The version stands for the whole directory. A release that knows only 1 would take compacted segments for leftovers.
-const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 2 };
+/// The version stands for the whole directory. A release that knows only 1 would take compacted segments for leftovers,
+/// and one that knows only 2 would fail every job that has a graph.
+const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 3 };
 const FILE_NAME: &str = "node";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

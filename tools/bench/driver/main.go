@@ -61,6 +61,10 @@ func main() {
 			brokers.createTopic(given.take("topic"), int(given.number("replicas")), given)
 		case "clear":
 			brokers.deleteTopics(given["prefix"])
+		case "load":
+			brokers.load(given["topic"], given["file"])
+		case "digest":
+			answer = brokers.digest(given["topic"], given["keyed"] == "true")
 		case "open":
 			open = brokers.open(given["job"], given["input"], given["output"])
 		case "run":

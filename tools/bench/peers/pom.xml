@@ -10,6 +10,7 @@
     <module>support</module>
     <module>kafka</module>
     <module>flink</module>
+    <module>flink-sql</module>
   </modules>
 
   <properties>

@@ -23,6 +23,12 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 enum Part {
     /// Throughput, latency, CPU and memory of every system, on every workload
     Compare,
+    /// Nexmark's 23 queries, beside Flink SQL
+    Nexmark,
+    /// A join and an aggregate whose state is ten times the memory, beside Flink on RocksDB
+    LargeState,
+    /// An aggregate with half of all records on one key
+    HotKey,
     /// The pause in every system's answers after a crash
     Recovery,
     /// Latency beside a backfill, and beside a reader of cold data
@@ -77,6 +83,10 @@ struct Args {
     #[arg(long, value_delimiter = ',', default_value = "small,large,count,shuffle,window")]
     jobs: Vec<Job>,
 
+    /// Run only these queries of Nexmark, such as q4,q9, or of the large state: join, aggregate
+    #[arg(long, value_delimiter = ',')]
+    queries: Vec<String>,
+
     /// Compare only under these loads. Half of capacity needs the saturated runs, and includes them
     #[arg(long, value_delimiter = ',', default_value = "low,half")]
     loads: Vec<Load>,
@@ -111,6 +121,9 @@ async fn main() -> Outcome {
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         match part {
             Part::Compare => parts::compare::run(&args, figures).await?,
+            Part::Nexmark => parts::sql::nexmark(&args, figures).await?,
+            Part::LargeState => parts::sql::large_state(&args, figures).await?,
+            Part::HotKey => parts::hot_key::run(&args, figures).await?,
             Part::Recovery => parts::recovery::run(&args, figures).await?,
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,

@@ -15,7 +15,10 @@ const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/driver");
 const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
 /// Ample for the jobs' state, and about the heap that Flink gives a task manager by default.
-const PROCESSOR_JVM: [&str; 2] = ["-Xmx512m", "-XX:+UseParallelGC"];
+const HEAP: &str = "-Xmx512m";
+
+/// Nexmark's joins keep every bid.
+const HEAP_FOR_JOINS: &str = "-Xmx4g";
 
 pub fn java(module: &str, options: &[&str], class: &str) -> Outcome<Command> {
     static BUILT: OnceLock<Result<(), String>> = OnceLock::new();
@@ -49,17 +52,21 @@ impl Program {
     }
 
     pub fn streams() -> Outcome<Self> {
-        Self::processor("kafka", "logmill.bench.StreamsPeer")
+        Self::processor("kafka", "logmill.bench.StreamsPeer", HEAP)
     }
 
     pub fn flink() -> Outcome<Self> {
-        Self::processor("flink", "logmill.bench.FlinkPeer")
+        Self::processor("flink", "logmill.bench.FlinkPeer", HEAP)
     }
 
-    fn processor(module: &str, class: &'static str) -> Outcome<Self> {
+    pub fn flink_sql() -> Outcome<Self> {
+        Self::processor("flink-sql", "logmill.bench.FlinkSqlPeer", HEAP_FOR_JOINS)
+    }
+
+    fn processor(module: &str, class: &'static str, heap: &str) -> Outcome<Self> {
         let folder = TempDir::new()?;
         let temporary = format!("-Djava.io.tmpdir={}", folder.path().display());
-        Self::start(java(module, &[&PROCESSOR_JVM[..], &[&temporary]].concat(), class)?, class, folder)
+        Self::start(java(module, &[heap, "-XX:+UseParallelGC", &temporary], class)?, class, folder)
     }
 
     fn start(mut command: Command, name: &'static str, folder: TempDir) -> Outcome<Self> {

@@ -31,6 +31,9 @@ const CLIENTS: &str = "producer.send.buffer.bytes=-1 consumer.receive.buffer.byt
 const LARGE_BATCHES: &str = "producer.batch.size=524288 producer.linger.ms=100 consumer.max.poll.records=10000 \
     consumer.max.partition.fetch.bytes=4194304";
 
+const FLINK_PROCESS: &str = "pipeline.object-reuse=true restart-strategy.type=none rest.bind-address=127.0.0.1 \
+    jobmanager.bind-host=127.0.0.1 taskmanager.bind-host=127.0.0.1";
+
 /// State is in memory, which is the faster store.
 pub fn streams(tuning: Tuning, job: Job) -> String {
     let own = match tuning {
@@ -58,9 +61,33 @@ pub fn flink(tuning: Tuning) -> String {
             pipeline.auto-watermark-interval=5ms"
         ),
     };
+    format!("{CLIENTS} producer.transaction.timeout.ms=60000 pipeline.generic-types=false {FLINK_PROCESS} {own}")
+}
+
+/// A keyed sink then writes each key once for this many changes, as Logmill does for a step.
+pub const FLINK_UPSERTS: &str = "'sink.buffer-flush.max-rows' = '50000', 'sink.buffer-flush.interval' = '2s'";
+
+/// As options of a table.
+pub fn flink_clients() -> String {
+    let settings = CLIENTS
+        .split_whitespace()
+        .chain(LARGE_BATCHES.split_whitespace())
+        .chain(["producer.transaction.timeout.ms=900000"]);
+    let options = settings.filter_map(|setting| setting.split_once('.')?.1.split_once('='));
+    options.map(|(name, value)| format!("'properties.{name}' = '{value}'")).collect::<Vec<_>>().join(", ")
+}
+
+/// With mini-batches and checkpoints as in Flink's own runs of Nexmark. State is on the heap, which is the faster
+/// backend, unless RocksDB is given this many MiB.
+pub fn flink_sql(rocksdb_mebibytes: Option<u64>) -> String {
+    let state = rocksdb_mebibytes.map(|size| {
+        format!("state.backend.type=rocksdb execution.checkpointing.incremental=true taskmanager.memory.managed.size={size}m \
+                 state.backend.rocksdb.use-bloom-filter=true")
+    });
     format!(
-        "{CLIENTS} producer.transaction.timeout.ms=60000 pipeline.object-reuse=true pipeline.generic-types=false \
-        restart-strategy.type=none rest.bind-address=127.0.0.1 jobmanager.bind-host=127.0.0.1 \
-        taskmanager.bind-host=127.0.0.1 {own}"
+        "parallelism.default=2 execution.checkpointing.interval=180s table.exec.mini-batch.enabled=true \
+        table.exec.mini-batch.allow-latency=2s table.exec.mini-batch.size=50000 table.local-time-zone=UTC \
+        table.exec.sink.upsert-materialize=NONE {FLINK_PROCESS} {}",
+        state.unwrap_or_default()
     )
 }

@@ -31,8 +31,6 @@ pub(crate) struct Target<'a> {
 pub(crate) struct JobSettings {
     pub options: JobOptions,
     pub state_ttl: Option<Millis>,
-    /// The tables or aliases that hints ask to have sent to every task.
-    pub broadcasts: Vec<String>,
 }
 
 pub(crate) struct PlannedJob {
@@ -54,8 +52,7 @@ struct Output {
 pub(crate) fn plan_job(query: &PlannedQuery, settings: &JobSettings, target: Option<Target<'_>>) -> Result<PlannedJob> {
     let coerced =
         Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
-    let is_plain = settings.state_ttl.is_none() && settings.broadcasts.is_empty();
-    match Shape::of(&coerced, query).ok().filter(|shape| is_plain && shape.is_simple()) {
+    match Shape::of(&coerced, query).ok().filter(|shape| settings.state_ttl.is_none() && shape.is_simple()) {
         Some(shape) => plan_one_stage(query, &coerced, shape, settings.options, target),
         None => plan_graph(query, coerced, settings, target.as_ref()),
     }

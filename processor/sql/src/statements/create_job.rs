@@ -90,7 +90,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
             .filter(|ttl| *ttl > 0)
             .ok_or_else(|| Error::invalid("it must be at least a millisecond"))
     };
-    let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)?, broadcasts: create.broadcasts };
+    let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)? };
     let (planned, target) = match create.body {
         JobBody::View(query) => (plan_job(&session.plan(query, zone).await?, &settings, None)?, None),
         JobBody::Insert(insert) => {

@@ -15,9 +15,9 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
     let lines = match what {
         Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
         Explain::Existing(name) => Plan::decode(&session.catalog.job(&name)?.program.plan)?.explain()?,
-        Explain::Query(query, broadcasts) => {
+        Explain::Query(query) => {
             let query = session.plan(query, None).await?;
-            match plan_job(&query, &JobSettings { broadcasts, ..Default::default() }, None) {
+            match plan_job(&query, &JobSettings::default(), None) {
                 Ok(job) => job.plan.explain()?,
                 Err(refusal) => {
                     let in_batch = crate::streaming::lower(query.plan.clone()).map_err(|_| refusal.clone())?;

@@ -3,6 +3,7 @@
 mod columns;
 mod digits;
 mod flink;
+mod hints;
 mod interval;
 mod options;
 mod query;
@@ -18,6 +19,7 @@ use logmill_proto::{Error, Result};
 
 pub(crate) use columns::{Declared, TableBody};
 pub(crate) use digits::keep_inserted_digits;
+pub(crate) use hints::BROADCAST;
 pub(crate) use interval::to_millis as interval_millis;
 pub(crate) use options::Options;
 pub(crate) use query::{StandIn, prepare, prepare_expr};
@@ -55,8 +57,6 @@ pub(crate) struct CreateJob {
     pub name: String,
     pub if_not_exists: bool,
     pub options: Options,
-    /// What its hints ask to have broadcast.
-    pub broadcasts: Vec<String>,
     pub body: JobBody,
 }
 
@@ -67,8 +67,7 @@ impl CreateJob {
 }
 
 pub(crate) enum Explain {
-    /// With what its hints ask to have broadcast.
-    Query(Box<Query>, Vec<String>),
+    Query(Box<Query>),
     Create(CreateJob),
     Existing(String),
 }
@@ -85,8 +84,7 @@ pub(crate) enum Statement {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Statement> {
-    let (tokens, broadcasts) = tokens::tokenize(text)?;
-    let mut words = Words(Parser::new(&GenericDialect).with_tokens_with_locations(tokens), broadcasts);
+    let mut words = Words(Parser::new(&GenericDialect).with_tokens_with_locations(tokens::tokenize(text)?));
     let statement = words.statement()?;
     let _ = words.0.consume_token(&Token::SemiColon);
     if words.0.peek_token().token != Token::EOF {
@@ -95,8 +93,8 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
     Ok(statement)
 }
 
-/// The parser, reading keywords as plain words so that ours need no place in its list, and the statement's hints.
-struct Words<'a>(Parser<'a>, Vec<String>);
+/// The parser, reading keywords as plain words so that ours need no place in its list.
+struct Words<'a>(Parser<'a>);
 
 impl Words<'_> {
     /// Whether the space-separated `phrase` comes next.
@@ -216,7 +214,7 @@ impl Words<'_> {
         let options = self.options()?;
         self.require("AS")?;
         let body = if kind == Kind::View { JobBody::View(self.query()?) } else { JobBody::Insert(self.insert()?) };
-        Ok(Statement::CreateJob(CreateJob { name, if_not_exists, options, broadcasts: self.1.clone(), body }))
+        Ok(Statement::CreateJob(CreateJob { name, if_not_exists, options, body }))
     }
 
     fn insert(&mut self) -> Result<Insert> {
@@ -230,7 +228,7 @@ impl Words<'_> {
     fn explain(&mut self) -> Result<Explain> {
         self.take("PLAN FOR");
         if self.sees_query() {
-            return Ok(Explain::Query(self.query()?, self.1.clone()));
+            return Ok(Explain::Query(self.query()?));
         }
         if !self.take("CREATE") {
             return Ok(Explain::Existing(self.name_after_optional_kind()?));

@@ -8,6 +8,8 @@ use datafusion::sql::sqlparser::ast::{
     AccessExpr, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias,
     TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
 };
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
 use logmill_proto::catalog::fold_case;
 use logmill_proto::{Error, Result};
 
@@ -15,6 +17,7 @@ use super::flink;
 use super::tokens::{AS_OF, SUBQUERY};
 use super::windows::{WindowCall, WindowData, WindowKind, named_argument, read_through_subquery};
 use crate::batch::AsOf;
+use crate::error::SqlResult;
 use crate::window::Window;
 
 /// A table that the query reads in a window, or as of a time.
@@ -107,18 +110,28 @@ fn quote_fields(expr: &mut Expr) {
     }
 }
 
-fn has_table(from: &TableWithJoins, wanted: &Ident) -> bool {
-    [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)).any(|factor| match factor {
+/// The name by which a query refers to something after FROM.
+pub(super) fn alias_of(factor: &TableFactor) -> Option<&Ident> {
+    match factor {
         TableFactor::Table { alias: Some(alias), .. }
         | TableFactor::Derived { alias: Some(alias), .. }
         | TableFactor::UNNEST { alias: Some(alias), .. }
         | TableFactor::MatchRecognize { alias: Some(alias), .. }
-        | TableFactor::NestedJoin { alias: Some(alias), .. } => alias.name.value == wanted.value,
-        TableFactor::Table { name, .. } => {
-            name.0.last().and_then(|part| part.as_ident()).is_some_and(|name| name.value == wanted.value)
-        }
-        TableFactor::NestedJoin { table_with_joins, .. } => has_table(table_with_joins, wanted),
-        _ => false,
+        | TableFactor::NestedJoin { alias: Some(alias), .. } => Some(&alias.name),
+        TableFactor::Table { name, .. } => name.0.last()?.as_ident(),
+        _ => None,
+    }
+}
+
+pub(super) fn select_all(table: &str) -> Result<Box<Query>> {
+    let text = format!("SELECT * FROM {}", Ident::with_quote('"', table));
+    Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_query()).sql()
+}
+
+fn has_table(from: &TableWithJoins, wanted: &Ident) -> bool {
+    [&from.relation].into_iter().chain(from.joins.iter().map(|join| &join.relation)).any(|factor| match factor {
+        TableFactor::NestedJoin { table_with_joins, alias: None } => has_table(table_with_joins, wanted),
+        _ => alias_of(factor).is_some_and(|alias| alias.value == wanted.value),
     })
 }
 
@@ -165,7 +178,7 @@ impl VisitorMut for PreparedQuery {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         name_fields(select);
-        ControlFlow::Continue(())
+        flow(super::hints::mark_broadcasts(select))
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {

@@ -3,7 +3,6 @@
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
-use logmill_proto::catalog::fold_case;
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
 use logmill_proto::units::format_size;
 use logmill_proto::{Error, ErrorKind, Result};
@@ -39,33 +38,24 @@ fn is_window(token: &Token) -> bool {
     super::windows::FUNCTIONS.iter().any(|(name, ..)| is_word(token, name))
 }
 
-/// The names in a comment such as `/*+ BROADCAST(a, b) */`. Flink's other hints are about its own plans.
-fn broadcast_hints(token: &Token) -> Vec<String> {
-    let Token::Whitespace(Whitespace::MultiLineComment(comment)) = token else { return Vec::new() };
-    let hints = comment
-        .strip_prefix('+')
-        .into_iter()
-        .flat_map(|hints| hints.split(')'))
-        .filter_map(|hint| hint.split_once('('));
-    let lists = hints.filter(|(name, _)| name.trim_matches([',', ' ', '\n']).eq_ignore_ascii_case("broadcast"));
-    lists
-        .flat_map(|(_, names)| names.split(','))
-        .map(|name| fold_case(name.trim().trim_matches(['`', '"', '\''])))
-        .collect()
-}
-
-/// Also returns the tables that its hints ask to have broadcast.
-pub(super) fn tokenize(text: &str) -> Result<(Vec<TokenWithSpan>, Vec<String>)> {
+pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     if text.len() > MAX_STATEMENT_BYTES {
         let limit = format_size(MAX_STATEMENT_BYTES as u64);
         return Err(Error::new(ErrorKind::TooLarge, format!("the statement is longer than {limit}"))
             .with_help("load data with `logmill produce`"));
     }
     let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(ParserError::from).sql()?;
-    let broadcasts = tokens.iter().flat_map(|token| broadcast_hints(&token.token)).collect();
-    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut after_select = false;
+    tokens.retain(|TokenWithSpan { token, .. }| match token {
+        Token::Whitespace(Whitespace::MultiLineComment(hint)) => after_select && hint.starts_with('+'),
+        Token::Whitespace(_) => false,
+        other => {
+            after_select = is_word(other, "SELECT");
+            true
+        }
+    });
     check_depth(&tokens)?;
-    Ok((respell(&tokens), broadcasts))
+    Ok(respell(&tokens))
 }
 
 /// Bounds the depth of the tree before it is built, by counting the operators of each list item, brackets included.

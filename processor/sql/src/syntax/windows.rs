@@ -2,17 +2,13 @@
 
 use std::collections::HashMap;
 
-use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Query,
-};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, Query};
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result};
 
 use super::interval;
+use super::query::select_all;
 use super::tokens::PARTITION_BY;
-use crate::error::SqlResult;
 use crate::window::{Calendar, Window};
 
 pub(crate) struct WindowCall {
@@ -41,15 +37,13 @@ pub(super) const FUNCTIONS: [(&str, &[&str], &str); 4] = [
 
 /// Makes a window's table, which is its first argument or is named `data`, a subquery. DataFusion looks for tables there.
 pub(super) fn read_through_subquery(arguments: &mut [FunctionArg], table: &str) -> Result<()> {
-    let text = format!("SELECT * FROM {}", Ident::with_quote('"', table));
-    let query = Parser::new(&GenericDialect).try_with_sql(&text).and_then(|mut parser| parser.parse_query()).sql()?;
     if let Some(data) =
         arguments.iter_mut().find(|argument| name_and_value(argument).0.is_none_or(|name| name == "data"))
     {
         let (FunctionArg::Unnamed(value)
         | FunctionArg::Named { arg: value, .. }
         | FunctionArg::ExprNamed { arg: value, .. }) = data;
-        *value = Expr::Subquery(query).into();
+        *value = Expr::Subquery(select_all(table)?).into();
     }
     Ok(())
 }

@@ -3,9 +3,11 @@
 pub mod compare;
 pub mod failover;
 pub mod footprint;
+pub mod hot_key;
 pub mod limits;
 pub mod neighbours;
 pub mod recovery;
 pub mod scale;
+pub mod sql;
 pub mod steadiness;
 pub mod transport;

@@ -21,10 +21,13 @@ pub enum Table {
     Scale,
     Limits,
     Transport,
+    Nexmark,
+    LargeState,
+    HotKey,
 }
 
 impl Table {
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 15] = {
         use Table::*;
         [
             JobsLow,
@@ -34,6 +37,9 @@ impl Table {
             PlainLow,
             PlainHalf,
             PlainSaturated,
+            Nexmark,
+            LargeState,
+            HotKey,
             Recovery,
             Neighbours,
             Scale,
@@ -51,6 +57,9 @@ impl Table {
             Self::PlainLow => ("plain-low", "Produce to consume at a low rate"),
             Self::PlainHalf => ("plain-half", "Produce to consume at half of each system's capacity"),
             Self::PlainSaturated => ("plain-saturated", "Produce to consume, saturated"),
+            Self::Nexmark => ("nexmark", "Nexmark"),
+            Self::LargeState => ("large-state", "State ten times the memory"),
+            Self::HotKey => ("hot-key", "A hot key"),
             Self::Recovery => ("recovery", "Recovery"),
             Self::Neighbours => ("neighbours", "A live count beside bulk work"),
             Self::Scale => ("scale", "The cost of an event"),

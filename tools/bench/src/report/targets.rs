@@ -3,8 +3,10 @@
 use super::Measure::{self, *};
 use super::Table::{self, *};
 use super::{Figures, number};
+use crate::parts::hot_key;
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
+use crate::parts::sql::MEMORY_MEBIBYTES;
 use crate::session::Job::{self, *};
 use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
 
@@ -91,7 +93,36 @@ pub fn table(figures: &Figures) -> String {
     }
     let p99 = |neighbour: Neighbour| figures.median((Neighbours, neighbour.case(), LOGMILL), P99);
     let slowdown = p99(Neighbour::Backfill).zip(p99(Neighbour::None)).map(|(beside, alone)| beside / alone);
-    lines + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None])
+    lines + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None]) + &sql_lines(figures)
+}
+
+fn sql_lines(figures: &Figures) -> String {
+    let against_flink = |table, case, measure| {
+        Some(figures.median((table, case, LOGMILL), measure)? / figures.median((table, case, FLINK), measure)?)
+    };
+    let queries = figures.rows(Nexmark).into_iter().filter(|(_, system)| *system == FLINK);
+    let ratios: Vec<_> = queries.filter_map(|(query, _)| against_flink(Nexmark, query, RatePerCpu)).collect();
+    let mean =
+        (!ratios.is_empty()).then(|| (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp());
+    let mut lines = line("Nexmark for each CPU second against Flink, geometric mean", AtLeast(3.0), [mean, None]);
+    lines += &line("the same, for the worst query", AtLeast(1.0), [ratios.into_iter().reduce(f64::min), None]);
+    for query in ["join", "aggregate"] {
+        let memory =
+            figures.median((LargeState, query, LOGMILL), PeakMemory).map(|peak| peak / MEMORY_MEBIBYTES as f64);
+        lines += &line(
+            &format!("large {query}, throughput against Flink on RocksDB"),
+            AtLeast(1.0),
+            [against_flink(LargeState, query, Rate), None],
+        );
+        lines += &line(&format!("large {query}, peak memory against `--memory`"), AtMost(1.0), [memory, None]);
+    }
+    let [even, skewed] = hot_key::CASES.map(|case| figures.median((HotKey, case, LOGMILL), Rate));
+    lines
+        + &line(
+            "throughput with half of all records on one key",
+            AtLeast(0.7),
+            [skewed.zip(even).map(|(a, b)| a / b), None],
+        )
 }
 
 #[cfg(test)]

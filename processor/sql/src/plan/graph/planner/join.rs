@@ -14,6 +14,7 @@ use crate::plan::Expr;
 use crate::plan::graph::{Alone, Clock, Join, Keying, Op, Port, Route, Side};
 use crate::plan::planner::require_deterministic;
 use crate::plan::shape::unsupported;
+use crate::syntax::BROADCAST;
 
 /// What each side writes alone, and whose columns the join has.
 fn manner(join_type: JoinType) -> ([Alone; 2], [bool; 2]) {
@@ -72,24 +73,17 @@ fn joined_key(
     }
 }
 
-impl Planner<'_> {
-    /// Whether a hint asks for this side of a join to go to every task.
-    pub(super) fn is_broadcast(&mut self, side: &LogicalPlan) -> bool {
-        let (name, inner) = match side {
-            LogicalPlan::SubqueryAlias(alias) => (Some(alias.alias.table().to_owned()), Some(&alias.input)),
-            LogicalPlan::Filter(filter) => (None, Some(&filter.input)),
-            LogicalPlan::Projection(projection) => (None, Some(&projection.input)),
-            LogicalPlan::TableScan(scan) => (
-                crate::batch::TopicTable::of(scan)
-                    .map(|table| logmill_proto::catalog::fold_case(&table.table.entry.name)),
-                None,
-            ),
-            _ => (None, None),
-        };
-        let hint = self.broadcasts.iter_mut().find(|(hinted, _)| Some(hinted) == name.as_ref());
-        hint.map(|(_, is_used)| *is_used = true).is_some() || inner.is_some_and(|inner| self.is_broadcast(inner))
+/// Whether a hint asks for this side of a join to go to every task.
+pub(super) fn is_broadcast(side: &LogicalPlan) -> bool {
+    match side {
+        LogicalPlan::SubqueryAlias(alias) => alias.alias.table() == BROADCAST || is_broadcast(&alias.input),
+        LogicalPlan::Filter(filter) => is_broadcast(&filter.input),
+        LogicalPlan::Projection(projection) => is_broadcast(&projection.input),
+        _ => false,
     }
+}
 
+impl Planner<'_> {
     pub(super) fn join(&mut self, join: &df::Join) -> Result<Relation> {
         let (left, right) = (self.relation(&join.left, false)?, self.relation(&join.right, false)?);
         if matches!(&right.base, Base::Table(table) if table.as_of.is_some()) {
@@ -124,7 +118,7 @@ impl Planner<'_> {
         let reaches =
             interval::reaches(&conditions, [0, 1].map(|side| (&layouts[side].relation, schemas[side])), &schema);
 
-        let broadcast = [self.is_broadcast(&join.left), self.is_broadcast(&join.right)];
+        let broadcast = [is_broadcast(&join.left), is_broadcast(&join.right)];
         if (0..2).any(|side| broadcast[side] && (broadcast[1 - side] || alone[side] != Alone::Never)) {
             return Err(Error::invalid(
                 "only one side of a join can be broadcast, and not one whose rows are kept without a match",

@@ -39,8 +39,6 @@ const MAX_NODES: usize = 500;
 struct Planner<'a> {
     query: &'a PlannedQuery,
     options: JobOptions,
-    /// The tables that hints name, each with whether a join has used it.
-    broadcasts: Vec<(String, bool)>,
     nodes: Vec<Node>,
     inputs: Vec<Input>,
     tables: Vec<TopicTable>,
@@ -83,19 +81,15 @@ pub(in crate::plan) fn plan_graph(
     settings: &JobSettings,
     target: Option<&Target<'_>>,
 ) -> Result<PlannedJob> {
-    let (options, broadcasts) =
-        (settings.options, settings.broadcasts.iter().map(|name| (name.clone(), false)).collect());
+    let options = settings.options;
     let (nodes, inputs, tables, later_windows) = Default::default();
-    let mut planner = Planner { query, options, broadcasts, nodes, inputs, tables, later_windows };
+    let mut planner = Planner { query, options, nodes, inputs, tables, later_windows };
     let relation = planner.relation(&rewrite::into_joins(coerced)?, true)?;
     if options.emit == Emit::Final && relation.facts.changes {
         return Err(crate::plan::planner::final_needs_windows());
     }
     let view = planner.output(relation, target)?;
-    let Planner { mut nodes, inputs, tables, later_windows, broadcasts, .. } = planner;
-    if let Some((name, _)) = broadcasts.iter().find(|(_, is_used)| !is_used) {
-        return Err(Error::invalid(format!("the hint says to broadcast `{name}`, which is no side of a join")));
-    }
+    let Planner { mut nodes, inputs, tables, later_windows, .. } = planner;
     for scan in nodes.iter_mut().filter_map(|node| if let Op::Scan(scan) = &mut node.op { Some(scan) } else { None }) {
         scan.source.later_windows =
             later_windows.iter().filter(|(input, _)| *input == scan.input).map(|(_, window)| *window).collect();

@@ -5,7 +5,7 @@ use datafusion::logical_expr::{self as df, Expr as Df, ExprSchemable};
 use logmill_proto::{Error, Result};
 
 use super::Planner;
-use super::join::conditions;
+use super::join::{conditions, is_broadcast};
 use super::layout::Layout;
 use super::relation::{Base, Meaning, Relation, Role, Value};
 use super::scan::{misplaced_as_of, no_event_time};
@@ -99,7 +99,7 @@ impl Planner<'_> {
         let (changes, right) =
             self.changes(right, &table, Changes { key, by_event_time: as_of.is_some() }, relation.over.len())?;
         relation.extend(&right);
-        let routes = if self.is_broadcast(&join.right) { [Route::Local, Route::Broadcast] } else { [Route::ByKey; 2] };
+        let routes = if is_broadcast(&join.right) { [Route::Local, Route::Broadcast] } else { [Route::ByKey; 2] };
         let ports = vec![Port { node: rows, route: routes[0] }, Port { node: changes, route: routes[1] }];
         let condition = relation.tests(&conditions, &join.left.schema().join(join.right.schema()).sql()?)?;
         let op = Op::Temporal(Temporal { as_of, condition, keeps_unmatched: join.join_type == JoinType::Left });
