@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use datafusion::common::Column;
 use datafusion::sql::sqlparser::ast::{
-    AccessExpr, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias,
-    TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
+    AccessExpr, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, Query, Select, SelectItem, SetExpr, SetOperator,
+    SetQuantifier, TableAlias, TableFactor, TableWithJoins, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -158,6 +158,18 @@ fn as_of(time: &Expr) -> Result<AsOf> {
     }
 }
 
+/// DataFusion plans these two as if each row had one copy.
+fn check_set_operations(body: &SetExpr) -> Result<()> {
+    match body {
+        SetExpr::SetOperation { op, set_quantifier: SetQuantifier::All, .. } if *op != SetOperator::Union => {
+            Err(Error::invalid(format!("{op} ALL is not supported"))
+                .with_help("leave out ALL, or join the two sides' counts of each row"))
+        }
+        SetExpr::SetOperation { left, right, .. } => check_set_operations(left).and(check_set_operations(right)),
+        _ => Ok(()),
+    }
+}
+
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
@@ -168,7 +180,7 @@ impl VisitorMut for PreparedQuery {
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         let tables = query.with.iter().flat_map(|with| &with.cte_tables);
         self.local_names.extend(tables.map(|table| fold_case(&table.alias.name.value)));
-        ControlFlow::Continue(())
+        flow(check_set_operations(&query.body))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {

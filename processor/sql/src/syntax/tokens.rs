@@ -96,16 +96,6 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     Ok(())
 }
 
-/// Whether a type's `<` is open at the end of `tokens`.
-fn closes_types(tokens: &[TokenWithSpan]) -> bool {
-    let mut closed = 0;
-    tokens.windows(2).rev().take_while(|pair| !is_word(&pair[1].token, "AS")).any(|pair| {
-        closed += i32::from(pair[1].token == Token::Gt)
-            - i32::from(pair[1].token == Token::Lt && is_any(&pair[0].token, &["ARRAY", "MAP", "ROW"]));
-        closed < 0
-    })
-}
-
 /// Whether `tokens` begin with a subquery in brackets that MATCH_RECOGNIZE follows, after any alias.
 fn is_searched(tokens: &[TokenWithSpan]) -> bool {
     let mut depth = 0;
@@ -210,8 +200,8 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                     define + 1 - position,
                 )
             }
-            // In a table's columns, where it ends two types.
-            Token::ShiftRight if sees(0, "CREATE TABLE") && closes_types(&out) => (vec![Token::Gt, Token::Gt], 1),
+            // In a table's columns it ends two types.
+            Token::ShiftRight if sees(0, "CREATE TABLE") => (vec![Token::Gt, Token::Gt], 1),
             other => (vec![other.clone()], 1),
         };
         out.extend(new.into_iter().map(|token| TokenWithSpan { token, span: *span }));

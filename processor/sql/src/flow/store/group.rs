@@ -167,15 +167,16 @@ impl<'a> Group<'a> {
         change: impl FnOnce(Option<&[u8]>) -> Option<V>,
     ) -> Result<()> {
         let end = self.locate(key)?;
-        let (place, old) = self.page(&end).find(key);
+        let (at, old) = self.page(&end).find(key);
         let new = change(old);
         let new = new.as_ref().map(V::as_ref);
         if old == new {
             return Ok(());
         }
-        let growth = new.map_or(0, |new| (key.len() + new.len() + 2).saturating_sub(place.len()));
-        let (page, at) = (self.page_to_change(&end, growth), place.start);
-        page.replace(place, new.map(|new| (key, new)));
+        let size = |value: Option<&[u8]>| value.map_or(0, |value| key.len() + value.len() + 2);
+        let (growth, replaces) = (size(new).saturating_sub(size(old)), old.is_some());
+        let page = self.page_to_change(&end, growth);
+        page.put(at, replaces, new.map(|new| (key, new)));
         if let Some(earlier) = page.split(at) {
             let bound = page.lower.clone();
             self.pages.changed.push(bound.clone());
@@ -218,11 +219,8 @@ impl<'a> Group<'a> {
     pub fn scan(&mut self, from: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
         let mut end = self.locate(from)?;
         loop {
-            let stopped = !self
-                .page(&end)
-                .entries()
-                .skip_while(|entry| entry.key < from)
-                .all(|entry| visit(entry.key, entry.value));
+            let page = self.page(&end);
+            let stopped = !page.entries_from(page.position(from)).all(|(key, value)| visit(key, value));
             match end.filter(|_| !stopped) {
                 Some(next) => end = self.locate(&next)?,
                 None => return Ok(()),
@@ -245,8 +243,9 @@ impl<'a> Group<'a> {
         let mut end = self.locate(bound)?;
         loop {
             let page = self.page(&end);
-            if let Some(entry) = page.entries().take_while(|entry| entry.key < bound).last() {
-                return Ok(entry.key.starts_with(prefix).then(|| (entry.key.to_vec(), entry.value.to_vec())));
+            if let Some((key, value)) = page.position(bound).checked_sub(1).and_then(|at| page.entries_from(at).next())
+            {
+                return Ok(key.starts_with(prefix).then(|| (key.to_vec(), value.to_vec())));
             }
             let lower = page.lower.clone();
             if lower.is_empty() {

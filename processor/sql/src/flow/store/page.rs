@@ -1,12 +1,9 @@
 //! A run of a group's entries, in order, in the form in which they are stored.
 
-use std::cmp::Ordering;
-use std::ops::Range;
-
 use crate::flow::cell;
 
-/// A change logs its whole page, and a lookup walks it. Smaller pages mean more writes to the state store.
-pub(super) const PAGE_BYTES: usize = 1536;
+/// A change logs its whole page. Smaller pages mean more writes to the state store.
+const PAGE_BYTES: usize = 1536;
 
 #[derive(Default)]
 pub(super) struct Page {
@@ -14,15 +11,11 @@ pub(super) struct Page {
     pub lower: Vec<u8>,
     /// Each is the lengths of its key and its value, and then both.
     entries: Vec<u8>,
+    /// Where each entry but the first begins, so a page of one entry needs no room for it.
+    starts: Vec<u32>,
     /// Of its state entry, if it has one.
     pub stored_size: Option<usize>,
     pub is_changed: bool,
-}
-
-pub(super) struct Entry<'a> {
-    pub key: &'a [u8],
-    pub value: &'a [u8],
-    place: Range<usize>,
 }
 
 #[inline]
@@ -36,28 +29,41 @@ fn take_length(bytes: &mut &[u8]) -> usize {
     }
 }
 
-fn put_length(out: &mut Vec<u8>, length: usize) {
-    out.push(length.min(0xff) as u8);
-    out.extend((length as u32).to_le_bytes().into_iter().filter(|_| length >= 0xff));
+/// The bytes of a length, and how many of them count.
+#[inline]
+fn length_bytes(length: usize) -> ([u8; 5], usize) {
+    let [a, b, c, d] = (length as u32).to_le_bytes();
+    if length < 0xff { ([a, 0, 0, 0, 0], 1) } else { ([0xff, a, b, c, d], 5) }
+}
+
+/// Takes a key and its value from the front of `entries`.
+#[inline]
+fn take_entry<'a>(entries: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    entries.first()?;
+    let (key, value) = (take_length(entries), take_length(entries));
+    entries.split_off(..key).zip(entries.split_off(..value))
 }
 
 impl Page {
+    fn of(lower: Vec<u8>, entries: Vec<u8>) -> Self {
+        let (mut rest, mut starts) = (&entries[..], Vec::new());
+        while take_entry(&mut rest).is_some() && !rest.is_empty() {
+            starts.push((entries.len() - rest.len()) as u32);
+        }
+        Self { lower, entries, starts, stored_size: None, is_changed: false }
+    }
+
     /// Also returns the time that was stored with it.
     pub fn decode(stored: &[u8]) -> (Self, i64) {
         let (time, mut rest) = cell::split(stored, 1);
         let length = take_length(&mut rest);
         let (lower, entries) = rest.split_at(length);
-        let (lower, entries) = (lower.to_vec(), entries.to_vec());
-        (Self { lower, entries, stored_size: Some(stored.len()), is_changed: false }, cell::int(time))
+        (Self { stored_size: Some(stored.len()), ..Self::of(lower.to_vec(), entries.to_vec()) }, cell::int(time))
     }
 
     pub fn encode(&self, time: i64) -> Vec<u8> {
-        let mut stored = Vec::with_capacity(self.size() + 14);
-        cell::put_int(&mut stored, time);
-        put_length(&mut stored, self.lower.len());
-        stored.extend_from_slice(&self.lower);
-        stored.extend_from_slice(&self.entries);
-        stored
+        let (time, (length, used)) = (cell::ints(&[time]), length_bytes(self.lower.len()));
+        [&time, &length[..used], &self.lower, &self.entries].concat()
     }
 
     pub fn size(&self) -> usize {
@@ -69,59 +75,83 @@ impl Page {
     }
 
     pub fn clear(&mut self) {
-        self.entries = Vec::new();
+        (self.entries, self.starts) = (Vec::new(), Vec::new());
     }
 
+    fn count(&self) -> usize {
+        self.starts.len() + usize::from(!self.is_empty())
+    }
+
+    /// Where entry number `at` begins, or would.
     #[inline]
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        let mut rest = &self.entries[..];
-        std::iter::from_fn(move || {
-            let start = self.entries.len() - rest.len();
-            rest.first()?;
-            let (key, value) = (take_length(&mut rest), take_length(&mut rest));
-            let (key, value) = (rest.split_off(..key)?, rest.split_off(..value)?);
-            Some(Entry { key, value, place: start..self.entries.len() - rest.len() })
-        })
+    fn start(&self, at: usize) -> usize {
+        at.checked_sub(1)
+            .map_or(0, |before| self.starts.get(before).map_or(self.entries.len(), |start| *start as usize))
     }
 
-    /// Where the entry is or would go, and its value.
+    /// The keys and values from entry number `at` on.
     #[inline]
-    pub fn find(&self, key: &[u8]) -> (Range<usize>, Option<&[u8]>) {
-        for entry in self.entries() {
-            match entry.key.cmp(key) {
-                Ordering::Less => {}
-                Ordering::Equal => return (entry.place, Some(entry.value)),
-                Ordering::Greater => return (entry.place.start..entry.place.start, None),
-            }
-        }
-        (self.entries.len()..self.entries.len(), None)
+    pub fn entries_from(&self, at: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let mut rest = &self.entries[self.start(at)..];
+        std::iter::from_fn(move || take_entry(&mut rest))
     }
 
-    /// Puts an entry, or none, in a place that [`Page::find`] gave.
-    pub fn replace(&mut self, place: Range<usize>, entry: Option<(&[u8], &[u8])>) {
-        let mut bytes = Vec::with_capacity(entry.map_or(0, |(key, value)| key.len() + value.len() + 10));
-        if let Some((key, value)) = entry {
-            put_length(&mut bytes, key.len());
-            put_length(&mut bytes, value.len());
-            bytes.extend_from_slice(key);
-            bytes.extend_from_slice(value);
+    /// How many entries come before `key`.
+    #[inline]
+    pub fn position(&self, key: &[u8]) -> usize {
+        let is_before = |start: usize| take_entry(&mut &self.entries[start..]).is_some_and(|(own, _)| own < key);
+        if is_before(0) { 1 + self.starts.partition_point(|start| is_before(*start as usize)) } else { 0 }
+    }
+
+    /// The number that the entry has or would have, and its value.
+    #[inline]
+    pub fn find(&self, key: &[u8]) -> (usize, Option<&[u8]>) {
+        let at = self.position(key);
+        (at, self.entries_from(at).next().filter(|(own, _)| *own == key).map(|(_, value)| value))
+    }
+
+    /// Puts an entry, or none, at number `at`. With `replaces` it takes the place of the one that is there.
+    pub fn put(&mut self, at: usize, replaces: bool, entry: Option<(&[u8], &[u8])>) {
+        let (start, end, size) = (self.start(at), self.start(at + usize::from(replaces)), self.entries.len());
+        let (key, value) = entry.unwrap_or_default();
+        let [(key_length, a), (value_length, b)] = [key.len(), value.len()].map(length_bytes);
+        let parts = entry.map_or([&[][..]; 4], |_| [&key_length[..a], &value_length[..b], key, value]);
+        let new_end = start + parts.iter().map(|part| part.len()).sum::<usize>();
+
+        self.entries.resize(size.max(size + new_end - end), 0);
+        self.entries.copy_within(end..size, new_end);
+        self.entries.truncate(size + new_end - end);
+        parts.iter().fold(start, |to, part| {
+            self.entries[to..to + part.len()].copy_from_slice(part);
+            to + part.len()
+        });
+
+        // The later entries have moved, and one boundary may have come or gone.
+        self.starts.iter_mut().skip(at).for_each(|later| *later = (*later as usize + new_end - end) as u32);
+        match (replaces, entry.is_some()) {
+            (false, true) if end < size => self.starts.insert(at, new_end as u32),
+            (false, true) if start > 0 => self.starts.push(start as u32),
+            (true, false) if !self.starts.is_empty() => _ = self.starts.remove(at.min(self.starts.len() - 1)),
+            _ => {}
         }
-        self.entries.splice(place, bytes);
     }
 
     /// Gives up its earlier entries if it is too large. They end at its new `lower`.
     ///
-    /// Entries mostly come in order, so the cut is at the newest, `at`, unless that leaves the earlier page small.
-    pub fn split(&mut self, at: usize) -> Option<Self> {
-        if self.entries.len() <= PAGE_BYTES {
+    /// Entries mostly come in order, so the cut is at the newest, number `newest`, unless that is in the first half.
+    pub fn split(&mut self, newest: usize) -> Option<Self> {
+        if self.entries.len() <= PAGE_BYTES || self.starts.is_empty() {
             return None;
         }
-        let wanted = at.max(self.entries.len() / 2);
-        let (before, after) =
-            self.entries().zip(self.entries().skip(1)).min_by_key(|(_, after)| after.place.start.abs_diff(wanted))?;
-        let shared = before.key.iter().zip(after.key).take_while(|(a, b)| a == b).count();
-        let (bound, cut) = (after.key[..=shared].to_vec(), after.place.start);
-        let entries = self.entries.drain(..cut).collect();
-        Some(Self { lower: std::mem::replace(&mut self.lower, bound), entries, stored_size: None, is_changed: true })
+        let middle = 1 + self.starts.partition_point(|start| (*start as usize) < self.entries.len() / 2);
+        let cut = newest.max(middle).min(self.count() - 1);
+        let mut around = self.entries_from(cut - 1).map(|(key, _)| key);
+        let (before, after) = around.next().zip(around.next())?;
+        let bound = after[..=before.iter().zip(after).take_while(|(a, b)| a == b).count()].to_vec();
+        drop(around);
+        let later = self.entries.split_off(self.start(cut));
+        let later = Self { stored_size: self.stored_size, is_changed: true, ..Self::of(bound, later) };
+        self.starts.truncate(cut - 1);
+        Some(Self { stored_size: None, is_changed: true, ..std::mem::replace(self, later) })
     }
 }

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use self::engines::Engine;
+use self::engines::{Engine, Run};
 use self::events::{Dice, START};
 use crate::kafka::Kafka;
 use crate::logmill::Logmill;
@@ -30,7 +30,8 @@ const fn table(name: &'static str, columns: &'static str) -> Table {
     Table { name, topic: name, columns }
 }
 
-const NEXMARK_TABLES: [Table; 5] = [
+const NEXMARK_TABLES: [Table; 6] = [
+    SINGLE,
     table(
         "person",
         "id BIGINT, name STRING, email STRING, card STRING, city STRING, state STRING, `at` TIMESTAMP(3), extra STRING, \
@@ -57,7 +58,7 @@ const NEXMARK_TABLES: [Table; 5] = [
     ),
 ];
 
-const LARGE_STATE_TABLES: [Table; 2] = [table("wide", "id BIGINT, text STRING"), table("probe", "id BIGINT")];
+const LARGE_STATE_TABLES: [Table; 3] = [SINGLE, table("wide", "id BIGINT, text STRING"), table("probe", "id BIGINT")];
 
 pub const MEMORY_MEBIBYTES: u64 = 256;
 const WIDE_BYTES: u64 = 1000;
@@ -68,6 +69,10 @@ struct Query {
     columns: &'static str,
     text: &'static str,
 }
+
+/// Its CPU time is that of starting and ending a job, and is taken off the others'.
+const TRIVIAL: Query = Query { name: "trivial", columns: "id BIGINT", text: "SELECT id FROM single" };
+const SINGLE: Table = table("single", "id BIGINT");
 
 /// Each is a paragraph that begins with `-- NAME: COLUMNS`.
 fn queries(file: &'static str) -> Vec<Query> {
@@ -87,6 +92,7 @@ struct Inputs {
 impl Inputs {
     fn write(fill: impl FnOnce(&mut Self) -> Outcome) -> Outcome<Self> {
         let mut inputs = Self { folder: TempDir::new()?, files: BTreeMap::new() };
+        inputs.add(SINGLE.topic, START, None, &json!({ "id": 0 }))?;
         fill(&mut inputs)?;
         inputs.files.values_mut().try_for_each(Write::flush)?;
         Ok(inputs)
@@ -138,6 +144,12 @@ async fn compare(suite: Suite<'_>, args: &Args, figures: &mut Figures) -> Outcom
             flink.run(driver, suite.tables, query, 0).await?;
         }
     }
+    let mut overheads = vec![f64::MAX; engines.len()];
+    for turn in 0..2 {
+        for (engine, least) in engines.iter_mut().zip(&mut overheads) {
+            *least = least.min(engine.run(driver, suite.tables, &TRIVIAL, turn).await?.cpu_seconds);
+        }
+    }
     for query in chosen {
         let mut runs: Vec<_> = engines.iter().map(|_| Vec::new()).collect();
         for turn in 1..=args.repeats {
@@ -154,9 +166,11 @@ async fn compare(suite: Suite<'_>, args: &Args, figures: &mut Figures) -> Outcom
         if answers.iter().any(|answer| *answer != answers[0] || answer.rows == 0) {
             return Err(format!("{} has these answers, Logmill's first: {answers:?}", query.name).into());
         }
-        for (engine, runs) in engines.iter().zip(&runs) {
+        for ((engine, runs), overhead) in engines.iter().zip(&runs).zip(&overheads) {
+            // A short run's noise could otherwise leave nothing.
+            let cpu_seconds = |run: &Run| (run.cpu_seconds - overhead).max(run.cpu_seconds / 10.0);
             let (row, thousands) = ((suite.table, query.name, engine.name()), suite.events as f64 / 1e3);
-            figures.record(row, Measure::RatePerCpu, runs.iter().map(|run| thousands / run.cpu_seconds))?;
+            figures.record(row, Measure::RatePerCpu, runs.iter().map(|run| thousands / cpu_seconds(run)))?;
             figures.record(row, Measure::Rate, runs.iter().map(|run| thousands / run.seconds))?;
             figures.record(row, Measure::PeakMemory, runs.iter().map(|run| run.peak_mebibytes))?;
         }
@@ -211,5 +225,5 @@ fn nexmark_has_its_23_queries_and_its_mix_of_events() {
     let inputs = Inputs::write(|inputs| events::write(500, inputs)).unwrap();
     let counts: Vec<_> =
         inputs.files().map(|(topic, file)| (topic, std::fs::read_to_string(file).unwrap().lines().count())).collect();
-    assert_eq!(counts, [("auction", 30), ("bid", 460), ("person", 10), ("side", 10_000)]);
+    assert_eq!(counts, [("auction", 30), ("bid", 460), ("person", 10), ("side", 10_000), ("single", 1)]);
 }
