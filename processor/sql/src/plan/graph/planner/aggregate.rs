@@ -7,9 +7,10 @@ use logmill_formats::{Column, ColumnType};
 use logmill_proto::{Error, Result};
 
 use super::layout::Layout;
-use super::relation::{Base, Facts, Relation};
+use super::relation::{Base, Facts, Relation, Value};
 use super::{Planner, constant};
 use crate::error::SqlResult;
+use crate::plan::convert::only_where;
 use crate::plan::graph::{Call, Closing, Measure, Op, Port};
 use crate::plan::planner::is_written_once;
 use crate::plan::shape::{basic_function, storable, unsupported};
@@ -93,6 +94,14 @@ impl Layout {
 
         let given =
             call.args.first().filter(|_| !counts_rows).map(|arg| self.relation.value(arg, schema)).transpose()?;
+        // A row that the filter leaves out must not make the argument fail.
+        let guard = |given: Value| match call.filter.filter(|_| given.expr.as_column().is_none()) {
+            Some(filter) => {
+                Ok(Value { expr: only_where(self.relation.scope(schema).convert(filter)?, given.expr)?, ..given })
+            }
+            None => Ok::<_, Error>(given),
+        };
+        let given = given.map(guard).transpose()?;
         let argument = match (given, &measure) {
             (Some(given), Measure::Percentile { .. } | Measure::Basic(Function::Variance { .. })) => {
                 Some(given.cast(ColumnType::Double)?)
