@@ -109,7 +109,9 @@ impl Window {
 
     /// The end of the last window that starts at `start`.
     pub fn end_of(&self, start: Millis) -> Millis {
-        self.calendar.instant(self.calendar.position(start) + self.size)
+        // A window whose start the clocks skipped starts when they had jumped.
+        let step = if self.cumulates { self.size } else { self.slide };
+        self.calendar.instant(self.floor(self.calendar.position(start), step) + self.size)
     }
 
     /// The most windows that hold any one time.
