@@ -93,3 +93,33 @@ async fn the_approximate_aggregates_are_near_and_keep_little() {
     assert!(node.job("v").await.unwrap().state_bytes < 8 * VALUES);
     node.close().await.unwrap();
 }
+
+#[tokio::test]
+async fn an_aggregate_after_a_join_that_fills_its_steps_stores_all_that_it_takes() {
+    let mut node = Simulated::start(Setup::roomy()).await;
+    node.sql("CREATE TABLE t (k INT, text STRING)").await.unwrap();
+    node.produce("t", 0, &(0..100).map(|n| format!(r#"{{"k":1,"text":"{n:01000}"}}"#)).collect::<Vec<_>>())
+        .await
+        .unwrap();
+    let view = "SELECT count(*) AS n, length(max(b.text)) AS longest FROM t a JOIN t b ON a.k = b.k GROUP BY a.k";
+    node.sql(&format!("CREATE MATERIALIZED VIEW v AS {view}")).await.unwrap();
+    eventually("a first part is written", async || (written(&node, "v").await > 0).then_some(())).await;
+    node = node.restart_after_power_cut(1).await;
+    node.wait("v").await.unwrap();
+    assert_eq!(node.sql("SELECT * FROM v").await.unwrap(), [r#"{"n":10000,"longest":1000}"#]);
+    node.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_greedy_match_can_be_longer_than_the_limit_on_partial_matches() {
+    let node = Simulated::start(Setup::roomy()).await;
+    node.sql("CREATE TABLE t (at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
+    node.produce("t", 0, &(0..1500).map(|n| format!(r#"{{"at":{}}}"#, 1_700_000_000 + n)).collect::<Vec<_>>())
+        .await
+        .unwrap();
+    let view = "SELECT * FROM t MATCH_RECOGNIZE (ORDER BY at MEASURES count(*) AS n PATTERN (a+) DEFINE a AS true)";
+    node.sql(&format!("CREATE MATERIALIZED VIEW v AS {view}")).await.unwrap();
+    node.finish("v").await.unwrap();
+    assert_eq!(node.sql("SELECT * FROM v").await.unwrap(), [r#"{"n":1500}"#]);
+    node.close().await.unwrap();
+}

@@ -108,6 +108,11 @@ impl Cluster {
             .await;
     }
 
+    pub async fn resume_all(&mut self) {
+        self.nodes.iter_mut().for_each(Process::resume);
+        self.healthy().await;
+    }
+
     /// Stops every node, and reads what each has of each shard.
     pub fn stop_and_read(&mut self) -> Vec<Replica> {
         self.nodes.iter().for_each(|node| node.signal(Signal::TERM));

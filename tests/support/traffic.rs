@@ -125,7 +125,15 @@ impl Traffic {
         eventually("the consumer has every record", async || (reads() >= total).then_some(())).await;
         self.consumer.abort();
 
-        let (replicas, history) = (cluster.stop_and_read(), self.shared.history.lock().unwrap());
+        // Leaders hand over as they stop, which can leave each replica at another entry. Then it is tried again.
+        let mut replicas = cluster.stop_and_read();
+        for _ in 0..4 {
+            if self.shared.history.lock().unwrap().check(&replicas, INPUT).unwrap().twins == 0 {
+                cluster.resume_all().await;
+                replicas = cluster.stop_and_read();
+            }
+        }
+        let history = self.shared.history.lock().unwrap();
         let logs = history.check(&replicas, INPUT).unwrap();
         assert!(logs.twins > 0, "no two replicas could be compared in full");
         let (input, mut totals) = (|| logs.records(INPUT).map(|record| &record.value), BTreeMap::new());

@@ -138,7 +138,8 @@ impl Flow {
         Ok(())
     }
 
-    /// Works through the backlogs, and the due timers of stage `firing`, while the step has room.
+    /// Works through the backlogs, and the due timers of stage `firing`, while the step has room. The stages before
+    /// that one have been flushed, and must take no more in this step.
     fn work(&mut self, firing: Option<usize>, effects: &mut Effects) -> Result<(), Stop> {
         loop {
             let has_room = !effects.is_overfull(self.bytes_to_add());
@@ -146,7 +147,9 @@ impl Flow {
                 true => has_room && firing == Some(**id) && stage.is_behind(),
                 false => has_room || self.links[**id].is_direct,
             };
-            let Some((&id, stage)) = self.stages.iter_mut().rev().find(is_next) else { return Ok(()) };
+            let Some((&id, stage)) = self.stages.range_mut(firing.unwrap_or(0)..).rev().find(is_next) else {
+                return Ok(());
+            };
             let out = stage.advance(&effects.state)?;
             self.pass_on(id, out, effects)?;
         }

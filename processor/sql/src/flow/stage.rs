@@ -1,7 +1,7 @@
 //! One operator in one task, with its state, its timers and its backlog.
 
-use logmill_proto::Result;
 use logmill_proto::time::{BEGINNING, Millis};
+use logmill_proto::{Error, Result};
 use logmill_runtime::State;
 
 use super::backlog::Backlog;
@@ -97,6 +97,9 @@ impl Stage {
     }
 
     pub fn save(&mut self, now: Millis, cache_bytes: usize, state: &mut State) -> Result<()> {
+        if self.operator.held_bytes() > 0 {
+            return Err(Error::internal("an operator holds rows that its step would not store"));
+        }
         self.backlog.save(state);
         let new_keys = self.store.save(self.forgetting.as_ref().map(|_| now), state);
         self.store.trim(cache_bytes * 3 / 4);

@@ -32,7 +32,8 @@ struct Search {
 #[derive(Serialize, Deserialize)]
 struct Attempt {
     first_row: u64,
-    began: Millis,
+    /// In the units of the time column.
+    began: i64,
     /// Only those that are preferred to `best`.
     ways: Vec<Way>,
     best: Option<Way>,
@@ -176,7 +177,7 @@ impl Matcher {
         }
     }
 
-    fn take_row(&self, search: &mut Search, row: &[u8], time: Millis, out: &mut Output) -> Result<()> {
+    fn take_row(&self, search: &mut Search, row: &[u8], time: i64, out: &mut Output) -> Result<()> {
         let (cells, number) = (cell::cells(row).collect::<Vec<_>>(), search.rows_taken);
         search.rows_taken += 1;
         let start = Way { at: 0, memories: self.plan.terms.iter().map(Memory::new).collect(), skip_to: None };
@@ -200,14 +201,28 @@ impl Matcher {
             let is_covered = |way: &Way| first.ways.iter().any(|known| self.has_same_future(known, way));
             later.iter_mut().for_each(|attempt| attempt.ways.retain(|way| !is_covered(way)));
         }
+        // The first can only lengthen its match, so those that began within it are ruled out already.
+        if let (Skip::PastLastRow, Some(Attempt { first_row, best: Some(best), .. })) =
+            (self.plan.skip, search.attempts.first())
+        {
+            let covered = first_row + 1..best.skip_to.unwrap_or(0);
+            search.attempts.retain(|attempt| !covered.contains(&attempt.first_row));
+        }
         Ok(())
     }
 
-    /// Writes the matches that no row at or after `time` can change.
-    fn decide(&self, search: &mut Search, time: Millis, key: &[u8], out: &mut Output) -> Result<()> {
-        let is_over = |attempt: &&mut Attempt| {
-            time == END || self.plan.within.is_some_and(|within| time - attempt.began >= within)
-        };
+    /// From milliseconds to the units of the time column.
+    fn in_units(&self, millis: Millis) -> i64 {
+        millis.saturating_mul(self.plan.sequence.time.units_per_milli)
+    }
+
+    fn deadline(&self, attempt: &Attempt) -> i64 {
+        self.plan.within.map_or(END, |within| attempt.began.saturating_add(self.in_units(within)))
+    }
+
+    /// Writes the matches that no row at or after `time`, in those units, can change.
+    fn decide(&self, search: &mut Search, time: i64, key: &[u8], out: &mut Output) -> Result<()> {
+        let is_over = |attempt: &&mut Attempt| time >= self.deadline(attempt);
         search.attempts.iter_mut().filter(is_over).for_each(|attempt| attempt.ways.clear());
         loop {
             search.attempts.retain(|attempt| !attempt.ways.is_empty() || attempt.best.is_some());
@@ -237,18 +252,20 @@ impl Matcher {
         let (mut next, mut is_begun) = (self.plan.sequence.first_waiting(group)?, false);
         while let Some(row) = next.take_if(|row| row.time < watermark && !(waits && is_begun && out.is_full(0))) {
             group.count(&row.entry, -1)?;
-            self.decide(&mut search, row.time, key, out)?;
-            self.take_row(&mut search, &row.row, row.time, out)?;
-            self.decide(&mut search, row.time, key, out)?;
+            let time = cell::int(cell::nth(&row.row, self.plan.sequence.time.at));
+            self.decide(&mut search, time, key, out)?;
+            self.take_row(&mut search, &row.row, time, out)?;
+            self.decide(&mut search, time, key, out)?;
             (next, is_begun) = (self.plan.sequence.first_waiting(group)?, true);
         }
         if waits {
-            self.decide(&mut search, next.as_ref().map_or(watermark, |row| row.time.min(watermark)), key, out)?;
+            let passed = next.as_ref().map_or(watermark, |row| row.time.min(watermark));
+            self.decide(&mut search, self.in_units(passed), key, out)?;
         }
         group.update(SEARCH, |_| (!search.attempts.is_empty()).then(|| codec::encode(&search)))?;
         // Without WITHIN, a timer is needed only for a match that waits to see whether it can be bettered.
         let timeout = match self.plan.within {
-            Some(within) => search.attempts.first().map(|first| first.began + within),
+            Some(_) => search.attempts.first().map(|first| (self.deadline(first) - 1).div_euclid(self.in_units(1)) + 1),
             None => search.attempts.iter().any(|attempt| attempt.best.is_some()).then_some(END),
         };
         Ok(next.map(|row| row.time + 1).into_iter().chain(timeout).min())

@@ -83,6 +83,10 @@ impl Ranking {
             if let Some(closing) = self.plan.closing.filter(|_| top.is_empty()) {
                 out.set_timer(closing.read(key), group);
             }
+            // A large top would otherwise fill each piece, and be read again for each row.
+            if self.before.is_empty() {
+                out.effort = 0;
+            }
             self.before.insert(key.to_vec(), top);
         }
         let entry = sorted::entry(ROW, &self.plan.order, key, rest);

@@ -62,7 +62,10 @@ impl Lookup {
         let mut after = vec![VERSION];
         cell::put_int(&mut after, self.time(row) + 1);
         match group.last_before(&[VERSION], &after)?.filter(|(_, values)| !values.is_empty()) {
-            Some((_, values)) => pairs.push(weight, &[row, &values]),
+            Some((_, values)) => {
+                pairs.push(weight, &[row, &values]);
+                out.effort += values.len();
+            }
             None if self.plan.keeps_unmatched => out.rows.push(weight, &[row, &self.nulls]),
             None => {}
         }
@@ -134,7 +137,7 @@ impl Operator for Lookup {
         let (mut pairs, mut is_begun) = (Pairs::default(), false);
         let next = loop {
             match group.first(&[WAITING])? {
-                Some((entry, count)) if self.due(&entry) <= watermark && !(is_begun && out.is_full(pairs.size())) => {
+                Some((entry, count)) if self.due(&entry) <= watermark && !(is_begun && out.is_full(0)) => {
                     let row = [group.key(), cell::split(&entry[1..], 1).1].concat();
                     self.look_up(group, &row, cell::int(&count), &mut pairs, out)?;
                     group.remove(&entry)?;

@@ -1,7 +1,7 @@
 //! Plans the operator of a MATCH_RECOGNIZE clause.
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::Expr as Df;
+use datafusion::logical_expr::{Expr as Df, when};
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::Result;
 
@@ -9,14 +9,25 @@ use super::Planner;
 use super::aggregate::CallSyntax;
 use super::layout::Layout;
 use super::relation::{Base, Facts, Relation};
+use crate::error::SqlResult;
 use crate::functions::coerce;
 use crate::plan::graph::{Op, Pattern, Port, Term, TermValue, Test};
 use crate::plan::shape::unsupported;
 use crate::streaming::{Condition, PatternQuery, TermQuery};
 
-fn term(query: &TermQuery, layout: &mut Layout, schema: &DFSchema) -> Result<(TermValue, ColumnType)> {
+/// A row that cannot be the term's variable, by `condition`, must not make the term fail.
+fn term(
+    query: &TermQuery,
+    condition: Option<&Df>,
+    layout: &mut Layout,
+    schema: &DFSchema,
+) -> Result<(TermValue, ColumnType)> {
+    let guarded = |expr: &Df| match condition.filter(|_| !matches!(expr, Df::Column(_) | Df::Literal(..))) {
+        Some(condition) => when(condition.clone(), expr.clone()).end().sql(),
+        None => Ok(expr.clone()),
+    };
     let mut place = |expr: &Df| {
-        let value = layout.relation.value(&coerce(expr.clone(), schema)?, schema)?;
+        let value = layout.relation.value(&coerce(guarded(expr)?, schema)?, schema)?;
         Ok::<_, logmill_proto::Error>((layout.place(value.clone()), value.column.kind))
     };
     Ok(match query {
@@ -28,7 +39,11 @@ fn term(query: &TermQuery, layout: &mut Layout, schema: &DFSchema) -> Result<(Te
         }
         TermQuery::Classifier => (TermValue::Classifier, ColumnType::String),
         TermQuery::Aggregate(expr) => {
-            match layout.call(&CallSyntax::of(&coerce(expr.clone(), schema)?)?, false, schema)? {
+            let mut expr = expr.clone().unalias();
+            if let Df::AggregateFunction(call) = &mut expr {
+                call.params.args = call.params.args.iter().map(guarded).collect::<Result<_>>()?;
+            }
+            match layout.call(&CallSyntax::of(&coerce(expr, schema)?)?, false, schema)? {
                 call if call.keeps_elements() => {
                     return Err(unsupported(&format!("`{}` in a pattern", call.result.name)).with_help(
                         "a partial match has room for count, sum, avg, min, max and the variances, without DISTINCT",
@@ -51,8 +66,11 @@ impl Planner<'_> {
         let mut rows = self.sequenced("MATCH_RECOGNIZE", input, (&query.partition, &query.order), schema)?;
         let (keys, fields) = (&rows.keys, &own.fields()[query.partition.len()..]);
         let (mut terms, mut over_terms) = (Vec::new(), Relation::new(Base::Node(0), Vec::new(), Facts::default()));
-        for ((variable, query), field) in query.terms.iter().zip(fields) {
-            let (value, kind) = term(query, &mut rows.layout, schema)?;
+        for ((variable, syntax), field) in query.terms.iter().zip(fields) {
+            let condition = variable.and_then(|at| {
+                if let Condition::OfRow(condition) = &query.variables[at].1 { Some(condition) } else { None }
+            });
+            let (value, kind) = term(syntax, condition, &mut rows.layout, schema)?;
             over_terms.over.push(Column::new(field.name(), kind));
             over_terms.add_stored(terms.len(), field.name(), field.data_type())?;
             terms.push(Term { variable: *variable, value });

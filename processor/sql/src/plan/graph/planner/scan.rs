@@ -48,6 +48,13 @@ impl Relation {
         for (at, column) in (first..).zip(Bound::ALL.map(Bound::column)) {
             self.add_stored(at, &column.name, &column.kind.arrow())?;
         }
+        // Only the newest window closes a group, so an earlier one's end is now a time like any other.
+        self.facts.roles.retain(|(_, role)| role.is_time() || !role.is_window());
+        self.facts
+            .roles
+            .iter_mut()
+            .filter(|(_, role)| role.is_window())
+            .for_each(|(_, role)| role.meaning = Meaning::EventTime);
         self.facts.roles.extend(inputs.into_iter().flat_map(|inputs| bound_roles(first, window, inputs)));
         if window.is_some_and(|window| window.per_record() > 1) {
             self.facts.key.iter_mut().for_each(|key| key.push((Bound::End.column().name, first + Bound::End as usize)));
