@@ -194,6 +194,13 @@ impl Program {
     /// The setting that says through how many shuffles, one after another, a record's effects can go.
     pub const SHUFFLES: &str = "shuffles";
 
+    /// A setting for each view whose own watermark the job follows.
+    pub const WATERMARK_FROM: &str = "watermark_from";
+
+    pub fn followed_views(&self) -> impl Iterator<Item = &str> {
+        self.settings.iter().filter(|(name, _)| name == Self::WATERMARK_FROM).map(|(_, view)| view.as_str())
+    }
+
     pub fn shuffles(&self) -> usize {
         self.settings
             .iter()

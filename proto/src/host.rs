@@ -73,6 +73,9 @@ pub trait TaskHost: StateReader {
     /// Resolves once the partition's bounds meet the condition.
     fn wait_for(&self, partition: PartitionId, condition: Box<dyn Fn(Bounds) -> bool + Send>) -> Pending<()>;
 
+    /// Resolves once the view that the partition belongs to has a watermark past `seen`. It holds from the offset on.
+    fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(Millis, Offset)>;
+
     /// As [`crate::engine::Broker::read`].
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>>;
 

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
-use crate::time::{BEGINNING, Millis};
-use crate::{EdgeId, JobId, Offset, PartitionId, ShardId, TaskEpoch};
+use crate::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
+use crate::{EdgeId, Error, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch, codec};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
@@ -136,4 +136,26 @@ pub struct TaskProgress {
     pub inputs: BTreeMap<PartitionId, InputProgress>,
     pub received: BTreeMap<EdgeId, u64>,
     pub summary: TaskSummary,
+}
+
+/// How far the windows of a view have come in one task. A step stores it beside the rows that it vouches for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ViewWatermark {
+    /// No row that the task has yet to write has an earlier event time.
+    pub watermark: Millis,
+    /// The watermark of the view's own job at which that next changes.
+    pub next_at: Millis,
+}
+
+impl ViewWatermark {
+    /// No operator has this id.
+    pub const STATE_KEY: &[u8] = &[0xff; 5];
+    pub const FIRST: Self = Self { watermark: BEGINNING, next_at: LOADED + 1 };
+    /// No more rows will come.
+    pub const LAST: Self = Self { watermark: UNTIMED, next_at: END };
+
+    pub fn decode(stored: Option<Bytes>) -> Result<Self> {
+        let decoded = stored.map_or(Ok(Self::FIRST), |stored| codec::decode(&stored));
+        decoded.map_err(|cause| Error::internal(format!("a view's watermark cannot be read: {cause}")))
+    }
 }

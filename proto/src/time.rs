@@ -23,6 +23,11 @@ pub fn is_time(watermark: Millis) -> bool {
     LOADED < watermark && watermark < UNTIMED
 }
 
+/// Moves a watermark, if it is a time.
+pub fn shifted(watermark: Millis, by: Millis) -> Millis {
+    if is_time(watermark) { watermark.saturating_add(by).clamp(LOADED, UNTIMED) } else { watermark }
+}
+
 pub trait Clock: Send + Sync {
     fn now(&self) -> Millis;
 }

@@ -9,9 +9,14 @@ pub const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 /// Below this, the largest batch would not fit in the share for writes.
 const MIN_MEMORY_BYTES: u64 = 128 << 20;
 
+/// Its code, its threads and the buffers of compactions.
+const PROGRAM_BYTES: usize = 96 << 20;
+
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryBudget {
     sixteenth: usize,
+    /// Of what the program itself leaves. Caches fill up and stay full, so they are sized by this.
+    spare_sixteenth: usize,
 }
 
 impl MemoryBudget {
@@ -20,7 +25,8 @@ impl MemoryBudget {
             return Err(Error::invalid(format!("{} is too little memory for a node", format_size(bytes)))
                 .with_help(format!("give --memory at least {}", format_size(MIN_MEMORY_BYTES))));
         }
-        Ok(Self { sixteenth: usize::try_from(bytes).unwrap_or(usize::MAX) / 16 })
+        let bytes = usize::try_from(bytes).unwrap_or(usize::MAX);
+        Ok(Self { sixteenth: bytes / 16, spare_sixteenth: (bytes - PROGRAM_BYTES).max(bytes / 2) / 16 })
     }
 
     /// For typed queries.
@@ -29,15 +35,15 @@ impl MemoryBudget {
     }
 
     pub(crate) fn state_cache_bytes(self) -> usize {
-        4 * self.sixteenth
+        4 * self.spare_sixteenth
     }
 
     pub(crate) fn block_cache_bytes(self) -> usize {
-        2 * self.sixteenth
+        2 * self.spare_sixteenth
     }
 
     pub(crate) fn write_buffer_bytes(self) -> usize {
-        2 * self.sixteenth
+        2 * self.spare_sixteenth
     }
 
     /// Only a reader who keeps up gains from these. The others read the page cache.

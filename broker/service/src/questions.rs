@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use crate::edges::{FetchEdge, ReleaseEdge};
 use crate::fetch::Read;
 use crate::groups::*;
-use crate::jobs::{AwaitEntry, DescribeTask};
+use crate::jobs::{AwaitEntry, DescribeTask, ReadViewWatermark};
 use crate::lookup::FindOffset;
 use crate::outbox::Deliver;
 use crate::produce::Append;
@@ -82,7 +82,8 @@ questions!(
     DeleteGroup,
     FetchOffsets,
     CommitOffsets,
-    DeleteOffsets
+    DeleteOffsets,
+    ReadViewWatermark
 );
 
 /// For a small command, which no limit holds back.

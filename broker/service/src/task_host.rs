@@ -12,7 +12,7 @@ use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::engine::Broker;
 use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost, Turn};
 use logmill_proto::step::{Signal, Step, TaskProgress};
-use logmill_proto::time::Millis;
+use logmill_proto::time::{Millis, UNTIMED};
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
 use logmill_shard::{Command, Outcome, Shard};
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use crate::admission::DISK_RECHECK;
 use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
 use crate::fetch::{self, Isolation};
-use crate::{Service, riding};
+use crate::{Service, jobs, riding};
 
 #[derive(Clone)]
 pub struct ShardHost {
@@ -137,6 +137,26 @@ impl TaskHost for ShardHost {
     fn wait_for(&self, partition: PartitionId, condition: Box<dyn Fn(Bounds) -> bool + Send>) -> Pending<()> {
         let partition = fetch::partition(&self.lead, partition);
         Box::pin(async move { if partition?.wait_for(condition).await { Ok(()) } else { Err(fenced()) } })
+    }
+
+    fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(Millis, Offset)> {
+        let (lead, known) = (self.lead.clone(), self.service.cluster.catalog());
+        Box::pin(async move {
+            let owner = known.topics_by_id.get(&partition.topic).and_then(|topic| topic.owner.as_ref());
+            let writer = known.catalog.job(owner.ok_or_else(fenced)?).map_err(|_| fenced())?;
+            // A partition that was added to the view's topic gets no rows.
+            let has_rows = (partition.index as usize) < writer.owners.len();
+            let (writer, mut applied) = (writer.id, lead.shard().watch_applied());
+            drop(known);
+            loop {
+                let watermark = if has_rows { jobs::view_watermark(&lead, writer)?.watermark } else { UNTIMED };
+                if watermark > seen {
+                    // A step's rows are appended before its state is stored.
+                    return Ok((watermark, fetch::partition(&lead, partition)?.log.end_offset()));
+                }
+                applied.changed().await.map_err(|_| fenced())?;
+            }
+        })
     }
 
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>> {

@@ -13,6 +13,9 @@ use crate::numbers::{self, NumberError};
 use crate::timestamps::{self, TimeOptions};
 use crate::{ColumnType, map_array};
 
+/// The first so many values say how much room the others will need.
+const SAMPLED_TEXTS: usize = 16;
+
 enum Values {
     /// Booleans, integers, dates and times.
     Integers(Vec<i64>),
@@ -45,7 +48,11 @@ impl ColumnBuilder {
         let values = match kind {
             ColumnType::Float | ColumnType::Double => Values::Floats(Vec::with_capacity(rows)),
             ColumnType::Decimal { .. } => Values::Decimals(Vec::with_capacity(rows)),
-            ColumnType::String => Values::Text { ends: vec![0], bytes: Vec::with_capacity(rows * 8) },
+            ColumnType::String => {
+                let mut ends = Vec::with_capacity(rows + 1);
+                ends.push(0);
+                Values::Text { ends, bytes: Vec::new() }
+            }
             ColumnType::Array(item) => repeated(&[item]),
             ColumnType::Map(key, value) => repeated(&[key, value]),
             ColumnType::Row(fields) => Values::Row(fields.iter().map(|field| Self::new(&field.kind, rows)).collect()),
@@ -97,6 +104,9 @@ impl ColumnBuilder {
             Values::Text { ends, bytes } => {
                 bytes.extend_from_slice(text);
                 ends.push(bytes.len() as i32);
+                if ends.len() == SAMPLED_TEXTS {
+                    bytes.reserve((bytes.len() * 5 / 4 * ends.capacity() / SAMPLED_TEXTS).min(1 << 20));
+                }
             }
             Values::Repeated { .. } | Values::Row(_) => return Err(format!("is not {kind}")),
         }

@@ -144,6 +144,7 @@ pub(crate) fn parse_instant(text: &[u8], options: &TimeOptions) -> Result<Instan
     let utc = local.and_utc();
     let seconds = match offset {
         Some(offset) => utc.timestamp() - offset,
+        None if options.zone == Tz::UTC => utc.timestamp(),
         None => match options.zone.from_local_datetime(&local) {
             // In the hour that comes twice, the first.
             MappedLocalTime::Single(time) | MappedLocalTime::Ambiguous(time, _) => time.timestamp(),
@@ -198,8 +199,13 @@ pub(crate) fn parse_time_of_day(text: &[u8]) -> Option<i64> {
     (text.time().filter(|_| text.0.is_empty())? - NaiveTime::MIN).num_nanoseconds()
 }
 
+#[inline]
 fn write_digits<const N: usize>(out: &mut Vec<u8>, value: u32) {
-    out.extend((0..N as u32).rev().map(|place| b'0' + (value / 10u32.pow(place) % 10) as u8));
+    let (mut digits, mut rest) = ([0; N], value);
+    for digit in digits.iter_mut().rev() {
+        (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
+    }
+    out.extend_from_slice(&digits);
 }
 
 /// `None` if the year is not one of four digits.

@@ -68,7 +68,9 @@ impl Gate<'_> {
 
     #[inline]
     fn judge_time(&mut self, input: &InputRecord<'_>, timing: Timing, effects: &mut Effects) -> Result<bool, Stop> {
-        let Some((time, rules)) = timing.event_time.zip(self.rules) else { return Ok(true) };
+        let Some((time, rules)) = timing.event_time.zip(self.rules.filter(|rules| !rules.from_view)) else {
+            return Ok(true);
+        };
         if time > input.stored_at.saturating_add(rules.max_future) {
             let reason = format!(
                 "its event time, {}, is more than max_future ({}) ahead of when it was stored, {}",

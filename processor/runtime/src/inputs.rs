@@ -19,6 +19,8 @@ pub(crate) struct Input {
     pub at_end_since: Option<Instant>,
     /// Where it ended when the task began, if it is to be read that far before the watermark first moves.
     pub preload_to: Option<Offset>,
+    /// The watermark that its view has passed on, and the position from which that holds.
+    pub promised: Option<(Millis, Offset)>,
     /// As the last proposed step left it.
     logged: Option<InputProgress>,
 }
@@ -66,6 +68,7 @@ impl Inputs {
                     stop: input.stop.as_ref().and_then(|stop| stop.get(id.index as usize).copied()),
                     at_end_since: None,
                     preload_to: None,
+                    promised: None,
                     rules,
                     logged,
                 });

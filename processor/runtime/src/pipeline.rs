@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use logmill_proto::batch::RecordRef;
 use logmill_proto::catalog::{Catalog, Job, JobFailure, Program, Topic};
+use logmill_proto::step::ViewWatermark;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result, ShardId};
 
@@ -52,6 +53,8 @@ pub struct Timers {
     pub awaits_rows: bool,
     /// When, by the clock, there is work to do without any input.
     pub wake_at: Option<Millis>,
+    /// For the jobs that read its output.
+    pub passed_on: Option<ViewWatermark>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +92,8 @@ pub struct EventTimeRules {
     pub idle_timeout: Option<Millis>,
     /// If present, a record is late when its time plus this is before its partition's watermark.
     pub late_after: Option<Millis>,
+    /// The input is a view that passes its watermark on, so its records move none.
+    pub from_view: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,6 @@
 //! A task's state as it sees it: what is committed, under an overlay of its own unapplied writes.
 
+use std::borrow::Borrow;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
@@ -17,8 +18,24 @@ struct Write {
     creates: bool,
 }
 
+/// Sorts as its bytes do. The first eight are also a number, which settles most comparisons without a call.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key(u64, Bytes);
+
+impl Key {
+    fn new(bytes: Bytes) -> Self {
+        Self(u64::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))), bytes)
+    }
+}
+
+impl Borrow<[u8]> for Key {
+    fn borrow(&self) -> &[u8] {
+        &self.1
+    }
+}
+
 /// The writes of one step.
-type Layer = BTreeMap<Bytes, Write>;
+type Layer = BTreeMap<Key, Write>;
 
 pub struct State {
     committed: Arc<dyn StateReader>,
@@ -65,27 +82,26 @@ impl State {
 
     /// The first `limit` entries with `from <= key < to`.
     pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
-        // Asking for more than one skips deleted entries in fewer rounds.
-        let page = limit.max(16);
-        let (mut found, mut from) = (Vec::new(), from.to_vec());
+        let (mut found, mut from, mut page) = (Vec::new(), from.to_vec(), limit);
         while found.len() < limit && from.as_slice() < to {
             let range = (Bound::Included(from.as_slice()), Bound::Excluded(to));
             let committed = self.committed.scan(&from, to, page)?;
             // Each source is read for one page, so the merge is whole only up to the first page that ends.
-            let page_ends = self.layers().filter_map(|layer| Some(layer.range::<[u8], _>(range).nth(page - 1)?.0));
+            let page_ends = self.layers().filter_map(|layer| Some(&layer.range::<[u8], _>(range).nth(page - 1)?.0.1));
             let last = page_ends.chain(committed.get(page - 1).map(|(key, _)| key)).min();
             let end = last.map_or_else(|| to.to_vec(), |last| [last, &[0][..]].concat());
 
             let mut merged: BTreeMap<_, _> = committed.into_iter().take_while(|(key, _)| *key < end).collect();
             let range = (Bound::Included(from.as_slice()), Bound::Excluded(end.as_slice()));
-            for (key, write) in self.layers().flat_map(|layer| layer.range::<[u8], _>(range)) {
+            for (Key(_, key), write) in self.layers().flat_map(|layer| layer.range::<[u8], _>(range)) {
                 match &write.value {
                     Some(value) => merged.insert(key.clone(), value.clone()),
                     None => merged.remove(key),
                 };
             }
             found.extend(merged.into_iter().take(limit - found.len()));
-            from = end;
+            // Asking for more skips deleted entries in fewer rounds.
+            (from, page) = (end, limit.max(64.min(4 * page)));
         }
         Ok(found)
     }
@@ -96,6 +112,11 @@ impl State {
         self.write(key, Some(value), old_size);
     }
 
+    /// For the runtime's own entries, which are not counted as the job's state.
+    pub(crate) fn put_uncounted(&mut self, key: Bytes, value: Bytes) {
+        self.write(key, Some(value), None);
+    }
+
     pub fn delete(&mut self, key: Bytes, old_size: usize) {
         self.write(key, None, Some(old_size));
     }
@@ -104,7 +125,7 @@ impl State {
         let key_size = key.len();
         let size = |value: &Option<Bytes>| key_size + value.as_ref().map_or(0, Bytes::len);
         self.total_bytes = self.total_bytes.saturating_sub(old_size.map_or(0, |old| (key_size + old) as u64));
-        match self.open.entry(key) {
+        match self.open.entry(Key::new(key)) {
             Entry::Vacant(place) => {
                 self.open_bytes += size(&value);
                 place.insert(Write { value, creates: old_size.is_none() });
@@ -131,7 +152,7 @@ impl State {
     pub(crate) fn close_step(&mut self) -> Vec<StateChange> {
         let layer = std::mem::take(&mut self.open);
         self.open_bytes = 0;
-        let changes = layer.iter().map(|(key, write)| match &write.value {
+        let changes = layer.iter().map(|(Key(_, key), write)| match &write.value {
             Some(value) => StateChange::Put(key.clone(), value.clone()),
             None => StateChange::Delete(key.clone()),
         });

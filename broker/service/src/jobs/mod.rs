@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use logmill_cluster::Lead;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::host::Pressure;
-use logmill_proto::step::{InputProgress, TaskProgress};
-use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId};
+use logmill_proto::step::{InputProgress, TaskProgress, ViewWatermark};
+use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId, TopicId};
 use logmill_shard::{LogPosition, QueueSpan, Shard, TaskView};
 use serde::{Deserialize, Serialize};
 
@@ -82,10 +82,29 @@ impl Question for AwaitEntry {
     }
 }
 
+pub(crate) fn view_watermark(lead: &Lead, view: JobId) -> Result<ViewWatermark> {
+    ViewWatermark::decode(
+        lead.shard().task_state(view, ViewWatermark::STATE_KEY).map_err(|error| lead.unreadable(error))?,
+    )
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ReadViewWatermark(JobId);
+
+impl Question for ReadViewWatermark {
+    type Answer = ViewWatermark;
+
+    async fn answer(self, _: &Service, lead: &Lead) -> Result<ViewWatermark> {
+        lead.confirm().await?;
+        view_watermark(lead, self.0)
+    }
+}
+
 /// One input partition of a job.
 struct Input {
     /// `topic/partition`.
     name: String,
+    topic: TopicId,
     progress: InputProgress,
     /// The partition's end, or the job's stop offset if it has one.
     end: Offset,
@@ -100,6 +119,7 @@ fn inputs(catalog: &Catalog, job: &Job, tasks: &Tasks) -> Result<Vec<Input>> {
             let stop = input.stop.as_ref().and_then(|stop| stop.get(id.index as usize));
             inputs.push(Input {
                 name: format!("{}/{}", input.topic, id.index),
+                topic: id.topic,
                 progress: progress.unwrap_or(InputProgress::starting_at(*start)),
                 end: *stop.or_else(|| task?.input_ends.get(&id)).unwrap_or(start),
             });

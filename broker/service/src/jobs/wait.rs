@@ -1,6 +1,7 @@
 //! `job wait` and `job finish`. Zero lag does not mean done, so they wait stage by stage: for the input positions,
 //! then for shuffled rows and due timers, and last for the outbox.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +10,15 @@ use futures::future::{select_all, try_join_all};
 use logmill_proto::admin::WaitProgress;
 use logmill_proto::catalog::{Catalog, Change, Job, JobState};
 use logmill_proto::engine::Broker;
-use logmill_proto::time::Millis;
+use logmill_proto::step::ViewWatermark;
+use logmill_proto::time::{Millis, UNTIMED};
 use logmill_proto::{EdgeId, Error, ErrorKind, RequestId, Result, ShardId};
 use tokio::sync::mpsc;
 
 use super::report::describe;
-use super::{AwaitEntry, DescribeTask, Task, Tasks, has_finished, inputs};
+use super::{AwaitEntry, DescribeTask, Input, ReadViewWatermark, Task, Tasks, has_finished, inputs};
 use crate::Service;
-use crate::questions::persevere;
+use crate::questions::{RETRY_PAUSE, persevere};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -120,16 +122,36 @@ impl Service {
         if is_met { Ok(true) } else { self.require_running(job).map(|()| false) }
     }
 
+    /// The least watermark that a view's tasks pass on, once they have caught up with their own.
+    async fn passed_watermark(&self, catalog: &Catalog, view: &Job) -> Result<Millis> {
+        let tasks = self.tasks(catalog, view).await?;
+        let (reached, mut least) = (tasks.values().map(|task| task.progress.summary.signal.watermark).min(), UNTIMED);
+        for shard in tasks.into_keys() {
+            loop {
+                let passed = self.insist(shard, ReadViewWatermark(view.id)).await?;
+                if self.or_running(view, passed == ViewWatermark::LAST || Some(passed.next_at) > reached)? {
+                    break least = least.min(passed.watermark);
+                }
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        }
+        Ok(least)
+    }
+
     async fn drain(&self, catalog: &Catalog, job: &Job) -> Result<Tasks> {
+        let mut passed = BTreeMap::new();
+        for view in job.program.followed_views() {
+            passed.insert(catalog.topic(view)?.id, self.passed_watermark(catalog, catalog.job(view)?).await?);
+        }
+        let has_reached = |(now, then): (Input, &Input)| {
+            now.progress.position >= then.end && Some(&now.progress.watermark()) >= passed.get(&now.topic)
+        };
         let at_start = inputs(catalog, job, &self.tasks(catalog, job).await?)?;
         let has_read = |tasks: &Tasks| {
             let mut ends = inputs(catalog, job, tasks)?.into_iter().zip(&at_start);
             // A task that has never committed may have a first row to write, even with no input.
             let has_begun = tasks.values().all(|task| !task.progress.inputs.is_empty());
-            self.or_running(
-                job,
-                has_finished(tasks) || has_begun && ends.all(|(now, then)| now.progress.position >= then.end),
-            )
+            self.or_running(job, has_finished(tasks) || has_begun && ends.all(has_reached))
         };
         let mut senders = self.until(catalog, job, has_read).await?;
 

@@ -13,6 +13,8 @@ use rocksdb::{
 
 use super::{StateStore, StateStores, Write};
 
+const FLUSHES_PER_COMPACTION: usize = 8;
+
 /// A node's databases, which share one block cache and one write-buffer budget.
 pub struct RocksStores {
     options: Options,
@@ -22,6 +24,7 @@ impl RocksStores {
     pub fn new(cache_bytes: usize, write_buffer_bytes: usize, databases: usize) -> Self {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(cache_bytes));
+        table.set_block_size(8 << 10);
         table.set_bloom_filter(10.0, false);
         table.set_cache_index_and_filter_blocks(true);
         // A large table's filter in one piece would not stay in the cache, and be read again for each key.
@@ -34,9 +37,19 @@ impl RocksStores {
         options.create_if_missing(true);
         options.set_atomic_flush(true);
         options.set_block_based_table_factory(&table);
-        options.set_compression_type(DBCompressionType::Lz4);
+        // Much of what is flushed is soon replaced or deleted, so it is compressed only once it is compacted.
+        options.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::Lz4]);
         options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager(write_buffer_bytes, false));
-        options.set_write_buffer_size((write_buffer_bytes / databases).max(1 << 20));
+        let flush_bytes = (write_buffer_bytes / databases).max(1 << 20);
+        options.set_write_buffer_size(flush_bytes);
+        // With the default levels, small flushes are each merged with 256 MiB, and every byte is rewritten many times.
+        options.set_level_zero_file_num_compaction_trigger(FLUSHES_PER_COMPACTION as i32);
+        options.set_level_zero_slowdown_writes_trigger(4 * FLUSHES_PER_COMPACTION as i32);
+        options.set_level_zero_stop_writes_trigger(6 * FLUSHES_PER_COMPACTION as i32);
+        options.set_max_bytes_for_level_base((2 * FLUSHES_PER_COMPACTION * flush_bytes) as u64);
+        options.set_max_bytes_for_level_multiplier(5.0);
+        // It is taken for each file that a compaction reads.
+        options.set_compaction_readahead_size(256 << 10);
         // Apply runs on the async threads, so it should not stall behind one slow flush.
         options.set_max_write_buffer_number(4);
         // Most reads are for a key that is not there yet.
@@ -109,7 +122,8 @@ impl StateStore for RocksStore {
     }
 
     fn write(&self, writes: Vec<Write>) -> StorageResult<()> {
-        let mut batch = WriteBatch::default();
+        let size = |write: &Write| if let Write::Put(key, value) = write { key.len() + value.len() + 8 } else { 32 };
+        let mut batch = WriteBatch::with_capacity_bytes(writes.iter().map(size).sum());
         for write in writes {
             match write {
                 Write::Put(key, value) => batch.put(key, value),

@@ -8,6 +8,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
 
+use super::scanner::is_plain;
 use crate::{ColumnType, timestamps};
 
 /// A value that has no form which could be read back.
@@ -172,7 +173,12 @@ impl ColumnWriter {
 const VEC_WRITE: &str = "a Vec takes any write";
 
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(out, text).expect(VEC_WRITE);
+    if !is_plain(text.as_bytes()) {
+        return serde_json::to_writer(out, text).expect(VEC_WRITE);
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }
 
 fn write_float<T: Into<f64> + serde::Serialize + Copy>(out: &mut Vec<u8>, value: T) {

@@ -56,6 +56,12 @@ fn special_bytes(word: u64) -> u64 {
     (equal(b'"') | equal(b'\\') | below(word, b' ')) & (ONES << 7)
 }
 
+/// Whether a string can hold these bytes as they are. It has no branch, so that it compiles to vector instructions.
+#[inline]
+pub(super) fn is_plain(bytes: &[u8]) -> bool {
+    bytes.iter().fold(0, |special, byte| special | u8::from((*byte == b'"') | (*byte == b'\\') | (*byte < b' '))) == 0
+}
+
 impl<'a> Scanner<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, at: if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 } }
@@ -149,6 +155,9 @@ impl<'a> Scanner<'a> {
                 self.at += special.trailing_zeros() as usize / 8;
                 if special != 0 {
                     break;
+                }
+                while self.bytes[self.at..].first_chunk::<16>().is_some_and(|chunk| is_plain(chunk)) {
+                    self.at += 16;
                 }
             }
             match self.bytes.get(self.at) {

@@ -5,19 +5,21 @@
 //! they are committed, and its step then rides along in the same entry.
 
 mod reading;
+mod views;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
+use logmill_proto::batch::StoredBatch;
 use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
-use logmill_proto::step::{Signal, Step, TaskSummary};
-use logmill_proto::time::{BEGINNING, END};
+use logmill_proto::step::{Signal, Step, TaskSummary, ViewWatermark};
+use logmill_proto::time::{BEGINNING, END, Millis};
 use logmill_proto::units::format_size;
-use logmill_proto::{EdgeId, Error, ErrorKind, TaskEpoch};
+use logmill_proto::{EdgeId, Error, ErrorKind, Offset, TaskEpoch};
 use tokio::time::Instant;
 
 use crate::inputs::{Input, Inputs};
@@ -31,6 +33,8 @@ const MAX_STEPS_IN_FLIGHT: usize = 2;
 enum Event {
     Appended(usize),
     Fetched(usize, EdgeFetch),
+    /// An input, and a watermark of its view with the position from which that holds.
+    Promised(usize, (Millis, Offset)),
     Applied,
 }
 
@@ -51,6 +55,9 @@ struct Task {
     /// For each step in flight, the edge positions to release once it is applied.
     in_flight: VecDeque<Vec<(EdgeId, u64)>>,
     logged_summary: TaskSummary,
+    passed_on: ViewWatermark,
+    /// By input, each with its offset.
+    reads_ahead: BTreeMap<usize, (Offset, Pending<Vec<StoredBatch>>)>,
     /// The last read was a long one, and left more to read.
     has_backlog: bool,
     /// Held from a read of a backlog until the next, or until its step is built.
@@ -68,6 +75,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
     let rules = pipeline.rules();
     let state = State::new(host.clone(), progress.summary.state_bytes);
     let mut task = Task {
+        passed_on: ViewWatermark::decode(state.get(ViewWatermark::STATE_KEY)?)?,
         inputs: Inputs::new(&spec, &progress, &*pipeline),
         peers: rules.shuffle.map(|operator| Peer::all(&spec, operator, &progress)).unwrap_or_default(),
         effects: Effects::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error),
@@ -78,6 +86,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
         wake_at: None,
         events: FuturesUnordered::new(),
         in_flight: VecDeque::new(),
+        reads_ahead: BTreeMap::new(),
         has_backlog: false,
         turn: None,
         failure: None,
@@ -98,6 +107,7 @@ impl Task {
                 input.preload_to = Some(self.host.bounds(input.origin.id())?.stable);
             }
             self.schedule_input(at)?;
+            self.watch_view(at);
         }
         for at in 0..self.peers.len() {
             self.host.release_edge(self.peers[at].edge, self.peers[at].position);
@@ -178,6 +188,7 @@ impl Task {
                 self.peers[at].accept(fetched);
                 self.answered.push_back(at);
             }
+            Event::Promised(at, promised) => self.inputs.all[at].promised = Some(promised),
             Event::Applied => {
                 self.effects.state.forget_oldest_step();
                 for (edge, position) in self.in_flight.pop_front().unwrap_or_default() {
@@ -218,11 +229,13 @@ impl Task {
     async fn end_step(&mut self, seat: Option<Seat>) -> Result<bool, Stop> {
         // A partition that got a record during the reads must not be taken for quiet.
         self.handle_ready_events()?;
+        self.follow_views();
         let others = self.peers.iter().map(|peer| peer.signal).reduce(Signal::merge);
         self.wake_at = self.idleness.as_mut().and_then(|idle| idle.update(Instant::now(), &mut self.inputs, others));
         let signal = self.inputs.signal();
         let watermark = others.into_iter().fold(signal, Signal::merge).watermark;
         let timers = self.pipeline.close_step(watermark, &mut self.effects)?;
+        timers.passed_on.into_iter().for_each(|reached| self.pass_on(reached));
         let by_clock =
             timers.wake_at.map(|at| Instant::now() + Duration::from_millis((at - self.effects.now).max(0) as u64));
         self.wake_at = self.wake_at.into_iter().chain(by_clock).min();

@@ -1,9 +1,11 @@
 //! How a task reads its input partitions.
 
+use std::future::ready;
+
 use futures::{FutureExt, TryFutureExt};
 use logmill_proto::batch::StoredBatch;
 use logmill_proto::time::END;
-use logmill_proto::{Bounds, Error};
+use logmill_proto::{Bounds, Error, Offset};
 use tokio::time::Instant;
 
 use super::{Event, Task};
@@ -11,6 +13,8 @@ use crate::{Gate, InputRecord, Stop};
 
 /// The task yields its thread after each read, so this bounds how long it delays other work.
 const READ_BYTES: usize = 512 << 10;
+
+const MAX_READS_AHEAD: usize = 2;
 
 /// A step that aggregates stays small however much it reads, so this bounds how long its results wait.
 const MAX_READ_BYTES_PER_STEP: usize = 16 << 20;
@@ -67,8 +71,25 @@ impl Task {
     /// Gives the pipeline records of one partition, while the step has room. Returns how many bytes were read.
     async fn read_input(&mut self, at: usize) -> Result<usize, Stop> {
         let input = &self.inputs.all[at];
-        let batches = self.host.read(input.origin.id(), input.progress.position, READ_BYTES).await?;
-        self.process(at, &batches).map(|()| batches.iter().map(|stored| stored.batch.size()).sum())
+        let (id, position) = (input.origin.id(), input.progress.position);
+        let begun = self.reads_ahead.remove(&at).filter(|(from, _)| *from == position);
+        let batches = begun.map_or_else(|| self.host.read(id, position, READ_BYTES), |(_, read)| read).await?;
+        let bytes = batches.iter().map(|stored| stored.batch.size()).sum();
+        if let Some(last) = batches.last().filter(|_| bytes > READ_BYTES / 4 && self.turn.is_none()) {
+            self.read_ahead(at, last.batch.end_offset())?;
+        }
+        self.process(at, &batches).map(|()| bytes)
+    }
+
+    /// Lets another thread read and check what follows, so a task that has more to do than the others uses their core.
+    fn read_ahead(&mut self, at: usize, from: Offset) -> Result<(), Stop> {
+        let (id, stop) = (self.inputs.all[at].origin.id(), self.inputs.all[at].stop.unwrap_or(Offset::MAX));
+        if self.reads_ahead.len() < MAX_READS_AHEAD && from < self.host.bounds(id)?.stable.min(stop) {
+            let mut read = self.host.read(id, from, READ_BYTES);
+            let done = (&mut read).now_or_never();
+            self.reads_ahead.insert(at, (from, done.map_or(read, |batches| ready(batches).boxed())));
+        }
+        Ok(())
     }
 
     pub(super) fn process(&mut self, at: usize, batches: &[StoredBatch]) -> Result<(), Stop> {

@@ -4,8 +4,10 @@
 //! and DISTINCT need no types. The encoding is ours, so no upgrade of Arrow can change stored state.
 
 use logmill_proto::partitioner::key_hash;
+use smallvec::SmallVec;
 
 pub(super) const NULL: &[u8] = &[1];
+pub(super) const ONE: &[u8; 2] = &[ZERO + 1, 1];
 
 /// Ends text and nested values, and sorts before whatever could go on in its place.
 const END: u8 = 0;
@@ -16,19 +18,49 @@ const FLOAT: u8 = 0x60;
 const TEXT: u8 = 0x70;
 const NESTED: u8 = 0x80;
 
+/// A key or a few numbers, which mostly need no allocation.
+pub(super) type Short = SmallVec<[u8; 36]>;
+
+const MAX_INT_BYTES: usize = 17;
+
+/// A number's cell, and how many of the bytes count. Copying them all is faster than copying only those.
 #[inline]
-pub(super) fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
-    let value = value.into();
+pub(super) fn int_cell(value: i128) -> ([u8; MAX_INT_BYTES], usize) {
     let length = 16 - (value ^ (value >> 127)).leading_zeros() as u8 / 8;
     let length = length.max(u8::from(value < 0));
-    out.push(if value < 0 { ZERO - length } else { ZERO + length });
-    out.extend_from_slice(&value.to_be_bytes()[usize::from(16 - length)..]);
+    let mut cell = [if value < 0 { ZERO - length } else { ZERO + length }; MAX_INT_BYTES];
+    cell[1..].copy_from_slice(&value.wrapping_shl(128 - 8 * u32::from(length)).to_be_bytes());
+    (cell, 1 + usize::from(length))
 }
 
-pub(super) fn ints(values: &[i64]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(4 * values.len());
-    values.iter().for_each(|value| put_int(&mut out, *value));
-    out
+#[inline]
+pub(super) fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
+    let ((cell, length), start) = (int_cell(value.into()), out.len());
+    out.extend_from_slice(&cell);
+    out.truncate(start + length);
+}
+
+#[inline]
+pub(super) fn ints<const N: usize>(values: &[i64; N]) -> Short {
+    const { assert!(N <= 3) };
+    let (mut bytes, mut end) = ([0; 36], 0);
+    for (cell, length) in values.map(|value| int_cell(value.into())) {
+        bytes[end..end + MAX_INT_BYTES].copy_from_slice(&cell);
+        end += length;
+    }
+    Short::from_buf_and_len(bytes, end)
+}
+
+/// Whether `a` sorts before `b`. Most differ early, so a call to `memcmp` would cost more than the comparison.
+#[inline]
+pub(super) fn precedes(mut a: &[u8], mut b: &[u8]) -> bool {
+    while let Some(((x, a_rest), (y, b_rest))) = a.split_first_chunk::<8>().zip(b.split_first_chunk::<8>()) {
+        if x != y {
+            return u64::from_be_bytes(*x) < u64::from_be_bytes(*y);
+        }
+        (a, b) = (a_rest, b_rest);
+    }
+    a.iter().lt(b)
 }
 
 /// There is one zero and one NaN, which is the greatest number.
@@ -129,7 +161,8 @@ pub(super) fn put_sorted(out: &mut Vec<u8>, cell: &[u8], descending: bool, nulls
 /// Decides which task owns a key. One string or number hashes as its text, so a topic keyed by it needs no shuffle.
 pub(super) fn hash(key: &[u8]) -> u32 {
     match key.first().filter(|_| length(key) == key.len()) {
-        Some(&TEXT) => key_hash(&text(key).collect::<Vec<_>>()),
+        Some(&TEXT) => key_hash(&text(key).collect::<Short>()),
+        Some(tag) if tag.abs_diff(ZERO) < 8 => key_hash(itoa::Buffer::new().format(int(key)).as_bytes()),
         Some(tag) if tag.abs_diff(ZERO) <= 16 => key_hash(itoa::Buffer::new().format(wide(key)).as_bytes()),
         _ => key_hash(key),
     }
@@ -144,7 +177,7 @@ mod tests {
         values.iter().for_each(|value| put(&mut row, *value));
         let split: Vec<_> = cells(&row).map(<[u8]>::to_vec).collect();
         assert_eq!(split.len(), values.len());
-        assert!(split.is_sorted_by(|a, b| a < b), "{split:?}");
+        assert!(split.is_sorted_by(|a, b| a < b && precedes(a, b) && !precedes(b, a)), "{split:?}");
         split
     }
 
@@ -157,7 +190,7 @@ mod tests {
         let texts = ["", "\0", "\0a", "a", "a\0", "ab", "é", "\u{10ffff}"].map(str::as_bytes);
         assert!(encoded(&texts, put_text).iter().map(|cell| text(cell).collect::<Vec<_>>()).eq(texts));
         let lists: [&[i64]; 4] = [&[], &[0], &[0, 256], &[1]];
-        encoded(&lists, |out, list| put_nested(out, |out| out.extend(ints(list))));
+        encoded(&lists, |out, list| put_nested(out, |out| list.iter().for_each(|item| put_int(out, *item))));
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Exchange {
         if self.peers.is_empty() {
             return rows;
         }
-        let mut own = Rows::default();
+        let mut own = Rows::with_capacity(rows.size());
         for (row, weight) in rows.iter() {
             let owner = effects.remote_owner(cell::hash(cell::split(row, hashed).0));
             owner.map_or(&mut own, |peer| self.rows_for(peer, node)).push(weight, &[row]);

@@ -10,7 +10,7 @@ use super::cell::{self, NULL};
 use super::columns::CellWriter;
 use super::rows::Rows;
 use crate::functions::StepClock;
-use crate::operators::{SourceReader, SourceRows, strict_cast};
+use crate::operators::{SourceReader, SourceRows, strict_cast, text_bytes};
 use crate::plan::graph::{Changes, Graph, Op, Scan};
 use crate::table::{KeyReader, Record};
 
@@ -114,7 +114,7 @@ impl ScanReader {
     }
 
     fn insertions(&self, rows: &SourceRows<'_>, values: &[CellWriter], admitted: &[bool]) -> Rows {
-        let mut out = Rows::default();
+        let mut out = Rows::with_capacity(text_bytes(&rows.values) + rows.origins.len() * 8 * (1 + values.len()));
         for (row, _) in rows.origins.iter().enumerate().filter(|(_, record)| admitted.get(**record) == Some(&true)) {
             out.push_with(1, |out| self.write_values(values, row, out));
         }

@@ -18,7 +18,8 @@ mod writer;
 
 use std::collections::BTreeMap;
 
-use logmill_proto::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
+use bytes::Bytes;
+use logmill_proto::time::{BEGINNING, END, Millis, shifted};
 use logmill_proto::{Error, Result};
 use logmill_runtime::{Effects, Gate, InputRecord, InputRules, Pipeline, Rules, Stop, Timers};
 
@@ -32,10 +33,10 @@ use crate::functions::StepClock;
 use crate::plan::graph::{Graph, Op, Route};
 
 /// How a node's output goes on.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Link {
-    to: usize,
-    port: usize,
+    /// Each is a node and its port. If there are several, the route is local.
+    readers: Vec<(usize, usize)>,
     route: Route,
     /// Its rows are sent in the step that reads their records, so the tasks' own signals are its watermark.
     is_direct: bool,
@@ -61,27 +62,27 @@ pub(crate) struct Flow {
     is_behind: bool,
 }
 
-/// Moves a watermark that is a time. The others say that input has yet to come, or has ended.
-fn shifted(watermark: Millis, by: Millis) -> Millis {
-    if watermark <= LOADED || watermark >= UNTIMED {
-        watermark
-    } else {
-        watermark.saturating_add(by).clamp(LOADED, UNTIMED)
-    }
-}
-
 fn links(graph: &Graph) -> Vec<Link> {
-    let unused =
-        Link { to: 0, port: 0, route: Route::Local, is_direct: false, needs_time: false, lag: 0, watermark: BEGINNING };
+    let unused = Link {
+        readers: Vec::new(),
+        route: Route::Local,
+        is_direct: false,
+        needs_time: false,
+        lag: 0,
+        watermark: BEGINNING,
+    };
     let mut links = vec![unused; graph.nodes.len()];
     for (id, node) in graph.nodes.iter().enumerate() {
         let lag = node.inputs.iter().map(|input| links[input.node].lag).max().unwrap_or(graph.options.grace);
         (links[id].lag, links[id].is_direct) = (lag + node.op.lag(), graph.is_direct(id));
     }
+    links[graph.nodes.len() - 1].needs_time = graph.view_time.is_some();
     for (to, node) in graph.nodes.iter().enumerate().rev() {
         let needs_time = links[to].needs_time || node.op.waits_for_watermark();
         for (port, input) in node.inputs.iter().enumerate() {
-            links[input.node] = Link { to, port, route: input.route, needs_time, ..links[input.node] };
+            let link = &mut links[input.node];
+            link.readers.push((to, port));
+            (link.route, link.needs_time) = (input.route, link.needs_time || needs_time);
         }
     }
     links.pop();
@@ -121,7 +122,7 @@ impl Flow {
         for (row, reason) in out.failures {
             effects.fail_result(effects.own_lane(0), &row, &row, &reason)?;
         }
-        let Link { to, port, route, .. } = self.links[from];
+        let (route, (to, _)) = (self.links[from].route, self.links[from].readers[0]);
         let own = match route {
             Route::Local => out.rows,
             Route::ByKey => self.exchange.shuffle(from, out.rows, self.graph.nodes[to].keying.hashed, effects),
@@ -130,12 +131,18 @@ impl Flow {
                 out.rows
             }
         };
-        match self.stages.get_mut(&to) {
+        match self.stages.contains_key(&to) {
             _ if own.is_empty() => {}
-            Some(stage) => stage.backlog.push(port, own.finish()),
-            None => self.writer.take(&own, effects)?,
+            true => self.deliver(from, own.finish()),
+            false => self.writer.take(&own, effects)?,
         }
         Ok(())
+    }
+
+    fn deliver(&mut self, from: usize, rows: Bytes) {
+        for (to, port) in &self.links[from].readers {
+            self.stages.entry(*to).and_modify(|stage| stage.backlog.push(*port, rows.clone()));
+        }
     }
 
     /// Works through the backlogs, and the due timers of stage `firing`, while the step has room. The stages before
@@ -229,8 +236,7 @@ impl Pipeline for Flow {
     fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
         self.clock.set(effects.now());
         for (from, rows) in self.exchange.receive(message, &mut effects.state)? {
-            let Link { to, port, .. } = self.links[from];
-            self.stages.entry(to).and_modify(|stage| stage.backlog.push(port, rows));
+            self.deliver(from, rows);
         }
         self.work(None, effects)
     }
@@ -262,10 +268,12 @@ impl Pipeline for Flow {
         let cache_bytes =
             effects.cache_bytes() / self.graph.nodes.iter().filter(|node| node.op.has_state()).count().max(1);
         self.stages.values_mut().try_for_each(|stage| stage.save(now, cache_bytes, &mut effects.state))?;
+        let (written, lag) = (self.input_watermark(self.links.len()), self.links.last().map_or(0, |link| link.lag));
         Ok(Timers {
+            passed_on: self.graph.view_time.and_then(|time| time.watermark(written, lag)),
             next_output_at: if self.is_behind { Some(BEGINNING) } else { self.next_timer() },
             more_due: self.is_behind,
-            awaits_rows: self.input_watermark(self.links.len()) != END,
+            awaits_rows: written != END,
             wake_at: self.next_forgetting().map(|(due, _)| due),
         })
     }

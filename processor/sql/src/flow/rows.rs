@@ -13,6 +13,10 @@ pub(super) const PIECE_BYTES: usize = 128 << 10;
 pub(super) struct Rows(Vec<u8>);
 
 impl Rows {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }
@@ -25,6 +29,10 @@ impl Rows {
     #[inline]
     pub fn push_with(&mut self, weight: i64, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.0.len();
+        // Rows that are more than a few mostly fill a piece, and doubling would copy them again and again.
+        if start > PIECE_BYTES / 32 && self.0.capacity() < PIECE_BYTES {
+            self.0.reserve(PIECE_BYTES + PIECE_BYTES / 4);
+        }
         self.0.extend_from_slice(&[0; 4]);
         cell::put_int(&mut self.0, weight);
         write(&mut self.0);
@@ -57,8 +65,11 @@ impl<'a> Iterator for Reader<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let (length, rest) = self.0.split_first_chunk()?;
         let (framed, rest) = rest.split_at(u32::from_le_bytes(*length) as usize);
-        let (weight, row) = cell::split(framed, 1);
         self.0 = rest;
+        if let Some(row) = framed.strip_prefix(cell::ONE) {
+            return Some((row, 1));
+        }
+        let (weight, row) = cell::split(framed, 1);
         Some((row, cell::int(weight)))
     }
 }
@@ -85,6 +96,17 @@ impl<'a> Work<'a> {
 
     pub fn is_done(&self) -> bool {
         self.cursor.done_bytes == self.rows.len()
+    }
+
+    /// Of all of its rows.
+    pub fn size(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// Moves the rows that are left to `out`.
+    pub fn pass_all(&mut self, out: &mut Rows) {
+        out.0.extend_from_slice(self.rest().0);
+        *self.cursor = Cursor { done_bytes: self.rows.len(), within_row: Vec::new() };
     }
 
     /// The rows that are left. Reading them does not move the cursor.

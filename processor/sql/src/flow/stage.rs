@@ -89,8 +89,8 @@ impl Stage {
         let Some((timers, ttl)) = &mut self.forgetting else { return Ok(()) };
         let Some(key) = timers.take_due(now, state)? else { return Ok(()) };
         let (mut group, _) = self.store.group(&key, state)?;
-        let Some((first, _)) = group.first(&[])? else { return Ok(()) };
-        match group.touched().filter(|_| first.first() != Some(&WAITING)).unwrap_or(now) + *ttl {
+        let Some(waits) = group.first(&[])?.map(|(first, _)| first.first() == Some(&WAITING)) else { return Ok(()) };
+        match group.touched().filter(|_| !waits).unwrap_or(now) + *ttl {
             due if due > now => timers.set(due, &key, state),
             _ => group.clear(usize::MAX).map(drop),
         }

@@ -1,12 +1,13 @@
 //! From a graph's last rows to output records. A key that changes many times in a step is written once.
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 use logmill_formats::Column;
 use logmill_proto::Result;
 use logmill_proto::partitioner::key_hash;
 use logmill_runtime::{Effects, Stop};
 
-use super::cell;
+use super::cell::{self, Short};
 use super::columns::{show, to_all_arrays};
 use super::rows::Rows;
 use crate::operators::Strings;
@@ -16,10 +17,17 @@ use crate::plan::graph::Write;
 const RECORD_BYTES: usize = 32;
 
 /// The row of a key before the step, if it had one, and its row now.
-#[derive(Default)]
 struct Change {
     before: Option<Vec<u8>>,
-    after: Option<Vec<u8>>,
+    /// Its buffer outlives a retraction, since another row mostly follows.
+    after: Vec<u8>,
+    stands: bool,
+}
+
+impl Change {
+    fn after(&self) -> Option<&[u8]> {
+        self.stands.then_some(&self.after)
+    }
 }
 
 pub(super) struct Writer {
@@ -28,7 +36,7 @@ pub(super) struct Writer {
     record_bytes: usize,
     /// A key may then have a record though its first change is an insertion.
     keys_are_forgotten: bool,
-    changes: HashMap<Vec<u8>, Change>,
+    changes: HashMap<Short, Change>,
     held_bytes: usize,
 }
 
@@ -51,13 +59,19 @@ impl Writer {
             return self.write(&records, effects);
         }
         for ((key, row), weight) in rows {
-            let change = self.changes.entry_ref(key).or_insert_with(|| {
-                self.held_bytes += key.len() + self.record_bytes;
-                Change { before: (weight < 0).then(|| row.to_vec()), after: None }
-            });
-            self.held_bytes += if weight > 0 { row.len() } else { 0 };
-            self.held_bytes -=
-                std::mem::replace(&mut change.after, (weight > 0).then(|| row.to_vec())).map_or(0, |old| old.len());
+            let change = match self.changes.entry_ref(key) {
+                EntryRef::Occupied(known) => known.into_mut(),
+                EntryRef::Vacant(place) => {
+                    self.held_bytes += key.len() + self.record_bytes;
+                    let before = (weight < 0).then(|| row.to_vec());
+                    place.insert_with_key(Short::from_slice(key), Change { before, after: Vec::new(), stands: false })
+                }
+            };
+            change.stands = weight > 0;
+            if change.stands {
+                self.held_bytes = self.held_bytes + row.len() - change.after.len();
+                row.clone_into(&mut change.after);
+            }
         }
         Ok(())
     }
@@ -65,9 +79,9 @@ impl Writer {
     pub fn flush(&mut self, effects: &mut Effects) -> Result<(), Stop> {
         let changes = std::mem::take(&mut self.changes);
         let differs =
-            |change: &Change| change.before != change.after || self.keys_are_forgotten && change.after.is_none();
+            |change: &Change| change.before.as_deref() != change.after() || self.keys_are_forgotten && !change.stands;
         let changed = changes.iter().filter(|(_, change)| differs(change));
-        let mut records: Vec<_> = changed.map(|(key, change)| (&key[..], change.after.as_deref())).collect();
+        let mut records: Vec<_> = changed.map(|(key, change)| (&key[..], change.after())).collect();
         records.sort_unstable();
         self.held_bytes = 0;
         self.write(&records, effects)

@@ -8,17 +8,18 @@ mod latest;
 mod source;
 mod strings;
 
-use logmill_proto::time::Millis;
+use logmill_proto::time::{Millis, shifted};
 use logmill_proto::{Error, Result, codec};
 use logmill_runtime::{Effects, Gate, IdleRules, InputRecord, InputRole, InputRules, Pipeline, Rules, Stop, Timers};
 use serde::Deserialize;
 
 pub(crate) use self::aggregate::exact_result;
-pub(crate) use self::calc::{Calc, Calculated, strict_cast, too_much_text};
+pub(crate) use self::calc::{Calc, Calculated, strict_cast, text_bytes, too_much_text};
 pub(crate) use self::source::{SourceReader, SourceRows};
 pub(crate) use self::strings::Strings;
 use crate::functions::StepClock;
 use crate::plan::{Body, JobPlan, Source};
+use crate::window::ViewTime;
 
 /// Enough to hide the cost of a call into Arrow, and few enough for the columns to stay in the processor's cache.
 const ROWS_PER_CALL: usize = 4096;
@@ -54,6 +55,8 @@ pub(crate) struct SqlPipeline {
     clock: StepClock,
     source: SourceReader,
     operator: Box<dyn Operator>,
+    view_time: Option<ViewTime>,
+    grace: Millis,
 }
 
 impl SqlPipeline {
@@ -79,7 +82,8 @@ impl SqlPipeline {
         };
         let input = InputRules { event_time: event_time.map(|time| time.rules(None)), role: InputRole::Timed };
         let source = SourceReader::new(&plan.source, plan.options, &plan.filters, &values, &clock)?;
-        Ok(Self { source, rules, input, clock, operator })
+        let view_time = if let Body::Aggregate(body) = &plan.body { body.view_time } else { None };
+        Ok(Self { source, rules, input, clock, operator, view_time, grace: plan.options.grace })
     }
 }
 
@@ -111,7 +115,12 @@ impl Pipeline for SqlPipeline {
 
     fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
         self.clock.set(effects.now());
-        self.operator.close_step(watermark, effects)
+        let timers = self.operator.close_step(watermark, effects)?;
+        let view_time = self.view_time.filter(|_| !timers.more_due);
+        Ok(Timers {
+            passed_on: view_time.and_then(|time| time.watermark(shifted(watermark, -self.grace), self.grace)),
+            ..timers
+        })
     }
 }
 

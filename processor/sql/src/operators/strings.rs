@@ -7,7 +7,7 @@ use logmill_proto::Result;
 use logmill_proto::limits::MAX_BATCH_BYTES;
 use serde::{Deserialize, Serialize};
 
-use super::calc::strict_cast;
+use super::calc::{strict_cast, text_bytes};
 use crate::error::SqlResult;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -64,8 +64,13 @@ impl Strings {
         let values = as_planned.collect::<Result<Vec<_>>>()?;
         let writer = RowWriter::new(columns.iter().map(|column| column.name.as_str()).zip(&values)).sql()?;
         let required: Vec<_> = columns.iter().zip(&values).filter(|(column, _)| column.required).collect();
-        let mut rows = Self::default();
-        for row in 0..values.first().map_or(0, |values| values.len()) {
+        let count = values.first().map_or(0, |values| values.len());
+        let fixed_bytes = columns.iter().map(|column| column.name.len() + 16).sum::<usize>();
+        let mut rows = Self {
+            bytes: Vec::with_capacity(text_bytes(&values) + count * fixed_bytes),
+            ends: Vec::with_capacity(count),
+        };
+        for row in 0..count {
             let write = |out: &mut Vec<u8>| match required.iter().find(|(_, values)| values.is_null(row)) {
                 Some((column, _)) => Err(format!("`{}` is NOT NULL, and has no value", column.name)),
                 None => writer.write(row, out),

@@ -2,6 +2,7 @@
 
 use logmill_formats::Column;
 use logmill_proto::Result;
+use logmill_proto::catalog::Program;
 use logmill_proto::time::{Millis, format_time};
 use logmill_proto::units::format_duration;
 
@@ -28,7 +29,11 @@ pub(super) fn read_lines(source: &Source) -> Vec<String> {
 
 fn table_settings(source: &Source) -> [(&'static str, Option<String>); 5] {
     let time = source.event_time.as_ref();
-    let watermark = time.map_or("none".to_owned(), |time| format!("{} - {}", time.column, format_duration(time.delay)));
+    let watermark = time.map_or("none".to_owned(), |time| match time.from_view {
+        true => format!("{} of the view's next window", time.column),
+        false => format!("{} - {}", time.column, format_duration(time.delay)),
+    });
+    let time = time.filter(|time| !time.from_view);
     [
         ("watermark", Some(watermark)),
         ("idle_timeout", time.map(|time| time.idle_timeout.map_or("never".to_owned(), format_duration))),
@@ -79,6 +84,9 @@ impl Plan {
         };
         let zone = self.windows().first().map(|window| window.calendar.zone.map_or("UTC".to_owned(), String::from));
         settings.extend(zone.map(|zone| ("window_timezone".to_owned(), zone)));
+        settings.extend(
+            self.followed_views().into_iter().map(|view| (Program::WATERMARK_FROM.to_owned(), view.to_owned())),
+        );
         settings
     }
 

@@ -24,7 +24,7 @@ use self::graph::Graph;
 use crate::flow::Flow;
 use crate::operators::SqlPipeline;
 use crate::table::{EventTime, Reading, TableKey};
-use crate::window::{Bound, Window};
+use crate::window::{Bound, ViewTime, Window};
 
 const VERSION: u32 = 1;
 
@@ -98,6 +98,8 @@ pub(crate) struct Aggregate {
     pub values: Vec<Expr>,
     /// The name and the position among `keys` of each column of the output's key.
     pub output_key: Vec<(String, usize)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view_time: Option<ViewTime>,
 }
 
 impl Aggregate {
@@ -227,6 +229,13 @@ impl Plan {
         })
     }
 
+    pub fn options(&self) -> &JobOptions {
+        match self {
+            Self::OneStage(plan) => &plan.options,
+            Self::Graph(graph) => &graph.options,
+        }
+    }
+
     pub fn follows_watermark(&self) -> bool {
         match self {
             Self::OneStage(plan) => plan.follows_watermark(),
@@ -246,10 +255,32 @@ impl Plan {
         }
     }
 
+    /// The views whose own watermarks it waits for.
+    pub fn followed_views(&self) -> Vec<&str> {
+        let timed: Vec<_> = match self {
+            Self::OneStage(plan) => {
+                Vec::from_iter(plan.follows_watermark().then_some((&plan.source.table, &plan.source.event_time)))
+            }
+            Self::Graph(graph) => graph
+                .inputs
+                .iter()
+                .filter(|input| input.holds_watermark)
+                .map(|input| (&input.topic, &input.event_time))
+                .collect(),
+        };
+        timed
+            .into_iter()
+            .filter(|(_, time)| time.as_ref().is_some_and(|time| time.from_view))
+            .map(|(view, _)| view.as_str())
+            .collect()
+    }
+
     /// Whether a release from before graphs could not run it.
     pub fn needs_graphs(&self) -> bool {
         match self {
-            Self::OneStage(plan) => plan.columns.iter().any(|column| column.kind.is_nested()),
+            Self::OneStage(plan) => {
+                plan.columns.iter().any(|column| column.kind.is_nested()) || !self.followed_views().is_empty()
+            }
             Self::Graph(_) => true,
         }
     }

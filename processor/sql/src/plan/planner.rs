@@ -17,6 +17,7 @@ use crate::batch::{Field, TopicTable};
 use crate::error::SqlResult;
 use crate::session::PlannedQuery;
 use crate::table::{BoundTable, EventTime, Reading, TableDef, TableKey, find_column, include_column};
+use crate::window::ViewTime;
 
 /// The id of the one stateful operator. The source is 1.
 const KEYED_OPERATOR: u32 = 2;
@@ -106,18 +107,29 @@ fn plan_one_stage(
     };
 
     // Such a view has its table's partitions, each in the same order, so it can have the same watermark.
-    let event_time = source
+    let mut event_time = source
         .table
         .def
         .event_time
         .clone()
-        .filter(|_| matches!(body, Body::Append { .. }) && source.window.is_none())
+        .filter(|time| matches!(body, Body::Append { .. }) && source.window.is_none() && !time.from_view)
         .and_then(|time| {
             Some(EventTime {
                 column: repeated_as(find_column(&source.table.def.columns, &time.column).ok()?, &outputs)?,
                 ..time
             })
         });
+    if let Body::Aggregate(aggregate) = &mut body
+        && target.is_none()
+        && is_written_once(&options)
+    {
+        let bounds = outputs.iter().filter_map(|output| match aggregate.keys.get(output.repeats?)?.source {
+            KeySource::Window(bound) => Some((source.window?.0, bound, output.column.name.as_str())),
+            KeySource::Value(_) => None,
+        });
+        (aggregate.view_time, event_time) =
+            ViewTime::choose(bounds).map(|(time, column)| (time, EventTime::of_view(column))).unzip();
+    }
     let view = TableDef { columns: columns.clone(), key, event_time, reading: Reading::default() };
     let plan = JobPlan {
         version: VERSION,
@@ -300,7 +312,10 @@ fn aggregate_body(
         from_record: true,
         rows_change,
     };
-    Ok((Body::Aggregate(Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key }), Some(key)))
+    Ok((
+        Body::Aggregate(Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key, view_time: None }),
+        Some(key),
+    ))
 }
 
 pub(super) fn is_written_once(options: &JobOptions) -> bool {

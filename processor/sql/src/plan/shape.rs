@@ -89,7 +89,11 @@ impl Shape {
             grouping.keys.iter().map(|key| &key.column.kind).chain(arguments).any(ColumnType::is_nested)
         };
         let takes_retractions = table.changing_key().is_some() && (self.grouping.is_some() || window.is_some());
+        // Without a window, distinct values outgrow the cache. A graph keeps those of a group together, in pages.
+        let keeps_values =
+            window.is_none() && self.grouping.iter().flat_map(|grouping| &grouping.calls).any(|call| call.distinct);
         window.is_none_or(|(window, _)| window.is_fixed())
+            && !keeps_values
             && as_of.is_none()
             && !takes_retractions
             && !self.grouping.iter().any(is_nested)

@@ -21,8 +21,9 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
-    let start = job_options(&create.options, session.broker.now())?.start;
     let (PlannedJob { plan, tables, view }, target) = plan(session, create).await?;
+    let start = plan.options().start;
+    plan.followed_views().into_iter().try_for_each(|view| require_own_placement(session, view))?;
     if plan.needs_graphs() {
         session.broker.require_level(Level::GRAPHS).await?;
     }
@@ -131,6 +132,15 @@ fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
         idle_advance: options.choice("idle_advance", &[("true", true), ("false", false)])?.unwrap_or(false),
         fail_on_error: options.choice("on_error", &[("reject", false), ("fail", true)])?.unwrap_or(false),
     })
+}
+
+/// A view that took over an empty topic may write to other shards, where its watermark could overtake its rows.
+fn require_own_placement(session: &Session, view: &str) -> Result<()> {
+    if session.catalog.topic(view)?.placement.starts_with(&session.catalog.job(view)?.owners) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("`{view}` cannot pass its watermark on, since its topic was there before it"))
+        .with_help("drop the view, which deletes that topic, and create it again"))
 }
 
 /// A job owns its topics and deletes them when it is dropped, so it must not take over someone's records.

@@ -88,6 +88,7 @@ fn definition(TableBody { columns, primary_key, watermark }: TableBody, options:
         delay,
         idle_timeout: options.parsed("idle_timeout", timeout)?.unwrap_or(Some(DEFAULT_IDLE_TIMEOUT)),
         max_future: options.parsed("max_future", parse_duration)?.unwrap_or(DEFAULT_MAX_FUTURE),
+        from_view: false,
     };
     Ok(TableDef { columns, key, event_time: Some(event_time), reading })
 }

@@ -44,11 +44,19 @@ pub(crate) struct EventTime {
     pub delay: Millis,
     pub idle_timeout: Option<Millis>,
     pub max_future: Millis,
+    /// It is a bound of a view's windows, and the view's job says how far those have come.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_view: bool,
 }
 
 impl EventTime {
+    pub fn of_view(column: String) -> Self {
+        Self { column, delay: 0, idle_timeout: None, max_future: Millis::MAX, from_view: true }
+    }
+
     pub fn rules(&self, late_after: Option<Millis>) -> EventTimeRules {
-        EventTimeRules { delay: self.delay, max_future: self.max_future, idle_timeout: self.idle_timeout, late_after }
+        let Self { delay, max_future, idle_timeout, from_view, .. } = *self;
+        EventTimeRules { delay, max_future, idle_timeout, late_after, from_view }
     }
 }
 

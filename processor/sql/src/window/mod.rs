@@ -7,7 +7,8 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::time::Millis;
+use logmill_proto::step::ViewWatermark;
+use logmill_proto::time::{Millis, UNTIMED, is_time};
 use logmill_proto::units::{counted, format_duration};
 use logmill_proto::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,30 @@ impl Bound {
 
     pub fn column(self) -> Column {
         Column::new(["window_start", "window_end", "window_time"][self as usize], ColumnType::Timestamp { digits: 3 })
+    }
+}
+
+/// The windows that a view writes once, and which of their bounds is its event time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct ViewTime {
+    pub window: Window,
+    pub bound: Bound,
+}
+
+impl ViewTime {
+    /// Of the bounds that a view selects, each with its column's name. The end comes last, since it is not in its window.
+    pub fn choose<'a>(selected: impl Iterator<Item = (Window, Bound, &'a str)>) -> Option<(Self, String)> {
+        let (window, bound, name) = selected.min_by_key(|(_, bound, _)| [1, 2, 0][*bound as usize])?;
+        Some((Self { window, bound }, name.to_owned()))
+    }
+
+    /// Once all windows that end by `written` are out. The job's own watermark is ahead of that by `lag`.
+    pub fn watermark(&self, written: Millis, lag: Millis) -> Option<ViewWatermark> {
+        if !is_time(written) {
+            return (written >= UNTIMED).then_some(ViewWatermark::LAST);
+        }
+        let next = self.window.spans(written).next()?;
+        Some(ViewWatermark { watermark: self.bound.of(next), next_at: next.1 + lag })
     }
 }
 

@@ -6,6 +6,7 @@
 use logmill_formats::Column;
 use logmill_proto::Result;
 use logmill_proto::time::Millis;
+use smallvec::SmallVec;
 
 use super::{Context, Operator, Output};
 use crate::flow::calculator::Calculator;
@@ -35,8 +36,11 @@ struct Probe<'a> {
     next: Option<Vec<u8>>,
 }
 
-fn entry(side: usize, rest: &[u8]) -> Vec<u8> {
-    [&[side as u8 + 1], rest].concat()
+fn entry(side: usize, rest: &[u8]) -> SmallVec<[u8; 512]> {
+    let mut entry = SmallVec::new();
+    entry.push(side as u8 + 1);
+    entry.extend_from_slice(rest);
+    entry
 }
 
 fn count_and_matches(value: &[u8]) -> (i64, i64) {
@@ -82,15 +86,15 @@ impl Joining {
         cx: &mut Context<'_>,
     ) -> Result<()> {
         let (mut group, _) = cx.store.group(probe.row, cx.state)?;
-        let (key, effort, other) = (group.key(), group.effort(), entry(1 - side, &[]));
-        let (mut first, mut latest) = (other.clone(), None);
+        let (key, effort, other) = (group.key(), group.effort(), [2 - side as u8]);
+        let (mut first, mut latest) = (cell::Short::from_slice(&other), None);
         if let Some(((own, after), (theirs, before))) = self.plan.sides[side].reach.zip(self.plan.sides[1 - side].reach)
         {
             let time = own.read(probe.row);
-            cell::put_int(&mut first, time.saturating_sub(before).saturating_mul(theirs.units_per_milli));
+            first.extend_from_slice(&cell::ints(&[time.saturating_sub(before).saturating_mul(theirs.units_per_milli)]));
             latest = Some(time.saturating_add(after).saturating_add(1).saturating_mul(theirs.units_per_milli));
         }
-        group.scan(from.max(&first), |entry, value| {
+        group.scan(if from.is_empty() { &first } else { from }, |entry, value| {
             if entry[0] != other[0] || latest.is_some_and(|latest| cell::int(&entry[1..]) > latest) {
                 return false;
             }
@@ -141,7 +145,7 @@ impl Joining {
         })?;
         match own.expiry {
             None => self.write_alone(side, [probe.row, &[]], probe.weight, matches > 0, out),
-            Some(expiry) if group.first(&entry[..1])?.is_some_and(|(first, _)| first == entry) => {
+            Some(expiry) if group.first(&entry[..1])?.is_some_and(|(first, _)| *first == *entry) => {
                 out.set_timer(expiry.read(probe.row), group);
             }
             Some(_) => {}
@@ -208,23 +212,24 @@ impl Operator for Joining {
     }
 
     fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
-        let key = group.key();
+        let (key, mut row) = (group.key(), SmallVec::<[u8; 512]>::new());
         for (side, expiry) in (0..2).filter_map(|side| Some((side, self.plan.sides[side].expiry?))) {
-            let (prefix, mut expired, mut next) = (entry(side, &[]), Vec::new(), None);
-            group.scan(&prefix, |entry, value| {
+            let (prefix, mut is_begun, mut next) = ([side as u8 + 1], false, None);
+            group.drain(&prefix, |entry, value| {
                 let Some(rest) = entry.strip_prefix(&prefix[..]) else { return false };
-                let due = expiry.read(&[key, rest].concat());
-                if due > watermark || !expired.is_empty() && out.is_full(0) {
+                row.clear();
+                [key, rest].into_iter().for_each(|part| row.extend_from_slice(part));
+                let due = expiry.read(&row);
+                if due > watermark || is_begun && out.is_full(0) {
                     next = Some(due);
                     return false;
                 }
                 let (count, matches) = count_and_matches(value);
                 self.write_alone(side, [key, rest], count, matches > 0, out);
                 out.effort += entry.len();
-                expired.push(entry.to_vec());
+                is_begun = true;
                 true
             })?;
-            expired.iter().try_for_each(|entry| group.remove(entry))?;
             next.into_iter().for_each(|due| out.set_timer(due, group));
         }
         Ok(())

@@ -78,7 +78,7 @@ impl Context<'_> {
 pub(super) struct Output {
     pub rows: Rows,
     /// Each with a group's key.
-    pub timers: Vec<(Millis, Vec<u8>)>,
+    pub timers: Vec<(Millis, cell::Short)>,
     /// Rows that could not be computed, as JSON, each with the reason.
     pub failures: Vec<(Vec<u8>, String)>,
     /// Work that shows neither in rows nor in state, in bytes.
@@ -91,7 +91,7 @@ impl Output {
     }
 
     fn set_timer(&mut self, time: Millis, group: &Group<'_>) {
-        self.timers.push((time, group.key().to_vec()));
+        self.timers.push((time, cell::Short::from_slice(group.key())));
     }
 
     /// A row that failed was never written, so its retraction has nothing to report.

@@ -44,7 +44,7 @@ impl Frames {
 
     /// Takes out the rows that are not in the frame of a row at `time`. Returns false if the piece ended first.
     fn leave(&self, time: i64, totals: &mut Totals, group: &mut Group<'_>, out: &mut Output) -> Result<bool> {
-        while let Some((entry, rest)) = group.first(&[FRAME])?
+        while let Some((entry, rest)) = group.first(&[FRAME])?.map(|(entry, rest)| (entry.to_vec(), rest.to_vec()))
             && match self.plan.frame {
                 Frame::Rows(Some(before)) => totals.rows > before + 1,
                 Frame::Range(Some(before)) => self.exact_time(group.key(), &rest) < time.saturating_sub(before),
@@ -68,7 +68,8 @@ impl Frames {
         };
         if !self.plan.lags.is_empty() {
             let is_full = self.plan.frame == Frame::Rows(Some(totals.rows - 1));
-            let first = group.first(&[FRAME])?.filter(|_| is_full).map(|(_, rest)| [group.key(), &rest].concat());
+            let key = group.key();
+            let first = group.first(&[FRAME])?.filter(|_| is_full).map(|(_, rest)| [key, rest].concat());
             for (at, otherwise) in &self.plan.lags {
                 let otherwise = || otherwise.map_or(NULL, |at| cell::nth(row, at));
                 results.extend_from_slice(first.as_ref().map_or_else(otherwise, |first| cell::nth(first, *at)));
@@ -82,7 +83,11 @@ impl Frames {
     fn advance(&self, watermark: Millis, totals: &mut Totals, group: &mut Group<'_>, out: &mut Output) -> Result<bool> {
         let (key, is_range) = (group.key(), matches!(self.plan.frame, Frame::Range(_)));
         let next = self.plan.sequence.first_waiting(group)?.filter(|next| next.time < watermark);
-        let peer = if is_range { group.first(&[PEERS])? } else { None };
+        let peer = if is_range {
+            group.first(&[PEERS])?.map(|(entry, count)| (entry.to_vec(), cell::int(count)))
+        } else {
+            None
+        };
         let peers = peer.as_ref().map(|(entry, _)| [key, sorted::payload(entry)].concat());
         if let Some(next) = next.filter(|next| peers.as_ref().is_none_or(|peer| self.are_peers(peer, &next.row))) {
             self.enter(&next, totals, group)?;
@@ -94,7 +99,7 @@ impl Frames {
         } else if let Some(((entry, count), row)) = peer.zip(peers) {
             if self.leave(self.exact_time(&row, &[]), totals, group, out)? {
                 group.remove(&entry)?;
-                self.write(&row, cell::int(&count), totals, group, out)?;
+                self.write(&row, count, totals, group, out)?;
             }
         } else {
             return Ok(false);
@@ -122,7 +127,7 @@ impl Operator for Frames {
         while has_more && !out.is_full(group.effort()) {
             has_more = self.advance(watermark, &mut totals, group, out)?;
         }
-        let units = self.plan.sequence.time.units_per_milli;
+        let (key, units) = (group.key(), self.plan.sequence.time.units_per_milli);
         if has_more || !self.leave(watermark.saturating_mul(units), &mut totals, group, out)? {
             out.set_timer(watermark, group);
         } else if let Some(next) = self.plan.sequence.first_waiting(group)? {
@@ -130,7 +135,7 @@ impl Operator for Frames {
         } else if let Frame::Range(Some(before)) = self.plan.frame
             && let Some((_, last)) = group.last_before(&[FRAME], &[FRAME + 1])?
         {
-            let leaves_at = self.exact_time(group.key(), &last).saturating_add(before).div_euclid(units) + 1;
+            let leaves_at = self.exact_time(key, last).saturating_add(before).div_euclid(units) + 1;
             out.set_timer(leaves_at.max(watermark.saturating_add(1)), group);
         }
         if totals.rows == 0 { Totals::forget(group) } else { totals.save(group) }

@@ -52,18 +52,18 @@ impl Operator for Sessions {
         let (last, is_whole) = self.follow(group, last, out)?;
         let end = last + self.gap;
         if is_whole && end < watermark {
-            let (key, mut bounds, mut written) = (group.key(), Vec::new(), Vec::new());
+            let (key, mut bounds, mut has_room) = (group.key(), Vec::new(), true);
             put_bounds(&mut bounds, (start, end));
-            group.scan(&[WAITING], |entry, count| {
-                let is_in = entry[0] == WAITING
+            group.drain(&[WAITING], |entry, count| {
+                let is_in = has_room
+                    && entry[0] == WAITING
                     && cell::int(&entry[1..]).div_euclid(self.sequence.time.units_per_milli) <= last;
                 if is_in {
                     out.rows.push(cell::int(count), &[key, sorted::payload(entry), &bounds]);
-                    written.push(entry.to_vec());
+                    has_room = !out.is_full(0);
                 }
-                is_in && !out.is_full(0)
+                is_in
             })?;
-            written.iter().try_for_each(|entry| group.remove(entry))?;
             let next = self.sequence.first_waiting(group)?.map(|next| next.time);
             if next.is_none_or(|next| next > last) {
                 next.into_iter().for_each(|next| out.set_timer(next + self.gap + 1, group));

@@ -21,7 +21,7 @@ fn turn_key(turn: i64) -> Vec<u8> {
 /// The row that was inserted last, and its turn. A row that found no other has turn 0.
 fn newest(group: &mut Group<'_>) -> Result<Option<(Vec<u8>, i64)>> {
     Ok(group.last_before(&[], &[TURN + 1])?.map(|(key, value)| match key[0] {
-        TURN => (value, cell::int(&key[1..])),
+        TURN => (value.to_vec(), cell::int(&key[1..])),
         _ => (key[1..].to_vec(), 0),
     }))
 }
@@ -64,7 +64,7 @@ impl Operator for Copies {
             let left = work.count_within_row().unwrap_or(weight);
             for left in (1..=left.abs()).rev().map(|left| left * weight.signum()) {
                 if cx.out.is_full(group.effort()) {
-                    work.cursor.within_row = cell::ints(&[left]);
+                    work.cursor.within_row = cell::ints(&[left]).to_vec();
                     return Ok(());
                 }
                 let before = group.count(&[ROW], weight.signum())?;

@@ -2,6 +2,7 @@
 
 use logmill_proto::Result;
 use logmill_proto::time::Millis;
+use smallvec::SmallVec;
 
 use super::{Output, WAITING};
 use crate::flow::cell;
@@ -33,10 +34,19 @@ pub(super) fn payload(entry: &[u8]) -> &[u8] {
 
 /// The entry of the row that is `key` and then `rest`.
 pub(super) fn entry(space: u8, order: &[SortColumn], key: &[u8], rest: &[u8]) -> Vec<u8> {
-    let mut entry = Vec::with_capacity(2 * rest.len() + 8);
-    entry.push(space);
-    put_entry(&mut entry, order, &cell::cells(key).chain(cell::cells(rest)).collect::<Vec<_>>(), rest);
+    let mut entry = Vec::with_capacity(rest.len() + 32);
+    write_entry(space, order, key, rest, &mut entry);
     entry
+}
+
+/// The same, in place of what `entry` holds.
+pub(super) fn write_entry(space: u8, order: &[SortColumn], key: &[u8], rest: &[u8], entry: &mut Vec<u8>) {
+    let mut cells = SmallVec::<[_; 24]>::new();
+    let wanted = order.iter().map(|by| by.at + 1).max().unwrap_or(0);
+    cell::cells(key).chain(cell::cells(rest)).take(wanted).for_each(|cell| cells.push(cell));
+    entry.clear();
+    entry.push(space);
+    put_entry(entry, order, &cells, rest);
 }
 
 pub(super) struct Waiting {
@@ -58,21 +68,17 @@ impl Sequence {
     ) -> Result<()> {
         let entry = entry(WAITING, &self.order, group.key(), rest);
         group.count(&entry, weight)?;
-        let mut is_first = false;
-        group.scan(&[], |first, _| {
-            is_first = first == entry;
-            false
-        })?;
-        if is_first && self.waits {
+        if self.waits && group.first(&[])?.is_some_and(|(first, _)| first == entry) {
             out.set_timer(self.time.read(&[group.key(), rest].concat()) + delay + 1, group);
         }
         Ok(())
     }
 
     pub(super) fn first_waiting(&self, group: &mut Group<'_>) -> Result<Option<Waiting>> {
+        let key = group.key();
         Ok(group.first(&[WAITING])?.map(|(entry, _)| {
-            let row = [group.key(), payload(&entry)].concat();
-            Waiting { time: self.time.read(&row), entry, row }
+            let row = [key, payload(entry)].concat();
+            Waiting { time: self.time.read(&row), entry: entry.to_vec(), row }
         }))
     }
 }

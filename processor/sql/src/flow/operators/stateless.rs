@@ -1,5 +1,7 @@
 //! The operators that keep nothing.
 
+use std::ops::Range;
+
 use logmill_formats::Column;
 use logmill_proto::Result;
 
@@ -7,7 +9,7 @@ use super::{Context, Operator, put_bounds};
 use crate::flow::calculator::Calculator;
 use crate::flow::cell::{self, NULL};
 use crate::flow::columns::CellWriter;
-use crate::flow::rows::Work;
+use crate::flow::rows::{PIECE_BYTES, Work};
 use crate::functions::StepClock;
 use crate::plan::JobOptions;
 use crate::plan::graph::{Calc, Clock};
@@ -15,7 +17,8 @@ use crate::window::Window;
 
 enum Value {
     Null,
-    Copied(usize),
+    /// Columns that follow each other.
+    Copied(Range<usize>),
     Computed(usize),
 }
 
@@ -31,14 +34,21 @@ impl Project {
         let (mut exprs, mut computed) = (Vec::new(), Vec::new());
         let values = calc.values.iter().zip(columns).map(|(value, column)| match value {
             None => Value::Null,
-            Some(expr) if let Some(at) = expr.as_column() => Value::Copied(at),
+            Some(expr) if let Some(at) = expr.as_column() => Value::Copied(at..at + 1),
             Some(expr) => {
                 exprs.push(expr.clone());
                 computed.push(column.clone());
                 Value::Computed(exprs.len() - 1)
             }
         });
-        let values = values.collect();
+        let mut values: Vec<_> = values.collect();
+        values.dedup_by(|next, run| match (next, run) {
+            (Value::Copied(next), Value::Copied(run)) if next.start == run.end => {
+                run.end = next.end;
+                true
+            }
+            _ => false,
+        });
         Ok(Self { calculator: Calculator::new(over, &calc.filters, &exprs, clock)?, values, computed })
     }
 }
@@ -47,15 +57,15 @@ impl Operator for Project {
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
         let (rows, weights) = work.piece();
         let (calculated, count) = self.calculator.run(&rows, &weights, cx.out)?;
-        let (computed, mut cells) = (CellWriter::all(&calculated.values, &self.computed)?, Vec::new());
+        let (computed, mut starts) = (CellWriter::all(&calculated.values, &self.computed)?, vec![0]);
         for (position, row) in calculated.kept.into_iter().enumerate() {
-            cells.clear();
-            cells.extend(cell::cells(rows[row]));
+            starts.truncate(1);
+            cell::cells(rows[row]).for_each(|cell| starts.push(starts[starts.len() - 1] + cell.len()));
             cx.out.rows.push_with(weights[row], |out| {
                 for value in &self.values {
                     match value {
                         Value::Null => out.extend_from_slice(NULL),
-                        Value::Copied(at) => out.extend_from_slice(cells[*at]),
+                        Value::Copied(run) => out.extend_from_slice(&rows[row][starts[run.start]..starts[run.end]]),
                         Value::Computed(at) => computed[*at].write(position, out),
                     }
                 }
@@ -70,7 +80,7 @@ pub(super) struct Union;
 
 impl Operator for Union {
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
-        work.for_each(|(row, weight)| cx.out.rows.push(weight, &[row]));
+        work.pass_all(&mut cx.out.rows);
         Ok(())
     }
 }
@@ -89,7 +99,7 @@ impl Operator for Windows {
             let spans = spans.filter(|(start, _)| self.options.writes_window(*start));
             for (number, span) in (0..).zip(spans).skip(done as usize) {
                 if cx.is_full() {
-                    work.cursor.within_row = cell::ints(&[number]);
+                    work.cursor.within_row = cell::ints(&[number]).to_vec();
                     return Ok(());
                 }
                 cx.out.rows.push_with(weight, |out| {
@@ -134,8 +144,7 @@ impl Operator for Unnest {
                     }
                 });
                 if cx.is_full() {
-                    work.cursor.within_row =
-                        cell::ints(&rests.iter().map(|rest| rest.len() as i64).collect::<Vec<_>>());
+                    work.cursor.within_row = rests.iter().flat_map(|rest| cell::ints(&[rest.len() as i64])).collect();
                     return Ok(());
                 }
             }
@@ -150,10 +159,13 @@ pub(super) struct Repeat;
 
 impl Operator for Repeat {
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        if work.size() <= 2 * PIECE_BYTES && work.rest().all(|(_, weight)| weight == 1) {
+            work.pass_all(&mut cx.out.rows);
+        }
         while let Some((row, weight)) = work.rest().next() {
             for left in (1..=work.count_within_row().unwrap_or(weight)).rev() {
                 if cx.is_full() {
-                    work.cursor.within_row = cell::ints(&[left]);
+                    work.cursor.within_row = cell::ints(&[left]).to_vec();
                     return Ok(());
                 }
                 cx.out.rows.push(1, &[row]);

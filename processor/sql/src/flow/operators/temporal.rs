@@ -59,11 +59,11 @@ impl Lookup {
         pairs: &mut Pairs,
         out: &mut Output,
     ) -> Result<()> {
-        let mut after = vec![VERSION];
-        cell::put_int(&mut after, self.time(row) + 1);
+        let (mut after, (time, length)) = (cell::Short::from_slice(&[VERSION]), cell::int_cell(self.time(row) + 1));
+        after.extend_from_slice(&time[..length]);
         match group.last_before(&[VERSION], &after)?.filter(|(_, values)| !values.is_empty()) {
             Some((_, values)) => {
-                pairs.push(weight, &[row, &values]);
+                pairs.push(weight, &[row, values]);
                 out.effort += values.len();
             }
             None if self.plan.keeps_unmatched => out.rows.push(weight, &[row, &self.nulls]),
@@ -106,6 +106,7 @@ impl Operator for Lookup {
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
         let (is_table, by_event_time) = (work.port == 1, self.plan.as_of.is_some());
         let (may_look, mut pairs) = (!by_event_time && cx.watermark > BEGINNING, Pairs::default());
+        let (mut row, mut entry) = (Vec::new(), Vec::new());
         cx.for_each_row(work, |group, rest, weight, out| {
             if is_table {
                 let (version, values) = version_and_values(rest);
@@ -117,11 +118,13 @@ impl Operator for Lookup {
                 out.set_timer(self.due(&entry), group);
                 return Ok(());
             }
-            let row = [group.key(), rest].concat();
+            row.clear();
+            [group.key(), rest].into_iter().for_each(|part| row.extend_from_slice(part));
             if may_look {
                 return self.look_up(group, &row, weight, &mut pairs, out);
             }
-            let mut entry = vec![WAITING];
+            entry.clear();
+            entry.push(WAITING);
             cell::put_int(&mut entry, self.time(&row));
             entry.extend_from_slice(rest);
             group.count(&entry, weight)?;
@@ -134,18 +137,27 @@ impl Operator for Lookup {
     }
 
     fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
-        let (mut pairs, mut is_begun) = (Pairs::default(), false);
-        let next = loop {
-            match group.first(&[WAITING])? {
-                Some((entry, count)) if self.due(&entry) <= watermark && !(is_begun && out.is_full(0)) => {
-                    let row = [group.key(), cell::split(&entry[1..], 1).1].concat();
-                    self.look_up(group, &row, cell::int(&count), &mut pairs, out)?;
-                    group.remove(&entry)?;
-                    is_begun = true;
-                }
-                next => break next.map(|(entry, _)| self.due(&entry)),
+        let (key, mut pairs, mut waiting, mut next) = (group.key(), Pairs::default(), Rows::default(), None);
+        group.scan(&[WAITING], |entry, count| {
+            let is_due = entry[0] == WAITING && self.due(entry) <= watermark;
+            if is_due {
+                waiting.push(cell::int(count), &[key, cell::split(&entry[1..], 1).1]);
             }
-        };
+            is_due && !out.is_full(waiting.size())
+        })?;
+        let mut done = 0;
+        for (row, weight) in waiting.iter() {
+            self.look_up(group, row, weight, &mut pairs, out)?;
+            done += 1;
+            if out.is_full(0) {
+                break;
+            }
+        }
+        group.drain(&[WAITING], |entry, _| {
+            next = (done == 0 && entry[0] == WAITING).then(|| self.due(entry));
+            done -= 1;
+            done >= 0
+        })?;
         next.into_iter().for_each(|due| out.set_timer(due, group));
         if next.is_none_or(|due| due > watermark) {
             self.drop_replaced(group, watermark, out)?;

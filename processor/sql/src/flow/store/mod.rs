@@ -4,19 +4,22 @@
 
 mod group;
 mod page;
+mod pages;
 #[cfg(test)]
 mod tests;
 mod timers;
 
+use bytes::BytesMut;
 use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 use logmill_proto::Result;
 use logmill_proto::time::Millis;
 use logmill_runtime::State;
 
 pub(super) use self::group::Group;
-use self::group::Pages;
+use self::pages::Pages;
 pub(super) use self::timers::Timers;
-use super::cell;
+use super::cell::{self, Short};
 use crate::plan::graph::Keying;
 
 const HASH_AT: usize = 5;
@@ -24,6 +27,9 @@ const ROW_KEY_AT: usize = HASH_AT + 4;
 
 /// Reading is cheaper than logging, but it also takes time and memory, and so must end a step at some point.
 const READS_PER_WRITE: usize = 8;
+
+/// A step's changes are cut from buffers of this size.
+const BUFFER_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Space {
@@ -53,7 +59,7 @@ impl Space {
 
 #[derive(Default)]
 struct Meter {
-    changed_groups: Vec<Box<[u8]>>,
+    changed_groups: Vec<Short>,
     step_bytes: usize,
     piece_bytes: usize,
     young_bytes: usize,
@@ -72,47 +78,56 @@ impl Meter {
     }
 }
 
-pub(super) struct Store {
+/// How a group's key becomes its state key.
+struct Naming {
     prefix: [u8; HASH_AT],
     keying: Keying,
+}
+
+impl Naming {
+    fn state_key(&self, key: &[u8]) -> Short {
+        let (mut state_key, hash) =
+            (Short::from_slice(&self.prefix), cell::hash(cell::split(key, self.keying.hashed).0));
+        state_key.extend_from_slice(&hash.to_be_bytes());
+        state_key.extend_from_slice(key);
+        state_key
+    }
+}
+
+pub(super) struct Store {
+    naming: Naming,
     /// When `young` fills its half of the cache, it replaces `old`. A group that is used moves to `young`.
-    young: HashMap<Box<[u8]>, Pages>,
-    old: HashMap<Box<[u8]>, Pages>,
+    young: HashMap<Short, Pages>,
+    old: HashMap<Short, Pages>,
     /// No group is stored that is not in the cache, so a miss needs no read.
     is_all_cached: bool,
     meter: Meter,
-    scratch: Vec<u8>,
 }
 
 impl Store {
     pub fn open(operator: usize, space: Space, keying: Keying, state: &State) -> Result<Self> {
         let prefix = space.prefix(operator);
         let is_all_cached = state.scan(&prefix, &space.end(operator), 1)?.is_empty();
-        let (young, old, meter, scratch) = Default::default();
-        Ok(Self { prefix, keying, young, old, is_all_cached, meter, scratch })
+        let (young, old, meter) = Default::default();
+        Ok(Self { naming: Naming { prefix, keying }, young, old, is_all_cached, meter })
     }
 
     /// The group of a row that begins with its key, and the rest of the row.
-    pub fn group<'a, 'r>(&'a mut self, row: &'r [u8], state: &'a State) -> Result<(Group<'a>, &'r [u8])> {
-        let (key, rest) = cell::split(row, self.keying.width);
-        self.scratch.clear();
-        self.scratch.extend_from_slice(&self.prefix);
-        self.scratch.extend_from_slice(&cell::hash(cell::split(key, self.keying.hashed).0).to_be_bytes());
-        self.scratch.extend_from_slice(key);
-        let state_key = &self.scratch[..];
-        let pages = match self.young.entry_ref(state_key) {
-            hashbrown::hash_map::EntryRef::Occupied(cached) => cached.into_mut(),
-            hashbrown::hash_map::EntryRef::Vacant(place) => {
-                let pages = match self.old.remove(state_key) {
+    pub fn group<'a, 'r: 'a>(&'a mut self, row: &'r [u8], state: &'a State) -> Result<(Group<'a>, &'r [u8])> {
+        let ((key, rest), naming) = (cell::split(row, self.naming.keying.width), &self.naming);
+        let pages = match self.young.entry_ref(key) {
+            EntryRef::Occupied(cached) => cached.into_mut(),
+            EntryRef::Vacant(place) => {
+                let pages = match self.old.remove(key) {
                     Some(pages) => pages,
                     None if self.is_all_cached => Pages::default(),
-                    None => state.get(state_key)?.map(|stored| Pages::decode(&stored)).unwrap_or_default(),
+                    None => state.get(&naming.state_key(key))?.map(|stored| Pages::decode(&stored)).unwrap_or_default(),
                 };
-                self.meter.note_read(pages.memory() + state_key.len());
-                place.insert_with_key(state_key.into(), pages)
+                self.meter.note_read(pages.memory() + key.len());
+                place.insert_with_key(Short::from_slice(key), pages)
             }
         };
-        Ok((Group { state_key, pages, state, meter: &mut self.meter }, rest))
+        Ok((Group { key, naming, pages, state, meter: &mut self.meter }, rest))
     }
 
     /// About how much [`Store::save`] would add to the step.
@@ -130,18 +145,18 @@ impl Store {
     }
 
     /// Puts the changes in the step. With `now`, groups keep when they changed, and the keys of new ones are returned.
-    pub fn save(&mut self, now: Option<Millis>, state: &mut State) -> Vec<Vec<u8>> {
-        let mut new_keys = Vec::new();
+    pub fn save(&mut self, now: Option<Millis>, state: &mut State) -> Vec<Short> {
+        let (mut new_keys, mut buffer) = (Vec::new(), BytesMut::with_capacity(self.meter.step_bytes.min(BUFFER_BYTES)));
         for key in self.meter.changed_groups.drain(..) {
-            let Some(pages) = self.young.get_mut(&key) else { continue };
-            if now.is_some() && !pages.is_stored() && !pages.is_empty() {
-                new_keys.push(key[ROW_KEY_AT..].to_vec());
-            }
-            pages.save(&key, now, state);
+            let EntryRef::Occupied(mut cached) = self.young.entry_ref(&key[..]) else { continue };
+            let pages = cached.get_mut();
+            let is_new = now.is_some() && !pages.is_stored() && !pages.is_empty();
+            pages.save(&self.naming.state_key(&key), now, &mut buffer, state);
             if pages.is_empty() {
                 self.meter.young_bytes = self.meter.young_bytes.saturating_sub((pages.memory() + key.len()) * 3 / 2);
-                self.young.remove(&key);
+                cached.remove();
             }
+            new_keys.extend(is_new.then_some(key));
         }
         self.meter.step_bytes = 0;
         new_keys

@@ -1,5 +1,9 @@
 //! A run of a group's entries, in order, in the form in which they are stored.
 
+use std::ops::Range;
+
+use bytes::BytesMut;
+
 use crate::flow::cell;
 
 /// A change logs its whole page. Smaller pages mean more writes to the state store.
@@ -61,9 +65,10 @@ impl Page {
         (Self { stored_size: Some(stored.len()), ..Self::of(lower.to_vec(), entries.to_vec()) }, cell::int(time))
     }
 
-    pub fn encode(&self, time: i64) -> Vec<u8> {
+    pub fn encode(&self, time: i64, out: &mut BytesMut) {
         let (time, (length, used)) = (cell::ints(&[time]), length_bytes(self.lower.len()));
-        [&time, &length[..used], &self.lower, &self.entries].concat()
+        out.reserve(time.len() + used + self.size());
+        [&time, &length[..used], &self.lower, &self.entries].into_iter().for_each(|part| out.extend_from_slice(part));
     }
 
     pub fn size(&self) -> usize {
@@ -74,11 +79,18 @@ impl Page {
         self.entries.is_empty()
     }
 
-    pub fn clear(&mut self) {
-        (self.entries, self.starts) = (Vec::new(), Vec::new());
+    /// Removes the entries with these numbers.
+    pub fn remove(&mut self, numbers: Range<usize>) {
+        let (start, end, left) = (self.start(numbers.start), self.start(numbers.end), self.count() - numbers.len());
+        self.entries.drain(start..end);
+        let kept = numbers.start.min(self.starts.len());
+        self.starts.drain(kept..numbers.end.min(self.starts.len()));
+        self.starts[kept..].iter_mut().for_each(|later| *later -= (end - start) as u32);
+        self.starts.truncate(left.saturating_sub(1));
     }
 
-    fn count(&self) -> usize {
+    #[inline]
+    pub fn count(&self) -> usize {
         self.starts.len() + usize::from(!self.is_empty())
     }
 
@@ -99,8 +111,16 @@ impl Page {
     /// How many entries come before `key`.
     #[inline]
     pub fn position(&self, key: &[u8]) -> usize {
-        let is_before = |start: usize| take_entry(&mut &self.entries[start..]).is_some_and(|(own, _)| own < key);
-        if is_before(0) { 1 + self.starts.partition_point(|start| is_before(*start as usize)) } else { 0 }
+        let is_before =
+            |start: usize| take_entry(&mut &self.entries[start..]).is_some_and(|(own, _)| cell::precedes(own, key));
+        match self.starts.split_last() {
+            _ if !is_before(0) => 0,
+            // Entries mostly come in order.
+            Some((last, others)) if !is_before(*last as usize) => {
+                1 + others.partition_point(|start| is_before(*start as usize))
+            }
+            _ => self.count(),
+        }
     }
 
     /// The number that the entry has or would have, and its value.
@@ -116,6 +136,11 @@ impl Page {
         let (key, value) = entry.unwrap_or_default();
         let [(key_length, a), (value_length, b)] = [key.len(), value.len()].map(length_bytes);
         let parts = entry.map_or([&[][..]; 4], |_| [&key_length[..a], &value_length[..b], key, value]);
+        if entry.is_some() && start == size {
+            self.entries.reserve(a + b + key.len() + value.len());
+            parts.iter().for_each(|part| self.entries.extend_from_slice(part));
+            return self.starts.extend((start > 0).then_some(start as u32));
+        }
         let new_end = start + parts.iter().map(|part| part.len()).sum::<usize>();
 
         self.entries.resize(size.max(size + new_end - end), 0);
@@ -129,8 +154,7 @@ impl Page {
         // The later entries have moved, and one boundary may have come or gone.
         self.starts.iter_mut().skip(at).for_each(|later| *later = (*later as usize + new_end - end) as u32);
         match (replaces, entry.is_some()) {
-            (false, true) if end < size => self.starts.insert(at, new_end as u32),
-            (false, true) if start > 0 => self.starts.push(start as u32),
+            (false, true) => self.starts.insert(at, new_end as u32),
             (true, false) if !self.starts.is_empty() => _ = self.starts.remove(at.min(self.starts.len() - 1)),
             _ => {}
         }
@@ -149,7 +173,10 @@ impl Page {
         let (before, after) = around.next().zip(around.next())?;
         let bound = after[..=before.iter().zip(after).take_while(|(a, b)| a == b).count()].to_vec();
         drop(around);
-        let later = self.entries.split_off(self.start(cut));
+        // A group that has filled one page mostly fills the next.
+        let (mut later, start) = (Vec::with_capacity(self.entries.len()), self.start(cut));
+        later.extend_from_slice(&self.entries[start..]);
+        self.entries.truncate(start);
         let later = Self { stored_size: self.stored_size, is_changed: true, ..Self::of(bound, later) };
         self.starts.truncate(cut - 1);
         Some(Self { stored_size: None, is_changed: true, ..std::mem::replace(self, later) })

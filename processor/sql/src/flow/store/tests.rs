@@ -36,6 +36,10 @@ proptest! {
             if action == 12 && turn % 4 == 0 {
                 prop_assert!(group.clear(usize::MAX).unwrap());
                 model.clear();
+            } else if action == 13 {
+                let mut left = turn % 20;
+                model.range(entry.clone()..).take(left).map(|(key, _)| key.clone()).collect::<Vec<_>>().iter().for_each(|key| _ = model.remove(key));
+                group.drain(&entry, |_, _| left.checked_sub(1).map(|less| left = less).is_some()).unwrap();
             } else if action < if turn / 400 % 2 == 0 { 40 } else { 190 } {
                 group.remove(&entry).unwrap();
                 model.remove(&entry);
@@ -45,8 +49,10 @@ proptest! {
                 model.insert(entry.clone(), value);
             }
             prop_assert_eq!(group.get(&entry).unwrap(), model.get(&entry).map(Vec::as_slice));
-            let before = model.range(..entry.clone()).next_back().map(|(key, value)| (key.clone(), value.clone()));
+            let before = model.range(..entry.clone()).next_back().map(|(key, value)| (&key[..], &value[..]));
             prop_assert_eq!(group.last_before(&[], &entry).unwrap(), before);
+            let first = model.iter().find(|(key, _)| key.starts_with(&entry)).map(|(key, value)| (&key[..], &value[..]));
+            prop_assert_eq!(group.first(&entry).unwrap(), first);
             let mut seen = Vec::new();
             group.scan(&entry, |key, _| { seen.push(key.to_vec()); seen.len() < 9 }).unwrap();
             prop_assert_eq!(seen, model.range(entry..).take(9).map(|(key, _)| key.clone()).collect::<Vec<_>>());

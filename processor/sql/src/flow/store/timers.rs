@@ -5,7 +5,7 @@ use logmill_proto::time::Millis;
 use logmill_runtime::State;
 
 use super::{Space, Store};
-use crate::flow::cell;
+use crate::flow::cell::{self, Short};
 use crate::plan::graph::Keying;
 
 /// They are the entries of one group: a time, and then a key.
@@ -16,16 +16,9 @@ pub(in crate::flow) struct Timers {
 
 impl Timers {
     pub fn open(operator: usize, space: Space, state: &State) -> Result<Self> {
-        let mut timers = Self { store: Store::open(operator, space, Keying::default(), state)?, next: None };
-        timers.find_next(state).map(|()| timers)
-    }
-
-    fn find_next(&mut self, state: &State) -> Result<()> {
-        self.next = None;
-        self.store.group(&[], state)?.0.scan(&[], |entry, _| {
-            self.next = Some(cell::int(entry));
-            false
-        })
+        let mut store = Store::open(operator, space, Keying::default(), state)?;
+        let next = store.group(&[], state)?.0.first(&[])?.map(|(entry, _)| cell::int(entry));
+        Ok(Self { store, next })
     }
 
     pub fn next(&self) -> Option<Millis> {
@@ -38,17 +31,25 @@ impl Timers {
 
     pub fn set(&mut self, time: Millis, key: &[u8], state: &State) -> Result<()> {
         self.next = Some(self.next.map_or(time, |next| next.min(time)));
-        self.store.group(&[], state)?.0.put(&[&cell::ints(&[time]), key].concat(), &[])
+        let mut entry = cell::ints(&[time]);
+        entry.extend_from_slice(key);
+        self.store.group(&[], state)?.0.put(&entry, &[])
     }
 
     /// Removes the first timer if it is due at `time`, and returns its key.
-    pub fn take_due(&mut self, time: Millis, state: &State) -> Result<Option<Vec<u8>>> {
+    pub fn take_due(&mut self, time: Millis, state: &State) -> Result<Option<Short>> {
         if !self.is_due(time) {
             return Ok(None);
         }
-        let (mut timers, _) = self.store.group(&[], state)?;
-        let Some((entry, _)) = timers.first(&[])? else { return Ok(None) };
-        timers.remove(&entry)?;
-        self.find_next(state).map(|()| Some(cell::split(&entry, 1).1.to_vec()))
+        let mut key = None;
+        self.next = None;
+        self.store.group(&[], state)?.0.drain(&[], |entry, _| {
+            match key {
+                None => key = Some(Short::from_slice(cell::split(entry, 1).1)),
+                Some(_) => self.next = Some(cell::int(entry)),
+            }
+            self.next.is_none()
+        })?;
+        Ok(key)
     }
 }

@@ -68,6 +68,7 @@ impl Graph {
             }
             Op::Calc(calc) => return Ok((calc_lines(calc, input, &node.columns)?, "")),
             Op::Repeat => return Ok((Vec::new(), "")),
+            Op::Union if node.inputs.len() == 1 => return Ok((Vec::new(), "")),
             Op::Union => ("put the rows together".to_owned(), ""),
             Op::Windows { window, .. } => (format!("assign {}", window.describe()), ""),
             Op::Unnest { arrays, .. } => (format!("unnest {}", list(names(&input[..*arrays]))), ""),
@@ -131,13 +132,17 @@ impl Graph {
     }
 
     /// Adds a node's lines after its inputs'. Those of a node that has several are indented.
-    fn explain_node(&self, id: usize, indent: &str, lines: &mut Vec<String>) -> Result<()> {
+    fn explain_node(&self, id: usize, indent: &str, lines: &mut Vec<String>, ends: &mut [Option<usize>]) -> Result<()> {
+        if let Some(end) = ends[id] {
+            lines.push(format!("{indent}take the rows that line {end} gives"));
+            return Ok(());
+        }
         let node = &self.nodes[id];
         let (has_several, inner) = (node.inputs.len() > 1, format!("{indent}  "));
         for (number, port) in (1..).zip(&node.inputs) {
             lines.extend(has_several.then(|| format!("{indent}input {number}:")));
             let indent = if has_several { &inner } else { indent };
-            self.explain_node(port.node, indent, lines)?;
+            self.explain_node(port.node, indent, lines, ends)?;
             let hashed = list(names(&self.nodes[port.node].columns[..node.keying.hashed]));
             match port.route {
                 Route::Local => {}
@@ -149,6 +154,7 @@ impl Graph {
         let (own, state) =
             self.describe(node, node.inputs.first().map_or(&[], |port| &self.nodes[port.node].columns))?;
         lines.extend(own.into_iter().map(|line| format!("{indent}{line}")));
+        ends[id] = Some(lines.len());
         let state = match self.state_ttl {
             _ if !node.op.has_state() => return Ok(()),
             _ if !node.op.can_forget() => format!("{state}, until the watermark has passed them"),
@@ -161,6 +167,6 @@ impl Graph {
 
     pub fn explain(&self) -> Result<Vec<String>> {
         let mut lines = Vec::new();
-        self.explain_node(self.nodes.len() - 1, "", &mut lines).map(|()| lines)
+        self.explain_node(self.nodes.len() - 1, "", &mut lines, &mut vec![None; self.nodes.len()]).map(|()| lines)
     }
 }

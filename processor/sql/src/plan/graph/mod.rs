@@ -1,10 +1,11 @@
-//! The plan of a job that needs more than one table or one stateful operator: a tree of nodes over insertions and
+//! The plan of a job that needs more than one table or one stateful operator: a graph of nodes over insertions and
 //! retractions. A node's position is its id, which names its state.
 
 mod explain;
 mod nodes;
 mod planner;
 mod prune;
+mod share;
 
 use logmill_formats::Column;
 use logmill_proto::time::Millis;
@@ -16,6 +17,7 @@ pub(super) use self::planner::plan_graph;
 use super::JobOptions;
 use crate::operators::records_per_call;
 use crate::table::EventTime;
+use crate::window::ViewTime;
 
 pub(super) const VERSION: u32 = 2;
 
@@ -29,6 +31,8 @@ pub(crate) struct Graph {
     pub nodes: Vec<Node>,
     pub options: JobOptions,
     pub state_ttl: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view_time: Option<ViewTime>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -102,7 +102,7 @@ pub(super) fn prune(nodes: &mut [Node]) -> Result<()> {
         let (read, mut first) =
             (reads(&mut nodes[id], std::mem::take(&mut wanted[id]), inputs.first().map_or(0, |(_, width)| *width))?, 0);
         for (input, width) in inputs {
-            wanted[input] = read.range(first..first + width).map(|at| at - first).collect();
+            wanted[input].extend(read.range(first..first + width).map(|at| at - first));
             first += width;
         }
     }

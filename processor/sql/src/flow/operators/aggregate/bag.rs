@@ -99,7 +99,7 @@ pub(super) fn write(
                 Function::Min => group.first(&prefix(at))?,
                 _ => group.last_before(&prefix(at), &prefix(at + 1))?,
             };
-            out.extend_from_slice(found.as_ref().map_or(NULL, |(entry, _)| call.value_of(parse(entry).1)));
+            out.extend_from_slice(found.map_or(NULL, |(entry, _)| call.value_of(parse(entry).1)));
         }
     }
     let too_large = || format!("`{}` is over {}", call.result.name, format_size(MAX_BATCH_BYTES as u64));

@@ -6,6 +6,7 @@ mod scalar;
 mod totals;
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 use logmill_formats::Column;
 use logmill_proto::Result;
 use logmill_proto::time::Millis;
@@ -14,7 +15,7 @@ pub(super) use self::scalar::Scalar;
 use self::totals::Addition;
 pub(super) use self::totals::Totals;
 use super::{Context, Operator, Output};
-use crate::flow::cell;
+use crate::flow::cell::{self, Short};
 use crate::flow::rows::{PIECE_BYTES, Work};
 use crate::flow::store::Group;
 use crate::plan::Emit;
@@ -27,14 +28,14 @@ const CALL_BYTES: usize = 32;
 pub(super) struct Combine {
     key_width: usize,
     calls: Vec<Call>,
-    additions: HashMap<Vec<u8>, Addition>,
+    additions: HashMap<Short, Addition>,
     bytes: usize,
 }
 
 impl Combine {
     pub fn new(key_width: usize, calls: Vec<Call>) -> Self {
         // An aggregate without keys has its one row even before any input.
-        let additions = (key_width == 0).then(|| (Vec::new(), Addition::new(&calls))).into_iter().collect();
+        let additions = (key_width == 0).then(|| (Short::new(), Addition::new(&calls))).into_iter().collect();
         Self { key_width, calls, additions, bytes: 0 }
     }
 }
@@ -46,10 +47,13 @@ impl Operator for Combine {
             cells.clear();
             cells.extend(cell::cells(row));
             let key = &row[..cells[..self.key_width].iter().map(|cell| cell.len()).sum()];
-            let addition = self.additions.entry_ref(key).or_insert_with(|| {
-                self.bytes += key.len() + GROUP_BYTES + CALL_BYTES * self.calls.len();
-                Addition::new(&self.calls)
-            });
+            let addition = match self.additions.entry_ref(key) {
+                EntryRef::Occupied(known) => known.into_mut(),
+                EntryRef::Vacant(place) => {
+                    self.bytes += key.len() + GROUP_BYTES + CALL_BYTES * self.calls.len();
+                    place.insert_with_key(Short::from_slice(key), Addition::new(&self.calls))
+                }
+            };
             self.bytes += addition.add(&self.calls, &cells, weight, &mut scratch);
         }
         Ok(())

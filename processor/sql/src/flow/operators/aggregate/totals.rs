@@ -1,12 +1,13 @@
 //! What some rows add to a group, and a group's totals, which take such additions and give the calls' results.
 
 use hashbrown::HashMap;
+use hashbrown::hash_map::EntryRef;
 use logmill_proto::{Result, codec};
 use serde::{Deserialize, Serialize};
 
 use super::bag;
 use super::scalar::Scalar;
-use crate::flow::cell::{self, NULL};
+use crate::flow::cell::{self, NULL, Short};
 use crate::flow::rows::Rows;
 use crate::flow::store::Group;
 use crate::operators::decode_own;
@@ -28,7 +29,7 @@ fn new_scalars(calls: &[Call]) -> Vec<Scalar> {
 pub(in crate::flow) struct Addition {
     rows: i64,
     scalars: Vec<Scalar>,
-    elements: HashMap<Vec<u8>, i64>,
+    elements: HashMap<Short, i64>,
 }
 
 /// The rows, the scalars and the elements of an [`Addition`], or some of the elements alone.
@@ -54,10 +55,13 @@ impl Addition {
                     return scalar.add(element, weight);
                 }
                 bag::write_entry(call, at, element, scratch);
-                *self.elements.entry_ref(&scratch[..]).or_insert_with(|| {
-                    growth += scratch.len() + ELEMENT_OVERHEAD;
-                    0
-                }) += weight;
+                match self.elements.entry_ref(&scratch[..]) {
+                    EntryRef::Occupied(known) => *known.into_mut() += weight,
+                    EntryRef::Vacant(place) => {
+                        growth += scratch.len() + ELEMENT_OVERHEAD;
+                        place.insert_with_key(Short::from_slice(scratch), weight);
+                    }
+                }
             });
         }
         growth

@@ -23,7 +23,7 @@ use logmill_proto::{Error, ErrorKind, Result};
 
 use self::layout::Layout;
 use self::relation::{Base, Facts, Relation, Role};
-use super::{Graph, Input, Keying, Node, Op, Port, Route, VERSION, prune};
+use super::{Graph, Input, Keying, Node, Op, Port, Route, VERSION, prune, share};
 use crate::batch::TopicTable;
 use crate::functions::simplifier;
 use crate::plan::planner::{JobSettings, PlannedJob, Target};
@@ -88,14 +88,15 @@ pub(in crate::plan) fn plan_graph(
     if options.emit == Emit::Final && relation.facts.changes {
         return Err(crate::plan::planner::final_needs_windows());
     }
-    let view = planner.output(relation, target)?;
+    let (view, view_time) = planner.output(relation, target)?;
     let Planner { mut nodes, inputs, tables, later_windows, .. } = planner;
     for scan in nodes.iter_mut().filter_map(|node| if let Op::Scan(scan) = &mut node.op { Some(scan) } else { None }) {
         scan.source.later_windows =
             later_windows.iter().filter(|(input, _)| *input == scan.input).map(|(_, window)| *window).collect();
     }
+    let mut nodes = share::share(nodes);
     prune::prune(&mut nodes)?;
-    let graph = Graph { version: VERSION, inputs, nodes, options, state_ttl: settings.state_ttl };
+    let graph = Graph { version: VERSION, inputs, nodes, options, state_ttl: settings.state_ttl, view_time };
     Ok(PlannedJob { plan: Plan::Graph(graph), tables, view })
 }
 

@@ -8,10 +8,11 @@ use logmill_proto::{Error, Result};
 
 use super::Planner;
 use super::layout::Layout;
-use super::relation::{Base, Facts, Relation, Value};
+use super::relation::{Base, Facts, Meaning, Relation, Value};
 use crate::plan::graph::{Keying, Op, Port, Route, Write};
 use crate::plan::planner::{Target, assigned, check_names, key_mismatch, key_positions};
-use crate::table::{Reading, TableDef, TableKey};
+use crate::table::{EventTime, Reading, TableDef, TableKey};
+use crate::window::ViewTime;
 
 impl Planner<'_> {
     /// Makes the whole row the key, with the number of its copy.
@@ -32,8 +33,26 @@ impl Planner<'_> {
         Ok((relation, outputs))
     }
 
+    /// Only rows that are at the owners of keys are written on their own task's shard, beside its watermark.
+    fn view_time(&self, relation: &Relation, outputs: &[Value]) -> Option<(ViewTime, String)> {
+        let bounds = outputs.iter().filter_map(|output| {
+            let role = relation.role(output)?;
+            let Meaning::Bound(bound, Some(window)) = role.meaning else { return None };
+            role.inputs.iter().all(|input| self.inputs[*input].holds_watermark).then_some((
+                window,
+                bound,
+                output.column.name.as_str(),
+            ))
+        });
+        ViewTime::choose(bounds).filter(|_| !relation.facts.changes && relation.facts.spread.is_some())
+    }
+
     /// Returns how to read what it writes.
-    pub(super) fn output(&mut self, relation: Relation, target: Option<&Target<'_>>) -> Result<TableDef> {
+    pub(super) fn output(
+        &mut self,
+        relation: Relation,
+        target: Option<&Target<'_>>,
+    ) -> Result<(TableDef, Option<ViewTime>)> {
         let (mut relation, mut outputs) = (self.follow_latest(relation)?, Vec::new());
         for (at, name) in self.query.column_names().into_iter().enumerate() {
             let Value { expr, column } = relation.column(at)?;
@@ -47,6 +66,7 @@ impl Planner<'_> {
             (relation, outputs) = self.number_copies(relation, outputs)?;
         }
 
+        let (view_time, time_column) = self.view_time(&relation, &outputs).filter(|_| target.is_none()).unzip();
         let Facts { changes: rows_change, mut in_order, .. } = relation.facts;
         let own_key = own_key(&relation, &outputs).filter(|_| rows_change || relation.facts.shows_key);
         let key = match target.map(|target| key_positions(target, &columns)).transpose()? {
@@ -108,7 +128,10 @@ impl Planner<'_> {
             .map(|part| Some(outputs.iter().find(|output| output.expr == part.expr)?.column.name.clone()))
             .collect();
         let key = key_columns.map(|columns| TableKey { columns, selected_as, from_record: true, rows_change });
-        Ok(TableDef { columns, key, event_time: None, reading: Reading::default() })
+        Ok((
+            TableDef { columns, key, event_time: time_column.map(EventTime::of_view), reading: Reading::default() },
+            view_time,
+        ))
     }
 }
 

@@ -1,0 +1,45 @@
+//! Watermarks from a view to the jobs that read it. The two tasks are on one shard, so none overtakes a row.
+
+use bytes::Bytes;
+use futures::{FutureExt, TryFutureExt};
+use logmill_proto::codec;
+use logmill_proto::step::ViewWatermark;
+use logmill_proto::time::is_time;
+
+use super::{Event, Task};
+use crate::InputRole;
+
+impl Task {
+    pub(super) fn pass_on(&mut self, reached: ViewWatermark) {
+        if reached.next_at > self.passed_on.next_at {
+            self.passed_on = reached;
+            self.effects
+                .state
+                .put_uncounted(Bytes::from_static(ViewWatermark::STATE_KEY), codec::encode(&reached).into());
+        }
+    }
+
+    /// Does nothing unless the input is a view whose watermark the job waits for.
+    pub(super) fn watch_view(&mut self, at: usize) {
+        let input = &self.inputs.all[at];
+        let is_waited_for = self.rules.watermark.is_some() && input.rules.role == InputRole::Timed;
+        if is_waited_for && input.rules.event_time.is_some_and(|rules| rules.from_view) {
+            let promise = self.host.watch_view(input.origin.id(), input.progress.watermark());
+            self.events.push(promise.map_ok(move |promised| Event::Promised(at, promised)).boxed());
+        }
+    }
+
+    /// Raises the watermarks of the inputs that have been read as far as their views had written.
+    pub(super) fn follow_views(&mut self) {
+        for at in 0..self.inputs.all.len() {
+            let input = &mut self.inputs.all[at];
+            let Some((watermark, _)) = input.promised.take_if(|(_, from)| *from <= input.progress.position) else {
+                continue;
+            };
+            // The end of a view is no time that another input's quiet partitions could be raised to.
+            let raised = if is_time(watermark) { &mut input.progress.from_records } else { &mut input.progress.floor };
+            *raised = watermark.max(*raised);
+            self.watch_view(at);
+        }
+    }
+}
