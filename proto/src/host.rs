@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::StoredBatch;
-use crate::step::{Signal, Step, TaskProgress};
+use crate::step::{Signal, Step, TaskProgress, ViewWatermark};
 use crate::time::Millis;
 use crate::{Bounds, EdgeId, Offset, PartitionId, Result, TaskEpoch};
 
@@ -74,7 +74,7 @@ pub trait TaskHost: StateReader {
     fn wait_for(&self, partition: PartitionId, condition: Box<dyn Fn(Bounds) -> bool + Send>) -> Pending<()>;
 
     /// Resolves once the view that the partition belongs to has a watermark past `seen`. It holds from the offset on.
-    fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(Millis, Offset)>;
+    fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(ViewWatermark, Offset)>;
 
     /// As [`crate::engine::Broker::read`].
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>>;

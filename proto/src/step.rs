@@ -143,6 +143,8 @@ pub struct TaskProgress {
 pub struct ViewWatermark {
     /// No row that the task has yet to write has an earlier event time.
     pub watermark: Millis,
+    /// How far event time itself had come. The end of an open window lies ahead of that.
+    pub reached: Millis,
     /// The watermark of the view's own job at which that next changes.
     pub next_at: Millis,
 }
@@ -150,9 +152,9 @@ pub struct ViewWatermark {
 impl ViewWatermark {
     /// No operator has this id.
     pub const STATE_KEY: &[u8] = &[0xff; 5];
-    pub const FIRST: Self = Self { watermark: BEGINNING, next_at: LOADED + 1 };
+    pub const FIRST: Self = Self { watermark: BEGINNING, reached: BEGINNING, next_at: LOADED + 1 };
     /// No more rows will come.
-    pub const LAST: Self = Self { watermark: UNTIMED, next_at: END };
+    pub const LAST: Self = Self { watermark: UNTIMED, reached: BEGINNING, next_at: END };
 
     pub fn decode(stored: Option<Bytes>) -> Result<Self> {
         let decoded = stored.map_or(Ok(Self::FIRST), |stored| codec::decode(&stored));

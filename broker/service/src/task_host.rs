@@ -11,8 +11,8 @@ use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::engine::Broker;
 use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost, Turn};
-use logmill_proto::step::{Signal, Step, TaskProgress};
-use logmill_proto::time::{Millis, UNTIMED};
+use logmill_proto::step::{Signal, Step, TaskProgress, ViewWatermark};
+use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
 use logmill_shard::{Command, Outcome, Shard};
 use parking_lot::Mutex;
@@ -139,7 +139,7 @@ impl TaskHost for ShardHost {
         Box::pin(async move { if partition?.wait_for(condition).await { Ok(()) } else { Err(fenced()) } })
     }
 
-    fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(Millis, Offset)> {
+    fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(ViewWatermark, Offset)> {
         let (lead, known) = (self.lead.clone(), self.service.cluster.catalog());
         Box::pin(async move {
             let owner = known.topics_by_id.get(&partition.topic).and_then(|topic| topic.owner.as_ref());
@@ -149,10 +149,10 @@ impl TaskHost for ShardHost {
             let (writer, mut applied) = (writer.id, lead.shard().watch_applied());
             drop(known);
             loop {
-                let watermark = if has_rows { jobs::view_watermark(&lead, writer)?.watermark } else { UNTIMED };
-                if watermark > seen {
+                let passed = if has_rows { jobs::view_watermark(&lead, writer)? } else { ViewWatermark::LAST };
+                if passed.watermark > seen {
                     // A step's rows are appended before its state is stored.
-                    return Ok((watermark, fetch::partition(&lead, partition)?.log.end_offset()));
+                    return Ok((passed, fetch::partition(&lead, partition)?.log.end_offset()));
                 }
                 applied.changed().await.map_err(|_| fenced())?;
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use logmill_proto::step::{InputProgress, Signal, TaskProgress};
+use logmill_proto::step::{InputProgress, Signal, TaskProgress, ViewWatermark};
 use logmill_proto::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
 use logmill_proto::{Offset, PartitionId};
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ pub(crate) struct Input {
     /// Where it ended when the task began, if it is to be read that far before the watermark first moves.
     pub preload_to: Option<Offset>,
     /// The watermark that its view has passed on, and the position from which that holds.
-    pub promised: Option<(Millis, Offset)>,
+    pub promised: Option<(ViewWatermark, Offset)>,
     /// As the last proposed step left it.
     logged: Option<InputProgress>,
 }

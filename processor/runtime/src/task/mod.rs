@@ -17,7 +17,7 @@ use logmill_proto::batch::StoredBatch;
 use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::step::{Signal, Step, TaskSummary, ViewWatermark};
-use logmill_proto::time::{BEGINNING, END, Millis};
+use logmill_proto::time::{BEGINNING, END};
 use logmill_proto::units::format_size;
 use logmill_proto::{EdgeId, Error, ErrorKind, Offset, TaskEpoch};
 use tokio::time::Instant;
@@ -34,7 +34,7 @@ enum Event {
     Appended(usize),
     Fetched(usize, EdgeFetch),
     /// An input, and a watermark of its view with the position from which that holds.
-    Promised(usize, (Millis, Offset)),
+    Promised(usize, (ViewWatermark, Offset)),
     Applied,
 }
 

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt};
 use logmill_proto::codec;
 use logmill_proto::step::ViewWatermark;
-use logmill_proto::time::is_time;
 
 use super::{Event, Task};
 use crate::InputRole;
@@ -33,12 +32,12 @@ impl Task {
     pub(super) fn follow_views(&mut self) {
         for at in 0..self.inputs.all.len() {
             let input = &mut self.inputs.all[at];
-            let Some((watermark, _)) = input.promised.take_if(|(_, from)| *from <= input.progress.position) else {
+            let Some((passed, _)) = input.promised.take_if(|(_, from)| *from <= input.progress.position) else {
                 continue;
             };
-            // The end of a view is no time that another input's quiet partitions could be raised to.
-            let raised = if is_time(watermark) { &mut input.progress.from_records } else { &mut input.progress.floor };
-            *raised = watermark.max(*raised);
+            // Another input's quiet partitions are raised to `from_records`, which must be no time that is yet to come.
+            input.progress.from_records = input.progress.from_records.max(passed.reached);
+            input.progress.floor = input.progress.floor.max(passed.watermark);
             self.watch_view(at);
         }
     }

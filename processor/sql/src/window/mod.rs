@@ -78,7 +78,8 @@ impl ViewTime {
             return (written >= UNTIMED).then_some(ViewWatermark::LAST);
         }
         let next = self.window.spans(written).next()?;
-        Some(ViewWatermark { watermark: self.bound.of(next), next_at: next.1 + lag })
+        let watermark = self.bound.of(next);
+        Some(ViewWatermark { watermark, reached: watermark.min(written), next_at: next.1 + lag })
     }
 }
 

@@ -147,6 +147,7 @@ impl Planner<'_> {
             };
             let is_never_padded = shown[side] && (alone[1 - side] == Alone::Never || !shown[1 - side]);
             layout.relation.facts.roles.retain(|role| is_never_padded && is_held(role));
+            layout.relation.facts.note_waiting_by(time.and_then(|time| time.as_column()));
             relations.push(layout.carry(relations.first().map_or(0, |left: &Relation| left.over.len()))?);
             let hashed = keys[..keying.hashed].iter().map(|key| key[side].expr.as_column()).collect::<Option<Vec<_>>>();
             let is_at_owner = hashed.is_some() && hashed == layout.relation.facts.spread;

@@ -33,6 +33,7 @@ impl Sequenced {
         relation.facts.roles.retain(|(at, role)| {
             !self.sequence.waits || *at == self.sequence.time.at || is_source_time && role.is_window()
         });
+        relation.facts.note_waiting_by(self.sequence.waits.then_some(self.sequence.time.at));
         Ok(relation)
     }
 }

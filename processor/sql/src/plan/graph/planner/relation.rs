@@ -56,6 +56,17 @@ pub(super) struct Facts {
     pub roles: Vec<(usize, Role)>,
 }
 
+impl Facts {
+    /// For rows that have waited until the watermark passed this column. By then it had reached their window's end.
+    pub fn note_waiting_by(&mut self, column: Option<usize>) {
+        for (_, role) in self.roles.iter_mut().filter(|(at, _)| Some(*at) == column) {
+            if matches!(role.meaning, Meaning::Bound(Bound::End, _)) {
+                role.meaning = Meaning::EventTime;
+            }
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Relation {
     pub base: Base,

@@ -87,6 +87,7 @@ impl Planner<'_> {
                         time.expr.as_column() == Some(*at) || !role.unchecked.is_empty() && other.is_window()
                     };
                     layout.relation.facts.roles.retain(is_held);
+                    layout.relation.facts.note_waiting_by(time.expr.as_column());
                     as_of = Some(time.clock(layout.place(time.clone())));
                 }
                 _ => return Err(no_event_time("a temporal join", &time)),
