@@ -1,7 +1,7 @@
 //! Each folder in `tests/formats` is a data directory that a release left, with checkpoints, a log to replay, and jobs
 //! in mid-window. It must open whole, and go on to the same results as one that this version wrote.
 //!
-//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v4`.
+//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v5`.
 
 use std::fs;
 use std::path::Path;
@@ -61,6 +61,32 @@ fn complete_graphs(node: &Process) -> Vec<Vec<String>> {
         sorted(node.run(&["sql", &format!("SELECT * FROM {name}"), "--output", "json"]).lines().map(str::to_owned))
     };
     GRAPHS.iter().map(rows).collect()
+}
+
+/// What version 4 added: the registry, and a view in each format with another that reads it.
+const FORMATS: [&str; 4] = ["avro-confluent", "protobuf", "json-confluent", "csv"];
+
+fn create_formats(node: &Process) {
+    for (at, format) in FORMATS.iter().enumerate() {
+        let query = "SELECT k, sum(price) AS paid, max(at) AS last FROM events GROUP BY k";
+        node.run(&[
+            "sql",
+            &format!("CREATE MATERIALIZED VIEW in{at} WITH (format = '{format}', key_format = '{format}') AS {query}"),
+        ]);
+        node.run(&[
+            "sql",
+            &format!("CREATE MATERIALIZED VIEW from{at} AS SELECT sum(paid) AS paid, min(last) AS last FROM in{at}"),
+        ]);
+    }
+    node.run(&["schema", "compatibility", "full", "--subject", "in0-value"]);
+}
+
+fn complete_formats(node: &Process) -> Vec<String> {
+    let rows = |at| {
+        node.run(&["job", "finish", &format!("from{at}")]);
+        node.run(&["sql", &format!("SELECT * FROM from{at}"), "--output", "json"])
+    };
+    (0..FORMATS.len()).map(rows).chain([node.run(&["schema", "list"])]).collect()
 }
 
 fn feed(node: &Process, part: u32) {
@@ -138,6 +164,7 @@ async fn what_each_release_stored_opens_whole() {
     node.resume();
     node.run(&["sql", DEFINITIONS]);
     create_graphs(&node);
+    create_formats(&node);
     feed(&node, 0);
     feed_version_2(&node, 0).await;
     assert!(node.terminate().success());
@@ -151,6 +178,8 @@ async fn what_each_release_stored_opens_whole() {
     node.resume();
     let (expected, expected_of_graphs) = (complete(&node), complete_graphs(&node));
     assert!(expected_of_graphs.iter().all(|lines| !lines.is_empty()), "{expected_of_graphs:?}");
+    let expected_of_formats = complete_formats(&node);
+    assert!(expected_of_formats[..4].iter().all(|rows| rows.contains("paid") && *rows == expected_of_formats[0]));
     check_version_2(&node).await;
     assert!(expected.iter().all(|lines| !lines.is_empty()), "{expected:?}");
 
@@ -167,7 +196,10 @@ async fn what_each_release_stored_opens_whole() {
         if !release.ends_with("v1") && !release.ends_with("v2") {
             assert_eq!(complete_graphs(&node), expected_of_graphs, "{}", release.display());
         }
+        if !["v1", "v2", "v3"].iter().any(|older| release.ends_with(older)) {
+            assert_eq!(complete_formats(&node), expected_of_formats, "{}", release.display());
+        }
         // An earlier release must refuse it from now on.
-        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 3);
+        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 4);
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the examples of the SQL page in order. A block of JSON is the rows of the view that was created last.
+//! Runs the examples of a page in order. A block of JSON is the rows of the view that was created last.
 
 use logmill_proto::statements::split;
 
@@ -6,8 +6,17 @@ use crate::support::{Setup, Simulated, sorted};
 
 #[tokio::test]
 async fn the_sql_page_is_right() {
+    check(include_str!("../docs/sql.md")).await;
+}
+
+#[tokio::test]
+async fn the_page_of_formats_is_right() {
+    check(include_str!("../docs/formats.md")).await;
+}
+
+async fn check(page: &str) {
     let (node, mut view, mut compared) = (Simulated::start(Setup::default()).await, "", 0);
-    for block in include_str!("../docs/sql.md").split("```").skip(1).step_by(2) {
+    for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("sql", script) => {
                 for statement in split(script) {

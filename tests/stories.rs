@@ -10,6 +10,9 @@
 //! | `view NAME [WITH (…)] AS QUERY` | creates the view, waits for it, and prints as `rows` does |
 //! | `rows VIEW` | waits for it, and prints its rows' values, sorted |
 //! | `produce TOPIC[/PARTITION] RECORD [;; RECORD]…` | one batch. A record is `[KEY => ]VALUE`, and `null` is a tombstone |
+//! | `schema SUBJECT TYPE TEXT` | registers it, and prints its id |
+//! | `encode TOPIC RECORD [;; RECORD]…` | as `produce`, with the latest schemas of `TOPIC-value` and any of `TOPIC-key` |
+//! | `decode TOPIC` | the records of partition 0 in order, as JSON after the id of their schema |
 //! | `transact ID TOPIC[/PARTITION] RECORD…`, `commit ID`, `abort ID` | likewise, in the transaction of that id |
 //! | `partitions TOPIC N`, `trim TOPIC OFFSET` | as `logmill topic alter` and `trim` do, the latter in partition 0 |
 //! | `wait JOB`, `finish JOB`, `pause JOB`, `resume JOB`, `skip JOB` | as `logmill job` does |
@@ -24,10 +27,11 @@ use std::path::Path;
 use logmill_proto::Result;
 use logmill_proto::batch::Batch;
 use logmill_proto::catalog::Change;
+use logmill_proto::engine::Broker;
 use logmill_proto::time::format_time;
 use logmill_proto::units::parse_duration;
 
-use crate::support::{Setup, Simulated, batch, eventually, json, sorted};
+use crate::support::{Setup, Simulated, batch, eventually, framing, json, sorted};
 
 struct Command {
     line: usize,
@@ -141,6 +145,17 @@ async fn perform(node: &Simulated, command: &str, seen: &mut Seen) -> Result<Vec
             let (topic, partition, batch) = parse_batch(rest);
             node.append(topic, partition, batch).await?;
         }
+        "schema" => {
+            let [subject, kind, text] = rest.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("there is a text") };
+            return Ok(vec![
+                node.service().register_schema(subject, kind.parse()?, text.to_owned()).await?.to_string(),
+            ]);
+        }
+        "encode" => {
+            let (topic, partition, batch) = parse_batch(rest);
+            node.append(topic, partition, framing::encode(&node.service().registry(), topic, &batch)).await?;
+        }
+        "decode" => return framing::decode(node.service(), rest).await,
         "transact" => {
             let (id, rest) = rest.split_once(' ').expect("there is a topic");
             let (topic, partition, batch) = parse_batch(rest);

@@ -116,6 +116,8 @@ pub struct JobInfo {
     pub explanation: String,
     /// Where its results go.
     pub output_topic: String,
+    /// The topics that it reads.
+    pub input_topics: Vec<String>,
     /// Its options and its table's, defaults included.
     pub settings: BTreeMap<String, String>,
     /// The statement that created it.
@@ -208,6 +210,7 @@ pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
         error: info.error,
         explanation: info.explanation,
         output_topic: info.output_topic,
+        input_topics: info.input_topics,
         settings: info.settings.into_iter().map(|setting| (setting.name, setting.value)).collect(),
         definition: info.definition,
     }

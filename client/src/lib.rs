@@ -42,6 +42,7 @@ mod patience;
 mod producer;
 mod record;
 mod routes;
+mod schemas;
 mod servers;
 mod sql;
 mod stream;
@@ -57,6 +58,7 @@ pub use info::{ClusterInfo, JobInfo, NodeInfo, PartitionInfo, RecordCounts, Shar
 pub use logmill_proto::{Error, ErrorKind, Result};
 pub use producer::{Ack, Producer, Stored};
 pub use record::{NewRecord, Record};
+pub use schemas::{NewSchema, SchemaInfo, SchemaReference, SubjectInfo};
 pub use sql::{SqlColumn, SqlEvent, SqlResult};
 pub use topics::{NewTopic, TopicChange};
 pub use transaction::{TransactionInfo, TransactionalProducer};

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_BATCH_BYTES;
 use crate::nodes::{Abilities, Level, Node, NodeChange};
+use crate::registry::{Edit, Registry};
 use crate::topic_config::{BATCH_BYTES, POLICY, SEGMENT_BYTES};
 use crate::{CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, Result, ShardId, TopicId, units};
 
@@ -30,6 +31,7 @@ pub struct Catalog {
     pub abilities: BTreeMap<NodeId, Arc<Abilities>>,
     /// The highest that all nodes have had at one time. It never falls.
     pub level: Level,
+    pub registry: Arc<Registry>,
 }
 
 /// The form in which the names of tables, columns and jobs are compared.
@@ -296,6 +298,8 @@ pub enum Change {
     },
     /// A job with further inputs after its first, each of another topic.
     CreateJobOver(Box<NewJob>, Vec<JobInput>),
+    /// Fails as a conflict if the registry has changed since the edit was made.
+    Registry(Box<Edit>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use crate::admin::SqlReply;
 use crate::batch::{Batch, StoredBatch};
 use crate::catalog::{Catalog, Change, Topic};
 use crate::nodes::Level;
+use crate::registry::{Registry, SchemaId, SchemaKind};
 use crate::time::Millis;
 use crate::{Bounds, Offset, PartitionId, RequestId, Result};
 
@@ -26,6 +27,12 @@ pub trait Broker: Send + Sync {
 
     /// Fails unless every node runs a release that has this level.
     async fn require_level(&self, level: Level) -> Result<()>;
+
+    /// With every schema that was registered before the call.
+    async fn fresh_registry(&self) -> Result<Arc<Registry>>;
+
+    /// Does nothing if the subject has it.
+    async fn register_schema(&self, subject: &str, kind: SchemaKind, text: String) -> Result<SchemaId>;
 
     /// Of each partition.
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>>;

@@ -1,10 +1,13 @@
 //! What a task is given. Through it the processor reaches its shard, and it knows nothing else of the broker.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::StoredBatch;
+use crate::registry::Registry;
 use crate::step::{Signal, Step, TaskProgress, ViewWatermark};
 use crate::time::Millis;
 use crate::{Bounds, EdgeId, Offset, PartitionId, Result, TaskEpoch};
@@ -84,6 +87,12 @@ pub trait TaskHost: StateReader {
 
     /// Tells the sender that the messages before `position` are committed here, and can go.
     fn release_edge(&self, edge: EdgeId, position: u64);
+
+    /// As this node last heard it.
+    fn registry(&self) -> Arc<Registry>;
+
+    /// With every schema that was registered before the call.
+    fn fresh_registry(&self) -> Pending<Arc<Registry>>;
 
     fn pressure(&self) -> Pressure;
 

@@ -14,6 +14,7 @@ mod ids;
 pub mod limits;
 pub mod nodes;
 pub mod partitioner;
+pub mod registry;
 pub mod statements;
 pub mod step;
 pub mod time;

@@ -4,6 +4,9 @@
 /// that one holds a shard.
 pub const MAX_BATCH_BYTES: usize = 8 << 20;
 
+/// Of a key or a value that a job writes. Two still fit in one reply to a consumer, with room for their batch's header.
+pub const MAX_PART_BYTES: usize = MAX_BATCH_BYTES - 4096;
+
 /// Leaves room for the largest batch that a job writes: a rejected record with its added headers.
 pub const MAX_FRAME_BYTES: usize = 2 * MAX_BATCH_BYTES;
 

@@ -34,7 +34,9 @@ impl Level {
     pub const KAFKA: Self = Self(1);
     /// Jobs with several inputs or several shuffles, and tables with nested, computed or metadata columns.
     pub const GRAPHS: Self = Self(2);
-    pub const OWN: Self = Self::GRAPHS;
+    /// The schema registry, topics that enforce a schema, and formats other than plain JSON.
+    pub const FORMATS: Self = Self(3);
+    pub const OWN: Self = Self::FORMATS;
 }
 
 /// What a running node offers. It announces this at each start.

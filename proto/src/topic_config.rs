@@ -52,6 +52,8 @@ pub const RETENTION_TIME: Setting = setting("retention.ms", "-1", from(-1));
 /// Few enough files for a large partition, and small enough to be a unit of deletion and transfer.
 pub const SEGMENT_BYTES: Setting = setting("segment.bytes", "134217728", Values::Number(1024, 1 << 31));
 pub const SEGMENT_TIME: Setting = setting("segment.ms", "604800000", from(1));
+pub const KEY_VALIDATION: Setting = setting("key.schema.validation", "false", BOOLEAN);
+pub const VALUE_VALIDATION: Setting = setting("value.schema.validation", "false", BOOLEAN);
 
 /// Compaction leaves the newest segment alone, so a small one keeps a small table small.
 const COMPACTED_SEGMENT_BYTES: &str = "16777216";
@@ -68,6 +70,8 @@ pub const SETTINGS: &[Setting] = &[
     RETENTION_TIME,
     SEGMENT_BYTES,
     SEGMENT_TIME,
+    KEY_VALIDATION,
+    VALUE_VALIDATION,
     inert(
         "compression.type",
         "producer",
@@ -96,6 +100,10 @@ impl Setting {
 
     pub fn lists(&self, config: &Config, item: &str) -> bool {
         self.of(config).split(',').any(|listed| listed.trim() == item)
+    }
+
+    pub fn is_on(&self, config: &Config) -> bool {
+        self.of(config) == "true"
     }
 
     /// `None` for -1, which is no limit.

@@ -14,6 +14,9 @@ fn start(cluster: &Cluster, program: &str) -> Command {
     let addresses: Vec<_> = cluster.nodes.iter().map(|node| node.kafka_address.as_str()).collect();
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka-clients"));
     command.args(["run", program, &addresses.join(",")]).kill_on_drop(true);
+    // Some programs use the registry and the command line too.
+    let own: Vec<_> = cluster.nodes.iter().map(|node| node.address.as_str()).collect();
+    command.env("LOGMILL_SERVER", own.join(",")).env("LOGMILL", env!("CARGO_BIN_EXE_logmill"));
     command
 }
 
@@ -56,6 +59,7 @@ macro_rules! programs {
 
 programs! {
     librdkafka: "librdkafka";
+    serializers: "serializers";
     java: "java";
     franz_go: "franz-go";
     sarama: "sarama";

@@ -1,5 +1,6 @@
 mod answers;
 mod cluster;
+pub mod framing;
 mod namespaces;
 mod process;
 mod simulated;

@@ -10,7 +10,7 @@ pub const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 const MIN_MEMORY_BYTES: u64 = 128 << 20;
 
 /// Its code, its threads and the buffers of compactions.
-const PROGRAM_BYTES: usize = 96 << 20;
+const PROGRAM_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryBudget {

@@ -1,4 +1,4 @@
-//! The administration gateway. `admin.proto` has the calls.
+//! The administration gateway. `admin.proto` has the calls. Any other request on its port is the schema registry's.
 
 use std::io;
 use std::panic::AssertUnwindSafe;
@@ -19,11 +19,13 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
 use crate::Core;
+use crate::registry::{self, calls};
 
 /// A query that has no row to send yet says this often that it is working.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -49,7 +51,10 @@ impl Gateway {
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
         let gateway = Self { core, leaving: CancellationToken::new(), statements: TaskTracker::new() };
         let admin = AdminServer::new(gateway.clone()).max_decoding_message_size(2 * MAX_STATEMENT_BYTES);
-        let serving = Server::builder().serve_with_incoming(admin, incoming);
+        let core = gateway.core.clone();
+        let routes =
+            Routes::new(admin).into_axum_router().fallback(move |request| registry::answer(core.clone(), request));
+        let serving = Server::builder().accept_http1(true).add_routes(routes.into()).serve_with_incoming(incoming);
         gateway
             .core
             .lifecycle()
@@ -237,6 +242,30 @@ impl Admin for Gateway {
     async fn delete_job(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
         let ChangeRequest { name, request_id } = request.into_inner();
         self.change(request_id, Change::DropJob { name, cascade: false }).await
+    }
+
+    async fn list_subjects(&self, _: Request<Empty>) -> Answer<SubjectList> {
+        self.answer(calls::list(self.core.service())).await
+    }
+
+    async fn get_schema(&self, request: Request<SchemaRequest>) -> Answer<SchemaInfo> {
+        self.answer(calls::get(self.core.service(), request.into_inner())).await
+    }
+
+    async fn register_schema(&self, request: Request<NewSchemaRequest>) -> Answer<SchemaInfo> {
+        self.answer(calls::register(self.core.service(), request.into_inner())).await
+    }
+
+    async fn check_schema(&self, request: Request<NewSchemaRequest>) -> Answer<SchemaProblems> {
+        self.answer(calls::check(self.core.service(), request.into_inner())).await
+    }
+
+    async fn delete_schema(&self, request: Request<DeleteSchemaRequest>) -> Answer<Empty> {
+        self.answer(calls::delete(self.core.service(), request.into_inner())).await
+    }
+
+    async fn set_compatibility(&self, request: Request<CompatibilityRequest>) -> Answer<Empty> {
+        self.answer(calls::set_compatibility(self.core.service(), request.into_inner())).await
     }
 
     type WaitJobStream = Replies<WaitProgress>;

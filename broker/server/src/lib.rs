@@ -8,6 +8,7 @@ mod kafka;
 mod network;
 mod node;
 mod quic;
+mod registry;
 mod tasks;
 
 pub use logmill_cluster::Entrance;

@@ -8,8 +8,11 @@ use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::nodes::Level;
+use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
 use logmill_proto::time::Millis;
+use logmill_proto::topic_config::{KEY_VALIDATION, VALUE_VALIDATION};
 use logmill_proto::{Bounds, ErrorKind, Offset, PartitionId, RequestId, Result};
+use logmill_schemas::registry::{Offer, register};
 
 use crate::Service;
 use crate::fetch::Read;
@@ -33,6 +36,14 @@ impl Broker for Service {
         if matches!(change, Change::AlterTopic { .. }) {
             self.require_upgrade().await?;
         }
+        let sets = |name: &str| match &change {
+            Change::CreateTopic { config, .. } => config.contains_key(name),
+            Change::AlterTopic { config, .. } => config.contains_key(name),
+            _ => false,
+        };
+        if sets(KEY_VALIDATION.name) || sets(VALUE_VALIDATION.name) {
+            self.cluster.require_level(Level::FORMATS).await?;
+        }
         let version = self.cluster.change_catalog(request, change).await?;
         // A shard that has no quorum commits nothing either, and takes the change as soon as it can.
         let knows = |shard| async move {
@@ -48,6 +59,15 @@ impl Broker for Service {
 
     async fn require_level(&self, level: Level) -> Result<()> {
         self.cluster.require_level(level).await
+    }
+
+    async fn fresh_registry(&self) -> Result<Arc<Registry>> {
+        Service::fresh_registry(self).await
+    }
+
+    async fn register_schema(&self, subject: &str, kind: SchemaKind, text: String) -> Result<SchemaId> {
+        let offer = Offer::new(kind, text);
+        Ok(self.edit_registry(RequestId::default(), |registry| register(registry, subject, &offer)).await??.id)
     }
 
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>> {

@@ -3,6 +3,7 @@
 mod admission;
 mod broker;
 mod edges;
+mod enforcement;
 mod fetch;
 mod groups;
 mod jobs;
@@ -11,6 +12,7 @@ mod outbox;
 mod produce;
 mod questions;
 mod reconcile;
+mod registry;
 mod riding;
 mod task_host;
 mod topics;
@@ -26,6 +28,7 @@ use logmill_proto::limits::MAX_ID_BYTES;
 use logmill_proto::nodes::Level;
 use logmill_proto::partitioner::partition_for;
 use logmill_proto::{Denial, Error, ErrorKind, PartitionId, Result, ShardId};
+use logmill_schemas::Schemas;
 use logmill_shard::{Outcome, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -71,14 +74,19 @@ pub struct Service {
     coordinators: Arc<Coordinators>,
     rides: Rides,
     turns: Turns,
+    /// Those that topics enforce.
+    schemas: Mutex<Schemas>,
+    /// Edits of the registry take turns, or all but one of them would be made again.
+    editing: tokio::sync::Mutex<()>,
 }
 
 impl Service {
     /// Starts the background work, which runs until the cluster closes.
     pub fn start(cluster: Arc<Cluster>, asked: mpsc::Receiver<logmill_cluster::Question>, limits: Limits) -> Arc<Self> {
         let (admission, turns) = (Admission::new(limits.proposal_bytes), Turns::new(limits.threads));
-        let (idle_producers, coordinators, rides) = Default::default();
-        let service = Arc::new(Self { admission, cluster, limits, idle_producers, coordinators, rides, turns });
+        let (idle_producers, coordinators, rides, schemas, editing) = Default::default();
+        let service =
+            Arc::new(Self { admission, cluster, limits, idle_producers, coordinators, rides, turns, schemas, editing });
         let lifecycle = service.cluster.lifecycle();
         lifecycle.spawn_endless("answering for shards", service.clone().answer_questions(asked));
         lifecycle.spawn_vital("watching the disk", service.clone().watch_disk());

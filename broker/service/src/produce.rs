@@ -107,6 +107,7 @@ impl Service {
     ) -> Result<(Pending<Offset>, Option<Millis>)> {
         let (topic, shard) = self.route(partition)?;
         let batch = self.accept(&topic, batch)?;
+        self.enforce_schemas(&topic, &batch).await?;
         if !batch.is_plain() {
             self.require_upgrade().await?;
         }

@@ -11,6 +11,7 @@ use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::engine::Broker;
 use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost, Turn};
+use logmill_proto::registry::Registry;
 use logmill_proto::step::{Signal, Step, TaskProgress, ViewWatermark};
 use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
@@ -194,6 +195,15 @@ impl TaskHost for ShardHost {
             let releasing = async move { drop(lead.during(service.insist(edge.sender, release)).await) };
             self.service.cluster.lifecycle().spawn(releasing);
         }
+    }
+
+    fn registry(&self) -> Arc<Registry> {
+        self.service.registry()
+    }
+
+    fn fresh_registry(&self) -> Pending<Arc<Registry>> {
+        let service = self.service.clone();
+        Box::pin(async move { service.fresh_registry().await })
     }
 
     fn pressure(&self) -> Pressure {

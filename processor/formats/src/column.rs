@@ -1,4 +1,4 @@
-//! Builds one Arrow column from the text of its values, whatever format they came in.
+//! Builds one Arrow column from its values, whatever format they came in.
 
 use std::sync::Arc;
 
@@ -8,10 +8,11 @@ use arrow::array::{
 use arrow::array::{ListArray, PrimitiveArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
+use logmill_schemas::Datum;
+use logmill_text::numbers;
+use logmill_text::timestamps::{self, Instant, WRITABLE_SECONDS};
 
-use crate::numbers::{self, NumberError};
-use crate::timestamps::{self, TimeOptions};
-use crate::{ColumnType, map_array};
+use crate::{ColumnType, Conventions, map_array};
 
 /// The first so many values say how much room the others will need.
 const SAMPLED_TEXTS: usize = 16;
@@ -65,6 +66,11 @@ impl ColumnBuilder {
         &self.kind
     }
 
+    /// How many values each of its rows takes room for, apart from the items of arrays and maps.
+    pub fn width(&self) -> usize {
+        if let Values::Row(fields) = &self.values { fields.iter().map(Self::width).sum() } else { 1 }
+    }
+
     /// Adds a nested value, whose parts `fill` adds. If that fails, the builder must be truncated.
     pub fn push_nested<E>(&mut self, fill: impl FnOnce(&ColumnType, &mut [Self]) -> Result<(), E>) -> Result<(), E> {
         match &mut self.values {
@@ -90,13 +96,59 @@ impl ColumnBuilder {
         self.valid.append_null();
     }
 
+    /// Adds a value if it fits as it is, and says whether it did. Any other goes by way of its text.
+    #[inline]
+    pub fn push_binary(&mut self, datum: &Datum<'_>) -> bool {
+        let kind = &self.kind;
+        match (&mut self.values, datum) {
+            (Values::Integers(values), datum) if let Some(value) = binary_integer(kind, datum) => values.push(value),
+            (Values::Floats(values), Datum::Float(value)) => values.push((*value).into()),
+            (Values::Floats(values), Datum::Double(value)) if *kind == ColumnType::Double => values.push(*value),
+            (Values::Decimals(values), Datum::Decimal { unscaled, scale })
+                if let ColumnType::Decimal { precision, scale: own } = *kind
+                    && *scale == i32::from(own)
+                    && Decimal128Type::is_valid_decimal_precision(*unscaled, precision) =>
+            {
+                values.push(*unscaled)
+            }
+            _ => return false,
+        }
+        self.valid.append_non_null();
+        true
+    }
+
+    /// Adds a value that came as text, where a number may be written the table's own way.
+    #[inline]
+    pub fn push_text(&mut self, text: &[u8], conventions: &Conventions) -> Result<(), String> {
+        match conventions.decimal_separator {
+            Some(separator) if self.kind.is_number() => self.push_grouped(text.trim_ascii(), separator, conventions),
+            // It would be 12 or 12,000, and either fits.
+            None if let [b'1'..=b'9' | b'-', .., b'.', b'0', b'0', b'0'] = text
+                && greatest(&self.kind).is_some()
+                && numbers::ungrouped(text, b',').is_some() =>
+            {
+                Err("may be in groups of digits: set the table's decimal_separator to '.' or ','".to_owned())
+            }
+            _ => self.push(text, conventions),
+        }
+    }
+
+    #[inline(never)]
+    fn push_grouped(&mut self, text: &[u8], separator: u8, conventions: &Conventions) -> Result<(), String> {
+        match numbers::ungrouped(text, separator) {
+            Some(plain) => self.push(&plain, conventions),
+            None if text.iter().all(|byte| !b".,".contains(byte)) => self.push(text, conventions),
+            None => Err(format!("is not a number with decimal_separator = '{}'", char::from(separator))),
+        }
+    }
+
     /// On failure it adds nothing, and says what is wrong with the value.
     #[inline]
-    pub fn push(&mut self, text: &[u8], time: &TimeOptions) -> Result<(), String> {
+    pub fn push(&mut self, text: &[u8], conventions: &Conventions) -> Result<(), String> {
         let (kind, trimmed) = (&self.kind, text.trim_ascii());
         match &mut self.values {
-            Values::Integers(values) => values.push(integer(kind, trimmed, time)?),
-            Values::Floats(values) => values.push(float(kind, trimmed)?),
+            Values::Integers(values) => values.push(integer(kind, trimmed, conventions)?),
+            Values::Floats(values) => values.push(numbers::float(trimmed, *kind == ColumnType::Float, kind)?),
             Values::Decimals(values) => values.push(decimal(kind, trimmed)?),
             Values::Text { .. } if !text.is_ascii() && str::from_utf8(text).is_err() => {
                 return Err("is not UTF-8".to_owned());
@@ -190,68 +242,71 @@ fn does_not_fit(kind: &ColumnType) -> String {
     format!("does not fit {kind}")
 }
 
-fn exact_number(kind: &ColumnType, text: &[u8], scale: u8) -> Result<i128, String> {
-    match numbers::scaled(text, scale.into()) {
-        Ok(number) if number.exact => Ok(number.value),
-        Ok(_) => Err(format!("has more digits after the point than {kind} holds")),
-        Err(NumberError::TooLarge) => Err(does_not_fit(kind)),
-        Err(NumberError::NotANumber) => Err(format!("is not a number, as {kind} needs")),
+/// The greatest value of a type of whole numbers.
+#[inline]
+fn greatest(kind: &ColumnType) -> Option<i64> {
+    match kind {
+        ColumnType::TinyInt => Some(i8::MAX.into()),
+        ColumnType::SmallInt => Some(i16::MAX.into()),
+        ColumnType::Int => Some(i32::MAX.into()),
+        ColumnType::BigInt => Some(i64::MAX),
+        _ => None,
     }
 }
 
 #[inline]
-fn integer(kind: &ColumnType, text: &[u8], time: &TimeOptions) -> Result<i64, String> {
-    let max = match kind {
-        ColumnType::TinyInt => i8::MAX.into(),
-        ColumnType::SmallInt => i16::MAX.into(),
-        ColumnType::Int => i32::MAX.into(),
-        ColumnType::Boolean if text.eq_ignore_ascii_case(b"true") || text == b"1" => return Ok(1),
-        ColumnType::Boolean if text.eq_ignore_ascii_case(b"false") || text == b"0" => return Ok(0),
+fn fits(kind: &ColumnType, value: i64) -> bool {
+    greatest(kind).is_some_and(|max| (-max - 1..=max).contains(&value))
+}
+
+/// Digits beyond the column's are cut. Each arm divides by a constant, which is several times faster.
+#[inline]
+fn timestamp((seconds, nanos): Instant, digits: u8) -> Option<i64> {
+    let nanos = if matches!(digits, 3 | 6 | 9) { nanos } else { nanos - nanos % 10u32.pow(9 - u32::from(digits)) };
+    let (units, fraction) = match digits {
+        0..=3 => (1000, nanos / 1_000_000),
+        4..=6 => (1_000_000, nanos / 1000),
+        _ => (1_000_000_000, nanos),
+    };
+    (i128::from(seconds) * units + i128::from(fraction)).try_into().ok()
+}
+
+#[inline]
+fn binary_integer(kind: &ColumnType, datum: &Datum<'_>) -> Option<i64> {
+    match (kind, datum) {
+        (_, Datum::Integer(value)) => fits(kind, *value).then_some(*value),
+        (ColumnType::Boolean, Datum::Boolean(value)) => Some((*value).into()),
+        (ColumnType::Date, Datum::Date(days)) => {
+            WRITABLE_SECONDS.contains(&days.checked_mul(timestamps::SECONDS_PER_DAY)?).then_some(*days)
+        }
+        (ColumnType::Time, Datum::Time(nanos)) => Some(*nanos),
+        (ColumnType::Timestamp { digits }, Datum::Instant(instant)) if WRITABLE_SECONDS.contains(&instant.0) => {
+            timestamp(*instant, *digits)
+        }
+        _ => None,
+    }
+}
+
+#[inline]
+fn integer(kind: &ColumnType, text: &[u8], conventions: &Conventions) -> Result<i64, String> {
+    let value = match kind {
+        ColumnType::Boolean if text.eq_ignore_ascii_case(b"true") || text == b"1" => Some(1),
+        ColumnType::Boolean if text.eq_ignore_ascii_case(b"false") || text == b"0" => Some(0),
         ColumnType::Boolean => return Err("is not true or false".to_owned()),
-        ColumnType::Date => {
-            return timestamps::parse_date(text)
-                .map(i64::from)
-                .ok_or_else(|| "is not a date such as 2024-03-10".to_owned());
+        ColumnType::Date => Some(timestamps::parse_date(text, conventions)?.into()),
+        ColumnType::Time => Some(timestamps::parse_time_of_day(text)?),
+        ColumnType::Timestamp { digits } => timestamp(timestamps::parse_instant(text, conventions)?, *digits),
+        _ => match numbers::small_integer(text) {
+            Some(value) => Some(value),
+            None => numbers::exact(text, 0, kind)?.try_into().ok(),
         }
-        ColumnType::Time => {
-            return timestamps::parse_time_of_day(text).ok_or_else(|| "is not a time such as 14:00:00".to_owned());
-        }
-        ColumnType::Timestamp { digits } => {
-            let ((seconds, nanos), units) = (timestamps::parse_instant(text, time)?, kind.units_per_second());
-            let fraction = if nanos == 0 {
-                0
-            } else {
-                i64::from(nanos - nanos % 10u32.pow(9 - u32::from(*digits))) / (1_000_000_000 / units)
-            };
-            return seconds
-                .checked_mul(units)
-                .and_then(|whole| whole.checked_add(fraction))
-                .ok_or_else(|| does_not_fit(kind));
-        }
-        _ => i64::MAX,
+        .filter(|value| fits(kind, *value)),
     };
-    let value = match numbers::small_integer(text) {
-        Some(value) => Some(value),
-        None => exact_number(kind, text, 0)?.try_into().ok(),
-    };
-    value.filter(|value| (-max - 1..=max).contains(value)).ok_or_else(|| does_not_fit(kind))
+    value.ok_or_else(|| does_not_fit(kind))
 }
 
 fn decimal(kind: &ColumnType, text: &[u8]) -> Result<i128, String> {
     let ColumnType::Decimal { precision, scale } = *kind else { return Err(does_not_fit(kind)) };
-    let value = exact_number(kind, text, scale)?;
-    if value.unsigned_abs() < 10u128.pow(precision.into()) { Ok(value) } else { Err(does_not_fit(kind)) }
-}
-
-fn float(kind: &ColumnType, text: &[u8]) -> Result<f64, String> {
-    let parsed = str::from_utf8(text).ok().and_then(|text| match kind {
-        ColumnType::Float => text.parse::<f32>().ok().map(f64::from),
-        _ => text.parse().ok(),
-    });
-    match parsed {
-        // Infinity is taken only when it is spelled out.
-        Some(value) if value.is_infinite() && text.iter().any(u8::is_ascii_digit) => Err(does_not_fit(kind)),
-        Some(value) => Ok(value),
-        None => Err(format!("is not a number, as {kind} needs")),
-    }
+    let value = numbers::exact(text, scale, kind)?;
+    if Decimal128Type::is_valid_decimal_precision(value, precision) { Ok(value) } else { Err(does_not_fit(kind)) }
 }

@@ -2,8 +2,9 @@
 
 use arrow::array::ArrayRef;
 use arrow::error::ArrowError;
+use logmill_text::json::write_string;
 
-use crate::json::{RowWriter, Unwritable, write_string};
+use crate::json::{RowWriter, Unwritable};
 
 /// No UTF-8 text has this byte.
 const NULL_KEY: u8 = 0xff;
@@ -27,7 +28,7 @@ impl<'a> KeyWriter<'a> {
     }
 
     /// A key of the columns `names`, as a JSON object that a decoder can read.
-    pub fn as_object(names: &[&str], key: &[u8]) -> Vec<u8> {
+    pub(crate) fn as_object(names: &[String], key: &[u8]) -> Vec<u8> {
         let [name] = names else { return key.to_vec() };
         let mut object = vec![b'{'];
         if let Ok(text) = str::from_utf8(key) {

@@ -3,12 +3,26 @@
 //! A value is never wrapped, rounded into range or made NULL to fit its column. Its record is refused, with the reason.
 
 mod column;
+mod csv;
+mod debezium;
+mod decoder;
+mod encoder;
+mod framed;
 pub mod json;
 mod key;
-mod numbers;
-mod timestamps;
+mod layout;
+mod rows;
 mod types;
 
+pub use debezium::with_event_types;
+pub use decoder::{KeyDecoder, ValueDecoder};
+pub use encoder::Encoder;
+pub use framed::{columns_of, generate_schema};
 pub use key::KeyWriter;
-pub use timestamps::{EpochUnit, TimeOptions};
+pub use layout::{DecimalHandling, Format, Framing, Layout};
+pub use logmill_text::{Conventions, DateOrder, EpochUnit};
+pub use rows::Decoded;
 pub use types::{Column, ColumnType, map_array};
+
+#[cfg(test)]
+mod tests;

@@ -63,6 +63,11 @@ impl ColumnType {
         matches!(self, Self::Array(_) | Self::Map(..) | Self::Row(_))
     }
 
+    pub fn is_number(&self) -> bool {
+        use ColumnType::*;
+        matches!(self, TinyInt | SmallInt | Int | BigInt | Float | Double | Decimal { .. })
+    }
+
     pub fn arrow(&self) -> DataType {
         match self {
             Self::Boolean => DataType::Boolean,

@@ -7,11 +7,12 @@ use bytes::Bytes;
 use logmill_proto::batch::{BatchBuilder, NewRecord, RecordRef};
 use logmill_proto::catalog::{JobFailure, Topic};
 use logmill_proto::partitioner::partition_for;
+use logmill_proto::registry::Registry;
 use logmill_proto::step::{Output, TaskSummary};
 use logmill_proto::time::Millis;
 use logmill_proto::{PartitionId, ShardId};
 
-use crate::{State, Stop, TaskSpec};
+use crate::{Encoder, State, Stop, TaskSpec};
 
 /// Large enough to hide the cost of a commit, small enough not to delay other writes on the shard.
 const MAX_STEP_BYTES: usize = 2 << 20;
@@ -33,6 +34,8 @@ pub struct Effects {
     pub(crate) now: Millis,
     pub(crate) sent: Vec<(ShardId, Bytes)>,
     pub(crate) cache_bytes: usize,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) encoder: Option<Box<dyn Encoder>>,
     fail_on_error: bool,
     batches: Batches,
 }
@@ -65,6 +68,8 @@ impl Effects {
             sent: Vec::new(),
             fail_on_error,
             cache_bytes: 0,
+            registry: Arc::default(),
+            encoder: None,
             batches: Batches::default(),
         }
     }
@@ -72,6 +77,10 @@ impl Effects {
     /// When the step began.
     pub fn now(&self) -> Millis {
         self.now
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
     }
 
     /// How much decoded state the pipeline may keep from step to step.
@@ -127,9 +136,46 @@ impl Effects {
     }
 
     /// Writes a result. `lane` is the row's owner, or its source partition, and is the same for each change of a key.
-    ///
+    #[inline]
+    pub fn write(&mut self, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
+        self.write_result(lane, key, value, false)
+    }
+
+    /// Likewise a result that takes the place of its key's last one. That goes even if this cannot be encoded.
+    #[inline]
+    pub fn replace(&mut self, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
+        self.write_result(lane, key, value, key.is_some())
+    }
+
+    #[inline]
+    fn write_result(
+        &mut self,
+        lane: u32,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        replaces: bool,
+    ) -> Result<(), Stop> {
+        let Some(encoder) = &self.encoder else {
+            self.push_result(lane, key, value);
+            return Ok(());
+        };
+        let reason = match (encoder.key(key, value), value.map(|value| encoder.value(value)).transpose()) {
+            (Ok(key), Ok(value)) => {
+                self.push_result(lane, key.as_deref(), value.as_deref());
+                return Ok(());
+            }
+            (Ok(key), Err(reason)) if replaces => {
+                self.push_result(lane, key.as_deref(), None);
+                reason
+            }
+            (Err(reason), _) | (_, Err(reason)) => reason,
+        };
+        // A key that cannot be encoded has no record to delete.
+        value.map_or(Ok(()), |row| self.fail_result(lane, key.unwrap_or(&row[..row.len().min(256)]), row, &reason))
+    }
+
     /// A job's own topic follows its tasks, so the lane is the partition. Any other is partitioned as a producer would.
-    pub fn write(&mut self, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
+    fn push_result(&mut self, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
         let topic = &self.spec.output;
         let by_key = key.filter(|_| topic.owner.is_none()).map(|key| partition_for(key, topic.partition_count()));
         self.batches.push(topic, by_key.unwrap_or(lane), &NewRecord { timestamp: self.now, key, value, headers: &[] });

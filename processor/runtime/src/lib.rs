@@ -14,7 +14,8 @@ mod watermarks;
 pub use effects::Effects;
 pub use gate::{Gate, Timing};
 pub use pipeline::{
-    EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, JobEngine, Pipeline, Rules, Stop, TaskSpec, Timers,
+    Encoder, EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, JobEngine, Pipeline, Rules, Stop, TaskSpec,
+    Timers,
 };
 pub use state::State;
 pub use task::run;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use logmill_proto::batch::RecordRef;
 use logmill_proto::catalog::{Catalog, Job, JobFailure, Program, Topic};
+use logmill_proto::registry::Registry;
 use logmill_proto::step::ViewWatermark;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result, ShardId};
@@ -23,7 +24,12 @@ pub trait Pipeline: Send {
 
     /// For the job's input at this position.
     fn input_rules(&self, _input: usize) -> InputRules {
-        InputRules { event_time: None, role: InputRole::Untimed }
+        InputRules { event_time: None, role: InputRole::Untimed, names_schemas: false }
+    }
+
+    /// `None` if its results are stored as it writes them.
+    fn encoder(&self, _: &Registry) -> Result<Option<Box<dyn Encoder>>> {
+        Ok(None)
     }
 
     /// Called once, before any input.
@@ -41,6 +47,12 @@ pub trait Pipeline: Send {
 
     /// Puts all that it holds into `effects`, and fires the timers up to `watermark` while the step has room.
     fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop>;
+}
+
+/// Gives a result the form that its topic has. An error is the reason why it has none.
+pub trait Encoder: Send {
+    fn key(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<Option<Vec<u8>>, String>;
+    fn value(&self, value: &[u8]) -> Result<Vec<u8>, String>;
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,6 +85,8 @@ pub struct Rules {
 pub struct InputRules {
     pub event_time: Option<EventTimeRules>,
     pub role: InputRole,
+    /// Its records may need schemas from the registry, which [`Effects::registry`] then has if they exist.
+    pub names_schemas: bool,
 }
 
 /// What an input means for the job's watermark.

@@ -151,7 +151,13 @@ pub(crate) fn split_index() -> ScalarUDF {
         let args = ColumnarValue::values_to_arrays(args)?;
         let rows = args[0].as_string::<i32>().iter().zip(args[1].as_string::<i32>());
         let parts = rows.zip(args[2].as_primitive::<Int64Type>()).map(|((text, separator), index)| {
-            text?.split(separator.filter(|separator| !separator.is_empty())?).nth(index?.try_into().ok()?)
+            let (text, index) = (text?, index?.try_into().ok()?);
+            match separator?.as_bytes() {
+                [] => None,
+                // A search for a string takes longer to set up than one for a character takes in all.
+                [byte] => text.split(char::from(*byte)).nth(index),
+                _ => text.split(separator?).nth(index),
+            }
         });
         Ok(ColumnarValue::Array(Arc::new(parts.collect::<StringArray>())))
     };

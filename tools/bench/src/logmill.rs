@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -57,6 +57,10 @@ pub async fn check_count(client: &Client, view: &str, events: u64) -> Outcome {
         true => Ok(()),
         false => Err(format!("`{view}` counted {counted:?} of {events} events").into()),
     }
+}
+
+pub fn program() -> Outcome<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("logmill"))
 }
 
 fn client(addresses: &[String]) -> Outcome<Client> {
@@ -116,7 +120,7 @@ impl Logmill {
         self.brokers.processes.remove(&node);
         let ((own, for_kafka), at) = (self.addresses.split_at(self.brokers.nodes as usize), node as usize - 1);
         let data_dir = self.folder.path().join(node.to_string());
-        let mut serve = Command::new(std::env::current_exe()?.with_file_name("logmill"));
+        let mut serve = Command::new(program()?);
         serve.args(["serve", "--listen", &own[at], "--kafka-listen", &for_kafka[at], "--data-dir"]).arg(&data_dir);
         serve.args(self.flags).stderr(File::options().create(true).append(true).open(data_dir.with_extension("log"))?);
         if own.len() > 1 {
@@ -130,6 +134,11 @@ impl Logmill {
     /// With connections of its own.
     pub fn new_client(&self) -> Outcome<Client> {
         client(&self.addresses[..self.brokers.nodes as usize])
+    }
+
+    /// Of the first node.
+    pub fn address(&self) -> &str {
+        &self.addresses[0]
     }
 
     pub fn folder(&self) -> &Path {

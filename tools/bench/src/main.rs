@@ -29,6 +29,8 @@ enum Part {
     LargeState,
     /// An aggregate with half of all records on one key
     HotKey,
+    /// The cost of decoding each format, and the memory that loading a file takes
+    Formats,
     /// The pause in every system's answers after a crash
     Recovery,
     /// Latency beside a backfill, and beside a reader of cold data
@@ -124,6 +126,7 @@ async fn main() -> Outcome {
             Part::Nexmark => parts::sql::nexmark(&args, figures).await?,
             Part::LargeState => parts::sql::large_state(&args, figures).await?,
             Part::HotKey => parts::hot_key::run(&args, figures).await?,
+            Part::Formats => parts::formats::run(&args, figures).await?,
             Part::Recovery => parts::recovery::run(&args, figures).await?,
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use logmill_client::{Client, Error, Result};
 use logmill_proto::units::parse_duration;
 
-use crate::commands::{cluster, consume, group, job, produce, sql, topic, transaction};
+use crate::commands::{cluster, consume, group, infer, job, produce, schema, sql, topic, transaction};
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -54,6 +54,11 @@ pub enum Command {
     /// List and abort open transactions
     #[command(subcommand)]
     Transaction(transaction::Command),
+    /// Register, show, check and delete schemas
+    #[command(subcommand)]
+    Schema(schema::Command),
+    /// Sample a topic or a file, and print a CREATE TABLE for it
+    Infer(infer::Args),
     /// Run SQL statements, or start a shell
     Sql(sql::Args),
     /// Look at, wait for and control jobs and views

@@ -3,10 +3,12 @@
 mod args;
 mod commands;
 mod failure;
+mod inference;
 mod input;
 mod meta;
 mod object;
 mod output;
+mod schemas;
 mod settings;
 
 use std::cell::Cell;
@@ -74,6 +76,8 @@ async fn run(Args { server, timeout, output, command }: Args) -> Outcome {
         Command::Consume(consume) => commands::consume::run(&client, consume).await,
         Command::Group(group) => commands::group::run(&client, output, group).await,
         Command::Transaction(transaction) => commands::transaction::run(&client, output, transaction).await,
+        Command::Schema(schema) => commands::schema::run(&client, output, schema).await,
+        Command::Infer(infer) => commands::infer::run(&client, output, infer).await,
         Command::Sql(sql) => commands::sql::run(&client, output, sql).await,
         Command::Job(job) => commands::job::run(&client, output, job).await,
     }

@@ -14,7 +14,8 @@ use crate::object::{Object, text};
 
 const BINARY: &str = "_base64";
 
-pub fn write(out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
+/// `decoded` is the key and the value as JSON, if they name a schema. The stored bytes are printed too.
+pub fn write(out: &mut impl Write, record: &Record<'_>, decoded: [Option<&[u8]>; 2]) -> io::Result<()> {
     let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
     write!(out, r#"{{"partition":{partition},"offset":{offset},"timestamp":{timestamp},"#)?;
     // Scripts index records by `key`, and a view has a binary one for NULL, so that field is always there.
@@ -30,6 +31,11 @@ pub fn write(out: &mut impl Write, record: &Record<'_>) -> io::Result<()> {
     }
     out.write_all(b",")?;
     write_field(out, "value", record.value())?;
+    for (name, json) in
+        ["key_json", "value_json"].into_iter().zip(decoded).filter_map(|(name, json)| Some((name, json?)))
+    {
+        write!(out, r#","{name}":"#).and_then(|()| out.write_all(json))?;
+    }
     out.write_all(b"}")
 }
 
@@ -81,7 +87,7 @@ impl<'a> MetaRecord<'a> {
             has_value |= field == "value";
             let Some(given) = text(value) else { continue };
             match field {
-                "offset" => {}
+                "offset" | "key_json" | "value_json" => {}
                 "partition" => record.partition = Some(given.parse().map_err(|_| wrong("a partition's number"))?),
                 "timestamp" => {
                     let time = given.parse().or_else(|_| parse_time(&given, 0));

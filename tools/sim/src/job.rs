@@ -89,8 +89,7 @@ fn number(key: &str, value: &str, effects: &mut Effects) -> Result<(), Stop> {
         codec::encode(&count).into(),
         before.map(|before| before.len()),
     );
-    effects.write(0, Some(key.as_bytes()), Some(format!("{value} #{count}").as_bytes()));
-    Ok(())
+    effects.write(0, Some(key.as_bytes()), Some(format!("{value} #{count}").as_bytes()))
 }
 
 impl Pipeline for Numbering {

@@ -53,6 +53,10 @@ impl Draft {
             Change::FinishJob { name, id, stop } => self.finish_job(&name, id, stop),
             Change::Nodes(change) => self.change_nodes(change),
             Change::AlterTopic { name, partitions, config } => self.alter_topic(&name, partitions, config),
+            Change::Registry(edit) => match Arc::make_mut(&mut self.catalog.registry).apply(*edit) {
+                true => Ok(()),
+                false => Err(conflict("the schema registry has changed meanwhile".to_owned(), "try again")),
+            },
         }
     }
 

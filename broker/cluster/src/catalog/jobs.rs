@@ -56,8 +56,9 @@ impl Draft {
             self.take_topic(&topic, &job.name, &job.owners, BTreeMap::new())?;
         }
         self.refuse_cycle(&job)?;
+        let written = job.topics_written();
         self.catalog.jobs.insert(fold_case(&job.name), Arc::new(job));
-        Ok(())
+        written.iter().try_for_each(|topic| self.require_writers_with_schemas(self.catalog.topic(topic)?))
     }
 
     /// Creates a topic that follows a job's tasks, or takes over one that the caller has found empty.

@@ -1,4 +1,5 @@
-//! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME` and `counters`.
+//! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME`, `schema/ID`,
+//! `subject/NAME` and `counters`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use logmill_proto::catalog::Catalog;
 use logmill_proto::nodes::{Abilities, Level, Node};
+use logmill_proto::registry::{Registry, Settings};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use logmill_shard::commands::CatalogUpdate;
 use serde::de::DeserializeOwned;
@@ -23,6 +25,8 @@ struct Counters {
     replicas: Vec<Vec<NodeId>>,
     #[serde(default)]
     level: Level,
+    #[serde(default)]
+    registry: (u64, Settings),
 }
 
 fn encode<T: Serialize>(row: &T) -> Bytes {
@@ -43,6 +47,9 @@ fn entries<T: DeserializeOwned>(rows: &BTreeMap<String, Bytes>, prefix: &str) ->
 
 pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> Result<CatalogState> {
     let counters: Counters = rows.get(COUNTERS).map(|row| parse(COUNTERS, row)).transpose()?.unwrap_or_default();
+    let by_id = |(id, schema): (String, _)| Ok((parse(&id, id.as_bytes())?, schema));
+    let (revision, settings) = counters.registry;
+    let schemas = entries(&rows, "schema/")?.into_iter().map(by_id).collect::<Result<_>>()?;
     let catalog = Catalog {
         version,
         last_id: counters.last_id,
@@ -53,6 +60,7 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         replicas: counters.replicas,
         abilities: entries::<Abilities>(&rows, "abilities/")?.into_values().map(|row| (row.node, row)).collect(),
         level: counters.level,
+        registry: Arc::new(Registry { revision, schemas, subjects: entries(&rows, "subject/")?, settings }),
     };
     let written: BTreeSet<_> = catalog.jobs.values().flat_map(|job| job.topics_written()).collect();
     let mut readers_of_sources = HashMap::<_, Vec<_>>::new();
@@ -83,13 +91,17 @@ fn changed<K: Ord + Display, T: Serialize + PartialEq>(
 }
 
 pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
-    let counters =
-        Counters { last_id: after.last_id, recent_requests, replicas: after.replicas.clone(), level: after.level };
+    let (replicas, registry) = (after.replicas.clone(), (after.registry.revision, after.registry.settings));
+    let counters = Counters { last_id: after.last_id, recent_requests, replicas, level: after.level, registry };
     let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&counters)))];
     rows.extend(changed("node/", &before.nodes, &after.nodes));
     rows.extend(changed("abilities/", &before.abilities, &after.abilities));
     rows.extend(changed("topic/", &before.topics, &after.topics));
     rows.extend(changed("table/", &before.tables, &after.tables));
     rows.extend(changed("job/", &before.jobs, &after.jobs));
+    if before.registry.revision != after.registry.revision {
+        rows.extend(changed("schema/", &before.registry.schemas, &after.registry.schemas));
+        rows.extend(changed("subject/", &before.registry.subjects, &after.registry.subjects));
+    }
     CatalogUpdate { from: before.version, to: after.version, rows }
 }

@@ -80,10 +80,27 @@ impl Draft {
             };
         }
         topic_config::check(&topic.config)?;
+        self.require_writers_with_schemas(&topic)?;
         if let Some(wanted) = partitions.filter(|wanted| *wanted != topic.partition_count()) {
             self.add_partitions(&mut topic, wanted)?;
         }
         self.catalog.topics.insert(name.to_owned(), Arc::new(topic));
+        Ok(())
+    }
+
+    /// What a job writes is not checked record by record, so its table must see to the schema.
+    pub(super) fn require_writers_with_schemas(&self, topic: &Topic) -> Result<()> {
+        let enforced = [(topic_config::KEY_VALIDATION, "key"), (topic_config::VALUE_VALIDATION, "value")];
+        for (_, part) in enforced.iter().filter(|(setting, _)| setting.is_on(&topic.config)) {
+            let wanted = (format!("{part}_subject"), format!("{}-{part}", topic.name));
+            if let Some(job) =
+                self.catalog.jobs_writing(&topic.name).find(|job| !job.program.settings.contains(&wanted))
+            {
+                let (topic, job) = (&topic.name, &job.name);
+                let problem = format!("topic `{topic}` cannot enforce subject `{}` on job `{job}`", wanted.1);
+                return Err(conflict(problem, "have the job insert into a table whose format uses that subject"));
+            }
+        }
         Ok(())
     }
 

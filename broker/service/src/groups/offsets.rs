@@ -83,7 +83,7 @@ impl Service {
                 return Err(Error::new(ErrorKind::TooLarge, problem));
             }
         }
-        let shards = self.accept_records(&mut commit)?;
+        let shards = self.accept_records(&mut commit).await?;
         self.await_destinations(shards.clone()).await?;
         let writer = if let Along::Transaction { writer, .. } = &commit.along { Some(writer.clone()) } else { None };
         match (
@@ -100,7 +100,7 @@ impl Service {
     }
 
     /// Checks the batches that go along, and returns the shard of each.
-    fn accept_records(&self, Commit { offsets, along, .. }: &mut Commit) -> Result<Vec<ShardId>> {
+    async fn accept_records(&self, Commit { offsets, along, .. }: &mut Commit) -> Result<Vec<ShardId>> {
         let Along::Records { previous, batches } = along else { return Ok(Vec::new()) };
         // Otherwise a retry could not be told from the first try.
         if previous.len() != offsets.len()
@@ -108,15 +108,17 @@ impl Service {
         {
             return Err(Error::invalid("records can be committed only with offsets that move"));
         }
-        let accept = |(partition, batch): &mut (_, logmill_proto::batch::Batch)| {
+        let mut shards = Vec::new();
+        for (partition, batch) in batches {
             if batch.sequence().is_some() {
                 return Err(Error::invalid("a batch that is committed with offsets cannot have a producer"));
             }
             let (topic, shard) = self.route(*partition)?;
             *batch = self.accept(&topic, batch.clone())?;
-            Ok(shard)
-        };
-        batches.iter_mut().map(accept).collect()
+            self.enforce_schemas(&topic, batch).await?;
+            shards.push(shard);
+        }
+        Ok(shards)
     }
 
     /// Sets the offsets of a group that has no members, and may be new.

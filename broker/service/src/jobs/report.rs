@@ -72,6 +72,7 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
         settings: settings.collect(),
         definition: job.program.source.clone(),
         output_topic: job.output_topic.clone(),
+        input_topics: job.inputs.iter().map(|input| input.topic.clone()).collect(),
         ..Default::default()
     };
 

@@ -1,12 +1,11 @@
 //! JSON records to Arrow columns. Only the columns asked for are converted, and so only they are checked.
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use logmill_proto::registry::unframe;
+use logmill_text::json::{Scanned, Scanner, Token, is_like};
 
-use super::scanner::{Scanned, Scanner, Token};
-use super::values::{convert_field, is_like};
-use crate::column::ColumnBuilder;
-use crate::{Column, TimeOptions};
+use super::convert;
+use crate::rows::Rows;
+use crate::{Column, Conventions, Decoded};
 
 /// Bounds what is remembered of a record's layout.
 const MAX_REMEMBERED_FIELDS: usize = 256;
@@ -27,60 +26,53 @@ struct Remembered {
 }
 
 pub struct Decoder {
-    columns: Vec<Column>,
-    schema: SchemaRef,
-    time: TimeOptions,
+    rows: Rows,
     layout: Vec<Remembered>,
 }
 
-pub struct Decoded {
-    /// One row for each record. That of a record which was absent or refused is all NULL.
-    pub rows: RecordBatch,
-    /// The row and the reason, in order.
-    pub refused: Vec<(usize, String)>,
+/// Finds the columns' fields in one record after another.
+struct Finder<'a> {
+    columns: &'a [Column],
+    layout: &'a mut Vec<Remembered>,
 }
 
 impl Decoder {
-    pub fn new(columns: Vec<Column>, time: TimeOptions) -> Self {
-        Self { schema: Column::schema(&columns), columns, time, layout: Vec::new() }
+    pub fn new(columns: Vec<Column>, conventions: Conventions) -> Self {
+        Self { rows: Rows::new(columns, conventions), layout: Vec::new() }
     }
 
     pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Decoded {
-        let row_count = records.len();
-        let mut builders: Vec<_> =
-            self.columns.iter().map(|column| ColumnBuilder::new(&column.kind, row_count)).collect();
-        let mut fields = vec![(Token::NULL, false); self.columns.len()];
-        let mut refused = Vec::new();
-        for (row, record) in records.enumerate() {
-            let Some(record) = record else {
-                builders.iter_mut().for_each(ColumnBuilder::push_null);
-                continue;
-            };
-            if let Err(reason) =
-                self.find_fields(record, &mut fields).and_then(|()| self.convert(&fields, &mut builders))
-            {
-                for builder in &mut builders {
-                    builder.truncate(row);
-                    builder.push_null();
-                }
-                refused.push((row, reason));
+        let columns = &self.rows.columns;
+        let (mut finder, mut fields) =
+            (Finder { columns, layout: &mut self.layout }, vec![(Token::NULL, false); columns.len()]);
+        self.rows.build(records, |record, builders, context| {
+            finder.find_fields(record, &mut fields)?;
+            for ((column, (token, _)), builder) in columns.iter().zip(&fields).zip(builders) {
+                convert(token, column.required, builder, context).map_err(|fault| fault.in_field(&column.name))?;
             }
-        }
-        let arrays = builders.into_iter().map(ColumnBuilder::finish).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(row_count));
-        let rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options);
-        Decoded { rows: rows.expect("each builder has its column's type, and one value for each record"), refused }
+            Ok(())
+        })
     }
+}
 
+impl Finder<'_> {
     /// Sets each column's token, and whether its name matched exactly.
     fn find_fields<'a>(&mut self, record: &'a [u8], fields: &mut [(Token<'a>, bool)]) -> Result<(), String> {
         fields.fill((Token::NULL, false));
-        let mut scanner = Scanner::new(record);
-        if !scanner.take(b'{') {
-            return Err("it is not a JSON object".to_owned());
+        // What Confluent's serializer for JSON Schema writes is JSON after its frame.
+        let framed = unframe(record);
+        let mut scanner = Scanner::new(framed.map_or(record, |(_, body)| body));
+        let scanned = scanner.take(b'{').then(|| self.scan_fields(&mut scanner, fields));
+        match (scanned, framed) {
+            (Some(Ok(())), _) => Ok(()),
+            (_, Some((id, _))) => Err(format!(
+                "it is not JSON, and names schema {id}: set the table's format to 'avro-confluent' or 'protobuf'"
+            )),
+            (None, _) => Err("it is not a JSON object".to_owned()),
+            (Some(Err(expected)), _) => {
+                Err(format!("it is not valid JSON: expected {expected} at byte {}", scanner.at + 1))
+            }
         }
-        self.scan_fields(&mut scanner, fields)
-            .map_err(|expected| format!("it is not valid JSON: expected {expected} at byte {}", scanner.at + 1))
     }
 
     fn scan_fields<'a>(&mut self, scanner: &mut Scanner<'a>, fields: &mut [(Token<'a>, bool)]) -> Scanned<()> {
@@ -124,13 +116,5 @@ impl Decoder {
             remembered.wanted = wanted;
         }
         Ok(wanted)
-    }
-
-    fn convert(&self, fields: &[(Token<'_>, bool)], builders: &mut [ColumnBuilder]) -> Result<(), String> {
-        let mut scratch = Vec::new();
-        for ((column, (token, _)), builder) in self.columns.iter().zip(fields).zip(builders) {
-            convert_field(column, token, builder, &self.time, &mut scratch)?;
-        }
-        Ok(())
     }
 }

@@ -1,15 +1,15 @@
 //! Arrow rows to JSON.
 
-use std::io::Write;
-
 use arrow::array::*;
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
+use logmill_text::json::write_string;
+use logmill_text::numbers::write_float;
+use logmill_text::timestamps;
 
-use super::scanner::is_plain;
-use crate::{ColumnType, timestamps};
+use crate::ColumnType;
 
 /// A value that has no form which could be read back.
 #[derive(Debug, PartialEq, Eq)]
@@ -167,25 +167,6 @@ impl ColumnWriter {
         self.write_text(row, out)?;
         out.extend(quoted.then_some(b'"'));
         Ok(())
-    }
-}
-
-const VEC_WRITE: &str = "a Vec takes any write";
-
-pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    if !is_plain(text.as_bytes()) {
-        return serde_json::to_writer(out, text).expect(VEC_WRITE);
-    }
-    out.push(b'"');
-    out.extend_from_slice(text.as_bytes());
-    out.push(b'"');
-}
-
-fn write_float<T: Into<f64> + serde::Serialize + Copy>(out: &mut Vec<u8>, value: T) {
-    match value.into() {
-        finite if finite.is_finite() => serde_json::to_writer(out, &value).expect(VEC_WRITE),
-        nan if nan.is_nan() => out.extend_from_slice(b"NaN"),
-        infinite => write!(out, "{}Infinity", if infinite < 0.0 { "-" } else { "" }).expect(VEC_WRITE),
     }
 }
 

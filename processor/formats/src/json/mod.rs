@@ -2,11 +2,11 @@
 
 mod decode;
 mod encode;
-mod scanner;
+mod values;
 
-pub use decode::{Decoded, Decoder};
-pub use encode::{ColumnWriter, RowWriter, Unwritable, write_string};
+pub use decode::Decoder;
+pub use encode::{ColumnWriter, RowWriter, Unwritable};
+pub(crate) use values::convert;
 
 #[cfg(test)]
 mod tests;
-mod values;

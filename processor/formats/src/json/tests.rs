@@ -4,12 +4,12 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::ColumnType::{self, *};
-use crate::{Column, EpochUnit, TimeOptions};
+use crate::{Column, Conventions, DateOrder, EpochUnit};
 
 type Outcome = Result<std::string::String, std::string::String>;
 
 /// Decodes a record with the one column `v`, and writes the value back.
-fn read_record(kind: ColumnType, time: TimeOptions, record: &[u8]) -> Outcome {
+fn read_record(kind: ColumnType, time: Conventions, record: &[u8]) -> Outcome {
     let mut decoded = Decoder::new(vec![Column::new("v", kind)], time).decode([Some(record)].into_iter());
     if let Some((_, reason)) = decoded.refused.pop() {
         return Err(reason);
@@ -19,12 +19,12 @@ fn read_record(kind: ColumnType, time: TimeOptions, record: &[u8]) -> Outcome {
     Ok(out.try_into().unwrap())
 }
 
-fn read_with(kind: ColumnType, time: TimeOptions, value: &str) -> Outcome {
+fn read_with(kind: ColumnType, time: Conventions, value: &str) -> Outcome {
     read_record(kind, time, format!(r#"{{"v":{value}}}"#).as_bytes())
 }
 
 fn read(kind: ColumnType, value: &str) -> Outcome {
-    read_with(kind, TimeOptions::default(), value)
+    read_with(kind, Conventions::default(), value)
 }
 
 #[test]
@@ -35,6 +35,7 @@ fn values_are_read_and_written_exactly() {
         (BigInt, "-9223372036854775808", "-9223372036854775808"),
         (Int, r#"" 007 ""#, "7"),
         (Int, "1.50e2", "150"),
+        (Int, "12.000", "12"),
         (money.clone(), "123456789012345678.91", "123456789012345678.91"),
         (money, r#""-0.500""#, "-0.50"),
         (Double, "0.1", "0.1"),
@@ -60,7 +61,20 @@ fn a_value_that_does_not_fit_is_refused_and_never_changed() {
         (BigInt, "1e999999999999", "does not fit BIGINT"),
         (Int, "1.5", "more digits after the point"),
         (Int, r#""""#, "is not a number"),
-        (Int, r#""1,234""#, "is not a number"),
+        (Int, r#""1,234""#, "set the table's decimal_separator to '.' or ','"),
+        (Double, r#""1.234,5""#, "set the table's decimal_separator to ','"),
+        (Date, r#""03/04/2024""#, "set the table's date_order"),
+        (Timestamp { digits: 3 }, r#""25.04.2024 10:00""#, "set the table's date_order"),
+        (Timestamp { digits: 3 }, r#""03/04/24""#, "write the year with four digits"),
+        (Timestamp { digits: 3 }, r#""2024-03-10 12:00 EST""#, "is not a time"),
+        (Int, r#""12.000""#, "set the table's decimal_separator"),
+        (Time, "123456", "is not a time"),
+        (BigInt, "9223372036854775808", "does not fit BIGINT"),
+        (
+            Array(Row([Column::new("n", TinyInt)].into()).into()),
+            r#"[{},{"N":"128"}]"#,
+            r#"`v[2].n`: "128" does not fit TINYINT"#,
+        ),
         (Int, "[1]", "is not INT"),
         (Decimal { precision: 4, scale: 2 }, "100", "does not fit DECIMAL(4,2)"),
         (Decimal { precision: 4, scale: 2 }, "1.005", "more digits after the point"),
@@ -78,9 +92,10 @@ fn a_value_that_does_not_fit_is_refused_and_never_changed() {
 
 #[test]
 fn timestamps_are_read_in_each_spelling() {
-    let millis = TimeOptions { epoch_unit: Some(EpochUnit::Millis), ..Default::default() };
-    let new_york = TimeOptions { zone: Tz::America__New_York, ..Default::default() };
-    let utc = TimeOptions::default();
+    let millis = Conventions { epoch_unit: Some(EpochUnit::Millis), ..Default::default() };
+    let new_york = Conventions { zone: Tz::America__New_York, ..Default::default() };
+    let utc = Conventions::default();
+    let [day_first, month_first] = DateOrder::NAMED.map(|(_, order)| Conventions { date_order: Some(order), ..utc });
     for (digits, options, value, written) in [
         (3, utc, r#""2024-03-10T14:00+02:00""#, "2024-03-10T12:00:00Z"),
         (3, utc, r#""2024-03-10 12:00:00.123456789""#, "2024-03-10T12:00:00.123Z"),
@@ -92,6 +107,18 @@ fn timestamps_are_read_in_each_spelling() {
         (6, utc, "1710072000001", "2024-03-10T12:00:00.001Z"),
         (6, utc, r#""1710072000000001""#, "2024-03-10T12:00:00.000001Z"),
         (9, utc, "1710072000000000001", "2024-03-10T12:00:00.000000001Z"),
+        (3, utc, r#""2024/3/9 1:05:07 pm""#, "2024-03-09T13:05:07Z"),
+        (3, utc, r#""2024-03-10 12:30 AM""#, "2024-03-10T00:30:00Z"),
+        (3, utc, r#""20240310T140000+0100""#, "2024-03-10T13:00:00Z"),
+        (3, utc, r#""2024-07-01T12:00+02:00[Europe/Paris]""#, "2024-07-01T10:00:00Z"),
+        (3, utc, r#""2024-07-01 12:00 Europe/Paris""#, "2024-07-01T10:00:00Z"),
+        (3, new_york, r#""2024-07-01 12:00 GMT""#, "2024-07-01T12:00:00Z"),
+        (3, utc, r#""Mon, 04 Mar 2024 10:00:00 -0100""#, "2024-03-04T11:00:00Z"),
+        (3, utc, r#""September 4, 2024, 1:00 PM""#, "2024-09-04T13:00:00Z"),
+        (3, utc, r#""04-MAR-2024""#, "2024-03-04T00:00:00Z"),
+        (3, day_first, r#""03/04/2024 9:00""#, "2024-04-03T09:00:00Z"),
+        (3, month_first, r#""03/04/2024""#, "2024-03-04T00:00:00Z"),
+        (6, millis, "-0.5", "1969-12-31T23:59:59.999500Z"),
         (3, new_york, r#""2024-03-10 03:30""#, "2024-03-10T07:30:00Z"),
         (3, new_york, r#""2024-03-10T03:30:00Z""#, "2024-03-10T03:30:00Z"),
     ] {
@@ -99,6 +126,27 @@ fn timestamps_are_read_in_each_spelling() {
     }
     let skipped = read_with(Timestamp { digits: 3 }, new_york, r#""2024-03-10 02:30""#);
     assert!(skipped.unwrap_err().contains("does not exist in America/New_York"));
+}
+
+#[test]
+fn a_decimal_separator_holds_for_text_in_any_nesting_and_never_for_a_json_number() {
+    let [point, comma] =
+        b".,".map(|separator| Conventions { decimal_separator: Some(separator), ..Default::default() });
+    let money = Array(Decimal { precision: 12, scale: 3 }.into());
+    assert_eq!(
+        read_with(money.clone(), point, r#"["1,234","-1,234,567.5",1.234]"#).unwrap(),
+        "[1234.000,-1234567.500,1.234]"
+    );
+    assert_eq!(
+        read_with(money.clone(), comma, r#"["1,234","1.234","1 234,5",1.234]"#).unwrap(),
+        "[1.234,1234.000,1234.500,1.234]"
+    );
+    for wrong in [r#"["1.23"]"#, r#"["0.234"]"#, r#"["1,2,3"]"#] {
+        assert!(
+            read_with(money.clone(), comma, wrong).unwrap_err().ends_with("with decimal_separator = ','"),
+            "{wrong}"
+        );
+    }
 }
 
 #[test]
@@ -110,13 +158,13 @@ fn a_column_takes_its_exact_name_first_and_other_fields_are_not_checked() {
         (r#" { "\u0076" : 3 , "big": 12345678901234567890123, "o": {"v": 9} } "#, "3"),
         ("{}", "null"),
     ] {
-        assert_eq!(read_record(Int, TimeOptions::default(), record.as_bytes()).as_deref(), Ok(value), "{record}");
+        assert_eq!(read_record(Int, Conventions::default(), record.as_bytes()).as_deref(), Ok(value), "{record}");
     }
 }
 
 #[test]
 fn a_refused_record_leaves_its_neighbours_alone() {
-    let mut decoder = Decoder::new(vec![Column::new("a", String), Column::new("b", Int)], TimeOptions::default());
+    let mut decoder = Decoder::new(vec![Column::new("a", String), Column::new("b", Int)], Conventions::default());
     let records = [r#"{"a":"x","b":1}"#, r#"{"a":"half","b":"no"}"#, r#"{"b":3,"a":"z"}"#];
     let decoded = decoder.decode(records.iter().map(|record| Some(record.as_bytes())));
     let writer = RowWriter::new(["a", "b"].into_iter().zip(decoded.rows.columns())).unwrap();
@@ -135,6 +183,17 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 5000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
+    fn any_text_that_reads_as_a_time_or_a_number_is_written_so_that_it_reads_the_same(
+        text in r"([0-9]{1,4}|2024|[-/.:, TZ+e]|PM|Mar|\[|\]|Europe/Paris|é){1,12}",
+        kind in prop::sample::select(&[BigInt, Double, Date, Time, Timestamp { digits: 6 }][..]),
+    ) {
+        let conventions = Conventions { date_order: Some(DateOrder::DayFirst), decimal_separator: Some(b','), ..Default::default() };
+        if let Ok(written) = read_with(kind.clone(), conventions, &format!("\"{text}\"")) {
+            prop_assert_eq!(read(kind, &written), Ok(written));
+        }
+    }
+
+    #[test]
     fn the_scanner_agrees_with_serde_on_what_is_json(
         edits in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(&b"{}[]\",:\\-.0e \nu\0x"[..])), 0..3),
         kind in prop::sample::select(&[String, Int, Double, Date, Timestamp { digits: 6 }][..]),
@@ -144,7 +203,7 @@ proptest! {
             *at.get_mut(&mut record) = byte;
         }
         let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&record).is_ok();
-        let refused_as_json = read_record(kind, TimeOptions::default(), &record).is_err_and(|why| why.contains("JSON"));
+        let refused_as_json = read_record(kind, Conventions::default(), &record).is_err_and(|why| why.contains("JSON"));
         prop_assert_eq!(is_json, !refused_as_json);
     }
 }

@@ -113,7 +113,8 @@ impl Task {
             self.host.release_edge(self.peers[at].edge, self.peers[at].position);
             self.fetch_from(at);
         }
-        self.effects.now = self.host.now();
+        (self.effects.now, self.effects.registry) = (self.host.now(), self.host.registry());
+        self.effects.encoder = self.pipeline.encoder(&self.effects.registry)?;
         self.pipeline.open(&mut self.effects)
     }
 
@@ -174,9 +175,14 @@ impl Task {
             (input.origin.id(), input.progress.position, input.stop) == (partition, stored.batch.base_offset(), None)
         };
         let Some(at) = self.inputs.all.iter().position(is_next) else { return Ok(()) };
+        let batches = [stored];
+        let records = self.unread_records(at, &batches)?;
+        if self.lacks_schema(at, &records) {
+            return Ok(());
+        }
         self.begin_step();
         self.inputs.all[at].wake();
-        self.process(at, &[stored])?;
+        self.process(at, &records, &batches)?;
         self.failure.take().map_or(Ok(()), Err)?;
         self.end_step(Some(seat)).await.map(drop)
     }

@@ -78,7 +78,21 @@ impl Task {
         if let Some(last) = batches.last().filter(|_| bytes > READ_BYTES / 4 && self.turn.is_none()) {
             self.read_ahead(at, last.batch.end_offset())?;
         }
-        self.process(at, &batches).map(|()| bytes)
+        let records = self.unread_records(at, &batches)?;
+        // A schema is registered before a record names it, but this node may hear of the record first.
+        if self.lacks_schema(at, &records) {
+            self.effects.registry = self.host.fresh_registry().await?;
+        }
+        self.process(at, &records, &batches).map(|()| bytes)
+    }
+
+    pub(super) fn lacks_schema(&mut self, at: usize, records: &[InputRecord<'_>]) -> bool {
+        if !self.inputs.all[at].rules.names_schemas {
+            return false;
+        }
+        self.effects.registry = self.host.registry();
+        let registry = &self.effects.registry;
+        records.iter().any(|InputRecord { record, .. }| registry.lacks(record.value) || registry.lacks(record.key))
     }
 
     /// Lets another thread read and check what follows, so a task that has more to do than the others uses their core.
@@ -92,8 +106,12 @@ impl Task {
         Ok(())
     }
 
-    pub(super) fn process(&mut self, at: usize, batches: &[StoredBatch]) -> Result<(), Stop> {
-        let input = &mut self.inputs.all[at];
+    pub(super) fn unread_records<'a>(
+        &self,
+        at: usize,
+        batches: &'a [StoredBatch],
+    ) -> Result<Vec<InputRecord<'a>>, Stop> {
+        let input = &self.inputs.all[at];
         let wanted = input.progress.position..input.stop.unwrap_or(u64::MAX);
         let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
         for stored in batches {
@@ -104,10 +122,20 @@ impl Task {
                 }
             }
         }
+        Ok(records)
+    }
 
+    /// `records` are the unread ones of `batches`.
+    pub(super) fn process(
+        &mut self,
+        at: usize,
+        records: &[InputRecord<'_>],
+        batches: &[StoredBatch],
+    ) -> Result<(), Stop> {
+        let input = &mut self.inputs.all[at];
         let mut gate =
             Gate { origin: &input.origin, progress: &mut input.progress, rules: input.rules.event_time, stop: None };
-        let mut unread = &records[..];
+        let mut unread = records;
         while !unread.is_empty() {
             let offered = &unread[..unread.len().min(self.rules.records_per_call)];
             self.pipeline.process(offered, &mut gate, &mut self.effects)?;
@@ -119,7 +147,7 @@ impl Task {
         self.failure = gate.stop;
         // Markers, aborted records and what compaction has removed take offsets too.
         if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
-            input.progress.position = last.batch.end_offset().min(wanted.end);
+            input.progress.position = last.batch.end_offset().min(input.stop.unwrap_or(Offset::MAX));
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ use futures::{TryStreamExt, stream};
 use hashbrown::HashMap;
 use logmill_formats::Column;
 use logmill_proto::batch::StoredBatch;
+use logmill_proto::registry::Registry;
 use logmill_proto::time::Millis;
 use logmill_proto::{Offset, PartitionId, Result};
 
@@ -41,6 +42,8 @@ pub(super) struct Scan {
     fields: Vec<Field>,
     time_column: Option<usize>,
     unread: VecDeque<(PartitionId, Range<Offset>)>,
+    /// As it was once those records had been stored.
+    registry: Arc<Registry>,
 }
 
 impl Scan {
@@ -54,7 +57,9 @@ impl Scan {
         let fields = fields.collect();
         let bounds = source.broker.bounds(&source.topic).await?;
         let unread = source.topic.partitions().zip(bounds).map(|((id, _), it)| (id, it.start..it.stable)).collect();
-        Ok(Self { unread, source, schema, decoded, fields, time_column })
+        let names_schemas = source.table.def.reading.layout.names_schemas();
+        let registry = if names_schemas { source.broker.fresh_registry().await? } else { Arc::default() };
+        Ok(Self { unread, source, schema, decoded, fields, time_column, registry })
     }
 
     fn batch(&self, rows: &RecordBatch) -> Result<RecordBatch> {
@@ -162,7 +167,7 @@ impl Reader {
                 records.extend(offsets.contains(&record.version.offset).then_some(record));
             }
         }
-        let decoded = self.decoder.decode(records.iter().copied())?;
+        let decoded = self.decoder.decode(records.iter().copied(), &self.scan.registry)?;
         let (source, mut usable) = (&self.scan.source, vec![true; records.len()]);
         let skip = |row: usize, reason: &str| {
             source
@@ -179,9 +184,11 @@ impl Reader {
             self.push_ready(&filter_record_batch(&decoded.rows, &BooleanArray::from_iter(has_row)).sql()?);
             return Ok(());
         };
-        let keeps_keys = !source.table.def.reading.derived.is_empty();
-        for (row, key) in keys.keys(records.iter().copied())?.into_iter().enumerate() {
+        let reading = &source.table.def.reading;
+        let keeps_keys = !reading.derived.is_empty() || !reading.layout.key_fields.is_empty();
+        for (row, key) in keys.keys(records.iter().copied(), &self.scan.registry)?.into_iter().enumerate() {
             let Record { key: own_key, value, timestamp, version } = records[row];
+            let value = value.filter(|_| decoded.deletes.binary_search(&row).is_err());
             match key {
                 _ if !usable[row] => {}
                 Err(reason) => skip(row, &reason),
@@ -207,7 +214,7 @@ impl Reader {
         rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.version));
         while !rows.is_empty() {
             let earliest = rows.split_off(rows.len().saturating_sub(ROWS_PER_BATCH));
-            let decoded = self.decoder.decode(earliest.iter().rev().map(Latest::record))?;
+            let decoded = self.decoder.decode(earliest.iter().rev().map(Latest::record), &self.scan.registry)?;
             self.push_ready(&decoded.rows);
         }
         Ok(())

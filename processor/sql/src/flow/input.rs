@@ -73,14 +73,15 @@ impl Input {
     ) -> Result<Vec<(usize, Rows)>> {
         let (mut read, mut keys) = (Vec::new(), Vec::new());
         for scan in &mut self.0 {
-            records = read.push_mut(scan.source.read(records, gate.partition())?).records;
+            records = read.push_mut(scan.source.read(records, gate.partition(), effects.registry())?).records;
         }
         for (scan, rows) in self.0.iter_mut().zip(&mut read) {
             let Some((reader, changes)) = scan.keys.as_mut().zip(scan.plan.changes.as_ref()) else {
                 keys.push(Keys::default());
                 continue;
             };
-            let decoded = reader.columns(records.iter().map(|input| Record::of(input, gate.partition())));
+            let decoded =
+                reader.columns(records.iter().map(|input| Record::of(input, gate.partition())), effects.registry())?;
             decoded.refused.iter().for_each(|(record, reason)| rows.reject(*record, reason.clone()));
             let columns = CellWriter::all(decoded.rows.columns(), &changes.key.columns)?;
             keys.push(Keys { columns, missing: decoded.refused.into_iter().map(|(record, _)| record).collect() });

@@ -19,9 +19,10 @@ mod writer;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use logmill_proto::registry::Registry;
 use logmill_proto::time::{BEGINNING, END, Millis, shifted};
 use logmill_proto::{Error, Result};
-use logmill_runtime::{Effects, Gate, InputRecord, InputRules, Pipeline, Rules, Stop, Timers};
+use logmill_runtime::{Effects, Encoder, Gate, InputRecord, InputRules, Pipeline, Rules, Stop, Timers};
 
 use self::exchange::Exchange;
 use self::input::Input;
@@ -31,6 +32,7 @@ use self::stage::Stage;
 use self::writer::Writer;
 use crate::functions::StepClock;
 use crate::plan::graph::{Graph, Op, Route};
+use crate::table::Encoding;
 
 /// How a node's output goes on.
 #[derive(Clone)]
@@ -211,6 +213,10 @@ impl Pipeline for Flow {
 
     fn input_rules(&self, input: usize) -> InputRules {
         self.graph.input_rules(input)
+    }
+
+    fn encoder(&self, registry: &Registry) -> Result<Option<Box<dyn Encoder>>> {
+        Encoding::for_results(self.graph.encoding.as_ref(), registry)
     }
 
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {

@@ -107,8 +107,12 @@ impl Writer {
                 effects.fail_result(lane, key.unwrap_or(&shown), &shown, reason)?;
             }
             // A row that fails takes the earlier one with it, unless it is its key that has no text.
-            if failure.is_none() || self.plan.rows_change && key != Some(&[]) {
-                effects.write(lane, key, object.filter(|_| failure.is_none()));
+            match (self.plan.rows_change, failure.is_none()) {
+                (false, true) => effects.write(lane, key, object)?,
+                (true, is_sound) if is_sound || key != Some(&[]) => {
+                    effects.replace(lane, key, object.filter(|_| is_sound))?
+                }
+                _ => {}
             }
         }
         Ok(())

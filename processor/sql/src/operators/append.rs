@@ -33,7 +33,7 @@ impl Operator for Append {
 
         let admitted = rows.admit(gate, effects);
         for row in (0..origins.len()).filter(|row| admitted[origins[*row]]) {
-            effects.write(gate.partition(), keys.as_ref().map(|keys| keys.get(row)), Some(objects.get(row)));
+            effects.write(gate.partition(), keys.as_ref().map(|keys| keys.get(row)), Some(objects.get(row)))?;
         }
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Latest {
         Ok(Self { id, columns: plan.columns.clone(), keys, in_order: key.from_record, outgoing: BTreeMap::new() })
     }
 
-    fn apply(&self, key: &[u8], version: RowVersion, row: &[u8], effects: &mut Effects) -> Result<()> {
+    fn apply(&self, key: &[u8], version: RowVersion, row: &[u8], effects: &mut Effects) -> Result<(), Stop> {
         let hash = key_hash(key);
         let state_key = Bytes::from([&self.id.to_be_bytes(), &hash.to_be_bytes(), key].concat());
         let stored = effects.state.get(&state_key)?;
@@ -56,7 +56,7 @@ impl Latest {
         }
         let (has_row, old_size) = (!row.is_empty(), stored.map(|stored| stored.len()));
         if has_row || known.is_some_and(|known| known.has_row) {
-            effects.write(effects.owner(hash), Some(key), has_row.then_some(row));
+            effects.replace(effects.owner(hash), Some(key), has_row.then_some(row))?;
         }
         if has_row || !self.in_order {
             effects.state.put(state_key, codec::encode(&Known { version, has_row }).into(), old_size);
@@ -71,7 +71,8 @@ impl Operator for Latest {
     fn process(&mut self, mut rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
         let (records, values, origins) = (rows.records, rows.values.clone(), rows.origins.clone());
         let objects = Strings::of_rows(&self.columns, &values, |row, reason| rows.reject(origins[row], reason))?;
-        let keys = self.keys.keys(records.iter().map(|input| Record::of(input, gate.partition())))?;
+        let keys =
+            self.keys.keys(records.iter().map(|input| Record::of(input, gate.partition())), effects.registry())?;
         let keys = keys.into_iter().enumerate().map(|(at, key)| key.map_err(|reason| rows.reject(at, reason)).ok());
         let keys: Vec<_> = keys.collect();
 

@@ -8,9 +8,12 @@ mod latest;
 mod source;
 mod strings;
 
+use logmill_proto::registry::Registry;
 use logmill_proto::time::{Millis, shifted};
 use logmill_proto::{Error, Result, codec};
-use logmill_runtime::{Effects, Gate, IdleRules, InputRecord, InputRole, InputRules, Pipeline, Rules, Stop, Timers};
+use logmill_runtime::{
+    Effects, Encoder, Gate, IdleRules, InputRecord, InputRole, InputRules, Pipeline, Rules, Stop, Timers,
+};
 use serde::Deserialize;
 
 pub(crate) use self::aggregate::exact_result;
@@ -19,6 +22,7 @@ pub(crate) use self::source::{SourceReader, SourceRows};
 pub(crate) use self::strings::Strings;
 use crate::functions::StepClock;
 use crate::plan::{Body, JobPlan, Source};
+use crate::table::Encoding;
 use crate::window::ViewTime;
 
 /// Enough to hide the cost of a call into Arrow, and few enough for the columns to stay in the processor's cache.
@@ -57,6 +61,7 @@ pub(crate) struct SqlPipeline {
     operator: Box<dyn Operator>,
     view_time: Option<ViewTime>,
     grace: Millis,
+    encoding: Option<Encoding>,
 }
 
 impl SqlPipeline {
@@ -80,10 +85,23 @@ impl SqlPipeline {
             fail_on_error: plan.options.fail_on_error,
             records_per_call: records_per_call(&plan.source),
         };
-        let input = InputRules { event_time: event_time.map(|time| time.rules(None)), role: InputRole::Timed };
+        let input = InputRules {
+            event_time: event_time.map(|time| time.rules(None)),
+            role: InputRole::Timed,
+            names_schemas: plan.source.reading.layout.names_schemas(),
+        };
         let source = SourceReader::new(&plan.source, plan.options, &plan.filters, &values, &clock)?;
         let view_time = if let Body::Aggregate(body) = &plan.body { body.view_time } else { None };
-        Ok(Self { source, rules, input, clock, operator, view_time, grace: plan.options.grace })
+        Ok(Self {
+            source,
+            rules,
+            input,
+            clock,
+            operator,
+            view_time,
+            grace: plan.options.grace,
+            encoding: plan.encoding.clone(),
+        })
     }
 }
 
@@ -96,13 +114,17 @@ impl Pipeline for SqlPipeline {
         self.input
     }
 
+    fn encoder(&self, registry: &Registry) -> Result<Option<Box<dyn Encoder>>> {
+        Encoding::for_results(self.encoding.as_ref(), registry)
+    }
+
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
         self.operator.open(effects)
     }
 
     fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
         self.clock.set(effects.now());
-        self.operator.process(self.source.read(records, gate.partition())?, gate, effects)
+        self.operator.process(self.source.read(records, gate.partition(), effects.registry())?, gate, effects)
     }
 
     fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {

@@ -3,6 +3,7 @@
 use arrow::array::{Array, ArrayRef, TimestampMillisecondArray, UInt32Array};
 use arrow::compute::take;
 use logmill_proto::Result;
+use logmill_proto::registry::Registry;
 use logmill_proto::time::Millis;
 use logmill_runtime::{Effects, Gate, InputRecord, Timing};
 
@@ -66,10 +67,15 @@ impl SourceReader {
     }
 
     /// Reads at least the first of the records.
-    pub fn read<'a>(&mut self, records: &'a [InputRecord<'a>], partition: u32) -> Result<SourceRows<'a>> {
+    pub fn read<'a>(
+        &mut self,
+        records: &'a [InputRecord<'a>],
+        partition: u32,
+        registry: &Registry,
+    ) -> Result<SourceRows<'a>> {
         loop {
             let count = records.len().min(self.records_at_once);
-            if let Some(rows) = self.read_all(&records[..count], partition)? {
+            if let Some(rows) = self.read_all(&records[..count], partition, registry)? {
                 self.records_at_once = self.records_at_once.saturating_add(1 + self.records_at_once / 4);
                 return Ok(rows);
             }
@@ -78,14 +84,20 @@ impl SourceReader {
     }
 
     /// `None` if there are several records, and they make too much text.
-    fn read_all<'a>(&mut self, records: &'a [InputRecord<'a>], partition: u32) -> Result<Option<SourceRows<'a>>> {
-        let decoded = self.decoder.decode(records.iter().map(|input| Record::of(input, partition)))?;
+    fn read_all<'a>(
+        &mut self,
+        records: &'a [InputRecord<'a>],
+        partition: u32,
+        registry: &Registry,
+    ) -> Result<Option<SourceRows<'a>>> {
+        let decoded = self.decoder.decode(records.iter().map(|input| Record::of(input, partition)), registry)?;
         let mut rejections = vec![None; records.len()];
         decoded.refused.into_iter().for_each(|(record, reason)| rejections[record] = Some(reason));
         let exact_times = self.has_event_time.then(|| decoded.rows.column(0).clone());
         let times = exact_times.as_deref().map(to_millis);
 
-        let usable = (0..records.len()).filter(|at| records[*at].record.value.is_some() && rejections[*at].is_none());
+        let has_row = |at: &usize| records[*at].record.value.is_some() && decoded.deletes.binary_search(at).is_err();
+        let usable = (0..records.len()).filter(|at| has_row(at) && rejections[*at].is_none());
         let expanding = self.window.filter(|_| self.row_per_window).zip(times.as_ref());
         let (origins, spans): (Vec<_>, Vec<_>) = match expanding {
             None => (usable.collect(), Vec::new()),

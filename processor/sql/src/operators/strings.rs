@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use logmill_formats::json::RowWriter;
 use logmill_formats::{Column, KeyWriter};
 use logmill_proto::Result;
-use logmill_proto::limits::MAX_BATCH_BYTES;
+use logmill_proto::limits::MAX_PART_BYTES;
 use serde::{Deserialize, Serialize};
 
 use super::calc::{strict_cast, text_bytes};
@@ -93,6 +93,3 @@ impl Strings {
         Ok(keys)
     }
 }
-
-/// A key and a value of this size still fit in one reply to a consumer, with room for their batch's header.
-const MAX_PART_BYTES: usize = MAX_BATCH_BYTES - 4096;

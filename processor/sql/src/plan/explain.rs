@@ -1,6 +1,6 @@
 //! A job's plan and settings, for a person to read.
 
-use logmill_formats::Column;
+use logmill_formats::{Column, Format};
 use logmill_proto::Result;
 use logmill_proto::catalog::Program;
 use logmill_proto::time::{Millis, format_time};
@@ -27,7 +27,7 @@ pub(super) fn read_lines(source: &Source) -> Vec<String> {
     [format!("read {}, decoding {decoded}", source.table)].into_iter().chain(window).collect()
 }
 
-fn table_settings(source: &Source) -> [(&'static str, Option<String>); 5] {
+fn table_settings(source: &Source) -> [(&'static str, Option<String>); 6] {
     let time = source.event_time.as_ref();
     let watermark = time.map_or("none".to_owned(), |time| match time.from_view {
         true => format!("{} of the view's next window", time.column),
@@ -38,6 +38,7 @@ fn table_settings(source: &Source) -> [(&'static str, Option<String>); 5] {
         ("watermark", Some(watermark)),
         ("idle_timeout", time.map(|time| time.idle_timeout.map_or("never".to_owned(), format_duration))),
         ("max_future", time.map(|time| format_duration(time.max_future))),
+        ("format", Some(&source.reading.layout.value).filter(|it| **it != Format::Json).map(|it| it.name().to_owned())),
         ("timezone", Some(source.reading.timezone.clone().unwrap_or_else(|| "UTC".to_owned()))),
         ("epoch_unit", Some(source.reading.epoch_unit.map_or("auto", |unit| unit.name()).to_owned())),
     ]
@@ -87,6 +88,7 @@ impl Plan {
         settings.extend(
             self.followed_views().into_iter().map(|view| (Program::WATERMARK_FROM.to_owned(), view.to_owned())),
         );
+        settings.extend(self.encoding().into_iter().flat_map(|encoding| encoding.settings()));
         settings
     }
 

@@ -8,6 +8,8 @@ mod expr;
 pub(crate) mod graph;
 mod planner;
 mod shape;
+mod source;
+mod target;
 mod types;
 
 use logmill_formats::{Column, ColumnType};
@@ -18,12 +20,13 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use convert::convert_over;
 pub(crate) use expr::Expr;
-pub(crate) use planner::{JobSettings, PlannedJob, Target, plan_job};
+pub(crate) use planner::{JobSettings, PlannedJob, plan_job};
+pub(crate) use target::Target;
 
 use self::graph::Graph;
 use crate::flow::Flow;
 use crate::operators::SqlPipeline;
-use crate::table::{EventTime, Reading, TableKey};
+use crate::table::{Encoding, EventTime, Reading, TableKey};
 use crate::window::{Bound, ViewTime, Window};
 
 const VERSION: u32 = 1;
@@ -32,7 +35,7 @@ const VERSION: u32 = 1;
 #[serde(untagged)]
 pub(crate) enum Plan {
     OneStage(Box<JobPlan>),
-    Graph(Graph),
+    Graph(Box<Graph>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +49,8 @@ pub(crate) struct JobPlan {
     /// The fields of each output record.
     pub columns: Vec<Column>,
     pub options: JobOptions,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<Encoding>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -225,7 +230,7 @@ impl Plan {
     pub fn pipeline(&self) -> Result<Box<dyn Pipeline>> {
         Ok(match self {
             Self::OneStage(plan) => Box::new(SqlPipeline::new(plan)?),
-            Self::Graph(graph) => Box::new(Flow::new(graph.clone())?),
+            Self::Graph(graph) => Box::new(Flow::new(Graph::clone(graph))?),
         })
     }
 
@@ -233,6 +238,20 @@ impl Plan {
         match self {
             Self::OneStage(plan) => &plan.options,
             Self::Graph(graph) => &graph.options,
+        }
+    }
+
+    pub fn encoding(&self) -> Option<&Encoding> {
+        match self {
+            Self::OneStage(plan) => plan.encoding.as_ref(),
+            Self::Graph(graph) => graph.encoding.as_ref(),
+        }
+    }
+
+    pub fn set_encoding(&mut self, encoding: Option<Encoding>) {
+        match self {
+            Self::OneStage(plan) => plan.encoding = encoding,
+            Self::Graph(graph) => graph.encoding = encoding,
         }
     }
 

@@ -12,21 +12,17 @@ use logmill_proto::{Error, Result};
 
 use super::graph::plan_graph;
 use super::shape::{Grouping, Shape, storable};
-use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, KeySource, Plan, Source, Start, VERSION};
-use crate::batch::{Field, TopicTable};
+use super::source::{check_watermark, narrow_source};
+use super::target::{Target, assigned, key_mismatch, key_positions};
+use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, KeySource, Plan, Start, VERSION};
+use crate::batch::TopicTable;
 use crate::error::SqlResult;
 use crate::session::PlannedQuery;
-use crate::table::{BoundTable, EventTime, Reading, TableDef, TableKey, find_column, include_column};
+use crate::table::{EventTime, Reading, TableDef, TableKey, find_column};
 use crate::window::ViewTime;
 
 /// The id of the one stateful operator. The source is 1.
 const KEYED_OPERATOR: u32 = 2;
-
-/// The table that a job inserts into, and the position there of each of the query's columns.
-pub(crate) struct Target<'a> {
-    pub table: &'a BoundTable,
-    pub positions: &'a [usize],
-}
 
 #[derive(Default)]
 pub(crate) struct JobSettings {
@@ -138,6 +134,7 @@ fn plan_one_stage(
         body,
         columns,
         options,
+        encoding: None,
     };
     if options.emit == Emit::Final && !plan.follows_watermark() {
         return Err(final_needs_windows());
@@ -174,72 +171,6 @@ fn keeps_values_apart(from: &ColumnType, to: &ColumnType) -> bool {
         (_, ColumnType::Float | ColumnType::Double) => from == to,
         _ => true,
     }
-}
-
-/// Fails if the table is in a window that would never close.
-pub(super) fn check_watermark(source: &TopicTable) -> Result<()> {
-    let (name, def) = (&source.table.entry.name, &source.table.def);
-    let Some((_, time)) = source.window else { return Ok(()) };
-    let column = &def.columns[time].name;
-    let watermark = format!("WATERMARK FOR {column} AS {column} - INTERVAL '30' SECOND");
-    match &def.event_time {
-        Some(declared) if declared.column == *column => Ok(()),
-        Some(declared) => Err(Error::invalid(format!(
-            "the watermark of `{name}` is for `{}`, so windows by `{column}` would never close",
-            declared.column
-        ))
-        .with_help(format!("declare another table WITH (topic = '{}') that has `{watermark}`", source.topic.name))),
-        None => Err(Error::invalid(format!("`{name}` has no watermark, so its windows would never close")).with_help(
-            match source.table.entry.is_view {
-                true => format!("declare a table WITH (topic = '{name}') that has `{watermark}`"),
-                false => format!("add `{watermark}` to the table"),
-            },
-        )),
-    }
-}
-
-/// The target's column for the query's column `at`, if that can take its values without a CAST.
-pub(super) fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usize) -> Result<Column> {
-    let column = &target.table.def.columns[target.positions[at]];
-    let (from, to) = (own.kind.arrow(), column.kind.arrow());
-    let fits = match (&own.kind, &column.kind) {
-        (ColumnType::Decimal { scale: from, .. }, ColumnType::Decimal { scale: to, .. }) => from <= to,
-        (ColumnType::Timestamp { .. } | ColumnType::Date, ColumnType::Timestamp { .. }) => true,
-        (ColumnType::Array(_), ColumnType::Array(_))
-        | (ColumnType::Map(..), ColumnType::Map(..))
-        | (ColumnType::Row(_), ColumnType::Row(_)) => arrow::compute::can_cast_types(&from, &to),
-        _ => is_null || from == to || from.is_integer() && to.is_numeric() || from.is_numeric() && to.is_floating(),
-    };
-    if !fits {
-        return Err(Error::invalid(format!(
-            "`{}` is {}, and column `{}` is {}",
-            own.name, own.kind, column.name, column.kind
-        ))
-        .with_help(format!("columns are matched by position. If this is meant, write CAST(… AS {})", column.kind)));
-    }
-    Ok(column.clone())
-}
-
-/// The position among the outputs of each column of the target's primary key.
-pub(super) fn key_positions(target: &Target<'_>, outputs: &[Column]) -> Result<Vec<usize>> {
-    let position = |column: &Column| {
-        outputs.iter().position(|output| output.name == column.name).ok_or_else(|| {
-            Error::invalid(format!(
-                "the query gives no value for `{}`, which is in the table's primary key",
-                column.name
-            ))
-        })
-    };
-    target.table.def.key.iter().flat_map(|key| &key.columns).map(position).collect()
-}
-
-pub(super) fn key_mismatch<'a>(key: impl Iterator<Item = &'a Column>) -> Error {
-    let names: Vec<_> = key.map(|column| column.name.as_str()).collect();
-    Error::invalid(format!(
-        "the query's rows change by the key ({}), and the table's primary key is not that",
-        names.join(", ")
-    ))
-    .with_help("select those columns as they are, into a table that has them as its PRIMARY KEY. Or create a view")
 }
 
 /// An output record keeps the key text of its input row, so the target must spell that key the same way.
@@ -320,61 +251,4 @@ fn aggregate_body(
 
 pub(super) fn is_written_once(options: &JobOptions) -> bool {
     options.emit == Emit::Final || options.emit == Emit::Close && options.grace == 0
-}
-
-fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mut Body) -> Result<Source> {
-    let over_source: Vec<&mut Expr> = match body {
-        Body::Append { values, .. } | Body::Latest { values, .. } => values.iter_mut().collect(),
-        Body::Aggregate(Aggregate { keys, calls, .. }) => {
-            let keys = keys
-                .iter_mut()
-                .filter_map(|key| if let KeySource::Value(expr) = &mut key.source { Some(expr) } else { None });
-            keys.chain(calls.iter_mut().filter_map(|call| Some(&mut call.argument.as_mut()?.0))).collect()
-        }
-    };
-    let mut references: Vec<_> = filters.iter_mut().chain(over_source).flat_map(Expr::columns_mut).collect();
-    let (mut narrow, width) = (whole_source(&source.table), source.table.def.columns.len());
-    for reference in &mut references {
-        **reference = match source.fields[**reference] {
-            Field::Column(at) => at,
-            Field::Window(bound) => width + bound as usize,
-        };
-    }
-    let uses_bounds = references.iter().any(|at| **at >= width);
-    narrow_columns(&mut narrow, references)?;
-
-    let groups_by_window = matches!(body, Body::Aggregate(aggregate) if aggregate.is_windowed());
-    let window = source.window.map(|(window, _)| window);
-    Ok(Source { window, row_per_window: window.is_some() && (uses_bounds || !groups_by_window), ..narrow })
-}
-
-/// One that has all of the table's columns, and no window.
-pub(super) fn whole_source(BoundTable { entry, def }: &BoundTable) -> Source {
-    let TableDef { columns, reading, event_time, .. } = def.clone();
-    Source {
-        table: entry.name.clone(),
-        columns,
-        reading,
-        event_time,
-        window: None,
-        row_per_window: false,
-        later_windows: Vec::new(),
-    }
-}
-
-/// Leaves a source its event time and the columns that are referred to, and renumbers the references. Any past its
-/// columns are to a window's bounds.
-pub(super) fn narrow_columns(source: &mut Source, references: Vec<&mut usize>) -> Result<()> {
-    let (all, mut bounds) = (std::mem::take(&mut source.columns), Vec::new());
-    if let Some(event_time) = &source.event_time {
-        source.columns.push(Column { required: true, ..all[find_column(&all, &event_time.column)?].clone() });
-    }
-    for reference in references {
-        match all.get(*reference) {
-            Some(column) => *reference = include_column(&mut source.columns, column),
-            None => bounds.push(reference),
-        }
-    }
-    bounds.into_iter().for_each(|reference| *reference = *reference - all.len() + source.columns.len());
-    Ok(())
 }

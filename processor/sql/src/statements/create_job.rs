@@ -8,12 +8,13 @@ use logmill_proto::units::{counted, parse_duration};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use super::insert::target_of;
+use super::{layout, schemas};
 use crate::ENGINE_NAME;
 use crate::batch::TopicTable;
 use crate::plan::{Emit, JobOptions, JobSettings, PlannedJob, Start, Target, plan_job};
 use crate::session::Session;
 use crate::syntax::{CreateJob, JobBody, Options};
-use crate::table::BoundTable;
+use crate::table::{BoundTable, Encoding};
 use crate::window::Zone;
 
 pub(super) async fn run(session: &Session, create: CreateJob, text: &str, request: RequestId) -> Result<()> {
@@ -21,11 +22,14 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
-    let (PlannedJob { plan, tables, view }, target) = plan(session, create).await?;
+    let (PlannedJob { mut plan, tables, mut view }, target) = plan(session, create).await?;
     let start = plan.options().start;
     plan.followed_views().into_iter().try_for_each(|view| require_own_placement(session, view))?;
     if plan.needs_graphs() {
         session.broker.require_level(Level::GRAPHS).await?;
+    }
+    if plan.encoding().is_some() {
+        session.broker.require_level(Level::FORMATS).await?;
     }
     let mut taken = vec![format!("{name}.late"), format!("{name}.rejected")];
     if target.is_none() && session.catalog.table(&name).is_err() {
@@ -33,6 +37,12 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
     }
     for topic in &taken {
         require_empty(session, topic).await?;
+    }
+    if let Some(table) = &target {
+        plan.set_encoding(schemas::encoding(session, &table.entry.name, &table.def, false).await?);
+    } else if let Some(encoding) = schemas::encoding(session, &name, &view, true).await? {
+        view.reading = encoding.reading.clone();
+        plan.set_encoding(Some(encoding));
     }
     let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
 
@@ -92,7 +102,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
             .ok_or_else(|| Error::invalid("it must be at least a millisecond"))
     };
     let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)? };
-    let (planned, target) = match create.body {
+    let (mut planned, target) = match create.body {
         JobBody::View(query) => (plan_job(&session.plan(query, zone).await?, &settings, None)?, None),
         JobBody::Insert(insert) => {
             let query = session.plan(insert.query, zone).await?;
@@ -100,6 +110,14 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
             (plan_job(&query, &settings, Some(Target { table: &table, positions: &positions }))?, Some(table))
         }
     };
+    if target.is_none() {
+        let (view, mut formats) = (&mut planned.view, layout::formats(given, &create.name, &session.catalog.registry)?);
+        layout::complete(&mut formats, &view.columns, view.key.as_ref().map_or(&[], |key| &key.columns))?;
+        view.reading.layout = formats;
+    } else if let Some(option) = layout::VIEW_OPTIONS.iter().find(|option| given.text(option).is_some()) {
+        return Err(Error::invalid(format!("option `{option}` belongs to the table that the job inserts into")));
+    }
+    planned.plan.set_encoding(Encoding::of(target.as_ref().map_or(&planned.view, |table| &table.def)));
     let (has_windows, waits) = (!planned.plan.windows().is_empty(), planned.plan.follows_watermark());
     let needs = [
         ("grace", has_windows || waits, "waits for no watermark"),
@@ -118,7 +136,8 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
 }
 
 fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
-    options.allow_only(&["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error"])?;
+    let own = ["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error"];
+    options.allow_only(&[&own[..], &layout::VIEW_OPTIONS].concat())?;
     let start = |text: &str| match text.to_ascii_lowercase().as_str() {
         "earliest" => Ok(Start::Earliest),
         "latest" => Ok(Start::Latest(now)),

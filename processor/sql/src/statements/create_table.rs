@@ -1,6 +1,6 @@
 //! CREATE TABLE.
 
-use logmill_formats::{ColumnType, EpochUnit};
+use logmill_formats::{ColumnType, DateOrder, EpochUnit, Layout};
 use logmill_proto::catalog::{Change, Table};
 use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
@@ -8,6 +8,7 @@ use logmill_proto::units::{excerpt, parse_duration};
 use logmill_proto::{Error, RequestId, Result};
 
 use super::derived::resolve_columns;
+use super::{layout, schemas};
 use crate::session::Session;
 use crate::syntax::{Options, TableBody};
 use crate::table::{EventTime, Reading, RecordDecoder, TableDef, TableKey, find_column};
@@ -15,21 +16,35 @@ use crate::table::{EventTime, Reading, RecordDecoder, TableDef, TableKey, find_c
 const DEFAULT_IDLE_TIMEOUT: Millis = 10_000;
 const DEFAULT_MAX_FUTURE: Millis = 15 * 60_000;
 
+const OPTIONS: [&str; 8] =
+    ["partitions", "topic", "timezone", "epoch_unit", "date_order", "decimal_separator", "idle_timeout", "max_future"];
+
 pub(super) async fn run(
     session: &Session,
     name: &str,
-    body: TableBody,
+    mut body: TableBody,
     options: &Options,
     request: RequestId,
 ) -> Result<()> {
-    options.allow_only(&["partitions", "topic", "format", "timezone", "epoch_unit", "idle_timeout", "max_future"])?;
-    options.choice("format", &[("json", ())])?;
+    options.allow_only(&[&OPTIONS[..], &layout::VIEW_OPTIONS, &layout::TABLE_OPTIONS].concat())?;
     let partitions = options.parsed("partitions", |text| {
         text.parse().map_err(|_| Error::invalid(format!("`{}` is not a number of partitions", excerpt(text))))
     })?;
     let existing = || session.catalog.topic_in_any_case(name).map(|topic| topic.name.as_str());
     let topic = options.text("topic").or_else(existing).unwrap_or(name).to_owned();
-    let def = definition(body, options)?;
+    let mut layout = layout::formats(options, &topic, &session.catalog.registry)?;
+    let of_key = schemas::take_columns(&mut body, &mut layout, &topic, &session.catalog.registry)?;
+    let key_fields: Vec<_> = options
+        .text("key_fields")
+        .map_or_else(|| of_key.iter().map(String::as_str).collect(), |it| it.split(',').collect());
+    let mut def = definition(body, layout, options)?;
+    let (stored, primary_key) = (def.stored_columns(), def.key.as_ref().map_or(&[][..], |key| &key.columns));
+    def.reading.layout.key_fields =
+        layout::key_fields(&key_fields, &stored, primary_key).map_err(|error| error.context("the key's fields"))?;
+    layout::complete(&mut def.reading.layout, &stored, primary_key)?;
+    if def.reading.needs_formats() {
+        session.broker.require_level(Level::FORMATS).await?;
+    }
     if def.needs_graphs() {
         session.broker.require_level(Level::GRAPHS).await?;
     }
@@ -37,13 +52,20 @@ pub(super) async fn run(
     session.broker.change(request, Change::CreateTable { table, partitions }).await
 }
 
-fn definition(TableBody { columns, primary_key, watermark }: TableBody, options: &Options) -> Result<TableDef> {
+fn definition(
+    TableBody { columns, primary_key, watermark }: TableBody,
+    layout: Layout,
+    options: &Options,
+) -> Result<TableDef> {
     if columns.is_empty() {
-        return Err(Error::invalid("it has no columns"));
+        return Err(Error::invalid("it has no columns").with_help("declare them, or have `logmill infer` propose them"));
     }
     let (columns, derived) = resolve_columns(columns)?;
     let reading = Reading {
         derived,
+        layout,
+        date_order: options.choice("date_order", &DateOrder::NAMED)?,
+        decimal_separator: options.choice("decimal_separator", &[(".", b'.'), (",", b',')])?,
         timezone: options.text("timezone").map(str::to_owned),
         epoch_unit: options.choice("epoch_unit", &EpochUnit::ALL.map(|unit| (unit.name(), unit)))?,
     };

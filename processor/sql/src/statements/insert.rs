@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use logmill_formats::json::RowWriter;
-use logmill_formats::{Column, KeyWriter};
+use logmill_formats::json::{Decoder, RowWriter};
+use logmill_formats::{Column, Conventions, Encoder, KeyWriter};
 use logmill_proto::admin::SqlReply;
 use logmill_proto::batch::{BatchBuilder, NewRecord};
 use logmill_proto::catalog::Topic;
@@ -14,7 +14,7 @@ use logmill_proto::time::Millis;
 use logmill_proto::units::{counted, format_size};
 use logmill_proto::{Error, ErrorKind, Result};
 
-use super::notice;
+use super::{notice, schemas};
 use crate::error::SqlResult;
 use crate::session::{PlannedQuery, Session};
 use crate::syntax::{Insert, keep_inserted_digits};
@@ -70,8 +70,12 @@ pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlRepl
     let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
     let topic = session.catalog.topic(&table.entry.topic)?;
 
-    let mut records =
-        Records { table: &table, topic, now: session.broker.now(), batches: BTreeMap::new(), count: 0, bytes: 0 };
+    let encoder = match schemas::encoding(session, &table.entry.name, &table.def, false).await? {
+        Some(encoding) => Some(encoding.encoder(&*session.broker.fresh_registry().await?)?),
+        None => None,
+    };
+    let now = session.broker.now();
+    let mut records = Records { table: &table, topic, encoder, now, batches: BTreeMap::new(), count: 0, bytes: 0 };
     let mut rows = query.execute().await?;
     while let Some(batch) = rows.try_next().await.sql()? {
         records.add(&batch, &positions).map_err(|error| error.context("nothing was inserted"))?;
@@ -97,6 +101,7 @@ pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlRepl
 struct Records<'a> {
     table: &'a BoundTable,
     topic: &'a Topic,
+    encoder: Option<Encoder>,
     now: Millis,
     /// By partition.
     batches: BTreeMap<u32, Vec<BatchBuilder>>,
@@ -120,7 +125,9 @@ impl Records<'_> {
 
         let is_event_time = |column: &Column| def.event_time.as_ref().is_some_and(|time| time.column == column.name);
         let strict = |column: &Column| Column { required: column.required || is_event_time(column), ..column.clone() };
-        let mut decoder = def.reading.json_decoder(def.columns.iter().map(strict).collect())?;
+        // A number in SQL has a point, whatever the table's records have.
+        let conventions = Conventions { decimal_separator: None, ..def.reading.conventions()? };
+        let mut decoder = Decoder::new(def.columns.iter().map(strict).collect(), conventions);
         let decoded = decoder.decode(objects.iter().map(|object| Some(object.as_slice())));
         if let Some((row, reason)) = decoded.refused.into_iter().next() {
             return Err(at_row(row)(reason));
@@ -137,7 +144,12 @@ impl Records<'_> {
             let (mut key, mut value) = (Vec::new(), Vec::new());
             values.write(row, &mut value).map_err(at_row(row))?;
             keys.iter().try_for_each(|keys| keys.write(row, &mut key)).map_err(at_row(row))?;
-            self.push(keys.as_ref().map(|_| &key[..]), &value)?;
+            let mut key = keys.as_ref().map(|_| key);
+            if let Some(encoder) = &self.encoder {
+                key = encoder.key(key.as_deref(), Some(&value)).map_err(at_row(row))?;
+                value = encoder.value(&value).map_err(at_row(row))?;
+            }
+            self.push(key.as_deref(), &value)?;
         }
         Ok(())
     }

@@ -5,6 +5,8 @@ mod create_table;
 mod derived;
 mod insert;
 mod inspect;
+mod layout;
+mod schemas;
 mod select;
 
 use futures::{StreamExt, stream};

@@ -12,7 +12,7 @@ use super::{Words, interval};
 use crate::error::SqlResult;
 
 /// Each record's fields are matched against the columns.
-const MAX_COLUMNS: usize = 1000;
+pub(crate) const MAX_COLUMNS: usize = 1000;
 
 pub(crate) enum Declared {
     Field(Column),

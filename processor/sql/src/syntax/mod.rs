@@ -17,7 +17,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result};
 
-pub(crate) use columns::{Declared, TableBody};
+pub(crate) use columns::{Declared, MAX_COLUMNS, TableBody};
 pub(crate) use digits::keep_inserted_digits;
 pub(crate) use hints::BROADCAST;
 pub(crate) use interval::to_millis as interval_millis;
@@ -204,12 +204,8 @@ impl Words<'_> {
         let kind = self.kind().ok_or_else(|| self.expected("TABLE, MATERIALIZED VIEW or JOB"))?;
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
         if kind == Kind::Table {
-            return Ok(Statement::CreateTable {
-                name,
-                if_not_exists,
-                body: self.table_body()?,
-                options: self.options()?,
-            });
+            let body = if self.sees("WITH") { TableBody::default() } else { self.table_body()? };
+            return Ok(Statement::CreateTable { name, if_not_exists, body, options: self.options()? });
         }
         let options = self.options()?;
         self.require("AS")?;

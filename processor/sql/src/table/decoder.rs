@@ -1,4 +1,4 @@
-//! Records to a table's columns: the fields of their values, their metadata, and what is computed from those.
+//! Records to a table's columns: the fields of their values and keys, their metadata, and what is computed from those.
 
 use std::sync::Arc;
 
@@ -6,9 +6,9 @@ use arrow::array::{
     Array, ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array, new_null_array,
 };
 use arrow::compute::take;
-use logmill_formats::json::{Decoded, Decoder};
-use logmill_formats::{Column, TimeOptions};
+use logmill_formats::{Column, Decoded, KeyDecoder, ValueDecoder};
 use logmill_proto::Result;
+use logmill_proto::registry::Registry;
 use logmill_proto::time::Millis;
 use logmill_runtime::InputRecord;
 
@@ -16,7 +16,6 @@ use super::{Derivation, Metadata, Reading, RowVersion, include_column};
 use crate::error::SqlResult;
 use crate::functions::StepClock;
 use crate::operators::{Calc, strict_cast, too_much_text};
-use crate::window::Zone;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -34,31 +33,31 @@ impl<'a> Record<'a> {
     }
 }
 
-impl Reading {
-    /// For fields of a value alone.
-    pub fn json_decoder(&self, columns: Vec<Column>) -> Result<Decoder> {
-        let Zone(zone) = Zone::parse(self.timezone.as_deref().unwrap_or("UTC"))?;
-        Ok(Decoder::new(columns, TimeOptions { zone, epoch_unit: self.epoch_unit }))
-    }
-}
-
 enum Origin {
     Field(usize),
+    KeyField(usize),
     Metadata(Metadata),
     Computed(Box<Calc>, Vec<(Column, Origin)>),
 }
 
 pub(crate) struct RecordDecoder {
-    json: Decoder,
+    values: ValueDecoder,
+    /// Present if a column is a field of the key.
+    keys: Option<KeyDecoder>,
     columns: Vec<Column>,
     /// `None` if every column is a field.
     origins: Option<Vec<Origin>>,
 }
 
+/// The fields that are wanted of a record's value, and of its key.
+#[derive(Default)]
+struct Fields(Vec<Column>, Vec<Column>);
+
 impl Origin {
-    fn of(column: &Column, reading: &Reading, fields: &mut Vec<Column>) -> Result<Self> {
+    fn of(column: &Column, reading: &Reading, fields: &mut Fields) -> Result<Self> {
         Ok(match reading.derivation(column) {
-            None => Self::Field(include_column(fields, column)),
+            None if reading.layout.is_only_in_key(column) => Self::KeyField(include_column(&mut fields.1, column)),
+            None => Self::Field(include_column(&mut fields.0, column)),
             Some(Derivation::Metadata(metadata)) => Self::Metadata(*metadata),
             Some(Derivation::Computed { expr, over }) => {
                 let parts = over
@@ -73,9 +72,16 @@ impl Origin {
         })
     }
 
-    fn values(&self, column: &Column, records: &[Record<'_>], decoded: &mut Decoded) -> Result<ArrayRef> {
+    fn values(
+        &self,
+        column: &Column,
+        records: &[Record<'_>],
+        keys: &[ArrayRef],
+        decoded: &mut Decoded,
+    ) -> Result<ArrayRef> {
         let values: ArrayRef = match self {
             Self::Field(at) => return Ok(decoded.rows.column(*at).clone()),
+            Self::KeyField(at) => keys[*at].clone(),
             Self::Metadata(Metadata::Key) => {
                 let keys = records.iter().map(|record| record.key.map(String::from_utf8_lossy));
                 Arc::new(keys.collect::<StringArray>())
@@ -92,8 +98,10 @@ impl Origin {
                 strict_cast(&numbers.collect::<Int64Array>(), &metadata.kind().arrow())?
             }
             Self::Computed(calc, parts) => {
-                let parts =
-                    parts.iter().map(|(part, origin)| origin.values(part, records, decoded)).collect::<Result<_>>()?;
+                let parts = parts
+                    .iter()
+                    .map(|(part, origin)| origin.values(part, records, keys, decoded))
+                    .collect::<Result<_>>()?;
                 compute(calc, column, parts, records, &mut decoded.refused)?
             }
         };
@@ -144,17 +152,36 @@ fn compute(
 
 impl RecordDecoder {
     pub fn new(reading: &Reading, columns: Vec<Column>) -> Result<Self> {
-        let mut fields = Vec::new();
+        let (mut fields, layout, conventions) = (Fields::default(), &reading.layout, reading.conventions()?);
         let origins = columns.iter().map(|column| Origin::of(column, reading, &mut fields)).collect::<Result<_>>()?;
-        Ok(Self { origins: (fields != columns).then_some(origins), json: reading.json_decoder(fields)?, columns })
+        let Fields(of_value, of_key) = fields;
+        Ok(Self {
+            origins: (of_value != columns).then_some(origins),
+            values: ValueDecoder::new(&layout.value, of_value, conventions),
+            keys: (!of_key.is_empty()).then(|| KeyDecoder::new(layout, &layout.key_fields, of_key, conventions)),
+            columns,
+        })
     }
 
-    pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Record<'a>> + Clone) -> Result<Decoded> {
-        let mut decoded = self.json.decode(records.clone().map(|record| record.value));
+    pub fn decode<'a>(
+        &mut self,
+        records: impl ExactSizeIterator<Item = Record<'a>> + Clone,
+        registry: &Registry,
+    ) -> Result<Decoded> {
+        let mut decoded = self.values.decode(records.clone().map(|record| record.value), registry);
         let Some(origins) = &self.origins else { return Ok(decoded) };
-        let records: Vec<_> = records.collect();
-        let arrays =
-            origins.iter().zip(&self.columns).map(|(origin, column)| origin.values(column, &records, &mut decoded));
+        let mut records: Vec<_> = records.collect();
+        decoded.deletes.iter().for_each(|row| records[*row].value = None);
+        let mut keys = Vec::new();
+        if let Some(decoder) = &mut self.keys {
+            let of_rows = decoder.decode(records.iter().map(|record| record.value.and(record.key)), registry);
+            keys = of_rows.rows.columns().to_vec();
+            decoded.refused.extend(of_rows.refused);
+        }
+        let arrays = origins
+            .iter()
+            .zip(&self.columns)
+            .map(|(origin, column)| origin.values(column, &records, &keys, &mut decoded));
         let (arrays, count) =
             (arrays.collect::<Result<_>>()?, RecordBatchOptions::new().with_row_count(Some(records.len())));
         decoded.rows = RecordBatch::try_new_with_options(Column::schema(&self.columns), arrays, &count).sql()?;

@@ -1,10 +1,10 @@
 //! Finds the key that each record of a keyed table replaces or deletes.
 
-use std::borrow::Cow;
-
-use logmill_formats::KeyWriter;
-use logmill_formats::json::{Decoded, Decoder};
+use arrow::array::{BooleanArray, RecordBatch};
+use arrow::compute::kernels::zip::zip;
+use logmill_formats::{Column, Decoded, Format, KeyDecoder, KeyWriter, ValueDecoder};
 use logmill_proto::Result;
+use logmill_proto::registry::Registry;
 
 use super::{Reading, Record, TableKey};
 use crate::error::SqlResult;
@@ -13,39 +13,66 @@ const NO_KEY: &str = "it has no key to say which row it replaces or deletes";
 
 pub(crate) struct KeyReader {
     names: Vec<String>,
-    from_record: bool,
-    decoder: Decoder,
+    /// A record's key is already the text that Logmill would write for it.
+    is_text: bool,
+    /// `None` if a row's key is always its record's.
+    values: Option<ValueDecoder>,
+    keys: KeyDecoder,
 }
 
 impl KeyReader {
     pub fn new(key: &TableKey, reading: &Reading) -> Result<Self> {
-        let names = key.columns.iter().map(|column| column.name.clone()).collect();
-        Ok(Self { names, from_record: key.from_record, decoder: reading.json_decoder(key.columns.clone())? })
+        let (layout, conventions) = (&reading.layout, reading.conventions()?);
+        // A source's key is never NULL, so a change event without it has left it out.
+        let is_event = matches!(layout.value, Format::Debezium { .. });
+        let columns: Vec<_> =
+            key.columns.iter().map(|it| Column { required: it.required || is_event, ..it.clone() }).collect();
+        let of_values = || ValueDecoder::new(&layout.value, columns.clone(), conventions).with_deleted_rows();
+        Ok(Self {
+            names: columns.iter().map(|column| column.name.clone()).collect(),
+            is_text: key.from_record && layout.key.is_none(),
+            values: (!key.from_record && layout.key_fields.is_empty()).then(of_values),
+            keys: KeyDecoder::new(layout, &columns, columns.clone(), conventions),
+        })
     }
 
     /// The key's columns. A record that has no key is refused.
-    pub fn columns<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) -> Decoded {
+    pub fn columns<'a>(&mut self, records: impl Iterator<Item = Record<'a>>, registry: &Registry) -> Result<Decoded> {
+        let records: Vec<_> = records.collect();
+        let of_values = self.values.as_mut().map(|values| values.decode(records.iter().map(|it| it.value), registry));
         // A delete has only its record's key. That is read by type too, so that `007` deletes the row whose key is 7.
-        let names: Vec<_> = self.names.iter().map(String::as_str).collect();
-        let as_object = |record: Record<'a>| match record.value.filter(|_| !self.from_record) {
-            Some(value) => Some(Cow::Borrowed(value)),
-            None => record.key.map(|key| KeyWriter::as_object(&names, key).into()),
+        let mut by_key: Vec<_> = records.iter().map(|record| record.value.is_none() || of_values.is_none()).collect();
+        of_values.iter().flat_map(|decoded| &decoded.deletes).for_each(|row| by_key[*row] = true);
+        let of_values = match of_values {
+            Some(decoded) if !by_key.contains(&true) => return Ok(decoded),
+            some => some,
         };
-        let objects: Vec<_> = records.map(as_object).collect();
-        let mut decoded = self.decoder.decode(objects.iter().map(Option::as_deref));
-        decoded
-            .refused
-            .extend((0..objects.len()).filter(|at| objects[*at].is_none()).map(|at| (at, NO_KEY.to_owned())));
+
+        let keys = records.iter().zip(&by_key).map(|(record, by_key)| record.key.filter(|_| *by_key));
+        let mut decoded = self.keys.decode(keys, registry);
+        let keyless = (0..records.len()).filter(|at| by_key[*at] && records[*at].key.is_none());
+        decoded.refused.extend(keyless.map(|at| (at, NO_KEY.to_owned())));
+        if let Some(Decoded { rows, refused, .. }) = of_values {
+            let by_key = BooleanArray::from(by_key);
+            let columns =
+                decoded.rows.columns().iter().zip(rows.columns()).map(|(key, value)| zip(&by_key, key, value));
+            decoded.rows = RecordBatch::try_new(rows.schema(), columns.collect::<Result<_, _>>().sql()?).sql()?;
+            decoded.refused.extend(refused);
+        }
         decoded.refused.sort();
-        decoded
+        Ok(decoded)
     }
 
     /// The text of each record's key, or the reason why it has none.
-    pub fn keys<'a>(&mut self, records: impl Iterator<Item = Record<'a>>) -> Result<Vec<Result<Vec<u8>, String>>> {
-        if self.from_record {
+    pub fn keys<'a>(
+        &mut self,
+        records: impl Iterator<Item = Record<'a>>,
+        registry: &Registry,
+    ) -> Result<Vec<Result<Vec<u8>, String>>> {
+        if self.is_text {
             return Ok(records.map(|record| record.key.map(<[u8]>::to_vec).ok_or_else(|| NO_KEY.to_owned())).collect());
         }
-        let Decoded { rows, refused } = self.columns(records);
+        let Decoded { rows, refused, .. } = self.columns(records, registry)?;
         let writer = KeyWriter::new(self.names.iter().map(String::as_str).zip(rows.columns())).sql()?;
         let text = |row| {
             let mut key = Vec::new();

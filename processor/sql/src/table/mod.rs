@@ -1,11 +1,12 @@
 //! What the catalog keeps of a table or a view: how to read its topic.
 
 mod decoder;
+mod encoding;
 mod keys;
 
 use std::sync::Arc;
 
-use logmill_formats::{Column, ColumnType, EpochUnit};
+use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, Layout};
 use logmill_proto::catalog::{Table, fold_case};
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Offset, Result};
@@ -13,9 +14,11 @@ use logmill_runtime::EventTimeRules;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::decoder::{Record, RecordDecoder};
+pub(crate) use self::encoding::Encoding;
 pub(crate) use self::keys::KeyReader;
 use crate::error::did_you_mean;
 use crate::plan::Expr;
+use crate::window::Zone;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -68,6 +71,12 @@ pub(crate) struct Reading {
     /// The columns that are not fields of a record's value, by name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub derived: Vec<(String, Derivation)>,
+    #[serde(default, skip_serializing_if = "Layout::is_plain")]
+    pub layout: Layout,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date_order: Option<DateOrder>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decimal_separator: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,6 +118,17 @@ impl Metadata {
 }
 
 impl Reading {
+    pub fn conventions(&self) -> Result<Conventions> {
+        let Zone(zone) = Zone::parse(self.timezone.as_deref().unwrap_or("UTC"))?;
+        let Self { epoch_unit, date_order, decimal_separator, .. } = *self;
+        Ok(Conventions { zone, epoch_unit, date_order, decimal_separator })
+    }
+
+    /// Whether a release from before formats would misread it.
+    pub fn needs_formats(&self) -> bool {
+        !self.layout.is_plain() || self.date_order.is_some() || self.decimal_separator.is_some()
+    }
+
     pub fn derivation(&self, column: &Column) -> Option<&Derivation> {
         self.derived.iter().find(|(name, _)| *name == column.name).map(|(_, derivation)| derivation)
     }

@@ -3,6 +3,7 @@
 pub mod compare;
 pub mod failover;
 pub mod footprint;
+pub mod formats;
 pub mod hot_key;
 pub mod limits;
 pub mod neighbours;

@@ -24,10 +24,12 @@ pub enum Table {
     Nexmark,
     LargeState,
     HotKey,
+    Formats,
+    Loading,
 }
 
 impl Table {
-    pub const ALL: [Self; 15] = {
+    pub const ALL: [Self; 17] = {
         use Table::*;
         [
             JobsLow,
@@ -40,6 +42,8 @@ impl Table {
             Nexmark,
             LargeState,
             HotKey,
+            Formats,
+            Loading,
             Recovery,
             Neighbours,
             Scale,
@@ -60,6 +64,8 @@ impl Table {
             Self::Nexmark => ("nexmark", "Nexmark"),
             Self::LargeState => ("large-state", "State ten times the memory"),
             Self::HotKey => ("hot-key", "A hot key"),
+            Self::Formats => ("formats", "An aggregate over each format"),
+            Self::Loading => ("loading", "`logmill produce` of a file"),
             Self::Recovery => ("recovery", "Recovery"),
             Self::Neighbours => ("neighbours", "A live count beside bulk work"),
             Self::Scale => ("scale", "The cost of an event"),

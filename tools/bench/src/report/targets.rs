@@ -3,10 +3,10 @@
 use super::Measure::{self, *};
 use super::Table::{self, *};
 use super::{Figures, number};
-use crate::parts::hot_key;
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::sql::MEMORY_MEBIBYTES;
+use crate::parts::{formats, hot_key};
 use crate::session::Job::{self, *};
 use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
 
@@ -93,7 +93,25 @@ pub fn table(figures: &Figures) -> String {
     }
     let p99 = |neighbour: Neighbour| figures.median((Neighbours, neighbour.case(), LOGMILL), P99);
     let slowdown = p99(Neighbour::Backfill).zip(p99(Neighbour::None)).map(|(beside, alone)| beside / alone);
-    lines + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None]) + &sql_lines(figures)
+    lines
+        + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None])
+        + &sql_lines(figures)
+        + &format_lines(figures)
+}
+
+fn format_lines(figures: &Figures) -> String {
+    let mut lines = String::new();
+    for (case, format) in formats::CASES.into_iter().flat_map(|case| [(case, "avro-confluent"), (case, "protobuf")]) {
+        let [own, json] = [format, "json"].map(|format| figures.median((Formats, case, format), RatePerCpu));
+        let title = format!("{case} of {format} for each CPU second, against JSON");
+        lines += &line(&title, AtLeast(1.0), [own.zip(json).map(|(own, json)| own / json), None]);
+    }
+    let growth = |kind| {
+        let [small, large] = formats::FILE_SIZES.map(|(size, _)| figures.median((Loading, kind, size), PeakMemory));
+        Some(large? / small?)
+    };
+    let worst = formats::FILE_KINDS.into_iter().filter_map(growth).reduce(f64::max);
+    lines + &line("memory to load a file of 1 GB, against one of 100 MB", AtMost(1.5), [worst, None])
 }
 
 fn sql_lines(figures: &Figures) -> String {

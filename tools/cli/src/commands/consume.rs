@@ -2,13 +2,14 @@
 
 use std::io::{self, BufWriter, Write};
 
-use logmill_client::{Client, ConsumerOptions, ErrorKind, Fetched, GroupConsumer, Position, Result};
+use logmill_client::{Client, ConsumerOptions, ErrorKind, Fetched, GroupConsumer, Position, Record, Result};
 use logmill_proto::time::{Clock, SystemClock, parse_time};
 
 use super::serve::stop_signal;
 use crate::failure::{Failure, Outcome};
 use crate::meta;
-use crate::output::note;
+use crate::output::{harmless, note};
+use crate::schemas::FetchedSchemas;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +42,17 @@ pub struct Args {
     /// Print each record's partition, offset, timestamp, key, headers and value, as JSON
     #[arg(long)]
     meta: bool,
+
+    /// Print a record that names a schema as it is stored, and not as JSON
+    #[arg(long)]
+    raw: bool,
+}
+
+struct Printer<'a> {
+    out: BufWriter<io::Stdout>,
+    with_meta: bool,
+    schemas: Option<FetchedSchemas<'a>>,
+    has_warned: bool,
 }
 
 pub fn position(text: &str) -> Result<Position> {
@@ -57,11 +69,13 @@ pub async fn run(client: &Client, args: Args) -> Outcome {
     let options = args.until.into_iter().fold(options, ConsumerOptions::until);
     let options = args.partition.into_iter().fold(options, ConsumerOptions::partition);
     let options = if args.follow { options.follow() } else { options };
-    let (mut out, mut left) = (BufWriter::with_capacity(256 << 10, io::stdout()), args.max.unwrap_or(u64::MAX));
+    let (out, mut left) = (BufWriter::with_capacity(256 << 10, io::stdout()), args.max.unwrap_or(u64::MAX));
+    let schemas = (!args.raw).then(|| FetchedSchemas::new(client));
+    let mut printer = Printer { out, with_meta: args.meta, schemas, has_warned: false };
     if let Some(group) = &args.group {
         let (mut consumer, interrupted) =
             (client.group_consumer(group, &[&args.topic], options).await?, stop_signal()?);
-        let printed = print_as_member(&mut consumer, &mut out, left, args.meta, interrupted).await;
+        let printed = print_as_member(&mut consumer, &mut printer, left, interrupted).await;
         // If the cluster is what failed, to leave would only fail as slowly.
         let may_leave = !matches!(&printed, Err(Failure::Error(error)) if error.is_retriable());
         return printed.and(if may_leave { consumer.leave().await.map_err(Failure::from) } else { Ok(()) });
@@ -70,7 +84,7 @@ pub async fn run(client: &Client, args: Args) -> Outcome {
     while left > 0
         && let Some(fetched) = consumer.next().await?
     {
-        left -= print(&mut out, &fetched, left, args.meta).map_err(Failure::of_stdout)?;
+        left -= printer.print(&fetched, left).await?;
     }
     Ok(())
 }
@@ -78,9 +92,8 @@ pub async fn run(client: &Client, args: Args) -> Outcome {
 /// Commits only what it has printed.
 async fn print_as_member(
     consumer: &mut GroupConsumer,
-    out: &mut impl Write,
+    printer: &mut Printer<'_>,
     mut left: u64,
-    with_meta: bool,
     interrupted: impl Future<Output = ()>,
 ) -> Outcome {
     let mut interrupted = std::pin::pin!(interrupted);
@@ -91,7 +104,7 @@ async fn print_as_member(
             fetched = consumer.next() => fetched?,
         };
         if let Some(fetched) = &fetched {
-            let printed = print(out, fetched, left, with_meta).map_err(Failure::of_stdout)?;
+            let printed = printer.print(fetched, left).await?;
             fetched.records().nth(printed as usize).inspect(|unprinted| consumer.put_back(fetched, unprinted));
             left -= printed;
         }
@@ -106,16 +119,36 @@ async fn print_as_member(
     Ok(())
 }
 
-/// A null value is an empty line. Returns how many records were printed.
-fn print(out: &mut impl Write, fetched: &Fetched, most: u64, with_meta: bool) -> io::Result<u64> {
-    let mut printed = 0;
-    for record in fetched.records().take(most.try_into().unwrap_or(usize::MAX)) {
-        match with_meta {
-            true => meta::write(out, &record)?,
-            false => out.write_all(record.value().unwrap_or_default())?,
+impl Printer<'_> {
+    /// A null value is an empty line. Returns how many records were printed.
+    async fn print(&mut self, fetched: &Fetched, most: u64) -> Outcome<u64> {
+        let mut printed = 0;
+        for record in fetched.records().take(most.try_into().unwrap_or(usize::MAX)) {
+            let value = self.json(&record, record.value()).await?;
+            let written = match self.with_meta {
+                true => {
+                    let key = self.json(&record, record.key()).await?;
+                    meta::write(&mut self.out, &record, [key.as_deref(), value.as_deref()])
+                }
+                false => self.out.write_all(value.as_deref().or(record.value()).unwrap_or_default()),
+            };
+            written.and_then(|()| self.out.write_all(b"\n")).map_err(Failure::of_stdout)?;
+            printed += 1;
         }
-        out.write_all(b"\n")?;
-        printed += 1;
+        self.out.flush().map(|()| printed).map_err(Failure::of_stdout)
     }
-    out.flush().map(|()| printed)
+
+    async fn json(&mut self, record: &Record<'_>, bytes: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
+        let Some(schemas) = &mut self.schemas else { return Ok(None) };
+        let json = schemas.json(bytes).await?;
+        if let Some(Err(reason)) = &json
+            && !std::mem::replace(&mut self.has_warned, true)
+        {
+            let place = format!("{}/{}", record.partition(), record.offset());
+            note(harmless(&format!(
+                "warning: record {place}, like any later one of its kind, is printed as it is: {reason}"
+            )));
+        }
+        Ok(json.and_then(Result::ok))
+    }
 }

@@ -4,6 +4,7 @@ use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo};
 use logmill_proto::time::format_time;
 use logmill_proto::units::{counted, format_size};
 
+use super::retry;
 use crate::failure::Outcome;
 use crate::output::{Output, Progress, harmless, note, or_dash, print, print_fields};
 
@@ -26,6 +27,8 @@ pub enum Command {
         #[arg(long)]
         skip: bool,
     },
+    /// Send the records that a job has rejected through again, each once
+    Retry(retry::Args),
     /// Delete a job with its state. A view's topic goes with it
     Delete { name: String },
 }
@@ -36,6 +39,7 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
         Command::Show { name } => return show(output, &client.job(&name).await?),
         Command::Wait { name } => return wait(client, output, &name, false).await,
         Command::Finish { name } => return wait(client, output, &name, true).await,
+        Command::Retry(args) => return retry::run(client, output, args).await,
         Command::Pause { name } => (client.pause_job(&name).await, "paused", name),
         Command::Resume { name, skip: false } => (client.resume_job(&name).await, "resumed", name),
         Command::Resume { name, skip: true } => (client.skip_and_resume_job(&name).await, "resumed", name),

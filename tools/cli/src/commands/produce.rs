@@ -1,7 +1,6 @@
 //! `logmill produce`.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,12 +8,18 @@ use std::time::{Duration, Instant};
 
 use logmill_client::{Client, Error, ErrorKind, NewRecord, NewTopic, Producer, Result};
 use logmill_proto::units::{counted, excerpt};
+use logmill_schemas::Writer;
+use logmill_text::json::Token;
 
 use crate::failure::Outcome;
 use crate::input::{self, Format, Source, at_line};
 use crate::meta::MetaRecord;
 use crate::object::{self, Object};
 use crate::output::{Output, Progress, note};
+use crate::schemas::FetchedSchemas;
+
+const UNFIT_HELP: &str = "--schema takes the latest version, and a Protobuf file's first message unless --message names \
+    another. To read values by a table's options, produce them to another topic without it, and INSERT them from there";
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -34,9 +39,16 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
 
-    /// The input's format [default: json, or csv if the name ends in .csv or .tsv]
-    #[arg(long)]
-    format: Option<Format>,
+    #[command(flatten)]
+    input: input::Options,
+
+    /// Encode each record with this subject's latest schema [default: TOPIC-value]
+    #[arg(long, value_name = "SUBJECT", require_equals = true, conflicts_with = "meta")]
+    schema: Option<Option<String>>,
+
+    /// The Protobuf message to encode, if it is not the schema's first
+    #[arg(long, value_name = "NAME", requires = "schema")]
+    message: Option<String>,
 
     /// Read whole records, as `consume --meta` prints them
     #[arg(long, conflicts_with = "key")]
@@ -45,7 +57,8 @@ pub struct Args {
 
 /// How values become records.
 struct Loading {
-    format: Format,
+    input: input::Options,
+    writer: Option<Writer>,
     key: Option<String>,
     partition: Option<u32>,
     meta: bool,
@@ -54,22 +67,18 @@ struct Loading {
 }
 
 pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
-    let Args { topic, file, key, partition, format, meta } = args;
+    let Args { topic, file, key, partition, input, schema, message, meta } = args;
     let file = file.filter(|path| path.as_os_str() != "-");
-    let format = format.or(file.as_deref().map(Format::of_name)).unwrap_or(Format::Json);
-    let source: Source = match &file {
-        Some(path) => {
-            let is_file = |file: File| if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(file) };
-            let unreadable = |cause| Error::invalid(format!("cannot read {}: {cause}", path.display()));
-            Box::new(File::open(path).and_then(is_file).map_err(unreadable)?)
-        }
-        None => Box::new(io::stdin()),
+    let (input, source) = (input.for_file(file.as_deref()), input::source(file.as_deref())?);
+    let writer = match schema.map(|subject| subject.unwrap_or_else(|| format!("{topic}-value"))) {
+        Some(subject) => Some(FetchedSchemas::new(client).writer(&subject, message.as_deref()).await?),
+        None => None,
     };
     let (producer, is_new_topic) = open_producer(client, &topic).await?;
     if file.is_none() && io::stdin().is_terminal() {
         note("type records, and end with Ctrl-D");
     }
-    let loading = Loading { format, key, partition, meta, is_new_topic };
+    let loading = Loading { input, writer, key, partition, meta, is_new_topic };
     let stored = load(producer, &topic, source, loading, file.is_some() || !io::stdin().is_terminal()).await?;
     output.result(&serde_json::json!({ "topic": topic, "records": stored }), || {
         note(format_args!("stored {} in `{topic}`", counted(stored, "record")));
@@ -78,8 +87,8 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
 }
 
 pub async fn load_json(client: &Client, topic: &str, key: &str, source: Source) -> Result<u64> {
-    let loading =
-        Loading { format: Format::Json, key: Some(key.to_owned()), partition: None, meta: false, is_new_topic: false };
+    let (input, key) = (input::Options::of(Format::Json), Some(key.to_owned()));
+    let loading = Loading { input, writer: None, key, partition: None, meta: false, is_new_topic: false };
     load(client.producer(topic).await?, topic, source, loading, true).await
 }
 
@@ -128,11 +137,17 @@ async fn load(producer: Producer, topic: &str, source: Source, loading: Loading,
 
 impl Loading {
     async fn send_all(self, source: Source, producer: &Producer) -> Result<()> {
-        let mut values = input::open(source, self.format)?;
+        let (mut values, mut encoded) = (input::open(source, self.input)?, Vec::new());
         while let Some((value, line)) = values.next()? {
             let json = || str::from_utf8(value).map_err(|_| at_line(line, "it is not UTF-8"));
             let meta = self.meta.then(|| MetaRecord::parse(json()?).map_err(|why| at_line(line, why))).transpose()?;
             let key = self.key.as_ref().map(|field| find_key(json()?, field, line)).transpose()?.flatten();
+            if let Some(writer) = &self.writer {
+                encoded.clear();
+                let token = Token::parse(value).ok_or_else(|| at_line(line, "it is not JSON"))?;
+                writer.write(&token, &mut encoded).map_err(|fault| at_line(line, fault).with_help(UNFIT_HELP))?;
+            }
+            let value = if self.writer.is_some() { &encoded } else { value };
             let record = meta.as_ref().map_or_else(|| NewRecord::new(value), MetaRecord::to_record);
             let record = key.iter().fold(record, |record, key| record.key(key.as_bytes()));
             let partition =

@@ -1,21 +1,26 @@
 //! A header, then rows. Each row becomes a JSON object of strings. An empty field is `null`, unless it is quoted.
 
-use std::io::{BufRead, BufReader};
+use std::collections::HashSet;
+use std::io::{BufRead, BufReader, Cursor, Read};
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 use logmill_client::Result;
 use logmill_proto::units::{counted, excerpt};
+use logmill_text::json::write_string;
 
-use super::{Source, Values, at_line, check_size, count_lines, unreadable};
+use super::header::{self, Header};
+use super::{Options, READ_BYTES, Source, Values, at_line, check_size, count_lines, unreadable};
 
 pub struct CsvRows {
     source: BufReader<Source>,
     parser: Reader,
     delimiter: u8,
     has_several_columns: bool,
+    /// The header has a space after each separator, so one there is no part of a value either.
+    is_spaced: bool,
     /// The line that the parser has reached.
     line: u64,
-    /// Each column's name as JSON, with its colon.
+    /// Each column's name as JSON, with its colon. It is empty for a spare one that a spreadsheet left at the end.
     names: Vec<String>,
     /// One field, as it was written and as it reads.
     written: Vec<u8>,
@@ -23,50 +28,40 @@ pub struct CsvRows {
     object: Vec<u8>,
 }
 
-/// The separator that the first line has most of, outside quotes. A comma wins a tie.
-fn find_delimiter(start: &[u8]) -> u8 {
-    let unquoted = start.trim_ascii_start().split(|byte| *byte == b'"').step_by(2).flatten();
-    let header = unquoted.take_while(|byte| !b"\r\n".contains(byte));
-    let count = |delimiter: &u8| header.clone().filter(|byte| *byte == delimiter).count();
-    b"|;\t,".iter().copied().max_by_key(count).unwrap_or(b',')
-}
-
 impl CsvRows {
-    pub fn new(mut source: BufReader<Source>) -> Result<Self> {
-        let mut first_line = Vec::new();
-        while first_line.trim_ascii().is_empty() {
-            let mut limited = std::io::Read::take(&mut source, super::READ_BYTES as u64);
-            if limited.read_until(b'\n', &mut first_line).map_err(|cause| unreadable(1, cause))? == 0 {
-                break;
-            }
-            check_size(1, first_line.len())?;
-        }
-        let delimiter = find_delimiter(&first_line);
+    pub fn new(mut source: BufReader<Source>, options: Options) -> Result<Self> {
+        let Header { line, delimiter, text } = header::read(&mut source, options)?;
+        let names = text.split(|byte| *byte == b'\n').next().unwrap_or_default().split(|byte| *byte == delimiter);
+        let is_spaced = names.skip(1).map(|name| name.starts_with(b" ")).reduce(|a, b| a && b).unwrap_or(false);
         let mut rows = Self {
-            source: BufReader::new(Box::new(std::io::Read::chain(std::io::Cursor::new(first_line), source))),
+            is_spaced,
+            source: BufReader::with_capacity(READ_BYTES, Box::new(Cursor::new(text).chain(source))),
             parser: ReaderBuilder::new().delimiter(delimiter).build(),
             delimiter,
             has_several_columns: false,
-            line: 1,
+            line,
             names: Vec::new(),
             written: Vec::new(),
             text: Vec::new(),
             object: Vec::new(),
         };
         let mut names = Vec::new();
-        let line = rows
-            .read_row(|_, name| names.push(name.unwrap_or_default().trim().to_owned()))?
-            .map_or(1, |(line, _)| line);
-        for (at, name) in names.iter().enumerate() {
-            if names[..at].contains(name) {
+        rows.read_row(|_, name| names.push(name.unwrap_or_default().trim().to_owned()))?;
+        let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let mut seen = HashSet::new();
+        for name in &names[..named] {
+            if !seen.insert(name) {
                 let problem = match name.as_str() {
                     "" => "the header has several columns without a name".to_owned(),
                     name => format!("the header has `{}` twice", excerpt(name)),
                 };
-                return Err(at_line(line, problem).with_help("the first line must give each column a name of its own"));
+                return Err(
+                    at_line(line, problem).with_help("give each column a name of its own, or set --header-line")
+                );
             }
             rows.names.push(format!("{}:", serde_json::Value::from(name.as_str())));
         }
+        rows.names.resize(names.len(), String::new());
         rows.has_several_columns = names.len() > 1;
         Ok(rows)
     }
@@ -78,6 +73,10 @@ impl CsvRows {
         let mut piece = [0; 256];
         loop {
             let input = self.source.fill_buf().map_err(|cause| unreadable(self.line, cause))?;
+            if self.is_spaced && self.written.is_empty() && input.starts_with(b" ") {
+                self.source.consume(1);
+                continue;
+            }
             let (outcome, read, made) = self.parser.read_field(input, &mut piece);
             self.written.extend_from_slice(&input[..read]);
             self.text.extend_from_slice(&piece[..made]);
@@ -115,7 +114,8 @@ impl CsvRows {
                     .with_help("end the field with a quote, and double each quote inside it"));
             }
             let text = str::from_utf8(&self.text).map_err(|_| {
-                at_line(first_line, format_args!("field {} is not UTF-8", at + 1)).with_help("save the file as UTF-8")
+                at_line(first_line, format_args!("field {} is not UTF-8", at + 1))
+                    .with_help("name its encoding with --encoding")
             })?;
             take(at, Some(text).filter(|text| is_quoted || !text.is_empty()));
             if ends_row {
@@ -126,25 +126,53 @@ impl CsvRows {
     }
 }
 
-impl Values for CsvRows {
-    fn next(&mut self) -> Result<Option<(&[u8], u64)>> {
+impl CsvRows {
+    /// Makes the next row's object. Returns its line, and whether it has any text.
+    fn read_object(&mut self) -> Result<Option<(u64, bool)>> {
         let (names, mut object) = (std::mem::take(&mut self.names), std::mem::take(&mut self.object));
+        let (mut has_text, mut unnamed) = (false, None);
         object.clear();
         let row = self.read_row(|at, value| {
+            let is_filled = value.is_some_and(|text| text.is_empty() || !text.trim().is_empty());
+            has_text |= is_filled;
+            let Some(name) = names.get(at).filter(|name| !name.is_empty()) else {
+                unnamed = unnamed.or(is_filled.then_some(at));
+                return;
+            };
             object.push(if at == 0 { b'{' } else { b',' });
-            object.extend_from_slice(names.get(at).map_or("", String::as_str).as_bytes());
-            serde_json::to_writer(&mut object, &value).expect("a Vec takes any write");
+            object.extend_from_slice(name.as_bytes());
+            match value {
+                Some(text) => write_string(&mut object, text),
+                None => object.extend_from_slice(b"null"),
+            }
         });
         object.push(b'}');
         (self.names, self.object) = (names, object);
-        match row? {
-            Some((line, fields)) if fields != self.names.len() => {
-                let (has, wanted) = (counted(fields as u64, "field"), self.names.len());
-                Err(at_line(line, format_args!("the row has {has}, and the header has {wanted}")).with_help(
-                    "the first line must be the header, and a field that holds the separator must be quoted",
-                ))
+        let Some((line, fields)) = row? else { return Ok(None) };
+        let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let has_text = has_text || !self.has_several_columns;
+        let problem = match unnamed {
+            _ if !has_text || (named..=self.names.len()).contains(&fields) && unnamed.is_none() => {
+                return Ok(Some((line, has_text)));
             }
-            row => Ok(row.map(|(line, _)| (&self.object[..], line))),
+            Some(at) if at < self.names.len() => {
+                format!("field {} has a value, and the header has no name for it", at + 1)
+            }
+            _ => format!("the row has {}, and the header has {}", counted(fields as u64, "field"), self.names.len()),
+        };
+        Err(at_line(line, problem)
+            .with_help("quote a field that holds the separator, or set --delimiter or --header-line"))
+    }
+}
+
+impl Values for CsvRows {
+    fn next(&mut self) -> Result<Option<(&[u8], u64)>> {
+        // A spreadsheet saves a blank row as its separators alone.
+        while let Some((line, has_text)) = self.read_object()? {
+            if has_text {
+                return Ok(Some((&self.object, line)));
+            }
         }
+        Ok(None)
     }
 }

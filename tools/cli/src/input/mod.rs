@@ -1,18 +1,23 @@
 //! Splits a file or a pipe into values. A value is given out as soon as its last byte has come.
 
 mod csv;
+mod encoding;
+mod header;
 mod json;
 mod lines;
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::Encoding;
 use flate2::bufread::MultiGzDecoder;
 use logmill_client::{Error, Result};
 use logmill_proto::limits::MAX_BATCH_BYTES;
 use logmill_proto::units::format_size;
+
+pub use self::encoding::text;
 
 const READ_BYTES: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -35,6 +40,44 @@ impl Format {
     }
 }
 
+/// What a file is like, where that cannot be seen.
+#[derive(Clone, Copy, Default, clap::Args)]
+pub struct Options {
+    /// The input's format [default: json, or csv if the name ends in .csv or .tsv]
+    #[arg(long)]
+    pub format: Option<Format>,
+
+    /// Such as utf-16le or shift_jis [default: as a byte-order mark says, else UTF-8, else Windows-1252]
+    #[arg(long, value_name = "NAME", value_parser = encoding_named)]
+    encoding: Option<&'static Encoding>,
+
+    /// What separates the fields of CSV: one character, or `tab` [default: what the header has most of]
+    #[arg(long, value_name = "CHARACTER", value_parser = delimiter)]
+    delimiter: Option<u8>,
+
+    /// The line of CSV that names the columns [default: the first that is not a title]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    header_line: Option<u64>,
+}
+
+fn encoding_named(name: &str) -> Result<&'static Encoding> {
+    Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(|| Error::invalid("no encoding has that name"))
+}
+
+fn delimiter(text: &str) -> Result<u8> {
+    logmill_text::csv::delimiter_named(text).ok_or_else(|| Error::invalid("give one character such as `;`, or `tab`"))
+}
+
+impl Options {
+    pub fn of(format: Format) -> Self {
+        Self { format: Some(format), ..Self::default() }
+    }
+
+    pub fn for_file(self, path: Option<&Path>) -> Self {
+        Self { format: self.format.or(path.map(Format::of_name)), ..self }
+    }
+}
+
 pub type Source = Box<dyn Read + Send>;
 
 pub trait Values: Send {
@@ -42,16 +85,29 @@ pub trait Values: Send {
     fn next(&mut self) -> Result<Option<(&[u8], u64)>>;
 }
 
-pub fn open(source: Source, format: Format) -> Result<Box<dyn Values>> {
+/// A file, or else stdin.
+pub fn source(path: Option<&Path>) -> Result<Source> {
+    let Some(path) = path else { return Ok(Box::new(io::stdin())) };
+    let is_file = |file: File| if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(file) };
+    let unreadable = |cause| Error::invalid(format!("cannot read {}: {cause}", path.display()));
+    Ok(Box::new(File::open(path).and_then(is_file).map_err(unreadable)?))
+}
+
+pub fn open(source: Source, options: Options) -> Result<Box<dyn Values>> {
     let buffered = |source: Source| BufReader::with_capacity(READ_BYTES, source);
     let mut source = buffered(source);
     let is_gzip = source.fill_buf().map_err(|cause| unreadable(1, cause))?.starts_with(&GZIP_MAGIC);
     let bytes: Source = if is_gzip { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) };
-    // A byte-order mark is dropped, and the UTF-16 that one announces becomes UTF-8.
-    let text = |bytes| Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes));
+    let format = options.format.unwrap_or(Format::Json);
+    if format != Format::Csv && (options.delimiter.is_some() || options.header_line.is_some()) {
+        return Err(Error::invalid("--delimiter and --header-line are for CSV").with_help("add --format csv"));
+    }
     Ok(match format {
-        Format::Json => Box::new(json::JsonValues::new(text(bytes))),
-        Format::Csv => Box::new(csv::CsvRows::new(buffered(text(bytes)))?),
+        Format::Json => Box::new(json::JsonValues::new(text(bytes, options.encoding))),
+        Format::Csv => Box::new(csv::CsvRows::new(buffered(text(bytes, options.encoding)), options)?),
+        Format::Lines if options.encoding.is_some() => {
+            Box::new(lines::Lines::new(buffered(text(bytes, options.encoding))))
+        }
         Format::Lines => Box::new(lines::Lines::new(buffered(bytes))),
     })
 }

@@ -3,7 +3,7 @@ use std::io::{Cursor, Read, Write};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::{Format, open};
+use super::{Format, Options, open};
 
 /// Gives a few bytes at each read, as a pipe may.
 struct Trickle(Cursor<Vec<u8>>, usize);
@@ -18,12 +18,13 @@ impl Read for Trickle {
 /// Each value after its line, and then the error if there is one.
 fn read_in_pieces(input: &[u8], format: Format, piece: usize) -> Vec<String> {
     let mut seen = Vec::new();
-    let outcome = open(Box::new(Trickle(Cursor::new(input.to_vec()), piece)), format).and_then(|mut values| {
-        while let Some((value, line)) = values.next()? {
-            seen.push(format!("{line} {}", String::from_utf8_lossy(value)));
-        }
-        Ok(())
-    });
+    let outcome =
+        open(Box::new(Trickle(Cursor::new(input.to_vec()), piece)), Options::of(format)).and_then(|mut values| {
+            while let Some((value, line)) = values.next()? {
+                seen.push(format!("{line} {}", String::from_utf8_lossy(value)));
+            }
+            Ok(())
+        });
     seen.extend(outcome.err().map(|error| error.message().to_owned()));
     seen
 }
@@ -73,8 +74,73 @@ fn a_bad_csv_row_stops_at_its_line() {
     assert_eq!(read("a,b\n1\n", Format::Csv), ["line 2: the row has 1 field, and the header has 2"]);
     assert_eq!(read("a,b\n1,\"2\n3,4\n", Format::Csv), ["line 2: field 2 has a quote that is not closed"]);
     assert_eq!(read("a,b\n1,\"2\n3,\"4\"\n", Format::Csv), ["line 2: field 2 has a quote that is not closed"]);
-    assert_eq!(read(b"a,b\n1,caf\xe9\n", Format::Csv), ["line 2: field 2 is not UTF-8"]);
+    assert_eq!(read(b"a,\xc3\xa9\n1,caf\xe9\n", Format::Csv), ["line 2: field 2 is not UTF-8"]);
     assert_eq!(read("a,a\n1,2\n", Format::Csv), ["line 1: the header has `a` twice"]);
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_records_of_a_clean_one() {
+    let values = |input: &[u8], format| -> Vec<_> {
+        read(input, format).iter().map(|it| it.split_once(' ').unwrap().1.to_owned()).collect()
+    };
+    let clean = "city,n,note\nKöln,1,5 €\nBern,2,\n";
+    let wanted = values(clean.as_bytes(), Format::Csv);
+    assert_eq!(wanted, [r#"{"city":"Köln","n":"1","note":"5 €"}"#, r#"{"city":"Bern","n":"2","note":null}"#]);
+    let texts = [
+        clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
+        clean.trim_end().to_owned(),
+        clean.replace('\n', "\n\n,,\n \n"),
+        clean.replace(',', ";"),
+        clean.replace(',', "\t"),
+        clean.replace(',', ", ").replace("5 €", "\"5 €\""),
+        clean.replace('\n', ",,\n"),
+        clean.replace("city,n,note", " city , n,\"note\""),
+        format!("sep=;\n{}", clean.replace(',', ";")),
+        format!("Sales\n{clean}"),
+        format!("Sales, by city\n{clean}"),
+        format!("Account,1,\nPeriod,March,\n\n{clean}"),
+        format!("Sales,,\nExported on 2024-01-01,,\n,,\n{clean}"),
+        format!("Sales, by city\n\n{clean}"),
+        format!("\"Sales, by city\"\n{}", clean.replace(',', ";")),
+        format!("\u{feff}{clean}"),
+    ];
+    for text in texts {
+        assert_eq!(values(text.as_bytes(), Format::Csv), wanted, "{text:?}");
+    }
+    for (text, format) in [(clean.to_owned(), Format::Csv), (wanted.join("\n"), Format::Json)] {
+        let utf_16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        let marked = format!("\u{feff}{text}");
+        let windows = encoding_rs::WINDOWS_1252.encode(&text).0.into_owned();
+        for bytes in [
+            utf_16(&marked, u16::to_le_bytes),
+            utf_16(&marked, u16::to_be_bytes),
+            utf_16(&text, u16::to_le_bytes),
+            windows,
+        ] {
+            assert_eq!(values(&bytes, format), wanted, "{bytes:?}");
+        }
+    }
+}
+
+#[test]
+fn a_first_row_with_other_separators_in_its_text_is_not_the_header() {
+    assert_eq!(read("id\ttext\n1\tHello, world\n", Format::Csv), [r#"2 {"id":"1","text":"Hello, world"}"#]);
+    assert_eq!(read("a, b;c, d\n1, 2;3,5\n", Format::Csv), [r#"2 {"a, b":"1, 2","c, d":"3,5"}"#]);
+    assert_eq!(read("Account:,1\nPeriod:,March\nday,n\nx,1\n", Format::Csv), [r#"4 {"day":"x","n":"1"}"#]);
+    assert_eq!(read("id,genres\n1,a|b|c|d|e\n", Format::Csv), [r#"2 {"id":"1","genres":"a|b|c|d|e"}"#]);
+}
+
+#[test]
+fn options_settle_what_a_file_leaves_open() {
+    let options = Options {
+        encoding: Some(encoding_rs::WINDOWS_1251),
+        delimiter: Some(b':'),
+        header_line: Some(2),
+        ..Options::of(Format::Csv)
+    };
+    let mut values = open(Box::new(&b"x:y\na,b:c\n\xe4:2\n"[..]), options).unwrap();
+    assert_eq!(values.next().unwrap(), Some((r#"{"a,b":"д","c":"2"}"#.as_bytes(), 3)));
 }
 
 #[test]
@@ -96,7 +162,7 @@ fn gzip_and_utf_16_are_recognised_and_a_cut_archive_is_an_error() {
 #[test]
 fn an_endless_record_is_refused() {
     for (start, format) in [("{\"a\":\"", Format::Json), ("a\n\"", Format::Csv), ("", Format::Lines)] {
-        let mut values = open(Box::new(start.as_bytes().chain(std::io::repeat(b'x'))), format).unwrap();
+        let mut values = open(Box::new(start.as_bytes().chain(std::io::repeat(b'x'))), Options::of(format)).unwrap();
         assert!(values.next().unwrap_err().message().ends_with("the record is over 8 MiB"));
     }
 }

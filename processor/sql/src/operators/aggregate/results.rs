@@ -68,7 +68,7 @@ impl ResultWriter {
             }
             let had_row = replacing && group.stored_size.is_some() && !group.withheld;
             if row.is_some() || had_row {
-                effects.write(lane, Some(key), row);
+                effects.replace(lane, Some(key), row)?;
             }
             group.withheld = row.is_none();
         }

@@ -16,7 +16,7 @@ pub(crate) use self::nodes::*;
 pub(super) use self::planner::plan_graph;
 use super::JobOptions;
 use crate::operators::records_per_call;
-use crate::table::EventTime;
+use crate::table::{Encoding, EventTime};
 use crate::window::ViewTime;
 
 pub(super) const VERSION: u32 = 2;
@@ -33,6 +33,8 @@ pub(crate) struct Graph {
     pub state_ttl: Option<Millis>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub view_time: Option<ViewTime>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<Encoding>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -161,6 +163,7 @@ impl Graph {
         InputRules {
             event_time: event_time.as_ref().map(|time| time.rules(is_sequenced.then_some(self.options.grace))),
             role,
+            names_schemas: self.scans().any(|scan| scan.input == input && scan.source.reading.layout.names_schemas()),
         }
     }
 }

@@ -6,7 +6,7 @@ use logmill_proto::Result;
 
 use super::{Calc, Call, Changes, Clock, Node, Op, Scan, Sequence, TermValue, Test};
 use crate::plan::Expr;
-use crate::plan::planner::narrow_columns;
+use crate::plan::source::narrow_columns;
 
 type Positions = BTreeSet<usize>;
 

@@ -26,7 +26,8 @@ use self::relation::{Base, Facts, Relation, Role};
 use super::{Graph, Input, Keying, Node, Op, Port, Route, VERSION, prune, share};
 use crate::batch::TopicTable;
 use crate::functions::simplifier;
-use crate::plan::planner::{JobSettings, PlannedJob, Target};
+use crate::plan::Target;
+use crate::plan::planner::{JobSettings, PlannedJob};
 use crate::plan::shape::{storable, unsupported};
 use crate::plan::{Emit, JobOptions, Plan};
 use crate::session::PlannedQuery;
@@ -96,8 +97,9 @@ pub(in crate::plan) fn plan_graph(
     }
     let mut nodes = share::share(nodes);
     prune::prune(&mut nodes)?;
-    let graph = Graph { version: VERSION, inputs, nodes, options, state_ttl: settings.state_ttl, view_time };
-    Ok(PlannedJob { plan: Plan::Graph(graph), tables, view })
+    let graph =
+        Graph { version: VERSION, inputs, nodes, options, state_ttl: settings.state_ttl, view_time, encoding: None };
+    Ok(PlannedJob { plan: Plan::Graph(graph.into()), tables, view })
 }
 
 impl Planner<'_> {

@@ -10,7 +10,8 @@ use super::Planner;
 use super::layout::Layout;
 use super::relation::{Base, Facts, Meaning, Relation, Value};
 use crate::plan::graph::{Keying, Op, Port, Route, Write};
-use crate::plan::planner::{Target, assigned, check_names, key_mismatch, key_positions};
+use crate::plan::planner::check_names;
+use crate::plan::target::{Target, assigned, key_mismatch, key_positions};
 use crate::table::{EventTime, Reading, TableDef, TableKey};
 use crate::window::ViewTime;
 

@@ -10,7 +10,7 @@ use super::layout::Layout;
 use super::relation::{Base, Facts, Meaning, Relation, Role, Value};
 use crate::batch::{AsOf, Field, TopicTable};
 use crate::plan::graph::{Calc, Changes, Input, Keying, Op, Port, Route, Scan};
-use crate::plan::planner::{check_watermark, whole_source};
+use crate::plan::source::{check_watermark, whole_source};
 use crate::plan::{Expr, Source};
 use crate::table::{Derivation, Metadata, TableKey, find_column};
 use crate::window::{Bound, Window};

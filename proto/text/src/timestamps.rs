@@ -2,20 +2,21 @@
 
 use std::ops::Range;
 
-use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone};
+use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use crate::numbers::{self, NumberError};
+use crate::{Conventions, spellings};
 
-const NANOS_PER_SECOND: i64 = 1_000_000_000;
-const SECONDS_PER_DAY: i64 = 86_400;
+pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
+pub const SECONDS_PER_DAY: i64 = 86_400;
 
 /// 1990 to 2200, in seconds. No number lies in this range in two units.
 const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..7_258_118_400;
 
 /// The years 0000 to 9999, in seconds: what RFC 3339 can write.
-const WRITABLE_SECONDS: Range<i64> = -62_167_219_200..253_402_300_800;
+pub const WRITABLE_SECONDS: Range<i64> = -62_167_219_200..253_402_300_800;
 
 /// What a number counts, since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,9 +39,25 @@ impl EpochUnit {
         9 - 3 * self as i64
     }
 
+    /// How many digits of a second it counts.
+    pub fn digits(self) -> u8 {
+        3 * self as u8
+    }
+
+    pub fn nanos(self) -> i64 {
+        [NANOS_PER_SECOND, 1_000_000, 1000, 1][self as usize]
+    }
+
+    /// Digits beyond the unit's are cut.
+    pub fn count(self, (seconds, nanos): Instant) -> Option<i64> {
+        ((i128::from(seconds) * i128::from(NANOS_PER_SECOND) + i128::from(nanos)).div_euclid(self.nanos().into()))
+            .try_into()
+            .ok()
+    }
+
     /// Each arm divides by a constant, which is several times faster than by a variable.
     #[inline]
-    fn instant(self, count: i64) -> Instant {
+    pub fn instant(self, count: i64) -> Instant {
         let split =
             |units: i64| (count.div_euclid(units), (count.rem_euclid(units) * (NANOS_PER_SECOND / units)) as u32);
         match self {
@@ -52,22 +69,8 @@ impl EpochUnit {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct TimeOptions {
-    /// The zone of a time that gives none.
-    pub zone: Tz,
-    /// `None` takes the unit that gives a plausible time.
-    pub epoch_unit: Option<EpochUnit>,
-}
-
-impl Default for TimeOptions {
-    fn default() -> Self {
-        Self { zone: Tz::UTC, epoch_unit: None }
-    }
-}
-
 /// Seconds since 1970, and nanoseconds after that.
-pub(crate) type Instant = (i64, u32);
+pub type Instant = (i64, u32);
 
 struct Text<'a>(&'a [u8]);
 
@@ -139,24 +142,45 @@ fn local_time(text: &[u8]) -> Option<(NaiveDateTime, Option<i64>)> {
 
 /// On failure, says what is wrong with the value.
 #[inline]
-pub(crate) fn parse_instant(text: &[u8], options: &TimeOptions) -> Result<Instant, String> {
-    let Some((local, offset)) = local_time(text) else { return parse_epoch(text, options.epoch_unit) };
+pub fn parse_instant(text: &[u8], conventions: &Conventions) -> Result<Instant, String> {
+    match local_time(text) {
+        Some((local, offset)) => place(local, offset, conventions.zone),
+        None if text.iter().all(u8::is_ascii_digit) => parse_epoch(text, conventions.epoch_unit),
+        None => match respelled(text, conventions)? {
+            Some((local, offset, zone)) => place(local, offset, zone),
+            None => parse_epoch(text, conventions.epoch_unit),
+        },
+    }
+}
+
+#[cold]
+fn respelled(text: &[u8], conventions: &Conventions) -> Result<Option<(NaiveDateTime, Option<i64>, Tz)>, String> {
+    let Some((standard, zone)) = spellings::standard(text, conventions.date_order)? else { return Ok(None) };
+    Ok(local_time(standard.as_bytes()).map(|(local, offset)| (local, offset, zone.unwrap_or(conventions.zone))))
+}
+
+#[inline]
+fn place(local: NaiveDateTime, offset: Option<i64>, zone: Tz) -> Result<Instant, String> {
     let utc = local.and_utc();
     let seconds = match offset {
         Some(offset) => utc.timestamp() - offset,
-        None if options.zone == Tz::UTC => utc.timestamp(),
-        None => match options.zone.from_local_datetime(&local) {
+        None if zone == Tz::UTC => utc.timestamp(),
+        None => match zone.from_local_datetime(&local) {
             // In the hour that comes twice, the first.
             MappedLocalTime::Single(time) | MappedLocalTime::Ambiguous(time, _) => time.timestamp(),
-            MappedLocalTime::None => {
-                return Err(format!("does not exist in {}, where the clocks skip it", options.zone));
-            }
+            MappedLocalTime::None => return Err(format!("does not exist in {zone}, where the clocks skip it")),
         },
     };
     if !WRITABLE_SECONDS.contains(&seconds) {
         return Err("is outside the years 0 to 9999".to_owned());
     }
     Ok((seconds, utc.timestamp_subsec_nanos()))
+}
+
+/// What the clocks of the conventions' zone show at an instant, counted as if that were UTC.
+pub fn to_local((seconds, nanos): Instant, conventions: &Conventions) -> Instant {
+    let utc = DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
+    (seconds + i64::from(conventions.zone.offset_from_utc_datetime(&utc).fix().local_minus_utc()), nanos)
 }
 
 fn parse_epoch(text: &[u8], unit: Option<EpochUnit>) -> Result<Instant, String> {
@@ -187,16 +211,24 @@ fn decimal_instant(text: &[u8], unit: EpochUnit) -> Option<Instant> {
 }
 
 /// Days since 1970. A time of midnight may follow, since spreadsheets add one.
-pub(crate) fn parse_date(text: &[u8]) -> Option<i32> {
-    let (time, _) =
-        local_time(text).filter(|(time, offset)| time.time() == NaiveTime::MIN && offset.unwrap_or(0) == 0)?;
-    Some((time.and_utc().timestamp() / SECONDS_PER_DAY) as i32)
+pub fn parse_date(text: &[u8], conventions: &Conventions) -> Result<i32, String> {
+    let local = match local_time(text) {
+        None => respelled(text, conventions)?.map(|(local, offset, _)| (local, offset)),
+        standard => standard,
+    };
+    let midnight = local.filter(|(time, offset)| time.time() == NaiveTime::MIN && offset.unwrap_or(0) == 0);
+    let (time, _) = midnight.ok_or("is not a date such as 2024-03-10")?;
+    Ok((time.and_utc().timestamp() / SECONDS_PER_DAY) as i32)
 }
 
 /// Nanoseconds since midnight.
-pub(crate) fn parse_time_of_day(text: &[u8]) -> Option<i64> {
-    let mut text = Text(text);
-    (text.time().filter(|_| text.0.is_empty())? - NaiveTime::MIN).num_nanoseconds()
+pub fn parse_time_of_day(text: &[u8]) -> Result<i64, String> {
+    let standard = |text: &[u8]| {
+        let mut text = Text(text);
+        (text.time().filter(|_| text.0.is_empty())? - NaiveTime::MIN).num_nanoseconds()
+    };
+    let nanos = standard(text).or_else(|| standard(spellings::clock(str::from_utf8(text).ok()?)?.as_bytes()));
+    nanos.ok_or_else(|| "is not a time such as 14:00:00".to_owned())
 }
 
 #[inline]
@@ -208,12 +240,24 @@ fn write_digits<const N: usize>(out: &mut Vec<u8>, value: u32) {
     out.extend_from_slice(&digits);
 }
 
-/// `None` if the year is not one of four digits.
-pub(crate) fn write_date(out: &mut Vec<u8>, days: i64) -> Option<()> {
+/// Days since 1970.
+pub fn days(year: i32, month: u32, day: u32) -> Option<i64> {
+    Some(NaiveDate::from_ymd_opt(year, month, day)?.and_time(NaiveTime::MIN).and_utc().timestamp() / SECONDS_PER_DAY)
+}
+
+/// The year, month and day. `None` if the year is not one of four digits.
+#[inline]
+pub fn date_parts(days: i64) -> Option<[u32; 3]> {
     let seconds = days.checked_mul(SECONDS_PER_DAY).filter(|seconds| WRITABLE_SECONDS.contains(seconds))?;
     let date = DateTime::from_timestamp(seconds, 0)?.date_naive();
-    write_digits::<4>(out, date.year() as u32);
-    for part in [date.month(), date.day()] {
+    Some([date.year() as u32, date.month(), date.day()])
+}
+
+#[inline]
+pub fn write_date(out: &mut Vec<u8>, days: i64) -> Option<()> {
+    let [year, month, day] = date_parts(days)?;
+    write_digits::<4>(out, year);
+    for part in [month, day] {
         out.push(b'-');
         write_digits::<2>(out, part);
     }
@@ -221,7 +265,8 @@ pub(crate) fn write_date(out: &mut Vec<u8>, days: i64) -> Option<()> {
 }
 
 /// With a fraction of 3, 6 or 9 digits only if there is one.
-pub(crate) fn write_time_of_day(out: &mut Vec<u8>, nanos_of_day: i64) {
+#[inline]
+pub fn write_time_of_day(out: &mut Vec<u8>, nanos_of_day: i64) {
     let (seconds, nanos) = ((nanos_of_day / NANOS_PER_SECOND) as u32, (nanos_of_day % NANOS_PER_SECOND) as u32);
     write_digits::<2>(out, seconds / 3600);
     for part in [seconds / 60 % 60, seconds % 60] {
@@ -237,7 +282,15 @@ pub(crate) fn write_time_of_day(out: &mut Vec<u8>, nanos_of_day: i64) {
     }
 }
 
-pub(crate) fn write_instant(out: &mut Vec<u8>, value: i64, units_per_second: i64) -> Option<()> {
+pub fn write_local(out: &mut Vec<u8>, (seconds, nanos): Instant) -> Option<()> {
+    write_date(out, seconds.div_euclid(SECONDS_PER_DAY))?;
+    out.push(b'T');
+    write_time_of_day(out, seconds.rem_euclid(SECONDS_PER_DAY) * NANOS_PER_SECOND + i64::from(nanos));
+    Some(())
+}
+
+#[inline]
+pub fn write_instant(out: &mut Vec<u8>, value: i64, units_per_second: i64) -> Option<()> {
     let units_per_day = units_per_second * SECONDS_PER_DAY;
     write_date(out, value.div_euclid(units_per_day))?;
     out.push(b'T');

@@ -1,13 +1,15 @@
-//! Walks a JSON object's fields, checking the syntax of all and converting none.
+//! Walks JSON, checking the syntax of all values and converting none.
+
+use std::borrow::Cow;
 
 /// Deeper than any real record, and a bound on the stack.
-const MAX_DEPTH: usize = 128;
+pub const MAX_DEPTH: usize = 128;
 
 /// What was expected where the scanner stopped.
-pub(super) type Scanned<T> = Result<T, &'static str>;
+pub type Scanned<T> = Result<T, &'static str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Kind {
+pub enum Kind {
     Null,
     /// A number, `true` or `false`.
     Plain,
@@ -20,7 +22,7 @@ pub(super) enum Kind {
 
 /// A value as it is written. A string's text is without its quotes.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Token<'a> {
+pub struct Token<'a> {
     pub kind: Kind,
     pub text: &'a [u8],
 }
@@ -40,9 +42,34 @@ impl<'a> Token<'a> {
         *scratch = serde_json::from_slice::<String>(&[b"\"", self.text, b"\""].concat()).ok()?.into_bytes();
         Some(scratch)
     }
+
+    /// One whole value.
+    pub fn parse(text: &'a [u8]) -> Option<Self> {
+        let mut scanner = Scanner::new(text);
+        scanner.value(0).ok().filter(|_| scanner.finish().is_ok())
+    }
+
+    pub fn is_string(&self) -> bool {
+        matches!(self.kind, Kind::String | Kind::Escaped)
+    }
+
+    /// Its text without escapes. `None` if that is not valid Unicode.
+    pub fn to_str(&self) -> Option<Cow<'a, str>> {
+        match self.kind {
+            Kind::Escaped => String::from_utf8(self.unescaped(&mut Vec::new())?.to_vec()).ok().map(Cow::Owned),
+            _ => str::from_utf8(self.text).ok().map(Cow::Borrowed),
+        }
+    }
+
+    /// Appends it as it was written.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.extend(self.is_string().then_some(b'"'));
+        out.extend_from_slice(if self.kind == Kind::Null { b"null" } else { self.text });
+        out.extend(self.is_string().then_some(b'"'));
+    }
 }
 
-pub(super) struct Scanner<'a> {
+pub struct Scanner<'a> {
     bytes: &'a [u8],
     pub at: usize,
 }
@@ -58,7 +85,7 @@ fn special_bytes(word: u64) -> u64 {
 
 /// Whether a string can hold these bytes as they are. It has no branch, so that it compiles to vector instructions.
 #[inline]
-pub(super) fn is_plain(bytes: &[u8]) -> bool {
+pub fn is_plain(bytes: &[u8]) -> bool {
     bytes.iter().fold(0, |special, byte| special | u8::from((*byte == b'"') | (*byte == b'\\') | (*byte < b' '))) == 0
 }
 

@@ -1,0 +1,213 @@
+//! JSON to Avro's binary encoding.
+
+use logmill_text::json::{Kind, Scanner, Token, members};
+use logmill_text::numbers::to_signed_bytes;
+use logmill_text::{Conventions, timestamps};
+
+use super::{Meaning, RecordType, Schema, Type, TypeId};
+use crate::binary::{TOO_DEEP, put_signed};
+use crate::limits::{MAX_DEPTH, MAX_TRIALS};
+use crate::{Fault, scalars};
+
+pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_signed(out, bytes.len() as i64);
+    out.extend_from_slice(bytes);
+}
+
+struct Writer<'a> {
+    schema: &'a Schema,
+    conventions: &'a Conventions,
+    out: &'a mut Vec<u8>,
+    failed_trials: usize,
+}
+
+impl Schema {
+    pub fn write(&self, value: &Token<'_>, conventions: &Conventions, out: &mut Vec<u8>) -> Result<(), Fault> {
+        Writer { schema: self, conventions, out, failed_trials: 0 }.value(self.root, value, 0)
+    }
+}
+
+/// Whether JSON would print a value of this type as this kind of token.
+fn is_natural(branch: &Type, token: &Token<'_>) -> bool {
+    let is_boolean = matches!(token.text, b"true" | b"false");
+    let is_number = token.kind == Kind::Plain && !is_boolean;
+    match branch {
+        Type::Null => token.kind == Kind::Null,
+        Type::Boolean => token.kind == Kind::Plain && is_boolean,
+        Type::Int(Meaning::Plain) | Type::Long(Meaning::Plain) | Type::Float | Type::Double => is_number,
+        Type::Bytes(Meaning::Decimal { .. } | Meaning::AnyDecimal) => is_number,
+        Type::Fixed { meaning: Meaning::Decimal { .. }, .. } => is_number,
+        Type::Record(of) if of.is_decimal => is_number,
+        Type::Array(_) | Type::Map(_) | Type::Record(_) => token.kind == Kind::Nested,
+        _ => token.is_string(),
+    }
+}
+
+/// Branches are tried in this order, so that no digit is lost where one could keep it.
+fn preference(branch: &Type, token: &Token<'_>) -> u8 {
+    match branch {
+        _ if !is_natural(branch, token) => 3,
+        Type::Float => 2,
+        Type::Double => 1,
+        _ => 0,
+    }
+}
+
+impl Writer<'_> {
+    fn value(&mut self, id: TypeId, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
+        match self.schema.get(id) {
+            _ if depth > MAX_DEPTH => return Err(TOO_DEEP.into()),
+            Type::Null if token.kind == Kind::Null => {}
+            Type::Null => return Err(Fault::of(token, "is not null")),
+            Type::Boolean => self.out.push(scalars::boolean(token)?.into()),
+            Type::Int(meaning) => self.number(token, *meaning, true)?,
+            Type::Long(meaning) => self.number(token, *meaning, false)?,
+            Type::Float => self.out.extend((scalars::float(token, true)? as f32).to_le_bytes()),
+            Type::Double => self.out.extend(scalars::float(token, false)?.to_le_bytes()),
+            Type::String(_) => put_bytes(self.out, scalars::text(token)?.as_bytes()),
+            Type::Bytes(meaning) => put_bytes(self.out, &binary(token, *meaning)?),
+            Type::Fixed { size, meaning, .. } => {
+                let bytes = binary(token, *meaning)?;
+                let may_be_shorter = matches!(meaning, Meaning::Decimal { .. }) && *size <= 1024;
+                let padding = (*size as usize).checked_sub(bytes.len()).filter(|it| *it == 0 || may_be_shorter);
+                let padding = padding.ok_or_else(|| Fault::of(token, format!("does not fit {size} bytes exactly")))?;
+                let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { 0xff } else { 0 };
+                self.out.extend(std::iter::repeat_n(sign, padding).chain(bytes));
+            }
+            Type::Enum { name, symbols, .. } => {
+                let text = scalars::text(token)?;
+                let unknown = || Fault::of(token, format!("is not a symbol of `{}`", name.full));
+                put_signed(self.out, symbols.iter().position(|symbol| *symbol == text).ok_or_else(unknown)? as i64);
+            }
+            Type::Array(item) => self.items(*item, token, false, depth)?,
+            Type::Map(item) => self.items(*item, token, true, depth)?,
+            Type::Union(branches) => self.branch(branches, token, depth)?,
+            Type::Record(of) if of.is_decimal => {
+                let (unscaled, scale) = scalars::any_decimal(token)?;
+                put_signed(self.out, scale.into());
+                put_bytes(self.out, &to_signed_bytes(unscaled));
+            }
+            Type::Record(of) => self.record(of, token, depth)?,
+        }
+        Ok(())
+    }
+
+    fn number(&mut self, token: &Token<'_>, meaning: Meaning, is_int: bool) -> Result<(), Fault> {
+        let conventions = self.conventions;
+        let value = match meaning {
+            Meaning::Date if token.is_string() => {
+                scalars::read(token, |text| timestamps::parse_date(text, conventions))?.into()
+            }
+            Meaning::Time(unit) if token.is_string() => {
+                scalars::read(token, timestamps::parse_time_of_day)? / unit.nanos()
+            }
+            Meaning::Instant(unit) | Meaning::Local(unit) if token.is_string() => scalars::read(token, |text| {
+                let instant = timestamps::parse_instant(text, &Conventions { epoch_unit: Some(unit), ..*conventions })?;
+                let is_local = meaning == Meaning::Local(unit);
+                let count = unit.count(if is_local { timestamps::to_local(instant, conventions) } else { instant });
+                count.ok_or_else(|| "does not fit a long".to_owned())
+            })?,
+            _ if is_int => scalars::integer(token, scalars::INT, "an int")? as i64,
+            _ => scalars::integer(token, scalars::LONG, "a long")? as i64,
+        };
+        put_signed(self.out, value);
+        Ok(())
+    }
+
+    fn items(&mut self, item: TypeId, token: &Token<'_>, is_map: bool, depth: usize) -> Result<(), Fault> {
+        scalars::with_members(token, is_map, |members| {
+            if !members.is_empty() {
+                put_signed(self.out, members.len() as i64);
+            }
+            for ((key, value), number) in members.iter().zip(1..) {
+                if is_map {
+                    put_bytes(self.out, scalars::text(key)?.as_bytes());
+                }
+                self.value(item, value, depth + 1).map_err(|fault| fault.in_item(number))?;
+            }
+            self.out.push(0);
+            Ok(())
+        })
+    }
+
+    /// From `{"long": 5}`, unless a map or a record of the union could be that object.
+    fn named_branch<'t>(&self, branches: &[TypeId], text: &'t [u8]) -> Option<(usize, Token<'t>)> {
+        let kinds = || branches.iter().map(|branch| self.schema.get(*branch));
+        let mut scanner = Scanner::new(text);
+        let name = scanner.take(b'{').then(|| scanner.name().ok()?.to_str())??;
+        let at = kinds().position(|kind| kind.label() == name)?;
+        let could_be_it = |kind: &Type| match kind {
+            Type::Record(of) => of.record.position(&name).is_some(),
+            other => matches!(other, Type::Map(_)),
+        };
+        let [(_, inner)] = members(text, true)?[..] else { return None };
+        (self.schema.has_several_records(branches) || !kinds().any(could_be_it)).then_some((at, inner))
+    }
+
+    /// Takes the first branch that the value fits, of its own kind if one does.
+    fn branch(&mut self, branches: &[TypeId], token: &Token<'_>, depth: usize) -> Result<(), Fault> {
+        let text = if token.text.starts_with(b"{") { token.to_str().unwrap_or_default() } else { "".into() };
+        if let Some((at, inner)) = self.named_branch(branches, text.as_bytes()) {
+            put_signed(self.out, at as i64);
+            return self.value(branches[at], &inner, depth + 1);
+        }
+        let (start, mut first_fault) = (self.out.len(), None);
+        for turn in 0..4 {
+            for (at, branch) in (0..).zip(branches) {
+                let kind = self.schema.get(*branch);
+                if preference(kind, token) != turn || matches!(kind, Type::Null) != (token.kind == Kind::Null) {
+                    continue;
+                }
+                if let Type::Record(of) = kind
+                    && self.schema.has_several_records(branches)
+                {
+                    let problem = format!(r#"does not name its record, as {{"{}": …}} would"#, of.name.full);
+                    first_fault.get_or_insert_with(|| Fault::of(token, problem));
+                    continue;
+                }
+                put_signed(self.out, at);
+                let Err(fault) = self.value(*branch, token, depth) else { return Ok(()) };
+                self.failed_trials += 1 + token.text.len() / 64;
+                if self.failed_trials > 4 * MAX_TRIALS {
+                    return Err(fault);
+                }
+                first_fault.get_or_insert(fault);
+                self.out.truncate(start);
+            }
+        }
+        let unfit = || if token.kind == Kind::Null { Fault::missing() } else { Fault::of(token, "is not null") };
+        Err(first_fault.unwrap_or_else(unfit))
+    }
+
+    fn record(&mut self, of: &RecordType, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
+        scalars::with_members(token, true, |members| {
+            for (at, value) in of.record.arrange(members)?.into_iter().enumerate() {
+                match (value, &of.defaults[at]) {
+                    (None, Some(default)) => self.out.extend_from_slice(default),
+                    (value, _) => self
+                        .value(of.types[at], &value.unwrap_or(Token::NULL), depth + 1)
+                        .map_err(|fault| fault.in_field(&of.record.fields[at].name))?,
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+fn binary(token: &Token<'_>, meaning: Meaning) -> Result<Vec<u8>, Fault> {
+    match meaning {
+        Meaning::Decimal { precision, scale } => scalars::decimal(token, precision, scale as u64).map(to_signed_bytes),
+        Meaning::AnyDecimal => {
+            let ((unscaled, scale), mut bytes) = (scalars::any_decimal(token)?, Vec::new());
+            put_bytes(&mut bytes, &to_signed_bytes(unscaled));
+            put_signed(&mut bytes, scale.into());
+            Ok(bytes)
+        }
+        Meaning::Uuid => {
+            let digits = scalars::text(token)?.replace('-', "");
+            let value = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32 && !digits.contains('+'));
+            Ok(value.ok_or_else(|| Fault::of(token, "is not a UUID"))?.to_be_bytes().into())
+        }
+        _ => scalars::bytes(token),
+    }
+}

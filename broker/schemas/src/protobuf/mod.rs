@@ -1,0 +1,186 @@
+//! Protobuf, in the syntaxes proto2 and proto3.
+
+mod compatibility;
+mod compile;
+mod messages;
+mod print;
+mod read;
+mod write;
+
+pub(crate) use self::compile::compile;
+pub(crate) use self::print::print;
+use crate::shape::Walk;
+use crate::{Container, Fault, Record, Shape};
+
+pub(crate) struct Schema {
+    /// With those of its imports.
+    messages: Vec<Message>,
+    /// Each value's number and name. The first is the default.
+    enums: Vec<Vec<(i32, String)>>,
+    /// The file's own, which a record names by position.
+    top_level: Vec<u32>,
+    /// The file as a `FileDescriptorProto`.
+    pub descriptor: Vec<u8>,
+}
+
+struct Message {
+    record: Record,
+    /// In order of number.
+    fields: Vec<Field>,
+    /// Those that are declared inside it.
+    inner: Vec<u32>,
+    meaning: Meaning,
+}
+
+struct Field {
+    number: u32,
+    kind: Kind,
+    label: Label,
+    /// The name of the oneof that it is in.
+    oneof: Option<String>,
+    /// The precision and scale that Confluent's `field_meta` gives a decimal.
+    digits: Option<(u64, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Label {
+    /// It is not written when it is zero, so it is never NULL.
+    Implicit,
+    Optional,
+    Required,
+    Repeated,
+    Map,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Int32,
+    Int64,
+    Uint32,
+    Uint64,
+    Sint32,
+    Sint64,
+    Fixed32,
+    Fixed64,
+    Sfixed32,
+    Sfixed64,
+    Bool,
+    Float,
+    Double,
+    String,
+    Bytes,
+    Enum(u32),
+    Message(u32),
+}
+
+/// What a well-known message stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Meaning {
+    Plain,
+    /// Its only field, which can thus be NULL.
+    Wrapper,
+    Timestamp,
+    Date,
+    TimeOfDay,
+    Decimal,
+}
+
+const VARINT: u8 = 0;
+const EIGHT_BYTES: u8 = 1;
+const DELIMITED: u8 = 2;
+const FOUR_BYTES: u8 = 5;
+
+impl Kind {
+    #[inline]
+    fn wire_type(self) -> u8 {
+        match self {
+            Self::Fixed64 | Self::Sfixed64 | Self::Double => EIGHT_BYTES,
+            Self::Fixed32 | Self::Sfixed32 | Self::Float => FOUR_BYTES,
+            Self::String | Self::Bytes | Self::Message(_) => DELIMITED,
+            _ => VARINT,
+        }
+    }
+}
+
+impl Schema {
+    #[inline]
+    fn message(&self, id: u32) -> &Message {
+        &self.messages[id as usize]
+    }
+
+    #[inline]
+    pub fn record(&self, message: u32) -> &Record {
+        &self.message(message).record
+    }
+
+    pub fn container(&self, message: u32, field: u16) -> Container<'_> {
+        if self.message(message).fields[usize::from(field)].label == Label::Map {
+            Container::Map
+        } else {
+            Container::Array
+        }
+    }
+
+    pub fn counterpart(&self, written: &str) -> Option<&Record> {
+        self.messages.iter().map(|message| &message.record).find(|record| record.name == written)
+    }
+
+    /// The file's own messages, each with the positions that lead to it.
+    fn declared(&self) -> Vec<(u32, Vec<u32>)> {
+        let mut found: Vec<_> = self.top_level.iter().zip(0..).map(|(id, at)| (*id, vec![at])).collect();
+        let mut next = 0;
+        while let Some((id, path)) = found.get(next).cloned() {
+            found.extend(self.message(id).inner.iter().zip(0..).map(|(id, at)| (*id, [&path[..], &[at]].concat())));
+            next += 1;
+        }
+        found
+    }
+
+    /// The message of this name, whole or without its package, or else the first.
+    pub fn find(&self, name: Option<&str>) -> Result<(u32, Vec<u32>), Fault> {
+        let found = self.declared().into_iter().find(|(id, _)| name.is_none_or(|name| self.record(*id).is_named(name)));
+        found.ok_or_else(|| {
+            Fault::new(name.map_or("has no message".to_owned(), |name| format!("has no message `{name}`")))
+        })
+    }
+
+    pub fn shape(&self, message: u32) -> Result<Shape, Fault> {
+        self.row(message, &mut Walk::default())
+    }
+
+    fn row(&self, id: u32, walk: &mut Walk) -> Result<Shape, Fault> {
+        let Message { record, fields, .. } = self.message(id);
+        walk.row(id as usize, record, |walk, at| {
+            let field = &fields[at];
+            let unique = std::ptr::from_ref(field) as usize;
+            match (field.label, field.kind) {
+                (Label::Map, Kind::Message(entry)) if let [key, value] = &self.message(entry).fields[..] => walk
+                    .enter(unique, |walk| {
+                        Ok(Shape::Map(self.single(key, walk)?.into(), self.single(value, walk)?.into()))
+                    }),
+                (Label::Repeated, _) => walk.enter(unique, |walk| Ok(Shape::Array(self.single(field, walk)?.into()))),
+                _ => self.single(field, walk),
+            }
+        })
+    }
+
+    fn single(&self, field: &Field, walk: &mut Walk) -> Result<Shape, Fault> {
+        Ok(match field.kind {
+            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => Shape::Int,
+            Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 | Kind::Uint32 | Kind::Fixed32 => Shape::BigInt,
+            Kind::Uint64 | Kind::Fixed64 => Shape::decimal(20, 0),
+            Kind::Bool => Shape::Boolean,
+            Kind::Float => Shape::Float,
+            Kind::Double => Shape::Double,
+            Kind::String | Kind::Bytes | Kind::Enum(_) => Shape::String,
+            Kind::Message(id) => match self.message(id).meaning {
+                Meaning::Plain => self.row(id, walk)?,
+                Meaning::Wrapper => self.single(&self.message(id).fields[0], walk)?,
+                Meaning::Timestamp => Shape::Timestamp { digits: 9 },
+                Meaning::Date => Shape::Date,
+                Meaning::TimeOfDay => Shape::Time,
+                Meaning::Decimal => field.digits.map_or(Shape::ANY_DECIMAL, |(all, scale)| Shape::decimal(all, scale)),
+            },
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! The schema registry's gateways: Confluent's REST API, and the calls that our own client makes.
+
+pub(crate) mod calls;
+mod http;
+mod routes;
+
+pub(crate) use http::answer;

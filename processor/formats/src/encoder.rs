@@ -1,0 +1,135 @@
+//! Rows and keys, from the JSON and the text that Logmill makes of them, to the format of their table.
+
+use logmill_proto::limits::MAX_PART_BYTES;
+use logmill_proto::registry::Registry;
+use logmill_schemas::{Schemas, Shape, Writer};
+use logmill_text::json::{self, Kind, Member, Token};
+
+use crate::{Column, ColumnType, Conventions, Format, KeyWriter, Layout, csv};
+
+pub struct Encoder {
+    value: Part,
+    key: Option<Part>,
+    key_names: Vec<String>,
+    /// The key has one column, whose text is not a string's in JSON.
+    key_is_bare: bool,
+    key_fields: Vec<String>,
+    only_in_key: Vec<String>,
+    conventions: Conventions,
+}
+
+enum Part {
+    Json,
+    Csv(u8, Vec<String>),
+    /// Its schema may be of a lone value, and not of a record.
+    Framed {
+        writer: Writer,
+        is_record: bool,
+    },
+}
+
+impl Part {
+    fn new(format: &Format, conventions: Conventions, registry: &Registry) -> Result<Self, String> {
+        Ok(match format {
+            Format::Json => Self::Json,
+            Format::Csv { delimiter, fields } => Self::Csv(*delimiter, fields.clone()),
+            Format::Framed(framing) => {
+                let (id, message) = (framing.schema.ok_or("it has no schema")?, framing.message.as_deref());
+                let schema = Schemas::default().get(registry, id)?;
+                let is_record = schema.shape(message).map_or(true, |shape| matches!(shape, Shape::Row(_)));
+                Self::Framed { writer: Writer::new(id, schema, message, conventions)?, is_record }
+            }
+            Format::Debezium { .. } => return Err("change events can only be read".to_owned()),
+        })
+    }
+
+    fn write(&self, object: &[u8], conventions: &Conventions) -> Result<Vec<u8>, String> {
+        let mut bytes = Vec::with_capacity(object.len());
+        match self {
+            Self::Json => bytes.extend_from_slice(object),
+            Self::Csv(delimiter, names) => bytes = csv::write(&members(object)?, *delimiter, names, conventions),
+            Self::Framed { writer, .. } => writer.write(&Token { kind: Kind::Nested, text: object }, &mut bytes)?,
+        }
+        match bytes.len() {
+            ..=MAX_PART_BYTES => Ok(bytes),
+            size => Err(format!("its result has {size} bytes, and the limit is {MAX_PART_BYTES}")),
+        }
+    }
+}
+
+fn members(object: &[u8]) -> Result<Vec<Member<'_>>, String> {
+    json::members(object, true).ok_or_else(|| "it is not an object".to_owned())
+}
+
+/// Those members of an object that are among the names, or else those that are not.
+fn select(object: &[u8], names: &[String], among: bool) -> Result<Vec<u8>, String> {
+    let is_named =
+        |name: &Token<'_>| name.to_str().is_some_and(|name| names.iter().any(|own| json::is_like(own, &name)));
+    let mut selected = Vec::with_capacity(object.len());
+    json::write_members(&mut selected, members(object)?.into_iter().filter(|(name, _)| is_named(name) == among));
+    Ok(selected)
+}
+
+impl Encoder {
+    /// Each of the layout's framings must have its schema.
+    pub fn new(layout: &Layout, key: &[Column], conventions: Conventions, registry: &Registry) -> Result<Self, String> {
+        Ok(Self {
+            value: Part::new(&layout.value, conventions, registry)?,
+            key: layout.key.as_ref().map(|format| Part::new(format, conventions, registry)).transpose()?,
+            key_names: key.iter().map(|column| column.name.clone()).collect(),
+            key_is_bare: matches!(key, [Column { kind, .. }] if kind.is_number() || kind.is_nested() || *kind == ColumnType::Boolean),
+            key_fields: layout.key_fields.iter().map(|column| column.name.clone()).collect(),
+            only_in_key: layout
+                .key_fields
+                .iter()
+                .filter(|it| layout.is_only_in_key(it))
+                .map(|it| it.name.clone())
+                .collect(),
+            conventions,
+        })
+    }
+
+    pub fn value(&self, row: &[u8]) -> Result<Vec<u8>, String> {
+        if self.only_in_key.is_empty() {
+            return self.value.write(row, &self.conventions);
+        }
+        self.value.write(&select(row, &self.only_in_key, false)?, &self.conventions)
+    }
+
+    /// From the key's text if the table has a primary key, and otherwise from the row's `key_fields`.
+    pub fn key(&self, text: Option<&[u8]>, row: Option<&[u8]>) -> Result<Option<Vec<u8>>, String> {
+        let object = match (text, row) {
+            (Some(text), _) if self.key.is_none() => return Ok(Some(text.to_vec())),
+            (Some(text), _) => self.key_object(text),
+            (None, Some(row)) if !self.key_fields.is_empty() => select(row, &self.key_fields, true)?,
+            (None, _) => return Ok(None),
+        };
+        let lone = match members(&object)?[..] {
+            [(_, value)] => Some(value),
+            _ => None,
+        };
+        let key = match (&self.key, lone) {
+            (None, Some(value)) => {
+                Ok(value.to_str().filter(|_| value.kind != Kind::Null).map(|it| it.as_bytes().into()))
+            }
+            (None, None) => Ok(Some(object)),
+            (Some(Part::Framed { writer, is_record: false }), Some(value)) => {
+                let mut bytes = Vec::new();
+                writer.write(&value, &mut bytes).map(|()| Some(bytes)).map_err(String::from)
+            }
+            (Some(part), _) => part.write(&object, &Conventions::default()).map(Some),
+        };
+        key.map_err(|reason| format!("its key: {reason}"))
+    }
+
+    fn key_object(&self, text: &[u8]) -> Vec<u8> {
+        let [name] = &self.key_names[..] else { return text.to_vec() };
+        let bare = if str::from_utf8(text).is_err() {
+            Some(Token::NULL)
+        } else {
+            Token::parse(text).filter(|_| self.key_is_bare)
+        };
+        let Some(value) = bare else { return KeyWriter::as_object(&self.key_names, text) };
+        json::object_of(name, value)
+    }
+}

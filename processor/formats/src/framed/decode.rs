@@ -1,0 +1,194 @@
+//! Avro and Protobuf to Arrow columns. Each record is read by the schema that wrote it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_proto::registry::{Registry, SchemaId, unframe};
+use logmill_schemas::{Container, Datum, Fault, Nested, Origin, Record, Schema, Schemas};
+use logmill_text::json::{Kind, Token};
+
+use super::Lineage;
+use crate::column::ColumnBuilder;
+use crate::json;
+use crate::rows::{Context, Rows};
+use crate::{Column, ColumnType, Decoded, Format, Framing};
+
+/// Past this many, the bindings are found again as they are needed.
+const MAX_BOUND_RECORDS: usize = 1024;
+
+pub(crate) struct Decoder {
+    rows: Rows,
+    framing: Framing,
+    schemas: Schemas,
+    bindings: Bindings,
+}
+
+/// Which of a writer's fields each column takes.
+#[derive(Default)]
+struct Bindings {
+    lineage: Lineage,
+    /// By the addresses of a record and of a list of columns. It holds the record's schema, so neither is used again.
+    starts: BTreeMap<(usize, usize), (usize, Arc<Schema>)>,
+    origins: Vec<Origin>,
+}
+
+struct Converter<'a> {
+    writer: &'a Arc<Schema>,
+    bindings: &'a mut Bindings,
+    context: &'a mut Context,
+}
+
+impl Decoder {
+    pub fn new(rows: Rows, framing: Framing) -> Self {
+        Self { rows, framing, schemas: Schemas::default(), bindings: Bindings::default() }
+    }
+
+    fn writer(&mut self, registry: &Registry, id: SchemaId) -> Result<Arc<Schema>, String> {
+        let schema = self.schemas.get(registry, id)?;
+        if schema.kind() == self.framing.kind {
+            return Ok(schema);
+        }
+        Err(format!("its schema, {id}, is for a table with format = '{}'", Format::name_for(schema.kind())))
+    }
+
+    pub fn decode<'a>(
+        &mut self,
+        records: impl ExactSizeIterator<Item = Option<&'a [u8]>> + Clone,
+        registry: &Registry,
+    ) -> Decoded {
+        let Bindings { lineage, starts, origins } = &mut self.bindings;
+        if lineage.refresh(&self.framing, &mut self.schemas, registry) || starts.len() > MAX_BOUND_RECORDS {
+            (*starts, *origins) = Default::default();
+        }
+        let (mut writers, mut last) = (BTreeMap::new(), None);
+        for (id, _) in records.clone().filter_map(|record| unframe(record?)) {
+            if last.replace(id) != Some(id) {
+                writers.entry(id).or_insert_with(|| self.writer(registry, id));
+            }
+        }
+
+        let (columns, bindings, mut values) = (&self.rows.columns, &mut self.bindings, Vec::new());
+        let message = self.framing.message.as_deref();
+        self.rows.build(records, |record, builders, context| {
+            let (id, body) = unframe(record).ok_or_else(|| unframed(record))?;
+            let writer = writers[&id].as_ref().map_err(String::clone)?;
+            match writer.read(body).map_err(Fault::from)? {
+                Datum::Nested(nested) if let Container::Record(record) = nested.container() => {
+                    if let Some(own) = message.filter(|own| !record.is_named(own)) {
+                        return Err(format!("it is a message `{}`, and the table's `message` is `{own}`", record.name));
+                    }
+                    nested.fields(&mut values).map_err(Fault::from)?;
+                    Ok(Converter { writer, bindings, context }.row(record, &values, columns, builders)?)
+                }
+                _ => Err(format!("its schema, {id}, is not of a record with fields")),
+            }
+        })
+    }
+}
+
+#[cold]
+fn unframed(record: &[u8]) -> String {
+    let hint = if record.trim_ascii_start().starts_with(b"{") { ": it looks like format = 'json'" } else { "" };
+    format!("it does not begin with a zero byte and the id of a schema{hint}")
+}
+
+impl Converter<'_> {
+    #[inline]
+    fn bind(&mut self, record: &Record, columns: &[Column]) -> usize {
+        let Bindings { lineage, starts, origins } = &mut *self.bindings;
+        let bound =
+            starts.entry((std::ptr::from_ref(record) as usize, columns.as_ptr() as usize)).or_insert_with(|| {
+                let start = origins.len();
+                origins.extend(lineage.origins(record, columns.iter().map(|column| column.name.as_str())));
+                (start, self.writer.clone())
+            });
+        bound.0
+    }
+
+    #[inline]
+    fn row(
+        &mut self,
+        record: &Record,
+        values: &[Datum<'_>],
+        columns: &[Column],
+        builders: &mut [ColumnBuilder],
+    ) -> Result<(), Fault> {
+        let start = self.bind(record, columns);
+        for ((column, builder), at) in columns.iter().zip(builders).zip(start..) {
+            let converted = match &self.bindings.origins[at] {
+                &Origin::Field(field) => self.value(&values[field], column.required, builder),
+                &Origin::Recast(field) => match &values[field] {
+                    Datum::Nested(nested) if builder.kind().is_nested() => self.nested(nested, Datum::recast, builder),
+                    datum => self.value(&datum.recast(), column.required, builder),
+                },
+                Origin::Default(text) => {
+                    self.context.count_text(text).map_err(|fault| fault.in_field(&column.name))?;
+                    json::convert(&Token::parse(text).unwrap_or(Token::NULL), column.required, builder, self.context)
+                }
+                Origin::Absent => self.value(&Datum::Null, column.required, builder),
+            };
+            converted.map_err(|fault| fault.in_field(&column.name))?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn value(&mut self, datum: &Datum<'_>, required: bool, builder: &mut ColumnBuilder) -> Result<(), Fault> {
+        match datum {
+            Datum::Null if required => return Err(Fault::missing()),
+            Datum::Null => builder.push_null(),
+            &Datum::Text(text) => {
+                self.context.count_text(text)?;
+                json::convert(&Token { kind: Kind::String, text }, required, builder, self.context)?;
+            }
+            Datum::Nested(nested) if builder.kind().is_nested() => self.nested(nested, |item| item, builder)?,
+            _ if builder.push_binary(datum) => {}
+            _ => self.by_text(datum, builder)?,
+        }
+        Ok(())
+    }
+
+    /// So a value of another type than its column's is taken, or refused, as it would be in JSON.
+    #[inline(never)]
+    fn by_text(&mut self, datum: &Datum<'_>, builder: &mut ColumnBuilder) -> Result<(), Fault> {
+        let mut text = Vec::new();
+        datum.write_text(&mut text)?;
+        self.context.count_text(&text)?;
+        let token =
+            Token { kind: if matches!(datum, Datum::Nested(_)) { Kind::Nested } else { Kind::Plain }, text: &text };
+        // Their base64 may happen to be all digits.
+        if matches!(datum, Datum::Bytes(_)) && *builder.kind() != ColumnType::String {
+            return Err(Fault::of(&token, format!("is bytes with no logical type, and not {}", builder.kind())));
+        }
+        json::convert(&token, false, builder, self.context)
+    }
+
+    #[inline(never)]
+    fn nested<'a>(
+        &mut self,
+        nested: &Nested<'a>,
+        read_item: impl Fn(Datum<'a>) -> Datum<'a>,
+        builder: &mut ColumnBuilder,
+    ) -> Result<(), Fault> {
+        match (builder.kind(), nested.container()) {
+            (ColumnType::Row(_), Container::Record(record)) => {
+                let mut values = Vec::with_capacity(record.fields.len());
+                nested.fields(&mut values)?;
+                builder.push_nested(|kind, parts| match kind {
+                    ColumnType::Row(fields) => self.row(record, &values, fields, parts),
+                    _ => Ok(()),
+                })
+            }
+            (ColumnType::Array(_), Container::Array) | (ColumnType::Map(..), Container::Map) => {
+                builder.push_nested(|_, parts| {
+                    nested.items(|key, value| {
+                        self.context.count_item(parts)?;
+                        let mut each = [(read_item(value), false), (key, true)].into_iter().zip(parts.iter_mut().rev());
+                        each.try_for_each(|((datum, required), part)| self.value(&datum, required, part))
+                    })
+                })
+            }
+            _ => self.by_text(&Datum::Nested(*nested), builder),
+        }
+    }
+}

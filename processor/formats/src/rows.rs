@@ -1,0 +1,95 @@
+//! Builds a batch of rows, a record at a time, in any format.
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+use logmill_schemas::Fault;
+
+use crate::column::ColumnBuilder;
+use crate::{Column, Conventions};
+
+/// A field that a nested value leaves out still takes room in its column, so a small record could fill any memory.
+const VALUES_PER_BYTE: usize = 64;
+const SPARE_VALUES: usize = 4096;
+const MAX_VALUES: usize = 1 << 24;
+
+/// Likewise, a binary record gets text from its schema: names, symbols and defaults.
+const TEXT_PER_BYTE: usize = 64;
+const SPARE_TEXT_BYTES: usize = 16 << 10;
+
+pub struct Decoded {
+    /// One row for each record. That of a record which was absent, refused or a delete is all NULL.
+    pub rows: RecordBatch,
+    /// The row and the reason, in order.
+    pub refused: Vec<(usize, String)>,
+    /// The change events that delete a row, in order.
+    pub deletes: Vec<usize>,
+}
+
+/// What converting the values of one record needs.
+pub(crate) struct Context {
+    pub conventions: Conventions,
+    pub scratch: Vec<u8>,
+    values_left: usize,
+    text_left: usize,
+}
+
+impl Context {
+    #[inline]
+    pub fn count_text(&mut self, text: &[u8]) -> Result<(), Fault> {
+        let left = self.text_left.checked_sub(text.len());
+        self.text_left = left.ok_or_else(|| Fault::new("makes far more text than its record has bytes"))?;
+        Ok(())
+    }
+
+    /// Accounts for one more item of an array or a map.
+    pub fn count_item(&mut self, parts: &[ColumnBuilder]) -> Result<(), Fault> {
+        let left = self.values_left.checked_sub(parts.iter().map(ColumnBuilder::width).sum());
+        self.values_left = left.ok_or_else(|| Fault::new("makes far more values than its record has bytes"))?;
+        Ok(())
+    }
+}
+
+pub(crate) struct Rows {
+    pub columns: Vec<Column>,
+    pub conventions: Conventions,
+    schema: SchemaRef,
+}
+
+impl Rows {
+    pub fn new(columns: Vec<Column>, conventions: Conventions) -> Self {
+        Self { schema: Column::schema(&columns), columns, conventions }
+    }
+
+    /// `read` adds one value to each column, or says why it cannot.
+    #[inline]
+    pub fn build<'a>(
+        &self,
+        records: impl ExactSizeIterator<Item = Option<&'a [u8]>>,
+        mut read: impl FnMut(&'a [u8], &mut [ColumnBuilder], &mut Context) -> Result<(), String>,
+    ) -> Decoded {
+        let (row_count, mut refused) = (records.len(), Vec::new());
+        let mut builders: Vec<_> =
+            self.columns.iter().map(|column| ColumnBuilder::new(&column.kind, row_count)).collect();
+        let mut context = Context { conventions: self.conventions, scratch: Vec::new(), values_left: 0, text_left: 0 };
+        for (row, record) in records.enumerate() {
+            let Some(record) = record else {
+                builders.iter_mut().for_each(ColumnBuilder::push_null);
+                continue;
+            };
+            context.values_left = (record.len() * VALUES_PER_BYTE + SPARE_VALUES).min(MAX_VALUES);
+            context.text_left = record.len() * TEXT_PER_BYTE + SPARE_TEXT_BYTES;
+            if let Err(reason) = read(record, &mut builders, &mut context) {
+                for builder in &mut builders {
+                    builder.truncate(row);
+                    builder.push_null();
+                }
+                refused.push((row, reason));
+            }
+        }
+        let arrays = builders.into_iter().map(ColumnBuilder::finish).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(row_count));
+        let rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options);
+        let rows = rows.expect("each builder has its column's type, and one value for each record");
+        Decoded { rows, refused, deletes: Vec::new() }
+    }
+}

@@ -1,0 +1,68 @@
+//! One row of CSV, as RFC 4180 has it. An empty field is NULL, unless it is quoted.
+
+use std::borrow::Cow;
+
+pub type Field<'a> = Option<Cow<'a, [u8]>>;
+
+/// The text after an opening quote, and what follows the closing one.
+fn quoted(mut rest: &[u8]) -> Option<(Cow<'_, [u8]>, &[u8])> {
+    let mut before = Vec::new();
+    loop {
+        let quote = rest.iter().position(|byte| *byte == b'"')?;
+        if rest.get(quote + 1) != Some(&b'"') {
+            let text = if before.is_empty() { rest[..quote].into() } else { [&before, &rest[..quote]].concat().into() };
+            return Some((text, &rest[quote + 1..]));
+        }
+        before.extend_from_slice(&rest[..=quote]);
+        rest = &rest[quote + 2..];
+    }
+}
+
+/// The row may end with a line break. It stops after one field more than `most`.
+pub fn read_row<'a>(row: &'a [u8], delimiter: u8, most: usize, fields: &mut Vec<Field<'a>>) -> Result<(), String> {
+    let row = row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row);
+    let row = row.strip_suffix(b"\n").unwrap_or(row);
+    let mut rest = row.strip_suffix(b"\r").unwrap_or(row);
+    fields.clear();
+    while fields.len() <= most {
+        let number = fields.len() + 1;
+        let (field, after) = match rest.strip_prefix(b"\"") {
+            Some(inside) => {
+                let closed = quoted(inside).ok_or_else(|| format!("field {number} has a quote that is not closed"))?;
+                (Some(closed.0), closed.1)
+            }
+            None => {
+                let end = rest.iter().position(|byte| *byte == delimiter || *byte == b'\n').unwrap_or(rest.len());
+                ((end > 0).then(|| rest[..end].into()), &rest[end..])
+            }
+        };
+        fields.push(field);
+        rest = match after {
+            [] => break,
+            [next, rest @ ..] if *next == delimiter => rest,
+            [b'\n' | b'\r', ..] => return Err("it has several lines, and a record holds one row".to_owned()),
+            _ => return Err(format!("field {number} goes on after its closing quote")),
+        };
+    }
+    Ok(())
+}
+
+/// Appends a field that is not NULL.
+pub fn write_field(out: &mut Vec<u8>, text: &[u8], delimiter: u8) {
+    let is_special = |byte: &u8| *byte == delimiter || b"\"\r\n".contains(byte);
+    if !text.is_empty() && !text.iter().any(is_special) && !text.starts_with("\u{feff}".as_bytes()) {
+        return out.extend_from_slice(text);
+    }
+    out.push(b'"');
+    out.extend(text.iter().flat_map(|byte| std::iter::repeat_n(*byte, 1 + usize::from(*byte == b'"'))));
+    out.push(b'"');
+}
+
+/// One character that cannot be taken for a part of a field, or `tab`.
+pub fn delimiter_named(name: &str) -> Option<u8> {
+    match name.as_bytes() {
+        b"\\t" | b"tab" => Some(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) && !byte.is_ascii_alphanumeric() => Some(*byte),
+        _ => None,
+    }
+}

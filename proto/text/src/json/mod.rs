@@ -1,0 +1,66 @@
+//! JSON as it is written, so that no number loses a digit.
+
+mod scanner;
+
+use self::scanner::is_plain;
+pub use self::scanner::{Kind, MAX_DEPTH, Scanned, Scanner, Token};
+
+/// A name and a value. In an array, the name is [`Token::NULL`].
+pub type Member<'a> = (Token<'a>, Token<'a>);
+
+/// The values of an array, or those of an object with their names. `None` if the text is neither as asked.
+pub fn members(text: &[u8], of_object: bool) -> Option<Vec<Member<'_>>> {
+    let (mut scanner, mut members) = (Scanner::new(text), Vec::new());
+    let [opener, closer] = if of_object { *b"{}" } else { *b"[]" };
+    let mut more = scanner.take(opener).then(|| !scanner.take(closer))?;
+    while more {
+        members.push((if of_object { scanner.name().ok()? } else { Token::NULL }, scanner.value(1).ok()?));
+        more = scanner.has_more(closer).ok()?;
+    }
+    scanner.finish().ok().map(|()| members)
+}
+
+/// Whether two names are the same in some letter case.
+pub fn is_like(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
+}
+
+/// As a column takes it: the last member of exactly this name, or else in another letter case.
+pub fn find<'a>(members: &[Member<'a>], name: &str) -> Option<Token<'a>> {
+    let last = |matches: fn(&str, &str) -> bool| {
+        members.iter().rfind(|(own, _)| own.to_str().is_some_and(|own| matches(&own, name)))
+    };
+    last(|own, name| own == name).or_else(|| last(is_like)).map(|(_, value)| *value)
+}
+
+#[inline]
+pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    if !is_plain(text.as_bytes()) {
+        return serde_json::to_writer(out, text).expect("a Vec takes any write");
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
+/// Appends an object.
+pub fn write_members<'a>(out: &mut Vec<u8>, members: impl IntoIterator<Item = Member<'a>>) {
+    out.push(b'{');
+    for (at, (name, value)) in members.into_iter().enumerate() {
+        out.extend((at > 0).then_some(b','));
+        name.write(out);
+        out.push(b':');
+        value.write(out);
+    }
+    out.push(b'}');
+}
+
+/// An object of one member.
+pub fn object_of(name: &str, value: Token<'_>) -> Vec<u8> {
+    let mut object = vec![b'{'];
+    write_string(&mut object, name);
+    object.push(b':');
+    value.write(&mut object);
+    object.push(b'}');
+    object
+}

@@ -1,0 +1,165 @@
+//! `logmill job retry`. The records and the position after them are committed in one transaction, so each goes once.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use logmill_client::{Client, ConsumerOptions, Error, ErrorKind, NewRecord, Record, Result};
+use logmill_proto::units::counted;
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+
+use crate::failure::Outcome;
+use crate::output::{Output, note};
+use crate::schemas::FetchedSchemas;
+
+const SOURCE_HEADER: &str = "logmill.source";
+const REASON_HEADER: &str = "logmill.reason";
+
+/// It has to cover `--fix` on one batch.
+const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    name: String,
+
+    /// A shell command that reads values, one on each line, and prints one line for each. An empty line drops its record
+    #[arg(long, value_name = "COMMAND")]
+    fix: Option<String>,
+
+    /// Send them to this topic, and not to where they came from
+    #[arg(long, value_name = "TOPIC")]
+    to: Option<String>,
+
+    /// Send them even though another job reads that topic, and may have taken them the first time
+    #[arg(long)]
+    force: bool,
+}
+
+/// The topic and the partition. A result row that could not be computed has none.
+fn source<'a>(record: &Record<'a>) -> Option<(&'a str, u32)> {
+    let (_, place) = record.headers().find(|(name, _)| *name == SOURCE_HEADER)?;
+    let mut parts = str::from_utf8(place?).ok()?.split('/');
+    Some((parts.next()?, parts.next()?.parse().ok()?))
+}
+
+/// A value that names its schema is shown as JSON, and what comes back is encoded with that schema.
+async fn fix(command: &str, values: &[&[u8]], schemas: &mut FetchedSchemas<'_>) -> Result<Vec<Vec<u8>>> {
+    let mut decoded = Vec::new();
+    for value in values {
+        decoded.push(schemas.json(Some(value)).await?.and_then(Result::ok));
+    }
+    let shown: Vec<_> = values.iter().zip(&decoded).map(|(value, json)| json.as_deref().unwrap_or(value)).collect();
+    let mut fixed = filter(command, &shown).await?;
+    for ((line, value), json) in fixed.iter_mut().zip(values).zip(&decoded) {
+        match json {
+            Some(json) if json == line => *line = value.to_vec(),
+            Some(_) if !line.is_empty() => {
+                *line = schemas
+                    .encode_like(value, line)
+                    .map_err(|reason| Error::invalid(format!("a line of --fix does not fit its schema: {reason}")))?;
+            }
+            _ => {}
+        }
+    }
+    Ok(fixed)
+}
+
+async fn filter(command: &str, values: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+    if values.iter().any(|value| value.contains(&b'\n')) {
+        return Err(Error::invalid("a value has a line break, so --fix cannot be given it on a line")
+            .with_help("correct what `logmill consume --meta` prints, and give that to `logmill produce --meta`"));
+    }
+    let failed = |cause: &dyn std::fmt::Display| Error::invalid(format!("the command of --fix has failed: {cause}"));
+    let mut shell = tokio::process::Command::new("sh");
+    let mut child =
+        shell.args(["-c", command]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(|it| failed(&it))?;
+    let (stdin, input) =
+        (child.stdin.take(), values.iter().flat_map(|value| [value, &b"\n"[..]]).collect::<Vec<_>>().concat());
+    // A command that does not read it all is judged by its status and its lines.
+    let feed = async move { stdin?.write_all(&input).await.ok() };
+    let printed = tokio::join!(feed, child.wait_with_output()).1.map_err(|cause| failed(&cause))?;
+    let lines = printed.stdout.split_inclusive(|byte| *byte == b'\n');
+    let lines: Vec<_> = lines.map(|line| line.strip_suffix(b"\n").unwrap_or(line).to_vec()).collect();
+    match printed.status.success() {
+        false => Err(failed(&printed.status)),
+        true if lines.len() == values.len() => Ok(lines),
+        true => Err(failed(&format!(
+            "it printed {} for {}, and must print one for each, as `jq -c` does",
+            counted(lines.len() as u64, "line"),
+            counted(values.len() as u64, "record")
+        ))),
+    }
+}
+
+async fn require_no_other_reader(client: &Client, job: &str, topic: &str) -> Result<()> {
+    let jobs = client.jobs().await?;
+    let Some(other) =
+        jobs.iter().find(|other| other.name != job && other.input_topics.iter().any(|input| input == topic))
+    else {
+        return Ok(());
+    };
+    Err(Error::new(
+        ErrorKind::Conflict,
+        format!("job `{}` reads `{topic}` too, and could count those records twice", other.name),
+    )
+    .with_help("add --force if it has rejected them too, and retry only one of the jobs"))
+}
+
+pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
+    let job = client.job(&args.name).await?;
+    if job.status == "finished" && args.to.is_none() {
+        return Err(Error::invalid(format!("job `{}` has finished, and reads no more", job.name))
+            .with_help("send its rejected records to another topic with --to")
+            .into());
+    }
+    let (rejected, id) = (format!("{}.rejected", job.name), format!("logmill.retry.{}", job.name));
+    // This ends the transaction of an earlier run that was cut short.
+    let mut producer = client.transactional_producer(&id, TRANSACTION_TIMEOUT).await?;
+    let mut consumer = client.group_consumer(&id, &[&rejected], ConsumerOptions::default()).await?;
+    let (mut sent, mut dropped, mut checked) = (0, 0, Vec::new());
+    let mut schemas = FetchedSchemas::new(client);
+    let sending = async {
+        while let Some(fetched) = consumer.next().await? {
+            let records: Vec<_> = fetched.records().filter_map(|record| Some((source(&record)?, record))).collect();
+            let values: Vec<_> = records.iter().filter_map(|(_, record)| record.value()).collect();
+            let fixed = match args.fix.as_ref().filter(|_| !values.is_empty()) {
+                Some(command) => fix(command, &values, &mut schemas).await?,
+                None => Vec::new(),
+            };
+            let (mut fixed, mut count) = (fixed.iter(), 0);
+            for ((topic, partition), record) in &records {
+                if args.to.is_none() && !args.force && !checked.iter().any(|known| known == topic) {
+                    require_no_other_reader(client, &job.name, topic).await?;
+                    checked.push((*topic).to_owned());
+                }
+                let value = record.value().map(|value| fixed.next().map_or(value, Vec::as_slice));
+                if args.fix.is_some() && value == Some(b"") {
+                    continue;
+                }
+                let new = value.map_or_else(NewRecord::tombstone, NewRecord::new).timestamp(record.timestamp());
+                let new = record.key().into_iter().fold(new, NewRecord::key);
+                let own = record.headers().filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER].contains(name));
+                let new = own.fold(new, |new, (name, value)| new.header(name, value));
+                match &args.to {
+                    Some(other) => producer.send(other, new).await?,
+                    None => producer.send(topic, new.partition(*partition)).await?,
+                }
+                count += 1;
+            }
+            producer.commit_with(&mut consumer).await?;
+            (sent, dropped) = (sent + count, dropped + records.len() as u64 - count);
+        }
+        Ok::<_, Error>(())
+    };
+    if let Err(error) = sending.await {
+        if !error.is_retriable() {
+            let _ = (producer.abort().await, consumer.leave().await);
+        }
+        return Err(error.context(format!("after {} had been sent", counted(sent, "record"))).into());
+    }
+    consumer.leave().await?;
+    output.result(&json!({ "job": job.name, "sent": sent, "dropped": dropped }), || {
+        note(format_args!("sent {} of `{rejected}` again, and dropped {dropped}", counted(sent, "record")));
+        Ok(())
+    })
+}

@@ -1,0 +1,138 @@
+//! Finds the header of a CSV file, below any title, and the character that separates its fields.
+
+use std::io::{BufRead, Read};
+
+use logmill_client::Result;
+use logmill_text::csv::read_row;
+
+use super::{Options, READ_BYTES, at_line, check_size, unreadable};
+use crate::output::note;
+
+/// The most lines with text in them that a title can have.
+const MAX_TITLE_LINES: usize = 10;
+
+pub(super) struct Header {
+    pub line: u64,
+    pub delimiter: u8,
+    /// What has been read, from the header on.
+    pub text: Vec<u8>,
+}
+
+/// The lines that have been read.
+struct Lines<'a, R> {
+    source: &'a mut R,
+    text: Vec<u8>,
+    /// Of those that are not blank: the number, and where it starts and ends.
+    filled: Vec<(u64, usize, usize)>,
+    count: u64,
+}
+
+impl<R: BufRead> Lines<'_, R> {
+    /// Returns whether there was one.
+    fn read_line(&mut self) -> Result<bool> {
+        let start = self.text.len();
+        let read = self.source.take(READ_BYTES as u64).read_until(b'\n', &mut self.text);
+        self.count += 1;
+        check_size(self.count, self.text.len())?;
+        if self.text[start..].iter().any(|byte| !b" \t\r\n,;|".contains(byte)) {
+            self.filled.push((self.count, start, self.text.len()));
+        }
+        Ok(read.map_err(|cause| unreadable(self.count, cause))? > 0)
+    }
+
+    /// The line at this position among those that are not blank.
+    fn get(&mut self, at: usize) -> Result<Option<Vec<u8>>> {
+        while self.filled.len() <= at && self.read_line()? {}
+        Ok(self.filled.get(at).map(|(_, start, end)| self.text[*start..*end].to_vec()))
+    }
+}
+
+/// How often a line has a delimiter outside quotes: in all, and with no space after it.
+fn count(line: &[u8], delimiter: u8) -> (usize, usize) {
+    let line = line.split(|byte| *byte == b'\r').next().unwrap_or_default();
+    let unquoted = line.split(|byte| *byte == b'"').step_by(2);
+    let following = unquoted.flat_map(|part| part.split(move |byte| *byte == delimiter).skip(1));
+    following.fold((0, 0), |(all, tight), after| (all + 1, tight + usize::from(!after.starts_with(b" "))))
+}
+
+/// The one that a line has most of. With a space after it, it is more likely a part of a name. A comma wins a tie.
+fn find_delimiter(line: &[u8]) -> u8 {
+    let rank = |delimiter: &u8| {
+        let (all, tight) = count(line, *delimiter);
+        (tight, all)
+    };
+    b"|;\t,".iter().copied().max_by_key(rank).unwrap_or(b',')
+}
+
+/// The text of each field. `None` if a quoted one goes on in the next line.
+fn fields(line: &[u8], delimiter: u8) -> Option<Vec<Vec<u8>>> {
+    let mut fields = Vec::new();
+    read_row(line, delimiter, usize::MAX, &mut fields).ok()?;
+    Some(fields.into_iter().map(|field| field.unwrap_or_default().trim_ascii().to_vec()).collect())
+}
+
+fn count_filled(fields: &[Vec<u8>]) -> usize {
+    fields.iter().filter(|field| !field.is_empty()).count()
+}
+
+/// The position of the header among the lines that are not blank. It is the first, unless a later one has names for
+/// at least twice as many columns as any before it has text in, or for more and a blank line above it.
+fn find(lines: &mut Lines<'_, impl BufRead>, first: usize, delimiter: Option<u8>) -> Result<usize> {
+    // The most fields that a line has filled, and the delimiter and width of the last if it has filled all of several.
+    let (mut widest, mut last_full, mut is_after_prose) = (1, None, false);
+    for at in first..=first + MAX_TITLE_LINES {
+        let Some(line) = lines.get(at)? else { break };
+        // Two rows of one width are a header and its first row, so a pipe need send no more.
+        if last_full.is_some_and(|(delimiter, width)| fields(&line, delimiter).is_none_or(|row| row.len() == width)) {
+            break;
+        }
+        let own_delimiter = delimiter.unwrap_or_else(|| find_delimiter(&line));
+        let Some(names) = fields(&line, own_delimiter) else { break };
+        let (width, is_set_apart) =
+            (count_filled(&names), at > first && lines.filled[at - 1].0 + 1 < lines.filled[at].0);
+        let is_name = |name: &&Vec<u8>| name.iter().any(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
+        let is_header = names.iter().filter(is_name).count() * 2 > width;
+        // Such as `Account:,12345`.
+        let is_label = width <= 2 && names[0].ends_with(b":");
+        let is_prose = count(&line, own_delimiter).1 == 0;
+        let is_wider = width >= 2 * widest || width > widest && (is_set_apart || is_after_prose && !is_prose);
+        if at > first && is_header && is_wider && !is_label {
+            return Ok(at);
+        }
+        if !is_label {
+            last_full = (width > 1 && width == names.len()).then_some((own_delimiter, width));
+            (widest, is_after_prose) = (widest.max(width), is_prose);
+        }
+    }
+    Ok(first)
+}
+
+pub(super) fn read(source: &mut impl BufRead, options: Options) -> Result<Header> {
+    let mut lines = Lines { source, text: Vec::new(), filled: Vec::new(), count: 0 };
+    // Excel's way to name the separator.
+    let named = lines.get(0)?.and_then(|line| match line.trim_ascii_start().strip_prefix(b"sep=")? {
+        [named, rest @ ..] if rest.trim_ascii().is_empty() => Some(*named),
+        _ => None,
+    });
+    let (delimiter, first) = (options.delimiter.or(named), usize::from(named.is_some()));
+    let at = match options.header_line {
+        None => find(&mut lines, first, delimiter)?,
+        Some(wanted) => {
+            while lines.count < wanted && lines.read_line()? {}
+            let missing = || at_line(wanted, "it has no header").with_help("give --header-line a line that has text");
+            lines.filled.iter().position(|(line, ..)| *line == wanted).ok_or_else(missing)?
+        }
+    };
+    let Some(header) = lines.get(at)? else { return Ok(Header { line: 1, delimiter: b',', text: Vec::new() }) };
+    let (line, start, _) = lines.filled[at];
+    if at > first && options.header_line.is_none() {
+        note(format_args!(
+            "line {line} is taken as the header, and what is above it as a title. --header-line names another"
+        ));
+    }
+    Ok(Header {
+        line,
+        delimiter: delimiter.unwrap_or_else(|| find_delimiter(&header)),
+        text: lines.text.split_off(start),
+    })
+}
