@@ -2,6 +2,7 @@
 //!
 //! A state key is the operator's id, a space, the key's hash, and the key. Only pages that changed are logged, once a step.
 
+mod evicted;
 mod group;
 mod page;
 mod pages;
@@ -16,6 +17,7 @@ use logmill_proto::Result;
 use logmill_proto::time::Millis;
 use logmill_runtime::State;
 
+use self::evicted::Evicted;
 pub(super) use self::group::Group;
 use self::pages::Pages;
 pub(super) use self::timers::Timers;
@@ -99,17 +101,22 @@ pub(super) struct Store {
     /// When `young` fills its half of the cache, it replaces `old`. A group that is used moves to `young`.
     young: HashMap<Short, Pages>,
     old: HashMap<Short, Pages>,
-    /// No group is stored that is not in the cache, so a miss needs no read.
-    is_all_cached: bool,
+    evicted: Evicted,
     meter: Meter,
 }
 
 impl Store {
     pub fn open(operator: usize, space: Space, keying: Keying, state: &State) -> Result<Self> {
         let prefix = space.prefix(operator);
-        let is_all_cached = state.scan(&prefix, &space.end(operator), 1)?.is_empty();
+        let is_new = state.scan(&prefix, &space.end(operator), 1)?.is_empty();
         let (young, old, meter) = Default::default();
-        Ok(Self { naming: Naming { prefix, keying }, young, old, is_all_cached, meter })
+        Ok(Self {
+            naming: Naming { prefix, keying },
+            young,
+            old,
+            evicted: if is_new { Evicted::NONE } else { Evicted::Unknown },
+            meter,
+        })
     }
 
     /// The group of a row that begins with its key, and the rest of the row.
@@ -120,7 +127,7 @@ impl Store {
             EntryRef::Vacant(place) => {
                 let pages = match self.old.remove(key) {
                     Some(pages) => pages,
-                    None if self.is_all_cached => Pages::default(),
+                    None if !self.evicted.may_have(key) => Pages::default(),
                     None => state.get(&naming.state_key(key))?.map(|stored| Pages::decode(&stored)).unwrap_or_default(),
                 };
                 self.meter.note_read(pages.memory() + key.len());
@@ -172,7 +179,10 @@ impl Store {
         if self.meter.young_bytes > cache_bytes / 4 {
             self.young.values_mut().filter(|pages| pages.memory() > cache_bytes / 16).for_each(Pages::shed);
             let evicted = std::mem::replace(&mut self.old, std::mem::take(&mut self.young));
-            self.is_all_cached &= evicted.values().all(Pages::is_empty);
+            evicted
+                .iter()
+                .filter(|(_, pages)| !pages.is_empty())
+                .for_each(|(key, _)| self.evicted.add(key, cache_bytes));
             self.meter.young_bytes = 0;
         }
     }

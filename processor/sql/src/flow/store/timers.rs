@@ -8,6 +8,9 @@ use super::{Space, Store};
 use crate::flow::cell::{self, Short};
 use crate::plan::graph::Keying;
 
+/// An empty key that lies in real memory. To compare one that does not makes some processors take a slow path.
+const ONLY_KEY: &[u8] = b"-".split_at(0).0;
+
 /// They are the entries of one group: a time, and then a key.
 pub(in crate::flow) struct Timers {
     pub store: Store,
@@ -17,7 +20,7 @@ pub(in crate::flow) struct Timers {
 impl Timers {
     pub fn open(operator: usize, space: Space, state: &State) -> Result<Self> {
         let mut store = Store::open(operator, space, Keying::default(), state)?;
-        let next = store.group(&[], state)?.0.first(&[])?.map(|(entry, _)| cell::int(entry));
+        let next = store.group(ONLY_KEY, state)?.0.first(&[])?.map(|(entry, _)| cell::int(entry));
         Ok(Self { store, next })
     }
 
@@ -33,7 +36,7 @@ impl Timers {
         self.next = Some(self.next.map_or(time, |next| next.min(time)));
         let mut entry = cell::ints(&[time]);
         entry.extend_from_slice(key);
-        self.store.group(&[], state)?.0.put(&entry, &[])
+        self.store.group(ONLY_KEY, state)?.0.put(&entry, &[])
     }
 
     /// Removes the first timer if it is due at `time`, and returns its key.
@@ -43,7 +46,7 @@ impl Timers {
         }
         let mut key = None;
         self.next = None;
-        self.store.group(&[], state)?.0.drain(&[], |entry, _| {
+        self.store.group(ONLY_KEY, state)?.0.drain(&[], |entry, _| {
             match key {
                 None => key = Some(Short::from_slice(cell::split(entry, 1).1)),
                 Some(_) => self.next = Some(cell::int(entry)),
