@@ -89,6 +89,41 @@ fn complete_formats(node: &Process) -> Vec<String> {
     (0..FORMATS.len()).map(rows).chain([node.run(&["schema", "list"])]).collect()
 }
 
+/// Version 4 also added changes to jobs. The savepoints lie in the data directory, so that they are kept with it.
+fn change_and_save(node: &Process) {
+    let query = "SELECT k, count(*) AS n FROM events GROUP BY k";
+    let distinct = query.replace("count(*)", "count(DISTINCT at)");
+    node.run(&[
+        "sql",
+        &format!("CREATE MATERIALIZED VIEW changed AS {query}; CREATE MATERIALIZED VIEW next AS {distinct}"),
+    ]);
+    node.run(&["job", "rescale", "next", "--parallelism", "3"]);
+    node.run(&["sql", "ALTER MATERIALIZED VIEW changed SWAP WITH next; ALTER TABLE latest ADD COLUMN spare INT"]);
+    let wider = distinct.replace("AS n", "AS n, max(at) AS last");
+    node.run(&["sql", &format!("CREATE OR REPLACE MATERIALIZED VIEW changed AS {wider}")]);
+    saved_views()
+        .for_each(|view| drop(node.run(&["job", "savepoint", view, "--to", &format!("data/savepoints/{view}")])));
+}
+
+fn saved_views() -> impl Iterator<Item = &'static str> {
+    ["changed", "hops", "totals", "large"].into_iter().chain(GRAPHS.map(|(name, _)| name))
+}
+
+fn complete_changes(node: &Process) -> Vec<String> {
+    let rows = |view: &str| {
+        node.run(&["job", "finish", view]);
+        sorted(node.run(&["sql", &format!("SELECT * FROM {view}"), "--output", "json"]).lines().map(str::to_owned))
+    };
+    for view in saved_views() {
+        let copy = format!("{view}_again");
+        node.run(&["job", "restore", &copy, "--from", &format!("data/savepoints/{view}"), "--parallelism", "3"]);
+        assert_eq!(rows(&copy), rows(view), "{view}");
+    }
+    let history = node.objects(&["job", "history", "changed"]);
+    assert_eq!(history.len(), 4);
+    rows("changed")
+}
+
 fn feed(node: &Process, part: u32) {
     let event = |id: u32| {
         let at = 1_700_000_000 + 7 * id - if id % 19 == 18 { 400 } else { 0 };
@@ -167,6 +202,7 @@ async fn what_each_release_stored_opens_whole() {
     create_formats(&node);
     feed(&node, 0);
     feed_version_2(&node, 0).await;
+    change_and_save(&node);
     assert!(node.terminate().success());
     node.resume();
     feed(&node, 1);
@@ -180,6 +216,7 @@ async fn what_each_release_stored_opens_whole() {
     assert!(expected_of_graphs.iter().all(|lines| !lines.is_empty()), "{expected_of_graphs:?}");
     let expected_of_formats = complete_formats(&node);
     assert!(expected_of_formats[..4].iter().all(|rows| rows.contains("paid") && *rows == expected_of_formats[0]));
+    let expected_of_changes = complete_changes(&node);
     check_version_2(&node).await;
     assert!(expected.iter().all(|lines| !lines.is_empty()), "{expected:?}");
 
@@ -198,6 +235,7 @@ async fn what_each_release_stored_opens_whole() {
         }
         if !["v1", "v2", "v3"].iter().any(|older| release.ends_with(older)) {
             assert_eq!(complete_formats(&node), expected_of_formats, "{}", release.display());
+            assert_eq!(complete_changes(&node), expected_of_changes, "{}", release.display());
         }
         // An earlier release must refuse it from now on.
         assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 4);

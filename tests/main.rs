@@ -1,6 +1,7 @@
 //! Whole-system tests: a node on a simulated disk, and real processes. They are one binary, since each would link all
 //! of DataFusion.
 
+mod changes;
 mod cli;
 mod client;
 mod client_groups;
@@ -18,6 +19,7 @@ mod kafka;
 mod manual;
 mod schemas;
 mod stories;
+mod story_files;
 mod support;
 mod upkeep;
 mod wire;

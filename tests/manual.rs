@@ -1,6 +1,7 @@
 //! Runs the examples of a page in order. A block of JSON is the rows of the view that was created last.
 
 use logmill_proto::statements::split;
+use logmill_story::Story;
 
 use crate::support::{Setup, Simulated, sorted};
 
@@ -12,6 +13,20 @@ async fn the_sql_page_is_right() {
 #[tokio::test]
 async fn the_page_of_formats_is_right() {
     check(include_str!("../docs/formats.md")).await;
+}
+
+#[tokio::test]
+async fn the_page_on_changing_a_job_is_right() {
+    check(include_str!("../docs/changing.md")).await;
+}
+
+#[tokio::test]
+async fn the_example_of_a_test_passes() {
+    let example =
+        include_str!("../docs/testing.md").split("```text\n").nth(1).and_then(|rest| rest.split("```").next());
+    let story = Story::parse(example.unwrap(), |_| unreachable!()).unwrap();
+    let differences = story.tell(Setup::for_users(), false).await.unwrap();
+    assert!(differences.is_empty(), "{differences:?}");
 }
 
 async fn check(page: &str) {
@@ -36,6 +51,7 @@ async fn check(page: &str) {
                 );
                 compared += 1;
             }
+            ("sh", _) => {}
             (other, _) => panic!("a block of `{other}` would not be checked"),
         }
     }

@@ -9,7 +9,7 @@ use logmill_proto::admin::{self as wire, ChangeRequest, Empty, NameRequest};
 use logmill_proto::wire::from_status;
 use logmill_proto::{Error, ErrorKind, Result};
 use tonic::transport::Channel;
-use tonic::{Response, Status};
+use tonic::{Response, Status, Streaming};
 
 use crate::patience::Patience;
 use crate::{Client, JobInfo, info};
@@ -47,6 +47,11 @@ impl Client {
                 Err(error) => self.after_failure(&mut patience, error).await?,
             }
         }
+    }
+
+    /// Messages come on a timer, so silence is judged by itself, apart from the progress that they report.
+    pub(crate) async fn next_message<T>(&self, stream: &mut Streaming<T>) -> Result<Option<T>> {
+        self.patience().within(async { stream.message().await.map_err(from_status) }).await
     }
 
     /// Every job and view, in order of name.
@@ -105,17 +110,16 @@ impl Client {
                 let start = async { self.servers.admin().await?.wait_job(request).await.map_err(from_status) };
                 let (mut reports, mut settled) = (patience.within(start).await?.into_inner(), Vec::new());
                 let mut had_quorum_at = Instant::now();
-                // Reports come on a timer, so silence is judged by itself, apart from the job's own progress.
-                while let Some(report) =
-                    self.patience().within(async { reports.message().await.map_err(from_status) }).await?
-                {
+                while let Some(report) = self.next_message(&mut reports).await? {
                     let job = info::job(report.job.unwrap_or_default());
                     progress(&job);
                     if job.waiting_on.as_deref() != Some("quorum") {
                         had_quorum_at = Instant::now();
                     }
                     let mark = (job.records, job.state_bytes);
-                    if seen.insert(job.name.clone(), mark) != Some(mark) {
+                    if seen.insert(job.name.clone(), mark) != Some(mark)
+                        || job.waiting_on.as_deref() == Some("operation")
+                    {
                         patience.note_progress();
                     } else if (patience.has_run_out() || had_quorum_at.elapsed() > CUT_OFF_AFTER) && !report.job_done {
                         return Err(Error::unavailable(format!("job `{}`: {}", job.name, job.explanation))

@@ -14,13 +14,14 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) servers: Arc<Servers>,
+    pub(crate) author: Arc<str>,
     timeout: Duration,
 }
 
 impl Client {
     /// `servers` is `HOST:PORT` for any of the cluster's nodes, with commas between. Nothing is sent yet.
     pub fn new(servers: &str) -> Result<Self> {
-        Ok(Self { servers: Arc::new(Servers::new(servers)?), timeout: DEFAULT_TIMEOUT })
+        Ok(Self { servers: Arc::new(Servers::new(servers)?), author: user_name().into(), timeout: DEFAULT_TIMEOUT })
     }
 
     /// Sets how long a call may make no progress before it fails. The default is 30 seconds.
@@ -28,7 +29,17 @@ impl Client {
         Self { timeout, ..self }
     }
 
+    /// Sets the name under which a job's history shows this client's changes.
+    /// The default is `LOGMILL_AUTHOR`, or else `USER` or `LOGNAME`.
+    pub fn with_author(self, author: &str) -> Self {
+        Self { author: author.into(), ..self }
+    }
+
     pub(crate) fn patience(&self) -> Patience {
         Patience::new(self.timeout)
     }
+}
+
+fn user_name() -> String {
+    ["LOGMILL_AUTHOR", "USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok()).unwrap_or_default()
 }

@@ -100,7 +100,7 @@ pub struct JobInfo {
     /// In milliseconds since 1970.
     #[serde(serialize_with = "as_rfc_3339")]
     pub watermark: Option<i64>,
-    /// While it runs: `input`, `watermark`, `sink`, `backpressure`, `disk` or `quorum`.
+    /// While it runs: `input`, `watermark`, `sink`, `backpressure`, `disk`, `quorum` or `operation`.
     pub waiting_on: Option<String>,
     /// The `topic/partition` that holds the watermark.
     pub held_back_by: Option<String>,
@@ -127,6 +127,10 @@ pub struct JobInfo {
     /// The busiest task's share over an even one, so 100 if all are alike. It is the greatest for records read, records
     /// written and state.
     pub skew_percent: u32,
+    /// Among how many owners its keys are spread.
+    pub parallelism: u32,
+    /// What the replacement, swap, rescale, savepoint, restore or verification that is under way is doing.
+    pub operation: Option<String>,
 }
 
 /// One task's share of a job.
@@ -161,7 +165,7 @@ pub struct RecordCounts {
     pub errors: u64,
 }
 
-fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> Result<S::Ok, S::Error> {
     time.map(format_time).serialize(serializer)
 }
 
@@ -198,6 +202,8 @@ pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
     JobInfo {
         tasks: info.tasks.into_iter().map(task).collect(),
         skew_percent: info.skew_percent,
+        parallelism: info.parallelism,
+        operation: info.operation,
         name: info.name,
         status: info.status,
         lag: info.lag,

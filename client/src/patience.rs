@@ -20,6 +20,7 @@ pub(crate) struct Patience {
     no_quorum_at: Option<Instant>,
     /// An earlier try may have taken effect, whatever a later one says.
     is_in_doubt: bool,
+    long_try_began: Option<Instant>,
 }
 
 impl Patience {
@@ -32,11 +33,24 @@ impl Patience {
             last_cause: None,
             no_quorum_at: None,
             is_in_doubt: false,
+            long_try_began: None,
         }
     }
 
     pub fn note_progress(&mut self) {
         *self = Self::new(self.timeout);
+    }
+
+    /// For a try whose server says only that it is alive, however long the work takes.
+    pub fn begin_long_try(&mut self) {
+        self.long_try_began = Some(Instant::now());
+    }
+
+    /// A node without a quorum fails a try within seconds, so one that has lasted longer is at work.
+    pub fn note_heartbeat(&mut self) {
+        if let Some(began) = self.long_try_began.filter(|began| began.elapsed() > ROUND_OF_NODES) {
+            *self = Self { long_try_began: Some(began), ..Self::new(self.timeout) };
+        }
     }
 
     /// For time that passed through no fault of the cluster.

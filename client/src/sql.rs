@@ -51,21 +51,37 @@ impl Client {
             let problem = format!("the statement is over {}", format_size(MAX_STATEMENT_BYTES as u64));
             return Err(Error::new(ErrorKind::TooLarge, problem).with_help("load rows with `logmill produce`"));
         }
-        let inserts = statements::split(statement).first().is_some_and(|first| first.starts_with_keyword("INSERT"));
+        let first = statements::split(statement).into_iter().next();
+        let starts_with = |keyword| first.as_ref().is_some_and(|first| first.starts_with_keyword(keyword));
+        let (inserts, may_operate) = (starts_with("INSERT"), starts_with("CREATE") || starts_with("ALTER"));
         if inserts {
             // The node may have restarted since the last call, which must not count as a break during this one.
             self.cluster().await?;
         }
-        let request = SqlRequest { statement: statement.to_owned(), request_id: new_request_id() };
+        let request = SqlRequest {
+            statement: statement.to_owned(),
+            request_id: new_request_id(),
+            author: self.author.to_string(),
+        };
         let mut patience = self.patience();
         loop {
             let attempt = async {
-                let mut replies =
-                    self.servers.admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
-                let first = replies.message().await.map_err(from_status)?;
-                Ok(SqlResult { client: self.clone(), replies, events: first.into_iter().flat_map(events).collect() })
+                let start = async {
+                    let mut replies =
+                        self.servers.admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
+                    Ok((replies.message().await.map_err(from_status)?, replies))
+                };
+                let (mut first, mut replies) = patience.within(start).await?;
+                patience.begin_long_try();
+                // A replacement or a swap sends empty replies until it has ended.
+                while may_operate && first.as_ref().is_some_and(|reply| *reply == SqlReply::default()) {
+                    patience.note_heartbeat();
+                    first = self.next_message(&mut replies).await?;
+                }
+                let events = first.into_iter().flat_map(events).collect();
+                Ok::<_, Error>(SqlResult { client: self.clone(), replies, events })
             };
-            match patience.within(attempt).await {
+            match attempt.await {
                 Ok(result) => return Ok(result),
                 Err(error) if inserts && error.kind() == ErrorKind::UnknownOutcome => {
                     return Err(
@@ -91,8 +107,7 @@ impl SqlResult {
     /// `None` is the end.
     pub async fn next(&mut self) -> Result<Option<SqlEvent>> {
         while self.events.is_empty() {
-            let reply = self.client.patience().within(async { self.replies.message().await.map_err(from_status) });
-            let Some(reply) = reply.await? else { break };
+            let Some(reply) = self.client.next_message(&mut self.replies).await? else { break };
             self.events.extend(events(reply));
         }
         Ok(self.events.pop_front())

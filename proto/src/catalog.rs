@@ -9,9 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_BATCH_BYTES;
 use crate::nodes::{Abilities, Level, Node, NodeChange};
+use crate::operation::{Event, Hold, Operation, OperationChange, Signature};
 use crate::registry::{Edit, Registry};
+use crate::time::Millis;
 use crate::topic_config::{BATCH_BYTES, POLICY, SEGMENT_BYTES};
-use crate::{CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, Result, ShardId, TopicId, units};
+use crate::{
+    CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, RequestId, Result, ShardId, TopicId, units,
+};
 
 /// The catalog at one version.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +28,8 @@ pub struct Catalog {
     pub tables: BTreeMap<String, Arc<Table>>,
     /// By [`fold_case`] of the name.
     pub jobs: BTreeMap<String, Arc<Job>>,
+    /// One that has ended stays for a while, with its outcome.
+    pub operations: BTreeMap<RequestId, Arc<Operation>>,
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
     /// For each shard, the nodes that should hold it. The first should lead it.
     pub replicas: Vec<Vec<NodeId>>,
@@ -55,6 +61,21 @@ impl Catalog {
 
     pub fn job(&self, name: &str) -> Result<&Arc<Job>> {
         self.jobs.get(&fold_case(name)).ok_or_else(|| not_found("job", name, "`logmill job list` shows the jobs"))
+    }
+
+    pub fn operations_under_way(&self) -> impl Iterator<Item = &Arc<Operation>> {
+        self.operations.values().filter(|operation| !operation.has_ended())
+    }
+
+    /// The one under way that involves the job.
+    pub fn operation_on(&self, job: &str) -> Option<&Arc<Operation>> {
+        self.operations_under_way().find(|operation| operation.involves(job))
+    }
+
+    /// One under way that involves a job which reads or writes the topic.
+    pub fn operation_over(&self, topic: &str) -> Option<&Arc<Operation>> {
+        self.operations_under_way().next()?;
+        self.jobs_reading(topic).chain(self.jobs_writing(topic)).find_map(|job| self.operation_on(&job.name))
     }
 
     /// The topic of exactly this name, or else the only one that has it in another letter case.
@@ -150,9 +171,51 @@ pub struct Job {
     pub state: JobState,
     /// The failures that `job resume --skip` has passed, by [`JobFailure::culprit`].
     pub skipped: Vec<String>,
+    /// The shards that hold some of its input and own no key. Their tasks only read.
+    #[serde(default)]
+    pub readers: Vec<ShardId>,
+    /// How many owners it began with, if it has had another number since. A key's output keeps its partition.
+    #[serde(default)]
+    pub lanes: Option<u32>,
+    /// For its engine's [`crate::migration::Router`], if it took over a view that spread its keys in another way.
+    #[serde(default)]
+    pub routing: Option<String>,
+    #[serde(default)]
+    pub hold: Option<Hold>,
+    /// Oldest first.
+    #[serde(default)]
+    pub history: Vec<Event>,
+    /// Set if its output came from several definitions: the greatest watermark that a record gave before the last.
+    #[serde(default)]
+    pub mixed_until: Option<Millis>,
 }
 
 impl Job {
+    pub fn lanes(&self) -> u32 {
+        self.lanes.unwrap_or(self.owners.len() as u32)
+    }
+
+    /// Whether each key's output is on its owner's shard.
+    pub fn writes_at_home(&self, output: &Topic) -> bool {
+        self.lanes() as usize == self.owners.len()
+            && self.routing.is_none()
+            && output.placement.starts_with(&self.owners)
+    }
+
+    pub fn has_running_tasks(&self) -> bool {
+        self.hold.as_ref().map_or(self.state == JobState::Running, |hold| *hold != Hold::Frozen)
+    }
+
+    /// Its history, which begins with its creation even if the release that created it kept none.
+    pub fn events(&self) -> Vec<Event> {
+        if self.history.is_empty() { vec![self.creation(None)] } else { self.history.clone() }
+    }
+
+    pub fn creation(&self, signature: Option<Signature>) -> Event {
+        let offsets = self.inputs.iter().map(|input| (input.topic.clone(), input.start.clone())).collect();
+        Event { signature, action: "created".to_owned(), definition: Some(self.program.source.clone()), offsets }
+    }
+
     pub fn late_topic(&self) -> String {
         format!("{}.late", self.name)
     }
@@ -167,7 +230,7 @@ impl Job {
 
     /// The shards that run one of its tasks, in order.
     pub fn task_shards(&self) -> Vec<ShardId> {
-        let mut shards = self.owners.clone();
+        let mut shards = [&self.owners[..], &self.readers].concat();
         shards.sort_unstable();
         shards.dedup();
         shards
@@ -300,6 +363,14 @@ pub enum Change {
     CreateJobOver(Box<NewJob>, Vec<JobInput>),
     /// Fails as a conflict if the registry has changed since the edit was made.
     Registry(Box<Edit>),
+    /// As [`Change::CreateJobOver`], with the first line of its history.
+    CreateSignedJob(Box<NewJob>, Vec<JobInput>, Signature),
+    Operation(Box<OperationChange>),
+    /// Gives a table another definition, unless it is no longer `before`.
+    AlterTable {
+        before: Arc<Table>,
+        definition: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

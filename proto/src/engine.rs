@@ -5,13 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 
-use crate::admin::SqlReply;
+use crate::admin::{SqlReply, VerifyReply};
 use crate::batch::{Batch, StoredBatch};
-use crate::catalog::{Catalog, Change, Topic};
+use crate::catalog::{Catalog, Change, Job, Topic};
 use crate::nodes::Level;
+use crate::operation::{Cut, Goal};
 use crate::registry::{Registry, SchemaId, SchemaKind};
 use crate::time::Millis;
-use crate::{Bounds, Offset, PartitionId, RequestId, Result};
+use crate::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 
 #[async_trait]
 pub trait Broker: Send + Sync {
@@ -24,6 +25,18 @@ pub trait Broker: Send + Sync {
 
     /// Returns once the change has taken effect on every shard that has a quorum.
     async fn change(&self, request: RequestId, change: Change) -> Result<()>;
+
+    /// Begins an operation, unless the job's revision is no longer `planned_at`. Returns its id.
+    async fn begin(
+        &self,
+        caller: &Caller,
+        job: &str,
+        goal: Goal,
+        planned_at: Option<CatalogVersion>,
+    ) -> Result<RequestId>;
+
+    /// Waits for an operation to end, and returns its report.
+    async fn outcome(&self, operation: RequestId) -> Result<String>;
 
     /// Fails unless every node runs a release that has this level.
     async fn require_level(&self, level: Level) -> Result<()>;
@@ -50,7 +63,24 @@ pub trait Broker: Send + Sync {
 
 pub type SqlReplies = BoxStream<'static, Result<SqlReply>>;
 
+/// Who asks for something, by their own account, and the id that makes a repetition harmless.
+#[derive(Clone, Debug, Default)]
+pub struct Caller {
+    pub request: RequestId,
+    pub author: String,
+}
+
+/// The rows to verify, by their time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Period {
+    pub from: Option<Millis>,
+    pub until: Option<Millis>,
+}
+
 #[async_trait]
 pub trait QueryEngine: Send + Sync {
-    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, request: RequestId) -> Result<SqlReplies>;
+    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, caller: Caller) -> Result<SqlReplies>;
+
+    /// Compares what a job had written at `cut` with what it should have. It fails if it cannot judge.
+    async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>>;
 }

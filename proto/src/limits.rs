@@ -30,3 +30,6 @@ pub const MAX_ID_BYTES: usize = 1000;
 
 /// Of the text that a consumer may keep with an offset. It is Kafka's limit.
 pub const MAX_OFFSET_METADATA_BYTES: usize = 4096;
+
+/// A job has one task on a shard, so more than a cluster has shards gains nothing.
+pub const MAX_PARALLELISM: u32 = 1024;

@@ -36,7 +36,9 @@ impl Level {
     pub const GRAPHS: Self = Self(2);
     /// The schema registry, topics that enforce a schema, and formats other than plain JSON.
     pub const FORMATS: Self = Self(3);
-    pub const OWN: Self = Self::FORMATS;
+    /// Operations on jobs, their history, and graphs whose state can be moved.
+    pub const CHANGES: Self = Self(4);
+    pub const OWN: Self = Self::CHANGES;
 }
 
 /// What a running node offers. It announces this at each start.

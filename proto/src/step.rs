@@ -130,6 +130,27 @@ pub struct TaskSummary {
     pub finished: bool,
 }
 
+impl TaskSummary {
+    pub fn merge(self, other: Self) -> Self {
+        let (own, theirs) = (self.counts, other.counts);
+        Self {
+            signal: self.signal.merge(other.signal),
+            counts: Counts {
+                read: own.read + theirs.read,
+                processed: own.processed + theirs.processed,
+                late: own.late + theirs.late,
+                rejected: own.rejected + theirs.rejected,
+                written: own.written + theirs.written,
+                errors: own.errors + theirs.errors,
+            },
+            state_bytes: self.state_bytes + other.state_bytes,
+            next_output_at: self.next_output_at.into_iter().chain(other.next_output_at).min(),
+            last_rejected: self.last_rejected.max(other.last_rejected),
+            finished: self.finished && other.finished,
+        }
+    }
+}
+
 /// A task as its committed steps have left it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskProgress {

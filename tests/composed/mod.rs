@@ -1,6 +1,8 @@
-//! Random queries, composed from all of the operators, over random inserts, updates and deletes with power cuts. Each
-//! must give the batch engine's answer. A case is a seed, and `LOGMILL_SEEDS=100..200` runs others.
+//! Random queries, composed from all of the operators, over random inserts, updates and deletes with power cuts,
+//! and are rescaled, replaced, swapped, saved, restored and verified on the way.
+//! Each must give the batch engine's answer. A case is a seed, and `LOGMILL_SEEDS=100..200` runs others.
 
+mod operations;
 mod queries;
 
 use logmill_proto::partitioner::partition_for;
@@ -9,6 +11,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
+use self::operations::Operator;
 use self::queries::{Composer, Query};
 use crate::support::{Setup, Simulated, assert_same_rows, batch, seeds};
 
@@ -90,8 +93,12 @@ async fn run_case(seed: u64) -> usize {
 
     let (mut node, mut turn) = (Simulated::start(setup).await, 0);
     create_tables(&node, random).await;
+    let mut operator = Operator::new(seed);
     for _ in 0..56 {
         let (name, query) = queries.choose(random).unwrap();
+        Box::pin(operator.now_and_then(&node, name, query))
+            .await
+            .unwrap_or_else(|error| panic!("{error}: {}", case(query)));
         match random.random_range(0..20) {
             0 => node = node.restart_after_power_cut(random.random()).await,
             1..=3 => create(&node, name, query, &case(query)).await,

@@ -1,18 +1,16 @@
 mod answers;
 mod cluster;
-pub mod framing;
 mod namespaces;
 mod process;
-mod simulated;
 mod traffic;
 
 use std::time::Duration;
 
 pub use answers::{assert_same_rows, seeds};
 pub use cluster::Cluster;
+pub use logmill_story::{Setup, Simulated, batch};
 pub use namespaces::Namespaces;
 pub use process::{Process, logmill};
-pub use simulated::{Setup, Simulated, batch};
 pub use traffic::Traffic;
 
 /// Only a test that would otherwise hang waits this long.

@@ -31,6 +31,8 @@ pub struct Process {
     pub folder: TempDir,
     /// More arguments for `serve`.
     pub flags: Vec<String>,
+    /// More of its environment.
+    pub variables: Vec<(String, String)>,
     /// The network namespace to run in.
     pub namespace: Option<String>,
     child: Option<Child>,
@@ -50,6 +52,7 @@ impl Process {
             kafka_address: free_address(),
             folder: TempDir::new().unwrap(),
             flags: Vec::new(),
+            variables: Vec::new(),
             namespace: None,
             child: None,
         }
@@ -73,7 +76,7 @@ impl Process {
             serve = Command::new("ip");
             serve.args(["netns", "exec", namespace, env!("CARGO_BIN_EXE_logmill")]);
         }
-        serve.args(["serve", "--listen", &self.address]).args(&self.flags);
+        serve.args(["serve", "--listen", &self.address]).args(&self.flags).envs(self.variables.clone());
         // A namespace has no loopback, and its node must start all the same.
         serve.args(self.namespace.is_none().then(|| format!("--kafka-listen={}", self.kafka_address)));
         serve.arg("--data-dir").arg(self.data_dir());

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use logmill_cluster::{Cluster, ClusterOptions, Directory, Env, Lifecycle};
-use logmill_proto::engine::{QueryEngine, SqlReplies};
-use logmill_proto::{Error, RequestId, Result};
+use logmill_proto::admin::VerifyReply;
+use logmill_proto::engine::{Caller, Period, QueryEngine, SqlReplies};
+use logmill_proto::storage::Storage;
+use logmill_proto::{Error, Result};
 use logmill_runtime::JobEngine;
-use logmill_service::{Limits, Service};
+use logmill_service::{Helpers, Limits, Service};
 
 use crate::tasks;
 
@@ -15,6 +17,7 @@ use crate::tasks;
 pub struct Engines {
     pub queries: Arc<dyn QueryEngine>,
     pub jobs: Vec<Arc<dyn JobEngine>>,
+    pub storage: Arc<dyn Storage>,
 }
 
 #[derive(Clone)]
@@ -33,7 +36,9 @@ impl Core {
         engines: Engines,
     ) -> Result<Self> {
         let (cluster, asked) = Box::pin(Cluster::open(env, directory, options)).await?;
-        let core = Self { service: Service::start(cluster, asked, limits), queries: engines.queries };
+        let migrators = engines.jobs.iter().map(|engine| engine.clone() as _).collect();
+        let helpers = Helpers { migrators, storage: engines.storage };
+        let core = Self { service: Service::start(cluster, asked, limits, helpers), queries: engines.queries };
         core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));
         Ok(core)
     }
@@ -46,9 +51,17 @@ impl Core {
         self.service.cluster().lifecycle()
     }
 
-    pub async fn sql(&self, statement: &str, request: RequestId) -> Result<SqlReplies> {
+    pub async fn sql(&self, statement: &str, caller: Caller) -> Result<SqlReplies> {
         self.service.fresh_catalog().await.map_err(Error::without_effect)?;
-        self.queries.execute(self.service.clone(), statement, request).await
+        self.queries.execute(self.service.clone(), statement, caller).await
+    }
+
+    /// The last reply has the verdict.
+    pub async fn verify(&self, name: &str, period: Period) -> Result<Vec<VerifyReply>> {
+        let pin = self.service.pin(name).await?;
+        let (job, cut) = pin.cut().await?;
+        let replies = self.queries.verify(self.service.clone(), &job, &cut, period).await;
+        pin.release().await.and(replies)
     }
 
     /// Fails with the fault that stopped the node, if one did.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
@@ -10,11 +11,12 @@ use logmill_cluster::SlowWork;
 use logmill_proto::admin::admin_server::{Admin, AdminServer};
 use logmill_proto::admin::*;
 use logmill_proto::catalog::Change;
-use logmill_proto::engine::Broker;
+use logmill_proto::engine::{Broker, Caller, Period};
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
 use logmill_proto::nodes::Role;
 use logmill_proto::wire::to_status;
 use logmill_proto::{Error, ErrorKind, NodeId, Offset, PartitionId, RequestId, Result, TopicId};
+use logmill_service::Service;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -105,6 +107,37 @@ impl Gateway {
             }
         });
         Ok(Response::new(ReceiverStream::new(receiver).map_err(to_status).boxed()))
+    }
+
+    /// Begins an operation, and reports on it until it ends.
+    fn operate<F: Future<Output = Result<RequestId>> + Send + 'static>(
+        &self,
+        begin: impl FnOnce(Arc<Service>) -> F,
+    ) -> Answer<Replies<OperationProgress>> {
+        self.stream(|core, sender| {
+            let beginning = begin(core.service().clone());
+            async move {
+                let id = with_heartbeats(beginning, &sender).await?;
+                let progress = |text| _ = sender.try_send(Ok(OperationProgress { text, done: false }));
+                let text = core.service().await_outcome(id, progress).await?;
+                let _ = sender.send(Ok(OperationProgress { text, done: true })).await;
+                Ok(())
+            }
+        })
+    }
+}
+
+fn caller(request: u64, author: String) -> Caller {
+    Caller { request: RequestId(request), author }
+}
+
+async fn with_heartbeats<T, R: Default>(work: impl Future<Output = T>, sender: &mpsc::Sender<Result<R>>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        match tokio::time::timeout(HEARTBEAT, &mut work).await {
+            Ok(done) => return done,
+            Err(_) => _ = sender.try_send(Ok(R::default())),
+        }
     }
 }
 
@@ -275,13 +308,61 @@ impl Admin for Gateway {
         self.stream(|core, progress| async move { core.service().wait_for_job(&name, finish, &progress).await })
     }
 
+    type RescaleJobStream = Replies<OperationProgress>;
+
+    async fn rescale_job(&self, request: Request<RescaleJobRequest>) -> Answer<Self::RescaleJobStream> {
+        let RescaleJobRequest { name, request_id, author, parallelism } = request.into_inner();
+        self.operate(move |service| async move {
+            service.begin_rescale(&caller(request_id, author), &name, parallelism).await
+        })
+    }
+
+    type SaveJobStream = Replies<OperationProgress>;
+
+    async fn save_job(&self, request: Request<SavepointRequest>) -> Answer<Self::SaveJobStream> {
+        let SavepointRequest { name, request_id, author, url, .. } = request.into_inner();
+        self.operate(
+            move |service| async move { service.begin_savepoint(&caller(request_id, author), &name, &url).await },
+        )
+    }
+
+    type RestoreJobStream = Replies<OperationProgress>;
+
+    async fn restore_job(&self, request: Request<SavepointRequest>) -> Answer<Self::RestoreJobStream> {
+        let SavepointRequest { name, request_id, author, url, parallelism } = request.into_inner();
+        self.operate(move |service| async move {
+            service.begin_restore(&caller(request_id, author), &name, &url, parallelism).await
+        })
+    }
+
+    async fn cancel_operation(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
+        let ChangeRequest { name, request_id } = request.into_inner();
+        self.answer(self.core.service().cancel_operation(RequestId(request_id), &name).map_ok(|()| Empty {})).await
+    }
+
+    async fn get_job_history(&self, request: Request<NameRequest>) -> Answer<JobHistory> {
+        self.answer(self.core.service().job_history(&request.get_ref().name)).await
+    }
+
+    type VerifyJobStream = Replies<VerifyReply>;
+
+    async fn verify_job(&self, request: Request<VerifyRequest>) -> Answer<Self::VerifyJobStream> {
+        let VerifyRequest { name, from, until } = request.into_inner();
+        self.stream(move |core, sender| async move {
+            for reply in with_heartbeats(core.verify(&name, Period { from, until }), &sender).await? {
+                let Ok(()) = sender.send(Ok(reply)).await else { break };
+            }
+            Ok(())
+        })
+    }
+
     type SqlStream = Replies<SqlReply>;
 
     async fn sql(&self, request: Request<SqlRequest>) -> Answer<Self::SqlStream> {
-        let SqlRequest { statement, request_id } = request.into_inner();
+        let SqlRequest { statement, request_id, author } = request.into_inner();
         let running = self.statements.token();
         let replies = self.stream(|core, sender| async move {
-            let mut replies = core.sql(&statement, RequestId(request_id)).await?;
+            let mut replies = core.sql(&statement, caller(request_id, author)).await?;
             let heartbeat = |_| Some(Ok(SqlReply::default()));
             while let Some(reply) = tokio::time::timeout(HEARTBEAT, replies.next()).await.unwrap_or_else(heartbeat) {
                 let Ok(()) = sender.send(Ok(reply?)).await else { break };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use logmill_cluster::SlowWork;
-use logmill_proto::catalog::{Catalog, Change, Job, JobFailure, JobState};
+use logmill_proto::catalog::{Catalog, Change, Job, JobFailure};
 use logmill_proto::{Error, RequestId, Result, ShardId};
 use logmill_runtime::{JobEngine, Stop, TaskSpec};
 use logmill_service::{Service, ShardHost};
@@ -24,7 +24,7 @@ pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
     loop {
         let catalog = changes.borrow_and_update().catalog.clone();
         let mut before = std::mem::take(&mut running);
-        for job in catalog.jobs.values().filter(|job| job.state == JobState::Running) {
+        for job in catalog.jobs.values().filter(|job| job.has_running_tasks()) {
             let start = || {
                 let stop = CancellationToken::new();
                 for shard in job.task_shards() {
@@ -93,7 +93,7 @@ impl Task {
         let program = &self.job.program;
         let engine = self.engines.iter().find(|engine| engine.name() == program.engine);
         let engine = engine.ok_or_else(|| Error::invalid(format!("this node has no `{}` engine", program.engine)))?;
-        let spec = TaskSpec::new(&self.catalog, self.job.clone(), self.shard)?;
+        let spec = TaskSpec::new(&self.catalog, self.job.clone(), self.shard, &**engine)?;
         logmill_runtime::run(Arc::new(host), spec, engine.pipeline(program)?).await
     }
 }

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::catalog::{Catalog, Change, Topic};
-use logmill_proto::engine::Broker;
+use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::nodes::Level;
+use logmill_proto::operation::Goal;
 use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
 use logmill_proto::time::Millis;
 use logmill_proto::topic_config::{KEY_VALIDATION, VALUE_VALIDATION};
-use logmill_proto::{Bounds, ErrorKind, Offset, PartitionId, RequestId, Result};
+use logmill_proto::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 use logmill_schemas::registry::{Offer, register};
 
 use crate::Service;
@@ -44,17 +44,21 @@ impl Broker for Service {
         if sets(KEY_VALIDATION.name) || sets(VALUE_VALIDATION.name) {
             self.cluster.require_level(Level::FORMATS).await?;
         }
-        let version = self.cluster.change_catalog(request, change).await?;
-        // A shard that has no quorum commits nothing either, and takes the change as soon as it can.
-        let knows = |shard| async move {
-            self.shards_know(vec![shard], version)
-                .await
-                .or_else(|error| if error.says_no_quorum() { Ok(()) } else { Err(error) })
-        };
-        let known = try_join_all(self.all_shards().into_iter().map(knows).collect::<Vec<_>>()).await;
-        known.map(drop).map_err(|error| {
-            error.context("the change has yet to reach every shard").with_kind(ErrorKind::UnknownOutcome)
-        })
+        self.await_effect(self.cluster.change_catalog(request, change).await?).await
+    }
+
+    async fn begin(
+        &self,
+        caller: &Caller,
+        job: &str,
+        goal: Goal,
+        planned_at: Option<CatalogVersion>,
+    ) -> Result<RequestId> {
+        self.begin_operation(caller, job, goal, planned_at, None).await
+    }
+
+    async fn outcome(&self, operation: RequestId) -> Result<String> {
+        self.await_outcome(operation, |_| {}).await
     }
 
     async fn require_level(&self, level: Level) -> Result<()> {

@@ -8,6 +8,7 @@ mod fetch;
 mod groups;
 mod jobs;
 mod lookup;
+mod operations;
 mod outbox;
 mod produce;
 mod questions;
@@ -38,6 +39,7 @@ pub use fetch::{Excerpt, Isolation};
 pub use groups::{GroupSummary, GroupView, Stage};
 pub use logmill_shard::commands::{Phase, ProducerView, Transaction};
 pub use lookup::{Located, Place};
+pub use operations::{Helpers, Pin};
 pub use task_host::ShardHost;
 
 use self::admission::Admission;
@@ -56,7 +58,7 @@ pub struct Limits {
     pub queue_bytes: u64,
     /// Shared by all running tasks.
     pub state_cache_bytes: usize,
-    /// For the keys of one compaction.
+    /// For the keys of one compaction, and likewise of one swap.
     pub compaction_bytes: usize,
     /// For the members of all groups that this node coordinates.
     pub group_bytes: usize,
@@ -69,6 +71,7 @@ pub struct Limits {
 pub struct Service {
     cluster: Arc<Cluster>,
     limits: Limits,
+    helpers: Helpers,
     admission: Admission,
     idle_producers: Mutex<Vec<OwnProducer>>,
     coordinators: Arc<Coordinators>,
@@ -82,16 +85,32 @@ pub struct Service {
 
 impl Service {
     /// Starts the background work, which runs until the cluster closes.
-    pub fn start(cluster: Arc<Cluster>, asked: mpsc::Receiver<logmill_cluster::Question>, limits: Limits) -> Arc<Self> {
+    pub fn start(
+        cluster: Arc<Cluster>,
+        asked: mpsc::Receiver<logmill_cluster::Question>,
+        limits: Limits,
+        helpers: Helpers,
+    ) -> Arc<Self> {
         let (admission, turns) = (Admission::new(limits.proposal_bytes), Turns::new(limits.threads));
         let (idle_producers, coordinators, rides, schemas, editing) = Default::default();
-        let service =
-            Arc::new(Self { admission, cluster, limits, idle_producers, coordinators, rides, turns, schemas, editing });
+        let service = Arc::new(Self {
+            admission,
+            cluster,
+            limits,
+            helpers,
+            idle_producers,
+            coordinators,
+            rides,
+            turns,
+            schemas,
+            editing,
+        });
         let lifecycle = service.cluster.lifecycle();
         lifecycle.spawn_endless("answering for shards", service.clone().answer_questions(asked));
         lifecycle.spawn_vital("watching the disk", service.clone().watch_disk());
         lifecycle.spawn_endless("deleting old records", service.clone().enforce_retention());
         lifecycle.spawn_endless("compacting", service.clone().compact_topics());
+        lifecycle.spawn_vital("carrying out operations", service.clone().drive_operations());
         for group in service.cluster.groups() {
             lifecycle.spawn_endless("ending what has timed out", service.clone().watch_timeouts(group.clone()));
             lifecycle.spawn_vital("configuring a shard", reconcile::run(service.cluster.clone(), group.clone()));

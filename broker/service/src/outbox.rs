@@ -23,16 +23,22 @@ const DELIVERY_BYTES: usize = 4 << 20;
 const DELIVERY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Waits until `receivers` have committed all that is now in their outboxes.
-pub(crate) async fn delivered(lead: &Lead, receivers: BTreeSet<ShardId>) -> Result<()> {
+pub(crate) async fn await_delivery(lead: &Lead, receivers: BTreeSet<ShardId>) -> Result<()> {
     let (shard, mut applied) = (lead.shard(), lead.shard().watch_applied());
     let ends: Vec<_> = receivers.into_iter().map(|receiver| (receiver, shard.outbox(receiver).end)).collect();
-    let waiting = async {
-        while ends.iter().any(|(receiver, end)| shard.outbox(*receiver).first < *end) && applied.changed().await.is_ok()
-        {
-        }
-    };
-    let slow = |_| Error::new(ErrorKind::UnknownOutcome, "it has yet to reach every shard that it writes to");
-    tokio::time::timeout(DELIVERY_PATIENCE, waiting).await.map_err(slow)
+    while ends.iter().any(|(receiver, end)| shard.outbox(*receiver).first < *end) {
+        applied.changed().await.map_err(|_| undelivered())?;
+    }
+    Ok(())
+}
+
+/// Likewise, for as long as a client can be kept waiting.
+pub(crate) async fn delivered(lead: &Lead, receivers: BTreeSet<ShardId>) -> Result<()> {
+    tokio::time::timeout(DELIVERY_PATIENCE, await_delivery(lead, receivers)).await.map_err(|_| undelivered())?
+}
+
+fn undelivered() -> Error {
+    Error::new(ErrorKind::UnknownOutcome, "it has yet to reach every shard that it writes to")
 }
 
 /// The answer is the number of the next message that the receiver expects.

@@ -15,8 +15,9 @@ use tokio::sync::mpsc;
 use crate::edges::{FetchEdge, ReleaseEdge};
 use crate::fetch::Read;
 use crate::groups::*;
-use crate::jobs::{AwaitEntry, DescribeTask, ReadViewWatermark};
+use crate::jobs::{AwaitEntry, AwaitViewWatermark, DescribeTask, ReadViewWatermark};
 use crate::lookup::FindOffset;
+use crate::operations::{ProposeStep, ScanState};
 use crate::outbox::Deliver;
 use crate::produce::Append;
 use crate::topics::{Measure, Survey};
@@ -83,7 +84,10 @@ questions!(
     FetchOffsets,
     CommitOffsets,
     DeleteOffsets,
-    ReadViewWatermark
+    ReadViewWatermark,
+    AwaitViewWatermark,
+    ScanState,
+    ProposeStep
 );
 
 /// For a small command, which no limit holds back.

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use logmill_cluster::{CatalogState, Cluster, Group};
 use logmill_proto::catalog::JobState;
 use logmill_proto::nodes::Level;
-use logmill_proto::{CatalogVersion, Error, PartitionId, Result, ShardId};
+use logmill_proto::{CatalogVersion, Error, ErrorKind, PartitionId, Result, ShardId};
 use logmill_shard::commands::Configure;
 use logmill_shard::{Command, Holdings, Shard, TaskSetting};
 
@@ -58,9 +58,12 @@ fn difference(shard: ShardId, holdings: &Holdings, wanted: &CatalogState) -> Con
     change.deleted_topics = held.into_iter().filter(|topic| !wanted.topics_by_id.contains_key(topic)).collect();
 
     let mut gone: BTreeSet<_> = holdings.tasks.keys().copied().collect();
-    for job in catalog.jobs.values().filter(|job| job.owners.contains(&shard)) {
+    let successors = catalog.operations.values().filter_map(|operation| operation.successor.as_ref());
+    let jobs = catalog.jobs.values().map(|job| &**job).chain(successors);
+    for job in jobs.filter(|job| job.owners.contains(&shard) || job.readers.contains(&shard)) {
         gone.remove(&job.id);
-        let setting = TaskSetting { revision: job.revision, running: job.state == JobState::Running };
+        let running = job.state == JobState::Running || job.hold.is_some();
+        let setting = TaskSetting { revision: job.revision, running };
         if holdings.tasks.get(&job.id) != Some(&setting) {
             change.tasks.push((job.id, setting));
         }
@@ -83,6 +86,20 @@ impl Service {
     pub(crate) async fn await_destinations(&self, shards: impl IntoIterator<Item = ShardId>) -> Result<()> {
         let shards = Vec::from_iter(BTreeSet::from_iter(shards));
         self.shards_know(shards, self.catalog().version).await.map_err(Error::without_effect)
+    }
+
+    /// Waits until `version` has taken effect on every shard that has a quorum.
+    pub(crate) async fn await_effect(&self, version: CatalogVersion) -> Result<()> {
+        // A shard that has no quorum commits nothing either, and takes the change as soon as it can.
+        let knows = |shard| async move {
+            self.shards_know(vec![shard], version)
+                .await
+                .or_else(|error| if error.says_no_quorum() { Ok(()) } else { Err(error) })
+        };
+        let known = try_join_all(self.all_shards().into_iter().map(knows).collect::<Vec<_>>()).await;
+        known.map(drop).map_err(|error| {
+            error.context("the change has yet to reach every shard").with_kind(ErrorKind::UnknownOutcome)
+        })
     }
 
     /// Waits until each of `shards` has committed `version` of the catalog. It fails if one has no leader.

@@ -141,14 +141,18 @@ impl TaskHost for ShardHost {
     }
 
     fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(ViewWatermark, Offset)> {
-        let (lead, known) = (self.lead.clone(), self.service.cluster.catalog());
+        let (Self { service, lead, .. }, known) = (self.clone(), self.service.cluster.catalog());
         Box::pin(async move {
-            let owner = known.topics_by_id.get(&partition.topic).and_then(|topic| topic.owner.as_ref());
-            let writer = known.catalog.job(owner.ok_or_else(fenced)?).map_err(|_| fenced())?;
+            let topic = known.topics_by_id.get(&partition.topic).ok_or_else(fenced)?.clone();
+            let writer = known.catalog.job(topic.owner.as_ref().ok_or_else(fenced)?).map_err(|_| fenced())?.clone();
+            drop(known);
+            if !writer.writes_at_home(&topic) {
+                let passed = service.delivered_watermark(&writer, lead.shard().id(), seen).await?;
+                return Ok((passed, fetch::partition(&lead, partition)?.log.end_offset()));
+            }
             // A partition that was added to the view's topic gets no rows.
             let has_rows = (partition.index as usize) < writer.owners.len();
             let (writer, mut applied) = (writer.id, lead.shard().watch_applied());
-            drop(known);
             loop {
                 let passed = if has_rows { jobs::view_watermark(&lead, writer)? } else { ViewWatermark::LAST };
                 if passed.watermark > seen {

@@ -24,7 +24,7 @@ const MIN_STEP_BYTES: usize = 256 << 10;
 /// A reader takes whole batches, so they stay within what it asks for at once.
 const OUTPUT_BATCH_BYTES: usize = 512 << 10;
 
-const SOURCE_HEADER: &str = "logmill.source";
+pub const SOURCE_HEADER: &str = "logmill.source";
 const REASON_HEADER: &str = "logmill.reason";
 
 pub struct Effects {
@@ -114,15 +114,19 @@ impl Effects {
         self.spec.other_tasks()
     }
 
-    /// A lane of this task's, which is always the same for one hash. It is the key's owner if that is this task.
+    /// A lane of this task's, for a row that no later one replaces. It is the key's owner if that is this task.
     pub fn own_lane(&self, key_hash: u32) -> u32 {
         let (owners, owner) = (&self.spec.job.owners, self.owner(key_hash) as usize);
         let mut lanes = (owner..owners.len()).chain(0..owner);
         lanes.find(|lane| owners[*lane] == self.spec.shard).unwrap_or(owner) as u32
     }
 
-    /// The number of the owner of a key with this hash.
-    pub fn owner(&self, key_hash: u32) -> u32 {
+    /// The lane of a key with this hash. It is the key's owner until the job is rescaled, and then stays.
+    pub fn lane(&self, key_hash: u32) -> u32 {
+        key_hash % self.spec.job.lanes()
+    }
+
+    fn owner(&self, key_hash: u32) -> u32 {
         key_hash % self.spec.job.owners.len() as u32
     }
 
@@ -135,7 +139,7 @@ impl Effects {
         self.sent.push((receiver, message));
     }
 
-    /// Writes a result. `lane` is the row's owner, or its source partition, and is the same for each change of a key.
+    /// Writes a result. `lane` is its key's, or its source partition, and is the same for each change of a key.
     #[inline]
     pub fn write(&mut self, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
         self.write_result(lane, key, value, false)
@@ -156,16 +160,12 @@ impl Effects {
         replaces: bool,
     ) -> Result<(), Stop> {
         let Some(encoder) = &self.encoder else {
-            self.push_result(lane, key, value);
-            return Ok(());
+            return self.push_result(lane, key, value);
         };
         let reason = match (encoder.key(key, value), value.map(|value| encoder.value(value)).transpose()) {
-            (Ok(key), Ok(value)) => {
-                self.push_result(lane, key.as_deref(), value.as_deref());
-                return Ok(());
-            }
+            (Ok(key), Ok(value)) => return self.push_result(lane, key.as_deref(), value.as_deref()),
             (Ok(key), Err(reason)) if replaces => {
-                self.push_result(lane, key.as_deref(), None);
+                self.push_result(lane, key.as_deref(), None)?;
                 reason
             }
             (Err(reason), _) | (_, Err(reason)) => reason,
@@ -175,11 +175,15 @@ impl Effects {
     }
 
     /// A job's own topic follows its tasks, so the lane is the partition. Any other is partitioned as a producer would.
-    fn push_result(&mut self, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
+    fn push_result(&mut self, mut lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
+        if let Some((router, key)) = self.spec.router.as_ref().zip(key) {
+            lane = router.hashes(&[key], &self.registry)?.first().map_or(lane, |hash| self.lane(*hash));
+        }
         let topic = &self.spec.output;
         let by_key = key.filter(|_| topic.owner.is_none()).map(|key| partition_for(key, topic.partition_count()));
         self.batches.push(topic, by_key.unwrap_or(lane), &NewRecord { timestamp: self.now, key, value, headers: &[] });
         self.summary.counts.written += 1;
+        Ok(())
     }
 
     /// Accounts for a result row that could not be computed. `row` is what it was to be computed from, as JSON.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use logmill_proto::operation::{Hold, Stand};
 use logmill_proto::step::{InputProgress, Signal, TaskProgress, ViewWatermark};
 use logmill_proto::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
 use logmill_proto::{Offset, PartitionId};
@@ -15,6 +16,8 @@ pub(crate) struct Input {
     pub rules: InputRules,
     pub progress: InputProgress,
     pub stop: Option<Offset>,
+    /// How far it is read while the job is drained.
+    pub held: Option<Stand>,
     /// When it was last found to have no unread record, unless one has come since.
     pub at_end_since: Option<Instant>,
     /// Where it ended when the task began, if it is to be read that far before the watermark first moves.
@@ -35,6 +38,11 @@ impl Input {
         self.preload_to.is_some_and(|end| self.progress.position < end) && !self.has_stopped()
     }
 
+    /// No record from here on is read.
+    pub fn limit(&self) -> Offset {
+        self.stop.into_iter().chain(self.held.map(|held| held.position)).min().unwrap_or(Offset::MAX)
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.stop.is_some_and(|stop| self.progress.position >= stop)
     }
@@ -53,6 +61,7 @@ pub(crate) struct Inputs {
 impl Inputs {
     pub fn new(spec: &TaskSpec, progress: &TaskProgress, pipeline: &dyn Pipeline) -> Self {
         let (mut all, follows_watermark, mut preloads) = (Vec::new(), pipeline.rules().watermark.is_some(), false);
+        let until = if let Some(Hold::Draining(until)) = &spec.job.hold { Some(until) } else { None };
         for (at, (input, topic)) in spec.job.inputs.iter().zip(&spec.inputs).enumerate() {
             let rules = pipeline.input_rules(at);
             preloads |= rules.role == InputRole::Preloaded;
@@ -62,9 +71,12 @@ impl Inputs {
             for ((id, _), start) in topic.partitions().zip(&input.start).filter(|((_, shard), _)| *shard == spec.shard)
             {
                 let logged = progress.inputs.get(&id).copied();
+                let progress = logged.unwrap_or(InputProgress { floor, ..InputProgress::starting_at(*start) });
+                let here = Stand { partition: id, position: progress.position, floor: BEGINNING };
                 all.push(Input {
                     origin: Origin { input: at, topic: topic.clone(), index: id.index },
-                    progress: logged.unwrap_or(InputProgress { floor, ..InputProgress::starting_at(*start) }),
+                    progress,
+                    held: until.map(|until| until.iter().find(|stand| stand.partition == id).copied().unwrap_or(here)),
                     stop: input.stop.as_ref().and_then(|stop| stop.get(id.index as usize).copied()),
                     at_end_since: None,
                     preload_to: None,
@@ -111,7 +123,8 @@ impl Inputs {
                 _ => Signal { watermark, least_active: END, greatest: BEGINNING },
             }
         };
-        let signal = self.all.iter().map(of).reduce(Signal::merge).unwrap_or_default();
+        let without_input = Signal { watermark: END, least_active: END, greatest: BEGINNING };
+        let signal = self.all.iter().map(of).fold(without_input, Signal::merge);
         if self.follows_watermark || signal.watermark == END { signal } else { Signal::default() }
     }
 

@@ -11,7 +11,7 @@ mod state;
 mod task;
 mod watermarks;
 
-pub use effects::Effects;
+pub use effects::{Effects, SOURCE_HEADER};
 pub use gate::{Gate, Timing};
 pub use pipeline::{
     Encoder, EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, JobEngine, Pipeline, Rules, Stop, TaskSpec,

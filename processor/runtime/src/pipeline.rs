@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use logmill_proto::batch::RecordRef;
 use logmill_proto::catalog::{Catalog, Job, JobFailure, Program, Topic};
+use logmill_proto::migration::{Migrator, Router};
 use logmill_proto::registry::Registry;
 use logmill_proto::step::ViewWatermark;
 use logmill_proto::time::Millis;
@@ -12,9 +13,7 @@ use logmill_proto::{Error, Result, ShardId};
 use crate::{Effects, Gate};
 
 /// Makes pipelines from stored programs. The binary gives a node one for each kind of job.
-pub trait JobEngine: Send + Sync {
-    /// The name that its programs carry.
-    fn name(&self) -> &'static str;
+pub trait JobEngine: Migrator {
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>>;
 }
 
@@ -153,16 +152,19 @@ pub struct TaskSpec {
     pub output: Arc<Topic>,
     pub late: Arc<Topic>,
     pub rejected: Arc<Topic>,
+    /// If the job has a `routing`.
+    pub router: Option<Arc<dyn Router>>,
 }
 
 impl TaskSpec {
-    pub fn new(catalog: &Catalog, job: Arc<Job>, shard: ShardId) -> Result<Self> {
+    pub fn new(catalog: &Catalog, job: Arc<Job>, shard: ShardId, engine: &dyn JobEngine) -> Result<Self> {
         let topic = |name: &str| catalog.topic(name).cloned();
         Ok(Self {
             inputs: job.inputs.iter().map(|input| topic(&input.topic)).collect::<Result<_>>()?,
             output: topic(&job.output_topic)?,
             late: topic(&job.late_topic())?,
             rejected: topic(&job.rejected_topic())?,
+            router: job.routing.as_ref().map(|routing| engine.router(routing)).transpose()?,
             job,
             shard,
         })

@@ -7,6 +7,7 @@ mod batch;
 mod error;
 mod flow;
 mod functions;
+mod migrator;
 mod operators;
 mod plan;
 mod session;
@@ -14,15 +15,18 @@ mod statements;
 mod streaming;
 mod syntax;
 mod table;
+mod verify;
 mod window;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
-use logmill_proto::catalog::Program;
-use logmill_proto::engine::{Broker, QueryEngine, SqlReplies};
-use logmill_proto::{RequestId, Result};
+use logmill_proto::Result;
+use logmill_proto::admin::VerifyReply;
+use logmill_proto::catalog::{Job, Program};
+use logmill_proto::engine::{Broker, Caller, Period, QueryEngine, SqlReplies};
+use logmill_proto::operation::Cut;
 use logmill_runtime::{JobEngine, Pipeline};
 
 use self::session::Session;
@@ -42,16 +46,17 @@ impl SqlEngine {
 
 #[async_trait]
 impl QueryEngine for SqlEngine {
-    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, request: RequestId) -> Result<SqlReplies> {
-        statements::execute(Session::new(broker, self.query_memory.clone()), statement, request).await
+    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, caller: Caller) -> Result<SqlReplies> {
+        statements::execute(Session::new(broker, self.query_memory.clone()), statement, caller).await
+    }
+
+    async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>> {
+        let verified = verify::run(Session::new(broker, self.query_memory.clone()), job, cut, period).await;
+        verified.map_err(|error| error.context(format!("`{}` cannot be verified", job.name)))
     }
 }
 
 impl JobEngine for SqlEngine {
-    fn name(&self) -> &'static str {
-        ENGINE_NAME
-    }
-
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
         plan::Plan::decode(&program.plan)?.pipeline()
     }

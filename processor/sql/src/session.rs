@@ -18,14 +18,15 @@ use datafusion::sql::sqlparser::ast::{Query, Statement};
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::catalog::{Catalog, fold_case};
 use logmill_proto::engine::Broker;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_proto::{Error, ErrorKind, Result, TopicId};
 
-use crate::batch::{Skipped, TopicTable};
+use crate::batch::{Pinned, Skipped, TopicTable};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::{CheckOverflow, split_index};
+use crate::plan::Plan;
 use crate::streaming::{self, FieldsInAnyCase, Relations};
 use crate::syntax::{self, StandIn};
-use crate::table::BoundTable;
+use crate::table::{BoundTable, TableDef, find_column};
 use crate::window::Zone;
 
 fn config() -> SessionConfig {
@@ -55,10 +56,13 @@ pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
     builder.with_analyzer_rule(Arc::new(CheckOverflow)).build()
 });
 
+#[derive(Clone)]
 pub(crate) struct Session {
     pub broker: Arc<dyn Broker>,
     pub catalog: Arc<Catalog>,
-    memory: Arc<dyn MemoryPool>,
+    pub memory: Arc<dyn MemoryPool>,
+    /// Any other topic is read as it is now.
+    pub pinned: HashMap<TopicId, Arc<Pinned>>,
 }
 
 pub(crate) struct PlannedQuery {
@@ -77,7 +81,12 @@ impl PlannedQuery {
     }
 
     pub async fn execute(&self) -> Result<SendableRecordBatchStream> {
-        let plan = streaming::lower(self.plan.clone())?;
+        self.execute_as(self.plan.clone()).await
+    }
+
+    /// Runs a plan that was made from its own.
+    pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        let plan = streaming::lower(plan)?;
         execute_stream(self.state.create_physical_plan(&plan).await.sql()?, self.state.task_ctx()).sql()
     }
 
@@ -88,7 +97,22 @@ impl PlannedQuery {
 
 impl Session {
     pub fn new(broker: Arc<dyn Broker>, memory: Arc<dyn MemoryPool>) -> Self {
-        Self { catalog: broker.catalog(), broker, memory }
+        Self { catalog: broker.catalog(), broker, memory, pinned: HashMap::new() }
+    }
+
+    /// The same, without the columns that tables have gained since `plan` was made.
+    pub fn as_of(&self, plan: &Plan) -> Result<Self> {
+        let (Plan::Graph(graph), mut catalog) = (plan, Catalog::clone(&self.catalog)) else { return Ok(self.clone()) };
+        for (name, columns) in &graph.tables {
+            let Some(entry) = catalog.tables.get_mut(&fold_case(name)).map(Arc::make_mut) else { continue };
+            let mut def = TableDef::decode(name, &entry.definition)?;
+            def.columns = columns
+                .iter()
+                .filter_map(|name| Some(def.columns[find_column(&def.columns, name).ok()?].clone()))
+                .collect();
+            entry.definition = def.encode();
+        }
+        Ok(Self { catalog: Arc::new(catalog), ..self.clone() })
     }
 
     pub fn table(&self, name: &str) -> Result<BoundTable> {

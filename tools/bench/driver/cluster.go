@@ -13,7 +13,7 @@ const (
 	partitions = 4
 	retryPause = 20 * time.Millisecond
 	// With no answer for this long, the missing ones are lost. Brokers have twice as long to start.
-	patience = time.Minute
+	patience = 3 * time.Minute
 )
 
 // cluster is the brokers' addresses.

@@ -69,6 +69,8 @@ func main() {
 			open = brokers.open(given["job"], given["input"], given["output"])
 		case "run":
 			answer = open.run(int(given.number("events")), given.number("rate"), given.number("linger"))
+		case "fill":
+			open.fill(int(given.number("keys")), given.number("linger"))
 		case "close":
 			open.close()
 		default:

@@ -31,6 +31,8 @@ enum Part {
     HotKey,
     /// The cost of decoding each format, and the memory that loading a file takes
     Formats,
+    /// The pause in a replacement, a savepoint, a swap and a rescale, the last beside Flink
+    Changes,
     /// The pause in every system's answers after a crash
     Recovery,
     /// Latency beside a backfill, and beside a reader of cold data
@@ -97,7 +99,7 @@ struct Args {
     #[arg(long, value_delimiter = ',', default_value = "1,3", value_parser = clap::value_parser!(u64).range(1..=3))]
     nodes: Vec<u64>,
 
-    /// The sizes of state, in keys, at which failover is measured
+    /// The sizes of state, in keys, at which failover and changes are measured
     #[arg(long, default_value = "100000,10000000", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(100..))]
     state_keys: Vec<u64>,
 
@@ -127,6 +129,7 @@ async fn main() -> Outcome {
             Part::LargeState => parts::sql::large_state(&args, figures).await?,
             Part::HotKey => parts::hot_key::run(&args, figures).await?,
             Part::Formats => parts::formats::run(&args, figures).await?,
+            Part::Changes => parts::changes::run(&args, figures).await?,
             Part::Recovery => parts::recovery::run(&args, figures).await?,
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,

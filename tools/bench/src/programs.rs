@@ -59,6 +59,11 @@ impl Program {
         Self::processor("flink", "logmill.bench.FlinkPeer", HEAP)
     }
 
+    /// That module has RocksDB.
+    pub fn flink_for_large_state() -> Outcome<Self> {
+        Self::processor("flink-sql", "logmill.bench.FlinkPeer", HEAP_FOR_JOINS)
+    }
+
     pub fn flink_sql() -> Outcome<Self> {
         Self::processor("flink-sql", "logmill.bench.FlinkSqlPeer", HEAP_FOR_JOINS)
     }

@@ -115,7 +115,7 @@ pub struct Session<'a, 'b> {
     pub system: &'a mut System<'b>,
     job: Job,
     pub input: String,
-    output: String,
+    pub output: String,
     /// With which a peer's processor is started.
     pub settings: String,
 }
@@ -157,6 +157,11 @@ impl<'a, 'b> Session<'a, 'b> {
         }
         driver.tell(&format!("open {topics}"))?;
         Ok(Self { driver, system, job, input, output, settings })
+    }
+
+    /// Gives a running count this many more keys.
+    pub fn fill(&mut self, keys: u64) -> Outcome {
+        self.driver.tell(&format!("fill keys={keys} linger={}", tuning::LINGER_AT_HIGH_RATE))
     }
 
     /// With no `rate`, events are sent as fast as they are taken.

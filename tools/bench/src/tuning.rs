@@ -27,6 +27,11 @@ pub const STREAMS_FOR_RECOVERY: &str =
 pub const FLINK_FOR_RECOVERY: &str =
     "restart-strategy.type=fixed-delay restart-strategy.fixed-delay.attempts=1 restart-strategy.fixed-delay.delay=0ms";
 
+/// With a native savepoint, this is Flink's quickest way to another parallelism.
+pub const FLINK_FOR_RESCALING: &str = "state.backend.type=rocksdb execution.checkpointing.incremental=true \
+    taskmanager.memory.managed.size=1g state.backend.rocksdb.use-bloom-filter=true \
+    state.backend.rocksdb.use-ingest-db-restore-mode=true state.backend.rocksdb.rescaling.use-delete-files-in-range=true";
+
 const CLIENTS: &str = "producer.send.buffer.bytes=-1 consumer.receive.buffer.bytes=-1 producer.retry.backoff.ms=1";
 const LARGE_BATCHES: &str = "producer.batch.size=524288 producer.linger.ms=100 consumer.max.poll.records=10000 \
     consumer.max.partition.fetch.bytes=4194304";

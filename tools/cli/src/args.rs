@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use logmill_client::{Client, Error, Result};
 use logmill_proto::units::parse_duration;
 
-use crate::commands::{cluster, consume, group, infer, job, produce, schema, sql, topic, transaction};
+use crate::commands::{cluster, consume, group, infer, job, produce, schema, sql, test, topic, transaction};
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -61,7 +61,9 @@ pub enum Command {
     Infer(infer::Args),
     /// Run SQL statements, or start a shell
     Sql(sql::Args),
-    /// Look at, wait for and control jobs and views
+    /// Test SQL against a file of inputs and expected rows, on a throwaway node
+    Test(test::Args),
+    /// Look at, wait for, change and verify jobs and views
     #[command(subcommand)]
     Job(job::Command),
 }

@@ -8,6 +8,8 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 pub enum Failure {
     /// Whoever read stdout has had enough, which is no error.
     ClosedPipe,
+    /// A check has found a difference, and has printed it.
+    Differs,
     Error(Error),
 }
 

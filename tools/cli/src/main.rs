@@ -58,6 +58,7 @@ fn main() -> ExitCode {
     });
     match outcome {
         Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Differs) => ExitCode::from(3),
         Err(Failure::Error(error)) => {
             output::note(format_args!("error: {error}"));
             ExitCode::FAILURE
@@ -79,6 +80,7 @@ async fn run(Args { server, timeout, output, command }: Args) -> Outcome {
         Command::Schema(schema) => commands::schema::run(&client, output, schema).await,
         Command::Infer(infer) => commands::infer::run(&client, output, infer).await,
         Command::Sql(sql) => commands::sql::run(&client, output, sql).await,
+        Command::Test(test) => commands::test::run(output, test).await,
         Command::Job(job) => commands::job::run(&client, output, job).await,
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use logmill_cluster::Entrance;
-use logmill_proto::catalog::{Change, JobState};
+use logmill_proto::catalog::{Catalog, Change, JobState};
 use logmill_proto::engine::Broker;
 use logmill_proto::nodes::{REPLICAS, Role};
 use logmill_proto::time::END;
@@ -20,7 +20,7 @@ use crate::job::{self, COPY, INPUT, JOURNAL, OUTPUT, RECENT, TABLE};
 use crate::machine::MAX_SKEW;
 use crate::network::address;
 use crate::world::World;
-use crate::{groups, table, transactions};
+use crate::{groups, operations, table, transactions};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -55,6 +55,7 @@ impl World {
         let (history, topic) = (self.history.borrow(), |name| self.topic(name));
         let logs = history.check(&replicas, topic(INPUT)?)?;
         job::check(logs.records(topic(INPUT)?), logs.records(topic(OUTPUT)?))?;
+        operations::check_views(&*self.catalog()?, &logs)?;
         groups::check(&logs, topic(INPUT)?, topic(COPY)?)?;
         let journal = table::journal(&logs, topic(JOURNAL)?);
         table::check(&history, &logs, topic(TABLE)?, &journal)?;
@@ -65,18 +66,18 @@ impl World {
         transactions::check(&history, &shown.collect(), &logs).map(|()| logs)
     }
 
+    fn catalog(&self) -> Verdict<Arc<Catalog>> {
+        let serving = self.staying().into_iter().find_map(|node| self.serving(node));
+        serving.map(|(_, service)| service.catalog()).ok_or_else(|| "no node is serving".to_owned())
+    }
+
     fn topic(&self, name: &str) -> Verdict<TopicId> {
-        let (_, service) =
-            self.staying().into_iter().find_map(|node| self.serving(node)).ok_or("no node is serving")?;
-        service.catalog().topic(name).map(|topic| topic.id).map_err(|error| error.to_string())
+        self.catalog()?.topic(name).map(|topic| topic.id).map_err(|error| error.to_string())
     }
 
     /// The inner error is why it has not settled yet.
     async fn settle(&self) -> Verdict<Result<Vec<Replica>, String>> {
-        for node in self.nodes().into_iter().filter(|node| !self.staying().contains(node)) {
-            self.set_role(node, Role::Leaving).await?;
-            self.redirect_joiners(node);
-        }
+        self.see_leavers_off().await?;
         if let Some(problem) = self.problems().pop() {
             return Ok(Err(problem));
         }
@@ -84,14 +85,14 @@ impl World {
             return Ok(Err("the job cannot be created".to_owned()));
         }
         let drain = async |service: &Arc<Service>| {
-            for job in [job::NAME, JOURNAL] {
-                if service.fresh_catalog().await?.job(job)?.state == JobState::Paused {
+            for job in service.fresh_catalog().await?.jobs.values() {
+                if job.state == JobState::Paused {
                     service
-                        .change(RequestId::default(), Change::ResumeJob { name: job.to_owned(), skip: false })
+                        .change(RequestId::default(), Change::ResumeJob { name: job.name.clone(), skip: false })
                         .await?;
                 }
                 let (progress, _reports) = tokio::sync::mpsc::channel(100);
-                service.wait_for_job(job, false, &progress).await?;
+                service.wait_for_job(&job.name, false, &progress).await?;
             }
             Ok(())
         };
@@ -105,6 +106,14 @@ impl World {
         };
         let is_compacted = table::is_compacted(&compare(&replicas)?, self.topic(TABLE)?);
         Ok(if is_compacted { Ok(replicas) } else { Err("the table is not compacted".to_owned()) })
+    }
+
+    pub async fn see_leavers_off(&self) -> Verdict {
+        for node in self.nodes().into_iter().filter(|node| !self.staying().contains(node)) {
+            self.set_role(node, Role::Leaving).await?;
+            self.redirect_joiners(node);
+        }
+        Ok(())
     }
 
     /// A wiped node cannot join through one that has left, so its operator names another.

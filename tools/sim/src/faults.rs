@@ -8,12 +8,14 @@ use logmill_cluster::Entrance;
 use logmill_log::disk::Fault;
 use logmill_proto::NodeId;
 use logmill_proto::nodes::{REPLICAS, Role};
+use logmill_proto::operation::Hold;
 use logmill_runtime::TaskSpec;
 use logmill_service::{Service, ShardHost};
 use tokio::time::sleep;
 
+use crate::engine::Numbering;
 use crate::history::Verdict;
-use crate::job::{self, Numbering};
+use crate::job;
 use crate::machine::{LIMITS, MAX_SKEW};
 use crate::network::{CALM, Weather, address};
 use crate::world::World;
@@ -82,7 +84,6 @@ impl World {
             tracing::info!("{event:?} at node {node}");
             self.cause(event, node).await?;
         }
-        self.is_ending.set(true);
         Ok(())
     }
 
@@ -140,7 +141,7 @@ impl World {
         self.machine(node).disk.plan(fault);
     }
 
-    fn block(&self, is_blocked: impl Fn(NodeId, NodeId) -> bool) {
+    pub fn block(&self, is_blocked: impl Fn(NodeId, NodeId) -> bool) {
         let links = self.nodes().into_iter().flat_map(|from| self.nodes().into_iter().map(move |to| (from, to)));
         self.switch.blocked.send_replace(links.filter(|(from, to)| is_blocked(*from, *to)).collect());
     }
@@ -180,14 +181,19 @@ impl World {
 fn start_zombies(service: &Arc<Service>) {
     let catalog = service.catalog();
     let Ok(job) = catalog.job(job::NAME) else { return };
+    if job.hold == Some(Hold::Frozen) {
+        return;
+    }
     for shard in job.task_shards().into_iter().filter(|shard| service.cluster().lead(*shard).is_ok()) {
         let (service, catalog, job) = (service.clone(), catalog.clone(), job.clone());
         service.cluster().lifecycle().clone().spawn(async move {
-            let (host, spec) =
-                (ShardHost::new(service, &catalog, job.clone(), shard).await, TaskSpec::new(&catalog, job, shard));
+            let (host, spec) = (
+                ShardHost::new(service, &catalog, job.clone(), shard).await,
+                TaskSpec::new(&catalog, job, shard, &Numbering::default()),
+            );
             if let (Ok(host), Ok(spec)) = (host, spec) {
                 // It fences the real task, which starts again and fences it.
-                let _ = logmill_runtime::run(Arc::new(host), spec, Box::new(Numbering)).await;
+                let _ = logmill_runtime::run(Arc::new(host), spec, Box::new(Numbering::default())).await;
             }
         });
     }

@@ -5,12 +5,14 @@
 
 mod clients;
 mod ending;
+mod engine;
 mod faults;
 mod groups;
 pub mod history;
 mod job;
 mod machine;
 mod network;
+mod operations;
 mod random;
 mod replicas;
 mod seeds;
@@ -18,4 +20,4 @@ mod table;
 mod transactions;
 mod world;
 
-pub use seeds::{Summary, run_seed, run_seeds};
+pub use seeds::{Scenario, Summary, run_seed, run_seeds};

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use logmill_cluster::{ClusterOptions, Directory, Env, Job, LogWriter, Threads};
 use logmill_log::disk::SimulatedDisk;
+use logmill_proto::storage::MemoryStorage;
 use logmill_proto::time::{Clock, Millis};
 use logmill_proto::{Error, ErrorKind, Result};
 use logmill_server::Core;
@@ -16,7 +17,7 @@ use logmill_shard::store::MemoryStores;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::job;
+use crate::engine::engines;
 use crate::network::Switch;
 use crate::random::Random;
 
@@ -88,10 +89,10 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    async fn run(self: Arc<Self>, env: Env, options: ClusterOptions) {
+    async fn run(self: Arc<Self>, env: Env, options: ClusterOptions, storage: MemoryStorage) {
         let opening = async {
             let directory = Directory::claim(env.disk.clone(), &*env.random, &options)?;
-            Core::open(env, directory, options, LIMITS, job::engines()).await
+            Core::open(env, directory, options, LIMITS, engines(storage)).await
         };
         let abandoned = async {
             self.dead.cancelled().await;
@@ -146,7 +147,7 @@ impl Machine {
         Self { options, disk: SimulatedDisk::default(), clock, process: None, is_damaged: false, is_leaving: false }
     }
 
-    pub fn start(&mut self, switch: &Arc<Switch>, random: &Random) {
+    pub fn start(&mut self, switch: &Arc<Switch>, storage: &MemoryStorage, random: &Random) {
         let (None, Some(node)) = (&self.process, self.options.node) else { return };
         let (process, draws) = (Arc::new(Process::default()), random.clone());
         let env = Env {
@@ -157,7 +158,7 @@ impl Machine {
             clock: self.clock.clone(),
             random: Arc::new(move || draws.any()),
         };
-        tokio::spawn(process.clone().run(env, self.options.clone()));
+        tokio::spawn(process.clone().run(env, self.options.clone(), storage.clone()));
         self.process = Some(process);
     }
 

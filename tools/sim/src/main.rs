@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use logmill_proto::units::{counted, parse_duration};
-use logmill_sim::{Summary, run_seeds};
+use logmill_sim::{Scenario, Summary, run_seeds};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 
@@ -34,6 +34,10 @@ struct Args {
     #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "seeds", "millis"])]
     replay: Option<u64>,
 
+    /// Interrupt each operation on a job in each of its stages. That takes 80 seeds, and 240 with all its variations
+    #[arg(long)]
+    operations: bool,
+
     /// Go on after a seed has failed
     #[arg(long)]
     keep_going: bool,
@@ -56,8 +60,9 @@ fn main() -> ExitCode {
         Some(millis) => started.elapsed() < Duration::from_millis(millis as u64),
         None => seed - from < count,
     };
+    let scenario = if args.operations { Scenario::Operations } else { Scenario::Faults };
     let Summary { seeds, simulated, stored, failed, unknown, committed, .. } =
-        run_seeds((from..=u64::MAX).take_while(is_wanted), |seed, why| {
+        run_seeds(scenario, (from..=u64::MAX).take_while(is_wanted), |seed, why| {
             println!("seed {seed} fails, which `--replay {seed}` shows: {why}");
             failures.fetch_add(1, Ordering::Relaxed);
             args.keep_going

@@ -9,7 +9,16 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, RngSeed};
 
 use crate::history::{Fate, Verdict};
+use crate::operations::Interruption;
 use crate::world::World;
+
+/// What happens while the clients run.
+#[derive(Clone, Copy, Debug)]
+pub enum Scenario {
+    Faults,
+    /// An operation on a job is interrupted. The seed says which, in which stage, and how.
+    Operations,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Summary {
@@ -40,9 +49,16 @@ fn note_panics() {
     });
 }
 
-async fn simulate(seed: u64) -> Verdict<Summary> {
+async fn simulate(scenario: Scenario, seed: u64) -> Verdict<Summary> {
     let world = World::new(seed);
-    tokio::try_join!(biased; world.run_faults(), world.run_clients())?;
+    let events = async {
+        match scenario {
+            Scenario::Faults => world.run_faults().await,
+            Scenario::Operations => Box::pin(world.interrupt(Interruption::of(seed))).await,
+        }
+        .map(|()| world.is_ending.set(true))
+    };
+    tokio::try_join!(biased; events, world.run_clients())?;
     let logs = world.settle_and_check().await?;
     let (history, simulated, mut digest) = (world.history.take(), world.began.elapsed(), DefaultHasher::new());
     (&history, logs, simulated).hash(&mut digest);
@@ -59,21 +75,25 @@ async fn simulate(seed: u64) -> Verdict<Summary> {
     })
 }
 
-pub fn run_seed(seed: u64) -> Verdict<Summary> {
+pub fn run_seed(scenario: Scenario, seed: u64) -> Verdict<Summary> {
     note_panics();
     let mut builder = Builder::new_current_thread();
     builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
-    let verdict = builder.build().map_err(|cause| cause.to_string())?.block_on(Box::pin(simulate(seed)));
+    let verdict = builder.build().map_err(|cause| cause.to_string())?.block_on(Box::pin(simulate(scenario, seed)));
     PANIC.take().map_or(verdict, Err)
 }
 
 /// Runs seeds on every core. `failed` is given each one that fails, and says whether to go on.
-pub fn run_seeds(seeds: impl Iterator<Item = u64> + Send, failed: impl Fn(u64, String) -> bool + Sync) -> Summary {
+pub fn run_seeds(
+    scenario: Scenario,
+    seeds: impl Iterator<Item = u64> + Send,
+    failed: impl Fn(u64, String) -> bool + Sync,
+) -> Summary {
     let (seeds, total) = (Mutex::new(Some(seeds)), Mutex::new(Summary::default()));
     let next = || seeds.lock().as_mut()?.next();
     let work = || {
         while let Some(seed) = next() {
-            match run_seed(seed) {
+            match run_seed(scenario, seed) {
                 Ok(run) => total.lock().add(run),
                 Err(why) => seeds.lock().take_if(|_| !failed(seed, why)).map_or((), drop),
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use logmill_cluster::{ClusterOptions, Entrance};
+use logmill_proto::storage::MemoryStorage;
 use logmill_proto::{ErrorKind, NodeId, Offset, PartitionId};
 use logmill_service::Service;
 use tokio::time::Instant;
@@ -27,6 +28,7 @@ pub(crate) struct World {
     pub generation: Cell<i32>,
     pub is_ending: Cell<bool>,
     template: ClusterOptions,
+    storage: MemoryStorage,
 }
 
 /// A process that is serving.
@@ -52,9 +54,10 @@ impl World {
             transfer_bytes_per_second: 64 << random.within(10..16),
             scrub_interval: Duration::from_secs(5),
         };
-        let (machines, history, known_ends, generation, is_ending) = Default::default();
+        let (machines, history, known_ends, generation, is_ending, storage) = Default::default();
         let (switch, began) = (Switch::new(random.clone()), Instant::now());
-        let world = Self { random, switch, began, machines, history, known_ends, generation, is_ending, template };
+        let world =
+            Self { random, switch, began, machines, history, known_ends, generation, is_ending, template, storage };
         founders.for_each(|node| world.add_machine(node, world.template.entrance.clone()));
         world
     }
@@ -78,7 +81,7 @@ impl World {
     }
 
     pub fn start(&self, node: NodeId) {
-        self.machine(node).start(&self.switch, &self.random);
+        self.machine(node).start(&self.switch, &self.storage, &self.random);
     }
 
     pub fn serving(&self, node: NodeId) -> Option<Serving> {

@@ -1,10 +1,10 @@
 //! An unoptimised build takes seconds for each seed, so `tools/scripts/test` runs the many in a release build.
 
-use logmill_sim::run_seed;
+use logmill_sim::{Scenario, run_seed};
 
 #[test]
 fn a_seed_replays_exactly_and_another_differs() {
-    let [first, again, other] = [1, 1, 2].map(|seed| run_seed(seed).unwrap());
+    let [first, again, other] = [1, 1, 2].map(|seed| run_seed(Scenario::Faults, seed).unwrap());
     assert_eq!(first, again);
     assert!(first.stored > 0 && first.committed > 0 && first.digest != other.digest);
 }

@@ -18,6 +18,10 @@ pub(super) fn conflict(message: String, help: impl Into<String>) -> Error {
     Error::new(ErrorKind::Conflict, message).with_help(help)
 }
 
+pub(super) fn changed_meanwhile() -> Error {
+    Error::unavailable("a table, a topic or a job changed while the statement was being planned")
+}
+
 pub(super) fn already_exists(what: &str, name: &str) -> Error {
     Error::new(ErrorKind::AlreadyExists, format!("{what} `{name}` already exists")).with_help("choose another name")
 }
@@ -44,8 +48,11 @@ impl Draft {
             Change::DeleteTopic { name } => self.delete_topic(&name),
             Change::CreateTable { table, partitions } => self.create_table(table, partitions),
             Change::DropTable { name, cascade } => self.drop_table(&name, cascade),
-            Change::CreateJob(job) => self.create_job(*job, Vec::new()),
-            Change::CreateJobOver(job, further) => self.create_job(*job, further),
+            Change::AlterTable { before, definition } => self.alter_table(&before, definition),
+            Change::CreateJob(job) => self.create_job(*job, Vec::new(), None),
+            Change::CreateJobOver(job, further) => self.create_job(*job, further, None),
+            Change::CreateSignedJob(job, further, signature) => self.create_job(*job, further, Some(signature)),
+            Change::Operation(change) => self.change_operation(*change),
             Change::DropJob { name, cascade } => self.drop_job(&name, cascade),
             Change::PauseJob { name } => self.pause_job(&name),
             Change::ResumeJob { name, skip } => self.resume_job(&name, skip),
@@ -74,7 +81,7 @@ impl Draft {
         Ok(())
     }
 
-    fn create_table(&mut self, table: Table, partitions: Option<u32>) -> Result<()> {
+    pub(super) fn create_table(&mut self, table: Table, partitions: Option<u32>) -> Result<()> {
         let topic = table.topic.clone();
         self.add_table(table)?;
         match self.catalog.topics.get(&topic).map(|topic| topic.partition_count()) {
@@ -84,6 +91,24 @@ impl Draft {
                 Err(conflict(problem, "leave out the `partitions` option"))
             }
             Some(_) => Ok(()),
+        }
+    }
+
+    /// Fails unless the tables are as they were when something was planned.
+    pub(super) fn require_current(&self, tables: &[Arc<Table>]) -> Result<()> {
+        let is_current = |table: &Arc<Table>| self.catalog.table(&table.name).is_ok_and(|current| current == table);
+        tables.iter().all(is_current).then_some(()).ok_or_else(changed_meanwhile)
+    }
+
+    fn alter_table(&mut self, before: &Arc<Table>, definition: String) -> Result<()> {
+        self.require_current(std::slice::from_ref(before))?;
+        self.redefine(&before.name, definition);
+        Ok(())
+    }
+
+    pub(super) fn redefine(&mut self, table: &str, definition: String) {
+        if let Some(table) = self.catalog.tables.get_mut(&fold_case(table)) {
+            Arc::make_mut(table).definition = definition;
         }
     }
 

@@ -4,13 +4,36 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use logmill_proto::catalog::{Job, JobFailure, JobInput, JobOutput, JobState, NewJob, Table, fold_case};
+use logmill_proto::operation::{Goal, Hold, Signature, Stage};
 use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId, topic_config};
 
-use super::draft::{Draft, already_exists, check_name, conflict};
+use super::draft::{Draft, already_exists, changed_meanwhile, check_name, conflict};
 use super::placement;
 
+/// Among how many owners a job spreads its keys, and how many partitions its own topics have.
+#[derive(Clone, Copy)]
+pub(super) struct Width {
+    pub parallelism: u32,
+    pub partitions: u32,
+}
+
 impl Draft {
-    pub(super) fn create_job(&mut self, new: NewJob, further: Vec<JobInput>) -> Result<()> {
+    pub(super) fn create_job(
+        &mut self,
+        new: NewJob,
+        further: Vec<JobInput>,
+        signature: Option<Signature>,
+    ) -> Result<()> {
+        let name = new.name.clone();
+        self.add_job(new, further, None)?;
+        self.revise(&name, |job| {
+            job.history = Vec::from_iter(signature.map(|signature| job.creation(Some(signature))));
+            Ok(())
+        })
+    }
+
+    /// Without a `width`, it follows its inputs.
+    pub(super) fn add_job(&mut self, new: NewJob, further: Vec<JobInput>, width: Option<Width>) -> Result<()> {
         check_name("job", &new.name)?;
         if let Ok(existing) = self.catalog.job(&new.name) {
             return Err(already_exists("job or view", &existing.name));
@@ -18,18 +41,26 @@ impl Draft {
         let mut inputs = [vec![new.input], further].concat();
         let topics = inputs.iter().map(|input| self.catalog.topic(&input.topic)).collect::<Result<Vec<_>>>()?;
         inputs.iter_mut().zip(&topics).for_each(|(input, topic)| input.cover(topic.partition_count()));
-        let owners = placement::owners(&topics);
-        let is_current = |table: &Arc<Table>| self.catalog.table(&table.name).is_ok_and(|current| current == table);
-        let is_as_seen = |(name, id): &(String, _)| self.catalog.topics.get(name).map(|topic| topic.id) == *id;
-        if !new.tables.iter().all(is_current) || !new.topics.iter().all(is_as_seen) {
-            return Err(Error::unavailable("a table or a topic changed while the job was being planned"));
+        let (owners, readers) = placement::tasks(&topics, self.shards, width.map(|width| width.parallelism));
+        let partitions = width.map_or(owners.len(), |width| width.partitions as usize);
+        let homes: Vec<_> = owners.iter().copied().cycle().take(partitions).collect();
+        self.require_current(&new.tables)?;
+        if !new.topics.iter().all(|(name, id)| self.catalog.topics.get(name).map(|topic| topic.id) == *id) {
+            return Err(changed_meanwhile());
+        }
+        // Whether a view may change was decided by the jobs that read it then.
+        for writer in inputs.iter().flat_map(|input| self.catalog.jobs_writing(&input.topic)) {
+            let change = self.catalog.operation_on(&writer.name).filter(|_| writer.hold == Some(Hold::Frozen));
+            if let Some(change) = change.filter(|it| it.incoming().is_some() || matches!(it.goal, Goal::Replace(_))) {
+                return Err(Error::unavailable(change.describe()));
+            }
         }
 
         let output_topic = match new.output {
             JobOutput::View { definition, keyed } => {
                 self.add_table(Table { name: new.name.clone(), topic: new.name.clone(), is_view: true, definition })?;
                 let config = if keyed { topic_config::compacted() } else { BTreeMap::new() };
-                self.take_topic(&new.name, &new.name, &owners, config)?;
+                self.take_topic(&new.name, &new.name, &homes, config)?;
                 new.name.clone()
             }
             JobOutput::Topic(name) => match &self.catalog.topic(&name)?.owner {
@@ -48,12 +79,18 @@ impl Draft {
             owners,
             state: JobState::Running,
             skipped: Vec::new(),
+            readers,
+            lanes: None,
+            routing: None,
+            hold: None,
+            history: Vec::new(),
+            mixed_until: None,
         };
         for topic in [job.late_topic(), job.rejected_topic()] {
             if topic == job.output_topic {
                 return Err(conflict(format!("topic `{topic}` is where it sets records aside"), "write to another"));
             }
-            self.take_topic(&topic, &job.name, &job.owners, BTreeMap::new())?;
+            self.take_topic(&topic, &job.name, &homes, BTreeMap::new())?;
         }
         self.refuse_cycle(&job)?;
         let written = job.topics_written();
@@ -85,7 +122,7 @@ impl Draft {
     }
 
     /// A job that fed its own input would fill the disk, and could never be waited for.
-    fn refuse_cycle(&self, job: &Job) -> Result<()> {
+    pub(super) fn refuse_cycle(&self, job: &Job) -> Result<()> {
         let (mut reached, mut seen) = (job.topics_written().to_vec(), BTreeSet::new());
         while let Some(topic) = reached.pop() {
             if job.inputs.iter().any(|input| input.topic == topic) {
@@ -115,7 +152,16 @@ impl Draft {
 
     pub(super) fn drop_job(&mut self, name: &str, cascade: bool) -> Result<()> {
         let job = self.catalog.job(name)?.clone();
-        self.catalog.jobs.remove(&fold_case(name));
+        if let Some(operation) = self.catalog.operation_on(name).cloned() {
+            if matches!(operation.stage, Stage::Mending(_)) && operation.job != job.name {
+                return Err(conflict(operation.describe(), "let it end"));
+            }
+            self.abandon(&operation, conflict(format!("job `{}` was deleted", job.name), "see `logmill job list`"))?;
+        }
+        // It was being restored, and has gone with its operation.
+        if self.catalog.jobs.remove(&fold_case(name)).is_none() {
+            return Ok(());
+        }
         for topic in job.topics_written() {
             if self.catalog.topic(&topic)?.owner.is_some() {
                 let readers = self.catalog.jobs_reading(&topic).map(|reader| reader.name.clone()).collect();
@@ -128,7 +174,7 @@ impl Draft {
     }
 
     /// Changes a job. If anything differs it gets a new revision, which restarts its tasks.
-    fn revise(&mut self, name: &str, change: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
+    pub(super) fn revise(&mut self, name: &str, change: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
         let before = self.catalog.job(name)?;
         let mut job = Job::clone(before);
         change(&mut job)?;
@@ -163,18 +209,30 @@ impl Draft {
     }
 
     pub(super) fn fail_job(&mut self, name: &str, revision: CatalogVersion, failure: JobFailure) -> Result<()> {
+        let job = self.catalog.job(name)?;
+        if job.revision != revision {
+            return Ok(());
+        }
+        let reason = conflict(
+            format!("job `{name}` has failed: {}", failure.reason),
+            format!("`logmill job resume {name} --skip` passes what it failed at"),
+        );
+        let waiting = self.catalog.operation_on(name).filter(|_| job.hold.is_some()).cloned();
         self.revise(name, |job| {
-            if job.revision == revision {
-                job.state = JobState::Failed(failure);
-            }
+            job.state = JobState::Failed(failure);
             Ok(())
-        })
+        })?;
+        waiting.map_or(Ok(()), |operation| self.abandon(&operation, reason))
     }
 
     pub(super) fn finish_job(&mut self, name: &str, id: JobId, stop: Vec<Vec<Offset>>) -> Result<()> {
+        let is_in_the_way = |stage: &Stage| !matches!(stage, Stage::Saving(_) | Stage::Pinned(_));
+        if let Some(operation) = self.catalog.operation_on(name).filter(|operation| is_in_the_way(&operation.stage)) {
+            return Err(Error::unavailable(operation.describe()));
+        }
         self.revise(name, |job| {
             if job.id != id {
-                return Err(conflict(format!("job `{name}` was replaced while it was being finished"), "run it again"));
+                return Err(Error::unavailable(format!("job `{name}` was replaced while it was being finished")));
             }
             for (input, stop) in job.inputs.iter_mut().zip(stop) {
                 input.stop.get_or_insert(stop);

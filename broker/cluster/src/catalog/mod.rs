@@ -5,6 +5,8 @@
 mod draft;
 mod jobs;
 mod nodes;
+mod operations;
+mod outcomes;
 mod placement;
 mod replicas;
 mod rows;

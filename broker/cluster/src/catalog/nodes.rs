@@ -38,6 +38,9 @@ impl Draft {
                 }
                 self.catalog.version.0 += RECOVERY_GAP;
                 self.catalog.last_id += RECOVERY_GAP;
+                for operation in self.catalog.operations_under_way().cloned().collect::<Vec<_>>() {
+                    self.abandon(&operation, conflict("the cluster was recovered".to_owned(), "begin it again"))?;
+                }
                 let jobs: Vec<_> = self.catalog.jobs.keys().cloned().collect();
                 jobs.iter().try_for_each(|job| self.pause_job(job))?;
             }

@@ -1,9 +1,10 @@
 //! Which shard holds each partition of a new topic, and each that is added later.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use logmill_proto::ShardId;
-use logmill_proto::catalog::{Catalog, Job, Topic};
+use logmill_proto::catalog::{Catalog, Topic};
 
 /// Topics with the same number of partitions share a placement, so that a job from one to another writes at home.
 /// A topic of one partition goes to the shard that has fewest.
@@ -16,24 +17,33 @@ pub(super) fn place(catalog: &Catalog, shards: u32, partitions: u32) -> Vec<Shar
     (0..shards).min_by_key(|shard| load[*shard as usize]).map(ShardId).into_iter().collect()
 }
 
-/// The owners of a job's keys. They follow its first widest input, whose rows then need no shuffle if they are keyed
-/// alike. Each further shard that holds an input needs a task too.
-pub(super) fn owners(inputs: &[&Arc<Topic>]) -> Vec<ShardId> {
+/// The owners of a job's keys, and the other shards that need a task because they hold an input.
+///
+/// The owners follow the first widest input, whose rows then need no shuffle if they are keyed alike.
+pub(super) fn tasks(inputs: &[&Arc<Topic>], shards: u32, parallelism: Option<u32>) -> (Vec<ShardId>, Vec<ShardId>) {
     let widest = inputs.iter().rev().max_by_key(|topic| topic.partition_count());
     let mut owners = widest.map(|topic| topic.placement.clone()).unwrap_or_default();
-    for shard in inputs.iter().flat_map(|topic| &topic.placement) {
-        if !owners.contains(shard) {
-            owners.push(*shard);
+    let holders = || inputs.iter().flat_map(|topic| &topic.placement).copied();
+    for shard in holders() {
+        if !owners.contains(&shard) {
+            owners.push(shard);
         }
     }
-    owners
+    let wanted = parallelism.map_or(owners.len(), |wanted| wanted as usize);
+    owners.truncate(wanted);
+    while owners.len() < wanted {
+        let least_used = (0..shards).map(ShardId).min_by_key(|shard| owners.iter().filter(|it| *it == shard).count());
+        owners.push(least_used.unwrap_or_default());
+    }
+    let readers = holders().filter(|shard| !owners.contains(shard)).collect::<BTreeSet<_>>();
+    (owners, readers.into_iter().collect())
 }
 
-/// A job has a fixed set of tasks, so a new partition goes to a shard where each job that reads the topic has one.
-/// It starts at that task's watermark, so the task must already read this topic if the job has others.
+/// A job has a fixed set of tasks, and a new partition starts at its task's watermark. So if a job reads the topic, the
+/// partition goes to a shard that already holds one.
 pub(super) fn extend(catalog: &Catalog, shards: u32, topic: &mut Topic, partitions: u32) {
-    let serves = |job: &Job, shard| if job.inputs.len() > 1 { &topic.placement } else { &job.owners }.contains(&shard);
-    let is_served = |shard: &ShardId| catalog.jobs_reading(&topic.name).all(|job| serves(job, *shard));
+    let is_read = catalog.jobs_reading(&topic.name).next().is_some();
+    let is_served = |shard: &ShardId| !is_read || topic.placement.contains(shard);
     let held = |shard| (topic.placement.iter().filter(|home| **home == shard).count(), shard);
     let mut loads: Vec<_> = (0..shards).map(ShardId).filter(is_served).map(held).collect();
     while topic.partition_count() < partitions

@@ -1,5 +1,5 @@
-//! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME`, `schema/ID`,
-//! `subject/NAME` and `counters`.
+//! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME`,
+//! `operation/ID`, `schema/ID`, `subject/NAME` and `counters`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use logmill_proto::catalog::Catalog;
 use logmill_proto::nodes::{Abilities, Level, Node};
+use logmill_proto::operation::Operation;
 use logmill_proto::registry::{Registry, Settings};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use logmill_shard::commands::CatalogUpdate;
@@ -56,6 +57,7 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         topics: entries(&rows, "topic/")?,
         tables: entries(&rows, "table/")?,
         jobs: entries(&rows, "job/")?,
+        operations: entries::<Operation>(&rows, "operation/")?.into_values().map(|row| (row.id, row)).collect(),
         nodes: entries::<Node>(&rows, "node/")?.into_values().map(|node| (node.id, node)).collect(),
         replicas: counters.replicas,
         abilities: entries::<Abilities>(&rows, "abilities/")?.into_values().map(|row| (row.node, row)).collect(),
@@ -99,6 +101,7 @@ pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: Vec
     rows.extend(changed("topic/", &before.topics, &after.topics));
     rows.extend(changed("table/", &before.tables, &after.tables));
     rows.extend(changed("job/", &before.jobs, &after.jobs));
+    rows.extend(changed("operation/", &before.operations, &after.operations));
     if before.registry.revision != after.registry.revision {
         rows.extend(changed("schema/", &before.registry.schemas, &after.registry.schemas));
         rows.extend(changed("subject/", &before.registry.subjects, &after.registry.subjects));

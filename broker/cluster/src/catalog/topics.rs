@@ -12,7 +12,7 @@ use logmill_proto::{Error, ErrorKind, Result, ShardId, TopicId};
 use super::draft::{Draft, already_exists, check_name, conflict};
 use super::placement;
 
-fn check_count(partitions: u32) -> Result<()> {
+pub(super) fn check_count(partitions: u32) -> Result<()> {
     if (1..=MAX_PARTITIONS_PER_TOPIC).contains(&partitions) {
         return Ok(());
     }
@@ -114,6 +114,12 @@ impl Draft {
         if let Some(job) = &topic.owner {
             let problem = format!("the partitions of topic `{name}` follow the tasks of job `{job}`");
             return Err(conflict(problem, "copy it to another topic with CREATE JOB"));
+        }
+        if let Some(operation) = self.catalog.operation_over(&name) {
+            return Err(conflict(
+                operation.describe(),
+                format!("let it end, or run `logmill job cancel {}`", operation.job),
+            ));
         }
         self.check_room(&name, (wanted - has) as usize)?;
         placement::extend(&self.catalog, self.shards, topic, wanted);

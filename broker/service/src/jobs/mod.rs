@@ -2,28 +2,31 @@
 
 mod report;
 mod wait;
+mod watermark;
 
 use std::collections::BTreeMap;
 
 use logmill_cluster::Lead;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::host::Pressure;
-use logmill_proto::step::{InputProgress, TaskProgress, ViewWatermark};
+use logmill_proto::step::{InputProgress, TaskProgress, TaskSummary};
+use logmill_proto::time::Millis;
 use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId, TopicId};
 use logmill_shard::{LogPosition, QueueSpan, Shard, TaskView};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::watermark::{AwaitViewWatermark, ReadViewWatermark, view_watermark};
 use crate::Service;
 use crate::questions::Question;
 
-type Tasks = BTreeMap<ShardId, Task>;
+pub(crate) type Tasks = BTreeMap<ShardId, Task>;
 
 /// One task, and what its shard holds for it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Task {
     /// The rest is at least as new as this entry.
     applied: Option<LogPosition>,
-    progress: TaskProgress,
+    pub progress: TaskProgress,
     edges: BTreeMap<EdgeId, QueueSpan>,
     outboxes: Vec<QueueSpan>,
     input_ends: BTreeMap<PartitionId, Offset>,
@@ -82,24 +85,6 @@ impl Question for AwaitEntry {
     }
 }
 
-pub(crate) fn view_watermark(lead: &Lead, view: JobId) -> Result<ViewWatermark> {
-    ViewWatermark::decode(
-        lead.shard().task_state(view, ViewWatermark::STATE_KEY).map_err(|error| lead.unreadable(error))?,
-    )
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct ReadViewWatermark(JobId);
-
-impl Question for ReadViewWatermark {
-    type Answer = ViewWatermark;
-
-    async fn answer(self, _: &Service, lead: &Lead) -> Result<ViewWatermark> {
-        lead.confirm().await?;
-        view_watermark(lead, self.0)
-    }
-}
-
 /// One input partition of a job.
 struct Input {
     /// `topic/partition`.
@@ -128,6 +113,31 @@ fn inputs(catalog: &Catalog, job: &Job, tasks: &Tasks) -> Result<Vec<Input>> {
     Ok(inputs)
 }
 
-fn has_finished(tasks: &Tasks) -> bool {
+pub(crate) fn has_finished(tasks: &Tasks) -> bool {
     tasks.values().all(|task| task.progress.summary.finished)
+}
+
+pub(crate) fn least_watermark(tasks: &Tasks) -> Option<Millis> {
+    tasks.values().map(|task| task.progress.summary.signal.watermark).min()
+}
+
+/// Whether all rows that `senders` had sent have been taken in, and no backlog or timer is due at `watermark`.
+pub(crate) fn has_caught_up(tasks: &Tasks, senders: &Tasks, watermark: Option<Millis>) -> bool {
+    let received = |edge: &EdgeId| tasks.get(&edge.receiver)?.progress.received.get(edge).copied();
+    let mut dues = tasks.values().filter_map(|task| task.progress.summary.next_output_at);
+    let mut sent = senders.values().flat_map(|task| &task.edges);
+    has_finished(tasks)
+        || sent.all(|(edge, span)| received(edge) >= Some(span.end)) && dues.all(|due| Some(due) > watermark)
+}
+
+/// Whether all that `senders` had written for other shards has arrived.
+pub(crate) fn has_delivered(tasks: &Tasks, senders: &Tasks) -> bool {
+    let mut outboxes =
+        tasks.values().zip(senders.values()).flat_map(|(now, then)| now.outboxes.iter().zip(&then.outboxes));
+    outboxes.all(|(now, then)| now.first >= then.end)
+}
+
+/// As if all tasks were one.
+pub(crate) fn total(tasks: &Tasks) -> TaskSummary {
+    tasks.values().map(|task| task.progress.summary.clone()).reduce(TaskSummary::merge).unwrap_or_default()
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use logmill_proto::admin::{JobInfo, RecordCounts, Setting, TaskInfo};
+use logmill_proto::admin::{JobEvent, JobHistory, JobInfo, RecordCounts, Setting, TaskInfo};
 use logmill_proto::catalog::{Catalog, Job, JobState};
 use logmill_proto::host::Pressure;
-use logmill_proto::step::TaskSummary;
+use logmill_proto::operation::{Event, topic_offsets};
+use logmill_proto::step::{Counts, TaskSummary};
 use logmill_proto::time::{END, Millis, UNTIMED, format_time, is_time};
 use logmill_proto::units::counted;
 use logmill_proto::{Error, Result, ShardId};
 
-use super::{DescribeTask, Input, Tasks, has_finished, inputs};
+use super::{DescribeTask, Input, Tasks, has_finished, inputs, total};
 use crate::Service;
 
 impl Service {
@@ -23,6 +24,16 @@ impl Service {
             Some(own) => Ok(own),
             None => self.fresh_catalog().await.or_else(|error| own().ok_or(error)),
         }
+    }
+
+    pub async fn job_history(&self, name: &str) -> Result<JobHistory> {
+        let catalog = self.catalog_for_report(|catalog| catalog.job(name).is_ok()).await?;
+        let events = catalog.job(name)?.events().into_iter().map(|Event { signature, action, definition, offsets }| {
+            let (time, author) = signature.map(|signature| (signature.time, signature.author)).unzip();
+            let (author, offsets) = (author.filter(|author| !author.is_empty()), topic_offsets(offsets));
+            JobEvent { time, author, action, definition, offsets }
+        });
+        Ok(JobHistory { events: events.collect() })
     }
 
     fn require_leader(&self, shard: ShardId) -> Result<()> {
@@ -50,10 +61,12 @@ impl Service {
 /// `outage` is why a shard that the job needs does not answer.
 pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Option<Error>) -> Result<JobInfo> {
     let inputs = inputs(catalog, job, tasks)?;
-    let summaries = || tasks.values().map(|task| &task.progress.summary);
     let slowest = inputs.iter().min_by_key(|input| (input.progress.watermark(), input.progress.quiet));
     let watermark = slowest.map(|input| input.progress.watermark());
-    let records = total_counts(tasks);
+    let total = total(tasks);
+    let Counts { read, processed, late, rejected, written, errors } = total.counts;
+    let records = RecordCounts { read, processed, late, rejected, written, errors };
+    let operation = catalog.operation_on(&job.name).map(|operation| operation.describe());
     let settings = job.program.settings.iter().cloned().map(|(name, value)| Setting { name, value });
     let each = tasks.iter().map(|(shard, task)| {
         let TaskSummary { counts, state_bytes, .. } = task.progress.summary;
@@ -66,9 +79,11 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
         name: job.name.clone(),
         lag: inputs.iter().map(|input| input.end.saturating_sub(input.progress.position)).sum(),
         watermark: watermark.filter(|watermark| is_time(*watermark)),
-        state_bytes: summaries().map(|summary| summary.state_bytes).sum(),
+        state_bytes: total.state_bytes,
+        parallelism: job.owners.len() as u32,
+        operation: operation.clone(),
         records: Some(records),
-        last_rejected: summaries().filter_map(|summary| summary.last_rejected.clone()).max().map(|(_, why)| why),
+        last_rejected: total.last_rejected.map(|(_, why)| why),
         settings: settings.collect(),
         definition: job.program.source.clone(),
         output_topic: job.output_topic.clone(),
@@ -88,11 +103,14 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
         }
         JobState::Running => {
             let holder = slowest.filter(|_| job.program.follows_watermark && watermark != Some(END));
-            let next_output_at = summaries().filter_map(|summary| summary.next_output_at).min();
+            let next_output_at = total.next_output_at;
             let pressure = tasks.values().map(|task| task.pressure).max().unwrap_or(Pressure::None);
             let (waiting_on, activity) = match (pressure, next_output_at.zip(holder)) {
                 _ if let Some(outage) = outage => {
                     ("quorum", format!("It waits, and these counts may be old, because {}.", outage.message()))
+                }
+                _ if let Some(operation) = operation.filter(|_| job.hold.is_some()) => {
+                    ("operation", format!("It is held, because {operation}."))
                 }
                 (Pressure::Disk, _) => ("disk", "A disk is nearly full. It goes on when there is space.".to_owned()),
                 (Pressure::Outbox, _) => ("backpressure", "Its output is waiting for another shard.".to_owned()),
@@ -109,7 +127,7 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
             ("running", activity)
         }
     };
-    let holds_output = summaries().any(|summary| summary.next_output_at.is_some());
+    let holds_output = total.next_output_at.is_some();
     info.status = status.to_owned();
     info.explanation =
         std::iter::once(activity).chain(explain_counts(job, &records, holds_output)).collect::<Vec<_>>().join(" ");
@@ -126,17 +144,6 @@ fn skew_percent(tasks: &[TaskInfo]) -> u32 {
         .flatten()
         .max()
         .unwrap_or(100) as u32
-}
-
-fn total_counts(tasks: &Tasks) -> RecordCounts {
-    tasks.values().map(|task| task.progress.summary.counts).fold(RecordCounts::default(), |sum, counts| RecordCounts {
-        read: sum.read + counts.read,
-        processed: sum.processed + counts.processed,
-        late: sum.late + counts.late,
-        rejected: sum.rejected + counts.rejected,
-        written: sum.written + counts.written,
-        errors: sum.errors + counts.errors,
-    })
 }
 
 fn explain_watermark(due: Millis, holder: &Input, inputs: &[Input]) -> String {

@@ -10,13 +10,16 @@ use futures::future::{select_all, try_join_all};
 use logmill_proto::admin::WaitProgress;
 use logmill_proto::catalog::{Catalog, Change, Job, JobState};
 use logmill_proto::engine::Broker;
-use logmill_proto::step::ViewWatermark;
+use logmill_proto::step::{TaskProgress, ViewWatermark};
 use logmill_proto::time::{Millis, UNTIMED};
-use logmill_proto::{EdgeId, Error, ErrorKind, RequestId, Result, ShardId};
+use logmill_proto::{Error, ErrorKind, RequestId, Result, ShardId};
 use tokio::sync::mpsc;
 
 use super::report::describe;
-use super::{AwaitEntry, DescribeTask, Input, ReadViewWatermark, Task, Tasks, has_finished, inputs};
+use super::{
+    AwaitEntry, DescribeTask, Input, ReadViewWatermark, Task, Tasks, has_caught_up, has_delivered, has_finished,
+    inputs, least_watermark,
+};
 use crate::Service;
 use crate::questions::{RETRY_PAUSE, persevere};
 
@@ -29,11 +32,6 @@ fn with_upstream(catalog: &Catalog, job: &Arc<Job>, order: &mut Vec<Arc<Job>>) {
         feeders.for_each(|feeder| with_upstream(catalog, feeder, order));
         order.push(job.clone());
     }
-}
-
-/// Whether no task has a backlog, or a timer that is due at `watermark`.
-fn has_fired(tasks: &Tasks, watermark: Option<Millis>) -> bool {
-    tasks.values().filter_map(|task| task.progress.summary.next_output_at).all(|due| Some(due) > watermark)
 }
 
 impl Service {
@@ -61,7 +59,7 @@ impl Service {
             };
             let tasks = tokio::select! {
                 biased;
-                settled = self.settle(&catalog, job, finish) => settled,
+                settled = self.settle_latest(job, finish) => settled,
                 failed = reporting => failed,
             }?;
             let (catalog, job) = self.current(job)?;
@@ -72,7 +70,7 @@ impl Service {
 
     fn current(&self, job: &Job) -> Result<(Arc<Catalog>, Arc<Job>)> {
         let catalog = self.catalog();
-        let current = catalog.job(&job.name).ok().filter(|current| current.id == job.id).cloned();
+        let current = catalog.job(&job.name).ok().cloned();
         let deleted = || Error::new(ErrorKind::NotFound, format!("job `{}` was deleted during the wait", job.name));
         Ok((catalog, current.ok_or_else(deleted)?))
     }
@@ -88,6 +86,25 @@ impl Service {
                 format!("job `{name}` has failed: {}", failure.reason),
                 format!("see `logmill job show {name}`"),
             ),
+        }
+    }
+
+    /// A rescale, a swap or a restore gives a job other tasks, and the wait then begins again with those.
+    pub(crate) async fn settle_latest(&self, job: &Job, finish: bool) -> Result<Tasks> {
+        loop {
+            let ((catalog, job), mut changes) = (self.current(job)?, self.cluster.watch_catalog());
+            let is_replaced = |known: &Catalog| known.job(&job.name).is_ok_and(|current| current.id != job.id);
+            let replaced = async { drop(changes.wait_for(|known| is_replaced(&known.catalog)).await) };
+            let tasks = tokio::select! {
+                biased;
+                () = replaced => continue,
+                tasks = self.settle(&catalog, &job, finish) => tasks?,
+            };
+            // A shard may drop a task before this node has heard why.
+            let is_gone = tasks.values().any(|task| task.progress == TaskProgress::default());
+            if !is_gone || !is_replaced(&*persevere(|| self.fresh_catalog()).await?) {
+                return Ok(tasks);
+            }
         }
     }
 
@@ -109,11 +126,7 @@ impl Service {
             true => self.until(catalog, job, |tasks| self.or_running(job, has_finished(tasks))).await?,
             false => self.drain(catalog, job).await?,
         };
-        let is_delivered = |tasks: &Tasks| {
-            let mut outboxes =
-                tasks.values().zip(senders.values()).flat_map(|(now, then)| now.outboxes.iter().zip(&then.outboxes));
-            self.current(job).map(|_| outboxes.all(|(now, then)| now.first >= then.end))
-        };
+        let is_delivered = |tasks: &Tasks| self.current(job).map(|_| has_delivered(tasks, &senders));
         if is_delivered(&senders)? { Ok(senders) } else { self.until(catalog, job, is_delivered).await }
     }
 
@@ -123,25 +136,32 @@ impl Service {
     }
 
     /// The least watermark that a view's tasks pass on, once they have caught up with their own.
-    async fn passed_watermark(&self, catalog: &Catalog, view: &Job) -> Result<Millis> {
-        let tasks = self.tasks(catalog, view).await?;
-        let (reached, mut least) = (tasks.values().map(|task| task.progress.summary.signal.watermark).min(), UNTIMED);
-        for shard in tasks.into_keys() {
-            loop {
-                let passed = self.insist(shard, ReadViewWatermark(view.id)).await?;
-                if self.or_running(view, passed == ViewWatermark::LAST || Some(passed.next_at) > reached)? {
-                    break least = least.min(passed.watermark);
+    async fn passed_watermark(&self, view: &Job) -> Result<Millis> {
+        loop {
+            let (catalog, view) = self.current(view)?;
+            let tasks = self.tasks(&catalog, &view).await?;
+            let asking: Vec<_> = tasks.keys().map(|shard| self.insist(*shard, ReadViewWatermark(view.id))).collect();
+            let (reached, first_look) = (least_watermark(&tasks), try_join_all(asking).await?);
+            let mut least = UNTIMED;
+            for (shard, mut passed) in tasks.into_keys().zip(first_look) {
+                while self.current(&view)?.1.id == view.id
+                    && !self.or_running(&view, passed == ViewWatermark::LAST || Some(passed.next_at) > reached)?
+                {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                    passed = self.insist(shard, ReadViewWatermark(view.id)).await?;
                 }
-                tokio::time::sleep(RETRY_PAUSE).await;
+                least = least.min(passed.watermark);
+            }
+            if self.current(&view)?.1.id == view.id {
+                return Ok(least);
             }
         }
-        Ok(least)
     }
 
     async fn drain(&self, catalog: &Catalog, job: &Job) -> Result<Tasks> {
         let mut passed = BTreeMap::new();
         for view in job.program.followed_views() {
-            passed.insert(catalog.topic(view)?.id, self.passed_watermark(catalog, catalog.job(view)?).await?);
+            passed.insert(catalog.topic(view)?.id, self.passed_watermark(catalog.job(view)?).await?);
         }
         let has_reached = |(now, then): (Input, &Input)| {
             now.progress.position >= then.end && Some(&now.progress.watermark()) >= passed.get(&now.topic)
@@ -150,32 +170,32 @@ impl Service {
         let has_read = |tasks: &Tasks| {
             let mut ends = inputs(catalog, job, tasks)?.into_iter().zip(&at_start);
             // A task that has never committed may have a first row to write, even with no input.
-            let has_begun = tasks.values().all(|task| !task.progress.inputs.is_empty());
+            let has_begun = tasks.values().all(|task| task.progress != TaskProgress::default());
             self.or_running(job, has_finished(tasks) || has_begun && ends.all(has_reached))
         };
         let mut senders = self.until(catalog, job, has_read).await?;
 
-        let watermark = senders.values().map(|task| task.progress.summary.signal.watermark).min();
+        let watermark = least_watermark(&senders);
         // The first round also waits for the work that comes before any shuffle, which the second then sees sent.
         for _ in 0..=job.program.shuffles() {
-            let has_caught_up = |tasks: &Tasks| {
-                let received = |edge: &EdgeId| tasks.get(&edge.receiver)?.progress.received.get(edge).copied();
-                let mut sent = senders.values().flat_map(|task| &task.edges);
-                let has_all_rows = sent.all(|(edge, span)| received(edge) >= Some(span.end));
-                self.or_running(job, has_finished(tasks) || has_all_rows && has_fired(tasks, watermark))
-            };
-            senders = self.until(catalog, job, has_caught_up).await?;
+            let is_done = |tasks: &Tasks| self.or_running(job, has_caught_up(tasks, &senders, watermark));
+            senders = self.until(catalog, job, is_done).await?;
         }
         Ok(senders)
     }
 
-    async fn tasks(&self, catalog: &Catalog, job: &Job) -> Result<Tasks> {
+    pub(crate) async fn tasks(&self, catalog: &Catalog, job: &Job) -> Result<Tasks> {
         let ask = |shard| self.insist(shard, DescribeTask::new(catalog, job, shard)).map_ok(move |task| (shard, task));
         Ok(try_join_all(job.task_shards().into_iter().map(ask).collect::<Vec<_>>()).await?.into_iter().collect())
     }
 
     /// Waits for the job's tasks to meet a condition, and returns them as they were then.
-    async fn until(&self, catalog: &Catalog, job: &Job, condition: impl Fn(&Tasks) -> Result<bool>) -> Result<Tasks> {
+    pub(crate) async fn until(
+        &self,
+        catalog: &Catalog,
+        job: &Job,
+        condition: impl Fn(&Tasks) -> Result<bool>,
+    ) -> Result<Tasks> {
         let mut changes = self.cluster.watch_catalog();
         loop {
             let tasks = self.tasks(catalog, job).await?;

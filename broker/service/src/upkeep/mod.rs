@@ -22,28 +22,34 @@ use crate::Service;
 const PAUSE_FACTOR: u32 = 600;
 const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(10));
 
-/// The jobs that read a topic, each with the position of that input among its own.
-pub(crate) struct Readers(Vec<(Arc<Job>, usize)>);
+pub(crate) struct Readers {
+    /// The jobs that read a topic, each with the position of that input among its own.
+    jobs: Vec<(Arc<Job>, usize)>,
+    /// An operation reads it as it was at some moment.
+    is_pinned: bool,
+}
 
 impl Readers {
     pub fn of(catalog: &Catalog, topic: &Topic) -> Self {
         let inputs = catalog.jobs.values().flat_map(|job| (0..job.inputs.len()).map(move |input| (job, input)));
-        Self(
-            inputs.filter(|(job, at)| job.inputs[*at].topic == topic.name).map(|(job, at)| (job.clone(), at)).collect(),
-        )
+        let jobs = inputs.filter(|(job, at)| job.inputs[*at].topic == topic.name).map(|(job, at)| (job.clone(), at));
+        Self { jobs: jobs.collect(), is_pinned: catalog.operation_over(&topic.name).is_some() }
     }
 
     /// The least position in the partition, and the job that is there. Nothing may be deleted from there on.
     pub fn slowest(&self, shard: &Shard, id: PartitionId) -> Option<(Offset, &str)> {
-        let positions = self.0.iter().filter_map(|(job, input)| {
+        let positions = self.jobs.iter().filter_map(|(job, input)| {
             let start = job.inputs[*input].start.get(id.index as usize).copied().unwrap_or(0);
             Some((shard.job_position(job.id, id, start)?, job.name.as_str()))
         });
         positions.min()
     }
 
-    /// How far the partition may be cut: not into an open transaction, and not past a job.
+    /// How far the partition may be cut: not into an open transaction, not past a job, and not under an operation.
     fn limit(&self, shard: &Shard, id: PartitionId, bounds: Bounds) -> Offset {
+        if self.is_pinned {
+            return 0;
+        }
         self.slowest(shard, id).map_or(bounds.stable, |(position, _)| position.min(bounds.stable))
     }
 }

@@ -72,6 +72,9 @@ impl Question for Trim {
                     return refuse(ErrorKind::Conflict, "the topic is only compacted".to_owned(), help);
                 }
                 _ if start <= bounds.start => {}
+                _ if let Some(operation) = catalog.operation_over(&topic.name) => {
+                    return refuse(ErrorKind::Conflict, operation.describe(), "let it end first".to_owned());
+                }
                 _ if start > bounds.end => {
                     let help = "`logmill topic show` gives the offsets".to_owned();
                     return refuse(ErrorKind::OutOfRange, format!("it ends at {}", bounds.end), help);

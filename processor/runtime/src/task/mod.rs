@@ -72,14 +72,14 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
     if progress.summary.finished {
         return Ok(());
     }
-    let rules = pipeline.rules();
+    let (rules, is_held) = (pipeline.rules(), spec.job.hold.is_some());
     let state = State::new(host.clone(), progress.summary.state_bytes);
     let mut task = Task {
         passed_on: ViewWatermark::decode(state.get(ViewWatermark::STATE_KEY)?)?,
         inputs: Inputs::new(&spec, &progress, &*pipeline),
         peers: rules.shuffle.map(|operator| Peer::all(&spec, operator, &progress)).unwrap_or_default(),
         effects: Effects::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error),
-        idleness: rules.watermark.and_then(Idleness::new),
+        idleness: rules.watermark.filter(|_| !is_held).and_then(Idleness::new),
         logged_summary: progress.summary,
         next_step: 0,
         answered: VecDeque::new(),
@@ -172,7 +172,8 @@ impl Task {
     /// Makes a step from a batch that is about to be proposed, if that is the next to read.
     async fn ride(&mut self, Offer { partition, stored, seat }: Offer) -> Result<(), Stop> {
         let is_next = |input: &Input| {
-            (input.origin.id(), input.progress.position, input.stop) == (partition, stored.batch.base_offset(), None)
+            (input.origin.id(), input.progress.position, input.limit())
+                == (partition, stored.batch.base_offset(), Offset::MAX)
         };
         let Some(at) = self.inputs.all.iter().position(is_next) else { return Ok(()) };
         let batches = [stored];

@@ -31,6 +31,10 @@ impl Task {
             input.progress.floor = END;
             return Ok(());
         }
+        if let Some(held) = input.held.filter(|held| position >= held.position) {
+            input.progress.floor = input.progress.floor.max(held.floor);
+            return Ok(());
+        }
         let Bounds { stable, end, .. } = self.host.bounds(id)?;
         if stable > position {
             self.inputs.mark_readable(at);
@@ -97,7 +101,7 @@ impl Task {
 
     /// Lets another thread read and check what follows, so a task that has more to do than the others uses their core.
     fn read_ahead(&mut self, at: usize, from: Offset) -> Result<(), Stop> {
-        let (id, stop) = (self.inputs.all[at].origin.id(), self.inputs.all[at].stop.unwrap_or(Offset::MAX));
+        let (id, stop) = (self.inputs.all[at].origin.id(), self.inputs.all[at].limit());
         if self.reads_ahead.len() < MAX_READS_AHEAD && from < self.host.bounds(id)?.stable.min(stop) {
             let mut read = self.host.read(id, from, READ_BYTES);
             let done = (&mut read).now_or_never();
@@ -112,7 +116,7 @@ impl Task {
         batches: &'a [StoredBatch],
     ) -> Result<Vec<InputRecord<'a>>, Stop> {
         let input = &self.inputs.all[at];
-        let wanted = input.progress.position..input.stop.unwrap_or(u64::MAX);
+        let wanted = input.progress.position..input.limit();
         let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
         for stored in batches {
             for record in stored.batch.records() {
@@ -147,7 +151,7 @@ impl Task {
         self.failure = gate.stop;
         // Markers, aborted records and what compaction has removed take offsets too.
         if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
-            input.progress.position = last.batch.end_offset().min(input.stop.unwrap_or(Offset::MAX));
+            input.progress.position = last.batch.end_offset().min(input.limit());
         }
         Ok(())
     }

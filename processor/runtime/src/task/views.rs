@@ -1,4 +1,4 @@
-//! Watermarks from a view to the jobs that read it. The two tasks are on one shard, so none overtakes a row.
+//! Watermarks from a view to the jobs that read it. Each comes with the offset from which it holds, so none overtakes a row.
 
 use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt};
@@ -21,7 +21,8 @@ impl Task {
     /// Does nothing unless the input is a view whose watermark the job waits for.
     pub(super) fn watch_view(&mut self, at: usize) {
         let input = &self.inputs.all[at];
-        let is_waited_for = self.rules.watermark.is_some() && input.rules.role == InputRole::Timed;
+        let is_waited_for =
+            self.rules.watermark.is_some() && input.rules.role == InputRole::Timed && input.held.is_none();
         if is_waited_for && input.rules.event_time.is_some_and(|rules| rules.from_view) {
             let promise = self.host.watch_view(input.origin.id(), input.progress.watermark());
             self.events.push(promise.map_ok(move |promised| Event::Promised(at, promised)).boxed());

@@ -2,7 +2,9 @@
 
 mod scan;
 
+use std::collections::HashSet;
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
@@ -16,7 +18,7 @@ use logmill_formats::{Column, ColumnType};
 use logmill_proto::catalog::{Topic, fold_case};
 use logmill_proto::engine::Broker;
 use logmill_proto::units::counted;
-use logmill_proto::{Error, Result};
+use logmill_proto::{Error, Offset, Result};
 
 use self::scan::Scan;
 use crate::error::external;
@@ -50,10 +52,23 @@ impl Skipped {
         }
     }
 
+    pub fn first(&self) -> Option<String> {
+        Some(self.0.lock().ok()?.clone()?.1)
+    }
+
     pub fn notice(&self) -> Option<String> {
         let (count, first) = self.0.lock().ok()?.clone()?;
         Some(format!("warning: skipped {} that could not be decoded. The first is {first}", counted(count, "record")))
     }
+}
+
+/// The records of a topic that a job has used.
+#[derive(Debug, Default)]
+pub(crate) struct Pinned {
+    /// By partition.
+    pub offsets: Vec<Range<Offset>>,
+    /// The partition and the offset of each that was late or rejected.
+    pub set_aside: HashSet<(u32, Offset)>,
 }
 
 /// A table or a view, by itself or in a window. The planner of jobs reads these from a query's plan too.
@@ -68,6 +83,7 @@ pub(crate) struct TopicTable {
     schema: SchemaRef,
     broker: Arc<dyn Broker>,
     skipped: Arc<Skipped>,
+    pinned: Option<Arc<Pinned>>,
 }
 
 impl TopicTable {
@@ -108,6 +124,7 @@ impl TopicTable {
         let schema = Column::schema(&fields.iter().map(column).collect::<Vec<_>>());
         Ok(Self {
             topic: topic.clone(),
+            pinned: session.pinned.get(&topic.id).cloned(),
             broker: session.broker.clone(),
             table,
             window,

@@ -56,7 +56,12 @@ impl Scan {
             .map(|field| if let Field::Column(at) = field { Field::Column(include(at)) } else { field });
         let fields = fields.collect();
         let bounds = source.broker.bounds(&source.topic).await?;
-        let unread = source.topic.partitions().zip(bounds).map(|((id, _), it)| (id, it.start..it.stable)).collect();
+        let unread = source.topic.partitions().zip(bounds).map(|((id, _), bounds)| {
+            let pinned =
+                source.pinned.as_ref().map(|it| it.offsets.get(id.index as usize).cloned().unwrap_or_default());
+            (id, pinned.map_or(bounds.start..bounds.stable, |pinned| pinned.start.max(bounds.start)..pinned.end))
+        });
+        let unread = unread.collect();
         let names_schemas = source.table.def.reading.layout.names_schemas();
         let registry = if names_schemas { source.broker.fresh_registry().await? } else { Arc::default() };
         Ok(Self { unread, source, schema, decoded, fields, time_column, registry })
@@ -166,6 +171,15 @@ impl Reader {
                 let record = Record::of(&InputRecord { record: record?, stored_at: stored.stored_at }, partition);
                 records.extend(offsets.contains(&record.version.offset).then_some(record));
             }
+        }
+        if let Some(pinned) = &self.scan.source.pinned {
+            // As in a job, a view's row that cannot be used takes the earlier one of its key away.
+            let deletes = self.scan.source.table.changing_key().is_some_and(|key| key.from_record);
+            records.retain_mut(|record| {
+                let is_used = !pinned.set_aside.contains(&(partition, record.version.offset));
+                record.value = record.value.filter(|_| is_used);
+                is_used || deletes
+            });
         }
         let decoded = self.decoder.decode(records.iter().copied(), &self.scan.registry)?;
         let (source, mut usable) = (&self.scan.source, vec![true; records.len()]);

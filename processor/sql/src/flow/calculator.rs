@@ -36,15 +36,15 @@ impl Calculator {
         let Some(calc) = &self.calc else {
             return Ok((Calculated { kept: (0..count).collect(), ..Default::default() }, count));
         };
-        let mut calculated = loop {
+        let calculated = loop {
             match calc.run(to_arrays(&rows[..count], &self.over, &self.used)?, count)? {
                 Some(calculated) => break calculated,
                 None if count == 1 => break Calculated { failed: vec![(0, too_much_text())], ..Default::default() },
                 None => count /= 2,
             }
         };
-        for (row, reason) in calculated.failed.drain(..) {
-            out.fail(rows[row], weights[row], &self.over, reason)?;
+        for (row, reason) in &calculated.failed {
+            out.fail(rows[*row], weights[*row], &self.over, reason.clone())?;
         }
         Ok((calculated, count))
     }

@@ -32,6 +32,8 @@ struct Heard {
 #[derive(Default)]
 pub(super) struct Exchange {
     peers: Vec<ShardId>,
+    /// Of each node.
+    names: Vec<usize>,
     outgoing: BTreeMap<ShardId, BTreeMap<usize, Rows>>,
     heard: BTreeMap<usize, Heard>,
     announced: BTreeMap<usize, Millis>,
@@ -39,10 +41,10 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn open(nodes: usize, effects: &Effects) -> Result<Self> {
-        let mut exchange = Self { peers: effects.other_tasks(), ..Self::default() };
-        for node in 0..nodes {
-            if let Some(stored) = effects.state.get(&Space::Watermarks.prefix(node))? {
+    pub fn open(names: Vec<usize>, effects: &Effects) -> Result<Self> {
+        let mut exchange = Self { peers: effects.other_tasks(), names, ..Self::default() };
+        for (node, name) in exchange.names.iter().enumerate() {
+            if let Some(stored) = effects.state.get(&Space::Watermarks.prefix(*name))? {
                 exchange
                     .heard
                     .insert(node, Heard { watermarks: decode_own(&stored)?, stored_size: Some(stored.len()) });
@@ -99,7 +101,7 @@ impl Exchange {
             heard.watermarks.entry(sender).and_modify(|known| *known = watermark.max(*known)).or_insert(watermark);
             let stored = codec::encode(&heard.watermarks);
             let old_size = heard.stored_size.replace(stored.len());
-            state.put(Bytes::copy_from_slice(&Space::Watermarks.prefix(node)), stored.into(), old_size);
+            state.put(Bytes::copy_from_slice(&Space::Watermarks.prefix(self.names[node])), stored.into(), old_size);
         }
         Ok(rows)
     }
@@ -110,7 +112,9 @@ impl Exchange {
 
     pub fn send(&mut self, effects: &mut Effects) {
         for peer in &self.peers {
-            let rows = self.outgoing.remove(peer).unwrap_or_default();
+            let mut rows = self.outgoing.remove(peer).unwrap_or_default();
+            // An empty message would make its receiver take a step, and so send another.
+            rows.retain(|_, rows| !rows.is_empty());
             if !rows.is_empty() || !self.to_announce.is_empty() {
                 let rows = rows.into_iter().map(|(node, rows)| (node, rows.finish())).collect();
                 let message = Message { sender: effects.shard(), rows, watermarks: self.to_announce.clone() };

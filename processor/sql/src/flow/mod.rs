@@ -29,7 +29,9 @@ use self::input::Input;
 use self::operators::{Operator, Output};
 use self::rows::Rows;
 use self::stage::Stage;
+pub(crate) use self::store::GraphMover;
 use self::writer::Writer;
+pub(crate) use self::writer::hash_as_cells;
 use crate::functions::StepClock;
 use crate::plan::graph::{Graph, Op, Route};
 use crate::table::Encoding;
@@ -93,7 +95,7 @@ fn links(graph: &Graph) -> Vec<Link> {
 
 impl Flow {
     pub fn new(graph: Graph) -> Result<Self> {
-        let Some(Op::Write(write)) = graph.nodes.last().map(|node| &node.op) else {
+        let Some(write) = graph.write() else {
             return Err(Error::internal("the plan does not end by writing"));
         };
         let clock = StepClock::default();
@@ -220,11 +222,11 @@ impl Pipeline for Flow {
     }
 
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
-        self.exchange = Exchange::open(self.graph.nodes.len(), effects)?;
+        self.exchange = Exchange::open((0..self.graph.nodes.len()).map(|id| self.graph.name(id)).collect(), effects)?;
         for (id, operator) in self.operators.drain(..) {
             let node = &self.graph.nodes[id];
             let ttl = self.graph.state_ttl.filter(|_| node.op.can_forget());
-            self.stages.insert(id, Stage::open(id, operator, node.keying, ttl, &effects.state)?);
+            self.stages.insert(id, Stage::open(self.graph.name(id), operator, node.keying, ttl, &effects.state)?);
         }
         self.is_behind = self.stages.values().any(Stage::is_behind);
         Ok(())

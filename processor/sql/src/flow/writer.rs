@@ -1,5 +1,6 @@
 //! From a graph's last rows to output records. A key that changes many times in a step is written once.
 
+use arrow::array::ArrayRef;
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
 use logmill_formats::Column;
@@ -8,7 +9,7 @@ use logmill_proto::partitioner::key_hash;
 use logmill_runtime::{Effects, Stop};
 
 use super::cell::{self, Short};
-use super::columns::{show, to_all_arrays};
+use super::columns::{CellWriter, show, to_all_arrays};
 use super::rows::Rows;
 use crate::operators::Strings;
 use crate::plan::graph::Write;
@@ -28,6 +29,23 @@ impl Change {
     fn after(&self) -> Option<&[u8]> {
         self.stands.then_some(&self.after)
     }
+}
+
+fn hash_parts(key: &[u8], parts: &[usize]) -> u32 {
+    let mut hashed = Short::new();
+    parts.iter().for_each(|at| hashed.extend_from_slice(cell::nth(key, *at)));
+    cell::hash(&hashed)
+}
+
+/// What a graph that spreads its rows by these columns makes of each row.
+pub(crate) fn hash_as_cells(arrays: &[ArrayRef], columns: &[Column], rows: usize) -> Result<Vec<u32>> {
+    let (writers, mut cells) = (CellWriter::all(arrays, columns)?, Vec::new());
+    let hash = |row| {
+        cells.clear();
+        writers.iter().for_each(|writer| writer.write(row, &mut cells));
+        cell::hash(&cells)
+    };
+    Ok((0..rows).map(hash).collect())
 }
 
 pub(super) struct Writer {
@@ -99,9 +117,12 @@ impl Writer {
         let objects = Strings::of_rows(&self.plan.columns, &to_all_arrays(&rows, &self.plan.columns)?, fail)?;
 
         let mut objects = objects.iter();
-        for (at, ((_, row), failure)) in records.iter().zip(failures).enumerate() {
+        for (at, ((cells, row), failure)) in records.iter().zip(failures).enumerate() {
             let (key, object) = (keys.as_ref().map(|keys| keys.get(at)), row.and_then(|_| objects.next()));
-            let lane = effects.own_lane(key.map_or(0, key_hash));
+            let lane = match &self.plan.spread {
+                Some(parts) => effects.lane(hash_parts(cells, parts)),
+                None => effects.own_lane(key.map_or(0, key_hash)),
+            };
             if let Some((reason, row)) = failure.as_ref().zip(*row) {
                 let shown = show(row, &self.plan.columns)?;
                 effects.fail_result(lane, key.unwrap_or(&shown), &shown, reason)?;

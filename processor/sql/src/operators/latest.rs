@@ -40,6 +40,11 @@ struct Known {
     has_row: bool,
 }
 
+/// The hash in a state key, which follows the operator's id.
+pub(super) fn place(state_key: &[u8]) -> Option<u32> {
+    state_key.get(4..)?.first_chunk().copied().map(u32::from_be_bytes)
+}
+
 impl Latest {
     pub fn new(plan: &JobPlan, id: u32, key: &TableKey) -> Result<Self> {
         let keys = KeyReader::new(key, &plan.source.reading)?;
@@ -56,7 +61,7 @@ impl Latest {
         }
         let (has_row, old_size) = (!row.is_empty(), stored.map(|stored| stored.len()));
         if has_row || known.is_some_and(|known| known.has_row) {
-            effects.replace(effects.owner(hash), Some(key), has_row.then_some(row))?;
+            effects.replace(effects.lane(hash), Some(key), has_row.then_some(row))?;
         }
         if has_row || !self.in_order {
             effects.state.put(state_key, codec::encode(&Known { version, has_row }).into(), old_size);

@@ -5,6 +5,7 @@ mod aggregate;
 mod append;
 mod calc;
 mod latest;
+mod moving;
 mod source;
 mod strings;
 
@@ -18,6 +19,7 @@ use serde::Deserialize;
 
 pub(crate) use self::aggregate::exact_result;
 pub(crate) use self::calc::{Calc, Calculated, strict_cast, text_bytes, too_much_text};
+pub(crate) use self::moving::WholeEntries;
 pub(crate) use self::source::{SourceReader, SourceRows};
 pub(crate) use self::strings::Strings;
 use crate::functions::StepClock;

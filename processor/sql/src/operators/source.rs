@@ -132,7 +132,7 @@ impl SourceReader {
     fn late_at(&self, times: &TimestampMillisecondArray) -> Option<Vec<Millis>> {
         let of = |window: &Window| {
             let mut earliest_end = window.earliest_end_finder();
-            times.values().iter().map(|time| earliest_end(*time) + self.options.grace).collect()
+            times.values().iter().map(|time| self.options.late_at(earliest_end(*time))).collect()
         };
         self.deadlines.iter().map(of).reduce(|a: Vec<_>, b| least(&a, &b))
     }

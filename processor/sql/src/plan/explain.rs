@@ -138,7 +138,14 @@ impl JobPlan {
 
     fn explain_aggregate(&self, aggregate: &Aggregate, lines: &mut Vec<String>) -> Result<()> {
         let row = aggregate.row_columns();
-        let calls = list(aggregate.calls.iter().map(|call| &call.result.name));
+        let calls = list(
+            aggregate
+                .calls
+                .iter()
+                .zip(0..)
+                .filter(|(_, at)| aggregate.uses_call(*at))
+                .map(|(call, _)| &call.result.name),
+        );
         lines.push(format!(
             "aggregate [{calls}] by ({}) in each task",
             list(aggregate.keys.iter().map(|key| &key.column.name))

@@ -99,6 +99,10 @@ impl Expr {
         Ok(Self(nodes))
     }
 
+    pub(super) fn null(of: &DataType) -> Result<Self> {
+        Self::new([], Node::Constant(Constant::Null(Type::of(of)?)))
+    }
+
     pub(super) fn cast(self, from: &DataType, to: &DataType) -> Result<Self> {
         if from == to { Ok(self) } else { Self::new([self], Node::Cast { to: Type::of(to)?, null_on_error: false }) }
     }
@@ -106,7 +110,7 @@ impl Expr {
     /// Casts a stored value back. An instant gets UTC before its own zone, or Arrow would take it for a local time.
     pub(super) fn restore(self, stored: &DataType, to: &DataType) -> Result<Self> {
         if to.is_null() {
-            return Self::new([], Node::Constant(Constant::Null(Type::of(to)?)));
+            return Self::null(to);
         }
         let DataType::Timestamp(unit, Some(_)) = to else { return self.cast(stored, to) };
         let in_utc = DataType::Timestamp(*unit, Some("+00:00".into()));

@@ -2,6 +2,7 @@
 //!
 //! A job with one table and one stage has a [`JobPlan`], and any other has a [`Graph`]. Each is JSON, so a later version can add a field that has a default. The ids of operators name their state.
 
+pub(crate) mod change;
 mod convert;
 mod explain;
 mod expr;
@@ -13,6 +14,7 @@ mod target;
 mod types;
 
 use logmill_formats::{Column, ColumnType};
+use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Result};
 use logmill_runtime::Pipeline;
@@ -121,6 +123,11 @@ impl Aggregate {
             .collect()
     }
 
+    /// A call that a replacement has left out keeps its place in each group's state.
+    pub fn uses_call(&self, at: usize) -> bool {
+        self.having.iter().chain(&self.values).flat_map(Expr::columns).any(|column| column == self.keys.len() + at)
+    }
+
     /// What the source computes for it: the keys that are not a window's bounds, and then the calls' arguments.
     pub fn inputs(&self) -> Vec<Expr> {
         let arguments = self.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.0));
@@ -194,9 +201,17 @@ pub(crate) struct JobOptions {
     pub emit: Emit,
     pub idle_advance: bool,
     pub fail_on_error: bool,
+    /// The windows that end by then had been forgotten when a replacement made `grace` longer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub closed_until: Option<Millis>,
 }
 
 impl JobOptions {
+    /// The watermark from which a record is late for the window that has this end.
+    pub fn late_at(&self, end: Millis) -> Millis {
+        if Some(end) <= self.closed_until { end } else { end + self.grace }
+    }
+
     /// A window that begins before the start may lack records, so it is not written.
     pub fn writes_window(&self, start: Millis) -> bool {
         match self.start {
@@ -239,6 +254,32 @@ impl Plan {
             Self::OneStage(plan) => &plan.options,
             Self::Graph(graph) => &graph.options,
         }
+    }
+
+    pub fn options_mut(&mut self) -> &mut JobOptions {
+        match self {
+            Self::OneStage(plan) => &mut plan.options,
+            Self::Graph(graph) => &mut graph.options,
+        }
+    }
+
+    pub fn sources(&self) -> Vec<&Source> {
+        match self {
+            Self::OneStage(plan) => vec![&plan.source],
+            Self::Graph(graph) => graph.scans().map(|scan| &scan.source).collect(),
+        }
+    }
+
+    /// The fields of each output record.
+    pub fn columns(&self) -> &[Column] {
+        match self {
+            Self::OneStage(plan) => &plan.columns,
+            Self::Graph(graph) => graph.write().map_or(&[], |write| &write.columns),
+        }
+    }
+
+    pub fn state_ttl(&self) -> Option<Millis> {
+        if let Self::Graph(graph) = self { graph.state_ttl } else { None }
     }
 
     pub fn encoding(&self) -> Option<&Encoding> {
@@ -294,13 +335,14 @@ impl Plan {
             .collect()
     }
 
-    /// Whether a release from before graphs could not run it.
-    pub fn needs_graphs(&self) -> bool {
+    /// What every node must know to run it.
+    pub fn level(&self) -> Level {
         match self {
-            Self::OneStage(plan) => {
-                plan.columns.iter().any(|column| column.kind.is_nested()) || !self.followed_views().is_empty()
-            }
-            Self::Graph(_) => true,
+            Self::Graph(_) => Level::CHANGES,
+            _ if !self.followed_views().is_empty() => Level::CHANGES,
+            _ if self.encoding().is_some() => Level::FORMATS,
+            _ if self.columns().iter().any(|column| column.kind.is_nested()) => Level::GRAPHS,
+            _ => Level::default(),
         }
     }
 }

@@ -1,36 +1,34 @@
 //! CREATE MATERIALIZED VIEW and CREATE JOB.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use futures::future::try_join_all;
-use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob, Program};
+use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob, Program, Table};
+use logmill_proto::engine::Caller;
 use logmill_proto::nodes::Level;
+use logmill_proto::operation::Signature;
 use logmill_proto::time::{Millis, parse_time};
 use logmill_proto::units::{counted, parse_duration};
-use logmill_proto::{Error, ErrorKind, RequestId, Result};
+use logmill_proto::{Error, ErrorKind, Result};
 
 use super::insert::target_of;
 use super::{layout, schemas};
 use crate::ENGINE_NAME;
 use crate::batch::TopicTable;
-use crate::plan::{Emit, JobOptions, JobSettings, PlannedJob, Start, Target, plan_job};
+use crate::plan::{Emit, JobOptions, JobSettings, Plan, PlannedJob, Start, Target, plan_job};
 use crate::session::Session;
 use crate::syntax::{CreateJob, JobBody, Options};
 use crate::table::{BoundTable, Encoding};
 use crate::window::Zone;
 
-pub(super) async fn run(session: &Session, create: CreateJob, text: &str, request: RequestId) -> Result<()> {
+pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller: &Caller) -> Result<()> {
     let name = create.name.clone();
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
-    let (PlannedJob { mut plan, tables, mut view }, target) = plan(session, create).await?;
-    let start = plan.options().start;
-    plan.followed_views().into_iter().try_for_each(|view| require_own_placement(session, view))?;
-    if plan.needs_graphs() {
-        session.broker.require_level(Level::GRAPHS).await?;
-    }
-    if plan.encoding().is_some() {
-        session.broker.require_level(Level::FORMATS).await?;
-    }
+    let (mut planned, target) = plan(session, create).await?;
+    session.broker.require_level(planned.plan.level()).await?;
     let mut taken = vec![format!("{name}.late"), format!("{name}.rejected")];
     if target.is_none() && session.catalog.table(&name).is_err() {
         taken.push(name.clone());
@@ -38,12 +36,8 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
     for topic in &taken {
         require_empty(session, topic).await?;
     }
-    if let Some(table) = &target {
-        plan.set_encoding(schemas::encoding(session, &table.entry.name, &table.def, false).await?);
-    } else if let Some(encoding) = schemas::encoding(session, &name, &view, true).await? {
-        view.reading = encoding.reading.clone();
-        plan.set_encoding(Some(encoding));
-    }
+    register_schemas(session, &name, &mut planned, target.as_ref()).await?;
+    let (used, PlannedJob { plan, tables, view }) = (tables_used(session, &planned, target.as_ref())?, planned);
     let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
 
     let mut inputs: Vec<JobInput> = Vec::new();
@@ -51,33 +45,64 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, reques
         if inputs.iter().all(|input| input.topic != table.topic.name) {
             let is_keyed =
                 tables.iter().any(|other| other.topic == table.topic && other.table.changing_key().is_some());
-            inputs.push(input(session, table, if is_keyed { Start::Earliest } else { start }).await?);
+            inputs.push(input(session, table, if is_keyed { Start::Earliest } else { plan.options().start }).await?);
         }
     }
-    let mut used: Vec<_> =
-        tables.iter().map(|source| &source.table).chain(&target).map(|table| table.entry.clone()).collect();
-    used.sort_by(|a, b| a.name.cmp(&b.name));
-    used.dedup();
     let job = NewJob {
         name,
         topics: taken.iter().chain(inputs.iter().map(|input| &input.topic)).map(as_seen).collect(),
         input: inputs.remove(0),
-        program: Program {
-            engine: ENGINE_NAME.to_owned(),
-            plan: plan.encode(),
-            source: text.to_owned(),
-            settings: plan.settings(),
-            follows_watermark: plan.follows_watermark(),
-        },
+        program: program(&plan, text),
         tables: used,
         output: match &target {
             Some(table) => JobOutput::Topic(table.entry.topic.clone()),
             None => JobOutput::View { definition: view.encode(), keyed: view.key.is_some() },
         },
     };
-    let change =
-        if inputs.is_empty() { Change::CreateJob(Box::new(job)) } else { Change::CreateJobOver(Box::new(job), inputs) };
-    session.broker.change(request, change).await
+    let (job, signature) = (Box::new(job), Signature::new(&caller.author, session.broker.now()));
+    let change = match session.catalog.level >= Level::CHANGES {
+        true => Change::CreateSignedJob(job, inputs, signature),
+        false if inputs.is_empty() => Change::CreateJob(job),
+        false => Change::CreateJobOver(job, inputs),
+    };
+    session.broker.change(caller.request, change).await
+}
+
+pub(super) fn program(plan: &Plan, text: &str) -> Program {
+    Program {
+        engine: ENGINE_NAME.to_owned(),
+        plan: plan.encode(),
+        source: text.to_owned(),
+        settings: plan.settings(),
+        follows_watermark: plan.follows_watermark(),
+    }
+}
+
+pub(super) fn tables_used(
+    session: &Session,
+    planned: &PlannedJob,
+    target: Option<&BoundTable>,
+) -> Result<Vec<Arc<Table>>> {
+    let names: BTreeSet<_> =
+        planned.tables.iter().map(|source| &source.table).chain(target).map(|it| &it.entry.name).collect();
+    names.into_iter().map(|name| session.catalog.table(name).cloned()).collect()
+}
+
+/// Gives the plan the schemas that its rows are written with.
+pub(super) async fn register_schemas(
+    session: &Session,
+    name: &str,
+    planned: &mut PlannedJob,
+    target: Option<&BoundTable>,
+) -> Result<()> {
+    let PlannedJob { plan, view, .. } = planned;
+    if let Some(table) = target {
+        plan.set_encoding(schemas::encoding(session, &table.entry.name, &table.def, false).await?);
+    } else if let Some(encoding) = schemas::encoding(session, name, view, true).await? {
+        view.reading = encoding.reading.clone();
+        plan.set_encoding(Some(encoding));
+    }
+    Ok(())
 }
 
 async fn input(session: &Session, TopicTable { topic, .. }: &TopicTable, start: Start) -> Result<JobInput> {
@@ -150,16 +175,8 @@ fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
         emit: options.choice("emit", &emits)?.unwrap_or_default(),
         idle_advance: options.choice("idle_advance", &[("true", true), ("false", false)])?.unwrap_or(false),
         fail_on_error: options.choice("on_error", &[("reject", false), ("fail", true)])?.unwrap_or(false),
+        closed_until: None,
     })
-}
-
-/// A view that took over an empty topic may write to other shards, where its watermark could overtake its rows.
-fn require_own_placement(session: &Session, view: &str) -> Result<()> {
-    if session.catalog.topic(view)?.placement.starts_with(&session.catalog.job(view)?.owners) {
-        return Ok(());
-    }
-    Err(Error::invalid(format!("`{view}` cannot pass its watermark on, since its topic was there before it"))
-        .with_help("drop the view, which deletes that topic, and create it again"))
 }
 
 /// A job owns its topics and deletes them when it is dropped, so it must not take over someone's records.

@@ -2,7 +2,6 @@
 
 use logmill_formats::{ColumnType, DateOrder, EpochUnit, Layout};
 use logmill_proto::catalog::{Change, Table};
-use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::units::{excerpt, parse_duration};
 use logmill_proto::{Error, RequestId, Result};
@@ -42,12 +41,7 @@ pub(super) async fn run(
     def.reading.layout.key_fields =
         layout::key_fields(&key_fields, &stored, primary_key).map_err(|error| error.context("the key's fields"))?;
     layout::complete(&mut def.reading.layout, &stored, primary_key)?;
-    if def.reading.needs_formats() {
-        session.broker.require_level(Level::FORMATS).await?;
-    }
-    if def.needs_graphs() {
-        session.broker.require_level(Level::GRAPHS).await?;
-    }
+    session.broker.require_level(def.level()).await?;
     let table = Table { name: name.to_owned(), topic, is_view: false, definition: def.encode() };
     session.broker.change(request, Change::CreateTable { table, partitions }).await
 }

@@ -5,7 +5,7 @@ use logmill_proto::Result;
 use logmill_proto::admin::SqlReply;
 use logmill_proto::units::format_duration;
 
-use super::{create_job, text_rows};
+use super::{create_job, replace, text_rows};
 use crate::error::SqlResult;
 use crate::plan::{JobSettings, Plan, plan_job};
 use crate::session::Session;
@@ -13,6 +13,9 @@ use crate::syntax::{Explain, Kind};
 
 pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply> {
     let lines = match what {
+        Explain::Create(create) if create.or_replace && session.catalog.job(&create.name).is_ok() => {
+            replace::preview(session, create).await?
+        }
         Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
         Explain::Existing(name) => Plan::decode(&session.catalog.job(&name)?.program.plan)?.explain()?,
         Explain::Query(query) => {

@@ -1,24 +1,30 @@
 //! Runs one statement.
 
+mod alter_table;
 mod create_job;
 mod create_table;
 mod derived;
 mod insert;
 mod inspect;
 mod layout;
+mod replace;
 mod schemas;
 mod select;
 
 use futures::{StreamExt, stream};
 use logmill_proto::admin::{SqlColumn, SqlReply};
 use logmill_proto::catalog::Change;
-use logmill_proto::engine::SqlReplies;
+use logmill_proto::engine::{Caller, SqlReplies};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use crate::session::Session;
 use crate::syntax::{self, Kind, Statement};
 
-pub(crate) async fn execute(session: Session, text: &str, request: RequestId) -> Result<SqlReplies> {
+pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Result<SqlReplies> {
+    let request = caller.request;
+    if session.catalog.operations.contains_key(&request) {
+        return Ok(outcome(&session, request));
+    }
     if session.broker.was_done(request) {
         return Ok(only(notice("the statement had already taken effect".to_owned())));
     }
@@ -28,9 +34,18 @@ pub(crate) async fn execute(session: Session, text: &str, request: RequestId) ->
             let created = create_table::run(&session, &name, body, &options, request).await;
             unless_it_exists(created, if_not_exists, "table", &name)?
         }
+        Statement::AddColumns { table, if_not_exists, body } => {
+            alter_table::add_columns(&session, &table, if_not_exists, body, request).await?
+        }
+        Statement::CreateJob(create) if create.or_replace && session.catalog.job(&create.name).is_ok() => {
+            return Ok(outcome(&session, replace::begin(&session, create, text, &caller).await?));
+        }
+        Statement::Swap { view, with } => {
+            return Ok(outcome(&session, replace::begin_swap(&session, &view, &with, &caller).await?));
+        }
         Statement::CreateJob(create) => {
             let (noun, name, if_not_exists) = (create.kind().noun(), create.name.clone(), create.if_not_exists);
-            unless_it_exists(create_job::run(&session, create, text, request).await, if_not_exists, noun, &name)?
+            unless_it_exists(create_job::run(&session, create, text, &caller).await, if_not_exists, noun, &name)?
         }
         Statement::Insert(insert) => insert::run(&session, insert).await?,
         Statement::Explain(what) => inspect::explain(&session, what).await?,
@@ -47,6 +62,12 @@ pub(crate) async fn execute(session: Session, text: &str, request: RequestId) ->
 
 fn only(reply: SqlReply) -> SqlReplies {
     stream::iter([Ok(reply)]).boxed()
+}
+
+/// The operation's report, once it has ended.
+fn outcome(session: &Session, operation: RequestId) -> SqlReplies {
+    let broker = session.broker.clone();
+    stream::once(async move { broker.outcome(operation).await.map(notice) }).boxed()
 }
 
 fn notice(text: String) -> SqlReply {
@@ -67,7 +88,10 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
             Err(error.context(format!("{noun} `{name}` cannot be created")))
         }
         Err(error) if if_not_exists => Ok(notice(error.message().to_owned())),
-        Err(error) => Err(error.with_help("drop it first, choose another name, or add IF NOT EXISTS")),
+        Err(error) if noun == "table" => {
+            Err(error.with_help("drop it first, choose another name, or add IF NOT EXISTS"))
+        }
+        Err(error) => Err(error.with_help("write CREATE OR REPLACE, choose another name, or add IF NOT EXISTS")),
     }
 }
 

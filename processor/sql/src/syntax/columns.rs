@@ -60,7 +60,7 @@ impl Words<'_> {
         Ok(body)
     }
 
-    fn column(&mut self, body: &mut TableBody) -> Result<()> {
+    pub(super) fn column(&mut self, body: &mut TableBody) -> Result<()> {
         let name = self.name()?;
         if body.columns.iter().any(|(known, _)| fold_case(known) == fold_case(&name)) {
             return Err(Error::invalid(format!("column `{name}` is declared twice"))

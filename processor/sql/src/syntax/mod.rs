@@ -41,6 +41,7 @@ impl Kind {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Insert {
     pub table: String,
     /// Empty for all of the table's.
@@ -48,19 +49,28 @@ pub(crate) struct Insert {
     pub query: Box<Query>,
 }
 
+#[derive(Clone)]
 pub(crate) enum JobBody {
     View(Box<Query>),
     Insert(Insert),
 }
 
+#[derive(Clone)]
 pub(crate) struct CreateJob {
     pub name: String,
     pub if_not_exists: bool,
+    pub or_replace: bool,
     pub options: Options,
     pub body: JobBody,
 }
 
 impl CreateJob {
+    pub fn query(&self) -> &Query {
+        match &self.body {
+            JobBody::View(query) | JobBody::Insert(Insert { query, .. }) => query,
+        }
+    }
+
     pub fn kind(&self) -> Kind {
         if matches!(self.body, JobBody::View(_)) { Kind::View } else { Kind::Job }
     }
@@ -75,6 +85,8 @@ pub(crate) enum Explain {
 pub(crate) enum Statement {
     CreateTable { name: String, if_not_exists: bool, body: TableBody, options: Options },
     CreateJob(CreateJob),
+    AddColumns { table: String, if_not_exists: bool, body: TableBody },
+    Swap { view: String, with: String },
     Insert(Insert),
     Select(Box<Query>),
     Explain(Explain),
@@ -165,6 +177,8 @@ impl Words<'_> {
             Ok(Statement::Select(self.query()?))
         } else if self.take("CREATE") {
             self.create()
+        } else if self.take("ALTER") {
+            self.alter()
         } else if self.sees("INSERT") {
             Ok(Statement::Insert(self.insert()?))
         } else if self.take("EXPLAIN") {
@@ -185,7 +199,7 @@ impl Words<'_> {
             let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
             Ok(Statement::Drop { kind, name, if_exists, cascade: !self.take("RESTRICT") && self.take("CASCADE") })
         } else {
-            Err(self.expected("SELECT, CREATE, INSERT, DROP, SHOW, DESCRIBE or EXPLAIN"))
+            Err(self.expected("SELECT, CREATE, ALTER, INSERT, DROP, SHOW, DESCRIBE or EXPLAIN"))
         }
     }
 
@@ -196,13 +210,42 @@ impl Words<'_> {
         self.name()
     }
 
+    fn alter(&mut self) -> Result<Statement> {
+        let kind =
+            self.kind().filter(|kind| *kind != Kind::Job).ok_or_else(|| self.expected("TABLE or MATERIALIZED VIEW"))?;
+        let name = self.name()?;
+        if kind == Kind::View {
+            self.require("SWAP WITH")
+                .map_err(|error| error.with_help("CREATE OR REPLACE changes a view's query or options"))?;
+            return Ok(Statement::Swap { view: name, with: self.name()? });
+        }
+        self.require("ADD")
+            .map_err(|error| error.with_help("for any other change, create another table over its topic"))?;
+        self.take("COLUMN");
+        let (if_not_exists, mut body) = (self.take("IF NOT EXISTS"), TableBody::default());
+        if self.0.peek_token().token == Token::LParen {
+            body = self.table_body()?;
+        } else {
+            self.column(&mut body)?;
+        }
+        Ok(Statement::AddColumns { table: name, if_not_exists, body })
+    }
+
     fn create(&mut self) -> Result<Statement> {
+        let or_replace = self.take("OR REPLACE");
         if self.sees("VIEW") {
             let help = "write CREATE MATERIALIZED VIEW: a view here is a job that keeps its result in a topic";
             return Err(self.expected("MATERIALIZED VIEW").with_help(help));
         }
         let kind = self.kind().ok_or_else(|| self.expected("TABLE, MATERIALIZED VIEW or JOB"))?;
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
+        if or_replace && kind == Kind::Table {
+            return Err(Error::invalid("a table cannot be replaced")
+                .with_help("use ALTER TABLE … ADD COLUMN, or drop it first"));
+        }
+        if or_replace && if_not_exists {
+            return Err(Error::invalid("OR REPLACE and IF NOT EXISTS say the opposite").with_help("leave one out"));
+        }
         if kind == Kind::Table {
             let body = if self.sees("WITH") { TableBody::default() } else { self.table_body()? };
             return Ok(Statement::CreateTable { name, if_not_exists, body, options: self.options()? });
@@ -210,7 +253,7 @@ impl Words<'_> {
         let options = self.options()?;
         self.require("AS")?;
         let body = if kind == Kind::View { JobBody::View(self.query()?) } else { JobBody::Insert(self.insert()?) };
-        Ok(Statement::CreateJob(CreateJob { name, if_not_exists, options, body }))
+        Ok(Statement::CreateJob(CreateJob { name, if_not_exists, or_replace, options, body }))
     }
 
     fn insert(&mut self) -> Result<Insert> {

@@ -7,7 +7,7 @@ use logmill_proto::{Error, Result};
 use super::Words;
 use crate::error::did_you_mean;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Options(Vec<(String, String)>);
 
 impl Options {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, Layout};
 use logmill_proto::catalog::{Table, fold_case};
+use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Offset, Result};
 use logmill_runtime::EventTimeRules;
@@ -124,11 +125,6 @@ impl Reading {
         Ok(Conventions { zone, epoch_unit, date_order, decimal_separator })
     }
 
-    /// Whether a release from before formats would misread it.
-    pub fn needs_formats(&self) -> bool {
-        !self.layout.is_plain() || self.date_order.is_some() || self.decimal_separator.is_some()
-    }
-
     pub fn derivation(&self, column: &Column) -> Option<&Derivation> {
         self.derived.iter().find(|(name, _)| *name == column.name).map(|(_, derivation)| derivation)
     }
@@ -160,11 +156,7 @@ pub(crate) struct BoundTable {
 
 impl BoundTable {
     pub fn new(entry: Arc<Table>) -> Result<Self> {
-        let def = serde_json::from_str(&entry.definition).map_err(|cause| {
-            Error::new(ErrorKind::Storage, format!("the definition of `{}` cannot be read: {cause}", entry.name))
-                .with_help("run the Logmill that created it, or a later one")
-        })?;
-        Ok(Self { entry, def })
+        Ok(Self { def: TableDef::decode(&entry.name, &entry.definition)?, entry })
     }
 
     /// Its key, if a later record can replace or delete an earlier one.
@@ -174,14 +166,28 @@ impl BoundTable {
 }
 
 impl TableDef {
+    pub fn decode(name: &str, definition: &str) -> Result<Self> {
+        serde_json::from_str(definition).map_err(|cause| {
+            Error::new(ErrorKind::Storage, format!("the definition of `{name}` cannot be read: {cause}"))
+                .with_help("run the Logmill that created it, or a later one")
+        })
+    }
+
     /// The columns that a record's value holds, and so those that can be inserted.
     pub fn stored_columns(&self) -> Vec<Column> {
         self.columns.iter().filter(|column| self.reading.derivation(column).is_none()).cloned().collect()
     }
 
-    /// Whether a release from before graphs could not read it.
-    pub fn needs_graphs(&self) -> bool {
-        !self.reading.derived.is_empty() || self.columns.iter().any(|column| column.kind.is_nested())
+    /// What every node must know to read it.
+    pub fn level(&self) -> Level {
+        let Reading { layout, date_order, decimal_separator, derived, .. } = &self.reading;
+        if !layout.is_plain() || date_order.is_some() || decimal_separator.is_some() {
+            Level::FORMATS
+        } else if !derived.is_empty() || self.columns.iter().any(|column| column.kind.is_nested()) {
+            Level::GRAPHS
+        } else {
+            Level::default()
+        }
     }
 
     pub fn encode(&self) -> String {

@@ -1,5 +1,6 @@
 //! What can be measured.
 
+pub mod changes;
 pub mod compare;
 pub mod failover;
 pub mod footprint;

@@ -26,10 +26,11 @@ pub enum Table {
     HotKey,
     Formats,
     Loading,
+    Changes,
 }
 
 impl Table {
-    pub const ALL: [Self; 17] = {
+    pub const ALL: [Self; 18] = {
         use Table::*;
         [
             JobsLow,
@@ -44,6 +45,7 @@ impl Table {
             HotKey,
             Formats,
             Loading,
+            Changes,
             Recovery,
             Neighbours,
             Scale,
@@ -66,6 +68,7 @@ impl Table {
             Self::HotKey => ("hot-key", "A hot key"),
             Self::Formats => ("formats", "An aggregate over each format"),
             Self::Loading => ("loading", "`logmill produce` of a file"),
+            Self::Changes => ("changes", "Changing a running count"),
             Self::Recovery => ("recovery", "Recovery"),
             Self::Neighbours => ("neighbours", "A live count beside bulk work"),
             Self::Scale => ("scale", "The cost of an event"),
@@ -83,6 +86,7 @@ pub enum Measure {
     Rate,
     RatePerCpu,
     NeighbourRate,
+    MemoryBefore,
     PeakMemory,
     Cpu,
     Cost,
@@ -101,6 +105,7 @@ impl Measure {
             Self::Rate => "1,000 events a second",
             Self::RatePerCpu => "1,000 events a CPU second",
             Self::NeighbourRate => "the other's 1,000 events a second",
+            Self::MemoryBefore => "memory before, MiB",
             Self::PeakMemory => "peak memory, MiB",
             Self::Cpu => "% of a core",
             Self::Cost => "CPU ns in all",

@@ -6,7 +6,7 @@ use super::{Figures, number};
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::sql::MEMORY_MEBIBYTES;
-use crate::parts::{formats, hot_key};
+use crate::parts::{changes, formats, hot_key};
 use crate::session::Job::{self, *};
 use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
 
@@ -97,6 +97,27 @@ pub fn table(figures: &Figures) -> String {
         + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None])
         + &sql_lines(figures)
         + &format_lines(figures)
+        + &change_lines(figures)
+}
+
+fn change_lines(figures: &Figures) -> String {
+    let cases = |change: &'static str| {
+        figures.rows(Changes).into_iter().filter(move |(case, system)| case.starts_with(change) && *system == LOGMILL)
+    };
+    let seconds = cases(changes::REPLACE)
+        .filter_map(|(case, system)| Some(figures.median((Changes, case, system), Pause)? / 1e3));
+    let against_flink = cases(changes::RESCALE).next_back().and_then(|(case, _)| {
+        Some(figures.median((Changes, case, LOGMILL), Pause)? / figures.median((Changes, case, FLINK), Pause)?)
+    });
+    let growth = cases(changes::SAVEPOINT).filter_map(|(case, system)| {
+        Some(
+            figures.median((Changes, case, system), PeakMemory)?
+                / figures.median((Changes, case, system), MemoryBefore)?,
+        )
+    });
+    line("a replacement's pause in seconds, at worst", AtMost(1.0), [seconds.reduce(f64::max), None])
+        + &line("a rescale's pause with the largest state, against Flink", AtMost(1.0), [against_flink, None])
+        + &line("peak memory in a savepoint against before it, at worst", AtMost(1.5), [growth.reduce(f64::max), None])
 }
 
 fn format_lines(figures: &Figures) -> String {

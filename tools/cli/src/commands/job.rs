@@ -4,7 +4,7 @@ use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo};
 use logmill_proto::time::format_time;
 use logmill_proto::units::{counted, format_size};
 
-use super::retry;
+use super::{operate, retry};
 use crate::failure::Outcome;
 use crate::output::{Output, Progress, harmless, note, or_dash, print, print_fields};
 
@@ -29,6 +29,8 @@ pub enum Command {
     },
     /// Send the records that a job has rejected through again, each once
     Retry(retry::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Delete a job with its state. A view's topic goes with it
     Delete { name: String },
 }
@@ -40,6 +42,7 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
         Command::Wait { name } => return wait(client, output, &name, false).await,
         Command::Finish { name } => return wait(client, output, &name, true).await,
         Command::Retry(args) => return retry::run(client, output, args).await,
+        Command::Operate(command) => return operate::run(client, output, command).await,
         Command::Pause { name } => (client.pause_job(&name).await, "paused", name),
         Command::Resume { name, skip: false } => (client.resume_job(&name).await, "resumed", name),
         Command::Resume { name, skip: true } => (client.skip_and_resume_job(&name).await, "resumed", name),
@@ -84,6 +87,8 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
             ("held_back_by", or_dash(job.held_back_by.as_ref())),
             ("state", format_size(job.state_bytes)),
             ("records", describe_counts(job.records)),
+            ("operation", or_dash(job.operation.as_ref())),
+            ("parallelism", job.parallelism.to_string()),
             ("skew", format!("the busiest task has {}% of an even share", job.skew_percent)),
             ("tasks", job.tasks.iter().map(describe_task).collect::<Vec<_>>().join("\n")),
             ("last_rejected", or_dash(job.last_rejected.as_ref())),

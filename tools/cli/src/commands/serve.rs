@@ -8,6 +8,7 @@ use std::time::Instant;
 use logmill_client::Result;
 use logmill_server::{Engines, Node, NodeOptions};
 use logmill_sql::SqlEngine;
+use logmill_storage::ObjectStorage;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -16,7 +17,7 @@ use crate::settings::Settings;
 
 pub async fn start_node(options: NodeOptions) -> Result<Node> {
     let sql = Arc::new(SqlEngine::new(options.memory.query_bytes()));
-    Node::start(options, Engines { queries: sql.clone(), jobs: vec![sql] }).await
+    Node::start(options, Engines { queries: sql.clone(), jobs: vec![sql], storage: Arc::new(ObjectStorage) }).await
 }
 
 /// Resolves at the first SIGTERM or SIGINT from now on.

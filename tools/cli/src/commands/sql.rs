@@ -40,7 +40,7 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     run_script(client, output, &script, file).await
 }
 
-fn read_script(file: Option<&Path>) -> Result<String> {
+pub fn read_script(file: Option<&Path>) -> Result<String> {
     let read = || {
         let source: Box<dyn Read> = match file {
             Some(path) => Box::new(std::fs::File::open(path)?),

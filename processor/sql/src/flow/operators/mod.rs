@@ -143,9 +143,13 @@ pub(super) fn build(graph: &Graph, node: &Node, clock: &StepClock) -> Result<Box
         }
         Op::Latest { in_order } => Box::new(latest::Latest { in_order }),
         Op::Combine { calls } => Box::new(aggregate::Combine::new(width, calls)),
-        Op::Aggregate { calls, closing } => {
-            Box::new(aggregate::Aggregate { calls, closing, grace: graph.options.grace, columns: node.columns.clone() })
-        }
+        Op::Aggregate { calls, closing, shown } => Box::new(aggregate::Aggregate {
+            calls,
+            closing,
+            shown,
+            grace: graph.options.grace,
+            columns: node.columns.clone(),
+        }),
         Op::Join(join) => Box::new(join::Joining::new(*join, width, [input, inputs[1]], clock)?),
         Op::Temporal(temporal) => Box::new(temporal::Lookup::new(temporal, input.len(), &node.columns, clock)?),
         Op::Rank(rank) => Box::new(rank::Ranking::new(rank)),

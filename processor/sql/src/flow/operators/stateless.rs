@@ -27,6 +27,7 @@ pub(super) struct Project {
     calculator: Calculator,
     values: Vec<Value>,
     computed: Vec<Column>,
+    keeps_retractions: bool,
 }
 
 impl Project {
@@ -49,7 +50,12 @@ impl Project {
             }
             _ => false,
         });
-        Ok(Self { calculator: Calculator::new(over, &calc.filters, &exprs, clock)?, values, computed })
+        Ok(Self {
+            calculator: Calculator::new(over, &calc.filters, &exprs, clock)?,
+            values,
+            computed,
+            keeps_retractions: calc.keeps_retractions,
+        })
     }
 }
 
@@ -58,15 +64,21 @@ impl Operator for Project {
         let (rows, weights) = work.piece();
         let (calculated, count) = self.calculator.run(&rows, &weights, cx.out)?;
         let (computed, mut starts) = (CellWriter::all(&calculated.values, &self.computed)?, vec![0]);
-        for (position, row) in calculated.kept.into_iter().enumerate() {
+        let mut passed: Vec<_> =
+            calculated.kept.into_iter().enumerate().map(|(position, row)| (row, Some(position))).collect();
+        if self.keeps_retractions {
+            passed.extend(calculated.failed.iter().filter(|(row, _)| weights[*row] < 0).map(|(row, _)| (*row, None)));
+            passed.sort_unstable();
+        }
+        for (row, position) in passed {
             starts.truncate(1);
             cell::cells(rows[row]).for_each(|cell| starts.push(starts[starts.len() - 1] + cell.len()));
             cx.out.rows.push_with(weights[row], |out| {
                 for value in &self.values {
                     match value {
-                        Value::Null => out.extend_from_slice(NULL),
                         Value::Copied(run) => out.extend_from_slice(&rows[row][starts[run.start]..starts[run.end]]),
-                        Value::Computed(at) => computed[*at].write(position, out),
+                        Value::Computed(at) if let Some(position) = position => computed[*at].write(position, out),
+                        Value::Computed(_) | Value::Null => out.extend_from_slice(NULL),
                     }
                 }
             });

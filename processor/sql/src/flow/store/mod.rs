@@ -4,6 +4,7 @@
 
 mod evicted;
 mod group;
+mod moving;
 mod page;
 mod pages;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use logmill_runtime::State;
 
 use self::evicted::Evicted;
 pub(super) use self::group::Group;
+pub(crate) use self::moving::GraphMover;
 use self::pages::Pages;
 pub(super) use self::timers::Timers;
 use super::cell::{self, Short};

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use crate::flow::cell;
 
 /// A change logs its whole page. Smaller pages mean more writes to the state store.
-const PAGE_BYTES: usize = 1536;
+pub(super) const PAGE_BYTES: usize = 1536;
 
 #[derive(Default)]
 pub(super) struct Page {

@@ -89,6 +89,10 @@ impl Groups {
         let Some((state_key, group)) = self.young.get_key_value_mut(&self.scratch[..]) else { return Ok(()) };
 
         let (mut changed, memory_before) = (group.stored_size.is_none(), group.memory(state_key));
+        // A replacement may have added calls since the group was stored.
+        group
+            .accumulators
+            .extend_from_slice(self.empty.accumulators.get(group.accumulators.len()..).unwrap_or_default());
         for (call, (own, partial)) in (0u16..).zip(group.accumulators.iter_mut().zip(&partials.calls)) {
             let Accumulator::Distinct(values) = &partial[at] else {
                 changed |= own.merge(&partial[at]);

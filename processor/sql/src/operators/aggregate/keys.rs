@@ -56,6 +56,11 @@ pub(super) fn hash(state_key: &[u8]) -> u32 {
     u32::from_be_bytes(std::array::from_fn(|at| state_key[HASH_AT + at]))
 }
 
+/// The hash of any entry's key. `None` for the cursor, which every task has.
+pub(in crate::operators) fn place(state_key: &[u8]) -> Option<u32> {
+    (state_key.len() >= KEY_AT).then(|| hash(state_key))
+}
+
 pub(super) fn group_key(state_key: &[u8]) -> &[u8] {
     &state_key[KEY_AT..]
 }

@@ -22,6 +22,7 @@ use logmill_runtime::{Effects, Gate, Stop, Timers};
 pub(crate) use self::accumulator::exact_result;
 use self::groups::Groups;
 use self::keys::Keys;
+pub(super) use self::keys::place;
 use self::partials::{PartialTable, Partials};
 use self::results::ResultWriter;
 use self::timers::WindowTimers;

@@ -6,6 +6,7 @@ use logmill_formats::{Column, ColumnType};
 use logmill_proto::{Error, Result};
 use logmill_runtime::{Effects, Stop};
 
+use super::accumulator::Accumulator;
 use super::groups::Group;
 use super::keys;
 use super::value::{Value, key_arrays, to_array};
@@ -59,7 +60,7 @@ impl ResultWriter {
 
         let mut rows = kept.iter().zip(rows.iter()).peekable();
         for (at, ((state_key, group), failure)) in groups.iter_mut().zip(failures).enumerate() {
-            let (lane, key) = (effects.owner(keys::hash(state_key)), keys.get(at));
+            let (lane, key) = (effects.lane(keys::hash(state_key)), keys.get(at));
             let row = rows.next_if(|(group, _)| **group == at).map(|(_, row)| row).filter(|_| failure.is_none());
             if let Some(reason) = failure {
                 let inputs: Vec<_> = inputs.iter().map(|column| column.slice(at, 1)).collect();
@@ -87,8 +88,10 @@ impl ResultWriter {
         let mut inputs = keys.ok_or_else(|| Error::internal("the plan groups by a window that its source lacks"))?;
 
         for (at, call) in self.aggregate.calls.iter().enumerate() {
+            let (empty, is_used) = (Accumulator::new(call), self.aggregate.uses_call(at));
             let results = groups.iter().enumerate().map(|(row, (_, group))| {
-                group.accumulators[at].result(call).unwrap_or_else(|| {
+                let accumulator = group.accumulators.get(at).filter(|_| is_used).unwrap_or(&empty);
+                accumulator.result(call).unwrap_or_else(|| {
                     fail(row, format!("`{}` is too large for {}", call.result.name, call.result.kind));
                     Value::Null
                 })

@@ -9,7 +9,7 @@ use crate::plan::Expr;
 use crate::plan::explain::{list, names, read_lines, settings, show};
 
 fn results(calls: &[Call]) -> String {
-    list(calls.iter().map(|call| &call.result.name))
+    list(calls.iter().filter(|call| !call.is_retired).map(|call| &call.result.name))
 }
 
 fn condition(parts: &[Expr], over: &[Column]) -> Result<String> {
@@ -129,6 +129,16 @@ impl Graph {
             }
         };
         Ok((vec![line], state))
+    }
+
+    /// How a message names an operator.
+    pub fn title(&self, id: usize) -> Result<String> {
+        let node = &self.nodes[id];
+        let input = node.inputs.first().map_or(&[][..], |port| &self.nodes[port.node].columns);
+        Ok(match node.op {
+            Op::Aggregate { .. } => format!("aggregate by ({})", list(names(&node.columns[..node.keying.width]))),
+            _ => self.describe(node, input)?.0.pop().unwrap_or_default(),
+        })
     }
 
     /// Adds a node's lines after its inputs'. Those of a node that has several are indented.

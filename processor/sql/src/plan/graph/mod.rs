@@ -1,5 +1,5 @@
 //! The plan of a job that needs more than one table or one stateful operator: a graph of nodes over insertions and
-//! retractions. A node's position is its id, which names its state.
+//! retractions. A node's position names its state, until a replacement gives it a name that outlasts its position.
 
 mod explain;
 mod nodes;
@@ -35,6 +35,9 @@ pub(crate) struct Graph {
     pub view_time: Option<ViewTime>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encoding: Option<Encoding>,
+    /// The names of the columns that each table had. The rows in its state have a place for each.
+    #[serde(default)]
+    pub tables: Vec<(String, Vec<String>)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,6 +60,8 @@ pub(crate) struct Node {
     pub keying: Keying,
     /// Of the rows that it writes.
     pub columns: Vec<Column>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -117,6 +122,15 @@ impl Op {
 }
 
 impl Graph {
+    /// What the keys of a node's state begin with.
+    pub fn name(&self, node: usize) -> usize {
+        self.nodes[node].name.unwrap_or(node)
+    }
+
+    pub fn write(&self) -> Option<&Write> {
+        if let Op::Write(write) = &self.nodes.last()?.op { Some(write) } else { None }
+    }
+
     /// Whether a node writes its rows in the step that reads their records.
     pub fn is_direct(&self, node: usize) -> bool {
         let Node { op, inputs, .. } = &self.nodes[node];

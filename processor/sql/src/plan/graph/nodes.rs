@@ -37,6 +37,9 @@ pub(crate) enum Op {
     Aggregate {
         calls: Vec<Call>,
         closing: Option<Closing>,
+        /// The calls whose results it writes, if a replacement has made that other than all in their order.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        shown: Option<Vec<usize>>,
     },
     Join(Box<Join>),
     Temporal(Temporal),
@@ -85,6 +88,9 @@ pub(crate) struct Calc {
     pub filters: Vec<Expr>,
     /// One that nothing reads is `None`, and travels as NULL.
     pub values: Vec<Option<Expr>>,
+    /// A retraction that fails goes on with NULL for what is computed, since earlier expressions may have written its row.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_retractions: bool,
 }
 
 /// A time that a row holds.
@@ -134,6 +140,9 @@ pub(crate) struct Call {
     /// Rows can be taken back.
     pub retracts: bool,
     pub result: Column,
+    /// A replacement has left it out. It keeps its place in each group's state, and takes no rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_retired: bool,
 }
 
 impl Call {
@@ -306,4 +315,7 @@ pub(crate) struct Write {
     pub key: Option<Vec<Column>>,
     pub columns: Vec<Column>,
     pub rows_change: bool,
+    /// The parts of the key that chose the task in which a row is. They choose its partition too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Vec<usize>>,
 }

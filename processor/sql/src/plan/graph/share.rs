@@ -43,7 +43,7 @@ pub(super) fn share(mut nodes: Vec<Node>) -> Vec<Node> {
             if is_shared && port.route != Route::Local {
                 let (inputs, columns) = (vec![Port { route: Route::Local, ..*port }], kept[port.node].columns.clone());
                 port.node = kept.len();
-                kept.push(Node { op: Op::Union, inputs, keying: Keying::default(), columns });
+                kept.push(Node { op: Op::Union, inputs, keying: Keying::default(), columns, name: None });
             }
         }
         new_ids[id] = kept.len();

@@ -5,6 +5,8 @@ mod floats;
 mod scalar;
 mod totals;
 
+use std::borrow::Cow;
+
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
 use logmill_formats::Column;
@@ -72,6 +74,7 @@ impl Operator for Combine {
 pub(super) struct Aggregate {
     pub calls: Vec<Call>,
     pub closing: Option<Closing>,
+    pub shown: Option<Vec<usize>>,
     pub grace: Millis,
     pub columns: Vec<Column>,
 }
@@ -84,9 +87,21 @@ impl Aggregate {
             Ok(results) => results,
             Err(reason) => out.fail(group.key(), 1, &self.columns, reason).map(|()| None)?,
         };
-        out.replace(group.key(), totals.written.as_deref(), results.as_deref());
+        let [old, new] = [&totals.written, &results].map(|results| results.as_deref().map(|all| self.show(all)));
+        out.replace(group.key(), old.as_deref(), new.as_deref());
         totals.written = results;
         Ok(())
+    }
+
+    /// A result that was written before its call was added is NULL.
+    fn show<'a>(&self, results: &'a [u8]) -> Cow<'a, [u8]> {
+        let Some(shown) = &self.shown else { return results.into() };
+        let cells: Vec<_> = cell::cells(results).collect();
+        shown.iter().flat_map(|at| cells.get(*at).copied().unwrap_or(cell::NULL)).copied().collect()
+    }
+
+    fn load(&self, group: &mut Group<'_>) -> Result<Option<Totals>> {
+        Ok(Totals::load(group)?.map(|totals| totals.with_calls(&self.calls)))
     }
 
     /// When the row is first written. The watermark here is already behind by the grace period.
@@ -98,7 +113,7 @@ impl Aggregate {
 impl Operator for Aggregate {
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
         cx.for_each_row(work, |group, part, weight, out| {
-            let mut totals = Totals::load(group)?.unwrap_or_else(|| {
+            let mut totals = self.load(group)?.unwrap_or_else(|| {
                 self.closing.into_iter().for_each(|closing| out.set_timer(self.first_due(closing, group), group));
                 let mut totals = Totals::new(&self.calls);
                 totals.is_due = self.closing.is_none_or(|closing| closing.emit == Emit::Update);
@@ -116,7 +131,7 @@ impl Operator for Aggregate {
 
     fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
         let Some(end) = self.closing.map(|closing| closing.end.read(group.key())) else { return Ok(()) };
-        if let Some(mut totals) = Totals::load(group)?.filter(|totals| !totals.is_due) {
+        if let Some(mut totals) = self.load(group)?.filter(|totals| !totals.is_due) {
             self.write(&mut totals, group, out)?;
             totals.is_due = true;
             if watermark < end {

@@ -29,6 +29,9 @@ pub(in crate::flow) enum Scalar {
 impl Call {
     /// Gives `take` what a row adds to the call, if anything: its value, after what that is ordered by.
     pub(in crate::flow) fn with_element(&self, cells: &[&[u8]], take: impl FnOnce(&[u8])) {
+        if self.is_retired {
+            return;
+        }
         let value = self.argument.as_ref().map_or(&[][..], |(at, _)| cells[*at]);
         if self.filter.is_some_and(|at| cell::int(cells[at]) == 0) || value == NULL && !self.keeps_nulls {
             return;

@@ -98,6 +98,12 @@ impl Totals {
         group.get(TOTALS)?.map(decode_own).transpose()
     }
 
+    /// A replacement may have added calls since it was stored.
+    pub fn with_calls(mut self, calls: &[Call]) -> Self {
+        self.scalars.extend(new_scalars(calls.get(self.scalars.len()..).unwrap_or_default()));
+        self
+    }
+
     pub fn save(&self, group: &mut Group<'_>) -> Result<()> {
         group.put(TOTALS, &codec::encode(self))
     }
@@ -146,8 +152,10 @@ impl Totals {
         let mut results = Vec::with_capacity(8 * calls.len());
         for (at, (call, scalar)) in calls.iter().zip(&self.scalars).enumerate() {
             let written = match scalar {
-                Scalar::Count(count @ 1..) if call.reads_bag() => bag::write(call, at, *count, group, &mut results)?,
-                _ if call.reads_bag() && call.measure != Measure::DistinctEstimate => {
+                Scalar::Count(count @ 1..) if call.reads_bag() && !call.is_retired => {
+                    bag::write(call, at, *count, group, &mut results)?
+                }
+                _ if call.is_retired || call.reads_bag() && call.measure != Measure::DistinctEstimate => {
                     results.extend_from_slice(NULL);
                     Ok(())
                 }

@@ -11,7 +11,7 @@ use super::relation::{Base, Facts, Relation, Value};
 use super::{Planner, constant};
 use crate::error::SqlResult;
 use crate::plan::convert::only_where;
-use crate::plan::graph::{Call, Closing, Measure, Op, Port};
+use crate::plan::graph::{Call, Closing, Measure, Op, Port, Route};
 use crate::plan::planner::is_written_once;
 use crate::plan::shape::{basic_function, storable, unsupported};
 use crate::plan::{Emit, Function};
@@ -133,6 +133,7 @@ impl Layout {
             distinct,
             order,
             retracts,
+            is_retired: false,
         })
     }
 
@@ -162,8 +163,9 @@ impl Planner<'_> {
         let columns: Vec<_> = key_columns.iter().cloned().chain(calls.iter().map(|call| call.result.clone())).collect();
         let rows = Port::local(layout.node(self)?);
         let combined = self.add(Op::Combine { calls: calls.clone() }, vec![rows], keys.keying, key_columns.to_vec())?;
-        let port = Port { node: combined, route: keys.route };
-        let node = self.add(Op::Aggregate { calls, closing }, vec![port], keys.keying, columns.clone())?;
+        // Without keys, every task's first part makes a row, so all must meet at one owner.
+        let port = Port { node: combined, route: if keys.keying.width == 0 { Route::ByKey } else { keys.route } };
+        let node = self.add(Op::Aggregate { calls, closing, shown: None }, vec![port], keys.keying, columns.clone())?;
 
         let windows =
             values.iter().zip(&keys.positions).filter_map(|(value, at)| Some((*at, layout.relation.role(value)?)));

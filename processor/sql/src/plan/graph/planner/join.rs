@@ -153,7 +153,8 @@ impl Planner<'_> {
             let is_at_owner = hashed.is_some() && hashed == layout.relation.facts.spread;
             let route = match broadcast[side] {
                 true => Route::Broadcast,
-                false if broadcast[1 - side] || is_at_owner => Route::Local,
+                // A retraction must find its row, also after a rescale has moved that.
+                false if broadcast[1 - side] && !layout.relation.facts.changes || is_at_owner => Route::Local,
                 false => Route::ByKey,
             };
             ports.push(Port { node: layout.node(self)?, route });

@@ -138,7 +138,7 @@ impl Layout {
             .chain(values.clone())
             .filter(|_| self.relation.facts.changes)
             .try_for_each(require_deterministic)?;
-        Ok(Calc { filters: filters.clone(), values: values.cloned().map(Some).collect() })
+        Ok(Calc { filters: filters.clone(), values: values.cloned().map(Some).collect(), keeps_retractions: false })
     }
 
     /// The node that writes the rows as they are laid out so far.

@@ -14,6 +14,8 @@ mod rewrite;
 mod scan;
 mod temporal;
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, NullHandling, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
@@ -32,6 +34,7 @@ use crate::plan::shape::{storable, unsupported};
 use crate::plan::{Emit, JobOptions, Plan};
 use crate::session::PlannedQuery;
 use crate::streaming::{Kind, Streaming};
+use crate::table::TableDef;
 use crate::window::Window;
 
 /// Each stateful one has a cache and timers in each task.
@@ -97,14 +100,26 @@ pub(in crate::plan) fn plan_graph(
     }
     let mut nodes = share::share(nodes);
     prune::prune(&mut nodes)?;
-    let graph =
-        Graph { version: VERSION, inputs, nodes, options, state_ttl: settings.state_ttl, view_time, encoding: None };
+    let names = |def: &TableDef| def.columns.iter().map(|column| column.name.clone()).collect();
+    let named: BTreeMap<_, _> =
+        tables.iter().map(|TopicTable { table, .. }| (table.entry.name.clone(), names(&table.def))).collect();
+    let state_ttl = settings.state_ttl;
+    let graph = Graph {
+        version: VERSION,
+        inputs,
+        nodes,
+        options,
+        state_ttl,
+        view_time,
+        encoding: None,
+        tables: Vec::from_iter(named),
+    };
     Ok(PlannedJob { plan: Plan::Graph(graph.into()), tables, view })
 }
 
 impl Planner<'_> {
     fn add(&mut self, op: Op, inputs: Vec<Port>, keying: Keying, columns: Vec<Column>) -> Result<usize> {
-        self.nodes.push(Node { op, inputs, keying, columns });
+        self.nodes.push(Node { op, inputs, keying, columns, name: None });
         if self.nodes.len() > MAX_NODES { Err(too_large()) } else { Ok(self.nodes.len() - 1) }
     }
 

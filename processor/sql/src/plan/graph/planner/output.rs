@@ -24,8 +24,9 @@ impl Planner<'_> {
         let port = Port { node: layout.node(self)?, route: Route::ByKey };
         let node = self.add(Op::Copies, vec![port], Keying { hashed: width, width }, columns.clone())?;
         let key = Some(columns.iter().map(|column| column.name.clone()).zip(0..).collect());
-        let relation =
-            Relation::new(Base::Node(node), columns, Facts { changes: true, in_order: true, key, ..Facts::default() });
+        let facts =
+            Facts { changes: true, in_order: true, key, spread: Some((0..width).collect()), ..Facts::default() };
+        let relation = Relation::new(Base::Node(node), columns, facts);
         let outputs = outputs
             .into_iter()
             .zip(0..)
@@ -102,12 +103,17 @@ impl Planner<'_> {
             _ => own_key,
         };
 
+        let in_key = |at: &usize| key.as_ref()?.iter().position(|part| part.expr.as_column() == Some(*at));
+        let spread = relation.facts.spread.as_ref().filter(|_| key.is_some());
+        let mut spread: Option<Vec<_>> = spread.and_then(|spread| spread.iter().map(in_key).collect());
+        in_order &= spread.is_some() || target.is_some();
         let (mut layout, width) = (Layout::of(relation), key.as_ref().map_or(0, Vec::len));
         key.iter().flatten().chain(&outputs).for_each(|value| _ = layout.push(value.clone()));
         let mut rows = Port::local(layout.node(self)?);
         if !rows_change {
             rows.node = self.add(Op::Repeat, vec![rows], Keying::default(), layout.columns())?;
         } else if !in_order {
+            spread = Some((0..width).collect());
             rows.node = self.add(
                 Op::Settle,
                 vec![Port { route: Route::ByKey, ..rows }],
@@ -117,7 +123,7 @@ impl Planner<'_> {
         }
         let key_columns = key.as_ref().map(|key| key.iter().map(|part| part.column.clone()).collect::<Vec<_>>());
         self.add(
-            Op::Write(Write { key: key_columns.clone(), columns: columns.clone(), rows_change }),
+            Op::Write(Write { key: key_columns.clone(), columns: columns.clone(), rows_change, spread }),
             vec![rows],
             Keying::default(),
             Vec::new(),

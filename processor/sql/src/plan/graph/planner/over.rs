@@ -248,6 +248,7 @@ impl Call {
             distinct: false,
             order: Vec::new(),
             retracts: false,
+            is_retired: false,
         }
     }
 }

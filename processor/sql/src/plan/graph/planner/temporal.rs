@@ -107,7 +107,7 @@ impl Planner<'_> {
         relation.base = Base::Node(self.add(op, ports, Keying { hashed: width, width }, relation.over.clone())?);
         let facts = &mut relation.facts;
         (facts.in_order, facts.shows_key) = (false, false);
-        facts.spread = (routes[0] == Route::ByKey).then(|| (0..width).collect()).or(facts.spread.take());
+        facts.spread = (routes[0] == Route::ByKey).then(|| (0..width).collect());
         Ok(relation)
     }
 }

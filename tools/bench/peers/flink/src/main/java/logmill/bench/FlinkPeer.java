@@ -14,6 +14,7 @@ import org.apache.flink.connector.kafka.sink.KafkaSink;
 import org.apache.flink.connector.kafka.sink.TransactionNamingStrategy;
 import org.apache.flink.connector.kafka.source.KafkaSource;
 import org.apache.flink.core.execution.JobClient;
+import org.apache.flink.core.execution.SavepointFormatType;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 
 /** Flink's job manager and task manager in one JVM, from a KafkaSource to an exactly-once sink. */
@@ -25,7 +26,7 @@ public final class FlinkPeer {
 
   private FlinkPeer() {}
 
-  /** Serves {@code start}, {@code running}, {@code fail} and {@code stop}. */
+  /** Serves {@code start}, {@code running}, {@code fail}, {@code rescale} and {@code stop}. */
   public static void main(String[] arguments) {
     Commands.serve(new FlinkPeer()::handle);
   }
@@ -37,6 +38,12 @@ public final class FlinkPeer {
         return String.valueOf(job.getJobStatus().get() == JobStatus.RUNNING);
       }
       case "fail" -> FlinkJobs.FAIL_ONCE.set(true);
+      case "rescale" -> {
+        String folder = settings.get("execution.checkpointing.dir");
+        String saved = job.stopWithSavepoint(false, folder, SavepointFormatType.NATIVE).get();
+        settings.put("execution.state-recovery.path", saved);
+        start(settings);
+      }
       case "stop" -> {
         var result = job.getJobExecutionResult();
         job.cancel();

@@ -1,0 +1,89 @@
+//! Reads a topic up to fixed ends, and gathers records into batches.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, RecordRef, StoredBatch};
+use logmill_proto::catalog::Topic;
+use logmill_proto::engine::Broker;
+use logmill_proto::{Offset, PartitionId, Result};
+
+use crate::Service;
+
+/// A reader takes whole batches, so they stay within what it asks for at once.
+const BATCH_BYTES: usize = 512 << 10;
+
+#[derive(Clone)]
+pub(super) struct TopicReader<'a> {
+    service: &'a Service,
+    unread: VecDeque<(PartitionId, Range<Offset>)>,
+}
+
+/// Consecutive records of one partition.
+pub(super) struct Stretch {
+    pub partition: u32,
+    offsets: Range<Offset>,
+    batches: Vec<StoredBatch>,
+}
+
+impl Stretch {
+    pub fn records(&self) -> Result<Vec<RecordRef<'_>>> {
+        let mut records =
+            self.batches.iter().flat_map(|stored| stored.batch.records()).collect::<Result<Vec<_>, _>>()?;
+        records.retain(|record| self.offsets.contains(&record.offset));
+        Ok(records)
+    }
+}
+
+impl<'a> TopicReader<'a> {
+    /// Without `ends`, it reads what is committed now.
+    pub async fn new(service: &'a Service, topic: &Topic, ends: Option<&[Offset]>) -> Result<Self> {
+        let unread = topic.partitions().zip(service.bounds(topic).await?).map(|((id, _), bounds)| {
+            (id, bounds.start..ends.map_or(bounds.stable, |ends| ends.get(id.index as usize).copied().unwrap_or(0)))
+        });
+        Ok(Self { service, unread: unread.collect() })
+    }
+
+    pub fn of_range(service: &'a Service, partition: PartitionId, offsets: Range<Offset>) -> Self {
+        Self { service, unread: [(partition, offsets)].into() }
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Stretch>> {
+        while let Some((id, offsets)) = self.unread.pop_front() {
+            if !offsets.is_empty() {
+                let batches = Broker::read(self.service, id, offsets.start, BATCH_BYTES).await?;
+                let next = batches.last().map_or(offsets.end, |last| last.batch.end_offset());
+                self.unread.push_front((id, next..offsets.end));
+                // Reads from memory are always ready, and would otherwise keep the thread.
+                tokio::task::yield_now().await;
+                return Ok(Some(Stretch { partition: id.index, offsets, batches }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Records for any partitions.
+#[derive(Default)]
+pub(super) struct Gathered {
+    builders: BTreeMap<u32, Vec<BatchBuilder>>,
+    pub bytes: usize,
+}
+
+impl Gathered {
+    pub fn push(&mut self, partition: u32, record: &NewRecord<'_>) {
+        let builders = self.builders.entry(partition).or_default();
+        match builders.last_mut().filter(|last| last.has_room(record, BATCH_BYTES)) {
+            Some(builder) => builder.push(record),
+            None => builders.push_mut(BatchBuilder::default()).push(record),
+        }
+        self.bytes += record.max_size();
+    }
+
+    /// Each with its partition.
+    pub fn take(&mut self) -> Vec<(u32, Batch)> {
+        let each = std::mem::take(self).builders.into_iter();
+        each.flat_map(|(partition, builders)| builders.into_iter().map(move |it| (partition, it.finish(None))))
+            .collect()
+    }
+}

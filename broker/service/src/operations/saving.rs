@@ -1,0 +1,107 @@
+//! Takes a savepoint: the state while the job stands, and then the rows of its own topics while it runs again.
+
+use logmill_proto::batch::NewRecord;
+use logmill_proto::catalog::Job;
+use logmill_proto::engine::{Broker, Caller};
+use logmill_proto::operation::{Cut, Goal};
+use logmill_proto::{Error, ErrorKind, RequestId, Result};
+
+use super::moving::{Pieces, size};
+use super::records::{Gathered, TopicReader};
+use super::savepoint::{Manifest, PART_BYTES, Savepoint};
+use super::stages::Attempt;
+use crate::Service;
+
+/// Fails if a savepoint is there that another operation wrote.
+async fn require_vacant(savepoint: &Savepoint, url: &str, operation: RequestId) -> Result<()> {
+    match savepoint.manifest().await?.filter(|(manifest, _)| manifest.operation != operation) {
+        None => Ok(()),
+        Some((manifest, _)) => {
+            let problem = format!("{url} already has a savepoint, of `{}`", manifest.job.name);
+            Err(Error::new(ErrorKind::AlreadyExists, problem).with_help("give each savepoint a folder of its own"))
+        }
+    }
+}
+
+impl Service {
+    pub async fn begin_savepoint(&self, caller: &Caller, name: &str, url: &str) -> Result<RequestId> {
+        if let Some(id) = self.begun(caller).await? {
+            return Ok(id);
+        }
+        let job = self.catalog().job(name)?.clone();
+        self.migrator(&job.program)?.mover(&job.program)?;
+        // A place that cannot be reached is refused before the job is held for it.
+        require_vacant(&Savepoint::at(self, url)?, url, caller.request).await?;
+        self.begin_operation(caller, name, Goal::Save { url: url.to_owned() }, None, None).await
+    }
+}
+
+impl Attempt<'_> {
+    /// Returns the part that holds the manifest so far.
+    pub async fn save_state(&self, url: &str, cut: Cut) -> Result<String> {
+        let Self { service, catalog, job, operation, .. } = self;
+        let (savepoint, mut source) = (Savepoint::at(service, url)?, Pieces::of(service, job)?);
+        let (mut state, mut part) = (Vec::new(), Vec::new());
+        loop {
+            let pieces = source.next().await?;
+            let is_last = pieces.is_empty();
+            part.extend(pieces);
+            if size(&part) >= PART_BYTES || is_last && !part.is_empty() {
+                state.push(savepoint.put_part(&std::mem::take(&mut part)).await?);
+            }
+            if is_last {
+                break;
+            }
+        }
+        let output = catalog.topic(&job.output_topic)?;
+        let view = output.owner.as_ref().map(|view| catalog.table(view)).transpose()?;
+        let schemas = service.migrator(&job.program)?.schemas(&job.program)?.into_iter();
+        let manifest = Manifest {
+            operation: operation.id,
+            saved_at: service.now(),
+            job: Job { hold: None, ..Job::clone(job) },
+            tables: job.tables.iter().map(|table| catalog.table(table).cloned()).collect::<Result<_>>()?,
+            view: view.map(|view| (view.definition.clone(), output.config.clone())),
+            partitions: if view.is_some() { output } else { catalog.topic(&job.late_topic())? }.partition_count(),
+            schemas: schemas
+                .filter_map(|id| Some((id, catalog.registry.schemas.get(&id)?.fingerprint.clone())))
+                .collect(),
+            marks: Vec::new(),
+            rows: Default::default(),
+            cut,
+            state,
+        };
+        savepoint.put_draft(&manifest).await
+    }
+
+    pub async fn save_rows(&self, url: &str, draft: &str) -> Result<Cut> {
+        let Self { service, catalog, job, operation, .. } = self;
+        let savepoint = Savepoint::at(service, url)?;
+        let mut manifest = savepoint.draft(draft).await?;
+        for (input, positions) in job.inputs.iter().zip(&manifest.cut.inputs) {
+            let (topic, marks) = (catalog.topic(&input.topic)?, manifest.marks.push_mut(Vec::new()));
+            for (((id, _), bounds), progress) in topic.partitions().zip(service.bounds(topic).await?).zip(positions) {
+                marks.push(service.mark(id, bounds.start, progress.position).await?);
+            }
+        }
+        for ((name, ends), parts) in job.topics_written().iter().zip(&manifest.cut.ends).zip(&mut manifest.rows) {
+            let Some(topic) = Some(catalog.topic(name)?).filter(|topic| topic.owner.is_some()) else { continue };
+            let (mut reader, mut gathered) = (TopicReader::new(service, topic, Some(ends)).await?, Gathered::default());
+            while let Some(stretch) = reader.next().await? {
+                for record in stretch.records()? {
+                    let headers: Vec<_> = record.headers().flatten().collect();
+                    let (timestamp, key, value) = (record.timestamp, record.key, record.value);
+                    gathered.push(stretch.partition, &NewRecord { timestamp, key, value, headers: &headers });
+                }
+                if gathered.bytes >= PART_BYTES {
+                    parts.push(savepoint.put_part(&gathered.take()).await?);
+                }
+            }
+            if gathered.bytes > 0 {
+                parts.push(savepoint.put_part(&gathered.take()).await?);
+            }
+        }
+        require_vacant(&savepoint, url, operation.id).await?;
+        savepoint.publish(&manifest).await.map(|()| manifest.cut)
+    }
+}

@@ -1,0 +1,225 @@
+//! The work of each stage, and the stage that follows it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use logmill_proto::catalog::{Catalog, Job, JobState, Program};
+use logmill_proto::operation::{
+    Cut, Goal, Mending, Operation, OperationChange, Rows, Stage, Takeover, describe_offsets,
+};
+use logmill_proto::units::counted;
+use logmill_proto::{Error, ErrorKind, Result};
+
+use super::quiescence::{Quiet, stands};
+use crate::Service;
+use crate::questions::{RETRY_PAUSE, persevere};
+
+/// A verification whose node has died keeps records from being deleted for no longer than this.
+const PIN_LEASE: Duration = Duration::from_hours(6);
+
+/// A swap that cannot write its rows, as on a full disk, tries this often.
+const MENDING_PAUSE: Duration = Duration::from_secs(1);
+
+/// One try at a stage, with the jobs as they were when it began.
+pub(super) struct Attempt<'a> {
+    pub service: &'a Service,
+    pub catalog: Arc<Catalog>,
+    pub operation: &'a Operation,
+    pub job: Arc<Job>,
+    pub incoming: Option<Arc<Job>>,
+}
+
+impl Service {
+    /// Returns once the operation has left its stage.
+    pub(super) async fn carry_out(self: Arc<Self>, operation: Arc<Operation>) {
+        loop {
+            let attempt = AssertUnwindSafe(Box::pin(self.attempt(&operation))).catch_unwind().await;
+            let reason = match attempt.unwrap_or_else(|_| Err(Error::internal("it panicked: see the node's log"))) {
+                Ok(()) => return,
+                Err(reason) => reason,
+            };
+            if reason.is_retriable() {
+                tracing::debug!("{} begins its stage again: {reason}", operation.title());
+                tokio::time::sleep(RETRY_PAUSE).await;
+            } else if matches!(operation.stage, Stage::Mending(_)) {
+                tracing::warn!("{} has to wait: {reason}", operation.title());
+                tokio::time::sleep(MENDING_PAUSE).await;
+            } else {
+                let abandon = OperationChange::Abandon { job: operation.job.clone(), id: Some(operation.id), reason };
+                // A leader that has been replaced may have seen what the next stage did.
+                let is_current = |catalog: Arc<Catalog>| is_in_stage(&catalog, &operation);
+                if persevere(|| self.fresh_catalog()).await.is_ok_and(is_current) {
+                    let _ = persevere(|| self.commit(abandon.clone())).await;
+                }
+                return;
+            }
+        }
+    }
+
+    async fn attempt(&self, operation: &Operation) -> Result<()> {
+        let catalog = self.fresh_catalog().await?;
+        if !is_in_stage(&catalog, operation) {
+            return Ok(());
+        }
+        let job = catalog.job(&operation.job)?.clone();
+        let incoming = operation.incoming().map(|name| catalog.job(name).cloned()).transpose()?;
+        for job in [&*job].into_iter().chain(incoming.as_deref()).chain(&operation.successor) {
+            let mut shards = job.task_shards();
+            shards.extend(Self::destinations(&catalog, job, shards[0]));
+            self.shards_know(shards, job.revision).await?;
+        }
+        self.commit(Attempt { service: self, catalog, operation, job, incoming }.work().await?).await
+    }
+}
+
+fn is_in_stage(catalog: &Catalog, operation: &Operation) -> bool {
+    catalog.operations.get(&operation.id).is_some_and(|current| current.revision == operation.revision)
+}
+
+fn misplaced() -> Error {
+    Error::internal("the operation is in a stage that its kind does not have")
+}
+
+impl Attempt<'_> {
+    fn advance(&self, stage: Stage) -> OperationChange {
+        OperationChange::Advance { job: self.operation.job.clone(), revision: self.operation.revision, stage }
+    }
+
+    fn complete(&self, cut: Cut, program: Option<Program>, report: String) -> OperationChange {
+        let Operation { job, revision, .. } = self.operation;
+        let (cut, program) = (Box::new(cut), program.map(Box::new));
+        OperationChange::Complete { job: job.clone(), revision: *revision, cut, program, report }
+    }
+
+    /// The job that runs on if the operation completes.
+    pub fn survivor(&self) -> &Job {
+        self.incoming.as_ref().unwrap_or(&self.job)
+    }
+
+    /// A job that has failed is not drained before another takes over from it.
+    pub fn is_stuck(&self, job: &Job) -> bool {
+        job.id != self.survivor().id && matches!(job.state, JobState::Failed(_))
+    }
+
+    async fn work(&self) -> Result<OperationChange> {
+        let name = &self.job.name;
+        match (&self.operation.stage, &self.operation.goal) {
+            (Stage::Loading, Goal::Restore { url, checksum, beside }) => {
+                let cut = self.load(url, checksum).await?;
+                if beside.is_some() {
+                    let is_running = self.job.state == JobState::Running;
+                    let draining = Stage::Draining { round: 0, until: Vec::new() };
+                    return Ok(self.advance(if is_running { Stage::CatchingUp } else { draining }));
+                }
+                let offsets = describe_offsets(&cut.offsets(&self.job));
+                Ok(self.complete(cut, None, format!("restored `{name}` from {url}. It goes on from {offsets}")))
+            }
+            (Stage::CatchingUp, _) => {
+                // The second round takes what came during the first, so little is left for the time that both stand.
+                for _ in 0..2 {
+                    self.service.settle_latest(self.survivor(), false).await?;
+                }
+                Ok(self.advance(Stage::Draining { round: 0, until: Vec::new() }))
+            }
+            (Stage::Draining { round, until }, _) => {
+                self.await_drained(*round, until).await.map(|()| self.advance(Stage::Frozen { round: *round }))
+            }
+            (Stage::Frozen { round }, _) => self.while_frozen(*round).await,
+            (Stage::Saving(begun), Goal::Save { url }) => {
+                let cut = self.save_rows(url, begun).await?;
+                let offsets = describe_offsets(&cut.offsets(&self.job));
+                Ok(self.complete(cut, None, format!("saved `{name}` to {url}, at {offsets}")))
+            }
+            (Stage::Mending(mending), _) => self.switch(mending).await,
+            (Stage::Pinned(_), _) => {
+                tokio::time::sleep(PIN_LEASE).await;
+                Err(Error::new(ErrorKind::Conflict, "it took too long").with_help("verify a shorter period"))
+            }
+            _ => Err(misplaced()),
+        }
+    }
+
+    async fn while_frozen(&self, round: u32) -> Result<OperationChange> {
+        let (own, name) = (self.look(&self.job).await?, &self.job.name);
+        let again = |until| Ok(self.advance(Stage::Draining { round: round + 1, until }));
+        if let Some(incoming) = &self.incoming {
+            let theirs = self.look(incoming).await?;
+            let until = stands(&self.catalog, [(&self.job, &own.cut), (incoming, &theirs.cut)])?;
+            let is_level =
+                |job: &Job, quiet: &Quiet| quiet.is_drained && self.has_reached(job, &quiet.cut.inputs, &until);
+            let is_exact = is_level(&self.job, &own);
+            if !is_level(incoming, &theirs) || !is_exact && !self.is_stuck(&self.job) {
+                return again(until);
+            }
+            let takeover = self.takeover(incoming, is_exact).await?;
+            let written_before = own.cut.summary.counts.written;
+            return Ok(self.advance(Stage::Mending(Box::new(Mending { takeover, written_before }))));
+        }
+        let Quiet { cut, is_drained: true } = own else { return again(Vec::new()) };
+        let offsets = describe_offsets(&cut.offsets(&self.job));
+        match (&self.operation.goal, &self.operation.successor) {
+            (Goal::Replace(replacement), _) => {
+                let migrator = self.service.migrator(&replacement.program)?;
+                let program = migrator.replace(&self.catalog, &self.job, replacement, &cut)?;
+                let done = format!("replaced `{name}`, with its state kept. The change holds from {offsets}");
+                Ok(self.complete(cut, Some(program), [&[done], &replacement.notes[..]].concat().join(". ")))
+            }
+            (Goal::Rescale { parallelism }, Some(successor)) => {
+                // A leader that has been replaced may have looked at tasks that ran again.
+                if !is_in_stage(&*self.service.fresh_catalog().await?, self.operation) {
+                    return Err(Error::unavailable("another node has taken the work over"));
+                }
+                self.move_state(successor, &cut).await?;
+                let tasks = counted(successor.task_shards().len() as u64, "task");
+                let report = format!("rescaled `{name}` to a parallelism of {parallelism}, in {tasks}, at {offsets}");
+                Ok(self.complete(cut, None, report))
+            }
+            (Goal::Save { url }, _) => Ok(self.advance(Stage::Saving(self.save_state(url, cut).await?))),
+            (Goal::Verify, _) => Ok(self.advance(Stage::Pinned(Box::new(cut)))),
+            _ => Err(misplaced()),
+        }
+    }
+
+    /// Decides all that could still refuse the takeover. With `is_exact`, both jobs have worked through the same input.
+    async fn takeover(&self, incoming: &Job, is_exact: bool) -> Result<Takeover> {
+        let view = self.catalog.table(&incoming.name).ok().filter(|table| table.topic == incoming.output_topic);
+        let view = view.map(|table| table.definition.as_str());
+        let migrator = self.service.migrator(&incoming.program)?;
+        let mut takeover = migrator.take_over(&self.catalog, &self.job, incoming, view)?;
+        if takeover.rows == Rows::Stay && !is_exact {
+            let name = &self.job.name;
+            let problem =
+                format!("`{name}` has failed short of the new version, and its rows have no key to be mended by");
+            let help = format!("run `logmill job resume {name} --skip`, or use CREATE OR REPLACE");
+            return Err(Error::new(ErrorKind::Conflict, problem).with_help(help));
+        }
+        if let Some(rewritten) = takeover.if_rewritten.take()
+            && self.rows_differ(incoming, &takeover.rows).await?
+        {
+            takeover.view = Some(rewritten?);
+        }
+        Ok(takeover)
+    }
+
+    async fn switch(&self, Mending { takeover, written_before }: &Mending) -> Result<OperationChange> {
+        let (name, incoming) = (&self.job.name, self.incoming.as_ref().ok_or_else(misplaced)?);
+        self.mend(incoming, &takeover.rows).await?;
+        let written = self.look(&self.job).await?.cut.summary.counts.written - written_before;
+        let cut = self.look(incoming).await?.cut;
+        let offsets = describe_offsets(&cut.offsets(incoming));
+        let (done, stay) = match &self.operation.goal {
+            Goal::Restore { url, .. } => (
+                format!("restored `{name}` from {url}, and read its input again without output up to {offsets}"),
+                "The rows written since the savepoint stay, and are not written again",
+            ),
+            _ => (format!("`{}` has taken over `{name}` at {offsets}", incoming.name), "The rows written before stay"),
+        };
+        let rows = match takeover.rows {
+            Rows::Stay => stay.to_owned(),
+            _ => format!("{} differed, and the others were not written again", counted(written, "row")),
+        };
+        Ok(self.complete(cut, None, format!("{done}. {rows}")))
+    }
+}

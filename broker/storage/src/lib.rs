@@ -1,0 +1,100 @@
+//! Folders outside the cluster: on a node's own file system, or in S3.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use logmill_proto::storage::{Folder, Storage};
+use logmill_proto::units::{excerpt, format_size};
+use logmill_proto::wire::transport;
+use logmill_proto::{Error, ErrorKind, Result};
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
+
+const MAX_URL_BYTES: usize = 2048;
+
+/// A job may be held meanwhile, so a store that stays away fails the operation.
+const RETRIES: usize = 5;
+const RETRY_TIME: Duration = Duration::from_secs(30);
+
+/// S3 is set up by the node's `AWS_*` variables.
+pub struct ObjectStorage;
+
+struct StoredFolder {
+    url: String,
+    store: Box<dyn ObjectStore>,
+    path: Path,
+}
+
+fn failure(url: &str, cause: impl std::fmt::Display) -> Error {
+    let help = match url.starts_with("s3://") {
+        true => "check the bucket, and the AWS_* variables that the nodes were started with",
+        false => "check that the nodes may read and write there",
+    };
+    Error::new(ErrorKind::Storage, format!("{url} cannot be used: {cause}")).with_help(help)
+}
+
+impl Storage for ObjectStorage {
+    fn open(&self, url: &str) -> Result<Arc<dyn Folder>> {
+        let wrong = |why: &str| {
+            Error::invalid(format!("`{}` is not a folder: {why}", excerpt(url).escape_debug()))
+                .with_help("write an absolute path, file:///PATH or s3://BUCKET/PATH")
+        };
+        let (store, path): (Box<dyn ObjectStore>, _) = match url.split_once("://").unwrap_or(("file", url)) {
+            _ if url.len() > MAX_URL_BYTES => return Err(wrong("it is too long")),
+            ("file", path) if path.starts_with('/') => (Box::new(LocalFileSystem::new().with_fsync(true)), path),
+            ("file", _) => return Err(wrong("it is not absolute")),
+            ("s3", rest) => {
+                let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
+                if bucket.is_empty()
+                    || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
+                {
+                    return Err(wrong("no bucket has such a name"));
+                }
+                // It fails only if the process has chosen one before.
+                let _ = Arc::unwrap_or_clone(transport::crypto()).install_default();
+                let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
+                let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build();
+                (Box::new(store.map_err(|cause| failure(url, cause))?), path)
+            }
+            _ => return Err(wrong("its scheme is unknown")),
+        };
+        let path = Path::parse(path).map_err(|_| wrong("it has an empty part, `.`, `..` or a control character"))?;
+        Ok(Arc::new(StoredFolder { url: url.to_owned(), store, path }))
+    }
+}
+
+impl StoredFolder {
+    fn file(&self, name: &str) -> Path {
+        self.path.parts().chain(name.split('/').map(Into::into)).collect()
+    }
+
+    fn unless_missing<T>(&self, outcome: object_store::Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            outcome => outcome.map(Some).map_err(|cause| failure(&self.url, cause)),
+        }
+    }
+}
+
+#[async_trait]
+impl Folder for StoredFolder {
+    async fn put(&self, name: &str, content: Bytes) -> Result<()> {
+        self.store.put(&self.file(name), content.into()).await.map(drop).map_err(|cause| failure(&self.url, cause))
+    }
+
+    async fn get(&self, name: &str, max_bytes: u64) -> Result<Option<Bytes>> {
+        let Some(found) = self.unless_missing(self.store.get(&self.file(name)).await)? else { return Ok(None) };
+        if found.meta.size > max_bytes {
+            return Err(failure(&self.url, format!("{name} is over {}", format_size(max_bytes))));
+        }
+        self.unless_missing(found.bytes().await)
+    }
+
+    async fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.unless_missing(self.store.head(&self.file(name)).await)?.is_some())
+    }
+}

@@ -1,0 +1,60 @@
+//! What operations on a job ask of this engine.
+
+use std::sync::Arc;
+
+use logmill_formats::Format;
+use logmill_proto::Result;
+use logmill_proto::catalog::{Catalog, Job, Program};
+use logmill_proto::migration::{Migrator, Router, StateMover};
+use logmill_proto::operation::{Cut, Replacement, Takeover};
+use logmill_proto::registry::SchemaId;
+use logmill_proto::time::is_time;
+
+use crate::flow::GraphMover;
+use crate::operators::WholeEntries;
+use crate::plan::Plan;
+use crate::plan::change::{self, Spread};
+use crate::table::{BoundTable, TableDef};
+use crate::{ENGINE_NAME, SqlEngine};
+
+impl Migrator for SqlEngine {
+    fn name(&self) -> &'static str {
+        ENGINE_NAME
+    }
+
+    fn mover(&self, program: &Program) -> Result<Box<dyn StateMover>> {
+        Ok(match Plan::decode(&program.plan)? {
+            Plan::OneStage(plan) => Box::new(WholeEntries::of(&plan)),
+            Plan::Graph(graph) => Box::new(GraphMover::of(&graph)?),
+        })
+    }
+
+    fn router(&self, routing: &str) -> Result<Arc<dyn Router>> {
+        Spread::decode(routing)?.router()
+    }
+
+    fn replace(&self, catalog: &Catalog, job: &Job, replacement: &Replacement, cut: &Cut) -> Result<Program> {
+        if let Some(view) = &replacement.view {
+            let old = BoundTable::new(catalog.table(&job.name)?.clone())?;
+            change::check_readers(catalog, &old, &TableDef::decode(&job.name, view)?)?;
+        }
+        let (old, mut plan) = (*Plan::decode(&job.program.plan)?.options(), Plan::decode(&replacement.program.plan)?);
+        let watermark = cut.summary.signal.watermark;
+        if plan.options().grace > old.grace && is_time(watermark) {
+            plan.options_mut().closed_until = old.closed_until.max(Some(watermark.saturating_sub(old.grace)));
+        }
+        Ok(Program { plan: plan.encode(), ..replacement.program.clone() })
+    }
+
+    fn take_over(&self, catalog: &Catalog, outgoing: &Job, incoming: &Job, view: Option<&str>) -> Result<Takeover> {
+        change::take_over(catalog, outgoing, &Plan::decode(&incoming.program.plan)?, view)
+    }
+
+    /// A record that is read names its own, so only those that rows are written with count.
+    fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>> {
+        let plan = Plan::decode(&program.plan)?;
+        let layouts = plan.encoding().into_iter().map(|encoding| &encoding.reading.layout);
+        let formats = layouts.flat_map(|layout| layout.key.iter().chain([&layout.value]));
+        Ok(formats.filter_map(Format::framing).filter_map(|framing| framing.schema).collect())
+    }
+}

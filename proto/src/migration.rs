@@ -1,0 +1,56 @@
+//! What an operation on a job needs of the job's engine, which alone knows its state and its rows.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::Result;
+use crate::catalog::{Catalog, Job, Program};
+use crate::operation::{Cut, Replacement, Takeover};
+use crate::registry::{Registry, SchemaId};
+
+/// A key and its value.
+pub type Entry = (Bytes, Bytes);
+
+/// The binary gives a node one for each kind of job.
+pub trait Migrator: Send + Sync {
+    /// The name that its programs carry.
+    fn name(&self) -> &'static str;
+
+    fn mover(&self, program: &Program) -> Result<Box<dyn StateMover>>;
+
+    fn router(&self, routing: &str) -> Result<Arc<dyn Router>>;
+
+    /// The program that is to run from `cut` on. It fails if the replacement no longer suits the catalog.
+    fn replace(&self, catalog: &Catalog, job: &Job, replacement: &Replacement, cut: &Cut) -> Result<Program>;
+
+    /// `view` is the definition of what `incoming` writes, if it is a view. It fails if that cannot take over.
+    fn take_over(&self, catalog: &Catalog, outgoing: &Job, incoming: &Job, view: Option<&str>) -> Result<Takeover>;
+
+    /// Those that the program names.
+    fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>>;
+}
+
+/// Takes the state of drained tasks apart into pieces that depend on no parallelism, and builds other tasks' from them.
+///
+/// Tasks are told apart by any numbers. All entries and pieces come and go in order of key.
+pub trait StateMover: Send {
+    /// Adds the pieces that follow from a task's next entry. `None` is the end of that task's state.
+    fn split(&mut self, task: usize, entry: Option<Entry>, pieces: &mut Vec<Entry>) -> Result<()>;
+
+    /// The value of a piece that two tasks have.
+    fn merge(&self, key: &[u8], one: Bytes, other: Bytes) -> Bytes;
+
+    /// The hash of the key that a piece belongs to. `None` if every task needs it.
+    fn place(&self, key: &[u8]) -> Result<Option<u32>>;
+
+    /// Adds the entries that follow from a task's next piece, which need not be in order. `None` is the end.
+    fn join(&mut self, task: usize, piece: Option<Entry>, entries: &mut Vec<Entry>) -> Result<()>;
+}
+
+/// Finds the partition of a view's record from its key alone.
+pub trait Router: Debug + Send + Sync {
+    /// For each key, the hash that chooses its lane.
+    fn hashes(&self, keys: &[&[u8]], registry: &Registry) -> Result<Vec<u32>>;
+}

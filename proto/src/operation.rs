@@ -1,0 +1,280 @@
+//! Operations on a job. Each is an entry of the catalog that goes from stage to stage, so any node can carry it on.
+//!
+//! These types are stored as JSON, and also travel between nodes in the binary form, which can leave no field out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::admin::TopicOffsets;
+use crate::catalog::{Job, Program, Table, fold_case};
+use crate::step::{InputProgress, TaskSummary};
+use crate::time::{BEGINNING, Millis};
+use crate::{CatalogVersion, Error, Offset, PartitionId, RequestId, Result};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operation {
+    pub id: RequestId,
+    pub job: String,
+    pub signature: Signature,
+    pub goal: Goal,
+    pub stage: Stage,
+    /// The version that began its stage.
+    pub revision: CatalogVersion,
+    /// The tasks that a rescale fills, and that take the job's place if it completes.
+    pub successor: Option<Job>,
+}
+
+/// Who asked for something, by their own account, and when.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    pub author: String,
+    pub time: Millis,
+}
+
+impl Signature {
+    pub fn new(author: &str, time: Millis) -> Self {
+        const MAX_AUTHOR_CHARS: usize = 200;
+        Self { author: author.chars().take(MAX_AUTHOR_CHARS).collect(), time }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Goal {
+    Replace(Box<Replacement>),
+    Swap {
+        with: String,
+    },
+    Rescale {
+        parallelism: u32,
+    },
+    Save {
+        url: String,
+    },
+    Restore {
+        url: String,
+        checksum: String,
+        /// The job that is restored beside an existing one, and then swapped in.
+        beside: Option<String>,
+    },
+    Verify,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replacement {
+    pub program: Program,
+    /// The job's input topics, in the new program's order.
+    pub inputs: Vec<String>,
+    pub tables: Vec<Arc<Table>>,
+    /// The view's new definition.
+    pub view: Option<String>,
+    /// Whether the new program can write anything that the old one would not have.
+    pub changes_results: bool,
+    /// What the user should know, a sentence each.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    /// A restored job is filled from its savepoint.
+    Loading,
+    /// The job that is to take over works through its input, beside the old one.
+    CatchingUp,
+    /// `round` counts the times that the tasks were frozen too soon.
+    Draining { round: u32, until: Vec<Stand> },
+    /// No task runs. Whatever needs their state is done now.
+    Frozen { round: u32 },
+    /// The job runs again while its rows are saved. It names the part that holds what has been saved so far.
+    Saving(String),
+    /// The rows that differ are written. From here the operation can only go forward.
+    Mending(Box<Mending>),
+    /// The job runs again, and nothing is deleted from its topics while it is verified.
+    Pinned(Box<Cut>),
+    /// What was done, or why nothing was.
+    Ended(Result<String>),
+}
+
+/// How far to read a partition, and the least watermark that it then has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stand {
+    pub partition: PartitionId,
+    pub position: Offset,
+    pub floor: Millis,
+}
+
+/// What an operation asks of a job's tasks, whatever the job's own state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hold {
+    /// They finish the work that they have begun, and read no further than this.
+    Draining(Vec<Stand>),
+    /// They do not run. The operation may take steps in their place.
+    Frozen,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mending {
+    pub takeover: Takeover,
+    /// The outgoing job's count, from which the rows that differed are told.
+    pub written_before: u64,
+}
+
+/// How one job takes over another's output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Takeover {
+    /// The view's definition from then on.
+    pub view: Option<String>,
+    pub rows: Rows,
+    /// For a view whose rows have never changed: its definition if some now do, or why none may.
+    pub if_rewritten: Option<Result<String>>,
+}
+
+/// What becomes of the rows that the outgoing job has written.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Rows {
+    /// They have no key to be replaced by.
+    Stay,
+    /// They are made the same as the incoming job's. Each key stays in its partition, which `routing` finds.
+    Follow { routing: String, is_own_routing: bool },
+    /// Others write there too, so only the keys that the incoming job has written are made the same.
+    AreShared,
+}
+
+/// A job at a moment when it had no work in hand.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cut {
+    /// For each input, by partition.
+    pub inputs: Vec<Vec<InputProgress>>,
+    /// For each of [`Job::topics_written`], by partition.
+    pub ends: [Vec<Offset>; 3],
+    /// Of all its tasks together.
+    pub summary: TaskSummary,
+}
+
+impl Cut {
+    /// Each input's topic with its positions.
+    pub fn offsets(&self, job: &Job) -> Vec<(String, Vec<Offset>)> {
+        let positions = self.inputs.iter().map(|input| input.iter().map(|progress| progress.position).collect());
+        job.inputs.iter().map(|input| input.topic.clone()).zip(positions).collect()
+    }
+
+    /// The greatest watermark that any record has given.
+    pub fn latest(&self) -> Millis {
+        self.inputs.iter().flatten().map(|progress| progress.from_records).max().unwrap_or(BEGINNING)
+    }
+}
+
+/// As `orders [12, 0, 7], users [3]`.
+pub fn describe_offsets(offsets: &[(String, Vec<Offset>)]) -> String {
+    offsets.iter().map(|(topic, offsets)| format!("{topic} {offsets:?}")).collect::<Vec<_>>().join(", ")
+}
+
+pub fn topic_offsets(offsets: Vec<(String, Vec<Offset>)>) -> Vec<TopicOffsets> {
+    offsets.into_iter().map(|(topic, offsets)| TopicOffsets { topic, offsets }).collect()
+}
+
+/// A line of a job's history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    /// `None` if the release that did it kept no history.
+    pub signature: Option<Signature>,
+    pub action: String,
+    /// The statement that the job ran from then on, if that was set.
+    pub definition: Option<String>,
+    pub offsets: Vec<(String, Vec<Offset>)>,
+}
+
+impl Operation {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.stage, Stage::Ended(_))
+    }
+
+    /// The job that is to take over.
+    pub fn incoming(&self) -> Option<&str> {
+        match &self.goal {
+            Goal::Swap { with: name } | Goal::Restore { beside: Some(name), .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn involves(&self, job: &str) -> bool {
+        self.incoming().into_iter().chain([self.job.as_str()]).any(|own| fold_case(own) == fold_case(job))
+    }
+
+    /// As "the swap of `totals`".
+    pub fn title(&self) -> String {
+        let noun = match self.goal {
+            Goal::Replace(_) => "replacement",
+            Goal::Swap { .. } => "swap",
+            Goal::Rescale { .. } => "rescale",
+            Goal::Save { .. } => "savepoint",
+            Goal::Restore { .. } => "restore",
+            Goal::Verify => "verification",
+        };
+        format!("the {noun} of `{}`", self.job)
+    }
+
+    /// As "the swap of `totals` is writing the rows that differ".
+    pub fn describe(&self) -> String {
+        let activity = match (&self.stage, &self.goal) {
+            (Stage::Loading, _) => "is loading the savepoint",
+            (Stage::CatchingUp, _) => "waits for the new version to catch up",
+            (Stage::Draining { .. }, _) => "waits for the work in hand",
+            (Stage::Frozen { .. }, Goal::Rescale { .. }) => "is moving the state",
+            (Stage::Frozen { .. }, Goal::Save { .. }) => "is saving the state",
+            (Stage::Frozen { .. }, _) => "has stopped the tasks",
+            (Stage::Saving(_), _) => "is saving the rows",
+            (Stage::Mending(_), _) => "is writing the rows that differ",
+            (Stage::Pinned(_), _) => "is comparing the rows",
+            (Stage::Ended(_), _) => "has ended",
+        };
+        format!("{} {activity}", self.title())
+    }
+}
+
+/// What a restore puts in the catalog.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restored {
+    pub job: Job,
+    /// Those that are missing are created.
+    pub tables: Vec<Arc<Table>>,
+    /// The definition and the topic's settings, if it is a view.
+    pub view: Option<(String, BTreeMap<String, String>)>,
+    /// Of each topic that it owns.
+    pub partitions: u32,
+    pub parallelism: u32,
+}
+
+/// Those with a `revision` do nothing unless the operation is still in the stage that began then.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum OperationChange {
+    Begin {
+        id: RequestId,
+        job: String,
+        signature: Signature,
+        goal: Goal,
+        /// The job's revision, if the goal was planned against that.
+        planned_at: Option<CatalogVersion>,
+        restored: Option<Box<Restored>>,
+    },
+    Advance {
+        job: String,
+        revision: CatalogVersion,
+        stage: Stage,
+    },
+    Complete {
+        job: String,
+        revision: CatalogVersion,
+        /// Where the job that goes on stands.
+        cut: Box<Cut>,
+        /// A replacement's program, as it is to run from the cut.
+        program: Option<Box<Program>>,
+        report: String,
+    },
+    /// Leaves the job as it was. Without an id, it is whichever operation is under way.
+    Abandon {
+        job: String,
+        id: Option<RequestId>,
+        reason: Error,
+    },
+}

@@ -1,0 +1,304 @@
+//! Interrupts one operation on a job in one of its stages, while the clients go on.
+//!
+//! Unless it is cancelled it must complete. Either way the catalog must have the job that its outcome speaks of.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::select_all;
+use logmill_proto::catalog::{Catalog, Program};
+use logmill_proto::engine::{Broker, Caller};
+use logmill_proto::operation::{Goal, Replacement, Stage};
+use logmill_proto::{ErrorKind, RequestId, Result, ShardId};
+use logmill_service::Service;
+use tokio::time::{sleep, timeout};
+
+use crate::clients::excuse;
+use crate::engine::{total, weight};
+use crate::history::{Logs, Verdict, ensure};
+use crate::job::{self, INPUT};
+use crate::world::World;
+
+const VIEW: &str = "totals";
+/// The view that is swapped in, or restored under a new name.
+const OTHER: &str = "other";
+const SAVEPOINT: &str = "before";
+const DEADLINE: Duration = Duration::from_secs(180);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Replace,
+    Swap,
+    Rescale,
+    Save,
+    RestoreAnew,
+    RestoreOver,
+    Verify,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Step {
+    Loading,
+    CatchingUp,
+    Draining,
+    Frozen,
+    Saving,
+    Mending,
+    Pinned,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Blow {
+    KillLeader,
+    IsolateLeader,
+    CutAllPower,
+    Cancel,
+}
+
+fn step(stage: &Stage) -> Option<Step> {
+    match stage {
+        Stage::Loading => Some(Step::Loading),
+        Stage::CatchingUp => Some(Step::CatchingUp),
+        Stage::Draining { .. } => Some(Step::Draining),
+        Stage::Frozen { .. } => Some(Step::Frozen),
+        Stage::Saving(_) => Some(Step::Saving),
+        Stage::Mending(_) => Some(Step::Mending),
+        Stage::Pinned(_) => Some(Step::Pinned),
+        Stage::Ended(_) => None,
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Interruption {
+    kind: Kind,
+    step: Step,
+    blow: Blow,
+    /// How often the seeds before this one have been through all cases.
+    round: u64,
+}
+
+impl Interruption {
+    /// The seeds go through every case in turn: at the stage's start, then somewhere inside it, then among other faults.
+    pub fn of(seed: u64) -> Self {
+        use Step::*;
+        let kinds: [(Kind, &[Step]); 7] = [
+            (Kind::Replace, &[Draining, Frozen]),
+            (Kind::Swap, &[CatchingUp, Draining, Frozen, Mending]),
+            (Kind::Rescale, &[Draining, Frozen]),
+            (Kind::Save, &[Draining, Frozen, Saving]),
+            (Kind::RestoreAnew, &[Loading]),
+            (Kind::RestoreOver, &[Loading, CatchingUp, Draining, Frozen, Mending]),
+            (Kind::Verify, &[Draining, Frozen, Pinned]),
+        ];
+        let blows = [Blow::KillLeader, Blow::IsolateLeader, Blow::CutAllPower, Blow::Cancel];
+        let steps = kinds.into_iter().flat_map(|(kind, steps)| steps.iter().map(move |step| (kind, *step)));
+        let cases: Vec<_> = steps.flat_map(|case| blows.map(|blow| (case, blow))).collect();
+        let ((kind, step), blow) = cases[(seed % cases.len() as u64) as usize];
+        Self { kind, step, blow, round: seed / cases.len() as u64 }
+    }
+
+    fn has_other_faults(self) -> bool {
+        self.round % 3 == 2
+    }
+}
+
+/// One operation, which is asked for until its outcome is known.
+struct Order {
+    kind: Kind,
+    job: &'static str,
+    url: &'static str,
+    parallelism: u32,
+    caller: Caller,
+}
+
+impl Order {
+    async fn carry_out(&self, service: &Arc<Service>) -> Result<()> {
+        let Self { job, url, parallelism, caller, .. } = self;
+        let catalog = service.fresh_catalog().await?;
+        let id = match self.kind {
+            _ if catalog.operations.contains_key(&caller.request) => caller.request,
+            Kind::Replace => {
+                let program = Program { source: caller.author.clone(), ..catalog.job(job)?.program.clone() };
+                let (inputs, (tables, view, notes)) = (vec![INPUT.to_owned()], Default::default());
+                let replacement = Replacement { program, inputs, tables, view, changes_results: false, notes };
+                service.begin(caller, job, Goal::Replace(Box::new(replacement)), None).await?
+            }
+            Kind::Swap => service.begin(caller, job, Goal::Swap { with: OTHER.to_owned() }, None).await?,
+            Kind::Rescale => service.begin_rescale(caller, job, *parallelism).await?,
+            Kind::Save => service.begin_savepoint(caller, job, url).await?,
+            Kind::RestoreAnew | Kind::RestoreOver => {
+                service.begin_restore(caller, job, url, Some(*parallelism)).await?
+            }
+            Kind::Verify => {
+                let pin = service.pin(job).await?;
+                pin.cut().await?;
+                sleep(Duration::from_millis(100)).await;
+                return pin.release().await;
+            }
+        };
+        service.outcome(id).await.map(drop)
+    }
+
+    fn check(&self, catalog: &Catalog, is_done: bool) -> Verdict {
+        let (job, other) = (catalog.job(self.job).ok(), catalog.job(OTHER).is_ok());
+        let has_parallelism = job.is_some_and(|job| job.owners.len() as u32 == self.parallelism);
+        let is_new = match self.kind {
+            Kind::Replace => job.is_some_and(|job| job.program.source == self.caller.author),
+            Kind::Swap => job.is_some_and(|job| weight(&job.program) == Some(2)),
+            Kind::Rescale | Kind::RestoreAnew | Kind::RestoreOver => has_parallelism,
+            Kind::Save | Kind::Verify => is_done,
+        };
+        let has_other = self.kind == if is_done { Kind::RestoreAnew } else { Kind::Swap };
+        let mut events = job.into_iter().flat_map(|job| &job.history).filter_map(|event| event.signature.as_ref());
+        let is_noted =
+            events.any(|signature| signature.author == self.caller.author) || self.kind == Kind::Verify && is_done;
+        let is_right = is_new == is_done
+            && is_noted == is_done
+            && other == has_other
+            && catalog.jobs.len() == 3 + usize::from(other);
+        ensure(is_right, || format!("the operation was done: {is_done}, and the jobs are {:?}", catalog.jobs))
+    }
+}
+
+impl World {
+    pub async fn interrupt(&self, case: Interruption) -> Verdict {
+        tracing::info!("{case:?}");
+        let is_over = Cell::new(false);
+        let weather = async {
+            if case.has_other_faults() {
+                self.run_faults().await?;
+            }
+            while !is_over.get() {
+                self.reap()?;
+                self.mend();
+                self.see_leavers_off().await?;
+                sleep(self.random.millis(100..4000)).await;
+            }
+            Ok(())
+        };
+        let operator = async {
+            let verdict = timeout(DEADLINE, self.operate(case)).await.unwrap_or(Err("it never ended".to_owned()));
+            is_over.set(true);
+            verdict.map_err(|why| format!("{case:?}: {why}"))
+        };
+        tokio::try_join!(biased; weather, operator).map(drop)
+    }
+
+    async fn operate(&self, case: Interruption) -> Verdict {
+        while self.define().await?.is_none() {}
+        for (name, weight) in [(VIEW, 1), (OTHER, 2)].into_iter().take(1 + usize::from(case.kind == Kind::Swap)) {
+            let (request, create) = (RequestId(self.random.any()), job::create_job(name, INPUT, name, Some(weight)));
+            while self.at_any_node(100, async |service| service.change(request, create.clone()).await).await?.is_none()
+            {
+            }
+        }
+        // Only a job that runs is caught up with, and the other is paused now and then.
+        let needs_view = matches!(case.kind, Kind::Swap | Kind::RestoreAnew) || case.step == Step::CatchingUp;
+        let job = if needs_view || self.random.one_in(2) { VIEW } else { job::NAME };
+        let order = |kind, job, url| {
+            let request = RequestId(self.random.any());
+            let parallelism = self.random.pick([1, 2, 4, 7]).unwrap_or(1);
+            Order { kind, job, url, parallelism, caller: Caller { request, author: request.0.to_string() } }
+        };
+        sleep(self.random.millis(300..1500)).await;
+        if matches!(case.kind, Kind::RestoreAnew | Kind::RestoreOver) {
+            self.until_answered(&order(Kind::Save, job, SAVEPOINT), false).await?;
+            sleep(self.random.millis(300..1500)).await;
+        }
+        let order = order(case.kind, if case.kind == Kind::RestoreAnew { OTHER } else { job }, SAVEPOINT);
+        let (has_struck, may_fail) = (Cell::new(false), case.blow == Blow::Cancel);
+        let striking = async {
+            self.await_step(order.job, case).await;
+            has_struck.set(true);
+            self.strike(order.job, case).await?;
+            std::future::pending().await
+        };
+        let is_done = tokio::select! {
+            biased;
+            failed = striking => return failed,
+            is_done = self.until_answered(&order, may_fail) => is_done?,
+        };
+        ensure(has_struck.get() || case.has_other_faults(), || "it never came to that stage".to_owned())?;
+        loop {
+            if let Some(catalog) = self.at_any_node(100, async |service| service.fresh_catalog().await).await? {
+                order.check(&catalog, is_done)?;
+                break;
+            }
+        }
+        sleep(self.random.millis(300..1500)).await;
+        Ok(())
+    }
+
+    /// Whether it was done, and not cancelled.
+    async fn until_answered(&self, order: &Order, may_be_cancelled: bool) -> Verdict<bool> {
+        loop {
+            match self.at_any_node(100, async |service| Ok(Box::pin(order.carry_out(service)).await)).await? {
+                Some(Ok(())) => return Ok(true),
+                Some(Err(error)) if may_be_cancelled && error.message().ends_with("it was cancelled") => {
+                    return Ok(false);
+                }
+                // An earlier try's verification can begin late, and then takes this one's place.
+                Some(Err(error)) if order.kind == Kind::Verify && error.message().contains("another operation") => {}
+                Some(Err(error)) => excuse(&error)?,
+                None => {}
+            }
+        }
+    }
+
+    async fn await_step(&self, job: &str, case: Interruption) {
+        let is_there =
+            |catalog: &Catalog| catalog.operation_on(job).is_some_and(|it| step(&it.stage) == Some(case.step));
+        loop {
+            let services = self.nodes().into_iter().filter_map(|node| self.serving(node));
+            let mut watches: Vec<_> = services.map(|(_, service)| service.cluster().watch_catalog()).collect();
+            if watches.iter_mut().any(|watch| is_there(&watch.borrow_and_update().catalog)) {
+                return;
+            } else if watches.is_empty() {
+                sleep(Duration::from_millis(10)).await;
+            } else {
+                let changes = select_all(watches.iter_mut().map(|watch| Box::pin(watch.changed())));
+                let _ = timeout(Duration::from_millis(100), changes).await;
+            }
+        }
+    }
+
+    async fn strike(&self, job: &str, case: Interruption) -> Verdict {
+        if !case.round.is_multiple_of(3) {
+            sleep(self.random.millis(0..1 << self.random.within(1..7))).await;
+        }
+        let leads =
+            |node: &_| self.serving(*node).is_some_and(|(_, service)| service.cluster().lead(ShardId::CATALOG).is_ok());
+        let Some(leader) = self.nodes().into_iter().find(leads) else { return Ok(()) };
+        tracing::info!("{:?} at node {leader}", case.blow);
+        match (case.blow, self.serving(leader)) {
+            (Blow::KillLeader, _) => self.machine(leader).kill(),
+            (Blow::IsolateLeader, _) => self.block(|from, to| from == leader || to == leader),
+            (Blow::CutAllPower, _) => {
+                self.nodes().into_iter().for_each(|node| self.machine(node).cut_power(&self.random))
+            }
+            (Blow::Cancel, Some((process, service))) => {
+                let answer = process.request(Box::pin(service.cancel_operation(RequestId::default(), job))).await;
+                // It may be too late for that.
+                answer.err().filter(|error| error.kind() != ErrorKind::Conflict).as_ref().map_or(Ok(()), excuse)?;
+            }
+            (Blow::Cancel, None) => {}
+        }
+        Ok(())
+    }
+}
+
+/// Each view must end with each key's total, and have each key in one partition.
+pub(crate) fn check_views(catalog: &Catalog, logs: &Logs) -> Verdict {
+    let (mut counts, topic) = (BTreeMap::<_, u64>::new(), |name| catalog.topics[name].id);
+    logs.records(topic(INPUT)).for_each(|record| *counts.entry(&record.key).or_default() += 1);
+    for (job, weight) in catalog.jobs.values().filter_map(|job| Some((job, weight(&job.program)?))) {
+        let stored = logs.stored(topic(&job.output_topic));
+        let rows: BTreeMap<_, _> = stored.map(|(id, _, record)| ((&record.key, id), record.value.clone())).collect();
+        let rows: Vec<_> = rows.into_iter().map(|((key, _), value)| (key, value)).collect();
+        let expected: Vec<_> = counts.iter().map(|(key, count)| (*key, total(key, *count, weight))).collect();
+        ensure(rows == expected, || format!("view `{}` has {rows:?}, and should have {expected:?}", job.name))?;
+    }
+    Ok(())
+}

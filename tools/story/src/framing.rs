@@ -1,0 +1,57 @@
+//! Records that name a schema, to and from JSON.
+
+use logmill_proto::batch::{Batch, BatchBuilder, NewRecord};
+use logmill_proto::engine::Broker;
+use logmill_proto::registry::{Registry, unframe};
+use logmill_proto::{Error, Result};
+use logmill_schemas::{Schemas, Writer};
+use logmill_service::Service;
+use logmill_text::json::Token;
+
+fn invalid(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(cause.to_string())
+}
+
+/// A key or a value stays as it is if its subject has no schema.
+pub(crate) fn encode(registry: &Registry, topic: &str, batch: &Batch) -> Result<Batch> {
+    let encoded = |part: &str, json: &[u8]| -> Result<Vec<u8>> {
+        let Some(latest) = registry.latest(&format!("{topic}-{part}")) else { return Ok(json.to_vec()) };
+        let (schema, mut bytes) = (Schemas::default().get(registry, latest.id).map_err(invalid)?, Vec::new());
+        let writer = Writer::new(latest.id, schema, None, Default::default()).map_err(invalid)?;
+        writer
+            .write(&Token::parse(json).ok_or_else(|| invalid(format!("a {part} is not JSON")))?, &mut bytes)
+            .map_err(invalid)?;
+        Ok(bytes)
+    };
+    let mut builder = BatchBuilder::default();
+    for record in batch.records() {
+        let record = record?;
+        let key = record.key.map(|key| encoded("key", key)).transpose()?;
+        let value = record.value.map(|value| encoded("value", value)).transpose()?;
+        builder.push(&NewRecord {
+            timestamp: record.timestamp,
+            key: key.as_deref(),
+            value: value.as_deref(),
+            headers: &[],
+        });
+    }
+    Ok(builder.finish(None))
+}
+
+pub(crate) async fn decode(service: &Service, topic: &str) -> Result<Vec<String>> {
+    let (registry, topic) = (service.registry(), service.catalog().topic(topic)?.clone());
+    let show = |bytes: &[u8]| match unframe(bytes).zip(Schemas::default().to_json(&registry, bytes).ok()) {
+        Some(((id, _), json)) => format!("#{id} {}", String::from_utf8_lossy(&json)),
+        None => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    let (mut lines, mut next) = (Vec::new(), service.bounds(&topic).await?.first().map_or(0, |bounds| bounds.start));
+    while let batches @ [.., last] = &Broker::read(service, topic.partition(0), next, 1 << 20).await?[..] {
+        for record in batches.iter().flat_map(|stored| stored.batch.records()) {
+            let record = record?;
+            let key = record.key.map(|key| show(key) + " => ").unwrap_or_default();
+            lines.push(key + &record.value.map_or("null".to_owned(), show));
+        }
+        next = last.batch.end_offset();
+    }
+    Ok(lines)
+}
