@@ -13,7 +13,8 @@ PATIENCE = 5  # In seconds. A call that an outage interrupts can stay stuck afte
 
 
 def transactional_producer(name: str) -> Producer:
-    producer = Producer({**CLIENT, "transactional.id": name})
+    # librdkafka looks for a group's new coordinator only when some connection changes its state.
+    producer = Producer({**CLIENT, "transactional.id": name, "connections.max.idle.ms": 5000})
     producer.init_transactions(DEADLINE)
     return producer
 

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use logmill_proto::catalog::{Change, JobState};
 use logmill_proto::engine::Broker;
+use logmill_proto::time::Millis;
 use logmill_proto::{Offset, Result, statements};
 
 use crate::command::{Command, Records};
@@ -64,13 +66,23 @@ pub(crate) async fn perform(node: &Simulated, command: &Command, seen: &mut Seen
         Command::Wait(job) => node.wait(job).await?,
         Command::Finish(job) => node.finish(job).await?,
         Command::Until { job, text } => node.request(until(node, job, text)).await?,
-        Command::Advance(by) => node.setup.clock.advance(*by),
+        Command::Advance(by) => advance(node, *by).await?,
         Command::Rescale(job, parallelism) => _ = node.rescale(job, *parallelism).await?,
         Command::Savepoint { job, name } => _ = node.save(job, name).await?,
         Command::Restore { job, name, parallelism } => _ = node.restore(job, name, *parallelism).await?,
         Command::Verify(job, period) => lines = printing::verification(node.verify(job, *period).await?),
     }
     Ok(lines)
+}
+
+/// A task sleeps in real time until its next timer, so each is started again.
+async fn advance(node: &Simulated, by: Millis) -> Result<()> {
+    node.setup.clock.advance(by);
+    for job in node.service().catalog().jobs.values().filter(|job| job.state == JobState::Running) {
+        node.change(Change::PauseJob { name: job.name.clone() }).await?;
+        node.change(Change::ResumeJob { name: job.name.clone(), skip: false }).await?;
+    }
+    Ok(())
 }
 
 async fn until(node: &Simulated, job: &str, text: &str) -> Result<()> {
