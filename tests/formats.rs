@@ -238,6 +238,6 @@ async fn what_each_release_stored_opens_whole() {
             assert_eq!(complete_changes(&node), expected_of_changes, "{}", release.display());
         }
         // An earlier release must refuse it from now on.
-        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 4);
+        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 5);
     }
 }

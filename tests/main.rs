@@ -13,6 +13,7 @@ mod equals_batch;
 mod files;
 mod flights;
 mod formats;
+mod functions;
 mod graph_limits;
 mod job_limits;
 mod kafka;

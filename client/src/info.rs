@@ -131,6 +131,9 @@ pub struct JobInfo {
     pub parallelism: u32,
     /// What the replacement, swap, rescale, savepoint, restore or verification that is under way is doing.
     pub operation: Option<String>,
+    /// What its processor has counted.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, i64>,
 }
 
 /// One task's share of a job.
@@ -199,11 +202,16 @@ pub(crate) fn topic(
 pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
     let wire::RecordCounts { read, processed, late, rejected, written, errors } = info.records.unwrap_or_default();
     let task = |wire::TaskInfo { shard, read, written, state_bytes }| TaskInfo { shard, read, written, state_bytes };
+    let mut settings = BTreeMap::<_, String>::new();
+    for wire::Setting { name, value } in info.settings {
+        settings.entry(name).and_modify(|all| *all += &format!(", {value}")).or_insert(value);
+    }
     JobInfo {
         tasks: info.tasks.into_iter().map(task).collect(),
         skew_percent: info.skew_percent,
         parallelism: info.parallelism,
         operation: info.operation,
+        metrics: info.metrics,
         name: info.name,
         status: info.status,
         lag: info.lag,
@@ -217,7 +225,7 @@ pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
         explanation: info.explanation,
         output_topic: info.output_topic,
         input_topics: info.input_topics,
-        settings: info.settings.into_iter().map(|setting| (setting.name, setting.value)).collect(),
+        settings,
         definition: info.definition,
     }
 }

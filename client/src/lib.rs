@@ -34,6 +34,7 @@ mod client;
 mod cluster;
 mod consumer;
 mod destination;
+mod functions;
 mod group;
 mod group_admin;
 mod info;
@@ -53,6 +54,7 @@ mod transaction;
 
 pub use client::Client;
 pub use consumer::{Consumer, ConsumerOptions, Fetched, Position};
+pub use functions::FunctionJob;
 pub use group::GroupConsumer;
 pub use group_admin::{GroupInfo, GroupMember, GroupPartition};
 pub use info::{ClusterInfo, JobInfo, NodeInfo, PartitionInfo, RecordCounts, ShardInfo, TaskInfo, TopicInfo};

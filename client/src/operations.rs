@@ -139,7 +139,10 @@ impl Client {
     }
 
     /// The request's id makes another try report on the operation that an earlier one began.
-    async fn operate<Q: Clone, F: Future<Output = Result<Response<Streaming<OperationProgress>>, Status>>>(
+    pub(crate) async fn operate<
+        Q: Clone,
+        F: Future<Output = Result<Response<Streaming<OperationProgress>>, Status>>,
+    >(
         &self,
         request: Q,
         send: impl Fn(AdminClient<Channel>, Q) -> F,

@@ -47,6 +47,16 @@ impl Client {
     ///
     /// An INSERT is never sent twice. If the connection breaks, it fails with [`ErrorKind::UnknownOutcome`].
     pub async fn sql(&self, statement: &str) -> Result<SqlResult> {
+        self.run_statement(statement, None).await
+    }
+
+    /// Runs a `CREATE FUNCTION`, with the contents of the file that it names.
+    pub async fn sql_with_file(&self, statement: &str, file: Vec<u8>) -> Result<SqlResult> {
+        crate::functions::check_module("the file", &file)?;
+        self.run_statement(statement, Some(file)).await
+    }
+
+    async fn run_statement(&self, statement: &str, attachment: Option<Vec<u8>>) -> Result<SqlResult> {
         if statement.len() > MAX_STATEMENT_BYTES {
             let problem = format!("the statement is over {}", format_size(MAX_STATEMENT_BYTES as u64));
             return Err(Error::new(ErrorKind::TooLarge, problem).with_help("load rows with `logmill produce`"));
@@ -62,6 +72,7 @@ impl Client {
             statement: statement.to_owned(),
             request_id: new_request_id(),
             author: self.author.to_string(),
+            attachment,
         };
         let mut patience = self.patience();
         loop {

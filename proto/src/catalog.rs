@@ -5,13 +5,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_BATCH_BYTES;
 use crate::nodes::{Abilities, Level, Node, NodeChange};
 use crate::operation::{Event, Hold, Operation, OperationChange, Signature};
 use crate::registry::{Edit, Registry};
-use crate::time::Millis;
+use crate::time::{Millis, format_time, parse_time};
 use crate::topic_config::{BATCH_BYTES, POLICY, SEGMENT_BYTES};
 use crate::{
     CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, RequestId, Result, ShardId, TopicId, units,
@@ -38,6 +39,24 @@ pub struct Catalog {
     /// The highest that all nodes have had at one time. It never falls.
     pub level: Level,
     pub registry: Arc<Registry>,
+    /// The Wasm that jobs and functions name, by [`digest`].
+    pub modules: BTreeMap<String, Bytes>,
+    /// By [`fold_case`] of the name.
+    pub functions: BTreeMap<String, Arc<Function>>,
+}
+
+/// BLAKE3, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex().to_string()
+}
+
+/// A user's scalar function for SQL.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub name: String,
+    pub module: String,
+    /// Its signature, which only the SQL engine reads.
+    pub definition: String,
 }
 
 /// The form in which the names of tables, columns and jobs are compared.
@@ -61,6 +80,14 @@ impl Catalog {
 
     pub fn job(&self, name: &str) -> Result<&Arc<Job>> {
         self.jobs.get(&fold_case(name)).ok_or_else(|| not_found("job", name, "`logmill job list` shows the jobs"))
+    }
+
+    pub fn function(&self, name: &str) -> Result<&Arc<Function>> {
+        self.functions.get(&fold_case(name)).ok_or_else(|| not_found("function", name, "`SHOW FUNCTIONS` lists them"))
+    }
+
+    pub fn module(&self, digest: &str) -> Result<&Bytes> {
+        self.modules.get(digest).ok_or_else(|| not_found("module", digest, "create the job or the function again"))
     }
 
     pub fn operations_under_way(&self) -> impl Iterator<Item = &Arc<Operation>> {
@@ -224,8 +251,10 @@ impl Job {
         format!("{}.rejected", self.name)
     }
 
-    pub fn topics_written(&self) -> [String; 3] {
-        [self.output_topic.clone(), self.late_topic(), self.rejected_topic()]
+    /// Its output, its late and its rejected records, and then any side outputs.
+    pub fn topics_written(&self) -> Vec<String> {
+        let own = [self.output_topic.clone(), self.late_topic(), self.rejected_topic()];
+        own.into_iter().chain(self.program.side_topics().map(str::to_owned)).collect()
     }
 
     /// The shards that run one of its tasks, in order.
@@ -262,16 +291,33 @@ impl Program {
     /// A setting for each view whose own watermark the job follows.
     pub const WATERMARK_FROM: &str = "watermark_from";
 
+    /// A setting for the digest of each Wasm module that it runs.
+    pub const MODULE: &str = "module";
+
+    /// A setting for each of a user's functions that its SQL calls.
+    pub const FUNCTION: &str = "function";
+
+    /// A setting for the topic of each side output, in their order.
+    pub const SIDE_OUTPUT: &str = "side_output";
+
+    pub fn values_of(&self, setting: &'static str) -> impl Iterator<Item = &str> {
+        self.settings.iter().filter(move |(name, _)| name == setting).map(|(_, value)| value.as_str())
+    }
+
     pub fn followed_views(&self) -> impl Iterator<Item = &str> {
-        self.settings.iter().filter(|(name, _)| name == Self::WATERMARK_FROM).map(|(_, view)| view.as_str())
+        self.values_of(Self::WATERMARK_FROM)
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = &str> {
+        self.values_of(Self::MODULE)
+    }
+
+    pub fn side_topics(&self) -> impl Iterator<Item = &str> {
+        self.values_of(Self::SIDE_OUTPUT)
     }
 
     pub fn shuffles(&self) -> usize {
-        self.settings
-            .iter()
-            .find(|(name, _)| name == Self::SHUFFLES)
-            .and_then(|(_, count)| count.parse().ok())
-            .unwrap_or(1)
+        self.values_of(Self::SHUFFLES).next().and_then(|count| count.parse().ok()).unwrap_or(1)
     }
 }
 
@@ -282,6 +328,36 @@ pub struct JobInput {
     pub start: Vec<Offset>,
     /// Set by `job finish`.
     pub stop: Option<Vec<Offset>>,
+}
+
+/// The option `start` of a job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    #[default]
+    Earliest,
+    /// With when that was.
+    Latest(Millis),
+    At(Millis),
+}
+
+impl Start {
+    pub fn parse(text: &str, now: Millis) -> Result<Self> {
+        match text.to_ascii_lowercase().as_str() {
+            "earliest" => Ok(Self::Earliest),
+            "latest" => Ok(Self::Latest(now)),
+            _ => parse_time(text, now).map(Self::At),
+        }
+    }
+}
+
+impl std::fmt::Display for Start {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Earliest => f.write_str("earliest"),
+            Self::Latest(time) => write!(f, "latest ({})", format_time(time)),
+            Self::At(time) => f.write_str(&format_time(time)),
+        }
+    }
 }
 
 impl JobInput {
@@ -370,6 +446,19 @@ pub enum Change {
     AlterTable {
         before: Arc<Table>,
         definition: String,
+    },
+    /// Each in turn, or none of them.
+    All(Vec<Change>),
+    /// It is kept only while a job or a function names it.
+    AddModule(Bytes),
+    /// Creates it if it is missing.
+    EnsureTopic {
+        name: String,
+        partitions: u32,
+    },
+    CreateFunction(Function),
+    DropFunction {
+        name: String,
     },
 }
 

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::BoxStream;
 
-use crate::admin::{SqlReply, VerifyReply};
+use crate::admin::{DeployJobRequest, SqlReply, VerifyReply};
 use crate::batch::{Batch, StoredBatch};
-use crate::catalog::{Catalog, Change, Job, Topic};
+use crate::catalog::{Catalog, Change, Job, JobInput, Start, Topic};
 use crate::nodes::Level;
 use crate::operation::{Cut, Goal};
 use crate::registry::{Registry, SchemaId, SchemaKind};
 use crate::time::Millis;
-use crate::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
+use crate::units::counted;
+use crate::{Bounds, CatalogVersion, Error, ErrorKind, Offset, PartitionId, RequestId, Result};
 
 #[async_trait]
 pub trait Broker: Send + Sync {
@@ -26,13 +28,15 @@ pub trait Broker: Send + Sync {
     /// Returns once the change has taken effect on every shard that has a quorum.
     async fn change(&self, request: RequestId, change: Change) -> Result<()>;
 
-    /// Begins an operation, unless the job's revision is no longer `planned_at`. Returns its id.
+    /// Begins an operation together with the changes `first`, unless the job's revision is no longer `planned_at`.
+    /// Returns its id.
     async fn begin(
         &self,
         caller: &Caller,
         job: &str,
         goal: Goal,
         planned_at: Option<CatalogVersion>,
+        first: Vec<Change>,
     ) -> Result<RequestId>;
 
     /// Waits for an operation to end, and returns its report.
@@ -49,6 +53,31 @@ pub trait Broker: Send + Sync {
 
     /// Of each partition.
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>>;
+
+    /// A job owns its topics and deletes them when it is dropped, so it must not take over someone's records.
+    async fn require_empty(&self, name: &str) -> Result<()> {
+        let Ok(topic) = self.catalog().topic(name).cloned() else { return Ok(()) };
+        match self.bounds(&topic).await?.iter().map(|bounds| bounds.end - bounds.start).sum() {
+            0 => Ok(()),
+            records => {
+                Err(Error::new(ErrorKind::Conflict, format!("topic `{name}` has {}", counted(records, "record")))
+                    .with_help(format!("choose another name, or run `logmill topic delete {name}`")))
+            }
+        }
+    }
+
+    /// Where a new job begins to read a topic.
+    async fn input(&self, topic: &Topic, start: Start) -> Result<JobInput> {
+        let start = match start {
+            Start::Earliest => vec![0; topic.placement.len()],
+            Start::Latest(_) => self.bounds(topic).await?.iter().map(|bounds| bounds.stable).collect(),
+            Start::At(time) => {
+                let finding: Vec<_> = topic.partitions().map(|(id, _)| self.offset_at(id, time)).collect();
+                futures::future::try_join_all(finding).await?
+            }
+        };
+        Ok(JobInput { topic: topic.name.clone(), start, stop: None })
+    }
 
     /// The first record whose timestamp is at or after `time`, or else the end.
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset>;
@@ -68,6 +97,8 @@ pub type SqlReplies = BoxStream<'static, Result<SqlReply>>;
 pub struct Caller {
     pub request: RequestId,
     pub author: String,
+    /// The file that a CREATE FUNCTION names.
+    pub attachment: Option<Bytes>,
 }
 
 /// The rows to verify, by their time.
@@ -83,4 +114,17 @@ pub trait QueryEngine: Send + Sync {
 
     /// Compares what a job had written at `cut` with what it should have. It fails if it cannot judge.
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>>;
+}
+
+pub enum Deployed {
+    /// With a report.
+    Done(String),
+    /// The operation that replaces the job.
+    Begun(RequestId),
+}
+
+/// Makes jobs of users' processors.
+#[async_trait]
+pub trait Deployer: Send + Sync {
+    async fn deploy(&self, broker: Arc<dyn Broker>, request: DeployJobRequest, caller: Caller) -> Result<Deployed>;
 }

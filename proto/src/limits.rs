@@ -33,3 +33,7 @@ pub const MAX_OFFSET_METADATA_BYTES: usize = 4096;
 
 /// A job has one task on a shard, so more than a cluster has shards gains nothing.
 pub const MAX_PARALLELISM: u32 = 1024;
+
+/// Modules are part of the catalog, which every node holds in memory. A processor in Rust has about 200 KiB.
+pub const MAX_MODULE_BYTES: usize = 8 << 20;
+pub const MAX_BYTES_OF_ALL_MODULES: usize = 64 << 20;

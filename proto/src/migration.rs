@@ -1,6 +1,7 @@
 //! What an operation on a job needs of the job's engine, which alone knows its state and its rows.
 
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use crate::Result;
 use crate::catalog::{Catalog, Job, Program};
 use crate::operation::{Cut, Replacement, Takeover};
 use crate::registry::{Registry, SchemaId};
+use crate::time::Millis;
 
 /// A key and its value.
 pub type Entry = (Bytes, Bytes);
@@ -30,6 +32,25 @@ pub trait Migrator: Send + Sync {
 
     /// Those that the program names.
     fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>>;
+
+    /// `None` if its state is not for users to read.
+    fn state_layout(&self) -> Option<&dyn StateLayout> {
+        None
+    }
+}
+
+/// Where an engine keeps what users may read of a job's state.
+pub trait StateLayout: Sync {
+    /// Of a key's entries, or without one of those that every task has.
+    fn range(&self, key: Option<&[u8]>) -> Range<Bytes>;
+
+    /// As a JSON object.
+    fn show(&self, entries: &[Entry], now: Millis) -> Result<String>;
+
+    fn metrics_range(&self) -> Range<Bytes>;
+
+    /// One task's share of a metric.
+    fn metric(&self, entry: &Entry) -> (String, i64);
 }
 
 /// Takes the state of drained tasks apart into pieces that depend on no parallelism, and builds other tasks' from them.

@@ -38,7 +38,9 @@ impl Level {
     pub const FORMATS: Self = Self(3);
     /// Operations on jobs, their history, and graphs whose state can be moved.
     pub const CHANGES: Self = Self(4);
-    pub const OWN: Self = Self::CHANGES;
+    /// Functions, sinks, secrets, imports, users and their rights.
+    pub const EXTENSIONS: Self = Self(5);
+    pub const OWN: Self = Self::EXTENSIONS;
 }
 
 /// What a running node offers. It announces this at each start.

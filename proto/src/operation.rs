@@ -145,7 +145,7 @@ pub enum Rows {
 pub struct Cut {
     /// For each input, by partition.
     pub inputs: Vec<Vec<InputProgress>>,
-    /// For each of [`Job::topics_written`], by partition.
+    /// For each of the first three of [`Job::topics_written`], by partition.
     pub ends: [Vec<Offset>; 3],
     /// Of all its tasks together.
     pub summary: TaskSummary,

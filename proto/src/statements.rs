@@ -14,6 +14,17 @@ impl Statement<'_> {
     pub fn starts_with_keyword(&self, keyword: &str) -> bool {
         self.text.get(..keyword.len()).is_some_and(|start| start.eq_ignore_ascii_case(keyword))
     }
+
+    /// The file of a `CREATE FUNCTION … USING FILE '…'`, which the client must send along.
+    pub fn attached_file(&self) -> Option<String> {
+        let (before, rest) = self.text.split_once('\'').filter(|_| self.starts_with_keyword("CREATE"))?;
+        let mut words = before.split_whitespace().rev();
+        ["FILE", "USING"]
+            .iter()
+            .all(|word| words.next().is_some_and(|it| it.eq_ignore_ascii_case(word)))
+            .then_some(())?;
+        Some(rest.rsplit_once('\'')?.0.replace("''", "'"))
+    }
 }
 
 pub fn split(script: &str) -> Vec<Statement<'_>> {

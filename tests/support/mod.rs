@@ -38,3 +38,25 @@ pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
 pub fn json(text: &str) -> serde_json::Value {
     serde_json::from_str(text).unwrap_or_else(|cause| panic!("{cause}: {text}"))
 }
+
+/// A path in the repository.
+pub fn repository(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+/// Runs a program to its end, and returns its stdout.
+#[track_caller]
+pub fn succeed(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap_or_else(|cause| panic!("{command:?}: {cause}"));
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success(), "{command:?}: {stdout}\n{stderr}");
+    stdout
+}
+
+/// The path of `tests/processor`, built as Wasm.
+pub fn scripted_module() -> &'static str {
+    static BUILT: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+        succeed(std::process::Command::new(repository("tools/scripts/wasm")).arg("logmill-scripted"))
+    });
+    BUILT.trim_end()
+}

@@ -149,6 +149,23 @@ impl Process {
         self.feed(arguments, "")
     }
 
+    /// `line` is split at its spaces.
+    #[track_caller]
+    pub fn say(&self, line: &str) -> String {
+        self.run(&line.split_whitespace().collect::<Vec<_>>())
+    }
+
+    /// A topic's values.
+    #[track_caller]
+    pub fn values(&self, topic: &str) -> Vec<serde_json::Value> {
+        self.run(&["consume", topic]).lines().map(super::json).collect()
+    }
+
+    #[track_caller]
+    pub fn job(&self, name: &str) -> serde_json::Value {
+        self.objects(&["job", "show", name]).remove(0)
+    }
+
     #[track_caller]
     pub fn objects(&self, arguments: &[&str]) -> Vec<serde_json::Value> {
         self.run(&[arguments, &["--output", "json"]].concat()).lines().map(super::json).collect()

@@ -16,8 +16,9 @@ use crate::status::Member;
 use crate::{ClusterOptions, Entrance};
 
 /// The version stands for the whole directory. A release that knows only 1 would take compacted segments for leftovers,
-/// one that knows only 2 would fail every job that has a graph, and one that knows only 3 would read Avro as JSON.
-const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 4 };
+/// one that knows only 2 would fail every job that has a graph, one that knows only 3 would read Avro as JSON, and one
+/// that knows only 4 would let anyone in.
+const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 5 };
 const FILE_NAME: &str = "node";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -34,6 +34,11 @@ impl MemoryBudget {
         4 * self.sixteenth
     }
 
+    /// For what Wasm instances keep from one call to the next.
+    pub fn sandbox_bytes(self) -> usize {
+        2 * self.sixteenth
+    }
+
     pub(crate) fn state_cache_bytes(self) -> usize {
         4 * self.spare_sixteenth
     }

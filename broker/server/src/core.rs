@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use logmill_cluster::{Cluster, ClusterOptions, Directory, Env, Lifecycle};
-use logmill_proto::admin::VerifyReply;
-use logmill_proto::engine::{Caller, Period, QueryEngine, SqlReplies};
+use logmill_proto::admin::{DeployJobRequest, VerifyReply};
+use logmill_proto::engine::{Caller, Deployed, Deployer, Period, QueryEngine, SqlReplies};
 use logmill_proto::storage::Storage;
 use logmill_proto::{Error, Result};
 use logmill_runtime::JobEngine;
@@ -17,6 +17,8 @@ use crate::tasks;
 pub struct Engines {
     pub queries: Arc<dyn QueryEngine>,
     pub jobs: Vec<Arc<dyn JobEngine>>,
+    /// `None` if the node runs no processors.
+    pub deployer: Option<Arc<dyn Deployer>>,
     pub storage: Arc<dyn Storage>,
 }
 
@@ -24,6 +26,7 @@ pub struct Engines {
 pub struct Core {
     service: Arc<Service>,
     queries: Arc<dyn QueryEngine>,
+    deployer: Option<Arc<dyn Deployer>>,
 }
 
 impl Core {
@@ -38,7 +41,8 @@ impl Core {
         let (cluster, asked) = Box::pin(Cluster::open(env, directory, options)).await?;
         let migrators = engines.jobs.iter().map(|engine| engine.clone() as _).collect();
         let helpers = Helpers { migrators, storage: engines.storage };
-        let core = Self { service: Service::start(cluster, asked, limits, helpers), queries: engines.queries };
+        let service = Service::start(cluster, asked, limits, helpers);
+        let core = Self { service, queries: engines.queries, deployer: engines.deployer };
         core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));
         Ok(core)
     }
@@ -54,6 +58,12 @@ impl Core {
     pub async fn sql(&self, statement: &str, caller: Caller) -> Result<SqlReplies> {
         self.service.fresh_catalog().await.map_err(Error::without_effect)?;
         self.queries.execute(self.service.clone(), statement, caller).await
+    }
+
+    pub async fn deploy(&self, request: DeployJobRequest, caller: Caller) -> Result<Deployed> {
+        let deployer = self.deployer.as_ref().ok_or_else(|| Error::invalid("this node runs no processors"))?;
+        self.service.fresh_catalog().await.map_err(Error::without_effect)?;
+        deployer.deploy(self.service.clone(), request, caller).await
     }
 
     /// The last reply has the verdict.

@@ -11,8 +11,8 @@ use logmill_cluster::SlowWork;
 use logmill_proto::admin::admin_server::{Admin, AdminServer};
 use logmill_proto::admin::*;
 use logmill_proto::catalog::Change;
-use logmill_proto::engine::{Broker, Caller, Period};
-use logmill_proto::limits::MAX_STATEMENT_BYTES;
+use logmill_proto::engine::{Broker, Caller, Deployed, Period};
+use logmill_proto::limits::{MAX_MODULE_BYTES, MAX_STATEMENT_BYTES};
 use logmill_proto::nodes::Role;
 use logmill_proto::wire::to_status;
 use logmill_proto::{Error, ErrorKind, NodeId, Offset, PartitionId, RequestId, Result, TopicId};
@@ -52,7 +52,8 @@ impl Gateway {
         listener.set_nonblocking(true)?;
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener)?).with_nodelay(Some(true));
         let gateway = Self { core, leaving: CancellationToken::new(), statements: TaskTracker::new() };
-        let admin = AdminServer::new(gateway.clone()).max_decoding_message_size(2 * MAX_STATEMENT_BYTES);
+        let admin =
+            AdminServer::new(gateway.clone()).max_decoding_message_size(MAX_MODULE_BYTES + 2 * MAX_STATEMENT_BYTES);
         let core = gateway.core.clone();
         let routes =
             Routes::new(admin).into_axum_router().fallback(move |request| registry::answer(core.clone(), request));
@@ -114,12 +115,21 @@ impl Gateway {
         &self,
         begin: impl FnOnce(Arc<Service>) -> F,
     ) -> Answer<Replies<OperationProgress>> {
+        self.report(|core| begin(core.service().clone()).map_ok(Deployed::Begun))
+    }
+
+    fn report<F: Future<Output = Result<Deployed>> + Send + 'static>(
+        &self,
+        begin: impl FnOnce(Core) -> F,
+    ) -> Answer<Replies<OperationProgress>> {
         self.stream(|core, sender| {
-            let beginning = begin(core.service().clone());
+            let beginning = begin(core.clone());
             async move {
-                let id = with_heartbeats(beginning, &sender).await?;
                 let progress = |text| _ = sender.try_send(Ok(OperationProgress { text, done: false }));
-                let text = core.service().await_outcome(id, progress).await?;
+                let text = match with_heartbeats(beginning, &sender).await? {
+                    Deployed::Done(report) => report,
+                    Deployed::Begun(id) => core.service().await_outcome(id, progress).await?,
+                };
                 let _ = sender.send(Ok(OperationProgress { text, done: true })).await;
                 Ok(())
             }
@@ -128,7 +138,7 @@ impl Gateway {
 }
 
 fn caller(request: u64, author: String) -> Caller {
-    Caller { request: RequestId(request), author }
+    Caller { request: RequestId(request), author, attachment: None }
 }
 
 async fn with_heartbeats<T, R: Default>(work: impl Future<Output = T>, sender: &mpsc::Sender<Result<R>>) -> T {
@@ -344,6 +354,19 @@ impl Admin for Gateway {
         self.answer(self.core.service().job_history(&request.get_ref().name)).await
     }
 
+    type DeployJobStream = Replies<OperationProgress>;
+
+    async fn deploy_job(&self, request: Request<DeployJobRequest>) -> Answer<Self::DeployJobStream> {
+        let request = request.into_inner();
+        let caller = caller(request.request_id, request.author.clone());
+        self.report(|core| async move { core.deploy(request, caller).await })
+    }
+
+    async fn get_job_state(&self, request: Request<JobStateRequest>) -> Answer<JobState> {
+        let JobStateRequest { name, key } = request.into_inner();
+        self.answer(self.core.service().job_state(&name, key.as_deref()).map_ok(|json| JobState { json })).await
+    }
+
     type VerifyJobStream = Replies<VerifyReply>;
 
     async fn verify_job(&self, request: Request<VerifyRequest>) -> Answer<Self::VerifyJobStream> {
@@ -359,12 +382,12 @@ impl Admin for Gateway {
     type SqlStream = Replies<SqlReply>;
 
     async fn sql(&self, request: Request<SqlRequest>) -> Answer<Self::SqlStream> {
-        let SqlRequest { statement, request_id, author } = request.into_inner();
+        let SqlRequest { statement, request_id, author, attachment } = request.into_inner();
+        let caller = Caller { attachment: attachment.map(Into::into), ..caller(request_id, author) };
         let running = self.statements.token();
         let replies = self.stream(|core, sender| async move {
-            let mut replies = core.sql(&statement, caller(request_id, author)).await?;
-            let heartbeat = |_| Some(Ok(SqlReply::default()));
-            while let Some(reply) = tokio::time::timeout(HEARTBEAT, replies.next()).await.unwrap_or_else(heartbeat) {
+            let mut replies = core.sql(&statement, caller).await?;
+            while let Some(reply) = with_heartbeats(replies.next(), &sender).await {
                 let Ok(()) = sender.send(Ok(reply?)).await else { break };
             }
             Ok(())

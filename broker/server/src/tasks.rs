@@ -54,8 +54,10 @@ struct Task {
 
 impl Task {
     async fn keep_running(self) {
+        // Before it leads, so that a failover waits for no compiler.
+        let loaded = self.load_modules().await;
         let failure = loop {
-            match AssertUnwindSafe(self.run_epoch()).catch_unwind().await {
+            match AssertUnwindSafe(self.run_epoch(loaded.as_ref().err())).catch_unwind().await {
                 Ok(Ok(())) => return,
                 Ok(Err(Stop::Interrupted(cause))) => tracing::debug!("a task of `{}` restarts: {cause}", self.job.name),
                 Ok(Err(Stop::Failed(failure))) => break failure,
@@ -75,11 +77,30 @@ impl Task {
         }
     }
 
-    async fn run_epoch(&self) -> Result<(), Stop> {
+    fn engine(&self) -> Result<&Arc<dyn JobEngine>> {
+        let name = &self.job.program.engine;
+        let engine = self.engines.iter().find(|engine| engine.name() == name);
+        engine.ok_or_else(|| Error::invalid(format!("this node has no `{name}` engine")))
+    }
+
+    async fn load_modules(&self) -> Result<Vec<Box<dyn Send + Sync>>> {
+        let mut loaded = Vec::new();
+        for digest in self.job.program.modules().map(str::to_owned) {
+            let (engine, module) = (self.engine()?.clone(), self.catalog.module(&digest)?.clone());
+            loaded.push(self.service.cluster().env().blocking(move || engine.load(&digest, &module)).await?);
+        }
+        Ok(loaded)
+    }
+
+    /// `obstacle` fails the job, once this node leads the shard.
+    async fn run_epoch(&self, obstacle: Option<&Error>) -> Result<(), Stop> {
         let host = ShardHost::new(self.service.clone(), &self.catalog, self.job.clone(), self.shard).await?;
         let lead = host.lead().clone();
         let running = async {
-            let ended = self.run_on(host).await;
+            let ended = match obstacle {
+                Some(error) => Err(error.clone().into()),
+                None => self.run_on(host).await,
+            };
             if matches!(ended, Err(Stop::Failed(_))) {
                 // A task that has been replaced unawares sees its successor's state, and must not fail the job for that.
                 lead.confirm().await?;
@@ -90,9 +111,7 @@ impl Task {
     }
 
     async fn run_on(&self, host: ShardHost) -> Result<(), Stop> {
-        let program = &self.job.program;
-        let engine = self.engines.iter().find(|engine| engine.name() == program.engine);
-        let engine = engine.ok_or_else(|| Error::invalid(format!("this node has no `{}` engine", program.engine)))?;
+        let (program, engine) = (&self.job.program, self.engine()?);
         let spec = TaskSpec::new(&self.catalog, self.job.clone(), self.shard, &**engine)?;
         logmill_runtime::run(Arc::new(host), spec, engine.pipeline(program)?).await
     }

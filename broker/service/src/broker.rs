@@ -17,6 +17,7 @@ use logmill_schemas::registry::{Offer, register};
 use crate::Service;
 use crate::fetch::Read;
 use crate::lookup::FindOffset;
+use crate::operations::Beginning;
 
 #[async_trait]
 impl Broker for Service {
@@ -53,8 +54,9 @@ impl Broker for Service {
         job: &str,
         goal: Goal,
         planned_at: Option<CatalogVersion>,
+        first: Vec<Change>,
     ) -> Result<RequestId> {
-        self.begin_operation(caller, job, goal, planned_at, None).await
+        self.begin_operation(caller, job, goal, Beginning { planned_at, restored: None, first }).await
     }
 
     async fn outcome(&self, operation: RequestId) -> Result<String> {

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use crate::edges::{FetchEdge, ReleaseEdge};
 use crate::fetch::Read;
 use crate::groups::*;
-use crate::jobs::{AwaitEntry, AwaitViewWatermark, DescribeTask, ReadViewWatermark};
+use crate::jobs::{AwaitEntry, AwaitViewWatermark, DescribeTask, ReadState, ReadViewWatermark};
 use crate::lookup::FindOffset;
 use crate::operations::{ProposeStep, ScanState};
 use crate::outbox::Deliver;
@@ -87,7 +87,8 @@ questions!(
     ReadViewWatermark,
     AwaitViewWatermark,
     ScanState,
-    ProposeStep
+    ProposeStep,
+    ReadState
 );
 
 /// For a small command, which no limit holds back.

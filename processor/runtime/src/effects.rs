@@ -10,7 +10,7 @@ use logmill_proto::partitioner::partition_for;
 use logmill_proto::registry::Registry;
 use logmill_proto::step::{Output, TaskSummary};
 use logmill_proto::time::Millis;
-use logmill_proto::{PartitionId, ShardId};
+use logmill_proto::{Offset, PartitionId, ShardId};
 
 use crate::{Encoder, State, Stop, TaskSpec};
 
@@ -106,6 +106,10 @@ impl Effects {
         (self.cache_bytes / STEPS_PER_CACHE).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES)
     }
 
+    pub fn job_name(&self) -> &str {
+        &self.spec.job.name
+    }
+
     pub fn shard(&self) -> ShardId {
         self.spec.shard
     }
@@ -186,6 +190,15 @@ impl Effects {
         Ok(())
     }
 
+    /// Writes to the side output at this position, as a producer would.
+    pub fn write_aside(&mut self, output: usize, lane: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
+        if let Some(topic) = self.spec.side_outputs.get(output) {
+            let partition = key.map_or(lane, |key| partition_for(key, topic.partition_count()));
+            self.batches.push(topic, partition, &NewRecord { timestamp: self.now, key, value, headers: &[] });
+        }
+        self.summary.counts.written += 1;
+    }
+
     /// Accounts for a result row that could not be computed. `row` is what it was to be computed from, as JSON.
     pub fn fail_result(&mut self, lane: u32, key: &[u8], row: &[u8], reason: &str) -> Result<(), Stop> {
         self.check_may_reject(|| format!("the row with key {}", String::from_utf8_lossy(key)), reason)?;
@@ -207,26 +220,46 @@ impl Effects {
         Ok(())
     }
 
-    pub(crate) fn reject(&mut self, from: &Origin, record: &RecordRef<'_>, reason: &str) -> Result<(), Stop> {
-        self.check_may_reject(|| from.describe(record), reason)?;
+    /// Accounts for a record from [`crate::Gate::admit_unsettled`] that has been processed.
+    #[inline]
+    pub fn settle(&mut self) {
+        self.summary.counts.read += 1;
+        self.summary.counts.processed += 1;
+    }
+
+    /// Likewise for one that is rejected after all.
+    pub fn settle_rejected(&mut self, from: Source, record: &NewRecord<'_>, reason: &str) -> Result<(), Stop> {
+        self.reject_copy(from, record, reason).map(|()| self.summary.counts.read += 1)
+    }
+
+    fn describe(&self, from: Source) -> String {
+        format!("{}/{}/{}", self.spec.inputs[from.input].name, from.partition, from.offset)
+    }
+
+    fn reject_copy(&mut self, from: Source, record: &NewRecord<'_>, reason: &str) -> Result<(), Stop> {
+        let culprit = self.describe(from);
+        self.check_may_reject(|| culprit, reason)?;
         self.summary.counts.rejected += 1;
         self.divert(&self.spec.rejected.clone(), from, record, reason);
         Ok(())
     }
 
+    pub(crate) fn reject(&mut self, from: &Origin, record: &RecordRef<'_>, reason: &str) -> Result<(), Stop> {
+        with_copy(record, |copy| self.reject_copy(from.source(record), copy, reason))
+    }
+
     pub(crate) fn set_aside_late(&mut self, from: &Origin, record: &RecordRef<'_>, reason: &str) {
         self.summary.counts.late += 1;
-        self.divert(&self.spec.late.clone(), from, record, reason);
+        with_copy(record, |copy| self.divert(&self.spec.late.clone(), from.source(record), copy, reason));
     }
 
     /// Writes an input record unchanged, with headers that say where it was and why it is here.
-    fn divert(&mut self, topic: &Topic, from: &Origin, record: &RecordRef<'_>, reason: &str) {
-        let source = from.describe(record);
-        let own = record.headers().flatten().filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER].contains(name));
+    fn divert(&mut self, topic: &Topic, from: Source, record: &NewRecord<'_>, reason: &str) {
+        let source = self.describe(from);
+        let own = record.headers.iter().copied().filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER].contains(name));
         let added = [(SOURCE_HEADER, Some(source.as_bytes())), (REASON_HEADER, Some(reason.as_bytes()))];
         let headers: Vec<_> = own.chain(added).collect();
-        let copy = NewRecord { timestamp: record.timestamp, key: record.key, value: record.value, headers: &headers };
-        self.batches.push(topic, from.index, &copy);
+        self.batches.push(topic, from.partition, &NewRecord { headers: &headers, ..*record });
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -255,7 +288,21 @@ impl Origin {
         self.topic.partition(self.index)
     }
 
-    fn describe(&self, record: &RecordRef<'_>) -> String {
-        format!("{}/{}/{}", self.topic.name, self.index, record.offset)
+    fn source(&self, record: &RecordRef<'_>) -> Source {
+        Source { input: self.input, partition: self.index, offset: record.offset }
     }
+}
+
+/// Where a record was read.
+#[derive(Clone, Copy, Debug)]
+pub struct Source {
+    /// Its topic's position among the job's inputs.
+    pub input: usize,
+    pub partition: u32,
+    pub offset: Offset,
+}
+
+fn with_copy<T>(record: &RecordRef<'_>, work: impl FnOnce(&NewRecord<'_>) -> T) -> T {
+    let headers: Vec<_> = record.headers().flatten().collect();
+    work(&NewRecord { timestamp: record.timestamp, key: record.key, value: record.value, headers: &headers })
 }

@@ -66,6 +66,29 @@ impl Gate<'_> {
         }
     }
 
+    /// As [`Gate::admit`], for a record that may yet be rejected, here or by the task that it is sent to. Whoever has it
+    /// last accounts for it with [`Effects::settle`].
+    #[inline]
+    pub fn admit_unsettled(&mut self, input: &InputRecord<'_>, timing: Timing, effects: &mut Effects) -> bool {
+        let admitted = self.admit(input, Ok(timing), effects);
+        effects.summary.counts.read -= u64::from(admitted);
+        effects.summary.counts.processed -= u64::from(admitted);
+        admitted
+    }
+
+    pub fn progress(&self) -> InputProgress {
+        *self.progress
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    /// Leaves what was admitted since `progress` unread, and ends the task once the records before it are committed.
+    pub fn stop_at(&mut self, progress: InputProgress, stop: Stop) {
+        (*self.progress, self.stop) = (progress, Some(stop));
+    }
+
     #[inline]
     fn judge_time(&mut self, input: &InputRecord<'_>, timing: Timing, effects: &mut Effects) -> Result<bool, Stop> {
         let Some((time, rules)) = timing.event_time.zip(self.rules.filter(|rules| !rules.from_view)) else {

@@ -99,12 +99,16 @@ impl Inputs {
         self.readable.insert((rank, self.turns, at));
     }
 
-    pub fn has_readable(&self) -> bool {
-        !self.readable.is_empty()
+    fn first_readable(&self, pipeline: &dyn Pipeline) -> Option<(Millis, u64, usize)> {
+        self.readable.iter().copied().find(|(.., at)| pipeline.takes(self.all[*at].origin.input))
     }
 
-    pub fn take_readable(&mut self) -> Option<usize> {
-        self.readable.pop_first().map(|(.., at)| at)
+    pub fn has_readable(&self, pipeline: &dyn Pipeline) -> bool {
+        self.first_readable(pipeline).is_some()
+    }
+
+    pub fn take_readable(&mut self, pipeline: &dyn Pipeline) -> Option<usize> {
+        self.readable.take(&self.first_readable(pipeline)?).map(|(.., at)| at)
     }
 
     /// What other tasks need to know. Unless output waits for the watermark, that is only whether the input has ended.

@@ -11,11 +11,11 @@ mod state;
 mod task;
 mod watermarks;
 
-pub use effects::{Effects, SOURCE_HEADER};
+pub use effects::{Effects, SOURCE_HEADER, Source};
 pub use gate::{Gate, Timing};
 pub use pipeline::{
-    Encoder, EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, JobEngine, Pipeline, Rules, Stop, TaskSpec,
-    Timers,
+    Encoder, EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, JobEngine, NO_ROOM, Pipeline, Rules, Stop,
+    TaskSpec, Timers,
 };
 pub use state::State;
 pub use task::run;

@@ -15,7 +15,15 @@ use crate::{Effects, Gate};
 /// Makes pipelines from stored programs. The binary gives a node one for each kind of job.
 pub trait JobEngine: Migrator {
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>>;
+
+    /// Compiles one of a program's modules, which blocks. Pipelines can use it for as long as the result is held.
+    fn load(&self, _digest: &str, _module: &[u8]) -> Result<Box<dyn Send + Sync>> {
+        Err(Error::invalid(format!("the `{}` engine runs no Wasm", self.name())))
+    }
 }
+
+/// As [`Pipeline::held_bytes`], it ends the step.
+pub const NO_ROOM: usize = usize::MAX / 4;
 
 /// Every stage of a job, for one task. It is dropped after any error, and a new one starts from committed state.
 pub trait Pipeline: Send {
@@ -33,6 +41,11 @@ pub trait Pipeline: Send {
 
     /// Called once, before any input.
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop>;
+
+    /// Whether it is ready for records of the input at this position. That changes only in its other calls.
+    fn takes(&self, _input: usize) -> bool {
+        true
+    }
 
     /// Takes consecutive records of one partition. It shows at least the first to `gate`, in order, and uses only those
     /// admitted. The rest are offered again.
@@ -152,6 +165,8 @@ pub struct TaskSpec {
     pub output: Arc<Topic>,
     pub late: Arc<Topic>,
     pub rejected: Arc<Topic>,
+    /// Empty while a restored job catches up beside the one that it will replace, which has written them.
+    pub side_outputs: Vec<Arc<Topic>>,
     /// If the job has a `routing`.
     pub router: Option<Arc<dyn Router>>,
 }
@@ -159,7 +174,9 @@ pub struct TaskSpec {
 impl TaskSpec {
     pub fn new(catalog: &Catalog, job: Arc<Job>, shard: ShardId, engine: &dyn JobEngine) -> Result<Self> {
         let topic = |name: &str| catalog.topic(name).cloned();
+        let is_beside = catalog.operation_on(&job.name).is_some_and(|operation| operation.job != job.name);
         Ok(Self {
+            side_outputs: job.program.side_topics().filter(|_| !is_beside).map(topic).collect::<Result<_>>()?,
             inputs: job.inputs.iter().map(|input| topic(&input.topic)).collect::<Result<_>>()?,
             output: topic(&job.output_topic)?,
             late: topic(&job.late_topic())?,

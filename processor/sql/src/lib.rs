@@ -15,6 +15,7 @@ mod statements;
 mod streaming;
 mod syntax;
 mod table;
+mod user_functions;
 mod verify;
 mod window;
 
@@ -22,42 +23,62 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
-use logmill_proto::Result;
+use logmill_functions::{Code, Sandbox};
 use logmill_proto::admin::VerifyReply;
 use logmill_proto::catalog::{Job, Program};
 use logmill_proto::engine::{Broker, Caller, Period, QueryEngine, SqlReplies};
 use logmill_proto::operation::Cut;
+use logmill_proto::{Error, Result};
 use logmill_runtime::{JobEngine, Pipeline};
 
 use self::session::Session;
+use self::user_functions::Paced;
 
 const ENGINE_NAME: &str = "sql";
 
+#[derive(Clone)]
 pub struct SqlEngine {
     query_memory: Arc<dyn MemoryPool>,
+    sandbox: Option<Arc<dyn Sandbox>>,
 }
 
 impl SqlEngine {
     /// Typed queries share `query_bytes`. One that needs more fails.
     pub fn new(query_bytes: usize) -> Self {
-        Self { query_memory: Arc::new(GreedyMemoryPool::new(query_bytes)) }
+        Self { query_memory: Arc::new(GreedyMemoryPool::new(query_bytes)), sandbox: None }
+    }
+
+    /// Without one, there are no users' functions.
+    pub fn with_sandbox(self, sandbox: Arc<dyn Sandbox>) -> Self {
+        Self { sandbox: Some(sandbox), ..self }
+    }
+
+    /// It blocks.
+    fn compile(&self, digest: &str, module: &[u8]) -> Result<Arc<dyn Code>> {
+        let sandbox = self.sandbox.as_deref().ok_or_else(|| Error::invalid("this node runs no Wasm"))?;
+        logmill_functions::load(sandbox, digest, module)
     }
 }
 
 #[async_trait]
 impl QueryEngine for SqlEngine {
     async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, caller: Caller) -> Result<SqlReplies> {
-        statements::execute(Session::new(broker, self.query_memory.clone()), statement, caller).await
+        statements::execute(Session::new(broker, self.clone()), statement, caller).await
     }
 
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>> {
-        let verified = verify::run(Session::new(broker, self.query_memory.clone()), job, cut, period).await;
+        let verified = verify::run(Session::new(broker, self.clone()), job, cut, period).await;
         verified.map_err(|error| error.context(format!("`{}` cannot be verified", job.name)))
     }
 }
 
 impl JobEngine for SqlEngine {
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
-        plan::Plan::decode(&program.plan)?.pipeline()
+        let pipeline = plan::Plan::decode(&program.plan)?.pipeline()?;
+        Ok(if program.modules().next().is_some() { Box::new(Paced::new(pipeline)) } else { pipeline })
+    }
+
+    fn load(&self, digest: &str, module: &[u8]) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(self.compile(digest, module)?))
     }
 }

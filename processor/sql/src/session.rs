@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use bytes::Bytes;
 use datafusion::catalog::MemoryCatalogProviderList;
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -10,16 +11,18 @@ use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
 use logmill_formats::{Column, ColumnType};
+use logmill_functions::Code;
 use logmill_proto::catalog::{Catalog, fold_case};
 use logmill_proto::engine::Broker;
 use logmill_proto::{Error, ErrorKind, Result, TopicId};
 
+use crate::SqlEngine;
 use crate::batch::{Pinned, Skipped, TopicTable};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::{CheckOverflow, split_index};
@@ -27,6 +30,7 @@ use crate::plan::Plan;
 use crate::streaming::{self, FieldsInAnyCase, Relations};
 use crate::syntax::{self, StandIn};
 use crate::table::{BoundTable, TableDef, find_column};
+use crate::user_functions::Declaration;
 use crate::window::Zone;
 
 fn config() -> SessionConfig {
@@ -61,6 +65,7 @@ pub(crate) struct Session {
     pub broker: Arc<dyn Broker>,
     pub catalog: Arc<Catalog>,
     pub memory: Arc<dyn MemoryPool>,
+    pub engine: SqlEngine,
     /// Any other topic is read as it is now.
     pub pinned: HashMap<TopicId, Arc<Pinned>>,
 }
@@ -96,8 +101,25 @@ impl PlannedQuery {
 }
 
 impl Session {
-    pub fn new(broker: Arc<dyn Broker>, memory: Arc<dyn MemoryPool>) -> Self {
-        Self { catalog: broker.catalog(), broker, memory, pinned: HashMap::new() }
+    pub fn new(broker: Arc<dyn Broker>, engine: SqlEngine) -> Self {
+        Self { catalog: broker.catalog(), broker, memory: engine.query_memory.clone(), engine, pinned: HashMap::new() }
+    }
+
+    pub async fn compile(&self, digest: String, module: Bytes) -> Result<Arc<dyn Code>> {
+        let engine = self.engine.clone();
+        let compiled = tokio::task::spawn_blocking(move || engine.compile(&digest, &module)).await;
+        compiled.unwrap_or_else(|_| Err(Error::internal("compiling it panicked")))
+    }
+
+    /// Those whose names the query has, each with its module loaded.
+    async fn user_functions(&self, query: &Query) -> Result<Vec<ScalarUDF>> {
+        let text = if self.catalog.functions.is_empty() { String::new() } else { fold_case(&query.to_string()) };
+        let mut functions = Vec::new();
+        for (_, entry) in self.catalog.functions.iter().filter(|(name, _)| text.contains(*name)).collect::<Vec<_>>() {
+            let _held = self.compile(entry.module.clone(), self.catalog.module(&entry.module)?.clone()).await?;
+            functions.push(Declaration::decode(entry)?.function());
+        }
+        Ok(functions)
     }
 
     /// The same, without the columns that tables have gained since `plan` was made.
@@ -138,6 +160,7 @@ impl Session {
             .with_relation_planners(vec![Arc::new(Relations { zone, spellings: prepared.spellings.clone() })])
             .with_runtime_env(runtime.build_arc().sql()?);
         let context = SessionContext::new_with_state(builder.build());
+        self.user_functions(&query).await?.into_iter().for_each(|function| context.register_udf(function));
 
         let (mut spellings, skipped) = (prepared.spellings, Arc::new(Skipped::default()));
         let is_table = |name: &&String| !prepared.local_names.contains(*name) || self.catalog.table(name).is_ok();

@@ -74,6 +74,8 @@ pub struct Logmill {
     pub ready_after: Duration,
     /// Each node's own, and then each node's for Kafka's clients.
     addresses: Vec<String>,
+    /// The name of a binary beside this one.
+    program: &'static str,
     /// For the nodes that start from now on.
     pub flags: &'static [&'static str],
     folder: TempDir,
@@ -86,12 +88,16 @@ impl Logmill {
     }
 
     pub async fn start_with(nodes: u64, flags: &'static [&'static str]) -> Outcome<Self> {
+        Self::start_program("logmill", nodes, flags).await
+    }
+
+    pub async fn start_program(program: &'static str, nodes: u64, flags: &'static [&'static str]) -> Outcome<Self> {
         let (addresses, started) = (process::free_addresses(2 * nodes)?, Instant::now());
         let (own, for_kafka) = addresses.split_at(nodes as usize);
         let client = client(own)?;
         let brokers = Brokers { address: for_kafka.join(","), nodes, processes: BTreeMap::new() };
         let mut logmill =
-            Self { client, brokers, ready_after: Duration::ZERO, addresses, flags, folder: TempDir::new()? };
+            Self { client, brokers, ready_after: Duration::ZERO, addresses, program, flags, folder: TempDir::new()? };
         (1..=nodes).try_for_each(|node| logmill.start_node(node))?;
         let client = logmill.client.clone();
         tokio::select! {
@@ -120,7 +126,7 @@ impl Logmill {
         self.brokers.processes.remove(&node);
         let ((own, for_kafka), at) = (self.addresses.split_at(self.brokers.nodes as usize), node as usize - 1);
         let data_dir = self.folder.path().join(node.to_string());
-        let mut serve = Command::new(program()?);
+        let mut serve = Command::new(program()?.with_file_name(self.program));
         serve.args(["serve", "--listen", &own[at], "--kafka-listen", &for_kafka[at], "--data-dir"]).arg(&data_dir);
         serve.args(self.flags).stderr(File::options().create(true).append(true).open(data_dir.with_extension("log"))?);
         if own.len() > 1 {

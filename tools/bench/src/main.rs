@@ -33,6 +33,8 @@ enum Part {
     Formats,
     /// The pause in a replacement, a savepoint, a swap and a rescale, the last beside Flink
     Changes,
+    /// A running count as a processor, in Wasm and natively, beside SQL and Kafka Streams' Processor API
+    Functions,
     /// The pause in every system's answers after a crash
     Recovery,
     /// Latency beside a backfill, and beside a reader of cold data
@@ -130,6 +132,7 @@ async fn main() -> Outcome {
             Part::HotKey => parts::hot_key::run(&args, figures).await?,
             Part::Formats => parts::formats::run(&args, figures).await?,
             Part::Changes => parts::changes::run(&args, figures).await?,
+            Part::Functions => parts::functions::run(&args, figures).await?,
             Part::Recovery => parts::recovery::run(&args, figures).await?,
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use logmill_client::Client;
+use logmill_client::{Client, FunctionJob};
 use serde::Deserialize;
 
 use crate::process::Process;
@@ -63,7 +63,11 @@ pub struct Brokers {
 /// What makes the answers.
 pub enum System<'a> {
     Logmill(Client),
-    Kafka { syncs: bool },
+    /// With its name among the results.
+    Processor(Client, &'static str, Box<FunctionJob>),
+    Kafka {
+        syncs: bool,
+    },
     Streams(&'a mut Program),
     Flink(&'a mut Program),
 }
@@ -78,6 +82,7 @@ impl System<'_> {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Logmill(_) => LOGMILL,
+            Self::Processor(_, name, _) => name,
             Self::Kafka { syncs: false } => KAFKA,
             Self::Kafka { syncs: true } => KAFKA_SYNCING,
             Self::Streams(_) => STREAMS,
@@ -141,6 +146,11 @@ impl<'a, 'b> Session<'a, 'b> {
                 logmill::sql(client, &logmill::table(&input, PARTITIONS)).await?;
                 let view = if job == Job::Window { logmill::windowed } else { logmill::running };
                 logmill::sql(client, &view(&output, &input)).await.map(|()| String::new())
+            }
+            System::Processor(client, _, job) => {
+                create(&input, "")?;
+                client.create_job(&output, job.clone().from_topic(&input).to_topic(&output)).await?;
+                Ok(String::new())
             }
             System::Kafka { syncs: true } => create(&input, "flush.messages=1").map(|()| String::new()),
             System::Logmill(_) | System::Kafka { .. } => create(&input, "").map(|()| String::new()),
@@ -220,6 +230,7 @@ impl<'a, 'b> Session<'a, 'b> {
                 logmill::sql(client, &format!("DROP MATERIALIZED VIEW {}", self.output)).await?;
                 logmill::sql(client, &format!("DROP TABLE {}", self.input)).await?;
             }
+            System::Processor(client, ..) => client.delete_job(&self.output).await?,
             System::Streams(processor) | System::Flink(processor) => processor.tell("stop")?,
             _ => {}
         }

@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use logmill_client::{Client, Error, Result};
 use logmill_proto::units::parse_duration;
 
-use crate::commands::{cluster, consume, group, infer, job, produce, schema, sql, test, topic, transaction};
+use crate::commands::{cluster, consume, function, group, infer, job, produce, schema, sql, test, topic, transaction};
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -63,7 +63,10 @@ pub enum Command {
     Sql(sql::Args),
     /// Test SQL against a file of inputs and expected rows, on a throwaway node
     Test(test::Args),
-    /// Look at, wait for, change and verify jobs and views
+    /// Start a project for your own processor or SQL function
+    #[command(subcommand)]
+    Function(function::Command),
+    /// Create, look at, wait for, change and verify jobs and views
     #[command(subcommand)]
     Job(job::Command),
 }

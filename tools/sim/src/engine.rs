@@ -29,7 +29,7 @@ pub(crate) struct Numbering {
 
 pub(crate) fn engines(storage: MemoryStorage) -> Engines {
     let engine = Arc::new(Numbering::default());
-    Engines { queries: engine.clone(), jobs: vec![engine], storage: Arc::new(storage) }
+    Engines { queries: engine.clone(), jobs: vec![engine], deployer: None, storage: Arc::new(storage) }
 }
 
 pub(crate) fn program(weight: Option<u64>) -> Program {

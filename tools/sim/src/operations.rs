@@ -123,9 +123,9 @@ impl Order {
                 let program = Program { source: caller.author.clone(), ..catalog.job(job)?.program.clone() };
                 let (inputs, (tables, view, notes)) = (vec![INPUT.to_owned()], Default::default());
                 let replacement = Replacement { program, inputs, tables, view, changes_results: false, notes };
-                service.begin(caller, job, Goal::Replace(Box::new(replacement)), None).await?
+                service.begin(caller, job, Goal::Replace(Box::new(replacement)), None, Vec::new()).await?
             }
-            Kind::Swap => service.begin(caller, job, Goal::Swap { with: OTHER.to_owned() }, None).await?,
+            Kind::Swap => service.begin(caller, job, Goal::Swap { with: OTHER.to_owned() }, None, Vec::new()).await?,
             Kind::Rescale => service.begin_rescale(caller, job, *parallelism).await?,
             Kind::Save => service.begin_savepoint(caller, job, url).await?,
             Kind::RestoreAnew | Kind::RestoreOver => {
@@ -200,7 +200,13 @@ impl World {
         let order = |kind, job, url| {
             let request = RequestId(self.random.any());
             let parallelism = self.random.pick([1, 2, 4, 7]).unwrap_or(1);
-            Order { kind, job, url, parallelism, caller: Caller { request, author: request.0.to_string() } }
+            Order {
+                kind,
+                job,
+                url,
+                parallelism,
+                caller: Caller { request, author: request.0.to_string(), ..Caller::default() },
+            }
         };
         sleep(self.random.millis(300..1500)).await;
         if matches!(case.kind, Kind::RestoreAnew | Kind::RestoreOver) {

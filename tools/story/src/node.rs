@@ -159,7 +159,7 @@ impl Simulated {
             directory,
             setup.cluster.clone(),
             setup.limits,
-            Engines { queries: sql.clone(), jobs: vec![sql], storage: Arc::new(setup.storage.clone()) },
+            Engines { queries: sql.clone(), jobs: vec![sql], deployer: None, storage: Arc::new(setup.storage.clone()) },
         );
         Ok(Self { core: setup.in_time(opening).await?, disk, setup })
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logmill_proto::catalog::{Catalog, Change, Table, fold_case};
+use logmill_proto::catalog::{Catalog, Change, Table, digest, fold_case};
 use logmill_proto::limits::MAX_NAME_BYTES;
 use logmill_proto::units::{counted, excerpt};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, Result};
@@ -43,7 +43,21 @@ impl Draft {
     }
 
     pub fn apply(&mut self, change: Change) -> Result<()> {
+        self.make(change)?;
+        self.settle_modules()
+    }
+
+    fn make(&mut self, change: Change) -> Result<()> {
         match change {
+            Change::All(changes) => changes.into_iter().try_for_each(|change| self.make(change)),
+            Change::AddModule(module) => {
+                self.catalog.modules.insert(digest(&module), module);
+                Ok(())
+            }
+            Change::EnsureTopic { name, .. } if self.catalog.topics.contains_key(&name) => Ok(()),
+            Change::EnsureTopic { name, partitions } => self.create_topic(&name, partitions, BTreeMap::new()),
+            Change::CreateFunction(function) => self.create_function(function),
+            Change::DropFunction { name } => self.drop_function(&name),
             Change::CreateTopic { name, partitions, config } => self.create_topic(&name, partitions, config),
             Change::DeleteTopic { name } => self.delete_topic(&name),
             Change::CreateTable { table, partitions } => self.create_table(table, partitions),

@@ -63,10 +63,7 @@ impl Draft {
                 self.take_topic(&new.name, &new.name, &homes, config)?;
                 new.name.clone()
             }
-            JobOutput::Topic(name) => match &self.catalog.topic(&name)?.owner {
-                Some(owner) => return Err(conflict(format!("only job `{owner}` writes `{name}`"), "write to a table")),
-                None => name,
-            },
+            JobOutput::Topic(name) => self.require_unowned(&name).map(|()| name)?,
         };
         let job = Job {
             id: JobId(self.next_id()),
@@ -92,10 +89,21 @@ impl Draft {
             }
             self.take_topic(&topic, &job.name, &homes, BTreeMap::new())?;
         }
+        self.put_job(job)
+    }
+
+    /// Adds or replaces a job, if it may write its topics.
+    pub(super) fn put_job(&mut self, job: Job) -> Result<()> {
+        job.program.side_topics().try_for_each(|topic| self.require_unowned(topic))?;
         self.refuse_cycle(&job)?;
         let written = job.topics_written();
         self.catalog.jobs.insert(fold_case(&job.name), Arc::new(job));
         written.iter().try_for_each(|topic| self.require_writers_with_schemas(self.catalog.topic(topic)?))
+    }
+
+    fn require_unowned(&self, name: &str) -> Result<()> {
+        let refusal = |owner| conflict(format!("only job `{owner}` writes `{name}`"), "write to a table");
+        self.catalog.topic(name)?.owner.as_ref().map(refusal).map_or(Ok(()), Err)
     }
 
     /// Creates a topic that follows a job's tasks, or takes over one that the caller has found empty.
@@ -123,7 +131,7 @@ impl Draft {
 
     /// A job that fed its own input would fill the disk, and could never be waited for.
     pub(super) fn refuse_cycle(&self, job: &Job) -> Result<()> {
-        let (mut reached, mut seen) = (job.topics_written().to_vec(), BTreeSet::new());
+        let (mut reached, mut seen) = (job.topics_written(), BTreeSet::new());
         while let Some(topic) = reached.pop() {
             if job.inputs.iter().any(|input| input.topic == topic) {
                 let problem = format!("what it writes would come back to its input, `{topic}`");

@@ -3,6 +3,7 @@
 //! A change is checked against one version, and applied only if that version is still the current one.
 
 mod draft;
+mod functions;
 mod jobs;
 mod nodes;
 mod operations;

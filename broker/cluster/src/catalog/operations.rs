@@ -1,5 +1,6 @@
 //! The catalog's rules for how an operation begins, goes from stage to stage, and is given up.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use logmill_proto::catalog::{Job, JobOutput, JobState, NewJob, fold_case};
@@ -109,7 +110,7 @@ impl Draft {
         if outgoing.id == incoming.id {
             return Err(Error::invalid(format!("`{}` cannot be swapped with itself", outgoing.name)));
         }
-        for topic in incoming.topics_written() {
+        for topic in incoming.topics_written().into_iter().take(3) {
             if let Some(reader) = self.catalog.jobs_reading(&topic).next() {
                 let problem = format!("job `{}` reads `{topic}`, which would be gone after the swap", reader.name);
                 return Err(conflict(problem, format!("have it read `{}`", outgoing.name)));
@@ -141,6 +142,11 @@ impl Draft {
             if self.catalog.table(&table.name).is_err() {
                 self.create_table(table.as_ref().clone(), None)?;
             }
+        }
+        let shared =
+            view.is_none().then_some(saved.output_topic.as_str()).into_iter().chain(saved.program.side_topics());
+        for topic in shared.filter(|topic| !self.catalog.topics.contains_key(*topic)).collect::<BTreeSet<_>>() {
+            self.create_topic(topic, partitions, Default::default())?;
         }
         let output = match &view {
             Some((definition, _)) => JobOutput::View { definition: definition.clone(), keyed: false },

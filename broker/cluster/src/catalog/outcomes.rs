@@ -66,11 +66,11 @@ impl Draft {
         if !matches!(operation.goal, Goal::Save { .. }) {
             job.revision = self.catalog.version;
         }
-        self.catalog.jobs.insert(fold_case(&job.name), Arc::new(job));
-        match operation.goal {
-            Goal::Replace(_) => self.require_writers_with_schemas(self.catalog.topic(&before.output_topic)?),
-            _ => Ok(()),
+        if matches!(operation.goal, Goal::Replace(_)) {
+            return self.put_job(job);
         }
+        self.catalog.jobs.insert(fold_case(&job.name), Arc::new(job));
+        Ok(())
     }
 
     fn replace(&mut self, job: &mut Job, replacement: &Replacement, program: Program, cut: &Cut) -> Result<()> {

@@ -1,5 +1,5 @@
 //! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME`,
-//! `operation/ID`, `schema/ID`, `subject/NAME` and `counters`.
+//! `operation/ID`, `schema/ID`, `subject/NAME`, `function/NAME` and `counters`. `module/DIGEST` is the module itself.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::CatalogState;
 
 const COUNTERS: &str = "counters";
+const MODULES: &str = "module/";
 
 #[derive(Default, Serialize, Deserialize)]
 struct Counters {
@@ -63,6 +64,11 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         abilities: entries::<Abilities>(&rows, "abilities/")?.into_values().map(|row| (row.node, row)).collect(),
         level: counters.level,
         registry: Arc::new(Registry { revision, schemas, subjects: entries(&rows, "subject/")?, settings }),
+        modules: rows
+            .iter()
+            .filter_map(|(name, row)| Some((name.strip_prefix(MODULES)?.into(), row.clone())))
+            .collect(),
+        functions: entries(&rows, "function/")?,
     };
     let written: BTreeSet<_> = catalog.jobs.values().flat_map(|job| job.topics_written()).collect();
     let mut readers_of_sources = HashMap::<_, Vec<_>>::new();
@@ -102,6 +108,10 @@ pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: Vec
     rows.extend(changed("table/", &before.tables, &after.tables));
     rows.extend(changed("job/", &before.jobs, &after.jobs));
     rows.extend(changed("operation/", &before.operations, &after.operations));
+    rows.extend(changed("function/", &before.functions, &after.functions));
+    let digests = before.modules.keys().chain(after.modules.keys());
+    let digests = digests.filter(|digest| before.modules.contains_key(*digest) != after.modules.contains_key(*digest));
+    rows.extend(digests.map(|digest| (format!("{MODULES}{digest}"), after.modules.get(digest).cloned())));
     if before.registry.revision != after.registry.revision {
         rows.extend(changed("schema/", &before.registry.schemas, &after.registry.schemas));
         rows.extend(changed("subject/", &before.registry.subjects, &after.registry.subjects));

@@ -1,6 +1,7 @@
 //! What a job has done, read from its tasks' committed steps alone.
 
 mod report;
+mod state;
 mod wait;
 mod watermark;
 
@@ -15,6 +16,7 @@ use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId, TopicId
 use logmill_shard::{LogPosition, QueueSpan, Shard, TaskView};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::state::ReadState;
 pub(crate) use self::watermark::{AwaitViewWatermark, ReadViewWatermark, view_watermark};
 use crate::Service;
 use crate::questions::Question;

@@ -54,7 +54,9 @@ impl Service {
         };
         let answers = join_all(job.task_shards().into_iter().map(ask).collect::<Vec<_>>()).await;
         let (tasks, outages): (Tasks, Vec<_>) = answers.into_iter().unzip();
-        describe(catalog, job, &tasks, outages.into_iter().flatten().next())
+        let outage = outages.into_iter().flatten().next();
+        let metrics = if outage.is_none() { self.job_metrics(job).await.unwrap_or_default() } else { [].into() };
+        Ok(JobInfo { metrics, ..describe(catalog, job, &tasks, outage)? })
     }
 }
 
@@ -119,7 +121,7 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
                 _ if next_output_at.is_some_and(|due| !is_time(due)) => {
                     ("input", "It is working through the rows that its input has given.".to_owned())
                 }
-                (_, Some((due, holder))) => ("watermark", explain_watermark(due, holder, &inputs)),
+                (_, Some((due, holder))) => ("watermark", explain_watermark(job, due, holder, &inputs)),
                 _ => ("input", "It has read all of its input, and is waiting for more.".to_owned()),
             };
             info.held_back_by = holder.map(|input| input.name.clone());
@@ -146,7 +148,12 @@ fn skew_percent(tasks: &[TaskInfo]) -> u32 {
         .unwrap_or(100) as u32
 }
 
-fn explain_watermark(due: Millis, holder: &Input, inputs: &[Input]) -> String {
+fn is_sql(job: &Job) -> bool {
+    job.program.engine == "sql"
+}
+
+fn explain_watermark(job: &Job, due: Millis, holder: &Input, inputs: &[Input]) -> String {
+    let output = if is_sql(job) { "window is written" } else { "timer fires" };
     let position = match holder.progress.watermark() {
         watermark if is_time(watermark) => format!("is at {}", format_time(watermark)),
         _ => "has had no record with an event time".to_owned(),
@@ -156,7 +163,7 @@ fn explain_watermark(due: Millis, holder: &Input, inputs: &[Input]) -> String {
     let is_furthest = watermarks.all(|watermark| watermark <= holder.progress.watermark());
     let remedy = if is_furthest { "Later events" } else { "Later events there, its `idle_timeout`," };
     format!(
-        "Its next window is written when the watermark reaches {}, and {} {position}. \
+        "Its next {output} when the watermark reaches {}, and {} {position}. \
          {remedy} or `logmill job finish` will move it.",
         format_time(due),
         holder.name
@@ -173,7 +180,7 @@ fn explain_counts(job: &Job, records: &RecordCounts, holds_output: bool) -> Vec<
     note(records.rejected, "record", "could not be used", job.rejected_topic());
     note(records.errors, "result row", "could not be computed", job.rejected_topic());
     note(records.late, "record", "came too late", job.late_topic());
-    if records.processed > 0 && records.written == 0 && records.errors == 0 && !holds_output {
+    if is_sql(job) && records.processed > 0 && records.written == 0 && records.errors == 0 && !holds_output {
         notes.push("No row has passed its WHERE, its HAVING and its `start` option yet.".to_owned());
     }
     notes

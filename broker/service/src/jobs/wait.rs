@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use futures::future::{select_all, try_join_all};
-use logmill_proto::admin::WaitProgress;
+use logmill_proto::admin::{JobInfo, WaitProgress};
 use logmill_proto::catalog::{Catalog, Change, Job, JobState};
 use logmill_proto::engine::Broker;
 use logmill_proto::step::{TaskProgress, ViewWatermark};
@@ -63,7 +63,8 @@ impl Service {
                 failed = reporting => failed,
             }?;
             let (catalog, job) = self.current(job)?;
-            report(describe(&catalog, &job, &tasks, None)?, true).await?;
+            let metrics = self.job_metrics(&job).await.unwrap_or_default();
+            report(JobInfo { metrics, ..describe(&catalog, &job, &tasks, None)? }, true).await?;
         }
         Ok(())
     }

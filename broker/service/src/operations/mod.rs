@@ -41,6 +41,16 @@ pub struct Helpers {
     pub storage: Arc<dyn Storage>,
 }
 
+/// What an operation begins with.
+#[derive(Default)]
+pub(crate) struct Beginning {
+    /// The job's revision, if the goal was planned against that.
+    pub planned_at: Option<CatalogVersion>,
+    pub restored: Option<Box<Restored>>,
+    /// Are made in the same change.
+    pub first: Vec<Change>,
+}
+
 /// A job at one moment. Nothing is deleted from its topics until this is dropped, or another operation begins.
 pub struct Pin {
     service: Arc<Service>,
@@ -96,7 +106,7 @@ fn forgotten() -> Error {
 }
 
 impl Service {
-    fn migrator(&self, program: &Program) -> Result<&dyn Migrator> {
+    pub(crate) fn migrator(&self, program: &Program) -> Result<&dyn Migrator> {
         let found = self.helpers.migrators.iter().find(|migrator| migrator.name() == program.engine);
         found
             .map(|found| &**found)
@@ -116,13 +126,14 @@ impl Service {
         caller: &Caller,
         job: &str,
         goal: Goal,
-        planned_at: Option<CatalogVersion>,
-        restored: Option<Box<Restored>>,
+        Beginning { planned_at, restored, mut first }: Beginning,
     ) -> Result<RequestId> {
-        self.cluster.require_level(Level::CHANGES).await?;
+        self.cluster.require_level(if first.is_empty() { Level::CHANGES } else { Level::EXTENSIONS }).await?;
         let (id, signature) = (self.id_for(caller), Signature::new(&caller.author, self.now()));
         let begin = OperationChange::Begin { id, job: job.to_owned(), signature, goal, planned_at, restored };
-        self.cluster.change_catalog(id, Change::Operation(Box::new(begin))).await.map(|_| id)
+        first.push(Change::Operation(Box::new(begin)));
+        let change = if first.len() == 1 { first.remove(0) } else { Change::All(first) };
+        self.cluster.change_catalog(id, change).await.map(|_| id)
     }
 
     /// The operation that this caller has begun before, if it has.
@@ -136,14 +147,14 @@ impl Service {
         }
         let job = self.catalog().job(name)?.clone();
         self.migrator(&job.program)?.mover(&job.program)?;
-        self.begin_operation(caller, name, Goal::Rescale { parallelism }, None, None).await
+        self.begin_operation(caller, name, Goal::Rescale { parallelism }, Beginning::default()).await
     }
 
     pub async fn pin(self: &Arc<Self>, name: &str) -> Result<Pin> {
-        let caller = Caller { request: self.id_for(&Caller::default()), author: String::new() };
+        let caller = Caller { request: self.id_for(&Caller::default()), ..Caller::default() };
         // It exists first, so that a caller who goes away meanwhile leaves nothing pinned.
         let pin = Pin { service: self.clone(), id: caller.request, name: name.to_owned(), is_released: false };
-        self.begin_operation(&caller, name, Goal::Verify, None, None).await.map(|_| pin)
+        self.begin_operation(&caller, name, Goal::Verify, Beginning::default()).await.map(|_| pin)
     }
 
     pub async fn cancel_operation(&self, request: RequestId, name: &str) -> Result<()> {

@@ -1,12 +1,13 @@
 //! Checks that a savepoint suits this cluster, and fills a new job from it.
 
-use logmill_proto::catalog::{Catalog, Job};
+use logmill_proto::catalog::{Catalog, Change, Job};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::{Cut, Goal, Restored};
 use logmill_proto::topic_config::TOMBSTONE_TIME;
 use logmill_proto::units::counted;
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
+use super::Beginning;
 use super::deputy::Deputy;
 use super::mending::output;
 use super::moving::Loader;
@@ -37,7 +38,11 @@ impl Service {
         if let Some(id) = self.begun(caller).await? {
             return Ok(id);
         }
-        let ((manifest, checksum), catalog) = (manifest(&Savepoint::at(self, url)?, url).await?, self.catalog());
+        let (savepoint, mut first) = (Savepoint::at(self, url)?, Vec::new());
+        let ((manifest, checksum), catalog) = (manifest(&savepoint, url).await?, self.catalog());
+        for digest in manifest.job.program.modules() {
+            first.push(Change::AddModule(savepoint.get_bytes(digest).await?));
+        }
         let migrator = self.migrator(&manifest.job.program)?;
         migrator.mover(&manifest.job.program)?;
         self.require_same_input(&catalog, &manifest).await?;
@@ -59,8 +64,8 @@ impl Service {
         let beside = existing.map(|existing| format!("{}.restoring", existing.name));
         let parallelism = parallelism.unwrap_or(job.owners.len() as u32);
         let restored = Some(Box::new(Restored { job, tables, view, partitions, parallelism }));
-        self.begin_operation(caller, name, Goal::Restore { url: url.to_owned(), checksum, beside }, None, restored)
-            .await
+        let goal = Goal::Restore { url: url.to_owned(), checksum, beside };
+        self.begin_operation(caller, name, goal, Beginning { planned_at: None, restored, first }).await
     }
 
     async fn require_same_input(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_proto::batch::Batch;
-use logmill_proto::catalog::{Job, Table};
+use logmill_proto::catalog::{Job, Table, digest as checksum};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::operation::Cut;
 use logmill_proto::registry::SchemaId;
@@ -75,10 +75,6 @@ struct Envelope {
     savepoint: Box<RawValue>,
 }
 
-fn checksum(bytes: &[u8]) -> String {
-    blake3::hash(bytes).to_hex().to_string()
-}
-
 fn part_name(checksum: &str) -> String {
     format!("parts/{checksum}")
 }
@@ -103,12 +99,12 @@ impl Savepoint {
             .with_help("use another copy of it. A folder must be one that every node sees")
     }
 
-    async fn put_bytes(&self, content: Bytes) -> Result<String> {
+    pub async fn put_bytes(&self, content: Bytes) -> Result<String> {
         let checksum = checksum(&content);
         self.folder.put(&part_name(&checksum), content).await.map(|()| checksum)
     }
 
-    async fn get_bytes(&self, wanted: &str) -> Result<Bytes> {
+    pub async fn get_bytes(&self, wanted: &str) -> Result<Bytes> {
         let name =
             blake3::Hash::from_hex(wanted).map(|_| part_name(wanted)).map_err(|_| self.damaged("it names no part"))?;
         let content = self.folder.get(&name, MAX_ENTRY_BYTES as u64).await?;

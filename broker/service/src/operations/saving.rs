@@ -32,7 +32,7 @@ impl Service {
         self.migrator(&job.program)?.mover(&job.program)?;
         // A place that cannot be reached is refused before the job is held for it.
         require_vacant(&Savepoint::at(self, url)?, url, caller.request).await?;
-        self.begin_operation(caller, name, Goal::Save { url: url.to_owned() }, None, None).await
+        self.begin_operation(caller, name, Goal::Save { url: url.to_owned() }, Default::default()).await
     }
 }
 
@@ -78,6 +78,10 @@ impl Attempt<'_> {
         let Self { service, catalog, job, operation, .. } = self;
         let savepoint = Savepoint::at(service, url)?;
         let mut manifest = savepoint.draft(draft).await?;
+        // A module is a part under its own digest.
+        for digest in job.program.modules() {
+            savepoint.put_bytes(catalog.module(digest)?.clone()).await?;
+        }
         for (input, positions) in job.inputs.iter().zip(&manifest.cut.inputs) {
             let (topic, marks) = (catalog.topic(&input.topic)?, manifest.marks.push_mut(Vec::new()));
             for (((id, _), bounds), progress) in topic.partitions().zip(service.bounds(topic).await?).zip(positions) {

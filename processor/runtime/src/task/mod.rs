@@ -178,7 +178,7 @@ impl Task {
         let Some(at) = self.inputs.all.iter().position(is_next) else { return Ok(()) };
         let batches = [stored];
         let records = self.unread_records(at, &batches)?;
-        if self.lacks_schema(at, &records) {
+        if !self.pipeline.takes(self.inputs.all[at].origin.input) || self.lacks_schema(at, &records) {
             return Ok(());
         }
         self.begin_step();
@@ -225,7 +225,7 @@ impl Task {
             self.read_inputs().await?;
         }
         let has_timers_due = self.end_step(None).await?;
-        Ok(has_timers_due || !self.answered.is_empty() || may_read && self.inputs.has_readable())
+        Ok(has_timers_due || !self.answered.is_empty() || may_read && self.inputs.has_readable(&*self.pipeline))
     }
 
     fn begin_step(&mut self) {

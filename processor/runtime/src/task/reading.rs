@@ -54,7 +54,7 @@ impl Task {
         while bytes < if self.turn.is_some() { MAX_READ_BYTES_PER_SPARING_STEP } else { MAX_READ_BYTES_PER_STEP }
             && self.failure.is_none()
             && !self.is_full()
-            && let Some(at) = self.inputs.take_readable()
+            && let Some(at) = self.inputs.take_readable(&*self.pipeline)
         {
             self.turn = None;
             if self.has_backlog {
@@ -64,7 +64,7 @@ impl Task {
             self.schedule_input(at)?;
             bytes += read;
             let is_long = read > READ_BYTES / 4;
-            self.has_backlog = is_long && self.inputs.has_readable();
+            self.has_backlog = is_long && self.inputs.has_readable(&*self.pipeline);
             if is_long {
                 tokio::task::yield_now().await;
             }

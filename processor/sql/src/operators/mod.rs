@@ -18,7 +18,7 @@ use logmill_runtime::{
 use serde::Deserialize;
 
 pub(crate) use self::aggregate::exact_result;
-pub(crate) use self::calc::{Calc, Calculated, strict_cast, text_bytes, too_much_text};
+pub(crate) use self::calc::{Calc, Calculated, MAX_TEXT_BYTES, strict_cast, text_bytes, too_much_text};
 pub(crate) use self::moving::WholeEntries;
 pub(crate) use self::source::{SourceReader, SourceRows};
 pub(crate) use self::strings::Strings;

@@ -12,6 +12,7 @@ use super::expr::{Expr, Node, OPERATORS};
 use super::types::{Constant, Type};
 use crate::error::SqlResult;
 use crate::functions::coerce;
+use crate::user_functions::Declaration;
 
 /// The columns that an expression can name, and what each one is.
 pub(super) struct Scope<'a> {
@@ -112,6 +113,9 @@ impl<'a> Scope<'a> {
             Df::TryCast(inner) => cast(&inner.expr, inner.field.data_type(), true),
             Df::ScalarFunction(call) if ["now", "current_date", "current_time"].contains(&call.name()) => {
                 Expr::new([], Node::Now)?.cast(&DataType::Timestamp(TimeUnit::Millisecond, None), &self.type_of(expr)?)
+            }
+            Df::ScalarFunction(call) if let Some(declared) = Declaration::of(&call.func) => {
+                self.node(&call.args, Node::User(Box::new(declared.clone())))
             }
             Df::ScalarFunction(call) => {
                 let random = call.func.signature().volatility == Volatility::Volatile;

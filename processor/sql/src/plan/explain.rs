@@ -3,10 +3,10 @@
 use logmill_formats::{Column, Format};
 use logmill_proto::Result;
 use logmill_proto::catalog::Program;
-use logmill_proto::time::{Millis, format_time};
+use logmill_proto::time::Millis;
 use logmill_proto::units::format_duration;
 
-use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, Plan, Source, Start};
+use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, Plan, Source};
 use crate::functions::StepClock;
 
 pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -51,11 +51,7 @@ pub(super) fn settings(
     state_ttl: Option<Millis>,
     sources: &[&Source],
 ) -> Vec<(String, String)> {
-    let start = match options.start {
-        Start::Earliest => "earliest".to_owned(),
-        Start::Latest(time) => format!("latest ({})", format_time(time)),
-        Start::At(time) => format_time(time),
-    };
+    let start = options.start.to_string();
     let emit = if has_windows { options.emit } else { Emit::Update };
     let own = [
         ("start", Some(start)),
@@ -89,6 +85,7 @@ impl Plan {
             self.followed_views().into_iter().map(|view| (Program::WATERMARK_FROM.to_owned(), view.to_owned())),
         );
         settings.extend(self.encoding().into_iter().flat_map(|encoding| encoding.settings()));
+        settings.extend(crate::user_functions::settings(&self.encode()));
         settings
     }
 

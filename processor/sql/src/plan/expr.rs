@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::types::{Constant, Type};
 use crate::functions::StepClock;
 use crate::session::BASE;
+use crate::user_functions::Declaration;
 
 /// Putting a subquery's columns into the query around it can double an expression at each level.
 const MAX_NODES: usize = 10_000;
@@ -79,6 +80,7 @@ pub(super) enum Node {
         arguments: usize,
         random: bool,
     },
+    User(Box<Declaration>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -152,7 +154,11 @@ impl Expr {
 
     /// Whether two evaluations in one step can differ.
     pub(super) fn is_random(&self) -> bool {
-        self.0.iter().any(|node| matches!(node, Node::Call { random: true, .. }))
+        self.0.iter().any(|node| match node {
+            Node::Call { random, .. } => *random,
+            Node::User(declared) => declared.is_volatile,
+            _ => false,
+        })
     }
 
     pub fn is_deterministic(&self) -> bool {
@@ -228,6 +234,7 @@ impl Stack {
                 let unknown = || Error::invalid(format!("this version has no function `{function}`"));
                 BASE.scalar_functions().get(function).ok_or_else(unknown)?.call(self.pop_many(*arguments)?)
             }
+            Node::User(declared) => declared.function().call(self.pop_many(declared.parameters.len())?),
         })
     }
 }

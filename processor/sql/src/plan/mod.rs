@@ -14,6 +14,8 @@ mod target;
 mod types;
 
 use logmill_formats::{Column, ColumnType};
+use logmill_proto::catalog::Job;
+pub(crate) use logmill_proto::catalog::Start;
 use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Result};
@@ -184,15 +186,6 @@ pub(crate) enum Emit {
     Final,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Start {
-    #[default]
-    Earliest,
-    /// With the time at which the job was created.
-    Latest(Millis),
-    At(Millis),
-}
-
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JobOptions {
@@ -240,6 +233,15 @@ impl Plan {
             Error::new(ErrorKind::Storage, format!("the job's plan cannot be read: {cause}"))
                 .with_help("run the Logmill that created it, or a later one")
         })
+    }
+
+    /// Fails unless the job runs a query.
+    pub fn of(job: &Job) -> Result<Self> {
+        if job.program.engine == crate::ENGINE_NAME {
+            return Self::decode(&job.program.plan);
+        }
+        Err(Error::invalid(format!("`{}` is a {}, and runs no query", job.name, job.program.engine))
+            .with_help(format!("see `logmill job show {}`", job.name)))
     }
 
     pub fn pipeline(&self) -> Result<Box<dyn Pipeline>> {

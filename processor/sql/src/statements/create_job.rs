@@ -3,19 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
 use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob, Program, Table};
 use logmill_proto::engine::Caller;
 use logmill_proto::nodes::Level;
 use logmill_proto::operation::Signature;
-use logmill_proto::time::{Millis, parse_time};
-use logmill_proto::units::{counted, parse_duration};
+use logmill_proto::time::Millis;
+use logmill_proto::units::parse_duration;
 use logmill_proto::{Error, ErrorKind, Result};
 
 use super::insert::target_of;
 use super::{layout, schemas};
 use crate::ENGINE_NAME;
-use crate::batch::TopicTable;
 use crate::plan::{Emit, JobOptions, JobSettings, Plan, PlannedJob, Start, Target, plan_job};
 use crate::session::Session;
 use crate::syntax::{CreateJob, JobBody, Options};
@@ -34,7 +32,7 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
         taken.push(name.clone());
     }
     for topic in &taken {
-        require_empty(session, topic).await?;
+        session.broker.require_empty(topic).await?;
     }
     register_schemas(session, &name, &mut planned, target.as_ref()).await?;
     let (used, PlannedJob { plan, tables, view }) = (tables_used(session, &planned, target.as_ref())?, planned);
@@ -45,7 +43,8 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
         if inputs.iter().all(|input| input.topic != table.topic.name) {
             let is_keyed =
                 tables.iter().any(|other| other.topic == table.topic && other.table.changing_key().is_some());
-            inputs.push(input(session, table, if is_keyed { Start::Earliest } else { plan.options().start }).await?);
+            let start = if is_keyed { Start::Earliest } else { plan.options().start };
+            inputs.push(session.broker.input(&table.topic, start).await?);
         }
     }
     let job = NewJob {
@@ -105,18 +104,6 @@ pub(super) async fn register_schemas(
     Ok(())
 }
 
-async fn input(session: &Session, TopicTable { topic, .. }: &TopicTable, start: Start) -> Result<JobInput> {
-    let start = match start {
-        Start::Earliest => vec![0; topic.placement.len()],
-        Start::Latest(_) => session.broker.bounds(topic).await?.iter().map(|bounds| bounds.stable).collect(),
-        Start::At(time) => {
-            let finding: Vec<_> = topic.partitions().map(|(id, _)| session.broker.offset_at(id, time)).collect();
-            try_join_all(finding).await?
-        }
-    };
-    Ok(JobInput { topic: topic.name.clone(), start, stop: None })
-}
-
 /// The job's plan, and the table that it inserts into unless it is a view.
 pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(PlannedJob, Option<BoundTable>)> {
     let given = &create.options;
@@ -163,28 +150,13 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
 fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
     let own = ["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error"];
     options.allow_only(&[&own[..], &layout::VIEW_OPTIONS].concat())?;
-    let start = |text: &str| match text.to_ascii_lowercase().as_str() {
-        "earliest" => Ok(Start::Earliest),
-        "latest" => Ok(Start::Latest(now)),
-        _ => parse_time(text, now).map(Start::At),
-    };
     let emits = [("close", Emit::Close), ("update", Emit::Update), ("final", Emit::Final)];
     Ok(JobOptions {
-        start: options.parsed("start", start)?.unwrap_or_default(),
+        start: options.parsed("start", |text| Start::parse(text, now))?.unwrap_or_default(),
         grace: options.parsed("grace", parse_duration)?.unwrap_or(0),
         emit: options.choice("emit", &emits)?.unwrap_or_default(),
         idle_advance: options.choice("idle_advance", &[("true", true), ("false", false)])?.unwrap_or(false),
         fail_on_error: options.choice("on_error", &[("reject", false), ("fail", true)])?.unwrap_or(false),
         closed_until: None,
     })
-}
-
-/// A job owns its topics and deletes them when it is dropped, so it must not take over someone's records.
-async fn require_empty(session: &Session, name: &str) -> Result<()> {
-    let Ok(topic) = session.catalog.topic(name) else { return Ok(()) };
-    match session.broker.bounds(topic).await?.iter().map(|bounds| bounds.end - bounds.start).sum() {
-        0 => Ok(()),
-        records => Err(Error::new(ErrorKind::Conflict, format!("topic `{name}` has {}", counted(records, "record")))
-            .with_help(format!("choose another name, or run `logmill topic delete {name}`"))),
-    }
 }

@@ -17,7 +17,7 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
             replace::preview(session, create).await?
         }
         Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
-        Explain::Existing(name) => Plan::decode(&session.catalog.job(&name)?.program.plan)?.explain()?,
+        Explain::Existing(name) => Plan::of(session.catalog.job(&name)?)?.explain()?,
         Explain::Query(query) => {
             let query = session.plan(query, None).await?;
             match plan_job(&query, &JobSettings::default(), None) {

@@ -4,6 +4,7 @@ mod alter_table;
 mod create_job;
 mod create_table;
 mod derived;
+mod functions;
 mod insert;
 mod inspect;
 mod layout;
@@ -47,6 +48,11 @@ pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Res
             let (noun, name, if_not_exists) = (create.kind().noun(), create.name.clone(), create.if_not_exists);
             unless_it_exists(create_job::run(&session, create, text, &caller).await, if_not_exists, noun, &name)?
         }
+        Statement::CreateFunction(create) => {
+            let (name, if_not_exists) = (create.name.clone(), create.if_not_exists);
+            unless_it_exists(functions::create(&session, create, &caller).await, if_not_exists, "function", &name)?
+        }
+        Statement::Show(Kind::Function) => functions::show(&session)?,
         Statement::Insert(insert) => insert::run(&session, insert).await?,
         Statement::Explain(what) => inspect::explain(&session, what).await?,
         Statement::Show(kind) => inspect::show(&session, kind),
@@ -88,7 +94,7 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
             Err(error.context(format!("{noun} `{name}` cannot be created")))
         }
         Err(error) if if_not_exists => Ok(notice(error.message().to_owned())),
-        Err(error) if noun == "table" => {
+        Err(error) if !["view", "job"].contains(&noun) => {
             Err(error.with_help("drop it first, choose another name, or add IF NOT EXISTS"))
         }
         Err(error) => Err(error.with_help("write CREATE OR REPLACE, choose another name, or add IF NOT EXISTS")),
@@ -98,6 +104,7 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
 async fn drop(session: &Session, kind: Kind, name: &str, cascade: bool, request: RequestId) -> Result<SqlReply> {
     let (change, note) = match kind {
         Kind::Job => (Change::DropJob { name: name.to_owned(), cascade }, String::new()),
+        Kind::Function => (Change::DropFunction { name: session.catalog.function(name)?.name.clone() }, String::new()),
         Kind::Table | Kind::View => {
             let table = session.catalog.table(name)?;
             let (name, topic) = (table.name.clone(), &table.topic);

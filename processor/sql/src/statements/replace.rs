@@ -53,7 +53,7 @@ fn fit(
 
 /// The inner error says why the state cannot be kept.
 async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Result<Fitted>> {
-    let (old, (planned, target)) = (Plan::decode(&job.program.plan)?, create_job::plan(session, create.clone()).await?);
+    let (old, (planned, target)) = (Plan::of(job)?, create_job::plan(session, create.clone()).await?);
     let is_view = session.catalog.topic(&job.output_topic)?.owner.is_some();
     if target.as_ref().map_or(!is_view, |target| target.entry.topic != job.output_topic || is_view) {
         let is = if is_view { "a view".to_owned() } else { format!("a job that writes `{}`", job.output_topic) };
@@ -130,7 +130,7 @@ pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, call
     };
     session
         .broker
-        .begin(caller, &job.name, Goal::Replace(Box::new(replacement)), Some(job.revision))
+        .begin(caller, &job.name, Goal::Replace(Box::new(replacement)), Some(job.revision), Vec::new())
         .await
         .map_err(context)
 }
@@ -146,7 +146,7 @@ pub(super) async fn begin_swap(session: &Session, view: &str, with: &str, caller
     change::take_over(&session.catalog, outgoing, &plan, Some(&theirs.definition)).map_err(context)?;
     session
         .broker
-        .begin(caller, &outgoing.name, Goal::Swap { with: incoming.name.clone() }, None)
+        .begin(caller, &outgoing.name, Goal::Swap { with: incoming.name.clone() }, None, Vec::new())
         .await
         .map_err(context)
 }

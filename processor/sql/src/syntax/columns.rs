@@ -136,7 +136,7 @@ impl Words<'_> {
     }
 
     /// `depth` is how many types it is within.
-    fn column_type(&mut self, depth: usize) -> Result<ColumnType> {
+    pub(super) fn column_type(&mut self, depth: usize) -> Result<ColumnType> {
         let unknown = self.expected("a type").with_help(
             "the types are BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s) up to 38 digits, \
              STRING, DATE, TIME, TIMESTAMP(0 to 9), ARRAY<…>, MAP<…, …> and ROW<name type, …>",

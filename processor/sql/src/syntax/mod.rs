@@ -3,6 +3,7 @@
 mod columns;
 mod digits;
 mod flink;
+mod functions;
 mod hints;
 mod interval;
 mod options;
@@ -19,6 +20,7 @@ use logmill_proto::{Error, Result};
 
 pub(crate) use columns::{Declared, MAX_COLUMNS, TableBody};
 pub(crate) use digits::keep_inserted_digits;
+pub(crate) use functions::CreateFunction;
 pub(crate) use hints::BROADCAST;
 pub(crate) use interval::to_millis as interval_millis;
 pub(crate) use options::Options;
@@ -33,11 +35,14 @@ pub(crate) enum Kind {
     Table,
     View,
     Job,
+    Function,
 }
+
+const KINDS: &str = "TABLE, MATERIALIZED VIEW, JOB or FUNCTION";
 
 impl Kind {
     pub fn noun(self) -> &'static str {
-        ["table", "view", "job"][self as usize]
+        ["table", "view", "job", "function"][self as usize]
     }
 }
 
@@ -85,6 +90,7 @@ pub(crate) enum Explain {
 pub(crate) enum Statement {
     CreateTable { name: String, if_not_exists: bool, body: TableBody, options: Options },
     CreateJob(CreateJob),
+    CreateFunction(CreateFunction),
     AddColumns { table: String, if_not_exists: bool, body: TableBody },
     Swap { view: String, with: String },
     Insert(Insert),
@@ -147,6 +153,14 @@ impl Words<'_> {
         Ok(word.value)
     }
 
+    /// The error does not show what stands there, which may be a secret.
+    fn quoted_text(&mut self, what: &str) -> Result<String> {
+        match self.0.next_token().token {
+            Token::SingleQuotedString(text) => Ok(text),
+            _ => Err(Error::invalid(format!("syntax error: expected {what}"))),
+        }
+    }
+
     /// `(item, item, …)`.
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.require_token(&Token::LParen)?;
@@ -167,8 +181,13 @@ impl Words<'_> {
     }
 
     fn kind(&mut self) -> Option<Kind> {
-        let phrases =
-            [("TABLE", Kind::Table), ("MATERIALIZED VIEW", Kind::View), ("VIEW", Kind::View), ("JOB", Kind::Job)];
+        let phrases = [
+            ("TABLE", Kind::Table),
+            ("MATERIALIZED VIEW", Kind::View),
+            ("VIEW", Kind::View),
+            ("JOB", Kind::Job),
+            ("FUNCTION", Kind::Function),
+        ];
         phrases.into_iter().find(|(phrase, _)| self.take(phrase)).map(|(_, kind)| kind)
     }
 
@@ -189,13 +208,14 @@ impl Words<'_> {
                 ("MATERIALIZED VIEWS", Kind::View),
                 ("VIEWS", Kind::View),
                 ("JOBS", Kind::Job),
+                ("FUNCTIONS", Kind::Function),
             ];
             let kind = lists.into_iter().find(|(phrase, _)| self.take(phrase));
-            kind.map(|(_, kind)| Statement::Show(kind)).ok_or_else(|| self.expected("TABLES, VIEWS or JOBS"))
+            kind.map(|(_, kind)| Statement::Show(kind)).ok_or_else(|| self.expected("TABLES, VIEWS, JOBS or FUNCTIONS"))
         } else if self.take("DESCRIBE") || self.take("DESC") {
             Ok(Statement::Describe(self.name_after_optional_kind()?))
         } else if self.take("DROP") {
-            let kind = self.kind().ok_or_else(|| self.expected("TABLE, MATERIALIZED VIEW or JOB"))?;
+            let kind = self.kind().ok_or_else(|| self.expected(KINDS))?;
             let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
             Ok(Statement::Drop { kind, name, if_exists, cascade: !self.take("RESTRICT") && self.take("CASCADE") })
         } else {
@@ -211,8 +231,10 @@ impl Words<'_> {
     }
 
     fn alter(&mut self) -> Result<Statement> {
-        let kind =
-            self.kind().filter(|kind| *kind != Kind::Job).ok_or_else(|| self.expected("TABLE or MATERIALIZED VIEW"))?;
+        let kind = self
+            .kind()
+            .filter(|kind| matches!(kind, Kind::Table | Kind::View))
+            .ok_or_else(|| self.expected("TABLE or MATERIALIZED VIEW"))?;
         let name = self.name()?;
         if kind == Kind::View {
             self.require("SWAP WITH")
@@ -237,7 +259,14 @@ impl Words<'_> {
             let help = "write CREATE MATERIALIZED VIEW: a view here is a job that keeps its result in a topic";
             return Err(self.expected("MATERIALIZED VIEW").with_help(help));
         }
-        let kind = self.kind().ok_or_else(|| self.expected("TABLE, MATERIALIZED VIEW or JOB"))?;
+        let kind = self.kind().ok_or_else(|| self.expected(KINDS))?;
+        if or_replace && kind == Kind::Function {
+            return Err(Error::invalid("a function cannot be replaced")
+                .with_help("create another, and use it in CREATE OR REPLACE of each view"));
+        }
+        if kind == Kind::Function {
+            return self.function().map(Statement::CreateFunction);
+        }
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
         if or_replace && kind == Kind::Table {
             return Err(Error::invalid("a table cannot be replaced")

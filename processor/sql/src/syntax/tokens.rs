@@ -201,7 +201,9 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 )
             }
             // In a table's columns it ends two types.
-            Token::ShiftRight if sees(0, "CREATE TABLE") => (vec![Token::Gt, Token::Gt], 1),
+            Token::ShiftRight if sees(0, "CREATE TABLE") || sees(0, "CREATE FUNCTION") => {
+                (vec![Token::Gt, Token::Gt], 1)
+            }
             other => (vec![other.clone()], 1),
         };
         out.extend(new.into_iter().map(|token| TokenWithSpan { token, span: *span }));

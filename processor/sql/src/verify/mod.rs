@@ -36,12 +36,12 @@ fn time_column(columns: &[Column]) -> Option<usize> {
 }
 
 pub(crate) async fn run(session: Session, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>> {
-    let output = session.catalog.topic(&job.output_topic)?.clone();
+    let (plan, output) = (Plan::of(job)?, session.catalog.topic(&job.output_topic)?.clone());
     if output.owner.is_none() {
         return Err(cannot_judge(format!("it writes to `{}`, which others may write too", output.name))
             .with_help("verify a view"));
     }
-    let (plan, view) = (Plan::decode(&job.program.plan)?, session.table(&job.name)?.def);
+    let view = session.table(&job.name)?.def;
     let (mut session, mut notes) = (session.as_of(&plan)?, Vec::new());
     let time = time_column(&view.columns).filter(|_| period.from.or(period.until).is_some());
     if time.is_none() && period.from.or(period.until).is_some() {

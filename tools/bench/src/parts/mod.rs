@@ -5,6 +5,7 @@ pub mod compare;
 pub mod failover;
 pub mod footprint;
 pub mod formats;
+pub mod functions;
 pub mod hot_key;
 pub mod limits;
 pub mod neighbours;

@@ -27,10 +27,11 @@ pub enum Table {
     Formats,
     Loading,
     Changes,
+    Functions,
 }
 
 impl Table {
-    pub const ALL: [Self; 18] = {
+    pub const ALL: [Self; 19] = {
         use Table::*;
         [
             JobsLow,
@@ -46,6 +47,7 @@ impl Table {
             Formats,
             Loading,
             Changes,
+            Functions,
             Recovery,
             Neighbours,
             Scale,
@@ -69,6 +71,7 @@ impl Table {
             Self::Formats => ("formats", "An aggregate over each format"),
             Self::Loading => ("loading", "`logmill produce` of a file"),
             Self::Changes => ("changes", "Changing a running count"),
+            Self::Functions => ("functions", "A running count as a processor"),
             Self::Recovery => ("recovery", "Recovery"),
             Self::Neighbours => ("neighbours", "A live count beside bulk work"),
             Self::Scale => ("scale", "The cost of an event"),

@@ -6,7 +6,7 @@ use super::{Figures, number};
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::sql::MEMORY_MEBIBYTES;
-use crate::parts::{changes, formats, hot_key};
+use crate::parts::{changes, formats, functions, hot_key};
 use crate::session::Job::{self, *};
 use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
 
@@ -98,6 +98,18 @@ pub fn table(figures: &Figures) -> String {
         + &sql_lines(figures)
         + &format_lines(figures)
         + &change_lines(figures)
+        + &function_lines(figures)
+}
+
+fn function_lines(figures: &Figures) -> String {
+    let against = |other, measure| {
+        let [wasm, other] =
+            [functions::WASM, other].map(|it| figures.median((Functions, functions::CASE, it), measure));
+        [wasm.zip(other).map(|(wasm, other)| wasm / other), None]
+    };
+    line("a counter's throughput in Wasm, against native", AtLeast(0.5), against(functions::NATIVE, Rate))
+        + &line("the same, against Kafka Streams' Processor API", AtLeast(2.0), against(STREAMS, Rate))
+        + &line("its p50, against the same job in SQL", AtMost(1.5), against(LOGMILL, P50))
 }
 
 fn change_lines(figures: &Figures) -> String {

@@ -34,7 +34,7 @@ pub async fn run(output: Output) -> Outcome {
     let folder = folder.map_err(|cause| Failure::new(format!("cannot make a temporary folder: {cause}")))?;
     let (data_dir, listen) = (folder.path().to_owned(), ([127, 0, 0, 1], 0).into());
     let options = NodeOptions { data_dir, listen, kafka_listen: KafkaListen::Off, ..NodeOptions::default() };
-    let node = serve::start_node(options).await?;
+    let node = serve::start_node(options, Default::default()).await?;
     let client = Client::new(&node.address().to_string())?;
     let outcome = tokio::select! {
         outcome = show(&client, output) => outcome,

@@ -1,15 +1,28 @@
 //! `logmill job`.
 
+use std::ffi::{OsStr, OsString};
+
 use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo};
 use logmill_proto::time::format_time;
 use logmill_proto::units::{counted, format_size};
 
-use super::{operate, retry};
+use super::{deploy, operate, retry};
 use crate::failure::Outcome;
 use crate::output::{Output, Progress, harmless, note, or_dash, print, print_fields};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Run your own processor over some topics
+    Create {
+        #[command(flatten)]
+        job: deploy::Args,
+        #[command(flatten)]
+        topics: deploy::Topics,
+    },
+    /// Give a job another processor or other settings, and keep its position and state
+    Replace(deploy::Args),
+    /// Print what a processor has stored for a key, or without one its broadcast state
+    State { name: String, key: Option<OsString> },
     /// List the jobs and views
     List,
     /// Show what a job has done, and what its next output waits for
@@ -37,6 +50,11 @@ pub enum Command {
 
 pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
     let (changed, done, name) = match command {
+        Command::Create { job, topics } => return deploy::run(client, job, Some(topics)).await,
+        Command::Replace(job) => return deploy::run(client, job, None).await,
+        Command::State { name, key } => {
+            return print(client.job_state(&name, key.as_deref().map(OsStr::as_encoded_bytes)).await?);
+        }
         Command::List => return list(output, &client.jobs().await?),
         Command::Show { name } => return show(output, &client.job(&name).await?),
         Command::Wait { name } => return wait(client, output, &name, false).await,
@@ -100,7 +118,8 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
             ),
             ("definition", job.definition.replace('\r', "").replace('\t', "    ")),
         ];
-        print_fields(fields)?;
+        let metrics: Vec<_> = job.metrics.iter().map(|(name, total)| format!("{name} = {total}")).collect();
+        print_fields(fields.into_iter().chain((!metrics.is_empty()).then(|| ("metrics", metrics.join("\n")))))?;
         print(format_args!("\n{}", job.explanation))
     })
 }

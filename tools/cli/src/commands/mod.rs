@@ -3,6 +3,8 @@
 pub mod cluster;
 pub mod consume;
 pub mod demo;
+mod deploy;
+pub mod function;
 pub mod group;
 pub mod infer;
 pub mod job;

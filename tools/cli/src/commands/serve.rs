@@ -6,18 +6,28 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use logmill_client::Result;
+use logmill_functions::{FunctionEngine, Natives};
 use logmill_server::{Engines, Node, NodeOptions};
 use logmill_sql::SqlEngine;
 use logmill_storage::ObjectStorage;
+use logmill_wasm::WasmSandbox;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::failure::{Failure, Outcome};
 use crate::settings::Settings;
 
-pub async fn start_node(options: NodeOptions) -> Result<Node> {
-    let sql = Arc::new(SqlEngine::new(options.memory.query_bytes()));
-    Node::start(options, Engines { queries: sql.clone(), jobs: vec![sql], storage: Arc::new(ObjectStorage) }).await
+pub async fn start_node(options: NodeOptions, natives: Natives) -> Result<Node> {
+    let sandbox = Arc::new(WasmSandbox::new(options.memory.sandbox_bytes()));
+    let sql = Arc::new(SqlEngine::new(options.memory.query_bytes()).with_sandbox(sandbox.clone()));
+    let functions = Arc::new(FunctionEngine::new(sandbox, natives));
+    let engines = Engines {
+        queries: sql.clone(),
+        jobs: vec![sql, functions.clone()],
+        deployer: Some(functions),
+        storage: Arc::new(ObjectStorage),
+    };
+    Node::start(options, engines).await
 }
 
 /// Resolves at the first SIGTERM or SIGINT from now on.
@@ -32,7 +42,7 @@ pub fn stop_signal() -> Outcome<impl Future<Output = ()>> {
     })
 }
 
-pub async fn run(settings: Settings) -> Outcome {
+pub async fn run(settings: Settings, natives: Natives) -> Outcome {
     let started = Instant::now();
     let filter = EnvFilter::try_from_env("LOGMILL_LOG").unwrap_or_else(|_| EnvFilter::new("logmill=info"));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
@@ -41,7 +51,7 @@ pub async fn run(settings: Settings) -> Outcome {
     let (options, mut stop) = (settings.options()?, pin!(stop_signal()?));
     let data_dir = options.data_dir.clone();
     let node = tokio::select! {
-        node = start_node(options) => node?,
+        node = start_node(options, natives) => node?,
         // It may be waiting for other nodes. To stop here is as safe as a crash.
         () = &mut stop => return Ok(()),
     };

@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use logmill_client::{Client, Error, Result, SqlEvent};
-use logmill_proto::statements;
+use logmill_proto::statements::{self, Statement};
 
+use super::deploy::read_module;
 use super::shell;
 use crate::failure::{Failure, Outcome};
 use crate::object::{self, Object};
@@ -61,7 +62,7 @@ pub async fn run_script(client: &Client, output: Output, script: &str, file: Opt
         note("warning: there is no statement to run");
     }
     for (number, statement) in (1..).zip(&statements) {
-        let outcome = match run_statement(client, output, statement.text).await {
+        let outcome = match run_statement(client, output, statement, file).await {
             // Nobody reads the rows, but the later statements must still take effect.
             Err(Failure::ClosedPipe) => Ok(()),
             outcome => outcome,
@@ -79,8 +80,14 @@ pub async fn run_script(client: &Client, output: Output, script: &str, file: Opt
     Ok(())
 }
 
-async fn run_statement(client: &Client, output: Output, statement: &str) -> Outcome {
-    let mut result = client.sql(statement).await?;
+async fn run_statement(client: &Client, output: Output, statement: &Statement<'_>, script: Option<&Path>) -> Outcome {
+    let mut result = match statement.attached_file() {
+        Some(path) => {
+            let beside_script = script.and_then(Path::parent).unwrap_or(Path::new("")).join(path);
+            client.sql_with_file(statement.text, read_module(&beside_script)?).await?
+        }
+        None => client.sql(statement.text).await?,
+    };
     let (mut header, mut rows, mut notices) = (Vec::new(), Vec::new(), Vec::new());
     let print_rows = |header: &[String], rows: Vec<String>| match output.is_json() {
         true if rows.is_empty() => Ok(()),

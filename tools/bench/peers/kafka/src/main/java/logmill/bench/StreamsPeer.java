@@ -20,6 +20,7 @@ import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.Suppressed;
 import org.apache.kafka.streams.kstream.TimeWindows;
 import org.apache.kafka.streams.kstream.Windowed;
+import org.apache.kafka.streams.state.Stores;
 
 /** The jobs in Kafka Streams, written for speed: binary state, and no needless repartitioning. */
 public final class StreamsPeer {
@@ -67,6 +68,16 @@ public final class StreamsPeer {
     StreamsBuilder builder = new StreamsBuilder();
     String job = settings.remove("job");
     KStream<String, Event> events = builder.stream(settings.remove("input"), events());
+    if (settings.remove("api") != null) {
+      builder.addStateStore(
+          Stores.keyValueStoreBuilder(
+                  Stores.inMemoryKeyValueStore(CountingProcessor.STORE), TEXT, totals())
+              .withCachingEnabled());
+      events
+          .process(CountingProcessor::new, CountingProcessor.STORE)
+          .to(settings.remove("output"), Produced.with(TEXT, TEXT));
+      return builder.build();
+    }
     KGroupedStream<String, Long> amounts =
         job.equals("shuffle")
             ? events

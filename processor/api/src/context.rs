@@ -1,0 +1,166 @@
+//! What a processor can see and do during one call.
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+
+use serde::Serialize;
+
+use crate::interface::{END_OF_TIME, Event, Host, NO_TIME};
+use crate::{Result, Timestamp};
+
+/// A call back, for one key. Setting the same one twice makes it fire once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timer {
+    /// Fires once the job's watermark has passed this, so after every record of that time that is not late.
+    EventTime(Timestamp),
+    /// Fires once the clock has reached this.
+    ProcessingTime(Timestamp),
+}
+
+/// Of a line in the node's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Level {
+    Debug,
+    Info,
+    Warn,
+    Error,
+}
+
+/// Another topic that a processor writes, as JSON.
+pub struct SideOutput<T>(u32, PhantomData<fn(T)>);
+
+impl<T> SideOutput<T> {
+    pub(crate) fn new(output: u32) -> Self {
+        Self(output, PhantomData)
+    }
+}
+
+impl<T: Serialize> SideOutput<T> {
+    /// As [`Context::emit`].
+    pub fn emit(&self, context: &mut Context, value: &T) -> Result<()> {
+        context.emit_to(self.0, context.output_key(), value)
+    }
+}
+
+/// Is given to each call of a [`Processor`](crate::Processor).
+pub struct Context<'a> {
+    pub(crate) host: &'a mut dyn Host,
+    pub(crate) event: Event<'a>,
+    pub(crate) scratch: &'a mut Vec<u8>,
+}
+
+impl<'a> Context<'a> {
+    /// The key whose state this call works on. It is empty if there is none, or if it is not UTF-8.
+    pub fn key(&self) -> &'a str {
+        self.event.key.and_then(|key| str::from_utf8(key).ok()).unwrap_or_default()
+    }
+
+    /// The key that the record has in its topic.
+    pub fn record_key(&self) -> Option<&'a [u8]> {
+        self.event.record_key
+    }
+
+    /// The record's partition and offset.
+    pub fn position(&self) -> (u32, u64) {
+        (self.event.partition, self.event.offset)
+    }
+
+    /// The value of the record's last header of this name.
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.event.headers().filter(|(own, _)| *own == name).last()?.1
+    }
+
+    /// The timestamp that the record has in its topic.
+    pub fn record_timestamp(&self) -> Timestamp {
+        Timestamp(self.event.timestamp)
+    }
+
+    /// The record's event time, if its input declares one.
+    pub fn event_time(&self) -> Option<Timestamp> {
+        (self.event.time != NO_TIME).then_some(Timestamp(self.event.time))
+    }
+
+    /// The job's watermark, if this task has heard one since it last started.
+    pub fn watermark(&self) -> Option<Timestamp> {
+        (self.event.watermark != NO_TIME).then_some(Timestamp(self.event.watermark))
+    }
+
+    /// Whether `job finish` is firing the last timers. One that is set now does not fire.
+    pub fn is_finishing(&self) -> bool {
+        self.event.watermark == END_OF_TIME
+    }
+
+    /// The node's clock, as it was when the batch began.
+    pub fn now(&self) -> Timestamp {
+        Timestamp(self.event.now)
+    }
+
+    /// Random bits, not fit for secrets. Only one draw for a record is ever committed.
+    pub fn random(&mut self) -> u64 {
+        self.host.random()
+    }
+
+    pub(crate) fn encode(&mut self, value: &impl Serialize) -> Result<()> {
+        self.scratch.clear();
+        Ok(serde_json::to_writer(&mut *self.scratch, value)?)
+    }
+
+    fn output_key(&self) -> Option<&'a [u8]> {
+        self.event.key.or(self.event.record_key)
+    }
+
+    fn emit_to(&mut self, output: u32, key: Option<&[u8]>, value: &impl Serialize) -> Result<()> {
+        self.encode(value)?;
+        self.host.emit(output, key, Some(self.scratch));
+        Ok(())
+    }
+
+    /// Writes JSON to the job's output, under this call's key, or else the record's.
+    pub fn emit(&mut self, value: &impl Serialize) -> Result<()> {
+        self.emit_to(0, self.output_key(), value)
+    }
+
+    /// Writes JSON to the job's output, under another key.
+    pub fn emit_with_key(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
+        self.emit_to(0, Some(key.as_bytes()), value)
+    }
+
+    /// Writes any record to the job's output. One without a value deletes its key.
+    pub fn emit_bytes(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.host.emit(0, key, value);
+    }
+
+    /// Sends JSON to [`Processor::on_forwarded`](crate::Processor::on_forwarded) under `key`, so that one record can
+    /// reach several keys. Only a record of an [unkeyed](crate::Input::unkeyed) input may.
+    pub fn forward(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
+        self.encode(value)?;
+        self.host.forward(key.as_bytes(), self.scratch);
+        Ok(())
+    }
+
+    fn change_timer(&mut self, timer: Timer, is_set: bool) {
+        let (Timer::EventTime(time) | Timer::ProcessingTime(time)) = timer;
+        self.host.timer(matches!(timer, Timer::ProcessingTime(_)), time.0, is_set);
+    }
+
+    /// Sets a timer for this key. One that is already due fires at the end of the batch.
+    pub fn set_timer(&mut self, timer: Timer) {
+        self.change_timer(timer, true);
+    }
+
+    /// Does nothing if this key has no such timer.
+    pub fn cancel_timer(&mut self, timer: Timer) {
+        self.change_timer(timer, false);
+    }
+
+    /// Writes a line to the node's log. That is not undone, so a line can appear twice.
+    pub fn log(&mut self, level: Level, text: impl Display) {
+        self.host.log(level as u32, &text.to_string());
+    }
+
+    /// Adds to a metric of the job's. It is committed with the output, so it is exact.
+    pub fn count(&mut self, metric: &str, by: i64) {
+        self.host.count(metric, by);
+    }
+}

@@ -1,0 +1,126 @@
+//! Handles of state. They hold nothing: each call reads or writes that of the context's key.
+
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::interface::take_field;
+use crate::{Context, Result};
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident<$($part:ident),*>;)*) => {$(
+        $(#[$doc])*
+        pub struct $name<$($part),*>(u32, PhantomData<fn() -> ($($part,)*)>);
+
+        impl<$($part),*> $name<$($part),*> {
+            pub(crate) fn new(state: u32) -> Self {
+                Self(state, PhantomData)
+            }
+
+            /// Forgets all of it.
+            pub fn clear(self, context: &mut Context) {
+                context.host.clear(self.0);
+            }
+        }
+
+        impl<$($part),*> Clone for $name<$($part),*> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<$($part),*> Copy for $name<$($part),*> {}
+    )*};
+}
+
+handles! {
+    /// State that is one value.
+    Value<T>;
+    /// State that is items in order. Adding one does not read the others.
+    List<T>;
+    /// State that is entries, each read and written by itself.
+    Map<K, V>;
+}
+
+fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(|cause| format!("its stored state does not fit the type: {cause}").into())
+}
+
+fn get<T: DeserializeOwned>(context: &mut Context, state: u32, entry: &[u8]) -> Result<Option<T>> {
+    context.host.get(state, entry, context.scratch).then(|| decode(context.scratch)).transpose()
+}
+
+fn put(context: &mut Context, state: u32, entry: &[u8], value: &impl Serialize) -> Result<()> {
+    context.encode(value)?;
+    context.host.put(state, entry, Some(context.scratch));
+    Ok(())
+}
+
+fn scan<T>(context: &mut Context, state: u32, read: impl Fn(&[u8], &[u8]) -> Result<T>) -> Result<Vec<T>> {
+    let (mut found, mut after) = (Vec::new(), None::<Vec<u8>>);
+    loop {
+        context.host.scan(state, after.as_deref(), context.scratch);
+        let (mut page, mut last) = (&context.scratch[..], None);
+        while let (Some(Some(entry)), Some(Some(value))) = (take_field(&mut page), take_field(&mut page)) {
+            found.push(read(entry, value)?);
+            last = Some(entry);
+        }
+        let Some(last) = last else { return Ok(found) };
+        after = Some(last.to_vec());
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Value<T> {
+    /// `None` if it was never set, or has been forgotten.
+    pub fn get(self, context: &mut Context) -> Result<Option<T>> {
+        get(context, self.0, &[])
+    }
+
+    /// Replaces it.
+    pub fn set(self, context: &mut Context, value: &T) -> Result<()> {
+        put(context, self.0, &[], value)
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> List<T> {
+    /// Adds an item at the end.
+    pub fn push(self, context: &mut Context, item: &T) -> Result<()> {
+        put(context, self.0, &[], item)
+    }
+
+    /// Oldest first.
+    pub fn items(self, context: &mut Context) -> Result<Vec<T>> {
+        scan(context, self.0, |_, item| decode(item))
+    }
+
+    /// Removes the items that `keep` is false for. The others keep their place and their age.
+    pub fn retain(self, context: &mut Context, keep: impl Fn(&T) -> bool) -> Result<()> {
+        let unwanted = scan(context, self.0, |entry, item| Ok((!keep(&decode(item)?)).then(|| entry.to_vec())))?;
+        unwanted.iter().flatten().for_each(|entry| context.host.put(self.0, entry, None));
+        Ok(())
+    }
+}
+
+impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V> {
+    /// `None` if it has no such entry.
+    pub fn get(self, context: &mut Context, key: &K) -> Result<Option<V>> {
+        get(context, self.0, &serde_json::to_vec(key)?)
+    }
+
+    /// Adds or replaces an entry.
+    pub fn insert(self, context: &mut Context, key: &K, value: &V) -> Result<()> {
+        put(context, self.0, &serde_json::to_vec(key)?, value)
+    }
+
+    /// Does nothing if it has no such entry.
+    pub fn remove(self, context: &mut Context, key: &K) -> Result<()> {
+        context.host.put(self.0, &serde_json::to_vec(key)?, None);
+        Ok(())
+    }
+
+    /// In the order of the keys' JSON text.
+    pub fn entries(self, context: &mut Context) -> Result<Vec<(K, V)>> {
+        scan(context, self.0, |key, value| Ok((decode(key)?, decode(value)?)))
+    }
+}

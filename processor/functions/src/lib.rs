@@ -1,0 +1,72 @@
+//! Runs users' processors as jobs, natively or in a [`Sandbox`]. Both speak `logmill_processor::interface`.
+
+mod call;
+mod code;
+mod deploy;
+mod keys;
+mod migrator;
+mod pipeline;
+mod plan;
+mod scalar;
+mod store;
+mod timers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_processor::Processor;
+use logmill_proto::catalog::Program;
+use logmill_proto::{Error, Result};
+use logmill_runtime::{JobEngine, Pipeline};
+
+pub use self::code::{Budget, Code, Instance, Sandbox, load, loaded};
+use self::code::{Launcher, Native};
+use self::pipeline::FunctionPipeline;
+use self::plan::{Origin, Plan};
+pub use self::scalar::Scalar;
+
+const ENGINE_NAME: &str = "function";
+
+/// The processors that a program has built in, by name.
+#[derive(Clone, Default)]
+pub struct Natives(BTreeMap<String, Arc<dyn Code>>);
+
+impl Natives {
+    pub fn add<P: Processor>(&mut self, name: &str) {
+        self.0.insert(name.to_owned(), Arc::new(Native::of::<P>()));
+    }
+}
+
+#[derive(Clone)]
+pub struct FunctionEngine {
+    sandbox: Arc<dyn Sandbox>,
+    natives: Natives,
+}
+
+impl FunctionEngine {
+    pub fn new(sandbox: Arc<dyn Sandbox>, natives: Natives) -> Self {
+        Self { sandbox, natives }
+    }
+
+    fn launcher(&self, plan: &Plan) -> Result<Launcher> {
+        let code = match &plan.origin {
+            Origin::Wasm(digest) => loaded(digest)?,
+            Origin::Native(name) => self.natives.0.get(name).cloned().ok_or_else(|| {
+                Error::invalid(format!("this node has no processor `{name}` built in"))
+                    .with_help("run the program that embeds it on every node, or use --wasm")
+            })?,
+        };
+        Ok(Launcher::new(code, &plan.config, plan.options.budget))
+    }
+}
+
+impl JobEngine for FunctionEngine {
+    fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
+        let plan = Plan::decode(&program.plan)?;
+        Ok(Box::new(FunctionPipeline::new(self.launcher(&plan)?, plan)))
+    }
+
+    fn load(&self, digest: &str, module: &[u8]) -> Result<Box<dyn Send + Sync>> {
+        Ok(Box::new(load(&*self.sandbox, digest, module)?))
+    }
+}

@@ -1,0 +1,47 @@
+//! CREATE FUNCTION and SHOW FUNCTIONS.
+
+use logmill_functions::Scalar;
+use logmill_proto::admin::SqlReply;
+use logmill_proto::catalog::{Change, Function, digest, fold_case};
+use logmill_proto::engine::Caller;
+use logmill_proto::nodes::Level;
+use logmill_proto::units::excerpt;
+use logmill_proto::{Error, Result};
+
+use super::text_rows;
+use crate::session::{BASE, Session};
+use crate::syntax::CreateFunction;
+use crate::user_functions::Declaration;
+
+pub(super) async fn create(session: &Session, create: CreateFunction, caller: &Caller) -> Result<()> {
+    let CreateFunction { name, parameters, returns, is_volatile, export, file, .. } = create;
+    let folded = fold_case(&name);
+    let is_built_in = BASE.scalar_functions().contains_key(&folded)
+        || BASE.aggregate_functions().contains_key(&folded)
+        || BASE.window_functions().contains_key(&folded);
+    if is_built_in {
+        return Err(Error::invalid("a built-in function has that name").with_help("choose another"));
+    }
+    let module = caller.attachment.clone().ok_or_else(|| {
+        Error::invalid(format!("{} did not come with the statement", excerpt(&file)))
+            .with_help("run it with `logmill sql`, or the client's `sql_with_file`")
+    })?;
+    session.broker.require_level(Level::EXTENSIONS).await?;
+    let declared = Declaration { module: digest(&module), name, export, parameters, returns, is_volatile };
+    let code = session.compile(declared.module.clone(), module.clone()).await;
+    code.and_then(|code| Scalar::new(code, &declared.export)).map_err(|error| error.context(excerpt(&file)))?;
+    let definition = serde_json::to_string(&declared).expect("a declaration has no maps");
+    let function = Function { name: declared.name, module: declared.module, definition };
+    let changes = vec![Change::AddModule(module), Change::CreateFunction(function)];
+    session.broker.change(caller.request, Change::All(changes)).await
+}
+
+pub(super) fn show(session: &Session) -> Result<SqlReply> {
+    let row = |entry| {
+        let Declaration { name, module, parameters, returns, .. } = Declaration::decode(entry)?;
+        let parameters: Vec<_> = parameters.iter().map(|it| format!("{} {}", it.name, it.kind)).collect();
+        Ok([name, parameters.join(", "), returns.to_string(), module])
+    };
+    let rows = session.catalog.functions.values().map(|entry| row(entry)).collect::<Result<Vec<_>>>()?;
+    Ok(text_rows(["name", "parameters", "returns", "module"], rows))
+}

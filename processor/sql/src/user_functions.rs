@@ -1,0 +1,261 @@
+//! Users' scalar functions. A plan holds each one's declaration, with the digest of its module.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use logmill_formats::json::{ColumnWriter, Decoder};
+use logmill_formats::{Column, ColumnType};
+use logmill_functions::{Code, Scalar};
+use logmill_proto::catalog::{Function, Program, fold_case};
+use logmill_proto::registry::Registry;
+use logmill_proto::time::Millis;
+use logmill_proto::{Error, Result};
+use logmill_runtime::{Effects, Encoder, Gate, InputRecord, InputRules, Pipeline, Rules, Stop, Timers};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{SqlResult, external};
+use crate::operators::{MAX_TEXT_BYTES, too_much_text};
+use crate::table::Reading;
+
+/// Each row has its own budget, and a batch must not hold its thread for the sum of them.
+const MAX_BATCH_TIME: Duration = Duration::from_secs(10);
+const ROWS_PER_CALL: usize = 64;
+const STEP_TIME: Duration = Duration::from_millis(25);
+
+/// A batch that fails is halved until the row at fault stands alone, which must not spend its budget each time.
+const REMEMBERED_FAILURES: usize = 64;
+const FAILURE_MEMORY: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Declaration {
+    pub name: String,
+    pub module: String,
+    /// Its name in the module.
+    pub export: String,
+    pub parameters: Vec<Column>,
+    pub returns: ColumnType,
+    pub is_volatile: bool,
+}
+
+impl Declaration {
+    pub fn decode(entry: &Function) -> Result<Self> {
+        serde_json::from_str(&entry.definition)
+            .map_err(|cause| Error::internal(format!("function `{}` cannot be read: {cause}", entry.name)))
+    }
+
+    pub fn of(function: &ScalarUDF) -> Option<&Self> {
+        function.inner().downcast_ref::<UserFunction>().map(|function| &function.declared)
+    }
+
+    /// It can be called only if its module is loaded now.
+    pub fn function(&self) -> ScalarUDF {
+        let types = self.parameters.iter().map(|parameter| parameter.kind.arrow()).collect::<Vec<_>>();
+        let volatility = if self.is_volatile { Volatility::Volatile } else { Volatility::Immutable };
+        ScalarUDF::new_from_impl(UserFunction {
+            name: fold_case(&self.name),
+            signature: if types.is_empty() {
+                Signature::nullary(volatility)
+            } else {
+                Signature::exact(types, volatility)
+            },
+            code: logmill_functions::loaded(&self.module),
+            declared: self.clone(),
+            running: Mutex::default(),
+        })
+    }
+}
+
+/// The settings that name the functions and the modules of an encoded plan.
+pub(crate) fn settings(plan: &str) -> BTreeSet<(String, String)> {
+    let mut found = BTreeSet::new();
+    let mut unseen = Vec::from_iter(plan.contains("\"User\"").then(|| serde_json::from_str(plan).ok()).flatten());
+    while let Some(value) = unseen.pop() {
+        match value {
+            Value::Object(fields) if let Some(Ok(it)) = fields.get("User").map(Declaration::deserialize) => {
+                found.extend([(Program::FUNCTION.into(), fold_case(&it.name)), (Program::MODULE.into(), it.module)]);
+            }
+            Value::Object(fields) => unseen.extend(fields.into_values()),
+            Value::Array(items) => unseen.extend(items),
+            _ => {}
+        }
+    }
+    found
+}
+
+#[derive(Default)]
+struct Running {
+    scalar: Option<Scalar>,
+    /// The arguments, the reason and the time.
+    failures: VecDeque<(Vec<u8>, String, Instant)>,
+}
+
+struct UserFunction {
+    name: String,
+    declared: Declaration,
+    signature: Signature,
+    code: Result<Arc<dyn Code>>,
+    running: Mutex<Running>,
+}
+
+impl std::fmt::Debug for UserFunction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.declared.fmt(f)
+    }
+}
+
+impl PartialEq for UserFunction {
+    fn eq(&self, other: &Self) -> bool {
+        self.declared == other.declared
+    }
+}
+
+impl Eq for UserFunction {}
+
+impl Hash for UserFunction {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl UserFunction {
+    /// A JSON array for each row, or `None` if one of its arguments is NULL.
+    fn arguments(call: &ScalarFunctionArgs) -> Result<Vec<Option<Vec<u8>>>> {
+        let columns =
+            call.args.iter().map(|argument| ColumnWriter::new(&argument.to_array(call.number_rows).sql()?).sql());
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let array = |row| {
+            let mut json = vec![b'['];
+            for column in &columns {
+                json.extend((json.len() > 1).then_some(b','));
+                column
+                    .write_json(row, &mut json)
+                    .map_err(|cause| Error::invalid(format!("an argument {}", cause.0)))?;
+            }
+            json.push(b']');
+            Ok(json)
+        };
+        let is_whole = |row| !columns.iter().any(|column| column.is_null(row));
+        (0..call.number_rows).map(|row| is_whole(row).then(|| array(row)).transpose()).collect()
+    }
+
+    fn answers(&self, rows: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+        let (Running { scalar, failures }, began) = (&mut *self.running.lock(), Instant::now());
+        failures.retain(|(.., time)| time.elapsed() < FAILURE_MEMORY);
+        if let Some((_, reason, _)) = failures.iter().find(|(arguments, ..)| rows.contains(&&arguments[..])) {
+            return Err(Error::invalid(reason));
+        }
+        let scalar = match scalar {
+            Some(scalar) => scalar,
+            None => scalar.insert(Scalar::new(self.code.clone()?, &self.declared.export)?),
+        };
+        let (mut objects, mut bytes) = (Vec::with_capacity(rows.len()), 0);
+        while objects.len() < rows.len() {
+            for answer in scalar.call(rows[objects.len()..].iter().copied().take(ROWS_PER_CALL)) {
+                let answer = answer.map_err(|reason| {
+                    failures.truncate(REMEMBERED_FAILURES);
+                    failures.push_front((rows[objects.len()].to_vec(), reason.clone(), Instant::now()));
+                    Error::invalid(reason)
+                })?;
+                bytes += answer.as_ref().map_or(0, Vec::len);
+                objects.push([b"{\"result\":", answer.as_deref().unwrap_or(b"null"), b"}"].concat());
+            }
+            if bytes > MAX_TEXT_BYTES {
+                return Err(Error::invalid(too_much_text()));
+            } else if began.elapsed() > MAX_BATCH_TIME {
+                return Err(Error::invalid("it took over 10s for one batch of rows"));
+            }
+        }
+        Ok(objects)
+    }
+
+    fn results(&self, call: &ScalarFunctionArgs) -> Result<ArrayRef> {
+        let rows = Self::arguments(call)?;
+        let objects = self.answers(&rows.iter().filter_map(Option::as_deref).collect::<Vec<_>>())?;
+        let mut objects = objects.iter().map(Vec::as_slice);
+        let objects: Vec<_> = rows.iter().map(|row| row.as_ref().and_then(|_| objects.next())).collect();
+        let columns = vec![Column::new("result", self.declared.returns.clone())];
+        let decoded = Decoder::new(columns, Reading::default().conventions()?).decode(objects.into_iter());
+        decoded.refused.first().map_or(Ok(decoded.rows.column(0).clone()), |(_, reason)| Err(Error::invalid(reason)))
+    }
+}
+
+impl ScalarUDFImpl for UserFunction {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> datafusion::common::Result<DataType> {
+        Ok(self.declared.returns.arrow())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
+        let failed = |error: Error| external(error.context(format!("function `{}`", self.declared.name)));
+        self.results(&call).map(ColumnarValue::Array).map_err(failed)
+    }
+}
+
+/// A pipeline that calls users' functions, and so takes few records at once and ends its steps by the clock.
+pub(crate) struct Paced {
+    inner: Box<dyn Pipeline>,
+    began: Option<Instant>,
+}
+
+impl Paced {
+    pub fn new(inner: Box<dyn Pipeline>) -> Self {
+        Self { inner, began: None }
+    }
+}
+
+impl Pipeline for Paced {
+    fn rules(&self) -> Rules {
+        let rules = self.inner.rules();
+        Rules { records_per_call: rules.records_per_call.min(ROWS_PER_CALL), ..rules }
+    }
+
+    fn input_rules(&self, input: usize) -> InputRules {
+        self.inner.input_rules(input)
+    }
+
+    fn encoder(&self, registry: &Registry) -> Result<Option<Box<dyn Encoder>>> {
+        self.inner.encoder(registry)
+    }
+
+    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
+        self.inner.open(effects)
+    }
+
+    fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+        self.began.get_or_insert_with(Instant::now);
+        self.inner.process(records, gate, effects)
+    }
+
+    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
+        self.began.get_or_insert_with(Instant::now);
+        self.inner.receive(message, effects)
+    }
+
+    fn held_bytes(&self) -> usize {
+        if self.began.is_some_and(|began| began.elapsed() > STEP_TIME) {
+            logmill_runtime::NO_ROOM
+        } else {
+            self.inner.held_bytes()
+        }
+    }
+
+    fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
+        self.began = None;
+        self.inner.close_step(watermark, effects)
+    }
+}

@@ -1,0 +1,131 @@
+//! Runs users' Wasm. A module reaches nothing but the calls in `imports.rs`, and each event has a budget.
+
+mod budget;
+mod imports;
+
+use std::sync::{Arc, OnceLock};
+
+use logmill_functions::{Budget, Code, Instance, Sandbox};
+use logmill_processor::interface::{Host, IMPORT_MODULE};
+use logmill_proto::limits::MAX_MODULE_BYTES;
+use logmill_proto::units::{excerpt, format_size, shorten_reason};
+use logmill_proto::{Error, ErrorKind, Result};
+use wasmtime::{Config, Engine, InstancePre, Linker, Module, Store, Trap, TypedFunc, WasmBacktraceDetails};
+
+use self::budget::{Meter, Pool, Ticker};
+use self::imports::Guest;
+
+const BUILD_HELP: &str = "build it with `cargo build --release --target wasm32-unknown-unknown`";
+
+struct Runtime {
+    linker: Linker<Guest>,
+    ticker: Ticker,
+    pool: Arc<Pool>,
+}
+
+pub struct WasmSandbox {
+    kept_bytes: usize,
+    /// It is made on first use, so that it costs a node without functions nothing.
+    runtime: OnceLock<Result<Arc<Runtime>>>,
+}
+
+impl WasmSandbox {
+    /// Once all instances hold more than `kept_bytes` of memory, each is dropped after its call.
+    pub fn new(kept_bytes: usize) -> Self {
+        Self { kept_bytes, runtime: OnceLock::new() }
+    }
+
+    fn start(&self) -> wasmtime::Result<Arc<Runtime>> {
+        let mut config = Config::new();
+        config.epoch_interruption(true).wasm_memory64(false).wasm_multi_memory(false);
+        config.wasm_backtrace_details(WasmBacktraceDetails::Disable).wasm_backtrace_max_frames(None);
+        let engine = Engine::new(&config)?;
+        let (linker, ticker) = (imports::linker(&engine)?, Ticker::start(engine)?);
+        Ok(Arc::new(Runtime { linker, ticker, pool: Arc::new(Pool::new(self.kept_bytes)) }))
+    }
+}
+
+impl Sandbox for WasmSandbox {
+    fn compile(&self, bytes: &[u8]) -> Result<Arc<dyn Code>> {
+        if bytes.len() > MAX_MODULE_BYTES {
+            let problem = format!("it is over {}", format_size(MAX_MODULE_BYTES as u64));
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help(BUILD_HELP));
+        }
+        if !bytes.starts_with(b"\0asm") {
+            return Err(Error::invalid("it is not a Wasm module").with_help(BUILD_HELP));
+        }
+        let start = || self.start().map_err(|cause| Error::internal(format!("Wasm cannot run here: {cause}")));
+        let runtime = self.runtime.get_or_init(start).clone()?;
+        let invalid = |cause: wasmtime::Error| {
+            let cause = shorten_reason(&cause.root_cause().to_string());
+            Error::invalid(format!("it is not a valid Wasm module: {cause}")).with_help(BUILD_HELP)
+        };
+        let module = Module::from_binary(runtime.linker.engine(), bytes).map_err(invalid)?;
+        if let Some(import) = module.imports().find(|import| import.module() != IMPORT_MODULE) {
+            let (from, name) = (excerpt(import.module()), excerpt(import.name()));
+            let help = if from.starts_with("logmill_v") { "upgrade the nodes" } else { BUILD_HELP };
+            return Err(Error::invalid(format!(
+                "it imports `{name}` from `{from}`, and a function has only `{IMPORT_MODULE}`: no files, and no network"
+            ))
+            .with_help(help));
+        }
+        Ok(Arc::new(Compiled { linked: runtime.linker.instantiate_pre(&module).map_err(invalid)?, runtime }))
+    }
+}
+
+struct Compiled {
+    runtime: Arc<Runtime>,
+    linked: InstancePre<Guest>,
+}
+
+/// The reason why a call ended, as a user should read it.
+fn explain(fault: wasmtime::Error) -> String {
+    shorten_reason(&match fault.downcast_ref::<Trap>() {
+        Some(Trap::StackOverflow) => "it ran out of stack".to_owned(),
+        Some(trap) => format!("it trapped: {}", trap.to_string().trim_start_matches("wasm trap: ")),
+        None => fault.root_cause().to_string(),
+    })
+}
+
+impl Code for Compiled {
+    fn exports(&self) -> Vec<String> {
+        self.linked.module().exports().map(|export| export.name().to_owned()).collect()
+    }
+
+    fn instance(&self, export: &str, budget: Budget) -> Result<Box<dyn Instance>, String> {
+        let meter = Meter::new(budget, self.runtime.pool.clone());
+        let mut store = Store::new(self.runtime.linker.engine(), Guest::new(meter));
+        store.limiter(|guest| &mut guest.meter);
+        store.epoch_deadline_callback(|mut store| store.data_mut().meter.tick());
+        store.set_epoch_deadline(1);
+        // A module may have a start function.
+        let _ticking = self.runtime.ticker.run();
+        let instance = self.linked.instantiate(&mut store).map_err(explain)?;
+        let memory = instance.get_memory(&mut store, "memory").ok_or("it does not export `memory`")?;
+        let entry = instance.get_typed_func(&mut store, export);
+        let entry = entry.map_err(|_| format!("its `{export}` is not a function without parameters and results"))?;
+        store.data_mut().memory = Some(memory);
+        Ok(Box::new(Running { runtime: self.runtime.clone(), store, entry }))
+    }
+}
+
+struct Running {
+    runtime: Arc<Runtime>,
+    store: Store<Guest>,
+    entry: TypedFunc<(), ()>,
+}
+
+impl Instance for Running {
+    fn run(&mut self, host: &mut dyn Host) -> Result<(), String> {
+        let (_ticking, entry) = (self.runtime.ticker.run(), &self.entry);
+        self.store.set_epoch_deadline(1);
+        let meter = &mut self.store.data_mut().meter;
+        meter.renew();
+        meter.has_taken = false;
+        imports::lend(&mut self.store, host, |store| entry.call(store, ())).map_err(explain)
+    }
+
+    fn is_bloated(&self) -> bool {
+        self.store.data().meter.is_bloated()
+    }
+}

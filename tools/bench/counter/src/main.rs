@@ -1,0 +1,5 @@
+//! `logmill`, with the counter built in.
+
+fn main() -> std::process::ExitCode {
+    logmill::Embedded::new().processor::<logmill_counter::Counter>("counter").run_command_line()
+}

@@ -1,0 +1,92 @@
+//! Logmill as a library, for a program that runs its own processors natively. See [`Embedded`].
+
+#![warn(missing_docs)]
+
+mod args;
+mod commands;
+mod embedded;
+mod failure;
+mod inference;
+mod input;
+mod meta;
+mod object;
+mod output;
+mod schemas;
+mod settings;
+
+use std::cell::Cell;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use logmill_functions::Natives;
+
+use self::args::{Args, Command};
+pub use self::embedded::{Embedded, Node};
+use self::failure::{Failure, Outcome};
+use self::output::Output;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Planning recurses as deeply as a statement may nest. Only the pages that are touched cost memory.
+const WORKER_STACK_BYTES: usize = 64 << 20;
+
+/// A poll of bulk work takes up to a millisecond, so tokio's 61 would leave a live record unseen for many.
+const POLLS_BETWEEN_LOOKS_AT_SOCKETS: u32 = 7;
+
+/// The allocator keeps what one thread frees of another's until that one allocates again, so it grows under load and
+/// never shrinks at rest.
+fn return_free_memory() {
+    const INTERVAL: Duration = Duration::from_millis(250);
+    thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
+    if LAST.get().elapsed() >= INTERVAL {
+        // Not forced, or a busy node would give up pages only to fault them in again.
+        mimalloc::collect(false);
+        LAST.set(Instant::now());
+    }
+}
+
+fn run_command_line(natives: Natives) -> ExitCode {
+    let args = Args::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(WORKER_STACK_BYTES)
+        .event_interval(POLLS_BETWEEN_LOOKS_AT_SOCKETS)
+        .on_thread_park(return_free_memory)
+        .build();
+    let outcome = runtime.map_err(|cause| Failure::new(format!("cannot start threads: {cause}"))).and_then(|runtime| {
+        let outcome = runtime.block_on(run(args, natives));
+        // A thread may still be reading stdin.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Err(Failure::Differs) => ExitCode::from(3),
+        Err(Failure::Error(error)) => {
+            output::note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Args { server, timeout, output, command }: Args, natives: Natives) -> Outcome {
+    let (client, output) = (server.with_timeout(timeout), Output::new(output));
+    match command {
+        Command::Serve(serve) => commands::serve::run(*serve, natives).await,
+        Command::Demo => commands::demo::run(output).await,
+        Command::Cluster(cluster) => commands::cluster::run(&client, output, cluster).await,
+        Command::Topic(topic) => commands::topic::run(&client, output, topic).await,
+        Command::Produce(produce) => commands::produce::run(&client, output, produce).await,
+        Command::Consume(consume) => commands::consume::run(&client, consume).await,
+        Command::Group(group) => commands::group::run(&client, output, group).await,
+        Command::Transaction(transaction) => commands::transaction::run(&client, output, transaction).await,
+        Command::Schema(schema) => commands::schema::run(&client, output, schema).await,
+        Command::Infer(infer) => commands::infer::run(&client, output, infer).await,
+        Command::Sql(sql) => commands::sql::run(&client, output, sql).await,
+        Command::Function(function) => commands::function::run(function),
+        Command::Test(test) => commands::test::run(output, test).await,
+        Command::Job(job) => commands::job::run(&client, output, job).await,
+    }
+}
