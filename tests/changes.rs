@@ -1,15 +1,13 @@
 //! Changing and checking jobs with the command line, on real processes.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
 
 use logmill_client::NewRecord;
 use logmill_proto::engine::Period;
 use logmill_shard::Command as ShardCommand;
 use serde_json::json;
 
-use crate::support::{Cluster, DEADLINE, Process, Setup, Simulated, batch, eventually, sorted};
+use crate::support::{Cluster, DEADLINE, Process, Server, Setup, Simulated, batch, eventually, sorted};
 
 const TABLE: &str = "CREATE TABLE sales (shop STRING, n INT)";
 const VIEW: &str = "CREATE MATERIALIZED VIEW totals AS SELECT shop, sum(n) AS n FROM sales GROUP BY shop";
@@ -87,23 +85,10 @@ fn a_damaged_or_newer_savepoint_is_refused_and_leaves_nothing_behind() {
     assert_eq!(totals(&node).len(), 2);
 }
 
-struct S3(Child);
-
-impl Drop for S3 {
-    fn drop(&mut self) {
-        let _ = (self.0.kill(), self.0.wait());
-    }
-}
-
 #[test]
 fn a_savepoint_comes_back_from_s3() {
-    let mut server = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka-clients"));
-    let mut server = S3(server.args(["run", "s3", "saves"]).stdout(Stdio::piped()).spawn().unwrap());
-    let endpoint = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let mut node = Process::stopped();
-    let variables =
-        [("ENDPOINT", endpoint.as_str()), ("ALLOW_HTTP", "true"), ("ACCESS_KEY_ID", "a"), ("SECRET_ACCESS_KEY", "b")];
-    node.variables = variables.map(|(name, value)| (format!("AWS_{name}"), value.to_owned())).into();
+    let (server, mut node) = (Server::s3("saves"), Process::stopped());
+    node.variables = Server::s3_variables(&server.address);
     node.resume();
     let node = with_totals(node);
     node.refuses(&["job", "savepoint", "totals", "--to", "s3://absent/first"], "", "check the bucket");

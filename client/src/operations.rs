@@ -88,6 +88,18 @@ impl Client {
         wire::SavepointRequest { name, request_id: new_request_id(), author, url, parallelism }
     }
 
+    /// Writes all topics, group offsets, schemas, definitions and job state to a folder that the nodes reach.
+    pub async fn export(&self, url: &str, progress: impl FnMut(&str)) -> Result<String> {
+        let request = wire::TransferRequest { url: url.to_owned(), request_id: new_request_id() };
+        self.operate(request, |mut admin, request| async move { admin.export(request).await }, progress).await
+    }
+
+    /// Fills an empty cluster from an export. If it is interrupted, the next call goes on from where it was.
+    pub async fn import(&self, url: &str, progress: impl FnMut(&str)) -> Result<String> {
+        let request = wire::TransferRequest { url: url.to_owned(), request_id: new_request_id() };
+        self.operate(request, |mut admin, request| async move { admin.import(request).await }, progress).await
+    }
+
     /// Ends the replacement, swap, rescale, savepoint or restore that is under way, and leaves the job as it was.
     pub async fn cancel_job_operation(&self, name: &str) -> Result<()> {
         self.call(change(name), |mut admin, request| async move { admin.cancel_operation(request).await })

@@ -14,9 +14,12 @@ use crate::operation::{Event, Hold, Operation, OperationChange, Signature};
 use crate::registry::{Edit, Registry};
 use crate::time::{Millis, format_time, parse_time};
 use crate::topic_config::{BATCH_BYTES, POLICY, SEGMENT_BYTES};
+use crate::transfer::{Transfer, TransferChange};
 use crate::{
     CatalogVersion, Error, ErrorKind, JobId, NodeId, Offset, PartitionId, RequestId, Result, ShardId, TopicId, units,
 };
+
+pub const AUDIT_TOPIC: &str = "_logmill.audit";
 
 /// The catalog at one version.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +46,21 @@ pub struct Catalog {
     pub modules: BTreeMap<String, Bytes>,
     /// By [`fold_case`] of the name.
     pub functions: BTreeMap<String, Arc<Function>>,
+    /// By [`fold_case`] of the name.
+    pub secrets: BTreeMap<String, Arc<Secret>>,
+    pub transfer: Option<Transfer>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    pub name: String,
+    pub value: String,
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "SECRET {}", self.name)
+    }
 }
 
 /// BLAKE3, in hexadecimal.
@@ -84,6 +102,10 @@ impl Catalog {
 
     pub fn function(&self, name: &str) -> Result<&Arc<Function>> {
         self.functions.get(&fold_case(name)).ok_or_else(|| not_found("function", name, "`SHOW FUNCTIONS` lists them"))
+    }
+
+    pub fn secret(&self, name: &str) -> Result<&Arc<Secret>> {
+        self.secrets.get(&fold_case(name)).ok_or_else(|| not_found("secret", name, "make it with CREATE SECRET"))
     }
 
     pub fn module(&self, digest: &str) -> Result<&Bytes> {
@@ -139,6 +161,11 @@ pub struct Topic {
 impl Topic {
     pub fn partition_count(&self) -> u32 {
         self.placement.len() as u32
+    }
+
+    /// The nodes themselves write it.
+    pub fn is_internal(&self) -> bool {
+        self.name == AUDIT_TOPIC
     }
 
     pub fn max_batch_bytes(&self) -> u64 {
@@ -243,6 +270,11 @@ impl Job {
         Event { signature, action: "created".to_owned(), definition: Some(self.program.source.clone()), offsets }
     }
 
+    /// It writes outside the cluster, and its `output_topic` is that of its rejected records.
+    pub fn is_sink(&self) -> bool {
+        self.program.engine == Program::SINK_ENGINE
+    }
+
     pub fn late_topic(&self) -> String {
         format!("{}.late", self.name)
     }
@@ -296,6 +328,11 @@ impl Program {
 
     /// A setting for each of a user's functions that its SQL calls.
     pub const FUNCTION: &str = "function";
+
+    /// A setting for each secret that it uses.
+    pub const SECRET: &str = "secret";
+
+    pub const SINK_ENGINE: &str = "sink";
 
     /// A setting for the topic of each side output, in their order.
     pub const SIDE_OUTPUT: &str = "side_output";
@@ -460,6 +497,14 @@ pub enum Change {
     DropFunction {
         name: String,
     },
+    SetSecret {
+        secret: Secret,
+        replaces: bool,
+    },
+    DropSecret {
+        name: String,
+    },
+    Transfer(Box<TransferChange>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -482,4 +527,6 @@ pub enum JobOutput {
         keyed: bool,
     },
     Topic(String),
+    /// A sink's.
+    Outside,
 }

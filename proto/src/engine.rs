@@ -28,6 +28,9 @@ pub trait Broker: Send + Sync {
     /// Returns once the change has taken effect on every shard that has a quorum.
     async fn change(&self, request: RequestId, change: Change) -> Result<()>;
 
+    /// Fails if the change would be refused now.
+    async fn try_change(&self, change: Change) -> Result<()>;
+
     /// Begins an operation together with the changes `first`, unless the job's revision is no longer `planned_at`.
     /// Returns its id.
     async fn begin(

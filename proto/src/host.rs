@@ -71,6 +71,9 @@ pub trait TaskHost: StateReader {
     /// Waits until the node can spare a thread for a backlog. `None` if no live records need sparing.
     fn next_turn(&self) -> BoxFuture<'static, Option<Turn>>;
 
+    /// Resolves once somebody is waiting for the job, so that it should hold nothing back.
+    fn hurried(&self) -> BoxFuture<'static, ()>;
+
     fn bounds(&self, partition: PartitionId) -> Result<Bounds>;
 
     /// Resolves once the partition's bounds meet the condition.

@@ -23,6 +23,7 @@ pub mod storage;
 pub mod time;
 pub mod topic_config;
 pub mod transactions;
+pub mod transfer;
 pub mod units;
 pub mod wire;
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::Result;
 use crate::catalog::{Catalog, Job, Program};
 use crate::operation::{Cut, Replacement, Takeover};
 use crate::registry::{Registry, SchemaId};
 use crate::time::Millis;
+use crate::{Offset, Result};
 
 /// A key and its value.
 pub type Entry = (Bytes, Bytes);
@@ -32,6 +32,11 @@ pub trait Migrator: Send + Sync {
 
     /// Those that the program names.
     fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>>;
+
+    /// The program that is to run in the cluster that imports it. `ends` are those of its first input in the export.
+    fn imported(&self, program: &Program, _ends: &[Offset], _random: u64) -> Result<Program> {
+        Ok(program.clone())
+    }
 
     /// `None` if its state is not for users to read.
     fn state_layout(&self) -> Option<&dyn StateLayout> {

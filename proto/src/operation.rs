@@ -59,6 +59,8 @@ pub enum Goal {
         beside: Option<String>,
     },
     Verify,
+    /// Holds the job for an export of the cluster.
+    Export,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,6 +95,8 @@ pub enum Stage {
     Pinned(Box<Cut>),
     /// What was done, or why nothing was.
     Ended(Result<String>),
+    /// No task runs while an export takes the job's state. It lapses with that export.
+    Held(Box<Cut>),
 }
 
 /// How far to read a partition, and the least watermark that it then has.
@@ -210,6 +214,7 @@ impl Operation {
             Goal::Save { .. } => "savepoint",
             Goal::Restore { .. } => "restore",
             Goal::Verify => "verification",
+            Goal::Export => "export",
         };
         format!("the {noun} of `{}`", self.job)
     }
@@ -221,7 +226,7 @@ impl Operation {
             (Stage::CatchingUp, _) => "waits for the new version to catch up",
             (Stage::Draining { .. }, _) => "waits for the work in hand",
             (Stage::Frozen { .. }, Goal::Rescale { .. }) => "is moving the state",
-            (Stage::Frozen { .. }, Goal::Save { .. }) => "is saving the state",
+            (Stage::Frozen { .. }, Goal::Save { .. }) | (Stage::Held(_), _) => "is saving the state",
             (Stage::Frozen { .. }, _) => "has stopped the tasks",
             (Stage::Saving(_), _) => "is saving the rows",
             (Stage::Mending(_), _) => "is writing the rows that differ",

@@ -15,6 +15,12 @@ impl Statement<'_> {
         self.text.get(..keyword.len()).is_some_and(|start| start.eq_ignore_ascii_case(keyword))
     }
 
+    /// Whether it may hold a secret, and so must be kept out of messages and histories.
+    pub fn names_a_secret(&self) -> bool {
+        let before_text = self.text.split('\'').next().unwrap_or_default();
+        before_text.split_whitespace().take(4).any(|word| word.eq_ignore_ascii_case("SECRET"))
+    }
+
     /// The file of a `CREATE FUNCTION … USING FILE '…'`, which the client must send along.
     pub fn attached_file(&self) -> Option<String> {
         let (before, rest) = self.text.split_once('\'').filter(|_| self.starts_with_keyword("CREATE"))?;

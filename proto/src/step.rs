@@ -159,6 +159,9 @@ pub struct TaskProgress {
     pub summary: TaskSummary,
 }
 
+/// The key in a sink's state of why its destination takes nothing, while that is so.
+pub const TROUBLE_KEY: &[u8] = &[0xff; 6];
+
 /// How far the windows of a view have come in one task. A step stores it beside the rows that it vouches for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewWatermark {

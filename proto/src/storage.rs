@@ -6,7 +6,33 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use crate::Result;
+use crate::{Error, Result};
+
+/// Where outside the cluster a node may go. An empty list allows all.
+#[derive(Clone, Debug, Default)]
+pub struct Reach {
+    /// Each is `HOST`, `HOST:PORT` or `*.DOMAIN`.
+    pub hosts: Vec<String>,
+    /// Each is an absolute path, or a URL of `file` or `s3`.
+    pub folders: Vec<String>,
+}
+
+impl Reach {
+    /// The error does not name the host, which may come from a secret.
+    pub fn check_host(&self, host: &str, port: u16) -> Result<()> {
+        let forms = [host.to_ascii_lowercase(), format!("{}:{port}", host.to_ascii_lowercase())];
+        let allows = |rule: &String| {
+            let rule = rule.to_ascii_lowercase();
+            let domain = rule.strip_prefix('*').filter(|domain| domain.starts_with('.'));
+            forms.iter().any(|form| *form == rule || domain.is_some_and(|domain| form.ends_with(domain)))
+        };
+        if self.hosts.is_empty() || self.hosts.iter().any(allows) {
+            return Ok(());
+        }
+        Err(Error::invalid("its host is not one that this node may reach")
+            .with_help(format!("add it with --allow-host. The node has: {}", self.hosts.join(", "))))
+    }
+}
 
 /// Opens folders by their URL.
 pub trait Storage: Send + Sync {
@@ -22,6 +48,16 @@ pub trait Folder: Send + Sync {
     async fn get(&self, name: &str, max_bytes: u64) -> Result<Option<Bytes>>;
 
     async fn has(&self, name: &str) -> Result<bool>;
+
+    /// As [`Folder::put`]. Until the file is whole, it is hidden under a name that begins with `.` and `writer`.
+    async fn publish(&self, _writer: &str, name: &str, content: Bytes) -> Result<()> {
+        self.put(name, content).await
+    }
+
+    /// Deletes what `writer` has left unfinished. It fails if the folder cannot be reached.
+    async fn clean(&self, _writer: &str) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Folders that last as long as the process, for throwaway nodes.

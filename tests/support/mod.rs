@@ -2,6 +2,8 @@ mod answers;
 mod cluster;
 mod namespaces;
 mod process;
+mod relay;
+mod servers;
 mod traffic;
 
 use std::time::Duration;
@@ -10,7 +12,9 @@ pub use answers::{assert_same_rows, seeds};
 pub use cluster::Cluster;
 pub use logmill_story::{Setup, Simulated, batch};
 pub use namespaces::Namespaces;
-pub use process::{Process, logmill};
+pub use process::{Process, free_address, logmill};
+pub use relay::{Moment, Relay};
+pub use servers::Server;
 pub use traffic::Traffic;
 
 /// Only a test that would otherwise hang waits this long.
@@ -59,4 +63,14 @@ pub fn scripted_module() -> &'static str {
         succeed(std::process::Command::new(repository("tools/scripts/wasm")).arg("logmill-scripted"))
     });
     BUILT.trim_end()
+}
+
+/// As [`eventually`], for a test that has no runtime.
+#[track_caller]
+pub fn until(what: &str, mut is_so: impl FnMut() -> bool) {
+    let began = std::time::Instant::now();
+    while !is_so() {
+        assert!(began.elapsed() < DEADLINE, "it never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }

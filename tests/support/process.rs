@@ -18,7 +18,7 @@ pub fn logmill(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comman
 }
 
 /// Below the ports that the system hands out, so that nothing takes it while its node restarts.
-fn free_address() -> String {
+pub fn free_address() -> String {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let candidates = std::iter::repeat_with(|| std::process::id() % 100 * 200 + TAKEN.fetch_add(1, Ordering::Relaxed));
     let mut addresses = candidates.map(|number| format!("127.0.0.1:{}", 10_000 + number % 20_000));

@@ -39,6 +39,11 @@ impl MemoryBudget {
         2 * self.sixteenth
     }
 
+    /// For the files that sinks are making.
+    pub fn sink_bytes(self) -> usize {
+        2 * self.sixteenth
+    }
+
     pub(crate) fn state_cache_bytes(self) -> usize {
         4 * self.spare_sixteenth
     }

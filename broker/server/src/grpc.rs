@@ -118,6 +118,19 @@ impl Gateway {
         self.report(|core| begin(core.service().clone()).map_ok(Deployed::Begun))
     }
 
+    fn transfer(&self, request: TransferRequest, is_export: bool) -> Answer<Replies<OperationProgress>> {
+        self.stream(move |core, sender| async move {
+            let (service, caller, url) = (core.service(), caller(request.request_id, String::new()), &request.url);
+            let progress = |text| _ = sender.try_send(Ok(OperationProgress { text, done: false }));
+            let text = match is_export {
+                true => with_heartbeats(service.export(&caller, url, progress), &sender).await?,
+                false => with_heartbeats(service.import(&caller, url, progress), &sender).await?,
+            };
+            let _ = sender.send(Ok(OperationProgress { text, done: true })).await;
+            Ok(())
+        })
+    }
+
     fn report<F: Future<Output = Result<Deployed>> + Send + 'static>(
         &self,
         begin: impl FnOnce(Core) -> F,
@@ -183,6 +196,18 @@ impl Admin for Gateway {
             Ok(Recovery { steps: recovered.map_err(|_| stopping(ErrorKind::UnknownOutcome))?? })
         })
         .await
+    }
+
+    type ExportStream = Replies<OperationProgress>;
+
+    async fn export(&self, request: Request<TransferRequest>) -> Answer<Self::ExportStream> {
+        self.transfer(request.into_inner(), true)
+    }
+
+    type ImportStream = Replies<OperationProgress>;
+
+    async fn import(&self, request: Request<TransferRequest>) -> Answer<Self::ImportStream> {
+        self.transfer(request.into_inner(), false)
     }
 
     async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Answer<Empty> {

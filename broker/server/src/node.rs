@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, SystemThreads};
 use logmill_log::disk::OsDisk;
+use logmill_proto::storage::Reach;
 use logmill_proto::time::SystemClock;
 use logmill_proto::{Error, NodeId, Result};
 use logmill_service::Limits;
@@ -60,6 +61,7 @@ pub struct NodeOptions {
     pub memory: MemoryBudget,
     pub rebuild_bytes_per_second: u64,
     pub scrub_interval: Duration,
+    pub reach: Reach,
     /// Allows an address other than loopback, though anyone who reaches it can do anything.
     pub insecure: bool,
 }
@@ -79,6 +81,7 @@ impl Default for NodeOptions {
             memory: MemoryBudget::new(DEFAULT_MEMORY_BYTES).expect("the default is enough"),
             rebuild_bytes_per_second: 64 << 20,
             scrub_interval: Duration::from_hours(24),
+            reach: Reach::default(),
             insecure: false,
         }
     }

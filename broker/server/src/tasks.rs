@@ -111,8 +111,8 @@ impl Task {
     }
 
     async fn run_on(&self, host: ShardHost) -> Result<(), Stop> {
-        let (program, engine) = (&self.job.program, self.engine()?);
+        let engine = self.engine()?;
         let spec = TaskSpec::new(&self.catalog, self.job.clone(), self.shard, &**engine)?;
-        logmill_runtime::run(Arc::new(host), spec, engine.pipeline(program)?).await
+        engine.run(Arc::new(host), spec, &self.catalog).await
     }
 }

@@ -48,6 +48,10 @@ impl Broker for Service {
         self.await_effect(self.cluster.change_catalog(request, change).await?).await
     }
 
+    async fn try_change(&self, change: Change) -> Result<()> {
+        self.cluster.try_change(change).await
+    }
+
     async fn begin(
         &self,
         caller: &Caller,

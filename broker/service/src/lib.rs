@@ -28,11 +28,11 @@ use logmill_proto::catalog::{Catalog, Topic};
 use logmill_proto::limits::MAX_ID_BYTES;
 use logmill_proto::nodes::Level;
 use logmill_proto::partitioner::partition_for;
-use logmill_proto::{Denial, Error, ErrorKind, PartitionId, Result, ShardId};
+use logmill_proto::{Denial, Error, ErrorKind, JobId, PartitionId, Result, ShardId};
 use logmill_schemas::Schemas;
 use logmill_shard::{Outcome, Refusal};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc};
 
 pub use admission::Permit;
 pub use fetch::{Excerpt, Isolation};
@@ -77,6 +77,8 @@ pub struct Service {
     coordinators: Arc<Coordinators>,
     rides: Rides,
     turns: Turns,
+    /// The jobs that somebody is waiting for.
+    hurried: broadcast::Sender<JobId>,
     /// Those that topics enforce.
     schemas: Mutex<Schemas>,
     /// Edits of the registry take turns, or all but one of them would be made again.
@@ -95,6 +97,7 @@ impl Service {
         let (idle_producers, coordinators, rides, schemas, editing) = Default::default();
         let service = Arc::new(Self {
             admission,
+            hurried: broadcast::Sender::new(64),
             cluster,
             limits,
             helpers,

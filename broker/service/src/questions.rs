@@ -15,9 +15,9 @@ use tokio::sync::mpsc;
 use crate::edges::{FetchEdge, ReleaseEdge};
 use crate::fetch::Read;
 use crate::groups::*;
-use crate::jobs::{AwaitEntry, AwaitViewWatermark, DescribeTask, ReadState, ReadViewWatermark};
+use crate::jobs::{AwaitEntry, AwaitViewWatermark, DescribeTask, ReadState, ReadViewWatermark, VisitSink};
 use crate::lookup::FindOffset;
-use crate::operations::{ProposeStep, ScanState};
+use crate::operations::{ImportBatches, ProposeStep, ScanState};
 use crate::outbox::Deliver;
 use crate::produce::Append;
 use crate::topics::{Measure, Survey};
@@ -88,7 +88,9 @@ questions!(
     AwaitViewWatermark,
     ScanState,
     ProposeStep,
-    ReadState
+    ReadState,
+    VisitSink,
+    ImportBatches
 );
 
 /// For a small command, which no limit holds back.

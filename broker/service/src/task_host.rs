@@ -131,6 +131,11 @@ impl TaskHost for ShardHost {
         self.service.turns.next()
     }
 
+    fn hurried(&self) -> BoxFuture<'static, ()> {
+        let (mut hurried, job) = (self.service.hurried.subscribe(), self.job.id);
+        Box::pin(async move { while hurried.recv().await.is_ok_and(|other| other != job) {} })
+    }
+
     fn bounds(&self, partition: PartitionId) -> Result<Bounds> {
         fetch::bounds(&self.lead, partition)
     }

@@ -1,11 +1,14 @@
 //! Folders outside the cluster: on a node's own file system, or in S3.
 
+mod local;
+
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use logmill_proto::storage::{Folder, Storage};
+use logmill_proto::storage::{Folder, Reach, Storage};
 use logmill_proto::units::{excerpt, format_size};
 use logmill_proto::wire::transport;
 use logmill_proto::{Error, ErrorKind, Result};
@@ -21,12 +24,14 @@ const RETRIES: usize = 5;
 const RETRY_TIME: Duration = Duration::from_secs(30);
 
 /// S3 is set up by the node's `AWS_*` variables.
-pub struct ObjectStorage;
+pub struct ObjectStorage(pub Reach);
 
 struct StoredFolder {
     url: String,
     store: Box<dyn ObjectStore>,
     path: Path,
+    /// Unless it is in S3.
+    local: Option<PathBuf>,
 }
 
 fn failure(url: &str, cause: impl std::fmt::Display) -> Error {
@@ -63,13 +68,38 @@ impl Storage for ObjectStorage {
             _ => return Err(wrong("its scheme is unknown")),
         };
         let path = Path::parse(path).map_err(|_| wrong("it has an empty part, `.`, `..` or a control character"))?;
-        Ok(Arc::new(StoredFolder { url: url.to_owned(), store, path }))
+        let local = local_path(url);
+        if !self.0.folders.is_empty() && !self.0.folders.iter().any(|allowed| contains(allowed, url)) {
+            return Err(Error::invalid(format!("{} is not a folder that this node may use", excerpt(url)))
+                .with_help(format!("add it with --allow-folder. The node has: {}", self.0.folders.join(", "))));
+        }
+        Ok(Arc::new(StoredFolder { url: url.to_owned(), store, path, local }))
+    }
+}
+
+fn local_path(url: &str) -> Option<PathBuf> {
+    Some(url.strip_prefix("file://").unwrap_or(url)).filter(|path| path.starts_with('/')).map(PathBuf::from)
+}
+
+fn contains(outer: &str, inner: &str) -> bool {
+    match [outer, inner].map(local_path) {
+        [Some(outer), Some(inner)] => local::resolved(&inner).starts_with(local::resolved(&outer)),
+        _ => {
+            format!("{inner}/").starts_with(&format!("{}/", outer.trim_end_matches('/'))) && outer.starts_with("s3://")
+        }
     }
 }
 
 impl StoredFolder {
     fn file(&self, name: &str) -> Path {
         self.path.parts().chain(name.split('/').map(Into::into)).collect()
+    }
+
+    async fn off_thread(&self, work: impl FnOnce() -> std::io::Result<()> + Send + 'static) -> Result<()> {
+        tokio::task::spawn_blocking(work)
+            .await
+            .unwrap_or_else(|cause| Err(cause.into()))
+            .map_err(|cause| failure(&self.url, cause))
     }
 
     fn unless_missing<T>(&self, outcome: object_store::Result<T>) -> Result<Option<T>> {
@@ -96,5 +126,24 @@ impl Folder for StoredFolder {
 
     async fn has(&self, name: &str) -> Result<bool> {
         Ok(self.unless_missing(self.store.head(&self.file(name)).await)?.is_some())
+    }
+
+    async fn publish(&self, writer: &str, name: &str, content: Bytes) -> Result<()> {
+        // An object appears only once it is whole.
+        let Some(root) = self.local.clone() else { return self.put(name, content).await };
+        let (writer, name) = (writer.to_owned(), name.to_owned());
+        self.off_thread(move || local::publish(&root, &writer, &name, &content)).await
+    }
+
+    async fn clean(&self, writer: &str) -> Result<()> {
+        let (Some(root), writer) = (self.local.clone(), writer.to_owned()) else {
+            return self
+                .store
+                .list_with_delimiter(Some(&self.file(".absent")))
+                .await
+                .map(drop)
+                .map_err(|cause| failure(&self.url, cause));
+        };
+        self.off_thread(move || local::clean(&root, &writer)).await
     }
 }

@@ -1,1 +1,209 @@
-//! x
+//! Sinks: jobs that carry a table or a view to PostgreSQL, to files, or to an HTTP endpoint.
+
+mod files;
+mod http;
+mod options;
+mod postgres;
+mod rows;
+mod tls;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use logmill_proto::catalog::{Catalog, Job, Program};
+use logmill_proto::host::TaskHost;
+use logmill_proto::migration::{Entry, Migrator, Router, StateMover};
+use logmill_proto::operation::{Cut, Replacement, Takeover};
+use logmill_proto::registry::SchemaId;
+use logmill_proto::storage::{Reach, Storage};
+use logmill_proto::{Error, ErrorKind, Offset, Result};
+use logmill_runtime::{Courier, JobEngine, Pipeline, Stop, TaskSpec};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use self::options::Secrets;
+pub use self::options::{Options, Setting};
+pub use self::rows::{Fate, OpenRows, RowDecoder, Rows, Shape};
+
+/// What a node lets its sinks use.
+#[derive(Clone)]
+pub struct Outside {
+    storage: Arc<dyn Storage>,
+    reach: Reach,
+    /// In bytes, for the files that are being made.
+    memory: Arc<Semaphore>,
+    memory_bytes: usize,
+}
+
+impl Outside {
+    pub fn new(storage: Arc<dyn Storage>, reach: Reach, memory_bytes: usize) -> Self {
+        let memory_bytes = memory_bytes.min(u32::MAX as usize);
+        Self { storage, reach, memory: Arc::new(Semaphore::new(memory_bytes)), memory_bytes }
+    }
+}
+
+/// What the catalog keeps of a sink. It names its secrets, and holds none.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    /// Tells its positions, files and requests from those of any other sink, in any cluster.
+    id: String,
+    /// After an import: the exported sink's id, and for each partition the offset before which both have the same records.
+    inherits: Option<(String, Vec<Offset>)>,
+    /// The definition of its table or view, as it was then.
+    pub table: String,
+    destination: Destination,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Destination {
+    Postgres(postgres::Settings),
+    Files(files::Settings),
+    Http(http::Settings),
+}
+
+impl Plan {
+    /// It takes the options that it knows.
+    pub fn new(table: String, shape: &Shape, options: &mut Options, random: u64) -> Result<Self> {
+        let destination = match options.require_text("connector")?.to_ascii_lowercase().as_str() {
+            "postgres" => Destination::Postgres(postgres::Settings::new(options)?),
+            "filesystem" => Destination::Files(files::Settings::new(options, shape)?),
+            "http" => Destination::Http(http::Settings::new(options)?),
+            _ => {
+                return Err(
+                    Error::invalid("there is no such connector").with_help("use 'postgres', 'filesystem' or 'http'")
+                );
+            }
+        };
+        Ok(Self { id: format!("{random:016x}"), inherits: None, table, destination })
+    }
+
+    pub fn decode(text: &str) -> Result<Self> {
+        serde_json::from_str(text).map_err(|cause| {
+            Error::new(ErrorKind::Storage, format!("the sink's plan cannot be read: {cause}"))
+                .with_help("run the Logmill that created it, or a later one")
+        })
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("a plan has no maps")
+    }
+
+    /// Where the rows go, and what is promised on the way.
+    pub fn last_hop(&self, shape: &Shape) -> (String, &'static str) {
+        match &self.destination {
+            Destination::Postgres(settings) => settings.hop(shape),
+            Destination::Files(settings) => settings.hop(),
+            Destination::Http(settings) => settings.hop(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct SinkEngine {
+    outside: Outside,
+    open_rows: OpenRows,
+}
+
+impl SinkEngine {
+    pub fn new(outside: Outside, open_rows: OpenRows) -> Self {
+        Self { outside, open_rows }
+    }
+
+    /// Fails unless the destination can take the rows. A missing table or folder is created.
+    pub async fn prepare(&self, plan: &Plan, catalog: &Catalog) -> Result<()> {
+        let (mut secrets, rows) = (Secrets::of(catalog), (self.open_rows)(&plan.table)?);
+        let prepared = match &plan.destination {
+            Destination::Postgres(it) => postgres::prepare(it.target(&self.outside, &mut secrets)?, rows.shape()).await,
+            Destination::Files(it) => it.prepare(&self.outside, &plan.id).await,
+            Destination::Http(it) => it.endpoint(&self.outside, &mut secrets).map(drop),
+        };
+        prepared.map_err(|error| secrets.hide_in(error))
+    }
+
+    async fn carry(self, host: Arc<dyn TaskHost>, spec: TaskSpec, mut secrets: Secrets) -> Result<(), Stop> {
+        let plan = Plan::decode(&spec.job.program.plan)?;
+        let Some(mut courier) = Courier::start(host, spec).await? else { return Ok(()) };
+        let (rows, outside) = ((self.open_rows)(&plan.table)?, &self.outside);
+        match &plan.destination {
+            Destination::Postgres(it) => {
+                postgres::run(&mut courier, &plan, it.target(outside, &mut secrets)?, rows, &secrets).await
+            }
+            Destination::Files(it) => files::run(&mut courier, &plan.id, it, outside, rows).await,
+            Destination::Http(it) => {
+                http::run(&mut courier, &plan.id, it.endpoint(outside, &mut secrets)?, rows, &secrets).await
+            }
+        }?;
+        Ok(courier.settle().await?)
+    }
+}
+
+impl JobEngine for SinkEngine {
+    fn pipeline(&self, _: &Program) -> Result<Box<dyn Pipeline>> {
+        Err(Error::internal("a sink has no pipeline"))
+    }
+
+    fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, catalog: &Catalog) -> BoxFuture<'static, Result<(), Stop>> {
+        Box::pin(self.clone().carry(host, spec, Secrets::of(catalog)))
+    }
+}
+
+fn unchangeable() -> Error {
+    Error::new(ErrorKind::Conflict, "a sink cannot be changed").with_help("drop it, and create it again")
+}
+
+impl Migrator for SinkEngine {
+    fn name(&self) -> &'static str {
+        Program::SINK_ENGINE
+    }
+
+    fn mover(&self, _: &Program) -> Result<Box<dyn StateMover>> {
+        Ok(Box::new(ToEveryTask))
+    }
+
+    fn router(&self, _: &str) -> Result<Arc<dyn Router>> {
+        Err(unchangeable())
+    }
+
+    fn replace(&self, _: &Catalog, _: &Job, _: &Replacement, _: &Cut) -> Result<Program> {
+        Err(unchangeable())
+    }
+
+    fn take_over(&self, _: &Catalog, _: &Job, _: &Job, _: Option<&str>) -> Result<Takeover> {
+        Err(unchangeable())
+    }
+
+    fn schemas(&self, _: &Program) -> Result<Vec<SchemaId>> {
+        Ok(Vec::new())
+    }
+
+    /// Past the export's ends, the two clusters may have other records at the same offsets.
+    fn imported(&self, program: &Program, ends: &[Offset], random: u64) -> Result<Program> {
+        let mut plan = Plan::decode(&program.plan)?;
+        plan.inherits = Some((std::mem::replace(&mut plan.id, format!("{random:016x}")), ends.to_vec()));
+        Ok(Program { plan: plan.encode(), ..program.clone() })
+    }
+}
+
+/// A sink's state is an entry or none for each partition. Each task drops those of the others.
+struct ToEveryTask;
+
+impl StateMover for ToEveryTask {
+    fn split(&mut self, _: usize, entry: Option<Entry>, pieces: &mut Vec<Entry>) -> Result<()> {
+        pieces.extend(entry);
+        Ok(())
+    }
+
+    fn merge(&self, _: &[u8], one: Bytes, _: Bytes) -> Bytes {
+        one
+    }
+
+    fn place(&self, _: &[u8]) -> Result<Option<u32>> {
+        Ok(None)
+    }
+
+    fn join(&mut self, task: usize, piece: Option<Entry>, entries: &mut Vec<Entry>) -> Result<()> {
+        self.split(task, piece, entries)
+    }
+}

@@ -2,6 +2,7 @@
 //!
 //! The runtime knows nothing of Raft or of SQL. It reaches its shard through a `TaskHost`.
 
+mod courier;
 mod effects;
 mod gate;
 mod inputs;
@@ -11,6 +12,7 @@ mod state;
 mod task;
 mod watermarks;
 
+pub use courier::{Courier, Stretch};
 pub use effects::{Effects, SOURCE_HEADER, Source};
 pub use gate::{Gate, Timing};
 pub use pipeline::{

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use logmill_proto::batch::RecordRef;
 use logmill_proto::catalog::{Catalog, Job, JobFailure, Program, Topic};
+use logmill_proto::host::TaskHost;
 use logmill_proto::migration::{Migrator, Router};
 use logmill_proto::registry::Registry;
 use logmill_proto::step::ViewWatermark;
@@ -15,6 +17,12 @@ use crate::{Effects, Gate};
 /// Makes pipelines from stored programs. The binary gives a node one for each kind of job.
 pub trait JobEngine: Migrator {
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>>;
+
+    /// Runs one epoch of a task.
+    fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, _: &Catalog) -> BoxFuture<'static, Result<(), Stop>> {
+        let pipeline = self.pipeline(&spec.job.program);
+        Box::pin(async move { crate::task::run(host, spec, pipeline?).await })
+    }
 
     /// Compiles one of a program's modules, which blocks. Pipelines can use it for as long as the result is held.
     fn load(&self, _digest: &str, _module: &[u8]) -> Result<Box<dyn Send + Sync>> {

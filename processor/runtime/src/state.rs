@@ -117,6 +117,12 @@ impl State {
         self.write(key, Some(value), None);
     }
 
+    pub(crate) fn delete_uncounted(&mut self, key: Bytes) {
+        let total_bytes = self.total_bytes;
+        self.delete(key, 0);
+        self.total_bytes = total_bytes;
+    }
+
     pub fn delete(&mut self, key: Bytes, old_size: usize) {
         self.write(key, None, Some(old_size));
     }

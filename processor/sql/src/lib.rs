@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+use logmill_connectors::SinkEngine;
 use logmill_functions::{Code, Sandbox};
 use logmill_proto::admin::VerifyReply;
 use logmill_proto::catalog::{Job, Program};
@@ -32,6 +33,7 @@ use logmill_proto::{Error, Result};
 use logmill_runtime::{JobEngine, Pipeline};
 
 use self::session::Session;
+pub use self::table::table_rows;
 use self::user_functions::Paced;
 
 const ENGINE_NAME: &str = "sql";
@@ -40,17 +42,23 @@ const ENGINE_NAME: &str = "sql";
 pub struct SqlEngine {
     query_memory: Arc<dyn MemoryPool>,
     sandbox: Option<Arc<dyn Sandbox>>,
+    sinks: Option<Arc<SinkEngine>>,
 }
 
 impl SqlEngine {
     /// Typed queries share `query_bytes`. One that needs more fails.
     pub fn new(query_bytes: usize) -> Self {
-        Self { query_memory: Arc::new(GreedyMemoryPool::new(query_bytes)), sandbox: None }
+        Self { query_memory: Arc::new(GreedyMemoryPool::new(query_bytes)), sandbox: None, sinks: None }
     }
 
     /// Without one, there are no users' functions.
     pub fn with_sandbox(self, sandbox: Arc<dyn Sandbox>) -> Self {
         Self { sandbox: Some(sandbox), ..self }
+    }
+
+    /// Without them, there is no CREATE SINK.
+    pub fn with_sinks(self, sinks: Arc<SinkEngine>) -> Self {
+        Self { sinks: Some(sinks), ..self }
     }
 
     /// It blocks.

@@ -30,13 +30,15 @@ impl NewRecord<'_> {
 pub struct BatchBuilder {
     bytes: Vec<u8>,
     count: u32,
+    /// The offsets so far that have no record.
+    skipped: u32,
     base_timestamp: Millis,
     max_timestamp: Millis,
 }
 
 impl Default for BatchBuilder {
     fn default() -> Self {
-        Self { bytes: Vec::new(), count: 0, base_timestamp: 0, max_timestamp: Millis::MIN }
+        Self { bytes: Vec::new(), count: 0, skipped: 0, base_timestamp: 0, max_timestamp: Millis::MIN }
     }
 }
 
@@ -58,6 +60,11 @@ impl BatchBuilder {
         self.is_empty() || self.size() + record.max_size() <= max_bytes
     }
 
+    /// Leaves offsets without a record before the next, as compaction does.
+    pub fn skip(&mut self, offsets: u32) {
+        self.skipped += offsets;
+    }
+
     pub fn push(&mut self, record: &NewRecord<'_>) {
         if self.is_empty() {
             self.bytes.reserve(HEADER_BYTES + record.max_size());
@@ -66,12 +73,13 @@ impl BatchBuilder {
         }
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         let time_delta = record.timestamp.wrapping_sub(self.base_timestamp);
-        let size = 1 + varint_size(time_delta) + varint_size(self.count.into()) + record.content_size();
+        let offset_delta = i64::from(self.count + self.skipped);
+        let size = 1 + varint_size(time_delta) + varint_size(offset_delta) + record.content_size();
         let out = &mut self.bytes;
         put_varint(out, size as i64);
         out.push(0);
         put_varint(out, time_delta);
-        put_varint(out, self.count.into());
+        put_varint(out, offset_delta);
         put_field(out, record.key);
         put_field(out, record.value);
         put_varint(out, record.headers.len() as i64);
@@ -87,7 +95,7 @@ impl BatchBuilder {
     pub fn finish(mut self, sequence: Option<Sequence>) -> Batch {
         assert!(!self.is_empty(), "a batch holds at least one record");
         let bytes = &mut self.bytes;
-        put(bytes, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
+        put(bytes, at::LAST_OFFSET_DELTA, (self.count + self.skipped - 1).to_be_bytes());
         put(bytes, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         put(bytes, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
         put(bytes, at::RECORD_COUNT, self.count.to_be_bytes());

@@ -54,9 +54,9 @@ pub async fn connect(address: SocketAddr, protocol: &[u8]) -> Result<Connection,
     Ok(endpoint.connect_with(config, address, transport::SERVER_NAME)?.await?)
 }
 
-/// A node makes its own certificate, and serves only loopback or a network that its operator has declared trusted.
+/// Encrypts, and proves nothing about the other end. A node without TLS settings makes its own certificate.
 #[derive(Debug)]
-struct AnyCertificate(Arc<CryptoProvider>);
+pub struct AnyCertificate(pub Arc<CryptoProvider>);
 
 impl ServerCertVerifier for AnyCertificate {
     fn verify_server_cert(

@@ -12,7 +12,7 @@ pub mod transport;
 
 use std::time::Duration;
 
-pub use connect::{connect, connect_by_name};
+pub use connect::{AnyCertificate, connect, connect_by_name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

@@ -35,6 +35,8 @@ enum Part {
     Changes,
     /// A running count as a processor, in Wasm and natively, beside SQL and Kafka Streams' Processor API
     Functions,
+    /// The PostgreSQL sink, beside COPY and INSERT
+    Sink,
     /// The pause in every system's answers after a crash
     Recovery,
     /// Latency beside a backfill, and beside a reader of cold data
@@ -133,6 +135,7 @@ async fn main() -> Outcome {
             Part::Formats => parts::formats::run(&args, figures).await?,
             Part::Changes => parts::changes::run(&args, figures).await?,
             Part::Functions => parts::functions::run(&args, figures).await?,
+            Part::Sink => parts::sink::run(&args, figures).await?,
             Part::Recovery => parts::recovery::run(&args, figures).await?,
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,

@@ -6,7 +6,9 @@ use clap::{Parser, Subcommand};
 use logmill_client::{Client, Error, Result};
 use logmill_proto::units::parse_duration;
 
-use crate::commands::{cluster, consume, function, group, infer, job, produce, schema, sql, test, topic, transaction};
+use crate::commands::{
+    cluster, consume, function, group, infer, job, produce, schema, sql, test, topic, transaction, transfer,
+};
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -69,6 +71,10 @@ pub enum Command {
     /// Create, look at, wait for, change and verify jobs and views
     #[command(subcommand)]
     Job(job::Command),
+    /// Write all topics, group offsets, schemas, definitions and job state to a folder
+    Export(transfer::Args),
+    /// Fill an empty cluster from an export, or go on with that
+    Import(transfer::Args),
 }
 
 fn timeout(text: &str) -> Result<Duration> {

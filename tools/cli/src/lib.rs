@@ -86,6 +86,8 @@ async fn run(Args { server, timeout, output, command }: Args, natives: Natives) 
         Command::Infer(infer) => commands::infer::run(&client, output, infer).await,
         Command::Sql(sql) => commands::sql::run(&client, output, sql).await,
         Command::Function(function) => commands::function::run(function),
+        Command::Export(to) => commands::transfer::run(&client, to, true).await,
+        Command::Import(from) => commands::transfer::run(&client, from, false).await,
         Command::Test(test) => commands::test::run(output, test).await,
         Command::Job(job) => commands::job::run(&client, output, job).await,
     }

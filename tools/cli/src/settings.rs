@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use logmill_client::{Error, Result};
 use logmill_proto::NodeId;
+use logmill_proto::storage::Reach;
 use logmill_proto::units::{excerpt, parse_duration, parse_size};
 use logmill_proto::wire::check_address;
 use logmill_server::{Entrance, KafkaListen, MemoryBudget, NodeOptions};
@@ -79,6 +80,16 @@ pub struct Settings {
     #[arg(long, value_name = "DURATION", value_parser = pause)]
     #[serde(alias = "scrub_interval", deserialize_with = "pause_setting")]
     scrub_interval: Option<Duration>,
+
+    /// A host that sinks may write to, as HOST, HOST:PORT or *.DOMAIN. Repeat it for more [default: any]
+    #[arg(long, value_name = "HOST")]
+    #[serde(alias = "allow_host")]
+    allow_host: Vec<String>,
+
+    /// A folder or s3://BUCKET/PATH for sinks, savepoints and exports. Repeat it for more [default: any]
+    #[arg(long, value_name = "URL")]
+    #[serde(alias = "allow_folder")]
+    allow_folder: Vec<String>,
 
     /// Listen on an address other than loopback. Anyone who can reach it can do anything
     #[arg(long)]
@@ -173,6 +184,10 @@ impl Settings {
                 .or(file.rebuild_rate)
                 .unwrap_or(default.rebuild_bytes_per_second),
             scrub_interval: self.scrub_interval.or(file.scrub_interval).unwrap_or(default.scrub_interval),
+            reach: Reach {
+                hosts: if self.allow_host.is_empty() { file.allow_host } else { self.allow_host },
+                folders: if self.allow_folder.is_empty() { file.allow_folder } else { self.allow_folder },
+            },
             insecure: self.insecure || file.insecure,
         })
     }

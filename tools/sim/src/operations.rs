@@ -62,7 +62,7 @@ fn step(stage: &Stage) -> Option<Step> {
         Stage::Loading => Some(Step::Loading),
         Stage::CatchingUp => Some(Step::CatchingUp),
         Stage::Draining { .. } => Some(Step::Draining),
-        Stage::Frozen { .. } => Some(Step::Frozen),
+        Stage::Frozen { .. } | Stage::Held(_) => Some(Step::Frozen),
         Stage::Saving(_) => Some(Step::Saving),
         Stage::Mending(_) => Some(Step::Mending),
         Stage::Pinned(_) => Some(Step::Pinned),

@@ -64,6 +64,7 @@ impl Draft {
                 new.name.clone()
             }
             JobOutput::Topic(name) => self.require_unowned(&name).map(|()| name)?,
+            JobOutput::Outside => format!("{}.rejected", new.name),
         };
         let job = Job {
             id: JobId(self.next_id()),
@@ -84,7 +85,7 @@ impl Draft {
             mixed_until: None,
         };
         for topic in [job.late_topic(), job.rejected_topic()] {
-            if topic == job.output_topic {
+            if topic == job.output_topic && !job.is_sink() {
                 return Err(conflict(format!("topic `{topic}` is where it sets records aside"), "write to another"));
             }
             self.take_topic(&topic, &job.name, &homes, BTreeMap::new())?;
@@ -171,7 +172,7 @@ impl Draft {
             return Ok(());
         }
         for topic in job.topics_written() {
-            if self.catalog.topic(&topic)?.owner.is_some() {
+            if self.catalog.topics.get(&topic).is_some_and(|topic| topic.owner.is_some()) {
                 let readers = self.catalog.jobs_reading(&topic).map(|reader| reader.name.clone()).collect();
                 self.drop_dependents(&job.name, readers, cascade)?;
                 self.catalog.topics.remove(&topic);

@@ -11,7 +11,9 @@ mod outcomes;
 mod placement;
 mod replicas;
 mod rows;
+mod secrets;
 mod topics;
+mod transfers;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use logmill_proto::catalog::{Job, JobOutput, JobState, NewJob, fold_case};
 use logmill_proto::limits::MAX_PARALLELISM;
 use logmill_proto::operation::{Goal, Hold, Operation, OperationChange, Restored, Stage};
+use logmill_proto::transfer::Transfer;
 use logmill_proto::{CatalogVersion, Error, ErrorKind, JobId, RequestId, Result};
 
 use super::draft::{Draft, changed_meanwhile, conflict};
@@ -65,6 +66,14 @@ impl Draft {
     fn begin(&mut self, mut operation: Operation, restored: Option<Box<Restored>>) -> Result<()> {
         let names: Vec<_> =
             [operation.job.as_str()].into_iter().chain(operation.incoming()).map(str::to_owned).collect();
+        if matches!(self.catalog.transfer, Some(Transfer::Import { .. })) {
+            return Err(conflict("an import is under way".to_owned(), "run `logmill import` again to complete it"));
+        }
+        let sink = names.iter().filter_map(|name| self.catalog.job(name).ok()).find(|job| job.is_sink());
+        if let Some(sink) = sink.filter(|_| !matches!(operation.goal, Goal::Verify | Goal::Export)) {
+            let problem = format!("`{}` is a sink, whose position belongs with its destination", sink.name);
+            return Err(conflict(problem, "drop it and create it again, or use `logmill export`"));
+        }
         names.iter().try_for_each(|name| self.make_way(name))?;
         if let Some(restored) = restored {
             self.add_restored(
@@ -74,8 +83,10 @@ impl Draft {
             )?;
         }
         let jobs = names.iter().map(|name| self.catalog.job(name).cloned()).collect::<Result<Vec<_>>>()?;
-        let changes_it =
-            !matches!(operation.goal, Goal::Save { .. } | Goal::Verify | Goal::Restore { beside: None, .. });
+        let changes_it = !matches!(
+            operation.goal,
+            Goal::Save { .. } | Goal::Verify | Goal::Export | Goal::Restore { beside: None, .. }
+        );
         if let Some(job) = jobs.iter().find(|job| changes_it && job.is_finishing()) {
             let help = format!("a finished job cannot be changed. Drop `{}`, and create or restore it", operation.job);
             return Err(conflict(format!("job `{}` has been finished", job.name), help));
@@ -92,7 +103,7 @@ impl Draft {
             }
             Goal::Swap { .. } => Stage::CatchingUp,
             Goal::Restore { .. } => Stage::Loading,
-            Goal::Save { .. } | Goal::Verify => draining,
+            Goal::Save { .. } | Goal::Verify | Goal::Export => draining,
         };
         self.enter(&operation, stage)
     }
@@ -194,7 +205,7 @@ impl Draft {
                     }
                     Stage::Draining { until, .. } => Some(Hold::Draining(until.clone())),
                     Stage::Loading if is_outgoing => None,
-                    Stage::Loading | Stage::Frozen { .. } | Stage::Mending(_) => Some(Hold::Frozen),
+                    Stage::Loading | Stage::Frozen { .. } | Stage::Mending(_) | Stage::Held(_) => Some(Hold::Frozen),
                     Stage::CatchingUp | Stage::Saving(_) | Stage::Pinned(_) | Stage::Ended(_) => None,
                 };
                 Ok(())

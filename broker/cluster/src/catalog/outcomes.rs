@@ -48,7 +48,7 @@ impl Draft {
             Goal::Swap { with } => (format!("swapped with {with}"), true),
             Goal::Save { url } => (format!("saved to {url}"), false),
             Goal::Restore { url, .. } => (format!("restored from {url}"), true),
-            Goal::Verify => return Ok(()),
+            Goal::Verify | Goal::Export => return Ok(()),
         };
         let definition = sets_definition.then(|| job.program.source.clone());
         record(

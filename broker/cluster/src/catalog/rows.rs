@@ -1,5 +1,5 @@
 //! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME`,
-//! `operation/ID`, `schema/ID`, `subject/NAME`, `function/NAME` and `counters`. `module/DIGEST` is the module itself.
+//! `operation/ID`, `schema/ID`, `subject/NAME`, `function/NAME`, `secret/NAME` and `counters`. `module/DIGEST` is the module itself.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
@@ -10,6 +10,7 @@ use logmill_proto::catalog::Catalog;
 use logmill_proto::nodes::{Abilities, Level, Node};
 use logmill_proto::operation::Operation;
 use logmill_proto::registry::{Registry, Settings};
+use logmill_proto::transfer::Transfer;
 use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use logmill_shard::commands::CatalogUpdate;
 use serde::de::DeserializeOwned;
@@ -29,6 +30,8 @@ struct Counters {
     level: Level,
     #[serde(default)]
     registry: (u64, Settings),
+    #[serde(default)]
+    transfer: Option<Transfer>,
 }
 
 fn encode<T: Serialize>(row: &T) -> Bytes {
@@ -69,6 +72,8 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
             .filter_map(|(name, row)| Some((name.strip_prefix(MODULES)?.into(), row.clone())))
             .collect(),
         functions: entries(&rows, "function/")?,
+        secrets: entries(&rows, "secret/")?,
+        transfer: counters.transfer,
     };
     let written: BTreeSet<_> = catalog.jobs.values().flat_map(|job| job.topics_written()).collect();
     let mut readers_of_sources = HashMap::<_, Vec<_>>::new();
@@ -100,7 +105,14 @@ fn changed<K: Ord + Display, T: Serialize + PartialEq>(
 
 pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
     let (replicas, registry) = (after.replicas.clone(), (after.registry.revision, after.registry.settings));
-    let counters = Counters { last_id: after.last_id, recent_requests, replicas, level: after.level, registry };
+    let counters = Counters {
+        last_id: after.last_id,
+        recent_requests,
+        replicas,
+        level: after.level,
+        registry,
+        transfer: after.transfer.clone(),
+    };
     let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&counters)))];
     rows.extend(changed("node/", &before.nodes, &after.nodes));
     rows.extend(changed("abilities/", &before.abilities, &after.abilities));
@@ -109,6 +121,7 @@ pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: Vec
     rows.extend(changed("job/", &before.jobs, &after.jobs));
     rows.extend(changed("operation/", &before.operations, &after.operations));
     rows.extend(changed("function/", &before.functions, &after.functions));
+    rows.extend(changed("secret/", &before.secrets, &after.secrets));
     let digests = before.modules.keys().chain(after.modules.keys());
     let digests = digests.filter(|digest| before.modules.contains_key(*digest) != after.modules.contains_key(*digest));
     rows.extend(digests.map(|digest| (format!("{MODULES}{digest}"), after.modules.get(digest).cloned())));

@@ -1,6 +1,7 @@
 //! What a job has done, read from its tasks' committed steps alone.
 
 mod report;
+mod sinks;
 mod state;
 mod wait;
 mod watermark;
@@ -16,6 +17,7 @@ use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId, TopicId
 use logmill_shard::{LogPosition, QueueSpan, Shard, TaskView};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::sinks::VisitSink;
 pub(crate) use self::state::ReadState;
 pub(crate) use self::watermark::{AwaitViewWatermark, ReadViewWatermark, view_watermark};
 use crate::Service;

@@ -55,13 +55,22 @@ impl Service {
         let answers = join_all(job.task_shards().into_iter().map(ask).collect::<Vec<_>>()).await;
         let (tasks, outages): (Tasks, Vec<_>) = answers.into_iter().unzip();
         let outage = outages.into_iter().flatten().next();
-        let metrics = if outage.is_none() { self.job_metrics(job).await.unwrap_or_default() } else { [].into() };
-        Ok(JobInfo { metrics, ..describe(catalog, job, &tasks, outage)? })
+        if outage.is_some() {
+            return describe(catalog, job, &tasks, outage, None);
+        }
+        let (metrics, trouble) = (self.job_metrics(job).await.unwrap_or_default(), self.visit_sink(job, false).await);
+        Ok(JobInfo { metrics, ..describe(catalog, job, &tasks, None, trouble)? })
     }
 }
 
-/// `outage` is why a shard that the job needs does not answer.
-pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Option<Error>) -> Result<JobInfo> {
+/// `outage` is why a shard that the job needs does not answer, and `trouble` why a sink's destination does not.
+pub(super) fn describe(
+    catalog: &Catalog,
+    job: &Job,
+    tasks: &Tasks,
+    outage: Option<Error>,
+    trouble: Option<String>,
+) -> Result<JobInfo> {
     let inputs = inputs(catalog, job, tasks)?;
     let slowest = inputs.iter().min_by_key(|input| (input.progress.watermark(), input.progress.quiet));
     let watermark = slowest.map(|input| input.progress.watermark());
@@ -88,7 +97,7 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
         last_rejected: total.last_rejected.map(|(_, why)| why),
         settings: settings.collect(),
         definition: job.program.source.clone(),
-        output_topic: job.output_topic.clone(),
+        output_topic: if job.is_sink() { String::new() } else { job.output_topic.clone() },
         input_topics: job.inputs.iter().map(|input| input.topic.clone()).collect(),
         ..Default::default()
     };
@@ -113,6 +122,10 @@ pub(super) fn describe(catalog: &Catalog, job: &Job, tasks: &Tasks, outage: Opti
                 }
                 _ if let Some(operation) = operation.filter(|_| job.hold.is_some()) => {
                     ("operation", format!("It is held, because {operation}."))
+                }
+                _ if job.hold.is_some() => ("operation", "It is held until its import is complete.".to_owned()),
+                _ if let Some(trouble) = trouble => {
+                    ("sink", format!("It waits for its destination, and tries again by itself: {trouble}."))
                 }
                 (Pressure::Disk, _) => ("disk", "A disk is nearly full. It goes on when there is space.".to_owned()),
                 (Pressure::Outbox, _) => ("backpressure", "Its output is waiting for another shard.".to_owned()),

@@ -52,6 +52,7 @@ impl Service {
             };
             let reporting = async {
                 loop {
+                    self.visit_sink(job, true).await;
                     tokio::time::sleep(PROGRESS_INTERVAL).await;
                     let (catalog, job) = self.current(job)?;
                     report(self.job_info(&catalog, &job).await?, false).await?;
@@ -64,7 +65,7 @@ impl Service {
             }?;
             let (catalog, job) = self.current(job)?;
             let metrics = self.job_metrics(&job).await.unwrap_or_default();
-            report(JobInfo { metrics, ..describe(&catalog, &job, &tasks, None)? }, true).await?;
+            report(JobInfo { metrics, ..describe(&catalog, &job, &tasks, None, None)? }, true).await?;
         }
         Ok(())
     }

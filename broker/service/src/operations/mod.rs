@@ -3,7 +3,9 @@
 //! The catalog's leader does the work of each operation's stage, and then commits the next stage. That work is safe to
 //! do again from its start, so a new leader simply does.
 
+mod archive;
 mod deputy;
+mod export;
 mod mending;
 mod moving;
 mod quiescence;
@@ -27,6 +29,7 @@ use logmill_proto::{CatalogVersion, Error, ErrorKind, RequestId, Result, ShardId
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::deputy::ProposeStep;
+pub(crate) use self::export::ImportBatches;
 pub(crate) use self::moving::ScanState;
 use crate::Service;
 use crate::questions::persevere;

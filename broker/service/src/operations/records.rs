@@ -22,8 +22,8 @@ pub(super) struct TopicReader<'a> {
 /// Consecutive records of one partition.
 pub(super) struct Stretch {
     pub partition: u32,
-    offsets: Range<Offset>,
-    batches: Vec<StoredBatch>,
+    pub offsets: Range<Offset>,
+    pub batches: Vec<StoredBatch>,
 }
 
 impl Stretch {

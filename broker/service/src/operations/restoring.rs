@@ -19,13 +19,6 @@ fn unsuited(problem: String, help: &str) -> Error {
     Error::new(ErrorKind::Conflict, problem).with_help(help)
 }
 
-async fn manifest(savepoint: &Savepoint, url: &str) -> Result<(Manifest, String)> {
-    savepoint.manifest().await?.ok_or_else(|| {
-        Error::new(ErrorKind::NotFound, format!("there is no savepoint at {url}"))
-            .with_help("name the folder that has savepoint.json. A folder must be one that every node sees")
-    })
-}
-
 impl Service {
     /// Over a job that exists, the savepoint is restored beside it and then swapped in.
     pub async fn begin_restore(
@@ -39,7 +32,7 @@ impl Service {
             return Ok(id);
         }
         let (savepoint, mut first) = (Savepoint::at(self, url)?, Vec::new());
-        let ((manifest, checksum), catalog) = (manifest(&savepoint, url).await?, self.catalog());
+        let ((manifest, checksum), catalog) = (savepoint.require_manifest().await?, self.catalog());
         for digest in manifest.job.program.modules() {
             first.push(Change::AddModule(savepoint.get_bytes(digest).await?));
         }
@@ -136,7 +129,7 @@ impl Attempt<'_> {
     /// Returns where the job then stands.
     pub async fn load(&self, url: &str, checksum: &str) -> Result<Cut> {
         let (savepoint, job) = (Savepoint::at(self.service, url)?, self.survivor());
-        let (manifest, found) = manifest(&savepoint, url).await?;
+        let (manifest, found) = savepoint.require_manifest().await?;
         if found != checksum {
             return Err(unsuited(format!("the savepoint at {url} has changed meanwhile"), "begin it again"));
         }

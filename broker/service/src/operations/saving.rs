@@ -6,7 +6,7 @@ use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::{Cut, Goal};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
-use super::moving::{Pieces, size};
+use super::moving::Pieces;
 use super::records::{Gathered, TopicReader};
 use super::savepoint::{Manifest, PART_BYTES, Savepoint};
 use super::stages::Attempt;
@@ -40,19 +40,8 @@ impl Attempt<'_> {
     /// Returns the part that holds the manifest so far.
     pub async fn save_state(&self, url: &str, cut: Cut) -> Result<String> {
         let Self { service, catalog, job, operation, .. } = self;
-        let (savepoint, mut source) = (Savepoint::at(service, url)?, Pieces::of(service, job)?);
-        let (mut state, mut part) = (Vec::new(), Vec::new());
-        loop {
-            let pieces = source.next().await?;
-            let is_last = pieces.is_empty();
-            part.extend(pieces);
-            if size(&part) >= PART_BYTES || is_last && !part.is_empty() {
-                state.push(savepoint.put_part(&std::mem::take(&mut part)).await?);
-            }
-            if is_last {
-                break;
-            }
-        }
+        let savepoint = Savepoint::at(service, url)?;
+        let state = savepoint.put_state(Pieces::of(service, job)?).await?;
         let output = catalog.topic(&job.output_topic)?;
         let view = output.owner.as_ref().map(|view| catalog.table(view)).transpose()?;
         let schemas = service.migrator(&job.program)?.schemas(&job.program)?.into_iter();

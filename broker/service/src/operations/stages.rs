@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use logmill_proto::catalog::{Catalog, Job, JobState, Program};
+use logmill_proto::engine::Broker;
 use logmill_proto::operation::{
     Cut, Goal, Mending, Operation, OperationChange, Rows, Stage, Takeover, describe_offsets,
 };
@@ -18,6 +19,8 @@ use crate::questions::{RETRY_PAUSE, persevere};
 
 /// A verification whose node has died keeps records from being deleted for no longer than this.
 const PIN_LEASE: Duration = Duration::from_hours(6);
+
+const HOLD_RECHECK: Duration = Duration::from_millis(100);
 
 /// A swap that cannot write its rows, as on a full disk, tries this often.
 const MENDING_PAUSE: Duration = Duration::from_secs(1);
@@ -133,6 +136,15 @@ impl Attempt<'_> {
                 Ok(self.complete(cut, None, format!("saved `{name}` to {url}, at {offsets}")))
             }
             (Stage::Mending(mending), _) => self.switch(mending).await,
+            (Stage::Held(_), _) => {
+                let is_exporting = |catalog: Arc<Catalog>| {
+                    catalog.transfer.as_ref().is_some_and(|transfer| transfer.is_under_way(self.service.now()))
+                };
+                while is_exporting(self.service.catalog()) {
+                    tokio::time::sleep(HOLD_RECHECK).await;
+                }
+                Err(Error::new(ErrorKind::Conflict, "the export has stopped"))
+            }
             (Stage::Pinned(_), _) => {
                 tokio::time::sleep(PIN_LEASE).await;
                 Err(Error::new(ErrorKind::Conflict, "it took too long").with_help("verify a shorter period"))
@@ -177,6 +189,7 @@ impl Attempt<'_> {
                 Ok(self.complete(cut, None, report))
             }
             (Goal::Save { url }, _) => Ok(self.advance(Stage::Saving(self.save_state(url, cut).await?))),
+            (Goal::Export, _) => Ok(self.advance(Stage::Held(Box::new(cut)))),
             (Goal::Verify, _) => Ok(self.advance(Stage::Pinned(Box::new(cut)))),
             _ => Err(misplaced()),
         }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use logmill_cluster::Lead;
 use logmill_log::StorageResult;
 use logmill_proto::catalog::{Catalog, Job, Topic};
+use logmill_proto::engine::Broker;
 use logmill_proto::{Bounds, Offset, PartitionId, Result};
 use logmill_shard::{PartitionView, Shard};
 use tokio::time::{Instant, sleep};
@@ -86,7 +87,8 @@ impl Service {
         look: impl Fn(Candidate<'_>) -> StorageResult<Option<T>> + Send + 'static,
     ) -> Result<(Vec<T>, Duration)> {
         let (catalog, shard) = (catalog.clone(), lead.shard().clone());
-        if !catalog.topics.values().any(|topic| chosen(topic) && topic.placement.contains(&shard.id())) {
+        let is_held = catalog.transfer.as_ref().is_some_and(|transfer| transfer.is_under_way(self.now()));
+        if is_held || !catalog.topics.values().any(|topic| chosen(topic) && topic.placement.contains(&shard.id())) {
             return Ok(Default::default());
         }
         let search = move || {

@@ -1,7 +1,8 @@
 //! Appends a batch to a partition, once however often its producer sends it.
 
 use logmill_log::StorageResult;
-use logmill_proto::batch::Batch;
+use logmill_proto::batch::{Batch, StoredBatch};
+use logmill_proto::time::Millis;
 use logmill_proto::transactions::Participant;
 use logmill_proto::{Denial, PartitionId};
 
@@ -39,7 +40,25 @@ impl Apply<'_> {
     }
 
     pub(super) fn write_batch(&mut self, id: PartitionId, batch: &Batch) -> StorageResult<()> {
-        let (state, now) = (&self.model.partitions[&id], self.model.applied.time);
+        self.write_batch_at(id, batch, self.model.applied.time)
+    }
+
+    /// The outcome has the partition's end.
+    pub(super) fn import(&mut self, id: PartitionId, batches: &[StoredBatch]) -> StorageResult<Outcome> {
+        let Some(partition) = self.model.partitions.get(&id).map(|state| state.partition.clone()) else {
+            return Ok(Outcome::Refused(Refusal::UnknownPartition));
+        };
+        for StoredBatch { batch, stored_at } in batches {
+            if batch.base_offset() == partition.log.end_offset() {
+                // Searches by time need the times of a partition never to fall.
+                self.write_batch_at(id, batch, self.model.applied.time.min(*stored_at))?;
+            }
+        }
+        Ok(Outcome::Appended(partition.log.end_offset()))
+    }
+
+    fn write_batch_at(&mut self, id: PartitionId, batch: &Batch, now: Millis) -> StorageResult<()> {
+        let state = &self.model.partitions[&id];
         let segment = state.partition.log.append(batch, self.position.term as u32, now, state.head.segment_bytes)?;
         self.writes.push(put(keys::segment(&segment), &(id, segment.extent)));
         self.model.announce(id);

@@ -15,7 +15,7 @@ mod upkeep;
 use std::path::Path;
 
 use logmill_log::StorageResult;
-use logmill_proto::batch::Batch;
+use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::groups::Roster;
 use logmill_proto::step::Step;
 use logmill_proto::time::Millis;
@@ -101,6 +101,8 @@ pub enum Command {
         keeps_offsets: bool,
     },
     Ride(Box<Ride>),
+    /// Appends each batch that begins at the partition's end, as it was stored in another cluster.
+    Import(PartitionId, Vec<StoredBatch>),
 }
 
 impl Command {
@@ -114,6 +116,7 @@ impl Command {
                 Self::Deliver(delivery) => delivery.messages.iter().map(OutboxMessage::size).sum(),
                 Self::Ride(ride) => ride.batch.size() + ride.steps.iter().map(Step::size).sum::<usize>(),
                 Self::Compact(piece) => piece.batches.iter().map(|stored| stored.batch.size()).sum(),
+                Self::Import(_, batches) => batches.iter().map(|stored| stored.batch.size()).sum(),
                 Self::Trim { starts, .. } | Self::ResizeSegments(starts) => size_of_val(&starts[..]),
                 Self::Transaction(..) | Self::SaveRoster(_) | Self::CommitOffsets(_) | Self::DeleteOffsets { .. } => {
                     codec::encoded_size(self)
@@ -194,6 +197,7 @@ impl Apply<'_> {
             Command::SkipDeliveries { sender, position } => self.note_delivered(sender, position),
             Command::Trim { catalog, starts } => self.trim(catalog, starts),
             Command::Ride(ride) => self.ride(*ride)?,
+            Command::Import(partition, batches) => self.import(partition, &batches)?,
             Command::Compact(piece) => self.compact(*piece)?,
             Command::ResizeSegments(sizes) => self.resize_segments(sizes),
             Command::Transaction(id, command) => self.coordinate(id, command)?,

@@ -5,7 +5,8 @@ use logmill_proto::Result;
 use logmill_proto::admin::SqlReply;
 use logmill_proto::units::format_duration;
 
-use super::{create_job, replace, text_rows};
+use super::{create_job, replace, sinks, text_rows};
+use crate::ENGINE_NAME;
 use crate::error::SqlResult;
 use crate::plan::{JobSettings, Plan, plan_job};
 use crate::session::Session;
@@ -17,7 +18,11 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
             replace::preview(session, create).await?
         }
         Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
-        Explain::Existing(name) => Plan::of(session.catalog.job(&name)?)?.explain()?,
+        Explain::Sink(create) => sinks::explain_new(session, &create)?,
+        Explain::Existing(name) => match session.catalog.job(&name)? {
+            job if job.program.engine == ENGINE_NAME => Plan::of(job)?.explain()?,
+            job => sinks::explain(&session.catalog, job)?,
+        },
         Explain::Query(query) => {
             let query = session.plan(query, None).await?;
             match plan_job(&query, &JobSettings::default(), None) {
@@ -35,10 +40,12 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
 }
 
 pub(super) fn show(session: &Session, kind: Kind) -> SqlReply {
-    if kind == Kind::Job {
-        let jobs = session.catalog.jobs.values().map(|job| {
+    if matches!(kind, Kind::Job | Kind::Sink) {
+        let jobs = session.catalog.jobs.values().filter(|job| job.is_sink() || kind == Kind::Job).map(|job| {
+            let writes =
+                if job.is_sink() { job.program.values_of("connector").collect() } else { job.output_topic.clone() };
             let inputs: Vec<_> = job.inputs.iter().map(|input| input.topic.as_str()).collect();
-            [job.name.clone(), inputs.join(", "), job.output_topic.clone()]
+            [job.name.clone(), inputs.join(", "), writes]
         });
         return text_rows(["name", "reads", "writes"], jobs);
     }

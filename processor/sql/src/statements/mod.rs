@@ -11,10 +11,11 @@ mod layout;
 mod replace;
 mod schemas;
 mod select;
+mod sinks;
 
 use futures::{StreamExt, stream};
 use logmill_proto::admin::{SqlColumn, SqlReply};
-use logmill_proto::catalog::Change;
+use logmill_proto::catalog::{Change, Secret};
 use logmill_proto::engine::{Caller, SqlReplies};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
@@ -51,6 +52,22 @@ pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Res
         Statement::CreateFunction(create) => {
             let (name, if_not_exists) = (create.name.clone(), create.if_not_exists);
             unless_it_exists(functions::create(&session, create, &caller).await, if_not_exists, "function", &name)?
+        }
+        Statement::CreateSink(create) => {
+            // It waits for the destination, and the caller hears meanwhile that it is at work.
+            let text = text.to_owned();
+            let creating = async move {
+                let created = sinks::create(&session, &create, &text, &caller).await;
+                unless_it_exists(created, create.if_not_exists, "sink", &create.name)
+            };
+            return Ok(stream::once(creating).boxed());
+        }
+        Statement::CreateSecret { name, value, if_not_exists, replaces } => {
+            let created = sinks::create_secret(&session, Secret { name: name.clone(), value }, replaces, request).await;
+            unless_it_exists(created, if_not_exists, "secret", &name)?
+        }
+        Statement::Show(Kind::Secret) => {
+            text_rows(["name"], session.catalog.secrets.values().map(|it| [it.name.clone()]))
         }
         Statement::Show(Kind::Function) => functions::show(&session)?,
         Statement::Insert(insert) => insert::run(&session, insert).await?,
@@ -94,7 +111,7 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
             Err(error.context(format!("{noun} `{name}` cannot be created")))
         }
         Err(error) if if_not_exists => Ok(notice(error.message().to_owned())),
-        Err(error) if !["view", "job"].contains(&noun) => {
+        Err(error) if !["view", "job", "secret"].contains(&noun) => {
             Err(error.with_help("drop it first, choose another name, or add IF NOT EXISTS"))
         }
         Err(error) => Err(error.with_help("write CREATE OR REPLACE, choose another name, or add IF NOT EXISTS")),
@@ -103,7 +120,11 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
 
 async fn drop(session: &Session, kind: Kind, name: &str, cascade: bool, request: RequestId) -> Result<SqlReply> {
     let (change, note) = match kind {
-        Kind::Job => (Change::DropJob { name: name.to_owned(), cascade }, String::new()),
+        Kind::Secret => (Change::DropSecret { name: session.catalog.secret(name)?.name.clone() }, String::new()),
+        Kind::Sink if !session.catalog.job(name)?.is_sink() => {
+            return Err(Error::invalid(format!("`{name}` is no sink")).with_help(format!("write DROP JOB {name}")));
+        }
+        Kind::Job | Kind::Sink => (Change::DropJob { name: name.to_owned(), cascade }, String::new()),
         Kind::Function => (Change::DropFunction { name: session.catalog.function(name)?.name.clone() }, String::new()),
         Kind::Table | Kind::View => {
             let table = session.catalog.table(name)?;

@@ -8,6 +8,7 @@ mod hints;
 mod interval;
 mod options;
 mod query;
+mod sinks;
 mod tokens;
 mod windows;
 
@@ -16,7 +17,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
+use logmill_proto::{Error, Result, statements};
 
 pub(crate) use columns::{Declared, MAX_COLUMNS, TableBody};
 pub(crate) use digits::keep_inserted_digits;
@@ -25,6 +26,7 @@ pub(crate) use hints::BROADCAST;
 pub(crate) use interval::to_millis as interval_millis;
 pub(crate) use options::Options;
 pub(crate) use query::{StandIn, prepare, prepare_expr};
+pub(crate) use sinks::CreateSink;
 pub(crate) use tokens::WITHIN;
 pub(crate) use windows::{WindowCall, WindowData, WindowKind};
 
@@ -36,13 +38,15 @@ pub(crate) enum Kind {
     View,
     Job,
     Function,
+    Sink,
+    Secret,
 }
 
-const KINDS: &str = "TABLE, MATERIALIZED VIEW, JOB or FUNCTION";
+const KINDS: &str = "TABLE, MATERIALIZED VIEW, JOB, FUNCTION, SINK or SECRET";
 
 impl Kind {
     pub fn noun(self) -> &'static str {
-        ["table", "view", "job", "function"][self as usize]
+        ["table", "view", "job", "function", "sink", "secret"][self as usize]
     }
 }
 
@@ -84,6 +88,7 @@ impl CreateJob {
 pub(crate) enum Explain {
     Query(Box<Query>),
     Create(CreateJob),
+    Sink(CreateSink),
     Existing(String),
 }
 
@@ -91,6 +96,8 @@ pub(crate) enum Statement {
     CreateTable { name: String, if_not_exists: bool, body: TableBody, options: Options },
     CreateJob(CreateJob),
     CreateFunction(CreateFunction),
+    CreateSink(CreateSink),
+    CreateSecret { name: String, value: String, if_not_exists: bool, replaces: bool },
     AddColumns { table: String, if_not_exists: bool, body: TableBody },
     Swap { view: String, with: String },
     Insert(Insert),
@@ -102,6 +109,14 @@ pub(crate) enum Statement {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Statement> {
+    let is_about_secret = || {
+        let about = |it: &statements::Statement| it.names_a_secret() && !it.starts_with_keyword("SELECT");
+        statements::split(text).iter().any(about)
+    };
+    parse_any(text).map_err(|error| if is_about_secret() { sinks::secret_usage() } else { error })
+}
+
+fn parse_any(text: &str) -> Result<Statement> {
     let mut words = Words(Parser::new(&GenericDialect).with_tokens_with_locations(tokens::tokenize(text)?));
     let statement = words.statement()?;
     let _ = words.0.consume_token(&Token::SemiColon);
@@ -187,6 +202,8 @@ impl Words<'_> {
             ("VIEW", Kind::View),
             ("JOB", Kind::Job),
             ("FUNCTION", Kind::Function),
+            ("SINK", Kind::Sink),
+            ("SECRET", Kind::Secret),
         ];
         phrases.into_iter().find(|(phrase, _)| self.take(phrase)).map(|(_, kind)| kind)
     }
@@ -209,9 +226,12 @@ impl Words<'_> {
                 ("VIEWS", Kind::View),
                 ("JOBS", Kind::Job),
                 ("FUNCTIONS", Kind::Function),
+                ("SINKS", Kind::Sink),
+                ("SECRETS", Kind::Secret),
             ];
             let kind = lists.into_iter().find(|(phrase, _)| self.take(phrase));
-            kind.map(|(_, kind)| Statement::Show(kind)).ok_or_else(|| self.expected("TABLES, VIEWS, JOBS or FUNCTIONS"))
+            kind.map(|(_, kind)| Statement::Show(kind))
+                .ok_or_else(|| self.expected("TABLES, VIEWS, JOBS, FUNCTIONS, SINKS or SECRETS"))
         } else if self.take("DESCRIBE") || self.take("DESC") {
             Ok(Statement::Describe(self.name_after_optional_kind()?))
         } else if self.take("DROP") {
@@ -264,8 +284,14 @@ impl Words<'_> {
             return Err(Error::invalid("a function cannot be replaced")
                 .with_help("create another, and use it in CREATE OR REPLACE of each view"));
         }
-        if kind == Kind::Function {
-            return self.function().map(Statement::CreateFunction);
+        match kind {
+            Kind::Function => return self.function().map(Statement::CreateFunction),
+            Kind::Secret => return self.secret(or_replace),
+            Kind::Sink if or_replace => {
+                return Err(Error::invalid("a sink cannot be replaced").with_help("drop it first"));
+            }
+            Kind::Sink => return self.sink().map(Statement::CreateSink),
+            Kind::Table | Kind::View | Kind::Job => {}
         }
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
         if or_replace && kind == Kind::Table {
@@ -303,7 +329,10 @@ impl Words<'_> {
         }
         match self.create()? {
             Statement::CreateJob(create) => Ok(Explain::Create(create)),
-            _ => Err(Error::invalid("a table has no plan to explain").with_help("EXPLAIN a query, a view or a job")),
+            Statement::CreateSink(create) => Ok(Explain::Sink(create)),
+            _ => {
+                Err(Error::invalid("that has no plan to explain").with_help("EXPLAIN a query, a view, a job or a sink"))
+            }
         }
     }
 }

@@ -59,7 +59,7 @@ impl Words<'_> {
         Ok(options)
     }
 
-    fn option_text(&mut self, what: &str) -> Result<String> {
+    pub(super) fn option_text(&mut self, what: &str) -> Result<String> {
         let text = match self.0.peek_token().token {
             Token::Word(word) => word.value,
             Token::SingleQuotedString(text) | Token::Number(text, _) => text,

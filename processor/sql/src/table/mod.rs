@@ -3,6 +3,7 @@
 mod decoder;
 mod encoding;
 mod keys;
+mod rows;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::decoder::{Record, RecordDecoder};
 pub(crate) use self::encoding::Encoding;
 pub(crate) use self::keys::KeyReader;
+pub use self::rows::table_rows;
 use crate::error::did_you_mean;
 use crate::plan::Expr;
 use crate::window::Zone;

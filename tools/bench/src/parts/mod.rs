@@ -11,6 +11,7 @@ pub mod limits;
 pub mod neighbours;
 pub mod recovery;
 pub mod scale;
+pub mod sink;
 pub mod sql;
 pub mod steadiness;
 pub mod transport;

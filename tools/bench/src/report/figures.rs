@@ -28,10 +28,11 @@ pub enum Table {
     Loading,
     Changes,
     Functions,
+    Sink,
 }
 
 impl Table {
-    pub const ALL: [Self; 19] = {
+    pub const ALL: [Self; 20] = {
         use Table::*;
         [
             JobsLow,
@@ -48,6 +49,7 @@ impl Table {
             Loading,
             Changes,
             Functions,
+            Sink,
             Recovery,
             Neighbours,
             Scale,
@@ -72,6 +74,7 @@ impl Table {
             Self::Loading => ("loading", "`logmill produce` of a file"),
             Self::Changes => ("changes", "Changing a running count"),
             Self::Functions => ("functions", "A running count as a processor"),
+            Self::Sink => ("sink", "Into PostgreSQL"),
             Self::Recovery => ("recovery", "Recovery"),
             Self::Neighbours => ("neighbours", "A live count beside bulk work"),
             Self::Scale => ("scale", "The cost of an event"),

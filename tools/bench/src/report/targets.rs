@@ -6,7 +6,7 @@ use super::{Figures, number};
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::sql::MEMORY_MEBIBYTES;
-use crate::parts::{changes, formats, functions, hot_key};
+use crate::parts::{changes, formats, functions, hot_key, sink};
 use crate::session::Job::{self, *};
 use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
 
@@ -99,6 +99,16 @@ pub fn table(figures: &Figures) -> String {
         + &format_lines(figures)
         + &change_lines(figures)
         + &function_lines(figures)
+        + &sink_lines(figures)
+}
+
+fn sink_lines(figures: &Figures) -> String {
+    let ratio = |measure| {
+        let [ours, direct] = [LOGMILL, sink::DIRECT].map(|it| figures.median((Sink, sink::CASE, it), measure));
+        [ours.zip(direct).map(|(ours, direct)| ours / direct), None]
+    };
+    line("the PostgreSQL sink's throughput, against COPY", AtLeast(0.5), ratio(Rate))
+        + &line("its delay, against one committed INSERT", AtMost(10.0), ratio(P50))
 }
 
 fn function_lines(figures: &Figures) -> String {

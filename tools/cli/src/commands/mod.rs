@@ -18,3 +18,4 @@ pub mod sql;
 pub mod test;
 pub mod topic;
 pub mod transaction;
+pub mod transfer;

@@ -58,7 +58,7 @@ fn time(text: &str) -> Result<Millis> {
 }
 
 /// A node has another working directory.
-fn absolute(url: &str) -> Result<String> {
+pub fn absolute(url: &str) -> Result<String> {
     if url.contains("://") {
         return Ok(url.to_owned());
     }

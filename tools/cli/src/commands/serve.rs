@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use logmill_client::Result;
+use logmill_connectors::{Outside, SinkEngine};
 use logmill_functions::{FunctionEngine, Natives};
 use logmill_server::{Engines, Node, NodeOptions};
 use logmill_sql::SqlEngine;
@@ -19,14 +20,14 @@ use crate::settings::Settings;
 
 pub async fn start_node(options: NodeOptions, natives: Natives) -> Result<Node> {
     let sandbox = Arc::new(WasmSandbox::new(options.memory.sandbox_bytes()));
-    let sql = Arc::new(SqlEngine::new(options.memory.query_bytes()).with_sandbox(sandbox.clone()));
+    let storage = Arc::new(ObjectStorage(options.reach.clone()));
+    let outside = Outside::new(storage.clone(), options.reach.clone(), options.memory.sink_bytes());
+    let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
+    let sql = SqlEngine::new(options.memory.query_bytes()).with_sandbox(sandbox.clone()).with_sinks(sinks.clone());
+    let sql = Arc::new(sql);
     let functions = Arc::new(FunctionEngine::new(sandbox, natives));
-    let engines = Engines {
-        queries: sql.clone(),
-        jobs: vec![sql, functions.clone()],
-        deployer: Some(functions),
-        storage: Arc::new(ObjectStorage),
-    };
+    let engines =
+        Engines { queries: sql.clone(), jobs: vec![sql, functions.clone(), sinks], deployer: Some(functions), storage };
     Node::start(options, engines).await
 }
 

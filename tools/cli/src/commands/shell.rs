@@ -42,8 +42,10 @@ pub async fn run(client: &Client, output: Output) -> Outcome {
         match statements::split(&script).last() {
             Some(last) if !last.terminated => continue,
             Some(_) => {
-                let _ = editor.add_history_entry(script.trim_end());
-                history.iter().for_each(|path| _ = editor.append_history(path));
+                if !statements::split(&script).iter().any(|statement| statement.names_a_secret()) {
+                    let _ = editor.add_history_entry(script.trim_end());
+                    history.iter().for_each(|path| _ = editor.append_history(path));
+                }
                 tokio::select! {
                     outcome = run_script(client, output, &script, None) => match outcome {
                         Err(Failure::Error(error)) => note(format_args!("error: {error}")),

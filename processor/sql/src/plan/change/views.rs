@@ -79,6 +79,17 @@ pub(crate) fn follow_on(old: &TableDef, new: TableDef) -> Result<TableDef> {
 /// A job is never planned again, so each that reads the view must find there what it was planned for.
 pub(crate) fn check_readers(catalog: &Catalog, old: &BoundTable, new: &TableDef) -> Result<()> {
     let (view, old) = (&old.entry.name, &old.def);
+    for sink in catalog.jobs_reading(view).filter(|reader| reader.is_sink()) {
+        let known = TableDef::decode(view, &logmill_connectors::Plan::decode(&sink.program.plan)?.table)?;
+        let is_kept = |it: &Column| {
+            find_column(&new.columns, &it.name).is_ok_and(|at| is_readable(&new.columns[at].kind, &it.kind))
+        };
+        let keeps_key = key_form(&known) == key_form(new) && (rows_change(&known) || !rows_change(new));
+        if !known.columns.iter().all(is_kept) || !keeps_key || check_formats(&known, new, true).is_err() {
+            let why = "needs its columns, its key and its format as they are, and its rows to change only if they did";
+            return Err(misfit(format!("sink `{}` reads `{view}`, and {why}", sink.name)));
+        }
+    }
     for reader in catalog.jobs_reading(view).filter(|reader| reader.program.engine == ENGINE_NAME) {
         let refuse = |why: String| Err(misfit(format!("job `{}` reads `{view}`, and {why}", reader.name)));
         let plan = Plan::decode(&reader.program.plan)?;

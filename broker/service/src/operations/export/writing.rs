@@ -1,0 +1,212 @@
+//! Exports a running cluster. All jobs stand at once while the topics' ends are taken, so each job's output in the
+//! export is exactly what its exported positions and state account for.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use logmill_proto::catalog::{Catalog, Change, Job, Topic};
+use logmill_proto::engine::{Broker, Caller};
+use logmill_proto::nodes::Level;
+use logmill_proto::operation::{Cut, Goal, OperationChange, Stage};
+use logmill_proto::transfer::{Definitions, TransferChange};
+use logmill_proto::{Error, ErrorKind, Offset, PartitionId, RequestId, Result};
+
+use super::{Committed, Export, File, JobState, Manifest, Partition, lines};
+use crate::Service;
+use crate::operations::moving::Pieces;
+use crate::operations::records::TopicReader;
+use crate::questions::{RETRY_PAUSE, persevere};
+
+const FILE_BYTES: usize = 8 << 20;
+
+/// If its node dies, the jobs that it holds go on after this long.
+const LEASE: Duration = Duration::from_secs(30);
+
+/// Ends the export, and so lets its jobs go, however it is left.
+struct Lease {
+    service: Arc<Service>,
+    id: RequestId,
+}
+
+impl Lease {
+    async fn take(&self, is_renewal: bool) -> Result<()> {
+        let (id, now) = (self.id, self.service.now());
+        let until = now + LEASE.as_millis() as i64;
+        self.service.change_transfer(TransferChange::Export { id, now, until, is_renewal }).await
+    }
+
+    async fn keep(&self) -> Result<Manifest> {
+        loop {
+            tokio::time::sleep(LEASE / 6).await;
+            self.take(true).await?;
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (service, id) = (self.service.clone(), self.id);
+        let ending = async move { drop(persevere(|| service.change_transfer(TransferChange::EndExport(id))).await) };
+        self.service.cluster.lifecycle().spawn(ending);
+    }
+}
+
+fn disturbed(what: String) -> Error {
+    Error::new(ErrorKind::Conflict, format!("{what} during the export")).with_help("run it again")
+}
+
+impl Service {
+    pub(super) async fn change_transfer(&self, change: TransferChange) -> Result<()> {
+        self.change(RequestId::default(), Change::Transfer(Box::new(change))).await
+    }
+
+    /// Returns its report.
+    pub async fn export(self: &Arc<Self>, caller: &Caller, url: &str, progress: impl Fn(String)) -> Result<String> {
+        self.cluster.require_level(Level::EXTENSIONS).await?;
+        let (export, id) = (Export::at(self, url)?, self.id_for(caller));
+        let report = |manifest: &Manifest| format!("exported to {url}: {}", manifest.summary());
+        if let Some((found, _)) = export.manifest().await? {
+            let taken = Error::new(ErrorKind::AlreadyExists, format!("{url} already has an export"));
+            return if found.request == id {
+                Ok(report(&found))
+            } else {
+                Err(taken.with_help("give each a folder of its own"))
+            };
+        }
+        let lease = Lease { service: self.clone(), id };
+        lease.take(false).await?;
+        let manifest = tokio::select! {
+            written = self.write_export(&export, id, &progress) => written,
+            lapsed = lease.keep() => lapsed,
+        }?;
+        lease.take(true).await?;
+        export.publish(&manifest).await?;
+        self.change_transfer(TransferChange::EndExport(id)).await.map(|()| report(&manifest))
+    }
+
+    /// Returns the operation that holds it, and where it stands. One that an earlier try began is taken over.
+    async fn hold(&self, job: &str) -> Result<(RequestId, Cut)> {
+        let id = match self.catalog().operation_on(job).filter(|operation| operation.goal == Goal::Export) {
+            Some(earlier) => earlier.id,
+            None => self.begin_operation(&Caller::default(), job, Goal::Export, Default::default()).await?,
+        };
+        match &self.await_stage(id, |stage| matches!(stage, Stage::Held(_) | Stage::Ended(_)), |_| {}).await?.stage {
+            Stage::Held(cut) => Ok((id, Cut::clone(cut))),
+            _ => Err(Error::unavailable(format!("job `{job}` could not be held"))),
+        }
+    }
+
+    async fn write_export(&self, export: &Export, request: RequestId, progress: &impl Fn(String)) -> Result<Manifest> {
+        // Before the ends, so that none is past them.
+        let group_offsets = self.all_group_offsets().await?;
+        progress("waiting for the jobs' work in hand".to_owned());
+        let before = self.fresh_catalog().await?;
+        let holds = try_join_all(before.jobs.values().map(|job| self.hold(&job.name)).collect::<Vec<_>>()).await?;
+        let catalog = self.fresh_catalog().await?;
+        if !catalog.jobs.keys().eq(before.jobs.keys()) {
+            return Err(disturbed("a job was created or deleted".to_owned()));
+        }
+        let topics: Vec<_> = catalog.topics.values().filter(|topic| !topic.is_internal()).cloned().collect();
+        let mut ranges = Vec::new();
+        for topic in &topics {
+            ranges.push(self.exported_ranges(&catalog, topic).await?);
+        }
+        if let Some(new) = self.fresh_catalog().await?.jobs.values().find(|job| catalog.job(&job.name).is_err()) {
+            return Err(disturbed(format!("job `{}` was created", new.name)));
+        }
+
+        let (mut held, mut job_states) = (Vec::from_iter(catalog.jobs.values().zip(holds)), BTreeMap::new());
+        held.sort_by_key(|(_, (_, cut))| cut.summary.state_bytes);
+        for (job, (id, cut)) in held {
+            progress(format!("saving the state of `{}`", job.name));
+            let parts = export.put_state(Pieces::of(self, job)?).await?;
+            if self.fresh_catalog().await?.operations.get(&id).is_none_or(|operation| operation.has_ended()) {
+                return Err(disturbed(format!("job `{}` was let go or deleted", job.name)));
+            }
+            let reason = Error::new(ErrorKind::Conflict, "its state has been saved");
+            self.commit(OperationChange::Abandon { job: job.name.clone(), id: Some(id), reason }).await?;
+            job_states.insert(job.name.clone(), JobState { cut, parts });
+        }
+        for module in catalog.modules.values() {
+            export.put_bytes(module.clone()).await?;
+        }
+        let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        for (topic, ranges) in topics.iter().zip(ranges) {
+            for ((id, _), offsets) in topic.partitions().zip(&ranges) {
+                let written = self.write_partition(export, (&topic.name, id), offsets.clone(), progress).await?;
+                partitions.entry(topic.name.clone()).or_default().push(written);
+            }
+            if self.bounds(topic).await?.iter().zip(ranges).any(|(now, then)| now.start > then.start) {
+                return Err(disturbed(format!("topic `{}` was trimmed", topic.name)));
+            }
+        }
+        let definitions = Definitions {
+            topics,
+            tables: catalog.tables.values().cloned().collect(),
+            jobs: catalog.jobs.values().map(|job| Job { hold: None, ..Job::clone(job) }).collect(),
+            functions: catalog.functions.values().cloned().collect(),
+            schemas: catalog.registry.schemas.clone(),
+            subjects: catalog.registry.subjects.clone(),
+            registry_settings: catalog.registry.settings,
+        };
+        Ok(Manifest { request, exported_at: self.now(), definitions, partitions, group_offsets, job_states })
+    }
+
+    async fn all_group_offsets(&self) -> Result<BTreeMap<String, Vec<Committed>>> {
+        let (mut all, known) = (BTreeMap::new(), self.cluster.fresh_catalog().await?);
+        for group in self.groups(self.all_shards()).await? {
+            let offsets = self.group_offsets(&group.name).await?.committed.into_iter().filter_map(|(id, at)| {
+                let topic = known.topics_by_id.get(&id.topic).filter(|topic| !topic.is_internal())?;
+                Some(Committed { topic: topic.name.clone(), partition: id.index, at })
+            });
+            all.insert(group.name, offsets.collect::<Vec<_>>());
+        }
+        all.retain(|_, offsets| !offsets.is_empty());
+        Ok(all)
+    }
+
+    /// A job's output may lie behind another writer's open transaction, so its topics are taken to their very ends.
+    async fn exported_ranges(&self, catalog: &Catalog, topic: &Topic) -> Result<Vec<Range<Offset>>> {
+        let is_written = catalog.jobs_writing(&topic.name).next().is_some();
+        let all = self.bounds(topic).await?.into_iter();
+        Ok(all.map(|bounds| bounds.start..if is_written { bounds.end } else { bounds.stable }).collect())
+    }
+
+    async fn write_partition(
+        &self,
+        export: &Export,
+        (topic, id): (&str, PartitionId),
+        offsets: Range<Offset>,
+        progress: &impl Fn(String),
+    ) -> Result<Partition> {
+        let (mut files, mut content, mut records, mut next) = (Vec::new(), Vec::new(), 0, offsets.start);
+        let (mut first, mut end_offset) = (None, 0);
+        while next < offsets.end {
+            progress(format!("writing `{topic}/{}`, at offset {next} of {}", id.index, offsets.end));
+            let Some(stretch) = TopicReader::of_range(self, id, next..offsets.end).next().await? else { break };
+            if stretch.batches.is_empty() {
+                // A transaction is open there.
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            for stored in &stretch.batches {
+                for record in stored.batch.records() {
+                    let record = record?;
+                    if stretch.offsets.contains(&record.offset) {
+                        lines::write(&mut content, &record, stored.stored_at);
+                        (first, end_offset, records) = (first.or(Some(record.offset)), record.offset + 1, records + 1);
+                    }
+                }
+                next = stored.batch.end_offset();
+            }
+            if let Some(first) = first.take_if(|_| content.len() >= FILE_BYTES || next >= offsets.end) {
+                let name = format!("topics/{topic}/{}/{first:020}.jsonl", id.index);
+                let checksum = export.put_file(&name, std::mem::take(&mut content).into()).await?;
+                files.push(File { name, checksum, records: std::mem::take(&mut records), end_offset });
+            }
+        }
+        Ok(Partition { start_offset: offsets.start, end_offset: offsets.end, files })
+    }
+}

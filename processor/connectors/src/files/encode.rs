@@ -1,0 +1,155 @@
+//! Sorts rows into folders by their time, and makes a file of each folder's.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampMillisecondType};
+use chrono::DateTime;
+use logmill_formats::json::{ColumnWriter, RowWriter};
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::Result;
+use logmill_proto::time::Millis;
+use logmill_text::csv::write_field;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::rows::{Fate, Parcel, Shape, unwritable};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) enum Format {
+    Json,
+    Csv,
+    Parquet,
+}
+
+impl Format {
+    pub fn extension(self) -> &'static str {
+        ["json", "csv", "parquet"][self as usize]
+    }
+}
+
+pub(super) fn has_time(kind: &ColumnType) -> bool {
+    matches!(kind, ColumnType::Timestamp { .. } | ColumnType::Date)
+}
+
+/// In UTC.
+pub(super) fn folder(pattern: &str, time: Millis) -> Option<String> {
+    let mut name = String::new();
+    write!(name, "{}", DateTime::from_timestamp_millis(time)?.format(pattern)).ok().map(|()| name)
+}
+
+/// One file's rows: as its text, or for Parquet as columns.
+#[derive(Default)]
+pub(super) struct Contents {
+    text: Vec<u8>,
+    pieces: Vec<Vec<ArrayRef>>,
+}
+
+/// By folder.
+#[derive(Default)]
+pub(super) struct Sorter(pub BTreeMap<String, Contents>);
+
+fn write_csv(columns: &[ColumnWriter], row: usize, out: &mut Vec<u8>) -> Result<(), String> {
+    let mut text = Vec::new();
+    for (at, column) in columns.iter().enumerate() {
+        out.extend((at > 0).then_some(b','));
+        if !column.is_null(row) {
+            text.clear();
+            column.write_text(row, &mut text).map_err(|cause| format!("a value {}", cause.0))?;
+            write_field(out, &text, b',');
+        }
+    }
+    Ok(())
+}
+
+impl Sorter {
+    /// A row that has no form in the file is refused.
+    pub fn take(&mut self, parcel: &mut Parcel, shape: &Shape, settings: &Settings) -> Result<()> {
+        let (names, columns) = (shape.change_columns(), parcel.as_changes(shape));
+        let json = RowWriter::new(names.iter().map(|column| column.name.as_str()).zip(&columns)).map_err(unwritable)?;
+        let csv = columns.iter().map(ColumnWriter::new).collect::<Result<Vec<_>, _>>().map_err(unwritable)?;
+        for (folder, rows) in by_folder(parcel, settings)? {
+            let contents = self.0.entry(folder).or_default();
+            if let Format::Parquet = settings.format {
+                let rows = UInt32Array::from_iter_values(rows.into_iter().map(|row| row as u32));
+                let piece = columns.iter().map(|column| take(column, &rows, None)).collect::<Result<_, _>>();
+                contents.pieces.push(piece.map_err(unwritable)?);
+                continue;
+            }
+            for row in rows {
+                let (before, text) = (contents.text.len(), &mut contents.text);
+                match if let Format::Csv = settings.format { write_csv(&csv, row, text) } else { json.write(row, text) }
+                {
+                    Ok(()) => text.push(b'\n'),
+                    Err(reason) => {
+                        text.truncate(before);
+                        parcel.rows.fates[row] = Fate::Refused(reason);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A row whose time is NULL goes by its record's timestamp.
+fn by_folder(parcel: &Parcel, settings: &Settings) -> Result<BTreeMap<String, Vec<usize>>> {
+    let (records, mut folders) = (parcel.stretch.records()?, BTreeMap::<_, Vec<_>>::new());
+    let in_millis = |at: usize| cast(&parcel.rows.columns[at], &DataType::Timestamp(TimeUnit::Millisecond, None));
+    let times = settings.time_column.map(in_millis).transpose().map_err(unwritable)?;
+    let mut last = (None, String::new());
+    for row in parcel.live() {
+        let own = times.as_ref().filter(|times| times.is_valid(row));
+        let time =
+            own.map_or(records[row].record.timestamp, |it| it.as_primitive::<TimestampMillisecondType>().value(row));
+        if !settings.folders.is_empty() && last.0.replace(time.div_euclid(1000)) != Some(time.div_euclid(1000)) {
+            let second = time - time.rem_euclid(1000);
+            last.1 = folder(&settings.folders, second).unwrap_or_else(|| "undated".to_owned());
+        }
+        match folders.get_mut(&last.1) {
+            Some(rows) => rows.push(row),
+            None => drop(folders.insert(last.1.clone(), vec![row])),
+        }
+    }
+    Ok(folders)
+}
+
+impl Contents {
+    pub fn finish(self, format: Format, columns: &[Column]) -> Result<Vec<u8>> {
+        match format {
+            Format::Json => Ok(self.text),
+            Format::Csv => {
+                let mut header = Vec::new();
+                for (at, column) in columns.iter().enumerate() {
+                    header.extend((at > 0).then_some(b','));
+                    write_field(&mut header, column.name.as_bytes(), b',');
+                }
+                Ok([&header[..], b"\n", &self.text].concat())
+            }
+            Format::Parquet => parquet(self.pieces, columns).map_err(unwritable),
+        }
+    }
+}
+
+fn parquet(pieces: Vec<Vec<ArrayRef>>, columns: &[Column]) -> parquet::errors::Result<Vec<u8>> {
+    // A timestamp here is an instant, which Parquet tells by its zone.
+    let stored = |column: &Column| match column.kind.arrow() {
+        DataType::Timestamp(unit, None) => DataType::Timestamp(unit, Some("UTC".into())),
+        other => other,
+    };
+    let schema =
+        Arc::new(Schema::new(columns.iter().map(|it| Field::new(&it.name, stored(it), true)).collect::<Vec<_>>()));
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties))?;
+    for piece in pieces {
+        let arrays = piece.iter().zip(schema.fields()).map(|(array, field)| cast(array, field.data_type()));
+        writer.write(&RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_, _>>()?)?)?;
+    }
+    writer.into_inner()
+}

@@ -1,0 +1,259 @@
+//! Files in a folder or in S3. The topic itself is the buffer, so a sink that waits holds nothing.
+//!
+//! A range of offsets is committed first. Its files' names and rows follow from the range alone, so whoever publishes
+//! them, and however often, there is one visible copy of each record. Only then does the position move.
+
+mod encode;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use chrono::format::{Item, StrftimeItems};
+use logmill_formats::Column;
+use logmill_proto::storage::Folder;
+use logmill_proto::time::Millis;
+use logmill_proto::units::{format_size, parse_duration, parse_size};
+use logmill_proto::{Error, Offset, Result, codec};
+use logmill_runtime::{Courier, Stop};
+use serde::{Deserialize, Serialize};
+
+use self::encode::{Format, Sorter};
+use crate::Outside;
+use crate::options::{Options, one_of};
+use crate::rows::{Parcel, RowDecoder, Shape};
+
+const READ_BYTES: usize = 512 << 10;
+
+/// A range is in memory as records, as columns, and as a file.
+const COPIES: usize = 3;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    url: String,
+    format: Format,
+    /// A pattern of strftime, or empty.
+    folders: String,
+    /// The position of the column whose time chooses the folder. Without one, the record's timestamp does.
+    time_column: Option<usize>,
+    roll_bytes: u64,
+    roll_after: Millis,
+}
+
+fn check_folders(pattern: &str) -> Result<String> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_=/".contains(&byte);
+    let is_known = |item: Item| !matches!(item, Item::Error);
+    let sample = StrftimeItems::new(pattern).all(is_known).then(|| encode::folder(pattern, 0)).flatten();
+    let is_visible = |part: &str| !part.is_empty() && !part.starts_with('_');
+    match sample {
+        _ if pattern.is_empty() => Ok(String::new()),
+        Some(sample) if sample.len() < 200 && sample.bytes().all(is_plain) && sample.split('/').all(is_visible) => {
+            Ok(pattern.to_owned())
+        }
+        _ => Err(Error::invalid("it does not give folders named with letters, digits, `-`, `_` and `=`")
+            .with_help("write a pattern such as 'date=%Y-%m-%d/hour=%H'")),
+    }
+}
+
+impl Settings {
+    pub fn new(options: &mut Options, shape: &Shape) -> Result<Self> {
+        let formats = [("json", Format::Json), ("csv", Format::Csv), ("parquet", Format::Parquet)];
+        let find_time = |name: &str| {
+            let is_it = |column: &Column| column.name.eq_ignore_ascii_case(name) && encode::has_time(&column.kind);
+            let found = shape.columns.iter().position(is_it);
+            if name.is_empty() {
+                Ok(None)
+            } else {
+                found.map(Some).ok_or_else(|| Error::invalid("no TIMESTAMP or DATE column has that name"))
+            }
+        };
+        let usual_time = shape.event_time.map_or("", |at| &shape.columns[at].name);
+        Ok(Self {
+            url: options.require_text("url")?,
+            format: options.parsed("format", "json", |text| one_of(text, &formats))?,
+            folders: options.parsed("folders", "", check_folders)?,
+            time_column: options.parsed("time_column", usual_time, find_time)?,
+            roll_bytes: options.parsed("roll_size", "32MiB", parse_size)?.max(1),
+            roll_after: options.parsed("roll_interval", "1m", parse_duration)?,
+        })
+    }
+
+    pub fn hop(&self) -> (String, &'static str) {
+        let promise = "exactly once: a file's offsets are committed before it is published, so each record is in one visible file";
+        (format!("{} files in {}", self.format.extension(), self.url), promise)
+    }
+
+    pub async fn prepare(&self, outside: &Outside, sink: &str) -> Result<()> {
+        if self.roll_bytes > outside.memory_bytes as u64 {
+            let problem =
+                format!("its roll_size is over this node's {} for files", format_size(outside.memory_bytes as u64));
+            return Err(Error::invalid(problem).with_help("lower it, or raise the nodes' --memory"));
+        }
+        outside.storage.open(&self.url)?.clean(sink).await
+    }
+}
+
+/// A range that is committed, and may or may not have been published.
+#[derive(Serialize, Deserialize)]
+struct Intent {
+    /// An import gives the sink another id, and these files must keep their names.
+    sink: String,
+    offsets: Range<Offset>,
+    bytes: u64,
+}
+
+/// The records of a partition that no file has yet.
+#[derive(Default)]
+struct Waiting {
+    until: Offset,
+    bytes: u64,
+    /// When the first was stored.
+    since: Option<Millis>,
+}
+
+struct Writer<'a> {
+    courier: &'a mut Courier,
+    settings: &'a Settings,
+    outside: &'a Outside,
+    folder: Arc<dyn Folder>,
+    decoder: Box<dyn RowDecoder>,
+    /// Tells this task's unfinished files from the others'.
+    name: String,
+}
+
+pub(crate) async fn run(
+    courier: &mut Courier,
+    sink: &str,
+    settings: &Settings,
+    outside: &Outside,
+    decoder: Box<dyn RowDecoder>,
+) -> Result<(), Stop> {
+    let (folder, name) = (outside.storage.open(&settings.url)?, format!("{sink}-{}", courier.shard()));
+    let mut writer = Writer { courier, settings, outside, folder, decoder, name };
+    writer.recover().await?;
+    let unread = |(partition, until)| (partition, Waiting { until, ..Waiting::default() });
+    let mut waiting: BTreeMap<_, _> = writer.courier.positions().into_iter().map(unread).collect();
+    let (mut hurried, mut is_hurried) = (writer.courier.hurried(), false);
+    while !writer.courier.has_finished() {
+        for (partition, waiting) in &mut waiting {
+            writer.count(*partition, waiting).await?;
+            let is_old = waiting.since.is_some_and(|since| writer.courier.now() - since >= settings.roll_after);
+            let is_due = is_hurried
+                || is_old
+                || waiting.bytes >= settings.roll_bytes
+                || writer.courier.ends_at(*partition, waiting.until);
+            let offsets = writer.courier.position(*partition)..waiting.until;
+            if !offsets.is_empty() && (is_due || waiting.since.is_none()) {
+                writer.roll(*partition, Intent { sink: sink.to_owned(), offsets, bytes: waiting.bytes }).await?;
+                *waiting = Waiting { until: waiting.until, ..Waiting::default() };
+            }
+        }
+        let first = waiting.values().filter_map(|waiting| waiting.since).min();
+        let rest = first.map_or(Millis::MAX, |since| since + settings.roll_after - writer.courier.now());
+        let ends: Vec<_> = waiting.iter().map(|(partition, waiting)| (*partition, waiting.until)).collect();
+        is_hurried = tokio::select! {
+            biased;
+            () = std::future::ready(()), if writer.courier.has_finished() => false,
+            () = &mut hurried => true,
+            readable = writer.courier.wait(ends) => readable.map(|()| false)?,
+            () = tokio::time::sleep(Duration::from_millis(rest.max(0) as u64)) => false,
+        };
+        if is_hurried {
+            hurried = writer.courier.hurried();
+        }
+    }
+    Ok(())
+}
+
+impl Writer<'_> {
+    /// Deletes what an earlier epoch left unfinished, and publishes what it committed.
+    async fn recover(&mut self) -> Result<(), Stop> {
+        while let Err(error) = self.courier.watch(self.folder.clean(&self.name)).await? {
+            self.courier.back_off(error.message(), Duration::ZERO).await?;
+        }
+        self.courier.note_success().await?;
+        for (key, stored) in self.courier.state().scan(&[], &[0xff], usize::MAX >> 1)? {
+            let unreadable = || Error::internal("the sink's state cannot be read");
+            let partition = u32::from_be_bytes(*key.first_chunk().ok_or_else(unreadable)?);
+            if self.courier.positions().contains_key(&partition) {
+                self.publish(partition, &codec::decode(&stored).map_err(|_| unreadable())?).await?;
+            }
+            self.courier.state().delete(key, stored.len());
+            self.courier.commit().await?;
+        }
+        Ok(())
+    }
+
+    /// Takes in the partition's new records, until they fill a file.
+    async fn count(&mut self, partition: u32, waiting: &mut Waiting) -> Result<()> {
+        let end = self.courier.readable(partition)?.end;
+        while waiting.until < end && waiting.bytes < self.settings.roll_bytes {
+            let stretch = self.courier.read(partition, waiting.until..end, READ_BYTES).await?;
+            for input in stretch.records()? {
+                // So that records without bytes fill it too.
+                const BYTES_PER_RECORD: usize = 16;
+                let parts = [input.record.key, input.record.value].map(|part| part.map_or(0, <[u8]>::len));
+                waiting.bytes += (BYTES_PER_RECORD + parts[0] + parts[1]) as u64;
+                waiting.since.get_or_insert(input.stored_at);
+                if waiting.bytes >= self.settings.roll_bytes {
+                    waiting.until = input.record.offset + 1;
+                    return Ok(());
+                }
+            }
+            waiting.until = stretch.offsets.end;
+        }
+        Ok(())
+    }
+
+    async fn roll(&mut self, partition: u32, intent: Intent) -> Result<(), Stop> {
+        let (key, stored) = (Bytes::copy_from_slice(&partition.to_be_bytes()), Bytes::from(codec::encode(&intent)));
+        self.courier.state().put(key.clone(), stored.clone(), None);
+        self.courier.commit().await?;
+        self.courier.settle().await?;
+        self.publish(partition, &intent).await?;
+        self.courier.state().delete(key, stored.len());
+        Ok(self.courier.commit().await?)
+    }
+
+    /// Tries until the files are there, and has the next commit move past them.
+    async fn publish(&mut self, partition: u32, intent: &Intent) -> Result<(), Stop> {
+        loop {
+            let bytes = (COPIES * intent.bytes as usize).min(self.outside.memory_bytes);
+            let room = self.outside.memory.acquire_many(bytes as u32).await;
+            let (mut parcels, mut sorter, Range { mut start, end }) =
+                (Vec::new(), Sorter::default(), intent.offsets.clone());
+            while start < end {
+                let mut parcel =
+                    Parcel::read(self.courier, &mut *self.decoder, (partition, start..end), READ_BYTES).await?;
+                sorter.take(&mut parcel, self.decoder.shape(), self.settings)?;
+                (start, parcel.rows.columns) = (parcel.stretch.offsets.end, Vec::new());
+                parcels.push(parcel);
+            }
+            let Some(error) = self.write(partition, intent, sorter).await? else {
+                self.courier.note_success().await?;
+                return parcels.iter().try_for_each(|parcel| parcel.account(self.courier));
+            };
+            drop((parcels, room));
+            self.courier.back_off(error.message(), Duration::ZERO).await?;
+        }
+    }
+
+    /// Returns why the destination did not take them, if it did not.
+    async fn write(&mut self, partition: u32, intent: &Intent, sorter: Sorter) -> Result<Option<Error>> {
+        let (Intent { sink, offsets, .. }, format) = (intent, self.settings.format);
+        let file = format!("{sink}-{partition}-{:020}-{:020}.{}", offsets.start, offsets.end - 1, format.extension());
+        for (folder, contents) in sorter.0 {
+            let columns = self.decoder.shape().change_columns();
+            let content = tokio::task::spawn_blocking(move || contents.finish(format, &columns)).await;
+            let content = content.unwrap_or_else(|_| Err(Error::internal("making a file panicked")))?;
+            let name = if folder.is_empty() { file.clone() } else { format!("{folder}/{file}") };
+            if let Err(error) = self.courier.watch(self.folder.publish(&self.name, &name, content.into())).await? {
+                return Ok(Some(error));
+            }
+        }
+        Ok(None)
+    }
+}

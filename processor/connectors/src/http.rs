@@ -1,0 +1,215 @@
+//! One POST for each row, at least once. A key's rows go one after another, and several keys at once.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use logmill_formats::json::{ColumnWriter, RowWriter};
+use logmill_proto::partitioner::key_hash;
+use logmill_proto::time::{Clock, Millis, SystemClock};
+use logmill_proto::units::{excerpt, parse_duration};
+use logmill_proto::{Error, Result};
+use logmill_runtime::{Courier, Stop};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, Response, Url, redirect};
+use serde::{Deserialize, Serialize};
+
+use crate::options::{Options, Secrets, Setting, exposed, with_causes};
+use crate::rows::{Fate, Parcel, RowDecoder, Shape, unwritable};
+use crate::{Outside, tls};
+
+const READ_BYTES: usize = 256 << 10;
+
+/// A position is committed after about this many requests of each lane, which bounds what a restart sends again.
+const ROWS_PER_LANE: usize = 16;
+
+const MAX_CONCURRENCY: usize = 256;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// These say that the sink is set up wrongly or must wait, so they are no row's fault.
+const PASSING_CLIENT_ERRORS: [u16; 8] = [401, 403, 404, 405, 407, 408, 425, 429];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    url: Setting,
+    authorization: Option<Setting>,
+    tls_ca: Option<Setting>,
+    timeout: Millis,
+    concurrency: usize,
+}
+
+pub(crate) struct Endpoint {
+    client: Client,
+    url: Url,
+    concurrency: usize,
+}
+
+impl Settings {
+    pub fn new(options: &mut Options) -> Result<Self> {
+        let (url, authorization) = (options.require("url")?, options.setting("authorization"));
+        if matches!(authorization, Some(Setting::Text(_))) {
+            return Err(exposed("authorization"));
+        }
+        if matches!(&url, Setting::Text(text) if Url::parse(text).is_ok_and(|url| url.password().is_some())) {
+            return Err(exposed("url"));
+        }
+        let count = |text: &str| {
+            let count = text.parse().ok().filter(|count| (1..=MAX_CONCURRENCY).contains(count));
+            count.ok_or_else(|| Error::invalid(format!("it must be from 1 to {MAX_CONCURRENCY}")))
+        };
+        let (timeout, concurrency) =
+            (options.parsed("timeout", "30s", parse_duration)?, options.parsed("concurrency", "8", count)?);
+        Ok(Self { url, authorization, tls_ca: options.setting("tls_ca"), timeout: timeout.max(1), concurrency })
+    }
+
+    pub fn hop(&self) -> (String, &'static str) {
+        let promise = "at least once, in order for each key, with an Idempotency-Key that is the same on every retry";
+        (format!("POST {}", self.url), promise)
+    }
+
+    pub fn endpoint(&self, outside: &Outside, secrets: &mut Secrets) -> Result<Endpoint> {
+        let url = Url::parse(&secrets.reveal(&self.url)?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = url.ok_or_else(|| Error::invalid("option `url` is no http:// or https:// address"))?;
+        outside.reach.check_host(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))?;
+        if matches!(self.url, Setting::Secret(_)) {
+            let path = Some(url.path()).filter(|path| path.len() > 1);
+            [url.password(), url.query(), path].into_iter().flatten().for_each(|part| secrets.also_hide(part));
+        }
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        if let Some(text) = self.authorization.as_ref().map(|setting| secrets.reveal(setting)).transpose()? {
+            secrets.also_hide(text.rsplit(' ').next().unwrap_or_default());
+            let value =
+                HeaderValue::from_str(&text).map_err(|_| Error::invalid("its `authorization` cannot be a header"))?;
+            headers.insert(AUTHORIZATION, value);
+        }
+        let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;
+        // A redirect or a proxy could lead to a host that is not allowed.
+        let client = Client::builder().redirect(redirect::Policy::none()).no_proxy().default_headers(headers);
+        let client = client.tls_backend_preconfigured(tls::config(authority.as_deref(), true)?);
+        let client = client.timeout(Duration::from_millis(self.timeout as u64)).build();
+        Ok(Endpoint {
+            client: client.map_err(|cause| Error::invalid(with_causes(&cause)))?,
+            url,
+            concurrency: self.concurrency,
+        })
+    }
+}
+
+struct Request {
+    row: usize,
+    id: String,
+    body: Vec<u8>,
+}
+
+/// Why a lane has to wait, and for how long at least.
+type Setback = (String, Duration);
+
+fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let date = || Some(chrono::DateTime::parse_from_rfc2822(text).ok()?.timestamp_millis() - SystemClock.now());
+    let wait =
+        text.parse().ok().map(Duration::from_secs).or_else(|| Some(Duration::from_millis(date()?.try_into().ok()?)));
+    Some(wait?.min(LONGEST_RETRY_AFTER))
+}
+
+impl Endpoint {
+    /// `Some` is why the row is refused for good.
+    async fn post(&self, request: &Request, secrets: &Secrets) -> Result<Option<String>, Setback> {
+        let post = self.client.post(self.url.clone()).header("Idempotency-Key", &request.id).body(request.body.clone());
+        let mut response =
+            post.send().await.map_err(|cause| (secrets.hide(&with_causes(&cause.without_url())), Duration::ZERO))?;
+        let (status, wait) = (response.status(), retry_after(&response).unwrap_or_default());
+        let mut body = Vec::new();
+        while body.len() < READ_BYTES
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend(chunk);
+        }
+        match status.as_u16() {
+            200..300 => Ok(None),
+            code @ 400..500 if !PASSING_CLIENT_ERRORS.contains(&code) => {
+                let said = excerpt(&secrets.hide(String::from_utf8_lossy(&body).trim()));
+                Ok(Some(format!("the endpoint answered {status}: {said}")))
+            }
+            _ => Err((format!("the endpoint answered {status}"), wait)),
+        }
+    }
+
+    /// Sends a lane's requests from its end, and leaves those that it could not. Returns the rows that were refused.
+    async fn drain(&self, lane: &mut Vec<Request>, secrets: &Secrets) -> (Vec<(usize, String)>, Option<Setback>) {
+        let mut refused = Vec::new();
+        while let Some(request) = lane.last() {
+            match self.post(request, secrets).await {
+                Ok(refusal) => refused.extend(refusal.map(|reason| (request.row, reason))),
+                Err(setback) => return (refused, Some(setback)),
+            }
+            lane.pop();
+        }
+        (refused, None)
+    }
+}
+
+/// Each lane has its requests last first.
+fn lanes(parcel: &mut Parcel, shape: &Shape, sink: &str, count: usize) -> Result<Vec<Vec<Request>>> {
+    let (names, columns, records) = (shape.change_columns(), parcel.as_changes(shape), parcel.stretch.records()?);
+    let writer = RowWriter::new(names.iter().map(|column| column.name.as_str()).zip(&columns)).map_err(unwritable)?;
+    let keys = shape
+        .key
+        .iter()
+        .map(|at| ColumnWriter::new(&columns[*at]))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(unwritable)?;
+    let mut lanes: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+    for row in parcel.live().into_iter().rev() {
+        let (mut body, mut key) = (Vec::new(), Vec::new());
+        if let Err(reason) = writer.write(row, &mut body) {
+            parcel.rows.fates[row] = Fate::Refused(reason);
+            continue;
+        }
+        keys.iter().for_each(|column| _ = column.write_json(row, &mut key));
+        let key = if keys.is_empty() { records[row].record.key } else { Some(&key[..]) };
+        // The partition was chosen by the same hash, so its low bits are alike here.
+        let lane = key.map_or(row, |key| (key_hash(key) >> 12) as usize) % count;
+        lanes[lane].push(Request {
+            row,
+            id: format!("{sink}-{}-{}", parcel.stretch.partition, parcel.offsets[row]),
+            body,
+        });
+    }
+    Ok(lanes)
+}
+
+pub(crate) async fn run(
+    courier: &mut Courier,
+    sink: &str,
+    endpoint: Endpoint,
+    mut decoder: Box<dyn RowDecoder>,
+    secrets: &Secrets,
+) -> Result<(), Stop> {
+    while !courier.has_finished() {
+        courier.wait(courier.positions()).await?;
+        for (partition, from) in courier.positions() {
+            let readable = courier.readable(partition)?;
+            let until = readable.end.min(from.max(readable.start) + (endpoint.concurrency * ROWS_PER_LANE) as u64);
+            if from >= until {
+                continue;
+            }
+            let mut parcel = Parcel::read(courier, &mut *decoder, (partition, from..until), READ_BYTES).await?;
+            let mut lanes = lanes(&mut parcel, decoder.shape(), sink, endpoint.concurrency)?;
+            loop {
+                let draining: Vec<_> = lanes.iter_mut().map(|lane| endpoint.drain(lane, secrets)).collect();
+                let (refused, setbacks): (Vec<_>, Vec<_>) =
+                    courier.watch(join_all(draining)).await?.into_iter().unzip();
+                refused.into_iter().flatten().for_each(|(row, reason)| parcel.rows.fates[row] = Fate::Refused(reason));
+                match setbacks.into_iter().flatten().max_by_key(|(_, wait)| *wait) {
+                    Some((trouble, wait)) => courier.back_off(&trouble, wait).await?,
+                    None => break,
+                }
+            }
+            courier.note_success().await?;
+            parcel.account(courier)?;
+            courier.commit().await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! A sink's options, and the secrets that they name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_proto::catalog::{Catalog, Secret, fold_case};
+use logmill_proto::units::excerpt;
+use logmill_proto::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Setting {
+    Text(String),
+    /// By its name.
+    Secret(String),
+}
+
+impl std::fmt::Display for Setting {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Text(text) => f.write_str(text),
+            Self::Secret(name) => write!(f, "SECRET {name}"),
+        }
+    }
+}
+
+/// Those that have yet to be taken.
+pub struct Options {
+    given: BTreeMap<String, Setting>,
+    asked: Vec<&'static str>,
+    /// Each that was taken or left at its default, for `job show`.
+    pub shown: Vec<(String, String)>,
+}
+
+impl Options {
+    pub fn new(given: BTreeMap<String, Setting>) -> Self {
+        Self { given, asked: Vec::new(), shown: Vec::new() }
+    }
+
+    pub(crate) fn setting(&mut self, name: &'static str) -> Option<Setting> {
+        self.asked.push(name);
+        self.given.remove(name).inspect(|setting| self.shown.push((name.to_owned(), setting.to_string())))
+    }
+
+    pub(crate) fn require(&mut self, name: &'static str) -> Result<Setting> {
+        self.setting(name).ok_or_else(|| Error::invalid(format!("it needs the option `{name}`")))
+    }
+
+    pub(crate) fn require_text(&mut self, name: &'static str) -> Result<String> {
+        match self.require(name)? {
+            Setting::Text(text) => Ok(text),
+            Setting::Secret(_) => Err(Error::invalid(format!("option `{name}` cannot be a secret"))),
+        }
+    }
+
+    pub fn parsed<T>(&mut self, name: &'static str, default: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+        self.given.entry(name.to_owned()).or_insert_with(|| Setting::Text(default.to_owned()));
+        parse(&self.require_text(name)?).map_err(|error| error.context(format!("option `{name}`")))
+    }
+
+    /// Fails if an option was given that nothing has taken.
+    pub fn finish(&self) -> Result<()> {
+        self.given.keys().next().map_or(Ok(()), |unknown| {
+            Err(Error::invalid(format!("`{}` is not an option", excerpt(unknown)))
+                .with_help(format!("the options here are: {}", self.asked.join(", "))))
+        })
+    }
+}
+
+pub(crate) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
+    let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(text));
+    found.map(|(_, choice)| *choice).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|(word, _)| format!("'{word}'")).collect();
+        Error::invalid(format!("it cannot be '{}'", excerpt(text))).with_help(format!("use {}", words.join(" or ")))
+    })
+}
+
+/// A sink's definition is shown, so a password must not stand in it.
+pub(crate) fn exposed(option: &str) -> Error {
+    Error::invalid(format!("option `{option}` holds a password or a token, which would be shown with the sink"))
+        .with_help(format!("run CREATE SECRET name AS '…', and write {option} = SECRET name"))
+}
+
+/// Gives secrets' values, and keeps those that it has given out of messages.
+pub(crate) struct Secrets {
+    all: BTreeMap<String, Arc<Secret>>,
+    hidden: Vec<String>,
+}
+
+impl Secrets {
+    pub fn of(catalog: &Catalog) -> Self {
+        Self { all: catalog.secrets.clone(), hidden: Vec::new() }
+    }
+
+    pub fn reveal(&mut self, setting: &Setting) -> Result<String> {
+        match setting {
+            Setting::Text(text) => Ok(text.clone()),
+            Setting::Secret(name) => {
+                let missing = || Error::new(ErrorKind::NotFound, format!("secret `{}` does not exist", excerpt(name)));
+                let secret =
+                    self.all.get(&fold_case(name)).ok_or_else(|| missing().with_help("make it with CREATE SECRET"))?;
+                let value = secret.value.clone();
+                self.also_hide(&value);
+                Ok(value)
+            }
+        }
+    }
+
+    /// For a part of a secret that a destination might repeat by itself.
+    pub fn also_hide(&mut self, part: &str) {
+        self.hidden.extend((!part.is_empty()).then(|| part.to_owned()));
+    }
+
+    pub fn hide(&self, message: &str) -> String {
+        self.hidden.iter().fold(message.to_owned(), |message, value| message.replace(value, "[secret]"))
+    }
+
+    pub fn hide_in(&self, error: Error) -> Error {
+        let hidden = Error::new(error.kind(), self.hide(error.message()));
+        error.help().into_iter().fold(hidden, |hidden, help| hidden.with_help(self.hide(help)))
+    }
+}
+
+/// An error with its causes, since the outermost often says little.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,121 @@
+//! Where the database is, and how to reach it.
+
+use std::time::Duration;
+
+use logmill_proto::{Error, Result};
+use serde::{Deserialize, Serialize};
+use tokio_postgres::config::Host;
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::Fault;
+use crate::options::{Options, Secrets, Setting, exposed, with_causes};
+use crate::rows::Shape;
+use crate::{Outside, tls};
+
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+/// PostgreSQL cuts a longer name without an error.
+const MAX_NAME_BYTES: usize = 63;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    url: Setting,
+    table: String,
+    tls_ca: Option<Setting>,
+}
+
+pub(crate) struct Target {
+    config: Config,
+    tls: MakeRustlsConnect,
+    /// These two are quoted.
+    pub(super) table: String,
+    pub(super) positions: String,
+}
+
+pub(super) fn quoted(name: &str) -> Result<String> {
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains('\0') {
+        return Err(Error::invalid(format!(
+            "`{}` cannot be a name in PostgreSQL, which has from 1 to 63 bytes",
+            name.escape_debug()
+        )));
+    }
+    Ok(format!("\"{}\"", name.replace('"', "\"\"")))
+}
+
+pub(super) fn explain(error: &tokio_postgres::Error) -> String {
+    error.as_db_error().map_or_else(|| with_causes(error), |said| format!("the database says: {}", said.message()))
+}
+
+/// Also says whether the certificate is to be checked. As in libpq, only the `verify-` modes ask for that.
+fn parse(url: &str) -> Result<(Config, bool)> {
+    let plain = url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
+    // The parser's own message may repeat a part of the secret.
+    let config = plain.parse().map_err(|_| {
+        Error::invalid("its url cannot be read")
+            .with_help("write postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=verify-full")
+    })?;
+    Ok((config, plain != url))
+}
+
+impl Settings {
+    pub fn new(options: &mut Options) -> Result<Self> {
+        let url = options.require("url")?;
+        if matches!(&url, Setting::Text(text) if parse(text)?.0.get_password().is_some()) {
+            return Err(exposed("url"));
+        }
+        Ok(Self { url, table: options.require_text("table")?, tls_ca: options.setting("tls_ca") })
+    }
+
+    pub fn hop(&self, shape: &Shape) -> (String, &'static str) {
+        let how = if shape.key.is_empty() { "appended" } else { "upserted and deleted by key" };
+        let promise = "exactly once: the rows, the sink's positions and its epoch are one transaction of the database";
+        (format!("PostgreSQL table {}, {how}", self.table), promise)
+    }
+
+    pub fn target(&self, outside: &Outside, secrets: &mut Secrets) -> Result<Target> {
+        let (mut config, verifies) = parse(&secrets.reveal(&self.url)?)?;
+        secrets.also_hide(&String::from_utf8_lossy(config.get_password().unwrap_or_default()));
+        let name = |host: &Host| match host {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(folder) => folder.display().to_string(),
+        };
+        let ports = Some(config.get_ports()).filter(|ports| !ports.is_empty()).unwrap_or(&[5432]);
+        let addresses: Vec<_> = config.get_hostaddrs().iter().map(ToString::to_string).collect();
+        for hosts in [config.get_hosts().iter().map(name).collect(), addresses] {
+            hosts
+                .iter()
+                .zip(ports.iter().cycle())
+                .try_for_each(|(host, port)| outside.reach.check_host(host, *port))?;
+        }
+        config.connect_timeout(CONNECT_TIME).keepalives_idle(CONNECT_TIME);
+        let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;
+        let (schema, table) = match self.table.split_once('.') {
+            Some((schema, table)) => (quoted(schema)? + ".", table),
+            None => (String::new(), self.table.as_str()),
+        };
+        Ok(Target {
+            config,
+            tls: MakeRustlsConnect::new(tls::config(authority.as_deref(), verifies)?),
+            table: format!("{schema}{}", quoted(table)?),
+            positions: format!("{schema}logmill_positions"),
+        })
+    }
+}
+
+impl Target {
+    pub(super) async fn connect(&self, application_name: &str) -> Result<Client, Fault> {
+        let mut config = self.config.clone();
+        let connecting = config.application_name(application_name).connect(self.tls.clone());
+        let connected = tokio::time::timeout(CONNECT_TIME, connecting).await;
+        let (client, connection) =
+            connected.map_err(|_| Fault::Trouble("the database does not answer".to_owned()))??;
+        tokio::spawn(connection);
+        // A commit that the database could forget would lose its rows, and times are written in UTC.
+        let settings =
+            "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+            SET TimeZone = 'UTC'; SET default_transaction_isolation = 'read committed'";
+        Ok(client.batch_execute(settings).await.map(|()| client)?)
+    }
+}

@@ -1,0 +1,112 @@
+//! A table's records as rows. The SQL engine, which alone reads a table's definition, gives the decoder.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::registry::Registry;
+use logmill_proto::{Error, Offset, Result};
+use logmill_runtime::{Courier, InputRecord, Stop, Stretch};
+
+pub type OpenRows = fn(&str) -> Result<Box<dyn RowDecoder>>;
+
+#[derive(Clone, Debug)]
+pub struct Shape {
+    /// Those of the rows, and then those that only the key has.
+    pub columns: Vec<Column>,
+    /// Positions among them.
+    pub key: Vec<usize>,
+    /// A later record can replace or delete a row.
+    pub rows_change: bool,
+    pub event_time: Option<usize>,
+    pub names_schemas: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Write,
+    /// Only the key's columns have values.
+    Delete,
+    /// A null value, in a table without a key.
+    Skip,
+    Refused(String),
+}
+
+/// One for each record.
+pub struct Rows {
+    pub columns: Vec<ArrayRef>,
+    pub fates: Vec<Fate>,
+}
+
+pub trait RowDecoder: Send {
+    fn shape(&self) -> &Shape;
+
+    fn decode(&mut self, records: &[InputRecord<'_>], partition: u32, registry: &Registry) -> Result<Rows>;
+}
+
+pub(crate) fn unwritable(cause: impl std::fmt::Display) -> Error {
+    Error::internal(format!("rows cannot be written: {cause}"))
+}
+
+/// A stretch, decoded.
+pub(crate) struct Parcel {
+    pub stretch: Stretch,
+    pub rows: Rows,
+    /// Of each row.
+    pub offsets: Vec<Offset>,
+}
+
+impl Parcel {
+    pub async fn read(
+        courier: &mut Courier,
+        decoder: &mut dyn RowDecoder,
+        (partition, offsets): (u32, Range<Offset>),
+        max_bytes: usize,
+    ) -> Result<Self> {
+        let mut stretch = courier.read(partition, offsets, max_bytes).await?;
+        if decoder.shape().names_schemas {
+            courier.find_schemas(&mut stretch).await?;
+        }
+        let records = stretch.records()?;
+        let rows = decoder.decode(&records, partition, &stretch.registry)?;
+        Ok(Self { offsets: records.iter().map(|input| input.record.offset).collect(), rows, stretch })
+    }
+
+    /// The positions of the rows to write or delete.
+    pub fn live(&self) -> Vec<usize> {
+        (0..self.offsets.len()).filter(|row| matches!(self.rows.fates[*row], Fate::Write | Fate::Delete)).collect()
+    }
+
+    /// The columns that a file or a request has. For rows that change, three more say what each does, and in what order.
+    pub fn as_changes(&self, shape: &Shape) -> Vec<ArrayRef> {
+        let deleted = self.rows.fates.iter().map(|fate| Some(*fate == Fate::Delete));
+        let added: [ArrayRef; 3] = [
+            Arc::new(BooleanArray::from_iter(deleted)),
+            Arc::new(Int32Array::from_value(self.stretch.partition as i32, self.offsets.len())),
+            Arc::new(Int64Array::from_iter_values(self.offsets.iter().map(|offset| *offset as i64))),
+        ];
+        self.rows.columns.iter().cloned().chain(added.into_iter().filter(|_| shape.rows_change)).collect()
+    }
+
+    /// Has the next commit move past it.
+    pub fn account(&self, courier: &mut Courier) -> Result<(), Stop> {
+        let reasons = self.offsets.iter().zip(&self.rows.fates).filter_map(|(offset, fate)| match fate {
+            Fate::Refused(reason) => Some((*offset, reason.clone())),
+            _ => None,
+        });
+        let skipped = self.rows.fates.iter().filter(|fate| **fate == Fate::Skip).count();
+        courier.account(&self.stretch, skipped, &BTreeMap::from_iter(reasons))
+    }
+}
+
+impl Shape {
+    /// As [`Parcel::as_changes`] has them.
+    pub(crate) fn change_columns(&self) -> Vec<Column> {
+        let added =
+            [("_deleted", ColumnType::Boolean), ("_partition", ColumnType::Int), ("_offset", ColumnType::BigInt)];
+        let added = added.into_iter().filter(|_| self.rows_change).map(|(name, kind)| Column::new(name, kind));
+        self.columns.iter().cloned().chain(added).collect()
+    }
+}

@@ -1,0 +1,289 @@
+//! A task that carries its input out of the cluster. It reads only what is committed, and it commits a position only
+//! after its destination has taken the records before it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, select_all};
+use logmill_proto::batch::StoredBatch;
+use logmill_proto::host::{Pending, Pressure, TaskHost};
+use logmill_proto::registry::Registry;
+use logmill_proto::step::{InputProgress, Signal, Step, TROUBLE_KEY};
+use logmill_proto::time::{END, Millis};
+use logmill_proto::units::shorten_reason;
+use logmill_proto::{Bounds, Error, Offset, Result, ShardId, TaskEpoch};
+
+use crate::effects::Origin;
+use crate::{Effects, InputRecord, State, Stop, TaskSpec};
+
+/// A destination that takes longer than this is reported as not answering.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+struct Lane {
+    origin: Origin,
+    position: Offset,
+    stop: Option<Offset>,
+}
+
+/// Consecutive offsets of one partition.
+pub struct Stretch {
+    pub partition: u32,
+    pub offsets: Range<Offset>,
+    pub registry: Arc<Registry>,
+    batches: Vec<StoredBatch>,
+}
+
+impl Stretch {
+    pub fn records(&self) -> Result<Vec<InputRecord<'_>>> {
+        let mut records = Vec::new();
+        for StoredBatch { batch, stored_at } in &self.batches {
+            for record in batch.records() {
+                let record = InputRecord { record: record?, stored_at: *stored_at };
+                records.extend(Some(record).filter(|it| self.offsets.contains(&it.record.offset)));
+            }
+        }
+        Ok(records)
+    }
+}
+
+pub struct Courier {
+    host: Arc<dyn TaskHost>,
+    effects: Effects,
+    /// By partition.
+    lanes: BTreeMap<u32, Lane>,
+    epoch: TaskEpoch,
+    next_step: u64,
+    in_flight: Option<Pending<()>>,
+    trouble: Option<String>,
+    pause: Duration,
+}
+
+impl Courier {
+    /// Starts a new epoch. `None` if the task has finished, or an operation holds it.
+    pub async fn start(host: Arc<dyn TaskHost>, spec: TaskSpec) -> Result<Option<Self>, Stop> {
+        let (epoch, progress) = host.start().await?;
+        if progress.summary.finished {
+            return Ok(None);
+        }
+        let (input, topic) =
+            spec.job.inputs.iter().zip(&spec.inputs).next().ok_or_else(|| Error::internal("no input"))?;
+        let own = topic.partitions().zip(&input.start).filter(|((_, shard), _)| *shard == spec.shard);
+        let lanes = own.map(|((id, _), start)| {
+            let position = progress.inputs.get(&id).map_or(*start, |progress| progress.position);
+            let stop = input.stop.as_ref().and_then(|stop| stop.get(id.index as usize).copied());
+            (id.index, Lane { origin: Origin { input: 0, topic: topic.clone(), index: id.index }, position, stop })
+        });
+        let (lanes, is_held) = (lanes.collect(), spec.job.hold.is_some());
+        let state = State::new(host.clone(), progress.summary.state_bytes);
+        let trouble = state.get(TROUBLE_KEY)?.map(|text| String::from_utf8_lossy(&text).into_owned());
+        let effects = Effects::new(Arc::new(spec), state, progress.summary, false);
+        let mut courier =
+            Self { host, effects, lanes, epoch, next_step: 0, in_flight: None, trouble, pause: FIRST_PAUSE };
+        courier.commit().await?;
+        courier.settle().await?;
+        Ok(Some(courier).filter(|courier| !is_held && !courier.has_finished()))
+    }
+
+    /// A later one of the same task is greater.
+    pub fn epoch(&self) -> u64 {
+        self.epoch.0
+    }
+
+    pub fn shard(&self) -> ShardId {
+        self.effects.shard()
+    }
+
+    pub fn now(&self) -> Millis {
+        self.host.now()
+    }
+
+    pub fn spec(&self) -> &TaskSpec {
+        &self.effects.spec
+    }
+
+    /// Its changes are part of the next commit.
+    pub fn state(&mut self) -> &mut State {
+        &mut self.effects.state
+    }
+
+    /// The next offset to account for, in each of the task's partitions.
+    pub fn positions(&self) -> BTreeMap<u32, Offset> {
+        self.lanes.iter().map(|(partition, lane)| (*partition, lane.position)).collect()
+    }
+
+    pub fn position(&self, partition: u32) -> Offset {
+        self.lanes[&partition].position
+    }
+
+    /// What can be read of a partition now.
+    pub fn readable(&self, partition: u32) -> Result<Range<Offset>> {
+        let lane = &self.lanes[&partition];
+        let Bounds { start, stable, .. } = self.host.bounds(lane.origin.id())?;
+        Ok(start..stable.min(lane.stop.unwrap_or(Offset::MAX)))
+    }
+
+    /// Whether `job finish` has ended the partition before this offset.
+    pub fn ends_at(&self, partition: u32, offset: Offset) -> bool {
+        self.lanes[&partition].stop.is_some_and(|stop| offset >= stop)
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.lanes.iter().all(|(partition, lane)| self.ends_at(*partition, lane.position))
+    }
+
+    /// As [`TaskHost::hurried`].
+    pub fn hurried(&self) -> BoxFuture<'static, ()> {
+        self.host.hurried()
+    }
+
+    /// The first of `offsets`, which must be readable, up to about `max_bytes`.
+    pub async fn read(&mut self, partition: u32, offsets: Range<Offset>, max_bytes: usize) -> Result<Stretch> {
+        let batches = self.host.read(self.lanes[&partition].origin.id(), offsets.start, max_bytes).await?;
+        let end = batches.last().map_or(offsets.start, |last| last.batch.end_offset().min(offsets.end));
+        // Reads from memory are always ready, and would otherwise keep the thread.
+        tokio::task::yield_now().await;
+        Ok(Stretch { partition, offsets: offsets.start..end, batches, registry: self.host.registry() })
+    }
+
+    /// A schema is registered before a record names it, but this node may hear of the record first.
+    pub async fn find_schemas(&mut self, stretch: &mut Stretch) -> Result<()> {
+        let lacks = |InputRecord { record, .. }: &InputRecord| {
+            [record.key, record.value].iter().any(|part| stretch.registry.lacks(*part))
+        };
+        if stretch.records()?.iter().any(lacks) {
+            stretch.registry = self.host.fresh_registry().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until one of the partitions can be read at the offset that is given for it.
+    pub async fn wait(&mut self, offsets: impl IntoIterator<Item = (u32, Offset)>) -> Result<()> {
+        let open = offsets.into_iter().filter(|(partition, offset)| !self.ends_at(*partition, *offset));
+        let waits = open.map(|(partition, offset)| {
+            self.host.wait_for(self.lanes[&partition].origin.id(), Box::new(move |bounds| bounds.stable > offset))
+        });
+        let mut readable = select_all(waits.chain([Box::pin(std::future::pending()) as Pending<()>]));
+        // A step that is refused must be noticed even if no record comes.
+        tokio::select! {
+            (readable, ..) = &mut readable => return readable,
+            settled = self.settle() => settled?,
+        }
+        readable.await.0
+    }
+
+    /// Moves a partition's position to the end of the stretch. Each record was written, unless it is among the number
+    /// that were `skipped`, or its offset is in `rejected` with a reason.
+    pub fn account(
+        &mut self,
+        stretch: &Stretch,
+        skipped: usize,
+        rejected: &BTreeMap<Offset, String>,
+    ) -> Result<(), Stop> {
+        self.effects.now = self.host.now();
+        let lane = self.lanes.get_mut(&stretch.partition).ok_or_else(|| Error::internal("no such partition"))?;
+        let mut processed = 0;
+        for InputRecord { record, .. } in stretch.records()? {
+            match rejected.get(&record.offset) {
+                Some(reason) => self.effects.reject(&lane.origin, &record, &shorten_reason(reason))?,
+                None => processed += 1,
+            }
+            self.effects.summary.counts.read += 1;
+        }
+        self.effects.summary.counts.processed += processed;
+        self.effects.summary.counts.written += processed - skipped as u64;
+        lane.position = stretch.offsets.end;
+        Ok(())
+    }
+
+    /// Waits until the last commit has been applied.
+    pub async fn settle(&mut self) -> Result<()> {
+        if let Some(applied) = &mut self.in_flight {
+            applied.await?;
+            self.in_flight = None;
+            self.effects.state.forget_oldest_step();
+        }
+        Ok(())
+    }
+
+    /// Proposes the positions, the counts and the state, once the last commit has been applied.
+    pub async fn commit(&mut self) -> Result<()> {
+        self.settle().await?;
+        while !self.effects.is_empty()
+            && let pressure @ (Pressure::Outbox | Pressure::Disk) = self.host.pressure()
+        {
+            self.host.pressure_changed(pressure).await?;
+        }
+        let finished = self.has_finished();
+        let effects = &mut self.effects;
+        (effects.summary.finished, effects.summary.state_bytes) = (finished, effects.state.total_bytes());
+        effects.summary.signal =
+            Signal { watermark: if finished { END } else { Signal::default().watermark }, ..Signal::default() };
+        let step = Step {
+            job: effects.spec.job.id,
+            epoch: self.epoch,
+            number: self.next_step,
+            inputs: self
+                .lanes
+                .values()
+                .map(|lane| (lane.origin.id(), InputProgress::starting_at(lane.position)))
+                .collect(),
+            summary: effects.summary.clone(),
+            state: effects.state.close_step(),
+            outputs: effects.take_outputs(),
+            received: Vec::new(),
+            sent: Vec::new(),
+        };
+        self.next_step += 1;
+        self.in_flight = Some(self.host.propose(step).await?);
+        Ok(())
+    }
+
+    async fn report(&mut self, trouble: Option<String>) -> Result<()> {
+        if self.trouble == trouble {
+            return Ok(());
+        }
+        let (key, job) = (Bytes::from_static(TROUBLE_KEY), self.effects.job_name().to_owned());
+        match &trouble {
+            Some(text) => {
+                tracing::warn!(job, "a sink waits for its destination: {text}");
+                self.effects.state.put_uncounted(key, text.clone().into());
+            }
+            None => self.effects.state.delete_uncounted(key),
+        }
+        self.trouble = trouble;
+        self.commit().await
+    }
+
+    /// Runs a call to the destination, and reports if that is slow.
+    pub async fn watch<T>(&mut self, call: impl Future<Output = T>) -> Result<T> {
+        let mut call = pin!(call);
+        if let Ok(done) = tokio::time::timeout(PATIENCE, &mut call).await {
+            return Ok(done);
+        }
+        let trouble = self.trouble.clone().or(Some("it does not answer".to_owned()));
+        let (reported, done) = futures::join!(self.report(trouble), call);
+        reported.map(|()| done)
+    }
+
+    /// Reports why the destination took nothing, and waits: longer after each failure, and at least `least`.
+    pub async fn back_off(&mut self, trouble: &str, least: Duration) -> Result<()> {
+        self.report(Some(shorten_reason(trouble))).await?;
+        self.settle().await?;
+        tokio::time::sleep(self.pause.max(least)).await;
+        self.pause = LONGEST_PAUSE.min(2 * self.pause);
+        Ok(())
+    }
+
+    /// The destination has taken something.
+    pub async fn note_success(&mut self) -> Result<()> {
+        self.pause = FIRST_PAUSE;
+        self.report(None).await
+    }
+}

@@ -1,0 +1,127 @@
+//! Exports of running clusters, and imports of them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use logmill_client::NewRecord;
+use serde_json::json;
+
+use crate::support::{Cluster, DEADLINE, Process, eventually, scripted_module, sorted, until};
+
+const DEFINITIONS: &str = "
+    CREATE TABLE events (id BIGINT, k STRING, at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 3, idle_timeout = 'never');
+    CREATE TABLE mixed (id BIGINT, side STRING);
+    CREATE MATERIALIZED VIEW minutes WITH (format = 'avro-confluent') AS
+      SELECT id % 5 AS rest, window_start, window_end, count(*) AS n FROM TUMBLE(events, at, INTERVAL '1' MINUTE) GROUP BY 1, 2, 3;
+    CREATE MATERIALIZED VIEW total AS SELECT sum(n) AS n FROM minutes;
+    CREATE JOB one AS INSERT INTO mixed SELECT id, 'one' FROM events;
+    CREATE JOB two AS INSERT INTO mixed SELECT id, 'two' FROM events";
+
+fn events(node: &Process, ids: std::ops::Range<u64>) {
+    let event = |id| format!("{}\n", json!({ "id": id, "k": format!("k{}", id % 11), "at": 1_700_000_000 + id }));
+    node.feed(&["produce", "events", "--key", "k"], ids.map(event).collect::<String>());
+}
+
+fn records(node: &Process, topic: &str) -> Vec<String> {
+    sorted(node.run(&["consume", topic, "--meta"]).lines().map(str::to_owned))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_running_cluster_is_exported_and_its_jobs_go_on_to_the_right_answer_in_another() {
+    let cluster = Cluster::found(3, "").await;
+    let (old, new) = (&cluster[1], Process::start());
+    old.run(&["sql", DEFINITIONS]);
+    old.say(&format!("job create f --wasm {} --from-topic events --to-topic drawn", scripted_module()));
+    events(old, 0..500);
+    let (folder, is_done) = (new.folder.path().join("export").display().to_string(), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (10..).take_while(|_| !is_done.load(Ordering::Relaxed)).for_each(|at| events(old, 50 * at..50 * at + 50))
+        });
+        let exported = old.attempt(&["export", &folder], "");
+        is_done.store(true, Ordering::Relaxed);
+        assert_eq!(exported.code, Some(0), "{exported:?}");
+    });
+    old.refuses(&["export", &folder], "", "already has an export");
+    old.refuses(&["import", &folder], "", "the cluster is not empty");
+    old.say("job wait total");
+
+    new.run(&["import", &folder]);
+    let (theirs, imported) = (records(old, "events"), records(&new, "events"));
+    assert!(imported.len() >= 500 && imported.iter().all(|record| theirs.binary_search(record).is_ok()));
+    events(&new, 1_000_000..1_000_300);
+    let count = imported.len() + 300;
+    ["total", "one", "two", "f"].iter().for_each(|job| drop(new.run(&["job", "finish", job])));
+    assert_eq!(new.objects(&["sql", "SELECT * FROM total"]), [json!({ "n": count })]);
+    let copies = new.objects(&["sql", "SELECT count(*) AS n, count(DISTINCT side || id) AS kinds FROM mixed"]);
+    assert_eq!(copies, [json!({ "n": 2 * count, "kinds": 2 * count })]);
+    assert_eq!((new.values("drawn").len(), &new.job("f")["metrics"]["orders"]), (count, &json!(count)));
+    assert_eq!(new.say("schema list"), old.say("schema list"));
+    new.say("job verify minutes");
+}
+
+#[tokio::test]
+async fn offsets_bytes_and_groups_come_back_exactly_through_damage_and_a_crash() {
+    let (old, mut new) = (Process::start(), Process::start());
+    old.say("topic create holes --config cleanup.policy=compact,delete");
+    let mut producer = old.client().transactional_producer("id", DEADLINE).await.unwrap();
+    for (number, key) in [b"a", b"b", b"a", b"\xff", b"c", b"d"].into_iter().enumerate() {
+        let value = [0xfe, number as u8];
+        producer.send("holes", NewRecord::new(&value).key(key)).await.unwrap();
+        producer.flush().await.unwrap();
+        if key == b"c" { producer.abort().await } else { producer.commit().await }.unwrap();
+    }
+    let odd = json!({ "timestamp": "2001-02-03T04:05:06Z", "key": "", "headers": { "h": "é\n", "none": null }, "value": null });
+    old.feed(&["produce", "holes", "--meta"], odd.to_string());
+    old.say("topic trim holes --before 1");
+    old.say("consume holes --group readers --max 2");
+    old.say("topic create empty --partitions 2");
+    let line = format!("{}\n", "x".repeat(1000));
+    old.feed(&["produce", "large", "--format", "lines"], line.repeat(18_000));
+    let folder = old.folder.path().join("export");
+    old.run(&["export", folder.to_str().unwrap()]);
+
+    // The import stops at a file that is damaged, which is also a known place to crash in.
+    let last =
+        std::fs::read_dir(folder.join("topics/large/0")).unwrap().map(|entry| entry.unwrap().path()).max().unwrap();
+    let whole = std::fs::read(&last).unwrap();
+    std::fs::write(&last, &whole[1..]).unwrap();
+    new.refuses(&["import", folder.to_str().unwrap()], "", "fails its checksum");
+    let end =
+        |node: &Process| node.objects(&["topic", "show", "large"])[0]["partitions"][0]["end_offset"].as_u64().unwrap();
+    assert!((1..18_000).contains(&end(&new)));
+    new.kill_and_resume();
+    std::fs::write(&last, whole).unwrap();
+    new.run(&["import", folder.to_str().unwrap()]);
+
+    for topic in ["holes", "empty", "large"] {
+        assert!(records(&new, topic) == records(&old, topic), "{topic}");
+        let [ours, theirs] = [&new, &old].map(|node| node.objects(&["topic", "show", topic]).remove(0));
+        assert_eq!((&ours["partitions"], &ours["config"]), (&theirs["partitions"], &theirs["config"]));
+    }
+    assert_eq!(new.say("consume holes --group readers --meta"), old.say("consume holes --group readers --meta"));
+    let by_kafka = |node: &Process| {
+        let mut kcat = std::process::Command::new("kcat");
+        crate::support::succeed(kcat.args(["-b", &node.kafka_address, "-C", "-e", "-t", "holes", "-f", "%o %T %h\n"]))
+    };
+    assert_eq!(by_kafka(&new), by_kafka(&old));
+}
+
+#[tokio::test]
+async fn jobs_go_on_when_an_export_is_given_up() {
+    let node = Process::start();
+    node.run(&["sql", DEFINITIONS]);
+    events(&node, 0..100);
+    // It holds the export in the one topic that it must read to the very end.
+    let mut producer = node.client().transactional_producer("id", DEADLINE).await.unwrap();
+    producer.send("mixed", NewRecord::new(b"{}")).await.unwrap();
+    producer.flush().await.unwrap();
+    let (client, folder) = (node.client(), node.folder.path().join("export"));
+    let mut export = node.spawn(&["export", folder.to_str().unwrap()]);
+    until("it writes records", || folder.join("topics/events").exists());
+    node.refuses(&["export", "another"], "", "another export");
+    export.kill().and_then(|()| export.wait()).unwrap();
+    producer.abort().await.unwrap();
+    events(&node, 100..200);
+    node.say("job wait one");
+    eventually("another can begin", async || client.export(folder.to_str().unwrap(), |_| {}).await.ok()).await;
+}
