@@ -21,6 +21,7 @@ mod kafka;
 mod manual;
 mod schemas;
 mod sinks;
+mod soak;
 mod stories;
 mod story_files;
 mod support;

@@ -11,9 +11,8 @@ use super::raw::Kafka;
 use crate::support::Cluster;
 
 fn start(cluster: &Cluster, program: &str) -> Command {
-    let addresses: Vec<_> = cluster.nodes.iter().map(|node| node.kafka_address.as_str()).collect();
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka-clients"));
-    command.args(["run", program, &addresses.join(",")]).kill_on_drop(true);
+    command.args(["run", program, &cluster.kafka_addresses()]).kill_on_drop(true);
     // Some programs use the registry and the command line too.
     let own: Vec<_> = cluster.nodes.iter().map(|node| node.address.as_str()).collect();
     command.env("LOGMILL_SERVER", own.join(",")).env("LOGMILL", env!("CARGO_BIN_EXE_logmill"));

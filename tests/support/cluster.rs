@@ -81,6 +81,10 @@ impl Cluster {
         Client::new(&addresses.join(",")).unwrap().with_timeout(DEADLINE)
     }
 
+    pub fn kafka_addresses(&self) -> String {
+        self.nodes.iter().map(|node| node.kafka_address.as_str()).collect::<Vec<_>>().join(",")
+    }
+
     pub async fn healthy(&self) -> ClusterInfo {
         self.healthy_with(1..=self.nodes.len() as u64).await
     }

@@ -35,6 +35,8 @@ pub struct Process {
     pub variables: Vec<(String, String)>,
     /// The network namespace to run in.
     pub namespace: Option<String>,
+    /// Another build of `logmill` to serve with.
+    pub program: Option<PathBuf>,
     child: Option<Child>,
 }
 
@@ -54,6 +56,7 @@ impl Process {
             flags: Vec::new(),
             variables: Vec::new(),
             namespace: None,
+            program: None,
             child: None,
         }
     }
@@ -71,7 +74,7 @@ impl Process {
 
     pub fn resume(&mut self) {
         let log = std::fs::File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
-        let mut serve = logmill([""; 0]);
+        let mut serve = self.program.as_ref().map_or_else(|| logmill([""; 0]), Command::new);
         if let Some(namespace) = &self.namespace {
             serve = Command::new("ip");
             serve.args(["netns", "exec", namespace, env!("CARGO_BIN_EXE_logmill")]);
@@ -101,6 +104,10 @@ impl Process {
     pub fn kill_and_resume(&mut self) {
         self.kill();
         self.resume();
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.as_ref().unwrap().id()
     }
 
     pub fn signal(&self, signal: Signal) {

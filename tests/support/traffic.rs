@@ -1,6 +1,7 @@
 //! Producers, a consumer and two jobs that keep a cluster busy, and the check of all that they were told.
 
 use std::collections::BTreeMap;
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,6 +9,8 @@ use std::time::Duration;
 use logmill_client::{Client, ConsumerOptions, ErrorKind, NewRecord};
 use logmill_proto::{PartitionId, TopicId};
 use logmill_sim::history::{Fate, History, Write, check_output, text};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
 use super::{Cluster, eventually, json};
@@ -16,6 +19,9 @@ const PARTITIONS: u32 = 3;
 
 /// It is the cluster's first topic.
 const INPUT: TopicId = TopicId(1);
+
+/// The producer id of kcat's writes.
+const KCAT: u64 = u64::MAX;
 
 /// The view has a shuffle, and the other job an outbox.
 const STATEMENTS: [&str; 4] = [
@@ -29,6 +35,8 @@ const STATEMENTS: [&str; 4] = [
 struct Shared {
     history: Mutex<History>,
     is_ending: AtomicBool,
+    /// After each of a producer's rounds. It sets the rate.
+    pause: Duration,
 }
 
 pub struct Traffic {
@@ -68,7 +76,30 @@ impl Shared {
                     };
                     self.history.lock().unwrap().writes[at].fate = fate;
                 }
+                if !self.pause.is_zero() {
+                    tokio::time::sleep(self.pause).await;
+                }
             }
+        }
+    }
+
+    async fn feed(self: Arc<Self>, mut kcat: Child, index: u32) {
+        let mut input = kcat.stdin.take().unwrap();
+        while !self.is_ending.load(Ordering::Relaxed) {
+            let lines: String = (0..4).map(|_| self.note_sent(KCAT, index).1 + "\n").collect();
+            input.write_all(lines.as_bytes()).await.unwrap();
+            tokio::time::sleep(self.pause).await;
+        }
+        drop(input);
+        assert!(kcat.wait().await.unwrap().success(), "kcat did not deliver every record");
+    }
+
+    /// kcat says that its records were stored, but not where. So each must be where the consumer saw it.
+    fn place_kcats_writes(&self) {
+        let History { writes, reads, .. } = &mut *self.history.lock().unwrap();
+        let offsets: BTreeMap<_, _> = reads.iter().map(|(_, offset, value)| (value, *offset)).collect();
+        for write in writes.iter_mut().filter(|write| write.producer == KCAT) {
+            write.fate = Fate::Stored(*offsets.get(&write.value).unwrap_or_else(|| panic!("{write:?} was lost")));
         }
     }
 }
@@ -76,7 +107,12 @@ impl Shared {
 impl Traffic {
     /// One producer waits as long as it takes, and so must never fail. The other gives up after `impatience`.
     pub async fn start(cluster: &Cluster, impatience: Duration) -> Self {
-        let (client, shared) = (cluster.client(), Arc::new(Shared::default()));
+        Self::paced(cluster, impatience, Duration::ZERO).await
+    }
+
+    /// Each producer sends four records to each partition, and then rests for `pause`.
+    pub async fn paced(cluster: &Cluster, impatience: Duration, pause: Duration) -> Self {
+        let (client, shared) = (cluster.client(), Arc::new(Shared { pause, ..Shared::default() }));
         for statement in STATEMENTS {
             client.sql(statement).await.unwrap();
         }
@@ -94,6 +130,18 @@ impl Traffic {
             }
         });
         Self { shared, producers, consumer }
+    }
+
+    /// Adds an idempotent Kafka producer for each partition.
+    pub fn add_kcat(&mut self, cluster: &Cluster) {
+        for index in 0..PARTITIONS {
+            let mut kcat = Command::new("kcat");
+            // With -E it rides out a lost connection.
+            kcat.args(["-P", "-q", "-E", "-t", "events", "-p", &index.to_string(), "-b", &cluster.kafka_addresses()]);
+            kcat.args(["-Xenable.idempotence=true", "-Xreconnect.backoff.max.ms=250"]);
+            let kcat = kcat.stdin(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+            self.producers.push(tokio::spawn(self.shared.clone().feed(kcat, index)));
+        }
     }
 
     /// Waits until every partition has taken, and shown, a record that was sent after the call.
@@ -124,6 +172,7 @@ impl Traffic {
         let reads = || self.shared.history.lock().unwrap().reads.len() as u64;
         eventually("the consumer has every record", async || (reads() >= total).then_some(())).await;
         self.consumer.abort();
+        self.shared.place_kcats_writes();
 
         // Leaders hand over as they stop, which can leave each replica at another entry. Then it is tried again.
         let mut replicas = cluster.stop_and_read();
