@@ -101,7 +101,7 @@ impl State {
             }
             found.extend(merged.into_iter().take(limit - found.len()));
             // Asking for more skips deleted entries in fewer rounds.
-            (from, page) = (end, limit.max(64.min(4 * page)));
+            (from, page) = (end, limit.max(page.saturating_mul(4).min(64)));
         }
         Ok(found)
     }
