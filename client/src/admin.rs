@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use logmill_proto::admin::admin_client::AdminClient;
 use logmill_proto::admin::{self as wire, ChangeRequest, Empty, NameRequest};
 use logmill_proto::wire::from_status;
 use logmill_proto::{Error, ErrorKind, Result};
-use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
 use crate::patience::Patience;
+use crate::servers::Admin;
 use crate::{Client, JobInfo, info};
 
 /// A node that reports no quorum for longer than an election takes may be alone in that, so another is asked.
@@ -36,7 +35,7 @@ impl Client {
     pub(crate) async fn call<Q: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         request: Q,
-        send: impl Fn(AdminClient<Channel>, Q) -> F,
+        send: impl Fn(Admin, Q) -> F,
     ) -> Result<T> {
         let mut patience = self.patience();
         loop {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use logmill_proto::Result;
 
+use crate::Security;
 use crate::patience::Patience;
 use crate::servers::Servers;
 
@@ -24,13 +25,18 @@ impl Client {
         Ok(Self { servers: Arc::new(Servers::new(servers)?), author: user_name().into(), timeout: DEFAULT_TIMEOUT })
     }
 
+    /// Speaks TLS, checks the nodes' certificates, and logs in.
+    pub fn with_security(self, security: Security) -> Self {
+        Self { servers: Arc::new(self.servers.with_security(security)), ..self }
+    }
+
     /// Sets how long a call may make no progress before it fails. The default is 30 seconds.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
     /// Sets the name under which a job's history shows this client's changes.
-    /// The default is `LOGMILL_AUTHOR`, or else `USER` or `LOGNAME`.
+    /// The default is `LOGMILL_AUTHOR`, or else `USER` or `LOGNAME`. With a login, the user's name is shown instead.
     pub fn with_author(self, author: &str) -> Self {
         Self { author: author.into(), ..self }
     }

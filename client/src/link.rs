@@ -50,7 +50,7 @@ impl Link {
         let mut slot = slot.lock().await;
         match slot.as_ref().filter(|connection| connection.close_reason().is_none()) {
             Some(live) => Ok(live.clone()),
-            None => Ok(slot.insert(connect(address).await?).clone()),
+            None => Ok(slot.insert(connect(&self.client, address).await?).clone()),
         }
     }
 

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use logmill_proto::admin::admin_client::AdminClient;
 use logmill_proto::admin::{self as wire, NameRequest, OperationProgress, TopicOffsets};
 use logmill_proto::wire::from_status;
 use logmill_proto::{Error, ErrorKind, Result};
 use serde::Serialize;
-use tonic::transport::Channel;
 use tonic::{Response, Status, Streaming};
 
 use crate::Client;
 use crate::admin::{change, new_request_id};
 use crate::info::as_rfc_3339;
+use crate::servers::Admin;
 
 /// A line of a job's history.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -157,7 +156,7 @@ impl Client {
     >(
         &self,
         request: Q,
-        send: impl Fn(AdminClient<Channel>, Q) -> F,
+        send: impl Fn(Admin, Q) -> F,
         mut progress: impl FnMut(&str),
     ) -> Result<String> {
         let mut patience = self.patience();

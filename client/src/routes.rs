@@ -16,6 +16,9 @@ const SILENCE: Duration = Duration::from_millis(700);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
+/// Each wrong password is a line in the audit topic.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub(crate) struct Known {
     routes: Option<Routes>,
@@ -46,8 +49,9 @@ pub(crate) async fn follow(client: Client, known: watch::Sender<Known>) {
         let patience = SILENCE * (1 + failures / client.servers.count() as u32).min(4);
         failures += 1;
         let Err(error) = watch_node(&client, &address, patience, &known, &mut failures).await;
+        let pause = if error.is_retriable() { RETRY_PAUSE } else { PAUSE_AFTER_REFUSAL };
         known.send_if_modified(|known| known.routes.is_none() && known.failure.replace(error).is_none());
-        sleep(RETRY_PAUSE).await;
+        sleep(pause).await;
     }
 }
 
@@ -62,7 +66,7 @@ async fn watch_node(
     let silent = |_| Error::unavailable(format!("cannot reach {address} over UDP: nothing answers"));
     let limit = || if client.servers.count() > 1 { patience } else { Duration::MAX };
     // A connection of its own, which records that nobody is reading cannot fill.
-    let opening = async { Stream::open(&connect(address).await?).await };
+    let opening = async { Stream::open(&connect(client, address).await?).await };
     let mut stream = timeout(limit(), opening).await.map_err(silent)??;
     stream.send(wire::encode_frame(&Request::WatchRoutes).into()).await.map_err(Error::without_effect)?;
     let mut whole_at = Instant::now();

@@ -1,15 +1,21 @@
 //! The nodes that a client can try: those it was given, and those that they have named.
 
 use std::error::Error as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use logmill_proto::admin::Empty;
 use logmill_proto::admin::admin_client::AdminClient;
 use logmill_proto::nodes::MAX_NODES;
-use logmill_proto::wire::check_address;
-use logmill_proto::{Error, Result};
+use logmill_proto::wire::{check_address, from_status, tls};
+use logmill_proto::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};
+
+use crate::security::{Security, Signer};
+
+pub(crate) type Admin = AdminClient<InterceptedService<Channel, Signer>>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -22,6 +28,7 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 #[derive(Debug)]
 pub(crate) struct Servers {
     given: Vec<String>,
+    pub security: Option<Arc<Security>>,
     state: Mutex<State>,
 }
 
@@ -35,7 +42,16 @@ struct State {
 impl Servers {
     pub fn new(list: &str) -> Result<Self> {
         let given = list.split(',').map(str::trim).map(check_address).collect::<Result<_>>()?;
-        Ok(Self { given, state: Mutex::default() })
+        Ok(Self { given, security: None, state: Mutex::default() })
+    }
+
+    pub fn with_security(&self, security: Security) -> Self {
+        Self { given: self.given.clone(), security: Some(Arc::new(security)), state: Mutex::default() }
+    }
+
+    fn over(&self, channel: Channel) -> Admin {
+        let admin = AdminClient::with_interceptor(channel, Signer::new(self.security.as_deref()));
+        admin.max_decoding_message_size(MAX_REPLY_BYTES)
     }
 
     pub fn count(&self) -> usize {
@@ -64,7 +80,7 @@ impl Servers {
     }
 
     /// An error means that nothing was sent.
-    pub async fn admin(&self) -> Result<AdminClient<Channel>> {
+    pub async fn admin(&self) -> Result<Admin> {
         let known = self.state.lock().channel.clone();
         let channel = match known {
             Some(channel) => channel,
@@ -72,9 +88,13 @@ impl Servers {
                 let address = self.next_address();
                 let mut channel = self.connect(&address).await?;
                 if self.count() == 1 {
-                    // So that there is somewhere to go when this node stops. A failure shows in the call itself.
-                    let info = AdminClient::new(channel.clone()).get_cluster(Empty {}).await;
-                    info.iter().for_each(|info| self.learn(info.get_ref().nodes.iter().map(|node| &node.address)));
+                    // So that there is somewhere to go when this node stops.
+                    match self.over(channel.clone()).get_cluster(Empty {}).await.map_err(from_status) {
+                        Ok(info) => self.learn(info.get_ref().nodes.iter().map(|node| &node.address)),
+                        Err(error) if error.kind() == ErrorKind::Unauthenticated => return Err(error),
+                        // It shows in the call itself.
+                        Err(_) => {}
+                    }
                     if self.count() > 1 {
                         channel = self.connect(&address).await?;
                     }
@@ -82,7 +102,7 @@ impl Servers {
                 self.state.lock().channel.insert(channel).clone()
             }
         };
-        Ok(AdminClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
+        Ok(self.over(channel))
     }
 
     async fn connect(&self, address: &str) -> Result<Channel> {
@@ -91,9 +111,14 @@ impl Servers {
             if self.count() > 1 {
                 endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(2 * PING_INTERVAL);
             }
-            endpoint.connect().await
+            let Some(security) = self.security.clone() else { return endpoint.connect().await };
+            let address = address.to_owned();
+            endpoint.connect_with_connector(tower::service_fn(move |_| security.clone().connect(address.clone()))).await
         };
         connecting.await.map_err(|error| {
+            if let Some(refusal) = tls::refusal(&error) {
+                return refusal.context(address);
+            }
             let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last().unwrap_or(&error);
             Error::unavailable(format!("cannot reach {address}: {cause}"))
                 .with_help("start a node with `logmill serve`, or name one with --server or LOGMILL_SERVER")

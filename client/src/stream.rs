@@ -5,10 +5,12 @@ use std::fmt::Display;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, future};
-use logmill_proto::wire::{self, Reply};
+use logmill_proto::wire::{self, Reply, Request};
 use logmill_proto::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream, SendStream};
+
+use crate::Client;
 
 const PREFIX_BYTES: usize = 4;
 
@@ -20,9 +22,21 @@ pub(crate) fn unexpected(reply: &Reply) -> Error {
     Error::internal(format!("the server's reply does not fit the request: {:?}", std::mem::discriminant(reply)))
 }
 
-pub(crate) async fn connect(address: &str) -> Result<Connection> {
-    let connected = wire::connect_by_name(address, wire::ALPN).await;
-    connected.map_err(|cause| Error::unavailable(format!("cannot reach {address} over UDP: {cause}")))
+/// With the client's login.
+pub(crate) async fn connect(client: &Client, address: &str) -> Result<Connection> {
+    let security = client.servers.security.as_deref();
+    let connected = wire::connect_by_name(address, wire::ALPN, security.map(|security| &security.config)).await;
+    let unreachable = |cause| Error::unavailable(format!("cannot reach {address} over UDP: {cause}"));
+    let connection = connected.map_err(|cause| wire::tls::refusal(&*cause).unwrap_or_else(|| unreachable(cause)))?;
+    if let Some((user, password)) = security.and_then(|security| security.login.clone()) {
+        let logging_in = async {
+            let mut stream = Stream::open(&connection).await?;
+            stream.send(wire::encode_frame(&Request::Login { user, password }).into()).await?;
+            stream.receive().await
+        };
+        logging_in.await.map_err(Error::without_effect)?;
+    }
+    Ok(connection)
 }
 
 /// It is not used again after an error.

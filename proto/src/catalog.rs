@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::access::{User, UserChange};
 use crate::limits::MAX_BATCH_BYTES;
 use crate::nodes::{Abilities, Level, Node, NodeChange};
 use crate::operation::{Event, Hold, Operation, OperationChange, Signature};
@@ -49,6 +50,7 @@ pub struct Catalog {
     /// By [`fold_case`] of the name.
     pub secrets: BTreeMap<String, Arc<Secret>>,
     pub transfer: Option<Transfer>,
+    pub users: BTreeMap<String, Arc<User>>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -242,6 +244,9 @@ pub struct Job {
     /// Set if its output came from several definitions: the greatest watermark that a record gave before the last.
     #[serde(default)]
     pub mixed_until: Option<Millis>,
+    /// The user whose rights it has. `None` is an administrator.
+    #[serde(default)]
+    pub runs_as: Option<String>,
 }
 
 impl Job {
@@ -505,6 +510,11 @@ pub enum Change {
         name: String,
     },
     Transfer(Box<TransferChange>),
+    User(String, Box<UserChange>),
+    RunAs {
+        job: String,
+        user: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

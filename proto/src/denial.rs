@@ -58,4 +58,10 @@ denials! {
         "use several groups, or raise --memory";
     GroupNotEmpty: Conflict, "the group has members, or offsets in an open transaction",
         "stop its consumers first";
+    GroupForbidden: Forbidden, "the user has no such right on the group",
+        "ask an administrator for an ACL";
+    TransactionalIdForbidden: Forbidden, "the user has no such right on the transactional id",
+        "ask an administrator for an ACL";
+    ClusterForbidden: Forbidden, "the user has no such right on the cluster",
+        "ask an administrator for an ACL";
 }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 
+use crate::access::{Action, Resource};
 use crate::admin::{DeployJobRequest, SqlReply, VerifyReply};
 use crate::batch::{Batch, StoredBatch};
 use crate::catalog::{Catalog, Change, Job, JobInput, Start, Topic};
@@ -21,6 +22,16 @@ pub trait Broker: Send + Sync {
     fn now(&self) -> Millis;
 
     fn catalog(&self) -> Arc<Catalog>;
+
+    /// Whether the caller may. The calls below check for themselves, so this is for what is shown of the catalog.
+    fn may(&self, _: Action, _: Resource, _name: &str) -> bool {
+        true
+    }
+
+    /// Likewise, with a refusal.
+    fn require(&self, _: Action, _: Resource, _name: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether a change with this id was made lately.
     fn was_done(&self, request: RequestId) -> bool;

@@ -39,6 +39,10 @@ pub enum ErrorKind {
     /// Another producer has taken this one's transactional id, or its transaction has timed out. Or a consumer no
     /// longer has the partitions whose offsets it commits. Nothing was committed.
     Fenced = 12,
+    /// The caller has not logged in, or their password or certificate was not accepted.
+    Unauthenticated = 13,
+    /// The user has no right to do that.
+    Forbidden = 14,
 }
 
 impl From<ErrorKind> for u16 {
@@ -63,6 +67,8 @@ impl From<u16> for ErrorKind {
             DiskFull,
             Storage,
             Fenced,
+            Unauthenticated,
+            Forbidden,
         ];
         known.into_iter().find(|kind| *kind as u16 == code).unwrap_or(Internal)
     }
@@ -184,6 +190,8 @@ pub(crate) fn to_status(error: Error) -> tonic::Status {
         ErrorKind::OutOfRange => Code::OutOfRange,
         ErrorKind::DiskFull => Code::ResourceExhausted,
         ErrorKind::Storage => Code::DataLoss,
+        ErrorKind::Unauthenticated => Code::Unauthenticated,
+        ErrorKind::Forbidden => Code::PermissionDenied,
     };
     let message = shorten(&error.message, MAX_STATUS_CHARS);
     let help = error.help.map(|help| shorten(&help, MAX_STATUS_CHARS / 2));
@@ -197,6 +205,7 @@ pub(crate) fn from_status(status: &tonic::Status) -> Error {
         Code::Unimplemented => Error::invalid("the server does not know this request")
             .with_help("check that the address is a Logmill node, and no older than this client"),
         Code::OutOfRange | Code::ResourceExhausted => Error::new(ErrorKind::TooLarge, status.message()),
+        _ if let Some(refusal) = crate::wire::tls::refusal(status) => refusal,
         _ => Error::new(ErrorKind::UnknownOutcome, format!("the connection broke: {}", status.message())),
     })
 }

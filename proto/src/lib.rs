@@ -2,6 +2,7 @@
 //!
 //! Only [`wire`] touches a socket. This crate is internal: programs use `logmill-client`.
 
+pub mod access;
 pub mod batch;
 pub mod catalog;
 pub mod codec;

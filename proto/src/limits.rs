@@ -37,3 +37,9 @@ pub const MAX_PARALLELISM: u32 = 1024;
 /// Modules are part of the catalog, which every node holds in memory. A processor in Rust has about 200 KiB.
 pub const MAX_MODULE_BYTES: usize = 8 << 20;
 pub const MAX_BYTES_OF_ALL_MODULES: usize = 64 << 20;
+
+/// With TLS, a connection that has not logged in after this long is closed.
+pub const LOGIN_TIME: std::time::Duration = std::time::Duration::from_secs(10);
+
+/// To each of a node's ports.
+pub const MAX_CONNECTIONS: usize = 20_000;

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use logmill_log::StorageError;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_log::{StorageError, latency};
+use logmill_proto::{Error, ErrorKind, NodeId, Result};
 use logmill_shard::{Command, Outcome, Proposal, Shard};
 use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use tokio::time::Instant;
@@ -13,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::raft::{Request, Types};
 use crate::replica::Replica;
-use crate::status::Condition;
+use crate::status::{Condition, Member};
 
 #[derive(Clone)]
 pub struct Lead {
@@ -58,16 +59,26 @@ impl Lead {
         let write = self.replica.raft.write(request).responder(responder);
         let queued = write.with_leader(CommittedLeaderIdOf::<Types>::new(self.term)).await;
         queued.map_err(|_| self.lost(ErrorKind::Unavailable))?;
-        let lead = self.clone();
+        let (lead, began) = (self.clone(), Instant::now());
         Ok(async move {
             let response = tokio::select! {
                 biased;
                 answer = answer => answer.ok().and_then(Result::ok),
                 () = lead.ended.cancelled() => None,
             };
+            latency::COMMITS.observe(began.elapsed().as_secs_f64());
             // Even "forward to the leader" can come back for an entry that did commit.
             response.map(|response| response.data).ok_or_else(|| lead.lost(ErrorKind::UnknownOutcome))
         })
+    }
+
+    /// How many entries of the leader's log each other replica lacks.
+    pub fn replica_lags(&self) -> Vec<(NodeId, u64)> {
+        let data = self.replica.raft.data_metrics().borrow_watched().clone();
+        let length = |last: Option<u64>| last.map_or(0, |index| index + 1);
+        let own = length(data.last_log.map(|id| id.index));
+        let others = data.replication.into_iter().flatten().filter(|(id, _)| *id != self.replica.member.0);
+        others.map(|(id, last)| (Member(id).node(), own.saturating_sub(length(last.map(|id| id.index))))).collect()
     }
 
     pub async fn propose(&self, command: Command) -> Result<Outcome> {

@@ -81,6 +81,7 @@ apis! {
     SyncGroupRequest 0..=5 => [TEXT, I32, TEXT, TEXT.since(3), TEXT.since(5), TEXT.since(5), structs![TEXT, BYTES]];
     DescribeGroupsRequest 0..=6 => [TEXTS, I8.since(3)];
     ListGroupsRequest 0..=5 => [TEXTS.since(4), TEXTS.since(5)];
+    SaslHandshakeRequest 0..=1 => [TEXT];
     ApiVersionsRequest 0..=4 => [TEXT.since(3), TEXT.since(3)];
     CreateTopicsRequest 2..=7 => [structs![TEXT, I32, I16, structs![I32, I32S], structs![TEXT, TEXT]], I32, I8];
     DeleteTopicsRequest 1..=6 => [structs![TEXT, UUID].since(6), TEXTS.until(5), I32];
@@ -94,8 +95,12 @@ apis! {
         TEXT, TEXT, I64, I16, I32.since(3), TEXT.since(3), TEXT.since(3),
         structs![TEXT, structs![I32, I64, I32.since(2), TEXT]]
     ];
+    DescribeAclsRequest 1..=3 => [I8, TEXT, I8, TEXT, TEXT, I8, I8];
+    CreateAclsRequest 1..=3 => [structs![I8, TEXT, I8, TEXT, TEXT, I8, I8]];
+    DeleteAclsRequest 1..=3 => [structs![I8, TEXT, I8, TEXT, TEXT, I8, I8]];
     DescribeConfigsRequest 1..=4 => [structs![I8, TEXT, TEXTS], I8, I8.since(3)];
     AlterConfigsRequest 0..=2 => [structs![I8, TEXT, structs![TEXT, TEXT]], I8];
+    SaslAuthenticateRequest 0..=2 => [BYTES];
     CreatePartitionsRequest 0..=3 => [structs![TEXT, I32, structs![I32S]], I32, I8];
     DeleteGroupsRequest 0..=2 => [TEXTS];
     IncrementalAlterConfigsRequest 0..=1 => [structs![I8, TEXT, structs![TEXT, I8, TEXT]], I8];

@@ -7,20 +7,23 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::Catalog;
 use logmill_proto::{PartitionId, ShardId};
-use logmill_service::{Isolation, Service};
+use logmill_service::{Actor, Isolation, Service};
 use parking_lot::Mutex;
 
 use crate::codes::{self, Answer};
 use crate::memory::{Memory, Room};
+use crate::sasl::Sasl;
 
 /// Producers and consumers go on without the catalog's quorum, so their requests do not wait long for it.
 const CATALOG_PATIENCE: Duration = Duration::from_millis(500);
 
 /// One connection.
 pub(crate) struct Session {
-    pub service: Arc<Service>,
+    pub actor: Mutex<Actor>,
+    pub sasl: Mutex<Sasl>,
     pub memory: Arc<Memory>,
     pub peer: SocketAddr,
     pub local: SocketAddr,
@@ -30,6 +33,7 @@ pub(crate) struct Session {
 
 pub(crate) struct Call {
     pub session: Arc<Session>,
+    pub actor: Actor,
     pub version: i16,
     pub correlation_id: i32,
     pub client: String,
@@ -47,15 +51,22 @@ pub(crate) fn isolation(level: i8) -> Isolation {
     if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
-pub(crate) fn partition(catalog: &Catalog, topic: &str, index: i32) -> Answer<PartitionId> {
-    let found = catalog.topics.get(topic).zip(u32::try_from(index).ok());
-    let found = found.filter(|(topic, index)| *index < topic.partition_count());
-    Ok(found.map(|(topic, index)| topic.partition(index)).ok_or(ResponseError::UnknownTopicOrPartition)?)
-}
-
 impl Call {
+    /// It checks no rights.
     pub fn service(&self) -> &Arc<Service> {
-        &self.session.service
+        self.actor.service()
+    }
+
+    pub fn require(&self, action: Action, resource: Resource, name: &str) -> Answer<()> {
+        self.actor.require(action, resource, name).map_err(codes::of_admin)
+    }
+
+    /// One who lacks the right does not learn whether it exists.
+    pub fn partition(&self, action: Action, catalog: &Catalog, topic: &str, index: i32) -> Answer<PartitionId> {
+        self.require(action, Resource::Topic, topic)?;
+        let found = catalog.topics.get(topic).zip(u32::try_from(index).ok());
+        let found = found.filter(|(topic, index)| *index < topic.partition_count());
+        Ok(found.map(|(topic, index)| topic.partition(index)).ok_or(ResponseError::UnknownTopicOrPartition)?)
     }
 
     /// With every change that was acknowledged before the call, or else as this node last heard it and `false`.
@@ -74,8 +85,15 @@ impl Call {
     }
 
     /// A partition that this node leads, in the epoch that the client believes in if it names one.
-    pub fn led_partition(&self, catalog: &Catalog, topic: &str, index: i32, epoch: i32) -> Answer<PartitionId> {
-        let id = partition(catalog, topic, index)?;
+    pub fn led_partition(
+        &self,
+        action: Action,
+        catalog: &Catalog,
+        topic: &str,
+        index: i32,
+        epoch: i32,
+    ) -> Answer<PartitionId> {
+        let id = self.partition(action, catalog, topic, index)?;
         let own = self.service().leader_epoch(id).map_err(codes::of_partition)?;
         match u32::try_from(epoch) {
             Ok(earlier) if earlier < own => Err(ResponseError::FencedLeaderEpoch.into()),

@@ -58,6 +58,9 @@ fn of_denial(denial: Denial) -> ResponseError {
         Denial::SessionTimeout => InvalidSessionTimeout,
         Denial::GroupFull => GroupMaxSizeReached,
         Denial::GroupNotEmpty => NonEmptyGroup,
+        Denial::GroupForbidden => GroupAuthorizationFailed,
+        Denial::TransactionalIdForbidden => TransactionalIdAuthorizationFailed,
+        Denial::ClusterForbidden => ClusterAuthorizationFailed,
     }
 }
 
@@ -72,6 +75,8 @@ pub(crate) fn translate(error: Error, special: impl Fn(ErrorKind) -> Option<Resp
         ErrorKind::OutOfSequence => OutOfOrderSequenceNumber,
         ErrorKind::Unavailable | ErrorKind::UnknownOutcome => RequestTimedOut,
         ErrorKind::DiskFull | ErrorKind::Storage => KafkaStorageError,
+        ErrorKind::Unauthenticated => SaslAuthenticationFailed,
+        ErrorKind::Forbidden => TopicAuthorizationFailed,
         _ => UnknownServerError,
     };
     Refusal::explained(error.denial().map(of_denial).or_else(|| special(error.kind())).unwrap_or(usual), &error)

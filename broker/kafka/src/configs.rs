@@ -9,6 +9,7 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::incremental_alter_configs_request::AlterableConfig;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use logmill_proto::access::{Action, CLUSTER, Resource};
 use logmill_proto::catalog::{Catalog, Change};
 use logmill_proto::limits::MAX_BATCH_BYTES;
 use logmill_proto::topic_config::{self, Config, SETTINGS, Setting, Values};
@@ -69,7 +70,9 @@ fn describe_node(catalog: &Catalog) -> Vec<DescribeConfigsResourceResult> {
     facts.map(describe).into()
 }
 
-fn describe(catalog: &Catalog, kind: i8, name: &str) -> Answer<Vec<DescribeConfigsResourceResult>> {
+fn describe(call: &Call, catalog: &Catalog, kind: i8, name: &str) -> Answer<Vec<DescribeConfigsResourceResult>> {
+    let (resource, named) = if kind == TOPIC { (Resource::Topic, name) } else { (Resource::Cluster, CLUSTER) };
+    call.require(Action::DescribeConfigs, resource, named)?;
     match kind {
         TOPIC => {
             let config = &catalog.topic(name).map_err(codes::of_admin)?.config;
@@ -88,7 +91,7 @@ impl Handle for DescribeConfigsRequest {
         let resources =
             self.resources.into_iter().filter(|it| seen.insert((it.resource_type, it.resource_name.clone())));
         let results = resources.map(|asked| {
-            let answer = describe(&catalog, asked.resource_type, &asked.resource_name);
+            let answer = describe(call, &catalog, asked.resource_type, &asked.resource_name);
             let (error_code, error_message, mut configs) = (code(&answer), reason(&answer), answer.unwrap_or_default());
             configs.retain(|config| passes(asked.configuration_keys.as_deref().unwrap_or_default(), &config.name));
             for config in configs.iter_mut().filter(|_| self.include_synonyms) {
@@ -114,6 +117,7 @@ async fn alter(
     if kind != TOPIC {
         return Err(only_topics());
     }
+    call.require(Action::AlterConfigs, Resource::Topic, name)?;
     let catalog = call.service().fresh_catalog().await.map_err(codes::of_admin)?;
     let config = edit(&catalog.topic(name).map_err(codes::of_admin)?.config)?;
     change(call, Change::AlterTopic { name: name.to_owned(), partitions: None, config }, only_checks, InvalidConfig)

@@ -2,26 +2,25 @@
 //! next begins.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest, RequestHeader};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, FetchRequest, ProduceRequest, RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
 use kafka_protocol::protocol::Request;
-use logmill_service::Service;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
+use logmill_service::Actor;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::apis::{self, APIS, Ending, Fault};
 use crate::call::{Call, Session};
 use crate::layout::count_items;
 use crate::memory::{Memory, Room};
-
-const MAX_CONNECTIONS: usize = 20_000;
 
 /// Kafka's own limit, which clients assume. Only a produce may be larger than the second.
 const MAX_PRODUCE_BYTES: usize = 100 << 20;
@@ -53,49 +52,51 @@ const IDLE_TIME: Duration = Duration::from_mins(10);
 /// An idempotent producer has at most five requests under way.
 const PIPELINED_REQUESTS: usize = 8;
 
-/// Serves until the node stops. `memory_bytes` is for requests and responses.
-pub async fn serve(service: Arc<Service>, listener: TcpListener, memory_bytes: usize) {
-    let (memory, places) = (Arc::new(Memory::new(memory_bytes)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    loop {
-        let (stream, peer) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(cause) => {
-                tracing::warn!("a Kafka client cannot connect: {cause}");
-                sleep(Duration::from_millis(100)).await;
-                continue;
+const BEFORE_LOGIN: [i16; 3] = [ApiVersionsRequest::KEY, SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY];
+
+type Reader<'a> = &'a mut (dyn AsyncBufRead + Send + Unpin);
+
+#[derive(Clone)]
+pub struct Gateway(Arc<Memory>);
+
+impl Gateway {
+    /// `memory_bytes` is for the requests and responses of all connections.
+    pub fn new(memory_bytes: usize) -> Self {
+        Self(Arc::new(Memory::new(memory_bytes)))
+    }
+
+    /// Serves a connection, and says why if it has to be closed. `welcome` is called whenever it has a login.
+    pub async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Send,
+        actor: Actor,
+        (peer, local): (SocketAddr, SocketAddr),
+        welcome: impl Fn(),
+    ) -> Result<(), Fault> {
+        actor.service().require_upgrade().await.map_err(|error| error.message().to_owned())?;
+        let (memory, (sasl, refused)) = (self.0.clone(), Default::default());
+        let session = Arc::new(Session { actor: actor.into(), sasl, memory, peer, local, refused });
+        let ((reader, writer), (endings, begun)) = (tokio::io::split(stream), mpsc::channel(PIPELINED_REQUESTS));
+        let reading = async move {
+            let mut reader = BufReader::new(reader);
+            loop {
+                let actor = session.actor.lock().clone();
+                if actor.has_login() {
+                    welcome();
+                }
+                match begin_next(&session, actor, &mut reader).await {
+                    Ok(Some(ending)) => drop(endings.send(ending).await),
+                    Ok(None) => return,
+                    // The requests before it are still answered.
+                    Err(fault) => return drop(endings.send(Box::pin(async { Err(fault) })).await),
+                }
             }
         };
-        let (Ok(place), Ok(local)) = (places.clone().try_acquire_owned(), stream.local_addr()) else { continue };
-        let session =
-            Session { service: service.clone(), memory: memory.clone(), peer, local, refused: Default::default() };
-        service.cluster().lifecycle().spawn(async move {
-            if let Err(fault) = converse(stream, Arc::new(session)).await {
-                tracing::info!("closing the connection of the Kafka client at {peer}: {fault}");
-            }
-            drop(place);
-        });
-    }
-}
-
-async fn converse(stream: TcpStream, session: Arc<Session>) -> Result<(), Fault> {
-    session.service.require_upgrade().await.map_err(|error| error.message().to_owned())?;
-    stream.set_nodelay(true).map_err(|cause| cause.to_string())?;
-    let ((reader, writer), (endings, begun)) = (stream.into_split(), mpsc::channel(PIPELINED_REQUESTS));
-    let reading = async move {
-        let mut reader = BufReader::new(reader);
-        loop {
-            match begin_next(&session, &mut reader).await {
-                Ok(Some(ending)) => drop(endings.send(ending).await),
-                Ok(None) => return,
-                // The requests before it are still answered.
-                Err(fault) => return drop(endings.send(Box::pin(async { Err(fault) })).await),
-            }
+        let mut answering = std::pin::pin!(answer(writer, begun));
+        tokio::select! {
+            () = reading => answering.await,
+            ended = &mut answering => ended,
         }
-    };
-    let mut answering = std::pin::pin!(answer(writer, begun));
-    tokio::select! {
-        () = reading => answering.await,
-        ended = &mut answering => ended,
     }
 }
 
@@ -108,7 +109,7 @@ async fn progress(deadline: Instant, transfer: impl Future<Output = io::Result<u
     }
 }
 
-async fn answer(mut writer: OwnedWriteHalf, mut begun: mpsc::Receiver<Ending>) -> Result<(), Fault> {
+async fn answer(mut writer: impl AsyncWrite + Unpin, mut begun: mpsc::Receiver<Ending>) -> Result<(), Fault> {
     while let Some(ending) = begun.recv().await {
         let response = ending.await?;
         let mut slices: Vec<_> = response.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
@@ -118,11 +119,13 @@ async fn answer(mut writer: OwnedWriteHalf, mut begun: mpsc::Receiver<Ending>) -
             let Ok(Ok(sent @ 1..)) = timeout_at(deadline, writer.write_vectored(unsent)).await else { return Ok(()) };
             IoSlice::advance_slices(&mut unsent, sent);
         }
+        // TLS keeps what the socket did not take at once.
+        let Ok(Ok(())) = timeout_at(deadline, writer.flush()).await else { return Ok(()) };
     }
     Ok(())
 }
 
-async fn fill(reader: &mut BufReader<OwnedReadHalf>, frame: &mut Vec<u8>, length: usize) -> Result<(), Fault> {
+async fn fill(reader: Reader<'_>, frame: &mut Vec<u8>, length: usize) -> Result<(), Fault> {
     let deadline = Instant::now() + TRANSFER_TIME;
     frame.reserve_exact(length - frame.len());
     while frame.len() < length {
@@ -134,7 +137,8 @@ async fn fill(reader: &mut BufReader<OwnedReadHalf>, frame: &mut Vec<u8>, length
 /// `None` if the client has gone, or has been idle for too long.
 async fn read_frame(
     memory: &Memory,
-    reader: &mut BufReader<OwnedReadHalf>,
+    actor: &Actor,
+    reader: Reader<'_>,
 ) -> Result<Option<(Bytes, Option<Room>)>, Fault> {
     if !matches!(timeout(IDLE_TIME, reader.fill_buf()).await, Ok(Ok([_, ..]))) {
         return Ok(None);
@@ -142,13 +146,23 @@ async fn read_frame(
     let (mut prefix, mut frame) = (Vec::new(), Vec::new());
     fill(reader, &mut prefix, 4).await?;
     let length = prefix.as_slice().get_u32() as usize;
-    let wrong_size = || format!("no request has {length} bytes. Is it set up for TLS or SASL, which are not served?");
+    let wrong_size = || format!("no request has {length} bytes. Is it set up for TLS, and this node not?");
     if !(8..=MAX_PRODUCE_BYTES).contains(&length) {
         return Err(wrong_size());
     }
     fill(reader, &mut frame, length.min(FREE_BYTES)).await?;
+    let key = frame.as_slice().get_i16();
+    if length > FREE_BYTES || !BEFORE_LOGIN.contains(&key) {
+        actor.require_login().map_err(|error| error.message().to_owned())?;
+    }
+    // Here the wait holds no memory.
+    match key {
+        ProduceRequest::KEY => actor.pay(length).await,
+        FetchRequest::KEY => actor.throttle().await,
+        _ => {}
+    }
     let room = match length {
-        _ if length > MAX_REQUEST_BYTES && frame.as_slice().get_i16() != ProduceRequest::KEY => {
+        _ if length > MAX_REQUEST_BYTES && key != ProduceRequest::KEY => {
             return Err(wrong_size());
         }
         ..=FREE_BYTES => None,
@@ -159,8 +173,8 @@ async fn read_frame(
     Ok(Some((frame.into(), room)))
 }
 
-async fn begin_next(session: &Arc<Session>, reader: &mut BufReader<OwnedReadHalf>) -> Result<Option<Ending>, Fault> {
-    let Some((mut frame, mut room)) = read_frame(&session.memory, reader).await? else { return Ok(None) };
+async fn begin_next(session: &Arc<Session>, actor: Actor, reader: Reader<'_>) -> Result<Option<Ending>, Fault> {
+    let Some((mut frame, mut room)) = read_frame(&session.memory, &actor, reader).await? else { return Ok(None) };
     let mut start = &frame[..];
     let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
     let api = match APIS.iter().find(|api| api.key == key && api.versions.contains(&version)) {
@@ -188,7 +202,8 @@ async fn begin_next(session: &Arc<Session>, reader: &mut BufReader<OwnedReadHalf
         .client_id
         .unwrap_or_default()
         .to_string();
-    let call = Call { session: session.clone(), version, correlation_id, client, request_room, response_room: None };
+    let call =
+        Call { session: session.clone(), actor, version, correlation_id, client, request_room, response_room: None };
     let beginning = (api.begin)(call, frame);
     if key == ProduceRequest::KEY {
         return beginning.await.map(Some);

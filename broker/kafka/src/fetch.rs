@@ -9,6 +9,7 @@ use futures::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError::{FetchSessionIdNotFound, OffsetOutOfRange, UnsupportedCompressionType};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use logmill_proto::access::Action;
 use logmill_proto::{Offset, PartitionId};
 use logmill_service::{Excerpt, Isolation};
 use tokio::time::{Instant, timeout_at};
@@ -53,7 +54,7 @@ async fn read(call: &Call, wanted: &Wanted, isolation: Isolation, room: &mut usi
         return Ok(Excerpt { bounds, batches: Vec::new(), aborted: Vec::new() });
     }
     let mut excerpt =
-        service.read_stored(wanted.id, wanted.from, limit, isolation).await.map_err(codes::of_partition)?;
+        call.actor.read_stored(wanted.id, wanted.from, limit, isolation).await.map_err(codes::of_partition)?;
     // Also for one that is left out, or each further partition would be read in vain.
     *room = room.saturating_sub(size(&excerpt));
     if size(&excerpt) > limit && !is_first {
@@ -95,6 +96,7 @@ async fn poll(request: &FetchRequest, call: &mut Call, wanted: &[Answer<Wanted>]
             || bytes as i64 >= request.min_bytes.into()
             || Instant::now() >= deadline
         {
+            call.actor.charge(bytes);
             room.shrink_to(bytes);
             call.response_room = Some(room);
             return found;
@@ -141,7 +143,7 @@ async fn fetch(request: FetchRequest, call: &mut Call) -> (FetchResponse, Vec<Ve
     let catalog = call.service().catalog();
     let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
     let wanted = asked.map(|(topic, asked)| {
-        let id = call.led_partition(&catalog, topic, asked.partition, asked.current_leader_epoch)?;
+        let id = call.led_partition(Action::Read, &catalog, topic, asked.partition, asked.current_leader_epoch)?;
         let from = asked.fetch_offset.try_into().map_err(|_| OffsetOutOfRange)?;
         Ok(Wanted { id, from, max_bytes: asked.partition_max_bytes.max(0) as usize })
     });

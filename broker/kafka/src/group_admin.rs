@@ -47,7 +47,7 @@ where
 
 impl Handle for ListGroupsRequest {
     async fn handle(self, call: &mut Call) -> ListGroupsResponse {
-        let listed = list_own(call, |shards| call.service().groups(shards)).await;
+        let listed = list_own(call, |shards| call.actor.group_summaries(shards)).await;
         let error_code = code(&listed);
         let is_wanted = |group: &GroupSummary| {
             passes(&self.states_filter, state(group.stage)) && passes(&self.types_filter, GROUP_TYPE)
@@ -90,7 +90,7 @@ impl Handle for DescribeGroupsRequest {
     async fn handle(self, call: &mut Call) -> DescribeGroupsResponse {
         let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
         for group_id in self.groups.into_iter().filter(|group| seen.insert(group.clone())) {
-            groups.push(match call.coordinate(&group_id, call.service().describe_group(&group_id)).await {
+            groups.push(match call.coordinate(&group_id, call.actor.describe_group(&group_id)).await {
                 Ok(Some(view)) => describe(group_id, view),
                 Ok(None) if call.version < 6 => message!(DescribedGroup { group_id, group_state: "Dead".into() }),
                 Ok(None) => message!(DescribedGroup {
@@ -109,7 +109,7 @@ impl Handle for DeleteGroupsRequest {
     async fn handle(self, call: &mut Call) -> DeleteGroupsResponse {
         let mut results = Vec::new();
         for group_id in self.groups_names {
-            let deleted = call.coordinate(&group_id, call.service().delete_group(&group_id)).await;
+            let deleted = call.coordinate(&group_id, call.actor.delete_group(&group_id)).await;
             let error_code =
                 code(&deleted.map_err(|refusal| refusal.replace(UnknownTopicOrPartition, GroupIdNotFound)));
             results.push(message!(DeletableGroupResult { group_id, error_code }));

@@ -11,12 +11,13 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 };
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::groups::{Along, Commit, GroupOffset, GroupOffsets, Membership, consumer};
 use logmill_proto::limits::MAX_OFFSET_METADATA_BYTES;
 use logmill_proto::{PartitionId, TopicId};
 
 use crate::apis::Handle;
-use crate::call::{Call, partition, text};
+use crate::call::{Call, text};
 use crate::codes::{Answer, code};
 use crate::groups::membership;
 use crate::transactions::writer;
@@ -34,8 +35,18 @@ fn group_offset(offset: i64, leader_epoch: i32, metadata: Option<StrBytes>) -> G
 async fn commit(call: &Call, by: Membership, along: Along, asked: Topics<GroupOffset>) -> Topics<i16> {
     let catalog = call.catalog_with(asked.iter().map(|(topic, _)| topic.as_str()).collect::<Vec<_>>()).await;
     let (mut offsets, mut checked) = (Vec::new(), Topics::new());
+    // A client expects to hear of these before its topics.
+    let in_transaction = if let Along::Transaction { writer, .. } = &along {
+        call.require(Action::Write, Resource::TransactionalId, &writer.id)
+    } else {
+        Ok(())
+    };
+    let allowed = in_transaction.and_then(|()| call.require(Action::Read, Resource::Group, &by.group));
     for (topic, partitions) in asked {
-        let check = |(index, at): (i32, GroupOffset)| match partition(&catalog, &topic, index) {
+        let check = |(index, at): (i32, GroupOffset)| match allowed
+            .clone()
+            .and_then(|()| call.partition(Action::Read, &catalog, &topic, index))
+        {
             _ if at.metadata.len() > MAX_OFFSET_METADATA_BYTES => (index, Err(OffsetMetadataTooLarge.into())),
             id => (index, id.map(|id| offsets.push((id, at)))),
         };
@@ -43,7 +54,7 @@ async fn commit(call: &Call, by: Membership, along: Along, asked: Topics<GroupOf
     }
     let committed: Answer<()> = match offsets.is_empty() {
         true => Ok(()),
-        false => call.coordinate(&by.group.clone(), call.service().commit_offsets(Commit { by, offsets, along })).await,
+        false => call.coordinate(&by.group.clone(), call.actor.commit_offsets(Commit { by, offsets, along })).await,
     };
     let codes = |partitions: Vec<(i32, Answer<()>)>| {
         partitions.into_iter().map(|(index, own)| (index, code(&own.and(committed.clone())))).collect()
@@ -100,7 +111,7 @@ impl Handle for TxnOffsetCommitRequest {
 
 impl Handle for OffsetFetchRequest {
     async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
-        let fetched = call.coordinate(&self.group_id, call.service().group_offsets(&self.group_id)).await;
+        let fetched = call.coordinate(&self.group_id, call.actor.group_offsets(&self.group_id)).await;
         let known = call.service().cluster().catalog();
         // A node that has not heard of a topic would say that the group has no offset there.
         let is_unheard = |topic: TopicId| topic.0 > known.catalog.last_id;
@@ -129,6 +140,8 @@ impl Handle for OffsetFetchRequest {
             let id = topic.map(|topic| PartitionId { topic: topic.id, index: partition_index as u32 });
             let is_unsettled = self.require_stable && id.is_some_and(|id| unsettled.contains(&id));
             let at = id.and_then(|id| committed.get(&id)).filter(|_| !is_unsettled);
+            let is_hidden = error_code == 0 && !call.actor.may(Action::Describe, Resource::Topic, name);
+            let error_code = if is_hidden { TopicAuthorizationFailed.code() } else { error_code };
             message!(OffsetFetchResponsePartition {
                 partition_index,
                 error_code: if is_unsettled { UnstableOffsetCommit.code() } else { error_code },
@@ -149,7 +162,7 @@ impl Handle for OffsetFetchRequest {
 
 /// The topics that the group's members read, whose offsets must stay.
 async fn subscribed_topics(call: &Call, group: &str) -> Answer<BTreeSet<String>> {
-    let roster = call.coordinate(group, call.service().describe_group(group)).await?.ok_or(GroupIdNotFound)?.roster;
+    let roster = call.coordinate(group, call.actor.describe_group(group)).await?.ok_or(GroupIdNotFound)?.roster;
     let subscriptions = roster.members.iter().flat_map(|(profile, _)| &profile.protocols);
     let is_consumer = roster.protocol_type == consumer::PROTOCOL_TYPE;
     let topics =
@@ -159,10 +172,11 @@ async fn subscribed_topics(call: &Call, group: &str) -> Answer<BTreeSet<String>>
 
 async fn delete(call: &Call, request: OffsetDeleteRequest) -> Answer<Vec<OffsetDeleteResponseTopic>> {
     let (group, mut deleted) = (request.group_id.as_str(), Vec::new());
+    call.require(Action::Delete, Resource::Group, group)?;
     let (subscribed, catalog) = (subscribed_topics(call, group).await?, call.newest_catalog().await.0);
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
-            let answer = match partition(&catalog, &topic.name, asked.partition_index) {
+            let answer = match call.partition(Action::Read, &catalog, &topic.name, asked.partition_index) {
                 _ if subscribed.contains(topic.name.as_str()) => Err(GroupSubscribedToTopic.into()),
                 id => id.map(|id| deleted.push(id)),
             };
@@ -174,7 +188,7 @@ async fn delete(call: &Call, request: OffsetDeleteRequest) -> Answer<Vec<OffsetD
         message!(OffsetDeleteResponseTopic { name: topic.name.clone(), partitions: partitions.collect() })
     });
     let topics = topics.collect();
-    call.coordinate(group, call.service().delete_offsets(group, deleted)).await.map(|()| topics)
+    call.coordinate(group, call.actor.delete_offsets(group, deleted)).await.map(|()| topics)
 }
 
 impl Handle for OffsetDeleteRequest {

@@ -1,7 +1,9 @@
 //! The requests of a group's members.
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError::{InconsistentGroupProtocol, MemberIdRequired, NotCoordinator};
+use kafka_protocol::ResponseError::{
+    GroupAuthorizationFailed, InconsistentGroupProtocol, MemberIdRequired, NotCoordinator,
+};
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::*;
@@ -43,7 +45,7 @@ impl Handle for JoinGroupRequest {
         let (group, member, protocol_type) = (join.group.clone(), join.profile.id.clone(), join.protocol_type.clone());
         // The members that it waits for need room too. The group counts what it keeps.
         drop((self, call.request_room.take()));
-        let joined = match call.coordinate(&group, call.service().join_group(join)).await {
+        let joined = match call.coordinate(&group, call.actor.join_group(join)).await {
             Ok(Admission::Joined(joined)) => joined,
             Ok(Admission::Named(id)) => return refused(MemberIdRequired.code(), text(id)),
             Err(refusal) => return refused(refusal.error.code(), text(member)),
@@ -75,7 +77,7 @@ impl Handle for SyncGroupRequest {
         };
         let differs =
             |believed: &Option<StrBytes>, actual: &str| believed.as_ref().is_some_and(|believed| believed != actual);
-        match call.coordinate(&self.group_id, call.service().sync_group(sync)).await {
+        match call.coordinate(&self.group_id, call.actor.sync_group(sync)).await {
             Ok(it) if differs(&self.protocol_type, &it.protocol_type) || differs(&self.protocol_name, &it.protocol) => {
                 message!(SyncGroupResponse { error_code: InconsistentGroupProtocol.code() })
             }
@@ -95,13 +97,13 @@ impl Handle for HeartbeatRequest {
     async fn handle(self, call: &mut Call) -> HeartbeatResponse {
         let by = membership(&self.group_id, &self.member_id, &self.group_instance_id, self.generation_id);
         message!(HeartbeatResponse {
-            error_code: code(&call.coordinate(&self.group_id, call.service().heartbeat(by)).await)
+            error_code: code(&call.coordinate(&self.group_id, call.actor.heartbeat(by)).await)
         })
     }
 }
 
 async fn leave(call: &Call, group: &str, member: &str, instance: &Option<StrBytes>) -> Answer<()> {
-    call.coordinate(group, call.service().leave_group(membership(group, member, instance, NO_GENERATION))).await
+    call.coordinate(group, call.actor.leave_group(membership(group, member, instance, NO_GENERATION))).await
 }
 
 impl Handle for LeaveGroupRequest {
@@ -115,7 +117,7 @@ impl Handle for LeaveGroupRequest {
         for leaver in self.members {
             let (member_id, group_instance_id) = (leaver.member_id, leaver.group_instance_id);
             let error_code = code(&leave(call, &self.group_id, &member_id, &group_instance_id).await);
-            if error_code == NotCoordinator.code() {
+            if [NotCoordinator.code(), GroupAuthorizationFailed.code()].contains(&error_code) {
                 return message!(LeaveGroupResponse { error_code });
             }
             members.push(message!(MemberResponse { member_id, group_instance_id, error_code }));

@@ -14,6 +14,7 @@ macro_rules! message {
     (@value $field:ident) => { $field };
 }
 
+mod acls;
 mod apis;
 mod call;
 mod codes;
@@ -29,8 +30,9 @@ mod metadata;
 mod partitions;
 mod produce;
 pub mod samples;
+mod sasl;
 mod splice;
 mod topics;
 mod transactions;
 
-pub use connection::serve;
+pub use connection::Gateway;

@@ -11,6 +11,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::nodes::Role;
@@ -35,7 +36,8 @@ pub(crate) fn topic_id(call: &Call, topic: &Topic) -> Uuid {
 }
 
 pub(crate) fn topic_by_id<'a>(call: &Call, catalog: &'a Catalog, id: Uuid) -> Answer<&'a Topic> {
-    Ok(catalog.topics.values().find(|topic| topic_id(call, topic) == id).ok_or(UnknownTopicId)?)
+    let topic = catalog.topics.values().find(|topic| topic_id(call, topic) == id).ok_or(UnknownTopicId)?;
+    call.require(Action::Describe, Resource::Topic, &topic.name).map(|()| &**topic)
 }
 
 /// The cluster as this node sees it.
@@ -111,9 +113,10 @@ async fn create_missing(
         names.map(|name| name.to_string()).filter(|name| !catalog.topics.contains_key(name)).collect();
     for name in missing.into_iter().take(MAX_CREATIONS_PER_REQUEST) {
         let change = Change::CreateTopic { name: name.clone(), partitions: 1, config: BTreeMap::new() };
-        let created = call.service().change(RequestId::default(), change).await.map_err(|error| match error.kind() {
+        let created = call.actor.change(RequestId::default(), change).await.map_err(|error| match error.kind() {
             ErrorKind::Invalid => InvalidTopicException.into(),
             ErrorKind::TooLarge => PolicyViolation.into(),
+            ErrorKind::Forbidden => TopicAuthorizationFailed.into(),
             _ => LeaderNotAvailable.into(),
         });
         outcomes.insert(name, created);
@@ -133,6 +136,8 @@ impl Handle for MetadataRequest {
         let may_create = is_fresh && self.allow_auto_topic_creation;
         let names =
             asked.iter().flatten().filter(|(_, id)| may_create && id.is_nil()).filter_map(|(name, _)| name.as_ref());
+        let is_shown = |name: &str| call.actor.may(Action::Describe, Resource::Topic, name);
+        let names = names.filter(|name| is_shown(name));
         let created = create_missing(call, &catalog, names.collect::<Vec<_>>().into_iter()).await;
         if !created.is_empty() {
             catalog = call.newest_catalog().await.0;
@@ -151,6 +156,7 @@ impl Handle for MetadataRequest {
         let look_up = |(name, topic_id): (Option<TopicName>, Uuid)| {
             let found = match name.as_ref().filter(|_| topic_id.is_nil()) {
                 None => topic_by_id(call, &catalog, topic_id),
+                Some(name) if let Err(refusal) = call.require(Action::Describe, Resource::Topic, name) => Err(refusal),
                 Some(name) => match (catalog.topics.get(name.as_str()), created.get(name.as_str())) {
                     (Some(topic), _) => Ok(&**topic),
                     (None, Some(Err(refusal))) => Err(refusal.clone()),
@@ -166,7 +172,9 @@ impl Handle for MetadataRequest {
         };
         let topics = match asked {
             Some(asked) => asked.into_iter().filter_map(look_up).collect(),
-            None => catalog.topics.values().map(|topic| describe(topic)).collect(),
+            None => {
+                catalog.topics.values().filter(|topic| is_shown(&topic.name)).map(|topic| describe(topic)).collect()
+            }
         };
         let (cluster_id, controller_id) = (Some(nodes.cluster_id()), nodes.controller());
         message!(MetadataResponse { brokers: nodes.brokers.into_values().collect(), cluster_id, controller_id, topics })
@@ -192,10 +200,14 @@ impl Handle for DescribeClusterRequest {
 impl Handle for FindCoordinatorRequest {
     async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
         let nodes = Nodes::new(call, &call.service().catalog());
+        let resource = if self.key_type == 0 { Resource::Group } else { Resource::TransactionalId };
         let find = |key: StrBytes| match nodes.leader(call.service().coordinator(&key)).cloned() {
             // A group or a transactional id.
             _ if !matches!(self.key_type, 0 | 1) => {
                 message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: InvalidRequest.code() })
+            }
+            _ if let Err(refusal) = call.require(Action::Describe, resource, &key) => {
+                message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: refusal.error.code() })
             }
             Some(MetadataResponseBroker { node_id, host, port, .. }) => {
                 message!(Coordinator { key, node_id, host, port })

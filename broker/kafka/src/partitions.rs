@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_producers_response::{PartitionResponse, P
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::*;
+use logmill_proto::access::Action;
 use logmill_proto::{Offset, PartitionId};
 use logmill_service::{Isolation, Located, Place, ProducerView};
 
@@ -39,8 +40,13 @@ impl Handle for ListOffsetsRequest {
         let (catalog, mut wanted) = (call.service().catalog(), Vec::new());
         for topic in &self.topics {
             wanted.extend(topic.partitions.iter().map(|asked| {
-                let id =
-                    call.led_partition(&catalog, &topic.name, asked.partition_index, asked.current_leader_epoch)?;
+                let id = call.led_partition(
+                    Action::Describe,
+                    &catalog,
+                    &topic.name,
+                    asked.partition_index,
+                    asked.current_leader_epoch,
+                )?;
                 let place = match asked.timestamp {
                     -1 => Place::End,
                     -2 => Place::Start,
@@ -70,7 +76,13 @@ impl Handle for OffsetForLeaderEpochRequest {
         let (catalog, mut wanted) = (call.service().catalog(), Vec::new());
         for topic in &self.topics {
             wanted.extend(topic.partitions.iter().map(|asked| {
-                let id = call.led_partition(&catalog, &topic.topic, asked.partition, asked.current_leader_epoch)?;
+                let id = call.led_partition(
+                    Action::Describe,
+                    &catalog,
+                    &topic.topic,
+                    asked.partition,
+                    asked.current_leader_epoch,
+                )?;
                 Ok((id, Place::EndOfEpoch(asked.leader_epoch as u32)))
             }));
         }
@@ -88,13 +100,13 @@ impl Handle for OffsetForLeaderEpochRequest {
 
 /// Returns the new start. An offset of -1 is the end.
 async fn trim(call: &Call, topic: &str, index: i32, offset: i64) -> Answer<Offset> {
-    let id = call.led_partition(&call.service().catalog(), topic, index, ANY_EPOCH)?;
+    let id = call.led_partition(Action::Delete, &call.service().catalog(), topic, index, ANY_EPOCH)?;
     let find = async |place| {
         let found = locate(call, vec![Ok((id, place))], Isolation::Uncommitted).await.pop();
         found.unwrap_or(Ok(None)).map(|found| found.map_or(0, |found| found.offset))
     };
     let start = if offset == -1 { find(Place::End).await? } else { offset.try_into().map_err(|_| OffsetOutOfRange)? };
-    call.service().trim(vec![(id, start)]).await.map_err(codes::of_partition)?;
+    call.actor.trim(vec![(id, start)]).await.map_err(codes::of_partition)?;
     find(Place::Start).await
 }
 
@@ -134,7 +146,7 @@ impl Handle for DescribeProducersRequest {
             // Each can have a thousand producers, so one that is asked for again is left out.
             topic.partition_indexes.retain(|index| seen.insert((topic.name.clone(), *index)));
             let partitions = topic.partition_indexes.iter().map(|index| {
-                let id = call.led_partition(&catalog, &topic.name, *index, ANY_EPOCH);
+                let id = call.led_partition(Action::Read, &catalog, &topic.name, *index, ANY_EPOCH);
                 let answer = id.and_then(|id| call.service().producers(id).map_err(codes::of_partition));
                 message!(PartitionResponse {
                     partition_index: *index,

@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::batch::Batch;
 use logmill_proto::catalog::Catalog;
 use logmill_proto::host::Pending;
@@ -18,7 +19,7 @@ use logmill_proto::{ErrorKind, Offset, PartitionId};
 use tokio::time::{Instant, timeout_at};
 
 use crate::apis::{Ending, Fault, Response, decode, encode};
-use crate::call::{Call, Session, partition};
+use crate::call::{Call, Session};
 use crate::codes::{self, Answer, Refusal, code, reason};
 
 /// From this version on, a producer does not add a partition to its transaction before it writes there.
@@ -35,8 +36,14 @@ struct Queued {
     outcome: Answer<(Pending<Offset>, Option<Millis>)>,
 }
 
-fn parse(catalog: &Catalog, topic: &str, index: i32, records: Option<Bytes>) -> Answer<(PartitionId, Batch)> {
-    let (id, records) = (partition(catalog, topic, index)?, records.unwrap_or_default());
+fn parse(
+    call: &Call,
+    catalog: &Catalog,
+    topic: &str,
+    index: i32,
+    records: Option<Bytes>,
+) -> Answer<(PartitionId, Batch)> {
+    let (id, records) = (call.partition(Action::Write, catalog, topic, index)?, records.unwrap_or_default());
     if records.get(MAGIC_AT).is_some_and(|magic| *magic < 2) {
         return Err(Refusal::new(UnsupportedForMessageFormat, "only record batches of version 2 are taken"));
     }
@@ -52,15 +59,12 @@ pub(crate) fn begin(call: Call, mut body: Bytes) -> BoxFuture<'static, Result<En
         let (catalog, mut parsed) = (call.service().catalog(), Topics::new());
         for topic in topic_data {
             let batches = topic.partition_data.into_iter().map(|data| match acks {
-                -1..=1 => (data.index, parse(&catalog, &topic.name, data.index, data.records)),
+                -1..=1 => (data.index, parse(&call, &catalog, &topic.name, data.index, data.records)),
                 _ => (data.index, Err(InvalidRequiredAcks.into())),
             });
             parsed.push((topic.name.clone(), batches.collect()));
         }
-        let enlisted = match transactional_id.filter(|_| call.version >= ENLISTING_VERSION) {
-            Some(id) => enlist(&call, &id, &parsed).await,
-            None => Ok(()),
-        };
+        let enlisted = enlist(&call, transactional_id.as_ref().map(|id| id.as_str()), &parsed).await;
 
         let mut queued = Topics::new();
         for (name, batches) in parsed {
@@ -75,21 +79,23 @@ pub(crate) fn begin(call: Call, mut body: Bytes) -> BoxFuture<'static, Result<En
     })
 }
 
-async fn enlist(call: &Call, id: &str, parsed: &Topics<Answer<(PartitionId, Batch)>>) -> Answer<()> {
+async fn enlist(call: &Call, id: Option<&str>, parsed: &Topics<Answer<(PartitionId, Batch)>>) -> Answer<()> {
     let batches = parsed.iter().flat_map(|(_, batches)| batches).filter_map(|(_, batch)| batch.as_ref().ok());
     let batches: Vec<_> = batches.filter(|(_, batch)| batch.is_transactional()).collect();
     let Some(sequence) = batches.first().and_then(|(_, batch)| batch.sequence()) else { return Ok(()) };
+    call.require(Action::Write, Resource::TransactionalId, id.unwrap_or_default())?;
+    let Some(id) = id.filter(|_| call.version >= ENLISTING_VERSION) else { return Ok(()) };
     let writer = Writer { id: id.to_owned(), epoch: sequence.sender() };
     let participants = batches.into_iter().map(|(id, _)| Participant::Partition(*id)).collect();
     // A producer retries after this code, and looks for no other leader.
     let passing =
         |kind| matches!(kind, ErrorKind::Unavailable | ErrorKind::UnknownOutcome).then_some(NotEnoughReplicas);
-    call.service().enlist_missing(&writer, participants).await.map_err(|error| codes::translate(error, passing))
+    call.actor.enlist_missing(&writer, participants).await.map_err(|error| codes::translate(error, passing))
 }
 
 async fn submit(call: &Call, (id, batch): (PartitionId, Batch)) -> Answer<(Pending<Offset>, Option<Millis>)> {
     let permit = call.service().admit(batch.size()).await;
-    let submitted = call.service().submit_stamped(id, batch.clone(), permit).await;
+    let submitted = call.actor.submit(id, batch.clone(), permit).await;
     if batch.codec() != 0 {
         // Many small batches can each inflate to the limit.
         tokio::task::yield_now().await;

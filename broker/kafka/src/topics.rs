@@ -10,6 +10,7 @@ use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, Cr
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::*;
 use logmill_proto::RequestId;
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::Change;
 use logmill_proto::engine::Broker;
 use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
@@ -25,8 +26,8 @@ use crate::metadata::{topic_by_id, topic_id};
 /// Makes a change, or with `only_checks` says whether it could. `invalid` is the code for one that is wrong in itself.
 pub(crate) async fn change(call: &Call, change: Change, only_checks: bool, invalid: ResponseError) -> Answer<()> {
     let changed = match only_checks {
-        true => call.service().cluster().try_change(change).await,
-        false => call.service().change(RequestId::default(), change).await,
+        true => call.actor.try_change(change).await,
+        false => call.actor.change(RequestId::default(), change).await,
     };
     changed.map_err(|error| codes::of_admin(error).replace(InvalidRequest, invalid))
 }
@@ -110,6 +111,7 @@ impl Handle for DeleteTopicsRequest {
 }
 
 async fn grow(call: &Call, topic: &CreatePartitionsTopic, only_checks: bool) -> Answer<()> {
+    call.require(Action::Alter, Resource::Topic, &topic.name)?;
     let catalog = call.service().fresh_catalog().await.map_err(codes::of_admin)?;
     let has = catalog.topic(&topic.name).map_err(codes::of_admin)?.partition_count();
     if topic.assignments.as_ref().is_some_and(|assignments| !assignments.is_empty()) {

@@ -9,12 +9,13 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState as DescribedTransaction};
 use kafka_protocol::messages::list_transactions_response::TransactionState as ListedTransaction;
 use kafka_protocol::messages::*;
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::engine::Broker;
 use logmill_proto::transactions::{Claim, Decision, Epoch, Participant, Writer};
 use logmill_service::{Phase, Transaction};
 
 use crate::apis::Handle;
-use crate::call::{Call, partition, text};
+use crate::call::{Call, text};
 use crate::codes::{self, Answer, code};
 use crate::group_admin::{list_own, passes};
 
@@ -59,14 +60,14 @@ async fn coordinate<T>(
 impl Handle for InitProducerIdRequest {
     async fn handle(self, call: &mut Call) -> InitProducerIdResponse {
         let answer = match &self.transactional_id {
-            None => match call.service().new_producer().await {
+            None => match call.actor.new_producer().await {
                 Ok(producer) => Ok(Epoch { producer, number: 0 }),
                 Err(error) => Err(codes::of_coordinator(error).replace(NotCoordinator, CoordinatorLoadInProgress)),
             },
             Some(id) => {
                 let held = (self.producer_id.0 >= 0).then(|| epoch(self.producer_id, self.producer_epoch));
                 let claim = Claim { id: id.to_string(), timeout: self.transaction_timeout_ms.into(), held };
-                coordinate(call, id, 4, call.service().claim(claim)).await
+                coordinate(call, id, 4, call.actor.claim(claim)).await
             }
         };
         let (error_code, producer_id, producer_epoch) = fields(answer);
@@ -79,22 +80,22 @@ impl Handle for AddPartitionsToTxnRequest {
         let (id, topics) = (&self.v3_and_below_transactional_id, &self.v3_and_below_topics);
         let writer = writer(id, self.v3_and_below_producer_id, self.v3_and_below_producer_epoch);
         let catalog = call.catalog_with(topics.iter().map(|topic| topic.name.as_str()).collect::<Vec<_>>()).await;
+        let allowed = call.require(Action::Write, Resource::TransactionalId, id);
+        let partition =
+            |topic: &str, index| allowed.clone().and_then(|()| call.partition(Action::Write, &catalog, topic, index));
         let mut participants = Vec::new();
         for topic in topics {
             participants.extend(
-                topic
-                    .partitions
-                    .iter()
-                    .map(|index| partition(&catalog, &topic.name, *index).map(Participant::Partition)),
+                topic.partitions.iter().map(|index| partition(&topic.name, *index).map(Participant::Partition)),
             );
         }
         let enlisted = match participants.into_iter().collect() {
-            Ok(participants) => coordinate(call, id, 2, call.service().enlist(&writer, participants)).await,
+            Ok(participants) => coordinate(call, id, 2, call.actor.enlist(&writer, participants)).await,
             Err(_) => Err(OperationNotAttempted.into()),
         };
         let results = topics.iter().map(|topic| {
             let results = topic.partitions.iter().map(|index| {
-                let partition_error_code = code(&partition(&catalog, &topic.name, *index).and(enlisted.clone()));
+                let partition_error_code = code(&partition(&topic.name, *index).and(enlisted.clone()));
                 message!(AddPartitionsToTxnPartitionResult { partition_index: *index, partition_error_code })
             });
             message!(AddPartitionsToTxnTopicResult {
@@ -109,7 +110,7 @@ impl Handle for AddPartitionsToTxnRequest {
 impl Handle for AddOffsetsToTxnRequest {
     async fn handle(self, call: &mut Call) -> AddOffsetsToTxnResponse {
         let writer = writer(&self.transactional_id, self.producer_id, self.producer_epoch);
-        let enlisting = call.service().enlist(&writer, vec![Participant::Group(self.group_id.to_string())]);
+        let enlisting = call.actor.enlist(&writer, vec![Participant::Group(self.group_id.to_string())]);
         message!(AddOffsetsToTxnResponse { error_code: code(&coordinate(call, &writer.id, 2, enlisting).await) })
     }
 }
@@ -118,7 +119,7 @@ impl Handle for EndTxnRequest {
     async fn handle(self, call: &mut Call) -> EndTxnResponse {
         let writer = writer(&self.transactional_id, self.producer_id, self.producer_epoch);
         let decision = Decision { writer, commit: self.committed, renews_epoch: call.version >= 5 };
-        let decided = coordinate(call, &self.transactional_id, 2, call.service().decide(decision)).await;
+        let decided = coordinate(call, &self.transactional_id, 2, call.actor.decide(decision)).await;
         let (error_code, producer_id, producer_epoch) = fields(decided);
         message!(EndTxnResponse { error_code, producer_id, producer_epoch })
     }
@@ -139,7 +140,7 @@ fn open_since(transaction: &Transaction) -> Option<i64> {
 
 impl Handle for ListTransactionsRequest {
     async fn handle(self, call: &mut Call) -> ListTransactionsResponse {
-        let listed = list_own(call, |shards| call.service().transactions(shards)).await;
+        let listed = list_own(call, |shards| call.actor.transactions(shards)).await;
         let (error_code, now) = (code(&listed), call.service().now());
         let producers = BTreeSet::from_iter(self.producer_id_filters.iter().map(|producer| producer.0));
         let (known, unknown): (BTreeSet<_>, _) =
@@ -192,7 +193,7 @@ impl Handle for DescribeTransactionsRequest {
     async fn handle(self, call: &mut Call) -> DescribeTransactionsResponse {
         let mut transaction_states = Vec::new();
         for transactional_id in BTreeSet::from_iter(self.transactional_ids) {
-            let found = coordinate(call, &transactional_id, 0, call.service().transaction(&transactional_id)).await;
+            let found = coordinate(call, &transactional_id, 0, call.actor.transaction(&transactional_id)).await;
             transaction_states.push(match found.and_then(|found| Ok(found.ok_or(TransactionalIdNotFound)?)) {
                 Ok(transaction) => describe(call, transaction),
                 Err(refusal) => message!(DescribedTransaction { transactional_id, error_code: refusal.error.code() }),

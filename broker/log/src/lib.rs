@@ -6,6 +6,7 @@ pub mod compression;
 pub mod disk;
 mod error;
 pub mod framing;
+pub mod latency;
 pub mod segments;
 pub mod wal;
 

@@ -1,14 +1,16 @@
 //! A node without its sockets. It does no I/O but through its `Env`, so tests run it on a simulated disk.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use logmill_cluster::{Cluster, ClusterOptions, Directory, Env, Lifecycle};
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::admin::{DeployJobRequest, VerifyReply};
 use logmill_proto::engine::{Caller, Deployed, Deployer, Period, QueryEngine, SqlReplies};
 use logmill_proto::storage::Storage;
 use logmill_proto::{Error, Result};
 use logmill_runtime::JobEngine;
-use logmill_service::{Helpers, Limits, Service};
+use logmill_service::{Actor, Helpers, Limits, Service};
 
 use crate::tasks;
 
@@ -55,22 +57,30 @@ impl Core {
         self.service.cluster().lifecycle()
     }
 
-    pub async fn sql(&self, statement: &str, caller: Caller) -> Result<SqlReplies> {
-        self.service.fresh_catalog().await.map_err(Error::without_effect)?;
-        self.queries.execute(self.service.clone(), statement, caller).await
+    /// For a node that has no logins.
+    pub fn visitor(&self) -> Actor {
+        self.service.visitor("embedded", Ipv4Addr::LOCALHOST.into())
     }
 
-    pub async fn deploy(&self, request: DeployJobRequest, caller: Caller) -> Result<Deployed> {
+    pub async fn sql(&self, actor: &Actor, statement: &str, caller: Caller) -> Result<SqlReplies> {
+        actor.require_login()?;
+        self.service.fresh_catalog().await.map_err(Error::without_effect)?;
+        self.queries.execute(Arc::new(actor.clone()), statement, caller).await
+    }
+
+    pub async fn deploy(&self, actor: &Actor, request: DeployJobRequest, caller: Caller) -> Result<Deployed> {
+        // Before its module costs anything.
+        actor.require(if request.replace { Action::Alter } else { Action::Create }, Resource::Job, &request.name)?;
         let deployer = self.deployer.as_ref().ok_or_else(|| Error::invalid("this node runs no processors"))?;
         self.service.fresh_catalog().await.map_err(Error::without_effect)?;
-        deployer.deploy(self.service.clone(), request, caller).await
+        deployer.deploy(Arc::new(actor.clone()), request, caller).await
     }
 
     /// The last reply has the verdict.
-    pub async fn verify(&self, name: &str, period: Period) -> Result<Vec<VerifyReply>> {
-        let pin = self.service.pin(name).await?;
+    pub async fn verify(&self, actor: &Actor, name: &str, period: Period) -> Result<Vec<VerifyReply>> {
+        let pin = actor.pin(name).await?;
         let (job, cut) = pin.cut().await?;
-        let replies = self.queries.verify(self.service.clone(), &job, &cut, period).await;
+        let replies = self.queries.verify(Arc::new(actor.clone()), &job, &cut, period).await;
         pin.release().await.and(replies)
     }
 

@@ -5,41 +5,68 @@ use std::net::UdpSocket;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
+use logmill_proto::limits::{MAX_CONNECTIONS, MAX_PARTITIONS_PER_TOPIC};
 use logmill_proto::wire::{self, transport};
 use logmill_service::Service;
 use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
 use quinn::{Connecting, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use quinn_proto::HashedConnectionIdGenerator;
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio::sync::SetOnce;
 
+use crate::certificates::{Certificates, Configs, is_a_nodes, user_of};
 use crate::network::QuicNetwork;
 use crate::{MemoryBudget, quic};
 
 /// More than a producer keeps unacknowledged, so that streams waiting for memory cannot starve one that has it.
 const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 
-const MAX_CONNECTIONS: usize = 20_000;
+const ROOM_FOR_NODES: usize = 1000;
 
 pub(crate) struct Port {
     pub endpoint: Endpoint,
+    for_clients: Arc<ServerConfig>,
     /// With wider windows than clients get, since nodes are few.
     for_nodes: Arc<ServerConfig>,
+    /// With what the two above were made of.
+    tls: Option<(Arc<Certificates>, Arc<Configs>)>,
 }
 
 /// With the same `secret` at every start, a restarted node can reset old connections, whose callers need not time out.
-pub(crate) fn open(socket: UdpSocket, secret: [u64; 4], memory: MemoryBudget) -> io::Result<Port> {
+pub(crate) fn open(
+    socket: UdpSocket,
+    secret: [u64; 4],
+    memory: MemoryBudget,
+    certificates: Option<Arc<Certificates>>,
+) -> io::Result<Port> {
     let [connection_ids, reset @ ..] = secret;
     let reset_key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, reset.map(u64::to_le_bytes).as_flattened());
     let mut config = EndpointConfig::new(Arc::new(reset_key));
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(connection_ids)));
     config.min_reset_interval(Duration::from_millis(1));
     transport::tune_endpoint(&mut config, &socket);
-    let server = server_config().map_err(io::Error::other)?;
+    let tls = certificates.map(|certificates| (certificates.clone(), certificates.current()));
+    let crypto = tls.as_ref().map_or_else(self_signed, |(_, configs)| Ok((*configs.server).clone()));
+    let server = ServerConfig::with_crypto(for_quic(crypto.map_err(io::Error::other)?)?);
     let for_clients = with_window(server.clone(), memory.client_stream_bytes());
-    let endpoint = Endpoint::new(config, Some(for_clients), socket, Arc::new(TokioRuntime))?;
-    Ok(Port { endpoint, for_nodes: Arc::new(with_window(server, transport::STREAM_WINDOW_BYTES)) })
+    let endpoint = Endpoint::new(config, Some(for_clients.clone()), socket, Arc::new(TokioRuntime))?;
+    let (for_clients, for_nodes) =
+        (Arc::new(for_clients), Arc::new(with_window(server, transport::STREAM_WINDOW_BYTES)));
+    Ok(Port { endpoint, for_clients, for_nodes, tls })
+}
+
+impl Port {
+    fn follow_certificates(&mut self) {
+        let Some((certificates, used)) = &mut self.tls else { return };
+        let current = certificates.current();
+        if !Arc::ptr_eq(&std::mem::replace(used, current), used)
+            && let Ok(crypto) = for_quic((*used.server).clone())
+        {
+            for config in [&mut self.for_clients, &mut self.for_nodes] {
+                Arc::make_mut(config).crypto = crypto.clone();
+            }
+        }
+    }
 }
 
 fn with_window(mut config: ServerConfig, stream_window_bytes: u32) -> ServerConfig {
@@ -50,43 +77,53 @@ fn with_window(mut config: ServerConfig, stream_window_bytes: u32) -> ServerConf
     config
 }
 
-/// QUIC is always encrypted. The certificate is made at each start, and proves nothing.
-fn server_config() -> Result<ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
+/// QUIC is always encrypted. Without TLS files the certificate is made at each start, and proves nothing.
+fn self_signed() -> Result<rustls::ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
     let made = rcgen::generate_simple_self_signed([transport::SERVER_NAME.to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-    let mut tls = rustls::ServerConfig::builder_with_provider(transport::crypto())
+    Ok(rustls::ServerConfig::builder_with_provider(transport::crypto())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_no_client_auth()
-        .with_single_cert(vec![made.cert.der().clone()], key.into())?;
+        .with_single_cert(vec![made.cert.der().clone()], key.into())?)
+}
+
+fn for_quic(mut tls: rustls::ServerConfig) -> io::Result<Arc<QuicServerConfig>> {
     tls.alpn_protocols = vec![wire::ALPN.to_vec(), wire::PEER_ALPN.to_vec()];
-    Ok(ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?)))
+    QuicServerConfig::try_from(tls).map(Arc::new).map_err(io::Error::other)
 }
 
 /// Other nodes are answered from the start, since a cluster is founded through them. Clients wait for `service`.
-pub(crate) async fn accept(port: Port, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
+pub(crate) async fn accept(mut port: Port, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
     while let Some(incoming) = port.endpoint.accept().await {
-        if port.endpoint.open_connections() >= MAX_CONNECTIONS {
+        let is_node = transport::is_from_a_node(incoming.orig_dst_cid());
+        // Clients must leave room for a node that starts.
+        if port.endpoint.open_connections() >= MAX_CONNECTIONS + if is_node { ROOM_FOR_NODES } else { 0 } {
             incoming.refuse();
             continue;
         }
-        let accepted = match transport::is_from_a_node(incoming.orig_dst_cid()) {
-            true => incoming.accept_with(port.for_nodes.clone()),
-            false => incoming.accept(),
-        };
-        if let Ok(connecting) = accepted {
-            tokio::spawn(serve(connecting, network.clone(), service.clone()));
+        port.follow_certificates();
+        if let Ok(connecting) = incoming.accept_with(if is_node { &port.for_nodes } else { &port.for_clients }.clone())
+        {
+            tokio::spawn(serve(connecting, port.tls.is_some(), network.clone(), service.clone()));
         }
     }
 }
 
-async fn serve(connecting: Connecting, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
+async fn serve(connecting: Connecting, has_tls: bool, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
     let Ok(connection) = connecting.await else { return };
     let handshake = connection.handshake_data().and_then(|data| data.downcast::<HandshakeData>().ok());
+    let chain = connection.peer_identity().and_then(|it| it.downcast::<Vec<CertificateDer>>().ok()).unwrap_or_default();
     if handshake.and_then(|handshake| handshake.protocol).as_deref() == Some(wire::PEER_ALPN) {
+        if has_tls && !is_a_nodes(&chain) {
+            return connection.close(1u8.into(), b"it takes only nodes with a node's certificate from its CA");
+        }
         return network.serve(connection).await;
     }
     tokio::select! {
-        service = service.wait() => quic::serve(service, &connection).await,
+        service = service.wait() => {
+            let visitor = service.visitor("quic", connection.remote_address().ip());
+            quic::serve(visitor.with_certificate(user_of(&chain).as_deref()), &connection).await;
+        }
         _ = connection.closed() => {}
     }
 }
@@ -96,8 +133,8 @@ async fn serve(connecting: Connecting, network: Arc<QuicNetwork>, service: Arc<S
 async fn a_client_may_send_ahead_only_its_share_of_the_memory_and_a_node_more() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let address = socket.local_addr().unwrap();
-    let port = open(socket, [1, 2, 3, 4], MemoryBudget::new(256 << 20).unwrap()).unwrap();
-    tokio::spawn(accept(port, Arc::new(QuicNetwork::new()), Arc::default()));
+    let port = open(socket, [1, 2, 3, 4], MemoryBudget::new(256 << 20).unwrap(), None).unwrap();
+    tokio::spawn(accept(port, Arc::new(QuicNetwork::new(None)), Arc::default()));
     for (protocol, window) in [(wire::ALPN, 64 << 10), (wire::PEER_ALPN, 4 << 20)] {
         let (mut send, _) = wire::connect(address, protocol).await.unwrap().open_bi().await.unwrap();
         assert_eq!(send.write(&vec![0; 8 << 20]).await.unwrap(), window);

@@ -2,9 +2,13 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use logmill_proto::{Error, Result};
+use logmill_service::Service;
 use tokio::net::{TcpListener, TcpSocket};
+
+use crate::tcp::{Connection, Door};
 
 const USUAL_PORT: u16 = 9092;
 
@@ -45,6 +49,24 @@ impl KafkaListen {
             }
         }
     }
+}
+
+/// `memory_bytes` is for requests and responses.
+pub(crate) fn serve(service: &Arc<Service>, door: Door, memory_bytes: usize) {
+    let (service, lifecycle) = (service.clone(), service.cluster().lifecycle());
+    let gateway = logmill_kafka::Gateway::new(memory_bytes);
+    let converse = async move |connection: Connection| {
+        let peer = connection.peer.clone();
+        let actor = service.visitor("kafka", peer.address.ip()).with_certificate(peer.certified.as_deref());
+        let ended = match service.is_secure() && !peer.has_tls {
+            true => Err("it speaks no TLS. Set its `security.protocol` to SSL or SASL_SSL".to_owned()),
+            false => gateway.converse(connection, actor, (peer.address, peer.local), || peer.welcome()).await,
+        };
+        if let Err(fault) = ended {
+            tracing::info!("closing the connection of the Kafka client at {}: {fault}", peer.address);
+        }
+    };
+    lifecycle.spawn_endless("serving Kafka's clients", door.open(lifecycle.clone(), converse));
 }
 
 /// A listener on every interface is reached at the host that the node itself goes by.

@@ -1,19 +1,23 @@
-//! A node: the service, the host that runs its jobs' tasks, and the QUIC, gRPC and Kafka gateways in front of them.
+//! A node: the service, the host that runs its jobs' tasks, and the QUIC, gRPC, HTTP and Kafka gateways in front of them.
 
 mod budget;
+mod certificates;
 mod core;
 mod endpoint;
 mod grpc;
+mod http;
 mod kafka;
 mod network;
 mod node;
 mod quic;
 mod registry;
 mod tasks;
+mod tcp;
 
 pub use logmill_cluster::Entrance;
 
 pub use self::budget::{DEFAULT_MEMORY_BYTES, MemoryBudget};
+pub use self::certificates::TlsFiles;
 pub use self::core::{Core, Engines};
 pub use self::kafka::KafkaListen;
 pub use self::node::{Node, NodeOptions};

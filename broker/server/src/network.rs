@@ -13,6 +13,8 @@ use logmill_proto::{Error, Result, wire};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Mutex, mpsc};
 
+use crate::certificates::Certificates;
+
 /// The largest entry, with the framing of its many small parts and the entries before it.
 const MAX_PEER_FRAME_BYTES: usize = 2 * MAX_ENTRY_BYTES;
 
@@ -22,14 +24,15 @@ type Slot = Arc<Mutex<Option<Connection>>>;
 
 pub(crate) struct QuicNetwork {
     connections: parking_lot::Mutex<BTreeMap<(String, Lane), Slot>>,
+    certificates: Option<Arc<Certificates>>,
     opened: mpsc::Sender<Pipe>,
     waiting: Mutex<mpsc::Receiver<Pipe>>,
 }
 
 impl QuicNetwork {
-    pub fn new() -> Self {
+    pub fn new(certificates: Option<Arc<Certificates>>) -> Self {
         let (opened, waiting) = mpsc::channel(64);
-        Self { connections: Default::default(), opened, waiting: Mutex::new(waiting) }
+        Self { connections: Default::default(), certificates, opened, waiting: Mutex::new(waiting) }
     }
 
     /// Takes the pipes of a connection that another node has made.
@@ -51,7 +54,8 @@ impl QuicNetwork {
         if let Some(live) = slot.as_ref().filter(|connection| connection.close_reason().is_none()) {
             return Ok(live.clone());
         }
-        let connected = wire::connect_by_name(address, wire::PEER_ALPN).await;
+        let configs = self.certificates.as_ref().map(|certificates| certificates.current());
+        let connected = wire::connect_by_name(address, wire::PEER_ALPN, configs.as_ref().map(|it| &it.to_nodes)).await;
         Ok(slot.insert(connected.map_err(|cause| unreachable(address, cause))?).clone())
     }
 }

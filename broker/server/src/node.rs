@@ -1,5 +1,6 @@
 //! A node on the real disk, clock and network.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::PathBuf;
@@ -8,8 +9,10 @@ use std::time::Duration;
 
 use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, SystemThreads};
 use logmill_log::disk::OsDisk;
+use logmill_proto::limits::MAX_CONNECTIONS;
 use logmill_proto::storage::Reach;
 use logmill_proto::time::SystemClock;
+use logmill_proto::wire::tls;
 use logmill_proto::{Error, NodeId, Result};
 use logmill_service::Limits;
 use logmill_shard::store::RocksStores;
@@ -18,9 +21,12 @@ use tokio::sync::SetOnce;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::certificates::Certificates;
 use crate::grpc::Gateway;
+use crate::http::{self, Gate};
 use crate::network::QuicNetwork;
-use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, KafkaListen, MemoryBudget, endpoint, kafka};
+use crate::tcp::Door;
+use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, KafkaListen, MemoryBudget, TlsFiles, endpoint, kafka};
 
 /// Together they bound what a restart replays, and how often a busy shard is checkpointed.
 const LOG_FILE_BYTES: u64 = 32 << 20;
@@ -62,7 +68,12 @@ pub struct NodeOptions {
     pub rebuild_bytes_per_second: u64,
     pub scrub_interval: Duration,
     pub reach: Reach,
-    /// Allows an address other than loopback, though anyone who reaches it can do anything.
+    pub query_timeout: Duration,
+    /// With them, the node wants TLS, a login and a right for everything.
+    pub tls: Option<TlsFiles>,
+    /// The users to whom no ACL and no quota applies.
+    pub administrators: BTreeSet<String>,
+    /// Without TLS, allows an address other than loopback, though anyone who reaches it can do anything.
     pub insecure: bool,
 }
 
@@ -82,6 +93,9 @@ impl Default for NodeOptions {
             rebuild_bytes_per_second: 64 << 20,
             scrub_interval: Duration::from_hours(24),
             reach: Reach::default(),
+            query_timeout: Duration::from_hours(1),
+            tls: None,
+            administrators: ["admin".to_owned()].into(),
             insecure: false,
         }
     }
@@ -93,16 +107,18 @@ pub struct Node {
     gateway: Gateway,
     endpoint: quinn::Endpoint,
     _accepting: AbortOnDropHandle<()>,
+    _reloading: Option<AbortOnDropHandle<()>>,
 }
 
 impl Node {
     /// Returns once the node serves. A new one first waits until it is in its cluster.
     pub async fn start(options: NodeOptions, engines: Engines) -> Result<Self> {
         let for_kafka = if let KafkaListen::At(address) = options.kafka_listen { Some(address) } else { None };
-        let is_exposed = |address: &SocketAddr| !address.ip().to_canonical().is_loopback() && !options.insecure;
+        let needs_loopback = options.tls.is_none() && !options.insecure;
+        let is_exposed = |address: &SocketAddr| needs_loopback && !address.ip().to_canonical().is_loopback();
         if let Some(exposed) = [options.listen].into_iter().chain(for_kafka).find(is_exposed) {
             return Err(Error::invalid(format!("anyone who can reach {exposed} could read and delete all data"))
-                .with_help("listen on 127.0.0.1, or add --insecure if the network is trusted"));
+                .with_help("give --tls-cert, --tls-key and --tls-ca, which `logmill certs` makes, or --insecure on a trusted network"));
         }
         let cannot_listen = |cause: io::Error| {
             Error::invalid(format!("cannot listen on {}: {cause}", options.listen))
@@ -111,26 +127,39 @@ impl Node {
         // First, so that a client that comes during recovery waits in the socket's queue.
         let (tcp, udp) = bind(options.listen).map_err(cannot_listen)?;
         let address = tcp.local_addr().map_err(cannot_listen)?;
+        let tcp =
+            tcp.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(tcp)).map_err(cannot_listen)?;
         let for_kafka = options.kafka_listen.bind()?;
         let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address))?;
-        let network = Arc::new(QuicNetwork::new());
+        let has_peers = !matches!(options.entrance, Entrance::Alone);
+        let (certificates, reloading) =
+            options.tls.clone().map(|it| Certificates::load(it, has_peers)).transpose()?.unzip();
+        let reloading = reloading.map(|reloading| AbortOnDropHandle::new(tokio::spawn(reloading)));
+        let gate = Gate { only_host: needs_loopback.then(|| tls::host(&cluster.address).to_owned()) };
+        let network = Arc::new(QuicNetwork::new(certificates.clone()));
         let env = options.env(network.clone());
         let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
 
-        let port = endpoint::open(udp, directory.secret(), options.memory).map_err(cannot_listen)?;
+        let port =
+            endpoint::open(udp, directory.secret(), options.memory, certificates.clone()).map_err(cannot_listen)?;
         let (endpoint, service) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
         let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, service.clone())));
         let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
+        if certificates.is_some() {
+            core.service().secure(options.administrators);
+        }
         let _ = service.set(core.service().clone());
+        let door = |name, listener, share: u64, config| {
+            let max_connections = MAX_CONNECTIONS.min((open_files() / share) as usize);
+            Door { name, listener, max_connections, certificates: certificates.clone(), config }
+        };
         if let Some((listener, address)) = for_kafka {
             tracing::info!("listening for Kafka's clients on {address}");
-            let serving = logmill_kafka::serve(core.service().clone(), listener, options.memory.kafka_bytes());
-            core.lifecycle().spawn_endless("serving Kafka's clients", serving);
+            kafka::serve(core.service(), door("Kafka", listener, 4, |it| &it.server), options.memory.kafka_bytes());
         }
-        match Gateway::serve(core.clone(), tcp) {
-            Ok(gateway) => Ok(Self { core, address, gateway, endpoint, _accepting: accepting }),
-            Err(cause) => core.close().await.and(Err(cannot_listen(cause))),
-        }
+        let gateway = Gateway::new(core.clone(), options.query_timeout);
+        http::serve(gateway.clone(), gate, door("gRPC and HTTP", tcp, 8, |it| &it.http));
+        Ok(Self { core, address, gateway, endpoint, _accepting: accepting, _reloading: reloading })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -173,13 +202,18 @@ fn bind(address: SocketAddr) -> io::Result<(TcpListener, UdpSocket)> {
     }
 }
 
-/// A partition keeps two files open, and as many again are left for RocksDB, reads and sockets.
-fn max_partitions() -> usize {
+/// The limit, after raising it as far as it goes. Half is for partitions, a quarter for Kafka's clients, an eighth for
+/// gRPC and HTTP, and the rest for RocksDB and reads.
+fn open_files() -> u64 {
     let most_files = getrlimit(Resource::Nofile).maximum;
     // If the limit cannot be raised, the lower one counts.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    (files.saturating_sub(256) / 4).min(MAX_PARTITIONS) as usize
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// Each keeps two files open.
+fn max_partitions() -> usize {
+    (open_files().saturating_sub(256) / 4).min(MAX_PARTITIONS) as usize
 }
 
 impl NodeOptions {

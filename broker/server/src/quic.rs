@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, future, stream};
+use logmill_proto::access::Action;
 use logmill_proto::batch::Batch;
 use logmill_proto::engine::Broker;
 use logmill_proto::host::Pending;
+use logmill_proto::limits::LOGIN_TIME;
 use logmill_proto::transactions::{Participant, Writer};
 use logmill_proto::wire::{self, Coordination, Reply, Request};
 use logmill_proto::{Error, Offset, PartitionId, Result};
-use logmill_service::{Isolation, Permit, Service};
+use logmill_service::{Actor, Isolation, Permit};
 use quinn::{Connection, RecvStream, SendStream};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 /// Requests of one stream that are being worked on at once.
@@ -32,10 +34,31 @@ const MAX_FETCH_BYTES: u32 = 4 << 20;
 /// Bounds the memory that a consumer holds which has many partitions, and does not read.
 const SENDS_PER_CONNECTION: usize = 16;
 
-pub(crate) async fn serve(service: &Arc<Service>, connection: &Connection) {
-    let sends = Arc::new(Semaphore::new(SENDS_PER_CONNECTION));
-    while let Ok((send, receive)) = connection.accept_bi().await {
-        service.cluster().lifecycle().spawn(serve_stream(service.clone(), sends.clone(), send, receive));
+/// One connection.
+struct Session {
+    /// A login holds the lock, so that one connection's guesses take turns.
+    actor: Mutex<Actor>,
+    sends: Semaphore,
+}
+
+pub(crate) async fn serve(actor: Actor, connection: &Connection) {
+    let lifecycle = actor.service().cluster().lifecycle().clone();
+    let session = Arc::new(Session { actor: Mutex::new(actor), sends: Semaphore::new(SENDS_PER_CONNECTION) });
+    let accepting = async {
+        while let Ok((send, receive)) = connection.accept_bi().await {
+            lifecycle.spawn(serve_stream(session.clone(), send, receive));
+        }
+    };
+    let stays_a_stranger = async {
+        tokio::time::sleep(LOGIN_TIME).await;
+        let has_login = session.actor.lock().await.has_login();
+        if has_login {
+            future::pending().await
+        }
+    };
+    tokio::select! {
+        () = accepting => {}
+        () = stays_a_stranger => connection.close(1u8.into(), b"this node wants a login"),
     }
 }
 
@@ -46,27 +69,28 @@ enum Answer {
 }
 
 /// The answers to a stream's requests, in order. Nothing is read after a subscription, or a request that is refused.
-fn answers(service: Arc<Service>, receive: RecvStream) -> BoxStream<'static, Result<Answer>> {
-    let started = stream::unfold(Some((service, receive)), |open| async {
-        let (service, mut receive) = open?;
-        Some(match start_next(&service, &mut receive).await.transpose()? {
-            Ok((answer, reads_on)) => (answer, reads_on.then_some((service, receive))),
+fn answers(session: Arc<Session>, actor: Actor, receive: RecvStream) -> BoxStream<'static, Result<Answer>> {
+    let started = stream::unfold(Some((session, actor, receive)), |open| async {
+        let (session, actor, mut receive) = open?;
+        Some(match start_next(&session, &actor, &mut receive).await.transpose()? {
+            Ok((answer, reads_on)) => (answer, reads_on.then_some((session, actor, receive))),
             Err(error) => (future::err(error).boxed(), None),
         })
     });
     started.buffered(PIPELINED_REQUESTS).boxed()
 }
 
-async fn serve_stream(service: Arc<Service>, sends: Arc<Semaphore>, mut send: SendStream, receive: RecvStream) {
-    let mut answers = answers(service.clone(), receive);
+async fn serve_stream(session: Arc<Session>, mut send: SendStream, receive: RecvStream) {
+    let actor = session.actor.lock().await.clone();
+    let mut answers = answers(session.clone(), actor.clone(), receive);
     while let Some(answer) = answers.next().await {
         let sent = match answer {
             Ok(Answer::One(reply)) => send_frame(&mut send, Ok(reply)).await,
-            Ok(Answer::Routes) => push_routes(&service, &mut send).await,
+            Ok(Answer::Routes) => push_routes(&actor, &mut send).await,
             Ok(Answer::Records { partition, offsets, max_bytes }) => {
                 let stopped = send.stopped();
                 tokio::select! {
-                    pushed = push_records(&service, &sends, &mut send, partition, offsets, max_bytes) => pushed,
+                    pushed = push_records(&actor, &session.sends, &mut send, partition, offsets, max_bytes) => pushed,
                     _ = stopped => return,
                 }
             }
@@ -83,44 +107,66 @@ async fn serve_stream(service: Arc<Service>, sends: Arc<Semaphore>, mut send: Se
 
 /// Reads a request, and does the part of it that must happen in order. Says too whether another may follow. `None` is
 /// the end of the stream.
-async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<Option<(Pending<Answer>, bool)>> {
+async fn start_next(
+    session: &Session,
+    actor: &Actor,
+    receive: &mut RecvStream,
+) -> Result<Option<(Pending<Answer>, bool)>> {
     let mut prefix = [0; 4];
     if receive.read_exact(&mut prefix).await.is_err() {
         return Ok(None);
     }
-    let length = wire::frame_length(prefix)?;
-    let permit = if length > SMALL_REQUEST_BYTES { Some(service.admit(length).await) } else { None };
+    let (length, service, mut permit) = (wire::frame_length(prefix)?, actor.service(), None);
+    if length > SMALL_REQUEST_BYTES {
+        actor.require_login()?;
+        actor.pay(length).await;
+        permit = Some(service.admit(length).await);
+    }
     let mut message = vec![0; length];
     let read = tokio::time::timeout(REQUEST_TIMEOUT, receive.read_exact(&mut message)).await;
     if !matches!(read, Ok(Ok(()))) {
         return Err(Error::unavailable("a request did not arrive whole"));
     }
-    let service = service.clone();
+    let actor = actor.clone();
     let offset = |offset| Answer::One(Reply::Offset(offset));
     let request = wire::decode_message(&message)?;
-    let reads_on = !matches!(request, Request::Subscribe { .. } | Request::WatchRoutes);
+    let reads_on = !matches!(request, Request::Subscribe { .. } | Request::WatchRoutes | Request::Login { .. });
+    if permit.is_none() && !matches!(request, Request::Login { .. }) {
+        actor.require_login()?;
+    }
+    let writes = match &request {
+        Request::Coordinate(call) => matches!(**call, Coordination::Commit(_)),
+        other => matches!(other, Request::Append { .. } | Request::AppendInTransaction { .. }),
+    };
+    if writes && permit.is_none() {
+        actor.pay(length).await;
+    }
     let answer = match request {
-        Request::Append { partition, batch } => {
-            append(&service, partition, batch, permit).await?.map_ok(offset).boxed()
+        Request::Login { user, password } => {
+            let mut actor = session.actor.lock().await;
+            *actor = actor.with_password(&user, &password).await?;
+            future::ok(Answer::One(Reply::Done)).boxed()
         }
+        Request::Append { partition, batch } => append(&actor, partition, batch, permit).await?.map_ok(offset).boxed(),
         Request::AppendInTransaction { id, partition, batch } => {
             let sequence = batch.sequence().ok_or_else(|| Error::invalid("a transaction's batch needs a producer"))?;
             // The coordinator needs room for a write too.
             let _room = permit.map(|_| service.set_aside(length)).transpose()?;
-            service
+            actor
                 .enlist_missing(&Writer { id, epoch: sequence.sender() }, vec![Participant::Partition(partition)])
                 .await?;
-            append(&service, partition, batch, None).await?.map_ok(offset).boxed()
+            append(&actor, partition, batch, None).await?.map_ok(offset).boxed()
         }
         Request::Coordinate(call) => {
             let room = permit.map(|_| service.set_aside(length)).transpose()?;
-            async move { coordinate(&service, *call).await.map(Answer::One) }.inspect(|_| drop(room)).boxed()
+            async move { coordinate(&actor, *call).await.map(Answer::One) }.inspect(|_| drop(room)).boxed()
         }
-        Request::NewProducer => async move { Ok(Answer::One(Reply::Producer(service.new_producer().await?))) }.boxed(),
+        Request::NewProducer => async move { Ok(Answer::One(Reply::Producer(actor.new_producer().await?))) }.boxed(),
         Request::OffsetAt { partition, time } => {
-            async move { service.offset_at(partition, time).await.map(offset) }.boxed()
+            async move { actor.offset_at(partition, time).await.map(offset) }.boxed()
         }
         Request::Subscribe { partition, from, until, max_bytes } => {
+            actor.require_on_partition(Action::Read, partition)?;
             let (offsets, max_bytes) = (from..until.unwrap_or(Offset::MAX), max_bytes.min(MAX_FETCH_BYTES) as usize);
             future::ok(Answer::Records { partition, offsets, max_bytes }).boxed()
         }
@@ -130,39 +176,36 @@ async fn start_next(service: &Arc<Service>, receive: &mut RecvStream) -> Result<
 }
 
 async fn append(
-    service: &Service,
+    actor: &Actor,
     partition: PartitionId,
     batch: Batch,
     permit: Option<Permit>,
 ) -> Result<Pending<Offset>> {
     let permit = match permit {
         Some(permit) => permit,
-        None => service.admit(batch.size()).await,
+        None => actor.service().admit(batch.size()).await,
     };
     // Clients of the first release read only the bare kinds.
-    Ok(service
-        .submit_append(partition, batch, permit)
-        .await?
-        .map_err(|error| error.clone().with_kind(error.kind()))
-        .boxed())
+    let (offset, _) = actor.submit(partition, batch, permit).await?;
+    Ok(offset.map_err(|error| error.clone().with_kind(error.kind())).boxed())
 }
 
-async fn coordinate(service: &Service, call: Coordination) -> Result<Reply> {
+async fn coordinate(actor: &Actor, call: Coordination) -> Result<Reply> {
     match call {
-        Coordination::Claim(claim) => service.claim(claim).await.map(Reply::Epoch),
-        Coordination::Decide(decision) => service.decide(decision).await.map(Reply::Epoch),
-        Coordination::Join(join) => service.join_group(join).await.map(Reply::Admission),
-        Coordination::Sync(sync) => service.sync_group(sync).await.map(Reply::Assigned),
-        Coordination::Heartbeat(by) => service.heartbeat(by).await.map(|()| Reply::Done),
-        Coordination::Leave(by) => service.leave_group(by).await.map(|()| Reply::Done),
-        Coordination::Offsets { group } => service.group_offsets(&group).await.map(Reply::GroupOffsets),
-        Coordination::Commit(commit) => service.commit_offsets(commit).await.map(|()| Reply::Done),
+        Coordination::Claim(claim) => actor.claim(claim).await.map(Reply::Epoch),
+        Coordination::Decide(decision) => actor.decide(decision).await.map(Reply::Epoch),
+        Coordination::Join(join) => actor.join_group(join).await.map(Reply::Admission),
+        Coordination::Sync(sync) => actor.sync_group(sync).await.map(Reply::Assigned),
+        Coordination::Heartbeat(by) => actor.heartbeat(by).await.map(|()| Reply::Done),
+        Coordination::Leave(by) => actor.leave_group(by).await.map(|()| Reply::Done),
+        Coordination::Offsets { group } => actor.group_offsets(&group).await.map(Reply::GroupOffsets),
+        Coordination::Commit(commit) => actor.commit_offsets(commit).await.map(|()| Reply::Done),
     }
 }
 
 /// Sends batches as they commit. The stream's flow control keeps it at the consumer's pace.
 async fn push_records(
-    service: &Service,
+    actor: &Actor,
     sends: &Semaphore,
     send: &mut SendStream,
     partition: PartitionId,
@@ -170,9 +213,9 @@ async fn push_records(
     max_bytes: usize,
 ) -> Result<()> {
     while !offsets.is_empty() {
-        service.wait_for_record(partition, offsets.start, Isolation::Committed).await?;
+        actor.service().wait_for_record(partition, offsets.start, Isolation::Committed).await?;
         let _turn = sends.acquire().await;
-        let stored = service.read(partition, offsets.start, max_bytes).await?.into_iter();
+        let stored = actor.read(partition, offsets.start, max_bytes).await?.into_iter();
         // A batch that lies past the end shows that the offsets before it have no record.
         let within =
             |batch: Batch| if batch.base_offset() < offsets.end { batch } else { Batch::gap(offsets.clone(), 0) };
@@ -184,8 +227,8 @@ async fn push_records(
     Ok(())
 }
 
-async fn push_routes(service: &Service, send: &mut SendStream) -> Result<()> {
-    let (cluster, mut view) = (service.cluster(), service.cluster().watch_view());
+async fn push_routes(actor: &Actor, send: &mut SendStream) -> Result<()> {
+    let (cluster, mut view) = (actor.service().cluster(), actor.service().cluster().watch_view());
     loop {
         let (told, due) = (cluster.routes(), Instant::now() + wire::ROUTES_INTERVAL);
         send_frame(send, Ok(Reply::Routes(told.clone()))).await?;

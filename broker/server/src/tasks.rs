@@ -10,7 +10,8 @@ use logmill_cluster::SlowWork;
 use logmill_proto::catalog::{Catalog, Change, Job, JobFailure};
 use logmill_proto::{Error, RequestId, Result, ShardId};
 use logmill_runtime::{JobEngine, Stop, TaskSpec};
-use logmill_service::{Service, ShardHost};
+use logmill_service::{Service, ShardHost, Usage};
+use rustix::time::{ClockId, clock_gettime};
 use tokio_util::sync::CancellationToken;
 
 /// Keeps a task that is refused again and again from filling the log with its starts.
@@ -25,23 +26,37 @@ pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
         let catalog = changes.borrow_and_update().catalog.clone();
         let mut before = std::mem::take(&mut running);
         for job in catalog.jobs.values().filter(|job| job.has_running_tasks()) {
+            let refusal = catalog.check_rights_of(job).err();
             let start = || {
                 let stop = CancellationToken::new();
                 for shard in job.task_shards() {
                     let (service, engines) = (service.clone(), engines.clone());
                     let task =
                         Task { service: service.clone(), engines, catalog: catalog.clone(), job: job.clone(), shard };
-                    let work = stop.clone().run_until_cancelled_owned(SlowWork::watch(task.keep_running()));
+                    let work = timed(service.usage(job.id), task.keep_running(refusal.clone()));
+                    let work = stop.clone().run_until_cancelled_owned(SlowWork::watch(work));
                     service.cluster().lifecycle().spawn(work.map(drop));
                 }
                 stop.drop_guard()
             };
-            let revision = (job.id, job.revision);
+            let revision = (job.id, job.revision, refusal.is_some());
             running.insert(revision, before.remove(&revision).unwrap_or_else(start));
         }
         drop(before);
         let Ok(()) = changes.changed().await else { return Ok(()) };
     }
+}
+
+/// Counts the CPU time of each poll as the job's.
+async fn timed(usage: Arc<Usage>, work: impl Future<Output = ()>) {
+    let (mut work, now) =
+        (std::pin::pin!(work), || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default());
+    std::future::poll_fn(|context| {
+        let (before, polled) = (now(), work.as_mut().poll(context));
+        usage.cpu_nanos.add(now().saturating_sub(before).as_nanos() as usize);
+        polled
+    })
+    .await;
 }
 
 struct Task {
@@ -53,9 +68,10 @@ struct Task {
 }
 
 impl Task {
-    async fn keep_running(self) {
+    /// `refusal` is the right that its owner has lost.
+    async fn keep_running(self, refusal: Option<Error>) {
         // Before it leads, so that a failover waits for no compiler.
-        let loaded = self.load_modules().await;
+        let loaded = self.load_modules().await.and_then(|loaded| refusal.map_or(Ok(loaded), Err));
         let failure = loop {
             match AssertUnwindSafe(self.run_epoch(loaded.as_ref().err())).catch_unwind().await {
                 Ok(Ok(())) => return,

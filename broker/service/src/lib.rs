@@ -1,5 +1,6 @@
 //! What a node does for its clients. Every gateway calls this service, and holds no broker logic of its own.
 
+mod access;
 mod admission;
 mod broker;
 mod edges;
@@ -20,8 +21,9 @@ mod topics;
 mod transactions;
 mod turns;
 mod upkeep;
+mod usage;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use logmill_cluster::Cluster;
 use logmill_proto::catalog::{Catalog, Topic};
@@ -34,6 +36,7 @@ use logmill_shard::{Outcome, Refusal};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, mpsc};
 
+pub use access::{Actor, Hash, Scram, hash_password};
 pub use admission::Permit;
 pub use fetch::{Excerpt, Isolation};
 pub use groups::{GroupSummary, GroupView, Stage};
@@ -41,6 +44,7 @@ pub use logmill_shard::commands::{Phase, ProducerView, Transaction};
 pub use lookup::{Located, Place};
 pub use operations::{Helpers, Pin};
 pub use task_host::ShardHost;
+pub use usage::Usage;
 
 use self::admission::Admission;
 use self::groups::Coordinators;
@@ -83,6 +87,9 @@ pub struct Service {
     schemas: Mutex<Schemas>,
     /// Edits of the registry take turns, or all but one of them would be made again.
     editing: tokio::sync::Mutex<()>,
+    security: OnceLock<access::Security>,
+    refusals: access::Refusals,
+    usages: usage::Usages,
 }
 
 impl Service {
@@ -94,7 +101,7 @@ impl Service {
         helpers: Helpers,
     ) -> Arc<Self> {
         let (admission, turns) = (Admission::new(limits.proposal_bytes), Turns::new(limits.threads));
-        let (idle_producers, coordinators, rides, schemas, editing) = Default::default();
+        let (idle_producers, coordinators, rides, schemas, editing, security, refusals, usages) = Default::default();
         let service = Arc::new(Self {
             admission,
             hurried: broadcast::Sender::new(64),
@@ -107,6 +114,9 @@ impl Service {
             turns,
             schemas,
             editing,
+            security,
+            refusals,
+            usages,
         });
         let lifecycle = service.cluster.lifecycle();
         lifecycle.spawn_endless("answering for shards", service.clone().answer_questions(asked));

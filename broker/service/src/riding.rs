@@ -80,7 +80,8 @@ async fn board(
     step: Step,
 ) -> Result<Pending<()>> {
     let job = step.job;
-    let left_behind = match step.size() <= host.service().limits.ride_bytes {
+    let size = step.size();
+    let left_behind = match size <= host.service().limits.ride_bytes {
         true => seat.send(step).err(),
         false => {
             drop(seat);
@@ -91,6 +92,7 @@ async fn board(
         arrival(journey).await?;
         return host.propose(step).await;
     }
+    host.usage.written_bytes.add(size);
     // The task's next step must not be queued before this one.
     journey.wait_for(|journey| !matches!(journey, Journey::Boarding)).await.map_err(|_| missed())?;
     Ok(Box::pin(async move { if arrival(journey).await?.contains(&job) { Ok(()) } else { Err(missed()) } }))
@@ -105,6 +107,7 @@ pub(crate) fn next_offer(host: ShardHost, job: JobId) -> BoxFuture<'static, Offe
         let Ok(Ticket { partition, stored, seat, journey }) = invited.await else {
             return std::future::pending().await;
         };
+        host.usage.read_bytes.add(stored.batch.size());
         Offer { partition, stored, seat: Box::new(move |step| Box::pin(board(host, seat, journey, step))) }
     })
 }

@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use crate::admission::DISK_RECHECK;
 use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
 use crate::fetch::{self, Isolation};
+use crate::usage::Usage;
 use crate::{Service, jobs, riding};
 
 #[derive(Clone)]
@@ -31,6 +32,7 @@ pub struct ShardHost {
     /// The other shards that the job's output can go to.
     destinations: Arc<[ShardId]>,
     unreleased: Arc<Mutex<BTreeMap<EdgeId, Unreleased>>>,
+    pub(crate) usage: Arc<Usage>,
 }
 
 fn fenced() -> Error {
@@ -66,7 +68,8 @@ impl ShardHost {
         let lead = service.cluster.group(shard)?.leading().await;
         let destinations = Service::destinations(catalog, &job, shard);
         lead.during(service.shards_know([&destinations[..], &[shard]].concat(), job.revision)).await?;
-        Ok(Self { service, lead, job, destinations: destinations.into(), unreleased: Arc::default() })
+        let usage = service.usage(job.id);
+        Ok(Self { service, lead, job, destinations: destinations.into(), unreleased: Arc::default(), usage })
     }
 
     pub fn lead(&self) -> &Lead {
@@ -115,8 +118,10 @@ impl TaskHost for ShardHost {
 
     fn propose(&self, step: Step) -> Pending<Pending<()>> {
         let (service, lead) = (self.service.clone(), self.lead.clone());
+        let size = step.size();
+        self.usage.written_bytes.add(size);
         Box::pin(async move {
-            let permit = service.admit(step.size()).await;
+            let permit = service.admit(size).await;
             let outcome = permit.hold_until(lead.submit(Command::Step(Box::new(step))).await?);
             let applied = async { if outcome.await? == Outcome::Done { Ok(()) } else { Err(fenced()) } };
             Ok(Box::pin(applied) as Pending<()>)
@@ -170,12 +175,12 @@ impl TaskHost for ShardHost {
     }
 
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>> {
-        let (service, lead) = (self.service.clone(), self.lead.clone());
+        let (service, lead, usage) = (self.service.clone(), self.lead.clone(), self.usage.clone());
         Box::pin(async move {
-            service
-                .excerpt(&lead, partition, from, max_bytes, Isolation::Committed)
-                .await?
-                .into_committed(from, max_bytes)
+            let excerpt = service.excerpt(&lead, partition, from, max_bytes, Isolation::Committed).await?;
+            let batches = excerpt.into_committed(from, max_bytes)?;
+            usage.read_bytes.add(batches.iter().map(|stored| stored.batch.size()).sum());
+            Ok(batches)
         })
     }
 

@@ -18,7 +18,8 @@ use datafusion::sql::parser::Statement as DfStatement;
 use datafusion::sql::sqlparser::ast::{Query, Statement};
 use logmill_formats::{Column, ColumnType};
 use logmill_functions::Code;
-use logmill_proto::catalog::{Catalog, fold_case};
+use logmill_proto::access::{Action, Resource};
+use logmill_proto::catalog::{Catalog, Job, Table, fold_case};
 use logmill_proto::engine::Broker;
 use logmill_proto::{Error, ErrorKind, Result, TopicId};
 
@@ -137,14 +138,30 @@ impl Session {
         Ok(Self { catalog: Arc::new(catalog), ..self.clone() })
     }
 
+    pub fn sees(&self, resource: Resource, name: &str) -> bool {
+        self.broker.may(Action::Describe, resource, name)
+    }
+
+    /// Those whose topics the user may describe.
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.catalog.tables.values().filter(|table| self.sees(Resource::Topic, &table.topic))
+    }
+
+    pub fn job(&self, name: &str) -> Result<&Arc<Job>> {
+        self.broker.require(Action::Describe, Resource::Job, name)?;
+        self.catalog.job(name)
+    }
+
     pub fn table(&self, name: &str) -> Result<BoundTable> {
         let entry = self.catalog.table(name).map_err(|error| {
-            let similar = did_you_mean(name, self.catalog.tables.values().map(|table| table.name.as_str()));
-            let declare = self.catalog.topic_in_any_case(name).map(|topic| {
+            let similar = did_you_mean(name, self.tables().map(|table| table.name.as_str()));
+            let topic = self.catalog.topic_in_any_case(name).filter(|topic| self.sees(Resource::Topic, &topic.name));
+            let declare = topic.map(|topic| {
                 format!("there is a topic of that name. Give it columns with CREATE TABLE \"{}\" (…)", topic.name)
             });
             declare.or(similar).into_iter().fold(error, |error, help| error.with_help(help))
         })?;
+        self.broker.require(Action::Describe, Resource::Topic, &entry.topic)?;
         BoundTable::new(entry.clone())
     }
 

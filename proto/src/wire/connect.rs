@@ -11,7 +11,7 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{DigitallySignedStruct, SignatureScheme};
 
-use super::transport;
+use super::{tls, transport};
 
 /// What a consumer may have received and not yet taken.
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
@@ -22,9 +22,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 /// `address` is `HOST:PORT`. A name such as `localhost` may have several addresses, of which the node listens on one.
-pub async fn connect_by_name(address: &str, protocol: &'static [u8]) -> Result<Connection, Failure> {
-    let addresses = tokio::net::lookup_host(address).await?;
-    let attempts: Vec<_> = addresses.map(|address| Box::pin(connect(address, protocol))).collect();
+/// Without `verified`, any node is believed.
+pub async fn connect_by_name(
+    address: &str,
+    protocol: &'static [u8],
+    verified: Option<&rustls::ClientConfig>,
+) -> Result<Connection, Failure> {
+    let name = if protocol == super::PEER_ALPN { tls::NODE_NAME } else { tls::host(address) };
+    let (addresses, verified) = (tokio::net::lookup_host(address).await?, verified.map(|config| (config, name)));
+    let attempts: Vec<_> = addresses.map(|address| Box::pin(dial(address, protocol, verified))).collect();
     if attempts.is_empty() {
         return Err("the name has no address".into());
     }
@@ -32,18 +38,31 @@ pub async fn connect_by_name(address: &str, protocol: &'static [u8]) -> Result<C
     Ok(first.map_err(|_| "nothing answers")??.0)
 }
 
-/// Each connection has a socket of its own, so one that is busy cannot crowd out another's replies.
 pub async fn connect(address: SocketAddr, protocol: &[u8]) -> Result<Connection, Failure> {
+    dial(address, protocol, None).await
+}
+
+/// Each connection has a socket of its own, so one that is busy cannot crowd out another's replies.
+async fn dial(
+    address: SocketAddr,
+    protocol: &[u8],
+    verified: Option<(&rustls::ClientConfig, &str)>,
+) -> Result<Connection, Failure> {
     let any = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind(SocketAddr::new(if address.ip().is_loopback() { address.ip() } else { any }, 0))?;
     let mut endpoint = EndpointConfig::default();
     transport::tune_endpoint(&mut endpoint, &socket);
 
-    let mut tls = rustls::ClientConfig::builder_with_provider(transport::crypto())
-        .with_protocol_versions(&[&rustls::version::TLS13])?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AnyCertificate(transport::crypto())))
-        .with_no_client_auth();
+    let (mut tls, name) = match verified {
+        Some((config, name)) => (config.clone(), name),
+        None => {
+            let config = rustls::ClientConfig::builder_with_provider(transport::crypto())
+                .with_protocol_versions(&[&rustls::version::TLS13])?
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(AnyCertificate(transport::crypto())));
+            (config.with_no_client_auth(), transport::SERVER_NAME)
+        }
+    };
     tls.alpn_protocols = vec![protocol.to_vec()];
     let mut config = ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls)?));
     config.transport_config(Arc::new(transport::config(CONNECTION_WINDOW_BYTES)));
@@ -51,7 +70,7 @@ pub async fn connect(address: SocketAddr, protocol: &[u8]) -> Result<Connection,
         config.initial_dst_cid_provider(Arc::new(transport::first_id_of_a_node));
     }
     let endpoint = Endpoint::new(endpoint, None, socket, Arc::new(TokioRuntime))?;
-    Ok(endpoint.connect_with(config, address, transport::SERVER_NAME)?.await?)
+    Ok(endpoint.connect_with(config, address, name)?.await?)
 }
 
 /// Encrypts, and proves nothing about the other end. A node without TLS settings makes its own certificate.

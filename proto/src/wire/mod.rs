@@ -2,12 +2,13 @@
 //!
 //! A client opens a stream and sends [`Request`] frames. It gets one `Result<Reply, Error>` frame for each, in order,
 //! or a series for a subscription. After an error the server reads no more of that stream, so nothing overtakes a
-//! batch that was refused. Nor does it after a subscription. A frame is a little-endian `u32` length, then a
+//! batch that was refused. Nor does it after a subscription or a login. A frame is a little-endian `u32` length, then a
 //! message in [`codec`]'s form.
 //!
 //! A request for a partition goes to the node that leads its shard, which [`Request::WatchRoutes`] tells.
 
 mod connect;
+pub mod tls;
 pub mod transport;
 
 use std::time::Duration;
@@ -62,6 +63,11 @@ pub enum Request {
     },
     /// Any node takes it to the coordinator.
     Coordinate(Box<Coordination>),
+    /// Makes the connection a user's, for the streams that are opened after its reply.
+    Login {
+        user: String,
+        password: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

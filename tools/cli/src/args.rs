@@ -7,8 +7,10 @@ use logmill_client::{Client, Error, Result};
 use logmill_proto::units::parse_duration;
 
 use crate::commands::{
-    cluster, consume, function, group, infer, job, produce, schema, sql, test, topic, transaction, transfer,
+    acl, certs, cluster, consume, demo, function, group, infer, job, produce, schema, sql, test, topic, transaction,
+    transfer, user,
 };
+use crate::login::Login;
 use crate::output::Format;
 use crate::settings::Settings;
 
@@ -32,6 +34,9 @@ pub struct Args {
 
     #[command(subcommand)]
     pub command: Command,
+
+    #[command(flatten)]
+    pub login: Login,
 }
 
 #[derive(Subcommand)]
@@ -39,7 +44,7 @@ pub enum Command {
     /// Run a node
     Serve(Box<Settings>),
     /// Run a windowed job over real flight data, on a throwaway node
-    Demo,
+    Demo(demo::Args),
     /// Look at and look after the cluster
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -75,6 +80,16 @@ pub enum Command {
     Export(transfer::Args),
     /// Fill an empty cluster from an export, or go on with that
     Import(transfer::Args),
+    /// Make a CA, and certificates for nodes and users
+    Certs(certs::Args),
+    /// Create, change, list and delete users
+    #[command(subcommand)]
+    User(user::Command),
+    /// Say what each user may do
+    #[command(subcommand)]
+    Acl(acl::Command),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn timeout(text: &str) -> Result<Duration> {

@@ -48,7 +48,7 @@ impl Embedded {
             settings: Settings,
         }
         let flags = Flags::try_parse_from(flags).map_err(|wrong| Error::invalid(wrong.to_string()))?;
-        start_node(flags.settings.options()?, self.0).await.map(Node)
+        start_node(flags.settings.options()?.0, self.0).await.map(Node)
     }
 }
 

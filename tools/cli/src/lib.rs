@@ -8,6 +8,7 @@ mod embedded;
 mod failure;
 mod inference;
 mod input;
+mod login;
 mod meta;
 mod object;
 mod output;
@@ -18,7 +19,7 @@ use std::cell::Cell;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use logmill_functions::Natives;
 
 use self::args::{Args, Command};
@@ -71,24 +72,32 @@ fn run_command_line(natives: Natives) -> ExitCode {
     }
 }
 
-async fn run(Args { server, timeout, output, command }: Args, natives: Natives) -> Outcome {
-    let (client, output) = (server.with_timeout(timeout), Output::new(output));
+async fn run(Args { server, timeout, output, command, login }: Args, natives: Natives) -> Outcome {
+    let (client, output) = (|| login.apply(server.with_timeout(timeout)), Output::new(output));
     match command {
         Command::Serve(serve) => commands::serve::run(*serve, natives).await,
-        Command::Demo => commands::demo::run(output).await,
-        Command::Cluster(cluster) => commands::cluster::run(&client, output, cluster).await,
-        Command::Topic(topic) => commands::topic::run(&client, output, topic).await,
-        Command::Produce(produce) => commands::produce::run(&client, output, produce).await,
-        Command::Consume(consume) => commands::consume::run(&client, consume).await,
-        Command::Group(group) => commands::group::run(&client, output, group).await,
-        Command::Transaction(transaction) => commands::transaction::run(&client, output, transaction).await,
-        Command::Schema(schema) => commands::schema::run(&client, output, schema).await,
-        Command::Infer(infer) => commands::infer::run(&client, output, infer).await,
-        Command::Sql(sql) => commands::sql::run(&client, output, sql).await,
+        Command::Demo(demo) => commands::demo::run(output, demo).await,
+        Command::Cluster(cluster) => commands::cluster::run(&client()?, output, cluster).await,
+        Command::Topic(topic) => commands::topic::run(&client()?, output, topic).await,
+        Command::Produce(produce) => commands::produce::run(&client()?, output, produce).await,
+        Command::Consume(consume) => commands::consume::run(&client()?, consume).await,
+        Command::Group(group) => commands::group::run(&client()?, output, group).await,
+        Command::Transaction(transaction) => commands::transaction::run(&client()?, output, transaction).await,
+        Command::Schema(schema) => commands::schema::run(&client()?, output, schema).await,
+        Command::Infer(infer) => commands::infer::run(&client()?, output, infer).await,
+        Command::Sql(sql) => commands::sql::run(&client()?, output, sql).await,
         Command::Function(function) => commands::function::run(function),
-        Command::Export(to) => commands::transfer::run(&client, to, true).await,
-        Command::Import(from) => commands::transfer::run(&client, from, false).await,
+        Command::Export(to) => commands::transfer::run(&client()?, to, true).await,
+        Command::Import(from) => commands::transfer::run(&client()?, from, false).await,
         Command::Test(test) => commands::test::run(output, test).await,
-        Command::Job(job) => commands::job::run(&client, output, job).await,
+        Command::Job(job) => commands::job::run(&client()?, output, job).await,
+        Command::Certs(certs) => commands::certs::run(certs),
+        Command::User(user) => commands::user::run(&client()?, output, user).await,
+        Command::Acl(acl) => commands::acl::run(&client()?, output, acl).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "logmill", &mut script);
+            output::print(String::from_utf8_lossy(&script).trim_end())
+        }
     }
 }

@@ -10,7 +10,7 @@ use logmill_proto::NodeId;
 use logmill_proto::storage::Reach;
 use logmill_proto::units::{excerpt, parse_duration, parse_size};
 use logmill_proto::wire::check_address;
-use logmill_server::{Entrance, KafkaListen, MemoryBudget, NodeOptions};
+use logmill_server::{Entrance, KafkaListen, MemoryBudget, NodeOptions, TlsFiles};
 use serde::{Deserialize, Deserializer};
 
 type Peers = BTreeMap<NodeId, String>;
@@ -91,7 +91,36 @@ pub struct Settings {
     #[serde(alias = "allow_folder")]
     allow_folder: Vec<String>,
 
-    /// Listen on an address other than loopback. Anyone who can reach it can do anything
+    /// The longest that a SELECT or an INSERT may run [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = pause)]
+    #[serde(alias = "query_timeout", deserialize_with = "pause_setting")]
+    query_timeout: Option<Duration>,
+
+    /// The node's certificate. With it, everything needs TLS, a login and an ACL
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "tls_cert")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's key
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "tls_key")]
+    tls_key: Option<PathBuf>,
+
+    /// The CAs whose nodes and users are believed
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "tls_ca")]
+    tls_ca: Option<PathBuf>,
+
+    /// A user who may do everything. Repeat it for more [default: admin]
+    #[arg(long, value_name = "NAME")]
+    admin: Vec<String>,
+
+    /// How the log is written to stderr [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    #[serde(alias = "log_format")]
+    log_format: Option<LogFormat>,
+
+    /// Listen on an address other than loopback, without TLS. Anyone who can reach it can do anything
     #[arg(long)]
     insecure: bool,
 
@@ -99,6 +128,14 @@ pub struct Settings {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
 }
 
 fn socket(text: &str) -> Result<SocketAddr> {
@@ -157,7 +194,7 @@ fn read_config(path: &Path) -> Result<Settings> {
 }
 
 impl Settings {
-    pub fn options(self) -> Result<NodeOptions> {
+    pub fn options(self) -> Result<(NodeOptions, LogFormat)> {
         let (file, default) =
             (self.config.as_deref().map(read_config).transpose()?.unwrap_or_default(), NodeOptions::default());
         let entrance = match (self.peers, self.join, file.peers, file.join) {
@@ -168,7 +205,16 @@ impl Settings {
             (None, Some(address), ..) | (None, None, None, Some(address)) => Entrance::Join(address),
             (None, None, None, None) => Entrance::Alone,
         };
-        Ok(NodeOptions {
+        let tls = match (self.tls_cert.or(file.tls_cert), self.tls_key.or(file.tls_key), self.tls_ca.or(file.tls_ca)) {
+            (Some(certificate), Some(key), Some(authority)) => Some(TlsFiles { certificate, key, authority }),
+            (None, None, None) => None,
+            _ => {
+                return Err(Error::invalid("TLS needs all of --tls-cert, --tls-key and --tls-ca")
+                    .with_help("`logmill certs` makes them, as node.pem, node-key.pem and ca.pem"));
+            }
+        };
+        let administrators = [self.admin, file.admin].into_iter().find(|named| !named.is_empty());
+        let options = NodeOptions {
             data_dir: self.data_dir.or(file.data_dir).unwrap_or(default.data_dir),
             listen: self.listen.or(file.listen).unwrap_or(default.listen),
             advertise: self.advertise.or(file.advertise),
@@ -188,7 +234,11 @@ impl Settings {
                 hosts: if self.allow_host.is_empty() { file.allow_host } else { self.allow_host },
                 folders: if self.allow_folder.is_empty() { file.allow_folder } else { self.allow_folder },
             },
+            query_timeout: self.query_timeout.or(file.query_timeout).unwrap_or(default.query_timeout),
+            tls,
+            administrators: administrators.map_or(default.administrators, |named| named.into_iter().collect()),
             insecure: self.insecure || file.insecure,
-        })
+        };
+        Ok((options, self.log_format.or(file.log_format).unwrap_or_default()))
     }
 }

@@ -205,7 +205,10 @@ impl Simulated {
     }
 
     pub async fn replies(&self, statement: &str) -> Result<Vec<SqlReply>> {
-        self.request(async { self.core.sql(statement, Caller::default()).await?.try_collect().await }).await
+        self.request(async {
+            self.core.sql(&self.core.visitor(), statement, Caller::default()).await?.try_collect().await
+        })
+        .await
     }
 
     /// The statement's rows.
@@ -300,7 +303,7 @@ impl Simulated {
     }
 
     pub async fn verify(&self, job: &str, period: Period) -> Result<Vec<VerifyReply>> {
-        self.request(self.core.verify(job, period)).await
+        self.request(self.core.verify(&self.core.visitor(), job, period)).await
     }
 
     async fn operate(&self, begin: impl Future<Output = Result<RequestId>>) -> Result<String> {

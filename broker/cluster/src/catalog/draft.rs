@@ -61,6 +61,8 @@ impl Draft {
             Change::SetSecret { secret, replaces } => self.set_secret(secret, replaces),
             Change::DropSecret { name } => self.drop_secret(&name),
             Change::Transfer(change) => self.change_transfer(*change),
+            Change::User(name, change) => self.change_user(name, *change),
+            Change::RunAs { job, user } => self.run_as(&job, user),
             Change::CreateTopic { name, partitions, config } => self.create_topic(&name, partitions, config),
             Change::DeleteTopic { name } => self.delete_topic(&name),
             Change::CreateTable { table, partitions } => self.create_table(table, partitions),

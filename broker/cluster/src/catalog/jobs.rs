@@ -83,6 +83,7 @@ impl Draft {
             hold: None,
             history: Vec::new(),
             mixed_until: None,
+            runs_as: None,
         };
         for topic in [job.late_topic(), job.rejected_topic()] {
             if topic == job.output_topic && !job.is_sink() {

@@ -14,6 +14,7 @@ mod rows;
 mod secrets;
 mod topics;
 mod transfers;
+mod users;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;

@@ -1,5 +1,6 @@
 //! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME`,
-//! `operation/ID`, `schema/ID`, `subject/NAME`, `function/NAME`, `secret/NAME` and `counters`. `module/DIGEST` is the module itself.
+//! `operation/ID`, `schema/ID`, `subject/NAME`, `function/NAME`, `secret/NAME`, `user/NAME` and `counters`.
+//! `module/DIGEST` is the module itself.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
@@ -74,6 +75,7 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         functions: entries(&rows, "function/")?,
         secrets: entries(&rows, "secret/")?,
         transfer: counters.transfer,
+        users: entries(&rows, "user/")?,
     };
     let written: BTreeSet<_> = catalog.jobs.values().flat_map(|job| job.topics_written()).collect();
     let mut readers_of_sources = HashMap::<_, Vec<_>>::new();
@@ -122,6 +124,7 @@ pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: Vec
     rows.extend(changed("operation/", &before.operations, &after.operations));
     rows.extend(changed("function/", &before.functions, &after.functions));
     rows.extend(changed("secret/", &before.secrets, &after.secrets));
+    rows.extend(changed("user/", &before.users, &after.users));
     let digests = before.modules.keys().chain(after.modules.keys());
     let digests = digests.filter(|digest| before.modules.contains_key(*digest) != after.modules.contains_key(*digest));
     rows.extend(digests.map(|digest| (format!("{MODULES}{digest}"), after.modules.get(digest).cloned())));

@@ -6,11 +6,13 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 
 use super::{Disk, File, ends_early};
+use crate::latency;
 use crate::{StorageError, StorageResult};
 
 pub struct OsDisk;
@@ -73,7 +75,10 @@ impl File for OsFile {
     }
 
     fn sync(&self) -> StorageResult<()> {
-        doing("sync", &self.path, self.file.sync_data())
+        let began = Instant::now();
+        let synced = self.file.sync_data();
+        latency::SYNCS.observe(began.elapsed().as_secs_f64());
+        doing("sync", &self.path, synced)
     }
 }
 

@@ -8,9 +8,10 @@ use axum::extract::Query;
 use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use logmill_cluster::SlowWork;
-use logmill_proto::Error;
+use logmill_proto::{Error, ErrorKind};
 use logmill_schemas::limits::MAX_SCHEMA_BYTES;
 use logmill_schemas::registry::Refusal;
+use logmill_service::Actor;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
@@ -54,16 +55,16 @@ impl From<Refusal> for Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self(if error.is_retriable() { 50002 } else { 50001 }, error.message().to_owned())
+        match error.kind() {
+            ErrorKind::Unauthenticated => Self(401, error.message().to_owned()),
+            ErrorKind::Forbidden => Self(40301, error.to_string().replace("\nhelp:", ";")),
+            _ => Self(if error.is_retriable() { 50002 } else { 50001 }, error.message().to_owned()),
+        }
     }
 }
 
 async fn read(request: axum::extract::Request) -> Result<Request, Failure> {
     let (head, body) = request.into_parts();
-    // Only a browser sends it, and then for a page that is not ours.
-    if head.headers.contains_key(header::ORIGIN) {
-        return Err(Failure(403, "a web page cannot use the schema registry".to_owned()));
-    }
     let malformed = |what: &str| Failure(400, format!("the request's {what}"));
     let segments = head.uri.path().split('/').filter(|segment| !segment.is_empty());
     let path = segments.map(|segment| percent_decode_str(segment).decode_utf8().map(String::from));
@@ -77,9 +78,9 @@ async fn read(request: axum::extract::Request) -> Result<Request, Failure> {
     Ok(Request { method: head.method, path, parameters, body })
 }
 
-pub(crate) async fn answer(core: Core, request: axum::extract::Request) -> Response {
+pub(crate) async fn answer(core: &Core, actor: Result<Actor, Error>, request: axum::extract::Request) -> Response {
     let outcome = tokio::select! {
-        outcome = SlowWork::watch(async { routes::answer(core.service(), &read(request).await?).await }) => outcome,
+        outcome = SlowWork::watch(async { routes::answer(&actor?, &read(request).await?).await }) => outcome,
         () = core.lifecycle().stopping() => Err(Failure(503, "the node is stopping".to_owned())),
     };
     let (status, body) = match outcome {
@@ -90,5 +91,5 @@ pub(crate) async fn answer(core: Core, request: axum::extract::Request) -> Respo
         }
     };
     let status = StatusCode::from_u16(status as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    (status, [(header::CONTENT_TYPE, CONTENT_TYPE), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], body).into_response()
+    (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response()
 }

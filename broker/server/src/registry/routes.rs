@@ -2,12 +2,13 @@
 
 use std::str::FromStr;
 
+use logmill_proto::access::Action::{self, Alter, Delete, Describe, Read, Write};
 use logmill_proto::registry::{Mode, Registry, SchemaId, SchemaKind, Settings, Version};
 use logmill_proto::units::excerpt;
 use logmill_proto::{Error, RequestId};
 use logmill_schemas::Schema;
 use logmill_schemas::registry::{self as rules, Candidate, Code, Decision, Offer, Refusal};
-use logmill_service::Service;
+use logmill_service::Actor;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -38,22 +39,23 @@ fn word<T: FromStr<Err = Error>>(text: Option<&str>, code: Code) -> Result<T, Re
     text.unwrap_or_default().parse().map_err(|error| Refusal::new(code, explain(error)))
 }
 
-fn offer(request: &Request) -> Result<Offer, Refusal> {
+fn offer(actor: &Actor, request: &Request) -> Answer<Offer> {
     let invalid = |problem: String| Refusal::new(Code::BadSchema, problem);
     let body = SchemaBody::deserialize(&request.body).map_err(|cause| invalid(excerpt(&cause.to_string())))?;
     // To drop them would leave fields unencrypted that their owner takes to be safe.
     if body.rule_set.as_ref().and_then(Value::as_object).is_some_and(|rules| !rules.is_empty()) {
-        return Err(invalid("this registry keeps no rules of data contracts: leave out `ruleSet`".to_owned()));
+        return Err(invalid("this registry keeps no rules of data contracts: leave out `ruleSet`".to_owned()).into());
     }
     let positive = |number: i32| u32::try_from(number).ok().filter(|number| *number > 0);
     let references = body.references.into_iter().flatten().map(|it| (it.name, it.subject, positive(it.version)));
-    Ok(Offer {
+    let offer = Offer {
         kind: word(body.schema_type.as_deref().or(Some("AVRO")), Code::BadSchema)?,
         text: body.schema,
         references: references.collect(),
         id: body.id.and_then(positive),
         version: body.version.and_then(positive),
-    })
+    };
+    Ok(actor.require_references(&offer).map(|()| offer)?)
 }
 
 /// `None` is the latest.
@@ -106,7 +108,7 @@ fn text_of(described: &Value) -> Reply {
     Reply::Text(described["schema"].as_str().unwrap_or_default().to_owned())
 }
 
-pub(super) async fn answer(service: &Service, request: &Request) -> Answer<Reply> {
+pub(super) async fn answer(actor: &Actor, request: &Request) -> Answer<Reply> {
     let path: Vec<_> = request.path.iter().map(String::as_str).collect();
     let is_known = ["schemas", "subjects", "compatibility", "config", "mode", "contexts"]
         .map(Some)
@@ -115,24 +117,40 @@ pub(super) async fn answer(service: &Service, request: &Request) -> Answer<Reply
         _ if !is_known => None,
         ("GET", ["schemas", "ids", id, rest @ ..]) if let [] | ["schema"] = rest => {
             let describe = |registry: &Registry| describe_schema(registry, id_in_use(registry, id)?, request);
-            let described = service.find_in_registry(describe).await??;
+            let described = actor.find_schema(id.parse().unwrap_or_default(), describe).await??;
             return Ok(if rest.is_empty() { Reply::Json(described) } else { text_of(&described) });
         }
         ("GET", ["subjects", subject, "versions", version, "schema"]) => {
             let path = ["subjects", subject, "versions", version];
-            return Ok(text_of(&look_up(&*service.fresh_registry().await?, &path, request)?.unwrap_or_default()));
+            return Ok(text_of(
+                &look_up(&*actor.registry_for(Read, subject).await?, &path, request)?.unwrap_or_default(),
+            ));
         }
-        ("GET", _) => look_up(&*service.fresh_registry().await?, &path, request)?,
+        ("GET", _) => {
+            let registry = match path[..] {
+                ["subjects", subject, "versions"] | ["config" | "mode", subject] => {
+                    actor.registry_for(Describe, subject).await
+                }
+                ["subjects", subject, ..] => actor.registry_for(Read, subject).await,
+                ["schemas"] => actor.registry_within(Read).await,
+                _ => actor.registry_within(Describe).await,
+            };
+            look_up(&*registry?, &path, request)?
+        }
         ("POST", ["subjects", subject]) => {
-            let registry = service.fresh_registry().await?;
-            let found =
-                Candidate::new(&registry, &offer(request)?)?.find(&registry, subject, request.flag("deleted"))?;
+            // It shows nothing but what the caller has sent, and its id.
+            let registry = actor.registry_for(Describe, subject).await?;
+            let found = Candidate::new(&registry, &offer(actor, request)?)?.find(
+                &registry,
+                subject,
+                request.flag("deleted"),
+            )?;
             Some(describe_version(&registry, subject, found, request)?)
         }
         ("POST", ["compatibility", "subjects", subject, "versions", version @ ..]) if version.len() < 2 => {
-            Some(check(&*service.fresh_registry().await?, subject, version.first().copied(), request)?)
+            Some(check(actor, &*actor.registry_for(Read, subject).await?, subject, version.first().copied(), request)?)
         }
-        _ => change(service, &path, request).await?,
+        _ => change(actor, &path, request).await?,
     };
     let unknown =
         || Failure(404, format!("the schema registry has no {} /{}", request.method, excerpt(&path.join("/"))));
@@ -198,46 +216,50 @@ fn setting(registry: &Registry, is_mode: bool, subject: Option<&str>, may_inheri
     }
 }
 
-fn check(registry: &Registry, subject: &str, version: Option<&str>, request: &Request) -> Answer {
+fn check(actor: &Actor, registry: &Registry, subject: &str, version: Option<&str>, request: &Request) -> Answer {
     let beside = match version.map(number).transpose()? {
         Some(None) => registry.latest(subject),
         Some(given) => Some(rules::version(registry, subject, given, false)?),
         None => None,
     };
-    let problems = Candidate::new(registry, &offer(request)?)?.problems(registry, subject, beside)?;
+    let problems = Candidate::new(registry, &offer(actor, request)?)?.problems(registry, subject, beside)?;
     Ok(match request.flag("verbose") {
         true => json!({ "is_compatible": problems.is_empty(), "messages": problems }),
         false => json!({ "is_compatible": problems.is_empty() }),
     })
 }
 
-async fn edit<T>(service: &Service, decide: impl Fn(&Registry) -> Decision<T>) -> Answer<T> {
-    Ok(service.edit_registry(RequestId::default(), decide).await??)
+async fn edit<T>(actor: &Actor, right: (Action, Option<&str>), decide: impl Fn(&Registry) -> Decision<T>) -> Answer<T> {
+    Ok(actor.edit_registry(RequestId::default(), right, decide).await??)
 }
 
-async fn change(service: &Service, path: &[&str], request: &Request) -> Answer<Option<Value>> {
+async fn change(actor: &Actor, path: &[&str], request: &Request) -> Answer<Option<Value>> {
     let for_good = request.flag("permanent");
     Ok(Some(match (request.method.as_str(), path) {
         ("POST", ["subjects", subject, "versions"]) => {
-            let offer = offer(request)?;
-            let version = edit(service, |registry| rules::register(registry, subject, &offer)).await?;
+            let offer = offer(actor, request)?;
+            let version =
+                edit(actor, (Write, Some(subject)), |registry| rules::register(registry, subject, &offer)).await?;
             json!({ "id": version.id, "version": version.number })
         }
         ("DELETE", ["subjects", subject]) => {
-            edit(service, |it| rules::delete_subject(it, subject, for_good)).await?.into()
+            edit(actor, (Delete, Some(subject)), |it| rules::delete_subject(it, subject, for_good)).await?.into()
         }
         ("DELETE", ["subjects", subject, "versions", version]) => {
             let number = number(version)?;
-            edit(service, |registry| rules::delete_version(registry, subject, number, for_good)).await?.pop().into()
+            edit(actor, (Delete, Some(subject)), |registry| rules::delete_version(registry, subject, number, for_good))
+                .await?
+                .pop()
+                .into()
         }
         (method @ ("PUT" | "DELETE"), [what @ ("config" | "mode"), subject @ ..]) if subject.len() < 2 => {
-            configure(service, *what == "mode", subject.first().copied(), method == "PUT", request).await?
+            configure(actor, *what == "mode", subject.first().copied(), method == "PUT", request).await?
         }
         _ => return Ok(None),
     }))
 }
 
-async fn configure(service: &Service, is_mode: bool, subject: Option<&str>, sets: bool, request: &Request) -> Answer {
+async fn configure(actor: &Actor, is_mode: bool, subject: Option<&str>, sets: bool, request: &Request) -> Answer {
     let name = if is_mode { "mode" } else { "compatibility" };
     let given = request.body[name].as_str();
     let mode = (sets && is_mode).then(|| word(given, Code::BadMode)).transpose()?;
@@ -254,6 +276,6 @@ async fn configure(service: &Service, is_mode: bool, subject: Option<&str>, sets
         };
         Ok((before, rules::configure(registry, subject, change)?.1))
     };
-    let before = edit(service, decide).await?;
+    let before = edit(actor, (Alter, subject), decide).await?;
     Ok(if sets { json!({ name: given.map(str::to_ascii_uppercase) }) } else { before })
 }

@@ -13,12 +13,13 @@ use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::host::Pressure;
 use logmill_proto::step::{InputProgress, TaskProgress, TaskSummary};
 use logmill_proto::time::Millis;
-use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId, TopicId};
+use logmill_proto::{EdgeId, JobId, Offset, PartitionId, Result, ShardId};
 use logmill_shard::{LogPosition, QueueSpan, Shard, TaskView};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::sinks::VisitSink;
 pub(crate) use self::state::ReadState;
+pub(crate) use self::wait::with_upstream;
 pub(crate) use self::watermark::{AwaitViewWatermark, ReadViewWatermark, view_watermark};
 use crate::Service;
 use crate::questions::Question;
@@ -93,7 +94,7 @@ impl Question for AwaitEntry {
 struct Input {
     /// `topic/partition`.
     name: String,
-    topic: TopicId,
+    partition: PartitionId,
     progress: InputProgress,
     /// The partition's end, or the job's stop offset if it has one.
     end: Offset,
@@ -108,7 +109,7 @@ fn inputs(catalog: &Catalog, job: &Job, tasks: &Tasks) -> Result<Vec<Input>> {
             let stop = input.stop.as_ref().and_then(|stop| stop.get(id.index as usize));
             inputs.push(Input {
                 name: format!("{}/{}", input.topic, id.index),
-                topic: id.topic,
+                partition: id,
                 progress: progress.unwrap_or(InputProgress::starting_at(*start)),
                 end: *stop.or_else(|| task?.input_ends.get(&id)).unwrap_or(start),
             });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use logmill_proto::admin::{JobEvent, JobHistory, JobInfo, RecordCounts, Setting, TaskInfo};
 use logmill_proto::catalog::{Catalog, Job, JobState};
+use logmill_proto::engine::Broker;
 use logmill_proto::host::Pressure;
 use logmill_proto::operation::{Event, topic_offsets};
 use logmill_proto::step::{Counts, TaskSummary};
@@ -39,6 +40,19 @@ impl Service {
     fn require_leader(&self, shard: ShardId) -> Result<()> {
         let leader = self.cluster.view().leader(shard);
         leader.map(drop).ok_or_else(|| self.cluster.not_led_here(shard))
+    }
+
+    /// The timestamp of the oldest record that the job has yet to read.
+    pub async fn oldest_unread(&self, catalog: &Catalog, job: &Job) -> Result<Option<Millis>> {
+        let mut times = Vec::new();
+        for Input { partition, progress, end, .. } in inputs(catalog, job, &self.tasks(catalog, job).await?)? {
+            if progress.position < end {
+                let batches = self.read(partition, progress.position, 1).await?;
+                let mut records = batches.iter().flat_map(|stored| stored.batch.records()).flatten();
+                times.extend(records.find(|record| record.offset >= progress.position).map(|record| record.timestamp));
+            }
+        }
+        Ok(times.into_iter().min())
     }
 
     /// A task whose shard has no leader is reported as this node last knew it.

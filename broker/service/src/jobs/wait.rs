@@ -26,7 +26,7 @@ use crate::questions::{RETRY_PAUSE, persevere};
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// `job` and those that feed it, each after all of its own feeders.
-fn with_upstream(catalog: &Catalog, job: &Arc<Job>, order: &mut Vec<Arc<Job>>) {
+pub(crate) fn with_upstream(catalog: &Catalog, job: &Arc<Job>, order: &mut Vec<Arc<Job>>) {
     if order.iter().all(|known| known.id != job.id) {
         let feeders = job.inputs.iter().flat_map(|input| catalog.jobs_writing(&input.topic));
         feeders.for_each(|feeder| with_upstream(catalog, feeder, order));
@@ -45,6 +45,15 @@ impl Service {
     ) -> Result<()> {
         let (catalog, mut jobs) = (self.fresh_catalog().await?, Vec::new());
         with_upstream(&catalog, catalog.job(name)?, &mut jobs);
+        self.wait_for_jobs(&jobs, finish, progress).await
+    }
+
+    pub(crate) async fn wait_for_jobs(
+        &self,
+        jobs: &[Arc<Job>],
+        finish: bool,
+        progress: &mpsc::Sender<Result<WaitProgress>>,
+    ) -> Result<()> {
         for (at, job) in jobs.iter().enumerate() {
             let report = async |info, job_done| {
                 let report = WaitProgress { job: Some(info), job_done, done: job_done && at + 1 == jobs.len() };
@@ -166,7 +175,7 @@ impl Service {
             passed.insert(catalog.topic(view)?.id, self.passed_watermark(catalog.job(view)?).await?);
         }
         let has_reached = |(now, then): (Input, &Input)| {
-            now.progress.position >= then.end && Some(&now.progress.watermark()) >= passed.get(&now.topic)
+            now.progress.position >= then.end && Some(&now.progress.watermark()) >= passed.get(&now.partition.topic)
         };
         let at_start = inputs(catalog, job, &self.tasks(catalog, job).await?)?;
         let has_read = |tasks: &Tasks| {

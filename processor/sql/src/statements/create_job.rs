@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob, Program, Table};
 use logmill_proto::engine::Caller;
 use logmill_proto::nodes::Level;
@@ -22,6 +23,7 @@ use crate::window::Zone;
 
 pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller: &Caller) -> Result<()> {
     let name = create.name.clone();
+    session.broker.require(Action::Create, Resource::Job, &name)?;
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }

@@ -1,6 +1,8 @@
 //! CREATE TABLE.
 
+use logmill_formats::Format;
 use logmill_formats::{ColumnType, DateOrder, EpochUnit, Layout};
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::{Change, Table};
 use logmill_proto::time::Millis;
 use logmill_proto::units::{excerpt, parse_duration};
@@ -32,6 +34,14 @@ pub(super) async fn run(
     let existing = || session.catalog.topic_in_any_case(name).map(|topic| topic.name.as_str());
     let topic = options.text("topic").or_else(existing).unwrap_or(name).to_owned();
     let mut layout = layout::formats(options, &topic, &session.catalog.registry)?;
+    // Its columns, and the messages about them, would show what a schema has.
+    let is_event = matches!(layout.value, Format::Debezium { .. }) && layout.value.framing().is_some();
+    let framings = layout.key.iter().chain([&layout.value]).filter_map(Format::framing);
+    for subject in framings.map(|framing| framing.subject.clone()).chain(is_event.then(|| format!("{topic}-key"))) {
+        if session.catalog.registry.latest(&subject).is_some() {
+            session.broker.require(Action::Read, Resource::Schema, &subject)?;
+        }
+    }
     let of_key = schemas::take_columns(&mut body, &mut layout, &topic, &session.catalog.registry)?;
     let key_fields: Vec<_> = options
         .text("key_fields")

@@ -1,6 +1,7 @@
 //! CREATE FUNCTION and SHOW FUNCTIONS.
 
 use logmill_functions::Scalar;
+use logmill_proto::access::{Action, Resource};
 use logmill_proto::admin::SqlReply;
 use logmill_proto::catalog::{Change, Function, digest, fold_case};
 use logmill_proto::engine::Caller;
@@ -15,6 +16,7 @@ use crate::user_functions::Declaration;
 
 pub(super) async fn create(session: &Session, create: CreateFunction, caller: &Caller) -> Result<()> {
     let CreateFunction { name, parameters, returns, is_volatile, export, file, .. } = create;
+    session.broker.require(Action::Create, Resource::Job, &name)?;
     let folded = fold_case(&name);
     let is_built_in = BASE.scalar_functions().contains_key(&folded)
         || BASE.aggregate_functions().contains_key(&folded)
@@ -42,6 +44,7 @@ pub(super) fn show(session: &Session) -> Result<SqlReply> {
         let parameters: Vec<_> = parameters.iter().map(|it| format!("{} {}", it.name, it.kind)).collect();
         Ok([name, parameters.join(", "), returns.to_string(), module])
     };
-    let rows = session.catalog.functions.values().map(|entry| row(entry)).collect::<Result<Vec<_>>>()?;
+    let shown = session.catalog.functions.values().filter(|entry| session.sees(Resource::Job, &entry.name));
+    let rows = shown.map(|entry| row(entry)).collect::<Result<Vec<_>>>()?;
     Ok(text_rows(["name", "parameters", "returns", "module"], rows))
 }

@@ -2,6 +2,7 @@
 
 use logmill_formats::Column;
 use logmill_proto::Result;
+use logmill_proto::access::Resource;
 use logmill_proto::admin::SqlReply;
 use logmill_proto::units::format_duration;
 
@@ -19,7 +20,7 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
         }
         Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
         Explain::Sink(create) => sinks::explain_new(session, &create)?,
-        Explain::Existing(name) => match session.catalog.job(&name)? {
+        Explain::Existing(name) => match session.job(&name)? {
             job if job.program.engine == ENGINE_NAME => Plan::of(job)?.explain()?,
             job => sinks::explain(&session.catalog, job)?,
         },
@@ -41,7 +42,8 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
 
 pub(super) fn show(session: &Session, kind: Kind) -> SqlReply {
     if matches!(kind, Kind::Job | Kind::Sink) {
-        let jobs = session.catalog.jobs.values().filter(|job| job.is_sink() || kind == Kind::Job).map(|job| {
+        let jobs = session.catalog.jobs.values().filter(|job| session.sees(Resource::Job, &job.name));
+        let jobs = jobs.filter(|job| job.is_sink() || kind == Kind::Job).map(|job| {
             let writes =
                 if job.is_sink() { job.program.values_of("connector").collect() } else { job.output_topic.clone() };
             let inputs: Vec<_> = job.inputs.iter().map(|input| input.topic.as_str()).collect();
@@ -49,7 +51,7 @@ pub(super) fn show(session: &Session, kind: Kind) -> SqlReply {
         });
         return text_rows(["name", "reads", "writes"], jobs);
     }
-    let tables = session.catalog.tables.values().filter(|table| table.is_view || kind == Kind::Table).map(|table| {
+    let tables = session.tables().filter(|table| table.is_view || kind == Kind::Table).map(|table| {
         let kind = if table.is_view { Kind::View } else { Kind::Table };
         [table.name.clone(), kind.noun().to_owned(), table.topic.clone()]
     });

@@ -14,6 +14,7 @@ mod select;
 mod sinks;
 
 use futures::{StreamExt, stream};
+use logmill_proto::access::{Action, CLUSTER, Resource};
 use logmill_proto::admin::{SqlColumn, SqlReply};
 use logmill_proto::catalog::{Change, Secret};
 use logmill_proto::engine::{Caller, SqlReplies};
@@ -67,6 +68,7 @@ pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Res
             unless_it_exists(created, if_not_exists, "secret", &name)?
         }
         Statement::Show(Kind::Secret) => {
+            session.broker.require(Action::Describe, Resource::Cluster, CLUSTER)?;
             text_rows(["name"], session.catalog.secrets.values().map(|it| [it.name.clone()]))
         }
         Statement::Show(Kind::Function) => functions::show(&session)?,

@@ -83,7 +83,7 @@ fn starts_empty(added: &[String]) -> impl Iterator<Item = String> {
 }
 
 pub(super) async fn preview(session: &Session, create: CreateJob) -> Result<Vec<String>> {
-    let (mut lines, verdict) = match judge(session, session.catalog.job(&create.name)?, &create).await? {
+    let (mut lines, verdict) = match judge(session, session.job(&create.name)?, &create).await? {
         Ok(Fitted { planned, added, .. }) => {
             let kept = std::iter::once("keeps position and state".to_owned());
             (planned.plan.explain()?, kept.chain(starts_empty(&added)).collect::<Vec<_>>().join(", and "))
@@ -109,7 +109,7 @@ fn is_same(job: &Job, create: &CreateJob, new: &Plan) -> Result<bool> {
 }
 
 pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, caller: &Caller) -> Result<RequestId> {
-    let job = session.catalog.job(&create.name)?;
+    let job = session.job(&create.name)?;
     let context = |error: Error| error.context(format!("`{}` cannot be replaced", job.name));
     let Fitted { mut planned, target, added } = judge(session, job, &create).await.flatten().map_err(context)?;
     create_job::register_schemas(session, &job.name, &mut planned, target.as_ref()).await.map_err(context)?;
@@ -137,7 +137,7 @@ pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, call
 
 pub(super) async fn begin_swap(session: &Session, view: &str, with: &str, caller: &Caller) -> Result<RequestId> {
     let job = |name: &str| match session.table(name)?.entry {
-        table if table.is_view => Ok((session.catalog.job(name)?, table)),
+        table if table.is_view => Ok((session.job(name)?, table)),
         table => Err(Error::invalid(format!("`{}` is a table, and only views can be swapped", table.name))),
     };
     let ((outgoing, _), (incoming, theirs)) = (job(view)?, job(with)?);

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use logmill_connectors::{Options, Plan, Setting};
+use logmill_proto::access::{Action, CLUSTER, Resource};
 use logmill_proto::catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Secret, Start};
 use logmill_proto::engine::Caller;
 use logmill_proto::nodes::Level;
@@ -41,6 +42,7 @@ fn plan(session: &Session, create: &CreateSink) -> Result<Planned> {
 
 pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, caller: &Caller) -> Result<()> {
     let (name, broker, catalog) = (&create.name, &session.broker, &session.catalog);
+    broker.require(Action::Alter, Resource::Cluster, CLUSTER)?;
     if let Ok(job) = catalog.job(name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job, view or sink `{}` already exists", job.name)));
     }

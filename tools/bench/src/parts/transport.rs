@@ -61,7 +61,7 @@ async fn over_quic(Messages { bytes, count }: Messages) -> Outcome {
         // To close now could lose the last answer.
         Outcome::Ok((send, receive))
     });
-    let (mut send, mut receive) = wire::connect_by_name(&address, wire::PEER_ALPN).await?.open_bi().await?;
+    let (mut send, mut receive) = wire::connect_by_name(&address, wire::PEER_ALPN, None).await?.open_bi().await?;
     let message = Bytes::from(vec![1; bytes]);
     for _ in 0..count {
         send.write_chunk(message.clone()).await?;

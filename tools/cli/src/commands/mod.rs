@@ -1,5 +1,7 @@
 //! One module for each command.
 
+pub mod acl;
+pub mod certs;
 pub mod cluster;
 pub mod consume;
 pub mod demo;
@@ -19,3 +21,4 @@ pub mod test;
 pub mod topic;
 pub mod transaction;
 pub mod transfer;
+pub mod user;

@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::failure::{Failure, Outcome};
-use crate::settings::Settings;
+use crate::settings::{LogFormat, Settings};
 
 pub async fn start_node(options: NodeOptions, natives: Natives) -> Result<Node> {
     let sandbox = Arc::new(WasmSandbox::new(options.memory.sandbox_bytes()));
@@ -44,12 +44,15 @@ pub fn stop_signal() -> Outcome<impl Future<Output = ()>> {
 }
 
 pub async fn run(settings: Settings, natives: Natives) -> Outcome {
-    let started = Instant::now();
+    let (started, (options, log_format)) = (Instant::now(), settings.options()?);
     let filter = EnvFilter::try_from_env("LOGMILL_LOG").unwrap_or_else(|_| EnvFilter::new("logmill=info"));
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    log.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false).init();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
+    match log_format {
+        LogFormat::Text => log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
 
-    let (options, mut stop) = (settings.options()?, pin!(stop_signal()?));
+    let mut stop = pin!(stop_signal()?);
     let data_dir = options.data_dir.clone();
     let node = tokio::select! {
         node = start_node(options, natives) => node?,

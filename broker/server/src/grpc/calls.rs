@@ -1,0 +1,296 @@
+//! Each call of `admin.proto`. It reaches the service only through its caller's [`Actor`].
+
+use futures::TryFutureExt;
+use logmill_proto::access::{Acl, UserChange};
+use logmill_proto::admin::admin_server::Admin;
+use logmill_proto::admin::*;
+use logmill_proto::catalog::Change;
+use logmill_proto::engine::{Broker, Period};
+use logmill_proto::nodes::Role;
+use logmill_proto::wire::to_status;
+use logmill_proto::{Error, ErrorKind, NodeId, Offset, PartitionId, RequestId, Result, TopicId};
+use logmill_service::Actor;
+use tonic::{Request, Status};
+
+use super::{Answer, Gateway, Replies, stopping, with_heartbeats};
+use crate::registry::calls as registry;
+
+/// The gate has put the caller into the request, after their login.
+fn open<T>(request: Request<T>) -> Result<(Actor, T), Status> {
+    let (_, mut extensions, message) = request.into_parts();
+    Ok((extensions.remove().ok_or_else(|| to_status(Error::internal("a call has no caller")))?, message))
+}
+
+fn offsets(given: Vec<PartitionOffset>) -> Vec<(PartitionId, Offset)> {
+    given.into_iter().map(|it| (PartitionId { topic: TopicId(it.topic_id), index: it.partition }, it.offset)).collect()
+}
+
+async fn change_acl(actor: &Actor, request: AclRequest, change: fn(Acl) -> UserChange) -> Result<()> {
+    let (user, acl) = Acl::from_info(request.acl.unwrap_or_default())?;
+    actor.change_user(RequestId(request.request_id), user, change(acl)).await
+}
+
+#[tonic::async_trait]
+impl Admin for Gateway {
+    /// Every user may, since clients find the other nodes by it.
+    async fn get_cluster(&self, request: Request<Empty>) -> Answer<ClusterInfo> {
+        let (actor, _) = open(request)?;
+        self.answer(async { Ok(actor.service().cluster().info()) }).await
+    }
+
+    async fn set_maintenance(&self, request: Request<MaintenanceRequest>) -> Answer<Empty> {
+        let (actor, MaintenanceRequest { node, on }) = open(request)?;
+        let cluster = actor.service().cluster();
+        self.done(async {
+            actor.set_role(NodeId(node), if on { Role::Maintenance } else { Role::Serving }).await?;
+            cluster.fresh_catalog().await?;
+            if on { cluster.relieved(NodeId(node)).await } else { Ok(()) }
+        })
+        .await
+    }
+
+    async fn remove_node(&self, request: Request<NodeRequest>) -> Answer<Empty> {
+        let (actor, NodeRequest { node }) = open(request)?;
+        self.done(actor.set_role(NodeId(node), Role::Leaving)).await
+    }
+
+    async fn recover(&self, request: Request<RecoverRequest>) -> Answer<Recovery> {
+        let (actor, RecoverRequest { accept_data_loss }) = open(request)?;
+        if !accept_data_loss {
+            return Err(to_status(Error::invalid("a recovery can lose data").with_help("set `accept_data_loss`")));
+        }
+        // Spawned, so that a client which gives up does not leave it half done.
+        self.answer(async {
+            let recovered = tokio::spawn(async move { actor.recover().await }).await;
+            Ok(Recovery { steps: recovered.map_err(|_| stopping(ErrorKind::UnknownOutcome))?? })
+        })
+        .await
+    }
+
+    type ExportStream = Replies<OperationProgress>;
+
+    async fn export(&self, request: Request<TransferRequest>) -> Answer<Self::ExportStream> {
+        self.transfer(open(request)?, true)
+    }
+
+    type ImportStream = Replies<OperationProgress>;
+
+    async fn import(&self, request: Request<TransferRequest>) -> Answer<Self::ImportStream> {
+        self.transfer(open(request)?, false)
+    }
+
+    async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Answer<Empty> {
+        let (actor, CreateTopicRequest { name, request_id, partitions, config }) = open(request)?;
+        self.done(actor.change(RequestId(request_id), Change::CreateTopic { name, partitions, config })).await
+    }
+
+    async fn delete_topic(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
+        let (actor, ChangeRequest { name, request_id }) = open(request)?;
+        self.done(actor.change(RequestId(request_id), Change::DeleteTopic { name })).await
+    }
+
+    async fn list_topics(&self, request: Request<Empty>) -> Answer<TopicList> {
+        let (actor, _) = open(request)?;
+        self.answer(actor.topics().map_ok(|topics| TopicList { topics })).await
+    }
+
+    async fn get_topic(&self, request: Request<NameRequest>) -> Answer<TopicInfo> {
+        let (actor, NameRequest { name }) = open(request)?;
+        self.answer(actor.topic(&name)).await
+    }
+
+    async fn alter_topic(&self, request: Request<AlterTopicRequest>) -> Answer<Empty> {
+        let (actor, AlterTopicRequest { name, request_id, partitions, config, unset }) = open(request)?;
+        let set = config.into_iter().map(|(setting, value)| (setting, Some(value)));
+        let config = unset.into_iter().map(|setting| (setting, None)).chain(set).collect();
+        self.done(actor.change(RequestId(request_id), Change::AlterTopic { name, partitions, config })).await
+    }
+
+    async fn trim_topic(&self, request: Request<TrimTopicRequest>) -> Answer<Empty> {
+        let (actor, request) = open(request)?;
+        self.done(actor.trim(offsets(request.starts))).await
+    }
+
+    async fn list_groups(&self, request: Request<Empty>) -> Answer<GroupList> {
+        let (actor, _) = open(request)?;
+        self.answer(actor.groups().map_ok(|groups| GroupList { groups })).await
+    }
+
+    async fn get_group(&self, request: Request<NameRequest>) -> Answer<GroupInfo> {
+        let (actor, NameRequest { name }) = open(request)?;
+        self.answer(actor.group(&name)).await
+    }
+
+    async fn reset_group(&self, request: Request<ResetGroupRequest>) -> Answer<Empty> {
+        let (actor, request) = open(request)?;
+        self.done(actor.reset_group(&request.name, offsets(request.offsets))).await
+    }
+
+    async fn delete_group(&self, request: Request<NameRequest>) -> Answer<Empty> {
+        let (actor, NameRequest { name }) = open(request)?;
+        self.done(actor.delete_group(&name)).await
+    }
+
+    async fn list_transactions(&self, request: Request<Empty>) -> Answer<TransactionList> {
+        let (actor, _) = open(request)?;
+        self.answer(actor.open_transactions().map_ok(|transactions| TransactionList { transactions })).await
+    }
+
+    async fn list_jobs(&self, request: Request<Empty>) -> Answer<JobList> {
+        let (actor, _) = open(request)?;
+        self.answer(actor.jobs().map_ok(|jobs| JobList { jobs })).await
+    }
+
+    async fn get_job(&self, request: Request<NameRequest>) -> Answer<JobInfo> {
+        let (actor, NameRequest { name }) = open(request)?;
+        self.answer(actor.job(&name)).await
+    }
+
+    async fn pause_job(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
+        let (actor, ChangeRequest { name, request_id }) = open(request)?;
+        self.done(actor.change(RequestId(request_id), Change::PauseJob { name })).await
+    }
+
+    async fn resume_job(&self, request: Request<ResumeJobRequest>) -> Answer<Empty> {
+        let (actor, ResumeJobRequest { name, request_id, skip }) = open(request)?;
+        self.done(actor.change(RequestId(request_id), Change::ResumeJob { name, skip })).await
+    }
+
+    async fn delete_job(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
+        let (actor, ChangeRequest { name, request_id }) = open(request)?;
+        self.done(actor.change(RequestId(request_id), Change::DropJob { name, cascade: false })).await
+    }
+
+    type WaitJobStream = Replies<WaitProgress>;
+
+    async fn wait_job(&self, request: Request<WaitJobRequest>) -> Answer<Self::WaitJobStream> {
+        let (actor, WaitJobRequest { name, finish }) = open(request)?;
+        self.stream(|_, progress| async move { actor.wait_for_job(&name, finish, &progress).await })
+    }
+
+    type RescaleJobStream = Replies<OperationProgress>;
+
+    async fn rescale_job(&self, request: Request<RescaleJobRequest>) -> Answer<Self::RescaleJobStream> {
+        let (actor, RescaleJobRequest { name, request_id, author, parallelism }) = open(request)?;
+        self.operate(async move { actor.begin_rescale(&actor.caller(request_id, author), &name, parallelism).await })
+    }
+
+    type SaveJobStream = Replies<OperationProgress>;
+
+    async fn save_job(&self, request: Request<SavepointRequest>) -> Answer<Self::SaveJobStream> {
+        let (actor, SavepointRequest { name, request_id, author, url, .. }) = open(request)?;
+        self.operate(async move { actor.begin_savepoint(&actor.caller(request_id, author), &name, &url).await })
+    }
+
+    type RestoreJobStream = Replies<OperationProgress>;
+
+    async fn restore_job(&self, request: Request<SavepointRequest>) -> Answer<Self::RestoreJobStream> {
+        let (actor, SavepointRequest { name, request_id, author, url, parallelism }) = open(request)?;
+        self.operate(
+            async move { actor.begin_restore(&actor.caller(request_id, author), &name, &url, parallelism).await },
+        )
+    }
+
+    async fn cancel_operation(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
+        let (actor, ChangeRequest { name, request_id }) = open(request)?;
+        self.done(actor.cancel_operation(RequestId(request_id), &name)).await
+    }
+
+    async fn get_job_history(&self, request: Request<NameRequest>) -> Answer<JobHistory> {
+        let (actor, NameRequest { name }) = open(request)?;
+        self.answer(actor.job_history(&name)).await
+    }
+
+    type DeployJobStream = Replies<OperationProgress>;
+
+    async fn deploy_job(&self, request: Request<DeployJobRequest>) -> Answer<Self::DeployJobStream> {
+        let (actor, request) = open(request)?;
+        let caller = actor.caller(request.request_id, request.author.clone());
+        self.report(|core| async move { core.deploy(&actor, request, caller).await })
+    }
+
+    async fn get_job_state(&self, request: Request<JobStateRequest>) -> Answer<JobState> {
+        let (actor, JobStateRequest { name, key }) = open(request)?;
+        self.answer(actor.job_state(&name, key.as_deref()).map_ok(|json| JobState { json })).await
+    }
+
+    type VerifyJobStream = Replies<VerifyReply>;
+
+    async fn verify_job(&self, request: Request<VerifyRequest>) -> Answer<Self::VerifyJobStream> {
+        let (actor, VerifyRequest { name, from, until }) = open(request)?;
+        self.stream(move |core, sender| async move {
+            let _counted = actor.begin_statement()?;
+            for reply in with_heartbeats(core.verify(&actor, &name, Period { from, until }), &sender).await? {
+                let Ok(()) = sender.send(Ok(reply)).await else { break };
+            }
+            Ok(())
+        })
+    }
+
+    async fn list_subjects(&self, request: Request<Empty>) -> Answer<SubjectList> {
+        let (actor, _) = open(request)?;
+        self.answer(registry::list(&actor)).await
+    }
+
+    async fn get_schema(&self, request: Request<SchemaRequest>) -> Answer<SchemaInfo> {
+        let (actor, request) = open(request)?;
+        self.answer(registry::get(&actor, request)).await
+    }
+
+    async fn register_schema(&self, request: Request<NewSchemaRequest>) -> Answer<SchemaInfo> {
+        let (actor, request) = open(request)?;
+        self.answer(registry::register(&actor, request)).await
+    }
+
+    async fn check_schema(&self, request: Request<NewSchemaRequest>) -> Answer<SchemaProblems> {
+        let (actor, request) = open(request)?;
+        self.answer(registry::check(&actor, request)).await
+    }
+
+    async fn delete_schema(&self, request: Request<DeleteSchemaRequest>) -> Answer<Empty> {
+        let (actor, request) = open(request)?;
+        self.answer(registry::delete(&actor, request)).await
+    }
+
+    async fn set_compatibility(&self, request: Request<CompatibilityRequest>) -> Answer<Empty> {
+        let (actor, request) = open(request)?;
+        self.answer(registry::set_compatibility(&actor, request)).await
+    }
+
+    async fn list_users(&self, request: Request<Empty>) -> Answer<UserList> {
+        let (actor, _) = open(request)?;
+        self.answer(actor.users().map_ok(|users| UserList { users })).await
+    }
+
+    async fn set_user(&self, request: Request<SetUserRequest>) -> Answer<Empty> {
+        let (actor, request) = open(request)?;
+        self.done(actor.set_user(request)).await
+    }
+
+    async fn delete_user(&self, request: Request<ChangeRequest>) -> Answer<Empty> {
+        let (actor, ChangeRequest { name, request_id }) = open(request)?;
+        self.done(actor.change_user(RequestId(request_id), name, UserChange::Delete)).await
+    }
+
+    async fn list_acls(&self, request: Request<Empty>) -> Answer<AclList> {
+        let (actor, _) = open(request)?;
+        self.answer(actor.acls().map_ok(|acls| AclList { acls })).await
+    }
+
+    async fn create_acl(&self, request: Request<AclRequest>) -> Answer<Empty> {
+        let (actor, request) = open(request)?;
+        self.done(change_acl(&actor, request, UserChange::AddAcl)).await
+    }
+
+    async fn delete_acl(&self, request: Request<AclRequest>) -> Answer<Empty> {
+        let (actor, request) = open(request)?;
+        self.done(change_acl(&actor, request, UserChange::RemoveAcl)).await
+    }
+
+    type SqlStream = Replies<SqlReply>;
+
+    async fn sql(&self, request: Request<SqlRequest>) -> Answer<Self::SqlStream> {
+        let (actor, request) = open(request)?;
+        self.statement(actor, request)
+    }
+}

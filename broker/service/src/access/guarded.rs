@@ -1,0 +1,156 @@
+//! The service with one user's rights. SQL is given nothing else, so it is no way around an ACL.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use logmill_proto::access::{Action, Resource};
+use logmill_proto::batch::{Batch, StoredBatch};
+use logmill_proto::catalog::{Catalog, Change, Topic};
+use logmill_proto::engine::{Broker, Caller};
+use logmill_proto::nodes::Level;
+use logmill_proto::operation::Goal;
+use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
+use logmill_proto::time::Millis;
+use logmill_proto::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
+
+use super::Actor;
+use super::changes::{created_job, describe};
+
+impl Actor {
+    /// Gives a job this user's rights, unless they have no limit.
+    fn run_as(&self, job: &str) -> Option<Change> {
+        self.limited_user().map(|user| Change::RunAs { job: job.to_owned(), user: user.to_owned() })
+    }
+
+    /// What a change needs depends on what exists, so that must not be old news.
+    async fn check_change(&self, change: &Change) -> Result<()> {
+        self.require_login()?;
+        let catalog = match self.limited_user() {
+            Some(_) => self.service.fresh_catalog().await.map_err(logmill_proto::Error::without_effect)?,
+            None => self.service.catalog(),
+        };
+        self.may_make(&catalog, change)
+    }
+}
+
+#[async_trait]
+impl Broker for Actor {
+    fn now(&self) -> Millis {
+        self.service.now()
+    }
+
+    fn catalog(&self) -> Arc<Catalog> {
+        self.service.catalog()
+    }
+
+    fn may(&self, action: Action, resource: Resource, name: &str) -> bool {
+        Actor::may(self, action, resource, name)
+    }
+
+    fn require(&self, action: Action, resource: Resource, name: &str) -> Result<()> {
+        Actor::require(self, action, resource, name)
+    }
+
+    fn was_done(&self, request: RequestId) -> bool {
+        self.service.was_done(request)
+    }
+
+    async fn change(&self, request: RequestId, change: Change) -> Result<()> {
+        self.check_change(&change).await?;
+        let (what, run_as) = (describe(&change), created_job(&change).and_then(|job| self.run_as(job)));
+        if run_as.is_some() || matches!(change, Change::User(..)) {
+            self.require_level(Level::EXTENSIONS).await?;
+        }
+        let change = match run_as {
+            Some(run_as) => Change::All(vec![change, run_as]),
+            None => change,
+        };
+        self.record(&what, self.service.change(request, change).await)
+    }
+
+    async fn try_change(&self, change: Change) -> Result<()> {
+        self.check_change(&change).await?;
+        self.service.try_change(change).await
+    }
+
+    async fn begin(
+        &self,
+        caller: &Caller,
+        job: &str,
+        goal: Goal,
+        planned_at: Option<CatalogVersion>,
+        mut first: Vec<Change>,
+    ) -> Result<RequestId> {
+        self.require(Action::Alter, Resource::Job, job)?;
+        let catalog = self.service.catalog();
+        first.iter().try_for_each(|change| self.may_make(&catalog, change))?;
+        let output = catalog.topic(&catalog.job(job)?.output_topic)?;
+        if output.owner.is_none() {
+            self.require(Action::Write, Resource::Topic, &output.name)?;
+        }
+        let what = match &goal {
+            Goal::Replace(replacement) => {
+                self.may_run(&replacement.program, replacement.inputs.iter())?;
+                first.extend(self.run_as(job));
+                format!("replace job `{job}`")
+            }
+            Goal::Swap { with } => {
+                // Its rows will show under the other's name.
+                self.require(Action::Delete, Resource::Job, with)?;
+                self.require(Action::Read, Resource::Topic, &catalog.job(with)?.output_topic)?;
+                format!("swap job `{job}` with `{with}`")
+            }
+            _ => self.require_on_cluster(Action::Alter).map(|()| format!("operate on job `{job}`"))?,
+        };
+        self.record(&what, self.service.begin(caller, job, goal, planned_at, first).await)
+    }
+
+    async fn outcome(&self, operation: RequestId) -> Result<String> {
+        self.service.outcome(operation).await
+    }
+
+    async fn require_level(&self, level: Level) -> Result<()> {
+        self.service.require_level(level).await
+    }
+
+    /// To decode records with, which needs only the right to read them.
+    async fn fresh_registry(&self) -> Result<Arc<Registry>> {
+        self.service.fresh_registry().await
+    }
+
+    async fn register_schema(&self, subject: &str, kind: SchemaKind, text: String) -> Result<SchemaId> {
+        let registering = self.service.register_schema(subject, kind, text);
+        self.perform("register", (Action::Write, Resource::Schema, subject), registering).await
+    }
+
+    async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>> {
+        self.require(Action::Read, Resource::Topic, &topic.name)?;
+        Broker::bounds(&*self.service, topic).await
+    }
+
+    async fn require_empty(&self, name: &str) -> Result<()> {
+        if self.service.catalog().topics.contains_key(name) {
+            self.require(Action::Delete, Resource::Topic, name)?;
+        }
+        self.service.require_empty(name).await
+    }
+
+    async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset> {
+        self.require_on_partition(Action::Describe, partition)?;
+        self.service.offset_at(partition, time).await
+    }
+
+    async fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>> {
+        self.throttle().await;
+        self.require_on_partition(Action::Read, partition)?;
+        let batches = self.service.read(partition, from, max_bytes).await?;
+        self.charge(batches.iter().map(|stored| stored.batch.size()).sum());
+        Ok(batches)
+    }
+
+    async fn append(&self, partition: PartitionId, batch: Batch) -> Result<Offset> {
+        self.require_on_partition(Action::Write, partition)?;
+        self.pay(batch.size()).await;
+        self.service.append(partition, batch).await
+    }
+}

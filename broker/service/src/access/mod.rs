@@ -1,0 +1,231 @@
+//! Who is asking, and whether they may. Every gateway makes an [`Actor`] for its connection, and asks through it.
+
+mod audit;
+mod changes;
+mod clients;
+mod guarded;
+mod operations;
+mod passwords;
+mod quotas;
+mod reports;
+mod schemas;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use logmill_proto::access::{Action, CLUSTER, Resource, forbidden};
+use logmill_proto::catalog::{AUDIT_TOPIC, Catalog};
+use logmill_proto::{Error, ErrorKind, PartitionId, Result};
+
+use self::audit::Audit;
+pub use self::passwords::{Hash, Scram, hash_password};
+use self::quotas::Quotas;
+use crate::Service;
+
+/// Slows the guessing of passwords.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+/// Logins go on without the catalog's quorum.
+const CATALOG_PATIENCE: Duration = Duration::from_millis(500);
+
+/// What a node with TLS has.
+pub(crate) struct Security {
+    administrators: BTreeSet<String>,
+    audit: Audit,
+    quotas: Quotas,
+    /// For the salts of users that do not exist.
+    decoy: [u8; 16],
+}
+
+/// Since the node started.
+#[derive(Default)]
+pub struct Refusals {
+    pub logins: AtomicU64,
+    pub permissions: AtomicU64,
+    pub quotas: AtomicU64,
+}
+
+#[derive(Clone)]
+struct Login {
+    user: Arc<str>,
+    /// Of the password that was given. The login ends when that is changed.
+    salt: Option<[u8; 16]>,
+}
+
+#[derive(Clone)]
+pub struct Actor {
+    service: Arc<Service>,
+    gateway: &'static str,
+    address: IpAddr,
+    login: Option<Login>,
+}
+
+impl Service {
+    /// From here on, nothing is allowed without a login and a right. Call it before any gateway serves.
+    pub fn secure(self: &Arc<Self>, administrators: BTreeSet<String>) {
+        let (audit, writing) = Audit::new(self.clone());
+        let security = Security { administrators, audit, quotas: Quotas::default(), decoy: passwords::random() };
+        if self.security.set(security).is_ok() {
+            self.cluster.lifecycle().spawn_endless("writing the audit topic", writing);
+        }
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.security.get().is_some()
+    }
+
+    pub fn refusals(&self) -> &Refusals {
+        &self.refusals
+    }
+
+    /// One who has not logged in, which is enough on a node that is not secure.
+    pub fn visitor(self: &Arc<Self>, gateway: &'static str, address: IpAddr) -> Actor {
+        Actor { service: self.clone(), gateway, address: address.to_canonical(), login: None }
+    }
+}
+
+impl Actor {
+    pub fn service(&self) -> &Arc<Service> {
+        &self.service
+    }
+
+    pub fn through(self, gateway: &'static str) -> Self {
+        Self { gateway, ..self }
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.login.as_ref().map(|login| &*login.user)
+    }
+
+    fn security(&self) -> Option<&Security> {
+        self.service.security.get()
+    }
+
+    /// The user whose rights count. `None` if there is no limit to them.
+    fn limited_user(&self) -> Option<&str> {
+        self.user().filter(|user| self.security().is_some_and(|security| !security.administrators.contains(*user)))
+    }
+
+    fn logged_in(&self, user: &str, salt: Option<[u8; 16]>, how: &str) -> Self {
+        let actor = Self { login: Some(Login { user: user.into(), salt }), ..self.clone() };
+        actor.note("login", how);
+        actor
+    }
+
+    /// `user` is the common name of a certificate that TLS has verified.
+    pub fn with_certificate(self, user: Option<&str>) -> Self {
+        user.map(|user| self.logged_in(user, None, "by certificate")).unwrap_or(self)
+    }
+
+    /// With any user that was made before the call, if there is a quorum.
+    async fn catalog_for_login(&self) -> Arc<Catalog> {
+        let _ = tokio::time::timeout(CATALOG_PATIENCE, self.service.fresh_catalog()).await;
+        self.service.catalog()
+    }
+
+    async fn refuse_login(&self, user: &str) -> Error {
+        self.service.refusals.logins.fetch_add(1, Ordering::Relaxed);
+        let claimed = Self { login: Some(Login { user: user.into(), salt: None }), ..self.clone() };
+        claimed.note("refusal", "the user's name or password is wrong");
+        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+        Error::new(ErrorKind::Unauthenticated, "the user's name or password is wrong")
+            .with_help("check them, or have an administrator run `logmill user create`")
+    }
+
+    fn is_logged_in(&self, catalog: &Catalog) -> bool {
+        let Some(Login { user, salt }) = &self.login else { return self.security().is_none() };
+        salt.is_none() || *salt == catalog.users.get(&**user).and_then(|user| Some(user.password.as_ref()?.salt))
+    }
+
+    pub fn has_login(&self) -> bool {
+        self.security().is_none() || self.is_logged_in(&self.service.catalog())
+    }
+
+    pub fn require_login(&self) -> Result<()> {
+        if self.has_login() {
+            return Ok(());
+        }
+        let problem = match self.login {
+            Some(_) => "the user's password has been changed, or the user deleted",
+            None => "this node wants a login",
+        };
+        self.service.refusals.logins.fetch_add(1, Ordering::Relaxed);
+        self.note("refusal", problem);
+        Err(Error::new(ErrorKind::Unauthenticated, problem)
+            .with_help("give --tls-ca, and either --user with LOGMILL_PASSWORD, or --tls-cert and --tls-key"))
+    }
+
+    /// For what is left out of a list, which is no refusal.
+    pub fn may(&self, action: Action, resource: Resource, name: &str) -> bool {
+        if self.security().is_none() {
+            return true;
+        }
+        let catalog = self.service.catalog();
+        self.is_logged_in(&catalog)
+            && !tampers_with_audit(action, resource, name)
+            && self.limited_user().is_none_or(|user| catalog.allows(user, action, resource, name))
+    }
+
+    /// A refusal goes to the audit topic.
+    pub fn require(&self, action: Action, resource: Resource, name: &str) -> Result<()> {
+        if self.may(action, resource, name) {
+            return Ok(());
+        }
+        self.require_login()?;
+        let error = match tampers_with_audit(action, resource, name) {
+            true => Error::new(ErrorKind::Forbidden, format!("only the nodes write to or delete from `{AUDIT_TOPIC}`"))
+                .with_help("its `retention.bytes` and `retention.ms` say how much is kept"),
+            false => forbidden(self.user().unwrap_or_default(), action, resource, name),
+        };
+        self.service.refusals.permissions.fetch_add(1, Ordering::Relaxed);
+        self.note("refusal", error.message());
+        Err(error)
+    }
+
+    pub fn require_on_cluster(&self, action: Action) -> Result<()> {
+        self.require(action, Resource::Cluster, CLUSTER)
+    }
+
+    /// Fails as the request itself would if this node knows no such topic.
+    pub fn require_on_partition(&self, action: Action, partition: PartitionId) -> Result<()> {
+        if self.security().is_none() {
+            return Ok(());
+        }
+        self.require_login()?;
+        self.require(action, Resource::Topic, &self.service.route(partition)?.0.name)
+    }
+
+    /// Does `work` if it is allowed, and tells the audit topic of `what` once it is done.
+    pub async fn perform<T>(
+        &self,
+        what: &str,
+        (action, resource, name): (Action, Resource, &str),
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.require(action, resource, name)?;
+        self.record(&format!("{what}: {}", resource.named(name)), work.await)
+    }
+
+    /// Likewise, for what only an administrator may do.
+    pub async fn administer<T>(&self, what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.require_on_cluster(Action::Alter)?;
+        self.record(what, work.await)
+    }
+
+    /// Tells the audit topic of a change, unless it surely was not made.
+    pub fn record<T>(&self, what: &str, outcome: Result<T>) -> Result<T> {
+        match &outcome {
+            Ok(_) => self.note("change", what),
+            Err(error) if error.kind() == ErrorKind::UnknownOutcome => self.note("change", &format!("perhaps: {what}")),
+            Err(_) => {}
+        }
+        outcome
+    }
+}
+
+fn tampers_with_audit(action: Action, resource: Resource, name: &str) -> bool {
+    resource == Resource::Topic && matches!(action, Action::Write | Action::Delete) && name == AUDIT_TOPIC
+}

@@ -1,0 +1,99 @@
+//! Operations on jobs and on the cluster. Those that reach the nodes' files or S3 are for administrators.
+
+use logmill_proto::access::Action::{Alter, Describe, Read};
+use logmill_proto::access::{Resource, UserChange};
+use logmill_proto::admin::{SetUserRequest, WaitProgress};
+use logmill_proto::catalog::Change;
+use logmill_proto::engine::{Broker, Caller};
+use logmill_proto::nodes::Role;
+use logmill_proto::{NodeId, RequestId, Result};
+use tokio::sync::mpsc;
+
+use super::{Actor, hash_password};
+use crate::Pin;
+use crate::jobs::with_upstream;
+
+impl Actor {
+    /// A user who has logged in signs with that name, whatever they call themselves.
+    pub fn caller(&self, request: u64, author: String) -> Caller {
+        Caller { request: RequestId(request), author: self.user().map_or(author, str::to_owned), attachment: None }
+    }
+
+    /// It reports on the jobs upstream too, and with `finish` ends them.
+    pub async fn wait_for_job(
+        &self,
+        name: &str,
+        finish: bool,
+        progress: &mpsc::Sender<Result<WaitProgress>>,
+    ) -> Result<()> {
+        let action = if finish { Alter } else { Describe };
+        self.require(action, Resource::Job, name)?;
+        let (catalog, mut jobs) = (self.service.fresh_catalog().await?, Vec::new());
+        with_upstream(&catalog, catalog.job(name)?, &mut jobs);
+        jobs.iter().try_for_each(|job| self.require(action, Resource::Job, &job.name))?;
+        if finish {
+            self.note("change", &format!("finish job `{name}`, and those that feed it"));
+        }
+        self.service.wait_for_jobs(&jobs, finish, progress).await
+    }
+
+    pub async fn begin_rescale(&self, caller: &Caller, name: &str, parallelism: u32) -> Result<RequestId> {
+        let beginning = self.service.begin_rescale(caller, name, parallelism);
+        self.perform(&format!("rescale to {parallelism}"), (Alter, Resource::Job, name), beginning).await
+    }
+
+    pub async fn cancel_operation(&self, request: RequestId, name: &str) -> Result<()> {
+        let cancelling = self.service.cancel_operation(request, name);
+        self.perform("cancel an operation", (Alter, Resource::Job, name), cancelling).await
+    }
+
+    pub async fn pin(&self, name: &str) -> Result<Pin> {
+        self.require(Read, Resource::Job, name)?;
+        self.service.pin(name).await
+    }
+
+    pub async fn begin_savepoint(&self, caller: &Caller, name: &str, url: &str) -> Result<RequestId> {
+        self.administer(&format!("save job `{name}` to {url}"), self.service.begin_savepoint(caller, name, url)).await
+    }
+
+    pub async fn begin_restore(
+        &self,
+        caller: &Caller,
+        name: &str,
+        url: &str,
+        parallelism: Option<u32>,
+    ) -> Result<RequestId> {
+        let beginning = self.service.begin_restore(caller, name, url, parallelism);
+        self.administer(&format!("restore job `{name}` from {url}"), beginning).await
+    }
+
+    pub async fn export(&self, caller: &Caller, url: &str, progress: impl Fn(String)) -> Result<String> {
+        self.administer(&format!("export to {url}"), self.service.export(caller, url, progress)).await
+    }
+
+    pub async fn import(&self, caller: &Caller, url: &str, progress: impl Fn(String)) -> Result<String> {
+        self.administer(&format!("import from {url}"), self.service.import(caller, url, progress)).await
+    }
+
+    pub async fn set_role(&self, node: NodeId, role: Role) -> Result<()> {
+        let setting = self.service.cluster.set_role(node, role);
+        self.administer(&format!("set the role of node {node} to {role:?}"), setting).await
+    }
+
+    pub async fn recover(&self) -> Result<Vec<String>> {
+        self.administer("recover the cluster", self.service.recover()).await
+    }
+
+    pub async fn change_user(&self, request: RequestId, name: String, change: UserChange) -> Result<()> {
+        self.change(request, Change::User(name, Box::new(change))).await
+    }
+
+    pub async fn set_user(&self, request: SetUserRequest) -> Result<()> {
+        let SetUserRequest { name, request_id, create, password, bytes_per_second, statements } = request;
+        self.require_on_cluster(Alter)?;
+        let hashing = move || password.as_deref().map(hash_password).transpose();
+        let password = self.service.cluster.env().blocking(hashing).await?;
+        let change = UserChange::Set { password, bytes_per_second, statements, is_new: create };
+        self.change_user(RequestId(request_id), name, change).await
+    }
+}

@@ -1,0 +1,132 @@
+//! What a user is shown. A list has only what they may describe.
+
+use futures::{StreamExt, TryStreamExt};
+use logmill_proto::access::Action::{Describe, Read};
+use logmill_proto::access::Resource;
+use logmill_proto::admin::{AclInfo, GroupInfo, JobHistory, JobInfo, TopicInfo, TransactionInfo, UserInfo};
+use logmill_proto::{Error, ErrorKind, Result, ShardId};
+
+use super::Actor;
+use crate::{GroupSummary, GroupView, Transaction};
+
+/// A list fails only for the moment when one of its entries is deleted while it is being made.
+async fn list<T>(entries: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    const AT_ONCE: usize = 16;
+    let listed: Result<_> = futures::stream::iter(entries).buffered(AT_ONCE).try_collect().await;
+    listed
+        .map_err(|error| if error.kind() == ErrorKind::NotFound { Error::unavailable(error.message()) } else { error })
+}
+
+impl Actor {
+    fn sees(&self, resource: Resource, name: &str) -> bool {
+        self.may(Describe, resource, name)
+    }
+
+    fn without_hidden_jobs(&self, mut topic: TopicInfo) -> TopicInfo {
+        topic.read_by.retain(|job| self.sees(Resource::Job, job));
+        topic.held_by.take_if(|job| !self.sees(Resource::Job, job));
+        topic
+    }
+
+    pub async fn topics(&self) -> Result<Vec<TopicInfo>> {
+        self.require_login()?;
+        let catalog = self.service.fresh_catalog().await?;
+        let topics = catalog.topics.values().filter(|topic| self.sees(Resource::Topic, &topic.name));
+        let topics: Vec<_> = topics.map(|topic| self.service.topic_info(&catalog, topic)).collect();
+        Ok(list(topics).await?.into_iter().map(|topic| self.without_hidden_jobs(topic)).collect())
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        self.require_login()?;
+        let catalog = self.service.fresh_catalog().await?;
+        self.require(Describe, Resource::Topic, name)?;
+        Ok(self.without_hidden_jobs(self.service.topic_info(&catalog, catalog.topic(name)?).await?))
+    }
+
+    /// Those that these shards coordinate.
+    pub async fn group_summaries(&self, shards: Vec<ShardId>) -> Result<Vec<GroupSummary>> {
+        self.require_login()?;
+        let mut groups = self.service.groups(shards).await?;
+        groups.retain(|group| self.sees(Resource::Group, &group.name));
+        Ok(groups)
+    }
+
+    pub async fn groups(&self) -> Result<Vec<GroupInfo>> {
+        let groups = self.group_summaries(self.service.all_shards()).await?;
+        list(groups.iter().map(|group| self.group(&group.name)).collect()).await
+    }
+
+    pub async fn group(&self, name: &str) -> Result<GroupInfo> {
+        self.require_on_group(Describe, name)?;
+        let mut group = self.service.group_info(name).await?;
+        group.partitions.retain(|partition| self.sees(Resource::Topic, &partition.topic));
+        Ok(group)
+    }
+
+    pub async fn describe_group(&self, name: &str) -> Result<Option<GroupView>> {
+        self.require_on_group(Describe, name)?;
+        self.service.describe_group(name).await
+    }
+
+    pub async fn transaction(&self, id: &str) -> Result<Option<Transaction>> {
+        self.require(Describe, Resource::TransactionalId, id)?;
+        self.service.transaction(id).await
+    }
+
+    /// Those that these shards coordinate, without their participants.
+    pub async fn transactions(&self, shards: Vec<ShardId>) -> Result<Vec<Transaction>> {
+        self.require_login()?;
+        let mut all = self.service.transactions(shards).await?;
+        all.retain(|transaction| self.sees(Resource::TransactionalId, &transaction.id));
+        Ok(all)
+    }
+
+    pub async fn open_transactions(&self) -> Result<Vec<TransactionInfo>> {
+        self.require_login()?;
+        let mut open = self.service.open_transactions().await?;
+        open.retain(|transaction| self.sees(Resource::TransactionalId, &transaction.id));
+        Ok(open)
+    }
+
+    pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
+        self.require_login()?;
+        let catalog = self.service.catalog_for_report(|catalog| !catalog.jobs.is_empty()).await?;
+        let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
+        let jobs: Vec<_> = jobs.map(|job| self.service.job_info(&catalog, job)).collect();
+        list(jobs).await
+    }
+
+    pub async fn job(&self, name: &str) -> Result<JobInfo> {
+        self.require(Describe, Resource::Job, name)?;
+        let catalog = self.service.catalog_for_report(|catalog| catalog.job(name).is_ok()).await?;
+        self.service.job_info(&catalog, catalog.job(name)?).await
+    }
+
+    pub async fn job_history(&self, name: &str) -> Result<JobHistory> {
+        self.require(Describe, Resource::Job, name)?;
+        self.service.job_history(name).await
+    }
+
+    pub async fn job_state(&self, name: &str, key: Option<&[u8]>) -> Result<String> {
+        self.require(Read, Resource::Job, name)?;
+        self.service.job_state(name, key).await
+    }
+
+    pub async fn users(&self) -> Result<Vec<UserInfo>> {
+        self.require_on_cluster(Describe)?;
+        let catalog = self.service.fresh_catalog().await?;
+        let users = catalog.users.iter().map(|(name, user)| UserInfo {
+            name: name.clone(),
+            has_password: user.password.is_some(),
+            bytes_per_second: user.quota.bytes_per_second,
+            statements: user.quota.statements,
+        });
+        Ok(users.collect())
+    }
+
+    pub async fn acls(&self) -> Result<Vec<AclInfo>> {
+        self.require_on_cluster(Describe)?;
+        let catalog = self.service.fresh_catalog().await?;
+        Ok(catalog.users.iter().flat_map(|(name, user)| user.acls.iter().map(|acl| acl.to_info(name))).collect())
+    }
+}

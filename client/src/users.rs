@@ -1,0 +1,134 @@
+//! Users, their quotas and their ACLs.
+
+use logmill_proto::Result;
+use logmill_proto::admin::{self as wire, Empty};
+use serde::Serialize;
+
+use crate::Client;
+use crate::admin::{change, new_request_id};
+
+/// One who has a password, a quota or an ACL. The name `*` stands for all users.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct UserInfo {
+    /// Letter case matters.
+    pub name: String,
+    /// Without one, they log in by certificate.
+    pub has_password: bool,
+    /// What they may read and write each second, on each node. Zero is no limit.
+    pub bytes_per_second: u64,
+    /// How many statements they may run at once, on each node. Zero is no limit.
+    pub statements: u32,
+}
+
+/// A user's new password or quotas. What is not set stays as it is.
+#[derive(Clone)]
+pub struct UserChange(wire::SetUserRequest);
+
+impl UserChange {
+    /// Changes nothing yet.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self(wire::SetUserRequest { name: name.into(), ..Default::default() })
+    }
+
+    /// Ends the logins that were made with the last one.
+    pub fn password(self, password: impl Into<String>) -> Self {
+        Self(wire::SetUserRequest { password: Some(password.into()), ..self.0 })
+    }
+
+    /// See [`UserInfo::bytes_per_second`].
+    pub fn bytes_per_second(self, bytes: u64) -> Self {
+        Self(wire::SetUserRequest { bytes_per_second: Some(bytes), ..self.0 })
+    }
+
+    /// See [`UserInfo::statements`].
+    pub fn statements(self, count: u32) -> Self {
+        Self(wire::SetUserRequest { statements: Some(count), ..self.0 })
+    }
+}
+
+/// Allows or denies one user one operation. A denial wins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Acl {
+    /// A user, or `*` for all who have logged in.
+    pub principal: String,
+    /// `read`, `write`, `create`, `delete`, `alter`, `describe`, `all`, or another of Kafka's.
+    pub operation: String,
+    /// `topic`, `group`, `transactional-id`, `job`, `schema` or `cluster`.
+    pub resource: String,
+    /// `*` for all of that kind. It does not count for the cluster.
+    pub name: String,
+    /// It covers every name that starts with `name`.
+    pub prefix: bool,
+    /// It denies.
+    pub deny: bool,
+}
+
+impl Acl {
+    /// For exactly this name.
+    pub fn allow(principal: &str, operation: &str, resource: &str, name: &str) -> Self {
+        let [principal, operation, resource, name] = [principal, operation, resource, name].map(str::to_owned);
+        Self { principal, operation, resource, name, prefix: false, deny: false }
+    }
+
+    fn request(self) -> wire::AclRequest {
+        let Self { principal, operation, resource, name, prefix, deny } = self;
+        let acl = Some(wire::AclInfo { principal, resource, name, prefix, operation, deny });
+        wire::AclRequest { acl, request_id: new_request_id() }
+    }
+}
+
+impl Client {
+    /// In order of name.
+    pub async fn users(&self) -> Result<Vec<UserInfo>> {
+        let list = self.call(Empty {}, |mut admin, request| async move { admin.list_users(request).await }).await?;
+        let describe = |wire::UserInfo { name, has_password, bytes_per_second, statements }| UserInfo {
+            name,
+            has_password,
+            bytes_per_second,
+            statements,
+        };
+        Ok(list.users.into_iter().map(describe).collect())
+    }
+
+    /// Fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if the user has a password.
+    pub async fn create_user(&self, user: UserChange) -> Result<()> {
+        self.alter_user(UserChange(wire::SetUserRequest { create: true, ..user.0 })).await
+    }
+
+    /// The user may be new, as one is who has only a certificate.
+    pub async fn alter_user(&self, change: UserChange) -> Result<()> {
+        let request = wire::SetUserRequest { request_id: new_request_id(), ..change.0 };
+        self.call(request, |mut admin, request| async move { admin.set_user(request).await }).await.map(drop)
+    }
+
+    /// With their ACLs. Jobs that needed those fail.
+    pub async fn delete_user(&self, name: &str) -> Result<()> {
+        self.call(change(name), |mut admin, request| async move { admin.delete_user(request).await }).await.map(drop)
+    }
+
+    /// In order of user.
+    pub async fn acls(&self) -> Result<Vec<Acl>> {
+        let list = self.call(Empty {}, |mut admin, request| async move { admin.list_acls(request).await }).await?;
+        let describe = |wire::AclInfo { principal, resource, name, prefix, operation, deny }| Acl {
+            principal,
+            operation,
+            resource,
+            name,
+            prefix,
+            deny,
+        };
+        Ok(list.acls.into_iter().map(describe).collect())
+    }
+
+    /// Does nothing if it exists.
+    pub async fn create_acl(&self, acl: Acl) -> Result<()> {
+        self.call(acl.request(), |mut admin, request| async move { admin.create_acl(request).await }).await.map(drop)
+    }
+
+    /// Fails with [`NotFound`](crate::ErrorKind::NotFound) unless exactly this one exists.
+    pub async fn delete_acl(&self, acl: Acl) -> Result<()> {
+        self.call(acl.request(), |mut admin, request| async move { admin.delete_acl(request).await }).await.map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! `logmill certs`: a CA, a certificate for the nodes, and one for each user.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use logmill_client::{Error, Result};
+use logmill_proto::units::excerpt;
+use logmill_proto::wire::tls::{self, NODE_NAME, unusable};
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+
+use crate::failure::Outcome;
+use crate::login::read_file;
+use crate::output::note;
+
+const AUTHORITY_NAME: &str = "Logmill CA";
+const AUTHORITY_DAYS: u32 = 7300;
+
+/// A certificate starts this long ago, for hosts whose clocks are behind.
+const SKEW: Duration = Duration::from_hours(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the files go. A CA that is there signs the new certificates
+    #[arg(long, default_value = "certs", value_name = "DIR")]
+    dir: PathBuf,
+    /// A name or an address at which the nodes are reached, beside loopback. Repeat it for each
+    #[arg(long, value_name = "HOST")]
+    host: Vec<String>,
+    /// Make a certificate for this user. Repeat it for more
+    #[arg(long, value_name = "NAME")]
+    user: Vec<String>,
+    /// How long the certificates last
+    #[arg(long, default_value_t = 825, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=3650))]
+    days: u32,
+}
+
+fn failed(cause: rcgen::Error) -> Error {
+    Error::invalid(format!("a certificate cannot be made: {cause}"))
+}
+
+fn params(name: &str, hosts: Vec<String>, days: u32) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts).map_err(failed)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    let now = SystemTime::now();
+    (params.not_before, params.not_after) = ((now - SKEW).into(), (now + Duration::from_hours(24) * days).into());
+    (params.is_ca, params.key_usages) = (IsCa::ExplicitNoCa, vec![KeyUsagePurpose::DigitalSignature]);
+    Ok(params)
+}
+
+/// In one step, since a node may be reading it.
+fn write(path: &Path, text: &str, mode: u32) -> Result<()> {
+    let written = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).and_then(|mut file| {
+        file.write_all(text.as_bytes())?;
+        file.as_file().set_permissions(fs::Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        Ok(file.persist(path)?)
+    });
+    written.map(drop).map_err(|cause| Error::invalid(format!("{} cannot be written: {cause}", path.display())))
+}
+
+fn paths(dir: &Path, name: &str) -> [PathBuf; 2] {
+    [dir.join(format!("{name}.pem")), dir.join(format!("{name}-key.pem"))]
+}
+
+fn save([certificate, key]: &[PathBuf; 2], made: &rcgen::Certificate, pair: &KeyPair) -> Result<()> {
+    write(key, &pair.serialize_pem(), 0o600)?;
+    write(certificate, &made.pem(), 0o644)?;
+    note(format_args!("wrote {} and {}", certificate.display(), key.display()));
+    Ok(())
+}
+
+/// With its certificate, and whether that is new.
+fn authority(dir: &Path) -> Result<(Issuer<'static, KeyPair>, Vec<u8>, bool)> {
+    let (mut params, paths) = (params(AUTHORITY_NAME, Vec::new(), AUTHORITY_DAYS)?, paths(dir, "ca"));
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    let is_new = !paths.iter().any(|path| path.exists());
+    if is_new {
+        let pair = KeyPair::generate().map_err(failed)?;
+        save(&paths, &params.self_signed(&pair).map_err(failed)?, &pair)?;
+    }
+    let pair = KeyPair::from_pem(&String::from_utf8_lossy(&read_file(&paths[1])?));
+    let pair = pair.map_err(|_| unusable(&paths[1].display().to_string(), "it holds no unencrypted key"))?;
+    Ok((Issuer::new(params, pair), read_file(&paths[0])?, is_new))
+}
+
+fn check_names(hosts: &[String], users: &[String]) -> Result<()> {
+    let is_host = |host: &&String| tls::is_host(host.strip_prefix("*.").unwrap_or(host));
+    if let Some(host) = hosts.iter().find(|host| !is_host(host)) {
+        return Err(Error::invalid(format!("`{}` is not a host's name or address", excerpt(host)))
+            .with_help("leave out the port"));
+    }
+    for user in users {
+        logmill_proto::access::check_user_name(user)?;
+        if ["ca", "node", "*"].contains(&user.to_ascii_lowercase().as_str()) || user.ends_with("-key") {
+            return Err(Error::invalid(format!("no certificate can be made for a user `{user}`"))
+                .with_help("choose another name"));
+        }
+    }
+    Ok(())
+}
+
+pub fn run(Args { dir, host: mut hosts, user: mut users, days }: Args) -> Outcome {
+    check_names(&hosts, &users)?;
+    fs::create_dir_all(&dir).map_err(|cause| Error::invalid(format!("{} cannot be made: {cause}", dir.display())))?;
+    let (issuer, authority, is_new) = authority(&dir)?;
+    let issue = |file: &str, mut params: CertificateParams, purposes| {
+        (params.extended_key_usages, params.use_authority_key_identifier_extension) = (purposes, true);
+        let pair = KeyPair::generate().map_err(failed)?;
+        let made = params.signed_by(&pair, &issuer).map_err(failed)?;
+        if !tls::has_signed(&authority, made.der())? {
+            return Err(Error::invalid(format!(
+                "the CA in {} is not one that `logmill certs` made, or has ended",
+                dir.display()
+            ))
+            .with_help("sign with its own tools, or choose another --dir"));
+        }
+        save(&paths(&dir, file), &made, &pair)
+    };
+    if is_new || !hosts.is_empty() {
+        hosts.extend([NODE_NAME, "localhost", "127.0.0.1", "::1"].map(str::to_owned));
+        issue("node", params(NODE_NAME, hosts, days)?, vec![ServerAuth, ClientAuth])?;
+    } else if users.is_empty() {
+        note("the set is there. --host renews the nodes' certificate, and --user makes or renews a user's");
+    }
+    if is_new && users.iter().all(|user| user != "admin") {
+        users.push("admin".to_owned());
+    }
+    Ok(users.iter().try_for_each(|user| issue(user, params(user, Vec::new(), days)?, vec![ClientAuth]))?)
+}
