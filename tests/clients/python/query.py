@@ -6,5 +6,5 @@ import sys
 import duckdb
 
 if __name__ == "__main__":
-    for row in duckdb.sql(sys.argv[1]).fetchall():
+    for row in duckdb.execute(sys.argv[1]).fetchall():
         print(json.dumps(row, default=str))
