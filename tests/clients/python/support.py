@@ -68,8 +68,8 @@ def wait(what: str, condition: Callable[[], object]) -> None:
         time.sleep(0.01)
 
 
-def create(topic: str, partitions: int) -> str:
-    admin = AdminClient(CLIENT)
+def create(topic: str, partitions: int, settings: dict[str, Any] = CLIENT) -> str:
+    admin = AdminClient(settings)
     admin.create_topics([NewTopic(topic, partitions, -1)], request_timeout=DEADLINE)[topic].result()
     wait(f"{topic} to be listed", lambda: topic in admin.list_topics(timeout=DEADLINE).topics)
     return topic

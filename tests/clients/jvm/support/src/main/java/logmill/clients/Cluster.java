@@ -25,14 +25,21 @@ final class Cluster {
 
   final Admin admin;
   private final String bootstrap;
+  private final Map<String, String> login;
 
   Cluster(String bootstrap) {
+    this(bootstrap, Map.of());
+  }
+
+  Cluster(String bootstrap, Map<String, String> login) {
     this.bootstrap = bootstrap;
+    this.login = login;
     admin = Admin.create(settings(Map.of()));
   }
 
   Map<String, Object> settings(Map<String, ?> more) {
     Map<String, Object> settings = new HashMap<>(more);
+    settings.putAll(login);
     settings.put("bootstrap.servers", bootstrap);
     settings.put("retry.backoff.ms", "50");
     settings.put("retry.backoff.max.ms", "250");
