@@ -75,7 +75,7 @@ export async function* sql(statement, signal) {
       rest = lines.pop() ?? "";
       for (const line of lines.filter(Boolean)) {
         const reply = JSON.parse(line);
-        if (reply.error) throw new ApiError(0, reply.error);
+        if (reply.error) throw new ApiError(reply.error.status ?? 0, reply.error);
         yield { columns: [], rows: [], notices: [], ...reply };
       }
     }

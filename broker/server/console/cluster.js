@@ -2,7 +2,7 @@
 import { call } from "./api.js";
 import { html } from "./dom.js";
 import { live } from "./live.js";
-import { badge, facts, section, table, title } from "./widgets.js";
+import { badge, facts, section, sentence, table, title } from "./widgets.js";
 
 /** @param {AbortSignal} signal */
 export function clusterPage(signal) {
@@ -15,7 +15,7 @@ export function clusterPage(signal) {
         ["Shards with a leader", `${shards.filter((shard) => shard.leader !== null).length} of ${shards.length}`],
         ["Replicas being filled", copies_under_way],
       ]),
-      problems.length > 0 && html("div", { class: "problem" }, ...problems.map((text) => html("p", {}, text))),
+      problems.length > 0 && html("div", { class: "problem" }, ...problems.map((text) => sentence(text))),
       section("Nodes", table(nodes, [
         ["Node", (node) => node.id],
         ["State", (node) => badge(node.up ? "up" : "down")],

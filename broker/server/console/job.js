@@ -9,14 +9,11 @@ import { JobCharts } from "./job-charts.js";
 import { live } from "./live.js";
 import { recordValue } from "./records.js";
 import { Tail } from "./tail.js";
-import { badge, button, facts, link, links, namedValues, note, problem, section, table, title } from "./widgets.js";
+import {
+  badge, button, facts, link, links, namedValues, note, problem, section, sentence, table, title,
+} from "./widgets.js";
 
 const LEFT_OUT_SHOWN = 10;
-
-/** The node puts names and commands in backticks. @param {string} text */
-function sentence(text) {
-  return html("p", {}, ...text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part)));
-}
 
 /** @param {Job} job @returns {Child[]} */
 function summary(job) {

@@ -1,9 +1,9 @@
 // The login form.
-import { ApiError, call, forgetLogin, setLogin } from "./api.js";
+import { call, forgetLogin, setLogin } from "./api.js";
 import { html, patch } from "./dom.js";
 import { field, problem } from "./widgets.js";
 
-/** @param {(user: string) => void} enter @param {unknown} reason why an earlier login ended, if it did */
+/** @param {(user: string | null) => void} enter @param {unknown} reason why an earlier login ended, if it did */
 export function loginPage(enter, reason) {
   const user = html("input", { autocomplete: "username", autocapitalize: "none", required: true, autofocus: true });
   const password = html("input", { type: "password", autocomplete: "current-password", required: true });
@@ -16,9 +16,7 @@ export function loginPage(enter, reason) {
     submit.disabled = true;
     try {
       setLogin(user.value, password.value);
-      const known = (await call("WhoAmI", {})).user;
-      if (known === null) throw new ApiError(401, { message: "the user or the password is wrong" });
-      enter(known);
+      enter((await call("WhoAmI", {})).user);
     } catch (error) {
       forgetLogin();
       patch(trouble, [problem(error)]);

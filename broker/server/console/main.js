@@ -74,11 +74,10 @@ function logOut(reason) {
 
 async function start() {
   try {
-    const { secure, user } = await call("WhoAmI", {});
-    if (secure && user === null) logOut();
-    else enter(user);
+    enter((await call("WhoAmI", {})).user);
   } catch (error) {
-    if (error instanceof ApiError && error.status === 401) logOut(error);
+    // Nothing has gone wrong yet, so the form comes without a reason.
+    if (error instanceof ApiError && error.status === 401) logOut();
     else show(() => [problem(error), button("Try again", start)]);
   }
 }

@@ -1,7 +1,14 @@
 // What the console reads of the node's replies. proto/admin.proto says what the fields mean.
 
 export interface Cluster {
-  nodes: { id: number; address: string; up: boolean; rack: string | null; role: string; kafka_address: string | null }[];
+  nodes: {
+    id: number;
+    address: string;
+    up: boolean;
+    rack: string | null;
+    role: string;
+    kafka_address: string | null;
+  }[];
   shards: { id: number; leader: number | null; replicas: number[]; term: number }[];
   problems: string[];
   copies_under_way: number;
@@ -91,7 +98,7 @@ export interface SqlReply {
 }
 
 export interface Replies {
-  WhoAmI: { secure: boolean; user: string | null };
+  WhoAmI: { user: string | null };
   GetCluster: Cluster;
   ListTopics: { topics: Topic[] };
   GetTopic: Topic;

@@ -23,6 +23,7 @@ export function schemaPage(signal, subject, version = "0") {
     const listed = (await call("ListSubjects", {}, signal)).subjects.find(({ name }) => name === subject);
     const versions = (listed?.versions ?? []).map((it) =>
       it === schema.version ? html("strong", {}, it) : html("a", { href: route("schemas", subject, it) }, it));
+    const text = schema.kind === "PROTOBUF" ? schema.text : indented(schema.text);
     return [
       facts([
         ["Version", html("span", { class: "list" }, ...versions)],
@@ -30,7 +31,7 @@ export function schemaPage(signal, subject, version = "0") {
         ["Kind", schema.kind],
         ["Compatibility", listed?.compatibility],
       ]),
-      section("Schema", html("pre", { class: "card" }, schema.kind === "PROTOBUF" ? schema.text : indented(schema.text))),
+      section("Schema", html("pre", { class: "card" }, text)),
       schema.references.length > 0 && section("References", table(schema.references, [
         ["Name", (it) => it.name],
         ["Subject", (it) => html("a", { href: route("schemas", it.subject, it.version) }, it.subject)],

@@ -8,7 +8,7 @@ import { fieldTexts } from "./json-text.js";
 import { rest } from "./live.js";
 import { content } from "./records.js";
 import { isQuery, statements } from "./statements.js";
-import { button, field, note, problem, table, title } from "./widgets.js";
+import { button, field, note, problem, sentence, table, title } from "./widgets.js";
 
 const MAX_ROWS = 1000;
 
@@ -50,7 +50,8 @@ function describe({ columns, rows, notices, cut }) {
     /^(\w*INT|FLOAT|DOUBLE|DECIMAL)\b/.test(sql_type) ? "number" : undefined,
   ]));
   const size = cut ? `The first ${count(MAX_ROWS)} rows. There are more.` : counted(rows.length, "row");
-  return [grid, grid ? note(size) : !notices.length && note("Done."), ...notices.map((notice) => note(notice))];
+  const said = notices.map((notice) => sentence(notice, "note"));
+  return [grid, grid ? note(size) : !notices.length && note("Done."), ...said];
 }
 
 /**
@@ -98,7 +99,9 @@ export function sqlPage(pageSignal) {
     status.textContent = text;
   }
 
-  async function run(next = statements(editor.value.slice(editor.selectionStart, editor.selectionEnd) || editor.value)) {
+  const selection = () => editor.value.slice(editor.selectionStart, editor.selectionEnd);
+
+  async function run(next = statements(selection() || editor.value)) {
     finish("There is no statement to run.");
     script = next;
     if (!script.length) return;
@@ -123,5 +126,6 @@ export function sqlPage(pageSignal) {
   repeat.addEventListener("change", () => {
     if (repeat.checked && stop.disabled && script.length > 0 && script.every(isQuery)) run(script);
   });
-  return [title("SQL"), editor, html("div", { class: "controls" }, start, stop, field("Live", repeat), status), results];
+  const controls = html("div", { class: "controls" }, start, stop, field("Live", repeat), status);
+  return [title("SQL"), editor, controls, results];
 }

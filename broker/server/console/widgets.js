@@ -51,6 +51,12 @@ export function note(...content) {
   return html("p", { class: "note" }, ...content);
 }
 
+/** The node puts names and commands in backticks. @param {string} text @param {string} [style] */
+export function sentence(text, style) {
+  const parts = text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+  return html("p", { class: style }, ...parts);
+}
+
 /** @param {[string, Child][]} pairs */
 export function facts(pairs) {
   const fact = (/** @type {[string, Child]} */ [name, value]) => [html("dt", {}, name), html("dd", {}, value ?? NONE)];
@@ -74,7 +80,7 @@ export function table(items, columns, ifEmpty) {
 
 /** @param {string} heading @param {[string, string | number][]} pairs */
 export function namedValues(heading, pairs) {
-  return pairs.length > 0 && section(heading, table(pairs, [["Name", (it) => it[0]], ["Value", (it) => it[1]]]));
+  return pairs.length > 0 && section(heading, html("div", { class: "card" }, facts(pairs)));
 }
 
 /** @param {string} label @param {HTMLElement} control */
@@ -94,6 +100,6 @@ export function problem(error) {
   const { status, help } = error instanceof ApiError ? error : { status: 0, help: null };
   const heading = { 401: "Not logged in", 403: "Not allowed", 404: "Not found", 503: "Unavailable" }[status] ?? "Error";
   const message = error instanceof Error ? error.message : String(error);
-  const content = [html("strong", {}, heading), html("p", {}, message), help && note(help)];
+  const content = [html("strong", {}, heading), sentence(message), help && sentence(help, "note")];
   return html("div", { class: "problem", role: "alert" }, ...content);
 }
