@@ -53,6 +53,18 @@ fn a_node_refuses_what_would_endanger_its_data() {
 }
 
 #[test]
+fn bash_completes_a_command() {
+    let ask = "COMP_WORDS=(logmill job res); COMP_CWORD=2; _logmill logmill res job; echo ${COMPREPLY[*]}";
+    let words = crate::support::succeed(std::process::Command::new("bash").args([
+        "-c",
+        "eval \"$(\"$0\" completions bash)\"; eval \"$1\"",
+        env!("CARGO_BIN_EXE_logmill"),
+        ask,
+    ]));
+    assert_eq!(crate::support::sorted(words.split_whitespace()), ["rescale", "restore", "resume"]);
+}
+
+#[test]
 fn topics_are_created_shown_and_deleted() {
     let node = Process::start();
     node.run(&["topic", "create", "t", "--partitions", "2", "--config", "max.message.bytes=200"]);

@@ -1,14 +1,17 @@
 //! Each folder in `tests/formats` is a data directory that a release left, with checkpoints, a log to replay, and jobs
 //! in mid-window. It must open whole, and go on to the same results as one that this version wrote.
 //!
-//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v5`.
+//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v6`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use logmill_client::{ConsumerOptions, NewRecord};
+use logmill_client::{Client, ConsumerOptions, NewRecord};
+use logmill_log::disk::OsDisk;
+use logmill_log::framing::Format;
 
-use crate::support::{DEADLINE, Process, eventually, sorted};
+use crate::security::PASSWORD;
+use crate::support::{Certs, DEADLINE, Process, eventually, scripted_module, sorted};
 
 const DEFINITIONS: &str = "
     CREATE TABLE events (k STRING, n INT, price DECIMAL(10,2), at TIMESTAMP, WATERMARK FOR at AS at)
@@ -124,6 +127,43 @@ fn complete_changes(node: &Process) -> Vec<String> {
     rows("changed")
 }
 
+/// What version 5 added: a processor with state and a timer, a SQL function, a secret, a sink, and a user.
+fn create_extensions(node: &Process) {
+    fs::copy(scripted_module(), node.folder.path().join("f.wasm")).unwrap();
+    node.feed(&["produce", "orders"], r#"{"k":"a","id":1,"at":10,"keep":"x","timer":50}"#);
+    node.say("job create f --wasm f.wasm --from-topic orders --to-topic out --config delay=10");
+    node.say("job wait f");
+    node.say("job savepoint f --to data/savepoints/f");
+    node.run(&[
+        "sql",
+        "CREATE FUNCTION shout(s STRING) RETURNS STRING LANGUAGE WASM AS misbehave USING FILE 'f.wasm';
+         CREATE MATERIALIZED VIEW loud AS SELECT shout(k) AS k, count(*) AS n FROM events GROUP BY 1;
+         CREATE SECRET token AS 'hunter2'; CREATE TABLE quiet (n INT);
+         CREATE SINK hook FROM quiet WITH (connector = 'http', url = 'http://127.0.0.1:9/', authorization = SECRET token)",
+    ]);
+    node.feed(&["user", "create", "app", "--statements", "2"], PASSWORD);
+    node.say("acl create --allow-principal app --operation read --topic ev --prefix");
+}
+
+async fn complete_extensions(node: &mut Process) -> Vec<String> {
+    node.say("job restore f_again --from data/savepoints/f");
+    node.feed(&["produce", "orders"], r#"{"k":"a","id":2,"at":100,"keep":"y"}"#);
+    ["f", "f_again", "loud"].iter().for_each(|job| drop(node.run(&["job", "wait", job])));
+    let mut found = vec![node.say("consume f.aside"), node.say("user list"), node.say("acl list")];
+    for job in ["f", "f_again"] {
+        let state = crate::support::json(&node.run(&["job", "state", job, "a"]));
+        found.push(format!("{} {} {}", state["total"][0], state["list"], state["fired"]));
+    }
+    found.extend(["SELECT * FROM loud ORDER BY k", "SHOW SECRETS", "EXPLAIN hook"].map(|it| node.run(&["sql", it])));
+
+    let certs = Certs::make(&[]);
+    node.certs = Some(certs.clone());
+    node.kill_and_resume();
+    let app = Client::new(&node.address).unwrap().with_security(certs.trust().password("app", PASSWORD));
+    found.extend(app.topics().await.unwrap().into_iter().map(|topic| topic.name));
+    found
+}
+
 fn feed(node: &Process, part: u32) {
     let event = |id: u32| {
         let at = 1_700_000_000 + 7 * id - if id % 19 == 18 { 400 } else { 0 };
@@ -200,6 +240,7 @@ async fn what_each_release_stored_opens_whole() {
     node.run(&["sql", DEFINITIONS]);
     create_graphs(&node);
     create_formats(&node);
+    create_extensions(&node);
     feed(&node, 0);
     feed_version_2(&node, 0).await;
     change_and_save(&node);
@@ -219,6 +260,9 @@ async fn what_each_release_stored_opens_whole() {
     let expected_of_changes = complete_changes(&node);
     check_version_2(&node).await;
     assert!(expected.iter().all(|lines| !lines.is_empty()), "{expected:?}");
+    let expected_of_extensions = complete_extensions(&mut node).await;
+    assert_eq!(expected_of_extensions[3..5], [r#"2 ["x","y"] 1"#; 2]);
+    assert_eq!(expected_of_extensions[8..], ["events"]);
 
     let stored: Vec<_> = fs::read_dir(releases).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!stored.is_empty());
@@ -227,17 +271,45 @@ async fn what_each_release_stored_opens_whole() {
         copy(&release, &node.data_dir());
         node.resume();
         assert_eq!(complete(&node), expected, "{}", release.display());
-        if !release.ends_with("v1") {
+        let version: u32 = release.file_name().unwrap().to_str().unwrap()[1..].parse().unwrap();
+        if version >= 2 {
             check_version_2(&node).await;
         }
-        if !release.ends_with("v1") && !release.ends_with("v2") {
+        if version >= 3 {
             assert_eq!(complete_graphs(&node), expected_of_graphs, "{}", release.display());
         }
-        if !["v1", "v2", "v3"].iter().any(|older| release.ends_with(older)) {
+        if version >= 4 {
             assert_eq!(complete_formats(&node), expected_of_formats, "{}", release.display());
             assert_eq!(complete_changes(&node), expected_of_changes, "{}", release.display());
+        }
+        if version >= 5 {
+            assert_eq!(complete_extensions(&mut node).await, expected_of_extensions, "{}", release.display());
         }
         // An earlier release must refuse it from now on.
         assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 5);
     }
+}
+
+/// Each file, with what it holds.
+fn contents(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let paths = sorted(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    let read =
+        |path: PathBuf| if path.is_dir() { contents(&path) } else { vec![(path.clone(), fs::read(path).unwrap())] };
+    paths.into_iter().flat_map(read).collect()
+}
+
+#[test]
+fn what_a_newer_release_stored_is_refused_untouched() {
+    let mut node = Process::start();
+    node.run(&["sql", DEFINITIONS]);
+    feed(&node, 0);
+    node.kill();
+    let (path, format) = (node.data_dir().join("node"), |version| Format { magic: *b"LGMLNOD\n", version });
+    let version = fs::read(&path).unwrap()[8];
+    format(u32::from(version) + 1).publish(&OsDisk, &path, &"of a shape that is not known yet").unwrap();
+    let before = contents(&node.data_dir());
+    node.resume();
+    assert_eq!(node.wait().code(), Some(1));
+    assert!(node.log().contains("which this Logmill does not read"), "{}", node.log());
+    assert!(contents(&node.data_dir()) == before);
 }

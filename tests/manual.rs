@@ -3,7 +3,7 @@
 use logmill_proto::statements::split;
 use logmill_story::Story;
 
-use crate::support::{Setup, Simulated, sorted};
+use crate::support::{Process, Setup, Simulated, sorted, succeed};
 
 #[tokio::test]
 async fn the_sql_page_is_right() {
@@ -27,6 +27,34 @@ async fn the_example_of_a_test_passes() {
     let story = Story::parse(example.unwrap(), |_| unreachable!()).unwrap();
     let differences = story.tell(Setup::for_users(), false).await.unwrap();
     assert!(differences.is_empty(), "{differences:?}");
+}
+
+/// A block of text is what the commands before it print.
+#[test]
+fn the_tutorial_works_as_it_is_written() {
+    let (node, mut printed, mut compared) = (Process::start(), String::new(), 0);
+    let programs = std::path::Path::new(env!("CARGO_BIN_EXE_logmill")).parent().unwrap().display();
+    let lines = |text: &str| text.lines().map(|line| line.trim().to_owned()).collect::<Vec<_>>();
+    for block in include_str!("../docs/tutorial.md").split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("sh", script) => {
+                let mut shell = std::process::Command::new("bash");
+                shell.args(["-ec", &format!("exec 2>&1\n{script}")]).current_dir(node.folder.path());
+                shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
+                printed = succeed(shell.env("LOGMILL_SERVER", &node.address));
+            }
+            ("text", wanted) => {
+                assert!(
+                    lines(wanted).iter().all(|line| lines(&printed).contains(line)),
+                    "{wanted}\nis not in\n{printed}"
+                );
+                compared += 1;
+            }
+            ("console", _) => {}
+            (other, _) => panic!("a block of `{other}` would not be checked"),
+        }
+    }
+    assert!(compared > 0);
 }
 
 async fn check(page: &str) {

@@ -12,8 +12,10 @@ const ORDER: &str = r#"{"type":"record","name":"Order","fields":[{"name":"id","t
 /// The status, and the body.
 fn http(node: &Process, request: &str, headers: &str, body: &str) -> (u16, Value) {
     let (mut stream, mut response) = (TcpStream::connect(&node.address).unwrap(), String::new());
-    let head =
-        format!("{request} HTTP/1.1\r\nHost: node\r\nConnection: close\r\n{headers}Content-Length: {}", body.len());
+    let head = format!(
+        "{request} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{headers}Content-Length: {}",
+        body.len()
+    );
     stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
     stream.read_to_string(&mut response).unwrap();
     (response[9..12].parse().unwrap(), json(response.split_once("\r\n\r\n").unwrap().1))

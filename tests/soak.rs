@@ -47,24 +47,18 @@ const FAULTS: [(Fault, u64); 8] = [
 
 struct Gauge {
     name: &'static str,
-    read: fn(u32) -> u64,
+    read: fn(&Process) -> u64,
     /// What it may gain from the second third of the run to the last, beyond a twentieth.
     slack: u64,
 }
 
 const GAUGES: [Gauge; 2] = [
-    Gauge { name: "anonymous memory in KiB", read: anonymous_kib, slack: 4096 },
+    Gauge { name: "anonymous memory in KiB", read: |node| node.kib("RssAnon"), slack: 4096 },
     Gauge { name: "open files", read: open_files, slack: 4 },
 ];
 
-fn anonymous_kib(process: u32) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let size = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("the node is running");
-    size.trim_end_matches("kB").trim().parse().unwrap()
-}
-
-fn open_files(process: u32) -> u64 {
-    fs::read_dir(format!("/proc/{process}/fd")).unwrap().count() as u64
+fn open_files(node: &Process) -> u64 {
+    fs::read_dir(format!("/proc/{}/fd", node.id())).unwrap().count() as u64
 }
 
 /// It lasts until records flow without the node.
@@ -128,7 +122,7 @@ async fn the_history_holds_and_memory_and_files_stay_flat_through_fault_after_fa
         let mut latest = Vec::new();
         for _ in 0..SAMPLES_BETWEEN_FAULTS {
             tokio::time::sleep((length / 60).min(Duration::from_secs(3))).await;
-            latest = cluster.nodes.iter().map(|node| GAUGES.map(|gauge| (gauge.read)(node.id()))).collect();
+            latest = cluster.nodes.iter().map(|node| GAUGES.map(|gauge| (gauge.read)(node))).collect();
             samples.iter_mut().zip(&latest).for_each(|(samples, sample)| samples.push(*sample));
         }
         println!("{:>5} s, {fault:?} {victim}, then [KiB, files] {latest:?}", began.elapsed().as_secs());

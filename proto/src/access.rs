@@ -63,12 +63,18 @@ words! {
 }
 
 impl Action {
+    /// In an ACL that allows, and in one that denies.
+    fn includes(self, wanted: Self) -> bool {
+        use Action::*;
+        self == wanted || matches!((self, wanted), (All, _) | (Alter, AlterConfigs) | (Describe, DescribeConfigs))
+    }
+
+    /// Only in one that allows.
     fn implies(self, wanted: Self) -> bool {
         use Action::*;
         match wanted {
             Describe => matches!(self, Read | Write | Delete | Alter),
-            DescribeConfigs => matches!(self, Read | Write | Delete | Alter | Describe | AlterConfigs),
-            AlterConfigs => self == Alter,
+            DescribeConfigs => matches!(self, Read | Write | Delete | Alter | AlterConfigs),
             _ => false,
         }
     }
@@ -205,7 +211,7 @@ impl Catalog {
         let acls = [user, ANY].into_iter().filter_map(|user| self.users.get(user)).flat_map(|user| &user.acls);
         let mut is_allowed = false;
         for acl in acls.filter(|acl| acl.covers(resource, name)) {
-            let is_named = acl.action == action || acl.action == Action::All;
+            let is_named = acl.action.includes(action);
             if acl.denies && is_named {
                 return false;
             }
@@ -244,6 +250,8 @@ fn nothing_is_allowed_without_an_acl_and_a_denial_wins() {
     let own = vec![
         acl(Topic, "shop.", true, Read, false),
         acl(Topic, "shop.cards", false, All, true),
+        acl(Topic, "logs.", true, All, false),
+        acl(Topic, "logs.kept", false, Alter, true),
         acl(Job, ANY, false, All, false),
         acl(Job, "payroll", false, Delete, true),
     ];
@@ -257,6 +265,9 @@ fn nothing_is_allowed_without_an_acl_and_a_denial_wins() {
         ("u", Read, Group, "shop.orders", false),
         ("u", Read, Topic, "shop.cards", false),
         ("u", Describe, Topic, "shop.cards", false),
+        ("u", AlterConfigs, Topic, "logs.new", true),
+        ("u", AlterConfigs, Topic, "logs.kept", false),
+        ("u", Describe, Topic, "logs.kept", true),
         ("u", Delete, Job, "other", true),
         ("u", Delete, Job, "PayRoll", false),
         ("v", Read, Topic, "shop.orders", false),

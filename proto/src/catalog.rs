@@ -513,7 +513,7 @@ pub enum Change {
     User(String, Box<UserChange>),
     RunAs {
         job: String,
-        user: String,
+        user: Option<String>,
     },
 }
 

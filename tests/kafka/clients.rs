@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::raw::Kafka;
-use crate::support::Cluster;
+use crate::support::{Certs, Cluster, Process};
 
 fn start(cluster: &Cluster, program: &str) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka-clients"));
@@ -16,6 +16,7 @@ fn start(cluster: &Cluster, program: &str) -> Command {
     // Some programs use the registry and the command line too.
     let own: Vec<_> = cluster.nodes.iter().map(|node| node.address.as_str()).collect();
     command.env("LOGMILL_SERVER", own.join(",")).env("LOGMILL", env!("CARGO_BIN_EXE_logmill"));
+    command.envs(cluster[1].login_variables());
     command
 }
 
@@ -68,6 +69,21 @@ programs! {
     tools: "tools";
     #[ignore = "it downloads Flink"]
     flink: "flink";
+}
+
+async fn run_with_tls(program: &str) {
+    let cluster = Cluster::found_from(vec![Process::stopped_with(&Certs::make(&[]))], "").await;
+    crate::support::succeed(start(&cluster, program).as_std_mut());
+}
+
+#[tokio::test]
+async fn librdkafka_logs_in_and_is_held_to_its_acls() {
+    run_with_tls("python-secure").await;
+}
+
+#[tokio::test]
+async fn the_java_client_logs_in_and_is_held_to_its_acls() {
+    run_with_tls("java-secure").await;
 }
 
 async fn run_franz_gos_own_tests(nodes: usize) {

@@ -5,5 +5,5 @@ mod groups;
 mod hostile;
 mod producers;
 mod protocol;
-mod raw;
+pub mod raw;
 mod transactions;

@@ -17,7 +17,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use logmill_kafka::message;
 use logmill_proto::batch::{Batch, Sequence};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::support::{Cluster, DEADLINE, Process, batch, eventually};
@@ -38,15 +38,18 @@ pub fn frame<R: Request>(version: i16, request: &R) -> Vec<u8> {
     frame
 }
 
-pub struct Connection(pub TcpStream);
+pub struct Connection<S = TcpStream>(pub S);
 
 impl Connection {
     pub async fn open(node: &Process) -> Self {
         Self(eventually("the node listens", async || TcpStream::connect(&node.kafka_address).await.ok()).await)
     }
+}
 
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
     pub async fn send(&mut self, frame: &[u8]) -> io::Result<()> {
-        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).await
+        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), frame].concat()).await?;
+        self.0.flush().await
     }
 
     pub async fn receive_frame(&mut self) -> io::Result<Bytes> {

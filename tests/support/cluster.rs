@@ -78,7 +78,8 @@ impl Cluster {
 
     pub fn client(&self) -> Client {
         let addresses: Vec<_> = self.nodes.iter().map(|node| node.address.as_str()).collect();
-        Client::new(&addresses.join(",")).unwrap().with_timeout(DEADLINE)
+        let client = Client::new(&addresses.join(",")).unwrap().with_timeout(DEADLINE);
+        self.nodes[0].certs.iter().fold(client, |client, certs| client.with_security(certs.of("admin")))
     }
 
     pub fn kafka_addresses(&self) -> String {

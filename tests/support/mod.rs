@@ -1,4 +1,5 @@
 mod answers;
+mod certs;
 mod cluster;
 mod namespaces;
 mod process;
@@ -9,6 +10,7 @@ mod traffic;
 use std::time::Duration;
 
 pub use answers::{assert_same_rows, seeds};
+pub use certs::Certs;
 pub use cluster::Cluster;
 pub use logmill_story::{Setup, Simulated, batch};
 pub use namespaces::Namespaces;

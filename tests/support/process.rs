@@ -11,6 +11,8 @@ use logmill_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use super::Certs;
+
 pub fn logmill(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_logmill"));
     command.args(arguments).env_remove("LOGMILL_SERVER").stdin(Stdio::null());
@@ -37,6 +39,10 @@ pub struct Process {
     pub namespace: Option<String>,
     /// Another build of `logmill` to serve with.
     pub program: Option<PathBuf>,
+    /// With them it has TLS, and its commands and clients are the administrator's.
+    pub certs: Option<Certs>,
+    /// Arguments for `prlimit`, to serve under.
+    pub limits: Vec<&'static str>,
     child: Option<Child>,
 }
 
@@ -57,6 +63,8 @@ impl Process {
             variables: Vec::new(),
             namespace: None,
             program: None,
+            certs: None,
+            limits: Vec::new(),
             child: None,
         }
     }
@@ -66,6 +74,25 @@ impl Process {
         let mut process = Self::stopped();
         process.resume();
         process
+    }
+
+    pub fn stopped_with(certs: &Certs) -> Self {
+        let mut process = Self::stopped();
+        process.certs = Some(certs.clone());
+        process
+    }
+
+    /// The administrator's login, for a program that runs `logmill`.
+    pub fn login_variables(&self) -> Vec<(&'static str, PathBuf)> {
+        let files = [("LOGMILL_TLS_CA", "ca"), ("LOGMILL_TLS_CERT", "admin"), ("LOGMILL_TLS_KEY", "admin-key")];
+        self.certs.iter().flat_map(|certs| files.map(|(variable, name)| (variable, certs.path(name)))).collect()
+    }
+
+    /// From `/proc`, such as `VmHWM`.
+    pub fn kib(&self, field: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix(field)).expect("the node is running");
+        size.trim_matches([':', 'k', 'B']).trim().parse().unwrap()
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -79,9 +106,18 @@ impl Process {
             serve = Command::new("ip");
             serve.args(["netns", "exec", namespace, env!("CARGO_BIN_EXE_logmill")]);
         }
+        if !self.limits.is_empty() {
+            serve = Command::new("prlimit");
+            serve.args(&self.limits).arg(env!("CARGO_BIN_EXE_logmill"));
+        }
         serve.args(["serve", "--listen", &self.address]).args(&self.flags).envs(self.variables.clone());
         // A namespace has no loopback, and its node must start all the same.
         serve.args(self.namespace.is_none().then(|| format!("--kafka-listen={}", self.kafka_address)));
+        if let Some(certs) = &self.certs {
+            for (flag, name) in [("--tls-ca", "ca"), ("--tls-cert", "node"), ("--tls-key", "node-key")] {
+                serve.arg(flag).arg(certs.path(name));
+            }
+        }
         serve.arg("--data-dir").arg(self.data_dir());
         self.child = Some(serve.stdout(Stdio::null()).stderr(log).spawn().unwrap());
     }
@@ -124,13 +160,15 @@ impl Process {
     }
 
     pub fn client(&self) -> Client {
-        Client::new(&self.address).unwrap()
+        self.certs
+            .iter()
+            .fold(Client::new(&self.address).unwrap(), |client, certs| client.with_security(certs.of("admin")))
     }
 
     /// With pipes for stdin, stdout and stderr.
     pub fn spawn(&self, arguments: &[&str]) -> Child {
         let mut command = logmill(arguments);
-        command.env("LOGMILL_SERVER", &self.address).current_dir(self.folder.path());
+        command.env("LOGMILL_SERVER", &self.address).envs(self.login_variables()).current_dir(self.folder.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 

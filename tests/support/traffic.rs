@@ -17,9 +17,6 @@ use super::{Cluster, eventually, json};
 
 const PARTITIONS: u32 = 3;
 
-/// It is the cluster's first topic.
-const INPUT: TopicId = TopicId(1);
-
 /// The producer id of kcat's writes.
 const KCAT: u64 = u64::MAX;
 
@@ -37,6 +34,7 @@ struct Shared {
     is_ending: AtomicBool,
     /// After each of a producer's rounds. It sets the rate.
     pause: Duration,
+    earlier_topics: u64,
 }
 
 pub struct Traffic {
@@ -45,15 +43,20 @@ pub struct Traffic {
     consumer: JoinHandle<()>,
 }
 
-fn partition(index: u32) -> PartitionId {
-    PartitionId { topic: INPUT, index }
-}
-
 impl Shared {
+    /// Ids are given in order, and only topics come before it.
+    fn input(&self) -> TopicId {
+        TopicId(self.earlier_topics + 1)
+    }
+
+    fn partition(&self, index: u32) -> PartitionId {
+        PartitionId { topic: self.input(), index }
+    }
+
     fn note_sent(&self, producer: u64, index: u32) -> (usize, String) {
         let writes = &mut self.history.lock().unwrap().writes;
         let (id, value) = (writes.len(), format!(r#"{{"id":{},"k":{}}}"#, writes.len(), writes.len() % 11));
-        writes.push(Write { producer, partition: partition(index), value: value.clone(), fate: Fate::Failed });
+        writes.push(Write { producer, partition: self.partition(index), value: value.clone(), fate: Fate::Failed });
         (id, value)
     }
 
@@ -112,7 +115,9 @@ impl Traffic {
 
     /// Each producer sends four records to each partition, and then rests for `pause`.
     pub async fn paced(cluster: &Cluster, impatience: Duration, pause: Duration) -> Self {
-        let (client, shared) = (cluster.client(), Arc::new(Shared { pause, ..Shared::default() }));
+        let client = cluster.client();
+        let earlier_topics = client.topics().await.unwrap().len() as u64;
+        let shared = Arc::new(Shared { pause, earlier_topics, ..Shared::default() });
         for statement in STATEMENTS {
             client.sql(statement).await.unwrap();
         }
@@ -125,7 +130,7 @@ impl Traffic {
             while let Some(fetched) = consumer.next().await.unwrap() {
                 let seen = fetched
                     .records()
-                    .map(|record| (partition(record.partition()), record.offset(), text(record.value())));
+                    .map(|record| (noted.partition(record.partition()), record.offset(), text(record.value())));
                 noted.history.lock().unwrap().reads.extend(seen);
             }
         });
@@ -177,15 +182,15 @@ impl Traffic {
         // Leaders hand over as they stop, which can leave each replica at another entry. Then it is tried again.
         let mut replicas = cluster.stop_and_read();
         for _ in 0..4 {
-            if self.shared.history.lock().unwrap().check(&replicas, INPUT).unwrap().twins == 0 {
+            if self.shared.history.lock().unwrap().check(&replicas, self.shared.input()).unwrap().twins == 0 {
                 cluster.resume_all().await;
                 replicas = cluster.stop_and_read();
             }
         }
         let history = self.shared.history.lock().unwrap();
-        let logs = history.check(&replicas, INPUT).unwrap();
+        let logs = history.check(&replicas, self.shared.input()).unwrap();
         assert!(logs.twins > 0, "no two replicas could be compared in full");
-        let (input, mut totals) = (|| logs.records(INPUT).map(|record| &record.value), BTreeMap::new());
+        let (input, mut totals) = (|| logs.records(self.shared.input()).map(|record| &record.value), BTreeMap::new());
         check_output(history.reads.iter().map(|(.., value)| value), input()).unwrap();
         check_output(results[0].iter(), input()).unwrap();
         input().for_each(|value| *totals.entry(json(value)["k"].to_string()).or_insert(0) += 1);

@@ -1,4 +1,4 @@
-//! Limits on schemas and their records. `docs/formats.md` lists them for users.
+//! Limits on schemas and their records. `docs/limits.md` lists them for users.
 
 pub use logmill_text::json::MAX_DEPTH;
 

@@ -9,7 +9,7 @@ use logmill_proto::limits::{MAX_CONNECTIONS, MAX_PARTITIONS_PER_TOPIC};
 use logmill_proto::wire::{self, transport};
 use logmill_service::Service;
 use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
-use quinn::{Connecting, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
+use quinn::{Connecting, Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use quinn_proto::HashedConnectionIdGenerator;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio::sync::SetOnce;
@@ -20,6 +20,12 @@ use crate::{MemoryBudget, quic};
 
 /// More than a producer keeps unacknowledged, so that streams waiting for memory cannot starve one that has it.
 const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
+
+const MAX_STREAMS: u32 = MAX_PARTITIONS_PER_TOPIC + 16;
+
+/// With TLS, what a connection may have until it has logged in.
+const STRANGER_WINDOW_BYTES: u32 = 16 << 10;
+const STRANGER_STREAMS: u32 = 2;
 
 const ROOM_FOR_NODES: usize = 1000;
 
@@ -48,10 +54,10 @@ pub(crate) fn open(
     let tls = certificates.map(|certificates| (certificates.clone(), certificates.current()));
     let crypto = tls.as_ref().map_or_else(self_signed, |(_, configs)| Ok((*configs.server).clone()));
     let server = ServerConfig::with_crypto(for_quic(crypto.map_err(io::Error::other)?)?);
-    let for_clients = with_window(server.clone(), memory.client_stream_bytes());
+    let for_clients = with_window(server.clone(), memory.client_stream_bytes(), tls.is_some());
     let endpoint = Endpoint::new(config, Some(for_clients.clone()), socket, Arc::new(TokioRuntime))?;
     let (for_clients, for_nodes) =
-        (Arc::new(for_clients), Arc::new(with_window(server, transport::STREAM_WINDOW_BYTES)));
+        (Arc::new(for_clients), Arc::new(with_window(server, transport::STREAM_WINDOW_BYTES, tls.is_some())));
     Ok(Port { endpoint, for_clients, for_nodes, tls })
 }
 
@@ -69,9 +75,15 @@ impl Port {
     }
 }
 
-fn with_window(mut config: ServerConfig, stream_window_bytes: u32) -> ServerConfig {
-    let mut streams = transport::config(CONNECTION_WINDOW_BYTES);
-    streams.max_concurrent_bidi_streams((MAX_PARTITIONS_PER_TOPIC + 16).into());
+/// Gives a connection the room that a stranger's lacks.
+pub(crate) fn welcome(connection: &Connection) {
+    connection.set_receive_window(CONNECTION_WINDOW_BYTES.into());
+    connection.set_max_concurrent_bi_streams(MAX_STREAMS.into());
+}
+
+fn with_window(mut config: ServerConfig, stream_window_bytes: u32, wants_login: bool) -> ServerConfig {
+    let mut streams = transport::config(if wants_login { STRANGER_WINDOW_BYTES } else { CONNECTION_WINDOW_BYTES });
+    streams.max_concurrent_bidi_streams(if wants_login { STRANGER_STREAMS } else { MAX_STREAMS }.into());
     streams.stream_receive_window(stream_window_bytes.into());
     config.transport_config(Arc::new(streams));
     config
@@ -117,6 +129,7 @@ async fn serve(connecting: Connecting, has_tls: bool, network: Arc<QuicNetwork>,
         if has_tls && !is_a_nodes(&chain) {
             return connection.close(1u8.into(), b"it takes only nodes with a node's certificate from its CA");
         }
+        welcome(&connection);
         return network.serve(connection).await;
     }
     tokio::select! {

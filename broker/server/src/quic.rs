@@ -16,7 +16,7 @@ use logmill_proto::wire::{self, Coordination, Reply, Request};
 use logmill_proto::{Error, Offset, PartitionId, Result};
 use logmill_service::{Actor, Isolation, Permit};
 use quinn::{Connection, RecvStream, SendStream};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 /// Requests of one stream that are being worked on at once.
@@ -39,20 +39,24 @@ struct Session {
     /// A login holds the lock, so that one connection's guesses take turns.
     actor: Mutex<Actor>,
     sends: Semaphore,
+    logged_in: Notify,
 }
 
 pub(crate) async fn serve(actor: Actor, connection: &Connection) {
-    let lifecycle = actor.service().cluster().lifecycle().clone();
-    let session = Arc::new(Session { actor: Mutex::new(actor), sends: Semaphore::new(SENDS_PER_CONNECTION) });
+    let (lifecycle, has_login) = (actor.service().cluster().lifecycle().clone(), actor.has_login());
+    let session = Arc::new(Session {
+        actor: Mutex::new(actor),
+        sends: Semaphore::new(SENDS_PER_CONNECTION),
+        logged_in: Notify::new(),
+    });
     let accepting = async {
         while let Ok((send, receive)) = connection.accept_bi().await {
             lifecycle.spawn(serve_stream(session.clone(), send, receive));
         }
     };
     let stays_a_stranger = async {
-        tokio::time::sleep(LOGIN_TIME).await;
-        let has_login = session.actor.lock().await.has_login();
-        if has_login {
+        if has_login || tokio::time::timeout(LOGIN_TIME, session.logged_in.notified()).await.is_ok() {
+            crate::endpoint::welcome(connection);
             future::pending().await
         }
     };
@@ -145,6 +149,7 @@ async fn start_next(
         Request::Login { user, password } => {
             let mut actor = session.actor.lock().await;
             *actor = actor.with_password(&user, &password).await?;
+            session.logged_in.notify_one();
             future::ok(Answer::One(Reply::Done)).boxed()
         }
         Request::Append { partition, batch } => append(&actor, partition, batch, permit).await?.map_ok(offset).boxed(),

@@ -91,7 +91,7 @@ pub struct Settings {
     #[serde(alias = "allow_folder")]
     allow_folder: Vec<String>,
 
-    /// The longest that a SELECT or an INSERT may run [default: 1h]
+    /// The longest that a SELECT, an INSERT or a `job verify` may run [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = pause)]
     #[serde(alias = "query_timeout", deserialize_with = "pause_setting")]
     query_timeout: Option<Duration>,

@@ -87,7 +87,9 @@ impl Draft {
             let topics = job.topics_written().into_iter().chain(job.inputs.iter().map(|input| input.topic.clone()));
             topics.into_iter().try_for_each(|topic| self.catalog.topic(&topic).map(drop))?;
             let (id, owners, readers) = (JobId(self.next_id()), here(&job.owners), here(&job.readers));
-            let job = Job { id, revision: self.catalog.version, owners, readers, hold: Some(Hold::Frozen), ..job };
+            let (revision, hold) = (self.catalog.version, Some(Hold::Frozen));
+            // An export has no users, so its jobs are the administrator's who imports it.
+            let job = Job { id, revision, owners, readers, hold, runs_as: None, ..job };
             self.refuse_cycle(&job)?;
             self.catalog.jobs.insert(fold_case(&job.name), Arc::new(job));
         }

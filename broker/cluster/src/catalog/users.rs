@@ -65,10 +65,10 @@ impl Draft {
         Ok(())
     }
 
-    pub(super) fn run_as(&mut self, job: &str, user: String) -> Result<()> {
+    pub(super) fn run_as(&mut self, job: &str, user: Option<String>) -> Result<()> {
         self.catalog.job(job)?;
         if let Some(job) = self.catalog.jobs.get_mut(&fold_case(job)) {
-            Arc::make_mut(job).runs_as = Some(user);
+            Arc::make_mut(job).runs_as = user;
         }
         Ok(())
     }

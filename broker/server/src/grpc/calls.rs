@@ -12,7 +12,7 @@ use logmill_proto::{Error, ErrorKind, NodeId, Offset, PartitionId, RequestId, Re
 use logmill_service::Actor;
 use tonic::{Request, Status};
 
-use super::{Answer, Gateway, Replies, stopping, with_heartbeats};
+use super::{Answer, Gateway, Replies, stopping, too_long, with_heartbeats};
 use crate::registry::calls as registry;
 
 /// The gate has put the caller into the request, after their login.
@@ -218,9 +218,11 @@ impl Admin for Gateway {
 
     async fn verify_job(&self, request: Request<VerifyRequest>) -> Answer<Self::VerifyJobStream> {
         let (actor, VerifyRequest { name, from, until }) = open(request)?;
+        let limit = self.query_timeout;
         self.stream(move |core, sender| async move {
             let _counted = actor.begin_statement()?;
-            for reply in with_heartbeats(core.verify(&actor, &name, Period { from, until }), &sender).await? {
+            let verifying = tokio::time::timeout(limit, core.verify(&actor, &name, Period { from, until }));
+            for reply in with_heartbeats(verifying, &sender).await.map_err(|_| too_long(limit))?? {
                 let Ok(()) = sender.send(Ok(reply)).await else { break };
             }
             Ok(())

@@ -123,11 +123,7 @@ impl Gateway {
         let (running, limit) = (self.statements.token(), self.query_timeout);
         let replies = self.stream(move |core, sender| async move {
             let (_counted, deadline) = (actor.begin_statement()?, Instant::now() + limit);
-            let too_long = |_| {
-                let problem = format!("the statement was stopped after {}", format_duration(limit.as_millis() as i64));
-                Error::new(ErrorKind::TooLarge, problem)
-                    .with_help("make it a view, or raise the node's --query-timeout")
-            };
+            let too_long = |_| too_long(limit);
             let mut replies = timeout_at(deadline, core.sql(&actor, &statement, caller)).await.map_err(too_long)??;
             let Some(first) = with_heartbeats(replies.next(), &sender).await.transpose()? else { return Ok(()) };
             let is_query = !first.columns.is_empty();
@@ -163,6 +159,12 @@ impl Gateway {
             }
         })
     }
+}
+
+fn too_long(limit: Duration) -> Error {
+    let problem = format!("the query was stopped after {}", format_duration(limit.as_millis() as i64));
+    Error::new(ErrorKind::TooLarge, problem)
+        .with_help("ask for less, make it a view, or raise the node's --query-timeout")
 }
 
 async fn with_heartbeats<T, R: Default>(work: impl Future<Output = T>, sender: &mpsc::Sender<Result<R>>) -> T {

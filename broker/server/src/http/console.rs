@@ -57,7 +57,7 @@ pub(super) fn file(path: &str) -> Result<Response> {
 }
 
 fn explain(error: &Error) -> Value {
-    json!({ "error": { "message": error.message(), "help": error.help() } })
+    json!({ "error": { "message": error.message(), "help": error.help(), "status": status(error).as_u16() } })
 }
 
 fn respond(value: Value) -> Response {

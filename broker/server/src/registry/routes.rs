@@ -133,6 +133,11 @@ pub(super) async fn answer(actor: &Actor, request: &Request) -> Answer<Reply> {
                 }
                 ["subjects", subject, ..] => actor.registry_for(Read, subject).await,
                 ["schemas"] => actor.registry_within(Read).await,
+                ["schemas", "ids", id, ..] => {
+                    let is_known = |registry: &Registry| id_in_use(registry, id);
+                    actor.find_schema(id.parse().unwrap_or_default(), is_known).await??;
+                    actor.registry_within(Describe).await
+                }
                 _ => actor.registry_within(Describe).await,
             };
             look_up(&*registry?, &path, request)?

@@ -2,7 +2,7 @@
 
 use logmill_proto::Result;
 use logmill_proto::access::{Action, Resource, UserChange};
-use logmill_proto::catalog::{Catalog, Change, Job, JobInput, JobOutput, NewJob, Program};
+use logmill_proto::catalog::{AUDIT_TOPIC, Catalog, Change, Job, JobInput, JobOutput, NewJob, Program};
 
 use super::Actor;
 
@@ -67,6 +67,8 @@ impl Actor {
             Change::EnsureTopic { name, .. } if exists(name) => self.on_topic(Describe, name),
             Change::CreateTopic { name, .. } | Change::EnsureTopic { name, .. } => self.on_topic(Create, name),
             Change::DeleteTopic { name } => self.on_topic(Delete, name),
+            // Its retention could erase it.
+            Change::AlterTopic { name, .. } if name == AUDIT_TOPIC => self.require_on_cluster(Alter),
             Change::AlterTopic { name, partitions, config } => {
                 let needs = [(Alter, partitions.is_some() || config.is_empty()), (AlterConfigs, !config.is_empty())];
                 needs.iter().filter(|(_, is_needed)| *is_needed).try_for_each(|(need, _)| self.on_topic(*need, name))

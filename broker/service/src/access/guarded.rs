@@ -17,9 +17,10 @@ use super::Actor;
 use super::changes::{created_job, describe};
 
 impl Actor {
-    /// Gives a job this user's rights, unless they have no limit.
-    fn run_as(&self, job: &str) -> Option<Change> {
-        self.limited_user().map(|user| Change::RunAs { job: job.to_owned(), user: user.to_owned() })
+    /// Gives a job this user's rights, in place of those of `before`.
+    fn run_as(&self, job: &str, before: Option<&str>) -> Option<Change> {
+        let user = self.limited_user();
+        (user != before).then(|| Change::RunAs { job: job.to_owned(), user: user.map(str::to_owned) })
     }
 
     /// What a change needs depends on what exists, so that must not be old news.
@@ -57,7 +58,7 @@ impl Broker for Actor {
 
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
         self.check_change(&change).await?;
-        let (what, run_as) = (describe(&change), created_job(&change).and_then(|job| self.run_as(job)));
+        let (what, run_as) = (describe(&change), created_job(&change).and_then(|job| self.run_as(job, None)));
         if run_as.is_some() || matches!(change, Change::User(..)) {
             self.require_level(Level::EXTENSIONS).await?;
         }
@@ -91,7 +92,7 @@ impl Broker for Actor {
         let what = match &goal {
             Goal::Replace(replacement) => {
                 self.may_run(&replacement.program, replacement.inputs.iter())?;
-                first.extend(self.run_as(job));
+                first.extend(self.run_as(job, catalog.job(job)?.runs_as.as_deref()));
                 format!("replace job `{job}`")
             }
             Goal::Swap { with } => {

@@ -36,8 +36,6 @@ pub(crate) struct Security {
     administrators: BTreeSet<String>,
     audit: Audit,
     quotas: Quotas,
-    /// For the salts of users that do not exist.
-    decoy: [u8; 16],
 }
 
 /// Since the node started.
@@ -67,7 +65,7 @@ impl Service {
     /// From here on, nothing is allowed without a login and a right. Call it before any gateway serves.
     pub fn secure(self: &Arc<Self>, administrators: BTreeSet<String>) {
         let (audit, writing) = Audit::new(self.clone());
-        let security = Security { administrators, audit, quotas: Quotas::default(), decoy: passwords::random() };
+        let security = Security { administrators, audit, quotas: Quotas::default() };
         if self.security.set(security).is_ok() {
             self.cluster.lifecycle().spawn_endless("writing the audit topic", writing);
         }

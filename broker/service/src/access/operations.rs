@@ -47,8 +47,13 @@ impl Actor {
         self.perform("cancel an operation", (Alter, Resource::Job, name), cancelling).await
     }
 
+    /// For a verification.
     pub async fn pin(&self, name: &str) -> Result<Pin> {
         self.require(Read, Resource::Job, name)?;
+        let catalog = self.service.fresh_catalog().await?;
+        let job = catalog.job(name)?;
+        let mut topics = job.inputs.iter().map(|input| input.topic.clone()).chain(job.topics_written());
+        topics.try_for_each(|topic| self.require(Read, Resource::Topic, &topic))?;
         self.service.pin(name).await
     }
 

@@ -47,7 +47,7 @@ impl Hash {
     }
 }
 
-pub(super) fn random() -> [u8; 16] {
+fn random() -> [u8; 16] {
     ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system gives random bytes").expose()
 }
 
@@ -121,7 +121,8 @@ impl Actor {
     async fn password_of(&self, user: &str) -> Password {
         let known = self.catalog_for_login().await.users.get(user).and_then(|user| user.password.clone());
         known.unwrap_or_else(|| {
-            let made = Hash::Sha256.sign(&self.security().map(|it| it.decoy).unwrap_or_default(), user.as_bytes());
+            // The same on every node and after a restart, as a real salt is. Only users are told the cluster's id.
+            let made = Hash::Sha256.sign(&self.service.cluster.id().to_le_bytes(), user.as_bytes());
             Password { salt: std::array::from_fn(|at| made[at]), iterations: ITERATIONS, keys: Default::default() }
         })
     }
