@@ -1,3 +1,4 @@
+use logmill_client::NewRecord;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -76,6 +77,30 @@ async fn a_leader_that_was_paused_in_mid_commit_wakes_and_changes_nothing() {
         sent += 150;
         assert_each_once(&database, sent);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_finishes_while_records_keep_coming() {
+    let (database, node) = (Server::postgres(), Process::start());
+    node.run(&["sql", EVENTS]);
+    let producer = node.client().producer("events").await.unwrap();
+    let producing = tokio::spawn(async move {
+        for id in 0.. {
+            producer.send(NewRecord::new(json!({ "id": id }).to_string().as_bytes())).await.unwrap();
+            producer.flush().await.unwrap();
+        }
+    });
+    // Each is likely to have a transaction under way, with records past the end that its finish has taken.
+    for sink in ["a", "b", "c", "d", "e", "f"] {
+        create_sink(&node, &database.address, sink, "events");
+        node.run(&["job", "wait", sink]);
+        let before =
+            node.client().topic("events").await.unwrap().partitions.iter().map(|it| it.end_offset).sum::<u64>();
+        node.run(&["job", "finish", sink]);
+        let counts = format!("SELECT count(*) - count(DISTINCT id), count(*) FILTER (WHERE id < {before}) FROM {sink}");
+        assert_eq!(database.query(&counts), [format!("0|{before}")]);
+    }
+    producing.abort();
 }
 
 #[test]

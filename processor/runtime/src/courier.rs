@@ -122,11 +122,16 @@ impl Courier {
         self.lanes[&partition].position
     }
 
+    /// A partition's committed records, even those past where `job finish` has ended it.
+    pub fn committed(&self, partition: u32) -> Result<Range<Offset>> {
+        let Bounds { start, stable, .. } = self.host.bounds(self.lanes[&partition].origin.id())?;
+        Ok(start..stable)
+    }
+
     /// What can be read of a partition now.
     pub fn readable(&self, partition: u32) -> Result<Range<Offset>> {
-        let lane = &self.lanes[&partition];
-        let Bounds { start, stable, .. } = self.host.bounds(lane.origin.id())?;
-        Ok(start..stable.min(lane.stop.unwrap_or(Offset::MAX)))
+        let Range { start, end } = self.committed(partition)?;
+        Ok(start..end.min(self.lanes[&partition].stop.unwrap_or(Offset::MAX)))
     }
 
     /// Whether `job finish` has ended the partition before this offset.

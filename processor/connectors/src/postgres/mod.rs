@@ -118,7 +118,8 @@ async fn deliver(
     };
     let (session, mut standings) = courier.watch(in_time(opening)).await??;
     for (partition, standing) in &standings {
-        standing.check(*partition, courier.readable(*partition)?, courier.position(*partition))?;
+        // The last epoch may have delivered records that came while `job finish` chose its end.
+        standing.check(*partition, courier.committed(*partition)?, courier.position(*partition))?;
     }
     let next = |courier: &Courier, standings: &BTreeMap<u32, Standing>| {
         Vec::from_iter(standings.iter().map(|(partition, it)| (*partition, it.next.min(courier.position(*partition)))))

@@ -31,13 +31,13 @@ impl Standing {
         self.refused.insert(offset, shorten_reason(reason));
     }
 
-    pub fn check(&self, partition: u32, readable: Range<Offset>, logged: Offset) -> Result<()> {
+    pub fn check(&self, partition: u32, committed: Range<Offset>, logged: Offset) -> Result<()> {
         let has = format!("the database has partition {partition} up to offset {}", self.next);
         match self.next {
-            next if next < logged && next < readable.start => {
+            next if next < logged && next < committed.start => {
                 Err(mismatch(format!("{has}, and the records from there are deleted")))
             }
-            next if next > readable.end.max(logged) => Err(mismatch(format!("{has}, which is past its end"))),
+            next if next > committed.end.max(logged) => Err(mismatch(format!("{has}, which is past its end"))),
             _ => Ok(()),
         }
     }
