@@ -203,10 +203,13 @@ fn the_shell_takes_statements_over_several_lines_and_goes_on_after_an_error() {
     terminal.env("LOGMILL", logmill([""; 0]).get_program()).env("LOGMILL_SERVER", &node.address);
     terminal.env("HOME", node.folder.path()).env("TERM", "dumb").env("SHELL", "/bin/sh");
     let mut shell = terminal.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    shell.stdin.as_mut().unwrap().write_all(b"SELECT nope;\nSELECT 6 *\n 7 AS answer;\nexit\n").unwrap();
+    let typed = b"SELECT nope;\nCREATE SECRET s AS 'hunter2';\nSELECT 6 *\n 7 AS answer;\nexit\n";
+    shell.stdin.as_mut().unwrap().write_all(typed).unwrap();
     let printed = std::io::read_to_string(shell.stdout.take().unwrap()).unwrap();
     assert!(shell.wait().unwrap().success(), "{printed}");
     assert!(printed.contains("error: there is no column `nope`") && printed.contains("{\"answer\":42}"), "{printed}");
+    let history = std::fs::read_to_string(node.folder.path().join(".logmill_history")).unwrap();
+    assert!(history.contains("AS answer") && !history.contains("hunter2"), "{history}");
 }
 
 #[tokio::test]

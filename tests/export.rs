@@ -28,7 +28,10 @@ fn records(node: &Process, topic: &str) -> Vec<String> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_running_cluster_is_exported_and_its_jobs_go_on_to_the_right_answer_in_another() {
     let cluster = Cluster::found(3, "").await;
-    let (old, new) = (&cluster[1], Process::start());
+    let (old, mut new) = (&cluster[1], Process::stopped());
+    // Tasks that were apart must then share a shard.
+    new.flags = vec!["--shards=2".to_owned()];
+    new.resume();
     old.run(&["sql", DEFINITIONS]);
     old.say(&format!("job create f --wasm {} --from-topic events --to-topic drawn", scripted_module()));
     events(old, 0..500);

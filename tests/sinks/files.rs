@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use logmill_client::NewRecord;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{EVENTS, await_trouble, produce};
-use crate::support::{Cluster, Moment, Process, Relay, Server, json, repository, succeed, until};
+use crate::support::{Cluster, DEADLINE, Moment, Process, Relay, Server, json, repository, sorted, succeed, until};
 
 fn duckdb(query: &str) -> Vec<Value> {
     succeed(Command::new(repository("tools/scripts/kafka-clients")).args(["run", "query", query]))
@@ -147,6 +148,24 @@ fn files_roll_by_size_hold_back_until_the_finish_and_leave_nothing_unfinished() 
         all.len() > 30 && all.iter().all(|path| !path.file_name().unwrap().to_str().unwrap().starts_with('.')),
         "{all:?}"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_committed_records_go_out() {
+    let node = Process::start();
+    let root = node.folder.path().join("out");
+    node.run(&["sql", "CREATE TABLE events (id BIGINT); INSERT INTO events VALUES (0)"]);
+    let mut producer = node.client().transactional_producer("id", DEADLINE).await.unwrap();
+    producer.send("events", NewRecord::new(br#"{"id":1}"#)).await.unwrap();
+    producer.flush().await.unwrap();
+    node.run(&["sql", &sink("s", "events", root.to_str().unwrap(), "roll_interval = '1ms'")]);
+    until("it has come to the open transaction", || node.job("s")["records"]["written"] != 0);
+    producer.abort().await.unwrap();
+    producer.send("events", NewRecord::new(br#"{"id":2}"#)).await.unwrap();
+    producer.commit().await.unwrap();
+    node.say("job finish s");
+    let written: String = sorted(files(&root)).iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    assert_eq!(written, "{\"id\":0}\n{\"id\":2}\n");
 }
 
 #[test]

@@ -28,6 +28,11 @@ async fn rows_arrive_in_order_for_each_key_through_outages_and_a_refused_one_is_
     node.run(&["sql", &sink(&format!("http://{address}/hook"))]);
     produce(&node, 0..300);
     assert!(await_trouble(&node, "hook").contains("refused"));
+    // The backlog stays in the topic, and holds up no other reader of it.
+    node.run(&["sql", "CREATE MATERIALIZED VIEW seen AS SELECT count(*) AS n FROM events"]);
+    node.say("job wait seen");
+    assert_eq!(node.values("seen").pop().unwrap()["n"], 300);
+    assert_eq!(node.job("hook")["lag"], 300);
 
     let received = Arc::new(Mutex::new(Vec::<Received>::new()));
     let seen = received.clone();
