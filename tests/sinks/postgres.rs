@@ -1,4 +1,3 @@
-use logmill_client::NewRecord;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -79,28 +78,25 @@ async fn a_leader_that_was_paused_in_mid_commit_wakes_and_changes_nothing() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn it_finishes_while_records_keep_coming() {
+#[test]
+fn it_finishes_when_the_database_has_records_past_the_end_that_the_finish_took() {
     let (database, node) = (Server::postgres(), Process::start());
-    node.run(&["sql", EVENTS]);
-    let producer = node.client().producer("events").await.unwrap();
-    let producing = tokio::spawn(async move {
-        for id in 0.. {
-            producer.send(NewRecord::new(json!({ "id": id }).to_string().as_bytes())).await.unwrap();
-            producer.flush().await.unwrap();
-        }
-    });
-    // Each is likely to have a transaction under way, with records past the end that its finish has taken.
-    for sink in ["a", "b", "c", "d", "e", "f"] {
-        create_sink(&node, &database.address, sink, "events");
-        node.run(&["job", "wait", sink]);
-        let before =
-            node.client().topic("events").await.unwrap().partitions.iter().map(|it| it.end_offset).sum::<u64>();
-        node.run(&["job", "finish", sink]);
-        let counts = format!("SELECT count(*) - count(DISTINCT id), count(*) FILTER (WHERE id < {before}) FROM {sink}");
-        assert_eq!(database.query(&counts), [format!("0|{before}")]);
-    }
-    producing.abort();
+    let relay = Relay::to(&database.address);
+    node.run(&["sql", &EVENTS.replace("= 2", "= 1")]);
+    create_sink(&node, &relay.address, "copy", "events");
+    let armed = relay.arm(Moment::Before("\tk3\t"));
+    produce(&node, 0..100);
+    let (last_epoch, armed) = (armed.caught(), relay.arm(Moment::Before("pg_terminate_backend")));
+    let finish = node.spawn(&["job", "finish", "copy"]);
+    let next_epoch = armed.caught();
+    drop(last_epoch);
+    // As the last epoch leaves it if these come in the instant between the choice of the end and its commit.
+    produce(&node, 100..150);
+    database.query("INSERT INTO copy SELECT generate_series(0, 149); UPDATE logmill_positions SET next_offset = 150");
+    next_epoch.let_go();
+    let finished = finish.wait_with_output().unwrap();
+    assert!(finished.status.success(), "{finished:?}");
+    assert_each_once(&database, 150);
 }
 
 #[test]
