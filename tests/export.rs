@@ -83,6 +83,8 @@ async fn offsets_bytes_and_groups_come_back_exactly_through_damage_and_a_crash()
     let folder = old.folder.path().join("export");
     old.run(&["export", folder.to_str().unwrap()]);
 
+    new.refuses(&["import", folder.join("export.json").to_str().unwrap()], "", "name the folder");
+
     // The import stops at a file that is damaged, which is also a known place to crash in.
     let last =
         std::fs::read_dir(folder.join("topics/large/0")).unwrap().map(|entry| entry.unwrap().path()).max().unwrap();

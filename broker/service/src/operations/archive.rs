@@ -127,12 +127,14 @@ impl<M: Contents> Archive<M> {
 
     /// Likewise, but it fails if there is none.
     pub async fn require_manifest(&self) -> Result<(M, String)> {
-        self.manifest().await?.ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, format!("there is no {} at {}", M::NOUN, self.url)).with_help(format!(
-                "name the folder that has {}.json. A folder must be one that every node sees",
-                M::NOUN
-            ))
-        })
+        let (noun, url) = (M::NOUN, &self.url);
+        let help = format!("name the folder that has {noun}.json. A folder must be one that every node sees");
+        let missing = Error::new(ErrorKind::NotFound, format!("there is no {noun} at {url}")).with_help(help);
+        match self.manifest().await {
+            // A file system fails to look inside the manifest, where S3 finds nothing.
+            Err(_) if url.ends_with(&format!("/{noun}.json")) => Err(missing),
+            found => found?.ok_or(missing),
+        }
     }
 
     /// Writes the state of a frozen job, and returns its parts in order.
