@@ -19,6 +19,7 @@ use std::time::Duration;
 use logmill_proto::access::{Action, CLUSTER, Resource, forbidden};
 use logmill_proto::catalog::{AUDIT_TOPIC, Catalog};
 use logmill_proto::{Error, ErrorKind, PartitionId, Result};
+use tokio::sync::Mutex;
 
 use self::audit::Audit;
 pub use self::passwords::{Hash, Scram, hash_password};
@@ -36,6 +37,8 @@ pub(crate) struct Security {
     administrators: BTreeSet<String>,
     audit: Audit,
     quotas: Quotas,
+    /// Passwords are checked one at a time, so that strangers cannot take more than a core.
+    hashing: Mutex<()>,
 }
 
 /// Since the node started.
@@ -65,7 +68,7 @@ impl Service {
     /// From here on, nothing is allowed without a login and a right. Call it before any gateway serves.
     pub fn secure(self: &Arc<Self>, administrators: BTreeSet<String>) {
         let (audit, writing) = Audit::new(self.clone());
-        let security = Security { administrators, audit, quotas: Quotas::default() };
+        let security = Security { administrators, audit, quotas: Quotas::default(), hashing: Mutex::default() };
         if self.security.set(security).is_ok() {
             self.cluster.lifecycle().spawn_endless("writing the audit topic", writing);
         }

@@ -129,13 +129,14 @@ impl Actor {
 
     /// A node that is not secure takes any.
     pub async fn with_password(&self, user: &str, password: &str) -> Result<Self> {
-        if self.security().is_none() {
-            return Ok(self.clone());
-        }
+        let Some(security) = self.security() else { return Ok(self.clone()) };
         let (Password { salt, iterations, keys: [[stored, _], _] }, given) =
             (self.password_of(user).await, password.to_owned());
         let checking = move || is_same(&Hash::Sha256.keys(&given, &salt, iterations)[0], &stored);
-        match self.service.cluster.env().blocking(checking).await {
+        let turn = security.hashing.lock().await;
+        let is_right = self.service.cluster.env().blocking(checking).await;
+        drop(turn);
+        match is_right {
             true => Ok(self.logged_in(user, Some(salt), "by password")),
             false => Err(self.refuse_login(user).await),
         }
