@@ -75,7 +75,10 @@ async fn each_call_needs_its_rights_and_no_others() {
     it.admin.sql("CREATE MATERIALIZED VIEW w AS SELECT sum(c) AS c FROM v").await.unwrap();
     it.call("WaitJob", "alter job w, alter job v", async |c| c.finish_job("w", |_| {}).await).await;
     let runs = "read topic n, write topic other, write topic f.aside";
-    it.call("DeployJob", &format!("create job f, create topic f.aside, {runs}"), async |c| c.create_job("f", function()).await).await;
+    it.call("DeployJob", &format!("create job f, create topic f.aside, {runs}"), async |c| {
+        c.create_job("f", function()).await
+    })
+    .await;
     it.call("DeployJob", &format!("alter job f, {runs}"), async |c| c.replace_job("f", function()).await).await;
     it.call("GetJobState", "read job f", async |c| c.job_state("f", Some(b"k")).await).await;
     it.admin.delete_job("f").await.unwrap();
