@@ -31,14 +31,22 @@ fn spread(runs: &[f64]) -> String {
     if runs.len() > 1 { format!("{middle} ({least} to {most})") } else { middle }
 }
 
+fn section(page: &str, title: &str) -> Option<String> {
+    let rest = page.split("\n## ").find_map(|section| section.strip_prefix(title)?.strip_prefix('\n'))?;
+    Some(format!("\n## {title}\n{rest}"))
+}
+
+/// What the folder's page has for the parts that were not run stays.
 pub fn write(figures: &Figures, folder: &Path) -> Outcome {
-    let mut page = HEADING.to_owned();
+    let (mut page, path) = (HEADING.to_owned(), folder.join("results.md"));
+    let earlier = std::fs::read_to_string(&path).unwrap_or_default();
     for table in Table::ALL {
         let (rows, measures) = (figures.rows(table), figures.measures(table));
+        let (name, title) = table.name_and_title();
         if rows.is_empty() {
+            page.extend(section(&earlier, title));
             continue;
         }
-        let (name, title) = table.name_and_title();
         chart::draw(figures, table, &folder.join(name).with_extension("svg"))?;
         let columns: String = measures.iter().map(|measure| format!(" {} |", measure.title())).collect();
         let rule = " --- |".repeat(measures.len() + 2);
@@ -49,7 +57,6 @@ pub fn write(figures: &Figures, folder: &Path) -> Outcome {
             writeln!(page, "| {case} | {system} | {} |", measures.iter().map(cell).collect::<Vec<_>>().join(" | "))?;
         }
     }
-    let path = folder.join("results.md");
     std::fs::write(&path, page)?;
     println!("\n{}\nEvery answer was right. The tables and charts are in {}", targets::table(figures), path.display());
     Ok(())
@@ -60,4 +67,13 @@ pub fn write(figures: &Figures, folder: &Path) -> Outcome {
 fn a_figure_is_the_median_with_its_range() {
     assert_eq!(spread(&[1234.6, 0.4567, 12.34]), "12.3 (0.46 to 1235)");
     assert_eq!(spread(&[0.0]), "0");
+}
+
+#[cfg(test)]
+#[test]
+fn a_run_that_measures_nothing_leaves_the_published_page_as_it_is() {
+    let (folder, published) = (tempfile::tempdir().unwrap(), include_str!("../../../../docs/benchmarks/results.md"));
+    std::fs::write(folder.path().join("results.md"), published).unwrap();
+    write(&Figures::open(folder.path()).unwrap(), folder.path()).unwrap();
+    assert_eq!(std::fs::read_to_string(folder.path().join("results.md")).unwrap(), published);
 }
