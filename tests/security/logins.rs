@@ -13,7 +13,7 @@ use crate::support::{eventually, logmill};
 #[tokio::test]
 async fn the_commands_make_a_user_who_can_do_only_what_is_allowed_and_all_is_audited() {
     let mut it = Secured::start("").await;
-    it.node.feed(&["user", "create", "app"], format!("\u{feff}{PASSWORD}\r\n"));
+    it.node.feed(&["user", "create", "app"], format!("\u{feff}{PASSWORD}  \r\n \r\n"));
     it.node.refuses(&["user", "create", "app"], PASSWORD, "already exists");
     it.node.refuses(&["user", "create", "other"], "short", "from 8 to 256 bytes");
     it.node.say("acl create --allow-principal app --operation create,read --topic shop. --prefix");

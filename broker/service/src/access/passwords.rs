@@ -57,9 +57,11 @@ fn is_same(one: &[u8], other: &[u8]) -> bool {
 }
 
 pub fn hash_password(password: &str) -> Result<Password> {
-    if !(LEAST_PASSWORD_BYTES..=MAX_PASSWORD_BYTES).contains(&password.len()) || password.contains(char::is_control) {
-        return Err(Error::invalid("the password cannot be used")
-            .with_help(format!("use from {LEAST_PASSWORD_BYTES} to {MAX_PASSWORD_BYTES} bytes, on one line")));
+    let is_plain = password == password.trim() && !password.contains(char::is_control);
+    if !is_plain || !(LEAST_PASSWORD_BYTES..=MAX_PASSWORD_BYTES).contains(&password.len()) {
+        return Err(Error::invalid("the password cannot be used").with_help(format!(
+            "use from {LEAST_PASSWORD_BYTES} to {MAX_PASSWORD_BYTES} bytes on one line, with no space at either end"
+        )));
     }
     let salt = random();
     let keys = [Hash::Sha256, Hash::Sha512].map(|hash| hash.keys(password, &salt, ITERATIONS));

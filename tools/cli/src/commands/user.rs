@@ -45,11 +45,11 @@ pub struct Settings {
     statements: Option<u32>,
 }
 
-/// Without the mark and the line end that an editor adds.
+/// Without the mark and the blanks that an editor adds. No password has those at its ends.
 fn read_password(source: io::Result<impl Read>, name: &str) -> Result<String> {
     let read = source.and_then(|source| io::read_to_string(source.take(MAX_FILE_BYTES)));
     let text = read.map_err(|cause| Error::invalid(format!("the password cannot be read from {name}: {cause}")))?;
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
 }
 
 fn new_password(file: Option<PathBuf>) -> Result<String> {
