@@ -1,4 +1,5 @@
-//! When shards are checkpointed: to keep the shared log short, and to free the files of deleted records.
+//! When shards are checkpointed: to keep the shared log short, to free the files of deleted records, and to remember
+//! the catalog.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,9 @@ const RECHECK_AFTER: Duration = Duration::from_millis(50);
 
 /// Nor is it announced when a shard that could not apply its entries, or a transfer that held its files, lets go.
 const RECHECK_AT_REST: Duration = Duration::from_secs(2);
+
+/// The most that a crash makes a node forget of the catalog.
+const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Cluster {
     /// Waits while the disk, or checkpoints, are too far behind the log. A shard that has no quorum, and
@@ -52,6 +56,20 @@ impl Cluster {
             }
             let pause = if is_shortening { RECHECK_AFTER } else { RECHECK_AT_REST };
             let _ = tokio::time::timeout(pause, self.local.checkpoint_wanted.notified()).await;
+        }
+    }
+
+    /// After a crash, a node goes by the users, ACLs and topics of this checkpoint until it hears from a leader. A node
+    /// that is alone needs none, since it replays its log before it serves.
+    pub(crate) async fn remember_catalog(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(CATALOG_INTERVAL).await;
+            if let Some(replica) = self.catalog_group.replica().filter(|replica| !replica.is_alone())
+                && let Some(applied) = replica.shard.applied()
+                && !self.local.peers.own_status().disk_is_full
+            {
+                let _ = replica.stopped.run_until_cancelled(replica.shorten_log(applied.index, None)).await;
+            }
         }
     }
 

@@ -100,6 +100,7 @@ impl Cluster {
         lifecycle.spawn_vital("following the catalog", self.clone().follow_catalog());
         lifecycle.spawn_endless("describing this node", self.clone().keep_registered());
         lifecycle.spawn_endless("taking a checkpoint", self.clone().take_checkpoints());
+        lifecycle.spawn_endless("remembering the catalog", self.clone().remember_catalog());
         lifecycle.spawn_endless("checking stored data", self.clone().scrub());
         lifecycle.spawn_endless("moving replicas", self.clone().tend_members());
         lifecycle.spawn_endless("moving leaders", self.clone().tend_leaders());
