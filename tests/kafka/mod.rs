@@ -6,4 +6,5 @@ mod hostile;
 mod producers;
 mod protocol;
 pub mod raw;
+mod stale_catalog;
 mod transactions;

@@ -13,7 +13,7 @@ use logmill_proto::{PartitionId, ShardId};
 use logmill_service::{Actor, Isolation, Service};
 use parking_lot::Mutex;
 
-use crate::codes::{self, Answer};
+use crate::codes::{self, Answer, Refusal};
 use crate::memory::{Memory, Room};
 use crate::sasl::Sasl;
 
@@ -43,6 +43,40 @@ pub(crate) struct Call {
     pub response_room: Option<Room>,
 }
 
+/// A catalog as this node has it.
+pub(crate) struct Known {
+    pub catalog: Arc<Catalog>,
+    /// Whether it has every change that was acknowledged before the request.
+    pub is_fresh: bool,
+}
+
+impl Known {
+    /// Only a fresh catalog can say that a topic does not exist. Otherwise the client is told to `retry`.
+    pub fn unless_behind(&self, refusal: Refusal, retry: ResponseError) -> Refusal {
+        let is_absent = matches!(refusal.error, ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId);
+        if is_absent && !self.is_fresh { retry.into() } else { refusal }
+    }
+}
+
+fn find_partition(catalog: &Catalog, topic: &str, index: i32) -> Option<PartitionId> {
+    let (topic, index) = (catalog.topics.get(topic)?, u32::try_from(index).ok()?);
+    (index < topic.partition_count()).then(|| topic.partition(index))
+}
+
+/// The partitions that a request's `topics` name, for [`Call::catalog_with`].
+macro_rules! named_partitions {
+    ($topics:expr, $name:ident, $partitions:ident $(, $index:tt)?) => {{
+        let mut named = Vec::new();
+        for topic in &$topics {
+            for partition in &topic.$partitions {
+                named.push((topic.$name.as_str(), (*partition)$(.$index)?));
+            }
+        }
+        named
+    }};
+}
+pub(crate) use named_partitions;
+
 pub(crate) fn text(text: impl Into<String>) -> StrBytes {
     StrBytes::from_string(text.into())
 }
@@ -62,38 +96,48 @@ impl Call {
     }
 
     /// One who lacks the right does not learn whether it exists.
-    pub fn partition(&self, action: Action, catalog: &Catalog, topic: &str, index: i32) -> Answer<PartitionId> {
+    pub fn partition(&self, action: Action, known: &Known, topic: &str, index: i32) -> Answer<PartitionId> {
         self.require(action, Resource::Topic, topic)?;
-        let found = catalog.topics.get(topic).zip(u32::try_from(index).ok());
-        let found = found.filter(|(topic, index)| *index < topic.partition_count());
-        Ok(found.map(|(topic, index)| topic.partition(index)).ok_or(ResponseError::UnknownTopicOrPartition)?)
+        let found = find_partition(&known.catalog, topic, index).ok_or(ResponseError::UnknownTopicOrPartition.into());
+        found.map_err(|refusal| known.unless_behind(refusal, ResponseError::NotLeaderOrFollower))
     }
 
-    /// With every change that was acknowledged before the call, or else as this node last heard it and `false`.
-    pub async fn newest_catalog(&self) -> (Arc<Catalog>, bool) {
+    /// For a request that goes to a coordinator, whose clients look for no partition's leader.
+    pub fn coordinated_partition(&self, action: Action, known: &Known, topic: &str, index: i32) -> Answer<PartitionId> {
+        self.partition(action, known, topic, index).map_err(|refusal| {
+            refusal.replace(ResponseError::NotLeaderOrFollower, ResponseError::CoordinatorLoadInProgress)
+        })
+    }
+
+    pub fn own_catalog(&self) -> Known {
+        Known { catalog: self.service().catalog(), is_fresh: false }
+    }
+
+    /// A fresh one if the catalog's leader answers soon, or else this node's own.
+    pub async fn newest_catalog(&self) -> Known {
         let has_leader = self.service().cluster().view().leader(ShardId::CATALOG).is_some();
         let is_fresh = has_leader
             && matches!(tokio::time::timeout(CATALOG_PATIENCE, self.service().fresh_catalog()).await, Ok(Ok(_)));
-        (self.service().catalog(), is_fresh)
+        Known { is_fresh, ..self.own_catalog() }
     }
 
-    /// This node's own, unless it lacks one of the topics.
-    pub async fn catalog_with<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Arc<Catalog> {
-        let own = self.service().catalog();
-        let has_all = topics.into_iter().all(|topic| own.topics.contains_key(topic));
-        if has_all { own } else { self.newest_catalog().await.0 }
+    /// This node's own, unless it lacks one of the partitions.
+    pub async fn catalog_with(&self, partitions: Vec<(&str, i32)>) -> Known {
+        let own = self.own_catalog();
+        let has_all = partitions.into_iter().all(|(topic, index)| find_partition(&own.catalog, topic, index).is_some());
+        if has_all { own } else { self.newest_catalog().await }
     }
 
     /// A partition that this node leads, in the epoch that the client believes in if it names one.
     pub fn led_partition(
         &self,
         action: Action,
-        catalog: &Catalog,
+        known: &Known,
         topic: &str,
         index: i32,
         epoch: i32,
     ) -> Answer<PartitionId> {
-        let id = self.partition(action, catalog, topic, index)?;
+        let id = self.partition(action, known, topic, index)?;
         let own = self.service().leader_epoch(id).map_err(codes::of_partition)?;
         match u32::try_from(epoch) {
             Ok(earlier) if earlier < own => Err(ResponseError::FencedLeaderEpoch.into()),

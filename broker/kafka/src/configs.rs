@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest};
+use kafka_protocol::ResponseError::{InvalidConfig, InvalidRequest, RequestTimedOut};
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
@@ -87,11 +87,12 @@ fn describe(call: &Call, catalog: &Catalog, kind: i8, name: &str) -> Answer<Vec<
 
 impl Handle for DescribeConfigsRequest {
     async fn handle(self, call: &mut Call) -> DescribeConfigsResponse {
-        let (catalog, mut seen) = (call.newest_catalog().await.0, BTreeSet::new());
+        let (known, mut seen) = (call.newest_catalog().await, BTreeSet::new());
         let resources =
             self.resources.into_iter().filter(|it| seen.insert((it.resource_type, it.resource_name.clone())));
         let results = resources.map(|asked| {
-            let answer = describe(call, &catalog, asked.resource_type, &asked.resource_name);
+            let answer = describe(call, &known.catalog, asked.resource_type, &asked.resource_name)
+                .map_err(|refusal| known.unless_behind(refusal, RequestTimedOut));
             let (error_code, error_message, mut configs) = (code(&answer), reason(&answer), answer.unwrap_or_default());
             configs.retain(|config| passes(asked.configuration_keys.as_deref().unwrap_or_default(), &config.name));
             for config in configs.iter_mut().filter(|_| self.include_synonyms) {

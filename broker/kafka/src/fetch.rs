@@ -15,7 +15,7 @@ use logmill_service::{Excerpt, Isolation};
 use tokio::time::{Instant, timeout_at};
 
 use crate::apis::{Ending, Fault, Response, decode};
-use crate::call::{Call, isolation};
+use crate::call::{Call, isolation, named_partitions};
 use crate::codes::{self, Answer, code};
 use crate::splice::encode_fetch;
 
@@ -140,10 +140,10 @@ async fn fetch(request: FetchRequest, call: &mut Call) -> (FetchResponse, Vec<Ve
     if request.session_id != 0 {
         return (message!(FetchResponse { error_code: FetchSessionIdNotFound.code() }), Vec::new());
     }
-    let catalog = call.service().catalog();
+    let known = call.catalog_with(named_partitions!(request.topics, topic, partitions, partition)).await;
     let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
     let wanted = asked.map(|(topic, asked)| {
-        let id = call.led_partition(Action::Read, &catalog, topic, asked.partition, asked.current_leader_epoch)?;
+        let id = call.led_partition(Action::Read, &known, topic, asked.partition, asked.current_leader_epoch)?;
         let from = asked.fetch_offset.try_into().map_err(|_| OffsetOutOfRange)?;
         Ok(Wanted { id, from, max_bytes: asked.partition_max_bytes.max(0) as usize })
     });

@@ -33,7 +33,11 @@ fn group_offset(offset: i64, leader_epoch: i32, metadata: Option<StrBytes>) -> G
 
 /// Commits those that can be, and returns the code of each.
 async fn commit(call: &Call, by: Membership, along: Along, asked: Topics<GroupOffset>) -> Topics<i16> {
-    let catalog = call.catalog_with(asked.iter().map(|(topic, _)| topic.as_str()).collect::<Vec<_>>()).await;
+    let named = asked
+        .iter()
+        .flat_map(|(topic, partitions)| partitions.iter().map(|(index, _)| (topic.as_str(), *index)))
+        .collect();
+    let known = call.catalog_with(named).await;
     let (mut offsets, mut checked) = (Vec::new(), Topics::new());
     // A client expects to hear of these before its topics.
     let in_transaction = if let Along::Transaction { writer, .. } = &along {
@@ -45,7 +49,7 @@ async fn commit(call: &Call, by: Membership, along: Along, asked: Topics<GroupOf
     for (topic, partitions) in asked {
         let check = |(index, at): (i32, GroupOffset)| match allowed
             .clone()
-            .and_then(|()| call.partition(Action::Read, &catalog, &topic, index))
+            .and_then(|()| call.coordinated_partition(Action::Read, &known, &topic, index))
         {
             _ if at.metadata.len() > MAX_OFFSET_METADATA_BYTES => (index, Err(OffsetMetadataTooLarge.into())),
             id => (index, id.map(|id| offsets.push((id, at)))),
@@ -173,10 +177,10 @@ async fn subscribed_topics(call: &Call, group: &str) -> Answer<BTreeSet<String>>
 async fn delete(call: &Call, request: OffsetDeleteRequest) -> Answer<Vec<OffsetDeleteResponseTopic>> {
     let (group, mut deleted) = (request.group_id.as_str(), Vec::new());
     call.require(Action::Delete, Resource::Group, group)?;
-    let (subscribed, catalog) = (subscribed_topics(call, group).await?, call.newest_catalog().await.0);
+    let (subscribed, known) = (subscribed_topics(call, group).await?, call.newest_catalog().await);
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|asked| {
-            let answer = match call.partition(Action::Read, &catalog, &topic.name, asked.partition_index) {
+            let answer = match call.coordinated_partition(Action::Read, &known, &topic.name, asked.partition_index) {
                 _ if subscribed.contains(topic.name.as_str()) => Err(GroupSubscribedToTopic.into()),
                 id => id.map(|id| deleted.push(id)),
             };

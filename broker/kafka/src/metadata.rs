@@ -129,18 +129,18 @@ impl Handle for MetadataRequest {
         let asked = self.topics.filter(|topics| call.version > 0 || !topics.is_empty());
         let asked: Option<BTreeSet<_>> =
             asked.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.topic_id)).collect());
-        let (mut catalog, is_fresh) = match asked.as_ref().is_some_and(BTreeSet::is_empty) {
-            true => (call.service().catalog(), false),
+        let known = match asked.as_ref().is_some_and(BTreeSet::is_empty) {
+            true => call.own_catalog(),
             false => call.newest_catalog().await,
         };
-        let may_create = is_fresh && self.allow_auto_topic_creation;
+        let (mut catalog, may_create) = (known.catalog.clone(), known.is_fresh && self.allow_auto_topic_creation);
         let names =
             asked.iter().flatten().filter(|(_, id)| may_create && id.is_nil()).filter_map(|(name, _)| name.as_ref());
         let is_shown = |name: &str| call.actor.may(Action::Describe, Resource::Topic, name);
         let names = names.filter(|name| is_shown(name));
         let created = create_missing(call, &catalog, names.collect::<Vec<_>>().into_iter()).await;
         if !created.is_empty() {
-            catalog = call.newest_catalog().await.0;
+            catalog = call.newest_catalog().await.catalog;
         }
 
         let nodes = Nodes::new(call, &catalog);
@@ -160,10 +160,11 @@ impl Handle for MetadataRequest {
                 Some(name) => match (catalog.topics.get(name.as_str()), created.get(name.as_str())) {
                     (Some(topic), _) => Ok(&**topic),
                     (None, Some(Err(refusal))) => Err(refusal.clone()),
-                    (None, _) if may_create || !is_fresh => Err(LeaderNotAvailable.into()),
+                    (None, _) if may_create => Err(LeaderNotAvailable.into()),
                     (None, _) => Err(UnknownTopicOrPartition.into()),
                 },
             };
+            let found = found.map_err(|refusal| known.unless_behind(refusal, LeaderNotAvailable));
             let name = name.or_else(|| (call.version < 12).then(TopicName::default));
             match found {
                 Ok(topic) => described.insert(topic.id).then(|| describe(topic)),

@@ -11,7 +11,7 @@ use logmill_proto::{Offset, PartitionId};
 use logmill_service::{Isolation, Located, Place, ProducerView};
 
 use crate::apis::Handle;
-use crate::call::{Call, isolation};
+use crate::call::{Call, Known, isolation, named_partitions};
 use crate::codes::{self, Answer, code, reason};
 
 const ANY_EPOCH: i32 = -1;
@@ -37,12 +37,13 @@ fn fields(answer: Answer<Option<Located>>) -> (i64, i64, i32) {
 
 impl Handle for ListOffsetsRequest {
     async fn handle(self, call: &mut Call) -> ListOffsetsResponse {
-        let (catalog, mut wanted) = (call.service().catalog(), Vec::new());
+        let known = call.catalog_with(named_partitions!(self.topics, name, partitions, partition_index)).await;
+        let mut wanted = Vec::new();
         for topic in &self.topics {
             wanted.extend(topic.partitions.iter().map(|asked| {
                 let id = call.led_partition(
                     Action::Describe,
-                    &catalog,
+                    &known,
                     &topic.name,
                     asked.partition_index,
                     asked.current_leader_epoch,
@@ -73,12 +74,13 @@ impl Handle for ListOffsetsRequest {
 
 impl Handle for OffsetForLeaderEpochRequest {
     async fn handle(self, call: &mut Call) -> OffsetForLeaderEpochResponse {
-        let (catalog, mut wanted) = (call.service().catalog(), Vec::new());
+        let known = call.catalog_with(named_partitions!(self.topics, topic, partitions, partition)).await;
+        let mut wanted = Vec::new();
         for topic in &self.topics {
             wanted.extend(topic.partitions.iter().map(|asked| {
                 let id = call.led_partition(
                     Action::Describe,
-                    &catalog,
+                    &known,
                     &topic.topic,
                     asked.partition,
                     asked.current_leader_epoch,
@@ -99,8 +101,8 @@ impl Handle for OffsetForLeaderEpochRequest {
 }
 
 /// Returns the new start. An offset of -1 is the end.
-async fn trim(call: &Call, topic: &str, index: i32, offset: i64) -> Answer<Offset> {
-    let id = call.led_partition(Action::Delete, &call.service().catalog(), topic, index, ANY_EPOCH)?;
+async fn trim(call: &Call, known: &Known, topic: &str, index: i32, offset: i64) -> Answer<Offset> {
+    let id = call.led_partition(Action::Delete, known, topic, index, ANY_EPOCH)?;
     let find = async |place| {
         let found = locate(call, vec![Ok((id, place))], Isolation::Uncommitted).await.pop();
         found.unwrap_or(Ok(None)).map(|found| found.map_or(0, |found| found.offset))
@@ -112,11 +114,12 @@ async fn trim(call: &Call, topic: &str, index: i32, offset: i64) -> Answer<Offse
 
 impl Handle for DeleteRecordsRequest {
     async fn handle(self, call: &mut Call) -> DeleteRecordsResponse {
+        let known = call.catalog_with(named_partitions!(self.topics, name, partitions, partition_index)).await;
         let mut topics = Vec::new();
         for topic in self.topics {
             let mut partitions = Vec::new();
             for asked in topic.partitions {
-                let answer = trim(call, &topic.name, asked.partition_index, asked.offset).await;
+                let answer = trim(call, &known, &topic.name, asked.partition_index, asked.offset).await;
                 partitions.push(message!(DeleteRecordsPartitionResult {
                     partition_index: asked.partition_index,
                     error_code: code(&answer),
@@ -141,12 +144,13 @@ fn producer_state(producer: ProducerView) -> ProducerState {
 
 impl Handle for DescribeProducersRequest {
     async fn handle(self, call: &mut Call) -> DescribeProducersResponse {
-        let (catalog, mut seen) = (call.service().catalog(), std::collections::BTreeSet::new());
+        let known = call.catalog_with(named_partitions!(self.topics, name, partition_indexes)).await;
+        let mut seen = std::collections::BTreeSet::new();
         let topics = self.topics.into_iter().map(|mut topic| {
             // Each can have a thousand producers, so one that is asked for again is left out.
             topic.partition_indexes.retain(|index| seen.insert((topic.name.clone(), *index)));
             let partitions = topic.partition_indexes.iter().map(|index| {
-                let id = call.led_partition(Action::Read, &catalog, &topic.name, *index, ANY_EPOCH);
+                let id = call.led_partition(Action::Read, &known, &topic.name, *index, ANY_EPOCH);
                 let answer = id.and_then(|id| call.service().producers(id).map_err(codes::of_partition));
                 message!(PartitionResponse {
                     partition_index: *index,

@@ -11,7 +11,6 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use logmill_proto::access::{Action, Resource};
 use logmill_proto::batch::Batch;
-use logmill_proto::catalog::Catalog;
 use logmill_proto::host::Pending;
 use logmill_proto::time::Millis;
 use logmill_proto::transactions::{Participant, Writer};
@@ -19,7 +18,7 @@ use logmill_proto::{ErrorKind, Offset, PartitionId};
 use tokio::time::{Instant, timeout_at};
 
 use crate::apis::{Ending, Fault, Response, decode, encode};
-use crate::call::{Call, Session};
+use crate::call::{Call, Known, Session, named_partitions};
 use crate::codes::{self, Answer, Refusal, code, reason};
 
 /// From this version on, a producer does not add a partition to its transaction before it writes there.
@@ -36,14 +35,8 @@ struct Queued {
     outcome: Answer<(Pending<Offset>, Option<Millis>)>,
 }
 
-fn parse(
-    call: &Call,
-    catalog: &Catalog,
-    topic: &str,
-    index: i32,
-    records: Option<Bytes>,
-) -> Answer<(PartitionId, Batch)> {
-    let (id, records) = (call.partition(Action::Write, catalog, topic, index)?, records.unwrap_or_default());
+fn parse(call: &Call, known: &Known, topic: &str, index: i32, records: Option<Bytes>) -> Answer<(PartitionId, Batch)> {
+    let (id, records) = (call.partition(Action::Write, known, topic, index)?, records.unwrap_or_default());
     if records.get(MAGIC_AT).is_some_and(|magic| *magic < 2) {
         return Err(Refusal::new(UnsupportedForMessageFormat, "only record batches of version 2 are taken"));
     }
@@ -56,10 +49,11 @@ pub(crate) fn begin(call: Call, mut body: Bytes) -> BoxFuture<'static, Result<En
     Box::pin(async move {
         let ProduceRequest { transactional_id, acks, timeout_ms, topic_data, .. } = decode(&mut body, call.version)?;
         let deadline = Instant::now() + Duration::from_millis(timeout_ms.max(1000) as u64);
-        let (catalog, mut parsed) = (call.service().catalog(), Topics::new());
+        let known = call.catalog_with(named_partitions!(topic_data, name, partition_data, index)).await;
+        let mut parsed = Topics::new();
         for topic in topic_data {
             let batches = topic.partition_data.into_iter().map(|data| match acks {
-                -1..=1 => (data.index, parse(&call, &catalog, &topic.name, data.index, data.records)),
+                -1..=1 => (data.index, parse(&call, &known, &topic.name, data.index, data.records)),
                 _ => (data.index, Err(InvalidRequiredAcks.into())),
             });
             parsed.push((topic.name.clone(), batches.collect()));

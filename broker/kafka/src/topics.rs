@@ -55,7 +55,7 @@ async fn create(call: &Call, topic: &CreatableTopic, only_checks: bool) -> Answe
     let creation = Change::CreateTopic { name: topic.name.to_string(), partitions, config: config.clone() };
     change(call, creation, only_checks, InvalidTopicException).await?;
 
-    let catalog = call.newest_catalog().await.0;
+    let catalog = call.newest_catalog().await.catalog;
     // A request can check any number of topics, so only those that now exist are given their long lists.
     let configs = SETTINGS.iter().filter(|setting| !only_checks || config.contains_key(setting.name)).map(|setting| {
         let (name, value) = (setting.name.into(), Some(text(setting.of(&config))));
@@ -85,7 +85,11 @@ impl Handle for CreateTopicsRequest {
 async fn delete(call: &Call, name: Option<TopicName>, id: Uuid) -> DeletableTopicResult {
     let name = match name {
         Some(name) => Ok(name),
-        None => topic_by_id(call, &call.newest_catalog().await.0, id).map(|topic| text(&topic.name).into()),
+        None => {
+            let known = call.newest_catalog().await;
+            let name = topic_by_id(call, &known.catalog, id).map(|topic| text(&topic.name).into());
+            name.map_err(|refusal| known.unless_behind(refusal, RequestTimedOut))
+        }
     };
     let deleting =
         async { change(call, Change::DeleteTopic { name: name.clone()?.to_string() }, false, InvalidRequest).await };

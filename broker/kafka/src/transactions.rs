@@ -15,7 +15,7 @@ use logmill_proto::transactions::{Claim, Decision, Epoch, Participant, Writer};
 use logmill_service::{Phase, Transaction};
 
 use crate::apis::Handle;
-use crate::call::{Call, text};
+use crate::call::{Call, named_partitions, text};
 use crate::codes::{self, Answer, code};
 use crate::group_admin::{list_own, passes};
 
@@ -79,10 +79,11 @@ impl Handle for AddPartitionsToTxnRequest {
     async fn handle(self, call: &mut Call) -> AddPartitionsToTxnResponse {
         let (id, topics) = (&self.v3_and_below_transactional_id, &self.v3_and_below_topics);
         let writer = writer(id, self.v3_and_below_producer_id, self.v3_and_below_producer_epoch);
-        let catalog = call.catalog_with(topics.iter().map(|topic| topic.name.as_str()).collect::<Vec<_>>()).await;
+        let known = call.catalog_with(named_partitions!(*topics, name, partitions)).await;
         let allowed = call.require(Action::Write, Resource::TransactionalId, id);
-        let partition =
-            |topic: &str, index| allowed.clone().and_then(|()| call.partition(Action::Write, &catalog, topic, index));
+        let partition = |topic: &str, index| {
+            allowed.clone().and_then(|()| call.coordinated_partition(Action::Write, &known, topic, index))
+        };
         let mut participants = Vec::new();
         for topic in topics {
             participants.extend(
