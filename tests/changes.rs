@@ -142,6 +142,7 @@ async fn a_swap_that_waits_can_be_cancelled_and_outlives_its_caller_and_its_node
     eventually("the swap has begun again", is_under_way).await;
     caller.kill().and_then(|()| caller.wait()).unwrap();
     cluster.nodes.iter_mut().for_each(Process::kill_and_resume);
+    cluster.healthy().await;
     assert!(is_under_way().await.is_some());
     producer.commit().await.unwrap();
     eventually("the swap has ended", async || is_under_way().await.is_none().then_some(())).await;

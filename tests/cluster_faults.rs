@@ -144,3 +144,17 @@ async fn a_full_disk_on_one_node_refuses_writes_until_space_returns() {
     client.sql("INSERT INTO t VALUES (3)").await.unwrap();
     assert_eq!(cluster[3].run(&["consume", "t"]), "{\"n\":1}\n{\"n\":3}\n");
 }
+
+#[tokio::test]
+async fn a_node_that_has_just_started_waits_for_an_election_before_it_reports_a_job_from_its_own_catalog() {
+    let mut cluster = Cluster::found(3, "").await;
+    cluster[1].run(&["sql", "CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW v AS SELECT n FROM t"]);
+    cluster[1].run(&["job", "wait", "v"]);
+    cluster.healthy().await;
+    cluster.nodes.iter_mut().for_each(|node| assert!(node.terminate().success()));
+
+    let began = std::time::Instant::now();
+    cluster[1].resume();
+    assert_eq!(cluster[1].job("v")["waiting_on"], "quorum");
+    assert!(began.elapsed().as_secs() >= 3);
+}

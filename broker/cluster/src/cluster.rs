@@ -16,6 +16,7 @@ use crate::log::{self, LogLength};
 use crate::network::Pipe;
 use crate::peers::Peers;
 use crate::protocol::Caller;
+use crate::routing::LEADER_PATIENCE;
 use crate::{CatalogState, ClusterOptions, Directory, Env, Group, Lifecycle, LogWriter, Question, View, admission};
 
 pub struct Cluster {
@@ -29,6 +30,7 @@ pub struct Cluster {
     pub(crate) log_length: watch::Sender<LogLength>,
     pub(crate) questions: mpsc::Sender<Question>,
     groups: Vec<Arc<Group>>,
+    opened_at: Instant,
 }
 
 impl Cluster {
@@ -78,6 +80,7 @@ impl Cluster {
             catalog: watch::Sender::default(),
             changing_catalog: Mutex::new(()),
             recovering: Mutex::new(()),
+            opened_at: Instant::now(),
             local,
             admission,
             log_length,
@@ -120,6 +123,11 @@ impl Cluster {
             () = lifecycle.stopping() => Err(Error::unavailable("the node stopped while it was starting")),
             outcome = up_to_date => outcome,
         }
+    }
+
+    /// Whether it is too soon after the start to take a missing leader for an outage.
+    pub fn has_just_started(&self) -> bool {
+        self.opened_at.elapsed() < LEADER_PATIENCE
     }
 
     /// Stops all work. Unless there was a fault, it checkpoints every shard, so that the next start replays nothing.

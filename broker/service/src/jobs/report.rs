@@ -18,9 +18,9 @@ use crate::Service;
 
 impl Service {
     /// A catalog for reports on jobs, which are most wanted when there is no quorum. This node's own will then do, if
-    /// it has what is asked about.
+    /// it has what is asked about. Just after a start it may be from long ago, so the caller is made to try again.
     pub async fn catalog_for_report(&self, has_subject: impl Fn(&Catalog) -> bool) -> Result<Arc<Catalog>> {
-        let own = || Some(self.catalog()).filter(|catalog| has_subject(catalog));
+        let own = || Some(self.catalog()).filter(|catalog| has_subject(catalog) && !self.cluster.has_just_started());
         match own().filter(|_| self.require_leader(ShardId::CATALOG).is_err()) {
             Some(own) => Ok(own),
             None => self.fresh_catalog().await.or_else(|error| own().ok_or(error)),
