@@ -84,15 +84,20 @@ fn it_finishes_when_the_database_has_records_past_the_end_that_the_finish_took()
     let relay = Relay::to(&database.address);
     node.run(&["sql", &EVENTS.replace("= 2", "= 1")]);
     create_sink(&node, &relay.address, "copy", "events");
+    produce(&node, 0..2);
+    node.say("job wait copy");
     let armed = relay.arm(Moment::Before("\tk3\t"));
-    produce(&node, 0..100);
+    produce(&node, 2..100);
     let (last_epoch, armed) = (armed.caught(), relay.arm(Moment::Before("pg_terminate_backend")));
     let finish = node.spawn(&["job", "finish", "copy"]);
     let next_epoch = armed.caught();
     drop(last_epoch);
     // As the last epoch leaves it if these come in the instant between the choice of the end and its commit.
     produce(&node, 100..150);
-    database.query("INSERT INTO copy SELECT generate_series(0, 149); UPDATE logmill_positions SET next_offset = 150");
+    database.query(
+        "INSERT INTO copy SELECT generate_series(next_offset, 149) FROM logmill_positions;
+        UPDATE logmill_positions SET next_offset = 150",
+    );
     next_epoch.let_go();
     let finished = finish.wait_with_output().unwrap();
     assert!(finished.status.success(), "{finished:?}");
