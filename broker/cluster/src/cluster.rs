@@ -1,7 +1,7 @@
 //! Opens a data directory, runs its groups, and closes it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::future::join_all;
 use logmill_log::segments::RecentBatches;
@@ -30,7 +30,8 @@ pub struct Cluster {
     pub(crate) log_length: watch::Sender<LogLength>,
     pub(crate) questions: mpsc::Sender<Question>,
     groups: Vec<Arc<Group>>,
-    opened_at: Instant,
+    /// When recovery ended, however long it took.
+    started_at: OnceLock<Instant>,
 }
 
 impl Cluster {
@@ -80,7 +81,7 @@ impl Cluster {
             catalog: watch::Sender::default(),
             changing_catalog: Mutex::new(()),
             recovering: Mutex::new(()),
-            opened_at: Instant::now(),
+            started_at: OnceLock::new(),
             local,
             admission,
             log_length,
@@ -95,6 +96,7 @@ impl Cluster {
     async fn start(self: &Arc<Self>, own_pipes: mpsc::Receiver<Pipe>) -> Result<()> {
         self.open_replicas().await?;
         self.refresh_catalog()?;
+        self.started_at.get_or_init(Instant::now);
         let (addresses, is_founding) = self.local.directory.read(|own| (own.addresses.clone(), own.is_founding));
         addresses.iter().try_for_each(|(node, address)| self.local.peers.learn(*node, address))?;
 
@@ -127,7 +129,7 @@ impl Cluster {
 
     /// Whether it is too soon after the start to take a missing leader for an outage.
     pub fn has_just_started(&self) -> bool {
-        self.opened_at.elapsed() < LEADER_PATIENCE
+        self.started_at.get().is_none_or(|at| at.elapsed() < LEADER_PATIENCE)
     }
 
     /// Stops all work. Unless there was a fault, it checkpoints every shard, so that the next start replays nothing.
