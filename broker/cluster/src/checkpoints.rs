@@ -22,7 +22,7 @@ const RECHECK_AFTER: Duration = Duration::from_millis(50);
 /// Nor is it announced when a shard that could not apply its entries, or a transfer that held its files, lets go.
 const RECHECK_AT_REST: Duration = Duration::from_secs(2);
 
-/// The most that a crash makes a node forget of the catalog.
+/// The most that a crash makes a node forget of the catalog, unless its disk is full.
 const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Cluster {
