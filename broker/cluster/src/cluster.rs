@@ -9,6 +9,7 @@ use logmill_proto::{Error, NodeId, Result, ShardId};
 use logmill_shard::{Shard, ShardEnv};
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::directory::Admission;
 use crate::local::Local;
@@ -30,6 +31,7 @@ pub struct Cluster {
     pub(crate) log_length: watch::Sender<LogLength>,
     pub(crate) questions: mpsc::Sender<Question>,
     groups: Vec<Arc<Group>>,
+    log_ended: CancellationToken,
     /// When recovery ended, however long it took.
     started_at: OnceLock<Instant>,
 }
@@ -46,12 +48,14 @@ impl Cluster {
         let (wal, flusher) = log::open(&env, &directory, &options)?;
         let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
         let log_length = watch::Sender::new(LogLength { files: wal.file_count() as u64, is_shortening: false });
+        let log_ended = CancellationToken::new();
         let writer = LogWriter {
             flusher,
             wal: wal.clone(),
             lifecycle: lifecycle.clone(),
             length: log_length.clone(),
             checkpoint_wanted: checkpoint_wanted.clone(),
+            _running: log_ended.clone().drop_guard(),
         };
         env.threads
             .run_log(writer)
@@ -85,6 +89,7 @@ impl Cluster {
             local,
             admission,
             log_length,
+            log_ended,
             questions,
         });
         match cluster.or_stop(cluster.start(own_pipes).await) {
@@ -118,6 +123,8 @@ impl Cluster {
         }
         let up_to_date = async {
             join_all(self.groups_and_catalog().map(|group| group.leading()).collect::<Vec<_>>()).await;
+            let shows_all = |view: &View| self.groups_and_catalog().all(|group| view.leader(group.id()).is_some());
+            let _ = self.watch_view().wait_for(shows_all).await;
             self.refresh_catalog()
         };
         tokio::select! {
@@ -136,13 +143,15 @@ impl Cluster {
     pub async fn close(&self) -> Result<()> {
         self.lifecycle().stop().await;
         let shards = join_all(self.groups_and_catalog().map(|group| group.stop()).collect::<Vec<_>>()).await;
-        let fault = self.lifecycle().fault();
         self.local.wal.close();
+        // Its last flush can still fail.
+        self.log_ended.cancelled().await;
+        let fault = self.lifecycle().fault();
         let close = |shard: Arc<Shard>, is_whole: bool| {
             self.local.env.blocking(move || {
                 let checkpointed = if is_whole { shard.checkpoint().map(drop) } else { Ok(()) };
                 shard.close();
-                checkpointed
+                checkpointed.and(shard.checkpoint_failure())
             })
         };
         let closing: Vec<_> = shards.into_iter().flatten().map(|shard| close(shard, fault.is_none())).collect();

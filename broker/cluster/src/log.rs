@@ -6,6 +6,7 @@ use std::sync::Arc;
 use logmill_log::wal::{Flusher, Wal, WalOptions};
 use logmill_log::{StorageError, StorageResult};
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::DropGuard;
 
 use crate::{ClusterOptions, Directory, Env, Lifecycle};
 
@@ -57,6 +58,7 @@ pub struct LogWriter {
     pub(crate) lifecycle: Lifecycle,
     pub(crate) length: watch::Sender<LogLength>,
     pub(crate) checkpoint_wanted: Arc<Notify>,
+    pub(crate) _running: DropGuard,
 }
 
 /// Each method returns false once the log has stopped.

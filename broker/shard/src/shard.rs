@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use logmill_log::disk::Disk;
@@ -65,6 +65,8 @@ pub struct Shard {
     applied: watch::Sender<Option<LogPosition>>,
     catalog_version: watch::Sender<CatalogVersion>,
     outbox_grew: watch::Sender<()>,
+    /// The first checkpoint that failed. A sync that follows a failed one proves nothing, so no other is taken.
+    failure: OnceLock<StorageError>,
 }
 
 /// Removes what a replica has left in `dir`. With `keep_segments`, a later transfer can reuse those that are whole.
@@ -95,6 +97,7 @@ impl Shard {
             store: RwLock::new(Some(store)),
             last_checkpoint: Mutex::new(Arc::new(checkpoint)),
             hashes: Mutex::default(),
+            failure: OnceLock::new(),
             id,
             folder,
         })
@@ -150,6 +153,17 @@ impl Shard {
     /// Makes all that is applied durable without the log. Blocks, while applies go on.
     pub fn checkpoint(&self) -> StorageResult<Arc<Checkpoint>> {
         let mut superseded = self.superseded.lock();
+        self.checkpoint_failure()?;
+        drop(self.store()?);
+        self.take_checkpoint(&mut superseded).inspect_err(|error| _ = self.failure.set(error.clone()))
+    }
+
+    /// Fails if any checkpoint has, even one that nobody waited for.
+    pub fn checkpoint_failure(&self) -> StorageResult<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn take_checkpoint(&self, superseded: &mut Vec<Weak<Checkpoint>>) -> StorageResult<Arc<Checkpoint>> {
         let copied = self.folder.copy_state(&*self.store()?, &self.last_checkpoint())?;
         let partitions = self.model.lock().all_partitions();
         partitions.iter().try_for_each(|partition| partition.log.sync())?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_log::StorageResult;
-use logmill_log::disk::{Disk, OsDisk, SimulatedDisk};
+use logmill_log::disk::{Disk, Fault, OsDisk, SimulatedDisk};
 use logmill_log::segments::RecentBatches;
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::step::{Output, StateChange, Step, TaskSummary};
@@ -211,6 +211,24 @@ fn a_lost_or_damaged_manifest_is_an_error_and_no_segment_is_deleted() {
         assert!(Replica::simulated(&disk, purged).err().unwrap().to_string().contains("/shard/manifest"));
         assert_eq!(disk.files(), files);
     }
+}
+
+#[test]
+fn no_checkpoint_follows_one_whose_sync_failed() {
+    let mut failures = 0;
+    for at_sync in 0..50 {
+        let disk = SimulatedDisk::default();
+        let replica = Replica::new(&disk);
+        replica.produce(7, 0);
+        disk.plan(Fault::FailedSync { at_sync });
+        if let Err(first) = replica.0.checkpoint() {
+            assert_eq!(replica.0.checkpoint().err().map(|second| second.to_string()), Some(first.to_string()));
+            replica.0.close();
+            assert!(replica.0.checkpoint_failure().is_err());
+            failures += 1;
+        }
+    }
+    assert!(failures >= 3, "a segment, the state and the manifest are each synced, but {failures} failed");
 }
 
 #[test]
