@@ -73,7 +73,10 @@ impl Service {
                 failed = reporting => failed,
             }?;
             let (catalog, job) = self.current(job)?;
-            let metrics = self.job_metrics(&job).await.unwrap_or_default();
+            let metrics = match self.job_metrics(&job).await {
+                Err(error) if error.is_retriable() => return Err(error),
+                metrics => metrics.unwrap_or_default(),
+            };
             report(JobInfo { metrics, ..describe(&catalog, &job, &tasks, None, None)? }, true).await?;
         }
         Ok(())
