@@ -95,7 +95,9 @@ async fn both_kinds_of_commit_copy_exactly_once_through_rebalances_a_dead_member
             client.group(topic).await.ok().filter(|group| group.lag == 0 && group.partitions.len() == 4)
         })
         .await;
-        assert_eq!(values(&client, topic).await, Vec::from_iter(0..sent), "{topic}");
+        // Offsets and records are on different shards, and the offsets can show first.
+        let is_whole = async || Some(values(&client, topic).await).filter(|all| all.len() >= sent as usize);
+        assert_eq!(eventually("the output has arrived", is_whole).await, Vec::from_iter(0..sent), "{topic}");
     }
 }
 

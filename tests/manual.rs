@@ -3,7 +3,7 @@
 use logmill_proto::statements::split;
 use logmill_story::Story;
 
-use crate::support::{Process, Setup, Simulated, sorted, succeed};
+use crate::support::{DEADLINE, Process, Setup, Simulated, sorted, succeed};
 
 #[tokio::test]
 async fn the_sql_page_is_right() {
@@ -25,7 +25,7 @@ async fn the_example_of_a_test_passes() {
     let example =
         include_str!("../docs/testing.md").split("```text\n").nth(1).and_then(|rest| rest.split("```").next());
     let story = Story::parse(example.unwrap(), |_| unreachable!()).unwrap();
-    let differences = story.tell(Setup::for_users(), false).await.unwrap();
+    let differences = story.tell(Setup { deadline: DEADLINE, ..Setup::for_users() }, false).await.unwrap();
     assert!(differences.is_empty(), "{differences:?}");
 }
 

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, Process, json};
+use crate::support::{Cluster, Process, json, until};
 
 const ORDER: &str = r#"{"type":"record","name":"Order","fields":[{"name":"id","type":"int"}]}"#;
 
@@ -136,11 +136,15 @@ async fn schemas_that_all_nodes_register_at_once_get_their_own_ids_and_outlive_a
     cluster[1].run(&["sql", "CREATE TABLE orders (id INT) WITH (format = 'avro-confluent', partitions = 3)"]);
     cluster[1].run(&["sql", "CREATE MATERIALIZED VIEW total AS SELECT count(*) AS n, sum(id) AS ids FROM orders"]);
     let register_and_write = |node: &Process, n: usize| {
-        let id = http(node, "POST /subjects/orders-value/versions", "", &json!({ "schema": version(n) }).to_string()).1
-            ["id"]
-            .clone();
+        let (offer, mut id) = (json!({ "schema": version(n) }).to_string(), None);
+        until("the catalog has a leader", || {
+            let (status, body) = http(node, "POST /subjects/orders-value/versions", "", &offer);
+            assert!(status == 200 || body["error_code"] == 50002, "{body}");
+            id = body["id"].as_u64();
+            id.is_some()
+        });
         node.feed(&["produce", "orders", "--schema", "--key", "id"], format!("{{\"id\":{n}}}"));
-        id.as_u64().unwrap()
+        id.unwrap()
     };
     let mut ids: Vec<_> = std::thread::scope(|scope| {
         let threads = cluster

@@ -53,7 +53,12 @@ async fn retention_frees_the_disk_by_size_and_by_time_and_offsets_go_on() {
     write(&node, "t", numbers(0..200)).await;
     eventually("old segments are deleted", async || (bytes_on_disk(&node) < 6500).then_some(())).await;
     assert!(bytes_on_disk(&node) >= 4096);
-    assert!(records(&node, "t").into_iter().map(|(offset, ..)| offset).eq(start(&node, "t")..200));
+    let between_trims = async || {
+        let (first, kept) = (start(&node, "t"), records(&node, "t"));
+        (first == start(&node, "t")).then_some((first, kept))
+    };
+    let (first, kept) = eventually("no trim comes during a read", between_trims).await;
+    assert!(kept.into_iter().map(|(offset, ..)| offset).eq(first..200));
 
     node.run(&["topic", "alter", "t", "--config", "retention.ms=1", "--unset", "retention.bytes"]);
     eventually("all files are deleted", async || (bytes_on_disk(&node) == 0).then_some(())).await;
@@ -117,10 +122,9 @@ async fn a_follower_that_was_stopped_through_a_compaction_leads_with_the_same_re
     cluster[3].resume();
     cluster.healthy().await;
     ["1", "2"].iter().for_each(|node| drop(cluster[3].run(&["cluster", "maintenance", node])));
-    assert_eq!(
-        (show(&cluster[3], "t")["partitions"][0]["leader"].as_u64(), records(&cluster[3], "t")),
-        (Some(3), expected)
-    );
+    let leads = || show(&cluster[3], "t")["partitions"][0]["leader"] == 3;
+    let read_while_leading = async || leads().then(|| records(&cluster[3], "t")).filter(|_| leads());
+    assert_eq!(eventually("node 3 leads through a read", read_while_leading).await, expected);
     assert!(logmill_sim::history::compare(&cluster.stop_and_read()).is_ok());
 }
 

@@ -1,9 +1,7 @@
 // A throwaway `logmill serve`, and commands run against it.
 import { execFileSync, spawn } from "node:child_process";
-import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
@@ -17,15 +15,6 @@ export async function listen(server) {
   return /** @type {import("node:net").AddressInfo} */ (server.address()).port;
 }
 
-/** Free for both TCP and UDP. @returns {Promise<string>} */
-async function freeAddress() {
-  const [tcp, udp] = [createServer(), createSocket("udp4")];
-  const port = await listen(tcp);
-  const free = await once(udp.bind(port, "127.0.0.1"), "listening").then(() => true, () => false);
-  await Promise.all([once(tcp.close(), "close"), once(udp.close(), "close")]);
-  return free ? `127.0.0.1:${port}` : freeAddress();
-}
-
 export class TestNode {
   folder = mkdtempSync(join(tmpdir(), "logmill-console-"));
   url = "";
@@ -36,20 +25,23 @@ export class TestNode {
 
   /** @param {{secure: boolean}} options */
   async start({ secure }) {
-    const address = await freeAddress();
     const tls = (/** @type {string} */ name) =>
       secure ? ["--tls-ca", "ca.pem", "--tls-cert", `${name}.pem`, "--tls-key", `${name}-key.pem`] : [];
     if (secure) this.run(["certs", "--dir", "."]);
-    this.url = `${secure ? "https" : "http"}://${address}`;
-    this.#clientFlags = ["--server", address, ...tls("admin")];
-    const flags = ["--listen", address, "--kafka-listen", await freeAddress(), "--shards", "2", ...tls("node")];
+    const flags = ["--listen", "127.0.0.1:0", "--kafka-listen", "127.0.0.1:0", "--shards", "2", ...tls("node")];
     const child = spawn(LOGMILL, ["serve", ...flags], { cwd: this.folder, env: ENVIRONMENT });
     this.#process = child;
-    await new Promise((resolve, reject) => {
+    /** @type {string} */
+    const address = await new Promise((resolve, reject) => {
       let log = "";
-      child.stderr.on("data", (text) => (log += text).includes("ready on") && resolve(null));
+      child.stderr.on("data", (text) => {
+        const ready = /ready on (\S+) after/.exec((log += text));
+        if (ready?.[1]) resolve(ready[1]);
+      });
       child.on("error", reject).on("close", () => reject(new Error(`the node stopped:\n${log}`)));
     });
+    this.url = `${secure ? "https" : "http"}://${address}`;
+    this.#clientFlags = ["--server", address, ...tls("admin")];
   }
 
   /** As the administrator. @param {string[]} command @param {string} input */

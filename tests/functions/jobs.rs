@@ -38,11 +38,16 @@ fn time_follows_the_rules_of_sql() {
 
 #[tokio::test]
 async fn state_with_a_ttl_is_forgotten_and_its_space_is_freed_after_a_restart_too() {
-    let mut node = Process::start();
-    create(&node, 1, "--config ttl=4000");
-    order(&node, [json!({ "k": "a", "id": 1, "keep": "x" })]);
-    node.say("job wait f");
-    let (client, kept) = (node.client(), node.job("f")["state_bytes"].as_u64().unwrap());
+    let measure = async || {
+        let node = Process::start();
+        create(&node, 1, "--config ttl=4000");
+        order(&node, [json!({ "k": "a", "id": 1, "keep": "x" })]);
+        node.say("job wait f");
+        let kept = node.job("f")["state_bytes"].as_u64().unwrap();
+        state(&node, "f", "a").get("brief").is_some().then_some((node, kept))
+    };
+    let (mut node, kept) = eventually("its size is read before it expires", measure).await;
+    let client = node.client();
     node.kill_and_resume();
     eventually("its space is freed", async || (client.job("f").await.ok()?.state_bytes < kept).then_some(())).await;
     let left = state(&node, "f", "a");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{create, numbers, order, state};
-use crate::support::{Process, json, scripted_module};
+use crate::support::{Process, json, scripted_module, until};
 
 const FAULTS: [(&str, &str); 7] = [
     ("loop", "it used up its cpu_budget of 200ms"),
@@ -53,6 +53,7 @@ fn with_on_error_fail_the_job_stops_at_the_record_until_it_is_skipped() {
     create(&node, 1, "--with on_error=fail");
     order(&node, ["", "loop", ""].into_iter().zip(0..).map(|(then, id)| json!({ "k": "a", "id": id, "then": then })));
     node.refuses(&["job", "wait", "f"], "", "orders/0/1: it used up its cpu_budget");
+    until("the first result is delivered", || !node.values("out").is_empty());
     assert_eq!(numbers(&node.values("out"), "id"), [0]);
     node.say("job resume f --skip");
     node.say("job wait f");

@@ -8,7 +8,7 @@ use logmill_log::compression::{GZIP, LZ4, SNAPPY, ZSTD, compress};
 use rustix::process::Signal;
 
 use super::raw::*;
-use crate::support::{Cluster, Process, batch};
+use crate::support::{Cluster, Process, batch, eventually};
 
 #[tokio::test]
 async fn a_new_leader_answers_a_retry_of_any_of_the_last_five_batches_with_its_first_offset() {
@@ -61,8 +61,11 @@ async fn not_leader_means_not_stored_and_an_unknown_outcome_is_a_timeout() {
     let cluster = Cluster::found(3, "").await;
     cluster[1].run(&["topic", "create", "t"]);
     cluster.balanced().await;
-    let leader = leader(&cluster, "t").await;
-    let followers = [leader % 3 + 1, (leader + 1) % 3 + 1];
+    let roles = async || {
+        let leader = leader(&cluster, "t").await;
+        (leader, [leader % 3 + 1, (leader + 1) % 3 + 1])
+    };
+    let (_, followers) = roles().await;
     let send = async |mut connection: Connection| {
         let request = produce_request("t", [(0, batch([(None, Some("x"))], None))]);
         let answer = connection
@@ -80,9 +83,20 @@ async fn not_leader_means_not_stored_and_an_unknown_outcome_is_a_timeout() {
     assert_eq!(send(Connection::open(&cluster[followers[0]]).await).await, (Err(NotLeaderOrFollower), -1));
     assert_eq!(Kafka::of(&cluster).ends("t").await, (0, 0));
 
-    let connection = Connection::open(&cluster[leader]).await;
-    followers.iter().for_each(|node| cluster[*node].signal(Signal::STOP));
-    assert_eq!(send(connection).await, (Err(RequestTimedOut), -1));
+    let unsure = eventually("a batch comes before a leader without a quorum gives up", async || {
+        cluster.healthy().await;
+        let (leader, followers) = roles().await;
+        let connection = Connection::open(&cluster[leader]).await;
+        followers.iter().for_each(|node| cluster[*node].signal(Signal::STOP));
+        let answer = send(connection).await;
+        followers.iter().for_each(|node| cluster[*node].signal(Signal::CONT));
+        if answer != (Err(NotLeaderOrFollower), -1) {
+            return Some(answer);
+        }
+        assert_eq!(Kafka::of(&cluster).ends("t").await, (0, 0));
+        None
+    });
+    assert_eq!(unsure.await, (Err(RequestTimedOut), -1));
 }
 
 #[tokio::test]

@@ -134,6 +134,7 @@ impl Kafka {
             match outcome(code(&response)) {
                 Err(
                     NotLeaderOrFollower
+                    | LeaderNotAvailable
                     | NotCoordinator
                     | CoordinatorLoadInProgress
                     | RequestTimedOut

@@ -99,7 +99,7 @@ async fn as_flink_needs_an_id_starts_at_epoch_0_takes_an_hour_and_commits_again_
 #[tokio::test]
 async fn a_transaction_is_aborted_by_its_timeout_by_a_successor_or_by_an_operator() {
     let (node, kafka) = node_with_topic();
-    let slow = kafka.init(Some("id"), 1500, None).await.unwrap();
+    let slow = kafka.init(Some("id"), 5000, None).await.unwrap();
     kafka.write("id", slow, "t", "x", 0).await.unwrap();
     eventually("it times out", async || (kafka.ends("t").await == (2, 2)).then_some(())).await;
     assert_eq!(kafka.end(3, "id", slow, true).await, Err(ProducerFenced));

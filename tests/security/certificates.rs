@@ -44,8 +44,8 @@ async fn only_a_nodes_certificate_is_let_in_as_a_node() {
     let it = Secured::start("").await;
     it.certs.add(&["--user", "logmill-node"]);
     for name in [None, Some("admin"), Some("logmill-node")] {
-        let connected = wire::connect_by_name(&it.node.address, wire::PEER_ALPN, Some(&it.certs.config(name))).await;
-        let closed = tokio::time::timeout(DEADLINE, connected.unwrap().closed()).await.expect("it is turned away");
+        let connected = it.connect(wire::PEER_ALPN, name).await;
+        let closed = tokio::time::timeout(DEADLINE, connected.closed()).await.expect("it is turned away");
         assert!(closed.to_string().contains("a node's certificate"), "{name:?}: {closed}");
     }
     let [ca, cert, key] = ["ca", "admin", "admin-key"].map(|name| it.certs.path(name).display().to_string());

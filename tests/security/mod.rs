@@ -14,8 +14,9 @@ use std::collections::BTreeSet;
 use logmill_client::{
     Acl, Client, Error, ErrorKind, NewRecord, NewSchema, Position, TransactionalProducer, UserChange,
 };
+use logmill_proto::wire;
 
-use crate::support::{Certs, DEADLINE, Process};
+use crate::support::{Certs, DEADLINE, Process, eventually};
 
 pub const PASSWORD: &str = "correct horse";
 const SCHEMA: &str = r#"{"type":"record","name":"R","fields":[{"name":"n","type":"int"}]}"#;
@@ -75,6 +76,16 @@ pub struct Secured {
 }
 
 impl Secured {
+    /// A handshake is given only a moment, since the client tries again.
+    pub async fn connect(&self, protocol: &'static [u8], certificate: Option<&str>) -> quinn::Connection {
+        let config = self.certs.config(certificate);
+        let attempt = async || match wire::connect_by_name(&self.node.address, protocol, Some(&config)).await {
+            Err(cause) if cause.to_string() == "nothing answers" => None,
+            connected => Some(connected.unwrap()),
+        };
+        eventually("the node answers", attempt).await
+    }
+
     pub async fn start(flags: &str) -> Self {
         let certs = Certs::make(&[]);
         let mut node = Process::stopped_with(&certs);

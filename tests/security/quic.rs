@@ -22,8 +22,7 @@ pub async fn ask(connection: &quinn::Connection, request: &Request) -> Result<Re
 
 impl Secured {
     pub async fn quic(&self, user: User) -> quinn::Connection {
-        let config = self.certs.config(None);
-        let connection = wire::connect_by_name(&self.node.address, wire::ALPN, Some(&config)).await.unwrap();
+        let connection = self.connect(wire::ALPN, None).await;
         if let Some(user) = user {
             ask(&connection, &Request::Login { user: user.into(), password: PASSWORD.into() }).await.unwrap();
         }

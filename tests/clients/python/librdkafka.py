@@ -63,6 +63,23 @@ def read(topic: str, partitions: int, isolation: str = "read_committed") -> list
     return [message for message in messages if message.value() != SEAL]
 
 
+def look_up(consumer: Consumer, topic: str, timestamp: int) -> TopicPartition:
+    """If the leader has moved, librdkafka only refreshes its metadata, and leaves the retry to its caller."""
+    found: list[TopicPartition] = []
+
+    def answered() -> bool:
+        try:
+            found[:] = consumer.offsets_for_times([TopicPartition(topic, 0, timestamp)], DEADLINE)
+        except KafkaException as failure:
+            if failure.args[0].code() != KafkaError.NOT_LEADER_FOR_PARTITION:
+                raise
+            return False
+        return found[0].error is None or found[0].error.code() != KafkaError.NOT_LEADER_FOR_PARTITION
+
+    wait(f"a leader of {topic}", answered)
+    return found[0]
+
+
 def round_trip(codec: str) -> None:
     topic = create(f"librdkafka-{codec}", 1)
     start = int(time.time() - 60) * 1000
@@ -84,7 +101,7 @@ def round_trip(codec: str) -> None:
 
     consumer = reader()
     for timestamp, offset in (start + 1500, 2), (start + 86_400_000, OFFSET_END):
-        [found] = consumer.offsets_for_times([TopicPartition(topic, 0, timestamp)], DEADLINE)
+        found = look_up(consumer, topic, timestamp)
         expect(f"the offset for {timestamp} in {topic}", (offset, None), (found.offset, found.error))
     consumer.close()
 
