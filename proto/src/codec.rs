@@ -16,7 +16,8 @@ pub enum DecodeError {
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    encode_onto(value, Vec::new())
+    // Most values fit, and would otherwise be moved several times as they grow.
+    encode_onto(value, Vec::with_capacity(64))
 }
 
 /// Appends to `prefix`, which saves copying a large message into its frame.

@@ -12,6 +12,7 @@ use crate::error::SqlResult;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Strings {
+    #[serde(with = "serde_bytes")]
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
@@ -92,4 +93,14 @@ impl Strings {
         }
         Ok(keys)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn it_is_stored_as_its_bytes_and_their_ends() {
+    let mut strings = Strings::default();
+    [&b"\xffa"[..], b"", b"b"].into_iter().for_each(|string| strings.push(string));
+    let stored = [1, 3, 0xff, b'a', b'b', 3, 2, 2, 3];
+    assert_eq!(logmill_proto::codec::encode(&strings), stored);
+    assert!(logmill_proto::codec::decode::<Strings>(&stored).unwrap().iter().eq(strings.iter()));
 }

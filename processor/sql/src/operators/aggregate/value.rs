@@ -77,7 +77,7 @@ impl<'a> Value<'a> {
             2 => fixed(bytes).map(f64::from_be_bytes).map(Self::Float),
             3 => fixed(bytes).map(i128::from_be_bytes).map(Self::Decimal),
             4 => {
-                let end = bytes.iter().position(|byte| *byte == END_OF_TEXT)?;
+                let end = memchr::memchr(END_OF_TEXT, bytes)?;
                 str::from_utf8(&bytes.split_off(..=end)?[..end]).ok().map(|text| Self::Text(text.into()))
             }
             _ => None,

@@ -22,8 +22,8 @@ pub(in crate::flow) enum Scalar {
     },
     Float(FloatSum),
     /// An element, or nothing.
-    Least(Vec<u8>),
-    Greatest(Vec<u8>),
+    Least(#[serde(with = "serde_bytes")] Vec<u8>),
+    Greatest(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 impl Call {

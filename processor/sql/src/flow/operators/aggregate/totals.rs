@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
 use logmill_proto::{Result, codec};
 use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 
 use super::bag;
 use super::scalar::Scalar;
@@ -33,7 +34,7 @@ pub(in crate::flow) struct Addition {
 }
 
 /// The rows, the scalars and the elements of an [`Addition`], or some of the elements alone.
-type Part<'a> = (i64, Vec<Scalar>, Vec<(&'a [u8], i64)>);
+type Part<'a> = (i64, Vec<Scalar>, Vec<(&'a Bytes, i64)>);
 
 impl Addition {
     pub fn new(calls: &[Call]) -> Self {
@@ -69,7 +70,8 @@ impl Addition {
 
     /// Writes it as rows that each have `key` and then a part. Only the last part, which has weight 1, ends it.
     pub fn write(self, key: &[u8], out: &mut Rows) {
-        let mut elements: Vec<_> = self.elements.iter().filter(|(_, n)| **n != 0).map(|(e, n)| (&e[..], *n)).collect();
+        let mut elements: Vec<_> =
+            self.elements.iter().filter(|(_, n)| **n != 0).map(|(e, n)| (Bytes::new(e), *n)).collect();
         elements.sort_unstable();
         while elements.len() > ELEMENTS_PER_PART {
             let part: Part<'_> = (0, Vec::new(), elements.split_off(elements.len() - ELEMENTS_PER_PART));
@@ -84,6 +86,7 @@ pub(in crate::flow) struct Totals {
     pub rows: i64,
     scalars: Vec<Scalar>,
     /// The results that the group's row last had, if it stands.
+    #[serde(with = "serde_bytes")]
     pub written: Option<Vec<u8>>,
     /// Its window has ended, so each change is written at once.
     pub is_due: bool,
