@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use logmill_log::StorageResult;
-use logmill_log::disk::{Disk, OsDisk, SimulatedDisk};
+use logmill_log::disk::{Disk, Fault, OsDisk, SimulatedDisk};
 use logmill_log::segments::{PartitionLog, RecentBatches, Segment};
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, StoredBatch};
 use logmill_proto::{PartitionId, TopicId};
@@ -130,4 +130,20 @@ fn a_trim_retires_whole_segments_and_the_end_outlives_them_all() {
     assert_eq!((log.size(), log.end_offset(), log.end_of_epoch(0).unwrap()), (0, 20, 20));
     fill(&log, 1);
     assert_eq!(offsets(&log), [20, 21]);
+}
+
+#[test]
+fn a_sync_that_failed_in_an_append_fails_every_later_one() {
+    let disk = SimulatedDisk::default();
+    disk.create_dir(Path::new("/log")).unwrap();
+    let log = open(disk.clone(), Path::new("/log"), &[], 0).unwrap();
+    disk.plan(Fault::FailedSync { at_sync: 0 });
+    let mut builder = BatchBuilder::default();
+    builder.push(&NewRecord::default());
+    let batch = builder.finish(None);
+    // Each begins a segment, and so syncs earlier ones.
+    let first = (0..10).find_map(|_| log.append(&batch, 1, 99, 1).err()).unwrap();
+    for _ in 0..2 {
+        assert_eq!(log.sync().unwrap_err().to_string(), first.to_string());
+    }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use logmill_log::disk::Disk;
+use logmill_log::disk::{Disk, File};
 use logmill_log::framing::Format;
 use logmill_log::{StorageError, StorageResult};
 use serde::{Deserialize, Serialize};
@@ -169,6 +169,15 @@ impl Folder {
         Ok(Checkpoint { manifest, folder: self.clone() })
     }
 
+    /// A received file whose sync fails is removed. It would look whole to the next transfer, even after a restart.
+    pub fn sync_part(&self, file: &dyn File, path: &Path) -> StorageResult<()> {
+        let synced = file.sync();
+        if synced.is_err() && path.starts_with(&self.incoming) {
+            let _ = self.env.disk.remove(path);
+        }
+        synced
+    }
+
     /// Makes a snapshot the checkpoint after `last`. A segment that it replaces is a start of the new one, since every
     /// replica writes the same bytes. So `last` stays whole until the new manifest is published.
     pub fn adopt(self: &Arc<Self>, snapshot: &Snapshot, last: &Checkpoint) -> StorageResult<()> {
@@ -176,7 +185,7 @@ impl Folder {
         let (dir, draft) = (self.checkpoint(number), self.segments.join("draft"));
         disk.create_dir(&dir)?;
         for (part, source) in snapshot.contents.parts.iter().zip(&snapshot.paths) {
-            disk.open(source)?.sync()?;
+            self.sync_part(&*disk.open(source)?, source)?;
             let segment = self.segments.join(part.name());
             if let Part::State(file) = part {
                 disk.hard_link(source, &dir.join(&file.name))?;

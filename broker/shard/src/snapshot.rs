@@ -242,7 +242,9 @@ impl Receiver {
         file.write_at(bytes, written)?;
         match written + bytes.len() as u64 {
             // Synced now, so that the install, which holds up the replica, has little left to write.
-            written if written == size => file.sync().map(|()| self.paths.push(staged))?,
+            written if written == size => {
+                self.shard.folder.sync_part(&*file, &staged).map(|()| self.paths.push(staged))?
+            }
             written => self.open = Some((file, written)),
         }
         Ok(())

@@ -12,7 +12,7 @@ use logmill_proto::step::{Output, StateChange, Step, TaskSummary};
 use logmill_proto::{CatalogVersion, Denial, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
 use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
-use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Refusal, Shard, ShardEnv, TaskSetting};
+use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Receiver, Refusal, Shard, ShardEnv, TaskSetting};
 
 const HERE: ShardId = ShardId(0);
 const ELSEWHERE: ShardId = ShardId(1);
@@ -229,6 +229,37 @@ fn no_checkpoint_follows_one_whose_sync_failed() {
         }
     }
     assert!(failures >= 3, "a segment, the state and the manifest are each synced, but {failures} failed");
+}
+
+#[test]
+fn a_received_file_whose_sync_failed_is_sent_again() {
+    let sender = Replica::new(&SimulatedDisk::default());
+    sender.produce(7, 0);
+    let checkpoint = sender.0.checkpoint().unwrap();
+    let transfer = |shard: Shard| {
+        let (shard, contents) = (Arc::new(shard), checkpoint.clone().snapshot()?.contents);
+        let mut receiver = Receiver::new(shard.clone(), contents.clone())?;
+        for part in &contents.parts {
+            let kept = receiver.find_start()?.map_or(0, |start| start.length);
+            receiver.begin(kept)?;
+            if receiver.is_writing() {
+                receiver.write(&checkpoint.read(part, kept..part.size())?)?;
+            }
+        }
+        shard.install(&receiver.finish())
+    };
+    for at_sync in 0.. {
+        let disk = SimulatedDisk::default();
+        let follower = Replica::simulated(&disk, None).unwrap();
+        disk.plan(Fault::FailedSync { at_sync });
+        if transfer(follower.0).is_ok() {
+            return assert!(at_sync >= 3 && !disk.has_faulted());
+        }
+        let restarted = disk.after_process_crash();
+        transfer(Replica::simulated(&restarted, None).unwrap().0).unwrap();
+        let values = Replica::simulated(&restarted.after_power_cut(0), None).and_then(|replica| replica.values());
+        assert_eq!(values.unwrap(), ["0"], "sync {at_sync}");
+    }
 }
 
 #[test]

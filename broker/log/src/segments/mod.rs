@@ -69,6 +69,8 @@ pub struct PartitionLog {
     dir: PathBuf,
     recent: Arc<RecentBatches>,
     series: Mutex<Series>,
+    /// Held through each sync, since the system reports lost pages to only one of those who ask.
+    synced: Mutex<StorageResult<()>>,
 }
 
 impl PartitionLog {
@@ -84,7 +86,7 @@ impl PartitionLog {
         segments.sort_by_key(|segment| segment.extent.end_offset);
         let last = segments.iter().try_fold(None, |_, segment| segment.recover(&*disk, dir).map(Some))?;
         let series = Mutex::new(Series { start, segments, last, unsynced: Vec::new() });
-        Ok(Self { id, disk, dir: dir.to_owned(), recent, series })
+        Ok(Self { id, disk, dir: dir.to_owned(), recent, series, synced: Mutex::new(Ok(())) })
     }
 
     pub fn start_offset(&self) -> Offset {
@@ -148,7 +150,7 @@ impl PartitionLog {
         // Each segment that waits for a checkpoint keeps two files open, so few may wait.
         let waiting = self.series.lock().unsynced.iter().rev().skip(1).cloned().collect::<Vec<_>>();
         for (synced, files) in waiting {
-            files.sync()?;
+            self.sync_files(&files)?;
             self.series.lock().unsynced.retain(|(other, _)| !other.is(&synced));
         }
         Ok((segment, segment.create(&*self.disk, &self.dir)?))
@@ -204,7 +206,15 @@ impl PartitionLog {
     /// Makes the contents of all writes so far durable. The caller syncs the folder.
     pub fn sync(&self) -> StorageResult<()> {
         let unsynced = std::mem::take(&mut self.series.lock().unsynced);
-        unsynced.iter().try_for_each(|(_, files)| files.sync())
+        unsynced.iter().try_for_each(|(_, files)| self.sync_files(files))?;
+        self.synced.lock().clone()
+    }
+
+    /// Once one has failed, so does every later one.
+    fn sync_files(&self, files: &Files) -> StorageResult<()> {
+        let mut synced = self.synced.lock();
+        *synced = synced.clone().and_then(|()| files.sync());
+        synced.clone()
     }
 
     /// Call it before the partition's files are replaced.
