@@ -9,7 +9,6 @@ use logmill_proto::{Error, NodeId, Result, ShardId};
 use logmill_shard::{Shard, ShardEnv};
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use crate::directory::Admission;
 use crate::local::Local;
@@ -31,7 +30,7 @@ pub struct Cluster {
     pub(crate) log_length: watch::Sender<LogLength>,
     pub(crate) questions: mpsc::Sender<Question>,
     groups: Vec<Arc<Group>>,
-    log_ended: CancellationToken,
+    log_fault: watch::Receiver<Option<Error>>,
     /// When recovery ended, however long it took.
     started_at: OnceLock<Instant>,
 }
@@ -48,14 +47,14 @@ impl Cluster {
         let (wal, flusher) = log::open(&env, &directory, &options)?;
         let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
         let log_length = watch::Sender::new(LogLength { files: wal.file_count() as u64, is_shortening: false });
-        let log_ended = CancellationToken::new();
+        let (fault, log_fault) = watch::channel(None);
         let writer = LogWriter {
             flusher,
             wal: wal.clone(),
             lifecycle: lifecycle.clone(),
             length: log_length.clone(),
             checkpoint_wanted: checkpoint_wanted.clone(),
-            _running: log_ended.clone().drop_guard(),
+            fault,
         };
         env.threads
             .run_log(writer)
@@ -89,7 +88,7 @@ impl Cluster {
             local,
             admission,
             log_length,
-            log_ended,
+            log_fault,
             questions,
         });
         match cluster.or_stop(cluster.start(own_pipes).await) {
@@ -143,10 +142,11 @@ impl Cluster {
     pub async fn close(&self) -> Result<()> {
         self.lifecycle().stop().await;
         let shards = join_all(self.groups_and_catalog().map(|group| group.stop()).collect::<Vec<_>>()).await;
+        // Writes that are still queued fail when the log closes, which is no fault. Its last flush can still have one.
+        let (fault, mut log_fault) = (self.lifecycle().fault(), self.log_fault.clone());
         self.local.wal.close();
-        // Its last flush can still fail.
-        self.log_ended.cancelled().await;
-        let fault = self.lifecycle().fault();
+        while log_fault.changed().await.is_ok() {}
+        let fault = fault.or_else(|| log_fault.borrow().clone());
         let close = |shard: Arc<Shard>, is_whole: bool| {
             self.local.env.blocking(move || {
                 let checkpointed = if is_whole { shard.checkpoint().map(drop) } else { Ok(()) };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use logmill_log::wal::{Flusher, Wal, WalOptions};
 use logmill_log::{StorageError, StorageResult};
+use logmill_proto::Error;
 use tokio::sync::{Notify, watch};
-use tokio_util::sync::DropGuard;
 
 use crate::{ClusterOptions, Directory, Env, Lifecycle};
 
@@ -58,7 +58,8 @@ pub struct LogWriter {
     pub(crate) lifecycle: Lifecycle,
     pub(crate) length: watch::Sender<LogLength>,
     pub(crate) checkpoint_wanted: Arc<Notify>,
-    pub(crate) _running: DropGuard,
+    /// Its receivers also learn when the writer has ended.
+    pub(crate) fault: watch::Sender<Option<Error>>,
 }
 
 /// Each method returns false once the log has stopped.
@@ -73,6 +74,7 @@ impl LogWriter {
 
     pub fn flush(&mut self) -> bool {
         if let Err(error) = self.flusher.flush() {
+            self.fault.send_replace(Some(error.clone().into()));
             self.lifecycle.fail(error.into());
             return false;
         }

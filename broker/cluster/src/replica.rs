@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::FutureExt;
 use logmill_log::StorageError;
 use logmill_proto::{Error, Result};
 use logmill_shard::Shard;
@@ -132,8 +133,9 @@ impl Replica {
     /// Once this returns, the replica writes nothing more but a checkpoint that is asked of its shard.
     pub async fn stop(&self) {
         self.stopped.cancel();
-        // An error says only that the group had stopped already.
-        let _ = self.raft.shutdown().await;
+        // An error says only that the group had stopped already. So does a panic: openraft poisons a lock if a call is
+        // dropped while it collects the reason, as happens when a failed disk stops the group and the node at once.
+        let _ = std::panic::AssertUnwindSafe(self.raft.shutdown()).catch_unwind().await;
         drop(self.receiving.lock().await);
     }
 
