@@ -74,6 +74,35 @@ async fn five_nodes_spread_over_racks_and_go_through_maintenance_and_removal() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_node_in_maintenance_wins_an_election_only_if_no_other_node_can() {
+    let mut cluster = Cluster::found(3, "").await;
+    cluster.balanced().await;
+    cluster[1].run(&["cluster", "maintenance", "3"]);
+    cluster[3].run(&["sql", "CREATE TABLE t (n INT) WITH (partitions = 3)"]);
+    cluster.healthy().await;
+
+    // Each group now needs an election, and only the timers of node 3 have run out. It would hand on a lead that it won.
+    let handovers = |cluster: &Cluster| cluster[3].log().matches("handing ").count();
+    let before = handovers(&cluster);
+    [1, 2].into_iter().for_each(|node| cluster[node].kill());
+    let is_alone = async || cluster[3].client().cluster().await.ok().filter(|it| !it.nodes[0].up && !it.nodes[1].up);
+    eventually("node 3 has noticed", is_alone).await;
+    [1, 2].into_iter().for_each(|node| cluster[node].resume());
+    cluster.healthy().await;
+    assert!(!cluster.leaders().await.contains(&3));
+    assert_eq!(handovers(&cluster), before);
+
+    // Of the nodes that are left, only node 3 has these records. So node 2 cannot be elected before it has caught up.
+    assert!(cluster[2].terminate().success());
+    let records: String = (0..30).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+    cluster[1].feed(&["produce", "t", "--key", "n"], &records);
+    cluster[1].kill();
+    cluster[2].resume();
+    assert_eq!(sorted(cluster[2].run(&["consume", "t"]).lines()), sorted(records.lines()));
+    assert!(handovers(&cluster) > before || cluster.leaders().await.contains(&3));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_last_node_recovers_only_when_told_to_accept_loss_and_the_cluster_grows_again() {
     let mut cluster = Cluster::found(3, "").await;
     let view = "CREATE MATERIALIZED VIEW v AS SELECT sum(n) AS n FROM t";

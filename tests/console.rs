@@ -6,12 +6,11 @@ use logmill_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::support::{Certs, Cluster, eventually, logmill, repository, succeed};
+use crate::support::{Certs, eventually, logmill, repository, succeed};
 
-#[tokio::test]
-async fn it_works_in_a_real_browser() {
-    // A browser would starve a cluster's heartbeats.
-    let _turn = Cluster::turn().await;
+#[test]
+#[ignore = "it needs a browser"]
+fn it_works_in_a_real_browser() {
     succeed(Command::new(repository("tools/scripts/console")).args(["test", env!("CARGO_BIN_EXE_logmill")]));
 }
 

@@ -1,7 +1,10 @@
 //! Each folder in `tests/formats` is a data directory that a release left, with checkpoints, a log to replay, and jobs
 //! in mid-window. It must open whole, and go on to the same results as one that this version wrote.
 //!
-//! After a change of format, add one: run this test with `LOGMILL_NEW_FORMAT=v6`.
+//! The folder of the same name in `tests/exports` is that release's export of the directory, without the sink. It must
+//! give the same results too.
+//!
+//! For a release with a new cluster version, add both: run this test with `LOGMILL_NEW_FORMAT=v6`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +14,7 @@ use logmill_log::disk::OsDisk;
 use logmill_log::framing::Format;
 
 use crate::security::PASSWORD;
-use crate::support::{Certs, DEADLINE, Process, eventually, scripted_module, sorted};
+use crate::support::{Certs, DEADLINE, Process, eventually, repository, scripted_module, sorted};
 
 const DEFINITIONS: &str = "
     CREATE TABLE events (k STRING, n INT, price DECIMAL(10,2), at TIMESTAMP, WATERMARK FOR at AS at)
@@ -28,7 +31,7 @@ const DEFINITIONS: &str = "
 
 const JOBS: [&str; 4] = ["hops", "totals", "large", "copying"];
 
-/// What version 3 added: each operator of a graph, nested values, and computed columns.
+/// Each operator of a graph, nested values, and computed columns.
 const GRAPHS: [(&str, &str); 7] = [
     ("joined", "SELECT e.n, l.n AS last FROM events e FULL JOIN latest l ON e.k = l.k AND e.n > l.n"),
     (
@@ -66,7 +69,7 @@ fn complete_graphs(node: &Process) -> Vec<Vec<String>> {
     GRAPHS.iter().map(rows).collect()
 }
 
-/// What version 4 added: the registry, and a view in each format with another that reads it.
+/// The registry, and a view in each format with another that reads it.
 const FORMATS: [&str; 4] = ["avro-confluent", "protobuf", "json-confluent", "csv"];
 
 fn create_formats(node: &Process) {
@@ -92,7 +95,7 @@ fn complete_formats(node: &Process) -> Vec<String> {
     (0..FORMATS.len()).map(rows).chain([node.run(&["schema", "list"])]).collect()
 }
 
-/// Version 4 also added changes to jobs. The savepoints lie in the data directory, so that they are kept with it.
+/// Changes to jobs. The savepoints lie in the data directory, so that they are kept with it.
 fn change_and_save(node: &Process) {
     let query = "SELECT k, count(*) AS n FROM events GROUP BY k";
     let distinct = query.replace("count(*)", "count(DISTINCT at)");
@@ -127,7 +130,7 @@ fn complete_changes(node: &Process) -> Vec<String> {
     rows("changed")
 }
 
-/// What version 5 added: a processor with state and a timer, a SQL function, a secret, a sink, and a user.
+/// A processor with state and a timer, a SQL function, a secret, a sink, and a user.
 fn create_extensions(node: &Process) {
     fs::copy(scripted_module(), node.folder.path().join("f.wasm")).unwrap();
     node.feed(&["produce", "orders"], r#"{"k":"a","id":1,"at":10,"keep":"x","timer":50}"#);
@@ -184,8 +187,8 @@ fn complete(node: &Process) -> Vec<Vec<String>> {
     tables.into_iter().chain(["events", "hops.late", "hops.rejected"].map(|topic| lines(&["consume", topic]))).collect()
 }
 
-/// What version 2 added: compacted and trimmed partitions, a group with a member, and transactions in each state.
-async fn feed_version_2(node: &Process, part: u32) {
+/// Compacted and trimmed partitions, a group with a member, and transactions in each state.
+async fn feed_transactions(node: &Process, part: u32) {
     let (client, topic) = (node.client(), format!("table-{part}"));
     node.run(&["topic", "create", &topic, "--config", "cleanup.policy=compact,delete"]);
     let mut producer = client.transactional_producer(&topic, DEADLINE).await.unwrap();
@@ -209,7 +212,7 @@ async fn feed_version_2(node: &Process, part: u32) {
     member.commit().await.unwrap();
 }
 
-async fn check_version_2(node: &Process) {
+async fn check_transactions(node: &Process) {
     for topic in ["table-0", "table-1"] {
         let mut producer = node.client().transactional_producer(topic, DEADLINE).await.unwrap();
         producer.send(topic, NewRecord::new(b"7")).await.unwrap();
@@ -234,7 +237,8 @@ fn copy(from: &Path, to: &Path) {
 
 #[tokio::test]
 async fn what_each_release_stored_opens_whole() {
-    let (releases, mut node) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats"), Process::stopped());
+    let [releases, exports] = ["tests/formats", "tests/exports"].map(|path| repository(path).canonicalize().unwrap());
+    let mut node = Process::stopped();
     node.flags = vec!["--shards=2".to_owned()];
     node.resume();
     node.run(&["sql", DEFINITIONS]);
@@ -242,15 +246,20 @@ async fn what_each_release_stored_opens_whole() {
     create_formats(&node);
     create_extensions(&node);
     feed(&node, 0);
-    feed_version_2(&node, 0).await;
+    feed_transactions(&node, 0).await;
     change_and_save(&node);
     assert!(node.terminate().success());
     node.resume();
     feed(&node, 1);
-    feed_version_2(&node, 1).await;
+    feed_transactions(&node, 1).await;
     node.kill();
     if let Some(name) = std::env::var_os("LOGMILL_NEW_FORMAT") {
-        copy(&node.data_dir(), &releases.join(name));
+        copy(&node.data_dir(), &releases.join(&name));
+        let mut exported = Process::stopped();
+        copy(&node.data_dir(), &exported.data_dir());
+        exported.resume();
+        exported.say("job delete hook");
+        exported.run(&["export", exports.join(name).to_str().unwrap()]);
     }
     node.resume();
     let (expected, expected_of_graphs) = (complete(&node), complete_graphs(&node));
@@ -258,7 +267,7 @@ async fn what_each_release_stored_opens_whole() {
     let expected_of_formats = complete_formats(&node);
     assert!(expected_of_formats[..4].iter().all(|rows| rows.contains("paid") && *rows == expected_of_formats[0]));
     let expected_of_changes = complete_changes(&node);
-    check_version_2(&node).await;
+    check_transactions(&node).await;
     assert!(expected.iter().all(|lines| !lines.is_empty()), "{expected:?}");
     let expected_of_extensions = complete_extensions(&mut node).await;
     assert_eq!(expected_of_extensions[3..5], [r#"2 ["x","y"] 1"#; 2]);
@@ -271,27 +280,24 @@ async fn what_each_release_stored_opens_whole() {
         copy(&release, &node.data_dir());
         node.resume();
         assert_eq!(complete(&node), expected, "{}", release.display());
-        let version: u32 = release.file_name().unwrap().to_str().unwrap()[1..].parse().unwrap();
-        if version >= 2 {
-            check_version_2(&node).await;
-        }
-        if version >= 3 {
-            assert_eq!(complete_graphs(&node), expected_of_graphs, "{}", release.display());
-        }
-        if version >= 4 {
-            assert_eq!(complete_formats(&node), expected_of_formats, "{}", release.display());
-            assert_eq!(complete_changes(&node), expected_of_changes, "{}", release.display());
-        }
-        if version >= 5 {
-            assert_eq!(complete_extensions(&mut node).await, expected_of_extensions, "{}", release.display());
-        }
+        check_transactions(&node).await;
+        assert_eq!(complete_graphs(&node), expected_of_graphs, "{}", release.display());
+        assert_eq!(complete_formats(&node), expected_of_formats, "{}", release.display());
+        assert_eq!(complete_changes(&node), expected_of_changes, "{}", release.display());
+        assert_eq!(complete_extensions(&mut node).await, expected_of_extensions, "{}", release.display());
         // An earlier release must refuse it from now on.
-        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 5);
+        assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 6);
+
+        let (export, node) = (exports.join(release.file_name().unwrap()), Process::start());
+        node.run(&["import", export.to_str().unwrap()]);
+        assert_eq!(complete(&node), expected, "{}", export.display());
+        assert_eq!(complete_graphs(&node), expected_of_graphs, "{}", export.display());
+        assert_eq!(complete_formats(&node), expected_of_formats, "{}", export.display());
     }
 }
 
 /// Each file, with what it holds.
-fn contents(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+pub fn contents(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
     let paths = sorted(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
     let read =
         |path: PathBuf| if path.is_dir() { contents(&path) } else { vec![(path.clone(), fs::read(path).unwrap())] };
@@ -299,17 +305,18 @@ fn contents(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
 }
 
 #[test]
-fn what_a_newer_release_stored_is_refused_untouched() {
+fn a_directory_of_a_later_version_or_of_one_that_was_never_released_is_refused_untouched() {
     let mut node = Process::start();
     node.run(&["sql", DEFINITIONS]);
     feed(&node, 0);
     node.kill();
-    let (path, format) = (node.data_dir().join("node"), |version| Format { magic: *b"LGMLNOD\n", version });
-    let version = fs::read(&path).unwrap()[8];
-    format(u32::from(version) + 1).publish(&OsDisk, &path, &"of a shape that is not known yet").unwrap();
-    let before = contents(&node.data_dir());
-    node.resume();
-    assert_eq!(node.wait().code(), Some(1));
-    assert!(node.log().contains("which this Logmill does not read"), "{}", node.log());
-    assert!(contents(&node.data_dir()) == before);
+    let (path, format) = (node.data_dir().join("node"), |version| Format::new(b"LGMLNOD\n", version));
+    for (count, version) in (1..).zip([u32::from(fs::read(&path).unwrap()[8]) + 1, 4]) {
+        format(version).publish(&OsDisk, &path, &"of a shape that is not known").unwrap();
+        let before = contents(&node.data_dir());
+        node.resume();
+        assert_eq!(node.wait().code(), Some(1));
+        assert_eq!(node.log().matches("which this Logmill does not read").count(), count, "{}", node.log());
+        assert!(contents(&node.data_dir()) == before);
+    }
 }

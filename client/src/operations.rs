@@ -17,7 +17,7 @@ use crate::servers::Admin;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct JobEvent {
-    /// In milliseconds since 1970. `None` if the release that did it kept no history.
+    /// In milliseconds since 1970. `None` if it was not recorded.
     #[serde(serialize_with = "as_rfc_3339")]
     pub time: Option<i64>,
     /// Who asked for it, by their own account. See [`Client::with_author`].

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::access::{User, UserChange};
 use crate::limits::MAX_BATCH_BYTES;
-use crate::nodes::{Abilities, Level, Node, NodeChange};
+use crate::nodes::{Abilities, Node, NodeChange};
 use crate::operation::{Event, Hold, Operation, OperationChange, Signature};
 use crate::registry::{Edit, Registry};
 use crate::time::{Millis, format_time, parse_time};
@@ -40,8 +40,6 @@ pub struct Catalog {
     pub replicas: Vec<Vec<NodeId>>,
     /// Of the nodes that have announced theirs.
     pub abilities: BTreeMap<NodeId, Arc<Abilities>>,
-    /// The highest that all nodes have had at one time. It never falls.
-    pub level: Level,
     pub registry: Arc<Registry>,
     /// The Wasm that jobs and functions name, by [`digest`].
     pub modules: BTreeMap<String, Bytes>,
@@ -156,7 +154,6 @@ pub struct Topic {
     /// The job that alone writes the topic, and takes it along when it is dropped.
     pub owner: Option<String>,
     /// Partitions were added, so a key's records may be in several.
-    #[serde(default)]
     pub has_grown: bool,
 }
 
@@ -228,24 +225,17 @@ pub struct Job {
     /// The failures that `job resume --skip` has passed, by [`JobFailure::culprit`].
     pub skipped: Vec<String>,
     /// The shards that hold some of its input and own no key. Their tasks only read.
-    #[serde(default)]
     pub readers: Vec<ShardId>,
     /// How many owners it began with, if it has had another number since. A key's output keeps its partition.
-    #[serde(default)]
     pub lanes: Option<u32>,
     /// For its engine's [`crate::migration::Router`], if it took over a view that spread its keys in another way.
-    #[serde(default)]
     pub routing: Option<String>,
-    #[serde(default)]
     pub hold: Option<Hold>,
     /// Oldest first.
-    #[serde(default)]
     pub history: Vec<Event>,
     /// Set if its output came from several definitions: the greatest watermark that a record gave before the last.
-    #[serde(default)]
     pub mixed_until: Option<Millis>,
     /// The user whose rights it has. `None` is an administrator.
-    #[serde(default)]
     pub runs_as: Option<String>,
 }
 
@@ -263,16 +253,6 @@ impl Job {
 
     pub fn has_running_tasks(&self) -> bool {
         self.hold.as_ref().map_or(self.state == JobState::Running, |hold| *hold != Hold::Frozen)
-    }
-
-    /// Its history, which begins with its creation even if the release that created it kept none.
-    pub fn events(&self) -> Vec<Event> {
-        if self.history.is_empty() { vec![self.creation(None)] } else { self.history.clone() }
-    }
-
-    pub fn creation(&self, signature: Option<Signature>) -> Event {
-        let offsets = self.inputs.iter().map(|input| (input.topic.clone(), input.start.clone())).collect();
-        Event { signature, action: "created".to_owned(), definition: Some(self.program.source.clone()), offsets }
     }
 
     /// It writes outside the cluster, and its `output_topic` is that of its rejected records.
@@ -444,7 +424,8 @@ pub enum Change {
         name: String,
         cascade: bool,
     },
-    CreateJob(Box<NewJob>),
+    /// The signature is for the first line of its history.
+    CreateJob(Box<NewJob>, Signature),
     /// Drops a job or a view, with the topics that it owns.
     DropJob {
         name: String,
@@ -477,12 +458,8 @@ pub enum Change {
         /// `None` takes a setting back to its default.
         config: BTreeMap<String, Option<String>>,
     },
-    /// A job with further inputs after its first, each of another topic.
-    CreateJobOver(Box<NewJob>, Vec<JobInput>),
     /// Fails as a conflict if the registry has changed since the edit was made.
     Registry(Box<Edit>),
-    /// As [`Change::CreateJobOver`], with the first line of its history.
-    CreateSignedJob(Box<NewJob>, Vec<JobInput>, Signature),
     Operation(Box<OperationChange>),
     /// Gives a table another definition, unless it is no longer `before`.
     AlterTable {
@@ -521,7 +498,8 @@ pub enum Change {
 pub struct NewJob {
     pub name: String,
     pub program: Program,
-    pub input: JobInput,
+    /// At least one, and each of another topic.
+    pub inputs: Vec<JobInput>,
     /// The tables as they were when the job was planned. If one has changed since, the job is refused.
     pub tables: Vec<Arc<Table>>,
     /// Likewise each topic that it reads or takes over, or `None` if there was no topic of that name.

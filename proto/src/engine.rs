@@ -10,7 +10,6 @@ use crate::access::{Action, Resource};
 use crate::admin::{DeployJobRequest, SqlReply, VerifyReply};
 use crate::batch::{Batch, StoredBatch};
 use crate::catalog::{Catalog, Change, Job, JobInput, Start, Topic};
-use crate::nodes::Level;
 use crate::operation::{Cut, Goal};
 use crate::registry::{Registry, SchemaId, SchemaKind};
 use crate::time::Millis;
@@ -55,9 +54,6 @@ pub trait Broker: Send + Sync {
 
     /// Waits for an operation to end, and returns its report.
     async fn outcome(&self, operation: RequestId) -> Result<String>;
-
-    /// Fails unless every node runs a release that has this level.
-    async fn require_level(&self, level: Level) -> Result<()>;
 
     /// With every schema that was registered before the call.
     async fn fresh_registry(&self) -> Result<Arc<Registry>>;

@@ -25,29 +25,10 @@ pub struct Node {
     pub role: Role,
 }
 
-/// Which log entries and messages a release can read. None is sent until every node can read it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Level(pub u32);
-
-impl Level {
-    /// Groups, transactions, retention, compaction and compressed batches.
-    pub const KAFKA: Self = Self(1);
-    /// Jobs with several inputs or several shuffles, and tables with nested, computed or metadata columns.
-    pub const GRAPHS: Self = Self(2);
-    /// The schema registry, topics that enforce a schema, and formats other than plain JSON.
-    pub const FORMATS: Self = Self(3);
-    /// Operations on jobs, their history, and graphs whose state can be moved.
-    pub const CHANGES: Self = Self(4);
-    /// Functions, sinks, secrets, imports, users and their rights.
-    pub const EXTENSIONS: Self = Self(5);
-    pub const OWN: Self = Self::EXTENSIONS;
-}
-
 /// What a running node offers. It announces this at each start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Abilities {
     pub node: NodeId,
-    pub level: Level,
     /// Where Kafka's clients reach it.
     pub kafka_address: Option<String>,
 }

@@ -180,7 +180,7 @@ pub fn topic_offsets(offsets: Vec<(String, Vec<Offset>)>) -> Vec<TopicOffsets> {
 /// A line of a job's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// `None` if the release that did it kept no history.
+    /// Cluster version 5 stored `None` for the creation of a job that came while its cluster was being founded.
     pub signature: Option<Signature>,
     pub action: String,
     /// The statement that the job ran from then on, if that was set.

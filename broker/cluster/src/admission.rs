@@ -10,14 +10,14 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use logmill_proto::catalog::Change;
-use logmill_proto::nodes::{Level, Node, NodeChange, Role};
+use logmill_proto::nodes::{Node, NodeChange, Role};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::directory::Admission;
 use crate::network::{Lane, Pipe, broken};
 use crate::protocol::{Applicant, Opening, Verdict};
-use crate::{Cluster, ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env};
+use crate::{Cluster, ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, version};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,13 +56,12 @@ pub(crate) async fn obtain(env: &Env, directory: &Directory, options: &ClusterOp
 
 async fn answer_as_new(env: &Env, me: &Applicant) {
     let answer = async |mut pipe: Pipe| {
-        let verdict =
-            match pipe.receiver.receive().await? {
-                Opening::Apply(_, Level::OWN) => Ok(Verdict::AlsoNew(me.clone())),
-                Opening::Apply(..) | Opening::ApplyWithoutLevel(_) => Err(Error::invalid("it runs another release")
-                    .with_help("found a cluster with one release on all nodes")),
-                Opening::Call { .. } => Err(Error::unavailable(format!("node {} is in no cluster yet", me.node.id))),
-            };
+        let verdict = match Opening::receive(&mut pipe).await {
+            Ok(Opening::CheckVersion) => return pipe.sender.send(&Ok::<_, Error>(())).await,
+            Ok(Opening::Apply(_)) => Ok(Verdict::AlsoNew(me.clone())),
+            Ok(Opening::Call { .. }) => Err(Error::unavailable(format!("node {} is in no cluster yet", me.node.id))),
+            Err(error) => Err(error),
+        };
         pipe.sender.send(&verdict).await
     };
     let mut answering = FuturesUnordered::new();
@@ -114,17 +113,10 @@ async fn apply(env: &Env, me: &Applicant, entrance: &Entrance) -> Result<(Admiss
 }
 
 async fn ask(env: &Env, me: &Applicant, address: &str) -> Result<Verdict> {
-    let open = async |opening| {
-        let mut pipe = env.network.connect(address, Lane::Control).await?;
-        pipe.sender.send(&opening).await?;
-        pipe.receiver.reply().await
-    };
-    match open(Opening::Apply(me.clone(), Level::OWN)).await {
-        Err(unread) if unread.kind() == ErrorKind::Invalid => open(Opening::ApplyWithoutLevel(me.clone()))
-            .await
-            .map_err(|error: Error| if error.is_retriable() { error } else { unread }),
-        verdict => verdict,
-    }
+    version::check_node(env, address).await?;
+    let mut pipe = env.network.connect(address, Lane::Control).await?;
+    Opening::Apply(me.clone()).send(&mut pipe).await?;
+    pipe.receiver.reply().await
 }
 
 fn check_agreement(me: &Applicant, other: &Applicant, address: &str) -> Result<()> {
@@ -142,11 +134,7 @@ fn check_agreement(me: &Applicant, other: &Applicant, address: &str) -> Result<(
 }
 
 impl Cluster {
-    pub(crate) async fn admit(&self, applicant: Applicant, level: Level) -> Result<Verdict> {
-        if level < self.catalog().catalog.level {
-            return Err(Error::invalid("its cluster has been upgraded to a later release")
-                .with_help("run that release here too"));
-        }
+    pub(crate) async fn admit(&self, applicant: Applicant) -> Result<Verdict> {
         let Applicant { node, shards, .. } = applicant;
         let (mut admission, own) = (self.admission.clone(), &self.local.options.address);
         if shards.is_some_and(|shards| shards != admission.shards) {

@@ -17,7 +17,9 @@ use crate::network::Pipe;
 use crate::peers::Peers;
 use crate::protocol::Caller;
 use crate::routing::LEADER_PATIENCE;
-use crate::{CatalogState, ClusterOptions, Directory, Env, Group, Lifecycle, LogWriter, Question, View, admission};
+use crate::{
+    CatalogState, ClusterOptions, Directory, Env, Group, Lifecycle, LogWriter, Question, View, admission, version,
+};
 
 pub struct Cluster {
     pub(crate) local: Arc<Local>,
@@ -44,6 +46,7 @@ impl Cluster {
         options: ClusterOptions,
     ) -> Result<(Arc<Self>, mpsc::Receiver<Question>)> {
         let admission = admission::obtain(&env, &directory, &options).await?;
+        version::upgrade_directory(&env, &directory).await?;
         let (wal, flusher) = log::open(&env, &directory, &options)?;
         let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
         let log_length = watch::Sender::new(LogLength { files: wal.file_count() as u64, is_shortening: false });
@@ -113,6 +116,7 @@ impl Cluster {
         lifecycle.spawn_endless("checking stored data", self.clone().scrub());
         lifecycle.spawn_endless("moving replicas", self.clone().tend_members());
         lifecycle.spawn_endless("moving leaders", self.clone().tend_leaders());
+        lifecycle.spawn_endless("keeping out of elections", self.clone().tend_elections());
         lifecycle.spawn_endless("looking for broken links", self.clone().find_broken_links());
         if is_founding {
             lifecycle.spawn_vital("founding the cluster", self.clone().found_groups());

@@ -13,12 +13,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::status::Member;
+use crate::version::{CLUSTER_VERSION, OLDEST_RELEASED_VERSION};
 use crate::{ClusterOptions, Entrance};
 
-/// The version stands for the whole directory. A release that knows only 1 would take compacted segments for leftovers,
-/// one that knows only 2 would fail every job that has a graph, one that knows only 3 would read Avro as JSON, and one
-/// that knows only 4 would let anyone in.
-const FORMAT: Format = Format { magic: *b"LGMLNOD\n", version: 5 };
+/// The version stands for the whole directory.
+const FORMAT: Format = Format::new(b"LGMLNOD\n", CLUSTER_VERSION).reading_from(OLDEST_RELEASED_VERSION);
 const FILE_NAME: &str = "node";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,7 +79,6 @@ impl Directory {
             }
         };
         identity.check(options, dir)?;
-        FORMAT.upgrade(&*disk, &path, &identity)?;
         Ok(Self { disk, path, identity: Mutex::new(identity), _lock: lock })
     }
 
@@ -88,6 +86,16 @@ impl Directory {
     /// to.
     pub fn secret(&self) -> [u64; 4] {
         self.identity.lock().secret
+    }
+
+    /// Whether an earlier release was the last to use the directory.
+    pub(crate) fn needs_upgrade(&self) -> StorageResult<bool> {
+        Ok(!FORMAT.is_current(&*self.disk, &self.path)?)
+    }
+
+    /// Gives the directory this release's version, so that earlier releases refuse it from now on.
+    pub(crate) fn upgrade(&self) -> StorageResult<()> {
+        FORMAT.publish(&*self.disk, &self.path, &*self.identity.lock())
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Identity) -> T) -> T {

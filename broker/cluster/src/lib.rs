@@ -29,6 +29,7 @@ mod serve;
 mod slow_work;
 mod status;
 mod steward;
+mod version;
 
 pub use catalog::CatalogState;
 pub use cluster::Cluster;

@@ -142,7 +142,7 @@ impl Peers {
             if session.is_some() {
                 tracing::warn!("node {node} is down: {}", cause.message());
             } else if !cause.is_retriable() && last_refusal.replace(cause.clone()).as_ref() != Some(&cause) {
-                tracing::warn!("node {node} is not at {address}: {}", cause.message());
+                tracing::warn!("cannot reach node {node} at {address}: {}", cause.message());
             }
             self.mark_down(node, session);
             self.network.forget(&address);
@@ -153,7 +153,7 @@ impl Peers {
     /// Takes in a node's news until the pipe fails. Otherwise returns why this node is no longer in the cluster.
     async fn hear(&self, node: NodeId, mut pipe: Pipe) -> Result<String> {
         let call = Call::Watch { address: self.own_address.clone() };
-        pipe.sender.send(&Opening::Call { caller: self.caller, to: node, call }).await?;
+        Opening::Call { caller: self.caller, to: node, call }.send(&mut pipe).await?;
         loop {
             // In short waits, so that a pause of this process does not count as the other's silence.
             let silence = async {
@@ -202,7 +202,7 @@ impl Peers {
             let connected = session.run_until_cancelled(self.network.connect(&address, lane)).await;
             connected.ok_or_else(down)??.until(session)
         };
-        pipe.sender.send(&Opening::Call { caller: self.caller, to: node, call }).await?;
+        Opening::Call { caller: self.caller, to: node, call }.send(&mut pipe).await?;
         Ok(pipe)
     }
 

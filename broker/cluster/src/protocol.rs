@@ -1,11 +1,12 @@
-//! What nodes say to each other. A pipe starts with an [`Opening`], and each reply on it is a `Result`.
+//! What nodes say to each other. A pipe starts with the cluster version and an [`Opening`]. Each reply on it is a
+//! `Result`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_proto::catalog::Change;
-use logmill_proto::nodes::{Level, Node};
+use logmill_proto::nodes::Node;
 use logmill_proto::{CatalogVersion, NodeId, RequestId, ShardId};
 use serde::{Deserialize, Serialize};
 
@@ -15,15 +16,15 @@ use crate::status::{Member, NodeStatus};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Opening {
-    /// As `Apply`, from a release that has no level, or for one that does not know `Apply`.
-    ApplyWithoutLevel(Applicant),
+    /// Asks only whether the node has the caller's cluster version.
+    CheckVersion,
     Call {
         caller: Caller,
         to: NodeId,
         call: Call,
     },
     /// From a data directory that is in no cluster. The reply is a [`Verdict`].
-    Apply(Applicant, Level),
+    Apply(Applicant),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

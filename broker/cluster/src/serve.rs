@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use logmill_proto::nodes::{Level, Role};
+use logmill_proto::nodes::Role;
 use logmill_proto::{Error, NodeId, Result, ShardId};
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -39,12 +39,10 @@ impl Cluster {
     }
 
     async fn serve(self: Arc<Self>, mut pipe: Pipe) -> Result<()> {
-        let (caller, to, call) = match pipe.receiver.receive().await {
+        let (caller, to, call) = match Opening::receive(&mut pipe).await {
             Ok(Opening::Call { caller, to, call }) => (caller, to, call),
-            Ok(Opening::Apply(applicant, level)) => return reply(pipe, self.admit(applicant, level).await).await,
-            Ok(Opening::ApplyWithoutLevel(applicant)) => {
-                return reply(pipe, self.admit(applicant, Level(0)).await).await;
-            }
+            Ok(Opening::Apply(applicant)) => return reply(pipe, self.admit(applicant).await).await,
+            Ok(Opening::CheckVersion) => return reply(pipe, Ok(())).await,
             Err(error) => return reply::<()>(pipe, Err(error)).await,
         };
         if let Err(error) = self.check_caller(caller, to) {

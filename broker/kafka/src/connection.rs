@@ -73,7 +73,6 @@ impl Gateway {
         (peer, local): (SocketAddr, SocketAddr),
         welcome: impl Fn(),
     ) -> Result<(), Fault> {
-        actor.service().require_upgrade().await.map_err(|error| error.message().to_owned())?;
         let (memory, (sasl, refused)) = (self.0.clone(), Default::default());
         let session = Arc::new(Session { actor: actor.into(), sasl, memory, peer, local, refused });
         let ((reader, writer), (endings, begun)) = (tokio::io::split(stream), mpsc::channel(PIPELINED_REQUESTS));

@@ -57,7 +57,7 @@ impl From<StorageError> for Error {
         let help = match error {
             StorageError::Io { .. } => "check the disk, its free space and the folder's permissions, then restart",
             StorageError::Closed(_) => return Error::unavailable(error.to_string()),
-            StorageError::Version { .. } => "run the Logmill that wrote it, or a later one",
+            StorageError::Version { .. } => "run the Logmill that wrote it",
             _ => "check the disk, and restore the data directory from a backup",
         };
         Error::new(ErrorKind::Storage, error.to_string()).with_help(help)

@@ -9,17 +9,27 @@ use serde::de::DeserializeOwned;
 use crate::disk::Disk;
 use crate::{StorageError, StorageResult};
 
-/// A kind of file, and the version of its format that this build writes. It reads the earlier ones too. A sealed
-/// header keeps its length in every version, so that a later version can be told from damage.
+/// A kind of file, and the version of its format that this build writes. A sealed header keeps its length in every
+/// version, so that a later version can be told from damage.
 #[derive(Clone, Copy)]
 pub struct Format {
-    pub magic: [u8; 8],
-    pub version: u32,
+    magic: [u8; 8],
+    version: u32,
+    oldest_readable: u32,
 }
 
 impl Format {
     /// The magic, the version and the checksum.
     pub const OVERHEAD: usize = 16;
+
+    pub const fn new(magic: &[u8; 8], version: u32) -> Self {
+        Self { magic: *magic, version, oldest_readable: version }
+    }
+
+    /// The same format, for a build that also reads each version from `oldest_readable` on.
+    pub const fn reading_from(self, oldest_readable: u32) -> Self {
+        Self { oldest_readable, ..self }
+    }
 
     pub fn seal(&self, body: &[u8]) -> Vec<u8> {
         let mut bytes = [&self.magic[..], &self.version.to_le_bytes(), body].concat();
@@ -36,7 +46,7 @@ impl Format {
         match parts {
             None => Err(StorageError::damaged(path, 0, "it does not start as this kind of file does")),
             Some((.., false)) => Err(StorageError::damaged(path, 0, "its checksum does not match")),
-            Some((found, ..)) if !(1..=self.version).contains(&found) => {
+            Some((found, ..)) if !(self.oldest_readable..=self.version).contains(&found) => {
                 Err(StorageError::Version { path: path.to_owned(), found })
             }
             Some((_, body, true)) => Ok(body),
@@ -53,11 +63,9 @@ impl Format {
         disk.sync_parent(path)
     }
 
-    /// Publishes what was loaded from `path` again if it has an earlier version, so that earlier releases refuse it.
-    pub fn upgrade<T: Serialize>(&self, disk: &dyn Disk, path: &Path, value: &T) -> StorageResult<()> {
-        let is_current =
-            disk.read(path)?.get(self.magic.len()..).is_some_and(|rest| rest.starts_with(&self.version.to_le_bytes()));
-        if is_current { Ok(()) } else { self.publish(disk, path, value) }
+    /// Whether the file at `path` has the version that this build writes.
+    pub fn is_current(&self, disk: &dyn Disk, path: &Path) -> StorageResult<bool> {
+        Ok(disk.read(path)?.get(self.magic.len()..).is_some_and(|rest| rest.starts_with(&self.version.to_le_bytes())))
     }
 
     /// `None` if nothing was ever published at `path`.

@@ -84,8 +84,8 @@ fn a_sync_after_a_failed_one_succeeds_and_saves_nothing() {
 #[test]
 fn a_file_of_a_later_format_is_refused_by_name() {
     let (disk, path) = (SimulatedDisk::default(), Path::new("/manifest"));
-    Format { magic: *b"EXAMPLE\n", version: 2 }.publish(&disk, path, &7u32).unwrap();
-    let error = Format { magic: *b"EXAMPLE\n", version: 1 }.load::<u32>(&disk, path).unwrap_err();
+    Format::new(b"EXAMPLE\n", 2).publish(&disk, path, &7u32).unwrap();
+    let error = Format::new(b"EXAMPLE\n", 1).load::<u32>(&disk, path).unwrap_err();
     assert_eq!(error.to_string(), "/manifest has format version 2, which this Logmill does not read");
 }
 

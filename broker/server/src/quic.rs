@@ -190,9 +190,7 @@ async fn append(
         Some(permit) => permit,
         None => actor.service().admit(batch.size()).await,
     };
-    // Clients of the first release read only the bare kinds.
-    let (offset, _) = actor.submit(partition, batch, permit).await?;
-    Ok(offset.map_err(|error| error.clone().with_kind(error.kind())).boxed())
+    Ok(actor.submit(partition, batch, permit).await?.0)
 }
 
 async fn coordinate(actor: &Actor, call: Coordination) -> Result<Reply> {

@@ -6,11 +6,9 @@ use async_trait::async_trait;
 use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::{Broker, Caller};
-use logmill_proto::nodes::Level;
 use logmill_proto::operation::Goal;
 use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
 use logmill_proto::time::Millis;
-use logmill_proto::topic_config::{KEY_VALIDATION, VALUE_VALIDATION};
 use logmill_proto::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 use logmill_schemas::registry::{Offer, register};
 
@@ -34,17 +32,6 @@ impl Broker for Service {
     }
 
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
-        if matches!(change, Change::AlterTopic { .. }) {
-            self.require_upgrade().await?;
-        }
-        let sets = |name: &str| match &change {
-            Change::CreateTopic { config, .. } => config.contains_key(name),
-            Change::AlterTopic { config, .. } => config.contains_key(name),
-            _ => false,
-        };
-        if sets(KEY_VALIDATION.name) || sets(VALUE_VALIDATION.name) {
-            self.cluster.require_level(Level::FORMATS).await?;
-        }
         self.await_effect(self.cluster.change_catalog(request, change).await?).await
     }
 
@@ -65,10 +52,6 @@ impl Broker for Service {
 
     async fn outcome(&self, operation: RequestId) -> Result<String> {
         self.await_outcome(operation, |_| {}).await
-    }
-
-    async fn require_level(&self, level: Level) -> Result<()> {
-        self.cluster.require_level(level).await
     }
 
     async fn fresh_registry(&self) -> Result<Arc<Registry>> {

@@ -28,7 +28,6 @@ use std::sync::{Arc, OnceLock};
 use logmill_cluster::Cluster;
 use logmill_proto::catalog::{Catalog, Topic};
 use logmill_proto::limits::MAX_ID_BYTES;
-use logmill_proto::nodes::Level;
 use logmill_proto::partitioner::partition_for;
 use logmill_proto::{Denial, Error, ErrorKind, JobId, PartitionId, Result, ShardId};
 use logmill_schemas::Schemas;
@@ -144,15 +143,6 @@ impl Service {
     /// With every change that was acknowledged before the call.
     pub async fn fresh_catalog(&self) -> Result<Arc<Catalog>> {
         Ok(self.cluster.fresh_catalog().await?.catalog.clone())
-    }
-
-    /// Fails while some node may still run a release that knows no groups, transactions or retention.
-    pub async fn require_upgrade(&self) -> Result<()> {
-        if self.is_upgraded() { Ok(()) } else { self.cluster.require_level(Level::KAFKA).await }
-    }
-
-    fn is_upgraded(&self) -> bool {
-        self.cluster.catalog().catalog.level >= Level::KAFKA
     }
 
     /// The shard that coordinates a group or a transactional id.

@@ -108,12 +108,9 @@ impl Service {
         let (topic, shard) = self.route(partition)?;
         let batch = self.accept(&topic, batch)?;
         self.enforce_schemas(&topic, &batch).await?;
-        if !batch.is_plain() {
-            self.require_upgrade().await?;
-        }
         let (lead, append_time) = (self.cluster.lead(shard)?, batch.append_time());
         self.check_disks(shard)?;
-        self.turns.note_append(batch.size());
+        self.turns.note_append(batch.size(), tokio::time::Instant::now());
 
         let outcome = permit.hold_until(self.submit_with_steps(&lead, partition, batch).await?);
         let offset = async move {

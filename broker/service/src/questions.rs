@@ -20,7 +20,7 @@ use crate::lookup::FindOffset;
 use crate::operations::{ImportBatches, ProposeStep, ScanState};
 use crate::outbox::Deliver;
 use crate::produce::Append;
-use crate::topics::{Measure, Survey};
+use crate::topics::Survey;
 use crate::transactions::{Coordinate, ListTransactions};
 use crate::upkeep::Trim;
 use crate::{Service, check_id};
@@ -58,13 +58,11 @@ macro_rules! questions {
     };
 }
 
-// Nodes of different releases read each other's, so a new one goes last.
 questions!(
     Propose,
     Append,
     Read,
     FindOffset,
-    Measure,
     DescribeTask,
     AwaitEntry,
     FetchEdge,
@@ -129,7 +127,6 @@ impl Service {
     /// Likewise, at the coordinator of a group or a transactional id.
     pub(crate) async fn ask_coordinator<Q: Question>(&self, name: &str, question: Q) -> Result<Q::Answer> {
         check_id(name)?;
-        self.require_upgrade().await?;
         self.ask(self.coordinator(name), question).await
     }
 
@@ -139,7 +136,6 @@ impl Service {
         shards: Vec<ShardId>,
         question: Q,
     ) -> Result<Vec<T>> {
-        self.require_upgrade().await?;
         let asking: Vec<_> = shards.into_iter().map(|shard| self.ask(shard, question.clone())).collect();
         Ok(futures::future::try_join_all(asking).await?.into_iter().flatten().collect())
     }

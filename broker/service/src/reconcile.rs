@@ -6,7 +6,6 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use logmill_cluster::{CatalogState, Cluster, Group};
 use logmill_proto::catalog::JobState;
-use logmill_proto::nodes::Level;
 use logmill_proto::{CatalogVersion, Error, ErrorKind, PartitionId, Result, ShardId};
 use logmill_shard::commands::Configure;
 use logmill_shard::{Command, Holdings, Shard, TaskSetting};
@@ -38,8 +37,7 @@ pub(crate) async fn run(cluster: Arc<Cluster>, group: Arc<Group>) -> Result<()> 
 }
 
 fn resized_segments(shard: &Shard, wanted: &CatalogState) -> Vec<(PartitionId, u64)> {
-    let topics = wanted.catalog.topics.values().filter(|_| wanted.catalog.level >= Level::KAFKA);
-    let sizes = topics.flat_map(|topic| {
+    let sizes = wanted.catalog.topics.values().flat_map(|topic| {
         let bytes = topic.segment_bytes();
         topic.partitions().filter(|(_, home)| *home == shard.id()).map(move |(id, _)| (id, bytes))
     });

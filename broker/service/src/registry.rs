@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use logmill_proto::catalog::Change;
-use logmill_proto::nodes::Level;
 use logmill_proto::registry::Registry;
 use logmill_proto::{ErrorKind, RequestId, Result};
 use logmill_schemas::registry::{Decision, Refusal};
@@ -40,7 +39,6 @@ impl Service {
                 Ok((answer, Some(edit))) => (answer, edit),
                 unchanged => return Ok(unchanged.map(|(answer, _)| answer)),
             };
-            self.cluster.require_level(Level::FORMATS).await?;
             match self.cluster.change_catalog(request, Change::Registry(edit.into())).await {
                 Err(error) if error.kind() == ErrorKind::Conflict => {}
                 changed => return changed.map(|_| Ok(answer)),

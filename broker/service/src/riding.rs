@@ -169,7 +169,7 @@ impl Service {
         batch: Batch,
     ) -> Result<Pending<Outcome>> {
         let known = self.cluster.catalog();
-        let Some(jobs) = known.readers_of_sources.get(&partition.topic).filter(|_| self.is_upgraded()) else {
+        let Some(jobs) = known.readers_of_sources.get(&partition.topic) else {
             return Ok(Box::pin(lead.submit(Command::Append { partition, batch }).await?));
         };
         let (platform, journey) = (self.platform(partition), watch::Sender::new(Journey::Boarding));

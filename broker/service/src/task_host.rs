@@ -133,7 +133,7 @@ impl TaskHost for ShardHost {
     }
 
     fn next_turn(&self) -> BoxFuture<'static, Option<Turn>> {
-        self.service.turns.next()
+        self.service.turns.next(tokio::time::Instant::now())
     }
 
     fn hurried(&self) -> BoxFuture<'static, ()> {

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use logmill_cluster::Lead;
 use logmill_proto::admin::{PartitionInfo, TopicInfo};
 use logmill_proto::catalog::{Catalog, Topic};
-use logmill_proto::{Bounds, Offset, PartitionId, Result, ShardId};
+use logmill_proto::{Bounds, Offset, PartitionId, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::questions::Question;
@@ -41,34 +41,13 @@ impl Question for Survey {
     }
 }
 
-/// What is asked in place of a survey, until every node is upgraded. The answer is each partition's end and size.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Measure(Vec<PartitionId>);
-
-impl Question for Measure {
-    type Answer = Vec<(PartitionId, Offset, u64)>;
-
-    async fn answer(self, service: &Service, lead: &Lead) -> Result<Self::Answer> {
-        let surveyed = Survey(self.0).answer(service, lead).await?;
-        Ok(surveyed.into_iter().map(|found| (found.id, found.bounds.end, found.bytes)).collect())
-    }
-}
-
 impl Service {
-    async fn survey(&self, shard: ShardId, partitions: Vec<PartitionId>) -> Result<Vec<Surveyed>> {
-        if self.is_upgraded() {
-            return self.ask(shard, Survey(partitions)).await;
-        }
-        let whole =
-            |(id, end, bytes)| Surveyed { id, bounds: Bounds { start: 0, stable: end, end }, bytes, holder: None };
-        Ok(self.ask(shard, Measure(partitions)).await?.into_iter().map(whole).collect())
-    }
-
     /// In order of partition.
     pub(crate) async fn measure(&self, topic: &Topic) -> Result<Vec<Surveyed>> {
         let mut shards = BTreeMap::<_, Vec<_>>::new();
         topic.partitions().for_each(|(id, shard)| shards.entry(shard).or_default().push(id));
-        let asking: Vec<_> = shards.into_iter().map(|(shard, partitions)| self.survey(shard, partitions)).collect();
+        let asking: Vec<_> =
+            shards.into_iter().map(|(shard, partitions)| self.ask(shard, Survey(partitions))).collect();
         let mut measured: Vec<_> = try_join_all(asking).await?.into_iter().flatten().collect();
         measured.sort_by_key(|partition| partition.id);
         Ok(measured)

@@ -24,33 +24,32 @@ impl Turns {
         Self { free: Arc::new(Semaphore::new(threads.saturating_sub(1).max(1))), live_until: Instant::now().into() }
     }
 
-    pub fn note_append(&self, bytes: usize) {
+    pub fn note_append(&self, bytes: usize, now: Instant) {
         if bytes <= LIVE_BATCH_BYTES {
-            *self.live_until.lock() = Instant::now() + LIVE_FOR;
+            *self.live_until.lock() = now + LIVE_FOR;
         }
     }
 
-    pub fn next(&self) -> BoxFuture<'static, Option<Turn>> {
-        let free = (Instant::now() < *self.live_until.lock()).then(|| self.free.clone());
+    pub fn next(&self, now: Instant) -> BoxFuture<'static, Option<Turn>> {
+        let free = (now < *self.live_until.lock()).then(|| self.free.clone());
         Box::pin(async move { Some(Box::new(free?.acquire_owned().await.ok()?) as Turn) })
     }
 }
 
 #[cfg(test)]
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn tasks_take_turns_only_while_small_batches_come() {
     use futures::FutureExt;
 
-    let turns = Turns::new(3);
-    turns.note_append(1 << 20);
-    assert!(turns.next().await.is_none());
+    let (turns, now) = (Turns::new(3), Instant::now());
+    turns.note_append(1 << 20, now);
+    assert!(turns.next(now).await.is_none());
 
-    turns.note_append(100);
-    let (first, _second, mut third) = (turns.next().await.unwrap(), turns.next().await.unwrap(), turns.next());
+    turns.note_append(100, now);
+    let (first, _second, mut third) = (turns.next(now).await.unwrap(), turns.next(now).await.unwrap(), turns.next(now));
     assert!((&mut third).now_or_never().is_none());
     drop(first);
     assert!(third.await.is_some());
 
-    tokio::time::advance(LIVE_FOR).await;
-    assert!(turns.next().await.is_none());
+    assert!(turns.next(now + LIVE_FOR).await.is_none());
 }

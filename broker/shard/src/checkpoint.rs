@@ -17,7 +17,7 @@ use crate::model::load_segments;
 use crate::store::StateStore;
 use crate::{Part, RaftState, ShardEnv, Snapshot};
 
-const MANIFEST_FORMAT: Format = Format { magic: *b"LGMLMAN\n", version: 1 };
+const MANIFEST_FORMAT: Format = Format::new(b"LGMLMAN\n", 1);
 const CHECKPOINT_PREFIX: &str = "checkpoint-";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

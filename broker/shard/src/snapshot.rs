@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use logmill_log::disk::File;
-use logmill_log::segments::{Extent, Segment};
+use logmill_log::segments::Segment;
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::PartitionId;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::StateFile;
@@ -21,35 +20,25 @@ use crate::{Checkpoint, RaftState, Shard};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Part {
     State(StateFile),
-    Records(PartitionId, Extent),
-    Index(PartitionId, Extent),
-    RewrittenRecords(Segment),
-    RewrittenIndex(Segment),
+    Records(Segment),
+    Index(Segment),
 }
 
 impl Part {
     fn of(segment: Segment) -> [Self; 2] {
-        match segment {
-            Segment { partition, extent, rewrite: None } => {
-                [Self::Records(partition, extent), Self::Index(partition, extent)]
-            }
-            _ => [Self::RewrittenRecords(segment), Self::RewrittenIndex(segment)],
-        }
+        [Self::Records(segment), Self::Index(segment)]
     }
 
     /// The segment that it is a file of, or else the state file that it is.
     pub fn segment(&self) -> Result<Segment, &StateFile> {
         match self {
             Self::State(file) => Err(file),
-            &(Self::Records(partition, extent) | Self::Index(partition, extent)) => {
-                Ok(Segment { partition, extent, rewrite: None })
-            }
-            Self::RewrittenRecords(segment) | Self::RewrittenIndex(segment) => Ok(*segment),
+            Self::Records(segment) | Self::Index(segment) => Ok(*segment),
         }
     }
 
     pub fn is_index(&self) -> bool {
-        matches!(self, Self::Index(..) | Self::RewrittenIndex(_))
+        matches!(self, Self::Index(_))
     }
 
     pub fn name(&self) -> String {

@@ -10,7 +10,6 @@ use logmill_proto::admin::DeployJobRequest;
 use logmill_proto::catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Start, digest};
 use logmill_proto::engine::{Broker, Caller, Deployed, Deployer};
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
-use logmill_proto::nodes::Level;
 use logmill_proto::operation::{Goal, Replacement, Signature};
 use logmill_proto::units::{excerpt, format_size};
 use logmill_proto::{Error, ErrorKind, Result};
@@ -28,7 +27,6 @@ impl Deployer for FunctionEngine {
         if broker.was_done(caller.request) {
             return Ok(Deployed::Done(format!("created job `{name}`")));
         }
-        broker.require_level(Level::EXTENSIONS).await?;
         let deployment = Deployment { engine: self, catalog: broker.catalog(), broker: &*broker, request, caller };
         let deployed = if deployment.request.replace { deployment.replace().await } else { deployment.create().await };
         deployed.map_err(|error| error.context(format!("job `{name}` cannot be {verb}")))
@@ -167,13 +165,13 @@ impl Deployment<'_> {
         let job = NewJob {
             name: name.clone(),
             program: self.program(&plan, (&topics, to_topic), &side, &mut changes),
-            input: inputs.remove(0),
+            inputs,
             tables: Vec::new(),
             topics: own.iter().chain(&topics).map(as_seen).collect(),
             output: JobOutput::Topic(to_topic.clone()),
         };
         let signature = Signature::new(&self.caller.author, self.broker.now());
-        changes.push(Change::CreateSignedJob(Box::new(job), inputs, signature));
+        changes.push(Change::CreateJob(Box::new(job), signature));
         self.broker.change(self.caller.request, Change::All(changes)).await?;
         let written = listed([to_topic].into_iter().chain(&side));
         Ok(Deployed::Done(format!("created job `{name}`, which reads {} and writes {written}", listed(topics.iter()))))

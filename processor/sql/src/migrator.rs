@@ -25,7 +25,7 @@ impl Migrator for SqlEngine {
     fn mover(&self, program: &Program) -> Result<Box<dyn StateMover>> {
         Ok(match Plan::decode(&program.plan)? {
             Plan::OneStage(plan) => Box::new(WholeEntries::of(&plan)),
-            Plan::Graph(graph) => Box::new(GraphMover::of(&graph)?),
+            Plan::Graph(graph) => Box::new(GraphMover::of(&graph)),
         })
     }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use logmill_proto::catalog::{Job, JobFailure, JobInput, JobOutput, JobState, NewJob, Table, fold_case};
-use logmill_proto::operation::{Goal, Hold, Signature, Stage};
+use logmill_proto::catalog::{Job, JobFailure, JobOutput, JobState, NewJob, Table, fold_case};
+use logmill_proto::operation::{Event, Goal, Hold, Signature, Stage};
 use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId, topic_config};
 
 use super::draft::{Draft, already_exists, changed_meanwhile, check_name, conflict};
@@ -18,27 +18,27 @@ pub(super) struct Width {
 }
 
 impl Draft {
-    pub(super) fn create_job(
-        &mut self,
-        new: NewJob,
-        further: Vec<JobInput>,
-        signature: Option<Signature>,
-    ) -> Result<()> {
+    pub(super) fn create_job(&mut self, new: NewJob, signature: Signature) -> Result<()> {
         let name = new.name.clone();
-        self.add_job(new, further, None)?;
+        self.add_job(new, None)?;
         self.revise(&name, |job| {
-            job.history = Vec::from_iter(signature.map(|signature| job.creation(Some(signature))));
+            let offsets = job.inputs.iter().map(|input| (input.topic.clone(), input.start.clone())).collect();
+            let definition = Some(job.program.source.clone());
+            job.history = vec![Event { signature: Some(signature), action: "created".to_owned(), definition, offsets }];
             Ok(())
         })
     }
 
     /// Without a `width`, it follows its inputs.
-    pub(super) fn add_job(&mut self, new: NewJob, further: Vec<JobInput>, width: Option<Width>) -> Result<()> {
+    pub(super) fn add_job(&mut self, new: NewJob, width: Option<Width>) -> Result<()> {
         check_name("job", &new.name)?;
         if let Ok(existing) = self.catalog.job(&new.name) {
             return Err(already_exists("job or view", &existing.name));
         }
-        let mut inputs = [vec![new.input], further].concat();
+        let mut inputs = new.inputs;
+        if inputs.is_empty() {
+            return Err(Error::invalid("the job has no input"));
+        }
         let topics = inputs.iter().map(|input| self.catalog.topic(&input.topic)).collect::<Result<Vec<_>>>()?;
         inputs.iter_mut().zip(&topics).for_each(|(input, topic)| input.cover(topic.partition_count()));
         let (owners, readers) = placement::tasks(&topics, self.shards, width.map(|width| width.parallelism));

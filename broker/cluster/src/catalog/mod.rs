@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use logmill_proto::catalog::{Catalog, Change, Topic};
-use logmill_proto::nodes::{Abilities, Level, NodeChange, Role};
+use logmill_proto::nodes::{Abilities, NodeChange, Role};
 use logmill_proto::{CatalogVersion, Error, JobId, RequestId, Result, ShardId, TopicId};
 use logmill_shard::{Command, Outcome};
 use tokio::sync::watch;
@@ -30,7 +30,6 @@ use tokio::sync::watch;
 use self::draft::Draft;
 use crate::network::Lane;
 use crate::protocol::Call;
-use crate::routing::LEADER_PATIENCE;
 use crate::{Cluster, Leader, admission};
 
 type Rows = (CatalogVersion, BTreeMap<String, Bytes>);
@@ -133,16 +132,6 @@ impl Cluster {
         }
     }
 
-    /// Fails unless every node can read what belongs to `level`. It waits a moment, for nodes that have just started.
-    pub async fn require_level(&self, level: Level) -> Result<()> {
-        let mut catalog = self.watch_catalog();
-        let reached = async { catalog.wait_for(|known| known.catalog.level >= level).await.map(drop) };
-        tokio::time::timeout(LEADER_PATIENCE, reached).await.map(drop).map_err(|_| {
-            Error::unavailable("that needs every node of the cluster to have started with this release")
-                .with_help("upgrade or start the others, or remove them")
-        })
-    }
-
     /// Fails if the catalog would refuse the change now.
     pub async fn try_change(&self, change: Change) -> Result<()> {
         self.draft_after(&self.fresh_catalog().await?.catalog).apply(change)
@@ -152,11 +141,11 @@ impl Cluster {
         Draft::after(catalog, self.groups().len() as u32, self.local.options.max_partitions)
     }
 
-    /// Gives a new catalog its founders, and keeps this node's addresses, rack and level there.
+    /// Gives a new catalog its founders, and keeps this node's addresses and rack there.
     pub(crate) async fn keep_registered(self: Arc<Self>) {
         let (mut catalog, me) = (self.watch_catalog(), admission::describe(&self.local.directory, &self.local.options));
         let kafka_address = self.local.options.kafka_address.clone();
-        let abilities = Arc::new(Abilities { node: me.id, level: Level::OWN, kafka_address });
+        let abilities = Arc::new(Abilities { node: me.id, kafka_address });
         loop {
             let known = catalog.borrow_and_update().catalog.clone();
             let nodes = &known.nodes;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use logmill_proto::nodes::{Level, MAX_NODE_ID, MAX_NODES, Node, NodeChange, Role};
+use logmill_proto::nodes::{MAX_NODE_ID, MAX_NODES, Node, NodeChange, Role};
 use logmill_proto::{Error, ErrorKind, NodeId, Result};
 
 use super::draft::{Draft, conflict};
@@ -17,8 +17,6 @@ impl Draft {
         match change {
             NodeChange::Found(founders) if nodes.is_empty() => {
                 nodes.extend(founders.into_iter().map(|node| (node.id, Arc::new(node))));
-                // Otherwise a founder that failed at once would hold the new cluster at the lowest.
-                self.catalog.level = Level::OWN;
             }
             NodeChange::Found(_) => {}
             _ if nodes.is_empty() => return Err(Error::unavailable("the cluster is still being founded")),
@@ -50,9 +48,6 @@ impl Draft {
         if holders.is_empty() {
             return Err(conflict("no node would be left to hold the data".to_owned(), "let another node --join first"));
         }
-        let members = self.catalog.nodes.values().filter(|node| node.role != Role::Removed);
-        let levels = members.map(|node| self.catalog.abilities.get(&node.id).map(|row| row.level).unwrap_or_default());
-        self.catalog.level = levels.min().unwrap_or_default().max(self.catalog.level);
         self.catalog.replicas.resize(self.shards as usize, Vec::new());
         replicas::rebalance(&mut self.catalog.replicas, &holders);
         Ok(())

@@ -170,23 +170,22 @@ impl Draft {
             let help = format!("restore it under another name, or run `logmill topic delete {topic}`");
             return Err(conflict(format!("topic `{topic}` exists"), help));
         }
-        let (input, further) = saved.inputs.split_first().ok_or_else(|| Error::invalid("the job has no input"))?;
         let new = NewJob {
             name: name.to_owned(),
             program: saved.program.clone(),
-            input: input.clone(),
+            inputs: saved.inputs.clone(),
             tables: tables.iter().filter_map(|table| self.catalog.table(&table.name).ok().cloned()).collect(),
             topics: Vec::new(),
             output,
         };
-        self.add_job(new, further.to_vec(), Some(Width { parallelism, partitions }))?;
+        self.add_job(new, Some(Width { parallelism, partitions }))?;
         match (view, self.catalog.topics.get_mut(name)) {
             (Some((_, config)), Some(topic)) => Arc::make_mut(topic).config = config,
             _ if is_beside => drop(self.catalog.tables.remove(&fold_case(name))),
             _ => {}
         }
         self.revise(name, |job| {
-            (job.lanes, job.history) = (Some(saved.lanes()), saved.events());
+            (job.lanes, job.history) = (Some(saved.lanes()), saved.history);
             (job.routing, job.skipped, job.mixed_until) = (saved.routing, saved.skipped, saved.mixed_until);
             Ok(())
         })

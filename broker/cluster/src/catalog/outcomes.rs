@@ -53,7 +53,7 @@ impl Draft {
         let definition = sets_definition.then(|| job.program.source.clone());
         record(
             &mut job,
-            before.events(),
+            before.history.clone(),
             Event { signature: Some(operation.signature.clone()), action, definition, offsets },
         );
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_proto::catalog::Catalog;
-use logmill_proto::nodes::{Abilities, Level, Node};
+use logmill_proto::nodes::{Abilities, Node};
 use logmill_proto::operation::Operation;
 use logmill_proto::registry::{Registry, Settings};
 use logmill_proto::transfer::Transfer;
@@ -27,11 +27,7 @@ struct Counters {
     last_id: u64,
     recent_requests: VecDeque<RequestId>,
     replicas: Vec<Vec<NodeId>>,
-    #[serde(default)]
-    level: Level,
-    #[serde(default)]
     registry: (u64, Settings),
-    #[serde(default)]
     transfer: Option<Transfer>,
 }
 
@@ -66,7 +62,6 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         nodes: entries::<Node>(&rows, "node/")?.into_values().map(|node| (node.id, node)).collect(),
         replicas: counters.replicas,
         abilities: entries::<Abilities>(&rows, "abilities/")?.into_values().map(|row| (row.node, row)).collect(),
-        level: counters.level,
         registry: Arc::new(Registry { revision, schemas, subjects: entries(&rows, "subject/")?, settings }),
         modules: rows
             .iter()
@@ -107,14 +102,8 @@ fn changed<K: Ord + Display, T: Serialize + PartialEq>(
 
 pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
     let (replicas, registry) = (after.replicas.clone(), (after.registry.revision, after.registry.settings));
-    let counters = Counters {
-        last_id: after.last_id,
-        recent_requests,
-        replicas,
-        level: after.level,
-        registry,
-        transfer: after.transfer.clone(),
-    };
+    let counters =
+        Counters { last_id: after.last_id, recent_requests, replicas, registry, transfer: after.transfer.clone() };
     let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&counters)))];
     rows.extend(changed("node/", &before.nodes, &after.nodes));
     rows.extend(changed("abilities/", &before.abilities, &after.abilities));

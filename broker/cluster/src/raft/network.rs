@@ -18,7 +18,6 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::time::{Instant, timeout_at};
 
 use super::messages::{Append, Appended, Ballot};
 use super::state_machine::SnapshotData;
@@ -89,15 +88,19 @@ impl NetBackoff<Types> for Follower {
 type Replies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
 
 /// A request without entries only tells of a commit, and the next one tells that too. Skipping it halves the messages.
-async fn next_worth_sending(
+/// It is sent after all if no entries come before `wait` ends.
+async fn next_worth_sending<F: Future<Output = ()>>(
     requests: &mut (impl Stream<Item = AppendEntriesRequest<Types>> + Unpin),
+    wait: impl FnOnce() -> F,
 ) -> Option<AppendEntriesRequest<Types>> {
     let mut request = requests.next().await?;
-    let deadline = Instant::now() + COMMIT_NEWS_PATIENCE;
-    while request.entries.is_empty()
-        && let Ok(Some(later)) = timeout_at(deadline, requests.next()).await
-    {
-        request = later;
+    let mut waited = std::pin::pin!(wait());
+    while request.entries.is_empty() {
+        request = tokio::select! {
+            biased;
+            later = requests.next() => if let Some(later) = later { later } else { break },
+            () = &mut waited => break,
+        };
     }
     Some(request)
 }
@@ -125,7 +128,9 @@ impl NetStreamAppend<Types> for Follower {
                     let room = window.clone().acquire_many_owned(size.clamp(WINDOW_BYTES / 256, WINDOW_BYTES) as u32);
                     let _ = sent.send(room.await);
                     sender.send_frame(stored::encode_sized(&Append::of(&request), size)).await?;
-                    next = if is_catalog { requests.next().await } else { next_worth_sending(&mut requests).await };
+                    let wait = || tokio::time::sleep(COMMIT_NEWS_PATIENCE);
+                    next =
+                        if is_catalog { requests.next().await } else { next_worth_sending(&mut requests, wait).await };
                 }
                 Ok(())
             };
@@ -199,8 +204,8 @@ impl NetSnapshot<Types> for Follower {
 }
 
 #[cfg(test)]
-#[tokio::test(start_paused = true)]
-async fn the_news_of_a_commit_travels_with_the_next_entries_or_alone_after_a_wait() {
+#[test]
+fn the_news_of_a_commit_travels_with_the_next_entries_or_alone_after_a_wait() {
     use openraft::entry::RaftEntry;
 
     use super::{Entry, LogId};
@@ -213,9 +218,15 @@ async fn the_news_of_a_commit_travels_with_the_next_entries_or_alone_after_a_wai
         leader_commit: Some(id(committed)),
     };
     let script = [request(1, &[]), request(1, &[2, 3]), request(2, &[]), request(3, &[])];
-    let (mut requests, began) = (stream::iter(script).chain(stream::pending()), Instant::now());
-    for (committed, entries, waited) in [(1, 2, Duration::ZERO), (3, 0, COMMIT_NEWS_PATIENCE)] {
-        let sent = next_worth_sending(&mut requests).await.unwrap();
-        assert_eq!((sent.leader_commit, sent.entries.len(), began.elapsed()), (Some(id(committed)), entries, waited));
-    }
+    let mut requests = stream::iter(script).chain(stream::pending());
+    let summary = |sent: Option<AppendEntriesRequest<Types>>| sent.map(|sent| (sent.leader_commit, sent.entries.len()));
+
+    let with_entries = next_worth_sending(&mut requests, std::future::pending).now_or_never();
+    assert_eq!(with_entries.and_then(summary), Some((Some(id(1)), 2)));
+
+    let (end_wait, waited) = tokio::sync::oneshot::channel::<()>();
+    let mut alone = Box::pin(next_worth_sending(&mut requests, || waited.map(drop)));
+    assert!((&mut alone).now_or_never().is_none());
+    drop(end_wait);
+    assert_eq!(alone.now_or_never().and_then(summary), Some((Some(id(3)), 0)));
 }

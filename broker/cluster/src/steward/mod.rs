@@ -1,5 +1,6 @@
 //! Each group's leader brings its members and its lead to where the catalog wants them, one safe step at a time.
 
+mod elections;
 mod leaders;
 mod members;
 
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use logmill_proto::catalog::{Catalog, Change};
 use logmill_proto::nodes::{NodeChange, Role};
-use logmill_proto::{Error, NodeId, RequestId, Result, ShardId};
+use logmill_proto::{CatalogVersion, Error, NodeId, RequestId, Result, ShardId};
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::EmptyNode;
@@ -189,10 +190,17 @@ impl Cluster {
     }
 
     /// Waits until `node` leads no group that another node could. It fails if that takes some seconds.
-    pub async fn relieved(&self, node: NodeId) -> Result<()> {
+    ///
+    /// It also waits until `node` and each leader have catalog version `known`. A node that lacks the change to a role
+    /// could still give `node` a lead.
+    pub async fn relieved(&self, node: NodeId, known: CatalogVersion) -> Result<()> {
         let mut view = self.watch_view();
-        let is_relieved =
-            |view: &View| self.groups_and_catalog().all(|group| leaders::is_relieved(view, group.id(), node));
+        let is_relieved = |view: &View| {
+            let mut leaders = self.groups_and_catalog().filter_map(|group| view.leader(group.id())).chain([node]);
+            let catalog_of = |node| view.0.get(&node)?.replicas.get(&ShardId::CATALOG).filter(|it| it.runs());
+            leaders.all(|leader| catalog_of(leader).is_none_or(|catalog| catalog.catalog_version >= known))
+                && self.groups_and_catalog().all(|group| leaders::is_relieved(view, group.id(), node))
+        };
         let waited = timeout(LEADER_PATIENCE, async { drop(view.wait_for(is_relieved).await) }).await;
         waited.map_err(|_| Error::unavailable(format!("node {node} still leads shards, whose followers are behind")))
     }
@@ -200,9 +208,7 @@ impl Cluster {
     /// Gives this node's leads to others before it stops, so that nobody waits for an election.
     pub async fn hand_over_all(&self) {
         self.local.peers.update_own_status(|status| status.is_stopping = true);
-        let replicas = self.groups_and_catalog().filter_map(|group| group.replica());
-        replicas.for_each(|replica| replica.raft.runtime_config().elect(false));
-        if let Err(error) = self.relieved(self.node()).await {
+        if let Err(error) = self.relieved(self.node(), CatalogVersion(0)).await {
             tracing::warn!("{}", error.message());
         }
     }

@@ -14,7 +14,7 @@ use crate::disk::{Disk, File};
 use crate::framing::Format;
 use crate::{StorageError, StorageResult};
 
-const FORMATS: [Format; 2] = [Format { magic: *b"LGMLSEG\n", version: 1 }, Format { magic: *b"LGMLIDX\n", version: 1 }];
+const FORMATS: [Format; 2] = [Format::new(b"LGMLSEG\n", 1), Format::new(b"LGMLIDX\n", 1)];
 pub(super) const FILE_HEADER_BYTES: u64 = Format::OVERHEAD as u64;
 
 /// How much of a segment is written.

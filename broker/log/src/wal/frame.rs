@@ -11,7 +11,7 @@ use logmill_proto::ShardId;
 use crate::StorageResult;
 use crate::framing::{Format, u32_at, u64_at};
 
-const FORMAT: Format = Format { magic: *b"LGMLWAL\n", version: 1 };
+const FORMAT: Format = Format::new(b"LGMLWAL\n", 1);
 const FRAME_HEADER_BYTES: usize = 21;
 
 const ENTRY: u8 = 1;

@@ -43,8 +43,8 @@ impl Admin for Gateway {
         let cluster = actor.service().cluster();
         self.done(async {
             actor.set_role(NodeId(node), if on { Role::Maintenance } else { Role::Serving }).await?;
-            cluster.fresh_catalog().await?;
-            if on { cluster.relieved(NodeId(node)).await } else { Ok(()) }
+            let version = cluster.fresh_catalog().await?.catalog.version;
+            if on { cluster.relieved(NodeId(node), version).await } else { Ok(()) }
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use logmill_proto::Result;
 use logmill_proto::access::{Action, Resource, UserChange};
-use logmill_proto::catalog::{AUDIT_TOPIC, Catalog, Change, Job, JobInput, JobOutput, NewJob, Program};
+use logmill_proto::catalog::{AUDIT_TOPIC, Catalog, Change, Job, JobOutput, NewJob, Program};
 
 use super::Actor;
 
@@ -42,9 +42,9 @@ impl Actor {
         program.side_topics().try_for_each(|topic| self.on_topic(Action::Write, topic))
     }
 
-    fn may_create(&self, catalog: &Catalog, job: &NewJob, further: &[JobInput]) -> Result<()> {
+    fn may_create(&self, catalog: &Catalog, job: &NewJob) -> Result<()> {
         self.require(Action::Create, Resource::Job, &job.name)?;
-        self.may_run(&job.program, further.iter().chain([&job.input]).map(|input| &input.topic))?;
+        self.may_run(&job.program, job.inputs.iter().map(|input| &input.topic))?;
         let mut own = vec![format!("{}.late", job.name), format!("{}.rejected", job.name)];
         match &job.output {
             JobOutput::Outside => self.require_on_cluster(Action::Alter)?,
@@ -83,10 +83,7 @@ impl Actor {
                 let uses = |job: &Job| catalog.table(name).is_ok_and(|table| job.tables.contains(&table.name));
                 self.may_drop(with_dependents(catalog, |job| *cascade && uses(job)))
             }
-            Change::CreateJob(job) => self.may_create(catalog, job, &[]),
-            Change::CreateJobOver(job, further) | Change::CreateSignedJob(job, further, _) => {
-                self.may_create(catalog, job, further)
-            }
+            Change::CreateJob(job, _) => self.may_create(catalog, job),
             Change::DropJob { name, cascade } => {
                 self.require(Delete, Resource::Job, name)?;
                 self.may_drop(with_dependents(catalog, |job| *cascade && job.name.eq_ignore_ascii_case(name)))
@@ -112,7 +109,7 @@ impl Actor {
 pub(super) fn created_job(change: &Change) -> Option<&str> {
     match change {
         Change::All(changes) => changes.iter().find_map(created_job),
-        Change::CreateJob(job) | Change::CreateJobOver(job, _) | Change::CreateSignedJob(job, ..) => Some(&job.name),
+        Change::CreateJob(job, _) => Some(&job.name),
         _ => None,
     }
 }
@@ -133,7 +130,7 @@ pub(super) fn describe(change: &Change) -> String {
         Change::CreateTable { table, .. } => format!("create table `{}`", table.name),
         Change::AlterTable { before, .. } => format!("alter table `{}`", before.name),
         Change::DropTable { name, .. } => format!("drop table `{name}`"),
-        Change::CreateJob(job) | Change::CreateJobOver(job, _) | Change::CreateSignedJob(job, ..) => {
+        Change::CreateJob(job, _) => {
             format!("create job `{}`", job.name)
         }
         Change::DropJob { name, .. } => format!("drop job `{name}`"),

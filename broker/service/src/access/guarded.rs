@@ -7,7 +7,6 @@ use logmill_proto::access::{Action, Resource};
 use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::{Broker, Caller};
-use logmill_proto::nodes::Level;
 use logmill_proto::operation::Goal;
 use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
 use logmill_proto::time::Millis;
@@ -59,9 +58,6 @@ impl Broker for Actor {
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
         self.check_change(&change).await?;
         let (what, run_as) = (describe(&change), created_job(&change).and_then(|job| self.run_as(job, None)));
-        if run_as.is_some() || matches!(change, Change::User(..)) {
-            self.require_level(Level::EXTENSIONS).await?;
-        }
         let change = match run_as {
             Some(run_as) => Change::All(vec![change, run_as]),
             None => change,
@@ -108,10 +104,6 @@ impl Broker for Actor {
 
     async fn outcome(&self, operation: RequestId) -> Result<String> {
         self.service.outcome(operation).await
-    }
-
-    async fn require_level(&self, level: Level) -> Result<()> {
-        self.service.require_level(level).await
     }
 
     /// To decode records with, which needs only the right to read them.

@@ -29,7 +29,8 @@ impl Service {
 
     pub async fn job_history(&self, name: &str) -> Result<JobHistory> {
         let catalog = self.catalog_for_report(|catalog| catalog.job(name).is_ok()).await?;
-        let events = catalog.job(name)?.events().into_iter().map(|Event { signature, action, definition, offsets }| {
+        let history = catalog.job(name)?.history.clone();
+        let events = history.into_iter().map(|Event { signature, action, definition, offsets }| {
             let (time, author) = signature.map(|signature| (signature.time, signature.author)).unzip();
             let (author, offsets) = (author.filter(|author| !author.is_empty()), topic_offsets(offsets));
             JobEvent { time, author, action, definition, offsets }

@@ -22,7 +22,6 @@ use std::time::Duration;
 use logmill_proto::catalog::{Change, Job, Program};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::migration::Migrator;
-use logmill_proto::nodes::Level;
 use logmill_proto::operation::{Cut, Goal, Operation, OperationChange, Restored, Signature, Stage};
 use logmill_proto::storage::Storage;
 use logmill_proto::{CatalogVersion, Error, ErrorKind, RequestId, Result, ShardId};
@@ -131,7 +130,6 @@ impl Service {
         goal: Goal,
         Beginning { planned_at, restored, mut first }: Beginning,
     ) -> Result<RequestId> {
-        self.cluster.require_level(if first.is_empty() { Level::CHANGES } else { Level::EXTENSIONS }).await?;
         let (id, signature) = (self.id_for(caller), Signature::new(&caller.author, self.now()));
         let begin = OperationChange::Begin { id, job: job.to_owned(), signature, goal, planned_at, restored };
         first.push(Change::Operation(Box::new(begin)));
@@ -161,7 +159,6 @@ impl Service {
     }
 
     pub async fn cancel_operation(&self, request: RequestId, name: &str) -> Result<()> {
-        self.cluster.require_level(Level::CHANGES).await?;
         let reason = Error::new(ErrorKind::Conflict, "it was cancelled");
         let change = OperationChange::Abandon { job: name.to_owned(), id: None, reason };
         self.change(request, Change::Operation(Box::new(change))).await

@@ -69,7 +69,7 @@ impl Service {
         let mut looking = Duration::ZERO;
         loop {
             sleep((std::mem::take(&mut looking) * PAUSE_FACTOR).clamp(PAUSES.0, PAUSES.1)).await;
-            for lead in self.cluster.groups().iter().filter_map(|group| group.lead()).filter(|_| self.is_upgraded()) {
+            for lead in self.cluster.groups().iter().filter_map(|group| group.lead()) {
                 match lead.during(work(lead.clone())).await {
                     Ok(spent) => looking += spent,
                     Err(error) => tracing::debug!("{what} on shard {} has to wait: {error}", lead.shard().id()),

@@ -97,7 +97,6 @@ impl Question for Trim {
 impl Service {
     /// Deletes the records before each offset.
     pub async fn trim(&self, starts: Vec<(PartitionId, Offset)>) -> Result<()> {
-        self.require_upgrade().await?;
         let mut shards = BTreeMap::<_, Trim>::new();
         for (id, start) in starts {
             shards.entry(self.route(id)?.1).or_default().0.push((id, start));

@@ -13,7 +13,7 @@ use parking_lot::RwLock;
 
 use super::{StateStore, StateStores, Write};
 
-const FORMAT: Format = Format { magic: *b"LGMLMEM\n", version: 1 };
+const FORMAT: Format = Format::new(b"LGMLMEM\n", 1);
 const FILE_NAME: &str = "entries";
 
 pub struct MemoryStores(pub Arc<dyn Disk>);

@@ -16,7 +16,6 @@ mod types;
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::catalog::Job;
 pub(crate) use logmill_proto::catalog::Start;
-use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Result};
 use logmill_runtime::Pipeline;
@@ -335,17 +334,6 @@ impl Plan {
             .filter(|(_, time)| time.as_ref().is_some_and(|time| time.from_view))
             .map(|(view, _)| view.as_str())
             .collect()
-    }
-
-    /// What every node must know to run it.
-    pub fn level(&self) -> Level {
-        match self {
-            Self::Graph(_) => Level::CHANGES,
-            _ if !self.followed_views().is_empty() => Level::CHANGES,
-            _ if self.encoding().is_some() => Level::FORMATS,
-            _ if self.columns().iter().any(|column| column.kind.is_nested()) => Level::GRAPHS,
-            _ => Level::default(),
-        }
     }
 }
 

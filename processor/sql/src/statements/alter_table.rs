@@ -3,7 +3,6 @@
 use logmill_formats::Format;
 use logmill_proto::admin::SqlReply;
 use logmill_proto::catalog::Change;
-use logmill_proto::nodes::Level;
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use super::derived::resolve_columns;
@@ -63,7 +62,6 @@ pub(super) async fn add_columns(
     def.reading.derived.extend(derived);
     RecordDecoder::new(&def.reading, def.columns.clone())?;
 
-    session.broker.require_level(Level::CHANGES).await?;
     let done = notice(format!("added {} to table `{name}`", added.join(", ")));
     session.broker.change(request, Change::AlterTable { before: entry, definition: def.encode() }).await.map(|()| done)
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob, Program, Table};
 use logmill_proto::engine::Caller;
-use logmill_proto::nodes::Level;
 use logmill_proto::operation::Signature;
 use logmill_proto::time::Millis;
 use logmill_proto::units::parse_duration;
@@ -28,7 +27,6 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
     let (mut planned, target) = plan(session, create).await?;
-    session.broker.require_level(planned.plan.level()).await?;
     let mut taken = vec![format!("{name}.late"), format!("{name}.rejected")];
     if target.is_none() && session.catalog.table(&name).is_err() {
         taken.push(name.clone());
@@ -52,7 +50,7 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
     let job = NewJob {
         name,
         topics: taken.iter().chain(inputs.iter().map(|input| &input.topic)).map(as_seen).collect(),
-        input: inputs.remove(0),
+        inputs,
         program: program(&plan, text),
         tables: used,
         output: match &target {
@@ -60,13 +58,8 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
             None => JobOutput::View { definition: view.encode(), keyed: view.key.is_some() },
         },
     };
-    let (job, signature) = (Box::new(job), Signature::new(&caller.author, session.broker.now()));
-    let change = match session.catalog.level >= Level::CHANGES {
-        true => Change::CreateSignedJob(job, inputs, signature),
-        false if inputs.is_empty() => Change::CreateJob(job),
-        false => Change::CreateJobOver(job, inputs),
-    };
-    session.broker.change(caller.request, change).await
+    let signature = Signature::new(&caller.author, session.broker.now());
+    session.broker.change(caller.request, Change::CreateJob(Box::new(job), signature)).await
 }
 
 pub(super) fn program(plan: &Plan, text: &str) -> Program {

@@ -51,7 +51,6 @@ pub(super) async fn run(
     def.reading.layout.key_fields =
         layout::key_fields(&key_fields, &stored, primary_key).map_err(|error| error.context("the key's fields"))?;
     layout::complete(&mut def.reading.layout, &stored, primary_key)?;
-    session.broker.require_level(def.level()).await?;
     let table = Table { name: name.to_owned(), topic, is_view: false, definition: def.encode() };
     session.broker.change(request, Change::CreateTable { table, partitions }).await
 }

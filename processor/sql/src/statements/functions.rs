@@ -5,7 +5,6 @@ use logmill_proto::access::{Action, Resource};
 use logmill_proto::admin::SqlReply;
 use logmill_proto::catalog::{Change, Function, digest, fold_case};
 use logmill_proto::engine::Caller;
-use logmill_proto::nodes::Level;
 use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result};
 
@@ -28,7 +27,6 @@ pub(super) async fn create(session: &Session, create: CreateFunction, caller: &C
         Error::invalid(format!("{} did not come with the statement", excerpt(&file)))
             .with_help("run it with `logmill sql`, or the client's `sql_with_file`")
     })?;
-    session.broker.require_level(Level::EXTENSIONS).await?;
     let declared = Declaration { module: digest(&module), name, export, parameters, returns, is_volatile };
     let code = session.compile(declared.module.clone(), module.clone()).await;
     code.and_then(|code| Scalar::new(code, &declared.export)).map_err(|error| error.context(excerpt(&file)))?;

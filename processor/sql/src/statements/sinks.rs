@@ -6,7 +6,6 @@ use logmill_connectors::{Options, Plan, Setting};
 use logmill_proto::access::{Action, CLUSTER, Resource};
 use logmill_proto::catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Secret, Start};
 use logmill_proto::engine::Caller;
-use logmill_proto::nodes::Level;
 use logmill_proto::operation::Signature;
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
@@ -20,7 +19,6 @@ pub(super) async fn create_secret(session: &Session, secret: Secret, replaces: b
     if secret.value.len() > MAX_SECRET_BYTES {
         return Err(Error::new(ErrorKind::TooLarge, "its value is over 64 KiB"));
     }
-    session.broker.require_level(Level::EXTENSIONS).await?;
     session.broker.change(request, Change::SetSecret { secret, replaces }).await
 }
 
@@ -48,7 +46,6 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     }
     let sinks = session.engine.sinks.as_ref().ok_or_else(|| Error::invalid("this node runs no sinks"))?;
     let (plan, table, start, settings) = plan(session, create)?;
-    broker.require_level(Level::EXTENSIONS).await?;
     let (topic, own) = (catalog.topic(&table.entry.topic)?, [format!("{name}.late"), format!("{name}.rejected")]);
     for topic in &own {
         broker.require_empty(topic).await?;
@@ -58,12 +55,12 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     let job = NewJob {
         name: name.clone(),
         program: Program { engine, plan: plan.encode(), source, settings, follows_watermark: false },
-        input: broker.input(topic, start).await?,
+        inputs: vec![broker.input(topic, start).await?],
         topics: own.iter().chain([&topic.name]).map(as_seen).collect(),
         tables: vec![table.entry],
         output: JobOutput::Outside,
     };
-    let change = Change::CreateSignedJob(Box::new(job), Vec::new(), Signature::new(&caller.author, broker.now()));
+    let change = Change::CreateJob(Box::new(job), Signature::new(&caller.author, broker.now()));
     // Before anything is made at the destination.
     broker.try_change(change.clone()).await?;
     sinks.prepare(&plan, catalog).await?;

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, Layout};
 use logmill_proto::catalog::{Table, fold_case};
-use logmill_proto::nodes::Level;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Offset, Result};
 use logmill_runtime::EventTimeRules;
@@ -178,18 +177,6 @@ impl TableDef {
     /// The columns that a record's value holds, and so those that can be inserted.
     pub fn stored_columns(&self) -> Vec<Column> {
         self.columns.iter().filter(|column| self.reading.derivation(column).is_none()).cloned().collect()
-    }
-
-    /// What every node must know to read it.
-    pub fn level(&self) -> Level {
-        let Reading { layout, date_order, decimal_separator, derived, .. } = &self.reading;
-        if !layout.is_plain() || date_order.is_some() || decimal_separator.is_some() {
-            Level::FORMATS
-        } else if !derived.is_empty() || self.columns.iter().any(|column| column.kind.is_nested()) {
-            Level::GRAPHS
-        } else {
-            Level::default()
-        }
     }
 
     pub fn encode(&self) -> String {

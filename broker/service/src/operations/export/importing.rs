@@ -9,7 +9,6 @@ use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Change, JobState, Topic};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::groups::{Along, Commit, GroupOffset, Membership};
-use logmill_proto::nodes::Level;
 use logmill_proto::transfer::TransferChange;
 use logmill_proto::{Error, ErrorKind, Offset, PartitionId, Result};
 use logmill_shard::{Command, Outcome};
@@ -44,7 +43,6 @@ impl Question for ImportBatches {
 impl Service {
     /// Returns its report.
     pub async fn import(&self, caller: &Caller, url: &str, progress: impl Fn(String)) -> Result<String> {
-        self.cluster.require_level(Level::EXTENSIONS).await?;
         let export = Export::at(self, url)?;
         let (manifest, checksum) = export.require_manifest().await?;
         let sinks = manifest.definitions.jobs.iter().filter(|job| job.is_sink()).map(|job| format!("`{}`", job.name));

@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use logmill_proto::catalog::{Catalog, Change, Job, Topic};
 use logmill_proto::engine::{Broker, Caller};
-use logmill_proto::nodes::Level;
 use logmill_proto::operation::{Cut, Goal, OperationChange, Stage};
 use logmill_proto::transfer::{Definitions, TransferChange};
 use logmill_proto::{Error, ErrorKind, Offset, PartitionId, RequestId, Result};
@@ -65,7 +64,6 @@ impl Service {
 
     /// Returns its report.
     pub async fn export(self: &Arc<Self>, caller: &Caller, url: &str, progress: impl Fn(String)) -> Result<String> {
-        self.cluster.require_level(Level::EXTENSIONS).await?;
         let (export, id) = (Export::at(self, url)?, self.id_for(caller));
         let report = |manifest: &Manifest| format!("exported to {url}: {}", manifest.summary());
         if let Some((found, _)) = export.manifest().await? {

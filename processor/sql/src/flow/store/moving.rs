@@ -72,24 +72,14 @@ fn encoded(page: &Page, time: Millis) -> Bytes {
 }
 
 impl GraphMover {
-    pub fn of(graph: &Graph) -> Result<Self> {
+    pub fn of(graph: &Graph) -> Self {
         let mut owners = BTreeMap::new();
         for (id, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.op.has_state()) {
             let port = node.inputs.iter().position(|port| port.route == Route::Broadcast);
             let broadcast = port.map(|port| port as u8 + u8::from(matches!(node.op, Op::Join(_))));
             owners.insert(graph.name(id), Owner { keying: node.keying, broadcast });
         }
-        // Before graphs had their tables' columns, a row could depend on the task that it happened to be in.
-        let is_bound =
-            owners.values().any(|owner| owner.broadcast.is_some()) || graph.write().is_some_and(|it| it.rows_change);
-        if graph.tables.is_empty() && is_bound {
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                "the job was planned by a release whose state cannot be moved",
-            )
-            .with_help("create it again under another name, and take over with ALTER MATERIALIZED VIEW … SWAP WITH"));
-        }
-        Ok(Self { owners, open: BTreeMap::new() })
+        Self { owners, open: BTreeMap::new() }
     }
 
     fn kind<'a>(&self, key: &'a [u8]) -> Result<Kind<'a>> {

@@ -36,7 +36,6 @@ pub(crate) struct Graph {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encoding: Option<Encoding>,
     /// The names of the columns that each table had. The rows in its state have a place for each.
-    #[serde(default)]
     pub tables: Vec<(String, Vec<String>)>,
 }
 
