@@ -3,7 +3,7 @@
 # LOGMILL_BIN names the binary. Without it, one is built.
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 if [ -z "${LOGMILL_BIN:-}" ]; then
-    LOGMILL_BIN=$(cd "$root" && tools/scripts/setup >&2 && cargo build --release --locked >&2 &&
+    LOGMILL_BIN=$(cd "$root" && tools/scripts/setup >&2 && cargo build --release --locked --package logmill >&2 &&
         realpath "${CARGO_TARGET_DIR:-target}/release/logmill")
 fi
 logmill() { "$LOGMILL_BIN" "$@"; }

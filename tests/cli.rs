@@ -10,7 +10,13 @@ use crate::support::{Process, eventually, logmill};
 #[test]
 fn a_command_waits_for_a_node_that_is_starting_and_gives_up_on_one_that_never_does() {
     let mut node = Process::stopped();
-    node.refuses(&["topic", "list", "--timeout", "200ms"], "", &format!("cannot reach {}", node.address));
+    // On a busy machine a short timeout can end before the first try has failed, so the error cannot name a cause yet.
+    let names_the_cause = |timeout: &str| {
+        let ran = node.attempt(&["topic", "list", "--timeout", timeout], "");
+        assert!(ran.code == Some(1) && ran.stdout.is_empty(), "{ran:?}");
+        ran.stderr.contains(&format!("no progress for {timeout}: cannot reach {}", node.address))
+    };
+    assert!(["200ms", "2s", "20s"].into_iter().any(names_the_cause));
     let waiting = node.spawn(&["cluster", "status", "--output", "json"]);
     node.resume();
     let status = crate::support::json(str::from_utf8(&waiting.wait_with_output().unwrap().stdout).unwrap());

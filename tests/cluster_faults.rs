@@ -42,7 +42,7 @@ async fn the_history_holds_while_leaders_are_killed_and_frozen() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_history_holds_through_partitions_between_network_namespaces() {
-    let Some(network) = Namespaces::enter().await else { return };
+    let Some(network) = Namespaces::enter() else { return };
     let mut cluster = Cluster::found_from(network.nodes(3), "").await;
     let traffic = Traffic::start(&cluster, IMPATIENCE).await;
     for (partition, (is_mute, is_deaf)) in [(true, true), (true, false), (false, true)].into_iter().enumerate() {
@@ -123,7 +123,7 @@ async fn without_a_quorum_writes_fail_and_say_so_and_nothing_is_lost() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_full_disk_on_one_node_refuses_writes_until_space_returns() {
-    let Some(namespaces) = Namespaces::enter().await else { return };
+    let Some(namespaces) = Namespaces::enter() else { return };
     let nodes = namespaces.nodes(3);
     namespaces.set_disk_size(&nodes[2].data_dir(), "1g");
     let cluster = Cluster::found_from(nodes, "").await;

@@ -1,5 +1,7 @@
 //! Jobs whose work does not fit in one step, one cache or one idle timeout.
 
+use std::time::{Duration, Instant};
+
 use logmill_proto::catalog::Change;
 
 use crate::support::{Setup, Simulated, eventually};
@@ -53,11 +55,12 @@ async fn a_partition_with_a_backlog_is_never_idle() {
     node.close().await.unwrap();
 }
 
-#[tokio::test]
-async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
+/// Loads two idle partitions in turn, and returns how many windows have the records of both. It returns `None` if the
+/// load took longer than the idle timeout, since the second partition's records may then be late.
+async fn windows_of_a_load_after_a_silence(idle_timeout: Duration) -> Option<Vec<String>> {
     let node = Simulated::start(Setup::roomy()).await;
-    let table = "CREATE TABLE t (at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 2, idle_timeout = '3s')";
-    node.sql(table).await.unwrap();
+    let options = format!("partitions = 2, idle_timeout = '{}ms'", idle_timeout.as_millis());
+    node.sql(&format!("CREATE TABLE t (at TIMESTAMP, WATERMARK FOR at AS at) WITH ({options})")).await.unwrap();
     let view = "CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM TUMBLE(t, at, INTERVAL '1' MINUTE) GROUP BY window_start";
     node.sql(view).await.unwrap();
     let minutes = |range: std::ops::Range<u64>| {
@@ -68,12 +71,26 @@ async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
     eventually("the partitions are idle", async || (node.job("v").await.unwrap().records?.written == 1).then_some(()))
         .await;
 
-    node.produce("t", 0, &minutes(2..100)).await.unwrap();
-    node.wait("v").await.unwrap();
-    node.produce("t", 1, &minutes(2..100)).await.unwrap();
+    let began = Instant::now();
+    for partition in [0, 1] {
+        node.produce("t", partition, &minutes(2..100)).await.unwrap();
+        node.wait("v").await.unwrap();
+    }
+    let was_in_time = began.elapsed() < idle_timeout;
     node.finish("v").await.unwrap();
-    assert_eq!(node.sql("SELECT count(*) AS windows FROM v WHERE n = 2").await.unwrap(), [r#"{"windows":98}"#]);
+    let windows = node.sql("SELECT count(*) AS windows FROM v WHERE n = 2").await.unwrap();
     node.close().await.unwrap();
+    was_in_time.then_some(windows)
+}
+
+#[tokio::test]
+async fn a_load_after_a_long_silence_gives_the_result_of_a_backfill() {
+    for seconds in [1, 4, 16, 64] {
+        if let Some(windows) = windows_of_a_load_after_a_silence(Duration::from_secs(seconds)).await {
+            return assert_eq!(windows, [r#"{"windows":98}"#]);
+        }
+    }
+    panic!("no load ended within its idle timeout");
 }
 
 #[tokio::test]

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::ApiVersionsRequest;
 use logmill_client::{ConsumerOptions, ErrorKind, NewRecord, UserChange};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use crate::kafka::raw::{Connection, fetch_request, produce_request};
 use crate::security::Secured;
-use crate::support::{Certs, Process, batch, eventually};
+use crate::support::{DEADLINE, Process, batch, eventually};
 
 /// A node that asks for more than this is ended. Its threads' stacks and its allocator's reserve count too.
 const MEMORY_CAP: &str = "--data=4294967296";
@@ -45,6 +45,16 @@ fn assert_goes_on(node: &Process) {
     assert!(node.kib("VmHWM") < RESIDENT_KIB, "{} KiB", node.kib("VmHWM"));
 }
 
+/// The first line of the node's answer. The node may answer and close the connection before the body has been sent.
+async fn status_of_post(node: &Process, path: &str, body: &[u8]) -> String {
+    let (reader, mut writer) = TcpStream::connect(&node.address).await.unwrap().into_split();
+    let head = format!("POST /{path} HTTP/1.1\r\nHost: {}\r\nContent-Length: {}\r\n\r\n", node.address, body.len());
+    writer.write_all(head.as_bytes()).await.unwrap();
+    let mut lines = BufReader::new(reader).lines();
+    let exchange = async { tokio::join!(writer.write_all(body), lines.next_line()).1 };
+    tokio::time::timeout(DEADLINE, exchange).await.unwrap().unwrap().expect("the node answers")
+}
+
 #[tokio::test]
 async fn sizes_names_partitions_and_queries() {
     let node = capped("");
@@ -63,17 +73,15 @@ async fn sizes_names_partitions_and_queries() {
         node.refuses(&["sql", &query], "", "memory");
     }
 
-    let (http, huge) = (Certs::make(&[]).http(None), bytes::Bytes::from(vec![b' '; 64 << 20]));
-    let paths = ["console/api/Sql", "subjects/s/versions"].repeat(8);
-    let sending =
-        paths.iter().map(|path| http.post(format!("http://{}/{path}", node.address)).body(huge.clone()).send());
-    for answer in futures::future::join_all(sending).await {
-        // It may close the connection before the client has looked for an answer.
-        assert!(answer.is_err() || answer.unwrap().status() == 413);
-    }
+    let (paths, huge) = (["console/api/Sql", "subjects/s/versions"].repeat(8), vec![b' '; 64 << 20]);
+    let statuses = futures::future::join_all(paths.iter().map(|path| status_of_post(&node, path, &huge))).await;
+    assert_eq!(statuses, ["HTTP/1.1 413 Payload Too Large"; 16]);
+
+    // Kafka's protocol has no answer to a request that is too large, so the node closes the connection and logs why.
     let mut connection = Connection::open(&node).await;
     connection.0.write_u32(101 << 20).await.unwrap();
-    assert!(connection.receive_frame().await.is_err());
+    assert_eq!(connection.receive_frame().await.unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    eventually("it says why", async || node.log().contains("no request has 105906176 bytes").then_some(())).await;
     assert_goes_on(&node);
 }
 

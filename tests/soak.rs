@@ -15,7 +15,7 @@ use crate::support::{Cluster, Process, Traffic, repository, sorted};
 
 const USUAL_LENGTH: Duration = Duration::from_secs(20);
 
-/// In a shorter run the caches are still filling at its end.
+/// From this length on, each gauge must also stay flat. In a shorter run the caches are still filling at its end.
 const LONG: Duration = Duration::from_secs(600);
 
 /// Shorter than an election, so that some writes end in doubt.
@@ -23,6 +23,9 @@ const IMPATIENCE: Duration = Duration::from_millis(600);
 
 /// For about 140 records a second into the jobs.
 const PAUSE: Duration = Duration::from_millis(250);
+
+/// The least that a node takes, so that the caches fill during the warm-up.
+const MEMORY_MIB: u64 = 128;
 
 const SAMPLES_BETWEEN_FAULTS: u32 = 5;
 
@@ -50,11 +53,18 @@ struct Gauge {
     read: fn(&Process) -> u64,
     /// What it may gain from the second third of the run to the last, beyond a twentieth.
     slack: u64,
+    /// What no sample may exceed, in a run of any length.
+    limit: u64,
 }
 
 const GAUGES: [Gauge; 2] = [
-    Gauge { name: "anonymous memory in KiB", read: |node| node.kib("RssAnon"), slack: 4096 },
-    Gauge { name: "open files", read: open_files, slack: 4 },
+    Gauge {
+        name: "anonymous memory in KiB",
+        read: |node| node.kib("RssAnon"),
+        slack: 4096,
+        limit: (MEMORY_MIB << 10) * 3 / 2,
+    },
+    Gauge { name: "open files", read: open_files, slack: 4, limit: 256 },
 ];
 
 fn open_files(node: &Process) -> u64 {
@@ -92,14 +102,21 @@ fn growth(samples: &[Vec<[u64; 2]>]) -> Vec<String> {
     grown
 }
 
+#[test]
+fn a_steady_leak_counts_as_growth_and_a_warm_up_does_not() {
+    let run = |sample: fn(u64) -> [u64; 2]| growth(&[(0..90).map(sample).collect()]);
+    assert_eq!(run(|at| [80_000 + 1000 * at.min(30), 100 + at % 3]), [""; 0]);
+    assert_eq!(run(|at| [80_000 + 400 * at, 100]), ["node 1, anonymous memory in KiB: [86000, 98000, 110000]"]);
+    assert_eq!(run(|at| [80_000, 100 + at / 2]), ["node 1, open files: [107, 122, 137]"]);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_history_holds_and_memory_and_files_stay_flat_through_fault_after_fault() {
+async fn the_history_holds_and_memory_and_files_stay_in_bounds_through_fault_after_fault() {
     let minutes = |text: String| Duration::from_secs_f64(60.0 * text.parse::<f64>().expect("a number of minutes"));
     let length = env::var("LOGMILL_SOAK_MINUTES").map_or(USUAL_LENGTH, minutes);
     let mut nodes = [0; 3].map(|_| Process::stopped());
     nodes.iter_mut().for_each(|node| node.program = env::var_os("LOGMILL_SOAK_NODE").map(PathBuf::from));
-    // The least memory, so that the caches fill during the warm-up.
-    let mut cluster = Cluster::found_from(nodes.into(), "--memory 128MiB").await;
+    let mut cluster = Cluster::found_from(nodes.into(), &format!("--memory {MEMORY_MIB}MiB")).await;
     let mut traffic = Traffic::paced(&cluster, IMPATIENCE, PAUSE).await;
     traffic.add_kcat(&cluster);
 
@@ -123,6 +140,9 @@ async fn the_history_holds_and_memory_and_files_stay_flat_through_fault_after_fa
         for _ in 0..SAMPLES_BETWEEN_FAULTS {
             tokio::time::sleep((length / 60).min(Duration::from_secs(3))).await;
             latest = cluster.nodes.iter().map(|node| GAUGES.map(|gauge| (gauge.read)(node))).collect();
+            for (value, gauge) in latest.iter().flat_map(|sample: &[u64; 2]| sample.iter().zip(&GAUGES)) {
+                assert!(*value <= gauge.limit, "a node's {} is {value}, over {}", gauge.name, gauge.limit);
+            }
             samples.iter_mut().zip(&latest).for_each(|(samples, sample)| samples.push(*sample));
         }
         println!("{:>5} s, {fault:?} {victim}, then [KiB, files] {latest:?}", began.elapsed().as_secs());
@@ -134,5 +154,7 @@ async fn the_history_holds_and_memory_and_files_stay_flat_through_fault_after_fa
     assert!(copier.wait().await.unwrap().success(), "{}", complaints());
     let unacknowledged = traffic.check(&mut cluster).await;
     println!("the history holds, with {unacknowledged} writes that the impatient producer gave up");
-    assert!(length < LONG || grown.is_empty(), "these grew after the warm-up: {grown:?}");
+    if length >= LONG {
+        assert!(grown.is_empty(), "these grew after the warm-up: {grown:?}");
+    }
 }

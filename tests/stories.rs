@@ -1,30 +1,28 @@
-//! Runs each file in `stories/` twice: straight through, and with a power cut after every command.
-//! `LOGMILL_STORY=joins` runs only the files that have that in their name. `docs/testing.md` gives their format.
+//! Makes two tests of each file in `stories/`: one runs it straight through, and one cuts the power after every command.
+//! `tools/scripts/test --story joins` runs those of one file. `docs/testing.md` gives the files' format.
 
-use logmill_story::Story;
+use std::path::Path;
 
-use crate::support::Setup;
+use libtest_mimic::{Arguments, Failed, Trial};
+use logmill_story::{Setup, Story};
 
-async fn tell_all(cuts_power: bool) {
-    let stories = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stories")).unwrap();
-    let (paths, mut differences) = (stories.map(|entry| entry.unwrap().path()).collect::<Vec<_>>(), Vec::new());
-    assert!(!paths.is_empty());
-    let chosen = std::env::var("LOGMILL_STORY").unwrap_or_default();
-    for path in paths.into_iter().filter(|path| path.to_string_lossy().contains(&chosen)) {
-        let (name, text) = (path.file_name().unwrap().display(), std::fs::read_to_string(&path).unwrap());
-        let story = Story::parse(&text, |_| unreachable!()).unwrap_or_else(|error| panic!("{name}: {error}"));
-        let found = story.tell(Setup::default(), cuts_power).await.unwrap_or_else(|error| panic!("{name}: {error}"));
-        differences.extend(found.iter().map(|difference| format!("{name}:{difference}")));
+fn tell(path: &Path, cuts_power: bool) -> Result<(), Failed> {
+    let story = Story::parse(&std::fs::read_to_string(path)?, |_| unreachable!())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let differences = runtime.block_on(story.tell(Setup::default(), cuts_power))?;
+    let lines: Vec<_> = differences.iter().map(|difference| format!("{}:{difference}", path.display())).collect();
+    if lines.is_empty() { Ok(()) } else { Err(lines.join("\n").into()) }
+}
+
+fn main() {
+    let mut tests = Vec::new();
+    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stories")).unwrap() {
+        let path = entry.unwrap().path().canonicalize().unwrap();
+        for (mode, cuts_power) in [("straight", false), ("through_power_cuts", true)] {
+            let (name, path) = (format!("stories::{}::{mode}", path.file_stem().unwrap().display()), path.clone());
+            tests.push(Trial::test(name, move || tell(&path, cuts_power)));
+        }
     }
-    assert!(differences.is_empty(), "\n{}", differences.join("\n"));
-}
-
-#[tokio::test]
-async fn every_story_holds() {
-    tell_all(false).await;
-}
-
-#[tokio::test]
-async fn every_story_holds_through_power_cuts() {
-    tell_all(true).await;
+    assert!(!tests.is_empty(), "tests/stories has no files");
+    libtest_mimic::run(&Arguments::from_args(), tests).exit()
 }

@@ -25,6 +25,8 @@ fn a_new_project_passes_its_tests_and_runs_as_the_manual_says() {
     let binaries = std::path::Path::new(env!("CARGO_BIN_EXE_logmill")).parent().unwrap();
     let mut shell = Command::new("bash");
     shell.args(["-euc", &script]).current_dir(node.folder.path()).env_remove("CARGO_TARGET_DIR");
+    // This keeps the compiled dependencies from one run to the next.
+    shell.env("CARGO_BUILD_BUILD_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/new-project"));
     shell.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
     assert!(succeed(shell.env("LOGMILL_SERVER", &node.address)).contains("2 passed"));
     assert_eq!(node.values("totals").pop(), Some(json!({ "user": "a", "clicks": 2 })));

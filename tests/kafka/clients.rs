@@ -1,6 +1,4 @@
 //! The programs in `tests/clients`, on one node, and on three of which one is killed in mid-run.
-//!
-//! The slow ones run with `tools/scripts/test kafka::clients -- --include-ignored`.
 
 use std::process::Stdio;
 
@@ -60,10 +58,12 @@ macro_rules! programs {
 programs! {
     librdkafka: "librdkafka";
     serializers: "serializers";
+    #[ignore = "it needs a JVM"]
     java: "java";
     franz_go: "franz-go";
     sarama: "sarama";
     kcat: "kcat";
+    #[ignore = "it needs a JVM"]
     streams: "streams";
     #[ignore = "it starts twenty JVMs"]
     tools: "tools";
@@ -82,6 +82,7 @@ async fn librdkafka_logs_in_and_is_held_to_its_acls() {
 }
 
 #[tokio::test]
+#[ignore = "it needs a JVM"]
 async fn the_java_client_logs_in_and_is_held_to_its_acls() {
     run_with_tls("java-secure").await;
 }

@@ -12,7 +12,6 @@ use logmill_shard::store::RocksStores;
 use logmill_shard::{Shard, ShardEnv};
 use logmill_sim::history::Replica;
 use rustix::process::Signal;
-use tokio::sync::{Mutex, MutexGuard};
 
 use super::{DEADLINE, Process, eventually};
 
@@ -21,7 +20,6 @@ const SHARDS: u32 = 3;
 /// It is indexed by node id.
 pub struct Cluster {
     pub nodes: Vec<Process>,
-    _turn: MutexGuard<'static, ()>,
 }
 
 impl Index<u64> for Cluster {
@@ -47,15 +45,10 @@ impl Cluster {
         Self::found_from((0..size).map(|_| Process::stopped()).collect(), flags).await
     }
 
-    /// One cluster runs at a time, since several would starve each other's heartbeats.
-    pub async fn turn() -> MutexGuard<'static, ()> {
-        static TURN: Mutex<()> = Mutex::const_new(());
-        TURN.lock().await
-    }
-
     /// Returns once it is healthy.
     pub async fn found_from(mut nodes: Vec<Process>, flags: &str) -> Self {
-        let turn = Self::turn().await;
+        let is_in_group = std::env::var("NEXTEST_TEST_GROUP").ok().is_none_or(|group| group == "clusters");
+        assert!(nodes.len() == 1 || is_in_group, "add this test to the group `clusters` in .config/nextest.toml");
         let peers: Vec<_> = (1..).zip(&nodes).map(|(id, node)| format!("{id}={}", node.address)).collect();
         for (id, node) in (1..).zip(&mut nodes) {
             let entrance =
@@ -63,7 +56,7 @@ impl Cluster {
             node.flags.extend(words(&format!("--shards {SHARDS} {entrance} {flags}")));
             node.resume();
         }
-        let cluster = Self { nodes, _turn: turn };
+        let cluster = Self { nodes };
         cluster.healthy().await;
         cluster
     }

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::{Cluster, Process};
+use super::Process;
 
 const INSIDE: &str = "LOGMILL_TEST_NAMESPACE";
 
@@ -18,11 +18,11 @@ fn run(line: &str) {
 
 impl Namespaces {
     /// Runs the calling test again inside the namespaces, and gives `None` once that has passed.
-    pub async fn enter() -> Option<Self> {
+    pub fn enter() -> Option<Self> {
         if std::env::var_os(INSIDE).is_some() {
             return Some(Self);
         }
-        let (test, _turn) = (std::thread::current().name().unwrap().to_owned(), Cluster::turn().await);
+        let test = std::thread::current().name().unwrap().to_owned();
         let mut again = Command::new("unshare");
         again
             .args(["--map-root-user", "--net", "--mount"])

@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::net::{TcpListener, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use logmill_client::Client;
 use rustix::io::retry_on_intr;
@@ -20,11 +21,16 @@ pub fn logmill(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comman
     command
 }
 
+/// Reserves a port among all test processes until this one ends, by holding a socket that is named after it.
+fn reserve(port: u32) -> bool {
+    let name = SocketAddr::from_abstract_name(format!("logmill-test-port-{port}")).unwrap();
+    UnixDatagram::bind_addr(&name).map(std::mem::forget).is_ok()
+}
+
 /// Below the ports that the system hands out, so that nothing takes it while its node restarts.
 pub fn free_address() -> String {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let candidates = std::iter::repeat_with(|| std::process::id() % 100 * 200 + TAKEN.fetch_add(1, Ordering::Relaxed));
-    let mut addresses = candidates.map(|number| format!("127.0.0.1:{}", 10_000 + number % 20_000));
+    let ports = (0..20_000).map(|tried| 10_000 + (std::process::id() % 400 * 50 + tried) % 20_000);
+    let mut addresses = ports.filter(|port| reserve(*port)).map(|port| format!("127.0.0.1:{port}"));
     addresses.find(|address| TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok()).unwrap()
 }
 

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob};
+use logmill_proto::operation::Signature;
 
 use crate::engine::program;
 use crate::history::{Record, Verdict, check_output};
@@ -30,14 +31,15 @@ pub(crate) fn create_topic(name: &str, partitions: u32, settings: &[(&str, &str)
 /// With a `weight`, it is a view.
 pub(crate) fn create_job(name: &str, input: &str, output: &str, weight: Option<u64>) -> Change {
     let view = JobOutput::View { definition: String::new(), keyed: true };
-    Change::CreateJob(Box::new(NewJob {
+    let job = NewJob {
         name: name.to_owned(),
         program: program(weight),
-        input: JobInput { topic: input.to_owned(), start: Vec::new(), stop: None },
+        inputs: vec![JobInput { topic: input.to_owned(), start: Vec::new(), stop: None }],
         tables: Vec::new(),
         topics: Vec::new(),
         output: if weight.is_some() { view } else { JobOutput::Topic(output.to_owned()) },
-    }))
+    };
+    Change::CreateJob(Box::new(job), Signature::new("", 0))
 }
 
 pub(crate) fn definitions() -> [Change; 8] {

@@ -6,7 +6,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, RngSeed};
+use tokio::runtime::Runtime;
 
 use crate::history::{Fate, Verdict};
 use crate::operations::Interruption;
@@ -75,11 +75,22 @@ async fn simulate(scenario: Scenario, seed: u64) -> Verdict<Summary> {
     })
 }
 
+/// A runtime whose clock jumps to the next timer, and whose own random choices follow the seed.
+#[cfg(tokio_unstable)]
+fn seeded_runtime(seed: u64) -> Verdict<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).rng_seed(tokio::runtime::RngSeed::from_bytes(&seed.to_le_bytes()));
+    builder.build().map_err(|cause| cause.to_string())
+}
+
+#[cfg(not(tokio_unstable))]
+fn seeded_runtime(_: u64) -> Verdict<Runtime> {
+    Err("this build cannot seed tokio. Run tools/scripts/simulate, which makes one that can".to_owned())
+}
+
 pub fn run_seed(scenario: Scenario, seed: u64) -> Verdict<Summary> {
     note_panics();
-    let mut builder = Builder::new_current_thread();
-    builder.enable_time().start_paused(true).rng_seed(RngSeed::from_bytes(&seed.to_le_bytes()));
-    let verdict = builder.build().map_err(|cause| cause.to_string())?.block_on(Box::pin(simulate(scenario, seed)));
+    let verdict = seeded_runtime(seed)?.block_on(Box::pin(simulate(scenario, seed)));
     PANIC.take().map_or(verdict, Err)
 }
 

@@ -1,4 +1,5 @@
-//! An unoptimised build takes seconds for each seed, so `tools/scripts/test` runs the many in a release build.
+//! It needs the build that `tools/scripts/cargo-sim` makes. `tools/scripts/test` runs it, and then many more seeds.
+#![cfg(tokio_unstable)]
 
 use logmill_sim::{Scenario, run_seed};
 
