@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use logmill_log::segments::RecentBatches;
 use logmill_proto::{Error, NodeId, Result, ShardId};
 use logmill_shard::{Shard, ShardEnv};
@@ -40,64 +40,66 @@ pub struct Cluster {
 impl Cluster {
     /// Recovers the directory, or first gets a new one into a cluster. It does not wait for a quorum, but a node that
     /// is alone is up to date on return. The caller answers the questions.
-    pub async fn open(
+    pub fn open(
         env: Env,
         directory: Directory,
         options: ClusterOptions,
-    ) -> Result<(Arc<Self>, mpsc::Receiver<Question>)> {
-        let admission = admission::obtain(&env, &directory, &options).await?;
-        version::upgrade_directory(&env, &directory).await?;
-        let (wal, flusher) = log::open(&env, &directory, &options)?;
-        let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
-        let log_length = watch::Sender::new(LogLength { files: wal.file_count() as u64, is_shortening: false });
-        let (fault, log_fault) = watch::channel(None);
-        let writer = LogWriter {
-            flusher,
-            wal: wal.clone(),
-            lifecycle: lifecycle.clone(),
-            length: log_length.clone(),
-            checkpoint_wanted: checkpoint_wanted.clone(),
-            fault,
-        };
-        env.threads
-            .run_log(writer)
-            .map_err(|cause| Error::internal(format!("cannot start the log's thread: {cause}")))?;
+    ) -> BoxFuture<'static, Result<(Arc<Self>, mpsc::Receiver<Question>)>> {
+        Box::pin(async move {
+            let admission = admission::obtain(&env, &directory, &options).await?;
+            version::upgrade_directory(&env, &directory).await?;
+            let (wal, flusher) = log::open(&env, &directory, &options)?;
+            let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
+            let log_length = watch::Sender::new(LogLength { files: wal.file_count() as u64, is_shortening: false });
+            let (fault, log_fault) = watch::channel(None);
+            let writer = LogWriter {
+                flusher,
+                wal: wal.clone(),
+                lifecycle: lifecycle.clone(),
+                length: log_length.clone(),
+                checkpoint_wanted: checkpoint_wanted.clone(),
+                fault,
+            };
+            env.threads
+                .run_log(writer)
+                .map_err(|cause| Error::internal(format!("cannot start the log's thread: {cause}")))?;
 
-        let (node, directory) = (directory.read(|identity| identity.node), Arc::new(directory));
-        let caller = Caller { cluster: admission.cluster, node, admitted: admission.admitted };
-        let (peers, own_pipes) =
-            Peers::new(caller, options.address.clone(), env.network.clone(), directory.clone(), lifecycle.clone());
-        let recent = Arc::new(RecentBatches::new(options.recent_batch_bytes));
-        let local = Arc::new(Local {
-            shard_env: ShardEnv { disk: env.disk.clone(), stores: env.stores.clone(), recent },
-            changing_replicas: Mutex::new(()),
-            transfers_paid_at: Instant::now().into(),
-            env,
-            options,
-            directory,
-            wal,
-            peers,
-            lifecycle,
-            checkpoint_wanted,
-        });
-        let (questions, asked) = mpsc::channel(64);
-        let cluster = Arc::new(Self {
-            groups: (0..admission.shards).map(|shard| Group::new(ShardId(shard), local.clone())).collect(),
-            catalog_group: Group::new(ShardId::CATALOG, local.clone()),
-            catalog: watch::Sender::default(),
-            changing_catalog: Mutex::new(()),
-            recovering: Mutex::new(()),
-            started_at: OnceLock::new(),
-            local,
-            admission,
-            log_length,
-            log_fault,
-            questions,
-        });
-        match cluster.or_stop(cluster.start(own_pipes).await) {
-            Ok(()) => Ok((cluster, asked)),
-            Err(error) => cluster.close().await.and(Err(error)),
-        }
+            let (node, directory) = (directory.read(|identity| identity.node), Arc::new(directory));
+            let caller = Caller { cluster: admission.cluster, node, admitted: admission.admitted };
+            let (peers, own_pipes) =
+                Peers::new(caller, options.address.clone(), env.network.clone(), directory.clone(), lifecycle.clone());
+            let recent = Arc::new(RecentBatches::new(options.recent_batch_bytes));
+            let local = Arc::new(Local {
+                shard_env: ShardEnv { disk: env.disk.clone(), stores: env.stores.clone(), recent },
+                changing_replicas: Mutex::new(()),
+                transfers_paid_at: Instant::now().into(),
+                env,
+                options,
+                directory,
+                wal,
+                peers,
+                lifecycle,
+                checkpoint_wanted,
+            });
+            let (questions, asked) = mpsc::channel(64);
+            let cluster = Arc::new(Self {
+                groups: (0..admission.shards).map(|shard| Group::new(ShardId(shard), local.clone())).collect(),
+                catalog_group: Group::new(ShardId::CATALOG, local.clone()),
+                catalog: watch::Sender::default(),
+                changing_catalog: Mutex::new(()),
+                recovering: Mutex::new(()),
+                started_at: OnceLock::new(),
+                local,
+                admission,
+                log_length,
+                log_fault,
+                questions,
+            });
+            match cluster.or_stop(cluster.start(own_pipes).await) {
+                Ok(()) => Ok((cluster, asked)),
+                Err(error) => cluster.close().await.and(Err(error)),
+            }
+        })
     }
 
     async fn start(self: &Arc<Self>, own_pipes: mpsc::Receiver<Pipe>) -> Result<()> {
@@ -143,24 +145,26 @@ impl Cluster {
     }
 
     /// Stops all work. Unless there was a fault, it checkpoints every shard, so that the next start replays nothing.
-    pub async fn close(&self) -> Result<()> {
-        self.lifecycle().stop().await;
-        let shards = join_all(self.groups_and_catalog().map(|group| group.stop()).collect::<Vec<_>>()).await;
-        // Writes that are still queued fail when the log closes, which is no fault. Its last flush can still have one.
-        let (fault, mut log_fault) = (self.lifecycle().fault(), self.log_fault.clone());
-        self.local.wal.close();
-        while log_fault.changed().await.is_ok() {}
-        let fault = fault.or_else(|| log_fault.borrow().clone());
-        let close = |shard: Arc<Shard>, is_whole: bool| {
-            self.local.env.blocking(move || {
-                let checkpointed = if is_whole { shard.checkpoint().map(drop) } else { Ok(()) };
-                shard.close();
-                checkpointed.and(shard.checkpoint_failure())
-            })
-        };
-        let closing: Vec<_> = shards.into_iter().flatten().map(|shard| close(shard, fault.is_none())).collect();
-        let closed = join_all(closing).await.into_iter().try_for_each(|closed| Ok(closed?));
-        fault.map_or(closed, Err)
+    pub fn close(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.lifecycle().stop().await;
+            let shards = join_all(self.groups_and_catalog().map(|group| group.stop()).collect::<Vec<_>>()).await;
+            // Writes that are still queued fail when the log closes, which is no fault. Its last flush can still have one.
+            let (fault, mut log_fault) = (self.lifecycle().fault(), self.log_fault.clone());
+            self.local.wal.close();
+            while log_fault.changed().await.is_ok() {}
+            let fault = fault.or_else(|| log_fault.borrow().clone());
+            let close = |shard: Arc<Shard>, is_whole: bool| {
+                self.local.env.blocking(move || {
+                    let checkpointed = if is_whole { shard.checkpoint().map(drop) } else { Ok(()) };
+                    shard.close();
+                    checkpointed.and(shard.checkpoint_failure())
+                })
+            };
+            let closing: Vec<_> = shards.into_iter().flatten().map(|shard| close(shard, fault.is_none())).collect();
+            let closed = join_all(closing).await.into_iter().try_for_each(|closed| Ok(closed?));
+            fault.map_or(closed, Err)
+        })
     }
 
     pub fn node(&self) -> NodeId {

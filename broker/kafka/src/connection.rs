@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ApiVersionsRequest, FetchRequest, ProduceRequest, RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
@@ -66,36 +67,39 @@ impl Gateway {
     }
 
     /// Serves a connection, and says why if it has to be closed. `welcome` is called whenever it has a login.
-    pub async fn converse(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Send,
+    pub fn converse<'a>(
+        &'a self,
+        reader: &'a mut (dyn AsyncRead + Send + Unpin),
+        writer: &'a mut (dyn AsyncWrite + Send + Unpin),
         actor: Actor,
         (peer, local): (SocketAddr, SocketAddr),
-        welcome: impl Fn(),
-    ) -> Result<(), Fault> {
-        let (memory, (sasl, refused)) = (self.0.clone(), Default::default());
-        let session = Arc::new(Session { actor: actor.into(), sasl, memory, peer, local, refused });
-        let ((reader, writer), (endings, begun)) = (tokio::io::split(stream), mpsc::channel(PIPELINED_REQUESTS));
-        let reading = async move {
-            let mut reader = BufReader::new(reader);
-            loop {
-                let actor = session.actor.lock().clone();
-                if actor.has_login() {
-                    welcome();
+        welcome: &'a (dyn Fn() + Sync),
+    ) -> BoxFuture<'a, Result<(), Fault>> {
+        Box::pin(async move {
+            let (memory, (sasl, refused)) = (self.0.clone(), Default::default());
+            let session = Arc::new(Session { actor: actor.into(), sasl, memory, peer, local, refused });
+            let (endings, begun) = mpsc::channel(PIPELINED_REQUESTS);
+            let reading = async move {
+                let mut reader = BufReader::new(reader);
+                loop {
+                    let actor = session.actor.lock().clone();
+                    if actor.has_login() {
+                        welcome();
+                    }
+                    match begin_next(&session, actor, &mut reader).await {
+                        Ok(Some(ending)) => drop(endings.send(ending).await),
+                        Ok(None) => return,
+                        // The requests before it are still answered.
+                        Err(fault) => return drop(endings.send(Box::pin(async { Err(fault) })).await),
+                    }
                 }
-                match begin_next(&session, actor, &mut reader).await {
-                    Ok(Some(ending)) => drop(endings.send(ending).await),
-                    Ok(None) => return,
-                    // The requests before it are still answered.
-                    Err(fault) => return drop(endings.send(Box::pin(async { Err(fault) })).await),
-                }
+            };
+            let mut answering = std::pin::pin!(answer(writer, begun));
+            tokio::select! {
+                () = reading => answering.await,
+                ended = &mut answering => ended,
             }
-        };
-        let mut answering = std::pin::pin!(answer(writer, begun));
-        tokio::select! {
-            () = reading => answering.await,
-            ended = &mut answering => ended,
-        }
+        })
     }
 }
 

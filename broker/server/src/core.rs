@@ -40,7 +40,7 @@ impl Core {
         limits: Limits,
         engines: Engines,
     ) -> Result<Self> {
-        let (cluster, asked) = Box::pin(Cluster::open(env, directory, options)).await?;
+        let (cluster, asked) = Cluster::open(env, directory, options).await?;
         let migrators = engines.jobs.iter().map(|engine| engine.clone() as _).collect();
         let helpers = Helpers { migrators, storage: engines.storage };
         let service = Service::start(cluster, asked, limits, helpers);

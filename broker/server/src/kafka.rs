@@ -58,9 +58,12 @@ pub(crate) fn serve(service: &Arc<Service>, door: Door, memory_bytes: usize) {
     let converse = async move |connection: Connection| {
         let peer = connection.peer.clone();
         let actor = service.visitor("kafka", peer.address.ip()).with_certificate(peer.certified.as_deref());
+        let (mut reader, mut writer) = tokio::io::split(connection);
         let ended = match service.is_secure() && !peer.has_tls {
             true => Err("it speaks no TLS. Set its `security.protocol` to SSL or SASL_SSL".to_owned()),
-            false => gateway.converse(connection, actor, (peer.address, peer.local), || peer.welcome()).await,
+            false => {
+                gateway.converse(&mut reader, &mut writer, actor, (peer.address, peer.local), &|| peer.welcome()).await
+            }
         };
         if let Err(fault) = ended {
             tracing::info!("closing the connection of the Kafka client at {}: {fault}", peer.address);

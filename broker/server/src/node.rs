@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, SystemThreads};
 use logmill_log::disk::OsDisk;
 use logmill_proto::limits::MAX_CONNECTIONS;
@@ -112,54 +113,58 @@ pub struct Node {
 
 impl Node {
     /// Returns once the node serves. A new one first waits until it is in its cluster.
-    pub async fn start(options: NodeOptions, engines: Engines) -> Result<Self> {
-        let for_kafka = if let KafkaListen::At(address) = options.kafka_listen { Some(address) } else { None };
-        let needs_loopback = options.tls.is_none() && !options.insecure;
-        let is_exposed = |address: &SocketAddr| needs_loopback && !address.ip().to_canonical().is_loopback();
-        if let Some(exposed) = [options.listen].into_iter().chain(for_kafka).find(is_exposed) {
-            return Err(Error::invalid(format!("anyone who can reach {exposed} could read and delete all data"))
+    pub fn start(options: NodeOptions, engines: Engines) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let for_kafka = if let KafkaListen::At(address) = options.kafka_listen { Some(address) } else { None };
+            let needs_loopback = options.tls.is_none() && !options.insecure;
+            let is_exposed = |address: &SocketAddr| needs_loopback && !address.ip().to_canonical().is_loopback();
+            if let Some(exposed) = [options.listen].into_iter().chain(for_kafka).find(is_exposed) {
+                return Err(Error::invalid(format!("anyone who can reach {exposed} could read and delete all data"))
                 .with_help("give --tls-cert, --tls-key and --tls-ca, which `logmill certs` makes, or --insecure on a trusted network"));
-        }
-        let cannot_listen = |cause: io::Error| {
-            Error::invalid(format!("cannot listen on {}: {cause}", options.listen))
-                .with_help("stop what uses the port, or choose another address with --listen")
-        };
-        // First, so that a client that comes during recovery waits in the socket's queue.
-        let (tcp, udp) = bind(options.listen).map_err(cannot_listen)?;
-        let address = tcp.local_addr().map_err(cannot_listen)?;
-        let tcp =
-            tcp.set_nonblocking(true).and_then(|()| tokio::net::TcpListener::from_std(tcp)).map_err(cannot_listen)?;
-        let for_kafka = options.kafka_listen.bind()?;
-        let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address))?;
-        let has_peers = !matches!(options.entrance, Entrance::Alone);
-        let (certificates, reloading) =
-            options.tls.clone().map(|it| Certificates::load(it, has_peers)).transpose()?.unzip();
-        let reloading = reloading.map(|reloading| AbortOnDropHandle::new(tokio::spawn(reloading)));
-        let gate = Gate { only_host: needs_loopback.then(|| tls::host(&cluster.address).to_owned()) };
-        let network = Arc::new(QuicNetwork::new(certificates.clone()));
-        let env = options.env(network.clone());
-        let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
+            }
+            let cannot_listen = |cause: io::Error| {
+                Error::invalid(format!("cannot listen on {}: {cause}", options.listen))
+                    .with_help("stop what uses the port, or choose another address with --listen")
+            };
+            // First, so that a client that comes during recovery waits in the socket's queue.
+            let (tcp, udp) = bind(options.listen).map_err(cannot_listen)?;
+            let address = tcp.local_addr().map_err(cannot_listen)?;
+            let tcp = tcp
+                .set_nonblocking(true)
+                .and_then(|()| tokio::net::TcpListener::from_std(tcp))
+                .map_err(cannot_listen)?;
+            let for_kafka = options.kafka_listen.bind()?;
+            let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address))?;
+            let has_peers = !matches!(options.entrance, Entrance::Alone);
+            let (certificates, reloading) =
+                options.tls.clone().map(|it| Certificates::load(it, has_peers)).transpose()?.unzip();
+            let reloading = reloading.map(|reloading| AbortOnDropHandle::new(tokio::spawn(reloading)));
+            let gate = Gate { only_host: needs_loopback.then(|| tls::host(&cluster.address).to_owned()) };
+            let network = Arc::new(QuicNetwork::new(certificates.clone()));
+            let env = options.env(network.clone());
+            let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
 
-        let port =
-            endpoint::open(udp, directory.secret(), options.memory, certificates.clone()).map_err(cannot_listen)?;
-        let (endpoint, service) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
-        let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, service.clone())));
-        let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
-        if certificates.is_some() {
-            core.service().secure(options.administrators);
-        }
-        let _ = service.set(core.service().clone());
-        let door = |name, listener, share: u64, config| {
-            let max_connections = MAX_CONNECTIONS.min((open_files() / share) as usize);
-            Door { name, listener, max_connections, certificates: certificates.clone(), config }
-        };
-        if let Some((listener, address)) = for_kafka {
-            tracing::info!("listening for Kafka's clients on {address}");
-            kafka::serve(core.service(), door("Kafka", listener, 4, |it| &it.server), options.memory.kafka_bytes());
-        }
-        let gateway = Gateway::new(core.clone(), options.query_timeout);
-        http::serve(gateway.clone(), gate, door("gRPC and HTTP", tcp, 8, |it| &it.http));
-        Ok(Self { core, address, gateway, endpoint, _accepting: accepting, _reloading: reloading })
+            let port =
+                endpoint::open(udp, directory.secret(), options.memory, certificates.clone()).map_err(cannot_listen)?;
+            let (endpoint, service) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
+            let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, service.clone())));
+            let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
+            if certificates.is_some() {
+                core.service().secure(options.administrators);
+            }
+            let _ = service.set(core.service().clone());
+            let door = |name, listener, share: u64, config| {
+                let max_connections = MAX_CONNECTIONS.min((open_files() / share) as usize);
+                Door { name, listener, max_connections, certificates: certificates.clone(), config }
+            };
+            if let Some((listener, address)) = for_kafka {
+                tracing::info!("listening for Kafka's clients on {address}");
+                kafka::serve(core.service(), door("Kafka", listener, 4, |it| &it.server), options.memory.kafka_bytes());
+            }
+            let gateway = Gateway::new(core.clone(), options.query_timeout);
+            http::serve(gateway.clone(), gate, door("gRPC and HTTP", tcp, 8, |it| &it.http));
+            Ok(Self { core, address, gateway, endpoint, _accepting: accepting, _reloading: reloading })
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -172,23 +177,25 @@ impl Node {
     }
 
     /// In a cluster, it first moves its work to the other nodes.
-    pub async fn close(self) -> Result<()> {
-        let cluster = self.core.service().cluster();
-        let leaving = async {
-            let statements_ended = self.gateway.refuse_new_calls();
-            cluster.hand_over_all().await;
-            let _ = timeout(DRAIN_TIMEOUT, statements_ended).await;
-            tokio::time::sleep(LINGER).await;
-        };
-        if cluster.addresses().len() > 1 {
-            tokio::select! {
-                biased;
-                () = self.failed() => {}
-                () = leaving => {}
+    pub fn close(self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(async move {
+            let cluster = self.core.service().cluster();
+            let leaving = async {
+                let statements_ended = self.gateway.refuse_new_calls();
+                cluster.hand_over_all().await;
+                let _ = timeout(DRAIN_TIMEOUT, statements_ended).await;
+                tokio::time::sleep(LINGER).await;
+            };
+            if cluster.addresses().len() > 1 {
+                tokio::select! {
+                    biased;
+                    () = self.failed() => {}
+                    () = leaving => {}
+                }
             }
-        }
-        self.endpoint.close(0u8.into(), b"the node is stopping");
-        self.core.close().await
+            self.endpoint.close(0u8.into(), b"the node is stopping");
+            self.core.close().await
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use futures::future::LocalBoxFuture;
 use logmill_log::disk::SimulatedDisk;
 use logmill_proto::{Error, Result};
 
@@ -86,28 +87,30 @@ impl Story {
     }
 
     /// With `cuts_power`, the node loses its power after every command, which should change nothing.
-    pub async fn tell(&self, setup: Setup, cuts_power: bool) -> Result<Vec<Difference>> {
-        let (mut node, mut seen) = (Simulated::open(SimulatedDisk::default(), setup.clone()).await?, Seen::new());
-        let mut differences = Vec::new();
-        for (Passage { line, text, expected }, command) in &self.0 {
-            let printed = Box::pin(perform(&node, command, &mut seen)).await;
-            let printed = printed.unwrap_or_else(|error| vec![format!("error: {error}")]);
-            let printed: Vec<_> = printed.iter().map(|line| line.replace('\n', " ")).collect();
-            if printed.len() != expected.len()
-                || !expected.iter().zip(&printed).all(|(wanted, got)| matches(wanted, got))
-            {
-                differences.push(Difference {
-                    line: *line,
-                    command: text.clone(),
-                    expected: expected.clone(),
-                    printed,
-                });
+    pub fn tell(&self, setup: Setup, cuts_power: bool) -> LocalBoxFuture<'_, Result<Vec<Difference>>> {
+        Box::pin(async move {
+            let (mut node, mut seen) = (Simulated::open(SimulatedDisk::default(), setup.clone()).await?, Seen::new());
+            let mut differences = Vec::new();
+            for (Passage { line, text, expected }, command) in &self.0 {
+                let printed = Box::pin(perform(&node, command, &mut seen)).await;
+                let printed = printed.unwrap_or_else(|error| vec![format!("error: {error}")]);
+                let printed: Vec<_> = printed.iter().map(|line| line.replace('\n', " ")).collect();
+                if printed.len() != expected.len()
+                    || !expected.iter().zip(&printed).all(|(wanted, got)| matches(wanted, got))
+                {
+                    differences.push(Difference {
+                        line: *line,
+                        command: text.clone(),
+                        expected: expected.clone(),
+                        printed,
+                    });
+                }
+                if cuts_power {
+                    node = Simulated::open(node.cut_power(*line as u64).await, setup.clone()).await?;
+                }
             }
-            if cuts_power {
-                node = Simulated::open(node.cut_power(*line as u64).await, setup.clone()).await?;
-            }
-        }
-        node.close().await.map(|()| differences)
+            node.close().await.map(|()| differences)
+        })
     }
 }
 

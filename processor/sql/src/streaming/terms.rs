@@ -1,11 +1,9 @@
 //! Takes MEASURES and DEFINE apart. Whatever looks at a match's rows becomes a term, and PREV becomes a column.
 
-use std::ops::ControlFlow;
-
-use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value, VisitMut, VisitorMut,
-};
+use datafusion::sql::sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value};
 use logmill_proto::{Error, Result};
+
+use crate::syntax::rewrite_top_down;
 
 /// A partial match keeps this many values for such a term.
 const MAX_OFFSET: usize = 1000;
@@ -49,21 +47,6 @@ fn position<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     })
 }
 
-/// Visits each expression before its parts.
-struct Outermost<F>(F);
-
-impl<F: FnMut(&mut Expr) -> Result<()>> VisitorMut for Outermost<F> {
-    type Break = Error;
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        self.0(expr).map_or_else(ControlFlow::Break, ControlFlow::Continue)
-    }
-}
-
-fn rewrite(expr: &mut Expr, change: impl FnMut(&mut Expr) -> Result<()>) -> Result<()> {
-    expr.visit(&mut Outermost(change)).break_value().map_or(Ok(()), Err)
-}
-
 fn arguments(call: &mut Function) -> &mut [FunctionArg] {
     if let FunctionArguments::List(list) = &mut call.args { &mut list.args } else { &mut [] }
 }
@@ -87,7 +70,7 @@ impl Terms<'_> {
     fn localise(&mut self, expr: &mut Expr) -> Result<Option<usize>> {
         let (mut named, shown) = (Vec::new(), expr.to_string());
         let variable = |name: &str| self.variables.iter().position(|known| known == name);
-        rewrite(expr, |part| {
+        rewrite_top_down(expr, |part| {
             match part {
                 Expr::CompoundIdentifier(names) if let Some(variable) = variable(&names[0].value) => {
                     named.push(variable);
@@ -109,7 +92,7 @@ impl Terms<'_> {
             }
             Ok(())
         })?;
-        rewrite(expr, |part| match part {
+        rewrite_top_down(expr, |part| match part {
             Expr::Function(call) if call.name.to_string() == "prev" => value_and_offset(call, 1)
                 .map(|earlier| *part = column(earlier_name(position(&mut self.earlier, earlier)))),
             _ => Ok(()),
@@ -146,7 +129,7 @@ impl Terms<'_> {
 
     /// Makes an expression one over the terms.
     pub fn over_terms(&mut self, mut expr: Expr) -> Result<Expr> {
-        rewrite(&mut expr, |part| {
+        rewrite_top_down(&mut expr, |part| {
             if let Some(term) = self.term(part)? {
                 *part = column(term_name(position(&mut self.found, term)));
             }
@@ -158,7 +141,7 @@ impl Terms<'_> {
     /// A variable's condition as one over the row that it is asked about, unless it looks at other rows of the match.
     pub fn over_row(&mut self, variable: usize, condition: &Expr) -> Result<Option<Expr>> {
         let (mut looks_back, mut condition) = (false, condition.clone());
-        rewrite(&mut condition.clone(), |part| {
+        rewrite_top_down(&mut condition.clone(), |part| {
             if let Some((of, term)) = self.term(part)? {
                 looks_back |= of.is_some_and(|of| of != variable) || !matches!(term, TermSyntax::Last(_, 0));
                 looks_back |= matches!(part, Expr::Function(call) if call.name.to_string() != "prev");

@@ -1,16 +1,15 @@
 //! Flink's common function names, as the DataFusion expressions that they mean.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::sqlparser::ast::{
     CeilFloorKind, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value,
-    ValueWithSpan, visit_expressions_mut,
+    ValueWithSpan,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use logmill_proto::units::parse_duration;
 use logmill_proto::{Error, Result};
 
+use super::rewrite::rewrite_bottom_up;
 use crate::error::SqlResult;
 
 /// Each uses each argument once, so nested calls cannot multiply.
@@ -97,14 +96,14 @@ fn from_java_pattern(pattern: &str) -> Result<String> {
 
 fn expand(template: &str, args: &[&Expr]) -> Result<Expr> {
     let mut expr = Parser::new(&GenericDialect).try_with_sql(template).sql()?.parse_expr().sql()?;
-    let _ = visit_expressions_mut(&mut expr, |part| {
+    rewrite_bottom_up(&mut expr, |part| {
         if let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) = part
             && let Some(arg) = (1..).zip(args).find(|(number, _)| *name == format!("${number}"))
         {
             *part = Expr::Nested(Box::new((*arg.1).clone()));
         }
-        ControlFlow::<()>::Continue(())
-    });
+        Ok(())
+    })?;
     Ok(Expr::Nested(Box::new(expr)))
 }
 

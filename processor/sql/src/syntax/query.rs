@@ -14,6 +14,7 @@ use logmill_proto::catalog::fold_case;
 use logmill_proto::{Error, Result};
 
 use super::flink;
+use super::rewrite::{flow, outcome};
 use super::tokens::{AS_OF, SUBQUERY};
 use super::windows::{WindowCall, WindowData, WindowKind, named_argument, read_through_subquery};
 use crate::batch::AsOf;
@@ -50,7 +51,7 @@ pub(crate) struct PreparedQuery {
 
 /// The same for an expression that stands alone.
 pub(crate) fn prepare_expr(expr: &mut Expr) -> Result<()> {
-    expr.visit(&mut PreparedQuery::default()).break_value().map_or(Ok(()), Err)
+    outcome(expr.visit(&mut PreparedQuery::default()))
 }
 
 pub(crate) fn prepare(query: &mut Query) -> Result<PreparedQuery> {
@@ -59,10 +60,7 @@ pub(crate) fn prepare(query: &mut Query) -> Result<PreparedQuery> {
         select.projection.iter_mut().for_each(name_as_typed);
         prepared.note_aliases(select);
     }
-    match query.visit(&mut prepared) {
-        ControlFlow::Continue(()) => Ok(prepared),
-        ControlFlow::Break(error) => Err(error),
-    }
+    outcome(query.visit(&mut prepared)).map(|()| prepared)
 }
 
 fn outermost_select(body: &mut SetExpr) -> Option<&mut Select> {
@@ -168,10 +166,6 @@ fn check_set_operations(body: &SetExpr) -> Result<()> {
         SetExpr::SetOperation { left, right, .. } => check_set_operations(left).and(check_set_operations(right)),
         _ => Ok(()),
     }
-}
-
-fn flow(outcome: Result<()>) -> ControlFlow<Error> {
-    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
 impl VisitorMut for PreparedQuery {
