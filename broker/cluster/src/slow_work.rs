@@ -23,7 +23,9 @@ impl SlowWork {
         let began = Instant::now();
         let is_suspected = self.last_slow.is_some_and(|last| began - last < SUSPECTED_FOR);
         let done = match is_suspected && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
-            true => tokio::task::block_in_place(work),
+            // `block_in_place` lifts the task's cooperative budget, and `block_on` gives it one again. Without a budget,
+            // a query would never yield, so nothing could stop it.
+            true => tokio::task::block_in_place(|| Handle::current().block_on(async { work() })),
             false => work(),
         };
         if began.elapsed() > SLOW {
@@ -47,4 +49,24 @@ async fn work_that_has_been_slow_no_longer_blocks_other_tasks() {
         slow.run(|| received.recv_timeout(Duration::from_secs(60)))
     });
     assert_eq!(blocking.await.unwrap(), Ok(()));
+}
+
+#[cfg(test)]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn work_that_has_been_slow_still_yields_when_its_budget_is_spent_and_is_woken_again() {
+    let polling = tokio::spawn(async {
+        let mut work = pin!(async {
+            for _ in 0..1000 {
+                tokio::task::coop::consume_budget().await;
+            }
+        });
+        let mut polls = 0;
+        std::future::poll_fn(|context| {
+            polls += 1;
+            SlowWork { last_slow: Some(Instant::now()) }.run(|| work.as_mut().poll(context))
+        })
+        .await;
+        polls
+    });
+    assert!(tokio::time::timeout(Duration::from_secs(60), polling).await.unwrap().unwrap() > 1);
 }
