@@ -93,6 +93,8 @@ fn a_query_is_stopped_at_its_time() {
     let endless = endless();
     node.refuses(&["sql", &endless], "", "was stopped after 1s");
     node.refuses(&["sql", &format!("INSERT INTO d {endless}")], "", "was stopped after 1s");
+    let without_matches = format!("SELECT a.n FROM ({}) a JOIN ({}) b ON a.n + b.n < 0", numbers(5), numbers(6));
+    node.refuses(&["sql", &without_matches], "", "was stopped after 1s");
     node.flags.pop();
     node.kill_and_resume();
     assert_goes_on(&node);

@@ -24,7 +24,7 @@ impl SlowWork {
         let is_suspected = self.last_slow.is_some_and(|last| began - last < SUSPECTED_FOR);
         let done = match is_suspected && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
             // `block_in_place` lifts the task's cooperative budget, and `block_on` gives it one again. Without a budget,
-            // a query would never yield, so nothing could stop it.
+            // work whose input is always ready would never yield, so nothing could stop it.
             true => tokio::task::block_in_place(|| Handle::current().block_on(async { work() })),
             false => work(),
         };

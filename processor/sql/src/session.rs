@@ -24,7 +24,7 @@ use logmill_proto::engine::Broker;
 use logmill_proto::{Error, ErrorKind, Result, TopicId};
 
 use crate::SqlEngine;
-use crate::batch::{Pinned, Skipped, TopicTable};
+use crate::batch::{Pinned, Skipped, TopicTable, with_yields};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::{CheckOverflow, split_index};
 use crate::plan::Plan;
@@ -93,7 +93,8 @@ impl PlannedQuery {
     /// Runs a plan that was made from its own.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let plan = streaming::lower(plan)?;
-        execute_stream(self.state.create_physical_plan(&plan).await.sql()?, self.state.task_ctx()).sql()
+        let plan = self.state.create_physical_plan(&plan).await.and_then(with_yields).sql()?;
+        execute_stream(plan, self.state.task_ctx()).sql()
     }
 
     pub fn column_names(&self) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! A table as DataFusion's batch engine reads it: what its topic holds when the query starts.
 
 mod scan;
+mod yielding;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -21,6 +22,7 @@ use logmill_proto::units::counted;
 use logmill_proto::{Error, Offset, Result};
 
 use self::scan::Scan;
+pub(crate) use self::yielding::with_yields;
 use crate::error::external;
 use crate::session::Session;
 use crate::table::{BoundTable, find_column};
