@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use logmill_cluster::{Cluster, ClusterOptions, Directory, Env, Lifecycle};
 use logmill_proto::access::{Action, Resource};
 use logmill_proto::admin::{DeployJobRequest, VerifyReply};
@@ -33,20 +34,22 @@ pub struct Core {
 
 impl Core {
     /// Recovers the data directory, and starts its jobs.
-    pub async fn open(
+    pub fn open(
         env: Env,
         directory: Directory,
         options: ClusterOptions,
         limits: Limits,
         engines: Engines,
-    ) -> Result<Self> {
-        let (cluster, asked) = Cluster::open(env, directory, options).await?;
-        let migrators = engines.jobs.iter().map(|engine| engine.clone() as _).collect();
-        let helpers = Helpers { migrators, storage: engines.storage };
-        let service = Service::start(cluster, asked, limits, helpers);
-        let core = Self { service, queries: engines.queries, deployer: engines.deployer };
-        core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));
-        Ok(core)
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let (cluster, asked) = Cluster::open(env, directory, options).await?;
+            let migrators = engines.jobs.iter().map(|engine| engine.clone() as _).collect();
+            let helpers = Helpers { migrators, storage: engines.storage };
+            let service = Service::start(cluster, asked, limits, helpers);
+            let core = Self { service, queries: engines.queries, deployer: engines.deployer };
+            core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));
+            Ok(core)
+        })
     }
 
     pub fn service(&self) -> &Arc<Service> {
