@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use crate::kafka::raw::{Connection, fetch_request, produce_request};
 use crate::security::Secured;
-use crate::support::{DEADLINE, Process, batch, eventually};
+use crate::support::{DEADLINE, Process, batch, eventually, until};
 
 /// A node that asks for more than this is ended. Its threads' stacks and its allocator's reserve count too.
 const MEMORY_CAP: &str = "--data=4294967296";
@@ -98,6 +98,30 @@ fn a_query_is_stopped_at_its_time() {
     node.flags.pop();
     node.kill_and_resume();
     assert_goes_on(&node);
+}
+
+/// Each of these spends minutes on one batch of rows. The node's threads show whether it has really stopped.
+#[test]
+fn a_query_is_stopped_in_the_middle_of_a_batch() {
+    let mut node = capped("");
+    node.flags.push("--query-timeout=3s".to_owned());
+    node.kill_and_resume();
+    let (few, many) = (numbers(3), numbers(5));
+    let frame = "ORDER BY n ROWS BETWEEN 20000 PRECEDING AND UNBOUNDED FOLLOWING";
+    let condition = "md5(concat(a.n, b.n)) = concat(b.n, a.n)";
+    for query in [
+        format!("SELECT max(m) FROM (SELECT median(n) OVER ({frame}) AS m FROM ({many}))"),
+        format!("SELECT a.n FROM ({many}) a JOIN (SELECT n FROM ({few}) ORDER BY n LIMIT 1000) b ON {condition}"),
+    ] {
+        node.refuses(&["sql", &query], "", "was stopped after 3s");
+        until("no thread of the node is running", || (0..20).all(|_| running_threads(&node) == 0));
+    }
+}
+
+fn running_threads(node: &Process) -> usize {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", node.id())).unwrap();
+    let states = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("stat")).ok());
+    states.filter(|stat| stat.contains(") R ")).count()
 }
 
 #[tokio::test]

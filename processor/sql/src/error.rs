@@ -55,8 +55,9 @@ fn from_datafusion(error: &DataFusionError) -> Error {
             other => Error::invalid(other.to_string()),
         },
         Df::ResourcesExhausted(_) => {
-            Error::new(ErrorKind::TooLarge, "the query needs more memory than the node gives queries")
-                .with_help("narrow it or add a LIMIT, keep its result in a view, or raise the node's --memory")
+            Error::new(ErrorKind::TooLarge, "the query needs more memory than the node gives queries").with_help(
+                "have it read fewer rows or columns, keep its result in a view, or raise the node's --memory",
+            )
         }
         Df::Plan(what) | Df::Execution(what) => Error::invalid(what.clone()),
         Df::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),

@@ -24,7 +24,7 @@ use logmill_proto::engine::Broker;
 use logmill_proto::{Error, ErrorKind, Result, TopicId};
 
 use crate::SqlEngine;
-use crate::batch::{Pinned, Skipped, TopicTable, with_yields};
+use crate::batch::{Cancellation, Pinned, Skipped, TopicTable, with_yields};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::{CheckOverflow, split_index};
 use crate::plan::Plan;
@@ -92,9 +92,11 @@ impl PlannedQuery {
 
     /// Runs a plan that was made from its own.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
-        let plan = streaming::lower(plan)?;
-        let plan = self.state.create_physical_plan(&plan).await.and_then(with_yields).sql()?;
-        execute_stream(plan, self.state.task_ctx()).sql()
+        let (plan, cancellation) = (self.state.optimize(&streaming::lower(plan)?).sql()?, Cancellation::default());
+        let checked = cancellation.add_checks(plan).sql()?;
+        let plan = self.state.query_planner().create_physical_plan(&checked.data, &self.state).await;
+        let batches = execute_stream(plan.and_then(with_yields).sql()?, self.state.task_ctx()).sql()?;
+        Ok(if checked.transformed { cancellation.run_apart(batches) } else { batches })
     }
 
     pub fn column_names(&self) -> Vec<String> {

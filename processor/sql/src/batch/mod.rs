@@ -1,5 +1,6 @@
 //! A table as DataFusion's batch engine reads it: what its topic holds when the query starts.
 
+mod cancellation;
 mod scan;
 mod yielding;
 
@@ -21,6 +22,7 @@ use logmill_proto::engine::Broker;
 use logmill_proto::units::counted;
 use logmill_proto::{Error, Offset, Result};
 
+pub(crate) use self::cancellation::Cancellation;
 use self::scan::Scan;
 pub(crate) use self::yielding::with_yields;
 use crate::error::external;

@@ -1,0 +1,192 @@
+//! Stops a typed query in the middle of a batch.
+//!
+//! A join's condition and an aggregate over a window do work that grows with the square of their input, and never
+//! yield. So a query with either runs in a task of its own, and they fail once nobody waits for its rows.
+
+use std::hash::{Hash, Hasher};
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, ColumnarValue, Expr, LogicalPlan, Signature, Volatility,
+    WindowFunctionDefinition, create_udf,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::StreamExt;
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+/// Cancels one query when it is dropped.
+#[derive(Default)]
+pub(crate) struct Cancellation(Flag);
+
+impl Cancellation {
+    /// Has an optimised plan's join conditions and window aggregates check for cancellation.
+    pub fn add_checks(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        plan.transform_up_with_subqueries(|plan| match plan {
+            LogicalPlan::Join(mut join) if join.filter.is_some() => {
+                join.filter = join.filter.map(|condition| self.checked_condition(condition));
+                Ok(Transformed::yes(LogicalPlan::Join(join)))
+            }
+            LogicalPlan::Window(_) => {
+                plan.map_expressions(|expr| expr.transform_up(|expr| Ok(self.checked_window(expr))))
+            }
+            other => Ok(Transformed::no(other)),
+        })
+    }
+
+    fn checked_condition(&self, condition: Expr) -> Expr {
+        let flag = self.0.clone();
+        let check = Arc::new(move |args: &[ColumnarValue]| flag.check().map(|()| args[0].clone()));
+        create_udf("unless_cancelled", vec![DataType::Boolean], DataType::Boolean, Volatility::Immutable, check)
+            .call(vec![condition])
+    }
+
+    fn checked_window(&self, mut expr: Expr) -> Transformed<Expr> {
+        let Expr::WindowFunction(call) = &mut expr else { return Transformed::no(expr) };
+        let WindowFunctionDefinition::AggregateUDF(function) = &mut call.fun else { return Transformed::no(expr) };
+        *function = Arc::new(CheckedAggregate { inner: function.clone(), flag: self.0.clone() }.into());
+        Transformed::yes(expr)
+    }
+
+    /// Computes each batch in another task, so that the caller can go on with its heartbeats and give up at its limit.
+    pub fn run_apart(self, batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
+        let schema = batches.schema();
+        let batches = futures::stream::unfold((batches, self), async |(mut batches, cancellation)| {
+            let task = SpawnedTask::spawn(async move {
+                let next = std::future::poll_fn(|context| blocking(|| batches.poll_next_unpin(context))).await;
+                (next, batches)
+            });
+            let (next, batches) = match task.await {
+                Ok(done) => done,
+                Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+                // The runtime is shutting down, and is about to drop this task too.
+                Err(_) => std::future::pending().await,
+            };
+            Some((next?, (batches, cancellation)))
+        });
+        Box::pin(RecordBatchStreamAdapter::new(schema, batches.fuse()))
+    }
+}
+
+impl Drop for Cancellation {
+    fn drop(&mut self) {
+        self.0.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Hands this thread's other tasks to another thread first, if the runtime has more than one.
+fn blocking<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Flag(Arc<AtomicBool>);
+
+impl Flag {
+    fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) { exec_err!("the query was cancelled") } else { Ok(()) }
+    }
+}
+
+impl PartialEq for Flag {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Flag {}
+
+impl Hash for Flag {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct CheckedAggregate {
+    inner: Arc<AggregateUDF>,
+    flag: Flag,
+}
+
+impl AggregateUDFImpl for CheckedAggregate {
+    fn name(&self) -> &str {
+        self.inner.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.inner.signature()
+    }
+
+    fn coerce_types(&self, args: &[DataType]) -> Result<Vec<DataType>> {
+        self.inner.coerce_types(args)
+    }
+
+    fn return_type(&self, args: &[DataType]) -> Result<DataType> {
+        self.inner.return_type(args)
+    }
+
+    fn return_field(&self, args: &[FieldRef]) -> Result<FieldRef> {
+        self.inner.return_field(args)
+    }
+
+    fn default_value(&self, kind: &DataType) -> Result<ScalarValue> {
+        self.inner.default_value(kind)
+    }
+
+    fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        Ok(Box::new(CheckedAccumulator { inner: self.inner.accumulator(args)?, flag: self.flag.clone() }))
+    }
+
+    fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        let inner = self.inner.create_sliding_accumulator(args)?;
+        Ok(Box::new(CheckedAccumulator { inner, flag: self.flag.clone() }))
+    }
+}
+
+#[derive(Debug)]
+struct CheckedAccumulator {
+    inner: Box<dyn Accumulator>,
+    flag: Flag,
+}
+
+impl Accumulator for CheckedAccumulator {
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        self.flag.check()?;
+        self.inner.evaluate()
+    }
+
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.inner.update_batch(values)
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.inner.retract_batch(values)
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        self.inner.supports_retract_batch()
+    }
+
+    fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
+        self.inner.merge_batch(states)
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        self.inner.state()
+    }
+
+    fn size(&self) -> usize {
+        self.inner.size()
+    }
+}
