@@ -10,7 +10,7 @@ use quinn::crypto::rustls::QuicServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
 use crate::formats::contents;
-use crate::support::{Cluster, Process};
+use crate::support::{Cluster, Process, eventually};
 
 /// Stands in for a node of version 5, which answers the opening of any later version with this error.
 fn listen_as_version_5(address: &str) -> quinn::Endpoint {
@@ -60,8 +60,12 @@ async fn a_mixed_cluster_is_refused_before_any_data_is_touched() {
     let old = listen_as_version_5(&address);
     cluster[1].resume();
     assert_eq!(cluster[1].wait().code(), Some(1));
-    let (log, reason) = (cluster[1].log(), "it runs a release whose cluster version is not 6");
-    assert!(log.contains(&format!("node 2 is up, at {address}: {reason}")) && log.contains("stop them all"), "{log}");
+    let (log, reason) = (cluster[1].log(), "it runs another release than this node, whose cluster version is 6");
+    assert!(
+        log.contains(&format!("left as it is, because node 2 is up at {address}: {reason}"))
+            && log.contains("stop them all"),
+        "{log}"
+    );
     assert!(contents(&cluster[1].data_dir()) == before);
     let join = ["serve", "--listen", "127.0.0.1:0", "--data-dir", "new", "--node-id", "3", "--join", &address];
     cluster[1].refuses(&join, "", reason);
@@ -72,6 +76,19 @@ async fn a_mixed_cluster_is_refused_before_any_data_is_touched() {
     cluster.resume_all().await;
     assert_eq!(cluster[2].say("consume t"), "{}\n");
     assert_eq!(cluster.nodes.iter().map(directory_version).collect::<Vec<_>>(), [6, 6]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_node_that_comes_back_with_the_earlier_release_is_named_as_such() {
+    let mut cluster = Cluster::found(3, "").await;
+    assert!(cluster[1].say("--version").ends_with(" (cluster version 6)\n"));
+    cluster[3].kill();
+    let address = cluster[3].address.clone();
+    let _old = listen_as_version_5(&address);
+    let health = async || cluster[1].attempt(&["cluster", "health"], "").stdout;
+    eventually("health says why", async || health().await.contains("node 3 runs another release").then_some(())).await;
+    let line = format!("cannot reach node 3 at {address}: it runs another release");
+    eventually("the log says why", async || cluster[1].log().contains(&line).then_some(())).await;
 }
 
 #[tokio::test]

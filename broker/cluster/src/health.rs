@@ -7,6 +7,7 @@ use logmill_proto::catalog::Catalog;
 use logmill_proto::nodes::{REPLICAS, Role};
 use logmill_proto::{NO_QUORUM, NodeId, ShardId};
 
+use crate::peers::Peers;
 use crate::status::{Condition, Seat, group_name};
 use crate::steward::wanted_nodes;
 use crate::{Cluster, View};
@@ -65,7 +66,8 @@ impl Cluster {
             term: view.term(shard),
         };
 
-        let mut problems: Vec<_> = nodes.iter().filter_map(|node| node_problem(&view, node)).collect();
+        let mut problems: Vec<_> =
+            nodes.iter().filter_map(|node| node_problem(&view, &self.local.peers, node)).collect();
         if catalog.nodes.is_empty() {
             problems.push(format!("node {} has yet to read the catalog", self.node()));
         }
@@ -108,8 +110,11 @@ impl Cluster {
     }
 }
 
-fn node_problem(view: &View, node: &NodeInfo) -> Option<String> {
+fn node_problem(view: &View, peers: &Peers, node: &NodeInfo) -> Option<String> {
     let problem = match view.0.get(&NodeId(node.id)) {
+        None if peers.runs_another_release(NodeId(node.id)) => {
+            "runs another release, and takes no part until it is upgraded"
+        }
         None => "is down",
         Some(status) if !status.misses.is_empty() => {
             &format!("cannot reach {}, which others can", list_nodes(status.misses.clone()))

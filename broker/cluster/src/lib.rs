@@ -44,3 +44,4 @@ pub use routing::Leader;
 pub use serve::Question;
 pub use slow_work::SlowWork;
 pub use status::View;
+pub use version::CLUSTER_VERSION;

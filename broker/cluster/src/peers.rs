@@ -17,6 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::network::{Lane, Network, Pipe, broken};
 use crate::protocol::{Call, Caller, News, Opening};
 use crate::status::NodeStatus;
+use crate::version::{another_release, runs_another_release};
 use crate::{Directory, Lifecycle, View};
 
 pub(crate) const NEWS_INTERVAL: Duration = Duration::from_millis(250);
@@ -44,6 +45,8 @@ struct Peer {
     session: Option<CancellationToken>,
     /// It has been heard from, so there is no need to wait before trying it again.
     has_called: Arc<Notify>,
+    /// That was why it last refused this node.
+    runs_another_release: bool,
     _following: DropGuard,
 }
 
@@ -97,8 +100,13 @@ impl Peers {
                 let (stop, has_called) = (CancellationToken::new(), Arc::new(Notify::new()));
                 let following = stop.clone().run_until_cancelled_owned(self.clone().follow(node, has_called.clone()));
                 self.lifecycle.spawn_endless("following another node", async { following.await.unwrap_or(()) });
-                let peer =
-                    Peer { address: address.to_owned(), session: None, has_called, _following: stop.drop_guard() };
+                let peer = Peer {
+                    address: address.to_owned(),
+                    session: None,
+                    has_called,
+                    runs_another_release: false,
+                    _following: stop.drop_guard(),
+                };
                 known.insert(node, peer);
             }
         }
@@ -139,15 +147,38 @@ impl Peers {
                 Err(cause) => cause,
             };
             let session = self.known.lock().get_mut(&node).and_then(|peer| peer.session.take());
-            if session.is_some() {
-                tracing::warn!("node {node} is down: {}", cause.message());
-            } else if !cause.is_retriable() && last_refusal.replace(cause.clone()).as_ref() != Some(&cause) {
-                tracing::warn!("cannot reach node {node} at {address}: {}", cause.message());
-            }
+            let was_up = session.is_some();
             self.mark_down(node, session);
+            if was_up {
+                tracing::warn!("node {node} is down: {}", cause.message());
+            }
+            if was_up || cause.is_retriable() {
+                last_refusal = None;
+                self.note_release(node, false);
+            } else if last_refusal.replace(cause.clone()).as_ref() != Some(&cause) {
+                self.report_refusal(node, &address, cause).await;
+            }
             self.network.forget(&address);
             let _ = timeout(RETRY_PAUSE, has_called.notified()).await;
         }
+    }
+
+    /// A node of another release may not be able to say so, and is asked for its version.
+    async fn report_refusal(&self, node: NodeId, address: &str, refusal: Error) {
+        let is_another_release = runs_another_release(&*self.network, address).await;
+        self.note_release(node, is_another_release);
+        let cause = if is_another_release { another_release() } else { refusal };
+        tracing::warn!("cannot reach node {node} at {address}: {}", cause.message());
+    }
+
+    fn note_release(&self, node: NodeId, is_another: bool) {
+        if let Some(peer) = self.known.lock().get_mut(&node) {
+            peer.runs_another_release = is_another;
+        }
+    }
+
+    pub fn runs_another_release(&self, node: NodeId) -> bool {
+        self.known.lock().get(&node).is_some_and(|peer| peer.runs_another_release)
     }
 
     /// Takes in a node's news until the pipe fails. Otherwise returns why this node is no longer in the cluster.

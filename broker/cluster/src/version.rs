@@ -10,17 +10,17 @@ use logmill_proto::wire::decode_message;
 use logmill_proto::{Error, Result, codec};
 use tokio::time::timeout;
 
-use crate::network::{Lane, Pipe};
+use crate::network::{Lane, Network, Pipe};
 use crate::protocol::Opening;
 use crate::{Directory, Env};
 
 /// Raise it in the first change since a release to anything that nodes store or send each other.
-pub(crate) const CLUSTER_VERSION: u32 = 6;
+pub const CLUSTER_VERSION: u32 = 6;
 
 /// A data directory opens if it has this version or a later one.
 pub(crate) const OLDEST_RELEASED_VERSION: u32 = 5;
 
-/// At an upgrade, a node that has not answered in this time is taken to have stopped.
+/// A node that has not answered in this time is taken to have stopped.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 const UPGRADE_HELP: &str =
@@ -43,20 +43,25 @@ impl Opening {
 }
 
 /// Whether the node at `address` has this node's version. It fails if that node does not answer.
-async fn has_own_version(env: &Env, address: &str) -> Result<bool> {
-    let mut pipe = env.network.connect(address, Lane::Control).await?;
+async fn has_own_version(network: &dyn Network, address: &str) -> Result<bool> {
+    let mut pipe = network.connect(address, Lane::Control).await?;
     Opening::CheckVersion.send(&mut pipe).await?;
     Ok(pipe.receiver.receive::<Result<()>>().await?.is_ok())
 }
 
-fn another_release() -> Error {
-    let problem = format!("it runs a release whose cluster version is not {CLUSTER_VERSION}, as this node's is");
+/// It is false for a node that does not answer.
+pub(crate) async fn runs_another_release(network: &dyn Network, address: &str) -> bool {
+    matches!(timeout(ANSWER_TIMEOUT, has_own_version(network, address)).await, Ok(Ok(false)))
+}
+
+pub(crate) fn another_release() -> Error {
+    let problem = format!("it runs another release than this node, whose cluster version is {CLUSTER_VERSION}");
     Error::invalid(problem).with_help(UPGRADE_HELP)
 }
 
 /// Fails unless the node at `address` answers, and has this node's version.
 pub(crate) async fn check_node(env: &Env, address: &str) -> Result<()> {
-    if has_own_version(env, address).await? { Ok(()) } else { Err(another_release()) }
+    if has_own_version(&*env.network, address).await? { Ok(()) } else { Err(another_release()) }
 }
 
 /// Gives a directory of an earlier release this node's version. It changes nothing, and fails, while another node of
@@ -66,10 +71,11 @@ pub(crate) async fn upgrade_directory(env: &Env, directory: &Directory) -> Resul
         return Ok(());
     }
     let ask = |(node, address): (_, String)| async move {
-        match timeout(ANSWER_TIMEOUT, has_own_version(env, &address)).await {
-            Ok(Ok(false)) => Err(another_release().context(format!("node {node} is up, at {address}"))),
-            _ => Ok(()),
+        if runs_another_release(&*env.network, &address).await {
+            let cause = format!("the data directory was left as it is, because node {node} is up at {address}");
+            return Err(another_release().context(cause));
         }
+        Ok(())
     };
     let others = directory.read(|identity| identity.addresses.clone());
     join_all(others.into_iter().map(ask)).await.into_iter().collect::<Result<()>>()?;

@@ -14,7 +14,7 @@ mod registry;
 mod tasks;
 mod tcp;
 
-pub use logmill_cluster::Entrance;
+pub use logmill_cluster::{CLUSTER_VERSION, Entrance};
 
 pub use self::budget::{DEFAULT_MEMORY_BYTES, MemoryBudget};
 pub use self::certificates::TlsFiles;

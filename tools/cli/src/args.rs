@@ -14,9 +14,13 @@ use crate::login::Login;
 use crate::output::Format;
 use crate::settings::Settings;
 
+fn version() -> &'static str {
+    format!("{} (cluster version {})", env!("CARGO_PKG_VERSION"), logmill_server::CLUSTER_VERSION).leak()
+}
+
 /// A replicated log broker with a stream processor inside it.
 #[derive(Parser)]
-#[command(name = "logmill", version, after_help = "Start with `logmill demo`.")]
+#[command(name = "logmill", version = version(), after_help = "Start with `logmill demo`.")]
 pub struct Args {
     /// Any nodes of the cluster
     #[arg(long, global = true, env = "LOGMILL_SERVER", default_value = "127.0.0.1:7450")]
