@@ -37,7 +37,7 @@ final class Counting {
     running.close();
     output.seal();
     verify(output, total);
-    System.exit(0);
+    Program.exitAsPassed();
   }
 
   private static void verify(Topic output, int total) throws Exception {

@@ -24,6 +24,12 @@ final class Program {
         });
   }
 
+  /** Flink's shutdown hook can throw once its class loader has closed, which fails no check. */
+  static void exitAsPassed() {
+    Thread.setDefaultUncaughtExceptionHandler(null);
+    System.exit(0);
+  }
+
   /** Returns once the driver has caused its fault. */
   static void midway() throws IOException {
     System.out.println("midway");
