@@ -106,12 +106,12 @@ fn a_query_is_stopped_in_the_middle_of_a_batch() {
     let mut node = capped("");
     node.flags.push("--query-timeout=3s".to_owned());
     node.kill_and_resume();
-    let (few, many) = (numbers(3), numbers(5));
+    let (batch, many) = (format!("SELECT n FROM ({}) ORDER BY n LIMIT 8000", numbers(4)), numbers(5));
     let frame = "ORDER BY n ROWS BETWEEN 20000 PRECEDING AND UNBOUNDED FOLLOWING";
     let condition = "md5(concat(a.n, b.n)) = concat(b.n, a.n)";
     for query in [
         format!("SELECT max(m) FROM (SELECT median(n) OVER ({frame}) AS m FROM ({many}))"),
-        format!("SELECT a.n FROM ({many}) a JOIN (SELECT n FROM ({few}) ORDER BY n LIMIT 1000) b ON {condition}"),
+        format!("SELECT a.n FROM ({batch}) a JOIN ({batch}) b ON {condition}"),
     ] {
         node.refuses(&["sql", &query], "", "was stopped after 3s");
         until("no thread of the node is running", || (0..20).all(|_| running_threads(&node) == 0));
