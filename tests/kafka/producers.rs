@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::{FetchRequest, OffsetFetchRequest, ProduceRequest};
+use kafka_protocol::messages::{FetchRequest, FindCoordinatorRequest, OffsetFetchRequest, ProduceRequest};
 use logmill_log::compression::{GZIP, LZ4, SNAPPY, ZSTD, compress};
 use rustix::process::Signal;
 
@@ -26,6 +26,22 @@ async fn a_new_leader_answers_a_retry_of_any_of_the_last_five_batches_with_its_f
     }
     assert_eq!(kafka.produce("t", record("x", producer, 9)).await, Err(OutOfOrderSequenceNumber));
     assert_eq!(kafka.ends("t").await, (7, 7));
+}
+
+#[tokio::test]
+async fn a_leader_that_dies_never_leaves_a_producer_without_a_coordinator() {
+    let mut cluster = Cluster::found(3, "").await;
+    cluster.balanced().await;
+    let old = Kafka::of(&cluster).coordinator("id").await;
+    let mut connection = Connection::open(&cluster[old % 3 + 1]).await;
+    let request = FindCoordinatorRequest::default().with_key("id".into()).with_key_type(1);
+    cluster[old].kill();
+    eventually("another node coordinates", async || {
+        let answer = connection.call(3, &request).await.unwrap();
+        assert_eq!(answer.error_code, 0);
+        (answer.node_id.0 as u64 != old).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

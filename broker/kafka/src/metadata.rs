@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
@@ -24,6 +25,9 @@ use crate::codes::{Answer, code};
 
 /// The client asks again for the rest.
 const MAX_CREATIONS_PER_REQUEST: usize = 100;
+
+/// It is longer than an election, and shorter than a client's timeout for a request.
+const COORDINATOR_WAIT: Duration = Duration::from_secs(5);
 
 const NO_NODE: BrokerId = BrokerId(-1);
 
@@ -198,8 +202,22 @@ impl Handle for DescribeClusterRequest {
     }
 }
 
+/// Waits out an election. franz-go fails a transaction's records when it hears that there is no coordinator.
+async fn await_coordinators(call: &Call, keys: &[StrBytes]) {
+    let shards: BTreeSet<_> = keys.iter().map(|key| call.service().coordinator(key)).collect();
+    let have_leaders = || {
+        let nodes = Nodes::new(call, &call.service().catalog());
+        shards.iter().all(|shard| nodes.leader(*shard).is_some())
+    };
+    let mut view = call.service().cluster().watch_view();
+    let elected = async { while !have_leaders() && view.changed().await.is_ok() {} };
+    let _ = tokio::time::timeout(COORDINATOR_WAIT, elected).await;
+}
+
 impl Handle for FindCoordinatorRequest {
     async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
+        let keys = if call.version >= 4 { &self.coordinator_keys[..] } else { std::slice::from_ref(&self.key) };
+        await_coordinators(call, keys).await;
         let nodes = Nodes::new(call, &call.service().catalog());
         let resource = if self.key_type == 0 { Resource::Group } else { Resource::TransactionalId };
         let find = |key: StrBytes| match nodes.leader(call.service().coordinator(&key)).cloned() {
