@@ -1,6 +1,7 @@
 //! Interrupts one operation on a job in one of its stages, while the clients go on.
 //!
-//! Unless it is cancelled it must complete. Either way the catalog must have the job that its outcome speaks of.
+//! It must complete, unless it is cancelled or a full disk refuses it. Either way the catalog must have the job that
+//! its outcome speaks of.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -179,11 +180,17 @@ impl World {
             Ok(())
         };
         let operator = async {
-            let verdict = timeout(DEADLINE, self.operate(case)).await.unwrap_or(Err("it never ended".to_owned()));
+            let verdict = timeout(DEADLINE, self.operate(case)).await.unwrap_or_else(|_| Err(self.why_stuck()));
             is_over.set(true);
             verdict.map_err(|why| format!("{case:?}: {why}"))
         };
         tokio::try_join!(biased; weather, operator).map(drop)
+    }
+
+    fn why_stuck(&self) -> String {
+        let catalog = self.any_serving().map(|(_, service)| service.catalog()).unwrap_or_default();
+        let stages: Vec<_> = catalog.operations.values().map(|it| (it.title(), &it.stage)).collect();
+        format!("it never ended. The operations are {stages:?}")
     }
 
     async fn operate(&self, case: Interruption) -> Verdict {
@@ -210,7 +217,7 @@ impl World {
         };
         sleep(self.random.millis(300..1500)).await;
         if matches!(case.kind, Kind::RestoreAnew | Kind::RestoreOver) {
-            self.until_answered(&order(Kind::Save, job, SAVEPOINT), false).await?;
+            while !self.until_answered(&order(Kind::Save, job, SAVEPOINT), false).await? {}
             sleep(self.random.millis(300..1500)).await;
         }
         let order = order(case.kind, if case.kind == Kind::RestoreAnew { OTHER } else { job }, SAVEPOINT);
@@ -237,12 +244,16 @@ impl World {
         Ok(())
     }
 
-    /// Whether it was done, and not cancelled.
+    /// Whether it was done.
     async fn until_answered(&self, order: &Order, may_be_cancelled: bool) -> Verdict<bool> {
         loop {
             match self.at_any_node(100, async |service| Ok(Box::pin(order.carry_out(service)).await)).await? {
                 Some(Ok(())) => return Ok(true),
                 Some(Err(error)) if may_be_cancelled && error.message().ends_with("it was cancelled") => {
+                    return Ok(false);
+                }
+                // Asking again for an operation that has ended gives the same outcome.
+                Some(Err(error)) if error.kind() == ErrorKind::DiskFull && error.message().contains("was given up") => {
                     return Ok(false);
                 }
                 // An earlier try's verification can begin late, and then takes this one's place.
