@@ -2,7 +2,6 @@
 
 mod conventions;
 pub mod csv;
-pub mod intervals;
 pub mod json;
 pub mod numbers;
 mod spellings;

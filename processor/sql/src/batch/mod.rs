@@ -2,7 +2,6 @@
 
 mod cancellation;
 mod scan;
-mod sliding;
 mod yielding;
 
 use std::collections::HashSet;

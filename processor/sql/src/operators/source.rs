@@ -2,7 +2,6 @@
 
 use arrow::array::{Array, ArrayRef, TimestampMillisecondArray, UInt32Array};
 use arrow::compute::take;
-use logmill_formats::EventNotes;
 use logmill_proto::Result;
 use logmill_proto::registry::Registry;
 use logmill_proto::time::Millis;
@@ -41,7 +40,6 @@ pub(crate) struct SourceRows<'a> {
     pub times: Option<TimestampMillisecondArray>,
     /// The same in the column's own units.
     pub exact_times: Option<ArrayRef>,
-    pub events: EventNotes,
     /// For each record.
     rejections: Vec<Option<String>>,
     /// For each record, if a window can make it late: the watermark that does.
@@ -125,7 +123,6 @@ impl SourceReader {
             origins: calculated.kept.into_iter().map(|row| origins[row]).collect(),
             late_at: times.as_ref().and_then(|times| self.late_at(times)),
             exact_times,
-            events: decoded.events,
             records,
             times,
             rejections,
