@@ -86,15 +86,19 @@ async fn suffer(fault: Fault, node: &mut Process, traffic: &Traffic) {
 }
 
 /// Prints each gauge's median in each third of the run, of which the first is the warm-up. Returns those that grew.
-fn growth(samples: &[Vec<[u64; 2]>]) -> Vec<String> {
+///
+/// Nodes 2 and 3 restart in turn, and the one that stays up takes over the work of the other. So each one's memory swings
+/// by a factor of two with the faults, and their average is judged. What grows with each restart shows in both.
+fn growth([first, second, third]: &[Vec<[u64; 2]>; 3]) -> Vec<String> {
+    let averages = second.iter().zip(third).map(|(a, b)| [0, 1].map(|at| a[at].midpoint(b[at]))).collect();
     let mut grown = Vec::new();
-    for (node, samples) in (1..).zip(samples) {
+    for (nodes, samples) in [("node 1", first), ("nodes 2 and 3", &averages)] {
         for (at, Gauge { name, slack, .. }) in GAUGES.iter().enumerate() {
             let thirds @ [_, before, after] = [0, 1, 2].map(|third| {
                 let part = &samples[third * samples.len() / 3..(third + 1) * samples.len() / 3];
                 sorted(part.iter().map(|sample| sample[at]))[part.len() / 2]
             });
-            let line = format!("node {node}, {name}: {thirds:?}");
+            let line = format!("{nodes}, {name}: {thirds:?}");
             println!("{line}");
             grown.extend((after > before + before / 20 + slack).then_some(line));
         }
@@ -104,10 +108,16 @@ fn growth(samples: &[Vec<[u64; 2]>]) -> Vec<String> {
 
 #[test]
 fn a_steady_leak_counts_as_growth_and_a_warm_up_does_not() {
-    let run = |sample: fn(u64) -> [u64; 2]| growth(&[(0..90).map(sample).collect()]);
-    assert_eq!(run(|at| [80_000 + 1000 * at.min(30), 100 + at % 3]), [""; 0]);
-    assert_eq!(run(|at| [80_000 + 400 * at, 100]), ["node 1, anonymous memory in KiB: [86000, 98000, 110000]"]);
-    assert_eq!(run(|at| [80_000, 100 + at / 2]), ["node 1, open files: [107, 122, 137]"]);
+    type Sample = fn(u64) -> [u64; 2];
+    let run = |nodes: [Sample; 3]| growth(&nodes.map(|sample| (0..90).map(sample).collect()));
+    let flat: Sample = |at| [80_000 + 1000 * at.min(30), 100 + at % 3];
+    let leaking: Sample = |at| [80_000 + 400 * at, 100];
+    assert_eq!(run([flat; 3]), [""; 0]);
+    assert_eq!(run([leaking, flat, flat]), ["node 1, anonymous memory in KiB: [86000, 98000, 110000]"]);
+    assert_eq!(run([flat, leaking, leaking]), ["nodes 2 and 3, anonymous memory in KiB: [86000, 98000, 110000]"]);
+    assert_eq!(run([|at| [80_000, 100 + at / 2], flat, flat]), ["node 1, open files: [107, 122, 137]"]);
+    // Work that moves from node 3 to node 2 is no growth.
+    assert_eq!(run([flat, leaking, |at| [80_000 - 400 * at, 100]]), [""; 0]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
