@@ -10,14 +10,15 @@ fn a_spreadsheets_file_gives_a_table_that_reads_all_of_it() {
     let file = b"Verk\xe4ufe 2024;;;;;\r\n;;;;;\r\n Tag ;Ort;PLZ;Betrag;Zeit;\r\n03.04.2024;K\xf6ln;01067;1.234,50;2024-04-03 10:00;\r\n\
         ;;;;;\r\n25.04.2024;\"A;\nB\";50667;0,25;;";
     std::fs::write(node.folder.path().join("sales.csv"), file).unwrap();
-    let statement = node.run(&["infer", "sales", "sales.csv"]);
+    let statement = node.run(&["infer", "sales", "sales.csv", "--encoding", "windows-1252"]);
     let columns =
         "\"Tag\" DATE,\n  \"Ort\" STRING,\n  \"PLZ\" STRING,\n  \"Betrag\" DECIMAL(18,2),\n  \"Zeit\" TIMESTAMP(6)";
     assert_eq!(
         statement,
         format!("CREATE TABLE \"sales\" (\n  {columns}\n) WITH (date_order = 'dmy', decimal_separator = ',');\n")
     );
-    node.run(&["produce", "sales", "sales.csv"]);
+    node.refuses(&["produce", "sales", "sales.csv"], "", "--encoding");
+    node.run(&["produce", "sales", "sales.csv", "--encoding", "windows-1252"]);
     assert_eq!(node.run(&["infer", "sales"]), statement);
     node.run(&["sql", &statement]);
     assert_eq!(

@@ -10,6 +10,29 @@ async fn the_sql_page_is_right() {
     check(include_str!("../docs/sql.md")).await;
 }
 
+/// Each row of its tables is an example, and its result as text.
+#[tokio::test]
+async fn the_page_of_functions_is_right_and_names_each_one() {
+    let (page, node) = (include_str!("../docs/sql-functions.md"), Simulated::start(Setup::default()).await);
+    let (examples, mut wrong) = (page.lines().filter_map(|line| line.strip_prefix("| `")), Vec::new());
+    assert!(examples.clone().count() > 50);
+    for (example, rest) in examples.map(|row| row.split_once("` | ").unwrap()) {
+        let result = rest.strip_prefix('`').and_then(|rest| rest.split('`').next());
+        let rows = node.sql(&format!("SELECT CAST(({}) AS STRING) AS it", example.replace("\\|", "|"))).await;
+        if rows != Ok(vec![serde_json::json!({ "it": result }).to_string()]) {
+            wrong.push(format!("{example} gives {rows:?}"));
+        }
+    }
+    let words: Vec<_> = page.split(|it: char| !it.is_alphanumeric() && it != '_').map(str::to_lowercase).collect();
+    let callable = logmill_expressions::library()
+        .names()
+        .filter(|name| name.starts_with(char::is_alphabetic) && !name.contains(' '));
+    wrong.extend(
+        callable.filter(|name| !words.iter().any(|word| word == name)).map(|name| format!("{name} is missing")),
+    );
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
 #[tokio::test]
 async fn the_page_of_formats_is_right() {
     check(include_str!("../docs/formats.md")).await;

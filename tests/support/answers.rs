@@ -1,17 +1,8 @@
 //! Comparing a view's rows with the batch engine's, for the cases that seeds make.
 
-use std::ops::Range;
-
 use serde_json::Value;
 
 use super::json;
-
-/// `LOGMILL_SEEDS=100..200` takes the place of `usual`.
-pub fn seeds(usual: Range<u64>) -> Range<u64> {
-    let Ok(seeds) = std::env::var("LOGMILL_SEEDS") else { return usual };
-    let (from, to) = seeds.split_once("..").expect("LOGMILL_SEEDS is FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
-}
 
 pub fn assert_same_rows(view: Vec<String>, batch: Vec<String>, case: &str) {
     let cells = |rows: Vec<String>| {

@@ -2,9 +2,6 @@
 
 use std::ffi::OsStr;
 use std::io::Write;
-use std::net::{TcpListener, UdpSocket};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -13,25 +10,12 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
-use super::Certs;
+use super::{Certs, free_address};
 
 pub fn logmill(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_logmill"));
     command.args(arguments).env_remove("LOGMILL_SERVER").stdin(Stdio::null());
     command
-}
-
-/// Reserves a port among all test processes until this one ends, by holding a socket that is named after it.
-fn reserve(port: u32) -> bool {
-    let name = SocketAddr::from_abstract_name(format!("logmill-test-port-{port}")).unwrap();
-    UnixDatagram::bind_addr(&name).map(std::mem::forget).is_ok()
-}
-
-/// Below the ports that the system hands out, so that nothing takes it while its node restarts.
-pub fn free_address() -> String {
-    let ports = (0..20_000).map(|tried| 10_000 + (std::process::id() % 400 * 50 + tried) % 20_000);
-    let mut addresses = ports.filter(|port| reserve(*port)).map(|port| format!("127.0.0.1:{port}"));
-    addresses.find(|address| TcpListener::bind(address).is_ok() && UdpSocket::bind(address).is_ok()).unwrap()
 }
 
 pub struct Process {

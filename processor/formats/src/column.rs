@@ -5,10 +5,15 @@ use std::sync::Arc;
 use arrow::array::{
     ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int64Array, NullBufferBuilder,
 };
+use arrow::array::{BinaryArray, FixedSizeBinaryArray, IntervalMonthDayNanoArray, LargeStringArray};
 use arrow::array::{ListArray, PrimitiveArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use logmill_schemas::Datum;
+use logmill_text::intervals::{Interval, Unit};
+use logmill_text::json::{self, Token};
 use logmill_text::numbers;
 use logmill_text::timestamps::{self, Instant, WRITABLE_SECONDS};
 
@@ -22,6 +27,9 @@ enum Values {
     Integers(Vec<i64>),
     Floats(Vec<f64>),
     Decimals(Vec<i128>),
+    Intervals(Vec<IntervalMonthDayNano>),
+    Uuids(Vec<[u8; 16]>),
+    /// Strings, JSON and bytes.
     Text {
         ends: Vec<i32>,
         bytes: Vec<u8>,
@@ -34,7 +42,7 @@ enum Values {
     Row(Vec<ColumnBuilder>),
 }
 
-pub(crate) struct ColumnBuilder {
+pub struct ColumnBuilder {
     kind: ColumnType,
     values: Values,
     valid: NullBufferBuilder,
@@ -49,7 +57,9 @@ impl ColumnBuilder {
         let values = match kind {
             ColumnType::Float | ColumnType::Double => Values::Floats(Vec::with_capacity(rows)),
             ColumnType::Decimal { .. } => Values::Decimals(Vec::with_capacity(rows)),
-            ColumnType::String => {
+            ColumnType::Interval => Values::Intervals(Vec::with_capacity(rows)),
+            ColumnType::Uuid => Values::Uuids(Vec::with_capacity(rows)),
+            ColumnType::String | ColumnType::Json | ColumnType::Bytes => {
                 let mut ends = Vec::with_capacity(rows + 1);
                 ends.push(0);
                 Values::Text { ends, bytes: Vec::new() }
@@ -89,11 +99,67 @@ impl ColumnBuilder {
             Values::Integers(values) => values.push(0),
             Values::Floats(values) => values.push(0.0),
             Values::Decimals(values) => values.push(0),
+            Values::Intervals(values) => values.push(IntervalMonthDayNano::ZERO),
+            Values::Uuids(values) => values.push([0; 16]),
             Values::Text { ends, bytes } => ends.push(bytes.len() as i32),
             Values::Repeated { ends, parts } => ends.push(parts[0].valid.len() as i32),
             Values::Row(fields) => fields.iter_mut().for_each(Self::push_null),
         }
         self.valid.append_null();
+    }
+
+    /// Adds a boolean, a whole number, a date, a time, or the digits of a decimal, as Arrow stores it. It must fit.
+    #[inline]
+    pub fn push_integer(&mut self, value: i128) {
+        match &mut self.values {
+            Values::Integers(values) => values.push(value as i64),
+            Values::Decimals(values) => values.push(value),
+            _ => unreachable!("{} holds no integers", self.kind),
+        }
+        self.valid.append_non_null();
+    }
+
+    #[inline]
+    pub fn push_float(&mut self, value: f64) {
+        let Values::Floats(values) = &mut self.values else { unreachable!("{} holds no floats", self.kind) };
+        values.push(value);
+        self.valid.append_non_null();
+    }
+
+    pub fn push_interval(&mut self, Interval { months, days, nanos }: Interval) {
+        let Values::Intervals(values) = &mut self.values else { unreachable!("{} holds no intervals", self.kind) };
+        values.push(IntervalMonthDayNano::new(months, days, nanos));
+        self.valid.append_non_null();
+    }
+
+    /// Adds the bytes of a string, of JSON, of a UUID or of BYTES, which must be valid for the type.
+    #[inline]
+    pub fn push_bytes(&mut self, value: &[u8]) {
+        match (&mut self.values, value.first_chunk()) {
+            (Values::Uuids(values), Some(uuid)) => values.push(*uuid),
+            (Values::Text { ends, bytes }, _) => {
+                bytes.extend_from_slice(value);
+                ends.push(bytes.len() as i32);
+            }
+            _ => unreachable!("{} holds no such bytes", self.kind),
+        }
+        self.valid.append_non_null();
+    }
+
+    /// Adds a value of a type that records hold in an encoding of its own.
+    #[inline(never)]
+    fn push_encoded(&mut self, text: &[u8]) -> Option<()> {
+        match self.kind {
+            ColumnType::Bytes => self.push_bytes(&BASE64_STANDARD.decode(text).ok()?),
+            ColumnType::Uuid => self.push_bytes(uuid::Uuid::try_parse_ascii(text).ok()?.as_bytes()),
+            ColumnType::Interval => self.push_interval(Interval::parse(str::from_utf8(text).ok()?, Unit::SECOND)?),
+            _ => {
+                let mut compact = Vec::with_capacity(text.len());
+                str::from_utf8(text).ok().and(Token::parse(text)).map(|_| json::write_compact(&mut compact, text))?;
+                self.push_bytes(&compact);
+            }
+        }
+        Some(())
     }
 
     /// Adds a value if it fits as it is, and says whether it did. Any other goes by way of its text.
@@ -147,6 +213,16 @@ impl ColumnBuilder {
     pub fn push(&mut self, text: &[u8], conventions: &Conventions) -> Result<(), String> {
         let (kind, trimmed) = (&self.kind, text.trim_ascii());
         match &mut self.values {
+            Values::Intervals(_) => {
+                return self
+                    .push_encoded(trimmed)
+                    .ok_or_else(|| "is not an interval such as P1DT2H or 1 day 02:00:00".to_owned());
+            }
+            Values::Uuids(_) => return self.push_encoded(trimmed).ok_or_else(|| "is not a UUID".to_owned()),
+            Values::Text { .. } if !matches!(kind, ColumnType::String) => {
+                let problem = if *kind == ColumnType::Json { "is not JSON" } else { "is not base64, as BYTES must be" };
+                return self.push_encoded(trimmed).ok_or_else(|| problem.to_owned());
+            }
             Values::Integers(values) => values.push(integer(kind, trimmed, conventions)?),
             Values::Floats(values) => values.push(numbers::float(trimmed, *kind == ColumnType::Float, kind)?),
             Values::Decimals(values) => values.push(decimal(kind, trimmed)?),
@@ -171,6 +247,8 @@ impl ColumnBuilder {
             Values::Integers(values) => values.truncate(rows),
             Values::Floats(values) => values.truncate(rows),
             Values::Decimals(values) => values.truncate(rows),
+            Values::Intervals(values) => values.truncate(rows),
+            Values::Uuids(values) => values.truncate(rows),
             Values::Text { ends, bytes } => {
                 ends.truncate(rows + 1);
                 bytes.truncate(ends.last().map_or(0, |end| *end as usize));
@@ -194,6 +272,17 @@ impl ColumnBuilder {
             (Values::Floats(values), _) => Arc::new(Float64Array::new(values.into(), nulls)),
             (Values::Decimals(values), data_type) => {
                 Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(data_type))
+            }
+            (Values::Intervals(values), _) => Arc::new(IntervalMonthDayNanoArray::new(values.into(), nulls)),
+            (Values::Uuids(values), _) => {
+                Arc::new(FixedSizeBinaryArray::new(16, values.into_flattened().into(), nulls))
+            }
+            (Values::Text { ends, bytes }, DataType::Binary) => {
+                Arc::new(BinaryArray::new(OffsetBuffer::new(ends.into()), bytes.into(), nulls))
+            }
+            (Values::Text { ends, bytes }, DataType::LargeUtf8) => {
+                let ends = OffsetBuffer::new(ends.into_iter().map(i64::from).collect());
+                Arc::new(LargeStringArray::new(ends, bytes.into(), nulls))
             }
             (Values::Text { ends, bytes }, _) => {
                 Arc::new(StringArray::new(OffsetBuffer::new(ends.into()), bytes.into(), nulls))
@@ -290,8 +379,8 @@ fn binary_integer(kind: &ColumnType, datum: &Datum<'_>) -> Option<i64> {
 #[inline]
 fn integer(kind: &ColumnType, text: &[u8], conventions: &Conventions) -> Result<i64, String> {
     let value = match kind {
-        ColumnType::Boolean if text.eq_ignore_ascii_case(b"true") || text == b"1" => Some(1),
-        ColumnType::Boolean if text.eq_ignore_ascii_case(b"false") || text == b"0" => Some(0),
+        ColumnType::Boolean if text.eq_ignore_ascii_case(b"true") || matches!(text, b"1" | b"t" | b"T") => Some(1),
+        ColumnType::Boolean if text.eq_ignore_ascii_case(b"false") || matches!(text, b"0" | b"f" | b"F") => Some(0),
         ColumnType::Boolean => return Err("is not true or false".to_owned()),
         ColumnType::Date => Some(timestamps::parse_date(text, conventions)?.into()),
         ColumnType::Time => Some(timestamps::parse_time_of_day(text)?),

@@ -7,7 +7,7 @@ use logmill_text::json::{self, Kind, Member, Token};
 
 use crate::json::convert;
 use crate::rows::Rows;
-use crate::{Conventions, Decoded};
+use crate::{ColumnType, Conventions, Decoded};
 
 pub(crate) struct Decoder {
     rows: Rows,
@@ -32,7 +32,9 @@ impl Decoder {
                 .map_err(|reason| explain(record, reason))?;
             for ((column, position), builder) in self.rows.columns.iter().zip(&self.positions).zip(builders) {
                 let text = position.and_then(|at| fields[at].as_deref());
-                let token = text.map_or(Token::NULL, |text| Token { kind: Kind::String, text });
+                // A field holds a JSON column's text, and is not itself a JSON string.
+                let kind = if matches!(column.kind, ColumnType::Json) { Kind::Plain } else { Kind::String };
+                let token = text.map_or(Token::NULL, |text| Token { kind, text });
                 convert(&token, column.required, builder, context).map_err(|fault| fault.in_field(&column.name))?;
             }
             Ok(())

@@ -1,43 +1,56 @@
 //! The values and the keys of records to Arrow columns, in whichever format their table has.
 
+use std::borrow::Cow;
+
+use arrow::array::Array;
 use logmill_proto::registry::{Registry, SchemaKind, unframe};
 use logmill_schemas::{Fault, Schemas};
 use logmill_text::json::{self as text, Token};
 
-use crate::debezium::{Change, Events};
+use crate::debezium::{Change, Events, may_be_envelope};
+use crate::key::NULL_KEY;
 use crate::rows::Rows;
-use crate::{Column, Conventions, Decoded, Format, KeyWriter, Layout, csv, framed, json};
+use crate::{Column, Conventions, Decoded, EventNotes, FieldNames, Format, KeyWriter, Layout, csv, framed, json};
 
 pub struct ValueDecoder(Reader);
 
 enum Reader {
-    Json(json::Decoder),
+    Json { rows: json::Decoder, envelopes: Option<Box<Events>> },
     Csv(csv::Decoder),
     Framed(framed::Decoder),
-    Debezium { events: Box<Events>, rows: json::Decoder, wants_before: bool },
+    Debezium { events: Box<Events>, rows: json::Decoder, wants_before: bool, takes_notes: bool },
 }
 
 /// Decodes objects, of which some could not be made.
-fn decode_objects(decoder: &mut json::Decoder, objects: Vec<Result<Option<Vec<u8>>, String>>) -> Decoded {
-    let mut decoded = decoder.decode(objects.iter().map(|object| object.as_ref().ok()?.as_deref()));
+fn decode_objects(decoder: &mut json::Decoder, objects: Vec<Result<Option<impl AsRef<[u8]>>, String>>) -> Decoded {
+    let mut decoded = decoder.decode(objects.iter().map(|object| Some(object.as_ref().ok()?.as_ref()?.as_ref())));
     decoded.refused.extend(objects.into_iter().enumerate().filter_map(|(row, object)| Some((row, object.err()?))));
     decoded.refused.sort();
     decoded
 }
 
 impl ValueDecoder {
-    pub fn new(format: &Format, columns: Vec<Column>, conventions: Conventions) -> Self {
+    pub fn new(format: &Format, columns: Vec<Column>, conventions: Conventions, names: Option<&FieldNames>) -> Self {
         Self(match format {
-            _ if let Some(events) = Events::new(format, &columns, conventions) => {
-                Reader::Debezium { events, rows: json::Decoder::new(columns, conventions), wants_before: false }
-            }
+            _ if let Some(events) = Events::new(format, &columns, conventions) => Reader::Debezium {
+                events,
+                rows: json::Decoder::new(columns, conventions),
+                wants_before: false,
+                takes_notes: false,
+            },
             Format::Csv { delimiter, fields } => {
                 Reader::Csv(csv::Decoder::new(Rows::new(columns, conventions), *delimiter, fields))
             }
-            Format::Framed(framing) if framing.kind != SchemaKind::Json => {
-                Reader::Framed(framed::Decoder::new(Rows::new(columns, conventions), framing.clone()))
-            }
-            _ => Reader::Json(json::Decoder::new(columns, conventions)),
+            Format::Framed(framing) if framing.kind != SchemaKind::Json => Reader::Framed(framed::Decoder::new(
+                Rows::new(columns, conventions).with_names(names.cloned()),
+                framing.clone(),
+            )),
+            _ => Reader::Json {
+                envelopes: names
+                    .filter(|names| names.opens_envelope())
+                    .map(|_| Events::of_envelopes(&columns, conventions)),
+                rows: json::Decoder::new(columns, conventions).with_names(names.cloned()),
+            },
         })
     }
 
@@ -49,20 +62,50 @@ impl ValueDecoder {
         self
     }
 
+    /// Has it give [`EventNotes`], where it would refuse a truncation or an update that leaves a value out.
+    pub fn with_event_notes(mut self) -> Self {
+        if let Reader::Debezium { events, rows, takes_notes, .. } = &mut self.0 {
+            let (columns, conventions) = events.columns();
+            let optional = columns.iter().map(|column| Column { required: false, ..column.clone() });
+            (*rows, *takes_notes) = (json::Decoder::new(optional.collect(), conventions), true);
+        }
+        self
+    }
+
     pub fn decode<'a>(
         &mut self,
         values: impl ExactSizeIterator<Item = Option<&'a [u8]>> + Clone,
         registry: &Registry,
     ) -> Decoded {
         match &mut self.0 {
-            Reader::Json(decoder) => decoder.decode(values),
+            Reader::Json { rows, envelopes: Some(envelopes) } if values.clone().flatten().any(may_be_envelope) => {
+                let mut deletes = Vec::new();
+                let row = |(at, value): (usize, Option<&'a [u8]>)| match value
+                    .and_then(|value| envelopes.enveloped_row(value))
+                {
+                    Some(Ok(row)) => {
+                        deletes.extend(row.is_none().then_some(at));
+                        Ok(row.map(Cow::Owned))
+                    }
+                    Some(Err(reason)) => Err(reason),
+                    None => Ok(value.map(Cow::Borrowed)),
+                };
+                let decoded = decode_objects(rows, values.enumerate().map(row).collect());
+                Decoded { deletes, ..decoded }
+            }
+            Reader::Json { rows, .. } => rows.decode(values),
             Reader::Csv(decoder) => decoder.decode(values),
             Reader::Framed(decoder) => decoder.decode(values, registry),
-            Reader::Debezium { events, rows, wants_before } => {
-                let mut deletes = Vec::new();
+            Reader::Debezium { events, rows, wants_before, takes_notes } => {
+                let (mut deletes, mut notes, mut written) = (Vec::new(), EventNotes::default(), Vec::new());
+                notes.made_at.resize(if *takes_notes { values.len() } else { 0 }, 0);
                 let row = |(at, value): (usize, Option<&[u8]>)| {
-                    Ok(match value.map(|value| events.change(value, *wants_before, registry)).transpose()? {
-                        Some(Change::Write(row) | Change::Delete(Some(row))) => Some(row),
+                    let notes = takes_notes.then_some((at, &mut notes));
+                    Ok(match value.map(|value| events.change(value, *wants_before, notes, registry)).transpose()? {
+                        Some(Change::Write(row) | Change::Delete(Some(row))) => {
+                            written.extend(takes_notes.then_some(at));
+                            Some(row)
+                        }
                         absent => {
                             deletes.extend(absent.map(|_| at));
                             None
@@ -70,10 +113,24 @@ impl ValueDecoder {
                     })
                 };
                 let decoded = decode_objects(rows, values.enumerate().map(row).collect());
-                Decoded { deletes, ..decoded }
+                let mut decoded = Decoded { deletes, events: notes, ..decoded };
+                refuse_missing(&mut decoded, events.columns().0, &written);
+                decoded
             }
         }
     }
+}
+
+/// Refuses those of these records that lack a required column, unless their update leaves it as it was.
+fn refuse_missing(decoded: &mut Decoded, columns: &[Column], records: &[usize]) {
+    for (column, values) in columns.iter().zip(decoded.rows.columns()).filter(|(column, _)| column.required) {
+        let is_missing =
+            |at: &&usize| values.is_null(**at) && decoded.events.unchanged_in(**at).all(|name| name != column.name);
+        let reason = format!("`{}` is missing or null", column.name);
+        decoded.refused.extend(records.iter().filter(is_missing).map(|at| (*at, reason.clone())));
+    }
+    decoded.refused.sort_by_key(|(at, _)| *at);
+    decoded.refused.dedup_by_key(|(at, _)| *at);
 }
 
 pub struct KeyDecoder {
@@ -83,12 +140,20 @@ pub struct KeyDecoder {
     /// Without a format of its own, a key is taken for what it looks like.
     may_name_schema: bool,
     events: Option<Box<Events>>,
+    /// Present unless a job wrote the keys. Another producer's may be in an envelope, or an object that names its column.
+    envelopes: Option<Box<Events>>,
     schemas: Schemas,
     rows: json::Decoder,
 }
 
 impl KeyDecoder {
-    pub fn new(layout: &Layout, key: &[Column], wanted: Vec<Column>, conventions: Conventions) -> Self {
+    pub fn new(
+        layout: &Layout,
+        key: &[Column],
+        wanted: Vec<Column>,
+        conventions: Conventions,
+        names: Option<&FieldNames>,
+    ) -> Self {
         // Logmill writes a key's number in one way for all tables.
         let conventions = Conventions { decimal_separator: None, ..conventions };
         Self {
@@ -96,8 +161,11 @@ impl KeyDecoder {
             format: layout.key.clone(),
             may_name_schema: layout.value.framing().is_some(),
             events: Events::new(&layout.value, key, conventions),
+            envelopes: names
+                .filter(|_| key.iter().all(|column| !column.kind.is_nested()))
+                .map(|_| Events::of_envelopes(key, conventions)),
             schemas: Schemas::default(),
-            rows: json::Decoder::new(wanted, conventions),
+            rows: json::Decoder::new(wanted, conventions).with_names(names.cloned()),
         }
     }
 
@@ -108,13 +176,23 @@ impl KeyDecoder {
         decoded
     }
 
+    fn is_object_of_column(&self, key: &[u8]) -> bool {
+        let members = text::members(key, true).unwrap_or_default();
+        matches!((&members[..], &self.names[..]), ([_], [name]) if text::find_field(&members, name).is_some())
+    }
+
     fn object(&mut self, key: &[u8], registry: &Registry) -> Result<Vec<u8>, String> {
         let json = match &self.format {
             Some(Format::Csv { delimiter, fields }) => return csv::to_object(key, *delimiter, fields),
             Some(Format::Framed(_)) => self.schemas.to_json(registry, key)?,
             None if self.may_name_schema && unframe(key).is_some() => self.schemas.to_json(registry, key)?,
             _ if let Some(object) = self.events.as_mut().and_then(|events| events.key(key)) => object?,
+            _ if let Some(object) = self.envelopes.as_mut().and_then(|envelopes| envelopes.enveloped_row(key)) => {
+                object?.ok_or("the payload of its envelope is null")?
+            }
             Some(_) => key.to_vec(),
+            None if self.envelopes.is_some() && self.is_object_of_column(key) => key.to_vec(),
+            None if key != [NULL_KEY] && str::from_utf8(key).is_err() => return Err("it is not UTF-8".to_owned()),
             None => return Ok(KeyWriter::as_object(&self.names, key)),
         };
         let Some(members) = text::members(&json, true) else {
@@ -123,7 +201,7 @@ impl KeyDecoder {
             };
             return Ok(text::object_of(name, value));
         };
-        match self.names.iter().find(|name| text::find(&members, name).is_none()) {
+        match self.names.iter().find(|name| text::find_field(&members, name).is_none()) {
             Some(name) => Err(Fault::new("is not among its fields").in_field(name).into()),
             None => Ok(json),
         }

@@ -7,7 +7,7 @@ use logmill_text::json::write_string;
 use crate::json::{RowWriter, Unwritable};
 
 /// No UTF-8 text has this byte.
-const NULL_KEY: u8 = 0xff;
+pub(crate) const NULL_KEY: u8 = 0xff;
 
 /// A key of one column is that column's text, or the byte 0xFF for NULL. Any other is a compact JSON object.
 pub struct KeyWriter<'a>(RowWriter<'a>);

@@ -11,17 +11,20 @@ mod framed;
 pub mod json;
 mod key;
 mod layout;
+mod names;
 mod rows;
 mod types;
 
-pub use debezium::with_event_types;
+pub use column::ColumnBuilder;
+pub use debezium::{connect_payload, with_event_types};
 pub use decoder::{KeyDecoder, ValueDecoder};
 pub use encoder::Encoder;
 pub use framed::{columns_of, generate_schema};
 pub use key::KeyWriter;
 pub use layout::{DecimalHandling, Format, Framing, Layout};
 pub use logmill_text::{Conventions, DateOrder, EpochUnit};
-pub use rows::Decoded;
+pub use names::FieldNames;
+pub use rows::{Decoded, EventNotes};
 pub use types::{Column, ColumnType, map_array};
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use arrow::datatypes::SchemaRef;
 use logmill_schemas::Fault;
 
 use crate::column::ColumnBuilder;
-use crate::{Column, Conventions};
+use crate::{Column, Conventions, FieldNames};
 
 /// A field that a nested value leaves out still takes room in its column, so a small record could fill any memory.
 const VALUES_PER_BYTE: usize = 64;
@@ -23,11 +23,36 @@ pub struct Decoded {
     pub refused: Vec<(usize, String)>,
     /// The change events that delete a row, in order.
     pub deletes: Vec<usize>,
+    /// Empty unless the decoder follows change events.
+    pub events: EventNotes,
+}
+
+/// What change events say beyond their rows.
+#[derive(Default)]
+pub struct EventNotes {
+    /// For each record, when the connector made it, in nanoseconds. It is zero if the record does not say.
+    pub made_at: Vec<i64>,
+    /// The records that empty the table, in order. They count among the deletes too.
+    pub truncations: Vec<usize>,
+    /// Each is a record and a column that its update leaves as it was, in order. The column is NULL in its row.
+    pub unchanged: Vec<(usize, String)>,
+}
+
+impl EventNotes {
+    pub fn is_truncation(&self, record: usize) -> bool {
+        self.truncations.binary_search(&record).is_ok()
+    }
+
+    pub fn unchanged_in(&self, record: usize) -> impl Iterator<Item = &str> {
+        let from = self.unchanged.partition_point(|(other, _)| *other < record);
+        self.unchanged[from..].iter().take_while(move |(other, _)| *other == record).map(|(_, name)| name.as_str())
+    }
 }
 
 /// What converting the values of one record needs.
 pub(crate) struct Context {
     pub conventions: Conventions,
+    pub names: Option<FieldNames>,
     pub scratch: Vec<u8>,
     values_left: usize,
     text_left: usize,
@@ -52,12 +77,17 @@ impl Context {
 pub(crate) struct Rows {
     pub columns: Vec<Column>,
     pub conventions: Conventions,
+    pub names: Option<FieldNames>,
     schema: SchemaRef,
 }
 
 impl Rows {
     pub fn new(columns: Vec<Column>, conventions: Conventions) -> Self {
-        Self { schema: Column::schema(&columns), columns, conventions }
+        Self { schema: Column::schema(&columns), columns, conventions, names: None }
+    }
+
+    pub fn with_names(self, names: Option<FieldNames>) -> Self {
+        Self { names, ..self }
     }
 
     /// `read` adds one value to each column, or says why it cannot.
@@ -70,7 +100,13 @@ impl Rows {
         let (row_count, mut refused) = (records.len(), Vec::new());
         let mut builders: Vec<_> =
             self.columns.iter().map(|column| ColumnBuilder::new(&column.kind, row_count)).collect();
-        let mut context = Context { conventions: self.conventions, scratch: Vec::new(), values_left: 0, text_left: 0 };
+        let mut context = Context {
+            conventions: self.conventions,
+            names: self.names.clone(),
+            scratch: Vec::new(),
+            values_left: 0,
+            text_left: 0,
+        };
         for (row, record) in records.enumerate() {
             let Some(record) = record else {
                 builders.iter_mut().for_each(ColumnBuilder::push_null);
@@ -90,6 +126,6 @@ impl Rows {
         let options = RecordBatchOptions::new().with_row_count(Some(row_count));
         let rows = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options);
         let rows = rows.expect("each builder has its column's type, and one value for each record");
-        Decoded { rows, refused, deletes: Vec::new() }
+        Decoded { rows, refused, deletes: Vec::new(), events: EventNotes::default() }
     }
 }

@@ -19,7 +19,7 @@ fn add(registry: &mut Registry, kind: SchemaKind, text: &str) -> Framing {
 }
 
 fn read(format: &Format, columns: &[Column], record: &[u8], registry: &Registry) -> Result<String, String> {
-    let mut decoded = ValueDecoder::new(format, columns.to_vec(), Conventions::default())
+    let mut decoded = ValueDecoder::new(format, columns.to_vec(), Conventions::default(), None)
         .decode([Some(record)].into_iter(), registry);
     decoded.refused.pop().map_or(Ok(()), |(_, reason)| Err(reason))?;
     let (names, mut row) = (columns.iter().map(|column| column.name.as_str()), Vec::new());
@@ -145,11 +145,11 @@ proptest! {
             let (whole, mut schemas) = (write(&format, &rows[1], &registry).unwrap(), Schemas::default());
             let mut records = vec![whole; damages.len()];
             records.iter_mut().zip(&damages).for_each(|(record, edits)| damage(record, edits));
-            let mut decoder = ValueDecoder::new(&format, columns.clone(), Conventions::default());
+            let mut decoder = ValueDecoder::new(&format, columns.clone(), Conventions::default(), None);
             let decoded = decoder.decode(records.iter().map(|record| Some(&record[..])), &registry);
             for (at, record) in records.iter().enumerate().filter(|(at, _)| decoded.refused.iter().all(|(row, _)| row != at)) {
                 let Ok(printed) = schemas.to_json(&registry, record) else { continue };
-                let by_json = ValueDecoder::new(&Format::Json, columns.clone(), Conventions::default())
+                let by_json = ValueDecoder::new(&Format::Json, columns.clone(), Conventions::default(), None)
                     .decode([Some(&printed[..])].into_iter(), &registry);
                 let show = |rows| format!("{rows:?}");
                 prop_assert_eq!(show(by_json.rows), show(decoded.rows.slice(at, 1)), "{}", format.name());

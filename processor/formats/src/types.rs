@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, MapArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ColumnType {
     Boolean,
     TinyInt,
@@ -33,6 +33,11 @@ pub enum ColumnType {
     /// Its keys are not nested.
     Map(Arc<ColumnType>, Arc<ColumnType>),
     Row(Arc<[Column]>),
+    Bytes,
+    /// Text that is valid JSON, with no white space between its tokens.
+    Json,
+    Interval,
+    Uuid,
 }
 
 fn map_entries(key: DataType, value: DataType) -> Fields {
@@ -63,6 +68,25 @@ impl ColumnType {
         matches!(self, Self::Array(_) | Self::Map(..) | Self::Row(_))
     }
 
+    pub fn is_integer(&self) -> bool {
+        matches!(self, Self::TinyInt | Self::SmallInt | Self::Int | Self::BigInt)
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self, Self::Float | Self::Double)
+    }
+
+    /// Whether this type, or any that is nested in it, passes the test.
+    pub fn contains(&self, test: fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Array(item) => item.contains(test),
+                Self::Map(key, value) => key.contains(test) || value.contains(test),
+                Self::Row(fields) => fields.iter().any(|field| field.kind.contains(test)),
+                _ => false,
+            }
+    }
+
     pub fn is_number(&self) -> bool {
         use ColumnType::*;
         matches!(self, TinyInt | SmallInt | Int | BigInt | Float | Double | Decimal { .. })
@@ -79,6 +103,10 @@ impl ColumnType {
             Self::Double => DataType::Float64,
             Self::Decimal { precision, scale } => DataType::Decimal128(*precision, *scale as i8),
             Self::String => DataType::Utf8,
+            Self::Bytes => DataType::Binary,
+            Self::Json => DataType::LargeUtf8,
+            Self::Uuid => DataType::FixedSizeBinary(16),
+            Self::Interval => DataType::Interval(IntervalUnit::MonthDayNano),
             Self::Date => DataType::Date32,
             Self::Time => DataType::Time64(TimeUnit::Nanosecond),
             Self::Timestamp { digits: 0..=3 } => DataType::Timestamp(TimeUnit::Millisecond, None),
@@ -111,7 +139,11 @@ impl ColumnType {
             DataType::Decimal128(precision, scale) => {
                 Self::Decimal { precision: *precision, scale: (*scale).try_into().ok()? }
             }
-            DataType::Null | DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Self::String,
+            DataType::Null | DataType::Utf8 | DataType::Utf8View => Self::String,
+            DataType::LargeUtf8 => Self::Json,
+            DataType::Binary | DataType::LargeBinary | DataType::BinaryView => Self::Bytes,
+            DataType::FixedSizeBinary(16) => Self::Uuid,
+            DataType::Interval(_) | DataType::Duration(_) => Self::Interval,
             DataType::Date32 | DataType::Date64 => Self::Date,
             DataType::Time32(_) | DataType::Time64(_) => Self::Time,
             DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _) => Self::Timestamp { digits: 3 },
@@ -160,7 +192,7 @@ impl fmt::Display for ColumnType {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
     /// As it was declared.
     pub name: String,
@@ -174,10 +206,8 @@ impl Column {
         Self { name: name.into(), kind, required: false }
     }
 
-    /// A schema with the names in lower case, the form in which queries compare them.
     pub fn schema(columns: &[Self]) -> SchemaRef {
-        let field =
-            |column: &Self| Field::new(logmill_proto::catalog::fold_case(&column.name), column.kind.arrow(), true);
+        let field = |column: &Self| Field::new(&column.name, column.kind.arrow(), true);
         Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()))
     }
 }

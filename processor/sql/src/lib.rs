@@ -1,9 +1,10 @@
 //! SQL: statements, the planner of jobs, and the operators that run them.
 //!
-//! DataFusion parses and plans, evaluates expressions, and runs a typed `SELECT` on its own batch engine. A job stores
-//! a plan in our own form and runs on our own operators, so the two engines can check each other.
+//! The binder turns a query into DataFusion's logical plan. A typed `SELECT` runs on DataFusion's batch engine. A job
+//! stores a plan in our own form and runs on our own operators, so the two engines can check each other.
 
 mod batch;
+mod binder;
 mod error;
 mod flow;
 mod functions;

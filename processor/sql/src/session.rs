@@ -4,60 +4,42 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-use datafusion::catalog::MemoryCatalogProviderList;
-use datafusion::common::TableReference;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::Statement as DfStatement;
-use datafusion::sql::sqlparser::ast::{Query, Statement};
-use logmill_formats::{Column, ColumnType};
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::Query;
 use logmill_functions::Code;
 use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::{Catalog, Job, Table, fold_case};
 use logmill_proto::engine::Broker;
-use logmill_proto::{Error, ErrorKind, Result, TopicId};
+use logmill_proto::{Error, Result, TopicId};
 
 use crate::SqlEngine;
-use crate::batch::{Cancellation, Pinned, Skipped, TopicTable, with_yields};
+use crate::batch::{Cancellation, Pinned, Skipped, with_yields};
+use crate::binder::{Binder, Settings};
 use crate::error::{SqlResult, did_you_mean};
-use crate::functions::{CheckOverflow, split_index};
+use crate::functions::{CheckOverflow, add_guards};
 use crate::plan::Plan;
-use crate::streaming::{self, FieldsInAnyCase, Relations};
-use crate::syntax::{self, StandIn};
+use crate::streaming;
 use crate::table::{BoundTable, TableDef, find_column};
 use crate::user_functions::Declaration;
-use crate::window::Zone;
-
-fn config() -> SessionConfig {
-    // One thread for each query, so that typed queries leave room for jobs and producers.
-    let mut config = SessionConfig::new().with_target_partitions(1);
-    let parser = &mut config.options_mut().sql_parser;
-    parser.enable_ident_normalization = false;
-    parser.map_string_types_to_utf8view = false;
-    config
-}
 
 /// One record could make these allocate all of a node's memory.
 const UNBOUNDED_FUNCTIONS: [&str; 4] = ["range", "generate_series", "array_repeat", "array_resize"];
 
-/// A WITH table is planned anew for each use, so a short statement can stand for a huge plan.
-const MAX_PLAN_NODES: usize = 2000;
-
 /// The functions and settings. It is built on first use, so that it costs an idle node nothing.
 pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
-    let mut builder = SessionStateBuilder::new().with_config(config()).with_default_features();
-    builder.scalar_functions().get_or_insert_default().push(Arc::new(split_index()));
+    // One thread for each query, so that typed queries leave room for jobs and producers.
+    let config = SessionConfig::new().with_target_partitions(1);
+    let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
     builder
         .scalar_functions()
         .iter_mut()
         .for_each(|all| all.retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name())));
-    builder.expr_planners().get_or_insert_default().insert(0, Arc::new(FieldsInAnyCase));
     builder.with_analyzer_rule(Arc::new(CheckOverflow)).build()
 });
 
@@ -73,19 +55,14 @@ pub(crate) struct Session {
 
 pub(crate) struct PlannedQuery {
     pub state: SessionState,
-    /// As it was written: its types are not yet coerced, and it is not optimised.
+    /// As it was written: it is not optimised.
     pub plan: LogicalPlan,
     /// The records that running it could not decode.
     pub skipped: Arc<Skipped>,
-    spellings: HashMap<String, String>,
+    pub column_names: Vec<String>,
 }
 
 impl PlannedQuery {
-    /// A name in the spelling that it was declared with.
-    pub fn spell(&self, folded: &str) -> String {
-        self.spellings.get(folded).cloned().unwrap_or_else(|| folded.to_owned())
-    }
-
     pub async fn execute(&self) -> Result<SendableRecordBatchStream> {
         self.execute_as(self.plan.clone()).await
     }
@@ -93,14 +70,10 @@ impl PlannedQuery {
     /// Runs a plan that was made from its own.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let (plan, cancellation) = (self.state.optimize(&streaming::lower(plan)?).sql()?, Cancellation::default());
-        let checked = cancellation.add_checks(plan).sql()?;
+        let checked = add_guards(plan).and_then(|plan| cancellation.add_checks(plan)).sql()?;
         let plan = self.state.query_planner().create_physical_plan(&checked.data, &self.state).await;
         let batches = execute_stream(plan.and_then(with_yields).sql()?, self.state.task_ctx()).sql()?;
         Ok(if checked.transformed { cancellation.run_apart(batches) } else { batches })
-    }
-
-    pub fn column_names(&self) -> Vec<String> {
-        self.plan.schema().fields().iter().map(|field| self.spell(field.name())).collect()
     }
 }
 
@@ -168,60 +141,14 @@ impl Session {
         BoundTable::new(entry.clone())
     }
 
-    /// Windows follow the days and months of `zone`.
-    pub async fn plan(&self, mut query: Box<Query>, zone: Option<Zone>) -> Result<PlannedQuery> {
-        let prepared = syntax::prepare(&mut query)?;
+    pub async fn plan(&self, query: &Query, settings: Settings) -> Result<PlannedQuery> {
         let no_spilling = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
         let runtime =
             RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(no_spilling);
-        let builder = SessionStateBuilder::new_from_existing(BASE.clone())
-            .with_config(config())
-            .with_catalog_list(Arc::new(MemoryCatalogProviderList::new()))
-            .with_relation_planners(vec![Arc::new(Relations { zone, spellings: prepared.spellings.clone() })])
-            .with_runtime_env(runtime.build_arc().sql()?);
-        let context = SessionContext::new_with_state(builder.build());
-        self.user_functions(&query).await?.into_iter().for_each(|function| context.register_udf(function));
-
-        let (mut spellings, skipped) = (prepared.spellings, Arc::new(Skipped::default()));
-        let is_table = |name: &&String| !prepared.local_names.contains(*name) || self.catalog.table(name).is_ok();
-        let plain = prepared.relations.iter().filter(is_table).map(|name| StandIn::plain(name));
-        for StandIn { name, table, window, as_of } in plain.chain(prepared.stand_ins.iter().cloned()) {
-            let table = self.table(&table)?;
-            note_spellings(&table.def.columns, &mut spellings);
-            let window = window.as_ref().map(|(window, time)| (window.in_zone(zone), time.as_str()));
-            let mut provider = TopicTable::new(self, table, window, skipped.clone())?;
-            provider.as_of = as_of;
-            context.register_table(TableReference::bare(name.as_str()), Arc::new(provider)).sql()?;
-        }
-        let state = context.state();
-        let plan = state.statement_to_plan(DfStatement::Statement(Box::new(Statement::Query(query)))).await.sql()?;
-        check_size(&plan)?;
-        Ok(PlannedQuery { state, plan: streaming::unnest_beside(plan)?, skipped, spellings })
+        let state =
+            SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?).build();
+        let (functions, skipped) = (self.user_functions(query).await?, Arc::new(Skipped::default()));
+        let (plan, column_names) = Binder::new(self, settings, functions, skipped.clone()).bind(query)?;
+        Ok(PlannedQuery { state, plan, skipped, column_names })
     }
-}
-
-fn note_spellings(columns: &[Column], spellings: &mut HashMap<String, String>) {
-    for column in columns {
-        spellings.entry(fold_case(&column.name)).or_insert_with(|| column.name.clone());
-        let mut kind = &column.kind;
-        while let ColumnType::Array(inner) | ColumnType::Map(_, inner) = kind {
-            kind = inner;
-        }
-        if let ColumnType::Row(fields) = kind {
-            note_spellings(fields, spellings);
-        }
-    }
-}
-
-fn check_size(plan: &LogicalPlan) -> Result<()> {
-    let mut nodes = 0;
-    let counted = plan.apply_with_subqueries(|_| {
-        nodes += 1;
-        Ok(if nodes > MAX_PLAN_NODES { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    });
-    if counted.sql()? == TreeNodeRecursion::Stop {
-        let problem = format!("with its WITH tables written out, the query has more than {MAX_PLAN_NODES} parts");
-        return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into views"));
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod conventions;
 pub mod csv;
+pub mod intervals;
 pub mod json;
 pub mod numbers;
 mod spellings;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampMillisecondType};
+use arrow::error::ArrowError;
 use chrono::DateTime;
 use logmill_formats::json::{ColumnWriter, RowWriter};
 use logmill_formats::{Column, ColumnType};
@@ -137,10 +138,24 @@ impl Contents {
     }
 }
 
+fn as_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    let writer = ColumnWriter::new(array)?;
+    let text = |row| {
+        let mut text = Vec::new();
+        writer.write_text(row, &mut text).map_err(|cause| ArrowError::CastError(format!("a value {}", cause.0)))?;
+        Ok(String::from_utf8_lossy(&text).into_owned())
+    };
+    let values = (0..array.len()).map(|row| (!writer.is_null(row)).then(|| text(row)).transpose());
+    Ok(Arc::new(values.collect::<Result<StringArray, ArrowError>>()?))
+}
+
 fn parquet(pieces: Vec<Vec<ArrayRef>>, columns: &[Column]) -> parquet::errors::Result<Vec<u8>> {
+    // Parquet's own interval has neither a sign nor parts of a millisecond.
+    let is_text = |column: &Column| column.kind.contains(|kind| *kind == ColumnType::Interval);
     // A timestamp here is an instant, which Parquet tells by its zone.
     let stored = |column: &Column| match column.kind.arrow() {
         DataType::Timestamp(unit, None) => DataType::Timestamp(unit, Some("UTC".into())),
+        _ if is_text(column) => DataType::Utf8,
         other => other,
     };
     let schema =
@@ -148,7 +163,8 @@ fn parquet(pieces: Vec<Vec<ArrayRef>>, columns: &[Column]) -> parquet::errors::R
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let mut writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties))?;
     for piece in pieces {
-        let arrays = piece.iter().zip(schema.fields()).map(|(array, field)| cast(array, field.data_type()));
+        let convert = |(array, column)| if is_text(column) { as_text(array) } else { cast(array, &stored(column)) };
+        let arrays = piece.iter().zip(columns).map(convert);
         writer.write(&RecordBatch::try_new(schema.clone(), arrays.collect::<Result<_, _>>()?)?)?;
     }
     writer.into_inner()

@@ -27,6 +27,11 @@ fn write_value(column: &ColumnWriter, row: usize, out: &mut Vec<u8>) -> Result<(
         out.extend_from_slice(b"\\N");
         return Ok(());
     }
+    if let Some(bytes) = column.bytes(row) {
+        out.extend_from_slice(b"\\\\x");
+        bytes.iter().for_each(|byte| out.extend_from_slice(format!("{byte:02x}").as_bytes()));
+        return Ok(());
+    }
     let (start, is_special) = (out.len(), |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r'));
     column.write_text(row, out).map_err(|cause| format!("a value {}", cause.0))?;
     if out[start..].iter().any(is_special) {

@@ -32,7 +32,10 @@ fn sql_type(kind: &ColumnType) -> String {
         Date => "date",
         Time => "time",
         Timestamp { .. } => "timestamptz",
-        Array(_) | Map(..) | Row(_) => "jsonb",
+        Bytes => "bytea",
+        Interval => "interval",
+        Uuid => "uuid",
+        Json | Array(_) | Map(..) | Row(_) => "jsonb",
     }
     .to_owned()
 }
@@ -50,12 +53,15 @@ impl Existing {
     fn takes(&self, kind: &ColumnType) -> bool {
         let is_whole_number = ["smallint", "integer", "bigint"].contains(&self.type_name.as_str());
         match (kind, self.category.as_str()) {
+            (ColumnType::Bytes, _) => self.type_name == "bytea",
+            (ColumnType::Uuid, "U") => self.type_name == "uuid",
+            (ColumnType::Interval, "T") => true,
             (ColumnType::String, _) | (_, "S") | (ColumnType::Boolean, "B") => true,
             (ColumnType::Float | ColumnType::Double | ColumnType::Decimal { scale: 1.., .. }, "N") => !is_whole_number,
             (ColumnType::Timestamp { .. }, "D") => self.type_name.starts_with("timestamp"),
             (ColumnType::Date | ColumnType::Time, "D") => true,
             (_, "N") => kind.is_number(),
-            _ => kind.is_nested() && self.type_name.starts_with("json"),
+            _ => (kind.is_nested() || *kind == ColumnType::Json) && self.type_name.starts_with("json"),
         }
     }
 }

@@ -65,6 +65,10 @@ impl AvroEvents {
             json.extend(format!(r#","{part}":"#).bytes());
             write_row(&field(part).unwrap_or(Datum::Null), names, &self.lineage, &mut json)?;
         }
+        for (name, time) in super::TIMES.into_iter().filter_map(|(name, _)| Some((name, field(name)?))) {
+            json.extend(format!(r#","{name}":"#).bytes());
+            time.write_json(&mut json)?;
+        }
         json.push(b'}');
         Ok(json)
     }

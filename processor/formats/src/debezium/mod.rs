@@ -10,10 +10,13 @@ use logmill_proto::units::excerpt;
 use logmill_text::json::{self, Kind, Member, Token};
 
 use self::avro::AvroEvents;
-use self::values::{Meaning, Reading};
-use crate::{Column, Conventions, Format};
+use self::values::{Meaning, Reading, is_placeholder};
+use crate::{Column, Conventions, EventNotes, Format};
 
 const NOT_AN_EVENT: &str = "it is not a change event with `op`, `before` and `after`: a plain row needs another format";
+
+/// The fields that say when the connector made an event, the finest first, each with its unit in nanoseconds.
+const TIMES: [(&str, i64); 3] = [("ts_ns", 1), ("ts_us", 1000), ("ts_ms", 1_000_000)];
 
 /// Each row is a JSON object of the columns that were asked for.
 pub(crate) enum Change {
@@ -33,13 +36,28 @@ pub(crate) struct Events {
     described: (Vec<u8>, Meaning),
 }
 
-/// Gives columns the dates, times and decimals that the `schema` of an event's envelope says they are.
-pub fn with_event_types(columns: &[Column], schema: &[u8]) -> Vec<Column> {
-    Meaning::of_schema(schema, Some("after")).refine_all(columns)
+/// Gives columns the dates, times and decimals that the `schema` of an envelope says they are. It holds an event, or a row.
+pub fn with_event_types(columns: &[Column], schema: &[u8], is_event: bool) -> Vec<Column> {
+    Meaning::of_schema(schema, is_event.then_some("after")).refine_all(columns)
 }
 
 fn object<'a>(token: Option<Token<'a>>) -> Option<Vec<Member<'a>>> {
     json::members(token.filter(|token| token.kind == Kind::Nested)?.text, true)
+}
+
+/// A quick test, which most other records fail at their third byte.
+#[inline]
+pub(crate) fn may_be_envelope(json: &[u8]) -> bool {
+    let first = json.trim_ascii_start().get(1..).unwrap_or_default().trim_ascii_start();
+    first.starts_with(b"\"schema\"") || first.starts_with(b"\"payload\"")
+}
+
+/// `None` unless the JSON is an envelope of Kafka Connect's, whose schema has a type or is null.
+pub fn connect_payload(json: &[u8]) -> Option<Token<'_>> {
+    let members = may_be_envelope(json).then(|| json::members(json, true))?.filter(|members| members.len() == 2)?;
+    let schema = json::find(&members, "schema")?;
+    let is_schema = schema.kind == Kind::Null || json::find(&object(Some(schema))?, "type").is_some();
+    json::find(&members, "payload").filter(|_| is_schema)
 }
 
 impl Events {
@@ -55,6 +73,33 @@ impl Events {
             described: (Vec::new(), Meaning::Plain),
             primary_key,
         }))
+    }
+
+    /// For plain rows in Kafka Connect's envelope.
+    pub fn of_envelopes(columns: &[Column], conventions: Conventions) -> Box<Self> {
+        let (reading, described) = (Reading { conventions, decimals: None }, (Vec::new(), Meaning::Plain));
+        Box::new(Self {
+            columns: columns.to_vec(),
+            primary_key: Vec::new(),
+            reading,
+            avro: None,
+            guessed: Meaning::Plain,
+            described,
+        })
+    }
+
+    /// The row in an envelope, as an object. The inner `None` is a payload that is null. The outer is for any other JSON.
+    pub fn enveloped_row(&mut self, json: &[u8]) -> Option<Result<Option<Vec<u8>>, String>> {
+        let payload = connect_payload(json)?;
+        Some(match (self.open(json, None), &self.columns[..]) {
+            (Some((members, is_described)), _) => members.map(|members| self.row(&members, is_described)).transpose(),
+            (None, [only]) => {
+                let mut value = Vec::new();
+                let written = self.reading.write(&payload, &self.described.1, &mut value).map_err(String::from);
+                written.map(|()| Token::parse(&value).map(|value| json::object_of(&only.name, value)))
+            }
+            (None, _) => Err("the payload of its envelope is not an object".to_owned()),
+        })
     }
 
     /// The members of the payload, which may be null, and whether a schema describes it.
@@ -78,23 +123,50 @@ impl Events {
         Ok(row)
     }
 
+    pub fn columns(&self) -> (&[Column], Conventions) {
+        (&self.columns, self.reading.conventions)
+    }
+
     /// A delete's `before` is read only if it is wanted, since its other fields may hold anything.
-    pub fn change(&mut self, value: &[u8], wants_before: bool, registry: &Registry) -> Result<Change, String> {
+    /// Without `notes` for the record's position, a truncation or a value that is left out is refused.
+    pub fn change(
+        &mut self,
+        value: &[u8],
+        wants_before: bool,
+        mut notes: Option<(usize, &mut EventNotes)>,
+        registry: &Registry,
+    ) -> Result<Change, String> {
         let json = self.avro.as_mut().map(|avro| avro.json(value, registry)).transpose()?;
         let (event, is_described) = self.open(json.as_deref().unwrap_or(value), Some("after")).ok_or(NOT_AN_EVENT)?;
         let Some(event) = event else { return Ok(Change::Delete(None)) };
         let [before, after] = ["before", "after"].map(|name| object(json::find(&event, name)));
+        if let Some((at, notes)) = &mut notes {
+            let time =
+                |(name, unit): (&str, i64)| json::find(&event, name)?.to_str()?.parse::<i64>().ok()?.checked_mul(unit);
+            notes.made_at[*at] = TIMES.into_iter().find_map(time).unwrap_or(0);
+        }
         match json::find(&event, "op").ok_or(NOT_AN_EVENT)?.text {
             b"c" | b"r" | b"u" => {
-                let after = after.ok_or("its `after` is not a row")?;
+                let mut after = after.ok_or("its `after` is not a row")?;
                 before.iter().try_for_each(|before| self.require_same_key(before, &after))?;
+                if let Some((at, notes)) = notes {
+                    let is_left_out =
+                        |name: &&String| json::find_field(&after, name).is_some_and(|it| is_placeholder(it.text));
+                    let unchanged = self.columns.iter().map(|column| &column.name).filter(is_left_out);
+                    notes.unchanged.extend(unchanged.map(|name| (at, name.clone())));
+                    after.retain(|(_, value)| !is_placeholder(value.text));
+                }
                 self.row(&after, is_described).map(Change::Write)
             }
             b"d" => {
                 let before = before.filter(|_| wants_before).map(|before| self.row(&before, is_described));
                 before.transpose().map(Change::Delete)
             }
-            b"t" => Err("it truncates the table, which a table of keys cannot follow: load the topic anew".to_owned()),
+            b"t" => {
+                let (at, notes) = notes.ok_or("it truncates the table: make a view of the table, and read that")?;
+                notes.truncations.push(at);
+                Ok(Change::Delete(None))
+            }
             other => Err(format!("its `op` is `{}`, which changes no row", excerpt(&String::from_utf8_lossy(other)))),
         }
     }

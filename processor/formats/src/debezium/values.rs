@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use logmill_schemas::{Datum, Fault};
 use logmill_text::EpochUnit::{Micros, Millis, Nanos};
-use logmill_text::json::{self, Kind, Member, Token, is_like};
+use logmill_text::json::{self, Kind, Member, Token, likeness};
 use logmill_text::{EpochUnit, numbers, timestamps};
 use serde_json::Value;
 
@@ -19,7 +19,7 @@ const PLACEHOLDERS: [&[u8]; 4] = [
     b"95,95,100,101,98,101,122,105,117,109,95,117,110,",
 ];
 
-fn is_placeholder(text: &[u8]) -> bool {
+pub(super) fn is_placeholder(text: &[u8]) -> bool {
     if !text.starts_with(b"[") && !text.starts_with(b"{") {
         return PLACEHOLDERS.contains(&text);
     }
@@ -29,6 +29,7 @@ fn is_placeholder(text: &[u8]) -> bool {
 
 pub(super) enum Meaning {
     Plain,
+    Double,
     Date,
     /// These two lack their unit if no schema gives it.
     Time(Option<EpochUnit>),
@@ -88,6 +89,7 @@ impl Meaning {
                     |field: &Value| (field["field"].as_str().unwrap_or_default().to_owned(), Self::described_by(field));
                 Self::Row(fields.iter().map(field).collect())
             }
+            _ if schema["type"] == "double" || schema["type"] == "float" => Self::Double,
             _ if schema["type"] == "array" => Self::Array(Self::described_by(&schema["items"]).into()),
             _ => Self::Plain,
         }
@@ -96,6 +98,7 @@ impl Meaning {
     /// Gives a column that was inferred from such values the type of what they stand for.
     pub fn refine(&self, kind: &ColumnType) -> ColumnType {
         match (self, kind) {
+            (Self::Double, _) => ColumnType::Double,
             (Self::Date, _) => ColumnType::Date,
             (Self::Time(_), _) => ColumnType::Time,
             (Self::Local(unit), _) => ColumnType::Timestamp { digits: unit.unwrap_or(Micros).digits() },
@@ -117,8 +120,11 @@ impl Meaning {
 
     fn of_field(&self, name: &str) -> &Self {
         let Self::Row(fields) = self else { return &Self::Plain };
-        let exact = fields.iter().find(|(own, _)| own == name);
-        exact.or_else(|| fields.iter().find(|(own, _)| is_like(own, name))).map_or(&Self::Plain, |(_, meaning)| meaning)
+        let nearest = fields
+            .iter()
+            .filter_map(|(own, meaning)| Some((likeness(own, name)?, meaning)))
+            .max_by_key(|(near, _)| *near);
+        nearest.map_or(&Self::Plain, |(_, meaning)| meaning)
     }
 }
 
@@ -151,7 +157,7 @@ impl Reading {
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         out.push(b'{');
-        for (at, (name, value)) in names.filter_map(|name| Some((name, json::find(members, name)?))).enumerate() {
+        for (at, (name, value)) in names.filter_map(|name| Some((name, json::find_field(members, name)?))).enumerate() {
             out.extend((at > 0).then_some(b','));
             json::write_string(out, name);
             out.push(b':');
@@ -161,11 +167,13 @@ impl Reading {
         Ok(())
     }
 
-    fn write(&self, token: &Token<'_>, meaning: &Meaning, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub fn write(&self, token: &Token<'_>, meaning: &Meaning, out: &mut Vec<u8>) -> Result<(), Fault> {
         let members = |of_object| json::members(token.text, of_object).filter(|_| token.kind == Kind::Nested);
         match meaning {
             _ if is_placeholder(token.text) => {
-                return Err(Fault::new("is left out by the source: give its table REPLICA IDENTITY FULL"));
+                return Err(Fault::new(
+                    "is left out by the source: read it from a view of the table, or give the source REPLICA IDENTITY FULL",
+                ));
             }
             Meaning::Row(fields) if let Some(members) = members(true) => {
                 self.write_row(&members, fields.iter().map(|(name, _)| name.as_str()), meaning, out)?;
@@ -192,7 +200,11 @@ impl Reading {
         Ok(match (meaning, count) {
             (Meaning::Date, Some(days)) => Some(Datum::Date(days)),
             (Meaning::Time(unit), Some(count)) => {
-                let unit = unit.or(self.conventions.epoch_unit);
+                // Debezium counts microseconds unless the source has fewer digits, and a day has no more milliseconds.
+                let is_micros = count == 0 || (86_400_001..86_400_000_000).contains(&count);
+                let unit = unit
+                    .or(self.conventions.epoch_unit.filter(|unit| *unit != Millis || !is_micros))
+                    .or(is_micros.then_some(Micros));
                 Some(Datum::time(
                     count,
                     unit.ok_or("does not say its unit: set the table's epoch_unit to 'ms' or 'us'")?.nanos(),
@@ -208,6 +220,8 @@ impl Reading {
             }
             (Meaning::Instant, Some(count)) => Some(Datum::Instant(Millis.instant(count))),
             (Meaning::Decimal { scale }, _) => base64(token).map(|bytes| decimal(&bytes, *scale)),
+            // It is also valid base64.
+            (Meaning::Number { scale: None }, _) if token.text == b"Infinity" => None,
             (Meaning::Number { .. }, _) if token.kind == Kind::Nested => variable_decimal(token),
             (Meaning::Number { scale }, _) if let Some(bytes) = base64(token) => match (self.decimals, scale) {
                 (Some(DecimalHandling::String), _) => None,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use logmill_proto::registry::{Registry, SchemaId, unframe};
 use logmill_schemas::{Container, Datum, Fault, Nested, Origin, Record, Schema, Schemas};
-use logmill_text::json::{Kind, Token};
+use logmill_text::json::{Kind, Token, is_like};
 
 use super::Lineage;
 use crate::column::ColumnBuilder;
 use crate::json;
+use crate::names::column_for;
 use crate::rows::{Context, Rows};
-use crate::{Column, ColumnType, Decoded, Format, Framing};
+use crate::{Column, ColumnType, Decoded, FieldNames, Format, Framing};
 
 /// Past this many, the bindings are found again as they are needed.
 const MAX_BOUND_RECORDS: usize = 1024;
@@ -92,6 +93,26 @@ fn unframed(record: &[u8]) -> String {
     format!("it does not begin with a zero byte and the id of a schema{hint}")
 }
 
+/// Gives a column without a field one of a near name, and takes away a field that only resembles it and is another's.
+fn match_loosely(origins: &mut [Origin], record: &Record, columns: &[Column], names: &FieldNames) {
+    let owner = |field: usize| column_for(&record.fields[field].name, columns, Some(names)).map(|(at, _)| at);
+    for (at, origin) in origins.iter_mut().enumerate() {
+        match *origin {
+            Origin::Field(field)
+                if is_like(&record.fields[field].name, &columns[at].name) && owner(field) != Some(at) =>
+            {
+                *origin = Origin::Absent
+            }
+            Origin::Absent => {
+                *origin = (0..record.fields.len())
+                    .find(|field| owner(*field) == Some(at))
+                    .map_or(Origin::Absent, Origin::Field)
+            }
+            _ => {}
+        }
+    }
+}
+
 impl Converter<'_> {
     #[inline]
     fn bind(&mut self, record: &Record, columns: &[Column]) -> usize {
@@ -100,6 +121,10 @@ impl Converter<'_> {
             starts.entry((std::ptr::from_ref(record) as usize, columns.as_ptr() as usize)).or_insert_with(|| {
                 let start = origins.len();
                 origins.extend(lineage.origins(record, columns.iter().map(|column| column.name.as_str())));
+                self.context
+                    .names
+                    .iter()
+                    .for_each(|names| match_loosely(&mut origins[start..], record, columns, names));
                 (start, self.writer.clone())
             });
         bound.0
@@ -139,7 +164,9 @@ impl Converter<'_> {
             Datum::Null => builder.push_null(),
             &Datum::Text(text) => {
                 self.context.count_text(text)?;
-                json::convert(&Token { kind: Kind::String, text }, required, builder, self.context)?;
+                // A string holds a JSON column's text, and is not itself a JSON string.
+                let kind = if matches!(builder.kind(), ColumnType::Json) { Kind::Plain } else { Kind::String };
+                json::convert(&Token { kind, text }, required, builder, self.context)?;
             }
             Datum::Nested(nested) if builder.kind().is_nested() => self.nested(nested, |item| item, builder)?,
             _ if builder.push_binary(datum) => {}
@@ -157,7 +184,7 @@ impl Converter<'_> {
         let token =
             Token { kind: if matches!(datum, Datum::Nested(_)) { Kind::Nested } else { Kind::Plain }, text: &text };
         // Their base64 may happen to be all digits.
-        if matches!(datum, Datum::Bytes(_)) && *builder.kind() != ColumnType::String {
+        if matches!(datum, Datum::Bytes(_)) && !matches!(builder.kind(), ColumnType::String | ColumnType::Bytes) {
             return Err(Fault::of(&token, format!("is bytes with no logical type, and not {}", builder.kind())));
         }
         json::convert(&token, false, builder, self.context)

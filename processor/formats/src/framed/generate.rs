@@ -60,7 +60,10 @@ fn avro_type(kind: &ColumnType, name: &str) -> Result<Value, String> {
         ColumnType::Decimal { precision, scale } => {
             json!({ "type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale })
         }
-        ColumnType::String => "string".into(),
+        ColumnType::String | ColumnType::Interval => "string".into(),
+        ColumnType::Bytes => "bytes".into(),
+        ColumnType::Uuid => logical("string", "uuid"),
+        ColumnType::Json => return Err("Avro has no type for JSON: CAST the column to STRING".to_owned()),
         ColumnType::Date => logical("int", "date"),
         ColumnType::Time => logical("long", "time-micros"),
         ColumnType::Timestamp { digits: 0..=3 } => logical("long", "timestamp-millis"),
@@ -86,7 +89,9 @@ fn json_type(kind: &ColumnType, required: bool) -> Value {
             json!({ "type": "integer" })
         }
         ColumnType::Float | ColumnType::Double | ColumnType::Decimal { .. } => json!({ "type": "number" }),
-        ColumnType::String | ColumnType::Time => json!({ "type": "string" }),
+        ColumnType::String | ColumnType::Time | ColumnType::Bytes | ColumnType::Interval => json!({ "type": "string" }),
+        ColumnType::Uuid => json!({ "type": "string", "format": "uuid" }),
+        ColumnType::Json => return json!({}),
         ColumnType::Date => json!({ "type": "string", "format": "date" }),
         ColumnType::Timestamp { .. } => json!({ "type": "string", "format": "date-time" }),
         ColumnType::Array(item) => json!({ "type": "array", "items": json_type(item, false) }),
@@ -144,11 +149,12 @@ fn protobuf_type<'a>(kind: &ColumnType, row_name: &'a str) -> Option<&'a str> {
         ColumnType::Float => "float",
         ColumnType::Double => "double",
         ColumnType::Decimal { .. } => ".confluent.type.Decimal",
-        ColumnType::String => "string",
+        ColumnType::String | ColumnType::Interval | ColumnType::Uuid => "string",
+        ColumnType::Bytes => "bytes",
         ColumnType::Date => ".google.type.Date",
         ColumnType::Time => ".google.type.TimeOfDay",
         ColumnType::Timestamp { .. } => ".google.protobuf.Timestamp",
         ColumnType::Row(_) => row_name,
-        ColumnType::Array(_) | ColumnType::Map(..) => return None,
+        ColumnType::Array(_) | ColumnType::Map(..) | ColumnType::Json => return None,
     })
 }

@@ -1,11 +1,12 @@
 //! JSON records to Arrow columns. Only the columns asked for are converted, and so only they are checked.
 
 use logmill_proto::registry::unframe;
-use logmill_text::json::{Scanned, Scanner, Token, is_like};
+use logmill_text::json::{Likeness, Scanned, Scanner, Token};
 
 use super::convert;
+use crate::names::column_for;
 use crate::rows::Rows;
-use crate::{Column, Conventions, Decoded};
+use crate::{Column, Conventions, Decoded, FieldNames};
 
 /// Bounds what is remembered of a record's layout.
 const MAX_REMEMBERED_FIELDS: usize = 256;
@@ -15,8 +16,8 @@ const MAX_REMEMBERED_NAME_BYTES: usize = 256;
 #[derive(Clone, Copy)]
 struct Match {
     column: usize,
-    /// In the column's own letter case, which wins over any other.
-    exact: bool,
+    /// Of a record's fields, the nearest wins.
+    likeness: Likeness,
 }
 
 /// A field of the last record: its name as written, up to the colon. The next record most likely has the same.
@@ -33,6 +34,7 @@ pub struct Decoder {
 /// Finds the columns' fields in one record after another.
 struct Finder<'a> {
     columns: &'a [Column],
+    names: Option<&'a FieldNames>,
     layout: &'a mut Vec<Remembered>,
 }
 
@@ -41,10 +43,16 @@ impl Decoder {
         Self { rows: Rows::new(columns, conventions), layout: Vec::new() }
     }
 
+    pub(crate) fn with_names(self, names: Option<FieldNames>) -> Self {
+        Self { rows: self.rows.with_names(names), ..self }
+    }
+
     pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Decoded {
         let columns = &self.rows.columns;
-        let (mut finder, mut fields) =
-            (Finder { columns, layout: &mut self.layout }, vec![(Token::NULL, false); columns.len()]);
+        let (mut finder, mut fields) = (
+            Finder { columns, names: self.rows.names.as_ref(), layout: &mut self.layout },
+            vec![(Token::NULL, Likeness::Loose); columns.len()],
+        );
         self.rows.build(records, |record, builders, context| {
             finder.find_fields(record, &mut fields)?;
             for ((column, (token, _)), builder) in columns.iter().zip(&fields).zip(builders) {
@@ -56,9 +64,9 @@ impl Decoder {
 }
 
 impl Finder<'_> {
-    /// Sets each column's token, and whether its name matched exactly.
-    fn find_fields<'a>(&mut self, record: &'a [u8], fields: &mut [(Token<'a>, bool)]) -> Result<(), String> {
-        fields.fill((Token::NULL, false));
+    /// Sets each column's token, and how near its name is.
+    fn find_fields<'a>(&mut self, record: &'a [u8], fields: &mut [(Token<'a>, Likeness)]) -> Result<(), String> {
+        fields.fill((Token::NULL, Likeness::Loose));
         // What Confluent's serializer for JSON Schema writes is JSON after its frame.
         let framed = unframe(record);
         let mut scanner = Scanner::new(framed.map_or(record, |(_, body)| body));
@@ -75,7 +83,7 @@ impl Finder<'_> {
         }
     }
 
-    fn scan_fields<'a>(&mut self, scanner: &mut Scanner<'a>, fields: &mut [(Token<'a>, bool)]) -> Scanned<()> {
+    fn scan_fields<'a>(&mut self, scanner: &mut Scanner<'a>, fields: &mut [(Token<'a>, Likeness)]) -> Scanned<()> {
         let (mut more, mut position) = (!scanner.take(b'}'), 0);
         while more {
             let wanted = match self.layout.get(position) {
@@ -83,10 +91,10 @@ impl Finder<'_> {
                 _ => self.learn_field(scanner, position)?,
             };
             let value = scanner.value(1)?;
-            if let Some(Match { column, exact }) = wanted
-                && (exact || !fields[column].1)
+            if let Some(Match { column, likeness }) = wanted
+                && likeness >= fields[column].1
             {
-                fields[column] = (value, exact);
+                fields[column] = (value, likeness);
             }
             more = scanner.has_more(b'}')?;
             position += 1;
@@ -98,10 +106,9 @@ impl Finder<'_> {
     fn learn_field(&mut self, scanner: &mut Scanner<'_>, position: usize) -> Scanned<Option<Match>> {
         let (start, mut scratch) = (scanner.at, Vec::new());
         let name = scanner.name()?.unescaped(&mut scratch).and_then(|name| str::from_utf8(name).ok());
-        let wanted = name.and_then(|name| {
-            let column = self.columns.iter().position(|column| is_like(&column.name, name))?;
-            Some(Match { column, exact: self.columns[column].name == name })
-        });
+        let wanted = name
+            .and_then(|name| column_for(name, self.columns, self.names))
+            .map(|(column, likeness)| Match { column, likeness });
 
         let written = scanner.since(start);
         if position == self.layout.len()

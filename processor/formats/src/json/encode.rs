@@ -5,6 +5,9 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use logmill_text::intervals::Interval;
 use logmill_text::json::write_string;
 use logmill_text::numbers::write_float;
 use logmill_text::timestamps;
@@ -24,6 +27,10 @@ enum Values {
     Double(Float64Array),
     Decimal(Decimal128Array),
     String(StringArray),
+    Json(LargeStringArray),
+    Bytes(BinaryArray),
+    Uuid(FixedSizeBinaryArray),
+    Interval(IntervalMonthDayNanoArray),
     Date(Date32Array),
     Time(Time64NanosecondArray),
     Timestamp {
@@ -86,6 +93,10 @@ impl ColumnWriter {
             ColumnType::Double => Values::Double(array.as_primitive().clone()),
             ColumnType::Decimal { .. } => Values::Decimal(array.as_primitive().clone()),
             ColumnType::String => Values::String(array.as_string().clone()),
+            ColumnType::Json => Values::Json(array.as_string().clone()),
+            ColumnType::Bytes => Values::Bytes(array.as_binary().clone()),
+            ColumnType::Uuid => Values::Uuid(array.as_fixed_size_binary().clone()),
+            ColumnType::Interval => Values::Interval(array.as_primitive().clone()),
             ColumnType::Date => Values::Date(array.as_primitive().clone()),
             ColumnType::Time => Values::Time(array.as_primitive().clone()),
             ColumnType::Timestamp { .. } => {
@@ -97,6 +108,11 @@ impl ColumnWriter {
 
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// `None` unless it is a column of BYTES.
+    pub fn bytes(&self, row: usize) -> Option<&[u8]> {
+        if let Values::Bytes(values) = &self.values { Some(values.value(row)) } else { None }
     }
 
     /// The text of a value that is not NULL, without quotes or escapes.
@@ -113,6 +129,16 @@ impl ColumnWriter {
                 out.extend_from_slice(values.value_as_string(row).as_bytes());
             }
             Values::String(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Values::Json(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Values::Bytes(values) => out.extend_from_slice(BASE64_STANDARD.encode(values.value(row)).as_bytes()),
+            Values::Uuid(values) => {
+                let uuid = uuid::Uuid::from_slice(values.value(row)).map_err(|_| Unwritable("is not a UUID"))?;
+                out.extend_from_slice(uuid.to_string().as_bytes());
+            }
+            Values::Interval(values) => {
+                let IntervalMonthDayNano { months, days, nanoseconds: nanos } = values.value(row);
+                out.extend_from_slice(Interval { months, days, nanos }.to_iso().as_bytes());
+            }
             Values::Date(values) => timestamps::write_date(out, values.value(row).into()).ok_or(OUT_OF_YEARS)?,
             Values::Time(values) => timestamps::write_time_of_day(out, values.value(row)),
             Values::Timestamp { values, units_per_second } => {
@@ -158,6 +184,8 @@ impl ColumnWriter {
             Values::Boolean(_) | Values::Integer(_) | Values::Decimal(_) | Values::Repeated { .. } | Values::Row(_) => {
                 false
             }
+            Values::Json(_) => false,
+            Values::Bytes(_) | Values::Uuid(_) | Values::Interval(_) => true,
             // JSON has no number for NaN or infinity.
             Values::Float(values) => !values.value(row).is_finite(),
             Values::Double(values) => !values.value(row).is_finite(),

@@ -1,10 +1,11 @@
 //! One JSON value to its column, with all that is nested in it.
 
 use logmill_schemas::Fault;
-use logmill_text::json::{Kind, Token, is_like, members};
+use logmill_text::json::{Kind, Likeness, Token, members};
 
 use crate::ColumnType;
 use crate::column::ColumnBuilder;
+use crate::names::column_for;
 use crate::rows::Context;
 
 /// On failure, the builder must be truncated.
@@ -22,6 +23,11 @@ pub(crate) fn convert(
             return Ok(());
         }
         _ if builder.kind().is_nested() => return convert_nested(token, builder, context),
+        _ if matches!(builder.kind(), ColumnType::Json) => {
+            let mut json = Vec::new();
+            token.write(&mut json);
+            builder.push(&json, &context.conventions)
+        }
         Kind::Nested if *builder.kind() != ColumnType::String => Err(format!("is not {}", builder.kind())),
         _ => match token.unescaped(&mut context.scratch) {
             Some(text) if token.is_string() => builder.push_text(text, &context.conventions),
@@ -48,15 +54,13 @@ fn convert_nested(token: &Token<'_>, builder: &mut ColumnBuilder, context: &mut 
                 converted.map_err(|fault| fault.in_item(number))
             });
         };
-        let mut found = vec![(&Token::NULL, false); fields.len()];
+        let mut found = vec![(&Token::NULL, Likeness::Loose); fields.len()];
         for (name, value) in &members {
             let Some(name) = name.to_str() else { continue };
-            if let Some(at) = fields
-                .iter()
-                .position(|field| is_like(&field.name, &name))
-                .filter(|at| !found[*at].1 || fields[*at].name == name)
+            if let Some((at, likeness)) = column_for(&name, fields, context.names.as_ref())
+                && likeness >= found[at].1
             {
-                found[at] = (value, fields[at].name == name);
+                found[at] = (value, likeness);
             }
         }
         fields.iter().zip(found).zip(parts).try_for_each(|((field, (value, _)), part)| {

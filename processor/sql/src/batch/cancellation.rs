@@ -23,6 +23,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use super::sliding::sliding_accumulator;
+
 /// Cancels one query when it is dropped.
 #[derive(Default)]
 pub(crate) struct Cancellation(Flag);
@@ -149,7 +151,7 @@ impl AggregateUDFImpl for CheckedAggregate {
     }
 
     fn create_sliding_accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        let inner = self.inner.create_sliding_accumulator(args)?;
+        let inner = sliding_accumulator(&self.inner, args)?;
         Ok(Box::new(CheckedAccumulator { inner, flag: self.flag.clone() }))
     }
 }

@@ -2,6 +2,7 @@
 
 mod cancellation;
 mod scan;
+mod sliding;
 mod yielding;
 
 use std::collections::HashSet;

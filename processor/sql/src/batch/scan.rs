@@ -1,12 +1,13 @@
 //! Reads a topic once, up to the ends that it had when the query was planned.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::SchemaRef;
+use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -23,7 +24,7 @@ use logmill_runtime::InputRecord;
 
 use super::{Field, TopicTable};
 use crate::error::{SqlResult, external};
-use crate::table::{KeyReader, Record, RecordDecoder, RowVersion, include_column};
+use crate::table::{KeyReader, NO_EARLIER_ROW, Reading, Record, RecordDecoder, RowVersion, include_column};
 use crate::window::to_millis;
 
 const READ_BYTES: usize = 512 << 10;
@@ -65,6 +66,25 @@ impl Scan {
         let names_schemas = source.table.def.reading.layout.names_schemas();
         let registry = if names_schemas { source.broker.fresh_registry().await? } else { Arc::default() };
         Ok(Self { unread, source, schema, decoded, fields, time_column, registry })
+    }
+
+    /// The values that `old` has in the columns that an update leaves out. `None` if there is no such row.
+    fn kept_values<'a>(
+        &self,
+        decoder: &mut RecordDecoder,
+        old: Option<&Latest>,
+        unchanged: impl Iterator<Item = &'a str>,
+    ) -> Result<Option<Vec<(usize, ScalarValue)>>> {
+        let mut kept = Vec::new();
+        for column in unchanged.filter_map(|name| self.decoded.iter().position(|column| column.name == name)) {
+            let Some(old) = old.filter(|old| old.value.is_some()) else { return Ok(None) };
+            let mut own = || {
+                let decoded = decoder.decode(std::iter::once(old.record()), &self.registry)?;
+                ScalarValue::try_from_array(decoded.rows.column(column), 0).sql()
+            };
+            kept.push((column, old.kept_value(column).map_or_else(&mut own, Ok)?));
+        }
+        Ok(Some(kept))
     }
 
     fn batch(&self, rows: &RecordBatch) -> Result<RecordBatch> {
@@ -109,6 +129,9 @@ struct Latest {
     timestamp: Millis,
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
+    /// For a change event: when it was made, and the columns that it leaves as they were.
+    made_at: i64,
+    kept: Vec<(usize, ScalarValue)>,
 }
 
 impl Latest {
@@ -122,8 +145,27 @@ impl Latest {
     }
 
     fn size(&self) -> usize {
-        self.key.iter().chain(&self.value).map(Vec::len).sum()
+        self.key.iter().chain(&self.value).map(Vec::len).sum::<usize>()
+            + self.kept.iter().map(|(_, value)| value.size()).sum::<usize>()
     }
+
+    fn kept_value(&self, column: usize) -> Option<ScalarValue> {
+        self.kept.iter().find(|(at, _)| *at == column).map(|(_, value)| value.clone())
+    }
+}
+
+/// `decoded` has a row for each of `rows`.
+fn with_kept_values(decoded: RecordBatch, rows: &[Latest]) -> Result<RecordBatch> {
+    let mut columns = decoded.columns().to_vec();
+    let patched: BTreeSet<_> = rows.iter().flat_map(|row| &row.kept).map(|(column, _)| *column).collect();
+    for column in &patched {
+        let value = |(at, row): (usize, &Latest)| {
+            row.kept_value(*column).map_or_else(|| ScalarValue::try_from_array(&columns[*column], at), Ok)
+        };
+        let values = rows.iter().enumerate().map(value).collect::<Result<Vec<_>, _>>().sql()?;
+        columns[*column] = ScalarValue::iter_to_array(values).sql()?;
+    }
+    if patched.is_empty() { Ok(decoded) } else { RecordBatch::try_new(decoded.schema(), columns).sql() }
 }
 
 struct Reader {
@@ -132,6 +174,8 @@ struct Reader {
     keys: Option<KeyReader>,
     /// For a keyed table, until the whole topic has been read.
     latest: HashMap<Vec<u8>, Latest>,
+    /// When the last truncation was made, and where it is.
+    truncated: Option<(i64, RowVersion)>,
     memory: MemoryReservation,
     /// Decoded rows, in slices small enough to be repeated for each of their windows.
     ready: VecDeque<RecordBatch>,
@@ -141,8 +185,9 @@ impl Reader {
     fn new(scan: Scan, memory: MemoryReservation) -> Result<Self> {
         let table = &scan.source.table;
         let keys = table.changing_key().map(|key| KeyReader::new(key, &table.def.reading)).transpose()?;
-        let decoder = RecordDecoder::new(&table.def.reading, scan.decoded.clone())?;
-        Ok(Self { scan, decoder, keys, latest: HashMap::new(), memory, ready: VecDeque::new() })
+        let reading = Reading { follows_events: true, ..table.def.reading.clone() };
+        let decoder = RecordDecoder::new(&reading, scan.decoded.clone())?;
+        Ok(Self { scan, decoder, keys, latest: HashMap::new(), truncated: None, memory, ready: VecDeque::new() })
     }
 
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
@@ -203,13 +248,21 @@ impl Reader {
         for (row, key) in keys.keys(records.iter().copied(), &self.scan.registry)?.into_iter().enumerate() {
             let Record { key: own_key, value, timestamp, version } = records[row];
             let value = value.filter(|_| decoded.deletes.binary_search(&row).is_err());
+            let made_at = decoded.events.made_at.get(row).copied().unwrap_or(0);
             match key {
                 _ if !usable[row] => {}
+                _ if decoded.events.is_truncation(row) => self.truncated = self.truncated.max(Some((made_at, version))),
                 Err(reason) => skip(row, &reason),
                 Ok(key) if self.latest.get(&key).is_some_and(|known| known.version > version) => {}
                 Ok(key) => {
+                    let (old, unchanged) = (self.latest.get(&key), decoded.events.unchanged_in(row));
+                    let Some(kept) = self.scan.kept_values(&mut self.decoder, old, unchanged)? else {
+                        skip(row, NO_EARLIER_ROW);
+                        continue;
+                    };
                     let own_key = own_key.filter(|_| keeps_keys).map(<[u8]>::to_vec);
-                    let latest = Latest { version, timestamp, key: own_key, value: value.map(<[u8]>::to_vec) };
+                    let latest =
+                        Latest { version, timestamp, key: own_key, value: value.map(<[u8]>::to_vec), made_at, kept };
                     let key_cost = key.len() + KEY_OVERHEAD;
                     self.memory.try_grow(key_cost + latest.size()).sql()?;
                     if let Some(old) = self.latest.insert(key, latest) {
@@ -223,13 +276,14 @@ impl Reader {
 
     /// Decodes the rows that are left, in the order in which they were written.
     fn release_latest(&mut self) -> Result<()> {
-        let mut rows: Vec<_> =
-            std::mem::take(&mut self.latest).into_values().filter(|row| row.value.is_some()).collect();
+        let stands = |row: &Latest| row.value.is_some() && Some((row.made_at, row.version)) > self.truncated;
+        let mut rows: Vec<_> = std::mem::take(&mut self.latest).into_values().filter(stands).collect();
         rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.version));
         while !rows.is_empty() {
-            let earliest = rows.split_off(rows.len().saturating_sub(ROWS_PER_BATCH));
-            let decoded = self.decoder.decode(earliest.iter().rev().map(Latest::record), &self.scan.registry)?;
-            self.push_ready(&decoded.rows);
+            let mut earliest = rows.split_off(rows.len().saturating_sub(ROWS_PER_BATCH));
+            earliest.reverse();
+            let decoded = self.decoder.decode(earliest.iter().map(Latest::record), &self.scan.registry)?;
+            self.push_ready(&with_kept_values(decoded.rows, &earliest)?);
         }
         Ok(())
     }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use logmill_formats::json::RowWriter;
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::Result;
 
 use super::cell::{self, NULL};
 use crate::error::SqlResult;
+use crate::functions::sql_cast;
 use crate::operators::strict_cast;
 
 pub(super) struct CellWriter {
@@ -33,6 +34,19 @@ impl CellWriter {
         let array = strict_cast(array, &kind.arrow())?;
         let values = match kind {
             ColumnType::String => Values::Text(array.as_string().clone()),
+            ColumnType::Json => Values::Text(strict_cast(&array, &DataType::Utf8)?.as_string().clone()),
+            // Hex digits sort as the bytes do.
+            ColumnType::Bytes | ColumnType::Uuid => {
+                Self::new(&sql_cast(&array, &ColumnType::String)?, &ColumnType::String)?.values
+            }
+            ColumnType::Interval => {
+                let intervals = array.as_primitive::<IntervalMonthDayNanoType>();
+                let part = |part: fn(IntervalMonthDayNano) -> i64| Self {
+                    nulls: None,
+                    values: Values::Int(intervals.unary(part)),
+                };
+                Values::Row(vec![part(|it| it.months.into()), part(|it| it.days.into()), part(|it| it.nanoseconds)])
+            }
             ColumnType::Decimal { .. } => Values::Decimal(array.as_primitive().clone()),
             ColumnType::Float | ColumnType::Double => {
                 Values::Float(strict_cast(&array, &DataType::Float64)?.as_primitive().clone())
@@ -105,6 +119,15 @@ fn to_array(cells: &[&[u8]], kind: &ColumnType) -> Result<ArrayRef> {
             let mut bytes = Vec::with_capacity(ends[cells.len()] as usize);
             cells.iter().for_each(|cell| bytes.extend(cell::text(cell)));
             Arc::new(StringArray::try_new(ends, bytes.into(), nulls).sql()?)
+        }
+        (ColumnType::Json, exact) => strict_cast(&to_array(cells, &ColumnType::String)?, &exact)?,
+        (ColumnType::Bytes | ColumnType::Uuid, _) => sql_cast(&to_array(cells, &ColumnType::String)?, kind)?,
+        (ColumnType::Interval, _) => {
+            let interval = |cell: &&[u8]| {
+                let [months, days, nanos] = [0, 1, 2].map(|at| cell::int(cell::nth(cell::inside(cell), at)));
+                IntervalMonthDayNano::new(months as i32, days as i32, nanos)
+            };
+            Arc::new(IntervalMonthDayNanoArray::new(cells.iter().map(interval).collect(), nulls))
         }
         (ColumnType::Decimal { .. }, exact) => Arc::new(
             Decimal128Array::new(cells.iter().map(|cell| cell::wide(cell)).collect(), nulls).with_data_type(exact),

@@ -10,6 +10,7 @@ use logmill_runtime::{Effects, State};
 use serde::{Deserialize, Serialize};
 
 use super::cell;
+use super::operators::change_events::is_truncation;
 use super::rows::Rows;
 use super::store::Space;
 use crate::operators::decode_own;
@@ -68,6 +69,21 @@ impl Exchange {
             owner.map_or(&mut own, |peer| self.rows_for(peer, node)).push(weight, &[row]);
         }
         own
+    }
+
+    /// As [`Exchange::shuffle`] does, but a truncation goes to every task.
+    pub fn shuffle_events(&mut self, node: usize, rows: Rows, hashed: usize, effects: &Effects) -> Rows {
+        if !rows.iter().any(|(row, _)| is_truncation(row)) {
+            return self.shuffle(node, rows, hashed, effects);
+        }
+        let (mut truncations, mut others) = (Rows::default(), Rows::default());
+        for (row, weight) in rows.iter() {
+            if is_truncation(row) { &mut truncations } else { &mut others }.push(weight, &[row]);
+        }
+        self.broadcast(node, &truncations);
+        let own = self.shuffle(node, others, hashed, effects);
+        own.iter().for_each(|(row, weight)| truncations.push(weight, &[row]));
+        truncations
     }
 
     pub fn broadcast(&mut self, node: usize, rows: &Rows) {

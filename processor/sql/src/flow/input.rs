@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Int64Type};
-use logmill_formats::Column;
+use logmill_formats::{Column, EventNotes};
 use logmill_proto::Result;
 use logmill_runtime::{Effects, Gate, InputRecord};
 
@@ -11,6 +11,7 @@ use super::columns::CellWriter;
 use super::rows::Rows;
 use crate::functions::StepClock;
 use crate::operators::{SourceReader, SourceRows, strict_cast, text_bytes};
+use crate::plan::Expr;
 use crate::plan::graph::{Changes, Graph, Op, Scan};
 use crate::table::{KeyReader, Record};
 
@@ -82,7 +83,11 @@ impl Input {
             };
             let decoded =
                 reader.columns(records.iter().map(|input| Record::of(input, gate.partition())), effects.registry())?;
-            decoded.refused.iter().for_each(|(record, reason)| rows.reject(*record, reason.clone()));
+            for (record, reason) in &decoded.refused {
+                if !rows.events.is_truncation(*record) {
+                    rows.reject(*record, reason.clone());
+                }
+            }
             let columns = CellWriter::all(decoded.rows.columns(), &changes.key.columns)?;
             keys.push(Keys { columns, missing: decoded.refused.into_iter().map(|(record, _)| record).collect() });
         }
@@ -112,6 +117,20 @@ impl ScanReader {
                 None => out.extend_from_slice(NULL),
             }
         }
+    }
+
+    fn write_event_notes(&self, notes: &EventNotes, record: usize, out: &mut Vec<u8>) {
+        cell::put_int(out, notes.made_at[record]);
+        cell::put_nested(out, |out| {
+            for name in notes.unchanged_in(record) {
+                let is_it =
+                    |value: &Expr| value.as_column().is_some_and(|at| self.plan.source.columns[at].name == name);
+                let values = (0i64..).zip(&self.plan.calc.values);
+                values
+                    .filter(|(_, value)| value.as_ref().is_some_and(is_it))
+                    .for_each(|(at, _)| cell::put_int(out, at));
+            }
+        });
     }
 
     fn insertions(&self, rows: &SourceRows<'_>, values: &[CellWriter], admitted: &[bool]) -> Rows {
@@ -152,6 +171,9 @@ impl ScanReader {
                 keys.columns.iter().for_each(|key| key.write(at, out));
                 let version = [time, input.stored_at.into(), gate.partition().into(), input.record.offset.into()];
                 version.into_iter().for_each(|part| cell::put_int(out, part));
+                if self.plan.source.reading.follows_events {
+                    self.write_event_notes(&rows.events, at, out);
+                }
                 if let Some(row) = rows.origins.binary_search(&at).ok().filter(|_| *is_admitted) {
                     self.write_values(values, row, out);
                 }

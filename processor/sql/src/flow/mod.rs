@@ -129,6 +129,9 @@ impl Flow {
         let (route, (to, _)) = (self.links[from].route, self.links[from].readers[0]);
         let own = match route {
             Route::Local => out.rows,
+            Route::ByKey if matches!(self.graph.nodes[to].op, Op::ChangeEvents) => {
+                self.exchange.shuffle_events(from, out.rows, self.graph.nodes[to].keying.hashed, effects)
+            }
             Route::ByKey => self.exchange.shuffle(from, out.rows, self.graph.nodes[to].keying.hashed, effects),
             Route::Broadcast => {
                 self.exchange.broadcast(from, &out.rows);
@@ -179,7 +182,8 @@ impl Flow {
     /// Has a stage do what is due, and lets the watermark pass it if that was all.
     fn settle(&mut self, id: usize, effects: &mut Effects) -> Result<(), Stop> {
         let watermark = self.input_watermark(id);
-        self.stages.entry(id).and_modify(|stage| stage.watermark = watermark);
+        let timers_time = if self.graph.nodes[id].op.follows_clock() { effects.now() } else { watermark };
+        self.stages.entry(id).and_modify(|stage| stage.watermark = timers_time);
         self.work(Some(id), effects)?;
         let Some(stage) = self.stages.get_mut(&id) else { return Ok(()) };
         let (out, is_behind) = (stage.flush(), stage.is_behind());
@@ -204,7 +208,13 @@ impl Flow {
             let lag = self.links[*id].lag - self.graph.nodes[*id].op.lag();
             stage.timers.next().filter(|next| *next != END).map(|next| shifted(next, lag))
         };
-        self.stages.iter().filter_map(due).min()
+        self.stages.iter().filter(|(id, _)| !self.graph.nodes[**id].op.follows_clock()).filter_map(due).min()
+    }
+
+    /// When, by the clock, there is next something to do.
+    fn next_wake(&self) -> Option<Millis> {
+        let following = self.stages.iter().filter(|(id, _)| self.graph.nodes[**id].op.follows_clock());
+        following.filter_map(|(_, stage)| stage.timers.next()).chain(self.next_forgetting().map(|(due, _)| due)).min()
     }
 }
 
@@ -282,7 +292,7 @@ impl Pipeline for Flow {
             next_output_at: if self.is_behind { Some(BEGINNING) } else { self.next_timer() },
             more_due: self.is_behind,
             awaits_rows: written != END,
-            wake_at: self.next_forgetting().map(|(due, _)| due),
+            wake_at: self.next_wake(),
         })
     }
 }

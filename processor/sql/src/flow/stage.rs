@@ -16,7 +16,7 @@ pub(super) struct Stage {
     pub timers: Timers,
     /// With `state_ttl`, if that applies here.
     forgetting: Option<(Timers, Millis)>,
-    /// No row before this is still to come.
+    /// No row before this is still to come. For an operator that follows the clock, it is the clock's time.
     pub watermark: Millis,
 }
 

@@ -13,7 +13,7 @@ use logmill_proto::units::{format_size, shorten_reason};
 use logmill_proto::{Error, Result};
 
 use crate::error::SqlResult;
-use crate::functions::{StepClock, check_overflow, simplifier};
+use crate::functions::{StepClock, check_overflow, simplifier, with_guards};
 use crate::plan::Expr;
 use crate::session::BASE;
 
@@ -26,7 +26,8 @@ pub(crate) fn too_much_text() -> String {
 
 pub(crate) fn text_bytes(columns: &[ArrayRef]) -> usize {
     let offsets = columns.iter().filter_map(|column| Some(column.as_string_opt::<i32>()?.value_offsets()));
-    let nested = columns.iter().filter(|column| column.data_type().is_nested());
+    let has_bytes = |kind: &DataType| kind.is_nested() || matches!(kind, DataType::Binary | DataType::LargeUtf8);
+    let nested = columns.iter().filter(|column| has_bytes(column.data_type()));
     let nested = nested.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
     offsets.map(|offsets| (offsets[offsets.len() - 1] - offsets[0]) as usize).chain(nested).sum()
 }
@@ -60,7 +61,8 @@ impl Calc {
         let compile = |expr: &Expr| {
             let coerced = simplifier.coerce(expr.to_datafusion(&names, clock)?, &named).sql()?;
             let checked = check_overflow(coerced, &named).sql()?.data;
-            BASE.create_physical_expr(simplifier.simplify(checked).sql()?, &named).sql()
+            let guarded = simplifier.simplify(checked).and_then(with_guards).sql()?.data;
+            BASE.create_physical_expr(guarded, &named).sql()
         };
         let compile_all = |exprs: &[Expr]| exprs.iter().map(compile).collect::<Result<Vec<_>>>();
         Ok(Self { filters: compile_all(filters)?, values: compile_all(values)?, schema })

@@ -2,6 +2,7 @@
 
 use arrow::array::{Array, ArrayRef, TimestampMillisecondArray, UInt32Array};
 use arrow::compute::take;
+use logmill_formats::EventNotes;
 use logmill_proto::Result;
 use logmill_proto::registry::Registry;
 use logmill_proto::time::Millis;
@@ -40,6 +41,7 @@ pub(crate) struct SourceRows<'a> {
     pub times: Option<TimestampMillisecondArray>,
     /// The same in the column's own units.
     pub exact_times: Option<ArrayRef>,
+    pub events: EventNotes,
     /// For each record.
     rejections: Vec<Option<String>>,
     /// For each record, if a window can make it late: the watermark that does.
@@ -123,6 +125,7 @@ impl SourceReader {
             origins: calculated.kept.into_iter().map(|row| origins[row]).collect(),
             late_at: times.as_ref().and_then(|times| self.late_at(times)),
             exact_times,
+            events: decoded.events,
             records,
             times,
             rejections,

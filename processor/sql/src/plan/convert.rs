@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{Expr as Df, ExprSchemable, Operator, Volatility};
 use logmill_proto::units::excerpt;
@@ -11,7 +11,7 @@ use logmill_proto::{Error, Result};
 use super::expr::{Expr, Node, OPERATORS};
 use super::types::{Constant, Type};
 use crate::error::SqlResult;
-use crate::functions::coerce;
+use crate::functions::{LibraryCall, coerce};
 use crate::user_functions::Declaration;
 
 /// The columns that an expression can name, and what each one is.
@@ -109,11 +109,18 @@ impl<'a> Scope<'a> {
                 let (has_operand, has_else) = (case.expr.is_some(), case.else_expr.is_some());
                 self.node(operands, Node::Case { has_operand, branches: case.when_then_expr.len(), has_else })
             }
+            // DataFusion has a place as unsigned, and a joined string as a large one. The cast back undoes that.
+            Df::Cast(inner) if let own @ (DataType::UInt64 | DataType::LargeUtf8) = self.type_of(&inner.expr)? => {
+                let value = self.convert(&inner.expr)?;
+                if value.is_column_as(&own) { Ok(value.uncast()) } else { value.cast(&own, inner.field.data_type()) }
+            }
             Df::Cast(inner) => cast(&inner.expr, inner.field.data_type(), false),
             Df::TryCast(inner) => cast(&inner.expr, inner.field.data_type(), true),
-            Df::ScalarFunction(call) if ["now", "current_date", "current_time"].contains(&call.name()) => {
-                Expr::new([], Node::Now)?.cast(&DataType::Timestamp(TimeUnit::Millisecond, None), &self.type_of(expr)?)
-            }
+            _ if let Some((LibraryCall { function, returns, .. }, args)) = LibraryCall::of(expr) => self.node(
+                args,
+                Node::Library { function: function.id.clone(), arguments: args.len(), returns: returns.clone() },
+            ),
+            Df::ScalarFunction(call) if call.name() == "now" => Expr::new([], Node::Now),
             Df::ScalarFunction(call) if let Some(declared) = Declaration::of(&call.func) => {
                 self.node(&call.args, Node::User(Box::new(declared.clone())))
             }

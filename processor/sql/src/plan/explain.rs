@@ -7,7 +7,8 @@ use logmill_proto::time::Millis;
 use logmill_proto::units::format_duration;
 
 use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, Plan, Source};
-use crate::functions::StepClock;
+use crate::error::SqlResult;
+use crate::functions::{StepClock, as_written};
 
 pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
@@ -18,7 +19,7 @@ pub(super) fn names(columns: &[Column]) -> Vec<String> {
 }
 
 pub(super) fn show(expr: &Expr, over: &[Column]) -> Result<String> {
-    Ok(expr.to_datafusion(&names(over), &StepClock::default())?.human_display().to_string())
+    Ok(as_written(expr.to_datafusion(&names(over), &StepClock::default())?).sql()?.human_display().to_string())
 }
 
 pub(super) fn read_lines(source: &Source) -> Vec<String> {

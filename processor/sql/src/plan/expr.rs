@@ -3,11 +3,13 @@
 use arrow::datatypes::DataType;
 use datafusion::common::Column as DfColumn;
 use datafusion::logical_expr::{self as df, Operator};
+use logmill_expressions::library;
+use logmill_formats::ColumnType;
 use logmill_proto::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use super::types::{Constant, Type};
-use crate::functions::StepClock;
+use crate::functions::{LibraryCall, StepClock};
 use crate::session::BASE;
 use crate::user_functions::Declaration;
 
@@ -75,12 +77,19 @@ pub(super) enum Node {
         branches: usize,
         has_else: bool,
     },
+    /// One of DataFusion's functions.
     Call {
         function: String,
         arguments: usize,
         random: bool,
     },
     User(Box<Declaration>),
+    /// One of our own functions, by its id.
+    Library {
+        function: String,
+        arguments: usize,
+        returns: ColumnType,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,14 +118,14 @@ impl Expr {
         if from == to { Ok(self) } else { Self::new([self], Node::Cast { to: Type::of(to)?, null_on_error: false }) }
     }
 
-    /// Casts a stored value back. An instant gets UTC before its own zone, or Arrow would take it for a local time.
+    /// Casts a stored value back to the type that the query expects.
     pub(super) fn restore(self, stored: &DataType, to: &DataType) -> Result<Self> {
-        if to.is_null() {
-            return Self::null(to);
-        }
-        let DataType::Timestamp(unit, Some(_)) = to else { return self.cast(stored, to) };
-        let in_utc = DataType::Timestamp(*unit, Some("+00:00".into()));
-        self.cast(stored, &in_utc)?.cast(&in_utc, to)
+        if to.is_null() { Self::null(to) } else { self.cast(stored, to) }
+    }
+
+    /// Whether it is a column that is cast to this type.
+    pub(super) fn is_column_as(&self, kind: &DataType) -> bool {
+        matches!(&self.0[..], [Node::Column(_), Node::Cast { to, .. }] if Type::of(kind).is_ok_and(|kind| kind == *to))
     }
 
     /// The column that it is, if it is no more than one.
@@ -138,6 +147,11 @@ impl Expr {
     pub(super) fn is_now(&self) -> bool {
         self.0.first() == Some(&Node::Now)
             && self.0[1..].iter().all(|node| matches!(node, Node::Cast { to: Type::Timestamp { .. }, .. }))
+    }
+
+    /// Itself, with this column in the place of `now()`.
+    pub fn with_now_in(&self, column: usize) -> Self {
+        Self(self.0.iter().map(|node| if *node == Node::Now { Node::Column(column) } else { node.clone() }).collect())
     }
 
     pub fn columns(&self) -> impl Iterator<Item = usize> {
@@ -180,6 +194,10 @@ struct Stack(Vec<df::Expr>);
 
 fn malformed() -> Error {
     Error::internal("the plan has a malformed expression")
+}
+
+fn unknown(function: &str) -> Error {
+    Error::invalid(format!("this version has no function `{function}`"))
 }
 
 impl Stack {
@@ -230,9 +248,17 @@ impl Stack {
                 branches.reverse();
                 df::Expr::Case(df::Case::new(has_operand.then(|| self.pop()).transpose()?, branches, otherwise))
             }
+            Node::Call { function, arguments, .. } if let Some(known) = BASE.scalar_functions().get(function) => {
+                known.call(self.pop_many(*arguments)?)
+            }
+            // The first release stored `split_index` among DataFusion's.
             Node::Call { function, arguments, .. } => {
-                let unknown = || Error::invalid(format!("this version has no function `{function}`"));
-                BASE.scalar_functions().get(function).ok_or_else(unknown)?.call(self.pop_many(*arguments)?)
+                let known = library().named(function).first().ok_or_else(|| unknown(function))?;
+                LibraryCall::expr(known, ColumnType::String, self.pop_many(*arguments)?)
+            }
+            Node::Library { function, arguments, returns } => {
+                let known = library().with_id(function).ok_or_else(|| unknown(function))?;
+                LibraryCall::expr(known, returns.clone(), self.pop_many(*arguments)?)
             }
             Node::User(declared) => declared.function().call(self.pop_many(declared.parameters.len())?),
         })

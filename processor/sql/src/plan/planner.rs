@@ -6,11 +6,10 @@ use std::collections::BTreeSet;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::Analyzer;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::catalog::fold_case;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result};
 
-use super::graph::plan_graph;
+use super::graph::{filters_by_clock, plan_graph};
 use super::shape::{Grouping, Shape, storable};
 use super::source::{check_watermark, narrow_source};
 use super::target::{Target, assigned, key_mismatch, key_positions};
@@ -49,7 +48,8 @@ struct Output {
 pub(crate) fn plan_job(query: &PlannedQuery, settings: &JobSettings, target: Option<Target<'_>>) -> Result<PlannedJob> {
     let coerced =
         Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
-    match Shape::of(&coerced, query).ok().filter(|shape| settings.state_ttl.is_none() && shape.is_simple()) {
+    let needs_clock = settings.state_ttl.is_some() || target.is_none() && filters_by_clock(&coerced);
+    match Shape::of(&coerced).ok().filter(|shape| !needs_clock && shape.is_simple()) {
         Some(shape) => plan_one_stage(query, &coerced, shape, settings.options, target),
         None => plan_graph(query, coerced, settings, target.as_ref()),
     }
@@ -68,7 +68,7 @@ fn plan_one_stage(
     }
 
     let mut outputs: Vec<Output> = Vec::new();
-    for (at, ((value, _), name)) in columns.into_iter().zip(query.column_names()).enumerate() {
+    for (at, ((value, _), name)) in columns.into_iter().zip(query.column_names.clone()).enumerate() {
         let data_type = coerced.schema().field(at).data_type();
         let own = Column::new(name.clone(), storable(&name, data_type)?);
         let column =
@@ -149,7 +149,7 @@ pub(super) fn final_needs_windows() -> Error {
 
 pub(super) fn check_names(columns: &[Column]) -> Result<()> {
     let mut seen = BTreeSet::new();
-    match columns.iter().find(|column| !seen.insert(fold_case(&column.name))) {
+    match columns.iter().find(|column| !seen.insert(&column.name)) {
         Some(second) => {
             Err(Error::invalid(format!("two columns are named `{}`", second.name)).with_help("rename one with AS"))
         }
@@ -229,7 +229,7 @@ fn aggregate_body(
             }
         }
     };
-    if output_key.iter().map(|(name, _)| fold_case(name)).collect::<BTreeSet<_>>().len() < output_key.len() {
+    if output_key.iter().map(|(name, _)| name).collect::<BTreeSet<_>>().len() < output_key.len() {
         return Err(Error::invalid("two columns of GROUP BY would have the same name in the key")
             .with_help("select both, under different names"));
     }

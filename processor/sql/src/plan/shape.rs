@@ -2,14 +2,13 @@
 
 use std::cell::Cell;
 
-use datafusion::logical_expr::{self as df, Distinct, LogicalPlan};
+use datafusion::logical_expr::{self as df, LogicalPlan};
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::{Error, Result};
 
 use super::convert::{Scope, only_where};
 use super::{Call, Expr, Function, GroupKey, KeySource};
 use crate::batch::{Field, TopicTable};
-use crate::session::PlannedQuery;
 
 /// Until the planner renumbers them, a column of the source is a position in `source.fields`.
 pub(super) struct Shape {
@@ -39,9 +38,8 @@ fn needs_graph() -> Error {
 /// The type that holds an expression's values in a topic or in state.
 pub(super) fn storable(name: &str, data_type: &arrow::datatypes::DataType) -> Result<ColumnType> {
     ColumnType::holding(data_type).ok_or_else(|| {
-        Error::invalid(format!("`{name}` has the type {data_type}, which a topic cannot hold")).with_help(
-            "CAST it to a number or a string. TIMESTAMPDIFF(SECOND, a, b) gives the time between two timestamps",
-        )
+        Error::invalid(format!("`{name}` has the type {data_type}, which a topic cannot hold"))
+            .with_help("CAST it to a number or a string")
     })
 }
 
@@ -50,32 +48,28 @@ fn unused(columns: impl IntoIterator<Item = Expr>) -> Vec<(Expr, Cell<bool>)> {
 }
 
 impl Shape {
-    pub fn of(plan: &LogicalPlan, query: &PlannedQuery) -> Result<Self> {
+    pub fn of(plan: &LogicalPlan) -> Result<Self> {
         match plan {
             LogicalPlan::TableScan(scan) => {
                 let source = TopicTable::of(scan).ok_or_else(needs_graph)?;
                 let columns = unused((0..source.fields.len()).map(Expr::column));
                 Ok(Self { source, filters: Vec::new(), grouping: None, columns })
             }
-            LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input, query),
+            LogicalPlan::SubqueryAlias(alias) => Self::of(&alias.input),
             LogicalPlan::Projection(projection) => {
-                let shape = Self::of(&projection.input, query)?;
+                let shape = Self::of(&projection.input)?;
                 let scope = Scope::new(projection.input.schema(), &shape.columns);
                 let columns = projection.expr.iter().map(|expr| scope.convert(expr)).collect::<Result<Vec<_>>>()?;
                 Ok(Self { columns: unused(columns), ..shape })
             }
             LogicalPlan::Filter(filter) => {
-                let mut shape = Self::of(&filter.input, query)?;
+                let mut shape = Self::of(&filter.input)?;
                 let predicate = Scope::new(filter.input.schema(), &shape.columns).convert(&filter.predicate)?;
                 shape.grouping.as_mut().map_or(&mut shape.filters, |grouping| &mut grouping.having).push(predicate);
                 Ok(shape)
             }
             LogicalPlan::Aggregate(aggregate) => {
-                Self::grouped(&aggregate.input, &aggregate.group_expr, &aggregate.aggr_expr, query)
-            }
-            LogicalPlan::Distinct(Distinct::All(input)) => {
-                let keys: Vec<_> = input.schema().columns().into_iter().map(df::Expr::Column).collect();
-                Self::grouped(input, &keys, &[], query)
+                Self::grouped(&aggregate.input, &aggregate.group_expr, &aggregate.aggr_expr)
             }
             _ => Err(needs_graph()),
         }
@@ -83,10 +77,16 @@ impl Shape {
 
     /// Whether the operators of one stage can run it.
     pub fn is_simple(&self) -> bool {
+        use ColumnType::{Bytes, Interval, Json, Uuid};
         let TopicTable { table, window, as_of, .. } = &self.source;
-        let is_nested = |grouping: &Grouping| {
+        let needs_cells = |grouping: &Grouping| {
             let arguments = grouping.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.1));
-            grouping.keys.iter().map(|key| &key.column.kind).chain(arguments).any(ColumnType::is_nested)
+            grouping
+                .keys
+                .iter()
+                .map(|key| &key.column.kind)
+                .chain(arguments)
+                .any(|kind| kind.is_nested() || matches!(kind, Bytes | Json | Interval | Uuid))
         };
         let takes_retractions = table.changing_key().is_some() && (self.grouping.is_some() || window.is_some());
         // Without a window, distinct values outgrow the cache. A graph keeps those of a group together, in pages.
@@ -95,19 +95,20 @@ impl Shape {
         window.is_none_or(|(window, _)| window.is_fixed())
             && !keeps_values
             && as_of.is_none()
+            && !table.def.reading.has_change_events()
             && !takes_retractions
-            && !self.grouping.iter().any(is_nested)
+            && !self.grouping.iter().any(needs_cells)
     }
 
-    fn grouped(input: &LogicalPlan, keys: &[df::Expr], calls: &[df::Expr], query: &PlannedQuery) -> Result<Self> {
-        let shape = Self::of(input, query)?;
+    fn grouped(input: &LogicalPlan, keys: &[df::Expr], calls: &[df::Expr]) -> Result<Self> {
+        let shape = Self::of(input)?;
         if shape.grouping.is_some() {
             return Err(needs_graph());
         }
         let scope = Scope::new(input.schema(), &shape.columns);
         let mut grouping = Grouping { keys: Vec::new(), calls: Vec::new(), having: Vec::new(), restored: Vec::new() };
         for key in keys {
-            grouping.keys.push(shape.group_key(&scope, key, query)?);
+            grouping.keys.push(shape.group_key(&scope, key)?);
         }
         for call in calls {
             grouping.calls.push(aggregate_call(&scope, call)?);
@@ -123,9 +124,9 @@ impl Shape {
         Ok(Self { grouping: Some(grouping), columns, ..shape })
     }
 
-    fn group_key(&self, scope: &Scope<'_>, key: &df::Expr, query: &PlannedQuery) -> Result<GroupKey> {
+    fn group_key(&self, scope: &Scope<'_>, key: &df::Expr) -> Result<GroupKey> {
         let (expr, data_type) = (scope.convert(key)?, scope.type_of(key)?);
-        let name = query.spell(&key.qualified_name().1);
+        let name = key.qualified_name().1;
         let kind = storable(&name, &data_type)?;
         let source = match expr.as_column().map(|at| self.source.fields[at]) {
             Some(Field::Window(bound)) => KeySource::Window(bound),

@@ -6,9 +6,12 @@ use logmill_formats::ColumnType;
 use logmill_proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::error::SqlResult;
+use crate::functions::sql_cast;
+
 const UNITS: [TimeUnit; 4] = [TimeUnit::Second, TimeUnit::Millisecond, TimeUnit::Microsecond, TimeUnit::Nanosecond];
 
-const NAMED: [(&str, DataType); 29] = [
+const NAMED: [(&str, DataType); 30] = [
     ("null", DataType::Null),
     ("boolean", DataType::Boolean),
     ("i8", DataType::Int8),
@@ -27,6 +30,7 @@ const NAMED: [(&str, DataType); 29] = [
     ("bytes", DataType::Binary),
     ("bytes view", DataType::BinaryView),
     ("large bytes", DataType::LargeBinary),
+    ("uuid", DataType::FixedSizeBinary(16)),
     ("date", DataType::Date32),
     ("date ms", DataType::Date64),
     ("time s", DataType::Time32(TimeUnit::Second)),
@@ -92,6 +96,8 @@ pub(super) enum Constant {
     },
     /// Text that casts to exactly the value.
     Text(String, Type),
+    /// The same for a value that only SQL's own cast can read.
+    Written(String, ColumnType),
 }
 
 impl Constant {
@@ -104,18 +110,29 @@ impl Constant {
             }
             _ => value.cast_to(&DataType::Utf8).ok().map(|text| Self::Text(text.to_string(), kind)),
         };
-        let exact = constant.filter(|constant| constant.scalar().is_ok_and(|back| back == *value));
+        let written = || {
+            Some(Self::Written(
+                cast_constant(value, &ColumnType::String).ok()?.to_string(),
+                ColumnType::holding(&value.data_type())?,
+            ))
+        };
+        let is_exact = |constant: &Self| constant.scalar().is_ok_and(|back| back == *value);
+        let exact = constant.filter(is_exact).or_else(|| written().filter(is_exact));
         exact.ok_or_else(|| Error::invalid(format!("a job cannot hold the constant {value}")))
     }
 
     pub fn scalar(&self) -> Result<ScalarValue> {
-        use crate::error::SqlResult;
         match self {
             Self::Null(kind) => ScalarValue::try_new_null(&kind.arrow()?).sql(),
             Self::Interval { months, days, nanos } => {
                 Ok(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(*months, *days, *nanos))))
             }
             Self::Text(text, kind) => ScalarValue::from(text.as_str()).cast_to(&kind.arrow()?).sql(),
+            Self::Written(text, kind) => cast_constant(&text.as_str().into(), kind),
         }
     }
+}
+
+fn cast_constant(value: &ScalarValue, to: &ColumnType) -> Result<ScalarValue> {
+    ScalarValue::try_from_array(&sql_cast(&value.to_array().sql()?, to)?, 0).sql()
 }

@@ -56,7 +56,7 @@ pub(super) async fn add_columns(
     let mut declared: Vec<_> = plain.map(|column| (column.name.clone(), Declared::Field(column.clone()))).collect();
     let known = declared.len();
     declared.extend(body.columns);
-    let (columns, derived) = resolve_columns(declared)?;
+    let (columns, derived) = resolve_columns(session, declared)?;
     let added: Vec<_> = columns[known..].iter().map(|column| format!("`{}`", column.name)).collect();
     def.columns.extend_from_slice(&columns[known..]);
     def.reading.derived.extend(derived);

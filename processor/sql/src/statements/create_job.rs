@@ -11,9 +11,10 @@ use logmill_proto::time::Millis;
 use logmill_proto::units::parse_duration;
 use logmill_proto::{Error, ErrorKind, Result};
 
-use super::insert::target_of;
+use super::insert::{destination, target_of};
 use super::{layout, schemas};
 use crate::ENGINE_NAME;
+use crate::binder::{Purpose, Settings};
 use crate::plan::{Emit, JobOptions, JobSettings, Plan, PlannedJob, Start, Target, plan_job};
 use crate::session::Session;
 use crate::syntax::{CreateJob, JobBody, Options};
@@ -109,14 +110,19 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
             .ok_or_else(|| Error::invalid("it must be at least a millisecond"))
     };
     let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)? };
+    let binding = |destination| Settings { purpose: Purpose::Job, zone, destination };
     let (mut planned, target) = match create.body {
-        JobBody::View(query) => (plan_job(&session.plan(query, zone).await?, &settings, None)?, None),
+        JobBody::View(query) => (plan_job(&session.plan(&query, binding(Vec::new())).await?, &settings, None)?, None),
         JobBody::Insert(insert) => {
-            let query = session.plan(insert.query, zone).await?;
+            let query = session.plan(&insert.query, binding(destination(session, &insert)?)).await?;
             let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
             (plan_job(&query, &settings, Some(Target { table: &table, positions: &positions }))?, Some(table))
         }
     };
+    // A change that is set aside would leave a stale row.
+    if given.text("on_error").is_none() && planned.tables.iter().any(|it| it.table.def.reading.has_change_events()) {
+        planned.plan.options_mut().fail_on_error = true;
+    }
     if target.is_none() {
         let (view, mut formats) = (&mut planned.view, layout::formats(given, &create.name, &session.catalog.registry)?);
         layout::complete(&mut formats, &view.columns, view.key.as_ref().map_or(&[], |key| &key.columns))?;

@@ -46,7 +46,7 @@ pub(super) async fn run(
     let key_fields: Vec<_> = options
         .text("key_fields")
         .map_or_else(|| of_key.iter().map(String::as_str).collect(), |it| it.split(',').collect());
-    let mut def = definition(body, layout, options)?;
+    let mut def = definition(session, body, layout, options)?;
     let (stored, primary_key) = (def.stored_columns(), def.key.as_ref().map_or(&[][..], |key| &key.columns));
     def.reading.layout.key_fields =
         layout::key_fields(&key_fields, &stored, primary_key).map_err(|error| error.context("the key's fields"))?;
@@ -56,6 +56,7 @@ pub(super) async fn run(
 }
 
 fn definition(
+    session: &Session,
     TableBody { columns, primary_key, watermark }: TableBody,
     layout: Layout,
     options: &Options,
@@ -63,9 +64,11 @@ fn definition(
     if columns.is_empty() {
         return Err(Error::invalid("it has no columns").with_help("declare them, or have `logmill infer` propose them"));
     }
-    let (columns, derived) = resolve_columns(columns)?;
+    let (columns, derived) = resolve_columns(session, columns)?;
     let reading = Reading {
         derived,
+        field_names: None,
+        follows_events: false,
         layout,
         date_order: options.choice("date_order", &DateOrder::NAMED)?,
         decimal_separator: options.choice("decimal_separator", &[(".", b'.'), (",", b',')])?,
@@ -85,6 +88,12 @@ fn definition(
                 "`{name}` cannot be in the primary key, since a record that deletes a row would not have it"
             ))
             .with_help("use fields of the record's value"));
+        }
+        if column.kind.contains(|kind| matches!(kind, ColumnType::Json | ColumnType::Interval)) {
+            return Err(Error::invalid(format!(
+                "`{name}` cannot be in the primary key, since one {} can be written in several ways",
+                column.kind
+            )));
         }
         key_columns.push(column.clone());
     }

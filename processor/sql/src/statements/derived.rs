@@ -1,14 +1,15 @@
 //! A table's computed and metadata columns.
 
 use datafusion::common::DFSchema;
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
+use datafusion::sql::sqlparser::ast;
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::{Error, Result};
 
+use crate::binder::{Binder, Purpose, Settings};
 use crate::error::SqlResult;
 use crate::plan::convert_over;
-use crate::session::BASE;
-use crate::syntax::{Declared, prepare_expr};
+use crate::session::Session;
+use crate::syntax::Declared;
 use crate::table::{Derivation, Metadata, include_column};
 
 fn metadata(column: &Column, from: &str) -> Result<Derivation> {
@@ -19,7 +20,8 @@ fn metadata(column: &Column, from: &str) -> Result<Derivation> {
         })?;
     match (metadata.kind(), &column.kind) {
         (ColumnType::Timestamp { .. }, ColumnType::Timestamp { digits: 3.. })
-        | (ColumnType::Int, ColumnType::BigInt) => {}
+        | (ColumnType::Int, ColumnType::BigInt)
+        | (ColumnType::String, ColumnType::Bytes) => {}
         (own, declared) if own == *declared => {}
         (own, declared) => {
             return Err(Error::invalid(format!("metadata `{from}` is {own}, and the column is {declared}")));
@@ -29,13 +31,13 @@ fn metadata(column: &Column, from: &str) -> Result<Derivation> {
 }
 
 /// `plain` is the columns that are not computed.
-fn computed(name: &str, mut syntax: ast::Expr, plain: &[Column]) -> Result<(Column, Derivation)> {
+fn computed(session: &Session, name: &str, syntax: &ast::Expr, plain: &[Column]) -> Result<(Column, Derivation)> {
     if syntax.to_string().eq_ignore_ascii_case("proctime()") {
         return Ok((Column::new(name, Metadata::StoredAt.kind()), Derivation::Metadata(Metadata::StoredAt)));
     }
-    prepare_expr(&mut syntax)?;
     let schema = DFSchema::try_from(Column::schema(plain)).sql()?;
-    let planned = BASE.create_logical_expr_from_sql_expr(ExprWithAlias { expr: syntax, alias: None }, &schema).sql()?;
+    let settings = Settings { purpose: Purpose::Job, ..Settings::default() };
+    let planned = Binder::new(session, settings, Vec::new(), Default::default()).bind_over(plain, syntax)?;
     let ((mut expr, data_type), mut over) = (convert_over(planned, &schema)?, Vec::new());
     if !expr.is_deterministic() {
         return Err(Error::invalid("it would differ each time that the record is read")
@@ -50,7 +52,7 @@ fn computed(name: &str, mut syntax: ast::Expr, plain: &[Column]) -> Result<(Colu
 type Derived = Vec<(String, Derivation)>;
 
 /// All of the columns, and how those that are not fields are made.
-pub(super) fn resolve_columns(declared: Vec<(String, Declared)>) -> Result<(Vec<Column>, Derived)> {
+pub(super) fn resolve_columns(session: &Session, declared: Vec<(String, Declared)>) -> Result<(Vec<Column>, Derived)> {
     let plain = declared.iter().filter_map(|(_, declared)| match declared {
         Declared::Field(column) | Declared::Metadata(column, _) => Some(column.clone()),
         Declared::Computed(_) => None,
@@ -61,7 +63,7 @@ pub(super) fn resolve_columns(declared: Vec<(String, Declared)>) -> Result<(Vec<
             Declared::Field(column) => Ok((column, None)),
             Declared::Metadata(column, from) => metadata(&column, &from).map(|derivation| (column, Some(derivation))),
             Declared::Computed(expr) => {
-                computed(&name, *expr, &plain).map(|(column, derivation)| (column, Some(derivation)))
+                computed(session, &name, &expr, &plain).map(|(column, derivation)| (column, Some(derivation)))
             }
         };
         let (column, derivation) = resolved.map_err(|error| error.context(format!("column `{name}`")))?;

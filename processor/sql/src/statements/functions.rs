@@ -9,7 +9,7 @@ use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result};
 
 use super::text_rows;
-use crate::session::{BASE, Session};
+use crate::session::Session;
 use crate::syntax::CreateFunction;
 use crate::user_functions::Declaration;
 
@@ -17,9 +17,7 @@ pub(super) async fn create(session: &Session, create: CreateFunction, caller: &C
     let CreateFunction { name, parameters, returns, is_volatile, export, file, .. } = create;
     session.broker.require(Action::Create, Resource::Job, &name)?;
     let folded = fold_case(&name);
-    let is_built_in = BASE.scalar_functions().contains_key(&folded)
-        || BASE.aggregate_functions().contains_key(&folded)
-        || BASE.window_functions().contains_key(&folded);
+    let is_built_in = crate::binder::is_built_in(&folded);
     if is_built_in {
         return Err(Error::invalid("a built-in function has that name").with_help("choose another"));
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use logmill_formats::json::{Decoder, RowWriter};
-use logmill_formats::{Column, Conventions, Encoder, KeyWriter};
+use logmill_formats::{Column, ColumnType, Conventions, Encoder, KeyWriter};
 use logmill_proto::admin::SqlReply;
 use logmill_proto::batch::{BatchBuilder, NewRecord};
 use logmill_proto::catalog::Topic;
@@ -15,9 +15,10 @@ use logmill_proto::units::{counted, format_size};
 use logmill_proto::{Error, ErrorKind, Result};
 
 use super::{notice, schemas};
+use crate::binder::Settings;
 use crate::error::SqlResult;
 use crate::session::{PlannedQuery, Session};
-use crate::syntax::{Insert, keep_inserted_digits};
+use crate::syntax::Insert;
 use crate::table::{BoundTable, find_column};
 
 /// Every row is checked before any is stored, so all are held in memory.
@@ -62,11 +63,15 @@ fn positions(columns: &[Column], names: &[String]) -> Result<Vec<usize>> {
     Ok(if names.is_empty() { (0..columns.len()).collect() } else { positions })
 }
 
-pub(super) async fn run(session: &Session, mut insert: Insert) -> Result<SqlReply> {
+/// The types of the columns that the query's values go into.
+pub(super) fn destination(session: &Session, insert: &Insert) -> Result<Vec<ColumnType>> {
     let columns = session.table(&insert.table)?.def.stored_columns();
-    let kinds: Vec<_> = positions(&columns, &insert.columns)?.into_iter().map(|at| columns[at].kind.clone()).collect();
-    keep_inserted_digits(&mut insert.query, &kinds);
-    let query = session.plan(insert.query, None).await?;
+    Ok(positions(&columns, &insert.columns)?.into_iter().map(|at| columns[at].kind.clone()).collect())
+}
+
+pub(super) async fn run(session: &Session, insert: Insert) -> Result<SqlReply> {
+    let settings = Settings { destination: destination(session, &insert)?, ..Settings::default() };
+    let query = session.plan(&insert.query, settings).await?;
     let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
     let topic = session.catalog.topic(&table.entry.topic)?;
 

@@ -8,6 +8,7 @@ use logmill_proto::units::format_duration;
 
 use super::{create_job, replace, sinks, text_rows};
 use crate::ENGINE_NAME;
+use crate::binder::{Purpose, Settings};
 use crate::error::SqlResult;
 use crate::plan::{JobSettings, Plan, plan_job};
 use crate::session::Session;
@@ -25,10 +26,11 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
             job => sinks::explain(&session.catalog, job)?,
         },
         Explain::Query(query) => {
-            let query = session.plan(query, None).await?;
-            match plan_job(&query, &JobSettings::default(), None) {
+            let as_job = session.plan(&query, Settings { purpose: Purpose::Job, ..Settings::default() }).await?;
+            match plan_job(&as_job, &JobSettings::default(), None) {
                 Ok(job) => job.plan.explain()?,
                 Err(refusal) => {
+                    let query = session.plan(&query, Settings::default()).await?;
                     let in_batch = crate::streaming::lower(query.plan.clone()).map_err(|_| refusal.clone())?;
                     let plan = query.state.optimize(&in_batch).sql()?.display_indent().to_string();
                     let verdict = format!("It runs only as a typed SELECT: {}", refusal.message());

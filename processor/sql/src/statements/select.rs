@@ -9,14 +9,15 @@ use logmill_proto::admin::{SqlColumn, SqlReply};
 use logmill_proto::engine::SqlReplies;
 use logmill_proto::{Error, Result};
 
+use crate::binder::{Settings, free_name};
 use crate::error::SqlResult;
 use crate::session::Session;
 
 const REPLY_BYTES: usize = 256 << 10;
 
 pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlReplies> {
-    let query = session.plan(query, None).await?;
-    let (names, batches) = (unique(query.column_names()), query.execute().await?);
+    let query = session.plan(&query, Settings::default()).await?;
+    let (names, batches) = (unique(&query.column_names), query.execute().await?);
     let schema = batches.schema();
     let columns = names.iter().zip(schema.fields()).map(|(name, field)| SqlColumn {
         name: name.clone(),
@@ -31,12 +32,10 @@ pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlRepli
 }
 
 /// A row is a JSON object, so two columns of one name, as after a join, are numbered.
-fn unique(names: Vec<String>) -> Vec<String> {
+fn unique(names: &[String]) -> Vec<String> {
     let mut chosen: Vec<String> = Vec::new();
     for name in names {
-        let candidates = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
-        let free = candidates.into_iter().find(|candidate| !chosen.contains(candidate));
-        chosen.extend(free);
+        chosen.push(free_name(name, |name| chosen.iter().any(|known| known == name)));
     }
     chosen
 }

@@ -14,6 +14,9 @@ use crate::error::SqlResult;
 /// Each record's fields are matched against the columns.
 pub(crate) const MAX_COLUMNS: usize = 1000;
 
+pub(super) const TYPES: &str = "the types are BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s) up to 38 \
+    digits, STRING, BYTES, JSON, UUID, DATE, TIME, TIMESTAMP(0 to 9), INTERVAL, ARRAY<…>, MAP<…, …> and ROW<name type, …>";
+
 pub(crate) enum Declared {
     Field(Column),
     /// With the name of the metadata.
@@ -61,10 +64,11 @@ impl Words<'_> {
     }
 
     pub(super) fn column(&mut self, body: &mut TableBody) -> Result<()> {
+        let is_quoted = matches!(self.0.peek_token().token, Token::Word(word) if word.quote_style.is_some());
         let name = self.name()?;
-        if body.columns.iter().any(|(known, _)| fold_case(known) == fold_case(&name)) {
+        if body.columns.iter().any(|(known, _)| *known == name || !is_quoted && fold_case(known) == fold_case(&name)) {
             return Err(Error::invalid(format!("column `{name}` is declared twice"))
-                .with_help("names match in any letter case"));
+                .with_help("names match in any letter case. Put two that differ only in case in double quotes"));
         }
         if body.columns.len() == MAX_COLUMNS {
             return Err(Error::invalid(format!("a table has at most {MAX_COLUMNS} columns")));
@@ -137,10 +141,18 @@ impl Words<'_> {
 
     /// `depth` is how many types it is within.
     pub(super) fn column_type(&mut self, depth: usize) -> Result<ColumnType> {
-        let unknown = self.expected("a type").with_help(
-            "the types are BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s) up to 38 digits, \
-             STRING, DATE, TIME, TIMESTAMP(0 to 9), ARRAY<…>, MAP<…, …> and ROW<name type, …>",
-        );
+        let mut kind = self.named_type(depth)?;
+        while self.0.consume_tokens(&[Token::LBracket, Token::RBracket]) {
+            kind = ColumnType::Array(kind.into());
+            if ColumnType::holding(&kind.arrow()).is_none() {
+                return Err(Error::invalid(format!("a type is nested at most {} deep", ColumnType::MAX_DEPTH)));
+            }
+        }
+        Ok(kind)
+    }
+
+    fn named_type(&mut self, depth: usize) -> Result<ColumnType> {
+        let unknown = self.expected("a type").with_help(TYPES);
         let Token::Word(word) = self.0.next_token().token else { return Err(unknown) };
         let name = word.value.to_ascii_uppercase();
         if ["ARRAY", "MAP", "ROW"].contains(&name.as_str()) {
@@ -156,17 +168,21 @@ impl Words<'_> {
         Ok(match (name.as_str(), &sizes[..]) {
             ("BOOLEAN" | "BOOL", []) => ColumnType::Boolean,
             ("TINYINT", []) => ColumnType::TinyInt,
-            ("SMALLINT", []) => ColumnType::SmallInt,
-            ("INT" | "INTEGER", []) => ColumnType::Int,
-            ("BIGINT", []) => ColumnType::BigInt,
-            ("FLOAT" | "REAL", []) => ColumnType::Float,
-            ("DOUBLE", []) => ColumnType::Double,
+            ("SMALLINT" | "INT2", []) => ColumnType::SmallInt,
+            ("INT" | "INTEGER" | "INT4", []) => ColumnType::Int,
+            ("BIGINT" | "INT8", []) => ColumnType::BigInt,
+            ("FLOAT" | "REAL" | "FLOAT4", []) => ColumnType::Float,
+            ("DOUBLE" | "FLOAT8", []) => ColumnType::Double,
             ("DECIMAL" | "NUMERIC" | "DEC", []) => decimal(38, 10),
             ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38]) => decimal(*precision, 0),
             ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38, scale]) if scale <= precision => {
                 decimal(*precision, *scale)
             }
             ("STRING" | "TEXT" | "VARCHAR" | "CHAR" | "CHARACTER", [] | [_]) => ColumnType::String,
+            ("BYTES" | "BYTEA" | "VARBINARY", []) => ColumnType::Bytes,
+            ("JSON" | "JSONB", []) => ColumnType::Json,
+            ("UUID", []) => ColumnType::Uuid,
+            ("INTERVAL", []) => ColumnType::Interval,
             ("DATE", []) => ColumnType::Date,
             ("TIME", [] | [0..=9]) => ColumnType::Time,
             ("TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMPTZ" | "DATETIME", [] | [0..=9]) => {

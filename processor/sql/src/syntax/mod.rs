@@ -1,35 +1,32 @@
 //! Statements as they are typed. Queries are sqlparser's. The statements around them are parsed here.
 
 mod columns;
-mod digits;
-mod flink;
+mod dialect;
 mod functions;
 mod hints;
 mod interval;
+pub(crate) mod json;
 mod options;
-mod query;
 mod rewrite;
 mod sinks;
 mod tokens;
 mod windows;
 
-use datafusion::sql::sqlparser::ast::Query;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::ast::{DataType, Query};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
+use logmill_formats::ColumnType;
 use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result, statements};
 
 pub(crate) use columns::{Declared, MAX_COLUMNS, TableBody};
-pub(crate) use digits::keep_inserted_digits;
 pub(crate) use functions::CreateFunction;
-pub(crate) use hints::BROADCAST;
+pub(crate) use hints::{BROADCAST, broadcast_names};
 pub(crate) use interval::to_millis as interval_millis;
 pub(crate) use options::Options;
-pub(crate) use query::{StandIn, prepare, prepare_expr};
 pub(crate) use rewrite::rewrite_top_down;
 pub(crate) use sinks::CreateSink;
-pub(crate) use tokens::WITHIN;
+pub(crate) use tokens::{AS_OF, SUBQUERY, WITHIN};
 pub(crate) use windows::{WindowCall, WindowData, WindowKind};
 
 use crate::error::SqlResult;
@@ -119,7 +116,7 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
 }
 
 fn parse_any(text: &str) -> Result<Statement> {
-    let mut words = Words(Parser::new(&GenericDialect).with_tokens_with_locations(tokens::tokenize(text)?));
+    let mut words = Words::of(text)?;
     let statement = words.statement()?;
     let _ = words.0.consume_token(&Token::SemiColon);
     if words.0.peek_token().token != Token::EOF {
@@ -128,19 +125,29 @@ fn parse_any(text: &str) -> Result<Statement> {
     Ok(statement)
 }
 
+/// The type that a CAST names. It has the names that a column's type has.
+pub(crate) fn parse_type(written: &DataType) -> Result<ColumnType> {
+    let mut words = Words::of(&written.to_string().replace('>', "> "))?;
+    let kind = words.column_type(0).ok().filter(|_| words.0.peek_token().token == Token::EOF);
+    kind.ok_or_else(|| {
+        Error::invalid(format!("there is no type `{}`", excerpt(&written.to_string()))).with_help(columns::TYPES)
+    })
+}
+
 /// The parser, reading keywords as plain words so that ours need no place in its list.
 struct Words<'a>(Parser<'a>);
 
 impl Words<'_> {
-    /// Whether the space-separated `phrase` comes next.
+    fn of(text: &str) -> Result<Self> {
+        Ok(Self(Parser::new(&dialect::LogmillDialect).with_tokens_with_locations(tokens::tokenize(text)?)))
+    }
+
     fn sees(&self, phrase: &str) -> bool {
-        phrase.split(' ').enumerate().all(|(at, word)| tokens::is_word(&self.0.peek_nth_token(at).token, word))
+        tokens::sees_words(&self.0, phrase)
     }
 
     fn take(&mut self, phrase: &str) -> bool {
-        let found = self.sees(phrase);
-        phrase.split(' ').filter(|_| found).for_each(|_| self.0.advance_token());
-        found
+        tokens::take_words(&mut self.0, phrase)
     }
 
     fn expected(&self, what: &str) -> Error {

@@ -1,12 +1,12 @@
 //! A statement's tokens: checked against the limits, and with Flink's clauses in a form that the parser can read.
 
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 use logmill_proto::limits::MAX_STATEMENT_BYTES;
 use logmill_proto::units::format_size;
 use logmill_proto::{Error, ErrorKind, Result};
 
+use super::dialect::LogmillDialect;
 use crate::error::SqlResult;
 
 /// A chain such as `a + b + c …` makes a tree as deep as it is long, and trees are walked by recursion.
@@ -22,12 +22,23 @@ const PLAN_WORDS: [&str; 6] = ["SELECT", "VALUES", "UNION", "INTERSECT", "EXCEPT
 
 /// The names that Flink's clauses are respelled with.
 pub(super) const PARTITION_BY: &str = "partition by";
-pub(super) const AS_OF: &str = "as of";
-pub(super) const SUBQUERY: &str = "in brackets";
+pub(crate) const AS_OF: &str = "as of";
+pub(crate) const SUBQUERY: &str = "in brackets";
 pub(crate) const WITHIN: &str = "within the time";
 
 pub(super) fn is_word(token: &Token, text: &str) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
+}
+
+/// Whether the space-separated `phrase` comes next.
+pub(super) fn sees_words(parser: &Parser, phrase: &str) -> bool {
+    phrase.split(' ').enumerate().all(|(at, word)| is_word(&parser.peek_nth_token_ref(at).token, word))
+}
+
+pub(super) fn take_words(parser: &mut Parser, phrase: &str) -> bool {
+    let found = sees_words(parser, phrase);
+    phrase.split(' ').filter(|_| found).for_each(|_| parser.advance_token());
+    found
 }
 
 fn is_any(token: &Token, words: &[&str]) -> bool {
@@ -44,7 +55,7 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         return Err(Error::new(ErrorKind::TooLarge, format!("the statement is longer than {limit}"))
             .with_help("load data with `logmill produce`"));
     }
-    let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(ParserError::from).sql()?;
+    let mut tokens = Tokenizer::new(&LogmillDialect, text).tokenize_with_location().map_err(ParserError::from).sql()?;
     let mut after_select = false;
     tokens.retain(|TokenWithSpan { token, .. }| match token {
         Token::Whitespace(Whitespace::MultiLineComment(hint)) => after_select && hint.starts_with('+'),
@@ -201,7 +212,7 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 )
             }
             // In a table's columns it ends two types.
-            Token::ShiftRight if sees(0, "CREATE TABLE") || sees(0, "CREATE FUNCTION") => {
+            Token::ShiftRight if ["CREATE TABLE", "ALTER TABLE", "CREATE FUNCTION"].iter().any(|it| sees(0, it)) => {
                 (vec![Token::Gt, Token::Gt], 1)
             }
             other => (vec![other.clone()], 1),

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, Query};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query};
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result};
 
 use super::interval;
-use super::query::select_all;
 use super::tokens::PARTITION_BY;
 use crate::window::{Calendar, Window};
 
@@ -35,30 +34,13 @@ pub(super) const FUNCTIONS: [(&str, &[&str], &str); 4] = [
     ("session", &["data", "timecol", "gap"], "SESSION(table PARTITION BY key, column, gap)"),
 ];
 
-/// Makes a window's table, which is its first argument or is named `data`, a subquery. DataFusion looks for tables there.
-pub(super) fn read_through_subquery(arguments: &mut [FunctionArg], table: &str) -> Result<()> {
-    if let Some(data) =
-        arguments.iter_mut().find(|argument| name_and_value(argument).0.is_none_or(|name| name == "data"))
-    {
-        let (FunctionArg::Unnamed(value)
-        | FunctionArg::Named { arg: value, .. }
-        | FunctionArg::ExprNamed { arg: value, .. }) = data;
-        *value = Expr::Subquery(select_all(table)?).into();
-    }
-    Ok(())
-}
-
 fn name_and_value(argument: &FunctionArg) -> (Option<String>, Option<&Expr>) {
     let (name, value) = match argument {
         FunctionArg::Unnamed(value) => (None, value),
-        FunctionArg::Named { name, arg, .. } => (Some(name.value.clone()), arg),
+        FunctionArg::Named { name, arg, .. } => (Some(name.value.to_lowercase()), arg),
         FunctionArg::ExprNamed { name, arg, .. } => (Some(plain_name(name).unwrap_or_default()), arg),
     };
     (name, if let FunctionArgExpr::Expr(value) = value { Some(value) } else { None })
-}
-
-pub(super) fn named_argument<'a>(arguments: &'a [FunctionArg], wanted: &str) -> Option<&'a Expr> {
-    arguments.iter().map(name_and_value).find(|(name, _)| name.as_deref() == Some(wanted))?.1
 }
 
 /// The name in `name`, `table.name` or `DESCRIPTOR(name)`.
@@ -67,14 +49,16 @@ fn plain_name(expr: &Expr) -> Option<String> {
         Expr::Identifier(name) => Some(name.value.clone()),
         Expr::CompoundIdentifier(parts) => parts.last().map(|name| name.value.clone()),
         Expr::Nested(inner) => plain_name(inner),
-        Expr::Function(function) if function.name.to_string() == "descriptor" => match &function.args {
-            FunctionArguments::List(list)
-                if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(inner))] = &list.args[..] =>
-            {
-                plain_name(inner)
+        Expr::Function(function) if function.name.to_string().eq_ignore_ascii_case("descriptor") => {
+            match &function.args {
+                FunctionArguments::List(list)
+                    if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(inner))] = &list.args[..] =>
+                {
+                    plain_name(inner)
+                }
+                _ => None,
             }
-            _ => None,
-        },
+        }
         _ => None,
     }
 }
@@ -89,10 +73,9 @@ fn regular(size: &Expr, slide: &Expr, offset: Option<&Expr>, cumulates: bool) ->
 }
 
 impl WindowCall {
-    /// `None` if the function is no window. Its names must be in lower case.
-    pub fn parse(function: &ObjectName, arguments: &[FunctionArg]) -> Result<Option<Self>> {
-        let Some((function, names, usage)) = FUNCTIONS.into_iter().find(|(name, ..)| *name == function.to_string())
-        else {
+    /// `None` if the function is no window. Its name must be in lower case.
+    pub fn parse(function: &str, arguments: &[FunctionArg]) -> Result<Option<Self>> {
+        let Some((function, names, usage)) = FUNCTIONS.into_iter().find(|(name, ..)| *name == function) else {
             return Ok(None);
         };
         let misused = || {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array, new_null_array,
+    Array, ArrayRef, BinaryArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array, new_null_array,
 };
 use arrow::compute::take;
-use logmill_formats::{Column, Decoded, KeyDecoder, ValueDecoder};
+use logmill_formats::{Column, ColumnType, Decoded, KeyDecoder, ValueDecoder};
 use logmill_proto::Result;
 use logmill_proto::registry::Registry;
 use logmill_proto::time::Millis;
@@ -72,19 +72,27 @@ impl Origin {
         })
     }
 
-    fn values(
+    fn values<'r>(
         &self,
         column: &Column,
-        records: &[Record<'_>],
+        records: &[Record<'r>],
         keys: &[ArrayRef],
         decoded: &mut Decoded,
     ) -> Result<ArrayRef> {
         let values: ArrayRef = match self {
             Self::Field(at) => return Ok(decoded.rows.column(*at).clone()),
             Self::KeyField(at) => keys[*at].clone(),
+            Self::Metadata(Metadata::Key) if column.kind == ColumnType::Bytes => {
+                Arc::new(records.iter().map(|record| record.key).collect::<BinaryArray>())
+            }
             Self::Metadata(Metadata::Key) => {
-                let keys = records.iter().map(|record| record.key.map(String::from_utf8_lossy));
-                Arc::new(keys.collect::<StringArray>())
+                let text = |(row, record): (usize, &Record<'r>)| {
+                    let refusal = || (row, format!("its key is not UTF-8: declare `{}` as BYTES", column.name));
+                    str::from_utf8(record.key?)
+                        .inspect_err(|_| decoded.refused.extend(record.value.map(|_| refusal())))
+                        .ok()
+                };
+                Arc::new(records.iter().enumerate().map(text).collect::<StringArray>())
             }
             Self::Metadata(metadata) => {
                 let numbers = records.iter().map(|Record { value, timestamp, version, .. }| {
@@ -98,6 +106,10 @@ impl Origin {
                 strict_cast(&numbers.collect::<Int64Array>(), &metadata.kind().arrow())?
             }
             Self::Computed(calc, parts) => {
+                for (row, name) in &decoded.events.unchanged {
+                    let reason = || format!("the source has left `{name}` out: compute `{}` in a view", column.name);
+                    decoded.refused.extend(parts.iter().any(|(part, _)| part.name == *name).then(|| (*row, reason())));
+                }
                 let parts = parts
                     .iter()
                     .map(|(part, origin)| origin.values(part, records, keys, decoded))
@@ -154,11 +166,13 @@ impl RecordDecoder {
     pub fn new(reading: &Reading, columns: Vec<Column>) -> Result<Self> {
         let (mut fields, layout, conventions) = (Fields::default(), &reading.layout, reading.conventions()?);
         let origins = columns.iter().map(|column| Origin::of(column, reading, &mut fields)).collect::<Result<_>>()?;
-        let Fields(of_value, of_key) = fields;
+        let (Fields(of_value, of_key), names) = (fields, reading.field_names.as_ref());
+        let origins = (of_value != columns).then_some(origins);
+        let values = ValueDecoder::new(&layout.value, of_value, conventions, names);
         Ok(Self {
-            origins: (of_value != columns).then_some(origins),
-            values: ValueDecoder::new(&layout.value, of_value, conventions),
-            keys: (!of_key.is_empty()).then(|| KeyDecoder::new(layout, &layout.key_fields, of_key, conventions)),
+            origins,
+            values: if reading.follows_events { values.with_event_notes() } else { values },
+            keys: (!of_key.is_empty()).then(|| KeyDecoder::new(layout, &layout.key_fields, of_key, conventions, names)),
             columns,
         })
     }

@@ -2,7 +2,7 @@
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::kernels::zip::zip;
-use logmill_formats::{Column, Decoded, Format, KeyDecoder, KeyWriter, ValueDecoder};
+use logmill_formats::{Column, Decoded, KeyDecoder, KeyWriter, ValueDecoder};
 use logmill_proto::Result;
 use logmill_proto::registry::Registry;
 
@@ -24,15 +24,16 @@ impl KeyReader {
     pub fn new(key: &TableKey, reading: &Reading) -> Result<Self> {
         let (layout, conventions) = (&reading.layout, reading.conventions()?);
         // A source's key is never NULL, so a change event without it has left it out.
-        let is_event = matches!(layout.value, Format::Debezium { .. });
+        let is_event = reading.has_change_events();
         let columns: Vec<_> =
             key.columns.iter().map(|it| Column { required: it.required || is_event, ..it.clone() }).collect();
-        let of_values = || ValueDecoder::new(&layout.value, columns.clone(), conventions).with_deleted_rows();
+        let names = reading.field_names.as_ref().filter(|_| !key.from_record);
+        let of_values = || ValueDecoder::new(&layout.value, columns.clone(), conventions, names).with_deleted_rows();
         Ok(Self {
             names: columns.iter().map(|column| column.name.clone()).collect(),
             is_text: key.from_record && layout.key.is_none(),
             values: (!key.from_record && layout.key_fields.is_empty()).then(of_values),
-            keys: KeyDecoder::new(layout, &columns, columns.clone(), conventions),
+            keys: KeyDecoder::new(layout, &columns, columns.clone(), conventions, names),
         })
     }
 

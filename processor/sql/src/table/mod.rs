@@ -7,7 +7,7 @@ mod rows;
 
 use std::sync::Arc;
 
-use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, Layout};
+use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, FieldNames, Format, Layout};
 use logmill_proto::catalog::{Table, fold_case};
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, ErrorKind, Offset, Result};
@@ -21,6 +21,10 @@ pub use self::rows::table_rows;
 use crate::error::did_you_mean;
 use crate::plan::Expr;
 use crate::window::Zone;
+
+/// Why an update that leaves a value out cannot be applied.
+pub(crate) const NO_EARLIER_ROW: &str = "the source has left a large value out, and no earlier row of this key has it. \
+    Give the source's table REPLICA IDENTITY FULL, and have the connector take a snapshot";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -79,6 +83,12 @@ pub(crate) struct Reading {
     pub date_order: Option<DateOrder>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decimal_separator: Option<u8>,
+    /// It follows from the table's columns, so only a plan needs to store it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field_names: Option<FieldNames>,
+    /// Its reader applies the truncations among change events, and keeps the values that an update leaves out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_events: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,14 +136,19 @@ impl Reading {
         Ok(Conventions { zone, epoch_unit, date_order, decimal_separator })
     }
 
+    pub fn has_change_events(&self) -> bool {
+        matches!(self.layout.value, Format::Debezium { .. })
+    }
+
     pub fn derivation(&self, column: &Column) -> Option<&Derivation> {
         self.derived.iter().find(|(name, _)| *name == column.name).map(|(_, derivation)| derivation)
     }
 }
 
-/// The position of the column with this name, in any letter case.
+/// The position of the column with this name, or else of one that has it in another letter case.
 pub(crate) fn find_column(columns: &[Column], name: &str) -> Result<usize> {
-    columns.iter().position(|column| fold_case(&column.name) == fold_case(name)).ok_or_else(|| {
+    let exact = columns.iter().position(|column| column.name == name);
+    exact.or_else(|| columns.iter().position(|column| fold_case(&column.name) == fold_case(name))).ok_or_else(|| {
         let names = || columns.iter().map(|column| column.name.as_str());
         let all = || format!("the columns are: {}", names().collect::<Vec<_>>().join(", "));
         Error::invalid(format!("there is no column `{name}`"))
@@ -168,10 +183,12 @@ impl BoundTable {
 
 impl TableDef {
     pub fn decode(name: &str, definition: &str) -> Result<Self> {
-        serde_json::from_str(definition).map_err(|cause| {
+        let mut def: Self = serde_json::from_str(definition).map_err(|cause| {
             Error::new(ErrorKind::Storage, format!("the definition of `{name}` cannot be read: {cause}"))
                 .with_help("run the Logmill that created it, or a later one")
-        })
+        })?;
+        def.reading.field_names = Some(FieldNames::of(&def.stored_columns()));
+        Ok(def)
     }
 
     /// The columns that a record's value holds, and so those that can be inserted.

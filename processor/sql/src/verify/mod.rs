@@ -18,6 +18,7 @@ use logmill_proto::{Error, ErrorKind, Result};
 use self::rows::{Collector, Row, difference};
 use self::scope::Due;
 use crate::batch::Pinned;
+use crate::binder::{Purpose, Settings};
 use crate::plan::Plan;
 use crate::session::Session;
 use crate::syntax::{self, Statement};
@@ -67,8 +68,9 @@ pub(crate) async fn run(session: Session, job: &Job, cut: &Cut, period: Period) 
         return Err(Error::internal("its definition is no view's"));
     };
     let zone = create.options.parsed("window_timezone", Zone::parse)?;
-    let (query, select) =
-        (session.plan(Box::new(create.query().clone()), zone).await?, session.plan(select, None).await?);
+    let query =
+        session.plan(create.query(), Settings { purpose: Purpose::Verification, zone, ..Settings::default() }).await?;
+    let select = session.plan(&select, Settings::default()).await?;
     scope::require_deterministic(&query.plan)?;
     let collector = Collector::new(&session, &view.columns, time, period);
     let expected = async |closed_by: Option<Millis>| {

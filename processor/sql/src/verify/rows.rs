@@ -9,8 +9,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use futures::TryStreamExt;
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::Result;
-use logmill_proto::catalog::fold_case;
 use logmill_proto::engine::Period;
+use logmill_text::json::{Likeness, likeness};
 
 use super::cannot_judge;
 use crate::error::SqlResult;
@@ -87,9 +87,10 @@ impl<'a> Collector<'a> {
 
     /// The view's columns of what `plan` gives, in order.
     pub async fn collect(&self, query: &PlannedQuery, plan: LogicalPlan) -> Result<Vec<Row>> {
-        let names: Vec<_> = query.column_names().iter().map(|name| fold_case(name)).collect();
         let position = |column: &Column| {
-            let found = names.iter().position(|name| *name == fold_case(&column.name));
+            let likeness =
+                |at: &usize| likeness(&query.column_names[*at], &column.name).filter(|near| *near > Likeness::Loose);
+            let found = (0..query.column_names.len()).filter(|at| likeness(at).is_some()).max_by_key(likeness);
             found.ok_or_else(|| cannot_judge(format!("its query no longer gives a column `{}`", column.name)))
         };
         let positions = self.columns.iter().map(position).collect::<Result<Vec<_>>>()?;

@@ -20,12 +20,52 @@ pub fn members(text: &[u8], of_object: bool) -> Option<Vec<Member<'_>>> {
     scanner.finish().ok().map(|()| members)
 }
 
+/// Appends valid JSON without the white space between its tokens.
+pub fn write_compact(out: &mut Vec<u8>, json: &[u8]) {
+    let (mut in_string, mut is_escaped) = (false, false);
+    out.extend(json.iter().filter(|byte| {
+        in_string ^= **byte == b'"' && !is_escaped;
+        is_escaped = **byte == b'\\' && !is_escaped;
+        in_string || !byte.is_ascii_whitespace()
+    }));
+}
+
 /// Whether two names are the same in some letter case.
 pub fn is_like(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
 }
 
-/// As a column takes it: the last member of exactly this name, or else in another letter case.
+/// How near a field's name comes to a column's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    /// They also differ by spaces, hyphens or underscores.
+    Loose,
+    OtherCase,
+    Exact,
+}
+
+/// The name in lower case, without its spaces, hyphens and underscores.
+pub fn loose_name(name: &str) -> String {
+    name.replace([' ', '-', '_'], "").to_lowercase()
+}
+
+pub fn likeness(a: &str, b: &str) -> Option<Likeness> {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.chars().filter(|it| !matches!(it, ' ' | '-' | '_')).flat_map(char::to_lowercase)
+    }
+    match is_like(a, b) {
+        true => Some(if a == b { Likeness::Exact } else { Likeness::OtherCase }),
+        false => letters(a).eq(letters(b)).then_some(Likeness::Loose),
+    }
+}
+
+/// The last of the members whose names come nearest to a column's.
+pub fn find_field<'a>(members: &[Member<'a>], column: &str) -> Option<Token<'a>> {
+    let loosely = || members.iter().rfind(|(own, _)| own.to_str().is_some_and(|own| likeness(&own, column).is_some()));
+    find(members, column).or_else(|| Some(loosely()?.1))
+}
+
+/// The last member of exactly this name, or else in another letter case.
 pub fn find<'a>(members: &[Member<'a>], name: &str) -> Option<Token<'a>> {
     let last = |matches: fn(&str, &str) -> bool| {
         members.iter().rfind(|(own, _)| own.to_str().is_some_and(|own| matches(&own, name)))

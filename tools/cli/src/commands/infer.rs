@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use logmill_client::{Client, ConsumerOptions, Error, Result};
-use logmill_formats::{Column, ColumnType, Format, columns_of, with_event_types};
+use logmill_formats::{Column, ColumnType, Format, columns_of, connect_payload, with_event_types};
 use logmill_proto::registry::unframe;
 use logmill_proto::units::counted;
 use logmill_schemas::Shape;
@@ -72,13 +72,14 @@ impl Sample {
         let event =
             payload(value).filter(|it| ["op", "before", "after"].iter().all(|name| json::find(it, name).is_some()));
         self.has_events |= event.is_some();
-        if event.is_some() && self.envelope.is_none() {
+        let enveloped = connect_payload(value).map(|payload| json::members(payload.text, true).unwrap_or_default());
+        if (event.is_some() || enveloped.is_some()) && self.envelope.is_none() {
             self.envelope =
                 json::find(&members, "schema").filter(|it| it.kind == Kind::Nested).map(|it| it.text.to_vec());
         }
         let row = match event.as_ref().and_then(|event| json::find(event, "after")) {
             Some(after) => json::members(after.text, true).filter(|_| after.kind == Kind::Nested).unwrap_or_default(),
-            None => members,
+            None => enveloped.unwrap_or(members),
         };
         self.seen.add_row(&row, 0);
         (self.records, self.bytes) = (self.records + 1, self.bytes + value.len());
@@ -185,7 +186,8 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     }
     let plain = if sample.has_events { "debezium-json" } else { "json" };
     let (columns, format) = sample.declared.take().unwrap_or_else(|| (sample.seen.table(&mut needs), plain));
-    let columns = sample.envelope.iter().fold(columns, |columns, schema| with_event_types(&columns, schema));
+    let columns =
+        sample.envelope.iter().fold(columns, |columns, schema| with_event_types(&columns, schema, self.has_events));
     if columns.is_empty() {
         return Err(Error::invalid("the sample has no record with a field")
             .with_help(

@@ -9,7 +9,7 @@ use logmill_proto::units::{counted, excerpt};
 use logmill_text::json::write_string;
 
 use super::header::{self, Header};
-use super::{Options, READ_BYTES, Source, Values, at_line, check_size, count_lines, unreadable};
+use super::{Options, READ_BYTES, Source, Values, at_line, check_size, count_lines, not_utf_8, unreadable};
 
 pub struct CsvRows {
     source: BufReader<Source>,
@@ -18,6 +18,8 @@ pub struct CsvRows {
     has_several_columns: bool,
     /// The header has a space after each separator, so one there is no part of a value either.
     is_spaced: bool,
+    /// Whether each row ends with a separator that the header lacks. The first row decides.
+    ends_with_separator: Option<bool>,
     /// The line that the parser has reached.
     line: u64,
     /// Each column's name as JSON, with its colon. It is empty for a spare one that a spreadsheet left at the end.
@@ -39,6 +41,7 @@ impl CsvRows {
             parser: ReaderBuilder::new().delimiter(delimiter).build(),
             delimiter,
             has_several_columns: false,
+            ends_with_separator: None,
             line,
             names: Vec::new(),
             written: Vec::new(),
@@ -48,7 +51,10 @@ impl CsvRows {
         let mut names = Vec::new();
         rows.read_row(|_, name| names.push(name.unwrap_or_default().trim().to_owned()))?;
         let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let mut seen = HashSet::new();
+        let numbered =
+            (names.iter().position(String::is_empty).unwrap_or(0) + 1..).map(|number| format!("column{number}"));
+        let (unnamed, mut seen) =
+            (numbered.into_iter().find(|name| !names.contains(name)).unwrap_or_default(), HashSet::new());
         for name in &names[..named] {
             if !seen.insert(name) {
                 let problem = match name.as_str() {
@@ -59,7 +65,9 @@ impl CsvRows {
                     at_line(line, problem).with_help("give each column a name of its own, or set --header-line")
                 );
             }
-            rows.names.push(format!("{}:", serde_json::Value::from(name.as_str())));
+            // A data frame saves its index in a column without a name.
+            let name = if name.is_empty() { unnamed.as_str() } else { name };
+            rows.names.push(format!("{}:", serde_json::Value::from(name)));
         }
         rows.names.resize(names.len(), String::new());
         rows.has_several_columns = names.len() > 1;
@@ -113,10 +121,8 @@ impl CsvRows {
                 return Err(at_line(first_line, format_args!("field {} has a quote that is not closed", at + 1))
                     .with_help("end the field with a quote, and double each quote inside it"));
             }
-            let text = str::from_utf8(&self.text).map_err(|_| {
-                at_line(first_line, format_args!("field {} is not UTF-8", at + 1))
-                    .with_help("name its encoding with --encoding")
-            })?;
+            let text =
+                str::from_utf8(&self.text).map_err(|_| not_utf_8(first_line, format_args!("field {}", at + 1)))?;
             take(at, Some(text).filter(|text| is_quoted || !text.is_empty()));
             if ends_row {
                 return Ok(Some((first_line, at + 1)));
@@ -151,12 +157,20 @@ impl CsvRows {
         let Some((line, fields)) = row? else { return Ok(None) };
         let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let has_text = has_text || !self.has_several_columns;
+        let is_one_longer = fields == self.names.len() + 1 && unnamed.is_none();
+        let fits = match has_text && *self.ends_with_separator.get_or_insert(is_one_longer) {
+            true => is_one_longer,
+            false => (named..=self.names.len()).contains(&fields) && unnamed.is_none(),
+        };
         let problem = match unnamed {
-            _ if !has_text || (named..=self.names.len()).contains(&fields) && unnamed.is_none() => {
+            _ if !has_text || fits => {
                 return Ok(Some((line, has_text)));
             }
             Some(at) if at < self.names.len() => {
                 format!("field {} has a value, and the header has no name for it", at + 1)
+            }
+            _ if self.ends_with_separator == Some(true) && fields == self.names.len() => {
+                "the first row has a field more than the header, and this one does not".to_owned()
             }
             _ => format!("the row has {}, and the header has {}", counted(fields as u64, "field"), self.names.len()),
         };

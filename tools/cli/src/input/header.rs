@@ -5,7 +5,7 @@ use std::io::{BufRead, Read};
 use logmill_client::Result;
 use logmill_text::csv::read_row;
 
-use super::{Options, READ_BYTES, at_line, check_size, unreadable};
+use super::{Options, READ_BYTES, at_line, check_size, not_utf_8, unreadable};
 use crate::output::note;
 
 /// The most lines with text in them that a title can have.
@@ -75,7 +75,7 @@ fn count_filled(fields: &[Vec<u8>]) -> usize {
     fields.iter().filter(|field| !field.is_empty()).count()
 }
 
-/// The position of the header among the lines that are not blank. It is the first, unless a later one has names for
+/// The position of the likely header among the lines that are not blank. It is the first, unless a later one has names for
 /// at least twice as many columns as any before it has text in, or for more and a blank line above it.
 fn find(lines: &mut Lines<'_, impl BufRead>, first: usize, delimiter: Option<u8>) -> Result<usize> {
     // The most fields that a line has filled, and the delimiter and width of the last if it has filled all of several.
@@ -107,6 +107,22 @@ fn find(lines: &mut Lines<'_, impl BufRead>, first: usize, delimiter: Option<u8>
     Ok(first)
 }
 
+/// Whether the lines from `first` to before `header` cannot be a header and rows, so that leaving them out loses nothing.
+///
+/// The line at `header` must not fit below the first. And a blank line must stand above it, or else each line above must
+/// be one cell that a spreadsheet has filled up with separators.
+fn is_title(lines: &mut Lines<'_, impl BufRead>, first: usize, header: usize, delimiter: Option<u8>) -> Result<bool> {
+    let all = (first..=header).map(|at| Ok(lines.get(at)?.unwrap_or_default())).collect::<Result<Vec<_>>>()?;
+    let delimiter = delimiter.unwrap_or_else(|| find_delimiter(&all[0]));
+    let Some(rows) = all.iter().map(|line| fields(line, delimiter)).collect::<Option<Vec<_>>>() else {
+        return Ok(false);
+    };
+    let (above, names) = (&rows[..header - first], &rows[header - first]);
+    let is_padded = above.iter().all(|row| row.len() >= names.len() && count_filled(row) == 1 && !row[0].is_empty());
+    let is_set_apart = lines.filled[header - 1].0 + 1 < lines.filled[header].0;
+    Ok(count_filled(names) > count_filled(&above[0]) && (is_padded || is_set_apart))
+}
+
 pub(super) fn read(source: &mut impl BufRead, options: Options) -> Result<Header> {
     let mut lines = Lines { source, text: Vec::new(), filled: Vec::new(), count: 0 };
     // Excel's way to name the separator.
@@ -114,9 +130,22 @@ pub(super) fn read(source: &mut impl BufRead, options: Options) -> Result<Header
         [named, rest @ ..] if rest.trim_ascii().is_empty() => Some(*named),
         _ => None,
     });
+    if lines.text.contains(&0) {
+        return Err(not_utf_8(1, "the header"));
+    }
     let (delimiter, first) = (options.delimiter.or(named), usize::from(named.is_some()));
     let at = match options.header_line {
-        None => find(&mut lines, first, delimiter)?,
+        None => match find(&mut lines, first, delimiter)? {
+            at if at == first || is_title(&mut lines, first, at, delimiter)? => at,
+            at => {
+                let (top, other) = (lines.filled[first].0, lines.filled[at].0);
+                return Err(at_line(
+                    top,
+                    format_args!("this line may be the header, or a title above the one in line {other}"),
+                )
+                .with_help(format!("say which with --header-line {top} or --header-line {other}")));
+            }
+        },
         Some(wanted) => {
             while lines.count < wanted && lines.read_line()? {}
             let missing = || at_line(wanted, "it has no header").with_help("give --header-line a line that has text");

@@ -5,7 +5,7 @@ use std::io::Read;
 use logmill_client::{Error, Result};
 use serde_json::value::RawValue;
 
-use super::{READ_BYTES, Source, Values, at_line, check_size, count_lines, unreadable};
+use super::{READ_BYTES, Source, Values, at_line, check_size, count_lines, is_other_encoding, not_utf_8, unreadable};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
@@ -73,6 +73,7 @@ impl JsonValues {
                 (Some(b'['), Place::TopLevel) => Place::ArrayStart,
                 (Some(b']'), Place::ArrayStart | Place::AfterElement) => Place::TopLevel,
                 (Some(b','), Place::AfterElement) => Place::AfterComma,
+                (Some(0), _) => return Err(not_utf_8(self.line, "the input")),
                 (Some(_), Place::AfterElement) => return Err(self.invalid("expected `,` or `]` in the array")),
                 (Some(b'{'), _) | (Some(_), Place::TopLevel) => return Ok(true),
                 (Some(_), _) => return Err(self.invalid("an array's records must be objects")),
@@ -104,6 +105,11 @@ impl JsonValues {
     }
 
     fn explain(&self, error: &serde_json::Error) -> Error {
+        if is_other_encoding(
+            &self.unread().split_inclusive(|byte| *byte == b'\n').take(error.line()).collect::<Vec<_>>().concat(),
+        ) {
+            return not_utf_8(self.line, "the record");
+        }
         let text = error.to_string();
         let cause = if error.is_eof() { "it is cut short" } else { text.split(" at line ").next().unwrap_or_default() };
         match error.line() as u64 {
@@ -140,18 +146,8 @@ impl Values for JsonValues {
         if memchr::memchr2(b'\n', b'\r', value).is_none() {
             return Ok(Some((value, line)));
         }
-        compact(value, &mut self.compacted);
+        self.compacted.clear();
+        logmill_text::json::write_compact(&mut self.compacted, value);
         Ok(Some((&self.compacted, line)))
     }
-}
-
-/// Drops the white space outside the strings of valid JSON.
-fn compact(json: &[u8], out: &mut Vec<u8>) {
-    let (mut in_string, mut escaped) = (false, false);
-    out.clear();
-    out.extend(json.iter().filter(|&&byte| {
-        in_string ^= byte == b'"' && !escaped;
-        escaped = in_string && byte == b'\\' && !escaped;
-        in_string || !byte.is_ascii_whitespace()
-    }));
 }

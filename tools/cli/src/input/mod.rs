@@ -1,7 +1,6 @@
 //! Splits a file or a pipe into values. A value is given out as soon as its last byte has come.
 
 mod csv;
-mod encoding;
 mod header;
 mod json;
 mod lines;
@@ -12,12 +11,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use logmill_client::{Error, Result};
 use logmill_proto::limits::MAX_BATCH_BYTES;
 use logmill_proto::units::format_size;
-
-pub use self::encoding::text;
 
 const READ_BYTES: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -47,7 +45,7 @@ pub struct Options {
     #[arg(long)]
     pub format: Option<Format>,
 
-    /// Such as utf-16le or shift_jis [default: as a byte-order mark says, else UTF-8, else Windows-1252]
+    /// Such as windows-1252, utf-16le or shift_jis [default: as a byte-order mark says, else UTF-8]
     #[arg(long, value_name = "NAME", value_parser = encoding_named)]
     encoding: Option<&'static Encoding>,
 
@@ -110,6 +108,29 @@ pub fn open(source: Source, options: Options) -> Result<Box<dyn Values>> {
         }
         Format::Lines => Box::new(lines::Lines::new(buffered(bytes))),
     })
+}
+
+/// A byte-order mark wins, and is dropped. UTF-8 is not repaired, so its faults are reported with their line.
+pub fn text(source: Source, encoding: Option<&'static Encoding>) -> Source {
+    let encoding = encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
+    Box::new(
+        DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(source),
+    )
+}
+
+/// UTF-16 without a byte-order mark can pass for UTF-8 that is full of zero bytes.
+fn is_other_encoding(bytes: &[u8]) -> bool {
+    bytes.contains(&0) || str::from_utf8(bytes).is_err_and(|fault| fault.error_len().is_some())
+}
+
+fn not_utf_8(line: u64, what: impl Display) -> Error {
+    at_line(line, format_args!("{what} is not UTF-8"))
+        .with_help("name the file's encoding with --encoding, such as windows-1252 or utf-16le")
 }
 
 pub fn at_line(line: u64, problem: impl Display) -> Error {

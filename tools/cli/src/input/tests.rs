@@ -97,12 +97,13 @@ fn a_file_as_people_save_it_gives_the_records_of_a_clean_one() {
         clean.replace('\n', ",,\n"),
         clean.replace("city,n,note", " city , n,\"note\""),
         format!("sep=;\n{}", clean.replace(',', ";")),
-        format!("Sales\n{clean}"),
-        format!("Sales, by city\n{clean}"),
+        format!("Sales\n\n{clean}"),
+        format!("Sales,,\n{clean}"),
+        clean.replace("€\n", "€,\n").replace("2,\n", "2,,\n"),
         format!("Account,1,\nPeriod,March,\n\n{clean}"),
         format!("Sales,,\nExported on 2024-01-01,,\n,,\n{clean}"),
         format!("Sales, by city\n\n{clean}"),
-        format!("\"Sales, by city\"\n{}", clean.replace(',', ";")),
+        format!("\"Sales, by city\";;\n{}", clean.replace(',', ";")),
         format!("\u{feff}{clean}"),
     ];
     for text in texts {
@@ -112,13 +113,12 @@ fn a_file_as_people_save_it_gives_the_records_of_a_clean_one() {
         let utf_16 = |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
         let marked = format!("\u{feff}{text}");
         let windows = encoding_rs::WINDOWS_1252.encode(&text).0.into_owned();
-        for bytes in [
-            utf_16(&marked, u16::to_le_bytes),
-            utf_16(&marked, u16::to_be_bytes),
-            utf_16(&text, u16::to_le_bytes),
-            windows,
-        ] {
+        for bytes in [utf_16(&marked, u16::to_le_bytes), utf_16(&marked, u16::to_be_bytes)] {
             assert_eq!(values(&bytes, format), wanted, "{bytes:?}");
+        }
+        for bytes in [utf_16(&text, u16::to_le_bytes), utf_16(&text, u16::to_be_bytes), windows] {
+            let outcome = read(&bytes, format);
+            assert!(matches!(&outcome[..], [only] if only.ends_with("is not UTF-8")), "{outcome:?}");
         }
     }
 }
@@ -127,8 +127,34 @@ fn a_file_as_people_save_it_gives_the_records_of_a_clean_one() {
 fn a_first_row_with_other_separators_in_its_text_is_not_the_header() {
     assert_eq!(read("id\ttext\n1\tHello, world\n", Format::Csv), [r#"2 {"id":"1","text":"Hello, world"}"#]);
     assert_eq!(read("a, b;c, d\n1, 2;3,5\n", Format::Csv), [r#"2 {"a, b":"1, 2","c, d":"3,5"}"#]);
-    assert_eq!(read("Account:,1\nPeriod:,March\nday,n\nx,1\n", Format::Csv), [r#"4 {"day":"x","n":"1"}"#]);
     assert_eq!(read("id,genres\n1,a|b|c|d|e\n", Format::Csv), [r#"2 {"id":"1","genres":"a|b|c|d|e"}"#]);
+}
+
+#[test]
+fn lines_that_could_be_data_are_never_taken_for_a_title() {
+    let cases = [
+        ("tags\nred\nred|blue\ngreen|blue\n", 3),
+        ("name\nSmith, John\nDoe, Jane\n", 2),
+        ("Sales\n\ncity;n\nBern;2\n", 3),
+        ("id,name\nab,cd,ef,gh\n", 2),
+        ("Account:,1\nPeriod:,March\nday,n\nx,1\n", 3),
+    ];
+    for (text, other) in cases {
+        let wanted = format!("line 1: this line may be the header, or a title above the one in line {other}");
+        assert_eq!(read(text, Format::Csv), [wanted], "{text:?}");
+    }
+}
+
+#[test]
+fn a_separator_at_the_end_is_taken_only_if_every_row_has_it() {
+    let unlike = "line 3: the first row has a field more than the header, and this one does not";
+    assert_eq!(read("a,b\n1,2,\n3,4\n", Format::Csv), [r#"2 {"a":"1","b":"2"}"#, unlike]);
+    assert_eq!(read("a,b\n1,2\n3,4,\n", Format::Csv)[1], "line 3: the row has 3 fields, and the header has 2");
+}
+
+#[test]
+fn a_column_without_a_name_is_given_one() {
+    assert_eq!(read(",close\n0,10.5\n", Format::Csv), [r#"2 {"column1":"0","close":"10.5"}"#]);
 }
 
 #[test]

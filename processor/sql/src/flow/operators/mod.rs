@@ -1,6 +1,8 @@
 //! The operators of a graph. Each takes insertions and retractions a piece at a time, so that a step can end anywhere.
 
 mod aggregate;
+pub(super) mod change_events;
+mod clock_filter;
 mod join;
 mod latest;
 mod over;
@@ -142,6 +144,7 @@ pub(super) fn build(graph: &Graph, node: &Node, clock: &StepClock) -> Result<Box
             Box::new(stateless::Unnest { arrays, keeps_null, keeps_empty })
         }
         Op::Latest { in_order } => Box::new(latest::Latest { in_order }),
+        Op::ChangeEvents => Box::new(change_events::ChangeEvents::new(&input[..width])),
         Op::Combine { calls } => Box::new(aggregate::Combine::new(width, calls)),
         Op::Aggregate { calls, closing, shown } => Box::new(aggregate::Aggregate {
             calls,
@@ -156,6 +159,7 @@ pub(super) fn build(graph: &Graph, node: &Node, clock: &StepClock) -> Result<Box
         Op::Session { sequence, gap } => Box::new(session::Sessions { sequence, gap }),
         Op::Over(over) => Box::new(over::Frames { plan: over, columns: input.to_vec() }),
         Op::Pattern(pattern) => Box::new(pattern::Matcher::new(*pattern, input, &node.columns[width..], clock)?),
+        Op::ClockFilter(filter) => Box::new(clock_filter::FollowClock::new(&filter, input, width, clock)?),
         Op::Settle => Box::new(settle::Settle),
         Op::Repeat => Box::new(stateless::Repeat),
         Op::Copies => Box::new(settle::Copies),

@@ -15,6 +15,7 @@ use super::page::{PAGE_BYTES, Page};
 use super::pages::page_key;
 use super::{HASH_AT, ROW_KEY_AT, Space};
 use crate::flow::cell;
+use crate::flow::operators::change_events::EVERY_TASK;
 use crate::plan::graph::{Graph, Keying, Op, Route};
 
 #[derive(Clone, Copy)]
@@ -77,6 +78,7 @@ impl GraphMover {
         for (id, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.op.has_state()) {
             let port = node.inputs.iter().position(|port| port.route == Route::Broadcast);
             let broadcast = port.map(|port| port as u8 + u8::from(matches!(node.op, Op::Join(_))));
+            let broadcast = broadcast.or(matches!(node.op, Op::ChangeEvents).then_some(EVERY_TASK));
             owners.insert(graph.name(id), Owner { keying: node.keying, broadcast });
         }
         Self { owners, open: BTreeMap::new() }

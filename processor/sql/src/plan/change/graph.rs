@@ -38,7 +38,8 @@ fn without_names(form: &mut Value) {
 
 fn retracts(op: &Op, inputs: &[&Understood], options: JobOptions) -> bool {
     match op {
-        Op::Latest { .. } | Op::Settle | Op::Copies => true,
+        Op::Latest { .. } | Op::ChangeEvents | Op::Settle | Op::Copies => true,
+        Op::ClockFilter(filter) if !filter.stays.is_empty() => true,
         Op::Aggregate { closing, .. } => closing.is_none_or(|closing| {
             closing.emit == Emit::Update || !is_written_once(&JobOptions { emit: closing.emit, ..options })
         }),

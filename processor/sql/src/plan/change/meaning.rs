@@ -32,9 +32,7 @@ impl Meanings {
     pub fn of_source(&mut self, source: &Source) -> Vec<Meaning> {
         let columns = source.row_columns().into_iter().enumerate();
         columns
-            .map(|(at, it)| {
-                self.of((fold_case(&it.name), &it.kind, source.reading.derivation(&it), at < source.columns.len()))
-            })
+            .map(|(at, it)| self.of((&it.name, &it.kind, source.reading.derivation(&it), at < source.columns.len())))
             .collect()
     }
 

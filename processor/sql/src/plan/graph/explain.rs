@@ -72,7 +72,9 @@ impl Graph {
             Op::Union => ("put the rows together".to_owned(), ""),
             Op::Windows { window, .. } => (format!("assign {}", window.describe()), ""),
             Op::Unnest { arrays, .. } => (format!("unnest {}", list(names(&input[..*arrays]))), ""),
-            Op::Latest { .. } => (format!("follow the latest row of each ({key})"), "a row for each key"),
+            Op::Latest { .. } | Op::ChangeEvents => {
+                (format!("follow the latest row of each ({key})"), "a row for each key")
+            }
             Op::Combine { calls } => (format!("aggregate [{}] by ({key}) in each task", results(calls)), ""),
             Op::Aggregate { calls, .. } => match calls.iter().any(Call::keeps_elements) {
                 true => ("merge the groups".to_owned(), "an entry for each group and each of its distinct values"),
@@ -119,6 +121,10 @@ impl Graph {
             Op::Pattern(pattern) => (
                 format!("match the pattern within ({key}) in order of {}", by(&pattern.sequence.order[..1])),
                 "the partial matches of each key",
+            ),
+            Op::ClockFilter(filter) => (
+                format!("follow the clock{}", condition(&[&filter.enters[..], &filter.stays].concat(), input)?),
+                "the rows that have yet to enter or leave",
             ),
             Op::Settle => (format!("settle the row of each ({key})"), "a row for each key of the output"),
             Op::Copies => ("number the copies of each row".to_owned(), "a count for each row of the output"),
@@ -167,6 +173,8 @@ impl Graph {
         ends[id] = Some(lines.len());
         let state = match self.state_ttl {
             _ if !node.op.has_state() => return Ok(()),
+            _ if matches!(node.op, Op::ChangeEvents) => format!("unbounded, {state}"),
+            _ if node.op.follows_clock() => state.to_owned(),
             _ if !node.op.can_forget() => format!("{state}, until the watermark has passed them"),
             Some(ttl) => format!("{state}, until its key is untouched for {}", format_duration(ttl)),
             None => format!("unbounded, {state}"),

@@ -13,7 +13,7 @@ use logmill_runtime::{IdleRules, InputRole, InputRules, Rules};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::nodes::*;
-pub(super) use self::planner::plan_graph;
+pub(super) use self::planner::{filters_by_clock, plan_graph};
 use super::JobOptions;
 use crate::operators::records_per_call;
 use crate::table::{Encoding, EventTime};
@@ -101,12 +101,18 @@ impl Op {
         }
     }
 
+    /// Whether its timers go by the clock, and not by the watermark.
+    pub fn follows_clock(&self) -> bool {
+        matches!(self, Self::ClockFilter(_))
+    }
+
     /// Whether `state_ttl` applies: it keeps something for each key that the watermark does not free.
     pub fn can_forget(&self) -> bool {
         match self {
             Self::Over(over) => !(over.sequence.waits && matches!(over.frame, Frame::Range(Some(_)))),
+            Self::ChangeEvents => false,
             Self::Pattern(pattern) => pattern.within.is_none() || !pattern.sequence.waits,
-            _ => self.has_state() && !self.waits_for_watermark(),
+            _ => self.has_state() && !self.waits_for_watermark() && !self.follows_clock(),
         }
     }
 

@@ -29,6 +29,8 @@ pub(crate) enum Op {
     Latest {
         in_order: bool,
     },
+    /// The same for a scan that follows change events.
+    ChangeEvents,
     /// What one step adds to each group of the aggregate that follows, before the shuffle.
     Combine {
         calls: Vec<Call>,
@@ -51,6 +53,7 @@ pub(crate) enum Op {
     },
     Over(Over),
     Pattern(Box<Pattern>),
+    ClockFilter(ClockFilter),
     /// Keeps a count of each row of a key, since an insertion can overtake a retraction, and shows the newest.
     Settle,
     /// Numbers the copies of each row, after its columns, for a result that has no key of its own.
@@ -80,6 +83,8 @@ pub(crate) struct Changes {
 
 impl Changes {
     pub const VERSION_CELLS: usize = 4;
+    /// A change event has these after its version: when it was made, and the positions of the values that it leaves out.
+    pub const EVENT_CELLS: usize = 2;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -91,6 +96,15 @@ pub(crate) struct Calc {
     /// A retraction that fails goes on with NULL for what is computed, since earlier expressions may have written its row.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_retractions: bool,
+}
+
+/// Conditions on `now()` and the key. A row passes while all of them hold.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ClockFilter {
+    /// Once one of these holds for a row, it goes on holding.
+    pub enters: Vec<Expr>,
+    /// Once one of these has failed for a row, it goes on failing.
+    pub stays: Vec<Expr>,
 }
 
 /// A time that a row holds.
@@ -163,9 +177,26 @@ impl Call {
 pub(crate) enum Measure {
     Basic(Function),
     Array,
-    Concatenation { separator: String },
-    Percentile { fraction: f64, approximate: bool },
+    Concatenation {
+        separator: String,
+    },
+    Percentile {
+        fraction: f64,
+        approximate: bool,
+    },
     DistinctEstimate,
+    /// The first value at which this fraction of them has been reached.
+    DiscretePercentile {
+        fraction: f64,
+        descending: bool,
+    },
+    /// The most frequent value. Of several, it is the first in their order.
+    Mode {
+        descending: bool,
+    },
+    BitAnd,
+    BitOr,
+    BitXor,
 }
 
 /// Its rows are the left's columns and then the right's, and then the mark of a side that has one.

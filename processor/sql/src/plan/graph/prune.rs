@@ -54,8 +54,10 @@ fn reads(node: &mut Node, mut wanted: Positions, left: usize) -> Result<Position
         }
         Op::Aggregate { .. } | Op::Settle | Op::Copies | Op::Repeat | Op::Write(_) => return Ok(all.collect()),
         Op::Combine { calls } => wanted = calls.iter().flat_map(Call::reads).collect(),
-        Op::Latest { .. } => {
-            wanted = wanted.iter().map(|at| if *at < key { *at } else { at + Changes::VERSION_CELLS }).collect()
+        op @ (Op::Latest { .. } | Op::ChangeEvents) => {
+            let between =
+                Changes::VERSION_CELLS + if matches!(op, Op::ChangeEvents) { Changes::EVENT_CELLS } else { 0 };
+            wanted = wanted.iter().map(|at| if *at < key { *at } else { at + between }).collect()
         }
         Op::Join(join) => {
             wanted.extend(join.condition.iter().flat_map(Expr::columns).chain(left..left + key));
@@ -69,6 +71,7 @@ fn reads(node: &mut Node, mut wanted: Positions, left: usize) -> Result<Position
             let in_changes = |at: usize| if at < left { at } else { at + key + Changes::VERSION_CELLS };
             return Ok(wanted.into_iter().map(in_changes).chain(0..key).collect());
         }
+        Op::ClockFilter(_) => {}
         Op::Windows { time, .. } => _ = wanted.insert(time.at),
         Op::Unnest { arrays, .. } => wanted.extend(0..*arrays),
         Op::Rank(rank) => wanted.extend(rank.order.iter().map(|by| by.at)),

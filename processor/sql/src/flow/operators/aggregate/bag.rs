@@ -8,6 +8,7 @@ use logmill_proto::units::format_size;
 
 use crate::flow::cell::{self, NULL};
 use crate::flow::store::Group;
+use crate::functions::discrete_position;
 use crate::plan::Function;
 use crate::plan::graph::{Call, Measure};
 
@@ -94,6 +95,37 @@ pub(super) fn write(
         }
         Measure::Percentile { fraction, .. } => cell::put_float(out, percentile(group, at, *fraction, count)?),
         Measure::DistinctEstimate => cell::put_int(out, estimate(group, at)?),
+        Measure::DiscretePercentile { fraction, descending } => {
+            let position = discrete_position(*fraction, count as usize) as i64;
+            let mut before = if *descending { count - 1 - position } else { position };
+            for_each(group, at, |element, copies| {
+                before -= copies;
+                out.extend_from_slice(if before < 0 { element } else { &[] });
+                before >= 0
+            })?
+        }
+        Measure::Mode { descending } => {
+            let (start, mut most) = (out.len(), 0);
+            for_each(group, at, |element, copies| {
+                if copies + i64::from(*descending) > most {
+                    most = copies;
+                    out.splice(start.., element.iter().copied());
+                }
+                true
+            })?
+        }
+        Measure::BitAnd | Measure::BitOr | Measure::BitXor => {
+            let mut bits = -i64::from(call.measure == Measure::BitAnd);
+            for_each(group, at, |element, copies| {
+                match call.measure {
+                    Measure::BitAnd => bits &= cell::int(element),
+                    Measure::BitOr => bits |= cell::int(element),
+                    _ => bits ^= cell::int(element) * if call.distinct { 1 } else { copies % 2 },
+                }
+                true
+            })?;
+            cell::put_int(out, bits);
+        }
         Measure::Basic(function) => {
             let found = match function {
                 Function::Min => group.first(&prefix(at))?,

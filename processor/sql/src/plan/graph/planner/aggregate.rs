@@ -49,24 +49,20 @@ impl<'a> CallSyntax<'a> {
     }
 
     fn measure(&self, name: &str) -> Result<Measure> {
-        let second = || {
-            self.args
-                .get(1)
-                .and_then(constant)
-                .ok_or_else(|| Error::invalid(format!("the second argument of `{name}` must be a constant")))
-        };
-        let percentile = |fraction: f64| {
-            let fraction = if self.order_by.first().is_some_and(|by| !by.asc) { 1.0 - fraction } else { fraction };
-            let measure = Measure::Percentile { fraction, approximate: self.function.starts_with("approx") };
-            Some(measure)
-                .filter(|_| (0.0..=1.0).contains(&fraction))
-                .ok_or_else(|| Error::invalid(format!("the fraction in `{name}` must be from 0 to 1")))
-        };
+        // The binder has checked the arguments after the first.
+        let setting = |at: usize| self.args.get(at).and_then(constant).unwrap_or(ScalarValue::Null);
+        let (fraction, descending) = (|at| super::number(&setting(at)).unwrap_or(0.5), setting(1) == true.into());
         match self.function {
-            "median" | "approx_median" => percentile(0.5),
-            "percentile_cont" | "approx_percentile_cont" => percentile(super::number(&second()?).unwrap_or(f64::NAN)),
+            "median" | "approx_median" | "percentile_cont" | "approx_percentile_cont" => {
+                Ok(Measure::Percentile { fraction: fraction(1), approximate: self.function.starts_with("approx") })
+            }
+            "percentile_disc" => Ok(Measure::DiscretePercentile { fraction: fraction(2), descending }),
+            "mode" => Ok(Measure::Mode { descending }),
+            "bit_and" => Ok(Measure::BitAnd),
+            "bit_or" => Ok(Measure::BitOr),
+            "bit_xor" => Ok(Measure::BitXor),
             "string_agg" => Ok(Measure::Concatenation {
-                separator: second()?.try_as_str().flatten().unwrap_or_default().to_owned(),
+                separator: setting(1).try_as_str().flatten().unwrap_or_default().to_owned(),
             }),
             _ if self.args.len() > 1 => Err(unsupported(&format!("`{name}`, which needs one argument"))),
             "first_value" => Ok(Measure::Basic(Function::Min)),
@@ -110,9 +106,7 @@ impl Layout {
             (given, _) => given,
         };
         let kind = match (&measure, argument.as_ref().map(|argument| argument.column.kind.clone())) {
-            (Measure::Percentile { approximate: false, .. }, _) if result_type.is_decimal() => {
-                return Err(unsupported(&format!("`{name}` over a DECIMAL")).with_help("CAST its argument to DOUBLE"));
-            }
+            (Measure::Concatenation { .. }, _) => ColumnType::String,
             (Measure::Percentile { .. }, _) => ColumnType::Double,
             (Measure::DistinctEstimate | Measure::Basic(Function::Count), _) => ColumnType::BigInt,
             (Measure::Array, Some(item)) => storable(&name, &ColumnType::Array(item.into()).arrow())?,
@@ -170,9 +164,7 @@ impl Planner<'_> {
         let windows =
             values.iter().zip(&keys.positions).filter_map(|(value, at)| Some((*at, layout.relation.role(value)?)));
         let facts = Facts {
-            key: Some(
-                values.iter().map(|value| self.query.spell(&value.column.name)).zip(keys.positions.clone()).collect(),
-            ),
+            key: Some(values.iter().map(|value| value.column.name.clone()).zip(keys.positions.clone()).collect()),
             in_order: true,
             shows_key: true,
             spread: Some((0..keys.keying.hashed).collect()),

@@ -7,6 +7,7 @@ use logmill_proto::time::Millis;
 
 use super::relation::{Relation, Role, Value};
 use super::{constant, fixed_nanos};
+use crate::functions::LibraryCall;
 
 /// One side's time, and how much later that of a match can be.
 pub(super) struct Reach {
@@ -27,10 +28,11 @@ fn shifted<'a>(expr: &'a Df, schema: &DFSchema) -> Option<(&'a Df, i64)> {
             }
             _ => None,
         },
-        Df::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => add(shifted(left, schema)?, -length(right)?),
-        Df::BinaryExpr(BinaryExpr { left, op: Operator::Plus, right }) => match length(right) {
-            Some(nanos) => add(shifted(left, schema)?, nanos),
-            None => add(shifted(right, schema)?, length(left)?),
+        _ if let Some((call, [left, right])) = LibraryCall::of(expr) => match (call.function.name, length(right)) {
+            ("-", Some(nanos)) => add(shifted(left, schema)?, -nanos),
+            ("+", Some(nanos)) => add(shifted(left, schema)?, nanos),
+            ("+", None) => add(shifted(right, schema)?, length(left)?),
+            _ => None,
         },
         _ => None,
     }

@@ -2,6 +2,7 @@
 //! What cannot be run correctly is refused here, with the reason.
 
 mod aggregate;
+mod clock_filter;
 mod interval;
 mod join;
 mod layout;
@@ -17,17 +18,18 @@ mod temporal;
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
-use datafusion::common::{DFSchema, NullHandling, ScalarValue};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{self as df, Expr as Df, LogicalPlan};
+use datafusion::common::{NullHandling, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{self as df, LogicalPlan};
 use logmill_formats::Column;
 use logmill_proto::{Error, ErrorKind, Result};
 
+pub(in crate::plan) use self::clock_filter::filters_by_clock;
 use self::layout::Layout;
 use self::relation::{Base, Facts, Relation, Role};
 use super::{Graph, Input, Keying, Node, Op, Port, Route, VERSION, prune, share};
 use crate::batch::TopicTable;
-use crate::functions::simplifier;
+use crate::functions::constant;
 use crate::plan::Target;
 use crate::plan::planner::{JobSettings, PlannedJob};
 use crate::plan::shape::{storable, unsupported};
@@ -43,6 +45,8 @@ const MAX_NODES: usize = 500;
 struct Planner<'a> {
     query: &'a PlannedQuery,
     options: JobOptions,
+    /// A view's filters on `now()` follow the clock. Any other job tests each row once.
+    is_view: bool,
     nodes: Vec<Node>,
     inputs: Vec<Input>,
     tables: Vec<TopicTable>,
@@ -59,13 +63,6 @@ impl Port {
 fn too_large() -> Error {
     Error::new(ErrorKind::TooLarge, format!("the query needs more than {MAX_NODES} operators"))
         .with_help("split it into views")
-}
-
-fn constant(expr: &Df) -> Option<ScalarValue> {
-    match simplifier(DFSchema::empty().into()).simplify(Some(expr).filter(|expr| !expr.any_column_refs())?.clone()) {
-        Ok(Df::Literal(value, _)) => Some(value),
-        _ => None,
-    }
 }
 
 fn number(value: &ScalarValue) -> Option<f64> {
@@ -87,8 +84,10 @@ pub(in crate::plan) fn plan_graph(
 ) -> Result<PlannedJob> {
     let options = settings.options;
     let (nodes, inputs, tables, later_windows) = Default::default();
-    let mut planner = Planner { query, options, nodes, inputs, tables, later_windows };
-    let relation = planner.relation(&rewrite::into_joins(coerced)?, true)?;
+    let mut planner = Planner { query, options, is_view: target.is_none(), nodes, inputs, tables, later_windows };
+    let plan = rewrite::into_joins(coerced)?;
+    let plan = if planner.is_view { clock_filter::into_filters(plan)? } else { plan };
+    let relation = planner.relation(&plan, true)?;
     if options.emit == Emit::Final && relation.facts.changes {
         return Err(crate::plan::planner::final_needs_windows());
     }
@@ -144,15 +143,7 @@ impl Planner<'_> {
                 let input = self.relation(&projection.input, is_last)?;
                 self.project(input, projection)
             }
-            LogicalPlan::Filter(filter) => {
-                let mut relation = match &*filter.input {
-                    LogicalPlan::Window(window) => self.over(window, &split_conjunction(&filter.predicate))?,
-                    input => self.relation(input, is_last)?,
-                };
-                let predicate = relation.scope(filter.input.schema()).convert(&filter.predicate)?;
-                relation.filters.push(predicate);
-                Ok(relation)
-            }
+            LogicalPlan::Filter(filter) => self.filter(filter, is_last),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, is_last),
             LogicalPlan::Join(join) => self.join(join),
             LogicalPlan::Window(window) => self.over(window, &[]),
@@ -175,6 +166,24 @@ impl Planner<'_> {
             LogicalPlan::Subquery(_) => Err(unsupported("this LATERAL subquery")),
             other => Err(unsupported(&format!("`{}`", other.display()))),
         }
+    }
+
+    fn filter(&mut self, filter: &df::Filter, is_last: bool) -> Result<Relation> {
+        let (conditions, schema) = (split_conjunction(&filter.predicate), filter.input.schema());
+        let (by_clock, others): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| self.is_view && clock_filter::calls_now(condition));
+        let mut relation = match &*filter.input {
+            LogicalPlan::Window(window) => self.over(window, &others)?,
+            input => self.relation(input, is_last && by_clock.is_empty())?,
+        };
+        // A predicate that is whole keeps its form, by which a replacement knows it.
+        let tested_once =
+            if by_clock.is_empty() { Some(filter.predicate.clone()) } else { conjunction(others.into_iter().cloned()) };
+        if let Some(predicate) = tested_once {
+            let predicate = relation.scope(schema).convert(&predicate)?;
+            relation.filters.push(predicate);
+        }
+        if by_clock.is_empty() { Ok(relation) } else { self.clock_filter(relation, &by_clock, schema) }
     }
 
     fn project(&mut self, input: Relation, projection: &df::Projection) -> Result<Relation> {

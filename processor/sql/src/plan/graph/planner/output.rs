@@ -56,7 +56,7 @@ impl Planner<'_> {
         target: Option<&Target<'_>>,
     ) -> Result<(TableDef, Option<ViewTime>)> {
         let (mut relation, mut outputs) = (self.follow_latest(relation)?, Vec::new());
-        for (at, name) in self.query.column_names().into_iter().enumerate() {
+        for (at, name) in self.query.column_names.iter().enumerate() {
             let Value { expr, column } = relation.column(at)?;
             let (own, is_null) = (Column::new(name, column.kind), relation.names_and_types[at].1.is_null());
             let column = target.map_or(Ok(own.clone()), |target| assigned(&own, is_null, target, at))?;

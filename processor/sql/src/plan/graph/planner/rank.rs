@@ -107,7 +107,7 @@ impl Planner<'_> {
             (facts.changes, facts.roles) = (true, Vec::new());
         }
         if is_numbered && facts.changes {
-            let partition = values.iter().map(|value| self.query.spell(&value.column.name)).zip(keys.positions);
+            let partition = values.iter().map(|value| value.column.name.clone()).zip(keys.positions);
             facts.key =
                 Some(partition.chain((limit > 1).then(|| ("_place".to_owned(), relation.over.len() - 1))).collect());
             facts.in_order = true;

@@ -114,12 +114,18 @@ impl Planner<'_> {
             facts.roles.extend((0..def.columns.len()).filter(is_arrival).map(|at| (at, arrival.clone())));
         }
         facts.changes = key.is_some();
+        let follows_events = def.reading.has_change_events() && table.as_of.is_none();
+        source.reading.follows_events = follows_events;
         let over = source.columns.iter().cloned().chain(Bound::ALL.map(Bound::column)).collect();
         let rows = TableRows { input, source, key, as_of: table.as_of.clone() };
         let mut relation = Relation::new(Base::Table(Box::new(rows)), over, facts);
         let own = table.fields.iter().filter_map(|field| if let Field::Column(at) = field { Some(*at) } else { None });
         for at in own.chain(table.window.map(|(_, time)| time)) {
             relation.add_stored(at, &def.columns[at].name, &def.columns[at].kind.arrow())?;
+        }
+        // Filters and expressions need the values that an update leaves out, so the rows are completed first.
+        if follows_events {
+            relation = self.follow_latest(relation)?;
         }
         let Some((window, _)) = table.window else { return Ok(relation) };
         if !relation.facts.changes {
@@ -162,7 +168,8 @@ impl Planner<'_> {
             // A row with no values is a delete.
             layout.push(layout.relation.base_column(0));
         }
-        let version = vec![Column::new("version", Metadata::Offset.kind()); Changes::VERSION_CELLS];
+        let cells = Changes::VERSION_CELLS + if table.source.reading.follows_events { Changes::EVENT_CELLS } else { 0 };
+        let version = vec![Column::new("version", Metadata::Offset.kind()); cells];
         let columns = [changes.key.columns.clone(), version, layout.columns()].concat();
         let over = [&carried.over[..first], &layout.columns()].concat();
         Ok((self.scan(table, layout.calc()?, Some(changes), columns)?, Relation { over, ..carried }))
@@ -186,7 +193,12 @@ impl Planner<'_> {
         {
             column.0 = Expr::column(part);
         }
-        let (op, port) = (Op::Latest { in_order: key.from_record }, Port { node, route: Route::ByKey });
+        let op = if table.source.reading.follows_events {
+            Op::ChangeEvents
+        } else {
+            Op::Latest { in_order: key.from_record }
+        };
+        let port = Port { node, route: Route::ByKey };
         latest.base = Base::Node(self.add(op, vec![port], Keying { hashed: width, width }, latest.over.clone())?);
         let names = key.columns.iter().map(|column| column.name.clone());
         let (key, spread) = (Some(names.zip(0..).collect()), Some((0..width).collect()));

@@ -1,13 +1,15 @@
-//! Our changes to DataFusion's expressions: integers that overflow are errors, a job's `now()` moves, and there is
-//! `split_index`.
+//! What joins our functions to DataFusion's expressions, and makes whole numbers that overflow an error.
+
+mod guards;
+mod library;
+mod ordered_set;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use arrow::array::{AsArray, StringArray};
 use arrow::compute::kernels::numeric;
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
@@ -15,12 +17,15 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Aggregate, BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, Projection, ScalarFunctionArgs,
-    ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast, create_udf,
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
+pub(crate) use self::guards::{add_guards, size, with_guards};
+pub(crate) use self::library::{LibraryCall, as_written, evaluate_constant, sql_cast};
+pub(crate) use self::ordered_set::{discrete_position, ordered_set_aggregate};
 use crate::error::SqlResult;
 use crate::session::BASE;
 
@@ -28,6 +33,12 @@ pub(crate) fn simplifier(schema: DFSchemaRef) -> ExprSimplifier {
     ExprSimplifier::new(
         SimplifyContext::builder().with_schema(schema).with_config_options(BASE.config_options().clone()).build(),
     )
+}
+
+/// The value of an expression that is the same for all rows.
+pub(crate) fn constant(expr: &Expr) -> Option<ScalarValue> {
+    let checked = check_overflow(Some(expr).filter(|expr| !expr.any_column_refs())?.clone(), &DFSchema::empty());
+    simplifier(DFSchema::empty().into()).simplify(checked.ok()?.data).ok()?.as_literal().cloned()
 }
 
 /// Adds the casts that an expression's operators and functions need.
@@ -95,7 +106,7 @@ pub(crate) fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transforme
     })
 }
 
-/// Gives a typed query the arithmetic of a job: [`check_overflow`], and sums of integers that cannot wrap.
+/// Gives a typed query the arithmetic of a job, which [`check_overflow`] makes.
 #[derive(Debug)]
 pub(crate) struct CheckOverflow;
 
@@ -107,62 +118,13 @@ impl AnalyzerRule for CheckOverflow {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let rewritten = plan.transform_up_with_subqueries(|plan| {
             let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-            let checked = plan.map_expressions(|expr| {
+            plan.map_expressions(|expr| {
                 let name = names.save(&expr);
                 Ok(check_overflow(expr, &schema)?.update_data(|expr| name.restore(expr)))
-            });
-            checked?.transform_data(widen_sums)
+            })
         });
         rewritten.data()
     }
-}
-
-/// Sums integers as decimals, and casts each sum back, which fails if it does not fit.
-fn widen_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
-    let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
-    let widen = |call: &Expr| {
-        let mut wide = call.clone().unalias();
-        let Expr::AggregateFunction(sum) = &mut wide else { return None };
-        let is_integer = |arg: &&mut Expr| arg.get_type(aggregate.input.schema()).is_ok_and(|kind| kind.is_integer());
-        let arg = sum.params.args.first_mut().filter(|_| sum.func.name() == "sum").filter(is_integer)?;
-        *arg = cast(arg.clone(), DataType::Decimal128(20, 0));
-        Some(wide.alias(call.schema_name().to_string()))
-    };
-    if aggregate.aggr_expr.iter().all(|call| widen(call).is_none()) {
-        return Ok(Transformed::no(plan));
-    }
-    let calls = aggregate.aggr_expr.iter().map(|call| widen(call).unwrap_or_else(|| call.clone())).collect();
-    let wide = Aggregate::try_new(aggregate.input.clone(), aggregate.group_expr.clone(), calls)?;
-    let narrowed = wide.schema.iter().zip(aggregate.schema.fields()).map(|((table, field), original)| {
-        let column = Expr::Column((table, field).into());
-        if field.data_type() == original.data_type() {
-            column
-        } else {
-            cast(column, original.data_type().clone()).alias(field.name())
-        }
-    });
-    let projection = Projection::try_new(narrowed.collect(), Arc::new(LogicalPlan::Aggregate(wide)))?;
-    Ok(Transformed::yes(LogicalPlan::Projection(projection)))
-}
-
-/// Flink's function. Unlike `split_part`, it counts from 0 and gives NULL for a part that is not there.
-pub(crate) fn split_index() -> ScalarUDF {
-    let invoke = |args: &[ColumnarValue]| {
-        let args = ColumnarValue::values_to_arrays(args)?;
-        let rows = args[0].as_string::<i32>().iter().zip(args[1].as_string::<i32>());
-        let parts = rows.zip(args[2].as_primitive::<Int64Type>()).map(|((text, separator), index)| {
-            let (text, index) = (text?, index?.try_into().ok()?);
-            match separator?.as_bytes() {
-                [] => None,
-                // A search for a string takes longer to set up than one for a character takes in all.
-                [byte] => text.split(char::from(*byte)).nth(index),
-                _ => text.split(separator?).nth(index),
-            }
-        });
-        Ok(ColumnarValue::Array(Arc::new(parts.collect::<StringArray>())))
-    };
-    let arguments = vec![DataType::Utf8, DataType::Utf8, DataType::Int64];
-    create_udf("split_index", arguments, DataType::Utf8, Volatility::Immutable, Arc::new(invoke))
 }
 
 /// The time of the step being built. DataFusion's own `now()` is folded into a constant when it is planned.
@@ -181,6 +143,10 @@ impl Default for StepClock {
 impl StepClock {
     pub fn set(&self, millis: i64) {
         self.millis.store(millis, Ordering::Relaxed);
+    }
+
+    pub fn get(&self) -> i64 {
+        self.millis.load(Ordering::Relaxed)
     }
 
     pub fn call(&self) -> Expr {
@@ -216,6 +182,6 @@ impl ScalarUDFImpl for StepClock {
     }
 
     fn invoke_with_args(&self, _: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        Ok(ColumnarValue::Scalar(ScalarValue::TimestampMillisecond(Some(self.millis.load(Ordering::Relaxed)), None)))
+        Ok(ColumnarValue::Scalar(ScalarValue::TimestampMillisecond(Some(self.get()), None)))
     }
 }

@@ -3,6 +3,9 @@
 use datafusion::sql::sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value};
 use logmill_proto::{Error, Result};
 
+use super::aggregates;
+use super::calls::usual_name;
+use super::relation::same_name;
 use crate::syntax::rewrite_top_down;
 
 /// A partial match keeps this many values for such a term.
@@ -19,7 +22,6 @@ pub(super) enum TermSyntax {
 
 pub(super) struct Terms<'a> {
     pub variables: &'a [String],
-    pub is_aggregate: &'a dyn Fn(&str) -> bool,
     /// The first of ORDER BY.
     pub time: Expr,
     /// Each with the variable whose rows it looks at.
@@ -69,7 +71,7 @@ impl Terms<'_> {
     /// Makes an expression one over a single row, and returns the variable whose row that is.
     fn localise(&mut self, expr: &mut Expr) -> Result<Option<usize>> {
         let (mut named, shown) = (Vec::new(), expr.to_string());
-        let variable = |name: &str| self.variables.iter().position(|known| known == name);
+        let variable = |name: &str| self.variables.iter().position(|known| same_name(known, name));
         rewrite_top_down(expr, |part| {
             match part {
                 Expr::CompoundIdentifier(names) if let Some(variable) = variable(&names[0].value) => {
@@ -93,7 +95,7 @@ impl Terms<'_> {
             Ok(())
         })?;
         rewrite_top_down(expr, |part| match part {
-            Expr::Function(call) if call.name.to_string() == "prev" => value_and_offset(call, 1)
+            Expr::Function(call) if usual_name(&call.name) == "prev" => value_and_offset(call, 1)
                 .map(|earlier| *part = column(earlier_name(position(&mut self.earlier, earlier)))),
             _ => Ok(()),
         })?;
@@ -110,13 +112,13 @@ impl Terms<'_> {
     fn term(&mut self, part: &Expr) -> Result<Option<(Option<usize>, TermSyntax)>> {
         let mut term = match part.clone() {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => TermSyntax::Last(part.clone(), 0),
-            Expr::Function(mut call) => match call.name.to_string().as_str() {
+            Expr::Function(mut call) => match usual_name(&call.name).as_str() {
                 "first" => value_and_offset(&mut call, 0).map(|(value, offset)| TermSyntax::First(value, offset))?,
                 "last" => value_and_offset(&mut call, 0).map(|(value, offset)| TermSyntax::Last(value, offset))?,
                 "prev" => TermSyntax::Last(part.clone(), 0),
                 "classifier" => return Ok(Some((None, TermSyntax::Classifier))),
                 "match_rowtime" => TermSyntax::Last(self.time.clone(), 0),
-                name if (self.is_aggregate)(name) => TermSyntax::Aggregate(part.clone()),
+                name if aggregates::FUNCTIONS.contains(&name) => TermSyntax::Aggregate(part.clone()),
                 _ => return Ok(None),
             },
             _ => return Ok(None),
@@ -144,7 +146,7 @@ impl Terms<'_> {
         rewrite_top_down(&mut condition.clone(), |part| {
             if let Some((of, term)) = self.term(part)? {
                 looks_back |= of.is_some_and(|of| of != variable) || !matches!(term, TermSyntax::Last(_, 0));
-                looks_back |= matches!(part, Expr::Function(call) if call.name.to_string() != "prev");
+                looks_back |= matches!(part, Expr::Function(call) if usual_name(&call.name) != "prev");
                 *part = Expr::value(Value::Null);
             }
             Ok(())

@@ -55,7 +55,7 @@ impl Program {
     fn add(&mut self, pattern: &Syntax) -> Result<bool> {
         match pattern {
             Syntax::Symbol(MatchRecognizeSymbol::Named(name)) => {
-                let known = self.variables.iter().position(|known| *known == name.value);
+                let known = self.variables.iter().position(|known| super::relation::same_name(known, &name.value));
                 self.variables.extend(known.is_none().then(|| name.value.clone()));
                 self.push(Instruction::Row(known.unwrap_or(self.variables.len() - 1))).map(|_| true)
             }

@@ -1,0 +1,121 @@
+//! Reads values from Arrow's arrays, and adds them to new ones.
+
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::*;
+use logmill_formats::{ColumnBuilder, ColumnType};
+use logmill_text::intervals::Interval;
+use logmill_text::timestamps::NANOS_PER_SECOND;
+
+use crate::error::{Error, Result};
+use crate::{Decimal, Value};
+
+/// The most text that one call makes for a batch of rows. Arrow's offsets have 31 bits.
+const MAX_BATCH_TEXT_BYTES: usize = 1 << 30;
+
+/// Gives the value of a row.
+pub(crate) type Reader<'a> = Box<dyn Fn(usize) -> Value<'a> + 'a>;
+
+fn primitive<'a, T: ArrowPrimitiveType>(
+    array: &'a dyn Array,
+    value: impl Fn(T::Native) -> Value<'a> + 'a,
+) -> Reader<'a> {
+    let values = array.as_primitive::<T>().values();
+    Box::new(move |row| value(values[row]))
+}
+
+/// The array must have the type that [`ColumnType::arrow`] gives for `kind`.
+pub(crate) fn reader<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Reader<'a> {
+    let instant = |unit: i128| move |count: i64| Value::Timestamp(i128::from(count) * unit);
+    let present: Reader<'a> = match kind {
+        ColumnType::Boolean => Box::new(|row| array.as_boolean().value(row).into()),
+        ColumnType::TinyInt => primitive::<Int8Type>(array, |value| Value::Integer(value.into())),
+        ColumnType::SmallInt => primitive::<Int16Type>(array, |value| Value::Integer(value.into())),
+        ColumnType::Int => primitive::<Int32Type>(array, Value::from),
+        ColumnType::BigInt => primitive::<Int64Type>(array, Value::Integer),
+        ColumnType::Float => primitive::<Float32Type>(array, Value::Float),
+        ColumnType::Double => primitive::<Float64Type>(array, Value::Double),
+        &ColumnType::Decimal { scale, .. } => {
+            primitive::<Decimal128Type>(array, move |unscaled| Decimal { unscaled, scale }.into())
+        }
+        ColumnType::String => {
+            let strings = array.as_string::<i32>();
+            Box::new(move |row| strings.value(row).into())
+        }
+        ColumnType::Json => Box::new(|row| Value::Json(array.as_string::<i64>().value(row).into())),
+        ColumnType::Bytes => Box::new(|row| array.as_binary::<i32>().value(row).into()),
+        ColumnType::Uuid => {
+            Box::new(|row| Value::Uuid(array.as_fixed_size_binary().value(row).try_into().unwrap_or_default()))
+        }
+        ColumnType::Date => primitive::<Date32Type>(array, Value::Date),
+        ColumnType::Time => primitive::<Time64NanosecondType>(array, Value::Time),
+        ColumnType::Timestamp { digits: 0..=3 } => primitive::<TimestampMillisecondType>(array, instant(1_000_000)),
+        ColumnType::Timestamp { digits: 4..=6 } => primitive::<TimestampMicrosecondType>(array, instant(1000)),
+        ColumnType::Timestamp { .. } => primitive::<TimestampNanosecondType>(array, instant(1)),
+        ColumnType::Interval => primitive::<IntervalMonthDayNanoType>(array, |it| {
+            Interval { months: it.months, days: it.days, nanos: it.nanoseconds }.into()
+        }),
+        ColumnType::Array(item) => {
+            let list = array.as_list::<i32>();
+            let (ends, item) = (list.value_offsets(), reader(list.values().as_ref(), item));
+            Box::new(move |row| (ends[row]..ends[row + 1]).map(|at| item(at as usize)).collect())
+        }
+        ColumnType::Map(key, value) => {
+            let map = array.as_map();
+            let (ends, key, value) =
+                (map.value_offsets(), reader(map.keys().as_ref(), key), reader(map.values().as_ref(), value));
+            let entry = move |at: i32| (key(at as usize), value(at as usize));
+            Box::new(move |row| Value::Map((ends[row]..ends[row + 1]).map(&entry).collect()))
+        }
+        ColumnType::Row(fields) => {
+            let arrays = array.as_struct().columns().iter().zip(fields.iter());
+            let readers: Vec<_> = arrays.map(|(array, field)| reader(array.as_ref(), &field.kind)).collect();
+            Box::new(move |row| Value::Row(fields, readers.iter().map(|field| field(row)).collect()))
+        }
+    };
+    match array.nulls().filter(|nulls| nulls.null_count() > 0) {
+        Some(nulls) => Box::new(move |row| if nulls.is_null(row) { Value::Null } else { present(row) }),
+        None => present,
+    }
+}
+
+/// The value in an array of one row, whose type is that of `kind`.
+pub fn constant_of<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Value<'a> {
+    reader(array, kind)(0)
+}
+
+/// Adds a value that has been cast to the builder's type. `text_bytes` counts the text that has been added.
+pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_bytes: &mut usize) -> Result<()> {
+    match value {
+        Value::Null => builder.push_null(),
+        Value::Boolean(value) => builder.push_integer((*value).into()),
+        Value::Integer(_) | Value::Date(_) | Value::Time(_) => builder.push_integer(value.integer().into()),
+        Value::Decimal(value) => builder.push_integer(value.unscaled),
+        // A NaN with a sign would sort first, and differ from other NaNs.
+        Value::Float(_) | Value::Double(_) if value.double().is_nan() => builder.push_float(f64::NAN),
+        Value::Float(_) | Value::Double(_) => builder.push_float(value.double()),
+        Value::Text(_) | Value::Json(_) | Value::Bytes(_) => {
+            *text_bytes += value.bytes().len();
+            if *text_bytes > MAX_BATCH_TEXT_BYTES {
+                return Err(Error::new("it makes more than 1 GiB of text for one batch of rows"));
+            }
+            builder.push_bytes(value.bytes());
+        }
+        Value::Uuid(bytes) => builder.push_bytes(bytes),
+        Value::Timestamp(nanos) => {
+            builder.push_integer(nanos / i128::from(NANOS_PER_SECOND / builder.kind().units_per_second()))
+        }
+        Value::Interval(value) => builder.push_interval(*value),
+        Value::Array(items) => {
+            builder.push_nested(|_, parts| items.iter().try_for_each(|item| push(&mut parts[0], item, text_bytes)))?
+        }
+        Value::Map(entries) => builder.push_nested(|_, parts| {
+            entries.iter().try_for_each(|(key, value)| {
+                push(&mut parts[0], key, text_bytes).and_then(|()| push(&mut parts[1], value, text_bytes))
+            })
+        })?,
+        Value::Row(_, values) => builder.push_nested(|_, parts| {
+            parts.iter_mut().zip(values).try_for_each(|(part, value)| push(part, value, text_bytes))
+        })?,
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! LIKE, ILIKE and SIMILAR TO.
+
+use super::regex::{Regex, Syntax};
+use crate::error::{Error, Result};
+use crate::function::{Arguments, Library};
+
+pub(super) fn add_to(library: &mut Library) {
+    library.add("is like(string, pattern, pattern?) -> boolean", |a| {
+        Ok(like(a.text(0), &parts(a.text(1), escape(a)?)?).into())
+    });
+    library.add("is ilike(string, pattern, pattern?) -> boolean", |a| {
+        let lower = |part| if let Part::Character(it) = part { Part::Character(lower_case(it)) } else { part };
+        let pattern: Vec<_> = parts(a.text(1), escape(a)?)?.into_iter().map(lower).collect();
+        Ok(like(&a.text(0).chars().map(lower_case).collect::<String>(), &pattern).into())
+    });
+    library.add("is similar(string, pattern, pattern?) -> boolean", |a| {
+        Ok(Regex::compiled(&similar_regex(a.text(1), escape(a)?), "", Syntax::Postgres)?.is_match(a.text(0)).into())
+    });
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Character(char),
+    AnyCharacter,
+    AnyText,
+}
+
+fn lower_case(character: char) -> char {
+    character.to_lowercase().next().unwrap_or(character)
+}
+
+fn escape(a: Arguments<'_>) -> Result<Option<char>> {
+    let mut characters = a.text_or(2, "\\").chars();
+    let first = characters.next();
+    characters.next().map_or(Ok(first), |_| Err(Error::misuse("ESCAPE takes one character, or none")))
+}
+
+fn parts(pattern: &str, escape: Option<char>) -> Result<Vec<Part>> {
+    let (mut characters, mut parts) = (pattern.chars(), Vec::new());
+    while let Some(character) = characters.next() {
+        parts.push(match character {
+            _ if Some(character) == escape => Part::Character(
+                characters.next().ok_or_else(|| Error::misuse("a LIKE pattern ends with its escape character"))?,
+            ),
+            '%' => Part::AnyText,
+            '_' => Part::AnyCharacter,
+            plain => Part::Character(plain),
+        });
+    }
+    Ok(parts)
+}
+
+/// After a mismatch, only the last `%` needs to take more text.
+fn like(mut text: &str, mut pattern: &[Part]) -> bool {
+    let mut retry: Option<(&str, &[Part])> = None;
+    loop {
+        let mut characters = text.chars();
+        match (pattern.split_first(), characters.next()) {
+            (None, None) => return true,
+            (Some((Part::AnyText, rest)), _) => (pattern, retry) = (rest, Some((text, rest))),
+            (Some((part, rest)), Some(next)) if [Part::AnyCharacter, Part::Character(next)].contains(part) => {
+                (text, pattern) = (characters.as_str(), rest);
+            }
+            _ => {
+                let Some((taken, rest)) = retry.filter(|(taken, _)| !taken.is_empty()) else { return false };
+                (text, pattern) = (&taken[taken.ceil_char_boundary(1)..], rest);
+                retry = Some((text, pattern));
+            }
+        }
+    }
+}
+
+fn similar_regex(pattern: &str, escape: Option<char>) -> String {
+    let (mut characters, mut regex, mut in_class) = (pattern.chars(), String::new(), false);
+    while let Some(character) = characters.next() {
+        match character {
+            _ if Some(character) == escape => regex.extend(characters.next().into_iter().flat_map(|next| ['\\', next])),
+            '\\' => regex += "\\\\",
+            '%' if !in_class => regex += ".*",
+            '_' if !in_class => regex.push('.'),
+            '.' | '^' | '$' if !in_class => regex.extend(['\\', character]),
+            plain => {
+                in_class = plain == '[' || in_class && plain != ']';
+                regex.push(plain);
+            }
+        }
+    }
+    format!("^(?:{regex})$")
+}

@@ -1,0 +1,372 @@
+//! Aggregate functions. Both engines have a few basic ones, and the others are made of those here.
+
+use arrow::datatypes::DataType;
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
+use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
+use datafusion::logical_expr::{Expr, Operator, SortExpr, cast, lit};
+use datafusion::sql::sqlparser::ast;
+use logmill_expressions::{MAX_PRECISION, digits_of};
+use logmill_formats::ColumnType;
+use logmill_proto::{Error, Result};
+use logmill_text::intervals::Interval;
+
+use super::calls::{Arguments, coerced};
+use super::comparisons::comparison_key;
+use super::operators::arithmetic;
+use super::over::{self, Window};
+use super::scope::{Scope, Step};
+use super::typed::{Hint, Typed, call, type_names};
+use super::{Purpose, literals, refuse};
+use crate::error::SqlResult;
+use crate::functions::ordered_set_aggregate;
+use crate::session::BASE;
+
+pub(super) const FUNCTIONS: [&str; 45] = [
+    "any_value",
+    "approx_distinct",
+    "approx_median",
+    "approx_percentile_cont",
+    "approx_percentile_cont_with_weight",
+    "array_agg",
+    "avg",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "bool_and",
+    "bool_or",
+    "corr",
+    "count",
+    "covar_pop",
+    "covar_samp",
+    "first_value",
+    "grouping",
+    "json_agg",
+    "last_value",
+    "listagg",
+    "max",
+    "max_by",
+    "median",
+    "min",
+    "min_by",
+    "mode",
+    "nth_value",
+    "percentile_cont",
+    "percentile_disc",
+    "regr_avgx",
+    "regr_avgy",
+    "regr_count",
+    "regr_intercept",
+    "regr_r2",
+    "regr_slope",
+    "regr_sxx",
+    "regr_sxy",
+    "regr_syy",
+    "stddev",
+    "stddev_pop",
+    "string_agg",
+    "sum",
+    "var",
+    "var_pop",
+];
+
+/// WITHIN GROUP gives these their values.
+const ORDERED_SET: [&str; 5] =
+    ["approx_percentile_cont", "approx_percentile_cont_with_weight", "mode", "percentile_cont", "percentile_disc"];
+
+/// The result of any other does not depend on the order of its rows.
+const ORDERED: [&str; 8] =
+    ["any_value", "array_agg", "first_value", "json_agg", "last_value", "listagg", "nth_value", "string_agg"];
+
+/// All of a call but its function and its arguments.
+#[derive(Clone, Default)]
+pub(super) struct Clauses {
+    /// The call as it is written.
+    pub shown: String,
+    pub is_distinct: bool,
+    pub filter: Option<Expr>,
+    pub order: Vec<SortExpr>,
+    pub nulls: Option<NullTreatment>,
+    pub window: Option<Window>,
+}
+
+impl Clauses {
+    pub fn shown_as(name: &str) -> Self {
+        Self { shown: name.to_owned(), ..Self::default() }
+    }
+}
+
+/// The call of one of DataFusion's aggregates, and the type of its result.
+pub(super) fn basic_call(name: &str, args: &[Typed], clauses: &Clauses) -> Result<(AggregateFunction, DataType)> {
+    let function = match name {
+        "mode" => ordered_set_aggregate("mode"),
+        "percentile_disc" => ordered_set_aggregate("percentile_disc"),
+        _ => BASE
+            .aggregate_functions()
+            .get(name)
+            .ok_or_else(|| Error::internal(format!("there is no aggregate `{name}`")))?
+            .clone(),
+    };
+    let (args, fields) = coerced(name, args, |given| fields_with_udf(given, &*function))?;
+    let result = function.return_field(&fields).sql()?.data_type().clone();
+    let Clauses { is_distinct, filter, order, nulls, .. } = clauses.clone();
+    Ok((AggregateFunction::new_udf(function, args, is_distinct, filter.map(Box::new), order, nulls), result))
+}
+
+fn fraction(value: &Typed, is_descending: bool) -> Result<Typed> {
+    let number = value.clone().cast(&ColumnType::Double)?.constant().and_then(|it| f64::try_from(it.clone()).ok());
+    let number = number
+        .filter(|it| (0.0..=1.0).contains(it))
+        .ok_or_else(|| Error::invalid("a percentile's fraction must be a constant from 0 to 1"))?;
+    Ok(Typed::new(lit(if is_descending { 1.0 - number } else { number }), &ColumnType::Double))
+}
+
+impl Scope<'_, '_> {
+    pub(super) fn aggregate_or_window(
+        &mut self,
+        name: &str,
+        function: &ast::Function,
+        arguments: &Arguments<'_>,
+    ) -> Result<Typed> {
+        let (shown, is_window) = (function.to_string(), function.over.is_some());
+        let is_only_window = over::FUNCTIONS.contains(&name) && (is_window || !FUNCTIONS.contains(&name));
+        let is_ordered_set = ORDERED_SET.contains(&name) && !function.within_group.is_empty();
+        let order = if function.within_group.is_empty() { arguments.order } else { &function.within_group };
+        match (is_only_window, FUNCTIONS.contains(&name)) {
+            (true, _) if !is_window => return Err(Error::invalid(format!("`{name}` needs OVER (…)"))),
+            (false, false) => {
+                return Err(Error::invalid(format!(
+                    "`{name}` is no aggregate or window function, so it takes no OVER"
+                )));
+            }
+            _ => self.allow(if is_window { Step::Window } else { Step::Aggregate }, &shown)?,
+        }
+        refuse([
+            (!arguments.named.is_empty(), "a named argument of an aggregate"),
+            (arguments.has_star && name != "count", "`*` in any aggregate but count"),
+            (!function.within_group.is_empty() && !arguments.order.is_empty(), "ORDER BY beside WITHIN GROUP"),
+            (
+                !function.within_group.is_empty() && !is_ordered_set && !ORDERED.contains(&name),
+                "WITHIN GROUP after this function",
+            ),
+            (is_ordered_set && order.len() > 1, "WITHIN GROUP with two values"),
+            (is_window && !order.is_empty(), "a window function with an order of its own"),
+            (
+                is_only_window && (arguments.is_distinct || function.filter.is_some()),
+                "DISTINCT or FILTER in this window function",
+            ),
+            (
+                arguments.nulls.is_some()
+                    && !["array_agg", "first_value", "last_value", "nth_value", "lag", "lead"].contains(&name),
+                "IGNORE NULLS or RESPECT NULLS in this function",
+            ),
+        ])?;
+
+        let inside = if is_window { ("a window function", Step::Aggregate) } else { ("an aggregate", Step::Row) };
+        let (args, clauses) = self.within(inside.0, inside.1, |scope| {
+            let values =
+                order.iter().map(|by| &by.expr).filter(|_| is_ordered_set).chain(arguments.values.iter().copied());
+            let args = if arguments.has_star { vec![Typed::integer(1)] } else { scope.expressions(values)? };
+            let order = scope.sort_exprs(order)?;
+            let clauses = Clauses {
+                shown,
+                is_distinct: arguments.is_distinct,
+                filter: function.filter.as_ref().map(|filter| scope.condition(filter, "FILTER")).transpose()?,
+                order: if is_ordered_set || ORDERED.contains(&name) { order } else { Vec::new() },
+                nulls: arguments
+                    .nulls
+                    .filter(|it| *it == ast::NullTreatment::IgnoreNulls)
+                    .map(|_| NullTreatment::IgnoreNulls),
+                window: function.over.as_ref().map(|over| scope.window(over)).transpose()?,
+            };
+            Ok((args, clauses))
+        })?;
+        let is_outer =
+            args.iter().any(|arg| arg.expr.contains_outer()) && !args.iter().any(|arg| arg.expr.any_column_refs());
+        refuse([(is_outer, "an aggregate in a subquery, of only the outer query's columns,")])?;
+        if is_only_window { self.window_function(name, args, &clauses) } else { self.aggregate(name, args, clauses) }
+    }
+
+    fn basic(&mut self, name: &str, args: &[Typed], clauses: &Clauses) -> Result<Typed> {
+        let (call, result) = basic_call(name, args, clauses)?;
+        let column = self.add_call(call, clauses);
+        match args
+            .first()
+            .filter(|value| value.kind.arrow() == result && !["count", "sum", "string_agg"].contains(&name))
+        {
+            Some(value) => Ok(value.with_expr(column)),
+            None => Typed::foreign(column, &result),
+        }
+    }
+
+    fn aggregate(&mut self, name: &str, args: Vec<Typed>, mut clauses: Clauses) -> Result<Typed> {
+        let mismatch = || Error::invalid(format!("`{name}` cannot take ({})", type_names(&args)));
+        let double = |value: &Typed| {
+            if value.kind.is_number() { value.clone().cast(&ColumnType::Double) } else { Err(mismatch()) }
+        };
+        let is_descending = ORDERED_SET.contains(&name) && clauses.order.pop().is_some_and(|by| !by.asc);
+        if clauses.is_distinct && name != "count" {
+            refuse([(
+                args.iter().any(|arg| arg.kind.contains(|it| *it == ColumnType::Interval)),
+                "DISTINCT of intervals in this aggregate",
+            )])?;
+        }
+        match (name, &args[..]) {
+            ("count" | "approx_distinct", [value]) if clauses.is_distinct || name != "count" => {
+                self.basic(name, &[comparison_key(value.clone())?], &clauses)
+            }
+            ("count" | "first_value" | "last_value", [_]) | ("nth_value", [_, _]) => self.basic(name, &args, &clauses),
+            ("any_value", [_]) => {
+                self.basic("first_value", &args, &Clauses { nulls: Some(NullTreatment::IgnoreNulls), ..clauses })
+            }
+            ("grouping", [_, ..]) => {
+                let call = BASE.aggregate_functions()[name].call(args.iter().map(|arg| arg.expr.clone()).collect());
+                Ok(Typed::new(self.calls.add(Step::Aggregate, &clauses.shown, call, self.input), &ColumnType::Int))
+            }
+            ("bool_and" | "bool_or", [value]) if value.kind == ColumnType::Boolean => self.basic(name, &args, &clauses),
+            ("bit_and" | "bit_or" | "bit_xor", [value]) if value.kind.is_integer() => self.basic(name, &args, &clauses),
+
+            ("sum", [value]) if value.kind.is_number() || value.kind == ColumnType::Interval => {
+                self.sum(value, &clauses)
+            }
+            ("avg", [value]) if value.kind.is_float() => self.basic(name, &[double(value)?], &clauses),
+            ("avg", [value]) if value.kind == ColumnType::Interval => {
+                call("/", [self.sum(value, &clauses)?, self.basic("count", &args, &clauses)?])
+            }
+            ("avg", [value]) if value.kind.is_number() => {
+                let wide = if value.kind == ColumnType::BigInt {
+                    value.clone().cast(&ColumnType::Decimal { precision: 19, scale: 0 })?
+                } else {
+                    value.clone()
+                };
+                call(
+                    "mean of",
+                    [self.sum(&wide, &clauses)?, self.basic("count", &args, &clauses)?, Typed::null(&value.kind)?],
+                )
+            }
+
+            ("min" | "max", [value]) if value.kind != ColumnType::Interval => {
+                self.basic(name, &[comparison_key(value.clone())?], &clauses)
+            }
+            ("min" | "max", [value]) => self.aggregate(&format!("{name}_by"), vec![value.clone(); 2], clauses),
+            ("min_by" | "max_by", [value, by]) => {
+                refuse([(
+                    clauses.window.is_some() || clauses.is_distinct,
+                    "OVER or DISTINCT with this aggregate of this type",
+                )])?;
+                clauses.order = vec![comparison_key(by.clone())?.expr.sort(name.starts_with("min"), false)];
+                clauses.filter =
+                    [by.expr.clone().is_not_null()].into_iter().chain(clauses.filter).reduce(|a, b| b.and(a));
+                self.basic("first_value", std::slice::from_ref(value), &clauses)
+            }
+
+            ("json_agg", [_]) => call("to_json", [self.aggregate("array_agg", args, clauses)?]),
+            ("array_agg", [_]) => self.in_order(name, args, clauses),
+            ("listagg", [value]) => self.aggregate("string_agg", vec![value.clone(), Typed::text(",")], clauses),
+            ("string_agg" | "listagg", [value, separator])
+                if value.kind == ColumnType::String && separator.kind == value.kind =>
+            {
+                refuse([(separator.constant().is_none(), "a separator that is not a constant")])?;
+                self.in_order("string_agg", args, clauses)
+            }
+
+            ("mode", [value]) | ("percentile_disc", [value, _]) => {
+                refuse([(clauses.window.is_some() || clauses.is_distinct, "OVER or DISTINCT with this aggregate")])?;
+                let fraction = args.get(1).map(|it| fraction(it, false)).transpose()?;
+                let args: Vec<_> = [comparison_key(value.clone())?, Typed::boolean(lit(is_descending))]
+                    .into_iter()
+                    .chain(fraction)
+                    .collect();
+                let chosen = self.basic(name, &args, &clauses)?;
+                if value.kind == ColumnType::Interval { of_nanoseconds(chosen) } else { Ok(chosen) }
+            }
+            // The mean of the two middle values is exact.
+            ("median", [value])
+                if matches!(value.kind, ColumnType::Decimal { .. })
+                    && clauses.window.is_none()
+                    && !clauses.is_distinct =>
+            {
+                let half = literals::number("0.5")?;
+                let mut middle = |is_descending| {
+                    self.basic(
+                        "percentile_disc",
+                        &[value.clone(), Typed::boolean(lit(is_descending)), fraction(&half, false)?],
+                        &clauses,
+                    )
+                };
+                arithmetic(arithmetic(middle(false)?, Operator::Plus, middle(true)?)?, Operator::Multiply, half)
+            }
+            ("median" | "percentile_cont", [value, rest @ ..]) if value.kind == ColumnType::Interval => {
+                let rest = rest.iter().map(|it| fraction(it, is_descending));
+                let args = [comparison_key(value.clone())?.cast(&ColumnType::Double)]
+                    .into_iter()
+                    .chain(rest)
+                    .collect::<Result<_>>()?;
+                of_nanoseconds(self.aggregate(name, args, clauses)?)
+            }
+            ("median" | "approx_median" | "stddev" | "stddev_pop" | "var" | "var_pop", [value]) => {
+                self.basic(name, &[double(value)?], &clauses)
+            }
+            ("percentile_cont" | "approx_percentile_cont", [value, part]) => {
+                self.basic(name, &[double(value)?, fraction(part, is_descending)?], &clauses)
+            }
+            ("approx_percentile_cont_with_weight", [value, weight, part]) => {
+                self.basic(name, &[double(value)?, double(weight)?, fraction(part, is_descending)?], &clauses)
+            }
+            (_, [y, x]) if ["corr", "covar_", "regr_"].iter().any(|start| name.starts_with(start)) => {
+                self.basic(name, &[double(y)?, double(x)?], &clauses)
+            }
+            _ => Err(mismatch()),
+        }
+    }
+
+    /// Distinct values come in their own order, unless another is given.
+    fn in_order(&mut self, name: &str, args: Vec<Typed>, mut clauses: Clauses) -> Result<Typed> {
+        if clauses.is_distinct && clauses.window.is_none() {
+            let is_ascending = clauses.order.first().is_none_or(|by| by.asc);
+            let nulls_first = clauses.order.first().is_some_and(|by| by.nulls_first);
+            let own = self.binder.sort_key(args[0].clone())?;
+            if clauses.order.iter().any(|by| by.expr != own) {
+                return Err(Error::invalid("an aggregate of DISTINCT values can be ordered only by those values"));
+            }
+            clauses.order = vec![args[0].expr.clone().sort(is_ascending, nulls_first)];
+        }
+        self.basic(name, &args, &clauses)
+    }
+
+    fn sum(&mut self, value: &Typed, clauses: &Clauses) -> Result<Typed> {
+        if value.kind == ColumnType::Interval {
+            let part = |at| self.sum(&call("interval part", [value.clone(), Typed::integer(at)])?, clauses);
+            return call("interval of", (0..3).map(part).collect::<Result<Vec<_>>>()?);
+        }
+        let hint = if value.kind == ColumnType::BigInt && !value.is_narrow() { Hint::Decimal } else { Hint::None };
+        // DataFusion's sums wrap, so it adds in a type that has room, and the cast back fails if the sum does not fit.
+        let (wide, kind) = match digits_of(&value.kind).filter(|_| self.binder.settings.purpose != Purpose::Job) {
+            Some(_) if value.kind == ColumnType::BigInt && !(clauses.is_distinct && clauses.window.is_some()) => {
+                (DataType::Decimal128(20, 0), ColumnType::BigInt)
+            }
+            Some((whole, scale)) if whole + scale + 10 > MAX_PRECISION => {
+                (DataType::Decimal256(60, scale as i8), ColumnType::Decimal { precision: MAX_PRECISION, scale })
+            }
+            _ => return Ok(self.basic("sum", std::slice::from_ref(value), clauses)?.hinted(hint)),
+        };
+        let (mut call, _) = basic_call("sum", std::slice::from_ref(value), clauses)?;
+        call.params.args = vec![cast(value.expr.clone(), wide)];
+        Ok(Typed::new(cast(self.add_call(call, clauses), kind.arrow()), &kind).hinted(hint))
+    }
+
+    fn add_call(&mut self, call: AggregateFunction, clauses: &Clauses) -> Expr {
+        match &clauses.window {
+            Some(window) => self.add_window_call(call.func.into(), call.params.args, window, clauses),
+            None => self.calls.add(Step::Aggregate, &clauses.shown, Expr::AggregateFunction(call), self.input),
+        }
+    }
+}
+
+/// The interval of that length, in days and less.
+fn of_nanoseconds(length: Typed) -> Result<Typed> {
+    let micros = arithmetic(length, Operator::Divide, Typed::integer(1000))?;
+    call(
+        "justify_hours",
+        [call("*", [literals::interval_constant(Interval { nanos: 1000, ..Interval::default() }), micros])?],
+    )
+}

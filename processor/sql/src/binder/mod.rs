@@ -1,0 +1,140 @@
+//! From a query's syntax to DataFusion's logical plan, by PostgreSQL's rules for names and types.
+//!
+//! Every expression that it makes has its final type, so DataFusion never chooses a cast. DataFusion's own nodes are used
+//! only where they mean what PostgreSQL's do. All else is a call into `logmill_expressions`. Syntax that the binder does
+//! not know is refused, so no clause is ever ignored.
+
+mod aggregates;
+mod calls;
+mod casts;
+mod comparisons;
+mod expression;
+mod grouping;
+mod joins;
+mod json;
+mod literals;
+mod operators;
+mod over;
+mod pattern;
+mod pattern_program;
+mod pattern_terms;
+mod query;
+mod relation;
+mod scope;
+mod select;
+mod set_operations;
+mod subqueries;
+mod tables;
+mod typed;
+mod unnest;
+mod windows;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
+use datafusion::sql::sqlparser::ast::{self, Query};
+use logmill_formats::{Column, ColumnType};
+use logmill_proto::{Error, ErrorKind, Result};
+
+pub(crate) use self::calls::is_built_in;
+use self::query::CommonTable;
+use self::relation::Relation;
+use self::scope::Scope;
+use crate::batch::Skipped;
+use crate::functions::StepClock;
+use crate::session::Session;
+use crate::window::Zone;
+
+/// A WITH table is planned anew for each use, so a short statement can stand for a huge plan.
+const MAX_RELATIONS: usize = 600;
+
+/// The engine that will run the plan.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    #[default]
+    Query,
+    Job,
+    /// The batch engine computes what a job should have written.
+    Verification,
+}
+
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub purpose: Purpose,
+    /// Windows follow its days and months.
+    pub zone: Option<Zone>,
+    /// The types of the columns that the rows are inserted into.
+    pub destination: Vec<ColumnType>,
+}
+
+pub(crate) struct Binder<'a> {
+    session: &'a Session,
+    settings: Settings,
+    user_functions: Vec<ScalarUDF>,
+    skipped: Arc<Skipped>,
+    clock: StepClock,
+    /// The innermost is the last.
+    common_tables: Vec<CommonTable>,
+    /// The inputs of the queries around a subquery. The innermost is the last.
+    outer: Vec<Relation>,
+    /// Each relation in the plan has a name of its own, so a column is never mistaken for another.
+    qualifiers: HashSet<String>,
+    /// The tables that the present SELECT's hint names, and that its FROM has not had yet.
+    broadcasts: Vec<String>,
+}
+
+impl<'a> Binder<'a> {
+    /// `skipped` will count the records that the query cannot decode.
+    pub fn new(
+        session: &'a Session,
+        settings: Settings,
+        user_functions: Vec<ScalarUDF>,
+        skipped: Arc<Skipped>,
+    ) -> Self {
+        let (clock, common_tables, outer, qualifiers, broadcasts) = Default::default();
+        Self { session, settings, user_functions, skipped, clock, common_tables, outer, qualifiers, broadcasts }
+    }
+
+    /// The plan, and the names of its columns.
+    pub fn bind(mut self, query: &Query) -> Result<(LogicalPlan, Vec<String>)> {
+        let destination = std::mem::take(&mut self.settings.destination);
+        let mut rows = self.query(query, &destination)?;
+        for (output, kind) in rows.outputs.iter_mut().zip(&destination) {
+            output.value = self.assigned(output.value.clone(), kind)?;
+        }
+        let names = rows.outputs.iter().map(|output| output.name.clone()).collect();
+        Ok((rows.project()?, names))
+    }
+
+    /// An expression over a table's columns, as a computed column has.
+    pub fn bind_over(mut self, columns: &[Column], expr: &ast::Expr) -> Result<Expr> {
+        let input = Relation::of_columns(columns)?;
+        Ok(Scope::new(&mut self, &input, "a computed column").expression(expr)?.expr)
+    }
+
+    fn qualifier(&mut self, wanted: &str) -> Result<String> {
+        if self.qualifiers.len() == MAX_RELATIONS {
+            let problem = format!("with its WITH tables written out, the query has more than {MAX_RELATIONS} parts");
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into views"));
+        }
+        let name = free_name(wanted, |name| self.qualifiers.contains(name));
+        self.qualifiers.insert(name.clone());
+        Ok(name)
+    }
+}
+
+/// The name, with a number after it if it is taken.
+pub(crate) fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2..).map(|number| format!("{wanted}_{number}"));
+    std::iter::once(wanted.to_owned()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("{} is not supported", logmill_proto::units::excerpt(&what.to_string())))
+}
+
+/// Fails at the first clause that is there.
+fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
+    clauses.into_iter().find(|(is_there, _)| *is_there).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
+}

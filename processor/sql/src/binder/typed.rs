@@ -1,0 +1,186 @@
+//! An expression with its type, and calls into the function library.
+
+use arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, cast, lit};
+use logmill_expressions::{Function, Operand, Parameter, constant_of, library};
+use logmill_formats::ColumnType;
+use logmill_proto::{Error, Result};
+
+use super::casts::unify;
+use crate::error::SqlResult;
+use crate::functions::{LibraryCall, evaluate_constant};
+
+/// What PostgreSQL's type says of a value, beyond what ours does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Hint {
+    #[default]
+    None,
+    /// A string literal, a NULL or an empty array. It takes its type from where it stands, and is otherwise text.
+    Untyped,
+    /// A timestamp that is a zone's clock time, which AT TIME ZONE turns back into an instant.
+    ClockTime,
+    /// A BIGINT that is an INT in PostgreSQL, as `n + 1` is. Here it does not overflow at 32 bits.
+    Int,
+    /// A BIGINT that is a DECIMAL in PostgreSQL, as a sum of BIGINTs is. Dividing it gives a fraction.
+    Decimal,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Typed {
+    pub expr: Expr,
+    /// A timestamp has 3, 6 or 9 digits, as Arrow has it.
+    pub kind: ColumnType,
+    pub hint: Hint,
+}
+
+impl Typed {
+    pub fn new(expr: Expr, kind: &ColumnType) -> Self {
+        Self { expr, kind: ColumnType::holding(&kind.arrow()).unwrap_or_else(|| kind.clone()), hint: Hint::None }
+    }
+
+    pub fn boolean(expr: Expr) -> Self {
+        Self::new(expr, &ColumnType::Boolean)
+    }
+
+    pub fn text(text: &str) -> Self {
+        Self::new(lit(text), &ColumnType::String)
+    }
+
+    pub fn integer(value: i64) -> Self {
+        Self::new(lit(value), &ColumnType::BigInt).hinted(if i32::try_from(value).is_ok() {
+            Hint::Int
+        } else {
+            Hint::None
+        })
+    }
+
+    pub fn untyped(text: Option<&str>) -> Self {
+        Self::new(lit(ScalarValue::from(text)), &ColumnType::String).hinted(Hint::Untyped)
+    }
+
+    pub fn null(kind: &ColumnType) -> Result<Self> {
+        Ok(Self::new(lit(ScalarValue::try_new_null(&kind.arrow()).sql()?), kind))
+    }
+
+    /// An expression of DataFusion's, cast to the nearest type that a column can have.
+    pub fn foreign(expr: Expr, data_type: &DataType) -> Result<Self> {
+        let kind = match data_type {
+            DataType::UInt64 => ColumnType::BigInt,
+            DataType::LargeUtf8 => ColumnType::String,
+            other => ColumnType::holding(other).ok_or_else(|| super::unsupported(format!("the type {other}")))?,
+        };
+        Ok(Self::new(if kind.arrow() == *data_type { expr } else { cast(expr, kind.arrow()) }, &kind))
+    }
+
+    pub fn hinted(self, hint: Hint) -> Self {
+        Self { hint, ..self }
+    }
+
+    /// The same value, once it is computed by `expr`.
+    pub fn with_expr(&self, expr: Expr) -> Self {
+        Self { expr, kind: self.kind.clone(), hint: if self.hint == Hint::Untyped { Hint::None } else { self.hint } }
+    }
+
+    pub fn constant(&self) -> Option<&ScalarValue> {
+        self.expr.as_literal()
+    }
+
+    /// `None` for a literal that has none yet.
+    pub fn known_type(&self) -> Option<&ColumnType> {
+        Some(&self.kind).filter(|kind| self.hint != Hint::Untyped || kind.is_nested())
+    }
+
+    /// Whether PostgreSQL would have it as an INT, or as something narrower.
+    pub fn is_narrow(&self) -> bool {
+        self.hint == Hint::Int || self.kind.is_integer() && self.kind != ColumnType::BigInt
+    }
+}
+
+/// The hint of a result that is made from these values.
+pub(super) fn inherited_hint(kind: &ColumnType, values: &[Typed]) -> Hint {
+    let among =
+        |test: fn(&ColumnType) -> bool| values.iter().filter(move |it| it.hint != Hint::Untyped && test(&it.kind));
+    let (mut times, integers) =
+        (among(|kind| matches!(kind, ColumnType::Timestamp { .. })).peekable(), among(ColumnType::is_integer));
+    match kind {
+        ColumnType::Timestamp { .. } if times.peek().is_some() && times.all(|it| it.hint == Hint::ClockTime) => {
+            Hint::ClockTime
+        }
+        ColumnType::BigInt if integers.clone().any(|it| it.hint == Hint::Decimal) => Hint::Decimal,
+        ColumnType::BigInt if integers.clone().next().is_some() && integers.clone().all(Typed::is_narrow) => Hint::Int,
+        _ => Hint::None,
+    }
+}
+
+pub(super) fn type_names(values: &[Typed]) -> String {
+    let name = |value: &Typed| value.known_type().map_or("a literal".to_owned(), ToString::to_string);
+    values.iter().map(name).collect::<Vec<_>>().join(", ")
+}
+
+fn mismatch(name: &str, args: &[Typed]) -> Error {
+    let problem =
+        format!("`{}` cannot take ({})", name.trim_start_matches("is ").trim_end_matches(" of"), type_names(args));
+    let forms: Vec<_> = library().named(name).iter().map(|function| function.id.as_str()).collect();
+    Error::invalid(problem).with_help(match name.starts_with(char::is_alphabetic) && !name.contains(' ') {
+        true => format!("CAST an argument to fit {}", forms.join(" or ")),
+        false => "CAST an operand to another type".to_owned(),
+    })
+}
+
+/// Calls the library's function of that name which fits the arguments best.
+pub(super) fn call(name: &str, args: impl Into<Vec<Typed>>) -> Result<Typed> {
+    call_returning(name, args.into(), None)
+}
+
+/// `returns` is for a function that has no type of its own.
+pub(super) fn call_returning(name: &str, args: Vec<Typed>, returns: Option<&ColumnType>) -> Result<Typed> {
+    let given: Vec<_> = args.iter().map(Typed::known_type).collect();
+    let function = library().resolve(name, &given).ok_or_else(|| mismatch(name, &args))?;
+    let args = fit_arguments(function, args)?;
+
+    let arrays = args
+        .iter()
+        .map(|arg| arg.constant().map(ScalarValue::to_array).transpose().sql())
+        .collect::<Result<Vec<_>>>()?;
+    let operands = args.iter().zip(&arrays);
+    let operands = operands
+        .map(|(arg, array)| Operand { kind: &arg.kind, constant: array.as_ref().map(|it| constant_of(it, &arg.kind)) });
+    let (operands, misuse) =
+        (operands.collect::<Vec<_>>(), |error: logmill_expressions::Error| Error::invalid(error.message));
+    let returns =
+        returns.cloned().map(Ok).or_else(|| function.return_type(&operands)).ok_or_else(|| mismatch(name, &args))?;
+    let returns = returns.map_err(misuse)?;
+    if ColumnType::holding(&returns.arrow()).is_none() {
+        return Err(Error::invalid(format!("a type is nested at most {} deep", ColumnType::MAX_DEPTH)));
+    }
+    function.check_settings(&operands, &returns).map_err(misuse)?;
+
+    // A call that fails is left to fail when it is run, since a CASE may never come to it.
+    let constants = args.iter().map(Typed::constant).collect::<Option<Vec<_>>>().filter(|_| !returns.is_nested());
+    let folded = constants.and_then(|constants| evaluate_constant(function, &constants, &returns).ok());
+    let hint = inherited_hint(&returns, &args);
+    let expr = match folded.filter(|value| value.size() < 1024) {
+        Some(value) => lit(value),
+        None => LibraryCall::expr(function, returns.clone(), args.into_iter().map(|arg| arg.expr).collect()),
+    };
+    Ok(Typed::new(expr, &returns).hinted(hint))
+}
+
+/// Gives each literal its parameter's type, and all elements one type.
+fn fit_arguments(function: &Function, args: Vec<Typed>) -> Result<Vec<Typed>> {
+    let element = |(at, arg): (usize, &Typed)| match (function.parameter(at), &arg.kind) {
+        (Parameter::Element, _) => Some(Ok(arg.clone())),
+        (Parameter::Elements, ColumnType::Array(item)) if arg.hint != Hint::Untyped => Some(Typed::null(item)),
+        _ => None,
+    };
+    let elements = unify(args.iter().enumerate().filter_map(element).collect::<Result<_>>()?, function.name)?;
+    let item = elements.first().map_or(ColumnType::String, |first| first.kind.clone());
+    let fit = |(at, arg): (usize, Typed)| match function.parameter(at) {
+        Parameter::Element => arg.cast_keeping_hint(&item),
+        Parameter::Elements => arg.cast(&ColumnType::Array(item.clone().into())),
+        Parameter::Of(kind) if arg.hint == Hint::Untyped => arg.read_as(kind),
+        _ => Ok(arg),
+    };
+    args.into_iter().enumerate().map(fit).collect()
+}

@@ -1,0 +1,123 @@
+//! A function of `logmill_expressions` as a node of DataFusion's expressions.
+
+use std::hash::{Hash, Hasher};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{
+    self as df, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
+    Volatility,
+};
+use logmill_expressions::Function;
+use logmill_formats::ColumnType;
+use logmill_proto::Error;
+
+use crate::error::{SqlResult, external};
+use crate::operators::strict_cast;
+
+#[derive(Debug)]
+pub(crate) struct LibraryCall {
+    pub function: &'static Function,
+    pub returns: ColumnType,
+    signature: Signature,
+}
+
+impl LibraryCall {
+    pub fn expr(function: &'static Function, returns: ColumnType, args: Vec<Expr>) -> Expr {
+        let signature =
+            Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Immutable);
+        ScalarUDF::new_from_impl(Self { function, returns, signature }).call(args)
+    }
+
+    /// The call that the expression is, with its arguments.
+    pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
+        let Expr::ScalarFunction(call) = expr else { return None };
+        Some((call.func.inner().downcast_ref()?, &call.args))
+    }
+}
+
+/// The result of a call whose arguments are constant.
+pub(crate) fn evaluate_constant(
+    function: &Function,
+    args: &[&ScalarValue],
+    returns: &ColumnType,
+) -> logmill_proto::Result<ScalarValue> {
+    let arrays = args.iter().map(|value| value.to_array().sql()).collect::<logmill_proto::Result<Vec<_>>>()?;
+    ScalarValue::try_from_array(&evaluate(function, arrays, 1, returns)?, 0).sql()
+}
+
+/// SQL's CAST, where Arrow's has another meaning.
+pub(crate) fn sql_cast(array: &ArrayRef, to: &ColumnType) -> logmill_proto::Result<ArrayRef> {
+    evaluate(&logmill_expressions::library().named("cast of")[0], vec![array.clone()], array.len(), to)
+}
+
+fn evaluate(
+    function: &Function,
+    arrays: Vec<ArrayRef>,
+    rows: usize,
+    returns: &ColumnType,
+) -> logmill_proto::Result<ArrayRef> {
+    // DataFusion may have changed how an array is laid out, such as the name of a list's field.
+    let plain = |array: ArrayRef| match ColumnType::holding(array.data_type()).map(|kind| kind.arrow()) {
+        Some(plain) if plain != *array.data_type() => strict_cast(&array, &plain),
+        _ => Ok(array),
+    };
+    let arrays = arrays.into_iter().map(plain).collect::<logmill_proto::Result<Vec<_>>>()?;
+    function.evaluate(&arrays, rows, returns).map_err(|error| Error::invalid(error.message))
+}
+
+/// The same expression with operators and casts as SQL writes them. It is only for showing.
+pub(crate) fn as_written(expr: Expr) -> Result<Expr> {
+    let operators = [Operator::Plus, Operator::Minus, Operator::Multiply, Operator::Divide, Operator::Modulo];
+    let written = |expr: &Expr| {
+        let (call, args) = LibraryCall::of(expr)?;
+        match (call.function.name, args) {
+            ("cast of", [value]) => Some(df::cast(value.clone(), call.returns.arrow())),
+            ("try_cast of", [value]) => Some(df::try_cast(value.clone(), call.returns.arrow())),
+            (name, [left, right]) => {
+                let operator = operators.into_iter().find(|operator| operator.to_string() == name)?;
+                Some(df::binary_expr(left.clone(), operator, right.clone()))
+            }
+            _ => None,
+        }
+    };
+    Ok(expr.transform_up(|expr| Ok(written(&expr).map_or(Transformed::no(expr), Transformed::yes)))?.data)
+}
+
+impl PartialEq for LibraryCall {
+    fn eq(&self, other: &Self) -> bool {
+        self.function.id == other.function.id && self.returns == other.returns
+    }
+}
+
+impl Eq for LibraryCall {}
+
+impl Hash for LibraryCall {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.function.id, &self.returns).hash(state);
+    }
+}
+
+impl ScalarUDFImpl for LibraryCall {
+    fn name(&self) -> &str {
+        self.function.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.returns.arrow())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let is_constant = call.number_rows > 0 && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
+        let arrays = call.args.into_iter().map(|arg| arg.into_array(1)).collect::<Result<_>>()?;
+        let rows = if is_constant { 1 } else { call.number_rows };
+        let results = evaluate(self.function, arrays, rows, &self.returns).map_err(external)?;
+        Ok(if is_constant { ScalarValue::try_from_array(&results, 0)?.into() } else { results.into() })
+    }
+}
