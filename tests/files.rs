@@ -122,3 +122,28 @@ fn a_fix_sees_a_record_that_names_its_schema_as_json() {
     node.run(&["job", "wait", "v"]);
     assert_eq!(node.run(&["consume", "v"]), "{\"n\":5}\n");
 }
+
+#[test]
+fn a_column_that_no_record_has_had_is_named_by_select_job_wait_and_job_show() {
+    let node = Process::start();
+    node.feed(&["produce", "sales"], "{\"id\":1,\"sold\":5,\"note\":null}\n");
+    let view = "CREATE MATERIALIZED VIEW copy AS SELECT * FROM sales";
+    node.run(&["sql", &format!("CREATE TABLE sales (id INT, soled INT, note STRING); {view}")]);
+    let said = || {
+        [&["sql", "SELECT * FROM sales"][..], &["job", "wait", "copy"], &["job", "show", "copy"]].map(|arguments| {
+            let ran = node.attempt(arguments, "");
+            (ran.stdout + &ran.stderr).contains("warning: no record of `sales` has a field for `soled`, so it is NULL")
+        })
+    };
+    assert_eq!(said(), [true; 3]);
+    node.feed(&["produce", "sales"], "{\"soled\":5}\n");
+    assert_eq!(said(), [false; 3]);
+}
+
+#[test]
+fn change_events_are_inferred_as_such_without_their_earlier_rows() {
+    let node = Process::start();
+    node.feed(&["produce", "changes"], "{\"op\":\"c\",\"after\":{\"id\":1}}\n{\"op\":\"t\"}\n");
+    let statement = node.say("infer changes");
+    assert!(statement.contains("PRIMARY KEY (\"id\")") && !statement.contains("\"op\""), "{statement}");
+}

@@ -182,7 +182,9 @@ fn complete(node: &Process) -> Vec<Vec<String>> {
     feed(node, 2);
     JOBS.iter().for_each(|job| drop(node.run(&["job", "finish", job])));
     let lines = |arguments: &[&str]| sorted(node.run(arguments).lines().map(str::to_owned));
-    let tables = ["hops", "totals", "large", "copies"]
+    // The first release cut a mean after six digits, and its jobs still do.
+    let hops = "(SELECT k, odd, window_start, kinds, CAST(trunc(mean, 6) AS DECIMAL(20,6)), last, spread FROM hops) h";
+    let tables = [hops, "totals", "large", "copies"]
         .map(|table| lines(&["sql", &format!("SELECT * FROM {table}"), "--output", "json"]));
     tables.into_iter().chain(["events", "hops.late", "hops.rejected"].map(|topic| lines(&["consume", topic]))).collect()
 }
@@ -220,6 +222,20 @@ async fn check_transactions(node: &Process) {
         assert_eq!(node.run(&["consume", topic]), "2\n3\n4\n7\n");
         assert_eq!(node.client().group(topic).await.unwrap().partitions[0].offset, Some(12));
     }
+}
+
+/// The mean of a decimal now has more digits. A sum and a minimum are what they were.
+fn check_warnings(node: &Process) {
+    let health = node.attempt(&["cluster", "health", "--wait"], "");
+    assert_eq!((health.code, health.stdout.as_str()), (Some(0), "healthy\n"));
+    assert!(
+        health.stderr.contains("`hops` needs a rebuild") && !health.stderr.contains("`totals`"),
+        "{}",
+        health.stderr
+    );
+    assert!(node.say("job show hops").contains("needs a rebuild: the first release planned it, and its `avg` may"));
+    let replace = "CREATE OR REPLACE MATERIALIZED VIEW hops AS SELECT k FROM events";
+    node.refuses(&["sql", replace], "", "needs a rebuild");
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -279,6 +295,7 @@ async fn what_each_release_stored_opens_whole() {
         let mut node = Process::stopped();
         copy(&release, &node.data_dir());
         node.resume();
+        check_warnings(&node);
         assert_eq!(complete(&node), expected, "{}", release.display());
         check_transactions(&node).await;
         assert_eq!(complete_graphs(&node), expected_of_graphs, "{}", release.display());

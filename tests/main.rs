@@ -9,6 +9,7 @@ mod cluster_faults;
 mod cluster_operations;
 mod composed;
 mod console;
+mod debezium;
 mod disk_faults;
 mod equals_batch;
 mod export;

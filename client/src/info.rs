@@ -18,6 +18,9 @@ pub struct ClusterInfo {
     pub problems: Vec<String>,
     /// How many new replicas are being filled.
     pub copies_under_way: u32,
+    /// The jobs that need a rebuild. They do not make the cluster unhealthy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// One node.
@@ -134,6 +137,9 @@ pub struct JobInfo {
     /// What its processor has counted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, i64>,
+    /// That it needs a rebuild, or reads a column that no record has. A list of jobs has only the first kind.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// One task's share of a job.
@@ -187,6 +193,7 @@ pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
         shards: info.shards.into_iter().map(shard).collect(),
         problems: info.problems,
         copies_under_way: info.copies_under_way,
+        warnings: info.warnings,
     }
 }
 
@@ -212,6 +219,7 @@ pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
         parallelism: info.parallelism,
         operation: info.operation,
         metrics: info.metrics,
+        warnings: info.warnings,
         name: info.name,
         status: info.status,
         lag: info.lag,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::batch::StoredBatch;
 use crate::catalog::{Catalog, Job, Program};
 use crate::operation::{Cut, Replacement, Takeover};
 use crate::registry::{Registry, SchemaId};
@@ -42,6 +43,25 @@ pub trait Migrator: Send + Sync {
     fn state_layout(&self) -> Option<&dyn StateLayout> {
         None
     }
+
+    /// Why the job's statement may now give other rows than its stored plan does.
+    fn changed_meaning(&self, _: &Program) -> Option<String> {
+        None
+    }
+
+    /// One for each table that the job reads, with the position of its topic among the job's inputs.
+    fn field_checks(&self, _: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
+        Ok(Vec::new())
+    }
+}
+
+/// Looks through an input's records for the fields that a job reads.
+pub trait FieldCheck: Send {
+    /// Says whether each field has now been found.
+    fn take(&mut self, partition: u32, batch: &StoredBatch, registry: &Registry) -> Result<bool>;
+
+    /// Names those that have not.
+    fn warning(&self, has_read_all: bool) -> Option<String>;
 }
 
 /// Where an engine keeps what users may read of a job's state.

@@ -11,13 +11,15 @@ pub type Row = Vec<Option<String>>;
 const OUR_LIMITS: [&str; 4] =
     ["too large for DECIMAL", "an interval is out of range", "is outside the years 0 to 9999", "more than 32 MiB"];
 
-/// Arithmetic with a literal has 64 bits here, and so does an argument that counts.
-const THEIR_LIMITS: [&str; 2] = ["integer out of range", "smallint out of range"];
+/// Arithmetic with a literal has 64 bits here, and so does an argument that counts. Text can hold a zero byte.
+const THEIR_LIMITS: [&str; 3] =
+    ["integer out of range", "smallint out of range", "invalid byte sequence for encoding \"UTF8\": 0x00"];
 
 /// A DECIMAL has its type's digits after the point, and a clock time that has been stored is an instant.
 fn plain(text: &str) -> String {
-    let is_decimal = text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
-    let text = if is_decimal { text.trim_end_matches('0').trim_end_matches('.') } else { text.trim_end_matches("+00") };
+    let text = text.trim_end_matches("+00");
+    let has_fraction = text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || b"-.: ".contains(&byte));
+    let text = if has_fraction { text.trim_end_matches('0').trim_end_matches('.') } else { text };
     text.replace("+00 BC", " BC")
 }
 
@@ -30,6 +32,7 @@ pub fn differs(kind: &str, ours: &Answer, theirs: &Answer) -> bool {
     match (ours, theirs) {
         (Ok(Some(ours)), Ok(Some(theirs))) => match kind {
             "text" => ours != theirs,
+            "bool" => !ours.eq_ignore_ascii_case(theirs),
             "json" => ours.replace(' ', "") != theirs.replace(' ', ""),
             "double" => ours != theirs && !is_close(ours, theirs, 0.0),
             "inexact" => ours != theirs && !is_close(ours, theirs, 1e-11),

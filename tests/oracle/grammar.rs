@@ -1,10 +1,13 @@
-//! Makes random tables, expressions and queries from `grammar.txt`.
+//! Makes random tables, expressions and queries from a file of templates, such as `postgres.txt`.
 
 use std::collections::BTreeMap;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+
+/// How many rows the table of the expressions has.
+pub const ROWS: usize = 10;
 
 /// The sections whose templates are expressions. They go in brackets where they fill a hole.
 const TYPES: [&str; 16] = [
@@ -34,12 +37,38 @@ pub struct Generator<'a> {
     random: Xoshiro256PlusPlus,
 }
 
-/// A table's columns, each with its type and a literal for each row.
-pub type Table = Vec<(String, String, Vec<String>)>;
+pub struct Table {
+    /// Each with its type, and a literal for each row.
+    pub columns: Vec<(String, String, Vec<String>)>,
+}
+
+pub fn listed(count: usize, item: impl Fn(usize) -> String) -> String {
+    (0..count).map(item).collect::<Vec<_>>().join(", ")
+}
+
+impl Table {
+    /// They create it and fill it. `key` follows the columns.
+    pub fn statements(&self, name: &str, key: &str) -> [String; 2] {
+        let columns = &self.columns;
+        let declared = listed(columns.len(), |at| format!("{} {}", columns[at].0, columns[at].1));
+        let row = |row: usize| format!("({})", listed(columns.len(), |at| columns[at].2[row].clone()));
+        [
+            format!("CREATE TABLE {name} ({declared}{key})"),
+            format!("INSERT INTO {name} VALUES {}", listed(columns[0].2.len(), row)),
+        ]
+    }
+
+    /// The row's values of the columns that the expression names.
+    pub fn values_in(&self, expr: &str, row: usize) -> String {
+        let is_used = |name: &str| expr.split(|it: char| !it.is_alphanumeric()).any(|word| word == name);
+        let used = self.columns.iter().filter(|(name, ..)| is_used(name));
+        used.map(|(name, _, values)| format!("{name} = {}", values[row])).collect::<Vec<_>>().join(", ")
+    }
+}
 
 impl Grammar {
-    pub fn read() -> Self {
-        let text = std::fs::read_to_string(super::repository("tests/oracle/grammar.txt")).unwrap();
+    pub fn read(name: &str) -> Self {
+        let text = std::fs::read_to_string(super::repository(&format!("tests/oracle/{name}.txt"))).unwrap();
         let (mut sections, mut section) = (BTreeMap::<_, Vec<_>>::new(), "");
         for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
             match line.strip_prefix('[').and_then(|rest| rest.split_once("] ").or(rest.strip_suffix(']').zip(Some(""))))
@@ -52,6 +81,22 @@ impl Grammar {
             }
         }
         Self(sections)
+    }
+
+    pub fn section(&self, name: &str) -> &[String] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each word of its templates, in lower case.
+    pub fn words(&self) -> impl Iterator<Item = String> {
+        let templates = self.0.iter().filter(|(name, _)| *name != "setup").flat_map(|(_, templates)| templates);
+        templates
+            .flat_map(|it| it.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '$'))
+            .map(str::to_lowercase)
+    }
+
+    fn expressions(&self) -> Vec<(&'static str, &String)> {
+        TYPES.iter().flat_map(|kind| self.section(kind).iter().map(move |template| (*kind, template))).collect()
     }
 
     pub fn generator(&self, seed: u64) -> Generator<'_> {
@@ -105,10 +150,13 @@ impl Generator<'_> {
 
     /// With the name of its type. Each template is as likely as any other.
     pub fn expression(&mut self) -> (&'static str, String) {
-        let all: Vec<_> =
-            TYPES.iter().flat_map(|kind| self.grammar.0[*kind].iter().map(move |template| (*kind, template))).collect();
-        let (kind, template) = *all.choose(&mut self.random).unwrap();
+        let (kind, template) = *self.grammar.expressions().choose(&mut self.random).unwrap();
         (kind, self.fill(template, 2))
+    }
+
+    /// One of each template, with the name of its type.
+    pub fn each_expression(&mut self) -> Vec<(&'static str, String)> {
+        self.grammar.expressions().into_iter().map(|(kind, template)| (kind, self.fill(template, 0))).collect()
     }
 
     /// With whether a view can run it.
@@ -135,6 +183,6 @@ impl Generator<'_> {
             };
             table.push((name.to_owned(), kind.to_owned(), (0..rows).map(value).collect()));
         }
-        table
+        Table { columns: table }
     }
 }

@@ -52,6 +52,24 @@ fn each_row_arrives_once_whichever_side_dies_at_whichever_point() {
     assert!(job["last_rejected"].as_str().unwrap().contains("violates check constraint"));
 }
 
+#[test]
+fn it_stops_at_a_change_event_that_it_cannot_apply_until_it_is_told_to_skip_it() {
+    let (database, node) = (Server::postgres(), Process::start());
+    node.run(&[
+        "sql",
+        "CREATE TABLE changes (id INT PRIMARY KEY, n INT) WITH (format = 'debezium-json', partitions = 1)",
+    ]);
+    let event = |(id, n): (u32, &str)| format!("{{\"op\":\"u\",\"after\":{{\"id\":{id},\"n\":{n}}}}}\n");
+    node.feed(&["produce", "changes"], [(1, "1"), (1, "\"many\""), (2, "2")].map(event).concat());
+    create_sink(&node, &database.address, "copy", "changes");
+    node.refuses(&["job", "wait", "copy"], "", "changes/0/1: `n`");
+    assert_eq!(database.query("SELECT * FROM copy"), ["1|1"]);
+    node.say("job resume copy --skip");
+    node.say("job wait copy");
+    assert_eq!(database.query("SELECT * FROM copy ORDER BY id"), ["1|1", "2|2"]);
+    assert_eq!(node.values("copy.rejected").len(), 1);
+}
+
 #[tokio::test]
 async fn a_leader_that_was_paused_in_mid_commit_wakes_and_changes_nothing() {
     let (database, cluster) = (Server::postgres(), Cluster::found(3, "").await);

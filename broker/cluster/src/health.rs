@@ -77,7 +77,7 @@ impl Cluster {
         let copies =
             leaders.flat_map(|leader| &leader.seats).filter(|seat| !seat.votes && view.is_up(seat.member.node()));
         let shards = self.groups().iter().map(|group| shard(group.id())).collect();
-        ClusterInfo { nodes, shards, problems, copies_under_way: copies.count() as u32 }
+        ClusterInfo { nodes, shards, problems, copies_under_way: copies.count() as u32, warnings: Vec::new() }
     }
 
     fn group_problems(&self, view: &View, catalog: &Catalog, shard: ShardId) -> Vec<String> {
@@ -113,7 +113,7 @@ impl Cluster {
 fn node_problem(view: &View, peers: &Peers, node: &NodeInfo) -> Option<String> {
     let problem = match view.0.get(&NodeId(node.id)) {
         None if peers.runs_another_release(NodeId(node.id)) => {
-            "runs another release, and takes no part until it is upgraded"
+            "runs another release, and takes no part until both run the same"
         }
         None => "is down",
         Some(status) if !status.misses.is_empty() => {

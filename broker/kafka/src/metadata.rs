@@ -17,6 +17,7 @@ use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::nodes::Role;
 use logmill_proto::{ErrorKind, NodeId, RequestId, ShardId};
+use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
 use crate::apis::Handle;
@@ -203,26 +204,28 @@ impl Handle for DescribeClusterRequest {
 }
 
 /// Waits out an election. franz-go fails a transaction's records when it hears that there is no coordinator.
-async fn await_coordinators(call: &Call, keys: &[StrBytes]) {
-    let shards: BTreeSet<_> = keys.iter().map(|key| call.service().coordinator(key)).collect();
-    let have_leaders = || {
+async fn nodes_after_election<'a>(call: &'a Call, shards: &BTreeSet<ShardId>) -> Nodes<'a> {
+    let (mut view, deadline) = (call.service().cluster().watch_view(), Instant::now() + COORDINATOR_WAIT);
+    loop {
         let nodes = Nodes::new(call, &call.service().catalog());
-        shards.iter().all(|shard| nodes.leader(*shard).is_some())
-    };
-    let mut view = call.service().cluster().watch_view();
-    let elected = async { while !have_leaders() && view.changed().await.is_ok() {} };
-    let _ = tokio::time::timeout(COORDINATOR_WAIT, elected).await;
+        if shards.iter().all(|shard| nodes.leader(*shard).is_some())
+            || !matches!(timeout_at(deadline, view.changed()).await, Ok(Ok(())))
+        {
+            return nodes;
+        }
+    }
 }
 
 impl Handle for FindCoordinatorRequest {
     async fn handle(self, call: &mut Call) -> FindCoordinatorResponse {
         let keys = if call.version >= 4 { &self.coordinator_keys[..] } else { std::slice::from_ref(&self.key) };
-        await_coordinators(call, keys).await;
-        let nodes = Nodes::new(call, &call.service().catalog());
         let resource = if self.key_type == 0 { Resource::Group } else { Resource::TransactionalId };
+        let is_valid = matches!(self.key_type, 0 | 1);
+        let allowed = keys.iter().filter(|key| is_valid && call.actor.may(Action::Describe, resource, key));
+        let shards = allowed.map(|key| call.service().coordinator(key)).collect();
+        let nodes = nodes_after_election(call, &shards).await;
         let find = |key: StrBytes| match nodes.leader(call.service().coordinator(&key)).cloned() {
-            // A group or a transactional id.
-            _ if !matches!(self.key_type, 0 | 1) => {
+            _ if !is_valid => {
                 message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: InvalidRequest.code() })
             }
             _ if let Err(refusal) = call.require(Action::Describe, resource, &key) => {

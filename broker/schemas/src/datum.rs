@@ -164,7 +164,7 @@ impl<'a> Datum<'a> {
 
     /// From a count of units of so many nanoseconds.
     pub fn time(count: i64, nanos: i64) -> Self {
-        let nanos = count.checked_mul(nanos).filter(|nanos| (0..SECONDS_PER_DAY * NANOS_PER_SECOND).contains(nanos));
+        let nanos = count.checked_mul(nanos).filter(|nanos| (0..=SECONDS_PER_DAY * NANOS_PER_SECOND).contains(nanos));
         nanos.map_or(Self::Invalid("is not a time of day"), Self::Time)
     }
 

@@ -27,7 +27,7 @@ pub enum Shape {
 
 impl Shape {
     /// For a decimal whose values each have their own scale.
-    pub(crate) const ANY_DECIMAL: Self = Self::Decimal { precision: 38, scale: 10 };
+    pub(crate) const ANY_DECIMAL: Self = Self::Decimal { precision: 38, scale: 20 };
 
     pub(crate) fn decimal(precision: u64, scale: u64) -> Self {
         let precision = precision.clamp(1, 38);

@@ -1,5 +1,6 @@
 //! What a processor can see and do during one call.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::marker::PhantomData;
 
@@ -48,12 +49,22 @@ pub struct Context<'a> {
     pub(crate) host: &'a mut dyn Host,
     pub(crate) event: Event<'a>,
     pub(crate) scratch: &'a mut Vec<u8>,
+    /// Set when a key that is not UTF-8 has been asked for as text.
+    pub(crate) misread_key: &'a Cell<bool>,
 }
 
 impl<'a> Context<'a> {
-    /// The key whose state this call works on. It is empty if there is none, or if it is not UTF-8.
+    /// The key whose state this call works on. It is empty if there is none.
+    ///
+    /// If the key is not UTF-8, the call fails when it returns, and its record is rejected. [`Context::key_bytes`] reads
+    /// any key.
     pub fn key(&self) -> &'a str {
-        self.event.key.and_then(|key| str::from_utf8(key).ok()).unwrap_or_default()
+        str::from_utf8(self.key_bytes()).inspect_err(|_| self.misread_key.set(true)).unwrap_or_default()
+    }
+
+    /// As [`Context::key`], for keys that need not be text.
+    pub fn key_bytes(&self) -> &'a [u8] {
+        self.event.key.unwrap_or_default()
     }
 
     /// The key that the record has in its topic.

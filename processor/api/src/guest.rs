@@ -1,5 +1,7 @@
 //! Turns a host's events into calls of a processor.
 
+use std::cell::Cell;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -43,7 +45,9 @@ impl<P: Processor> Guest for Running<P> {
                 return Ok(());
             }
             let (processor, inputs) = open.as_mut().ok_or("the processor has not been opened")?;
-            dispatch(processor, inputs, Context { host, event, scratch })
+            let misread_key = &Cell::new(false);
+            dispatch(processor, inputs, Context { host, event, scratch, misread_key })?;
+            if misread_key.get() { Err("its key is not UTF-8: read it with `key_bytes`".into()) } else { Ok(()) }
         });
     }
 }
@@ -70,8 +74,8 @@ fn dispatch<P: Processor>(processor: &mut P, inputs: &[Input<P::Input>], mut con
             if !context.host.admit(key, time, late_at) {
                 return Ok(());
             }
-            let Context { host, scratch, .. } = context;
-            processor.process(item, &mut Context { host, event: Event { key, time, ..event }, scratch })
+            let Context { host, scratch, misread_key, .. } = context;
+            processor.process(item, &mut Context { host, event: Event { key, time, ..event }, scratch, misread_key })
         }
         Kind::Regrouped => decode()?.map_or(Ok(()), |decoded| processor.process(decoded.item, &mut context)),
         Kind::Forwarded => processor.on_forwarded(event.value.unwrap_or_default(), &mut context),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use logmill_processor::fluent::{Builder, Fluent, Topology, Window, Windowed};
-use logmill_processor::{Harness, Input, Result, Timestamp};
+use logmill_processor::{Context, Harness, Input, Processor, Result, Setup, Timestamp};
 use serde_json::json;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -87,4 +87,30 @@ fn times_are_read_as_a_table_reads_them() {
     }
     assert_eq!(read(json!(1710072000.25)).as_deref(), Some("2024-03-10T12:00:00.250Z"));
     assert_eq!([json!(86_400_000), json!("soon"), json!(null)].map(read), [None, None, None]);
+}
+
+/// Writes each record's key.
+struct Keys;
+
+impl Processor for Keys {
+    type Input = u32;
+
+    fn open(setup: &mut Setup<u32>) -> Result<Self> {
+        setup.input(Input::json("numbers"));
+        Ok(Self)
+    }
+
+    fn process(&mut self, _: u32, context: &mut Context) -> Result<()> {
+        context.emit(&context.key())
+    }
+}
+
+#[test]
+fn a_key_that_is_not_utf_8_is_never_taken_for_an_empty_one() -> Result<()> {
+    let mut harness = Harness::<Keys>::new(&[])?;
+    let refusal = harness.feed_bytes("numbers", Some(&[0xfe]), Some(b"1")).unwrap_err();
+    assert!(refusal.to_string().contains("its key is not UTF-8"), "{refusal}");
+    harness.feed("numbers", Some("a"), &2)?;
+    assert_eq!(harness.take_output::<String>()?, ["a"]);
+    Ok(())
 }

@@ -54,6 +54,9 @@ pub struct Plan {
     /// The definition of its table or view, as it was then.
     pub table: String,
     destination: Destination,
+    /// It goes on past a change event that it cannot apply, which leaves a stale row.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    rejects_changes: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,7 +79,9 @@ impl Plan {
                 );
             }
         };
-        Ok(Self { id: format!("{random:016x}"), inherits: None, table, destination })
+        let choice = |text: &str| options::one_of(text, &[("fail", false), ("reject", true)]);
+        let rejects_changes = shape.has_change_events && options.parsed("on_error", "fail", choice)?;
+        Ok(Self { id: format!("{random:016x}"), inherits: None, table, destination, rejects_changes })
     }
 
     pub fn decode(text: &str) -> Result<Self> {
@@ -126,6 +131,7 @@ impl SinkEngine {
         let plan = Plan::decode(&spec.job.program.plan)?;
         let Some(mut courier) = Courier::start(host, spec).await? else { return Ok(()) };
         let (rows, outside) = ((self.open_rows)(&plan.table)?, &self.outside);
+        courier.stops_at_bad_records = rows.shape().has_change_events && !plan.rejects_changes;
         match &plan.destination {
             Destination::Postgres(it) => {
                 postgres::run(&mut courier, &plan, it.target(outside, &mut secrets)?, rows, &secrets).await

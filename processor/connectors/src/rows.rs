@@ -22,6 +22,7 @@ pub struct Shape {
     pub rows_change: bool,
     pub event_time: Option<usize>,
     pub names_schemas: bool,
+    pub has_change_events: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,19 +60,31 @@ pub(crate) struct Parcel {
 }
 
 impl Parcel {
+    /// For a sink that stops at a record which it cannot read, the parcel ends before that record.
     pub async fn read(
         courier: &mut Courier,
         decoder: &mut dyn RowDecoder,
         (partition, offsets): (u32, Range<Offset>),
         max_bytes: usize,
-    ) -> Result<Self> {
+    ) -> Result<Self, Stop> {
         let mut stretch = courier.read(partition, offsets, max_bytes).await?;
         if decoder.shape().names_schemas {
             courier.find_schemas(&mut stretch).await?;
         }
-        let records = stretch.records()?;
-        let rows = decoder.decode(&records, partition, &stretch.registry)?;
-        Ok(Self { offsets: records.iter().map(|input| input.record.offset).collect(), rows, stretch })
+        loop {
+            let records = stretch.records()?;
+            let rows = decoder.decode(&records, partition, &stretch.registry)?;
+            let offsets: Vec<_> = records.iter().map(|input| input.record.offset).collect();
+            let failure = offsets.iter().zip(&rows.fates).find_map(|(offset, fate)| match fate {
+                Fate::Refused(reason) => Some((*offset, courier.failure_at(partition, *offset, reason)?)),
+                _ => None,
+            });
+            match failure {
+                None => return Ok(Self { offsets, rows, stretch }),
+                Some((offset, _)) if offset > offsets[0] => stretch.offsets.end = offset,
+                Some((_, failure)) => return courier.settle().await.map_err(Stop::from).and(Err(failure)),
+            }
+        }
     }
 
     /// The positions of the rows to write or delete.

@@ -40,6 +40,7 @@ pub(crate) fn cast<'a>(value: Value<'a>, to: &'a ColumnType) -> Result<Value<'a>
         | (same @ Value::Boolean(_), To::Boolean)
         | (same @ Value::Integer(_), To::BigInt)
         | (same @ Value::Double(_), To::Double)
+        | (same @ Value::Time(_), To::Time)
         | (same @ (Value::Bytes(_) | Value::Uuid(_)), To::Bytes | To::Uuid) => same,
         (Value::Boolean(value), To::String) => value.to_string().into(),
         (other, To::String) => other.to_text()?.into_owned().into(),

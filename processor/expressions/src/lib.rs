@@ -11,6 +11,7 @@ mod coercion;
 mod columns;
 mod decimal;
 mod error;
+mod float_text;
 mod function;
 mod functions;
 mod output;

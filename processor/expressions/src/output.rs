@@ -1,7 +1,6 @@
 //! Values as text and as JSON, in the forms that PostgreSQL writes.
 
 use std::borrow::Cow;
-use std::fmt::{Display, LowerExp};
 
 use chrono::Datelike;
 use logmill_text::intervals::clock_text;
@@ -10,16 +9,7 @@ use logmill_text::json::write_string;
 use crate::Value;
 use crate::calendar::{DAY, civil, counted_year};
 use crate::error::Result;
-
-/// The shortest digits that read back as the same number. It has an exponent from `exponent_from` digits on.
-fn float_text(value: impl Into<f64> + Display + LowerExp + Copy, exponent_from: i32) -> String {
-    let scientific = format!("{value:e}");
-    match scientific.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
-        Some((_, exponent)) if (-4..exponent_from).contains(&exponent) => value.to_string(),
-        Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
-        None => scientific.replace("inf", "Infinity"),
-    }
-}
+use crate::float_text::float_text;
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes
@@ -42,7 +32,7 @@ pub(crate) fn timestamp_text(nanos: i128, separator: char, zone: &str) -> Result
 
 fn array_item(item: &Value<'_>) -> Result<String> {
     let text = item.to_text()?;
-    let is_special = |it: char| "{},\"\\".contains(it) || it.is_ascii_whitespace();
+    let is_special = |it: char| "{},\"\\".contains(it) || matches!(it, ' ' | '\t'..='\r');
     Ok(match item {
         Value::Null => "NULL".to_owned(),
         Value::Array(_) => text.into_owned(),
@@ -55,7 +45,7 @@ fn array_item(item: &Value<'_>) -> Result<String> {
 
 fn row_field(field: &Value<'_>) -> Result<String> {
     let text = field.to_text()?;
-    let is_special = |it: char| "(),\"\\".contains(it) || it.is_ascii_whitespace();
+    let is_special = |it: char| "(),\"\\".contains(it) || matches!(it, ' ' | '\t'..='\r');
     Ok(match !field.is_null() && text.is_empty() || text.contains(is_special) {
         true => format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\"\"")),
         false => text.into_owned(),

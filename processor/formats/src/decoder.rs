@@ -54,6 +54,15 @@ impl ValueDecoder {
         })
     }
 
+    /// Each column that goes by its name, and whether any record so far has had a field for it.
+    pub fn fields_found(&self) -> Vec<(&Column, bool)> {
+        match &self.0 {
+            Reader::Json { rows, .. } | Reader::Debezium { rows, .. } => rows.fields_found(),
+            Reader::Framed(decoder) => decoder.fields_found(),
+            Reader::Csv(_) => Vec::new(),
+        }
+    }
+
     /// Has it give the row that a change event deletes. Only an event without that row then counts among the deletes.
     pub fn with_deleted_rows(mut self) -> Self {
         if let Reader::Debezium { wants_before, .. } = &mut self.0 {

@@ -3,7 +3,7 @@
 use logmill_proto::registry::{SchemaId, SchemaKind};
 use serde::{Deserialize, Serialize};
 
-use crate::Column;
+use crate::{Column, EpochUnit};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +33,17 @@ pub enum Format {
         avro: Option<Framing>,
         decimals: Option<DecimalHandling>,
         primary_key: Vec<String>,
+        /// `None` in a table that the first release has stored, whose columns have the source's scales.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        source: Option<SourceTypes>,
     },
+}
+
+/// What a change event without a schema does not say of its fields, by the name of each.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SourceTypes {
+    pub scales: Vec<(String, i32)>,
+    pub units: Vec<(String, EpochUnit)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

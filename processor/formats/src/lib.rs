@@ -21,7 +21,7 @@ pub use decoder::{KeyDecoder, ValueDecoder};
 pub use encoder::Encoder;
 pub use framed::{columns_of, generate_schema};
 pub use key::KeyWriter;
-pub use layout::{DecimalHandling, Format, Framing, Layout};
+pub use layout::{DecimalHandling, Format, Framing, Layout, SourceTypes};
 pub use logmill_text::{Conventions, DateOrder, EpochUnit};
 pub use names::FieldNames;
 pub use rows::{Decoded, EventNotes};

@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::{BoxFuture, select_all};
 use logmill_proto::batch::StoredBatch;
+use logmill_proto::catalog::JobFailure;
 use logmill_proto::host::{Pending, Pressure, TaskHost};
 use logmill_proto::registry::Registry;
 use logmill_proto::step::{InputProgress, Signal, Step, TROUBLE_KEY};
@@ -63,6 +64,8 @@ pub struct Courier {
     in_flight: Option<Pending<()>>,
     trouble: Option<String>,
     pause: Duration,
+    /// A record that cannot be read stops the job, unless the job has been told to skip it.
+    pub stops_at_bad_records: bool,
 }
 
 impl Courier {
@@ -84,8 +87,17 @@ impl Courier {
         let state = State::new(host.clone(), progress.summary.state_bytes);
         let trouble = state.get(TROUBLE_KEY)?.map(|text| String::from_utf8_lossy(&text).into_owned());
         let effects = Effects::new(Arc::new(spec), state, progress.summary, false);
-        let mut courier =
-            Self { host, effects, lanes, epoch, next_step: 0, in_flight: None, trouble, pause: FIRST_PAUSE };
+        let mut courier = Self {
+            host,
+            effects,
+            lanes,
+            epoch,
+            next_step: 0,
+            in_flight: None,
+            trouble,
+            pause: FIRST_PAUSE,
+            stops_at_bad_records: false,
+        };
         courier.commit().await?;
         courier.settle().await?;
         Ok(Some(courier).filter(|courier| !is_held && !courier.has_finished()))
@@ -205,6 +217,13 @@ impl Courier {
         self.effects.summary.counts.written += processed - skipped as u64;
         lane.position = stretch.offsets.end;
         Ok(())
+    }
+
+    /// `None` if the record is to be rejected, and the job goes on.
+    pub fn failure_at(&self, partition: u32, offset: Offset, reason: &str) -> Option<Stop> {
+        let culprit = format!("{}/{partition}/{offset}", self.lanes[&partition].origin.topic.name);
+        (self.stops_at_bad_records && !self.spec().job.skipped.contains(&culprit))
+            .then(|| Stop::Failed(JobFailure { reason: format!("{culprit}: {reason}"), culprit: Some(culprit) }))
     }
 
     /// Waits until the last commit has been applied.

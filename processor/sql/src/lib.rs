@@ -33,6 +33,7 @@ use logmill_proto::operation::Cut;
 use logmill_proto::{Error, Result};
 use logmill_runtime::{JobEngine, Pipeline};
 
+pub use self::binder::function_names;
 use self::session::Session;
 pub use self::table::table_rows;
 use self::user_functions::Paced;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use logmill_formats::Format;
 use logmill_proto::Result;
 use logmill_proto::catalog::{Catalog, Job, Program};
-use logmill_proto::migration::{Migrator, Router, StateMover};
+use logmill_proto::migration::{FieldCheck, Migrator, Router, StateMover};
 use logmill_proto::operation::{Cut, Replacement, Takeover};
 use logmill_proto::registry::SchemaId;
 use logmill_proto::time::is_time;
@@ -14,6 +14,7 @@ use crate::flow::GraphMover;
 use crate::operators::WholeEntries;
 use crate::plan::Plan;
 use crate::plan::change::{self, Spread};
+use crate::table::SourceCheck;
 use crate::table::{BoundTable, TableDef};
 use crate::{ENGINE_NAME, SqlEngine};
 
@@ -51,6 +52,15 @@ impl Migrator for SqlEngine {
     }
 
     /// A record that is read names its own, so only those that rows are written with count.
+    fn changed_meaning(&self, program: &Program) -> Option<String> {
+        crate::plan::changed_meaning(program)
+    }
+
+    fn field_checks(&self, program: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
+        let check = |(input, source)| Ok((input, Box::new(SourceCheck::new(source)?) as Box<dyn FieldCheck>));
+        Plan::decode(&program.plan)?.sources_by_input().into_iter().map(check).collect()
+    }
+
     fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>> {
         let plan = Plan::decode(&program.plan)?;
         let layouts = plan.encoding().into_iter().map(|encoding| &encoding.reading.layout);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -19,7 +20,7 @@ use logmill_proto::engine::Broker;
 use logmill_proto::{Error, Result, TopicId};
 
 use crate::SqlEngine;
-use crate::batch::{Cancellation, Pinned, Skipped, with_yields};
+use crate::batch::{Cancellation, Findings, Pinned, with_yields};
 use crate::binder::{Binder, Settings};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::{CheckOverflow, add_guards};
@@ -30,6 +31,9 @@ use crate::user_functions::Declaration;
 
 /// One record could make these allocate all of a node's memory.
 const UNBOUNDED_FUNCTIONS: [&str; 4] = ["range", "generate_series", "array_repeat", "array_resize"];
+
+pub(crate) const SUBQUERY_HELP: &str = "a subquery can refer to the query around it by equalities in its WHERE, and then \
+    has no LIMIT. Write it as a join, with DISTINCT ON for the first row of each key, or as a window function";
 
 /// The functions and settings. It is built on first use, so that it costs an idle node nothing.
 pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
@@ -57,8 +61,7 @@ pub(crate) struct PlannedQuery {
     pub state: SessionState,
     /// As it was written: it is not optimised.
     pub plan: LogicalPlan,
-    /// The records that running it could not decode.
-    pub skipped: Arc<Skipped>,
+    pub findings: Arc<Findings>,
     pub column_names: Vec<String>,
 }
 
@@ -70,10 +73,26 @@ impl PlannedQuery {
     /// Runs a plan that was made from its own.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let (plan, cancellation) = (self.state.optimize(&streaming::lower(plan)?).sql()?, Cancellation::default());
+        refuse_correlated(&plan)?;
         let checked = add_guards(plan).and_then(|plan| cancellation.add_checks(plan)).sql()?;
         let plan = self.state.query_planner().create_physical_plan(&checked.data, &self.state).await;
         let batches = execute_stream(plan.and_then(with_yields).sql()?, self.state.task_ctx()).sql()?;
         Ok(if checked.transformed { cancellation.run_apart(batches) } else { batches })
+    }
+}
+
+/// The optimiser has made a join of each correlated subquery that can run.
+fn refuse_correlated(plan: &LogicalPlan) -> Result<()> {
+    let mut is_correlated = false;
+    let look = |node: &LogicalPlan| {
+        is_correlated |= node.contains_outer_reference();
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply_with_subqueries(look).sql()?;
+    if is_correlated {
+        Err(Error::invalid("this correlated subquery is not supported").with_help(SUBQUERY_HELP))
+    } else {
+        Ok(())
     }
 }
 
@@ -147,8 +166,8 @@ impl Session {
             RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(no_spilling);
         let state =
             SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?).build();
-        let (functions, skipped) = (self.user_functions(query).await?, Arc::new(Skipped::default()));
-        let (plan, column_names) = Binder::new(self, settings, functions, skipped.clone()).bind(query)?;
-        Ok(PlannedQuery { state, plan, skipped, column_names })
+        let (functions, findings) = (self.user_functions(query).await?, Arc::new(Findings::default()));
+        let (plan, column_names) = Binder::new(self, settings, functions, findings.clone()).bind(query)?;
+        Ok(PlannedQuery { state, plan, findings, column_names })
     }
 }

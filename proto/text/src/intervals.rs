@@ -84,7 +84,7 @@ impl Interval {
     pub fn parse(text: &str, unit: Unit) -> Option<Self> {
         match text.trim().strip_prefix('P') {
             Some(rest) => Self::parse_iso(rest),
-            None => Self::parse_words(text.trim().trim_start_matches('@'), unit),
+            None => Self::parse_words(&text.trim().trim_start_matches('@').replace("- ", "-").replace("+ ", "+"), unit),
         }
     }
 

@@ -210,9 +210,9 @@ fn decimal_instant(text: &[u8], unit: EpochUnit) -> Option<Instant> {
     Some((seconds, nanos.rem_euclid(NANOS_PER_SECOND.into()) as u32))
 }
 
-/// Days since 1970. A time of midnight may follow, since spreadsheets add one.
+/// Days since 1970. A time of midnight may follow, since spreadsheets add one. So may a `Z`.
 pub fn parse_date(text: &[u8], conventions: &Conventions) -> Result<i32, String> {
-    let local = match local_time(text) {
+    let local = match local_time(text.strip_suffix(b"Z").unwrap_or(text)) {
         None => respelled(text, conventions)?.map(|(local, offset, _)| (local, offset)),
         standard => standard,
     };
@@ -221,13 +221,17 @@ pub fn parse_date(text: &[u8], conventions: &Conventions) -> Result<i32, String>
     Ok((time.and_utc().timestamp() / SECONDS_PER_DAY) as i32)
 }
 
-/// Nanoseconds since midnight.
+/// Nanoseconds since midnight, up to `24:00:00`. A `Z` may follow.
 pub fn parse_time_of_day(text: &[u8]) -> Result<i64, String> {
+    let text = text.strip_suffix(b"Z").unwrap_or(text);
     let standard = |text: &[u8]| {
         let mut text = Text(text);
         (text.time().filter(|_| text.0.is_empty())? - NaiveTime::MIN).num_nanoseconds()
     };
-    let nanos = standard(text).or_else(|| standard(spellings::clock(str::from_utf8(text).ok()?)?.as_bytes()));
+    let is_end_of_day = || text.strip_prefix(b"24").is_some_and(|rest| standard(&[b"00", rest].concat()) == Some(0));
+    let nanos = standard(text)
+        .or_else(|| is_end_of_day().then_some(SECONDS_PER_DAY * NANOS_PER_SECOND))
+        .or_else(|| standard(spellings::clock(str::from_utf8(text).ok()?)?.as_bytes()));
     nanos.ok_or_else(|| "is not a time such as 14:00:00".to_owned())
 }
 

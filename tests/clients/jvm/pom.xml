@@ -10,11 +10,14 @@
     <module>support</module>
     <module>kafka</module>
     <module>flink</module>
+    <module>table</module>
+    <module>debezium</module>
   </modules>
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
     <flink.version>2.2.1</flink.version>
+    <debezium.version>3.7.1.Final</debezium.version>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <!-- tools/scripts/kafka-clients moves this out of the checkout. -->

@@ -32,10 +32,9 @@ async fn change_acl(actor: &Actor, request: AclRequest, change: fn(Acl) -> UserC
 
 #[tonic::async_trait]
 impl Admin for Gateway {
-    /// Every user may, since clients find the other nodes by it.
     async fn get_cluster(&self, request: Request<Empty>) -> Answer<ClusterInfo> {
         let (actor, _) = open(request)?;
-        self.answer(async { Ok(actor.service().cluster().info()) }).await
+        self.answer(async { Ok(actor.cluster()) }).await
     }
 
     async fn set_maintenance(&self, request: Request<MaintenanceRequest>) -> Answer<Empty> {

@@ -3,7 +3,9 @@
 use futures::{StreamExt, TryStreamExt};
 use logmill_proto::access::Action::{Describe, Read};
 use logmill_proto::access::Resource;
-use logmill_proto::admin::{AclInfo, GroupInfo, JobHistory, JobInfo, TopicInfo, TransactionInfo, UserInfo};
+use logmill_proto::admin::{
+    AclInfo, ClusterInfo, GroupInfo, JobHistory, JobInfo, TopicInfo, TransactionInfo, UserInfo,
+};
 use logmill_proto::{Error, ErrorKind, Result, ShardId};
 
 use super::Actor;
@@ -88,6 +90,14 @@ impl Actor {
         Ok(open)
     }
 
+    /// Every user may ask, since clients find the other nodes by it.
+    pub fn cluster(&self) -> ClusterInfo {
+        let catalog = self.service.catalog();
+        let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
+        let warnings = jobs.filter_map(|job| self.service.rebuild_warning(job)).collect();
+        ClusterInfo { warnings, ..self.service.cluster().info() }
+    }
+
     pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
         self.require_login()?;
         let catalog = self.service.catalog_for_report(|catalog| !catalog.jobs.is_empty()).await?;
@@ -99,7 +109,12 @@ impl Actor {
     pub async fn job(&self, name: &str) -> Result<JobInfo> {
         self.require(Describe, Resource::Job, name)?;
         let catalog = self.service.catalog_for_report(|catalog| catalog.job(name).is_ok()).await?;
-        self.service.job_info(&catalog, catalog.job(name)?).await
+        let job = catalog.job(name)?;
+        let mut info = self.service.job_info(&catalog, job).await?;
+        if info.waiting_on.as_deref() != Some("quorum") {
+            info.warnings.extend(self.service.field_warnings(&catalog, job).await);
+        }
+        Ok(info)
     }
 
     pub async fn job_history(&self, name: &str) -> Result<JobHistory> {

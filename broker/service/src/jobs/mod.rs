@@ -4,6 +4,7 @@ mod report;
 mod sinks;
 mod state;
 mod wait;
+mod warnings;
 mod watermark;
 
 use std::collections::BTreeMap;

@@ -77,7 +77,12 @@ impl Service {
                 Err(error) if error.is_retriable() => return Err(error),
                 metrics => metrics.unwrap_or_default(),
             };
-            report(JobInfo { metrics, ..describe(&catalog, &job, &tasks, None, None)? }, true).await?;
+            let warnings = self.rebuild_warning(&job).into_iter().chain(self.field_warnings(&catalog, &job).await);
+            report(
+                JobInfo { metrics, warnings: warnings.collect(), ..describe(&catalog, &job, &tasks, None, None)? },
+                true,
+            )
+            .await?;
         }
         Ok(())
     }

@@ -56,6 +56,9 @@ pub(super) fn add_to(library: &mut Library) {
             Ok(positions(a).find(|position| *position > before).into())
         })
         .taking_nulls();
+    library
+        .add("array_contains(T[], T) -> boolean", |a| unless_null(a, positions(a).next().is_some().into()))
+        .taking_nulls();
     library.add("array_positions(T[], T) -> int[]", |a| unless_null(a, positions(a).collect())).taking_nulls();
     library
         .add("array_remove(T[], T) -> T[]", |a| {

@@ -19,7 +19,8 @@ pub(super) fn add_to(library: &mut Library) {
         .taking_nulls();
     library
         .add("greatest(T...) -> T", |a| {
-            Ok(a.values.iter().filter(|it| !it.is_null()).max_by(|a, b| a.compare(b)).cloned().into())
+            // Of equal values, such as zero and minus zero, it gives the first.
+            Ok(a.values.iter().rev().filter(|it| !it.is_null()).max_by(|a, b| a.compare(b)).cloned().into())
         })
         .taking_nulls();
     library.add("least(T...) -> T", |a| Ok(a.values.iter().min_by(|a, b| a.compare(b)).cloned().into())).taking_nulls();

@@ -51,16 +51,17 @@ impl<'a> Pattern<'a> {
 
     /// A number that does not fit has `#` in each place. A float keeps its sign even if it is shown as zero.
     fn format(&self, number: Option<Decimal>, keeps_minus: bool) -> Result<Value<'static>> {
-        let number = number
-            .and_then(|number| number.rescaled(self.fraction.len() as u8))
-            .ok_or_else(|| Error::too_large("the pattern"))?;
+        let number = number.ok_or_else(|| Error::too_large("the pattern"))?;
+        // A number that has no room for more zeros gets them as text.
+        let number = number.rescaled(self.fraction.len() as u8).unwrap_or(number);
         let digits = Decimal { unscaled: number.unscaled.abs(), ..number }.to_string();
         let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
+        let fraction = format!("{fraction:0<0$}", self.fraction.len());
         let places = self.whole.replace([',', 'G'], "");
         let whole = if whole == "0" && !self.fraction.is_empty() { "" } else { whole };
         let (whole, mut fraction) = match whole.len() > places.len() {
             true => ("#".repeat(places.len()), "#".repeat(fraction.len())),
-            false => (format!("{whole:0>0$}", places.trim_start_matches('9').len()), fraction.to_owned()),
+            false => (format!("{whole:0>0$}", places.trim_start_matches('9').len()), fraction),
         };
         if self.is_unpadded {
             let least = self.fraction.trim_end_matches('9').len();

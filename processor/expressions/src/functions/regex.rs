@@ -96,8 +96,9 @@ pub(super) struct Regex {
 thread_local!(static COMPILED: RefCell<Vec<Rc<Regex>>> = const { RefCell::new(Vec::new()) });
 
 /// In Rust's engine these classes have only ASCII.
-fn unicode_class(class: &str) -> Option<&'static str> {
+fn unicode_class(class: &str, ignores_case: bool) -> Option<&'static str> {
     Some(match class {
+        "[:upper:]" | "[:lower:]" if ignores_case => "\\p{Alphabetic}",
         "[:upper:]" => "\\p{Uppercase}",
         "[:lower:]" => "\\p{Lowercase}",
         "[:alpha:]" => "\\p{Alphabetic}",
@@ -108,7 +109,7 @@ fn unicode_class(class: &str) -> Option<&'static str> {
 }
 
 /// The pattern in the syntax of Rust's engine. In both dialects `\d` means the ASCII digits.
-fn translated(pattern: &str, syntax: Syntax) -> Result<String> {
+fn translated(pattern: &str, syntax: Syntax, ignores_case: bool) -> Result<String> {
     let (mut characters, mut regex, mut class_start) = (pattern.chars().peekable(), String::new(), None);
     while let Some(character) = characters.next() {
         match (character, syntax, class_start) {
@@ -134,7 +135,7 @@ fn translated(pattern: &str, syntax: Syntax) -> Result<String> {
             }
             ('[', _, Some(_)) if characters.peek() == Some(&':') => {
                 let class = format!("[{}]", characters.by_ref().take_while(|it| *it != ']').collect::<String>());
-                regex += unicode_class(&class).unwrap_or(&class);
+                regex += unicode_class(&class, ignores_case).unwrap_or(&class);
             }
             (']', _, Some(start)) if start < regex.len() => {
                 regex.push(']');
@@ -181,7 +182,8 @@ impl Regex {
 
     fn new(pattern: &str, flags: &str, syntax: Syntax) -> Result<Self> {
         let is_postgres = syntax == Syntax::Postgres;
-        let text = if is_postgres { inline_flags(flags)? } else { String::new() } + &translated(pattern, syntax)?;
+        let translated = translated(pattern, syntax, flags.rfind('i') > flags.rfind('c'))?;
+        let text = if is_postgres { inline_flags(flags)? } else { String::new() } + &translated;
         let build = |text: &str, kind| {
             let config = meta::Config::new().match_kind(kind).nfa_size_limit(Some(MAX_COMPILED_BYTES));
             meta::Builder::new().configure(config).build(text).map_err(|error| {

@@ -41,7 +41,7 @@ fn write_row(row: &Datum<'_>, names: &[String], lineage: &Lineage, out: &mut Vec
                 continue;
             }
         };
-        datum.write_json(out).map_err(|fault| fault.in_field(name))?;
+        super::infinity::bounded(datum).write_json(out).map_err(|fault| fault.in_field(name))?;
     }
     out.push(b'}');
     Ok(())

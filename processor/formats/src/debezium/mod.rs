@@ -3,6 +3,8 @@
 //! Each replaces the row of its key, so `before` is needed only to delete, and an event that comes twice does no harm.
 
 mod avro;
+mod infinity;
+mod meaning;
 mod values;
 
 use logmill_proto::registry::Registry;
@@ -10,7 +12,8 @@ use logmill_proto::units::excerpt;
 use logmill_text::json::{self, Kind, Member, Token};
 
 use self::avro::AvroEvents;
-use self::values::{Meaning, Reading, is_placeholder};
+use self::meaning::Meaning;
+use self::values::{Reading, is_placeholder};
 use crate::{Column, Conventions, EventNotes, Format};
 
 const NOT_AN_EVENT: &str = "it is not a change event with `op`, `before` and `after`: a plain row needs another format";
@@ -63,10 +66,11 @@ pub fn connect_payload(json: &[u8]) -> Option<Token<'_>> {
 impl Events {
     /// `None` for any other format.
     pub fn new(format: &Format, columns: &[Column], conventions: Conventions) -> Option<Box<Self>> {
-        let Format::Debezium { avro, decimals, primary_key } = format.clone() else { return None };
+        let Format::Debezium { avro, decimals, primary_key, source } = format.clone() else { return None };
         let names = columns.iter().map(|column| column.name.clone()).collect();
+        let guessed = if avro.is_some() { Meaning::Plain } else { Meaning::of_columns(columns, source.as_ref()) };
         Some(Box::new(Self {
-            guessed: if avro.is_some() { Meaning::Plain } else { Meaning::of_columns(columns) },
+            guessed: guessed.for_columns(columns),
             avro: avro.map(|framing| AvroEvents::new(framing, names, primary_key.clone())),
             columns: columns.to_vec(),
             reading: Reading { conventions, decimals },
@@ -111,7 +115,11 @@ impl Events {
             return Some((Some(members), false));
         };
         if schema.text != self.described.0 {
-            self.described = (schema.text.to_vec(), Meaning::of_schema(schema.text, row_field));
+            let meaning = match Meaning::of_schema(schema.text, row_field) {
+                row @ Meaning::Row(_) => row.for_columns(&self.columns),
+                value => value,
+            };
+            self.described = (schema.text.to_vec(), meaning);
         }
         let is_null = payload.kind == Kind::Null;
         Some((if is_null { None } else { Some(object(Some(payload))?) }, schema.kind != Kind::Null))
@@ -145,7 +153,8 @@ impl Events {
                 |(name, unit): (&str, i64)| json::find(&event, name)?.to_str()?.parse::<i64>().ok()?.checked_mul(unit);
             notes.made_at[*at] = TIMES.into_iter().find_map(time).unwrap_or(0);
         }
-        match json::find(&event, "op").ok_or(NOT_AN_EVENT)?.text {
+        let lacks_schema = json::find(&event, "payload").map(|_| "its envelope has a `payload` and no `schema`");
+        match json::find(&event, "op").ok_or(lacks_schema.unwrap_or(NOT_AN_EVENT))?.text {
             b"c" | b"r" | b"u" => {
                 let mut after = after.ok_or("its `after` is not a row")?;
                 before.iter().try_for_each(|before| self.require_same_key(before, &after))?;

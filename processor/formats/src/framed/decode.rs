@@ -44,6 +44,14 @@ impl Decoder {
         Self { rows, framing, schemas: Schemas::default(), bindings: Bindings::default() }
     }
 
+    /// It goes by the schemas that have been read since the registry last changed.
+    pub fn fields_found(&self) -> Vec<(&Column, bool)> {
+        let (columns, Bindings { starts, origins, .. }) = (&self.rows.columns, &self.bindings);
+        let own = starts.iter().filter(|((_, list), _)| *list == columns.as_ptr() as usize);
+        let is_found = |at: usize| own.clone().any(|(_, (start, _))| !matches!(origins[start + at], Origin::Absent));
+        columns.iter().enumerate().map(|(at, column)| (column, is_found(at))).collect()
+    }
+
     fn writer(&mut self, registry: &Registry, id: SchemaId) -> Result<Arc<Schema>, String> {
         let schema = self.schemas.get(registry, id)?;
         if schema.kind() == self.framing.kind {

@@ -29,6 +29,8 @@ struct Remembered {
 pub struct Decoder {
     rows: Rows,
     layout: Vec<Remembered>,
+    /// For each column, whether any record has had its field.
+    found: Vec<bool>,
 }
 
 /// Finds the columns' fields in one record after another.
@@ -36,11 +38,16 @@ struct Finder<'a> {
     columns: &'a [Column],
     names: Option<&'a FieldNames>,
     layout: &'a mut Vec<Remembered>,
+    found: &'a mut [bool],
 }
 
 impl Decoder {
     pub fn new(columns: Vec<Column>, conventions: Conventions) -> Self {
-        Self { rows: Rows::new(columns, conventions), layout: Vec::new() }
+        Self { found: vec![false; columns.len()], rows: Rows::new(columns, conventions), layout: Vec::new() }
+    }
+
+    pub(crate) fn fields_found(&self) -> Vec<(&Column, bool)> {
+        self.rows.columns.iter().zip(self.found.iter().copied()).collect()
     }
 
     pub(crate) fn with_names(self, names: Option<FieldNames>) -> Self {
@@ -50,7 +57,7 @@ impl Decoder {
     pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Decoded {
         let columns = &self.rows.columns;
         let (mut finder, mut fields) = (
-            Finder { columns, names: self.rows.names.as_ref(), layout: &mut self.layout },
+            Finder { columns, names: self.rows.names.as_ref(), layout: &mut self.layout, found: &mut self.found },
             vec![(Token::NULL, Likeness::Loose); columns.len()],
         );
         self.rows.build(records, |record, builders, context| {
@@ -109,6 +116,7 @@ impl Finder<'_> {
         let wanted = name
             .and_then(|name| column_for(name, self.columns, self.names))
             .map(|(column, likeness)| Match { column, likeness });
+        wanted.iter().for_each(|wanted| self.found[wanted.column] = true);
 
         let written = scanner.since(start);
         if position == self.layout.len()

@@ -184,7 +184,10 @@ impl ColumnWriter {
             Values::Boolean(_) | Values::Integer(_) | Values::Decimal(_) | Values::Repeated { .. } | Values::Row(_) => {
                 false
             }
-            Values::Json(_) => false,
+            Values::Json(values) => {
+                super::embedded::write(values.value(row).as_bytes(), out);
+                return Ok(());
+            }
             Values::Bytes(_) | Values::Uuid(_) | Values::Interval(_) => true,
             // JSON has no number for NaN or infinity.
             Values::Float(values) => !values.value(row).is_finite(),

@@ -1,6 +1,7 @@
 //! One JSON object for each row.
 
 mod decode;
+mod embedded;
 mod encode;
 mod values;
 

@@ -24,9 +24,7 @@ pub(crate) fn convert(
         }
         _ if builder.kind().is_nested() => return convert_nested(token, builder, context),
         _ if matches!(builder.kind(), ColumnType::Json) => {
-            let mut json = Vec::new();
-            token.write(&mut json);
-            builder.push(&json, &context.conventions)
+            builder.push(&super::embedded::read(token), &context.conventions)
         }
         Kind::Nested if *builder.kind() != ColumnType::String => Err(format!("is not {}", builder.kind())),
         _ => match token.unescaped(&mut context.scratch) {

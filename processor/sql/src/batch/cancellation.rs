@@ -1,7 +1,8 @@
 //! Stops a typed query in the middle of a batch.
 //!
 //! A join's condition and an aggregate over a window do work that grows with the square of their input, and never
-//! yield. So a query with either runs in a task of its own, and they fail once nobody waits for its rows.
+//! yield. So a query with either runs in a task of its own. The condition and the aggregate return an error once
+//! nobody waits for the query's rows.
 
 use std::hash::{Hash, Hasher};
 use std::panic::resume_unwind;

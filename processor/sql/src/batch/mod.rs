@@ -5,7 +5,7 @@ mod scan;
 mod sliding;
 mod yielding;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -28,7 +28,7 @@ use self::scan::Scan;
 pub(crate) use self::yielding::with_yields;
 use crate::error::external;
 use crate::session::Session;
-use crate::table::{BoundTable, find_column};
+use crate::table::{AbsentColumns, BoundTable, find_column};
 use crate::window::{Bound, Window};
 
 /// Where one of a [`TopicTable`]'s columns comes from.
@@ -46,24 +46,39 @@ pub(crate) enum AsOf {
     Column(datafusion::common::Column),
 }
 
-/// How many records a query could not decode, and why it could not decode the first.
+/// What a query has found amiss in its tables' records.
 #[derive(Debug, Default)]
-pub(crate) struct Skipped(Mutex<Option<(u64, String)>>);
+pub(crate) struct Findings {
+    /// How many it could not decode, and why it could not decode the first.
+    skipped: Mutex<Option<(u64, String)>>,
+    /// By table, with whether a scan has reached its end.
+    absent: Mutex<BTreeMap<String, (AbsentColumns, bool)>>,
+}
 
-impl Skipped {
-    fn note(&self, describe: impl FnOnce() -> String) {
-        if let Ok(mut skipped) = self.0.lock() {
+impl Findings {
+    fn skip(&self, describe: impl FnOnce() -> String) {
+        if let Ok(mut skipped) = self.skipped.lock() {
             skipped.get_or_insert_with(|| (0, describe())).0 += 1;
         }
     }
 
-    pub fn first(&self) -> Option<String> {
-        Some(self.0.lock().ok()?.clone()?.1)
+    fn of_table(&self, table: &BoundTable, change: impl FnOnce(&mut (AbsentColumns, bool))) {
+        if let (Ok(mut absent), false) = (self.absent.lock(), table.entry.is_view) {
+            change(absent.entry(table.entry.name.clone()).or_default());
+        }
     }
 
-    pub fn notice(&self) -> Option<String> {
-        let (count, first) = self.0.lock().ok()?.clone()?;
-        Some(format!("warning: skipped {} that could not be decoded. The first is {first}", counted(count, "record")))
+    pub fn first_skipped(&self) -> Option<String> {
+        Some(self.skipped.lock().ok()?.clone()?.1)
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        let skipped = self.skipped.lock().ok().and_then(|skipped| skipped.clone()).map(|(count, first)| {
+            format!("skipped {} that could not be decoded. The first is {first}", counted(count, "record"))
+        });
+        let absent = self.absent.lock().map(|absent| absent.clone()).unwrap_or_default();
+        let absent = absent.iter().filter_map(|(table, (columns, is_whole))| columns.warning(table, *is_whole));
+        skipped.into_iter().chain(absent).map(|warning| format!("warning: {warning}")).collect()
     }
 }
 
@@ -87,7 +102,7 @@ pub(crate) struct TopicTable {
     pub fields: Vec<Field>,
     schema: SchemaRef,
     broker: Arc<dyn Broker>,
-    skipped: Arc<Skipped>,
+    findings: Arc<Findings>,
     pinned: Option<Arc<Pinned>>,
 }
 
@@ -96,7 +111,7 @@ impl TopicTable {
         session: &Session,
         table: BoundTable,
         window: Option<(Window, &str)>,
-        skipped: Arc<Skipped>,
+        findings: Arc<Findings>,
     ) -> Result<Self> {
         let columns = &table.def.columns;
         let topic = session.catalog.topic(&table.entry.topic).map_err(|error| {
@@ -136,7 +151,7 @@ impl TopicTable {
             as_of: None,
             fields,
             schema,
-            skipped,
+            findings,
         })
     }
 

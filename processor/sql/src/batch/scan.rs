@@ -18,8 +18,7 @@ use logmill_formats::Column;
 use logmill_proto::batch::StoredBatch;
 use logmill_proto::registry::Registry;
 use logmill_proto::time::Millis;
-use logmill_proto::{Offset, PartitionId, Result};
-
+use logmill_proto::{Error, Offset, PartitionId, Result};
 use logmill_runtime::InputRecord;
 
 use super::{Field, TopicTable};
@@ -174,6 +173,8 @@ struct Reader {
     keys: Option<KeyReader>,
     /// For a keyed table, until the whole topic has been read.
     latest: HashMap<Vec<u8>, Latest>,
+    /// The last change event of each key that could not be applied, and why. `None` stands for a key that is not known.
+    stale: HashMap<Option<Vec<u8>>, (RowVersion, String)>,
     /// When the last truncation was made, and where it is.
     truncated: Option<(i64, RowVersion)>,
     memory: MemoryReservation,
@@ -187,7 +188,16 @@ impl Reader {
         let keys = table.changing_key().map(|key| KeyReader::new(key, &table.def.reading)).transpose()?;
         let reading = Reading { follows_events: true, ..table.def.reading.clone() };
         let decoder = RecordDecoder::new(&reading, scan.decoded.clone())?;
-        Ok(Self { scan, decoder, keys, latest: HashMap::new(), truncated: None, memory, ready: VecDeque::new() })
+        Ok(Self {
+            scan,
+            decoder,
+            keys,
+            latest: HashMap::new(),
+            stale: HashMap::new(),
+            truncated: None,
+            memory,
+            ready: VecDeque::new(),
+        })
     }
 
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
@@ -198,10 +208,15 @@ impl Reader {
                     let batches = self.scan.source.broker.read(partition, offsets.start, READ_BYTES).await?;
                     let next = batches.last().map_or(offsets.end, |last| last.batch.end_offset());
                     self.scan.unread.push_front((partition, next..offsets.end));
+                    if self.scan.unread.iter().all(|(_, offsets)| offsets.is_empty()) {
+                        let source = &self.scan.source;
+                        source.findings.of_table(&source.table, |(_, is_whole)| *is_whole = true);
+                    }
                     self.take_in(partition.index, &offsets, &batches)?;
                     // Reads from memory are always ready, and would otherwise keep the thread.
                     tokio::task::yield_now().await;
                 }
+                None if !self.stale.is_empty() && self.scan.source.pinned.is_none() => self.refuse_stale_rows()?,
                 None if self.latest.is_empty() => return Ok(None),
                 None => self.release_latest()?,
             }
@@ -228,11 +243,13 @@ impl Reader {
         }
         let decoded = self.decoder.decode(records.iter().copied(), &self.scan.registry)?;
         let (source, mut usable) = (&self.scan.source, vec![true; records.len()]);
-        let skip = |row: usize, reason: &str| {
-            source
-                .skipped
-                .note(|| format!("{}/{partition}/{}: {reason}", source.topic.name, records[row].version.offset));
+        let describe = |row: usize, reason: &str| {
+            format!("{}/{partition}/{}: {reason}", source.topic.name, records[row].version.offset)
         };
+        let skip = |row: usize, reason: &str| {
+            source.findings.skip(|| describe(row, reason));
+        };
+        source.findings.of_table(&source.table, |(absent, _)| absent.note(&self.decoder, &records, &decoded));
         for (row, reason) in &decoded.refused {
             usable[*row] = false;
             skip(*row, reason);
@@ -250,14 +267,22 @@ impl Reader {
             let value = value.filter(|_| decoded.deletes.binary_search(&row).is_err());
             let made_at = decoded.events.made_at.get(row).copied().unwrap_or(0);
             match key {
+                key if !usable[row] && reading.has_change_events() => {
+                    let reason = &decoded.refused[decoded.refused.partition_point(|(at, _)| *at < row)].1;
+                    self.stale.insert(key.ok(), (version, describe(row, reason)));
+                }
                 _ if !usable[row] => {}
                 _ if decoded.events.is_truncation(row) => self.truncated = self.truncated.max(Some((made_at, version))),
-                Err(reason) => skip(row, &reason),
+                Err(reason) => {
+                    skip(row, &reason);
+                    self.stale.extend(reading.has_change_events().then(|| (None, (version, describe(row, &reason)))));
+                }
                 Ok(key) if self.latest.get(&key).is_some_and(|known| known.version > version) => {}
                 Ok(key) => {
                     let (old, unchanged) = (self.latest.get(&key), decoded.events.unchanged_in(row));
                     let Some(kept) = self.scan.kept_values(&mut self.decoder, old, unchanged)? else {
                         skip(row, NO_EARLIER_ROW);
+                        self.stale.insert(Some(key), (version, describe(row, NO_EARLIER_ROW)));
                         continue;
                     };
                     let own_key = own_key.filter(|_| keeps_keys).map(<[u8]>::to_vec);
@@ -272,6 +297,23 @@ impl Reader {
             }
         }
         Ok(())
+    }
+
+    /// Fails if a change event could not be applied, and no later one has replaced its row. A verification does not call
+    /// this, since it leaves out what its job has left out.
+    fn refuse_stale_rows(&mut self) -> Result<()> {
+        let is_replaced = |key: &Option<Vec<u8>>, version: RowVersion| {
+            key.as_ref()
+                .and_then(|key| self.latest.get(key))
+                .is_some_and(|row| row.version > version && row.kept.is_empty())
+                || self.truncated.is_some_and(|(_, at)| at > version)
+        };
+        let stale = std::mem::take(&mut self.stale).into_iter();
+        let first = stale.filter(|(key, (version, _))| !is_replaced(key, *version)).map(|(_, event)| event).min();
+        first.map_or(Ok(()), |(_, event)| {
+            Err(Error::invalid(format!("a change event cannot be applied: {event}"))
+                .with_help("correct the table's columns, or read a view that has on_error = 'reject'"))
+        })
     }
 
     /// Decodes the rows that are left, in the order in which they were written.

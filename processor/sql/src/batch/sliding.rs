@@ -4,15 +4,23 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
-use arrow::datatypes::{FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use datafusion::common::cast::as_float64_array;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF};
 use datafusion::physical_expr::PhysicalExpr;
 
+use crate::functions::FloatSum;
+
 pub(super) fn sliding_accumulator(function: &Arc<AggregateUDF>, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
     let own = function.create_sliding_accumulator(args.clone())?;
-    if own.supports_retract_batch() {
+    // DataFusion takes a float back by subtracting it. A NaN would then stay, and a large term would erase small ones.
+    let has_floats = args.expr_fields.first().is_some_and(|field| field.data_type() == &DataType::Float64);
+    if has_floats && !args.is_distinct && ["sum", "avg"].contains(&function.name()) {
+        return Ok(Box::new(SlidingSum { sum: FloatSum::new(false), is_mean: function.name() == "avg" }));
+    }
+    if own.supports_retract_batch() && (!has_floats || ["count", "min", "max"].contains(&function.name())) {
         return Ok(own);
     }
     Ok(Box::new(Recomputed {
@@ -25,6 +33,50 @@ pub(super) fn sliding_accumulator(function: &Arc<AggregateUDF>, args: Accumulato
         is_distinct: args.is_distinct,
         frame: VecDeque::new(),
     }))
+}
+
+#[derive(Debug)]
+struct SlidingSum {
+    sum: FloatSum,
+    is_mean: bool,
+}
+
+impl SlidingSum {
+    fn add(&mut self, values: &[ArrayRef], weight: i64) -> Result<()> {
+        as_float64_array(&values[0])?.iter().flatten().for_each(|term| self.sum.add(term, weight));
+        Ok(())
+    }
+}
+
+impl Accumulator for SlidingSum {
+    fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.add(values, 1)
+    }
+
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        self.add(values, -1)
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        true
+    }
+
+    fn evaluate(&mut self) -> Result<ScalarValue> {
+        let divisor = if self.is_mean { self.sum.count as f64 } else { 1.0 };
+        Ok((self.sum.count > 0).then(|| self.sum.sum() / divisor).into())
+    }
+
+    fn state(&mut self) -> Result<Vec<ScalarValue>> {
+        internal_err!("a window's aggregate has no partial state")
+    }
+
+    fn merge_batch(&mut self, _: &[ArrayRef]) -> Result<()> {
+        internal_err!("a window's aggregate has no partial state")
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(self)
+    }
 }
 
 /// Keeps the frame's rows, and aggregates them anew for each result.

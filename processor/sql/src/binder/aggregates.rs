@@ -10,8 +10,9 @@ use logmill_formats::ColumnType;
 use logmill_proto::{Error, Result};
 use logmill_text::intervals::Interval;
 
-use super::calls::{Arguments, coerced};
+use super::calls::{Arguments, coerced, first_not_null};
 use super::comparisons::comparison_key;
+use super::expression::choose;
 use super::operators::arithmetic;
 use super::over::{self, Window};
 use super::scope::{Scope, Step};
@@ -266,7 +267,15 @@ impl Scope<'_, '_> {
                 if value.kind == ColumnType::String && separator.kind == value.kind =>
             {
                 refuse([(separator.constant().is_none(), "a separator that is not a constant")])?;
-                self.in_order("string_agg", args, clauses)
+                if clauses.order.is_empty() && !clauses.is_distinct || self.binder.settings.purpose == Purpose::Job {
+                    return self.in_order("string_agg", args, clauses);
+                }
+                // DataFusion cannot give two of these different orders, as it can two arrays.
+                let is_there = value.expr.clone().is_not_null();
+                clauses.filter = [is_there].into_iter().chain(clauses.filter).reduce(|a, b| b.and(a));
+                let separator = separator.clone().cast(&ColumnType::String)?;
+                let separator = first_not_null(vec![separator, Typed::text("")])?;
+                call("array_to_string", [self.in_order("array_agg", vec![value.clone()], clauses)?, separator])
             }
 
             ("mode", [value]) | ("percentile_disc", [value, _]) => {
@@ -303,6 +312,14 @@ impl Scope<'_, '_> {
                     .collect::<Result<_>>()?;
                 of_nanoseconds(self.aggregate(name, args, clauses)?)
             }
+            // DataFusion gives zero for any one value, even if it is NaN or infinite.
+            ("stddev_pop" | "var_pop", [value])
+                if value.kind.is_float() && self.binder.settings.purpose != Purpose::Job =>
+            {
+                let values = [double(value)?];
+                let (spread, greatest) = (self.basic(name, &values, &clauses)?, self.basic("max", &values, &clauses)?);
+                call("+", [spread, call("*", [greatest, Typed::new(lit(0.0), &ColumnType::Double)])?])
+            }
             ("median" | "approx_median" | "stddev" | "stddev_pop" | "var" | "var_pop", [value]) => {
                 self.basic(name, &[double(value)?], &clauses)
             }
@@ -311,6 +328,13 @@ impl Scope<'_, '_> {
             }
             ("approx_percentile_cont_with_weight", [value, weight, part]) => {
                 self.basic(name, &[double(value)?, double(weight)?, fraction(part, is_descending)?], &clauses)
+            }
+            // A level line fits perfectly, where DataFusion gives NULL.
+            ("regr_r2", [y, x]) => {
+                let pair = [double(y)?, double(x)?];
+                let [fit, xs, ys] = [name, "regr_sxx", "regr_syy"].map(|name| self.basic(name, &pair, &clauses));
+                let is_level = xs?.expr.not_eq(lit(0.0)).and(ys?.expr.eq(lit(0.0)));
+                choose(None, vec![is_level], vec![Typed::new(lit(1.0), &ColumnType::Double), fit?])
             }
             (_, [y, x]) if ["corr", "covar_", "regr_"].iter().any(|start| name.starts_with(start)) => {
                 self.basic(name, &[double(y)?, double(x)?], &clauses)

@@ -1,5 +1,7 @@
 //! Calls of scalar functions: the user's own, those that the binder expands, the library's, and last DataFusion's.
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::{Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::functions::core::coalesce;
@@ -86,8 +88,24 @@ pub(crate) fn is_built_in(name: &str) -> bool {
 pub(super) fn usual_name(written: &ast::ObjectName) -> String {
     let parts: Vec<_> =
         written.0.iter().filter_map(|part| part.as_ident()).map(|part| fold_case(&part.value)).collect();
-    let name = parts.join(".").replace("jsonb_", "json_");
-    ALIASES.iter().find(|(_, aliases)| aliases.contains(&name.as_str())).map_or(name, |(usual, _)| (*usual).to_owned())
+    resolve_alias(&parts.join(".").replace("jsonb_", "json_")).to_owned()
+}
+
+fn resolve_alias(name: &str) -> &str {
+    ALIASES.iter().find(|(_, aliases)| aliases.contains(&name)).map_or(name, |(usual, _)| usual)
+}
+
+fn is_own(name: &str) -> bool {
+    EXPANDED.contains(&name) || !library().named(name).is_empty()
+}
+
+/// Every built-in function, under one of its names.
+pub fn function_names() -> BTreeSet<&'static str> {
+    let usual = |name| match BASE.scalar_functions().get(name) {
+        Some(function) if !is_own(resolve_alias(name)) => resolve_alias(function.name()),
+        _ => resolve_alias(name),
+    };
+    built_in_names().map(usual).collect()
 }
 
 /// What stands between a call's brackets.
@@ -225,6 +243,9 @@ impl Scope<'_, '_> {
             ("current_date", []) => self.now().cast(&ColumnType::Date),
             ("current_time", []) => self.now().cast(&ColumnType::Time),
             ("unix_timestamp", []) => call(name, [self.now()]),
+            ("to_unixtime", [time]) if matches!(time.kind, ColumnType::Timestamp { .. }) => {
+                call("unix_timestamp", args)
+            }
             ("age", [since]) => call(name, [self.now().cast(&ColumnType::Date)?, since.clone()]),
             ("timezone", [_, time]) if time.hint == Hint::ClockTime => Ok(call("instant in", args)?.hinted(Hint::None)),
             ("timezone" | "make_timestamp", _) => Ok(call(name, args)?.hinted(Hint::ClockTime)),
@@ -259,7 +280,10 @@ impl Scope<'_, '_> {
                 Err(Error::invalid(format!("`{name}` cannot take ({})", type_names(&args))))
             }
             _ if !library().named(name).is_empty() => call(name, args),
-            _ if let Some(function) = BASE.scalar_functions().get(name) => datafusion_call(function, args),
+            _ if let Some(function) = BASE.scalar_functions().get(name) => match resolve_alias(function.name()) {
+                usual if usual != name && is_own(usual) => self.scalar_call(usual, args),
+                _ => datafusion_call(function, args),
+            },
             _ => {
                 let own = self.binder.session.catalog.functions.keys().map(String::as_str);
                 let help = did_you_mean(name, own.chain(built_in_names().map(|name| -> &str { name })))

@@ -121,7 +121,11 @@ impl Typed {
         };
         let hint = match written {
             Written::Timestamp(_, ast::TimezoneInfo::WithoutTimeZone) => Hint::ClockTime,
-            Written::Timestamp(_, ast::TimezoneInfo::None) if self.hint == Hint::ClockTime => Hint::ClockTime,
+            Written::Timestamp(_, ast::TimezoneInfo::None)
+                if self.hint == Hint::ClockTime || self.kind == ColumnType::Date =>
+            {
+                Hint::ClockTime
+            }
             _ => Hint::None,
         };
         let value = match written {

@@ -11,7 +11,7 @@ use logmill_proto::{Error, ErrorKind, Result};
 
 use super::casts::meet;
 use super::scope::Scope;
-use super::typed::{Typed, call};
+use super::typed::{Hint, Typed, call};
 use super::{Binder, Purpose, refuse, unsupported};
 use crate::functions::size;
 
@@ -218,7 +218,9 @@ impl Scope<'_, '_> {
                     Some(JsonPredicateType::Array) => (&["array"][..], false),
                     Some(JsonPredicateType::Object) => (&["object"][..], false),
                 };
-                let own = call("json type", [self.expression(expr)?])?.expr;
+                let text = self.expression(expr)?;
+                let text = if text.hint == Hint::Untyped { text.cast(&ColumnType::String)? } else { text };
+                let own = call("json type", [text.hinted(Hint::None)])?.expr;
                 (*negated, own.in_list(types.iter().map(|name| lit(*name)).collect(), is_excluded))
             }
             other => return Err(unsupported(format!("`{other}`"))),

@@ -37,11 +37,12 @@ use datafusion::sql::sqlparser::ast::{self, Query};
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::{Error, ErrorKind, Result};
 
+pub use self::calls::function_names;
 pub(crate) use self::calls::is_built_in;
 use self::query::CommonTable;
 use self::relation::Relation;
 use self::scope::Scope;
-use crate::batch::Skipped;
+use crate::batch::Findings;
 use crate::functions::StepClock;
 use crate::session::Session;
 use crate::window::Zone;
@@ -72,7 +73,7 @@ pub(crate) struct Binder<'a> {
     session: &'a Session,
     settings: Settings,
     user_functions: Vec<ScalarUDF>,
-    skipped: Arc<Skipped>,
+    findings: Arc<Findings>,
     clock: StepClock,
     /// The innermost is the last.
     common_tables: Vec<CommonTable>,
@@ -85,15 +86,15 @@ pub(crate) struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    /// `skipped` will count the records that the query cannot decode.
+    /// `findings` will collect what is amiss in the records that the query reads.
     pub fn new(
         session: &'a Session,
         settings: Settings,
         user_functions: Vec<ScalarUDF>,
-        skipped: Arc<Skipped>,
+        findings: Arc<Findings>,
     ) -> Self {
         let (clock, common_tables, outer, qualifiers, broadcasts) = Default::default();
-        Self { session, settings, user_functions, skipped, clock, common_tables, outer, qualifiers, broadcasts }
+        Self { session, settings, user_functions, findings, clock, common_tables, outer, qualifiers, broadcasts }
     }
 
     /// The plan, and the names of its columns.

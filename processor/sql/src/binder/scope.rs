@@ -8,7 +8,7 @@ use logmill_formats::ColumnType;
 use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result};
 
-use super::relation::{Output, Relation, same_name, unqualified};
+use super::relation::{Named, Output, Relation, same_name, unqualified};
 use super::typed::Typed;
 use super::{Binder, free_name};
 use crate::error::{SqlResult, did_you_mean};
@@ -107,7 +107,7 @@ impl<'a, 'b> Scope<'a, 'b> {
             let qualified = second.map(|name| input.find(Some(first), name)).transpose()?.flatten();
             let found = match qualified {
                 Some(column) => Some((column, 2)),
-                None => input.find(None, first)?.map(|column| (column, 1)),
+                None => input.find(None, first)?.or_else(|| only_value(input, first)).map(|column| (column, 1)),
             };
             let (name, value, used) = match found {
                 Some((column, used)) if depth == 0 => (&column.name, column.value.clone(), used),
@@ -134,10 +134,17 @@ impl<'a, 'b> Scope<'a, 'b> {
         let all = || format!("the columns here are: {}", known.clone().collect::<Vec<_>>().join(", "));
         let help = match did_you_mean(last, known.clone().filter(|name| name != last)) {
             _ if names.len() > 1 && table.is_none() => format!("no table or column here is named `{}`", names[0].value),
+            _ if names[0].quote_style == Some('"') => format!("for text, write '{last}'. Otherwise {}", all()),
             similar => similar.unwrap_or_else(all),
         };
         Error::invalid(format!("there is no column `{written}`")).with_help(help)
     }
+}
+
+/// `json_array_elements(…) AS e` has the column `value`, which `e` alone names too.
+fn only_value<'a>(input: &'a Relation, table: &str) -> Option<&'a Named> {
+    let column = input.find(Some(table), "value").ok()??;
+    (input.columns_in(Some(table)).count() == 1).then_some(column)
 }
 
 /// The same value, as a subquery refers to it.

@@ -114,7 +114,7 @@ impl Binder<'_> {
         window: Option<(Window, &str)>,
         as_of: Option<AsOf>,
     ) -> Result<Relation> {
-        let mut provider = TopicTable::new(self.session, self.session.table(name)?, window, self.skipped.clone())?;
+        let mut provider = TopicTable::new(self.session, self.session.table(name)?, window, self.findings.clone())?;
         provider.as_of = as_of;
         let (alias, def, fields) = (alias_or(alias, name), provider.table.def.clone(), provider.fields.clone());
         let qualifier = TableReference::bare(self.qualifier(&fold_case(&alias.name.value))?);

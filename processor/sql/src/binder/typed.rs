@@ -102,9 +102,13 @@ pub(super) fn inherited_hint(kind: &ColumnType, values: &[Typed]) -> Hint {
     let among =
         |test: fn(&ColumnType) -> bool| values.iter().filter(move |it| it.hint != Hint::Untyped && test(&it.kind));
     let (mut times, integers) =
-        (among(|kind| matches!(kind, ColumnType::Timestamp { .. })).peekable(), among(ColumnType::is_integer));
+        (among(|kind| matches!(kind, ColumnType::Timestamp { .. })), among(ColumnType::is_integer));
+    let is_clock = |time: &Typed| time.hint == Hint::ClockTime;
     match kind {
-        ColumnType::Timestamp { .. } if times.peek().is_some() && times.all(|it| it.hint == Hint::ClockTime) => {
+        // A constant beside a clock time is one too, as the origin of `date_bin` is.
+        ColumnType::Timestamp { .. }
+            if times.clone().any(is_clock) && times.all(|it| is_clock(it) || it.constant().is_some()) =>
+        {
             Hint::ClockTime
         }
         ColumnType::BigInt if integers.clone().any(|it| it.hint == Hint::Decimal) => Hint::Decimal,

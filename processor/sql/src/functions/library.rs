@@ -6,6 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     self as df, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
     Volatility,
@@ -111,6 +112,11 @@ impl ScalarUDFImpl for LibraryCall {
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
         Ok(self.returns.arrow())
+    }
+
+    fn simplify(&self, args: Vec<Expr>, _: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        let is_null = self.function.is_strict && args.iter().filter_map(Expr::as_literal).any(ScalarValue::is_null);
+        super::null_if(is_null, args, &self.returns.arrow())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

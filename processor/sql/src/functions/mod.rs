@@ -1,5 +1,6 @@
 //! What joins our functions to DataFusion's expressions, and makes whole numbers that overflow an error.
 
+mod float_sum;
 mod guards;
 mod library;
 mod ordered_set;
@@ -14,7 +15,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{DFSchema, DFSchemaRef, Result, ScalarValue};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, Operator, ScalarFunctionArgs, ScalarUDF,
@@ -23,6 +24,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
+pub(crate) use self::float_sum::FloatSum;
 pub(crate) use self::guards::{add_guards, size, with_guards};
 pub(crate) use self::library::{LibraryCall, as_written, evaluate_constant, sql_cast};
 pub(crate) use self::ordered_set::{discrete_position, ordered_set_aggregate};
@@ -44,6 +46,14 @@ pub(crate) fn constant(expr: &Expr) -> Option<ScalarValue> {
 /// Adds the casts that an expression's operators and functions need.
 pub(crate) fn coerce(expr: Expr, schema: &DFSchema) -> logmill_proto::Result<Expr> {
     simplifier(Arc::new(schema.clone())).coerce(expr, schema).sql()
+}
+
+/// Simplifies a call with a constant NULL. As in PostgreSQL, its other arguments are then not computed, and cannot fail.
+fn null_if(is_null: bool, args: Vec<Expr>, returns: &DataType) -> Result<ExprSimplifyResult> {
+    Ok(match is_null {
+        true => ExprSimplifyResult::Simplified(Expr::Literal(ScalarValue::try_new_null(returns)?, None)),
+        false => ExprSimplifyResult::Original(args),
+    })
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -69,6 +79,12 @@ impl ScalarUDFImpl for Checked {
 
     fn return_type(&self, args: &[DataType]) -> Result<DataType> {
         Ok(args[0].clone())
+    }
+
+    fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        let (is_null, returns) =
+            (args.iter().filter_map(Expr::as_literal).any(ScalarValue::is_null), context.get_data_type(&args[0])?);
+        null_if(is_null, args, &returns)
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

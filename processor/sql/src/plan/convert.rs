@@ -132,8 +132,7 @@ impl<'a> Scope<'a> {
                 )
             }
             Df::Exists(_) | Df::InSubquery(_) | Df::ScalarSubquery(_) | Df::SetComparison(_) => {
-                Err(super::shape::unsupported("this subquery")
-                    .with_help("put it in WHERE or in the SELECT list, or write it as a join"))
+                Err(super::shape::unsupported("this subquery").with_help(crate::session::SUBQUERY_HELP))
             }
             Df::GroupingSet(_) => Err(super::shape::unsupported("GROUPING SETS, ROLLUP or CUBE")
                 .with_help("write a GROUP BY for each, with UNION ALL")),

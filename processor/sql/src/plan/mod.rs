@@ -3,6 +3,7 @@
 //! A job with one table and one stage has a [`JobPlan`], and any other has a [`Graph`]. Each is JSON, so a later version can add a field that has a default. The ids of operators name their state.
 
 pub(crate) mod change;
+mod changed_meaning;
 mod convert;
 mod explain;
 mod expr;
@@ -21,6 +22,7 @@ use logmill_proto::{Error, ErrorKind, Result};
 use logmill_runtime::Pipeline;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use changed_meaning::changed_meaning;
 pub(crate) use convert::convert_over;
 pub(crate) use expr::Expr;
 pub(crate) use planner::{JobSettings, PlannedJob, plan_job};
@@ -265,9 +267,14 @@ impl Plan {
     }
 
     pub fn sources(&self) -> Vec<&Source> {
+        self.sources_by_input().into_iter().map(|(_, source)| source).collect()
+    }
+
+    /// Each with the position of its topic among the job's inputs.
+    pub fn sources_by_input(&self) -> Vec<(usize, &Source)> {
         match self {
-            Self::OneStage(plan) => vec![&plan.source],
-            Self::Graph(graph) => graph.scans().map(|scan| &scan.source).collect(),
+            Self::OneStage(plan) => vec![(0, &plan.source)],
+            Self::Graph(graph) => graph.scans().map(|scan| (scan.input, &scan.source)).collect(),
         }
     }
 

@@ -99,7 +99,7 @@ pub(super) async fn run(session: &Session, insert: Insert) -> Result<SqlReply> {
         }
     }
     let mut reply = notice(format!("inserted {} into `{}`", counted(stored, "row"), table.entry.name));
-    reply.notices.extend(query.skipped.notice());
+    reply.notices.extend(query.findings.notices());
     Ok(reply)
 }
 

@@ -1,6 +1,6 @@
 //! The options that say how rows lie in records.
 
-use logmill_formats::{Column, DecimalHandling, Format, Framing, Layout};
+use logmill_formats::{Column, ColumnType, DecimalHandling, EpochUnit, Format, Framing, Layout, SourceTypes};
 use logmill_proto::registry::{Registry, SchemaKind};
 use logmill_proto::units::excerpt;
 use logmill_proto::{Error, Result};
@@ -10,11 +10,58 @@ use crate::table::find_column;
 
 /// Those that a view has too.
 pub(super) const VIEW_OPTIONS: [&str; 3] = ["format", "key_format", "delimiter"];
-pub(super) const TABLE_OPTIONS: [&str; 5] = ["key_fields", "subject", "key_subject", "message", "decimal_handling"];
+pub(super) const TABLE_OPTIONS: [&str; 7] =
+    ["key_fields", "subject", "key_subject", "message", "decimal_handling", "source_scales", "source_units"];
 
 fn delimiter(text: &str) -> Result<u8> {
     let wrong = || Error::invalid(format!("it cannot be '{}'", excerpt(text))).with_help("use ',', ';', '|' or 'tab'");
     logmill_text::csv::delimiter_named(text).ok_or_else(wrong)
+}
+
+/// Reads an option such as `'price=2, rate=4'`.
+fn by_column<T>(options: &Options, name: &str, example: &str, read: fn(&str) -> Option<T>) -> Result<Vec<(String, T)>> {
+    let item = |item: &str| {
+        let pair =
+            item.rsplit_once('=').and_then(|(column, value)| Some((column.trim().to_owned(), read(value.trim())?)));
+        pair.ok_or_else(|| {
+            Error::invalid(format!("`{}` cannot be read", excerpt(item))).with_help(format!("write it as '{example}'"))
+        })
+    };
+    Ok(options.parsed(name, |text| text.split(',').map(item).collect())?.unwrap_or_default())
+}
+
+fn source_types(options: &Options) -> Result<SourceTypes> {
+    let scale = |text: &str| text.parse().ok().filter(|scale| (-38..=38).contains(scale));
+    let unit = |text: &str| EpochUnit::ALL.into_iter().find(|unit| unit.name() == text);
+    Ok(SourceTypes {
+        scales: by_column(options, "source_scales", "price=2, rate=4", scale)?,
+        units: by_column(options, "source_units", "founded=ms, opens=us", unit)?,
+    })
+}
+
+/// Whether a column, or a field nested in one, has this name and holds values of a type that `fits`.
+fn has_field(columns: &[Column], name: &str, fits: fn(&ColumnType) -> bool) -> bool {
+    columns.iter().any(|column| {
+        let mut kind = &column.kind;
+        while let ColumnType::Array(item) = kind {
+            kind = item;
+        }
+        match kind {
+            ColumnType::Row(fields) => has_field(fields, name, fits),
+            kind => fits(kind) && column.name.eq_ignore_ascii_case(name),
+        }
+    })
+}
+
+fn check_source_types(source: &SourceTypes, columns: &[Column]) -> Result<()> {
+    let is_time = |kind: &ColumnType| matches!(kind, ColumnType::Time | ColumnType::Timestamp { .. });
+    if let Some((name, _)) = source.scales.iter().find(|(name, _)| !has_field(columns, name, ColumnType::is_number)) {
+        return Err(Error::invalid(format!("option `source_scales` names `{name}`, which is no column of numbers")));
+    }
+    if let Some((name, _)) = source.units.iter().find(|(name, _)| !has_field(columns, name, is_time)) {
+        return Err(Error::invalid(format!("option `source_units` names `{name}`, which is no TIME or TIMESTAMP")));
+    }
+    Ok(())
 }
 
 /// `part` is "key" or "value".
@@ -35,6 +82,7 @@ fn format(options: &Options, part: &str, topic: &str, registry: &Registry) -> Re
             avro,
             decimals: options.choice("decimal_handling", &choices)?,
             primary_key: Vec::new(),
+            source: Some(source_types(options)?),
         })
     };
     let names = Format::NAMES.into_iter().filter(|name| part == "value" || !name.starts_with("debezium"));
@@ -62,6 +110,11 @@ pub(super) fn formats(options: &Options, topic: &str, registry: &Registry) -> Re
         ("key_subject", key.as_ref().is_some_and(|key| key.framing().is_some())),
         ("message", value.framing().is_some_and(|framing| framing.kind == SchemaKind::Protobuf)),
         ("decimal_handling", matches!(value, Format::Debezium { avro: None, .. })),
+        (
+            "source_scales",
+            matches!(value, Format::Debezium { avro: None, decimals: None | Some(DecimalHandling::Precise), .. }),
+        ),
+        ("source_units", matches!(value, Format::Debezium { avro: None, .. })),
         ("key_fields", !matches!(value, Format::Debezium { .. })),
     ];
     match uses.into_iter().find(|(option, is_used)| !is_used && options.text(option).is_some()) {
@@ -96,7 +149,10 @@ pub(super) fn complete(layout: &mut Layout, stored: &[Column], primary_key: &[Co
             return Err(Error::invalid("change events need a primary key, to say which row each one changes")
                 .with_help("add PRIMARY KEY (…) NOT ENFORCED, with the key of the source's table"));
         }
-        Format::Debezium { primary_key, .. } => primary_key.clone_from(&key),
+        Format::Debezium { primary_key, source, .. } => {
+            source.iter().try_for_each(|source| check_source_types(source, stored))?;
+            primary_key.clone_from(&key);
+        }
         _ => {}
     }
     match &mut layout.key {

@@ -9,7 +9,7 @@ use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use super::create_job;
 use crate::plan::change::{self, misfit};
-use crate::plan::{Plan, PlannedJob};
+use crate::plan::{Plan, PlannedJob, changed_meaning};
 use crate::session::Session;
 use crate::syntax::{self, CreateJob, Statement};
 use crate::table::BoundTable;
@@ -40,6 +40,9 @@ fn fit(
     }
     if let Some(input) = job.inputs.iter().find(|input| !topics.contains(&input.topic)) {
         return Err(misfit(format!("the new query does not read `{}`", input.topic)));
+    }
+    if let Some(cause) = changed_meaning(&job.program).filter(|_| target.is_none()) {
+        return Err(misfit(format!("it needs a rebuild: {cause}")));
     }
     let added = planned.plan.adopt_state(old)?;
     if target.is_none() {

@@ -26,8 +26,8 @@ pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlRepli
     let header = SqlReply { columns: columns.collect(), ..Default::default() };
     let rows = batches.map(move |batch| replies(&names, &batch.sql()?));
     let rows = rows.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten();
-    let skipped = query.skipped;
-    let footer = async move { Ok(SqlReply { notices: skipped.notice().into_iter().collect(), ..Default::default() }) };
+    let findings = query.findings;
+    let footer = async move { Ok(SqlReply { notices: findings.notices(), ..Default::default() }) };
     Ok(super::only(header).chain(rows).chain(stream::once(footer)).boxed())
 }
 

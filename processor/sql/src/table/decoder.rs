@@ -177,6 +177,10 @@ impl RecordDecoder {
         })
     }
 
+    pub fn fields_found(&self) -> Vec<(&Column, bool)> {
+        self.values.fields_found()
+    }
+
     pub fn decode<'a>(
         &mut self,
         records: impl ExactSizeIterator<Item = Record<'a>> + Clone,

@@ -1,5 +1,6 @@
 //! What the catalog keeps of a table or a view: how to read its topic.
 
+mod absent;
 mod decoder;
 mod encoding;
 mod keys;
@@ -14,6 +15,7 @@ use logmill_proto::{Error, ErrorKind, Offset, Result};
 use logmill_runtime::EventTimeRules;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::absent::{AbsentColumns, SourceCheck};
 pub(crate) use self::decoder::{Record, RecordDecoder};
 pub(crate) use self::encoding::Encoding;
 pub(crate) use self::keys::KeyReader;

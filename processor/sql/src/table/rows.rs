@@ -43,6 +43,7 @@ pub fn table_rows(definition: &str) -> Result<Box<dyn RowDecoder>> {
     let shape = Shape {
         event_time: def.event_time.as_ref().and_then(|time| find_column(&columns, &time.column).ok()),
         names_schemas: def.reading.layout.names_schemas(),
+        has_change_events: def.reading.has_change_events(),
         rows_change,
         columns,
         key,

@@ -98,7 +98,8 @@ pub(crate) async fn run(session: Session, job: &Job, cut: &Cut, period: Period) 
     }
     let verdict =
         Verdict { matched: (written.len() - unexpected.len()) as u64, offsets: topic_offsets(cut.offsets(job)), notes };
-    let unreadable = select.skipped.first().map(|first| serde_json::json!({ "unreadable": first }).to_string());
+    let unreadable =
+        select.findings.first_skipped().map(|first| serde_json::json!({ "unreadable": first }).to_string());
     let unreadable = unreadable.map(|row| RowDifference { missing: false, row });
     Ok(replies(differences(missing, true).chain(differences(unexpected, false)).chain(unreadable), verdict))
 }

@@ -86,10 +86,15 @@ fn status(output: Output, cluster: &ClusterInfo) -> Outcome {
 
 fn health(output: Output, cluster: &ClusterInfo) -> Outcome {
     let problems = &cluster.problems;
-    output.result(&json!({ "healthy": problems.is_empty(), "problems": problems }), || match problems.is_empty() {
+    let mut report = json!({ "healthy": problems.is_empty(), "problems": problems });
+    if !cluster.warnings.is_empty() {
+        report["warnings"] = json!(cluster.warnings);
+    }
+    output.result(&report, || match problems.is_empty() {
         true => print("healthy"),
         false => problems.iter().try_for_each(|problem| print(harmless(problem))),
     })?;
+    cluster.warnings.iter().for_each(|warning| note(format_args!("warning: {}", harmless(warning))));
     if problems.is_empty() {
         return Ok(());
     }

@@ -61,6 +61,12 @@ fn payload(json: &[u8]) -> Option<Vec<Member<'_>>> {
     inner.and_then(|inner| json::members(inner.text, true)).or(Some(members))
 }
 
+fn is_change_event(members: &[Member<'_>]) -> bool {
+    let has_row = ["before", "after"].iter().any(|name| json::find(members, name).is_some());
+    json::find(members, "op")
+        .is_some_and(|op| matches!(op.text, b"c" | b"r" | b"u" | b"d") && has_row || op.text == b"t")
+}
+
 impl Sample {
     fn wants_more(&self, most: u64) -> bool {
         self.records < most && self.bytes < MAX_SAMPLE_BYTES
@@ -69,16 +75,15 @@ impl Sample {
     /// Returns whether it is an object.
     fn add(&mut self, value: &[u8]) -> bool {
         let Some(members) = json::members(value, true) else { return false };
-        let event =
-            payload(value).filter(|it| ["op", "before", "after"].iter().all(|name| json::find(it, name).is_some()));
+        let event = payload(value).filter(|members| is_change_event(members));
         self.has_events |= event.is_some();
         let enveloped = connect_payload(value).map(|payload| json::members(payload.text, true).unwrap_or_default());
         if (event.is_some() || enveloped.is_some()) && self.envelope.is_none() {
             self.envelope =
                 json::find(&members, "schema").filter(|it| it.kind == Kind::Nested).map(|it| it.text.to_vec());
         }
-        let row = match event.as_ref().and_then(|event| json::find(event, "after")) {
-            Some(after) => json::members(after.text, true).filter(|_| after.kind == Kind::Nested).unwrap_or_default(),
+        let row = match event.as_ref().map(|event| json::find(event, "after").filter(|it| it.kind == Kind::Nested)) {
+            Some(after) => after.and_then(|after| json::members(after.text, true)).unwrap_or_default(),
             None => enveloped.unwrap_or(members),
         };
         self.seen.add_row(&row, 0);
@@ -187,7 +192,7 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     let plain = if sample.has_events { "debezium-json" } else { "json" };
     let (columns, format) = sample.declared.take().unwrap_or_else(|| (sample.seen.table(&mut needs), plain));
     let columns =
-        sample.envelope.iter().fold(columns, |columns, schema| with_event_types(&columns, schema, self.has_events));
+        sample.envelope.iter().fold(columns, |columns, schema| with_event_types(&columns, schema, sample.has_events));
     if columns.is_empty() {
         return Err(Error::invalid("the sample has no record with a field")
             .with_help(

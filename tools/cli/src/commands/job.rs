@@ -120,7 +120,8 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
         ];
         let metrics: Vec<_> = job.metrics.iter().map(|(name, total)| format!("{name} = {total}")).collect();
         print_fields(fields.into_iter().chain((!metrics.is_empty()).then(|| ("metrics", metrics.join("\n")))))?;
-        print(format_args!("\n{}", job.explanation))
+        print(format_args!("\n{}", job.explanation))?;
+        job.warnings.iter().try_for_each(|warning| print(format_args!("warning: {}", harmless(warning))))
     })
 }
 
@@ -145,6 +146,7 @@ async fn wait(client: &Client, output: Output, name: &str, finish: bool) -> Outc
         warn(job.records.rejected, "record", "rejected", "rejected");
         warn(job.records.errors, "result row", "that could not be computed", "rejected");
         job.last_rejected.iter().for_each(|last| note(format_args!("the last rejected was {}", harmless(last))));
+        job.warnings.iter().for_each(|warning| note(format_args!("warning: {}", harmless(warning))));
     }
     let Some(job) = jobs.last() else { return Ok(()) };
     output.result(job, || {

@@ -68,7 +68,11 @@ impl Accumulator {
             (Self::Min(least), value) => return keep_if(Ordering::Less, least, value),
             (Self::Max(greatest), value) => return keep_if(Ordering::Greater, greatest, value),
             (moments @ Self::Moments { .. }, Value::Float(mean)) => {
-                moments.merge(&Self::Moments { count: 1, mean, squares: 0.0 });
+                moments.merge(&Self::Moments {
+                    count: 1,
+                    mean,
+                    squares: if mean.is_finite() { 0.0 } else { f64::NAN },
+                });
             }
             (Self::Distinct(seen), value) => {
                 let mut encoded = Vec::new();

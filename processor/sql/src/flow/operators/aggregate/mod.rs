@@ -1,7 +1,6 @@
 //! GROUP BY over rows that may change. A step's rows are combined where they are, and the group's owner adds that up.
 
 mod bag;
-mod floats;
 mod scalar;
 mod totals;
 

@@ -4,9 +4,9 @@ use arrow::datatypes::i256;
 use logmill_formats::ColumnType;
 use serde::{Deserialize, Serialize};
 
-use super::floats::FloatSum;
 use crate::flow::cell::{self, NULL};
 use crate::flow::operators::sorted;
+use crate::functions::FloatSum;
 use crate::operators::exact_result;
 use crate::plan::Function;
 use crate::plan::graph::{Call, Measure};

@@ -29,7 +29,7 @@ impl Wide {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::flow) struct FloatSum {
+pub(crate) struct FloatSum {
     pub count: i64,
     sum: Wide,
     /// Only for a variance.

@@ -1,0 +1,82 @@
+//! Finds the columns for which no record has had a field. Such a column is NULL throughout, and is most likely misspelled.
+
+use std::collections::BTreeMap;
+
+use logmill_formats::Decoded;
+use logmill_proto::Result;
+use logmill_proto::batch::StoredBatch;
+use logmill_proto::migration::FieldCheck;
+use logmill_proto::registry::Registry;
+use logmill_proto::units::counted;
+use logmill_runtime::InputRecord;
+
+use super::{Reading, Record, RecordDecoder};
+use crate::plan::Source;
+
+/// Of one table.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AbsentColumns {
+    /// The records that have given a row.
+    rows: u64,
+    is_found: BTreeMap<String, bool>,
+}
+
+impl AbsentColumns {
+    /// `decoded` is what `decoder` has just made of `records`.
+    pub fn note(&mut self, decoder: &RecordDecoder, records: &[Record<'_>], decoded: &Decoded) {
+        let values = records.iter().filter(|record| record.value.is_some()).count();
+        self.rows += values.saturating_sub(decoded.refused.len() + decoded.deletes.len()) as u64;
+        for (column, is_found) in decoder.fields_found() {
+            *self.is_found.entry(column.name.clone()).or_default() |= is_found;
+        }
+    }
+
+    /// `has_read_all` says that there are no other records.
+    pub fn warning(&self, table: &str, has_read_all: bool) -> Option<String> {
+        let absent = self.is_found.iter().filter(|(_, is_found)| !**is_found);
+        let names: Vec<_> = absent.map(|(name, _)| format!("`{name}`")).collect();
+        let which = match has_read_all {
+            true => format!("no record of `{table}`"),
+            false => format!("in a sample of {} of `{table}`, none", counted(self.rows, "record")),
+        };
+        let (is, its) = if names.len() == 1 { ("it is", "its name") } else { ("they are", "their names") };
+        (self.rows > 0 && !names.is_empty())
+            .then(|| format!("{which} has a field for {}, so {is} NULL: check {its}", names.join(" or ")))
+    }
+}
+
+/// Of one of a job's sources.
+pub(crate) struct SourceCheck {
+    table: String,
+    decoder: RecordDecoder,
+    absent: AbsentColumns,
+}
+
+impl SourceCheck {
+    pub fn new(source: &Source) -> Result<Self> {
+        let reading = Reading { follows_events: true, ..source.reading.clone() };
+        let decoder = RecordDecoder::new(&reading, source.columns.clone())?;
+        Ok(Self { table: source.table.clone(), decoder, absent: AbsentColumns::default() })
+    }
+}
+
+impl FieldCheck for SourceCheck {
+    fn take(&mut self, partition: u32, stored: &StoredBatch, registry: &Registry) -> Result<bool> {
+        /// Most tables have all of their fields in the first record.
+        const AT_ONCE: usize = 64;
+        let of = |record| Record::of(&InputRecord { record, stored_at: stored.stored_at }, partition);
+        let records = stored.batch.records().map(|record| record.map(of)).collect::<Result<Vec<_>, _>>()?;
+        for records in records.chunks(AT_ONCE) {
+            let decoded = self.decoder.decode(records.iter().copied(), registry)?;
+            self.absent.note(&self.decoder, records, &decoded);
+            if self.absent.is_found.values().all(|is_found| *is_found) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn warning(&self, has_read_all: bool) -> Option<String> {
+        self.absent.warning(&self.table, has_read_all)
+    }
+}
