@@ -191,7 +191,12 @@ impl Binder<'_> {
     /// A value on its way into a column. An INSERT leaves most text as it is, for the table to read by its own conventions.
     pub(super) fn assigned(&self, value: Typed, column: &ColumnType) -> Result<Typed> {
         let (is_job, is_text) = (self.settings.purpose == Purpose::Job, value.kind == ColumnType::String);
+        // Otherwise `'1.5'` would take the type of a `2` in another row of VALUES.
+        let text =
+            value.constant().filter(|_| value.hint == Hint::Untyped).map(ToString::to_string).unwrap_or_default();
         let is_cast = match column {
+            ColumnType::Decimal { .. } if !is_job && let Some(number) = literals::decimal(&text) => return Ok(number),
+            ColumnType::Float | ColumnType::Double if text.parse::<f64>().is_ok() => true,
             ColumnType::Json | ColumnType::Bytes if is_text => true,
             ColumnType::Float | ColumnType::Double if matches!(value.kind, ColumnType::Decimal { .. }) => true,
             ColumnType::Array(_) if value.hint == Hint::Untyped => {
