@@ -25,8 +25,8 @@ pub fn table(name: &str, partitions: u32) -> String {
 
 pub fn windowed(view: &str, table: &str) -> String {
     format!(
-        r#"CREATE MATERIALIZED VIEW {view} AS SELECT "user", CAST(window_start AS BIGINT) AS "minute", count(*) AS n,
-        sum(amount) AS total, max(amount) AS most FROM TUMBLE({table}, at, INTERVAL '1' MINUTE)
+        r#"CREATE MATERIALIZED VIEW {view} AS SELECT "user", to_unixtime(window_start) * 1000 AS "minute",
+        count(*) AS n, sum(amount) AS total, max(amount) AS most FROM TUMBLE({table}, at, INTERVAL '1' MINUTE)
         GROUP BY "user", window_start"#
     )
 }
