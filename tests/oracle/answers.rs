@@ -28,6 +28,11 @@ fn is_close(ours: &str, theirs: &str, tolerance: f64) -> bool {
     ours == theirs || (ours - theirs).abs() <= tolerance * theirs.abs().max(1e-3)
 }
 
+/// An expression's dates reach the year 199,000 here, and 294,276 in PostgreSQL.
+fn is_past_our_calendar(text: &str) -> bool {
+    text.split_once('-').and_then(|(year, _)| year.parse::<u32>().ok()).is_some_and(|year| year > 199_000)
+}
+
 pub fn differs(kind: &str, ours: &Answer, theirs: &Answer) -> bool {
     match (ours, theirs) {
         (Ok(Some(ours)), Ok(Some(theirs))) => match kind {
@@ -39,6 +44,7 @@ pub fn differs(kind: &str, ours: &Answer, theirs: &Answer) -> bool {
             _ => plain(ours) != plain(theirs),
         },
         (Ok(ours), Ok(theirs)) => ours != theirs,
+        (Err(ours), Ok(Some(theirs))) if is_past_our_calendar(theirs) => !ours.contains("is out of range"),
         (Err(ours), Ok(_)) => !OUR_LIMITS.iter().any(|limit| ours.contains(limit)),
         (Ok(_), Err(theirs)) => !THEIR_LIMITS.contains(&theirs.as_str()),
         (Err(ours), Err(_)) => ours.starts_with("refused"),

@@ -11,7 +11,7 @@ use logmill_proto::{Error, Result};
 use logmill_text::intervals::Interval;
 
 use super::calls::{Arguments, coerced, first_not_null};
-use super::comparisons::comparison_key;
+use super::comparisons::{comparison_key, without_negative_zero};
 use super::expression::choose;
 use super::operators::arithmetic;
 use super::over::{self, Window};
@@ -188,8 +188,15 @@ impl Scope<'_, '_> {
     }
 
     fn basic(&mut self, name: &str, args: &[Typed], clauses: &Clauses) -> Result<Typed> {
-        let (call, result) = basic_call(name, args, clauses)?;
-        let column = self.add_call(call, clauses);
+        let (mut args, mut clauses) = (args.to_vec(), clauses.clone());
+        let compares_values = clauses.is_distinct || name == "approx_distinct" || name == "mode";
+        if compares_values && self.binder.settings.purpose != Purpose::Job {
+            let value = without_negative_zero(args[0].clone())?;
+            clauses.order.iter_mut().filter(|by| by.expr == args[0].expr).for_each(|by| by.expr = value.expr.clone());
+            args[0] = value;
+        }
+        let (call, result) = basic_call(name, &args, &clauses)?;
+        let column = self.add_call(call, &clauses);
         match args
             .first()
             .filter(|value| value.kind.arrow() == result && !["count", "sum", "string_agg"].contains(&name))

@@ -56,7 +56,7 @@ pub(super) fn comparison_key(value: Typed) -> Result<Typed> {
     }
 }
 
-/// DataFusion tells -0.0 from 0.0 in a sort and in CASE. Adding zero makes the two one number.
+/// DataFusion tells -0.0 from 0.0 in a sort, in CASE and among distinct values. Adding zero makes the two one number.
 pub(super) fn without_negative_zero(value: Typed) -> Result<Typed> {
     if !value.kind.is_float() {
         return Ok(value);
