@@ -81,7 +81,13 @@ impl Cluster {
             && !self.local.peers.own_status().disk_is_full;
         let old = old.map(|old| replica.wanted_after().filter(|_| may_hold).map_or(old, |held| held.min(old)));
         // The newer entries stay for any follower that is a little behind.
-        let purge = old.filter(|old| *old >= first).map(|old| if replica.is_alone() { applied } else { old });
+        let purge = old.filter(|old| *old >= first).map(|old| match replica.elected_term() {
+            _ if replica.is_alone() => applied,
+            Some(_) => old,
+            // A leader puts off a purge of entries that it is sending. Once it has lost the lead, openraft takes that
+            // purge up again only when it is asked for a later one.
+            None => applied.min(old + 1),
+        });
         let checkpoint = if shard.has_deleted_files() { applied } else { purge? };
         Some(Due { checkpoint, purge })
     }
