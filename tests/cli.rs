@@ -157,6 +157,19 @@ fn a_record_goes_from_an_open_pipe_to_a_follower_and_a_closed_pipe_is_no_error()
 }
 
 #[test]
+fn a_follower_reads_partitions_that_are_added() {
+    let node = Process::start();
+    node.feed(&["produce", "t"], "{}");
+    let mut follower = node.spawn(&["consume", "t", "--follow", "--max", "101"]);
+    let mut printed = BufReader::new(follower.stdout.take().unwrap()).lines();
+    printed.next().unwrap().unwrap();
+    node.say("topic alter t --partitions 4");
+    node.feed(&["produce", "t", "--key", "k"], (0..100).map(|k| format!("{{\"k\":{k}}}\n")).collect::<String>());
+    assert_eq!(printed.count(), 100);
+    assert!(follower.wait().unwrap().success());
+}
+
+#[test]
 fn a_script_stops_at_its_first_error_and_jobs_are_controlled() {
     let node = Process::start();
     let script = "CREATE TABLE t (s STRING, n INT); -- a; comment\nINSERT INTO t VALUES ('a;\u{1b}[0m', 1), (NULL, 20);\n\nSELECT m FROM t;\nDROP TABLE t";

@@ -17,7 +17,7 @@ const PARTITIONS: usize = 2;
 
 /// A shuffle, and then an outbox to a table that is placed otherwise.
 const STATEMENTS: [&str; 3] = [
-    "CREATE TABLE IF NOT EXISTS events (k INT, at TIMESTAMP, WATERMARK FOR at AS at) WITH (idle_timeout = 'never')",
+    "CREATE TABLE IF NOT EXISTS events (k INT, at TIMESTAMP, WATERMARK FOR at AS at)",
     "CREATE TABLE IF NOT EXISTS totals (k INT, n BIGINT)",
     "CREATE JOB IF NOT EXISTS counting AS INSERT INTO totals \
      SELECT k, count(*) FROM TUMBLE(events, at, INTERVAL '20' SECOND) GROUP BY k, window_start",

@@ -128,7 +128,7 @@ async fn run_case(seed: u64) -> (usize, usize) {
     let create_table = |name: &str, partitions: usize| {
         format!(
             "CREATE TABLE {name} (id INT, k STRING, tag STRING, n INT, x DOUBLE, price DECIMAL(9,2), at TIMESTAMP, \
-             WATERMARK FOR at AS at - INTERVAL '{delay}' SECOND) WITH (partitions = {partitions}, idle_timeout = 'never')"
+             WATERMARK FOR at AS at - INTERVAL '{delay}' SECOND) WITH (partitions = {partitions})"
         )
     };
     let create_view = |at: usize| {

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use logmill_client::NewRecord;
 use serde_json::json;
 
-use crate::support::{Cluster, DEADLINE, Process, eventually, scripted_module, sorted, until};
+use crate::support::{Cluster, DEADLINE, Moment, Process, Relay, Server, eventually, scripted_module, sorted};
 
 const DEFINITIONS: &str = "
-    CREATE TABLE events (id BIGINT, k STRING, at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 3, idle_timeout = 'never');
+    CREATE TABLE events (id BIGINT, k STRING, at TIMESTAMP, WATERMARK FOR at AS at) WITH (partitions = 3);
     CREATE TABLE mixed (id BIGINT, side STRING);
     CREATE MATERIALIZED VIEW minutes WITH (format = 'avro-confluent') AS
       SELECT id % 5 AS rest, window_start, window_end, count(*) AS n FROM TUMBLE(events, at, INTERVAL '1' MINUTE) GROUP BY 1, 2, 3;
@@ -53,7 +53,7 @@ async fn a_running_cluster_is_exported_and_its_jobs_go_on_to_the_right_answer_in
     assert!(imported.len() >= 500 && imported.iter().all(|record| theirs.binary_search(record).is_ok()));
     events(&new, 1_000_000..1_000_300);
     let count = imported.len() + 300;
-    ["total", "one", "two", "f"].iter().for_each(|job| drop(new.run(&["job", "finish", job])));
+    ["total", "one", "two", "f"].iter().for_each(|job| drop(new.run(&["job", "finish", job, "--cascade"])));
     assert_eq!(new.objects(&["sql", "SELECT * FROM total"]), [json!({ "n": count })]);
     let copies = new.objects(&["sql", "SELECT count(*) AS n, count(DISTINCT side || id) AS kinds FROM mixed"]);
     assert_eq!(copies, [json!({ "n": 2 * count, "kinds": 2 * count })]);
@@ -113,20 +113,54 @@ async fn offsets_bytes_and_groups_come_back_exactly_through_damage_and_a_crash()
 
 #[tokio::test]
 async fn jobs_go_on_when_an_export_is_given_up() {
-    let node = Process::start();
+    let (store, mut node) = (Server::s3("backups"), Process::stopped());
+    let relay = Relay::to(&store.address);
+    node.variables = Server::s3_variables(&relay.address);
+    node.resume();
     node.run(&["sql", DEFINITIONS]);
     events(&node, 0..100);
-    // It holds the export in the one topic that it must read to the very end.
-    let mut producer = node.client().transactional_producer("id", DEADLINE).await.unwrap();
-    producer.send("mixed", NewRecord::new(b"{}")).await.unwrap();
-    producer.flush().await.unwrap();
     let (client, folder) = (node.client(), node.folder.path().join("export"));
-    let mut export = node.spawn(&["export", folder.to_str().unwrap()]);
-    until("it writes records", || folder.join("topics/events").exists());
+    let armed = relay.arm(Moment::Before("PUT "));
+    let mut export = node.spawn(&["export", "s3://backups/one"]);
+    let _stuck = armed.caught();
     node.refuses(&["export", "another"], "", "another export");
     export.kill().and_then(|()| export.wait()).unwrap();
-    producer.abort().await.unwrap();
     events(&node, 100..200);
     node.say("job wait one");
     eventually("another can begin", async || client.export(folder.to_str().unwrap(), |_| {}).await.ok()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_export_holds_each_transaction_whole() {
+    let old = Process::start();
+    old.say("topic create ledger --partitions 4");
+    let folders = [0, 1, 2].map(|at| old.folder.path().join(format!("export-{at}")).display().to_string());
+    let (client, is_done) = (old.client(), AtomicBool::new(false));
+    let transact = async |id: &str| {
+        let mut producer = client.transactional_producer(id, DEADLINE).await.unwrap();
+        for number in (0..).take_while(|_| !is_done.load(Ordering::Relaxed)) {
+            let value = format!("\"{id}{number}\"");
+            for partition in 0..4 {
+                producer.send("ledger", NewRecord::new(value.as_bytes()).partition(partition)).await.unwrap();
+            }
+            producer.commit().await.unwrap();
+        }
+    };
+    let export = async {
+        eventually("one is committed", async || {
+            (client.topic("ledger").await.ok()?.partitions[3].end_offset > 9).then_some(())
+        })
+        .await;
+        for folder in &folders {
+            client.export(folder, |_| {}).await.unwrap();
+        }
+        is_done.store(true, Ordering::Relaxed);
+    };
+    tokio::join!(transact("a"), transact("b"), transact("c"), export);
+    for folder in &folders {
+        let new = Process::start();
+        new.run(&["import", folder]);
+        let values = sorted(new.values("ledger").iter().map(ToString::to_string));
+        assert!(!values.is_empty() && values.chunk_by(|a, b| a == b).all(|parts| parts.len() == 4), "{values:?}");
+    }
 }

@@ -69,6 +69,28 @@ fn a_sample_gives_nested_types_and_says_what_it_leaves_in_doubt() {
 }
 
 #[test]
+fn late_records_are_counted_in_a_verdict_and_sent_again_once() {
+    let node = Process::start();
+    node.run(&[
+        "sql",
+        "CREATE TABLE t (at TIMESTAMP, WATERMARK FOR at AS at); CREATE TABLE old (at TIMESTAMP);
+        CREATE MATERIALIZED VIEW v AS SELECT window_start, count(*) AS n FROM TUMBLE(t, at, INTERVAL '1' DAY) GROUP BY window_start;
+        INSERT INTO t VALUES ('2024-01-01'), ('2024-01-03'), ('2024-01-02')",
+    ]);
+    node.say("job wait v");
+    assert!(node.attempt(&["job", "verify", "v"], "").stderr.contains("is right, apart from 1 late record"));
+    for sent in [1, 0] {
+        assert_eq!(node.objects(&["job", "retry", "v", "--late", "--to", "old"])[0]["sent"], sent);
+    }
+    assert_eq!(node.values("old"), [json!({ "at": "2024-01-02T00:00:00Z" })]);
+
+    node.say("topic alter t --partitions 2");
+    node.feed(&["produce", "t", "--partition", "1"], r#"{"at":"2024-01-01T12:00:00Z"}"#);
+    node.say("job wait v");
+    node.refuses(&["job", "retry", "v", "--late"], "", "a rebuild would count it twice");
+}
+
+#[test]
 fn each_rejected_record_is_sent_again_once() {
     let mut node = Process::start();
     node.run(&["sql", "CREATE TABLE t (k STRING, n INT) WITH (partitions = 2); CREATE MATERIALIZED VIEW v AS SELECT sum(n) AS n FROM t"]);
@@ -92,6 +114,9 @@ fn each_rejected_record_is_sent_again_once() {
     node.kill_and_resume();
     assert_eq!(node.objects(&retry), [json!({ "job": "v", "sent": 0, "dropped": 0 })]);
     assert_eq!(total(&node), 7);
+    node.run(&["sql", "CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT 2 * sum(n) AS n FROM t"]);
+    assert_eq!(total(&node), 14);
+    assert_eq!((node.objects(&retry)[0]["sent"].clone(), total(&node)), (json!(0), json!(14)));
     let placed = |key: &str| {
         node.objects(&["consume", "t", "--meta"])
             .into_iter()

@@ -14,7 +14,7 @@ const PARTITIONS: u32 = 4;
 
 const DEFINITIONS: &str = "
     CREATE TABLE departures (origin STRING, delay INT, scheduled TIMESTAMP,
-      WATERMARK FOR scheduled AS scheduled - INTERVAL '30' MINUTE) WITH (partitions = 4, idle_timeout = 'never');
+      WATERMARK FOR scheduled AS scheduled - INTERVAL '30' MINUTE) WITH (partitions = 4);
     CREATE MATERIALIZED VIEW hourly WITH (grace = '2 hours') AS
     SELECT origin, window_start, count(*) AS flights, max(delay) AS worst
     FROM TUMBLE(departures, scheduled, INTERVAL '1' HOUR) GROUP BY origin, window_start, window_end";

@@ -18,7 +18,7 @@ use crate::support::{Certs, DEADLINE, Process, eventually, repository, scripted_
 
 const DEFINITIONS: &str = "
     CREATE TABLE events (k STRING, n INT, price DECIMAL(10,2), at TIMESTAMP, WATERMARK FOR at AS at)
-      WITH (partitions = 2, idle_timeout = 'never');
+      WITH (partitions = 2);
     CREATE TABLE latest (k STRING, n INT, PRIMARY KEY (k) NOT ENFORCED) WITH (topic = 'events');
     CREATE TABLE copies (k STRING, n INT);
     CREATE MATERIALIZED VIEW hops WITH (grace = '30s') AS
@@ -53,7 +53,7 @@ const GRAPHS: [(&str, &str); 7] = [
 ];
 
 fn create_graphs(node: &Process) {
-    let rest = "at TIMESTAMP, WATERMARK FOR at AS at) WITH (topic = 'events', idle_timeout = 'never')";
+    let rest = "at TIMESTAMP, WATERMARK FOR at AS at) WITH (topic = 'events')";
     node.run(&["sql", &format!("CREATE TABLE pairs (k STRING, n INT, pair AS named_struct('k', k, 'n', n), {rest}")]);
     node.run(&["sql", &format!("CREATE TABLE versions (k STRING PRIMARY KEY, n INT, {rest}")]);
     GRAPHS
@@ -63,7 +63,7 @@ fn create_graphs(node: &Process) {
 
 fn complete_graphs(node: &Process) -> Vec<Vec<String>> {
     let rows = |(name, _): &(&str, _)| {
-        node.run(&["job", "finish", name]);
+        node.run(&["job", "finish", name, "--cascade"]);
         sorted(node.run(&["sql", &format!("SELECT * FROM {name}"), "--output", "json"]).lines().map(str::to_owned))
     };
     GRAPHS.iter().map(rows).collect()
@@ -89,7 +89,7 @@ fn create_formats(node: &Process) {
 
 fn complete_formats(node: &Process) -> Vec<String> {
     let rows = |at| {
-        node.run(&["job", "finish", &format!("from{at}")]);
+        node.run(&["job", "finish", &format!("from{at}"), "--cascade"]);
         node.run(&["sql", &format!("SELECT * FROM from{at}"), "--output", "json"])
     };
     (0..FORMATS.len()).map(rows).chain([node.run(&["schema", "list"])]).collect()
@@ -234,7 +234,7 @@ fn check_warnings(node: &Process) {
         health.stderr
     );
     assert!(node.say("job show hops").contains("needs a rebuild: the first release planned it, and its `avg` may"));
-    let replace = "CREATE OR REPLACE MATERIALIZED VIEW hops AS SELECT k FROM events";
+    let replace = "CREATE OR REPLACE MATERIALIZED VIEW hops WITH (rebuild = false) AS SELECT k FROM events";
     node.refuses(&["sql", replace], "", "needs a rebuild");
 }
 

@@ -63,19 +63,43 @@ async fn the_watermark_frees_all_that_it_bounds_however_large_a_key_is() {
 }
 
 #[tokio::test]
-async fn a_key_with_too_many_partial_matches_loses_the_oldest_and_says_so() {
+async fn no_partial_match_is_dropped_and_a_key_with_too_many_stops_the_job() {
     let node = Simulated::start(Setup::roomy()).await;
     node.sql("CREATE TABLE t (n INT, at TIMESTAMP, WATERMARK FOR at AS at)").await.unwrap();
     let row = |n: u64| format!(r#"{{"n":{n},"at":{}}}"#, 1_700_000_000 + n);
-    node.produce("t", 0, &(1..=504).map(row).collect::<Vec<_>>()).await.unwrap();
-    let view = "CREATE MATERIALIZED VIEW v AS SELECT * FROM t MATCH_RECOGNIZE (ORDER BY at MEASURES FIRST(a.n) AS n \
-                AFTER MATCH SKIP TO NEXT ROW PATTERN (a+ b) DEFINE a AS n < 504, b AS n = 504)";
-    node.sql(view).await.unwrap();
-    node.finish("v").await.unwrap();
-    assert_eq!(node.sql("SELECT min(n) AS first, count(*) AS n FROM v").await.unwrap(), [r#"{"first":4,"n":500}"#]);
-    let job = node.job("v").await.unwrap();
-    assert_eq!(job.records.unwrap().errors, 3);
-    assert!(job.last_rejected.unwrap().contains("more than 1000 partial matches"));
+    node.produce("t", 0, &(1..=1501).map(row).collect::<Vec<_>>()).await.unwrap();
+    let view = |name: &str, skip: &str, pattern: &str| {
+        format!(
+            "CREATE MATERIALIZED VIEW {name} AS SELECT * FROM t MATCH_RECOGNIZE (ORDER BY at MEASURES count(a.*) AS n \
+             AFTER MATCH SKIP {skip} PATTERN ({pattern} b) DEFINE a AS n < 1501, b AS n = 1501)"
+        )
+    };
+    node.sql(&view("long", "PAST LAST ROW", "a+")).await.unwrap();
+    node.finish("long").await.unwrap();
+    assert_eq!(node.sql("SELECT * FROM long").await.unwrap(), [r#"{"n":1500}"#]);
+    node.sql(&view("wide", "TO NEXT ROW", &"a+ ".repeat(100))).await.unwrap();
+    assert!(node.finish("wide").await.unwrap_err().message().contains("more than 10000 partial matches"));
+    assert!(node.sql("SELECT * FROM wide").await.unwrap().iter().all(|line| !line.starts_with('{')));
+    node.close().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_keyed_table_is_read_and_its_view_verified_beyond_the_memory_for_queries() {
+    let node = Simulated::start(Setup { query_bytes: 2 << 20, ..Setup::roomy() }).await;
+    node.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT, padding STRING)").await.unwrap();
+    for (first, n) in [(0, 1), (10_000, 1), (5000, 2)] {
+        let row = |id| format!(r#"{{"id":{id},"n":{n},"padding":"{id:0200}"}}"#);
+        for part in Vec::from_iter((first..first + 10_000).map(row)).chunks(500) {
+            node.produce("t", 0, part).await.unwrap();
+        }
+    }
+    let totals = node.sql("SELECT sum(n) AS n, min(length(padding)) AS padding FROM t").await.unwrap();
+    assert_eq!(totals, [r#"{"n":30000,"padding":200}"#]);
+    node.sql("CREATE MATERIALIZED VIEW v AS SELECT * FROM t WHERE id > 0").await.unwrap();
+    node.wait("v").await.unwrap();
+    let replies = node.verify("v", Default::default()).await.unwrap();
+    assert_eq!(replies.last().unwrap().verdict.as_ref().map(|it| it.matched), Some(19_999));
+    assert!(replies.iter().all(|reply| reply.differences.is_empty()));
     node.close().await.unwrap();
 }
 

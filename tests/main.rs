@@ -20,6 +20,7 @@ mod functions;
 mod graph_limits;
 mod job_limits;
 mod kafka;
+mod keyed_order;
 mod limits;
 mod manual;
 mod monitoring;

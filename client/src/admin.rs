@@ -11,7 +11,7 @@ use tonic::{Response, Status, Streaming};
 
 use crate::patience::Patience;
 use crate::servers::Admin;
-use crate::{Client, JobInfo, info};
+use crate::{Client, JobInfo, Upstream, info};
 
 /// A node that reports no quorum for longer than an election takes may be alone in that, so another is asked.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
@@ -93,19 +93,36 @@ impl Client {
     /// Returns once the job and those that feed it have processed all input that is there now, and their output is
     /// readable. It gives each of those jobs as it then was, this one last. `progress` is called along the way.
     pub async fn wait_for_job(&self, name: &str, progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
-        self.wait(name, false, progress).await
+        self.wait(name, None, progress).await
     }
 
-    /// Like [`Client::wait_for_job`], but also closes every window and ends those jobs.
+    /// Like [`Client::wait_for_job`], but also closes every window and ends the job. It fails with
+    /// [`ErrorKind::Conflict`] if a job that feeds it has not finished.
     pub async fn finish_job(&self, name: &str, progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
-        self.wait(name, true, progress).await
+        self.finish_job_with(name, Upstream::Refuse, progress).await
     }
 
-    async fn wait(&self, name: &str, finish: bool, mut progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
+    /// Like [`Client::finish_job`], with a choice of what becomes of the jobs that feed it.
+    pub async fn finish_job_with(
+        &self,
+        name: &str,
+        upstream: Upstream,
+        progress: impl FnMut(&JobInfo),
+    ) -> Result<Vec<JobInfo>> {
+        self.wait(name, Some(upstream), progress).await
+    }
+
+    async fn wait(
+        &self,
+        name: &str,
+        finish: Option<Upstream>,
+        mut progress: impl FnMut(&JobInfo),
+    ) -> Result<Vec<JobInfo>> {
         let (mut patience, mut seen) = (self.patience(), BTreeMap::new());
         loop {
             let attempt = async {
-                let request = wire::WaitJobRequest { name: name.to_owned(), finish };
+                let (cascade, alone) = (finish == Some(Upstream::Finish), finish == Some(Upstream::Leave));
+                let request = wire::WaitJobRequest { name: name.to_owned(), finish: finish.is_some(), cascade, alone };
                 let start = async { self.servers.admin().await?.wait_job(request).await.map_err(from_status) };
                 let (mut reports, mut settled) = (patience.within(start).await?.into_inner(), Vec::new());
                 let mut had_quorum_at = Instant::now();
@@ -118,6 +135,7 @@ impl Client {
                     let mark = (job.records, job.state_bytes);
                     if seen.insert(job.name.clone(), mark) != Some(mark)
                         || job.waiting_on.as_deref() == Some("operation")
+                        || job.operation.is_some() && job.waiting_on.as_deref() != Some("quorum")
                     {
                         patience.note_progress();
                     } else if (patience.has_run_out() || had_quorum_at.elapsed() > CUT_OFF_AFTER) && !report.job_done {

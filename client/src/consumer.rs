@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::{BoxFuture, OptionFuture, try_join_all};
 use futures::stream::FuturesUnordered;
 use logmill_proto::admin::{PartitionInfo, TopicInfo};
 use logmill_proto::batch::Batch;
@@ -17,6 +18,9 @@ use crate::link::Link;
 use crate::stream::unexpected;
 use crate::subscription::{Shared, Subscription};
 use crate::{Client, Record};
+
+/// How often a consumer that follows a topic, or a group's leader, looks for new partitions.
+pub(crate) const TOPIC_INTERVAL: Duration = Duration::from_secs(5);
 
 /// A place in each partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,7 +80,8 @@ impl ConsumerOptions {
         Self { partition: Some(partition), ..self }
     }
 
-    /// Waits for new records: for ever, or until the offset given to [`ConsumerOptions::until`].
+    /// Waits for new records: for ever, or until the offset given to [`ConsumerOptions::until`]. Partitions that are
+    /// added meanwhile are read from their start.
     pub fn follow(self) -> Self {
         Self { follow: true, ..self }
     }
@@ -88,6 +93,33 @@ pub struct Consumer {
     fetches: FuturesUnordered<BoxFuture<'static, (Subscription, Result<Fetched>)>>,
     shared: Arc<Shared>,
     returned_at: Option<Instant>,
+    growth: Option<Growth>,
+}
+
+/// Resolves to the subscriptions of the partitions that a topic gains next, and to the wait for more.
+struct Growth(BoxFuture<'static, (Vec<Subscription>, Growth)>);
+
+impl Growth {
+    fn of(shared: Arc<Shared>, known: TopicInfo, options: ConsumerOptions) -> Self {
+        Self(Box::pin(async move {
+            loop {
+                tokio::time::sleep(TOPIC_INTERVAL).await;
+                // The subscriptions report an outage, or that the topic is gone.
+                let found = shared.link.client.find_topic(&known.name).await.ok();
+                let Some(topic) = found.filter(|it| it.id == known.id && it.partitions.len() > known.partitions.len())
+                else {
+                    continue;
+                };
+                let added = topic.partitions[known.partitions.len()..].iter();
+                let added: Vec<_> =
+                    added.map(|info| Subscription::new(shared.clone(), &topic, info, options)).collect();
+                if let Ok(added) = try_join_all(added).await {
+                    let added = added.into_iter().map(|it| it.among(topic.partitions.len())).collect();
+                    return (added, Self::of(shared, topic, options));
+                }
+            }
+        }))
+    }
 }
 
 /// Consecutive records of one partition.
@@ -130,7 +162,10 @@ impl Client {
         }
         let subscriptions: Vec<_> =
             chosen.iter().map(|info| Subscription::new(shared.clone(), &topic, info, options)).collect();
-        Ok(Consumer::new(shared, try_join_all(subscriptions).await?))
+        let consumer = Consumer::new(shared.clone(), try_join_all(subscriptions).await?);
+        let follows_topic = options.follow && options.partition.is_none();
+        let growth = follows_topic.then(|| Growth::of(shared, topic, options.from(Position::Earliest)));
+        Ok(Consumer { growth, ..consumer })
     }
 }
 
@@ -152,7 +187,7 @@ impl Consumer {
     pub(crate) fn new(shared: Arc<Shared>, subscriptions: Vec<Subscription>) -> Self {
         let count = subscriptions.len();
         let fetches = subscriptions.into_iter().filter_map(|subscription| subscription.among(count).into_fetch());
-        Self { fetches: fetches.collect(), shared, returned_at: None }
+        Self { fetches: fetches.collect(), shared, returned_at: None, growth: None }
     }
 
     /// The next records of any partition, or `None` once all have ended. Safe to cancel, and to call after an error.
@@ -170,7 +205,16 @@ impl Consumer {
     /// Also gives the offsets that have no record to show.
     pub(crate) async fn next_or_gap(&mut self) -> Result<Option<Fetched>> {
         *self.shared.time_away.lock() += self.returned_at.take().map(|at| at.elapsed()).unwrap_or_default();
-        let Some((subscription, fetched)) = self.fetches.next().await else { return Ok(None) };
+        let (subscription, fetched) = loop {
+            tokio::select! {
+                biased;
+                Some((added, growth)) = OptionFuture::from(self.growth.as_mut().map(|growth| &mut growth.0)) => {
+                    self.fetches.extend(added.into_iter().filter_map(Subscription::into_fetch));
+                    self.growth = Some(growth);
+                }
+                next = self.fetches.next() => if let Some(next) = next { break next } else { return Ok(None) },
+            }
+        };
         self.fetches.extend(subscription.into_fetch());
         self.returned_at = Some(Instant::now());
         fetched.map(Some)

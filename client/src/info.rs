@@ -137,7 +137,7 @@ pub struct JobInfo {
     /// What its processor has counted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, i64>,
-    /// That it needs a rebuild, or reads a column that no record has. A list of jobs has only the first kind.
+    /// That it needs a rebuild, waits for a silent partition, or reads a column that no record has. A list lacks the last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -206,8 +206,12 @@ pub(crate) fn topic(
     TopicInfo { name, partitions: partitions.into_iter().map(partition).collect(), bytes, config, read_by, held_by }
 }
 
+pub(crate) fn counts(counts: Option<wire::RecordCounts>) -> RecordCounts {
+    let wire::RecordCounts { read, processed, late, rejected, written, errors } = counts.unwrap_or_default();
+    RecordCounts { read, processed, late, rejected, written, errors }
+}
+
 pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
-    let wire::RecordCounts { read, processed, late, rejected, written, errors } = info.records.unwrap_or_default();
     let task = |wire::TaskInfo { shard, read, written, state_bytes }| TaskInfo { shard, read, written, state_bytes };
     let mut settings = BTreeMap::<_, String>::new();
     for wire::Setting { name, value } in info.settings {
@@ -227,7 +231,7 @@ pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
         waiting_on: info.waiting_on,
         held_back_by: info.held_back_by,
         state_bytes: info.state_bytes,
-        records: RecordCounts { read, processed, late, rejected, written, errors },
+        records: counts(info.records),
         last_rejected: info.last_rejected,
         error: info.error,
         explanation: info.explanation,

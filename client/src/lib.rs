@@ -60,6 +60,7 @@ pub use functions::FunctionJob;
 pub use group::GroupConsumer;
 pub use group_admin::{GroupInfo, GroupMember, GroupPartition};
 pub use info::{ClusterInfo, JobInfo, NodeInfo, PartitionInfo, RecordCounts, ShardInfo, TaskInfo, TopicInfo};
+pub use logmill_proto::engine::Upstream;
 pub use logmill_proto::{Error, ErrorKind, Result};
 pub use operations::{JobEvent, Verification};
 pub use producer::{Ack, Producer, Stored};

@@ -44,6 +44,10 @@ pub struct Verification {
     pub offsets: BTreeMap<String, Vec<u64>>,
     /// What was left unjudged, or may explain a difference.
     pub notes: Vec<String>,
+    /// The job's counts. The comparison leaves out its late and rejected records.
+    pub records: crate::RecordCounts,
+    /// How many input records the job had yet to read.
+    pub unread: u64,
 }
 
 fn by_topic(offsets: Vec<TopicOffsets>) -> BTreeMap<String, Vec<u64>> {
@@ -87,7 +91,7 @@ impl Client {
         wire::SavepointRequest { name, request_id: new_request_id(), author, url, parallelism }
     }
 
-    /// Writes all topics, group offsets, schemas, definitions and job state to a folder that the nodes reach.
+    /// Writes all topics, group offsets, schemas, users, definitions and job state to a folder that the nodes reach.
     pub async fn export(&self, url: &str, progress: impl FnMut(&str)) -> Result<String> {
         let request = wire::TransferRequest { url: url.to_owned(), request_id: new_request_id() };
         self.operate(request, |mut admin, request| async move { admin.export(request).await }, progress).await
@@ -136,8 +140,9 @@ impl Client {
                     for wire::RowDifference { missing, row } in reply.differences {
                         if missing { &mut found.missing } else { &mut found.unexpected }.push(row);
                     }
-                    if let Some(wire::Verdict { matched, offsets, notes }) = reply.verdict {
-                        return Ok(Verification { matched, offsets: by_topic(offsets), notes, ..found });
+                    if let Some(wire::Verdict { matched, offsets, notes, records, unread }) = reply.verdict {
+                        let (offsets, records) = (by_topic(offsets), crate::info::counts(records));
+                        return Ok(Verification { matched, offsets, notes, records, unread, ..found });
                     }
                 }
                 Err(ended_early())

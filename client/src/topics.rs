@@ -91,6 +91,12 @@ impl Client {
         self.find_topic(name).await.map(info::topic)
     }
 
+    /// The definitions of the tables over a topic, in a form that only the command line reads.
+    #[doc(hidden)]
+    pub async fn table_definitions(&self, topic: &str) -> Result<Vec<String>> {
+        Ok(self.find_topic(topic).await?.table_definitions)
+    }
+
     pub(crate) async fn find_topic(&self, name: &str) -> Result<wire::TopicInfo> {
         let request = NameRequest { name: name.to_owned() };
         self.call(request, |mut admin, request| async move { admin.get_topic(request).await }).await

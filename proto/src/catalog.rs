@@ -49,6 +49,8 @@ pub struct Catalog {
     pub secrets: BTreeMap<String, Arc<Secret>>,
     pub transfer: Option<Transfer>,
     pub users: BTreeMap<String, Arc<User>>,
+    /// The [`Program::sink_route`] of the sinks that were dropped last, oldest first.
+    pub dropped_sinks: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -338,6 +340,12 @@ impl Program {
         self.values_of(Self::SIDE_OUTPUT)
     }
 
+    /// The same for two sinks that carry one topic to one table, folder or address.
+    pub fn sink_route(&self, topic: &str) -> String {
+        let place = self.values_of("table").chain(self.values_of("url")).next().unwrap_or_default();
+        digest(format!("{topic} {}", place.trim_end_matches('/')).as_bytes())
+    }
+
     pub fn shuffles(&self) -> usize {
         self.values_of(Self::SHUFFLES).next().and_then(|count| count.parse().ok()).unwrap_or(1)
     }
@@ -403,6 +411,11 @@ pub struct JobFailure {
     pub reason: String,
     /// The record or result row at fault, if skipping one can help.
     pub culprit: Option<String>,
+}
+
+impl JobFailure {
+    /// The culprit of a result row begins with this. To skip it passes one failure, where a record is passed for good.
+    pub const RESULT_ROW: &str = "the row with key ";
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -492,9 +505,22 @@ pub enum Change {
         job: String,
         user: Option<String>,
     },
+    SetTableOptions(Box<TableOptions>),
 }
 
+/// New options of a table, with all that has a copy of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableOptions {
+    pub table: String,
+    /// The change is refused unless the catalog still has this version.
+    pub planned_at: CatalogVersion,
+    /// By the name of the table, and of each view that takes the options from it.
+    pub definitions: Vec<(String, String)>,
+    /// By the name of each job that reads one of those.
+    pub programs: Vec<(String, Program)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NewJob {
     pub name: String,
     pub program: Program,
@@ -507,7 +533,7 @@ pub struct NewJob {
     pub output: JobOutput,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JobOutput {
     /// A new table and topic, with the job's name.
     View {

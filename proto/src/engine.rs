@@ -12,6 +12,7 @@ use crate::batch::{Batch, StoredBatch};
 use crate::catalog::{Catalog, Change, Job, JobInput, Start, Topic};
 use crate::operation::{Cut, Goal};
 use crate::registry::{Registry, SchemaId, SchemaKind};
+use crate::spill::SpillFiles;
 use crate::time::Millis;
 use crate::units::counted;
 use crate::{Bounds, CatalogVersion, Error, ErrorKind, Offset, PartitionId, RequestId, Result};
@@ -76,10 +77,15 @@ pub trait Broker: Send + Sync {
         }
     }
 
+    /// Names the silent partitions that hold back output of the jobs which write the topic, or of those upstream.
+    async fn silence_warnings(&self, topic: &str) -> Vec<String>;
+
+    fn spill_files(&self) -> SpillFiles;
+
     /// Where a new job begins to read a topic.
     async fn input(&self, topic: &Topic, start: Start) -> Result<JobInput> {
         let start = match start {
-            Start::Earliest => vec![0; topic.placement.len()],
+            Start::Earliest => self.bounds(topic).await?.iter().map(|bounds| bounds.start).collect(),
             Start::Latest(_) => self.bounds(topic).await?.iter().map(|bounds| bounds.stable).collect(),
             Start::At(time) => {
                 let finding: Vec<_> = topic.partitions().map(|(id, _)| self.offset_at(id, time)).collect();
@@ -109,6 +115,18 @@ pub struct Caller {
     pub author: String,
     /// The file that a CREATE FUNCTION names.
     pub attachment: Option<Bytes>,
+}
+
+/// What `job finish` does if a job that feeds the one that it names has not finished.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Upstream {
+    /// Nothing is finished.
+    #[default]
+    Refuse,
+    /// The jobs that feed it are finished first.
+    Finish,
+    /// They go on, and it ends once it has read what they have written for the input so far.
+    Leave,
 }
 
 /// The rows to verify, by their time.

@@ -82,6 +82,9 @@ pub trait TaskHost: StateReader {
     /// Resolves once the view that the partition belongs to has a watermark past `seen`. It holds from the offset on.
     fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(ViewWatermark, Offset)>;
 
+    /// Resolves to a time later than `after`, once the task has been given the rows of all records stored before that.
+    fn processed_before(&self, after: Millis) -> Pending<Millis>;
+
     /// As [`crate::engine::Broker::read`].
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>>;
 

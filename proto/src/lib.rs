@@ -18,6 +18,7 @@ pub mod nodes;
 pub mod operation;
 pub mod partitioner;
 pub mod registry;
+pub mod spill;
 pub mod statements;
 pub mod step;
 pub mod storage;

@@ -49,6 +49,11 @@ pub trait Migrator: Send + Sync {
         None
     }
 
+    /// The inputs whose silence holds the job's watermark for ever: each one's topic, and the statement that ends that.
+    fn inputs_without_idle_timeout(&self, _: &Catalog, _: &Job) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+
     /// One for each table that the job reads, with the position of its topic among the job's inputs.
     fn field_checks(&self, _: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
         Ok(Vec::new())

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::admin::TopicOffsets;
-use crate::catalog::{Job, Program, Table, fold_case};
+use crate::catalog::{Job, NewJob, Program, Table, fold_case};
 use crate::step::{InputProgress, TaskSummary};
 use crate::time::{BEGINNING, Millis};
 use crate::{CatalogVersion, Error, Offset, PartitionId, RequestId, Result};
@@ -24,6 +24,17 @@ pub struct Operation {
     pub revision: CatalogVersion,
     /// The tasks that a rescale fills, and that take the job's place if it completes.
     pub successor: Option<Job>,
+    /// Of the outgoing job's topic and the incoming one's, taken while both ran.
+    #[serde(default)]
+    pub checksums: Option<[Checksum; 2]>,
+}
+
+/// It is the same for two topics that have the same records, in any order and any partitions.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checksum {
+    /// How far it reaches in each partition.
+    pub ends: Vec<Offset>,
+    pub sum: u128,
 }
 
 /// Who asked for something, by their own account, and when.
@@ -45,6 +56,9 @@ pub enum Goal {
     Replace(Box<Replacement>),
     Swap {
         with: String,
+        /// It takes over even if it has not read all the input that the job has.
+        #[serde(default)]
+        is_forced: bool,
     },
     Rescale {
         parallelism: u32,
@@ -61,6 +75,12 @@ pub enum Goal {
     Verify,
     /// Holds the job for an export of the cluster.
     Export,
+    /// Creates a new version beside the job, and swaps it in.
+    Rebuild {
+        version: Box<NewJob>,
+        /// The user has asked for another start, so it may read less input than the job has.
+        is_forced: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,7 +109,7 @@ pub enum Stage {
     Frozen { round: u32 },
     /// The job runs again while its rows are saved. It names the part that holds what has been saved so far.
     Saving(String),
-    /// The rows that differ are written. From here the operation can only go forward.
+    /// The rows that differ are written, while the incoming job runs. From here the operation can only go forward.
     Mending(Box<Mending>),
     /// The job runs again, and nothing is deleted from its topics while it is verified.
     Pinned(Box<Cut>),
@@ -97,6 +117,15 @@ pub enum Stage {
     Ended(Result<String>),
     /// No task runs while an export takes the job's state. It lapses with that export.
     Held(Box<Cut>),
+    /// No task runs while the incoming job's last rows are forwarded, and it takes the other's place.
+    Switching(Box<Mending>),
+}
+
+impl Stage {
+    /// Whether readers may have seen the incoming job's rows.
+    pub fn is_irreversible(&self) -> bool {
+        matches!(self, Self::Mending(_) | Self::Switching(_))
+    }
 }
 
 /// How far to read a partition, and the least watermark that it then has.
@@ -121,6 +150,9 @@ pub struct Mending {
     pub takeover: Takeover,
     /// The outgoing job's count, from which the rows that differed are told.
     pub written_before: u64,
+    /// As [`Cut::ends`] of the incoming job, when both had come equally far. What follows those is forwarded.
+    #[serde(default)]
+    pub ends: [Vec<Offset>; 3],
 }
 
 /// How one job takes over another's output.
@@ -131,6 +163,15 @@ pub struct Takeover {
     pub rows: Rows,
     /// For a view whose rows have never changed: its definition if some now do, or why none may.
     pub if_rewritten: Option<Result<String>>,
+    /// Both jobs read the same topics, and no record there replaces another. So they should have read equally many.
+    #[serde(default)]
+    pub needs_each_record: bool,
+}
+
+impl Takeover {
+    pub const LOST_INPUT_HELP: &str = "to keep the state and change the query from now on, write CREATE OR REPLACE \
+        MATERIALIZED VIEW … WITH (rebuild = false). To give up what those records added, create another view and run \
+        ALTER MATERIALIZED VIEW … SWAP WITH … FORCE";
 }
 
 /// What becomes of the rows that the outgoing job has written.
@@ -139,9 +180,19 @@ pub enum Rows {
     /// They have no key to be replaced by.
     Stay,
     /// They are made the same as the incoming job's. Each key stays in its partition, which `routing` finds.
-    Follow { routing: String, is_own_routing: bool },
+    Follow {
+        routing: String,
+        is_own_routing: bool,
+        /// A row's key may have other bytes than before, so the old record must be deleted before the new is written.
+        #[serde(default)]
+        respells_keys: bool,
+    },
     /// Others write there too, so only the keys that the incoming job has written are made the same.
     AreShared,
+    /// The incoming job has written the same ones.
+    AreEqual,
+    /// They cannot be corrected one by one, so the incoming job's topic takes the place of theirs.
+    AreReplaced,
 }
 
 /// A job at a moment when it had no work in hand.
@@ -196,9 +247,15 @@ impl Operation {
     /// The job that is to take over.
     pub fn incoming(&self) -> Option<&str> {
         match &self.goal {
-            Goal::Swap { with: name } | Goal::Restore { beside: Some(name), .. } => Some(name),
+            Goal::Swap { with: name, .. } | Goal::Restore { beside: Some(name), .. } => Some(name),
+            Goal::Rebuild { version, .. } => Some(&version.name),
             _ => None,
         }
+    }
+
+    /// Whether the incoming job must have read every record that the outgoing one has.
+    pub fn needs_all_input(&self) -> bool {
+        matches!(self.goal, Goal::Swap { is_forced: false, .. } | Goal::Rebuild { is_forced: false, .. })
     }
 
     pub fn involves(&self, job: &str) -> bool {
@@ -215,6 +272,7 @@ impl Operation {
             Goal::Restore { .. } => "restore",
             Goal::Verify => "verification",
             Goal::Export => "export",
+            Goal::Rebuild { .. } => "rebuild",
         };
         format!("the {noun} of `{}`", self.job)
     }
@@ -230,6 +288,7 @@ impl Operation {
             (Stage::Frozen { .. }, _) => "has stopped the tasks",
             (Stage::Saving(_), _) => "is saving the rows",
             (Stage::Mending(_), _) => "is writing the rows that differ",
+            (Stage::Switching(_), _) => "is putting the new version in place",
             (Stage::Pinned(_), _) => "is comparing the rows",
             (Stage::Ended(_), _) => "has ended",
         };
@@ -266,6 +325,8 @@ pub enum OperationChange {
         job: String,
         revision: CatalogVersion,
         stage: Stage,
+        /// They take the place of the operation's.
+        checksums: Option<[Checksum; 2]>,
     },
     Complete {
         job: String,
@@ -277,9 +338,5 @@ pub enum OperationChange {
         report: String,
     },
     /// Leaves the job as it was. Without an id, it is whichever operation is under way.
-    Abandon {
-        job: String,
-        id: Option<RequestId>,
-        reason: Error,
-    },
+    Abandon { job: String, id: Option<RequestId>, reason: Error },
 }

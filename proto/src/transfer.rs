@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::RequestId;
+use crate::access::User;
 use crate::catalog::{Function, Job, Table, Topic};
 use crate::registry::{SchemaId, Settings, StoredSchema, Subject};
 use crate::time::Millis;
@@ -38,7 +39,7 @@ pub enum TransferChange {
     /// Does nothing if that import is under way.
     Import {
         checksum: String,
-        definitions: Definitions,
+        definitions: Box<Definitions>,
         modules: Vec<Bytes>,
     },
     EndExport(RequestId),
@@ -48,7 +49,7 @@ pub enum TransferChange {
     },
 }
 
-/// All that an export takes from the catalog. No secret and no user is among it.
+/// All that an export takes from the catalog. No secret is among it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Definitions {
     pub topics: Vec<Arc<Topic>>,
@@ -58,4 +59,7 @@ pub struct Definitions {
     pub schemas: BTreeMap<SchemaId, Arc<StoredSchema>>,
     pub subjects: BTreeMap<String, Arc<Subject>>,
     pub registry_settings: Settings,
+    /// With their ACLs and quotas. `None` in an export of the first release.
+    #[serde(default)]
+    pub users: Option<BTreeMap<String, Arc<User>>>,
 }

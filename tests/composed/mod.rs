@@ -9,27 +9,26 @@ use logmill_proto::partitioner::partition_for;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use serde_json::json;
 
 use self::operations::Operator;
 use self::queries::{Composer, Query};
-use crate::support::{Setup, Simulated, assert_same_rows, batch, seeds};
+use crate::support::{Setup, Simulated, assert_same_rows, batch, json, seeds};
 
 const START: i64 = 1_700_000_000_000;
 
-/// No record is further out of order than the watermarks allow, so none is late.
+/// A watermark's delay and a view's grace add up to this. Only a record from before `START` is further out of order.
 const DISORDER: i64 = 4000;
+const GRACE: (i64, &str) = (3000, "WITH (grace = '3s')");
 
 const STREAMS: [&str; 2] = ["one", "two"];
 const KEYED: [&str; 2] = ["latest", "versions"];
 
-async fn create_tables(node: &Simulated, random: &mut Random) {
-    let watermark = format!("WATERMARK FOR at AS at - INTERVAL '{DISORDER}' MILLISECOND");
+async fn create_tables(node: &Simulated, random: &mut Random, delay: i64) {
+    let watermark = format!("WATERMARK FOR at AS at - INTERVAL '{delay}' MILLISECOND");
     let key = "PRIMARY KEY (k) NOT ENFORCED";
     let rules = [watermark.clone(), watermark.clone(), key.to_owned(), format!("{key}, {watermark}")];
     for (name, rules) in STREAMS.iter().chain(&KEYED).zip(rules) {
-        let idle = if rules.contains("WATERMARK") { ", idle_timeout = 'never'" } else { "" };
-        let options = format!("partitions = {}{idle}", random.random_range(1..=3));
+        let options = format!("partitions = {}", random.random_range(1..=3));
         node.sql(&format!("CREATE TABLE {name} (k STRING, n BIGINT, at TIMESTAMP(3), {rules}) WITH ({options})"))
             .await
             .unwrap();
@@ -40,7 +39,7 @@ async fn create_tables(node: &Simulated, random: &mut Random) {
 }
 
 /// Long keys fill pages and steps, so that work has to stop and go on.
-async fn produce(node: &Simulated, random: &mut Random, turn: &mut i64, key_length: usize) {
+async fn produce(node: &Simulated, random: &mut Random, turn: &mut i64, (key_length, has_late): (usize, bool)) {
     let table = *[STREAMS, STREAMS, KEYED].choose(random).unwrap().choose(random).unwrap();
     let partitions = node.service().catalog().topic(table).unwrap().partition_count();
     let (is_keyed, mut records) = (KEYED.contains(&table), Vec::new());
@@ -49,10 +48,12 @@ async fn produce(node: &Simulated, random: &mut Random, turn: &mut i64, key_leng
         let time = START + *turn * 250 - random.random_range(0..DISORDER - 1000);
         // Often on a whole second, so that rows tie, and land on the edges of windows.
         let at = if random.random() { time - time % 1000 } else { time };
+        let is_late = has_late && !is_keyed && !records.is_empty() && random.random_bool(0.1);
+        let at = if is_late { START - 30_000 - at % 5000 } else { at };
         let k = (is_keyed || random.random_bool(0.9)).then(|| random.random_range(0..5).to_string().repeat(key_length));
         let n = random.random_bool(0.9).then(|| random.random_range(-2..6));
         let value = (!is_keyed || random.random_bool(0.8))
-            .then(|| json!({ "k": k, "n": n, "at": at, "turn": *turn }).to_string());
+            .then(|| serde_json::json!({ "k": k, "n": n, "at": at, "turn": *turn, "table": table }).to_string());
         records.push((k.filter(|_| is_keyed), value));
     }
     let anywhere = random.random_range(0..partitions);
@@ -64,17 +65,30 @@ async fn produce(node: &Simulated, random: &mut Random, turn: &mut i64, key_leng
 }
 
 async fn create(node: &Simulated, name: &str, query: &Query, case: &str) {
-    for (name, text) in query.views.iter().map(|(name, text)| (name.as_str(), text)).chain([(name, &query.streaming)]) {
-        let created = node.sql(&format!("CREATE MATERIALIZED VIEW IF NOT EXISTS {name} AS {text}")).await;
+    let inner = query.views.iter().map(|(name, text)| (name.as_str(), "", text));
+    for (name, options, text) in inner.chain([(name, query.options, &query.streaming)]) {
+        let created = node.sql(&format!("CREATE MATERIALIZED VIEW IF NOT EXISTS {name} {options} AS {text}")).await;
         created.unwrap_or_else(|error| panic!("{error}: {case}"));
     }
 }
 
+/// The batch query, without the records that the view has found late. Those must be the very old ones.
+async fn batch_query(node: &Simulated, name: &str, query: &Query, case: &str) -> String {
+    let late = node.consume(&format!("{name}.late")).await.unwrap();
+    let late: Vec<_> = late.into_iter().filter_map(|record| record.value).map(|value| json(&value)).collect();
+    assert!(late.iter().all(|record| query.waits && record["at"].as_i64() < Some(START - 20_000)), "{late:?}: {case}");
+    let timely = |table| format!("{table} AS (SELECT * FROM {table} WHERE at > to_timestamp({}))", START / 1000 - 20);
+    let tables = STREAMS.into_iter().filter(|table| late.iter().any(|record| record["table"] == *table));
+    let tables: Vec<_> = tables.map(timely).collect();
+    if tables.is_empty() { query.batch.clone() } else { format!("WITH {} {}", tables.join(", "), query.batch) }
+}
+
 /// Returns how many rows there are.
 async fn compare(node: &Simulated, name: &str, query: &Query, case: &str) -> usize {
-    let expected = node.sql(&query.batch).await.unwrap_or_else(|error| panic!("{error}: {case}"));
+    let batch = batch_query(node, name, query, case).await;
+    let expected = node.sql(&batch).await.unwrap_or_else(|error| panic!("{error}: {case}"));
     let (rows, counts) = (expected.len(), node.job(name).await.unwrap().records.unwrap());
-    assert_eq!((counts.late, counts.rejected, counts.errors), (0, 0, 0), "{case}");
+    assert_eq!((counts.rejected, counts.errors), (0, 0), "{case}");
     assert_same_rows(node.sql(&format!("SELECT * FROM {name}")).await.unwrap(), expected, case);
     rows
 }
@@ -88,11 +102,15 @@ async fn run_case(seed: u64) -> usize {
     setup.limits.queue_bytes = *[500, 64 << 10].choose(random).unwrap();
     let key_length = *[1, 1, 200, 3000].choose(random).unwrap();
     let mut composer = Composer::new(random);
-    let queries: Vec<_> = (0..3).map(|at| (format!("v{at}"), composer.compose())).collect();
-    let case = |query: &Query| format!("seed {seed}: {} {:?}", query.streaming, query.views);
+    let mut queries: Vec<_> = (0..3).map(|at| (format!("v{at}"), composer.compose())).collect();
+    // Each job has late records of its own, and the batch query can leave out only one set.
+    let has_late = queries.iter().all(|(_, query)| !query.waits || query.views.is_empty());
+    let (grace, options) = if has_late && random.random() { GRACE } else { (0, "") };
+    queries.iter_mut().filter(|(_, query)| query.waits).for_each(|(_, query)| query.options = options);
+    let case = |query: &Query| format!("seed {seed}: {} {} {:?}", query.options, query.streaming, query.views);
 
     let (mut node, mut turn) = (Simulated::start(setup).await, 0);
-    create_tables(&node, random).await;
+    create_tables(&node, random, DISORDER - grace).await;
     let mut operator = Operator::new(seed);
     for _ in 0..56 {
         let (name, query) = queries.choose(random).unwrap();
@@ -106,7 +124,7 @@ async fn run_case(seed: u64) -> usize {
                 node.wait(name).await.unwrap_or_else(|error| panic!("{error}: {}", case(query)));
                 compare(&node, name, query, &case(query)).await;
             }
-            _ => produce(&node, random, &mut turn, key_length).await,
+            _ => produce(&node, random, &mut turn, (key_length, has_late)).await,
         }
     }
     let mut with_rows = 0;

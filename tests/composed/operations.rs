@@ -27,16 +27,16 @@ impl Operator {
         if node.job(name).await.is_err() {
             return Ok(());
         }
-        let (parallelism, text) = (random.random_range(1..=5), &query.streaming);
+        let (parallelism, text) = (random.random_range(1..=5), format!("{} AS {}", query.options, query.streaming));
         match (random.random_range(0..32), savepoints.get(name)) {
             (0..=1, _) => node.rescale(name, parallelism).await.map(drop),
             (2, _) => match query.views.choose(random) {
                 Some((inner, _)) => node.rescale(inner, parallelism).await.map(drop),
                 None => Ok(()),
             },
-            (3, _) => node.sql(&format!("CREATE OR REPLACE MATERIALIZED VIEW {name} AS {text}")).await.map(drop),
+            (3, _) => node.sql(&format!("CREATE OR REPLACE MATERIALIZED VIEW {name} {text}")).await.map(drop),
             (4, _) => {
-                node.sql(&format!("CREATE MATERIALIZED VIEW next AS {text}")).await?;
+                node.sql(&format!("CREATE MATERIALIZED VIEW next {text}")).await?;
                 node.sql(&format!("ALTER MATERIALIZED VIEW {name} SWAP WITH next")).await.map(drop)
             }
             (5, Some(url)) => node.restore(name, url, Some(parallelism)).await.map(drop),

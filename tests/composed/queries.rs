@@ -13,6 +13,8 @@ pub struct Query {
     pub views: Vec<(String, String)>,
     /// Some of its rows wait for the watermark.
     pub waits: bool,
+    /// The view's `WITH (…)`, if it has one.
+    pub options: &'static str,
 }
 
 /// In a template, `$1` and `$2` are the inputs, and each `[a|b]` is one of its choices. After `=>` is the batch form.
@@ -181,7 +183,7 @@ impl<'a> Composer<'a> {
         let draws: Vec<_> = (0..8).map(|_| self.random.random_range(0..840)).collect();
         let (streaming, batch) = operator.template.split_once("=>").unwrap_or((operator.template, operator.template));
         let (streaming, batch) = (choose(streaming, &draws), choose(batch, &draws));
-        let mut query = Query { streaming, batch, views: Vec::new(), waits: operator.needs_time };
+        let mut query = Query { streaming, batch, waits: operator.needs_time, ..Query::default() };
         for (place, depth) in [("$1", depth - 1), ("$2", self.random.random_range(0..depth.min(2)))] {
             if query.streaming.contains(place) {
                 let input = self.input(depth, needs_time || operator.needs_time);

@@ -73,7 +73,10 @@ async fn each_call_needs_its_rights_and_no_others() {
     it.call_in_vain("CancelOperation", "alter job v", "operation", async |c| c.cancel_job_operation("v").await).await;
     it.call("DeleteJob", "delete job copy", async |c| c.delete_job("copy").await).await;
     it.admin.sql("CREATE MATERIALIZED VIEW w AS SELECT sum(c) AS c FROM v").await.unwrap();
-    it.call("WaitJob", "alter job w, alter job v", async |c| c.finish_job("w", |_| {}).await).await;
+    it.call("WaitJob", "alter job w, alter job v", async |c| {
+        c.finish_job_with("w", logmill_client::Upstream::Finish, |_| {}).await
+    })
+    .await;
     let runs = "read topic n, write topic other, write topic f.aside";
     it.call("DeployJob", &format!("create job f, create topic f.aside, {runs}"), async |c| {
         c.create_job("f", function()).await

@@ -33,10 +33,12 @@ async fn a_job_stops_when_its_owner_loses_a_right_and_misses_nothing_once_it_is_
     owner.wait_for_job("mine.copy", |_| {}).await.unwrap();
     assert_eq!(it.node.values("copies"), [0, 1, 2].map(|n| json!({ "n": n })));
 
-    // An administrator takes it over by importing it, or by replacing it.
+    // An import brings its owner along with their rights. An administrator takes it over by replacing it.
     let (other, folder) = (Process::start(), it.node.folder.path().join("all").display().to_string());
     it.node.run(&["export", &folder]);
     other.run(&["import", &folder]);
+    let of_app = |node: &Process| node.say("acl list --output json").lines().filter(|acl| acl.contains("app")).count();
+    assert_eq!((of_app(&other), other.say("user list").contains("app")), (of_app(&it.node), true));
     it.admin.sql("CREATE OR REPLACE JOB \"mine.copy\" AS INSERT INTO copies SELECT n FROM t").await.unwrap();
     it.admin.delete_user("app").await.unwrap();
     for node in [&it.node, &other] {

@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use logmill_client::NewRecord;
 use rustix::process::Signal;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use super::{EVENTS, await_trouble, produce};
 use crate::support::{Cluster, DEADLINE, Moment, Process, Relay, Server, json, repository, sorted, succeed, until};
 
-fn duckdb(query: &str) -> Vec<Value> {
+pub(super) fn duckdb(query: &str) -> Vec<Value> {
     succeed(Command::new(repository("tools/scripts/kafka-clients")).args(["run", "query", query]))
         .lines()
         .map(json)
@@ -25,7 +26,7 @@ fn assert_each_once(folder: &Path, count: u64) {
     assert_eq!(counted, [json!([count, count])]);
 }
 
-fn sink(name: &str, from: &str, url: &str, options: &str) -> String {
+pub(super) fn sink(name: &str, from: &str, url: &str, options: &str) -> String {
     format!("CREATE SINK {name} FROM {from} WITH (connector = 'filesystem', url = '{url}', {options})")
 }
 
@@ -182,4 +183,59 @@ fn a_view_whose_rows_change_is_written_as_its_changes() {
         format!("FROM '{root}/*.parquet' QUALIFY row_number() OVER (PARTITION BY k ORDER BY _offset DESC) = 1");
     let rows = duckdb(&format!("SELECT k, _deleted, n, list_sum(ids) FROM ({latest}) WHERE k < 'k3' ORDER BY k"));
     assert_eq!(rows, [json!(["k0", true, null, null]), json!(["k1", true, null, null]), json!(["k2", false, 2, 11])]);
+}
+
+#[test]
+fn a_large_file_reaches_s3_over_a_slow_link() {
+    let (store, mut node) = (Server::s3("lake"), Process::stopped());
+    // At half a megabyte a second, the whole file takes longer than one request may.
+    let relay = Relay::slowed(&store.address, |bytes| Duration::from_micros(2 * bytes as u64));
+    node.variables = Server::s3_variables(&relay.address);
+    node.resume();
+    node.run(&["sql", "CREATE TABLE t (id INT, padding STRING)"]);
+    let row = |id| format!("{}\n", json!({ "id": id, "padding": "x".repeat(1000) }));
+    node.feed(&["produce", "t"], (0..17_000).map(row).collect::<String>());
+    node.run(&["sql", &sink("s", "t", "s3://lake/t", "format = 'json'")]);
+    node.say("--timeout 120s job wait s");
+    let folder = store.folder.path().join("lake/t");
+    let counted = duckdb(&format!("SELECT count(*), count(DISTINCT id) FROM '{}/*.json'", folder.display()));
+    assert_eq!((counted, files(&folder).len()), (vec![json!([17_000, 17_000])], 1));
+}
+
+#[test]
+fn other_readers_see_nested_times_as_instants_and_a_lone_null_as_a_row() {
+    let node = Process::start();
+    let root = node.folder.path().join("out").display().to_string();
+    let tables = "CREATE TABLE nested (r ROW<at TIMESTAMP>, a ARRAY<TIMESTAMP>); CREATE TABLE lone (v STRING);
+        INSERT INTO lone VALUES ('a'), (NULL), ('b')";
+    let sinks = [sink("p", "nested", &root, "format = 'parquet'"), sink("c", "lone", &root, "format = 'csv'")];
+    node.run(&["sql", &format!("{tables}; {}", sinks.join(";"))]);
+    node.feed(&["produce", "nested"], r#"{"r":{"at":"2025-01-01T00:00:00Z"},"a":["2025-01-01T00:00:00Z"]}"#);
+    ["p", "c"].iter().for_each(|sink| drop(node.run(&["job", "wait", sink])));
+    let instant = "TIMESTAMP WITH TIME ZONE";
+    assert_eq!(
+        duckdb(&format!("SELECT typeof(r.at), typeof(a[1]) FROM '{root}/*.parquet'")),
+        [json!([instant, instant])]
+    );
+    assert_eq!(
+        duckdb(&format!("SELECT count(*), count(v) FROM read_csv('{root}/*.csv', header = true)")),
+        [json!([3, 2])]
+    );
+    let csv = files(Path::new(&root)).into_iter().find(|path| path.extension().is_some_and(|it| it == "csv")).unwrap();
+    assert!(std::fs::read_to_string(csv).unwrap().lines().all(|line| !line.is_empty()));
+}
+
+#[test]
+fn the_key_of_a_join_with_a_stream_is_told_from_the_place_of_each_change() {
+    let node = Process::start();
+    let root = node.folder.path().join("out").display().to_string();
+    let view = "CREATE TABLE orders (id INT, shop INT); CREATE TABLE shops (id INT PRIMARY KEY, open BOOLEAN);
+        CREATE MATERIALIZED VIEW v AS SELECT o.id FROM orders o JOIN shops s ON o.shop = s.id WHERE open";
+    node.run(&["sql", &format!("{view}; {}", sink("s", "v", &root, "format = 'json'"))]);
+    for rows in ["orders VALUES (10, 1), (20, 2)", "shops VALUES (1, true), (2, true)", "shops VALUES (1, false)"] {
+        node.run(&["sql", &format!("INSERT INTO {rows}")]);
+        node.say("job wait s");
+    }
+    let latest = "row_number() OVER (PARTITION BY _partition_key, _offset_key ORDER BY _offset DESC) = 1";
+    assert_eq!(duckdb(&format!("SELECT id FROM '{root}/*.json' QUALIFY {latest} AND NOT _deleted")), [json!([20])]);
 }

@@ -3,6 +3,8 @@
 mod files;
 mod http;
 mod postgres;
+mod postgres_faults;
+mod replacing;
 
 use std::ops::Range;
 

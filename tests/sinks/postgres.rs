@@ -4,7 +4,7 @@ use serde_json::json;
 use super::{EVENTS, await_trouble, produce};
 use crate::support::{Cluster, Moment, Process, Relay, Server, sorted, until};
 
-fn create_sink(node: &Process, address: &str, name: &str, from: &str) {
+pub(super) fn create_sink(node: &Process, address: &str, name: &str, from: &str) {
     let secret = format!("CREATE OR REPLACE SECRET pg AS '{}?sslmode=disable'", Server::postgres_url(address));
     let sink =
         format!("CREATE SINK {name} FROM {from} WITH (connector = 'postgres', url = SECRET pg, table = '{name}')");

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use super::DEADLINE;
 
@@ -20,6 +21,9 @@ pub enum Moment {
 /// Is sent the means to let the connection go on.
 type Catcher = Sender<Sender<()>>;
 type Trap = Arc<Mutex<Option<(Moment, Catcher)>>>;
+
+/// How long so many bytes take to reach the destination.
+type Delay = fn(usize) -> Duration;
 
 pub struct Relay {
     pub address: String,
@@ -61,13 +65,14 @@ fn pump(mut from: TcpStream, mut to: TcpStream, mut passes: impl FnMut(&[u8]) ->
     });
 }
 
-fn connect(client: TcpStream, server: TcpStream, trap: Trap) {
+fn connect(client: TcpStream, server: TcpStream, trap: Trap, delay: Delay) {
     [&client, &server].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
     let (at_answer, answers) = channel();
     pump(server.try_clone().unwrap(), client.try_clone().unwrap(), move |_| {
         answers.try_recv().map_or(true, |it| hold(&it))
     });
     pump(client, server, move |bytes| {
+        thread::sleep(delay(bytes.len()));
         let is_due = |(Moment::Before(text) | Moment::After(text), _): &mut (Moment, _)| {
             bytes.windows(text.len()).any(|window| window == text.as_bytes())
         };
@@ -82,6 +87,10 @@ fn connect(client: TcpStream, server: TcpStream, trap: Trap) {
 
 impl Relay {
     pub fn to(destination: &str) -> Self {
+        Self::slowed(destination, |_| Duration::ZERO)
+    }
+
+    pub fn slowed(destination: &str, delay: Delay) -> Self {
         let (listener, destination) = (TcpListener::bind("127.0.0.1:0").unwrap(), destination.to_owned());
         let relay = Self {
             address: listener.local_addr().unwrap().to_string(),
@@ -93,7 +102,7 @@ impl Relay {
             for client in listener.incoming().flatten().take_while(|_| !is_over.load(Ordering::SeqCst)) {
                 TcpStream::connect(&destination)
                     .into_iter()
-                    .for_each(|server| connect(client.try_clone().unwrap(), server, trap.clone()));
+                    .for_each(|server| connect(client.try_clone().unwrap(), server, trap.clone(), delay));
             }
         });
         relay

@@ -48,6 +48,7 @@ impl Cluster {
         Box::pin(async move {
             let admission = admission::obtain(&env, &directory, &options).await?;
             version::upgrade_directory(&env, &directory).await?;
+            env.disk.remove(&options.dir.join(crate::SPILL_FOLDER))?;
             let (wal, flusher) = log::open(&env, &directory, &options)?;
             let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
             let log_length = watch::Sender::new(LogLength { files: wal.file_count() as u64, is_shortening: false });
@@ -67,7 +68,7 @@ impl Cluster {
             let (node, directory) = (directory.read(|identity| identity.node), Arc::new(directory));
             let caller = Caller { cluster: admission.cluster, node, admitted: admission.admitted };
             let (peers, own_pipes) =
-                Peers::new(caller, options.address.clone(), env.network.clone(), directory.clone(), lifecycle.clone());
+                Peers::new(caller, options.address.clone(), &env, directory.clone(), lifecycle.clone());
             let recent = Arc::new(RecentBatches::new(options.recent_batch_bytes));
             let local = Arc::new(Local {
                 shard_env: ShardEnv { disk: env.disk.clone(), stores: env.stores.clone(), recent },
@@ -180,6 +181,11 @@ impl Cluster {
     /// Random for each cluster.
     pub fn id(&self) -> u64 {
         self.admission.cluster
+    }
+
+    /// The cluster's time, on which the nodes agree even if their clocks differ.
+    pub fn now(&self) -> logmill_proto::time::Millis {
+        self.local.peers.clock.now()
     }
 
     pub fn env(&self) -> &Env {

@@ -7,18 +7,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::{Error, NodeId, Result};
+use logmill_proto::{Error, NodeId, Result, ShardId};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::clock::{ClusterClock, Leader, Reading};
 use crate::network::{Lane, Network, Pipe, broken};
 use crate::protocol::{Call, Caller, News, Opening};
 use crate::status::NodeStatus;
 use crate::version::{another_release, runs_another_release};
-use crate::{Directory, Lifecycle, View};
+use crate::{Directory, Env, Lifecycle, View};
 
 pub(crate) const NEWS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -29,6 +30,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Peers {
     pub caller: Caller,
+    pub clock: ClusterClock,
     own_address: String,
     network: Arc<dyn Network>,
     directory: Arc<Directory>,
@@ -54,14 +56,14 @@ impl Peers {
     pub fn new(
         caller: Caller,
         own_address: String,
-        network: Arc<dyn Network>,
+        env: &Env,
         directory: Arc<Directory>,
         lifecycle: Lifecycle,
     ) -> (Arc<Self>, mpsc::Receiver<Pipe>) {
         let (own_pipes, receiver) = mpsc::channel(16);
         let view = watch::Sender::new(View(BTreeMap::from([(caller.node, Arc::default())])));
-        let known = Mutex::default();
-        (Arc::new(Self { caller, own_address, network, directory, lifecycle, known, view, own_pipes }), receiver)
+        let (known, clock, network) = (Mutex::default(), ClusterClock::new(env.clock.clone()), env.network.clone());
+        (Arc::new(Self { caller, clock, own_address, network, directory, lifecycle, known, view, own_pipes }), receiver)
     }
 
     pub fn view(&self) -> watch::Ref<'_, View> {
@@ -117,6 +119,9 @@ impl Peers {
     pub fn forget(&self, node: NodeId) -> Result<()> {
         let Some(peer) = self.known.lock().remove(&node) else { return Ok(()) };
         self.mark_down(node, peer.session);
+        if self.known.lock().is_empty() {
+            self.clock.use_own();
+        }
         Ok(self.directory.update(|identity| drop(identity.addresses.remove(&node)))?)
     }
 
@@ -197,20 +202,30 @@ impl Peers {
                 news = pipe.receiver.reply() => news?,
                 () = silence => return Err(broken("it has gone silent")),
             };
-            match news {
-                News::Unchanged => {}
+            let (reading, status) = match news {
                 News::Expelled(why) => return Ok(why),
-                News::Status(status) => {
-                    if let Some(peer) = self.known.lock().get_mut(&node) {
-                        if peer.session.is_none() {
-                            tracing::info!("node {node} is up");
-                            peer.session = Some(CancellationToken::new());
-                        }
-                        self.view.send_modify(|view| drop(view.0.insert(node, status)));
+                News::Alive(reading, status) => (reading, status),
+            };
+            if let Some(peer) = self.known.lock().get_mut(&node) {
+                if let Some(status) = status {
+                    if peer.session.is_none() {
+                        tracing::info!("node {node} is up");
+                        peer.session = Some(CancellationToken::new());
                     }
+                    self.view.send_modify(|view| drop(view.0.insert(node, status)));
                 }
+                self.hear_clock(node, reading);
             }
         }
+    }
+
+    fn hear_clock(&self, sender: NodeId, reading: Reading) {
+        let leader = match self.view().leader(ShardId::CATALOG) {
+            Some(leader) if leader == self.caller.node => Leader::Here,
+            Some(leader) if leader == sender => Leader::Sender,
+            _ => Leader::Other,
+        };
+        self.clock.hear(sender, reading, leader);
     }
 
     /// Has the pipe break if `node`, which is up, goes down.

@@ -73,8 +73,8 @@ pub(crate) enum Call {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum News {
-    Status(Arc<NodeStatus>),
-    Unchanged,
+    /// The sender's clocks, and its status if that has changed.
+    Alive(crate::clock::Reading, Option<Arc<NodeStatus>>),
     /// Why the caller is no longer in the cluster.
     Expelled(String),
 }

@@ -110,7 +110,7 @@ impl Cluster {
             let status = peers.own_status();
             let is_new = told.replace(status.clone()).is_none_or(|told| !Arc::ptr_eq(&told, &status));
             pipe.sender
-                .send(&Ok::<_, Error>(if is_new { News::Status(status.clone()) } else { News::Unchanged }))
+                .send(&Ok::<_, Error>(News::Alive(peers.clock.reading(), is_new.then(|| status.clone()))))
                 .await?;
 
             let changed = async { view.wait_for(|view| !Arc::ptr_eq(&view.0[&self.node()], &status)).await.map(drop) };

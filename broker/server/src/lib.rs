@@ -21,3 +21,4 @@ pub use self::certificates::TlsFiles;
 pub use self::core::{Core, Engines};
 pub use self::kafka::KafkaListen;
 pub use self::node::{Node, NodeOptions};
+pub use logmill_cluster::SPILL_FOLDER;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use logmill_cluster::Lead;
 use logmill_proto::units::format_size;
 use logmill_proto::{Error, ErrorKind, Result, ShardId};
@@ -10,6 +11,7 @@ use logmill_shard::{Command, Outcome};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Service;
+use crate::questions::RETRY_PAUSE;
 
 /// A record is written to the log, and again to its segment.
 const COPIES_ON_DISK: u64 = 2;
@@ -70,6 +72,10 @@ impl Service {
     }
 
     pub(crate) async fn propose_admitted(&self, lead: &Lead, command: Command) -> Result<Outcome> {
+        let holds_commits = || lead.shard().holds_commits(self.cluster.now()).map_err(|error| lead.unreadable(error));
+        while command.commits_across_shards() && holds_commits()? {
+            lead.during(tokio::time::sleep(RETRY_PAUSE).map(Ok)).await?;
+        }
         let permit = self.admit(command.size()).await;
         permit.hold_until(lead.submit(command).await?).await
     }

@@ -8,6 +8,7 @@ use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::Goal;
 use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
+use logmill_proto::spill::SpillFiles;
 use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 use logmill_schemas::registry::{Offer, register};
@@ -20,7 +21,7 @@ use crate::operations::Beginning;
 #[async_trait]
 impl Broker for Service {
     fn now(&self) -> Millis {
-        self.cluster.env().clock.now()
+        self.cluster.now()
     }
 
     fn catalog(&self) -> Arc<Catalog> {
@@ -47,7 +48,7 @@ impl Broker for Service {
         planned_at: Option<CatalogVersion>,
         first: Vec<Change>,
     ) -> Result<RequestId> {
-        self.begin_operation(caller, job, goal, Beginning { planned_at, restored: None, first }).await
+        self.begin_operation(caller, job, goal, Beginning { planned_at, first, ..Beginning::default() }).await
     }
 
     async fn outcome(&self, operation: RequestId) -> Result<String> {
@@ -65,6 +66,15 @@ impl Broker for Service {
 
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>> {
         Ok(self.measure(topic).await?.into_iter().map(|measured| measured.bounds).collect())
+    }
+
+    async fn silence_warnings(&self, topic: &str) -> Vec<String> {
+        self.silence_upstream(topic, |_| true).await
+    }
+
+    /// They give way well before producers would be refused.
+    fn spill_files(&self) -> SpillFiles {
+        self.cluster.spill_files(2 * self.limits.disk_reserve_bytes)
     }
 
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset> {

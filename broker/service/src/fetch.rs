@@ -28,6 +28,8 @@ pub(crate) fn bounds(lead: &Lead, id: PartitionId) -> Result<Bounds> {
 pub enum Isolation {
     Uncommitted,
     Committed,
+    /// It reads to the end, and is told which transactions have been aborted so far.
+    Unaborted,
 }
 
 impl Isolation {
@@ -141,11 +143,11 @@ impl Service {
                 lead.confirm().await?;
                 continue;
             };
-            let aborted = match isolation == Isolation::Committed && batches.iter().any(|s| s.batch.is_transactional())
-            {
-                true => lead.shard().aborted(id, wanted.start..end, view.upkeep.revision),
-                false => Ok(Some(Vec::new())),
-            };
+            let aborted =
+                match isolation != Isolation::Uncommitted && batches.iter().any(|s| s.batch.is_transactional()) {
+                    true => lead.shard().aborted(id, wanted.start..end, view.upkeep.revision),
+                    false => Ok(Some(Vec::new())),
+                };
             let aborted = aborted.map_err(|error| lead.unreadable(error))?;
             if let Some(aborted) = aborted.filter(|_| view.partition.log.start_offset() == bounds.start) {
                 return Ok(Excerpt { bounds, batches, aborted });

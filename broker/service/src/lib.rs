@@ -186,6 +186,7 @@ fn unexpected(outcome: Outcome) -> Error {
         Outcome::Refused(Refusal::StaleVersion | Refusal::StalePiece) => {
             Error::unavailable("the topic is being changed")
         }
+        Outcome::Refused(Refusal::CommitsHeld) => Error::unavailable("an export holds back commits for a moment"),
         _ => Error::internal(format!("a shard gave an answer that does not fit the command: {outcome:?}")),
     }
 }

@@ -17,7 +17,7 @@ use crate::fetch::Read;
 use crate::groups::*;
 use crate::jobs::{AwaitEntry, AwaitViewWatermark, DescribeTask, ReadState, ReadViewWatermark, VisitSink};
 use crate::lookup::FindOffset;
-use crate::operations::{ImportBatches, ProposeStep, ScanState};
+use crate::operations::{HoldCommits, ImportBatches, ProposeStep, ReadExtent, ScanState, TakeExtents};
 use crate::outbox::Deliver;
 use crate::produce::Append;
 use crate::topics::Survey;
@@ -88,7 +88,10 @@ questions!(
     ProposeStep,
     ReadState,
     VisitSink,
-    ImportBatches
+    ImportBatches,
+    HoldCommits,
+    TakeExtents,
+    ReadExtent
 );
 
 /// For a small command, which no limit holds back.

@@ -5,6 +5,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use logmill_cluster::Lead;
 use logmill_proto::batch::StoredBatch;
@@ -17,6 +18,7 @@ use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
 use logmill_shard::{Command, Outcome, Shard};
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::DISK_RECHECK;
 use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
@@ -172,6 +174,14 @@ impl TaskHost for ShardHost {
                 applied.changed().await.map_err(|_| fenced())?;
             }
         })
+    }
+
+    fn processed_before(&self, after: Millis) -> Pending<Millis> {
+        let Self { service, lead, job, .. } = self.clone();
+        // It runs by itself, since a busy task would leave it standing in the queue for admission, ahead of its own step.
+        let finding =
+            tokio::spawn(async move { lead.during(service.processed_before(&job, lead.shard().id(), after)).await });
+        Box::pin(AbortOnDropHandle::new(finding).map(|found| found.unwrap_or_else(|_| Err(fenced()))))
     }
 
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>> {

@@ -77,6 +77,7 @@ impl Service {
             config: topic.config.clone(),
             read_by: catalog.jobs_reading(&topic.name).map(|job| job.name.clone()).collect(),
             max_batch_bytes: topic.max_batch_bytes(),
+            table_definitions: Vec::new(),
             held_by: lags.max().map(|(_, job)| job.clone()),
         })
     }

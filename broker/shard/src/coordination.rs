@@ -71,6 +71,12 @@ impl Shard {
         self.model.lock().enlistments.get(&(participant, epoch.producer)).is_some_and(|open| open.writer.epoch == epoch)
     }
 
+    /// Whether an export holds back the commits that would be proposed at `now`.
+    pub fn holds_commits(&self, now: Millis) -> StorageResult<bool> {
+        let now = now.max(self.model.lock().applied.time);
+        Ok(self.store()?.load::<Millis>(keys::COMMITS_HELD_UNTIL)?.is_some_and(|until| until > now))
+    }
+
     /// The parts that this shard has in transactions which should have ended by `time`.
     pub fn overdue_enlistments(&self, time: Millis) -> Vec<Enlistment> {
         self.model.lock().enlistments.values().filter(|open| open.deadline <= time).cloned().collect()

@@ -19,6 +19,7 @@ pub const ABORTED: &[u8] = b"b";
 pub const ENLISTMENTS: &[u8] = b"e";
 pub const TRANSACTIONS: &[u8] = b"n";
 pub const DEADLINES: &[u8] = b"u";
+pub const COMMITS_HELD_UNTIL: &[u8] = b"h";
 pub const ROSTERS: &[u8] = b"g";
 const GROUP_OFFSETS: &[u8] = b"f";
 const JOBS: &[u8] = b"j";

@@ -23,6 +23,9 @@ const MAX_URL_BYTES: usize = 2048;
 const RETRIES: usize = 5;
 const RETRY_TIME: Duration = Duration::from_secs(30);
 
+/// The least that S3 takes. Each request has a time limit, so a larger object goes in parts of this size.
+const PART_BYTES: usize = 5 << 20;
+
 /// S3 is set up by the node's `AWS_*` variables.
 pub struct ObjectStorage(pub Reach);
 
@@ -102,6 +105,22 @@ impl StoredFolder {
             .map_err(|cause| failure(&self.url, cause))
     }
 
+    async fn put_in_parts(&self, path: &Path, mut content: Bytes) -> object_store::Result<()> {
+        let mut upload = self.store.put_multipart(path).await?;
+        let sending = async {
+            while !content.is_empty() {
+                upload.put_part(content.split_to(PART_BYTES.min(content.len())).into()).await?;
+            }
+            upload.complete().await.map(drop)
+        };
+        let sent = sending.await;
+        if sent.is_err() {
+            // The store would keep the parts, unseen. If it cannot be reached, the first error says why.
+            let _ = upload.abort().await;
+        }
+        sent
+    }
+
     fn unless_missing<T>(&self, outcome: object_store::Result<T>) -> Result<Option<T>> {
         match outcome {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -113,7 +132,11 @@ impl StoredFolder {
 #[async_trait]
 impl Folder for StoredFolder {
     async fn put(&self, name: &str, content: Bytes) -> Result<()> {
-        self.store.put(&self.file(name), content.into()).await.map(drop).map_err(|cause| failure(&self.url, cause))
+        let stored = match self.local.is_none() && content.len() > PART_BYTES {
+            true => self.put_in_parts(&self.file(name), content).await,
+            false => self.store.put(&self.file(name), content.into()).await.map(drop),
+        };
+        stored.map_err(|cause| failure(&self.url, cause))
     }
 
     async fn get(&self, name: &str, max_bytes: u64) -> Result<Option<Bytes>> {

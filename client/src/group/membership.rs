@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Client;
+use crate::consumer::TOPIC_INTERVAL;
 use crate::link::Link;
 use crate::stream::unexpected;
 use crate::subscription::Shared;
@@ -26,9 +27,6 @@ const SESSION_TIMEOUT: Millis = 10_000;
 
 /// How long the others wait for a member that is busy between two calls.
 const REBALANCE_TIMEOUT: Millis = 300_000;
-
-/// How often the leader looks for new partitions.
-const TOPIC_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The number of partitions of each topic.
 type Counts = BTreeMap<String, u32>;

@@ -1,6 +1,7 @@
 //! One POST for each row, at least once. A key's rows go one after another, and several keys at once.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use logmill_formats::json::{ColumnWriter, RowWriter};
@@ -15,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::options::{Options, Secrets, Setting, exposed, with_causes};
 use crate::rows::{Fate, Parcel, RowDecoder, Shape, unwritable};
-use crate::{Outside, tls};
+use crate::{Outside, Plan, tls};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -25,8 +26,10 @@ const ROWS_PER_LANE: usize = 16;
 const MAX_CONCURRENCY: usize = 256;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// These say that the sink is set up wrongly or must wait, so they are no row's fault.
-const PASSING_CLIENT_ERRORS: [u16; 8] = [401, 403, 404, 405, 407, 408, 425, 429];
+/// These are about the row. Any other status is about the endpoint, so the sink waits.
+const ROW_ERRORS: [u16; 4] = [400, 409, 413, 422];
+/// An endpoint answers a repeated request with 409 while it works on the first. For so long that is no row's fault.
+const CONFLICT_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -85,7 +88,7 @@ impl Settings {
         let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;
         // A redirect or a proxy could lead to a host that is not allowed.
         let client = Client::builder().redirect(redirect::Policy::none()).no_proxy().default_headers(headers);
-        let client = client.tls_backend_preconfigured(tls::config(authority.as_deref(), true)?);
+        let client = client.tls_backend_preconfigured(tls::config(authority.as_deref(), tls::Check::AuthorityAndName)?);
         let client = client.timeout(Duration::from_millis(self.timeout as u64)).build();
         Ok(Endpoint {
             client: client.map_err(|cause| Error::invalid(with_causes(&cause)))?,
@@ -99,6 +102,8 @@ struct Request {
     row: usize,
     id: String,
     body: Vec<u8>,
+    /// Since when the endpoint may have been working on an earlier try, if it may.
+    sent_at: Option<Instant>,
 }
 
 /// Why a lane has to wait, and for how long at least.
@@ -114,7 +119,9 @@ fn retry_after(response: &Response) -> Option<Duration> {
 
 impl Endpoint {
     /// `Some` is why the row is refused for good.
-    async fn post(&self, request: &Request, secrets: &Secrets) -> Result<Option<String>, Setback> {
+    async fn post(&self, request: &mut Request, secrets: &Secrets) -> Result<Option<String>, Setback> {
+        let may_be_at_work = request.sent_at.is_some_and(|at| at.elapsed() < CONFLICT_PATIENCE);
+        request.sent_at.get_or_insert_with(Instant::now);
         let post = self.client.post(self.url.clone()).header("Idempotency-Key", &request.id).body(request.body.clone());
         let mut response =
             post.send().await.map_err(|cause| (secrets.hide(&with_causes(&cause.without_url())), Duration::ZERO))?;
@@ -127,7 +134,7 @@ impl Endpoint {
         }
         match status.as_u16() {
             200..300 => Ok(None),
-            code @ 400..500 if !PASSING_CLIENT_ERRORS.contains(&code) => {
+            code if ROW_ERRORS.contains(&code) && !(code == 409 && may_be_at_work) => {
                 let said = excerpt(&secrets.hide(String::from_utf8_lossy(&body).trim()));
                 Ok(Some(format!("the endpoint answered {status}: {said}")))
             }
@@ -138,7 +145,7 @@ impl Endpoint {
     /// Sends a lane's requests from its end, and leaves those that it could not. Returns the rows that were refused.
     async fn drain(&self, lane: &mut Vec<Request>, secrets: &Secrets) -> (Vec<(usize, String)>, Option<Setback>) {
         let mut refused = Vec::new();
-        while let Some(request) = lane.last() {
+        while let Some(request) = lane.last_mut() {
             match self.post(request, secrets).await {
                 Ok(refusal) => refused.extend(refusal.map(|reason| (request.row, reason))),
                 Err(setback) => return (refused, Some(setback)),
@@ -174,6 +181,7 @@ fn lanes(parcel: &mut Parcel, shape: &Shape, sink: &str, count: usize) -> Result
             row,
             id: format!("{sink}-{}-{}", parcel.stretch.partition, parcel.offsets[row]),
             body,
+            sent_at: None,
         });
     }
     Ok(lanes)
@@ -181,21 +189,31 @@ fn lanes(parcel: &mut Parcel, shape: &Shape, sink: &str, count: usize) -> Result
 
 pub(crate) async fn run(
     courier: &mut Courier,
-    sink: &str,
+    plan: &Plan,
     endpoint: Endpoint,
     mut decoder: Box<dyn RowDecoder>,
     secrets: &Secrets,
 ) -> Result<(), Stop> {
+    let (shape, most_rows) = (plan.sent_shape(&*decoder), (endpoint.concurrency * ROWS_PER_LANE) as u64);
+    // An earlier epoch may have sent the rows of a commit that was on its way, and those of the next.
+    let mut sent_before = BTreeMap::new();
+    for (partition, from) in courier.positions() {
+        let readable = courier.readable(partition)?;
+        sent_before.insert(partition, readable.end.min(from.max(readable.start) + 2 * most_rows));
+    }
     while !courier.has_finished() {
         courier.wait(courier.positions()).await?;
         for (partition, from) in courier.positions() {
             let readable = courier.readable(partition)?;
-            let until = readable.end.min(from.max(readable.start) + (endpoint.concurrency * ROWS_PER_LANE) as u64);
+            let until = readable.end.min(from.max(readable.start) + most_rows);
             if from >= until {
                 continue;
             }
             let mut parcel = Parcel::read(courier, &mut *decoder, (partition, from..until), READ_BYTES).await?;
-            let mut lanes = lanes(&mut parcel, decoder.shape(), sink, endpoint.concurrency)?;
+            let mut lanes = lanes(&mut parcel, &shape, &plan.id, endpoint.concurrency)?;
+            for request in lanes.iter_mut().flatten() {
+                request.sent_at = (parcel.offsets[request.row] < sent_before[&partition]).then(Instant::now);
+            }
             loop {
                 let draining: Vec<_> = lanes.iter_mut().map(|lane| endpoint.drain(lane, secrets)).collect();
                 let (refused, setbacks): (Vec<_>, Vec<_>) =

@@ -57,7 +57,16 @@ pub struct Plan {
     /// It goes on past a change event that it cannot apply, which leaves a stale row.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     rejects_changes: bool,
+    /// A change of a keyed table has `_stored_at` in a file or a request. The first release's sinks keep their columns.
+    #[serde(default)]
+    has_stored_at: bool,
+    /// The versions of a sink to files that this one has replaced, newest first. Each may have left files to publish.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    replaced: Vec<Plan>,
 }
+
+/// A sink that publishes nothing through more replacements than this publishes its last files in a later form.
+const REPLACED_VERSIONS_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Destination {
@@ -81,7 +90,34 @@ impl Plan {
         };
         let choice = |text: &str| options::one_of(text, &[("fail", false), ("reject", true)]);
         let rejects_changes = shape.has_change_events && options.parsed("on_error", "fail", choice)?;
-        Ok(Self { id: format!("{random:016x}"), inherits: None, table, destination, rejects_changes })
+        let (id, replaced) = (format!("{random:016x}"), Vec::new());
+        Ok(Self { id, inherits: None, table, destination, rejects_changes, has_stored_at: true, replaced })
+    }
+
+    /// Makes this the plan that replaces `old`, and goes on from its position.
+    pub fn go_on_from(&mut self, mut old: Self) -> Result<()> {
+        match (&self.destination, &old.destination) {
+            (Destination::Files(_), Destination::Files(_)) => {
+                self.replaced = std::mem::take(&mut old.replaced);
+                self.replaced.truncate(REPLACED_VERSIONS_KEPT - 1);
+                self.replaced.insert(0, old);
+            }
+            (Destination::Postgres(_), Destination::Postgres(_)) | (Destination::Http(_), Destination::Http(_)) => {
+                (self.id, self.inherits) = (old.id, old.inherits);
+            }
+            _ => return Err(Error::invalid("it has another connector").with_help("drop it, and create it again")),
+        }
+        Ok(())
+    }
+
+    /// Whether its destination holds rows that it replaces and deletes by key, and not a list of changes.
+    pub fn writes_a_table(&self) -> bool {
+        matches!(self.destination, Destination::Postgres(_))
+    }
+
+    /// The shape of its rows in a file or a request.
+    fn sent_shape(&self, rows: &dyn RowDecoder) -> Shape {
+        Shape { keys_can_move: rows.shape().keys_can_move && self.has_stored_at, ..rows.shape().clone() }
     }
 
     pub fn decode(text: &str) -> Result<Self> {
@@ -116,13 +152,16 @@ impl SinkEngine {
         Self { outside, open_rows }
     }
 
-    /// Fails unless the destination can take the rows. A missing table or folder is created.
-    pub async fn prepare(&self, plan: &Plan, catalog: &Catalog) -> Result<()> {
+    /// Fails unless the destination can take the rows. A missing folder is created, and a missing table if the sink
+    /// `is_new`. Returns whether the destination may have rows already.
+    pub async fn prepare(&self, plan: &Plan, catalog: &Catalog, is_new: bool) -> Result<bool> {
         let (mut secrets, rows) = (Secrets::of(catalog), (self.open_rows)(&plan.table)?);
         let prepared = match &plan.destination {
-            Destination::Postgres(it) => postgres::prepare(it.target(&self.outside, &mut secrets)?, rows.shape()).await,
-            Destination::Files(it) => it.prepare(&self.outside, &plan.id).await,
-            Destination::Http(it) => it.endpoint(&self.outside, &mut secrets).map(drop),
+            Destination::Postgres(it) => {
+                postgres::prepare(it.target(&self.outside, &mut secrets)?, rows.shape(), is_new).await
+            }
+            Destination::Files(it) => it.prepare(&self.outside, &plan.id).await.map(|()| true),
+            Destination::Http(it) => it.endpoint(&self.outside, &mut secrets).map(|_| true),
         };
         prepared.map_err(|error| secrets.hide_in(error))
     }
@@ -136,9 +175,9 @@ impl SinkEngine {
             Destination::Postgres(it) => {
                 postgres::run(&mut courier, &plan, it.target(outside, &mut secrets)?, rows, &secrets).await
             }
-            Destination::Files(it) => files::run(&mut courier, &plan.id, it, outside, rows).await,
+            Destination::Files(it) => files::run(&mut courier, &plan, it, (outside, self.open_rows)).await,
             Destination::Http(it) => {
-                http::run(&mut courier, &plan.id, it.endpoint(outside, &mut secrets)?, rows, &secrets).await
+                http::run(&mut courier, &plan, it.endpoint(outside, &mut secrets)?, rows, &secrets).await
             }
         }?;
         Ok(courier.settle().await?)
@@ -156,7 +195,7 @@ impl JobEngine for SinkEngine {
 }
 
 fn unchangeable() -> Error {
-    Error::new(ErrorKind::Conflict, "a sink cannot be changed").with_help("drop it, and create it again")
+    Error::new(ErrorKind::Conflict, "a sink cannot be swapped").with_help("use CREATE OR REPLACE SINK")
 }
 
 impl Migrator for SinkEngine {
@@ -172,8 +211,8 @@ impl Migrator for SinkEngine {
         Err(unchangeable())
     }
 
-    fn replace(&self, _: &Catalog, _: &Job, _: &Replacement, _: &Cut) -> Result<Program> {
-        Err(unchangeable())
+    fn replace(&self, _: &Catalog, _: &Job, replacement: &Replacement, _: &Cut) -> Result<Program> {
+        Ok(replacement.program.clone())
     }
 
     fn take_over(&self, _: &Catalog, _: &Job, _: &Job, _: Option<&str>) -> Result<Takeover> {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array};
+use arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array, TimestampMillisecondArray};
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::registry::Registry;
+use logmill_proto::time::Millis;
 use logmill_proto::{Error, Offset, Result};
 use logmill_runtime::{Courier, InputRecord, Stop, Stretch};
 
@@ -20,6 +21,8 @@ pub struct Shape {
     pub key: Vec<usize>,
     /// A later record can replace or delete a row.
     pub rows_change: bool,
+    /// A key's records may lie in several partitions, as in a table that producers write.
+    pub keys_can_move: bool,
     pub event_time: Option<usize>,
     pub names_schemas: bool,
     pub has_change_events: bool,
@@ -55,8 +58,9 @@ pub(crate) fn unwritable(cause: impl std::fmt::Display) -> Error {
 pub(crate) struct Parcel {
     pub stretch: Stretch,
     pub rows: Rows,
-    /// Of each row.
+    /// These two are of each row.
     pub offsets: Vec<Offset>,
+    pub stored_at: Vec<Millis>,
 }
 
 impl Parcel {
@@ -75,12 +79,13 @@ impl Parcel {
             let records = stretch.records()?;
             let rows = decoder.decode(&records, partition, &stretch.registry)?;
             let offsets: Vec<_> = records.iter().map(|input| input.record.offset).collect();
+            let stored_at = records.iter().map(|input| input.stored_at).collect();
             let failure = offsets.iter().zip(&rows.fates).find_map(|(offset, fate)| match fate {
                 Fate::Refused(reason) => Some((*offset, courier.failure_at(partition, *offset, reason)?)),
                 _ => None,
             });
             match failure {
-                None => return Ok(Self { offsets, rows, stretch }),
+                None => return Ok(Self { offsets, stored_at, rows, stretch }),
                 Some((offset, _)) if offset > offsets[0] => stretch.offsets.end = offset,
                 Some((_, failure)) => return courier.settle().await.map_err(Stop::from).and(Err(failure)),
             }
@@ -92,15 +97,16 @@ impl Parcel {
         (0..self.offsets.len()).filter(|row| matches!(self.rows.fates[*row], Fate::Write | Fate::Delete)).collect()
     }
 
-    /// The columns that a file or a request has. For rows that change, three more say what each does, and in what order.
+    /// The columns that a file or a request has. For rows that change, more say what each does, and in what order.
     pub fn as_changes(&self, shape: &Shape) -> Vec<ArrayRef> {
         let deleted = self.rows.fates.iter().map(|fate| Some(*fate == Fate::Delete));
-        let added: [ArrayRef; 3] = [
+        let added: [ArrayRef; 4] = [
             Arc::new(BooleanArray::from_iter(deleted)),
             Arc::new(Int32Array::from_value(self.stretch.partition as i32, self.offsets.len())),
             Arc::new(Int64Array::from_iter_values(self.offsets.iter().map(|offset| *offset as i64))),
+            Arc::new(TimestampMillisecondArray::from(self.stored_at.clone())),
         ];
-        self.rows.columns.iter().cloned().chain(added.into_iter().filter(|_| shape.rows_change)).collect()
+        self.rows.columns.iter().cloned().chain(added.into_iter().take(shape.added_columns())).collect()
     }
 
     /// Has the next commit move past it.
@@ -115,11 +121,26 @@ impl Parcel {
 }
 
 impl Shape {
+    fn added_columns(&self) -> usize {
+        if self.rows_change { 3 + usize::from(self.keys_can_move) } else { 0 }
+    }
+
     /// As [`Parcel::as_changes`] has them.
     pub(crate) fn change_columns(&self) -> Vec<Column> {
-        let added =
-            [("_deleted", ColumnType::Boolean), ("_partition", ColumnType::Int), ("_offset", ColumnType::BigInt)];
-        let added = added.into_iter().filter(|_| self.rows_change).map(|(name, kind)| Column::new(name, kind));
-        self.columns.iter().cloned().chain(added).collect()
+        let added = [
+            ("_deleted", ColumnType::Boolean),
+            ("_partition", ColumnType::Int),
+            ("_offset", ColumnType::BigInt),
+            ("_stored_at", ColumnType::Timestamp { digits: 3 }),
+        ];
+        let added = added.into_iter().take(self.added_columns()).map(|(name, kind)| Column::new(name, kind));
+        let mut columns: Vec<_> = self.columns.iter().cloned().chain(added).collect();
+        // The key of a join with a stream has a `_partition` and an `_offset` too.
+        for at in 0..self.columns.len() {
+            while columns.iter().filter(|other| other.name.eq_ignore_ascii_case(&columns[at].name)).count() > 1 {
+                columns[at].name += "_key";
+            }
+        }
+        columns
     }
 }

@@ -2,14 +2,92 @@
 
 use std::sync::Arc;
 
-use logmill_proto::wire::{AnyCertificate, transport};
+use logmill_proto::wire::transport;
 use logmill_proto::{Error, Result};
-use rustls::pki_types::CertificateDer;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::crypto::WebPkiSupportedAlgorithms;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use x509_cert::der::Decode;
 
-/// With `authority`, which is PEM, only that is trusted. Without, the system's authorities are if it `verifies`.
-pub(crate) fn config(authority: Option<&str>, verifies: bool) -> Result<ClientConfig> {
+/// How much of a certificate is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Check {
+    Nothing,
+    Authority,
+    AuthorityAndName,
+}
+
+/// Takes a certificate for any name, and without `roots` one from any authority.
+#[derive(Debug)]
+struct AnyName {
+    roots: Option<RootCertStore>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl AnyName {
+    /// rustls's own functions for this refuse a certificate of X.509's version 1, which `openssl x509 -req` makes.
+    fn verify_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        let certificate = x509_cert::Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
+        let key = certificate.tbs_certificate.subject_public_key_info.subject_public_key.raw_bytes();
+        let of_scheme = self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme);
+        let mut algorithms = of_scheme.flat_map(|(_, algorithms)| *algorithms);
+        match algorithms.any(|algorithm| algorithm.verify_signature(key, message, signed.signature()).is_ok()) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
+    }
+}
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(roots) = &self.roots {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, chain, now, self.algorithms.all)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.verify_signature(message, certificate, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.verify_signature(message, certificate, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+/// With `authority`, which is PEM, only that is trusted. Without, the system's authorities are.
+pub(crate) fn config(authority: Option<&str>, check: Check) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(transport::crypto()).with_safe_default_protocol_versions();
     let (builder, mut roots) = (builder.map_err(|cause| Error::internal(cause.to_string()))?, RootCertStore::empty());
     match authority {
@@ -20,11 +98,16 @@ pub(crate) fn config(authority: Option<&str>, verifies: bool) -> Result<ClientCo
                 );
             }
         }
-        None if verifies => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
-        None => {
-            let any = Arc::new(AnyCertificate(transport::crypto()));
-            return Ok(builder.dangerous().with_custom_certificate_verifier(any).with_no_client_auth());
-        }
+        None if check == Check::Nothing => {}
+        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
     }
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    if check == Check::AuthorityAndName {
+        return Ok(builder.with_root_certificates(roots).with_no_client_auth());
+    }
+    let (roots, algorithms) =
+        ((check == Check::Authority).then_some(roots), transport::crypto().signature_verification_algorithms);
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(AnyName { roots, algorithms }))
+        .with_no_client_auth())
 }

@@ -34,7 +34,7 @@ impl Migrator for FunctionEngine {
     }
 
     fn take_over(&self, _: &Catalog, _: &Job, _: &Job, _: Option<&str>) -> Result<Takeover> {
-        Ok(Takeover { view: None, rows: Rows::Stay, if_rewritten: None })
+        Ok(Takeover { view: None, rows: Rows::Stay, if_rewritten: None, needs_each_record: false })
     }
 
     fn schemas(&self, _: &Program) -> Result<Vec<SchemaId>> {

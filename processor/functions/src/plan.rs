@@ -7,6 +7,7 @@ use logmill_proto::catalog::{Program, Start};
 use logmill_proto::time::Millis;
 use logmill_proto::units::{excerpt, format_duration, format_size, parse_duration, parse_size};
 use logmill_proto::{Error, ErrorKind, Result};
+use logmill_runtime::IdleRules;
 use serde::{Deserialize, Serialize};
 
 use crate::{Budget, ENGINE_NAME};
@@ -50,7 +51,7 @@ impl Default for Options {
         Self {
             start: Start::Earliest,
             fail_on_error: false,
-            idle_timeout: Some(10_000),
+            idle_timeout: None,
             idle_advance: false,
             max_future: 15 * 60_000,
             budget: Budget::default(),
@@ -76,7 +77,10 @@ impl Options {
             "on_error" => self.fail_on_error = either(text, ["reject", "fail"])?,
             "idle_timeout" if text.eq_ignore_ascii_case("never") => self.idle_timeout = None,
             "idle_timeout" => self.idle_timeout = Some(parse_duration(text)?),
-            "idle_advance" => self.idle_advance = either(text, ["false", "true"])?,
+            "idle_advance" => {
+                self.idle_advance = either(text, ["false", "true"])?;
+                self.idle_timeout = self.idle_timeout.or(self.idle_advance.then_some(IdleRules::USUAL_TIMEOUT));
+            }
             "max_future" => self.max_future = parse_duration(text)?,
             "cpu_budget" => self.budget.cpu = within(parse_duration(text)?, CPU_BUDGETS, format_duration)?,
             "memory_budget" => self.budget.memory_bytes = within(parse_size(text)?, MEMORY_BUDGETS, format_size)?,

@@ -10,7 +10,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::{BoxFuture, select_all};
 use logmill_proto::batch::StoredBatch;
-use logmill_proto::catalog::JobFailure;
 use logmill_proto::host::{Pending, Pressure, TaskHost};
 use logmill_proto::registry::Registry;
 use logmill_proto::step::{InputProgress, Signal, Step, TROUBLE_KEY};
@@ -19,7 +18,7 @@ use logmill_proto::units::shorten_reason;
 use logmill_proto::{Bounds, Error, Offset, Result, ShardId, TaskEpoch};
 
 use crate::effects::Origin;
-use crate::{Effects, InputRecord, State, Stop, TaskSpec};
+use crate::{Effects, InputRecord, Source, State, Stop, TaskSpec};
 
 /// A destination that takes longer than this is reported as not answering.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -160,6 +159,11 @@ impl Courier {
         self.host.hurried()
     }
 
+    /// As [`TaskHost::processed_before`].
+    pub fn processed_before(&self, after: Millis) -> Pending<Millis> {
+        self.host.processed_before(after)
+    }
+
     /// The first of `offsets`, which must be readable, up to about `max_bytes`.
     pub async fn read(&mut self, partition: u32, offsets: Range<Offset>, max_bytes: usize) -> Result<Stretch> {
         let batches = self.host.read(self.lanes[&partition].origin.id(), offsets.start, max_bytes).await?;
@@ -221,9 +225,7 @@ impl Courier {
 
     /// `None` if the record is to be rejected, and the job goes on.
     pub fn failure_at(&self, partition: u32, offset: Offset, reason: &str) -> Option<Stop> {
-        let culprit = format!("{}/{partition}/{offset}", self.lanes[&partition].origin.topic.name);
-        (self.stops_at_bad_records && !self.spec().job.skipped.contains(&culprit))
-            .then(|| Stop::Failed(JobFailure { reason: format!("{culprit}: {reason}"), culprit: Some(culprit) }))
+        self.effects.failure_at(Source { input: 0, partition, offset }, reason).filter(|_| self.stops_at_bad_records)
     }
 
     /// Waits until the last commit has been applied.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_proto::batch::{BatchBuilder, NewRecord, RecordRef};
-use logmill_proto::catalog::{JobFailure, Topic};
+use logmill_proto::catalog::{JobFailure, Topic, digest};
 use logmill_proto::partitioner::partition_for;
 use logmill_proto::registry::Registry;
 use logmill_proto::step::{Output, TaskSummary};
-use logmill_proto::time::Millis;
+use logmill_proto::time::{BEGINNING, Millis};
 use logmill_proto::{Offset, PartitionId, ShardId};
 
 use crate::{Encoder, State, Stop, TaskSpec};
@@ -26,12 +26,17 @@ const OUTPUT_BATCH_BYTES: usize = 512 << 10;
 
 pub const SOURCE_HEADER: &str = "logmill.source";
 const REASON_HEADER: &str = "logmill.reason";
+/// A late record has this if it kept to its table's delay, and its partition's watermark had been raised past it.
+pub const RAISED_HEADER: &str = "logmill.raised";
+/// The state keys that count how often a skipped result row has been passed begin with this. No operator has that id.
+const PASSED_ROWS: &[u8] = &[0xff; 7];
 
 pub struct Effects {
     pub state: State,
     pub(crate) spec: Arc<TaskSpec>,
     pub(crate) summary: TaskSummary,
     pub(crate) now: Millis,
+    pub(crate) processed_before: Millis,
     pub(crate) sent: Vec<(ShardId, Bytes)>,
     pub(crate) cache_bytes: usize,
     pub(crate) registry: Arc<Registry>,
@@ -65,6 +70,7 @@ impl Effects {
             spec,
             summary,
             now: 0,
+            processed_before: BEGINNING,
             sent: Vec::new(),
             fail_on_error,
             cache_bytes: 0,
@@ -77,6 +83,11 @@ impl Effects {
     /// When the step began.
     pub fn now(&self) -> Millis {
         self.now
+    }
+
+    /// The pipeline has been given the rows of all records that were stored before this, in any task's partitions.
+    pub fn processed_before(&self) -> Millis {
+        self.processed_before
     }
 
     pub fn registry(&self) -> &Registry {
@@ -201,7 +212,12 @@ impl Effects {
 
     /// Accounts for a result row that could not be computed. `row` is what it was to be computed from, as JSON.
     pub fn fail_result(&mut self, lane: u32, key: &[u8], row: &[u8], reason: &str) -> Result<(), Stop> {
-        self.check_may_reject(|| format!("the row with key {}", String::from_utf8_lossy(key)), reason)?;
+        let shown = format!("{}{}", JobFailure::RESULT_ROW, String::from_utf8_lossy(key));
+        let described = format!("{shown}: {reason}");
+        if self.fail_on_error {
+            self.use_skip(format!("{shown} #{}", &digest(row)[..16]), &described)?;
+        }
+        self.summary.last_rejected = Some((self.now, described));
         let headers = [(REASON_HEADER, Some(reason.as_bytes()))];
         let record = NewRecord { timestamp: self.now, key: Some(key), value: Some(row), headers: &headers };
         self.batches.push(&self.spec.rejected, lane, &record);
@@ -209,15 +225,21 @@ impl Effects {
         Ok(())
     }
 
-    /// Fails if the job stops at errors, and has not been told to skip this one.
-    fn check_may_reject(&mut self, culprit: impl FnOnce() -> String, reason: &str) -> Result<(), Stop> {
-        let culprit = culprit();
-        let reason = format!("{culprit}: {reason}");
-        if self.fail_on_error && !self.spec.job.skipped.contains(&culprit) {
-            return Err(Stop::Failed(JobFailure { reason, culprit: Some(culprit) }));
+    /// Fails unless `job resume --skip` has been given for this result row more often than the task has passed it.
+    fn use_skip(&mut self, culprit: String, reason: &str) -> Result<(), Stop> {
+        let key = Bytes::from([PASSED_ROWS, digest(culprit.as_bytes()).as_bytes()].concat());
+        let passed = self.state.get(&key)?.and_then(|it| it.first_chunk().copied()).map_or(0, u64::from_be_bytes);
+        if passed >= self.spec.job.skipped.iter().filter(|skipped| **skipped == culprit).count() as u64 {
+            return Err(Stop::Failed(JobFailure { reason: reason.to_owned(), culprit: Some(culprit) }));
         }
-        self.summary.last_rejected = Some((self.now, reason));
+        self.state.put_uncounted(key, Bytes::copy_from_slice(&(passed + 1).to_be_bytes()));
         Ok(())
+    }
+
+    /// How the job stops at a record. `None` if it has been told to skip that one.
+    pub(crate) fn failure_at(&self, from: Source, reason: &str) -> Option<Stop> {
+        let culprit = Some(self.describe(from)).filter(|culprit| !self.spec.job.skipped.contains(culprit))?;
+        Some(Stop::Failed(JobFailure { reason: format!("{culprit}: {reason}"), culprit: Some(culprit) }))
     }
 
     /// Accounts for a record from [`crate::Gate::admit_unsettled`] that has been processed.
@@ -237,10 +259,10 @@ impl Effects {
     }
 
     fn reject_copy(&mut self, from: Source, record: &NewRecord<'_>, reason: &str) -> Result<(), Stop> {
-        let culprit = self.describe(from);
-        self.check_may_reject(|| culprit, reason)?;
+        self.failure_at(from, reason).filter(|_| self.fail_on_error).map_or(Ok(()), Err)?;
+        self.summary.last_rejected = Some((self.now, format!("{}: {reason}", self.describe(from))));
         self.summary.counts.rejected += 1;
-        self.divert(&self.spec.rejected.clone(), from, record, reason);
+        self.divert(&self.spec.rejected.clone(), from, record, (reason, false));
         Ok(())
     }
 
@@ -248,17 +270,22 @@ impl Effects {
         with_copy(record, |copy| self.reject_copy(from.source(record), copy, reason))
     }
 
-    pub(crate) fn set_aside_late(&mut self, from: &Origin, record: &RecordRef<'_>, reason: &str) {
+    pub(crate) fn set_aside_late(&mut self, from: &Origin, record: &RecordRef<'_>, reason: &str, was_raised: bool) {
         self.summary.counts.late += 1;
-        with_copy(record, |copy| self.divert(&self.spec.late.clone(), from.source(record), copy, reason));
+        with_copy(record, |copy| self.divert(&self.spec.late.clone(), from.source(record), copy, (reason, was_raised)));
     }
 
     /// Writes an input record unchanged, with headers that say where it was and why it is here.
-    fn divert(&mut self, topic: &Topic, from: Source, record: &NewRecord<'_>, reason: &str) {
+    fn divert(&mut self, topic: &Topic, from: Source, record: &NewRecord<'_>, (reason, was_raised): (&str, bool)) {
         let source = self.describe(from);
-        let own = record.headers.iter().copied().filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER].contains(name));
+        let own = record
+            .headers
+            .iter()
+            .copied()
+            .filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER, RAISED_HEADER].contains(name));
         let added = [(SOURCE_HEADER, Some(source.as_bytes())), (REASON_HEADER, Some(reason.as_bytes()))];
-        let headers: Vec<_> = own.chain(added).collect();
+        let headers: Vec<_> =
+            own.chain(added).chain(was_raised.then_some((RAISED_HEADER, Some(&b"true"[..])))).collect();
         self.batches.push(topic, from.partition, &NewRecord { headers: &headers, ..*record });
     }
 

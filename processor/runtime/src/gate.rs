@@ -103,15 +103,17 @@ impl Gate<'_> {
             );
             return effects.reject(self.origin, &input.record, &reason).map(|()| false);
         }
-        let watermark = self.progress.watermark();
-        self.progress.from_records = self.progress.from_records.max(time.saturating_sub(rules.delay));
+        let (watermark, by_records) = (self.progress.watermark(), self.progress.from_records);
+        // A clock that runs ahead must not make the timely records after it late.
+        self.progress.from_records = by_records.max(time.min(input.stored_at).saturating_sub(rules.delay));
+        let is_out_of_order = |watermark| rules.late_after.is_some_and(|grace| time.saturating_add(grace) < watermark);
         let reached = || format_time(watermark);
         let reason = match timing.late_at.filter(|late_at| *late_at <= watermark).map(format_time) {
             Some(end) => format!(
                 "its window took records until the watermark reached {end}, and its partition's was already {}",
                 reached()
             ),
-            None if rules.late_after.is_some_and(|grace| time.saturating_add(grace) < watermark) => {
+            None if is_out_of_order(watermark) => {
                 format!(
                     "its event time is {}, and its partition's watermark was already {}",
                     format_time(time),
@@ -120,7 +122,8 @@ impl Gate<'_> {
             }
             None => return Ok(true),
         };
-        effects.set_aside_late(self.origin, &input.record, &reason);
+        let was_raised = timing.late_at.is_none_or(|late_at| late_at > by_records) && !is_out_of_order(by_records);
+        effects.set_aside_late(self.origin, &input.record, &reason, was_raised);
         Ok(false)
     }
 }

@@ -71,7 +71,9 @@ impl Inputs {
             for ((id, _), start) in topic.partitions().zip(&input.start).filter(|((_, shard), _)| *shard == spec.shard)
             {
                 let logged = progress.inputs.get(&id).copied();
-                let progress = logged.unwrap_or(InputProgress { floor, ..InputProgress::starting_at(*start) });
+                let mut progress = logged.unwrap_or(InputProgress { floor, ..InputProgress::starting_at(*start) });
+                // Its table may have lost its timeout since.
+                progress.quiet &= rules.event_time.is_some_and(|time| time.idle_timeout.is_some());
                 let here = Stand { partition: id, position: progress.position, floor: BEGINNING };
                 all.push(Input {
                     origin: Origin { input: at, topic: topic.clone(), index: id.index },

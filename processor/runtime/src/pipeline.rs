@@ -87,6 +87,8 @@ pub struct Timers {
     pub wake_at: Option<Millis>,
     /// For the jobs that read its output.
     pub passed_on: Option<ViewWatermark>,
+    /// When the oldest deletion that it remembers was stored. [`Effects::processed_before`] says when that can go.
+    pub oldest_deletion: Option<Millis>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -136,6 +138,11 @@ pub struct IdleRules {
     pub timeout: Option<Millis>,
     /// The clock moves the watermark while all input is silent.
     pub advance: bool,
+}
+
+impl IdleRules {
+    /// It is suggested to a user whose output waits, and `idle_advance` takes it for an input that has none.
+    pub const USUAL_TIMEOUT: Millis = 10_000;
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -20,6 +20,7 @@ mod user_functions;
 mod verify;
 mod window;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -35,7 +36,7 @@ use logmill_runtime::{JobEngine, Pipeline};
 
 pub use self::binder::function_names;
 use self::session::Session;
-pub use self::table::table_rows;
+pub use self::table::{PrimaryKeys, table_rows};
 use self::user_functions::Paced;
 
 const ENGINE_NAME: &str = "sql";
@@ -43,6 +44,8 @@ const ENGINE_NAME: &str = "sql";
 #[derive(Clone)]
 pub struct SqlEngine {
     query_memory: Arc<dyn MemoryPool>,
+    query_bytes: usize,
+    spill_folder: Option<PathBuf>,
     sandbox: Option<Arc<dyn Sandbox>>,
     sinks: Option<Arc<SinkEngine>>,
 }
@@ -50,7 +53,18 @@ pub struct SqlEngine {
 impl SqlEngine {
     /// Typed queries share `query_bytes`. One that needs more fails.
     pub fn new(query_bytes: usize) -> Self {
-        Self { query_memory: Arc::new(GreedyMemoryPool::new(query_bytes)), sandbox: None, sinks: None }
+        let query_memory = Arc::new(GreedyMemoryPool::new(query_bytes));
+        Self { query_memory, query_bytes, spill_folder: None, sandbox: None, sinks: None }
+    }
+
+    /// Without one, the sorts and aggregates of a verification must fit in memory.
+    pub fn with_spill_folder(self, folder: PathBuf) -> Self {
+        Self { spill_folder: Some(folder), ..self }
+    }
+
+    /// What a sort of our own holds before it writes to disk.
+    fn sort_bytes(&self) -> usize {
+        (self.query_bytes / 16).min(32 << 20)
     }
 
     /// Without one, there are no users' functions.

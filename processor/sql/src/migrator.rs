@@ -51,9 +51,13 @@ impl Migrator for SqlEngine {
         change::take_over(catalog, outgoing, &Plan::decode(&incoming.program.plan)?, view)
     }
 
-    /// A record that is read names its own, so only those that rows are written with count.
     fn changed_meaning(&self, program: &Program) -> Option<String> {
         crate::plan::changed_meaning(program)
+    }
+
+    fn inputs_without_idle_timeout(&self, catalog: &Catalog, job: &Job) -> Result<Vec<(String, String)>> {
+        let found = Plan::of(job)?.inputs_without_idle_timeout(catalog)?.into_iter();
+        Ok(found.filter_map(|(input, statement)| Some((job.inputs.get(input)?.topic.clone(), statement))).collect())
     }
 
     fn field_checks(&self, program: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
@@ -61,6 +65,7 @@ impl Migrator for SqlEngine {
         Plan::decode(&program.plan)?.sources_by_input().into_iter().map(check).collect()
     }
 
+    /// A record that is read names its own, so only those that rows are written with count.
     fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>> {
         let plan = Plan::decode(&program.plan)?;
         let layouts = plan.encoding().into_iter().map(|encoding| &encoding.reading.layout);

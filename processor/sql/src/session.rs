@@ -21,7 +21,7 @@ use logmill_proto::{Error, Result, TopicId};
 
 use crate::SqlEngine;
 use crate::batch::{Cancellation, Findings, Pinned, with_yields};
-use crate::binder::{Binder, Settings};
+use crate::binder::{Binder, Purpose, Settings};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::{CheckOverflow, add_guards};
 use crate::plan::Plan;
@@ -161,9 +161,10 @@ impl Session {
     }
 
     pub async fn plan(&self, query: &Query, settings: Settings) -> Result<PlannedQuery> {
-        let no_spilling = DiskManagerBuilder::default().with_mode(DiskManagerMode::Disabled);
-        let runtime =
-            RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(no_spilling);
+        let folder = self.engine.spill_folder.clone().filter(|_| settings.purpose == Purpose::Verification);
+        let mode = folder.map_or(DiskManagerMode::Disabled, |folder| DiskManagerMode::Directories(vec![folder]));
+        let disk = DiskManagerBuilder::default().with_mode(mode);
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(disk);
         let state =
             SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?).build();
         let (functions, findings) = (self.user_functions(query).await?, Arc::new(Findings::default()));

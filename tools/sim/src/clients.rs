@@ -12,6 +12,7 @@ use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::{Error, ErrorKind, Offset, PartitionId, ProducerId, RequestId, Result};
+use logmill_server::Core;
 use logmill_service::Service;
 use tokio::time::sleep;
 
@@ -69,9 +70,18 @@ impl World {
         pause_ms: u64,
         work: impl AsyncFnOnce(&Arc<Service>) -> Result<T>,
     ) -> Verdict<Option<T>> {
+        self.at_any_core(pause_ms, async |core: &Core| work(core.service()).await).await
+    }
+
+    pub async fn at_any_core<T>(
+        &self,
+        pause_ms: u64,
+        work: impl AsyncFnOnce(&Core) -> Result<T>,
+    ) -> Verdict<Option<T>> {
         sleep(self.random.millis(1..pause_ms)).await;
-        let Some((process, service)) = self.any_serving() else { return Ok(None) };
-        process.request(work(&service).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
+        let Some((process, _)) = self.any_serving() else { return Ok(None) };
+        let Some(core) = process.core.get() else { return Ok(None) };
+        process.request(work(core).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
     }
 
     /// Creates the topics and the jobs, each once however often this is called.

@@ -15,7 +15,7 @@ use logmill_service::Service;
 use logmill_shard::Shard;
 use tokio::time::{Instant, sleep};
 
-use crate::history::{Logs, Replica, Verdict, compare};
+use crate::history::{Logs, Replica, Verdict, compare, ensure};
 use crate::job::{self, COPY, INPUT, JOURNAL, OUTPUT, RECENT, TABLE};
 use crate::machine::MAX_SKEW;
 use crate::network::address;
@@ -38,19 +38,34 @@ impl World {
         staying.iter().flat_map(of_node).collect()
     }
 
-    pub async fn settle_and_check(&self) -> Verdict<Logs> {
+    /// Mends every fault, and waits until the jobs have caught up and the replicas are level.
+    pub async fn settle(&self) -> Verdict<Vec<Replica>> {
         let deadline = Instant::now() + DEADLINE;
         // Time in a log never goes back, so a timeout that began under the fastest clock must end under one as fast.
         self.machines.borrow().values().for_each(|machine| machine.clock.skew.store(MAX_SKEW, Ordering::Relaxed));
-        let replicas = loop {
+        loop {
             self.reap()?;
             self.mend();
             sleep(Duration::from_millis(300)).await;
-            match self.settle().await? {
-                Ok(replicas) => break replicas,
+            match self.try_to_settle().await? {
+                Ok(replicas) => return Ok(replicas),
                 Err(why) if Instant::now() > deadline => return Err(format!("the cluster does not settle: {why}")),
                 Err(why) => tracing::debug!("not settled: {why}"),
             }
+        }
+    }
+
+    pub async fn settle_and_check(&self) -> Verdict<Logs> {
+        let deadline = Instant::now() + DEADLINE;
+        let replicas = loop {
+            let is_defined = self.define().await?.is_some();
+            let replicas = self.settle().await?;
+            if is_defined && table::is_compacted(&compare(&replicas)?, self.topic(TABLE)?) {
+                break replicas;
+            }
+            ensure(Instant::now() < deadline, || {
+                "the jobs cannot be created, or the table is not compacted".to_owned()
+            })?;
         };
         let (history, topic) = (self.history.borrow(), |name| self.topic(name));
         let logs = history.check(&replicas, topic(INPUT)?)?;
@@ -66,7 +81,7 @@ impl World {
         transactions::check(&history, &shown.collect(), &logs).map(|()| logs)
     }
 
-    fn catalog(&self) -> Verdict<Arc<Catalog>> {
+    pub fn catalog(&self) -> Verdict<Arc<Catalog>> {
         let serving = self.staying().into_iter().find_map(|node| self.serving(node));
         serving.map(|(_, service)| service.catalog()).ok_or_else(|| "no node is serving".to_owned())
     }
@@ -76,14 +91,12 @@ impl World {
     }
 
     /// The inner error is why it has not settled yet.
-    async fn settle(&self) -> Verdict<Result<Vec<Replica>, String>> {
+    async fn try_to_settle(&self) -> Verdict<Result<Vec<Replica>, String>> {
         self.see_leavers_off().await?;
         if let Some(problem) = self.problems().pop() {
             return Ok(Err(problem));
         }
-        if self.define().await?.is_none() {
-            return Ok(Err("the job cannot be created".to_owned()));
-        }
+        let (progress, mut reports) = tokio::sync::mpsc::channel(1000);
         let drain = async |service: &Arc<Service>| {
             for job in service.fresh_catalog().await?.jobs.values() {
                 if job.state == JobState::Paused {
@@ -91,21 +104,17 @@ impl World {
                         .change(RequestId::default(), Change::ResumeJob { name: job.name.clone(), skip: false })
                         .await?;
                 }
-                let (progress, _reports) = tokio::sync::mpsc::channel(100);
-                service.wait_for_job(&job.name, false, &progress).await?;
+                service.wait_for_job(&job.name, None, &progress).await?;
             }
             Ok(())
         };
         if self.at_any_node(2, drain).await?.is_none() {
-            return Ok(Err("the job does not catch up".to_owned()));
+            let last = std::iter::from_fn(|| reports.try_recv().ok()).last();
+            let job = last.and_then(|report| report.ok()?.job).map(|job| (job.name, job.explanation));
+            return Ok(Err(format!("a job does not catch up: {job:?}")));
         }
         sleep(Duration::from_millis(200)).await;
-        let replicas = match self.read_replicas() {
-            Ok(replicas) => replicas,
-            unsettled => return Ok(unsettled),
-        };
-        let is_compacted = table::is_compacted(&compare(&replicas)?, self.topic(TABLE)?);
-        Ok(if is_compacted { Ok(replicas) } else { Err("the table is not compacted".to_owned()) })
+        Ok(self.read_replicas())
     }
 
     pub async fn see_leavers_off(&self) -> Verdict {

@@ -1,21 +1,20 @@
-//! The engine of the simulation's jobs. It counts each key's records at the key's owner.
+//! The nodes' engines: SQL, sinks, and a small one that counts each key's records at the key's owner.
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use bytes::Bytes;
-use logmill_proto::admin::VerifyReply;
+use logmill_connectors::{Outside, SinkEngine};
 use logmill_proto::catalog::{Catalog, Job, Program};
-use logmill_proto::engine::{Broker, Caller, Period, QueryEngine, SqlReplies};
 use logmill_proto::migration::{Entry, Migrator, Router, StateMover};
 use logmill_proto::operation::{Cut, Replacement, Rows, Takeover};
 use logmill_proto::partitioner::key_hash;
 use logmill_proto::registry::{Registry, SchemaId};
-use logmill_proto::storage::MemoryStorage;
+use logmill_proto::storage::{MemoryStorage, Reach};
 use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result, codec};
+use logmill_proto::{Result, codec};
 use logmill_runtime::{Effects, Gate, InputRecord, JobEngine, Pipeline, Rules, Stop, Timers, Timing};
 use logmill_server::Engines;
+use logmill_sql::SqlEngine;
 
 use crate::history::text;
 
@@ -28,8 +27,11 @@ pub(crate) struct Numbering {
 }
 
 pub(crate) fn engines(storage: MemoryStorage) -> Engines {
-    let engine = Arc::new(Numbering::default());
-    Engines { queries: engine.clone(), jobs: vec![engine], deployer: None, storage: Arc::new(storage) }
+    let storage = Arc::new(storage);
+    let outside = Outside::new(storage.clone(), Reach::default(), 64 << 20);
+    let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
+    let sql = Arc::new(SqlEngine::new(64 << 20).with_sinks(sinks.clone()));
+    Engines { queries: sql.clone(), jobs: vec![Arc::new(Numbering::default()), sql, sinks], deployer: None, storage }
 }
 
 pub(crate) fn program(weight: Option<u64>) -> Program {
@@ -118,9 +120,9 @@ impl Migrator for Numbering {
     }
 
     fn take_over(&self, _: &Catalog, _: &Job, incoming: &Job, view: Option<&str>) -> Result<Takeover> {
-        let follow = |_| Rows::Follow { routing: String::new(), is_own_routing: true };
+        let follow = |_| Rows::Follow { routing: String::new(), is_own_routing: true, respells_keys: false };
         let rows = weight(&incoming.program).map_or(Rows::Stay, follow);
-        Ok(Takeover { view: view.map(str::to_owned), rows, if_rewritten: None })
+        Ok(Takeover { view: view.map(str::to_owned), rows, if_rewritten: None, needs_each_record: true })
     }
 
     fn schemas(&self, _: &Program) -> Result<Vec<SchemaId>> {
@@ -151,19 +153,4 @@ impl Router for Numbering {
     fn hashes(&self, keys: &[&[u8]], _: &Registry) -> Result<Vec<u32>> {
         Ok(keys.iter().map(|key| key_hash(key)).collect())
     }
-}
-
-#[async_trait]
-impl QueryEngine for Numbering {
-    async fn execute(&self, _: Arc<dyn Broker>, _: &str, _: Caller) -> Result<SqlReplies> {
-        Err(no_sql())
-    }
-
-    async fn verify(&self, _: Arc<dyn Broker>, _: &Job, _: &Cut, _: Period) -> Result<Vec<VerifyReply>> {
-        Err(no_sql())
-    }
-}
-
-fn no_sql() -> Error {
-    Error::invalid("the simulation has no SQL")
 }

@@ -20,7 +20,7 @@ use crate::machine::{LIMITS, MAX_SKEW};
 use crate::network::{CALM, Weather, address};
 use crate::world::World;
 
-const FAULTY_TIME: Duration = Duration::from_secs(9);
+pub(crate) const FAULTY_TIME: Duration = Duration::from_secs(9);
 const MAX_MACHINES: usize = 5;
 
 macro_rules! events {
@@ -59,14 +59,15 @@ events! {
 }
 
 impl World {
-    pub async fn run_faults(&self) -> Verdict {
+    /// `until` counts from the start of the run.
+    pub async fn run_faults(&self, until: Duration) -> Verdict {
         // Each run leaves out some kinds, so that the rest meet each other more often.
         let kinds: Vec<_> = EVENTS.iter().copied().filter(|_| self.random.one_in(2)).collect();
         // Three replicas promise nothing beyond the loss of one.
         let mut may_lose_data = self.nodes().len() >= REPLICAS;
         // In some runs faults pile up, and in others each lasts long enough for an election.
         let longest_pause = self.random.pick([300, 800, 1500]).unwrap_or(1);
-        while self.began.elapsed() < FAULTY_TIME {
+        while self.began.elapsed() < until {
             sleep(self.random.millis(0..longest_pause)).await;
             self.reap()?;
             if self.random.one_in(2) {

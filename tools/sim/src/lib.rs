@@ -16,6 +16,7 @@ mod operations;
 mod random;
 mod replicas;
 mod seeds;
+mod sql;
 mod table;
 mod transactions;
 mod world;

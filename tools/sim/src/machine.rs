@@ -22,7 +22,7 @@ use crate::network::Switch;
 use crate::random::Random;
 
 /// 2025-01-01T00:00:00Z.
-const START: Millis = 1_735_689_600_000;
+pub(crate) const START: Millis = 1_735_689_600_000;
 
 /// Small queues, so that back pressure is common. Some steps are too large to ride, as if their task were slow.
 pub(crate) const LIMITS: Limits = Limits {

@@ -34,9 +34,13 @@ struct Args {
     #[arg(long, value_name = "SEED", conflicts_with_all = ["from", "seeds", "millis"])]
     replay: Option<u64>,
 
-    /// Interrupt each operation on a job in each of its stages. That takes 80 seeds, and 240 with all its variations
+    /// Interrupt each operation on a job in each of its stages. That takes 88 seeds, and 264 with all its variations
     #[arg(long)]
     operations: bool,
+
+    /// Run a view and its sink on the real SQL engine, with late records, timers and idle partitions
+    #[arg(long, conflicts_with = "operations")]
+    sql: bool,
 
     /// Go on after a seed has failed
     #[arg(long)]
@@ -60,7 +64,11 @@ fn main() -> ExitCode {
         Some(millis) => started.elapsed() < Duration::from_millis(millis as u64),
         None => seed - from < count,
     };
-    let scenario = if args.operations { Scenario::Operations } else { Scenario::Faults };
+    let scenario = match (args.operations, args.sql) {
+        (true, _) => Scenario::Operations,
+        (_, true) => Scenario::Sql,
+        _ => Scenario::Faults,
+    };
     let Summary { seeds, simulated, stored, failed, unknown, committed, .. } =
         run_seeds(scenario, (from..=u64::MAX).take_while(is_wanted), |seed, why| {
             println!("seed {seed} fails, which `--replay {seed}` shows: {why}");

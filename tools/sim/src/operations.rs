@@ -12,12 +12,14 @@ use futures::future::select_all;
 use logmill_proto::catalog::{Catalog, Program};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::{Goal, Replacement, Stage};
-use logmill_proto::{ErrorKind, RequestId, Result, ShardId};
+use logmill_proto::{Error, ErrorKind, RequestId, Result, ShardId};
+use logmill_server::Core;
 use logmill_service::Service;
 use tokio::time::{sleep, timeout};
 
 use crate::clients::excuse;
 use crate::engine::{total, weight};
+use crate::faults::FAULTY_TIME;
 use crate::history::{Logs, Verdict, ensure};
 use crate::job::{self, INPUT};
 use crate::world::World;
@@ -47,6 +49,7 @@ enum Step {
     Frozen,
     Saving,
     Mending,
+    Switching,
     Pinned,
 }
 
@@ -66,6 +69,7 @@ fn step(stage: &Stage) -> Option<Step> {
         Stage::Frozen { .. } | Stage::Held(_) => Some(Step::Frozen),
         Stage::Saving(_) => Some(Step::Saving),
         Stage::Mending(_) => Some(Step::Mending),
+        Stage::Switching(_) => Some(Step::Switching),
         Stage::Pinned(_) => Some(Step::Pinned),
         Stage::Ended(_) => None,
     }
@@ -86,11 +90,11 @@ impl Interruption {
         use Step::*;
         let kinds: [(Kind, &[Step]); 7] = [
             (Kind::Replace, &[Draining, Frozen]),
-            (Kind::Swap, &[CatchingUp, Draining, Frozen, Mending]),
+            (Kind::Swap, &[CatchingUp, Draining, Frozen, Mending, Switching]),
             (Kind::Rescale, &[Draining, Frozen]),
             (Kind::Save, &[Draining, Frozen, Saving]),
             (Kind::RestoreAnew, &[Loading]),
-            (Kind::RestoreOver, &[Loading, CatchingUp, Draining, Frozen, Mending]),
+            (Kind::RestoreOver, &[Loading, CatchingUp, Draining, Frozen, Mending, Switching]),
             (Kind::Verify, &[Draining, Frozen, Pinned]),
         ];
         let blows = [Blow::KillLeader, Blow::IsolateLeader, Blow::CutAllPower, Blow::Cancel];
@@ -103,6 +107,12 @@ impl Interruption {
     fn has_other_faults(self) -> bool {
         self.round % 3 == 2
     }
+}
+
+/// What an operator does about an error.
+pub(crate) enum Next {
+    AskAgain,
+    GiveUp,
 }
 
 /// One operation, which is asked for until its outcome is known.
@@ -126,7 +136,11 @@ impl Order {
                 let replacement = Replacement { program, inputs, tables, view, changes_results: false, notes };
                 service.begin(caller, job, Goal::Replace(Box::new(replacement)), None, Vec::new()).await?
             }
-            Kind::Swap => service.begin(caller, job, Goal::Swap { with: OTHER.to_owned() }, None, Vec::new()).await?,
+            Kind::Swap => {
+                service
+                    .begin(caller, job, Goal::Swap { with: OTHER.to_owned(), is_forced: false }, None, Vec::new())
+                    .await?
+            }
             Kind::Rescale => service.begin_rescale(caller, job, *parallelism).await?,
             Kind::Save => service.begin_savepoint(caller, job, url).await?,
             Kind::RestoreAnew | Kind::RestoreOver => {
@@ -166,11 +180,19 @@ impl Order {
 impl World {
     pub async fn interrupt(&self, case: Interruption) -> Verdict {
         tracing::info!("{case:?}");
+        let faults = async { if case.has_other_faults() { self.run_faults(FAULTY_TIME).await } else { Ok(()) } };
+        self.amid(faults, self.operate(case)).await.map_err(|why| format!("{case:?}: {why}"))
+    }
+
+    /// Does an operator's work during `faults`, and after them mends whatever breaks until that work is done.
+    pub async fn amid<T>(
+        &self,
+        faults: impl Future<Output = Verdict>,
+        work: impl Future<Output = Verdict<T>>,
+    ) -> Verdict<T> {
         let is_over = Cell::new(false);
         let weather = async {
-            if case.has_other_faults() {
-                self.run_faults().await?;
-            }
+            faults.await?;
             while !is_over.get() {
                 self.reap()?;
                 self.mend();
@@ -180,11 +202,11 @@ impl World {
             Ok(())
         };
         let operator = async {
-            let verdict = timeout(DEADLINE, self.operate(case)).await.unwrap_or_else(|_| Err(self.why_stuck()));
+            let verdict = timeout(DEADLINE, Box::pin(work)).await.unwrap_or_else(|_| Err(self.why_stuck()));
             is_over.set(true);
-            verdict.map_err(|why| format!("{case:?}: {why}"))
+            verdict
         };
-        tokio::try_join!(biased; weather, operator).map(drop)
+        tokio::try_join!(biased; weather, operator).map(|((), outcome)| outcome)
     }
 
     fn why_stuck(&self) -> String {
@@ -217,7 +239,7 @@ impl World {
         };
         sleep(self.random.millis(300..1500)).await;
         if matches!(case.kind, Kind::RestoreAnew | Kind::RestoreOver) {
-            while !self.until_answered(&order(Kind::Save, job, SAVEPOINT), false).await? {}
+            while !self.see_through(&order(Kind::Save, job, SAVEPOINT), false).await? {}
             sleep(self.random.millis(300..1500)).await;
         }
         let order = order(case.kind, if case.kind == Kind::RestoreAnew { OTHER } else { job }, SAVEPOINT);
@@ -231,7 +253,7 @@ impl World {
         let is_done = tokio::select! {
             biased;
             failed = striking => return failed,
-            is_done = self.until_answered(&order, may_fail) => is_done?,
+            is_done = self.see_through(&order, may_fail) => is_done?,
         };
         ensure(has_struck.get() || case.has_other_faults(), || "it never came to that stage".to_owned())?;
         loop {
@@ -245,21 +267,35 @@ impl World {
     }
 
     /// Whether it was done.
-    async fn until_answered(&self, order: &Order, may_be_cancelled: bool) -> Verdict<bool> {
+    async fn see_through(&self, order: &Order, may_be_cancelled: bool) -> Verdict<bool> {
+        let expected = |error: &Error| match error.message() {
+            message if may_be_cancelled && message.ends_with("it was cancelled") => Some(Next::GiveUp),
+            // An earlier try's verification can begin late, and then takes this one's place.
+            message if order.kind == Kind::Verify && message.contains("another operation") => Some(Next::AskAgain),
+            _ => None,
+        };
+        self.until_answered(async |core: &Core| order.carry_out(core.service()).await, expected).await
+    }
+
+    /// Whether it was done. `expected` knows the errors that this work may meet without any fault.
+    pub async fn until_answered(
+        &self,
+        work: impl AsyncFn(&Core) -> Result<()>,
+        expected: impl Fn(&Error) -> Option<Next>,
+    ) -> Verdict<bool> {
         loop {
-            match self.at_any_node(100, async |service| Ok(Box::pin(order.carry_out(service)).await)).await? {
-                Some(Ok(())) => return Ok(true),
-                Some(Err(error)) if may_be_cancelled && error.message().ends_with("it was cancelled") => {
-                    return Ok(false);
-                }
+            let Some(answer) = self.at_any_core(100, async |core: &Core| Ok(Box::pin(work(core)).await)).await? else {
+                continue;
+            };
+            let Err(error) = answer else { return Ok(true) };
+            match expected(&error) {
+                Some(Next::GiveUp) => return Ok(false),
+                Some(Next::AskAgain) => {}
                 // Asking again for an operation that has ended gives the same outcome.
-                Some(Err(error)) if error.kind() == ErrorKind::DiskFull && error.message().contains("was given up") => {
+                None if error.kind() == ErrorKind::DiskFull && error.message().contains("was given up") => {
                     return Ok(false);
                 }
-                // An earlier try's verification can begin late, and then takes this one's place.
-                Some(Err(error)) if order.kind == Kind::Verify && error.message().contains("another operation") => {}
-                Some(Err(error)) => excuse(&error)?,
-                None => {}
+                None => excuse(&error)?,
             }
         }
     }

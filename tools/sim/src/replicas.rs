@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use logmill_log::{StorageResult, compression};
-use logmill_proto::batch::Batch;
+use logmill_proto::batch::{Batch, StoredBatch};
+use logmill_proto::time::Millis;
 use logmill_proto::{Offset, PartitionId, ShardId, TopicId};
 use logmill_shard::{LogPosition, Shard};
 
@@ -28,6 +29,8 @@ pub struct Replica {
     pub(crate) applied: Option<LogPosition>,
     pub(crate) state: Vec<(Bytes, Bytes)>,
     pub(crate) batches: BTreeMap<PartitionId, Vec<Batch>>,
+    /// By each batch's first offset.
+    pub(crate) stored_at: BTreeMap<(PartitionId, Offset), Millis>,
     /// The start of each partition that has been trimmed or compacted.
     pub(crate) cut: BTreeMap<PartitionId, Offset>,
     pub(crate) offsets: BTreeMap<(String, PartitionId), i64>,
@@ -43,7 +46,10 @@ impl Replica {
             while let Some(next) =
                 Some(read.last().map_or(view.upkeep.start, Batch::end_offset)).filter(|next| *next < log.end_offset())
             {
-                read.extend(log.read(next, 1 << 20)?.into_iter().map(|stored| stored.batch));
+                for StoredBatch { batch, stored_at } in log.read(next, 1 << 20)? {
+                    replica.stored_at.insert((id, batch.base_offset()), stored_at);
+                    read.push(batch);
+                }
             }
             replica.cut.extend((view.upkeep.revision > 0).then_some((id, view.upkeep.start)));
         }
@@ -60,6 +66,7 @@ impl Replica {
 pub struct Logs {
     /// Each with whether it is committed.
     records: BTreeMap<(PartitionId, Offset), (Record, bool)>,
+    stored_at: BTreeMap<(PartitionId, Offset), Millis>,
     pub(crate) starts: BTreeMap<PartitionId, Offset>,
     /// Of each group.
     pub(crate) offsets: BTreeMap<(String, PartitionId), i64>,
@@ -91,6 +98,10 @@ impl Logs {
             .get(&(partition, offset))
             .filter(|(_, is_committed)| *is_committed)
             .map(|(record, _)| record.value.as_str())
+    }
+
+    pub(crate) fn stored_at(&self, partition: PartitionId, offset: Offset) -> Millis {
+        self.stored_at.range(..=(partition, offset)).next_back().map_or(0, |(_, at)| *at)
     }
 
     fn take_in(&mut self, id: PartitionId, batches: &[Batch], is_cut: bool) -> Verdict {
@@ -145,6 +156,7 @@ pub fn compare(replicas: &[Replica]) -> Verdict<Logs> {
             .batches
             .iter()
             .try_for_each(|(id, batches)| logs.take_in(*id, batches, foremost.cut.contains_key(id)))?;
+        logs.stored_at.extend(foremost.stored_at.clone());
         logs.starts.extend(foremost.cut.clone());
         logs.offsets.extend(foremost.offsets.clone());
     }

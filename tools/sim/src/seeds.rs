@@ -8,7 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 
-use crate::history::{Fate, Verdict};
+use crate::faults::FAULTY_TIME;
+use crate::history::{Fate, Logs, Verdict};
 use crate::operations::Interruption;
 use crate::world::World;
 
@@ -18,6 +19,8 @@ pub enum Scenario {
     Faults,
     /// An operation on a job is interrupted. The seed says which, in which stage, and how.
     Operations,
+    /// A view and its sink run on the real SQL engine, and the view is rescaled, rebuilt or swapped.
+    Sql,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,17 +52,19 @@ fn note_panics() {
     });
 }
 
+async fn with_clients(world: &World, events: impl Future<Output = Verdict>) -> Verdict<Logs> {
+    let events = async { Box::pin(events).await.map(|()| world.is_ending.set(true)) };
+    tokio::try_join!(biased; events, world.run_clients())?;
+    world.settle_and_check().await
+}
+
 async fn simulate(scenario: Scenario, seed: u64) -> Verdict<Summary> {
     let world = World::new(seed);
-    let events = async {
-        match scenario {
-            Scenario::Faults => world.run_faults().await,
-            Scenario::Operations => Box::pin(world.interrupt(Interruption::of(seed))).await,
-        }
-        .map(|()| world.is_ending.set(true))
+    let logs = match scenario {
+        Scenario::Faults => Box::pin(with_clients(&world, world.run_faults(FAULTY_TIME))).await?,
+        Scenario::Operations => Box::pin(with_clients(&world, world.interrupt(Interruption::of(seed)))).await?,
+        Scenario::Sql => Box::pin(world.run_sql()).await?,
     };
-    tokio::try_join!(biased; events, world.run_clients())?;
-    let logs = world.settle_and_check().await?;
     let (history, simulated, mut digest) = (world.history.take(), world.began.elapsed(), DefaultHasher::new());
     (&history, logs, simulated).hash(&mut digest);
     let count = |fate| history.writes.iter().filter(|write| write.fate == fate).count();

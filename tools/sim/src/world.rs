@@ -27,8 +27,8 @@ pub(crate) struct World {
     /// The latest generation of the consumer group in which a member has been given its partitions.
     pub generation: Cell<i32>,
     pub is_ending: Cell<bool>,
+    pub storage: MemoryStorage,
     template: ClusterOptions,
-    storage: MemoryStorage,
 }
 
 /// A process that is serving.

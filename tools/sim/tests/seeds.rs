@@ -9,3 +9,10 @@ fn a_seed_replays_exactly_and_another_differs() {
     assert_eq!(first, again);
     assert!(first.stored > 0 && first.committed > 0 && first.digest != other.digest);
 }
+
+#[test]
+fn a_seed_with_sql_replays_exactly() {
+    for seed in 0..6 {
+        assert_eq!(run_seed(Scenario::Sql, seed).unwrap(), run_seed(Scenario::Sql, seed).unwrap());
+    }
+}

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use logmill_proto::batch::Batch;
 use logmill_proto::catalog::Change;
-use logmill_proto::engine::Period;
+use logmill_proto::engine::{Period, Upstream};
 use logmill_proto::registry::SchemaKind;
 use logmill_proto::time::{Millis, parse_time};
 use logmill_proto::units::{excerpt, parse_duration};
@@ -34,7 +34,7 @@ pub(crate) enum Command {
     Change(Change),
     Trim(String, Offset),
     Wait(String),
-    Finish(String),
+    Finish(String, Upstream),
     Until { job: String, text: String },
     Advance(Millis),
     Rescale(String, u32),
@@ -76,6 +76,15 @@ impl<'a> Words<'a> {
             (key, Some(value).filter(|value| *value != "null"))
         });
         Ok(Records { topic: topic.to_owned(), partition: number(partition)?, batch: batch(records, None) })
+    }
+
+    fn upstream(&mut self) -> Result<Upstream> {
+        match self.next() {
+            None => Ok(Upstream::Refuse),
+            Some("--cascade") => Ok(Upstream::Finish),
+            Some("--alone") => Ok(Upstream::Leave),
+            Some(other) => Err(Error::invalid(format!("`{}` is neither --cascade nor --alone", excerpt(other)))),
+        }
     }
 
     fn time(&mut self) -> Result<Option<Millis>> {
@@ -131,7 +140,7 @@ impl Command {
             }),
             "trim" => Self::Trim(words.word(topic)?, number(&words.word("an offset")?)?),
             "wait" => Self::Wait(words.word(job)?),
-            "finish" => Self::Finish(words.word(job)?),
+            "finish" => Self::Finish(words.word(job)?, words.upstream()?),
             "until" => Self::Until { job: words.word(job)?, text: words.rest("a text")?.to_owned() },
             "advance" => Self::Advance(parse_duration(words.rest("a duration")?)?),
             "rescale" => Self::Rescale(words.word(job)?, number(&words.word("a parallelism")?)?),

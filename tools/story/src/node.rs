@@ -11,7 +11,7 @@ use logmill_log::disk::SimulatedDisk;
 use logmill_proto::admin::{JobInfo, SqlReply, VerifyReply};
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::catalog::Change;
-use logmill_proto::engine::{Broker, Caller, Period};
+use logmill_proto::engine::{Broker, Caller, Period, Upstream};
 use logmill_proto::storage::MemoryStorage;
 use logmill_proto::time::{Clock, Millis};
 use logmill_proto::transactions::{Claim, Decision, Participant, Writer};
@@ -50,6 +50,8 @@ pub struct Setup {
     pub storage: MemoryStorage,
     /// Only a request that would otherwise hang takes this long.
     pub deadline: Duration,
+    /// What typed queries share.
+    pub query_bytes: usize,
 }
 
 /// Small enough that a short test rolls and purges the log, takes checkpoints, and reads from segments.
@@ -84,6 +86,7 @@ impl Default for Setup {
             clock: Arc::default(),
             storage: MemoryStorage::default(),
             deadline: Duration::from_secs(120),
+            query_bytes: 256 << 20,
         }
     }
 }
@@ -152,7 +155,7 @@ impl Simulated {
             clock: setup.clock.clone(),
             random: Arc::new(|| DRAWS.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
         };
-        let sql = Arc::new(SqlEngine::new(256 << 20));
+        let sql = Arc::new(SqlEngine::new(setup.query_bytes));
         let directory = Directory::claim(env.disk.clone(), &*env.random, &setup.cluster)?;
         let opening = Core::open(
             env,
@@ -283,11 +286,12 @@ impl Simulated {
     }
 
     pub async fn wait(&self, job: &str) -> Result<()> {
-        self.settle(job, false).await
+        self.settle(job, None).await
     }
 
+    /// Also finishes the jobs that feed it.
     pub async fn finish(&self, job: &str) -> Result<()> {
-        self.settle(job, true).await
+        self.settle(job, Some(Upstream::Finish)).await
     }
 
     pub async fn rescale(&self, job: &str, parallelism: u32) -> Result<String> {
@@ -310,7 +314,7 @@ impl Simulated {
         self.request(async { self.service().await_outcome(begin.await?, drop).await }).await
     }
 
-    async fn settle(&self, job: &str, finish: bool) -> Result<()> {
+    pub(crate) async fn settle(&self, job: &str, finish: Option<Upstream>) -> Result<()> {
         let (progress, _reports) = tokio::sync::mpsc::channel(10_000);
         self.request(self.service().wait_for_job(job, finish, &progress)).await
     }

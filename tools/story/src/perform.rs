@@ -64,7 +64,7 @@ pub(crate) async fn perform(node: &Simulated, command: &Command, seen: &mut Seen
         Command::Change(change) => node.change(change.clone()).await?,
         Command::Trim(topic, offset) => node.service().trim(vec![(node.partition(topic, 0)?, *offset)]).await?,
         Command::Wait(job) => node.wait(job).await?,
-        Command::Finish(job) => node.finish(job).await?,
+        Command::Finish(job, upstream) => node.settle(job, Some(*upstream)).await?,
         Command::Until { job, text } => node.request(until(node, job, text)).await?,
         Command::Advance(by) => advance(node, *by).await?,
         Command::Rescale(job, parallelism) => _ = node.rescale(job, *parallelism).await?,

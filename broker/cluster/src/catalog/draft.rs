@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logmill_proto::catalog::{Catalog, Change, Table, digest, fold_case};
+use logmill_proto::catalog::{Catalog, Change, Table, TableOptions, digest, fold_case};
 use logmill_proto::limits::MAX_NAME_BYTES;
 use logmill_proto::units::{counted, excerpt};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, Result};
@@ -68,6 +68,7 @@ impl Draft {
             Change::CreateTable { table, partitions } => self.create_table(table, partitions),
             Change::DropTable { name, cascade } => self.drop_table(&name, cascade),
             Change::AlterTable { before, definition } => self.alter_table(&before, definition),
+            Change::SetTableOptions(options) => self.set_table_options(*options),
             Change::CreateJob(job, signature) => self.create_job(*job, signature),
             Change::Operation(change) => self.change_operation(*change),
             Change::DropJob { name, cascade } => self.drop_job(&name, cascade),
@@ -121,6 +122,20 @@ impl Draft {
         self.require_current(std::slice::from_ref(before))?;
         self.redefine(&before.name, definition);
         Ok(())
+    }
+
+    fn set_table_options(&mut self, options: TableOptions) -> Result<()> {
+        if options.planned_at.0 + 1 != self.catalog.version.0 {
+            return Err(changed_meanwhile());
+        }
+        options.definitions.into_iter().for_each(|(table, definition)| self.redefine(&table, definition));
+        options.programs.into_iter().try_for_each(|(name, program)| {
+            self.make_way(&name)?;
+            self.revise(&name, |job| {
+                job.program = program;
+                Ok(())
+            })
+        })
     }
 
     pub(super) fn redefine(&mut self, table: &str, definition: String) {

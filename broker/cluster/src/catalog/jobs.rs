@@ -10,6 +10,9 @@ use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId, topic
 use super::draft::{Draft, already_exists, changed_meanwhile, check_name, conflict};
 use super::placement;
 
+/// A sink that is created again soon after it was dropped is told what it would deliver twice.
+const REMEMBERED_SINKS: usize = 128;
+
 /// Among how many owners a job spreads its keys, and how many partitions its own topics have.
 #[derive(Clone, Copy)]
 pub(super) struct Width {
@@ -50,7 +53,8 @@ impl Draft {
         }
         // Whether a view may change was decided by the jobs that read it then.
         for writer in inputs.iter().flat_map(|input| self.catalog.jobs_writing(&input.topic)) {
-            let change = self.catalog.operation_on(&writer.name).filter(|_| writer.hold == Some(Hold::Frozen));
+            let change = self.catalog.operation_on(&writer.name);
+            let change = change.filter(|it| writer.hold == Some(Hold::Frozen) || it.stage.is_irreversible());
             if let Some(change) = change.filter(|it| it.incoming().is_some() || matches!(it.goal, Goal::Replace(_))) {
                 return Err(Error::unavailable(change.describe()));
             }
@@ -163,14 +167,19 @@ impl Draft {
     pub(super) fn drop_job(&mut self, name: &str, cascade: bool) -> Result<()> {
         let job = self.catalog.job(name)?.clone();
         if let Some(operation) = self.catalog.operation_on(name).cloned() {
-            if matches!(operation.stage, Stage::Mending(_)) && operation.job != job.name {
+            if operation.stage.is_irreversible() && operation.job != job.name {
                 return Err(conflict(operation.describe(), "let it end"));
             }
             self.abandon(&operation, conflict(format!("job `{}` was deleted", job.name), "see `logmill job list`"))?;
         }
-        // It was being restored, and has gone with its operation.
+        // It was being restored or rebuilt, and has gone with its operation.
         if self.catalog.jobs.remove(&fold_case(name)).is_none() {
             return Ok(());
+        }
+        if let Some(input) = job.inputs.first().filter(|_| job.is_sink()) {
+            let dropped = &mut self.catalog.dropped_sinks;
+            dropped.push(job.program.sink_route(&input.topic));
+            dropped.drain(..dropped.len().saturating_sub(REMEMBERED_SINKS));
         }
         for topic in job.topics_written() {
             if self.catalog.topics.get(&topic).is_some_and(|topic| topic.owner.is_some()) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use logmill_proto::catalog::{Job, JobOutput, JobState, NewJob, fold_case};
 use logmill_proto::limits::MAX_PARALLELISM;
-use logmill_proto::operation::{Goal, Hold, Operation, OperationChange, Restored, Stage};
+use logmill_proto::operation::{Goal, Hold, Operation, OperationChange, Restored, Rows, Stage};
 use logmill_proto::transfer::Transfer;
 use logmill_proto::{CatalogVersion, Error, ErrorKind, JobId, RequestId, Result};
 
@@ -37,18 +37,24 @@ impl Draft {
                     return Err(changed_meanwhile());
                 }
                 let (job, revision) = (known.map_or(job, |job| job.name.clone()), self.catalog.version);
-                self.begin(
-                    Operation { id, job, signature, goal, stage: Stage::Loading, revision, successor: None },
-                    restored,
-                )
+                let (stage, successor, checksums) = (Stage::Loading, None, None);
+                self.begin(Operation { id, job, signature, goal, stage, revision, successor, checksums }, restored)
             }
-            OperationChange::Advance { job, revision, stage } => {
+            OperationChange::Advance { job, revision, stage, checksums } => {
                 let Some(operation) = self.operation_at(&job, revision) else { return Ok(()) };
                 // Jobs may have been created since it began.
-                if let (Stage::Mending(_), Some(incoming)) = (&stage, operation.incoming()) {
-                    self.check_takeover(self.catalog.job(&job)?, self.catalog.job(incoming)?)?;
+                if let (Stage::Mending(mending) | Stage::Switching(mending), Some(incoming)) =
+                    (&stage, operation.incoming())
+                {
+                    let outgoing = self.catalog.job(&job)?;
+                    self.check_takeover(outgoing, self.catalog.job(incoming)?)?;
+                    let mut readers = self.catalog.jobs_reading(&outgoing.output_topic);
+                    if mending.takeover.rows == Rows::AreReplaced && readers.next().is_some() {
+                        return Err(changed_meanwhile());
+                    }
                 }
-                self.enter(&operation, stage)
+                let checksums = checksums.or_else(|| operation.checksums.clone());
+                self.enter(&Operation { checksums, ..Operation::clone(&operation) }, stage)
             }
             OperationChange::Complete { job, revision, cut, program, report } => {
                 let Some(operation) = self.operation_at(&job, revision) else { return Ok(()) };
@@ -70,9 +76,9 @@ impl Draft {
             return Err(conflict("an import is under way".to_owned(), "run `logmill import` again to complete it"));
         }
         let sink = names.iter().filter_map(|name| self.catalog.job(name).ok()).find(|job| job.is_sink());
-        if let Some(sink) = sink.filter(|_| !matches!(operation.goal, Goal::Verify | Goal::Export)) {
+        if let Some(sink) = sink.filter(|_| !matches!(operation.goal, Goal::Verify | Goal::Export | Goal::Replace(_))) {
             let problem = format!("`{}` is a sink, whose position belongs with its destination", sink.name);
-            return Err(conflict(problem, "drop it and create it again, or use `logmill export`"));
+            return Err(conflict(problem, "use CREATE OR REPLACE SINK, or `logmill export`"));
         }
         names.iter().try_for_each(|name| self.make_way(name))?;
         if let Some(restored) = restored {
@@ -81,6 +87,9 @@ impl Draft {
                 *restored,
                 operation.incoming().is_some(),
             )?;
+        }
+        if let Goal::Rebuild { version, .. } = &operation.goal {
+            self.add_version(&operation.job, NewJob::clone(version))?;
         }
         let jobs = names.iter().map(|name| self.catalog.job(name).cloned()).collect::<Result<Vec<_>>>()?;
         let changes_it = !matches!(
@@ -101,7 +110,7 @@ impl Draft {
                 operation.successor = Some(self.successor(&jobs[0], *parallelism)?);
                 draining
             }
-            Goal::Swap { .. } => Stage::CatchingUp,
+            Goal::Swap { .. } | Goal::Rebuild { .. } => Stage::CatchingUp,
             Goal::Restore { .. } => Stage::Loading,
             Goal::Save { .. } | Goal::Verify | Goal::Export => draining,
         };
@@ -109,7 +118,7 @@ impl Draft {
     }
 
     /// A job has one operation at a time. A verification changes nothing, and gives way.
-    fn make_way(&mut self, job: &str) -> Result<()> {
+    pub(super) fn make_way(&mut self, job: &str) -> Result<()> {
         let Some(other) = self.catalog.operation_on(job).cloned() else { return Ok(()) };
         if other.goal != Goal::Verify {
             return Err(conflict(other.describe(), format!("let it end, or run `logmill job cancel {}`", other.job)));
@@ -142,6 +151,19 @@ impl Draft {
         let (owners, readers) = placement::tasks(&topics, self.shards, Some(parallelism));
         let (id, revision, hold) = (JobId(self.next_id()), self.catalog.version, Some(Hold::Frozen));
         Ok(Job { id, revision, owners, readers, hold, history: Vec::new(), ..job.clone() })
+    }
+
+    /// Creates the new version of a view. It passes the failures that were skipped, and keeps a chosen parallelism.
+    fn add_version(&mut self, view: &str, version: NewJob) -> Result<()> {
+        let (old, name) = (self.catalog.job(view)?.clone(), version.name.clone());
+        let (parallelism, is_keyed) =
+            (old.owners.len() as u32, matches!(version.output, JobOutput::View { keyed: true, .. }));
+        let width = (is_keyed && old.lanes() != parallelism).then_some(Width { parallelism, partitions: parallelism });
+        self.add_job(version, width)?;
+        self.revise(&name, |job| {
+            job.skipped.clone_from(&old.skipped);
+            Ok(())
+        })
     }
 
     /// A job that is beside another writes nothing that others read until it is swapped in.
@@ -193,7 +215,7 @@ impl Draft {
 
     /// Puts an operation in a stage, and its jobs under the hold that goes with that.
     fn enter(&mut self, operation: &Operation, stage: Stage) -> Result<()> {
-        let incoming = operation.incoming();
+        let (incoming, is_paused) = (operation.incoming(), self.catalog.job(&operation.job)?.state == JobState::Paused);
         for name in [operation.job.as_str()].into_iter().chain(incoming) {
             let is_outgoing = incoming.is_some_and(|incoming| incoming != name);
             self.revise(name, |job| {
@@ -204,7 +226,15 @@ impl Draft {
                     }
                     Stage::Draining { until, .. } => Some(Hold::Draining(until.clone())),
                     Stage::Loading if is_outgoing => None,
-                    Stage::Loading | Stage::Frozen { .. } | Stage::Mending(_) | Stage::Held(_) => Some(Hold::Frozen),
+                    // What it writes meanwhile is forwarded, but for its side outputs.
+                    Stage::Mending(_) if !is_outgoing && !is_paused && job.program.side_topics().next().is_none() => {
+                        None
+                    }
+                    Stage::Loading
+                    | Stage::Frozen { .. }
+                    | Stage::Mending(_)
+                    | Stage::Switching(_)
+                    | Stage::Held(_) => Some(Hold::Frozen),
                     Stage::CatchingUp | Stage::Saving(_) | Stage::Pinned(_) | Stage::Ended(_) => None,
                 };
                 Ok(())
@@ -228,7 +258,7 @@ impl Draft {
                 let problem = format!("no operation on job `{}` is under way", self.catalog.job(job)?.name);
                 Err(Error::new(ErrorKind::Conflict, problem).with_help(format!("see `logmill job history {job}`")))
             }
-            Some(operation) if matches!(operation.stage, Stage::Mending(_)) => {
+            Some(operation) if operation.stage.is_irreversible() => {
                 let problem = format!("{}, which readers may have seen", operation.describe());
                 Err(conflict(problem, "it can no longer be cancelled, and ends by itself"))
             }
@@ -236,11 +266,12 @@ impl Draft {
         }
     }
 
-    /// Lets the jobs go on as they were. One that was being restored goes.
+    /// Lets the jobs go on as they were. One that was being restored or rebuilt goes.
     pub(super) fn abandon(&mut self, operation: &Operation, reason: Error) -> Result<()> {
         self.enter(operation, Stage::Ended(Err(reason.context(format!("{} was given up", operation.title())))))?;
         match &operation.goal {
             Goal::Restore { beside, .. } => self.drop_job(beside.as_ref().unwrap_or(&operation.job), true),
+            Goal::Rebuild { version, .. } => self.drop_job(&version.name, true),
             _ => Ok(()),
         }
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use logmill_proto::catalog::{Job, JobState, Program, Topic, fold_case};
+use logmill_proto::catalog::{Job, JobFailure, JobState, Program, Topic, fold_case};
 use logmill_proto::operation::{Cut, Event, Goal, Operation, Replacement, Rows, Stage, Takeover};
+use logmill_proto::topic_config::POLICY;
 use logmill_proto::{Error, Result};
 
 use super::draft::Draft;
@@ -31,8 +32,10 @@ impl Draft {
         let before = self.catalog.job(&operation.job)?.clone();
         let incoming = operation.incoming().map(|name| self.catalog.job(name).cloned()).transpose()?;
         let (mut job, offsets) = (Job::clone(&before), cut.offsets(incoming.as_ref().unwrap_or(&before)));
-        if let (Some(incoming), Stage::Mending(mending)) = (&incoming, &operation.stage) {
-            job = self.take_over(&before, incoming, &mending.takeover, cut)?;
+        if let (Some(incoming), Stage::Switching(mending)) = (&incoming, &operation.stage) {
+            let is_same =
+                matches!(operation.goal, Goal::Restore { .. }) && before.program.plan == incoming.program.plan;
+            job = self.take_over([&before, incoming], is_same, &mending.takeover, cut)?;
         }
         let (action, sets_definition) = match &operation.goal {
             Goal::Replace(replacement) => {
@@ -43,9 +46,12 @@ impl Draft {
             Goal::Rescale { parallelism } => {
                 let next = operation.successor.clone().ok_or_else(|| Error::internal("a rescale has no tasks"))?;
                 job = Job { id: next.id, lanes: Some(job.lanes()), owners: next.owners, readers: next.readers, ..job };
+                // The old tasks alone knew which of these they had passed.
+                job.skipped.retain(|culprit| !culprit.starts_with(JobFailure::RESULT_ROW));
                 (format!("rescaled from {} to {parallelism}", before.owners.len()), false)
             }
-            Goal::Swap { with } => (format!("swapped with {with}"), true),
+            Goal::Swap { with, .. } => (format!("swapped with {with}"), true),
+            Goal::Rebuild { .. } => ("rebuilt".to_owned(), true),
             Goal::Save { url } => (format!("saved to {url}"), false),
             Goal::Restore { url, .. } => (format!("restored from {url}"), true),
             Goal::Verify | Goal::Export => return Ok(()),
@@ -88,15 +94,29 @@ impl Draft {
         Ok(())
     }
 
-    /// Returns the incoming job in the outgoing one's place.
-    fn take_over(&mut self, outgoing: &Job, incoming: &Job, takeover: &Takeover, cut: &Cut) -> Result<Job> {
+    /// Returns the incoming job in the outgoing one's place. With `is_same`, it is an earlier state of that very job.
+    fn take_over(
+        &mut self,
+        [outgoing, incoming]: [&Job; 2],
+        is_same: bool,
+        takeover: &Takeover,
+        cut: &Cut,
+    ) -> Result<Job> {
         self.catalog.jobs.remove(&fold_case(&incoming.name));
         self.catalog.tables.remove(&fold_case(&incoming.name));
-        self.catalog.topics.remove(&incoming.output_topic);
+        let theirs = self.catalog.topics.remove(&incoming.output_topic);
+        if let Some(theirs) = theirs.filter(|_| takeover.rows == Rows::AreReplaced) {
+            let own = self.catalog.topic(&outgoing.output_topic)?;
+            let (name, owner, mut config) = (own.name.clone(), own.owner.clone(), own.config.clone());
+            if own.is_compacted() != theirs.is_compacted() {
+                config.remove(POLICY.name);
+                config.extend(theirs.config.clone());
+            }
+            self.catalog.topics.insert(name.clone(), Arc::new(Topic { name, owner, config, ..Topic::clone(&theirs) }));
+        }
         takeover.view.iter().for_each(|view| self.redefine(&outgoing.name, view.clone()));
 
-        // Another definition sets other records aside. But a job that reads them must keep its topic.
-        let is_same = outgoing.program.plan == incoming.program.plan;
+        // Another version sets other records aside. But a job that reads them must keep its topic.
         let pairs =
             [(outgoing.late_topic(), incoming.late_topic()), (outgoing.rejected_topic(), incoming.rejected_topic())];
         for (name, theirs) in pairs {
@@ -109,16 +129,18 @@ impl Draft {
             }
         }
         let (routing, mixed_until) = match &takeover.rows {
-            Rows::Follow { routing, is_own_routing } => {
+            Rows::Follow { routing, is_own_routing, .. } => {
                 ((!is_own_routing).then(|| routing.clone()), incoming.mixed_until)
             }
+            Rows::AreEqual => (None, incoming.mixed_until),
+            Rows::AreReplaced => (incoming.routing.clone(), incoming.mixed_until),
             _ if is_same => (None, outgoing.mixed_until),
             _ => (None, Some(cut.latest())),
         };
         Ok(Job {
             name: outgoing.name.clone(),
             output_topic: outgoing.output_topic.clone(),
-            lanes: Some(outgoing.lanes()),
+            lanes: Some(if takeover.rows == Rows::AreReplaced { incoming } else { outgoing }.lanes()),
             state: if outgoing.state == JobState::Paused { JobState::Paused } else { JobState::Running },
             routing,
             mixed_until,

@@ -29,6 +29,8 @@ struct Counters {
     replicas: Vec<Vec<NodeId>>,
     registry: (u64, Settings),
     transfer: Option<Transfer>,
+    #[serde(default)]
+    dropped_sinks: Vec<String>,
 }
 
 fn encode<T: Serialize>(row: &T) -> Bytes {
@@ -70,6 +72,7 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         functions: entries(&rows, "function/")?,
         secrets: entries(&rows, "secret/")?,
         transfer: counters.transfer,
+        dropped_sinks: counters.dropped_sinks,
         users: entries(&rows, "user/")?,
     };
     let written: BTreeSet<_> = catalog.jobs.values().flat_map(|job| job.topics_written()).collect();
@@ -102,8 +105,8 @@ fn changed<K: Ord + Display, T: Serialize + PartialEq>(
 
 pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
     let (replicas, registry) = (after.replicas.clone(), (after.registry.revision, after.registry.settings));
-    let counters =
-        Counters { last_id: after.last_id, recent_requests, replicas, registry, transfer: after.transfer.clone() };
+    let (transfer, dropped_sinks) = (after.transfer.clone(), after.dropped_sinks.clone());
+    let counters = Counters { last_id: after.last_id, recent_requests, replicas, registry, transfer, dropped_sinks };
     let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&counters)))];
     rows.extend(changed("node/", &before.nodes, &after.nodes));
     rows.extend(changed("abilities/", &before.abilities, &after.abilities));

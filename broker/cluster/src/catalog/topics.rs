@@ -115,16 +115,23 @@ impl Draft {
             let problem = format!("the partitions of topic `{name}` follow the tasks of job `{job}`");
             return Err(conflict(problem, "copy it to another topic with CREATE JOB"));
         }
-        if let Some(operation) = self.catalog.operation_over(&name) {
+        let before = topic.placement.clone();
+        self.check_room(&name, (wanted - has) as usize)?;
+        placement::extend(&self.catalog, self.shards, topic, wanted);
+        topic.has_grown = true;
+        self.follow_growth(&name, &before, &topic.placement)
+    }
+
+    /// Has the jobs over a topic take in its new partitions. A view without a key that had the same partitions gains
+    /// them too, since a watermark would not hold for two of its table's partitions in one.
+    fn follow_growth(&mut self, name: &str, before: &[ShardId], after: &[ShardId]) -> Result<()> {
+        if let Some(operation) = self.catalog.operation_over(name) {
             return Err(conflict(
                 operation.describe(),
                 format!("let it end, or run `logmill job cancel {}`", operation.job),
             ));
         }
-        self.check_room(&name, (wanted - has) as usize)?;
-        placement::extend(&self.catalog, self.shards, topic, wanted);
-        topic.has_grown = true;
-
+        let wanted = after.len() as u32;
         // Their tasks start again, and so hear of the new partitions in the entry that makes them.
         for job in self.catalog.jobs.values_mut() {
             if job.output_topic == name || job.inputs.iter().any(|input| input.topic == name) {
@@ -132,6 +139,17 @@ impl Draft {
                 job.revision = self.catalog.version;
                 job.inputs.iter_mut().filter(|input| input.topic == name).for_each(|input| input.cover(wanted));
             }
+        }
+        let readers = self.catalog.jobs_reading(name).filter(|job| job.inputs.len() == 1 && !job.is_sink());
+        let outputs = readers.filter_map(|job| {
+            self.catalog.topics.get(&job.output_topic).filter(|_| job.lanes() as usize <= before.len())
+        });
+        let follows = |topic: &&Arc<Topic>| topic.owner.is_some() && !topic.is_compacted() && topic.placement == before;
+        for view in outputs.filter(follows).cloned().collect::<Vec<_>>() {
+            self.check_room(&view.name, after.len() - before.len())?;
+            let grown = Topic { placement: after.to_vec(), ..Topic::clone(&view) };
+            self.catalog.topics.insert(view.name.clone(), Arc::new(grown));
+            self.follow_growth(&view.name, before, after)?;
         }
         Ok(())
     }

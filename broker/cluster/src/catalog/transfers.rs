@@ -34,7 +34,7 @@ impl Draft {
                 self.require_empty()?;
                 self.catalog.modules.extend(modules.into_iter().map(|module| (digest(&module), module)));
                 self.catalog.transfer = Some(Transfer::Import { checksum });
-                self.add_definitions(definitions)?;
+                self.add_definitions(*definitions)?;
             }
             TransferChange::EndImport { checksum } if is_import(&checksum) => {
                 self.catalog.transfer = None;
@@ -67,7 +67,13 @@ impl Draft {
 
     /// Each shard of the exported cluster stands for one here, so that what was together stays together.
     fn add_definitions(&mut self, definitions: Definitions) -> Result<()> {
-        let Definitions { topics, tables, jobs, functions, schemas, subjects, registry_settings } = definitions;
+        let Definitions { topics, tables, jobs, functions, schemas, subjects, registry_settings, users } = definitions;
+        let has_users = users.is_some();
+        for (name, user) in users.into_iter().flatten() {
+            // One who is here already keeps their password and quota.
+            let known = self.catalog.users.entry(name).or_insert_with(|| user.clone());
+            Arc::make_mut(known).acls.extend(user.acls.iter().cloned());
+        }
         let count = self.shards;
         let here = |shards: &[ShardId]| shards.iter().map(|shard| ShardId(shard.0 % count)).collect::<Vec<_>>();
         for topic in topics {
@@ -88,8 +94,9 @@ impl Draft {
             topics.into_iter().try_for_each(|topic| self.catalog.topic(&topic).map(drop))?;
             let (id, owners, readers) = (JobId(self.next_id()), here(&job.owners), here(&job.readers));
             let (revision, hold) = (self.catalog.version, Some(Hold::Frozen));
-            // An export has no users, so its jobs are the administrator's who imports it.
-            let job = Job { id, revision, owners, readers, hold, runs_as: None, ..job };
+            // The jobs of an export without users are the administrator's who imports it.
+            let runs_as = job.runs_as.clone().filter(|_| has_users);
+            let job = Job { id, revision, owners, readers, hold, runs_as, ..job };
             self.refuse_cycle(&job)?;
             self.catalog.jobs.insert(fold_case(&job.name), Arc::new(job));
         }

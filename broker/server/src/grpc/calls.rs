@@ -5,7 +5,7 @@ use logmill_proto::access::{Acl, UserChange};
 use logmill_proto::admin::admin_server::Admin;
 use logmill_proto::admin::*;
 use logmill_proto::catalog::Change;
-use logmill_proto::engine::{Broker, Period};
+use logmill_proto::engine::{Broker, Period, Upstream};
 use logmill_proto::nodes::Role;
 use logmill_proto::wire::to_status;
 use logmill_proto::{Error, ErrorKind, NodeId, Offset, PartitionId, RequestId, Result, TopicId};
@@ -163,7 +163,13 @@ impl Admin for Gateway {
     type WaitJobStream = Replies<WaitProgress>;
 
     async fn wait_job(&self, request: Request<WaitJobRequest>) -> Answer<Self::WaitJobStream> {
-        let (actor, WaitJobRequest { name, finish }) = open(request)?;
+        let (actor, WaitJobRequest { name, finish, cascade, alone }) = open(request)?;
+        let finish = finish.then_some(match (cascade, alone) {
+            (false, false) => Upstream::Refuse,
+            (true, false) => Upstream::Finish,
+            (false, true) => Upstream::Leave,
+            (true, true) => return Err(to_status(Error::invalid("`cascade` and `alone` say the opposite"))),
+        });
         self.stream(|_, progress| async move { actor.wait_for_job(&name, finish, &progress).await })
     }
 

@@ -78,6 +78,7 @@ impl Actor {
                 self.on_topic(if exists(&table.topic) { Describe } else { Create }, &table.topic)
             }
             Change::AlterTable { before, .. } => self.on_topic(Alter, &before.name),
+            Change::SetTableOptions(options) => self.on_topic(Alter, &options.table),
             Change::DropTable { name, cascade } => {
                 self.on_table(catalog, Delete, name)?;
                 let uses = |job: &Job| catalog.table(name).is_ok_and(|table| job.tables.contains(&table.name));
@@ -129,6 +130,7 @@ pub(super) fn describe(change: &Change) -> String {
         }
         Change::CreateTable { table, .. } => format!("create table `{}`", table.name),
         Change::AlterTable { before, .. } => format!("alter table `{}`", before.name),
+        Change::SetTableOptions(options) => format!("alter table `{}`", options.table),
         Change::DropTable { name, .. } => format!("drop table `{name}`"),
         Change::CreateJob(job, _) => {
             format!("create job `{}`", job.name)

@@ -9,11 +9,13 @@ use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::Goal;
 use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
+use logmill_proto::spill::SpillFiles;
 use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 
 use super::Actor;
 use super::changes::{created_job, describe};
+use crate::operations::Beginning;
 
 impl Actor {
     /// Gives a job this user's rights, in place of those of `before`.
@@ -85,13 +87,19 @@ impl Broker for Actor {
         if output.owner.is_none() {
             self.require(Action::Write, Resource::Topic, &output.name)?;
         }
+        let mut then = Vec::new();
         let what = match &goal {
             Goal::Replace(replacement) => {
                 self.may_run(&replacement.program, replacement.inputs.iter())?;
                 first.extend(self.run_as(job, catalog.job(job)?.runs_as.as_deref()));
                 format!("replace job `{job}`")
             }
-            Goal::Swap { with } => {
+            Goal::Rebuild { version, .. } => {
+                self.may_run(&version.program, version.inputs.iter().map(|input| &input.topic))?;
+                then.extend(self.run_as(&version.name, None));
+                format!("rebuild job `{job}`")
+            }
+            Goal::Swap { with, .. } => {
                 // Its rows will show under the other's name.
                 self.require(Action::Delete, Resource::Job, with)?;
                 self.require(Action::Read, Resource::Topic, &catalog.job(with)?.output_topic)?;
@@ -99,7 +107,8 @@ impl Broker for Actor {
             }
             _ => self.require_on_cluster(Action::Alter).map(|()| format!("operate on job `{job}`"))?,
         };
-        self.record(&what, self.service.begin(caller, job, goal, planned_at, first).await)
+        let beginning = Beginning { planned_at, restored: None, first, then };
+        self.record(&what, self.service.begin_operation(caller, job, goal, beginning).await)
     }
 
     async fn outcome(&self, operation: RequestId) -> Result<String> {
@@ -126,6 +135,14 @@ impl Broker for Actor {
             self.require(Action::Delete, Resource::Topic, name)?;
         }
         self.service.require_empty(name).await
+    }
+
+    async fn silence_warnings(&self, topic: &str) -> Vec<String> {
+        self.service.silence_upstream(topic, |job| self.may(Action::Describe, Resource::Job, &job.name)).await
+    }
+
+    fn spill_files(&self) -> SpillFiles {
+        self.service.spill_files()
     }
 
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset> {

@@ -4,7 +4,7 @@ use logmill_proto::access::Action::{Alter, Describe, Read};
 use logmill_proto::access::{Resource, UserChange};
 use logmill_proto::admin::{SetUserRequest, WaitProgress};
 use logmill_proto::catalog::Change;
-use logmill_proto::engine::{Broker, Caller};
+use logmill_proto::engine::{Broker, Caller, Upstream};
 use logmill_proto::nodes::Role;
 use logmill_proto::{NodeId, RequestId, Result};
 use tokio::sync::mpsc;
@@ -19,22 +19,24 @@ impl Actor {
         Caller { request: RequestId(request), author: self.user().map_or(author, str::to_owned), attachment: None }
     }
 
-    /// It reports on the jobs upstream too, and with `finish` ends them.
+    /// It reports on the jobs upstream too, and may end them.
     pub async fn wait_for_job(
         &self,
         name: &str,
-        finish: bool,
+        finish: Option<Upstream>,
         progress: &mpsc::Sender<Result<WaitProgress>>,
     ) -> Result<()> {
-        let action = if finish { Alter } else { Describe };
-        self.require(action, Resource::Job, name)?;
+        self.require(if finish.is_some() { Alter } else { Describe }, Resource::Job, name)?;
         let (catalog, mut jobs) = (self.service.fresh_catalog().await?, Vec::new());
         with_upstream(&catalog, catalog.job(name)?, &mut jobs);
+        let is_cascade = finish == Some(Upstream::Finish);
+        let action = if is_cascade { Alter } else { Describe };
         jobs.iter().try_for_each(|job| self.require(action, Resource::Job, &job.name))?;
-        if finish {
-            self.note("change", &format!("finish job `{name}`, and those that feed it"));
+        if finish.is_some() {
+            let others = if is_cascade { ", and those that feed it" } else { "" };
+            self.note("change", &format!("finish job `{name}`{others}"));
         }
-        self.service.wait_for_jobs(&jobs, finish, progress).await
+        self.service.wait_for_jobs(jobs, finish, progress).await
     }
 
     pub async fn begin_rescale(&self, caller: &Caller, name: &str, parallelism: u32) -> Result<RequestId> {

@@ -42,7 +42,11 @@ impl Actor {
         self.require_login()?;
         let catalog = self.service.fresh_catalog().await?;
         self.require(Describe, Resource::Topic, name)?;
-        Ok(self.without_hidden_jobs(self.service.topic_info(&catalog, catalog.topic(name)?).await?))
+        let mut tables: Vec<_> = catalog.tables.values().filter(|table| table.topic == name).collect();
+        tables.sort_by_key(|table| !table.name.eq_ignore_ascii_case(name));
+        let table_definitions = tables.into_iter().map(|table| table.definition.clone()).collect();
+        let info = self.service.topic_info(&catalog, catalog.topic(name)?).await?;
+        Ok(self.without_hidden_jobs(TopicInfo { table_definitions, ..info }))
     }
 
     /// Those that these shards coordinate.
@@ -113,6 +117,9 @@ impl Actor {
         let mut info = self.service.job_info(&catalog, job).await?;
         if info.waiting_on.as_deref() != Some("quorum") {
             info.warnings.extend(self.service.field_warnings(&catalog, job).await);
+            for input in &job.inputs {
+                info.warnings.extend(logmill_proto::engine::Broker::silence_warnings(self, &input.topic).await);
+            }
         }
         Ok(info)
     }

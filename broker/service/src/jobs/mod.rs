@@ -1,5 +1,6 @@
 //! What a job has done, read from its tasks' committed steps alone.
 
+mod processed;
 mod report;
 mod sinks;
 mod state;

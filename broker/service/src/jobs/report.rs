@@ -74,7 +74,8 @@ impl Service {
             return describe(catalog, job, &tasks, outage, None);
         }
         let (metrics, trouble) = (self.job_metrics(job).await.unwrap_or_default(), self.visit_sink(job, false).await);
-        let warnings = self.rebuild_warning(job).into_iter().collect();
+        let warnings =
+            self.rebuild_warning(job).into_iter().chain(self.silence_warning(catalog, job, &tasks)).collect();
         Ok(JobInfo { metrics, warnings, ..describe(catalog, job, &tasks, None, trouble)? })
     }
 }

@@ -9,7 +9,8 @@ use futures::TryFutureExt;
 use futures::future::{select_all, try_join_all};
 use logmill_proto::admin::{JobInfo, WaitProgress};
 use logmill_proto::catalog::{Catalog, Change, Job, JobState};
-use logmill_proto::engine::Broker;
+use logmill_proto::engine::{Broker, Upstream};
+use logmill_proto::operation::Goal;
 use logmill_proto::step::{TaskProgress, ViewWatermark};
 use logmill_proto::time::{Millis, UNTIMED};
 use logmill_proto::{Error, ErrorKind, RequestId, Result, ShardId};
@@ -36,25 +37,41 @@ pub(crate) fn with_upstream(catalog: &Catalog, job: &Arc<Job>, order: &mut Vec<A
 
 impl Service {
     /// Returns once all input that is there now has been processed by the job and those upstream, and their output is
-    /// readable. With `finish`, it also ends them. It gives up if nobody listens to `progress` any more.
+    /// readable. With `finish`, it also ends the job. It gives up if nobody listens to `progress` any more.
     pub async fn wait_for_job(
         &self,
         name: &str,
-        finish: bool,
+        finish: Option<Upstream>,
         progress: &mpsc::Sender<Result<WaitProgress>>,
     ) -> Result<()> {
         let (catalog, mut jobs) = (self.fresh_catalog().await?, Vec::new());
         with_upstream(&catalog, catalog.job(name)?, &mut jobs);
-        self.wait_for_jobs(&jobs, finish, progress).await
+        self.wait_for_jobs(jobs, finish, progress).await
     }
 
+    /// The last of `jobs` is the one that was named.
     pub(crate) async fn wait_for_jobs(
         &self,
-        jobs: &[Arc<Job>],
-        finish: bool,
+        mut jobs: Vec<Arc<Job>>,
+        finish: Option<Upstream>,
         progress: &mpsc::Sender<Result<WaitProgress>>,
     ) -> Result<()> {
+        let Some(named) = jobs.last().cloned() else { return Ok(()) };
+        match (finish, jobs.iter().rfind(|job| job.id != named.id && !job.is_finishing())) {
+            (Some(Upstream::Refuse), Some(feeder)) if !named.is_finishing() => {
+                let problem = format!("`{}` is fed by job `{}`, which has not finished", named.name, feeder.name);
+                let help = "add --cascade to end the jobs that feed it too, or --alone to leave them running";
+                return Err(Error::new(ErrorKind::Conflict, problem).with_help(help));
+            }
+            (Some(Upstream::Leave), _) => jobs.retain(|job| job.id == named.id || job.state == JobState::Running),
+            _ => {}
+        }
         for (at, job) in jobs.iter().enumerate() {
+            let ends_it = finish.is_some_and(|upstream| upstream == Upstream::Finish || job.id == named.id);
+            let settling = async {
+                self.await_new_version(job).await?;
+                self.settle_latest(job, ends_it).await
+            };
             let report = async |info, job_done| {
                 let report = WaitProgress { job: Some(info), job_done, done: job_done && at + 1 == jobs.len() };
                 progress.send(Ok(report)).await.map_err(|_| Error::unavailable("the client has gone"))
@@ -69,7 +86,7 @@ impl Service {
             };
             let tasks = tokio::select! {
                 biased;
-                settled = self.settle_latest(job, finish) => settled,
+                settled = settling => settled,
                 failed = reporting => failed,
             }?;
             let (catalog, job) = self.current(job)?;
@@ -77,7 +94,8 @@ impl Service {
                 Err(error) if error.is_retriable() => return Err(error),
                 metrics => metrics.unwrap_or_default(),
             };
-            let warnings = self.rebuild_warning(&job).into_iter().chain(self.field_warnings(&catalog, &job).await);
+            let warnings = self.rebuild_warning(&job).into_iter().chain(self.silence_warning(&catalog, &job, &tasks));
+            let warnings = warnings.chain(self.field_warnings(&catalog, &job).await);
             report(
                 JobInfo { metrics, warnings: warnings.collect(), ..describe(&catalog, &job, &tasks, None, None)? },
                 true,
@@ -85,6 +103,15 @@ impl Service {
             .await?;
         }
         Ok(())
+    }
+
+    /// Waits for a rebuild of the job, or for a swap that has begun to write its rows.
+    async fn await_new_version(&self, job: &Job) -> Result<()> {
+        let under_way = self.catalog().operation_on(&job.name).filter(|it| it.job == job.name).cloned();
+        match under_way.filter(|it| matches!(it.goal, Goal::Rebuild { .. }) || it.stage.is_irreversible()) {
+            Some(operation) => persevere(|| self.outcome(operation.id)).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     fn current(&self, job: &Job) -> Result<(Arc<Catalog>, Arc<Job>)> {

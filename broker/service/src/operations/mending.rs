@@ -1,180 +1,212 @@
 //! Makes the outgoing job's topic hold the incoming job's rows, by writing only those that differ.
 //!
-//! Keys are compared by their digests. If those do not fit in memory, the topics are read once for each part of them.
+//! The incoming job runs meanwhile, and what it writes is forwarded, so the output does not pause. One writer does
+//! both. It leaves out the correction of a row that it has forwarded, since that row is newer.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
 use logmill_proto::batch::{Batch, NewRecord, RecordRef};
 use logmill_proto::catalog::{Job, Topic};
 use logmill_proto::engine::Broker;
-use logmill_proto::migration::Router;
-use logmill_proto::operation::Rows;
-use logmill_proto::partitioner::partition_for;
-use logmill_proto::step::Output;
-use logmill_proto::{Error, Offset, Result};
+use logmill_proto::operation::{Mending, Rows};
+use logmill_proto::spill::Sorted;
+use logmill_proto::step::{InputProgress, Output};
+use logmill_proto::{Error, Offset, PartitionId, Result};
+use tokio::sync::Mutex;
 
 use super::deputy::{Deputy, STEP_BYTES};
+use super::differences::{Digest, Placement, Side, place, row_id};
 use super::records::{Gathered, TopicReader};
 use super::stages::Attempt;
 
-type Digest = u128;
-/// A partition and an offset.
-type Place = (u32, Offset);
-
-/// What a key takes, with its share of a table that has just grown.
-const KEY_BYTES: usize = 256;
-
-fn digest(bytes: &[u8]) -> Digest {
-    let hash = blake3::hash(bytes);
-    Digest::from_le_bytes(std::array::from_fn(|at| hash.as_bytes()[at]))
-}
-
-/// A key's last record in one topic: where it is, and its value unless it deletes.
-type Last = Option<(Place, Option<Digest>)>;
-
-/// For one part of the keys, the last records of the outgoing topic to delete, and those of the incoming one to copy.
-#[derive(Default)]
-struct Differences {
-    gone: HashSet<Place>,
-    changed: HashSet<Place>,
-}
-
-struct Comparison<'a> {
-    attempt: &'a Attempt<'a>,
-    topic: &'a Topic,
-    /// The outgoing job's and the incoming one's.
-    readers: [TopicReader<'a>; 2],
-    /// `None` for a table's topic, which others write too.
-    router: Option<Arc<dyn Router>>,
-    /// The digests that are yet to be compared.
-    parts: Vec<RangeInclusive<Digest>>,
-}
-
-impl<'a> Comparison<'a> {
-    /// `None` if the rows stay.
-    async fn new(attempt: &'a Attempt<'a>, incoming: &Job, rows: &Rows) -> Result<Option<Self>> {
-        let Attempt { service, catalog, job, .. } = attempt;
-        let router = match rows {
-            Rows::Stay => return Ok(None),
-            Rows::Follow { routing, .. } => Some(service.migrator(&incoming.program)?.router(routing)?),
-            Rows::AreShared => None,
-        };
-        let (topic, theirs) = (catalog.topic(&job.output_topic)?, catalog.topic(&incoming.output_topic)?);
-        let readers = [TopicReader::new(service, topic, None).await?, TopicReader::new(service, theirs, None).await?];
-        Ok(Some(Self { attempt, topic, readers, router, parts: vec![0..=Digest::MAX] }))
-    }
-
-    /// Where each record belongs in the outgoing topic.
-    fn partitions(&self, records: &[RecordRef<'_>]) -> Result<Vec<u32>> {
-        let keys: Vec<_> = records.iter().map(|record| record.key.unwrap_or_default()).collect();
-        let (count, lanes) = (self.topic.partition_count(), self.attempt.job.lanes());
-        let Some(router) = &self.router else { return Ok(keys.iter().map(|key| partition_for(key, count)).collect()) };
-        Ok(router.hashes(&keys, &self.attempt.catalog.registry)?.into_iter().map(|hash| hash % lanes % count).collect())
-    }
-
-    /// Compares as much of `part` as fits, and leaves the rest for later.
-    async fn compare(&mut self, part: &mut RangeInclusive<Digest>) -> Result<Differences> {
-        let max_keys = (self.attempt.service.limits.compaction_bytes / KEY_BYTES).max(16);
-        let mut keys = HashMap::<(Digest, u32), [Last; 2]>::new();
-        for (side, mut reader) in self.readers.clone().into_iter().enumerate() {
-            while let Some(stretch) = reader.next().await? {
-                let mut records = stretch.records()?;
-                records.retain(|record| record.key.is_some_and(|key| part.contains(&digest(key))));
-                let homes = if side == 0 { vec![stretch.partition; records.len()] } else { self.partitions(&records)? };
-                for (record, home) in records.iter().zip(homes) {
-                    let last = ((stretch.partition, record.offset), record.value.map(digest));
-                    keys.entry((digest(record.key.unwrap_or_default()), home)).or_default()[side] = Some(last);
-                }
-                while keys.len() > max_keys && part.start() < part.end() {
-                    let middle = part.start().midpoint(*part.end());
-                    self.parts.push(middle + 1..=*part.end());
-                    *part = *part.start()..=middle;
-                    keys.retain(|(key, _), _| *key <= middle);
-                }
-            }
-        }
-        let mut found = Differences::default();
-        for lasts in keys.into_values() {
-            match lasts {
-                [own, Some((place, value @ Some(_)))] if own.and_then(|(_, own)| own) != value => {
-                    _ = found.changed.insert(place)
-                }
-                [Some((place, Some(_))), Some((_, None))] => _ = found.gone.insert(place),
-                [Some((place, Some(_))), None] if self.router.is_some() => _ = found.gone.insert(place),
-                _ => {}
-            }
-        }
-        Ok(found)
-    }
-
-    /// Deletes the outgoing topic's keys at `places`, or with `copies` writes the incoming one's records there.
-    async fn write(&self, places: &HashSet<Place>, copies: bool, deputy: &mut Deputy<'_>) -> Result<()> {
-        let (mut reader, mut gathered) = (self.readers[usize::from(copies)].clone(), Gathered::default());
-        let mut left = places.len();
-        while left > 0 {
-            let stretch = reader.next().await?.ok_or_else(|| Error::unavailable("a topic lost records meanwhile"))?;
-            let mut records = stretch.records()?;
-            records.retain(|record| places.contains(&(stretch.partition, record.offset)));
-            let homes = if copies { self.partitions(&records)? } else { vec![stretch.partition; records.len()] };
-            for (RecordRef { key, value, .. }, home) in records.iter().zip(homes) {
-                let (timestamp, value) = (self.attempt.service.now(), value.filter(|_| copies));
-                gathered.push(home, &NewRecord { timestamp, key: *key, value, headers: &[] });
-            }
-            left -= records.len();
-            deputy.step.summary.counts.written += records.len() as u64;
-            if gathered.bytes >= STEP_BYTES || left == 0 {
-                deputy.step.outputs =
-                    gathered.take().into_iter().map(|(home, batch)| output(self.topic, home, batch)).collect();
-                deputy.commit().await?;
-            }
-        }
-        Ok(())
-    }
-}
+/// What the id of a forwarded row takes, with its share of a table that has just grown.
+const ROW_ID_BYTES: usize = 64;
+const FORWARDING_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) fn output(topic: &Topic, partition: u32, batch: Batch) -> Output {
     let index = partition % topic.partition_count();
     Output { partition: topic.partition(index), shard: topic.placement[index as usize], batch }
 }
 
-impl Attempt<'_> {
-    pub async fn rows_differ(&self, incoming: &Job, rows: &Rows) -> Result<bool> {
-        let Some(mut comparison) = Comparison::new(self, incoming, rows).await? else { return Ok(false) };
-        while let Some(mut part) = comparison.parts.pop() {
-            let Differences { gone, changed } = comparison.compare(&mut part).await?;
-            if !gone.is_empty() || !changed.is_empty() {
-                return Ok(true);
+struct Writer<'a> {
+    attempt: &'a Attempt<'a>,
+    deputy: Deputy<'a>,
+    /// The incoming job's topic and the outgoing one's: for the output, the late records and the rejected ones.
+    topics: Vec<[&'a Topic; 2]>,
+    placement: Placement,
+    /// How far each of the incoming job's partitions has been forwarded. The steps store this with their records.
+    positions: BTreeMap<PartitionId, Offset>,
+    /// `None` once no correction is left to write.
+    forwarded: Option<HashSet<Digest>>,
+    /// Nothing may be forwarded before the rows that must go have been deleted.
+    waits_for_deletes: bool,
+}
+
+impl<'a> Writer<'a> {
+    /// `None` if no rows are to be written.
+    async fn start(attempt: &'a Attempt<'a>, incoming: &Job, mending: &Mending) -> Result<Option<Self>> {
+        let Attempt { service, catalog, job, .. } = attempt;
+        let (router, waits_for_deletes) = match &mending.takeover.rows {
+            Rows::Stay | Rows::AreEqual | Rows::AreReplaced => return Ok(None),
+            Rows::Follow { routing, respells_keys, .. } => {
+                (Some(service.migrator(&incoming.program)?.router(routing)?), *respells_keys)
+            }
+            Rows::AreShared => (None, false),
+        };
+        // All goes through one task, so that once it is fenced and its outbox is empty, nothing else is on its way.
+        let mut deputy = Deputy::start(service, job, job.owners[0]).await?;
+        let progress = attempt.await_output(job).await?.remove(&deputy.shard).map(|task| task.progress);
+        let progress = progress.unwrap_or_default();
+        deputy.step.summary = progress.summary;
+
+        let (mut topics, mut positions) = (Vec::new(), BTreeMap::new());
+        for ((from, to), ends) in incoming.topics_written().iter().zip(&job.topics_written()).zip(&mending.ends) {
+            let [from, _] = *topics.push_mut([&**catalog.topic(from)?, &**catalog.topic(to)?]);
+            for ((id, _), bounds) in from.partitions().zip(service.bounds(from).await?) {
+                let at_cut = ends.get(id.index as usize).copied().unwrap_or(bounds.stable);
+                positions.insert(id, progress.inputs.get(&id).map_or(at_cut, |stored| stored.position));
             }
         }
-        Ok(false)
+        let (registry, partitions) = (catalog.registry.clone(), topics[0][1].partition_count());
+        let placement = Placement { router, registry, lanes: job.lanes(), partitions };
+        Ok(Some(Self { attempt, deputy, topics, placement, positions, forwarded: None, waits_for_deletes }))
     }
 
-    /// After an interruption it finds what still differs.
-    pub async fn mend(&self, incoming: &Job, rows: &Rows) -> Result<()> {
-        // All goes through one task, so that once it is fenced and its outbox is empty, nothing else is on its way.
-        let mut deputy = Deputy::start(self.service, &self.job, self.job.owners[0]).await?;
-        let tasks = self.await_output(&self.job).await?;
-        deputy.step.summary = tasks.get(&deputy.shard).map(|task| task.progress.summary.clone()).unwrap_or_default();
-        let Some(mut comparison) = Comparison::new(self, incoming, rows).await? else { return Ok(()) };
+    fn positions_in(&self, topic: &Topic) -> Vec<Offset> {
+        topic.partitions().map(|(id, _)| self.positions[&id]).collect()
+    }
 
-        // A row whose key is now spelt in another way is deleted before it is written.
-        let mut put_off = Vec::new();
-        while let Some(mut part) = comparison.parts.pop() {
-            let Differences { gone, changed } = comparison.compare(&mut part).await?;
-            comparison.write(&gone, false, &mut deputy).await?;
-            if comparison.parts.is_empty() {
-                comparison.write(&changed, true, &mut deputy).await?;
-            } else if !changed.is_empty() {
-                put_off.push(part);
+    fn may_forward(&self) -> bool {
+        let most = self.attempt.service.limits.compaction_bytes / ROW_ID_BYTES;
+        self.forwarded.as_ref().is_none_or(|rows| !self.waits_for_deletes && rows.len() < most)
+    }
+
+    async fn commit(&mut self, topic: &Topic, gathered: &mut Gathered) -> Result<()> {
+        self.deputy.step.outputs = gathered.take().into_iter().map(|(at, batch)| output(topic, at, batch)).collect();
+        self.deputy.commit().await
+    }
+
+    /// Copies what the incoming job has written since the last call. Returns how many bytes that was.
+    async fn forward(&mut self) -> Result<usize> {
+        let mut bytes = 0;
+        for (number, [from, to]) in self.topics.clone().into_iter().enumerate() {
+            let mut reader = TopicReader::after(self.attempt.service, from, &self.positions_in(from)).await?;
+            let mut gathered = Gathered::default();
+            while self.may_forward()
+                && let Some(stretch) = reader.next().await?
+            {
+                let (records, is_output) = (stretch.records()?, number == 0);
+                let homes = match is_output {
+                    true => self.placement.partitions(&records)?,
+                    false => vec![stretch.partition; records.len()],
+                };
+                for (record, home) in records.iter().zip(homes) {
+                    let headers: Vec<_> = record.headers().flatten().collect();
+                    let (timestamp, key, value) = (record.timestamp, record.key, record.value);
+                    gathered.push(home, &NewRecord { timestamp, key, value, headers: &headers });
+                    if let Some(rows) = self.forwarded.as_mut().filter(|_| is_output) {
+                        rows.insert(row_id(home, record));
+                    }
+                }
+                let (id, end) = (from.partition(stretch.partition), stretch.end());
+                self.positions.insert(id, end);
+                self.deputy.step.inputs.push((id, InputProgress::starting_at(end)));
+                if gathered.bytes >= STEP_BYTES {
+                    bytes += gathered.bytes;
+                    self.commit(to, &mut gathered).await?;
+                }
+            }
+            if !self.deputy.step.inputs.is_empty() {
+                bytes += gathered.bytes;
+                self.commit(to, &mut gathered).await?;
             }
         }
-        comparison.parts = put_off;
-        while let Some(mut part) = comparison.parts.pop() {
-            let changed = comparison.compare(&mut part).await?.changed;
-            comparison.write(&changed, true, &mut deputy).await?;
+        Ok(bytes)
+    }
+
+    /// Deletes the outgoing side's records, or copies the incoming side's.
+    async fn correct(&mut self, side: Side, partition: u32, records: &[RecordRef<'_>]) -> Result<()> {
+        let (mut gathered, timestamp) = (Gathered::default(), self.attempt.service.now());
+        let homes = match side {
+            Side::Outgoing => vec![partition; records.len()],
+            Side::Incoming => self.placement.partitions(records)?,
+        };
+        for (record, home) in records.iter().zip(homes) {
+            if self.forwarded.as_ref().is_none_or(|rows| !rows.contains(&row_id(home, record))) {
+                let value = record.value.filter(|_| side == Side::Incoming);
+                gathered.push(home, &NewRecord { timestamp, key: record.key, value, headers: &[] });
+            }
         }
-        Ok(())
+        self.deputy.step.summary.counts.written += records.len() as u64;
+        self.commit(self.topics[0][1], &mut gathered).await
+    }
+}
+
+/// Writes the corrections whose places are on one side.
+async fn correct_side(
+    writer: &Mutex<Writer<'_>>,
+    side: Side,
+    mut reader: TopicReader<'_>,
+    places: &mut Sorted,
+) -> Result<()> {
+    while places.peek().is_some_and(|next| next[0] == side as u8) {
+        let stretch = reader.next().await?.ok_or_else(|| Error::unavailable("a topic lost records meanwhile"))?;
+        let mut chosen = Vec::new();
+        for record in stretch.records()? {
+            if places.peek() == Some(&place(side, stretch.partition, record.offset)) {
+                places.take()?;
+                chosen.push(record);
+            }
+        }
+        if !chosen.is_empty() {
+            writer.lock().await.correct(side, stretch.partition, &chosen).await?;
+        }
+    }
+    Ok(())
+}
+
+impl Attempt<'_> {
+    /// After an interruption it finds what still differs.
+    pub async fn mend(&self, incoming: &Job, mending: &Mending) -> Result<()> {
+        let Some(mut writer) = Writer::start(self, incoming, mending).await? else { return Ok(()) };
+        let ([theirs, own], placement) = (writer.topics[0], writer.placement.clone());
+        let sides = [
+            TopicReader::new(self.service, own, None).await?,
+            TopicReader::new(self.service, theirs, Some(&writer.positions_in(theirs))).await?,
+        ];
+        writer.forwarded = Some(HashSet::new());
+        let writer = Mutex::new(writer);
+        let correcting = async {
+            let mut places = self.service.differences(sides.clone(), &placement).await?;
+            let [outgoing, incoming] = sides;
+            correct_side(&writer, Side::Outgoing, outgoing, &mut places).await?;
+            writer.lock().await.waits_for_deletes = false;
+            correct_side(&writer, Side::Incoming, incoming, &mut places).await?;
+            writer.lock().await.forwarded = None;
+            Ok(())
+        };
+        // It ends once little is left, or once it has stopped gaining on the incoming job.
+        let forwarding = async {
+            let mut before = usize::MAX;
+            loop {
+                let mut writer = writer.lock().await;
+                let (is_corrected, bytes) = (writer.forwarded.is_none(), writer.forward().await?);
+                drop(writer);
+                if !is_corrected {
+                    tokio::time::sleep(FORWARDING_PAUSE).await;
+                } else if bytes < STEP_BYTES || bytes >= std::mem::replace(&mut before, bytes) {
+                    return Ok(());
+                }
+            }
+        };
+        tokio::try_join!(biased; correcting, forwarding).map(drop)
+    }
+
+    /// Forwards all that is left, once the incoming job is frozen.
+    pub async fn forward_rest(&self, incoming: &Job, mending: &Mending) -> Result<()> {
+        let Some(mut writer) = Writer::start(self, incoming, mending).await? else { return Ok(()) };
+        self.await_output(incoming).await?;
+        writer.forward().await.map(drop)
     }
 }

@@ -5,6 +5,7 @@
 
 mod archive;
 mod deputy;
+mod differences;
 mod export;
 mod mending;
 mod moving;
@@ -14,6 +15,7 @@ mod restoring;
 mod savepoint;
 mod saving;
 mod stages;
+mod takeover;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,7 +30,7 @@ use logmill_proto::{CatalogVersion, Error, ErrorKind, RequestId, Result, ShardId
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::deputy::ProposeStep;
-pub(crate) use self::export::ImportBatches;
+pub(crate) use self::export::{HoldCommits, ImportBatches, ReadExtent, TakeExtents};
 pub(crate) use self::moving::ScanState;
 use crate::Service;
 use crate::questions::persevere;
@@ -49,8 +51,9 @@ pub(crate) struct Beginning {
     /// The job's revision, if the goal was planned against that.
     pub planned_at: Option<CatalogVersion>,
     pub restored: Option<Box<Restored>>,
-    /// Are made in the same change.
+    /// These two are made in the same change, before it and after it.
     pub first: Vec<Change>,
+    pub then: Vec<Change>,
 }
 
 /// A job at one moment. Nothing is deleted from its topics until this is dropped, or another operation begins.
@@ -128,11 +131,12 @@ impl Service {
         caller: &Caller,
         job: &str,
         goal: Goal,
-        Beginning { planned_at, restored, mut first }: Beginning,
+        Beginning { planned_at, restored, mut first, then }: Beginning,
     ) -> Result<RequestId> {
         let (id, signature) = (self.id_for(caller), Signature::new(&caller.author, self.now()));
         let begin = OperationChange::Begin { id, job: job.to_owned(), signature, goal, planned_at, restored };
         first.push(Change::Operation(Box::new(begin)));
+        first.extend(then);
         let change = if first.len() == 1 { first.remove(0) } else { Change::All(first) };
         self.cluster.change_catalog(id, change).await.map(|_| id)
     }

@@ -27,6 +27,11 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
+    /// The offset after its last record.
+    pub fn end(&self) -> Offset {
+        self.batches.last().map_or(self.offsets.end, |last| last.batch.end_offset().min(self.offsets.end))
+    }
+
     pub fn records(&self) -> Result<Vec<RecordRef<'_>>> {
         let mut records =
             self.batches.iter().flat_map(|stored| stored.batch.records()).collect::<Result<Vec<_>, _>>()?;
@@ -42,6 +47,18 @@ impl<'a> TopicReader<'a> {
             (id, bounds.start..ends.map_or(bounds.stable, |ends| ends.get(id.index as usize).copied().unwrap_or(0)))
         });
         Ok(Self { service, unread: unread.collect() })
+    }
+
+    /// It reads what is committed now, from `starts` on in the partitions that have one.
+    pub async fn after(service: &'a Service, topic: &Topic, starts: &[Offset]) -> Result<Self> {
+        let mut reader = Self::new(service, topic, None).await?;
+        reader.unread.iter_mut().zip(starts).for_each(|((_, offsets), start)| offsets.start = *start);
+        Ok(reader)
+    }
+
+    /// Where it will stop in each partition. Call it before [`TopicReader::next`].
+    pub fn ends(&self) -> Vec<Offset> {
+        self.unread.iter().map(|(_, offsets)| offsets.end).collect()
     }
 
     pub fn of_range(service: &'a Service, partition: PartitionId, offsets: Range<Offset>) -> Self {

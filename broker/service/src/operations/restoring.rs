@@ -58,7 +58,7 @@ impl Service {
         let parallelism = parallelism.unwrap_or(job.owners.len() as u32);
         let restored = Some(Box::new(Restored { job, tables, view, partitions, parallelism }));
         let goal = Goal::Restore { url: url.to_owned(), checksum, beside };
-        self.begin_operation(caller, name, goal, Beginning { planned_at: None, restored, first }).await
+        self.begin_operation(caller, name, goal, Beginning { restored, first, ..Beginning::default() }).await
     }
 
     async fn require_same_input(

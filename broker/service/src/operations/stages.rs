@@ -8,7 +8,7 @@ use futures::FutureExt;
 use logmill_proto::catalog::{Catalog, Job, JobState, Program};
 use logmill_proto::engine::Broker;
 use logmill_proto::operation::{
-    Cut, Goal, Mending, Operation, OperationChange, Rows, Stage, Takeover, describe_offsets,
+    Checksum, Cut, Goal, Mending, Operation, OperationChange, Rows, Stage, describe_offsets,
 };
 use logmill_proto::units::counted;
 use logmill_proto::{Error, ErrorKind, Result};
@@ -46,7 +46,7 @@ impl Service {
             if reason.is_retriable() {
                 tracing::debug!("{} begins its stage again: {reason}", operation.title());
                 tokio::time::sleep(RETRY_PAUSE).await;
-            } else if matches!(operation.stage, Stage::Mending(_)) {
+            } else if operation.stage.is_irreversible() {
                 tracing::warn!("{} has to wait: {reason}", operation.title());
                 tokio::time::sleep(MENDING_PAUSE).await;
             } else {
@@ -87,7 +87,12 @@ fn misplaced() -> Error {
 
 impl Attempt<'_> {
     fn advance(&self, stage: Stage) -> OperationChange {
-        OperationChange::Advance { job: self.operation.job.clone(), revision: self.operation.revision, stage }
+        self.advance_with(stage, None)
+    }
+
+    fn advance_with(&self, stage: Stage, checksums: Option<[Checksum; 2]>) -> OperationChange {
+        let Operation { job, revision, .. } = self.operation;
+        OperationChange::Advance { job: job.clone(), revision: *revision, stage, checksums }
     }
 
     fn complete(&self, cut: Cut, program: Option<Program>, report: String) -> OperationChange {
@@ -120,11 +125,12 @@ impl Attempt<'_> {
                 Ok(self.complete(cut, None, format!("restored `{name}` from {url}. It goes on from {offsets}")))
             }
             (Stage::CatchingUp, _) => {
-                // The second round takes what came during the first, so little is left for the time that both stand.
-                for _ in 0..2 {
-                    self.service.settle_latest(self.survivor(), false).await?;
-                }
-                Ok(self.advance(Stage::Draining { round: 0, until: Vec::new() }))
+                // Each round takes what came during the last, so little is left for the time that both stand.
+                self.service.settle_latest(self.survivor(), false).await?;
+                let checksums = self.checksums(self.survivor(), self.operation.checksums.clone()).await?;
+                let checksums = self.checksums(self.survivor(), checksums).await?;
+                self.service.settle_latest(self.survivor(), false).await?;
+                Ok(self.advance_with(Stage::Draining { round: 0, until: Vec::new() }, checksums))
             }
             (Stage::Draining { round, until }, _) => {
                 self.await_drained(*round, until).await.map(|()| self.advance(Stage::Frozen { round: *round }))
@@ -135,7 +141,10 @@ impl Attempt<'_> {
                 let offsets = describe_offsets(&cut.offsets(&self.job));
                 Ok(self.complete(cut, None, format!("saved `{name}` to {url}, at {offsets}")))
             }
-            (Stage::Mending(mending), _) => self.switch(mending).await,
+            (Stage::Mending(mending), _) => {
+                self.mend(self.survivor(), mending).await.map(|()| self.advance(Stage::Switching(mending.clone())))
+            }
+            (Stage::Switching(mending), _) => self.switch(mending).await,
             (Stage::Held(_), _) => {
                 let is_exporting = |catalog: Arc<Catalog>| {
                     catalog.transfer.as_ref().is_some_and(|transfer| transfer.is_under_way(self.service.now()))
@@ -165,9 +174,7 @@ impl Attempt<'_> {
             if !is_level(incoming, &theirs) || !is_exact && !self.is_stuck(&self.job) {
                 return again(until);
             }
-            let takeover = self.takeover(incoming, is_exact).await?;
-            let written_before = own.cut.summary.counts.written;
-            return Ok(self.advance(Stage::Mending(Box::new(Mending { takeover, written_before }))));
+            return Ok(self.advance(self.decide_takeover(incoming, [&own.cut, &theirs.cut], is_exact).await?));
         }
         let Quiet { cut, is_drained: true } = own else { return again(Vec::new()) };
         let offsets = describe_offsets(&cut.offsets(&self.job));
@@ -175,7 +182,8 @@ impl Attempt<'_> {
             (Goal::Replace(replacement), _) => {
                 let migrator = self.service.migrator(&replacement.program)?;
                 let program = migrator.replace(&self.catalog, &self.job, replacement, &cut)?;
-                let done = format!("replaced `{name}`, with its state kept. The change holds from {offsets}");
+                let kept = if self.job.is_sink() { "position" } else { "state" };
+                let done = format!("replaced `{name}`, with its {kept} kept. The change holds from {offsets}");
                 Ok(self.complete(cut, Some(program), [&[done], &replacement.notes[..]].concat().join(". ")))
             }
             (Goal::Rescale { parallelism }, Some(successor)) => {
@@ -195,30 +203,10 @@ impl Attempt<'_> {
         }
     }
 
-    /// Decides all that could still refuse the takeover. With `is_exact`, both jobs have worked through the same input.
-    async fn takeover(&self, incoming: &Job, is_exact: bool) -> Result<Takeover> {
-        let view = self.catalog.table(&incoming.name).ok().filter(|table| table.topic == incoming.output_topic);
-        let view = view.map(|table| table.definition.as_str());
-        let migrator = self.service.migrator(&incoming.program)?;
-        let mut takeover = migrator.take_over(&self.catalog, &self.job, incoming, view)?;
-        if takeover.rows == Rows::Stay && !is_exact {
-            let name = &self.job.name;
-            let problem =
-                format!("`{name}` has failed short of the new version, and its rows have no key to be mended by");
-            let help = format!("run `logmill job resume {name} --skip`, or use CREATE OR REPLACE");
-            return Err(Error::new(ErrorKind::Conflict, problem).with_help(help));
-        }
-        if let Some(rewritten) = takeover.if_rewritten.take()
-            && self.rows_differ(incoming, &takeover.rows).await?
-        {
-            takeover.view = Some(rewritten?);
-        }
-        Ok(takeover)
-    }
-
-    async fn switch(&self, Mending { takeover, written_before }: &Mending) -> Result<OperationChange> {
+    async fn switch(&self, mending: &Mending) -> Result<OperationChange> {
+        let Mending { takeover, written_before, .. } = mending;
         let (name, incoming) = (&self.job.name, self.incoming.as_ref().ok_or_else(misplaced)?);
-        self.mend(incoming, &takeover.rows).await?;
+        self.forward_rest(incoming, mending).await?;
         let written = self.look(&self.job).await?.cut.summary.counts.written - written_before;
         let cut = self.look(incoming).await?.cut;
         let offsets = describe_offsets(&cut.offsets(incoming));
@@ -227,10 +215,14 @@ impl Attempt<'_> {
                 format!("restored `{name}` from {url}, and read its input again without output up to {offsets}"),
                 "The rows written since the savepoint stay, and are not written again",
             ),
+            Goal::Rebuild { .. } => (format!("rebuilt `{name}` from its input, up to {offsets}"), ""),
             _ => (format!("`{}` has taken over `{name}` at {offsets}", incoming.name), "The rows written before stay"),
         };
         let rows = match takeover.rows {
             Rows::Stay => stay.to_owned(),
+            Rows::AreReplaced => {
+                "Its topic is a new one with the new rows, which consumers must read from the start".to_owned()
+            }
             _ => format!("{} differed, and the others were not written again", counted(written, "row")),
         };
         Ok(self.complete(cut, None, format!("{done}. {rows}")))

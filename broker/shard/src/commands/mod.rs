@@ -103,9 +103,23 @@ pub enum Command {
     Ride(Box<Ride>),
     /// Appends each batch that begins at the partition's end, as it was stored in another cluster.
     Import(PartitionId, Vec<StoredBatch>),
+    /// Changes nothing but the shard's time, which is the outcome.
+    ReadTime,
+    /// Refuses the commits of transactions, and of offsets with records, for so long. `None` ends that, and is refused
+    /// if it has lapsed.
+    HoldCommits(Option<Millis>),
 }
 
 impl Command {
+    /// Whether [`Command::HoldCommits`] applies to it.
+    pub fn commits_across_shards(&self) -> bool {
+        match self {
+            Self::Transaction(_, command) => matches!(command, TransactionCommand::Decide { commit: true, .. }),
+            Self::CommitOffsets(commit) => !commit.shards.is_empty(),
+            _ => false,
+        }
+    }
+
     /// About as much as it takes in the log.
     pub fn size(&self) -> usize {
         const FIXED_PART: usize = 128;
@@ -143,6 +157,7 @@ pub enum Outcome {
         offset: Offset,
         applied: u64,
     },
+    Time(Millis),
 }
 
 impl From<Denial> for Outcome {
@@ -166,6 +181,8 @@ pub enum Refusal {
     /// The partition was trimmed or compacted while the piece was being made.
     StalePiece,
     Denied(Denial),
+    /// An export is choosing its records.
+    CommitsHeld,
 }
 
 /// One entry being applied. Its writes reach the store together.
@@ -185,6 +202,11 @@ impl Apply<'_> {
     pub fn command(&mut self, proposal: Proposal) -> StorageResult<Outcome> {
         self.model.applied.time = self.model.applied.time.max(proposal.time);
         Ok(match proposal.command {
+            command if command.commits_across_shards() && self.holds_commits()? => {
+                Outcome::Refused(Refusal::CommitsHeld)
+            }
+            Command::HoldCommits(time) => self.hold_commits(time)?,
+            Command::ReadTime => Outcome::Time(self.model.applied.time),
             Command::UpdateCatalog(update) => self.update_catalog(update),
             Command::Configure(configure) => self.configure(configure)?,
             Command::NewProducer => Outcome::Producer(producers::new_id(self.shard, self.position)),

@@ -44,6 +44,11 @@ pub struct Aborted {
 }
 
 impl Aborted {
+    /// Stands for all of the producer's transactions from an offset on.
+    pub fn since(producer: ProducerId, first_offset: Offset) -> Self {
+        Self { producer, first_offset, marker: Offset::MAX, stable: first_offset }
+    }
+
     pub fn holds(&self, batch: &Batch) -> bool {
         batch.is_transactional()
             && batch.sequence().is_some_and(|sequence| sequence.producer == self.producer)

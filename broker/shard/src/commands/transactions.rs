@@ -11,7 +11,7 @@ use logmill_proto::transactions::{Epoch, Participant, Writer};
 use logmill_proto::{Denial, ShardId};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, OutboxMessage, Outcome, producers, put};
+use super::{Apply, OutboxMessage, Outcome, Refusal, producers, put};
 use crate::keys;
 use crate::store::Write;
 
@@ -120,6 +120,19 @@ impl Apply<'_> {
         self.note_deadline(&transaction);
         self.writes.push(put(key, &transaction));
         Ok(Outcome::Epoch(transaction.epoch))
+    }
+
+    pub(super) fn holds_commits(&self) -> StorageResult<bool> {
+        Ok(self.store.load::<Millis>(keys::COMMITS_HELD_UNTIL)?.is_some_and(|until| until > self.model.applied.time))
+    }
+
+    pub(super) fn hold_commits(&mut self, time: Option<Millis>) -> StorageResult<Outcome> {
+        let (key, has_lapsed) = (keys::COMMITS_HELD_UNTIL.to_vec(), time.is_none() && !self.holds_commits()?);
+        self.writes.push(match time {
+            Some(time) => put(key, &(self.model.applied.time + time)),
+            None => Write::Delete(key),
+        });
+        Ok(if has_lapsed { Outcome::Refused(Refusal::CommitsHeld) } else { Outcome::Done })
     }
 
     fn note_deadline(&mut self, transaction: &Transaction) {

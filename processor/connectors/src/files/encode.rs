@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampMillisecondType};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, TimeUnit, TimestampMillisecondType};
 use arrow::error::ArrowError;
 use chrono::DateTime;
 use logmill_formats::json::{ColumnWriter, RowWriter};
@@ -64,6 +64,9 @@ fn write_csv(columns: &[ColumnWriter], row: usize, out: &mut Vec<u8>) -> Result<
             text.clear();
             column.write_text(row, &mut text).map_err(|cause| format!("a value {}", cause.0))?;
             write_field(out, &text, b',');
+        } else if columns.len() == 1 {
+            // Readers drop a blank line.
+            out.extend_from_slice(b"\"\"");
         }
     }
     Ok(())
@@ -149,15 +152,22 @@ fn as_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(Arc::new(values.collect::<Result<StringArray, ArrowError>>()?))
 }
 
+/// A timestamp here is an instant, which Parquet tells by its zone.
+fn in_utc(data_type: &DataType) -> DataType {
+    let field = |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(in_utc(field.data_type())));
+    match data_type {
+        DataType::Timestamp(unit, None) => DataType::Timestamp(*unit, Some("UTC".into())),
+        DataType::List(item) => DataType::List(field(item)),
+        DataType::Map(entry, is_sorted) => DataType::Map(field(entry), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
+        other => other.clone(),
+    }
+}
+
 fn parquet(pieces: Vec<Vec<ArrayRef>>, columns: &[Column]) -> parquet::errors::Result<Vec<u8>> {
     // Parquet's own interval has neither a sign nor parts of a millisecond.
     let is_text = |column: &Column| column.kind.contains(|kind| *kind == ColumnType::Interval);
-    // A timestamp here is an instant, which Parquet tells by its zone.
-    let stored = |column: &Column| match column.kind.arrow() {
-        DataType::Timestamp(unit, None) => DataType::Timestamp(unit, Some("UTC".into())),
-        _ if is_text(column) => DataType::Utf8,
-        other => other,
-    };
+    let stored = |column: &Column| if is_text(column) { DataType::Utf8 } else { in_utc(&column.kind.arrow()) };
     let schema =
         Arc::new(Schema::new(columns.iter().map(|it| Field::new(&it.name, stored(it), true)).collect::<Vec<_>>()));
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();

@@ -21,9 +21,9 @@ use logmill_runtime::{Courier, Stop};
 use serde::{Deserialize, Serialize};
 
 use self::encode::{Format, Sorter};
-use crate::Outside;
 use crate::options::{Options, one_of};
-use crate::rows::{Parcel, RowDecoder, Shape};
+use crate::rows::{OpenRows, Parcel, Shape};
+use crate::{Destination, Outside, Plan};
 
 const READ_BYTES: usize = 512 << 10;
 
@@ -99,7 +99,7 @@ impl Settings {
 /// A range that is committed, and may or may not have been published.
 #[derive(Serialize, Deserialize)]
 struct Intent {
-    /// An import gives the sink another id, and these files must keep their names.
+    /// An import or a replacement gives the sink another id, and these files must keep their names.
     sink: String,
     offsets: Range<Offset>,
     bytes: u64,
@@ -116,23 +116,24 @@ struct Waiting {
 
 struct Writer<'a> {
     courier: &'a mut Courier,
+    plan: &'a Plan,
     settings: &'a Settings,
     outside: &'a Outside,
     folder: Arc<dyn Folder>,
-    decoder: Box<dyn RowDecoder>,
+    open_rows: OpenRows,
     /// Tells this task's unfinished files from the others'.
     name: String,
 }
 
 pub(crate) async fn run(
     courier: &mut Courier,
-    sink: &str,
+    plan: &Plan,
     settings: &Settings,
-    outside: &Outside,
-    decoder: Box<dyn RowDecoder>,
+    (outside, open_rows): (&Outside, OpenRows),
 ) -> Result<(), Stop> {
-    let (folder, name) = (outside.storage.open(&settings.url)?, format!("{sink}-{}", courier.shard()));
-    let mut writer = Writer { courier, settings, outside, folder, decoder, name };
+    let (sink, folder) = (&plan.id, outside.storage.open(&settings.url)?);
+    let name = format!("{sink}-{}", courier.shard());
+    let mut writer = Writer { courier, plan, settings, outside, folder, open_rows, name };
     writer.recover().await?;
     let unread = |(partition, until)| (partition, Waiting { until, ..Waiting::default() });
     let mut waiting: BTreeMap<_, _> = writer.courier.positions().into_iter().map(unread).collect();
@@ -171,8 +172,11 @@ pub(crate) async fn run(
 impl Writer<'_> {
     /// Deletes what an earlier epoch left unfinished, and publishes what it committed.
     async fn recover(&mut self) -> Result<(), Stop> {
-        while let Err(error) = self.courier.watch(self.folder.clean(&self.name)).await? {
-            self.courier.back_off(error.message(), Duration::ZERO).await?;
+        for version in self.plan.replaced.iter().chain([self.plan]) {
+            let name = format!("{}-{}", version.id, self.courier.shard());
+            while let Err(error) = self.courier.watch(self.folder.clean(&name)).await? {
+                self.courier.back_off(error.message(), Duration::ZERO).await?;
+            }
         }
         self.courier.note_success().await?;
         for (key, stored) in self.courier.state().scan(&[], &[0xff], usize::MAX >> 1)? {
@@ -220,19 +224,23 @@ impl Writer<'_> {
 
     /// Tries until the files are there, and has the next commit move past them.
     async fn publish(&mut self, partition: u32, intent: &Intent) -> Result<(), Stop> {
+        // Some of its files may be there, so the rest must have the form of the version that began them.
+        let plan = self.plan.replaced.iter().find(|version| version.id == intent.sink).unwrap_or(self.plan);
+        let settings = if let Destination::Files(settings) = &plan.destination { settings } else { self.settings };
+        let mut decoder = (self.open_rows)(&plan.table)?;
+        let shape = plan.sent_shape(&*decoder);
         loop {
             let bytes = (COPIES * intent.bytes as usize).min(self.outside.memory_bytes);
             let room = self.outside.memory.acquire_many(bytes as u32).await;
             let (mut parcels, mut sorter, Range { mut start, end }) =
                 (Vec::new(), Sorter::default(), intent.offsets.clone());
             while start < end {
-                let mut parcel =
-                    Parcel::read(self.courier, &mut *self.decoder, (partition, start..end), READ_BYTES).await?;
-                sorter.take(&mut parcel, self.decoder.shape(), self.settings)?;
+                let mut parcel = Parcel::read(self.courier, &mut *decoder, (partition, start..end), READ_BYTES).await?;
+                sorter.take(&mut parcel, &shape, settings)?;
                 (start, parcel.rows.columns) = (parcel.stretch.offsets.end, Vec::new());
                 parcels.push(parcel);
             }
-            let Some(error) = self.write(partition, intent, sorter).await? else {
+            let Some(error) = self.write((partition, intent), sorter, settings.format, &shape).await? else {
                 self.courier.note_success().await?;
                 return parcels.iter().try_for_each(|parcel| parcel.account(self.courier));
             };
@@ -242,12 +250,20 @@ impl Writer<'_> {
     }
 
     /// Returns why the destination did not take them, if it did not.
-    async fn write(&mut self, partition: u32, intent: &Intent, sorter: Sorter) -> Result<Option<Error>> {
-        let (Intent { sink, offsets, .. }, format) = (intent, self.settings.format);
+    async fn write(
+        &mut self,
+        (partition, Intent { sink, offsets, .. }): (u32, &Intent),
+        sorter: Sorter,
+        format: Format,
+        shape: &Shape,
+    ) -> Result<Option<Error>> {
         let file = format!("{sink}-{partition}-{:020}-{:020}.{}", offsets.start, offsets.end - 1, format.extension());
         for (folder, contents) in sorter.0 {
-            let columns = self.decoder.shape().change_columns();
-            let content = tokio::task::spawn_blocking(move || contents.finish(format, &columns)).await;
+            let columns = shape.change_columns();
+            let content = match format {
+                Format::Parquet => tokio::task::spawn_blocking(move || contents.finish(format, &columns)).await,
+                Format::Json | Format::Csv => Ok(contents.finish(format, &columns)),
+            };
             let content = content.unwrap_or_else(|_| Err(Error::internal("making a file panicked")))?;
             let name = if folder.is_empty() { file.clone() } else { format!("{folder}/{file}") };
             if let Err(error) = self.courier.watch(self.folder.publish(&self.name, &name, content.into())).await? {

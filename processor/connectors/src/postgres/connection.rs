@@ -11,12 +11,14 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::Fault;
 use crate::options::{Options, Secrets, Setting, exposed, with_causes};
 use crate::rows::Shape;
+use crate::tls::Check;
 use crate::{Outside, tls};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// PostgreSQL cuts a longer name without an error.
 const MAX_NAME_BYTES: usize = 63;
+const LIBPQ_FILES: [&str; 6] = ["sslrootcert", "sslcert", "sslkey", "sslcrl", "passfile", "service"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,9 +31,10 @@ pub(crate) struct Settings {
 pub(crate) struct Target {
     config: Config,
     tls: MakeRustlsConnect,
-    /// These two are quoted.
+    /// These three are quoted.
     pub(super) table: String,
     pub(super) positions: String,
+    pub(super) versions: String,
 }
 
 pub(super) fn quoted(name: &str) -> Result<String> {
@@ -48,15 +51,24 @@ pub(super) fn explain(error: &tokio_postgres::Error) -> String {
     error.as_db_error().map_or_else(|| with_causes(error), |said| format!("the database says: {}", said.message()))
 }
 
-/// Also says whether the certificate is to be checked. As in libpq, only the `verify-` modes ask for that.
-fn parse(url: &str) -> Result<(Config, bool)> {
-    let plain = url.replace("sslmode=verify-full", "sslmode=require").replace("sslmode=verify-ca", "sslmode=require");
+/// Also says how the certificate is to be checked. As in libpq, only the `verify-` modes ask for that.
+fn parse(url: &str) -> Result<(Config, Check)> {
+    let modes = [("verify-full", Check::AuthorityAndName), ("verify-ca", Check::Authority)];
+    let mode = modes.into_iter().find(|(mode, _)| url.contains(&format!("sslmode={mode}")));
+    let plain =
+        mode.map_or_else(|| url.to_owned(), |(mode, _)| url.replace(&format!("sslmode={mode}"), "sslmode=require"));
+    let plain = plain.replace("sslmode=allow", "sslmode=prefer");
+    let mut names = plain.split(['?', '&', ' ']).filter_map(|parameter| Some(parameter.split_once('=')?.0));
+    if let Some(name) = names.find(|name| LIBPQ_FILES.contains(name)) {
+        return Err(Error::invalid(format!("its url has `{name}`, which names a file that a node does not read"))
+            .with_help("leave that out, and give an authority's PEM text in the option `tls_ca`"));
+    }
     // The parser's own message may repeat a part of the secret.
     let config = plain.parse().map_err(|_| {
         Error::invalid("its url cannot be read")
             .with_help("write postgres://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=verify-full")
     })?;
-    Ok((config, plain != url))
+    Ok((config, mode.map_or(Check::Nothing, |(_, check)| check)))
 }
 
 impl Settings {
@@ -75,7 +87,7 @@ impl Settings {
     }
 
     pub fn target(&self, outside: &Outside, secrets: &mut Secrets) -> Result<Target> {
-        let (mut config, verifies) = parse(&secrets.reveal(&self.url)?)?;
+        let (mut config, check) = parse(&secrets.reveal(&self.url)?)?;
         secrets.also_hide(&String::from_utf8_lossy(config.get_password().unwrap_or_default()));
         let name = |host: &Host| match host {
             Host::Tcp(name) => name.clone(),
@@ -91,15 +103,17 @@ impl Settings {
         }
         config.connect_timeout(CONNECT_TIME).keepalives_idle(CONNECT_TIME);
         let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;
+        let check = if authority.is_some() && check == Check::Nothing { Check::AuthorityAndName } else { check };
         let (schema, table) = match self.table.split_once('.') {
             Some((schema, table)) => (quoted(schema)? + ".", table),
             None => (String::new(), self.table.as_str()),
         };
         Ok(Target {
             config,
-            tls: MakeRustlsConnect::new(tls::config(authority.as_deref(), verifies)?),
+            tls: MakeRustlsConnect::new(tls::config(authority.as_deref(), check)?),
             table: format!("{schema}{}", quoted(table)?),
             positions: format!("{schema}logmill_positions"),
+            versions: format!("{schema}logmill_versions"),
         })
     }
 }

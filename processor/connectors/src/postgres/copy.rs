@@ -3,68 +3,71 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use logmill_formats::json::ColumnWriter;
 use logmill_proto::Result;
 
-use crate::rows::{Fate, Parcel, Shape, unwritable};
+use super::values::{TableColumn, ValueWriter};
+use crate::rows::{Fate, Parcel, Shape};
 
-struct Line {
+const NULL: &[u8] = b"\\N";
+/// Each byte that COPY treats specially, with the letter that stands for it after a backslash.
+const ESCAPES: [(u8, u8); 4] = [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r')];
+
+pub(super) struct Line {
     text: Range<usize>,
-    key: Vec<u8>,
-    has_null_key: bool,
+    pub key: Vec<u8>,
+    pub has_null_key: bool,
 }
 
 /// One for each row of a parcel. With a key, a last column says whether the row is deleted.
 #[derive(Default)]
 pub(super) struct Lines {
     text: Vec<u8>,
-    rows: Vec<Line>,
+    pub rows: Vec<Line>,
     is_keyed: bool,
 }
 
-fn write_value(column: &ColumnWriter, row: usize, out: &mut Vec<u8>) -> Result<(), String> {
+/// Writes the value and the tab after it.
+fn write_value(column: &ValueWriter<'_>, row: usize, out: &mut Vec<u8>) -> Result<(), String> {
+    let (start, letter) = (out.len(), |byte: u8| ESCAPES.iter().find(|(plain, _)| *plain == byte).map(|it| it.1));
     if column.is_null(row) {
-        out.extend_from_slice(b"\\N");
-        return Ok(());
-    }
-    if let Some(bytes) = column.bytes(row) {
-        out.extend_from_slice(b"\\\\x");
-        bytes.iter().for_each(|byte| out.extend_from_slice(format!("{byte:02x}").as_bytes()));
-        return Ok(());
-    }
-    let (start, is_special) = (out.len(), |byte: &u8| matches!(byte, b'\\' | b'\t' | b'\n' | b'\r'));
-    column.write_text(row, out).map_err(|cause| format!("a value {}", cause.0))?;
-    if out[start..].iter().any(is_special) {
-        for byte in out.split_off(start) {
-            match byte {
-                b'\\' => out.extend_from_slice(b"\\\\"),
-                b'\t' => out.extend_from_slice(b"\\t"),
-                b'\n' => out.extend_from_slice(b"\\n"),
-                b'\r' => out.extend_from_slice(b"\\r"),
-                plain => out.push(plain),
+        out.extend_from_slice(NULL);
+    } else {
+        column.write(row, out)?;
+        if out[start..].iter().any(|byte| letter(*byte).is_some()) {
+            for byte in out.split_off(start) {
+                out.extend(letter(byte).map(|_| b'\\').into_iter().chain([letter(byte).unwrap_or(byte)]));
             }
         }
     }
+    out.push(b'\t');
     Ok(())
 }
 
+fn unescaped(cell: &[u8]) -> Vec<u8> {
+    let (mut bytes, mut text) = (cell.iter().copied(), Vec::with_capacity(cell.len()));
+    while let Some(byte) = bytes.next() {
+        let letter = if byte == b'\\' { bytes.next() } else { None };
+        text.push(ESCAPES.iter().find(|(_, known)| Some(*known) == letter).map_or(byte, |it| it.0));
+    }
+    text
+}
+
 impl Lines {
-    /// A row that has no such form is refused.
-    pub fn new(parcel: &mut Parcel, shape: &Shape) -> Result<Self> {
+    /// A row that has no such form, or that the table would change, is refused.
+    pub fn new(parcel: &mut Parcel, shape: &Shape, table: &[TableColumn]) -> Result<Self> {
         let columns =
-            parcel.rows.columns.iter().map(ColumnWriter::new).collect::<Result<Vec<_>, _>>().map_err(unwritable)?;
+            table.iter().zip(&parcel.rows.columns).map(|(column, array)| ValueWriter::new(column, array.clone()));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
         let mut lines = Self { is_keyed: !shape.key.is_empty(), ..Self::default() };
         for (row, fate) in parcel.rows.fates.iter_mut().enumerate() {
             let (start, text, mut key) = (lines.text.len(), &mut lines.text, Vec::new());
-            let written =
-                columns.iter().try_for_each(|column| write_value(column, row, text).map(|()| text.push(b'\t')));
-            match written {
+            match columns.iter().try_for_each(|column| write_value(column, row, text)) {
                 Err(reason) if matches!(fate, Fate::Write | Fate::Delete) => *fate = Fate::Refused(reason),
                 _ if lines.is_keyed => text.push(if *fate == Fate::Delete { b't' } else { b'f' }),
                 _ => drop(text.pop_if(|last| *last == b'\t')),
             }
             text.push(b'\n');
-            shape.key.iter().for_each(|at| _ = write_value(&columns[*at], row, &mut key).map(|()| key.push(b'\t')));
+            shape.key.iter().for_each(|at| _ = write_value(&columns[*at], row, &mut key));
             let has_null_key = shape.key.iter().any(|at| columns[*at].is_null(row));
             lines.rows.push(Line { text: start..text.len(), key, has_null_key });
         }
@@ -82,5 +85,14 @@ impl Lines {
         let mut text = Vec::with_capacity(chosen.iter().map(|line| line.text.len()).sum());
         chosen.iter().for_each(|line| text.extend_from_slice(&self.text[line.text.clone()]));
         (text, chosen.iter().any(|line| line.has_null_key))
+    }
+
+    /// The text of each of a row's values, without COPY's escapes.
+    pub fn values(&self, row: usize) -> Vec<Option<Vec<u8>>> {
+        let Range { start, end } = self.rows[row].text;
+        let cells = self.text[start..end - 1].split(|byte| *byte == b'\t');
+        let mut values: Vec<_> = cells.map(|cell| (cell != NULL).then(|| unescaped(cell))).collect();
+        values.pop_if(|_| self.is_keyed);
+        values
     }
 }

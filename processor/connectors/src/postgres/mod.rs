@@ -4,20 +4,27 @@
 mod connection;
 mod copy;
 mod positions;
+mod statements;
 mod table;
+mod values;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use logmill_proto::{Error, ErrorKind, Result};
 use logmill_runtime::{Courier, Stop};
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 
 pub(crate) use self::connection::Settings;
 use self::connection::{Target, explain};
 use self::copy::Lines;
 use self::positions::{Claim, Standing};
-use self::table::Statements;
+use self::statements::Statements;
+use self::values::TableColumn;
+use self::versions::Versions;
 use crate::Plan;
 use crate::options::Secrets;
 use crate::rows::{Fate, Parcel, RowDecoder, Shape};
@@ -26,6 +33,8 @@ const READ_BYTES: usize = 2 << 20;
 
 /// A transaction that takes longer is given up, and tried again on a new connection.
 const TRANSACTION_TIME: Duration = Duration::from_secs(120);
+/// Once the database has refused a batch, its rows are tried one by one, so many in each transaction.
+const ROWS_TRIED_SINGLY: usize = 1000;
 
 enum Fault {
     /// It may pass.
@@ -52,8 +61,17 @@ impl From<Error> for Fault {
 }
 
 /// Whether a row is at fault: its data, a constraint, a limit of size, or a trigger that raises.
-fn blames_a_row(error: &tokio_postgres::Error) -> bool {
-    error.code().is_some_and(|code| ["22", "23", "44", "54", "P0"].contains(&&code.code()[..2]))
+fn blames_a_row(error: &tokio_postgres::Error, columns: &[TableColumn]) -> bool {
+    let Some(said) = error.as_db_error() else { return false };
+    match said.code() {
+        &SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED => false,
+        // Without the name of a constraint, the table lacks a partition.
+        &SqlState::CHECK_VIOLATION => said.constraint().is_some(),
+        &SqlState::NOT_NULL_VIOLATION => said.column().is_none_or(|name| columns.iter().any(|it| it.name == name)),
+        // The second is two keys in one statement that the database takes for the same.
+        &SqlState::PROGRAM_LIMIT_EXCEEDED | &SqlState::CARDINALITY_VIOLATION => true,
+        other => ["22", "23", "44", "P0"].contains(&&other.code()[..2]),
+    }
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
@@ -61,10 +79,11 @@ async fn in_time<T>(call: impl Future<Output = Result<T, Fault>>) -> Result<T, F
     tokio::time::timeout(TRANSACTION_TIME, call).await.unwrap_or_else(late)
 }
 
-pub(crate) async fn prepare(target: Target, shape: &Shape) -> Result<()> {
+/// As [`crate::SinkEngine::prepare`].
+pub(crate) async fn prepare(target: Target, shape: &Shape, is_new: bool) -> Result<bool> {
     let preparing = async {
         let client = target.connect("logmill").await?;
-        table::create_or_check(&client, &target, shape).await
+        table::create_or_check(&client, &target, shape, is_new).await
     };
     in_time(preparing).await.map_err(|fault| match fault {
         Fault::Trouble(reason) => {
@@ -84,9 +103,9 @@ pub(crate) async fn run(
     mut decoder: Box<dyn RowDecoder>,
     secrets: &Secrets,
 ) -> Result<(), Stop> {
-    let claim = Claim::new(courier, plan, &target);
+    let (claim, mut most_rows) = (Claim::new(courier, plan, &target), u64::MAX);
     loop {
-        match deliver(courier, &claim, &target, &mut *decoder).await {
+        match deliver(courier, &claim, &target, &mut *decoder, &mut most_rows).await {
             Ok(()) => return Ok(()),
             Err(Fault::Stop(stop)) => return Err(stop),
             Err(Fault::Trouble(trouble)) => courier.back_off(&secrets.hide(&trouble), Duration::ZERO).await?,
@@ -97,24 +116,28 @@ pub(crate) async fn run(
 struct Session<'a> {
     client: Client,
     claim: &'a Claim,
+    columns: Vec<TableColumn>,
     statements: Statements,
     moving: tokio_postgres::Statement,
+    /// If a key's changes may lie in several partitions.
+    versions: Option<Versions>,
 }
 
-/// On one connection, until the task has finished.
+/// On one connection, until the task has finished. `most_rows` limits a batch. It falls after a failure, so that no
+/// batch is too slow for ever, and rises again.
 async fn deliver(
     courier: &mut Courier,
     claim: &Claim,
     target: &Target,
     decoder: &mut dyn RowDecoder,
+    most_rows: &mut u64,
 ) -> Result<(), Fault> {
     let (shape, logged) = (decoder.shape().clone(), courier.positions());
+    let has_versions = shape.keys_can_move && courier.spec().inputs.iter().any(|topic| topic.partition_count() > 1);
     let opening = async {
         let client = target.connect(&claim.application_name()).await?;
         let standings = claim.take(&client, &logged).await?;
-        let (statements, moving) =
-            (Statements::new(&client, target, &shape).await?, claim.prepare_move(&client).await?);
-        Ok((Session { client, claim, statements, moving }, standings))
+        Ok((Session::open(client, claim, target, (&shape, has_versions)).await?, standings))
     };
     let (session, mut standings) = courier.watch(in_time(opening)).await??;
     for (partition, standing) in &standings {
@@ -127,20 +150,40 @@ async fn deliver(
     if next(courier, &standings).iter().all(|(at, from)| courier.readable(*at).is_ok_and(|it| it.end <= *from)) {
         courier.note_success().await?;
     }
+    // The latest time among the versions that have yet to be deleted, and the wait until some can be.
+    let (mut newest, mut expiry) = (has_versions.then(|| courier.now()), None);
     while next(courier, &standings).into_iter().any(|(partition, from)| !courier.ends_at(partition, from)) {
-        courier.wait(next(courier, &standings)).await?;
+        expiry = expiry.or_else(|| newest.take().map(|time| courier.processed_before(time)));
+        let offsets = next(courier, &standings);
+        let expired = tokio::select! {
+            biased;
+            Some(time) = OptionFuture::from(expiry.as_mut()) => Some(time?),
+            readable = courier.wait(offsets) => readable.map(|()| None)?,
+        };
+        if let Some((time, versions)) = expired.zip(session.versions.as_ref()) {
+            expiry = None;
+            courier.watch(in_time(versions.delete_before(&session.client, time))).await??;
+        }
         for (&partition, standing) in &mut standings {
             // The database is ahead after a crash, and behind if it was restored from a backup.
             let (logged, end) = (courier.position(partition), courier.readable(partition)?.end);
             let from = logged.min(standing.next);
             let until = if logged == standing.next { end } else { end.min(logged.max(standing.next)) };
+            let until = until.min(from.max(courier.readable(partition)?.start).saturating_add(*most_rows));
             if from >= until {
                 continue;
             }
             let mut parcel = Parcel::read(courier, decoder, (partition, from..until), READ_BYTES).await?;
-            let lines = Lines::new(&mut parcel, &shape)?;
+            let lines = Lines::new(&mut parcel, &shape, &session.columns)?;
             if standing.next == from {
-                *standing = courier.watch(in_time(session.write(&parcel, &lines, standing))).await??;
+                let before = std::mem::replace(most_rows, (parcel.offsets.len() as u64 / 4).max(1));
+                let Some(after) = courier.watch(in_time(session.write(&parcel, &lines, standing))).await?? else {
+                    *most_rows = ROWS_TRIED_SINGLY as u64;
+                    continue;
+                };
+                *most_rows =
+                    if after.refused.len() > standing.refused.len() { before } else { before.saturating_mul(2) };
+                (*standing, newest) = (after, newest.max(parcel.stored_at.last().copied().filter(|_| has_versions)));
             }
             courier.note_success().await?;
             if logged == from {
@@ -157,48 +200,65 @@ async fn deliver(
     Ok(())
 }
 
-impl Session<'_> {
-    /// Returns how the partition stands afterwards.
-    async fn write(&self, parcel: &Parcel, lines: &Lines, before: &Standing) -> Result<Standing, Fault> {
-        let (partition, rows) = (parcel.stretch.partition, parcel.live());
+impl<'a> Session<'a> {
+    async fn open(
+        client: Client,
+        claim: &'a Claim,
+        target: &Target,
+        (shape, has_versions): (&Shape, bool),
+    ) -> Result<Self, Fault> {
+        let columns = table::columns(&client, target, shape).await?.map_err(Fault::Trouble)?;
+        let mut versions = None;
+        if has_versions {
+            table::create_versions(&client, target).await?;
+            versions = Some(Versions::new(&client, &target.versions, &claim.sink).await?);
+        }
+        let statements = Statements::new(&client, &target.table, &columns, shape).await?;
+        Ok(Self { moving: claim.prepare_move(&client).await?, client, claim, columns, statements, versions })
+    }
+
+    /// The rows to write, in the transaction that is open.
+    async fn rows(&self, parcel: &Parcel, lines: &Lines) -> Result<Vec<usize>, Fault> {
+        let Some(versions) = &self.versions else { return Ok(parcel.live()) };
+        versions.newest(&self.client, parcel, lines, parcel.live()).await
+    }
+
+    /// Returns how the partition stands afterwards. `None` if a row is at fault, and there are too many to try each.
+    async fn write(&self, parcel: &Parcel, lines: &Lines, before: &Standing) -> Result<Option<Standing>, Fault> {
         let mut after = Standing { next: parcel.stretch.offsets.end, refused: before.refused.clone() };
         let move_to = async |after: &Standing| {
-            self.claim.move_to(&self.client, &self.moving, partition, before.next, after).await
+            self.claim.move_to(&self.client, &self.moving, parcel.stretch.partition, before.next, after).await
+        };
+        let writing = async {
+            Ok::<_, Fault>(self.statements.apply(&self.client, lines, &self.rows(parcel, lines).await?).await)
         };
         // These go out together, and nothing counts before the COMMIT.
-        let (begun, moved, written) = futures::join!(
-            self.client.batch_execute("BEGIN"),
-            move_to(&after),
-            self.statements.apply(&self.client, lines, &rows)
-        );
+        let (begun, moved, written) = futures::join!(self.client.batch_execute("BEGIN"), move_to(&after), writing);
         begun?;
         moved?;
-        let committed = match written {
+        let committed = match written? {
             Ok(()) => self.client.batch_execute("COMMIT").await,
             failed => failed,
         };
         match committed {
-            Err(error) if blames_a_row(&error) => {}
-            committed => return Ok(committed.map(|()| after)?),
+            Err(error) if blames_a_row(&error, &self.columns) => {}
+            committed => return Ok(committed.map(|()| Some(after))?),
+        }
+        if parcel.offsets.len() > ROWS_TRIED_SINGLY {
+            return Ok(self.client.batch_execute("ROLLBACK").await.map(|()| None)?);
         }
 
         self.client.batch_execute("ROLLBACK; BEGIN; SET CONSTRAINTS ALL IMMEDIATE").await?;
-        let mut parts = vec![&rows[..]];
-        while let Some(part) = parts.pop() {
-            self.client.batch_execute("SAVEPOINT part").await?;
-            match self.statements.apply(&self.client, lines, part).await {
-                Ok(()) => self.client.batch_execute("RELEASE part").await?,
-                Err(error) if blames_a_row(&error) && !part.is_empty() => {
-                    self.client.batch_execute("ROLLBACK TO part; RELEASE part").await?;
-                    match part {
-                        [row] => after.refuse(parcel.offsets[*row], &explain(&error)),
-                        _ => parts.extend(<[_; 2]>::from(part.split_at(part.len() / 2)).into_iter().rev()),
-                    }
+        let rows = self.rows(parcel, lines).await?;
+        for (row, outcome) in rows.iter().zip(self.statements.apply_each(&self.client, (parcel, lines), &rows).await?) {
+            match outcome {
+                Err(error) if blames_a_row(&error, &self.columns) => {
+                    after.refuse(parcel.offsets[*row], &explain(&error))
                 }
-                Err(error) => return Err(error.into()),
+                outcome => outcome?,
             }
         }
         move_to(&after).await?;
-        Ok(self.client.batch_execute("COMMIT").await.map(|()| after)?)
+        Ok(self.client.batch_execute("COMMIT").await.map(|()| Some(after))?)
     }
 }

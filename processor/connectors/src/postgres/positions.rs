@@ -46,7 +46,7 @@ impl Standing {
 /// One epoch of one task.
 pub(super) struct Claim {
     table: String,
-    sink: String,
+    pub sink: String,
     name: String,
     inherits: Option<(String, Vec<Offset>)>,
     starts: Vec<Offset>,

@@ -1,20 +1,19 @@
-//! The destination's table: creating or checking it, and the statements that write to it.
+//! The destination's table, and Logmill's own beside it: creating them, and checking that they can take the rows.
 
-use std::pin::pin;
-
-use bytes::Bytes;
-use futures::SinkExt;
 use logmill_formats::{Column, ColumnType};
 use logmill_proto::{Error, Result};
-use tokio_postgres::{Client, Statement};
+use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 
 use super::connection::{Target, quoted};
 use super::copy::Lines;
-use super::{Fault, positions};
+use super::statements::Statements;
+use super::values::{Limit, TableColumn};
+use super::{Fault, positions, versions};
 use crate::rows::Shape;
 
-const CHANGES: &str = "pg_temp.logmill_changes";
-
+/// Two sinks that create the same table at once would collide.
+const BEGIN_CREATING: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('logmill_positions'))";
 /// From this version on, a unique index can take NULL for a key like any other.
 const NULLS_NOT_DISTINCT: i32 = 150_000;
 
@@ -42,137 +41,173 @@ fn sql_type(kind: &ColumnType) -> String {
 
 struct Existing {
     name: String,
-    type_name: String,
-    /// PostgreSQL's letter for its kind of type.
-    category: String,
     is_required: bool,
+    declared_type: String,
+    /// The type behind a domain, and that of an array's elements.
+    type_name: String,
+    /// PostgreSQL's letter for that kind of type.
+    category: String,
+    is_array: bool,
 }
 
 impl Existing {
     /// Text may be anything that the database can read, such as a UUID.
-    fn takes(&self, kind: &ColumnType) -> bool {
+    fn takes_element(&self, kind: &ColumnType) -> bool {
         let is_whole_number = ["smallint", "integer", "bigint"].contains(&self.type_name.as_str());
         match (kind, self.category.as_str()) {
             (ColumnType::Bytes, _) => self.type_name == "bytea",
             (ColumnType::Uuid, "U") => self.type_name == "uuid",
+            // One such as `interval day` drops the smaller parts.
+            (_, "T") if self.type_name.contains(' ') && !self.type_name.contains("second") => false,
             (ColumnType::Interval, "T") => true,
             (ColumnType::String, _) | (_, "S") | (ColumnType::Boolean, "B") => true,
             (ColumnType::Float | ColumnType::Double | ColumnType::Decimal { scale: 1.., .. }, "N") => !is_whole_number,
             (ColumnType::Timestamp { .. }, "D") => self.type_name.starts_with("timestamp"),
-            (ColumnType::Date | ColumnType::Time, "D") => true,
+            (ColumnType::Date, "D") => self.type_name == "date" || self.type_name.starts_with("timestamp"),
+            (ColumnType::Time, "D") => self.type_name.starts_with("time") && !self.type_name.starts_with("timestamp"),
             (_, "N") => kind.is_number(),
             _ => (kind.is_nested() || *kind == ColumnType::Json) && self.type_name.starts_with("json"),
         }
     }
+
+    /// `None` if it cannot hold such values.
+    fn for_values(&self, mut kind: &ColumnType) -> Option<TableColumn> {
+        let mut dimensions = 0;
+        while let ColumnType::Array(item) = kind
+            && self.is_array
+            && (dimensions == 0 || !self.type_name.starts_with("json"))
+        {
+            (kind, dimensions) = (item, dimensions + 1);
+        }
+        let limit = Limit::of(&self.type_name, kind);
+        // Text may be an array as the database writes it, whose elements cannot be checked.
+        let fits = match self.is_array && dimensions == 0 {
+            true => *kind == ColumnType::String && limit == Limit::None,
+            false => self.takes_element(kind),
+        };
+        fits.then(|| TableColumn { name: self.name.clone(), type_name: self.declared_type.clone(), dimensions, limit })
+    }
 }
 
+/// None if there is no such table.
 async fn existing(client: &Client, table: &str) -> Result<Vec<Existing>, Fault> {
-    let query = "SELECT attname::text, format_type(atttypid, atttypmod), typcategory::text,
-          attnotnull AND NOT atthasdef AND attidentity = ''
-        FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-        WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
-    let rows = client.query(query, &[&table]).await?.into_iter();
-    Ok(rows
-        .map(|row| Existing { name: row.get(0), type_name: row.get(1), category: row.get(2), is_required: row.get(3) })
-        .collect())
+    let query = "WITH RECURSIVE layers (name, is_required, declared, type, modifier, is_array) AS (
+          SELECT attname::text, attnotnull AND NOT atthasdef AND attidentity = '', format_type(atttypid, atttypmod),
+            atttypid, atttypmod, false
+          FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+          UNION ALL
+          SELECT name, is_required, declared, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+            CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, is_array OR typtype <> 'd'
+          FROM layers JOIN pg_type ON pg_type.oid = type WHERE typtype = 'd' OR typcategory = 'A' AND typelem <> 0)
+        SELECT name, is_required, declared, format_type(type, modifier), typcategory::text, is_array
+        FROM layers JOIN pg_type ON pg_type.oid = type WHERE NOT (typtype = 'd' OR typcategory = 'A' AND typelem <> 0)";
+    let column = |row: tokio_postgres::Row| Existing {
+        name: row.get(0),
+        is_required: row.get(1),
+        declared_type: row.get(2),
+        type_name: row.get(3),
+        category: row.get(4),
+        is_array: row.get(5),
+    };
+    Ok(client.query(query, &[&table]).await?.into_iter().map(column).collect())
 }
 
-/// The quoted name in the table of each column. An error is why the table cannot take the rows.
-fn match_columns(columns: &[Column], table: &[Existing]) -> Result<Vec<String>, String> {
+/// The table's column for each of the rows'. An error is why the table cannot take the rows.
+fn match_columns(columns: &[Column], table: &[Existing]) -> Result<Vec<TableColumn>, String> {
     let mut found = Vec::new();
     for Column { name, kind, .. } in columns {
         let exact = table.iter().find(|it| it.name == *name);
         let theirs = exact.or_else(|| table.iter().find(|it| it.name.to_lowercase() == name.to_lowercase()));
         let theirs = theirs.ok_or_else(|| format!("it has no column `{name}`"))?;
-        if !theirs.takes(kind) {
-            return Err(format!("its column `{name}` is {}, which cannot hold {kind}", theirs.type_name));
+        let unfit = || format!("its column `{name}` is {}, which cannot hold {kind}", theirs.declared_type);
+        found.push(theirs.for_values(kind).ok_or_else(unfit)?);
+    }
+    match table.iter().find(|it| it.is_required && found.iter().all(|known| known.name != it.name)) {
+        Some(Existing { name, .. }) => {
+            Err(format!("its column `{name}` is NOT NULL without a default, and the rows have no value for it"))
         }
-        found.push(&theirs.name);
+        None => Ok(found),
     }
-    if let Some(unfilled) = table.iter().find(|it| it.is_required && !found.contains(&&it.name)) {
-        return Err(format!(
-            "its column `{}` is NOT NULL without a default, and the rows have no value for it",
-            unfilled.name
-        ));
-    }
-    found.into_iter().map(|name| quoted(name).map_err(|error| error.message().to_owned())).collect()
 }
 
-pub(super) async fn create_or_check(client: &Client, target: &Target, shape: &Shape) -> Result<(), Fault> {
-    // Two sinks that create the same table at once would collide.
-    client.batch_execute("BEGIN; SELECT pg_advisory_xact_lock(hashtext('logmill_positions'))").await?;
-    if existing(client, &target.table).await?.is_empty() {
-        let names = shape.columns.iter().map(|column| quoted(&column.name)).collect::<Result<Vec<_>>>()?;
-        let columns =
-            names.iter().zip(&shape.columns).map(|(name, column)| format!("{name} {}", sql_type(&column.kind)));
-        let version: i32 = client.query_one("SELECT current_setting('server_version_num')::int", &[]).await?.get(0);
-        let is_nullable = shape.key.iter().any(|at| !shape.columns[*at].required) && version >= NULLS_NOT_DISTINCT;
-        let key: Vec<_> = shape.key.iter().map(|at| names[*at].as_str()).collect();
-        let constraint =
-            format!("{} ({})", if is_nullable { "UNIQUE NULLS NOT DISTINCT" } else { "PRIMARY KEY" }, key.join(", "));
-        let parts: Vec<_> = columns.chain((!key.is_empty()).then_some(constraint)).collect();
-        client.batch_execute(&format!("CREATE TABLE {} ({})", target.table, parts.join(", "))).await?;
+/// Likewise, for the table as it is now. A crash empties an UNLOGGED table, so none may hold the rows or the positions.
+pub(super) async fn columns(
+    client: &Client,
+    target: &Target,
+    shape: &Shape,
+) -> Result<Result<Vec<TableColumn>, String>, Fault> {
+    let unlogged = "WITH RECURSIVE parts (id) AS (
+          SELECT to_regclass(name)::oid FROM unnest($1::text[]) AS name
+          UNION ALL SELECT inhrelid FROM pg_inherits JOIN parts ON inhparent = id)
+        SELECT relname::text FROM pg_class JOIN parts ON oid = id WHERE relpersistence <> 'p' LIMIT 1";
+    let matched = match client.query_opt(unlogged, &[&vec![&target.table, &target.positions]]).await? {
+        Some(row) => Err(format!("`{}` is UNLOGGED, so a crash would empty it", row.get::<_, &str>(0))),
+        None => match_columns(&shape.columns, &existing(client, &target.table).await?),
+    };
+    Ok(matched.map_err(|reason| format!("table {} cannot take the rows: {reason}", target.table)))
+}
+
+async fn create_if_missing(client: &Client, table: &str, columns: &str) -> Result<(), Fault> {
+    if existing(client, table).await?.is_empty() {
+        client.batch_execute(&format!("CREATE TABLE {table} ({columns})")).await?;
     }
-    if existing(client, &target.positions).await?.is_empty() {
-        client.batch_execute(&format!("CREATE TABLE {} ({})", target.positions, positions::COLUMNS)).await?;
+    Ok(())
+}
+
+/// For a sink whose table has come to have several partitions, or that the first release created.
+pub(super) async fn create_versions(client: &Client, target: &Target) -> Result<(), Fault> {
+    client.batch_execute(BEGIN_CREATING).await?;
+    create_if_missing(client, &target.versions, versions::COLUMNS).await?;
+    Ok(client.batch_execute("COMMIT").await?)
+}
+
+async fn create(client: &Client, table: &str, shape: &Shape) -> Result<(), Fault> {
+    let names = shape.columns.iter().map(|column| quoted(&column.name)).collect::<Result<Vec<_>>>()?;
+    let columns = names.iter().zip(&shape.columns).map(|(name, column)| format!("{name} {}", sql_type(&column.kind)));
+    let version: i32 = client.query_one("SELECT current_setting('server_version_num')::int", &[]).await?.get(0);
+    let is_nullable = shape.key.iter().any(|at| !shape.columns[*at].required) && version >= NULLS_NOT_DISTINCT;
+    let key: Vec<_> = shape.key.iter().map(|at| names[*at].as_str()).collect();
+    let constraint =
+        format!("{} ({})", if is_nullable { "UNIQUE NULLS NOT DISTINCT" } else { "PRIMARY KEY" }, key.join(", "));
+    let parts: Vec<_> = columns.chain((!key.is_empty()).then_some(constraint)).collect();
+    client.batch_execute(&format!("CREATE TABLE {table} ({})", parts.join(", "))).await?;
+    // Without a primary key, a publication of the table would refuse its updates and deletes.
+    if is_nullable {
+        client.batch_execute(&format!("ALTER TABLE {table} REPLICA IDENTITY FULL")).await?;
     }
-    let unfit = |reason| Error::invalid(format!("table {} cannot take the rows: {reason}", target.table));
-    match_columns(&shape.columns, &existing(client, &target.table).await?).map_err(unfit)?;
+    Ok(())
+}
+
+/// Only a sink that `is_new` creates its table. Returns whether the table may have rows.
+pub(super) async fn create_or_check(
+    client: &Client,
+    target: &Target,
+    shape: &Shape,
+    is_new: bool,
+) -> Result<bool, Fault> {
+    let table = &target.table;
+    client.batch_execute(BEGIN_CREATING).await?;
+    match existing(client, table).await?.is_empty() {
+        true if is_new => create(client, table, shape).await?,
+        true => {
+            return Err(
+                Error::invalid(format!("there is no table {table}, and a new one would lack the rows so far")).into()
+            );
+        }
+        false => {}
+    }
+    create_if_missing(client, &target.positions, positions::COLUMNS).await?;
+    if shape.keys_can_move {
+        create_if_missing(client, &target.versions, versions::COLUMNS).await?;
+    }
+    let columns = columns(client, target, shape).await?.map_err(Error::invalid)?;
     // Writing no rows shows whether the user may, and whether the key has its unique index.
-    match Statements::new(client, target, shape).await?.apply(client, &Lines::default(), &[]).await {
-        Err(error) if error.code().is_some_and(|code| code.code() == "42P10") => {
-            Err(unfit("it has no primary key or unique index on exactly the key's columns".to_owned()).into())
+    match Statements::new(client, table, &columns, shape).await?.apply(client, &Lines::default(), &[]).await {
+        Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
+            let lack = "it has no primary key or unique index on exactly the key's columns";
+            return Err(Error::invalid(format!("table {table} cannot take the rows: {lack}")).into());
         }
-        tried => Ok(tried.and(client.batch_execute("COMMIT").await)?),
+        tried => tried.and(client.batch_execute("COMMIT").await)?,
     }
-}
-
-pub(super) struct Statements {
-    copy: Statement,
-    /// For rows with a key, which are copied to a temporary table first. The second is for keys that have a NULL.
-    merges: Option<[String; 2]>,
-}
-
-impl Statements {
-    pub async fn new(client: &Client, Target { table, .. }: &Target, shape: &Shape) -> Result<Self, Fault> {
-        let names = match_columns(&shape.columns, &existing(client, table).await?);
-        let names = names.map_err(|reason| Fault::Trouble(format!("table {table} cannot take the rows: {reason}")))?;
-        let all = names.join(", ");
-        if shape.key.is_empty() {
-            return Ok(Self { copy: client.prepare(&format!("COPY {table} ({all}) FROM STDIN")).await?, merges: None });
-        }
-        let create = format!(
-            "CREATE TEMP TABLE logmill_changes AS SELECT {all}, true AS logmill_deleted FROM {table} WITH NO DATA"
-        );
-        client.batch_execute(&create).await?;
-        let each = |form: &dyn Fn(&str) -> String, between| {
-            Vec::from_iter(shape.key.iter().map(|at| form(&names[*at]))).join(between)
-        };
-        let (key, has_null) = (each(&str::to_owned, ", "), each(&|name| format!("c.{name} IS NULL"), " OR "));
-        let equal = each(&|name| format!("t.{name} = c.{name}"), " AND ");
-        let alike = each(&|name| format!("t.{name} IS NOT DISTINCT FROM c.{name}"), " AND ");
-        let updates: Vec<_> = names.iter().map(|name| format!("{name} = EXCLUDED.{name}")).collect();
-        let merge = format!(
-            "DELETE FROM {table} t USING {CHANGES} c WHERE c.logmill_deleted AND {equal};
-             INSERT INTO {table} ({all}) SELECT {all} FROM {CHANGES} WHERE NOT logmill_deleted
-               ON CONFLICT ({key}) DO UPDATE SET {};
-             TRUNCATE {CHANGES}",
-            updates.join(", ")
-        );
-        // An index may take two NULLs for different keys, so such a row is deleted before it is written again.
-        let with_nulls = format!("DELETE FROM {table} t USING {CHANGES} c WHERE ({has_null}) AND {alike}; {merge}");
-        Ok(Self {
-            copy: client.prepare(&format!("COPY {CHANGES} FROM STDIN")).await?,
-            merges: Some([merge, with_nulls]),
-        })
-    }
-
-    pub async fn apply(&self, client: &Client, lines: &Lines, rows: &[usize]) -> Result<(), tokio_postgres::Error> {
-        let (text, has_null_key) = lines.of(rows);
-        let mut copying = pin!(client.copy_in(&self.copy).await?);
-        copying.feed(Bytes::from(text)).await?;
-        copying.finish().await?;
-        let Some(merges) = &self.merges else { return Ok(()) };
-        client.batch_execute(&merges[usize::from(has_null_key)]).await
-    }
+    Ok(!matches!(client.query_opt(&format!("SELECT FROM {table} LIMIT 1"), &[]).await, Ok(None)))
 }

@@ -17,7 +17,7 @@ use logmill_proto::batch::StoredBatch;
 use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
 use logmill_proto::step::{Signal, Step, TaskSummary, ViewWatermark};
-use logmill_proto::time::{BEGINNING, END};
+use logmill_proto::time::{BEGINNING, END, Millis};
 use logmill_proto::units::format_size;
 use logmill_proto::{EdgeId, Error, ErrorKind, Offset, TaskEpoch};
 use tokio::time::Instant;
@@ -30,11 +30,15 @@ use crate::{Effects, InputRole, Pipeline, Rules, State, Stop, TaskSpec};
 /// One step is on its way to the disk while the next is built.
 const MAX_STEPS_IN_FLIGHT: usize = 2;
 
+/// A task that waits for a timer looks at the clock this often, since the clock may be set forward.
+const CLOCK_RECHECK: Duration = Duration::from_secs(5);
+
 enum Event {
     Appended(usize),
     Fetched(usize, EdgeFetch),
     /// An input, and a watermark of its view with the position from which that holds.
     Promised(usize, (ViewWatermark, Offset)),
+    Processed(Millis),
     Applied,
 }
 
@@ -56,6 +60,8 @@ struct Task {
     in_flight: VecDeque<Vec<(EdgeId, u64)>>,
     logged_summary: TaskSummary,
     passed_on: ViewWatermark,
+    /// An [`Event::Processed`] is on its way.
+    awaits_processed: bool,
     /// By input, each with its offset.
     reads_ahead: BTreeMap<usize, (Offset, Pending<Vec<StoredBatch>>)>,
     /// The last read was a long one, and left more to read.
@@ -88,6 +94,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
         in_flight: VecDeque::new(),
         reads_ahead: BTreeMap::new(),
         has_backlog: false,
+        awaits_processed: false,
         turn: None,
         failure: None,
         host,
@@ -196,6 +203,7 @@ impl Task {
                 self.answered.push_back(at);
             }
             Event::Promised(at, promised) => self.inputs.all[at].promised = Some(promised),
+            Event::Processed(time) => (self.effects.processed_before, self.awaits_processed) = (time, false),
             Event::Applied => {
                 self.effects.state.forget_oldest_step();
                 for (edge, position) in self.in_flight.pop_front().unwrap_or_default() {
@@ -243,8 +251,13 @@ impl Task {
         let watermark = others.into_iter().fold(signal, Signal::merge).watermark;
         let timers = self.pipeline.close_step(watermark, &mut self.effects)?;
         timers.passed_on.into_iter().for_each(|reached| self.pass_on(reached));
-        let by_clock =
-            timers.wake_at.map(|at| Instant::now() + Duration::from_millis((at - self.effects.now).max(0) as u64));
+        if let Some(oldest) = timers.oldest_deletion.filter(|oldest| *oldest >= self.effects.processed_before)
+            && !std::mem::replace(&mut self.awaits_processed, true)
+        {
+            self.events.push(self.host.processed_before(oldest).map_ok(Event::Processed).boxed());
+        }
+        let sleep = |at: Millis| Duration::from_millis(at.saturating_sub(self.effects.now).max(0) as u64);
+        let by_clock = timers.wake_at.map(|at| Instant::now() + sleep(at).min(CLOCK_RECHECK));
         self.wake_at = self.wake_at.into_iter().chain(by_clock).min();
 
         let summary = &mut self.effects.summary;

@@ -1,11 +1,12 @@
 //! A table as DataFusion's batch engine reads it: what its topic holds when the query starts.
 
+mod by_key;
 mod cancellation;
 mod scan;
 mod sliding;
 mod yielding;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -53,13 +54,19 @@ pub(crate) struct Findings {
     skipped: Mutex<Option<(u64, String)>>,
     /// By table, with whether a scan has reached its end.
     absent: Mutex<BTreeMap<String, (AbsentColumns, bool)>>,
+    /// Those that it reads.
+    topics: Mutex<BTreeSet<String>>,
 }
 
 impl Findings {
-    fn skip(&self, describe: impl FnOnce() -> String) {
+    fn skip(&self, (count, first): (u64, String)) {
         if let Ok(mut skipped) = self.skipped.lock() {
-            skipped.get_or_insert_with(|| (0, describe())).0 += 1;
+            skipped.get_or_insert((0, first)).0 += count;
         }
+    }
+
+    pub fn topics(&self) -> BTreeSet<String> {
+        self.topics.lock().map(|topics| topics.clone()).unwrap_or_default()
     }
 
     fn of_table(&self, table: &BoundTable, change: impl FnOnce(&mut (AbsentColumns, bool))) {
@@ -104,6 +111,9 @@ pub(crate) struct TopicTable {
     broker: Arc<dyn Broker>,
     findings: Arc<Findings>,
     pinned: Option<Arc<Pinned>>,
+    /// A keyed table's rows may take this much memory. Past that, its records are sorted by key within `sort_bytes`.
+    row_bytes: usize,
+    sort_bytes: usize,
 }
 
 impl TopicTable {
@@ -142,7 +152,12 @@ impl TopicTable {
             Field::Window(bound) => bound.column(),
         };
         let schema = Column::schema(&fields.iter().map(column).collect::<Vec<_>>());
+        if let Ok(mut topics) = findings.topics.lock() {
+            topics.insert(topic.name.clone());
+        }
         Ok(Self {
+            row_bytes: session.engine.query_bytes / 2,
+            sort_bytes: session.engine.sort_bytes(),
             topic: topic.clone(),
             pinned: session.pinned.get(&topic.id).cloned(),
             broker: session.broker.clone(),

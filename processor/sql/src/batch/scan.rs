@@ -17,11 +17,12 @@ use hashbrown::HashMap;
 use logmill_formats::Column;
 use logmill_proto::batch::StoredBatch;
 use logmill_proto::registry::Registry;
+use logmill_proto::spill::{Sorted, Sorter};
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Offset, PartitionId, Result};
 use logmill_runtime::InputRecord;
 
-use super::{Field, TopicTable};
+use super::{Field, TopicTable, by_key};
 use crate::error::{SqlResult, external};
 use crate::table::{KeyReader, NO_EARLIER_ROW, Reading, Record, RecordDecoder, RowVersion, include_column};
 use crate::window::to_millis;
@@ -167,8 +168,18 @@ fn with_kept_values(decoded: RecordBatch, rows: &[Latest]) -> Result<RecordBatch
     if patched.is_empty() { Ok(decoded) } else { RecordBatch::try_new(decoded.schema(), columns).sql() }
 }
 
+/// How a keyed table is read once its rows have outgrown memory: from the start again, and in order of key.
+enum Spill {
+    Sorting(Sorter),
+    Reading(Sorted),
+}
+
 struct Reader {
     scan: Scan,
+    unread: VecDeque<(PartitionId, Range<Offset>)>,
+    spill: Option<Spill>,
+    /// How many records were skipped since rows were last given out, and why the first was.
+    skipped: Option<(u64, String)>,
     decoder: RecordDecoder,
     keys: Option<KeyReader>,
     /// For a keyed table, until the whole topic has been read.
@@ -189,6 +200,9 @@ impl Reader {
         let reading = Reading { follows_events: true, ..table.def.reading.clone() };
         let decoder = RecordDecoder::new(&reading, scan.decoded.clone())?;
         Ok(Self {
+            unread: scan.unread.clone(),
+            spill: None,
+            skipped: None,
             scan,
             decoder,
             keys,
@@ -201,30 +215,55 @@ impl Reader {
     }
 
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        while self.ready.is_empty() {
-            match self.scan.unread.pop_front() {
-                Some((_, offsets)) if offsets.is_empty() => {}
-                Some((partition, offsets)) => {
-                    let batches = self.scan.source.broker.read(partition, offsets.start, READ_BYTES).await?;
-                    let next = batches.last().map_or(offsets.end, |last| last.batch.end_offset());
-                    self.scan.unread.push_front((partition, next..offsets.end));
-                    if self.scan.unread.iter().all(|(_, offsets)| offsets.is_empty()) {
-                        let source = &self.scan.source;
-                        source.findings.of_table(&source.table, |(_, is_whole)| *is_whole = true);
-                    }
-                    self.take_in(partition.index, &offsets, &batches)?;
-                    // Reads from memory are always ready, and would otherwise keep the thread.
-                    tokio::task::yield_now().await;
-                }
-                None if !self.stale.is_empty() && self.scan.source.pinned.is_none() => self.refuse_stale_rows()?,
-                None if self.latest.is_empty() => return Ok(None),
-                None => self.release_latest()?,
-            }
+        while self.ready.is_empty() && self.advance().await? {
+            // Reads from memory are always ready, and would otherwise keep the thread.
+            tokio::task::yield_now().await;
         }
+        self.skipped.take().into_iter().for_each(|skipped| self.scan.source.findings.skip(skipped));
         self.ready.pop_front().map(|rows| self.scan.batch(&rows)).transpose()
     }
 
-    fn take_in(&mut self, partition: u32, offsets: &Range<Offset>, batches: &[StoredBatch]) -> Result<()> {
+    /// Does a piece of the work. Returns false if none was left.
+    async fn advance(&mut self) -> Result<bool> {
+        self.unread.retain(|(_, offsets)| !offsets.is_empty());
+        if let Some((partition, offsets)) = self.unread.front().cloned() {
+            let batches = self.scan.source.broker.read(partition, offsets.start, READ_BYTES).await?;
+            self.unread[0].1.start = batches.last().map_or(offsets.end, |last| last.batch.end_offset());
+            if self.unread.iter().all(|(_, offsets)| offsets.is_empty()) {
+                let source = &self.scan.source;
+                source.findings.of_table(&source.table, |(_, is_whole)| *is_whole = true);
+            }
+            return self.take_batches(partition.index, &offsets, &batches).map(|()| true);
+        }
+        match self.spill.take() {
+            Some(Spill::Sorting(sorter)) => self.spill = Some(Spill::Reading(sorter.finish()?)),
+            Some(Spill::Reading(mut sorted)) => {
+                let (entries, ends_key) = by_key::next_chunk(&mut sorted)?;
+                let is_last = sorted.peek().is_none();
+                self.spill = Some(Spill::Reading(sorted));
+                self.take_in(entries.iter().map(|entry| by_key::record(entry)).collect::<Result<_>>()?)?;
+                if ends_key {
+                    self.release_latest()?;
+                }
+                self.spill.take_if(|_| is_last);
+            }
+            None if self.latest.is_empty() && self.stale.is_empty() => return Ok(false),
+            None => self.release_latest()?,
+        }
+        Ok(true)
+    }
+
+    fn begin_to_spill(&mut self) -> Result<()> {
+        let source = &self.scan.source;
+        (self.latest, self.stale, self.truncated, self.skipped) = Default::default();
+        self.memory.free();
+        self.memory.try_grow(source.sort_bytes).sql()?;
+        self.spill = Some(Spill::Sorting(Sorter::new(source.broker.spill_files(), source.sort_bytes)));
+        self.unread = self.scan.unread.clone();
+        Ok(())
+    }
+
+    fn take_batches(&mut self, partition: u32, offsets: &Range<Offset>, batches: &[StoredBatch]) -> Result<()> {
         let mut records = Vec::new();
         for stored in batches {
             for record in stored.batch.records() {
@@ -232,11 +271,19 @@ impl Reader {
                 records.extend(offsets.contains(&record.version.offset).then_some(record));
             }
         }
+        let (Some(Spill::Sorting(sorter)), Some(keys)) = (&mut self.spill, &mut self.keys) else {
+            return self.take_in(records);
+        };
+        let keys = keys.keys(records.iter().copied(), &self.scan.registry)?;
+        keys.iter().zip(&records).try_for_each(|(key, record)| by_key::push(sorter, key.as_deref().ok(), record))
+    }
+
+    fn take_in(&mut self, mut records: Vec<Record<'_>>) -> Result<()> {
         if let Some(pinned) = &self.scan.source.pinned {
             // As in a job, a view's row that cannot be used takes the earlier one of its key away.
             let deletes = self.scan.source.table.changing_key().is_some_and(|key| key.from_record);
             records.retain_mut(|record| {
-                let is_used = !pinned.set_aside.contains(&(partition, record.version.offset));
+                let is_used = !pinned.set_aside.contains(&(record.version.partition, record.version.offset));
                 record.value = record.value.filter(|_| is_used);
                 is_used || deletes
             });
@@ -244,11 +291,10 @@ impl Reader {
         let decoded = self.decoder.decode(records.iter().copied(), &self.scan.registry)?;
         let (source, mut usable) = (&self.scan.source, vec![true; records.len()]);
         let describe = |row: usize, reason: &str| {
-            format!("{}/{partition}/{}: {reason}", source.topic.name, records[row].version.offset)
+            let RowVersion { partition, offset, .. } = records[row].version;
+            format!("{}/{partition}/{offset}: {reason}", source.topic.name)
         };
-        let skip = |row: usize, reason: &str| {
-            source.findings.skip(|| describe(row, reason));
-        };
+        let mut skip = |row: usize, reason: &str| self.skipped.get_or_insert_with(|| (0, describe(row, reason))).0 += 1;
         source.findings.of_table(&source.table, |(absent, _)| absent.note(&self.decoder, &records, &decoded));
         for (row, reason) in &decoded.refused {
             usable[*row] = false;
@@ -289,8 +335,14 @@ impl Reader {
                     let latest =
                         Latest { version, timestamp, key: own_key, value: value.map(<[u8]>::to_vec), made_at, kept };
                     let key_cost = key.len() + KEY_OVERHEAD;
-                    self.memory.try_grow(key_cost + latest.size()).sql()?;
-                    if let Some(old) = self.latest.insert(key, latest) {
+                    let is_counted = self.spill.is_none();
+                    if is_counted
+                        && (self.memory.size() > source.row_bytes
+                            || self.memory.try_grow(key_cost + latest.size()).is_err())
+                    {
+                        return self.begin_to_spill();
+                    }
+                    if let Some(old) = self.latest.insert(key, latest).filter(|_| is_counted) {
                         self.memory.shrink(key_cost + old.size());
                     }
                 }
@@ -299,8 +351,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Fails if a change event could not be applied, and no later one has replaced its row. A verification does not call
-    /// this, since it leaves out what its job has left out.
+    /// Fails if a change event could not be applied, and no later one has replaced its row. A verification does not fail,
+    /// since it leaves out what its job has left out.
     fn refuse_stale_rows(&mut self) -> Result<()> {
         let is_replaced = |key: &Option<Vec<u8>>, version: RowVersion| {
             key.as_ref()
@@ -308,7 +360,7 @@ impl Reader {
                 .is_some_and(|row| row.version > version && row.kept.is_empty())
                 || self.truncated.is_some_and(|(_, at)| at > version)
         };
-        let stale = std::mem::take(&mut self.stale).into_iter();
+        let stale = std::mem::take(&mut self.stale).into_iter().filter(|_| self.scan.source.pinned.is_none());
         let first = stale.filter(|(key, (version, _))| !is_replaced(key, *version)).map(|(_, event)| event).min();
         first.map_or(Ok(()), |(_, event)| {
             Err(Error::invalid(format!("a change event cannot be applied: {event}"))
@@ -318,6 +370,7 @@ impl Reader {
 
     /// Decodes the rows that are left, in the order in which they were written.
     fn release_latest(&mut self) -> Result<()> {
+        self.refuse_stale_rows()?;
         let stands = |row: &Latest| row.value.is_some() && Some((row.made_at, row.version)) > self.truncated;
         let mut rows: Vec<_> = std::mem::take(&mut self.latest).into_values().filter(stands).collect();
         rows.sort_unstable_by_key(|row| std::cmp::Reverse(row.version));

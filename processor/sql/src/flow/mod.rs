@@ -202,6 +202,11 @@ impl Flow {
         self.stages.iter().filter_map(|(id, stage)| Some((stage.next_forgetting()?, *id))).min()
     }
 
+    /// With its stage.
+    fn oldest_deletion(&self) -> Option<(Millis, usize)> {
+        self.stages.iter().filter_map(|(id, stage)| Some((stage.oldest_deletion()?, *id))).min()
+    }
+
     /// The least watermark of the job at which a timer fires.
     fn next_timer(&self) -> Option<Millis> {
         let due = |(id, stage): (&usize, &Stage)| {
@@ -233,9 +238,11 @@ impl Pipeline for Flow {
 
     fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
         self.exchange = Exchange::open((0..self.graph.nodes.len()).map(|id| self.graph.name(id)).collect(), effects)?;
+        // The first release took such a job, and no key may be forgotten in it any more.
+        let state_ttl = self.graph.state_ttl.filter(|_| self.graph.forgets_under_changes().is_none());
         for (id, operator) in self.operators.drain(..) {
             let node = &self.graph.nodes[id];
-            let ttl = self.graph.state_ttl.filter(|_| node.op.can_forget());
+            let ttl = state_ttl.filter(|_| node.op.can_forget());
             self.stages.insert(id, Stage::open(self.graph.name(id), operator, node.keying, ttl, &effects.state)?);
         }
         self.is_behind = self.stages.values().any(Stage::is_behind);
@@ -281,6 +288,13 @@ impl Pipeline for Flow {
             self.stages.get_mut(&id).map_or(Ok(()), |stage| stage.forget_one(now, &effects.state))?;
         }
 
+        let before = effects.processed_before();
+        while let Some((_, id)) = self.oldest_deletion().filter(|(time, _)| *time < before && !self.is_behind)
+            && !effects.is_overfull(self.bytes_to_add())
+        {
+            self.stages.get_mut(&id).map_or(Ok(()), |stage| stage.forget_one_deleted(before, &effects.state))?;
+        }
+        let oldest_deletion = self.oldest_deletion().map(|(time, _)| time);
         self.writer.flush(effects)?;
         self.exchange.send(effects);
         let cache_bytes =
@@ -292,7 +306,8 @@ impl Pipeline for Flow {
             next_output_at: if self.is_behind { Some(BEGINNING) } else { self.next_timer() },
             more_due: self.is_behind,
             awaits_rows: written != END,
-            wake_at: self.next_wake(),
+            wake_at: if oldest_deletion.is_some_and(|time| time < before) { Some(now) } else { self.next_wake() },
+            oldest_deletion,
         })
     }
 }

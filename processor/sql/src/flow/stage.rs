@@ -16,6 +16,8 @@ pub(super) struct Stage {
     pub timers: Timers,
     /// With `state_ttl`, if that applies here.
     forgetting: Option<(Timers, Millis)>,
+    /// For an operator that remembers deleted keys.
+    deletions: Option<Timers>,
     /// No row before this is still to come. For an operator that follows the clock, it is the clock's time.
     pub watermark: Millis,
 }
@@ -29,6 +31,7 @@ impl Stage {
         state: &State,
     ) -> Result<Self> {
         Ok(Self {
+            deletions: operator.remembers_deletions().then(|| Timers::open(id, Space::Deletions, state)).transpose()?,
             operator,
             store: Store::open(id, Space::Groups, keying, state)?,
             backlog: Backlog::open(id, state)?,
@@ -42,7 +45,8 @@ impl Stage {
 
     pub fn held_bytes(&self) -> usize {
         let forgetting = self.forgetting.as_ref().map_or(0, |(timers, _)| timers.store.held_bytes());
-        self.operator.held_bytes() + self.store.held_bytes() + self.timers.store.held_bytes() + forgetting
+        let deletions = self.deletions.as_ref().map_or(0, |timers| timers.store.held_bytes());
+        self.operator.held_bytes() + self.store.held_bytes() + self.timers.store.held_bytes() + forgetting + deletions
     }
 
     /// Whether rows or timers wait for room in a step.
@@ -51,6 +55,9 @@ impl Stage {
     }
 
     fn set_timers(&mut self, out: &mut Output, state: &State) -> Result<()> {
+        if let Some(deletions) = &mut self.deletions {
+            out.deletions.drain(..).try_for_each(|(time, key)| deletions.set(time, &key, state))?;
+        }
         out.timers.drain(..).try_for_each(|(time, key)| self.timers.set(time, &key, state))
     }
 
@@ -96,6 +103,18 @@ impl Stage {
         }
     }
 
+    pub fn oldest_deletion(&self) -> Option<Millis> {
+        self.deletions.as_ref()?.next()
+    }
+
+    /// Looks at one key whose deletion was stored before `before`, and forgets it unless it has changed since.
+    pub fn forget_one_deleted(&mut self, before: Millis, state: &State) -> Result<()> {
+        let Some(deletions) = &mut self.deletions else { return Ok(()) };
+        let Some(key) = deletions.take_due(before - 1, state)? else { return Ok(()) };
+        let mut cx = Context { store: &mut self.store, state, out: &mut Output::default(), watermark: self.watermark };
+        self.operator.forget_deleted(&key, before, &mut cx)
+    }
+
     pub fn save(&mut self, now: Millis, cache_bytes: usize, state: &mut State) -> Result<()> {
         if self.operator.held_bytes() > 0 {
             return Err(Error::internal("an operator holds rows that its step would not store"));
@@ -106,7 +125,9 @@ impl Stage {
         if let Some((timers, ttl)) = &mut self.forgetting {
             new_keys.iter().try_for_each(|key| timers.set(now + *ttl, key, state))?;
         }
-        for timers in self.forgetting.iter_mut().map(|(timers, _)| timers).chain([&mut self.timers]) {
+        for timers in
+            self.forgetting.iter_mut().map(|(timers, _)| timers).chain(&mut self.deletions).chain([&mut self.timers])
+        {
             timers.store.save(None, state);
             timers.store.trim(cache_bytes / 4);
         }

@@ -16,6 +16,12 @@ use super::{Operator, decode_own};
 use crate::plan::JobPlan;
 use crate::table::{KeyReader, Record, RowVersion, TableKey};
 
+/// The id in the state keys that list the deletions. The time follows it, then the hash, the record's place and the key.
+const DELETIONS: [u8; 4] = 3u32.to_be_bytes();
+const DELETION_HASH_AT: usize = 12;
+const DELETION_KEY_AT: usize = 28;
+const DELETIONS_PER_SCAN: usize = 256;
+
 pub(super) struct Latest {
     id: u32,
     columns: Vec<Column>,
@@ -23,6 +29,8 @@ pub(super) struct Latest {
     /// A key's records all take one path, so nothing older can follow its delete, and the key can be forgotten.
     in_order: bool,
     outgoing: BTreeMap<ShardId, Changes>,
+    /// When the first of the listed deletions was stored.
+    oldest_deletion: Option<Millis>,
 }
 
 /// Changes for another task, in columns. An empty row is a delete.
@@ -40,20 +48,58 @@ struct Known {
     has_row: bool,
 }
 
-/// The hash in a state key, which follows the operator's id.
+/// The hash in a state key.
 pub(super) fn place(state_key: &[u8]) -> Option<u32> {
-    state_key.get(4..)?.first_chunk().copied().map(u32::from_be_bytes)
+    let at = if state_key.starts_with(&DELETIONS) { DELETION_HASH_AT } else { DELETIONS.len() };
+    state_key.get(at..)?.first_chunk().copied().map(u32::from_be_bytes)
+}
+
+fn deletions_from(time: Millis) -> Vec<u8> {
+    [&DELETIONS[..], &time.to_be_bytes()].concat()
 }
 
 impl Latest {
     pub fn new(plan: &JobPlan, id: u32, key: &TableKey) -> Result<Self> {
         let keys = KeyReader::new(key, &plan.source.reading)?;
-        Ok(Self { id, columns: plan.columns.clone(), keys, in_order: key.from_record, outgoing: BTreeMap::new() })
+        let (columns, outgoing) = (plan.columns.clone(), BTreeMap::new());
+        Ok(Self { id, columns, keys, in_order: key.from_record, outgoing, oldest_deletion: None })
     }
 
-    fn apply(&self, key: &[u8], version: RowVersion, row: &[u8], effects: &mut Effects) -> Result<(), Stop> {
+    fn state_key(&self, hash: u32, key: &[u8]) -> Bytes {
+        [&self.id.to_be_bytes(), &hash.to_be_bytes(), key].concat().into()
+    }
+
+    fn find_oldest_deletion(&mut self, from: Millis, effects: &Effects) -> Result<()> {
+        let first = effects.state.scan(&deletions_from(from), &deletions_from(Millis::MAX), 1)?.pop();
+        self.oldest_deletion =
+            first.and_then(|(key, _)| key[DELETIONS.len()..].first_chunk().copied()).map(Millis::from_be_bytes);
+        Ok(())
+    }
+
+    /// Forgets the deleted keys for which no older record can still come, while the step has room.
+    fn forget_deleted(&mut self, effects: &mut Effects) -> Result<()> {
+        let before = effects.processed_before();
+        while let Some(oldest) = self.oldest_deletion.filter(|oldest| *oldest < before && !effects.is_full(0)) {
+            for (entry, _) in
+                effects.state.scan(&deletions_from(oldest), &deletions_from(before), DELETIONS_PER_SCAN)?
+            {
+                let state_key = self.state_key(place(&entry).unwrap_or_default(), &entry[DELETION_KEY_AT..]);
+                if let Some(stored) = effects.state.get(&state_key)?
+                    && let Known { version, has_row: false } = decode_own(&stored)?
+                    && version.stored_at < before
+                {
+                    effects.state.delete(state_key, stored.len());
+                }
+                effects.state.delete(entry, 0);
+            }
+            self.find_oldest_deletion(oldest, effects)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, key: &[u8], version: RowVersion, row: &[u8], effects: &mut Effects) -> Result<(), Stop> {
         let hash = key_hash(key);
-        let state_key = Bytes::from([&self.id.to_be_bytes(), &hash.to_be_bytes(), key].concat());
+        let state_key = self.state_key(hash, key);
         let stored = effects.state.get(&state_key)?;
         let known = stored.as_deref().map(decode_own::<Known>).transpose()?;
         if known.as_ref().is_some_and(|known| known.version > version) {
@@ -62,6 +108,18 @@ impl Latest {
         let (has_row, old_size) = (!row.is_empty(), stored.map(|stored| stored.len()));
         if has_row || known.is_some_and(|known| known.has_row) {
             effects.replace(effects.lane(hash), Some(key), has_row.then_some(row))?;
+        }
+        if !has_row && !self.in_order {
+            let RowVersion { stored_at, partition, offset } = version;
+            let entry = [
+                &deletions_from(stored_at)[..],
+                &hash.to_be_bytes(),
+                &partition.to_be_bytes(),
+                &offset.to_be_bytes(),
+                key,
+            ];
+            effects.state.put(entry.concat().into(), Bytes::new(), None);
+            self.oldest_deletion = Some(self.oldest_deletion.map_or(stored_at, |oldest| oldest.min(stored_at)));
         }
         if has_row || !self.in_order {
             effects.state.put(state_key, codec::encode(&Known { version, has_row }).into(), old_size);
@@ -73,6 +131,10 @@ impl Latest {
 }
 
 impl Operator for Latest {
+    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
+        Ok(self.find_oldest_deletion(0, effects)?)
+    }
+
     fn process(&mut self, mut rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
         let (records, values, origins) = (rows.records, rows.values.clone(), rows.origins.clone());
         let objects = Strings::of_rows(&self.columns, &values, |row, reason| rows.reject(origins[row], reason))?;
@@ -83,7 +145,8 @@ impl Operator for Latest {
 
         let admitted = rows.admit(gate, effects);
         // Which of a view's passing rows are ever written depends on batching, so none may outlive one that fails.
-        let counts = |at: usize| admitted[at] || self.in_order && gate.has_passed(&records[at]);
+        let in_order = self.in_order;
+        let counts = |at: usize| admitted[at] || in_order && gate.has_passed(&records[at]);
         for (at, key) in keys.iter().enumerate().filter(|(at, _)| counts(*at)) {
             let (Some(key), input) = (key, &records[at]) else { continue };
             // A row that the filters drop deletes the one that it replaces.
@@ -119,6 +182,8 @@ impl Operator for Latest {
         for (owner, changes) in std::mem::take(&mut self.outgoing) {
             effects.send(owner, codec::encode(&changes).into());
         }
-        Ok(Timers::default())
+        self.forget_deleted(effects)?;
+        let wake_at = self.oldest_deletion.filter(|oldest| *oldest < effects.processed_before()).map(|_| effects.now());
+        Ok(Timers { oldest_deletion: self.oldest_deletion, wake_at, ..Timers::default() })
     }
 }

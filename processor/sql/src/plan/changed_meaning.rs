@@ -25,6 +25,9 @@ pub(crate) fn changed_meaning(program: &Program) -> Option<String> {
         return None;
     }
     let plan = Plan::decode(&program.plan).ok()?;
+    if let Some(operator) = plan.forgets_under_changes().ok()? {
+        return Some(format!("its `state_ttl` may have made \"{operator}\" wrong, and no longer applies"));
+    }
     let sources = plan.sources();
     if sources.iter().any(|source| source.reading.has_change_events()) {
         return Some("the first release planned it, and it rejects truncations and unchanged large values".to_owned());

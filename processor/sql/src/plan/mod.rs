@@ -8,6 +8,7 @@ mod convert;
 mod explain;
 mod expr;
 pub(crate) mod graph;
+mod idle;
 mod planner;
 mod shape;
 mod source;

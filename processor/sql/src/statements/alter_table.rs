@@ -1,16 +1,60 @@
-//! ALTER TABLE … ADD COLUMN. A job keeps the columns that it was planned with, so none is disturbed.
+//! ALTER TABLE.
+
+use std::collections::BTreeMap;
 
 use logmill_formats::Format;
 use logmill_proto::admin::SqlReply;
-use logmill_proto::catalog::Change;
+use logmill_proto::catalog::{Change, Program, TableOptions};
+use logmill_proto::units::counted;
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use super::derived::resolve_columns;
-use super::notice;
+use super::{create_job, create_table, notice};
+use crate::ENGINE_NAME;
+use crate::plan::Plan;
 use crate::session::Session;
-use crate::syntax::{Declared, MAX_COLUMNS, TableBody};
-use crate::table::{BoundTable, Derivation, RecordDecoder, find_column};
+use crate::syntax::{Declared, MAX_COLUMNS, Options, TableBody};
+use crate::table::{BoundTable, Derivation, RecordDecoder, TableDef, find_column};
 
+/// The new options take effect in the jobs that read the table, and in those that read a view which has its watermark.
+pub(super) async fn set_options(
+    session: &Session,
+    name: &str,
+    options: &Options,
+    request: RequestId,
+) -> Result<SqlReply> {
+    options.allow_only(&["idle_timeout"])?;
+    let (timeout, catalog, BoundTable { entry, def }) =
+        (create_table::idle_timeout(options)?, &session.catalog, session.table(name)?);
+    if entry.is_view || def.event_time.is_none() {
+        return Err(Error::invalid(format!(
+            "option `idle_timeout` has no effect, since `{}` declares no watermark",
+            entry.name
+        ))
+        .with_help("name the table that has WATERMARK FOR"));
+    }
+    let (mut pending, mut definitions, mut plans) = (vec![entry.clone()], Vec::new(), BTreeMap::new());
+    while let Some(table) = pending.pop() {
+        let mut def = TableDef::decode(&table.name, &table.definition)?;
+        let Some(time) = def.event_time.as_mut().filter(|time| !time.from_view) else { continue };
+        time.idle_timeout = timeout;
+        definitions.push((table.name.clone(), def.encode()));
+        for job in catalog.jobs_reading(&table.topic).filter(|job| job.program.engine == ENGINE_NAME) {
+            let mut plan =
+                plans.get(&job.name).map_or_else(|| Plan::of(job), |known: &Program| Plan::decode(&known.plan))?;
+            if plan.set_idle_timeout(&table.name, timeout) {
+                plans.insert(job.name.clone(), create_job::program(&plan, &job.program.source));
+                pending.extend(catalog.table(&job.name).ok().filter(|view| view.is_view).cloned());
+            }
+        }
+    }
+    let done = notice(format!("altered table `{}`, and {} over it", entry.name, counted(plans.len() as u64, "job")));
+    let (table, programs) = (entry.name.clone(), plans.into_iter().collect());
+    let options = TableOptions { table, planned_at: catalog.version, definitions, programs };
+    session.broker.change(request, Change::SetTableOptions(Box::new(options))).await.map(|()| done)
+}
+
+/// A job keeps the columns that it was planned with, so none is disturbed.
 pub(super) async fn add_columns(
     session: &Session,
     name: &str,

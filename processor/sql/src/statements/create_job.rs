@@ -28,19 +28,31 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
     let (mut planned, target) = plan(session, create).await?;
-    let mut taken = vec![format!("{name}.late"), format!("{name}.rejected")];
-    if target.is_none() && session.catalog.table(&name).is_err() {
-        taken.push(name.clone());
-    }
-    for topic in &taken {
-        session.broker.require_empty(topic).await?;
-    }
+    require_free_topics(session, &name, target.is_none()).await?;
     register_schemas(session, &name, &mut planned, target.as_ref()).await?;
-    let (used, PlannedJob { plan, tables, view }) = (tables_used(session, &planned, target.as_ref())?, planned);
-    let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
+    let inputs = inputs(session, &planned).await?;
+    let job = new_job(session, name, (planned, target), inputs, text)?;
+    let signature = Signature::new(&caller.author, session.broker.now());
+    session.broker.change(caller.request, Change::CreateJob(Box::new(job), signature)).await
+}
 
+/// Those that a job of this name would own.
+fn own_topics(session: &Session, name: &str, is_view: bool) -> Vec<String> {
+    let view = (is_view && session.catalog.table(name).is_err()).then(|| name.to_owned());
+    [format!("{name}.late"), format!("{name}.rejected")].into_iter().chain(view).collect()
+}
+
+pub(super) async fn require_free_topics(session: &Session, name: &str, is_view: bool) -> Result<()> {
+    for topic in own_topics(session, name, is_view) {
+        session.broker.require_empty(&topic).await?;
+    }
+    Ok(())
+}
+
+/// Where a new job would start in each of its topics. A keyed table is read whole.
+pub(super) async fn inputs(session: &Session, PlannedJob { plan, tables, .. }: &PlannedJob) -> Result<Vec<JobInput>> {
     let mut inputs: Vec<JobInput> = Vec::new();
-    for table in &tables {
+    for table in tables {
         if inputs.iter().all(|input| input.topic != table.topic.name) {
             let is_keyed =
                 tables.iter().any(|other| other.topic == table.topic && other.table.changing_key().is_some());
@@ -48,19 +60,29 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
             inputs.push(session.broker.input(&table.topic, start).await?);
         }
     }
-    let job = NewJob {
+    Ok(inputs)
+}
+
+pub(super) fn new_job(
+    session: &Session,
+    name: String,
+    (planned, target): (PlannedJob, Option<BoundTable>),
+    inputs: Vec<JobInput>,
+    text: &str,
+) -> Result<NewJob> {
+    let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
+    let own = own_topics(session, &name, target.is_none());
+    Ok(NewJob {
         name,
-        topics: taken.iter().chain(inputs.iter().map(|input| &input.topic)).map(as_seen).collect(),
+        topics: own.iter().chain(inputs.iter().map(|input| &input.topic)).map(as_seen).collect(),
         inputs,
-        program: program(&plan, text),
-        tables: used,
+        program: program(&planned.plan, text),
+        tables: tables_used(session, &planned, target.as_ref())?,
         output: match &target {
             Some(table) => JobOutput::Topic(table.entry.topic.clone()),
-            None => JobOutput::View { definition: view.encode(), keyed: view.key.is_some() },
+            None => JobOutput::View { definition: planned.view.encode(), keyed: planned.view.key.is_some() },
         },
-    };
-    let signature = Signature::new(&caller.author, session.broker.now());
-    session.broker.change(caller.request, Change::CreateJob(Box::new(job), signature)).await
+    })
 }
 
 pub(super) fn program(plan: &Plan, text: &str) -> Program {
@@ -103,6 +125,9 @@ pub(super) async fn register_schemas(
 /// The job's plan, and the table that it inserts into unless it is a view.
 pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(PlannedJob, Option<BoundTable>)> {
     let given = &create.options;
+    if rebuild_option(given)?.is_some() && !create.or_replace {
+        return Err(Error::invalid("option `rebuild` has no effect without OR REPLACE").with_help("leave it out"));
+    }
     let (options, zone) = (job_options(given, session.broker.now())?, given.parsed("window_timezone", Zone::parse)?);
     let ttl = |text: &str| {
         Some(parse_duration(text)?)
@@ -143,13 +168,24 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
         return Err(Error::invalid(format!("option `{option}` has no effect, since the query {lack}"))
             .with_help("read from a window and group by window_start and window_end, or leave the option out"));
     }
+    if let Some(operator) = planned.plan.forgets_under_changes()? {
+        return Err(Error::invalid(format!(
+            "`state_ttl` would make \"{operator}\" wrong, since its rows can change after their key has been forgotten"
+        ))
+        .with_help("leave the option out, or let rows leave by a filter such as `at > now() - INTERVAL '1' DAY`"));
+    }
+    planned.plan.complete_idle_timeouts();
     // What cannot be compiled is refused now, and not by a job that fails a moment later.
     planned.plan.pipeline()?;
     Ok((planned, target))
 }
 
+pub(super) fn rebuild_option(options: &Options) -> Result<Option<bool>> {
+    options.choice("rebuild", &[("true", true), ("false", false)])
+}
+
 fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
-    let own = ["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error"];
+    let own = ["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error", "rebuild"];
     options.allow_only(&[&own[..], &layout::VIEW_OPTIONS].concat())?;
     let emits = [("close", Emit::Close), ("update", Emit::Update), ("final", Emit::Final)];
     Ok(JobOptions {

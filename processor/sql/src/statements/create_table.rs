@@ -14,7 +14,6 @@ use crate::session::Session;
 use crate::syntax::{Options, TableBody};
 use crate::table::{EventTime, Reading, RecordDecoder, TableDef, TableKey, find_column};
 
-const DEFAULT_IDLE_TIMEOUT: Millis = 10_000;
 const DEFAULT_MAX_FUTURE: Millis = 15 * 60_000;
 
 const OPTIONS: [&str; 8] =
@@ -53,6 +52,12 @@ pub(super) async fn run(
     layout::complete(&mut def.reading.layout, &stored, primary_key)?;
     let table = Table { name: name.to_owned(), topic, is_view: false, definition: def.encode() };
     session.broker.change(request, Change::CreateTable { table, partitions }).await
+}
+
+/// `None` is `'never'`, which is the default.
+pub(super) fn idle_timeout(options: &Options) -> Result<Option<Millis>> {
+    let timeout = |text: &str| (!text.eq_ignore_ascii_case("never")).then(|| parse_duration(text)).transpose();
+    Ok(options.parsed("idle_timeout", timeout)?.flatten())
 }
 
 fn definition(
@@ -116,11 +121,10 @@ fn definition(
         return Err(Error::invalid(format!("a watermark needs a TIMESTAMP, and `{name}` is {}", column.kind))
             .with_help("declare the column as TIMESTAMP. It can be read from text, or from a number since 1970"));
     }
-    let timeout = |text: &str| (!text.eq_ignore_ascii_case("never")).then(|| parse_duration(text)).transpose();
     let event_time = EventTime {
         column: column.name.clone(),
         delay,
-        idle_timeout: options.parsed("idle_timeout", timeout)?.unwrap_or(Some(DEFAULT_IDLE_TIMEOUT)),
+        idle_timeout: idle_timeout(options)?,
         max_future: options.parsed("max_future", parse_duration)?.unwrap_or(DEFAULT_MAX_FUTURE),
         from_view: false,
     };

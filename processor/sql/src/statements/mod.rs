@@ -8,6 +8,7 @@ mod functions;
 mod insert;
 mod inspect;
 mod layout;
+mod rebuild;
 mod replace;
 mod schemas;
 mod select;
@@ -43,8 +44,11 @@ pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Res
         Statement::CreateJob(create) if create.or_replace && session.catalog.job(&create.name).is_ok() => {
             return Ok(outcome(&session, replace::begin(&session, create, text, &caller).await?));
         }
-        Statement::Swap { view, with } => {
-            return Ok(outcome(&session, replace::begin_swap(&session, &view, &with, &caller).await?));
+        Statement::SetOptions { table, options } => {
+            alter_table::set_options(&session, &table, &options, request).await?
+        }
+        Statement::Swap { view, with, is_forced } => {
+            return Ok(outcome(&session, rebuild::begin_swap(&session, [&view, &with], is_forced, &caller).await?));
         }
         Statement::CreateJob(create) => {
             let (noun, name, if_not_exists) = (create.kind().noun(), create.name.clone(), create.if_not_exists);
@@ -58,6 +62,12 @@ pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Res
             // It waits for the destination, and the caller hears meanwhile that it is at work.
             let text = text.to_owned();
             let creating = async move {
+                if create.or_replace && session.catalog.job(&create.name).is_ok() {
+                    let begun = sinks::replace(&session, &create, &text, &caller).await;
+                    let operation =
+                        begun.map_err(|error| error.context(format!("`{}` cannot be replaced", create.name)))?;
+                    return session.broker.outcome(operation).await.map(notice);
+                }
                 let created = sinks::create(&session, &create, &text, &caller).await;
                 unless_it_exists(created, create.if_not_exists, "sink", &create.name)
             };
@@ -113,7 +123,7 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
             Err(error.context(format!("{noun} `{name}` cannot be created")))
         }
         Err(error) if if_not_exists => Ok(notice(error.message().to_owned())),
-        Err(error) if !["view", "job", "secret"].contains(&noun) => {
+        Err(error) if !["view", "job", "sink", "secret"].contains(&noun) => {
             Err(error.with_help("drop it first, choose another name, or add IF NOT EXISTS"))
         }
         Err(error) => Err(error.with_help("write CREATE OR REPLACE, choose another name, or add IF NOT EXISTS")),

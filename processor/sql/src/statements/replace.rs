@@ -1,4 +1,4 @@
-//! CREATE OR REPLACE, and ALTER MATERIALIZED VIEW … SWAP WITH. Each is checked here, and then runs as an operation.
+//! CREATE OR REPLACE of a view or a job. It is checked here, and then runs as an operation.
 
 use std::collections::BTreeSet;
 
@@ -7,11 +7,11 @@ use logmill_proto::engine::Caller;
 use logmill_proto::operation::{Goal, Replacement};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
-use super::create_job;
+use super::{create_job, rebuild};
 use crate::plan::change::{self, misfit};
-use crate::plan::{Plan, PlannedJob, changed_meaning};
+use crate::plan::{Plan, PlannedJob, Start, changed_meaning};
 use crate::session::Session;
-use crate::syntax::{self, CreateJob, Statement};
+use crate::syntax::{self, CreateJob, Kind, Statement};
 use crate::table::BoundTable;
 
 /// A new version that goes on from the old one's state.
@@ -20,6 +20,14 @@ struct Fitted {
     target: Option<BoundTable>,
     /// The aggregates that start empty.
     added: Vec<String>,
+    /// It can write something that the old one would not have.
+    changes_results: bool,
+}
+
+enum Verdict {
+    Keep(Box<Fitted>),
+    /// With whether its `start` is the old one's.
+    Rebuild(Box<PlannedJob>, bool),
 }
 
 /// In order of their first use.
@@ -31,7 +39,7 @@ fn input_topics(planned: &PlannedJob) -> Vec<String> {
 fn fit(
     session: &Session,
     job: &Job,
-    old: &Plan,
+    (old, create): (&Plan, &CreateJob),
     (mut planned, target): (PlannedJob, Option<BoundTable>),
 ) -> Result<Fitted> {
     let topics = input_topics(&planned);
@@ -51,11 +59,11 @@ fn fit(
         change::check_readers(&session.catalog, &view, &planned.view)?;
     }
     planned.plan.pipeline()?;
-    Ok(Fitted { planned, target, added })
+    Ok(Fitted { changes_results: !is_same(job, create, &planned.plan)?, planned, target, added })
 }
 
 /// The inner error says why the state cannot be kept.
-async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Result<Fitted>> {
+async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result<Result<Fitted>> {
     let (old, (planned, target)) = (Plan::of(job)?, create_job::plan(session, create.clone()).await?);
     let is_view = session.catalog.topic(&job.output_topic)?.owner.is_some();
     if target.as_ref().map_or(!is_view, |target| target.entry.topic != job.output_topic || is_view) {
@@ -64,21 +72,51 @@ async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Resul
             .with_help("drop it first"));
     }
     let columns = planned.plan.columns().to_vec();
-    let refusal = match fit(session, job, &old, (planned, target)) {
+    let refusal = match fit(session, job, (&old, create), (planned, target)) {
         Err(refusal) if refusal.kind() == ErrorKind::Conflict => refusal,
         fitted => return fitted.map(Ok),
     };
     // The rows in the state have no place for a column that was added to a table later, and the query may need none.
     let narrower = create_job::plan(&session.as_of(&old)?, create.clone()).await.ok();
     let narrower = narrower.filter(|(planned, _)| planned.plan.columns() == columns);
-    let name = &job.name;
-    let help = match is_view {
-        true => format!("create it as another view, and then run ALTER MATERIALIZED VIEW {name} SWAP WITH that"),
-        false => "drop the job, and create it again".to_owned(),
-    };
+    let help = if is_view { "leave out `rebuild = false`" } else { "drop the job, and create it again" };
     Ok(narrower
-        .map_or(Err(refusal), |narrower| fit(session, job, &old, narrower))
+        .map_or(Err(refusal), |narrower| fit(session, job, (&old, create), narrower))
         .map_err(|refusal| refusal.with_help(help)))
+}
+
+/// By default a view keeps its state only if it then has the rows that a new view would.
+async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Verdict> {
+    let (kept, old) = (try_to_keep(session, job, create).await?, Plan::of(job)?);
+    match (create_job::rebuild_option(&create.options)?, create.kind()) {
+        (Some(false), _) => return kept.map(Box::new).map(Verdict::Keep),
+        (Some(true), Kind::Job) => {
+            return Err(Error::invalid(
+                "a job that inserts into a table cannot be rebuilt, since others may write there",
+            )
+            .with_help("drop the job, and create it again"));
+        }
+        (None, Kind::Job) if kept.as_ref().is_ok_and(|kept| kept.changes_results) && old.keeps_state()? => {
+            return Err(misfit("its state comes from the old query, so its rows would be a mixture of the two")
+                .with_help(
+                    "add WITH (rebuild = false) to change it from now on, or drop the job and create it again",
+                ));
+        }
+        (None, Kind::Job) => return kept.map(Box::new).map(Verdict::Keep),
+        _ => {}
+    }
+    let (planned, _) = create_job::plan(session, create.clone()).await?;
+    let (before, after) = (old.options(), planned.plan.options());
+    let keeps_start = match (before.start, after.start) {
+        (Start::Earliest, _) | (_, Start::Earliest) => before.start == after.start,
+        _ => statement_of(job)?.options.text("start") == create.options.text("start"),
+    };
+    let is_unchanged = keeps_start && (before.grace, before.emit) == (after.grace, after.emit);
+    let may_keep = is_unchanged && job.mixed_until.is_none() && create.options.text("rebuild").is_none();
+    Ok(match kept {
+        Ok(kept) if may_keep && !kept.changes_results => Verdict::Keep(Box::new(kept)),
+        _ => Verdict::Rebuild(Box::new(planned), keeps_start),
+    })
 }
 
 fn starts_empty(added: &[String]) -> impl Iterator<Item = String> {
@@ -86,25 +124,38 @@ fn starts_empty(added: &[String]) -> impl Iterator<Item = String> {
 }
 
 pub(super) async fn preview(session: &Session, create: CreateJob) -> Result<Vec<String>> {
-    let (mut lines, verdict) = match judge(session, session.job(&create.name)?, &create).await? {
-        Ok(Fitted { planned, added, .. }) => {
+    let job = session.job(&create.name)?;
+    let verdict = judge(session, job, &create).await.and_then(|verdict| match verdict {
+        Verdict::Keep(fitted) => {
+            let Fitted { planned, added, .. } = *fitted;
             let kept = std::iter::once("keeps position and state".to_owned());
-            (planned.plan.explain()?, kept.chain(starts_empty(&added)).collect::<Vec<_>>().join(", and "))
+            Ok((planned.plan.explain()?, kept.chain(starts_empty(&added)).collect::<Vec<_>>().join(", and ")))
         }
-        Err(refusal) => {
+        Verdict::Rebuild(planned, _) => {
+            rebuild::check(session, job, &planned)?;
+            Ok((planned.plan.explain()?, "builds the new version from the input, and swaps it in".to_owned()))
+        }
+    });
+    let (mut lines, verdict) = match verdict {
+        Err(refusal) if refusal.kind() == ErrorKind::Conflict => {
             (create_job::plan(session, create).await?.0.plan.explain()?, format!("refused: {}", refusal.message()))
         }
+        verdict => verdict?,
     };
     lines.push(format!("replacement: {verdict}"));
     Ok(lines)
 }
 
+fn statement_of(job: &Job) -> Result<CreateJob> {
+    match syntax::parse(&job.program.source)? {
+        Statement::CreateJob(create) => Ok(create),
+        _ => Err(Error::internal("the job's definition is no query")),
+    }
+}
+
 /// Whether both compute the same from the same records.
 fn is_same(job: &Job, create: &CreateJob, new: &Plan) -> Result<bool> {
-    let (old, Statement::CreateJob(before)) = (Plan::decode(&job.program.plan)?, syntax::parse(&job.program.source)?)
-    else {
-        return Ok(false);
-    };
+    let (old, before) = (Plan::decode(&job.program.plan)?, statement_of(job)?);
     let form = |create: &CreateJob, plan: &Plan| {
         (create.query().to_string(), plan.columns().to_vec(), plan.windows(), plan.state_ttl())
     };
@@ -114,10 +165,15 @@ fn is_same(job: &Job, create: &CreateJob, new: &Plan) -> Result<bool> {
 pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, caller: &Caller) -> Result<RequestId> {
     let job = session.job(&create.name)?;
     let context = |error: Error| error.context(format!("`{}` cannot be replaced", job.name));
-    let Fitted { mut planned, target, added } = judge(session, job, &create).await.flatten().map_err(context)?;
+    let Fitted { mut planned, target, added, changes_results } =
+        match judge(session, job, &create).await.map_err(context)? {
+            Verdict::Keep(fitted) => *fitted,
+            Verdict::Rebuild(planned, keeps_start) => {
+                return rebuild::begin(session, job, (*planned, keeps_start), text, caller).await.map_err(context);
+            }
+        };
     create_job::register_schemas(session, &job.name, &mut planned, target.as_ref()).await.map_err(context)?;
 
-    let changes_results = !is_same(job, &create, &planned.plan)?;
     let mut notes: Vec<_> = starts_empty(&added).collect();
     notes.extend(
         changes_results.then(|| "A row that has been written stays as it is, until it next changes".to_owned()),
@@ -134,22 +190,6 @@ pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, call
     session
         .broker
         .begin(caller, &job.name, Goal::Replace(Box::new(replacement)), Some(job.revision), Vec::new())
-        .await
-        .map_err(context)
-}
-
-pub(super) async fn begin_swap(session: &Session, view: &str, with: &str, caller: &Caller) -> Result<RequestId> {
-    let job = |name: &str| match session.table(name)?.entry {
-        table if table.is_view => Ok((session.job(name)?, table)),
-        table => Err(Error::invalid(format!("`{}` is a table, and only views can be swapped", table.name))),
-    };
-    let ((outgoing, _), (incoming, theirs)) = (job(view)?, job(with)?);
-    let context = |error: Error| error.context(format!("`{}` cannot take over `{}`", incoming.name, outgoing.name));
-    let plan = Plan::decode(&incoming.program.plan)?;
-    change::take_over(&session.catalog, outgoing, &plan, Some(&theirs.definition)).map_err(context)?;
-    session
-        .broker
-        .begin(caller, &outgoing.name, Goal::Swap { with: incoming.name.clone() }, None, Vec::new())
         .await
         .map_err(context)
 }

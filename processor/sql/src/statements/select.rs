@@ -26,8 +26,15 @@ pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlRepli
     let header = SqlReply { columns: columns.collect(), ..Default::default() };
     let rows = batches.map(move |batch| replies(&names, &batch.sql()?));
     let rows = rows.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten();
-    let findings = query.findings;
-    let footer = async move { Ok(SqlReply { notices: findings.notices(), ..Default::default() }) };
+    let (findings, broker) = (query.findings, session.broker.clone());
+    let footer = async move {
+        let mut notices = findings.notices();
+        for topic in findings.topics() {
+            let notes = broker.silence_warnings(&topic).await.into_iter().map(|text| format!("note: {text}"));
+            notices.extend(notes.filter(|note| !notices.contains(note)).collect::<Vec<_>>());
+        }
+        Ok(SqlReply { notices, ..Default::default() })
+    };
     Ok(super::only(header).chain(rows).chain(stream::once(footer)).boxed())
 }
 

@@ -2,11 +2,11 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use logmill_connectors::{Options, Plan, Setting};
+use logmill_connectors::{Options, Plan, Setting, SinkEngine};
 use logmill_proto::access::{Action, CLUSTER, Resource};
 use logmill_proto::catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Secret, Start};
 use logmill_proto::engine::Caller;
-use logmill_proto::operation::Signature;
+use logmill_proto::operation::{Goal, Replacement, Signature};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use crate::session::Session;
@@ -14,6 +14,8 @@ use crate::syntax::CreateSink;
 use crate::table::{BoundTable, table_rows};
 
 const MAX_SECRET_BYTES: usize = 64 << 10;
+/// The option with which a sink starts beside the rows of an earlier one.
+const KEEP_ROWS: &str = "keep_existing_rows";
 
 pub(super) async fn create_secret(session: &Session, secret: Secret, replaces: bool, request: RequestId) -> Result<()> {
     if secret.value.len() > MAX_SECRET_BYTES {
@@ -25,12 +27,19 @@ pub(super) async fn create_secret(session: &Session, secret: Secret, replaces: b
 /// With its table, where it starts, and its settings.
 type Planned = (Plan, BoundTable, Start, Vec<(String, String)>);
 
-fn plan(session: &Session, create: &CreateSink) -> Result<Planned> {
+/// The sink's id is that of the request, which is random.
+fn plan(session: &Session, create: &CreateSink, request: RequestId) -> Result<Planned> {
     let (table, mut options) = (session.table(&create.table)?, Options::new(create.options.clone()));
     let (definition, now) = (&table.entry.definition, session.broker.now());
-    let plan =
-        Plan::new(definition.clone(), table_rows(definition)?.shape(), &mut options, RandomState::new().hash_one(0))?;
+    let id = Some(request.0).filter(|id| *id != 0).unwrap_or_else(|| RandomState::new().hash_one(0));
+    let plan = Plan::new(definition.clone(), table_rows(definition)?.shape(), &mut options, id)?;
     let start = options.parsed("start", "earliest", |text| Start::parse(text, now))?;
+    if create.options.contains_key(KEEP_ROWS) {
+        let only_true = |text: &str| {
+            text.eq_ignore_ascii_case("true").then_some(()).ok_or_else(|| Error::invalid("it can only be true"))
+        };
+        options.parsed(KEEP_ROWS, "true", only_true)?;
+    }
     options.finish()?;
     let secrets =
         create.options.values().filter_map(|it| if let Setting::Secret(name) = it { Some(name) } else { None });
@@ -38,23 +47,73 @@ fn plan(session: &Session, create: &CreateSink) -> Result<Planned> {
     Ok((plan, table, start, options.shown))
 }
 
+fn program(plan: &Plan, settings: Vec<(String, String)>, text: &str) -> Program {
+    let (engine, source) = (Program::SINK_ENGINE.to_owned(), text.to_owned());
+    Program { engine, plan: plan.encode(), source, settings, follows_watermark: false }
+}
+
+fn engine(session: &Session) -> Result<&SinkEngine> {
+    session.broker.require(Action::Alter, Resource::Cluster, CLUSTER)?;
+    session.engine.sinks.as_deref().ok_or_else(|| Error::invalid("this node runs no sinks"))
+}
+
+/// Whether a sink carries the topic to the same place, or did before it was dropped.
+fn has_been_delivered(catalog: &Catalog, program: &Program, topic: &str) -> bool {
+    let route = program.sink_route(topic);
+    let mut sinks = catalog.jobs_reading(topic).filter(|job| job.is_sink());
+    catalog.dropped_sinks.contains(&route) || sinks.any(|sink| sink.program.sink_route(topic) == route)
+}
+
+/// Returns the operation that replaces it.
+pub(super) async fn replace(session: &Session, create: &CreateSink, text: &str, caller: &Caller) -> Result<RequestId> {
+    let (sinks, job) = (engine(session)?, session.job(&create.name)?);
+    let (mut plan, table, _, mut settings) = plan(session, create, caller.request)?;
+    if !job.is_sink() || job.inputs.iter().any(|input| input.topic != table.entry.topic) {
+        return Err(
+            Error::invalid(format!("it is no sink of topic `{}`", table.entry.topic)).with_help("drop it first")
+        );
+    }
+    let old = Plan::decode(&job.program.plan)?;
+    let known = table_rows(&old.table)?.shape().columns.clone();
+    let added = table.def.columns.iter().filter(|column| known.iter().all(|it| it.name != column.name));
+    let added: Vec<_> = added.map(|column| format!("`{}`", column.name)).collect();
+    let notes = (!added.is_empty()).then(|| format!("The rows that it has delivered lack {}", added.join(", ")));
+    let notes =
+        notes.into_iter().chain(create.options.get("start").map(|_| "Its `start` stays what it was".to_owned()));
+    settings.retain(|(name, _)| name != "start");
+    settings.extend(job.program.settings.iter().filter(|(name, _)| name == "start").cloned());
+    plan.go_on_from(old)?;
+    let replacement = Replacement {
+        program: program(&plan, settings, text),
+        inputs: vec![table.entry.topic.clone()],
+        tables: vec![table.entry.clone()],
+        view: None,
+        changes_results: false,
+        notes: notes.collect(),
+    };
+    sinks.prepare(&plan, &session.catalog, false).await?;
+    session.broker.begin(caller, &job.name, Goal::Replace(Box::new(replacement)), Some(job.revision), Vec::new()).await
+}
+
 pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, caller: &Caller) -> Result<()> {
     let (name, broker, catalog) = (&create.name, &session.broker, &session.catalog);
-    broker.require(Action::Alter, Resource::Cluster, CLUSTER)?;
+    let sinks = engine(session)?;
     if let Ok(job) = catalog.job(name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job, view or sink `{}` already exists", job.name)));
     }
-    let sinks = session.engine.sinks.as_ref().ok_or_else(|| Error::invalid("this node runs no sinks"))?;
-    let (plan, table, start, settings) = plan(session, create)?;
+    let (plan, table, start, settings) = plan(session, create, caller.request)?;
     let (topic, own) = (catalog.topic(&table.entry.topic)?, [format!("{name}.late"), format!("{name}.rejected")]);
     for topic in &own {
         broker.require_empty(topic).await?;
     }
     let as_seen = |name: &String| (name.clone(), catalog.topics.get(name).map(|topic| topic.id));
-    let (engine, source) = (Program::SINK_ENGINE.to_owned(), text.to_owned());
+    let program = program(&plan, settings, text);
+    let follows_another = has_been_delivered(catalog, &program, &topic.name) && !create.options.contains_key(KEEP_ROWS);
+    // The view may have been rebuilt or created again since.
+    let may_mix = table.entry.is_view && plan.writes_a_table() && start == Start::Earliest;
     let job = NewJob {
         name: name.clone(),
-        program: Program { engine, plan: plan.encode(), source, settings, follows_watermark: false },
+        program,
         inputs: vec![broker.input(topic, start).await?],
         topics: own.iter().chain([&topic.name]).map(as_seen).collect(),
         tables: vec![table.entry],
@@ -63,12 +122,27 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     let change = Change::CreateJob(Box::new(job), Signature::new(&caller.author, broker.now()));
     // Before anything is made at the destination.
     broker.try_change(change.clone()).await?;
-    sinks.prepare(&plan, catalog).await?;
+    let may_have_rows = sinks.prepare(&plan, catalog, true).await?;
+    if follows_another && may_have_rows && may_mix {
+        let problem = format!(
+            "its table has rows that another sink has carried there from `{}`, which may be out of date",
+            topic.name
+        );
+        return Err(Error::new(ErrorKind::Conflict, problem).with_help(format!(
+            "empty the table first, or add start = 'latest' for new rows alone. Add {KEEP_ROWS} = true if those rows are others'"
+        )));
+    } else if follows_another && may_have_rows && !create.options.contains_key("start") {
+        let problem = format!("another sink has carried `{}` there, so rows could be delivered twice", topic.name);
+        return Err(Error::new(ErrorKind::Conflict, problem).with_help(
+            "add start = 'earliest' to deliver all rows, or start = 'latest' for new ones alone. \
+             CREATE OR REPLACE SINK changes a sink and keeps its position",
+        ));
+    }
     broker.change(caller.request, change).await
 }
 
 pub(super) fn explain_new(session: &Session, create: &CreateSink) -> Result<Vec<String>> {
-    let (plan, table, ..) = plan(session, create)?;
+    let (plan, table, ..) = plan(session, create, RequestId::default())?;
     explain_plan(&session.catalog, &create.name, &table.entry.topic, &plan)
 }
 
@@ -87,12 +161,6 @@ fn explain_plan(catalog: &Catalog, sink: &str, topic: &str, plan: &Plan) -> Resu
     hops_to(catalog, topic, &mut lines);
     let (destination, promise) = plan.last_hop(rows.shape());
     lines.push(format!("topic {topic} → sink {sink} → {destination}: {promise}"));
-    if rows.shape().rows_change && catalog.topic(topic).is_ok_and(|it| it.owner.is_none() && it.partition_count() > 1) {
-        lines.push(
-            "A key's changes keep their order only within a partition. If keys move, read a view of the table"
-                .to_owned(),
-        );
-    }
     Ok(lines)
 }
 

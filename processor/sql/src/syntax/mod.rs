@@ -98,7 +98,8 @@ pub(crate) enum Statement {
     CreateSink(CreateSink),
     CreateSecret { name: String, value: String, if_not_exists: bool, replaces: bool },
     AddColumns { table: String, if_not_exists: bool, body: TableBody },
-    Swap { view: String, with: String },
+    SetOptions { table: String, options: Options },
+    Swap { view: String, with: String, is_forced: bool },
     Insert(Insert),
     Select(Box<Query>),
     Explain(Explain),
@@ -268,10 +269,16 @@ impl Words<'_> {
         if kind == Kind::View {
             self.require("SWAP WITH")
                 .map_err(|error| error.with_help("CREATE OR REPLACE changes a view's query or options"))?;
-            return Ok(Statement::Swap { view: name, with: self.name()? });
+            return Ok(Statement::Swap { view: name, with: self.name()?, is_forced: self.take("FORCE") });
         }
-        self.require("ADD")
-            .map_err(|error| error.with_help("for any other change, create another table over its topic"))?;
+        if self.take("SET") {
+            return Ok(Statement::SetOptions { table: name, options: self.option_list()? });
+        }
+        if !self.take("ADD") {
+            return Err(self
+                .expected("ADD or SET")
+                .with_help("for any other change, create another table over its topic"));
+        }
         self.take("COLUMN");
         let (if_not_exists, mut body) = (self.take("IF NOT EXISTS"), TableBody::default());
         if self.0.peek_token().token == Token::LParen {
@@ -296,19 +303,13 @@ impl Words<'_> {
         match kind {
             Kind::Function => return self.function().map(Statement::CreateFunction),
             Kind::Secret => return self.secret(or_replace),
-            Kind::Sink if or_replace => {
-                return Err(Error::invalid("a sink cannot be replaced").with_help("drop it first"));
-            }
-            Kind::Sink => return self.sink().map(Statement::CreateSink),
+            Kind::Sink => return self.sink(or_replace).map(Statement::CreateSink),
             Kind::Table | Kind::View | Kind::Job => {}
         }
-        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
+        let (if_not_exists, name) = (self.if_not_exists(or_replace)?, self.name()?);
         if or_replace && kind == Kind::Table {
             return Err(Error::invalid("a table cannot be replaced")
                 .with_help("use ALTER TABLE … ADD COLUMN, or drop it first"));
-        }
-        if or_replace && if_not_exists {
-            return Err(Error::invalid("OR REPLACE and IF NOT EXISTS say the opposite").with_help("leave one out"));
         }
         if kind == Kind::Table {
             let body = if self.sees("WITH") { TableBody::default() } else { self.table_body()? };
@@ -318,6 +319,15 @@ impl Words<'_> {
         self.require("AS")?;
         let body = if kind == Kind::View { JobBody::View(self.query()?) } else { JobBody::Insert(self.insert()?) };
         Ok(Statement::CreateJob(CreateJob { name, if_not_exists, or_replace, options, body }))
+    }
+
+    fn if_not_exists(&mut self, or_replace: bool) -> Result<bool> {
+        match self.take("IF NOT EXISTS") {
+            true if or_replace => {
+                Err(Error::invalid("OR REPLACE and IF NOT EXISTS say the opposite").with_help("leave one out"))
+            }
+            is_given => Ok(is_given),
+        }
     }
 
     fn insert(&mut self) -> Result<Insert> {

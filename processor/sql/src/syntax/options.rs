@@ -43,9 +43,10 @@ impl Options {
 
 impl Words<'_> {
     pub(super) fn options(&mut self) -> Result<Options> {
-        if !self.take("WITH") {
-            return Ok(Options::default());
-        }
+        if self.take("WITH") { self.option_list() } else { Ok(Options::default()) }
+    }
+
+    pub(super) fn option_list(&mut self) -> Result<Options> {
         let mut options = Options::default();
         self.list(|words| {
             let name = words.option_text("the name of an option")?.to_ascii_lowercase();

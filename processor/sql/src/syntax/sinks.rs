@@ -12,6 +12,7 @@ use super::{Statement, Words};
 pub(crate) struct CreateSink {
     pub name: String,
     pub if_not_exists: bool,
+    pub or_replace: bool,
     pub table: String,
     pub options: BTreeMap<String, Setting>,
 }
@@ -29,8 +30,8 @@ impl Words<'_> {
         Ok(Statement::CreateSecret { name, value: self.quoted_text("its value")?, if_not_exists, replaces })
     }
 
-    pub(super) fn sink(&mut self) -> Result<CreateSink> {
-        let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
+    pub(super) fn sink(&mut self, or_replace: bool) -> Result<CreateSink> {
+        let (if_not_exists, name) = (self.if_not_exists(or_replace)?, self.name()?);
         self.require("FROM")?;
         let (table, mut options) = (self.name()?, BTreeMap::new());
         self.require("WITH")?;
@@ -44,6 +45,6 @@ impl Words<'_> {
             let twice = |_| Err(Error::invalid(format!("option `{}` is given twice", excerpt(&option))));
             options.insert(option.clone(), value).map_or(Ok(()), twice)
         })?;
-        Ok(CreateSink { name, if_not_exists, table, options })
+        Ok(CreateSink { name, if_not_exists, or_replace, table, options })
     }
 }

@@ -4,6 +4,7 @@ mod absent;
 mod decoder;
 mod encoding;
 mod keys;
+mod primary_keys;
 mod rows;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub(crate) use self::absent::{AbsentColumns, SourceCheck};
 pub(crate) use self::decoder::{Record, RecordDecoder};
 pub(crate) use self::encoding::Encoding;
 pub(crate) use self::keys::KeyReader;
+pub use self::primary_keys::PrimaryKeys;
 pub use self::rows::table_rows;
 use crate::error::did_you_mean;
 use crate::plan::Expr;

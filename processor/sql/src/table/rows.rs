@@ -44,6 +44,7 @@ pub fn table_rows(definition: &str) -> Result<Box<dyn RowDecoder>> {
         event_time: def.event_time.as_ref().and_then(|time| find_column(&columns, &time.column).ok()),
         names_schemas: def.reading.layout.names_schemas(),
         has_change_events: def.reading.has_change_events(),
+        keys_can_move: def.key.as_ref().is_some_and(|key| !key.from_record),
         rows_change,
         columns,
         key,
@@ -61,7 +62,7 @@ impl RowDecoder for TableRows {
     fn decode(&mut self, records: &[InputRecord<'_>], partition: u32, registry: &Registry) -> Result<Rows> {
         let records = || records.iter().map(|input| Record::of(input, partition));
         let mut decoded = self.values.decode(records(), registry)?;
-        let gone = if self.shape.rows_change { Fate::Delete } else { Fate::Skip };
+        let gone = if self.shape.key.is_empty() { Fate::Skip } else { Fate::Delete };
         let mut fates: Vec<_> =
             records().map(|it| if it.value.is_some() { Fate::Write } else { gone.clone() }).collect();
         decoded.deletes.iter().for_each(|row| fates[*row] = gone.clone());

@@ -1,17 +1,18 @@
 //! Finds the records that a job has used: those up to its positions, less those that it has set aside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use logmill_proto::Result;
 use logmill_proto::batch::RecordRef;
-use logmill_proto::catalog::Job;
+use logmill_proto::catalog::{Job, JobState, Start};
 use logmill_proto::operation::Cut;
 use logmill_proto::step::Counts;
-use logmill_runtime::SOURCE_HEADER;
+use logmill_proto::{Error, Result};
+use logmill_runtime::{RAISED_HEADER, SOURCE_HEADER};
 
 use super::cannot_judge;
 use crate::batch::Pinned;
+use crate::plan::{Plan, Source};
 use crate::session::Session;
 
 const READ_BYTES: usize = 512 << 10;
@@ -25,9 +26,72 @@ fn origin(record: &RecordRef<'_>) -> Option<(String, (u32, u64))> {
     Some((topic.to_owned(), (partition.parse().ok()?, offset.parse().ok()?)))
 }
 
-pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<()> {
-    let (Session { broker, catalog, .. }, Counts { read, late, rejected, .. }) = (session.clone(), cut.summary.counts);
-    let (mut pins, mut available, mut trimmed) = (BTreeMap::new(), 0, None);
+/// Fails if the job's input lacks something that its tables should have, which a recomputation would lack too.
+pub(super) async fn require_whole(session: &Session, job: &Job, plan: &Plan, cut: &Cut) -> Result<()> {
+    let (Session { broker, catalog, .. }, Counts { late, rejected, errors, .. }) = (session, cut.summary.counts);
+    if rejected + errors > 0 && plan.sources().iter().any(|source| source.reading.has_change_events()) {
+        return Err(cannot_judge("it has rejected change events, so its table may differ from the source")
+            .with_help(format!("see `logmill consume {} --meta`", job.rejected_topic())));
+    }
+    // The first release did not mark the records that silence made late.
+    let may_hide_silence = |source: &&Source| {
+        source.reading.field_names.is_none()
+            && source.event_time.as_ref().is_some_and(|time| time.idle_timeout.is_some())
+    };
+    if late > 0 && plan.sources().iter().any(may_hide_silence) {
+        return Err(made_late_by_silence());
+    }
+    for input in &job.inputs {
+        let bounds = broker.bounds(catalog.topic(&input.topic)?).await?;
+        let first = |start: &u64| if plan.options().start == Start::Earliest { 0 } else { *start };
+        if bounds.iter().zip(&input.start).any(|(bounds, start)| bounds.start > first(start)) {
+            return Err(cannot_judge(format!("its input `{}` has been trimmed", input.topic)));
+        }
+    }
+
+    let (mut feeders, mut seen) = (vec![job], BTreeSet::new());
+    while let Some(reader) = feeders.pop() {
+        for feeder in reader.inputs.iter().flat_map(|input| catalog.jobs_writing(&input.topic)) {
+            let state = match feeder.state {
+                _ if feeder.is_finishing() && (!job.is_finishing() || has_unread(session, feeder).await) => {
+                    "has finished"
+                }
+                JobState::Failed(_) => "has failed",
+                _ => {
+                    feeders.extend(seen.insert(feeder.id).then_some(&**feeder));
+                    continue;
+                }
+            };
+            return Err(cannot_judge(format!(
+                "job `{}` feeds it, and {state}, so its input is not up to date",
+                feeder.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Whether records have come since the job was finished. They may have, if the caller cannot see its input.
+async fn has_unread(session: &Session, job: &Job) -> bool {
+    for input in &job.inputs {
+        let Ok(topic) = session.catalog.topic(&input.topic) else { return true };
+        let Ok(bounds) = session.broker.bounds(topic).await else { return true };
+        if bounds.iter().zip(input.stop.iter().flatten()).any(|(bounds, stop)| bounds.stable > *stop) {
+            return true;
+        }
+    }
+    false
+}
+
+fn made_late_by_silence() -> Error {
+    cannot_judge("records that kept to their table's delay may have been late, since their partition was idle or new")
+        .with_help("set the table's idle_timeout to 'never', and run CREATE OR REPLACE … WITH (rebuild = true)")
+}
+
+/// Returns how many offsets of its input the job had yet to read.
+pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<u64> {
+    let (Session { broker, catalog, .. }, Counts { late, rejected, .. }) = (session.clone(), cut.summary.counts);
+    let (mut pins, mut unread) = (BTreeMap::new(), 0);
     for (input, positions) in job.inputs.iter().zip(&cut.inputs) {
         let topic = catalog.topic(&input.topic)?;
         let mut tables = job.tables.iter().filter_map(|table| session.table(table).ok());
@@ -37,14 +101,9 @@ pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<(
         let offsets: Vec<_> =
             input.start.iter().zip(positions).map(|(start, progress)| *start..progress.position).collect();
         for (offsets, bounds) in offsets.iter().zip(broker.bounds(topic).await?) {
-            available += offsets.end.saturating_sub(offsets.start.max(bounds.start));
-            trimmed = trimmed.or((bounds.start > offsets.start && !offsets.is_empty()).then_some(&topic.name));
+            unread += bounds.stable.saturating_sub(offsets.end);
         }
         pins.insert(input.topic.clone(), Pinned { offsets, ..Pinned::default() });
-    }
-    // What was gone before the job began, it has not read either.
-    if let Some(topic) = trimmed.filter(|_| available != read) {
-        return Err(cannot_judge(format!("its input `{topic}` has been trimmed since it was read")));
     }
 
     for ((name, ends), wanted) in job.topics_written().iter().zip(&cut.ends).skip(1).zip([late, rejected]) {
@@ -54,7 +113,11 @@ pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<(
             while next < *end {
                 let batches = broker.read(id, next, READ_BYTES).await?;
                 for record in batches.iter().flat_map(|stored| stored.batch.records()) {
-                    let origin = Some(record?).filter(|record| record.offset < *end).and_then(|record| origin(&record));
+                    let Some(record) = Some(record?).filter(|record| record.offset < *end) else { continue };
+                    if record.headers().flatten().any(|(name, _)| name == RAISED_HEADER) {
+                        return Err(made_late_by_silence());
+                    }
+                    let origin = origin(&record);
                     let is_new = origin.is_some_and(|(topic, place)| {
                         pins.get_mut(&topic).is_some_and(|it| it.set_aside.insert(place))
                     });
@@ -72,5 +135,5 @@ pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<(
     for (topic, pinned) in pins {
         session.pinned.insert(catalog.topic(&topic)?.id, Arc::new(pinned));
     }
-    Ok(())
+    Ok(unread)
 }

@@ -7,15 +7,16 @@ mod scope;
 use std::sync::Arc;
 
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::admin::{RowDifference, Verdict, VerifyReply};
+use logmill_proto::admin::{RecordCounts, RowDifference, Verdict, VerifyReply};
 use logmill_proto::catalog::{Job, fold_case};
 use logmill_proto::engine::Period;
 use logmill_proto::operation::{Cut, topic_offsets};
+use logmill_proto::step::Counts;
 use logmill_proto::time::Millis;
 use logmill_proto::units::counted;
 use logmill_proto::{Error, ErrorKind, Result};
 
-use self::rows::{Collector, Row, difference};
+use self::rows::{Collector, Difference, Surplus};
 use self::scope::Due;
 use crate::batch::Pinned;
 use crate::binder::{Purpose, Settings};
@@ -54,7 +55,8 @@ pub(crate) async fn run(session: Session, job: &Job, cut: &Cut, period: Period) 
     scope::require_repeatable(&plan)?;
     scope::require_one_definition(job, &plan, time.map(|at| &view.columns[at]).zip(period.from))?;
     let due = scope::due(&plan, &cut.summary)?;
-    inputs::pin(&mut session, job, cut).await?;
+    inputs::require_whole(&session, job, &plan, cut).await?;
+    let unread = inputs::pin(&mut session, job, cut).await?;
     if session.broker.bounds(&output).await?.iter().any(|bounds| bounds.start > 0) {
         return Err(cannot_judge("its own topic has been trimmed"));
     }
@@ -72,40 +74,45 @@ pub(crate) async fn run(session: Session, job: &Job, cut: &Cut, period: Period) 
         session.plan(create.query(), Settings { purpose: Purpose::Verification, zone, ..Settings::default() }).await?;
     let select = session.plan(&select, Settings::default()).await?;
     scope::require_deterministic(&query.plan)?;
-    let collector = Collector::new(&session, &view.columns, time, period);
+    let collector = Collector::new(&session, &view.columns, time, period)?;
     let expected = async |closed_by: Option<Millis>| {
         let limited = scope::limit_windows(query.plan.clone(), plan.options().start, closed_by)?;
         collector.collect(&query, limited).await
     };
     let written = collector.collect(&select, select.plan.clone()).await?;
-    let (missing, unexpected) = match due {
-        Due::Exactly(closed_by) => difference(&expected(closed_by).await?, &written),
+    let Difference { missing, unexpected, matched } = match due {
+        Due::Exactly(closed_by) => collector.difference(expected(closed_by).await?, written).await?,
         Due::AtLeast(closed_by) => {
-            let (unwritten, unexpected) = difference(&expected(None).await?, &written);
-            let missing =
-                if closed_by.is_some() { difference(&expected(closed_by).await?, &written).0 } else { Vec::new() };
-            let waiting = unwritten.len().saturating_sub(missing.len()) as u64;
+            let all = collector.difference(expected(None).await?, written.clone()).await?;
+            let missing = match closed_by {
+                Some(_) => collector.difference(expected(closed_by).await?, written).await?.missing,
+                None => Surplus::default(),
+            };
+            let waiting = all.missing.count().saturating_sub(missing.count());
             notes.extend((waiting > 0).then(|| {
                 format!("Left unjudged, since they may wait for the watermark: {}.", counted(waiting, "row"))
             }));
-            (missing, unexpected)
+            Difference { missing, ..all }
         }
     };
-    if !(missing.is_empty() && unexpected.is_empty()) && scope::breaks_ties(&plan) {
+    let unlisted = missing.unlisted + unexpected.unlisted;
+    notes.extend((unlisted > 0).then(|| format!("Different too, and not listed: {}.", counted(unlisted, "row"))));
+    if missing.count() + unexpected.count() > 0 && scope::breaks_ties(&plan) {
         notes.push(
             "Where an ORDER BY leaves a tie, the job and the batch engine may each choose another row.".to_owned(),
         );
     }
-    let verdict =
-        Verdict { matched: (written.len() - unexpected.len()) as u64, offsets: topic_offsets(cut.offsets(job)), notes };
+    let Counts { read, processed, late, rejected, written, errors } = cut.summary.counts;
+    let records = Some(RecordCounts { read, processed, late, rejected, written, errors });
+    let verdict = Verdict { matched, offsets: topic_offsets(cut.offsets(job)), notes, records, unread };
     let unreadable =
         select.findings.first_skipped().map(|first| serde_json::json!({ "unreadable": first }).to_string());
     let unreadable = unreadable.map(|row| RowDifference { missing: false, row });
     Ok(replies(differences(missing, true).chain(differences(unexpected, false)).chain(unreadable), verdict))
 }
 
-fn differences(rows: Vec<Row>, missing: bool) -> impl Iterator<Item = RowDifference> {
-    rows.into_iter().map(move |row| RowDifference { missing, row: row.text })
+fn differences(rows: Surplus<'_>, missing: bool) -> impl Iterator<Item = RowDifference> {
+    rows.listed.into_iter().map(move |row| RowDifference { missing, row: row.text() })
 }
 
 fn replies(differences: impl Iterator<Item = RowDifference>, verdict: Verdict) -> Vec<VerifyReply> {

@@ -1,15 +1,15 @@
 //! Rows in a form that can be compared, and the difference of two such sets.
 
-use std::cmp::Ordering;
-
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float64Type};
+use bytes::Bytes;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use futures::TryStreamExt;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::Result;
 use logmill_proto::engine::Period;
+use logmill_proto::spill::{Sorted, Sorter, SpillFiles};
+use logmill_proto::{Error, Result};
 use logmill_text::json::{Likeness, likeness};
 
 use super::cannot_judge;
@@ -25,51 +25,72 @@ const FLOAT_TOLERANCE: f64 = 1e-6;
 /// Rows that are left over are compared each with each, up to this many pairs.
 const MAX_PAIRS: usize = 1 << 20;
 
-/// With how far it may be off. One that is not finite is written as NULL.
-type Float = Option<(f64, f64)>;
+/// So many of the rows that differ are kept on each side. The rest are only counted.
+const MAX_LISTED: usize = 100_000;
+const FLOAT_BYTES: usize = size_of::<u64>();
 
-#[derive(Clone)]
-pub(super) struct Row {
-    /// Of the columns that are not floats.
-    exact: Vec<u8>,
-    floats: Vec<Float>,
-    /// As JSON.
-    pub text: String,
+/// As a row is sorted: the length of its exact columns, those columns, its floats, and then its JSON.
+pub(super) struct Row<'a> {
+    entry: Bytes,
+    /// How far each float may be off.
+    tolerances: &'a [f64],
 }
 
-impl Row {
-    fn order(&self, other: &Self) -> Ordering {
-        self.exact.cmp(&other.exact).then_with(|| self.floats.partial_cmp(&other.floats).unwrap_or(Ordering::Equal))
+/// Bytes that sort as the numbers do. One that is not finite is written as NULL, and is zero here.
+fn float_bytes(value: Option<f64>) -> [u8; FLOAT_BYTES] {
+    value.map_or(0, |value| if value < 0.0 { !value.to_bits() } else { value.to_bits() | 1 << 63 }).to_be_bytes()
+}
+
+fn float(bytes: &[u8; FLOAT_BYTES]) -> Option<f64> {
+    let bits = u64::from_be_bytes(*bytes);
+    (bits != 0).then(|| f64::from_bits(if bits >> 63 == 1 { bits ^ 1 << 63 } else { !bits }))
+}
+
+impl Row<'_> {
+    /// Its exact columns with their length, its floats, and its JSON.
+    fn parts(&self) -> [&[u8]; 3] {
+        let length = self.entry.first_chunk().map_or(0, |length| u32::from_be_bytes(*length) as usize);
+        let (exact, rest) = self.entry.split_at(size_of::<u32>() + length);
+        let (floats, text) = rest.split_at(FLOAT_BYTES * self.tolerances.len());
+        [exact, floats, text]
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.parts()[2]).into_owned()
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        let is_close = |(own, theirs): (&Float, &Float)| match own.zip(*theirs) {
-            Some(((own, tolerance), (theirs, _))) => (own - theirs).abs() <= tolerance * own.abs().max(1.0),
-            None => own == theirs,
-        };
-        self.exact == other.exact && self.floats.iter().zip(&other.floats).all(is_close)
+        let ([exact, own, _], [other_exact, theirs, _]) = (self.parts(), other.parts());
+        let mut pairs = own.as_chunks().0.iter().zip(theirs.as_chunks().0).zip(self.tolerances);
+        exact == other_exact
+            && pairs.all(|((own, theirs), tolerance)| match float(own).zip(float(theirs)) {
+                Some((own, theirs)) => (own - theirs).abs() <= tolerance * own.abs().max(1.0),
+                None => own == theirs,
+            })
     }
 }
 
-/// The rows that only the first has, and those that only the second has. Both are in order.
-pub(super) fn difference(mut one: &[Row], mut other: &[Row]) -> (Vec<Row>, Vec<Row>) {
-    let (mut only_one, mut only_other) = (Vec::new(), Vec::new());
-    while let ([own, ..], [theirs, ..]) = (one, other) {
-        match own.order(theirs) {
-            _ if own.is_same(theirs) => (one, other) = (&one[1..], &other[1..]),
-            Ordering::Less => only_one.extend(one.split_off_first().cloned()),
-            _ => only_other.extend(other.split_off_first().cloned()),
-        }
+/// The rows that only one side has.
+#[derive(Default)]
+pub(super) struct Surplus<'a> {
+    pub listed: Vec<Row<'a>>,
+    pub unlisted: u64,
+}
+
+impl<'a> Surplus<'a> {
+    pub fn count(&self) -> u64 {
+        self.listed.len() as u64 + self.unlisted
     }
-    only_one.extend_from_slice(one);
-    only_other.extend_from_slice(other);
-    // Rounding can put two rows in another order.
-    if only_one.len().saturating_mul(only_other.len()) <= MAX_PAIRS {
-        only_one.retain(|own| {
-            only_other.iter().position(|theirs| own.is_same(theirs)).map(|at| only_other.remove(at)).is_none()
-        });
+
+    fn add(&mut self, row: Option<Row<'a>>) {
+        if self.listed.len() < MAX_LISTED { self.listed.extend(row) } else { self.unlisted += 1 }
     }
-    (only_one, only_other)
+}
+
+pub(super) struct Difference<'a> {
+    pub missing: Surplus<'a>,
+    pub unexpected: Surplus<'a>,
+    pub matched: u64,
 }
 
 pub(super) struct Collector<'a> {
@@ -77,16 +98,56 @@ pub(super) struct Collector<'a> {
     /// The column that `period` goes by.
     time: Option<usize>,
     period: Period,
+    tolerances: Vec<f64>,
+    files: SpillFiles,
+    /// For one sort, and the two sides that are being compared.
     memory: MemoryReservation,
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(session: &Session, columns: &'a [Column], time: Option<usize>, period: Period) -> Self {
-        Self { columns, time, period, memory: MemoryConsumer::new("the rows to compare").register(&session.memory) }
+    pub fn new(session: &Session, columns: &'a [Column], time: Option<usize>, period: Period) -> Result<Self> {
+        let memory = MemoryConsumer::new("the rows to compare").register(&session.memory);
+        memory.try_grow(2 * session.engine.sort_bytes()).sql()?;
+        let tolerance = |column: &Column| match column.kind {
+            ColumnType::Double => Some(DOUBLE_TOLERANCE),
+            ColumnType::Float => Some(FLOAT_TOLERANCE),
+            _ => None,
+        };
+        let (tolerances, files) = (columns.iter().filter_map(tolerance).collect(), session.broker.spill_files());
+        Ok(Self { columns, time, period, tolerances, files, memory })
+    }
+
+    pub async fn difference(&self, mut expected: Sorted, mut written: Sorted) -> Result<Difference<'_>> {
+        let next =
+            |rows: &mut Sorted| Ok::<_, Error>(rows.take()?.map(|entry| Row { entry, tolerances: &self.tolerances }));
+        let (mut missing, mut unexpected, mut matched) = (Surplus::default(), Surplus::default(), 0);
+        let (mut own, mut theirs) = (next(&mut expected)?, next(&mut written)?);
+        loop {
+            match (&own, &theirs) {
+                (None, None) => break,
+                (Some(a), Some(b)) if a.is_same(b) => {
+                    (own, theirs, matched) = (next(&mut expected)?, next(&mut written)?, matched + 1);
+                }
+                (Some(a), b) if b.as_ref().is_none_or(|b| a.entry < b.entry) => {
+                    missing.add(std::mem::replace(&mut own, next(&mut expected)?));
+                }
+                _ => unexpected.add(std::mem::replace(&mut theirs, next(&mut written)?)),
+            }
+            tokio::task::consume_budget().await;
+        }
+        // Rounding can put two rows in another order.
+        if missing.listed.len().saturating_mul(unexpected.listed.len()) <= MAX_PAIRS {
+            missing.listed.retain(|own| {
+                let same = unexpected.listed.iter().position(|theirs| own.is_same(theirs));
+                matched += u64::from(same.is_some());
+                same.map(|at| unexpected.listed.remove(at)).is_none()
+            });
+        }
+        Ok(Difference { missing, unexpected, matched })
     }
 
     /// The view's columns of what `plan` gives, in order.
-    pub async fn collect(&self, query: &PlannedQuery, plan: LogicalPlan) -> Result<Vec<Row>> {
+    pub async fn collect(&self, query: &PlannedQuery, plan: LogicalPlan) -> Result<Sorted> {
         let position = |column: &Column| {
             let likeness =
                 |at: &usize| likeness(&query.column_names[*at], &column.name).filter(|near| *near > Likeness::Loose);
@@ -97,28 +158,22 @@ impl<'a> Collector<'a> {
         // A `*` now covers any columns that were added later, and the job has not had to read those.
         let shown = positions.iter().map(|at| Expr::Column(plan.schema().qualified_field(*at).into())).collect();
         let plan = LogicalPlan::Projection(Projection::try_new(shown, plan.into()).sql()?);
-        let (mut batches, mut rows) = (query.execute_as(plan).await?, Vec::new());
+        let (mut batches, mut rows) =
+            (query.execute_as(plan).await?, Sorter::new(self.files.clone(), self.memory.size() / 2));
         while let Some(batch) = batches.try_next().await.sql()? {
-            let more = self.rows(&batch)?;
-            let size =
-                |row: &Row| 2 * size_of::<Row>() + row.exact.len() + row.text.len() + size_of_val(&row.floats[..]);
-            let help = "verify a part of it with --from and --until, or give the node more --memory";
-            self.memory.try_grow(more.iter().map(size).sum()).sql().map_err(|error| error.with_help(help))?;
-            rows.extend(more);
+            self.add_rows(&batch, &mut rows)?;
         }
-        rows.sort_unstable_by(Row::order);
-        Ok(rows)
+        rows.finish()
     }
 
-    fn rows(&self, batch: &RecordBatch) -> Result<Vec<Row>> {
+    fn add_rows(&self, batch: &RecordBatch, rows: &mut Sorter) -> Result<()> {
         let typed =
             batch.columns().iter().zip(self.columns).map(|(array, column)| strict_cast(array, &column.kind.arrow()));
         let (arrays, mut floats) = (typed.collect::<Result<Vec<_>>>()?, Vec::new());
         let (mut exact_columns, mut exact_arrays): (Vec<Column>, Vec<ArrayRef>) = Default::default();
         for (column, array) in self.columns.iter().zip(&arrays) {
             match column.kind {
-                ColumnType::Double => floats.push((array.clone(), DOUBLE_TOLERANCE)),
-                ColumnType::Float => floats.push((strict_cast(array, &DataType::Float64)?, FLOAT_TOLERANCE)),
+                ColumnType::Double | ColumnType::Float => floats.push(strict_cast(array, &DataType::Float64)?),
                 _ => {
                     exact_columns.push(column.clone());
                     exact_arrays.push(array.clone());
@@ -137,17 +192,17 @@ impl<'a> Collector<'a> {
                     && until.is_none_or(|until| times.value(row) < until)
             })
         };
-        let row = |row: usize| {
-            let float = |(array, tolerance): &(ArrayRef, f64)| {
-                Some((array.as_primitive::<Float64Type>().value(row), *tolerance))
-                    .filter(|(value, _)| array.is_valid(row) && value.is_finite())
+        for row in (0..batch.num_rows()).filter(|at| !is_unwritable[*at] && is_in_period(*at)) {
+            let float = |array: &ArrayRef| {
+                let value = array.as_primitive::<Float64Type>().value(row);
+                float_bytes(Some(value).filter(|value| array.is_valid(row) && value.is_finite()))
             };
-            Row {
-                exact: if exact_columns.is_empty() { Vec::new() } else { exact.get(row).to_vec() },
-                floats: floats.iter().map(float).collect(),
-                text: String::from_utf8_lossy(texts.get(row)).into_owned(),
-            }
-        };
-        Ok((0..batch.num_rows()).filter(|at| !is_unwritable[*at] && is_in_period(*at)).map(row).collect())
+            let (exact, floats) = (
+                if exact_columns.is_empty() { &[] } else { exact.get(row) },
+                Vec::from_iter(floats.iter().flat_map(float)),
+            );
+            rows.push(&[&(exact.len() as u32).to_be_bytes(), exact, &floats, texts.get(row)])?;
+        }
+        Ok(())
     }
 }

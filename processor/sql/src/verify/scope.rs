@@ -89,8 +89,7 @@ pub(super) fn require_one_definition(job: &Job, plan: &Plan, from: Option<(&Colu
             Err(cannot_judge(why).with_help(format!("verify the later ones, with --from {}", format_time(clean_from))))
         }
         None => {
-            Err(cannot_judge(why)
-                .with_help("see `logmill job history`. To swap in a new view with a key mends them all"))
+            Err(cannot_judge(why).with_help("run its statement again without `rebuild = false`, which mends them all"))
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo};
+use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo, Upstream};
 use logmill_proto::time::format_time;
 use logmill_proto::units::{counted, format_size};
 
@@ -29,8 +29,16 @@ pub enum Command {
     Show { name: String },
     /// Wait until the input that is there now is processed, and its output is readable
     Wait { name: String },
-    /// Wait likewise, then close every window and end the job and those that feed it
-    Finish { name: String },
+    /// Wait likewise, then close every window and end the job. It is refused if a job that feeds it has not finished
+    Finish {
+        name: String,
+        /// End the jobs that feed it too
+        #[arg(long)]
+        cascade: bool,
+        /// Leave the jobs that feed it running
+        #[arg(long, conflicts_with = "cascade")]
+        alone: bool,
+    },
     /// Stop a job where it is
     Pause { name: String },
     /// Let a paused or failed job go on
@@ -40,7 +48,7 @@ pub enum Command {
         #[arg(long)]
         skip: bool,
     },
-    /// Send the records that a job has rejected through again, each once
+    /// Send the records that a job has rejected, or its late ones, through again, each once
     Retry(retry::Args),
     #[command(flatten)]
     Operate(operate::Command),
@@ -57,8 +65,11 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
         }
         Command::List => return list(output, &client.jobs().await?),
         Command::Show { name } => return show(output, &client.job(&name).await?),
-        Command::Wait { name } => return wait(client, output, &name, false).await,
-        Command::Finish { name } => return wait(client, output, &name, true).await,
+        Command::Wait { name } => return wait(client, output, &name, None).await,
+        Command::Finish { name, cascade, alone } => {
+            let chosen = cascade.then_some(Upstream::Finish).or(alone.then_some(Upstream::Leave));
+            return wait(client, output, &name, Some(chosen.unwrap_or_default())).await;
+        }
         Command::Retry(args) => return retry::run(client, output, args).await,
         Command::Operate(command) => return operate::run(client, output, command).await,
         Command::Pause { name } => (client.pause_job(&name).await, "paused", name),
@@ -125,12 +136,15 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
     })
 }
 
-async fn wait(client: &Client, output: Output, name: &str, finish: bool) -> Outcome {
+async fn wait(client: &Client, output: Output, name: &str, finish: Option<Upstream>) -> Outcome {
     let mut progress = Progress::start();
     let report = |job: &JobInfo| {
         progress.show(|| format!("`{}` has read {}, with {} to go", job.name, job.records.read, job.lag))
     };
-    let jobs = if finish { client.finish_job(name, report).await? } else { client.wait_for_job(name, report).await? };
+    let jobs = match finish {
+        Some(upstream) => client.finish_job_with(name, upstream, report).await?,
+        None => client.wait_for_job(name, report).await?,
+    };
     drop(progress);
     for job in &jobs {
         let name = &job.name;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use logmill_client::{Client, Error, JobEvent, Result, Verification};
+use logmill_client::{Client, Error, JobEvent, RecordCounts, Result, Verification};
 use logmill_proto::operation::describe_offsets;
 use logmill_proto::time::{Clock, Millis, SystemClock, format_time, parse_time};
 use logmill_proto::units::counted;
@@ -124,12 +124,20 @@ fn verdict(output: Output, name: &str, found: Verification) -> Outcome {
     });
     found.notes.iter().for_each(|text| note(harmless(text)));
     let (matched, at) = (counted(found.matched, "row"), offsets(&found.offsets));
+    let RecordCounts { late, rejected, errors, .. } = found.records;
+    let left_out =
+        [(late, "late record"), (rejected, "rejected record"), (errors, "failed row"), (found.unread, "unread record")];
+    let left_out: Vec<_> =
+        left_out.into_iter().filter(|(count, _)| *count > 0).map(|(count, noun)| counted(count, noun)).collect();
+    let apart = if left_out.is_empty() { String::new() } else { format!(", apart from {}", left_out.join(" and ")) };
     if found.missing.is_empty() && found.unexpected.is_empty() {
-        note(format_args!("`{name}` is right: {matched} checked, over {at}"));
+        note(format_args!("`{name}` is right{apart}: {matched} checked, over {at}"));
         return Ok(());
     }
     let (missing, unexpected) = (found.missing.len(), found.unexpected.len());
-    note(format_args!("`{name}` differs: {missing} missing, {unexpected} unexpected and {matched} right, over {at}"));
+    note(format_args!(
+        "`{name}` differs{apart}: {missing} missing, {unexpected} unexpected and {matched} right, over {at}"
+    ));
     // The exit code says so even if nobody read the rows.
     Err(printed.err().filter(|failure| !matches!(failure, Failure::ClosedPipe)).unwrap_or(Failure::Differs))
 }

@@ -4,15 +4,18 @@ use std::borrow::Cow;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
 use logmill_client::{Client, Error, ErrorKind, NewRecord, NewTopic, Producer, Result};
+use logmill_proto::partitioner::partition_for;
 use logmill_proto::units::{counted, excerpt};
 use logmill_schemas::Writer;
+use logmill_sql::PrimaryKeys;
 use logmill_text::json::Token;
 
 use crate::failure::Outcome;
-use crate::input::{self, Format, Source, at_line};
+use crate::input::{self, Format, Source, Values, at_line};
 use crate::meta::MetaRecord;
 use crate::object::{self, Object};
 use crate::output::{Output, Progress, note};
@@ -21,6 +24,8 @@ use crate::schemas::FetchedSchemas;
 const UNFIT_HELP: &str = "--schema takes the latest version, and a Protobuf file's first message unless --message names \
     another. To read values by a table's options, produce them to another topic without it, and INSERT them from there";
 
+/// Primary keys are found for up to so many values in one call.
+const VALUES_AT_ONCE: usize = 256;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
@@ -31,10 +36,13 @@ pub struct Args {
     /// May be gzipped. Without it, or with `-`, stdin is read
     file: Option<PathBuf>,
 
-    /// Take each record's key from this field. The key chooses the partition
+    /// Take each record's key from this field. The key chooses the partition [default: the primary key of the topic's table]
     #[arg(long, value_name = "FIELD")]
     key: Option<String>,
 
+    /// Give the records no key, even if the topic's table has a primary key
+    #[arg(long, conflicts_with_all = ["key", "meta"])]
+    no_key: bool,
     /// Write to this partition
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
@@ -60,6 +68,8 @@ struct Loading {
     input: input::Options,
     writer: Option<Writer>,
     key: Option<String>,
+    /// Of the topic's table, with its number of partitions.
+    primary_keys: Option<(PrimaryKeys, u32)>,
     partition: Option<u32>,
     meta: bool,
     /// The topic was made for this load, so it lacks the partitions that the records came from.
@@ -67,7 +77,7 @@ struct Loading {
 }
 
 pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
-    let Args { topic, file, key, partition, input, schema, message, meta } = args;
+    let Args { topic, file, key, no_key, partition, input, schema, message, meta } = args;
     let file = file.filter(|path| path.as_os_str() != "-");
     let (input, source) = (input.for_file(file.as_deref()), input::source(file.as_deref())?);
     let writer = match schema.map(|subject| subject.unwrap_or_else(|| format!("{topic}-value"))) {
@@ -78,7 +88,9 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     if file.is_none() && io::stdin().is_terminal() {
         note("type records, and end with Ctrl-D");
     }
-    let loading = Loading { input, writer, key, partition, meta, is_new_topic };
+    let is_told = key.is_some() || no_key || meta || is_new_topic;
+    let primary_keys = if is_told { None } else { primary_keys(client, &topic, writer.is_some()).await? };
+    let loading = Loading { input, writer, key, primary_keys, partition, meta, is_new_topic };
     let stored = load(producer, &topic, source, loading, file.is_some() || !io::stdin().is_terminal()).await?;
     output.result(&serde_json::json!({ "topic": topic, "records": stored }), || {
         note(format_args!("stored {} in `{topic}`", counted(stored, "record")));
@@ -88,8 +100,20 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
 
 pub async fn load_json(client: &Client, topic: &str, key: &str, source: Source) -> Result<u64> {
     let (input, key) = (input::Options::of(Format::Json), Some(key.to_owned()));
-    let loading = Loading { input, writer: None, key, partition: None, meta: false, is_new_topic: false };
+    let loading =
+        Loading { input, writer: None, key, primary_keys: None, partition: None, meta: false, is_new_topic: false };
     load(client.producer(topic).await?, topic, source, loading, true).await
+}
+
+/// Of the first table over the topic that has a primary key. `are_json` is as for [`PrimaryKeys::of`].
+async fn primary_keys(client: &Client, topic: &str, are_json: bool) -> Result<Option<(PrimaryKeys, u32)>> {
+    for definition in client.table_definitions(topic).await? {
+        let keys = PrimaryKeys::of(&definition, are_json).map_err(|error| error.with_help("add --key or --no-key"))?;
+        if let Some(keys) = keys {
+            return Ok(Some((keys, client.topic(topic).await?.partitions.len() as u32)));
+        }
+    }
+    Ok(None)
 }
 
 async fn open_producer(client: &Client, topic: &str) -> Result<(Producer, bool)> {
@@ -135,27 +159,68 @@ async fn load(producer: Producer, topic: &str, source: Source, loading: Loading,
     Err(error.help().into_iter().fold(explained, Error::with_help))
 }
 
-impl Loading {
-    async fn send_all(self, source: Source, producer: &Producer) -> Result<()> {
-        let (mut values, mut encoded) = (input::open(source, self.input)?, Vec::new());
-        while let Some((value, line)) = values.next()? {
-            let json = || str::from_utf8(value).map_err(|_| at_line(line, "it is not UTF-8"));
-            let meta = self.meta.then(|| MetaRecord::parse(json()?).map_err(|why| at_line(line, why))).transpose()?;
-            let key = self.key.as_ref().map(|field| find_key(json()?, field, line)).transpose()?.flatten();
-            if let Some(writer) = &self.writer {
-                encoded.clear();
-                let token = Token::parse(value).ok_or_else(|| at_line(line, "it is not JSON"))?;
-                writer.write(&token, &mut encoded).map_err(|fault| at_line(line, fault).with_help(UNFIT_HELP))?;
+/// Reads on a thread of its own, so that the values which have come can be taken together.
+fn read_ahead(mut values: Box<dyn Values>) -> Receiver<Result<(Vec<u8>, u64)>> {
+    let (sender, receiver) = sync_channel(VALUES_AT_ONCE);
+    std::thread::spawn(move || {
+        while let Some(next) = values.next().transpose() {
+            let has_failed = next.is_err();
+            if sender.send(next.map(|(value, line)| (value.to_vec(), line))).is_err() || has_failed {
+                break;
             }
-            let value = if self.writer.is_some() { &encoded } else { value };
-            let record = meta.as_ref().map_or_else(|| NewRecord::new(value), MetaRecord::to_record);
-            let record = key.iter().fold(record, |record, key| record.key(key.as_bytes()));
-            let partition =
-                self.partition.or(meta.as_ref().and_then(|meta| meta.partition).filter(|_| !self.is_new_topic));
-            let sent = producer.send(partition.into_iter().fold(record, NewRecord::partition)).await;
-            sent.map_err(|error| error.context(format_args!("line {line}")))?;
+        }
+    });
+    receiver
+}
+
+impl Loading {
+    async fn send_all(mut self, source: Source, producer: &Producer) -> Result<()> {
+        let (mut values, mut encoded) = (input::open(source, self.input)?, Vec::new());
+        let Some((mut keys, partitions)) = self.primary_keys.take() else {
+            while let Some(value) = values.next()? {
+                self.send(producer, value, (None, None), &mut encoded).await?;
+            }
+            return Ok(());
+        };
+        let values = read_ahead(values);
+        while let Ok(first) = values.recv() {
+            let some: Vec<_> = std::iter::once(first).chain(values.try_iter().take(VALUES_AT_ONCE)).collect();
+            let mut found = keys.find(some.iter().flatten().map(|(value, _)| &value[..]))?.into_iter();
+            for next in some {
+                let ((value, line), key) = (next?, found.next().flatten());
+                let place = match keys.are_record_keys {
+                    true => (key.as_deref(), None),
+                    false => (None, key.as_ref().map(|key| partition_for(key, partitions))),
+                };
+                self.send(producer, (&value, line), place, &mut encoded).await?;
+            }
         }
         Ok(())
+    }
+
+    /// The key and the partition are those that the topic's table gives the value. `encoded` is a buffer.
+    async fn send(
+        &self,
+        producer: &Producer,
+        (value, line): (&[u8], u64),
+        (table_key, table_partition): (Option<&[u8]>, Option<u32>),
+        encoded: &mut Vec<u8>,
+    ) -> Result<()> {
+        let json = || str::from_utf8(value).map_err(|_| at_line(line, "it is not UTF-8"));
+        let meta = self.meta.then(|| MetaRecord::parse(json()?).map_err(|why| at_line(line, why))).transpose()?;
+        let key = self.key.as_ref().map(|field| find_key(json()?, field, line)).transpose()?.flatten();
+        if let Some(writer) = &self.writer {
+            encoded.clear();
+            let token = Token::parse(value).ok_or_else(|| at_line(line, "it is not JSON"))?;
+            writer.write(&token, encoded).map_err(|fault| at_line(line, fault).with_help(UNFIT_HELP))?;
+        }
+        let value = if self.writer.is_some() { &encoded[..] } else { value };
+        let record = meta.as_ref().map_or_else(|| NewRecord::new(value), MetaRecord::to_record);
+        let record = key.as_deref().map(str::as_bytes).or(table_key).into_iter().fold(record, NewRecord::key);
+        let own = meta.as_ref().and_then(|meta| meta.partition).filter(|_| !self.is_new_topic);
+        let partition = self.partition.or(own).or(table_partition);
+        let sent = producer.send(partition.into_iter().fold(record, NewRecord::partition)).await;
+        sent.map(drop).map_err(|error| error.context(format_args!("line {line}")))
     }
 }
 

@@ -1,5 +1,6 @@
 //! `logmill job retry`. The records and the position after them are committed in one transaction, so each goes once.
 
+use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -13,14 +14,20 @@ use crate::output::{Output, note};
 use crate::schemas::FetchedSchemas;
 
 const SOURCE_HEADER: &str = "logmill.source";
-const REASON_HEADER: &str = "logmill.reason";
-
+const RAISED_HEADER: &str = "logmill.raised";
+/// On a record that is sent again, where the first one is.
+const RETRY_HEADER: &str = "logmill.retry_of";
+/// The headers that a job or an earlier retry has added to a record.
+const ADDED_HEADERS: [&str; 4] = [SOURCE_HEADER, RETRY_HEADER, "logmill.reason", RAISED_HEADER];
 /// It has to cover `--fix` on one batch.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
     name: String,
+    /// Send its late records, and not its rejected ones
+    #[arg(long)]
+    late: bool,
 
     /// A shell command that reads values, one on each line, and prints one line for each. An empty line drops its record
     #[arg(long, value_name = "COMMAND")]
@@ -30,16 +37,41 @@ pub struct Args {
     #[arg(long, value_name = "TOPIC")]
     to: Option<String>,
 
-    /// Send them even though another job reads that topic, and may have taken them the first time
+    /// Send them even though another job reads that topic, and may have taken them the first time, or a rebuild would
     #[arg(long)]
     force: bool,
 }
 
-/// The topic and the partition. A result row that could not be computed has none.
-fn source<'a>(record: &Record<'a>) -> Option<(&'a str, u32)> {
-    let (_, place) = record.headers().find(|(name, _)| *name == SOURCE_HEADER)?;
-    let mut parts = str::from_utf8(place?).ok()?.split('/');
-    Some((parts.next()?, parts.next()?.parse().ok()?))
+fn header<'a>(record: &Record<'a>, wanted: &str) -> Option<&'a str> {
+    str::from_utf8(record.headers().find(|(name, _)| *name == wanted)?.1?).ok()
+}
+
+/// Where a record that was set aside had been.
+struct Source<'a> {
+    topic: &'a str,
+    partition: u32,
+    /// With its offset too.
+    place: &'a str,
+}
+
+/// A result row that could not be computed has none.
+fn source<'a>(record: &Record<'a>) -> Option<Source<'a>> {
+    let place = header(record, SOURCE_HEADER)?;
+    let mut parts = place.split('/');
+    Some(Source { topic: parts.next()?, partition: parts.next()?.parse().ok()?, place })
+}
+
+/// The places of the records that have been sent to a topic again.
+async fn sent_before(client: &Client, topic: &str) -> Result<HashSet<String>> {
+    let mut consumer = match client.consumer(topic, ConsumerOptions::default()).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(HashSet::new()),
+        consumer => consumer?,
+    };
+    let mut places = HashSet::new();
+    while let Some(fetched) = consumer.next().await? {
+        places.extend(fetched.records().filter_map(|record| header(&record, RETRY_HEADER)).map(str::to_owned));
+    }
+    Ok(places)
 }
 
 /// A value that names its schema is shown as JSON, and what comes back is encoded with that schema.
@@ -102,32 +134,57 @@ async fn require_no_other_reader(client: &Client, job: &str, topic: &str) -> Res
         ErrorKind::Conflict,
         format!("job `{}` reads `{topic}` too, and could count those records twice", other.name),
     )
-    .with_help("add --force if it has rejected them too, and retry only one of the jobs"))
+    .with_help("add --force if it has set them aside too, and retry only one of the jobs"))
+}
+
+fn was_raised(place: &str) -> Error {
+    let problem =
+        format!("{place} is late only because its partition was idle or new, so a rebuild would count it twice");
+    Error::new(ErrorKind::Conflict, problem)
+        .with_help("take it in with CREATE OR REPLACE … WITH (rebuild = true), or add --to or --force")
 }
 
 pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     let job = client.job(&args.name).await?;
     if job.status == "finished" && args.to.is_none() {
         return Err(Error::invalid(format!("job `{}` has finished, and reads no more", job.name))
-            .with_help("send its rejected records to another topic with --to")
+            .with_help("send the records to another topic with --to")
             .into());
     }
-    let (rejected, id) = (format!("{}.rejected", job.name), format!("logmill.retry.{}", job.name));
+    let (aside, id) = (
+        format!("{}.{}", job.name, if args.late { "late" } else { "rejected" }),
+        format!("logmill.retry.{}", job.name),
+    );
     // This ends the transaction of an earlier run that was cut short.
     let mut producer = client.transactional_producer(&id, TRANSACTION_TIMEOUT).await?;
-    let mut consumer = client.group_consumer(&id, &[&rejected], ConsumerOptions::default()).await?;
+    // A version that has read the input anew has set the same records aside again, in a new topic.
+    let has_one_version = client.job_history(&job.name).await?.iter().filter(|it| it.definition.is_some()).count() < 2;
+    let mut earlier = HashMap::new();
+    let mut consumer = client.group_consumer(&id, &[&aside], ConsumerOptions::default()).await?;
     let (mut sent, mut dropped, mut checked) = (0, 0, Vec::new());
     let mut schemas = FetchedSchemas::new(client);
     let sending = async {
         while let Some(fetched) = consumer.next().await? {
-            let records: Vec<_> = fetched.records().filter_map(|record| Some((source(&record)?, record))).collect();
+            let mut records = Vec::new();
+            for (source, record) in fetched.records().filter_map(|record| Some((source(&record)?, record))) {
+                if args.to.is_none() && !args.force && record.headers().any(|(name, _)| name == RAISED_HEADER) {
+                    return Err(was_raised(source.place));
+                }
+                let destination = args.to.as_deref().unwrap_or(source.topic);
+                if !has_one_version && !earlier.contains_key(destination) {
+                    earlier.insert(destination.to_owned(), sent_before(client, destination).await?);
+                }
+                if earlier.get(destination).is_none_or(|places| !places.contains(source.place)) {
+                    records.push((source, record));
+                }
+            }
             let values: Vec<_> = records.iter().filter_map(|(_, record)| record.value()).collect();
             let fixed = match args.fix.as_ref().filter(|_| !values.is_empty()) {
                 Some(command) => fix(command, &values, &mut schemas).await?,
                 None => Vec::new(),
             };
             let (mut fixed, mut count) = (fixed.iter(), 0);
-            for ((topic, partition), record) in &records {
+            for (Source { topic, partition, place }, record) in &records {
                 if args.to.is_none() && !args.force && !checked.iter().any(|known| known == topic) {
                     require_no_other_reader(client, &job.name, topic).await?;
                     checked.push((*topic).to_owned());
@@ -138,8 +195,10 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
                 }
                 let new = value.map_or_else(NewRecord::tombstone, NewRecord::new).timestamp(record.timestamp());
                 let new = record.key().into_iter().fold(new, NewRecord::key);
-                let own = record.headers().filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER].contains(name));
-                let new = own.fold(new, |new, (name, value)| new.header(name, value));
+                let own = record.headers().filter(|(name, _)| !ADDED_HEADERS.contains(name));
+                let new = own
+                    .fold(new, |new, (name, value)| new.header(name, value))
+                    .header(RETRY_HEADER, Some(place.as_bytes()));
                 match &args.to {
                     Some(other) => producer.send(other, new).await?,
                     None => producer.send(topic, new.partition(*partition)).await?,
@@ -159,7 +218,7 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     }
     consumer.leave().await?;
     output.result(&json!({ "job": job.name, "sent": sent, "dropped": dropped }), || {
-        note(format_args!("sent {} of `{rejected}` again, and dropped {dropped}", counted(sent, "record")));
+        note(format_args!("sent {} of `{aside}` again, and dropped {dropped}", counted(sent, "record")));
         Ok(())
     })
 }

@@ -24,7 +24,7 @@ pub async fn start_node(options: NodeOptions, natives: Natives) -> Result<Node> 
     let outside = Outside::new(storage.clone(), options.reach.clone(), options.memory.sink_bytes());
     let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
     let sql = SqlEngine::new(options.memory.query_bytes()).with_sandbox(sandbox.clone()).with_sinks(sinks.clone());
-    let sql = Arc::new(sql);
+    let sql = Arc::new(sql.with_spill_folder(options.data_dir.join(logmill_server::SPILL_FOLDER)));
     let functions = Arc::new(FunctionEngine::new(sandbox, natives));
     let engines =
         Engines { queries: sql.clone(), jobs: vec![sql, functions.clone(), sinks], deployer: Some(functions), storage };

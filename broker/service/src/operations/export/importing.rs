@@ -96,7 +96,7 @@ impl Service {
         for digest in BTreeSet::from_iter(digests) {
             modules.push(export.get_bytes(digest).await?);
         }
-        self.change_transfer(TransferChange::Import { checksum, definitions, modules }).await
+        self.change_transfer(TransferChange::Import { checksum, definitions: Box::new(definitions), modules }).await
     }
 
     async fn import_topic(

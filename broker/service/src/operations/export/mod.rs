@@ -2,6 +2,7 @@
 
 mod importing;
 mod lines;
+mod snapshot;
 mod writing;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use logmill_proto::{Offset, RequestId};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::importing::ImportBatches;
+pub(crate) use self::snapshot::{HoldCommits, ReadExtent, TakeExtents};
 use super::archive::{Archive, Contents};
 
 type Export = Archive<Manifest>;

@@ -2,22 +2,21 @@
 //! export is exactly what its exported positions and state account for.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use logmill_proto::catalog::{Catalog, Change, Job, Topic};
+use logmill_proto::catalog::{Change, Job};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::{Cut, Goal, OperationChange, Stage};
 use logmill_proto::transfer::{Definitions, TransferChange};
-use logmill_proto::{Error, ErrorKind, Offset, PartitionId, RequestId, Result};
+use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
-use super::{Committed, Export, File, JobState, Manifest, Partition, lines};
+use super::snapshot::{Extent, ReadExtent, Snapshot};
+use super::{Export, File, JobState, Manifest, Partition, lines};
 use crate::Service;
 use crate::operations::moving::Pieces;
-use crate::operations::records::TopicReader;
-use crate::questions::{RETRY_PAUSE, persevere};
+use crate::questions::persevere;
 
 const FILE_BYTES: usize = 8 << 20;
 
@@ -98,8 +97,6 @@ impl Service {
     }
 
     async fn write_export(&self, export: &Export, request: RequestId, progress: &impl Fn(String)) -> Result<Manifest> {
-        // Before the ends, so that none is past them.
-        let group_offsets = self.all_group_offsets().await?;
         progress("waiting for the jobs' work in hand".to_owned());
         let before = self.fresh_catalog().await?;
         let holds = try_join_all(before.jobs.values().map(|job| self.hold(&job.name)).collect::<Vec<_>>()).await?;
@@ -108,10 +105,7 @@ impl Service {
             return Err(disturbed("a job was created or deleted".to_owned()));
         }
         let topics: Vec<_> = catalog.topics.values().filter(|topic| !topic.is_internal()).cloned().collect();
-        let mut ranges = Vec::new();
-        for topic in &topics {
-            ranges.push(self.exported_ranges(&catalog, topic).await?);
-        }
+        let Snapshot { extents, group_offsets } = self.snapshot(&topics).await?;
         if let Some(new) = self.fresh_catalog().await?.jobs.values().find(|job| catalog.job(&job.name).is_err()) {
             return Err(disturbed(format!("job `{}` was created", new.name)));
         }
@@ -132,12 +126,13 @@ impl Service {
             export.put_bytes(module.clone()).await?;
         }
         let mut partitions = BTreeMap::<_, Vec<_>>::new();
-        for (topic, ranges) in topics.iter().zip(ranges) {
-            for ((id, _), offsets) in topic.partitions().zip(&ranges) {
-                let written = self.write_partition(export, (&topic.name, id), offsets.clone(), progress).await?;
+        for topic in &topics {
+            let extents: Vec<_> = topic.partitions().map(|(id, _)| &extents[&id]).collect();
+            for extent in &extents {
+                let written = self.write_partition(export, &topic.name, Extent::clone(extent), progress).await?;
                 partitions.entry(topic.name.clone()).or_default().push(written);
             }
-            if self.bounds(topic).await?.iter().zip(ranges).any(|(now, then)| now.start > then.start) {
+            if self.bounds(topic).await?.iter().zip(extents).any(|(now, then)| now.start > then.offsets.start) {
                 return Err(disturbed(format!("topic `{}` was trimmed", topic.name)));
             }
         }
@@ -149,50 +144,28 @@ impl Service {
             schemas: catalog.registry.schemas.clone(),
             subjects: catalog.registry.subjects.clone(),
             registry_settings: catalog.registry.settings,
+            users: Some(catalog.users.clone()),
         };
         Ok(Manifest { request, exported_at: self.now(), definitions, partitions, group_offsets, job_states })
-    }
-
-    async fn all_group_offsets(&self) -> Result<BTreeMap<String, Vec<Committed>>> {
-        let (mut all, known) = (BTreeMap::new(), self.cluster.fresh_catalog().await?);
-        for group in self.groups(self.all_shards()).await? {
-            let offsets = self.group_offsets(&group.name).await?.committed.into_iter().filter_map(|(id, at)| {
-                let topic = known.topics_by_id.get(&id.topic).filter(|topic| !topic.is_internal())?;
-                Some(Committed { topic: topic.name.clone(), partition: id.index, at })
-            });
-            all.insert(group.name, offsets.collect::<Vec<_>>());
-        }
-        all.retain(|_, offsets| !offsets.is_empty());
-        Ok(all)
-    }
-
-    /// A job's output may lie behind another writer's open transaction, so its topics are taken to their very ends.
-    async fn exported_ranges(&self, catalog: &Catalog, topic: &Topic) -> Result<Vec<Range<Offset>>> {
-        let is_written = catalog.jobs_writing(&topic.name).next().is_some();
-        let all = self.bounds(topic).await?.into_iter();
-        Ok(all.map(|bounds| bounds.start..if is_written { bounds.end } else { bounds.stable }).collect())
     }
 
     async fn write_partition(
         &self,
         export: &Export,
-        (topic, id): (&str, PartitionId),
-        offsets: Range<Offset>,
+        topic: &str,
+        mut extent: Extent,
         progress: &impl Fn(String),
     ) -> Result<Partition> {
+        let (id, offsets) = (extent.partition, extent.offsets.clone());
         let (mut files, mut content, mut records, mut next) = (Vec::new(), Vec::new(), 0, offsets.start);
         let (mut first, mut end_offset) = (None, 0);
         while next < offsets.end {
             progress(format!("writing `{topic}/{}`, at offset {next} of {}", id.index, offsets.end));
-            let Some(stretch) = TopicReader::of_range(self, id, next..offsets.end).next().await? else { break };
-            if stretch.batches.is_empty() {
-                // A transaction is open there.
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
-            for stored in &stretch.batches {
+            extent.offsets.start = next;
+            for stored in self.ask_about(id, ReadExtent(extent.clone())).await? {
                 for record in stored.batch.records() {
                     let record = record?;
-                    if stretch.offsets.contains(&record.offset) {
+                    if extent.offsets.contains(&record.offset) {
                         lines::write(&mut content, &record, stored.stored_at);
                         (first, end_offset, records) = (first.or(Some(record.offset)), record.offset + 1, records + 1);
                     }

@@ -5,7 +5,9 @@
 
 use logmill_formats::Column;
 use logmill_proto::Result;
+use logmill_proto::time::Millis;
 
+use super::latest::stored_at;
 use super::{Context, Operator};
 use crate::flow::cell;
 use crate::flow::rows::Work;
@@ -29,6 +31,7 @@ pub(in crate::flow) fn is_truncation(row: &[u8]) -> bool {
 struct Event<'a> {
     version: &'a [u8],
     made_at: &'a [u8],
+    /// In a stored row, this is the stamp under which [`INDEX`] has its key.
     unchanged: &'a [u8],
     /// `None` if it deletes.
     values: Option<&'a [u8]>,
@@ -45,6 +48,13 @@ impl<'a> Event<'a> {
     /// Orders it against a truncation, which may be in another partition.
     fn stamp(&self) -> Vec<u8> {
         [self.made_at, self.version].concat()
+    }
+
+    fn stored(&self, indexed_as: &[u8], values: Option<&[u8]>) -> Vec<u8> {
+        let mut stored = [self.version, self.made_at].concat();
+        cell::put_nested(&mut stored, |out| out.extend_from_slice(indexed_as));
+        stored.extend_from_slice(values.unwrap_or_default());
+        stored
     }
 
     /// Its values, with those that it leaves out taken from `old`. `None` if that is needed, and absent.
@@ -84,7 +94,10 @@ impl ChangeEvents {
             values => values.flatten(),
         };
         cx.out.replace(key, known.values, values.as_deref());
-        group.put(ROW, &[event.version, event.made_at, cell::NULL, values.as_deref().unwrap_or_default()].concat())?;
+        if values.is_none() {
+            cx.out.note_deletion(event.version, key);
+        }
+        group.put(ROW, &event.stored(if stored.is_none() { &stamp } else { known.unchanged }, values.as_deref()))?;
         if stored.is_none() { self.index(&stamp, &row[..row.len() - rest.len()], cx) } else { Ok(()) }
     }
 
@@ -102,6 +115,7 @@ impl ChangeEvents {
             cx.out.replace(key, known.values, None);
             group.remove(ROW)?;
         } else {
+            group.put(ROW, &known.stored(&known.stamp(), known.values))?;
             self.index(&known.stamp(), key, cx)?;
         }
         Ok(true)
@@ -109,6 +123,18 @@ impl ChangeEvents {
 }
 
 impl Operator for ChangeEvents {
+    fn remembers_deletions(&self) -> bool {
+        true
+    }
+
+    fn forget_deleted(&mut self, key: &[u8], before: Millis, cx: &mut Context<'_>) -> Result<()> {
+        let (mut group, _) = cx.store.group(key, cx.state)?;
+        let known = group.get(ROW)?.map(Event::of).filter(|it| it.values.is_none() && stored_at(it.version) < before);
+        let Some(entry) = known.map(|known| [INDEX, known.unchanged, key].concat()) else { return Ok(()) };
+        group.remove(ROW)?;
+        cx.store.group(&self.truncations_key, cx.state)?.0.remove(&entry)
+    }
+
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
         let mut truncated =
             cx.store.group(&self.truncations_key, cx.state)?.0.get(TRUNCATED)?.unwrap_or_default().to_vec();

@@ -1,6 +1,7 @@
 //! Turns the records of a keyed table into insertions and retractions, by keeping the latest row of each key.
 
 use logmill_proto::Result;
+use logmill_proto::time::Millis;
 
 use super::{Context, Operator};
 use crate::flow::cell;
@@ -20,7 +21,23 @@ pub(super) fn version_and_values(change: &[u8]) -> (&[u8], Option<&[u8]>) {
     (version, Some(values).filter(|values| !values.is_empty()))
 }
 
+pub(super) fn stored_at(version: &[u8]) -> Millis {
+    cell::int(cell::nth(version, 1))
+}
+
 impl Operator for Latest {
+    fn remembers_deletions(&self) -> bool {
+        !self.in_order
+    }
+
+    fn forget_deleted(&mut self, key: &[u8], before: Millis, cx: &mut Context<'_>) -> Result<()> {
+        let (mut group, _) = cx.store.group(key, cx.state)?;
+        match group.get(ROW)?.map(version_and_values) {
+            Some((version, None)) if stored_at(version) < before => group.remove(ROW),
+            _ => Ok(()),
+        }
+    }
+
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
         cx.for_each_row(work, |group, change, _, out| {
             let (key, (version, values)) = (group.key(), version_and_values(change));
@@ -30,6 +47,9 @@ impl Operator for Latest {
                     return known.map(<[u8]>::to_vec);
                 }
                 out.replace(key, known_values, values);
+                if values.is_none() && !self.in_order {
+                    out.note_deletion(version, key);
+                }
                 (values.is_some() || !self.in_order).then(|| change.to_vec())
             })
         })

@@ -38,6 +38,16 @@ pub(super) trait Operator: Send {
         Ok(())
     }
 
+    /// Whether it puts deleted keys in [`Output::deletions`].
+    fn remembers_deletions(&self) -> bool {
+        false
+    }
+
+    /// Forgets a key if its last change is a deletion that was stored before `before`. No older record can still come.
+    fn forget_deleted(&mut self, _key: &[u8], _before: Millis, _: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// About how much [`Operator::flush`] would write.
     fn held_bytes(&self) -> usize {
         0
@@ -81,6 +91,8 @@ pub(super) struct Output {
     pub rows: Rows,
     /// Each with a group's key.
     pub timers: Vec<(Millis, cell::Short)>,
+    /// The keys that have been deleted, each after the time at which its record was stored.
+    pub deletions: Vec<(Millis, cell::Short)>,
     /// Rows that could not be computed, as JSON, each with the reason.
     pub failures: Vec<(Vec<u8>, String)>,
     /// Work that shows neither in rows nor in state, in bytes.
@@ -94,6 +106,11 @@ impl Output {
 
     fn set_timer(&mut self, time: Millis, group: &Group<'_>) {
         self.timers.push((time, cell::Short::from_slice(group.key())));
+    }
+
+    /// `version` is that of the change which deletes the key.
+    fn note_deletion(&mut self, version: &[u8], key: &[u8]) {
+        self.deletions.push((latest::stored_at(version), cell::Short::from_slice(key)));
     }
 
     /// A row that failed was never written, so its retraction has nothing to report.

@@ -5,13 +5,14 @@
 
 use logmill_formats::Column;
 use logmill_proto::time::{END, Millis};
-use logmill_proto::{Result, codec};
+use logmill_proto::{Error, ErrorKind, Result, codec};
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::Scalar;
 use super::{Context, Operator, Output};
 use crate::flow::calculator::Calculator;
 use crate::flow::cell::{self, NULL};
+use crate::flow::columns;
 use crate::flow::rows::Work;
 use crate::flow::store::Group;
 use crate::functions::StepClock;
@@ -21,7 +22,7 @@ use crate::plan::graph::{Instruction, Pattern, Skip, Term, TermValue, Test};
 const SEARCH: &[u8] = &[1];
 
 /// For one key. Each is looked at for each of the key's rows, and all are logged in each step that has one.
-const MAX_PARTIAL_MATCHES: usize = 1000;
+const MAX_PARTIAL_MATCHES: usize = 10_000;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Search {
@@ -220,6 +221,16 @@ impl Matcher {
         self.plan.within.map_or(END, |within| attempt.began.saturating_add(self.in_units(within)))
     }
 
+    /// To drop one would let a later match be written in its place, so the job stops.
+    fn too_many(&self, key: &[u8]) -> Result<Error> {
+        let key = String::from_utf8_lossy(&columns::show(key, &self.input)?).into_owned();
+        let problem = format!(
+            "key {key} has more than {MAX_PARTIAL_MATCHES} partial matches. Replace the view with one whose pattern has \
+             a shorter WITHIN or a limit on its counts, or whose input leaves that key out"
+        );
+        Ok(Error::new(ErrorKind::TooLarge, problem))
+    }
+
     /// Writes the matches that no row at or after `time`, in those units, can change.
     fn decide(&self, search: &mut Search, time: i64, key: &[u8], out: &mut Output) -> Result<()> {
         let is_over = |attempt: &&mut Attempt| time >= self.deadline(attempt);
@@ -227,16 +238,11 @@ impl Matcher {
         loop {
             search.attempts.retain(|attempt| !attempt.ways.is_empty() || attempt.best.is_some());
             let held: usize = search.attempts.iter().map(|attempt| attempt.ways.len().max(1)).sum();
-            if !search.attempts.first().is_some_and(|first| first.ways.is_empty() || held > MAX_PARTIAL_MATCHES) {
-                return Ok(());
-            }
-            let first = search.attempts.remove(0);
-            let Some(best) = first.best.filter(|_| first.ways.is_empty()) else {
-                let reason =
-                    format!("its key has more than {MAX_PARTIAL_MATCHES} partial matches, so the oldest is dropped");
-                out.fail(key, 1, &self.input, reason)?;
-                continue;
+            let Some(best) = search.attempts.first_mut().filter(|it| it.ways.is_empty()).and_then(|it| it.best.take())
+            else {
+                return if held > MAX_PARTIAL_MATCHES { Err(self.too_many(key)?) } else { Ok(()) };
             };
+            search.attempts.remove(0);
             match self.terms(&best) {
                 Ok(terms) => out.rows.push(1, &[key, &terms]),
                 Err(reason) => out.fail(key, 1, &self.input, reason)?,

@@ -7,7 +7,7 @@ use logmill_formats::Column;
 use logmill_proto::Result;
 use logmill_proto::time::{BEGINNING, Millis};
 
-use super::latest::version_and_values;
+use super::latest::{stored_at, version_and_values};
 use super::{Context, Operator, Output, WAITING};
 use crate::flow::calculator::Calculator;
 use crate::flow::cell::{self, NULL};
@@ -86,11 +86,12 @@ impl Lookup {
 
     /// Drops the versions that a later one has replaced by `watermark`, and sets a timer for the next.
     fn drop_replaced(&self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
-        let (mut passed, mut next) = (Vec::new(), None);
-        group.scan(&[VERSION], |entry, _| {
+        let (mut passed, mut next, mut is_deleted) = (Vec::new(), None, false);
+        group.scan(&[VERSION], |entry, values| {
             let goes_on = self.due(entry) <= watermark && (passed.len() < 2 || !out.is_full(0));
             out.effort += entry.len();
             if goes_on {
+                is_deleted = values.is_empty();
                 passed.push(entry.to_vec())
             } else {
                 next = Some(self.due(entry))
@@ -98,11 +99,25 @@ impl Lookup {
             goes_on
         })?;
         next.into_iter().for_each(|due| out.set_timer(due, group));
+        if let Some(last) = passed.last().filter(|_| is_deleted) {
+            out.note_deletion(&last[1..], group.key());
+        }
         passed.iter().rev().skip(1).try_for_each(|entry| group.remove(entry))
     }
 }
 
 impl Operator for Lookup {
+    fn remembers_deletions(&self) -> bool {
+        true
+    }
+
+    fn forget_deleted(&mut self, key: &[u8], before: Millis, cx: &mut Context<'_>) -> Result<()> {
+        let (mut group, _) = cx.store.group(key, cx.state)?;
+        let first = group.first(&[VERSION])?.filter(|(_, values)| values.is_empty()).map(|(entry, _)| entry.to_vec());
+        let has_passed = |entry: &Vec<u8>| stored_at(&entry[1..]) < before && self.due(entry) <= cx.watermark;
+        first.filter(has_passed).map_or(Ok(()), |entry| group.remove(&entry))
+    }
+
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
         let (is_table, by_event_time) = (work.port == 1, self.plan.as_of.is_some());
         let (may_look, mut pairs) = (!by_event_time && cx.watermark > BEGINNING, Pairs::default());

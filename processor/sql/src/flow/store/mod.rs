@@ -45,6 +45,8 @@ pub(super) enum Space {
     Backlog = 3,
     /// What other tasks have said of their watermarks.
     Watermarks = 4,
+    /// When the deletions that a keyed table's operator remembers were stored.
+    Deletions = 5,
 }
 
 impl Space {

@@ -86,7 +86,7 @@ impl GraphMover {
 
     fn kind<'a>(&self, key: &'a [u8]) -> Result<Kind<'a>> {
         let [a, b, c, d, space] = *key.first_chunk().ok_or_else(malformed)?;
-        if space >= Space::Backlog as u8 {
+        if [Space::Backlog as u8, Space::Watermarks as u8].contains(&space) {
             return Ok(Kind::Transient);
         }
         let owner = *self.owners.get(&(u32::from_be_bytes([a, b, c, d]) as usize)).ok_or_else(malformed)?;

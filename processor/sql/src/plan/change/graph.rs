@@ -36,7 +36,7 @@ fn without_names(form: &mut Value) {
     }
 }
 
-fn retracts(op: &Op, inputs: &[&Understood], options: JobOptions) -> bool {
+fn retracts(op: &Op, takes_retractions: bool, options: JobOptions) -> bool {
     match op {
         Op::Latest { .. } | Op::ChangeEvents | Op::Settle | Op::Copies => true,
         Op::ClockFilter(filter) if !filter.stays.is_empty() => true,
@@ -52,7 +52,19 @@ fn retracts(op: &Op, inputs: &[&Understood], options: JobOptions) -> bool {
         {
             true
         }
-        _ => inputs.iter().any(|input| input.retracts),
+        _ => takes_retractions,
+    }
+}
+
+impl Graph {
+    /// The first aggregate or ranking that may be told to take back a row which `state_ttl` has made the job forget.
+    pub fn forgets_under_changes(&self) -> Option<usize> {
+        let mut outputs: Vec<bool> = Vec::new();
+        self.nodes.iter().filter(|_| self.state_ttl.is_some()).position(|node| {
+            let takes_retractions = node.inputs.iter().any(|port| outputs[port.node]);
+            outputs.push(retracts(&node.op, takes_retractions, self.options));
+            takes_retractions && matches!(node.op, Op::Aggregate { .. } | Op::Rank(_))
+        })
     }
 }
 
@@ -144,7 +156,8 @@ impl Meanings {
             }
         };
         let filtered = self.of((rows, filters, inputs.iter().map(|input| input.filtered).collect::<Vec<_>>()));
-        Understood { rows, filtered, columns, retracts: retracts(op, inputs, graph.options), combined: first.combined }
+        let retracts = retracts(op, inputs.iter().any(|input| input.retracts), graph.options);
+        Understood { rows, filtered, columns, retracts, combined: first.combined }
     }
 
     fn of_graph(&mut self, graph: &Graph) -> Vec<Understood> {

@@ -32,6 +32,16 @@ impl Plan {
         }
     }
 
+    pub fn keeps_state(&self) -> Result<bool> {
+        Ok(self.stateful()?.is_some())
+    }
+
+    /// The first operator that `state_ttl` would make wrong.
+    pub fn forgets_under_changes(&self) -> Result<Option<String>> {
+        let Self::Graph(graph) = self else { return Ok(None) };
+        graph.forgets_under_changes().map(|id| graph.title(id)).transpose()
+    }
+
     /// Makes this plan one that reads `old`'s state. Returns the names of the aggregates that start empty.
     pub fn adopt_state(&mut self, old: &Self) -> Result<Vec<String>> {
         (self.options_mut().start, self.options_mut().closed_until) = (old.options().start, old.options().closed_until);

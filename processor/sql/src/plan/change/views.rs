@@ -1,5 +1,7 @@
 //! What a view's topic and its readers allow of a new definition.
 
+use std::collections::BTreeSet;
+
 use logmill_formats::{Column, ColumnType, Format};
 use logmill_proto::Result;
 use logmill_proto::catalog::{Catalog, Job, fold_case};
@@ -80,13 +82,20 @@ pub(crate) fn follow_on(old: &TableDef, new: TableDef) -> Result<TableDef> {
 pub(crate) fn check_readers(catalog: &Catalog, old: &BoundTable, new: &TableDef) -> Result<()> {
     let (view, old) = (&old.entry.name, &old.def);
     for sink in catalog.jobs_reading(view).filter(|reader| reader.is_sink()) {
-        let known = TableDef::decode(view, &logmill_connectors::Plan::decode(&sink.program.plan)?.table)?;
+        let plan = logmill_connectors::Plan::decode(&sink.program.plan)?;
+        let known = TableDef::decode(view, &plan.table)?;
+        if rows_change(new) && !rows_change(&known) && !(plan.writes_a_table() && known.key.is_some()) {
+            return Err(misfit(format!(
+                "sink `{}` has delivered rows of `{view}` that it cannot take back",
+                sink.name
+            )));
+        }
         let is_kept = |it: &Column| {
             find_column(&new.columns, &it.name).is_ok_and(|at| is_readable(&new.columns[at].kind, &it.kind))
         };
-        let keeps_key = key_form(&known) == key_form(new) && (rows_change(&known) || !rows_change(new));
+        let keeps_key = key_form(&known) == key_form(new);
         if !known.columns.iter().all(is_kept) || !keeps_key || check_formats(&known, new, true).is_err() {
-            let why = "needs its columns, its key and its format as they are, and its rows to change only if they did";
+            let why = "needs its columns, its key and its format as they are";
             return Err(misfit(format!("sink `{}` reads `{view}`, and {why}", sink.name)));
         }
     }
@@ -117,43 +126,72 @@ pub(crate) fn check_readers(catalog: &Catalog, old: &BoundTable, new: &TableDef)
     Ok(())
 }
 
+/// Whether both read the same topics, and neither reads one by key.
+fn read_the_same_records(one: &Plan, other: &Plan, catalog: &Catalog) -> Result<bool> {
+    let (mut topics, mut has_key) = ([BTreeSet::new(), BTreeSet::new()], false);
+    for (plan, topics) in [one, other].into_iter().zip(&mut topics) {
+        for source in plan.sources() {
+            // A restore creates the tables that are missing.
+            let Ok(entry) = catalog.table(&source.table) else { return Ok(false) };
+            has_key |= BoundTable::new(entry.clone())?.changing_key().is_some();
+            topics.insert(&entry.topic);
+        }
+    }
+    Ok(topics[0] == topics[1] && !has_key)
+}
+
+/// The view's definition if it gets a new topic. That fails if a job has read the old one, for the reason `why`.
+fn with_new_topic(catalog: &Catalog, view: &str, new: &TableDef, why: &str) -> Result<String> {
+    let Some(reader) = catalog.jobs_reading(view).next() else { return Ok(new.encode()) };
+    Err(misfit(format!("job `{}` has read the rows of `{view}`, which cannot be corrected, since {why}", reader.name))
+        .with_help(
+            "drop the jobs that read it, and create them again afterwards. \
+             Or change it from now on, with CREATE OR REPLACE … WITH (rebuild = false)",
+        ))
+}
+
 pub(crate) fn take_over(catalog: &Catalog, outgoing: &Job, incoming: &Plan, view: Option<&str>) -> Result<Takeover> {
     let Some(view) = view else {
         let changes = match incoming {
             Plan::Graph(graph) => graph.write().is_some_and(|write| write.rows_change),
             Plan::OneStage(plan) => !matches!(plan.body, Body::Append { .. }),
         };
-        return Ok(Takeover {
-            view: None,
-            rows: if changes { Rows::AreShared } else { Rows::Stay },
-            if_rewritten: None,
-        });
+        let rows = if changes { Rows::AreShared } else { Rows::Stay };
+        return Ok(Takeover { view: None, rows, if_rewritten: None, needs_each_record: false });
     };
-    let (old, new) =
-        (BoundTable::new(catalog.table(&outgoing.name)?.clone())?, TableDef::decode(&outgoing.name, view)?);
+    let (name, old_plan) = (&outgoing.name, Plan::decode(&outgoing.program.plan)?);
+    let (old, new) = (BoundTable::new(catalog.table(name)?.clone())?, TableDef::decode(name, view)?);
     let theirs = match &outgoing.routing {
         Some(routing) => Some(Spread::decode(routing)?),
-        None => Spread::of(&Plan::decode(&outgoing.program.plan)?, &old.def),
+        None => Spread::of(&old_plan, &old.def),
     };
-    let (rows, new) = match (theirs, Spread::of(incoming, &new)) {
-        (None, None) => (Rows::Stay, follow_on(&old.def, new)?),
-        (Some(theirs), Some(own)) => {
-            check_formats(&old.def, &new, false)?;
+    let needs_each_record = read_the_same_records(&old_plan, incoming, catalog)?;
+    let in_same_topic = match (theirs, Spread::of(incoming, &new)) {
+        (None, None) => follow_on(&old.def, new.clone()).map(|new| (Rows::AreReplaced, new)),
+        (Some(theirs), Some(own)) => check_formats(&old.def, &new, false).map(|()| {
             let spread = if theirs.shares_keys(&own) { &theirs } else { &own };
-            let rows = Rows::Follow { routing: spread.encode(), is_own_routing: spread.is_same(&own) };
-            (rows, if rows_change(&old.def) { may_change(new) } else { new })
-        }
-        _ => {
-            return Err(misfit("the rows of one have a key, and those of the other have none")
-                .with_help("point the readers at the new view, and drop the old one"));
+            let respells_keys = old.def.reading.layout.key != new.reading.layout.key;
+            let rows = Rows::Follow { routing: spread.encode(), is_own_routing: spread.is_same(&own), respells_keys };
+            (rows, if rows_change(&old.def) { may_change(new.clone()) } else { new.clone() })
+        }),
+        _ => Err(misfit("the rows of one version have a key, and those of the other have none")),
+    };
+    let (rows, new) = match in_same_topic {
+        Ok(fitted) => fitted,
+        Err(why) => {
+            let view = Some(with_new_topic(catalog, name, &new, why.message())?);
+            return Ok(Takeover { view, rows: Rows::AreReplaced, if_rewritten: None, needs_each_record });
         }
     };
     let help = "change or drop that job first";
     check_readers(catalog, &old, &new).map_err(|error| error.with_help(help))?;
-    let if_rewritten = (new.key.is_some() && !rows_change(&new)).then(|| {
+    let if_rewritten = (!rows_change(&new)).then(|| {
+        if new.key.is_none() {
+            return with_new_topic(catalog, name, &new, "they have no key");
+        }
         let changing = may_change(new.clone());
         let refusal = |error: logmill_proto::Error| error.context("rows that have been written differ").with_help(help);
         check_readers(catalog, &old, &changing).map(|()| changing.encode()).map_err(refusal)
     });
-    Ok(Takeover { view: Some(new.encode()), rows, if_rewritten })
+    Ok(Takeover { view: Some(new.encode()), rows, if_rewritten, needs_each_record })
 }

@@ -1,0 +1,77 @@
+//! Puts another version of a view in its place: one that is built for that, or one that the user has created.
+
+use logmill_proto::catalog::Job;
+use logmill_proto::engine::Caller;
+use logmill_proto::operation::{Goal, Takeover};
+use logmill_proto::{Error, ErrorKind, RequestId, Result};
+
+use super::create_job;
+use crate::plan::{Plan, PlannedJob, Start, change};
+use crate::session::Session;
+
+fn lost_input(topic: &str, what: &str) -> Error {
+    Error::new(ErrorKind::Conflict, format!("records of `{topic}` that it has counted {what}"))
+        .with_help(Takeover::LOST_INPUT_HELP)
+}
+
+/// Fails if the new version could not take over as things stand.
+pub(super) fn check(session: &Session, job: &Job, planned: &PlannedJob) -> Result<()> {
+    change::take_over(&session.catalog, job, &planned.plan, Some(&planned.view.encode())).map(drop)
+}
+
+/// With `keeps_start`, the new version starts where the view did.
+pub(super) async fn begin(
+    session: &Session,
+    job: &Job,
+    (mut planned, keeps_start): (PlannedJob, bool),
+    text: &str,
+    caller: &Caller,
+) -> Result<RequestId> {
+    check(session, job, &planned)?;
+    let start = Plan::of(job)?.options().start;
+    if keeps_start {
+        planned.plan.options_mut().start = start;
+    }
+    let mut inputs = create_job::inputs(session, &planned).await?;
+    for input in &mut inputs {
+        let Some(old) = job.inputs.iter().find(|old| old.topic == input.topic) else { continue };
+        if keeps_start && start != Start::Earliest {
+            input.start.clone_from(&old.start);
+        }
+        let bounds = session.broker.bounds(session.catalog.topic(&input.topic)?).await?;
+        let mut starts = bounds.iter().map(|bounds| bounds.start).zip(old.start.iter().zip(&input.start));
+        if starts.any(|(first, (old, new))| first > *old && first >= *new) {
+            return Err(lost_input(&input.topic, "have been trimmed"));
+        }
+    }
+    let name = format!("{}.rebuilding", job.name);
+    create_job::require_free_topics(session, &name, true).await?;
+    create_job::register_schemas(session, &job.name, &mut planned, None).await?;
+    let version = Box::new(create_job::new_job(session, name, (planned, None), inputs, text)?);
+    let goal = Goal::Rebuild { version, is_forced: !keeps_start };
+    session.broker.begin(caller, &job.name, goal, Some(job.revision), Vec::new()).await
+}
+
+pub(super) async fn begin_swap(
+    session: &Session,
+    [view, with]: [&str; 2],
+    is_forced: bool,
+    caller: &Caller,
+) -> Result<RequestId> {
+    let job = |name: &str| match session.table(name)?.entry {
+        table if table.is_view => Ok((session.job(name)?, table)),
+        table => Err(Error::invalid(format!("`{}` is a table, and only views can be swapped", table.name))),
+    };
+    let ((outgoing, _), (incoming, theirs)) = (job(view)?, job(with)?);
+    let context = |error: Error| error.context(format!("`{}` cannot take over `{}`", incoming.name, outgoing.name));
+    let plan = Plan::decode(&incoming.program.plan)?;
+    change::take_over(&session.catalog, outgoing, &plan, Some(&theirs.definition)).map_err(context)?;
+    for input in incoming.inputs.iter().filter(|_| !is_forced) {
+        let old = outgoing.inputs.iter().filter(|old| old.topic == input.topic).flat_map(|old| &old.start);
+        if old.zip(&input.start).any(|(old, new)| new > old) {
+            return Err(context(lost_input(&input.topic, "lie before the new version's start, or had been trimmed")));
+        }
+    }
+    let goal = Goal::Swap { with: incoming.name.clone(), is_forced };
+    session.broker.begin(caller, &outgoing.name, goal, None, Vec::new()).await.map_err(context)
+}

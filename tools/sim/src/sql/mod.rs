@@ -1,0 +1,151 @@
+//! Runs the real SQL engine and a file sink through the faults, with a rescale, a rebuild or a swap among them.
+
+mod expected;
+mod results;
+mod schema;
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use chrono::DateTime;
+use futures::TryStreamExt;
+use logmill_proto::batch::{BatchBuilder, NewRecord};
+use logmill_proto::engine::{Broker, Caller};
+use logmill_proto::{RequestId, Result};
+use logmill_server::Core;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use self::schema::{EVENTS, PARTITIONS, Query, STOCK, Schema, VIEW};
+use crate::clients::KEYS;
+use crate::history::{Fate, Logs, Verdict, Write, compare};
+use crate::machine::START;
+use crate::world::World;
+
+/// Timers and idle partitions have this long to take effect, once the cluster has settled.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+impl World {
+    pub async fn run_sql(&self) -> Verdict<Logs> {
+        let (schema, is_defined) = (Schema::new(&self.random), Cell::new(false));
+        tracing::info!("{schema:?}");
+        let length = self.random.millis(3000..9000);
+        let faults = async { self.run_faults(length).await.map(|()| self.is_ending.set(true)) };
+        let operator = async {
+            for statement in schema.statements() {
+                while !self.run_statement(&statement).await? {}
+                is_defined.set(true);
+            }
+            sleep(self.random.millis(0..length.as_millis() as u64 * 2 / 3)).await;
+            self.change_view(schema).await
+        };
+        let (_, schema) = tokio::try_join!(biased; self.write_input(schema, &is_defined), self.amid(faults, operator))?;
+        let mut deadline = None;
+        loop {
+            let logs = compare(&self.settle().await?)?;
+            match results::check(&*self.catalog()?, &logs, &self.storage, schema) {
+                Ok(()) => return Ok(logs),
+                Err(why) if *deadline.get_or_insert(Instant::now() + PATIENCE) < Instant::now() => {
+                    return Err(format!("{schema:?}: {why}"));
+                }
+                Err(why) => tracing::debug!("not right yet: {why}"),
+            }
+        }
+    }
+
+    /// Whether it was done. It returns once an operation that the statement begins has ended.
+    async fn run_statement(&self, statement: &str) -> Verdict<bool> {
+        tracing::info!("{statement}");
+        let caller = Caller { request: RequestId(self.random.any()), ..Caller::default() };
+        let run = async |core: &Core| -> Result<()> {
+            let has_operation =
+                async || core.service().fresh_catalog().await.map(|it| it.operations.contains_key(&caller.request));
+            if !has_operation().await? {
+                core.sql(&core.visitor(), statement, caller.clone()).await?.try_collect::<Vec<_>>().await?;
+            }
+            if has_operation().await? {
+                core.service().outcome(caller.request).await?;
+            }
+            Ok(())
+        };
+        self.until_answered(run, |_| None).await
+    }
+
+    /// Returns what the view then is.
+    async fn change_view(&self, schema: Schema) -> Verdict<Schema> {
+        // The rows of a view that writes each once may not change under its sink.
+        let next = Schema { weight: if schema.has_changing_rows() { 2 } else { 1 }, ..schema };
+        // A version that reads the input anew meets no idle partition, so it would count other records as late.
+        let is_done = match self.random.within(0..if schema.has_idle_timeout { 1 } else { 3 }) {
+            0 => {
+                let caller = Caller { request: RequestId(self.random.any()), ..Caller::default() };
+                let parallelism = self.random.pick([1, 2, 4, 7]).unwrap_or(1);
+                let rescale = async |core: &Core| {
+                    let id = core.service().begin_rescale(&caller, VIEW, parallelism).await?;
+                    core.service().outcome(id).await.map(drop)
+                };
+                return self.until_answered(rescale, |_| None).await.map(|_| schema);
+            }
+            1 => self.run_statement(&format!("CREATE OR REPLACE {}", next.view(VIEW, Some("rebuild = true")))).await?,
+            _ => {
+                while !self.run_statement(&format!("CREATE {}", next.view("other", None))).await? {}
+                self.run_statement(&format!("ALTER MATERIALIZED VIEW {VIEW} SWAP WITH other")).await?
+            }
+        };
+        Ok(if is_done { next } else { schema })
+    }
+
+    /// Each partition has stretches of silence, and a key's changes go to any partition.
+    async fn write_input(&self, schema: Schema, is_defined: &Cell<bool>) -> Verdict {
+        let mut silent = PARTITIONS;
+        while !self.is_ending.get() {
+            if !is_defined.get() {
+                sleep(self.random.millis(1..100)).await;
+                continue;
+            } else if self.random.one_in(15) {
+                silent = self.random.within(0..u64::from(PARTITIONS) + 1) as u32;
+            }
+            let index = self.random.pick((0..PARTITIONS).filter(|index| *index != silent)).unwrap_or(0);
+            let records: Vec<_> = (0..self.random.within(1..5)).map(|_| self.new_record(schema.query)).collect();
+            let mut builder = BatchBuilder::default();
+            for (key, value) in &records {
+                let (key, value) = (Some(key.as_bytes()), value.as_ref().map(String::as_bytes));
+                builder.push(&NewRecord { key, value, ..NewRecord::default() });
+            }
+            let append = async |core: &Core| {
+                let topic = if schema.query == Query::Stock { STOCK } else { EVENTS };
+                let partition = core.service().fresh_catalog().await?.topic(topic)?.partition(index);
+                Ok((partition, core.service().append(partition, builder.finish(None)).await?))
+            };
+            let Some((partition, first)) = self.at_any_core(300, append).await? else { continue };
+            let writes = (first..).zip(records).map(|(offset, (_, value))| Write {
+                producer: 0,
+                partition,
+                value: value.unwrap_or_default(),
+                fate: Fate::Stored(offset),
+            });
+            self.history.borrow_mut().writes.extend(writes);
+        }
+        Ok(())
+    }
+
+    fn new_record(&self, query: Query) -> (String, Option<String>) {
+        let random = &self.random;
+        let (item, key) = (format!("item-{}", random.within(0..12)), format!("key-{}", random.within(0..KEYS)));
+        let behind = match random.within(0..20) {
+            0 => -5000,
+            1..5 => random.within(0..4000) as i64,
+            _ => random.within(0..1000) as i64,
+        };
+        // Round times meet the bounds of windows and watermarks exactly.
+        let at = (START + self.began.elapsed().as_millis() as i64 - behind) / 250 * 250;
+        let at = DateTime::from_timestamp_millis(at).unwrap_or_default().to_rfc3339();
+        let row = json!({ "item": item, "key": key, "amount": random.within(1..1_000_000), "at": at });
+        let value = match query {
+            Query::Stock if random.one_in(4) => None,
+            _ if random.one_in(30) => Some(format!("not JSON {}", random.any())),
+            _ => Some(row.to_string()),
+        };
+        (item, value)
+    }
+}
