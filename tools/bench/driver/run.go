@@ -21,6 +21,8 @@ type run struct {
 	// The number of its first event among all that the topic has had.
 	first  int64
 	events int
+	// The position of the first event that is timed.
+	timedFrom int
 	// Events a second, or 0 for as fast as they are taken.
 	rate      int64
 	started   time.Time
@@ -37,7 +39,7 @@ type timing struct {
 }
 
 func newRun(first int64, events int, rate int64) *run {
-	return &run{first: first, events: events, rate: rate,
+	return &run{first: first, events: events, timedFrom: events / settlingDivisor, rate: rate,
 		sentAfter: make([]atomic.Int64, events/block+1), latencies: make([]time.Duration, 0, events)}
 }
 
@@ -76,7 +78,7 @@ func (r *run) awaitTurn(position int) {
 
 // arrived notes that the consumer has got what the event at position caused.
 func (r *run) arrived(position int, now time.Time) {
-	if position >= r.events/settlingDivisor {
+	if position >= r.timedFrom {
 		r.latencies = append(r.latencies, now.Sub(r.started)-r.due(position))
 	}
 }

@@ -31,7 +31,7 @@ enum Part {
     HotKey,
     /// The cost of decoding each format, and the memory that loading a file takes
     Formats,
-    /// The pause in a replacement, a savepoint, a swap and a rescale, the last beside Flink
+    /// The pause in a replacement, a rebuild, a savepoint, a swap and a rescale, the last beside Flink
     Changes,
     /// A running count as a processor, in Wasm and natively, beside SQL and Kafka Streams' Processor API
     Functions,

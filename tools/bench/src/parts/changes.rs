@@ -1,6 +1,10 @@
 //! The longest that any event waits for its answer while a running count is changed, by the size of its state.
 
+use std::path::PathBuf;
 use std::time::Duration;
+
+use futures::FutureExt;
+use logmill_client::Client;
 
 use crate::kafka::Kafka;
 use crate::logmill::{self, Logmill};
@@ -13,23 +17,25 @@ use crate::{Args, Outcome};
 pub const REPLACE: &str = "replace";
 pub const RESCALE: &str = "rescale";
 pub const SAVEPOINT: &str = "savepoint";
-const SWAP: &str = "swap";
+pub const SWAP: &str = "swap";
+pub const REBUILD: &str = "rebuild";
 
-/// A swap reads both topics once for each part of their keys that fits in memory, so a larger one takes minutes.
-const MOST_KEYS_TO_SWAP: u64 = 1_000_000;
-
-/// The change begins after the first.
+/// Of each run. The change begins after the first second of the first.
 const SECONDS: u64 = 3;
+const LEAD_IN: Duration = Duration::from_secs(1);
 
+/// Runs follow each other until the change has ended.
 async fn pause(
     session: &mut Session<'_, '_>,
     rate: u64,
-    change: impl AsyncFnOnce(&mut System<'_>) -> Outcome,
+    change: impl Future<Output = Outcome> + Send + 'static,
 ) -> Outcome<f64> {
-    session.begin(rate * SECONDS, Some(rate), LINGER_AT_LOW_RATE)?;
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    change(session.system).await?;
-    Ok(session.end()?.worst)
+    let (changing, mut worst) = (tokio::spawn(tokio::time::sleep(LEAD_IN).then(|()| change)), 0.0);
+    while !changing.is_finished() {
+        session.begin(rate * SECONDS, Some(rate), LINGER_AT_LOW_RATE)?;
+        worst = session.end()?.worst.max(worst);
+    }
+    changing.await?.map(|()| worst)
 }
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
@@ -40,7 +46,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         let system = &mut System::Logmill(node.client.clone());
         let mut session = Session::open((driver, system, &node.brokers), Job::Count, Tuning::Throughput, "").await?;
         session.fill(*keys)?;
-        for change in [REPLACE, SAVEPOINT, RESCALE].into_iter().chain((*keys <= MOST_KEYS_TO_SWAP).then_some(SWAP)) {
+        for change in [REPLACE, SAVEPOINT, RESCALE, SWAP, REBUILD] {
             let (mut pauses, mut before, mut peaks) = (Vec::new(), Vec::new(), Vec::new());
             for trial in 0..args.repeats {
                 let (view, table) = (session.output.clone(), session.input.clone());
@@ -50,8 +56,8 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
                 }
                 rustix::fs::sync();
                 before.push(node.first_node().forget_peak().and_then(|()| node.first_node().mebibytes("VmRSS"))?);
-                let make = async |_: &mut System<'_>| make(&node, change, [&view, &table], trial).await;
-                pauses.push(pause(&mut session, args.rate, make).await?);
+                let making = make(node.client.clone(), change, [view, table], node.folder().join("savepoint"), trial);
+                pauses.push(pause(&mut session, args.rate, making).await?);
                 peaks.push(node.first_node().mebibytes("VmHWM")?);
             }
             for (measure, runs) in
@@ -73,22 +79,25 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     Ok(())
 }
 
-async fn make(node: &Logmill, change: &str, [view, table]: [&str; 2], trial: u32) -> Outcome {
+async fn make(client: Client, change: &str, [view, table]: [String; 2], folder: PathBuf, trial: u32) -> Outcome {
+    let replace = async |options: &str, part: &str, changed: String| {
+        let statement = logmill::running(&view, &table).replace("CREATE", "CREATE OR REPLACE");
+        logmill::sql(&client, &statement.replacen(" AS", &format!(" {options}"), 1).replacen(part, &changed, 1)).await
+    };
     match change {
-        REPLACE => {
-            let filtered = format!("WHERE amount >= -{trial} GROUP BY");
-            node.sql(
-                &logmill::running(view, table).replace("CREATE", "CREATE OR REPLACE").replace("GROUP BY", &filtered),
-            )
-            .await
+        REPLACE => replace("WITH (rebuild = false) AS", "GROUP BY", format!("WHERE amount >= -{trial} GROUP BY")).await,
+        REBUILD => {
+            // The row of every key that fills the state is written again.
+            let added = format!(r#"sum(amount) + CASE WHEN "user" LIKE 'other-%' THEN {} ELSE 0 END"#, trial + 1);
+            replace("AS", "sum(amount)", added).await?;
+            Ok(client.wait_for_job(&view, |_| {}).await.map(drop)?)
         }
         SAVEPOINT => {
-            let folder = node.folder().join("savepoint");
-            node.client.save_job(view, &folder.to_string_lossy(), |_| {}).await?;
+            client.save_job(&view, &folder.to_string_lossy(), |_| {}).await?;
             Ok(std::fs::remove_dir_all(folder)?)
         }
-        RESCALE => Ok(node.client.rescale_job(view, 2 << (trial % 2), |_| {}).await.map(drop)?),
-        _ => node.sql(&format!("ALTER MATERIALIZED VIEW {view} SWAP WITH next")).await,
+        RESCALE => Ok(client.rescale_job(&view, 2 << (trial % 2), |_| {}).await.map(drop)?),
+        _ => logmill::sql(&client, &format!("ALTER MATERIALIZED VIEW {view} SWAP WITH next")).await,
     }
 }
 
@@ -103,8 +112,10 @@ async fn rescale_flink(driver: &mut Program, args: &Args, keys: u64) -> Outcome<
     for trial in 0..=args.repeats {
         let command = format!("rescale {} parallelism.default={}", session.settings, 4 >> (trial % 2));
         rustix::fs::sync();
-        let rescale = async |system: &mut System<'_>| system.processor().ok_or("no processor")?.tell(&command);
-        pauses.push(pause(&mut session, args.rate, rescale).await?);
+        session.begin(args.rate * SECONDS, Some(args.rate), LINGER_AT_LOW_RATE)?;
+        tokio::time::sleep(LEAD_IN).await;
+        session.system.processor().ok_or("no processor")?.tell(&command)?;
+        pauses.push(session.end()?.worst);
     }
     session.close().await.map(|()| pauses.split_off(1))
 }

@@ -126,7 +126,9 @@ fn change_lines(figures: &Figures) -> String {
     let cases = |change: &'static str| {
         figures.rows(Changes).into_iter().filter(move |(case, system)| case.starts_with(change) && *system == LOGMILL)
     };
-    let seconds = cases(changes::REPLACE)
+    let seconds = [changes::REPLACE, changes::SWAP, changes::REBUILD]
+        .into_iter()
+        .flat_map(cases)
         .filter_map(|(case, system)| Some(figures.median((Changes, case, system), Pause)? / 1e3));
     let against_flink = cases(changes::RESCALE).next_back().and_then(|(case, _)| {
         Some(figures.median((Changes, case, LOGMILL), Pause)? / figures.median((Changes, case, FLINK), Pause)?)
@@ -137,8 +139,11 @@ fn change_lines(figures: &Figures) -> String {
                 / figures.median((Changes, case, system), MemoryBefore)?,
         )
     });
-    line("a replacement's pause in seconds, at worst", AtMost(1.0), [seconds.reduce(f64::max), None])
-        + &line("a rescale's pause with the largest state, against Flink", AtMost(1.0), [against_flink, None])
+    line(
+        "the pause of a replacement, a swap or a rebuild in seconds, at worst",
+        AtMost(1.0),
+        [seconds.reduce(f64::max), None],
+    ) + &line("a rescale's pause with the largest state, against Flink", AtMost(1.0), [against_flink, None])
         + &line("peak memory in a savepoint against before it, at worst", AtMost(1.5), [growth.reduce(f64::max), None])
 }
 
