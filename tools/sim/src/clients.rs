@@ -31,7 +31,9 @@ pub(crate) struct Sent {
 
 /// Passes an error that a fault explains.
 pub(crate) fn excuse(error: &Error) -> Verdict {
-    if error.is_retriable() || error.kind() == ErrorKind::DiskFull {
+    // A simulated node runs on for a moment after its power has gone, and a real one would not have answered.
+    let has_no_power = error.kind() == ErrorKind::Storage && error.message().ends_with("the power is off");
+    if error.is_retriable() || error.kind() == ErrorKind::DiskFull || has_no_power {
         Ok(())
     } else {
         Err(format!("a client was told: {error}"))
