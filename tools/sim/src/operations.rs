@@ -223,8 +223,9 @@ impl World {
             {
             }
         }
-        // Only a job that runs is caught up with, and the other is paused now and then.
-        let needs_view = matches!(case.kind, Kind::Swap | Kind::RestoreAnew) || case.step == Step::CatchingUp;
+        // Only a job that runs is caught up with, and the other is paused now and then. Only a view has rows to mend.
+        let needs_view = matches!(case.kind, Kind::Swap | Kind::RestoreAnew)
+            || matches!(case.step, Step::CatchingUp | Step::Mending);
         let job = if needs_view || self.random.one_in(2) { VIEW } else { job::NAME };
         let order = |kind, job, url| {
             let request = RequestId(self.random.any());
