@@ -10,6 +10,7 @@ mod denial;
 pub mod engine;
 mod error;
 pub mod groups;
+pub mod headers;
 pub mod host;
 mod ids;
 pub mod limits;

@@ -117,7 +117,12 @@ fn an_unlogged_table_is_refused() {
 
 #[test]
 fn it_takes_the_modes_of_tls_as_libpq_does() {
-    let node = Process::start();
+    let [own, other] = [0, 1].map(|_| rcgen::generate_simple_self_signed(["db.example".to_owned()]).unwrap());
+    let mut node = Process::stopped();
+    let system_authorities = node.folder.path().join("system.pem");
+    std::fs::write(&system_authorities, own.cert.pem()).unwrap();
+    node.variables.push(("SSL_CERT_FILE".to_owned(), system_authorities.display().to_string()));
+    node.resume();
     node.run(&["sql", EVENTS]);
     let attempt = |database: &Server, name: &str, parameters: &str, authority: &str| {
         let secret =
@@ -143,7 +148,6 @@ fn it_takes_the_modes_of_tls_as_libpq_does() {
     }
 
     let mut renamed = Server::stopped("postgres");
-    let [own, other] = [0, 1].map(|_| rcgen::generate_simple_self_signed(["db.example".to_owned()]).unwrap());
     std::fs::write(renamed.folder.path().join("server.crt"), own.cert.pem()).unwrap();
     std::fs::write(renamed.folder.path().join("server.key"), own.signing_key.serialize_pem()).unwrap();
     renamed.resume();
@@ -151,6 +155,7 @@ fn it_takes_the_modes_of_tls_as_libpq_does() {
     for (parameters, authority, wanted) in [
         ("sslmode=verify-full", &own, "certificate"),
         ("sslmode=verify-ca", &other, "certificate"),
+        ("sslmode=verify-ca", &String::new(), "not valid for name"),
         ("sslmode=verify-ca&sslrootcert=ca.pem", &own, "`sslrootcert`"),
     ] {
         let ran = attempt(&renamed, "copy", parameters, authority);

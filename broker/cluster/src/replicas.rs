@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::{join_all, try_join_all};
 use logmill_log::StorageResult;
 use logmill_log::wal::{Frame, ShardState};
+use logmill_proto::ErrorKind::{DiskFull, Storage};
 use logmill_proto::nodes::REPLICAS;
 use logmill_proto::{Error, NodeId, Result, ShardId};
 use openraft::async_runtime::WatchReceiver;
@@ -121,7 +122,10 @@ impl Cluster {
     async fn prepare_founder(&self, node: NodeId, shards: &[ShardId]) -> Result<Vec<Member>> {
         loop {
             match self.local.peers.call(node, Lane::Control, Call::Prepare(shards.to_vec())).await {
-                Err(error) if error.is_retriable() => tokio::time::sleep(FOUNDING_RETRY).await,
+                // A node whose disk has failed stops itself, and the founding waits for its return.
+                Err(error) if error.is_retriable() || matches!(error.kind(), Storage | DiskFull) => {
+                    tokio::time::sleep(FOUNDING_RETRY).await;
+                }
                 prepared => return prepared,
             }
         }

@@ -46,7 +46,11 @@ impl Opening {
 async fn has_own_version(network: &dyn Network, address: &str) -> Result<bool> {
     let mut pipe = network.connect(address, Lane::Control).await?;
     Opening::CheckVersion.send(&mut pipe).await?;
-    Ok(pipe.receiver.receive::<Result<()>>().await?.is_ok())
+    match pipe.receiver.receive::<Result<()>>().await? {
+        // The question did not reach that node whole, so its answer says nothing of its version.
+        Err(error) if error.is_retriable() => Err(error),
+        answer => Ok(answer.is_ok()),
+    }
 }
 
 /// It is false for a node that does not answer.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use logmill_proto::batch::{BatchBuilder, NewRecord, RecordRef};
 use logmill_proto::catalog::{JobFailure, Topic, digest};
+use logmill_proto::headers::{RAISED_HEADER, REASON_HEADER, SOURCE_HEADER};
 use logmill_proto::partitioner::partition_for;
 use logmill_proto::registry::Registry;
 use logmill_proto::step::{Output, TaskSummary};
@@ -24,10 +25,6 @@ const MIN_STEP_BYTES: usize = 256 << 10;
 /// A reader takes whole batches, so they stay within what it asks for at once.
 const OUTPUT_BATCH_BYTES: usize = 512 << 10;
 
-pub const SOURCE_HEADER: &str = "logmill.source";
-const REASON_HEADER: &str = "logmill.reason";
-/// A late record has this if it kept to its table's delay, and its partition's watermark had been raised past it.
-pub const RAISED_HEADER: &str = "logmill.raised";
 /// The state keys that count how often a skipped result row has been passed begin with this. No operator has that id.
 const PASSED_ROWS: &[u8] = &[0xff; 7];
 

@@ -13,7 +13,7 @@ mod task;
 mod watermarks;
 
 pub use courier::{Courier, Stretch};
-pub use effects::{Effects, RAISED_HEADER, SOURCE_HEADER, Source};
+pub use effects::{Effects, Source};
 pub use gate::{Gate, Timing};
 pub use pipeline::{
     Encoder, EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, JobEngine, NO_ROOM, Pipeline, Rules, Stop,

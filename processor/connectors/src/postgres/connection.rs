@@ -103,7 +103,11 @@ impl Settings {
         }
         config.connect_timeout(CONNECT_TIME).keepalives_idle(CONNECT_TIME);
         let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;
-        let check = if authority.is_some() && check == Check::Nothing { Check::AuthorityAndName } else { check };
+        let check = match (check, &authority) {
+            // The system's authorities sign for anyone, so their signature proves nothing without the name.
+            (Check::Nothing, Some(_)) | (Check::Authority, None) => Check::AuthorityAndName,
+            _ => check,
+        };
         let (schema, table) = match self.table.split_once('.') {
             Some((schema, table)) => (quoted(schema)? + ".", table),
             None => (String::new(), self.table.as_str()),

@@ -37,7 +37,7 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
 }
 
 /// Those that a job of this name would own.
-fn own_topics(session: &Session, name: &str, is_view: bool) -> Vec<String> {
+pub(super) fn own_topics(session: &Session, name: &str, is_view: bool) -> Vec<String> {
     let view = (is_view && session.catalog.table(name).is_err()).then(|| name.to_owned());
     [format!("{name}.late"), format!("{name}.rejected")].into_iter().chain(view).collect()
 }

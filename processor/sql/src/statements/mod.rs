@@ -14,24 +14,37 @@ mod schemas;
 mod select;
 mod sinks;
 
+use std::sync::Arc;
+
 use futures::{StreamExt, stream};
 use logmill_proto::access::{Action, CLUSTER, Resource};
 use logmill_proto::admin::{SqlColumn, SqlReply};
 use logmill_proto::catalog::{Change, Secret};
-use logmill_proto::engine::{Caller, SqlReplies};
+use logmill_proto::engine::{Broker, Caller, SqlReplies};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
 use crate::session::Session;
 use crate::syntax::{self, Kind, Statement};
 
 pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Result<SqlReplies> {
+    let (broker, request) = (session.broker.clone(), caller.request);
+    if let Some(replies) = earlier_outcome(&broker, request) {
+        return Ok(replies);
+    }
+    // An earlier try may take effect while this one is planned, and so make this one fail.
+    run(session, text, caller).await.or_else(|error| earlier_outcome(&broker, request).ok_or(error))
+}
+
+/// The answer to a request that an earlier try has carried out, or has begun as an operation.
+fn earlier_outcome(broker: &Arc<dyn Broker>, request: RequestId) -> Option<SqlReplies> {
+    if broker.catalog().operations.contains_key(&request) {
+        return Some(outcome(broker, request));
+    }
+    broker.was_done(request).then(|| only(notice("the statement had already taken effect".to_owned())))
+}
+
+async fn run(session: Session, text: &str, caller: Caller) -> Result<SqlReplies> {
     let request = caller.request;
-    if session.catalog.operations.contains_key(&request) {
-        return Ok(outcome(&session, request));
-    }
-    if session.broker.was_done(request) {
-        return Ok(only(notice("the statement had already taken effect".to_owned())));
-    }
     let reply = match syntax::parse(text)? {
         Statement::Select(query) => return select::run(&session, query).await,
         Statement::CreateTable { name, if_not_exists, body, options } => {
@@ -42,13 +55,16 @@ pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Res
             alter_table::add_columns(&session, &table, if_not_exists, body, request).await?
         }
         Statement::CreateJob(create) if create.or_replace && session.catalog.job(&create.name).is_ok() => {
-            return Ok(outcome(&session, replace::begin(&session, create, text, &caller).await?));
+            return Ok(outcome(&session.broker, replace::begin(&session, create, text, &caller).await?));
         }
         Statement::SetOptions { table, options } => {
             alter_table::set_options(&session, &table, &options, request).await?
         }
         Statement::Swap { view, with, is_forced } => {
-            return Ok(outcome(&session, rebuild::begin_swap(&session, [&view, &with], is_forced, &caller).await?));
+            return Ok(outcome(
+                &session.broker,
+                rebuild::begin_swap(&session, [&view, &with], is_forced, &caller).await?,
+            ));
         }
         Statement::CreateJob(create) => {
             let (noun, name, if_not_exists) = (create.kind().noun(), create.name.clone(), create.if_not_exists);
@@ -100,8 +116,8 @@ fn only(reply: SqlReply) -> SqlReplies {
 }
 
 /// The operation's report, once it has ended.
-fn outcome(session: &Session, operation: RequestId) -> SqlReplies {
-    let broker = session.broker.clone();
+fn outcome(broker: &Arc<dyn Broker>, operation: RequestId) -> SqlReplies {
+    let broker = broker.clone();
     stream::once(async move { broker.outcome(operation).await.map(notice) }).boxed()
 }
 

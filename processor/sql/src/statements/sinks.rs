@@ -9,6 +9,7 @@ use logmill_proto::engine::Caller;
 use logmill_proto::operation::{Goal, Replacement, Signature};
 use logmill_proto::{Error, ErrorKind, RequestId, Result};
 
+use super::create_job;
 use crate::session::Session;
 use crate::syntax::CreateSink;
 use crate::table::{BoundTable, table_rows};
@@ -102,10 +103,8 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job, view or sink `{}` already exists", job.name)));
     }
     let (plan, table, start, settings) = plan(session, create, caller.request)?;
-    let (topic, own) = (catalog.topic(&table.entry.topic)?, [format!("{name}.late"), format!("{name}.rejected")]);
-    for topic in &own {
-        broker.require_empty(topic).await?;
-    }
+    let (topic, own) = (catalog.topic(&table.entry.topic)?, create_job::own_topics(session, name, false));
+    create_job::require_free_topics(session, name, false).await?;
     let as_seen = |name: &String| (name.clone(), catalog.topics.get(name).map(|topic| topic.id));
     let program = program(&plan, settings, text);
     let follows_another = has_been_delivered(catalog, &program, &topic.name) && !create.options.contains_key(KEEP_ROWS);

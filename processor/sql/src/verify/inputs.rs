@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use logmill_proto::batch::RecordRef;
 use logmill_proto::catalog::{Job, JobState, Start};
+use logmill_proto::headers::{RAISED_HEADER, SOURCE_HEADER};
 use logmill_proto::operation::Cut;
 use logmill_proto::step::Counts;
 use logmill_proto::{Error, Result};
-use logmill_runtime::{RAISED_HEADER, SOURCE_HEADER};
 
 use super::cannot_judge;
 use crate::batch::Pinned;

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use logmill_client::{Client, ConsumerOptions, Error, ErrorKind, NewRecord, Record, Result};
+use logmill_proto::headers::{RAISED_HEADER, REASON_HEADER, SOURCE_HEADER};
 use logmill_proto::units::counted;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -13,12 +14,10 @@ use crate::failure::Outcome;
 use crate::output::{Output, note};
 use crate::schemas::FetchedSchemas;
 
-const SOURCE_HEADER: &str = "logmill.source";
-const RAISED_HEADER: &str = "logmill.raised";
 /// On a record that is sent again, where the first one is.
 const RETRY_HEADER: &str = "logmill.retry_of";
 /// The headers that a job or an earlier retry has added to a record.
-const ADDED_HEADERS: [&str; 4] = [SOURCE_HEADER, RETRY_HEADER, "logmill.reason", RAISED_HEADER];
+const ADDED_HEADERS: [&str; 4] = [SOURCE_HEADER, RETRY_HEADER, REASON_HEADER, RAISED_HEADER];
 /// It has to cover `--fix` on one batch.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
