@@ -22,8 +22,8 @@ pub struct Field {
     pub(crate) number: Option<u32>,
     /// For one that holds strings or plain bytes, which of them. A schema may change one into the other.
     pub(crate) holds_bytes: Option<bool>,
-    /// As JSON.
-    pub(crate) default: Option<Vec<u8>>,
+    /// As JSON, or else why a record that lacks the field cannot be read.
+    pub(crate) default: Option<Result<Vec<u8>, Fault>>,
 }
 
 /// Where a column's value comes from.
@@ -34,6 +34,8 @@ pub enum Origin {
     Recast(usize),
     /// The writer had no such field, and the reader's schema gives this JSON.
     Default(Vec<u8>),
+    /// The writer had no such field, and the reader's default cannot be used.
+    BadDefault(Fault),
     Absent,
 }
 
@@ -60,7 +62,11 @@ impl Record {
                 let names = other_names(column, versions.iter().copied().chain(reader).chain([self]));
                 names.into_iter().find_map(|name| find(&|field| is_like(&field.name, name)))
             });
-        let default = || known.and_then(|known| known.default.clone()).map_or(Origin::Absent, Origin::Default);
+        let default = || match known.and_then(|known| known.default.clone()) {
+            Some(Ok(json)) => Origin::Default(json),
+            Some(Err(fault)) => Origin::BadDefault(fault),
+            None => Origin::Absent,
+        };
         let differs = |at: usize| {
             known.and_then(|known| known.holds_bytes).zip(self.fields[at].holds_bytes).is_some_and(|(a, b)| a != b)
         };

@@ -96,7 +96,16 @@ impl Schema {
 
     /// The base64 of a Protobuf schema's descriptor, which clients other than Java's ask for.
     pub fn serialized(&self) -> Option<String> {
-        if let Compiled::Protobuf(schema) = &self.0 { Some(BASE64_STANDARD.encode(&schema.descriptor)) } else { None }
+        if let Compiled::Protobuf(schema) = &self.0 {
+            Some(BASE64_STANDARD.encode(schema.descriptor_for_clients()))
+        } else {
+            None
+        }
+    }
+
+    /// Those by which records name a Protobuf file's messages, if another layout of the file could have others.
+    pub(crate) fn positions(&self) -> Option<Vec<Vec<u32>>> {
+        if let Compiled::Protobuf(schema) = &self.0 { schema.positions() } else { None }
     }
 
     /// `body` is what follows the schema's id. That of JSON Schema is given as its text.
@@ -195,13 +204,16 @@ fn compile_json(text: &str, imports: &Imports<'_>) -> Result<Forms, String> {
 fn compile_protobuf(text: &str, imports: &Imports<'_>) -> Result<Forms, String> {
     let imports: Vec<_> = imports.iter().map(|(name, import)| (*name, import.text.as_str())).collect();
     let file = protobuf::compile(text, &imports)?;
-    let (schema, printed) = (protobuf::Schema::new(&file)?, protobuf::print(&file));
+    // Base64 has no semicolon, and text with a field has.
+    let is_text = text.contains(';');
+    let (schema, printed) = (protobuf::Schema::new(&file, is_text)?, protobuf::print(&file));
     // A descriptor is kept as text, for people to read, if that text means the same.
-    let means_the_same = |printed: &&String| {
-        let again = || protobuf::compile(printed, &imports).ok().and_then(|file| protobuf::print(&file));
-        !text.contains(';') && printed.len() <= MAX_SCHEMA_BYTES && again().as_ref() == Some(*printed)
+    let means_the_same = |readable: &String| {
+        let again = || protobuf::compile(readable, &imports).ok().and_then(|file| protobuf::print(&file));
+        readable.len() <= MAX_SCHEMA_BYTES && again() == printed
     };
-    let kept = printed.as_ref().filter(means_the_same).map_or(text, String::as_str).to_owned();
+    let readable = if is_text || printed.is_none() { None } else { protobuf::print_with_positions(&file) };
+    let kept = readable.filter(means_the_same).unwrap_or_else(|| text.to_owned());
     let normal = printed.unwrap_or_else(|| BASE64_STANDARD.encode(&schema.descriptor));
     Ok((Compiled::Protobuf(schema), kept, normal))
 }

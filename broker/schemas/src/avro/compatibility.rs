@@ -103,8 +103,11 @@ impl Comparison<'_> {
             self.steps += path.len();
             match std::iter::once(&field.name).chain(&field.aliases).find_map(|name| written.get(name)) {
                 Some(id) => self.pending.push((read.types[at], **id, path)),
-                None if read.defaults[at].is_some() => {}
-                None => self.report(&path, "is not written, and has no default".to_owned()),
+                None => match &read.defaults[at] {
+                    Some(Ok(_)) => {}
+                    Some(Err(problem)) => self.report(&path, format!("is not written, and {problem}")),
+                    None => self.report(&path, "is not written, and has no default".to_owned()),
+                },
             }
         }
     }

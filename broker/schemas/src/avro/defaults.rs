@@ -1,10 +1,14 @@
 //! A field's default, which a schema gives in Avro's own JSON: the underlying value, with bytes as code points.
+//!
+//! Confluent's registry holds schemas whose defaults do not fit their types, and their records are sound. So such a
+//! default is a fault only where its value is needed.
 
 use logmill_proto::units::excerpt;
 use serde_json::Value;
 
 use super::write::put_bytes;
 use super::{Schema, Type, TypeId};
+use crate::Fault;
 use crate::binary::put_signed;
 
 /// Far more than any real default takes. Records in unions can make a small one take very many.
@@ -15,18 +19,40 @@ fn code_points(value: &Value) -> Option<Vec<u8>> {
 }
 
 impl Schema {
-    pub(super) fn set_default(&mut self, record: TypeId, at: usize, value: &Value) -> Result<(), String> {
-        let Type::Record(of) = self.get(record) else { return Ok(()) };
-        let (id, mut encoded, mut json) = (of.types[at], Vec::new(), Vec::new());
-        self.encode_default(id, value, &mut encoded, &mut { MAX_STEPS }).ok_or_else(|| {
-            let (name, value) = (excerpt(&of.record.fields[at].name), excerpt(&value.to_string()));
-            format!("field `{name}`: its default, {value}, is not of its type")
-        })?;
-        let is_readable = self.read_as(id, &encoded).is_ok_and(|datum| datum.write_json(&mut json).is_ok());
+    /// Each is a record, the position of its field and the default.
+    pub(super) fn set_defaults(&mut self, defaults: &[(TypeId, usize, Value)]) {
+        // In a record that holds itself, a default may need that of a later field. So one that fails is tried again.
+        let failed: Vec<_> = defaults.iter().filter(|default| !self.set_default(default)).collect();
+        failed.into_iter().for_each(|default| _ = self.set_default(default));
+    }
+
+    /// Returns whether it fits.
+    fn set_default(&mut self, &(record, at, ref value): &(TypeId, usize, Value)) -> bool {
+        let Type::Record(of) = self.get(record) else { return false };
+        let (id, mut bytes, mut steps) = (of.types[at], Vec::new(), MAX_STEPS);
+        let wrong = |problem: &str| format!("its default, {}, {problem}", excerpt(&value.to_string()));
+        let encoded = match self.encode_default(id, value, &mut bytes, &mut steps) {
+            Some(()) => Ok(bytes),
+            None => Err(wrong(if steps == 0 { "is too large" } else { "is not of its type" })),
+        };
+        let json = match &encoded {
+            Ok(bytes) => self.json_of(id, bytes).map_err(|fault| wrong(&format!("cannot be read, since {fault}"))),
+            // A column can be NULL even if its field cannot.
+            Err(_) if value.is_null() => Ok(b"null".into()),
+            Err(problem) => Err(problem.clone()),
+        };
+        let advice = "create the table again from a version that corrects the default";
+        let json = json.map_err(|problem| Fault::new(format!("is not written, and {problem}: {advice}")));
+        let fits = encoded.is_ok();
         if let Type::Record(of) = &mut self.types[record as usize] {
-            (of.defaults[at], of.record.fields[at].default) = (Some(encoded), is_readable.then_some(json));
+            (of.defaults[at], of.record.fields[at].default) = (Some(encoded), Some(json));
         }
-        Ok(())
+        fits
+    }
+
+    fn json_of(&self, id: TypeId, bytes: &[u8]) -> Result<Vec<u8>, Fault> {
+        let mut json = Vec::new();
+        self.read_as(id, bytes)?.write_json(&mut json).map(|()| json)
     }
 
     fn encode_default(&self, id: TypeId, value: &Value, out: &mut Vec<u8>, steps: &mut usize) -> Option<()> {
@@ -37,7 +63,10 @@ impl Schema {
             Type::Boolean => out.push(value.as_bool()?.into()),
             Type::Int(_) => put_signed(out, i32::try_from(value.as_i64()?).ok()?.into()),
             Type::Long(_) => put_signed(out, value.as_i64()?),
-            Type::Float => out.extend((float()? as f32).to_le_bytes()),
+            Type::Float => {
+                let within = float().filter(|wide| (*wide as f32).is_finite() == wide.is_finite())?;
+                out.extend((within as f32).to_le_bytes());
+            }
             Type::Double => out.extend(float()?.to_le_bytes()),
             Type::Bytes(_) => put_bytes(out, &code_points(value)?),
             Type::String(_) => put_bytes(out, value.as_str()?.as_bytes()),
@@ -60,19 +89,27 @@ impl Schema {
             }
             Type::Union(branches) => {
                 let start = out.len();
-                (0..).zip(branches).find_map(|(at, branch)| {
+                // A string such as "NaN" is a number only if no other branch takes it.
+                let is_last = |id: TypeId| value.is_string() && matches!(self.get(id), Type::Float | Type::Double);
+                let turn = |last: bool| (0..).zip(branches).filter(move |(_, branch)| is_last(**branch) == last);
+                turn(false).chain(turn(true)).find_map(|(at, branch)| {
                     out.truncate(start);
                     put_signed(out, at);
                     self.encode_default(*branch, value, out, steps)
                 })?;
             }
             Type::Record(of) => {
+                let given = value.as_object()?;
                 for ((field, id), default) in of.record.fields.iter().zip(&of.types).zip(&of.defaults) {
-                    match value.as_object()?.get(&field.name) {
+                    match given.get(&field.name) {
                         Some(value) => self.encode_default(*id, value, out, steps)?,
                         None => {
-                            *steps = steps.checked_sub(default.as_ref()?.len())?;
-                            out.extend(default.as_ref()?);
+                            let default = default.as_ref()?.as_ref().ok()?;
+                            let left = steps.checked_sub(default.len());
+                            // With no steps left, no later branch of a union is taken in this one's place.
+                            *steps = left.unwrap_or(0);
+                            left?;
+                            out.extend(default);
                         }
                     }
                 }

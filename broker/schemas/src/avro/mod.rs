@@ -40,8 +40,8 @@ struct RecordType {
     name: Name,
     record: Record,
     types: Vec<TypeId>,
-    /// Each field's default, encoded.
-    defaults: Vec<Option<Vec<u8>>>,
+    /// Each field's default, encoded, or else what is wrong with it, as in "its default, 1, is not of its type".
+    defaults: Vec<Option<Result<Vec<u8>, String>>>,
     /// It is Debezium's record of a scale and the digits.
     is_decimal: bool,
 }

@@ -28,7 +28,7 @@ impl Schema {
         let root = parser.any(json, "")?;
         json.sort_all_objects();
         let mut schema = Self { types: parser.types, root };
-        parser.defaults.iter().try_for_each(|(record, field, value)| schema.set_default(*record, *field, value))?;
+        schema.set_defaults(&parser.defaults);
         Ok(schema)
     }
 }

@@ -183,7 +183,11 @@ impl Writer<'_> {
         scalars::with_members(token, true, |members| {
             for (at, value) in of.record.arrange(members)?.into_iter().enumerate() {
                 match (value, &of.defaults[at]) {
-                    (None, Some(default)) => self.out.extend_from_slice(default),
+                    (None, Some(Ok(default))) => self.out.extend_from_slice(default),
+                    (None, Some(Err(problem))) => {
+                        let problem = format!("is missing, and {problem}: give it a value, or correct the schema");
+                        return Err(Fault::new(problem).in_field(&of.record.fields[at].name));
+                    }
                     (value, _) => self
                         .value(of.types[at], &value.unwrap_or(Token::NULL), depth + 1)
                         .map_err(|fault| fault.in_field(&of.record.fields[at].name))?,

@@ -1,6 +1,8 @@
 //! Whether every value that one JSON Schema allows is allowed by another. Where that cannot be told, it is not.
 
-use serde_json::Value;
+use std::collections::{BTreeSet, HashMap};
+
+use serde_json::{Value, json};
 
 use super::{Node, Schema};
 use crate::Fault;
@@ -26,10 +28,34 @@ const KEYWORDS: [(&[&str], [&[&str]; 3]); 5] = [
         [
             &["minProperties"],
             &["maxProperties"],
-            &["patternProperties", "propertyNames", "dependencies", "dependentRequired", "dependentSchemas"],
+            &["propertyNames", "dependencies", "dependentRequired", "dependentSchemas"],
         ],
     ),
     (&TYPES, [&[], &[], &["not", "if", "then", "else", "unevaluatedProperties", "$ref", "$dynamicRef"]]),
+];
+
+/// Those that validation checks, up to draft 7. Any other `format` is only a note.
+const FORMATS: [&str; 20] = [
+    "date",
+    "date-time",
+    "duration",
+    "email",
+    "hostname",
+    "idn-email",
+    "idn-hostname",
+    "ipv4",
+    "ipv6",
+    "iri",
+    "iri-reference",
+    "json-pointer",
+    "period",
+    "regex",
+    "relative-json-pointer",
+    "time",
+    "uri",
+    "uri-reference",
+    "uri-template",
+    "uuid",
 ];
 
 static ANYTHING: Value = Value::Bool(true);
@@ -39,6 +65,8 @@ struct Comparison {
     /// The pairs that are being compared. One that is met again inside itself fits.
     open: Vec<(usize, usize, &'static str)>,
     steps: usize,
+    /// Each pattern that a name has been matched with, as a schema of strings.
+    patterns: HashMap<String, Option<Schema>>,
 }
 
 impl Schema {
@@ -76,7 +104,38 @@ fn or_anything<'a>(node: Node<'a>, keyword: &str) -> Node<'a> {
     node.get(keyword).unwrap_or(node.at(&ANYTHING))
 }
 
+fn checked_format(node: Node<'_>) -> Option<&str> {
+    node.value["format"].as_str().filter(|format| FORMATS.contains(format) && !node.is_after_draft_7())
+}
+
+/// Whether it has a default that is of its type, and among its values if it lists them.
+fn has_default(property: Node<'_>) -> bool {
+    let (Some(default), rules) = (property.value.get("default"), property.resolved()) else { return false };
+    let is_whole = default.as_f64().is_some_and(|number| number.fract() == 0.0);
+    let fits = |kind| (is_of(default, kind) || kind == "integer" && is_whole) && allows(rules, kind);
+    TYPES.into_iter().any(fits) && listed(rules).is_none_or(|values| values.contains(&default))
+}
+
+fn unevaluated<'a>(node: Node<'a>, keyword: &str) -> Option<Node<'a>> {
+    node.get(keyword).filter(|rule| node.is_after_draft_7() && *rule.value != true)
+}
+
+/// The rule for the properties that it neither names nor matches.
+fn other_properties(node: Node<'_>) -> Node<'_> {
+    let stands_alone = node.applied().next().is_none();
+    let rest = unevaluated(node, "unevaluatedProperties").filter(|_| stands_alone);
+    node.get("additionalProperties").or(rest).unwrap_or(node.at(&ANYTHING))
+}
+
 impl Comparison {
+    fn spend(&mut self, steps: usize) -> Result<(), Fault> {
+        self.steps += steps;
+        if self.steps > MAX_TRIALS || self.open.len() > 2 * MAX_DEPTH {
+            return Err(Fault::new("is too intricate to compare"));
+        }
+        Ok(())
+    }
+
     fn takes(&mut self, read: Node<'_>, written: Node<'_>) -> Result<(), Fault> {
         TYPES.into_iter().rev().try_for_each(|kind| self.takes_type(read, written, kind))
     }
@@ -87,10 +146,7 @@ impl Comparison {
         if *read.value == true || !allows(written, kind) || self.open.contains(&pair) {
             return Ok(());
         }
-        self.steps += 1;
-        if self.steps > MAX_TRIALS || self.open.len() > 2 * MAX_DEPTH {
-            return Err(Fault::new("is too intricate to compare"));
-        }
+        self.spend(1)?;
         self.open.push(pair);
         // It is enough that the reader takes the writer's own rules, or one of its `allOf`, or each of its choices.
         let mut outcome = self.takes_rules(read, written, kind);
@@ -125,7 +181,14 @@ impl Comparison {
             "array" if read.value["items"].is_array() && read.value["items"] != written.value["items"] => {
                 Err(Fault::new("has other `items` for the reader"))
             }
-            "array" => self.takes(or_anything(read, "items"), or_anything(written, "items")),
+            "array" => {
+                // The writer's `items` says nothing of the first ones, if those have their own rules.
+                let rest = read.get("items").or(unevaluated(read, "unevaluatedItems"));
+                if let Some(rest) = rest.filter(|_| read.get("prefixItems").is_none()) {
+                    written.list("prefixItems").try_for_each(|item| self.takes(rest, item))?;
+                }
+                self.takes(or_anything(read, "items"), or_anything(written, "items"))
+            }
             "object" => self.takes_properties(read, written),
             _ => Ok(()),
         }
@@ -133,27 +196,95 @@ impl Comparison {
 
     fn takes_properties(&mut self, read: Node<'_>, written: Node<'_>) -> Result<(), Fault> {
         for name in read.list("required").filter_map(|name| name.value.as_str()) {
-            let has_default = read.value["properties"][name].get("default").is_some();
+            // As in Confluent's check, a default stands in for a property that is not written.
+            let has_default = has_default(read.at(&read.value["properties"][name]));
             self.steps += written.list("required").count() / 64;
             if !has_default && written.list("required").all(|own| own.value != name) {
                 return Err(Fault::new("is required, and may not be written").in_field(name));
             }
         }
-        let [read_others, written_others] = [read, written].map(|node| or_anything(node, "additionalProperties"));
         let dropped = written.properties().filter(|(name, _)| read.value["properties"].get(name).is_none());
-        for (name, _) in read.properties().chain(dropped) {
-            let [own, theirs] = [read, written].map(|node| node.get("properties").and_then(|all| all.get(name)));
-            self.takes(own.unwrap_or(read_others), theirs.unwrap_or(written_others)).map_err(|fault| {
-                let problem = match (own, theirs) {
-                    (_, None) => "may be written with any value, since the writer's additionalProperties is not false",
-                    (None, _) => "is written, and the reader's additionalProperties does not take it",
-                    _ => return fault.in_field(name),
-                };
-                Fault::new(problem).in_field(name)
+        read.properties().chain(dropped).try_for_each(|(name, _)| self.takes_property(read, written, name))?;
+        self.takes_patterns(read, written)?;
+        self.evaluates_as_much(read, written)?;
+        let closed = |_| Fault::new("may have properties that the reader's additionalProperties does not take");
+        self.takes(other_properties(read), other_properties(written)).map_err(closed)
+    }
+
+    /// The rules that an object has for a property, by its name and by each pattern that it matches.
+    fn rules_for<'a>(&mut self, object: Node<'a>, name: &str) -> Result<Vec<Node<'a>>, Fault> {
+        let mut rules: Vec<_> = object.get("properties").and_then(|all| all.get(name)).into_iter().collect();
+        for (pattern, rule) in object.patterns() {
+            self.spend(1 + (name.len() + pattern.len()) / 16)?;
+            let compile = || Schema::parse(json!({ "pattern": pattern }), Vec::new()).ok();
+            let names = self.patterns.entry(pattern.to_owned()).or_insert_with(compile).as_ref();
+            let names = names.ok_or_else(|| Fault::new("has a pattern that is not valid"))?;
+            rules.extend(names.compiled.validate(&name.into(), names.index).is_ok().then_some(rule));
+        }
+        Ok(rules)
+    }
+
+    fn takes_property(&mut self, read: Node<'_>, written: Node<'_>, name: &str) -> Result<(), Fault> {
+        let (mut own, mut theirs) = (self.rules_for(read, name)?, self.rules_for(written, name)?);
+        let problem = match (own.is_empty(), theirs.is_empty()) {
+            (_, true) => Some("may be written with any value, since the writer's additionalProperties is not false"),
+            (true, _) => Some("is written, and the reader's additionalProperties does not take it"),
+            _ => None,
+        };
+        own.extend(own.is_empty().then(|| other_properties(read)));
+        theirs.extend(theirs.is_empty().then(|| other_properties(written)));
+        // A written value keeps to all of the writer's rules, so any one of them can vouch for it.
+        for rule in own {
+            self.spend(theirs.len() - 1)?;
+            let first = self.takes(rule, theirs[0]);
+            let outcome = theirs[1..].iter().fold(first, |so_far, next| so_far.or_else(|_| self.takes(rule, *next)));
+            outcome.map_err(|fault| problem.map_or(fault, Fault::new).in_field(name))?;
+        }
+        Ok(())
+    }
+
+    /// Whether two patterns can match the same name is not worked out, so any two that differ are taken to.
+    fn takes_patterns(&mut self, read: Node<'_>, written: Node<'_>) -> Result<(), Fault> {
+        for (pattern, rule) in read.patterns() {
+            let sources = match written.get("patternProperties").and_then(|all| all.get(pattern)) {
+                Some(same) => vec![same],
+                None => written.patterns().map(|(_, it)| it).chain([other_properties(written)]).collect(),
+            };
+            self.spend(sources.len())?;
+            let stricter = |_| Fault::new(format!("has stricter `patternProperties` for the reader, at `{pattern}`"));
+            sources.into_iter().try_for_each(|source| self.takes(rule, source)).map_err(stricter)?;
+        }
+        for (pattern, rule) in written.patterns().filter(|(it, _)| read.value["patternProperties"].get(it).is_none()) {
+            self.takes(other_properties(read), rule).map_err(|_| {
+                Fault::new(format!(
+                    "may have properties that match `{pattern}`, which the reader's additionalProperties does not take"
+                ))
             })?;
         }
-        let closed = |_| Fault::new("may have properties that the reader's additionalProperties does not take");
-        self.takes(read_others, written_others).map_err(closed)
+        Ok(())
+    }
+
+    /// An object of several parts that `unevaluatedProperties` closes must keep each name and pattern in some part.
+    fn evaluates_as_much(&mut self, read: Node<'_>, written: Node<'_>) -> Result<(), Fault> {
+        let is_closed =
+            read.get("additionalProperties").is_none() && unevaluated(read, "unevaluatedProperties").is_some();
+        if !is_closed || [read, written].iter().all(|node| node.applied().next().is_none()) {
+            return Ok(());
+        }
+        let (own, theirs) = (self.evaluated(read)?, self.evaluated(written)?);
+        let lost = Fault::new("is written, and the reader's unevaluatedProperties may not take it");
+        theirs.difference(&own).next().map_or(Ok(()), |name| Err(lost.in_field(name)))
+    }
+
+    fn evaluated<'a>(&mut self, object: Node<'a>) -> Result<BTreeSet<&'a str>, Fault> {
+        let (mut names, mut parts) = (Vec::new(), vec![object]);
+        while let Some(part) = parts.pop() {
+            let before = names.len();
+            names.extend(part.properties().chain(part.patterns()).map(|(name, _)| name));
+            self.spend(1 + names.len() - before)?;
+            parts.extend(part.applied());
+        }
+        Ok(names.into_iter().collect())
     }
 }
 
@@ -168,6 +299,9 @@ fn compare_keywords(read: Node<'_>, written: Node<'_>, kind: &str) -> Result<(),
                 return stricter(keyword);
             }
         }
+    }
+    if kind == "string" && checked_format(read).is_some_and(|own| Some(own) != checked_format(written)) {
+        return stricter("format");
     }
     let divides = numbers("multipleOf").is_some_and(|(own, old)| (old / own - (old / own).round()).abs() < 1e-9);
     if ["integer", "number"].contains(&kind) && read.get("multipleOf").is_some() && !divides {

@@ -40,6 +40,18 @@ impl<'a> Node<'a> {
         self.value["properties"].as_object().into_iter().flatten().map(move |(name, it)| (name.as_str(), self.at(it)))
     }
 
+    /// Each expression of its `patternProperties`, with its schema.
+    pub fn patterns(self) -> impl Iterator<Item = (&'a str, Self)> {
+        let all = self.value["patternProperties"].as_object().into_iter().flatten();
+        all.map(move |(pattern, it)| (pattern.as_str(), self.at(it)))
+    }
+
+    /// Whether its document is of draft 2019-09 or a later one.
+    pub fn is_after_draft_7(self) -> bool {
+        let draft = self.document["$schema"].as_str().unwrap_or_default().trim_end_matches('#');
+        draft.contains("//json-schema.org/draft/20") || draft.ends_with("//json-schema.org/schema")
+    }
+
     /// Those that its `type` names.
     pub fn types(self) -> Vec<&'a str> {
         self.get("type").into_iter().chain(self.list("type")).filter_map(|kind| kind.value.as_str()).collect()
@@ -67,7 +79,7 @@ impl<'a> Node<'a> {
     }
 
     /// Those that may apply to the same value as it does.
-    fn applied(self) -> impl Iterator<Item = Self> {
+    pub fn applied(self) -> impl Iterator<Item = Self> {
         let single = ["not", "if", "then", "else"].into_iter().filter_map(move |keyword| self.get(keyword));
         let listed = ["allOf", "anyOf", "oneOf"].into_iter().flat_map(move |keyword| self.list(keyword));
         let dependent = ["dependencies", "dependentSchemas"].into_iter().flat_map(move |keyword| self.members(keyword));

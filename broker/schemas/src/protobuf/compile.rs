@@ -51,13 +51,70 @@ const BUILT_IN: &[(&str, &str)] = &[
     ),
 ];
 
+/// More of those. Nothing relies on their fields, so a reference of the same name comes first.
+const REPLACEABLE: &[(&str, &str)] = &[
+    ("confluent/type/variant", "message Variant { bytes metadata = 1; bytes value = 2; }"),
+    (
+        "google/type/calendar_period",
+        "enum CalendarPeriod {
+          CALENDAR_PERIOD_UNSPECIFIED = 0; DAY = 1; WEEK = 2; FORTNIGHT = 3; MONTH = 4; QUARTER = 5; HALF = 6; YEAR = 7;
+        }",
+    ),
+    (
+        "google/type/color",
+        r#"import "google/protobuf/wrappers.proto";
+        message Color { float red = 1; float green = 2; float blue = 3; google.protobuf.FloatValue alpha = 4; }"#,
+    ),
+    (
+        "google/type/dayofweek",
+        "enum DayOfWeek {
+          DAY_OF_WEEK_UNSPECIFIED = 0; MONDAY = 1; TUESDAY = 2; WEDNESDAY = 3; THURSDAY = 4; FRIDAY = 5; SATURDAY = 6;
+          SUNDAY = 7;
+        }",
+    ),
+    (
+        "google/type/expr",
+        "message Expr { string expression = 1; string title = 2; string description = 3; string location = 4; }",
+    ),
+    (
+        "google/type/interval",
+        r#"import "google/protobuf/timestamp.proto";
+        message Interval { google.protobuf.Timestamp start_time = 1; google.protobuf.Timestamp end_time = 2; }"#,
+    ),
+    ("google/type/localized_text", "message LocalizedText { string text = 1; string language_code = 2; }"),
+    (
+        "google/type/month",
+        "enum Month {
+          MONTH_UNSPECIFIED = 0; JANUARY = 1; FEBRUARY = 2; MARCH = 3; APRIL = 4; MAY = 5; JUNE = 6; JULY = 7;
+          AUGUST = 8; SEPTEMBER = 9; OCTOBER = 10; NOVEMBER = 11; DECEMBER = 12;
+        }",
+    ),
+    (
+        "google/type/phone_number",
+        "message PhoneNumber {
+          message ShortCode { string region_code = 1; string number = 2; }
+          oneof kind { string e164_number = 1; ShortCode short_code = 2; } string extension = 3;
+        }",
+    ),
+    (
+        "google/type/postal_address",
+        "message PostalAddress {
+          int32 revision = 1; string region_code = 2; string language_code = 3; string postal_code = 4;
+          string sorting_code = 5; string administrative_area = 6; string locality = 7; string sublocality = 8;
+          repeated string address_lines = 9; repeated string recipients = 10; string organization = 11;
+        }",
+    ),
+    ("google/type/quaternion", "message Quaternion { double x = 1; double y = 2; double z = 3; double w = 4; }"),
+];
+
 struct Files(HashMap<String, File>);
 
 impl FileResolver for Files {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         // Clients register the well-known files too. Ours are taken, since their fields are read by position.
         let stem = name.strip_suffix(".proto");
-        if let Some((stem, body)) = BUILT_IN.iter().find(|(known, _)| Some(*known) == stem) {
+        let replaceable = if self.0.contains_key(name) { &[] } else { REPLACEABLE };
+        if let Some((stem, body)) = BUILT_IN.iter().chain(replaceable).find(|(known, _)| Some(*known) == stem) {
             let package = stem.rsplit_once('/').map_or("", |(folder, _)| folder).replace('/', ".");
             return File::from_source(name, &format!("syntax = \"proto3\"; package {package}; {body}"));
         }

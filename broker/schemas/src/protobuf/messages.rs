@@ -1,11 +1,11 @@
 //! From a descriptor to the tables that records are read and written by.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use protox::prost::Message as _;
 use protox::prost_reflect::{self as reflect, FieldDescriptor, FileDescriptor, MapKey, MessageDescriptor};
 
-use super::{Field, Kind, Label, Meaning, Message, Schema};
+use super::{Field, Kind, Label, Meaning, Message, Role, Schema};
 use crate::Record;
 use crate::limits::MAX_FIELDS;
 
@@ -13,7 +13,7 @@ use crate::limits::MAX_FIELDS;
 struct Positions(HashMap<String, u32>);
 
 impl Schema {
-    pub fn new(file: &FileDescriptor) -> Result<Self, String> {
+    pub fn new(file: &FileDescriptor, is_text: bool) -> Result<Self, String> {
         let pool = file.parent_pool();
         let messages = pool.all_messages().map(|message| message.full_name().to_owned()).zip(0..);
         let positions =
@@ -21,8 +21,16 @@ impl Schema {
         let values = |of: reflect::EnumDescriptor| {
             of.enum_descriptor_proto().value.iter().map(|value| (value.number(), value.name().to_owned())).collect()
         };
+        // The parser notes where each part of the text is, and an entry that `map<>` implies is nowhere.
+        let locations = file.file_descriptor_proto().source_code_info.iter().flat_map(|info| &info.location);
+        let in_text: HashSet<_> = locations.map(|location| &location.path[..]).collect();
+        let role = |message: &MessageDescriptor| match message.is_map_entry() && message.parent_message().is_some() {
+            false => Role::Message,
+            true if is_text && !in_text.contains(message.path()) => Role::ImpliedEntry,
+            true => Role::DeclaredEntry,
+        };
         let mut schema = Self {
-            messages: pool.all_messages().map(|message| positions.message(&message)).collect::<Result<_, _>>()?,
+            messages: pool.all_messages().map(|it| positions.message(&it, role(&it))).collect::<Result<_, _>>()?,
             enums: pool.all_enums().map(values).collect(),
             top_level: file.messages().map(|message| positions.0[message.full_name()]).collect(),
             descriptor: without_comments(file),
@@ -38,7 +46,12 @@ impl Schema {
                 }
             };
             let zeros: Vec<_> = schema.messages[id].fields.iter().map(zero).collect();
-            schema.messages[id].record.fields.iter_mut().zip(zeros).for_each(|(field, zero)| field.default = zero);
+            schema.messages[id]
+                .record
+                .fields
+                .iter_mut()
+                .zip(zeros)
+                .for_each(|(field, zero)| field.default = zero.map(Ok));
         }
         Ok(schema)
     }
@@ -75,7 +88,7 @@ fn digits(field: &FieldDescriptor) -> Option<(u64, u64)> {
 }
 
 impl Positions {
-    fn message(&self, message: &MessageDescriptor) -> Result<Message, String> {
+    fn message(&self, message: &MessageDescriptor, role: Role) -> Result<Message, String> {
         let name = message.full_name();
         if message.fields().len() > MAX_FIELDS {
             return Err(format!("message `{name}` has more than {MAX_FIELDS} fields"));
@@ -95,6 +108,7 @@ impl Positions {
         Ok(Message {
             record: Record { name: name.to_owned(), fields: message.fields().map(named).collect() },
             inner: message.child_messages().map(|inner| self.0[inner.full_name()]).collect(),
+            role,
             meaning: meaning(name, &fields),
             fields,
         })

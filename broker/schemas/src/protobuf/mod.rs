@@ -3,12 +3,13 @@
 mod compatibility;
 mod compile;
 mod messages;
+mod positions;
 mod print;
 mod read;
 mod write;
 
 pub(crate) use self::compile::compile;
-pub(crate) use self::print::print;
+pub(crate) use self::print::{print, print_with_positions};
 use crate::shape::Walk;
 use crate::{Container, Fault, Record, Shape};
 
@@ -27,9 +28,19 @@ struct Message {
     record: Record,
     /// In order of number.
     fields: Vec<Field>,
-    /// Those that are declared inside it.
+    /// Those that are declared inside it, with the entries of its maps.
     inner: Vec<u32>,
+    role: Role,
     meaning: Meaning,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Message,
+    /// The entry of a map, which the schema declares as a message with the option `map_entry`.
+    DeclaredEntry,
+    /// The entry of a `map<>`.
+    ImpliedEntry,
 }
 
 struct Field {
@@ -123,17 +134,6 @@ impl Schema {
 
     pub fn counterpart(&self, written: &str) -> Option<&Record> {
         self.messages.iter().map(|message| &message.record).find(|record| record.name == written)
-    }
-
-    /// The file's own messages, each with the positions that lead to it.
-    fn declared(&self) -> Vec<(u32, Vec<u32>)> {
-        let mut found: Vec<_> = self.top_level.iter().zip(0..).map(|(id, at)| (*id, vec![at])).collect();
-        let mut next = 0;
-        while let Some((id, path)) = found.get(next).cloned() {
-            found.extend(self.message(id).inner.iter().zip(0..).map(|(id, at)| (*id, [&path[..], &[at]].concat())));
-            next += 1;
-        }
-        found
     }
 
     /// The message of this name, whole or without its package, or else the first.

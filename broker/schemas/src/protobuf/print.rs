@@ -10,11 +10,20 @@ struct Printer {
     text: String,
     depth: usize,
     is_incomplete: bool,
+    keeps_positions: bool,
 }
 
 /// `None` if it has what is not printed: extensions or services.
 pub(crate) fn print(file: &FileDescriptor) -> Option<String> {
-    let mut printer = Printer::default();
+    print_by(Printer::default(), file)
+}
+
+/// Spells out the entries of maps where they come before a message, so that it has its position in the descriptor.
+pub(crate) fn print_with_positions(file: &FileDescriptor) -> Option<String> {
+    print_by(Printer { keeps_positions: true, ..Default::default() }, file)
+}
+
+fn print_by(mut printer: Printer, file: &FileDescriptor) -> Option<String> {
     printer.line(format!("syntax = \"{}\";", if file.syntax() == Syntax::Proto3 { "proto3" } else { "proto2" }));
     if !file.package_name().is_empty() {
         printer.line(format!("package {};", file.package_name()));
@@ -104,17 +113,22 @@ impl Printer {
         self.block(format!("message {}", message.name()), &message.options(), |printer| {
             let ranges = message.reserved_ranges().map(|range| (range.start.into(), i64::from(range.end) - 1));
             printer.reserved(ranges, message.reserved_names());
+            let spells_out =
+                printer.keeps_positions && !message.child_messages().is_sorted_by_key(|it| it.is_map_entry());
             let mut inner = message.child_messages();
             let fields = message.descriptor_proto().field.iter();
             for field in fields.filter_map(|field| message.get_field(field.number() as u32)) {
                 // A map declares its entry's message where it stands.
-                if let Some(entry) = field.kind().as_message().filter(|_| field.is_map()) {
+                let as_map = field.is_map() && !spells_out;
+                if let Some(entry) = field.kind().as_message().filter(|_| as_map) {
                     inner.by_ref().take_while(|it| it != entry).for_each(|earlier| printer.message(&earlier));
                 }
                 match field.containing_oneof().filter(|oneof| !oneof.is_synthetic()) {
-                    None => printer.field(&field, true),
+                    None => printer.field(&field, true, as_map),
                     Some(oneof) if oneof.fields().next() == Some(field) => {
-                        let body = |printer: &mut Self| oneof.fields().for_each(|field| printer.field(&field, false));
+                        let body = |printer: &mut Self| {
+                            oneof.fields().for_each(|field| printer.field(&field, false, field.is_map()))
+                        };
                         printer.block(format!("oneof {}", oneof.name()), &oneof.options(), body);
                     }
                     Some(_) => {}
@@ -125,11 +139,11 @@ impl Printer {
         });
     }
 
-    fn field(&mut self, field: &FieldDescriptor, has_label: bool) {
+    fn field(&mut self, field: &FieldDescriptor, has_label: bool, as_map: bool) {
         let (proto, kind) = (field.field_descriptor_proto(), field.kind());
         let is_optional = proto.proto3_optional() || field.parent_file().syntax() == Syntax::Proto2;
         let head = match (proto.label(), kind.as_message()) {
-            (_, Some(entry)) if field.is_map() => {
+            (_, Some(entry)) if as_map => {
                 let parts: Vec<_> = entry.fields().map(|part| type_name(&part.kind())).collect();
                 format!("map<{}>", parts.join(", "))
             }

@@ -41,12 +41,8 @@ impl Schema {
     /// The body begins with the positions that lead to its message in the file.
     #[inline]
     pub fn read<'a>(&'a self, body: &'a [u8]) -> Result<Datum<'a>, Malformed> {
-        let (mut input, unknown) = (Cursor(body), Malformed("names a message that its schema lacks"));
-        let mut message = *self.top_level.first().ok_or(unknown)?;
-        for step in 0..u64::try_from(input.signed()?).map_err(|_| unknown)? {
-            let among = if step == 0 { &self.top_level } else { &self.message(message).inner };
-            message = *usize::try_from(input.signed()?).ok().and_then(|at| among.get(at)).ok_or(unknown)?;
-        }
+        let mut input = Cursor(body);
+        let message = self.locate(&mut input)?;
         Ok(Datum::Nested(Nested { of: Nesting::Message(self, message), bytes: input.0, depth: 0 }))
     }
 

@@ -56,13 +56,22 @@ impl Candidate {
         Ok(Self { schema, stored })
     }
 
-    fn is(&self, registry: &Registry, id: SchemaId) -> bool {
+    fn is_alike(&self, registry: &Registry, id: SchemaId) -> bool {
         registry.schemas.get(&id).is_some_and(|known| known.fingerprint == self.stored.fingerprint)
     }
 
-    /// The subject's version that it equals.
+    /// Two layouts of a Protobuf file are two schemas if their records name a message by different positions.
+    fn is(&self, registry: &Registry, id: SchemaId) -> bool {
+        let known = || Schema::of(&registry.schemas[&id], registry).ok()?.positions();
+        self.is_alike(registry, id) && self.schema.positions().is_none_or(|own| Some(own) == known())
+    }
+
+    /// The subject's version that it equals, or else one that differs only by the positions of its messages. A client
+    /// that may not register can then still write the messages that are not nested.
     pub fn find(&self, registry: &Registry, subject: &str, with_deleted: bool) -> Result<Version, Refusal> {
-        let found = versions(registry, subject, with_deleted)?.into_iter().rfind(|it| self.is(registry, it.id));
+        let all = versions(registry, subject, with_deleted)?;
+        let same = all.iter().rfind(|it| self.is(registry, it.id));
+        let found = same.or_else(|| all.iter().rfind(|it| self.is_alike(registry, it.id))).copied();
         found.ok_or_else(|| Refusal::new(Code::NoSchema, format!("subject `{}` lacks the schema", excerpt(subject))))
     }
 
@@ -99,7 +108,8 @@ impl Candidate {
 /// A schema that the subject has keeps its version, and one that any subject has had keeps its id.
 pub fn register(registry: &Registry, name: &str, offer: &Offer) -> Decision<Version> {
     let (mut subject, candidate) = (subject_to_edit(registry, name)?, Candidate::new(registry, offer)?);
-    if let Some(known) = candidate.find(registry, name, false).ok().filter(|it| offer.id.is_none_or(|id| id == it.id)) {
+    let known = candidate.find(registry, name, false).ok().filter(|it| candidate.is(registry, it.id));
+    if let Some(known) = known.filter(|it| offer.id.is_none_or(|id| id == it.id)) {
         return Ok((known, None));
     }
     require_writable(registry, name)?;

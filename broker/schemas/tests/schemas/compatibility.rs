@@ -116,3 +116,77 @@ fn json_schema() {
     ];
     check(Json, str::to_owned, &cases);
 }
+
+#[test]
+fn a_format_counts_where_it_is_checked() {
+    let later = r#""$schema":"https://json-schema.org/draft/2020-12/schema""#;
+    let (date, stricter) = (r#""format":"date""#, "it has a stricter `format`");
+    let cases = [
+        [r#""title":"t""#, date, stricter, ""],
+        [r#""format":"email""#, date, stricter, stricter],
+        [r#""title":"t""#, r#""format":"shoe-size""#, "", ""],
+        [later, &format!("{later},{date}"), "", ""],
+        [&format!("{later},{date}"), date, stricter, ""],
+    ];
+    let wrap = |rules: &str| format!(r#"{{"type":"string",{rules}}}"#);
+    check(Json, wrap, &cases);
+    for [old, new, backward, _] in cases {
+        let takes = |rules| compile(Json, &wrap(rules)).unwrap().validate(br#""a@example.com""#).is_ok();
+        assert_eq!(takes(old) && !takes(new), !backward.is_empty(), "{old} to {new}");
+    }
+}
+
+#[test]
+fn a_property_is_compared_by_every_rule_that_applies_to_it() {
+    let (open, closed) = (r#""title":"t""#, r#""additionalProperties":false"#);
+    let pattern = |kind: &str, rest: &str| format!(r#""patternProperties":{{"^x":{{"type":"{kind}"}}}},{rest}"#);
+    let named = |name: &str, kind: &str| format!(r#""properties":{{"{name}":{{"type":"{kind}"}}}},{closed}"#);
+    let (lost, stricter) = ("it may have properties that match `^x`", "it has stricter `patternProperties`");
+    let strings = pattern("string", closed);
+    let cases = [
+        [&strings, closed, lost, ""],
+        [&pattern("string", open), open, "", stricter],
+        [&strings, r#""additionalProperties":{"type":"string"}"#, "", "it may have properties that the reader's"],
+        [&strings, r#""additionalProperties":{"type":"integer"}"#, lost, stricter],
+        [&pattern("integer", closed), &pattern("number", closed), "", stricter],
+        [&strings, &pattern("string", &named("x1", "string")), "", ""],
+        [&strings, &pattern("string", &named("x1", "integer")), "`x1` can be written as string", ""],
+        [&strings, &pattern("string", &named("y", "integer")), "", "`y` is written, and the reader's"],
+        [&named("x1", "string"), &strings, "", lost],
+        [&named("x1", "integer"), &strings, "`x1` can be written as integer", "`x1` can be written as string"],
+    ];
+    check(Json, |rules| format!(r#"{{"type":"object",{rules}}}"#), &cases);
+}
+
+#[test]
+fn a_rule_cannot_be_dropped_where_the_rest_is_closed() {
+    let object = |rules: &str| format!(r#""type":"object","unevaluatedProperties":false,{rules}"#);
+    let [none, one] = [r#""properties":{}"#, r#""properties":{"a":{}}"#];
+    let in_part = |rules: &str| object(&format!(r#""allOf":[{{{rules}}}]"#));
+    let cases: [[&str; 4]; 4] = [
+        [&object(one), &object(none), "`a` is written, and the reader's", ""],
+        [&object(r#""patternProperties":{"^x":{}}"#), &object(none), "it may have properties that match `^x`", ""],
+        [&in_part(one), &in_part(none), "`a` is written, and the reader's unevaluatedProperties", ""],
+        [
+            r#""type":"array","prefixItems":[{"type":"string"}],"items":{"type":"integer"}"#,
+            r#""type":"array","items":{"type":"integer"}"#,
+            "it can be written as string",
+            "it has a stricter `prefixItems`",
+        ],
+    ];
+    check(Json, |rules| format!(r#"{{"$schema":"https://json-schema.org/draft/2020-12/schema",{rules}}}"#), &cases);
+}
+
+/// Confluent's check allows it too, with any default.
+#[test]
+fn a_property_may_become_required_if_its_default_fits() {
+    let optional = r#""properties":{"a":{"type":"integer"}}"#;
+    let required = |default: &str| format!(r#""required":["a"],"properties":{{"a":{{"type":"integer"{default}}}}}"#);
+    let cases = [
+        [optional, &required(r#","default":0"#), "", ""],
+        [r#""properties":{}"#, &required(r#","default":0"#), "", "`a` is written"],
+        [optional, &required(r#","default":null"#), "`a` is required", ""],
+        [optional, &required(""), "`a` is required", ""],
+    ];
+    check(Json, |rules| format!(r#"{{"type":"object","additionalProperties":false,{rules}}}"#), &cases);
+}

@@ -55,7 +55,6 @@ fn a_schema_past_a_limit_is_refused() {
         (Avro, " ".repeat(2 << 20), "it is over 1 MiB"),
         (Avro, "[".repeat(100_000), "recursion limit"),
         (Avro, avro_record(&fields.join(",")), "at most 4096"),
-        (Avro, avro_record(r#"{"name":"a","type":"int","default":"x"}"#), "field `a`: its default"),
         (Avro, avro_record(r#"{"name":"a","type":"Missing"}"#), "field `a`: the type `Missing` is not defined"),
         (Protobuf, "message M { /* } */ ".repeat(40_000), "nested more than 48 deep"),
         (Protobuf, proto_message("int32 a = 1;\nint32 b = 1;"), "at 2:11: "),

@@ -2,6 +2,9 @@
 
 mod compatibility;
 mod damage;
+mod defaults;
+mod imports;
+mod positions;
 mod records;
 mod rules;
 

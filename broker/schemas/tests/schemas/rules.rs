@@ -16,7 +16,7 @@ fn a_schema_keeps_its_id_in_any_layout_and_any_subject() {
     let registry = &mut Registry::default();
     let text = r#"syntax = "proto3"; package p; import "confluent/meta.proto"; option java_package = "q";
         message M { // A comment.
-          message A { reserved 4 to 6; reserved "gone"; } map<string, A> by_name = 2; message B { enum E { Z = 0; } E e = 1; }
+          message A { reserved 4 to 6; reserved "gone"; } message B { enum E { Z = 0; } E e = 1; } map<string, A> by_name = 2;
           oneof o { int32 x = 1; B b = 5 [deprecated = true]; } optional double d = 3 [(confluent.field_meta) = { tags: ["t", "u"] }];
         }"#;
     let descriptor = compile(Protobuf, text).unwrap().serialized().unwrap();

@@ -36,6 +36,7 @@ fn write_row(row: &Datum<'_>, names: &[String], lineage: &Lineage, out: &mut Vec
             Origin::Field(field) => values[field],
             Origin::Recast(field) => values[field].recast(),
             Origin::Absent => Datum::Null,
+            Origin::BadDefault(fault) => return Err(fault.in_field(name)),
             Origin::Default(json) => {
                 out.extend(json);
                 continue;

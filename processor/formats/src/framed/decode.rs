@@ -158,6 +158,7 @@ impl Converter<'_> {
                     self.context.count_text(text).map_err(|fault| fault.in_field(&column.name))?;
                     json::convert(&Token::parse(text).unwrap_or(Token::NULL), column.required, builder, self.context)
                 }
+                Origin::BadDefault(fault) => Err(fault.clone()),
                 Origin::Absent => self.value(&Datum::Null, column.required, builder),
             };
             converted.map_err(|fault| fault.in_field(&column.name))?;

@@ -1,0 +1,96 @@
+//! The positions by which a record names its message.
+//!
+//! Java's serializer counts the messages that a schema's text declares. So the entry of a map counts where the text
+//! spells it out as a message, as the text of a generated class does, and not where `map<>` implies it. A descriptor
+//! has no `map<>`, so all of its entries count.
+
+use protox::prost::Message as _;
+use protox::prost_reflect::prost_types::FileDescriptorProto;
+use protox::prost_reflect::{DynamicMessage, ReflectMessage, Value};
+
+use super::{Role, Schema};
+use crate::Malformed;
+use crate::binary::Cursor;
+
+impl Schema {
+    /// Reads the positions, and gives the message that they lead to.
+    #[inline]
+    pub(super) fn locate(&self, input: &mut Cursor<'_>) -> Result<u32, Malformed> {
+        let start = *input;
+        match self.follow(input, |role| role != Role::ImpliedEntry)? {
+            Some(message) => Ok(message),
+            None => self.locate_otherwise(start, input),
+        }
+    }
+
+    /// Go's serializer counts every entry, and Java's counts none if it normalizes schemas. Their counts are tried only
+    /// where the schema's own leads to no message.
+    #[cold]
+    fn locate_otherwise<'a>(&self, start: Cursor<'a>, input: &mut Cursor<'a>) -> Result<u32, Malformed> {
+        let ways: [fn(Role) -> bool; 2] = [|_| true, |role| role == Role::Message];
+        for counts in ways {
+            *input = start;
+            if let Some(message) = self.follow(input, counts)? {
+                return Ok(message);
+            }
+        }
+        Err(Malformed("names a message that its schema lacks"))
+    }
+
+    #[inline]
+    fn follow(&self, input: &mut Cursor<'_>, counts: impl Fn(Role) -> bool) -> Result<Option<u32>, Malformed> {
+        let Ok(steps) = u64::try_from(input.signed()?) else { return Ok(None) };
+        let (mut found, mut among) = (self.top_level.first(), &self.top_level);
+        for _ in 0..steps {
+            let mut counted = among.iter().filter(|id| counts(self.message(**id).role));
+            found = usize::try_from(input.signed()?).ok().and_then(|at| counted.nth(at));
+            match found.map(|id| self.message(*id)) {
+                Some(message) if message.role == Role::Message => among = &message.inner,
+                _ => return Ok(None),
+            }
+        }
+        Ok(found.copied())
+    }
+
+    /// The file's own messages that a record can be, each with the positions that lead to it.
+    pub(super) fn declared(&self) -> Vec<(u32, Vec<u32>)> {
+        let mut found: Vec<_> = self.top_level.iter().zip(0..).map(|(id, at)| (*id, vec![at])).collect();
+        let mut next = 0;
+        while let Some((id, path)) = found.get(next).cloned() {
+            let counted = self.message(id).inner.iter().filter(|id| self.message(**id).role != Role::ImpliedEntry);
+            let inner = counted.zip(0..).filter(|(id, _)| self.message(**id).role == Role::Message);
+            found.extend(inner.map(|(id, at)| (*id, [&path[..], &[at]].concat())));
+            next += 1;
+        }
+        found
+    }
+
+    /// `None` if no entry comes before a message, so that every layout of the file has the same.
+    pub fn positions(&self) -> Option<Vec<Vec<u32>>> {
+        let is_entry = |id: &u32| self.message(*id).role != Role::Message;
+        let declared = self.declared();
+        let is_mixed = declared.iter().any(|(id, _)| !self.message(*id).inner.is_sorted_by_key(is_entry));
+        is_mixed.then(|| declared.into_iter().map(|(_, path)| path).collect())
+    }
+
+    /// Its descriptor with implied entries last, as Confluent's registry gives it. A client that counts all of a
+    /// descriptor's messages then finds the one that Java's serializer meant.
+    pub fn descriptor_for_clients(&self) -> Vec<u8> {
+        let kind = FileDescriptorProto::default().descriptor();
+        let Ok(mut file) = DynamicMessage::decode(kind, &self.descriptor[..]) else { return self.descriptor.clone() };
+        self.put_entries_last(&mut file, "message_type", &self.top_level);
+        file.encode_to_vec()
+    }
+
+    fn put_entries_last(&self, parent: &mut DynamicMessage, list: &str, ids: &[u32]) {
+        let Some(Value::List(messages)) = parent.get_field_by_name_mut(list) else { return };
+        let mut each: Vec<_> = messages.drain(..).zip(ids.iter().map(|id| self.message(*id))).collect();
+        each.sort_by_key(|(_, message)| message.role == Role::ImpliedEntry);
+        for (mut value, message) in each {
+            if let Value::Message(descriptor) = &mut value {
+                self.put_entries_last(descriptor, "nested_type", &message.inner);
+            }
+            messages.push(value);
+        }
+    }
+}
