@@ -114,14 +114,8 @@ fn a_query_is_stopped_in_the_middle_of_a_batch() {
         format!("SELECT a.n FROM ({batch}) a JOIN ({batch}) b ON {condition}"),
     ] {
         node.refuses(&["sql", &query], "", "was stopped after 3s");
-        until("no thread of the node is running", || (0..20).all(|_| running_threads(&node) == 0));
+        until("no thread of the node is running", || (0..20).all(|_| node.running_threads() == 0));
     }
-}
-
-fn running_threads(node: &Process) -> usize {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", node.id())).unwrap();
-    let states = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("stat")).ok());
-    states.filter(|stat| stat.contains(") R ")).count()
 }
 
 #[tokio::test]

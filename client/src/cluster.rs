@@ -62,7 +62,7 @@ impl Client {
                 patience.note_progress();
             } else if patience.has_run_out() {
                 let cause = Error::unavailable(cluster.problems.join("; "));
-                return Err(patience.give_up(cause.with_help("start the nodes that are down, or remove them")));
+                return Err(patience.give_up(cause.with_help(cluster.advice.join("; "))));
             }
             last = Some(cluster.problems);
             tokio::time::sleep(LOOK_INTERVAL).await;

@@ -18,7 +18,12 @@ pub struct ClusterInfo {
     pub problems: Vec<String>,
     /// How many new replicas are being filled.
     pub copies_under_way: u32,
-    /// The jobs that need a rebuild. They do not make the cluster unhealthy.
+    /// What to do about the problems.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub advice: Vec<String>,
+    /// Random for each cluster. A node's `--cluster-id` takes it.
+    pub id: String,
+    /// Such as the jobs that need a rebuild. They do not make the cluster unhealthy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -192,6 +197,8 @@ pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
         nodes: info.nodes.into_iter().map(node).collect(),
         shards: info.shards.into_iter().map(shard).collect(),
         problems: info.problems,
+        advice: info.advice,
+        id: info.id,
         copies_under_way: info.copies_under_way,
         warnings: info.warnings,
     }

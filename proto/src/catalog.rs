@@ -51,12 +51,27 @@ pub struct Catalog {
     pub users: BTreeMap<String, Arc<User>>,
     /// The [`Program::sink_route`] of the sinks that were dropped last, oldest first.
     pub dropped_sinks: Vec<String>,
+    /// A hash of the name of each topic that was deleted lately, oldest first.
+    pub deleted_topics: Vec<u32>,
+    /// When the clock was found to have been set back. Each correction ends an era of [`crate::stamps`].
+    pub clock_corrections: Vec<Millis>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Secret {
     pub name: String,
+    /// Empty while it is encrypted.
     pub value: String,
+    /// In the catalog, it is `None` only until a secret of the first release has been encrypted.
+    #[serde(default)]
+    pub encrypted: Option<Encrypted>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Encrypted {
+    /// The id of its key.
+    pub key: u64,
+    pub bytes: Vec<u8>,
 }
 
 impl std::fmt::Debug for Secret {
@@ -157,6 +172,9 @@ pub struct Topic {
     pub owner: Option<String>,
     /// Partitions were added, so a key's records may be in several.
     pub has_grown: bool,
+    /// It has the name of a deleted topic, so a producer may come to it in the middle of its sequence.
+    #[serde(default)]
+    pub is_recreated: bool,
 }
 
 impl Topic {
@@ -506,6 +524,13 @@ pub enum Change {
         user: Option<String>,
     },
     SetTableOptions(Box<TableOptions>),
+    /// Does nothing unless the secret is there, and is not encrypted.
+    EncryptSecret(Secret),
+    /// Ends this era of the clock, unless it has ended.
+    CorrectClock {
+        era: usize,
+        now: Millis,
+    },
 }
 
 /// New options of a table, with all that has a copy of them.

@@ -64,4 +64,6 @@ denials! {
         "ask an administrator for an ACL";
     ClusterForbidden: Forbidden, "the user has no such right on the cluster",
         "ask an administrator for an ACL";
+    BadTimestamp: Invalid, "a record's timestamp is further from the clock than its topic's `message.timestamp` settings allow",
+        "correct the producer's clock, or change the setting";
 }

@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use crate::access::{Action, Resource};
 use crate::admin::{DeployJobRequest, SqlReply, VerifyReply};
 use crate::batch::{Batch, StoredBatch};
-use crate::catalog::{Catalog, Change, Job, JobInput, Start, Topic};
+use crate::catalog::{Catalog, Change, Job, JobInput, Program, Start, Topic};
 use crate::operation::{Cut, Goal};
 use crate::registry::{Registry, SchemaId, SchemaKind};
 use crate::spill::SpillFiles;
@@ -32,6 +32,9 @@ pub trait Broker: Send + Sync {
     fn require(&self, _: Action, _: Resource, _name: &str) -> Result<()> {
         Ok(())
     }
+
+    /// The catalog, with the values of the secrets that the program names.
+    async fn with_secrets(&self, catalog: Arc<Catalog>, program: &Program) -> Result<Arc<Catalog>>;
 
     /// Whether a change with this id was made lately.
     fn was_done(&self, request: RequestId) -> bool;

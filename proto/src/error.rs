@@ -105,6 +105,12 @@ impl Error {
         self
     }
 
+    /// The same error, in other words.
+    #[doc(hidden)]
+    pub fn with_message(self, message: String) -> Self {
+        Self { message, ..self }
+    }
+
     /// The same error, as another kind.
     #[doc(hidden)]
     pub fn with_kind(self, kind: ErrorKind) -> Self {

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::StoredBatch;
+use crate::memory::{Account, CacheShare};
 use crate::registry::Registry;
 use crate::step::{Signal, Step, TaskProgress, ViewWatermark};
 use crate::time::Millis;
@@ -29,6 +30,12 @@ pub struct EdgeFetch {
     pub signal: Option<Signal>,
 }
 
+pub enum BoundedRead {
+    Batches(Vec<StoredBatch>),
+    /// The next batch has this many bytes, which is more than the reader has memory for.
+    TooLarge(usize),
+}
+
 /// What keeps a task from taking more input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Pressure {
@@ -37,7 +44,7 @@ pub enum Pressure {
     Edge,
     /// Output for another shard has piled up. All input waits.
     Outbox,
-    /// The disk is nearly full. All input waits.
+    /// A disk is running low, and what is left is for producers. All input waits.
     Disk,
 }
 
@@ -88,6 +95,15 @@ pub trait TaskHost: StateReader {
     /// As [`crate::engine::Broker::read`].
     fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Pending<Vec<StoredBatch>>;
 
+    /// Likewise, unless a batch has more than `batch_bytes`.
+    fn read_bounded(
+        &self,
+        partition: PartitionId,
+        from: Offset,
+        max_bytes: usize,
+        batch_bytes: usize,
+    ) -> Pending<BoundedRead>;
+
     /// Resolves once the edge has a message at `from`, or the sender's signal is no longer `seen`.
     fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<EdgeFetch>;
 
@@ -105,6 +121,9 @@ pub trait TaskHost: StateReader {
     /// Resolves once the pressure is no longer `seen`.
     fn pressure_changed(&self, seen: Pressure) -> Pending<()>;
 
-    /// This task's share of the node's memory for decoded state.
-    fn cache_bytes(&self) -> usize;
+    /// The memory for the steps of all of the node's tasks.
+    fn step_memory(&self) -> Account;
+
+    /// A new share of the node's memory for decoded state.
+    fn cache_share(&self) -> CacheShare;
 }

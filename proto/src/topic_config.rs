@@ -13,6 +13,7 @@ pub enum Values {
     Ratio,
     OneOf(&'static [&'static str]),
     AnyOf(&'static [&'static str]),
+    Text,
 }
 
 pub struct Setting {
@@ -35,6 +36,7 @@ const fn from(least: i64) -> Values {
     Values::Number(least, i64::MAX)
 }
 
+const MAX_TEXT_BYTES: usize = 16 << 10;
 const NEVER: &str = "9223372036854775807";
 const BOOLEAN: Values = Values::OneOf(&["true", "false"]);
 
@@ -45,6 +47,10 @@ pub const MAX_COMPACTION_LAG: Setting = setting("max.compaction.lag.ms", NEVER, 
 pub const BATCH_BYTES: Setting = setting("max.message.bytes", "8388608", Values::Number(128, i32::MAX as i64));
 pub const TIMESTAMP_TYPE: Setting =
     setting("message.timestamp.type", "CreateTime", Values::OneOf(&["CreateTime", "LogAppendTime"]));
+/// How far a record's timestamp may be from the clock: ahead, behind, and either way.
+pub const TIMESTAMP_AHEAD: Setting = setting("message.timestamp.after.max.ms", NEVER, from(0));
+pub const TIMESTAMP_BEHIND: Setting = setting("message.timestamp.before.max.ms", NEVER, from(0));
+pub const TIMESTAMP_DISTANCE: Setting = setting("message.timestamp.difference.max.ms", NEVER, from(0));
 pub const DIRTY_RATIO: Setting = setting("min.cleanable.dirty.ratio", "0.5", Values::Ratio);
 pub const MIN_COMPACTION_LAG: Setting = setting("min.compaction.lag.ms", "0", from(0));
 pub const RETENTION_BYTES: Setting = setting("retention.bytes", "-1", from(-1));
@@ -64,6 +70,9 @@ pub const SETTINGS: &[Setting] = &[
     MAX_COMPACTION_LAG,
     BATCH_BYTES,
     TIMESTAMP_TYPE,
+    TIMESTAMP_AHEAD,
+    TIMESTAMP_BEHIND,
+    TIMESTAMP_DISTANCE,
     DIRTY_RATIO,
     MIN_COMPACTION_LAG,
     RETENTION_BYTES,
@@ -72,6 +81,9 @@ pub const SETTINGS: &[Setting] = &[
     SEGMENT_TIME,
     KEY_VALIDATION,
     VALUE_VALIDATION,
+    inert("compression.gzip.level", "-1", Values::Number(-1, 9)),
+    inert("compression.lz4.level", "9", Values::Number(1, 17)),
+    inert("compression.zstd.level", "3", Values::Number(-131_072, 22)),
     inert(
         "compression.type",
         "producer",
@@ -80,9 +92,18 @@ pub const SETTINGS: &[Setting] = &[
     inert("file.delete.delay.ms", "0", from(0)),
     inert("flush.messages", "1", from(1)),
     inert("flush.ms", "0", from(0)),
+    inert("follower.replication.throttled.replicas", "", Values::Text),
     inert("index.interval.bytes", "0", from(0)),
+    inert("leader.replication.throttled.replicas", "", Values::Text),
+    inert("local.retention.bytes", "-2", from(-2)),
+    inert("local.retention.ms", "-2", from(-2)),
+    inert("message.downconversion.enable", "true", BOOLEAN),
+    inert("message.format.version", "3.0-IV1", Values::Text),
     inert("min.insync.replicas", "1", from(1)),
     inert("preallocate", "false", BOOLEAN),
+    inert("remote.log.copy.disable", "false", BOOLEAN),
+    inert("remote.log.delete.on.disable", "false", BOOLEAN),
+    inert("remote.storage.enable", "false", BOOLEAN),
     inert("segment.index.bytes", "10485760", from(4)),
     inert("segment.jitter.ms", "0", from(0)),
     inert("unclean.leader.election.enable", "false", BOOLEAN),
@@ -128,6 +149,8 @@ impl Setting {
                 None
             }
             Values::AnyOf(items) => Some(format!("give `{}` or `{}`", items.join("`, `"), items.join(","))),
+            Values::Text if value.len() <= MAX_TEXT_BYTES => None,
+            Values::Text => Some(format!("give at most {MAX_TEXT_BYTES} bytes")),
         };
         let wrong = |help| Error::invalid(format!("`{}` cannot be `{}`", self.name, excerpt(value))).with_help(help);
         help.map(wrong).map_or(Ok(()), Err)

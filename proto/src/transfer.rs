@@ -62,4 +62,7 @@ pub struct Definitions {
     /// With their ACLs and quotas. `None` in an export of the first release.
     #[serde(default)]
     pub users: Option<BTreeMap<String, Arc<User>>>,
+    /// The stamps of its records, and those in its jobs' state, go by them.
+    #[serde(default)]
+    pub clock_corrections: Vec<Millis>,
 }

@@ -69,13 +69,16 @@ fn function(input: &[u8]) -> Option<()> {
     };
     let kinds: Vec<_> = (0..texts.len()).map(kind).collect();
     let function = library().resolve(function.name, &kinds.iter().map(Some).collect::<Vec<_>>())?;
+    const TEXT_ROOM: usize = 64 << 20;
     let cast = |(text, kind): (&&str, _)| {
-        library().named("cast of")[0].evaluate(&[Arc::new(StringArray::from(vec![*text])) as ArrayRef], 1, kind).ok()
+        library().named("cast of")[0]
+            .evaluate(&[Arc::new(StringArray::from(vec![*text])) as ArrayRef], 1, kind, TEXT_ROOM)
+            .ok()
     };
     let arrays = texts.iter().zip(&kinds).map(cast).collect::<Option<Vec<_>>>()?;
     let operands: Vec<_> = kinds.iter().map(|kind| Operand { kind, constant: None }).collect();
     let returns = function.return_type(&operands).unwrap_or(Ok(ColumnType::String)).ok()?;
-    function.evaluate(&arrays, 1, &returns).ok().map(drop)
+    function.evaluate(&arrays, 1, &returns, TEXT_ROOM).ok().map(drop)
 }
 
 /// It is read as JSON, as CSV and as a change event, into a column of each type.

@@ -1,6 +1,7 @@
 //! The Kafka gateway of real processes: with real clients, and with requests that are made by hand.
 
 mod clients;
+mod compatibility;
 mod groups;
 mod hostile;
 mod producers;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod certificates;
+mod closed;
 mod http;
 mod jobs;
 mod kafka;

@@ -86,6 +86,12 @@ impl Process {
         size.trim_matches([':', 'k', 'B']).trim().parse().unwrap()
     }
 
+    pub fn running_threads(&self) -> usize {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+        let states = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("stat")).ok());
+        states.filter(|stat| stat.contains(") R ")).count()
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")
     }

@@ -2,6 +2,7 @@
 //!
 //! It asks the nodes that it was told of. One that is in a cluster lets it in. The founder with the lowest id starts a
 //! cluster only once every other founder has said that it is new too, so a wiped node can never start a second one.
+//! A node that has heard from an older cluster remembers that, and founds none even if all the others are wiped too.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -12,9 +13,10 @@ use futures::stream::FuturesUnordered;
 use logmill_proto::catalog::Change;
 use logmill_proto::nodes::{Node, NodeChange, Role};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::directory::Admission;
+use crate::directory::{Admission, Mark};
 use crate::network::{Lane, Pipe, broken};
 use crate::protocol::{Applicant, Opening, Verdict};
 use crate::{Cluster, ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, version};
@@ -22,6 +24,10 @@ use crate::{Cluster, ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, v
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(5);
+
+const DATA_IS_MISSING: &str = "its data directory is empty too, but these nodes had a cluster, so they found no new one. \
+    Start a node that has the data. To begin again without it, stop all nodes, empty their directories, and leave out \
+    --cluster-id";
 
 pub(crate) fn describe(directory: &Directory, options: &ClusterOptions) -> Node {
     directory.read(|identity| Node {
@@ -39,14 +45,19 @@ pub(crate) async fn obtain(env: &Env, directory: &Directory, options: &ClusterOp
     if let Some(admission) = directory.read(|identity| identity.admission.clone()) {
         return Ok(admission);
     }
-    let me =
-        Applicant { node: describe(directory, options), shards: options.shards, founders: options.founders().cloned() };
+    let me = Mutex::new(Applicant {
+        node: describe(directory, options),
+        shards: options.shards,
+        founders: options.founders().cloned(),
+        cluster: options.cluster_id,
+        knows_of_cluster: options.cluster_id.is_some() || directory.has(Mark::OlderCluster)?,
+    });
     let (admission, mut addresses, is_founding) = tokio::select! {
         biased;
-        outcome = apply(env, &me, &options.entrance) => outcome?,
+        outcome = apply(env, directory, &me, &options.entrance) => outcome?,
         () = answer_as_new(env, &me) => unreachable!("it answers for ever"),
     };
-    addresses.remove(&me.node.id);
+    addresses.remove(&me.lock().node.id);
     directory.update(|identity| {
         (identity.admission, identity.addresses) = (Some(admission.clone()), addresses);
         identity.is_founding = is_founding;
@@ -54,11 +65,13 @@ pub(crate) async fn obtain(env: &Env, directory: &Directory, options: &ClusterOp
     Ok(admission)
 }
 
-async fn answer_as_new(env: &Env, me: &Applicant) {
+async fn answer_as_new(env: &Env, me: &Mutex<Applicant>) {
     let answer = async |mut pipe: Pipe| {
-        let verdict = match Opening::receive(&mut pipe).await {
+        let opening = Opening::receive(&mut pipe).await;
+        let me = me.lock().clone();
+        let verdict = match opening {
             Ok(Opening::CheckVersion) => return pipe.sender.send(&Ok::<_, Error>(())).await,
-            Ok(Opening::Apply(_)) => Ok(Verdict::AlsoNew(me.clone())),
+            Ok(Opening::Apply(_)) => Ok(Verdict::AlsoNew(me)),
             Ok(Opening::Call { .. }) => Err(Error::unavailable(format!("node {} is in no cluster yet", me.node.id))),
             Err(error) => Err(error),
         };
@@ -74,26 +87,46 @@ async fn answer_as_new(env: &Env, me: &Applicant) {
 }
 
 /// Returns the other nodes' addresses too, and whether this node has founded the cluster.
-async fn apply(env: &Env, me: &Applicant, entrance: &Entrance) -> Result<(Admission, BTreeMap<NodeId, String>, bool)> {
+async fn apply(
+    env: &Env,
+    directory: &Directory,
+    applicant: &Mutex<Applicant>,
+    entrance: &Entrance,
+) -> Result<(Admission, BTreeMap<NodeId, String>, bool)> {
+    let me = &applicant.lock().clone();
     let others: Vec<_> = match entrance {
         Entrance::Alone => Vec::new(),
         Entrance::Found(peers) => peers.iter().filter(|(id, _)| **id != me.node.id).map(|(_, at)| at).collect(),
         Entrance::Join(address) => vec![address],
     };
+    if me.knows_of_cluster && others.is_empty() {
+        return Err(Error::invalid("the data directory is empty, and this node belongs to a cluster that exists")
+            .with_help("check --data-dir, and that its disk is mounted. To replace a node, add --join"));
+    }
     let ask = |address, pause| async move {
         sleep(pause).await;
         (address, timeout(ANSWER_TIMEOUT, ask(env, me, address)).await.unwrap_or_else(|_| Err(broken("no answer"))))
     };
     let mut asking: FuturesUnordered<_> = others.iter().map(|address| ask(address.as_str(), Duration::ZERO)).collect();
     let is_first = me.founders.iter().flat_map(BTreeMap::keys).all(|id| *id >= me.node.id);
-    let (mut new, mut remind_at) = (BTreeMap::from([(me.node.id, me.clone())]), Instant::now() + REMINDER_INTERVAL / 2);
-    while !(is_first && new.len() > others.len()) {
+    // By their addresses, the nodes whose last answer was that they are new.
+    let (mut new, mut remind_at) = (BTreeMap::new(), Instant::now() + REMINDER_INTERVAL / 2);
+    while !(is_first && new.len() == others.len()) {
         let Some((address, verdict)) = asking.next().await else { break };
+        new.remove(address);
         let waiting_for = match verdict {
             Ok(Verdict::Welcome(admission, addresses)) => return Ok((admission, addresses, false)),
+            Ok(Verdict::Later(why)) => {
+                directory.mark(Mark::OlderCluster)?;
+                applicant.lock().knows_of_cluster = true;
+                Some(why)
+            }
+            Ok(Verdict::AlsoNew(other)) if other.knows_of_cluster || applicant.lock().knows_of_cluster => {
+                Some(DATA_IS_MISSING.to_owned())
+            }
             Ok(Verdict::AlsoNew(other)) if me.founders.is_some() && other.founders.is_some() => {
                 check_agreement(me, &other, address)?;
-                new.insert(other.node.id, other);
+                new.insert(address, other);
                 None
             }
             Ok(Verdict::AlsoNew(_)) => Some("it is in no cluster yet".to_owned()),
@@ -106,6 +139,7 @@ async fn apply(env: &Env, me: &Applicant, entrance: &Entrance) -> Result<(Admiss
         }
         asking.push(ask(address, RETRY_PAUSE));
     }
+    let new: BTreeMap<_, _> = new.into_values().chain([me.clone()]).map(|founder| (founder.node.id, founder)).collect();
     let shards = new.values().find_map(|founder| founder.shards).unwrap_or(DEFAULT_SHARDS);
     let founders: Vec<_> = new.into_values().map(|founder| founder.node).collect();
     let addresses = founders.iter().map(|node| (node.id, node.address.clone())).collect();
@@ -135,11 +169,15 @@ fn check_agreement(me: &Applicant, other: &Applicant, address: &str) -> Result<(
 
 impl Cluster {
     pub(crate) async fn admit(&self, applicant: Applicant) -> Result<Verdict> {
-        let Applicant { node, shards, .. } = applicant;
+        let Applicant { node, shards, cluster, .. } = applicant;
         let (mut admission, own) = (self.admission.clone(), &self.local.options.address);
         if shards.is_some_and(|shards| shards != admission.shards) {
             let problem = format!("its cluster has {} shards", admission.shards);
             return Err(Error::invalid(problem).with_help("leave out --shards"));
+        }
+        if cluster.is_some_and(|cluster| cluster != admission.cluster) {
+            let problem = format!("it is in cluster {:016x}", admission.cluster);
+            return Err(Error::invalid(problem).with_help("check --cluster-id, and --join or --peers"));
         }
         if own.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified()) {
             return Err(Error::invalid(format!("it gives {own} as its address, at which no other node can reach it"))
@@ -148,7 +186,10 @@ impl Cluster {
         let is_it = |known: &Node| (known.id, known.directory) == (node.id, node.directory);
         admission.admitted = match admission.founders.iter().any(is_it) {
             true => CatalogVersion(0),
-            false => self.admit_to_catalog(node).await?,
+            false => match self.admit_to_catalog(node).await {
+                Err(error) if error.is_retriable() => return Ok(Verdict::Later(error.message().to_owned())),
+                admitted => admitted?,
+            },
         };
         Ok(Verdict::Welcome(admission, self.addresses()))
     }

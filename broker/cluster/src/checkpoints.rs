@@ -4,8 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Cluster;
+use tokio::time::Instant;
+
 use crate::replica::Replica;
+use crate::{Cluster, DiskSpace};
 
 /// Writers wait once the log is this many times its intended length, which bounds its disk use and replay time.
 const LOG_LIMIT_FACTOR: u64 = 3;
@@ -24,6 +26,10 @@ const RECHECK_AT_REST: Duration = Duration::from_secs(2);
 
 /// The most that a crash makes a node forget of the catalog, unless its disk is full.
 const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A node is at rest if in this time it has written less than this share of a file. Its log then shrinks.
+const REST_AFTER: Duration = Duration::from_secs(10);
+const REST_DIVISOR: u64 = 32;
 
 impl Cluster {
     /// Waits while the disk, or checkpoints, are too far behind the log. A shard that has no quorum, and
@@ -44,9 +50,16 @@ impl Cluster {
     }
 
     pub(crate) async fn take_checkpoints(self: Arc<Self>) {
+        let (wal, mut busy_at) = (&self.local.wal, (Instant::now(), 0));
         loop {
+            if wal.submitted_bytes() - busy_at.1 > self.local.options.log_file_bytes / REST_DIVISOR {
+                busy_at = (Instant::now(), wal.submitted_bytes());
+            }
+            let shrinks = busy_at.0.elapsed() > REST_AFTER || self.local.peers.own_status().disk >= DiskSpace::Low;
+            wal.free_spare_files(shrinks);
+            let files = if shrinks { 1 } else { self.local.options.log_files };
             let replicas = self.groups_and_catalog().filter_map(|group| group.replica());
-            let due: Vec<_> = replicas.filter_map(|replica| Some((self.due(&replica)?, replica))).collect();
+            let due: Vec<_> = replicas.filter_map(|replica| Some((self.due(&replica, files)?, replica))).collect();
             let is_shortening = !due.is_empty();
             self.log_length
                 .send_if_modified(|log| std::mem::replace(&mut log.is_shortening, is_shortening) != is_shortening);
@@ -59,26 +72,27 @@ impl Cluster {
         }
     }
 
-    /// After a crash, a node goes by the users, ACLs and topics of this checkpoint until it hears from a leader. A node
+    /// After a crash, a node goes by the topics and jobs of this checkpoint until it hears from a leader. A node
     /// that is alone needs none, since it replays its log before it serves.
     pub(crate) async fn remember_catalog(self: Arc<Self>) {
         loop {
             tokio::time::sleep(CATALOG_INTERVAL).await;
             if let Some(replica) = self.catalog_group.replica().filter(|replica| !replica.is_alone())
                 && let Some(applied) = replica.shard.applied()
-                && !self.local.peers.own_status().disk_is_full
+                && !self.local.peers.own_status().disk_is_full()
             {
                 let _ = replica.stopped.run_until_cancelled(replica.shorten_log(applied.index, None)).await;
             }
         }
     }
 
-    fn due(&self, replica: &Replica) -> Option<Due> {
+    /// What the replica must do for the log to shrink to its newest `files`.
+    fn due(&self, replica: &Replica, files: u64) -> Option<Due> {
         let (shard, wal) = (&replica.shard, &self.local.wal);
         let (applied, first) = (shard.applied()?.index, wal.state(shard.id()).entries.start);
-        let old = wal.last_entry_beyond(shard.id(), self.local.options.log_files).map(|last| last.min(applied));
+        let old = wal.last_entry_beyond(shard.id(), files).map(|last| last.min(applied));
         let may_hold = (wal.file_count() as u64) < HELD_LOG_FACTOR * self.local.options.log_files
-            && !self.local.peers.own_status().disk_is_full;
+            && !self.local.peers.own_status().disk_is_full();
         let old = old.map(|old| replica.wanted_after().filter(|_| may_hold).map_or(old, |held| held.min(old)));
         // The newer entries stay for any follower that is a little behind.
         let purge = old.filter(|old| *old >= first).map(|old| match replica.elected_term() {

@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use logmill_proto::NodeId;
+use logmill_proto::stamps::{CLOCK_TOLERANCE, stamp};
 use logmill_proto::time::{Clock, Millis};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -44,6 +46,7 @@ pub(crate) struct ClusterClock {
     /// Each time in [`State`] is what its clock would have shown at this instant.
     origin: Instant,
     state: Mutex<State>,
+    era: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -58,7 +61,7 @@ struct State {
 
 impl ClusterClock {
     pub fn new(own: Arc<dyn Clock>) -> Self {
-        Self { own, origin: Instant::now(), state: Mutex::default() }
+        Self { own, origin: Instant::now(), state: Mutex::default(), era: AtomicUsize::new(0) }
     }
 
     fn elapsed(&self) -> Micros {
@@ -76,6 +79,14 @@ impl ClusterClock {
 
     pub fn now(&self) -> Millis {
         self.cluster_micros().div_euclid(1000)
+    }
+
+    pub fn stamp(&self) -> Millis {
+        stamp(self.era.load(Ordering::Relaxed), self.now())
+    }
+
+    pub fn set_era(&self, era: usize) {
+        self.era.store(era, Ordering::Relaxed);
     }
 
     pub fn reading(&self) -> Reading {
@@ -106,6 +117,8 @@ impl ClusterClock {
             (_, None) if own.abs_diff(lower) > TOLERANCE as u64 => lower,
             (_, None) => own,
             (Leader::Here, Some((time, _))) if time < lower - TOLERANCE => lower,
+            // This much would take too long to mend slowly. A new era keeps the stamps in order.
+            (Leader::Here, Some((time, _))) if time > upper + CLOCK_TOLERANCE * 1000 => upper,
             (Leader::Here, Some((time, set_at))) if time > upper + TOLERANCE => {
                 upper.max(time - (now - set_at).as_micros() as Micros / SLEW_DIVISOR)
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 use logmill_log::segments::RecentBatches;
@@ -11,6 +12,7 @@ use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::Instant;
 
 use crate::directory::Admission;
+use crate::keyring::Keyring;
 use crate::local::Local;
 use crate::log::{self, LogLength};
 use crate::network::Pipe;
@@ -18,12 +20,14 @@ use crate::peers::Peers;
 use crate::protocol::Caller;
 use crate::routing::LEADER_PATIENCE;
 use crate::{
-    CatalogState, ClusterOptions, Directory, Env, Group, Lifecycle, LogWriter, Question, View, admission, version,
+    CatalogState, ClusterOptions, Directory, DiskSpace, Env, Group, Lifecycle, LogWriter, Question, View, admission,
+    version,
 };
 
 pub struct Cluster {
     pub(crate) local: Arc<Local>,
     pub(crate) admission: Admission,
+    pub(crate) keyring: Keyring,
     pub(crate) catalog_group: Arc<Group>,
     pub(crate) catalog: watch::Sender<Arc<CatalogState>>,
     /// Held through each change, so that the changes do not refuse each other.
@@ -35,6 +39,8 @@ pub struct Cluster {
     log_fault: watch::Receiver<Option<Error>>,
     /// When recovery ended, however long it took.
     started_at: OnceLock<Instant>,
+    /// The data directory was empty at this start.
+    is_new: bool,
 }
 
 impl Cluster {
@@ -46,6 +52,8 @@ impl Cluster {
         options: ClusterOptions,
     ) -> BoxFuture<'static, Result<(Arc<Self>, mpsc::Receiver<Question>)>> {
         Box::pin(async move {
+            let is_new = directory.read(|identity| identity.admission.is_none());
+            let keyring = Keyring::open(&env, &options)?;
             let admission = admission::obtain(&env, &directory, &options).await?;
             version::upgrade_directory(&env, &directory).await?;
             env.disk.remove(&options.dir.join(crate::SPILL_FOLDER))?;
@@ -90,6 +98,8 @@ impl Cluster {
                 changing_catalog: Mutex::new(()),
                 recovering: Mutex::new(()),
                 started_at: OnceLock::new(),
+                is_new,
+                keyring,
                 local,
                 admission,
                 log_length,
@@ -104,6 +114,7 @@ impl Cluster {
     }
 
     async fn start(self: &Arc<Self>, own_pipes: mpsc::Receiver<Pipe>) -> Result<()> {
+        self.local.peers.update_own_status(|status| status.keys = self.keyring.ids());
         self.open_replicas().await?;
         self.refresh_catalog()?;
         self.started_at.get_or_init(Instant::now);
@@ -116,6 +127,7 @@ impl Cluster {
         lifecycle.spawn_endless("describing this node", self.clone().keep_registered());
         lifecycle.spawn_endless("taking a checkpoint", self.clone().take_checkpoints());
         lifecycle.spawn_endless("remembering the catalog", self.clone().remember_catalog());
+        lifecycle.spawn_endless("encrypting secrets", self.clone().keep_secrets_encrypted());
         lifecycle.spawn_endless("checking stored data", self.clone().scrub());
         lifecycle.spawn_endless("moving replicas", self.clone().tend_members());
         lifecycle.spawn_endless("moving leaders", self.clone().tend_leaders());
@@ -143,6 +155,17 @@ impl Cluster {
     /// Whether it is too soon after the start to take a missing leader for an outage.
     pub fn has_just_started(&self) -> bool {
         self.started_at.get().is_none_or(|at| at.elapsed() < LEADER_PATIENCE)
+    }
+
+    /// The nodes of an older cluster that still know this one's address would call it within this time.
+    pub(crate) fn was_just_founded_alone(&self) -> bool {
+        const CALLS_COME_WITHIN: Duration = Duration::from_secs(15);
+        self.is_new && self.is_alone() && self.started_at.get().is_none_or(|at| at.elapsed() < CALLS_COME_WITHIN)
+    }
+
+    /// Whether the cluster has no other node.
+    pub fn is_alone(&self) -> bool {
+        self.addresses().len() == 1
     }
 
     /// Stops all work. Unless there was a fault, it checkpoints every shard, so that the next start replays nothing.
@@ -188,6 +211,11 @@ impl Cluster {
         self.local.peers.clock.now()
     }
 
+    /// The [stamp](logmill_proto::stamps) of an entry that is proposed now.
+    pub fn stamp(&self) -> logmill_proto::time::Millis {
+        self.local.peers.clock.stamp()
+    }
+
     pub fn env(&self) -> &Env {
         &self.local.env
     }
@@ -229,10 +257,10 @@ impl Cluster {
         Ok(self.local.env.disk.available_bytes(&self.local.options.dir)?)
     }
 
-    /// Has the leaders of this node's shards refuse writes, or take them again.
-    pub fn announce_full_disk(&self, is_full: bool) {
-        if self.local.peers.own_status().disk_is_full != is_full {
-            self.local.peers.update_own_status(|status| status.disk_is_full = is_full);
+    /// Has the leaders of this node's shards hold back their writes, or take them again.
+    pub fn announce_disk_space(&self, space: DiskSpace) {
+        if self.local.peers.own_status().disk != space {
+            self.local.peers.update_own_status(|status| status.disk = space);
         }
     }
 }

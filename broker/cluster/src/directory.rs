@@ -46,9 +46,25 @@ pub(crate) struct Admission {
     pub admitted: CatalogVersion,
 }
 
+/// A fact about a data directory. It is an empty file there, so an operator can see it and remove it.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// It has run with TLS.
+    Secured,
+    /// While it was new, an older cluster turned out to know this node.
+    OlderCluster,
+}
+
+impl Mark {
+    pub fn file_name(self) -> &'static str {
+        ["secured", "older-cluster"][self as usize]
+    }
+}
+
 /// A data directory, locked for as long as this lives.
 pub struct Directory {
     disk: Arc<dyn Disk>,
+    dir: PathBuf,
     path: PathBuf,
     identity: Mutex<Identity>,
     _lock: Box<dyn Send + Sync>,
@@ -79,7 +95,36 @@ impl Directory {
             }
         };
         identity.check(options, dir)?;
-        Ok(Self { disk, path, identity: Mutex::new(identity), _lock: lock })
+        let was_founded_here = identity.admission.as_ref().is_some_and(|admission| identity.founded_alone(admission));
+        let directory = Self { disk, dir: dir.clone(), path, identity: Mutex::new(identity), _lock: lock };
+        if was_founded_here && directory.has(Mark::OlderCluster)? {
+            return Err(directory.founded_by_mistake());
+        }
+        Ok(directory)
+    }
+
+    pub fn has(&self, mark: Mark) -> StorageResult<bool> {
+        Ok(self.disk.list(&self.dir)?.iter().any(|name| name == mark.file_name()))
+    }
+
+    pub fn mark(&self, mark: Mark) -> StorageResult<()> {
+        if !self.has(mark)? {
+            self.disk.create(&self.dir.join(mark.file_name()))?.sync()?;
+            self.disk.sync_dir(&self.dir)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn founded_by_mistake(&self) -> Error {
+        let (dir, file) = (self.dir.display(), Mark::OlderCluster.file_name());
+        Error::new(
+            ErrorKind::Conflict,
+            format!("{dir} began a new, empty cluster, but an older one still knows this node"),
+        )
+        .with_help(format!(
+            "empty the directory, and start it with --join and the address of another node. To keep the new \
+                cluster, remove the file `{file}` from it"
+        ))
     }
 
     /// Random, and the same at every start. It lets a restarted node prove that it is the one a caller was connected
@@ -130,11 +175,19 @@ impl Identity {
         }
     }
 
+    fn founded_alone(&self, admission: &Admission) -> bool {
+        matches!(&admission.founders[..], [only] if only.directory == self.directory)
+    }
+
     fn check(&self, options: &ClusterOptions, dir: &Path) -> Result<()> {
         let (Some(admission), dir) = (&self.admission, dir.display()) else { return Ok(()) };
         if options.node.is_some_and(|node| node != self.node) {
             return Err(Error::invalid(format!("{dir} belongs to node {}", self.node))
                 .with_help("give that as --node-id, or use a new --data-dir"));
+        }
+        if let Some(wanted) = options.cluster_id.filter(|wanted| *wanted != admission.cluster) {
+            return Err(Error::invalid(format!("{dir} is in cluster {:016x}, not {wanted:016x}", admission.cluster))
+                .with_help("check --data-dir and --cluster-id"));
         }
         if options.shards.is_some_and(|shards| shards != admission.shards) {
             return Err(Error::invalid(format!("{dir} has {} shards, and that cannot change", admission.shards))
@@ -145,8 +198,7 @@ impl Identity {
             Entrance::Found(peers) => peers.len() > 1,
             Entrance::Join(_) => true,
         };
-        let founded_alone = matches!(&admission.founders[..], [only] if only.directory == self.directory);
-        if wants_company && founded_alone && self.addresses.is_empty() {
+        if wants_company && self.founded_alone(admission) && self.addresses.is_empty() {
             return Err(Error::invalid(format!("{dir} already holds a cluster of its own"))
                 .with_help("to keep its data, start it without --peers or --join and have the others --join it"));
         }

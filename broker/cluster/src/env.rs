@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use logmill_log::disk::Disk;
+use logmill_proto::memory::MemoryPool;
 use logmill_proto::time::Clock;
 use logmill_shard::store::StateStores;
 use tokio::sync::oneshot;
@@ -15,6 +16,7 @@ use crate::network::Network;
 pub struct Env {
     pub disk: Arc<dyn Disk>,
     pub stores: Arc<dyn StateStores>,
+    pub memory: MemoryPool,
     pub network: Arc<dyn Network>,
     pub threads: Arc<dyn Threads>,
     pub clock: Arc<dyn Clock>,

@@ -1,16 +1,29 @@
 //! `cluster status` and `cluster health`: the cluster as this node sees it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use futures::future::join_all;
 use logmill_proto::admin::{ClusterInfo, NodeInfo, ShardInfo};
 use logmill_proto::catalog::Catalog;
 use logmill_proto::nodes::{REPLICAS, Role};
 use logmill_proto::{NO_QUORUM, NodeId, ShardId};
 
+use tokio::time::timeout;
+
+use crate::keyring::lacks_key;
+use crate::network::Lane;
 use crate::peers::Peers;
+use crate::protocol::Call;
 use crate::status::{Condition, Seat, group_name};
 use crate::steward::wanted_nodes;
-use crate::{Cluster, View};
+use crate::{Cluster, DiskSpace, View};
+
+/// A node that has not answered in this time counts as down.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+
+const WAIT: &str = "copies, repairs and restarts end by themselves, which --wait waits for";
+const FREE_SPACE: &str = "delete a topic or a job, trim a topic, or add space";
 
 pub(crate) fn list_nodes(nodes: impl IntoIterator<Item = NodeId>) -> String {
     let mut ids: Vec<_> = nodes.into_iter().map(|node| node.to_string()).collect();
@@ -48,8 +61,25 @@ impl Cluster {
         }
     }
 
+    /// From what each node answers now. What a node last said may be from before it was killed and its disk emptied.
+    pub async fn fresh_info(&self) -> ClusterInfo {
+        let ask = |node| async move {
+            let asking = self.local.peers.call(node, Lane::Control, Call::Status);
+            Some((node, timeout(ANSWER_TIMEOUT, asking).await.ok()?.ok()?))
+        };
+        let others: Vec<_> = self.addresses().into_keys().filter(|node| *node != self.node()).map(ask).collect();
+        let answers = join_all(others).await.into_iter().flatten();
+        self.describe(View(answers.chain([(self.node(), self.local.peers.own_status())]).collect()))
+    }
+
+    /// From what the nodes last said.
     pub fn info(&self) -> ClusterInfo {
-        let (catalog, view) = (self.catalog().catalog.clone(), self.view().clone());
+        let view = self.view().clone();
+        self.describe(view)
+    }
+
+    fn describe(&self, view: View) -> ClusterInfo {
+        let catalog = self.catalog().catalog.clone();
         let mut addresses = self.addresses();
         addresses.retain(|id, _| catalog.nodes.get(id).is_none_or(|row| row.role != Role::Removed || view.is_up(*id)));
         let node = |(id, address): (NodeId, String)| {
@@ -66,8 +96,8 @@ impl Cluster {
             term: view.term(shard),
         };
 
-        let mut problems: Vec<_> =
-            nodes.iter().filter_map(|node| node_problem(&view, &self.local.peers, node)).collect();
+        let (mut problems, advice): (Vec<_>, BTreeSet<_>) =
+            nodes.iter().filter_map(|node| node_problem(&view, &catalog, &self.local.peers, node)).unzip();
         if catalog.nodes.is_empty() {
             problems.push(format!("node {} has yet to read the catalog", self.node()));
         }
@@ -77,7 +107,19 @@ impl Cluster {
         let copies =
             leaders.flat_map(|leader| &leader.seats).filter(|seat| !seat.votes && view.is_up(seat.member.node()));
         let shards = self.groups().iter().map(|group| shard(group.id())).collect();
-        ClusterInfo { nodes, shards, problems, copies_under_way: copies.count() as u32, warnings: Vec::new() }
+        let advice = if advice.is_empty() && !problems.is_empty() { [WAIT].into() } else { advice };
+        let low = view.0.iter().filter(|(_, status)| status.disk == DiskSpace::Low);
+        let warn =
+            |(node, _)| format!("node {node} is low on disk space, so the jobs on its shards wait: {FREE_SPACE}");
+        ClusterInfo {
+            id: format!("{:016x}", self.id()),
+            copies_under_way: copies.count() as u32,
+            warnings: low.map(warn).collect(),
+            advice: advice.into_iter().map(str::to_owned).collect(),
+            nodes,
+            shards,
+            problems,
+        }
     }
 
     fn group_problems(&self, view: &View, catalog: &Catalog, shard: ShardId) -> Vec<String> {
@@ -110,21 +152,27 @@ impl Cluster {
     }
 }
 
-fn node_problem(view: &View, peers: &Peers, node: &NodeInfo) -> Option<String> {
-    let problem = match view.0.get(&NodeId(node.id)) {
-        None if peers.runs_another_release(NodeId(node.id)) => {
-            "runs another release, and takes no part until both run the same"
-        }
-        None => "is down",
+/// With what to do about it.
+fn node_problem(view: &View, catalog: &Catalog, peers: &Peers, node: &NodeInfo) -> Option<(String, &'static str)> {
+    let (problem, advice) = match view.0.get(&NodeId(node.id)) {
+        None if peers.runs_another_release(NodeId(node.id)) => (
+            "runs another release, and takes no part until both run the same",
+            "stop all nodes, and start each with the same release",
+        ),
+        None => ("is down", "start the nodes that are down, or replace or remove them"),
         Some(status) if !status.misses.is_empty() => {
-            &format!("cannot reach {}, which others can", list_nodes(status.misses.clone()))
+            (&*format!("cannot reach {}, which others can", list_nodes(status.misses.clone())), "mend the network")
         }
-        Some(status) if status.is_stopping => "is stopping",
-        Some(status) if status.disk_is_full => "has a nearly full disk, so its shards refuse writes",
+        Some(status) if status.is_stopping => ("is stopping", WAIT),
+        Some(status) if status.disk_is_full() => ("has a nearly full disk, so its shards refuse writes", FREE_SPACE),
+        Some(status) if lacks_key(catalog, &status.keys) => (
+            "lacks the key of a secret",
+            "a node takes a missing key from the others. If none has it, create each secret again",
+        ),
         Some(_) if ![Role::Serving, Role::Maintenance].iter().any(|role| role.name() == node.role) => {
-            "is being removed"
+            ("is being removed", WAIT)
         }
         Some(_) => return None,
     };
-    Some(format!("node {} {problem}", node.id))
+    Some((format!("node {} {problem}", node.id), advice))
 }

@@ -55,7 +55,7 @@ impl Lead {
             return Err(self.lost(ErrorKind::Unavailable));
         }
         let (responder, answer) = ProgressResponder::complete_only();
-        let request = Request(Proposal { time: self.replica.local.peers.clock.now(), command });
+        let request = Request(Proposal { time: self.replica.local.peers.clock.stamp(), command });
         let write = self.replica.raft.write(request).responder(responder);
         let queued = write.with_leader(CommittedLeaderIdOf::<Types>::new(self.term)).await;
         queued.map_err(|_| self.lost(ErrorKind::Unavailable))?;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use logmill_proto::nodes::{MAX_NODE_ID, MAX_NODES};
 use logmill_proto::{Error, NodeId, Result, ShardId};
 
+use crate::SecretKey;
+
 /// An idle Raft group is not free, so shards are few and each holds many partitions.
 pub const DEFAULT_SHARDS: u32 = 8;
 pub const MAX_SHARDS: u32 = 256;
@@ -34,6 +36,10 @@ pub struct ClusterOptions {
     pub kafka_address: Option<String>,
     pub rack: Option<String>,
     pub entrance: Entrance,
+    /// The only cluster that the node may be in. It then founds none.
+    pub cluster_id: Option<u64>,
+    /// The first encrypts the keys of secrets in the data directory. Each of them may decrypt those.
+    pub secrets_keys: Vec<SecretKey>,
     /// `None` takes the cluster's own number, or the default for a new one.
     pub shards: Option<u32>,
     pub max_partitions: usize,

@@ -67,6 +67,8 @@ pub(crate) enum Call {
         known: CatalogVersion,
     },
     ChangeCatalog(RequestId, Box<Change>),
+    /// Has the node store these keys of secrets, and reply with all of its own.
+    Keys(crate::keyring::Keys),
     /// For the service, at the shard's leader.
     Question(ShardId, Bytes),
 }
@@ -85,11 +87,17 @@ pub(crate) struct Applicant {
     pub shards: Option<u32>,
     /// Its list of founders, if it has one.
     pub founders: Option<BTreeMap<NodeId, String>>,
+    /// The only cluster that it may join, if it was given one.
+    pub cluster: Option<u64>,
+    /// It knows that a cluster exists, so no other may be founded with it.
+    pub knows_of_cluster: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Verdict {
     /// The node that was asked is in no cluster either.
     AlsoNew(Applicant),
+    /// The node that was asked is in a cluster which is older than the applicant, and cannot admit it yet for this reason.
+    Later(String),
     Welcome(Admission, BTreeMap<NodeId, String>),
 }

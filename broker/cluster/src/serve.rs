@@ -9,10 +9,10 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-use crate::Cluster;
 use crate::network::Pipe;
 use crate::peers::NEWS_INTERVAL;
 use crate::protocol::{Call, Caller, News, Opening};
+use crate::{Cluster, Mark};
 
 /// What another node's service asks of a shard's leader. The reply is a `Result`.
 pub struct Question {
@@ -70,6 +70,7 @@ impl Cluster {
             Call::Usurp { shard, term } => reply(pipe, self.usurp(shard, term).await).await,
             Call::Catalog { known } => reply(pipe, self.catalog_after(known).await).await,
             Call::ChangeCatalog(request, change) => reply(pipe, self.commit_change(request, *change).await).await,
+            Call::Keys(keys) => reply(pipe, self.add_keys(keys)).await,
             Call::Question(shard, body) => {
                 self.questions.send(Question { shard, body, pipe }).await.map_err(|_| Error::unavailable("stopping"))
             }
@@ -78,6 +79,12 @@ impl Cluster {
 
     fn check_caller(&self, caller: Caller, to: NodeId) -> Result<()> {
         if caller.cluster != self.admission.cluster {
+            if to == self.node() && self.was_just_founded_alone() {
+                // Clients that still have its address would take it for the older cluster, and find that empty.
+                let directory = &self.local.directory;
+                let marked = directory.mark(Mark::OlderCluster).map_err(Error::from);
+                self.lifecycle().fail(marked.err().unwrap_or_else(|| directory.founded_by_mistake()));
+            }
             return Err(Error::invalid("the node there is in another cluster"));
         }
         if to != self.node() {

@@ -24,14 +24,32 @@ impl Member {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub enum DiskSpace {
+    #[default]
+    Ample,
+    /// Jobs wait, so that producers can go on.
+    Low,
+    /// Writes are refused.
+    Full,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NodeStatus {
     pub is_stopping: bool,
-    pub disk_is_full: bool,
+    pub disk: DiskSpace,
+    /// The ids of its keys of secrets.
+    pub keys: Vec<u64>,
     pub hears: Vec<NodeId>,
     /// The nodes that others have heard for a while, and it has not. Its tasks cannot reach theirs.
     pub misses: Vec<NodeId>,
     pub replicas: BTreeMap<ShardId, ReplicaStatus>,
+}
+
+impl NodeStatus {
+    pub fn disk_is_full(&self) -> bool {
+        self.disk == DiskSpace::Full
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,9 +150,14 @@ impl View {
         self.replicas(shard).map(|replica| replica.catalog_version).max().unwrap_or_default()
     }
 
-    /// A node that holds the shard, and has too little disk space to take more.
-    pub fn full_node(&self, shard: ShardId, other_than: NodeId) -> Option<NodeId> {
-        let is_full = |status: &NodeStatus| status.disk_is_full && status.replicas.contains_key(&shard);
+    /// It is ample for a node that is down.
+    pub fn disk_space(&self, node: NodeId) -> DiskSpace {
+        self.0.get(&node).map(|status| status.disk).unwrap_or_default()
+    }
+
+    /// A node that holds the shard, and whose disk has filled to `level`.
+    pub fn node_short_of_disk(&self, shard: ShardId, level: DiskSpace, other_than: NodeId) -> Option<NodeId> {
+        let is_full = |status: &NodeStatus| status.disk >= level && status.replicas.contains_key(&shard);
         self.0.iter().find(|(node, status)| **node != other_than && is_full(status)).map(|(node, _)| *node)
     }
 }

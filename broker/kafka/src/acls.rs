@@ -39,6 +39,20 @@ fn of_code<T: Copy>(all: &[T], code: i8) -> Option<T> {
     all.get(usize::try_from(code.checked_sub(2)?).ok()?).copied()
 }
 
+/// What the user may do with a resource, as a bit for the code of each operation. Kafka's least number says that the
+/// client has not asked.
+pub(crate) fn authorized_operations(call: &Call, is_asked: bool, resource: Resource, name: &str) -> i32 {
+    use Action::*;
+    let possible: &[_] = match resource {
+        _ if !is_asked => return i32::MIN,
+        Resource::Topic => &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs],
+        Resource::Group => &[Read, Delete, Describe],
+        _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+    };
+    let allowed = possible.iter().filter(|action| call.actor.may(**action, resource, name));
+    allowed.filter_map(|action| code_of(&ACTIONS, *action)).map(|code| 1 << code).sum()
+}
+
 fn describe(user: &str, acl: &Acl) -> Option<DeleteAclsMatchingAcl> {
     Some(message!(DeleteAclsMatchingAcl {
         resource_type: code_of(&RESOURCES, acl.resource)?,

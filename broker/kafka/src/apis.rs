@@ -9,9 +9,10 @@ use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatu
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
+use logmill_service::ReplyRoom;
+
 use crate::call::Call;
 use crate::layout::*;
-use crate::memory::Room;
 
 /// Why a connection is closed.
 pub(crate) type Fault = String;
@@ -22,7 +23,8 @@ pub(crate) type Ending = BoxFuture<'static, Result<Response, Fault>>;
 pub(crate) struct Response {
     /// Its frame. Empty if the client wants none.
     pub pieces: Vec<Bytes>,
-    pub _room: Option<Room>,
+    /// For a fetch's records.
+    pub room: Option<ReplyRoom>,
 }
 
 pub(crate) trait Handle: Request + Send + 'static {
@@ -100,6 +102,7 @@ apis! {
     DeleteAclsRequest 1..=3 => [structs![I8, TEXT, I8, TEXT, TEXT, I8, I8]];
     DescribeConfigsRequest 1..=4 => [structs![I8, TEXT, TEXTS], I8, I8.since(3)];
     AlterConfigsRequest 0..=2 => [structs![I8, TEXT, structs![TEXT, TEXT]], I8];
+    DescribeLogDirsRequest 1..=4 => [structs![TEXT, I32S]];
     SaslAuthenticateRequest 0..=2 => [BYTES];
     CreatePartitionsRequest 0..=3 => [structs![TEXT, I32, structs![I32S]], I32, I8];
     DeleteGroupsRequest 0..=2 => [TEXTS];
@@ -132,8 +135,8 @@ pub(crate) fn encode<T: Encodable + HeaderVersion>(
     encoding.map_err(|cause| format!("the answer does not fit version {version}: {cause}"))
 }
 
-pub(crate) fn ended(frame: Vec<u8>, room: Option<Room>) -> Ending {
-    ready(Ok(Response { pieces: vec![frame.into()], _room: room })).boxed()
+pub(crate) fn ended(frame: Vec<u8>) -> Ending {
+    ready(Ok(Response { pieces: vec![frame.into()], room: None })).boxed()
 }
 
 fn begin<R: Handle>(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {
@@ -141,7 +144,7 @@ fn begin<R: Handle>(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Resul
         let request: R = decode(&mut body, call.version)?;
         drop(body);
         let frame = encode(&request.handle(&mut call).await, call.version, call.correlation_id)?;
-        Ok(ended(frame, call.response_room))
+        Ok(ended(frame))
     })
 }
 

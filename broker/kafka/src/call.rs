@@ -3,18 +3,21 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use logmill_proto::access::{Action, Resource};
 use logmill_proto::catalog::Catalog;
+use logmill_proto::memory::Reservation;
 use logmill_proto::{PartitionId, ShardId};
 use logmill_service::{Actor, Isolation, Service};
 use parking_lot::Mutex;
 
 use crate::codes::{self, Answer, Refusal};
-use crate::memory::{Memory, Room};
+use crate::connection::TopicDefaults;
+use crate::memory::Memory;
 use crate::sasl::Sasl;
 
 /// Producers and consumers go on without the catalog's quorum, so their requests do not wait long for it.
@@ -25,6 +28,11 @@ pub(crate) struct Session {
     pub actor: Mutex<Actor>,
     pub sasl: Mutex<Sasl>,
     pub memory: Arc<Memory>,
+    pub defaults: TopicDefaults,
+    /// After a handshake of version 0, the login's tokens come without a header.
+    pub has_bare_tokens: AtomicBool,
+    /// Its last fetch was answered with a time to wait.
+    pub was_throttled: AtomicBool,
     pub peer: SocketAddr,
     pub local: SocketAddr,
     /// For each partition, the earliest sequence that was refused since a batch was last stored.
@@ -38,9 +46,7 @@ pub(crate) struct Call {
     pub correlation_id: i32,
     pub client: String,
     /// For a large request, while it is in memory.
-    pub request_room: Option<Room>,
-    /// Held until the response is sent.
-    pub response_room: Option<Room>,
+    pub request_room: Option<Reservation>,
 }
 
 /// A catalog as this node has it.
@@ -93,6 +99,11 @@ impl Call {
 
     pub fn require(&self, action: Action, resource: Resource, name: &str) -> Answer<()> {
         self.actor.require(action, resource, name).map_err(codes::of_admin)
+    }
+
+    /// For a response's `throttle_time_ms`.
+    pub fn throttle_millis(&self) -> i32 {
+        self.actor.throttle_time().as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
     }
 
     /// One who lacks the right does not learn whether it exists.

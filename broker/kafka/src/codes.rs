@@ -61,6 +61,7 @@ fn of_denial(denial: Denial) -> ResponseError {
         Denial::GroupForbidden => GroupAuthorizationFailed,
         Denial::TransactionalIdForbidden => TransactionalIdAuthorizationFailed,
         Denial::ClusterForbidden => ClusterAuthorizationFailed,
+        Denial::BadTimestamp => InvalidTimestamp,
     }
 }
 

@@ -42,21 +42,21 @@ fn describe_setting(setting: &Setting, config: &Config) -> DescribeConfigsResour
     let config_type = match setting.values {
         Values::Number(..) => long,
         Values::Ratio => double,
-        Values::OneOf(_) => string,
+        Values::OneOf(_) | Values::Text => string,
         Values::AnyOf(_) => list,
     };
     let (name, value, config_source) = (setting.name.into(), Some(text(setting.of(config))), source(setting, config));
     message!(DescribeConfigsResourceResult { name, value, config_source, config_type, documentation: None })
 }
 
-fn describe_node(catalog: &Catalog) -> Vec<DescribeConfigsResourceResult> {
+fn describe_node(call: &Call, catalog: &Catalog) -> Vec<DescribeConfigsResourceResult> {
     let facts = [
-        ("auto.create.topics.enable", "true".to_owned()),
+        ("auto.create.topics.enable", call.session.defaults.creates_on_first_use.to_string()),
         ("default.replication.factor", catalog.replicas.first().map_or(1, Vec::len).to_string()),
         ("delete.topic.enable", "true".to_owned()),
         ("log.retention.ms", "-1".to_owned()),
         ("message.max.bytes", MAX_BATCH_BYTES.to_string()),
-        ("num.partitions", "1".to_owned()),
+        ("num.partitions", call.session.defaults.partitions.to_string()),
         ("transaction.max.timeout.ms", MAX_TIMEOUT.to_string()),
     ];
     let describe = |(name, value): (&'static str, String)| {
@@ -80,7 +80,7 @@ fn describe(call: &Call, catalog: &Catalog, kind: i8, name: &str) -> Answer<Vec<
         }
         // The defaults that were set for all brokers.
         BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if catalog.nodes.keys().any(|node| node.to_string() == name) => Ok(describe_node(catalog)),
+        BROKER if catalog.nodes.keys().any(|node| node.to_string() == name) => Ok(describe_node(call, catalog)),
         _ => Err(only_topics()),
     }
 }
@@ -120,7 +120,9 @@ async fn alter(
     }
     call.require(Action::AlterConfigs, Resource::Topic, name)?;
     let catalog = call.service().fresh_catalog().await.map_err(codes::of_admin)?;
-    let config = edit(&catalog.topic(name).map_err(codes::of_admin)?.config)?;
+    let mut config = edit(&catalog.topic(name).map_err(codes::of_admin)?.config)?;
+    // A setting that no topic can have here is at its default already.
+    config.retain(|name, value| value.is_some() || topic_config::find(name).is_ok());
     change(call, Change::AlterTopic { name: name.to_owned(), partitions: None, config }, only_checks, InvalidConfig)
         .await
 }
@@ -152,12 +154,14 @@ impl Handle for AlterConfigsRequest {
 
 fn edit_one(current: &Config, edit: &AlterableConfig) -> Answer<(String, Option<String>)> {
     let [set, delete, append, subtract] = [0, 1, 2, 3];
+    if edit.config_operation == delete {
+        return Ok((edit.name.to_string(), None));
+    }
     let setting = topic_config::find(&edit.name).map_err(|error| Refusal::explained(InvalidConfig, &error))?;
     let (given, operation) = (edit.value.as_deref().unwrap_or_default(), edit.config_operation);
     let items = |list| str::split(list, ',').map(str::trim).collect::<BTreeSet<_>>();
     let value = match setting.values {
         _ if operation == set => Some(given.to_owned()),
-        _ if operation == delete => None,
         Values::AnyOf(_) if operation == append => {
             Some(Vec::from_iter(&items(setting.of(current)) | &items(given)).join(","))
         }

@@ -4,16 +4,18 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
-    ApiVersionsRequest, FetchRequest, ProduceRequest, RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
+    ApiVersionsRequest, ProduceRequest, RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 use kafka_protocol::protocol::Request;
-use logmill_service::Actor;
+use logmill_proto::memory::{MemoryPool, Reservation};
+use logmill_service::{Actor, ReplyRoom};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -21,7 +23,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::apis::{self, APIS, Ending, Fault};
 use crate::call::{Call, Session};
 use crate::layout::count_items;
-use crate::memory::{Memory, Room};
+use crate::memory::Memory;
+use crate::sasl;
 
 /// Kafka's own limit, which clients assume. Only a produce may be larger than the second.
 const MAX_PRODUCE_BYTES: usize = 100 << 20;
@@ -57,13 +60,19 @@ const BEFORE_LOGIN: [i16; 3] = [ApiVersionsRequest::KEY, SaslHandshakeRequest::K
 
 type Reader<'a> = &'a mut (dyn AsyncBufRead + Send + Unpin);
 
+/// Kafka's `num.partitions` and `auto.create.topics.enable`.
+#[derive(Clone, Copy, Debug)]
+pub struct TopicDefaults {
+    pub partitions: u32,
+    pub creates_on_first_use: bool,
+}
+
 #[derive(Clone)]
-pub struct Gateway(Arc<Memory>);
+pub struct Gateway(Arc<Memory>, TopicDefaults);
 
 impl Gateway {
-    /// `memory_bytes` is for the requests and responses of all connections.
-    pub fn new(memory_bytes: usize) -> Self {
-        Self(Arc::new(Memory::new(memory_bytes)))
+    pub fn new(pool: &MemoryPool, defaults: TopicDefaults) -> Self {
+        Self(Arc::new(Memory::new(pool)), defaults)
     }
 
     /// Serves a connection, and says why if it has to be closed. `welcome` is called whenever it has a login.
@@ -76,8 +85,21 @@ impl Gateway {
         welcome: &'a (dyn Fn() + Sync),
     ) -> BoxFuture<'a, Result<(), Fault>> {
         Box::pin(async move {
-            let (memory, (sasl, refused)) = (self.0.clone(), Default::default());
-            let session = Arc::new(Session { actor: actor.into(), sasl, memory, peer, local, refused });
+            actor.await_rights().await.map_err(|error| error.message().to_owned())?;
+            let (Self(memory, defaults), (sasl, refused, has_bare_tokens, was_throttled)) =
+                (self.clone(), Default::default());
+            let actor = actor.into();
+            let session = Arc::new(Session {
+                actor,
+                sasl,
+                memory,
+                defaults,
+                has_bare_tokens,
+                was_throttled,
+                peer,
+                local,
+                refused,
+            });
             let (endings, begun) = mpsc::channel(PIPELINED_REQUESTS);
             let reading = async move {
                 let mut reader = BufReader::new(reader);
@@ -112,6 +134,13 @@ async fn progress(deadline: Instant, transfer: impl Future<Output = io::Result<u
     }
 }
 
+async fn unless_stalled<T>(room: Option<&ReplyRoom>, write: impl Future<Output = T>) -> Result<T, Fault> {
+    let Some(room) = room else { return Ok(write.await) };
+    room.unless_stalled(write)
+        .await
+        .ok_or_else(|| "it does not read its records, and others need the memory".to_owned())
+}
+
 async fn answer(mut writer: impl AsyncWrite + Unpin, mut begun: mpsc::Receiver<Ending>) -> Result<(), Fault> {
     while let Some(ending) = begun.recv().await {
         let response = ending.await?;
@@ -119,7 +148,10 @@ async fn answer(mut writer: impl AsyncWrite + Unpin, mut begun: mpsc::Receiver<E
         let (mut unsent, deadline) = (&mut slices[..], Instant::now() + TRANSFER_TIME);
         while !unsent.is_empty() {
             // A client that closes with a request under way is nothing to report.
-            let Ok(Ok(sent @ 1..)) = timeout_at(deadline, writer.write_vectored(unsent)).await else { return Ok(()) };
+            let writing = unless_stalled(response.room.as_ref(), writer.write_vectored(unsent));
+            let Ok(Ok(sent @ 1..)) = timeout_at(deadline, writing).await.ok().transpose()?.ok_or(()) else {
+                return Ok(());
+            };
             IoSlice::advance_slices(&mut unsent, sent);
         }
         // TLS keeps what the socket did not take at once.
@@ -142,7 +174,7 @@ async fn read_frame(
     memory: &Memory,
     actor: &Actor,
     reader: Reader<'_>,
-) -> Result<Option<(Bytes, Option<Room>)>, Fault> {
+) -> Result<Option<(Bytes, Option<Reservation>)>, Fault> {
     if !matches!(timeout(IDLE_TIME, reader.fill_buf()).await, Ok(Ok([_, ..]))) {
         return Ok(None);
     }
@@ -159,24 +191,36 @@ async fn read_frame(
         actor.require_login().map_err(|error| error.message().to_owned())?;
     }
     // Here the wait holds no memory.
-    match key {
-        ProduceRequest::KEY => actor.pay(length).await,
-        FetchRequest::KEY => actor.throttle().await,
-        _ => {}
+    if key == ProduceRequest::KEY {
+        actor.pay(length).await;
     }
     let room = match length {
         _ if length > MAX_REQUEST_BYTES && key != ProduceRequest::KEY => {
             return Err(wrong_size());
         }
         ..=FREE_BYTES => None,
-        _ if length <= USUAL_BYTES => Some(memory.requests.take(length).await),
-        _ => Some(memory.huge_requests.take(length).await),
+        _ if length <= USUAL_BYTES => Some(memory.requests.reserve(length).await),
+        _ => Some(memory.huge_requests.reserve(length).await),
     };
     fill(reader, &mut frame, length).await?;
     Ok(Some((frame.into(), room)))
 }
 
+/// A refusal has no form here, so it closes the connection, as it does in Kafka.
+async fn take_bare_token(session: &Session, actor: &Actor, reader: Reader<'_>) -> Result<Ending, Fault> {
+    let (mut prefix, mut token) = (Vec::new(), Vec::new());
+    fill(reader, &mut prefix, 4).await?;
+    let length = Some(prefix.as_slice().get_u32() as usize).filter(|length| *length <= FREE_BYTES);
+    fill(reader, &mut token, length.ok_or("its login is too long")?).await?;
+    let reply = sasl::authenticate(session, actor, &String::from_utf8_lossy(&token)).await;
+    let reply = reply.map_err(|refusal| format!("its login has failed: {}", refusal.error))?;
+    Ok(apis::ended([&(reply.len() as u32).to_be_bytes()[..], reply.as_bytes()].concat()))
+}
+
 async fn begin_next(session: &Arc<Session>, actor: Actor, reader: Reader<'_>) -> Result<Option<Ending>, Fault> {
+    if session.has_bare_tokens.load(Ordering::Relaxed) {
+        return take_bare_token(session, &actor, reader).await.map(Some);
+    }
     let Some((mut frame, mut room)) = read_frame(&session.memory, &actor, reader).await? else { return Ok(None) };
     let mut start = &frame[..];
     let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
@@ -185,7 +229,7 @@ async fn begin_next(session: &Arc<Session>, actor: Actor, reader: Reader<'_>) ->
         // This is how a newer client learns which versions to use.
         None if key == ApiVersionsRequest::KEY => {
             let response = apis::versions(Some(ResponseError::UnsupportedVersion));
-            return Ok(Some(apis::ended(apis::encode(&response, 0, correlation_id)?, None)));
+            return Ok(Some(apis::ended(apis::encode(&response, 0, correlation_id)?)));
         }
         None => return Err(format!("version {version} of API {key} is not served")),
     };
@@ -197,7 +241,7 @@ async fn begin_next(session: &Arc<Session>, actor: Actor, reader: Reader<'_>) ->
         _ if key == ProduceRequest::KEY && items <= MAX_PRODUCE_ITEMS => None,
         _ if key == ProduceRequest::KEY => return Err(format!("a produce has over {MAX_PRODUCE_ITEMS} items")),
         ..=FREE_WAITING_BYTES => None,
-        cost => Some(pool.take(cost.min(pool.total() / 4)).await),
+        cost => Some(pool.reserve(cost.min(pool.ceiling() / 4)).await),
     };
     room.take_if(|_| key != ProduceRequest::KEY);
 
@@ -205,8 +249,7 @@ async fn begin_next(session: &Arc<Session>, actor: Actor, reader: Reader<'_>) ->
         .client_id
         .unwrap_or_default()
         .to_string();
-    let call =
-        Call { session: session.clone(), actor, version, correlation_id, client, request_room, response_room: None };
+    let call = Call { session: session.clone(), actor, version, correlation_id, client, request_room };
     let beginning = (api.begin)(call, frame);
     if key == ProduceRequest::KEY {
         return beginning.await.map(Some);

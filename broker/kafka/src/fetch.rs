@@ -1,5 +1,6 @@
 //! Fetch. It answers at once if there is enough to read, and otherwise when the commit that makes it so is applied.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,8 +12,8 @@ use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopi
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use logmill_proto::access::Action;
 use logmill_proto::{Offset, PartitionId};
-use logmill_service::{Excerpt, Isolation};
-use tokio::time::{Instant, timeout_at};
+use logmill_service::{Excerpt, Isolation, ReadLimit, ReplyRoom};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::apis::{Ending, Fault, Response, decode};
 use crate::call::{Call, isolation, named_partitions};
@@ -22,10 +23,13 @@ use crate::splice::encode_fetch;
 /// Clients ask for 50 MiB, and gain nothing from more than a few.
 const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
-/// For when slow consumers hold much of the memory. A socket takes this much at once.
-const LEAN_RESPONSE_BYTES: usize = 64 << 10;
-
 const MAX_WAIT_MS: i32 = 60_000;
+
+/// How long a fetch waits if its client does not keep to the time that it was told to wait.
+const THROTTLE_PAUSE: Duration = Duration::from_millis(500);
+
+/// A request with any other session epoch has only what has changed since the last.
+const FULL_FETCH_EPOCHS: [i32; 2] = [-1, 0];
 
 const ZSTD: u8 = 4;
 const FIRST_VERSION_WITH_ZSTD: i16 = 10;
@@ -46,20 +50,29 @@ fn size(excerpt: &Excerpt) -> usize {
     excerpt.batches.iter().map(|stored| stored.batch.size()).sum()
 }
 
-/// Only the first batch of a response may pass a limit, so that a consumer always gets on.
-async fn read(call: &Call, wanted: &Wanted, isolation: Isolation, room: &mut usize, is_first: bool) -> Answer<Excerpt> {
-    let (service, limit) = (call.service(), wanted.max_bytes.min(*room));
-    if limit == 0 && !is_first {
-        let bounds = service.check_offset(wanted.id, wanted.from).await.map_err(codes::of_partition)?;
-        return Ok(Excerpt { bounds, batches: Vec::new(), aborted: Vec::new() });
+/// Only the first batch of a response may pass a limit, so that a consumer always gets on. `left` is what the response
+/// still has room for, and `first_bytes` is the room for that first batch if it has yet to be found.
+async fn read(
+    call: &Call,
+    wanted: &Wanted,
+    isolation: Isolation,
+    left: &mut usize,
+    first_bytes: Option<usize>,
+) -> Answer<Excerpt> {
+    let max_bytes = wanted.max_bytes.min(*left);
+    let limit = ReadLimit { max_bytes, batch_bytes: first_bytes.unwrap_or(max_bytes) };
+    if limit.batch_bytes == 0 {
+        return call
+            .service()
+            .check_offset(wanted.id, wanted.from)
+            .await
+            .map(Excerpt::empty)
+            .map_err(codes::of_partition);
     }
-    let mut excerpt =
+    let excerpt =
         call.actor.read_stored(wanted.id, wanted.from, limit, isolation).await.map_err(codes::of_partition)?;
     // Also for one that is left out, or each further partition would be read in vain.
-    *room = room.saturating_sub(size(&excerpt));
-    if size(&excerpt) > limit && !is_first {
-        excerpt.batches.clear();
-    }
+    *left = left.saturating_sub(excerpt.too_large.unwrap_or_else(|| size(&excerpt)));
     let has_zstd = || excerpt.batches.iter().any(|stored| stored.batch.codec() == ZSTD);
     if call.version < FIRST_VERSION_WITH_ZSTD && has_zstd() {
         Err(UnsupportedCompressionType.into())
@@ -68,28 +81,57 @@ async fn read(call: &Call, wanted: &Wanted, isolation: Isolation, room: &mut usi
     }
 }
 
-async fn poll(request: &FetchRequest, call: &mut Call, wanted: &[Answer<Wanted>]) -> Vec<Answer<Excerpt>> {
+/// Reads each partition once, into `room_bytes`. The error is the size of a first batch that needs more.
+async fn read_all(
+    call: &Call,
+    wanted: &[Answer<Wanted>],
+    isolation: Isolation,
+    (max_bytes, room_bytes): (usize, usize),
+) -> Result<Vec<Answer<Excerpt>>, usize> {
+    let (mut found, mut left, mut first_bytes) = (Vec::new(), max_bytes.min(room_bytes), Some(room_bytes));
+    for wanted in wanted {
+        let excerpt = match wanted {
+            Ok(wanted) => read(call, wanted, isolation, &mut left, first_bytes).await,
+            Err(refusal) => Err(refusal.clone()),
+        };
+        match excerpt.as_ref().ok().filter(|_| first_bytes.is_some()) {
+            Some(Excerpt { too_large: Some(size), .. }) => return Err(*size),
+            Some(Excerpt { batches, .. }) if !batches.is_empty() => first_bytes = None,
+            _ => {}
+        }
+        found.push(excerpt);
+    }
+    Ok(found)
+}
+
+/// With `takes_records` off, or when the node has no room for them, it finds only the partitions' bounds.
+async fn poll(
+    request: &FetchRequest,
+    call: &Call,
+    wanted: &[Answer<Wanted>],
+    takes_records: bool,
+) -> (Vec<Answer<Excerpt>>, Option<ReplyRoom>) {
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.clamp(0, MAX_WAIT_MS) as u64);
     let (max_bytes, isolation) =
         (MAX_RESPONSE_BYTES.min(request.max_bytes.max(0) as usize), isolation(request.isolation_level));
+    let mut least = 1;
     loop {
-        let pool = &call.session.memory.responses;
-        let mut left = if pool.can_spare(max_bytes) { max_bytes } else { max_bytes.min(LEAN_RESPONSE_BYTES) };
-        let mut room = pool.take(left).await;
-        let (mut found, mut bytes, mut ends) = (Vec::new(), 0, Vec::new());
-        for wanted in wanted {
-            let excerpt = match wanted {
-                Ok(wanted) => read(call, wanted, isolation, &mut left, bytes == 0).await,
-                Err(refusal) => Err(refusal.clone()),
+        let room = if takes_records { call.service().reserve_reply(max_bytes, least).await } else { None };
+        let found =
+            match read_all(call, wanted, isolation, (max_bytes, room.as_ref().map_or(0, ReplyRoom::bytes))).await {
+                Ok(found) => found,
+                Err(size) => {
+                    least = size;
+                    continue;
+                }
             };
-            if let (Ok(wanted), Ok(excerpt)) = (wanted, &excerpt) {
-                bytes += size(excerpt);
-                ends.extend(
-                    Some((wanted.id, wanted.after(excerpt))).filter(|(_, end)| *end >= isolation.end(excerpt.bounds)),
-                );
-            }
-            found.push(excerpt);
-        }
+        let Some(mut room) = room else { return (found, None) };
+        let bytes: usize = found.iter().flatten().map(size).sum();
+        let end = |(wanted, excerpt): (&Answer<Wanted>, &Answer<Excerpt>)| {
+            let (wanted, excerpt) = wanted.as_ref().ok().zip(excerpt.as_ref().ok())?;
+            Some((wanted.id, wanted.after(excerpt))).filter(|(_, end)| *end >= isolation.end(excerpt.bounds))
+        };
+        let ends: Vec<_> = wanted.iter().zip(&found).filter_map(end).collect();
         // An error is not waited on, and nor is a partition that has more than was taken.
         if ends.len() < wanted.len()
             || ends.is_empty()
@@ -97,9 +139,8 @@ async fn poll(request: &FetchRequest, call: &mut Call, wanted: &[Answer<Wanted>]
             || Instant::now() >= deadline
         {
             call.actor.charge(bytes);
-            room.shrink_to(bytes);
-            call.response_room = Some(room);
-            return found;
+            room.resize(bytes);
+            return (found, Some(room).filter(|_| bytes > 0));
         }
         drop((room, found));
         let waits = ends.into_iter().map(|(id, end)| call.service().wait_for_record(id, end, isolation));
@@ -134,11 +175,22 @@ fn describe(partition_index: i32, excerpt: Answer<Excerpt>, isolation: Isolation
     })
 }
 
-/// The response, and each of its partitions' batches.
-async fn fetch(request: FetchRequest, call: &mut Call) -> (FetchResponse, Vec<Vec<Bytes>>) {
+/// The time that the client must wait for its user's quota. It is told that at once, as by Kafka.
+async fn throttle(call: &Call) -> i32 {
+    let mut millis = call.throttle_millis();
+    if millis > 0 && call.session.was_throttled.load(Ordering::Relaxed) {
+        sleep(THROTTLE_PAUSE.min(Duration::from_millis(millis as u64))).await;
+        millis = call.throttle_millis();
+    }
+    call.session.was_throttled.store(millis > 0, Ordering::Relaxed);
+    millis
+}
+
+/// The response, each of its partitions' batches, and the memory of those.
+async fn fetch(request: FetchRequest, call: &Call) -> (FetchResponse, Vec<Vec<Bytes>>, Option<ReplyRoom>) {
     // Sessions are declined, so each request names all of its partitions.
-    if request.session_id != 0 {
-        return (message!(FetchResponse { error_code: FetchSessionIdNotFound.code() }), Vec::new());
+    if !FULL_FETCH_EPOCHS.contains(&request.session_epoch) {
+        return (message!(FetchResponse { error_code: FetchSessionIdNotFound.code() }), Vec::new(), None);
     }
     let known = call.catalog_with(named_partitions!(request.topics, topic, partitions, partition)).await;
     let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
@@ -148,7 +200,8 @@ async fn fetch(request: FetchRequest, call: &mut Call) -> (FetchResponse, Vec<Ve
         Ok(Wanted { id, from, max_bytes: asked.partition_max_bytes.max(0) as usize })
     });
     let wanted: Vec<_> = wanted.collect();
-    let found = poll(&request, call, &wanted).await;
+    let throttle_time_ms = throttle(call).await;
+    let (found, room) = poll(&request, call, &wanted, throttle_time_ms == 0).await;
     let stored = |found: &Answer<Excerpt>| {
         found.iter().flat_map(|excerpt| &excerpt.batches).map(|stored| stored.batch.bytes().clone()).collect()
     };
@@ -159,15 +212,15 @@ async fn fetch(request: FetchRequest, call: &mut Call) -> (FetchResponse, Vec<Ve
             topic.partitions.iter().zip(&mut found).map(|(asked, found)| describe(asked.partition, found, isolation));
         message!(FetchableTopicResponse { partitions: partitions.collect(), topic: topic.topic })
     });
-    (message!(FetchResponse { responses: responses.collect() }), batches)
+    (message!(FetchResponse { responses: responses.collect(), throttle_time_ms }), batches, room)
 }
 
-pub(crate) fn begin(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {
+pub(crate) fn begin(call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {
     Box::pin(async move {
         let request = decode(&mut body, call.version)?;
         drop(body);
-        let (response, batches) = fetch(request, &mut call).await;
+        let (response, batches, room) = fetch(request, &call).await;
         let pieces = encode_fetch(&response, batches, call.version, call.correlation_id)?;
-        Ok(ready(Ok(Response { pieces, _room: call.response_room })).boxed())
+        Ok(ready(Ok(Response { pieces, room })).boxed())
     })
 }

@@ -13,6 +13,9 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use logmill_service::{GroupSummary, GroupView, Stage};
 
+use logmill_proto::access::Resource;
+
+use crate::acls::authorized_operations;
 use crate::apis::Handle;
 use crate::call::{Call, text};
 use crate::codes::{self, Answer, code};
@@ -91,7 +94,11 @@ impl Handle for DescribeGroupsRequest {
         let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
         for group_id in self.groups.into_iter().filter(|group| seen.insert(group.clone())) {
             groups.push(match call.coordinate(&group_id, call.actor.describe_group(&group_id)).await {
-                Ok(Some(view)) => describe(group_id, view),
+                Ok(Some(view)) => {
+                    let allowed =
+                        authorized_operations(call, self.include_authorized_operations, Resource::Group, &group_id);
+                    describe(group_id, view).with_authorized_operations(allowed)
+                }
                 Ok(None) if call.version < 6 => message!(DescribedGroup { group_id, group_state: "Dead".into() }),
                 Ok(None) => message!(DescribedGroup {
                     error_code: GroupIdNotFound.code(),

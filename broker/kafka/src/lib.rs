@@ -25,6 +25,7 @@ mod group_admin;
 mod group_offsets;
 mod groups;
 mod layout;
+mod log_dirs;
 mod memory;
 mod metadata;
 mod partitions;
@@ -35,4 +36,4 @@ mod splice;
 mod topics;
 mod transactions;
 
-pub use connection::Gateway;
+pub use connection::{Gateway, TopicDefaults};

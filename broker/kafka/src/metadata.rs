@@ -12,7 +12,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use logmill_proto::access::{Action, Resource};
+use logmill_proto::access::{Action, CLUSTER, Resource};
 use logmill_proto::catalog::{Catalog, Change, Topic};
 use logmill_proto::engine::Broker;
 use logmill_proto::nodes::Role;
@@ -20,6 +20,7 @@ use logmill_proto::{ErrorKind, NodeId, RequestId, ShardId};
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
+use crate::acls::authorized_operations;
 use crate::apis::Handle;
 use crate::call::{Call, text};
 use crate::codes::{Answer, code};
@@ -107,7 +108,6 @@ impl<'a> Nodes<'a> {
     }
 }
 
-/// As Kafka does by default, with one partition.
 async fn create_missing(
     call: &Call,
     catalog: &Catalog,
@@ -117,7 +117,11 @@ async fn create_missing(
     let missing: Vec<_> =
         names.map(|name| name.to_string()).filter(|name| !catalog.topics.contains_key(name)).collect();
     for name in missing.into_iter().take(MAX_CREATIONS_PER_REQUEST) {
-        let change = Change::CreateTopic { name: name.clone(), partitions: 1, config: BTreeMap::new() };
+        let change = Change::CreateTopic {
+            name: name.clone(),
+            partitions: call.session.defaults.partitions,
+            config: BTreeMap::new(),
+        };
         let created = call.actor.change(RequestId::default(), change).await.map_err(|error| match error.kind() {
             ErrorKind::Invalid => InvalidTopicException.into(),
             ErrorKind::TooLarge => PolicyViolation.into(),
@@ -138,7 +142,10 @@ impl Handle for MetadataRequest {
             true => call.own_catalog(),
             false => call.newest_catalog().await,
         };
-        let (mut catalog, may_create) = (known.catalog.clone(), known.is_fresh && self.allow_auto_topic_creation);
+        let (mut catalog, may_create) = (
+            known.catalog.clone(),
+            known.is_fresh && self.allow_auto_topic_creation && call.session.defaults.creates_on_first_use,
+        );
         let names =
             asked.iter().flatten().filter(|(_, id)| may_create && id.is_nil()).filter_map(|(name, _)| name.as_ref());
         let is_shown = |name: &str| call.actor.may(Action::Describe, Resource::Topic, name);
@@ -155,7 +162,14 @@ impl Handle for MetadataRequest {
                 .partitions()
                 .map(|(id, shard)| shards[shard.0 as usize].clone().with_partition_index(id.index as i32));
             let (name, topic_id) = (Some(text(&topic.name).into()), topic_id(call, topic));
-            message!(MetadataResponseTopic { name, topic_id, partitions: partitions.collect() })
+            let topic_authorized_operations =
+                authorized_operations(call, self.include_topic_authorized_operations, Resource::Topic, &topic.name);
+            message!(MetadataResponseTopic {
+                name,
+                topic_id,
+                partitions: partitions.collect(),
+                topic_authorized_operations
+            })
         };
         let mut described = BTreeSet::new();
         let look_up = |(name, topic_id): (Option<TopicName>, Uuid)| {
@@ -183,7 +197,10 @@ impl Handle for MetadataRequest {
             }
         };
         let (cluster_id, controller_id) = (Some(nodes.cluster_id()), nodes.controller());
-        message!(MetadataResponse { brokers: nodes.brokers.into_values().collect(), cluster_id, controller_id, topics })
+        let cluster_authorized_operations =
+            authorized_operations(call, self.include_cluster_authorized_operations, Resource::Cluster, CLUSTER);
+        let brokers = nodes.brokers.into_values().collect();
+        message!(MetadataResponse { brokers, cluster_id, controller_id, topics, cluster_authorized_operations })
     }
 }
 
@@ -199,7 +216,14 @@ impl Handle for DescribeClusterRequest {
             nodes.brokers.into_values().map(|MetadataResponseBroker { node_id, host, port, rack, .. }| {
                 message!(DescribeClusterBroker { broker_id: node_id, host, port, rack })
             });
-        message!(DescribeClusterResponse { cluster_id, controller_id, brokers: brokers.collect() })
+        let cluster_authorized_operations =
+            authorized_operations(call, self.include_cluster_authorized_operations, Resource::Cluster, CLUSTER);
+        message!(DescribeClusterResponse {
+            cluster_id,
+            controller_id,
+            brokers: brokers.collect(),
+            cluster_authorized_operations
+        })
     }
 }
 

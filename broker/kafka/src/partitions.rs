@@ -146,21 +146,25 @@ impl Handle for DescribeProducersRequest {
     async fn handle(self, call: &mut Call) -> DescribeProducersResponse {
         let known = call.catalog_with(named_partitions!(self.topics, name, partition_indexes)).await;
         let mut seen = std::collections::BTreeSet::new();
-        let topics = self.topics.into_iter().map(|mut topic| {
+        let mut topics = Vec::new();
+        for mut topic in self.topics {
             // Each can have a thousand producers, so one that is asked for again is left out.
             topic.partition_indexes.retain(|index| seen.insert((topic.name.clone(), *index)));
-            let partitions = topic.partition_indexes.iter().map(|index| {
-                let id = call.led_partition(Action::Read, &known, &topic.name, *index, ANY_EPOCH);
-                let answer = id.and_then(|id| call.service().producers(id).map_err(codes::of_partition));
-                message!(PartitionResponse {
-                    partition_index: *index,
+            let mut partitions = Vec::new();
+            for partition_index in topic.partition_indexes {
+                let answer = match call.led_partition(Action::Read, &known, &topic.name, partition_index, ANY_EPOCH) {
+                    Ok(id) => call.service().producers(id).await.map_err(codes::of_partition),
+                    Err(refusal) => Err(refusal),
+                };
+                partitions.push(message!(PartitionResponse {
+                    partition_index,
                     error_code: code(&answer),
                     error_message: reason(&answer),
                     active_producers: answer.into_iter().flatten().map(producer_state).collect(),
-                })
-            });
-            message!(TopicResponse { partitions: partitions.collect(), name: topic.name.clone() })
-        });
-        message!(DescribeProducersResponse { topics: topics.collect() })
+                }));
+            }
+            topics.push(message!(TopicResponse { partitions, name: topic.name }));
+        }
+        message!(DescribeProducersResponse { topics })
     }
 }

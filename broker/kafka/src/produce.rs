@@ -152,8 +152,8 @@ async fn respond(call: Call, queued: Topics<Queued>, is_wanted: bool, deadline: 
         }
         responses.push(message!(TopicProduceResponse { name, partition_responses }));
     }
-    let response = message!(ProduceResponse { responses });
+    let response = message!(ProduceResponse { responses, throttle_time_ms: call.throttle_millis() });
     let pieces =
         if is_wanted { vec![encode(&response, call.version, call.correlation_id)?.into()] } else { Vec::new() };
-    Ok(Response { pieces, _room: None })
+    Ok(Response { pieces, room: None })
 }

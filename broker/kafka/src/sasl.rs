@@ -1,12 +1,14 @@
 //! Logins with SASL, inside TLS: PLAIN and SCRAM.
 
+use std::sync::atomic::Ordering;
+
 use bytes::Bytes;
-use kafka_protocol::ResponseError::{IllegalSaslState, UnsupportedSaslMechanism, UnsupportedVersion};
+use kafka_protocol::ResponseError::{IllegalSaslState, UnsupportedSaslMechanism};
 use kafka_protocol::messages::*;
-use logmill_service::{Hash, Scram};
+use logmill_service::{Actor, Hash, Scram};
 
 use crate::apis::Handle;
-use crate::call::Call;
+use crate::call::{Call, Session};
 use crate::codes::{self, Answer, Refusal, code, reason};
 
 const MECHANISMS: [(&str, Option<Hash>); 3] =
@@ -29,11 +31,10 @@ impl Handle for SaslHandshakeRequest {
         let mut sasl = call.session.sasl.lock();
         let error_code = match served.iter().find(|(name, _)| *name == self.mechanism.as_str()) {
             None => UnsupportedSaslMechanism.code(),
-            // After version 0 the tokens would come without a header. It is listed because librdkafka looks for it.
-            Some(_) if call.version == 0 => UnsupportedVersion.code(),
             Some(_) if !matches!(*sasl, Sasl::NotBegun) => IllegalSaslState.code(),
             Some((_, hash)) => {
                 *sasl = Sasl::Chosen(*hash);
+                call.session.has_bare_tokens.store(call.version == 0, Ordering::Relaxed);
                 0
             }
         };
@@ -51,28 +52,29 @@ fn parse_plain(token: &str) -> Option<(&str, &str)> {
 }
 
 /// Returns the token for the client.
-async fn authenticate(call: &Call, token: &str) -> Answer<String> {
-    let stage = std::mem::replace(&mut *call.session.sasl.lock(), Sasl::Ended);
+pub(crate) async fn authenticate(session: &Session, actor: &Actor, token: &str) -> Answer<String> {
+    let stage = std::mem::replace(&mut *session.sasl.lock(), Sasl::Ended);
     let (actor, reply) = match stage {
         Sasl::Chosen(None) => {
             let (user, password) = parse_plain(token).unwrap_or_default();
-            (call.actor.with_password(user, password).await.map_err(codes::of_admin)?, String::new())
+            (actor.with_password(user, password).await.map_err(codes::of_admin)?, String::new())
         }
         Sasl::Chosen(Some(hash)) => {
-            let (scram, challenge) = call.actor.begin_scram(hash, token).await.map_err(codes::of_admin)?;
-            *call.session.sasl.lock() = Sasl::Challenged(Box::new(scram));
+            let (scram, challenge) = actor.begin_scram(hash, token).await.map_err(codes::of_admin)?;
+            *session.sasl.lock() = Sasl::Challenged(Box::new(scram));
             return Ok(challenge);
         }
-        Sasl::Challenged(scram) => call.actor.end_scram(*scram, token).await.map_err(codes::of_admin)?,
+        Sasl::Challenged(scram) => actor.end_scram(*scram, token).await.map_err(codes::of_admin)?,
         Sasl::NotBegun | Sasl::Ended => return Err(Refusal::new(IllegalSaslState, "no login is under way")),
     };
-    *call.session.actor.lock() = actor;
+    *session.actor.lock() = actor;
+    session.has_bare_tokens.store(false, Ordering::Relaxed);
     Ok(reply)
 }
 
 impl Handle for SaslAuthenticateRequest {
     async fn handle(self, call: &mut Call) -> SaslAuthenticateResponse {
-        let answer = authenticate(call, &String::from_utf8_lossy(&self.auth_bytes)).await;
+        let answer = authenticate(&call.session, &call.actor, &String::from_utf8_lossy(&self.auth_bytes)).await;
         let (error_code, error_message) = (code(&answer), reason(&answer));
         message!(SaslAuthenticateResponse {
             error_code,

@@ -42,7 +42,7 @@ async fn create(call: &Call, topic: &CreatableTopic, only_checks: bool) -> Answe
         _ if topic.replication_factor < 1 && topic.replication_factor != -1 => {
             return Err(InvalidReplicationFactor.into());
         }
-        -1 => 1,
+        -1 => call.session.defaults.partitions,
         count if (1..=MAX_PARTITIONS_PER_TOPIC as i32).contains(&count) => count as u32,
         _ => return Err(Refusal::new(InvalidPartitions, format!("give from 1 to {MAX_PARTITIONS_PER_TOPIC}"))),
     };

@@ -136,7 +136,7 @@ fn state(phase: Phase) -> &'static str {
 }
 
 fn open_since(transaction: &Transaction) -> Option<i64> {
-    if let Phase::Open { since } = transaction.phase { Some(since) } else { None }
+    if let Phase::Open { since } = transaction.phase { Some(logmill_proto::stamps::time_of(since)) } else { None }
 }
 
 impl Handle for ListTransactionsRequest {

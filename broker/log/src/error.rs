@@ -21,13 +21,20 @@ pub enum StorageError {
     State { path: PathBuf, cause: String },
 }
 
+/// Whether the system is out of file descriptors or memory, which passes.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
+}
+
 impl StorageError {
     pub fn io(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
         if action == "read" && cause.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) {
             return Self::damaged(path, 0, format!("the disk cannot read it: {cause}"));
         }
-        Self::Io { action, path: path.to_owned(), kind: cause.kind(), cause: cause.to_string() }
+        let kind = if is_shortage(&cause) { io::ErrorKind::ResourceBusy } else { cause.kind() };
+        Self::Io { action, path: path.to_owned(), kind, cause: cause.to_string() }
     }
 
     pub fn damaged(path: &Path, position: u64, what: impl ToString) -> Self {
@@ -55,6 +62,10 @@ impl StorageError {
 impl From<StorageError> for Error {
     fn from(error: StorageError) -> Self {
         let help = match error {
+            StorageError::Io { kind: io::ErrorKind::ResourceBusy, .. } => {
+                return Error::unavailable(error.to_string())
+                    .with_help("raise the node's limit on open files or memory");
+            }
             StorageError::Io { .. } => "check the disk, its free space and the folder's permissions, then restart",
             StorageError::Closed(_) => return Error::unavailable(error.to_string()),
             StorageError::Version { .. } => "run the Logmill that wrote it",

@@ -4,20 +4,24 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use logmill_proto::wire::tls::{self, NODE_NAME, unusable};
 use logmill_proto::wire::transport;
 use logmill_proto::{Error, Result};
-use parking_lot::RwLock;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{ClientConfig, ServerConfig};
+use rustls::{CertificateError, ClientConfig, ServerConfig};
+use tokio::sync::watch;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+
+pub const REVOCATIONS_FILE: &str = "crl.pem";
 
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
@@ -25,14 +29,18 @@ pub struct TlsFiles {
     pub key: PathBuf,
     /// Of the CAs whose certificates are believed.
     pub authority: PathBuf,
+    /// Of their lists of revoked certificates. Without it, [`REVOCATIONS_FILE`] beside `authority` counts if it is there.
+    pub revocations: Option<PathBuf>,
 }
 
-type Contents = [Vec<u8>; 3];
+type Contents = ([Vec<u8>; 3], Option<Vec<u8>>);
 
 impl TlsFiles {
     fn read(&self) -> Result<Contents> {
         let read = |path: &PathBuf| std::fs::read(path).map_err(|cause| unusable(&path.display().to_string(), cause));
-        Ok([read(&self.certificate)?, read(&self.key)?, read(&self.authority)?])
+        let usual = Some(self.authority.with_file_name(REVOCATIONS_FILE)).filter(|path| path.exists());
+        let revocations = self.revocations.as_ref().or(usual.as_ref()).map(read).transpose()?;
+        Ok(([read(&self.certificate)?, read(&self.key)?, read(&self.authority)?], revocations))
     }
 }
 
@@ -41,6 +49,7 @@ pub(crate) struct Configs {
     pub server: Arc<ServerConfig>,
     pub http: Arc<ServerConfig>,
     pub to_nodes: ClientConfig,
+    clients: Arc<dyn ClientCertVerifier>,
     /// Of the certificate in the node's chain that ends first, in seconds since 1970.
     pub expires_at: u64,
 }
@@ -50,12 +59,16 @@ fn node_name() -> ServerName<'static> {
 }
 
 impl Configs {
-    fn new([chain, key, authority]: &Contents, has_peers: bool) -> Result<Self> {
+    fn new(([chain, key, authority], revocations): &Contents, has_peers: bool) -> Result<Self> {
         let (roots, (chain, key)) = (tls::roots(authority)?, tls::identity(chain, key)?);
-        let (shared, bad_authority) = (Arc::new(roots.clone()), |cause| unusable("the CA's file", cause));
+        let (shared, bad_authority) =
+            (Arc::new(roots.clone()), |cause| unusable("the CA's file or its revocations", cause));
+        let lists = revocations.as_deref().map(tls::revocation_lists).transpose()?.unwrap_or_default();
+        // A CA that has no list here has revoked nothing.
+        let verifier = WebPkiServerVerifier::builder_with_provider(shared.clone(), transport::crypto());
+        let verifier =
+            verifier.with_crls(lists.clone()).allow_unknown_revocation_status().build().map_err(bad_authority)?;
         if has_peers {
-            let verifier = WebPkiServerVerifier::builder_with_provider(shared.clone(), transport::crypto()).build();
-            let verifier = verifier.map_err(bad_authority)?;
             verifier.verify_server_cert(&chain[0], &chain[1..], &node_name(), &[], UnixTime::now()).map_err(
                 |cause| {
                     Error::invalid(format!("other nodes would refuse this node's certificate: {cause}")).with_help(
@@ -65,10 +78,11 @@ impl Configs {
             )?;
         }
         let clients = WebPkiClientVerifier::builder_with_provider(shared, transport::crypto()).allow_unauthenticated();
+        let clients = clients.with_crls(lists).allow_unknown_revocation_status().build().map_err(bad_authority)?;
         let server = ServerConfig::builder_with_provider(transport::crypto())
             .with_safe_default_protocol_versions()
             .map_err(|cause| Error::internal(cause.to_string()))?
-            .with_client_cert_verifier(clients.build().map_err(bad_authority)?)
+            .with_client_cert_verifier(clients.clone())
             .with_single_cert(chain.clone(), key.clone_key())
             .map_err(|cause| unusable("the certificate and its key", cause))?;
         let mut http = server.clone();
@@ -76,18 +90,25 @@ impl Configs {
         let ends =
             chain.iter().filter_map(|der| Some(Certificate::from_der(der).ok()?.tbs_certificate.validity.not_after));
         let expires_at = ends.map(|end| end.to_unix_duration().as_secs()).min().unwrap_or_default();
-        let to_nodes = tls::client_config(roots, Some((chain, key)))?;
-        Ok(Self { server: Arc::new(server), http: Arc::new(http), to_nodes, expires_at })
+        let mut to_nodes = tls::client_config(roots, Some((chain, key)))?;
+        to_nodes.dangerous().set_certificate_verifier(verifier);
+        Ok(Self { server: Arc::new(server), http: Arc::new(http), to_nodes, clients, expires_at })
+    }
+
+    fn has_revoked(&self, chain: &[CertificateDer<'_>]) -> bool {
+        let verdict =
+            chain.split_first().map(|(own, rest)| self.clients.verify_client_cert(own, rest, UnixTime::now()));
+        matches!(verdict, Some(Err(rustls::Error::InvalidCertificate(CertificateError::Revoked))))
     }
 }
 
-pub(crate) struct Certificates(RwLock<Arc<Configs>>);
+pub(crate) struct Certificates(watch::Sender<Arc<Configs>>);
 
 impl Certificates {
-    /// With the work of following the files. Connections that are open keep what they began with.
+    /// With the work of following the files. An open connection ends only if its certificate is revoked.
     pub fn load(files: TlsFiles, has_peers: bool) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
         let mut seen = files.read();
-        let certificates = Arc::new(Self(RwLock::new(Arc::new(Configs::new(&seen.clone()?, has_peers)?))));
+        let certificates = Arc::new(Self(watch::Sender::new(Arc::new(Configs::new(&seen.clone()?, has_peers)?))));
         let shared = certificates.clone();
         let following = async move {
             let mut has_failed = false;
@@ -104,7 +125,7 @@ impl Certificates {
                 has_failed = loaded.is_err();
                 match loaded {
                     Ok(configs) => {
-                        *shared.0.write() = Arc::new(configs);
+                        shared.0.send_replace(Arc::new(configs));
                         tracing::info!("the TLS files have been read again");
                     }
                     Err(error) if is_new => tracing::warn!("the earlier TLS files stay in use: {}", error.message()),
@@ -116,7 +137,34 @@ impl Certificates {
     }
 
     pub fn current(&self) -> Arc<Configs> {
-        self.0.read().clone()
+        self.0.borrow().clone()
+    }
+
+    /// Resolves once the files say that this chain, which was good, has been revoked.
+    pub fn revocation(&self, chain: Vec<CertificateDer<'static>>) -> BoxFuture<'static, ()> {
+        let mut configs = self.0.subscribe();
+        Box::pin(async move {
+            // The files may have changed during the handshake.
+            configs.mark_changed();
+            while configs.changed().await.is_ok() {
+                if configs.borrow_and_update().has_revoked(&chain) {
+                    return;
+                }
+            }
+            std::future::pending().await
+        })
+    }
+}
+
+pub(crate) fn chain_of(connection: &quinn::Connection) -> Vec<CertificateDer<'static>> {
+    *connection.peer_identity().and_then(|it| it.downcast::<Vec<CertificateDer>>().ok()).unwrap_or_default()
+}
+
+/// Closes the connection if its other end's certificate is revoked.
+pub(crate) async fn close_on_revocation(certificates: Arc<Certificates>, connection: quinn::Connection) {
+    tokio::select! {
+        () = certificates.revocation(chain_of(&connection)) => connection.close(1u8.into(), b"the certificate has been revoked"),
+        _ = connection.closed() => {}
     }
 }
 

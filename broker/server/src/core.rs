@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use futures::{StreamExt, TryStreamExt};
 use logmill_cluster::{Cluster, ClusterOptions, Directory, Env, Lifecycle};
 use logmill_proto::access::{Action, Resource};
 use logmill_proto::admin::{DeployJobRequest, VerifyReply};
@@ -13,6 +14,7 @@ use logmill_proto::{Error, Result};
 use logmill_runtime::JobEngine;
 use logmill_service::{Actor, Helpers, Limits, Service};
 
+use crate::crashes::CrashRecord;
 use crate::tasks;
 
 /// What the binary gives a node, so that the broker's crates build without them.
@@ -41,13 +43,28 @@ impl Core {
         limits: Limits,
         engines: Engines,
     ) -> BoxFuture<'static, Result<Self>> {
+        Self::open_recording(env, directory, options, limits, engines, None)
+    }
+
+    /// Likewise. With `crashes`, a job that keeps ending the process is failed.
+    pub(crate) fn open_recording(
+        env: Env,
+        directory: Directory,
+        options: ClusterOptions,
+        limits: Limits,
+        engines: Engines,
+        crashes: Option<CrashRecord>,
+    ) -> BoxFuture<'static, Result<Self>> {
         Box::pin(async move {
             let (cluster, asked) = Cluster::open(env, directory, options).await?;
             let migrators = engines.jobs.iter().map(|engine| engine.clone() as _).collect();
             let helpers = Helpers { migrators, storage: engines.storage };
             let service = Service::start(cluster, asked, limits, helpers);
+            if service.cluster().is_alone() {
+                service.correct_clock().await;
+            }
             let core = Self { service, queries: engines.queries, deployer: engines.deployer };
-            core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs.into()));
+            core.lifecycle().spawn_vital("running jobs", tasks::run(core.service.clone(), engines.jobs, crashes));
             Ok(core)
         })
     }
@@ -68,7 +85,13 @@ impl Core {
     pub async fn sql(&self, actor: &Actor, statement: &str, caller: Caller) -> Result<SqlReplies> {
         actor.require_login()?;
         self.service.fresh_catalog().await.map_err(Error::without_effect)?;
-        self.queries.execute(Arc::new(actor.clone()), statement, caller).await
+        let (actor, text) = (Arc::new(actor.clone()), statement.to_owned());
+        let replies = self.queries.execute(actor.clone(), statement, caller).await;
+        let conceal = move |error| actor.conceal(error, &text);
+        match replies {
+            Ok(replies) => Ok(replies.map_err(conceal).boxed()),
+            Err(error) => Err(conceal(error)),
+        }
     }
 
     pub async fn deploy(&self, actor: &Actor, request: DeployJobRequest, caller: Caller) -> Result<Deployed> {
@@ -84,7 +107,7 @@ impl Core {
         let pin = actor.pin(name).await?;
         let (job, cut) = pin.cut().await?;
         let replies = self.queries.verify(Arc::new(actor.clone()), &job, &cut, period).await;
-        pin.release().await.and(replies)
+        pin.release().await.and(replies).map_err(|error| actor.conceal(error, name))
     }
 
     /// Fails with the fault that stopped the node, if one did.

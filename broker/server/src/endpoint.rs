@@ -5,16 +5,20 @@ use std::net::UdpSocket;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use logmill_proto::limits::{MAX_CONNECTIONS, MAX_PARTITIONS_PER_TOPIC};
+use logmill_proto::memory::Account;
 use logmill_proto::wire::{self, transport};
 use logmill_service::Service;
 use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
 use quinn::{Connecting, Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use quinn_proto::HashedConnectionIdGenerator;
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::sync::SetOnce;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::certificates::{Certificates, Configs, is_a_nodes, user_of};
+use crate::budget::ENCRYPTED_CONNECTION_BYTES;
+use crate::certificates::{Certificates, Configs, chain_of, close_on_revocation, is_a_nodes, user_of};
 use crate::network::QuicNetwork;
 use crate::{MemoryBudget, quic};
 
@@ -34,6 +38,7 @@ pub(crate) struct Port {
     for_clients: Arc<ServerConfig>,
     /// With wider windows than clients get, since nodes are few.
     for_nodes: Arc<ServerConfig>,
+    memory: Account,
     /// With what the two above were made of.
     tls: Option<(Arc<Certificates>, Arc<Configs>)>,
 }
@@ -42,7 +47,7 @@ pub(crate) struct Port {
 pub(crate) fn open(
     socket: UdpSocket,
     secret: [u64; 4],
-    memory: MemoryBudget,
+    (memory, connections): (&MemoryBudget, Account),
     certificates: Option<Arc<Certificates>>,
 ) -> io::Result<Port> {
     let [connection_ids, reset @ ..] = secret;
@@ -58,7 +63,7 @@ pub(crate) fn open(
     let endpoint = Endpoint::new(config, Some(for_clients.clone()), socket, Arc::new(TokioRuntime))?;
     let (for_clients, for_nodes) =
         (Arc::new(for_clients), Arc::new(with_window(server, transport::STREAM_WINDOW_BYTES, tls.is_some())));
-    Ok(Port { endpoint, for_clients, for_nodes, tls })
+    Ok(Port { endpoint, for_clients, for_nodes, memory: connections, tls })
 }
 
 impl Port {
@@ -109,22 +114,32 @@ pub(crate) async fn accept(mut port: Port, network: Arc<QuicNetwork>, service: A
     while let Some(incoming) = port.endpoint.accept().await {
         let is_node = transport::is_from_a_node(incoming.orig_dst_cid());
         // Clients must leave room for a node that starts.
-        if port.endpoint.open_connections() >= MAX_CONNECTIONS + if is_node { ROOM_FOR_NODES } else { 0 } {
+        let room = port.memory.try_reserve(ENCRYPTED_CONNECTION_BYTES);
+        let is_full = port.endpoint.open_connections() >= MAX_CONNECTIONS + if is_node { ROOM_FOR_NODES } else { 0 };
+        if is_full || room.is_none() && !is_node {
             incoming.refuse();
             continue;
         }
         port.follow_certificates();
         if let Ok(connecting) = incoming.accept_with(if is_node { &port.for_nodes } else { &port.for_clients }.clone())
         {
-            tokio::spawn(serve(connecting, port.tls.is_some(), network.clone(), service.clone()));
+            let certificates = port.tls.as_ref().map(|(certificates, _)| certificates.clone());
+            tokio::spawn(serve(connecting, certificates, network.clone(), service.clone()).map(|()| drop(room)));
         }
     }
 }
 
-async fn serve(connecting: Connecting, has_tls: bool, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
+async fn serve(
+    connecting: Connecting,
+    certificates: Option<Arc<Certificates>>,
+    network: Arc<QuicNetwork>,
+    service: Arc<SetOnce<Arc<Service>>>,
+) {
     let Ok(connection) = connecting.await else { return };
     let handshake = connection.handshake_data().and_then(|data| data.downcast::<HandshakeData>().ok());
-    let chain = connection.peer_identity().and_then(|it| it.downcast::<Vec<CertificateDer>>().ok()).unwrap_or_default();
+    let (chain, has_tls) = (chain_of(&connection), certificates.is_some());
+    let watching = certificates.filter(|_| !chain.is_empty()).map(|all| close_on_revocation(all, connection.clone()));
+    let _watching = watching.map(|watching| AbortOnDropHandle::new(tokio::spawn(watching)));
     if handshake.and_then(|handshake| handshake.protocol).as_deref() == Some(wire::PEER_ALPN) {
         if has_tls && !is_a_nodes(&chain) {
             return connection.close(1u8.into(), b"it takes only nodes with a node's certificate from its CA");
@@ -146,7 +161,8 @@ async fn serve(connecting: Connecting, has_tls: bool, network: Arc<QuicNetwork>,
 async fn a_client_may_send_ahead_only_its_share_of_the_memory_and_a_node_more() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let address = socket.local_addr().unwrap();
-    let port = open(socket, [1, 2, 3, 4], MemoryBudget::new(256 << 20).unwrap(), None).unwrap();
+    let memory = MemoryBudget::new(256 << 20).unwrap();
+    let port = open(socket, [1, 2, 3, 4], (&memory, memory.connections()), None).unwrap();
     tokio::spawn(accept(port, Arc::new(QuicNetwork::new(None)), Arc::default()));
     for (protocol, window) in [(wire::ALPN, 64 << 10), (wire::PEER_ALPN, 4 << 20)] {
         let (mut send, _) = wire::connect(address, protocol).await.unwrap().open_bi().await.unwrap();

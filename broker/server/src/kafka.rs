@@ -4,6 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use logmill_kafka::TopicDefaults;
 use logmill_proto::{Error, Result};
 use logmill_service::Service;
 use tokio::net::{TcpListener, TcpSocket};
@@ -51,10 +52,9 @@ impl KafkaListen {
     }
 }
 
-/// `memory_bytes` is for requests and responses.
-pub(crate) fn serve(service: &Arc<Service>, door: Door, memory_bytes: usize) {
+pub(crate) fn serve(service: &Arc<Service>, door: Door, defaults: TopicDefaults) {
     let (service, lifecycle) = (service.clone(), service.cluster().lifecycle());
-    let gateway = logmill_kafka::Gateway::new(memory_bytes);
+    let gateway = logmill_kafka::Gateway::new(&service.cluster().env().memory, defaults);
     let converse = async move |connection: Connection| {
         let peer = connection.peer.clone();
         let actor = service.visitor("kafka", peer.address.ip()).with_certificate(peer.certified.as_deref());

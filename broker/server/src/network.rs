@@ -13,14 +13,17 @@ use logmill_proto::{Error, Result, wire};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Mutex, mpsc};
 
-use crate::certificates::Certificates;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::certificates::{Certificates, close_on_revocation};
 
 /// The largest entry, with the framing of its many small parts and the entries before it.
 const MAX_PEER_FRAME_BYTES: usize = 2 * MAX_ENTRY_BYTES;
 
 const MAX_PIPES: u32 = 1 << 20;
 
-type Slot = Arc<Mutex<Option<Connection>>>;
+/// With the task that closes it if the other node's certificate is revoked.
+type Slot = Arc<Mutex<Option<(Connection, Option<AbortOnDropHandle<()>>)>>>;
 
 pub(crate) struct QuicNetwork {
     connections: parking_lot::Mutex<BTreeMap<(String, Lane), Slot>>,
@@ -51,12 +54,14 @@ impl QuicNetwork {
     async fn connection(&self, address: &str, lane: Lane) -> Result<Connection> {
         let slot = self.connections.lock().entry((address.to_owned(), lane)).or_default().clone();
         let mut slot = slot.lock().await;
-        if let Some(live) = slot.as_ref().filter(|connection| connection.close_reason().is_none()) {
+        if let Some((live, _)) = slot.as_ref().filter(|(connection, _)| connection.close_reason().is_none()) {
             return Ok(live.clone());
         }
         let configs = self.certificates.as_ref().map(|certificates| certificates.current());
         let connected = wire::connect_by_name(address, wire::PEER_ALPN, configs.as_ref().map(|it| &it.to_nodes)).await;
-        Ok(slot.insert(connected.map_err(|cause| unreachable(address, cause))?).clone())
+        let connection = connected.map_err(|cause| unreachable(address, cause))?;
+        let watching = self.certificates.clone().map(|all| tokio::spawn(close_on_revocation(all, connection.clone())));
+        Ok(slot.insert((connection, watching.map(AbortOnDropHandle::new))).0.clone())
     }
 }
 

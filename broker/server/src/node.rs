@@ -7,27 +7,30 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, SystemThreads};
+use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, Mark, SecretKey, SystemThreads};
+use logmill_kafka::TopicDefaults;
 use logmill_log::disk::OsDisk;
-use logmill_proto::limits::MAX_CONNECTIONS;
+use logmill_proto::catalog::AUDIT_TOPIC;
 use logmill_proto::storage::Reach;
 use logmill_proto::time::SystemClock;
 use logmill_proto::wire::tls;
 use logmill_proto::{Error, NodeId, Result};
 use logmill_service::Limits;
 use logmill_shard::store::RocksStores;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::SetOnce;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::certificates::Certificates;
+use crate::crashes::CrashRecord;
 use crate::grpc::Gateway;
 use crate::http::{self, Gate};
 use crate::network::QuicNetwork;
+use crate::open_files::OpenFiles;
 use crate::tcp::Door;
-use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, KafkaListen, MemoryBudget, TlsFiles, endpoint, kafka};
+use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, KafkaListen, MemoryBudget, TlsFiles, data_dir, endpoint, kafka};
 
 /// Together they bound what a restart replays, and how often a busy shard is checkpointed.
 const LOG_FILE_BYTES: u64 = 32 << 20;
@@ -42,8 +45,11 @@ const QUEUE_BYTES: u64 = 16 << 20;
 /// A task gets through about this much in the time that a batch waits for it.
 const RIDE_BYTES: usize = 32 << 10;
 
-/// The catalog is held in memory, and sent whole to a node that is behind.
-const MAX_PARTITIONS: u64 = 100_000;
+/// Time for an operator to notice a clock that has jumped forward, before retention acts on it.
+const CLOCK_DOUBT: Duration = Duration::from_hours(1);
+
+/// A node that needs others for that writes the audit event once they are up.
+const AUDIT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// How long a stopping node lets its SQL statements run on.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -63,6 +69,8 @@ pub struct NodeOptions {
     pub kafka_advertise: Option<String>,
     pub id: Option<NodeId>,
     pub entrance: Entrance,
+    /// The only cluster that it may be in. It then founds none.
+    pub cluster_id: Option<u64>,
     pub rack: Option<String>,
     pub shards: Option<u32>,
     pub memory: MemoryBudget,
@@ -76,6 +84,12 @@ pub struct NodeOptions {
     pub administrators: BTreeSet<String>,
     /// Without TLS, allows an address other than loopback, though anyone who reaches it can do anything.
     pub insecure: bool,
+    /// Lets a data directory that has run with TLS start without it.
+    pub allow_without_tls: bool,
+    /// The first encrypts the keys of secrets in the data directory. Each of them may decrypt those.
+    pub secrets_keys: Vec<SecretKey>,
+    /// For the topics that Kafka's clients create.
+    pub topic_defaults: TopicDefaults,
 }
 
 impl Default for NodeOptions {
@@ -88,6 +102,7 @@ impl Default for NodeOptions {
             kafka_advertise: None,
             id: None,
             entrance: Entrance::Alone,
+            cluster_id: None,
             rack: None,
             shards: None,
             memory: MemoryBudget::new(DEFAULT_MEMORY_BYTES).expect("the default is enough"),
@@ -98,6 +113,9 @@ impl Default for NodeOptions {
             tls: None,
             administrators: ["admin".to_owned()].into(),
             insecure: false,
+            allow_without_tls: false,
+            secrets_keys: Vec::new(),
+            topic_defaults: TopicDefaults { partitions: 1, creates_on_first_use: true },
         }
     }
 }
@@ -134,35 +152,67 @@ impl Node {
                 .and_then(|()| tokio::net::TcpListener::from_std(tcp))
                 .map_err(cannot_listen)?;
             let for_kafka = options.kafka_listen.bind()?;
-            let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address))?;
+            let files = OpenFiles::claim();
+            let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address), files)?;
             let has_peers = !matches!(options.entrance, Entrance::Alone);
             let (certificates, reloading) =
                 options.tls.clone().map(|it| Certificates::load(it, has_peers)).transpose()?.unzip();
             let reloading = reloading.map(|reloading| AbortOnDropHandle::new(tokio::spawn(reloading)));
             let gate = Gate { only_host: needs_loopback.then(|| tls::host(&cluster.address).to_owned()) };
             let network = Arc::new(QuicNetwork::new(certificates.clone()));
-            let env = options.env(network.clone());
-            let directory = Directory::claim(env.disk.clone(), &*env.random, &cluster)?;
-
+            let stores = Arc::new(options.stores(files));
+            let env = options.env(network.clone(), stores.clone());
+            let directory = options.claim_directory(&env, &cluster)?;
+            let was_secured = directory.has(Mark::Secured)?;
+            options.check_still_secured(was_secured)?;
+            let connections = options.memory.connections();
             let port =
-                endpoint::open(udp, directory.secret(), options.memory, certificates.clone()).map_err(cannot_listen)?;
+                endpoint::open(udp, directory.secret(), (&options.memory, connections.clone()), certificates.clone())
+                    .map_err(cannot_listen)?;
             let (endpoint, service) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
             let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, service.clone())));
-            let core = Core::open(env, directory, cluster, options.limits(), engines).await?;
+            // Without the file, the node only misses what it would have told.
+            let crashes = CrashRecord::open(&options.data_dir).ok();
+            let core = Core::open_recording(env, directory, cluster, options.limits(), engines, crashes).await?;
+            let lifecycle = core.lifecycle();
+            lifecycle.spawn_endless("measuring memory", options.memory.clone().measure(stores));
+            lifecycle.spawn_endless(
+                "keeping room on the disk",
+                data_dir::keep_ballast(options.data_dir.clone(), DISK_RESERVE_BYTES),
+            );
+            // The first release left no mark, but only a node with TLS makes the audit topic.
+            let was_secured = was_secured || core.service().catalog().topics.contains_key(AUDIT_TOPIC);
+            if let Err(refusal) = options.check_still_secured(was_secured) {
+                return core.close().await.and(Err(refusal));
+            }
+            if was_secured && certificates.is_none() {
+                tracing::warn!("the node has run with TLS, and now lets anyone in");
+                let (written, writing) = tokio::sync::oneshot::channel();
+                lifecycle.spawn(core.service().clone().audit_start_without_tls().map(|()| _ = written.send(())));
+                let _ = timeout(AUDIT_PATIENCE, writing).await;
+            }
             if certificates.is_some() {
                 core.service().secure(options.administrators);
             }
             let _ = service.set(core.service().clone());
-            let door = |name, listener, share: u64, config| {
-                let max_connections = MAX_CONNECTIONS.min((open_files() / share) as usize);
-                Door { name, listener, max_connections, certificates: certificates.clone(), config }
+            let door = |name, listener, max_connections, config| Door {
+                name,
+                listener,
+                max_connections,
+                memory: connections.clone(),
+                certificates: certificates.clone(),
+                config,
             };
             if let Some((listener, address)) = for_kafka {
                 tracing::info!("listening for Kafka's clients on {address}");
-                kafka::serve(core.service(), door("Kafka", listener, 4, |it| &it.server), options.memory.kafka_bytes());
+                kafka::serve(
+                    core.service(),
+                    door("Kafka", listener, files.kafka_connections(), |it| &it.server),
+                    options.topic_defaults,
+                );
             }
             let gateway = Gateway::new(core.clone(), options.query_timeout);
-            http::serve(gateway.clone(), gate, door("gRPC and HTTP", tcp, 8, |it| &it.http));
+            http::serve(gateway.clone(), gate, door("gRPC and HTTP", tcp, files.http_connections(), |it| &it.http));
             Ok(Self { core, address, gateway, endpoint, _accepting: accepting, _reloading: reloading })
         })
     }
@@ -209,22 +259,34 @@ fn bind(address: SocketAddr) -> io::Result<(TcpListener, UdpSocket)> {
     }
 }
 
-/// The limit, after raising it as far as it goes. Half is for partitions, a quarter for Kafka's clients, an eighth for
-/// gRPC and HTTP, and the rest for RocksDB and reads.
-fn open_files() -> u64 {
-    let most_files = getrlimit(Resource::Nofile).maximum;
-    // If the limit cannot be raised, the lower one counts.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
-}
-
-/// Each keeps two files open.
-fn max_partitions() -> usize {
-    (open_files().saturating_sub(256) / 4).min(MAX_PARTITIONS) as usize
-}
-
 impl NodeOptions {
-    fn for_cluster(&self, listening_at: SocketAddr, for_kafka: Option<SocketAddr>) -> Result<ClusterOptions> {
+    fn claim_directory(&self, env: &Env, cluster: &ClusterOptions) -> Result<Directory> {
+        data_dir::release_ballast_if_full(&self.data_dir);
+        let directory = Directory::claim(env.disk.clone(), &*env.random, cluster)?;
+        data_dir::keep_private(&self.data_dir);
+        if self.tls.is_some() {
+            directory.mark(Mark::Secured)?;
+        }
+        Ok(directory)
+    }
+
+    fn check_still_secured(&self, was_secured: bool) -> Result<()> {
+        if !was_secured || self.tls.is_some() || self.allow_without_tls {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "{} has run with TLS, and without it anyone could read it",
+            self.data_dir.display()
+        ))
+        .with_help("give --tls-cert, --tls-key and --tls-ca again. To run with no logins, give --allow-without-tls"))
+    }
+
+    fn for_cluster(
+        &self,
+        listening_at: SocketAddr,
+        for_kafka: Option<SocketAddr>,
+        files: OpenFiles,
+    ) -> Result<ClusterOptions> {
         let listed =
             if let Entrance::Found(peers) = &self.entrance { self.id.and_then(|id| peers.get(&id)) } else { None };
         let address = self.advertise.as_ref().or(listed).cloned().unwrap_or_else(|| listening_at.to_string());
@@ -241,8 +303,10 @@ impl NodeOptions {
             address,
             rack: self.rack.clone(),
             entrance: self.entrance.clone(),
+            cluster_id: self.cluster_id,
+            secrets_keys: self.secrets_keys.clone(),
             shards: self.shards,
-            max_partitions: max_partitions(),
+            max_partitions: files.partitions(),
             log_file_bytes: LOG_FILE_BYTES,
             log_files: LOG_FILES,
             recent_batch_bytes: self.memory.recent_batch_bytes(),
@@ -251,15 +315,21 @@ impl NodeOptions {
         })
     }
 
-    fn env(&self, network: Arc<QuicNetwork>) -> Env {
-        let (memory, databases) = (self.memory, self.shards.unwrap_or(DEFAULT_SHARDS) as usize + 1);
+    fn stores(&self, files: OpenFiles) -> RocksStores {
+        let (memory, databases) = (&self.memory, self.shards.unwrap_or(DEFAULT_SHARDS) as usize + 1);
+        RocksStores::new(memory.pool.block_cache_bytes(), memory.write_buffer_bytes(), databases)
+            .with_open_files(files.for_each_database(databases))
+    }
+
+    fn env(&self, network: Arc<QuicNetwork>, stores: Arc<RocksStores>) -> Env {
         let random = || {
             let bytes = ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system gives random bytes");
             u64::from_le_bytes(bytes.expose())
         };
         Env {
             disk: Arc::new(OsDisk),
-            stores: Arc::new(RocksStores::new(memory.block_cache_bytes(), memory.write_buffer_bytes(), databases)),
+            stores,
+            memory: self.memory.pool.clone(),
             network,
             threads: Arc::new(SystemThreads),
             clock: Arc::new(SystemClock),
@@ -269,14 +339,15 @@ impl NodeOptions {
 
     fn limits(&self) -> Limits {
         Limits {
-            proposal_bytes: self.memory.proposal_bytes(),
+            proposal_bytes: self.memory.sixteenth(),
             disk_reserve_bytes: DISK_RESERVE_BYTES,
             queue_bytes: QUEUE_BYTES,
             ride_bytes: RIDE_BYTES,
             threads: tokio::runtime::Handle::current().metrics().num_workers(),
-            state_cache_bytes: self.memory.state_cache_bytes(),
-            compaction_bytes: self.memory.compaction_bytes(),
-            group_bytes: self.memory.group_bytes(),
+            state_cache_bytes: usize::MAX,
+            compaction_bytes: self.memory.sixteenth(),
+            group_bytes: self.memory.sixteenth(),
+            clock_doubt: CLOCK_DOUBT,
         }
     }
 }

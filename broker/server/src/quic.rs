@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, future, stream};
 use logmill_proto::access::Action;
-use logmill_proto::batch::Batch;
+use logmill_proto::batch::{Batch, StoredBatch};
 use logmill_proto::engine::Broker;
-use logmill_proto::host::Pending;
+use logmill_proto::host::{BoundedRead, Pending};
 use logmill_proto::limits::LOGIN_TIME;
 use logmill_proto::transactions::{Participant, Writer};
 use logmill_proto::wire::{self, Coordination, Reply, Request};
 use logmill_proto::{Error, Offset, PartitionId, Result};
-use logmill_service::{Actor, Isolation, Permit};
+use logmill_service::{Actor, Isolation, Permit, ReadLimit, ReplyRoom};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::{Instant, timeout_at};
@@ -31,7 +32,7 @@ const SMALL_REQUEST_BYTES: usize = 1024;
 /// Leaves room in a frame for one more batch of the largest size.
 const MAX_FETCH_BYTES: u32 = 4 << 20;
 
-/// Bounds the memory that a consumer holds which has many partitions, and does not read.
+/// Bounds the memory that one consumer takes from the others, if it has many partitions.
 const SENDS_PER_CONNECTION: usize = 16;
 
 /// One connection.
@@ -43,6 +44,8 @@ struct Session {
 }
 
 pub(crate) async fn serve(actor: Actor, connection: &Connection) {
+    // If that fails, each request is told why.
+    let _ = actor.await_rights().await;
     let (lifecycle, has_login) = (actor.service().cluster().lifecycle().clone(), actor.has_login());
     let session = Arc::new(Session {
         actor: Mutex::new(actor),
@@ -218,16 +221,47 @@ async fn push_records(
     while !offsets.is_empty() {
         actor.service().wait_for_record(partition, offsets.start, Isolation::Committed).await?;
         let _turn = sends.acquire().await;
-        let stored = actor.read(partition, offsets.start, max_bytes).await?.into_iter();
+        actor.throttle().await;
+        let (stored, mut room) = read(actor, partition, offsets.start, max_bytes).await?;
+        actor.charge(stored.iter().map(|stored| stored.batch.size()).sum());
         // A batch that lies past the end shows that the offsets before it have no record.
         let within =
             |batch: Batch| if batch.base_offset() < offsets.end { batch } else { Batch::gap(offsets.clone(), 0) };
-        let mut batches: Vec<_> = stored.map(|stored| within(stored.batch)).collect();
+        let mut batches: Vec<_> = stored.into_iter().map(|stored| within(stored.batch)).collect();
         batches.truncate(1 + batches.iter().take_while(|batch| batch.end_offset() < offsets.end).count());
         offsets.start = batches.last().map_or(offsets.start, Batch::end_offset);
-        send_frame(send, Ok(Reply::Batches(batches))).await?;
+        let mut frame = [Bytes::from(wire::encode_frame(&Ok::<_, Error>(Reply::Batches(batches))))];
+        room.resize(frame[0].len());
+        while !frame[0].is_empty() {
+            let Some(written) = room.unless_stalled(send.write_chunks(&mut frame)).await else {
+                // The consumer subscribes again once it reads on.
+                let _ = send.reset(0u8.into());
+                return Err(Error::unavailable("the consumer has stalled"));
+            };
+            written.map_err(|cause| Error::unavailable(cause.to_string()))?;
+        }
     }
     Ok(())
+}
+
+/// The next batches, with the memory for them and for the frame that they are copied to.
+async fn read(
+    actor: &Actor,
+    partition: PartitionId,
+    from: Offset,
+    max_bytes: usize,
+) -> Result<(Vec<StoredBatch>, ReplyRoom)> {
+    let mut batch_bytes = 1;
+    loop {
+        let room = actor.service().reserve_reply(2 * max_bytes, 2 * batch_bytes).await;
+        let room =
+            room.ok_or_else(|| Error::unavailable("the node has no memory for more consumers of large records"))?;
+        let limit = ReadLimit { max_bytes: max_bytes.min(room.bytes() / 2), batch_bytes: room.bytes() / 2 };
+        match actor.read_committed(partition, from, limit).await? {
+            BoundedRead::Batches(batches) => return Ok((batches, room)),
+            BoundedRead::TooLarge(size) => batch_bytes = size,
+        }
+    }
 }
 
 async fn push_routes(actor: &Actor, send: &mut SendStream) -> Result<()> {

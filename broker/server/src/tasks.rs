@@ -8,18 +8,33 @@ use std::time::Duration;
 use futures::FutureExt;
 use logmill_cluster::SlowWork;
 use logmill_proto::catalog::{Catalog, Change, Job, JobFailure};
+use logmill_proto::engine::Broker;
 use logmill_proto::{Error, RequestId, Result, ShardId};
 use logmill_runtime::{JobEngine, Stop, TaskSpec};
 use logmill_service::{Service, ShardHost, Usage};
 use rustix::time::{ClockId, clock_gettime};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// Keeps a task that is refused again and again from filling the log with its starts.
+use crate::crashes::CrashRecord;
+
+/// The pause before a task starts again. It doubles for as long as the task cannot get on.
 const RESTART_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 
-type Engines = Arc<[Arc<dyn JobEngine>]>;
+/// What all of a node's tasks have.
+struct Runner {
+    service: Arc<Service>,
+    engines: Vec<Arc<dyn JobEngine>>,
+    crashes: Option<CrashRecord>,
+}
 
-pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
+pub(crate) async fn run(
+    service: Arc<Service>,
+    engines: Vec<Arc<dyn JobEngine>>,
+    crashes: Option<CrashRecord>,
+) -> Result<()> {
+    let runner = Arc::new(Runner { service: service.clone(), engines, crashes });
     let mut changes = service.cluster().watch_catalog();
     let mut running = BTreeMap::new();
     loop {
@@ -30,9 +45,7 @@ pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
             let start = || {
                 let stop = CancellationToken::new();
                 for shard in job.task_shards() {
-                    let (service, engines) = (service.clone(), engines.clone());
-                    let task =
-                        Task { service: service.clone(), engines, catalog: catalog.clone(), job: job.clone(), shard };
+                    let task = Task { runner: runner.clone(), job: job.clone(), shard };
                     let work = timed(service.usage(job.id), task.keep_running(refusal.clone()));
                     let work = stop.clone().run_until_cancelled_owned(SlowWork::watch(work));
                     service.cluster().lifecycle().spawn(work.map(drop));
@@ -42,7 +55,7 @@ pub(crate) async fn run(service: Arc<Service>, engines: Engines) -> Result<()> {
             let revision = (job.id, job.revision, refusal.is_some());
             running.insert(revision, before.remove(&revision).unwrap_or_else(start));
         }
-        drop(before);
+        drop((before, catalog));
         let Ok(()) = changes.changed().await else { return Ok(()) };
     }
 }
@@ -60,9 +73,7 @@ async fn timed(usage: Arc<Usage>, work: impl Future<Output = ()>) {
 }
 
 struct Task {
-    service: Arc<Service>,
-    engines: Engines,
-    catalog: Arc<Catalog>,
+    runner: Arc<Runner>,
     job: Arc<Job>,
     shard: ShardId,
 }
@@ -72,18 +83,26 @@ impl Task {
     async fn keep_running(self, refusal: Option<Error>) {
         // Before it leads, so that a failover waits for no compiler.
         let loaded = self.load_modules().await.and_then(|loaded| refusal.map_or(Ok(loaded), Err));
+        let mut pause = RESTART_PAUSE;
         let failure = loop {
+            let began = Instant::now();
             match AssertUnwindSafe(self.run_epoch(loaded.as_ref().err())).catch_unwind().await {
                 Ok(Ok(())) => return,
+                Ok(Err(Stop::Interrupted(cause))) if pause == LONGEST_RESTART_PAUSE => {
+                    tracing::warn!("a task of `{}` keeps restarting: {}", self.job.name, cause.message());
+                }
                 Ok(Err(Stop::Interrupted(cause))) => tracing::debug!("a task of `{}` restarts: {cause}", self.job.name),
                 Ok(Err(Stop::Failed(failure))) => break failure,
                 Err(_) => break JobFailure { reason: "it panicked: see the node's log".to_owned(), culprit: None },
             }
-            tokio::time::sleep(RESTART_PAUSE).await;
+            // A change of leader interrupts a task that has run well, and the next should start at once.
+            pause =
+                if began.elapsed() > 10 * RESTART_PAUSE { RESTART_PAUSE } else { LONGEST_RESTART_PAUSE.min(pause * 2) };
+            tokio::time::sleep(pause).await;
         };
         tracing::warn!("job `{}` has failed: {}", self.job.name, failure.reason);
         let change = Change::FailJob { name: self.job.name.clone(), revision: self.job.revision, failure };
-        let cluster = self.service.cluster();
+        let cluster = self.runner.service.cluster();
         while cluster
             .change_catalog(RequestId::default(), change.clone())
             .await
@@ -93,25 +112,37 @@ impl Task {
         }
     }
 
+    /// A task keeps no catalog, or each job would keep a version of its own in memory.
+    async fn catalog(&self) -> Arc<Catalog> {
+        let (catalog, own) = (self.runner.service.catalog(), &self.job);
+        if !catalog.job(&own.name).is_ok_and(|job| (job.id, job.revision) == (own.id, own.revision)) {
+            // The task is about to be stopped.
+            drop(catalog);
+            return std::future::pending().await;
+        }
+        catalog
+    }
+
     fn engine(&self) -> Result<&Arc<dyn JobEngine>> {
         let name = &self.job.program.engine;
-        let engine = self.engines.iter().find(|engine| engine.name() == name);
+        let engine = self.runner.engines.iter().find(|engine| engine.name() == name);
         engine.ok_or_else(|| Error::invalid(format!("this node has no `{name}` engine")))
     }
 
     async fn load_modules(&self) -> Result<Vec<Box<dyn Send + Sync>>> {
         let mut loaded = Vec::new();
         for digest in self.job.program.modules().map(str::to_owned) {
-            let (engine, module) = (self.engine()?.clone(), self.catalog.module(&digest)?.clone());
-            loaded.push(self.service.cluster().env().blocking(move || engine.load(&digest, &module)).await?);
+            let (engine, module) = (self.engine()?.clone(), self.catalog().await.module(&digest)?.clone());
+            loaded.push(self.runner.service.cluster().env().blocking(move || engine.load(&digest, &module)).await?);
         }
         Ok(loaded)
     }
 
     /// `obstacle` fails the job, once this node leads the shard.
     async fn run_epoch(&self, obstacle: Option<&Error>) -> Result<(), Stop> {
-        let host = ShardHost::new(self.service.clone(), &self.catalog, self.job.clone(), self.shard).await?;
-        let lead = host.lead().clone();
+        let lead = self.runner.service.cluster().group(self.shard)?.leading().await;
+        let host = ShardHost::new(self.runner.service.clone(), lead.clone(), &*self.catalog().await, self.job.clone());
+        let host = host.await?;
         let running = async {
             let ended = match obstacle {
                 Some(error) => Err(error.clone().into()),
@@ -127,8 +158,17 @@ impl Task {
     }
 
     async fn run_on(&self, host: ShardHost) -> Result<(), Stop> {
-        let engine = self.engine()?;
-        let spec = TaskSpec::new(&self.catalog, self.job.clone(), self.shard, &**engine)?;
-        engine.run(Arc::new(host), spec, &self.catalog).await
+        let (engine, host) = (self.engine()?, Arc::new(host));
+        let running = async {
+            let catalog = self.runner.service.with_secrets(self.catalog().await, &self.job.program).await?;
+            let spec = TaskSpec::new(&catalog, self.job.clone(), self.shard, &**engine)?;
+            let running = engine.run(host.clone(), spec, &catalog);
+            drop(catalog);
+            running.await
+        };
+        match &self.runner.crashes {
+            Some(crashes) => crashes.watch((&self.job, self.shard), || host.has_advanced(), Box::pin(running)).await?,
+            None => running.await,
+        }
     }
 }

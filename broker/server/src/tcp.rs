@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use logmill_proto::limits::LOGIN_TIME;
+use logmill_proto::memory::{Account, Reservation};
 use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
@@ -18,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
+use crate::budget::{ENCRYPTED_CONNECTION_BYTES, PLAIN_CONNECTION_BYTES};
 use crate::certificates::{Certificates, Configs, user_of};
 
 /// The first byte of a TLS handshake.
@@ -45,13 +48,18 @@ pub(crate) struct Connection {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     /// Ends it unless the peer is welcome by then.
     deadline: Pin<Box<Sleep>>,
-    _place: OwnedSemaphorePermit,
+    /// Resolves if the peer's certificate is revoked. It is `None` without one, and once it has.
+    revocation: Option<BoxFuture<'static, ()>>,
+    _place: Place,
 }
+
+type Place = (OwnedSemaphorePermit, Reservation);
 
 pub(crate) struct Door {
     pub name: &'static str,
     pub listener: TcpListener,
     pub max_connections: usize,
+    pub memory: Account,
     pub certificates: Option<Arc<Certificates>>,
     pub config: fn(&Configs) -> &Arc<ServerConfig>,
 }
@@ -73,12 +81,18 @@ impl Door {
                     continue;
                 }
             };
-            let place = places.clone().try_acquire_owned();
-            if !std::mem::replace(&mut was_full, place.is_err()) && was_full {
-                tracing::warn!("the limit of {} connections for {} is reached", self.max_connections, self.name);
+            let bytes = if self.certificates.is_some() { ENCRYPTED_CONNECTION_BYTES } else { PLAIN_CONNECTION_BYTES };
+            let (place, room) = (places.clone().try_acquire_owned().ok(), self.memory.try_reserve(bytes));
+            if !std::mem::replace(&mut was_full, place.is_none() || room.is_none()) && was_full {
+                match place {
+                    None => {
+                        tracing::warn!("the limit of {} connections for {} is reached", self.max_connections, self.name)
+                    }
+                    Some(_) => tracing::warn!("--memory has no room for another connection for {}", self.name),
+                }
             }
-            let Ok(place) = place else { continue };
-            let config = self.certificates.as_ref().map(|all| (self.config)(&all.current()).clone());
+            let Some(place) = place.zip(room) else { continue };
+            let config = self.certificates.as_ref().map(|all| (all.clone(), (self.config)(&all.current()).clone()));
             let serve = serve.clone();
             lifecycle.spawn(async move {
                 match timeout(LOGIN_TIME, Connection::greet(stream, config, place)).await {
@@ -95,27 +109,35 @@ impl Connection {
     /// A client that speaks no TLS is let in too, so that it can be told.
     async fn greet(
         stream: TcpStream,
-        config: Option<Arc<ServerConfig>>,
-        place: OwnedSemaphorePermit,
+        config: Option<(Arc<Certificates>, Arc<ServerConfig>)>,
+        place: Place,
     ) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let (address, local, mut first) = (stream.peer_addr()?, stream.local_addr()?, [0]);
         let is_welcome = AtomicBool::new(config.is_none());
         let mut peer = Peer { address, local, has_tls: false, certified: None, is_welcome };
+        let mut revocation = None;
         let stream = match config {
-            Some(config) if stream.peek(&mut first).await? == 1 && first == [HANDSHAKE] => {
+            Some((certificates, config)) if stream.peek(&mut first).await? == 1 && first == [HANDSHAKE] => {
                 let stream = TlsAcceptor::from(config).accept(stream).await?;
-                (peer.has_tls, peer.certified) = (true, stream.get_ref().1.peer_certificates().and_then(user_of));
+                let chain = stream.get_ref().1.peer_certificates();
+                (peer.has_tls, peer.certified) = (true, chain.and_then(user_of));
+                revocation =
+                    chain.filter(|_| peer.certified.is_some()).map(|chain| certificates.revocation(chain.to_vec()));
                 Either::Right(Box::new(stream))
             }
             _ => Either::Left(stream),
         };
-        Ok(Self { peer: Arc::new(peer), stream, deadline: Box::pin(sleep(LOGIN_TIME)), _place: place })
+        Ok(Self { peer: Arc::new(peer), stream, deadline: Box::pin(sleep(LOGIN_TIME)), revocation, _place: place })
     }
 
     fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut dyn Duplex>> {
         if !self.peer.is_welcome.load(Ordering::Relaxed) && self.deadline.as_mut().poll(context).is_ready() {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "it has not logged in"));
+        }
+        self.revocation.take_if(|revocation| revocation.as_mut().poll(context).is_ready());
+        if self.revocation.is_none() && self.peer.certified.is_some() {
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "its certificate has been revoked"));
         }
         Ok(match &mut self.stream {
             Either::Left(plain) => Pin::new(plain as &mut dyn Duplex),

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use logmill_cluster::Lead;
+use logmill_cluster::{DiskSpace, Lead};
+use logmill_proto::memory::{Account, MemoryPool, Reservation};
 use logmill_proto::units::format_size;
 use logmill_proto::{Error, ErrorKind, Result, ShardId};
 use logmill_shard::{Command, Outcome};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Service;
 use crate::questions::RETRY_PAUSE;
@@ -22,14 +22,13 @@ pub(crate) const DISK_RECHECK: Duration = Duration::from_millis(200);
 const FULL_DISK_HELP: &str = "delete a topic or add space. Reads and deletes still work";
 
 pub(crate) struct Admission {
-    total_bytes: usize,
-    free_bytes: Arc<Semaphore>,
-    waiting_bytes: Arc<Semaphore>,
+    writes: Account,
+    waiting: Account,
 }
 
 /// Room in memory for one write, until it is dropped.
 pub struct Permit {
-    _bytes: OwnedSemaphorePermit,
+    _bytes: Reservation,
 }
 
 impl Permit {
@@ -47,10 +46,8 @@ impl Permit {
 }
 
 impl Admission {
-    pub fn new(total_bytes: usize) -> Self {
-        let total_bytes = total_bytes.min(u32::MAX as usize);
-        let [free_bytes, waiting_bytes] = [(); 2].map(|()| Arc::new(Semaphore::new(total_bytes)));
-        Self { total_bytes, free_bytes, waiting_bytes }
+    pub fn new(pool: &MemoryPool, ceiling: usize) -> Self {
+        Self { writes: pool.account("writes", ceiling), waiting: pool.account("waiting_writes", ceiling) }
     }
 }
 
@@ -58,21 +55,23 @@ impl Service {
     /// Waits until the node has room for a write of `bytes`.
     pub async fn admit(&self, bytes: usize) -> Permit {
         self.cluster.log_has_room().await;
-        let wanted = bytes.min(self.admission.total_bytes) as u32;
-        let permit = self.admission.free_bytes.clone().acquire_many_owned(wanted).await;
-        Permit { _bytes: permit.expect("the semaphore is never closed") }
+        Permit { _bytes: self.admission.writes.reserve(bytes).await }
     }
 
     /// Room for a large request that must wait before its own write is admitted. It fails rather than wait, since its
     /// caller may hold the room that the others are waiting for.
     pub fn set_aside(&self, bytes: usize) -> Result<Permit> {
-        let wanted = bytes.min(self.admission.total_bytes) as u32;
-        let permit = self.admission.waiting_bytes.clone().try_acquire_many_owned(wanted);
-        permit.map(|_bytes| Permit { _bytes }).map_err(|_| Error::unavailable("the node has too many commits waiting"))
+        let permit = match &self.admission.waiting {
+            waiting if waiting.reserved() == 0 => Some(waiting.force(bytes)),
+            waiting => waiting.try_reserve(bytes),
+        };
+        permit
+            .map(|_bytes| Permit { _bytes })
+            .ok_or_else(|| Error::unavailable("the node has too many commits waiting"))
     }
 
     pub(crate) async fn propose_admitted(&self, lead: &Lead, command: Command) -> Result<Outcome> {
-        let holds_commits = || lead.shard().holds_commits(self.cluster.now()).map_err(|error| lead.unreadable(error));
+        let holds_commits = || lead.shard().holds_commits(self.cluster.stamp()).map_err(|error| lead.unreadable(error));
         while command.commits_across_shards() && holds_commits()? {
             lead.during(tokio::time::sleep(RETRY_PAUSE).map(Ok)).await?;
         }
@@ -83,19 +82,33 @@ impl Service {
     /// Tells the other nodes, whose writes this one would have to store too.
     pub(crate) async fn watch_disk(self: Arc<Self>) -> Result<()> {
         loop {
-            self.cluster.announce_full_disk(self.cluster.available_disk_bytes()? < self.limits.disk_reserve_bytes);
+            self.cluster.announce_disk_space(match self.cluster.available_disk_bytes()? {
+                available if available < self.reserve(DiskSpace::Full) => DiskSpace::Full,
+                available if available < self.reserve(DiskSpace::Low) => DiskSpace::Low,
+                _ => DiskSpace::Ample,
+            });
             tokio::time::sleep(DISK_RECHECK).await;
         }
     }
 
+    /// With less than this free, a disk has filled to `level`.
+    fn reserve(&self, level: DiskSpace) -> u64 {
+        self.limits.disk_reserve_bytes * if level == DiskSpace::Full { 1 } else { 2 }
+    }
+
     /// Fails unless this disk can take all admitted writes and keep its reserve, and the shard's others have theirs.
     pub(crate) fn check_disks(&self, shard: ShardId) -> Result<()> {
-        if let Some(node) = self.cluster.view().full_node(shard, self.cluster.node()) {
+        self.check_disks_against(shard, DiskSpace::Full)
+    }
+
+    /// Fails if a disk of the shard has filled to `level`, or this node's would with the admitted writes.
+    pub(crate) fn check_disks_against(&self, shard: ShardId, level: DiskSpace) -> Result<()> {
+        if let Some(node) = self.cluster.view().node_short_of_disk(shard, level, self.cluster.node()) {
             let problem = format!("the disk of node {node} is nearly full");
             return Err(Error::new(ErrorKind::DiskFull, problem).with_help(FULL_DISK_HELP));
         }
-        let admitted = (self.admission.total_bytes - self.admission.free_bytes.available_permits()) as u64;
-        let (available, reserve) = (self.cluster.available_disk_bytes()?, self.limits.disk_reserve_bytes);
+        let admitted = self.admission.writes.reserved() as u64;
+        let (available, reserve) = (self.cluster.available_disk_bytes()?, self.reserve(level));
         if available >= reserve + COPIES_ON_DISK * admitted {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::catalog::{Catalog, Change, Topic};
+use logmill_proto::catalog::{Catalog, Change, Program, Topic, fold_case};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::Goal;
 use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
@@ -32,7 +32,23 @@ impl Broker for Service {
         self.cluster.catalog().was_done(request)
     }
 
+    async fn with_secrets(&self, mut catalog: Arc<Catalog>, program: &Program) -> Result<Arc<Catalog>> {
+        for name in program.values_of(Program::SECRET).map(fold_case).collect::<Vec<_>>() {
+            if let Some(secret) = catalog.secrets.get(&name) {
+                let secret = self.cluster.decrypt_secret(secret).await?;
+                Arc::make_mut(&mut catalog).secrets.insert(name, Arc::new(secret));
+            }
+        }
+        Ok(catalog)
+    }
+
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
+        let change = match change {
+            Change::SetSecret { secret, replaces } => {
+                Change::SetSecret { secret: self.cluster.encrypt_secret(secret).await?, replaces }
+            }
+            other => other,
+        };
         self.await_effect(self.cluster.change_catalog(request, change).await?).await
     }
 

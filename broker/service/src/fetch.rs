@@ -7,7 +7,8 @@ use logmill_cluster::network::Lane;
 use logmill_log::segments::PartitionLog;
 use logmill_log::{StorageResult, compression};
 use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::{Bounds, Error, ErrorKind, Offset, PartitionId, Result};
+use logmill_proto::host::BoundedRead;
+use logmill_proto::{Bounds, Error, ErrorKind, Offset, PartitionId, Result, ShardId};
 use logmill_shard::Partition;
 use logmill_shard::commands::Aborted;
 use serde::{Deserialize, Serialize};
@@ -45,9 +46,24 @@ pub struct Excerpt {
     pub batches: Vec<StoredBatch>,
     /// For a reader of committed records.
     pub aborted: Vec<Aborted>,
+    /// The size of the first batch, if it was left out for that.
+    pub too_large: Option<usize>,
+}
+
+/// How much one read may take.
+#[derive(Clone, Copy)]
+pub struct ReadLimit {
+    /// The first batch may pass it, so that a reader always gets on.
+    pub max_bytes: usize,
+    /// A larger first batch is not read.
+    pub batch_bytes: usize,
 }
 
 impl Excerpt {
+    pub fn empty(bounds: Bounds) -> Self {
+        Self { bounds, batches: Vec::new(), aborted: Vec::new(), too_large: None }
+    }
+
     /// Whether the batch holds nothing for an application.
     pub(crate) fn is_void(&self, batch: &Batch) -> bool {
         batch.is_marker() || self.aborted.iter().any(|aborted| aborted.holds(batch))
@@ -111,7 +127,7 @@ impl Service {
         id: PartitionId,
         read: impl FnOnce(&PartitionLog) -> StorageResult<T> + Send + 'static,
     ) -> Result<T> {
-        let found = partition(lead, id)?;
+        let (found, _turn) = (partition(lead, id)?, self.cold_reads.acquire().await);
         let outcome = self.cluster.env().blocking(move || read(&found.log)).await;
         // A partition that was deleted meanwhile has lost its files, and that is no damage.
         outcome.or_else(|error| partition(lead, id).and_then(|_| Err(lead.unreadable(error))))
@@ -126,18 +142,67 @@ impl Service {
         max_bytes: usize,
         isolation: Isolation,
     ) -> Result<Excerpt> {
+        self.excerpt_within(lead, id, from, ReadLimit { max_bytes, batch_bytes: usize::MAX }, isolation).await
+    }
+
+    /// As [`logmill_proto::engine::Broker::read`], unless a batch is too large, as it is stored or decompressed.
+    pub(crate) async fn read_bounded(
+        &self,
+        lead: &Lead,
+        id: PartitionId,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<BoundedRead> {
+        let excerpt = self.excerpt_within(lead, id, from, limit, Isolation::Committed).await?;
+        if let Some(size) = excerpt.too_large {
+            return Ok(BoundedRead::TooLarge(size));
+        }
+        let mut batches = excerpt.into_committed(from, limit.max_bytes)?;
+        Ok(match batches.iter().position(|stored| stored.batch.size() > limit.batch_bytes) {
+            Some(0) => BoundedRead::TooLarge(batches[0].batch.size()),
+            too_large => {
+                batches.truncate(too_large.unwrap_or(usize::MAX));
+                BoundedRead::Batches(batches)
+            }
+        })
+    }
+
+    async fn excerpt_within(
+        &self,
+        lead: &Lead,
+        id: PartitionId,
+        from: Offset,
+        ReadLimit { max_bytes, batch_bytes }: ReadLimit,
+        isolation: Isolation,
+    ) -> Result<Excerpt> {
+        let read = move |log: &PartitionLog| match batch_bytes < usize::MAX {
+            true if let size = log.batch_size(from)?
+                && size > batch_bytes =>
+            {
+                Ok(Err(size))
+            }
+            _ => log.read(from, max_bytes).map(Ok),
+        };
         // Again for as long as trims or compactions come between its parts.
         loop {
             let view = lead.shard().partition_view(id).ok_or_else(not_ready)?;
             let bounds = view.partition.bounds().ok_or_else(not_ready)?;
             let wanted = from.max(bounds.start)..isolation.end(bounds);
             if wanted.is_empty() {
-                return Ok(Excerpt { bounds, batches: Vec::new(), aborted: Vec::new() });
+                return Ok(Excerpt::empty(bounds));
             }
-            let mut batches = match view.partition.log.read_recent(from, max_bytes) {
-                Some(batches) => batches,
-                None => self.read_cold(lead, id, move |log| log.read(from, max_bytes)).await?,
+            let found = match view.partition.log.read_recent(from, max_bytes) {
+                Some(batches) => Ok(batches),
+                None => self.read_cold(lead, id, read).await?,
             };
+            let too_large = |size| Ok(Excerpt { too_large: Some(size), ..Excerpt::empty(bounds) });
+            let mut batches = match found {
+                Ok(batches) => batches,
+                Err(size) => return too_large(size),
+            };
+            if let Some(size) = batches.first().map(|first| first.batch.size()).filter(|size| *size > batch_bytes) {
+                return too_large(size);
+            }
             batches.retain(|stored| stored.batch.base_offset() < wanted.end);
             let Some(end) = batches.last().map(|last| last.batch.end_offset()) else {
                 lead.confirm().await?;
@@ -150,7 +215,7 @@ impl Service {
                 };
             let aborted = aborted.map_err(|error| lead.unreadable(error))?;
             if let Some(aborted) = aborted.filter(|_| view.partition.log.start_offset() == bounds.start) {
-                return Ok(Excerpt { bounds, batches, aborted });
+                return Ok(Excerpt { bounds, batches, aborted, too_large: None });
             }
         }
     }
@@ -189,15 +254,28 @@ impl Service {
         &self,
         id: PartitionId,
         from: Offset,
-        max_bytes: usize,
+        limit: ReadLimit,
         isolation: Isolation,
     ) -> Result<Excerpt> {
         let bounds = self.check_offset(id, from).await?;
         if from >= isolation.end(bounds) {
-            return Ok(Excerpt { bounds, batches: Vec::new(), aborted: Vec::new() });
+            return Ok(Excerpt::empty(bounds));
         }
-        let excerpt = self.excerpt(&self.lead_of(id)?, id, from, max_bytes, isolation).await?;
+        let lead = self.lead_of(id)?;
+        let mut excerpt = self.excerpt_within(&lead, id, from, limit, isolation).await?;
+        // Some clients never get past a reply that has only the empty batches which a compaction has left.
+        while let Some(end) = excerpt.batches.last().map(|last| last.batch.end_offset())
+            && end < isolation.end(excerpt.bounds)
+            && excerpt.batches.iter().all(|stored| stored.batch.record_count() == 0)
+        {
+            excerpt = self.excerpt_within(&lead, id, end, limit, isolation).await?;
+        }
         if from < excerpt.bounds.start { self.check_offset(id, from).await.and(Ok(excerpt)) } else { Ok(excerpt) }
+    }
+
+    /// What this node's replica of a partition takes on disk, if it has one.
+    pub fn stored_bytes(&self, shard: ShardId, id: PartitionId) -> Option<u64> {
+        Some(self.cluster.group(shard).ok()?.shard()?.partition(id)?.log.size())
     }
 
     /// Waits until there is something to read at `offset`. It fails as [`Service::check_offset`] does.

@@ -15,6 +15,7 @@ mod produce;
 mod questions;
 mod reconcile;
 mod registry;
+mod replies;
 mod riding;
 mod task_host;
 mod topics;
@@ -24,42 +25,50 @@ mod upkeep;
 mod usage;
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use logmill_cluster::Cluster;
 use logmill_proto::catalog::{Catalog, Topic};
 use logmill_proto::limits::MAX_ID_BYTES;
+use logmill_proto::memory::Account;
 use logmill_proto::partitioner::partition_for;
 use logmill_proto::{Denial, Error, ErrorKind, JobId, PartitionId, Result, ShardId};
 use logmill_schemas::Schemas;
 use logmill_shard::{Outcome, Refusal};
 use parking_lot::Mutex;
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::{Semaphore, broadcast, mpsc};
 
 pub use access::{Actor, Hash, Scram, hash_password};
 pub use admission::Permit;
-pub use fetch::{Excerpt, Isolation};
+pub use fetch::{Excerpt, Isolation, ReadLimit};
 pub use groups::{GroupSummary, GroupView, Stage};
 pub use logmill_shard::commands::{Phase, ProducerView, Transaction};
 pub use lookup::{Located, Place};
 pub use operations::{Helpers, Pin};
+pub use replies::ReplyRoom;
 pub use task_host::ShardHost;
 pub use usage::Usage;
 
 use self::admission::Admission;
 use self::groups::Coordinators;
 use self::produce::OwnProducer;
+use self::replies::Replies;
 use self::riding::Rides;
 use self::turns::Turns;
+
+/// Each holds a thread, and a few open files.
+const READS_AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Writers wait while this much is proposed and not yet applied.
     pub proposal_bytes: usize,
     /// Writes are refused below this much free space, so that checkpoints, deletes and a restart still work.
+    /// Jobs wait below twice as much.
     pub disk_reserve_bytes: u64,
     /// An edge or an outbox that holds this much stops the inputs that feed it.
     pub queue_bytes: u64,
-    /// Shared by all running tasks.
+    /// The most that all tasks' caches hold, however much room the pool has.
     pub state_cache_bytes: usize,
     /// For the keys of one compaction, and likewise of one swap.
     pub compaction_bytes: usize,
@@ -69,6 +78,8 @@ pub struct Limits {
     pub ride_bytes: usize,
     /// Of the async runtime.
     pub threads: usize,
+    /// For so long after the clock has jumped far forward, nothing is deleted for its age.
+    pub clock_doubt: Duration,
 }
 
 pub struct Service {
@@ -76,6 +87,11 @@ pub struct Service {
     limits: Limits,
     helpers: Helpers,
     admission: Admission,
+    replies: Replies,
+    step_memory: Account,
+    compaction_memory: Account,
+    cold_reads: Semaphore,
+    clock_watch: upkeep::ClockWatch,
     idle_producers: Mutex<Vec<OwnProducer>>,
     coordinators: Arc<Coordinators>,
     rides: Rides,
@@ -99,10 +115,16 @@ impl Service {
         limits: Limits,
         helpers: Helpers,
     ) -> Arc<Self> {
-        let (admission, turns) = (Admission::new(limits.proposal_bytes), Turns::new(limits.threads));
+        let pool = &cluster.env().memory;
+        let (admission, turns) = (Admission::new(pool, limits.proposal_bytes), Turns::new(limits.threads));
         let (idle_producers, coordinators, rides, schemas, editing, security, refusals, usages) = Default::default();
         let service = Arc::new(Self {
             admission,
+            replies: Replies::new(pool),
+            step_memory: pool.account("steps", pool.capacity() / 2),
+            compaction_memory: pool.account("compaction", limits.compaction_bytes),
+            cold_reads: Semaphore::new(READS_AT_ONCE),
+            clock_watch: Default::default(),
             hurried: broadcast::Sender::new(64),
             cluster,
             limits,
@@ -117,7 +139,10 @@ impl Service {
             refusals,
             usages,
         });
+        // It compares the clock with the last entry, so it comes before anything is proposed.
+        service.doubts_clock();
         let lifecycle = service.cluster.lifecycle();
+        lifecycle.spawn_endless("watching the clock", service.clone().watch_clock());
         lifecycle.spawn_endless("answering for shards", service.clone().answer_questions(asked));
         lifecycle.spawn_vital("watching the disk", service.clone().watch_disk());
         lifecycle.spawn_endless("deleting old records", service.clone().enforce_retention());

@@ -11,7 +11,7 @@ use logmill_proto::engine::Broker;
 use logmill_proto::host::Pending;
 use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
 use logmill_proto::time::Millis;
-use logmill_proto::topic_config::TIMESTAMP_TYPE;
+use logmill_proto::topic_config::{Setting, TIMESTAMP_AHEAD, TIMESTAMP_BEHIND, TIMESTAMP_DISTANCE, TIMESTAMP_TYPE};
 use logmill_proto::{Denial, Error, ErrorKind, Offset, PartitionId, ProducerId, Result, ShardId};
 use logmill_shard::{Command, Outcome, Refusal};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::questions::{Propose, Question};
 use crate::{Permit, ProducerView, Service, not_ready, unexpected};
 
-/// Numbers the batches that the node itself writes, one at a time. It is reused, since a partition remembers few.
+/// Numbers the batches that the node itself writes, one at a time. It is reused, since a partition remembers each for days.
 pub(crate) struct OwnProducer {
     id: ProducerId,
     next_sequences: BTreeMap<PartitionId, i32>,
@@ -89,7 +89,28 @@ impl Service {
         }
         let batch = compression::accept(batch)?;
         let is_stamped = TIMESTAMP_TYPE.of(&topic.config) == "LogAppendTime";
-        Ok(if is_stamped { batch.with_max_timestamp(self.now(), true) } else { batch })
+        if is_stamped {
+            return Ok(batch.with_max_timestamp(self.now(), true));
+        }
+        self.check_timestamps(topic, &batch).map(|()| batch)
+    }
+
+    fn check_timestamps(&self, topic: &Topic, batch: &Batch) -> Result<()> {
+        let limit = |setting: &Setting| {
+            let given = [setting, &TIMESTAMP_DISTANCE].into_iter().find(|it| topic.config.contains_key(it.name));
+            given?.limit(&topic.config).filter(|limit| *limit < i64::MAX as u64)
+        };
+        let (ahead, behind) = (limit(&TIMESTAMP_AHEAD), limit(&TIMESTAMP_BEHIND));
+        if ahead.or(behind).is_none() {
+            return Ok(());
+        }
+        let now = self.now();
+        let allowed = now.saturating_sub_unsigned(behind.unwrap_or(u64::MAX))
+            ..=now.saturating_add_unsigned(ahead.unwrap_or(u64::MAX));
+        // Kafka's -1 is no timestamp.
+        let fits = |timestamp| timestamp == -1 || allowed.contains(&timestamp);
+        let all_fit = compression::plain(batch)?.records().flatten().all(|record| fits(record.timestamp));
+        if all_fit { Ok(()) } else { Err(Denial::BadTimestamp.into()) }
     }
 
     /// Queues a batch behind those submitted before it, if this node leads the partition. The result resolves to its
@@ -128,8 +149,12 @@ impl Service {
         Ok((Box::pin(offset), append_time))
     }
 
-    /// Those that a partition remembers. It fails unless this node leads it.
-    pub fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
-        self.lead_of(partition)?.shard().producers(partition).ok_or_else(not_ready)
+    /// The thousand that have last written to a partition. It fails unless this node leads it.
+    pub async fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
+        const MOST_SHOWN: usize = 1000;
+        let lead = self.lead_of(partition)?;
+        let shard = lead.shard().clone();
+        let found = self.cluster.env().blocking(move || shard.producers(partition, MOST_SHOWN)).await;
+        found.map_err(|error| lead.unreadable(error))
     }
 }

@@ -20,20 +20,32 @@ pub(crate) async fn run(cluster: Arc<Cluster>, group: Arc<Group>) -> Result<()> 
         let (wanted, holdings) = (catalog.borrow_and_update().clone(), lead.shard().holdings());
         // Whatever becomes of either, the next round compares again.
         let resized = resized_segments(lead.shard(), &wanted);
-        if holdings.version == wanted.catalog.version && !resized.is_empty() {
+        if !lead.shard().expires_producers() {
+            let first = Command::ExpireProducers { idle_since: 0, producers: Vec::new() };
+            if lead.propose(first).await.is_err() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+        } else if holdings.version == wanted.catalog.version && !resized.is_empty() {
             if lead.propose(Command::ResizeSegments(resized)).await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
         } else if holdings.version >= wanted.catalog.version {
             let _ = lead.during(async { Ok(catalog.changed().await) }).await;
         } else {
-            if lead.propose(Command::Configure(difference(group.id(), &holdings, &wanted))).await.is_err() {
+            if lead.propose(configure(difference(group.id(), &holdings, &wanted), &wanted)).await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             cluster.free_deleted_files();
         }
         tokio::task::yield_now().await;
     }
+}
+
+fn configure(change: Configure, wanted: &CatalogState) -> Command {
+    let mut topics: Vec<_> = change.new_partitions.iter().map(|(id, _)| id.topic).collect();
+    topics.dedup();
+    topics.retain(|id| wanted.topics_by_id.get(id).is_some_and(|topic| topic.is_recreated));
+    if topics.is_empty() { Command::Configure(change) } else { Command::ConfigureRecreated(change, topics) }
 }
 
 fn resized_segments(shard: &Shard, wanted: &CatalogState) -> Vec<(PartitionId, u64)> {

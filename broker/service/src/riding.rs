@@ -11,7 +11,6 @@ use futures::future::BoxFuture;
 use logmill_cluster::Lead;
 use logmill_log::compression;
 use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::engine::Broker;
 use logmill_proto::host::{Offer, Pending, TaskHost};
 use logmill_proto::step::Step;
 use logmill_proto::{Error, JobId, PartitionId, Result, ShardId};
@@ -93,6 +92,7 @@ async fn board(
         return host.propose(step).await;
     }
     host.usage.written_bytes.add(size);
+    host.note_advance();
     // The task's next step must not be queued before this one.
     journey.wait_for(|journey| !matches!(journey, Journey::Boarding)).await.map_err(|_| missed())?;
     Ok(Box::pin(async move { if arrival(journey).await?.contains(&job) { Ok(()) } else { Err(missed()) } }))
@@ -146,7 +146,7 @@ impl Service {
         let fits = |batch: &Batch| batch.size() <= self.limits.ride_bytes;
         let (offset, earliest) = lead.shard().foresee_append(partition, Some(batch).filter(|batch| fits(batch))?)?;
         let plain = compression::plain(batch).ok().filter(fits)?.placed(offset, lead.term() as u32);
-        let stored = StoredBatch { batch: plain, stored_at: self.now().max(earliest) };
+        let stored = StoredBatch { batch: plain, stored_at: self.cluster.stamp().max(earliest) };
         let invite = |job: &JobId| {
             let waiting = self.rides.waiting.lock().remove(&(*job, lead.shard().id()));
             let ((_, invitation), (seat, taken)) =

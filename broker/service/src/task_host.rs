@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use logmill_cluster::Lead;
+use logmill_cluster::{DiskSpace, Lead};
 use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::engine::Broker;
-use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost, Turn};
+use logmill_proto::host::{BoundedRead, EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost, Turn};
+use logmill_proto::memory::{Account, CacheShare};
 use logmill_proto::registry::Registry;
 use logmill_proto::step::{Signal, Step, TaskProgress, ViewWatermark};
 use logmill_proto::time::Millis;
@@ -22,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::DISK_RECHECK;
 use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
-use crate::fetch::{self, Isolation};
+use crate::fetch::{self, Isolation, ReadLimit};
 use crate::usage::Usage;
 use crate::{Service, jobs, riding};
 
@@ -35,6 +37,7 @@ pub struct ShardHost {
     destinations: Arc<[ShardId]>,
     unreleased: Arc<Mutex<BTreeMap<EdgeId, Unreleased>>>,
     pub(crate) usage: Arc<Usage>,
+    has_advanced: Arc<AtomicBool>,
 }
 
 fn fenced() -> Error {
@@ -52,7 +55,10 @@ impl Service {
 
     pub(crate) fn pressure(&self, shard: &Shard, job: JobId, destinations: &[ShardId]) -> Pressure {
         let limit = self.limits.queue_bytes;
-        if self.check_disks(shard.id()).is_err() {
+        // A sink writes next to nothing here, and retention waits for it.
+        let is_sink = || self.catalog().jobs.values().any(|other| other.id == job && other.is_sink());
+        let is_low = self.check_disks_against(shard.id(), DiskSpace::Low).is_err();
+        if is_low && (!is_sink() || self.check_disks(shard.id()).is_err()) {
             Pressure::Disk
         } else if shard.outbox_backlog(destinations) >= limit {
             Pressure::Outbox
@@ -65,21 +71,43 @@ impl Service {
 }
 
 impl ShardHost {
-    /// Waits until this node leads the shard, and that and every shard which the job writes to know of the job.
-    pub async fn new(service: Arc<Service>, catalog: &Catalog, job: Arc<Job>, shard: ShardId) -> Result<Self> {
-        let lead = service.cluster.group(shard)?.leading().await;
+    /// Waits until the shard that this node leads, and every shard which the job writes to, know of the job.
+    pub fn new(
+        service: Arc<Service>,
+        lead: Lead,
+        catalog: &Catalog,
+        job: Arc<Job>,
+    ) -> impl Future<Output = Result<Self>> + use<> {
+        let shard = lead.shard().id();
         let destinations = Service::destinations(catalog, &job, shard);
-        lead.during(service.shards_know([&destinations[..], &[shard]].concat(), job.revision)).await?;
-        let usage = service.usage(job.id);
-        Ok(Self { service, lead, job, destinations: destinations.into(), unreleased: Arc::default(), usage })
+        async move {
+            lead.during(service.shards_know([&destinations[..], &[shard]].concat(), job.revision)).await?;
+            let (usage, destinations, (unreleased, has_advanced)) =
+                (service.usage(job.id), destinations.into(), Default::default());
+            Ok(Self { service, lead, job, destinations, unreleased, usage, has_advanced })
+        }
     }
 
-    pub fn lead(&self) -> &Lead {
+    /// Whether a step has been applied that moved the task on in its input.
+    pub fn has_advanced(&self) -> bool {
+        self.has_advanced.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_advance(&self) {
+        self.has_advanced.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn lead(&self) -> &Lead {
         &self.lead
     }
 
     pub(crate) fn service(&self) -> &Service {
         &self.service
+    }
+
+    /// The committed position in an input partition.
+    fn position(&self, id: PartitionId) -> Option<Offset> {
+        self.lead.shard().job_position(self.job.id, id, 0)
     }
 
     /// Why the sender no longer has message `from`.
@@ -120,12 +148,20 @@ impl TaskHost for ShardHost {
 
     fn propose(&self, step: Step) -> Pending<Pending<()>> {
         let (service, lead) = (self.service.clone(), self.lead.clone());
-        let size = step.size();
+        let takes_input =
+            step.inputs.iter().any(|(id, after)| !self.has_advanced() && self.position(*id) != Some(after.position));
+        let (size, advancing) = (step.size(), (takes_input || !step.received.is_empty()).then(|| self.clone()));
         self.usage.written_bytes.add(size);
         Box::pin(async move {
             let permit = service.admit(size).await;
             let outcome = permit.hold_until(lead.submit(Command::Step(Box::new(step))).await?);
-            let applied = async { if outcome.await? == Outcome::Done { Ok(()) } else { Err(fenced()) } };
+            let applied = async move {
+                if outcome.await? != Outcome::Done {
+                    return Err(fenced());
+                }
+                advancing.inspect(Self::note_advance);
+                Ok(())
+            };
             Ok(Box::pin(applied) as Pending<()>)
         })
     }
@@ -194,6 +230,23 @@ impl TaskHost for ShardHost {
         })
     }
 
+    fn read_bounded(
+        &self,
+        partition: PartitionId,
+        from: Offset,
+        max_bytes: usize,
+        batch_bytes: usize,
+    ) -> Pending<BoundedRead> {
+        let (service, lead, usage) = (self.service.clone(), self.lead.clone(), self.usage.clone());
+        Box::pin(async move {
+            let read = service.read_bounded(&lead, partition, from, ReadLimit { max_bytes, batch_bytes }).await?;
+            if let BoundedRead::Batches(batches) = &read {
+                usage.read_bytes.add(batches.iter().map(|stored| stored.batch.size()).sum());
+            }
+            Ok(read)
+        })
+    }
+
     fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<EdgeFetch> {
         let host = self.clone();
         Box::pin(async move {
@@ -245,7 +298,11 @@ impl TaskHost for ShardHost {
         })
     }
 
-    fn cache_bytes(&self) -> usize {
-        self.service.limits.state_cache_bytes / self.service.cluster.catalog().tasks.max(1)
+    fn step_memory(&self) -> Account {
+        self.service.step_memory.clone()
+    }
+
+    fn cache_share(&self) -> CacheShare {
+        self.service.cluster.env().memory.cache_share(self.service.limits.state_cache_bytes)
     }
 }

@@ -3,6 +3,7 @@
 
 use logmill_cluster::Lead;
 use logmill_proto::admin::TransactionInfo;
+use logmill_proto::stamps::time_of;
 use logmill_proto::time::{END, Millis};
 use logmill_proto::transactions::{Claim, Decision, Epoch, MAX_TIMEOUT, Participant, Writer};
 use logmill_proto::{Denial, Result, ShardId};
@@ -123,8 +124,8 @@ impl Service {
     pub async fn open_transactions(&self) -> Result<Vec<TransactionInfo>> {
         let (open, known) = (self.ask_each(self.all_shards(), ListTransactions::Open).await?, self.cluster.catalog());
         let describe = |transaction: Transaction| {
-            let Phase::Open { since: started_at } = transaction.phase else { return None };
-            let times_out_at: Millis = transaction.deadline()?;
+            let Phase::Open { since } = transaction.phase else { return None };
+            let [started_at, times_out_at]: [Millis; 2] = [since, transaction.deadline()?].map(time_of);
             let mut info = TransactionInfo { id: transaction.id, started_at, times_out_at, ..Default::default() };
             for participant in transaction.participants.into_keys() {
                 match participant {

@@ -1,14 +1,16 @@
 //! What the rest of the node reads from a shard about groups, transactions and producers. All of it is committed.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use logmill_log::StorageResult;
 use logmill_proto::groups::{GroupOffsets, Roster};
 use logmill_proto::time::Millis;
 use logmill_proto::transactions::{Epoch, Participant};
-use logmill_proto::{Offset, PartitionId};
+use logmill_proto::{Offset, PartitionId, ProducerId};
 use serde::de::DeserializeOwned;
 
+use crate::commands::producers::ProducerState;
 use crate::commands::{Aborted, Enlistment, ProducerView, StoredOffset, Transaction};
 use crate::{Shard, keys};
 
@@ -61,10 +63,31 @@ impl Shard {
         Ok(is_unchanged().then_some(found))
     }
 
-    pub fn producers(&self, id: PartitionId) -> Option<Vec<ProducerView>> {
+    /// The `limit` that have written last. It reads them all, and so may wait for the disk.
+    pub fn producers(&self, id: PartitionId, limit: usize) -> StorageResult<Vec<ProducerView>> {
+        let (space, mut latest) = (keys::partition(keys::PRODUCERS, id), BTreeMap::new());
+        self.visit(space.clone()..keys::after_prefix(&space), |(_, state): (PartitionId, ProducerState)| {
+            latest.insert((state.last_active, state.id), state);
+            latest.len() <= limit || latest.pop_first().is_some()
+        })?;
         let model = self.model.lock();
         let open_since = |producer| model.enlistments.get(&(Participant::Partition(id), producer))?.first_offset;
-        Some(model.partitions.get(&id)?.producers.views(open_since))
+        Ok(latest.values().map(|state| state.view(open_since(state.id))).collect())
+    }
+
+    /// Whether the shard has had a [`crate::Command::ExpireProducers`].
+    pub fn expires_producers(&self) -> bool {
+        self.model.lock().producers.expire_by_age
+    }
+
+    /// Up to `limit` producers that have not written since then. It may wait for the disk.
+    pub fn idle_producers(&self, idle_since: Millis, limit: usize) -> StorageResult<Vec<(PartitionId, ProducerId)>> {
+        let (all, mut idle) = (keys::PRODUCERS.to_vec()..keys::after_prefix(keys::PRODUCERS), Vec::new());
+        self.visit(all, |(id, state): (PartitionId, ProducerState)| {
+            idle.extend((state.last_active < idle_since).then_some((id, state.id)));
+            idle.len() < limit
+        })?;
+        Ok(idle)
     }
 
     pub fn is_enlisted(&self, participant: Participant, epoch: Epoch) -> bool {

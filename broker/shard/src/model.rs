@@ -15,7 +15,7 @@ use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ProducerId, Shar
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::commands::producers::{ProducerState, Producers};
+use crate::commands::producers::Producers;
 use crate::commands::{Enlistment, Upkeep};
 use crate::keys::{self, JobPart};
 use crate::queue::Queue;
@@ -32,7 +32,7 @@ pub struct LogPosition {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Applied {
     pub position: Option<LogPosition>,
-    /// The greatest time of any entry.
+    /// The greatest [stamp](logmill_proto::stamps) of any entry.
     pub time: Millis,
     pub catalog_version: CatalogVersion,
     /// Records that jobs wrote for a partition which had been deleted.
@@ -43,14 +43,13 @@ pub(crate) struct Applied {
 pub(crate) struct PartitionHead {
     pub id: PartitionId,
     pub segment_bytes: u64,
-    /// From then on, a producer that is not known here may be one that was.
+    /// Any producer that is not known here may be one that was.
     pub has_forgotten_producers: bool,
 }
 
 pub(crate) struct PartitionState {
     pub head: PartitionHead,
     pub partition: Arc<Partition>,
-    pub producers: Producers,
     pub upkeep: Upkeep,
 }
 
@@ -63,7 +62,7 @@ impl PartitionState {
         segments: Vec<Segment>,
     ) -> StorageResult<Self> {
         let log = PartitionLog::open(env.disk.clone(), dir, head.id, upkeep.start, segments, env.recent.clone())?;
-        Ok(Self { head, partition: Arc::new(Partition::new(log)), producers: Producers::default(), upkeep })
+        Ok(Self { head, partition: Arc::new(Partition::new(log)), upkeep })
     }
 }
 
@@ -125,6 +124,9 @@ pub(crate) struct Model {
     pub deleted: Vec<(u64, Arc<Partition>)>,
     /// Likewise, the segments that retention and compaction are done with.
     pub retired: Vec<(u64, Segment)>,
+    /// The deleted jobs whose state still takes space in the store.
+    pub deleted_jobs: Vec<JobId>,
+    pub producers: Producers,
     /// The open transactions that this shard's partitions and groups take part in.
     pub enlistments: BTreeMap<(Participant, ProducerId), Enlistment>,
     /// When each open transaction that this shard coordinates times out.
@@ -171,10 +173,7 @@ impl Model {
             model.partitions.insert(head.id, state);
             model.announce(head.id);
         }
-        for (id, producer) in store.load_all::<(PartitionId, ProducerState)>(keys::PRODUCERS)? {
-            model.partitions.entry(id).and_modify(|state| state.producers.restore(producer));
-        }
-
+        model.producers = Producers::load(store)?;
         for (head, summary) in store.load_all::<(TaskHead, TaskSummary)>(keys::TASKS)? {
             model.tasks.insert(head.job, TaskState::load(store, head, summary)?);
         }

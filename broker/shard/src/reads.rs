@@ -81,7 +81,13 @@ impl Shard {
     pub fn foresee_append(&self, id: PartitionId, batch: &Batch) -> Option<(Offset, Millis)> {
         let model = self.model.lock();
         let is_calm = model.enlistments(Participant::Partition(id)).next().is_none();
-        model.offset_for(id, batch).filter(|_| is_calm).map(|offset| (offset, model.applied.time))
+        let offset = model.offset_for(&*self.store().ok()?, id, batch).ok()??;
+        is_calm.then_some((offset, model.applied.time))
+    }
+
+    /// The greatest [stamp](logmill_proto::stamps) of any entry.
+    pub fn last_stamp(&self) -> Millis {
+        self.model.lock().applied.time
     }
 
     /// The next offset that a job reads, which began at `start`. `None` if it has finished.

@@ -134,6 +134,7 @@ impl Shard {
             Entry::Proposal(proposal) => apply.command(proposal)?,
         };
         let Apply { mut writes, outbox_grew, .. } = apply;
+        model.producers.trim_cache();
         model.applied.position = Some(position);
         writes.push(put(keys::APPLIED.to_vec(), &model.applied));
         store.write(writes)?;
@@ -164,6 +165,10 @@ impl Shard {
     }
 
     fn take_checkpoint(&self, superseded: &mut Vec<Weak<Checkpoint>>) -> StorageResult<Arc<Checkpoint>> {
+        let jobs = self.model.lock().deleted_jobs.clone();
+        jobs.iter()
+            .map(|job| keys::job(*job))
+            .try_for_each(|from| self.store()?.reclaim(&from, &keys::after_prefix(&from)))?;
         let copied = self.folder.copy_state(&*self.store()?, &self.last_checkpoint())?;
         let partitions = self.model.lock().all_partitions();
         partitions.iter().try_for_each(|partition| partition.log.sync())?;
@@ -173,6 +178,7 @@ impl Shard {
         superseded.retain(|earlier| earlier.strong_count() > 0);
         let in_use: Vec<_> = superseded.iter().filter_map(Weak::upgrade).chain([taken.clone()]).collect();
         self.folder.remove_checkpoints_but(&in_use.iter().map(Arc::as_ref).collect::<Vec<_>>())?;
+        self.model.lock().deleted_jobs.retain(|job| !jobs.contains(job));
         let covered = in_use[0].raft().applied.map(|position| position.index);
         let unnamed: Vec<_> = self.model.lock().deleted.extract_if(.., |(index, _)| Some(*index) <= covered).collect();
         unnamed.iter().try_for_each(|(_, partition)| partition.log.remove_files())?;
@@ -188,11 +194,13 @@ impl Shard {
         self.last_checkpoint.lock().clone()
     }
 
-    /// Whether a checkpoint would free the files of a deleted partition or a retired segment.
+    /// Whether a checkpoint would free the files of a deleted partition, a retired segment or a deleted job.
     pub fn has_deleted_files(&self) -> bool {
         let is_read = |earlier: &Weak<Checkpoint>| earlier.strong_count() > 0;
         let has_any = |model: &Model| {
-            !model.retired.is_empty() || model.deleted.iter().any(|(_, partition)| partition.log.size() > 0)
+            !model.retired.is_empty()
+                || !model.deleted_jobs.is_empty()
+                || model.deleted.iter().any(|(_, partition)| partition.log.size() > 0)
         };
         self.superseded.try_lock().is_some_and(|superseded| !superseded.iter().any(is_read))
             && has_any(&self.model.lock())

@@ -9,8 +9,9 @@ use logmill_log::disk::{Disk, Fault, OsDisk, SimulatedDisk};
 use logmill_log::segments::RecentBatches;
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::step::{Output, StateChange, Step, TaskSummary};
+use logmill_proto::transactions::Participant;
 use logmill_proto::{CatalogVersion, Denial, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
-use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride};
+use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride, TransactionCommand};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
 use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Receiver, Refusal, Shard, ShardEnv, TaskSetting};
 
@@ -115,10 +116,37 @@ fn a_retried_batch_gets_its_first_offset_even_after_a_restart() {
 }
 
 #[test]
-fn a_forgotten_producer_may_go_on_with_its_next_sequence() {
+fn the_first_releases_log_is_replayed_with_its_limit_on_producers() {
     let replica = Replica::new(&SimulatedDisk::default());
     (0..=1000).for_each(|producer| assert_eq!(replica.produce(producer, 0), Outcome::Appended(producer as u64)));
-    assert_eq!(replica.produce(0, 1), Outcome::Appended(1001));
+    assert_eq!(replica.produce(0, 0), Outcome::Appended(1001));
+    assert_eq!(replica.produce(1, 1), Outcome::Appended(1002));
+}
+
+#[test]
+fn a_producer_expires_by_its_age_and_never_in_a_transaction() {
+    let replica = Replica::new(&SimulatedDisk::default());
+    let expire = |idle_since| {
+        let producers = replica.0.idle_producers(idle_since, 10).unwrap();
+        assert_eq!(replica.apply(Command::ExpireProducers { idle_since, producers }), Outcome::Done);
+    };
+    expire(0);
+    let claim = Command::Transaction("id".to_owned(), TransactionCommand::Claim { timeout: 1000, held: None });
+    let Outcome::Epoch(epoch) = replica.apply(claim) else { panic!() };
+    let participants = vec![(Participant::Partition(PARTITION), HERE)];
+    replica.apply(Command::Transaction("id".to_owned(), TransactionCommand::Enlist { epoch, participants }));
+    let sequence = Sequence { producer: epoch.producer, epoch: epoch.number, first: 0 };
+    let write =
+        || replica.apply(Command::Append { partition: PARTITION, batch: batch("0", Some(sequence)).transactional() });
+    assert_eq!((write(), replica.produce(256, 0)), (Outcome::Appended(0), Outcome::Appended(1)));
+    replica.apply_at(100, Command::ReadTime);
+    assert_eq!(replica.produce(512, 0), Outcome::Appended(2));
+
+    expire(50);
+    assert_eq!((write(), replica.produce(512, 0)), (Outcome::Appended(0), Outcome::Appended(2)));
+    // The one that has expired may go on where it was. One with a later id cannot have been forgotten.
+    assert_eq!(replica.produce(256, 1), Outcome::Appended(3));
+    assert_eq!(replica.produce(768, 1), Denial::UnknownProducer.into());
 }
 
 #[test]

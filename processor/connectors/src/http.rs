@@ -47,13 +47,29 @@ pub(crate) struct Endpoint {
     concurrency: usize,
 }
 
+/// Whether the address has a login, a parameter that is named as a credential is, or a part that looks random.
+fn holds_token(url: &Url) -> bool {
+    const LEAST_TOKEN_CHARS: usize = 16;
+    const NAMES: [&str; 8] = ["token", "key", "secret", "sig", "pass", "auth", "code", "credential"];
+    let is_random = |text: &str| {
+        let is_mixed = |part: &str| part.contains(|it: char| it.is_ascii_digit()) && part.contains(char::is_alphabetic);
+        uuid::Uuid::try_parse(text).is_ok()
+            || text.split(['-', '_', '.']).any(|part| part.len() >= LEAST_TOKEN_CHARS && is_mixed(part))
+    };
+    let is_credential = |name: &str| NAMES.iter().any(|word| name.to_lowercase().contains(word));
+    !url.username().is_empty()
+        || url.password().is_some()
+        || url.path().split('/').any(is_random)
+        || url.query_pairs().any(|(name, value)| is_credential(&name) || is_random(&name) || is_random(&value))
+}
+
 impl Settings {
     pub fn new(options: &mut Options) -> Result<Self> {
         let (url, authorization) = (options.require("url")?, options.setting("authorization"));
         if matches!(authorization, Some(Setting::Text(_))) {
             return Err(exposed("authorization"));
         }
-        if matches!(&url, Setting::Text(text) if Url::parse(text).is_ok_and(|url| url.password().is_some())) {
+        if matches!(&url, Setting::Text(text) if Url::parse(text).is_ok_and(|url| holds_token(&url))) {
             return Err(exposed("url"));
         }
         let count = |text: &str| {

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use logmill_proto::catalog::{Catalog, Job, Program};
 use logmill_proto::host::TaskHost;
+use logmill_proto::memory::Account;
 use logmill_proto::migration::{Entry, Migrator, Router, StateMover};
 use logmill_proto::operation::{Cut, Replacement, Takeover};
 use logmill_proto::registry::SchemaId;
@@ -20,7 +21,6 @@ use logmill_proto::storage::{Reach, Storage};
 use logmill_proto::{Error, ErrorKind, Offset, Result};
 use logmill_runtime::{Courier, JobEngine, Pipeline, Stop, TaskSpec};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 
 use self::options::Secrets;
 pub use self::options::{Options, Setting};
@@ -31,15 +31,13 @@ pub use self::rows::{Fate, OpenRows, RowDecoder, Rows, Shape};
 pub struct Outside {
     storage: Arc<dyn Storage>,
     reach: Reach,
-    /// In bytes, for the files that are being made.
-    memory: Arc<Semaphore>,
-    memory_bytes: usize,
+    /// For the files that are being made.
+    memory: Account,
 }
 
 impl Outside {
-    pub fn new(storage: Arc<dyn Storage>, reach: Reach, memory_bytes: usize) -> Self {
-        let memory_bytes = memory_bytes.min(u32::MAX as usize);
-        Self { storage, reach, memory: Arc::new(Semaphore::new(memory_bytes)), memory_bytes }
+    pub fn new(storage: Arc<dyn Storage>, reach: Reach, memory: Account) -> Self {
+        Self { storage, reach, memory }
     }
 }
 

@@ -104,7 +104,9 @@ impl Parcel {
             Arc::new(BooleanArray::from_iter(deleted)),
             Arc::new(Int32Array::from_value(self.stretch.partition as i32, self.offsets.len())),
             Arc::new(Int64Array::from_iter_values(self.offsets.iter().map(|offset| *offset as i64))),
-            Arc::new(TimestampMillisecondArray::from(self.stored_at.clone())),
+            Arc::new(TimestampMillisecondArray::from_iter_values(
+                self.stored_at.iter().copied().map(logmill_proto::stamps::time_of),
+            )),
         ];
         self.rows.columns.iter().cloned().chain(added.into_iter().take(shape.added_columns())).collect()
     }

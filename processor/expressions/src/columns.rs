@@ -9,8 +9,7 @@ use logmill_text::timestamps::NANOS_PER_SECOND;
 use crate::error::{Error, Result};
 use crate::{Decimal, Value};
 
-/// The most text that one call makes for a batch of rows. Arrow's offsets have 31 bits.
-const MAX_BATCH_TEXT_BYTES: usize = 1 << 30;
+pub const TOO_MUCH_TEXT: &str = "it makes more than 64 MiB of text for one batch of rows";
 
 /// Gives the value of a row.
 pub(crate) type Reader<'a> = Box<dyn Fn(usize) -> Value<'a> + 'a>;
@@ -83,8 +82,8 @@ pub fn constant_of<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Value<'a> 
     reader(array, kind)(0)
 }
 
-/// Adds a value that has been cast to the builder's type. `text_bytes` counts the text that has been added.
-pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_bytes: &mut usize) -> Result<()> {
+/// Adds a value that has been cast to the builder's type. `text_room` counts the text that has been added.
+pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_room: &mut usize) -> Result<()> {
     match value {
         Value::Null => builder.push_null(),
         Value::Boolean(value) => builder.push_integer((*value).into()),
@@ -94,10 +93,7 @@ pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_bytes: &
         Value::Float(_) | Value::Double(_) if value.double().is_nan() => builder.push_float(f64::NAN),
         Value::Float(_) | Value::Double(_) => builder.push_float(value.double()),
         Value::Text(_) | Value::Json(_) | Value::Bytes(_) => {
-            *text_bytes += value.bytes().len();
-            if *text_bytes > MAX_BATCH_TEXT_BYTES {
-                return Err(Error::new("it makes more than 1 GiB of text for one batch of rows"));
-            }
+            *text_room = text_room.checked_sub(value.bytes().len()).ok_or_else(|| Error::new(TOO_MUCH_TEXT))?;
             builder.push_bytes(value.bytes());
         }
         Value::Uuid(bytes) => builder.push_bytes(bytes),
@@ -106,15 +102,15 @@ pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_bytes: &
         }
         Value::Interval(value) => builder.push_interval(*value),
         Value::Array(items) => {
-            builder.push_nested(|_, parts| items.iter().try_for_each(|item| push(&mut parts[0], item, text_bytes)))?
+            builder.push_nested(|_, parts| items.iter().try_for_each(|item| push(&mut parts[0], item, text_room)))?
         }
         Value::Map(entries) => builder.push_nested(|_, parts| {
             entries.iter().try_for_each(|(key, value)| {
-                push(&mut parts[0], key, text_bytes).and_then(|()| push(&mut parts[1], value, text_bytes))
+                push(&mut parts[0], key, text_room).and_then(|()| push(&mut parts[1], value, text_room))
             })
         })?,
         Value::Row(_, values) => builder.push_nested(|_, parts| {
-            parts.iter_mut().zip(values).try_for_each(|(part, value)| push(part, value, text_bytes))
+            parts.iter_mut().zip(values).try_for_each(|(part, value)| push(part, value, text_room))
         })?,
     }
     Ok(())

@@ -119,15 +119,22 @@ impl Function {
         (self.body)(Arguments { values: &values, returns }).err().filter(|error| error.is_misuse).map_or(Ok(()), Err)
     }
 
-    /// An array of one row stands for all rows. Each has a type that [`ColumnType::arrow`] gives.
-    pub fn evaluate(&self, arrays: &[ArrayRef], rows: usize, returns: &ColumnType) -> Result<ArrayRef> {
+    /// An array of one row stands for all rows. Each has a type that [`ColumnType::arrow`] gives. It fails rather
+    /// than make more than `text_room` bytes of text.
+    pub fn evaluate(
+        &self,
+        arrays: &[ArrayRef],
+        rows: usize,
+        returns: &ColumnType,
+        mut text_room: usize,
+    ) -> Result<ArrayRef> {
         let kind = |array: &ArrayRef| {
             let kind = ColumnType::holding(array.data_type());
             kind.ok_or_else(|| Error::new(format!("`{}` cannot take the type {}", self.name, array.data_type())))
         };
         let kinds = arrays.iter().map(kind).collect::<Result<Vec<_>>>()?;
         let readers: Vec<_> = arrays.iter().zip(&kinds).map(|(array, kind)| reader(array.as_ref(), kind)).collect();
-        let (mut results, mut text_bytes) = (ColumnBuilder::new(returns, rows), 0);
+        let mut results = ColumnBuilder::new(returns, rows);
         let mut values = vec![Value::Null; arrays.len()];
         for row in 0..rows {
             for (at, array) in arrays.iter().enumerate().filter(|(_, array)| row < array.len()) {
@@ -139,7 +146,7 @@ impl Function {
                 continue;
             }
             let result = cast((self.body)(Arguments { values: &values, returns })?, returns)?;
-            push(&mut results, &result, &mut text_bytes)?;
+            push(&mut results, &result, &mut text_room)?;
         }
         Ok(results.finish())
     }

@@ -235,6 +235,14 @@ impl Pipeline for FunctionPipeline {
         self.run(Feed::Message(message), effects)
     }
 
+    fn cached_bytes(&self) -> usize {
+        self.task.store.cached_bytes()
+    }
+
+    fn clear_cache(&mut self) {
+        self.task.store = Default::default();
+    }
+
     fn held_bytes(&self) -> usize {
         let is_busy = self.task.has_run_for(STEP_TIME) || self.task.ready_queue().is_some();
         if is_busy { NO_ROOM } else { self.task.bytes() }

@@ -118,6 +118,10 @@ impl Store {
         self.dirty_bytes = 0;
     }
 
+    pub fn cached_bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn close_step(&mut self, state: &mut State, cache_bytes: usize) {
         self.keep();
         self.flush(state);

@@ -110,7 +110,7 @@ impl Effects {
         self.state.open_bytes() + self.batches.bytes + self.sent.iter().map(|(_, rows)| rows.len()).sum::<usize>()
     }
 
-    fn limit(&self) -> usize {
+    pub(crate) fn limit(&self) -> usize {
         (self.cache_bytes / STEPS_PER_CACHE).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES)
     }
 

@@ -94,18 +94,18 @@ impl Gate<'_> {
         let Some((time, rules)) = timing.event_time.zip(self.rules.filter(|rules| !rules.from_view)) else {
             return Ok(true);
         };
-        if time > input.stored_at.saturating_add(rules.max_future) {
+        if time > input.stored_time().saturating_add(rules.max_future) {
             let reason = format!(
                 "its event time, {}, is more than max_future ({}) ahead of when it was stored, {}",
                 format_time(time),
                 format_duration(rules.max_future),
-                format_time(input.stored_at)
+                format_time(input.stored_time())
             );
             return effects.reject(self.origin, &input.record, &reason).map(|()| false);
         }
         let (watermark, by_records) = (self.progress.watermark(), self.progress.from_records);
         // A clock that runs ahead must not make the timely records after it late.
-        self.progress.from_records = by_records.max(time.min(input.stored_at).saturating_sub(rules.delay));
+        self.progress.from_records = by_records.max(time.min(input.stored_time()).saturating_sub(rules.delay));
         let is_out_of_order = |watermark| rules.late_after.is_some_and(|grace| time.saturating_add(grace) < watermark);
         let reached = || format_time(watermark);
         let reason = match timing.late_at.filter(|late_at| *late_at <= watermark).map(format_time) {

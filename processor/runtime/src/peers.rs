@@ -36,6 +36,10 @@ impl Peer {
         (self.inbox, self.signal_after_inbox) = (fetched.messages.into(), fetched.signal);
     }
 
+    pub fn fetched_bytes(&self) -> usize {
+        self.inbox.iter().map(Bytes::len).sum()
+    }
+
     /// `None` means that the signal is up to date, and that it is time to fetch again.
     pub fn next_message(&mut self) -> Option<Bytes> {
         let message = self.inbox.pop_front();

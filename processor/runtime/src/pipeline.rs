@@ -65,6 +65,14 @@ pub trait Pipeline: Send {
     /// About how much [`Pipeline::close_step`] would add to the step.
     fn held_bytes(&self) -> usize;
 
+    /// About how much decoded state it keeps from step to step.
+    fn cached_bytes(&self) -> usize {
+        0
+    }
+
+    /// Drops that. It is called only between two steps.
+    fn clear_cache(&mut self) {}
+
     /// Puts all that it holds into `effects`, and fires the timers up to `watermark` while the step has room.
     fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop>;
 }
@@ -148,6 +156,7 @@ impl IdleRules {
 #[derive(Clone, Copy, Debug)]
 pub struct InputRecord<'a> {
     pub record: RecordRef<'a>,
+    /// A [stamp](logmill_proto::stamps), which orders records. [`InputRecord::stored_time`] is the time in it.
     pub stored_at: Millis,
 }
 
@@ -158,6 +167,12 @@ pub enum Stop {
     Interrupted(Error),
     /// The job cannot go on until someone acts.
     Failed(JobFailure),
+}
+
+impl InputRecord<'_> {
+    pub fn stored_time(&self) -> Millis {
+        logmill_proto::stamps::time_of(self.stored_at)
+    }
 }
 
 impl From<Error> for Stop {

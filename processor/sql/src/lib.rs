@@ -24,22 +24,27 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
+use datafusion::execution::memory_pool::MemoryPool;
 use logmill_connectors::SinkEngine;
 use logmill_functions::{Code, Sandbox};
 use logmill_proto::admin::VerifyReply;
 use logmill_proto::catalog::{Job, Program};
 use logmill_proto::engine::{Broker, Caller, Period, QueryEngine, SqlReplies};
+use logmill_proto::memory::Account;
 use logmill_proto::operation::Cut;
 use logmill_proto::{Error, Result};
 use logmill_runtime::{JobEngine, Pipeline};
 
+use self::batch::{Cancellation, QueryMemory};
 pub use self::binder::function_names;
 use self::session::Session;
 pub use self::table::{PrimaryKeys, table_rows};
 use self::user_functions::Paced;
 
 const ENGINE_NAME: &str = "sql";
+
+/// A statement of this length may take long to plan, so it is planned where it can be stopped.
+const LONG_STATEMENT_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub struct SqlEngine {
@@ -51,9 +56,9 @@ pub struct SqlEngine {
 }
 
 impl SqlEngine {
-    /// Typed queries share `query_bytes`. One that needs more fails.
-    pub fn new(query_bytes: usize) -> Self {
-        let query_memory = Arc::new(GreedyMemoryPool::new(query_bytes));
+    /// Typed queries share the account. One that finds no room in it fails.
+    pub fn new(memory: &Account) -> Self {
+        let (query_memory, query_bytes) = (Arc::new(QueryMemory::new(memory)), memory.ceiling());
         Self { query_memory, query_bytes, spill_folder: None, sandbox: None, sinks: None }
     }
 
@@ -87,7 +92,15 @@ impl SqlEngine {
 #[async_trait]
 impl QueryEngine for SqlEngine {
     async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, caller: Caller) -> Result<SqlReplies> {
-        statements::execute(Session::new(broker, self.clone()), statement, caller).await
+        let session = Session::new(broker, self.clone());
+        if statement.len() < LONG_STATEMENT_BYTES {
+            return statements::execute(session, statement, caller).await;
+        }
+        let statement = statement.to_owned();
+        let execute = |flag| async move {
+            statements::execute(Session { cancelled: Some(flag), ..session }, &statement, caller).await
+        };
+        Cancellation::plan_apart(execute).await
     }
 
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>> {

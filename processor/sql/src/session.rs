@@ -20,10 +20,10 @@ use logmill_proto::engine::Broker;
 use logmill_proto::{Error, Result, TopicId};
 
 use crate::SqlEngine;
-use crate::batch::{Cancellation, Findings, Pinned, with_yields};
+use crate::batch::{Cancellation, Findings, Flag, Pinned, with_yields};
 use crate::binder::{Binder, Purpose, Settings};
 use crate::error::{SqlResult, did_you_mean};
-use crate::functions::{CheckOverflow, add_guards};
+use crate::functions::{CheckOverflow, add_guards, begin_batch};
 use crate::plan::Plan;
 use crate::streaming;
 use crate::table::{BoundTable, TableDef, find_column};
@@ -53,6 +53,8 @@ pub(crate) struct Session {
     pub catalog: Arc<Catalog>,
     pub memory: Arc<dyn MemoryPool>,
     pub engine: SqlEngine,
+    /// It is raised once nobody waits for the statement. A short statement has none.
+    pub cancelled: Option<Flag>,
     /// Any other topic is read as it is now.
     pub pinned: HashMap<TopicId, Arc<Pinned>>,
 }
@@ -72,6 +74,7 @@ impl PlannedQuery {
 
     /// Runs a plan that was made from its own.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        begin_batch();
         let (plan, cancellation) = (self.state.optimize(&streaming::lower(plan)?).sql()?, Cancellation::default());
         refuse_correlated(&plan)?;
         let checked = add_guards(plan).and_then(|plan| cancellation.add_checks(plan)).sql()?;
@@ -98,7 +101,14 @@ fn refuse_correlated(plan: &LogicalPlan) -> Result<()> {
 
 impl Session {
     pub fn new(broker: Arc<dyn Broker>, engine: SqlEngine) -> Self {
-        Self { catalog: broker.catalog(), broker, memory: engine.query_memory.clone(), engine, pinned: HashMap::new() }
+        Self {
+            catalog: broker.catalog(),
+            broker,
+            memory: engine.query_memory.clone(),
+            engine,
+            cancelled: None,
+            pinned: HashMap::new(),
+        }
     }
 
     pub async fn compile(&self, digest: String, module: Bytes) -> Result<Arc<dyn Code>> {
@@ -165,9 +175,14 @@ impl Session {
         let mode = folder.map_or(DiskManagerMode::Disabled, |folder| DiskManagerMode::Directories(vec![folder]));
         let disk = DiskManagerBuilder::default().with_mode(mode);
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(disk);
-        let state =
-            SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?).build();
+        let state = SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?);
+        let state = self
+            .cancelled
+            .iter()
+            .fold(state, |state, flag| state.with_optimizer_rules(flag.between(BASE.optimizers())));
+        let state = state.build();
         let (functions, findings) = (self.user_functions(query).await?, Arc::new(Findings::default()));
+        begin_batch();
         let (plan, column_names) = Binder::new(self, settings, functions, findings.clone()).bind(query)?;
         Ok(PlannedQuery { state, plan, findings, column_names })
     }

@@ -246,6 +246,14 @@ impl Pipeline for Paced {
         self.inner.receive(message, effects)
     }
 
+    fn cached_bytes(&self) -> usize {
+        self.inner.cached_bytes()
+    }
+
+    fn clear_cache(&mut self) {
+        self.inner.clear_cache();
+    }
+
     fn held_bytes(&self) -> usize {
         if self.began.is_some_and(|began| began.elapsed() > STEP_TIME) {
             logmill_runtime::NO_ROOM

@@ -6,6 +6,7 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use logmill_functions::Budget;
+use logmill_proto::memory::{Account, Reservation};
 use logmill_proto::units::{format_duration, format_size};
 use rustix::time::{ClockId, clock_gettime};
 use wasmtime::{Engine, ResourceLimiter, Result, UpdateDeadline, bail};
@@ -70,21 +71,11 @@ impl Drop for Ticker {
     }
 }
 
-/// The memory of all instances.
-pub(crate) struct Pool {
-    limit: usize,
-    used: AtomicUsize,
-}
-
-impl Pool {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, used: AtomicUsize::new(0) }
-    }
-}
-
 pub(crate) struct Meter {
     budget: Budget,
-    pool: Arc<Pool>,
+    /// For all instances.
+    account: Account,
+    reserved: Reservation,
     /// As the module declares it, and now.
     first_bytes: Option<usize>,
     bytes: usize,
@@ -95,8 +86,8 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub fn new(budget: Budget, pool: Arc<Pool>) -> Self {
-        Self { budget, pool, first_bytes: None, bytes: 0, began: None, has_taken: false }
+    pub fn new(budget: Budget, account: Account) -> Self {
+        Self { budget, reserved: account.force(0), account, first_bytes: None, bytes: 0, began: None, has_taken: false }
     }
 
     /// A new event has begun.
@@ -122,7 +113,7 @@ impl Meter {
     }
 
     pub fn is_bloated(&self) -> bool {
-        self.has_grown() || self.pool.used.load(Ordering::Relaxed) > self.pool.limit
+        self.has_grown() || self.account.reserved() > self.account.ceiling()
     }
 }
 
@@ -131,9 +122,9 @@ impl ResourceLimiter for Meter {
         if desired as u64 > self.budget.memory_bytes {
             bail!("it needs more than its memory_budget of {}", format_size(self.budget.memory_bytes));
         }
-        self.pool.used.fetch_add(desired.saturating_sub(self.bytes), Ordering::Relaxed);
         self.first_bytes.get_or_insert(desired);
         self.bytes = self.bytes.max(desired);
+        self.reserved.resize(self.bytes);
         Ok(true)
     }
 
@@ -143,11 +134,5 @@ impl ResourceLimiter for Meter {
 
     fn tables(&self) -> usize {
         4
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        self.pool.used.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }

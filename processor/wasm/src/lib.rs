@@ -8,11 +8,12 @@ use std::sync::{Arc, OnceLock};
 use logmill_functions::{Budget, Code, Instance, Sandbox};
 use logmill_processor::interface::{Host, IMPORT_MODULE};
 use logmill_proto::limits::MAX_MODULE_BYTES;
+use logmill_proto::memory::Account;
 use logmill_proto::units::{excerpt, format_size, shorten_reason};
 use logmill_proto::{Error, ErrorKind, Result};
 use wasmtime::{Config, Engine, InstancePre, Linker, Module, Store, Trap, TypedFunc, WasmBacktraceDetails};
 
-use self::budget::{Meter, Pool, Ticker};
+use self::budget::{Meter, Ticker};
 use self::imports::Guest;
 
 const BUILD_HELP: &str = "build it with `cargo build --release --target wasm32-unknown-unknown`";
@@ -20,19 +21,19 @@ const BUILD_HELP: &str = "build it with `cargo build --release --target wasm32-u
 struct Runtime {
     linker: Linker<Guest>,
     ticker: Ticker,
-    pool: Arc<Pool>,
+    memory: Account,
 }
 
 pub struct WasmSandbox {
-    kept_bytes: usize,
+    memory: Account,
     /// It is made on first use, so that it costs a node without functions nothing.
     runtime: OnceLock<Result<Arc<Runtime>>>,
 }
 
 impl WasmSandbox {
-    /// Once all instances hold more than `kept_bytes` of memory, each is dropped after its call.
-    pub fn new(kept_bytes: usize) -> Self {
-        Self { kept_bytes, runtime: OnceLock::new() }
+    /// Once all instances hold more than the account's ceiling, each is dropped after its call.
+    pub fn new(memory: Account) -> Self {
+        Self { memory, runtime: OnceLock::new() }
     }
 
     fn start(&self) -> wasmtime::Result<Arc<Runtime>> {
@@ -41,7 +42,7 @@ impl WasmSandbox {
         config.wasm_backtrace_details(WasmBacktraceDetails::Disable).wasm_backtrace_max_frames(None);
         let engine = Engine::new(&config)?;
         let (linker, ticker) = (imports::linker(&engine)?, Ticker::start(engine)?);
-        Ok(Arc::new(Runtime { linker, ticker, pool: Arc::new(Pool::new(self.kept_bytes)) }))
+        Ok(Arc::new(Runtime { linker, ticker, memory: self.memory.clone() }))
     }
 }
 
@@ -93,7 +94,7 @@ impl Code for Compiled {
     }
 
     fn instance(&self, export: &str, budget: Budget) -> Result<Box<dyn Instance>, String> {
-        let meter = Meter::new(budget, self.runtime.pool.clone());
+        let meter = Meter::new(budget, self.runtime.memory.clone());
         let mut store = Store::new(self.runtime.linker.engine(), Guest::new(meter));
         store.limiter(|guest| &mut guest.meter);
         store.epoch_deadline_callback(|mut store| store.data_mut().meter.tick());

@@ -1,7 +1,7 @@
 //! Certificates in PEM, as both ends read them.
 
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore};
 
@@ -43,7 +43,7 @@ pub fn refusal(failure: &(dyn std::error::Error + 'static)) -> Option<Error> {
         (
             "received fatal alert",
             "the node refuses the client's certificate",
-            "use one that has not ended, from a CA in the node's --tls-ca",
+            "use one that has not ended or been revoked, from a CA in the node's --tls-ca",
         ),
         (
             "received corrupt message",
@@ -58,10 +58,17 @@ pub fn refusal(failure: &(dyn std::error::Error + 'static)) -> Option<Error> {
     })
 }
 
-fn certificates(what: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
+pub fn certificates(what: &str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     let all: Vec<_> =
         CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(|cause| unusable(what, cause))?;
     if all.is_empty() { Err(unusable(what, "it holds no certificate")) } else { Ok(all) }
+}
+
+pub fn revocation_lists(pem: &[u8]) -> Result<Vec<CertificateRevocationListDer<'static>>> {
+    let what = "the file of revoked certificates";
+    let lists: Vec<_> =
+        PemObject::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(|cause| unusable(what, cause))?;
+    if lists.is_empty() { Err(unusable(what, "it holds no list")) } else { Ok(lists) }
 }
 
 pub fn roots(pem: &[u8]) -> Result<RootCertStore> {

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use logmill_client::{Error, Result};
 use logmill_proto::NodeId;
+use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
 use logmill_proto::storage::Reach;
 use logmill_proto::units::{excerpt, parse_duration, parse_size};
 use logmill_proto::wire::check_address;
-use logmill_server::{Entrance, KafkaListen, MemoryBudget, NodeOptions, TlsFiles};
+use logmill_server::{Entrance, KafkaListen, MemoryBudget, NodeOptions, SecretKey, TlsFiles, TopicDefaults};
 use serde::{Deserialize, Deserializer};
 
 type Peers = BTreeMap<NodeId, String>;
@@ -43,6 +44,14 @@ pub struct Settings {
     #[serde(alias = "kafka_advertise", deserialize_with = "address_setting")]
     kafka_advertise: Option<String>,
 
+    /// The partitions of a topic that a Kafka client creates without giving a number [default: 1]
+    #[arg(long, value_name = "N")]
+    #[serde(alias = "num_partitions")]
+    num_partitions: Option<u32>,
+    /// Whether a Kafka client's first use of a topic creates it [default: true]
+    #[arg(long, value_name = "true|false")]
+    #[serde(alias = "auto_create_topics")]
+    auto_create_topics: Option<bool>,
     /// This node's id in its cluster, from 1 to 65535
     #[arg(long, value_name = "N")]
     #[serde(alias = "node_id")]
@@ -58,6 +67,10 @@ pub struct Settings {
     #[serde(deserialize_with = "address_setting")]
     join: Option<String>,
 
+    /// Run only in the cluster with this id, which `cluster status` shows, and never begin a new one
+    #[arg(long, value_name = "ID", value_parser = cluster_id)]
+    #[serde(alias = "cluster_id", deserialize_with = "cluster_id_setting")]
+    cluster_id: Option<u64>,
     /// Nodes that can fail together share a name. A shard's replicas go to different racks
     #[arg(long, value_name = "NAME")]
     rack: Option<String>,
@@ -66,7 +79,7 @@ pub struct Settings {
     #[arg(long, value_name = "N")]
     shards: Option<u32>,
 
-    /// The most memory for caches, buffers and queries [default: 1GiB]
+    /// The most memory that the node uses [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     #[serde(deserialize_with = "size_setting")]
     memory: Option<u64>,
@@ -111,6 +124,14 @@ pub struct Settings {
     #[serde(alias = "tls_ca")]
     tls_ca: Option<PathBuf>,
 
+    /// Lists of the certificates that those CAs have revoked [default: crl.pem beside --tls-ca, if it is there]
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "tls_crl")]
+    tls_crl: Option<PathBuf>,
+    /// A file with a random text, under which the keys of secrets are stored. To change it, give the new one first
+    #[arg(long, value_name = "FILE")]
+    #[serde(alias = "secrets_key")]
+    secrets_key: Vec<PathBuf>,
     /// A user who may do everything. Repeat it for more [default: admin]
     #[arg(long, value_name = "NAME")]
     admin: Vec<String>,
@@ -124,6 +145,10 @@ pub struct Settings {
     #[arg(long)]
     insecure: bool,
 
+    /// Start a data directory that has run with TLS without it, and so with no logins. The audit topic records that
+    #[arg(long)]
+    #[serde(alias = "allow_without_tls")]
+    allow_without_tls: bool,
     /// A TOML file with any of these settings, under the same names. A flag wins over it
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -159,6 +184,20 @@ fn peers(text: &str) -> Result<Peers> {
     Ok(peers)
 }
 
+fn cluster_id(text: &str) -> Result<u64> {
+    u64::from_str_radix(text.trim_start_matches("logmill-"), 16)
+        .map_err(|_| Error::invalid("it is not a cluster's id").with_help("`logmill cluster status` shows that"))
+}
+
+fn read_key(path: &Path) -> Result<SecretKey> {
+    let text = std::fs::read_to_string(path).map_err(|cause| Error::invalid(cause.to_string()));
+    text.and_then(|text| SecretKey::derive(&text)).map_err(|error| {
+        error
+            .context(format!("{} cannot be a --secrets-key", path.display()))
+            .with_help("make one with `openssl rand -base64 32`")
+    })
+}
+
 /// At less, the chunks of a few transfers would be too far apart to tell from a stall.
 fn rate(text: &str) -> Result<u64> {
     Some(parse_size(text)?).filter(|rate| *rate >= 1 << 20).ok_or_else(|| Error::invalid("the least is 1MiB"))
@@ -182,6 +221,7 @@ settings! {
     socket_setting: SocketAddr = socket;
     address_setting: String = check_address;
     peers_setting: Peers = peers;
+    cluster_id_setting: u64 = cluster_id;
     size_setting: u64 = parse_size;
     rate_setting: u64 = rate;
     pause_setting: Duration = pause;
@@ -205,15 +245,24 @@ impl Settings {
             (None, Some(address), ..) | (None, None, None, Some(address)) => Entrance::Join(address),
             (None, None, None, None) => Entrance::Alone,
         };
+        let revocations = self.tls_crl.or(file.tls_crl);
         let tls = match (self.tls_cert.or(file.tls_cert), self.tls_key.or(file.tls_key), self.tls_ca.or(file.tls_ca)) {
-            (Some(certificate), Some(key), Some(authority)) => Some(TlsFiles { certificate, key, authority }),
-            (None, None, None) => None,
+            (Some(certificate), Some(key), Some(authority)) => {
+                Some(TlsFiles { certificate, key, authority, revocations })
+            }
+            (None, None, None) if revocations.is_none() => None,
             _ => {
                 return Err(Error::invalid("TLS needs all of --tls-cert, --tls-key and --tls-ca")
                     .with_help("`logmill certs` makes them, as node.pem, node-key.pem and ca.pem"));
             }
         };
         let administrators = [self.admin, file.admin].into_iter().find(|named| !named.is_empty());
+        let partitions = self.num_partitions.or(file.num_partitions).unwrap_or(default.topic_defaults.partitions);
+        if !(1..=MAX_PARTITIONS_PER_TOPIC).contains(&partitions) {
+            return Err(Error::invalid(format!("--num-partitions must be from 1 to {MAX_PARTITIONS_PER_TOPIC}")));
+        }
+        let creates_on_first_use = self.auto_create_topics.or(file.auto_create_topics).unwrap_or(true);
+        let key_files = if self.secrets_key.is_empty() { file.secrets_key } else { self.secrets_key };
         let options = NodeOptions {
             data_dir: self.data_dir.or(file.data_dir).unwrap_or(default.data_dir),
             listen: self.listen.or(file.listen).unwrap_or(default.listen),
@@ -238,6 +287,10 @@ impl Settings {
             tls,
             administrators: administrators.map_or(default.administrators, |named| named.into_iter().collect()),
             insecure: self.insecure || file.insecure,
+            allow_without_tls: self.allow_without_tls || file.allow_without_tls,
+            cluster_id: self.cluster_id.or(file.cluster_id),
+            secrets_keys: key_files.iter().map(|path| read_key(path)).collect::<Result<_>>()?,
+            topic_defaults: TopicDefaults { partitions, creates_on_first_use },
         };
         Ok((options, self.log_format.or(file.log_format).unwrap_or_default()))
     }

@@ -28,9 +28,10 @@ pub(crate) struct Numbering {
 
 pub(crate) fn engines(storage: MemoryStorage) -> Engines {
     let storage = Arc::new(storage);
-    let outside = Outside::new(storage.clone(), Reach::default(), 64 << 20);
+    let memory = logmill_proto::memory::MemoryPool::new(128 << 20);
+    let outside = Outside::new(storage.clone(), Reach::default(), memory.account("sink_files", 64 << 20));
     let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
-    let sql = Arc::new(SqlEngine::new(64 << 20).with_sinks(sinks.clone()));
+    let sql = Arc::new(SqlEngine::new(&memory.account("queries", 64 << 20)).with_sinks(sinks.clone()));
     Engines { queries: sql.clone(), jobs: vec![Arc::new(Numbering::default()), sql, sinks], deployer: None, storage }
 }
 

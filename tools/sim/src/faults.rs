@@ -185,11 +185,12 @@ fn start_zombies(service: &Arc<Service>) {
     if job.hold == Some(Hold::Frozen) {
         return;
     }
-    for shard in job.task_shards().into_iter().filter(|shard| service.cluster().lead(*shard).is_ok()) {
+    for lead in job.task_shards().into_iter().filter_map(|shard| service.cluster().lead(shard).ok()) {
+        let shard = lead.shard().id();
         let (service, catalog, job) = (service.clone(), catalog.clone(), job.clone());
         service.cluster().lifecycle().clone().spawn(async move {
             let (host, spec) = (
-                ShardHost::new(service, &catalog, job.clone(), shard).await,
+                ShardHost::new(service, lead, &catalog, job.clone()).await,
                 TaskSpec::new(&catalog, job, shard, &Numbering::default()),
             );
             if let (Ok(host), Ok(spec)) = (host, spec) {

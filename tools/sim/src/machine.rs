@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::future::LocalBoxFuture;
 use logmill_cluster::{ClusterOptions, Directory, Env, Job, LogWriter, Threads};
 use logmill_log::disk::SimulatedDisk;
+use logmill_proto::memory::MemoryPool;
 use logmill_proto::storage::MemoryStorage;
 use logmill_proto::time::{Clock, Millis};
 use logmill_proto::{Error, ErrorKind, Result};
@@ -34,7 +35,11 @@ pub(crate) const LIMITS: Limits = Limits {
     group_bytes: 1 << 20,
     ride_bytes: 135,
     threads: 2,
+    clock_doubt: Duration::from_hours(1),
 };
+
+/// Room for two steps, so that tasks often wait for memory.
+const MEMORY_BYTES: usize = 32 << 20;
 
 /// In either direction.
 pub(crate) const MAX_SKEW: Millis = 100_000;
@@ -153,6 +158,7 @@ impl Machine {
         let env = Env {
             disk: Arc::new(self.disk.clone()),
             stores: Arc::new(MemoryStores(Arc::new(self.disk.clone()))),
+            memory: MemoryPool::new(MEMORY_BYTES),
             network: Arc::new(switch.listen(node, process.dead.clone())),
             threads: Arc::new(SlowDisk(random.clone())),
             clock: self.clock.clone(),

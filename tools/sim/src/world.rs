@@ -46,6 +46,8 @@ impl World {
             kafka_address: None,
             rack: None,
             entrance: Entrance::Found(founders.clone().map(|node| (node, address(node))).collect()),
+            cluster_id: None,
+            secrets_keys: Vec::new(),
             shards: Some(random.within(2..4) as u32),
             max_partitions: 100,
             log_file_bytes: 4096 << random.within(0..4),

@@ -12,6 +12,7 @@ use logmill_proto::admin::{JobInfo, SqlReply, VerifyReply};
 use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_proto::catalog::Change;
 use logmill_proto::engine::{Broker, Caller, Period, Upstream};
+use logmill_proto::memory::MemoryPool;
 use logmill_proto::storage::MemoryStorage;
 use logmill_proto::time::{Clock, Millis};
 use logmill_proto::transactions::{Claim, Decision, Participant, Writer};
@@ -65,6 +66,8 @@ impl Default for Setup {
                 kafka_address: None,
                 rack: None,
                 entrance: Entrance::Alone,
+                cluster_id: None,
+                secrets_keys: Vec::new(),
                 shards: Some(3),
                 max_partitions: 100_000,
                 log_file_bytes: 16 << 10,
@@ -82,6 +85,7 @@ impl Default for Setup {
                 group_bytes: 1 << 20,
                 ride_bytes: 4096,
                 threads: 2,
+                clock_doubt: Duration::ZERO,
             },
             clock: Arc::default(),
             storage: MemoryStorage::default(),
@@ -150,12 +154,13 @@ impl Simulated {
         let env = Env {
             disk: Arc::new(disk.clone()),
             stores: Arc::new(MemoryStores(Arc::new(disk.clone()))),
+            memory: MemoryPool::new(1 << 30),
             network: Arc::new(NoNetwork),
             threads: Arc::new(SystemThreads),
             clock: setup.clock.clone(),
             random: Arc::new(|| DRAWS.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
         };
-        let sql = Arc::new(SqlEngine::new(setup.query_bytes));
+        let sql = Arc::new(SqlEngine::new(&env.memory.account("queries", setup.query_bytes)));
         let directory = Directory::claim(env.disk.clone(), &*env.random, &setup.cluster)?;
         let opening = Core::open(
             env,
@@ -246,7 +251,7 @@ impl Simulated {
     pub async fn transact(&self, id: &str, topic: &str, partition: u32, batch: Batch) -> Result<Offset> {
         let (writer, place) = (self.writer(id).await?, self.partition(topic, partition)?);
         self.service().enlist(&writer, vec![Participant::Partition(place)]).await?;
-        let known = self.service().producers(place)?.into_iter().find(|known| known.epoch == writer.epoch);
+        let known = self.service().producers(place).await?.into_iter().find(|known| known.epoch == writer.epoch);
         let first = known.and_then(|known| known.last_sequence).map_or(0, |last| last + 1);
         let sequence = Sequence { producer: writer.epoch.producer, epoch: writer.epoch.number, first };
         self.append(topic, partition, batch.numbered(sequence).transactional()).await

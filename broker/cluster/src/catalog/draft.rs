@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use logmill_proto::catalog::{Catalog, Change, Table, TableOptions, digest, fold_case};
 use logmill_proto::limits::MAX_NAME_BYTES;
+use logmill_proto::transfer::Transfer;
 use logmill_proto::units::{counted, excerpt};
 use logmill_proto::{CatalogVersion, Error, ErrorKind, Result};
 
@@ -59,6 +60,19 @@ impl Draft {
             Change::CreateFunction(function) => self.create_function(function),
             Change::DropFunction { name } => self.drop_function(&name),
             Change::SetSecret { secret, replaces } => self.set_secret(secret, replaces),
+            Change::EncryptSecret(secret) => {
+                let stored = self.catalog.secrets.get_mut(&fold_case(&secret.name));
+                stored.into_iter().filter(|it| it.encrypted.is_none()).for_each(|it| *it = Arc::new(secret.clone()));
+                Ok(())
+            }
+            Change::CorrectClock { era, now } => {
+                if era == self.catalog.clock_corrections.len() {
+                    self.catalog.clock_corrections.push(now);
+                    // An export's lease is by the old clock, and might never lapse.
+                    self.catalog.transfer.take_if(|transfer| matches!(transfer, Transfer::Export { .. }));
+                }
+                Ok(())
+            }
             Change::DropSecret { name } => self.drop_secret(&name),
             Change::Transfer(change) => self.change_transfer(*change),
             Change::User(name, change) => self.change_user(name, *change),

@@ -43,8 +43,6 @@ pub struct CatalogState {
     pub topics_by_id: HashMap<TopicId, Arc<Topic>>,
     /// The jobs that read each topic which no job writes.
     pub readers_of_sources: HashMap<TopicId, Vec<JobId>>,
-    /// How many tasks all jobs have.
-    pub tasks: usize,
     /// Oldest first.
     recent_requests: VecDeque<RequestId>,
 }
@@ -87,10 +85,15 @@ impl Cluster {
         is_newer.then(|| lead.shard().catalog_rows().map_err(|error| lead.unreadable(error))).transpose()
     }
 
-    fn take_catalog(&self, fresh: CatalogState) {
+    fn take_catalog(&self, mut fresh: CatalogState) {
         self.catalog.send_if_modified(|known| {
             let is_newer = known.catalog.version < fresh.catalog.version;
             if is_newer {
+                // Tasks hold on to the registry, and must not each have a copy of their own.
+                if known.catalog.registry.revision == fresh.catalog.registry.revision {
+                    Arc::make_mut(&mut fresh.catalog).registry = known.catalog.registry.clone();
+                }
+                self.local.peers.clock.set_era(fresh.catalog.clock_corrections.len());
                 *known = Arc::new(fresh);
             }
             is_newer

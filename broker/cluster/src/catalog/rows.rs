@@ -11,6 +11,7 @@ use logmill_proto::catalog::Catalog;
 use logmill_proto::nodes::{Abilities, Node};
 use logmill_proto::operation::Operation;
 use logmill_proto::registry::{Registry, Settings};
+use logmill_proto::time::Millis;
 use logmill_proto::transfer::Transfer;
 use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use logmill_shard::commands::CatalogUpdate;
@@ -31,6 +32,10 @@ struct Counters {
     transfer: Option<Transfer>,
     #[serde(default)]
     dropped_sinks: Vec<String>,
+    #[serde(default)]
+    deleted_topics: Vec<u32>,
+    #[serde(default)]
+    clock_corrections: Vec<Millis>,
 }
 
 fn encode<T: Serialize>(row: &T) -> Bytes {
@@ -73,6 +78,8 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
         secrets: entries(&rows, "secret/")?,
         transfer: counters.transfer,
         dropped_sinks: counters.dropped_sinks,
+        deleted_topics: counters.deleted_topics,
+        clock_corrections: counters.clock_corrections,
         users: entries(&rows, "user/")?,
     };
     let written: BTreeSet<_> = catalog.jobs.values().flat_map(|job| job.topics_written()).collect();
@@ -86,7 +93,6 @@ pub(super) fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> 
     Ok(CatalogState {
         readers_of_sources,
         topics_by_id: catalog.topics.values().map(|topic| (topic.id, topic.clone())).collect(),
-        tasks: catalog.jobs.values().map(|job| job.task_shards().len()).sum(),
         catalog: Arc::new(catalog),
         recent_requests: counters.recent_requests,
     })
@@ -104,9 +110,16 @@ fn changed<K: Ord + Display, T: Serialize + PartialEq>(
 }
 
 pub(super) fn difference(before: &Catalog, after: &Catalog, recent_requests: VecDeque<RequestId>) -> CatalogUpdate {
-    let (replicas, registry) = (after.replicas.clone(), (after.registry.revision, after.registry.settings));
-    let (transfer, dropped_sinks) = (after.transfer.clone(), after.dropped_sinks.clone());
-    let counters = Counters { last_id: after.last_id, recent_requests, replicas, registry, transfer, dropped_sinks };
+    let counters = Counters {
+        last_id: after.last_id,
+        recent_requests,
+        replicas: after.replicas.clone(),
+        registry: (after.registry.revision, after.registry.settings),
+        transfer: after.transfer.clone(),
+        dropped_sinks: after.dropped_sinks.clone(),
+        deleted_topics: after.deleted_topics.clone(),
+        clock_corrections: after.clock_corrections.clone(),
+    };
     let mut rows = vec![(COUNTERS.to_owned(), Some(encode(&counters)))];
     rows.extend(changed("node/", &before.nodes, &after.nodes));
     rows.extend(changed("abilities/", &before.abilities, &after.abilities));

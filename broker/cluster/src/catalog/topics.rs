@@ -5,12 +5,19 @@ use std::sync::Arc;
 
 use logmill_proto::catalog::Topic;
 use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
+use logmill_proto::partitioner::partition_for;
 use logmill_proto::topic_config::{self, Config};
 use logmill_proto::units::counted;
 use logmill_proto::{Error, ErrorKind, Result, ShardId, TopicId};
 
 use super::draft::{Draft, already_exists, check_name, conflict};
 use super::placement;
+
+const REMEMBERED_TOPICS: usize = 512;
+
+fn name_hash(name: &str) -> u32 {
+    partition_for(name.as_bytes(), u32::MAX)
+}
 
 pub(super) fn check_count(partitions: u32) -> Result<()> {
     if (1..=MAX_PARTITIONS_PER_TOPIC).contains(&partitions) {
@@ -49,8 +56,8 @@ impl Draft {
             return Err(already_exists("topic", name));
         }
         self.check_room(name, placement.len())?;
-        let topic =
-            Topic { id: TopicId(self.next_id()), name: name.to_owned(), placement, config, owner, has_grown: false };
+        let (id, is_recreated) = (TopicId(self.next_id()), self.catalog.deleted_topics.contains(&name_hash(name)));
+        let topic = Topic { id, name: name.to_owned(), placement, config, owner, has_grown: false, is_recreated };
         self.catalog.topics.insert(name.to_owned(), Arc::new(topic));
         Ok(())
     }
@@ -62,6 +69,9 @@ impl Draft {
             return Err(conflict(problem, format!("delete the job first, with `logmill job delete {}`", job.name)));
         }
         self.catalog.topics.remove(name);
+        let deleted = &mut self.catalog.deleted_topics;
+        deleted.push(name_hash(name));
+        deleted.drain(..deleted.len().saturating_sub(REMEMBERED_TOPICS));
         Ok(())
     }
 

@@ -67,7 +67,19 @@ impl Draft {
 
     /// Each shard of the exported cluster stands for one here, so that what was together stays together.
     fn add_definitions(&mut self, definitions: Definitions) -> Result<()> {
-        let Definitions { topics, tables, jobs, functions, schemas, subjects, registry_settings, users } = definitions;
+        let Definitions {
+            topics,
+            tables,
+            jobs,
+            functions,
+            schemas,
+            subjects,
+            registry_settings,
+            users,
+            clock_corrections,
+        } = definitions;
+        let known = self.catalog.clock_corrections.len();
+        self.catalog.clock_corrections.extend(clock_corrections.into_iter().skip(known));
         let has_users = users.is_some();
         for (name, user) in users.into_iter().flatten() {
             // One who is here already keeps their password and quota.

@@ -43,6 +43,7 @@ async fn the_store_passes_openrafts_suite() {
     let env = Env {
         disk: Arc::new(OsDisk),
         stores: Arc::new(RocksStores::new(1 << 20, 4 << 20, 1)),
+        memory: logmill_proto::memory::MemoryPool::new(1 << 20),
         network: Arc::new(NoNetwork),
         threads: Arc::new(SystemThreads),
         clock: Arc::new(SystemClock),
@@ -55,6 +56,8 @@ async fn the_store_passes_openrafts_suite() {
         kafka_address: None,
         rack: None,
         entrance: Entrance::Alone,
+        cluster_id: None,
+        secrets_keys: Vec::new(),
         shards: Some(1),
         max_partitions: 1,
         log_file_bytes: 4096,

@@ -81,7 +81,7 @@ impl Facts<'_> {
         };
         let add = || {
             let has_room =
-                |node: &&NodeId| view.0.get(node).is_some_and(|status| !status.disk_is_full && !status.is_stopping);
+                |node: &&NodeId| view.0.get(node).is_some_and(|status| !status.disk_is_full() && !status.is_stopping);
             let mut missing = wanted.iter().filter(|node| seats.iter().all(|seat| seat.member.node() != **node));
             missing.find(has_room).filter(|_| may_add).map(|node| Step::Add(*node))
         };

@@ -137,8 +137,8 @@ impl Cluster {
         // One copy at a time from each node keeps the rate bounded, and finishes the first sooner.
         let mut seats =
             view.0[&self.node()].replicas.values().filter(|replica| replica.leads).flat_map(|replica| &replica.seats);
-        let is_copying =
-            seats.any(|seat| !seat.votes && view.0.get(&seat.member.node()).is_some_and(|status| !status.disk_is_full));
+        let is_copying = seats
+            .any(|seat| !seat.votes && view.0.get(&seat.member.node()).is_some_and(|status| !status.disk_is_full()));
         facts.next_step(!is_copying)
     }
 

@@ -57,6 +57,11 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> StorageResult<()>;
     fn sync_dir(&self, dir: &Path) -> StorageResult<()>;
     fn available_bytes(&self, dir: &Path) -> StorageResult<u64>;
+    /// Whether files may stay open that could also be closed.
+    fn can_spare_files(&self) -> bool {
+        true
+    }
+
     /// Keeps other processes out until the result is dropped. `None` if one holds the lock.
     fn lock(&self, path: &Path) -> StorageResult<Option<Box<dyn Send + Sync>>>;
 

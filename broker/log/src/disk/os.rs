@@ -3,18 +3,28 @@
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
+use rustix::process::{Resource, getrlimit};
 
 use super::{Disk, File, ends_early};
+use crate::error::is_shortage;
 use crate::latency;
 use crate::{StorageError, StorageResult};
 
+/// A failed write stops the node, so it waits this long for a file descriptor to become free.
+const SHORTAGE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The limit on open files is the process's, and so is this count.
+static OPEN_FILES: AtomicU64 = AtomicU64::new(0);
+
+/// What it creates is for the process's user alone.
 pub struct OsDisk;
 
 struct OsFile {
@@ -30,9 +40,30 @@ fn unless(harmless: io::ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }
 
+fn patiently<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let began = Instant::now();
+    loop {
+        match open() {
+            Err(error) if is_shortage(&error) && began.elapsed() < SHORTAGE_PATIENCE => {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            opened => return opened,
+        }
+    }
+}
+
 fn open(path: &Path, fresh: bool) -> StorageResult<Arc<dyn File>> {
-    let file = OpenOptions::new().read(true).write(true).create(fresh).truncate(fresh).open(path);
-    Ok(Arc::new(OsFile { file: doing("open", path, file)?, path: path.to_owned() }))
+    let file =
+        patiently(|| OpenOptions::new().read(true).write(true).create(fresh).truncate(fresh).mode(0o600).open(path));
+    let file = doing("open", path, file)?;
+    OPEN_FILES.fetch_add(1, Ordering::Relaxed);
+    Ok(Arc::new(OsFile { file, path: path.to_owned() }))
+}
+
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        OPEN_FILES.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl File for OsFile {
@@ -100,7 +131,7 @@ impl Disk for OsDisk {
     }
 
     fn list(&self, dir: &Path) -> StorageResult<Vec<String>> {
-        let names = fs::read_dir(dir).and_then(|entries| {
+        let names = patiently(|| fs::read_dir(dir)).and_then(|entries| {
             entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect::<io::Result<Vec<_>>>()
         });
         let mut names = doing("list", dir, names)?;
@@ -109,7 +140,7 @@ impl Disk for OsDisk {
     }
 
     fn create_dir(&self, dir: &Path) -> StorageResult<()> {
-        doing("create", dir, unless(io::ErrorKind::AlreadyExists, fs::create_dir(dir)))
+        doing("create", dir, unless(io::ErrorKind::AlreadyExists, fs::DirBuilder::new().mode(0o700).create(dir)))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> StorageResult<()> {
@@ -121,12 +152,12 @@ impl Disk for OsDisk {
     }
 
     fn remove(&self, path: &Path) -> StorageResult<()> {
-        let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+        let removed = if path.is_dir() { patiently(|| fs::remove_dir_all(path)) } else { fs::remove_file(path) };
         doing("remove", path, unless(io::ErrorKind::NotFound, removed))
     }
 
     fn sync_dir(&self, dir: &Path) -> StorageResult<()> {
-        doing("sync", dir, fs::File::open(dir).and_then(|dir| dir.sync_all()))
+        doing("sync", dir, patiently(|| fs::File::open(dir)).and_then(|dir| dir.sync_all()))
     }
 
     fn available_bytes(&self, dir: &Path) -> StorageResult<u64> {
@@ -134,8 +165,12 @@ impl Disk for OsDisk {
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
 
+    fn can_spare_files(&self) -> bool {
+        getrlimit(Resource::Nofile).current.is_none_or(|limit| OPEN_FILES.load(Ordering::Relaxed) < limit / 4)
+    }
+
     fn lock(&self, path: &Path) -> StorageResult<Option<Box<dyn Send + Sync>>> {
-        let file = doing("open", path, OpenOptions::new().append(true).create(true).open(path))?;
+        let file = doing("open", path, OpenOptions::new().append(true).create(true).mode(0o600).open(path))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Box::new(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

@@ -147,8 +147,9 @@ impl PartitionLog {
     }
 
     fn start_segment(&self, segment: Segment) -> StorageResult<(Segment, Files)> {
-        // Each segment that waits for a checkpoint keeps two files open, so few may wait.
-        let waiting = self.series.lock().unsynced.iter().rev().skip(1).cloned().collect::<Vec<_>>();
+        // Each segment that waits for a checkpoint keeps two files open, so at most one may wait.
+        let spared = usize::from(self.disk.can_spare_files());
+        let waiting = self.series.lock().unsynced.iter().rev().skip(spared).cloned().collect::<Vec<_>>();
         for (synced, files) in waiting {
             self.sync_files(&files)?;
             self.series.lock().unsynced.retain(|(other, _)| !other.is(&synced));

@@ -31,6 +31,15 @@ impl PartitionLog {
         Ok(read?.unwrap_or_default())
     }
 
+    /// The size of the last batch that begins at or before `from`. It reads only the index.
+    pub fn batch_size(&self, from: Offset) -> StorageResult<usize> {
+        let size = self.in_segment(from, |reader, span| {
+            let after = reader.count_before(|entry| entry.base_offset <= from.max(span.start))?;
+            Ok(reader.entry(after.saturating_sub(1))?.map(|entry| entry.size as usize))
+        });
+        Ok(size?.flatten().unwrap_or(0))
+    }
+
     /// No record before the result has a timestamp at or after `time`. The first that has is mostly in the batch there.
     pub fn skip_earlier_than(&self, time: Millis) -> StorageResult<Offset> {
         let from = {

@@ -142,7 +142,13 @@ impl Flusher {
             (self.current, self.position) = self.files.start_next(&self.wal, self.position)?;
             self.length = 0;
         }
-        if full || purged { self.files.retire_unused(&self.wal) } else { Ok(()) }
+        if full || purged {
+            self.files.retire_unused(&self.wal)?;
+        }
+        if !self.files.spares.is_empty() && self.wal.queue.lock().frees_spares {
+            std::mem::take(&mut self.files.spares).iter().try_for_each(|spare| self.files.disk.remove(spare))?;
+        }
+        Ok(())
     }
 }
 

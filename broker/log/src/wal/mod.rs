@@ -58,6 +58,10 @@ struct Queue {
     submissions: Vec<Submission>,
     /// Of the entries among those.
     bytes: usize,
+    /// Of all entries that have been submitted since the log was opened.
+    total_bytes: u64,
+    /// Emptied files are removed, and not kept for reuse.
+    frees_spares: bool,
     /// Why nothing more is written.
     stopped: Option<StorageError>,
     /// Set while a flusher that has no thread of its own waits.
@@ -119,7 +123,8 @@ impl Wal {
             return done(Err(reason));
         }
         let size = |frame: &Frame| if let Frame::Entry { payload, .. } = frame { payload.len() } else { 0 };
-        queue.bytes += frames.iter().map(size).sum::<usize>();
+        let bytes = frames.iter().map(size).sum::<usize>();
+        (queue.bytes, queue.total_bytes) = (queue.bytes + bytes, queue.total_bytes + bytes as u64);
         queue.submissions.push(Submission { shard, frames, done: Box::new(done) });
         self.wake_flusher(queue);
     }
@@ -127,6 +132,18 @@ impl Wal {
     /// What waits behind the write that is under way.
     pub fn unwritten_bytes(&self) -> usize {
         self.queue.lock().bytes
+    }
+
+    pub fn submitted_bytes(&self) -> u64 {
+        self.queue.lock().total_bytes
+    }
+
+    /// While `frees` is set, the log keeps no emptied file.
+    pub fn free_spare_files(&self, frees: bool) {
+        if !std::mem::replace(&mut self.queue.lock().frees_spares, frees) && frees {
+            // It wakes the flusher.
+            self.submit(ShardId::CATALOG, Vec::new(), drop);
+        }
     }
 
     fn wake_flusher(&self, mut queue: MutexGuard<'_, Queue>) {

@@ -34,7 +34,7 @@ async fn change_acl(actor: &Actor, request: AclRequest, change: fn(Acl) -> UserC
 impl Admin for Gateway {
     async fn get_cluster(&self, request: Request<Empty>) -> Answer<ClusterInfo> {
         let (actor, _) = open(request)?;
-        self.answer(async { Ok(actor.cluster()) }).await
+        self.answer(async { Ok(actor.cluster().await) }).await
     }
 
     async fn set_maintenance(&self, request: Request<MaintenanceRequest>) -> Answer<Empty> {

@@ -95,6 +95,7 @@ impl Gate {
             Some((user, password)) => visitor.with_password(&user, &password).await?,
             None => visitor.with_certificate(visit.peer.certified.as_deref()),
         };
+        actor.await_rights().await?;
         actor.require_login()?;
         visit.peer.welcome();
         Ok(last.insert((given.cloned(), actor)).1.clone())

@@ -149,6 +149,14 @@ impl Sheet {
         if let Ok(bytes) = service.cluster().available_disk_bytes() {
             self.gauge("logmill_disk_available_bytes", "Free space for the data directory", &[], bytes as f64);
         }
+        for (purpose, bytes) in service.cluster().env().memory.usage() {
+            self.gauge(
+                "logmill_memory_bytes",
+                "What the node's pool of memory is used for",
+                &[("use", purpose)],
+                bytes as f64,
+            );
+        }
         let all = service.refusals();
         for (kind, count) in [("login", &all.logins), ("permission", &all.permissions), ("quota", &all.quotas)] {
             let count = count.load(Ordering::Relaxed) as f64;

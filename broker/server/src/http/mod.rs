@@ -14,6 +14,7 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, TryFutureExt};
+use logmill_cluster::DiskSpace;
 use logmill_proto::admin::admin_server::{AdminServer, SERVICE_NAME};
 use logmill_proto::limits::{MAX_MODULE_BYTES, MAX_STATEMENT_BYTES};
 use logmill_proto::wire::to_status;
@@ -119,6 +120,10 @@ impl Site {
         self.gateway.require_staying()?;
         let cluster = self.gateway.core.service().cluster();
         let view = cluster.view();
+        if view.disk_space(cluster.node()) == DiskSpace::Full {
+            return Err(Error::new(ErrorKind::DiskFull, "the node's disk is nearly full, so it refuses writes")
+                .with_help("delete or trim a topic, or add space"));
+        }
         if view.leader(ShardId::CATALOG).is_none() {
             return Err(Error::unavailable("the node reaches no quorum"));
         }

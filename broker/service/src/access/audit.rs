@@ -64,6 +64,31 @@ impl Actor {
     }
 }
 
+impl Service {
+    /// Writes down that the node runs without the TLS that it had. It waits for as long as that takes.
+    pub async fn audit_start_without_tls(self: Arc<Self>) {
+        let (timestamp, node) = (self.now(), self.cluster.node().0);
+        let what = "start without TLS, and so without logins";
+        let line =
+            json!({ "time": format_time(timestamp), "event": "change", "user": null, "what": what, "node": node });
+        store_events(&self, vec![(timestamp, line.to_string())]).await;
+    }
+}
+
+async fn store_events(service: &Service, events: Vec<Event>) {
+    let mut builder = BatchBuilder::default();
+    for (timestamp, line) in events {
+        builder.push(&NewRecord { timestamp, value: Some(line.as_bytes()), ..NewRecord::default() });
+    }
+    let (batch, mut has_warned) = (builder.finish(None), false);
+    while let Err(error) = store(service, batch.clone()).await {
+        if !std::mem::replace(&mut has_warned, true) && !error.is_retriable() {
+            tracing::warn!("audit events are waiting: {}", error.message());
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
 async fn write(service: Arc<Service>, mut waiting: mpsc::Receiver<Event>, dropped: Arc<AtomicU64>) {
     let mut events = Vec::new();
     while waiting.recv_many(&mut events, EVENTS_PER_BATCH).await > 0 {
@@ -72,17 +97,7 @@ async fn write(service: Arc<Service>, mut waiting: mpsc::Receiver<Event>, droppe
             let line = json!({ "time": format_time(now), "event": "dropped", "count": count, "node": node });
             events.push((now, line.to_string()));
         }
-        let mut builder = BatchBuilder::default();
-        for (timestamp, line) in events.drain(..) {
-            builder.push(&NewRecord { timestamp, value: Some(line.as_bytes()), ..NewRecord::default() });
-        }
-        let (batch, mut has_warned) = (builder.finish(None), false);
-        while let Err(error) = store(&service, batch.clone()).await {
-            if !std::mem::replace(&mut has_warned, true) && !error.is_retriable() {
-                tracing::warn!("audit events are waiting: {}", error.message());
-            }
-            tokio::time::sleep(PAUSE).await;
-        }
+        store_events(&service, std::mem::take(&mut events)).await;
         tokio::time::sleep(PAUSE).await;
     }
 }

@@ -98,6 +98,8 @@ impl Actor {
             | Change::DropSecret { .. }
             | Change::User(..)
             | Change::RunAs { .. }
+            | Change::EncryptSecret(_)
+            | Change::CorrectClock { .. }
             | Change::Nodes(_)
             | Change::FailJob { .. }
             | Change::Registry(_)
@@ -112,6 +114,14 @@ pub(super) fn created_job(change: &Change) -> Option<&str> {
         Change::All(changes) => changes.iter().find_map(created_job),
         Change::CreateJob(job, _) => Some(&job.name),
         _ => None,
+    }
+}
+
+/// The names that the user has given for the change.
+pub(super) fn quoted_names(change: &Change) -> String {
+    match change {
+        Change::FinishJob { name, .. } => name.clone(),
+        other => describe(other).split('`').skip(1).step_by(2).collect::<Vec<_>>().join(" "),
     }
 }
 

@@ -4,13 +4,13 @@ use logmill_proto::access::Action::{self, Delete, Describe, Read, Write};
 use logmill_proto::access::Resource;
 use logmill_proto::batch::Batch;
 use logmill_proto::groups::{Admission, Along, Assigned, Commit, GroupOffsets, Join, Membership, Sync};
-use logmill_proto::host::Pending;
+use logmill_proto::host::{BoundedRead, Pending};
 use logmill_proto::time::Millis;
 use logmill_proto::transactions::{Claim, Decision, Epoch, Participant, Writer};
 use logmill_proto::{Offset, PartitionId, ProducerId, Result};
 
 use super::Actor;
-use crate::{Excerpt, Isolation, Permit};
+use crate::{Excerpt, Isolation, Permit, ReadLimit};
 
 impl Actor {
     pub fn require_on_group(&self, action: Action, group: &str) -> Result<()> {
@@ -45,18 +45,25 @@ impl Actor {
         &self,
         partition: PartitionId,
         from: Offset,
-        max_bytes: usize,
+        limit: ReadLimit,
         isolation: Isolation,
     ) -> Result<Excerpt> {
         self.require_on_partition(Read, partition)?;
-        self.service.read_stored(partition, from, max_bytes, isolation).await
+        self.service.read_stored(partition, from, limit, isolation).await
+    }
+
+    /// Committed records of a partition that this node leads. The caller sees to the user's quota.
+    pub async fn read_committed(&self, partition: PartitionId, from: Offset, limit: ReadLimit) -> Result<BoundedRead> {
+        self.require_on_partition(Read, partition)?;
+        let lead = self.service.lead_of(partition)?;
+        lead.during(self.service.read_bounded(&lead, partition, from, limit)).await
     }
 
     pub async fn trim(&self, starts: Vec<(PartitionId, Offset)>) -> Result<()> {
         self.require_login()?;
         self.require_on_each(Delete, &starts)?;
         let what = format!("trim {}", self.spell(&starts));
-        self.record(&what, self.service.trim(starts).await)
+        self.record(&what, self.service.trim(starts).await).map_err(|error| self.conceal(error, ""))
     }
 
     /// For the audit topic.

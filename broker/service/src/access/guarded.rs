@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use logmill_proto::access::{Action, Resource};
 use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::catalog::{Catalog, Change, Topic};
+use logmill_proto::catalog::{Catalog, Change, Program, Topic};
 use logmill_proto::engine::{Broker, Caller};
 use logmill_proto::operation::Goal;
 use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
@@ -14,7 +14,7 @@ use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 
 use super::Actor;
-use super::changes::{created_job, describe};
+use super::changes::{created_job, describe, quoted_names};
 use crate::operations::Beginning;
 
 impl Actor {
@@ -57,19 +57,26 @@ impl Broker for Actor {
         self.service.was_done(request)
     }
 
+    async fn with_secrets(&self, catalog: Arc<Catalog>, program: &Program) -> Result<Arc<Catalog>> {
+        self.require_on_cluster(Action::Alter)?;
+        self.service.with_secrets(catalog, program).await
+    }
+
     async fn change(&self, request: RequestId, change: Change) -> Result<()> {
-        self.check_change(&change).await?;
         let (what, run_as) = (describe(&change), created_job(&change).and_then(|job| self.run_as(job, None)));
+        let names = quoted_names(&change);
+        self.check_change(&change).await.map_err(|error| self.conceal(error, &names))?;
         let change = match run_as {
             Some(run_as) => Change::All(vec![change, run_as]),
             None => change,
         };
-        self.record(&what, self.service.change(request, change).await)
+        self.record(&what, self.service.change(request, change).await).map_err(|error| self.conceal(error, &names))
     }
 
     async fn try_change(&self, change: Change) -> Result<()> {
-        self.check_change(&change).await?;
-        self.service.try_change(change).await
+        let names = quoted_names(&change);
+        let trying = async { self.check_change(&change).await.map(|()| self.service.try_change(change))?.await };
+        trying.await.map_err(|error| self.conceal(error, &names))
     }
 
     async fn begin(

@@ -3,7 +3,9 @@
 mod audit;
 mod changes;
 mod clients;
+mod concealment;
 mod guarded;
+mod guesses;
 mod operations;
 mod passwords;
 mod quotas;
@@ -19,18 +21,23 @@ use std::time::Duration;
 use logmill_proto::access::{Action, CLUSTER, Resource, forbidden};
 use logmill_proto::catalog::{AUDIT_TOPIC, Catalog};
 use logmill_proto::{Error, ErrorKind, PartitionId, Result};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, SetOnce};
 
 use self::audit::Audit;
+use self::guesses::Guesses;
 pub use self::passwords::{Hash, Scram, hash_password};
 use self::quotas::Quotas;
 use crate::Service;
+use crate::questions::RETRY_PAUSE;
 
 /// Slows the guessing of passwords.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 /// Logins go on without the catalog's quorum.
 const CATALOG_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Long enough for an election.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What a node with TLS has.
 pub(crate) struct Security {
@@ -39,6 +46,9 @@ pub(crate) struct Security {
     quotas: Quotas,
     /// Passwords are checked one at a time, so that strangers cannot take more than a core.
     hashing: Mutex<()>,
+    guesses: Guesses,
+    /// Set once the node has had a current catalog. Until then its users and ACLs may be ones that were deleted.
+    caught_up: SetOnce<()>,
 }
 
 /// Since the node started.
@@ -68,10 +78,20 @@ impl Service {
     /// From here on, nothing is allowed without a login and a right. Call it before any gateway serves.
     pub fn secure(self: &Arc<Self>, administrators: BTreeSet<String>) {
         let (audit, writing) = Audit::new(self.clone());
-        let security = Security { administrators, audit, quotas: Quotas::default(), hashing: Mutex::default() };
-        if self.security.set(security).is_ok() {
+        let (quotas, hashing, guesses) = Default::default();
+        // A node that is alone has replayed its whole log.
+        let caught_up = SetOnce::new_with(self.cluster.is_alone().then_some(()));
+        if self.security.set(Security { administrators, audit, quotas, hashing, guesses, caught_up }).is_ok() {
             self.cluster.lifecycle().spawn_endless("writing the audit topic", writing);
+            self.cluster.lifecycle().spawn_endless("catching up on users", self.clone().catch_up());
         }
+    }
+
+    async fn catch_up(self: Arc<Self>) {
+        while self.fresh_catalog().await.is_err() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        self.security.get().inspect(|security| _ = security.caught_up.set(()));
     }
 
     pub fn is_secure(&self) -> bool {
@@ -136,8 +156,25 @@ impl Actor {
             .with_help("check them, or have an administrator run `logmill user create`")
     }
 
+    /// An administrator's certificate needs no catalog, so a cluster without a quorum can still be recovered.
+    fn rights_are_known(&self) -> bool {
+        let is_certified = self.login.as_ref().is_some_and(|login| login.salt.is_none());
+        self.security().is_none_or(|it| it.caught_up.initialized() || is_certified && self.limited_user().is_none())
+    }
+
+    /// Fails unless the node knows the present users and ACLs, or learns them soon.
+    pub async fn await_rights(&self) -> Result<()> {
+        if let Some(security) = self.security().filter(|_| !self.rights_are_known()) {
+            tokio::time::timeout(CATCH_UP_PATIENCE, security.caught_up.wait()).await.map_err(|_| not_caught_up())?;
+        }
+        Ok(())
+    }
+
     fn is_logged_in(&self, catalog: &Catalog) -> bool {
         let Some(Login { user, salt }) = &self.login else { return self.security().is_none() };
+        if !self.rights_are_known() {
+            return false;
+        }
         salt.is_none() || *salt == catalog.users.get(&**user).and_then(|user| Some(user.password.as_ref()?.salt))
     }
 
@@ -148,6 +185,9 @@ impl Actor {
     pub fn require_login(&self) -> Result<()> {
         if self.has_login() {
             return Ok(());
+        }
+        if self.login.is_some() && !self.rights_are_known() {
+            return Err(not_caught_up());
         }
         let problem = match self.login {
             Some(_) => "the user's password has been changed, or the user deleted",
@@ -225,6 +265,11 @@ impl Actor {
         }
         outcome
     }
+}
+
+fn not_caught_up() -> Error {
+    Error::unavailable("the node has reached no quorum since it started, so it cannot tell who may log in")
+        .with_help("start the other nodes. Only an administrator's certificate works until then")
 }
 
 fn tampers_with_audit(action: Action, resource: Resource, name: &str) -> bool {

@@ -31,12 +31,13 @@ impl Actor {
         with_upstream(&catalog, catalog.job(name)?, &mut jobs);
         let is_cascade = finish == Some(Upstream::Finish);
         let action = if is_cascade { Alter } else { Describe };
-        jobs.iter().try_for_each(|job| self.require(action, Resource::Job, &job.name))?;
+        let conceal = |error| self.conceal(error, name);
+        jobs.iter().try_for_each(|job| self.require(action, Resource::Job, &job.name)).map_err(conceal)?;
         if finish.is_some() {
             let others = if is_cascade { ", and those that feed it" } else { "" };
             self.note("change", &format!("finish job `{name}`{others}"));
         }
-        self.service.wait_for_jobs(jobs, finish, progress).await
+        self.service.wait_for_jobs(jobs, finish, progress).await.map_err(conceal)
     }
 
     pub async fn begin_rescale(&self, caller: &Caller, name: &str, parallelism: u32) -> Result<RequestId> {

@@ -132,15 +132,17 @@ impl Actor {
     /// A node that is not secure takes any.
     pub async fn with_password(&self, user: &str, password: &str) -> Result<Self> {
         let Some(security) = self.security() else { return Ok(self.clone()) };
+        self.await_rights().await?;
         let (Password { salt, iterations, keys: [[stored, _], _] }, given) =
             (self.password_of(user).await, password.to_owned());
         let checking = move || is_same(&Hash::Sha256.keys(&given, &salt, iterations)[0], &stored);
-        let turn = security.hashing.lock().await;
-        let is_right = self.service.cluster.env().blocking(checking).await;
-        drop(turn);
-        match is_right {
-            true => Ok(self.logged_in(user, Some(salt), "by password")),
-            false => Err(self.refuse_login(user).await),
+        let hashing = async {
+            let _turn = security.hashing.lock().await;
+            self.service.cluster.env().blocking(checking).await.then_some(())
+        };
+        match security.guesses.check(self.address, user, hashing).await? {
+            Some(()) => Ok(self.logged_in(user, Some(salt), "by password")),
+            None => Err(self.refuse_login(user).await),
         }
     }
 
@@ -153,7 +155,13 @@ impl Actor {
 
     /// With the server's own proof.
     pub async fn end_scram(&self, scram: Scram, message: &str) -> Result<(Self, String)> {
-        match scram.verify(message) {
+        let verified = match self.security() {
+            Some(security) => {
+                security.guesses.check(self.address, &scram.user, async { scram.verify(message) }).await?
+            }
+            None => None,
+        };
+        match verified {
             Some(proof) => Ok((self.logged_in(&scram.user, Some(scram.password.salt), "by SCRAM"), proof)),
             None => Err(self.refuse_login(&scram.user).await),
         }

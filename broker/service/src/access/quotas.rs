@@ -45,6 +45,14 @@ impl Actor {
         );
     }
 
+    /// How long it will be until the user is within their rate.
+    pub fn throttle_time(&self) -> Duration {
+        let even_at = self.with_account(|quota| quota.bytes_per_second, |account, _| account.even_at);
+        let time = even_at.map(|at| at.saturating_duration_since(Instant::now() + BURST)).unwrap_or_default();
+        self.service.refusals.quotas.fetch_add(u64::from(!time.is_zero()), Ordering::Relaxed);
+        time
+    }
+
     /// Waits until the user is within their rate. Call it while holding nothing that others need.
     pub async fn throttle(&self) {
         let even_at = || self.with_account(|quota| quota.bytes_per_second, |account, _| account.even_at);

@@ -1,6 +1,6 @@
 //! What a user is shown. A list has only what they may describe.
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use logmill_proto::access::Action::{Describe, Read};
 use logmill_proto::access::Resource;
 use logmill_proto::admin::{
@@ -95,18 +95,23 @@ impl Actor {
     }
 
     /// Every user may ask, since clients find the other nodes by it.
-    pub fn cluster(&self) -> ClusterInfo {
-        let catalog = self.service.catalog();
+    pub async fn cluster(&self) -> ClusterInfo {
+        let (mut info, catalog) = (self.service.cluster().fresh_info().await, self.service.catalog());
         let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
-        let warnings = jobs.filter_map(|job| self.service.rebuild_warning(job)).collect();
-        ClusterInfo { warnings, ..self.service.cluster().info() }
+        info.warnings.extend(jobs.filter_map(|job| self.service.rebuild_warning(job)));
+        let doubt =
+            "the clock has jumped forward by days. In case it is wrong, retention and compaction wait for an hour";
+        info.warnings.extend(self.service.doubts_clock().then(|| doubt.to_owned()));
+        info
     }
 
     pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
         self.require_login()?;
         let catalog = self.service.catalog_for_report(|catalog| !catalog.jobs.is_empty()).await?;
         let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
-        let jobs: Vec<_> = jobs.map(|job| self.service.job_info(&catalog, job)).collect();
+        let jobs: Vec<_> = jobs
+            .map(|job| self.service.job_info(&catalog, job).map_ok(|info| self.without_values(job, info)))
+            .collect();
         list(jobs).await
     }
 
@@ -114,9 +119,11 @@ impl Actor {
         self.require(Describe, Resource::Job, name)?;
         let catalog = self.service.catalog_for_report(|catalog| catalog.job(name).is_ok()).await?;
         let job = catalog.job(name)?;
-        let mut info = self.service.job_info(&catalog, job).await?;
+        let mut info = self.without_values(job, self.service.job_info(&catalog, job).await?);
         if info.waiting_on.as_deref() != Some("quorum") {
-            info.warnings.extend(self.service.field_warnings(&catalog, job).await);
+            if self.reads_input_of(job) {
+                info.warnings.extend(self.service.field_warnings(&catalog, job).await);
+            }
             for input in &job.inputs {
                 info.warnings.extend(logmill_proto::engine::Broker::silence_warnings(self, &input.topic).await);
             }

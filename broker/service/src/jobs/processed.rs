@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use logmill_proto::catalog::Job;
-use logmill_proto::engine::Broker;
 use logmill_proto::time::Millis;
 use logmill_proto::{Error, Result, ShardId};
 use logmill_shard::{Command, Outcome};
@@ -37,7 +36,7 @@ impl Service {
     pub(crate) async fn processed_before(&self, job: &Job, shard: ShardId, after: Millis) -> Result<Millis> {
         let time = loop {
             sleep(PAUSE).await;
-            if self.now() - OFFER_TIME > after
+            if self.cluster.stamp() - OFFER_TIME > after
                 && let time = self.least_time(job.task_shards()).await?
                 && time > after
             {

@@ -9,11 +9,13 @@ use logmill_log::StorageResult;
 use logmill_proto::Result;
 use logmill_proto::catalog::{Catalog, Topic};
 use logmill_proto::engine::Broker;
+use logmill_proto::stamps::CLOCK_TOLERANCE;
 use logmill_proto::time::Millis;
 use logmill_proto::topic_config::{DIRTY_RATIO, MAX_COMPACTION_LAG, MIN_COMPACTION_LAG, SEGMENT_TIME, TOMBSTONE_TIME};
 use logmill_proto::{Offset, PartitionId};
 
 use super::Candidate;
+use super::clock::stored_since;
 use crate::Service;
 
 /// A pass that is due.
@@ -49,10 +51,11 @@ fn plan(
     if limit < clean_end || limit == clean_end && ripe.is_none() {
         return Ok(None);
     }
-    let has_dirty_before = |time: Millis| Ok(time > 0 && log.stored_since(time)? > clean_end);
+    let stored_since = |time| stored_since(log, &catalog.clock_corrections, time, now);
+    let has_dirty_before = |time: Millis| Ok(time > 0 && stored_since(time)? > clean_end);
     let is_overdue = has_dirty_before(MAX_COMPACTION_LAG.before(config, now))?;
     if MIN_COMPACTION_LAG.limit(config) > Some(0) {
-        limit = limit.min(log.stored_since(MIN_COMPACTION_LAG.before(config, now))?);
+        limit = limit.min(stored_since(MIN_COMPACTION_LAG.before(config, now))?);
     }
     let spans = log.spans();
     if !is_overdue && !has_dirty_before(SEGMENT_TIME.before(config, now))? {
@@ -63,7 +66,9 @@ fn plan(
     let ratio: f64 = DIRTY_RATIO.of(config).parse().unwrap_or(0.5);
     let is_worthwhile = bytes_in(&spans, dirty.clone()) >= ratio * bytes_in(&spans, 0..dirty.end);
     let is_due = ripe.is_some() && clean_end > view.upkeep.start || !dirty.is_empty() && (is_overdue || is_worthwhile);
-    let (horizon, waiting) = (ripe.map_or(0, |(offset, _)| offset), compacted.tombstones.filter(|_| ripe.is_none()));
+    // A time in the future is from a wrong clock, and the wait begins again.
+    let waiting = compacted.tombstones.filter(|(_, since)| ripe.is_none() && *since <= now + CLOCK_TOLERANCE);
+    let horizon = ripe.map_or(0, |(offset, _)| offset);
     Ok(is_due.then_some(Plan { partition: id, dirty, horizon, waiting }))
 }
 
@@ -73,6 +78,9 @@ impl Service {
     }
 
     async fn compact_shard(&self, lead: Lead) -> Result<Duration> {
+        if self.doubts_clock() {
+            return Ok(Duration::ZERO);
+        }
         let (catalog, now) = (self.catalog(), self.now());
         let known = catalog.clone();
         let (plans, spent) =

@@ -1,5 +1,6 @@
 //! What a shard's leader does as time passes: retention, compaction, and the end of what has timed out.
 
+mod clock;
 mod compaction;
 mod pass;
 mod retention;
@@ -16,6 +17,7 @@ use logmill_proto::{Bounds, Offset, PartitionId, Result};
 use logmill_shard::{PartitionView, Shard};
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::clock::ClockWatch;
 pub(crate) use self::retention::Trim;
 use crate::Service;
 

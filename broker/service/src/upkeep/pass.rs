@@ -119,7 +119,9 @@ impl Service {
 
     /// `planned_by` is the catalog that the plan was made from.
     pub(super) async fn make_pass(&self, lead: &Lead, planned_by: &Catalog, plan: &Plan) -> Result<()> {
+        let mut room = self.compaction_memory.reserve(self.limits.compaction_bytes).await;
         let ((latest, until), id) = (self.find_latest(lead, plan).await?, plan.partition);
+        room.resize(latest.len() * BYTES_PER_KEY);
         if until == plan.dirty.start && plan.horizon == 0 {
             return Ok(());
         }

@@ -15,6 +15,7 @@ use logmill_proto::{CatalogVersion, Error, ErrorKind, Offset, PartitionId, Resul
 use logmill_shard::Command;
 use serde::{Deserialize, Serialize};
 
+use super::clock::stored_since;
 use super::{Candidate, Readers};
 use crate::questions::Question;
 use crate::{Service, done, fetch};
@@ -29,9 +30,11 @@ fn has_retention(topic: &Topic) -> bool {
         && [RETENTION_TIME, RETENTION_BYTES].iter().any(|setting| setting.limit(&topic.config).is_some())
 }
 
+/// Without `now`, nothing is deleted for its age.
 fn new_start(
     Candidate { topic, id, view, limit }: Candidate<'_>,
-    now: Millis,
+    corrections: &[Millis],
+    now: Option<Millis>,
 ) -> StorageResult<Option<(PartitionId, Offset)>> {
     let (log, mut start) = (&view.partition.log, view.upkeep.start);
     if let Some(kept) = RETENTION_BYTES.limit(&topic.config) {
@@ -43,10 +46,12 @@ fn new_start(
             start = if size >= kept { span.end } else { start };
         }
     }
-    let oldest = RETENTION_TIME.before(&topic.config, now);
-    let slack = (now.saturating_sub(oldest) / SLACK_DIVISOR).min(MAX_SLACK);
-    if oldest > 0 && start < limit && log.stored_since(oldest - slack)? > start {
-        start = log.stored_since(oldest)?;
+    if let Some(now) = now {
+        let oldest = RETENTION_TIME.before(&topic.config, now);
+        let slack = (now.saturating_sub(oldest) / SLACK_DIVISOR).min(MAX_SLACK);
+        if oldest > 0 && start < limit && stored_since(log, corrections, oldest - slack, now)? > start {
+            start = stored_since(log, corrections, oldest, now)?;
+        }
     }
     Ok(Some((id, start.min(limit))).filter(|(_, start)| *start > view.upkeep.start))
 }
@@ -120,8 +125,10 @@ impl Service {
     }
 
     async fn delete_expired(&self, lead: Lead) -> Result<Duration> {
-        let (catalog, now) = (self.catalog(), self.now());
-        let (starts, spent) = self.look_for_work(&lead, &catalog, has_retention, move |it| new_start(it, now)).await?;
+        let (catalog, now) = (self.catalog(), (!self.doubts_clock()).then(|| self.now()));
+        let corrections = catalog.clock_corrections.clone();
+        let (starts, spent) =
+            self.look_for_work(&lead, &catalog, has_retention, move |it| new_start(it, &corrections, now)).await?;
         if !starts.is_empty() {
             self.propose_trim(&lead, catalog.version, starts).await?;
         }

@@ -1,4 +1,4 @@
-//! Ends the transactions that have timed out, and forgets the ids and groups that nobody uses any more.
+//! Ends the transactions that have timed out, and forgets the producers, ids and groups that nobody uses any more.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +21,10 @@ const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 /// By then a marker has come, unless the coordinator is down or has lost the transaction.
 const ORPHANED_AFTER: Millis = 5000;
 
-/// Kafka's default.
-const IDLE_ID_LIFETIME: Millis = 7 * 86_400_000;
+/// Of a producer, and of a transactional id. It is Kafka's default for the second.
+const IDLE_LIFETIME: Millis = 7 * 86_400_000;
+
+const PRODUCERS_PER_ENTRY: usize = 10_000;
 
 async fn repeat<F: Future<Output = Result<()>>>(pause: Duration, work: impl Fn() -> F) -> Result<()> {
     loop {
@@ -39,7 +41,7 @@ impl Service {
                 self.take_over_groups(&lead).await?;
                 let expiring = repeat(TICK, || self.expire_transactions(&lead));
                 let adopting = repeat(TICK, || self.report_orphans(&lead));
-                try_join3(expiring, adopting, repeat(SWEEP_INTERVAL, || self.sweep(&lead))).await
+                try_join3(expiring, adopting, self.keep_sweeping(&lead)).await
             };
             if let Err(error) = lead.during(watching).await {
                 tracing::debug!("the timers of shard {} have stopped: {error}", group.id());
@@ -49,7 +51,7 @@ impl Service {
     }
 
     async fn expire_transactions(&self, lead: &Lead) -> Result<()> {
-        for id in lead.shard().overdue_transactions(self.now()) {
+        for id in lead.shard().overdue_transactions(self.cluster.stamp()) {
             tracing::info!("the transaction of {id:?} has timed out, and is aborted");
             lead.propose(Command::Transaction(id, TransactionCommand::Expire)).await?;
         }
@@ -62,14 +64,44 @@ impl Service {
             let disown = TransactionCommand::Disown { epoch: writer.epoch, participant, shard: lead.shard().id() };
             self.ask(self.coordinator(&writer.id), Propose(Command::Transaction(writer.id, disown)))
         };
-        let orphans = lead.shard().overdue_enlistments(self.now() - ORPHANED_AFTER);
+        let orphans = lead.shard().overdue_enlistments(self.cluster.stamp() - ORPHANED_AFTER);
         // Those that fail are still here at the next tick.
         join_all(orphans.into_iter().map(report).collect::<Vec<_>>()).await;
         Ok(())
     }
 
-    async fn sweep(&self, lead: &Lead) -> Result<()> {
-        let (shard, known, idle_since) = (lead.shard().clone(), self.cluster.catalog(), self.now() - IDLE_ID_LIFETIME);
+    async fn keep_sweeping(&self, lead: &Lead) -> Result<()> {
+        loop {
+            // A sweep goes by the time before its pause. If the clock jumps, active producers have written since.
+            let (stamp, corrected_at) = (self.cluster.stamp(), self.catalog().clock_corrections.last().copied());
+            // Every stamp of an earlier era would count as old.
+            let is_era_old = corrected_at.is_none_or(|at| at + IDLE_LIFETIME < self.now());
+            sleep(SWEEP_INTERVAL).await;
+            let idle_since = if is_era_old && !self.doubts_clock() { stamp - IDLE_LIFETIME } else { 0 };
+            self.sweep(lead, idle_since).await?;
+            self.expire_producers(lead, idle_since).await?;
+        }
+    }
+
+    async fn expire_producers(&self, lead: &Lead, idle_since: Millis) -> Result<()> {
+        loop {
+            let shard = lead.shard().clone();
+            let found =
+                self.cluster.env().blocking(move || shard.idle_producers(idle_since, PRODUCERS_PER_ENTRY)).await;
+            let producers = found.map_err(|error| lead.unreadable(error))?;
+            let count = producers.len();
+            if count > 0 {
+                lead.propose(Command::ExpireProducers { idle_since, producers }).await?;
+            }
+            if count < PRODUCERS_PER_ENTRY {
+                return Ok(());
+            }
+            sleep(TICK).await;
+        }
+    }
+
+    async fn sweep(&self, lead: &Lead, idle_since: Millis) -> Result<()> {
+        let (shard, known) = (lead.shard().clone(), self.cluster.catalog());
         let find = move || {
             let forget = |id| Command::Transaction(id, TransactionCommand::Forget { idle_since });
             let mut commands = shard.pick_transactions(|it| (it.last_active < idle_since).then(|| forget(it.id)))?;

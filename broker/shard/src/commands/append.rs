@@ -11,18 +11,19 @@ use crate::keys;
 
 impl Apply<'_> {
     pub(super) fn append(&mut self, id: PartitionId, batch: &Batch) -> StorageResult<Outcome> {
-        let Some(state) = self.model.partitions.get_mut(&id) else {
+        let Some(state) = self.model.partitions.get(&id) else {
             return Ok(Outcome::Refused(Refusal::UnknownPartition));
         };
         let offset = state.partition.log.end_offset();
         if let Some(sequence) = batch.sequence() {
+            let verdict = self.model.check_sequence(self.store, id, sequence, batch.offset_count())?;
             let open = self.model.enlistments.get_mut(&(Participant::Partition(id), sequence.producer));
             // A batch that came after its marker would hold up the partition's readers for ever.
             let fits = match &open {
                 Some(open) => batch.is_transactional() && open.writer.epoch == sequence.sender(),
                 None => !batch.is_transactional(),
             };
-            match state.check(sequence, batch.offset_count()) {
+            match verdict {
                 Some(answer @ (Outcome::Appended(_) | Outcome::Refused(Refusal::StaleProducerEpoch))) => {
                     return Ok(answer);
                 }
@@ -30,11 +31,11 @@ impl Apply<'_> {
                 Some(refusal) => return Ok(refusal),
                 None => {}
             }
-            state.note_batch(sequence, batch.offset_count(), offset, self.model.applied.time, &mut self.writes);
             if let Some(open) = open.filter(|open| open.first_offset.is_none()) {
                 open.first_offset = Some(offset);
                 self.writes.push(open.write());
             }
+            self.note_batch(id, sequence, batch.offset_count(), offset)?;
         }
         self.write_batch(id, batch).map(|()| Outcome::Appended(offset))
     }

@@ -28,14 +28,14 @@ fn delete_prefix(prefix: Vec<u8>) -> Write {
 }
 
 impl Apply<'_> {
-    pub(super) fn configure(&mut self, change: Configure) -> StorageResult<Outcome> {
+    pub(super) fn configure(&mut self, change: Configure, recreated: &[TopicId]) -> StorageResult<Outcome> {
         if change.from != self.model.applied.catalog_version {
             return Ok(Outcome::Refused(Refusal::StaleVersion));
         }
         self.model.applied.catalog_version = change.to;
 
         for (id, segment_bytes) in change.new_partitions {
-            let head = PartitionHead { id, segment_bytes, has_forgotten_producers: false };
+            let head = PartitionHead { id, segment_bytes, has_forgotten_producers: recreated.contains(&id.topic) };
             self.writes.push(put(keys::partition(keys::PARTITIONS, id), &head));
             let state = PartitionState::open(self.env, self.segments, head, Upkeep::default(), Vec::new())?;
             self.model.partitions.insert(id, state);
@@ -44,6 +44,8 @@ impl Apply<'_> {
             let spaces =
                 [keys::PARTITIONS, keys::EXTENTS, keys::PRODUCERS, keys::REWRITTEN, keys::UPKEEP, keys::ABORTED];
             self.writes.extend(spaces.map(|space| delete_prefix(keys::topic(space, topic))));
+            self.writes.push(delete_prefix(keys::topic(keys::EXPIRED_PRODUCERS, topic)));
+            self.model.producers.forget_topic(topic);
             for (_, state) in self.model.partitions.extract_if(.., |id, _| id.topic == topic) {
                 state.partition.announce_deletion();
                 self.model.deleted.push((self.position.index, state.partition));
@@ -60,7 +62,8 @@ impl Apply<'_> {
             self.writes.push(task.head_write());
         }
         for job in change.deleted_jobs {
-            self.model.tasks.remove(&job);
+            let has_stored = |task: TaskState| task.progress.summary.state_bytes > 0 || !task.edges.is_empty();
+            self.model.deleted_jobs.extend(self.model.tasks.remove(&job).is_some_and(has_stored).then_some(job));
             self.writes.extend([Write::Delete(keys::task(job)), delete_prefix(keys::job(job))]);
         }
         Ok(Outcome::Done)

@@ -21,7 +21,7 @@ use logmill_proto::step::Step;
 use logmill_proto::time::Millis;
 use logmill_proto::transactions::Epoch;
 use logmill_proto::{
-    CatalogVersion, Denial, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch, codec,
+    CatalogVersion, Denial, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId, codec,
 };
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,7 @@ use crate::{LogPosition, ShardEnv};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proposal {
-    /// The proposer's clock. Apply uses the greatest so far, so time never goes back within a shard.
+    /// The proposer's [stamp](logmill_proto::stamps). Apply uses the greatest so far, so it never falls within a shard.
     pub time: Millis,
     pub command: Command,
 }
@@ -108,6 +108,14 @@ pub enum Command {
     /// Refuses the commits of transactions, and of offsets with records, for so long. `None` ends that, and is refused
     /// if it has lapsed.
     HoldCommits(Option<Millis>),
+    /// Forgets each of these producers that has not written since `idle_since`, unless it has a transaction open. From
+    /// the first such entry on, that is the only way in which one is forgotten.
+    ExpireProducers {
+        idle_since: Millis,
+        producers: Vec<(PartitionId, ProducerId)>,
+    },
+    /// As [`Command::Configure`], where the new partitions of these topics take the place of deleted ones.
+    ConfigureRecreated(Configure, Vec<TopicId>),
 }
 
 impl Command {
@@ -208,7 +216,9 @@ impl Apply<'_> {
             Command::HoldCommits(time) => self.hold_commits(time)?,
             Command::ReadTime => Outcome::Time(self.model.applied.time),
             Command::UpdateCatalog(update) => self.update_catalog(update),
-            Command::Configure(configure) => self.configure(configure)?,
+            Command::Configure(configure) => self.configure(configure, &[])?,
+            Command::ConfigureRecreated(configure, topics) => self.configure(configure, &topics)?,
+            Command::ExpireProducers { idle_since, producers } => self.expire_producers(idle_since, producers)?,
             Command::NewProducer => Outcome::Producer(producers::new_id(self.shard, self.position)),
             Command::Append { partition, batch } => self.append(partition, &batch)?,
             Command::StartTask { job, revision } => self.start_task(job, revision),

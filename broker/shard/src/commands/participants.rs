@@ -2,6 +2,7 @@
 
 use logmill_log::StorageResult;
 use logmill_proto::batch::Batch;
+use logmill_proto::stamps::time_of;
 use logmill_proto::time::Millis;
 use logmill_proto::transactions::{Epoch, Participant, Writer};
 use logmill_proto::{Offset, PartitionId, ProducerId};
@@ -86,10 +87,10 @@ impl Apply<'_> {
         commit: bool,
         first: Option<Offset>,
     ) -> StorageResult<()> {
-        let (now, Some(state)) = (self.model.applied.time, self.model.partitions.get_mut(&id)) else { return Ok(()) };
-        state.fence(epoch, now, &mut self.writes);
+        let Some(state) = self.model.partitions.get(&id) else { return Ok(()) };
         let (marker, partition) = (state.partition.log.end_offset(), state.partition.clone());
-        self.write_batch(id, &Batch::marker(epoch, commit, now))?;
+        self.fence_producer(id, epoch)?;
+        self.write_batch(id, &Batch::marker(epoch, commit, time_of(self.model.applied.time)))?;
         if let Some((first_offset, bounds)) = first.filter(|_| !commit).zip(partition.bounds()) {
             let aborted = Aborted { producer: epoch.producer, first_offset, marker, stable: bounds.stable };
             self.writes.push(put(keys::numbered(&keys::partition(keys::ABORTED, id), marker), &aborted));

@@ -1,21 +1,29 @@
 //! What a partition remembers of each idempotent producer: enough to tell a retry from a new batch.
+//!
+//! A producer is forgotten only after a long silence, so there can be any number. They are kept in the store.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
+use logmill_log::StorageResult;
 use logmill_proto::batch::{Sequence, sequence_after};
 use logmill_proto::limits::MAX_BATCHES_IN_FLIGHT;
+use logmill_proto::stamps::time_of;
 use logmill_proto::time::Millis;
-use logmill_proto::transactions::Epoch;
-use logmill_proto::{Denial, Offset, ProducerId, ShardId};
+use logmill_proto::transactions::{Epoch, Participant};
+use logmill_proto::{Denial, Offset, PartitionId, ProducerId, ShardId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Refusal, put};
-use crate::model::PartitionState;
-use crate::store::Write;
+use super::{Apply, Outcome, Refusal, put};
+use crate::model::Model;
+use crate::store::{StateStore, Write};
 use crate::{LogPosition, keys};
 
-/// Beyond this many, the producer that has been silent for longest is forgotten. Every replica must agree on it.
-const MAX_PRODUCERS_PER_PARTITION: usize = 1000;
+const CACHED_PRODUCERS: usize = 4096;
+
+/// The first release forgot a partition's quietest producer beyond this many. Its log entries must still be replayed
+/// as they were first applied, so that rule holds until a shard's first [`super::Command::ExpireProducers`].
+const FIRST_RELEASE_PRODUCERS: usize = 1000;
 
 /// Unique, since it grows along a shard's log and there are at most 2⁸ shards. A recovery can take the index back, but
 /// it adds a thousand terms, which count for billions of entries.
@@ -32,30 +40,11 @@ struct AppendedBatch {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ProducerState {
-    id: ProducerId,
+    pub id: ProducerId,
     epoch: i16,
-    last_active: Millis,
+    pub last_active: Millis,
     /// Oldest first.
     recent: Vec<AppendedBatch>,
-}
-
-#[derive(Default)]
-pub(crate) struct Producers(BTreeMap<ProducerId, ProducerState>);
-
-impl Producers {
-    pub fn restore(&mut self, state: ProducerState) {
-        self.0.insert(state.id, state);
-    }
-
-    pub fn views(&self, open_since: impl Fn(ProducerId) -> Option<Offset>) -> Vec<ProducerView> {
-        let view = |state: &ProducerState| ProducerView {
-            epoch: Epoch { producer: state.id, number: state.epoch },
-            last_sequence: state.recent.last().map(|last| sequence_after(last.first_sequence, last.records - 1)),
-            last_active: state.last_active,
-            open_since: open_since(state.id),
-        };
-        self.0.values().map(view).collect()
-    }
 }
 
 /// What an operator is shown of a producer.
@@ -67,74 +56,182 @@ pub struct ProducerView {
     pub open_since: Option<Offset>,
 }
 
-impl PartitionState {
+impl ProducerState {
+    pub fn view(&self, open_since: Option<Offset>) -> ProducerView {
+        ProducerView {
+            epoch: Epoch { producer: self.id, number: self.epoch },
+            last_sequence: self.recent.last().map(|last| sequence_after(last.first_sequence, last.records - 1)),
+            last_active: time_of(self.last_active),
+            open_since,
+        }
+    }
+}
+
+/// For each shard that gives out ids, the greatest that a partition has forgotten. A greater one is surely new to it.
+type Expired = BTreeMap<u8, ProducerId>;
+
+fn issuer(id: ProducerId) -> u8 {
+    id.0 as u8
+}
+
+#[derive(Default)]
+pub(crate) struct Producers {
+    /// It has all that the present entry has written, and until `expire_by_age` every producer.
+    cache: BTreeMap<(PartitionId, ProducerId), ProducerState>,
+    pub expire_by_age: bool,
+}
+
+impl Producers {
+    pub fn load(store: &dyn StateStore) -> StorageResult<Self> {
+        let expire_by_age = store.get(keys::PRODUCERS_EXPIRE)?.is_some();
+        let all: Vec<(PartitionId, ProducerState)> =
+            if expire_by_age { Vec::new() } else { store.load_all(keys::PRODUCERS)? };
+        Ok(Self { cache: all.into_iter().map(|(id, state)| ((id, state.id), state)).collect(), expire_by_age })
+    }
+
+    fn get(
+        &self,
+        store: &dyn StateStore,
+        id: PartitionId,
+        producer: ProducerId,
+    ) -> StorageResult<Option<ProducerState>> {
+        match self.cache.get(&(id, producer)) {
+            Some(cached) => Ok(Some(cached.clone())),
+            None if !self.expire_by_age => Ok(None),
+            None => Ok(store.load::<(PartitionId, ProducerState)>(&keys::producer(id, producer))?.map(|(_, it)| it)),
+        }
+    }
+
+    /// Call it only between two entries.
+    pub fn trim_cache(&mut self) {
+        if self.expire_by_age && self.cache.len() > CACHED_PRODUCERS {
+            self.cache.clear();
+        }
+    }
+
+    pub fn forget_topic(&mut self, topic: TopicId) {
+        self.cache.retain(|(id, _), _| id.topic != topic);
+    }
+}
+
+impl Model {
     /// The answer to give, if the batch must not be appended.
-    pub(super) fn check(&self, sequence: Sequence, records: u32) -> Option<Outcome> {
-        let known = self.producers.0.get(&sequence.producer);
-        let recent = match known {
-            Some(state) if sequence.epoch < state.epoch => return Some(Outcome::Refused(Refusal::StaleProducerEpoch)),
+    pub(super) fn check_sequence(
+        &self,
+        store: &dyn StateStore,
+        id: PartitionId,
+        sequence: Sequence,
+        records: u32,
+    ) -> StorageResult<Option<Outcome>> {
+        let known = self.producers.get(store, id, sequence.producer)?;
+        let recent = match &known {
+            Some(state) if sequence.epoch < state.epoch => {
+                return Ok(Some(Outcome::Refused(Refusal::StaleProducerEpoch)));
+            }
             Some(state) if sequence.epoch == state.epoch => &state.recent[..],
             _ => &[],
         };
         if let Some(earlier) = recent.iter().find(|b| b.first_sequence == sequence.first && b.records == records) {
-            return Some(Outcome::Appended(earlier.offset));
+            return Ok(Some(Outcome::Appended(earlier.offset)));
         }
         let expected = recent.last().map_or(0, |last| sequence_after(last.first_sequence, last.records));
-        match known {
+        Ok(match known {
             _ if sequence.first == expected => None,
-            None if self.head.has_forgotten_producers => None,
+            None if self.may_have_forgotten(store, id, sequence.producer)? => None,
             None => Some(Denial::UnknownProducer.into()),
             Some(_) => Some(Outcome::Refused(Refusal::OutOfSequence { expected })),
-        }
+        })
     }
 
+    fn may_have_forgotten(&self, store: &dyn StateStore, id: PartitionId, producer: ProducerId) -> StorageResult<bool> {
+        let expired: Expired = store.load(&keys::partition(keys::EXPIRED_PRODUCERS, id))?.unwrap_or_default();
+        Ok(expired.get(&issuer(producer)).is_some_and(|greatest| producer <= *greatest)
+            || self.partitions.get(&id).is_some_and(|state| state.head.has_forgotten_producers))
+    }
+}
+
+impl Apply<'_> {
     /// Notes a batch that is about to be appended at `offset`.
     pub(super) fn note_batch(
         &mut self,
+        id: PartitionId,
         sequence: Sequence,
         records: u32,
         offset: Offset,
-        now: Millis,
-        writes: &mut Vec<Write>,
-    ) {
-        self.update(sequence.sender(), now, writes, |recent| {
+    ) -> StorageResult<()> {
+        self.update_producer(id, sequence.sender(), |recent| {
             recent.drain(..(recent.len() + 1).saturating_sub(MAX_BATCHES_IN_FLIGHT));
             recent.push(AppendedBatch { first_sequence: sequence.first, records, offset });
-        });
+        })
     }
 
     /// Refuses the producer's earlier epochs from now on.
-    pub(super) fn fence(&mut self, epoch: Epoch, now: Millis, writes: &mut Vec<Write>) {
-        if self.producers.0.get(&epoch.producer).is_none_or(|known| known.epoch < epoch.number) {
-            self.update(epoch, now, writes, |_| {});
+    pub(super) fn fence_producer(&mut self, id: PartitionId, epoch: Epoch) -> StorageResult<()> {
+        match self.model.producers.get(self.store, id, epoch.producer)? {
+            Some(known) if known.epoch >= epoch.number => Ok(()),
+            _ => self.update_producer(id, epoch, |_| {}),
         }
     }
 
-    fn update(
+    fn update_producer(
         &mut self,
+        id: PartitionId,
         epoch: Epoch,
-        now: Millis,
-        writes: &mut Vec<Write>,
         change: impl FnOnce(&mut Vec<AppendedBatch>),
-    ) {
-        let known = self.producers.0.remove(&epoch.producer);
-        if known.is_none() && self.producers.0.len() >= MAX_PRODUCERS_PER_PARTITION {
-            self.forget_quietest_producer(writes);
+    ) -> StorageResult<()> {
+        let known = self.model.producers.get(self.store, id, epoch.producer)?;
+        if known.is_none() && !self.model.producers.expire_by_age {
+            self.forget_as_the_first_release_did(id);
         }
         let mut recent =
             known.filter(|known| known.epoch == epoch.number).map(|known| known.recent).unwrap_or_default();
         change(&mut recent);
-        let state = ProducerState { id: epoch.producer, epoch: epoch.number, last_active: now, recent };
-        writes.push(put(keys::producer(self.head.id, state.id), &(self.head.id, &state)));
-        self.producers.restore(state);
+        let last_active = self.model.applied.time;
+        let state = ProducerState { id: epoch.producer, epoch: epoch.number, last_active, recent };
+        self.writes.push(put(keys::producer(id, state.id), &(id, &state)));
+        self.model.producers.cache.insert((id, state.id), state);
+        Ok(())
     }
 
-    fn forget_quietest_producer(&mut self, writes: &mut Vec<Write>) {
-        let Some(quietest) = self.producers.0.values().min_by_key(|state| state.last_active) else { return };
-        let id = quietest.id;
-        self.producers.0.remove(&id);
-        self.head.has_forgotten_producers = true;
-        writes.push(Write::Delete(keys::producer(self.head.id, id)));
-        writes.push(put(keys::partition(keys::PARTITIONS, self.head.id), &self.head));
+    fn forget_as_the_first_release_did(&mut self, id: PartitionId) {
+        let all = self.model.producers.cache.range((id, ProducerId(i64::MIN))..=(id, ProducerId(i64::MAX)));
+        let is_full = all.clone().count() >= FIRST_RELEASE_PRODUCERS;
+        let quietest = all.min_by_key(|(_, state)| state.last_active).map(|(_, state)| state.id).filter(|_| is_full);
+        let Some((quietest, state)) = quietest.zip(self.model.partitions.get_mut(&id)) else { return };
+        state.head.has_forgotten_producers = true;
+        self.model.producers.cache.remove(&(id, quietest));
+        self.writes.push(Write::Delete(keys::producer(id, quietest)));
+        self.writes.push(put(keys::partition(keys::PARTITIONS, id), &state.head));
+    }
+
+    pub(super) fn expire_producers(
+        &mut self,
+        idle_since: Millis,
+        producers: Vec<(PartitionId, ProducerId)>,
+    ) -> StorageResult<Outcome> {
+        if !std::mem::replace(&mut self.model.producers.expire_by_age, true) {
+            self.writes.push(put(keys::PRODUCERS_EXPIRE.to_vec(), &()));
+        }
+        let mut changed = BTreeMap::<_, Expired>::new();
+        for (id, producer) in producers {
+            let is_idle =
+                self.model.producers.get(self.store, id, producer)?.is_some_and(|it| it.last_active < idle_since);
+            if !is_idle || self.model.enlistments.contains_key(&(Participant::Partition(id), producer)) {
+                continue;
+            }
+            self.model.producers.cache.remove(&(id, producer));
+            self.writes.push(Write::Delete(keys::producer(id, producer)));
+            let expired = match changed.entry(keys::partition(keys::EXPIRED_PRODUCERS, id)) {
+                Entry::Occupied(expired) => expired.into_mut(),
+                Entry::Vacant(place) => {
+                    let stored = self.store.load(place.key())?;
+                    place.insert(stored.unwrap_or_default())
+                }
+            };
+            let greatest = expired.entry(issuer(producer)).or_insert(producer);
+            *greatest = producer.max(*greatest);
+        }
+        self.writes.extend(changed.into_iter().map(|(key, expired)| put(key, &expired)));
+        Ok(Outcome::Done)
     }
 }

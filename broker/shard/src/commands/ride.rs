@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Apply, Outcome};
 use crate::model::Model;
+use crate::store::StateStore;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ride {
@@ -27,17 +28,22 @@ impl Ride {
 
 impl Model {
     /// Where the batch would be appended now, if it is new and could be read at once.
-    pub(crate) fn offset_for(&self, id: PartitionId, batch: &Batch) -> Option<Offset> {
-        let state = self.partitions.get(&id)?;
-        let is_new = batch.sequence().is_none_or(|sequence| state.check(sequence, batch.offset_count()).is_none());
-        let bounds = state.partition.bounds().filter(|bounds| bounds.stable == bounds.end)?;
-        (is_new && !batch.is_transactional()).then_some(bounds.end)
+    pub(crate) fn offset_for(
+        &self,
+        store: &dyn StateStore,
+        id: PartitionId,
+        batch: &Batch,
+    ) -> StorageResult<Option<Offset>> {
+        let verdict = batch.sequence().map(|sequence| self.check_sequence(store, id, sequence, batch.offset_count()));
+        let is_new = verdict.transpose()?.flatten().is_none() && !batch.is_transactional();
+        let bounds = self.partitions.get(&id).and_then(|state| state.partition.bounds());
+        Ok(bounds.filter(|bounds| is_new && bounds.stable == bounds.end).map(|bounds| bounds.end))
     }
 }
 
 impl Apply<'_> {
     pub(super) fn ride(&mut self, Ride { partition, batch, offset, stored_at, steps }: Ride) -> StorageResult<Outcome> {
-        if self.model.offset_for(partition, &batch) != Some(offset) {
+        if self.model.offset_for(self.store, partition, &batch)? != Some(offset) {
             return self.append(partition, &batch);
         }
         // The steps may depend on the batch's time. The partition has had no batch since, so its times stay in order.

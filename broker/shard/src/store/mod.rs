@@ -29,6 +29,11 @@ pub trait StateStore: Send + Sync {
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>>;
     /// Applies the writes in order. No reader or checkpoint sees only some of them.
     fn write(&self, writes: Vec<Write>) -> StorageResult<()>;
+    /// Frees the space of `from <= key < to`, which has been deleted for good. It blocks.
+    fn reclaim(&self, _from: &[u8], _to: &[u8]) -> StorageResult<()> {
+        Ok(())
+    }
+
     /// Makes the folder `dir`, holding a synced copy that [`StateStores::open`] can read.
     fn checkpoint(&self, dir: &Path) -> StorageResult<()>;
 }

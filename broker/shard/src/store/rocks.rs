@@ -18,12 +18,15 @@ const FLUSHES_PER_COMPACTION: usize = 8;
 /// A node's databases, which share one block cache and one write-buffer budget.
 pub struct RocksStores {
     options: Options,
+    cache: Cache,
+    write_buffers: WriteBufferManager,
 }
 
 impl RocksStores {
     pub fn new(cache_bytes: usize, write_buffer_bytes: usize, databases: usize) -> Self {
         let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(cache_bytes));
+        let cache = Cache::new_lru_cache(cache_bytes);
+        table.set_block_cache(&cache);
         table.set_block_size(8 << 10);
         table.set_bloom_filter(10.0, false);
         table.set_cache_index_and_filter_blocks(true);
@@ -39,7 +42,8 @@ impl RocksStores {
         options.set_block_based_table_factory(&table);
         // Much of what is flushed is soon replaced or deleted, so it is compressed only once it is compacted.
         options.set_compression_per_level(&[DBCompressionType::None, DBCompressionType::Lz4]);
-        options.set_write_buffer_manager(&WriteBufferManager::new_write_buffer_manager(write_buffer_bytes, false));
+        let write_buffers = WriteBufferManager::new_write_buffer_manager(write_buffer_bytes, false);
+        options.set_write_buffer_manager(&write_buffers);
         let flush_bytes = (write_buffer_bytes / databases).max(1 << 20);
         options.set_write_buffer_size(flush_bytes);
         // With the default levels, small flushes are each merged with 256 MiB, and every byte is rewritten many times.
@@ -60,7 +64,25 @@ impl RocksStores {
         options.set_keep_log_file_num(1);
         options.set_stats_dump_period_sec(0);
         options.set_stats_persist_period_sec(0);
-        Self { options }
+        // A node must be able to start with little free space.
+        options.set_manifest_preallocation_size(64 << 10);
+        Self { options, cache, write_buffers }
+    }
+
+    /// Has each database keep at most this many files open.
+    pub fn with_open_files(mut self, files: usize) -> Self {
+        self.options.set_max_open_files(files.try_into().unwrap_or(i32::MAX));
+        self
+    }
+
+    /// Evicts blocks at once if the cache holds more. Returns what it holds afterwards.
+    pub fn resize_cache(&self, bytes: usize) -> usize {
+        self.cache.clone().set_capacity(bytes);
+        self.cache.get_usage()
+    }
+
+    pub fn write_buffer_bytes(&self) -> usize {
+        self.write_buffers.get_usage()
     }
 }
 
@@ -134,6 +156,15 @@ impl StateStore for RocksStore {
         let mut options = WriteOptions::default();
         options.disable_wal(true);
         self.checked(self.0.write_opt(batch, &options))
+    }
+
+    fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()> {
+        // Whole files go first, which needs no free space. No key equals `to`, since it is only a prefix.
+        self.checked(self.0.delete_file_in_range(from, to))?;
+        // One of those may have held the mark that deletes the rest.
+        self.write(vec![Write::DeleteRange(from.to_vec(), to.to_vec())])?;
+        self.0.compact_range(Some(from), Some(to));
+        Ok(())
     }
 
     fn checkpoint(&self, dir: &Path) -> StorageResult<()> {

@@ -87,9 +87,9 @@ impl Settings {
     }
 
     pub async fn prepare(&self, outside: &Outside, sink: &str) -> Result<()> {
-        if self.roll_bytes > outside.memory_bytes as u64 {
+        if self.roll_bytes > outside.memory.ceiling() as u64 {
             let problem =
-                format!("its roll_size is over this node's {} for files", format_size(outside.memory_bytes as u64));
+                format!("its roll_size is over this node's {} for files", format_size(outside.memory.ceiling() as u64));
             return Err(Error::invalid(problem).with_help("lower it, or raise the nodes' --memory"));
         }
         outside.storage.open(&self.url)?.clean(sink).await
@@ -201,7 +201,8 @@ impl Writer<'_> {
                 const BYTES_PER_RECORD: usize = 16;
                 let parts = [input.record.key, input.record.value].map(|part| part.map_or(0, <[u8]>::len));
                 waiting.bytes += (BYTES_PER_RECORD + parts[0] + parts[1]) as u64;
-                waiting.since.get_or_insert(input.stored_at);
+                // A time in the future is from a wrong clock, and must not hold the file back.
+                waiting.since.get_or_insert(input.stored_time().min(self.courier.now()));
                 if waiting.bytes >= self.settings.roll_bytes {
                     waiting.until = input.record.offset + 1;
                     return Ok(());
@@ -230,8 +231,8 @@ impl Writer<'_> {
         let mut decoder = (self.open_rows)(&plan.table)?;
         let shape = plan.sent_shape(&*decoder);
         loop {
-            let bytes = (COPIES * intent.bytes as usize).min(self.outside.memory_bytes);
-            let room = self.outside.memory.acquire_many(bytes as u32).await;
+            let bytes = (COPIES * intent.bytes as usize).min(self.outside.memory.ceiling());
+            let room = self.outside.memory.reserve(bytes).await;
             let (mut parcels, mut sorter, Range { mut start, end }) =
                 (Vec::new(), Sorter::default(), intent.offsets.clone());
             while start < end {

@@ -153,9 +153,12 @@ fn initcap(a: Arguments<'_>) -> Result<Value<'_>> {
 
 /// NULLs are left out.
 fn joined(values: &[Value<'_>], separator: &str) -> Result<Value<'static>> {
-    check_text_size(values.len() * separator.len())?;
-    let texts = values.iter().filter(|value| !value.is_null()).map(Value::to_text);
-    Ok(texts.collect::<Result<Vec<_>>>()?.join(separator).into())
+    let (mut texts, mut bytes) = (Vec::new(), 0);
+    for value in values.iter().filter(|value| !value.is_null()) {
+        bytes += texts.push_mut(value.to_text()?).len() + separator.len();
+        check_text_size(bytes)?;
+    }
+    Ok(texts.join(separator).into())
 }
 
 fn array_to_string(a: Arguments<'_>) -> Result<Value<'_>> {

@@ -4,6 +4,7 @@
 //! all that has piled up. No timer waits for a batch to fill. A task that has nothing to do is offered batches before
 //! they are committed, and its step then rides along in the same entry.
 
+mod memory;
 mod reading;
 mod views;
 
@@ -13,15 +14,16 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::host::{EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
+use logmill_proto::host::{BoundedRead, EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
 use logmill_proto::limits::MAX_ENTRY_BYTES;
+use logmill_proto::memory::Reservation;
 use logmill_proto::step::{Signal, Step, TaskSummary, ViewWatermark};
 use logmill_proto::time::{BEGINNING, END, Millis};
 use logmill_proto::units::format_size;
 use logmill_proto::{EdgeId, Error, ErrorKind, Offset, TaskEpoch};
 use tokio::time::Instant;
 
+use self::memory::StepMemory;
 use crate::inputs::{Input, Inputs};
 use crate::peers::Peer;
 use crate::watermarks::Idleness;
@@ -39,6 +41,7 @@ enum Event {
     /// An input, and a watermark of its view with the position from which that holds.
     Promised(usize, (ViewWatermark, Offset)),
     Processed(Millis),
+    Room(Reservation),
     Applied,
 }
 
@@ -56,14 +59,15 @@ struct Task {
     idleness: Option<Idleness>,
     wake_at: Option<Instant>,
     events: FuturesUnordered<Pending<Event>>,
-    /// For each step in flight, the edge positions to release once it is applied.
-    in_flight: VecDeque<Vec<(EdgeId, u64)>>,
+    /// For each step in flight, the edge positions and the memory to release once it is applied.
+    in_flight: VecDeque<(Vec<(EdgeId, u64)>, Reservation)>,
+    memory: StepMemory,
     logged_summary: TaskSummary,
     passed_on: ViewWatermark,
     /// An [`Event::Processed`] is on its way.
     awaits_processed: bool,
     /// By input, each with its offset.
-    reads_ahead: BTreeMap<usize, (Offset, Pending<Vec<StoredBatch>>)>,
+    reads_ahead: BTreeMap<usize, (Offset, Pending<BoundedRead>)>,
     /// The last read was a long one, and left more to read.
     has_backlog: bool,
     /// Held from a read of a backlog until the next, or until its step is built.
@@ -92,6 +96,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
         wake_at: None,
         events: FuturesUnordered::new(),
         in_flight: VecDeque::new(),
+        memory: StepMemory::new(host.step_memory(), host.cache_share()),
         reads_ahead: BTreeMap::new(),
         has_backlog: false,
         awaits_processed: false,
@@ -133,7 +138,11 @@ impl Task {
                 continue;
             }
             let pressure = self.host.pressure();
-            let has_more = pressure <= Pressure::Edge && self.step(pressure).await?;
+            let has_more = pressure <= Pressure::Edge && self.reserve_step() && self.step(pressure).await?;
+            self.memory.release();
+            if pressure != Pressure::None {
+                self.reads_ahead.clear();
+            }
             if has_more {
                 tokio::task::yield_now().await;
             } else if !self.logged_summary.finished && self.failure.is_none() {
@@ -142,6 +151,7 @@ impl Task {
         }
         while !self.in_flight.is_empty() {
             self.wait_for_event().await?;
+            self.memory.release();
         }
         self.failure.take().map_or(Ok(()), Err)
     }
@@ -162,12 +172,17 @@ impl Task {
     async fn wait_for_work(&mut self, pressure: Pressure) -> Result<(), Stop> {
         let (host, wake_at) = (self.host.clone(), self.wake_at.take());
         let may_ride = pressure == Pressure::None && self.in_flight.len() < MAX_STEPS_IN_FLIGHT;
+        let (has_cache, cache_is_wanted) = (self.memory.cache.bytes() > 0, self.memory.cache_is_wanted());
         let offer = tokio::select! {
             biased;
             offer = async { host.next_offer().await }, if may_ride => offer,
             handled = self.wait_for_event() => return handled,
             changed = async { host.pressure_changed(pressure).await }, if pressure != Pressure::None => return Ok(changed?),
             Some(()) = async { tokio::time::sleep_until(wake_at?).await; Some(()) } => return Ok(()),
+            () = cache_is_wanted, if has_cache => {
+                self.clear_cache();
+                return Ok(());
+            }
         };
         // A batch that is not committed must not fail the job. The next epoch meets the same fault if it is.
         self.ride(offer).await.map_err(|stop| match stop {
@@ -204,9 +219,10 @@ impl Task {
             }
             Event::Promised(at, promised) => self.inputs.all[at].promised = Some(promised),
             Event::Processed(time) => (self.effects.processed_before, self.awaits_processed) = (time, false),
+            Event::Room(room) => self.memory.grant(room),
             Event::Applied => {
                 self.effects.state.forget_oldest_step();
-                for (edge, position) in self.in_flight.pop_front().unwrap_or_default() {
+                for (edge, position) in self.in_flight.pop_front().into_iter().flat_map(|(received, _)| received) {
                     self.host.release_edge(edge, position);
                 }
             }
@@ -237,7 +253,7 @@ impl Task {
     }
 
     fn begin_step(&mut self) {
-        (self.effects.now, self.effects.cache_bytes) = (self.host.now(), self.host.cache_bytes());
+        self.effects.now = self.host.now();
     }
 
     /// Returns whether timers are due that did not fit.
@@ -250,6 +266,7 @@ impl Task {
         let signal = self.inputs.signal();
         let watermark = others.into_iter().fold(signal, Signal::merge).watermark;
         let timers = self.pipeline.close_step(watermark, &mut self.effects)?;
+        self.effects.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
         timers.passed_on.into_iter().for_each(|reached| self.pass_on(reached));
         if let Some(oldest) = timers.oldest_deletion.filter(|oldest| *oldest >= self.effects.processed_before)
             && !std::mem::replace(&mut self.awaits_processed, true)
@@ -305,13 +322,14 @@ impl Task {
             received: received.clone(),
             inputs,
         };
-        if step.size() > MAX_ENTRY_BYTES {
+        let size = step.size();
+        if size > MAX_ENTRY_BYTES {
             let problem = format!("a step's results are over {}", format_size(MAX_ENTRY_BYTES as u64));
             return Err(Error::new(ErrorKind::TooLarge, problem).into());
         }
         self.logged_summary = step.summary.clone();
         self.next_step += 1;
-        self.in_flight.push_back(received);
+        self.in_flight.push_back((received, self.memory.for_proposal(size)));
         let queued = match seat {
             Some(seat) => seat(step),
             None => self.host.propose(step),

@@ -4,10 +4,12 @@ use std::future::ready;
 
 use futures::{FutureExt, TryFutureExt};
 use logmill_proto::batch::StoredBatch;
+use logmill_proto::host::BoundedRead;
 use logmill_proto::time::END;
 use logmill_proto::{Bounds, Error, Offset};
 use tokio::time::Instant;
 
+use super::memory::USUAL_BATCH_BYTES;
 use super::{Event, Task};
 use crate::{Gate, InputRecord, Stop};
 
@@ -50,7 +52,8 @@ impl Task {
     }
 
     pub(super) async fn read_inputs(&mut self) -> Result<(), Stop> {
-        let mut bytes = 0;
+        // The next step reserves for a large batch only if this one has met one.
+        let (mut bytes, batch_bytes) = (0, std::mem::replace(&mut self.memory.batch_bytes, USUAL_BATCH_BYTES));
         while bytes < if self.turn.is_some() { MAX_READ_BYTES_PER_SPARING_STEP } else { MAX_READ_BYTES_PER_STEP }
             && self.failure.is_none()
             && !self.is_full()
@@ -60,8 +63,9 @@ impl Task {
             if self.has_backlog {
                 self.turn = self.host.next_turn().await;
             }
-            let read = self.read_input(at).await?;
+            let read = self.read_input(at, batch_bytes).await?;
             self.schedule_input(at)?;
+            let Some(read) = read else { break };
             bytes += read;
             let is_long = read > READ_BYTES / 4;
             self.has_backlog = is_long && self.inputs.has_readable(&*self.pipeline);
@@ -72,14 +76,25 @@ impl Task {
         Ok(())
     }
 
-    /// Gives the pipeline records of one partition, while the step has room. Returns how many bytes were read.
-    async fn read_input(&mut self, at: usize) -> Result<usize, Stop> {
+    /// Gives the pipeline records of one partition, while the step has room. Returns how many bytes were read,
+    /// or `None` if the next batch has over `batch_bytes`, and needs a step with more memory.
+    async fn read_input(&mut self, at: usize, batch_bytes: usize) -> Result<Option<usize>, Stop> {
         let input = &self.inputs.all[at];
         let (id, position) = (input.origin.id(), input.progress.position);
         let begun = self.reads_ahead.remove(&at).filter(|(from, _)| *from == position);
-        let batches = begun.map_or_else(|| self.host.read(id, position, READ_BYTES), |(_, read)| read).await?;
-        let bytes = batches.iter().map(|stored| stored.batch.size()).sum();
-        if let Some(last) = batches.last().filter(|_| bytes > READ_BYTES / 4 && self.turn.is_none()) {
+        let read =
+            begun.map_or_else(|| self.host.read_bounded(id, position, READ_BYTES, batch_bytes), |(_, read)| read);
+        let batches = match read.await? {
+            BoundedRead::Batches(batches) => batches,
+            BoundedRead::TooLarge(size) => {
+                self.memory.batch_bytes = size.max(batch_bytes);
+                return Ok(None);
+            }
+        };
+        let bytes: usize = batches.iter().map(|stored| stored.batch.size()).sum();
+        self.memory.batch_bytes = self.memory.batch_bytes.max(bytes.min(batch_bytes));
+        let is_long = (READ_BYTES / 4 + 1..=USUAL_BATCH_BYTES).contains(&bytes);
+        if let Some(last) = batches.last().filter(|_| is_long && self.turn.is_none()) {
             self.read_ahead(at, last.batch.end_offset())?;
         }
         let records = self.unread_records(at, &batches)?;
@@ -87,7 +102,7 @@ impl Task {
         if self.lacks_schema(at, &records) {
             self.effects.registry = self.host.fresh_registry().await?;
         }
-        self.process(at, &records, &batches).map(|()| bytes)
+        self.process(at, &records, &batches).map(|()| Some(bytes))
     }
 
     pub(super) fn lacks_schema(&mut self, at: usize, records: &[InputRecord<'_>]) -> bool {
@@ -103,7 +118,7 @@ impl Task {
     fn read_ahead(&mut self, at: usize, from: Offset) -> Result<(), Stop> {
         let (id, stop) = (self.inputs.all[at].origin.id(), self.inputs.all[at].limit());
         if self.reads_ahead.len() < MAX_READS_AHEAD && from < self.host.bounds(id)?.stable.min(stop) {
-            let mut read = self.host.read(id, from, READ_BYTES);
+            let mut read = self.host.read_bounded(id, from, READ_BYTES, USUAL_BATCH_BYTES);
             let done = (&mut read).now_or_never();
             self.reads_ahead.insert(at, (from, done.map_or(read, |batches| ready(batches).boxed())));
         }

@@ -1,4 +1,4 @@
-//! Stops a typed query in the middle of a batch.
+//! Stops a statement while it is being planned, and a typed query in the middle of a batch.
 //!
 //! A join's condition and an aggregate over a window do work that grows with the square of their input, and never
 //! yield. So a query with either runs in a task of its own. The condition and the aggregate return an error once
@@ -20,6 +20,7 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, ColumnarValue, Expr, LogicalPlan, Signature, Volatility,
     WindowFunctionDefinition, create_udf,
 };
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -31,6 +32,12 @@ use super::sliding::sliding_accumulator;
 pub(crate) struct Cancellation(Flag);
 
 impl Cancellation {
+    /// Runs `work` in another task, and has its flag raised once nobody waits for it any more.
+    pub async fn plan_apart<F: Future<Output: Send> + Send + 'static>(work: impl FnOnce(Flag) -> F) -> F::Output {
+        let cancellation = Self::default();
+        in_own_task(work(cancellation.0.clone())).await
+    }
+
     /// Has an optimised plan's join conditions and window aggregates check for cancellation.
     pub fn add_checks(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         plan.transform_up_with_subqueries(|plan| match plan {
@@ -63,16 +70,7 @@ impl Cancellation {
     pub fn run_apart(self, batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
         let schema = batches.schema();
         let batches = futures::stream::unfold((batches, self), async |(mut batches, cancellation)| {
-            let task = SpawnedTask::spawn(async move {
-                let next = std::future::poll_fn(|context| blocking(|| batches.poll_next_unpin(context))).await;
-                (next, batches)
-            });
-            let (next, batches) = match task.await {
-                Ok(done) => done,
-                Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
-                // The runtime is shutting down, and is about to drop this task too.
-                Err(_) => std::future::pending().await,
-            };
+            let (next, batches) = in_own_task(async move { (batches.next().await, batches) }).await;
             Some((next?, (batches, cancellation)))
         });
         Box::pin(RecordBatchStreamAdapter::new(schema, batches.fuse()))
@@ -85,6 +83,17 @@ impl Drop for Cancellation {
     }
 }
 
+/// The work may keep its thread for long. Its caller can give up meanwhile.
+async fn in_own_task<F: Future<Output: Send> + Send + 'static>(work: F) -> F::Output {
+    let mut work = Box::pin(work);
+    match SpawnedTask::spawn(std::future::poll_fn(move |context| blocking(|| work.as_mut().poll(context)))).await {
+        Ok(done) => done,
+        Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this task too.
+        Err(_) => std::future::pending().await,
+    }
+}
+
 /// Hands this thread's other tasks to another thread first, if the runtime has more than one.
 fn blocking<T>(work: impl FnOnce() -> T) -> T {
     match Handle::current().runtime_flavor() {
@@ -94,11 +103,28 @@ fn blocking<T>(work: impl FnOnce() -> T) -> T {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Flag(Arc<AtomicBool>);
+pub(crate) struct Flag(Arc<AtomicBool>);
 
 impl Flag {
-    fn check(&self) -> Result<()> {
+    /// Has the optimiser look at the flag before each of its rules.
+    pub fn between(&self, rules: &[Rule]) -> Vec<Rule> {
+        rules.iter().flat_map(|rule| [Arc::new(self.clone()) as Rule, rule.clone()]).collect()
+    }
+
+    pub fn check(&self) -> Result<()> {
         if self.0.load(Ordering::Relaxed) { exec_err!("the query was cancelled") } else { Ok(()) }
+    }
+}
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+impl OptimizerRule for Flag {
+    fn name(&self) -> &str {
+        "unless_cancelled"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        self.check().map(|()| Transformed::no(plan))
     }
 }
 

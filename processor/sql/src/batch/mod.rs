@@ -2,6 +2,7 @@
 
 mod by_key;
 mod cancellation;
+mod memory;
 mod scan;
 mod sliding;
 mod yielding;
@@ -24,7 +25,8 @@ use logmill_proto::engine::Broker;
 use logmill_proto::units::counted;
 use logmill_proto::{Error, Offset, Result};
 
-pub(crate) use self::cancellation::Cancellation;
+pub(crate) use self::cancellation::{Cancellation, Flag};
+pub(crate) use self::memory::QueryMemory;
 use self::scan::Scan;
 pub(crate) use self::yielding::with_yields;
 use crate::error::external;

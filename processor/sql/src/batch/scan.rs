@@ -29,6 +29,7 @@ use crate::window::to_millis;
 
 const READ_BYTES: usize = 512 << 10;
 const ROWS_PER_BATCH: usize = 8192;
+const MAX_VALUES: usize = 1 << 20;
 
 /// What a key costs in memory beyond its bytes and its row's.
 const KEY_OVERHEAD: usize = 128;
@@ -228,7 +229,11 @@ impl Reader {
         self.unread.retain(|(_, offsets)| !offsets.is_empty());
         if let Some((partition, offsets)) = self.unread.front().cloned() {
             let batches = self.scan.source.broker.read(partition, offsets.start, READ_BYTES).await?;
-            self.unread[0].1.start = batches.last().map_or(offsets.end, |last| last.batch.end_offset());
+            // A record of a few bytes takes room in every column, so a wide table is decoded in smaller parts.
+            let first = batches.first().map_or(0, |first| first.batch.base_offset()).max(offsets.start);
+            let offsets = offsets.start..offsets.end.min(first + (MAX_VALUES / self.scan.decoded.len().max(1)) as u64);
+            self.unread[0].1.start =
+                batches.last().map_or(self.unread[0].1.end, |last| last.batch.end_offset().min(offsets.end));
             if self.unread.iter().all(|(_, offsets)| offsets.is_empty()) {
                 let source = &self.scan.source;
                 source.findings.of_table(&source.table, |(_, is_whole)| *is_whole = true);

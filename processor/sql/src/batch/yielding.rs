@@ -14,6 +14,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 use futures::StreamExt;
 
+use crate::functions::begin_batch;
+
 const YIELD_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Lets each operator of an optimised plan yield between two of its batches.
@@ -58,7 +60,11 @@ impl ExecutionPlan for YieldExec {
         let (mut input, mut resumed_at) = (self.0.execute(partition, context)?, None);
         let batches = futures::stream::poll_fn(move |context| {
             let polled = if resumed_at.get_or_insert_with(Instant::now).elapsed() < YIELD_INTERVAL {
-                input.poll_next_unpin(context)
+                // Each operator computes its expressions once its input has given it a batch.
+                begin_batch();
+                let polled = input.poll_next_unpin(context);
+                begin_batch();
+                polled
             } else {
                 context.waker().wake_by_ref();
                 Poll::Pending

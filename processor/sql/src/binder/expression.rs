@@ -41,6 +41,7 @@ impl Scope<'_, '_> {
     #[recursive::recursive]
     pub(super) fn expression(&mut self, expr: &ast::Expr) -> Result<Typed> {
         use ast::Expr as Sql;
+        self.binder.session.cancelled.iter().try_for_each(|flag| crate::error::SqlResult::sql(flag.check()))?;
         match expr {
             Sql::Identifier(_) | Sql::CompoundIdentifier(_) | Sql::CompoundFieldAccess { .. } => {
                 Ok(self.named(expr)?.value)

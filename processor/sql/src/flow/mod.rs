@@ -271,6 +271,14 @@ impl Pipeline for Flow {
         if self.is_behind { usize::MAX / 2 } else { self.bytes_to_add() }
     }
 
+    fn cached_bytes(&self) -> usize {
+        self.stages.values().map(Stage::cached_bytes).sum()
+    }
+
+    fn clear_cache(&mut self) {
+        self.stages.values_mut().for_each(Stage::clear_cache);
+    }
+
     fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
         let now = effects.now();
         self.clock.set(now);

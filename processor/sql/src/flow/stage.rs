@@ -115,6 +115,18 @@ impl Stage {
         self.operator.forget_deleted(&key, before, &mut cx)
     }
 
+    pub fn cached_bytes(&self) -> usize {
+        let timers = self.forgetting.iter().map(|(timers, _)| timers).chain(&self.deletions).chain([&self.timers]);
+        self.store.cached_bytes() + timers.map(|timers| timers.store.cached_bytes()).sum::<usize>()
+    }
+
+    /// Call it after [`Stage::save`].
+    pub fn clear_cache(&mut self) {
+        let timers =
+            self.forgetting.iter_mut().map(|(timers, _)| timers).chain(&mut self.deletions).chain([&mut self.timers]);
+        timers.map(|timers| &mut timers.store).chain([&mut self.store]).for_each(|store| store.trim(0));
+    }
+
     pub fn save(&mut self, now: Millis, cache_bytes: usize, state: &mut State) -> Result<()> {
         if self.operator.held_bytes() > 0 {
             return Err(Error::internal("an operator holds rows that its step would not store"));

@@ -8,6 +8,8 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{BinaryExpr, Case, Expr, LogicalPlan, Operator, binary_expr, lit};
 
+use super::with_checked_repetition;
+
 fn can_fail(expr: &Expr) -> bool {
     let fails = |part: &Expr| match part {
         Expr::ScalarFunction(call) => call.name() != "get_field",
@@ -44,13 +46,25 @@ pub(crate) fn with_guards(expr: Expr) -> Result<Transformed<Expr>> {
                 case(Some(left), branches, binary_expr(lit(ScalarValue::Boolean(None)), op, right))
             }))
         }
+        Expr::Case(mut case) => {
+            let results = case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr);
+            results.for_each(|result| **result = with_checked_repetition(std::mem::take(result)));
+            Ok(Transformed::yes(Expr::Case(case)))
+        }
         other => Ok(Transformed::no(other)),
     })
 }
 
+/// DataFusion's estimate for a filter with a list takes a time that grows with the square of the list's length.
+fn hide_long_list(condition: Expr) -> Expr {
+    const LONG: usize = 100;
+    if matches!(&condition, Expr::InList(test) if test.list.len() > LONG) { condition.is_true() } else { condition }
+}
+
 /// In a filter, the conditions that cannot fail go first, and a row that fails one is not looked at again.
 fn guarded_filter(condition: Expr) -> Expr {
-    let (failing, safe): (Vec<_>, Vec<_>) = split_conjunction_owned(condition).into_iter().partition(can_fail);
+    let (failing, safe): (Vec<_>, Vec<_>) =
+        split_conjunction_owned(condition).into_iter().map(hide_long_list).partition(can_fail);
     let in_turn = conjunction(safe).into_iter().chain(failing);
     in_turn.reduce(|before, next| case(None, vec![(before, next)], lit(false))).unwrap_or(lit(true))
 }
@@ -63,9 +77,10 @@ pub(crate) fn add_guards(plan: LogicalPlan) -> Result<LogicalPlan> {
             LogicalPlan::Join(join) => join.filter = join.filter.take().map(guarded_filter),
             _ => {}
         }
-        let names = NamePreserver::new(&plan);
+        let (names, is_projection) = (NamePreserver::new(&plan), matches!(plan, LogicalPlan::Projection(_)));
         let guarded = plan.map_expressions(|expr| {
             let name = names.save(&expr);
+            let expr = if is_projection { with_checked_repetition(expr) } else { expr };
             Ok(with_guards(expr)?.update_data(|expr| name.restore(expr)))
         });
         Ok(Transformed::yes(guarded?.data))

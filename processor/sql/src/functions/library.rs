@@ -15,6 +15,7 @@ use logmill_expressions::Function;
 use logmill_formats::ColumnType;
 use logmill_proto::Error;
 
+use super::text_limit;
 use crate::error::{SqlResult, external};
 use crate::operators::strict_cast;
 
@@ -46,27 +47,30 @@ pub(crate) fn evaluate_constant(
     returns: &ColumnType,
 ) -> logmill_proto::Result<ScalarValue> {
     let arrays = args.iter().map(|value| value.to_array().sql()).collect::<logmill_proto::Result<Vec<_>>>()?;
-    ScalarValue::try_from_array(&evaluate(function, arrays, 1, returns)?, 0).sql()
+    ScalarValue::try_from_array(&evaluate(function, arrays, None, returns)?, 0).sql()
 }
 
 /// SQL's CAST, where Arrow's has another meaning.
 pub(crate) fn sql_cast(array: &ArrayRef, to: &ColumnType) -> logmill_proto::Result<ArrayRef> {
-    evaluate(&logmill_expressions::library().named("cast of")[0], vec![array.clone()], array.len(), to)
+    evaluate(&logmill_expressions::library().named("cast of")[0], vec![array.clone()], Some(array.len()), to)
 }
 
+/// Without `rows`, the arguments are constants.
 fn evaluate(
     function: &Function,
     arrays: Vec<ArrayRef>,
-    rows: usize,
+    rows: Option<usize>,
     returns: &ColumnType,
 ) -> logmill_proto::Result<ArrayRef> {
+    let (is_constant, rows) = (rows.is_none(), rows.unwrap_or(1));
     // DataFusion may have changed how an array is laid out, such as the name of a list's field.
     let plain = |array: ArrayRef| match ColumnType::holding(array.data_type()).map(|kind| kind.arrow()) {
         Some(plain) if plain != *array.data_type() => strict_cast(&array, &plain),
         _ => Ok(array),
     };
     let arrays = arrays.into_iter().map(plain).collect::<logmill_proto::Result<Vec<_>>>()?;
-    function.evaluate(&arrays, rows, returns).map_err(|error| Error::invalid(error.message))
+    let result = function.evaluate(&arrays, rows, returns, text_limit::room_for_result(&arrays, is_constant));
+    result.map_err(|error| Error::invalid(error.message)).inspect(|result| text_limit::note_result(result, is_constant))
 }
 
 /// The same expression with operators and casts as SQL writes them. It is only for showing.
@@ -122,7 +126,7 @@ impl ScalarUDFImpl for LibraryCall {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let is_constant = call.number_rows > 0 && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
         let arrays = call.args.into_iter().map(|arg| arg.into_array(1)).collect::<Result<_>>()?;
-        let rows = if is_constant { 1 } else { call.number_rows };
+        let rows = (!is_constant).then_some(call.number_rows);
         let results = evaluate(self.function, arrays, rows, &self.returns).map_err(external)?;
         Ok(if is_constant { ScalarValue::try_from_array(&results, 0)?.into() } else { results.into() })
     }

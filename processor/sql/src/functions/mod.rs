@@ -4,6 +4,7 @@ mod float_sum;
 mod guards;
 mod library;
 mod ordered_set;
+mod text_limit;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub(crate) use self::float_sum::FloatSum;
 pub(crate) use self::guards::{add_guards, size, with_guards};
 pub(crate) use self::library::{LibraryCall, as_written, evaluate_constant, sql_cast};
 pub(crate) use self::ordered_set::{discrete_position, ordered_set_aggregate};
+pub(crate) use self::text_limit::{begin_batch, with_checked_repetition};
 use crate::error::SqlResult;
 use crate::session::BASE;
 

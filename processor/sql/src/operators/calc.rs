@@ -13,7 +13,7 @@ use logmill_proto::units::{format_size, shorten_reason};
 use logmill_proto::{Error, Result};
 
 use crate::error::SqlResult;
-use crate::functions::{StepClock, check_overflow, simplifier, with_guards};
+use crate::functions::{StepClock, begin_batch, check_overflow, simplifier, with_checked_repetition, with_guards};
 use crate::plan::Expr;
 use crate::session::BASE;
 
@@ -58,11 +58,12 @@ impl Calc {
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         let named = Arc::new(DFSchema::try_from(schema.clone()).sql()?);
         let simplifier = simplifier(named.clone());
+        begin_batch();
         let compile = |expr: &Expr| {
             let coerced = simplifier.coerce(expr.to_datafusion(&names, clock)?, &named).sql()?;
             let checked = check_overflow(coerced, &named).sql()?.data;
             let guarded = simplifier.simplify(checked).and_then(with_guards).sql()?.data;
-            BASE.create_physical_expr(guarded, &named).sql()
+            BASE.create_physical_expr(with_checked_repetition(guarded), &named).sql()
         };
         let compile_all = |exprs: &[Expr]| exprs.iter().map(compile).collect::<Result<Vec<_>>>();
         Ok(Self { filters: compile_all(filters)?, values: compile_all(values)?, schema })
@@ -109,6 +110,7 @@ impl Calc {
         let evaluate = |expr: &Arc<dyn PhysicalExpr>, batch: &RecordBatch| {
             expr.evaluate(batch).and_then(|value| value.into_array(batch.num_rows())).sql()
         };
+        begin_batch();
         for filter in &self.filters {
             let passes = cast(&evaluate(filter, &batch)?, &DataType::Boolean).sql()?;
             let passes = passes.as_boolean();

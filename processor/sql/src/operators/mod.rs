@@ -30,8 +30,13 @@ use crate::window::ViewTime;
 /// Enough to hide the cost of a call into Arrow, and few enough for the columns to stay in the processor's cache.
 const ROWS_PER_CALL: usize = 4096;
 
-pub(crate) fn records_per_call(source: &Source) -> usize {
-    (ROWS_PER_CALL / source.window.map_or(1, |window| window.per_record())).max(1)
+/// A record of a few bytes takes room in every column, so wide rows are taken fewer at a time.
+const VALUES_PER_CALL: usize = 128 << 10;
+
+/// `width` is the most columns that the job's rows have anywhere.
+pub(crate) fn records_per_call(source: &Source, width: usize) -> usize {
+    let rows = ROWS_PER_CALL.min(VALUES_PER_CALL / width.max(source.columns.len()).max(1));
+    (rows / source.window.map_or(1, |window| window.per_record())).max(1)
 }
 
 /// What a job does with the rows that pass its filters. The methods are those of [`Pipeline`].
@@ -49,6 +54,12 @@ trait Operator: Send {
     fn held_bytes(&self) -> usize {
         0
     }
+
+    fn cached_bytes(&self) -> usize {
+        0
+    }
+
+    fn clear_cache(&mut self) {}
 
     fn close_step(&mut self, _: Millis, _: &mut Effects) -> Result<Timers, Stop> {
         Ok(Timers::default())
@@ -85,7 +96,7 @@ impl SqlPipeline {
             watermark: plan.follows_watermark().then_some(idle),
             shuffle,
             fail_on_error: plan.options.fail_on_error,
-            records_per_call: records_per_call(&plan.source),
+            records_per_call: records_per_call(&plan.source, values.len()),
         };
         let input = InputRules {
             event_time: event_time.map(|time| time.rules(None)),
@@ -135,6 +146,14 @@ impl Pipeline for SqlPipeline {
 
     fn held_bytes(&self) -> usize {
         self.operator.held_bytes()
+    }
+
+    fn cached_bytes(&self) -> usize {
+        self.operator.cached_bytes()
+    }
+
+    fn clear_cache(&mut self) {
+        self.operator.clear_cache();
     }
 
     fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {

@@ -90,7 +90,13 @@ async fn run(session: Session, text: &str, caller: Caller) -> Result<SqlReplies>
             return Ok(stream::once(creating).boxed());
         }
         Statement::CreateSecret { name, value, if_not_exists, replaces } => {
-            let created = sinks::create_secret(&session, Secret { name: name.clone(), value }, replaces, request).await;
+            let created = sinks::create_secret(
+                &session,
+                Secret { name: name.clone(), value, encrypted: None },
+                replaces,
+                request,
+            )
+            .await;
             unless_it_exists(created, if_not_exists, "secret", &name)?
         }
         Statement::Show(Kind::Secret) => {

@@ -92,7 +92,9 @@ pub(super) async fn replace(session: &Session, create: &CreateSink, text: &str, 
         changes_results: false,
         notes: notes.collect(),
     };
-    sinks.prepare(&plan, &session.catalog, false).await?;
+    sinks
+        .prepare(&plan, &*session.broker.with_secrets(session.catalog.clone(), &replacement.program).await?, false)
+        .await?;
     session.broker.begin(caller, &job.name, Goal::Replace(Box::new(replacement)), Some(job.revision), Vec::new()).await
 }
 
@@ -112,7 +114,7 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     let may_mix = table.entry.is_view && plan.writes_a_table() && start == Start::Earliest;
     let job = NewJob {
         name: name.clone(),
-        program,
+        program: program.clone(),
         inputs: vec![broker.input(topic, start).await?],
         topics: own.iter().chain([&topic.name]).map(as_seen).collect(),
         tables: vec![table.entry],
@@ -121,7 +123,7 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     let change = Change::CreateJob(Box::new(job), Signature::new(&caller.author, broker.now()));
     // Before anything is made at the destination.
     broker.try_change(change.clone()).await?;
-    let may_have_rows = sinks.prepare(&plan, catalog, true).await?;
+    let may_have_rows = sinks.prepare(&plan, &*broker.with_secrets(catalog.clone(), &program).await?, true).await?;
     if follows_another && may_have_rows && may_mix {
         let problem = format!(
             "its table has rows that another sink has carried there from `{}`, which may be out of date",

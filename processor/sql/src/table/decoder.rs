@@ -98,7 +98,7 @@ impl Origin {
                 let numbers = records.iter().map(|Record { value, timestamp, version, .. }| {
                     value.map(|_| match metadata {
                         Metadata::Timestamp => *timestamp,
-                        Metadata::StoredAt => version.stored_at,
+                        Metadata::StoredAt => logmill_proto::stamps::time_of(version.stored_at),
                         Metadata::Partition => version.partition.into(),
                         _ => version.offset as i64,
                     })

@@ -1,5 +1,6 @@
-//! `logmill certs`: a CA, a certificate for the nodes, and one for each user.
+//! `logmill certs`: a CA, a certificate for the nodes, one for each user, and the list of those that are revoked.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -9,8 +10,15 @@ use std::time::{Duration, SystemTime};
 use logmill_client::{Error, Result};
 use logmill_proto::units::excerpt;
 use logmill_proto::wire::tls::{self, NODE_NAME, unusable};
+use logmill_server::REVOCATIONS_FILE;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
-use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName, DnType, IsCa, Issuer,
+    KeyIdMethod, KeyPair, KeyUsagePurpose, RevokedCertParams, SerialNumber,
+};
+use x509_cert::Certificate;
+use x509_cert::crl::CertificateList;
+use x509_cert::der::Decode;
 
 use crate::failure::Outcome;
 use crate::login::read_file;
@@ -33,6 +41,9 @@ pub struct Args {
     /// Make a certificate for this user. Repeat it for more
     #[arg(long, value_name = "NAME")]
     user: Vec<String>,
+    /// Revoke the certificate of this user, or the one in this file. Repeat it for more
+    #[arg(long, value_name = "NAME|FILE")]
+    revoke: Vec<String>,
     /// How long the certificates last
     #[arg(long, default_value_t = 825, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=3650))]
     days: u32,
@@ -89,6 +100,51 @@ fn authority(dir: &Path) -> Result<(Issuer<'static, KeyPair>, Vec<u8>, bool)> {
     Ok((Issuer::new(params, pair), read_file(&paths[0])?, is_new))
 }
 
+/// By their serial numbers, with when each was revoked.
+fn revoked_so_far(list: &Path) -> Result<BTreeMap<Vec<u8>, SystemTime>> {
+    let (lists, mut revoked) = (list.exists().then(|| tls::revocation_lists(&read_file(list)?)), BTreeMap::new());
+    for der in lists.transpose()?.unwrap_or_default() {
+        let parsed = CertificateList::from_der(&der).map_err(|cause| unusable(&list.display().to_string(), cause))?;
+        let entries = parsed.tbs_cert_list.revoked_certificates.into_iter().flatten();
+        revoked.extend(entries.map(|it| (it.serial_number.as_bytes().to_vec(), it.revocation_date.to_system_time())));
+    }
+    Ok(revoked)
+}
+
+/// Adds certificates to the CA's list. Each is given by its user's name or its file.
+fn revoke(dir: &Path, issuer: &Issuer<'_, KeyPair>, authority: &[u8], certificates: &[String]) -> Result<()> {
+    let (list, now) = (dir.join(REVOCATIONS_FILE), SystemTime::now());
+    let mut revoked = revoked_so_far(&list)?;
+    for given in certificates {
+        let [of_user, _] = paths(dir, given);
+        let path = if of_user.exists() { of_user } else { given.into() };
+        let what = path.display().to_string();
+        let der = tls::certificates(&what, &read_file(&path)?)?.remove(0);
+        if !tls::has_signed(authority, &der)? {
+            return Err(Error::invalid(format!("{what} is not from the CA in {}, or has ended", dir.display())));
+        }
+        let serial = Certificate::from_der(&der).map_err(|cause| unusable(&what, cause))?.tbs_certificate.serial_number;
+        revoked.entry(serial.as_bytes().to_vec()).or_insert(now);
+    }
+    let entry = |(serial, time): (&Vec<u8>, &SystemTime)| RevokedCertParams {
+        serial_number: SerialNumber::from_slice(serial),
+        revocation_time: (*time).into(),
+        reason_code: None,
+        invalidity_date: None,
+    };
+    let params = CertificateRevocationListParams {
+        this_update: (now - SKEW).into(),
+        next_update: (now + Duration::from_hours(24) * AUTHORITY_DAYS).into(),
+        crl_number: (revoked.len() as u64).into(),
+        issuing_distribution_point: None,
+        revoked_certs: revoked.iter().map(entry).collect(),
+        key_identifier_method: KeyIdMethod::Sha256,
+    };
+    write(&list, &params.signed_by(issuer).and_then(|signed| signed.pem()).map_err(failed)?, 0o644)?;
+    note(format_args!("wrote {}. Copy it to each node, beside its --tls-ca", list.display()));
+    Ok(())
+}
+
 fn check_names(hosts: &[String], users: &[String]) -> Result<()> {
     let is_host = |host: &&String| tls::is_host(host.strip_prefix("*.").unwrap_or(host));
     if let Some(host) = hosts.iter().find(|host| !is_host(host)) {
@@ -105,10 +161,18 @@ fn check_names(hosts: &[String], users: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub fn run(Args { dir, host: mut hosts, user: mut users, days }: Args) -> Outcome {
+pub fn run(Args { dir, host: mut hosts, user: mut users, revoke: revoked, days }: Args) -> Outcome {
     check_names(&hosts, &users)?;
+    if !revoked.is_empty() && !paths(&dir, "ca")[0].exists() {
+        return Err(Error::invalid(format!("{} has no CA", dir.display()))
+            .with_help("give its folder as --dir")
+            .into());
+    }
     fs::create_dir_all(&dir).map_err(|cause| Error::invalid(format!("{} cannot be made: {cause}", dir.display())))?;
     let (issuer, authority, is_new) = authority(&dir)?;
+    if !revoked.is_empty() {
+        revoke(&dir, &issuer, &authority, &revoked)?;
+    }
     let issue = |file: &str, mut params: CertificateParams, purposes| {
         (params.extended_key_usages, params.use_authority_key_identifier_extension) = (purposes, true);
         let pair = KeyPair::generate().map_err(failed)?;
@@ -125,7 +189,7 @@ pub fn run(Args { dir, host: mut hosts, user: mut users, days }: Args) -> Outcom
     if is_new || !hosts.is_empty() {
         hosts.extend([NODE_NAME, "localhost", "127.0.0.1", "::1"].map(str::to_owned));
         issue("node", params(NODE_NAME, hosts, days)?, vec![ServerAuth, ClientAuth])?;
-    } else if users.is_empty() {
+    } else if users.is_empty() && revoked.is_empty() {
         note("the set is there. --host renews the nodes' certificate, and --user makes or renews a user's");
     }
     if is_new && users.iter().all(|user| user != "admin") {

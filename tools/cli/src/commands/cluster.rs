@@ -80,7 +80,9 @@ fn status(output: Output, cluster: &ClusterInfo) -> Outcome {
         output.list(&cluster.shards, ["shard", "leader", "replicas"], |shard| {
             let replicas: Vec<_> = shard.replicas.iter().map(u64::to_string).collect();
             [shard.id.to_string(), or_dash(shard.leader), replicas.join(", ")]
-        })
+        })?;
+        note(format_args!("cluster id: {}", harmless(&cluster.id)));
+        Ok(())
     })
 }
 
@@ -99,6 +101,5 @@ fn health(output: Output, cluster: &ClusterInfo) -> Outcome {
         return Ok(());
     }
     let summary = format!("the cluster has {}", counted(problems.len() as u64, "problem"));
-    let help = "start the nodes that are down. Copies and repairs end by themselves, which --wait waits for";
-    Err(Error::new(ErrorKind::Unavailable, summary).with_help(help).into())
+    Err(Error::new(ErrorKind::Unavailable, summary).with_help(harmless(&cluster.advice.join("; "))).into())
 }

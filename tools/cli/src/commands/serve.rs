@@ -19,11 +19,11 @@ use crate::failure::{Failure, Outcome};
 use crate::settings::{LogFormat, Settings};
 
 pub async fn start_node(options: NodeOptions, natives: Natives) -> Result<Node> {
-    let sandbox = Arc::new(WasmSandbox::new(options.memory.sandbox_bytes()));
+    let sandbox = Arc::new(WasmSandbox::new(options.memory.sandbox()));
     let storage = Arc::new(ObjectStorage(options.reach.clone()));
-    let outside = Outside::new(storage.clone(), options.reach.clone(), options.memory.sink_bytes());
+    let outside = Outside::new(storage.clone(), options.reach.clone(), options.memory.sink_files());
     let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
-    let sql = SqlEngine::new(options.memory.query_bytes()).with_sandbox(sandbox.clone()).with_sinks(sinks.clone());
+    let sql = SqlEngine::new(&options.memory.queries()).with_sandbox(sandbox.clone()).with_sinks(sinks.clone());
     let sql = Arc::new(sql.with_spill_folder(options.data_dir.join(logmill_server::SPILL_FOLDER)));
     let functions = Arc::new(FunctionEngine::new(sandbox, natives));
     let engines =
@@ -44,7 +44,8 @@ pub fn stop_signal() -> Outcome<impl Future<Output = ()>> {
 }
 
 pub async fn run(settings: Settings, natives: Natives) -> Outcome {
-    let (started, (options, log_format)) = (Instant::now(), settings.options()?);
+    let (started, (mut options, log_format)) = (Instant::now(), settings.options()?);
+    options.memory.is_whole_process = true;
     let filter = EnvFilter::try_from_env("LOGMILL_LOG").unwrap_or_else(|_| EnvFilter::new("logmill=info"));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
     match log_format {

@@ -145,6 +145,7 @@ impl Service {
             subjects: catalog.registry.subjects.clone(),
             registry_settings: catalog.registry.settings,
             users: Some(catalog.users.clone()),
+            clock_corrections: catalog.clock_corrections.clone(),
         };
         Ok(Manifest { request, exported_at: self.now(), definitions, partitions, group_offsets, job_states })
     }

@@ -105,6 +105,7 @@ pub(super) struct Store {
     /// When `young` fills its half of the cache, it replaces `old`. A group that is used moves to `young`.
     young: HashMap<Short, Pages>,
     old: HashMap<Short, Pages>,
+    old_bytes: usize,
     evicted: Evicted,
     meter: Meter,
 }
@@ -118,6 +119,7 @@ impl Store {
             naming: Naming { prefix, keying },
             young,
             old,
+            old_bytes: 0,
             evicted: if is_new { Evicted::NONE } else { Evicted::Unknown },
             meter,
         })
@@ -175,19 +177,29 @@ impl Store {
 
     /// Call it after [`Store::save`].
     pub fn trim(&mut self, cache_bytes: usize) {
-        if self.meter.young_bytes <= cache_bytes / 2 {
-            return;
+        if self.meter.young_bytes > cache_bytes / 2 {
+            // The meter does not count what is removed, so the cache may have more room than it says.
+            self.meter.young_bytes = self.young.iter().map(|(key, pages)| key.len() + pages.memory()).sum();
+            if self.meter.young_bytes > cache_bytes / 4 {
+                self.young.values_mut().filter(|pages| pages.memory() > cache_bytes / 16).for_each(Pages::shed);
+                self.evict_old(cache_bytes);
+                (self.old, self.old_bytes) =
+                    (std::mem::take(&mut self.young), std::mem::take(&mut self.meter.young_bytes));
+            }
         }
-        // The meter does not count what is removed, so the cache may have more room than it says.
-        self.meter.young_bytes = self.young.iter().map(|(key, pages)| key.len() + pages.memory()).sum();
-        if self.meter.young_bytes > cache_bytes / 4 {
-            self.young.values_mut().filter(|pages| pages.memory() > cache_bytes / 16).for_each(Pages::shed);
-            let evicted = std::mem::replace(&mut self.old, std::mem::take(&mut self.young));
-            evicted
-                .iter()
-                .filter(|(_, pages)| !pages.is_empty())
-                .for_each(|(key, _)| self.evicted.add(key, cache_bytes));
-            self.meter.young_bytes = 0;
+        // The task's share has shrunk.
+        if self.old_bytes > cache_bytes {
+            self.evict_old(cache_bytes);
         }
+    }
+
+    fn evict_old(&mut self, cache_bytes: usize) {
+        let evicted = std::mem::take(&mut self.old).into_iter().filter(|(_, pages)| !pages.is_empty());
+        evicted.for_each(|(key, _)| self.evicted.add(&key, cache_bytes.max(self.old_bytes)));
+        self.old_bytes = 0;
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.meter.young_bytes + self.old_bytes
     }
 }

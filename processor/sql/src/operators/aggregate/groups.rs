@@ -48,6 +48,7 @@ pub(super) struct Groups {
     young: HashMap<Bytes, Group>,
     old: HashMap<Bytes, Group>,
     young_bytes: usize,
+    old_bytes: usize,
     /// The groups that this step has changed. They stay in `young` until they are stored.
     changed: Vec<Bytes>,
     changed_bytes: usize,
@@ -66,6 +67,7 @@ impl Groups {
             young: HashMap::new(),
             old: HashMap::new(),
             young_bytes: 0,
+            old_bytes: 0,
             changed: Vec::new(),
             changed_bytes: 0,
             all_cached_from: END,
@@ -165,10 +167,22 @@ impl Groups {
     /// Call it between steps, when no group has changes that are not stored.
     pub fn trim_cache(&mut self, cache_bytes: usize) {
         if self.young_bytes > cache_bytes / 2 {
-            let evicted = std::mem::replace(&mut self.old, std::mem::take(&mut self.young));
-            let latest_evicted = evicted.keys().map(|key| keys::window_end(key)).max();
-            self.all_cached_from = self.all_cached_from.max(latest_evicted.map_or(Millis::MIN, |end| end + 1));
-            self.young_bytes = 0;
+            self.evict_old();
+            (self.old, self.old_bytes) = (std::mem::take(&mut self.young), std::mem::take(&mut self.young_bytes));
         }
+        // The task's share has shrunk.
+        if self.old_bytes > cache_bytes {
+            self.evict_old();
+        }
+    }
+
+    fn evict_old(&mut self) {
+        let latest_evicted = std::mem::take(&mut self.old).keys().map(|key| keys::window_end(key)).max();
+        self.all_cached_from = self.all_cached_from.max(latest_evicted.map_or(Millis::MIN, |end| end + 1));
+        self.old_bytes = 0;
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.young_bytes + self.old_bytes
     }
 }

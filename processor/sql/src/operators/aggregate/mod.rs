@@ -186,6 +186,14 @@ impl Operator for Aggregation {
             + changed_bytes
     }
 
+    fn cached_bytes(&self) -> usize {
+        self.groups.cached_bytes()
+    }
+
+    fn clear_cache(&mut self) {
+        self.groups.trim_cache(0);
+    }
+
     fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
         if self.partials.len() > 0 {
             self.shuffle(effects)?;

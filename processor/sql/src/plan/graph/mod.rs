@@ -164,11 +164,12 @@ impl Graph {
         let timed = self.inputs.iter().filter(|input| input.holds_watermark);
         let timeout = timed.filter_map(|input| input.event_time.as_ref()?.idle_timeout).max();
         let waits = self.nodes.iter().any(|node| node.op.waits_for_watermark());
+        let width = self.nodes.iter().map(|node| node.columns.len()).max().unwrap_or(1);
         Rules {
             watermark: waits.then_some(IdleRules { timeout, advance: self.options.idle_advance }),
             shuffle: (self.shuffles() > 0).then_some(0),
             fail_on_error: self.options.fail_on_error,
-            records_per_call: self.scans().map(|scan| records_per_call(&scan.source)).min().unwrap_or(1),
+            records_per_call: self.scans().map(|scan| records_per_call(&scan.source, width)).min().unwrap_or(1),
         }
     }
 

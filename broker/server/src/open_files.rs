@@ -1,0 +1,43 @@
+//! How the limit on open files is shared out, so that no use can take those that the data needs.
+
+use logmill_proto::limits::MAX_CONNECTIONS;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// The catalog is held in memory, and sent whole to a node that is behind.
+const MAX_PARTITIONS: usize = 100_000;
+
+/// For the log, reads, checkpoints and the node's own sockets.
+const FIXED_FILES: usize = 256;
+
+/// RocksDB takes no lower limit.
+const LEAST_FOR_A_DATABASE: usize = 20;
+
+#[derive(Clone, Copy)]
+pub(crate) struct OpenFiles(usize);
+
+impl OpenFiles {
+    /// Raises the limit as far as it goes.
+    pub fn claim() -> Self {
+        let most = getrlimit(Resource::Nofile).maximum;
+        // If the limit cannot be raised, the lower one counts.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        Self(getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
+    }
+
+    /// Each keeps two files open, so they take half.
+    pub fn partitions(self) -> usize {
+        (self.0.saturating_sub(FIXED_FILES) / 4).min(MAX_PARTITIONS)
+    }
+
+    pub fn kafka_connections(self) -> usize {
+        MAX_CONNECTIONS.min(self.0 / 4)
+    }
+
+    pub fn http_connections(self) -> usize {
+        MAX_CONNECTIONS.min(self.0 / 8)
+    }
+
+    pub fn for_each_database(self, databases: usize) -> usize {
+        (self.0 / 16 / databases).max(LEAST_FOR_A_DATABASE)
+    }
+}

@@ -1,0 +1,91 @@
+//! The memory that a task reserves before it builds a step, and the cache that it gives up when it is idle.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use logmill_proto::memory::{Account, CacheShare, Reservation};
+
+use super::{Event, Task};
+
+/// Producers keep to 1 MiB unless a record is larger.
+pub(super) const USUAL_BATCH_BYTES: usize = 5 << 18;
+
+/// A step is held as rows, as state and as an entry, and can reach twice its limit.
+const COPIES_WHILE_BUILT: usize = 6;
+const COPIES_IN_FLIGHT: usize = 3;
+
+const IDLE_AFTER: Duration = Duration::from_secs(5);
+
+pub(super) struct StepMemory {
+    account: Account,
+    pub cache: CacheShare,
+    /// For the step that is built next.
+    room: Option<Reservation>,
+    /// An [`Event::Room`] is on its way.
+    pub is_waiting: bool,
+    /// The largest batch that the next step has room for.
+    pub batch_bytes: usize,
+}
+
+impl StepMemory {
+    pub fn new(account: Account, cache: CacheShare) -> Self {
+        Self { account, cache, room: None, is_waiting: false, batch_bytes: USUAL_BATCH_BYTES }
+    }
+
+    pub fn grant(&mut self, room: Reservation) {
+        (self.room, self.is_waiting) = (Some(room), false);
+    }
+
+    pub fn release(&mut self) {
+        self.room = None;
+    }
+
+    /// What a step of this size holds until it is applied.
+    pub fn for_proposal(&mut self, step_bytes: usize) -> Reservation {
+        let mut room = self.room.take().unwrap_or_else(|| self.account.force(0));
+        room.resize(step_bytes * COPIES_IN_FLIGHT);
+        room
+    }
+
+    /// Resolves once the task has been idle for a while, and the room of its cache is wanted.
+    pub fn cache_is_wanted(&self) -> impl Future<Output = ()> + use<> {
+        let wanted = self.cache.wanted();
+        async move {
+            tokio::time::sleep(IDLE_AFTER).await;
+            wanted.await;
+        }
+    }
+}
+
+impl Task {
+    /// Whether a step can be built now. If not, an event says when.
+    pub(super) fn reserve_step(&mut self) -> bool {
+        self.effects.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
+        if self.memory.room.is_some() || self.memory.is_waiting {
+            return self.memory.room.is_some();
+        }
+        let bytes = COPIES_WHILE_BUILT * self.effects.limit().max(self.memory.batch_bytes);
+        // Large rows from other tasks are in memory already, and only a step frees that.
+        let fetched: usize = self.answered.iter().map(|at| self.peers[*at].fetched_bytes()).sum();
+        if fetched > bytes / 2 {
+            self.memory.grant(self.memory.account.force(bytes + fetched));
+            return true;
+        }
+        let account = self.memory.account.clone();
+        let mut reserving = async move { account.reserve(bytes).await }.boxed();
+        match (&mut reserving).now_or_never() {
+            Some(room) => self.memory.grant(room),
+            None => {
+                self.reads_ahead.clear();
+                self.memory.is_waiting = true;
+                self.events.push(reserving.map(|room| Ok(Event::Room(room))).boxed());
+            }
+        }
+        !self.memory.is_waiting
+    }
+
+    pub(super) fn clear_cache(&mut self) {
+        self.pipeline.clear_cache();
+        self.memory.cache.report(self.pipeline.cached_bytes());
+    }
+}

@@ -1,0 +1,54 @@
+//! Has DataFusion reserve from the node's pool.
+
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use datafusion::common::{Result, resources_err};
+use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
+use logmill_proto::memory::{Account, Reservation};
+
+/// All that the node's typed queries hold.
+#[derive(Debug)]
+pub(crate) struct QueryMemory(Mutex<Reservation>);
+
+impl QueryMemory {
+    pub fn new(account: &Account) -> Self {
+        Self(Mutex::new(account.force(0)))
+    }
+
+    fn held(&self) -> MutexGuard<'_, Reservation> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Display for QueryMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl MemoryPool for QueryMemory {
+    fn name(&self) -> &str {
+        "queries"
+    }
+
+    fn grow(&self, _: &MemoryReservation, more: usize) {
+        let mut held = self.held();
+        let bytes = held.bytes() + more;
+        held.resize(bytes);
+    }
+
+    fn shrink(&self, _: &MemoryReservation, less: usize) {
+        let mut held = self.held();
+        let bytes = held.bytes().saturating_sub(less);
+        held.resize(bytes);
+    }
+
+    fn try_grow(&self, _: &MemoryReservation, more: usize) -> Result<()> {
+        if self.held().try_grow(more) { Ok(()) } else { resources_err!("the node has no {more} bytes for it") }
+    }
+
+    fn reserved(&self) -> usize {
+        self.held().bytes()
+    }
+}

@@ -1,0 +1,106 @@
+//! Bounds the text that the expressions over one batch of rows hold at once, before any of it is allocated.
+//!
+//! DataFusion gives a function no context, so the count is the thread's. A batch is computed without a wait.
+
+use std::cell::RefCell;
+use std::sync::{Arc, Weak};
+
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use logmill_proto::Error;
+
+use crate::error::external;
+use crate::operators::text_bytes;
+
+const MAX_BYTES: usize = 64 << 20;
+
+/// Rows that are large already may be copied this many times more.
+const COPIES_OF_INPUT: usize = 3;
+
+/// Smaller results are not counted, and smaller constants are repeated for each row unchecked.
+const LEAST_COUNTED_BYTES: usize = 8 << 10;
+
+#[derive(Default)]
+struct Held {
+    /// A constant's array is gone at once, while its copy lives on, so it has `None`.
+    results: Vec<(Option<Weak<dyn Array>>, usize)>,
+    /// Of the largest column that no function has made.
+    input_bytes: usize,
+}
+
+thread_local!(static HELD: RefCell<Held> = RefCell::default());
+
+/// Call it before the expressions of a new batch, or of a new plan, are computed.
+pub(crate) fn begin_batch() {
+    HELD.take();
+}
+
+/// How much text a function may make of these arguments.
+pub(super) fn room_for_result(arguments: &[ArrayRef], is_constant: bool) -> usize {
+    HELD.with_borrow_mut(|held| {
+        held.results.retain(|(array, _)| array.as_ref().is_none_or(|array| array.strong_count() > 0));
+        let is_made = |argument: &ArrayRef| {
+            let mut made = held.results.iter().filter_map(|(array, _)| array.as_ref());
+            made.any(|array| std::ptr::addr_eq(array.as_ptr(), Arc::as_ptr(argument)))
+        };
+        let inputs = arguments.iter().filter(|argument| !is_constant && argument.len() > 1 && !is_made(argument));
+        held.input_bytes = inputs.map(|it| text_bytes(std::slice::from_ref(it))).fold(held.input_bytes, usize::max);
+        let room = (MAX_BYTES + COPIES_OF_INPUT * held.input_bytes).min(i32::MAX as usize / 2);
+        room.saturating_sub(held.results.iter().map(|(_, bytes)| bytes).sum()).max(LEAST_COUNTED_BYTES)
+    })
+}
+
+pub(super) fn note_result(result: &ArrayRef, is_constant: bool) {
+    let bytes = text_bytes(std::slice::from_ref(result));
+    if bytes > LEAST_COUNTED_BYTES {
+        HELD.with_borrow_mut(|held| held.results.push(((!is_constant).then(|| Arc::downgrade(result)), bytes)));
+    }
+}
+
+/// For an expression whose value becomes a column. A large constant there is checked before it is repeated.
+pub(crate) fn with_checked_repetition(expr: Expr) -> Expr {
+    match expr {
+        Expr::Alias(mut alias) => {
+            alias.expr = Box::new(with_checked_repetition(*alias.expr));
+            Expr::Alias(alias)
+        }
+        Expr::Literal(value, _) if value.size() > LEAST_COUNTED_BYTES => {
+            ScalarUDF::new_from_impl(Repeated { value, signature: Signature::nullary(Volatility::Volatile) })
+                .call(Vec::new())
+        }
+        other => other,
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Repeated {
+    value: ScalarValue,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Repeated {
+    fn name(&self) -> &str {
+        "large_constant"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.value.data_type())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if self.value.size().saturating_mul(call.number_rows) > room_for_result(&[], true) {
+            return Err(external(Error::invalid(logmill_expressions::TOO_MUCH_TEXT)));
+        }
+        let column = self.value.to_array_of_size(call.number_rows)?;
+        note_result(&column, false);
+        Ok(column.into())
+    }
+}

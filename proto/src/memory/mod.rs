@@ -1,0 +1,120 @@
+//! A node's one pool of memory.
+//!
+//! Each kind of work has an [`Account`], and reserves from it before it allocates. An account has a ceiling, and an
+//! eighth of that is guaranteed, so that no kind of work can starve another. Beyond that the accounts compete for the
+//! pool. Caches get what the reservations leave, and shrink when those grow.
+
+mod account;
+mod cache;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub use self::account::{Account, Reservation};
+pub use self::cache::CacheShare;
+use self::cache::CacheUse;
+
+const GUARANTEED_DIVISOR: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct MemoryPool(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    capacity: usize,
+    state: Mutex<State>,
+    released: Notify,
+    /// A cache has reached its allowance, so those that nobody uses should go.
+    caches_are_short: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    accounts: Vec<AccountUse>,
+    caches: CacheUse,
+    /// What the process was last seen to hold beyond its reservations and caches.
+    overhead: usize,
+}
+
+#[derive(Debug)]
+struct AccountUse {
+    name: &'static str,
+    ceiling: usize,
+    reserved: usize,
+}
+
+impl AccountUse {
+    fn guaranteed(&self) -> usize {
+        self.ceiling / GUARANTEED_DIVISOR
+    }
+}
+
+impl State {
+    fn reserved(&self) -> usize {
+        self.accounts.iter().map(|account| account.reserved).sum()
+    }
+
+    /// Whether account `at` can have `bytes` more of a pool of this `capacity`.
+    fn has_room(&self, at: usize, bytes: usize, capacity: usize) -> bool {
+        let (own, wanted) = (&self.accounts[at], self.accounts[at].reserved.saturating_add(bytes));
+        let claimed = |account: &AccountUse| account.reserved.max(account.guaranteed());
+        let of_others = || self.accounts.iter().map(claimed).sum::<usize>() - claimed(own);
+        wanted <= own.guaranteed() || wanted <= own.ceiling && of_others() + wanted <= capacity
+    }
+
+    /// A cache cannot shrink at once, so caches never have more than half.
+    fn cache_room(&self, capacity: usize) -> usize {
+        capacity.saturating_sub(self.reserved() + self.overhead).clamp(capacity / 16, capacity / 2)
+    }
+}
+
+impl MemoryPool {
+    pub fn new(capacity: usize) -> Self {
+        let (state, released, caches_are_short) = Default::default();
+        Self(Arc::new(Shared { capacity, state, released, caches_are_short }))
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.0.capacity
+    }
+
+    /// `name` labels it in the metrics.
+    pub fn account(&self, name: &'static str, ceiling: usize) -> Account {
+        let accounts = &mut self.0.state.lock().accounts;
+        accounts.push(AccountUse { name, ceiling, reserved: 0 });
+        Account::new(self.clone(), accounts.len() - 1, ceiling)
+    }
+
+    /// What the state store's cache of blocks may hold now. The tasks' caches have the rest of the room for caches.
+    pub fn block_cache_bytes(&self) -> usize {
+        self.0.state.lock().cache_room(self.0.capacity) / 3
+    }
+
+    /// Takes a measurement of all that the pool stands for. Whatever is neither reserved nor cached then leaves less
+    /// for caches, and for the reservations that can wait.
+    pub fn note_resident(&self, bytes: usize) {
+        let mut state = self.0.state.lock();
+        state.overhead = bytes.saturating_sub(state.reserved() + state.caches.bytes);
+        let are_over = state.caches.bytes > self.room_for_tasks(&state);
+        drop(state);
+        self.0.released.notify_waiters();
+        if are_over {
+            self.0.caches_are_short.notify_waiters();
+        }
+    }
+
+    fn room_for_tasks(&self, state: &State) -> usize {
+        state.cache_room(self.0.capacity) / 3 * 2
+    }
+
+    /// The bytes of each account, of the tasks' caches, and of the rest.
+    pub fn usage(&self) -> Vec<(&'static str, usize)> {
+        let state = self.0.state.lock();
+        let accounts = state.accounts.iter().map(|account| (account.name, account.reserved));
+        accounts.chain([("state_caches", state.caches.bytes), ("other", state.overhead)]).collect()
+    }
+}
