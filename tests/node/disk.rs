@@ -66,7 +66,7 @@ fn the_log_shrinks_after_a_burst_and_a_deleted_job_frees_its_state() {
     let node = start("--shards=2 --memory=256MiB");
     let view = "CREATE MATERIALIZED VIEW v AS SELECT t.k, t.s FROM t JOIN u ON t.k = u.k";
     node.run(&["sql", &format!("CREATE TABLE t (k INT, s STRING); CREATE TABLE u (k INT); {view}")]);
-    let row = |k| format!("{}\n", json!({ "k": k, "s": noise(k % 10, 100_000) }));
+    let row = |k: u64| format!("{}\n", json!({ "k": k, "s": noise(k % 10, 100_000) }));
     let rows: Vec<_> = (0..10).map(row).collect();
     let rows = (0..600).map(|k| rows[k % 10].replacen(&format!("\"k\":{}", k % 10), &format!("\"k\":{k}"), 1));
     node.feed(&["produce", "t"], rows.collect::<String>());
