@@ -45,6 +45,8 @@ enum Part {
     Scale,
     /// Memory under overload, and CPU at rest
     Limits,
+    /// Memory under idle views, large records, long texts and stalled consumers
+    Memory,
     /// QUIC against TLS over TCP
     Transport,
     /// Time to start, and memory as events flow
@@ -140,6 +142,7 @@ async fn main() -> Outcome {
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,
             Part::Limits => parts::limits::run(&args, figures).await?,
+            Part::Memory => parts::memory::run(&args, figures).await?,
             Part::Transport => parts::transport::run(&args, figures).await?,
             Part::Footprint => parts::footprint::run().await?,
             Part::Failover => parts::failover::run(&args).await?,

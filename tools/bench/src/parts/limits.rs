@@ -20,7 +20,7 @@ const JOBS: usize = 100;
 const SETTLING: Duration = Duration::from_secs(15);
 const AT_REST: Duration = Duration::from_secs(10);
 
-/// The events a second that were counted, and the peak of resident memory.
+/// The events a second that were counted, and the peak of anonymous memory.
 async fn overload() -> Outcome<[f64; 2]> {
     let mut node = Logmill::start_with(1, &["--memory", "256MiB"]).await?;
     node.sql(&logmill::table("events", PARTITIONS)).await?;
@@ -30,9 +30,12 @@ async fn overload() -> Outcome<[f64; 2]> {
         let client = node.new_client()?;
         producers.spawn(async move { logmill::load(&client, "events", FLOOD.events_in(first..first + share)).await });
     }
-    producers.join_all().await.into_iter().collect::<Outcome>()?;
-    node.client.wait_for_job("results", |_| {}).await?;
-    let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, node.first_node().mebibytes("VmHWM")?];
+    let counting = async {
+        producers.join_all().await.into_iter().collect::<Outcome>()?;
+        Ok(node.client.wait_for_job("results", |_| {}).await.map(drop)?)
+    };
+    let peak = super::memory::peak_during(node.first_node(), counting).await?;
+    let figures = [FLOOD.events as f64 / started.elapsed().as_secs_f64() / 1e3, peak];
     // A query over so many keys needs more than its share of that memory.
     node.flags = &["--memory", "4GiB"];
     node.start_node(1)?;
@@ -62,7 +65,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     for _ in 0..args.repeats {
         runs.push(overload().await?);
     }
-    for (at, measure) in [Measure::Rate, Measure::PeakMemory].into_iter().enumerate() {
+    for (at, measure) in [Measure::Rate, Measure::AnonymousMemory].into_iter().enumerate() {
         figures.record((Table::Limits, OVERLOADED, LOGMILL), measure, runs.iter().map(|run| run[at]))?;
     }
 

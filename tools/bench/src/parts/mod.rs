@@ -8,6 +8,7 @@ pub mod formats;
 pub mod functions;
 pub mod hot_key;
 pub mod limits;
+pub mod memory;
 pub mod neighbours;
 pub mod recovery;
 pub mod scale;

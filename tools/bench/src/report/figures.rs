@@ -20,6 +20,7 @@ pub enum Table {
     Neighbours,
     Scale,
     Limits,
+    Memory,
     Transport,
     Nexmark,
     LargeState,
@@ -32,7 +33,7 @@ pub enum Table {
 }
 
 impl Table {
-    pub const ALL: [Self; 20] = {
+    pub const ALL: [Self; 21] = {
         use Table::*;
         [
             JobsLow,
@@ -54,6 +55,7 @@ impl Table {
             Neighbours,
             Scale,
             Limits,
+            Memory,
             Transport,
         ]
     };
@@ -79,6 +81,7 @@ impl Table {
             Self::Neighbours => ("neighbours", "A live count beside bulk work"),
             Self::Scale => ("scale", "The cost of an event"),
             Self::Limits => ("limits", "Overload and rest"),
+            Self::Memory => ("memory", "Loads that outgrow `--memory 256MiB`"),
             Self::Transport => ("transport", "A message and its answer, on loopback"),
         }
     }
@@ -94,6 +97,7 @@ pub enum Measure {
     NeighbourRate,
     MemoryBefore,
     PeakMemory,
+    AnonymousMemory,
     Cpu,
     Cost,
     CostToStore,
@@ -113,6 +117,7 @@ impl Measure {
             Self::NeighbourRate => "the other's 1,000 events a second",
             Self::MemoryBefore => "memory before, MiB",
             Self::PeakMemory => "peak memory, MiB",
+            Self::AnonymousMemory => "peak anonymous memory, MiB",
             Self::Cpu => "% of a core",
             Self::Cost => "CPU ns in all",
             Self::CostToStore => "to store",

@@ -6,7 +6,7 @@ use super::{Figures, number};
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::sql::MEMORY_MEBIBYTES;
-use crate::parts::{changes, formats, functions, hot_key, sink};
+use crate::parts::{changes, formats, functions, hot_key, memory, sink};
 use crate::session::Job::{self, *};
 use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
 
@@ -97,6 +97,7 @@ pub fn table(figures: &Figures) -> String {
         + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None])
         + &sql_lines(figures)
         + &format_lines(figures)
+        + &memory_line(figures)
         + &change_lines(figures)
         + &function_lines(figures)
         + &sink_lines(figures)
@@ -145,6 +146,14 @@ fn change_lines(figures: &Figures) -> String {
         [seconds.reduce(f64::max), None],
     ) + &line("a rescale's pause with the largest state, against Flink", AtMost(1.0), [against_flink, None])
         + &line("peak memory in a savepoint against before it, at worst", AtMost(1.5), [growth.reduce(f64::max), None])
+}
+
+fn memory_line(figures: &Figures) -> String {
+    let rows =
+        [Memory, Limits].into_iter().flat_map(|table| figures.rows(table).into_iter().map(move |row| (table, row)));
+    let peaks = rows.filter_map(|(table, (case, system))| figures.median((table, case, system), AnonymousMemory));
+    let worst = peaks.reduce(f64::max).map(|peak| peak / memory::BOUND_MEBIBYTES);
+    line("anonymous memory against `--memory`, under the worst load", AtMost(1.0), [worst, None])
 }
 
 fn format_lines(figures: &Figures) -> String {
