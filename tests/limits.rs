@@ -1,5 +1,12 @@
 //! Past each limit the refusal is clear and the node goes on, with a cap on its memory and on its open files.
 
+mod catalog;
+mod formats;
+mod processors;
+mod requests;
+mod statements;
+mod waits;
+
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::ApiVersionsRequest;

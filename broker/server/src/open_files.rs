@@ -41,3 +41,12 @@ impl OpenFiles {
         (self.0 / 16 / databases).max(LEAST_FOR_A_DATABASE)
     }
 }
+
+#[cfg(test)]
+#[test]
+fn partitions_and_connections_get_their_share_of_the_files_up_to_their_own_limits() {
+    for (files, shares) in [(1024, [192, 256, 128]), (1 << 20, [100_000, 20_000, 20_000])] {
+        let files = OpenFiles(files);
+        assert_eq!([files.partitions(), files.kafka_connections(), files.http_connections()], shares);
+    }
+}

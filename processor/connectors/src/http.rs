@@ -247,3 +247,41 @@ pub(crate) async fn run(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// Posts a row that was first sent `age` ago, to an endpoint that answers with `head`.
+    async fn post(age: Duration, head: &str) -> Result<Option<String>, Setback> {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = Url::parse(&format!("http://{}/", listener.local_addr().unwrap())).unwrap();
+        let tls = tls::config(None, tls::Check::AuthorityAndName).unwrap();
+        let client = Client::builder().no_proxy().tls_backend_preconfigured(tls).build().unwrap();
+        let (endpoint, secrets) = (Endpoint { client, url, concurrency: 1 }, Secrets::of(&Default::default()));
+        let mut request = Request { row: 0, id: "a".to_owned(), body: Vec::new(), sent_at: Some(Instant::now() - age) };
+        let answering = async {
+            let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+            while !lines.next_line().await.unwrap().unwrap().is_empty() {}
+            let answer = format!("HTTP/1.1 {head}\r\nContent-Length: 0\r\n\r\n");
+            lines.get_mut().write_all(answer.as_bytes()).await.unwrap();
+        };
+        tokio::join!(endpoint.post(&mut request, &secrets), answering).0
+    }
+
+    #[tokio::test]
+    async fn an_endpoint_can_ask_for_a_wait_of_an_hour_at_most() {
+        let (_, wait) = post(Duration::ZERO, "429 Too Many Requests\r\nRetry-After: 3601").await.unwrap_err();
+        assert_eq!(wait, Duration::from_hours(1));
+    }
+
+    #[tokio::test]
+    async fn a_conflict_rejects_its_row_ten_minutes_after_the_first_try() {
+        assert!(post(Duration::ZERO, "409 Conflict").await.is_err());
+        let reason = post(Duration::from_mins(10), "409 Conflict").await.unwrap().unwrap();
+        assert!(reason.starts_with("the endpoint answered 409 Conflict"), "{reason}");
+    }
+}
