@@ -61,3 +61,12 @@ async fn a_first_node_that_has_lost_its_data_does_not_begin_again_alone() {
     cluster.healthy().await;
     assert_eq!(cluster[1].values("t").len(), 1);
 }
+
+#[tokio::test]
+async fn a_node_that_is_started_without_its_id_on_a_wrong_directory_does_not_pass_for_the_cluster() {
+    let mut cluster = Cluster::found(3, "").await;
+    wipe(&mut cluster[3]);
+    cluster[3].flags.clear();
+    cluster[3].resume();
+    assert!(cluster[3].wait().code() == Some(1) && cluster[3].log().contains("an older one still knows this node"));
+}

@@ -26,7 +26,7 @@ fn a_table_a_job_a_sink_or_a_secret_past_a_limit_is_refused() {
         ("ALTER TABLE wide ADD COLUMN more INT".to_owned(), "at most 1000 columns"),
         (format!("CREATE TABLE wider (a ROW<{}>)", columns(1001)), "a ROW has up to 1000 fields"),
         (nested(17), "nested at most 16 deep"),
-        (named(241), "up to 249"),
+        (named(241), "up to 240"),
         (secret((64 << 10) + 1), "over 64 KiB"),
         (format!("{sink}, concurrency = 257)"), "from 1 to 256"),
     ] {

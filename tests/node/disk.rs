@@ -52,7 +52,7 @@ async fn a_node_on_a_disk_that_something_else_has_filled_says_so_and_starts_and_
     until("it knows", || node.attempt(&["cluster", "health"], "").stdout.contains("nearly full disk"));
     let advice = node.attempt(&["cluster", "health"], "").stderr;
     assert!(advice.contains("add space") && !advice.contains("start the nodes"), "{advice}");
-    let probe = async || reqwest::get(format!("http://{}/readyz", node.address)).await.unwrap().status();
+    let probe = async || super::get(&node, "readyz").await.status();
     assert_eq!(probe().await, 503);
     node.say("topic delete t");
     until("the topic's files are gone", || disk_bytes(&node.data_dir(), ".log") < MIB);

@@ -30,7 +30,9 @@ fn a_job_at_whose_work_the_node_keeps_ending_is_failed_and_the_others_go_on() {
             has_failed(&node)
                 || node.log().matches("ready on").count() > kills && {
                     let before = noted();
-                    (0..300).all(|_| node.running_threads() > 0 && noted() == before) && before[2] > 0
+                    // It begins with its length, and its last byte says whether the newest job is running.
+                    let is_running = before[2] > 0 && before[1 + usize::from(before[0])] == 1;
+                    is_running && (0..300).all(|_| node.running_threads() > 0 && noted() == before)
                 }
         });
         if !has_failed(&node) {

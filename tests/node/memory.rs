@@ -1,9 +1,11 @@
 //! Loads that ask for far more memory than a node has. The benchmark measures how closely it keeps to `--memory`.
 
+use kafka_protocol::messages::ApiVersionsRequest;
 use logmill_client::ConsumerOptions;
+use rustix::process::{Resource, Rlimit};
 use serde_json::json;
 
-use super::start;
+use super::{get, start};
 use crate::kafka::raw::{Connection, Kafka, batches, fetch_request, frame};
 use crate::support::{Process, eventually, until};
 
@@ -16,7 +18,7 @@ fn assert_bounded(node: &Process) {
 }
 
 async fn reserved(node: &Process, purpose: &str) -> f64 {
-    let metrics = reqwest::get(format!("http://{}/metrics", node.address)).await.unwrap().text().await.unwrap();
+    let metrics = get(node, "metrics").await.text().await.unwrap();
     let name = format!("logmill_memory_bytes{{use=\"{purpose}\"}} ");
     metrics.lines().find_map(|line| line.strip_prefix(&name)).unwrap().parse().unwrap()
 }
@@ -41,10 +43,12 @@ fn text_that_would_fill_the_memory_is_refused_or_its_record_is_rejected() {
         format!("SELECT {}", each("repeat('x', 20000000)")),
         format!("SELECT {many} FROM t WHERE n = 30000000"),
         "SELECT repeat('x', 1000000) FROM rows".to_owned(),
+        "SELECT repeat('x', 20000000) FROM rows".to_owned(),
         "SELECT max(CASE WHEN n = 1 THEN repeat('x', 1000000) END) FROM rows".to_owned(),
     ] {
         node.refuses(&["sql", &query], "", "MiB of text");
     }
+    assert_eq!(node.objects(&["sql", "SELECT length(repeat('x', 20000000)) AS n"])[0]["n"], 20_000_000);
     assert_bounded(&node);
 }
 
@@ -103,6 +107,25 @@ async fn consumers_that_have_stalled_hold_up_nobody_and_lose_nothing() {
         let output = consumer.wait_with_output().unwrap();
         assert_eq!(output.stdout.len(), 12 * (LARGE_RECORD + 1), "{}", String::from_utf8_lossy(&output.stderr));
     }
+}
+
+#[tokio::test]
+async fn connections_past_their_memory_are_refused_until_others_close() {
+    let node = start("--memory=128MiB");
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    node.say("topic create t");
+    // Half of a pool of 80 MiB holds 2,048 at 20 KiB each.
+    let mut open = Vec::new();
+    for _ in 0..2100 {
+        open.push(Connection::open(&node).await);
+    }
+    until("it says why", || node.log().contains("--memory has no room for another connection"));
+    assert!(open.last_mut().unwrap().call(3, &ApiVersionsRequest::default()).await.is_err());
+    open[0].call(3, &ApiVersionsRequest::default()).await.unwrap();
+    assert!(node.attempt(&["--timeout=1s", "consume", "t"], "").code == Some(1));
+    drop(open);
+    node.feed(&["produce", "t"], "{}");
 }
 
 #[tokio::test]

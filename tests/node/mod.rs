@@ -8,13 +8,17 @@ mod memory;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::support::Process;
+use crate::support::{Certs, Process};
 
 fn start(flags: &str) -> Process {
     let mut node = Process::stopped();
     node.flags = flags.split_whitespace().map(str::to_owned).collect();
     node.resume();
     node
+}
+
+async fn get(node: &Process, path: &str) -> reqwest::Response {
+    Certs::make(&[]).http(None).get(format!("http://{}/{path}", node.address)).send().await.unwrap()
 }
 
 /// What the files under `path` whose names end so take on disk. Files with several names count once.

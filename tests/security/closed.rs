@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{PASSWORD, Secured};
 use crate::kafka::raw::Connection;
-use crate::support::{Certs, Cluster, DEADLINE, Process, eventually};
+use crate::support::{Certs, Cluster, DEADLINE, Process, eventually, until};
 
 fn has_text(folder: &Path, text: &str) -> bool {
     Command::new("grep").args(["-rqF", text]).arg(folder).status().unwrap().success()
@@ -68,6 +68,7 @@ fn a_secret_is_stored_encrypted_under_a_key_that_can_be_kept_elsewhere_and_chang
     }
     fs::remove_file(node.data_dir().join("keys")).unwrap();
     node.resume();
+    until("the sink fails", || !node.job("s0")["error"].is_null());
     node.refuses(&["job", "wait", "s0"], "", "no node has the key of secret `hook`");
     node.run(&["sql", "CREATE OR REPLACE SECRET hook AS 'http://127.0.0.1:9/'"]);
     node.say("cluster health");
@@ -91,7 +92,7 @@ fn a_token_in_the_address_of_a_sink_is_refused() {
 
 #[tokio::test]
 async fn a_revoked_certificate_loses_its_connections_and_gets_no_new_one() {
-    let it = Secured::start("").await;
+    let mut it = Secured::start("").await;
     it.certs.add(&["--user", "gone", "--user", "first", "--user", "stays"]);
     it.node.say("topic create t");
     it.grant("*", "all topic t").await;
@@ -104,14 +105,32 @@ async fn a_revoked_certificate_loses_its_connections_and_gets_no_new_one() {
     let mut kafka = Connection(connector.connect("localhost".try_into().unwrap(), plain).await.unwrap());
     kafka.call(3, &ApiVersionsRequest::default()).await.unwrap();
 
+    // A renewal leaves the earlier certificate valid, so the user's name must revoke both.
+    let earlier = client("first");
+    it.certs.add(&["--user", "first"]);
     it.certs.add(&["--revoke", "first"]);
+    let older_list = it.certs.read("crl");
     it.certs.add(&["--revoke", it.certs.path("gone").to_str().unwrap()]);
     assert!(quic.closed().await.to_string().contains("revoked"));
     assert!(kafka.receive_frame().await.is_err());
-    for revoked in [gone, client("first")] {
+    for revoked in [gone, earlier, client("first")] {
         assert_eq!(revoked.topics().await.unwrap_err().kind(), ErrorKind::Unauthenticated);
     }
     client("stays").topics().await.unwrap();
+
+    // None of these may let a revoked user in, or shut the others out.
+    let other = Certs::make(&[]);
+    other.add(&["--revoke", "admin"]);
+    let (path, twice) = (it.certs.path("crl"), [older_list, it.certs.read("crl")].concat());
+    for (list, cause) in [(Some(twice), "read again"), (Some(other.read("crl")), "not signed by"), (None, "has gone")] {
+        let before = it.node.log().matches(cause).count();
+        list.map_or_else(|| fs::remove_file(&path), |list| fs::write(&path, list)).unwrap();
+        until(cause, || it.node.log().matches(cause).count() > before);
+        assert_eq!(client("gone").topics().await.unwrap_err().kind(), ErrorKind::Unauthenticated);
+        client("stays").topics().await.unwrap();
+    }
+    it.node.kill_and_resume();
+    assert!(it.node.wait().code() == Some(1) && it.node.log().matches("has gone").count() == 2);
 }
 
 #[tokio::test]
@@ -129,7 +148,8 @@ async fn no_message_has_a_value_or_a_jobs_name_that_its_reader_may_not_see() {
     let user = it.add_user("app", "describe job s*, all topic u").await;
     let reports = async || {
         let waited = user.wait_for_job("strict", |_| {}).await.unwrap_err();
-        [format!("{:?}", user.job("shown").await), format!("{:?}", user.jobs().await), waited.to_string()]
+        let (shown, done) = (user.job("shown").await, user.wait_for_job("shown", |_| {}).await);
+        [format!("{shown:?}"), format!("{done:?}"), format!("{:?}", user.jobs().await), waited.to_string()]
     };
     assert!(
         reports().await.iter().all(|report| !report.contains("4111") && report.contains("may read the job's input"))
@@ -137,6 +157,9 @@ async fn no_message_has_a_value_or_a_jobs_name_that_its_reader_may_not_see() {
     it.grant("app", "read topic t").await;
     assert!(reports().await.iter().all(|report| report.contains("4111")));
 
+    for table in ["strict", "missing"] {
+        assert_eq!(user.sql(&format!("SELECT * FROM {table}")).await.err().unwrap().kind(), ErrorKind::Forbidden);
+    }
     let refusals = [
         user.sql("DROP TABLE u").await.err().unwrap(),
         user.sql("DROP TABLE u CASCADE").await.err().unwrap(),

@@ -159,7 +159,10 @@ fn node_problem(view: &View, catalog: &Catalog, peers: &Peers, node: &NodeInfo) 
             "runs another release, and takes no part until both run the same",
             "stop all nodes, and start each with the same release",
         ),
-        None => ("is down", "start the nodes that are down, or replace or remove them"),
+        None => (
+            "is down",
+            "start the nodes that are down, or replace or remove them. If most have lost their data, see `cluster recover`",
+        ),
         Some(status) if !status.misses.is_empty() => {
             (&*format!("cannot reach {}, which others can", list_nodes(status.misses.clone())), "mend the network")
         }

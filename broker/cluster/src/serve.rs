@@ -79,7 +79,7 @@ impl Cluster {
 
     fn check_caller(&self, caller: Caller, to: NodeId) -> Result<()> {
         if caller.cluster != self.admission.cluster {
-            if to == self.node() && self.was_just_founded_alone() {
+            if self.was_just_founded_alone() {
                 // Clients that still have its address would take it for the older cluster, and find that empty.
                 let directory = &self.local.directory;
                 let marked = directory.mark(Mark::OlderCluster).map_err(Error::from);

@@ -181,9 +181,8 @@ async fn read_frame(
     let (mut prefix, mut frame) = (Vec::new(), Vec::new());
     fill(reader, &mut prefix, 4).await?;
     let length = prefix.as_slice().get_u32() as usize;
-    let wrong_size = || format!("no request has {length} bytes. Is it set up for TLS, and this node not?");
     if !(8..=MAX_PRODUCE_BYTES).contains(&length) {
-        return Err(wrong_size());
+        return Err(format!("no request has {length} bytes. Is it set up for TLS, and this node not?"));
     }
     fill(reader, &mut frame, length.min(FREE_BYTES)).await?;
     let key = frame.as_slice().get_i16();
@@ -196,7 +195,7 @@ async fn read_frame(
     }
     let room = match length {
         _ if length > MAX_REQUEST_BYTES && key != ProduceRequest::KEY => {
-            return Err(wrong_size());
+            return Err(format!("no request has {length} bytes: only a produce may have over {MAX_REQUEST_BYTES}"));
         }
         ..=FREE_BYTES => None,
         _ if length <= USUAL_BYTES => Some(memory.requests.reserve(length).await),

@@ -1,6 +1,7 @@
 //! The node's TLS files, which are read again when they change, and what another's certificate says of its holder.
 
-use std::path::PathBuf;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,17 +12,21 @@ use logmill_proto::{Error, Result};
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{CertificateError, ClientConfig, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 use tokio::sync::watch;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 
+use crate::revocations::{Revoked, UnlessRevoked};
+
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 
 pub const REVOCATIONS_FILE: &str = "crl.pem";
+
+/// An empty file in a data directory whose node has had a list of revoked certificates.
+pub(crate) const HAS_REVOKED_FILE: &str = "has-revoked";
 
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
@@ -36,10 +41,15 @@ pub struct TlsFiles {
 type Contents = ([Vec<u8>; 3], Option<Vec<u8>>);
 
 impl TlsFiles {
-    fn read(&self) -> Result<Contents> {
+    /// The list of revoked certificates must not go missing once it has been there, which `marker` remembers.
+    fn read(&self, marker: &Path) -> Result<Contents> {
         let read = |path: &PathBuf| std::fs::read(path).map_err(|cause| unusable(&path.display().to_string(), cause));
-        let usual = Some(self.authority.with_file_name(REVOCATIONS_FILE)).filter(|path| path.exists());
-        let revocations = self.revocations.as_ref().or(usual.as_ref()).map(read).transpose()?;
+        let usual = self.authority.with_file_name(REVOCATIONS_FILE);
+        let revocations = self.revocations.as_ref().or(usual.exists().then_some(&usual)).map(read).transpose()?;
+        if revocations.is_none() && marker.exists() {
+            return Err(Error::invalid(format!("{} has gone, so revoked certificates would work", usual.display()))
+                .with_help(format!("put it back. To go on without it, remove {}", marker.display())));
+        }
         Ok(([read(&self.certificate)?, read(&self.key)?, read(&self.authority)?], revocations))
     }
 }
@@ -49,7 +59,7 @@ pub(crate) struct Configs {
     pub server: Arc<ServerConfig>,
     pub http: Arc<ServerConfig>,
     pub to_nodes: ClientConfig,
-    clients: Arc<dyn ClientCertVerifier>,
+    revoked: Arc<Revoked>,
     /// Of the certificate in the node's chain that ends first, in seconds since 1970.
     pub expires_at: u64,
 }
@@ -61,13 +71,11 @@ fn node_name() -> ServerName<'static> {
 impl Configs {
     fn new(([chain, key, authority], revocations): &Contents, has_peers: bool) -> Result<Self> {
         let (roots, (chain, key)) = (tls::roots(authority)?, tls::identity(chain, key)?);
-        let (shared, bad_authority) =
-            (Arc::new(roots.clone()), |cause| unusable("the CA's file or its revocations", cause));
-        let lists = revocations.as_deref().map(tls::revocation_lists).transpose()?.unwrap_or_default();
-        // A CA that has no list here has revoked nothing.
+        let (shared, bad_authority) = (Arc::new(roots.clone()), |cause| unusable("the CA's file", cause));
+        let revoked = revocations.as_deref().map(|lists| Revoked::read(lists, authority));
+        let revoked = Arc::new(revoked.transpose()?.unwrap_or_default());
         let verifier = WebPkiServerVerifier::builder_with_provider(shared.clone(), transport::crypto());
-        let verifier =
-            verifier.with_crls(lists.clone()).allow_unknown_revocation_status().build().map_err(bad_authority)?;
+        let verifier = Arc::new(UnlessRevoked(verifier.build().map_err(bad_authority)?, revoked.clone()));
         if has_peers {
             verifier.verify_server_cert(&chain[0], &chain[1..], &node_name(), &[], UnixTime::now()).map_err(
                 |cause| {
@@ -78,11 +86,11 @@ impl Configs {
             )?;
         }
         let clients = WebPkiClientVerifier::builder_with_provider(shared, transport::crypto()).allow_unauthenticated();
-        let clients = clients.with_crls(lists).allow_unknown_revocation_status().build().map_err(bad_authority)?;
+        let clients = Arc::new(UnlessRevoked(clients.build().map_err(bad_authority)?, revoked.clone()));
         let server = ServerConfig::builder_with_provider(transport::crypto())
             .with_safe_default_protocol_versions()
             .map_err(|cause| Error::internal(cause.to_string()))?
-            .with_client_cert_verifier(clients.clone())
+            .with_client_cert_verifier(clients)
             .with_single_cert(chain.clone(), key.clone_key())
             .map_err(|cause| unusable("the certificate and its key", cause))?;
         let mut http = server.clone();
@@ -92,13 +100,7 @@ impl Configs {
         let expires_at = ends.map(|end| end.to_unix_duration().as_secs()).min().unwrap_or_default();
         let mut to_nodes = tls::client_config(roots, Some((chain, key)))?;
         to_nodes.dangerous().set_certificate_verifier(verifier);
-        Ok(Self { server: Arc::new(server), http: Arc::new(http), to_nodes, clients, expires_at })
-    }
-
-    fn has_revoked(&self, chain: &[CertificateDer<'_>]) -> bool {
-        let verdict =
-            chain.split_first().map(|(own, rest)| self.clients.verify_client_cert(own, rest, UnixTime::now()));
-        matches!(verdict, Some(Err(rustls::Error::InvalidCertificate(CertificateError::Revoked))))
+        Ok(Self { server: Arc::new(server), http: Arc::new(http), to_nodes, revoked, expires_at })
     }
 }
 
@@ -106,16 +108,28 @@ pub(crate) struct Certificates(watch::Sender<Arc<Configs>>);
 
 impl Certificates {
     /// With the work of following the files. An open connection ends only if its certificate is revoked.
-    pub fn load(files: TlsFiles, has_peers: bool) -> Result<(Arc<Self>, impl Future<Output = ()>)> {
-        let mut seen = files.read();
+    pub fn load(
+        files: TlsFiles,
+        data_dir: &Path,
+        has_peers: bool,
+    ) -> Result<(Arc<Self>, impl Future<Output = ()> + use<>)> {
+        let marker = data_dir.join(HAS_REVOKED_FILE);
+        let mut seen = files.read(&marker);
         let certificates = Arc::new(Self(watch::Sender::new(Arc::new(Configs::new(&seen.clone()?, has_peers)?))));
         let shared = certificates.clone();
         let following = async move {
             let mut has_failed = false;
             loop {
                 tokio::time::sleep(RELOAD_INTERVAL).await;
-                let files = files.clone();
-                let Ok(contents) = tokio::task::spawn_blocking(move || files.read()).await else { return };
+                let (files, marker, has_lists) = (files.clone(), marker.clone(), matches!(seen, Ok((_, Some(_)))));
+                let reading = tokio::task::spawn_blocking(move || {
+                    if has_lists && !has_failed && !marker.exists() {
+                        // If the directory is not there yet, or is full, the next round tries again.
+                        let _ = std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(&marker);
+                    }
+                    files.read(&marker)
+                });
+                let Ok(contents) = reading.await else { return };
                 let is_new = std::mem::replace(&mut seen, contents) != seen;
                 // A certificate that is not valid yet needs only time.
                 if !is_new && !has_failed {
@@ -147,7 +161,7 @@ impl Certificates {
             // The files may have changed during the handshake.
             configs.mark_changed();
             while configs.changed().await.is_ok() {
-                if configs.borrow_and_update().has_revoked(&chain) {
+                if configs.borrow_and_update().revoked.check(&chain).is_err() {
                     return;
                 }
             }

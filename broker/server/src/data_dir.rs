@@ -26,6 +26,7 @@ fn is_ours(name: &str) -> bool {
         "older-cluster",
         "shard",
         BALLAST_FILE,
+        crate::certificates::HAS_REVOKED_FILE,
         crate::crashes::FILE_NAME,
     ];
     let numbered = name.rsplit_once('-').filter(|(_, number)| number.parse::<u32>().is_ok());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use logmill_proto::limits::{MAX_CONNECTIONS, MAX_PARTITIONS_PER_TOPIC};
+use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
 use logmill_proto::memory::Account;
 use logmill_proto::wire::{self, transport};
 use logmill_service::Service;
@@ -31,6 +31,7 @@ const MAX_STREAMS: u32 = MAX_PARTITIONS_PER_TOPIC + 16;
 const STRANGER_WINDOW_BYTES: u32 = 16 << 10;
 const STRANGER_STREAMS: u32 = 2;
 
+/// Nodes connect even when there is no memory for another client, but no more than so many.
 const ROOM_FOR_NODES: usize = 1000;
 
 pub(crate) struct Port {
@@ -113,10 +114,9 @@ fn for_quic(mut tls: rustls::ServerConfig) -> io::Result<Arc<QuicServerConfig>> 
 pub(crate) async fn accept(mut port: Port, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
     while let Some(incoming) = port.endpoint.accept().await {
         let is_node = transport::is_from_a_node(incoming.orig_dst_cid());
-        // Clients must leave room for a node that starts.
         let room = port.memory.try_reserve(ENCRYPTED_CONNECTION_BYTES);
-        let is_full = port.endpoint.open_connections() >= MAX_CONNECTIONS + if is_node { ROOM_FOR_NODES } else { 0 };
-        if is_full || room.is_none() && !is_node {
+        let most = port.memory.ceiling() / ENCRYPTED_CONNECTION_BYTES + ROOM_FOR_NODES;
+        if room.is_none() && (!is_node || port.endpoint.open_connections() >= most) {
             incoming.refuse();
             continue;
         }

@@ -14,6 +14,7 @@ mod node;
 mod open_files;
 mod quic;
 mod registry;
+mod revocations;
 mod tasks;
 mod tcp;
 

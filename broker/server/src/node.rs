@@ -156,7 +156,7 @@ impl Node {
             let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address), files)?;
             let has_peers = !matches!(options.entrance, Entrance::Alone);
             let (certificates, reloading) =
-                options.tls.clone().map(|it| Certificates::load(it, has_peers)).transpose()?.unzip();
+                options.tls.clone().map(|it| Certificates::load(it, &options.data_dir, has_peers)).transpose()?.unzip();
             let reloading = reloading.map(|reloading| AbortOnDropHandle::new(tokio::spawn(reloading)));
             let gate = Gate { only_host: needs_loopback.then(|| tls::host(&cluster.address).to_owned()) };
             let network = Arc::new(QuicNetwork::new(certificates.clone()));

@@ -46,7 +46,8 @@ pub(crate) async fn run(
                 let stop = CancellationToken::new();
                 for shard in job.task_shards() {
                     let task = Task { runner: runner.clone(), job: job.clone(), shard };
-                    let work = timed(service.usage(job.id), task.keep_running(refusal.clone()));
+                    // Each async wrapper holds two copies of the future in it, which a box keeps small.
+                    let work = timed(service.usage(job.id), Box::pin(task.keep_running(refusal.clone())));
                     let work = stop.clone().run_until_cancelled_owned(SlowWork::watch(work));
                     service.cluster().lifecycle().spawn(work.map(drop));
                 }
@@ -86,7 +87,7 @@ impl Task {
         let mut pause = RESTART_PAUSE;
         let failure = loop {
             let began = Instant::now();
-            match AssertUnwindSafe(self.run_epoch(loaded.as_ref().err())).catch_unwind().await {
+            match AssertUnwindSafe(Box::pin(self.run_epoch(loaded.as_ref().err()))).catch_unwind().await {
                 Ok(Ok(())) => return,
                 Ok(Err(Stop::Interrupted(cause))) if pause == LONGEST_RESTART_PAUSE => {
                     tracing::warn!("a task of `{}` keeps restarting: {}", self.job.name, cause.message());
@@ -103,8 +104,7 @@ impl Task {
         tracing::warn!("job `{}` has failed: {}", self.job.name, failure.reason);
         let change = Change::FailJob { name: self.job.name.clone(), revision: self.job.revision, failure };
         let cluster = self.runner.service.cluster();
-        while cluster
-            .change_catalog(RequestId::default(), change.clone())
+        while Box::pin(cluster.change_catalog(RequestId::default(), change.clone()))
             .await
             .is_err_and(|error| error.is_retriable())
         {
@@ -154,7 +154,7 @@ impl Task {
             }
             Ok(ended)
         };
-        lead.during(running).await?
+        lead.during(Box::pin(running)).await?
     }
 
     async fn run_on(&self, host: ShardHost) -> Result<(), Stop> {

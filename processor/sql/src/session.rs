@@ -23,7 +23,7 @@ use crate::SqlEngine;
 use crate::batch::{Cancellation, Findings, Flag, Pinned, with_yields};
 use crate::binder::{Binder, Purpose, Settings};
 use crate::error::{SqlResult, did_you_mean};
-use crate::functions::{CheckOverflow, add_guards, begin_batch};
+use crate::functions::{CheckOverflow, add_guards, begin_batch, while_folding};
 use crate::plan::Plan;
 use crate::streaming;
 use crate::table::{BoundTable, TableDef, find_column};
@@ -75,7 +75,8 @@ impl PlannedQuery {
     /// Runs a plan that was made from its own.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         begin_batch();
-        let (plan, cancellation) = (self.state.optimize(&streaming::lower(plan)?).sql()?, Cancellation::default());
+        let plan = streaming::lower(plan)?;
+        let (plan, cancellation) = (while_folding(|| self.state.optimize(&plan)).sql()?, Cancellation::default());
         refuse_correlated(&plan)?;
         let checked = add_guards(plan).and_then(|plan| cancellation.add_checks(plan)).sql()?;
         let plan = self.state.query_planner().create_physical_plan(&checked.data, &self.state).await;
@@ -159,6 +160,10 @@ impl Session {
 
     pub fn table(&self, name: &str) -> Result<BoundTable> {
         let entry = self.catalog.table(name).map_err(|error| {
+            // Or the error would tell which tables exist.
+            if let Err(refusal) = self.broker.require(Action::Describe, Resource::Topic, name) {
+                return refusal;
+            }
             let similar = did_you_mean(name, self.tables().map(|table| table.name.as_str()));
             let topic = self.catalog.topic_in_any_case(name).filter(|topic| self.sees(Resource::Topic, &topic.name));
             let declare = topic.map(|topic| {

@@ -194,7 +194,7 @@ fn read_key(path: &Path) -> Result<SecretKey> {
     text.and_then(|text| SecretKey::derive(&text)).map_err(|error| {
         error
             .context(format!("{} cannot be a --secrets-key", path.display()))
-            .with_help("make one with `openssl rand -base64 32`")
+            .with_help("check the path. For a directory that has no key yet, make one with `openssl rand -base64 32`")
     })
 }
 

@@ -29,12 +29,16 @@ pub(super) fn already_exists(what: &str, name: &str) -> Error {
 
 /// Kafka's rule for topics. Tables and jobs follow it too, since topics are named after them.
 pub(super) fn check_name(what: &str, name: &str) -> Result<()> {
+    check_name_within(what, name, MAX_NAME_BYTES)
+}
+
+pub(super) fn check_name_within(what: &str, name: &str, most_bytes: usize) -> Result<()> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
+    if (1..=most_bytes).contains(&name.len()) && name.bytes().all(legal) && name != "." && name != ".." {
         return Ok(());
     }
     Err(Error::invalid(format!("`{}` cannot be the name of a {what}", excerpt(name).escape_debug()))
-        .with_help(format!("use up to {MAX_NAME_BYTES} ASCII letters, digits, `.`, `_` and `-`")))
+        .with_help(format!("use up to {most_bytes} ASCII letters, digits, `.`, `_` and `-`")))
 }
 
 impl Draft {

@@ -7,7 +7,7 @@ use logmill_proto::catalog::{Job, JobFailure, JobOutput, JobState, NewJob, Table
 use logmill_proto::operation::{Event, Goal, Hold, Signature, Stage};
 use logmill_proto::{CatalogVersion, Error, JobId, Offset, Result, ShardId, topic_config};
 
-use super::draft::{Draft, already_exists, changed_meanwhile, check_name, conflict};
+use super::draft::{Draft, already_exists, changed_meanwhile, check_name_within, conflict};
 use super::placement;
 
 /// A sink that is created again soon after it was dropped is told what it would deliver twice.
@@ -34,7 +34,7 @@ impl Draft {
 
     /// Without a `width`, it follows its inputs.
     pub(super) fn add_job(&mut self, new: NewJob, width: Option<Width>) -> Result<()> {
-        check_name("job", &new.name)?;
+        check_name_within("job", &new.name, logmill_proto::limits::MAX_NAME_BYTES - ".rejected".len())?;
         if let Ok(existing) = self.catalog.job(&new.name) {
             return Err(already_exists("job or view", &existing.name));
         }

@@ -9,6 +9,11 @@ use super::Actor;
 
 const HIDDEN_REASON: &str = "the reason may quote a record, so it is shown only to a user who may read the job's input";
 
+/// Such a reason quotes no record, and the job's owner needs it just when they may not read the input.
+fn is_a_lost_right(catalog: &Catalog, job: &Job, reason: &str) -> bool {
+    catalog.check_rights_of(job).is_err_and(|refusal| refusal.message() == reason)
+}
+
 impl Actor {
     pub(super) fn reads_input_of(&self, job: &Job) -> bool {
         job.inputs.iter().all(|input| self.may(Action::Read, Resource::Topic, &input.topic))
@@ -16,10 +21,11 @@ impl Actor {
 
     pub(super) fn without_values(&self, job: &Job, mut info: JobInfo) -> JobInfo {
         if !self.reads_input_of(job) {
-            [&mut info.last_rejected, &mut info.error]
-                .into_iter()
-                .flatten()
-                .for_each(|it| HIDDEN_REASON.clone_into(it));
+            let catalog = self.service.catalog();
+            let error = info.error.as_mut().filter(|reason| !is_a_lost_right(&catalog, job, reason));
+            [info.last_rejected.as_mut(), error].into_iter().flatten().for_each(|it| HIDDEN_REASON.clone_into(it));
+            // A warning can name the fields of a record.
+            info.warnings = self.service.rebuild_warning(job).into_iter().collect();
             if info.waiting_on.as_deref() == Some("sink") {
                 info.explanation = format!("It waits for its destination, and tries again by itself: {HIDDEN_REASON}.");
             }
@@ -44,6 +50,7 @@ impl Actor {
         for job in catalog.jobs.values() {
             if let JobState::Failed(failure) = &job.state
                 && !self.reads_input_of(job)
+                && !is_a_lost_right(&catalog, job, &failure.reason)
             {
                 message = message.replace(&failure.reason, HIDDEN_REASON);
             }

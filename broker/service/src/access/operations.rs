@@ -37,7 +37,10 @@ impl Actor {
             let others = if is_cascade { ", and those that feed it" } else { "" };
             self.note("change", &format!("finish job `{name}`{others}"));
         }
-        self.service.wait_for_jobs(jobs, finish, progress).await.map_err(conceal)
+        self.service
+            .wait_for_jobs(jobs, finish, progress, &|job, info| self.without_values(job, info))
+            .await
+            .map_err(conceal)
     }
 
     pub async fn begin_rescale(&self, caller: &Caller, name: &str, parallelism: u32) -> Result<RequestId> {

@@ -46,7 +46,7 @@ impl Service {
     ) -> Result<()> {
         let (catalog, mut jobs) = (self.fresh_catalog().await?, Vec::new());
         with_upstream(&catalog, catalog.job(name)?, &mut jobs);
-        self.wait_for_jobs(jobs, finish, progress).await
+        self.wait_for_jobs(jobs, finish, progress, &|_, info| info).await
     }
 
     /// The last of `jobs` is the one that was named.
@@ -55,6 +55,7 @@ impl Service {
         mut jobs: Vec<Arc<Job>>,
         finish: Option<Upstream>,
         progress: &mpsc::Sender<Result<WaitProgress>>,
+        as_shown: &(dyn Fn(&Job, JobInfo) -> JobInfo + Sync),
     ) -> Result<()> {
         let Some(named) = jobs.last().cloned() else { return Ok(()) };
         match (finish, jobs.iter().rfind(|job| job.id != named.id && !job.is_finishing())) {
@@ -73,7 +74,8 @@ impl Service {
                 self.settle_latest(job, ends_it).await
             };
             let report = async |info, job_done| {
-                let report = WaitProgress { job: Some(info), job_done, done: job_done && at + 1 == jobs.len() };
+                let report =
+                    WaitProgress { job: Some(as_shown(job, info)), job_done, done: job_done && at + 1 == jobs.len() };
                 progress.send(Ok(report)).await.map_err(|_| Error::unavailable("the client has gone"))
             };
             let reporting = async {

@@ -323,10 +323,7 @@ impl Task {
             inputs,
         };
         let size = step.size();
-        if size > MAX_ENTRY_BYTES {
-            let problem = format!("a step's results are over {}", format_size(MAX_ENTRY_BYTES as u64));
-            return Err(Error::new(ErrorKind::TooLarge, problem).into());
-        }
+        check_step_size(size)?;
         self.logged_summary = step.summary.clone();
         self.next_step += 1;
         self.in_flight.push_back((received, self.memory.for_proposal(size)));
@@ -338,4 +335,20 @@ impl Task {
         self.events.push(applied.map_ok(|()| Event::Applied).boxed());
         Ok(())
     }
+}
+
+fn check_step_size(bytes: usize) -> Result<(), Error> {
+    if bytes <= MAX_ENTRY_BYTES {
+        return Ok(());
+    }
+    let problem = format!("a step's results are over {}", format_size(MAX_ENTRY_BYTES as u64));
+    Err(Error::new(ErrorKind::TooLarge, problem).with_help("have each record or timer make less state and output"))
+}
+
+#[cfg(test)]
+#[test]
+fn a_step_past_its_limit_is_an_error_that_fails_the_job() {
+    assert!(check_step_size(512 << 20).is_ok());
+    let error = check_step_size((512 << 20) + 1).unwrap_err();
+    assert!(!error.is_retriable() && error.message().contains("over 512"), "{error}");
 }

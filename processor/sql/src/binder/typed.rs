@@ -162,7 +162,9 @@ pub(super) fn call_returning(name: &str, args: Vec<Typed>, returns: Option<&Colu
 
     // A call that fails is left to fail when it is run, since a CASE may never come to it.
     let constants = args.iter().map(Typed::constant).collect::<Option<Vec<_>>>().filter(|_| !returns.is_nested());
-    let folded = constants.and_then(|constants| evaluate_constant(function, &constants, &returns).ok());
+    let folded = constants.and_then(|constants| {
+        crate::functions::while_folding(|| evaluate_constant(function, &constants, &returns)).ok()
+    });
     let hint = inherited_hint(&returns, &args);
     let expr = match folded.filter(|value| value.size() < 1024) {
         Some(value) => lit(value),

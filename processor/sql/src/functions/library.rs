@@ -128,6 +128,11 @@ impl ScalarUDFImpl for LibraryCall {
         let arrays = call.args.into_iter().map(|arg| arg.into_array(1)).collect::<Result<_>>()?;
         let rows = (!is_constant).then_some(call.number_rows);
         let results = evaluate(self.function, arrays, rows, &self.returns).map_err(external)?;
-        Ok(if is_constant { ScalarValue::try_from_array(&results, 0)?.into() } else { results.into() })
+        if !is_constant {
+            return Ok(results.into());
+        }
+        let value = ScalarValue::try_from_array(&results, 0)?;
+        // Its first copy is counted already.
+        text_limit::check_repetition(&value, call.number_rows - 1).map(|()| value.into())
     }
 }

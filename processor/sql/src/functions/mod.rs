@@ -29,7 +29,7 @@ pub(crate) use self::float_sum::FloatSum;
 pub(crate) use self::guards::{add_guards, size, with_guards};
 pub(crate) use self::library::{LibraryCall, as_written, evaluate_constant, sql_cast};
 pub(crate) use self::ordered_set::{discrete_position, ordered_set_aggregate};
-pub(crate) use self::text_limit::{begin_batch, with_checked_repetition};
+pub(crate) use self::text_limit::{begin_batch, while_folding, with_checked_repetition};
 use crate::error::SqlResult;
 use crate::session::BASE;
 

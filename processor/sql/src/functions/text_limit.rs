@@ -2,7 +2,7 @@
 //!
 //! DataFusion gives a function no context, so the count is the thread's. A batch is computed without a wait.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
 use arrow::array::{Array, ArrayRef};
@@ -24,6 +24,9 @@ const COPIES_OF_INPUT: usize = 3;
 /// Smaller results are not counted, and smaller constants are repeated for each row unchecked.
 const LEAST_COUNTED_BYTES: usize = 8 << 10;
 
+/// The optimiser copies a plan many times, so larger constants are left to be computed when it runs.
+const MAX_FOLDED_BYTES: usize = 4 << 20;
+
 #[derive(Default)]
 struct Held {
     /// A constant's array is gone at once, while its copy lives on, so it has `None`.
@@ -33,6 +36,27 @@ struct Held {
 }
 
 thread_local!(static HELD: RefCell<Held> = RefCell::default());
+thread_local!(static IS_FOLDING: Cell<bool> = const { Cell::new(false) });
+
+/// Runs work that puts the values of constant expressions into a plan, and leaves those that fail as they are.
+pub(crate) fn while_folding<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_FOLDING.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_FOLDING.replace(true));
+    work()
+}
+
+/// Fails if a constant of this size cannot be repeated for each row.
+pub(super) fn check_repetition(value: &ScalarValue, rows: usize) -> Result<()> {
+    if value.size() > LEAST_COUNTED_BYTES && value.size().saturating_mul(rows) > room_for_result(&[], true) {
+        return Err(external(Error::invalid(logmill_expressions::TOO_MUCH_TEXT)));
+    }
+    Ok(())
+}
 
 /// Call it before the expressions of a new batch, or of a new plan, are computed.
 pub(crate) fn begin_batch() {
@@ -49,7 +73,8 @@ pub(super) fn room_for_result(arguments: &[ArrayRef], is_constant: bool) -> usiz
         };
         let inputs = arguments.iter().filter(|argument| !is_constant && argument.len() > 1 && !is_made(argument));
         held.input_bytes = inputs.map(|it| text_bytes(std::slice::from_ref(it))).fold(held.input_bytes, usize::max);
-        let room = (MAX_BYTES + COPIES_OF_INPUT * held.input_bytes).min(i32::MAX as usize / 2);
+        let most = if IS_FOLDING.get() { MAX_FOLDED_BYTES } else { MAX_BYTES };
+        let room = (most + COPIES_OF_INPUT * held.input_bytes).min(i32::MAX as usize / 2);
         room.saturating_sub(held.results.iter().map(|(_, bytes)| bytes).sum()).max(LEAST_COUNTED_BYTES)
     })
 }
@@ -96,9 +121,7 @@ impl ScalarUDFImpl for Repeated {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        if self.value.size().saturating_mul(call.number_rows) > room_for_result(&[], true) {
-            return Err(external(Error::invalid(logmill_expressions::TOO_MUCH_TEXT)));
-        }
+        check_repetition(&self.value, call.number_rows)?;
         let column = self.value.to_array_of_size(call.number_rows)?;
         note_result(&column, false);
         Ok(column.into())

@@ -13,7 +13,9 @@ use logmill_proto::units::{format_size, shorten_reason};
 use logmill_proto::{Error, Result};
 
 use crate::error::SqlResult;
-use crate::functions::{StepClock, begin_batch, check_overflow, simplifier, with_checked_repetition, with_guards};
+use crate::functions::{
+    StepClock, begin_batch, check_overflow, simplifier, while_folding, with_checked_repetition, with_guards,
+};
 use crate::plan::Expr;
 use crate::session::BASE;
 
@@ -62,7 +64,7 @@ impl Calc {
         let compile = |expr: &Expr| {
             let coerced = simplifier.coerce(expr.to_datafusion(&names, clock)?, &named).sql()?;
             let checked = check_overflow(coerced, &named).sql()?.data;
-            let guarded = simplifier.simplify(checked).and_then(with_guards).sql()?.data;
+            let guarded = while_folding(|| simplifier.simplify(checked)).and_then(with_guards).sql()?.data;
             BASE.create_physical_expr(with_checked_repetition(guarded), &named).sql()
         };
         let compile_all = |exprs: &[Expr]| exprs.iter().map(compile).collect::<Result<Vec<_>>>();

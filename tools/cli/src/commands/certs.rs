@@ -41,7 +41,7 @@ pub struct Args {
     /// Make a certificate for this user. Repeat it for more
     #[arg(long, value_name = "NAME")]
     user: Vec<String>,
-    /// Revoke the certificate of this user, or the one in this file. Repeat it for more
+    /// Revoke all certificates of this user, or the one in this file. Repeat it for more
     #[arg(long, value_name = "NAME|FILE")]
     revoke: Vec<String>,
     /// How long the certificates last
@@ -76,6 +76,11 @@ fn write(path: &Path, text: &str, mode: u32) -> Result<()> {
 
 fn paths(dir: &Path, name: &str) -> [PathBuf; 2] {
     [dir.join(format!("{name}.pem")), dir.join(format!("{name}-key.pem"))]
+}
+
+/// Of the file that keeps the certificates which were renewed, so that their user's name can still revoke them.
+fn earlier_path(dir: &Path, name: &str) -> PathBuf {
+    dir.join(format!("{name}.earlier"))
 }
 
 fn save([certificate, key]: &[PathBuf; 2], made: &rcgen::Certificate, pair: &KeyPair) -> Result<()> {
@@ -116,15 +121,30 @@ fn revoke(dir: &Path, issuer: &Issuer<'_, KeyPair>, authority: &[u8], certificat
     let (list, now) = (dir.join(REVOCATIONS_FILE), SystemTime::now());
     let mut revoked = revoked_so_far(&list)?;
     for given in certificates {
-        let [of_user, _] = paths(dir, given);
-        let path = if of_user.exists() { of_user } else { given.into() };
-        let what = path.display().to_string();
-        let der = tls::certificates(&what, &read_file(&path)?)?.remove(0);
-        if !tls::has_signed(authority, &der)? {
-            return Err(Error::invalid(format!("{what} is not from the CA in {}, or has ended", dir.display())));
+        let of_user = [paths(dir, given)[0].clone(), earlier_path(dir, given)].into_iter().filter(|path| path.exists());
+        let (mut files, mut valid): (Vec<_>, _) = (of_user.collect(), Vec::new());
+        let is_user = !files.is_empty();
+        if !is_user && !Path::new(given).exists() {
+            let problem = format!("`{given}` is neither a file nor a user with a certificate in {}", dir.display());
+            return Err(Error::invalid(problem));
         }
-        let serial = Certificate::from_der(&der).map_err(|cause| unusable(&what, cause))?.tbs_certificate.serial_number;
-        revoked.entry(serial.as_bytes().to_vec()).or_insert(now);
+        files.extend((!is_user).then(|| given.into()));
+        for path in files {
+            let mut all = tls::certificates(&path.display().to_string(), &read_file(&path)?)?;
+            // Any others in a file that was named are its issuers'.
+            all.truncate(if is_user { usize::MAX } else { 1 });
+            for der in all {
+                valid.extend(tls::has_signed(authority, &der)?.then_some(der));
+            }
+        }
+        if valid.is_empty() {
+            let problem = format!("the certificate of `{given}` is not from the CA in {}, or has ended", dir.display());
+            return Err(Error::invalid(problem));
+        }
+        for der in valid {
+            let certificate = Certificate::from_der(&der).map_err(|cause| unusable(given, cause))?;
+            revoked.entry(certificate.tbs_certificate.serial_number.as_bytes().to_vec()).or_insert(now);
+        }
     }
     let entry = |(serial, time): (&Vec<u8>, &SystemTime)| RevokedCertParams {
         serial_number: SerialNumber::from_slice(serial),
@@ -184,7 +204,12 @@ pub fn run(Args { dir, host: mut hosts, user: mut users, revoke: revoked, days }
             ))
             .with_help("sign with its own tools, or choose another --dir"));
         }
-        save(&paths(&dir, file), &made, &pair)
+        let (paths, earlier) = (paths(&dir, file), earlier_path(&dir, file));
+        if paths[0].exists() && file != "node" {
+            let kept = earlier.exists().then(|| read_file(&earlier)).transpose()?.unwrap_or_default();
+            write(&earlier, &String::from_utf8_lossy(&[kept, read_file(&paths[0])?].join(&b'\n')), 0o644)?;
+        }
+        save(&paths, &made, &pair)
     };
     if is_new || !hosts.is_empty() {
         hosts.extend([NODE_NAME, "localhost", "127.0.0.1", "::1"].map(str::to_owned));
