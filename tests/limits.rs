@@ -166,7 +166,8 @@ async fn a_quota_holds_back_its_user_on_every_gateway_and_nobody_else() {
         consumer.next().await.unwrap().unwrap();
         kafka.call(9, &produce_request("t", [(0, batch([(None, Some(&*value))], None))])).await.unwrap();
         consumer.next().await.unwrap().unwrap();
-        kafka.call(12, &fetch_request("t", round, 1)).await.unwrap();
+        // A fetch that is told to wait has no records.
+        while kafka.call(12, &fetch_request("t", round, 1)).await.unwrap().throttle_time_ms > 0 {}
     }
     // Fifteen half seconds, less the last and a second's burst.
     assert!(began.elapsed() >= Duration::from_secs(6), "{:?}", began.elapsed());

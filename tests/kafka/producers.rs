@@ -49,18 +49,17 @@ async fn a_forgotten_producer_goes_on_sequences_wrap_and_ids_never_repeat() {
     let mut node = Process::start();
     node.run(&["topic", "create", "t"]);
     let (kafka, mut connection) = (Kafka::at(&node), Connection::open(&node).await);
-    // Until a producer has been forgotten, one that starts in the middle has lost a batch, or has had its topic made
-    // anew.
+    // Until a producer has been forgotten, one that starts in the middle has lost a batch.
     let strangers = produce_request("t", [5, 6].map(|sequence| (0, record("x", (1, 0), sequence))));
     let answers = connection.call(9, &strangers).await.unwrap().responses.remove(0).partition_responses;
     let answers: Vec<_> = answers.iter().map(|answer| (outcome(answer.error_code), answer.base_offset)).collect();
     assert_eq!(answers, [(Err(UnknownProducerId), -1), (Err(OutOfOrderSequenceNumber), -1)]);
 
-    let crowd = produce_request("t", (1..=1001).map(|producer| (0, record("x", (producer, 0), 0))));
-    assert_eq!(kafka.send(9, crowd).await, Ok(0));
-    assert_eq!(kafka.produce("t", record("x", (1, 0), 1)).await, Ok(1001));
-    assert_eq!(kafka.produce("t", record("x", (5000, 0), i32::MAX)).await, Ok(1002));
-    assert_eq!(kafka.produce("t", record("x", (5000, 0), 0)).await, Ok(1003));
+    // A topic that is made anew has forgotten all of its producers.
+    node.say("topic delete t");
+    node.say("topic create t");
+    assert_eq!(kafka.produce("t", record("x", (1, 0), i32::MAX)).await, Ok(0));
+    assert_eq!(kafka.produce("t", record("x", (1, 0), 0)).await, Ok(1));
 
     let mut ids = BTreeSet::new();
     for round in 0..3 {
