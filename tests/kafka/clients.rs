@@ -22,6 +22,9 @@ async fn run(program: &str, nodes: usize) {
     let mut cluster = Cluster::found(nodes, "").await;
     let log = cluster[1].folder.path().join("client-log");
     let mut command = start(&cluster, program);
+    // MirrorMaker copies from a second cluster, which has no fault.
+    let source = if program == "mirror-maker" { Some(Cluster::found(1, "").await) } else { None };
+    command.args(source.as_ref().map(Cluster::kafka_addresses));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(std::fs::File::create(&log).unwrap());
     let mut child: Child = command.spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
@@ -69,6 +72,16 @@ programs! {
     tools: "tools";
     #[ignore = "it downloads Flink"]
     flink: "flink";
+    #[ignore = "it belongs to the second tier"]
+    aiokafka: "aiokafka";
+    #[ignore = "it belongs to the second tier"]
+    kafka_go: "kafka-go";
+    #[ignore = "it needs Node"]
+    kafkajs: "kafkajs";
+    #[ignore = "it needs a JVM"]
+    connect: "connect";
+    #[ignore = "it needs a JVM"]
+    mirror_maker: "mirror-maker";
 }
 
 async fn run_with_tls(program: &str) {

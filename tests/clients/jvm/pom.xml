@@ -9,6 +9,7 @@
   <modules>
     <module>support</module>
     <module>kafka</module>
+    <module>connect</module>
     <module>flink</module>
     <module>table</module>
     <module>debezium</module>
@@ -16,6 +17,7 @@
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
+    <connect.version>4.3.1</connect.version>
     <flink.version>2.2.1</flink.version>
     <debezium.version>3.7.1.Final</debezium.version>
     <maven.compiler.release>17</maven.compiler.release>

@@ -83,7 +83,7 @@ func pipeline(client Client, prefix string) {
 		running.Go(func() { copier.run(ctx, client) })
 		copier.awaitCommits()
 	}
-	midway()
+	Midway()
 	for _, copier := range copiers {
 		copier.awaitCommits()
 	}

@@ -54,8 +54,8 @@ func Run(prefix string, client Client) {
 	fencing(client, prefix+"-fenced")
 }
 
-// midway returns once the driver has caused its fault, or has closed the input.
-func midway() {
+// Midway returns once the driver has caused its fault, or has closed the input.
+func Midway() {
 	fmt.Println("midway")
 	bufio.NewScanner(os.Stdin).Scan()
 }
