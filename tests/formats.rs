@@ -304,6 +304,11 @@ async fn what_each_release_stored_opens_whole() {
         assert_eq!(complete_extensions(&mut node).await, expected_of_extensions, "{}", release.display());
         // An earlier release must refuse it from now on.
         assert_eq!(fs::read(node.data_dir().join("node")).unwrap()[8], 6);
+        // Its secret is encrypted now, so it is lost with the keys.
+        node.kill();
+        fs::remove_file(node.data_dir().join("keys")).unwrap();
+        node.resume();
+        crate::support::until("the sink fails", || node.log().contains("no node has the key of secret `token`"));
 
         let (export, node) = (exports.join(release.file_name().unwrap()), Process::start());
         node.run(&["import", export.to_str().unwrap()]);
