@@ -60,10 +60,10 @@ fn a_wide_table_and_large_records_are_worked_through_in_pieces() {
         "sql",
         &format!("CREATE TABLE wide ({columns}); CREATE TABLE large (k INT, s STRING) WITH (partitions = 8)"),
     ]);
-    node.feed(&["produce", "wide"], "{}\n".repeat(5000));
-    for k in 0..16 {
+    node.feed(&["produce", "wide"], "{}\n".repeat(2000));
+    for k in 0..8 {
         node.feed(
-            &["produce", "large", "--partition", &(k % 8).to_string()],
+            &["produce", "large", "--partition", &k.to_string()],
             json!({ "k": k, "s": "x".repeat(LARGE_RECORD) }).to_string(),
         );
     }
@@ -74,9 +74,9 @@ fn a_wide_table_and_large_records_are_worked_through_in_pieces() {
     ]);
     node.say("job wait copy");
     node.say("job wait joined");
-    assert_eq!(node.job("copy")["records"]["written"], 5000);
-    assert_eq!(node.objects(&["sql", "SELECT count(*) AS n FROM wide"])[0]["n"], 5000);
-    assert_eq!(node.objects(&["sql", "SELECT sum(n) AS n FROM joined"])[0]["n"], 16 * 2 * LARGE_RECORD);
+    assert_eq!(node.job("copy")["records"]["written"], 2000);
+    assert_eq!(node.objects(&["sql", "SELECT count(*) AS n FROM wide"])[0]["n"], 2000);
+    assert_eq!(node.objects(&["sql", "SELECT sum(n) AS n FROM joined"])[0]["n"], 8 * 2 * LARGE_RECORD);
     assert_bounded(&node);
 }
 

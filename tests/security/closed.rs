@@ -69,7 +69,7 @@ fn a_secret_is_stored_encrypted_under_a_key_that_can_be_kept_elsewhere_and_chang
     fs::remove_file(node.data_dir().join("keys")).unwrap();
     node.resume();
     until("the sink fails", || !node.job("s0")["error"].is_null());
-    node.refuses(&["job", "wait", "s0"], "", "no node has the key of secret `hook`");
+    assert_eq!(node.job("s0")["error"], "no node has the key of secret `hook`");
     node.run(&["sql", "CREATE OR REPLACE SECRET hook AS 'http://127.0.0.1:9/'"]);
     node.say("cluster health");
 }

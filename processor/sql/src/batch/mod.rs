@@ -3,6 +3,7 @@
 mod by_key;
 mod cancellation;
 mod memory;
+mod pieces;
 mod scan;
 mod sliding;
 mod yielding;
@@ -27,6 +28,7 @@ use logmill_proto::{Error, Offset, Result};
 
 pub(crate) use self::cancellation::{Cancellation, Flag};
 pub(crate) use self::memory::QueryMemory;
+pub(crate) use self::pieces::in_pieces;
 use self::scan::Scan;
 pub(crate) use self::yielding::with_yields;
 use crate::error::external;

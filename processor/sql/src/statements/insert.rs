@@ -81,8 +81,8 @@ pub(super) async fn run(session: &Session, insert: Insert) -> Result<SqlReply> {
     };
     let now = session.broker.now();
     let mut records = Records { table: &table, topic, encoder, now, batches: BTreeMap::new(), count: 0, bytes: 0 };
-    let mut rows = query.execute().await?;
-    while let Some(batch) = rows.try_next().await.sql()? {
+    let mut rows = crate::batch::in_pieces(query.execute().await?);
+    while let Some(batch) = rows.try_next().await? {
         records.add(&batch, &positions).map_err(|error| error.context("nothing was inserted"))?;
     }
     let mut stored = 0;

@@ -9,6 +9,7 @@ use logmill_proto::admin::{SqlColumn, SqlReply};
 use logmill_proto::engine::SqlReplies;
 use logmill_proto::{Error, Result};
 
+use crate::batch::in_pieces;
 use crate::binder::{Settings, free_name};
 use crate::error::SqlResult;
 use crate::session::Session;
@@ -24,7 +25,7 @@ pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlRepli
         sql_type: ColumnType::holding(field.data_type()).unwrap_or(ColumnType::String).to_string(),
     });
     let header = SqlReply { columns: columns.collect(), ..Default::default() };
-    let rows = batches.map(move |batch| replies(&names, &batch.sql()?));
+    let rows = in_pieces(batches).map(move |batch| replies(&names, &batch?));
     let rows = rows.map_ok(|replies| stream::iter(replies).map(Ok)).try_flatten();
     let (findings, broker) = (query.findings, session.broker.clone());
     let footer = async move {
