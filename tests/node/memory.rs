@@ -110,6 +110,19 @@ async fn consumers_that_have_stalled_hold_up_nobody_and_lose_nothing() {
 }
 
 #[tokio::test]
+async fn an_idle_consumer_holds_little() {
+    let node = start(SMALL);
+    node.say("topic create t --partitions 8");
+    node.feed(&["produce", "t"], "{}");
+    let (before, mut consumers) = (node.kib("RssAnon"), Vec::new());
+    for _ in 0..60 {
+        let consumer = node.client().consumer("t", ConsumerOptions::default().follow()).await.unwrap();
+        consumers.push_mut(consumer).next().await.unwrap().unwrap();
+    }
+    until("each has taken under 600 KiB", || node.kib("RssAnon") < before + 60 * 600);
+}
+
+#[tokio::test]
 async fn connections_past_their_memory_are_refused_until_others_close() {
     let node = start("--memory=128MiB");
     let files = rustix::process::getrlimit(Resource::Nofile);

@@ -27,6 +27,9 @@ const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 
 const MAX_STREAMS: u32 = MAX_PARTITIONS_PER_TOPIC + 16;
 
+/// QUIC keeps memory for each stream that may be opened, so a connection is allowed more only as it uses them.
+const FIRST_STREAMS: u32 = 64;
+
 /// With TLS, what a connection may have until it has logged in.
 const STRANGER_WINDOW_BYTES: u32 = 16 << 10;
 const STRANGER_STREAMS: u32 = 2;
@@ -84,12 +87,18 @@ impl Port {
 /// Gives a connection the room that a stranger's lacks.
 pub(crate) fn welcome(connection: &Connection) {
     connection.set_receive_window(CONNECTION_WINDOW_BYTES.into());
-    connection.set_max_concurrent_bi_streams(MAX_STREAMS.into());
+    connection.set_max_concurrent_bi_streams(FIRST_STREAMS.into());
+}
+
+/// Keeps the number of streams that a welcomed connection may have well above those that are `open`.
+pub(crate) fn allow_streams(connection: &Connection, open: usize) {
+    let wanted = (2 * open).next_power_of_two().clamp(FIRST_STREAMS as usize, MAX_STREAMS as usize);
+    connection.set_max_concurrent_bi_streams((wanted as u32).into());
 }
 
 fn with_window(mut config: ServerConfig, stream_window_bytes: u32, wants_login: bool) -> ServerConfig {
     let mut streams = transport::config(if wants_login { STRANGER_WINDOW_BYTES } else { CONNECTION_WINDOW_BYTES });
-    streams.max_concurrent_bidi_streams(if wants_login { STRANGER_STREAMS } else { MAX_STREAMS }.into());
+    streams.max_concurrent_bidi_streams(if wants_login { STRANGER_STREAMS } else { FIRST_STREAMS }.into());
     streams.stream_receive_window(stream_window_bytes.into());
     config.transport_config(Arc::new(streams));
     config
@@ -145,6 +154,7 @@ async fn serve(
             return connection.close(1u8.into(), b"it takes only nodes with a node's certificate from its CA");
         }
         welcome(&connection);
+        allow_streams(&connection, MAX_STREAMS as usize);
         return network.serve(connection).await;
     }
     tokio::select! {

@@ -53,8 +53,15 @@ pub(crate) async fn serve(actor: Actor, connection: &Connection) {
         logged_in: Notify::new(),
     });
     let accepting = async {
+        // A stranger cannot open so many streams that this raises its limit.
+        let mut most_open = 16;
         while let Ok((send, receive)) = connection.accept_bi().await {
-            lifecycle.spawn(serve_stream(session.clone(), send, receive));
+            lifecycle.spawn(Box::pin(serve_stream(session.clone(), send, receive)));
+            // Each stream holds the session once or twice.
+            if Arc::strong_count(&session) > most_open {
+                most_open = Arc::strong_count(&session);
+                crate::endpoint::allow_streams(connection, most_open);
+            }
         }
     };
     let stays_a_stranger = async {
@@ -93,7 +100,7 @@ async fn serve_stream(session: Arc<Session>, mut send: SendStream, receive: Recv
     while let Some(answer) = answers.next().await {
         let sent = match answer {
             Ok(Answer::One(reply)) => send_frame(&mut send, Ok(reply)).await,
-            Ok(Answer::Routes) => push_routes(&actor, &mut send).await,
+            Ok(Answer::Routes) => Box::pin(push_routes(&actor, &mut send)).await,
             Ok(Answer::Records { partition, offsets, max_bytes }) => {
                 let stopped = send.stopped();
                 tokio::select! {
@@ -222,7 +229,7 @@ async fn push_records(
         actor.service().wait_for_record(partition, offsets.start, Isolation::Committed).await?;
         let _turn = sends.acquire().await;
         actor.throttle().await;
-        let (stored, mut room) = read(actor, partition, offsets.start, max_bytes).await?;
+        let (stored, mut room) = Box::pin(read(actor, partition, offsets.start, max_bytes)).await?;
         actor.charge(stored.iter().map(|stored| stored.batch.size()).sum());
         // A batch that lies past the end shows that the offsets before it have no record.
         let within =
@@ -230,8 +237,10 @@ async fn push_records(
         let mut batches: Vec<_> = stored.into_iter().map(|stored| within(stored.batch)).collect();
         batches.truncate(1 + batches.iter().take_while(|batch| batch.end_offset() < offsets.end).count());
         offsets.start = batches.last().map_or(offsets.start, Batch::end_offset);
-        let mut frame = [Bytes::from(wire::encode_frame(&Ok::<_, Error>(Reply::Batches(batches))))];
-        room.resize(frame[0].len());
+        let encoded = wire::encode_frame(&Ok::<_, Error>(Reply::Batches(batches)));
+        room.resize(encoded.len());
+        let room = Arc::new(room);
+        let mut frame = [Bytes::from_owner(ReservedFrame { encoded, _room: room.clone() })];
         while !frame[0].is_empty() {
             let Some(written) = room.unless_stalled(send.write_chunks(&mut frame)).await else {
                 // The consumer subscribes again once it reads on.
@@ -242,6 +251,18 @@ async fn push_records(
         }
     }
     Ok(())
+}
+
+/// QUIC keeps a frame until the consumer has acknowledged all of it, so its room lasts as long.
+struct ReservedFrame {
+    encoded: Vec<u8>,
+    _room: Arc<ReplyRoom>,
+}
+
+impl AsRef<[u8]> for ReservedFrame {
+    fn as_ref(&self) -> &[u8] {
+        &self.encoded
+    }
 }
 
 /// The next batches, with the memory for them and for the frame that they are copied to.
