@@ -53,13 +53,12 @@ pub(crate) async fn serve(actor: Actor, connection: &Connection) {
         logged_in: Notify::new(),
     });
     let accepting = async {
-        // A stranger cannot open so many streams that this raises its limit.
-        let mut most_open = 16;
+        let mut most_open = 0;
         while let Ok((send, receive)) = connection.accept_bi().await {
             lifecycle.spawn(Box::pin(serve_stream(session.clone(), send, receive)));
-            // Each stream holds the session once or twice.
-            if Arc::strong_count(&session) > most_open {
-                most_open = Arc::strong_count(&session);
+            // Each stream holds the session once or twice. A stranger cannot open enough to have its limit raised.
+            most_open = most_open.max(Arc::strong_count(&session));
+            if most_open > 16 {
                 crate::endpoint::allow_streams(connection, most_open);
             }
         }
