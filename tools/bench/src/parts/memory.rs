@@ -33,10 +33,10 @@ enum Load {
     StalledFetches,
 }
 
-/// Each load with what it counts, and the counts at which it runs.
+/// Each load with what it counts, and the counts at which it runs. 20,000 open files allow no more views.
 const LOADS: [(Load, &str, &[usize]); 7] = [
     (Load::IdleViews { partitions: 8 }, "idle views of 8 partitions", &[200]),
-    (Load::IdleViews { partitions: 1 }, "idle views of 1 partition", &[1000, 2000]),
+    (Load::IdleViews { partitions: 1 }, "idle views of 1 partition", &[1000, 1600]),
     (Load::SparseRows, "empty rows of 1,000 columns", &[80_000, 800_000]),
     (Load::JoinedRecords, "joined records of 7 MiB", &[24, 240]),
     (Load::LongTexts, "views and queries that ask for long texts", &[1, 10]),
