@@ -46,6 +46,11 @@ impl MemoryBudget {
         })
     }
 
+    /// Whether it is less than the default.
+    pub fn is_small(&self) -> bool {
+        (self.bytes as u64) < DEFAULT_MEMORY_BYTES
+    }
+
     fn account(&self, name: &'static str, divisor: usize) -> Account {
         self.pool.account(name, self.pool.capacity() / divisor)
     }

@@ -46,6 +46,11 @@ pub fn stop_signal() -> Outcome<impl Future<Output = ()>> {
 pub async fn run(settings: Settings, natives: Natives) -> Outcome {
     let (started, (mut options, log_format)) = (Instant::now(), settings.options()?);
     options.memory.is_whole_process = true;
+    if options.memory.is_small() {
+        // The allocator usually keeps freed pages for a second, in which large records can leave hundreds of MiB.
+        const PURGE_DELAY_MS: std::ffi::c_long = 10;
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
+    }
     let filter = EnvFilter::try_from_env("LOGMILL_LOG").unwrap_or_else(|_| EnvFilter::new("logmill=info"));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
     match log_format {
