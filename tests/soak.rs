@@ -58,12 +58,7 @@ struct Gauge {
 }
 
 const GAUGES: [Gauge; 2] = [
-    Gauge {
-        name: "anonymous memory in KiB",
-        read: |node| node.kib("RssAnon"),
-        slack: 4096,
-        limit: (MEMORY_MIB << 10) * 3 / 2,
-    },
+    Gauge { name: "anonymous memory in KiB", read: |node| node.kib("RssAnon"), slack: 0, limit: MEMORY_MIB << 10 },
     Gauge { name: "open files", read: open_files, slack: 4, limit: 256 },
 ];
 

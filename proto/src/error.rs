@@ -210,7 +210,10 @@ pub(crate) fn from_status(status: &tonic::Status) -> Error {
     codec::decode(status.details()).unwrap_or_else(|_| match status.code() {
         Code::Unimplemented => Error::invalid("the server does not know this request")
             .with_help("check that the address is a Logmill node, and no older than this client"),
-        Code::OutOfRange | Code::ResourceExhausted => Error::new(ErrorKind::TooLarge, status.message()),
+        Code::OutOfRange | Code::ResourceExhausted => {
+            Error::new(ErrorKind::TooLarge, format!("the request or its reply is too large ({})", status.message()))
+                .with_help("send or ask for less at once. docs/limits.md has the limits")
+        }
         _ if let Some(refusal) = crate::wire::tls::refusal(status) => refusal,
         _ => Error::new(ErrorKind::UnknownOutcome, format!("the connection broke: {}", status.message())),
     })

@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::StoredBatch;
-use crate::memory::{Account, CacheShare};
+use crate::memory::{Account, CacheShare, Reservation};
 use crate::registry::Registry;
 use crate::step::{Signal, Step, TaskProgress, ViewWatermark};
 use crate::time::Millis;
@@ -105,7 +105,9 @@ pub trait TaskHost: StateReader {
     ) -> Pending<BoundedRead>;
 
     /// Resolves once the edge has a message at `from`, or the sender's signal is no longer `seen`.
-    fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<EdgeFetch>;
+    ///
+    /// An unusually large message comes with the memory that was reserved for it.
+    fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<(EdgeFetch, Option<Reservation>)>;
 
     /// Tells the sender that the messages before `position` are committed here, and can go.
     fn release_edge(&self, edge: EdgeId, position: u64);

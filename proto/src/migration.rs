@@ -44,6 +44,11 @@ pub trait Migrator: Send + Sync {
         None
     }
 
+    /// A definition of one of its jobs, without the credentials that were written into it.
+    fn redact(&self, definition: &str) -> String {
+        definition.to_owned()
+    }
+
     /// Why the job's statement may now give other rows than its stored plan does.
     fn changed_meaning(&self, _: &Program) -> Option<String> {
         None

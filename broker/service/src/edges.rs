@@ -5,37 +5,37 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use logmill_cluster::Lead;
 use logmill_cluster::network::Lane;
-use logmill_proto::host::EdgeFetch;
 use logmill_proto::step::Signal;
 use logmill_proto::{EdgeId, Error, JobId, Result};
-use logmill_shard::{Command, message_cost};
+use logmill_shard::{Command, EdgeRead, message_cost};
 use serde::{Deserialize, Serialize};
 
 use crate::Service;
 use crate::questions::Question;
 
-const FETCH_BYTES: usize = 256 << 10;
+/// A task reserves memory before it fetches a message that is larger than this.
+pub(crate) const FETCH_BYTES: usize = 256 << 10;
 
 /// A release is a log entry of its own, so it waits until it frees this share of a full edge.
 const RELEASES_PER_EDGE: u64 = 64;
 
-/// The answer is `None` if message `from` has been released.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct FetchEdge {
     pub job: JobId,
     pub edge: EdgeId,
     pub from: u64,
     pub seen: Signal,
+    pub max_bytes: usize,
 }
 
 impl Question for FetchEdge {
-    type Answer = Option<EdgeFetch>;
+    type Answer = EdgeRead;
     const LANE: Lane = Lane::Bulk;
 
     async fn answer(self, _: &Service, lead: &Lead) -> Result<Self::Answer> {
-        let (Self { job, edge, from, seen }, shard) = (self, lead.shard());
-        match shard.fetch_edge(job, edge, from, seen, FETCH_BYTES).await.map_err(|error| lead.unreadable(error))? {
-            None if shard.edge_start(job, edge).is_none() => Err(Error::unavailable("the sender has no such task")),
+        let Self { job, edge, from, seen, max_bytes } = self;
+        match lead.shard().fetch_edge(job, edge, from, seen, max_bytes).await.map_err(|error| lead.unreadable(error))? {
+            EdgeRead::NoTask => Err(Error::unavailable("the sender has no such task")),
             fetched => Ok(fetched),
         }
     }

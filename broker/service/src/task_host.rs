@@ -13,17 +13,17 @@ use logmill_proto::batch::StoredBatch;
 use logmill_proto::catalog::{Catalog, Job};
 use logmill_proto::engine::Broker;
 use logmill_proto::host::{BoundedRead, EdgeFetch, Offer, Pending, Pressure, StateReader, TaskHost, Turn};
-use logmill_proto::memory::{Account, CacheShare};
+use logmill_proto::memory::{Account, CacheShare, Reservation};
 use logmill_proto::registry::Registry;
 use logmill_proto::step::{Signal, Step, TaskProgress, ViewWatermark};
 use logmill_proto::time::Millis;
 use logmill_proto::{Bounds, EdgeId, Error, ErrorKind, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch};
-use logmill_shard::{Command, Outcome, Shard};
+use logmill_shard::{Command, EdgeRead, Outcome, Shard};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::admission::DISK_RECHECK;
-use crate::edges::{FetchEdge, ReleaseEdge, Unreleased};
+use crate::edges::{FETCH_BYTES, FetchEdge, ReleaseEdge, Unreleased};
 use crate::fetch::{self, Isolation, ReadLimit};
 use crate::usage::Usage;
 use crate::{Service, jobs, riding};
@@ -247,13 +247,24 @@ impl TaskHost for ShardHost {
         })
     }
 
-    fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<EdgeFetch> {
+    fn fetch_edge(&self, edge: EdgeId, from: u64, seen: Signal) -> Pending<(EdgeFetch, Option<Reservation>)> {
         let host = self.clone();
         Box::pin(async move {
-            let fetched = host.service.insist(edge.sender, FetchEdge { job: host.job.id, edge, from, seen }).await?;
-            let Some(fetched) = fetched else { return Err(host.explain_gap(edge, from).await?) };
+            let mut room: Option<Reservation> = None;
+            let fetched = loop {
+                let max_bytes = room.as_ref().map_or(FETCH_BYTES, Reservation::bytes);
+                let fetch = FetchEdge { job: host.job.id, edge, from, seen, max_bytes };
+                match host.service.insist(edge.sender, fetch).await? {
+                    EdgeRead::Fetched(fetched) => break fetched,
+                    EdgeRead::TooLarge(bytes) => {
+                        drop(room);
+                        room = Some(host.service.shuffle_memory.reserve(bytes).await);
+                    }
+                    EdgeRead::Released | EdgeRead::NoTask => return Err(host.explain_gap(edge, from).await?),
+                }
+            };
             host.unreleased.lock().entry(edge).and_modify(|held| held.note_fetched(&fetched.messages));
-            Ok(fetched)
+            Ok((fetched, room))
         })
     }
 

@@ -21,6 +21,6 @@ pub use commands::{Command, Outcome, Proposal, Refusal};
 pub use model::{LogPosition, TaskSetting};
 pub use partition::Partition;
 pub use queue::{QueueSpan, message_cost};
-pub use reads::{Holdings, PartitionView, TaskView};
+pub use reads::{EdgeRead, Holdings, PartitionView, TaskView};
 pub use shard::{Entry, RaftState, Shard, ShardEnv, discard};
 pub use snapshot::{Contents, Part, Prefix, Receiver, Snapshot};

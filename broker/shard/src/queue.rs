@@ -58,6 +58,11 @@ impl Queue {
         QueueSpan { first: self.first, end: self.first + self.costs.len() as u64, bytes: self.bytes }
     }
 
+    /// What message `number` counts for, if the queue holds it.
+    pub fn cost(&self, number: u64) -> Option<u64> {
+        self.costs.get(number.checked_sub(self.first)? as usize).copied()
+    }
+
     pub fn push(&mut self, message: Bytes, writes: &mut Vec<Write>) {
         let key = self.key(self.span().end);
         self.count(&message);
@@ -82,7 +87,7 @@ impl Queue {
         let (mut messages, mut bytes) = (Vec::new(), 0);
         for number in from..self.span().end {
             let missing = || StorageError::state(store.path(), format!("message {number} of a queue is missing"));
-            bytes += number.checked_sub(self.first).map(|at| self.costs[at as usize]).ok_or_else(missing)?;
+            bytes += self.cost(number).ok_or_else(missing)?;
             if bytes > max_bytes as u64 && !messages.is_empty() {
                 break;
             }

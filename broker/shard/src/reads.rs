@@ -39,6 +39,17 @@ pub struct PartitionView {
     pub upkeep: Upkeep,
 }
 
+/// What a read of an edge between two tasks found.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum EdgeRead {
+    Fetched(EdgeFetch),
+    /// The next message needs this many bytes, which is more than the reader allowed.
+    TooLarge(usize),
+    /// The message that was asked for has been dropped.
+    Released,
+    NoTask,
+}
+
 impl Shard {
     /// Every stored entry but the log position and the members, so that replicas can be compared.
     pub fn all_state(&self) -> StorageResult<Vec<(Bytes, Bytes)>> {
@@ -125,8 +136,7 @@ impl Shard {
         Ok(entries.into_iter().map(|(key, value)| (key.slice(prefix.len()..), value)).collect())
     }
 
-    /// Waits until the edge has a message at `from`, or the task's signal is not `seen`. `None` if the task is gone,
-    /// or that message has been released.
+    /// Waits until the edge has a message at `from`, or the task's signal is not `seen`. It reads at most `max_bytes`.
     pub async fn fetch_edge(
         &self,
         job: JobId,
@@ -134,19 +144,22 @@ impl Shard {
         from: u64,
         seen: Signal,
         max_bytes: usize,
-    ) -> StorageResult<Option<EdgeFetch>> {
+    ) -> StorageResult<EdgeRead> {
         loop {
             let mut listener = {
                 let mut model = self.model.lock();
-                let Some(task) = model.tasks.get_mut(&job) else { return Ok(None) };
+                let Some(task) = model.tasks.get_mut(&job) else { return Ok(EdgeRead::NoTask) };
                 let (queue, signal) = (task.edges.get(&edge), task.progress.summary.signal);
                 if queue.is_some_and(|queue| from < queue.span().first) {
-                    return Ok(None);
+                    return Ok(EdgeRead::Released);
+                }
+                if let Some(cost) = queue.and_then(|queue| queue.cost(from)).filter(|cost| *cost > max_bytes as u64) {
+                    return Ok(EdgeRead::TooLarge(cost as usize));
                 }
                 let messages = queue.map_or(Ok(Vec::new()), |queue| queue.read(&*self.store()?, from, max_bytes))?;
                 if !messages.is_empty() || signal != seen {
                     let reaches_end = queue.is_none_or(|queue| from + messages.len() as u64 >= queue.span().end);
-                    return Ok(Some(EdgeFetch { messages, signal: reaches_end.then_some(signal) }));
+                    return Ok(EdgeRead::Fetched(EdgeFetch { messages, signal: reaches_end.then_some(signal) }));
                 }
                 task.listeners.entry(edge.receiver).or_default().subscribe()
             };

@@ -63,6 +63,16 @@ fn holds_token(url: &Url) -> bool {
         || url.query_pairs().any(|(name, value)| is_credential(&name) || is_random(&name) || is_random(&value))
 }
 
+/// The text itself, or only its origin if it is an address that holds a token. The first release stored such addresses.
+pub(crate) fn without_token(text: &str) -> String {
+    match Url::parse(text) {
+        Ok(url) if url.scheme().starts_with("http") && holds_token(&url) => {
+            format!("{}/[secret]", url.origin().ascii_serialization())
+        }
+        _ => text.to_owned(),
+    }
+}
+
 impl Settings {
     pub fn new(options: &mut Options) -> Result<Self> {
         let (url, authorization) = (options.require("url")?, options.setting("authorization"));
@@ -83,14 +93,14 @@ impl Settings {
 
     pub fn hop(&self) -> (String, &'static str) {
         let promise = "at least once, in order for each key, with an Idempotency-Key that is the same on every retry";
-        (format!("POST {}", self.url), promise)
+        (format!("POST {}", without_token(&self.url.to_string())), promise)
     }
 
     pub fn endpoint(&self, outside: &Outside, secrets: &mut Secrets) -> Result<Endpoint> {
         let url = Url::parse(&secrets.reveal(&self.url)?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or_else(|| Error::invalid("option `url` is no http:// or https:// address"))?;
         outside.reach.check_host(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))?;
-        if matches!(self.url, Setting::Secret(_)) {
+        if matches!(self.url, Setting::Secret(_)) || holds_token(&url) {
             let path = Some(url.path()).filter(|path| path.len() > 1);
             [url.password(), url.query(), path].into_iter().flatten().for_each(|part| secrets.also_hide(part));
         }
@@ -270,6 +280,13 @@ mod tests {
             lines.get_mut().write_all(answer.as_bytes()).await.unwrap();
         };
         tokio::join!(endpoint.post(&mut request, &secrets), answering).0
+    }
+
+    #[test]
+    fn a_stored_address_is_shown_without_its_token() {
+        assert_eq!(without_token("https://hooks.example/in?token=abc"), "https://hooks.example/[secret]");
+        assert_eq!(without_token("http://ann:pw@hooks.example:81/in"), "http://hooks.example:81/[secret]");
+        assert_eq!(without_token("https://hooks.example/orders"), "https://hooks.example/orders");
     }
 
     #[tokio::test]

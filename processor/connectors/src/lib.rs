@@ -205,6 +205,10 @@ impl Migrator for SinkEngine {
         Ok(Box::new(ToEveryTask))
     }
 
+    fn redact(&self, definition: &str) -> String {
+        definition.split('\'').map(http::without_token).collect::<Vec<_>>().join("'")
+    }
+
     fn router(&self, _: &str) -> Result<Arc<dyn Router>> {
         Err(unchangeable())
     }

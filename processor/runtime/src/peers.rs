@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use logmill_proto::EdgeId;
 use logmill_proto::host::EdgeFetch;
+use logmill_proto::memory::Reservation;
 use logmill_proto::step::{Signal, TaskProgress};
 
 use crate::TaskSpec;
@@ -16,6 +17,8 @@ pub(crate) struct Peer {
     /// The sender's signal as of those messages.
     pub signal: Signal,
     inbox: VecDeque<Bytes>,
+    /// The memory for a large message, which is held until a step takes that message.
+    room: Option<Reservation>,
     /// Takes effect once the inbox is empty, so that a watermark never overtakes rows.
     signal_after_inbox: Option<Signal>,
     logged_position: u64,
@@ -27,13 +30,13 @@ impl Peer {
             let edge = EdgeId { operator, sender, receiver: spec.shard };
             let position = progress.received.get(&edge).copied().unwrap_or(0);
             let (signal, inbox) = (Signal::default(), VecDeque::new());
-            Self { edge, position, signal, inbox, signal_after_inbox: None, logged_position: position }
+            Self { edge, position, signal, inbox, room: None, signal_after_inbox: None, logged_position: position }
         };
         spec.other_tasks().into_iter().map(peer).collect()
     }
 
-    pub fn accept(&mut self, fetched: EdgeFetch) {
-        (self.inbox, self.signal_after_inbox) = (fetched.messages.into(), fetched.signal);
+    pub fn accept(&mut self, fetched: EdgeFetch, room: Option<Reservation>) {
+        (self.inbox, self.signal_after_inbox, self.room) = (fetched.messages.into(), fetched.signal, room);
     }
 
     pub fn fetched_bytes(&self) -> usize {
@@ -43,6 +46,7 @@ impl Peer {
     /// `None` means that the signal is up to date, and that it is time to fetch again.
     pub fn next_message(&mut self) -> Option<Bytes> {
         let message = self.inbox.pop_front();
+        self.room = None;
         match message {
             Some(_) => self.position += 1,
             None => self.signal = self.signal_after_inbox.take().unwrap_or(self.signal),

@@ -54,7 +54,9 @@ pub fn refusal(failure: &(dyn std::error::Error + 'static)) -> Option<Error> {
     std::iter::successors(Some(failure), |cause| cause.source()).map(ToString::to_string).find_map(|text| {
         let (at, problem, help) =
             causes.iter().find_map(|(mark, problem, help)| Some((text.find(mark)?, problem, help)))?;
-        Some(Error::new(ErrorKind::Unauthenticated, format!("{problem}: {}", &text[at..])).with_help(*help))
+        // HTTP/2 wraps the text in the debug form of its own error.
+        let said = text[at..].split(['"', '}']).next().unwrap_or_default().trim_end();
+        Some(Error::new(ErrorKind::Unauthenticated, format!("{problem}: {said}")).with_help(*help))
     })
 }
 
@@ -68,7 +70,9 @@ pub fn revocation_lists(pem: &[u8]) -> Result<Vec<CertificateRevocationListDer<'
     let what = "the file of revoked certificates";
     let lists: Vec<_> =
         PemObject::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(|cause| unusable(what, cause))?;
-    if lists.is_empty() { Err(unusable(what, "it holds no list")) } else { Ok(lists) }
+    let help = "save it as PEM in plain UTF-8 with no byte-order mark. `openssl crl -inform DER` converts a binary list";
+    let no_list = || unusable(what, "no line of it is `-----BEGIN X509 CRL-----`").with_help(help);
+    if lists.is_empty() { Err(no_list()) } else { Ok(lists) }
 }
 
 pub fn roots(pem: &[u8]) -> Result<RootCertStore> {

@@ -33,8 +33,10 @@ impl Schema {
             messages: pool.all_messages().map(|it| positions.message(&it, role(&it))).collect::<Result<_, _>>()?,
             enums: pool.all_enums().map(values).collect(),
             top_level: file.messages().map(|message| positions.0[message.full_name()]).collect(),
+            counts_differ: false,
             descriptor: without_comments(file),
         };
+        schema.counts_differ = schema.positions().is_some();
         for id in 0..schema.messages.len() {
             let zero = |field: &Field| {
                 let mut json = Vec::new();

@@ -20,6 +20,8 @@ pub(crate) struct Schema {
     enums: Vec<Vec<(i32, String)>>,
     /// The file's own, which a record names by position.
     top_level: Vec<u32>,
+    /// A map comes before a nested message, so serializers disagree about that message's position.
+    counts_differ: bool,
     /// The file as a `FileDescriptorProto`.
     pub descriptor: Vec<u8>,
 }

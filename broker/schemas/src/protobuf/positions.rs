@@ -3,12 +3,16 @@
 //! Java's serializer counts the messages that a schema's text declares. So the entry of a map counts where the text
 //! spells it out as a message, as the text of a generated class does, and not where `map<>` implies it. A descriptor
 //! has no `map<>`, so all of its entries count.
+//!
+//! Go's serializer and Logmill's first release count every entry, and Java's counts none if it normalizes schemas. One
+//! of their counts is taken where the record's fields show that Java's usual count cannot be meant.
 
 use protox::prost::Message as _;
 use protox::prost_reflect::prost_types::FileDescriptorProto;
 use protox::prost_reflect::{DynamicMessage, ReflectMessage, Value};
 
-use super::{Role, Schema};
+use super::read::entry;
+use super::{DELIMITED, Label, Role, Schema};
 use crate::Malformed;
 use crate::binary::Cursor;
 
@@ -18,23 +22,42 @@ impl Schema {
     pub(super) fn locate(&self, input: &mut Cursor<'_>) -> Result<u32, Malformed> {
         let start = *input;
         match self.follow(input, |role| role != Role::ImpliedEntry)? {
-            Some(message) => Ok(message),
-            None => self.locate_otherwise(start, input),
+            Some(message) if !self.counts_differ || self.has_fields_of(message, *input) => Ok(message),
+            usual => self.locate_otherwise(usual.map(|message| (message, *input)), start, input),
         }
     }
 
-    /// Go's serializer counts every entry, and Java's counts none if it normalizes schemas. Their counts are tried only
-    /// where the schema's own leads to no message.
+    /// Takes the first count whose message has all of the record's fields, or else the first that has a message.
     #[cold]
-    fn locate_otherwise<'a>(&self, start: Cursor<'a>, input: &mut Cursor<'a>) -> Result<u32, Malformed> {
-        let ways: [fn(Role) -> bool; 2] = [|_| true, |role| role == Role::Message];
-        for counts in ways {
-            *input = start;
-            if let Some(message) = self.follow(input, counts)? {
-                return Ok(message);
+    fn locate_otherwise<'a>(
+        &self,
+        usual: Option<(u32, Cursor<'a>)>,
+        start: Cursor<'a>,
+        input: &mut Cursor<'a>,
+    ) -> Result<u32, Malformed> {
+        let mut found = Vec::from_iter(usual);
+        for counts in [|_| true, |role| role == Role::Message] as [fn(Role) -> bool; 2] {
+            let mut body = start;
+            found.extend(self.follow(&mut body, counts)?.map(|message| (message, body)));
+        }
+        let fitting = found.iter().find(|(message, body)| self.has_fields_of(*message, *body));
+        let (message, body) = *fitting.or(found.first()).ok_or(Malformed("names a message that its schema lacks"))?;
+        *input = body;
+        Ok(message)
+    }
+
+    /// Whether the message declares each field that `body` has, with a type that is written that way.
+    fn has_fields_of(&self, message: u32, mut body: Cursor<'_>) -> bool {
+        let fields = &self.message(message).fields;
+        while !body.0.is_empty() {
+            let Ok((number, wire_type, _)) = entry(&mut body) else { return false };
+            let Some(field) = fields.iter().find(|field| field.number == number) else { return false };
+            let is_packed = field.label == Label::Repeated && wire_type == DELIMITED;
+            if wire_type != field.kind.wire_type() && !is_packed {
+                return false;
             }
         }
-        Err(Malformed("names a message that its schema lacks"))
+        true
     }
 
     #[inline]

@@ -12,7 +12,7 @@ const OTHER_TYPE: &str = "is written as another type than its schema gives it";
 
 /// A value as the wire has it: a number, or else bytes.
 #[derive(Clone, Copy, Default)]
-struct Raw<'a> {
+pub(super) struct Raw<'a> {
     number: u64,
     bytes: &'a [u8],
 }
@@ -31,7 +31,7 @@ fn raw<'a>(input: &mut Cursor<'a>, wire_type: u8) -> Result<Raw<'a>, Malformed> 
 
 /// A field's number, its wire type and its value.
 #[inline(always)]
-fn entry<'a>(input: &mut Cursor<'a>) -> Result<(u32, u8, Raw<'a>), Malformed> {
+pub(super) fn entry<'a>(input: &mut Cursor<'a>) -> Result<(u32, u8, Raw<'a>), Malformed> {
     let tag = input.varint()?;
     let number = u32::try_from(tag >> 3).ok().filter(|number| *number > 0).ok_or(Malformed("is not Protobuf"))?;
     Ok((number, tag as u8 & 7, raw(input, tag as u8 & 7)?))

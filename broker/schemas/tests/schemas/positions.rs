@@ -77,6 +77,21 @@ fn another_count_is_taken_only_where_the_right_one_finds_no_message() {
 }
 
 #[test]
+fn another_count_is_taken_where_the_fields_are_not_those_of_the_sibling() {
+    let siblings = "map<string, int32> m = 1; message A { string a = 1; int32 n = 2; } message B { int32 b = 1; }";
+    let schema = compile(Protobuf, &proto_message(siblings)).unwrap();
+    // Go's serializer gives A the position that Java's gives B.
+    let json = |fields: &[u8]| {
+        let mut json = Vec::new();
+        schema.to_json(&[&header(&[0, 1]), fields].concat(), &mut json).unwrap();
+        String::from_utf8(json).unwrap()
+    };
+    assert_eq!(json(b"\x0a\x02hi"), r#"{"a":"hi","n":0}"#);
+    assert_eq!(json(b"\x10\x07"), r#"{"a":"","n":7}"#);
+    assert_eq!(json(b"\x08\x07"), r#"{"b":7}"#);
+}
+
+#[test]
 fn layouts_that_count_differently_are_different_versions() {
     let registry = &mut Registry::default();
     let [implied, declared] = [with_map(), with_entry()].map(|text| Offer::new(Protobuf, text));

@@ -29,10 +29,11 @@ impl Service {
 
     pub async fn job_history(&self, name: &str) -> Result<JobHistory> {
         let catalog = self.catalog_for_report(|catalog| catalog.job(name).is_ok()).await?;
-        let history = catalog.job(name)?.history.clone();
-        let events = history.into_iter().map(|Event { signature, action, definition, offsets }| {
+        let job = catalog.job(name)?;
+        let events = job.history.iter().cloned().map(|Event { signature, action, definition, offsets }| {
             let (time, author) = signature.map(|signature| (signature.time, signature.author)).unzip();
             let (author, offsets) = (author.filter(|author| !author.is_empty()), topic_offsets(offsets));
+            let definition = definition.map(|definition| self.redact(job, &definition));
             JobEvent { time, author, action, definition, offsets }
         });
         Ok(JobHistory { events: events.collect() })
@@ -71,17 +72,35 @@ impl Service {
         let (tasks, outages): (Tasks, Vec<_>) = answers.into_iter().unzip();
         let outage = outages.into_iter().flatten().next();
         if outage.is_some() {
-            return describe(catalog, job, &tasks, outage, None);
+            return self.describe_job(catalog, job, &tasks, outage, None);
         }
         let (metrics, trouble) = (self.job_metrics(job).await.unwrap_or_default(), self.visit_sink(job, false).await);
         let warnings =
             self.rebuild_warning(job).into_iter().chain(self.silence_warning(catalog, job, &tasks)).collect();
-        Ok(JobInfo { metrics, warnings, ..describe(catalog, job, &tasks, None, trouble)? })
+        Ok(JobInfo { metrics, warnings, ..self.describe_job(catalog, job, &tasks, None, trouble)? })
+    }
+
+    fn redact(&self, job: &Job, text: &str) -> String {
+        self.migrator(&job.program).map_or_else(|_| text.to_owned(), |engine| engine.redact(text))
+    }
+
+    pub(super) fn describe_job(
+        &self,
+        catalog: &Catalog,
+        job: &Job,
+        tasks: &Tasks,
+        outage: Option<Error>,
+        trouble: Option<String>,
+    ) -> Result<JobInfo> {
+        let mut info = describe(catalog, job, tasks, outage, trouble)?;
+        let values = info.settings.iter_mut().map(|setting| &mut setting.value);
+        values.chain([&mut info.definition]).for_each(|text| *text = self.redact(job, text));
+        Ok(info)
     }
 }
 
 /// `outage` is why a shard that the job needs does not answer, and `trouble` why a sink's destination does not.
-pub(super) fn describe(
+fn describe(
     catalog: &Catalog,
     job: &Job,
     tasks: &Tasks,

@@ -16,7 +16,6 @@ use logmill_proto::time::{Millis, UNTIMED};
 use logmill_proto::{Error, ErrorKind, RequestId, Result, ShardId};
 use tokio::sync::mpsc;
 
-use super::report::describe;
 use super::{
     AwaitEntry, DescribeTask, Input, ReadViewWatermark, Task, Tasks, has_caught_up, has_delivered, has_finished,
     inputs, least_watermark,
@@ -99,7 +98,7 @@ impl Service {
             let warnings = self.rebuild_warning(&job).into_iter().chain(self.silence_warning(&catalog, &job, &tasks));
             let warnings = warnings.chain(self.field_warnings(&catalog, &job).await);
             report(
-                JobInfo { metrics, warnings: warnings.collect(), ..describe(&catalog, &job, &tasks, None, None)? },
+                JobInfo { metrics, warnings: warnings.collect(), ..self.describe_job(&catalog, &job, &tasks, None, None)? },
                 true,
             )
             .await?;
@@ -174,6 +173,10 @@ impl Service {
             true => self.until(catalog, job, |tasks| self.or_running(job, has_finished(tasks))).await?,
             false => self.drain(catalog, job).await?,
         };
+        // A failed job is not up to date, even if it has nothing left to read.
+        if matches!(self.current(job)?.1.state, JobState::Failed(_)) && !has_finished(&senders) {
+            self.require_running(job)?;
+        }
         let is_delivered = |tasks: &Tasks| self.current(job).map(|_| has_delivered(tasks, &senders));
         if is_delivered(&senders)? { Ok(senders) } else { self.until(catalog, job, is_delivered).await }
     }

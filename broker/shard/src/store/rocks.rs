@@ -7,7 +7,7 @@ use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, LogLevel, Options, ReadOptions, WriteBatch,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, FlushOptions, LogLevel, Options, ReadOptions, WriteBatch,
     WriteBufferManager, WriteOptions,
 };
 
@@ -20,6 +20,8 @@ pub struct RocksStores {
     options: Options,
     cache: Cache,
     write_buffers: WriteBufferManager,
+    /// A database's write buffer is full at this size.
+    flush_bytes: usize,
 }
 
 impl RocksStores {
@@ -66,7 +68,7 @@ impl RocksStores {
         options.set_stats_persist_period_sec(0);
         // A node must be able to start with little free space.
         options.set_manifest_preallocation_size(64 << 10);
-        Self { options, cache, write_buffers }
+        Self { options, cache, write_buffers, flush_bytes }
     }
 
     /// Has each database keep at most this many files open.
@@ -84,6 +86,11 @@ impl RocksStores {
     pub fn write_buffer_bytes(&self) -> usize {
         self.write_buffers.get_usage()
     }
+
+    fn opened(&self, dir: &Path, db: Result<DB, rocksdb::Error>) -> StorageResult<Arc<dyn StateStore>> {
+        let (db, write_buffers) = (db.map_err(|cause| fault(dir, cause))?, self.write_buffers.clone());
+        Ok(Arc::new(RocksStore { db, write_buffers, flush_bytes: self.flush_bytes }))
+    }
 }
 
 /// A failing disk stops the node, while damaged state can be rebuilt from another replica.
@@ -94,41 +101,49 @@ fn fault(dir: &Path, cause: rocksdb::Error) -> StorageError {
     }
 }
 
-fn opened(dir: &Path, db: Result<DB, rocksdb::Error>) -> StorageResult<Arc<dyn StateStore>> {
-    Ok(Arc::new(RocksStore(db.map_err(|cause| fault(dir, cause))?)))
-}
-
 impl StateStores for RocksStores {
     fn open(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>> {
-        opened(dir, DB::open(&self.options, dir))
+        self.opened(dir, DB::open(&self.options, dir))
     }
 
     fn open_read_only(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>> {
-        opened(dir, DB::open_for_read_only(&self.options, dir, false))
+        self.opened(dir, DB::open_for_read_only(&self.options, dir, false))
     }
 }
 
-struct RocksStore(DB);
+struct RocksStore {
+    db: DB,
+    write_buffers: WriteBufferManager,
+    flush_bytes: usize,
+}
 
 impl RocksStore {
     fn checked<T>(&self, result: Result<T, rocksdb::Error>) -> StorageResult<T> {
         result.map_err(|cause| fault(self.path(), cause))
     }
+
+    /// RocksDB flushes a full buffer only at the next write, so each database could keep one very large write in
+    /// memory. This starts the flush at once, and waits for it if the node's buffers are over their budget.
+    fn flush(&self) -> StorageResult<()> {
+        let mut options = FlushOptions::default();
+        options.set_wait(self.write_buffers.get_usage() > self.write_buffers.get_buffer_size());
+        self.checked(self.db.flush_opt(&options))
+    }
 }
 
 impl StateStore for RocksStore {
     fn path(&self) -> &Path {
-        self.0.path()
+        self.db.path()
     }
 
     fn get(&self, key: &[u8]) -> StorageResult<Option<Bytes>> {
-        Ok(self.checked(self.0.get(key))?.map(Bytes::from))
+        Ok(self.checked(self.db.get(key))?.map(Bytes::from))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>> {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound(to);
-        let mut cursor = self.0.raw_iterator_opt(options);
+        let mut cursor = self.db.raw_iterator_opt(options);
         cursor.seek(from);
         let mut entries = Vec::new();
         while entries.len() < limit
@@ -155,19 +170,21 @@ impl StateStore for RocksStore {
         }
         let mut options = WriteOptions::default();
         options.disable_wal(true);
-        self.checked(self.0.write_opt(batch, &options))
+        let fills_buffer = batch.size_in_bytes() >= self.flush_bytes;
+        self.checked(self.db.write_opt(batch, &options))?;
+        if fills_buffer { self.flush() } else { Ok(()) }
     }
 
     fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()> {
         // Whole files go first, which needs no free space. No key equals `to`, since it is only a prefix.
-        self.checked(self.0.delete_file_in_range(from, to))?;
+        self.checked(self.db.delete_file_in_range(from, to))?;
         // One of those may have held the mark that deletes the rest.
         self.write(vec![Write::DeleteRange(from.to_vec(), to.to_vec())])?;
-        self.0.compact_range(Some(from), Some(to));
+        self.db.compact_range(Some(from), Some(to));
         Ok(())
     }
 
     fn checkpoint(&self, dir: &Path) -> StorageResult<()> {
-        self.checked(Checkpoint::new(&self.0).and_then(|checkpoint| checkpoint.create_checkpoint(dir)))
+        self.checked(Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(dir)))
     }
 }

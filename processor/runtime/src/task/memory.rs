@@ -61,14 +61,14 @@ impl Task {
     /// Whether a step can be built now. If not, an event says when.
     pub(super) fn reserve_step(&mut self) -> bool {
         self.effects.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
-        if self.memory.room.is_some() || self.memory.is_waiting {
-            return self.memory.room.is_some();
+        if self.memory.is_waiting {
+            return false;
         }
-        let bytes = COPIES_WHILE_BUILT * self.effects.limit().max(self.memory.batch_bytes);
-        // Large rows from other tasks are in memory already, and only a step frees that.
-        let fetched: usize = self.answered.iter().map(|at| self.peers[*at].fetched_bytes()).sum();
-        if fetched > bytes / 2 {
-            self.memory.grant(self.memory.account.force(bytes + fetched));
+        let fetched = self.answered.iter().map(|at| self.peers[*at].fetched_bytes()).max().unwrap_or(0);
+        let bytes = COPIES_WHILE_BUILT * self.effects.limit().max(self.memory.batch_bytes).max(fetched);
+        // A large row may have arrived during the wait for room, and the task then waits again for more.
+        self.memory.room.take_if(|room| room.bytes() < COPIES_WHILE_BUILT * fetched);
+        if self.memory.room.is_some() {
             return true;
         }
         let account = self.memory.account.clone();

@@ -37,7 +37,7 @@ const CLOCK_RECHECK: Duration = Duration::from_secs(5);
 
 enum Event {
     Appended(usize),
-    Fetched(usize, EdgeFetch),
+    Fetched(usize, (EdgeFetch, Option<Reservation>)),
     /// An input, and a watermark of its view with the position from which that holds.
     Promised(usize, (ViewWatermark, Offset)),
     Processed(Millis),
@@ -213,8 +213,8 @@ impl Task {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Appended(at) => self.inputs.mark_readable(at),
-            Event::Fetched(at, fetched) => {
-                self.peers[at].accept(fetched);
+            Event::Fetched(at, (fetched, room)) => {
+                self.peers[at].accept(fetched, room);
                 self.answered.push_back(at);
             }
             Event::Promised(at, promised) => self.inputs.all[at].promised = Some(promised),
