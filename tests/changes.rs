@@ -3,7 +3,7 @@
 use std::fs;
 
 use logmill_client::NewRecord;
-use logmill_proto::engine::Period;
+use logmill_engine::Period;
 use logmill_shard::Command as ShardCommand;
 use serde_json::json;
 
@@ -159,9 +159,10 @@ async fn verify_finds_rows_planted_in_a_view() {
     }
     node.wait("totals").await.unwrap();
     let planted = [(Some("a"), Some(r#"{"shop":"a","n":9}"#)), (Some("b"), None)];
-    let (cluster, topic) = (node.service().cluster(), node.service().catalog().topic("totals").unwrap().clone());
+    let (cluster, topic) =
+        (node.context().cluster(), node.context().cluster().catalog().topic("totals").unwrap().clone());
     let append = ShardCommand::Append { partition: topic.partition(0), batch: batch(planted, None) };
-    cluster.lead(topic.placement[0]).unwrap().propose(append).await.unwrap();
+    cluster.leadership(topic.placement[0]).unwrap().propose(append).await.unwrap();
     let replies = node.verify("totals", Period::default()).await.unwrap();
     let found: Vec<_> = replies[0].differences.iter().map(|it| (it.missing, it.row.as_str())).collect();
     let expected = [(true, r#"{"shop":"a","n":1}"#), (true, r#"{"shop":"b","n":2}"#), (false, r#"{"shop":"a","n":9}"#)];

@@ -25,7 +25,7 @@ async fn the_demo_keeps_running_with_live_results_and_serves_every_file_of_the_c
         (client.job("busiest_hours").await.unwrap().records.written > 0).then_some(())
     })
     .await;
-    for file in std::fs::read_dir(repository("broker/server/console")).unwrap().map(|entry| entry.unwrap().path()) {
+    for file in std::fs::read_dir(repository("broker/gateways/console")).unwrap().map(|entry| entry.unwrap().path()) {
         let name = file.file_name().unwrap().to_str().unwrap();
         let served = http.get(format!("{url}console/{name}")).send().await.unwrap().text().await.unwrap();
         assert!(name.ends_with(".d.ts") || served == std::fs::read_to_string(&file).unwrap(), "{name}");

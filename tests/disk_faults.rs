@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use logmill_catalog::Change;
 use logmill_log::disk::{Fault, SimulatedDisk};
-use logmill_proto::batch::Sequence;
-use logmill_proto::catalog::Change;
-use logmill_proto::{ErrorKind, ProducerId, Result};
+use logmill_types::batch::Sequence;
+use logmill_types::{ErrorKind, ProducerId, Result};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -37,7 +37,7 @@ fn values(batch: usize) -> Vec<String> {
 
 /// Every step is harmless to repeat. `acknowledged` counts the batches.
 async fn workload(node: &Simulated, acknowledged: &mut usize) -> Result<()> {
-    if node.service().catalog().topic("events").is_err() {
+    if node.context().cluster().catalog().topic("events").is_err() {
         let config = BTreeMap::from([("segment.bytes".to_owned(), "1024".to_owned())]);
         node.change(Change::CreateTopic { name: "events".to_owned(), partitions: PARTITIONS as u32, config }).await?;
     }

@@ -3,7 +3,7 @@
 //! Which records those are is worked out here, from the documented rules. The rest go to a second topic, which
 //! DataFusion's own engine reads. A case is a seed, and `LOGMILL_SEEDS=100..200` runs others.
 
-use logmill_proto::catalog::Change;
+use logmill_catalog::Change;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
-use logmill_proto::partitioner::partition_for;
-use logmill_proto::time::{format_time, parse_time};
+use logmill_types::partitioner::partition_for;
+use logmill_types::time::format_time;
+use logmill_types::units::parse_time;
 use serde_json::json;
 
 use crate::support::{Process, eventually, json, logmill, sorted};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use logmill_proto::catalog::Change;
+use logmill_catalog::Change;
 
 use crate::support::{Setup, Simulated, eventually};
 
@@ -134,8 +134,8 @@ async fn a_record_and_the_results_of_the_jobs_that_wait_for_it_are_one_log_entry
     node.sql("CREATE TABLE t (k STRING)").await.unwrap();
     node.sql("CREATE MATERIALIZED VIEW counts AS SELECT k, count(*) AS n FROM t GROUP BY k").await.unwrap();
     node.sql("CREATE MATERIALIZED VIEW copies AS SELECT k FROM t").await.unwrap();
-    let home = node.service().catalog().topic("t").unwrap().placement[0];
-    let entries = || node.service().cluster().group(home).unwrap().shard().unwrap().applied().unwrap().index;
+    let home = node.context().cluster().catalog().topic("t").unwrap().placement[0];
+    let entries = || node.context().cluster().group(home).unwrap().shard().unwrap().applied().unwrap().index;
     // A task that is slow misses the entry, so it is tried until both have made it.
     let mut sent = 0;
     eventually("one entry is enough", async || {
@@ -160,9 +160,9 @@ async fn the_rows_between_tasks_do_not_pile_up() {
         node.produce("t", round % 3, &(0..500).map(|k| format!(r#"{{"k":{k}}}"#)).collect::<Vec<_>>()).await.unwrap();
         node.wait("v").await.unwrap();
     }
-    let job = node.service().catalog().job("v").unwrap().id;
+    let job = node.context().cluster().catalog().job("v").unwrap().id;
     let edges = || {
-        node.service()
+        node.context()
             .cluster()
             .groups()
             .iter()

@@ -1,9 +1,9 @@
 //! Runs the examples of a page in order. A block of JSON is the rows of the view that was created last.
 
-use logmill_proto::statements::split;
 use logmill_story::Story;
+use logmill_types::statements::split;
 
-use crate::support::{DEADLINE, Process, Setup, Simulated, sorted, succeed};
+use crate::support::{DEADLINE, Process, Setup, Simulated, repository, sorted, succeed};
 
 #[tokio::test]
 async fn the_sql_page_is_right() {
@@ -52,19 +52,34 @@ async fn the_example_of_a_test_passes() {
     assert!(differences.is_empty(), "{differences:?}");
 }
 
-/// A block of text is what the commands before it print.
 #[test]
 fn the_tutorial_works_as_it_is_written() {
+    run_commands(include_str!("../docs/tutorial.md"));
+}
+
+#[test]
+fn each_how_to_page_works_as_it_is_written() {
+    let pages =
+        Vec::from_iter(std::fs::read_dir(repository("docs/how-to")).unwrap().map(|entry| entry.unwrap().path()));
+    assert!(pages.len() >= 7);
+    for page in pages {
+        println!("{}", page.display());
+        run_commands(&std::fs::read_to_string(page).unwrap());
+    }
+}
+
+/// Runs a page's commands against a new node. A block of text is what the commands before it print.
+fn run_commands(page: &str) {
     let (node, mut printed, mut compared) = (Process::start(), String::new(), 0);
     let programs = std::path::Path::new(env!("CARGO_BIN_EXE_logmill")).parent().unwrap().display();
     let lines = |text: &str| text.lines().map(|line| line.trim().to_owned()).collect::<Vec<_>>();
-    for block in include_str!("../docs/tutorial.md").split("```").skip(1).step_by(2) {
+    for block in page.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("sh", script) => {
                 let mut shell = std::process::Command::new("bash");
                 shell.args(["-ec", &format!("exec 2>&1\n{script}")]).current_dir(node.folder.path());
                 shell.env("PATH", format!("{programs}:{}", std::env::var("PATH").unwrap()));
-                printed = succeed(shell.env("LOGMILL_SERVER", &node.address));
+                printed = succeed(shell.env("LOGMILL_SERVER", &node.address).env("KAFKA_BROKER", &node.kafka_address));
             }
             ("text", wanted) => {
                 assert!(

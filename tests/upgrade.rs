@@ -4,8 +4,9 @@ use std::fs;
 use std::sync::Arc;
 
 use logmill_log::framing::Format;
-use logmill_proto::wire::{self, transport};
-use logmill_proto::{Error, Result};
+use logmill_types::codec::decode_message;
+use logmill_types::{Error, Result};
+use logmill_wire::transport;
 use quinn::crypto::rustls::QuicServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
@@ -18,7 +19,7 @@ fn listen_as_version_5(address: &str) -> quinn::Endpoint {
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
     let tls = rustls::ServerConfig::builder_with_provider(transport::crypto()).with_safe_default_protocol_versions();
     let mut tls = tls.unwrap().with_no_client_auth().with_single_cert(vec![made.cert.into()], key.into()).unwrap();
-    tls.alpn_protocols = vec![wire::PEER_ALPN.to_vec()];
+    tls.alpn_protocols = vec![logmill_wire::PEER_ALPN.to_vec()];
     let config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).unwrap()));
     let endpoint = quinn::Endpoint::server(config, address.parse().unwrap()).unwrap();
 
@@ -26,7 +27,7 @@ fn listen_as_version_5(address: &str) -> quinn::Endpoint {
         let Ok(connection) = incoming.await else { return };
         let refusal: Result<()> = Err(Error::invalid("a message cannot be read: it is malformed"));
         while let Ok((mut send, _unread)) = connection.accept_bi().await {
-            let _ = send.write_all(&wire::encode_frame(&refusal)).await;
+            let _ = send.write_all(&logmill_wire::encode_frame(&refusal)).await;
         }
     };
     let listening = endpoint.clone();
@@ -95,12 +96,12 @@ async fn a_node_that_comes_back_with_the_earlier_release_is_named_as_such() {
 async fn a_node_refuses_a_call_from_another_cluster_version() {
     let node = Process::start();
     node.run(&["cluster", "status"]);
-    let connection = wire::connect(node.address.parse().unwrap(), wire::PEER_ALPN).await.unwrap();
+    let connection = logmill_wire::connect(node.address.parse().unwrap(), logmill_wire::PEER_ALPN).await.unwrap();
     // The opening asks only for a check of the version. Version 5 has a number from 0 to 2 in the version's place.
     for (version, is_accepted) in [(1u32, false), (2, false), (6, true), (7, false), (6 + 128, false)] {
         let (mut send, mut receive) = connection.open_bi().await.unwrap();
-        send.write_all(&wire::encode_frame(&(version, 0u8))).await.unwrap();
-        let reply: Result<()> = wire::decode_message(&receive.read_to_end(1024).await.unwrap()[4..]).unwrap();
+        send.write_all(&logmill_wire::encode_frame(&(version, 0u8))).await.unwrap();
+        let reply: Result<()> = decode_message(&receive.read_to_end(1024).await.unwrap()[4..]).unwrap();
         let refusal = reply.err().map(|error| error.message().to_owned());
         assert_eq!(refusal.as_deref(), (!is_accepted).then_some("it runs another release, with cluster version 6"));
     }

@@ -1,8 +1,9 @@
 //! Frames that no client of ours would send.
 
-use logmill_proto::batch::{Batch, Sequence};
-use logmill_proto::wire::{self, Reply, Request};
-use logmill_proto::{ErrorKind, PartitionId, ProducerId, Result, TopicId};
+use logmill_types::batch::{Batch, Sequence};
+use logmill_types::codec::decode_message;
+use logmill_types::{ErrorKind, PartitionId, ProducerId, Result, TopicId};
+use logmill_wire::{Reply, Request};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -16,8 +17,8 @@ async fn exchange(connection: &quinn::Connection, bytes: &[u8]) -> Vec<Result<Re
     let all = receive.read_to_end(1 << 20).await.unwrap();
     let (mut rest, mut replies) = (&all[..], Vec::new());
     while let Some((prefix, after)) = rest.split_first_chunk() {
-        let (message, after) = after.split_at(wire::frame_length(*prefix).unwrap());
-        replies.push(wire::decode_message(message).unwrap());
+        let (message, after) = after.split_at(u32::from_le_bytes(*prefix) as usize);
+        replies.push(decode_message(message).unwrap());
         rest = after;
     }
     replies
@@ -27,9 +28,9 @@ async fn exchange(connection: &quinn::Connection, bytes: &[u8]) -> Vec<Result<Re
 async fn a_bad_frame_gets_an_error_nothing_overtakes_it_and_the_node_goes_on() {
     let node = Process::start();
     node.run(&["topic", "create", "t"]);
-    let connection = wire::connect(node.address.parse().unwrap(), wire::ALPN).await.unwrap();
+    let connection = logmill_wire::connect(node.address.parse().unwrap(), logmill_wire::ALPN).await.unwrap();
     let partition = PartitionId { topic: TopicId(1), index: 0 };
-    let append = |batch: Batch| wire::encode_frame(&Request::Append { partition, batch });
+    let append = |batch: Batch| logmill_wire::encode_frame(&Request::Append { partition, batch });
     let numbered =
         |first| append(batch([(Some("k"), Some("good"))], Some(Sequence { producer: ProducerId(1), epoch: 0, first })));
     let kinds = async |bytes: &[u8]| {
@@ -48,7 +49,7 @@ async fn a_bad_frame_gets_an_error_nothing_overtakes_it_and_the_node_goes_on() {
     assert_eq!(kinds(&numbered(1)[..20]).await, [Err(ErrorKind::Unavailable)]);
 
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
-    let requests = [numbered(0), wire::encode_frame(&Request::OffsetAt { partition, time: i64::MIN })];
+    let requests = [numbered(0), logmill_wire::encode_frame(&Request::OffsetAt { partition, time: i64::MIN })];
     for round in 0..400 {
         let mut frame = requests[round % 2].clone();
         // Not the kind of request, since a subscription would never end.

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use logmill_proto::admin::{self as wire, ChangeRequest, Empty, NameRequest};
-use logmill_proto::wire::from_status;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::admin::{self as wire, ChangeRequest, Empty, NameRequest};
+use logmill_types::jobs::WaitReason;
+use logmill_types::{Error, ErrorKind, Result};
+use logmill_wire::grpc::from_status;
 use tonic::{Response, Status, Streaming};
 
-use crate::patience::Patience;
+use crate::retry::RetryPolicy;
 use crate::servers::Admin;
 use crate::{Client, JobInfo, Upstream, info};
 
@@ -25,11 +26,11 @@ pub(crate) fn change(name: &str) -> ChangeRequest {
 }
 
 impl Client {
-    pub(crate) async fn after_failure(&self, patience: &mut Patience, error: Error) -> Result<()> {
+    pub(crate) async fn after_failure(&self, retry_policy: &mut RetryPolicy, error: Error) -> Result<()> {
         if error.is_retriable() {
             self.servers.forget_connection();
         }
-        patience.after_failure(error, std::future::pending()).await
+        retry_policy.after_failure(error, std::future::pending()).await
     }
 
     pub(crate) async fn call<Q: Clone, T, F: Future<Output = Result<Response<T>, Status>>>(
@@ -37,20 +38,20 @@ impl Client {
         request: Q,
         send: impl Fn(Admin, Q) -> F,
     ) -> Result<T> {
-        let mut patience = self.patience();
+        let mut retry_policy = self.retry_policy();
         loop {
-            let admin = patience.within(self.servers.admin()).await;
+            let admin = retry_policy.within(self.servers.admin()).await;
             let sent = admin.map(|admin| send(admin, request.clone()));
-            match patience.within(async { sent?.await.map_err(from_status) }).await {
+            match retry_policy.within(async { sent?.await.map_err(from_status) }).await {
                 Ok(response) => return Ok(response.into_inner()),
-                Err(error) => self.after_failure(&mut patience, error).await?,
+                Err(error) => self.after_failure(&mut retry_policy, error).await?,
             }
         }
     }
 
     /// Messages come on a timer, so silence is judged by itself, apart from the progress that they report.
     pub(crate) async fn next_message<T>(&self, stream: &mut Streaming<T>) -> Result<Option<T>> {
-        self.patience().within(async { stream.message().await.map_err(from_status) }).await
+        self.retry_policy().within(async { stream.message().await.map_err(from_status) }).await
     }
 
     /// Every job and view, in order of name.
@@ -118,27 +119,29 @@ impl Client {
         finish: Option<Upstream>,
         mut progress: impl FnMut(&JobInfo),
     ) -> Result<Vec<JobInfo>> {
-        let (mut patience, mut seen) = (self.patience(), BTreeMap::new());
+        let (mut retry_policy, mut seen) = (self.retry_policy(), BTreeMap::new());
         loop {
             let attempt = async {
                 let (cascade, alone) = (finish == Some(Upstream::Finish), finish == Some(Upstream::Leave));
                 let request = wire::WaitJobRequest { name: name.to_owned(), finish: finish.is_some(), cascade, alone };
                 let start = async { self.servers.admin().await?.wait_job(request).await.map_err(from_status) };
-                let (mut reports, mut settled) = (patience.within(start).await?.into_inner(), Vec::new());
+                let (mut reports, mut settled) = (retry_policy.within(start).await?.into_inner(), Vec::new());
                 let mut had_quorum_at = Instant::now();
                 while let Some(report) = self.next_message(&mut reports).await? {
                     let job = info::job(report.job.unwrap_or_default());
                     progress(&job);
-                    if job.waiting_on.as_deref() != Some("quorum") {
+                    if job.wait_reason() != Some(WaitReason::Quorum) {
                         had_quorum_at = Instant::now();
                     }
                     let mark = (job.records, job.state_bytes);
                     if seen.insert(job.name.clone(), mark) != Some(mark)
-                        || job.waiting_on.as_deref() == Some("operation")
-                        || job.operation.is_some() && job.waiting_on.as_deref() != Some("quorum")
+                        || job.wait_reason() == Some(WaitReason::Operation)
+                        || job.operation.is_some() && job.wait_reason() != Some(WaitReason::Quorum)
                     {
-                        patience.note_progress();
-                    } else if (patience.has_run_out() || had_quorum_at.elapsed() > CUT_OFF_AFTER) && !report.job_done {
+                        retry_policy.note_progress();
+                    } else if (retry_policy.has_run_out() || had_quorum_at.elapsed() > CUT_OFF_AFTER)
+                        && !report.job_done
+                    {
                         return Err(Error::unavailable(format!("job `{}`: {}", job.name, job.explanation))
                             .with_help(format!("see `logmill job show {}`", job.name)));
                     }
@@ -151,7 +154,7 @@ impl Client {
             };
             match attempt.await {
                 Ok(settled) => return Ok(settled),
-                Err(error) => self.after_failure(&mut patience, error).await?,
+                Err(error) => self.after_failure(&mut retry_policy, error).await?,
             }
         }
     }

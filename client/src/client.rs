@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use crate::Security;
-use crate::patience::Patience;
+use crate::retry::RetryPolicy;
 use crate::servers::Servers;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,8 +41,8 @@ impl Client {
         Self { author: author.into(), ..self }
     }
 
-    pub(crate) fn patience(&self) -> Patience {
-        Patience::new(self.timeout)
+    pub(crate) fn retry_policy(&self) -> RetryPolicy {
+        RetryPolicy::new(self.timeout)
     }
 }
 

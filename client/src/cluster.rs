@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use logmill_proto::admin::{Empty, MaintenanceRequest, NodeRequest, RecoverRequest};
-use logmill_proto::wire::from_status;
-use logmill_proto::{Error, Result};
+use logmill_types::admin::{Empty, MaintenanceRequest, NodeRequest, RecoverRequest};
+use logmill_types::{Error, Result};
+use logmill_wire::grpc::from_status;
 
 use crate::{Client, ClusterInfo, info};
 
@@ -43,7 +43,7 @@ impl Client {
         self.cluster().await?;
         // It is sent once. Another node might be on the other side of a partition, and found a second cluster.
         let sending = async { self.servers.admin().await?.recover(request).await.map_err(from_status) };
-        Ok(self.patience().within(sending).await?.into_inner().steps)
+        Ok(self.retry_policy().within(sending).await?.into_inner().steps)
     }
 
     async fn wait_for_cluster(
@@ -51,7 +51,7 @@ impl Client {
         is_done: impl Fn(&ClusterInfo) -> bool,
         mut progress: impl FnMut(&ClusterInfo),
     ) -> Result<ClusterInfo> {
-        let (mut patience, mut last) = (self.patience(), None);
+        let (mut retry_policy, mut last) = (self.retry_policy(), None);
         loop {
             let cluster = self.cluster().await?;
             if is_done(&cluster) {
@@ -59,10 +59,10 @@ impl Client {
             }
             progress(&cluster);
             if cluster.copies_under_way > 0 || last.as_ref() != Some(&cluster.problems) {
-                patience.note_progress();
-            } else if patience.has_run_out() {
+                retry_policy.note_progress();
+            } else if retry_policy.has_run_out() {
                 let cause = Error::unavailable(cluster.problems.join("; "));
-                return Err(patience.give_up(cause.with_help(cluster.advice.join("; "))));
+                return Err(retry_policy.give_up(cause.with_help(cluster.advice.join("; "))));
             }
             last = Some(cluster.problems);
             tokio::time::sleep(LOOK_INTERVAL).await;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use logmill_proto::admin::TopicInfo;
-use logmill_proto::batch::{self, BatchBuilder, HEADER_BYTES};
-use logmill_proto::partitioner::partition_for;
-use logmill_proto::time::{Clock, SystemClock};
-use logmill_proto::{Error, ErrorKind, PartitionId, Result, ShardId, TopicId};
+use logmill_types::admin::TopicInfo;
+use logmill_types::batch::{self, BatchBuilder, HEADER_BYTES};
+use logmill_types::partitioner::partition_for;
+use logmill_types::time::{Clock, SystemClock};
+use logmill_types::{Error, ErrorKind, PartitionId, Result, ShardId, TopicId};
 
 use crate::consumer::no_such_partition;
 use crate::{Client, NewRecord};

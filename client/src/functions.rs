@@ -1,9 +1,9 @@
 //! Jobs that run a user's processor.
 
-use logmill_proto::admin::{DeployJobRequest, JobStateRequest};
-use logmill_proto::limits::MAX_MODULE_BYTES;
-use logmill_proto::units::format_size;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::admin::{DeployJobRequest, JobStateRequest};
+use logmill_types::limits::MAX_MODULE_BYTES;
+use logmill_types::units::format_size;
+use logmill_types::{Error, ErrorKind, Result};
 
 use crate::Client;
 use crate::admin::new_request_id;

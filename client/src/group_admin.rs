@@ -1,7 +1,7 @@
 //! Looking at, resetting and deleting consumer groups.
 
-use logmill_proto::Result;
-use logmill_proto::admin::{self as wire, Empty, NameRequest};
+use logmill_types::Result;
+use logmill_types::admin::{self as wire, Empty, NameRequest};
 use serde::Serialize;
 
 use crate::{Client, Position};

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use logmill_proto::admin as wire;
-use logmill_proto::time::format_time;
+use logmill_types::admin as wire;
+use logmill_types::jobs::{JobStatus, WaitReason};
+use logmill_types::time::format_time;
 use serde::{Serialize, Serializer};
 
 /// A cluster's nodes and shards.
@@ -145,6 +146,18 @@ pub struct JobInfo {
     /// That it needs a rebuild, waits for a silent partition, or reads a column that no record has. A list lacks the last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+impl JobInfo {
+    /// Its `status` as an enum. It is `None` for a status that only a later Logmill has.
+    pub fn job_status(&self) -> Option<JobStatus> {
+        JobStatus::from_name(&self.status)
+    }
+
+    /// Its `waiting_on` as an enum.
+    pub fn wait_reason(&self) -> Option<WaitReason> {
+        WaitReason::from_name(self.waiting_on.as_deref()?)
+    }
 }
 
 /// One task's share of a job.

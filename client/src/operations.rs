@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use logmill_proto::admin::{self as wire, NameRequest, OperationProgress, TopicOffsets};
-use logmill_proto::wire::from_status;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::admin::{self as wire, NameRequest, OperationProgress, TopicOffsets};
+use logmill_types::{Error, ErrorKind, Result};
+use logmill_wire::grpc::from_status;
 use serde::Serialize;
 use tonic::{Response, Status, Streaming};
 
@@ -128,15 +128,16 @@ impl Client {
     /// Recomputes a view in batch, and compares the rows whose time is from `from` and before `until`, in milliseconds
     /// since 1970. It fails with [`ErrorKind::Conflict`] if it cannot judge.
     pub async fn verify_job(&self, name: &str, from: Option<i64>, until: Option<i64>) -> Result<Verification> {
-        let mut patience = self.patience();
+        let mut retry_policy = self.retry_policy();
         loop {
             let attempt = async {
                 let request = wire::VerifyRequest { name: name.to_owned(), from, until };
                 let start = async { self.servers.admin().await?.verify_job(request).await.map_err(from_status) };
-                let (mut replies, mut found) = (patience.within(start).await?.into_inner(), Verification::default());
-                patience.begin_long_try();
+                let (mut replies, mut found) =
+                    (retry_policy.within(start).await?.into_inner(), Verification::default());
+                retry_policy.begin_long_try();
                 while let Some(reply) = self.next_message(&mut replies).await? {
-                    patience.note_heartbeat();
+                    retry_policy.note_heartbeat();
                     for wire::RowDifference { missing, row } in reply.differences {
                         if missing { &mut found.missing } else { &mut found.unexpected }.push(row);
                     }
@@ -149,7 +150,7 @@ impl Client {
             };
             match attempt.await {
                 Ok(found) => return Ok(found),
-                Err(error) => self.after_failure(&mut patience, error).await?,
+                Err(error) => self.after_failure(&mut retry_policy, error).await?,
             }
         }
     }
@@ -164,17 +165,17 @@ impl Client {
         send: impl Fn(Admin, Q) -> F,
         mut progress: impl FnMut(&str),
     ) -> Result<String> {
-        let mut patience = self.patience();
+        let mut retry_policy = self.retry_policy();
         loop {
             let attempt = async {
-                let admin = patience.within(self.servers.admin()).await?;
+                let admin = retry_policy.within(self.servers.admin()).await?;
                 let sent = send(admin, request.clone());
-                let mut reports = patience.within(async { sent.await.map_err(from_status) }).await?.into_inner();
+                let mut reports = retry_policy.within(async { sent.await.map_err(from_status) }).await?.into_inner();
                 while let Some(OperationProgress { text, done }) = self.next_message(&mut reports).await? {
                     if done {
                         return Ok(text);
                     } else if !text.is_empty() {
-                        patience.note_progress();
+                        retry_policy.note_progress();
                         progress(&text);
                     }
                 }
@@ -182,7 +183,7 @@ impl Client {
             };
             match attempt.await {
                 Ok(report) => return Ok(report),
-                Err(error) => self.after_failure(&mut patience, error).await?,
+                Err(error) => self.after_failure(&mut retry_policy, error).await?,
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Records on their way in and out. Both borrow their bytes.
 
-use logmill_proto::batch::RecordRef;
+use logmill_types::batch::RecordRef;
 
 /// A record to send.
 #[derive(Clone, Debug, Default)]

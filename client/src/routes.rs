@@ -3,8 +3,9 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use logmill_proto::wire::{self, Reply, Request, Routes};
-use logmill_proto::{Error, NodeId, Result, ShardId};
+use logmill_types::routes::Routes;
+use logmill_types::{Error, NodeId, Result, ShardId};
+use logmill_wire::{Reply, Request};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -46,9 +47,9 @@ pub(crate) async fn follow(client: Client, known: watch::Sender<Known>) {
     loop {
         let address = client.servers.next_address();
         // If every node seems silent, it may be the network that is slow.
-        let patience = SILENCE * (1 + failures / client.servers.count() as u32).min(4);
+        let retry_policy = SILENCE * (1 + failures / client.servers.count() as u32).min(4);
         failures += 1;
-        let Err(error) = watch_node(&client, &address, patience, &known, &mut failures).await;
+        let Err(error) = watch_node(&client, &address, retry_policy, &known, &mut failures).await;
         let pause = if error.is_retriable() { RETRY_PAUSE } else { PAUSE_AFTER_REFUSAL };
         known.send_if_modified(|known| known.routes.is_none() && known.failure.replace(error).is_none());
         sleep(pause).await;
@@ -59,16 +60,16 @@ pub(crate) async fn follow(client: Client, known: watch::Sender<Known>) {
 async fn watch_node(
     client: &Client,
     address: &str,
-    patience: Duration,
+    retry_policy: Duration,
     known: &watch::Sender<Known>,
     failures: &mut u32,
 ) -> Result<Infallible> {
     let silent = |_| Error::unavailable(format!("cannot reach {address} over UDP: nothing answers"));
-    let limit = || if client.servers.count() > 1 { patience } else { Duration::MAX };
+    let limit = || if client.servers.count() > 1 { retry_policy } else { Duration::MAX };
     // A connection of its own, which records that nobody is reading cannot fill.
     let opening = async { Stream::open(&connect(client, address).await?).await };
     let mut stream = timeout(limit(), opening).await.map_err(silent)??;
-    stream.send(wire::encode_frame(&Request::WatchRoutes).into()).await.map_err(Error::without_effect)?;
+    stream.send(logmill_wire::encode_frame(&Request::WatchRoutes).into()).await.map_err(Error::without_effect)?;
     let mut whole_at = Instant::now();
     loop {
         let mut routes =

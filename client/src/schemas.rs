@@ -1,7 +1,7 @@
 //! The schema registry. Confluent's clients reach the same one over HTTP.
 
-use logmill_proto::Result;
-use logmill_proto::admin::{self as wire, Empty};
+use logmill_types::Result;
+use logmill_types::admin::{self as wire, Empty};
 use serde::Serialize;
 
 use crate::Client;

@@ -1,14 +1,13 @@
 //! TLS, and a login.
 
-use std::fmt;
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper_util::rt::TokioIo;
-use logmill_proto::Result;
-use logmill_proto::wire::tls;
+use logmill_types::Result;
+use logmill_wire::tls;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;

@@ -4,11 +4,13 @@ use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::admin::Empty;
-use logmill_proto::admin::admin_client::AdminClient;
-use logmill_proto::nodes::MAX_NODES;
-use logmill_proto::wire::{check_address, from_status, tls};
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::admin::Empty;
+use logmill_types::limits::MAX_NODES;
+use logmill_types::routes::check_address;
+use logmill_types::{Error, ErrorKind, Result};
+use logmill_wire::grpc::admin_client::AdminClient;
+use logmill_wire::grpc::from_status;
+use logmill_wire::tls;
 use parking_lot::Mutex;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Channel, Endpoint};

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use logmill_proto::admin::{SqlReply, SqlRequest};
-use logmill_proto::limits::MAX_STATEMENT_BYTES;
-use logmill_proto::units::format_size;
-use logmill_proto::wire::from_status;
-use logmill_proto::{Error, ErrorKind, Result, statements};
+use logmill_types::admin::{SqlReply, SqlRequest};
+use logmill_types::limits::MAX_STATEMENT_BYTES;
+use logmill_types::units::format_size;
+use logmill_types::{Error, ErrorKind, Result, statements};
+use logmill_wire::grpc::from_status;
 use tonic::Streaming;
 
 use crate::Client;
@@ -74,7 +74,7 @@ impl Client {
             author: self.author.to_string(),
             attachment,
         };
-        let mut patience = self.patience();
+        let mut retry_policy = self.retry_policy();
         loop {
             let attempt = async {
                 let start = async {
@@ -82,11 +82,11 @@ impl Client {
                         self.servers.admin().await?.sql(request.clone()).await.map_err(from_status)?.into_inner();
                     Ok((replies.message().await.map_err(from_status)?, replies))
                 };
-                let (mut first, mut replies) = patience.within(start).await?;
-                patience.begin_long_try();
+                let (mut first, mut replies) = retry_policy.within(start).await?;
+                retry_policy.begin_long_try();
                 // A replacement or a swap sends empty replies until it has ended.
                 while may_operate && first.as_ref().is_some_and(|reply| *reply == SqlReply::default()) {
-                    patience.note_heartbeat();
+                    retry_policy.note_heartbeat();
                     first = self.next_message(&mut replies).await?;
                 }
                 let events = first.into_iter().flat_map(events).collect();
@@ -99,7 +99,7 @@ impl Client {
                         error.with_help("some rows may have been stored: check with SELECT before inserting again")
                     );
                 }
-                Err(error) => self.after_failure(&mut patience, error).await?,
+                Err(error) => self.after_failure(&mut retry_policy, error).await?,
             }
         }
     }

@@ -3,16 +3,16 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
-use futures::{FutureExt, future};
-use logmill_proto::wire::{self, Reply, Request};
-use logmill_proto::{Error, ErrorKind, Result};
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
+use logmill_types::codec::decode_message;
+use logmill_types::limits::MAX_FRAME_BYTES;
+use logmill_types::{Error, ErrorKind, Result};
+use logmill_wire::{FrameReader, Reply, Request};
 use parking_lot::Mutex;
-use quinn::{Connection, RecvStream, SendStream};
+use quinn::{Connection, SendStream};
 
 use crate::Client;
-
-const PREFIX_BYTES: usize = 4;
 
 fn broken(cause: impl Display) -> Error {
     Error::new(ErrorKind::UnknownOutcome, format!("the connection broke: {cause}"))
@@ -25,13 +25,15 @@ pub(crate) fn unexpected(reply: &Reply) -> Error {
 /// With the client's login.
 pub(crate) async fn connect(client: &Client, address: &str) -> Result<Connection> {
     let security = client.servers.security.as_deref();
-    let connected = wire::connect_by_name(address, wire::ALPN, security.map(|security| &security.config)).await;
+    let connected =
+        logmill_wire::connect_by_name(address, logmill_wire::ALPN, security.map(|security| &security.config)).await;
     let unreachable = |cause| Error::unavailable(format!("cannot reach {address} over UDP: {cause}"));
-    let connection = connected.map_err(|cause| wire::tls::refusal(&*cause).unwrap_or_else(|| unreachable(cause)))?;
+    let connection =
+        connected.map_err(|cause| logmill_wire::tls::refusal(&*cause).unwrap_or_else(|| unreachable(cause)))?;
     if let Some((user, password)) = security.and_then(|security| security.login.clone()) {
         let logging_in = async {
             let mut stream = Stream::open(&connection).await?;
-            stream.send(wire::encode_frame(&Request::Login { user, password }).into()).await?;
+            stream.send(logmill_wire::encode_frame(&Request::Login { user, password }).into()).await?;
             stream.receive().await
         };
         logging_in.await.map_err(Error::without_effect)?;
@@ -42,13 +44,9 @@ pub(crate) async fn connect(client: &Client, address: &str) -> Result<Connection
 /// It is not used again after an error.
 pub(crate) struct Stream {
     send: SendStream,
-    receive: RecvStream,
+    receive: FrameReader,
     /// Resolves when its requests should go elsewhere. The lock only makes it `Sync`.
     moved: Mutex<BoxFuture<'static, ()>>,
-    /// As long as the part being read: a frame's length, or its message.
-    buffer: Vec<u8>,
-    filled: usize,
-    has_prefix: bool,
 }
 
 async fn unless<T>(moved: &mut Mutex<BoxFuture<'static, ()>>, work: impl Future<Output = T>) -> Result<T> {
@@ -63,7 +61,7 @@ impl Stream {
     pub async fn open(connection: &Connection) -> Result<Self> {
         let (send, receive) = connection.open_bi().await.map_err(|cause| broken(cause).without_effect())?;
         let moved = Mutex::new(future::pending().boxed());
-        Ok(Self { send, receive, moved, buffer: vec![0; PREFIX_BYTES], filled: 0, has_prefix: false })
+        Ok(Self { send, receive: FrameReader::new(receive, MAX_FRAME_BYTES), moved })
     }
 
     /// Has it fail once `moved` resolves, rather than wait for a node that may be dead.
@@ -81,16 +79,6 @@ impl Stream {
 
     /// Safe to cancel: what has been read is kept for the next call.
     pub async fn receive(&mut self) -> Result<Reply> {
-        loop {
-            while self.filled < self.buffer.len() {
-                let read = unless(&mut self.moved, self.receive.read(&mut self.buffer[self.filled..])).await?;
-                self.filled += read.map_err(broken)?.ok_or_else(|| broken("the server ended the stream"))?;
-            }
-            (self.filled, self.has_prefix) = (0, !self.has_prefix);
-            if !self.has_prefix {
-                return wire::decode_message(&std::mem::replace(&mut self.buffer, vec![0; PREFIX_BYTES]))?;
-            }
-            self.buffer = vec![0; wire::frame_length(std::array::from_fn(|at| self.buffer[at]))?];
-        }
+        decode_message(&unless(&mut self.moved, self.receive.frame()).await??)?
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use logmill_proto::Result;
-use logmill_proto::admin::{self as wire, Empty, NameRequest};
+use logmill_types::Result;
+use logmill_types::admin::{self as wire, Empty, NameRequest};
 
 use crate::admin::{change, new_request_id};
 use crate::consumer::chosen_partitions;

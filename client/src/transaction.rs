@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use logmill_proto::admin::{self as wire, Empty};
-use logmill_proto::batch::{Sequence, sequence_after};
-use logmill_proto::groups::Along;
-use logmill_proto::time::format_time;
-use logmill_proto::transactions::{Claim, Decision, Writer};
-use logmill_proto::wire::{Coordination, Reply, Request};
-use logmill_proto::{Denial, Error, ErrorKind, PartitionId, Result};
+use logmill_types::admin::{self as wire, Empty};
+use logmill_types::batch::{Sequence, sequence_after};
+use logmill_types::groups::CommitScope;
+use logmill_types::time::format_time;
+use logmill_types::transactions::{EndTxn, InitProducerId, Writer};
+use logmill_types::{Error, ErrorCode, ErrorKind, PartitionId, Result};
+use logmill_wire::{Coordination, Reply, Request};
 use serde::{Serialize, Serializer};
 
 use crate::destination::Held;
@@ -82,11 +82,13 @@ impl Client {
     /// transaction that stays open for `timeout`, which can be up to a day, is aborted too.
     pub async fn transactional_producer(&self, id: &str, timeout: Duration) -> Result<TransactionalProducer> {
         let (link, timeout) = (Link::new(self.clone()), timeout.as_millis().try_into().unwrap_or(i64::MAX));
-        let writer =
-            match link.coordinate(Coordination::Claim(Claim { id: id.to_owned(), timeout, held: None })).await? {
-                Reply::Epoch(epoch) => Writer { id: id.to_owned(), epoch },
-                other => return Err(unexpected(&other)),
-            };
+        let writer = match link
+            .coordinate(Coordination::InitProducerId(InitProducerId { id: id.to_owned(), timeout, held: None }))
+            .await?
+        {
+            Reply::Epoch(epoch) => Writer { id: id.to_owned(), epoch },
+            other => return Err(unexpected(&other)),
+        };
         Ok(TransactionalProducer {
             link,
             writer,
@@ -166,7 +168,7 @@ impl TransactionalProducer {
             return Ok(());
         }
         self.state = State::Committing;
-        let decided = self.decide(true).await;
+        let decided = self.end_transaction(true).await;
         if decided.as_ref().is_err_and(|error| !error.is_retriable()) {
             self.state = State::Broken;
         }
@@ -185,7 +187,7 @@ impl TransactionalProducer {
             let before = std::mem::replace(&mut self.state, State::Broken);
             let sends_offsets = consumer.has_moved();
             let suspended =
-                consumer.send_offsets(Along::Transaction { writer: self.writer.clone(), enlists: true }).await?;
+                consumer.send_offsets(CommitScope::Transaction { writer: self.writer.clone(), enlists: true }).await?;
             self.state = if sends_offsets { State::Open } else { before };
             Ok::<_, Error>(suspended)
         };
@@ -211,16 +213,16 @@ impl TransactionalProducer {
             State::Open => self.state = State::Broken,
             State::Broken | State::Committing => {}
         }
-        self.decide(false).await.map_err(|error| match error.denial() {
-            Some(Denial::NoTransaction) => Error::new(ErrorKind::Conflict, "the transaction has been committed")
+        self.end_transaction(false).await.map_err(|error| match error.code() {
+            Some(ErrorCode::NoTransaction) => Error::new(ErrorKind::Conflict, "the transaction has been committed")
                 .with_help("call `commit` again to go on"),
             _ => error,
         })
     }
 
-    async fn decide(&mut self, commit: bool) -> Result<()> {
-        let decision = Decision { writer: self.writer.clone(), commit, renews_epoch: true };
-        match self.link.coordinate(Coordination::Decide(decision)).await? {
+    async fn end_transaction(&mut self, commit: bool) -> Result<()> {
+        let decision = EndTxn { writer: self.writer.clone(), commit, renews_epoch: true };
+        match self.link.coordinate(Coordination::EndTxn(decision)).await? {
             Reply::Epoch(epoch) => (self.writer.epoch, self.state) = (epoch, State::Idle),
             other => return Err(unexpected(&other)),
         }

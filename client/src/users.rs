@@ -1,7 +1,7 @@
 //! Users, their quotas and their ACLs.
 
-use logmill_proto::Result;
-use logmill_proto::admin::{self as wire, Empty};
+use logmill_types::Result;
+use logmill_types::admin::{self as wire, Empty};
 use serde::Serialize;
 
 use crate::Client;

@@ -5,7 +5,7 @@
 mod operations;
 mod queries;
 
-use logmill_proto::partitioner::partition_for;
+use logmill_types::partitioner::partition_for;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -41,7 +41,7 @@ async fn create_tables(node: &Simulated, random: &mut Random, delay: i64) {
 /// Long keys fill pages and steps, so that work has to stop and go on.
 async fn produce(node: &Simulated, random: &mut Random, turn: &mut i64, (key_length, has_late): (usize, bool)) {
     let table = *[STREAMS, STREAMS, KEYED].choose(random).unwrap().choose(random).unwrap();
-    let partitions = node.service().catalog().topic(table).unwrap().partition_count();
+    let partitions = node.context().cluster().catalog().topic(table).unwrap().partition_count();
     let (is_keyed, mut records) = (KEYED.contains(&table), Vec::new());
     for _ in 0..random.random_range(1..8) {
         *turn += 1;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use logmill_proto::engine::Period;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_engine::Period;
+use logmill_types::{Error, ErrorKind, Result};
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

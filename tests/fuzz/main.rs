@@ -8,9 +8,9 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, StringArray};
 use logmill_expressions::{Operand, Parameter, library};
 use logmill_formats::{Column, ColumnType, Conventions, FieldNames, Format, SourceTypes, ValueDecoder};
-use logmill_proto::registry::{Registry, SchemaKind};
 use logmill_schemas::Schema;
 use logmill_story::{Setup, Simulated};
+use logmill_types::registry::{Registry, SchemaKind};
 use tokio::runtime::Runtime;
 
 type Target = fn(&[u8]) -> Option<()>;

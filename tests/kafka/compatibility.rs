@@ -105,7 +105,7 @@ async fn a_retry_is_stored_once_after_any_number_of_other_producers_and_a_produc
     let mut node = Process::start();
     node.say("topic create t");
     let kafka = Kafka::at(&node);
-    let (plain, transactional) = (kafka.init(None, 0, None).await.unwrap(), kafka.claim("id").await);
+    let (plain, transactional) = (kafka.init(None, 0, None).await.unwrap(), kafka.init_producer_id("id").await);
     assert_eq!(kafka.produce("t", record("plain", plain, 0)).await, Ok(0));
     assert_eq!(kafka.write("id", transactional, "t", "transactional", 0).await, Ok(1));
     // More than the node caches. It takes their ids on trust.

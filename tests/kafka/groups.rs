@@ -1,12 +1,13 @@
 //! The group protocol, request by request.
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use logmill_kafka::message;
-use logmill_proto::groups::consumer::encode_subscription;
+use logmill_types::groups::consumer::encode_subscription;
 
 use super::raw::*;
 use crate::support::{Cluster, Process, eventually};

@@ -3,8 +3,8 @@
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::ApiVersionsRequest;
 use logmill_log::compression::{ZSTD, compress};
-use logmill_proto::batch::Batch;
-use logmill_proto::transactions::Epoch;
+use logmill_types::batch::Batch;
+use logmill_types::transactions::Epoch;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tokio::io::AsyncWriteExt;
@@ -56,7 +56,7 @@ async fn a_bad_batch_is_refused_alone() {
         (good.with_body(0, &good.body()[1..]), Err(InvalidRecord)),
         (good.with_body(7, good.body()), Err(InvalidRecord)),
         (good.transactional(), Err(InvalidRecord)),
-        (Batch::marker(Epoch { producer: logmill_proto::ProducerId(1), number: 0 }, true, 0), Err(InvalidRecord)),
+        (Batch::marker(Epoch { producer: logmill_types::ProducerId(1), number: 0 }, true, 0), Err(InvalidRecord)),
         (Batch::gap(0..1 << 30, 0), Err(InvalidRecord)),
         (good, Ok(())),
     ];

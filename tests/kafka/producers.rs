@@ -65,7 +65,7 @@ async fn a_forgotten_producer_goes_on_sequences_wrap_and_ids_never_repeat() {
     for round in 0..3 {
         assert!(
             ids.insert(kafka.init(None, 0, None).await.unwrap().0)
-                && ids.insert(kafka.claim(&format!("id-{round}")).await.0)
+                && ids.insert(kafka.init_producer_id(&format!("id-{round}")).await.0)
         );
         node.kill_and_resume();
     }

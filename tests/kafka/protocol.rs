@@ -10,7 +10,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderP
 use kafka_protocol::messages::*;
 use logmill_kafka::message;
 use logmill_log::compression::{LZ4, compress};
-use logmill_proto::batch::{Batch, BatchBuilder, NewRecord};
+use logmill_types::batch::{Batch, BatchBuilder, NewRecord};
 
 use super::raw::*;
 use crate::support::{Process, batch, json};

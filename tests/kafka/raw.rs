@@ -3,7 +3,8 @@
 use std::io;
 
 use bytes::{Buf, Bytes};
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -16,7 +17,7 @@ use kafka_protocol::messages::txn_offset_commit_request::{
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use logmill_kafka::message;
-use logmill_proto::batch::{Batch, Sequence};
+use logmill_types::batch::{Batch, Sequence};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -74,7 +75,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<S> {
 pub type Epoch = (i64, i16);
 
 pub fn record(value: &str, (producer, epoch): Epoch, first: i32) -> Batch {
-    batch([(None, Some(value))], Some(Sequence { producer: logmill_proto::ProducerId(producer), epoch, first }))
+    batch([(None, Some(value))], Some(Sequence { producer: logmill_types::ProducerId(producer), epoch, first }))
 }
 
 pub fn produce_request(topic: &str, batches: impl IntoIterator<Item = (i32, Batch)>) -> ProduceRequest {
@@ -183,7 +184,7 @@ impl Kafka {
         self.ask(4, request, |it| it.error_code).await.map(|it| (it.producer_id.0, it.producer_epoch))
     }
 
-    pub async fn claim(&self, id: &str) -> Epoch {
+    pub async fn init_producer_id(&self, id: &str) -> Epoch {
         self.init(Some(id), 3_600_000, None).await.unwrap()
     }
 

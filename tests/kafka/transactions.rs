@@ -15,7 +15,7 @@ fn node_with_topic() -> (Process, Kafka) {
 #[tokio::test]
 async fn an_open_transaction_of_one_record_holds_the_stable_offset_at_0_and_at_n_and_its_marker_takes_an_offset() {
     let (node, kafka) = node_with_topic();
-    let producer = kafka.claim("id").await;
+    let producer = kafka.init_producer_id("id").await;
     for (sequence, offset) in [(0, 0), (1, 3)] {
         kafka.add_partition("id", producer, "t").await.unwrap();
         assert_eq!(kafka.ends("t").await, (offset, offset));
@@ -34,7 +34,7 @@ async fn an_open_transaction_of_one_record_holds_the_stable_offset_at_0_and_at_n
 #[tokio::test]
 async fn the_aborted_list_has_transactions_that_began_before_the_fetch_offset() {
     let (node, kafka) = node_with_topic();
-    let (long, short) = (kafka.claim("long").await, kafka.claim("short").await);
+    let (long, short) = (kafka.init_producer_id("long").await, kafka.init_producer_id("short").await);
     kafka.write("long", long, "t", "void", 0).await.unwrap();
     kafka.write("short", short, "t", "void", 0).await.unwrap();
     let short_again = kafka.end(5, "short", short, false).await.unwrap();
@@ -56,7 +56,7 @@ async fn the_aborted_list_has_transactions_that_began_before_the_fetch_offset() 
 #[tokio::test]
 async fn a_batch_that_comes_after_its_marker_or_before_its_begin_is_refused() {
     let (_node, kafka) = node_with_topic();
-    let producer = kafka.claim("id").await;
+    let producer = kafka.init_producer_id("id").await;
     let late = record("late", producer, 0).transactional();
     assert_eq!(kafka.produce("t", late.clone()).await, Err(InvalidTxnState));
     kafka.add_partition("id", producer, "t").await.unwrap();
@@ -69,7 +69,7 @@ async fn a_batch_that_comes_after_its_marker_or_before_its_begin_is_refused() {
 #[tokio::test]
 async fn with_an_epoch_for_each_transaction_nothing_delayed_gets_into_the_next() {
     let (node, kafka) = node_with_topic();
-    let first = kafka.claim("id").await;
+    let first = kafka.init_producer_id("id").await;
     kafka.write("id", first, "t", "one", 0).await.unwrap();
     let second = kafka.end(5, "id", first, true).await.unwrap();
     assert_eq!((second, kafka.end(5, "id", first, true).await), ((first.0, 1), Ok(second)));
@@ -109,7 +109,7 @@ async fn a_transaction_is_aborted_by_its_timeout_by_a_successor_or_by_an_operato
     kafka.write("id", recovered, "t", "x", 0).await.unwrap();
     kafka.write_offset("id", recovered, "g", "t", 5).await.unwrap();
     assert_eq!(kafka.committed("g", "t").await, Err(UnstableOffsetCommit));
-    let successor = kafka.claim("id").await;
+    let successor = kafka.init_producer_id("id").await;
     assert_eq!((kafka.ends("t").await, kafka.committed("g", "t").await), ((4, 4), Ok(-1)));
     assert_eq!(kafka.produce("t", record("x", recovered, 1).transactional()).await, Err(InvalidProducerEpoch));
     assert_eq!(kafka.init(Some("id"), 60_000, Some(recovered)).await, Err(ProducerFenced));
@@ -129,7 +129,7 @@ async fn a_transaction_is_whole_though_its_leaders_die_between_each_two_steps() 
         let leaders = [kafka.coordinator("id").await, kafka.coordinator("g").await, leader(&cluster, "t").await];
         std::collections::BTreeSet::from(leaders).into_iter().for_each(|node| cluster[node].kill_and_resume());
     };
-    let producer = kafka.claim("id").await;
+    let producer = kafka.init_producer_id("id").await;
     move_leaders().await;
     kafka.add_partition("id", producer, "t").await.unwrap();
     move_leaders().await;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use logmill_catalog::nodes::{Node, NodeChange, Role};
+use logmill_catalog::{Change, Function, digest};
 use logmill_client::{Acl, UserChange};
-use logmill_proto::NodeId;
-use logmill_proto::access::{self, Action, Resource};
-use logmill_proto::catalog::{Change, Function, digest};
-use logmill_proto::nodes::{Node, NodeChange, Role};
+use logmill_types::NodeId;
+use logmill_types::access::{self, Action, Resource};
 
 use crate::security::{PASSWORD, Secured};
 use crate::support::{DEADLINE, Process, Setup, Simulated, eventually, free_address, until};
@@ -44,14 +44,15 @@ fn add_module(at: usize) -> Change {
 #[tokio::test]
 async fn the_catalog_takes_the_last_user_acl_node_and_module_and_refuses_the_next() {
     let node = Simulated::start(Setup::roomy()).await;
-    eventually("the founder is known", async || (node.service().catalog().nodes.len() == 1).then_some(())).await;
+    eventually("the founder is known", async || (node.context().cluster().catalog().nodes.len() == 1).then_some(()))
+        .await;
     for (add, room, wanted) in [
         (add_user as fn(usize) -> Change, 10_000, "at most 10000 users"),
         (add_acl, 1000, "at most 1000 ACLs"),
         (add_node, 63, "at most 64 nodes"),
         (add_module, 8, "all Wasm modules would be over 64 MiB"),
     ] {
-        let attempt = |count: usize| node.service().cluster().try_change(Change::All((0..count).map(add).collect()));
+        let attempt = |count: usize| node.context().cluster().try_change(Change::All((0..count).map(add).collect()));
         attempt(room).await.expect(wanted);
         let refusal = attempt(room + 1).await.expect_err(wanted);
         assert!(refusal.message().contains(wanted), "wanted `{wanted}`: {refusal}");

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use logmill_formats::{Column, ColumnType, Conventions, Format, Framing, ValueDecoder};
-use logmill_proto::registry::SchemaKind::{self, Avro, Json, Protobuf};
-use logmill_proto::registry::{Registry, StoredSchema, Subject, Version};
 use logmill_schemas::registry::{Offer, delete_subject, register};
 use logmill_schemas::{Schema, Shape};
+use logmill_types::registry::SchemaKind::{self, Avro, Json, Protobuf};
+use logmill_types::registry::{Registry, StoredSchema, Subject, Version};
 
 const FULL: &str = "the registry is full: it holds 32 MiB and 50000 versions";
 

@@ -11,7 +11,8 @@ use kafka_protocol::messages::{
 };
 use logmill_client::{ErrorKind, NewSchema};
 use logmill_kafka::message;
-use logmill_proto::wire::{self, Reply};
+use logmill_types::codec::decode_message;
+use logmill_wire::Reply;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -32,12 +33,12 @@ async fn a_request_just_past_its_size_is_refused_over_http_grpc_and_quic() {
     let refusal = node.client().register_schema(huge).await.unwrap_err();
     assert!(refusal.kind() == ErrorKind::TooLarge && refusal.message().contains("10485760 bytes"), "{refusal}");
 
-    let connection = wire::connect(node.address.parse().unwrap(), wire::ALPN).await.unwrap();
+    let connection = logmill_wire::connect(node.address.parse().unwrap(), logmill_wire::ALPN).await.unwrap();
     let (mut send, mut receive) = connection.open_bi().await.unwrap();
     send.write_all(&((16u32 << 20) + 1).to_le_bytes()).await.unwrap();
     drop(send);
     let reply = receive.read_to_end(4096).await.unwrap();
-    let refusal = wire::decode_message::<logmill_proto::Result<Reply>>(&reply[4..]).unwrap().unwrap_err();
+    let refusal = decode_message::<logmill_types::Result<Reply>>(&reply[4..]).unwrap().unwrap_err();
     assert_eq!(refusal.message(), "a message of 16777217 bytes is over the limit of 16777216");
 }
 

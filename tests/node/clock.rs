@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use logmill_proto::time::{Clock, SystemClock};
+use logmill_types::time::{Clock, SystemClock};
 use serde_json::json;
 
 use super::start;

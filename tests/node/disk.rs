@@ -11,7 +11,7 @@ const MIB: u64 = 1 << 20;
 
 /// No codec makes it much smaller.
 fn noise(seed: u64, bytes: usize) -> String {
-    let digests = (0..bytes / 64).map(|at| logmill_proto::catalog::digest(format!("{seed} {at}").as_bytes()));
+    let digests = (0..bytes / 64).map(|at| logmill_catalog::digest(format!("{seed} {at}").as_bytes()));
     digests.collect()
 }
 

@@ -54,7 +54,7 @@ async fn a_job_goes_on_after_the_node_was_out_of_files() {
     node.say("topic create t --config segment.bytes=1024");
     node.run(&["sql", "CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW v AS SELECT count(*) AS n FROM t"]);
     let kafka = Kafka::at(&node);
-    let epoch = kafka.claim("holds").await;
+    let epoch = kafka.init_producer_id("holds").await;
     // The job stays behind the transaction, until its records are in sealed segments and no longer in memory.
     kafka.write("holds", epoch, "t", "{}", 0).await.unwrap();
     let line = format!("{}\n", json!({ "pad": "x".repeat(1 << 20) }));

@@ -4,7 +4,6 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use logmill_client::{Client, ErrorKind};
-use logmill_proto::wire;
 
 use super::Secured;
 use crate::support::{Certs, Cluster, DEADLINE, Process, Traffic, eventually};
@@ -44,7 +43,7 @@ async fn only_a_nodes_certificate_is_let_in_as_a_node() {
     let it = Secured::start("").await;
     it.certs.add(&["--user", "logmill-node"]);
     for name in [None, Some("admin"), Some("logmill-node")] {
-        let connected = it.connect(wire::PEER_ALPN, name).await;
+        let connected = it.connect(logmill_wire::PEER_ALPN, name).await;
         let closed = tokio::time::timeout(DEADLINE, connected.closed()).await.expect("it is turned away");
         assert!(closed.to_string().contains("a node's certificate"), "{name:?}: {closed}");
     }

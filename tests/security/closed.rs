@@ -100,7 +100,7 @@ async fn a_revoked_certificate_loses_its_connections_and_gets_no_new_one() {
     let (gone, connector) = (client("gone"), TlsConnector::from(std::sync::Arc::new(it.certs.config(Some("gone")))));
     let producer = gone.producer("t").await.unwrap();
     producer.send(NewRecord::new(b"{}")).await.unwrap().await.unwrap();
-    let quic = it.connect(logmill_proto::wire::ALPN, Some("gone")).await;
+    let quic = it.connect(logmill_wire::ALPN, Some("gone")).await;
     let plain = Connection::open(&it.node).await.0;
     let mut kafka = Connection(connector.connect("localhost".try_into().unwrap(), plain).await.unwrap());
     kafka.call(3, &ApiVersionsRequest::default()).await.unwrap();

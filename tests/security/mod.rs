@@ -15,7 +15,6 @@ use std::collections::BTreeSet;
 use logmill_client::{
     Acl, Client, Error, ErrorKind, NewRecord, NewSchema, Position, TransactionalProducer, UserChange,
 };
-use logmill_proto::wire;
 
 use crate::support::{Certs, DEADLINE, Process, eventually};
 
@@ -80,7 +79,7 @@ impl Secured {
     /// A handshake is given only a moment, since the client tries again.
     pub async fn connect(&self, protocol: &'static [u8], certificate: Option<&str>) -> quinn::Connection {
         let config = self.certs.config(certificate);
-        let attempt = async || match wire::connect_by_name(&self.node.address, protocol, Some(&config)).await {
+        let attempt = async || match logmill_wire::connect_by_name(&self.node.address, protocol, Some(&config)).await {
             Err(cause) if cause.to_string() == "nothing answers" => None,
             connected => Some(connected.unwrap()),
         };

@@ -1,10 +1,11 @@
 //! The data protocol, frame by frame.
 
-use logmill_proto::batch::Sequence;
-use logmill_proto::groups::{Along, Commit, GroupOffset, Join, Membership, Profile, Sync};
-use logmill_proto::transactions::{Claim, Decision, Epoch, Writer};
-use logmill_proto::wire::{self, Coordination, Reply, Request};
-use logmill_proto::{PartitionId, Result, TopicId};
+use logmill_types::batch::Sequence;
+use logmill_types::codec::decode_message;
+use logmill_types::groups::{Commit, CommitScope, GroupOffset, Join, MemberMetadata, Membership, Sync};
+use logmill_types::transactions::{EndTxn, Epoch, InitProducerId, Writer};
+use logmill_types::{PartitionId, Result, TopicId};
+use logmill_wire::{Coordination, Reply, Request};
 
 use super::{PASSWORD, Secured, User, Verdict};
 use crate::support::{batch, json};
@@ -13,16 +14,16 @@ use crate::support::{batch, json};
 pub async fn ask(connection: &quinn::Connection, request: &Request) -> Result<Reply> {
     let ((mut send, mut receive), mut prefix) = (connection.open_bi().await.unwrap(), [0; 4]);
     // A refusal may come before all is sent.
-    let _ = send.write_all(&wire::encode_frame(request)).await;
+    let _ = send.write_all(&logmill_wire::encode_frame(request)).await;
     receive.read_exact(&mut prefix).await.unwrap();
-    let mut message = vec![0; wire::frame_length(prefix).unwrap()];
+    let mut message = vec![0; u32::from_le_bytes(prefix) as usize];
     receive.read_exact(&mut message).await.unwrap();
-    wire::decode_message(&message).unwrap()
+    decode_message(&message).unwrap()
 }
 
 impl Secured {
     pub async fn quic(&self, user: User) -> quinn::Connection {
-        let connection = self.connect(wire::ALPN, None).await;
+        let connection = self.connect(logmill_wire::ALPN, None).await;
         if let Some(user) = user {
             ask(&connection, &Request::Login { user: user.into(), password: PASSWORD.into() }).await.unwrap();
         }
@@ -34,8 +35,8 @@ impl Secured {
         self.trial(&format!("{:.200}", format!("{request:?}")), rights, attempt).await;
     }
 
-    async fn claim(&self) -> Writer {
-        let claim = Coordination::Claim(Claim { id: "y".into(), timeout: 600_000, held: None });
+    async fn init_producer_id(&self) -> Writer {
+        let claim = Coordination::InitProducerId(InitProducerId { id: "y".into(), timeout: 600_000, held: None });
         let reply = ask(&self.quic(Some("rich")).await, &Request::Coordinate(claim.into())).await;
         let Ok(Reply::Epoch(epoch)) = reply else { panic!("{reply:?}") };
         Writer { id: "y".into(), epoch }
@@ -54,11 +55,11 @@ async fn each_request_needs_its_rights_and_no_others() {
     let (partition, other, large) = (id("t").await, id("other").await, "1".repeat(100_000));
     let records = |value, sequence| batch([(None, Some(value))], sequence);
     let member = || Membership { member: "m".into(), generation: 1, ..Membership::outsider("g") };
-    let commit = |offset, along| {
+    let commit = |offset, scope| {
         Coordination::Commit(Commit {
             by: Membership::outsider("g"),
             offsets: vec![(partition, GroupOffset::at(offset))],
-            along,
+            scope,
         })
     };
     let coordinate = async |rights, call: Coordination| {
@@ -75,24 +76,30 @@ async fn each_request_needs_its_rights_and_no_others() {
         it.request(rights, request, "never").await;
     }
 
-    coordinate("write transactional-id y", Coordination::Claim(Claim { id: "y".into(), timeout: 1000, held: None }))
-        .await;
-    let writer = it.claim().await;
+    coordinate(
+        "write transactional-id y",
+        Coordination::InitProducerId(InitProducerId { id: "y".into(), timeout: 1000, held: None }),
+    )
+    .await;
+    let writer = it.init_producer_id().await;
     let Epoch { producer, number } = writer.epoch;
     let batch = records("{}", Some(Sequence { producer, epoch: number, first: 0 })).transactional();
     let append = Request::AppendInTransaction { id: "y".into(), partition, batch };
     it.request("write transactional-id y, write topic t", append, "never").await;
-    let in_transaction = commit(1, Along::Transaction { writer: writer.clone(), enlists: true });
+    let in_transaction = commit(1, CommitScope::Transaction { writer: writer.clone(), enlists: true });
     coordinate("write transactional-id y, read group g, read topic t", in_transaction).await;
-    coordinate("write transactional-id y", Coordination::Decide(Decision { writer, commit: true, renews_epoch: true }))
+    coordinate("write transactional-id y", Coordination::EndTxn(EndTxn { writer, commit: true, renews_epoch: true }))
         .await;
 
     coordinate("describe group g", Coordination::Offsets { group: "g".into() }).await;
-    coordinate("read group g, read topic t", commit(2, Along::Nothing)).await;
-    let along = Along::Records { previous: vec![Some(2)], batches: vec![(other, records("{}", None))] };
-    coordinate("read group g, read topic t, write topic other", commit(3, along)).await;
-    let profile =
-        Profile { session_timeout: 10_000, protocols: vec![("range".into(), "".into())], ..Profile::default() };
+    coordinate("read group g, read topic t", commit(2, CommitScope::Nothing)).await;
+    let scope = CommitScope::Records { previous: vec![Some(2)], batches: vec![(other, records("{}", None))] };
+    coordinate("read group g, read topic t, write topic other", commit(3, scope)).await;
+    let profile = MemberMetadata {
+        session_timeout: 10_000,
+        protocols: vec![("range".into(), "".into())],
+        ..MemberMetadata::default()
+    };
     let (group, protocol_type) = ("g".into(), "consumer".into());
     coordinate(
         "read group g",

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use logmill_client::Security;
-use logmill_proto::wire::tls;
+use logmill_wire::tls;
 use tempfile::TempDir;
 
 use super::{logmill, succeed};

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use logmill_client::{Client, ClusterInfo};
 use logmill_log::disk::OsDisk;
 use logmill_log::segments::RecentBatches;
-use logmill_proto::ShardId;
 use logmill_shard::store::RocksStores;
 use logmill_shard::{Shard, ShardEnv};
 use logmill_sim::history::Replica;
+use logmill_types::ShardId;
 use rustix::process::Signal;
 
 use super::{DEADLINE, Process, eventually};
@@ -51,9 +51,9 @@ impl Cluster {
         assert!(nodes.len() == 1 || is_in_group, "add this test to the group `clusters` in .config/nextest.toml");
         let peers: Vec<_> = (1..).zip(&nodes).map(|(id, node)| format!("{id}={}", node.address)).collect();
         for (id, node) in (1..).zip(&mut nodes) {
-            let entrance =
+            let bootstrap =
                 if peers.len() > 1 { format!("--node-id {id} --peers {}", peers.join(",")) } else { String::new() };
-            node.flags.extend(words(&format!("--shards {SHARDS} {entrance} {flags}")));
+            node.flags.extend(words(&format!("--shards {SHARDS} {bootstrap} {flags}")));
             node.resume();
         }
         let cluster = Self { nodes };

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use logmill_client::{Client, ConsumerOptions, ErrorKind, NewRecord};
-use logmill_proto::{PartitionId, TopicId};
 use logmill_sim::history::{Fate, History, Write, check_output, text};
+use logmill_types::{PartitionId, TopicId};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;

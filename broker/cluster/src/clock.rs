@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use logmill_proto::NodeId;
-use logmill_proto::stamps::{CLOCK_TOLERANCE, stamp};
-use logmill_proto::time::{Clock, Millis};
+use logmill_types::NodeId;
+use logmill_types::stamps::{CLOCK_TOLERANCE, stamp};
+use logmill_types::time::{Clock, Millis};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;

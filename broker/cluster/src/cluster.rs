@@ -5,28 +5,27 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
+use logmill_catalog::CatalogState;
 use logmill_log::segments::RecentBatches;
-use logmill_proto::{Error, NodeId, Result, ShardId};
 use logmill_shard::{Shard, ShardEnv};
+use logmill_types::{Error, NodeId, Result, ShardId};
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::Instant;
 
-use crate::directory::Admission;
+use crate::directory::ClusterIdentity;
 use crate::keyring::Keyring;
 use crate::local::Local;
-use crate::log::{self, LogLength};
+use crate::log_writer::LogLength;
 use crate::network::Pipe;
 use crate::peers::Peers;
 use crate::protocol::Caller;
-use crate::routing::LEADER_PATIENCE;
 use crate::{
-    CatalogState, ClusterOptions, Directory, DiskSpace, Env, Group, Lifecycle, LogWriter, Question, View, admission,
-    version,
+    ClusterOptions, Directory, DiskSpace, Env, Group, IncomingRpc, Lifecycle, LogWriter, View, bootstrap, log, upgrade,
 };
 
 pub struct Cluster {
     pub(crate) local: Arc<Local>,
-    pub(crate) admission: Admission,
+    pub(crate) admission: ClusterIdentity,
     pub(crate) keyring: Keyring,
     pub(crate) catalog_group: Arc<Group>,
     pub(crate) catalog: watch::Sender<Arc<CatalogState>>,
@@ -34,7 +33,7 @@ pub struct Cluster {
     pub(crate) changing_catalog: Mutex<()>,
     pub(crate) recovering: Mutex<()>,
     pub(crate) log_length: watch::Sender<LogLength>,
-    pub(crate) questions: mpsc::Sender<Question>,
+    pub(crate) rpcs: mpsc::Sender<IncomingRpc>,
     groups: Vec<Arc<Group>>,
     log_fault: watch::Receiver<Option<Error>>,
     /// When recovery ended, however long it took.
@@ -45,17 +44,17 @@ pub struct Cluster {
 
 impl Cluster {
     /// Recovers the directory, or first gets a new one into a cluster. It does not wait for a quorum, but a node that
-    /// is alone is up to date on return. The caller answers the questions.
+    /// is alone is up to date on return. The caller gives the other nodes' requests to an `RpcServer`.
     pub fn open(
         env: Env,
         directory: Directory,
         options: ClusterOptions,
-    ) -> BoxFuture<'static, Result<(Arc<Self>, mpsc::Receiver<Question>)>> {
+    ) -> BoxFuture<'static, Result<(Arc<Self>, mpsc::Receiver<IncomingRpc>)>> {
         Box::pin(async move {
             let is_new = directory.read(|identity| identity.admission.is_none());
             let keyring = Keyring::open(&env, &options)?;
-            let admission = admission::obtain(&env, &directory, &options).await?;
-            version::upgrade_directory(&env, &directory).await?;
+            let admission = bootstrap::obtain(&env, &directory, &options).await?;
+            upgrade::upgrade_directory(&env, &directory).await?;
             env.disk.remove(&options.dir.join(crate::SPILL_FOLDER))?;
             let (wal, flusher) = log::open(&env, &directory, &options)?;
             let (lifecycle, checkpoint_wanted) = (Lifecycle::default(), Arc::new(Notify::new()));
@@ -90,7 +89,7 @@ impl Cluster {
                 lifecycle,
                 checkpoint_wanted,
             });
-            let (questions, asked) = mpsc::channel(64);
+            let (rpcs, incoming) = mpsc::channel(64);
             let cluster = Arc::new(Self {
                 groups: (0..admission.shards).map(|shard| Group::new(ShardId(shard), local.clone())).collect(),
                 catalog_group: Group::new(ShardId::CATALOG, local.clone()),
@@ -104,10 +103,10 @@ impl Cluster {
                 admission,
                 log_length,
                 log_fault,
-                questions,
+                rpcs,
             });
             match cluster.or_stop(cluster.start(own_pipes).await) {
-                Ok(()) => Ok((cluster, asked)),
+                Ok(()) => Ok((cluster, incoming)),
                 Err(error) => cluster.close().await.and(Err(error)),
             }
         })
@@ -129,9 +128,9 @@ impl Cluster {
         lifecycle.spawn_endless("remembering the catalog", self.clone().remember_catalog());
         lifecycle.spawn_endless("encrypting secrets", self.clone().keep_secrets_encrypted());
         lifecycle.spawn_endless("checking stored data", self.clone().scrub());
-        lifecycle.spawn_endless("moving replicas", self.clone().tend_members());
-        lifecycle.spawn_endless("moving leaders", self.clone().tend_leaders());
-        lifecycle.spawn_endless("keeping out of elections", self.clone().tend_elections());
+        lifecycle.spawn_endless("moving replicas", self.clone().rebalance_replicas());
+        lifecycle.spawn_endless("moving leaders", self.clone().rebalance_leaders());
+        lifecycle.spawn_endless("keeping out of elections", self.clone().avoid_elections());
         lifecycle.spawn_endless("looking for broken links", self.clone().find_broken_links());
         if is_founding {
             lifecycle.spawn_vital("founding the cluster", self.clone().found_groups());
@@ -154,7 +153,7 @@ impl Cluster {
 
     /// Whether it is too soon after the start to take a missing leader for an outage.
     pub fn has_just_started(&self) -> bool {
-        self.started_at.get().is_none_or(|at| at.elapsed() < LEADER_PATIENCE)
+        self.started_at.get().is_none_or(|at| at.elapsed() < LEADER_TIMEOUT)
     }
 
     /// The nodes of an older cluster that still know this one's address would call it within this time.
@@ -197,7 +196,7 @@ impl Cluster {
 
     /// Where Kafka's clients reach a node.
     pub fn kafka_address(&self, node: NodeId) -> Option<String> {
-        let announced = || self.catalog().catalog.abilities.get(&node)?.kafka_address.clone();
+        let announced = || self.catalog().abilities.get(&node)?.kafka_address.clone();
         if node == self.node() { self.local.options.kafka_address.clone() } else { announced() }
     }
 
@@ -207,13 +206,17 @@ impl Cluster {
     }
 
     /// The cluster's time, on which the nodes agree even if their clocks differ.
-    pub fn now(&self) -> logmill_proto::time::Millis {
+    pub fn now(&self) -> logmill_types::time::Millis {
         self.local.peers.clock.now()
     }
 
-    /// The [stamp](logmill_proto::stamps) of an entry that is proposed now.
-    pub fn stamp(&self) -> logmill_proto::time::Millis {
+    /// The [stamp](logmill_types::stamps) of an entry that is proposed now.
+    pub fn stamp(&self) -> logmill_types::time::Millis {
         self.local.peers.clock.stamp()
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.local.directory
     }
 
     pub fn env(&self) -> &Env {
@@ -264,3 +267,6 @@ impl Cluster {
         }
     }
 }
+
+/// Long enough for an election, and for a second one after a split vote.
+pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(3);

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use logmill_catalog::nodes::Node;
 use logmill_log::disk::Disk;
 use logmill_log::framing::Format;
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::nodes::Node;
-use logmill_proto::{CatalogVersion, Error, ErrorKind, NodeId, Result, ShardId};
+use logmill_types::{CatalogVersion, Error, ErrorKind, NodeId, Result, ShardId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::status::Member;
 use crate::version::{CLUSTER_VERSION, OLDEST_RELEASED_VERSION};
-use crate::{ClusterOptions, Entrance};
+use crate::{Bootstrap, ClusterOptions};
 
 /// The version stands for the whole directory.
 const FORMAT: Format = Format::new(b"LGMLNOD\n", CLUSTER_VERSION).reading_from(OLDEST_RELEASED_VERSION);
@@ -25,7 +25,7 @@ pub(crate) struct Identity {
     pub node: NodeId,
     pub directory: u64,
     pub secret: [u64; 4],
-    pub admission: Option<Admission>,
+    pub admission: Option<ClusterIdentity>,
     /// It founded the cluster, and has yet to give each group its first members.
     pub is_founding: bool,
     /// The other nodes. They are needed to reach a quorum, and so before the catalog can be read.
@@ -39,7 +39,7 @@ pub(crate) struct Identity {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Admission {
+pub(crate) struct ClusterIdentity {
     pub cluster: u64,
     pub shards: u32,
     pub founders: Vec<Node>,
@@ -53,11 +53,13 @@ pub enum Mark {
     Secured,
     /// While it was new, an older cluster turned out to know this node.
     OlderCluster,
+    /// It has run with a list of revoked certificates.
+    HasRevoked,
 }
 
 impl Mark {
     pub fn file_name(self) -> &'static str {
-        ["secured", "older-cluster"][self as usize]
+        ["secured", "older-cluster", "has-revoked"][self as usize]
     }
 }
 
@@ -175,7 +177,7 @@ impl Identity {
         }
     }
 
-    fn founded_alone(&self, admission: &Admission) -> bool {
+    fn founded_alone(&self, admission: &ClusterIdentity) -> bool {
         matches!(&admission.founders[..], [only] if only.directory == self.directory)
     }
 
@@ -193,10 +195,10 @@ impl Identity {
             return Err(Error::invalid(format!("{dir} has {} shards, and that cannot change", admission.shards))
                 .with_help("leave out --shards, or use a new --data-dir"));
         }
-        let wants_company = match &options.entrance {
-            Entrance::Alone => false,
-            Entrance::Found(peers) => peers.len() > 1,
-            Entrance::Join(_) => true,
+        let wants_company = match &options.bootstrap {
+            Bootstrap::Alone => false,
+            Bootstrap::Found(peers) => peers.len() > 1,
+            Bootstrap::Join(_) => true,
         };
         if wants_company && self.founded_alone(admission) && self.addresses.is_empty() {
             return Err(Error::invalid(format!("{dir} already holds a cluster of its own"))

@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 
 use logmill_log::disk::Disk;
-use logmill_proto::memory::MemoryPool;
-use logmill_proto::time::Clock;
 use logmill_shard::store::StateStores;
+use logmill_types::memory::MemoryPool;
+use logmill_types::time::Clock;
 use tokio::sync::oneshot;
 
 use crate::LogWriter;
@@ -23,11 +23,11 @@ pub struct Env {
     pub random: Arc<dyn Fn() -> u64 + Send + Sync>,
 }
 
-pub type Job = Box<dyn FnOnce() + Send>;
+pub type BlockingWork = Box<dyn FnOnce() + Send>;
 
 /// Runs the work that waits for the disk.
 pub trait Threads: Send + Sync {
-    fn run(&self, job: Job);
+    fn run(&self, job: BlockingWork);
     /// Flushes whenever there is work, until the writer says that the log has stopped.
     fn run_log(&self, writer: LogWriter) -> io::Result<()>;
 }
@@ -35,7 +35,7 @@ pub trait Threads: Send + Sync {
 pub struct SystemThreads;
 
 impl Threads for SystemThreads {
-    fn run(&self, job: Job) {
+    fn run(&self, job: BlockingWork) {
         tokio::task::spawn_blocking(job);
     }
 

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::{Error, Result, ShardId};
 use logmill_shard::Shard;
+use logmill_types::{Error, Result, ShardId};
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use crate::Lead;
+use crate::Leadership;
 use crate::local::Local;
 use crate::log::log_dir;
 use crate::replica::Replica;
@@ -27,12 +27,12 @@ pub struct Group {
     local: Arc<Local>,
     /// Held while the lead and the status follow it, so that a replica which has been stopped changes neither.
     replica: Mutex<Option<Arc<Replica>>>,
-    lead: watch::Sender<Option<Lead>>,
+    leadership: watch::Sender<Option<Leadership>>,
 }
 
 impl Group {
     pub(crate) fn new(id: ShardId, local: Arc<Local>) -> Arc<Self> {
-        Arc::new(Self { id, local, replica: Mutex::default(), lead: watch::Sender::new(None) })
+        Arc::new(Self { id, local, replica: Mutex::default(), leadership: watch::Sender::new(None) })
     }
 
     pub fn id(&self) -> ShardId {
@@ -53,16 +53,18 @@ impl Group {
         self.replica().filter(|replica| replica.member == member).ok_or_else(absent)
     }
 
-    pub fn lead(&self) -> Option<Lead> {
-        self.lead.borrow().clone()
+    pub fn leadership(&self) -> Option<Leadership> {
+        self.leadership.borrow().clone()
     }
 
     /// Waits until this node leads.
-    pub async fn leading(&self) -> Lead {
-        let mut lead = self.lead.subscribe();
+    pub async fn leading(&self) -> Leadership {
+        let mut leadership = self.leadership.subscribe();
         loop {
-            if let Ok(Some(lead)) = lead.wait_for(Option::is_some).await.map(|lead| lead.clone()) {
-                return lead;
+            if let Ok(Some(leadership)) =
+                leadership.wait_for(Option::is_some).await.map(|leadership| leadership.clone())
+            {
+                return leadership;
             }
         }
     }
@@ -142,7 +144,7 @@ impl Group {
                 replica.shard.remove_incoming().unwrap_or_else(|error| drop(replica.fail(error)));
             }
             // A leader of itself alone has no heartbeat to send and no election to fear, so an idle node can sleep.
-            let is_solitary = status.leads && status.seats.len() == 1 && !status.is_changing;
+            let is_solitary = status.leads && status.slots.len() == 1 && !status.is_changing;
             if std::mem::replace(&mut was_solitary, is_solitary) != is_solitary {
                 replica.raft.runtime_config().tick(!is_solitary);
                 ticks.reset();
@@ -171,9 +173,9 @@ impl Group {
         let (status, current) = (replica.status(), self.replica.lock());
         if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, replica)) {
             let term = status.leads.then_some(status.term);
-            if self.lead.borrow().as_ref().map(|lead| lead.term) != term {
+            if self.leadership.borrow().as_ref().map(|leadership| leadership.term) != term {
                 let (since, ended) = (Instant::now(), CancellationToken::new());
-                self.set_lead(term.map(|term| Lead { replica: replica.clone(), term, since, ended }));
+                self.set_lead(term.map(|term| Leadership { replica: replica.clone(), term, since, ended }));
             }
             if self.local.peers.own_status().replicas.get(&self.id) != Some(&status) {
                 self.local.peers.update_own_status(|own| drop(own.replicas.insert(self.id, status.clone())));
@@ -182,10 +184,10 @@ impl Group {
         status
     }
 
-    fn set_lead(&self, lead: Option<Lead>) {
-        if let Some(lead) = lead.as_ref().filter(|lead| !lead.replica.is_alone()) {
-            tracing::info!("leading {} in term {}", group_name(self.id), lead.term);
+    fn set_lead(&self, leadership: Option<Leadership>) {
+        if let Some(leadership) = leadership.as_ref().filter(|leadership| !leadership.replica.is_alone()) {
+            tracing::info!("leading {} in term {}", group_name(self.id), leadership.term);
         }
-        self.lead.send_replace(lead).inspect(|ended| ended.ended.cancel());
+        self.leadership.send_replace(leadership).inspect(|ended| ended.ended.cancel());
     }
 }

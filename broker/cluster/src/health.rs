@@ -4,19 +4,18 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use logmill_proto::admin::{ClusterInfo, NodeInfo, ShardInfo};
-use logmill_proto::catalog::Catalog;
-use logmill_proto::nodes::{REPLICAS, Role};
-use logmill_proto::{NO_QUORUM, NodeId, ShardId};
-
+use logmill_catalog::Catalog;
+use logmill_catalog::nodes::{REPLICAS, Role};
+use logmill_types::admin::{ClusterInfo, NodeInfo, ShardInfo};
+use logmill_types::{Error, ErrorCode, NodeId, ShardId};
 use tokio::time::timeout;
 
-use crate::keyring::lacks_key;
-use crate::network::Lane;
+use crate::network::TrafficClass;
 use crate::peers::Peers;
 use crate::protocol::Call;
-use crate::status::{Condition, Seat, group_name};
-use crate::steward::wanted_nodes;
+use crate::rebalancer::wanted_nodes;
+use crate::secrets::lacks_key;
+use crate::status::{Condition, MemberSlot, group_name};
 use crate::{Cluster, DiskSpace, View};
 
 /// A node that has not answered in this time counts as down.
@@ -33,8 +32,8 @@ pub(crate) fn list_nodes(nodes: impl IntoIterator<Item = NodeId>) -> String {
     }
 }
 
-fn voters(view: &View, shard: ShardId) -> Vec<Seat> {
-    view.best_informed(shard).iter().flat_map(|replica| &replica.seats).filter(|seat| seat.votes).copied().collect()
+fn voters(view: &View, shard: ShardId) -> Vec<MemberSlot> {
+    view.best_informed(shard).iter().flat_map(|replica| &replica.slots).filter(|slot| slot.votes).copied().collect()
 }
 
 impl Cluster {
@@ -43,28 +42,27 @@ impl Cluster {
         let (nodes, view) = (self.addresses(), self.view());
         let voters = voters(&view, shard);
         let group_size = if voters.is_empty() { nodes.len().min(REPLICAS) } else { voters.len() };
-        let is_out = |seat: &&Seat| view.member(shard, seat.member).is_none_or(|replica| !replica.runs());
+        let is_out = |slot: &&MemberSlot| view.member(shard, slot.member).is_none_or(|replica| !replica.runs());
         let out: Vec<_> = match voters.is_empty() {
             true => nodes.into_keys().filter(|node| !view.is_up(*node)).collect(),
-            false => voters.iter().filter(is_out).map(|seat| seat.member.node()).collect(),
+            false => voters.iter().filter(is_out).map(|slot| slot.member.node()).collect(),
         };
         (!out.is_empty() && 2 * out.len() >= group_size).then_some(out)
     }
 
-    pub(crate) fn why_leaderless(&self, shard: ShardId) -> String {
+    pub(crate) fn why_leaderless(&self, shard: ShardId) -> Error {
         let (name, node) = (group_name(shard), self.node());
-        match self.missing_quorum(shard) {
-            Some(out) => {
-                format!("{name} {NO_QUORUM}: node {node} hears nothing from its replicas on {}", list_nodes(out))
-            }
-            None => format!("{name} has no leader, and a quorum has yet to elect one"),
-        }
+        let Some(out) = self.missing_quorum(shard).map(list_nodes) else {
+            return Error::unavailable(format!("{name} has no leader, and a quorum has yet to elect one"));
+        };
+        Error::unavailable(format!("{name} has no quorum: node {node} hears nothing from its replicas on {out}"))
+            .with_code(ErrorCode::NoQuorum)
     }
 
     /// From what each node answers now. What a node last said may be from before it was killed and its disk emptied.
     pub async fn fresh_info(&self) -> ClusterInfo {
         let ask = |node| async move {
-            let asking = self.local.peers.call(node, Lane::Control, Call::Status);
+            let asking = self.local.peers.call(node, TrafficClass::Control, Call::Status);
             Some((node, timeout(ANSWER_TIMEOUT, asking).await.ok()?.ok()?))
         };
         let others: Vec<_> = self.addresses().into_keys().filter(|node| *node != self.node()).map(ask).collect();
@@ -79,7 +77,7 @@ impl Cluster {
     }
 
     fn describe(&self, view: View) -> ClusterInfo {
-        let catalog = self.catalog().catalog.clone();
+        let catalog = self.catalog();
         let mut addresses = self.addresses();
         addresses.retain(|id, _| catalog.nodes.get(id).is_none_or(|row| row.role != Role::Removed || view.is_up(*id)));
         let node = |(id, address): (NodeId, String)| {
@@ -92,7 +90,7 @@ impl Cluster {
         let shard = |shard: ShardId| ShardInfo {
             id: shard.0,
             leader: view.leader(shard).map(|node| node.0),
-            replicas: voters(&view, shard).iter().map(|seat| seat.member.node().0).collect(),
+            replicas: voters(&view, shard).iter().map(|slot| slot.member.node().0).collect(),
             term: view.term(shard),
         };
 
@@ -105,7 +103,7 @@ impl Cluster {
         let leaders =
             self.groups_and_catalog().filter_map(|group| view.best_informed(group.id())).filter(|it| it.leads);
         let copies =
-            leaders.flat_map(|leader| &leader.seats).filter(|seat| !seat.votes && view.is_up(seat.member.node()));
+            leaders.flat_map(|leader| &leader.slots).filter(|slot| !slot.votes && view.is_up(slot.member.node()));
         let shards = self.groups().iter().map(|group| shard(group.id())).collect();
         let advice = if advice.is_empty() && !problems.is_empty() { [WAIT].into() } else { advice };
         let low = view.0.iter().filter(|(_, status)| status.disk == DiskSpace::Low);
@@ -130,20 +128,20 @@ impl Cluster {
             }
         }
         let Some(leader) = view.best_informed(shard).filter(|replica| replica.leads) else {
-            problems.push(self.why_leaderless(shard));
+            problems.push(self.why_leaderless(shard).to_string());
             return problems;
         };
         problems.extend(leader.is_changing.then(|| format!("{name} is changing its members")));
         let wanted = wanted_nodes(catalog, view, shard);
         for node in wanted.iter().filter(|node| view.is_up(**node)) {
-            match leader.seats.iter().find(|seat| seat.member.node() == *node) {
-                Some(seat) if seat.votes && view.is_in_sync(shard, seat) => {}
-                Some(seat) if seat.votes => problems.push(format!("{name} is behind on node {node}")),
+            match leader.slots.iter().find(|slot| slot.member.node() == *node) {
+                Some(slot) if slot.votes && view.is_in_sync(shard, slot) => {}
+                Some(slot) if slot.votes => problems.push(format!("{name} is behind on node {node}")),
                 _ => problems.push(format!("{name} is being copied to node {node}")),
             }
         }
         let holders =
-            view.replicas(shard).map(|replica| replica.member).chain(leader.seats.iter().map(|seat| seat.member));
+            view.replicas(shard).map(|replica| replica.member).chain(leader.slots.iter().map(|slot| slot.member));
         let unwanted: BTreeSet<_> = holders.map(|member| member.node()).filter(|node| !wanted.contains(node)).collect();
         if !unwanted.is_empty() && !wanted.is_empty() {
             problems.push(format!("{name} is moving off {}", list_nodes(unwanted)));

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 

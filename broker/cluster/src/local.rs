@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use logmill_log::wal::{Frame, Wal};
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::ShardId;
 use logmill_shard::{Shard, ShardEnv};
+use logmill_types::ShardId;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;

@@ -1,21 +1,12 @@
-//! Opens the node's write-ahead log, and runs its group commit.
+//! Opens the node's write-ahead log.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use logmill_log::wal::{Flusher, Wal, WalOptions};
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::Error;
-use tokio::sync::{Notify, watch};
 
-use crate::{ClusterOptions, Directory, Env, Lifecycle};
-
-/// The log's length, and whether checkpoints are at work on it.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct LogLength {
-    pub files: u64,
-    pub is_shortening: bool,
-}
+use crate::{ClusterOptions, Directory, Env};
 
 pub(crate) fn log_dir(options: &ClusterOptions, number: u32) -> PathBuf {
     options.dir.join(if number == 0 { "wal".to_owned() } else { format!("wal-{number}") })
@@ -50,38 +41,4 @@ pub(crate) fn remove_abandoned(env: &Env, directory: &Directory, options: &Clust
     let oldest =
         directory.read(|identity| identity.replicas.values().map(|(_, log)| *log).fold(identity.log, u32::min));
     (0..oldest).try_for_each(|number| env.disk.remove(&log_dir(options, number)))
-}
-
-pub struct LogWriter {
-    pub(crate) flusher: Flusher,
-    pub(crate) wal: Arc<Wal>,
-    pub(crate) lifecycle: Lifecycle,
-    pub(crate) length: watch::Sender<LogLength>,
-    pub(crate) checkpoint_wanted: Arc<Notify>,
-    /// Its receivers also learn when the writer has ended.
-    pub(crate) fault: watch::Sender<Option<Error>>,
-}
-
-/// Each method returns false once the log has stopped.
-impl LogWriter {
-    pub fn block_until_work(&self) -> bool {
-        self.flusher.wait()
-    }
-
-    pub async fn work(&mut self) -> bool {
-        std::future::poll_fn(move |context| self.flusher.poll_wait(context)).await
-    }
-
-    pub fn flush(&mut self) -> bool {
-        if let Err(error) = self.flusher.flush() {
-            self.fault.send_replace(Some(error.clone().into()));
-            self.lifecycle.fail(error.into());
-            return false;
-        }
-        let files = self.wal.file_count() as u64;
-        if self.length.send_if_modified(|length| std::mem::replace(&mut length.files, files) != files) {
-            self.checkpoint_wanted.notify_one();
-        }
-        true
-    }
 }

@@ -7,15 +7,15 @@ use futures::channel::mpsc;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{Sink, SinkExt, StreamExt};
-use logmill_proto::wire::decode_message;
-use logmill_proto::{Error, ErrorKind, Result, codec};
+use logmill_types::codec::{self, decode_message};
+use logmill_types::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 /// Nothing on one lane waits behind the other, so bulk data cannot delay a heartbeat or a vote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum TrafficClass {
     Control,
     Bulk,
     /// Snapshots, which would otherwise hold up the log entries of other shards.
@@ -23,7 +23,7 @@ pub enum Lane {
 }
 
 pub trait Network: Send + Sync {
-    fn connect<'a>(&'a self, address: &'a str, lane: Lane) -> BoxFuture<'a, Result<Pipe>>;
+    fn connect<'a>(&'a self, address: &'a str, class: TrafficClass) -> BoxFuture<'a, Result<Pipe>>;
     /// The next pipe that another node has opened.
     fn accept(&self) -> BoxFuture<'_, Pipe>;
     /// The node there has gone silent, so later pipes should start afresh.
@@ -34,7 +34,7 @@ pub trait Network: Send + Sync {
 pub struct NoNetwork;
 
 impl Network for NoNetwork {
-    fn connect<'a>(&'a self, address: &'a str, _: Lane) -> BoxFuture<'a, Result<Pipe>> {
+    fn connect<'a>(&'a self, address: &'a str, _: TrafficClass) -> BoxFuture<'a, Result<Pipe>> {
         Box::pin(async move { Err(Error::unavailable(format!("there is no network to reach {address}"))) })
     }
 

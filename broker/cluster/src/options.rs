@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use logmill_proto::nodes::{MAX_NODE_ID, MAX_NODES};
-use logmill_proto::{Error, NodeId, Result, ShardId};
+use logmill_catalog::nodes::MAX_NODE_ID;
+use logmill_types::limits::MAX_NODES;
+use logmill_types::{Error, NodeId, Result, ShardId};
 
 use crate::SecretKey;
 
@@ -17,7 +18,7 @@ const MAX_RACK_BYTES: usize = 100;
 
 /// How a new data directory comes to be in a cluster. One that is in a cluster stays there.
 #[derive(Clone, Debug)]
-pub enum Entrance {
+pub enum Bootstrap {
     Alone,
     /// Founds a cluster with these nodes, this one among them, unless they have one already.
     Found(BTreeMap<NodeId, String>),
@@ -35,7 +36,7 @@ pub struct ClusterOptions {
     /// Where Kafka's clients reach it.
     pub kafka_address: Option<String>,
     pub rack: Option<String>,
-    pub entrance: Entrance,
+    pub bootstrap: Bootstrap,
     /// The only cluster that the node may be in. It then founds none.
     pub cluster_id: Option<u64>,
     /// The first encrypts the keys of secrets in the data directory. Each of them may decrypt those.
@@ -65,11 +66,11 @@ impl ClusterOptions {
         if let Some(id) = founders.iter().copied().chain(&self.node).find(|id| !(1..=MAX_NODE_ID).contains(&id.0)) {
             return Err(Error::invalid(format!("{id} cannot be a node's id")).with_help("use 1 to 65535"));
         }
-        match (&self.entrance, self.node) {
-            (Entrance::Found(_) | Entrance::Join(_), None) => {
+        match (&self.bootstrap, self.node) {
+            (Bootstrap::Found(_) | Bootstrap::Join(_), None) => {
                 Err(Error::invalid("a node of a cluster needs its own id").with_help("add --node-id"))
             }
-            (Entrance::Found(peers), Some(id)) if !peers.contains_key(&id) => {
+            (Bootstrap::Found(peers), Some(id)) if !peers.contains_key(&id) => {
                 Err(Error::invalid(format!("--peers does not list this node, {id}"))
                     .with_help("give every founder the same list, with all of them in it"))
             }
@@ -79,10 +80,13 @@ impl ClusterOptions {
     }
 
     pub(crate) fn founders(&self) -> Option<&BTreeMap<NodeId, String>> {
-        if let Entrance::Found(peers) = &self.entrance { Some(peers) } else { None }
+        if let Bootstrap::Found(peers) = &self.bootstrap { Some(peers) } else { None }
     }
 
     pub fn shard_dir(&self, shard: ShardId) -> PathBuf {
         self.dir.join(if shard == ShardId::CATALOG { "catalog".to_owned() } else { format!("shard-{shard}") })
     }
 }
+
+/// The folder for them in a data directory. It is emptied at each start.
+pub const SPILL_FOLDER: &str = "spill";

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::{Error, NodeId, Result, ShardId};
+use logmill_types::{Error, NodeId, Result, ShardId};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, mpsc, watch};
@@ -15,13 +15,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::clock::{ClusterClock, Leader, Reading};
-use crate::network::{Lane, Network, Pipe, broken};
-use crate::protocol::{Call, Caller, News, Opening};
+use crate::network::{Network, Pipe, TrafficClass, broken};
+use crate::protocol::{Call, Caller, Heartbeat, Opening};
 use crate::status::NodeStatus;
-use crate::version::{another_release, runs_another_release};
+use crate::upgrade::runs_another_release;
+use crate::version::another_release;
 use crate::{Directory, Env, Lifecycle, View};
 
-pub(crate) const NEWS_INTERVAL: Duration = Duration::from_millis(250);
+pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Longer than an election takes to start, so that a pause which costs no election breaks no pipe either.
 const SILENCE: Duration = Duration::from_millis(1500);
@@ -141,7 +142,7 @@ impl Peers {
             let Some(address) = self.known.lock().get(&node).map(|peer| peer.address.clone()) else { return };
             let connected = tokio::select! {
                 biased;
-                connected = self.network.connect(&address, Lane::Control) => connected,
+                connected = self.network.connect(&address, TrafficClass::Control) => connected,
                 () = has_called.notified() => continue,
             };
             let cause = match async { self.hear(node, connected?).await }.await {
@@ -193,8 +194,8 @@ impl Peers {
         loop {
             // In short waits, so that a pause of this process does not count as the other's silence.
             let silence = async {
-                for _ in 0..SILENCE.div_duration_f32(NEWS_INTERVAL) as u32 {
-                    sleep(NEWS_INTERVAL).await;
+                for _ in 0..SILENCE.div_duration_f32(HEARTBEAT_INTERVAL) as u32 {
+                    sleep(HEARTBEAT_INTERVAL).await;
                 }
             };
             let news = tokio::select! {
@@ -203,8 +204,8 @@ impl Peers {
                 () = silence => return Err(broken("it has gone silent")),
             };
             let (reading, status) = match news {
-                News::Expelled(why) => return Ok(why),
-                News::Alive(reading, status) => (reading, status),
+                Heartbeat::Expelled(why) => return Ok(why),
+                Heartbeat::Alive(reading, status) => (reading, status),
             };
             if let Some(peer) = self.known.lock().get_mut(&node) {
                 if let Some(status) = status {
@@ -235,7 +236,7 @@ impl Peers {
     }
 
     /// The pipe breaks if the node goes down. An `Unavailable` error means that nothing was sent.
-    pub async fn open(&self, node: NodeId, lane: Lane, call: Call) -> Result<Pipe> {
+    pub async fn open(&self, node: NodeId, class: TrafficClass, call: Call) -> Result<Pipe> {
         let down = || Error::unavailable(format!("node {node} is down"));
         let mut pipe = if node == self.caller.node {
             let (near, far) = Pipe::looped();
@@ -245,15 +246,15 @@ impl Peers {
             let peer =
                 self.known.lock().get(&node).and_then(|peer| Some((peer.address.clone(), peer.session.clone()?)));
             let (address, session) = peer.ok_or_else(down)?;
-            let connected = session.run_until_cancelled(self.network.connect(&address, lane)).await;
+            let connected = session.run_until_cancelled(self.network.connect(&address, class)).await;
             connected.ok_or_else(down)??.until(session)
         };
         Opening::Call { caller: self.caller, to: node, call }.send(&mut pipe).await?;
         Ok(pipe)
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, node: NodeId, lane: Lane, call: Call) -> Result<T> {
-        let mut pipe = self.open(node, lane, call).await?;
+    pub async fn call<T: DeserializeOwned>(&self, node: NodeId, class: TrafficClass, call: Call) -> Result<T> {
+        let mut pipe = self.open(node, class, call).await?;
         pipe.receiver.reply().await
     }
 }

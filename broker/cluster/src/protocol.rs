@@ -5,14 +5,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use logmill_proto::catalog::Change;
-use logmill_proto::nodes::Node;
-use logmill_proto::{CatalogVersion, NodeId, RequestId, ShardId};
+use logmill_catalog::Change;
+use logmill_catalog::nodes::Node;
+use logmill_types::codec::{self, decode_message};
+use logmill_types::{CatalogVersion, Error, NodeId, RequestId, Result, ShardId};
 use serde::{Deserialize, Serialize};
 
-use crate::directory::Admission;
+use crate::CLUSTER_VERSION;
+use crate::directory::ClusterIdentity;
+use crate::network::Pipe;
 use crate::raft::RaftCall;
 use crate::status::{Member, NodeStatus};
+use crate::version::UPGRADE_HELP;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Opening {
@@ -23,8 +27,8 @@ pub(crate) enum Opening {
         to: NodeId,
         call: Call,
     },
-    /// From a data directory that is in no cluster. The reply is a [`Verdict`].
-    Apply(Applicant),
+    /// From a data directory that is in no cluster. The reply is a [`JoinResponse`].
+    Apply(JoinRequest),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -36,7 +40,7 @@ pub(crate) struct Caller {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Call {
-    /// Replies with [`News`] for as long as the pipe lasts. `address` is the caller's.
+    /// Replies with [`Heartbeat`] for as long as the pipe lasts. `address` is the caller's.
     Watch {
         address: String,
     },
@@ -58,7 +62,7 @@ pub(crate) enum Call {
     /// Replies with the position of the replica's last log entry.
     LastEntry(ShardId),
     /// Makes the replica its group's only member, from `term` on.
-    Usurp {
+    ForceSoleMember {
         shard: ShardId,
         term: u64,
     },
@@ -68,13 +72,17 @@ pub(crate) enum Call {
     },
     ChangeCatalog(RequestId, Box<Change>),
     /// Has the node store these keys of secrets, and reply with all of its own.
-    Keys(crate::keyring::Keys),
-    /// For the service, at the shard's leader.
-    Question(ShardId, Bytes),
+    Keys(crate::secret_key::Keys),
+    /// A [`crate::LeaderRpc`] for the shard's leader.
+    Rpc {
+        shard: ShardId,
+        name: String,
+        body: Bytes,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum News {
+pub(crate) enum Heartbeat {
     /// The sender's clocks, and its status if that has changed.
     Alive(crate::clock::Reading, Option<Arc<NodeStatus>>),
     /// Why the caller is no longer in the cluster.
@@ -82,7 +90,7 @@ pub(crate) enum News {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Applicant {
+pub(crate) struct JoinRequest {
     pub node: Node,
     pub shards: Option<u32>,
     /// Its list of founders, if it has one.
@@ -94,10 +102,34 @@ pub(crate) struct Applicant {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Verdict {
+pub(crate) enum JoinResponse {
     /// The node that was asked is in no cluster either.
-    AlsoNew(Applicant),
+    AlsoNew(JoinRequest),
     /// The node that was asked is in a cluster which is older than the applicant, and cannot admit it yet for this reason.
     Later(String),
-    Welcome(Admission, BTreeMap<NodeId, String>),
+    Welcome(ClusterIdentity, BTreeMap<NodeId, String>),
+}
+
+impl Opening {
+    pub(crate) async fn send(self, pipe: &mut Pipe) -> Result<()> {
+        pipe.sender.send(&(CLUSTER_VERSION, self)).await
+    }
+
+    /// Fails if the caller has another version.
+    pub(crate) async fn receive(pipe: &mut Pipe) -> Result<Self> {
+        let frame = pipe.receiver.receive_frame().await?;
+        if !frame.starts_with(&codec::encode(&CLUSTER_VERSION)) {
+            let problem = format!("it runs another release, with cluster version {CLUSTER_VERSION}");
+            return Err(Error::invalid(problem).with_help(UPGRADE_HELP));
+        }
+        decode_message::<(u32, Self)>(&frame).map(|(_, opening)| opening)
+    }
+}
+
+/// A request from another node, with the pipe that its answer goes to.
+pub struct IncomingRpc {
+    pub(crate) shard: ShardId,
+    pub(crate) name: String,
+    pub(crate) body: Bytes,
+    pub(crate) pipe: Pipe,
 }

@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
+use logmill_catalog::Change;
+use logmill_catalog::nodes::NodeChange;
 use logmill_log::wal::Frame;
-use logmill_proto::catalog::Change;
-use logmill_proto::nodes::NodeChange;
-use logmill_proto::{Error, ErrorKind, RequestId, Result, ShardId};
 use logmill_shard::LogPosition;
+use logmill_types::{Error, ErrorKind, RequestId, Result, ShardId};
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::{sleep, timeout};
 
+use crate::cluster::LEADER_TIMEOUT;
 use crate::health::list_nodes;
 use crate::local::write_frames;
-use crate::network::Lane;
+use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::raft::stored;
-use crate::routing::LEADER_PATIENCE;
 use crate::status::{Condition, group_name};
 use crate::{Cluster, View};
 
@@ -29,12 +29,12 @@ impl Cluster {
         let groups = || self.groups_and_catalog().map(|group| group.id());
         let mut views = self.watch_view();
         let all_led = async { drop(views.wait_for(|view| groups().all(|id| view.leader(id).is_some())).await) };
-        let _ = timeout(LEADER_PATIENCE, all_led).await;
+        let _ = timeout(LEADER_TIMEOUT, all_led).await;
         let view = self.view().clone();
         let stuck: Vec<_> = groups().filter(|id| self.is_stuck(&view, *id)).collect();
         let lost: Vec<_> = self.addresses().into_keys().filter(|node| !view.is_up(*node)).collect();
         let is_half_done =
-            view.best_informed(ShardId::CATALOG).is_some_and(|it| it.seats.len() == 1 && it.term >= TERM_GAP);
+            view.best_informed(ShardId::CATALOG).is_some_and(|it| it.slots.len() == 1 && it.term >= TERM_GAP);
         if stuck.is_empty() && (lost.is_empty() || !is_half_done) {
             return Ok(vec!["every shard has a quorum, so nothing was changed".to_owned()]);
         }
@@ -59,7 +59,7 @@ impl Cluster {
                 revived => revived?,
             });
         }
-        if !self.catalog().catalog.jobs.is_empty() {
+        if !self.catalog().jobs.is_empty() {
             steps.push(
                 "paused every job, since its results may be off by what was lost: resume it, or create it again"
                     .to_owned(),
@@ -79,7 +79,8 @@ impl Cluster {
         let (name, mut logs) = (group_name(shard), Vec::new());
         for replica in view.replicas(shard).filter(|replica| replica.runs()).collect::<Vec<_>>() {
             let node = replica.member.node();
-            let last: Option<LogPosition> = self.local.peers.call(node, Lane::Control, Call::LastEntry(shard)).await?;
+            let last: Option<LogPosition> =
+                self.local.peers.call(node, TrafficClass::Control, Call::LastEntry(shard)).await?;
             logs.extend(last.map(|last| (last, replica.condition == Condition::Sound, node)));
         }
         let heir = logs.into_iter().max().map(|(.., node)| node);
@@ -90,7 +91,7 @@ impl Cluster {
         }
         let term = view.replicas(shard).map(|replica| replica.term).max().unwrap_or(0) + TERM_GAP;
         let node = heir.unwrap_or(self.node());
-        self.local.peers.call::<()>(node, Lane::Control, Call::Usurp { shard, term }).await?;
+        self.local.peers.call::<()>(node, TrafficClass::Control, Call::ForceSoleMember { shard, term }).await?;
         let mut views = self.watch_view();
         let _ = views.wait_for(|view| view.leader(shard).is_some() || !view.is_up(node)).await;
         Ok(match heir {
@@ -107,7 +108,7 @@ impl Cluster {
             .map(stored::position))
     }
 
-    pub(crate) async fn usurp(&self, shard: ShardId, term: u64) -> Result<()> {
+    pub(crate) async fn force_sole_member(&self, shard: ShardId, term: u64) -> Result<()> {
         let (member, local) = (self.prepare(&[shard]).await?[0], &self.local);
         let (group, _changing) = (self.group(shard)?, local.changing_replicas.lock().await);
         let replaced = group.member(member)?;

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
+use logmill_catalog::nodes::REPLICAS;
 use logmill_log::StorageResult;
 use logmill_log::wal::{Frame, ShardState};
-use logmill_proto::ErrorKind::{DiskFull, Storage};
-use logmill_proto::nodes::REPLICAS;
-use logmill_proto::{Error, NodeId, Result, ShardId};
+use logmill_types::ErrorKind::{DiskFull, Storage};
+use logmill_types::{Error, NodeId, Result, ShardId};
 use openraft::async_runtime::WatchReceiver;
 
 use crate::local::write_frames;
-use crate::network::Lane;
+use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::replica::raft_fault;
 use crate::status::{Member, group_name};
@@ -121,7 +121,7 @@ impl Cluster {
 
     async fn prepare_founder(&self, node: NodeId, shards: &[ShardId]) -> Result<Vec<Member>> {
         loop {
-            match self.local.peers.call(node, Lane::Control, Call::Prepare(shards.to_vec())).await {
+            match self.local.peers.call(node, TrafficClass::Control, Call::Prepare(shards.to_vec())).await {
                 // A node whose disk has failed stops itself, and the founding waits for its return.
                 Err(error) if error.is_retriable() || matches!(error.kind(), Storage | DiskFull) => {
                     tokio::time::sleep(FOUNDING_RETRY).await;

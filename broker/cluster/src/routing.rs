@@ -3,24 +3,18 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use logmill_proto::wire::Routes;
-use logmill_proto::{Error, ErrorKind, NodeId, Result, ShardId, codec};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use logmill_types::routes::Routes;
+use logmill_types::{Error, ErrorKind, NodeId, Result, ShardId};
 use tokio::time::{Instant, timeout};
 
-use crate::network::Lane;
-use crate::protocol::Call;
+use crate::cluster::LEADER_TIMEOUT;
 use crate::status::group_name;
-use crate::{Cluster, Lead};
-
-/// Long enough for an election, and for a second one after a split vote.
-pub(crate) const LEADER_PATIENCE: Duration = Duration::from_secs(3);
+use crate::{Cluster, Leadership};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 pub enum Leader {
-    Here(Lead),
+    Here(Leadership),
     Elsewhere(NodeId),
 }
 
@@ -44,7 +38,7 @@ impl Cluster {
         let (mut failing_since, mut kind) = (None, ErrorKind::Unavailable);
         loop {
             let (leader, began) = (view.borrow_and_update().leader(shard), Instant::now());
-            let outcome = match (leader, group.lead()) {
+            let outcome = match (leader, group.leadership()) {
                 (Some(node), _) if node != self.node() => {
                     let mut view = view.clone();
                     let moved = async move { drop(view.wait_for(|view| view.leader(shard) != leader).await) };
@@ -54,7 +48,7 @@ impl Cluster {
                         () = moved => Err(self.not_led_here(shard).with_kind(ErrorKind::UnknownOutcome)),
                     }
                 }
-                (_, Some(lead)) => lead.during(attempt(Leader::Here(lead.clone()))).await,
+                (_, Some(leadership)) => leadership.during(attempt(Leader::Here(leadership.clone()))).await,
                 (_, None) => Err(self.not_led_here(shard)),
             };
             let error = match outcome {
@@ -67,38 +61,28 @@ impl Cluster {
             };
             kind = if error.kind() == ErrorKind::UnknownOutcome { error.kind() } else { kind };
             // A request that waited long for something to happen was not failing all that time.
-            let since = failing_since.filter(|_| began.elapsed() < LEADER_PATIENCE).unwrap_or_else(Instant::now);
+            let since = failing_since.filter(|_| began.elapsed() < LEADER_TIMEOUT).unwrap_or_else(Instant::now);
             // No election will come, so the caller hears why at once, unless a later try could clear up a doubt.
             let is_hopeless =
                 leader.is_none() && kind == ErrorKind::Unavailable && self.missing_quorum(shard).is_some();
-            if is_hopeless || failing_since.insert(since).elapsed() >= LEADER_PATIENCE {
+            if is_hopeless || failing_since.insert(since).elapsed() >= LEADER_TIMEOUT {
                 return Err(error.with_kind(kind));
             }
             let _ = timeout(RETRY_PAUSE, view.changed()).await;
         }
     }
 
-    /// Sends a question to the service on the node that leads `shard`.
-    pub fn ask<'a, Q: Serialize, A: DeserializeOwned + 'a>(
-        &'a self,
-        node: NodeId,
-        shard: ShardId,
-        lane: Lane,
-        question: &Q,
-    ) -> impl Future<Output = Result<A>> + use<'a, Q, A> {
-        self.local.peers.call(node, lane, Call::Question(shard, codec::encode(question).into()))
-    }
-
     /// Fails, with the reason, unless this node leads the shard.
-    pub fn lead(&self, shard: ShardId) -> Result<Lead> {
-        self.group(shard)?.lead().ok_or_else(|| self.not_led_here(shard))
+    pub fn leadership(&self, shard: ShardId) -> Result<Leadership> {
+        self.group(shard)?.leadership().ok_or_else(|| self.not_led_here(shard))
     }
 
     pub fn not_led_here(&self, shard: ShardId) -> Error {
         let leader = self.view().leader(shard);
         match leader {
             Some(leader) => Error::unavailable(format!("{} is now led by node {leader}", group_name(shard))),
-            None => Error::unavailable(self.why_leaderless(shard))
+            None => self
+                .why_leaderless(shard)
                 .with_help("`logmill cluster health` shows what is wrong. Nothing that was acknowledged is lost"),
         }
     }

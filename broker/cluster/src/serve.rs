@@ -1,25 +1,19 @@
 //! Answers the pipes that other nodes open.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use logmill_proto::nodes::Role;
-use logmill_proto::{Error, NodeId, Result, ShardId};
+use logmill_catalog::Change;
+use logmill_catalog::nodes::{Node, NodeChange, Role};
+use logmill_types::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result};
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::network::Pipe;
-use crate::peers::NEWS_INTERVAL;
-use crate::protocol::{Call, Caller, News, Opening};
-use crate::{Cluster, Mark};
-
-/// What another node's service asks of a shard's leader. The reply is a `Result`.
-pub struct Question {
-    pub shard: ShardId,
-    pub body: Bytes,
-    pub pipe: Pipe,
-}
+use crate::peers::HEARTBEAT_INTERVAL;
+use crate::protocol::{Call, Caller, Heartbeat, JoinRequest, JoinResponse, Opening};
+use crate::{Cluster, IncomingRpc, Mark};
 
 async fn reply<T: Serialize>(mut pipe: Pipe, outcome: Result<T>) -> Result<()> {
     pipe.sender.send(&outcome).await
@@ -41,7 +35,7 @@ impl Cluster {
     async fn serve(self: Arc<Self>, mut pipe: Pipe) -> Result<()> {
         let (caller, to, call) = match Opening::receive(&mut pipe).await {
             Ok(Opening::Call { caller, to, call }) => (caller, to, call),
-            Ok(Opening::Apply(applicant)) => return reply(pipe, self.admit(applicant).await).await,
+            Ok(Opening::Apply(request)) => return reply(pipe, self.admit(request).await).await,
             Ok(Opening::CheckVersion) => return reply(pipe, Ok(())).await,
             Err(error) => return reply::<()>(pipe, Err(error)).await,
         };
@@ -49,7 +43,7 @@ impl Cluster {
             return reply::<()>(pipe, Err(error)).await;
         }
         if let Call::Watch { address } = call {
-            return self.tell_news(caller, &address, pipe).await;
+            return self.send_heartbeats(caller, &address, pipe).await;
         }
         if let Some(why) = self.expulsion(caller) {
             return reply::<()>(pipe, Err(Error::unavailable(why))).await;
@@ -67,13 +61,15 @@ impl Cluster {
                 reply(pipe, self.retire(shard, member, as_of, keep_segments).await).await
             }
             Call::LastEntry(shard) => reply(pipe, self.last_entry(shard)).await,
-            Call::Usurp { shard, term } => reply(pipe, self.usurp(shard, term).await).await,
+            Call::ForceSoleMember { shard, term } => reply(pipe, self.force_sole_member(shard, term).await).await,
             Call::Catalog { known } => reply(pipe, self.catalog_after(known).await).await,
             Call::ChangeCatalog(request, change) => reply(pipe, self.commit_change(request, *change).await).await,
             Call::Keys(keys) => reply(pipe, self.add_keys(keys)).await,
-            Call::Question(shard, body) => {
-                self.questions.send(Question { shard, body, pipe }).await.map_err(|_| Error::unavailable("stopping"))
-            }
+            Call::Rpc { shard, name, body } => self
+                .rpcs
+                .send(IncomingRpc { shard, name, body, pipe })
+                .await
+                .map_err(|_| Error::unavailable("stopping")),
         }
     }
 
@@ -95,7 +91,7 @@ impl Cluster {
 
     /// Why the caller is no longer in the cluster. A catalog that is behind knows no reason, so it is safe to ask.
     fn expulsion(&self, caller: Caller) -> Option<String> {
-        let (row, node) = (self.catalog().catalog.nodes.get(&caller.node)?.clone(), caller.node);
+        let (row, node) = (self.catalog().nodes.get(&caller.node)?.clone(), caller.node);
         if row.admitted > caller.admitted {
             return Some(format!("this data directory has been replaced by another as node {node}"));
         }
@@ -103,12 +99,12 @@ impl Cluster {
             .then(|| format!("node {node} has been removed from its cluster"))
     }
 
-    async fn tell_news(&self, caller: Caller, address: &str, mut pipe: Pipe) -> Result<()> {
+    async fn send_heartbeats(&self, caller: Caller, address: &str, mut pipe: Pipe) -> Result<()> {
         let (peers, mut told) = (&self.local.peers, None);
         let mut view = peers.watch();
         loop {
             if let Some(why) = self.expulsion(caller) {
-                return reply(pipe, Ok(News::Expelled(why))).await;
+                return reply(pipe, Ok(Heartbeat::Expelled(why))).await;
             }
             peers.learn(caller.node, address).inspect_err(|fault| self.lifecycle().fail(fault.clone()))?;
             if told.is_none() {
@@ -117,14 +113,57 @@ impl Cluster {
             let status = peers.own_status();
             let is_new = told.replace(status.clone()).is_none_or(|told| !Arc::ptr_eq(&told, &status));
             pipe.sender
-                .send(&Ok::<_, Error>(News::Alive(peers.clock.reading(), is_new.then(|| status.clone()))))
+                .send(&Ok::<_, Error>(Heartbeat::Alive(peers.clock.reading(), is_new.then(|| status.clone()))))
                 .await?;
 
             let changed = async { view.wait_for(|view| !Arc::ptr_eq(&view.0[&self.node()], &status)).await.map(drop) };
             tokio::select! {
-                _ = timeout_at(Instant::now() + NEWS_INTERVAL, changed) => {}
+                _ = timeout_at(Instant::now() + HEARTBEAT_INTERVAL, changed) => {}
                 _ = pipe.receiver.receive_frame() => return Ok(()),
             }
         }
+    }
+}
+
+impl Cluster {
+    pub(crate) async fn admit(&self, request: JoinRequest) -> Result<JoinResponse> {
+        let JoinRequest { node, shards, cluster, .. } = request;
+        let (mut admission, own) = (self.admission.clone(), &self.local.options.address);
+        if shards.is_some_and(|shards| shards != admission.shards) {
+            let problem = format!("its cluster has {} shards", admission.shards);
+            return Err(Error::invalid(problem).with_help("leave out --shards"));
+        }
+        if cluster.is_some_and(|cluster| cluster != admission.cluster) {
+            let problem = format!("it is in cluster {:016x}", admission.cluster);
+            return Err(Error::invalid(problem).with_help("check --cluster-id, and --join or --peers"));
+        }
+        if own.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified()) {
+            return Err(Error::invalid(format!("it gives {own} as its address, at which no other node can reach it"))
+                .with_help("restart it with --advertise HOST:PORT"));
+        }
+        let is_it = |known: &Node| (known.id, known.directory) == (node.id, node.directory);
+        admission.admitted = match admission.founders.iter().any(is_it) {
+            true => CatalogVersion(0),
+            false => match self.admit_to_catalog(node).await {
+                Err(error) if error.is_retriable() => return Ok(JoinResponse::Later(error.message().to_owned())),
+                admitted => admitted?,
+            },
+        };
+        Ok(JoinResponse::Welcome(admission, self.addresses()))
+    }
+
+    async fn admit_to_catalog(&self, node: Node) -> Result<CatalogVersion> {
+        let id = node.id;
+        if self.view().is_up(id) {
+            // At the same address it is the applicant's own forerunner, whose end has yet to be noticed.
+            let address = self.addresses().remove(&id).unwrap_or_default();
+            let kind = if address == node.address { ErrorKind::Unavailable } else { ErrorKind::Conflict };
+            return Err(Error::new(kind, format!("node {id} is up, at {address}"))
+                .with_help("choose another --node-id, or stop that node to replace it"));
+        }
+        self.change_catalog(RequestId::default(), Change::Nodes(NodeChange::Admit(node.clone()))).await?;
+        let catalog = self.fresh_catalog_state().await?;
+        let row = catalog.catalog.nodes.get(&id).filter(|row| row.directory == node.directory);
+        row.map(|row| row.admitted).ok_or_else(|| Error::unavailable(format!("two nodes are joining as node {id}")))
     }
 }

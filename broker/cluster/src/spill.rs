@@ -4,13 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use logmill_log::disk::{Disk, File};
-use logmill_proto::spill::{SpillFile, SpillFiles};
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::spill::{SpillFile, SpillFiles};
+use logmill_types::{Error, ErrorKind, Result};
 
-use crate::Cluster;
-
-/// The folder for them in a data directory. It is emptied at each start.
-pub const SPILL_FOLDER: &str = "spill";
+use crate::{Cluster, SPILL_FOLDER};
 
 struct Temporary {
     disk: Arc<dyn Disk>,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logmill_proto::{CatalogVersion, NodeId, ShardId};
+use logmill_types::{CatalogVersion, NodeId, ShardId};
 use serde::{Deserialize, Serialize};
 
 /// A replica's id in its Raft group: its node, and random bits. A replica that has lost its log is replaced by one with
@@ -60,7 +60,7 @@ pub(crate) struct ReplicaStatus {
     pub term: u64,
     /// It has applied what was committed a moment ago.
     pub is_caught_up: bool,
-    pub seats: Vec<Seat>,
+    pub slots: Vec<MemberSlot>,
     /// A change of members is under way, so the group may still need the old ones.
     pub is_changing: bool,
     /// It is elected, has applied all that earlier leaders committed, and hears from a quorum.
@@ -77,7 +77,7 @@ pub(crate) enum Condition {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Seat {
+pub(crate) struct MemberSlot {
     pub member: Member,
     pub votes: bool,
     /// It has the entries that were committed a moment ago. Only a leader knows.
@@ -92,7 +92,7 @@ impl ReplicaStatus {
             catalog_version: CatalogVersion(0),
             term: 0,
             is_caught_up: false,
-            seats: Vec::new(),
+            slots: Vec::new(),
             is_changing: false,
             leads: false,
         }
@@ -121,8 +121,8 @@ impl View {
         self.0.get(&member.node())?.replicas.get(&shard).filter(|replica| replica.member == member)
     }
 
-    pub(crate) fn is_in_sync(&self, shard: ShardId, seat: &Seat) -> bool {
-        seat.has_log && self.member(shard, seat.member).is_some_and(|replica| replica.is_caught_up)
+    pub(crate) fn is_in_sync(&self, shard: ShardId, slot: &MemberSlot) -> bool {
+        slot.has_log && self.member(shard, slot.member).is_some_and(|replica| replica.is_caught_up)
     }
 
     /// The shard's leader, or else the replica that is likeliest to know its members.
@@ -141,8 +141,8 @@ impl View {
 
     /// The nodes that vote in the shard, each with whether it is up and in step.
     pub fn voters(&self, shard: ShardId) -> Vec<(NodeId, bool)> {
-        let seats = self.best_informed(shard).into_iter().flat_map(|replica| &replica.seats).filter(|seat| seat.votes);
-        seats.map(|seat| (seat.member.node(), self.is_in_sync(shard, seat))).collect()
+        let slots = self.best_informed(shard).into_iter().flat_map(|replica| &replica.slots).filter(|slot| slot.votes);
+        slots.map(|slot| (slot.member.node(), self.is_in_sync(shard, slot))).collect()
     }
 
     /// A version that the shard has committed.

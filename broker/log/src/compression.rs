@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::io::{Read, Write};
 
-use logmill_proto::batch::{Batch, BatchError, HEADER_BYTES};
-use logmill_proto::limits::MAX_BATCH_BYTES;
+use logmill_types::batch::{Batch, BatchError, HEADER_BYTES};
+use logmill_types::limits::MAX_BATCH_BYTES;
 
 pub const GZIP: u8 = 1;
 pub const SNAPPY: u8 = 2;

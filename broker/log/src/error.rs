@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use logmill_proto::{Error, ErrorKind};
+use logmill_types::{Error, ErrorKind};
 
 pub type StorageResult<T> = Result<T, StorageError>;
 
@@ -30,11 +30,18 @@ pub(crate) fn is_shortage(error: &io::Error) -> bool {
 impl StorageError {
     pub fn io(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
-        if action == "read" && cause.raw_os_error() == Some(rustix::io::Errno::IO.raw_os_error()) {
-            return Self::damaged(path, 0, format!("the disk cannot read it: {cause}"));
-        }
         let kind = if is_shortage(&cause) { io::ErrorKind::ResourceBusy } else { cause.kind() };
         Self::Io { action, path: path.to_owned(), kind, cause: cause.to_string() }
+    }
+
+    /// The error of a failed read. A sector that the disk cannot read counts as damage.
+    pub fn read(path: &Path, cause: impl Into<io::Error>) -> Self {
+        match cause.into() {
+            cause if rustix::io::Errno::from_io_error(&cause) == Some(rustix::io::Errno::IO) => {
+                Self::damaged(path, 0, format!("the disk cannot read it: {cause}"))
+            }
+            cause => Self::io("read", path, cause),
+        }
     }
 
     pub fn damaged(path: &Path, position: u64, what: impl ToString) -> Self {
@@ -71,6 +78,6 @@ impl From<StorageError> for Error {
             StorageError::Version { .. } => "run the Logmill that wrote it",
             _ => "check the disk, and restore the data directory from a backup",
         };
-        Error::new(ErrorKind::Storage, error.to_string()).with_help(help)
+        Error::new(ErrorKind::Storage, error.to_string()).with_help(help).with_cause(error)
     }
 }

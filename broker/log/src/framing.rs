@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use logmill_proto::codec;
+use logmill_types::codec;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -1,7 +1,7 @@
 //! Each codec, with sound, damaged and explosive batches.
 
 use logmill_log::compression::{GZIP, LZ4, SNAPPY, ZSTD, accept, compress, plain};
-use logmill_proto::batch::{Batch, BatchBuilder, BatchError, NewRecord};
+use logmill_types::batch::{Batch, BatchBuilder, BatchError, NewRecord};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use logmill_log::StorageResult;
 use logmill_log::disk::{Disk, Fault, OsDisk, SimulatedDisk};
 use logmill_log::segments::{PartitionLog, RecentBatches, Segment};
-use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, StoredBatch};
-use logmill_proto::{PartitionId, TopicId};
+use logmill_types::batch::{Batch, BatchBuilder, NewRecord, StoredBatch};
+use logmill_types::{PartitionId, TopicId};
 
 fn open(
     disk: impl Disk + 'static,

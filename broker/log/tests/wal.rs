@@ -9,7 +9,7 @@ use bytes::Bytes;
 use logmill_log::disk::{Disk, Fault, SimulatedDisk};
 use logmill_log::wal::{Flusher, Frame, Wal, WalOptions};
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::ShardId;
+use logmill_types::ShardId;
 
 const SHARDS: [ShardId; 2] = [ShardId(0), ShardId(1)];
 

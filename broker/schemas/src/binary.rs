@@ -1,4 +1,6 @@
-//! The integers of variable length that Avro and Protobuf share.
+//! Reads the binary forms that Avro and Protobuf share.
+
+use logmill_types::varint;
 
 use crate::Malformed;
 
@@ -12,24 +14,13 @@ pub(crate) struct Cursor<'a>(pub &'a [u8]);
 impl<'a> Cursor<'a> {
     #[inline]
     pub fn varint(&mut self) -> Result<u64, Malformed> {
-        if let [byte @ ..0x80, rest @ ..] = self.0 {
-            self.0 = rest;
-            return Ok((*byte).into());
-        }
-        let mut value = 0;
-        for (at, byte) in self.0.iter().take(10).enumerate() {
-            value |= u64::from(byte & 0x7f) << (7 * at);
-            if *byte < if at < 9 { 0x80 } else { 2 } {
-                self.0 = &self.0[at + 1..];
-                return Ok(value);
-            }
-        }
-        Err(if self.0.len() < 10 { CUT_SHORT } else { Malformed("has an integer of more than 64 bits") })
+        let too_long = Malformed("has an integer of more than 64 bits");
+        varint::read(&mut self.0).ok_or(if self.0.len() < 10 { CUT_SHORT } else { too_long })
     }
 
     #[inline]
     pub fn signed(&mut self) -> Result<i64, Malformed> {
-        self.varint().map(unzigzag)
+        self.varint().map(varint::unzigzag)
     }
 
     #[inline]
@@ -48,21 +39,4 @@ impl<'a> Cursor<'a> {
     pub fn since(&self, earlier: Self) -> &'a [u8] {
         &earlier.0[..earlier.0.len() - self.0.len()]
     }
-}
-
-#[inline]
-pub(crate) fn unzigzag(value: u64) -> i64 {
-    (value >> 1) as i64 ^ -((value & 1) as i64)
-}
-
-pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-pub(crate) fn put_signed(out: &mut Vec<u8>, value: i64) {
-    put_varint(out, ((value << 1) ^ (value >> 63)) as u64);
 }

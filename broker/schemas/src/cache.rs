@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logmill_proto::registry::{Registry, SchemaId, unframe};
+use logmill_types::registry::{Registry, SchemaId, unframe};
 
 use crate::Schema;
 

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use logmill_proto::units::excerpt;
 use logmill_text::json::Token;
+use logmill_types::units::excerpt;
 
 /// Bytes that do not follow their schema.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! The names in an Avro record or a Protobuf message, and how a column finds its field among them.
 
-use logmill_proto::units::excerpt;
 use logmill_text::json::{Member, Token, is_like};
+use logmill_types::units::excerpt;
 
 use crate::Fault;
 

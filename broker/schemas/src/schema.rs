@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use logmill_proto::registry::{Reference, Registry, SchemaId, SchemaKind, StoredSchema, write_frame};
-use logmill_proto::units::format_size;
 use logmill_text::Conventions;
 use logmill_text::json::Token;
+use logmill_types::registry::{Reference, Registry, SchemaId, SchemaKind, StoredSchema, write_frame};
+use logmill_types::units::format_size;
 use serde_json::Value;
 
 use crate::limits::{MAX_BYTES_WITH_IMPORTS, MAX_IMPORTS, MAX_SCHEMA_BYTES};

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::memory::{Account, MemoryPool};
-use logmill_proto::units::format_size;
-use logmill_proto::wire::transport::STREAM_WINDOW_BYTES;
-use logmill_proto::{Error, Result};
 use logmill_shard::store::RocksStores;
+use logmill_types::memory::{Account, MemoryPool};
+use logmill_types::units::format_size;
+use logmill_types::{Error, Result};
+use logmill_wire::transport::STREAM_WINDOW_BYTES;
 
 pub const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 
@@ -19,10 +19,6 @@ const PROGRAM_BYTES: usize = 32 << 20;
 const MARGIN_DIVISOR: usize = 8;
 
 const MEASURE_INTERVAL: Duration = Duration::from_millis(200);
-
-/// What an open connection holds when it does nothing.
-pub(crate) const PLAIN_CONNECTION_BYTES: usize = 20 << 10;
-pub(crate) const ENCRYPTED_CONNECTION_BYTES: usize = 48 << 10;
 
 #[derive(Clone, Debug)]
 pub struct MemoryBudget {

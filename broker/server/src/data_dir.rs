@@ -26,8 +26,8 @@ fn is_ours(name: &str) -> bool {
         "older-cluster",
         "shard",
         BALLAST_FILE,
-        crate::certificates::HAS_REVOKED_FILE,
-        crate::crashes::FILE_NAME,
+        "has-revoked",
+        logmill_jobs::CRASH_FILE,
     ];
     let numbered = name.rsplit_once('-').filter(|(_, number)| number.parse::<u32>().is_ok());
     names.contains(&numbered.map_or(name, |(kind, _)| kind))

@@ -6,29 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
-use logmill_proto::memory::Account;
-use logmill_proto::wire::{self, transport};
+use logmill_gateways::certificates::{Certificates, Configs, chain_of, close_on_revocation, is_a_nodes, user_of};
+use logmill_gateways::quic::{self, CONNECTION_WINDOW_BYTES, FIRST_STREAMS, welcome};
+use logmill_gateways::tcp::ENCRYPTED_CONNECTION_BYTES;
 use logmill_service::Service;
+use logmill_types::memory::Account;
+use logmill_wire::transport;
 use quinn::crypto::rustls::{HandshakeData, QuicServerConfig};
-use quinn::{Connecting, Connection, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
+use quinn::{Connecting, Endpoint, EndpointConfig, ServerConfig, TokioRuntime};
 use quinn_proto::HashedConnectionIdGenerator;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio::sync::SetOnce;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::budget::ENCRYPTED_CONNECTION_BYTES;
-use crate::certificates::{Certificates, Configs, chain_of, close_on_revocation, is_a_nodes, user_of};
+use crate::MemoryBudget;
 use crate::network::QuicNetwork;
-use crate::{MemoryBudget, quic};
-
-/// More than a producer keeps unacknowledged, so that streams waiting for memory cannot starve one that has it.
-const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
-
-const MAX_STREAMS: u32 = MAX_PARTITIONS_PER_TOPIC + 16;
-
-/// QUIC keeps memory for each stream that may be opened, so a connection is allowed more only as it uses them.
-const FIRST_STREAMS: u32 = 64;
 
 /// With TLS, what a connection may have until it has logged in.
 const STRANGER_WINDOW_BYTES: u32 = 16 << 10;
@@ -84,18 +76,6 @@ impl Port {
     }
 }
 
-/// Gives a connection the room that a stranger's lacks.
-pub(crate) fn welcome(connection: &Connection) {
-    connection.set_receive_window(CONNECTION_WINDOW_BYTES.into());
-    connection.set_max_concurrent_bi_streams(FIRST_STREAMS.into());
-}
-
-/// Keeps the number of streams that a welcomed connection may have well above those that are `open`.
-pub(crate) fn allow_streams(connection: &Connection, open: usize) {
-    let wanted = (2 * open).next_power_of_two().clamp(FIRST_STREAMS as usize, MAX_STREAMS as usize);
-    connection.set_max_concurrent_bi_streams((wanted as u32).into());
-}
-
 fn with_window(mut config: ServerConfig, stream_window_bytes: u32, wants_login: bool) -> ServerConfig {
     let mut streams = transport::config(if wants_login { STRANGER_WINDOW_BYTES } else { CONNECTION_WINDOW_BYTES });
     streams.max_concurrent_bidi_streams(if wants_login { STRANGER_STREAMS } else { FIRST_STREAMS }.into());
@@ -115,7 +95,7 @@ fn self_signed() -> Result<rustls::ServerConfig, Box<dyn std::error::Error + Sen
 }
 
 fn for_quic(mut tls: rustls::ServerConfig) -> io::Result<Arc<QuicServerConfig>> {
-    tls.alpn_protocols = vec![wire::ALPN.to_vec(), wire::PEER_ALPN.to_vec()];
+    tls.alpn_protocols = vec![logmill_wire::ALPN.to_vec(), logmill_wire::PEER_ALPN.to_vec()];
     QuicServerConfig::try_from(tls).map(Arc::new).map_err(io::Error::other)
 }
 
@@ -149,18 +129,17 @@ async fn serve(
     let (chain, has_tls) = (chain_of(&connection), certificates.is_some());
     let watching = certificates.filter(|_| !chain.is_empty()).map(|all| close_on_revocation(all, connection.clone()));
     let _watching = watching.map(|watching| AbortOnDropHandle::new(tokio::spawn(watching)));
-    if handshake.and_then(|handshake| handshake.protocol).as_deref() == Some(wire::PEER_ALPN) {
+    if handshake.and_then(|handshake| handshake.protocol).as_deref() == Some(logmill_wire::PEER_ALPN) {
         if has_tls && !is_a_nodes(&chain) {
             return connection.close(1u8.into(), b"it takes only nodes with a node's certificate from its CA");
         }
         welcome(&connection);
-        allow_streams(&connection, MAX_STREAMS as usize);
         return network.serve(connection).await;
     }
     tokio::select! {
         service = service.wait() => {
-            let visitor = service.visitor("quic", connection.remote_address().ip());
-            quic::serve(visitor.with_certificate(user_of(&chain).as_deref()), &connection).await;
+            let anonymous = service.connect("quic", connection.remote_address().ip());
+            quic::serve(anonymous.with_certificate(user_of(&chain).as_deref()), &connection).await;
         }
         _ = connection.closed() => {}
     }
@@ -174,8 +153,8 @@ async fn a_client_may_send_ahead_only_its_share_of_the_memory_and_a_node_more() 
     let memory = MemoryBudget::new(256 << 20).unwrap();
     let port = open(socket, [1, 2, 3, 4], (&memory, memory.connections()), None).unwrap();
     tokio::spawn(accept(port, Arc::new(QuicNetwork::new(None)), Arc::default()));
-    for (protocol, window) in [(wire::ALPN, 64 << 10), (wire::PEER_ALPN, 4 << 20)] {
-        let (mut send, _) = wire::connect(address, protocol).await.unwrap().open_bi().await.unwrap();
+    for (protocol, window) in [(logmill_wire::ALPN, 64 << 10), (logmill_wire::PEER_ALPN, 4 << 20)] {
+        let (mut send, _) = logmill_wire::connect(address, protocol).await.unwrap().open_bi().await.unwrap();
         assert_eq!(send.write(&vec![0; 8 << 20]).await.unwrap(), window);
     }
 }

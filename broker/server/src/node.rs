@@ -9,28 +9,30 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use logmill_cluster::{ClusterOptions, DEFAULT_SHARDS, Directory, Entrance, Env, Mark, SecretKey, SystemThreads};
+use logmill_catalog::AUDIT_TOPIC;
+use logmill_cluster::{Bootstrap, ClusterOptions, DEFAULT_SHARDS, Directory, Env, Mark, SecretKey, SystemThreads};
+use logmill_gateways::certificates::Certificates;
+use logmill_gateways::grpc::Gateway;
+use logmill_gateways::http::{self, RequestGuard};
+use logmill_gateways::kafka;
+use logmill_gateways::tcp::Listener;
+use logmill_jobs::CrashRecord;
 use logmill_kafka::TopicDefaults;
 use logmill_log::disk::OsDisk;
-use logmill_proto::catalog::AUDIT_TOPIC;
-use logmill_proto::storage::Reach;
-use logmill_proto::time::SystemClock;
-use logmill_proto::wire::tls;
-use logmill_proto::{Error, NodeId, Result};
-use logmill_service::Limits;
+use logmill_service::{Engines, Service};
 use logmill_shard::store::RocksStores;
+use logmill_topics::Limits;
+use logmill_types::storage::Reach;
+use logmill_types::time::SystemClock;
+use logmill_types::{Error, NodeId, Result};
+use logmill_wire::tls;
 use tokio::sync::SetOnce;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::certificates::Certificates;
-use crate::crashes::CrashRecord;
-use crate::grpc::Gateway;
-use crate::http::{self, Gate};
 use crate::network::QuicNetwork;
 use crate::open_files::OpenFiles;
-use crate::tcp::Door;
-use crate::{Core, DEFAULT_MEMORY_BYTES, Engines, KafkaListen, MemoryBudget, TlsFiles, data_dir, endpoint, kafka};
+use crate::{DEFAULT_MEMORY_BYTES, KafkaListen, MemoryBudget, TlsFiles, data_dir, endpoint};
 
 /// Together they bound what a restart replays, and how often a busy shard is checkpointed.
 const LOG_FILE_BYTES: u64 = 32 << 20;
@@ -49,7 +51,7 @@ const RIDE_BYTES: usize = 32 << 10;
 const CLOCK_DOUBT: Duration = Duration::from_hours(1);
 
 /// A node that needs others for that writes the audit event once they are up.
-const AUDIT_PATIENCE: Duration = Duration::from_secs(3);
+const AUDIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// How long a stopping node lets its SQL statements run on.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,7 +70,7 @@ pub struct NodeOptions {
     /// Where Kafka's clients reach it, if not where it listens for them.
     pub kafka_advertise: Option<String>,
     pub id: Option<NodeId>,
-    pub entrance: Entrance,
+    pub bootstrap: Bootstrap,
     /// The only cluster that it may be in. It then founds none.
     pub cluster_id: Option<u64>,
     pub rack: Option<String>,
@@ -101,7 +103,7 @@ impl Default for NodeOptions {
             kafka_listen: KafkaListen::Usual,
             kafka_advertise: None,
             id: None,
-            entrance: Entrance::Alone,
+            bootstrap: Bootstrap::Alone,
             cluster_id: None,
             rack: None,
             shards: None,
@@ -121,7 +123,7 @@ impl Default for NodeOptions {
 }
 
 pub struct Node {
-    core: Core,
+    service: Arc<Service>,
     address: SocketAddr,
     gateway: Gateway,
     endpoint: quinn::Endpoint,
@@ -154,11 +156,11 @@ impl Node {
             let for_kafka = options.kafka_listen.bind()?;
             let files = OpenFiles::claim();
             let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address), files)?;
-            let has_peers = !matches!(options.entrance, Entrance::Alone);
+            let has_peers = !matches!(options.bootstrap, Bootstrap::Alone);
             let (certificates, reloading) =
                 options.tls.clone().map(|it| Certificates::load(it, &options.data_dir, has_peers)).transpose()?.unzip();
             let reloading = reloading.map(|reloading| AbortOnDropHandle::new(tokio::spawn(reloading)));
-            let gate = Gate { only_host: needs_loopback.then(|| tls::host(&cluster.address).to_owned()) };
+            let guard = RequestGuard { only_host: needs_loopback.then(|| tls::host(&cluster.address).to_owned()) };
             let network = Arc::new(QuicNetwork::new(certificates.clone()));
             let stores = Arc::new(options.stores(files));
             let env = options.env(network.clone(), stores.clone());
@@ -169,33 +171,41 @@ impl Node {
             let port =
                 endpoint::open(udp, directory.secret(), (&options.memory, connections.clone()), certificates.clone())
                     .map_err(cannot_listen)?;
-            let (endpoint, service) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
-            let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, service.clone())));
+            let (endpoint, opened) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
+            let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, opened.clone())));
             // Without the file, the node only misses what it would have told.
             let crashes = CrashRecord::open(&options.data_dir).ok();
-            let core = Core::open_recording(env, directory, cluster, options.limits(), engines, crashes).await?;
-            let lifecycle = core.lifecycle();
+            let service = Service::open(env, directory, cluster, options.limits(), engines, crashes).await?;
+            let lifecycle = service.cluster.lifecycle();
             lifecycle.spawn_endless("measuring memory", options.memory.clone().measure(stores));
             lifecycle.spawn_endless(
                 "keeping room on the disk",
                 data_dir::keep_ballast(options.data_dir.clone(), DISK_RESERVE_BYTES),
             );
             // The first release left no mark, but only a node with TLS makes the audit topic.
-            let was_secured = was_secured || core.service().catalog().topics.contains_key(AUDIT_TOPIC);
+            let was_secured = was_secured || service.cluster.catalog().topics.contains_key(AUDIT_TOPIC);
             if let Err(refusal) = options.check_still_secured(was_secured) {
-                return core.close().await.and(Err(refusal));
+                return service.cluster.close().await.and(Err(refusal));
             }
             if was_secured && certificates.is_none() {
                 tracing::warn!("the node has run with TLS, and now lets anyone in");
                 let (written, writing) = tokio::sync::oneshot::channel();
-                lifecycle.spawn(core.service().clone().audit_start_without_tls().map(|()| _ = written.send(())));
-                let _ = timeout(AUDIT_PATIENCE, writing).await;
+                lifecycle.spawn(service.authorizer.clone().audit_start_without_tls().map(|()| _ = written.send(())));
+                let _ = timeout(AUDIT_TIMEOUT, writing).await;
             }
-            if certificates.is_some() {
-                core.service().secure(options.administrators);
+            if let Some(certificates) = certificates.clone() {
+                let cluster = service.cluster.clone();
+                lifecycle.spawn(async move {
+                    certificates.first_revocation_list().await;
+                    // On a full disk it is tried again.
+                    while cluster.directory().mark(Mark::HasRevoked).is_err() {
+                        tokio::time::sleep(Duration::from_secs(2)).await;
+                    }
+                });
+                service.authorizer.secure(options.administrators);
             }
-            let _ = service.set(core.service().clone());
-            let door = |name, listener, max_connections, config| Door {
+            let _ = opened.set(service.clone());
+            let listen = |name, listener, max_connections, config| Listener {
                 name,
                 listener,
                 max_connections,
@@ -206,14 +216,14 @@ impl Node {
             if let Some((listener, address)) = for_kafka {
                 tracing::info!("listening for Kafka's clients on {address}");
                 kafka::serve(
-                    core.service(),
-                    door("Kafka", listener, files.kafka_connections(), |it| &it.server),
+                    &service,
+                    listen("Kafka", listener, files.kafka_connections(), |it| &it.server),
                     options.topic_defaults,
                 );
             }
-            let gateway = Gateway::new(core.clone(), options.query_timeout);
-            http::serve(gateway.clone(), gate, door("gRPC and HTTP", tcp, files.http_connections(), |it| &it.http));
-            Ok(Self { core, address, gateway, endpoint, _accepting: accepting, _reloading: reloading })
+            let gateway = Gateway::new(service.clone(), options.query_timeout);
+            http::serve(gateway.clone(), guard, listen("gRPC and HTTP", tcp, files.http_connections(), |it| &it.http));
+            Ok(Self { service, address, gateway, endpoint, _accepting: accepting, _reloading: reloading })
         })
     }
 
@@ -223,13 +233,13 @@ impl Node {
 
     /// Resolves if a fault stops the node. [`Node::close`] then returns the fault.
     pub async fn failed(&self) {
-        self.core.lifecycle().stopping().await;
+        self.service.cluster.lifecycle().stopping().await;
     }
 
     /// In a cluster, it first moves its work to the other nodes.
     pub fn close(self) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
-            let cluster = self.core.service().cluster();
+            let cluster = &self.service.cluster;
             let leaving = async {
                 let statements_ended = self.gateway.refuse_new_calls();
                 cluster.hand_over_all().await;
@@ -244,7 +254,7 @@ impl Node {
                 }
             }
             self.endpoint.close(0u8.into(), b"the node is stopping");
-            self.core.close().await
+            self.service.cluster.close().await
         })
     }
 }
@@ -288,10 +298,10 @@ impl NodeOptions {
         files: OpenFiles,
     ) -> Result<ClusterOptions> {
         let listed =
-            if let Entrance::Found(peers) = &self.entrance { self.id.and_then(|id| peers.get(&id)) } else { None };
+            if let Bootstrap::Found(peers) = &self.bootstrap { self.id.and_then(|id| peers.get(&id)) } else { None };
         let address = self.advertise.as_ref().or(listed).cloned().unwrap_or_else(|| listening_at.to_string());
         let is_nowhere = address.parse::<SocketAddr>().is_ok_and(|address| address.ip().is_unspecified());
-        if is_nowhere && !matches!(self.entrance, Entrance::Alone) {
+        if is_nowhere && !matches!(self.bootstrap, Bootstrap::Alone) {
             return Err(Error::invalid(format!("no other node can reach this one at {address}"))
                 .with_help("add --advertise HOST:PORT"));
         }
@@ -302,7 +312,7 @@ impl NodeOptions {
                 .map(|at| self.kafka_advertise.clone().unwrap_or_else(|| kafka::advertised(at, &address))),
             address,
             rack: self.rack.clone(),
-            entrance: self.entrance.clone(),
+            bootstrap: self.bootstrap.clone(),
             cluster_id: self.cluster_id,
             secrets_keys: self.secrets_keys.clone(),
             shards: self.shards,

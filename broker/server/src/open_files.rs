@@ -1,6 +1,6 @@
 //! How the limit on open files is shared out, so that no use can take those that the data needs.
 
-use logmill_proto::limits::MAX_CONNECTIONS;
+use logmill_types::limits::MAX_CONNECTIONS;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The catalog is held in memory, and sent whole to a node that is behind.

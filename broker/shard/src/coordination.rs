@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use logmill_log::StorageResult;
-use logmill_proto::groups::{GroupOffsets, Roster};
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::{Epoch, Participant};
-use logmill_proto::{Offset, PartitionId, ProducerId};
+use logmill_types::groups::{GroupMetadata, GroupOffsets};
+use logmill_types::time::Millis;
+use logmill_types::transactions::{Epoch, Participant};
+use logmill_types::{Offset, PartitionId, ProducerId};
 use serde::de::DeserializeOwned;
 
-use crate::commands::producers::ProducerState;
-use crate::commands::{Aborted, Enlistment, ProducerView, StoredOffset, Transaction};
+use crate::commands::{Aborted, Transaction};
+use crate::model::{OngoingTransaction, StoredOffset};
+use crate::producers::{ProducerState, ProducerView};
 use crate::{Shard, keys};
 
 const PAGE_ROWS: usize = 64;
@@ -50,7 +51,7 @@ impl Shard {
         offsets: Range<Offset>,
         revision: u64,
     ) -> StorageResult<Option<Vec<Aborted>>> {
-        let is_unchanged = || self.partition_view(id).is_some_and(|view| view.upkeep.revision == revision);
+        let is_unchanged = || self.partition_view(id).is_some_and(|view| view.cleaner_state.revision == revision);
         // The first look also waits for an apply that has announced its marker, and has yet to store its list.
         if !is_unchanged() {
             return Ok(None);
@@ -71,7 +72,8 @@ impl Shard {
             latest.len() <= limit || latest.pop_first().is_some()
         })?;
         let model = self.model.lock();
-        let open_since = |producer| model.enlistments.get(&(Participant::Partition(id), producer))?.first_offset;
+        let open_since =
+            |producer| model.ongoing_transactions.get(&(Participant::Partition(id), producer))?.first_offset;
         Ok(latest.values().map(|state| state.view(open_since(state.id))).collect())
     }
 
@@ -90,8 +92,12 @@ impl Shard {
         Ok(idle)
     }
 
-    pub fn is_enlisted(&self, participant: Participant, epoch: Epoch) -> bool {
-        self.model.lock().enlistments.get(&(participant, epoch.producer)).is_some_and(|open| open.writer.epoch == epoch)
+    pub fn is_in_transaction(&self, participant: Participant, epoch: Epoch) -> bool {
+        self.model
+            .lock()
+            .ongoing_transactions
+            .get(&(participant, epoch.producer))
+            .is_some_and(|open| open.writer.epoch == epoch)
     }
 
     /// Whether an export holds back the commits that would be proposed at `now`.
@@ -101,8 +107,8 @@ impl Shard {
     }
 
     /// The parts that this shard has in transactions which should have ended by `time`.
-    pub fn overdue_enlistments(&self, time: Millis) -> Vec<Enlistment> {
-        self.model.lock().enlistments.values().filter(|open| open.deadline <= time).cloned().collect()
+    pub fn overdue_ongoing_transactions(&self, time: Millis) -> Vec<OngoingTransaction> {
+        self.model.lock().ongoing_transactions.values().filter(|open| open.deadline <= time).cloned().collect()
     }
 
     /// The ids of the open transactions that it coordinates, and that should have ended by `time`. A clock that is
@@ -122,18 +128,18 @@ impl Shard {
         self.pick(keys::TRANSACTIONS, pick)
     }
 
-    pub fn roster(&self, group: &str) -> StorageResult<Option<Roster>> {
+    pub fn group_metadata(&self, group: &str) -> StorageResult<Option<GroupMetadata>> {
         self.store()?.load(&keys::named(keys::ROSTERS, group))
     }
 
     /// Reads them all, and so may wait for the disk.
-    pub fn pick_rosters<P>(&self, pick: impl Fn(Roster) -> Option<P>) -> StorageResult<Vec<P>> {
+    pub fn pick_groups<P>(&self, pick: impl Fn(GroupMetadata) -> Option<P>) -> StorageResult<Vec<P>> {
         self.pick(keys::ROSTERS, pick)
     }
 
     pub fn group_offsets(&self, group: &str) -> StorageResult<GroupOffsets> {
         let model = self.model.lock();
-        let open = model.enlistments(Participant::Group(group.to_owned())).flat_map(|open| &open.offsets);
+        let open = model.ongoing_transactions(Participant::Group(group.to_owned())).flat_map(|open| &open.offsets);
         let stored = self.store()?.load_all::<StoredOffset>(&keys::group_offsets(group))?.into_iter();
         Ok(GroupOffsets {
             committed: stored.map(|stored| (stored.partition, stored.at)).collect(),

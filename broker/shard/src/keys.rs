@@ -1,8 +1,8 @@
 //! Where everything lies in a shard's state store. Numbers are big-endian, so that keys sort by them.
 
 use logmill_log::segments::Segment;
-use logmill_proto::transactions::Participant;
-use logmill_proto::{EdgeId, JobId, PartitionId, ProducerId, ShardId, TopicId};
+use logmill_types::transactions::Participant;
+use logmill_types::{EdgeId, JobId, PartitionId, ProducerId, ShardId, TopicId};
 
 pub const APPLIED: &[u8] = b"a";
 pub const MEMBERSHIP: &[u8] = b"m";
@@ -69,7 +69,7 @@ pub fn group_offsets(group: &str) -> Vec<u8> {
     [GROUP_OFFSETS, group.as_bytes(), &[0xff]].concat()
 }
 
-pub fn enlistment(participant: &Participant, producer: ProducerId) -> Vec<u8> {
+pub fn ongoing(participant: &Participant, producer: ProducerId) -> Vec<u8> {
     let space = numbered(ENLISTMENTS, producer.0 as u64);
     match participant {
         Participant::Partition(id) => partition(&named(&space, "p"), *id),

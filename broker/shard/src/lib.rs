@@ -7,9 +7,11 @@
 mod checkpoint;
 pub mod commands;
 mod coordination;
+mod env;
 mod keys;
 mod model;
 mod partition;
+mod producers;
 mod queue;
 mod reads;
 mod shard;
@@ -17,10 +19,13 @@ mod snapshot;
 pub mod store;
 
 pub use checkpoint::Checkpoint;
+pub use checkpoint::parts::{Contents, Part, Prefix, Snapshot};
 pub use commands::{Command, Outcome, Proposal, Refusal};
-pub use model::{LogPosition, TaskSetting};
+pub use env::ShardEnv;
+pub use model::{CleanerState, Compacted, LogPosition, OngoingTransaction, RaftState, TaskSetting};
 pub use partition::Partition;
+pub use producers::ProducerView;
 pub use queue::{QueueSpan, message_cost};
 pub use reads::{EdgeRead, Holdings, PartitionView, TaskView};
-pub use shard::{Entry, RaftState, Shard, ShardEnv, discard};
-pub use snapshot::{Contents, Part, Prefix, Receiver, Snapshot};
+pub use shard::{Entry, Shard, discard};
+pub use snapshot::Receiver;

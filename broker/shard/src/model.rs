@@ -6,20 +6,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use logmill_log::StorageResult;
 use logmill_log::segments::{PartitionLog, Segment};
-use logmill_proto::step::{TaskProgress, TaskSummary};
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::{Epoch, Participant};
-use logmill_proto::{CatalogVersion, EdgeId, JobId, PartitionId, ProducerId, ShardId, TaskEpoch};
+use logmill_types::groups::GroupOffset;
+use logmill_types::step::{TaskProgress, TaskSummary};
+use logmill_types::time::Millis;
+use logmill_types::transactions::{Epoch, Participant, Writer};
+use logmill_types::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::commands::producers::Producers;
-use crate::commands::{Enlistment, Upkeep};
 use crate::keys::{self, JobPart};
+use crate::producers::Producers;
 use crate::queue::Queue;
-use crate::store::StateStore;
+use crate::store::{StateStore, Write, put};
 use crate::{Partition, ShardEnv};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub struct LogPosition {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Applied {
     pub position: Option<LogPosition>,
-    /// The greatest [stamp](logmill_proto::stamps) of any entry.
+    /// The greatest [stamp](logmill_types::stamps) of any entry.
     pub time: Millis,
     pub catalog_version: CatalogVersion,
     /// Records that jobs wrote for a partition which had been deleted.
@@ -50,7 +51,7 @@ pub(crate) struct PartitionHead {
 pub(crate) struct PartitionState {
     pub head: PartitionHead,
     pub partition: Arc<Partition>,
-    pub upkeep: Upkeep,
+    pub cleaner_state: CleanerState,
 }
 
 impl PartitionState {
@@ -58,11 +59,12 @@ impl PartitionState {
         env: &ShardEnv,
         dir: &Path,
         head: PartitionHead,
-        upkeep: Upkeep,
+        cleaner_state: CleanerState,
         segments: Vec<Segment>,
     ) -> StorageResult<Self> {
-        let log = PartitionLog::open(env.disk.clone(), dir, head.id, upkeep.start, segments, env.recent.clone())?;
-        Ok(Self { head, partition: Arc::new(Partition::new(log)), upkeep })
+        let log =
+            PartitionLog::open(env.disk.clone(), dir, head.id, cleaner_state.start, segments, env.recent.clone())?;
+        Ok(Self { head, partition: Arc::new(Partition::new(log)), cleaner_state })
     }
 }
 
@@ -128,7 +130,7 @@ pub(crate) struct Model {
     pub deleted_jobs: Vec<JobId>,
     pub producers: Producers,
     /// The open transactions that this shard's partitions and groups take part in.
-    pub enlistments: BTreeMap<(Participant, ProducerId), Enlistment>,
+    pub ongoing_transactions: BTreeMap<(Participant, ProducerId), OngoingTransaction>,
     /// When each open transaction that this shard coordinates times out.
     pub deadlines: BTreeMap<String, (Epoch, Millis)>,
     pub tasks: BTreeMap<JobId, TaskState>,
@@ -144,14 +146,15 @@ impl Model {
         live.chain(self.deleted.iter().map(|(_, deleted)| deleted)).cloned().collect()
     }
 
-    pub fn enlistments(&self, participant: Participant) -> impl Iterator<Item = &Enlistment> {
+    pub fn ongoing_transactions(&self, participant: Participant) -> impl Iterator<Item = &OngoingTransaction> {
         let (least, most) = ((participant.clone(), ProducerId(i64::MIN)), (participant, ProducerId(i64::MAX)));
-        self.enlistments.range(least..=most).map(|(_, enlistment)| enlistment)
+        self.ongoing_transactions.range(least..=most).map(|(_, ongoing)| ongoing)
     }
 
     /// Tells a partition's readers its bounds.
     pub fn announce(&self, id: PartitionId) {
-        let open_since = self.enlistments(Participant::Partition(id)).filter_map(|open| open.first_offset).min();
+        let open_since =
+            self.ongoing_transactions(Participant::Partition(id)).filter_map(|open| open.first_offset).min();
         self.partitions.get(&id).inspect(|state| state.partition.announce(open_since));
     }
 
@@ -162,14 +165,16 @@ impl Model {
         load_segments(store)?
             .into_iter()
             .for_each(|segment| segments.entry(segment.partition).or_default().push(segment));
-        let mut upkeep: BTreeMap<PartitionId, Upkeep> = store.load_all(keys::UPKEEP)?.into_iter().collect();
-        for enlistment in store.load_all::<Enlistment>(keys::ENLISTMENTS)? {
-            model.enlistments.insert(enlistment.key(), enlistment);
+        let mut cleaner_state: BTreeMap<PartitionId, CleanerState> =
+            store.load_all(keys::UPKEEP)?.into_iter().collect();
+        for ongoing in store.load_all::<OngoingTransaction>(keys::ENLISTMENTS)? {
+            model.ongoing_transactions.insert(ongoing.key(), ongoing);
         }
         model.deadlines = store.load_all(keys::DEADLINES)?.into_iter().collect();
         for head in store.load_all::<PartitionHead>(keys::PARTITIONS)? {
-            let (upkeep, segments) = (upkeep.remove(&head.id), segments.remove(&head.id));
-            let state = PartitionState::open(env, dir, head, upkeep.unwrap_or_default(), segments.unwrap_or_default())?;
+            let (cleaner_state, segments) = (cleaner_state.remove(&head.id), segments.remove(&head.id));
+            let state =
+                PartitionState::open(env, dir, head, cleaner_state.unwrap_or_default(), segments.unwrap_or_default())?;
             model.partitions.insert(head.id, state);
             model.announce(head.id);
         }
@@ -183,4 +188,67 @@ impl Model {
         model.delivered = store.load_all(keys::DELIVERED)?.into_iter().collect();
         Ok(model)
     }
+}
+
+/// One participant's part in an open transaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OngoingTransaction {
+    pub participant: Participant,
+    pub writer: Writer,
+    pub deadline: Millis,
+    /// Of its first record in a partition.
+    pub first_offset: Option<Offset>,
+    /// What it commits for a group.
+    pub offsets: Vec<StoredOffset>,
+}
+
+impl OngoingTransaction {
+    pub(crate) fn key(&self) -> (Participant, ProducerId) {
+        (self.participant.clone(), self.writer.epoch.producer)
+    }
+
+    pub(crate) fn write(&self) -> Write {
+        put(keys::ongoing(&self.participant, self.writer.epoch.producer), self)
+    }
+}
+
+/// What retention and compaction have done to a partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CleanerState {
+    /// Counts the trims and the pieces.
+    pub revision: u64,
+    pub start: Offset,
+    pub compacted: Compacted,
+    /// The aborted transactions that ended before this have been forgotten.
+    pub(crate) aborted_from: Offset,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Compacted {
+    /// No key has two records before this.
+    pub until: Offset,
+    /// If any tombstone is left: those before this offset have been all that there is of their keys since this time.
+    pub tombstones: Option<(Offset, Millis)>,
+}
+
+/// How far a shard, or a checkpoint of it, has got.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RaftState {
+    pub applied: Option<LogPosition>,
+    pub membership: Option<Bytes>,
+}
+
+impl RaftState {
+    pub(crate) fn load(store: &dyn StateStore) -> StorageResult<Self> {
+        let applied = store.load::<Applied>(keys::APPLIED)?.and_then(|applied| applied.position);
+        Ok(Self { applied, membership: store.get(keys::MEMBERSHIP)? })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredOffset {
+    pub partition: PartitionId,
+    pub at: GroupOffset,
+    /// The log index of its commit. The later commit stands, whichever transaction ends last.
+    pub(crate) index: u64,
 }

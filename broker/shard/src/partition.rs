@@ -1,7 +1,7 @@
 //! A partition as its readers see it: committed records, and a way to wait for more.
 
 use logmill_log::segments::PartitionLog;
-use logmill_proto::{Bounds, Offset};
+use logmill_types::{Bounds, Offset};
 use tokio::sync::watch;
 
 pub struct Partition {

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_log::StorageResult;
-use logmill_proto::batch::Batch;
-use logmill_proto::host::EdgeFetch;
-use logmill_proto::step::{Signal, TaskProgress};
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::Participant;
-use logmill_proto::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ShardId};
+use logmill_types::batch::Batch;
+use logmill_types::step::{EdgeFetch, TaskProgress, WatermarkStatus};
+use logmill_types::time::Millis;
+use logmill_types::transactions::Participant;
+use logmill_types::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ShardId};
 use serde::{Deserialize, Serialize};
 
-use crate::commands::{Delivery, Upkeep};
+use crate::commands::Delivery;
 use crate::keys::{self, JobPart};
+use crate::model::CleanerState;
 use crate::queue::Queue;
 use crate::{Partition, QueueSpan, Shard, TaskSetting};
 
@@ -36,7 +36,7 @@ pub struct TaskView {
 pub struct PartitionView {
     pub partition: Arc<Partition>,
     pub segment_bytes: u64,
-    pub upkeep: Upkeep,
+    pub cleaner_state: CleanerState,
 }
 
 /// What a read of an edge between two tasks found.
@@ -83,7 +83,7 @@ impl Shard {
         self.model.lock().partitions.get(&id).map(|state| PartitionView {
             partition: state.partition.clone(),
             segment_bytes: state.head.segment_bytes,
-            upkeep: state.upkeep,
+            cleaner_state: state.cleaner_state,
         })
     }
 
@@ -91,12 +91,12 @@ impl Shard {
     /// under way in the partition.
     pub fn foresee_append(&self, id: PartitionId, batch: &Batch) -> Option<(Offset, Millis)> {
         let model = self.model.lock();
-        let is_calm = model.enlistments(Participant::Partition(id)).next().is_none();
+        let is_calm = model.ongoing_transactions(Participant::Partition(id)).next().is_none();
         let offset = model.offset_for(&*self.store().ok()?, id, batch).ok()??;
         is_calm.then_some((offset, model.applied.time))
     }
 
-    /// The greatest [stamp](logmill_proto::stamps) of any entry.
+    /// The greatest [stamp](logmill_types::stamps) of any entry.
     pub fn last_stamp(&self) -> Millis {
         self.model.lock().applied.time
     }
@@ -142,7 +142,7 @@ impl Shard {
         job: JobId,
         edge: EdgeId,
         from: u64,
-        seen: Signal,
+        seen: WatermarkStatus,
         max_bytes: usize,
     ) -> StorageResult<EdgeRead> {
         loop {

@@ -5,27 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
-use logmill_log::disk::Disk;
-use logmill_log::segments::RecentBatches;
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::{CatalogVersion, ShardId};
+use logmill_types::{CatalogVersion, ShardId};
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::checkpoint::Folder;
-use crate::commands::{Apply, put};
+use crate::commands::Apply;
 use crate::model::{Applied, Model};
-use crate::store::{StateStore, StateStores, Write};
-use crate::{Checkpoint, LogPosition, Outcome, Prefix, Proposal, Snapshot, keys};
-
-/// What a node's shards share.
-#[derive(Clone)]
-pub struct ShardEnv {
-    pub disk: Arc<dyn Disk>,
-    pub stores: Arc<dyn StateStores>,
-    pub recent: Arc<RecentBatches>,
-}
+use crate::store::{StateStore, Write, put};
+use crate::{Checkpoint, LogPosition, Outcome, Prefix, Proposal, RaftState, ShardEnv, Snapshot, keys};
 
 /// A committed log entry.
 pub enum Entry {
@@ -33,20 +22,6 @@ pub enum Entry {
     /// The group's members, in a form that only the caller reads.
     Membership(Bytes),
     Proposal(Proposal),
-}
-
-/// How far a shard, or a checkpoint of it, has got.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RaftState {
-    pub applied: Option<LogPosition>,
-    pub membership: Option<Bytes>,
-}
-
-impl RaftState {
-    pub(crate) fn load(store: &dyn StateStore) -> StorageResult<Self> {
-        let applied = store.load::<Applied>(keys::APPLIED)?.and_then(|applied| applied.position);
-        Ok(Self { applied, membership: store.get(keys::MEMBERSHIP)? })
-    }
 }
 
 /// Its locks are taken in the order of their fields.

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use logmill_log::StorageResult;
 use logmill_log::disk::{Disk, Fault, OsDisk, SimulatedDisk};
 use logmill_log::segments::RecentBatches;
-use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
-use logmill_proto::step::{Output, StateChange, Step, TaskSummary};
-use logmill_proto::transactions::Participant;
-use logmill_proto::{CatalogVersion, Denial, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
 use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride, TransactionCommand};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
 use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Receiver, Refusal, Shard, ShardEnv, TaskSetting};
+use logmill_types::batch::{Batch, BatchBuilder, NewRecord, Sequence};
+use logmill_types::step::{Output, StateChange, Step, TaskSummary};
+use logmill_types::transactions::Participant;
+use logmill_types::{CatalogVersion, ErrorCode, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
 
 const HERE: ShardId = ShardId(0);
 const ELSEWHERE: ShardId = ShardId(1);
@@ -105,7 +105,7 @@ fn step(epoch: TaskEpoch, number: u64, value: &'static str, shard: ShardId) -> C
 fn a_retried_batch_gets_its_first_offset_even_after_a_restart() {
     let disk = SimulatedDisk::default();
     let replica = Replica::new(&disk);
-    assert_eq!(replica.produce(7, 1), Denial::UnknownProducer.into());
+    assert_eq!(replica.produce(7, 1), ErrorCode::UnknownProducer.into());
     (0..6).for_each(|n| assert_eq!(replica.produce(7, n), Outcome::Appended(n as u64)));
     replica.0.checkpoint().unwrap();
 
@@ -131,10 +131,11 @@ fn a_producer_expires_by_its_age_and_never_in_a_transaction() {
         assert_eq!(replica.apply(Command::ExpireProducers { idle_since, producers }), Outcome::Done);
     };
     expire(0);
-    let claim = Command::Transaction("id".to_owned(), TransactionCommand::Claim { timeout: 1000, held: None });
+    let claim = Command::Transaction("id".to_owned(), TransactionCommand::InitProducerId { timeout: 1000, held: None });
     let Outcome::Epoch(epoch) = replica.apply(claim) else { panic!() };
     let participants = vec![(Participant::Partition(PARTITION), HERE)];
-    replica.apply(Command::Transaction("id".to_owned(), TransactionCommand::Enlist { epoch, participants }));
+    replica
+        .apply(Command::Transaction("id".to_owned(), TransactionCommand::AddPartitionsToTxn { epoch, participants }));
     let sequence = Sequence { producer: epoch.producer, epoch: epoch.number, first: 0 };
     let write =
         || replica.apply(Command::Append { partition: PARTITION, batch: batch("0", Some(sequence)).transactional() });
@@ -146,7 +147,7 @@ fn a_producer_expires_by_its_age_and_never_in_a_transaction() {
     assert_eq!((write(), replica.produce(512, 0)), (Outcome::Appended(0), Outcome::Appended(2)));
     // The one that has expired may go on where it was. One with a later id cannot have been forgotten.
     assert_eq!(replica.produce(256, 1), Outcome::Appended(3));
-    assert_eq!(replica.produce(768, 1), Denial::UnknownProducer.into());
+    assert_eq!(replica.produce(768, 1), ErrorCode::UnknownProducer.into());
 }
 
 #[test]

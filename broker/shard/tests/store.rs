@@ -42,3 +42,26 @@ fn the_memory_store_keeps_the_contract() {
     let disk = SimulatedDisk::default();
     contract(&MemoryStores(Arc::new(disk.clone())), &disk, Path::new("/"));
 }
+
+#[test]
+fn rocksdb_keeps_no_large_write_in_memory_and_frees_its_files_when_it_is_deleted() {
+    let (stores, root) = (RocksStores::new(1 << 20, 4 << 20, 1), tempfile::tempdir().unwrap());
+    let store = stores.open(root.path()).unwrap();
+    let mut value = vec![0; 7 << 20];
+    blake3::Hasher::new().finalize_xof().fill(&mut value);
+    for key in ["a", "b1", "b2", "b3"] {
+        store.write(vec![Write::Put(key.into(), value.clone().into())]).unwrap();
+        store.write(vec![put(&format!("{key} small"), "")]).unwrap();
+    }
+    store.checkpoint(&root.path().join("copy")).unwrap();
+    assert_eq!(stores.open_read_only(&root.path().join("copy")).unwrap().get(b"b2").unwrap().unwrap(), value);
+    store.write(vec![Write::Put("b4".into(), value.clone().into())]).unwrap();
+    assert!(stores.write_buffer_bytes() < 4 << 20, "{}", stores.write_buffer_bytes());
+
+    store.reclaim(b"b", b"c").unwrap();
+    assert_eq!(store.get(b"a").unwrap().unwrap(), value);
+    drop(store);
+    let files = std::fs::read_dir(root.path()).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
+    let bytes: u64 = files.sum();
+    assert!(bytes < 8 << 20, "{bytes}");
+}

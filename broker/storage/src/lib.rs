@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use logmill_proto::storage::{Folder, Reach, Storage};
-use logmill_proto::units::{excerpt, format_size};
-use logmill_proto::wire::transport;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::storage::{Folder, Reach, Storage};
+use logmill_types::units::{excerpt, format_size};
+use logmill_types::{Error, ErrorKind, Result};
+use logmill_wire::transport;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;

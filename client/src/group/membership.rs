@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::groups::consumer::{self, Assignment};
-use logmill_proto::groups::{Admission, Join, Joined, Membership, Profile, Subscriber, Sync};
-use logmill_proto::time::Millis;
-use logmill_proto::wire::{Coordination, Reply};
-use logmill_proto::{Denial, Error, ErrorKind, Result};
+use logmill_types::groups::consumer::{self, Assignment};
+use logmill_types::groups::{Join, JoinResult, Joined, MemberMetadata, Membership, Subscriber, Sync};
+use logmill_types::time::Millis;
+use logmill_types::{Error, ErrorCode, ErrorKind, Result};
+use logmill_wire::{Coordination, Reply};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Client;
 use crate::consumer::TOPIC_INTERVAL;
+use crate::consumer::subscription::Shared;
 use crate::link::Link;
 use crate::stream::unexpected;
-use crate::subscription::Shared;
 
 /// Kafka's clients offer it by default.
 const PROTOCOL: &str = "range";
@@ -46,7 +46,7 @@ pub(super) async fn join(shared: &Arc<Shared>, group: &str, topics: &[String], m
         match try_join(shared, group, topics, member).await {
             Ok(Some(tenure)) => return Ok(tenure),
             Ok(None) => {}
-            Err(error) if error.denial() == Some(Denial::UnknownMember) => member.clear(),
+            Err(error) if error.code() == Some(ErrorCode::UnknownMember) => member.clear(),
             Err(error) if error.kind() == ErrorKind::Fenced => {}
             Err(error) => return Err(error),
         }
@@ -66,20 +66,20 @@ async fn wait_for(link: &Link, group: &str, call: Coordination) -> Result<Reply>
 }
 
 async fn try_join(shared: &Arc<Shared>, group: &str, topics: &[String], member: &mut String) -> Result<Option<Tenure>> {
-    let profile = Profile {
+    let profile = MemberMetadata {
         id: member.clone(),
         client: "logmill".to_owned(),
         session_timeout: SESSION_TIMEOUT,
         rebalance_timeout: REBALANCE_TIMEOUT,
         protocols: vec![(PROTOCOL.to_owned(), consumer::encode_subscription(topics))],
-        ..Profile::default()
+        ..MemberMetadata::default()
     };
     let (link, protocol_type) = (&shared.link, consumer::PROTOCOL_TYPE.to_owned());
     let join =
         Join { group: group.to_owned(), protocol_type, profile, takes_id_first: true, can_skip_assignment: false };
     let Joined { generation, subscribers, .. } = match wait_for(link, group, Coordination::Join(join)).await? {
-        Reply::Admission(Admission::Joined(joined)) => joined,
-        Reply::Admission(Admission::Named(id)) => {
+        Reply::JoinResult(JoinResult::Joined(joined)) => joined,
+        Reply::JoinResult(JoinResult::Named(id)) => {
             *member = id;
             return Ok(None);
         }

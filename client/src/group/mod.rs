@@ -6,17 +6,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_proto::admin::TopicInfo;
-use logmill_proto::groups::{Along, Commit, GroupOffset, Membership};
-use logmill_proto::wire::{Coordination, Reply};
-use logmill_proto::{Denial, Error, ErrorKind, Offset, PartitionId, Result, TopicId};
+use logmill_types::admin::TopicInfo;
+use logmill_types::groups::{Commit, CommitScope, GroupOffset, Membership};
+use logmill_types::{Error, ErrorCode, ErrorKind, Offset, PartitionId, Result, TopicId};
+use logmill_wire::{Coordination, Reply};
 use tokio::time::sleep;
 
 use self::membership::Tenure;
+use crate::consumer::subscription::{Shared, Subscription};
 use crate::destination::Held;
 use crate::link::Link;
 use crate::stream::unexpected;
-use crate::subscription::{Shared, Subscription};
 use crate::{Client, Consumer, ConsumerOptions, Fetched, NewRecord, Position, Record};
 
 /// One commit is one request and one log entry.
@@ -220,7 +220,7 @@ impl GroupConsumer {
             held.flat_map(|((id, _), all)| all.into_iter().map(move |it| (id, it.finish(None)))).collect();
         let previous = self.moved().map(|(_, place)| place.committed).collect();
         // The previous offsets are checked even without output, so that a delayed copy cannot take them back.
-        let sent = self.send_offsets(Along::Records { previous, batches }).await;
+        let sent = self.send_offsets(CommitScope::Records { previous, batches }).await;
         sent.map(|suspended| self.note_committed(suspended)).inspect_err(|_| self.rewind())
     }
 
@@ -236,10 +236,10 @@ impl GroupConsumer {
     }
 
     /// It is rewound from here on, even if the call is cancelled, unless the result is given to `note_committed`.
-    pub(crate) async fn send_offsets(&mut self, along: Along) -> Result<Suspended> {
-        let has_output = matches!(&along, Along::Records { batches, .. } if !batches.is_empty());
-        if self.has_rewound && (has_output || matches!(along, Along::Transaction { .. })) {
-            return Err(Denial::StaleGeneration.into());
+    pub(crate) async fn send_offsets(&mut self, scope: CommitScope) -> Result<Suspended> {
+        let has_output = matches!(&scope, CommitScope::Records { batches, .. } if !batches.is_empty());
+        if self.has_rewound && (has_output || matches!(scope, CommitScope::Transaction { .. })) {
+            return Err(ErrorCode::StaleGeneration.into());
         }
         if self.output.bytes > 0 {
             return Err(Error::invalid("a consumer that holds output cannot commit in a transaction")
@@ -252,7 +252,7 @@ impl GroupConsumer {
             return Ok(suspended);
         }
         let by = self.tenure.as_ref().map_or_else(|| Membership::outsider(&self.group), |tenure| tenure.by.clone());
-        let committed = self.shared.link.coordinate(Coordination::Commit(Commit { by, offsets, along })).await;
+        let committed = self.shared.link.coordinate(Coordination::Commit(Commit { by, offsets, scope })).await;
         if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::Fenced) {
             self.tenure.iter().for_each(|tenure| tenure.ending.cancel());
         }

@@ -3,17 +3,17 @@
 //! No timer waits for a batch to fill. A quiet producer sends each record at once, and a busy one sends what has
 //! piled up while earlier batches were on their way.
 
-mod lane;
+mod partition;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
-use logmill_proto::wire::{Reply, Request};
-use logmill_proto::{Error, ErrorKind, Offset, ProducerId, Result};
+use logmill_types::{Error, ErrorKind, Offset, ProducerId, Result};
+use logmill_wire::{Reply, Request};
 use tokio::sync::{Semaphore, SetOnce};
 
-use self::lane::Lane;
+use self::partition::PartitionSender;
 use crate::destination::Destination;
 use crate::link::Link;
 use crate::stream::unexpected;
@@ -32,7 +32,7 @@ type Outcome = Arc<SetOnce<Result<Offset>>>;
 /// Call [`Producer::flush`] before dropping it. What is unacknowledged then may or may not be stored.
 pub struct Producer {
     shared: Arc<Shared>,
-    lanes: Vec<OnceLock<Lane>>,
+    senders: Vec<OnceLock<PartitionSender>>,
     runtime: tokio::runtime::Handle,
 }
 
@@ -53,7 +53,7 @@ impl Client {
             Reply::Producer(id) => id,
             other => return Err(unexpected(&other)),
         };
-        let lanes = topic.partitions.iter().map(|_| OnceLock::new()).collect();
+        let senders = topic.partitions.iter().map(|_| OnceLock::new()).collect();
         let shared = Shared {
             link,
             id,
@@ -62,7 +62,7 @@ impl Client {
             acknowledged: AtomicU64::new(0),
             failure: OnceLock::new(),
         };
-        Ok(Producer { shared: Arc::new(shared), lanes, runtime: tokio::runtime::Handle::current() })
+        Ok(Producer { shared: Arc::new(shared), senders, runtime: tokio::runtime::Handle::current() })
     }
 }
 
@@ -72,21 +72,23 @@ impl Producer {
     /// A record that is too large, or names a partition that the topic lacks, is refused alone.
     pub async fn send(&self, record: NewRecord<'_>) -> Result<Ack> {
         let (partition, encoded, size) = self.shared.destination.place(&record)?;
-        let lane = &self.lanes[partition as usize];
+        let partition_sender = &self.senders[partition as usize];
         let room = match self.shared.free_bytes.try_acquire_many(size as u32) {
             Ok(room) => room,
             Err(_) => self.shared.free_bytes.acquire_many(size as u32).await.map_err(|_| self.shared.failure())?,
         };
         room.forget();
-        let lane = lane.get_or_init(|| Lane::start(self.shared.clone(), partition, &self.runtime));
-        let pushed = lane.push(&encoded, size, self.shared.destination.batch_bytes());
+        let partition_sender =
+            partition_sender.get_or_init(|| PartitionSender::start(self.shared.clone(), partition, &self.runtime));
+        let pushed = partition_sender.push(&encoded, size, self.shared.destination.batch_bytes());
         let (outcome, position) = pushed.ok_or_else(|| self.shared.failure())?;
         Ok(Ack { outcome, partition, position })
     }
 
     /// Waits until every record queued so far is on disk. If it fails, [`Producer::acknowledged`] is final.
     pub async fn flush(&self) -> Result<()> {
-        let last: Vec<_> = self.lanes.iter().filter_map(|lane| lane.get()?.last_outcome()).collect();
+        let last: Vec<_> =
+            self.senders.iter().filter_map(|partition_sender| partition_sender.get()?.last_outcome()).collect();
         let mut in_doubt = None;
         for outcome in last {
             in_doubt = outcome

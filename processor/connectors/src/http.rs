@@ -4,24 +4,25 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use logmill_engine::Stop;
 use logmill_formats::json::{ColumnWriter, RowWriter};
-use logmill_proto::partitioner::key_hash;
-use logmill_proto::time::{Clock, Millis, SystemClock};
-use logmill_proto::units::{excerpt, parse_duration};
-use logmill_proto::{Error, Result};
-use logmill_runtime::{Courier, Stop};
+use logmill_runtime::SinkTask;
+use logmill_types::partitioner::key_hash;
+use logmill_types::time::{Clock, Millis, SystemClock};
+use logmill_types::units::{excerpt, parse_duration};
+use logmill_types::{Error, Result};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Response, Url, redirect};
 use serde::{Deserialize, Serialize};
 
 use crate::options::{Options, Secrets, Setting, exposed, with_causes};
-use crate::rows::{Fate, Parcel, RowDecoder, Shape, unwritable};
-use crate::{Outside, Plan, tls};
+use crate::rows::{RowBatch, RowDecoder, RowOutcome, RowSchema, unwritable};
+use crate::{Plan, SinkEnv, tls};
 
 const READ_BYTES: usize = 256 << 10;
 
 /// A position is committed after about this many requests of each lane, which bounds what a restart sends again.
-const ROWS_PER_LANE: usize = 16;
+const ROWS_PER_WORKER: usize = 16;
 
 const MAX_CONCURRENCY: usize = 256;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -29,7 +30,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// These are about the row. Any other status is about the endpoint, so the sink waits.
 const ROW_ERRORS: [u16; 4] = [400, 409, 413, 422];
 /// An endpoint answers a repeated request with 409 while it works on the first. For so long that is no row's fault.
-const CONFLICT_PATIENCE: Duration = Duration::from_secs(600);
+const CONFLICT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -96,10 +97,10 @@ impl Settings {
         (format!("POST {}", without_token(&self.url.to_string())), promise)
     }
 
-    pub fn endpoint(&self, outside: &Outside, secrets: &mut Secrets) -> Result<Endpoint> {
+    pub fn endpoint(&self, env: &SinkEnv, secrets: &mut Secrets) -> Result<Endpoint> {
         let url = Url::parse(&secrets.reveal(&self.url)?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or_else(|| Error::invalid("option `url` is no http:// or https:// address"))?;
-        outside.reach.check_host(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))?;
+        env.reach.check_host(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))?;
         if matches!(self.url, Setting::Secret(_)) || holds_token(&url) {
             let path = Some(url.path()).filter(|path| path.len() > 1);
             [url.password(), url.query(), path].into_iter().flatten().for_each(|part| secrets.also_hide(part));
@@ -133,7 +134,7 @@ struct Request {
 }
 
 /// Why a lane has to wait, and for how long at least.
-type Setback = (String, Duration);
+type RetryLater = (String, Duration);
 
 fn retry_after(response: &Response) -> Option<Duration> {
     let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
@@ -145,8 +146,8 @@ fn retry_after(response: &Response) -> Option<Duration> {
 
 impl Endpoint {
     /// `Some` is why the row is refused for good.
-    async fn post(&self, request: &mut Request, secrets: &Secrets) -> Result<Option<String>, Setback> {
-        let may_be_at_work = request.sent_at.is_some_and(|at| at.elapsed() < CONFLICT_PATIENCE);
+    async fn post(&self, request: &mut Request, secrets: &Secrets) -> Result<Option<String>, RetryLater> {
+        let may_be_at_work = request.sent_at.is_some_and(|at| at.elapsed() < CONFLICT_TIMEOUT);
         request.sent_at.get_or_insert_with(Instant::now);
         let post = self.client.post(self.url.clone()).header("Idempotency-Key", &request.id).body(request.body.clone());
         let mut response =
@@ -169,22 +170,22 @@ impl Endpoint {
     }
 
     /// Sends a lane's requests from its end, and leaves those that it could not. Returns the rows that were refused.
-    async fn drain(&self, lane: &mut Vec<Request>, secrets: &Secrets) -> (Vec<(usize, String)>, Option<Setback>) {
+    async fn drain(&self, worker: &mut Vec<Request>, secrets: &Secrets) -> (Vec<(usize, String)>, Option<RetryLater>) {
         let mut refused = Vec::new();
-        while let Some(request) = lane.last_mut() {
+        while let Some(request) = worker.last_mut() {
             match self.post(request, secrets).await {
                 Ok(refusal) => refused.extend(refusal.map(|reason| (request.row, reason))),
                 Err(setback) => return (refused, Some(setback)),
             }
-            lane.pop();
+            worker.pop();
         }
         (refused, None)
     }
 }
 
 /// Each lane has its requests last first.
-fn lanes(parcel: &mut Parcel, shape: &Shape, sink: &str, count: usize) -> Result<Vec<Vec<Request>>> {
-    let (names, columns, records) = (shape.change_columns(), parcel.as_changes(shape), parcel.stretch.records()?);
+fn workers(row_batch: &mut RowBatch, shape: &RowSchema, sink: &str, count: usize) -> Result<Vec<Vec<Request>>> {
+    let (names, columns, records) = (shape.change_columns(), row_batch.as_changes(shape), row_batch.range.records()?);
     let writer = RowWriter::new(names.iter().map(|column| column.name.as_str()).zip(&columns)).map_err(unwritable)?;
     let keys = shape
         .key
@@ -192,67 +193,70 @@ fn lanes(parcel: &mut Parcel, shape: &Shape, sink: &str, count: usize) -> Result
         .map(|at| ColumnWriter::new(&columns[*at]))
         .collect::<Result<Vec<_>, _>>()
         .map_err(unwritable)?;
-    let mut lanes: Vec<_> = (0..count).map(|_| Vec::new()).collect();
-    for row in parcel.live().into_iter().rev() {
+    let mut workers: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+    for row in row_batch.live().into_iter().rev() {
         let (mut body, mut key) = (Vec::new(), Vec::new());
         if let Err(reason) = writer.write(row, &mut body) {
-            parcel.rows.fates[row] = Fate::Refused(reason);
+            row_batch.rows.fates[row] = RowOutcome::Refused(reason);
             continue;
         }
         keys.iter().for_each(|column| _ = column.write_json(row, &mut key));
         let key = if keys.is_empty() { records[row].record.key } else { Some(&key[..]) };
         // The partition was chosen by the same hash, so its low bits are alike here.
-        let lane = key.map_or(row, |key| (key_hash(key) >> 12) as usize) % count;
-        lanes[lane].push(Request {
+        let worker = key.map_or(row, |key| (key_hash(key) >> 12) as usize) % count;
+        workers[worker].push(Request {
             row,
-            id: format!("{sink}-{}-{}", parcel.stretch.partition, parcel.offsets[row]),
+            id: format!("{sink}-{}-{}", row_batch.range.partition, row_batch.offsets[row]),
             body,
             sent_at: None,
         });
     }
-    Ok(lanes)
+    Ok(workers)
 }
 
 pub(crate) async fn run(
-    courier: &mut Courier,
+    sink_task: &mut SinkTask,
     plan: &Plan,
     endpoint: Endpoint,
     mut decoder: Box<dyn RowDecoder>,
     secrets: &Secrets,
 ) -> Result<(), Stop> {
-    let (shape, most_rows) = (plan.sent_shape(&*decoder), (endpoint.concurrency * ROWS_PER_LANE) as u64);
+    let (shape, most_rows) = (plan.sent_shape(&*decoder), (endpoint.concurrency * ROWS_PER_WORKER) as u64);
     // An earlier epoch may have sent the rows of a commit that was on its way, and those of the next.
     let mut sent_before = BTreeMap::new();
-    for (partition, from) in courier.positions() {
-        let readable = courier.readable(partition)?;
+    for (partition, from) in sink_task.positions() {
+        let readable = sink_task.readable(partition)?;
         sent_before.insert(partition, readable.end.min(from.max(readable.start) + 2 * most_rows));
     }
-    while !courier.has_finished() {
-        courier.wait(courier.positions()).await?;
-        for (partition, from) in courier.positions() {
-            let readable = courier.readable(partition)?;
+    while !sink_task.has_finished() {
+        sink_task.wait(sink_task.positions()).await?;
+        for (partition, from) in sink_task.positions() {
+            let readable = sink_task.readable(partition)?;
             let until = readable.end.min(from.max(readable.start) + most_rows);
             if from >= until {
                 continue;
             }
-            let mut parcel = Parcel::read(courier, &mut *decoder, (partition, from..until), READ_BYTES).await?;
-            let mut lanes = lanes(&mut parcel, &shape, &plan.id, endpoint.concurrency)?;
-            for request in lanes.iter_mut().flatten() {
-                request.sent_at = (parcel.offsets[request.row] < sent_before[&partition]).then(Instant::now);
+            let mut row_batch = RowBatch::read(sink_task, &mut *decoder, (partition, from..until), READ_BYTES).await?;
+            let mut workers = workers(&mut row_batch, &shape, &plan.id, endpoint.concurrency)?;
+            for request in workers.iter_mut().flatten() {
+                request.sent_at = (row_batch.offsets[request.row] < sent_before[&partition]).then(Instant::now);
             }
             loop {
-                let draining: Vec<_> = lanes.iter_mut().map(|lane| endpoint.drain(lane, secrets)).collect();
+                let draining: Vec<_> = workers.iter_mut().map(|worker| endpoint.drain(worker, secrets)).collect();
                 let (refused, setbacks): (Vec<_>, Vec<_>) =
-                    courier.watch(join_all(draining)).await?.into_iter().unzip();
-                refused.into_iter().flatten().for_each(|(row, reason)| parcel.rows.fates[row] = Fate::Refused(reason));
+                    sink_task.watch(join_all(draining)).await?.into_iter().unzip();
+                refused
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(row, reason)| row_batch.rows.fates[row] = RowOutcome::Refused(reason));
                 match setbacks.into_iter().flatten().max_by_key(|(_, wait)| *wait) {
-                    Some((trouble, wait)) => courier.back_off(&trouble, wait).await?,
+                    Some((trouble, wait)) => sink_task.back_off(&trouble, wait).await?,
                     None => break,
                 }
             }
-            courier.note_success().await?;
-            parcel.account(courier)?;
-            courier.commit().await?;
+            sink_task.note_success().await?;
+            row_batch.account(sink_task)?;
+            sink_task.commit().await?;
         }
     }
     Ok(())
@@ -266,7 +270,7 @@ mod tests {
     use super::*;
 
     /// Posts a row that was first sent `age` ago, to an endpoint that answers with `head`.
-    async fn post(age: Duration, head: &str) -> Result<Option<String>, Setback> {
+    async fn post(age: Duration, head: &str) -> Result<Option<String>, RetryLater> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = Url::parse(&format!("http://{}/", listener.local_addr().unwrap())).unwrap();
         let tls = tls::config(None, tls::Check::AuthorityAndName).unwrap();

@@ -11,31 +11,33 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use logmill_proto::catalog::{Catalog, Job, Program};
-use logmill_proto::host::TaskHost;
-use logmill_proto::memory::Account;
-use logmill_proto::migration::{Entry, Migrator, Router, StateMover};
-use logmill_proto::operation::{Cut, Replacement, Takeover};
-use logmill_proto::registry::SchemaId;
-use logmill_proto::storage::{Reach, Storage};
-use logmill_proto::{Error, ErrorKind, Offset, Result};
-use logmill_runtime::{Courier, JobEngine, Pipeline, Stop, TaskSpec};
+use logmill_catalog::operation::{Cut, Replacement, Takeover};
+use logmill_catalog::{Catalog, Job, Program};
+use logmill_engine::host::TaskHost;
+use logmill_engine::migration::{Entry, Migrator, Router, StateMover};
+use logmill_engine::{JobEngine, Stop, TaskSpec};
+use logmill_runtime::SinkTask;
+use logmill_types::jobs::EngineKind;
+use logmill_types::memory::Account;
+use logmill_types::registry::SchemaId;
+use logmill_types::storage::{Reach, Storage};
+use logmill_types::{Error, ErrorKind, Offset, Result};
 use serde::{Deserialize, Serialize};
 
 use self::options::Secrets;
 pub use self::options::{Options, Setting};
-pub use self::rows::{Fate, OpenRows, RowDecoder, Rows, Shape};
+pub use self::rows::{OpenRows, RowDecoder, RowOutcome, RowSchema, Rows};
 
 /// What a node lets its sinks use.
 #[derive(Clone)]
-pub struct Outside {
+pub struct SinkEnv {
     storage: Arc<dyn Storage>,
     reach: Reach,
     /// For the files that are being made.
     memory: Account,
 }
 
-impl Outside {
+impl SinkEnv {
     pub fn new(storage: Arc<dyn Storage>, reach: Reach, memory: Account) -> Self {
         Self { storage, reach, memory }
     }
@@ -75,7 +77,7 @@ enum Destination {
 
 impl Plan {
     /// It takes the options that it knows.
-    pub fn new(table: String, shape: &Shape, options: &mut Options, random: u64) -> Result<Self> {
+    pub fn new(table: String, shape: &RowSchema, options: &mut Options, random: u64) -> Result<Self> {
         let destination = match options.require_text("connector")?.to_ascii_lowercase().as_str() {
             "postgres" => Destination::Postgres(postgres::Settings::new(options)?),
             "filesystem" => Destination::Files(files::Settings::new(options, shape)?),
@@ -114,8 +116,8 @@ impl Plan {
     }
 
     /// The shape of its rows in a file or a request.
-    fn sent_shape(&self, rows: &dyn RowDecoder) -> Shape {
-        Shape { keys_can_move: rows.shape().keys_can_move && self.has_stored_at, ..rows.shape().clone() }
+    fn sent_shape(&self, rows: &dyn RowDecoder) -> RowSchema {
+        RowSchema { keys_can_move: rows.shape().keys_can_move && self.has_stored_at, ..rows.shape().clone() }
     }
 
     pub fn decode(text: &str) -> Result<Self> {
@@ -130,7 +132,7 @@ impl Plan {
     }
 
     /// Where the rows go, and what is promised on the way.
-    pub fn last_hop(&self, shape: &Shape) -> (String, &'static str) {
+    pub fn last_hop(&self, shape: &RowSchema) -> (String, &'static str) {
         match &self.destination {
             Destination::Postgres(settings) => settings.hop(shape),
             Destination::Files(settings) => settings.hop(),
@@ -141,13 +143,13 @@ impl Plan {
 
 #[derive(Clone)]
 pub struct SinkEngine {
-    outside: Outside,
+    env: SinkEnv,
     open_rows: OpenRows,
 }
 
 impl SinkEngine {
-    pub fn new(outside: Outside, open_rows: OpenRows) -> Self {
-        Self { outside, open_rows }
+    pub fn new(env: SinkEnv, open_rows: OpenRows) -> Self {
+        Self { env, open_rows }
     }
 
     /// Fails unless the destination can take the rows. A missing folder is created, and a missing table if the sink
@@ -156,37 +158,33 @@ impl SinkEngine {
         let (mut secrets, rows) = (Secrets::of(catalog), (self.open_rows)(&plan.table)?);
         let prepared = match &plan.destination {
             Destination::Postgres(it) => {
-                postgres::prepare(it.target(&self.outside, &mut secrets)?, rows.shape(), is_new).await
+                postgres::prepare(it.target(&self.env, &mut secrets)?, rows.shape(), is_new).await
             }
-            Destination::Files(it) => it.prepare(&self.outside, &plan.id).await.map(|()| true),
-            Destination::Http(it) => it.endpoint(&self.outside, &mut secrets).map(|_| true),
+            Destination::Files(it) => it.prepare(&self.env, &plan.id).await.map(|()| true),
+            Destination::Http(it) => it.endpoint(&self.env, &mut secrets).map(|_| true),
         };
         prepared.map_err(|error| secrets.hide_in(error))
     }
 
     async fn carry(self, host: Arc<dyn TaskHost>, spec: TaskSpec, mut secrets: Secrets) -> Result<(), Stop> {
         let plan = Plan::decode(&spec.job.program.plan)?;
-        let Some(mut courier) = Courier::start(host, spec).await? else { return Ok(()) };
-        let (rows, outside) = ((self.open_rows)(&plan.table)?, &self.outside);
-        courier.stops_at_bad_records = rows.shape().has_change_events && !plan.rejects_changes;
+        let Some(mut sink_task) = SinkTask::start(host, spec).await? else { return Ok(()) };
+        let (rows, env) = ((self.open_rows)(&plan.table)?, &self.env);
+        sink_task.stops_at_bad_records = rows.shape().has_change_events && !plan.rejects_changes;
         match &plan.destination {
             Destination::Postgres(it) => {
-                postgres::run(&mut courier, &plan, it.target(outside, &mut secrets)?, rows, &secrets).await
+                postgres::run(&mut sink_task, &plan, it.target(env, &mut secrets)?, rows, &secrets).await
             }
-            Destination::Files(it) => files::run(&mut courier, &plan, it, (outside, self.open_rows)).await,
+            Destination::Files(it) => files::run(&mut sink_task, &plan, it, (env, self.open_rows)).await,
             Destination::Http(it) => {
-                http::run(&mut courier, &plan, it.endpoint(outside, &mut secrets)?, rows, &secrets).await
+                http::run(&mut sink_task, &plan, it.endpoint(env, &mut secrets)?, rows, &secrets).await
             }
         }?;
-        Ok(courier.settle().await?)
+        Ok(sink_task.settle().await?)
     }
 }
 
 impl JobEngine for SinkEngine {
-    fn pipeline(&self, _: &Program) -> Result<Box<dyn Pipeline>> {
-        Err(Error::internal("a sink has no pipeline"))
-    }
-
     fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, catalog: &Catalog) -> BoxFuture<'static, Result<(), Stop>> {
         Box::pin(self.clone().carry(host, spec, Secrets::of(catalog)))
     }
@@ -197,8 +195,8 @@ fn unchangeable() -> Error {
 }
 
 impl Migrator for SinkEngine {
-    fn name(&self) -> &'static str {
-        Program::SINK_ENGINE
+    fn kind(&self) -> EngineKind {
+        EngineKind::Sink
     }
 
     fn mover(&self, _: &Program) -> Result<Box<dyn StateMover>> {

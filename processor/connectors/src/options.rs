@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logmill_proto::catalog::{Catalog, Secret, fold_case};
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_catalog::{Catalog, Secret};
+use logmill_types::names::fold_case;
+use logmill_types::units::excerpt;
+use logmill_types::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

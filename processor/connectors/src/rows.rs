@@ -5,16 +5,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int32Array, Int64Array, TimestampMillisecondArray};
+use logmill_engine::Stop;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::registry::Registry;
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Offset, Result};
-use logmill_runtime::{Courier, InputRecord, Stop, Stretch};
+use logmill_runtime::{InputRecord, RecordRange, SinkTask};
+use logmill_types::registry::Registry;
+use logmill_types::time::Millis;
+use logmill_types::{Error, Offset, Result};
 
 pub type OpenRows = fn(&str) -> Result<Box<dyn RowDecoder>>;
 
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct RowSchema {
     /// Those of the rows, and then those that only the key has.
     pub columns: Vec<Column>,
     /// Positions among them.
@@ -29,7 +30,7 @@ pub struct Shape {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum RowOutcome {
     Write,
     /// Only the key's columns have values.
     Delete,
@@ -41,11 +42,11 @@ pub enum Fate {
 /// One for each record.
 pub struct Rows {
     pub columns: Vec<ArrayRef>,
-    pub fates: Vec<Fate>,
+    pub fates: Vec<RowOutcome>,
 }
 
 pub trait RowDecoder: Send {
-    fn shape(&self) -> &Shape;
+    fn shape(&self) -> &RowSchema;
 
     fn decode(&mut self, records: &[InputRecord<'_>], partition: u32, registry: &Registry) -> Result<Rows>;
 }
@@ -55,79 +56,81 @@ pub(crate) fn unwritable(cause: impl std::fmt::Display) -> Error {
 }
 
 /// A stretch, decoded.
-pub(crate) struct Parcel {
-    pub stretch: Stretch,
+pub(crate) struct RowBatch {
+    pub range: RecordRange,
     pub rows: Rows,
     /// These two are of each row.
     pub offsets: Vec<Offset>,
     pub stored_at: Vec<Millis>,
 }
 
-impl Parcel {
+impl RowBatch {
     /// For a sink that stops at a record which it cannot read, the parcel ends before that record.
     pub async fn read(
-        courier: &mut Courier,
+        sink_task: &mut SinkTask,
         decoder: &mut dyn RowDecoder,
         (partition, offsets): (u32, Range<Offset>),
         max_bytes: usize,
     ) -> Result<Self, Stop> {
-        let mut stretch = courier.read(partition, offsets, max_bytes).await?;
+        let mut range = sink_task.read(partition, offsets, max_bytes).await?;
         if decoder.shape().names_schemas {
-            courier.find_schemas(&mut stretch).await?;
+            sink_task.find_schemas(&mut range).await?;
         }
         loop {
-            let records = stretch.records()?;
-            let rows = decoder.decode(&records, partition, &stretch.registry)?;
+            let records = range.records()?;
+            let rows = decoder.decode(&records, partition, &range.registry)?;
             let offsets: Vec<_> = records.iter().map(|input| input.record.offset).collect();
             let stored_at = records.iter().map(|input| input.stored_at).collect();
             let failure = offsets.iter().zip(&rows.fates).find_map(|(offset, fate)| match fate {
-                Fate::Refused(reason) => Some((*offset, courier.failure_at(partition, *offset, reason)?)),
+                RowOutcome::Refused(reason) => Some((*offset, sink_task.failure_at(partition, *offset, reason)?)),
                 _ => None,
             });
             match failure {
-                None => return Ok(Self { offsets, stored_at, rows, stretch }),
-                Some((offset, _)) if offset > offsets[0] => stretch.offsets.end = offset,
-                Some((_, failure)) => return courier.settle().await.map_err(Stop::from).and(Err(failure)),
+                None => return Ok(Self { offsets, stored_at, rows, range }),
+                Some((offset, _)) if offset > offsets[0] => range.offsets.end = offset,
+                Some((_, failure)) => return sink_task.settle().await.map_err(Stop::from).and(Err(failure)),
             }
         }
     }
 
     /// The positions of the rows to write or delete.
     pub fn live(&self) -> Vec<usize> {
-        (0..self.offsets.len()).filter(|row| matches!(self.rows.fates[*row], Fate::Write | Fate::Delete)).collect()
+        (0..self.offsets.len())
+            .filter(|row| matches!(self.rows.fates[*row], RowOutcome::Write | RowOutcome::Delete))
+            .collect()
     }
 
     /// The columns that a file or a request has. For rows that change, more say what each does, and in what order.
-    pub fn as_changes(&self, shape: &Shape) -> Vec<ArrayRef> {
-        let deleted = self.rows.fates.iter().map(|fate| Some(*fate == Fate::Delete));
+    pub fn as_changes(&self, shape: &RowSchema) -> Vec<ArrayRef> {
+        let deleted = self.rows.fates.iter().map(|fate| Some(*fate == RowOutcome::Delete));
         let added: [ArrayRef; 4] = [
             Arc::new(BooleanArray::from_iter(deleted)),
-            Arc::new(Int32Array::from_value(self.stretch.partition as i32, self.offsets.len())),
+            Arc::new(Int32Array::from_value(self.range.partition as i32, self.offsets.len())),
             Arc::new(Int64Array::from_iter_values(self.offsets.iter().map(|offset| *offset as i64))),
             Arc::new(TimestampMillisecondArray::from_iter_values(
-                self.stored_at.iter().copied().map(logmill_proto::stamps::time_of),
+                self.stored_at.iter().copied().map(logmill_types::stamps::time_of),
             )),
         ];
         self.rows.columns.iter().cloned().chain(added.into_iter().take(shape.added_columns())).collect()
     }
 
     /// Has the next commit move past it.
-    pub fn account(&self, courier: &mut Courier) -> Result<(), Stop> {
+    pub fn account(&self, sink_task: &mut SinkTask) -> Result<(), Stop> {
         let reasons = self.offsets.iter().zip(&self.rows.fates).filter_map(|(offset, fate)| match fate {
-            Fate::Refused(reason) => Some((*offset, reason.clone())),
+            RowOutcome::Refused(reason) => Some((*offset, reason.clone())),
             _ => None,
         });
-        let skipped = self.rows.fates.iter().filter(|fate| **fate == Fate::Skip).count();
-        courier.account(&self.stretch, skipped, &BTreeMap::from_iter(reasons))
+        let skipped = self.rows.fates.iter().filter(|fate| **fate == RowOutcome::Skip).count();
+        sink_task.account(&self.range, skipped, &BTreeMap::from_iter(reasons))
     }
 }
 
-impl Shape {
+impl RowSchema {
     fn added_columns(&self) -> usize {
         if self.rows_change { 3 + usize::from(self.keys_can_move) } else { 0 }
     }
 
-    /// As [`Parcel::as_changes`] has them.
+    /// As [`RowBatch::as_changes`] has them.
     pub(crate) fn change_columns(&self) -> Vec<Column> {
         let added = [
             ("_deleted", ColumnType::Boolean),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use logmill_proto::wire::transport;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
+use logmill_wire::transport;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::WebPkiSupportedAlgorithms;

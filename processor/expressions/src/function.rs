@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::LazyLock;
 
 use arrow::array::ArrayRef;
 use logmill_formats::{ColumnBuilder, ColumnType};
 
+use crate::Value;
 use crate::cast::cast;
 use crate::columns::{push, reader};
 use crate::error::{Error, Result};
 use crate::signature::{Parameter, type_named};
-use crate::{Value, functions};
 
 /// One row's arguments.
 #[derive(Clone, Copy)]
@@ -176,11 +175,6 @@ fn sample(kind: &ColumnType) -> Value<'static> {
 
 #[derive(Default)]
 pub struct Library(BTreeMap<&'static str, Vec<Function>>);
-
-pub fn library() -> &'static Library {
-    static LIBRARY: LazyLock<Library> = LazyLock::new(functions::all);
-    &LIBRARY
-}
 
 impl Library {
     /// A signature is such as `lpad(string, int, string?) -> string`. `?` marks an optional parameter, and `...` one that

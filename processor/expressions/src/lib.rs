@@ -24,6 +24,7 @@ pub use coercion::{common_type, digits_of};
 pub use columns::{TOO_MUCH_TEXT, constant_of};
 pub use decimal::{Decimal, MAX_PRECISION};
 pub use error::Error;
-pub use function::{Function, Operand, library};
+pub use function::{Function, Operand};
+pub use functions::library;
 pub use signature::Parameter;
 pub use value::Value;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int64Array, NullBufferBuilder,
+    ArrayRef, BinaryArray, BooleanArray, Decimal128Array, FixedSizeBinaryArray, Float32Array, Float64Array, Int64Array,
+    IntervalMonthDayNanoArray, LargeStringArray, ListArray, NullBufferBuilder, PrimitiveArray, StringArray,
+    StructArray,
 };
-use arrow::array::{BinaryArray, FixedSizeBinaryArray, IntervalMonthDayNanoArray, LargeStringArray};
-use arrow::array::{ListArray, PrimitiveArray, StringArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 use base64::Engine;

@@ -1,9 +1,9 @@
 //! One row of CSV in each record, with no header. A nested value is its JSON.
 
-use logmill_proto::units::counted;
 use logmill_schemas::Fault;
 use logmill_text::csv::{read_row, write_field};
 use logmill_text::json::{self, Kind, Member, Token};
+use logmill_types::units::counted;
 
 use crate::json::convert;
 use crate::rows::Rows;

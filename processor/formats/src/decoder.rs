@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use arrow::array::Array;
-use logmill_proto::registry::{Registry, SchemaKind, unframe};
 use logmill_schemas::{Fault, Schemas};
 use logmill_text::json::{self as text, Token};
+use logmill_types::registry::{Registry, SchemaKind, unframe};
 
 use crate::debezium::{Change, Events, may_be_envelope};
 use crate::key::NULL_KEY;

@@ -1,9 +1,9 @@
 //! Rows and keys, from the JSON and the text that Logmill makes of them, to the format of their table.
 
-use logmill_proto::limits::MAX_PART_BYTES;
-use logmill_proto::registry::Registry;
 use logmill_schemas::{Schemas, Shape, Writer};
 use logmill_text::json::{self, Kind, Member, Token};
+use logmill_types::limits::MAX_PART_BYTES;
+use logmill_types::registry::Registry;
 
 use crate::{Column, ColumnType, Conventions, Format, KeyWriter, Layout, csv};
 

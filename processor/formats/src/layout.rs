@@ -1,6 +1,6 @@
 //! How a table's rows lie in its records. It is stored with the table, and with each job that reads or writes it.
 
-use logmill_proto::registry::{SchemaId, SchemaKind};
+use logmill_types::registry::{SchemaId, SchemaKind};
 use serde::{Deserialize, Serialize};
 
 use crate::{Column, EpochUnit};

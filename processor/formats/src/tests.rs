@@ -1,8 +1,8 @@
 //! Each format gives back what was written in it, and no bytes make it panic.
 
-use logmill_proto::registry::{Registry, SchemaKind};
 use logmill_schemas::Schemas;
 use logmill_schemas::registry::{Offer, register};
+use logmill_types::registry::{Registry, SchemaKind};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;

@@ -6,13 +6,11 @@ use std::sync::{Arc, Weak};
 
 use logmill_processor::Processor;
 use logmill_processor::guest::{Guest, Running};
-use logmill_processor::interface::{Description, Event, Host, Kind, PROCESS_EXPORT};
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result};
+use logmill_processor::interface::{Host, PROCESS_EXPORT};
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-
-use crate::scalar::Errand;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
@@ -104,30 +102,5 @@ impl Instance for Box<dyn Guest> {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             format!("it panicked: {}", text.unwrap_or("see the node's log"))
         })
-    }
-}
-
-/// Makes open instances of one processor.
-pub(crate) struct Launcher {
-    code: Arc<dyn Code>,
-    config: Vec<u8>,
-    budget: Budget,
-}
-
-impl Launcher {
-    pub fn new(code: Arc<dyn Code>, config: &BTreeMap<String, String>, budget: Budget) -> Self {
-        Self { code, config: serde_json::to_vec(config).expect("its keys are text"), budget }
-    }
-
-    pub fn launch(&self) -> Result<(Box<dyn Instance>, Description)> {
-        let launching = || {
-            let mut instance = self.code.instance(PROCESS_EXPORT, self.budget)?;
-            let open = Event { kind: Kind::Open, value: Some(&self.config), ..Default::default() };
-            let answer = Errand::run(&mut *instance, &mut [open].into_iter()).0.pop();
-            let description = answer.ok_or("it took no event")??.ok_or("it did not describe itself")?;
-            let description = serde_json::from_slice(&description);
-            Ok((instance, description.map_err(|cause| format!("its description cannot be read: {cause}"))?))
-        };
-        launching().map_err(|reason: String| Error::invalid(format!("the processor cannot be opened: {reason}")))
     }
 }

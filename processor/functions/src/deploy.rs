@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use logmill_catalog::history::Signature;
+use logmill_catalog::operation::{Goal, Replacement};
+use logmill_catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Start, digest};
+use logmill_engine::{Broker, Caller, Deployed, Deployer};
 use logmill_processor::interface::{Description, InputDescription, PROCESS_EXPORT, Role};
-use logmill_proto::admin::DeployJobRequest;
-use logmill_proto::catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Start, digest};
-use logmill_proto::engine::{Broker, Caller, Deployed, Deployer};
-use logmill_proto::limits::MAX_STATEMENT_BYTES;
-use logmill_proto::operation::{Goal, Replacement, Signature};
-use logmill_proto::units::{excerpt, format_size};
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::admin::DeployJobRequest;
+use logmill_types::jobs::EngineKind;
+use logmill_types::limits::MAX_STATEMENT_BYTES;
+use logmill_types::units::{excerpt, format_size};
+use logmill_types::{Error, ErrorKind, Result};
 
 use crate::plan::{Options, Origin, Plan, check_description};
-use crate::{ENGINE_NAME, FunctionEngine, load};
+use crate::{FunctionEngine, load};
 
 #[async_trait]
 impl Deployer for FunctionEngine {
@@ -179,14 +181,19 @@ impl Deployment<'_> {
 
     async fn replace(&self) -> Result<Deployed> {
         let job = self.catalog.job(&self.request.name)?;
-        if job.program.engine != ENGINE_NAME {
+        if job.program.engine != EngineKind::Function {
             return Err(misfit("it runs no processor".to_owned()));
         }
         let old = Plan::decode(&job.program.plan)?;
         let (plan, mut changes) = self.plan(old.config.clone(), old.options).await?;
         let notes = self.compare(job, &old, &plan)?;
         let inputs: Vec<_> = job.inputs.iter().map(|input| input.topic.clone()).collect();
-        let known = old.description.side_outputs.iter().zip(job.program.side_topics()).collect();
+        let known = old
+            .description
+            .side_outputs
+            .iter()
+            .zip(job.program.requirements.side_outputs.iter().map(String::as_str))
+            .collect();
         let side = self.side_topics(&job.name, &plan.description, known)?;
         let program = self.program(&plan, (&inputs, &job.output_topic), &side, &mut changes);
         let replacement = Replacement { program, inputs, tables: Vec::new(), view: None, changes_results: true, notes };

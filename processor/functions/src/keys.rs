@@ -12,8 +12,8 @@
 //! A state's part is the length and the bytes of its name, its kind, and the entry. A list's entries are serial numbers.
 
 use logmill_processor::interface::{StateDescription, StateKind};
-use logmill_proto::partitioner::key_hash;
-use logmill_proto::time::Millis;
+use logmill_types::partitioner::key_hash;
+use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const NOTES: u8 = 0;

@@ -4,6 +4,7 @@ mod call;
 mod code;
 mod deploy;
 mod keys;
+mod launcher;
 mod migrator;
 mod pipeline;
 mod plan;
@@ -14,18 +15,20 @@ mod timers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+use logmill_catalog::{Catalog, Program};
+use logmill_engine::host::TaskHost;
+use logmill_engine::{JobEngine, Stop, TaskSpec};
 use logmill_processor::Processor;
-use logmill_proto::catalog::Program;
-use logmill_proto::{Error, Result};
-use logmill_runtime::{JobEngine, Pipeline};
+use logmill_runtime::Pipeline;
+use logmill_types::{Error, Result};
 
+use self::code::Native;
 pub use self::code::{Budget, Code, Instance, Sandbox, load, loaded};
-use self::code::{Launcher, Native};
+use self::launcher::Launcher;
 use self::pipeline::FunctionPipeline;
 use self::plan::{Origin, Plan};
 pub use self::scalar::Scalar;
-
-const ENGINE_NAME: &str = "function";
 
 /// The processors that a program has built in, by name.
 #[derive(Clone, Default)]
@@ -58,12 +61,17 @@ impl FunctionEngine {
         };
         Ok(Launcher::new(code, &plan.config, plan.options.budget))
     }
-}
 
-impl JobEngine for FunctionEngine {
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
         let plan = Plan::decode(&program.plan)?;
         Ok(Box::new(FunctionPipeline::new(self.launcher(&plan)?, plan)))
+    }
+}
+
+impl JobEngine for FunctionEngine {
+    fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, _: &Catalog) -> BoxFuture<'static, Result<(), Stop>> {
+        let pipeline = self.pipeline(&spec.job.program);
+        Box::pin(logmill_runtime::run(host, spec, pipeline))
     }
 
     fn load(&self, digest: &str, module: &[u8]) -> Result<Box<dyn Send + Sync>> {

@@ -4,21 +4,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use logmill_catalog::operation::{Cut, Replacement, Rows, Takeover};
+use logmill_catalog::{Catalog, Job, Program};
+use logmill_engine::migration::{Entry, Migrator, Router, StateLayout, StateMover};
 use logmill_processor::interface::show_state;
-use logmill_proto::catalog::{Catalog, Job, Program};
-use logmill_proto::migration::{Entry, Migrator, Router, StateLayout, StateMover};
-use logmill_proto::operation::{Cut, Replacement, Rows, Takeover};
-use logmill_proto::registry::SchemaId;
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result, codec};
+use logmill_types::jobs::EngineKind;
+use logmill_types::registry::SchemaId;
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result, codec};
 
+use crate::FunctionEngine;
 use crate::keys::{self, BROADCAST, METRIC, NOTES, Notes};
 use crate::plan::Plan;
-use crate::{ENGINE_NAME, FunctionEngine};
 
 impl Migrator for FunctionEngine {
-    fn name(&self) -> &'static str {
-        ENGINE_NAME
+    fn kind(&self) -> EngineKind {
+        EngineKind::Function
     }
 
     fn mover(&self, program: &Program) -> Result<Box<dyn StateMover>> {

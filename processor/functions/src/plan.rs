@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use logmill_catalog::{Program, Requirements, Start};
 use logmill_processor::interface::{Description, Role};
-use logmill_proto::catalog::{Program, Start};
-use logmill_proto::time::Millis;
-use logmill_proto::units::{excerpt, format_duration, format_size, parse_duration, parse_size};
-use logmill_proto::{Error, ErrorKind, Result};
 use logmill_runtime::IdleRules;
+use logmill_types::jobs::EngineKind;
+use logmill_types::time::Millis;
+use logmill_types::units::{excerpt, format_duration, format_size, parse_duration, parse_size};
+use logmill_types::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Budget, ENGINE_NAME};
+use crate::Budget;
 
 /// Of an input, a state, a side output or a metric.
 const MAX_NAME_BYTES: usize = 64;
@@ -157,16 +158,25 @@ impl Plan {
     pub fn program(&self, source: String, side_topics: &[String]) -> Program {
         let mut settings = self.options.settings().map(|(name, value)| (name.to_owned(), value)).to_vec();
         settings.push(match &self.origin {
-            Origin::Wasm(digest) => (Program::MODULE.to_owned(), digest.clone()),
+            Origin::Wasm(digest) => ("module".to_owned(), digest.clone()),
             Origin::Native(name) => ("native".to_owned(), name.clone()),
         });
-        settings.extend(side_topics.iter().map(|topic| (Program::SIDE_OUTPUT.to_owned(), topic.clone())));
+        settings.extend(side_topics.iter().map(|topic| ("side_output".to_owned(), topic.clone())));
         settings.extend(self.config.iter().map(|(name, value)| (format!("config.{name}"), value.clone())));
         for input in &self.description.inputs {
             let delay = input.watermark_delay_ms.map(format_duration);
             settings.extend(delay.map(|delay| (format!("{}.watermark_delay", input.name), delay)));
         }
         let plan = serde_json::to_string(self).expect("its keys are text");
-        Program { engine: ENGINE_NAME.to_owned(), plan, source, settings, follows_watermark: self.is_timed() }
+        let modules = if let Origin::Wasm(digest) = &self.origin { vec![digest.clone()] } else { Vec::new() };
+        let requirements = Requirements { modules, side_outputs: side_topics.to_vec(), ..Requirements::default() };
+        Program {
+            engine: EngineKind::Function,
+            plan,
+            source,
+            settings,
+            requirements,
+            follows_watermark: self.is_timed(),
+        }
     }
 }

@@ -4,9 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use logmill_processor::interface::{Event, Host, Kind, SCALAR_EXPORT_PREFIX, scramble};
-use logmill_proto::limits::MAX_PART_BYTES;
-use logmill_proto::units::shorten_reason;
-use logmill_proto::{Error, Result};
+use logmill_types::limits::MAX_PART_BYTES;
+use logmill_types::units::shorten_reason;
+use logmill_types::{Error, Result};
 
 use crate::{Budget, Code, Instance};
 
@@ -15,24 +15,24 @@ type Answer = Result<Option<Vec<u8>>, String>;
 /// One call ends once its answers have this much.
 const MAX_ANSWERED_BYTES: usize = 4 << 20;
 
-pub(crate) struct Errand<'a, 'e> {
+pub(crate) struct ScalarCalls<'a, 'e> {
     events: &'a mut dyn Iterator<Item = Event<'e>>,
     answers: Vec<Answer>,
     bytes: usize,
 }
 
-impl<'a, 'e> Errand<'a, 'e> {
+impl<'a, 'e> ScalarCalls<'a, 'e> {
     /// Returns the answers up to the first failure, and whether the instance can go on.
     pub fn run(instance: &mut dyn Instance, events: &'a mut dyn Iterator<Item = Event<'e>>) -> (Vec<Answer>, bool) {
-        let mut errand = Self { events, answers: Vec::new(), bytes: 0 };
-        let outcome = instance.run(&mut errand);
+        let mut calls = Self { events, answers: Vec::new(), bytes: 0 };
+        let outcome = instance.run(&mut calls);
         if let Err(reason) = &outcome {
-            if errand.answers.is_empty() {
-                errand.answers.push(Ok(None));
+            if calls.answers.is_empty() {
+                calls.answers.push(Ok(None));
             }
-            errand.fail(reason);
+            calls.fail(reason);
         }
-        (errand.answers, outcome.is_ok())
+        (calls.answers, outcome.is_ok())
     }
 
     fn answer(&mut self, answer: Option<&[u8]>) {
@@ -49,7 +49,7 @@ impl<'a, 'e> Errand<'a, 'e> {
     }
 }
 
-impl Host for Errand<'_, '_> {
+impl Host for ScalarCalls<'_, '_> {
     fn next(&mut self, bytes: &mut Vec<u8>) -> bool {
         match self.answers.last() {
             Some(Err(_)) => return false,
@@ -148,7 +148,7 @@ impl Scalar {
             Err(reason) => return vec![Err(reason)],
         };
         let mut events = rows.map(|row| Event { kind: Kind::Call, value: Some(row), ..Default::default() });
-        let (answers, is_sound) = Errand::run(&mut *instance, &mut events);
+        let (answers, is_sound) = ScalarCalls::run(&mut *instance, &mut events);
         self.instance = Some(instance).filter(|instance| is_sound && !instance.is_bloated());
         if answers.is_empty() { vec![Err("it returned without taking its arguments".to_owned())] } else { answers }
     }

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use hashbrown::HashMap;
-use logmill_proto::Result;
-use logmill_proto::migration::Entry;
-use logmill_proto::time::Millis;
+use logmill_engine::migration::Entry;
 use logmill_runtime::State;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use crate::keys::{self, KEYED, TIMER};
 

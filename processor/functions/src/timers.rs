@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
 use logmill_runtime::State;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use crate::keys::{self, TIMER};
 use crate::store::Store;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use logmill_proto::operation::{Hold, Stand};
-use logmill_proto::step::{InputProgress, Signal, TaskProgress, ViewWatermark};
-use logmill_proto::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
-use logmill_proto::{Offset, PartitionId};
+use logmill_catalog::{Hold, ReadTarget};
+use logmill_engine::TaskSpec;
+use logmill_types::step::{InputProgress, TaskProgress, ViewWatermark, WatermarkStatus};
+use logmill_types::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
+use logmill_types::{Offset, PartitionId};
 use tokio::time::Instant;
 
-use crate::effects::Origin;
-use crate::{InputRole, InputRules, Pipeline, TaskSpec};
+use crate::step_builder::Origin;
+use crate::{InputRole, InputRules, Pipeline};
 
 pub(crate) struct Input {
     pub origin: Origin,
@@ -17,7 +18,7 @@ pub(crate) struct Input {
     pub progress: InputProgress,
     pub stop: Option<Offset>,
     /// How far it is read while the job is drained.
-    pub held: Option<Stand>,
+    pub held: Option<ReadTarget>,
     /// When it was last found to have no unread record, unless one has come since.
     pub at_end_since: Option<Instant>,
     /// Where it ended when the task began, if it is to be read that far before the watermark first moves.
@@ -74,7 +75,7 @@ impl Inputs {
                 let mut progress = logged.unwrap_or(InputProgress { floor, ..InputProgress::starting_at(*start) });
                 // Its table may have lost its timeout since.
                 progress.quiet &= rules.event_time.is_some_and(|time| time.idle_timeout.is_some());
-                let here = Stand { partition: id, position: progress.position, floor: BEGINNING };
+                let here = ReadTarget { partition: id, position: progress.position, floor: BEGINNING };
                 all.push(Input {
                     origin: Origin { input: at, topic: topic.clone(), index: id.index },
                     progress,
@@ -114,7 +115,7 @@ impl Inputs {
     }
 
     /// What other tasks need to know. Unless output waits for the watermark, that is only whether the input has ended.
-    pub fn signal(&self) -> Signal {
+    pub fn signal(&self) -> WatermarkStatus {
         let of = |input: &Input| {
             let InputProgress { from_records, quiet, .. } = input.progress;
             let watermark = match input.progress.watermark() {
@@ -123,15 +124,17 @@ impl Inputs {
                 watermark => watermark,
             };
             match input.rules.role {
-                InputRole::Timed => {
-                    Signal { watermark, least_active: if quiet { END } else { watermark }, greatest: from_records }
-                }
-                _ => Signal { watermark, least_active: END, greatest: BEGINNING },
+                InputRole::Timed => WatermarkStatus {
+                    watermark,
+                    least_active: if quiet { END } else { watermark },
+                    greatest: from_records,
+                },
+                _ => WatermarkStatus { watermark, least_active: END, greatest: BEGINNING },
             }
         };
-        let without_input = Signal { watermark: END, least_active: END, greatest: BEGINNING };
-        let signal = self.all.iter().map(of).fold(without_input, Signal::merge);
-        if self.follows_watermark || signal.watermark == END { signal } else { Signal::default() }
+        let without_input = WatermarkStatus { watermark: END, least_active: END, greatest: BEGINNING };
+        let signal = self.all.iter().map(of).fold(without_input, WatermarkStatus::merge);
+        if self.follows_watermark || signal.watermark == END { signal } else { WatermarkStatus::default() }
     }
 
     pub fn take_changes(&mut self) -> Vec<(PartitionId, InputProgress)> {

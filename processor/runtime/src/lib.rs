@@ -2,22 +2,21 @@
 //!
 //! The runtime knows nothing of Raft or of SQL. It reaches its shard through a `TaskHost`.
 
-mod courier;
-mod effects;
-mod gate;
 mod inputs;
+mod lateness;
 mod peers;
 mod pipeline;
+mod rules;
+mod sink_task;
 mod state;
+mod step_builder;
 mod task;
 mod watermarks;
 
-pub use courier::{Courier, Stretch};
-pub use effects::{Effects, Source};
-pub use gate::{Gate, Timing};
-pub use pipeline::{
-    Encoder, EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, JobEngine, NO_ROOM, Pipeline, Rules, Stop,
-    TaskSpec, Timers,
-};
+pub use lateness::{InputRecord, LatenessFilter, Timing};
+pub use pipeline::{NO_ROOM, Pipeline, Timers};
+pub use rules::{EventTimeRules, IdleRules, InputRole, InputRules, Rules};
+pub use sink_task::{RecordRange, SinkTask};
 pub use state::State;
+pub use step_builder::{Encoder, Source, StepBuilder};
 pub use task::run;

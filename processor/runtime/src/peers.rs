@@ -3,24 +3,22 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use logmill_proto::EdgeId;
-use logmill_proto::host::EdgeFetch;
-use logmill_proto::memory::Reservation;
-use logmill_proto::step::{Signal, TaskProgress};
-
-use crate::TaskSpec;
+use logmill_engine::TaskSpec;
+use logmill_types::EdgeId;
+use logmill_types::memory::Reservation;
+use logmill_types::step::{EdgeFetch, TaskProgress, WatermarkStatus};
 
 pub(crate) struct Peer {
     pub edge: EdgeId,
     /// How many messages have been given to the pipeline.
     pub position: u64,
     /// The sender's signal as of those messages.
-    pub signal: Signal,
+    pub signal: WatermarkStatus,
     inbox: VecDeque<Bytes>,
     /// The memory for a large message, which is held until a step takes that message.
     room: Option<Reservation>,
     /// Takes effect once the inbox is empty, so that a watermark never overtakes rows.
-    signal_after_inbox: Option<Signal>,
+    signal_after_inbox: Option<WatermarkStatus>,
     logged_position: u64,
 }
 
@@ -29,7 +27,7 @@ impl Peer {
         let peer = |sender| {
             let edge = EdgeId { operator, sender, receiver: spec.shard };
             let position = progress.received.get(&edge).copied().unwrap_or(0);
-            let (signal, inbox) = (Signal::default(), VecDeque::new());
+            let (signal, inbox) = (WatermarkStatus::default(), VecDeque::new());
             Self { edge, position, signal, inbox, room: None, signal_after_inbox: None, logged_position: position }
         };
         spec.other_tasks().into_iter().map(peer).collect()

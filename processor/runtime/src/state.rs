@@ -7,9 +7,9 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use logmill_proto::Result;
-use logmill_proto::host::StateReader;
-use logmill_proto::step::StateChange;
+use logmill_engine::host::StateReader;
+use logmill_types::Result;
+use logmill_types::step::StateChange;
 
 struct Write {
     /// `None` deletes.

@@ -8,8 +8,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use logmill_proto::step::Signal;
-use logmill_proto::time::{BEGINNING, END, Millis};
+use logmill_types::step::WatermarkStatus;
+use logmill_types::time::{BEGINNING, END, Millis};
 use tokio::time::Instant;
 
 use crate::inputs::Inputs;
@@ -39,7 +39,7 @@ impl Idleness {
 
     /// Marks and raises the quiet inputs. `others` is the merged signal of the other tasks, if there are any.
     /// Returns when to call again if nothing else happens.
-    pub fn update(&mut self, now: Instant, inputs: &mut Inputs, others: Option<Signal>) -> Option<Instant> {
+    pub fn update(&mut self, now: Instant, inputs: &mut Inputs, others: Option<WatermarkStatus>) -> Option<Instant> {
         let mut wake_ups = Vec::new();
         for input in inputs.all.iter_mut().filter(|input| !input.progress.quiet) {
             let timeout = input
@@ -52,7 +52,7 @@ impl Idleness {
             input.progress.quiet = quiet_at.is_some_and(|at| at <= now);
             wake_ups.extend(quiet_at.filter(|at| *at > now));
         }
-        let job = others.into_iter().fold(inputs.signal(), Signal::merge);
+        let job = others.into_iter().fold(inputs.signal(), WatermarkStatus::merge);
         self.remember(now, job.greatest);
 
         let mut target = self.ripe.min(job.least_active);

@@ -3,7 +3,8 @@
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
 use datafusion::sql::sqlparser::parser::ParserError;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::{Error, ErrorKind, Result, codec};
+use serde::Deserialize;
 
 /// A suggestion, if one of `known` is close to `name`.
 pub(crate) fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
@@ -100,4 +101,12 @@ impl<T, E: IntoError> SqlResult<T> for Result<T, E> {
 /// Carries our own error through DataFusion unchanged.
 pub(crate) fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
+}
+
+pub(crate) const SUBQUERY_HELP: &str = "a subquery can refer to the query around it by equalities in its WHERE, and then \
+    has no LIMIT. Write it as a join, with DISTINCT ON for the first row of each key, or as a window function";
+
+/// Reads what an operator stored, or sent to another task.
+pub(crate) fn decode_own<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    codec::decode(bytes).map_err(|cause| Error::internal(format!("the job's state cannot be read: {cause}")))
 }

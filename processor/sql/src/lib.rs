@@ -1,16 +1,32 @@
 //! SQL: statements, the planner of jobs, and the operators that run them.
 //!
-//! The binder turns a query into DataFusion's logical plan. A typed `SELECT` runs on DataFusion's batch engine. A job
-//! stores a plan in our own form and runs on our own operators, so the two engines can check each other.
+//! A typed `SELECT` runs on DataFusion's batch engine. A job stores a plan in our own form and runs on our own
+//! operators, so the two engines can check each other. Each layer imports only those before it:
+//!
+//! 1. `syntax` parses a statement.
+//! 2. `functions`, `expr` and `table` evaluate expressions and decode records.
+//! 3. `binder` turns a query into DataFusion's logical plan, with the nodes of `streaming` and the scans of `batch`.
+//!    `query` runs such a plan.
+//! 4. `plan` is the form that a job stores, and `planner` makes it from the logical plan.
+//! 5. `operators` and `flow` run a stored plan.
+//! 6. `evolution` decides whether a new plan can take over from an old one.
+//! 7. `statements`, `verify` and `migrator` do what users and the broker ask.
 
 mod batch;
 mod binder;
+mod engine;
 mod error;
+mod evolution;
+mod expr;
 mod flow;
 mod functions;
 mod migrator;
 mod operators;
+mod paced;
+mod pipeline;
 mod plan;
+mod planner;
+mod query;
 mod session;
 mod statements;
 mod streaming;
@@ -20,74 +36,25 @@ mod user_functions;
 mod verify;
 mod window;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::execution::memory_pool::MemoryPool;
-use logmill_connectors::SinkEngine;
-use logmill_functions::{Code, Sandbox};
-use logmill_proto::admin::VerifyReply;
-use logmill_proto::catalog::{Job, Program};
-use logmill_proto::engine::{Broker, Caller, Period, QueryEngine, SqlReplies};
-use logmill_proto::memory::Account;
-use logmill_proto::operation::Cut;
-use logmill_proto::{Error, Result};
-use logmill_runtime::{JobEngine, Pipeline};
+use futures::future::BoxFuture;
+use logmill_catalog::operation::Cut;
+use logmill_catalog::{Catalog, Job};
+use logmill_engine::host::TaskHost;
+use logmill_engine::{Broker, Caller, JobEngine, Period, QueryEngine, SqlReplies, Stop, TaskSpec};
+use logmill_types::Result;
+use logmill_types::admin::VerifyReply;
 
 use self::batch::{Cancellation, QueryMemory};
 pub use self::binder::function_names;
+pub use self::engine::SqlEngine;
 use self::session::Session;
 pub use self::table::{PrimaryKeys, table_rows};
-use self::user_functions::Paced;
-
-const ENGINE_NAME: &str = "sql";
 
 /// A statement of this length may take long to plan, so it is planned where it can be stopped.
 const LONG_STATEMENT_BYTES: usize = 1024;
-
-#[derive(Clone)]
-pub struct SqlEngine {
-    query_memory: Arc<dyn MemoryPool>,
-    query_bytes: usize,
-    spill_folder: Option<PathBuf>,
-    sandbox: Option<Arc<dyn Sandbox>>,
-    sinks: Option<Arc<SinkEngine>>,
-}
-
-impl SqlEngine {
-    /// Typed queries share the account. One that finds no room in it fails.
-    pub fn new(memory: &Account) -> Self {
-        let (query_memory, query_bytes) = (Arc::new(QueryMemory::new(memory)), memory.ceiling());
-        Self { query_memory, query_bytes, spill_folder: None, sandbox: None, sinks: None }
-    }
-
-    /// Without one, the sorts and aggregates of a verification must fit in memory.
-    pub fn with_spill_folder(self, folder: PathBuf) -> Self {
-        Self { spill_folder: Some(folder), ..self }
-    }
-
-    /// What a sort of our own holds before it writes to disk.
-    fn sort_bytes(&self) -> usize {
-        (self.query_bytes / 16).min(32 << 20)
-    }
-
-    /// Without one, there are no users' functions.
-    pub fn with_sandbox(self, sandbox: Arc<dyn Sandbox>) -> Self {
-        Self { sandbox: Some(sandbox), ..self }
-    }
-
-    /// Without them, there is no CREATE SINK.
-    pub fn with_sinks(self, sinks: Arc<SinkEngine>) -> Self {
-        Self { sinks: Some(sinks), ..self }
-    }
-
-    /// It blocks.
-    fn compile(&self, digest: &str, module: &[u8]) -> Result<Arc<dyn Code>> {
-        let sandbox = self.sandbox.as_deref().ok_or_else(|| Error::invalid("this node runs no Wasm"))?;
-        logmill_functions::load(sandbox, digest, module)
-    }
-}
 
 #[async_trait]
 impl QueryEngine for SqlEngine {
@@ -110,9 +77,9 @@ impl QueryEngine for SqlEngine {
 }
 
 impl JobEngine for SqlEngine {
-    fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
-        let pipeline = plan::Plan::decode(&program.plan)?.pipeline()?;
-        Ok(if program.modules().next().is_some() { Box::new(Paced::new(pipeline)) } else { pipeline })
+    fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, _: &Catalog) -> BoxFuture<'static, Result<(), Stop>> {
+        let pipeline = pipeline::of_program(&spec.job.program);
+        Box::pin(logmill_runtime::run(host, spec, pipeline))
     }
 
     fn load(&self, digest: &str, module: &[u8]) -> Result<Box<dyn Send + Sync>> {

@@ -2,25 +2,25 @@
 
 use std::sync::Arc;
 
+use logmill_catalog::operation::{Cut, Replacement, Takeover};
+use logmill_catalog::{Catalog, Job, Program};
+use logmill_engine::migration::{FieldCheck, Migrator, Router, StateMover};
 use logmill_formats::Format;
-use logmill_proto::Result;
-use logmill_proto::catalog::{Catalog, Job, Program};
-use logmill_proto::migration::{FieldCheck, Migrator, Router, StateMover};
-use logmill_proto::operation::{Cut, Replacement, Takeover};
-use logmill_proto::registry::SchemaId;
-use logmill_proto::time::is_time;
+use logmill_types::Result;
+use logmill_types::jobs::EngineKind;
+use logmill_types::registry::SchemaId;
+use logmill_types::time::is_time;
 
+use crate::SqlEngine;
+use crate::evolution::{self, Spread};
 use crate::flow::GraphMover;
 use crate::operators::WholeEntries;
-use crate::plan::Plan;
-use crate::plan::change::{self, Spread};
-use crate::table::SourceCheck;
-use crate::table::{BoundTable, TableDef};
-use crate::{ENGINE_NAME, SqlEngine};
+use crate::plan::{Plan, Source};
+use crate::table::{BoundTable, SourceCheck, TableDef};
 
 impl Migrator for SqlEngine {
-    fn name(&self) -> &'static str {
-        ENGINE_NAME
+    fn kind(&self) -> EngineKind {
+        EngineKind::Sql
     }
 
     fn mover(&self, program: &Program) -> Result<Box<dyn StateMover>> {
@@ -37,7 +37,7 @@ impl Migrator for SqlEngine {
     fn replace(&self, catalog: &Catalog, job: &Job, replacement: &Replacement, cut: &Cut) -> Result<Program> {
         if let Some(view) = &replacement.view {
             let old = BoundTable::new(catalog.table(&job.name)?.clone())?;
-            change::check_readers(catalog, &old, &TableDef::decode(&job.name, view)?)?;
+            evolution::check_readers(catalog, &old, &TableDef::decode(&job.name, view)?)?;
         }
         let (old, mut plan) = (*Plan::decode(&job.program.plan)?.options(), Plan::decode(&replacement.program.plan)?);
         let watermark = cut.summary.signal.watermark;
@@ -48,11 +48,11 @@ impl Migrator for SqlEngine {
     }
 
     fn take_over(&self, catalog: &Catalog, outgoing: &Job, incoming: &Job, view: Option<&str>) -> Result<Takeover> {
-        change::take_over(catalog, outgoing, &Plan::decode(&incoming.program.plan)?, view)
+        evolution::take_over(catalog, outgoing, &Plan::decode(&incoming.program.plan)?, view)
     }
 
     fn changed_meaning(&self, program: &Program) -> Option<String> {
-        crate::plan::changed_meaning(program)
+        crate::evolution::changed_meaning(program)
     }
 
     fn inputs_without_idle_timeout(&self, catalog: &Catalog, job: &Job) -> Result<Vec<(String, String)>> {
@@ -61,7 +61,12 @@ impl Migrator for SqlEngine {
     }
 
     fn field_checks(&self, program: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
-        let check = |(input, source)| Ok((input, Box::new(SourceCheck::new(source)?) as Box<dyn FieldCheck>));
+        let check = |(input, source): (_, &Source)| {
+            Ok((
+                input,
+                Box::new(SourceCheck::new(&source.table, &source.reading, &source.columns)?) as Box<dyn FieldCheck>,
+            ))
+        };
         Plan::decode(&program.plan)?.sources_by_input().into_iter().map(check).collect()
     }
 

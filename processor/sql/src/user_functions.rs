@@ -8,26 +8,22 @@ use std::time::{Duration, Instant};
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use logmill_catalog::Function;
 use logmill_formats::json::{ColumnWriter, Decoder};
 use logmill_formats::{Column, ColumnType};
 use logmill_functions::{Code, Scalar};
-use logmill_proto::catalog::{Function, Program, fold_case};
-use logmill_proto::registry::Registry;
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result};
-use logmill_runtime::{Effects, Encoder, Gate, InputRecord, InputRules, Pipeline, Rules, Stop, Timers};
+use logmill_types::names::fold_case;
+use logmill_types::{Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{SqlResult, external};
-use crate::operators::{MAX_TEXT_BYTES, too_much_text};
-use crate::table::Reading;
+use crate::functions::{MAX_TEXT_BYTES, too_much_text};
 
 /// Each row has its own budget, and a batch must not hold its thread for the sum of them.
 const MAX_BATCH_TIME: Duration = Duration::from_secs(10);
-const ROWS_PER_CALL: usize = 64;
-const STEP_TIME: Duration = Duration::from_millis(25);
+pub(crate) const ROWS_PER_CALL: usize = 64;
 
 /// A batch that fails is halved until the row at fault stands alone, which must not spend its budget each time.
 const REMEMBERED_FAILURES: usize = 64;
@@ -73,21 +69,21 @@ impl Declaration {
     }
 }
 
-/// The settings that name the functions and the modules of an encoded plan.
-pub(crate) fn settings(plan: &str) -> BTreeSet<(String, String)> {
-    let mut found = BTreeSet::new();
+/// The names of the users' functions that an encoded plan calls, and the digests of their modules.
+pub(crate) fn called_by(plan: &str) -> (BTreeSet<String>, BTreeSet<String>) {
+    let mut found = Vec::new();
     let mut unseen = Vec::from_iter(plan.contains("\"User\"").then(|| serde_json::from_str(plan).ok()).flatten());
     while let Some(value) = unseen.pop() {
         match value {
             Value::Object(fields) if let Some(Ok(it)) = fields.get("User").map(Declaration::deserialize) => {
-                found.extend([(Program::FUNCTION.into(), fold_case(&it.name)), (Program::MODULE.into(), it.module)]);
+                found.push((fold_case(&it.name), it.module));
             }
             Value::Object(fields) => unseen.extend(fields.into_values()),
             Value::Array(items) => unseen.extend(items),
             _ => {}
         }
     }
-    found
+    found.into_iter().unzip()
 }
 
 #[derive(Default)]
@@ -182,7 +178,7 @@ impl UserFunction {
         let mut objects = objects.iter().map(Vec::as_slice);
         let objects: Vec<_> = rows.iter().map(|row| row.as_ref().and_then(|_| objects.next())).collect();
         let columns = vec![Column::new("result", self.declared.returns.clone())];
-        let decoded = Decoder::new(columns, Reading::default().conventions()?).decode(objects.into_iter());
+        let decoded = Decoder::new(columns, Default::default()).decode(objects.into_iter());
         decoded.refused.first().map_or(Ok(decoded.rows.column(0).clone()), |(_, reason)| Err(Error::invalid(reason)))
     }
 }
@@ -203,67 +199,5 @@ impl ScalarUDFImpl for UserFunction {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> datafusion::common::Result<ColumnarValue> {
         let failed = |error: Error| external(error.context(format!("function `{}`", self.declared.name)));
         self.results(&call).map(ColumnarValue::Array).map_err(failed)
-    }
-}
-
-/// A pipeline that calls users' functions, and so takes few records at once and ends its steps by the clock.
-pub(crate) struct Paced {
-    inner: Box<dyn Pipeline>,
-    began: Option<Instant>,
-}
-
-impl Paced {
-    pub fn new(inner: Box<dyn Pipeline>) -> Self {
-        Self { inner, began: None }
-    }
-}
-
-impl Pipeline for Paced {
-    fn rules(&self) -> Rules {
-        let rules = self.inner.rules();
-        Rules { records_per_call: rules.records_per_call.min(ROWS_PER_CALL), ..rules }
-    }
-
-    fn input_rules(&self, input: usize) -> InputRules {
-        self.inner.input_rules(input)
-    }
-
-    fn encoder(&self, registry: &Registry) -> Result<Option<Box<dyn Encoder>>> {
-        self.inner.encoder(registry)
-    }
-
-    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
-        self.inner.open(effects)
-    }
-
-    fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
-        self.began.get_or_insert_with(Instant::now);
-        self.inner.process(records, gate, effects)
-    }
-
-    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
-        self.began.get_or_insert_with(Instant::now);
-        self.inner.receive(message, effects)
-    }
-
-    fn cached_bytes(&self) -> usize {
-        self.inner.cached_bytes()
-    }
-
-    fn clear_cache(&mut self) {
-        self.inner.clear_cache();
-    }
-
-    fn held_bytes(&self) -> usize {
-        if self.began.is_some_and(|began| began.elapsed() > STEP_TIME) {
-            logmill_runtime::NO_ROOM
-        } else {
-            self.inner.held_bytes()
-        }
-    }
-
-    fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
-        self.began = None;
-        self.inner.close_step(watermark, effects)
     }
 }

@@ -6,8 +6,8 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use logmill_functions::Budget;
-use logmill_proto::memory::{Account, Reservation};
-use logmill_proto::units::{format_duration, format_size};
+use logmill_types::memory::{Account, Reservation};
+use logmill_types::units::{format_duration, format_size};
 use rustix::time::{ClockId, clock_gettime};
 use wasmtime::{Engine, ResourceLimiter, Result, UpdateDeadline, bail};
 

@@ -7,10 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use logmill_functions::{Budget, Code, Instance, Sandbox};
 use logmill_processor::interface::{Host, IMPORT_MODULE};
-use logmill_proto::limits::MAX_MODULE_BYTES;
-use logmill_proto::memory::Account;
-use logmill_proto::units::{excerpt, format_size, shorten_reason};
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::limits::MAX_MODULE_BYTES;
+use logmill_types::memory::Account;
+use logmill_types::units::{excerpt, format_size, shorten_reason};
+use logmill_types::{Error, ErrorKind, Result};
 use wasmtime::{Config, Engine, InstancePre, Linker, Module, Store, Trap, TypedFunc, WasmBacktraceDetails};
 
 use self::budget::{Meter, Ticker};

@@ -8,5 +8,4 @@ pub mod numbers;
 mod spellings;
 pub mod timestamps;
 
-pub use conventions::{Conventions, DateOrder};
-pub use timestamps::EpochUnit;
+pub use conventions::{Conventions, DateOrder, EpochUnit};

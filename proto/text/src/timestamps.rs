@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use chrono_tz::Tz;
-use serde::{Deserialize, Serialize};
 
 use crate::numbers::{self, NumberError};
-use crate::{Conventions, spellings};
+use crate::{Conventions, EpochUnit, spellings};
 
 pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
 pub const SECONDS_PER_DAY: i64 = 86_400;
@@ -17,57 +16,6 @@ const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..7_258_118_400;
 
 /// The years 0000 to 9999, in seconds: what RFC 3339 can write.
 pub const WRITABLE_SECONDS: Range<i64> = -62_167_219_200..253_402_300_800;
-
-/// What a number counts, since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum EpochUnit {
-    Seconds,
-    Millis,
-    Micros,
-    Nanos,
-}
-
-impl EpochUnit {
-    pub const ALL: [Self; 4] = [Self::Seconds, Self::Millis, Self::Micros, Self::Nanos];
-
-    pub fn name(self) -> &'static str {
-        ["s", "ms", "us", "ns"][self as usize]
-    }
-
-    /// The power of ten that makes it nanoseconds.
-    fn scale(self) -> i64 {
-        9 - 3 * self as i64
-    }
-
-    /// How many digits of a second it counts.
-    pub fn digits(self) -> u8 {
-        3 * self as u8
-    }
-
-    pub fn nanos(self) -> i64 {
-        [NANOS_PER_SECOND, 1_000_000, 1000, 1][self as usize]
-    }
-
-    /// Digits beyond the unit's are cut.
-    pub fn count(self, (seconds, nanos): Instant) -> Option<i64> {
-        ((i128::from(seconds) * i128::from(NANOS_PER_SECOND) + i128::from(nanos)).div_euclid(self.nanos().into()))
-            .try_into()
-            .ok()
-    }
-
-    /// Each arm divides by a constant, which is several times faster than by a variable.
-    #[inline]
-    pub fn instant(self, count: i64) -> Instant {
-        let split =
-            |units: i64| (count.div_euclid(units), (count.rem_euclid(units) * (NANOS_PER_SECOND / units)) as u32);
-        match self {
-            Self::Seconds => (count, 0),
-            Self::Millis => split(1000),
-            Self::Micros => split(1_000_000),
-            Self::Nanos => split(NANOS_PER_SECOND),
-        }
-    }
-}
 
 /// Seconds since 1970, and nanoseconds after that.
 pub type Instant = (i64, u32);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use logmill_client::{Client, Error, Result};
-use logmill_proto::units::parse_duration;
+use logmill_types::units::parse_duration;
 
 use crate::commands::{
     acl, certs, cluster, consume, demo, function, group, infer, job, produce, schema, sql, test, topic, transaction,

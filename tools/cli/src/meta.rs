@@ -6,8 +6,7 @@ use std::io::{self, Write};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use logmill_client::{NewRecord, Record};
-use logmill_proto::time::parse_time;
-use logmill_proto::units::excerpt;
+use logmill_types::units::{excerpt, parse_time};
 use serde_json::value::RawValue;
 
 use crate::object::{Object, text};

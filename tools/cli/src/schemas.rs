@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use logmill_client::{Client, Error, ErrorKind, Result};
-use logmill_proto::registry::{Reference, Registry, SchemaId, StoredSchema, unframe};
 use logmill_schemas::{Schema, Schemas, Writer};
 use logmill_text::json::Token;
+use logmill_types::registry::{Reference, Registry, SchemaId, StoredSchema, unframe};
 
 /// Binary records can begin like a frame by chance. After this many ids that the registry lacks, no more are asked for.
 const MAX_UNKNOWN_IDS: usize = 100;

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use logmill_client::{Error, Result};
-use logmill_proto::NodeId;
-use logmill_proto::limits::MAX_PARTITIONS_PER_TOPIC;
-use logmill_proto::storage::Reach;
-use logmill_proto::units::{excerpt, parse_duration, parse_size};
-use logmill_proto::wire::check_address;
-use logmill_server::{Entrance, KafkaListen, MemoryBudget, NodeOptions, SecretKey, TlsFiles, TopicDefaults};
+use logmill_server::{Bootstrap, KafkaListen, MemoryBudget, NodeOptions, SecretKey, TlsFiles, TopicDefaults};
+use logmill_types::NodeId;
+use logmill_types::limits::MAX_PARTITIONS_PER_TOPIC;
+use logmill_types::routes::check_address;
+use logmill_types::storage::Reach;
+use logmill_types::units::{excerpt, parse_duration, parse_size};
 use serde::{Deserialize, Deserializer};
 
 type Peers = BTreeMap<NodeId, String>;
@@ -237,13 +237,13 @@ impl Settings {
     pub fn options(self) -> Result<(NodeOptions, LogFormat)> {
         let (file, default) =
             (self.config.as_deref().map(read_config).transpose()?.unwrap_or_default(), NodeOptions::default());
-        let entrance = match (self.peers, self.join, file.peers, file.join) {
+        let bootstrap = match (self.peers, self.join, file.peers, file.join) {
             (None, None, Some(_), Some(_)) => {
                 return Err(Error::invalid("the settings have both `peers` and `join`").with_help("keep one of them"));
             }
-            (Some(peers), ..) | (None, None, Some(peers), _) => Entrance::Found(peers),
-            (None, Some(address), ..) | (None, None, None, Some(address)) => Entrance::Join(address),
-            (None, None, None, None) => Entrance::Alone,
+            (Some(peers), ..) | (None, None, Some(peers), _) => Bootstrap::Found(peers),
+            (None, Some(address), ..) | (None, None, None, Some(address)) => Bootstrap::Join(address),
+            (None, None, None, None) => Bootstrap::Alone,
         };
         let revocations = self.tls_crl.or(file.tls_crl);
         let tls = match (self.tls_cert.or(file.tls_cert), self.tls_key.or(file.tls_key), self.tls_ca.or(file.tls_ca)) {
@@ -270,7 +270,7 @@ impl Settings {
             kafka_listen: self.kafka_listen.or(file.kafka_listen).map_or(default.kafka_listen, KafkaListen::At),
             kafka_advertise: self.kafka_advertise.or(file.kafka_advertise),
             id: self.node_id.or(file.node_id).map(NodeId),
-            entrance,
+            bootstrap,
             rack: self.rack.or(file.rack),
             shards: self.shards.or(file.shards),
             memory: self.memory.or(file.memory).map_or(Ok(default.memory), MemoryBudget::new)?,

@@ -7,13 +7,12 @@ use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
 use futures::future::try_join_all;
+use logmill_catalog::{Catalog, Change, Topic};
+use logmill_engine::Broker;
 use logmill_log::compression::{SNAPPY, compress};
-use logmill_proto::batch::{Batch, BatchBuilder, NewRecord, Sequence};
-use logmill_proto::catalog::{Catalog, Change, Topic};
-use logmill_proto::engine::Broker;
-use logmill_proto::{Error, ErrorKind, Offset, PartitionId, ProducerId, RequestId, Result};
-use logmill_server::Core;
-use logmill_service::Service;
+use logmill_service::RequestContext;
+use logmill_types::batch::{Batch, BatchBuilder, NewRecord, Sequence};
+use logmill_types::{Error, ErrorKind, Offset, PartitionId, ProducerId, RequestId, Result};
 use tokio::time::sleep;
 
 use crate::history::{Fate, Verdict, Write, text};
@@ -66,33 +65,23 @@ impl World {
         try_join_all(clients).await.map(drop)
     }
 
-    /// After a pause. `None` is a failure that a fault explains.
     pub async fn at_any_node<T>(
         &self,
         pause_ms: u64,
-        work: impl AsyncFnOnce(&Arc<Service>) -> Result<T>,
-    ) -> Verdict<Option<T>> {
-        self.at_any_core(pause_ms, async |core: &Core| work(core.service()).await).await
-    }
-
-    pub async fn at_any_core<T>(
-        &self,
-        pause_ms: u64,
-        work: impl AsyncFnOnce(&Core) -> Result<T>,
+        work: impl AsyncFnOnce(&RequestContext) -> Result<T>,
     ) -> Verdict<Option<T>> {
         sleep(self.random.millis(1..pause_ms)).await;
-        let Some((process, _)) = self.any_serving() else { return Ok(None) };
-        let Some(core) = process.core.get() else { return Ok(None) };
-        process.request(work(core).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
+        let Some((process, context)) = self.any_serving() else { return Ok(None) };
+        process.request(work(&context).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
     }
 
     /// Creates the topics and the jobs, each once however often this is called.
     pub async fn define(&self) -> Verdict<Option<Arc<Catalog>>> {
-        let define = async |service: &Arc<Service>| {
+        let define = async |context: &RequestContext| {
             for (request, change) in (1..).zip(job::definitions()) {
-                service.change(RequestId(request), change).await?;
+                context.change(RequestId(request), change).await?;
             }
-            service.fresh_catalog().await
+            context.cluster().fresh_catalog().await
         };
         self.at_any_node(100, define).await
     }
@@ -141,7 +130,7 @@ impl World {
     /// As the Rust client does: several batches at once, sent again until they are answered or it gives up.
     async fn produce(&self, input: &Topic) -> Verdict {
         while !self.is_ending.get() {
-            let Some(id) = self.at_any_node(100, async |service| service.new_producer().await).await? else { continue };
+            let Some(id) = self.at_any_node(100, async |context| context.new_producer().await).await? else { continue };
             let mut sequences = BTreeMap::new();
             while !self.is_ending.get() && self.produce_some(input, id, &mut sequences).await? {}
         }
@@ -165,11 +154,13 @@ impl World {
             sleep(self.random.millis(1..300)).await;
             let shard = input.placement[partition.index as usize];
             let leader = self.any_serving().and_then(|(_, asked)| asked.cluster().view().leader(shard));
-            let Some((process, service)) = leader.and_then(|leader| self.serving(leader)) else { continue };
+            let Some((process, context)) = leader.and_then(|leader| self.serving(leader)) else { continue };
             let mut pending = Vec::new();
             for sent in &unanswered {
-                let submit =
-                    async { service.submit_append(partition, sent.batch.clone(), service.admit(0).await).await };
+                let submit = async {
+                    let permit = context.service.topics.admission.admit(0).await;
+                    Ok(context.submit(partition, sent.batch.clone(), permit).await?.0)
+                };
                 if pending.push_mut(process.request(submit.boxed_local()).await).is_err() {
                     break;
                 }
@@ -193,12 +184,12 @@ impl World {
     async fn insert(&self, input: &Topic) -> Verdict {
         while !self.is_ending.get() {
             sleep(self.random.millis(1..600)).await;
-            let (partition, Some((process, service))) = (self.any_partition(input), self.any_serving()) else {
+            let (partition, Some((process, context))) = (self.any_partition(input), self.any_serving()) else {
                 continue;
             };
             let sent = self.new_batch(self.random.any(), partition, None);
             let repeats = self.switch.repeated_calls.load(Ordering::Relaxed);
-            let mut answer = process.request(service.append(partition, sent.batch.clone())).await;
+            let mut answer = process.request(context.append(partition, sent.batch.clone())).await;
             answer.as_ref().err().map_or(Ok(()), excuse)?;
             if self.switch.repeated_calls.load(Ordering::Relaxed) != repeats {
                 // A refusal does not speak for a copy that comes later. QUIC makes none, and it must be stored once.
@@ -212,11 +203,11 @@ impl World {
     async fn consume(&self) -> Verdict {
         while !self.is_ending.get() {
             let name = if self.random.one_in(2) { INPUT } else { OUTPUT };
-            let read = async |service: &Arc<Service>| {
+            let read = async |context: &RequestContext| {
                 let known = self.known_ends.borrow().clone();
-                let topic = service.fresh_catalog().await?.topic(name)?.clone();
+                let topic = context.cluster().fresh_catalog().await?.topic(name)?.clone();
                 for ((id, _), end) in
-                    topic.partitions().zip(service.bounds(&topic).await?.into_iter().map(|bounds| bounds.end))
+                    topic.partitions().zip(context.bounds(&topic).await?.into_iter().map(|bounds| bounds.end))
                 {
                     if known.get(&id).is_some_and(|known| *known > end) {
                         return Err(Error::internal(format!(
@@ -227,7 +218,7 @@ impl World {
                     self.note_end(id, end);
                     let from =
                         if self.random.one_in(4) { self.random.within(0..end + 1) } else { end.saturating_sub(1) };
-                    for stored in service.read(id, from, 512).await? {
+                    for stored in context.read(id, from, 512).await? {
                         let records = stored.batch.records().flatten();
                         self.history
                             .borrow_mut()
@@ -255,7 +246,7 @@ impl World {
             for change in changes {
                 sleep(self.random.millis(0..3000)).await;
                 let request = RequestId(self.random.any());
-                let send = async |service: &Arc<Service>| service.change(request, change.clone()).await;
+                let send = async |context: &RequestContext| context.change(request, change.clone()).await;
                 while !self.is_ending.get() && self.at_any_node(300, send).await?.is_none() {}
             }
         }

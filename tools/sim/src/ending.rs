@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use logmill_cluster::Entrance;
-use logmill_proto::catalog::{Catalog, Change, JobState};
-use logmill_proto::engine::Broker;
-use logmill_proto::nodes::{REPLICAS, Role};
-use logmill_proto::time::END;
-use logmill_proto::{NodeId, RequestId, ShardId, TopicId};
-use logmill_service::Service;
+use logmill_catalog::nodes::{REPLICAS, Role};
+use logmill_catalog::{Catalog, Change, JobState};
+use logmill_cluster::Bootstrap;
+use logmill_engine::Broker;
+use logmill_service::RequestContext;
 use logmill_shard::Shard;
+use logmill_types::time::END;
+use logmill_types::{NodeId, RequestId, ShardId, TopicId};
 use tokio::time::{Instant, sleep};
 
 use crate::history::{Logs, Replica, Verdict, compare, ensure};
@@ -29,8 +29,8 @@ impl World {
     pub fn problems(&self) -> Vec<String> {
         let staying = self.staying();
         let of_node = |node: &NodeId| {
-            let Some((_, service)) = self.serving(*node) else { return vec![format!("node {node} is not serving")] };
-            let mut info = service.cluster().info();
+            let Some((_, context)) = self.serving(*node) else { return vec![format!("node {node} is not serving")] };
+            let mut info = context.cluster().info();
             let listed: Vec<_> = info.nodes.iter().map(|node| NodeId(node.id)).collect();
             info.problems.extend((listed != staying).then(|| format!("node {node} lists {listed:?}")));
             info.problems
@@ -83,7 +83,7 @@ impl World {
 
     pub fn catalog(&self) -> Verdict<Arc<Catalog>> {
         let serving = self.staying().into_iter().find_map(|node| self.serving(node));
-        serving.map(|(_, service)| service.catalog()).ok_or_else(|| "no node is serving".to_owned())
+        serving.map(|(_, context)| context.cluster().catalog()).ok_or_else(|| "no node is serving".to_owned())
     }
 
     fn topic(&self, name: &str) -> Verdict<TopicId> {
@@ -97,14 +97,14 @@ impl World {
             return Ok(Err(problem));
         }
         let (progress, mut reports) = tokio::sync::mpsc::channel(1000);
-        let drain = async |service: &Arc<Service>| {
-            for job in service.fresh_catalog().await?.jobs.values() {
+        let drain = async |context: &RequestContext| {
+            for job in context.cluster().fresh_catalog().await?.jobs.values() {
                 if job.state == JobState::Paused {
-                    service
+                    context
                         .change(RequestId::default(), Change::ResumeJob { name: job.name.clone(), skip: false })
                         .await?;
                 }
-                service.wait_for_job(&job.name, None, &progress).await?;
+                context.wait_for_job(&job.name, None, &progress).await?;
             }
             Ok(())
         };
@@ -129,8 +129,8 @@ impl World {
     fn redirect_joiners(&self, gone: NodeId) {
         let Some(other) = self.staying().into_iter().find(|node| self.serving(*node).is_some()) else { return };
         for machine in self.machines.borrow_mut().values_mut() {
-            if matches!(&machine.options.entrance, Entrance::Join(through) if *through == address(gone)) {
-                machine.options.entrance = Entrance::Join(address(other));
+            if matches!(&machine.options.bootstrap, Bootstrap::Join(through) if *through == address(gone)) {
+                machine.options.bootstrap = Bootstrap::Join(address(other));
                 machine.kill();
             }
         }
@@ -139,8 +139,8 @@ impl World {
     fn read_replicas(&self) -> Result<Vec<Replica>, String> {
         let (staying, mut shards) = (self.staying(), BTreeMap::<_, Vec<_>>::new());
         for node in &staying {
-            let (_, service) = self.serving(*node).ok_or("a node has stopped")?;
-            for group in service.cluster().groups_and_catalog() {
+            let (_, context) = self.serving(*node).ok_or("a node has stopped")?;
+            for group in context.cluster().groups_and_catalog() {
                 shards.entry(group.id()).or_default().extend(group.shard());
             }
         }
@@ -151,7 +151,7 @@ impl World {
                 return Err(format!("the replicas of shard {id} are at {positions:?}"));
             }
             let has_messages = |shard: &Arc<Shard>| shards.keys().any(|receiver| shard.outbox(*receiver).bytes > 0);
-            if replicas.iter().any(|shard| has_messages(shard) || !shard.overdue_enlistments(END).is_empty()) {
+            if replicas.iter().any(|shard| has_messages(shard) || !shard.overdue_ongoing_transactions(END).is_empty()) {
                 return Err(format!("shard {id} has an open transaction, or messages to deliver"));
             }
         }

@@ -3,22 +3,24 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use logmill_connectors::{Outside, SinkEngine};
-use logmill_proto::catalog::{Catalog, Job, Program};
-use logmill_proto::migration::{Entry, Migrator, Router, StateMover};
-use logmill_proto::operation::{Cut, Replacement, Rows, Takeover};
-use logmill_proto::partitioner::key_hash;
-use logmill_proto::registry::{Registry, SchemaId};
-use logmill_proto::storage::{MemoryStorage, Reach};
-use logmill_proto::time::Millis;
-use logmill_proto::{Result, codec};
-use logmill_runtime::{Effects, Gate, InputRecord, JobEngine, Pipeline, Rules, Stop, Timers, Timing};
-use logmill_server::Engines;
+use futures::future::BoxFuture;
+use logmill_catalog::operation::{Cut, Replacement, Rows, Takeover};
+use logmill_catalog::{Catalog, Job, Program};
+use logmill_connectors::{SinkEngine, SinkEnv};
+use logmill_engine::host::TaskHost;
+use logmill_engine::migration::{Entry, Migrator, Router, StateMover};
+use logmill_engine::{JobEngine, Stop, TaskSpec};
+use logmill_runtime::{InputRecord, LatenessFilter, Pipeline, Rules, StepBuilder, Timers, Timing};
+use logmill_service::Engines;
 use logmill_sql::SqlEngine;
+use logmill_types::jobs::EngineKind;
+use logmill_types::partitioner::key_hash;
+use logmill_types::registry::{Registry, SchemaId};
+use logmill_types::storage::{MemoryStorage, Reach};
+use logmill_types::time::Millis;
+use logmill_types::{Result, codec};
 
 use crate::history::text;
-
-const NAME: &str = "numbering";
 
 #[derive(Debug, Default)]
 pub(crate) struct Numbering {
@@ -28,8 +30,8 @@ pub(crate) struct Numbering {
 
 pub(crate) fn engines(storage: MemoryStorage) -> Engines {
     let storage = Arc::new(storage);
-    let memory = logmill_proto::memory::MemoryPool::new(128 << 20);
-    let outside = Outside::new(storage.clone(), Reach::default(), memory.account("sink_files", 64 << 20));
+    let memory = logmill_types::memory::MemoryPool::new(128 << 20);
+    let outside = SinkEnv::new(storage.clone(), Reach::default(), memory.account("sink_files", 64 << 20));
     let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
     let sql = Arc::new(SqlEngine::new(&memory.account("queries", 64 << 20)).with_sinks(sinks.clone()));
     Engines { queries: sql.clone(), jobs: vec![Arc::new(Numbering::default()), sql, sinks], deployer: None, storage }
@@ -37,7 +39,14 @@ pub(crate) fn engines(storage: MemoryStorage) -> Engines {
 
 pub(crate) fn program(weight: Option<u64>) -> Program {
     let (plan, (source, settings)) = (weight.map(|weight| weight.to_string()).unwrap_or_default(), Default::default());
-    Program { engine: NAME.to_owned(), plan, source, settings, follows_watermark: false }
+    Program {
+        engine: EngineKind::Function,
+        plan,
+        source,
+        settings,
+        requirements: Default::default(),
+        follows_watermark: false,
+    }
 }
 
 pub(crate) fn weight(program: &Program) -> Option<u64> {
@@ -49,16 +58,16 @@ pub(crate) fn total(key: &str, count: u64, weight: u64) -> String {
     (if key < "key-4" { count * weight } else { count }).to_string()
 }
 
-fn number(weight: Option<u64>, key: &str, value: &str, effects: &mut Effects) -> Result<(), Stop> {
-    let before = effects.state.get(key.as_bytes())?;
+fn number(weight: Option<u64>, key: &str, value: &str, step: &mut StepBuilder) -> Result<(), Stop> {
+    let before = step.state.get(key.as_bytes())?;
     let count = before.as_ref().map_or(0, |count| codec::decode::<u64>(count).expect("the job wrote it")) + 1;
-    effects.state.put(
+    step.state.put(
         Bytes::copy_from_slice(key.as_bytes()),
         codec::encode(&count).into(),
         before.map(|before| before.len()),
     );
     let value = weight.map_or_else(|| format!("{value} #{count}"), |weight| total(key, count, weight));
-    effects.write(effects.lane(key_hash(key.as_bytes())), Some(key.as_bytes()), Some(value.as_bytes()))
+    step.write(step.key_group(key_hash(key.as_bytes())), Some(key.as_bytes()), Some(value.as_bytes()))
 }
 
 impl Pipeline for Numbering {
@@ -66,46 +75,52 @@ impl Pipeline for Numbering {
         Rules { watermark: None, shuffle: Some(0), fail_on_error: true, records_per_call: 100 }
     }
 
-    fn open(&mut self, _: &mut Effects) -> Result<(), Stop> {
+    fn open(&mut self, _: &mut StepBuilder) -> Result<(), Stop> {
         Ok(())
     }
 
-    fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+    fn process(
+        &mut self,
+        records: &[InputRecord<'_>],
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
+    ) -> Result<(), Stop> {
         for input in records {
             let (key, value) = (text(input.record.key), text(input.record.value));
-            if gate.admit(input, Ok(Timing::default()), effects) {
-                match effects.remote_owner(key_hash(key.as_bytes())) {
-                    Some(owner) => effects.send(owner, codec::encode(&(key, value)).into()),
-                    None => number(self.weight, &key, &value, effects)?,
+            if lateness.admit(input, Ok(Timing::default()), step) {
+                match step.remote_owner(key_hash(key.as_bytes())) {
+                    Some(owner) => step.send(owner, codec::encode(&(key, value)).into()),
+                    None => number(self.weight, &key, &value, step)?,
                 }
             }
         }
         Ok(())
     }
 
-    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
+    fn receive(&mut self, message: &[u8], step: &mut StepBuilder) -> Result<(), Stop> {
         let (key, value): (String, String) = codec::decode(message).expect("another task wrote it");
-        number(self.weight, &key, &value, effects)
+        number(self.weight, &key, &value, step)
     }
 
     fn held_bytes(&self) -> usize {
         0
     }
 
-    fn close_step(&mut self, _: Millis, _: &mut Effects) -> Result<Timers, Stop> {
+    fn close_step(&mut self, _: Millis, _: &mut StepBuilder) -> Result<Timers, Stop> {
         Ok(Timers::default())
     }
 }
 
 impl JobEngine for Numbering {
-    fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
-        Ok(Box::new(Numbering { weight: weight(program) }))
+    fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, _: &Catalog) -> BoxFuture<'static, Result<(), Stop>> {
+        let pipeline = Box::new(Numbering { weight: weight(&spec.job.program) });
+        Box::pin(logmill_runtime::run(host, spec, Ok(pipeline)))
     }
 }
 
 impl Migrator for Numbering {
-    fn name(&self) -> &'static str {
-        NAME
+    fn kind(&self) -> EngineKind {
+        EngineKind::Function
     }
 
     fn mover(&self, _: &Program) -> Result<Box<dyn StateMover>> {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use logmill_cluster::Entrance;
+use logmill_catalog::Hold;
+use logmill_catalog::nodes::{REPLICAS, Role};
+use logmill_cluster::Bootstrap;
+use logmill_engine::TaskSpec;
+use logmill_jobs::ShardHost;
 use logmill_log::disk::Fault;
-use logmill_proto::NodeId;
-use logmill_proto::nodes::{REPLICAS, Role};
-use logmill_proto::operation::Hold;
-use logmill_runtime::TaskSpec;
-use logmill_service::{Service, ShardHost};
+use logmill_service::RequestContext;
+use logmill_types::NodeId;
 use tokio::time::sleep;
 
 use crate::engine::Numbering;
@@ -122,9 +123,9 @@ impl World {
                 .clock
                 .skew
                 .store(random.within(0..2 * MAX_SKEW as u64) as i64 - MAX_SKEW, Ordering::Relaxed),
-            Event::Zombie => self.serving(node).into_iter().for_each(|(_, service)| start_zombies(&service)),
+            Event::Zombie => self.serving(node).into_iter().for_each(|(_, context)| start_zombies(&context)),
             Event::Join if self.nodes().len() < MAX_MACHINES && self.serving(node).is_some() => {
-                self.add_machine(NodeId(self.nodes().len() as u64 + 1), Entrance::Join(address(node)));
+                self.add_machine(NodeId(self.nodes().len() as u64 + 1), Bootstrap::Join(address(node)));
             }
             Event::Remove if self.may_remove() => {
                 self.machine(node).is_leaving = true;
@@ -158,9 +159,9 @@ impl World {
     }
 
     async fn terminate(&self, node: NodeId) -> Verdict {
-        let Some((process, service)) = self.serving(node) else { return Ok(()) };
-        service.cluster().hand_over_all().await;
-        let _ = service.cluster().close().await;
+        let Some((process, context)) = self.serving(node) else { return Ok(()) };
+        context.cluster().hand_over_all().await;
+        let _ = context.cluster().close().await;
         self.reap()?;
         if process.fault.get().is_none() {
             self.machine(node).kill();
@@ -175,27 +176,27 @@ impl World {
     }
 
     pub async fn set_role(&self, node: NodeId, role: Role) -> Verdict {
-        self.at_any_node(2, async |service| service.cluster().set_role(node, role).await).await.map(drop)
+        self.at_any_node(2, async |context| context.cluster().set_role(node, role).await).await.map(drop)
     }
 }
 
-fn start_zombies(service: &Arc<Service>) {
-    let catalog = service.catalog();
+fn start_zombies(context: &RequestContext) {
+    let catalog = context.cluster().catalog();
     let Ok(job) = catalog.job(job::NAME) else { return };
     if job.hold == Some(Hold::Frozen) {
         return;
     }
-    for lead in job.task_shards().into_iter().filter_map(|shard| service.cluster().lead(shard).ok()) {
-        let shard = lead.shard().id();
-        let (service, catalog, job) = (service.clone(), catalog.clone(), job.clone());
-        service.cluster().lifecycle().clone().spawn(async move {
+    for leadership in job.task_shards().into_iter().filter_map(|shard| context.cluster().leadership(shard).ok()) {
+        let shard = leadership.shard().id();
+        let (context, catalog, job) = (context.clone(), catalog.clone(), job.clone());
+        context.cluster().lifecycle().clone().spawn(async move {
             let (host, spec) = (
-                ShardHost::new(service, lead, &catalog, job.clone()).await,
+                ShardHost::new(context.service.jobs.runner.clone(), leadership, &catalog, job.clone()).await,
                 TaskSpec::new(&catalog, job, shard, &Numbering::default()),
             );
             if let (Ok(host), Ok(spec)) = (host, spec) {
                 // It fences the real task, which starts again and fences it.
-                let _ = logmill_runtime::run(Arc::new(host), spec, Box::new(Numbering::default())).await;
+                let _ = logmill_runtime::run(Arc::new(host), spec, Ok(Box::new(Numbering::default()))).await;
             }
         });
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
-use logmill_proto::{Offset, PartitionId, TopicId};
+use logmill_types::{Offset, PartitionId, TopicId};
 
 pub use crate::replicas::{Logs, Record, Replica, compare, text};
 use crate::transactions::Transaction;
@@ -93,9 +93,9 @@ pub fn check_output<T: Ord + Debug>(found: impl Iterator<Item = T>, expected: im
 
 #[cfg(test)]
 mod tests {
-    use logmill_proto::ShardId;
-    use logmill_proto::batch::{BatchBuilder, NewRecord};
     use logmill_shard::LogPosition;
+    use logmill_types::ShardId;
+    use logmill_types::batch::{BatchBuilder, NewRecord};
 
     use super::*;
 

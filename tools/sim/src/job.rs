@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob};
-use logmill_proto::operation::Signature;
+use logmill_catalog::history::Signature;
+use logmill_catalog::{Change, JobInput, JobOutput, NewJob};
 
 use crate::engine::program;
 use crate::history::{Record, Verdict, check_output};

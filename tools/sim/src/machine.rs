@@ -6,15 +6,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::LocalBoxFuture;
-use logmill_cluster::{ClusterOptions, Directory, Env, Job, LogWriter, Threads};
+use logmill_cluster::{BlockingWork, ClusterOptions, Directory, Env, LogWriter, Threads};
 use logmill_log::disk::SimulatedDisk;
-use logmill_proto::memory::MemoryPool;
-use logmill_proto::storage::MemoryStorage;
-use logmill_proto::time::{Clock, Millis};
-use logmill_proto::{Error, ErrorKind, Result};
-use logmill_server::Core;
-use logmill_service::{Limits, Service};
+use logmill_service::{RequestContext, Service};
 use logmill_shard::store::MemoryStores;
+use logmill_topics::Limits;
+use logmill_types::memory::MemoryPool;
+use logmill_types::storage::MemoryStorage;
+use logmill_types::time::{Clock, Millis};
+use logmill_types::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -65,7 +65,7 @@ fn disk_delay(random: &Random) -> Duration {
 }
 
 impl Threads for SlowDisk {
-    fn run(&self, job: Job) {
+    fn run(&self, job: BlockingWork) {
         let delay = disk_delay(&self.0);
         tokio::spawn(async move {
             sleep(delay).await;
@@ -88,7 +88,7 @@ impl Threads for SlowDisk {
 #[derive(Default)]
 pub(crate) struct Process {
     pub dead: CancellationToken,
-    pub core: OnceLock<Core>,
+    pub context: OnceLock<RequestContext>,
     /// Why it ended by itself.
     pub fault: OnceLock<Error>,
 }
@@ -97,7 +97,7 @@ impl Process {
     async fn run(self: Arc<Self>, env: Env, options: ClusterOptions, storage: MemoryStorage) {
         let opening = async {
             let directory = Directory::claim(env.disk.clone(), &*env.random, &options)?;
-            Core::open(env, directory, options, LIMITS, engines(storage)).await
+            Ok(Service::open(env, directory, options, LIMITS, engines(storage), None).await?.embedded())
         };
         let abandoned = async {
             self.dead.cancelled().await;
@@ -108,14 +108,14 @@ impl Process {
             opened = opening => opened,
             () = abandoned => return,
         };
-        let core = match opened {
-            Ok(core) => self.core.get_or_init(|| core),
+        let context = match opened {
+            Ok(context) => self.context.get_or_init(|| context),
             Err(fault) => return self.end(Some(fault)),
         };
-        self.dead.run_until_cancelled(core.lifecycle().stopping()).await;
-        self.end(core.lifecycle().fault());
-        core.lifecycle().fail(Error::internal("the process is dead"));
-        let _ = core.close().await;
+        self.dead.run_until_cancelled(context.cluster().lifecycle().stopping()).await;
+        self.end(context.cluster().lifecycle().fault());
+        context.cluster().lifecycle().fail(Error::internal("the process is dead"));
+        let _ = context.cluster().close().await;
     }
 
     fn end(&self, fault: Option<Error>) {
@@ -125,8 +125,8 @@ impl Process {
         }
     }
 
-    pub fn service(&self) -> Option<&Arc<Service>> {
-        self.core.get().filter(|_| !self.dead.is_cancelled()).map(Core::service)
+    pub fn context(&self) -> Option<&RequestContext> {
+        self.context.get().filter(|_| !self.dead.is_cancelled())
     }
 
     /// As for a client, a request has no answer if its node dies or takes too long.

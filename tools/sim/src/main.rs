@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use logmill_proto::units::{counted, parse_duration};
 use logmill_sim::{Scenario, Summary, run_seeds};
+use logmill_types::units::{counted, parse_duration};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{StreamExt, sink, stream};
-use logmill_cluster::network::{Lane, Network, Pipe, broken};
-use logmill_proto::{Error, NodeId, Result};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, sink};
+use logmill_cluster::network::{Network, Pipe, TrafficClass, broken};
+use logmill_types::{Error, NodeId, Result};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -120,7 +120,7 @@ impl Switch {
 }
 
 impl Network for Port {
-    fn connect<'a>(&'a self, address: &'a str, lane: Lane) -> BoxFuture<'a, Result<Pipe>> {
+    fn connect<'a>(&'a self, address: &'a str, class: TrafficClass) -> BoxFuture<'a, Result<Pipe>> {
         Box::pin(async move {
             let (switch, own) = (&self.switch, &self.own);
             let other = switch.listeners.lock().get(address).cloned();
@@ -136,8 +136,9 @@ impl Network for Port {
             };
             let (there, replies) = open(Duration::ZERO);
             // What a transfer sends depends on its replies, so no retry would look like a copy of one.
-            let is_repeated = switch.weather.lock().repeats_calls && lane != Lane::Transfer && switch.random.one_in(8);
-            switch.repeated_calls.fetch_add((is_repeated && lane == Lane::Bulk).into(), Ordering::Relaxed);
+            let is_repeated =
+                switch.weather.lock().repeats_calls && class != TrafficClass::Transfer && switch.random.one_in(8);
+            switch.repeated_calls.fetch_add((is_repeated && class == TrafficClass::Bulk).into(), Ordering::Relaxed);
             let echo = is_repeated.then(|| open(switch.random.millis(0..1000)).0);
             Ok(switch.pipe([there].into_iter().chain(echo).collect(), replies))
         })

@@ -5,16 +5,14 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::select_all;
-use logmill_proto::catalog::{Catalog, Program};
-use logmill_proto::engine::{Broker, Caller};
-use logmill_proto::operation::{Goal, Replacement, Stage};
-use logmill_proto::{Error, ErrorKind, RequestId, Result, ShardId};
-use logmill_server::Core;
-use logmill_service::Service;
+use logmill_catalog::operation::{Goal, Replacement, Stage};
+use logmill_catalog::{Catalog, Program};
+use logmill_engine::{Broker, Caller};
+use logmill_service::RequestContext;
+use logmill_types::{Error, ErrorCode, ErrorKind, RequestId, Result, ShardId};
 use tokio::time::{sleep, timeout};
 
 use crate::clients::excuse;
@@ -48,7 +46,7 @@ enum Step {
     Draining,
     Frozen,
     Saving,
-    Mending,
+    Correction,
     Switching,
     Pinned,
 }
@@ -68,7 +66,7 @@ fn step(stage: &Stage) -> Option<Step> {
         Stage::Draining { .. } => Some(Step::Draining),
         Stage::Frozen { .. } | Stage::Held(_) => Some(Step::Frozen),
         Stage::Saving(_) => Some(Step::Saving),
-        Stage::Mending(_) => Some(Step::Mending),
+        Stage::Correcting(_) => Some(Step::Correction),
         Stage::Switching(_) => Some(Step::Switching),
         Stage::Pinned(_) => Some(Step::Pinned),
         Stage::Ended(_) => None,
@@ -90,11 +88,11 @@ impl Interruption {
         use Step::*;
         let kinds: [(Kind, &[Step]); 7] = [
             (Kind::Replace, &[Draining, Frozen]),
-            (Kind::Swap, &[CatchingUp, Draining, Frozen, Mending, Switching]),
+            (Kind::Swap, &[CatchingUp, Draining, Frozen, Correction, Switching]),
             (Kind::Rescale, &[Draining, Frozen]),
             (Kind::Save, &[Draining, Frozen, Saving]),
             (Kind::RestoreAnew, &[Loading]),
-            (Kind::RestoreOver, &[Loading, CatchingUp, Draining, Frozen, Mending, Switching]),
+            (Kind::RestoreOver, &[Loading, CatchingUp, Draining, Frozen, Correction, Switching]),
             (Kind::Verify, &[Draining, Frozen, Pinned]),
         ];
         let blows = [Blow::KillLeader, Blow::IsolateLeader, Blow::CutAllPower, Blow::Cancel];
@@ -125,35 +123,35 @@ struct Order {
 }
 
 impl Order {
-    async fn carry_out(&self, service: &Arc<Service>) -> Result<()> {
+    async fn carry_out(&self, context: &RequestContext) -> Result<()> {
         let Self { job, url, parallelism, caller, .. } = self;
-        let catalog = service.fresh_catalog().await?;
+        let catalog = context.cluster().fresh_catalog().await?;
         let id = match self.kind {
             _ if catalog.operations.contains_key(&caller.request) => caller.request,
             Kind::Replace => {
                 let program = Program { source: caller.author.clone(), ..catalog.job(job)?.program.clone() };
                 let (inputs, (tables, view, notes)) = (vec![INPUT.to_owned()], Default::default());
                 let replacement = Replacement { program, inputs, tables, view, changes_results: false, notes };
-                service.begin(caller, job, Goal::Replace(Box::new(replacement)), None, Vec::new()).await?
+                context.begin(caller, job, Goal::Replace(Box::new(replacement)), None, Vec::new()).await?
             }
             Kind::Swap => {
-                service
+                context
                     .begin(caller, job, Goal::Swap { with: OTHER.to_owned(), is_forced: false }, None, Vec::new())
                     .await?
             }
-            Kind::Rescale => service.begin_rescale(caller, job, *parallelism).await?,
-            Kind::Save => service.begin_savepoint(caller, job, url).await?,
+            Kind::Rescale => context.begin_rescale(caller, job, *parallelism).await?,
+            Kind::Save => context.begin_savepoint(caller, job, url).await?,
             Kind::RestoreAnew | Kind::RestoreOver => {
-                service.begin_restore(caller, job, url, Some(*parallelism)).await?
+                context.begin_restore(caller, job, url, Some(*parallelism)).await?
             }
             Kind::Verify => {
-                let pin = service.pin(job).await?;
+                let pin = context.pin(job).await?;
                 pin.cut().await?;
                 sleep(Duration::from_millis(100)).await;
                 return pin.release().await;
             }
         };
-        service.outcome(id).await.map(drop)
+        context.outcome(id).await.map(drop)
     }
 
     fn check(&self, catalog: &Catalog, is_done: bool) -> Verdict {
@@ -210,7 +208,7 @@ impl World {
     }
 
     fn why_stuck(&self) -> String {
-        let catalog = self.any_serving().map(|(_, service)| service.catalog()).unwrap_or_default();
+        let catalog = self.any_serving().map(|(_, context)| context.cluster().catalog()).unwrap_or_default();
         let stages: Vec<_> = catalog.operations.values().map(|it| (it.title(), &it.stage)).collect();
         format!("it never ended. The operations are {stages:?}")
     }
@@ -219,13 +217,13 @@ impl World {
         while self.define().await?.is_none() {}
         for (name, weight) in [(VIEW, 1), (OTHER, 2)].into_iter().take(1 + usize::from(case.kind == Kind::Swap)) {
             let (request, create) = (RequestId(self.random.any()), job::create_job(name, INPUT, name, Some(weight)));
-            while self.at_any_node(100, async |service| service.change(request, create.clone()).await).await?.is_none()
+            while self.at_any_node(100, async |context| context.change(request, create.clone()).await).await?.is_none()
             {
             }
         }
         // Only a job that runs is caught up with, and the other is paused now and then. Only a view has rows to mend.
         let needs_view = matches!(case.kind, Kind::Swap | Kind::RestoreAnew)
-            || matches!(case.step, Step::CatchingUp | Step::Mending);
+            || matches!(case.step, Step::CatchingUp | Step::Correction);
         let job = if needs_view || self.random.one_in(2) { VIEW } else { job::NAME };
         let order = |kind, job, url| {
             let request = RequestId(self.random.any());
@@ -258,7 +256,9 @@ impl World {
         };
         ensure(has_struck.get() || case.has_other_faults(), || "it never came to that stage".to_owned())?;
         loop {
-            if let Some(catalog) = self.at_any_node(100, async |service| service.fresh_catalog().await).await? {
+            if let Some(catalog) =
+                self.at_any_node(100, async |context| context.cluster().fresh_catalog().await).await?
+            {
                 order.check(&catalog, is_done)?;
                 break;
             }
@@ -269,23 +269,25 @@ impl World {
 
     /// Whether it was done.
     async fn see_through(&self, order: &Order, may_be_cancelled: bool) -> Verdict<bool> {
-        let expected = |error: &Error| match error.message() {
-            message if may_be_cancelled && message.ends_with("it was cancelled") => Some(Next::GiveUp),
+        let expected = |error: &Error| match error.code() {
+            Some(ErrorCode::OperationCancelled) if may_be_cancelled => Some(Next::GiveUp),
             // An earlier try's verification can begin late, and then takes this one's place.
-            message if order.kind == Kind::Verify && message.contains("another operation") => Some(Next::AskAgain),
+            Some(ErrorCode::OperationSuperseded) if order.kind == Kind::Verify => Some(Next::AskAgain),
             _ => None,
         };
-        self.until_answered(async |core: &Core| order.carry_out(core.service()).await, expected).await
+        self.until_answered(async |context: &RequestContext| order.carry_out(context).await, expected).await
     }
 
     /// Whether it was done. `expected` knows the errors that this work may meet without any fault.
     pub async fn until_answered(
         &self,
-        work: impl AsyncFn(&Core) -> Result<()>,
+        work: impl AsyncFn(&RequestContext) -> Result<()>,
         expected: impl Fn(&Error) -> Option<Next>,
     ) -> Verdict<bool> {
         loop {
-            let Some(answer) = self.at_any_core(100, async |core: &Core| Ok(Box::pin(work(core)).await)).await? else {
+            let Some(answer) =
+                self.at_any_node(100, async |context: &RequestContext| Ok(Box::pin(work(context)).await)).await?
+            else {
                 continue;
             };
             let Err(error) = answer else { return Ok(true) };
@@ -293,7 +295,7 @@ impl World {
                 Some(Next::GiveUp) => return Ok(false),
                 Some(Next::AskAgain) => {}
                 // Asking again for an operation that has ended gives the same outcome.
-                None if error.kind() == ErrorKind::DiskFull && error.message().contains("was given up") => {
+                None if error.kind() == ErrorKind::DiskFull && error.code() == Some(ErrorCode::OperationAbandoned) => {
                     return Ok(false);
                 }
                 None => excuse(&error)?,
@@ -306,7 +308,7 @@ impl World {
             |catalog: &Catalog| catalog.operation_on(job).is_some_and(|it| step(&it.stage) == Some(case.step));
         loop {
             let services = self.nodes().into_iter().filter_map(|node| self.serving(node));
-            let mut watches: Vec<_> = services.map(|(_, service)| service.cluster().watch_catalog()).collect();
+            let mut watches: Vec<_> = services.map(|(_, context)| context.cluster().watch_catalog()).collect();
             if watches.iter_mut().any(|watch| is_there(&watch.borrow_and_update().catalog)) {
                 return;
             } else if watches.is_empty() {
@@ -322,8 +324,9 @@ impl World {
         if !case.round.is_multiple_of(3) {
             sleep(self.random.millis(0..1 << self.random.within(1..7))).await;
         }
-        let leads =
-            |node: &_| self.serving(*node).is_some_and(|(_, service)| service.cluster().lead(ShardId::CATALOG).is_ok());
+        let leads = |node: &_| {
+            self.serving(*node).is_some_and(|(_, context)| context.cluster().leadership(ShardId::CATALOG).is_ok())
+        };
         let Some(leader) = self.nodes().into_iter().find(leads) else { return Ok(()) };
         tracing::info!("{:?} at node {leader}", case.blow);
         match (case.blow, self.serving(leader)) {
@@ -332,8 +335,8 @@ impl World {
             (Blow::CutAllPower, _) => {
                 self.nodes().into_iter().for_each(|node| self.machine(node).cut_power(&self.random))
             }
-            (Blow::Cancel, Some((process, service))) => {
-                let answer = process.request(Box::pin(service.cancel_operation(RequestId::default(), job))).await;
+            (Blow::Cancel, Some((process, context))) => {
+                let answer = process.request(Box::pin(context.cancel_operation(RequestId::default(), job))).await;
                 // It may be too late for that.
                 answer.err().filter(|error| error.kind() != ErrorKind::Conflict).as_ref().map_or(Ok(()), excuse)?;
             }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use logmill_log::{StorageResult, compression};
-use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::time::Millis;
-use logmill_proto::{Offset, PartitionId, ShardId, TopicId};
 use logmill_shard::{LogPosition, Shard};
+use logmill_types::batch::{Batch, StoredBatch};
+use logmill_types::time::Millis;
+use logmill_types::{Offset, PartitionId, ShardId, TopicId};
 
 use crate::history::{Verdict, ensure};
 
@@ -43,17 +43,17 @@ impl Replica {
         for (id, view) in shard.holdings().partitions.into_iter().filter_map(|id| Some((id, shard.partition_view(id)?)))
         {
             let (log, read) = (&view.partition.log, replica.batches.entry(id).or_default());
-            while let Some(next) =
-                Some(read.last().map_or(view.upkeep.start, Batch::end_offset)).filter(|next| *next < log.end_offset())
+            while let Some(next) = Some(read.last().map_or(view.cleaner_state.start, Batch::end_offset))
+                .filter(|next| *next < log.end_offset())
             {
                 for StoredBatch { batch, stored_at } in log.read(next, 1 << 20)? {
                     replica.stored_at.insert((id, batch.base_offset()), stored_at);
                     read.push(batch);
                 }
             }
-            replica.cut.extend((view.upkeep.revision > 0).then_some((id, view.upkeep.start)));
+            replica.cut.extend((view.cleaner_state.revision > 0).then_some((id, view.cleaner_state.start)));
         }
-        for group in shard.pick_rosters(|roster| Some(roster.group))? {
+        for group in shard.pick_groups(|group_metadata| Some(group_metadata.group))? {
             let committed = shard.group_offsets(&group)?.committed.into_iter();
             replica.offsets.extend(committed.map(|(id, at)| ((group.clone(), id), at.offset)));
         }

@@ -1,13 +1,12 @@
 //! The writer of the topics that lose records, and the check that they lose only those that they may.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use logmill_proto::batch::{BatchBuilder, NewRecord};
-use logmill_proto::catalog::Topic;
-use logmill_proto::engine::Broker;
-use logmill_proto::{Error, ErrorKind, TopicId};
-use logmill_service::Service;
+use logmill_catalog::Topic;
+use logmill_engine::Broker;
+use logmill_service::RequestContext;
+use logmill_types::batch::{BatchBuilder, NewRecord};
+use logmill_types::{Error, ErrorKind, TopicId};
 
 use crate::clients::KEYS;
 use crate::history::{Fate, History, Logs, Record, Verdict, ensure};
@@ -20,8 +19,8 @@ impl World {
             if self.random.one_in(3) {
                 let (mut builder, key) = (BatchBuilder::default(), format!("key-{}", self.random.within(0..KEYS)));
                 builder.push(&NewRecord { key: Some(key.as_bytes()), ..NewRecord::default() });
-                self.at_any_node(300, async |service| {
-                    service.append(topics[0].partition(0), builder.finish(None)).await
+                self.at_any_node(300, async |context| {
+                    context.append(topics[0].partition(0), builder.finish(None)).await
                 })
                 .await?;
                 continue;
@@ -29,7 +28,7 @@ impl World {
             let partition = topics[self.random.within(0..3) as usize].partition(0);
             let sent = self.new_batch(self.random.any(), partition, None);
             let offset = self
-                .at_any_node(300, async |service: &Arc<Service>| service.append(partition, sent.batch.clone()).await)
+                .at_any_node(300, async |context: &RequestContext| context.append(partition, sent.batch.clone()).await)
                 .await?;
             self.note_answer(&sent, &offset.ok_or(Error::new(ErrorKind::UnknownOutcome, "")));
         }

@@ -4,15 +4,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
 
-use logmill_proto::batch::Sequence;
-use logmill_proto::catalog::Topic;
-use logmill_proto::engine::Broker;
-use logmill_proto::groups::{Along, Commit, GroupOffset, Membership};
-use logmill_proto::transactions::{Claim, Decision, Participant, Writer};
-use logmill_proto::{ErrorKind, Result};
-use logmill_service::Service;
+use logmill_catalog::Topic;
+use logmill_engine::Broker;
+use logmill_service::RequestContext;
+use logmill_types::batch::Sequence;
+use logmill_types::groups::{Commit, CommitScope, GroupOffset, Membership};
+use logmill_types::transactions::{EndTxn, InitProducerId, Participant, Writer};
+use logmill_types::{ErrorKind, Result};
 use tokio::time::sleep;
 
 use crate::history::{History, Logs, Verdict, ensure};
@@ -34,9 +33,9 @@ impl World {
     pub async fn unless_fenced<T>(
         &self,
         pause_ms: u64,
-        work: impl AsyncFnOnce(&Arc<Service>) -> Result<T>,
+        work: impl AsyncFnOnce(&RequestContext) -> Result<T>,
     ) -> Verdict<Option<T>> {
-        let excused = async |service: &Arc<Service>| match work(service).await {
+        let excused = async |context: &RequestContext| match work(context).await {
             Err(error) if error.kind() == ErrorKind::Fenced => Ok(None),
             answer => answer.map(Some),
         };
@@ -45,8 +44,8 @@ impl World {
 
     pub async fn transact(&self, id: &'static str, topics: [&Topic; 2]) -> Verdict {
         while !self.is_ending.get() {
-            let claim = Claim { id: id.to_owned(), timeout: TIMEOUT_MS, held: None };
-            let mut epoch = self.unless_fenced(300, async |service| service.claim(claim).await).await?;
+            let claim = InitProducerId { id: id.to_owned(), timeout: TIMEOUT_MS, held: None };
+            let mut epoch = self.unless_fenced(300, async |context| context.init_producer_id(claim).await).await?;
             while let Some(current) = epoch.filter(|_| !self.is_ending.get()) {
                 let (writer, number) =
                     (Writer { id: id.to_owned(), epoch: current }, self.history.borrow().transactions.len());
@@ -65,8 +64,8 @@ impl World {
                 }
                 let note = |fate| self.history.borrow_mut().transactions[number].is_committed = fate;
                 note((!commit).then_some(false));
-                let decision = Decision { writer, commit, renews_epoch: true };
-                epoch = self.unless_fenced(100, async |service| service.decide(decision).await).await?;
+                let decision = EndTxn { writer, commit, renews_epoch: true };
+                epoch = self.unless_fenced(100, async |context| context.end_transaction(decision).await).await?;
                 epoch.inspect(|_| note(Some(commit)));
             }
         }
@@ -84,19 +83,19 @@ impl World {
             *next += sent.batch.offset_count() as i32;
             self.history.borrow_mut().transactions[number].writes.push(sent.writes.clone());
             // A refusal does not speak for an earlier try.
-            self.note_answer(&sent, &Err(logmill_proto::Error::new(ErrorKind::UnknownOutcome, "")));
-            let write = async |service: &Arc<Service>| {
-                service.fresh_catalog().await?;
-                service.enlist(writer, vec![Participant::Partition(partition)]).await?;
-                service.append(partition, sent.batch.transactional()).await
+            self.note_answer(&sent, &Err(logmill_types::Error::new(ErrorKind::UnknownOutcome, "")));
+            let write = async |context: &RequestContext| {
+                context.cluster().fresh_catalog().await?;
+                context.add_to_transaction(writer, vec![Participant::Partition(partition)]).await?;
+                context.append(partition, sent.batch.transactional()).await
             };
             let Some(offset) = self.unless_fenced(100, write).await? else { return Ok(false) };
             self.note_answer(&sent, &Ok(offset));
         }
-        let (by, along) =
-            (Membership::outsider(&writer.id), Along::Transaction { writer: writer.clone(), enlists: true });
-        let commit = Commit { by, offsets: vec![(topics[0].partition(0), GroupOffset::at(number as u64))], along };
-        Ok(self.unless_fenced(100, async |service| service.commit_offsets(commit).await).await?.is_some())
+        let (by, scope) =
+            (Membership::outsider(&writer.id), CommitScope::Transaction { writer: writer.clone(), enlists: true });
+        let commit = Commit { by, offsets: vec![(topics[0].partition(0), GroupOffset::at(number as u64))], scope };
+        Ok(self.unless_fenced(100, async |context| context.commit_offsets(commit).await).await?.is_some())
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use logmill_cluster::{ClusterOptions, Entrance};
-use logmill_proto::storage::MemoryStorage;
-use logmill_proto::{ErrorKind, NodeId, Offset, PartitionId};
-use logmill_service::Service;
+use logmill_cluster::{Bootstrap, ClusterOptions};
+use logmill_service::RequestContext;
+use logmill_types::storage::MemoryStorage;
+use logmill_types::{ErrorKind, NodeId, Offset, PartitionId};
 use tokio::time::Instant;
 
 use crate::history::{History, Verdict};
@@ -32,7 +32,7 @@ pub(crate) struct World {
 }
 
 /// A process that is serving.
-pub(crate) type Serving = (Arc<Process>, Arc<Service>);
+pub(crate) type Serving = (Arc<Process>, RequestContext);
 
 impl World {
     pub fn new(seed: u64) -> Self {
@@ -45,7 +45,7 @@ impl World {
             address: String::new(),
             kafka_address: None,
             rack: None,
-            entrance: Entrance::Found(founders.clone().map(|node| (node, address(node))).collect()),
+            bootstrap: Bootstrap::Found(founders.clone().map(|node| (node, address(node))).collect()),
             cluster_id: None,
             secrets_keys: Vec::new(),
             shards: Some(random.within(2..4) as u32),
@@ -60,12 +60,12 @@ impl World {
         let (switch, began) = (Switch::new(random.clone()), Instant::now());
         let world =
             Self { random, switch, began, machines, history, known_ends, generation, is_ending, template, storage };
-        founders.for_each(|node| world.add_machine(node, world.template.entrance.clone()));
+        founders.for_each(|node| world.add_machine(node, world.template.bootstrap.clone()));
         world
     }
 
-    pub fn add_machine(&self, node: NodeId, entrance: Entrance) {
-        let options = ClusterOptions { node: Some(node), address: address(node), entrance, ..self.template.clone() };
+    pub fn add_machine(&self, node: NodeId, bootstrap: Bootstrap) {
+        let options = ClusterOptions { node: Some(node), address: address(node), bootstrap, ..self.template.clone() };
         self.machines.borrow_mut().insert(node, Machine::new(options, self.began));
         self.start(node);
     }
@@ -88,7 +88,7 @@ impl World {
 
     pub fn serving(&self, node: NodeId) -> Option<Serving> {
         let process = self.machines.borrow().get(&node)?.process.clone()?;
-        Some((process.clone(), process.service()?.clone()))
+        Some((process.clone(), process.context()?.clone()))
     }
 
     pub fn any_serving(&self) -> Option<Serving> {

@@ -2,13 +2,14 @@
 
 use std::str::FromStr;
 
-use logmill_proto::batch::Batch;
-use logmill_proto::catalog::Change;
-use logmill_proto::engine::{Period, Upstream};
-use logmill_proto::registry::SchemaKind;
-use logmill_proto::time::{Millis, parse_time};
-use logmill_proto::units::{excerpt, parse_duration};
-use logmill_proto::{Error, Offset, Result};
+use logmill_catalog::Change;
+use logmill_engine::Period;
+use logmill_types::batch::Batch;
+use logmill_types::jobs::Upstream;
+use logmill_types::registry::SchemaKind;
+use logmill_types::time::Millis;
+use logmill_types::units::{excerpt, parse_duration, parse_time};
+use logmill_types::{Error, Offset, Result};
 
 use crate::node::{NOW, batch};
 
@@ -24,7 +25,7 @@ pub(crate) enum Command {
     Produce(Records),
     Encode(Records),
     Transact(String, Records),
-    Decide { id: String, commit: bool },
+    EndTxn { id: String, commit: bool },
     Schema { subject: String, kind: SchemaKind, text: String },
     Records(String),
     Decode(String),
@@ -120,7 +121,7 @@ impl Command {
             "produce" => Self::Produce(words.records()?),
             "encode" => Self::Encode(words.records()?),
             "transact" => Self::Transact(words.word("an id")?, words.records()?),
-            "commit" | "abort" => Self::Decide { id: words.word("an id")?, commit: verb == "commit" },
+            "commit" | "abort" => Self::EndTxn { id: words.word("an id")?, commit: verb == "commit" },
             "schema" => Self::Schema {
                 subject: words.word("a subject")?,
                 kind: words.word("a type")?.parse()?,

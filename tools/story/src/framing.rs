@@ -1,12 +1,12 @@
 //! Records that name a schema, to and from JSON.
 
-use logmill_proto::batch::{Batch, BatchBuilder, NewRecord};
-use logmill_proto::engine::Broker;
-use logmill_proto::registry::{Registry, unframe};
-use logmill_proto::{Error, Result};
+use logmill_engine::Broker;
 use logmill_schemas::{Schemas, Writer};
-use logmill_service::Service;
+use logmill_service::RequestContext;
 use logmill_text::json::Token;
+use logmill_types::batch::{Batch, BatchBuilder, NewRecord};
+use logmill_types::registry::{Registry, unframe};
+use logmill_types::{Error, Result};
 
 fn invalid(cause: impl std::fmt::Display) -> Error {
     Error::invalid(cause.to_string())
@@ -38,14 +38,14 @@ pub(crate) fn encode(registry: &Registry, topic: &str, batch: &Batch) -> Result<
     Ok(builder.finish(None))
 }
 
-pub(crate) async fn decode(service: &Service, topic: &str) -> Result<Vec<String>> {
-    let (registry, topic) = (service.registry(), service.catalog().topic(topic)?.clone());
+pub(crate) async fn decode(context: &RequestContext, topic: &str) -> Result<Vec<String>> {
+    let (registry, topic) = (context.cluster().registry(), context.cluster().catalog().topic(topic)?.clone());
     let show = |bytes: &[u8]| match unframe(bytes).zip(Schemas::default().to_json(&registry, bytes).ok()) {
         Some(((id, _), json)) => format!("#{id} {}", String::from_utf8_lossy(&json)),
         None => String::from_utf8_lossy(bytes).into_owned(),
     };
-    let (mut lines, mut next) = (Vec::new(), service.bounds(&topic).await?.first().map_or(0, |bounds| bounds.start));
-    while let batches @ [.., last] = &Broker::read(service, topic.partition(0), next, 1 << 20).await?[..] {
+    let (mut lines, mut next) = (Vec::new(), context.bounds(&topic).await?.first().map_or(0, |bounds| bounds.start));
+    while let batches @ [.., last] = &Broker::read(context, topic.partition(0), next, 1 << 20).await?[..] {
         for record in batches.iter().flat_map(|stored| stored.batch.records()) {
             let record = record?;
             let key = record.key.map(|key| show(key) + " => ").unwrap_or_default();

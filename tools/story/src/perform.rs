@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use logmill_proto::catalog::{Change, JobState};
-use logmill_proto::engine::Broker;
-use logmill_proto::time::Millis;
-use logmill_proto::{Offset, Result, statements};
+use logmill_catalog::{Change, JobState};
+use logmill_engine::Broker;
+use logmill_types::time::Millis;
+use logmill_types::{Offset, Result, statements};
 
 use crate::command::{Command, Records};
 use crate::{Simulated, framing, printing};
@@ -46,23 +46,24 @@ pub(crate) async fn perform(node: &Simulated, command: &Command, seen: &mut Seen
             _ = node.append(topic, *partition, batch.clone()).await?
         }
         Command::Encode(Records { topic, partition, batch }) => {
-            node.append(topic, *partition, framing::encode(&node.service().registry(), topic, batch)?).await?;
+            node.append(topic, *partition, framing::encode(&node.context().cluster().registry(), topic, batch)?)
+                .await?;
         }
         Command::Transact(id, Records { topic, partition, batch }) => {
             _ = node.transact(id, topic, *partition, batch.clone()).await?
         }
-        Command::Decide { id, commit } => node.decide(id, *commit).await?,
+        Command::EndTxn { id, commit } => node.end_transaction(id, *commit).await?,
         Command::Schema { subject, kind, text } => {
-            lines.push(node.service().register_schema(subject, *kind, text.clone()).await?.to_string());
+            lines.push(node.context().register_schema(subject, *kind, text.clone()).await?.to_string());
         }
-        Command::Decode(topic) => lines = framing::decode(node.service(), topic).await?,
+        Command::Decode(topic) => lines = framing::decode(node.context(), topic).await?,
         Command::Counts(job) => lines.push(printing::counts(&node.job(job).await?)),
         Command::Status(job) => lines.push(printing::status(node.job(job).await?)),
         Command::History(job) => {
-            lines.extend(node.service().job_history(job).await?.events.into_iter().map(printing::event))
+            lines.extend(node.context().job_history(job).await?.events.into_iter().map(printing::event))
         }
         Command::Change(change) => node.change(change.clone()).await?,
-        Command::Trim(topic, offset) => node.service().trim(vec![(node.partition(topic, 0)?, *offset)]).await?,
+        Command::Trim(topic, offset) => node.context().trim(vec![(node.partition(topic, 0)?, *offset)]).await?,
         Command::Wait(job) => node.wait(job).await?,
         Command::Finish(job, upstream) => node.settle(job, Some(*upstream)).await?,
         Command::Until { job, text } => node.request(until(node, job, text)).await?,
@@ -78,7 +79,7 @@ pub(crate) async fn perform(node: &Simulated, command: &Command, seen: &mut Seen
 /// A task sleeps in real time until its next timer, so each is started again.
 async fn advance(node: &Simulated, by: Millis) -> Result<()> {
     node.setup.clock.advance(by);
-    for job in node.service().catalog().jobs.values().filter(|job| job.state == JobState::Running) {
+    for job in node.context().cluster().catalog().jobs.values().filter(|job| job.state == JobState::Running) {
         node.change(Change::PauseJob { name: job.name.clone() }).await?;
         node.change(Change::ResumeJob { name: job.name.clone(), skip: false }).await?;
     }

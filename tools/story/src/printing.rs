@@ -1,9 +1,9 @@
 //! The lines that commands print. Users' stories expect them, so they never change.
 
-use logmill_proto::admin::{JobEvent, JobInfo, VerifyReply};
-use logmill_proto::operation::describe_offsets;
-use logmill_proto::time::format_time;
-use logmill_proto::units::counted;
+use logmill_catalog::operation::describe_offsets;
+use logmill_types::admin::{JobEvent, JobInfo, VerifyReply};
+use logmill_types::time::format_time;
+use logmill_types::units::counted;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 

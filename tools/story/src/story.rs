@@ -4,7 +4,7 @@ use std::fmt;
 
 use futures::future::LocalBoxFuture;
 use logmill_log::disk::SimulatedDisk;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use crate::command::Command;
 use crate::perform::{Seen, perform};

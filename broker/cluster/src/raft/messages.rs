@@ -31,7 +31,7 @@ pub(crate) enum RaftCall {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Append<P> {
+pub(crate) struct Append<P> {
     leader: StoredVote,
     previous: Option<LogPosition>,
     committed: Option<LogPosition>,
@@ -66,7 +66,7 @@ impl Append<logmill_shard::Proposal> {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Appended {
+pub(crate) enum Appended {
     Through(Option<LogPosition>),
     Conflict(LogPosition),
     HigherVote(StoredVote),
@@ -91,7 +91,7 @@ impl Appended {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Ballot {
+pub(crate) struct Ballot {
     pub vote: StoredVote,
     pub last: Option<LogPosition>,
     pub is_granted: bool,

@@ -1,14 +1,7 @@
-//! What openraft needs from us: its types, a log, a state machine and a network.
+//! The types that openraft works with, and the forms in which they are stored and sent.
 
-mod log_store;
-mod messages;
-mod network;
-mod serve;
-mod snapshots;
-mod state_machine;
+pub(crate) mod messages;
 pub(crate) mod stored;
-#[cfg(test)]
-mod tests;
 
 use std::fmt;
 
@@ -18,10 +11,7 @@ use openraft::{SnapshotPolicy, TokioRuntime, type_config::alias};
 use openraft_rt::deterministic_rng::DeterministicRng;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use log_store::LogStore;
 pub(crate) use messages::RaftCall;
-pub(crate) use network::Followers;
-pub(crate) use state_machine::StateMachine;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Request(pub Proposal);
@@ -42,10 +32,9 @@ openraft::declare_raft_types!(
         AsyncRuntime = DeterministicRng<TokioRuntime>,
 );
 
-pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
-type Entry = alias::EntryOf<Types>;
-type LogId = alias::LogIdOf<Types>;
-type Vote = alias::VoteOf<Types>;
+pub(crate) type Entry = alias::EntryOf<Types>;
+pub(crate) type LogId = alias::LogIdOf<Types>;
+pub(crate) type Vote = alias::VoteOf<Types>;
 
 /// openraft draws its election timeouts from `seed`. Any call that has it start a task must run in here.
 pub(crate) fn seeded<F: Future>(seed: u64, work: F) -> impl Future<Output = F::Output> {

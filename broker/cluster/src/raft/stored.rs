@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use logmill_proto::codec::{self, DecodeError};
 use logmill_shard::{LogPosition, Proposal};
+use logmill_types::codec::{self, DecodeError};
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::impls::{EmptyNode, EntryPayload};
 use openraft::type_config::alias::{CommittedLeaderIdOf, StoredMembershipOf};
@@ -36,7 +36,7 @@ impl From<StoredVote> for Vote {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Members {
+pub(crate) struct Members {
     /// Two sets while the membership is changing.
     voters: Vec<BTreeSet<u64>>,
     nodes: BTreeSet<u64>,
@@ -53,7 +53,7 @@ impl Members {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Payload<P> {
+pub(crate) enum Payload<P> {
     Blank,
     Members(Members),
     Proposal(P),
@@ -71,11 +71,11 @@ pub(crate) fn encode_log_id(id: &LogId) -> Bytes {
     codec::encode(&position(id)).into()
 }
 
-pub(super) fn decode_log_id(bytes: &[u8]) -> Result<LogId, DecodeError> {
+pub(crate) fn decode_log_id(bytes: &[u8]) -> Result<LogId, DecodeError> {
     codec::decode(bytes).map(log_id)
 }
 
-pub(super) fn encode_vote(vote: &Vote) -> Bytes {
+pub(crate) fn encode_vote(vote: &Vote) -> Bytes {
     codec::encode(&StoredVote::from(*vote)).into()
 }
 
@@ -83,20 +83,20 @@ pub(crate) fn encode_own_vote(term: u64, member: Member) -> Bytes {
     codec::encode(&StoredVote { term, candidate: member.0, won: false }).into()
 }
 
-pub(super) fn decode_vote(bytes: &[u8]) -> Result<Vote, DecodeError> {
+pub(crate) fn decode_vote(bytes: &[u8]) -> Result<Vote, DecodeError> {
     codec::decode::<StoredVote>(bytes).map(Vote::from)
 }
 
-pub(super) fn size(entry: &Entry) -> usize {
+pub(crate) fn size(entry: &Entry) -> usize {
     match &entry.payload {
         EntryPayload::Normal(request) => request.0.command.size(),
         _ => 0,
     }
 }
 
-pub(super) type StoredEntry<P> = (LogPosition, Payload<P>);
+pub(crate) type StoredEntry<P> = (LogPosition, Payload<P>);
 
-pub(super) fn store_entry(entry: &Entry) -> StoredEntry<&Proposal> {
+pub(crate) fn store_entry(entry: &Entry) -> StoredEntry<&Proposal> {
     let payload = match &entry.payload {
         EntryPayload::Blank => Payload::Blank,
         EntryPayload::Membership(membership) => Payload::Members(Members::of(membership)),
@@ -105,7 +105,7 @@ pub(super) fn store_entry(entry: &Entry) -> StoredEntry<&Proposal> {
     (position(&entry.log_id), payload)
 }
 
-pub(super) fn restore_entry((position, payload): StoredEntry<Proposal>) -> Entry {
+pub(crate) fn restore_entry((position, payload): StoredEntry<Proposal>) -> Entry {
     let payload = match payload {
         Payload::Blank => EntryPayload::Blank,
         Payload::Members(members) => EntryPayload::Membership(members.into_membership()),
@@ -115,15 +115,15 @@ pub(super) fn restore_entry((position, payload): StoredEntry<Proposal>) -> Entry
 }
 
 /// Encodes a value that holds entries of about `size` bytes, without growing its buffer on the way.
-pub(super) fn encode_sized<T: Serialize>(value: &T, size: usize) -> Bytes {
+pub(crate) fn encode_sized<T: Serialize>(value: &T, size: usize) -> Bytes {
     codec::encode_onto(value, Vec::with_capacity(size + size / 8 + 128)).into()
 }
 
-pub(super) fn encode_entry(entry: &Entry) -> Bytes {
+pub(crate) fn encode_entry(entry: &Entry) -> Bytes {
     encode_sized(&store_entry(entry), size(entry))
 }
 
-pub(super) fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
+pub(crate) fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
     codec::decode(bytes).map(restore_entry)
 }
 
@@ -133,11 +133,11 @@ pub(crate) fn encode_sole_membership(at: LogPosition, member: Member) -> Bytes {
     codec::encode(&(at, Payload::<Proposal>::Members(members))).into()
 }
 
-pub(super) fn encode_membership(at: &LogId, membership: &Membership) -> Bytes {
+pub(crate) fn encode_membership(at: &LogId, membership: &Membership) -> Bytes {
     codec::encode(&(position(at), Members::of(membership))).into()
 }
 
-pub(super) fn decode_membership(bytes: &[u8]) -> Result<StoredMembershipOf<Types>, DecodeError> {
+pub(crate) fn decode_membership(bytes: &[u8]) -> Result<StoredMembershipOf<Types>, DecodeError> {
     let (position, members): (LogPosition, Members) = codec::decode(bytes)?;
     Ok(openraft::StoredMembership::new(Some(log_id(position)), members.into_membership()))
 }

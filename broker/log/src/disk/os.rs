@@ -15,8 +15,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::{Disk, File, ends_early};
 use crate::error::is_shortage;
-use crate::latency;
-use crate::{StorageError, StorageResult};
+use crate::{StorageError, StorageResult, latency};
 
 /// A failed write stops the node, so it waits this long for a file descriptor to become free.
 const SHORTAGE_PATIENCE: Duration = Duration::from_secs(30);
@@ -72,13 +71,13 @@ impl File for OsFile {
     }
 
     fn size(&self) -> StorageResult<u64> {
-        Ok(doing("read", &self.path, self.file.metadata())?.len())
+        Ok(self.file.metadata().map_err(|cause| StorageError::read(&self.path, cause))?.len())
     }
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> StorageResult<()> {
         match self.file.read_exact_at(buffer, position) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(ends_early(&self.path, position)),
-            other => doing("read", &self.path, other),
+            other => other.map_err(|cause| StorageError::read(&self.path, cause)),
         }
     }
 
@@ -90,7 +89,7 @@ impl File for OsFile {
             let position = range.start + bytes.len() as u64;
             match rustix::io::retry_on_intr(|| rustix::io::pread(&self.file, spare_capacity(&mut bytes), position)) {
                 Ok(0) => return Err(ends_early(&self.path, range.start)),
-                read => doing("read", &self.path, read.map_err(io::Error::from))?,
+                read => read.map_err(|cause| StorageError::read(&self.path, cause))?,
             };
         }
         bytes.truncate(length);

@@ -1,7 +1,7 @@
 //! A segment's index: one fixed-size entry for each batch, with the fields that Kafka's checksum leaves out.
 
-use logmill_proto::Offset;
-use logmill_proto::time::Millis;
+use logmill_types::Offset;
+use logmill_types::time::Millis;
 
 use crate::framing::{u32_at, u64_at};
 

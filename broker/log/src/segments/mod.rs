@@ -17,11 +17,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::time::Millis;
-use logmill_proto::{Offset, PartitionId};
+use logmill_types::batch::{Batch, StoredBatch};
+use logmill_types::time::Millis;
+use logmill_types::{Offset, PartitionId};
 use parking_lot::Mutex;
-
 pub use recent::RecentBatches;
 pub use segment::{Extent, Segment};
 

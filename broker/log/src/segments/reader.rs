@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use logmill_proto::batch::{Batch, BatchError, HEADER_BYTES, StoredBatch};
+use logmill_types::batch::{Batch, BatchError, HEADER_BYTES, StoredBatch};
 
 use super::index::IndexEntry;
 use super::segment::{Extent, FILE_HEADER_BYTES};

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::{Offset, PartitionId};
+use logmill_types::batch::StoredBatch;
+use logmill_types::{Offset, PartitionId};
 use parking_lot::Mutex;
 
 /// What a batch costs here beyond its bytes.

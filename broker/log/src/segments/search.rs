@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use logmill_proto::Offset;
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::time::Millis;
+use logmill_types::Offset;
+use logmill_types::batch::StoredBatch;
+use logmill_types::time::Millis;
 
 use super::PartitionLog;
 use super::index::IndexEntry;

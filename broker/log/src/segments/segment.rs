@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::time::Millis;
-use logmill_proto::{Offset, PartitionId};
+use logmill_types::batch::StoredBatch;
+use logmill_types::time::Millis;
+use logmill_types::{Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::index::IndexEntry;

@@ -6,7 +6,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use logmill_proto::ShardId;
+use logmill_types::ShardId;
 
 use crate::StorageResult;
 use crate::framing::{Format, u32_at, u64_at};

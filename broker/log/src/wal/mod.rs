@@ -17,11 +17,10 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use bytes::Bytes;
-use logmill_proto::ShardId;
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
 pub use flusher::Flusher;
 pub use frame::Frame;
+use logmill_types::ShardId;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::index::ShardLog;
 use crate::disk::{Disk, File};

@@ -3,13 +3,13 @@
 //! Confluent's registry holds schemas whose defaults do not fit their types, and their records are sound. So such a
 //! default is a fault only where its value is needed.
 
-use logmill_proto::units::excerpt;
+use logmill_types::units::excerpt;
+use logmill_types::varint;
 use serde_json::Value;
 
 use super::write::put_bytes;
 use super::{Schema, Type, TypeId};
 use crate::Fault;
-use crate::binary::put_signed;
 
 /// Far more than any real default takes. Records in unions can make a small one take very many.
 const MAX_STEPS: usize = 2000;
@@ -61,8 +61,8 @@ impl Schema {
         match self.get(id) {
             Type::Null => value.as_null()?,
             Type::Boolean => out.push(value.as_bool()?.into()),
-            Type::Int(_) => put_signed(out, i32::try_from(value.as_i64()?).ok()?.into()),
-            Type::Long(_) => put_signed(out, value.as_i64()?),
+            Type::Int(_) => varint::write_signed(out, i32::try_from(value.as_i64()?).ok()?.into()),
+            Type::Long(_) => varint::write_signed(out, value.as_i64()?),
             Type::Float => {
                 let within = float().filter(|wide| (*wide as f32).is_finite() == wide.is_finite())?;
                 out.extend((within as f32).to_le_bytes());
@@ -71,17 +71,19 @@ impl Schema {
             Type::Bytes(_) => put_bytes(out, &code_points(value)?),
             Type::String(_) => put_bytes(out, value.as_str()?.as_bytes()),
             Type::Fixed { size, .. } => out.extend(code_points(value).filter(|bytes| bytes.len() as u64 == *size)?),
-            Type::Enum { symbols, .. } => put_signed(out, symbols.iter().position(|symbol| value == symbol)? as i64),
+            Type::Enum { symbols, .. } => {
+                varint::write_signed(out, symbols.iter().position(|symbol| value == symbol)? as i64)
+            }
             Type::Array(item) => {
                 for value in value.as_array()? {
-                    put_signed(out, 1);
+                    varint::write_signed(out, 1);
                     self.encode_default(*item, value, out, steps)?;
                 }
                 out.push(0);
             }
             Type::Map(item) => {
                 for (key, value) in value.as_object()? {
-                    put_signed(out, 1);
+                    varint::write_signed(out, 1);
                     put_bytes(out, key.as_bytes());
                     self.encode_default(*item, value, out, steps)?;
                 }
@@ -94,7 +96,7 @@ impl Schema {
                 let turn = |last: bool| (0..).zip(branches).filter(move |(_, branch)| is_last(**branch) == last);
                 turn(false).chain(turn(true)).find_map(|(at, branch)| {
                     out.truncate(start);
-                    put_signed(out, at);
+                    varint::write_signed(out, at);
                     self.encode_default(*branch, value, out, steps)
                 })?;
             }

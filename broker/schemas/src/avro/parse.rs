@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use logmill_proto::units::excerpt;
 use logmill_text::EpochUnit::{Micros, Millis, Nanos};
+use logmill_types::units::excerpt;
 use serde_json::{Map, Value};
 
 use super::{Meaning, Name, RecordType, Schema, Type, TypeId, short_name};

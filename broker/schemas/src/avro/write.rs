@@ -3,14 +3,15 @@
 use logmill_text::json::{Kind, Scanner, Token, members};
 use logmill_text::numbers::to_signed_bytes;
 use logmill_text::{Conventions, timestamps};
+use logmill_types::varint;
 
 use super::{Meaning, RecordType, Schema, Type, TypeId};
-use crate::binary::{TOO_DEEP, put_signed};
+use crate::binary::TOO_DEEP;
 use crate::limits::{MAX_DEPTH, MAX_TRIALS};
 use crate::{Fault, scalars};
 
 pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    put_signed(out, bytes.len() as i64);
+    varint::write_signed(out, bytes.len() as i64);
     out.extend_from_slice(bytes);
 }
 
@@ -77,14 +78,17 @@ impl Writer<'_> {
             Type::Enum { name, symbols, .. } => {
                 let text = scalars::text(token)?;
                 let unknown = || Fault::of(token, format!("is not a symbol of `{}`", name.full));
-                put_signed(self.out, symbols.iter().position(|symbol| *symbol == text).ok_or_else(unknown)? as i64);
+                varint::write_signed(
+                    self.out,
+                    symbols.iter().position(|symbol| *symbol == text).ok_or_else(unknown)? as i64,
+                );
             }
             Type::Array(item) => self.items(*item, token, false, depth)?,
             Type::Map(item) => self.items(*item, token, true, depth)?,
             Type::Union(branches) => self.branch(branches, token, depth)?,
             Type::Record(of) if of.is_decimal => {
                 let (unscaled, scale) = scalars::any_decimal(token)?;
-                put_signed(self.out, scale.into());
+                varint::write_signed(self.out, scale.into());
                 put_bytes(self.out, &to_signed_bytes(unscaled));
             }
             Type::Record(of) => self.record(of, token, depth)?,
@@ -110,14 +114,14 @@ impl Writer<'_> {
             _ if is_int => scalars::integer(token, scalars::INT, "an int")? as i64,
             _ => scalars::integer(token, scalars::LONG, "a long")? as i64,
         };
-        put_signed(self.out, value);
+        varint::write_signed(self.out, value);
         Ok(())
     }
 
     fn items(&mut self, item: TypeId, token: &Token<'_>, is_map: bool, depth: usize) -> Result<(), Fault> {
         scalars::with_members(token, is_map, |members| {
             if !members.is_empty() {
-                put_signed(self.out, members.len() as i64);
+                varint::write_signed(self.out, members.len() as i64);
             }
             for ((key, value), number) in members.iter().zip(1..) {
                 if is_map {
@@ -148,7 +152,7 @@ impl Writer<'_> {
     fn branch(&mut self, branches: &[TypeId], token: &Token<'_>, depth: usize) -> Result<(), Fault> {
         let text = if token.text.starts_with(b"{") { token.to_str().unwrap_or_default() } else { "".into() };
         if let Some((at, inner)) = self.named_branch(branches, text.as_bytes()) {
-            put_signed(self.out, at as i64);
+            varint::write_signed(self.out, at as i64);
             return self.value(branches[at], &inner, depth + 1);
         }
         let (start, mut first_fault) = (self.out.len(), None);
@@ -165,7 +169,7 @@ impl Writer<'_> {
                     first_fault.get_or_insert_with(|| Fault::of(token, problem));
                     continue;
                 }
-                put_signed(self.out, at);
+                varint::write_signed(self.out, at);
                 let Err(fault) = self.value(*branch, token, depth) else { return Ok(()) };
                 self.failed_trials += 1 + token.text.len() / 64;
                 if self.failed_trials > 4 * MAX_TRIALS {
@@ -204,7 +208,7 @@ fn binary(token: &Token<'_>, meaning: Meaning) -> Result<Vec<u8>, Fault> {
         Meaning::AnyDecimal => {
             let ((unscaled, scale), mut bytes) = (scalars::any_decimal(token)?, Vec::new());
             put_bytes(&mut bytes, &to_signed_bytes(unscaled));
-            put_signed(&mut bytes, scale.into());
+            varint::write_signed(&mut bytes, scale.into());
             Ok(bytes)
         }
         Meaning::Uuid => {

@@ -7,7 +7,7 @@ mod shape;
 use std::error::Error;
 
 use boon::{CompileError, Compiler, Draft, ErrorKind, SchemaIndex, Schemas, UrlLoader, ValidationError};
-use logmill_proto::units::shorten_reason;
+use logmill_types::units::shorten_reason;
 use serde_json::Value;
 
 use self::node::Node;

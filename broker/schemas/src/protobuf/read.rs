@@ -1,9 +1,10 @@
 //! Protobuf's wire format to values.
 
 use logmill_text::timestamps::{self, NANOS_PER_SECOND};
+use logmill_types::varint;
 
 use super::{DELIMITED, EIGHT_BYTES, FOUR_BYTES, Field, Kind, Label, Meaning, Schema, VARINT};
-use crate::binary::{Cursor, TOO_DEEP, unzigzag};
+use crate::binary::{Cursor, TOO_DEEP};
 use crate::datum::{EachItem, Nesting};
 use crate::limits::MAX_DEPTH;
 use crate::{Datum, Fault, Malformed, Nested};
@@ -134,9 +135,9 @@ impl Schema {
             Kind::Int32 => within(i32::try_from(number as i64).is_ok() || number >> 32 == 0, (number as i32).into()),
             Kind::Sfixed32 => Datum::Integer((number as i32).into()),
             Kind::Uint32 | Kind::Fixed32 => within(number >> 32 == 0, number as i64),
-            Kind::Sint32 => within(number >> 32 == 0, unzigzag(number)),
+            Kind::Sint32 => within(number >> 32 == 0, varint::unzigzag(number)),
             Kind::Int64 | Kind::Sfixed64 => Datum::Integer(number as i64),
-            Kind::Sint64 => Datum::Integer(unzigzag(number)),
+            Kind::Sint64 => Datum::Integer(varint::unzigzag(number)),
             Kind::Uint64 | Kind::Fixed64 => {
                 number.try_into().map_or(Datum::Decimal { unscaled: number.into(), scale: 0 }, Datum::Integer)
             }

@@ -4,12 +4,13 @@ use logmill_text::Conventions;
 use logmill_text::json::{self, Token};
 use logmill_text::numbers::to_signed_bytes;
 use logmill_text::timestamps::{self, NANOS_PER_SECOND};
+use logmill_types::varint;
 
 use super::{DELIMITED, Field, Kind, Label, Meaning, Schema};
-use crate::binary::{TOO_DEEP, put_signed, put_varint};
+use crate::Fault;
+use crate::binary::TOO_DEEP;
 use crate::limits::MAX_DEPTH;
-use crate::scalars::{INT, LONG};
-use crate::{Fault, scalars};
+use crate::scalars::{self, INT, LONG};
 
 struct Writer<'a> {
     schema: &'a Schema,
@@ -27,15 +28,15 @@ impl Schema {
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         let path = if path == &[0] { &[] } else { &path[..] };
-        put_signed(out, path.len() as i64);
-        path.iter().for_each(|at| put_signed(out, (*at).into()));
+        varint::write_signed(out, path.len() as i64);
+        path.iter().for_each(|at| varint::write_signed(out, (*at).into()));
         Writer { schema: self, conventions, out }.message(*message, value, 0)
     }
 }
 
 impl Writer<'_> {
     fn tag(&mut self, number: u32, wire_type: u8) {
-        put_varint(self.out, u64::from(number) << 3 | u64::from(wire_type));
+        varint::write(self.out, u64::from(number) << 3 | u64::from(wire_type));
     }
 
     /// Puts the length of what `write` appends in front of it.
@@ -43,14 +44,14 @@ impl Writer<'_> {
         let start = self.out.len();
         write(self)?;
         let end = self.out.len();
-        put_varint(self.out, (end - start) as u64);
+        varint::write(self.out, (end - start) as u64);
         let prefix = self.out.len() - end;
         self.out[start..].rotate_right(prefix);
         Ok(())
     }
 
     fn bytes(&mut self, bytes: &[u8]) {
-        put_varint(self.out, bytes.len() as u64);
+        varint::write(self.out, bytes.len() as u64);
         self.out.extend_from_slice(bytes);
     }
 
@@ -112,8 +113,8 @@ impl Writer<'_> {
         };
         self.tag(field.number, field.kind.wire_type());
         match field.kind {
-            Kind::Int32 | Kind::Int64 | Kind::Uint32 | Kind::Uint64 => put_varint(self.out, integer()? as u64),
-            Kind::Sint32 | Kind::Sint64 => put_signed(self.out, integer()? as i64),
+            Kind::Int32 | Kind::Int64 | Kind::Uint32 | Kind::Uint64 => varint::write(self.out, integer()? as u64),
+            Kind::Sint32 | Kind::Sint64 => varint::write_signed(self.out, integer()? as i64),
             Kind::Fixed32 | Kind::Sfixed32 => self.out.extend((integer()? as u32).to_le_bytes()),
             Kind::Fixed64 | Kind::Sfixed64 => self.out.extend((integer()? as u64).to_le_bytes()),
             Kind::Bool => self.out.push(scalars::boolean(token)?.into()),
@@ -125,7 +126,7 @@ impl Writer<'_> {
                 let text = scalars::text(token)?;
                 let named = self.schema.enums[id as usize].iter().find(|(_, name)| *name == text);
                 let number = named.map(|(number, _)| i128::from(*number)).or_else(|| integer().ok());
-                put_varint(self.out, number.ok_or_else(|| Fault::of(token, "is not a value of its enum"))? as u64);
+                varint::write(self.out, number.ok_or_else(|| Fault::of(token, "is not a value of its enum"))? as u64);
             }
             Kind::Message(id) => self.delimited(|writer| writer.inner(id, field, token, depth))?,
         }
@@ -136,7 +137,7 @@ impl Writer<'_> {
     fn numbers(&mut self, first: u32, values: &[i64]) {
         for (number, value) in (first..).zip(values).filter(|(_, value)| **value != 0) {
             self.tag(number, super::VARINT);
-            put_varint(self.out, *value as u64);
+            varint::write(self.out, *value as u64);
         }
     }
 

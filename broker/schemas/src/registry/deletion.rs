@@ -1,7 +1,7 @@
 //! A version is first hidden, and can then be removed. Its schema stays, so that stored records can still be read.
 
-use logmill_proto::registry::{Registry, SchemaId, Settings, Version};
-use logmill_proto::units::excerpt;
+use logmill_types::registry::{Registry, SchemaId, Settings, Version};
+use logmill_types::units::excerpt;
 
 use super::{Code, Decision, Refusal, all_versions, edit_of, require_writable, subject_to_edit, version, versions};
 

@@ -4,8 +4,8 @@ mod deletion;
 mod refusal;
 mod registration;
 
-use logmill_proto::registry::{Edit, Mode, Registry, SchemaId, Settings, StoredSchema, Subject, Version};
-use logmill_proto::units::excerpt;
+use logmill_types::registry::{Edit, Mode, Registry, SchemaId, Settings, StoredSchema, Subject, Version};
+use logmill_types::units::excerpt;
 
 pub use self::deletion::{delete_subject, delete_version, referrers};
 pub use self::refusal::{Code, Refusal};

@@ -1,7 +1,7 @@
 //! Why the registry does not do what it is asked.
 
-use logmill_proto::units::format_size;
-use logmill_proto::{Error, ErrorKind};
+use logmill_types::units::format_size;
+use logmill_types::{Error, ErrorKind};
 
 use crate::limits::{MAX_REGISTRY_BYTES, MAX_VERSIONS};
 

@@ -1,9 +1,9 @@
 //! Adds a version to a subject, if its compatibility level allows that.
 
-use logmill_proto::registry::{
+use logmill_types::registry::{
     Compatibility, Edit, Mode, Reference, Registry, SchemaId, SchemaKind, StoredSchema, Version,
 };
-use logmill_proto::units::{excerpt, shorten_reason};
+use logmill_types::units::{excerpt, shorten_reason};
 
 use super::{
     Code, Decision, Refusal, all_versions, edit_of, require_writable, schema, subject_to_edit, version, versions,

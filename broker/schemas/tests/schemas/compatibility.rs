@@ -1,6 +1,6 @@
 //! Each case is an old schema, a new one, and why the new cannot read the old and the old the new, if they cannot.
 
-use logmill_proto::registry::SchemaKind::{self, Avro, Json, Protobuf};
+use logmill_types::registry::SchemaKind::{self, Avro, Json, Protobuf};
 
 use crate::{avro_record, compile, proto_message};
 

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use logmill_proto::registry::SchemaKind::{Avro, Json, Protobuf};
+use logmill_types::registry::SchemaKind::{Avro, Json, Protobuf};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;

@@ -1,9 +1,9 @@
 //! Avro's defaults. Which ones fit, and which branch they take, is as in Apache Avro's library for Java.
 
-use logmill_proto::registry::SchemaKind::Avro;
-use logmill_proto::registry::{Mode, Registry};
 use logmill_schemas::registry::{Code, Offer, configure};
 use logmill_schemas::{Origin, Record};
+use logmill_types::registry::SchemaKind::Avro;
+use logmill_types::registry::{Mode, Registry};
 
 use crate::{add, avro_record, body_of, compile, decide, json_of};
 

@@ -1,9 +1,9 @@
 //! The Protobuf files that need no reference. Their names are Confluent's list, and their fields those of googleapis.
 
-use logmill_proto::registry::Registry;
-use logmill_proto::registry::SchemaKind::Protobuf;
 use logmill_schemas::Schemas;
 use logmill_schemas::registry::Offer;
+use logmill_types::registry::Registry;
+use logmill_types::registry::SchemaKind::Protobuf;
 
 use crate::{add, compile, json_of, proto_message};
 

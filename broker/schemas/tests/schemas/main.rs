@@ -10,10 +10,10 @@ mod rules;
 
 use std::sync::Arc;
 
-use logmill_proto::registry::{Registry, SchemaKind, Version};
 use logmill_schemas::registry::{Decision, Offer, Refusal, register};
 use logmill_schemas::{Schema, Writer};
 use logmill_text::json::Token;
+use logmill_types::registry::{Registry, SchemaKind, Version};
 
 fn decide<T>(registry: &mut Registry, decide: impl FnOnce(&Registry) -> Decision<T>) -> Result<T, Refusal> {
     let (answer, edit) = decide(registry)?;

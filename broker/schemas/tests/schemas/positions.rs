@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use logmill_proto::registry::Registry;
-use logmill_proto::registry::SchemaKind::Protobuf;
 use logmill_schemas::registry::{Candidate, Offer};
 use logmill_schemas::{Schema, Schemas, Writer};
 use logmill_text::json::Token;
+use logmill_types::registry::Registry;
+use logmill_types::registry::SchemaKind::Protobuf;
 
 use crate::{add, compile, proto_message};
 

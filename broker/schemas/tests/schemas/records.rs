@@ -1,6 +1,6 @@
 //! Bodies whose bytes are worked out from the specifications, and those that no schema allows.
 
-use logmill_proto::registry::SchemaKind::{Avro, Json, Protobuf};
+use logmill_types::registry::SchemaKind::{Avro, Json, Protobuf};
 
 use crate::{avro_record, body_of, compile, json_of, proto_message};
 

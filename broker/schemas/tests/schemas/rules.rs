@@ -1,9 +1,9 @@
 //! Ids, versions, levels, references and deletion.
 
-use logmill_proto::registry::SchemaKind::{Avro, Json, Protobuf};
-use logmill_proto::registry::{Compatibility, Mode, Registry, Version};
 use logmill_schemas::registry::{Code, Offer, configure, delete_subject, delete_version, referrers};
 use logmill_schemas::{Schema, Schemas};
+use logmill_types::registry::SchemaKind::{Avro, Json, Protobuf};
+use logmill_types::registry::{Compatibility, Mode, Registry, Version};
 
 use crate::{add, avro_record, compile, decide, proto_message};
 

@@ -1,13 +1,14 @@
 //! Appends a batch to a partition, once however often its producer sends it.
 
 use logmill_log::StorageResult;
-use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::Participant;
-use logmill_proto::{Denial, PartitionId};
+use logmill_types::batch::{Batch, StoredBatch};
+use logmill_types::time::Millis;
+use logmill_types::transactions::Participant;
+use logmill_types::{ErrorCode, PartitionId};
 
-use super::{Apply, Outcome, Refusal, put};
+use super::{Apply, Outcome, Refusal};
 use crate::keys;
+use crate::store::put;
 
 impl Apply<'_> {
     pub(super) fn append(&mut self, id: PartitionId, batch: &Batch) -> StorageResult<Outcome> {
@@ -17,7 +18,7 @@ impl Apply<'_> {
         let offset = state.partition.log.end_offset();
         if let Some(sequence) = batch.sequence() {
             let verdict = self.model.check_sequence(self.store, id, sequence, batch.offset_count())?;
-            let open = self.model.enlistments.get_mut(&(Participant::Partition(id), sequence.producer));
+            let open = self.model.ongoing_transactions.get_mut(&(Participant::Partition(id), sequence.producer));
             // A batch that came after its marker would hold up the partition's readers for ever.
             let fits = match &open {
                 Some(open) => batch.is_transactional() && open.writer.epoch == sequence.sender(),
@@ -27,7 +28,7 @@ impl Apply<'_> {
                 Some(answer @ (Outcome::Appended(_) | Outcome::Refused(Refusal::StaleProducerEpoch))) => {
                     return Ok(answer);
                 }
-                _ if !fits => return Ok(Denial::NoTransaction.into()),
+                _ if !fits => return Ok(ErrorCode::NoTransaction.into()),
                 Some(refusal) => return Ok(refusal),
                 None => {}
             }

@@ -1,7 +1,7 @@
 //! Changes the catalog's rows. The proposer has checked the change, so apply only checks what it was checked against.
 
 use bytes::Bytes;
-use logmill_proto::CatalogVersion;
+use logmill_types::CatalogVersion;
 use serde::{Deserialize, Serialize};
 
 use super::{Apply, Outcome, Refusal};

@@ -1,14 +1,14 @@
 //! Brings a shard from one catalog version to a later one: the only way that partitions and tasks come and go.
 
 use logmill_log::StorageResult;
-use logmill_proto::transactions::Participant;
-use logmill_proto::{CatalogVersion, JobId, PartitionId, TopicId};
+use logmill_types::transactions::Participant;
+use logmill_types::{CatalogVersion, JobId, PartitionId, TopicId};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, Outcome, Refusal, Upkeep, put};
+use super::{Apply, Outcome, Refusal};
 use crate::keys;
-use crate::model::{PartitionHead, PartitionState, TaskHead, TaskSetting, TaskState};
-use crate::store::Write;
+use crate::model::{CleanerState, PartitionHead, PartitionState, TaskHead, TaskSetting, TaskState};
+use crate::store::{Write, put};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Configure {
@@ -37,7 +37,7 @@ impl Apply<'_> {
         for (id, segment_bytes) in change.new_partitions {
             let head = PartitionHead { id, segment_bytes, has_forgotten_producers: recreated.contains(&id.topic) };
             self.writes.push(put(keys::partition(keys::PARTITIONS, id), &head));
-            let state = PartitionState::open(self.env, self.segments, head, Upkeep::default(), Vec::new())?;
+            let state = PartitionState::open(self.env, self.segments, head, CleanerState::default(), Vec::new())?;
             self.model.partitions.insert(id, state);
         }
         for topic in change.deleted_topics {
@@ -51,8 +51,8 @@ impl Apply<'_> {
                 self.model.deleted.push((self.position.index, state.partition));
             }
             let is_here = |participant: &_| matches!(participant, Participant::Partition(id) if id.topic == topic);
-            let ended = self.model.enlistments.extract_if(.., |(participant, _), _| is_here(participant));
-            self.writes.extend(ended.map(|((participant, id), _)| Write::Delete(keys::enlistment(&participant, id))));
+            let ended = self.model.ongoing_transactions.extract_if(.., |(participant, _), _| is_here(participant));
+            self.writes.extend(ended.map(|((participant, id), _)| Write::Delete(keys::ongoing(&participant, id))));
         }
 
         for (job, setting) in change.tasks {

@@ -4,14 +4,15 @@
 //! can never overwrite what a partition's next owner has read or committed.
 
 use logmill_log::StorageResult;
-use logmill_proto::groups::{Along, Commit, GroupOffset, Membership, Roster};
-use logmill_proto::transactions::Participant;
-use logmill_proto::{Denial, PartitionId, ShardId};
+use logmill_types::groups::{Commit, CommitScope, GroupMetadata, Membership};
+use logmill_types::transactions::Participant;
+use logmill_types::{ErrorCode, PartitionId, ShardId};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, OutboxMessage, Outcome, put};
+use super::{Apply, OutboxMessage, Outcome};
 use crate::keys;
-use crate::store::Write;
+use crate::model::StoredOffset;
+use crate::store::{Write, put};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OffsetCommit {
@@ -20,46 +21,42 @@ pub struct OffsetCommit {
     pub shards: Vec<ShardId>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredOffset {
-    pub partition: PartitionId,
-    pub at: GroupOffset,
-    /// The log index of its commit. The later commit stands, whichever transaction ends last.
-    index: u64,
-}
-
 fn offset_key(group: &str, partition: PartitionId) -> Vec<u8> {
     keys::partition(&keys::group_offsets(group), partition)
 }
 
-fn check_member(roster: &Roster, by: &Membership, along: &Along) -> Result<(), Denial> {
-    let is_listed = || roster.members.iter().any(|(profile, _)| profile.id == by.member);
+fn check_member(group_metadata: &GroupMetadata, by: &Membership, scope: &CommitScope) -> Result<(), ErrorCode> {
+    let is_listed = || group_metadata.members.iter().any(|(profile, _)| profile.id == by.member);
     match by.generation {
         // Older transactional producers do not know their consumer's generation.
-        _ if by.is_outsider() && (roster.members.is_empty() || matches!(along, Along::Transaction { .. })) => Ok(()),
-        later if later > roster.generation => Err(Denial::Rebalancing),
-        _ if !is_listed() => Err(Denial::UnknownMember),
-        earlier if earlier < roster.generation => Err(Denial::StaleGeneration),
+        _ if by.is_outsider()
+            && (group_metadata.members.is_empty() || matches!(scope, CommitScope::Transaction { .. })) =>
+        {
+            Ok(())
+        }
+        later if later > group_metadata.generation => Err(ErrorCode::Rebalancing),
+        _ if !is_listed() => Err(ErrorCode::UnknownMember),
+        earlier if earlier < group_metadata.generation => Err(ErrorCode::StaleGeneration),
         _ => Ok(()),
     }
 }
 
 impl Apply<'_> {
-    pub(super) fn save_roster(&mut self, roster: &Roster) -> Outcome {
-        self.writes.push(put(keys::named(keys::ROSTERS, &roster.group), roster));
+    pub(super) fn save_roster(&mut self, group_metadata: &GroupMetadata) -> Outcome {
+        self.writes.push(put(keys::named(keys::ROSTERS, &group_metadata.group), group_metadata));
         Outcome::Done
     }
 
     pub(super) fn commit_offsets(&mut self, OffsetCommit { commit, shards }: OffsetCommit) -> StorageResult<Outcome> {
-        let (Commit { by, offsets, along }, index) = (commit, self.position.index);
+        let (Commit { by, offsets, scope }, index) = (commit, self.position.index);
         let offsets: Vec<_> =
             offsets.into_iter().map(|(partition, at)| StoredOffset { partition, at, index }).collect();
         let current = |new: &StoredOffset| {
             let stored = self.store.load::<StoredOffset>(&offset_key(&by.group, new.partition))?;
             Ok(stored.map(|stored| stored.at.offset))
         };
-        let is_as_expected = match &along {
-            Along::Records { previous, .. } => {
+        let is_as_expected = match &scope {
+            CommitScope::Records { previous, .. } => {
                 let current = offsets.iter().map(current).collect::<StorageResult<Vec<_>>>()?;
                 // An earlier try went through.
                 if current.iter().zip(&offsets).all(|(current, new)| *current == Some(new.at.offset)) {
@@ -70,29 +67,30 @@ impl Apply<'_> {
             _ => true,
         };
         let saved = self.store.load(&keys::named(keys::ROSTERS, &by.group))?;
-        let (is_new, roster) =
-            (saved.is_none(), saved.unwrap_or(Roster { group: by.group.clone(), ..Roster::default() }));
-        if let Err(denial) = check_member(&roster, &by, &along) {
-            return Ok(denial.into());
+        let (is_new, group_metadata) =
+            (saved.is_none(), saved.unwrap_or(GroupMetadata { group: by.group.clone(), ..GroupMetadata::default() }));
+        if let Err(code) = check_member(&group_metadata, &by, &scope) {
+            return Ok(code.into());
         }
 
-        match along {
-            _ if !is_as_expected => return Ok(Denial::OffsetsMoved.into()),
-            Along::Nothing => self.store_offsets(&by.group, &offsets),
-            Along::Records { batches, .. } => {
+        match scope {
+            _ if !is_as_expected => return Ok(ErrorCode::OffsetsMoved.into()),
+            CommitScope::Nothing => self.store_offsets(&by.group, &offsets),
+            CommitScope::Records { batches, .. } => {
                 self.store_offsets(&by.group, &offsets);
                 for ((partition, batch), shard) in batches.into_iter().zip(shards) {
                     self.post(shard, OutboxMessage::Records { partition, batch })?;
                 }
             }
-            Along::Transaction { writer, .. } => {
-                let open = self.model.enlistments.get_mut(&(Participant::Group(by.group), writer.epoch.producer));
+            CommitScope::Transaction { writer, .. } => {
+                let open =
+                    self.model.ongoing_transactions.get_mut(&(Participant::Group(by.group), writer.epoch.producer));
                 let open = match open {
                     Some(open) if open.writer == writer => open,
                     Some(open) if open.writer.epoch.number > writer.epoch.number => {
-                        return Ok(Denial::ProducerFenced.into());
+                        return Ok(ErrorCode::ProducerFenced.into());
                     }
-                    _ => return Ok(Denial::NoTransaction.into()),
+                    _ => return Ok(ErrorCode::NoTransaction.into()),
                 };
                 // Of two for one partition, the sort keeps the new one first.
                 open.offsets.splice(..0, offsets);
@@ -101,7 +99,7 @@ impl Apply<'_> {
                 self.writes.push(open.write());
             }
         }
-        Ok(if is_new { self.save_roster(&roster) } else { Outcome::Done })
+        Ok(if is_new { self.save_roster(&group_metadata) } else { Outcome::Done })
     }
 
     fn store_offsets(&mut self, group: &str, offsets: &[StoredOffset]) {
@@ -135,11 +133,14 @@ impl Apply<'_> {
 
     pub(super) fn delete_group(&mut self, group: &str, keeps_offsets: bool) -> StorageResult<Outcome> {
         let (key, offsets) = (keys::named(keys::ROSTERS, group), self.store.scan_prefix(&keys::group_offsets(group))?);
-        if self.store.load::<Roster>(&key)?.is_some_and(|roster| !roster.members.is_empty())
-            || self.model.enlistments(Participant::Group(group.to_owned())).any(|open| !open.offsets.is_empty())
+        if self.store.load::<GroupMetadata>(&key)?.is_some_and(|group_metadata| !group_metadata.members.is_empty())
+            || self
+                .model
+                .ongoing_transactions(Participant::Group(group.to_owned()))
+                .any(|open| !open.offsets.is_empty())
             || keeps_offsets && !offsets.is_empty()
         {
-            return Ok(Denial::GroupNotEmpty.into());
+            return Ok(ErrorCode::GroupNotEmpty.into());
         }
         self.writes.extend(offsets.into_iter().map(|(key, _)| key.to_vec()).chain([key]).map(Write::Delete));
         Ok(Outcome::Done)

@@ -2,6 +2,7 @@
 
 mod append;
 mod catalog;
+mod cleaning;
 mod configure;
 mod groups;
 mod outbox;
@@ -10,30 +11,27 @@ pub(crate) mod producers;
 mod ride;
 mod task;
 mod transactions;
-mod upkeep;
 
 use std::path::Path;
 
-use logmill_log::StorageResult;
-use logmill_proto::batch::{Batch, StoredBatch};
-use logmill_proto::groups::Roster;
-use logmill_proto::step::Step;
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::Epoch;
-use logmill_proto::{
-    CatalogVersion, Denial, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId, codec,
-};
-use serde::{Deserialize, Serialize};
-
 pub use catalog::CatalogUpdate;
+pub use cleaning::Compaction;
 pub use configure::Configure;
-pub use groups::{OffsetCommit, StoredOffset};
+pub use groups::OffsetCommit;
+use logmill_log::StorageResult;
+use logmill_types::batch::{Batch, StoredBatch};
+use logmill_types::groups::GroupMetadata;
+use logmill_types::step::Step;
+use logmill_types::time::Millis;
+use logmill_types::transactions::Epoch;
+use logmill_types::{
+    CatalogVersion, EdgeId, ErrorCode, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId, codec,
+};
 pub use outbox::{Delivery, OutboxMessage};
-pub use participants::{Aborted, Enlistment};
-pub use producers::ProducerView;
+pub use participants::Aborted;
 pub use ride::Ride;
+use serde::{Deserialize, Serialize};
 pub use transactions::{Phase, Transaction, TransactionCommand};
-pub use upkeep::{Compacted, Compaction, Upkeep};
 
 use crate::model::Model;
 use crate::store::{StateStore, Write};
@@ -41,7 +39,7 @@ use crate::{LogPosition, ShardEnv};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proposal {
-    /// The proposer's [stamp](logmill_proto::stamps). Apply uses the greatest so far, so it never falls within a shard.
+    /// The proposer's [stamp](logmill_types::stamps). Apply uses the greatest so far, so it never falls within a shard.
     pub time: Millis,
     pub command: Command,
 }
@@ -89,7 +87,7 @@ pub enum Command {
     ResizeSegments(Vec<(PartitionId, u64)>),
     /// For the coordinator of this transactional id.
     Transaction(String, TransactionCommand),
-    SaveRoster(Box<Roster>),
+    SaveGroupMetadata(Box<GroupMetadata>),
     CommitOffsets(Box<OffsetCommit>),
     DeleteOffsets {
         group: String,
@@ -122,7 +120,7 @@ impl Command {
     /// Whether [`Command::HoldCommits`] applies to it.
     pub fn commits_across_shards(&self) -> bool {
         match self {
-            Self::Transaction(_, command) => matches!(command, TransactionCommand::Decide { commit: true, .. }),
+            Self::Transaction(_, command) => matches!(command, TransactionCommand::EndTxn { commit: true, .. }),
             Self::CommitOffsets(commit) => !commit.shards.is_empty(),
             _ => false,
         }
@@ -140,9 +138,10 @@ impl Command {
                 Self::Compact(piece) => piece.batches.iter().map(|stored| stored.batch.size()).sum(),
                 Self::Import(_, batches) => batches.iter().map(|stored| stored.batch.size()).sum(),
                 Self::Trim { starts, .. } | Self::ResizeSegments(starts) => size_of_val(&starts[..]),
-                Self::Transaction(..) | Self::SaveRoster(_) | Self::CommitOffsets(_) | Self::DeleteOffsets { .. } => {
-                    codec::encoded_size(self)
-                }
+                Self::Transaction(..)
+                | Self::SaveGroupMetadata(_)
+                | Self::CommitOffsets(_)
+                | Self::DeleteOffsets { .. } => codec::encoded_size(self),
                 _ => 0,
             }
     }
@@ -168,9 +167,9 @@ pub enum Outcome {
     Time(Millis),
 }
 
-impl From<Denial> for Outcome {
-    fn from(denial: Denial) -> Self {
-        Self::Refused(Refusal::Denied(denial))
+impl From<ErrorCode> for Outcome {
+    fn from(code: ErrorCode) -> Self {
+        Self::Refused(Refusal::Denied(code))
     }
 }
 
@@ -188,7 +187,7 @@ pub enum Refusal {
     StaleVersion,
     /// The partition was trimmed or compacted while the piece was being made.
     StalePiece,
-    Denied(Denial),
+    Denied(ErrorCode),
     /// An export is choosing its records.
     CommitsHeld,
 }
@@ -233,14 +232,10 @@ impl Apply<'_> {
             Command::Compact(piece) => self.compact(*piece)?,
             Command::ResizeSegments(sizes) => self.resize_segments(sizes),
             Command::Transaction(id, command) => self.coordinate(id, command)?,
-            Command::SaveRoster(roster) => self.save_roster(&roster),
+            Command::SaveGroupMetadata(group_metadata) => self.save_roster(&group_metadata),
             Command::CommitOffsets(commit) => self.commit_offsets(*commit)?,
             Command::DeleteOffsets { group, partitions } => self.delete_offsets(&group, &partitions),
             Command::DeleteGroup { group, keeps_offsets } => self.delete_group(&group, keeps_offsets)?,
         })
     }
-}
-
-pub(crate) fn put<T: Serialize>(key: Vec<u8>, value: &T) -> Write {
-    Write::Put(key, codec::encode(value).into())
 }

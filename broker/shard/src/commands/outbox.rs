@@ -4,15 +4,16 @@
 //! Sending is the leader's job.
 
 use logmill_log::StorageResult;
-use logmill_proto::batch::Batch;
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::{Epoch, Participant, Writer};
-use logmill_proto::{PartitionId, ShardId, codec};
+use logmill_types::batch::Batch;
+use logmill_types::time::Millis;
+use logmill_types::transactions::{Epoch, Participant, Writer};
+use logmill_types::{PartitionId, ShardId, codec};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, Outcome, put};
+use super::{Apply, Outcome};
 use crate::keys;
 use crate::queue::Queue;
+use crate::store::put;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum OutboxMessage {

@@ -1,38 +1,16 @@
 //! A transaction as a partition or a group sees it: a Begin, then writes, then a marker.
 
 use logmill_log::StorageResult;
-use logmill_proto::batch::Batch;
-use logmill_proto::stamps::time_of;
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::{Epoch, Participant, Writer};
-use logmill_proto::{Offset, PartitionId, ProducerId};
+use logmill_types::batch::Batch;
+use logmill_types::stamps::time_of;
+use logmill_types::time::Millis;
+use logmill_types::transactions::{Epoch, Participant, Writer};
+use logmill_types::{Offset, PartitionId, ProducerId};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, StoredOffset, put};
-use crate::keys;
-use crate::store::Write;
-
-/// One participant's part in an open transaction.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Enlistment {
-    pub participant: Participant,
-    pub writer: Writer,
-    pub deadline: Millis,
-    /// Of its first record in a partition.
-    pub first_offset: Option<Offset>,
-    /// What it commits for a group.
-    pub offsets: Vec<StoredOffset>,
-}
-
-impl Enlistment {
-    pub(crate) fn key(&self) -> (Participant, ProducerId) {
-        (self.participant.clone(), self.writer.epoch.producer)
-    }
-
-    pub(super) fn write(&self) -> Write {
-        put(keys::enlistment(&self.participant, self.writer.epoch.producer), self)
-    }
-}
+use super::Apply;
+use crate::store::{Write, put};
+use crate::{OngoingTransaction, keys};
 
 /// The producer's batches from `first_offset` to `marker` are void.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,15 +42,15 @@ impl Apply<'_> {
         }
         // An earlier one is open only if its marker was lost in a recovery.
         self.mark(participant.clone(), writer.epoch, false)?;
-        let enlistment = Enlistment { participant, writer, deadline, first_offset: None, offsets: Vec::new() };
-        self.writes.push(enlistment.write());
-        self.model.enlistments.insert(enlistment.key(), enlistment);
+        let ongoing = OngoingTransaction { participant, writer, deadline, first_offset: None, offsets: Vec::new() };
+        self.writes.push(ongoing.write());
+        self.model.ongoing_transactions.insert(ongoing.key(), ongoing);
         Ok(())
     }
 
     pub(super) fn mark(&mut self, participant: Participant, epoch: Epoch, commit: bool) -> StorageResult<()> {
-        let Some(ended) = self.model.enlistments.remove(&(participant, epoch.producer)) else { return Ok(()) };
-        self.writes.push(Write::Delete(keys::enlistment(&ended.participant, epoch.producer)));
+        let Some(ended) = self.model.ongoing_transactions.remove(&(participant, epoch.producer)) else { return Ok(()) };
+        self.writes.push(Write::Delete(keys::ongoing(&ended.participant, epoch.producer)));
         match ended.participant {
             Participant::Partition(id) => self.mark_partition(id, epoch, commit, ended.first_offset),
             Participant::Group(group) if commit => self.settle_offsets(&group, ended.offsets),

@@ -6,20 +6,17 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use logmill_log::StorageResult;
-use logmill_proto::batch::{Sequence, sequence_after};
-use logmill_proto::limits::MAX_BATCHES_IN_FLIGHT;
-use logmill_proto::stamps::time_of;
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::{Epoch, Participant};
-use logmill_proto::{Denial, Offset, PartitionId, ProducerId, ShardId, TopicId};
-use serde::{Deserialize, Serialize};
+use logmill_types::batch::{Sequence, sequence_after};
+use logmill_types::limits::MAX_BATCHES_IN_FLIGHT;
+use logmill_types::time::Millis;
+use logmill_types::transactions::{Epoch, Participant};
+use logmill_types::{ErrorCode, Offset, PartitionId, ProducerId, ShardId};
 
-use super::{Apply, Outcome, Refusal, put};
+use super::{Apply, Outcome, Refusal};
 use crate::model::Model;
-use crate::store::{StateStore, Write};
+use crate::producers::{AppendedBatch, Expired, ProducerState, issuer};
+use crate::store::{StateStore, Write, put};
 use crate::{LogPosition, keys};
-
-const CACHED_PRODUCERS: usize = 4096;
 
 /// The first release forgot a partition's quietest producer beyond this many. Its log entries must still be replayed
 /// as they were first applied, so that rule holds until a shard's first [`super::Command::ExpireProducers`].
@@ -29,89 +26,6 @@ const FIRST_RELEASE_PRODUCERS: usize = 1000;
 /// it adds a thousand terms, which count for billions of entries.
 pub(super) fn new_id(shard: ShardId, entry: LogPosition) -> ProducerId {
     ProducerId((((entry.term << 24) + entry.index) << 8 | u64::from(shard.0 & 0xff)) as i64)
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct AppendedBatch {
-    first_sequence: i32,
-    records: u32,
-    offset: Offset,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ProducerState {
-    pub id: ProducerId,
-    epoch: i16,
-    pub last_active: Millis,
-    /// Oldest first.
-    recent: Vec<AppendedBatch>,
-}
-
-/// What an operator is shown of a producer.
-pub struct ProducerView {
-    pub epoch: Epoch,
-    pub last_sequence: Option<i32>,
-    pub last_active: Millis,
-    /// Where its open transaction begins.
-    pub open_since: Option<Offset>,
-}
-
-impl ProducerState {
-    pub fn view(&self, open_since: Option<Offset>) -> ProducerView {
-        ProducerView {
-            epoch: Epoch { producer: self.id, number: self.epoch },
-            last_sequence: self.recent.last().map(|last| sequence_after(last.first_sequence, last.records - 1)),
-            last_active: time_of(self.last_active),
-            open_since,
-        }
-    }
-}
-
-/// For each shard that gives out ids, the greatest that a partition has forgotten. A greater one is surely new to it.
-type Expired = BTreeMap<u8, ProducerId>;
-
-fn issuer(id: ProducerId) -> u8 {
-    id.0 as u8
-}
-
-#[derive(Default)]
-pub(crate) struct Producers {
-    /// It has all that the present entry has written, and until `expire_by_age` every producer.
-    cache: BTreeMap<(PartitionId, ProducerId), ProducerState>,
-    pub expire_by_age: bool,
-}
-
-impl Producers {
-    pub fn load(store: &dyn StateStore) -> StorageResult<Self> {
-        let expire_by_age = store.get(keys::PRODUCERS_EXPIRE)?.is_some();
-        let all: Vec<(PartitionId, ProducerState)> =
-            if expire_by_age { Vec::new() } else { store.load_all(keys::PRODUCERS)? };
-        Ok(Self { cache: all.into_iter().map(|(id, state)| ((id, state.id), state)).collect(), expire_by_age })
-    }
-
-    fn get(
-        &self,
-        store: &dyn StateStore,
-        id: PartitionId,
-        producer: ProducerId,
-    ) -> StorageResult<Option<ProducerState>> {
-        match self.cache.get(&(id, producer)) {
-            Some(cached) => Ok(Some(cached.clone())),
-            None if !self.expire_by_age => Ok(None),
-            None => Ok(store.load::<(PartitionId, ProducerState)>(&keys::producer(id, producer))?.map(|(_, it)| it)),
-        }
-    }
-
-    /// Call it only between two entries.
-    pub fn trim_cache(&mut self) {
-        if self.expire_by_age && self.cache.len() > CACHED_PRODUCERS {
-            self.cache.clear();
-        }
-    }
-
-    pub fn forget_topic(&mut self, topic: TopicId) {
-        self.cache.retain(|(id, _), _| id.topic != topic);
-    }
 }
 
 impl Model {
@@ -138,7 +52,7 @@ impl Model {
         Ok(match known {
             _ if sequence.first == expected => None,
             None if self.may_have_forgotten(store, id, sequence.producer)? => None,
-            None => Some(Denial::UnknownProducer.into()),
+            None => Some(ErrorCode::UnknownProducer.into()),
             Some(_) => Some(Outcome::Refused(Refusal::OutOfSequence { expected })),
         })
     }
@@ -216,7 +130,7 @@ impl Apply<'_> {
         for (id, producer) in producers {
             let is_idle =
                 self.model.producers.get(self.store, id, producer)?.is_some_and(|it| it.last_active < idle_since);
-            if !is_idle || self.model.enlistments.contains_key(&(Participant::Partition(id), producer)) {
+            if !is_idle || self.model.ongoing_transactions.contains_key(&(Participant::Partition(id), producer)) {
                 continue;
             }
             self.model.producers.cache.remove(&(id, producer));

@@ -1,10 +1,10 @@
 //! A batch, and the steps that tasks made from it before it was committed, as one entry.
 
 use logmill_log::StorageResult;
-use logmill_proto::batch::Batch;
-use logmill_proto::step::Step;
-use logmill_proto::time::Millis;
-use logmill_proto::{Offset, PartitionId};
+use logmill_types::batch::Batch;
+use logmill_types::step::Step;
+use logmill_types::time::Millis;
+use logmill_types::{Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::{Apply, Outcome};

@@ -1,14 +1,14 @@
 //! A task's entries: the start of an epoch, its steps, and the release of rows that it sent.
 
 use logmill_log::StorageResult;
-use logmill_proto::step::{StateChange, Step};
-use logmill_proto::{CatalogVersion, EdgeId, JobId, TaskEpoch};
+use logmill_types::step::{StateChange, Step};
+use logmill_types::{CatalogVersion, EdgeId, JobId, TaskEpoch};
 
-use super::{Apply, OutboxMessage, Outcome, Refusal, put};
+use super::{Apply, OutboxMessage, Outcome, Refusal};
 use crate::keys::{self, JobPart};
 use crate::model::{TaskSetting, TaskState};
 use crate::queue::Queue;
-use crate::store::Write;
+use crate::store::{Write, put};
 
 impl TaskState {
     pub(super) fn head_write(&self) -> Write {

@@ -6,27 +6,27 @@
 use std::collections::BTreeMap;
 
 use logmill_log::StorageResult;
-use logmill_proto::time::Millis;
-use logmill_proto::transactions::{Epoch, Participant, Writer};
-use logmill_proto::{Denial, ShardId};
+use logmill_types::time::Millis;
+use logmill_types::transactions::{Epoch, Participant, Writer};
+use logmill_types::{ErrorCode, ShardId};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, OutboxMessage, Outcome, Refusal, producers, put};
+use super::{Apply, OutboxMessage, Outcome, Refusal, producers};
 use crate::keys;
-use crate::store::Write;
+use crate::store::{Write, put};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TransactionCommand {
-    Claim {
+    InitProducerId {
         timeout: Millis,
         held: Option<Epoch>,
     },
     /// Opens a transaction unless one is open, and adds these to it.
-    Enlist {
+    AddPartitionsToTxn {
         epoch: Epoch,
         participants: Vec<(Participant, ShardId)>,
     },
-    Decide {
+    EndTxn {
         epoch: Epoch,
         commit: bool,
         renews_epoch: bool,
@@ -72,11 +72,13 @@ impl Transaction {
         if let Phase::Open { since } = self.phase { Some(since.saturating_add(self.timeout)) } else { None }
     }
 
-    fn check_holder(&self, epoch: Epoch) -> Result<(), Denial> {
+    fn check_holder(&self, epoch: Epoch) -> Result<(), ErrorCode> {
         match epoch {
             _ if epoch == self.epoch => Ok(()),
-            _ if epoch.producer == self.epoch.producer || Some(epoch) == self.previous => Err(Denial::ProducerFenced),
-            _ => Err(Denial::WrongProducer),
+            _ if epoch.producer == self.epoch.producer || Some(epoch) == self.previous => {
+                Err(ErrorCode::ProducerFenced)
+            }
+            _ => Err(ErrorCode::WrongProducer),
         }
     }
 }
@@ -98,20 +100,24 @@ impl Apply<'_> {
                 self.writes.extend(is_idle.then_some(Write::Delete(key)));
                 return Ok(Outcome::Done);
             }
-            (None, Claim { timeout, .. }) => {
+            (None, InitProducerId { timeout, .. }) => {
                 let (epoch, participants) = (self.first_epoch(), BTreeMap::new());
                 Transaction { id, epoch, previous: None, timeout, phase: Phase::Empty, participants, last_active: now }
             }
-            (None, _) => return Ok(Denial::WrongProducer.into()),
+            (None, _) => return Ok(ErrorCode::WrongProducer.into()),
             (Some(mut known), command) => {
                 let changed = match command {
-                    Claim { timeout, held } => self.claim(&mut known, timeout, held)?,
-                    Enlist { epoch, participants } => self.enlist(&mut known, epoch, participants)?,
-                    Decide { epoch, commit, renews_epoch } => self.decide(&mut known, epoch, commit, renews_epoch)?,
+                    InitProducerId { timeout, held } => self.init_producer_id(&mut known, timeout, held)?,
+                    AddPartitionsToTxn { epoch, participants } => {
+                        self.add_to_transaction(&mut known, epoch, participants)?
+                    }
+                    EndTxn { epoch, commit, renews_epoch } => {
+                        self.end_transaction(&mut known, epoch, commit, renews_epoch)?
+                    }
                     _ => self.expire(&mut known).map(Ok)?,
                 };
-                if let Err(denial) = changed {
-                    return Ok(denial.into());
+                if let Err(code) = changed {
+                    return Ok(code.into());
                 }
                 known
             }
@@ -150,29 +156,29 @@ impl Apply<'_> {
         Epoch { producer: producers::new_id(self.shard, self.position), number: 0 }
     }
 
-    fn claim(
+    fn init_producer_id(
         &mut self,
         known: &mut Transaction,
         timeout: Millis,
         held: Option<Epoch>,
-    ) -> StorageResult<Result<(), Denial>> {
+    ) -> StorageResult<Result<(), ErrorCode>> {
         match held {
             Some(_) if held == known.previous => return Ok(Ok(())),
-            Some(held) if held != known.epoch => return Ok(Err(Denial::ProducerFenced)),
+            Some(held) if held != known.epoch => return Ok(Err(ErrorCode::ProducerFenced)),
             _ => self.end(known, false, true)?,
         }
         (known.previous, known.timeout, known.phase) = (held, timeout, Phase::Empty);
         Ok(Ok(()))
     }
 
-    fn enlist(
+    fn add_to_transaction(
         &mut self,
         known: &mut Transaction,
         epoch: Epoch,
         participants: Vec<(Participant, ShardId)>,
-    ) -> StorageResult<Result<(), Denial>> {
-        if let Err(denial) = known.check_holder(epoch) {
-            return Ok(Err(denial));
+    ) -> StorageResult<Result<(), ErrorCode>> {
+        if let Err(code) = known.check_holder(epoch) {
+            return Ok(Err(code));
         }
         if known.deadline().is_none() {
             known.phase = Phase::Open { since: self.model.applied.time };
@@ -188,20 +194,20 @@ impl Apply<'_> {
         Ok(Ok(()))
     }
 
-    fn decide(
+    fn end_transaction(
         &mut self,
         known: &mut Transaction,
         epoch: Epoch,
         commit: bool,
         renews_epoch: bool,
-    ) -> StorageResult<Result<(), Denial>> {
+    ) -> StorageResult<Result<(), ErrorCode>> {
         match (known.phase, known.check_holder(epoch)) {
             (Phase::Decided { by, commit: decided }, _) if by == epoch => {
-                return Ok(if decided == commit { Ok(()) } else { Err(Denial::NoTransaction) });
+                return Ok(if decided == commit { Ok(()) } else { Err(ErrorCode::NoTransaction) });
             }
             (Phase::TimedOut { epoch: late }, _) if late == epoch && renews_epoch && !commit => return Ok(Ok(())),
-            (_, Err(denial)) => return Ok(Err(denial)),
-            _ if commit && known.deadline().is_none() => return Ok(Err(Denial::NoTransaction)),
+            (_, Err(code)) => return Ok(Err(code)),
+            _ if commit && known.deadline().is_none() => return Ok(Err(ErrorCode::NoTransaction)),
             _ => self.end(known, commit, renews_epoch)?,
         }
         known.phase = Phase::Decided { by: epoch, commit };

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
-use logmill_proto::codec;
-use serde::de::DeserializeOwned;
-
+use logmill_types::codec;
 pub use memory::MemoryStores;
 pub use rocks::RocksStores;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 #[derive(Debug)]
 pub enum Write {
@@ -62,4 +62,8 @@ impl dyn StateStore + '_ {
     pub(crate) fn load_all<T: DeserializeOwned>(&self, prefix: &[u8]) -> StorageResult<Vec<T>> {
         self.scan_prefix(prefix)?.iter().map(|(_, bytes)| self.decode(bytes)).collect()
     }
+}
+
+pub(crate) fn put<T: Serialize>(key: Vec<u8>, value: &T) -> Write {
+    Write::Put(key, codec::encode(value).into())
 }

@@ -7,13 +7,16 @@ use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, FlushOptions, LogLevel, Options, ReadOptions, WriteBatch,
-    WriteBufferManager, WriteOptions,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, FlushOptions, LogLevel, Options, ReadOptions,
+    WriteBatch, WriteBufferManager, WriteOptions,
 };
 
 use super::{StateStore, StateStores, Write};
 
 const FLUSHES_PER_COMPACTION: usize = 8;
+
+/// A value of this size is stored in a blob file, outside the sorted tables.
+const BLOB_BYTES: u64 = 1 << 20;
 
 /// A node's databases, which share one block cache and one write-buffer budget.
 pub struct RocksStores {
@@ -54,6 +57,12 @@ impl RocksStores {
         options.set_level_zero_stop_writes_trigger(6 * FLUSHES_PER_COMPACTION as i32);
         options.set_max_bytes_for_level_base((2 * FLUSHES_PER_COMPACTION * flush_bytes) as u64);
         options.set_max_bytes_for_level_multiplier(5.0);
+        // A scan or a compaction holds one block of each table in memory, so blocks must not hold large values.
+        options.set_enable_blob_files(true);
+        options.set_min_blob_size(BLOB_BYTES);
+        options.set_blob_compression_type(DBCompressionType::Lz4);
+        options.set_enable_blob_gc(true);
+        options.set_blob_gc_age_cutoff(1.0);
         // It is taken for each file that a compaction reads.
         options.set_compaction_readahead_size(256 << 10);
         // Apply runs on the async threads, so it should not stall behind one slow flush.
@@ -176,9 +185,12 @@ impl StateStore for RocksStore {
     }
 
     fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()> {
-        // Whole files go first, which needs no free space. No key equals `to`, since it is only a prefix.
-        self.checked(self.db.delete_file_in_range(from, to))?;
-        // One of those may have held the mark that deletes the rest.
+        // Whole files go first, which needs no free space. That would leave their blobs behind, if there are any.
+        if self.checked(self.db.property_int_value("rocksdb.num-blob-files"))? == Some(0) {
+            // No key equals `to`, since it is only a prefix.
+            self.checked(self.db.delete_file_in_range(from, to))?;
+        }
+        // A file that went may have held the mark that deletes the rest.
         self.write(vec![Write::DeleteRange(from.to_vec(), to.to_vec())])?;
         self.db.compact_range(Some(from), Some(to));
         Ok(())

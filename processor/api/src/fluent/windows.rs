@@ -14,10 +14,10 @@ use crate::{Context, Result, Timer, Timestamp};
 
 /// How a key's items are grouped in time.
 #[derive(Clone, Copy, Debug)]
-pub struct Window(Shape);
+pub struct Window(WindowKind);
 
 #[derive(Clone, Copy, Debug)]
-enum Shape {
+enum WindowKind {
     Hopping(Hopping),
     Session { gap: i64 },
 }
@@ -37,17 +37,17 @@ impl Window {
 
     /// Windows that start every `slide`, and may overlap.
     pub fn hop(slide: Duration, size: Duration) -> Self {
-        Self(Shape::Hopping(Hopping { slide: millis(slide), size: millis(size), grace: 0 }))
+        Self(WindowKind::Hopping(Hopping { slide: millis(slide), size: millis(size), grace: 0 }))
     }
 
     /// Windows that end once a key has had no item for `gap`.
     pub fn session(gap: Duration) -> Self {
-        Self(Shape::Session { gap: millis(gap) })
+        Self(WindowKind::Session { gap: millis(gap) })
     }
 
     /// For so long after its end, a tumbling or hopping window takes more items, and its result is written again.
     pub fn grace(mut self, grace: Duration) -> Self {
-        if let Shape::Hopping(hopping) = &mut self.0 {
+        if let WindowKind::Hopping(hopping) = &mut self.0 {
             hopping.grace = millis(grace);
         }
         self
@@ -89,10 +89,10 @@ impl<'b, 'a, T: Clone + Serialize + DeserializeOwned + 'static> Stream<'b, 'a, T
         let (Self { builder, connect, .. }, name) = (self, name.to_owned());
         let connect = move |builder: &mut Builder, rest, _| {
             let (take, late_at) = match shape {
-                Shape::Hopping(hopping) if (1..=hopping.size).contains(&hopping.slide) => {
+                WindowKind::Hopping(hopping) if (1..=hopping.size).contains(&hopping.slide) => {
                     (hopping.build(builder, &name, add, rest), Some(hopping.late_at()))
                 }
-                Shape::Session { gap: gap @ 1.. } => (sessions(builder, &name, gap, add, rest), None),
+                WindowKind::Session { gap: gap @ 1.. } => (sessions(builder, &name, gap, add, rest), None),
                 _ => return Err(format!("window `{name}` is empty, or slides further than its size").into()),
             };
             connect(builder, take, Needs { event_time: true, late_at })

@@ -11,16 +11,16 @@ use arrow::error::ArrowError;
 use chrono::DateTime;
 use logmill_formats::json::{ColumnWriter, RowWriter};
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
 use logmill_text::csv::write_field;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use crate::rows::{Fate, Parcel, Shape, unwritable};
+use crate::rows::{RowBatch, RowOutcome, RowSchema, unwritable};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Format {
@@ -74,11 +74,11 @@ fn write_csv(columns: &[ColumnWriter], row: usize, out: &mut Vec<u8>) -> Result<
 
 impl Sorter {
     /// A row that has no form in the file is refused.
-    pub fn take(&mut self, parcel: &mut Parcel, shape: &Shape, settings: &Settings) -> Result<()> {
-        let (names, columns) = (shape.change_columns(), parcel.as_changes(shape));
+    pub fn take(&mut self, row_batch: &mut RowBatch, shape: &RowSchema, settings: &Settings) -> Result<()> {
+        let (names, columns) = (shape.change_columns(), row_batch.as_changes(shape));
         let json = RowWriter::new(names.iter().map(|column| column.name.as_str()).zip(&columns)).map_err(unwritable)?;
         let csv = columns.iter().map(ColumnWriter::new).collect::<Result<Vec<_>, _>>().map_err(unwritable)?;
-        for (folder, rows) in by_folder(parcel, settings)? {
+        for (folder, rows) in by_folder(row_batch, settings)? {
             let contents = self.0.entry(folder).or_default();
             if let Format::Parquet = settings.format {
                 let rows = UInt32Array::from_iter_values(rows.into_iter().map(|row| row as u32));
@@ -93,7 +93,7 @@ impl Sorter {
                     Ok(()) => text.push(b'\n'),
                     Err(reason) => {
                         text.truncate(before);
-                        parcel.rows.fates[row] = Fate::Refused(reason);
+                        row_batch.rows.fates[row] = RowOutcome::Refused(reason);
                     }
                 }
             }
@@ -103,12 +103,12 @@ impl Sorter {
 }
 
 /// A row whose time is NULL goes by its record's timestamp.
-fn by_folder(parcel: &Parcel, settings: &Settings) -> Result<BTreeMap<String, Vec<usize>>> {
-    let (records, mut folders) = (parcel.stretch.records()?, BTreeMap::<_, Vec<_>>::new());
-    let in_millis = |at: usize| cast(&parcel.rows.columns[at], &DataType::Timestamp(TimeUnit::Millisecond, None));
+fn by_folder(row_batch: &RowBatch, settings: &Settings) -> Result<BTreeMap<String, Vec<usize>>> {
+    let (records, mut folders) = (row_batch.range.records()?, BTreeMap::<_, Vec<_>>::new());
+    let in_millis = |at: usize| cast(&row_batch.rows.columns[at], &DataType::Timestamp(TimeUnit::Millisecond, None));
     let times = settings.time_column.map(in_millis).transpose().map_err(unwritable)?;
     let mut last = (None, String::new());
-    for row in parcel.live() {
+    for row in row_batch.live() {
         let own = times.as_ref().filter(|times| times.is_valid(row));
         let time =
             own.map_or(records[row].record.timestamp, |it| it.as_primitive::<TimestampMillisecondType>().value(row));

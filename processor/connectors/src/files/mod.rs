@@ -12,18 +12,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chrono::format::{Item, StrftimeItems};
+use logmill_engine::Stop;
 use logmill_formats::Column;
-use logmill_proto::storage::Folder;
-use logmill_proto::time::Millis;
-use logmill_proto::units::{format_size, parse_duration, parse_size};
-use logmill_proto::{Error, Offset, Result, codec};
-use logmill_runtime::{Courier, Stop};
+use logmill_runtime::SinkTask;
+use logmill_types::storage::Folder;
+use logmill_types::time::Millis;
+use logmill_types::units::{format_size, parse_duration, parse_size};
+use logmill_types::{Error, Offset, Result, codec};
 use serde::{Deserialize, Serialize};
 
 use self::encode::{Format, Sorter};
 use crate::options::{Options, one_of};
-use crate::rows::{OpenRows, Parcel, Shape};
-use crate::{Destination, Outside, Plan};
+use crate::rows::{OpenRows, RowBatch, RowSchema};
+use crate::{Destination, Plan, SinkEnv};
 
 const READ_BYTES: usize = 512 << 10;
 
@@ -59,7 +60,7 @@ fn check_folders(pattern: &str) -> Result<String> {
 }
 
 impl Settings {
-    pub fn new(options: &mut Options, shape: &Shape) -> Result<Self> {
+    pub fn new(options: &mut Options, shape: &RowSchema) -> Result<Self> {
         let formats = [("json", Format::Json), ("csv", Format::Csv), ("parquet", Format::Parquet)];
         let find_time = |name: &str| {
             let is_it = |column: &Column| column.name.eq_ignore_ascii_case(name) && encode::has_time(&column.kind);
@@ -86,13 +87,13 @@ impl Settings {
         (format!("{} files in {}", self.format.extension(), self.url), promise)
     }
 
-    pub async fn prepare(&self, outside: &Outside, sink: &str) -> Result<()> {
-        if self.roll_bytes > outside.memory.ceiling() as u64 {
+    pub async fn prepare(&self, env: &SinkEnv, sink: &str) -> Result<()> {
+        if self.roll_bytes > env.memory.ceiling() as u64 {
             let problem =
-                format!("its roll_size is over this node's {} for files", format_size(outside.memory.ceiling() as u64));
+                format!("its roll_size is over this node's {} for files", format_size(env.memory.ceiling() as u64));
             return Err(Error::invalid(problem).with_help("lower it, or raise the nodes' --memory"));
         }
-        outside.storage.open(&self.url)?.clean(sink).await
+        env.storage.open(&self.url)?.clean(sink).await
     }
 }
 
@@ -115,10 +116,10 @@ struct Waiting {
 }
 
 struct Writer<'a> {
-    courier: &'a mut Courier,
+    sink_task: &'a mut SinkTask,
     plan: &'a Plan,
     settings: &'a Settings,
-    outside: &'a Outside,
+    env: &'a SinkEnv,
     folder: Arc<dyn Folder>,
     open_rows: OpenRows,
     /// Tells this task's unfinished files from the others'.
@@ -126,44 +127,44 @@ struct Writer<'a> {
 }
 
 pub(crate) async fn run(
-    courier: &mut Courier,
+    sink_task: &mut SinkTask,
     plan: &Plan,
     settings: &Settings,
-    (outside, open_rows): (&Outside, OpenRows),
+    (env, open_rows): (&SinkEnv, OpenRows),
 ) -> Result<(), Stop> {
-    let (sink, folder) = (&plan.id, outside.storage.open(&settings.url)?);
-    let name = format!("{sink}-{}", courier.shard());
-    let mut writer = Writer { courier, plan, settings, outside, folder, open_rows, name };
+    let (sink, folder) = (&plan.id, env.storage.open(&settings.url)?);
+    let name = format!("{sink}-{}", sink_task.shard());
+    let mut writer = Writer { sink_task, plan, settings, env, folder, open_rows, name };
     writer.recover().await?;
     let unread = |(partition, until)| (partition, Waiting { until, ..Waiting::default() });
-    let mut waiting: BTreeMap<_, _> = writer.courier.positions().into_iter().map(unread).collect();
-    let (mut hurried, mut is_hurried) = (writer.courier.hurried(), false);
-    while !writer.courier.has_finished() {
+    let mut waiting: BTreeMap<_, _> = writer.sink_task.positions().into_iter().map(unread).collect();
+    let (mut hurried, mut is_hurried) = (writer.sink_task.hurried(), false);
+    while !writer.sink_task.has_finished() {
         for (partition, waiting) in &mut waiting {
             writer.count(*partition, waiting).await?;
-            let is_old = waiting.since.is_some_and(|since| writer.courier.now() - since >= settings.roll_after);
+            let is_old = waiting.since.is_some_and(|since| writer.sink_task.now() - since >= settings.roll_after);
             let is_due = is_hurried
                 || is_old
                 || waiting.bytes >= settings.roll_bytes
-                || writer.courier.ends_at(*partition, waiting.until);
-            let offsets = writer.courier.position(*partition)..waiting.until;
+                || writer.sink_task.ends_at(*partition, waiting.until);
+            let offsets = writer.sink_task.position(*partition)..waiting.until;
             if !offsets.is_empty() && (is_due || waiting.since.is_none()) {
                 writer.roll(*partition, Intent { sink: sink.to_owned(), offsets, bytes: waiting.bytes }).await?;
                 *waiting = Waiting { until: waiting.until, ..Waiting::default() };
             }
         }
         let first = waiting.values().filter_map(|waiting| waiting.since).min();
-        let rest = first.map_or(Millis::MAX, |since| since + settings.roll_after - writer.courier.now());
+        let rest = first.map_or(Millis::MAX, |since| since + settings.roll_after - writer.sink_task.now());
         let ends: Vec<_> = waiting.iter().map(|(partition, waiting)| (*partition, waiting.until)).collect();
         is_hurried = tokio::select! {
             biased;
-            () = std::future::ready(()), if writer.courier.has_finished() => false,
+            () = std::future::ready(()), if writer.sink_task.has_finished() => false,
             () = &mut hurried => true,
-            readable = writer.courier.wait(ends) => readable.map(|()| false)?,
+            readable = writer.sink_task.wait(ends) => readable.map(|()| false)?,
             () = tokio::time::sleep(Duration::from_millis(rest.max(0) as u64)) => false,
         };
         if is_hurried {
-            hurried = writer.courier.hurried();
+            hurried = writer.sink_task.hurried();
         }
     }
     Ok(())
@@ -173,54 +174,54 @@ impl Writer<'_> {
     /// Deletes what an earlier epoch left unfinished, and publishes what it committed.
     async fn recover(&mut self) -> Result<(), Stop> {
         for version in self.plan.replaced.iter().chain([self.plan]) {
-            let name = format!("{}-{}", version.id, self.courier.shard());
-            while let Err(error) = self.courier.watch(self.folder.clean(&name)).await? {
-                self.courier.back_off(error.message(), Duration::ZERO).await?;
+            let name = format!("{}-{}", version.id, self.sink_task.shard());
+            while let Err(error) = self.sink_task.watch(self.folder.clean(&name)).await? {
+                self.sink_task.back_off(error.message(), Duration::ZERO).await?;
             }
         }
-        self.courier.note_success().await?;
-        for (key, stored) in self.courier.state().scan(&[], &[0xff], usize::MAX >> 1)? {
+        self.sink_task.note_success().await?;
+        for (key, stored) in self.sink_task.state().scan(&[], &[0xff], usize::MAX >> 1)? {
             let unreadable = || Error::internal("the sink's state cannot be read");
             let partition = u32::from_be_bytes(*key.first_chunk().ok_or_else(unreadable)?);
-            if self.courier.positions().contains_key(&partition) {
+            if self.sink_task.positions().contains_key(&partition) {
                 self.publish(partition, &codec::decode(&stored).map_err(|_| unreadable())?).await?;
             }
-            self.courier.state().delete(key, stored.len());
-            self.courier.commit().await?;
+            self.sink_task.state().delete(key, stored.len());
+            self.sink_task.commit().await?;
         }
         Ok(())
     }
 
     /// Takes in the partition's new records, until they fill a file.
     async fn count(&mut self, partition: u32, waiting: &mut Waiting) -> Result<()> {
-        let end = self.courier.readable(partition)?.end;
+        let end = self.sink_task.readable(partition)?.end;
         while waiting.until < end && waiting.bytes < self.settings.roll_bytes {
-            let stretch = self.courier.read(partition, waiting.until..end, READ_BYTES).await?;
-            for input in stretch.records()? {
+            let range = self.sink_task.read(partition, waiting.until..end, READ_BYTES).await?;
+            for input in range.records()? {
                 // So that records without bytes fill it too.
                 const BYTES_PER_RECORD: usize = 16;
                 let parts = [input.record.key, input.record.value].map(|part| part.map_or(0, <[u8]>::len));
                 waiting.bytes += (BYTES_PER_RECORD + parts[0] + parts[1]) as u64;
                 // A time in the future is from a wrong clock, and must not hold the file back.
-                waiting.since.get_or_insert(input.stored_time().min(self.courier.now()));
+                waiting.since.get_or_insert(input.stored_time().min(self.sink_task.now()));
                 if waiting.bytes >= self.settings.roll_bytes {
                     waiting.until = input.record.offset + 1;
                     return Ok(());
                 }
             }
-            waiting.until = stretch.offsets.end;
+            waiting.until = range.offsets.end;
         }
         Ok(())
     }
 
     async fn roll(&mut self, partition: u32, intent: Intent) -> Result<(), Stop> {
         let (key, stored) = (Bytes::copy_from_slice(&partition.to_be_bytes()), Bytes::from(codec::encode(&intent)));
-        self.courier.state().put(key.clone(), stored.clone(), None);
-        self.courier.commit().await?;
-        self.courier.settle().await?;
+        self.sink_task.state().put(key.clone(), stored.clone(), None);
+        self.sink_task.commit().await?;
+        self.sink_task.settle().await?;
         self.publish(partition, &intent).await?;
-        self.courier.state().delete(key, stored.len());
-        Ok(self.courier.commit().await?)
+        self.sink_task.state().delete(key, stored.len());
+        Ok(self.sink_task.commit().await?)
     }
 
     /// Tries until the files are there, and has the next commit move past them.
@@ -231,22 +232,23 @@ impl Writer<'_> {
         let mut decoder = (self.open_rows)(&plan.table)?;
         let shape = plan.sent_shape(&*decoder);
         loop {
-            let bytes = (COPIES * intent.bytes as usize).min(self.outside.memory.ceiling());
-            let room = self.outside.memory.reserve(bytes).await;
-            let (mut parcels, mut sorter, Range { mut start, end }) =
+            let bytes = (COPIES * intent.bytes as usize).min(self.env.memory.ceiling());
+            let room = self.env.memory.reserve(bytes).await;
+            let (mut row_batches, mut sorter, Range { mut start, end }) =
                 (Vec::new(), Sorter::default(), intent.offsets.clone());
             while start < end {
-                let mut parcel = Parcel::read(self.courier, &mut *decoder, (partition, start..end), READ_BYTES).await?;
-                sorter.take(&mut parcel, &shape, settings)?;
-                (start, parcel.rows.columns) = (parcel.stretch.offsets.end, Vec::new());
-                parcels.push(parcel);
+                let mut row_batch =
+                    RowBatch::read(self.sink_task, &mut *decoder, (partition, start..end), READ_BYTES).await?;
+                sorter.take(&mut row_batch, &shape, settings)?;
+                (start, row_batch.rows.columns) = (row_batch.range.offsets.end, Vec::new());
+                row_batches.push(row_batch);
             }
             let Some(error) = self.write((partition, intent), sorter, settings.format, &shape).await? else {
-                self.courier.note_success().await?;
-                return parcels.iter().try_for_each(|parcel| parcel.account(self.courier));
+                self.sink_task.note_success().await?;
+                return row_batches.iter().try_for_each(|row_batch| row_batch.account(self.sink_task));
             };
-            drop((parcels, room));
-            self.courier.back_off(error.message(), Duration::ZERO).await?;
+            drop((row_batches, room));
+            self.sink_task.back_off(error.message(), Duration::ZERO).await?;
         }
     }
 
@@ -256,7 +258,7 @@ impl Writer<'_> {
         (partition, Intent { sink, offsets, .. }): (u32, &Intent),
         sorter: Sorter,
         format: Format,
-        shape: &Shape,
+        shape: &RowSchema,
     ) -> Result<Option<Error>> {
         let file = format!("{sink}-{partition}-{:020}-{:020}.{}", offsets.start, offsets.end - 1, format.extension());
         for (folder, contents) in sorter.0 {
@@ -267,7 +269,7 @@ impl Writer<'_> {
             };
             let content = content.unwrap_or_else(|_| Err(Error::internal("making a file panicked")))?;
             let name = if folder.is_empty() { file.clone() } else { format!("{folder}/{file}") };
-            if let Err(error) = self.courier.watch(self.folder.publish(&self.name, &name, content.into())).await? {
+            if let Err(error) = self.sink_task.watch(self.folder.publish(&self.name, &name, content.into())).await? {
                 return Ok(Some(error));
             }
         }

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::config::Host;
 use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Fault;
+use crate::SinkEnv;
 use crate::options::{Options, Secrets, Setting, exposed, with_causes};
-use crate::rows::Shape;
-use crate::tls::Check;
-use crate::{Outside, tls};
+use crate::rows::RowSchema;
+use crate::tls::{self, Check};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
@@ -80,13 +80,13 @@ impl Settings {
         Ok(Self { url, table: options.require_text("table")?, tls_ca: options.setting("tls_ca") })
     }
 
-    pub fn hop(&self, shape: &Shape) -> (String, &'static str) {
+    pub fn hop(&self, shape: &RowSchema) -> (String, &'static str) {
         let how = if shape.key.is_empty() { "appended" } else { "upserted and deleted by key" };
         let promise = "exactly once: the rows, the sink's positions and its epoch are one transaction of the database";
         (format!("PostgreSQL table {}, {how}", self.table), promise)
     }
 
-    pub fn target(&self, outside: &Outside, secrets: &mut Secrets) -> Result<Target> {
+    pub fn target(&self, env: &SinkEnv, secrets: &mut Secrets) -> Result<Target> {
         let (mut config, check) = parse(&secrets.reveal(&self.url)?)?;
         secrets.also_hide(&String::from_utf8_lossy(config.get_password().unwrap_or_default()));
         let name = |host: &Host| match host {
@@ -96,10 +96,7 @@ impl Settings {
         let ports = Some(config.get_ports()).filter(|ports| !ports.is_empty()).unwrap_or(&[5432]);
         let addresses: Vec<_> = config.get_hostaddrs().iter().map(ToString::to_string).collect();
         for hosts in [config.get_hosts().iter().map(name).collect(), addresses] {
-            hosts
-                .iter()
-                .zip(ports.iter().cycle())
-                .try_for_each(|(host, port)| outside.reach.check_host(host, *port))?;
+            hosts.iter().zip(ports.iter().cycle()).try_for_each(|(host, port)| env.reach.check_host(host, *port))?;
         }
         config.connect_timeout(CONNECT_TIME).keepalives_idle(CONNECT_TIME);
         let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use super::values::{TableColumn, ValueWriter};
-use crate::rows::{Fate, Parcel, Shape};
+use crate::rows::{RowBatch, RowOutcome, RowSchema};
 
 const NULL: &[u8] = b"\\N";
 /// Each byte that COPY treats specially, with the letter that stands for it after a backslash.
@@ -54,16 +54,18 @@ fn unescaped(cell: &[u8]) -> Vec<u8> {
 
 impl Lines {
     /// A row that has no such form, or that the table would change, is refused.
-    pub fn new(parcel: &mut Parcel, shape: &Shape, table: &[TableColumn]) -> Result<Self> {
+    pub fn new(row_batch: &mut RowBatch, shape: &RowSchema, table: &[TableColumn]) -> Result<Self> {
         let columns =
-            table.iter().zip(&parcel.rows.columns).map(|(column, array)| ValueWriter::new(column, array.clone()));
+            table.iter().zip(&row_batch.rows.columns).map(|(column, array)| ValueWriter::new(column, array.clone()));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let mut lines = Self { is_keyed: !shape.key.is_empty(), ..Self::default() };
-        for (row, fate) in parcel.rows.fates.iter_mut().enumerate() {
+        for (row, fate) in row_batch.rows.fates.iter_mut().enumerate() {
             let (start, text, mut key) = (lines.text.len(), &mut lines.text, Vec::new());
             match columns.iter().try_for_each(|column| write_value(column, row, text)) {
-                Err(reason) if matches!(fate, Fate::Write | Fate::Delete) => *fate = Fate::Refused(reason),
-                _ if lines.is_keyed => text.push(if *fate == Fate::Delete { b't' } else { b'f' }),
+                Err(reason) if matches!(fate, RowOutcome::Write | RowOutcome::Delete) => {
+                    *fate = RowOutcome::Refused(reason)
+                }
+                _ if lines.is_keyed => text.push(if *fate == RowOutcome::Delete { b't' } else { b'f' }),
                 _ => drop(text.pop_if(|last| *last == b'\t')),
             }
             text.push(b'\n');

@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use logmill_proto::{Error, ErrorKind, Result};
-use logmill_runtime::{Courier, Stop};
+use logmill_engine::Stop;
+use logmill_runtime::SinkTask;
+use logmill_types::{Error, ErrorKind, Result};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
@@ -27,7 +28,7 @@ use self::values::TableColumn;
 use self::versions::Versions;
 use crate::Plan;
 use crate::options::Secrets;
-use crate::rows::{Fate, Parcel, RowDecoder, Shape};
+use crate::rows::{RowBatch, RowDecoder, RowOutcome, RowSchema};
 
 const READ_BYTES: usize = 2 << 20;
 
@@ -80,7 +81,7 @@ async fn in_time<T>(call: impl Future<Output = Result<T, Fault>>) -> Result<T, F
 }
 
 /// As [`crate::SinkEngine::prepare`].
-pub(crate) async fn prepare(target: Target, shape: &Shape, is_new: bool) -> Result<bool> {
+pub(crate) async fn prepare(target: Target, shape: &RowSchema, is_new: bool) -> Result<bool> {
     let preparing = async {
         let client = target.connect("logmill").await?;
         table::create_or_check(&client, &target, shape, is_new).await
@@ -97,18 +98,18 @@ pub(crate) async fn prepare(target: Target, shape: &Shape, is_new: bool) -> Resu
 }
 
 pub(crate) async fn run(
-    courier: &mut Courier,
+    sink_task: &mut SinkTask,
     plan: &Plan,
     target: Target,
     mut decoder: Box<dyn RowDecoder>,
     secrets: &Secrets,
 ) -> Result<(), Stop> {
-    let (claim, mut most_rows) = (Claim::new(courier, plan, &target), u64::MAX);
+    let (claim, mut most_rows) = (Claim::new(sink_task, plan, &target), u64::MAX);
     loop {
-        match deliver(courier, &claim, &target, &mut *decoder, &mut most_rows).await {
+        match deliver(sink_task, &claim, &target, &mut *decoder, &mut most_rows).await {
             Ok(()) => return Ok(()),
             Err(Fault::Stop(stop)) => return Err(stop),
-            Err(Fault::Trouble(trouble)) => courier.back_off(&secrets.hide(&trouble), Duration::ZERO).await?,
+            Err(Fault::Trouble(trouble)) => sink_task.back_off(&secrets.hide(&trouble), Duration::ZERO).await?,
         }
     }
 }
@@ -126,72 +127,78 @@ struct Session<'a> {
 /// On one connection, until the task has finished. `most_rows` limits a batch. It falls after a failure, so that no
 /// batch is too slow for ever, and rises again.
 async fn deliver(
-    courier: &mut Courier,
+    sink_task: &mut SinkTask,
     claim: &Claim,
     target: &Target,
     decoder: &mut dyn RowDecoder,
     most_rows: &mut u64,
 ) -> Result<(), Fault> {
-    let (shape, logged) = (decoder.shape().clone(), courier.positions());
-    let has_versions = shape.keys_can_move && courier.spec().inputs.iter().any(|topic| topic.partition_count() > 1);
+    let (shape, logged) = (decoder.shape().clone(), sink_task.positions());
+    let has_versions = shape.keys_can_move && sink_task.spec().inputs.iter().any(|topic| topic.partition_count() > 1);
     let opening = async {
         let client = target.connect(&claim.application_name()).await?;
         let standings = claim.take(&client, &logged).await?;
         Ok((Session::open(client, claim, target, (&shape, has_versions)).await?, standings))
     };
-    let (session, mut standings) = courier.watch(in_time(opening)).await??;
+    let (session, mut standings) = sink_task.watch(in_time(opening)).await??;
     for (partition, standing) in &standings {
         // The last epoch may have delivered records that came while `job finish` chose its end.
-        standing.check(*partition, courier.committed(*partition)?, courier.position(*partition))?;
+        standing.check(*partition, sink_task.committed(*partition)?, sink_task.position(*partition))?;
     }
-    let next = |courier: &Courier, standings: &BTreeMap<u32, Standing>| {
-        Vec::from_iter(standings.iter().map(|(partition, it)| (*partition, it.next.min(courier.position(*partition)))))
+    let next = |sink_task: &SinkTask, standings: &BTreeMap<u32, Standing>| {
+        Vec::from_iter(
+            standings.iter().map(|(partition, it)| (*partition, it.next.min(sink_task.position(*partition)))),
+        )
     };
-    if next(courier, &standings).iter().all(|(at, from)| courier.readable(*at).is_ok_and(|it| it.end <= *from)) {
-        courier.note_success().await?;
+    if next(sink_task, &standings).iter().all(|(at, from)| sink_task.readable(*at).is_ok_and(|it| it.end <= *from)) {
+        sink_task.note_success().await?;
     }
     // The latest time among the versions that have yet to be deleted, and the wait until some can be.
-    let (mut newest, mut expiry) = (has_versions.then(|| courier.now()), None);
-    while next(courier, &standings).into_iter().any(|(partition, from)| !courier.ends_at(partition, from)) {
-        expiry = expiry.or_else(|| newest.take().map(|time| courier.processed_before(time)));
-        let offsets = next(courier, &standings);
+    let (mut newest, mut expiry) = (has_versions.then(|| sink_task.now()), None);
+    while next(sink_task, &standings).into_iter().any(|(partition, from)| !sink_task.ends_at(partition, from)) {
+        expiry = expiry.or_else(|| newest.take().map(|time| sink_task.processed_before(time)));
+        let offsets = next(sink_task, &standings);
         let expired = tokio::select! {
             biased;
             Some(time) = OptionFuture::from(expiry.as_mut()) => Some(time?),
-            readable = courier.wait(offsets) => readable.map(|()| None)?,
+            readable = sink_task.wait(offsets) => readable.map(|()| None)?,
         };
         if let Some((time, versions)) = expired.zip(session.versions.as_ref()) {
             expiry = None;
-            courier.watch(in_time(versions.delete_before(&session.client, time))).await??;
+            sink_task.watch(in_time(versions.delete_before(&session.client, time))).await??;
         }
         for (&partition, standing) in &mut standings {
             // The database is ahead after a crash, and behind if it was restored from a backup.
-            let (logged, end) = (courier.position(partition), courier.readable(partition)?.end);
+            let (logged, end) = (sink_task.position(partition), sink_task.readable(partition)?.end);
             let from = logged.min(standing.next);
             let until = if logged == standing.next { end } else { end.min(logged.max(standing.next)) };
-            let until = until.min(from.max(courier.readable(partition)?.start).saturating_add(*most_rows));
+            let until = until.min(from.max(sink_task.readable(partition)?.start).saturating_add(*most_rows));
             if from >= until {
                 continue;
             }
-            let mut parcel = Parcel::read(courier, decoder, (partition, from..until), READ_BYTES).await?;
-            let lines = Lines::new(&mut parcel, &shape, &session.columns)?;
+            let mut row_batch = RowBatch::read(sink_task, decoder, (partition, from..until), READ_BYTES).await?;
+            let lines = Lines::new(&mut row_batch, &shape, &session.columns)?;
             if standing.next == from {
-                let before = std::mem::replace(most_rows, (parcel.offsets.len() as u64 / 4).max(1));
-                let Some(after) = courier.watch(in_time(session.write(&parcel, &lines, standing))).await?? else {
+                let before = std::mem::replace(most_rows, (row_batch.offsets.len() as u64 / 4).max(1));
+                let Some(after) = sink_task.watch(in_time(session.write(&row_batch, &lines, standing))).await?? else {
                     *most_rows = ROWS_TRIED_SINGLY as u64;
                     continue;
                 };
                 *most_rows =
                     if after.refused.len() > standing.refused.len() { before } else { before.saturating_mul(2) };
-                (*standing, newest) = (after, newest.max(parcel.stored_at.last().copied().filter(|_| has_versions)));
+                (*standing, newest) = (after, newest.max(row_batch.stored_at.last().copied().filter(|_| has_versions)));
             }
-            courier.note_success().await?;
+            sink_task.note_success().await?;
             if logged == from {
-                for (offset, fate) in parcel.offsets.iter().zip(&mut parcel.rows.fates) {
-                    standing.refused.get(offset).into_iter().for_each(|reason| *fate = Fate::Refused(reason.clone()));
+                for (offset, fate) in row_batch.offsets.iter().zip(&mut row_batch.rows.fates) {
+                    standing
+                        .refused
+                        .get(offset)
+                        .into_iter()
+                        .for_each(|reason| *fate = RowOutcome::Refused(reason.clone()));
                 }
-                parcel.account(courier)?;
-                courier.commit().await?;
+                row_batch.account(sink_task)?;
+                sink_task.commit().await?;
                 // The commit before this one has been applied, so what it rejected cannot be needed again.
                 standing.refused.retain(|offset, _| *offset >= from);
             }
@@ -205,7 +212,7 @@ impl<'a> Session<'a> {
         client: Client,
         claim: &'a Claim,
         target: &Target,
-        (shape, has_versions): (&Shape, bool),
+        (shape, has_versions): (&RowSchema, bool),
     ) -> Result<Self, Fault> {
         let columns = table::columns(&client, target, shape).await?.map_err(Fault::Trouble)?;
         let mut versions = None;
@@ -218,19 +225,19 @@ impl<'a> Session<'a> {
     }
 
     /// The rows to write, in the transaction that is open.
-    async fn rows(&self, parcel: &Parcel, lines: &Lines) -> Result<Vec<usize>, Fault> {
-        let Some(versions) = &self.versions else { return Ok(parcel.live()) };
-        versions.newest(&self.client, parcel, lines, parcel.live()).await
+    async fn rows(&self, row_batch: &RowBatch, lines: &Lines) -> Result<Vec<usize>, Fault> {
+        let Some(versions) = &self.versions else { return Ok(row_batch.live()) };
+        versions.newest(&self.client, row_batch, lines, row_batch.live()).await
     }
 
     /// Returns how the partition stands afterwards. `None` if a row is at fault, and there are too many to try each.
-    async fn write(&self, parcel: &Parcel, lines: &Lines, before: &Standing) -> Result<Option<Standing>, Fault> {
-        let mut after = Standing { next: parcel.stretch.offsets.end, refused: before.refused.clone() };
+    async fn write(&self, row_batch: &RowBatch, lines: &Lines, before: &Standing) -> Result<Option<Standing>, Fault> {
+        let mut after = Standing { next: row_batch.range.offsets.end, refused: before.refused.clone() };
         let move_to = async |after: &Standing| {
-            self.claim.move_to(&self.client, &self.moving, parcel.stretch.partition, before.next, after).await
+            self.claim.move_to(&self.client, &self.moving, row_batch.range.partition, before.next, after).await
         };
         let writing = async {
-            Ok::<_, Fault>(self.statements.apply(&self.client, lines, &self.rows(parcel, lines).await?).await)
+            Ok::<_, Fault>(self.statements.apply(&self.client, lines, &self.rows(row_batch, lines).await?).await)
         };
         // These go out together, and nothing counts before the COMMIT.
         let (begun, moved, written) = futures::join!(self.client.batch_execute("BEGIN"), move_to(&after), writing);
@@ -244,16 +251,18 @@ impl<'a> Session<'a> {
             Err(error) if blames_a_row(&error, &self.columns) => {}
             committed => return Ok(committed.map(|()| Some(after))?),
         }
-        if parcel.offsets.len() > ROWS_TRIED_SINGLY {
+        if row_batch.offsets.len() > ROWS_TRIED_SINGLY {
             return Ok(self.client.batch_execute("ROLLBACK").await.map(|()| None)?);
         }
 
         self.client.batch_execute("ROLLBACK; BEGIN; SET CONSTRAINTS ALL IMMEDIATE").await?;
-        let rows = self.rows(parcel, lines).await?;
-        for (row, outcome) in rows.iter().zip(self.statements.apply_each(&self.client, (parcel, lines), &rows).await?) {
+        let rows = self.rows(row_batch, lines).await?;
+        for (row, outcome) in
+            rows.iter().zip(self.statements.apply_each(&self.client, (row_batch, lines), &rows).await?)
+        {
             match outcome {
                 Err(error) if blames_a_row(&error, &self.columns) => {
-                    after.refuse(parcel.offsets[*row], &explain(&error))
+                    after.refuse(row_batch.offsets[*row], &explain(&error))
                 }
                 outcome => outcome?,
             }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use logmill_proto::units::shorten_reason;
-use logmill_proto::{Error, ErrorKind, Offset, Result};
-use logmill_runtime::Courier;
+use logmill_runtime::SinkTask;
+use logmill_types::units::shorten_reason;
+use logmill_types::{Error, ErrorKind, Offset, Result};
 use tokio_postgres::{Client, Statement};
 
 use super::Fault;
@@ -55,16 +55,16 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    pub fn new(courier: &Courier, plan: &Plan, target: &Target) -> Self {
-        let job = &courier.spec().job;
+    pub fn new(sink_task: &SinkTask, plan: &Plan, target: &Target) -> Self {
+        let job = &sink_task.spec().job;
         Self {
             table: target.positions.clone(),
             sink: plan.id.clone(),
             name: job.name.clone(),
             inherits: plan.inherits.clone(),
             starts: job.inputs.iter().flat_map(|input| input.start.clone()).collect(),
-            shard: courier.shard().0,
-            epoch: courier.epoch() as i64,
+            shard: sink_task.shard().0,
+            epoch: sink_task.epoch() as i64,
         }
     }
 

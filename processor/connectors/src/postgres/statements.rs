@@ -12,7 +12,7 @@ use super::Fault;
 use super::connection::quoted;
 use super::copy::Lines;
 use super::values::TableColumn;
-use crate::rows::{Fate, Parcel, Shape};
+use crate::rows::{RowBatch, RowOutcome, RowSchema};
 
 const CHANGES: &str = "pg_temp.logmill_changes";
 
@@ -52,7 +52,7 @@ pub(super) struct Statements {
 }
 
 impl Statements {
-    pub async fn new(client: &Client, table: &str, columns: &[TableColumn], shape: &Shape) -> Result<Self, Fault> {
+    pub async fn new(client: &Client, table: &str, columns: &[TableColumn], shape: &RowSchema) -> Result<Self, Fault> {
         let names = columns.iter().map(|column| quoted(&column.name)).collect::<Result<Vec<_>, _>>()?;
         let (all, values) = (names.join(", "), Vec::from_iter((1..=names.len()).map(|at| format!("${at}"))).join(", "));
         let insert = format!("INSERT INTO {table} ({all}) OVERRIDING SYSTEM VALUE");
@@ -107,13 +107,14 @@ impl Statements {
     pub async fn apply_each(
         &self,
         client: &Client,
-        (parcel, lines): (&Parcel, &Lines),
+        (row_batch, lines): (&RowBatch, &Lines),
         rows: &[usize],
     ) -> Result<Vec<Result<(), Error>>, Error> {
         client.batch_execute("SAVEPOINT logmill_row").await?;
         let apply = async |row: &usize| {
             let (values, has_null_key) = (lines.values(*row), lines.rows[*row].has_null_key);
-            let (text, is_delete) = (|at: usize| Text(values[at].as_deref()), parcel.rows.fates[*row] == Fate::Delete);
+            let (text, is_delete) =
+                (|at: usize| Text(values[at].as_deref()), row_batch.rows.fates[*row] == RowOutcome::Delete);
             let delete =
                 self.by_key.as_ref().filter(|_| is_delete || has_null_key).map(|ByKey { key, deletes, .. }| {
                     client

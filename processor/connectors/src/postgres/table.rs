@@ -1,7 +1,7 @@
 //! The destination's table, and Logmill's own beside it: creating them, and checking that they can take the rows.
 
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
@@ -10,7 +10,7 @@ use super::copy::Lines;
 use super::statements::Statements;
 use super::values::{Limit, TableColumn};
 use super::{Fault, positions, versions};
-use crate::rows::Shape;
+use crate::rows::RowSchema;
 
 /// Two sinks that create the same table at once would collide.
 const BEGIN_CREATING: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('logmill_positions'))";
@@ -134,7 +134,7 @@ fn match_columns(columns: &[Column], table: &[Existing]) -> Result<Vec<TableColu
 pub(super) async fn columns(
     client: &Client,
     target: &Target,
-    shape: &Shape,
+    shape: &RowSchema,
 ) -> Result<Result<Vec<TableColumn>, String>, Fault> {
     let unlogged = "WITH RECURSIVE parts (id) AS (
           SELECT to_regclass(name)::oid FROM unnest($1::text[]) AS name
@@ -161,7 +161,7 @@ pub(super) async fn create_versions(client: &Client, target: &Target) -> Result<
     Ok(client.batch_execute("COMMIT").await?)
 }
 
-async fn create(client: &Client, table: &str, shape: &Shape) -> Result<(), Fault> {
+async fn create(client: &Client, table: &str, shape: &RowSchema) -> Result<(), Fault> {
     let names = shape.columns.iter().map(|column| quoted(&column.name)).collect::<Result<Vec<_>>>()?;
     let columns = names.iter().zip(&shape.columns).map(|(name, column)| format!("{name} {}", sql_type(&column.kind)));
     let version: i32 = client.query_one("SELECT current_setting('server_version_num')::int", &[]).await?.get(0);
@@ -182,7 +182,7 @@ async fn create(client: &Client, table: &str, shape: &Shape) -> Result<(), Fault
 pub(super) async fn create_or_check(
     client: &Client,
     target: &Target,
-    shape: &Shape,
+    shape: &RowSchema,
     is_new: bool,
 ) -> Result<bool, Fault> {
     let table = &target.table;

@@ -3,8 +3,8 @@
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use logmill_formats::ColumnType;
 use logmill_formats::json::ColumnWriter;
-use logmill_proto::Result;
-use logmill_proto::units::excerpt;
+use logmill_types::Result;
+use logmill_types::units::excerpt;
 
 use crate::rows::unwritable;
 

@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use logmill_proto::catalog::digest;
-use logmill_proto::time::Millis;
+use logmill_catalog::digest;
+use logmill_types::time::Millis;
 use tokio_postgres::{Client, Statement};
 
 use super::Fault;
 use super::copy::Lines;
-use crate::rows::Parcel;
+use crate::rows::RowBatch;
 
 pub(super) const COLUMNS: &str =
     "sink text NOT NULL, key text NOT NULL, version bytea NOT NULL, PRIMARY KEY (sink, key)";
@@ -44,13 +44,14 @@ impl Versions {
     pub async fn newest(
         &self,
         client: &Client,
-        parcel: &Parcel,
+        row_batch: &RowBatch,
         lines: &Lines,
         rows: Vec<usize>,
     ) -> Result<Vec<usize>, Fault> {
         let keys: Vec<_> = rows.iter().map(|row| digest(&lines.rows[*row].key)[..32].to_owned()).collect();
         let version = |row: &usize| {
-            let (time, partition, offset) = (parcel.stored_at[*row], parcel.stretch.partition, parcel.offsets[*row]);
+            let (time, partition, offset) =
+                (row_batch.stored_at[*row], row_batch.range.partition, row_batch.offsets[*row]);
             [&time.to_be_bytes()[..], &partition.to_be_bytes(), &offset.to_be_bytes()].concat()
         };
         // In order of key, so that two transactions cannot wait for each other.

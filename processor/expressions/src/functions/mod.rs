@@ -18,6 +18,8 @@ mod regex;
 mod strings;
 mod urls;
 
+use std::sync::LazyLock;
+
 use logmill_formats::ColumnType;
 
 use crate::Operand;
@@ -59,4 +61,9 @@ fn check_text_size(bytes: usize) -> Result<()> {
 fn same_timestamp(operands: &[Operand<'_>]) -> Result<ColumnType> {
     let first = operands.iter().map(|it| it.kind).find(|kind| matches!(kind, ColumnType::Timestamp { .. }));
     Ok(first.cloned().unwrap_or(ColumnType::Timestamp { digits: 3 }))
+}
+
+pub fn library() -> &'static Library {
+    static LIBRARY: LazyLock<Library> = LazyLock::new(all);
+    &LIBRARY
 }

@@ -1,8 +1,8 @@
 //! A change event in Avro, as JSON with only the columns that are wanted. Nothing else in it can be at fault.
 
-use logmill_proto::registry::{Registry, unframe};
 use logmill_schemas::{Container, Datum, Fault, Origin, Record, Schemas};
 use logmill_text::json::write_string;
+use logmill_types::registry::{Registry, unframe};
 
 use crate::Framing;
 use crate::framed::Lineage;

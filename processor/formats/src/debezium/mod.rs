@@ -7,9 +7,9 @@ mod infinity;
 mod meaning;
 mod values;
 
-use logmill_proto::registry::Registry;
-use logmill_proto::units::excerpt;
 use logmill_text::json::{self, Kind, Member, Token};
+use logmill_types::registry::Registry;
+use logmill_types::units::excerpt;
 
 use self::avro::AvroEvents;
 use self::meaning::Meaning;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use logmill_proto::catalog::fold_case;
 use logmill_schemas::Shape;
+use logmill_types::names::fold_case;
 
 use crate::{Column, ColumnType};
 

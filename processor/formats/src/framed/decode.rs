@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use logmill_proto::registry::{Registry, SchemaId, unframe};
 use logmill_schemas::{Container, Datum, Fault, Nested, Origin, Record, Schema, Schemas};
 use logmill_text::json::{Kind, Token, is_like};
+use logmill_types::registry::{Registry, SchemaId, unframe};
 
 use super::Lineage;
 use crate::column::ColumnBuilder;
-use crate::json;
 use crate::names::column_for;
 use crate::rows::{Context, Rows};
-use crate::{Column, ColumnType, Decoded, FieldNames, Format, Framing};
+use crate::{Column, ColumnType, Decoded, FieldNames, Format, Framing, json};
 
 /// Past this many, the bindings are found again as they are needed.
 const MAX_BOUND_RECORDS: usize = 1024;

@@ -1,6 +1,6 @@
 //! A schema for a table's columns, where its subject has none.
 
-use logmill_proto::registry::SchemaKind;
+use logmill_types::registry::SchemaKind;
 use serde_json::{Value, json};
 
 use crate::{Column, ColumnType};

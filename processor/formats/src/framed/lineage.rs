@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use logmill_proto::registry::Registry;
 use logmill_schemas::{Origin, Record, Schema, Schemas};
+use logmill_types::registry::Registry;
 
 use crate::Framing;
 

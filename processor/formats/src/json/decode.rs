@@ -1,7 +1,7 @@
 //! JSON records to Arrow columns. Only the columns asked for are converted, and so only they are checked.
 
-use logmill_proto::registry::unframe;
 use logmill_text::json::{Likeness, Scanned, Scanner, Token};
+use logmill_types::registry::unframe;
 
 use super::convert;
 use crate::names::column_for;

@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use logmill_processor::interface::{Event, Host, Kind, NO_TIME, Role, StateDescription, put_field, scramble};
-use logmill_proto::Result;
-use logmill_proto::limits::MAX_PART_BYTES;
-use logmill_proto::partitioner::key_hash;
-use logmill_proto::time::{END, is_time};
-use logmill_proto::units::{format_size, shorten_reason};
 use logmill_runtime::Timing;
+use logmill_types::Result;
+use logmill_types::limits::MAX_PART_BYTES;
+use logmill_types::partitioner::key_hash;
+use logmill_types::time::{END, is_time};
+use logmill_types::units::{format_size, shorten_reason};
 
 use super::{Call, Destination, Stage};
 use crate::keys::{self, MAX_KEY_BYTES, METRIC};
@@ -131,10 +131,10 @@ impl Host for Call<'_, '_, '_, '_> {
             return false;
         }
         let time = timing.event_time.unwrap_or(NO_TIME);
-        if let Some(owner) = key.and_then(|key| self.effects.remote_owner(key_hash(key))) {
+        if let Some(owner) = key.and_then(|key| self.step.remote_owner(key_hash(key))) {
             let bytes = std::mem::take(&mut self.task.pending.event);
             if let Some(event) = Event::decode(&mut &bytes[..]) {
-                self.task.send(owner, &Event { kind: Kind::Regrouped, key, time, ..event }, self.effects);
+                self.task.send(owner, &Event { kind: Kind::Regrouped, key, time, ..event }, self.step);
             }
             self.task.pending.event = bytes;
             return false;
@@ -151,8 +151,8 @@ impl Host for Call<'_, '_, '_, '_> {
 
     fn get(&mut self, state: u32, entry: &[u8], value: &mut Vec<u8>) -> bool {
         self.at_state((state, entry), false, |call, place, _| {
-            let stored = call.task.store.get(&call.effects.state, place)?;
-            let live = stored.as_deref().and_then(|stored| keys::live(stored, call.effects.now()));
+            let stored = call.task.store.get(&call.step.state, place)?;
+            let live = stored.as_deref().and_then(|stored| keys::live(stored, call.step.now()));
             value.clear();
             Ok(live.map(|live| value.extend_from_slice(live)).is_some())
         })
@@ -162,10 +162,10 @@ impl Host for Call<'_, '_, '_, '_> {
         page.clear();
         self.at_state((state, after.unwrap_or_default()), false, |call, from, _| {
             let prefix = from.len() - after.map_or(0, <[u8]>::len);
-            let (end, now) = (keys::end_of(&from[..prefix]), call.effects.now());
+            let (end, now) = (keys::end_of(&from[..prefix]), call.step.now());
             from.extend(after.map(|_| 0));
             loop {
-                let found = call.task.store.scan(&mut call.effects.state, from, &end, PAGE_ENTRIES)?;
+                let found = call.task.store.scan(&mut call.step.state, from, &end, PAGE_ENTRIES)?;
                 for (place, value) in found.iter().filter_map(|(place, it)| Some((place, keys::live(it, now)?))) {
                     if page.len() < MAX_PART_BYTES {
                         put_field(page, Some(&place[prefix..]));
@@ -185,9 +185,9 @@ impl Host for Call<'_, '_, '_, '_> {
             if !call.spend(Some(place), value) {
                 return Ok(());
             }
-            let (task, state) = (&mut *call.task, &call.effects.state);
+            let (task, state) = (&mut *call.task, &call.step.state);
             let Some(value) = value else { return task.store.put(state, place, None) };
-            let expires_at = ttl.map(|ttl| call.effects.now().saturating_add(ttl));
+            let expires_at = ttl.map(|ttl| call.step.now().saturating_add(ttl));
             expires_at.into_iter().for_each(|time| task.sweeper.note(time));
             let stored = Bytes::from(keys::stored(value, expires_at));
             if !is_list {
@@ -196,7 +196,7 @@ impl Host for Call<'_, '_, '_, '_> {
             // With the shard, the items of two tasks cannot collide when a rescale brings them together.
             task.notes.serial += 1;
             place.truncate(place.len() - entry.len());
-            place.extend(task.notes.serial.to_be_bytes().into_iter().chain(call.effects.shard().0.to_be_bytes()));
+            place.extend(task.notes.serial.to_be_bytes().into_iter().chain(call.step.shard().0.to_be_bytes()));
             task.store.add(state, place, stored)
         })
     }
@@ -209,13 +209,13 @@ impl Host for Call<'_, '_, '_, '_> {
         self.at_state((state, &[]), true, |call, from, _| {
             let end = keys::end_of(from);
             loop {
-                let found = call.task.store.scan(&mut call.effects.state, from, &end, PAGE_ENTRIES)?;
+                let found = call.task.store.scan(&mut call.step.state, from, &end, PAGE_ENTRIES)?;
                 let next = found.get(PAGE_ENTRIES - 1).map(|(last, _)| last.to_vec());
                 for entry in found {
                     if !call.spend(Some(&entry.0), None) {
                         return Ok(());
                     }
-                    call.task.store.remove(&call.effects.state, entry)?;
+                    call.task.store.remove(&call.step.state, entry)?;
                 }
                 let Some(next) = next else { return Ok(()) };
                 *from = next;
@@ -229,7 +229,7 @@ impl Host for Call<'_, '_, '_, '_> {
         if !self.allows(standing.may_set_timer(by_clock, &self.task.description)) || !self.spend(None, None) {
             return;
         }
-        let (task, state) = (&mut *self.task, &self.effects.state);
+        let (task, state) = (&mut *self.task, &self.step.state);
         let outcome = match is_set {
             false => task.store.put(state, &keys::timer(by_clock, time, &task.pending.key), None),
             // A timer that sets the next would keep the job from ever finishing.
@@ -256,10 +256,10 @@ impl Host for Call<'_, '_, '_, '_> {
     }
 
     fn log(&mut self, level: u32, text: &str) {
-        let ((second, lines), now) = (self.task.logged, self.effects.now() / 1000);
+        let ((second, lines), now) = (self.task.logged, self.step.now() / 1000);
         self.task.logged = (now, if second == now { lines.saturating_add(1) } else { 1 });
         if self.task.logged.1 <= LOG_LINES_PER_SECOND {
-            let (job, text) = (self.effects.job_name(), shorten_reason(text).escape_debug().to_string());
+            let (job, text) = (self.step.job_name(), shorten_reason(text).escape_debug().to_string());
             match level {
                 0 => tracing::debug!(job, "{text}"),
                 1 => tracing::info!(job, "{text}"),
@@ -276,8 +276,7 @@ impl Host for Call<'_, '_, '_, '_> {
             _ => check_name(name).map(|()| _ = self.task.metrics.insert(name.to_owned())),
         };
         if self.allows(verdict) && !self.is_copy() && self.spend(None, None) {
-            let (store, state, place) =
-                (&mut self.task.store, &self.effects.state, [&[METRIC], name.as_bytes()].concat());
+            let (store, state, place) = (&mut self.task.store, &self.step.state, [&[METRIC], name.as_bytes()].concat());
             let counted = store.get(state, &place).and_then(|before| {
                 let total = before.map_or(0, |before| keys::metric(&before)).saturating_add(by);
                 store.put(state, &place, Some(Bytes::copy_from_slice(&total.to_le_bytes())))

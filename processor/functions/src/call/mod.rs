@@ -1,24 +1,31 @@
 //! One batch of events. What an event does is held back until the next begins, and is dropped if it has failed.
 
 mod host;
+pub(crate) mod task;
 
 use std::ops::Range;
 
+use logmill_engine::Stop;
 use logmill_processor::interface::rules::Standing;
 use logmill_processor::interface::{Event, Kind, NO_TIME, Role, put_field};
-use logmill_proto::batch::NewRecord;
-use logmill_proto::partitioner::key_hash;
-use logmill_proto::step::InputProgress;
-use logmill_proto::time::format_time;
-use logmill_proto::{Error, Result};
-use logmill_runtime::{Effects, Gate, InputRecord, Source, Stop, Timing};
+use logmill_runtime::{InputRecord, LatenessFilter, Source, StepBuilder, Timing};
+use logmill_types::batch::NewRecord;
+use logmill_types::partitioner::key_hash;
+use logmill_types::step::InputProgress;
+use logmill_types::time::format_time;
+use logmill_types::{Error, Result};
 
+use crate::call::task::Task;
 use crate::keys::{self, WAITING};
-use crate::pipeline::Task;
 
 pub(crate) enum Feed<'a, 'r, 'g> {
     /// With how many have been given, and the partition's progress before the last.
-    Records { records: &'a [InputRecord<'r>], given: usize, gate: &'a mut Gate<'g>, before: InputProgress },
+    Records {
+        records: &'a [InputRecord<'r>],
+        given: usize,
+        lateness: &'a mut LatenessFilter<'g>,
+        before: InputProgress,
+    },
     /// Events from another task.
     Message(&'a [u8]),
     /// The events that wait, and then the timers that are due.
@@ -26,8 +33,8 @@ pub(crate) enum Feed<'a, 'r, 'g> {
 }
 
 impl<'a, 'r, 'g> Feed<'a, 'r, 'g> {
-    pub fn records(records: &'a [InputRecord<'r>], gate: &'a mut Gate<'g>) -> Self {
-        Self::Records { records, given: 0, before: gate.progress(), gate }
+    pub fn records(records: &'a [InputRecord<'r>], lateness: &'a mut LatenessFilter<'g>) -> Self {
+        Self::Records { records, given: 0, before: lateness.progress(), lateness }
     }
 }
 
@@ -72,7 +79,7 @@ pub(crate) struct Pending {
 
 pub(crate) struct Call<'a, 'f, 'r, 'g> {
     pub task: &'a mut Task,
-    effects: &'a mut Effects,
+    step: &'a mut StepBuilder,
     feed: Feed<'f, 'r, 'g>,
     /// What has gone wrong that is not the event's fault.
     stop: Option<Stop>,
@@ -85,8 +92,8 @@ fn decode<'a>(bytes: &mut &'a [u8]) -> Result<Event<'a>> {
 }
 
 impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
-    pub fn new(task: &'a mut Task, effects: &'a mut Effects, feed: Feed<'f, 'r, 'g>) -> Self {
-        Self { task, effects, feed, stop: None, has_taken: false }
+    pub fn new(task: &'a mut Task, step: &'a mut StepBuilder, feed: Feed<'f, 'r, 'g>) -> Self {
+        Self { task, step, feed, stop: None, has_taken: false }
     }
 
     /// Whether an event is ready to be taken.
@@ -112,7 +119,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
     fn note_failure(&mut self, reason: &str) {
         let pending = &mut self.task.pending;
         if matches!(pending.stage, Stage::Unjudged | Stage::Open) {
-            pending.failure.get_or_insert_with(|| logmill_proto::units::shorten_reason(reason));
+            pending.failure.get_or_insert_with(|| logmill_types::units::shorten_reason(reason));
         }
     }
 
@@ -121,7 +128,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         let role = if has_input { self.task.role(&event) } else { Role::Stream };
         let (watermark, pending) = (self.task.shown_watermark(), &mut self.task.pending);
         pending.event.clear();
-        Event { watermark, now: self.effects.now(), ..event }.encode(&mut pending.event);
+        Event { watermark, now: self.step.now(), ..event }.encode(&mut pending.event);
         pending.key.clear();
         pending.key.extend_from_slice(event.key.unwrap_or_default());
         pending.standing = Standing { kind: event.kind, role, has_key: event.key.is_some() };
@@ -132,16 +139,16 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
     fn prepare_next(&mut self) -> Result<()> {
         while let Some(bytes) = self.task.forwarded.pop_front() {
             let event = decode(&mut &bytes[..])?;
-            if !self.task.make_wait(&event, self.effects)? {
+            if !self.task.make_wait(&event, self.step)? {
                 self.ready(event);
                 return Ok(());
             }
         }
         match &mut self.feed {
-            Feed::Records { records, given, gate, before } => {
-                let is_over = gate.has_stopped() || *given > 0 && self.task.should_end_step(self.effects);
+            Feed::Records { records, given, lateness, before } => {
+                let is_over = lateness.has_stopped() || *given > 0 && self.task.should_end_step(self.step);
                 let Some(InputRecord { record, .. }) = records.get(*given).filter(|_| !is_over) else { return Ok(()) };
-                (*given, *before) = (*given + 1, gate.progress());
+                (*given, *before) = (*given + 1, lateness.progress());
                 let mut headers = Vec::new();
                 for (name, value) in record.headers().flatten() {
                     put_field(&mut headers, Some(name.as_bytes()));
@@ -149,8 +156,8 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
                 }
                 let event = Event {
                     kind: Kind::Record,
-                    input: gate.input() as u32,
-                    partition: gate.partition(),
+                    input: lateness.input() as u32,
+                    partition: lateness.partition(),
                     offset: record.offset,
                     timestamp: record.timestamp,
                     time: NO_TIME,
@@ -164,14 +171,14 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
             Feed::Message(rest) => {
                 while !rest.is_empty() {
                     let event = decode(rest)?;
-                    if !self.task.make_wait(&event, self.effects)? {
+                    if !self.task.make_wait(&event, self.step)? {
                         self.ready(event);
                         break;
                     }
                 }
             }
             Feed::Due { has_begun } => {
-                if !(std::mem::replace(has_begun, true) && self.task.should_end_step(self.effects)) {
+                if !(std::mem::replace(has_begun, true) && self.task.should_end_step(self.step)) {
                     self.prepare_due()?;
                 }
             }
@@ -180,7 +187,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
     }
 
     fn prepare_due(&mut self) -> Result<()> {
-        let (task, now, state) = (&mut *self.task, self.effects.now(), &mut self.effects.state);
+        let (task, now, state) = (&mut *self.task, self.step.now(), &mut self.step.state);
         while let Some(queue) = task.ready_queue() {
             let from = task.waiting[usize::from(queue)].take().unwrap_or_default();
             let mut found = task.store.scan(state, &from, &[WAITING, queue + 1], 2)?.into_iter();
@@ -202,10 +209,10 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
 
     /// Shows the open record to the gate. An `Err` is the reason to reject it.
     fn judge(&mut self, verdict: Result<Timing, &str>) -> bool {
-        let Feed::Records { records, given, gate, .. } = &mut self.feed else { return false };
+        let Feed::Records { records, given, lateness, .. } = &mut self.feed else { return false };
         match verdict {
-            Ok(timing) => gate.admit_unsettled(&records[*given - 1], timing, self.effects),
-            Err(_) => gate.admit(&records[*given - 1], verdict, self.effects),
+            Ok(timing) => lateness.admit_unsettled(&records[*given - 1], timing, self.step),
+            Err(_) => lateness.admit(&records[*given - 1], verdict, self.step),
         }
     }
 
@@ -214,7 +221,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         let ended = match (stage, failure) {
             (Stage::Unjudged, failure) => {
                 if self.judge(failure.as_deref().map_or(Ok(Timing::default()), Err)) {
-                    self.effects.settle();
+                    self.step.settle();
                 }
                 Ok(())
             }
@@ -241,9 +248,9 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         (kind, role) == (Kind::Regrouped, Role::Broadcast)
     }
 
-    fn lane(&self, event: &Event) -> u32 {
+    fn key_group(&self, event: &Event) -> u32 {
         let pending = &self.task.pending;
-        if pending.standing.has_key { self.effects.lane(key_hash(&pending.key)) } else { event.partition }
+        if pending.standing.has_key { self.step.key_group(key_hash(&pending.key)) } else { event.partition }
     }
 
     fn commit(&mut self, event: Event) -> Result<(), Stop> {
@@ -252,25 +259,25 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
             return Ok(());
         }
         if matches!(event.kind, Kind::Record | Kind::Regrouped) {
-            self.effects.settle();
+            self.step.settle();
         }
         if self.task.pending.standing.role == Role::Broadcast {
-            for receiver in self.effects.other_tasks() {
-                self.task.send(receiver, &Event { kind: Kind::Regrouped, ..event }, self.effects);
+            for receiver in self.step.other_tasks() {
+                self.task.send(receiver, &Event { kind: Kind::Regrouped, ..event }, self.step);
             }
         }
-        let (lane, time, bytes) =
-            (self.lane(&event), self.task.pending.time, std::mem::take(&mut self.task.pending.bytes));
+        let (key_group, time, bytes) =
+            (self.key_group(&event), self.task.pending.time, std::mem::take(&mut self.task.pending.bytes));
         for at in 0..self.task.pending.written.len() {
             let (destination, key, value) = self.task.pending.written[at].clone();
             let (key, value) = (key.map(|span| &bytes[span]), value.map(|span| &bytes[span]));
             match destination {
-                Destination::Output(0) => self.effects.write(lane, key, value)?,
-                Destination::Output(side) => self.effects.write_aside(side as usize - 1, lane, key, value),
+                Destination::Output(0) => self.step.write(key_group, key, value)?,
+                Destination::Output(side) => self.step.write_aside(side as usize - 1, key_group, key, value),
                 Destination::Key => {
                     let forwarded = Event { kind: Kind::Forwarded, time, key, value, headers: &[], ..event };
-                    match self.effects.remote_owner(key_hash(key.unwrap_or_default())) {
-                        Some(owner) => self.task.send(owner, &forwarded, self.effects),
+                    match self.step.remote_owner(key_hash(key.unwrap_or_default())) {
+                        Some(owner) => self.task.send(owner, &forwarded, self.step),
                         None => forwarded.encode(self.task.forwarded.push_back_mut(Vec::new())),
                     }
                 }
@@ -282,22 +289,22 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
 
     fn discard(&mut self, event: Event, reason: &str) -> Result<(), Stop> {
         self.task.store.undo();
-        let (lane, key) = (self.lane(&event), &self.task.pending.key);
+        let (key_group, key) = (self.key_group(&event), &self.task.pending.key);
         if self.task.pending.standing.is_timer() {
             let row = serde_json::json!({ "key": String::from_utf8_lossy(key), "timer": format_time(event.time) });
-            return self.effects.fail_result(lane, key, row.to_string().as_bytes(), reason);
+            return self.step.fail_result(key_group, key, row.to_string().as_bytes(), reason);
         }
         if event.kind == Kind::Forwarded || self.is_copy() {
             let key = event.key.or(event.record_key).unwrap_or_default();
-            return self.effects.fail_result(lane, key, event.value.unwrap_or_default(), reason);
+            return self.step.fail_result(key_group, key, event.value.unwrap_or_default(), reason);
         }
         let from = Source { input: event.input as usize, partition: event.partition, offset: event.offset };
         let headers: Vec<_> = event.headers().collect();
         let record =
             NewRecord { timestamp: event.timestamp, key: event.record_key, value: event.value, headers: &headers };
-        match (self.effects.settle_rejected(from, &record, reason), &mut self.feed) {
-            (Err(stop), Feed::Records { gate, before, .. }) => {
-                gate.stop_at(*before, stop);
+        match (self.step.settle_rejected(from, &record, reason), &mut self.feed) {
+            (Err(stop), Feed::Records { lateness, before, .. }) => {
+                lateness.stop_at(*before, stop);
                 Ok(())
             }
             (settled, _) => settled,

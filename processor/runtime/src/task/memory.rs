@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use logmill_proto::memory::{Account, CacheShare, Reservation};
+use logmill_types::memory::{Account, CacheShare, Reservation};
 
 use super::{Event, Task};
 
@@ -60,12 +60,12 @@ impl StepMemory {
 impl Task {
     /// Whether a step can be built now. If not, an event says when.
     pub(super) fn reserve_step(&mut self) -> bool {
-        self.effects.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
+        self.step_builder.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
         if self.memory.is_waiting {
             return false;
         }
         let fetched = self.answered.iter().map(|at| self.peers[*at].fetched_bytes()).max().unwrap_or(0);
-        let bytes = COPIES_WHILE_BUILT * self.effects.limit().max(self.memory.batch_bytes).max(fetched);
+        let bytes = COPIES_WHILE_BUILT * self.step_builder.limit().max(self.memory.batch_bytes).max(fetched);
         // A large row may have arrived during the wait for room, and the task then waits again for more.
         self.memory.room.take_if(|room| room.bytes() < COPIES_WHILE_BUILT * fetched);
         if self.memory.room.is_some() {

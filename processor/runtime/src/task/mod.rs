@@ -14,20 +14,21 @@ use std::time::Duration;
 
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use logmill_proto::host::{BoundedRead, EdgeFetch, Offer, Pending, Pressure, Seat, TaskHost, Turn};
-use logmill_proto::limits::MAX_ENTRY_BYTES;
-use logmill_proto::memory::Reservation;
-use logmill_proto::step::{Signal, Step, TaskSummary, ViewWatermark};
-use logmill_proto::time::{BEGINNING, END, Millis};
-use logmill_proto::units::format_size;
-use logmill_proto::{EdgeId, Error, ErrorKind, Offset, TaskEpoch};
+use logmill_engine::host::{BackfillPermit, BoundedRead, Offer, Pending, Pressure, Seat, TaskHost};
+use logmill_engine::{Stop, TaskSpec};
+use logmill_types::limits::MAX_ENTRY_BYTES;
+use logmill_types::memory::Reservation;
+use logmill_types::step::{EdgeFetch, Step, TaskSummary, ViewWatermark, WatermarkStatus};
+use logmill_types::time::{BEGINNING, END, Millis};
+use logmill_types::units::format_size;
+use logmill_types::{EdgeId, Error, ErrorKind, Offset, TaskEpoch};
 use tokio::time::Instant;
 
 use self::memory::StepMemory;
 use crate::inputs::{Input, Inputs};
 use crate::peers::Peer;
 use crate::watermarks::Idleness;
-use crate::{Effects, InputRole, Pipeline, Rules, State, Stop, TaskSpec};
+use crate::{InputRole, Pipeline, Rules, State, StepBuilder};
 
 /// One step is on its way to the disk while the next is built.
 const MAX_STEPS_IN_FLIGHT: usize = 2;
@@ -51,7 +52,7 @@ struct Task {
     rules: Rules,
     epoch: TaskEpoch,
     next_step: u64,
-    effects: Effects,
+    step_builder: StepBuilder,
     inputs: Inputs,
     peers: Vec<Peer>,
     /// The peers whose fetch has come back, in order of arrival.
@@ -71,13 +72,18 @@ struct Task {
     /// The last read was a long one, and left more to read.
     has_backlog: bool,
     /// Held from a read of a backlog until the next, or until its step is built.
-    turn: Option<Turn>,
+    backfill_permit: Option<BackfillPermit>,
     /// Set at the record that fails the job. The step with the records before it is still committed.
     failure: Option<Stop>,
 }
 
 /// Starts a new epoch, and runs it until the task has finished or must stop. Dropping the future is safe.
-pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipeline>) -> Result<(), Stop> {
+pub async fn run(
+    host: Arc<dyn TaskHost>,
+    spec: TaskSpec,
+    pipeline: Result<Box<dyn Pipeline>, Error>,
+) -> Result<(), Stop> {
+    let pipeline = pipeline?;
     let (epoch, progress) = host.start().await?;
     if progress.summary.finished {
         return Ok(());
@@ -88,7 +94,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
         passed_on: ViewWatermark::decode(state.get(ViewWatermark::STATE_KEY)?)?,
         inputs: Inputs::new(&spec, &progress, &*pipeline),
         peers: rules.shuffle.map(|operator| Peer::all(&spec, operator, &progress)).unwrap_or_default(),
-        effects: Effects::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error),
+        step_builder: StepBuilder::new(Arc::new(spec), state, progress.summary.clone(), rules.fail_on_error),
         idleness: rules.watermark.filter(|_| !is_held).and_then(Idleness::new),
         logged_summary: progress.summary,
         next_step: 0,
@@ -100,7 +106,7 @@ pub async fn run(host: Arc<dyn TaskHost>, spec: TaskSpec, pipeline: Box<dyn Pipe
         reads_ahead: BTreeMap::new(),
         has_backlog: false,
         awaits_processed: false,
-        turn: None,
+        backfill_permit: None,
         failure: None,
         host,
         pipeline,
@@ -125,9 +131,9 @@ impl Task {
             self.host.release_edge(self.peers[at].edge, self.peers[at].position);
             self.fetch_from(at);
         }
-        (self.effects.now, self.effects.registry) = (self.host.now(), self.host.registry());
-        self.effects.encoder = self.pipeline.encoder(&self.effects.registry)?;
-        self.pipeline.open(&mut self.effects)
+        (self.step_builder.now, self.step_builder.registry) = (self.host.now(), self.host.registry());
+        self.step_builder.encoder = self.pipeline.encoder(&self.step_builder.registry)?;
+        self.pipeline.open(&mut self.step_builder)
     }
 
     async fn run(&mut self) -> Result<(), Stop> {
@@ -218,10 +224,10 @@ impl Task {
                 self.answered.push_back(at);
             }
             Event::Promised(at, promised) => self.inputs.all[at].promised = Some(promised),
-            Event::Processed(time) => (self.effects.processed_before, self.awaits_processed) = (time, false),
+            Event::Processed(time) => (self.step_builder.processed_before, self.awaits_processed) = (time, false),
             Event::Room(room) => self.memory.grant(room),
             Event::Applied => {
-                self.effects.state.forget_oldest_step();
+                self.step_builder.state.forget_oldest_step();
                 for (edge, position) in self.in_flight.pop_front().into_iter().flat_map(|(received, _)| received) {
                     self.host.release_edge(edge, position);
                 }
@@ -236,7 +242,7 @@ impl Task {
     }
 
     fn is_full(&self) -> bool {
-        self.effects.is_full(self.pipeline.held_bytes())
+        self.step_builder.is_full(self.pipeline.held_bytes())
     }
 
     /// Builds one step from all that is waiting, and proposes it if it changes anything. Returns whether work is left.
@@ -253,7 +259,7 @@ impl Task {
     }
 
     fn begin_step(&mut self) {
-        self.effects.now = self.host.now();
+        self.step_builder.now = self.host.now();
     }
 
     /// Returns whether timers are due that did not fit.
@@ -261,28 +267,28 @@ impl Task {
         // A partition that got a record during the reads must not be taken for quiet.
         self.handle_ready_events()?;
         self.follow_views();
-        let others = self.peers.iter().map(|peer| peer.signal).reduce(Signal::merge);
+        let others = self.peers.iter().map(|peer| peer.signal).reduce(WatermarkStatus::merge);
         self.wake_at = self.idleness.as_mut().and_then(|idle| idle.update(Instant::now(), &mut self.inputs, others));
         let signal = self.inputs.signal();
-        let watermark = others.into_iter().fold(signal, Signal::merge).watermark;
-        let timers = self.pipeline.close_step(watermark, &mut self.effects)?;
-        self.effects.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
+        let watermark = others.into_iter().fold(signal, WatermarkStatus::merge).watermark;
+        let timers = self.pipeline.close_step(watermark, &mut self.step_builder)?;
+        self.step_builder.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
         timers.passed_on.into_iter().for_each(|reached| self.pass_on(reached));
-        if let Some(oldest) = timers.oldest_deletion.filter(|oldest| *oldest >= self.effects.processed_before)
+        if let Some(oldest) = timers.oldest_deletion.filter(|oldest| *oldest >= self.step_builder.processed_before)
             && !std::mem::replace(&mut self.awaits_processed, true)
         {
             self.events.push(self.host.processed_before(oldest).map_ok(Event::Processed).boxed());
         }
-        let sleep = |at: Millis| Duration::from_millis(at.saturating_sub(self.effects.now).max(0) as u64);
+        let sleep = |at: Millis| Duration::from_millis(at.saturating_sub(self.step_builder.now).max(0) as u64);
         let by_clock = timers.wake_at.map(|at| Instant::now() + sleep(at).min(CLOCK_RECHECK));
         self.wake_at = self.wake_at.into_iter().chain(by_clock).min();
 
-        let summary = &mut self.effects.summary;
+        let summary = &mut self.step_builder.summary;
         summary.signal = signal;
-        summary.state_bytes = self.effects.state.total_bytes();
+        summary.state_bytes = self.step_builder.state.total_bytes();
         summary.next_output_at = timers.next_output_at;
         summary.finished = watermark == END && !timers.more_due && !timers.awaits_rows;
-        self.turn = None;
+        self.backfill_permit = None;
         self.propose(seat).await.map(|()| timers.more_due)
     }
 
@@ -291,7 +297,7 @@ impl Task {
             && let Some(&at) = self.answered.front()
         {
             match self.peers[at].next_message() {
-                Some(message) => self.pipeline.receive(&message, &mut self.effects)?,
+                Some(message) => self.pipeline.receive(&message, &mut self.step_builder)?,
                 None => {
                     self.answered.pop_front();
                     self.fetch_from(at);
@@ -304,21 +310,25 @@ impl Task {
     async fn propose(&mut self, seat: Option<Seat>) -> Result<(), Stop> {
         let inputs = self.inputs.take_changes();
         let received: Vec<_> = self.peers.iter_mut().filter_map(Peer::take_change).collect();
-        let effects = &mut self.effects;
+        let step_builder = &mut self.step_builder;
         // So a watermark from another task that fires nothing costs no step.
-        if inputs.is_empty() && received.is_empty() && effects.is_empty() && effects.summary == self.logged_summary {
+        if inputs.is_empty()
+            && received.is_empty()
+            && step_builder.is_empty()
+            && step_builder.summary == self.logged_summary
+        {
             return Ok(());
         }
-        let (operator, sender) = (self.rules.shuffle.unwrap_or_default(), effects.spec.shard);
-        let sent = effects.sent.drain(..).map(|(receiver, rows)| (EdgeId { operator, sender, receiver }, rows));
+        let (operator, sender) = (self.rules.shuffle.unwrap_or_default(), step_builder.spec.shard);
+        let sent = step_builder.sent.drain(..).map(|(receiver, rows)| (EdgeId { operator, sender, receiver }, rows));
         let step = Step {
             sent: sent.collect(),
-            job: effects.spec.job.id,
+            job: step_builder.spec.job.id,
             epoch: self.epoch,
             number: self.next_step,
-            summary: effects.summary.clone(),
-            state: effects.state.close_step(),
-            outputs: effects.take_outputs(),
+            summary: step_builder.summary.clone(),
+            state: step_builder.state.close_step(),
+            outputs: step_builder.take_outputs(),
             received: received.clone(),
             inputs,
         };

@@ -3,15 +3,16 @@
 use std::future::ready;
 
 use futures::{FutureExt, TryFutureExt};
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::host::BoundedRead;
-use logmill_proto::time::END;
-use logmill_proto::{Bounds, Error, Offset};
+use logmill_engine::Stop;
+use logmill_engine::host::BoundedRead;
+use logmill_types::batch::StoredBatch;
+use logmill_types::time::END;
+use logmill_types::{Bounds, Error, Offset};
 use tokio::time::Instant;
 
 use super::memory::USUAL_BATCH_BYTES;
 use super::{Event, Task};
-use crate::{Gate, InputRecord, Stop};
+use crate::{InputRecord, LatenessFilter};
 
 /// The task yields its thread after each read, so this bounds how long it delays other work.
 const READ_BYTES: usize = 512 << 10;
@@ -54,14 +55,15 @@ impl Task {
     pub(super) async fn read_inputs(&mut self) -> Result<(), Stop> {
         // The next step reserves for a large batch only if this one has met one.
         let (mut bytes, batch_bytes) = (0, std::mem::replace(&mut self.memory.batch_bytes, USUAL_BATCH_BYTES));
-        while bytes < if self.turn.is_some() { MAX_READ_BYTES_PER_SPARING_STEP } else { MAX_READ_BYTES_PER_STEP }
+        while bytes
+            < if self.backfill_permit.is_some() { MAX_READ_BYTES_PER_SPARING_STEP } else { MAX_READ_BYTES_PER_STEP }
             && self.failure.is_none()
             && !self.is_full()
             && let Some(at) = self.inputs.take_readable(&*self.pipeline)
         {
-            self.turn = None;
+            self.backfill_permit = None;
             if self.has_backlog {
-                self.turn = self.host.next_turn().await;
+                self.backfill_permit = self.host.backfill_permit().await;
             }
             let read = self.read_input(at, batch_bytes).await?;
             self.schedule_input(at)?;
@@ -94,13 +96,13 @@ impl Task {
         let bytes: usize = batches.iter().map(|stored| stored.batch.size()).sum();
         self.memory.batch_bytes = self.memory.batch_bytes.max(bytes.min(batch_bytes));
         let is_long = (READ_BYTES / 4 + 1..=USUAL_BATCH_BYTES).contains(&bytes);
-        if let Some(last) = batches.last().filter(|_| is_long && self.turn.is_none()) {
+        if let Some(last) = batches.last().filter(|_| is_long && self.backfill_permit.is_none()) {
             self.read_ahead(at, last.batch.end_offset())?;
         }
         let records = self.unread_records(at, &batches)?;
         // A schema is registered before a record names it, but this node may hear of the record first.
         if self.lacks_schema(at, &records) {
-            self.effects.registry = self.host.fresh_registry().await?;
+            self.step_builder.registry = self.host.fresh_registry().await?;
         }
         self.process(at, &records, &batches).map(|()| Some(bytes))
     }
@@ -109,8 +111,8 @@ impl Task {
         if !self.inputs.all[at].rules.names_schemas {
             return false;
         }
-        self.effects.registry = self.host.registry();
-        let registry = &self.effects.registry;
+        self.step_builder.registry = self.host.registry();
+        let registry = &self.step_builder.registry;
         records.iter().any(|InputRecord { record, .. }| registry.lacks(record.value) || registry.lacks(record.key))
     }
 
@@ -152,18 +154,22 @@ impl Task {
         batches: &[StoredBatch],
     ) -> Result<(), Stop> {
         let input = &mut self.inputs.all[at];
-        let mut gate =
-            Gate { origin: &input.origin, progress: &mut input.progress, rules: input.rules.event_time, stop: None };
+        let mut lateness = LatenessFilter {
+            origin: &input.origin,
+            progress: &mut input.progress,
+            rules: input.rules.event_time,
+            stop: None,
+        };
         let mut unread = records;
         while !unread.is_empty() {
             let offered = &unread[..unread.len().min(self.rules.records_per_call)];
-            self.pipeline.process(offered, &mut gate, &mut self.effects)?;
-            unread = &unread[offered.partition_point(|input| gate.has_passed(input))..];
-            if gate.stop.is_some() || self.effects.is_full(self.pipeline.held_bytes()) {
+            self.pipeline.process(offered, &mut lateness, &mut self.step_builder)?;
+            unread = &unread[offered.partition_point(|input| lateness.has_passed(input))..];
+            if lateness.stop.is_some() || self.step_builder.is_full(self.pipeline.held_bytes()) {
                 break;
             }
         }
-        self.failure = gate.stop;
+        self.failure = lateness.stop;
         // Markers, aborted records and what compaction has removed take offsets too.
         if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
             input.progress.position = last.batch.end_offset().min(input.limit());

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt};
-use logmill_proto::codec;
-use logmill_proto::step::ViewWatermark;
+use logmill_types::codec;
+use logmill_types::step::ViewWatermark;
 
 use super::{Event, Task};
 use crate::InputRole;
@@ -12,7 +12,7 @@ impl Task {
     pub(super) fn pass_on(&mut self, reached: ViewWatermark) {
         if reached.next_at > self.passed_on.next_at {
             self.passed_on = reached;
-            self.effects
+            self.step_builder
                 .state
                 .put_uncounted(Bytes::from_static(ViewWatermark::STATE_KEY), codec::encode(&reached).into());
         }

@@ -1,11 +1,11 @@
 //! A keyed table's records in order of key, for a table whose rows do not fit in memory.
 
 use bytes::Bytes;
-use logmill_proto::spill::{Sorted, Sorter};
-use logmill_proto::time::Millis;
-use logmill_proto::{Result, codec};
+use logmill_types::spill::{Sorted, Sorter};
+use logmill_types::time::Millis;
+use logmill_types::{Result, codec};
 
-use crate::operators::decode_own;
+use crate::error::decode_own;
 use crate::table::{Record, RowVersion};
 
 const CHUNK_BYTES: usize = 256 << 10;

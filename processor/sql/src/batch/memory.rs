@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
-use logmill_proto::memory::{Account, Reservation};
+use logmill_types::memory::{Account, Reservation};
 
 /// All that the node's typed queries hold.
 #[derive(Debug)]

@@ -20,11 +20,12 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
+use logmill_catalog::Topic;
+use logmill_engine::Broker;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::catalog::{Topic, fold_case};
-use logmill_proto::engine::Broker;
-use logmill_proto::units::counted;
-use logmill_proto::{Error, Offset, Result};
+use logmill_types::names::fold_case;
+use logmill_types::units::counted;
+use logmill_types::{Error, Offset, Result};
 
 pub(crate) use self::cancellation::{Cancellation, Flag};
 pub(crate) use self::memory::QueryMemory;
@@ -32,7 +33,6 @@ pub(crate) use self::pieces::in_pieces;
 use self::scan::Scan;
 pub(crate) use self::yielding::with_yields;
 use crate::error::external;
-use crate::session::Session;
 use crate::table::{AbsentColumns, BoundTable, find_column};
 use crate::window::{Bound, Window};
 
@@ -102,6 +102,15 @@ pub(crate) struct Pinned {
     pub set_aside: HashSet<(u32, Offset)>,
 }
 
+/// How a statement reads a table's topic.
+pub(crate) struct TopicAccess {
+    pub topic: Arc<Topic>,
+    pub broker: Arc<dyn Broker>,
+    pub pinned: Option<Arc<Pinned>>,
+    pub row_bytes: usize,
+    pub sort_bytes: usize,
+}
+
 /// A table or a view, by itself or in a window. The planner of jobs reads these from a query's plan too.
 #[derive(Clone)]
 pub(crate) struct TopicTable {
@@ -122,17 +131,12 @@ pub(crate) struct TopicTable {
 
 impl TopicTable {
     pub fn new(
-        session: &Session,
+        access: TopicAccess,
         table: BoundTable,
         window: Option<(Window, &str)>,
         findings: Arc<Findings>,
     ) -> Result<Self> {
         let columns = &table.def.columns;
-        let topic = session.catalog.topic(&table.entry.topic).map_err(|error| {
-            error
-                .context(format!("table `{}` cannot be read", table.entry.name))
-                .with_help("create the topic, or produce to it")
-        })?;
         let window = window.map(|(window, time)| {
             let time = find_column(columns, time)?;
             match &columns[time].kind {
@@ -157,21 +161,10 @@ impl TopicTable {
         };
         let schema = Column::schema(&fields.iter().map(column).collect::<Vec<_>>());
         if let Ok(mut topics) = findings.topics.lock() {
-            topics.insert(topic.name.clone());
+            topics.insert(access.topic.name.clone());
         }
-        Ok(Self {
-            row_bytes: session.engine.query_bytes / 2,
-            sort_bytes: session.engine.sort_bytes(),
-            topic: topic.clone(),
-            pinned: session.pinned.get(&topic.id).cloned(),
-            broker: session.broker.clone(),
-            table,
-            window,
-            as_of: None,
-            fields,
-            schema,
-            findings,
-        })
+        let TopicAccess { topic, broker, pinned, row_bytes, sort_bytes } = access;
+        Ok(Self { table, topic, window, as_of: None, fields, schema, broker, findings, pinned, row_bytes, sort_bytes })
     }
 
     pub fn of(scan: &TableScan) -> Option<Self> {

@@ -7,10 +7,10 @@ use arrow::compute::take;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use crate::error::SqlResult;
-use crate::operators::text_bytes;
+use crate::functions::text_bytes;
 
 const PIECE_BYTES: usize = 8 << 20;
 const MAX_ROW_BYTES: usize = 64 << 20;

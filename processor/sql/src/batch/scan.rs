@@ -15,12 +15,12 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{TryStreamExt, stream};
 use hashbrown::HashMap;
 use logmill_formats::Column;
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::registry::Registry;
-use logmill_proto::spill::{Sorted, Sorter};
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Offset, PartitionId, Result};
 use logmill_runtime::InputRecord;
+use logmill_types::batch::StoredBatch;
+use logmill_types::registry::Registry;
+use logmill_types::spill::{Sorted, Sorter};
+use logmill_types::time::Millis;
+use logmill_types::{Error, Offset, PartitionId, Result};
 
 use super::{Field, TopicTable, by_key};
 use crate::error::{SqlResult, external};

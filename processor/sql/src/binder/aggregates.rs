@@ -7,8 +7,8 @@ use datafusion::logical_expr::{Expr, Operator, SortExpr, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use logmill_expressions::{MAX_PRECISION, digits_of};
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, Result};
 use logmill_text::intervals::Interval;
+use logmill_types::{Error, Result};
 
 use super::calls::{Arguments, coerced, first_not_null};
 use super::comparisons::{comparison_key, without_negative_zero};
@@ -19,8 +19,7 @@ use super::scope::{Scope, Step};
 use super::typed::{Hint, Typed, call, type_names};
 use super::{Purpose, literals, refuse};
 use crate::error::SqlResult;
-use crate::functions::ordered_set_aggregate;
-use crate::session::BASE;
+use crate::functions::{BASE, ordered_set_aggregate};
 
 pub(super) const FUNCTIONS: [&str; 45] = [
     "any_value",

@@ -13,8 +13,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use logmill_expressions::{common_type, library};
 use logmill_formats::ColumnType;
-use logmill_proto::catalog::fold_case;
-use logmill_proto::{Error, Result};
+use logmill_types::names::fold_case;
+use logmill_types::{Error, Result};
 
 use super::casts::unify;
 use super::expression::{anonymous_row, array, choose};
@@ -23,7 +23,7 @@ use super::scope::Scope;
 use super::typed::{Hint, Typed, call, type_names};
 use super::{Purpose, aggregates, json, over, refuse, unnest, unsupported};
 use crate::error::{SqlResult, did_you_mean};
-use crate::session::BASE;
+use crate::functions::BASE;
 use crate::user_functions::Declaration;
 
 /// Other names for one function.

@@ -4,7 +4,7 @@ use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use logmill_expressions::{MAX_PRECISION, can_cast, common_type, digits_of, library};
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::typed::{Hint, Typed, call, call_returning, inherited_hint};
 use super::{Binder, Purpose, literals};

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use logmill_expressions::{MAX_PRECISION, digits_of};
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::{Error, ErrorKind, Result};
 
 use super::casts::meet;
 use super::scope::Scope;

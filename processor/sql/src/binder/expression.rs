@@ -6,11 +6,10 @@ use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, CastKind, CeilFloorKind, DateTimeField, Subscript, TrimWhereField,
 };
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::casts::unify;
-use super::comparisons::comparable;
-use super::comparisons::without_negative_zero;
+use super::comparisons::{comparable, without_negative_zero};
 use super::relation::Output;
 use super::scope::{Scope, field};
 use super::typed::{Hint, Typed, call, call_returning};

@@ -3,7 +3,7 @@
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, GroupByExpr};
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::{Error, ErrorKind, Result};
 
 use super::aggregates::{Clauses, basic_call};
 use super::comparisons::comparison_key;

@@ -6,7 +6,7 @@ use datafusion::common::NullEquality;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{self as df, Expr, JoinType, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast::{JoinConstraint, JoinOperator, Select, TableFactor, TableWithJoins};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::calls::first_not_null;
 use super::casts::unify;

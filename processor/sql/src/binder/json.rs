@@ -2,7 +2,7 @@
 
 use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::calls::{Arguments, first_not_null};
 use super::comparisons::repeatable;

@@ -6,9 +6,9 @@ use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast::{self, Value};
 use logmill_expressions::Decimal;
 use logmill_formats::ColumnType;
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
 use logmill_text::intervals::{Interval, Unit};
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result};
 
 use super::scope::Scope;
 use super::typed::{Typed, call};

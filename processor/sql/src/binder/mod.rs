@@ -35,7 +35,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
 use datafusion::sql::sqlparser::ast::{self, Query};
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::{Error, ErrorKind, Result};
 
 pub use self::calls::function_names;
 pub(crate) use self::calls::is_built_in;
@@ -132,7 +132,7 @@ pub(crate) fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("{} is not supported", logmill_proto::units::excerpt(&what.to_string())))
+    Error::invalid(format!("{} is not supported", logmill_types::units::excerpt(&what.to_string())))
 }
 
 /// Fails at the first clause that is there.

@@ -3,7 +3,7 @@
 use datafusion::logical_expr::{Operator, binary_expr};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator as Sql, UnaryOperator, Value};
 use logmill_formats::ColumnType;
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use super::casts::unify;
 use super::comparisons::{comparison_operator, like};

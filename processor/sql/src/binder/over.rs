@@ -9,7 +9,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::sql::sqlparser::ast::{self, NamedWindowExpr, WindowSpec, WindowType};
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::aggregates::Clauses;
 use super::casts::unify;
@@ -18,7 +18,7 @@ use super::relation::same_name;
 use super::scope::{Calls, Scope, Step};
 use super::typed::{Typed, call, type_names};
 use crate::error::SqlResult;
-use crate::session::BASE;
+use crate::functions::BASE;
 
 pub(super) const FUNCTIONS: [&str; 11] = [
     "cume_dist",

@@ -3,7 +3,7 @@
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast::{self, AfterMatchSkip, RowsPerMatch, TableFactor};
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::Binder;
 use super::aggregates::Clauses;
@@ -15,8 +15,7 @@ use super::relation::{Named, Output, Relation, Rows, columns_of, compute, same_n
 use super::scope::{Scope, Step};
 use super::typed::Typed;
 use crate::error::{SqlResult, did_you_mean};
-use crate::plan::graph::Skip;
-use crate::streaming::{Condition, Kind, PatternQuery, Streaming, TermQuery};
+use crate::streaming::{Condition, Kind, PatternQuery, Skip, Streaming, TermQuery};
 use crate::syntax::{WITHIN, interval_millis};
 
 fn variable(variables: &[String], name: &ast::Ident) -> Result<usize> {

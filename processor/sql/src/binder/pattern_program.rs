@@ -3,9 +3,9 @@
 use datafusion::sql::sqlparser::ast::{
     MatchRecognizePattern as Syntax, MatchRecognizeSymbol, RepetitionQuantifier as Quantifier,
 };
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::{Error, ErrorKind, Result};
 
-use crate::plan::graph::Instruction;
+use crate::streaming::Instruction;
 
 /// A counted quantifier repeats its part's instructions.
 const MAX_INSTRUCTIONS: usize = 2000;

@@ -1,7 +1,7 @@
 //! Takes MEASURES and DEFINE apart. Whatever looks at a match's rows becomes a term, and PREV becomes a column.
 
 use datafusion::sql::sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::aggregates;
 use super::calls::usual_name;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion::common::{DFSchema, TableReference};
+use datafusion::common::{DFSchema, ScalarValue, TableReference};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{self as df, LogicalPlan, LogicalPlanBuilder};
@@ -12,13 +12,13 @@ use datafusion::sql::sqlparser::ast::{
 };
 use logmill_expressions::common_type;
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::casts::unify;
 use super::relation::{Output, Relation, Rows, columns_of, same_name};
 use super::scope::Scope;
-use super::typed::Typed;
-use super::{Binder, refuse, unsupported};
+use super::typed::{Typed, call};
+use super::{Binder, Purpose, refuse, unsupported};
 use crate::error::SqlResult;
 
 /// What follows a query's body.
@@ -152,7 +152,15 @@ impl Binder<'_> {
             let column = Scope::new(self, &input, "VALUES").expressions(values.rows.iter().map(|row| &row[at]))?;
             let assigned =
                 |value| destination.get(at).into_iter().try_fold(value, |value, kind| self.assigned(value, kind));
-            let column = unify(column.into_iter().map(assigned).collect::<Result<_>>()?, "a column of VALUES")?;
+            let mut column: Vec<_> = column.into_iter().map(assigned).collect::<Result<_>>()?;
+            if matches!(destination.get(at), Some(ColumnType::Timestamp { .. } | ColumnType::Date))
+                && self.settings.purpose != Purpose::Job
+                && is_mixed(&column)
+            {
+                // The table's own time zone and date order apply to each value, whatever the other rows hold.
+                column = column.into_iter().map(|value| call("to_json", [value])).collect::<Result<_>>()?;
+            }
+            let column = unify(column, "a column of VALUES")?;
             outputs.push(Output { name: format!("column{}", at + 1), value: column[0].clone() });
             rows.iter_mut().zip(column).for_each(|(row, value)| row.push(value.expr));
         }
@@ -247,4 +255,11 @@ fn schema_of(outputs: &[Output]) -> Schema {
     Schema::new(
         outputs.iter().map(|output| Field::new(&output.name, output.value.kind.arrow(), true)).collect::<Vec<_>>(),
     )
+}
+
+/// Whether the values that are not NULL have several types. A string literal counts as a string.
+fn is_mixed(values: &[Typed]) -> bool {
+    let given = values.iter().filter(|value| !value.constant().is_some_and(ScalarValue::is_null));
+    let mut kinds = given.map(|value| std::mem::discriminant(&value.kind));
+    kinds.next().is_some_and(|first| kinds.any(|kind| kind != first))
 }

@@ -6,9 +6,9 @@ use datafusion::common::{Column as DfColumn, DFSchema, TableReference};
 use datafusion::logical_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Projection, SubqueryAlias};
 use datafusion::sql::sqlparser::ast::TableAlias;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::catalog::fold_case;
-use logmill_proto::units::counted;
-use logmill_proto::{Error, Result};
+use logmill_types::names::fold_case;
+use logmill_types::units::counted;
+use logmill_types::{Error, Result};
 
 use super::typed::Typed;
 use super::{Binder, free_name, refuse};

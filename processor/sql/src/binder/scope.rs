@@ -5,8 +5,8 @@ use datafusion::functions::core::get_field;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition};
 use logmill_formats::ColumnType;
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result};
 
 use super::relation::{Named, Output, Relation, same_name, unqualified};
 use super::typed::Typed;

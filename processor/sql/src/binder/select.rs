@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::ast::{
     self, Distinct, ExcludeSelectItem, OrderByExpr, Select, SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind,
     Value, WildcardAdditionalOptions,
 };
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::aggregates::Clauses;
 use super::comparisons::sort_expr;

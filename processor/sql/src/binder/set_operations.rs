@@ -3,7 +3,7 @@
 use datafusion::common::NullEquality;
 use datafusion::logical_expr::{Join, JoinConstraint, JoinType, LogicalPlan, Union};
 use datafusion::sql::sqlparser::ast::{SetOperator, SetQuantifier};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::casts::unify;
 use super::comparisons::comparison_key;

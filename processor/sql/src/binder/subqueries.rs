@@ -5,8 +5,8 @@ use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuant
 use datafusion::logical_expr::{Aggregate, Expr, LogicalPlan, Operator, Subquery, lit, when};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Query};
 use logmill_formats::ColumnType;
-use logmill_proto::units::counted;
-use logmill_proto::{Error, Result};
+use logmill_types::units::counted;
+use logmill_types::{Error, Result};
 
 use super::Purpose;
 use super::aggregates::{Clauses, basic_call};

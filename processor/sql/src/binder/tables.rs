@@ -10,8 +10,8 @@ use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, Ident, TableAlias, TableFactor, TableSampleKind, TableSampleMethod, TableSampleUnit,
 };
 use logmill_formats::ColumnType;
-use logmill_proto::catalog::fold_case;
-use logmill_proto::{Error, Result};
+use logmill_types::names::fold_case;
+use logmill_types::{Error, Result};
 
 use super::calls::{Arguments, usual_name};
 use super::comparisons::compare;
@@ -23,7 +23,7 @@ use super::unnest::Unnest;
 use super::{Binder, refuse, unsupported};
 use crate::batch::{AsOf, Field, TopicTable};
 use crate::error::SqlResult;
-use crate::session::BASE;
+use crate::functions::BASE;
 use crate::syntax::{AS_OF, SUBQUERY, WindowCall};
 use crate::table::find_column;
 use crate::window::Window;
@@ -114,7 +114,8 @@ impl Binder<'_> {
         window: Option<(Window, &str)>,
         as_of: Option<AsOf>,
     ) -> Result<Relation> {
-        let mut provider = TopicTable::new(self.session, self.session.table(name)?, window, self.findings.clone())?;
+        let table = self.session.table(name)?;
+        let mut provider = TopicTable::new(self.session.access(&table)?, table, window, self.findings.clone())?;
         provider.as_of = as_of;
         let (alias, def, fields) = (alias_or(alias, name), provider.table.def.clone(), provider.fields.clone());
         let qualifier = TableReference::bare(self.qualifier(&fold_case(&alias.name.value))?);

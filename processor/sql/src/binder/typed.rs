@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, cast, lit};
 use logmill_expressions::{Function, Operand, Parameter, constant_of, library};
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::casts::unify;
 use crate::error::SqlResult;

@@ -4,8 +4,8 @@ use datafusion::common::{Column, NullHandling, UnnestOptions};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{self, TableAlias, TableFactor};
 use logmill_formats::ColumnType;
-use logmill_proto::catalog::fold_case;
-use logmill_proto::{Error, Result};
+use logmill_types::names::fold_case;
+use logmill_types::{Error, Result};
 
 use super::calls::{Arguments, usual_name};
 use super::joins::both_sides;

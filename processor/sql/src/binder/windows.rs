@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use super::Binder;
 use super::comparisons::comparison_key;

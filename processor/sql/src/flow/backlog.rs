@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use logmill_proto::{Result, codec};
 use logmill_runtime::State;
+use logmill_types::{Result, codec};
 
 use super::rows::{Cursor, Work};
 use super::store::Space;
-use crate::operators::decode_own;
+use crate::error::decode_own;
 
 struct Parcel {
     port: usize,

@@ -1,13 +1,12 @@
 //! Expressions over rows of cells. Only the columns that they use are turned into Arrow's.
 
 use logmill_formats::Column;
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use super::columns::to_arrays;
 use super::operators::Output;
-use crate::functions::StepClock;
-use crate::operators::{Calc, Calculated, too_much_text};
-use crate::plan::Expr;
+use crate::expr::{Calc, Calculated, Expr};
+use crate::functions::{StepClock, too_much_text};
 
 pub(super) struct Calculator {
     over: Vec<Column>,

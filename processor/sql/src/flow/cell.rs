@@ -3,7 +3,7 @@
 //! Equal values have equal bytes, bytes sort as their values do, and no cell begins another. So keys, sorting, `min`
 //! and DISTINCT need no types. The encoding is ours, so no upgrade of Arrow can change stored state.
 
-use logmill_proto::partitioner::key_hash;
+use logmill_types::partitioner::key_hash;
 use smallvec::SmallVec;
 
 pub(super) const NULL: &[u8] = &[1];

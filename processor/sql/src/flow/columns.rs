@@ -7,12 +7,11 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalMonthDayNanoType};
 use logmill_formats::json::RowWriter;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use super::cell::{self, NULL};
 use crate::error::SqlResult;
-use crate::functions::sql_cast;
-use crate::operators::strict_cast;
+use crate::functions::{sql_cast, strict_cast};
 
 pub(super) struct CellWriter {
     nulls: Option<NullBuffer>,

@@ -4,16 +4,16 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use logmill_proto::time::{BEGINNING, Millis};
-use logmill_proto::{Result, ShardId, codec};
-use logmill_runtime::{Effects, State};
+use logmill_runtime::{State, StepBuilder};
+use logmill_types::time::{BEGINNING, Millis};
+use logmill_types::{Result, ShardId, codec};
 use serde::{Deserialize, Serialize};
 
 use super::cell;
 use super::operators::change_events::is_truncation;
 use super::rows::Rows;
 use super::store::Space;
-use crate::operators::decode_own;
+use crate::error::decode_own;
 
 /// Each is of the output of a node.
 #[derive(Serialize, Deserialize)]
@@ -42,10 +42,10 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn open(names: Vec<usize>, effects: &Effects) -> Result<Self> {
-        let mut exchange = Self { peers: effects.other_tasks(), names, ..Self::default() };
+    pub fn open(names: Vec<usize>, step: &StepBuilder) -> Result<Self> {
+        let mut exchange = Self { peers: step.other_tasks(), names, ..Self::default() };
         for (node, name) in exchange.names.iter().enumerate() {
-            if let Some(stored) = effects.state.get(&Space::Watermarks.prefix(*name))? {
+            if let Some(stored) = step.state.get(&Space::Watermarks.prefix(*name))? {
                 exchange
                     .heard
                     .insert(node, Heard { watermarks: decode_own(&stored)?, stored_size: Some(stored.len()) });
@@ -59,29 +59,29 @@ impl Exchange {
     }
 
     /// Sends each row to the owner of its first `hashed` cells, and returns those that are this task's.
-    pub fn shuffle(&mut self, node: usize, rows: Rows, hashed: usize, effects: &Effects) -> Rows {
+    pub fn shuffle(&mut self, node: usize, rows: Rows, hashed: usize, step: &StepBuilder) -> Rows {
         if self.peers.is_empty() {
             return rows;
         }
         let mut own = Rows::with_capacity(rows.size());
         for (row, weight) in rows.iter() {
-            let owner = effects.remote_owner(cell::hash(cell::split(row, hashed).0));
+            let owner = step.remote_owner(cell::hash(cell::split(row, hashed).0));
             owner.map_or(&mut own, |peer| self.rows_for(peer, node)).push(weight, &[row]);
         }
         own
     }
 
     /// As [`Exchange::shuffle`] does, but a truncation goes to every task.
-    pub fn shuffle_events(&mut self, node: usize, rows: Rows, hashed: usize, effects: &Effects) -> Rows {
+    pub fn shuffle_events(&mut self, node: usize, rows: Rows, hashed: usize, step: &StepBuilder) -> Rows {
         if !rows.iter().any(|(row, _)| is_truncation(row)) {
-            return self.shuffle(node, rows, hashed, effects);
+            return self.shuffle(node, rows, hashed, step);
         }
         let (mut truncations, mut others) = (Rows::default(), Rows::default());
         for (row, weight) in rows.iter() {
             if is_truncation(row) { &mut truncations } else { &mut others }.push(weight, &[row]);
         }
         self.broadcast(node, &truncations);
-        let own = self.shuffle(node, others, hashed, effects);
+        let own = self.shuffle(node, others, hashed, step);
         own.iter().for_each(|(row, weight)| truncations.push(weight, &[row]));
         truncations
     }
@@ -126,15 +126,15 @@ impl Exchange {
         self.outgoing.values().flat_map(BTreeMap::values).map(Rows::size).sum()
     }
 
-    pub fn send(&mut self, effects: &mut Effects) {
+    pub fn send(&mut self, step: &mut StepBuilder) {
         for peer in &self.peers {
             let mut rows = self.outgoing.remove(peer).unwrap_or_default();
             // An empty message would make its receiver take a step, and so send another.
             rows.retain(|_, rows| !rows.is_empty());
             if !rows.is_empty() || !self.to_announce.is_empty() {
                 let rows = rows.into_iter().map(|(node, rows)| (node, rows.finish())).collect();
-                let message = Message { sender: effects.shard(), rows, watermarks: self.to_announce.clone() };
-                effects.send(*peer, codec::encode(&message).into());
+                let message = Message { sender: step.shard(), rows, watermarks: self.to_announce.clone() };
+                step.send(*peer, codec::encode(&message).into());
             }
         }
         self.to_announce.clear();

@@ -3,15 +3,15 @@
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Int64Type};
 use logmill_formats::{Column, EventNotes};
-use logmill_proto::Result;
-use logmill_runtime::{Effects, Gate, InputRecord};
+use logmill_runtime::{InputRecord, LatenessFilter, StepBuilder};
+use logmill_types::Result;
 
 use super::cell::{self, NULL};
 use super::columns::CellWriter;
 use super::rows::Rows;
-use crate::functions::StepClock;
-use crate::operators::{SourceReader, SourceRows, strict_cast, text_bytes};
-use crate::plan::Expr;
+use crate::expr::Expr;
+use crate::functions::{StepClock, strict_cast, text_bytes};
+use crate::operators::{SourceReader, SourceRows};
 use crate::plan::graph::{Changes, Graph, Op, Scan};
 use crate::table::{KeyReader, Record};
 
@@ -69,12 +69,12 @@ impl Input {
     pub fn read<'a>(
         &mut self,
         mut records: &'a [InputRecord<'a>],
-        gate: &mut Gate<'_>,
-        effects: &mut Effects,
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
     ) -> Result<Vec<(usize, Rows)>> {
         let (mut read, mut keys) = (Vec::new(), Vec::new());
         for scan in &mut self.0 {
-            records = read.push_mut(scan.source.read(records, gate.partition(), effects.registry())?).records;
+            records = read.push_mut(scan.source.read(records, lateness.partition(), step.registry())?).records;
         }
         for (scan, rows) in self.0.iter_mut().zip(&mut read) {
             let Some((reader, changes)) = scan.keys.as_mut().zip(scan.plan.changes.as_ref()) else {
@@ -82,7 +82,7 @@ impl Input {
                 continue;
             };
             let decoded =
-                reader.columns(records.iter().map(|input| Record::of(input, gate.partition())), effects.registry())?;
+                reader.columns(records.iter().map(|input| Record::of(input, lateness.partition())), step.registry())?;
             for (record, reason) in &decoded.refused {
                 if !rows.events.is_truncation(*record) {
                     rows.reject(*record, reason.clone());
@@ -93,13 +93,13 @@ impl Input {
         }
         let Some((last, others)) = read.split_last_mut() else { return Ok(Vec::new()) };
         others.iter().for_each(|other| last.share_verdicts(other));
-        let admitted = last.admit(gate, effects);
+        let admitted = last.admit(lateness, step);
 
         let scans = self.0.iter().zip(&read).zip(&keys).map(|((scan, rows), keys)| {
             let values = CellWriter::all(&rows.values, &scan.computed)?;
             let out = match &scan.plan.changes {
                 None => scan.insertions(rows, &values, &admitted),
-                Some(changes) => scan.changes(changes, rows, (keys, &values), &admitted, gate)?,
+                Some(changes) => scan.changes(changes, rows, (keys, &values), &admitted, lateness)?,
             };
             Ok((scan.node, out))
         });
@@ -147,7 +147,7 @@ impl ScanReader {
         rows: &SourceRows<'_>,
         (keys, values): (&Keys, &[CellWriter]),
         admitted: &[bool],
-        gate: &Gate<'_>,
+        lateness: &LatenessFilter<'_>,
     ) -> Result<Rows> {
         let times = rows.exact_times.as_ref().filter(|_| changes.by_event_time);
         let times = times.map(|times| strict_cast(times, &DataType::Int64)).transpose()?;
@@ -158,7 +158,7 @@ impl ScanReader {
         for (at, (input, is_admitted)) in rows.records.iter().zip(admitted).enumerate() {
             // Which of a view's passing rows are ever written depends on batching, so none may outlive one that fails.
             let takes_row_away =
-                changes.key.from_record && gate.has_passed(input) && keys.missing.binary_search(&at).is_err();
+                changes.key.from_record && lateness.has_passed(input) && keys.missing.binary_search(&at).is_err();
             if !is_admitted && !takes_row_away {
                 continue;
             }
@@ -169,7 +169,7 @@ impl ScanReader {
             });
             out.push_with(1, |out| {
                 keys.columns.iter().for_each(|key| key.write(at, out));
-                let version = [time, input.stored_at.into(), gate.partition().into(), input.record.offset.into()];
+                let version = [time, input.stored_at.into(), lateness.partition().into(), input.record.offset.into()];
                 version.into_iter().for_each(|part| cell::put_int(out, part));
                 if self.plan.source.reading.follows_events {
                     self.write_event_notes(&rows.events, at, out);

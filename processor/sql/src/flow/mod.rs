@@ -19,10 +19,11 @@ mod writer;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use logmill_proto::registry::Registry;
-use logmill_proto::time::{BEGINNING, END, Millis, shifted};
-use logmill_proto::{Error, Result};
-use logmill_runtime::{Effects, Encoder, Gate, InputRecord, InputRules, Pipeline, Rules, Stop, Timers};
+use logmill_engine::Stop;
+use logmill_runtime::{Encoder, InputRecord, InputRules, LatenessFilter, Pipeline, Rules, StepBuilder, Timers};
+use logmill_types::registry::Registry;
+use logmill_types::time::{BEGINNING, END, Millis, shifted};
+use logmill_types::{Error, Result};
 
 use self::exchange::Exchange;
 use self::input::Input;
@@ -122,17 +123,17 @@ impl Flow {
     }
 
     /// Passes on what node `from` has written.
-    fn pass_on(&mut self, from: usize, out: Output, effects: &mut Effects) -> Result<(), Stop> {
+    fn pass_on(&mut self, from: usize, out: Output, step: &mut StepBuilder) -> Result<(), Stop> {
         for (row, reason) in out.failures {
-            effects.fail_result(effects.own_lane(0), &row, &row, &reason)?;
+            step.fail_result(step.own_key_group(0), &row, &row, &reason)?;
         }
         let (route, (to, _)) = (self.links[from].route, self.links[from].readers[0]);
         let own = match route {
             Route::Local => out.rows,
             Route::ByKey if matches!(self.graph.nodes[to].op, Op::ChangeEvents) => {
-                self.exchange.shuffle_events(from, out.rows, self.graph.nodes[to].keying.hashed, effects)
+                self.exchange.shuffle_events(from, out.rows, self.graph.nodes[to].keying.hashed, step)
             }
-            Route::ByKey => self.exchange.shuffle(from, out.rows, self.graph.nodes[to].keying.hashed, effects),
+            Route::ByKey => self.exchange.shuffle(from, out.rows, self.graph.nodes[to].keying.hashed, step),
             Route::Broadcast => {
                 self.exchange.broadcast(from, &out.rows);
                 out.rows
@@ -141,7 +142,7 @@ impl Flow {
         match self.stages.contains_key(&to) {
             _ if own.is_empty() => {}
             true => self.deliver(from, own.finish()),
-            false => self.writer.take(&own, effects)?,
+            false => self.writer.take(&own, step)?,
         }
         Ok(())
     }
@@ -154,9 +155,9 @@ impl Flow {
 
     /// Works through the backlogs, and the due timers of stage `firing`, while the step has room. The stages before
     /// that one have been flushed, and must take no more in this step.
-    fn work(&mut self, firing: Option<usize>, effects: &mut Effects) -> Result<(), Stop> {
+    fn work(&mut self, firing: Option<usize>, step: &mut StepBuilder) -> Result<(), Stop> {
         loop {
-            let has_room = !effects.is_overfull(self.bytes_to_add());
+            let has_room = !step.is_overfull(self.bytes_to_add());
             let is_next = |(id, stage): &(&usize, &mut Stage)| match stage.backlog.is_empty() {
                 true => has_room && firing == Some(**id) && stage.is_behind(),
                 false => has_room || self.links[**id].is_direct,
@@ -164,8 +165,8 @@ impl Flow {
             let Some((&id, stage)) = self.stages.range_mut(firing.unwrap_or(0)..).rev().find(is_next) else {
                 return Ok(());
             };
-            let out = stage.advance(&effects.state)?;
-            self.pass_on(id, out, effects)?;
+            let out = stage.advance(&step.state)?;
+            self.pass_on(id, out, step)?;
         }
     }
 
@@ -180,14 +181,14 @@ impl Flow {
     }
 
     /// Has a stage do what is due, and lets the watermark pass it if that was all.
-    fn settle(&mut self, id: usize, effects: &mut Effects) -> Result<(), Stop> {
+    fn settle(&mut self, id: usize, step: &mut StepBuilder) -> Result<(), Stop> {
         let watermark = self.input_watermark(id);
-        let timers_time = if self.graph.nodes[id].op.follows_clock() { effects.now() } else { watermark };
+        let timers_time = if self.graph.nodes[id].op.follows_clock() { step.now() } else { watermark };
         self.stages.entry(id).and_modify(|stage| stage.watermark = timers_time);
-        self.work(Some(id), effects)?;
+        self.work(Some(id), step)?;
         let Some(stage) = self.stages.get_mut(&id) else { return Ok(()) };
         let (out, is_behind) = (stage.flush(), stage.is_behind());
-        self.pass_on(id, out, effects)?;
+        self.pass_on(id, out, step)?;
         let link = &mut self.links[id];
         if !is_behind {
             link.watermark = shifted(watermark, -self.graph.nodes[id].op.lag());
@@ -236,34 +237,39 @@ impl Pipeline for Flow {
         Encoding::for_results(self.graph.encoding.as_ref(), registry)
     }
 
-    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
-        self.exchange = Exchange::open((0..self.graph.nodes.len()).map(|id| self.graph.name(id)).collect(), effects)?;
+    fn open(&mut self, step: &mut StepBuilder) -> Result<(), Stop> {
+        self.exchange = Exchange::open((0..self.graph.nodes.len()).map(|id| self.graph.name(id)).collect(), step)?;
         // The first release took such a job, and no key may be forgotten in it any more.
         let state_ttl = self.graph.state_ttl.filter(|_| self.graph.forgets_under_changes().is_none());
         for (id, operator) in self.operators.drain(..) {
             let node = &self.graph.nodes[id];
             let ttl = state_ttl.filter(|_| node.op.can_forget());
-            self.stages.insert(id, Stage::open(self.graph.name(id), operator, node.keying, ttl, &effects.state)?);
+            self.stages.insert(id, Stage::open(self.graph.name(id), operator, node.keying, ttl, &step.state)?);
         }
         self.is_behind = self.stages.values().any(Stage::is_behind);
         Ok(())
     }
 
-    fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
-        self.clock.set(effects.now());
-        let scanned: Vec<(usize, Rows)> = self.inputs[gate.input()].read(records, gate, effects)?;
+    fn process(
+        &mut self,
+        records: &[InputRecord<'_>],
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
+    ) -> Result<(), Stop> {
+        self.clock.set(step.now());
+        let scanned: Vec<(usize, Rows)> = self.inputs[lateness.input()].read(records, lateness, step)?;
         for (node, rows) in scanned {
-            self.pass_on(node, Output { rows, ..Output::default() }, effects)?;
+            self.pass_on(node, Output { rows, ..Output::default() }, step)?;
         }
-        self.work(None, effects)
+        self.work(None, step)
     }
 
-    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
-        self.clock.set(effects.now());
-        for (from, rows) in self.exchange.receive(message, &mut effects.state)? {
+    fn receive(&mut self, message: &[u8], step: &mut StepBuilder) -> Result<(), Stop> {
+        self.clock.set(step.now());
+        for (from, rows) in self.exchange.receive(message, &mut step.state)? {
             self.deliver(from, rows);
         }
-        self.work(None, effects)
+        self.work(None, step)
     }
 
     fn held_bytes(&self) -> usize {
@@ -279,35 +285,35 @@ impl Pipeline for Flow {
         self.stages.values_mut().for_each(Stage::clear_cache);
     }
 
-    fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
-        let now = effects.now();
+    fn close_step(&mut self, watermark: Millis, step: &mut StepBuilder) -> Result<Timers, Stop> {
+        let now = step.now();
         self.clock.set(now);
         for id in 0..self.links.len() {
             match self.graph.nodes[id].op {
                 Op::Scan(_) => self.links[id].watermark = shifted(watermark, -self.links[id].lag),
-                _ => self.settle(id, effects)?,
+                _ => self.settle(id, step)?,
             }
         }
         // A key must not be forgotten under a row that is part of the way through it.
         self.is_behind = self.stages.values().any(Stage::is_behind);
         while let Some((_, id)) = self.next_forgetting().filter(|(due, _)| *due <= now && !self.is_behind)
-            && !effects.is_overfull(self.bytes_to_add())
+            && !step.is_overfull(self.bytes_to_add())
         {
-            self.stages.get_mut(&id).map_or(Ok(()), |stage| stage.forget_one(now, &effects.state))?;
+            self.stages.get_mut(&id).map_or(Ok(()), |stage| stage.forget_one(now, &step.state))?;
         }
 
-        let before = effects.processed_before();
+        let before = step.processed_before();
         while let Some((_, id)) = self.oldest_deletion().filter(|(time, _)| *time < before && !self.is_behind)
-            && !effects.is_overfull(self.bytes_to_add())
+            && !step.is_overfull(self.bytes_to_add())
         {
-            self.stages.get_mut(&id).map_or(Ok(()), |stage| stage.forget_one_deleted(before, &effects.state))?;
+            self.stages.get_mut(&id).map_or(Ok(()), |stage| stage.forget_one_deleted(before, &step.state))?;
         }
         let oldest_deletion = self.oldest_deletion().map(|(time, _)| time);
-        self.writer.flush(effects)?;
-        self.exchange.send(effects);
+        self.writer.flush(step)?;
+        self.exchange.send(step);
         let cache_bytes =
-            effects.cache_bytes() / self.graph.nodes.iter().filter(|node| node.op.has_state()).count().max(1);
-        self.stages.values_mut().try_for_each(|stage| stage.save(now, cache_bytes, &mut effects.state))?;
+            step.cache_bytes() / self.graph.nodes.iter().filter(|node| node.op.has_state()).count().max(1);
+        self.stages.values_mut().try_for_each(|stage| stage.save(now, cache_bytes, &mut step.state))?;
         let (written, lag) = (self.input_watermark(self.links.len()), self.links.last().map_or(0, |link| link.lag));
         Ok(Timers {
             passed_on: self.graph.view_time.and_then(|time| time.watermark(written, lag)),

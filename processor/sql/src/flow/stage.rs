@@ -1,8 +1,8 @@
 //! One operator in one task, with its state, its timers and its backlog.
 
-use logmill_proto::time::{BEGINNING, Millis};
-use logmill_proto::{Error, Result};
 use logmill_runtime::State;
+use logmill_types::time::{BEGINNING, Millis};
+use logmill_types::{Error, Result};
 
 use super::backlog::Backlog;
 use super::operators::{Context, Operator, Output, WAITING};

@@ -3,10 +3,11 @@
 use arrow::array::ArrayRef;
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
+use logmill_engine::Stop;
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::partitioner::key_hash;
-use logmill_runtime::{Effects, Stop};
+use logmill_runtime::StepBuilder;
+use logmill_types::Result;
+use logmill_types::partitioner::key_hash;
 
 use super::cell::{self, Short};
 use super::columns::{CellWriter, show, to_all_arrays};
@@ -70,11 +71,11 @@ impl Writer {
     }
 
     /// Each row is one insertion or one retraction.
-    pub fn take(&mut self, rows: &Rows, effects: &mut Effects) -> Result<(), Stop> {
+    pub fn take(&mut self, rows: &Rows, step: &mut StepBuilder) -> Result<(), Stop> {
         let rows = rows.iter().map(|(row, weight)| (cell::split(row, self.key_width), weight));
         if !self.plan.rows_change {
             let records: Vec<_> = rows.map(|((key, row), _)| (key, Some(row))).collect();
-            return self.write(&records, effects);
+            return self.write(&records, step);
         }
         for ((key, row), weight) in rows {
             let change = match self.changes.entry_ref(key) {
@@ -94,7 +95,7 @@ impl Writer {
         Ok(())
     }
 
-    pub fn flush(&mut self, effects: &mut Effects) -> Result<(), Stop> {
+    pub fn flush(&mut self, step: &mut StepBuilder) -> Result<(), Stop> {
         let changes = std::mem::take(&mut self.changes);
         let differs =
             |change: &Change| change.before.as_deref() != change.after() || self.keys_are_forgotten && !change.stands;
@@ -102,11 +103,11 @@ impl Writer {
         let mut records: Vec<_> = changed.map(|(key, change)| (&key[..], change.after())).collect();
         records.sort_unstable();
         self.held_bytes = 0;
-        self.write(&records, effects)
+        self.write(&records, step)
     }
 
     /// Each is a key's cells, and its row unless it is deleted.
-    fn write(&self, records: &[(&[u8], Option<&[u8]>)], effects: &mut Effects) -> Result<(), Stop> {
+    fn write(&self, records: &[(&[u8], Option<&[u8]>)], step: &mut StepBuilder) -> Result<(), Stop> {
         if records.is_empty() {
             return Ok(());
         }
@@ -119,19 +120,19 @@ impl Writer {
         let mut objects = objects.iter();
         for (at, ((cells, row), failure)) in records.iter().zip(failures).enumerate() {
             let (key, object) = (keys.as_ref().map(|keys| keys.get(at)), row.and_then(|_| objects.next()));
-            let lane = match &self.plan.spread {
-                Some(parts) => effects.lane(hash_parts(cells, parts)),
-                None => effects.own_lane(key.map_or(0, key_hash)),
+            let key_group = match &self.plan.spread {
+                Some(parts) => step.key_group(hash_parts(cells, parts)),
+                None => step.own_key_group(key.map_or(0, key_hash)),
             };
             if let Some((reason, row)) = failure.as_ref().zip(*row) {
                 let shown = show(row, &self.plan.columns)?;
-                effects.fail_result(lane, key.unwrap_or(&shown), &shown, reason)?;
+                step.fail_result(key_group, key.unwrap_or(&shown), &shown, reason)?;
             }
             // A row that fails takes the earlier one with it, unless it is its key that has no text.
             match (self.plan.rows_change, failure.is_none()) {
-                (false, true) => effects.write(lane, key, object)?,
+                (false, true) => step.write(key_group, key, object)?,
                 (true, is_sound) if is_sound || key != Some(&[]) => {
-                    effects.replace(lane, key, object.filter(|_| is_sound))?
+                    step.replace(key_group, key, object.filter(|_| is_sound))?
                 }
                 _ => {}
             }

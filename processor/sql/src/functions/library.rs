@@ -13,11 +13,11 @@ use datafusion::logical_expr::{
 };
 use logmill_expressions::Function;
 use logmill_formats::ColumnType;
-use logmill_proto::Error;
+use logmill_types::Error;
 
 use super::text_limit;
 use crate::error::{SqlResult, external};
-use crate::operators::strict_cast;
+use crate::functions::strict_cast;
 
 #[derive(Debug)]
 pub(crate) struct LibraryCall {
@@ -45,13 +45,13 @@ pub(crate) fn evaluate_constant(
     function: &Function,
     args: &[&ScalarValue],
     returns: &ColumnType,
-) -> logmill_proto::Result<ScalarValue> {
-    let arrays = args.iter().map(|value| value.to_array().sql()).collect::<logmill_proto::Result<Vec<_>>>()?;
+) -> logmill_types::Result<ScalarValue> {
+    let arrays = args.iter().map(|value| value.to_array().sql()).collect::<logmill_types::Result<Vec<_>>>()?;
     ScalarValue::try_from_array(&evaluate(function, arrays, None, returns)?, 0).sql()
 }
 
 /// SQL's CAST, where Arrow's has another meaning.
-pub(crate) fn sql_cast(array: &ArrayRef, to: &ColumnType) -> logmill_proto::Result<ArrayRef> {
+pub(crate) fn sql_cast(array: &ArrayRef, to: &ColumnType) -> logmill_types::Result<ArrayRef> {
     evaluate(&logmill_expressions::library().named("cast of")[0], vec![array.clone()], Some(array.len()), to)
 }
 
@@ -61,14 +61,14 @@ fn evaluate(
     arrays: Vec<ArrayRef>,
     rows: Option<usize>,
     returns: &ColumnType,
-) -> logmill_proto::Result<ArrayRef> {
+) -> logmill_types::Result<ArrayRef> {
     let (is_constant, rows) = (rows.is_none(), rows.unwrap_or(1));
     // DataFusion may have changed how an array is laid out, such as the name of a list's field.
     let plain = |array: ArrayRef| match ColumnType::holding(array.data_type()).map(|kind| kind.arrow()) {
         Some(plain) if plain != *array.data_type() => strict_cast(&array, &plain),
         _ => Ok(array),
     };
-    let arrays = arrays.into_iter().map(plain).collect::<logmill_proto::Result<Vec<_>>>()?;
+    let arrays = arrays.into_iter().map(plain).collect::<logmill_types::Result<Vec<_>>>()?;
     let result = function.evaluate(&arrays, rows, returns, text_limit::room_for_result(&arrays, is_constant));
     result.map_err(|error| Error::invalid(error.message)).inspect(|result| text_limit::note_result(result, is_constant))
 }

@@ -1,5 +1,7 @@
 //! What joins our functions to DataFusion's expressions, and makes whole numbers that overflow an error.
 
+mod arrays;
+mod base;
 mod float_sum;
 mod guards;
 mod library;
@@ -25,13 +27,14 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
+pub(crate) use self::arrays::{MAX_TEXT_BYTES, strict_cast, text_bytes, too_much_text};
+pub(crate) use self::base::BASE;
 pub(crate) use self::float_sum::FloatSum;
 pub(crate) use self::guards::{add_guards, size, with_guards};
 pub(crate) use self::library::{LibraryCall, as_written, evaluate_constant, sql_cast};
 pub(crate) use self::ordered_set::{discrete_position, ordered_set_aggregate};
 pub(crate) use self::text_limit::{begin_batch, while_folding, with_checked_repetition};
 use crate::error::SqlResult;
-use crate::session::BASE;
 
 pub(crate) fn simplifier(schema: DFSchemaRef) -> ExprSimplifier {
     ExprSimplifier::new(
@@ -46,7 +49,7 @@ pub(crate) fn constant(expr: &Expr) -> Option<ScalarValue> {
 }
 
 /// Adds the casts that an expression's operators and functions need.
-pub(crate) fn coerce(expr: Expr, schema: &DFSchema) -> logmill_proto::Result<Expr> {
+pub(crate) fn coerce(expr: Expr, schema: &DFSchema) -> logmill_types::Result<Expr> {
     simplifier(Arc::new(schema.clone())).coerce(expr, schema).sql()
 }
 

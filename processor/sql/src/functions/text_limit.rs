@@ -11,10 +11,10 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use logmill_proto::Error;
+use logmill_types::Error;
 
 use crate::error::external;
-use crate::operators::text_bytes;
+use crate::functions::text_bytes;
 
 const MAX_BYTES: usize = 64 << 20;
 

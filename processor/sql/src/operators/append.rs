@@ -1,7 +1,8 @@
 //! Writes each row once, and keeps nothing.
 
+use logmill_engine::Stop;
 use logmill_formats::Column;
-use logmill_runtime::{Effects, Gate, Stop};
+use logmill_runtime::{LatenessFilter, StepBuilder};
 
 use super::Operator;
 use super::source::SourceRows;
@@ -21,7 +22,12 @@ impl Append {
 }
 
 impl Operator for Append {
-    fn process(&mut self, mut rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
+    fn process(
+        &mut self,
+        mut rows: SourceRows<'_>,
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
+    ) -> Result<(), Stop> {
         let (values, origins) = (std::mem::take(&mut rows.values), std::mem::take(&mut rows.origins));
         let mut reject = |row: usize, reason| rows.reject(origins[row], reason);
         let objects = Strings::of_rows(&self.columns, &values, &mut reject)?;
@@ -31,9 +37,9 @@ impl Operator for Append {
         });
         let keys = keys.transpose()?;
 
-        let admitted = rows.admit(gate, effects);
+        let admitted = rows.admit(lateness, step);
         for row in (0..origins.len()).filter(|row| admitted[origins[*row]]) {
-            effects.write(gate.partition(), keys.as_ref().map(|keys| keys.get(row)), Some(objects.get(row)))?;
+            step.write(lateness.partition(), keys.as_ref().map(|keys| keys.get(row)), Some(objects.get(row)))?;
         }
         Ok(())
     }

@@ -3,51 +3,42 @@
 
 mod aggregate;
 mod append;
-mod calc;
 mod latest;
 mod moving;
 mod source;
 mod strings;
 
-use logmill_proto::registry::Registry;
-use logmill_proto::time::{Millis, shifted};
-use logmill_proto::{Error, Result, codec};
+use logmill_engine::Stop;
 use logmill_runtime::{
-    Effects, Encoder, Gate, IdleRules, InputRecord, InputRole, InputRules, Pipeline, Rules, Stop, Timers,
+    Encoder, IdleRules, InputRecord, InputRole, InputRules, LatenessFilter, Pipeline, Rules, StepBuilder, Timers,
 };
-use serde::Deserialize;
+use logmill_types::registry::Registry;
+use logmill_types::time::{Millis, shifted};
+use logmill_types::{Error, Result};
 
 pub(crate) use self::aggregate::exact_result;
-pub(crate) use self::calc::{Calc, Calculated, MAX_TEXT_BYTES, strict_cast, text_bytes, too_much_text};
 pub(crate) use self::moving::WholeEntries;
 pub(crate) use self::source::{SourceReader, SourceRows};
 pub(crate) use self::strings::Strings;
 use crate::functions::StepClock;
-use crate::plan::{Body, JobPlan, Source};
+use crate::plan::{Body, JobPlan, records_per_call};
 use crate::table::Encoding;
 use crate::window::ViewTime;
 
-/// Enough to hide the cost of a call into Arrow, and few enough for the columns to stay in the processor's cache.
-const ROWS_PER_CALL: usize = 4096;
-
-/// A record of a few bytes takes room in every column, so wide rows are taken fewer at a time.
-const VALUES_PER_CALL: usize = 128 << 10;
-
-/// `width` is the most columns that the job's rows have anywhere.
-pub(crate) fn records_per_call(source: &Source, width: usize) -> usize {
-    let rows = ROWS_PER_CALL.min(VALUES_PER_CALL / width.max(source.columns.len()).max(1));
-    (rows / source.window.map_or(1, |window| window.per_record())).max(1)
-}
-
 /// What a job does with the rows that pass its filters. The methods are those of [`Pipeline`].
 trait Operator: Send {
-    fn open(&mut self, _: &mut Effects) -> Result<(), Stop> {
+    fn open(&mut self, _: &mut StepBuilder) -> Result<(), Stop> {
         Ok(())
     }
 
-    fn process(&mut self, rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop>;
+    fn process(
+        &mut self,
+        rows: SourceRows<'_>,
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
+    ) -> Result<(), Stop>;
 
-    fn receive(&mut self, _: &[u8], _: &mut Effects) -> Result<(), Stop> {
+    fn receive(&mut self, _: &[u8], _: &mut StepBuilder) -> Result<(), Stop> {
         Err(Error::internal("an operator without a shuffle was sent rows").into())
     }
 
@@ -61,7 +52,7 @@ trait Operator: Send {
 
     fn clear_cache(&mut self) {}
 
-    fn close_step(&mut self, _: Millis, _: &mut Effects) -> Result<Timers, Stop> {
+    fn close_step(&mut self, _: Millis, _: &mut StepBuilder) -> Result<Timers, Stop> {
         Ok(Timers::default())
     }
 }
@@ -131,17 +122,22 @@ impl Pipeline for SqlPipeline {
         Encoding::for_results(self.encoding.as_ref(), registry)
     }
 
-    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
-        self.operator.open(effects)
+    fn open(&mut self, step: &mut StepBuilder) -> Result<(), Stop> {
+        self.operator.open(step)
     }
 
-    fn process(&mut self, records: &[InputRecord<'_>], gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
-        self.clock.set(effects.now());
-        self.operator.process(self.source.read(records, gate.partition(), effects.registry())?, gate, effects)
+    fn process(
+        &mut self,
+        records: &[InputRecord<'_>],
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
+    ) -> Result<(), Stop> {
+        self.clock.set(step.now());
+        self.operator.process(self.source.read(records, lateness.partition(), step.registry())?, lateness, step)
     }
 
-    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
-        self.operator.receive(message, effects)
+    fn receive(&mut self, message: &[u8], step: &mut StepBuilder) -> Result<(), Stop> {
+        self.operator.receive(message, step)
     }
 
     fn held_bytes(&self) -> usize {
@@ -156,18 +152,13 @@ impl Pipeline for SqlPipeline {
         self.operator.clear_cache();
     }
 
-    fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
-        self.clock.set(effects.now());
-        let timers = self.operator.close_step(watermark, effects)?;
+    fn close_step(&mut self, watermark: Millis, step: &mut StepBuilder) -> Result<Timers, Stop> {
+        self.clock.set(step.now());
+        let timers = self.operator.close_step(watermark, step)?;
         let view_time = self.view_time.filter(|_| !timers.more_due);
         Ok(Timers {
             passed_on: view_time.and_then(|time| time.watermark(shifted(watermark, -self.grace), self.grace)),
             ..timers
         })
     }
-}
-
-/// Reads what an operator stored, or sent to another task.
-pub(crate) fn decode_own<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
-    codec::decode(bytes).map_err(|cause| Error::internal(format!("the job's state cannot be read: {cause}")))
 }

@@ -1,8 +1,8 @@
 //! Moves the state of a job that has one stage. Each entry belongs to one key, and so is a piece as it is.
 
 use bytes::Bytes;
-use logmill_proto::Result;
-use logmill_proto::migration::{Entry, StateMover};
+use logmill_engine::migration::{Entry, StateMover};
+use logmill_types::Result;
 
 use super::{aggregate, latest};
 use crate::plan::{Body, JobPlan};

@@ -3,15 +3,15 @@
 use arrow::array::{Array, ArrayRef, TimestampMillisecondArray, UInt32Array};
 use arrow::compute::take;
 use logmill_formats::EventNotes;
-use logmill_proto::Result;
-use logmill_proto::registry::Registry;
-use logmill_proto::time::Millis;
-use logmill_runtime::{Effects, Gate, InputRecord, Timing};
+use logmill_runtime::{InputRecord, LatenessFilter, StepBuilder, Timing};
+use logmill_types::Result;
+use logmill_types::registry::Registry;
+use logmill_types::time::Millis;
 
-use super::calc::{Calc, Calculated, MAX_TEXT_BYTES, text_bytes, too_much_text};
 use crate::error::SqlResult;
-use crate::functions::StepClock;
-use crate::plan::{Expr, JobOptions, Source};
+use crate::expr::{Calc, Calculated, Expr};
+use crate::functions::{MAX_TEXT_BYTES, StepClock, text_bytes, too_much_text};
+use crate::plan::{JobOptions, Source};
 use crate::table::{Record, RecordDecoder};
 use crate::window::{Bound, Window, to_millis};
 
@@ -187,12 +187,12 @@ impl SourceRows<'_> {
     }
 
     /// Accounts for each record, and says which of them to use.
-    pub fn admit(&self, gate: &mut Gate<'_>, effects: &mut Effects) -> Vec<bool> {
+    pub fn admit(&self, lateness: &mut LatenessFilter<'_>, step: &mut StepBuilder) -> Vec<bool> {
         let mut admit = |at: usize| {
             let event_time = self.times.as_ref().filter(|times| times.is_valid(at)).map(|times| times.value(at));
             let late_at = event_time.and(self.late_at.as_ref()).map(|late_at| late_at[at]);
             let verdict = self.rejections[at].as_deref().map_or(Ok(Timing { event_time, late_at }), Err);
-            gate.admit(&self.records[at], verdict, effects)
+            lateness.admit(&self.records[at], verdict, step)
         };
         (0..self.records.len()).map(&mut admit).collect()
     }

@@ -3,12 +3,12 @@
 use arrow::array::ArrayRef;
 use logmill_formats::json::RowWriter;
 use logmill_formats::{Column, KeyWriter};
-use logmill_proto::Result;
-use logmill_proto::limits::MAX_PART_BYTES;
+use logmill_types::Result;
+use logmill_types::limits::MAX_PART_BYTES;
 use serde::{Deserialize, Serialize};
 
-use super::calc::{strict_cast, text_bytes};
 use crate::error::SqlResult;
+use crate::functions::{strict_cast, text_bytes};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Strings {
@@ -101,6 +101,6 @@ fn it_is_stored_as_its_bytes_and_their_ends() {
     let mut strings = Strings::default();
     [&b"\xffa"[..], b"", b"b"].into_iter().for_each(|string| strings.push(string));
     let stored = [1, 3, 0xff, b'a', b'b', 3, 2, 2, 3];
-    assert_eq!(logmill_proto::codec::encode(&strings), stored);
-    assert!(logmill_proto::codec::decode::<Strings>(&stored).unwrap().iter().eq(strings.iter()));
+    assert_eq!(logmill_types::codec::encode(&strings), stored);
+    assert!(logmill_types::codec::decode::<Strings>(&stored).unwrap().iter().eq(strings.iter()));
 }

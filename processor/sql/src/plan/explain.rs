@@ -1,28 +1,29 @@
 //! A job's plan and settings, for a person to read.
 
+use logmill_catalog::Requirements;
 use logmill_formats::{Column, Format};
-use logmill_proto::Result;
-use logmill_proto::catalog::Program;
-use logmill_proto::time::Millis;
-use logmill_proto::units::format_duration;
+use logmill_types::Result;
+use logmill_types::time::Millis;
+use logmill_types::units::format_duration;
 
-use super::{Aggregate, Body, Emit, Expr, JobOptions, JobPlan, Plan, Source};
+use super::{Aggregate, Body, Emit, JobOptions, JobPlan, Plan, Source};
 use crate::error::SqlResult;
+use crate::expr::Expr;
 use crate::functions::{StepClock, as_written};
 
-pub(super) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn names(columns: &[Column]) -> Vec<String> {
+pub(crate) fn names(columns: &[Column]) -> Vec<String> {
     columns.iter().map(|column| column.name.clone()).collect()
 }
 
-pub(super) fn show(expr: &Expr, over: &[Column]) -> Result<String> {
+pub(crate) fn show(expr: &Expr, over: &[Column]) -> Result<String> {
     Ok(as_written(expr.to_datafusion(&names(over), &StepClock::default())?).sql()?.human_display().to_string())
 }
 
-pub(super) fn read_lines(source: &Source) -> Vec<String> {
+pub(crate) fn read_lines(source: &Source) -> Vec<String> {
     let decoded = if source.columns.is_empty() { "no column".to_owned() } else { list(names(&source.columns)) };
     let window = source.window.map(|window| format!("assign {}", window.describe()));
     [format!("read {}, decoding {decoded}", source.table)].into_iter().chain(window).collect()
@@ -46,7 +47,7 @@ fn table_settings(source: &Source) -> [(&'static str, Option<String>); 6] {
 }
 
 /// Where a job reads several tables, each one's settings have its name before them.
-pub(super) fn settings(
+pub(crate) fn settings(
     options: &JobOptions,
     has_windows: bool,
     state_ttl: Option<Millis>,
@@ -82,12 +83,24 @@ impl Plan {
         };
         let zone = self.windows().first().map(|window| window.calendar.zone.map_or("UTC".to_owned(), String::from));
         settings.extend(zone.map(|zone| ("window_timezone".to_owned(), zone)));
-        settings.extend(
-            self.followed_views().into_iter().map(|view| (Program::WATERMARK_FROM.to_owned(), view.to_owned())),
-        );
+        let Requirements { followed_views, functions, modules, .. } = self.requirements();
+        let named = |name: &'static str, values: Vec<String>| values.into_iter().map(move |it| (name.to_owned(), it));
+        settings.extend(named("watermark_from", followed_views));
         settings.extend(self.encoding().into_iter().flat_map(|encoding| encoding.settings()));
-        settings.extend(crate::user_functions::settings(&self.encode()));
+        settings.extend(named("function", functions).chain(named("module", modules)));
         settings
+    }
+
+    pub fn requirements(&self) -> Requirements {
+        let (functions, modules) = crate::user_functions::called_by(&self.encode());
+        Requirements {
+            modules: Vec::from_iter(modules),
+            functions: Vec::from_iter(functions),
+            followed_views: self.followed_views().into_iter().map(str::to_owned).collect(),
+            shuffles: if let Self::Graph(graph) = self { Some(graph.shuffles()) } else { None },
+            subjects: self.encoding().map(|encoding| encoding.subjects()).unwrap_or_default(),
+            ..Requirements::default()
+        }
     }
 
     pub fn explain(&self) -> Result<Vec<String>> {

@@ -1,9 +1,10 @@
 //! The copies of a table's `idle_timeout`, in plans and in the views that have the table's watermark.
 
-use logmill_proto::Result;
-use logmill_proto::catalog::{Catalog, fold_case};
-use logmill_proto::time::Millis;
+use logmill_catalog::Catalog;
 use logmill_runtime::IdleRules;
+use logmill_types::Result;
+use logmill_types::names::fold_case;
+use logmill_types::time::Millis;
 
 use super::Plan;
 use super::graph::Op;

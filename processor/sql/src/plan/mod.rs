@@ -2,40 +2,24 @@
 //!
 //! A job with one table and one stage has a [`JobPlan`], and any other has a [`Graph`]. Each is JSON, so a later version can add a field that has a default. The ids of operators name their state.
 
-pub(crate) mod change;
-mod changed_meaning;
-mod convert;
-mod explain;
-mod expr;
+pub(crate) mod explain;
 pub(crate) mod graph;
 mod idle;
-mod planner;
-mod shape;
-mod source;
-mod target;
-mod types;
 
+use logmill_catalog::Job;
+pub(crate) use logmill_catalog::Start;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::catalog::Job;
-pub(crate) use logmill_proto::catalog::Start;
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, ErrorKind, Result};
-use logmill_runtime::Pipeline;
+use logmill_types::jobs::EngineKind;
+use logmill_types::time::Millis;
+use logmill_types::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use changed_meaning::changed_meaning;
-pub(crate) use convert::convert_over;
-pub(crate) use expr::Expr;
-pub(crate) use planner::{JobSettings, PlannedJob, plan_job};
-pub(crate) use target::Target;
-
 use self::graph::Graph;
-use crate::flow::Flow;
-use crate::operators::SqlPipeline;
+use crate::expr::Expr;
 use crate::table::{Encoding, EventTime, Reading, TableKey};
 use crate::window::{Bound, ViewTime, Window};
 
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -47,7 +31,7 @@ pub(crate) enum Plan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JobPlan {
-    version: u32,
+    pub version: u32,
     pub source: Source,
     /// Over the source's rows, applied in order.
     pub filters: Vec<Expr>,
@@ -239,18 +223,11 @@ impl Plan {
 
     /// Fails unless the job runs a query.
     pub fn of(job: &Job) -> Result<Self> {
-        if job.program.engine == crate::ENGINE_NAME {
+        if job.program.engine == EngineKind::Sql {
             return Self::decode(&job.program.plan);
         }
         Err(Error::invalid(format!("`{}` is a {}, and runs no query", job.name, job.program.engine))
             .with_help(format!("see `logmill job show {}`", job.name)))
-    }
-
-    pub fn pipeline(&self) -> Result<Box<dyn Pipeline>> {
-        Ok(match self {
-            Self::OneStage(plan) => Box::new(SqlPipeline::new(plan)?),
-            Self::Graph(graph) => Box::new(Flow::new(Graph::clone(graph))?),
-        })
     }
 
     pub fn options(&self) -> &JobOptions {
@@ -349,4 +326,20 @@ impl JobPlan {
     pub fn follows_watermark(&self) -> bool {
         matches!(&self.body, Body::Aggregate(aggregate) if aggregate.is_windowed())
     }
+}
+
+/// Enough to hide the cost of a call into Arrow, and few enough for the columns to stay in the processor's cache.
+const ROWS_PER_CALL: usize = 4096;
+
+/// A record of a few bytes takes room in every column, so wide rows are taken fewer at a time.
+const VALUES_PER_CALL: usize = 128 << 10;
+
+/// `width` is the most columns that the job's rows have anywhere.
+pub(crate) fn records_per_call(source: &Source, width: usize) -> usize {
+    let rows = ROWS_PER_CALL.min(VALUES_PER_CALL / width.max(source.columns.len()).max(1));
+    (rows / source.window.map_or(1, |window| window.per_record())).max(1)
+}
+
+pub(crate) fn is_written_once(options: &JobOptions) -> bool {
+    options.emit == Emit::Final || options.emit == Emit::Close && options.grace == 0
 }

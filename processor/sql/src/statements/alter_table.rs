@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use logmill_catalog::{Change, Program, TableOptions};
 use logmill_formats::Format;
-use logmill_proto::admin::SqlReply;
-use logmill_proto::catalog::{Change, Program, TableOptions};
-use logmill_proto::units::counted;
-use logmill_proto::{Error, ErrorKind, RequestId, Result};
+use logmill_types::admin::SqlReply;
+use logmill_types::jobs::EngineKind;
+use logmill_types::units::counted;
+use logmill_types::{Error, ErrorKind, RequestId, Result};
 
 use super::derived::resolve_columns;
 use super::{create_job, create_table, notice};
-use crate::ENGINE_NAME;
 use crate::plan::Plan;
 use crate::session::Session;
 use crate::syntax::{Declared, MAX_COLUMNS, Options, TableBody};
@@ -39,7 +39,7 @@ pub(super) async fn set_options(
         let Some(time) = def.event_time.as_mut().filter(|time| !time.from_view) else { continue };
         time.idle_timeout = timeout;
         definitions.push((table.name.clone(), def.encode()));
-        for job in catalog.jobs_reading(&table.topic).filter(|job| job.program.engine == ENGINE_NAME) {
+        for job in catalog.jobs_reading(&table.topic).filter(|job| job.program.engine == EngineKind::Sql) {
             let mut plan =
                 plans.get(&job.name).map_or_else(|| Plan::of(job), |known: &Program| Plan::decode(&known.plan))?;
             if plan.set_idle_timeout(&table.name, timeout) {

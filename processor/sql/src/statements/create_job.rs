@@ -3,19 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use logmill_proto::access::{Action, Resource};
-use logmill_proto::catalog::{Change, JobInput, JobOutput, NewJob, Program, Table};
-use logmill_proto::engine::Caller;
-use logmill_proto::operation::Signature;
-use logmill_proto::time::Millis;
-use logmill_proto::units::parse_duration;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_catalog::history::Signature;
+use logmill_catalog::{Change, JobInput, JobOutput, NewJob, Program, Table};
+use logmill_engine::Caller;
+use logmill_types::access::{Action, Resource};
+use logmill_types::jobs::EngineKind;
+use logmill_types::time::Millis;
+use logmill_types::units::parse_duration;
+use logmill_types::{Error, ErrorKind, Result};
 
 use super::insert::{destination, target_of};
 use super::{layout, schemas};
-use crate::ENGINE_NAME;
 use crate::binder::{Purpose, Settings};
-use crate::plan::{Emit, JobOptions, JobSettings, Plan, PlannedJob, Start, Target, plan_job};
+use crate::pipeline;
+use crate::plan::{Emit, JobOptions, Plan, Start};
+use crate::planner::{JobSettings, PlannedJob, Target, plan_job};
 use crate::session::Session;
 use crate::syntax::{CreateJob, JobBody, Options};
 use crate::table::{BoundTable, Encoding};
@@ -87,10 +89,11 @@ pub(super) fn new_job(
 
 pub(super) fn program(plan: &Plan, text: &str) -> Program {
     Program {
-        engine: ENGINE_NAME.to_owned(),
+        engine: EngineKind::Sql,
         plan: plan.encode(),
         source: text.to_owned(),
         settings: plan.settings(),
+        requirements: plan.requirements(),
         follows_watermark: plan.follows_watermark(),
     }
 }
@@ -176,7 +179,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
     }
     planned.plan.complete_idle_timeouts();
     // What cannot be compiled is refused now, and not by a job that fails a moment later.
-    planned.plan.pipeline()?;
+    pipeline::of_plan(&planned.plan)?;
     Ok((planned, target))
 }
 

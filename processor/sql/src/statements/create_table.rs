@@ -1,12 +1,11 @@
 //! CREATE TABLE.
 
-use logmill_formats::Format;
-use logmill_formats::{ColumnType, DateOrder, EpochUnit, Layout};
-use logmill_proto::access::{Action, Resource};
-use logmill_proto::catalog::{Change, Table};
-use logmill_proto::time::Millis;
-use logmill_proto::units::{excerpt, parse_duration};
-use logmill_proto::{Error, RequestId, Result};
+use logmill_catalog::{Change, Table};
+use logmill_formats::{ColumnType, DateOrder, EpochUnit, Format, Layout};
+use logmill_types::access::{Action, Resource};
+use logmill_types::time::Millis;
+use logmill_types::units::{excerpt, parse_duration};
+use logmill_types::{Error, RequestId, Result};
 
 use super::derived::resolve_columns;
 use super::{layout, schemas};

@@ -3,11 +3,11 @@
 use datafusion::common::DFSchema;
 use datafusion::sql::sqlparser::ast;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 use crate::binder::{Binder, Purpose, Settings};
 use crate::error::SqlResult;
-use crate::plan::convert_over;
+use crate::expr::convert::convert_over;
 use crate::session::Session;
 use crate::syntax::Declared;
 use crate::table::{Derivation, Metadata, include_column};

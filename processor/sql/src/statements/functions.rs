@@ -1,12 +1,13 @@
 //! CREATE FUNCTION and SHOW FUNCTIONS.
 
+use logmill_catalog::{Change, Function, digest};
+use logmill_engine::Caller;
 use logmill_functions::Scalar;
-use logmill_proto::access::{Action, Resource};
-use logmill_proto::admin::SqlReply;
-use logmill_proto::catalog::{Change, Function, digest, fold_case};
-use logmill_proto::engine::Caller;
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
+use logmill_types::access::{Action, Resource};
+use logmill_types::admin::SqlReply;
+use logmill_types::names::fold_case;
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result};
 
 use super::text_rows;
 use crate::session::Session;

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
+use logmill_catalog::Topic;
 use logmill_formats::json::{Decoder, RowWriter};
 use logmill_formats::{Column, ColumnType, Conventions, Encoder, KeyWriter};
-use logmill_proto::admin::SqlReply;
-use logmill_proto::batch::{BatchBuilder, NewRecord};
-use logmill_proto::catalog::Topic;
-use logmill_proto::partitioner::partition_for;
-use logmill_proto::time::Millis;
-use logmill_proto::units::{counted, format_size};
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::admin::SqlReply;
+use logmill_types::batch::{BatchBuilder, NewRecord};
+use logmill_types::partitioner::partition_for;
+use logmill_types::time::Millis;
+use logmill_types::units::{counted, format_size};
+use logmill_types::{Error, ErrorKind, Result};
 
 use super::{notice, schemas};
 use crate::binder::Settings;
 use crate::error::SqlResult;
-use crate::session::{PlannedQuery, Session};
+use crate::query::PlannedQuery;
+use crate::session::Session;
 use crate::syntax::Insert;
 use crate::table::{BoundTable, find_column};
 

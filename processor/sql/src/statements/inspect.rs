@@ -1,16 +1,17 @@
 //! EXPLAIN, SHOW and DESCRIBE.
 
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::access::Resource;
-use logmill_proto::admin::SqlReply;
-use logmill_proto::units::format_duration;
+use logmill_types::Result;
+use logmill_types::access::Resource;
+use logmill_types::admin::SqlReply;
+use logmill_types::jobs::EngineKind;
+use logmill_types::units::format_duration;
 
 use super::{create_job, replace, sinks, text_rows};
-use crate::ENGINE_NAME;
 use crate::binder::{Purpose, Settings};
 use crate::error::SqlResult;
-use crate::plan::{JobSettings, Plan, plan_job};
+use crate::plan::Plan;
+use crate::planner::{JobSettings, plan_job};
 use crate::session::Session;
 use crate::syntax::{Explain, Kind};
 
@@ -22,7 +23,7 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
         Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
         Explain::Sink(create) => sinks::explain_new(session, &create)?,
         Explain::Existing(name) => match session.job(&name)? {
-            job if job.program.engine == ENGINE_NAME => Plan::of(job)?.explain()?,
+            job if job.program.engine == EngineKind::Sql => Plan::of(job)?.explain()?,
             job => sinks::explain(&session.catalog, job)?,
         },
         Explain::Query(query) => {
@@ -49,8 +50,8 @@ pub(super) fn show(session: &Session, kind: Kind) -> SqlReply {
     if matches!(kind, Kind::Job | Kind::Sink) {
         let jobs = session.catalog.jobs.values().filter(|job| session.sees(Resource::Job, &job.name));
         let jobs = jobs.filter(|job| job.is_sink() || kind == Kind::Job).map(|job| {
-            let writes =
-                if job.is_sink() { job.program.values_of("connector").collect() } else { job.output_topic.clone() };
+            let destination = job.program.requirements.destination.as_ref();
+            let writes = destination.map_or(&job.output_topic, |(connector, _)| connector).clone();
             let inputs: Vec<_> = job.inputs.iter().map(|input| input.topic.as_str()).collect();
             [job.name.clone(), inputs.join(", "), writes]
         });

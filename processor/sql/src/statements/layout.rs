@@ -1,9 +1,9 @@
 //! The options that say how rows lie in records.
 
 use logmill_formats::{Column, ColumnType, DecimalHandling, EpochUnit, Format, Framing, Layout, SourceTypes};
-use logmill_proto::registry::{Registry, SchemaKind};
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
+use logmill_types::registry::{Registry, SchemaKind};
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result};
 
 use crate::syntax::Options;
 use crate::table::find_column;

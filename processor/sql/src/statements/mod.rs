@@ -17,11 +17,11 @@ mod sinks;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use logmill_proto::access::{Action, CLUSTER, Resource};
-use logmill_proto::admin::{SqlColumn, SqlReply};
-use logmill_proto::catalog::{Change, Secret};
-use logmill_proto::engine::{Broker, Caller, SqlReplies};
-use logmill_proto::{Error, ErrorKind, RequestId, Result};
+use logmill_catalog::{Change, Secret};
+use logmill_engine::{Broker, Caller, SqlReplies};
+use logmill_types::access::{Action, CLUSTER, Resource};
+use logmill_types::admin::{SqlColumn, SqlReply};
+use logmill_types::{Error, ErrorKind, RequestId, Result};
 
 use crate::session::Session;
 use crate::syntax::{self, Kind, Statement};

@@ -1,12 +1,14 @@
 //! Puts another version of a view in its place: one that is built for that, or one that the user has created.
 
-use logmill_proto::catalog::Job;
-use logmill_proto::engine::Caller;
-use logmill_proto::operation::{Goal, Takeover};
-use logmill_proto::{Error, ErrorKind, RequestId, Result};
+use logmill_catalog::Job;
+use logmill_catalog::operation::{Goal, Takeover};
+use logmill_engine::Caller;
+use logmill_types::{Error, ErrorKind, RequestId, Result};
 
 use super::create_job;
-use crate::plan::{Plan, PlannedJob, Start, change};
+use crate::evolution;
+use crate::plan::{Plan, Start};
+use crate::planner::PlannedJob;
 use crate::session::Session;
 
 fn lost_input(topic: &str, what: &str) -> Error {
@@ -16,7 +18,7 @@ fn lost_input(topic: &str, what: &str) -> Error {
 
 /// Fails if the new version could not take over as things stand.
 pub(super) fn check(session: &Session, job: &Job, planned: &PlannedJob) -> Result<()> {
-    change::take_over(&session.catalog, job, &planned.plan, Some(&planned.view.encode())).map(drop)
+    evolution::take_over(&session.catalog, job, &planned.plan, Some(&planned.view.encode())).map(drop)
 }
 
 /// With `keeps_start`, the new version starts where the view did.
@@ -65,7 +67,7 @@ pub(super) async fn begin_swap(
     let ((outgoing, _), (incoming, theirs)) = (job(view)?, job(with)?);
     let context = |error: Error| error.context(format!("`{}` cannot take over `{}`", incoming.name, outgoing.name));
     let plan = Plan::decode(&incoming.program.plan)?;
-    change::take_over(&session.catalog, outgoing, &plan, Some(&theirs.definition)).map_err(context)?;
+    evolution::take_over(&session.catalog, outgoing, &plan, Some(&theirs.definition)).map_err(context)?;
     for input in incoming.inputs.iter().filter(|_| !is_forced) {
         let old = outgoing.inputs.iter().filter(|old| old.topic == input.topic).flat_map(|old| &old.start);
         if old.zip(&input.start).any(|(old, new)| new > old) {

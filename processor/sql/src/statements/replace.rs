@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use logmill_proto::catalog::Job;
-use logmill_proto::engine::Caller;
-use logmill_proto::operation::{Goal, Replacement};
-use logmill_proto::{Error, ErrorKind, RequestId, Result};
+use logmill_catalog::Job;
+use logmill_catalog::operation::{Goal, Replacement};
+use logmill_engine::Caller;
+use logmill_types::{Error, ErrorKind, RequestId, Result};
 
 use super::{create_job, rebuild};
-use crate::plan::change::{self, misfit};
-use crate::plan::{Plan, PlannedJob, Start, changed_meaning};
+use crate::evolution::{self, changed_meaning, misfit};
+use crate::pipeline;
+use crate::plan::{Plan, Start};
+use crate::planner::PlannedJob;
 use crate::session::Session;
 use crate::syntax::{self, CreateJob, Kind, Statement};
 use crate::table::BoundTable;
@@ -55,10 +57,10 @@ fn fit(
     let added = planned.plan.adopt_state(old)?;
     if target.is_none() {
         let view = session.table(&job.name)?;
-        planned.view = change::follow_on(&view.def, planned.view)?;
-        change::check_readers(&session.catalog, &view, &planned.view)?;
+        planned.view = evolution::follow_on(&view.def, planned.view)?;
+        evolution::check_readers(&session.catalog, &view, &planned.view)?;
     }
-    planned.plan.pipeline()?;
+    pipeline::of_plan(&planned.plan)?;
     Ok(Fitted { changes_results: !is_same(job, create, &planned.plan)?, planned, target, added })
 }
 

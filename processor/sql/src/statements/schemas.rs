@@ -1,11 +1,11 @@
 //! A table's columns from the registry, and a schema for the rows that are written to it.
 
 use logmill_formats::{Column, Format, Framing, Layout, columns_of, generate_schema};
-use logmill_proto::catalog::fold_case;
-use logmill_proto::registry::{Registry, SchemaId, SchemaKind};
-use logmill_proto::{Error, Result};
 use logmill_schemas::registry::{Candidate, Offer};
 use logmill_schemas::{Schemas, Shape};
+use logmill_types::names::fold_case;
+use logmill_types::registry::{Registry, SchemaId, SchemaKind};
+use logmill_types::{Error, Result};
 
 use crate::session::Session;
 use crate::syntax::{Declared, MAX_COLUMNS, TableBody};

@@ -3,11 +3,11 @@
 use arrow::array::RecordBatch;
 use datafusion::sql::sqlparser::ast::Query;
 use futures::{StreamExt, TryStreamExt, stream};
+use logmill_engine::SqlReplies;
 use logmill_formats::ColumnType;
 use logmill_formats::json::RowWriter;
-use logmill_proto::admin::{SqlColumn, SqlReply};
-use logmill_proto::engine::SqlReplies;
-use logmill_proto::{Error, Result};
+use logmill_types::admin::{SqlColumn, SqlReply};
+use logmill_types::{Error, Result};
 
 use crate::batch::in_pieces;
 use crate::binder::{Settings, free_name};

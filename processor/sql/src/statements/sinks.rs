@@ -2,12 +2,14 @@
 
 use std::hash::{BuildHasher, RandomState};
 
+use logmill_catalog::history::Signature;
+use logmill_catalog::operation::{Goal, Replacement};
+use logmill_catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Requirements, Secret, Start};
 use logmill_connectors::{Options, Plan, Setting, SinkEngine};
-use logmill_proto::access::{Action, CLUSTER, Resource};
-use logmill_proto::catalog::{Catalog, Change, Job, JobOutput, NewJob, Program, Secret, Start};
-use logmill_proto::engine::Caller;
-use logmill_proto::operation::{Goal, Replacement, Signature};
-use logmill_proto::{Error, ErrorKind, RequestId, Result};
+use logmill_engine::Caller;
+use logmill_types::access::{Action, CLUSTER, Resource};
+use logmill_types::jobs::EngineKind;
+use logmill_types::{Error, ErrorKind, RequestId, Result};
 
 use super::create_job;
 use crate::session::Session;
@@ -25,7 +27,7 @@ pub(super) async fn create_secret(session: &Session, secret: Secret, replaces: b
     session.broker.change(request, Change::SetSecret { secret, replaces }).await
 }
 
-/// With its table, where it starts, and its settings.
+/// A sink's plan with its table, where it starts, and the settings that `job show` lists.
 type Planned = (Plan, BoundTable, Start, Vec<(String, String)>);
 
 /// The sink's id is that of the request, which is random.
@@ -42,15 +44,20 @@ fn plan(session: &Session, create: &CreateSink, request: RequestId) -> Result<Pl
         options.parsed(KEEP_ROWS, "true", only_true)?;
     }
     options.finish()?;
-    let secrets =
-        create.options.values().filter_map(|it| if let Setting::Secret(name) = it { Some(name) } else { None });
-    options.shown.extend(secrets.map(|name| (Program::SECRET.to_owned(), name.clone())));
+    options.shown.extend(secrets(create).map(|name| ("secret".to_owned(), name)));
     Ok((plan, table, start, options.shown))
 }
 
-fn program(plan: &Plan, settings: Vec<(String, String)>, text: &str) -> Program {
-    let (engine, source) = (Program::SINK_ENGINE.to_owned(), text.to_owned());
-    Program { engine, plan: plan.encode(), source, settings, follows_watermark: false }
+fn secrets(create: &CreateSink) -> impl Iterator<Item = String> {
+    create.options.values().filter_map(|it| if let Setting::Secret(name) = it { Some(name.clone()) } else { None })
+}
+
+fn program(plan: &Plan, create: &CreateSink, settings: Vec<(String, String)>, text: &str) -> Program {
+    let option = |name| create.options.get(name).map(Setting::to_string);
+    let destination = option("connector").zip(option("table").or_else(|| option("url")));
+    let requirements = Requirements { secrets: secrets(create).collect(), destination, ..Requirements::default() };
+    let (engine, source) = (EngineKind::Sink, text.to_owned());
+    Program { engine, plan: plan.encode(), source, settings, requirements, follows_watermark: false }
 }
 
 fn engine(session: &Session) -> Result<&SinkEngine> {
@@ -85,7 +92,7 @@ pub(super) async fn replace(session: &Session, create: &CreateSink, text: &str, 
     settings.extend(job.program.settings.iter().filter(|(name, _)| name == "start").cloned());
     plan.go_on_from(old)?;
     let replacement = Replacement {
-        program: program(&plan, settings, text),
+        program: program(&plan, create, settings, text),
         inputs: vec![table.entry.topic.clone()],
         tables: vec![table.entry.clone()],
         view: None,
@@ -108,7 +115,7 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     let (topic, own) = (catalog.topic(&table.entry.topic)?, create_job::own_topics(session, name, false));
     create_job::require_free_topics(session, name, false).await?;
     let as_seen = |name: &String| (name.clone(), catalog.topics.get(name).map(|topic| topic.id));
-    let program = program(&plan, settings, text);
+    let program = program(&plan, create, settings, text);
     let follows_another = has_been_delivered(catalog, &program, &topic.name) && !create.options.contains_key(KEEP_ROWS);
     // The view may have been rebuilt or created again since.
     let may_mix = table.entry.is_view && plan.writes_a_table() && start == Start::Earliest;

@@ -13,8 +13,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprFunctionExt, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, cast, create_udf,
     ident, lit, when,
 };
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result};
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result};
 
 use super::{Kind, Streaming};
 use crate::error::{SqlResult, external};

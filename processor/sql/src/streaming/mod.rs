@@ -14,11 +14,11 @@ use arrow::datatypes::{DataType, Field};
 use datafusion::common::{DFSchema, DFSchemaRef, Result as DfResult};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 pub(crate) use self::lowering::lower;
-pub(crate) use self::pattern::{Condition, PatternQuery, TermQuery};
+pub(crate) use self::pattern::{Condition, Instruction, PatternQuery, Skip, TermQuery};
 use crate::error::SqlResult;
 use crate::window::{Bound, Window};
 

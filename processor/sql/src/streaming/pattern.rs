@@ -3,10 +3,10 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result as DfResult};
 use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr};
-use logmill_proto::time::Millis;
+use logmill_types::time::Millis;
+use serde::{Deserialize, Serialize};
 
 use super::unqualified;
-use crate::plan::graph::{Instruction, Skip};
 
 #[derive(Debug)]
 pub(crate) struct PatternQuery {
@@ -43,4 +43,22 @@ impl PatternQuery {
         let keys = self.partition.iter().map(|key| Ok((key.qualified_name().1, key.get_type(input)?)));
         unqualified(keys.chain(self.term_types.iter().cloned().map(Ok)).collect::<DfResult<_>>()?)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Instruction {
+    /// Takes a row that passes this variable's test.
+    Row(usize),
+    /// Goes both ways, and prefers the first.
+    Split(usize, usize),
+    Jump(usize),
+    Accept,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Skip {
+    PastLastRow,
+    ToNextRow,
+    ToFirst(usize),
+    ToLast(usize),
 }

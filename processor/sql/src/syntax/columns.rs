@@ -3,10 +3,10 @@
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::catalog::fold_case;
-use logmill_proto::time::Millis;
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
+use logmill_types::names::fold_case;
+use logmill_types::time::Millis;
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result};
 
 use super::{Words, interval};
 use crate::error::SqlResult;

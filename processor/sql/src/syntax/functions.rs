@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use super::Words;
 

@@ -1,7 +1,7 @@
 //! `SELECT /*+ BROADCAST(a, b) */`. Flink's other hints are about its own plans, and are comments here.
 
 use datafusion::sql::sqlparser::ast::Select;
-use logmill_proto::catalog::fold_case;
+use logmill_types::names::fold_case;
 
 /// A hinted table is given this alias, below its own. So the planner sees it in the logical plan.
 pub(crate) const BROADCAST: &str = "sent to every task";

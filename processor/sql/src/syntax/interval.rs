@@ -1,9 +1,9 @@
 //! `INTERVAL '1' HOUR`, `INTERVAL '1 hour'` and `INTERVAL 1 HOUR`, as a fixed length of time.
 
 use datafusion::sql::sqlparser::ast::{Expr, Interval, UnaryOperator};
-use logmill_proto::time::Millis;
-use logmill_proto::units::{excerpt, parse_duration};
-use logmill_proto::{Error, Result};
+use logmill_types::time::Millis;
+use logmill_types::units::{excerpt, parse_duration};
+use logmill_types::{Error, Result};
 
 /// Ten thousand years, which no timestamp's range outlasts.
 const MAX_MONTHS: i64 = 120_000;

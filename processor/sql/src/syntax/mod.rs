@@ -12,17 +12,16 @@ mod sinks;
 mod tokens;
 mod windows;
 
+pub(crate) use columns::{Declared, MAX_COLUMNS, TableBody};
 use datafusion::sql::sqlparser::ast::{DataType, Query};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
-use logmill_formats::ColumnType;
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result, statements};
-
-pub(crate) use columns::{Declared, MAX_COLUMNS, TableBody};
 pub(crate) use functions::CreateFunction;
 pub(crate) use hints::{BROADCAST, broadcast_names};
 pub(crate) use interval::to_millis as interval_millis;
+use logmill_formats::ColumnType;
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result, statements};
 pub(crate) use options::Options;
 pub(crate) use rewrite::rewrite_top_down;
 pub(crate) use sinks::CreateSink;

@@ -1,8 +1,8 @@
 //! `WITH (name = value, …)`.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result};
 
 use super::Words;
 use crate::error::did_you_mean;

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, VisitMut, VisitorMut};
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 
 /// It is not generic, because each type of visitor compiles about a thousand functions.
 struct Rewriter<'a>(&'a mut dyn FnMut(&mut Expr) -> Result<()>);

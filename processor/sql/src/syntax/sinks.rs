@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use logmill_connectors::Setting;
-use logmill_proto::units::excerpt;
-use logmill_proto::{Error, Result};
+use logmill_types::units::excerpt;
+use logmill_types::{Error, Result};
 
 use super::{Statement, Words};
 

@@ -2,9 +2,9 @@
 
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
-use logmill_proto::limits::MAX_STATEMENT_BYTES;
-use logmill_proto::units::format_size;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::limits::MAX_STATEMENT_BYTES;
+use logmill_types::units::format_size;
+use logmill_types::{Error, ErrorKind, Result};
 
 use super::dialect::LogmillDialect;
 use crate::error::SqlResult;

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query};
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result};
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result};
 
 use super::interval;
 use super::tokens::PARTITION_BY;

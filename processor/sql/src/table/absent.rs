@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use logmill_formats::Decoded;
-use logmill_proto::Result;
-use logmill_proto::batch::StoredBatch;
-use logmill_proto::migration::FieldCheck;
-use logmill_proto::registry::Registry;
-use logmill_proto::units::counted;
+use logmill_engine::migration::FieldCheck;
+use logmill_formats::{Column, Decoded};
 use logmill_runtime::InputRecord;
+use logmill_types::Result;
+use logmill_types::batch::StoredBatch;
+use logmill_types::registry::Registry;
+use logmill_types::units::counted;
 
 use super::{Reading, Record, RecordDecoder};
-use crate::plan::Source;
 
 /// Of one table.
 #[derive(Clone, Debug, Default)]
@@ -53,10 +52,10 @@ pub(crate) struct SourceCheck {
 }
 
 impl SourceCheck {
-    pub fn new(source: &Source) -> Result<Self> {
-        let reading = Reading { follows_events: true, ..source.reading.clone() };
-        let decoder = RecordDecoder::new(&reading, source.columns.clone())?;
-        Ok(Self { table: source.table.clone(), decoder, absent: AbsentColumns::default() })
+    pub fn new(table: &str, reading: &Reading, columns: &[Column]) -> Result<Self> {
+        let reading = Reading { follows_events: true, ..reading.clone() };
+        let decoder = RecordDecoder::new(&reading, columns.to_vec())?;
+        Ok(Self { table: table.to_owned(), decoder, absent: AbsentColumns::default() })
     }
 }
 

@@ -7,15 +7,15 @@ use arrow::array::{
 };
 use arrow::compute::take;
 use logmill_formats::{Column, ColumnType, Decoded, KeyDecoder, ValueDecoder};
-use logmill_proto::Result;
-use logmill_proto::registry::Registry;
-use logmill_proto::time::Millis;
 use logmill_runtime::InputRecord;
+use logmill_types::Result;
+use logmill_types::registry::Registry;
+use logmill_types::time::Millis;
 
 use super::{Derivation, Metadata, Reading, RowVersion, include_column};
 use crate::error::SqlResult;
-use crate::functions::StepClock;
-use crate::operators::{Calc, strict_cast, too_much_text};
+use crate::expr::Calc;
+use crate::functions::{StepClock, strict_cast, too_much_text};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -98,7 +98,7 @@ impl Origin {
                 let numbers = records.iter().map(|Record { value, timestamp, version, .. }| {
                     value.map(|_| match metadata {
                         Metadata::Timestamp => *timestamp,
-                        Metadata::StoredAt => logmill_proto::stamps::time_of(version.stored_at),
+                        Metadata::StoredAt => logmill_types::stamps::time_of(version.stored_at),
                         Metadata::Partition => version.partition.into(),
                         _ => version.offset as i64,
                     })

@@ -1,8 +1,8 @@
 //! How rows are written to a table whose records are not plain JSON.
 
 use logmill_formats::{Column, Encoder};
-use logmill_proto::registry::Registry;
-use logmill_proto::{Error, Result};
+use logmill_types::registry::Registry;
+use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Reading, TableDef};
@@ -47,7 +47,12 @@ impl Encoding {
         encoding.map(|encoding| Ok(Box::new(ResultEncoder(encoding.encoder(registry)?)) as _)).transpose()
     }
 
-    /// The catalog reads the subjects here, for a topic that enforces them.
+    /// The schema subjects of its keys and of its values.
+    pub fn subjects(&self) -> [Option<String>; 2] {
+        let layout = &self.reading.layout;
+        [layout.key.as_ref(), Some(&layout.value)].map(|format| Some(format?.framing()?.subject.clone()))
+    }
+
     pub fn settings(&self) -> Vec<(String, String)> {
         let layout = &self.reading.layout;
         let mut settings = Vec::new();

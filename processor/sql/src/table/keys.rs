@@ -3,8 +3,8 @@
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::kernels::zip::zip;
 use logmill_formats::{Column, Decoded, KeyDecoder, KeyWriter, ValueDecoder};
-use logmill_proto::Result;
-use logmill_proto::registry::Registry;
+use logmill_types::Result;
+use logmill_types::registry::Registry;
 
 use super::{Reading, Record, TableKey};
 use crate::error::SqlResult;

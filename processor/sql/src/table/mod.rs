@@ -9,11 +9,12 @@ mod rows;
 
 use std::sync::Arc;
 
+use logmill_catalog::Table;
 use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, FieldNames, Format, Layout};
-use logmill_proto::catalog::{Table, fold_case};
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, ErrorKind, Offset, Result};
 use logmill_runtime::EventTimeRules;
+use logmill_types::names::fold_case;
+use logmill_types::time::Millis;
+use logmill_types::{Error, ErrorKind, Offset, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::absent::{AbsentColumns, SourceCheck};
@@ -23,7 +24,7 @@ pub(crate) use self::keys::KeyReader;
 pub use self::primary_keys::PrimaryKeys;
 pub use self::rows::table_rows;
 use crate::error::did_you_mean;
-use crate::plan::Expr;
+use crate::expr::Expr;
 use crate::window::Zone;
 
 /// Why an update that leaves a value out cannot be applied.

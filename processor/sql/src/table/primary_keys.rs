@@ -1,8 +1,8 @@
 //! Finds the primary key in values that are about to be produced to a table's topic.
 
 use logmill_formats::{Column, Layout};
-use logmill_proto::Result;
-use logmill_proto::registry::Registry;
+use logmill_types::Result;
+use logmill_types::registry::Registry;
 
 use super::{KeyReader, Record, RowVersion, TableDef};
 

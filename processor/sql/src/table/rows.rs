@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use arrow::compute::kernels::zip::zip;
-use logmill_connectors::{Fate, RowDecoder, Rows, Shape};
+use logmill_connectors::{RowDecoder, RowOutcome, RowSchema, Rows};
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::Result;
-use logmill_proto::registry::Registry;
 use logmill_runtime::InputRecord;
+use logmill_types::Result;
+use logmill_types::registry::Registry;
 
 use super::{KeyReader, Record, RecordDecoder, TableDef, find_column};
 use crate::error::SqlResult;
-use crate::operators::strict_cast;
+use crate::functions::strict_cast;
 
 struct TableRows {
-    shape: Shape,
+    shape: RowSchema,
     values: RecordDecoder,
     keys: Option<KeyReader>,
 }
@@ -40,7 +40,7 @@ pub fn table_rows(definition: &str) -> Result<Box<dyn RowDecoder>> {
         key.push(columns.len());
         columns.push(Column { required: true, ..Column::new("_row", ColumnType::Boolean) });
     }
-    let shape = Shape {
+    let shape = RowSchema {
         event_time: def.event_time.as_ref().and_then(|time| find_column(&columns, &time.column).ok()),
         names_schemas: def.reading.layout.names_schemas(),
         has_change_events: def.reading.has_change_events(),
@@ -55,21 +55,21 @@ pub fn table_rows(definition: &str) -> Result<Box<dyn RowDecoder>> {
 }
 
 impl RowDecoder for TableRows {
-    fn shape(&self) -> &Shape {
+    fn shape(&self) -> &RowSchema {
         &self.shape
     }
 
     fn decode(&mut self, records: &[InputRecord<'_>], partition: u32, registry: &Registry) -> Result<Rows> {
         let records = || records.iter().map(|input| Record::of(input, partition));
         let mut decoded = self.values.decode(records(), registry)?;
-        let gone = if self.shape.key.is_empty() { Fate::Skip } else { Fate::Delete };
+        let gone = if self.shape.key.is_empty() { RowOutcome::Skip } else { RowOutcome::Delete };
         let mut fates: Vec<_> =
-            records().map(|it| if it.value.is_some() { Fate::Write } else { gone.clone() }).collect();
+            records().map(|it| if it.value.is_some() { RowOutcome::Write } else { gone.clone() }).collect();
         decoded.deletes.iter().for_each(|row| fates[*row] = gone.clone());
         let mut columns = decoded.rows.columns().to_vec();
         if let Some(reader) = &mut self.keys {
             let keys = reader.columns(records(), registry)?;
-            let is_delete = BooleanArray::from_iter(fates.iter().map(|fate| Some(*fate == Fate::Delete)));
+            let is_delete = BooleanArray::from_iter(fates.iter().map(|fate| Some(*fate == RowOutcome::Delete)));
             for (at, key) in self.shape.key.iter().zip(keys.rows.columns()) {
                 match columns.get_mut(*at) {
                     Some(own) => *own = zip(&is_delete, &strict_cast(key, own.data_type())?, own).sql()?,
@@ -79,7 +79,7 @@ impl RowDecoder for TableRows {
             decoded.refused.extend(keys.refused);
         }
         columns.resize(self.shape.columns.len(), Arc::new(BooleanArray::from(vec![true; fates.len()])));
-        decoded.refused.into_iter().rev().for_each(|(row, reason)| fates[row] = Fate::Refused(reason));
+        decoded.refused.into_iter().rev().for_each(|(row, reason)| fates[row] = RowOutcome::Refused(reason));
         Ok(Rows { columns, fates })
     }
 }

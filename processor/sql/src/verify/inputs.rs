@@ -3,17 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use logmill_proto::batch::RecordRef;
-use logmill_proto::catalog::{Job, JobState, Start};
-use logmill_proto::headers::{RAISED_HEADER, SOURCE_HEADER};
-use logmill_proto::operation::Cut;
-use logmill_proto::step::Counts;
-use logmill_proto::{Error, Result};
+use logmill_catalog::operation::Cut;
+use logmill_catalog::{Catalog, Job, JobState, Start};
+use logmill_types::batch::RecordRef;
+use logmill_types::headers::{RAISED_HEADER, SOURCE_HEADER};
+use logmill_types::names::fold_case;
+use logmill_types::step::Counts;
+use logmill_types::{Error, Result};
 
 use super::cannot_judge;
 use crate::batch::Pinned;
 use crate::plan::{Plan, Source};
 use crate::session::Session;
+use crate::table::{TableDef, find_column};
 
 const READ_BYTES: usize = 512 << 10;
 
@@ -136,4 +138,21 @@ pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<u
         session.pinned.insert(catalog.topic(&topic)?.id, Arc::new(pinned));
     }
     Ok(unread)
+}
+
+impl Session {
+    /// The same, without the columns that tables have gained since `plan` was made.
+    pub fn as_of(&self, plan: &Plan) -> Result<Self> {
+        let (Plan::Graph(graph), mut catalog) = (plan, Catalog::clone(&self.catalog)) else { return Ok(self.clone()) };
+        for (name, columns) in &graph.tables {
+            let Some(entry) = catalog.tables.get_mut(&fold_case(name)).map(Arc::make_mut) else { continue };
+            let mut def = TableDef::decode(name, &entry.definition)?;
+            def.columns = columns
+                .iter()
+                .filter_map(|name| Some(def.columns[find_column(&def.columns, name).ok()?].clone()))
+                .collect();
+            entry.definition = def.encode();
+        }
+        Ok(Self { catalog: Arc::new(catalog), ..self.clone() })
+    }
 }

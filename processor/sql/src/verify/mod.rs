@@ -6,15 +6,16 @@ mod scope;
 
 use std::sync::Arc;
 
+use logmill_catalog::Job;
+use logmill_catalog::operation::{Cut, topic_offsets};
+use logmill_engine::Period;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::admin::{RecordCounts, RowDifference, Verdict, VerifyReply};
-use logmill_proto::catalog::{Job, fold_case};
-use logmill_proto::engine::Period;
-use logmill_proto::operation::{Cut, topic_offsets};
-use logmill_proto::step::Counts;
-use logmill_proto::time::Millis;
-use logmill_proto::units::counted;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_types::admin::{RecordCounts, RowDifference, Verdict, VerifyReply};
+use logmill_types::names::fold_case;
+use logmill_types::step::Counts;
+use logmill_types::time::Millis;
+use logmill_types::units::counted;
+use logmill_types::{Error, ErrorKind, Result};
 
 use self::rows::{Collector, Difference, Surplus};
 use self::scope::Due;

@@ -6,16 +6,18 @@ use bytes::Bytes;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use futures::TryStreamExt;
+use logmill_engine::Period;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::engine::Period;
-use logmill_proto::spill::{Sorted, Sorter, SpillFiles};
-use logmill_proto::{Error, Result};
 use logmill_text::json::{Likeness, likeness};
+use logmill_types::spill::{Sorted, Sorter, SpillFiles};
+use logmill_types::{Error, Result};
 
 use super::cannot_judge;
 use crate::error::SqlResult;
-use crate::operators::{Strings, strict_cast};
-use crate::session::{PlannedQuery, Session};
+use crate::functions::strict_cast;
+use crate::operators::Strings;
+use crate::query::PlannedQuery;
+use crate::session::Session;
 use crate::window::to_millis;
 
 /// A sum of floats depends on the order of its terms.

@@ -3,11 +3,12 @@
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Volatility, lit};
+use logmill_catalog::Job;
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::catalog::{Job, fold_case};
-use logmill_proto::step::TaskSummary;
-use logmill_proto::time::{END, Millis, format_time, is_time, shifted};
+use logmill_types::Result;
+use logmill_types::names::fold_case;
+use logmill_types::step::TaskSummary;
+use logmill_types::time::{END, Millis, format_time, is_time, shifted};
 
 use super::cannot_judge;
 use crate::batch::TopicTable;

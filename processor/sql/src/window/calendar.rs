@@ -2,8 +2,8 @@
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, TimeZone};
 use chrono_tz::Tz;
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result};
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::error::did_you_mean;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, TimestampMillisecondArray};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::step::ViewWatermark;
-use logmill_proto::time::{Millis, UNTIMED, is_time};
-use logmill_proto::units::{counted, format_duration};
-use logmill_proto::{Error, Result};
+use logmill_types::step::ViewWatermark;
+use logmill_types::time::{Millis, UNTIMED, is_time};
+use logmill_types::units::{counted, format_duration};
+use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::calendar::{Calendar, Zone};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use futures::{FutureExt, SinkExt};
 use logmill_client::NewRecord;
-use logmill_proto::time::format_time;
+use logmill_types::time::format_time;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tokio_postgres::{Client, NoTls};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use logmill_proto::wire::{self, transport};
+use logmill_wire::transport;
 use quinn::crypto::rustls::QuicServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ClientConnection, RootCertStore, ServerConnection, StreamOwned};
@@ -43,7 +43,7 @@ fn certified() -> Outcome<(rustls::ServerConfig, rustls::ClientConfig)> {
 
 async fn over_quic(Messages { bytes, count }: Messages) -> Outcome {
     let (mut tls, mut streams) = (certified()?.0, transport::config(64 << 20));
-    tls.alpn_protocols = vec![wire::PEER_ALPN.to_vec()];
+    tls.alpn_protocols = vec![logmill_wire::PEER_ALPN.to_vec()];
     streams.max_concurrent_bidi_streams(1u8.into());
     let mut config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls)?));
     config.transport_config(Arc::new(streams));
@@ -61,7 +61,8 @@ async fn over_quic(Messages { bytes, count }: Messages) -> Outcome {
         // To close now could lose the last answer.
         Outcome::Ok((send, receive))
     });
-    let (mut send, mut receive) = wire::connect_by_name(&address, wire::PEER_ALPN, None).await?.open_bi().await?;
+    let (mut send, mut receive) =
+        logmill_wire::connect_by_name(&address, logmill_wire::PEER_ALPN, None).await?.open_bi().await?;
     let message = Bytes::from(vec![1; bytes]);
     for _ in 0..count {
         send.write_chunk(message.clone()).await?;

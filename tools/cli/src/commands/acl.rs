@@ -2,8 +2,8 @@
 
 use clap::ArgGroup;
 use logmill_client::{Acl, Client};
-use logmill_proto::access::Action;
-use logmill_proto::units::counted;
+use logmill_types::access::Action;
+use logmill_types::units::counted;
 
 use crate::failure::Outcome;
 use crate::output::{Output, note};

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use logmill_client::{Error, Result};
-use logmill_proto::units::excerpt;
-use logmill_proto::wire::tls::{self, NODE_NAME, unusable};
 use logmill_server::REVOCATIONS_FILE;
+use logmill_types::units::excerpt;
+use logmill_wire::tls::{self, NODE_NAME, unusable};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, DistinguishedName, DnType, IsCa, Issuer,
@@ -172,7 +172,7 @@ fn check_names(hosts: &[String], users: &[String]) -> Result<()> {
             .with_help("leave out the port"));
     }
     for user in users {
-        logmill_proto::access::check_user_name(user)?;
+        logmill_types::access::check_user_name(user)?;
         if ["ca", "node", "*"].contains(&user.to_ascii_lowercase().as_str()) || user.ends_with("-key") {
             return Err(Error::invalid(format!("no certificate can be made for a user `{user}`"))
                 .with_help("choose another name"));

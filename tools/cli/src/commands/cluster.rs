@@ -1,7 +1,7 @@
 //! `logmill cluster`.
 
 use logmill_client::{Client, ClusterInfo, Error, ErrorKind};
-use logmill_proto::units::counted;
+use logmill_types::units::counted;
 use serde_json::json;
 
 use crate::failure::Outcome;

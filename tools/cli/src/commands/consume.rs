@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter, Write};
 
 use logmill_client::{Client, ConsumerOptions, ErrorKind, Fetched, GroupConsumer, Position, Record, Result};
-use logmill_proto::time::{Clock, SystemClock, parse_time};
+use logmill_types::time::{Clock, SystemClock};
+use logmill_types::units::parse_time;
 
 use super::serve::stop_signal;
 use crate::failure::{Failure, Outcome};

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use flate2::read::GzDecoder;
 use logmill_client::{Client, NewRecord};
-use logmill_proto::units::counted;
 use logmill_server::{KafkaListen, NodeOptions};
+use logmill_types::units::counted;
 
 use super::{produce, serve, sql};
 use crate::failure::{Failure, Outcome};

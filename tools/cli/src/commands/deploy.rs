@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use logmill_client::{Client, Error, FunctionJob, Result};
-use logmill_proto::limits::MAX_MODULE_BYTES;
+use logmill_types::limits::MAX_MODULE_BYTES;
 
 use crate::failure::Outcome;
 use crate::output::{harmless, note};

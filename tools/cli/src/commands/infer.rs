@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use logmill_client::{Client, ConsumerOptions, Error, Result};
 use logmill_formats::{Column, ColumnType, Format, columns_of, connect_payload, with_event_types};
-use logmill_proto::registry::unframe;
-use logmill_proto::units::counted;
 use logmill_schemas::Shape;
 use logmill_text::DateOrder;
 use logmill_text::json::{self, Kind, Member};
+use logmill_types::registry::unframe;
+use logmill_types::units::counted;
 use serde_json::json;
 
 use crate::failure::Outcome;

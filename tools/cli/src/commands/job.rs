@@ -3,8 +3,9 @@
 use std::ffi::{OsStr, OsString};
 
 use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo, Upstream};
-use logmill_proto::time::format_time;
-use logmill_proto::units::{counted, format_size};
+use logmill_types::jobs::{JobStatus, WaitReason};
+use logmill_types::time::format_time;
+use logmill_types::units::{counted, format_size};
 
 use super::{deploy, operate, retry};
 use crate::failure::Outcome;
@@ -79,7 +80,10 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
     };
     changed?;
     match client.job(&name).await {
-        Ok(job) if job.status == "finished" || job.status == "failed" && done == "paused" => {
+        Ok(job)
+            if job.job_status() == Some(JobStatus::Finished)
+                || job.job_status() == Some(JobStatus::Failed) && done == "paused" =>
+        {
             note(format_args!("job `{name}` has {}, so nothing changes", job.status));
         }
         _ => note(format_args!("{done} job `{name}`")),
@@ -164,9 +168,9 @@ async fn wait(client: &Client, output: Output, name: &str, finish: Option<Upstre
     }
     let Some(job) = jobs.last() else { return Ok(()) };
     output.result(job, || {
-        let state = if job.status == "finished" { "has finished" } else { "is up to date" };
+        let state = if job.job_status() == Some(JobStatus::Finished) { "has finished" } else { "is up to date" };
         note(format_args!("`{}` {state}: {}", job.name, describe_counts(job.records)));
-        if job.waiting_on.as_deref() == Some("watermark") {
+        if job.wait_reason() == Some(WaitReason::Watermark) {
             note(&job.explanation);
         }
         Ok(())

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use logmill_catalog::operation::describe_offsets;
 use logmill_client::{Client, Error, JobEvent, RecordCounts, Result, Verification};
-use logmill_proto::operation::describe_offsets;
-use logmill_proto::time::{Clock, Millis, SystemClock, format_time, parse_time};
-use logmill_proto::units::counted;
+use logmill_types::time::{Clock, Millis, SystemClock, format_time};
+use logmill_types::units::{counted, parse_time};
 use serde_json::json;
 
 use crate::failure::{Failure, Outcome};

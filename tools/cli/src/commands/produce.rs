@@ -8,11 +8,11 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::{Duration, Instant};
 
 use logmill_client::{Client, Error, ErrorKind, NewRecord, NewTopic, Producer, Result};
-use logmill_proto::partitioner::partition_for;
-use logmill_proto::units::{counted, excerpt};
 use logmill_schemas::Writer;
 use logmill_sql::PrimaryKeys;
 use logmill_text::json::Token;
+use logmill_types::partitioner::partition_for;
+use logmill_types::units::{counted, excerpt};
 
 use crate::failure::Outcome;
 use crate::input::{self, Format, Source, Values, at_line};

@@ -5,8 +5,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use logmill_client::{Client, ConsumerOptions, Error, ErrorKind, NewRecord, Record, Result};
-use logmill_proto::headers::{RAISED_HEADER, REASON_HEADER, SOURCE_HEADER};
-use logmill_proto::units::counted;
+use logmill_types::headers::{RAISED_HEADER, REASON_HEADER, SOURCE_HEADER};
+use logmill_types::jobs::JobStatus;
+use logmill_types::units::counted;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
@@ -145,7 +146,7 @@ fn was_raised(place: &str) -> Error {
 
 pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     let job = client.job(&args.name).await?;
-    if job.status == "finished" && args.to.is_none() {
+    if job.job_status() == Some(JobStatus::Finished) && args.to.is_none() {
         return Err(Error::invalid(format!("job `{}` has finished, and reads no more", job.name))
             .with_help("send the records to another topic with --to")
             .into());

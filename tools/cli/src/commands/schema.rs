@@ -4,8 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use logmill_client::{Client, Error, NewSchema, Result, SchemaInfo};
-use logmill_proto::registry::{Compatibility, SchemaKind};
 use logmill_schemas::limits::MAX_SCHEMA_BYTES;
+use logmill_types::registry::{Compatibility, SchemaKind};
 use serde_json::{Value, json};
 
 use crate::failure::Outcome;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use logmill_client::Result;
-use logmill_connectors::{Outside, SinkEngine};
+use logmill_connectors::{SinkEngine, SinkEnv};
 use logmill_functions::{FunctionEngine, Natives};
-use logmill_server::{Engines, Node, NodeOptions};
+use logmill_server::{Node, NodeOptions};
+use logmill_service::Engines;
 use logmill_sql::SqlEngine;
 use logmill_storage::ObjectStorage;
 use logmill_wasm::WasmSandbox;
@@ -21,7 +22,7 @@ use crate::settings::{LogFormat, Settings};
 pub async fn start_node(options: NodeOptions, natives: Natives) -> Result<Node> {
     let sandbox = Arc::new(WasmSandbox::new(options.memory.sandbox()));
     let storage = Arc::new(ObjectStorage(options.reach.clone()));
-    let outside = Outside::new(storage.clone(), options.reach.clone(), options.memory.sink_files());
+    let outside = SinkEnv::new(storage.clone(), options.reach.clone(), options.memory.sink_files());
     let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
     let sql = SqlEngine::new(&options.memory.queries()).with_sandbox(sandbox.clone()).with_sinks(sinks.clone());
     let sql = Arc::new(sql.with_spill_folder(options.data_dir.join(logmill_server::SPILL_FOLDER)));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use logmill_client::Client;
-use logmill_proto::statements;
+use logmill_types::statements;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 

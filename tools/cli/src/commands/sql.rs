@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use logmill_client::{Client, Error, Result, SqlEvent};
-use logmill_proto::statements::{self, Statement};
+use logmill_types::statements::{self, Statement};
 
 use super::deploy::read_module;
 use super::shell;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use logmill_client::Result;
-use logmill_proto::units::counted;
 use logmill_story::{Difference, Setup, Story};
+use logmill_types::units::counted;
 use serde_json::json;
 
 use super::sql::read_script;

@@ -1,8 +1,8 @@
 //! `logmill topic`.
 
 use logmill_client::{Client, NewTopic, Position, TopicChange, TopicInfo};
-use logmill_proto::topic_config;
-use logmill_proto::units::{counted, format_size};
+use logmill_types::topic_config;
+use logmill_types::units::{counted, format_size};
 
 use super::consume::position;
 use crate::failure::Outcome;

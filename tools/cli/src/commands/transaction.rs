@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use logmill_client::{Client, Error, ErrorKind};
-use logmill_proto::time::format_time;
-use logmill_proto::units::excerpt;
+use logmill_types::time::format_time;
+use logmill_types::units::excerpt;
 
 use crate::failure::Outcome;
 use crate::output::{Output, harmless, note};

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 
 use logmill_client::{Client, Error, Result, UserChange};
-use logmill_proto::units::{format_size, parse_size};
+use logmill_types::units::{format_size, parse_size};
 
 use crate::failure::Outcome;
 use crate::login::ask_password;
@@ -37,10 +37,10 @@ pub struct Settings {
     /// Read the password from this file
     #[arg(long, value_name = "FILE")]
     password_file: Option<PathBuf>,
-    /// The most that they read and write each second, on each node. 0 is no limit
+    /// The most that they read and write each second, on each node. With 0, the quota of `*` applies, if there is one
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     rate: Option<u64>,
-    /// The most statements that they run at once, on each node. 0 is no limit
+    /// The most statements that they run at once, on each node. With 0, the quota of `*` applies, if there is one
     #[arg(long, value_name = "N")]
     statements: Option<u32>,
 }

@@ -5,8 +5,8 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 use logmill_client::Result;
-use logmill_proto::units::{counted, excerpt};
 use logmill_text::json::write_string;
+use logmill_types::units::{counted, excerpt};
 
 use super::header::{self, Header};
 use super::{Options, READ_BYTES, Source, Values, at_line, check_size, count_lines, not_utf_8, unreadable};

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use logmill_client::Result;
-use logmill_proto::limits::MAX_BATCH_BYTES;
+use logmill_types::limits::MAX_BATCH_BYTES;
 
 use super::{Source, Values, check_size, unreadable};
 

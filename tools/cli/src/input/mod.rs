@@ -14,8 +14,8 @@ use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use logmill_client::{Error, Result};
-use logmill_proto::limits::MAX_BATCH_BYTES;
-use logmill_proto::units::format_size;
+use logmill_types::limits::MAX_BATCH_BYTES;
+use logmill_types::units::format_size;
 
 const READ_BYTES: usize = 256 << 10;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::DateTime;
-use logmill_proto::time::Millis;
+use logmill_types::time::Millis;
 use serde_json::Value;
 
 use super::schema::{PARTITIONS, Query, Schema};

@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use chrono::DateTime;
 use futures::TryStreamExt;
-use logmill_proto::batch::{BatchBuilder, NewRecord};
-use logmill_proto::engine::{Broker, Caller};
-use logmill_proto::{RequestId, Result};
-use logmill_server::Core;
+use logmill_engine::{Broker, Caller};
+use logmill_service::RequestContext;
+use logmill_types::batch::{BatchBuilder, NewRecord};
+use logmill_types::{RequestId, Result};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -57,14 +57,14 @@ impl World {
     async fn run_statement(&self, statement: &str) -> Verdict<bool> {
         tracing::info!("{statement}");
         let caller = Caller { request: RequestId(self.random.any()), ..Caller::default() };
-        let run = async |core: &Core| -> Result<()> {
+        let run = async |context: &RequestContext| -> Result<()> {
             let has_operation =
-                async || core.service().fresh_catalog().await.map(|it| it.operations.contains_key(&caller.request));
+                async || context.cluster().fresh_catalog().await.map(|it| it.operations.contains_key(&caller.request));
             if !has_operation().await? {
-                core.sql(&core.visitor(), statement, caller.clone()).await?.try_collect::<Vec<_>>().await?;
+                context.sql(statement, caller.clone()).await?.try_collect::<Vec<_>>().await?;
             }
             if has_operation().await? {
-                core.service().outcome(caller.request).await?;
+                context.outcome(caller.request).await?;
             }
             Ok(())
         };
@@ -80,9 +80,9 @@ impl World {
             0 => {
                 let caller = Caller { request: RequestId(self.random.any()), ..Caller::default() };
                 let parallelism = self.random.pick([1, 2, 4, 7]).unwrap_or(1);
-                let rescale = async |core: &Core| {
-                    let id = core.service().begin_rescale(&caller, VIEW, parallelism).await?;
-                    core.service().outcome(id).await.map(drop)
+                let rescale = async |context: &RequestContext| {
+                    let id = context.begin_rescale(&caller, VIEW, parallelism).await?;
+                    context.outcome(id).await.map(drop)
                 };
                 return self.until_answered(rescale, |_| None).await.map(|_| schema);
             }
@@ -112,12 +112,12 @@ impl World {
                 let (key, value) = (Some(key.as_bytes()), value.as_ref().map(String::as_bytes));
                 builder.push(&NewRecord { key, value, ..NewRecord::default() });
             }
-            let append = async |core: &Core| {
+            let append = async |context: &RequestContext| {
                 let topic = if schema.query == Query::Stock { STOCK } else { EVENTS };
-                let partition = core.service().fresh_catalog().await?.topic(topic)?.partition(index);
-                Ok((partition, core.service().append(partition, builder.finish(None)).await?))
+                let partition = context.cluster().fresh_catalog().await?.topic(topic)?.partition(index);
+                Ok((partition, context.append(partition, builder.finish(None)).await?))
             };
-            let Some((partition, first)) = self.at_any_core(300, append).await? else { continue };
+            let Some((partition, first)) = self.at_any_node(300, append).await? else { continue };
             let writes = (first..).zip(records).map(|(offset, (_, value))| Write {
                 producer: 0,
                 partition,

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use logmill_proto::catalog::Catalog;
-use logmill_proto::storage::MemoryStorage;
+use logmill_catalog::Catalog;
+use logmill_types::storage::MemoryStorage;
 use serde_json::Value;
 
 use super::expected::{Row, Stored, expected, time};

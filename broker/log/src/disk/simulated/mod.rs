@@ -79,7 +79,7 @@ impl SimulatedDisk {
     }
 
     fn reading<T>(&self, path: &Path, read: impl FnOnce(&mut State) -> io::Result<T>) -> StorageResult<T> {
-        self.powered().and_then(|mut state| read(&mut state)).map_err(|cause| StorageError::io("read", path, cause))
+        self.powered().and_then(|mut state| read(&mut state)).map_err(|cause| StorageError::read(path, cause))
     }
 
     fn changing<T>(&self, path: &Path, change: impl FnOnce(&mut State) -> io::Result<T>) -> StorageResult<T> {

@@ -4,8 +4,8 @@
 //! NULLs, reaches every task, and removes the rows of all events that the source made before it.
 
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use super::latest::stored_at;
 use super::{Context, Operator};

@@ -7,17 +7,16 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, TimestampMillisecondArray};
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::Result;
-use logmill_proto::time::{END, Millis};
+use logmill_types::Result;
+use logmill_types::time::{END, Millis};
 
 use super::{Context, Operator, Output, WAITING};
+use crate::expr::{Calc, Expr};
 use crate::flow::cell;
 use crate::flow::columns::to_arrays;
 use crate::flow::rows::Work;
 use crate::flow::store::Group;
 use crate::functions::StepClock;
-use crate::operators::Calc;
-use crate::plan::Expr;
 use crate::plan::graph::ClockFilter;
 
 /// Like [`WAITING`], it is followed by a row, and its value is the row's count.

@@ -4,8 +4,8 @@
 //! paired with the other side's, and may stop among them and go on in the next step.
 
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 use smallvec::SmallVec;
 
 use super::{Context, Operator, Output};

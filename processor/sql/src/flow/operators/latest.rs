@@ -1,7 +1,7 @@
 //! Turns the records of a keyed table into insertions and retractions, by keeping the latest row of each key.
 
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use super::{Context, Operator};
 use crate::flow::cell;

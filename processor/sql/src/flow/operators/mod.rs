@@ -15,9 +15,9 @@ mod stateless;
 mod temporal;
 
 use logmill_formats::Column;
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result};
 use logmill_runtime::State;
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result};
 
 use super::rows::{PIECE_BYTES, Rows, Work};
 use super::store::{Group, Store};

@@ -1,8 +1,8 @@
 //! OVER and LAG. Rows are taken in order of time. Each enters the frame, and leaves it again as a retraction.
 
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::time::{END, Millis};
+use logmill_types::Result;
+use logmill_types::time::{END, Millis};
 
 use super::aggregate::Totals;
 use super::sorted::{self, Waiting};

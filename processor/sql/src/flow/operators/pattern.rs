@@ -4,20 +4,21 @@
 //! taken. The earliest attempt is decided first, and its match then rules out those that began before the skip's end.
 
 use logmill_formats::Column;
-use logmill_proto::time::{END, Millis};
-use logmill_proto::{Error, ErrorKind, Result, codec};
+use logmill_types::time::{END, Millis};
+use logmill_types::{Error, ErrorKind, Result, codec};
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::Scalar;
 use super::{Context, Operator, Output};
+use crate::error::decode_own;
 use crate::flow::calculator::Calculator;
 use crate::flow::cell::{self, NULL};
 use crate::flow::columns;
 use crate::flow::rows::Work;
 use crate::flow::store::Group;
 use crate::functions::StepClock;
-use crate::operators::decode_own;
-use crate::plan::graph::{Instruction, Pattern, Skip, Term, TermValue, Test};
+use crate::plan::graph::{Pattern, Term, TermValue, Test};
+use crate::streaming::{Instruction, Skip};
 
 const SEARCH: &[u8] = &[1];
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use hashbrown::HashMap;
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use super::{Context, Operator, Output, sorted};
 use crate::flow::cell::{self, Short};

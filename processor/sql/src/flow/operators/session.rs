@@ -1,8 +1,8 @@
 //! Session windows. Rows wait in order of time, so sessions need no merging: one ends at the first gap that the
 //! watermark has passed.
 
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use super::{Context, Operator, Output, WAITING, put_bounds, sorted};
 use crate::flow::cell;

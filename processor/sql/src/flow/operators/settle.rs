@@ -1,6 +1,6 @@
 //! Makes a changing result one that has one row for each key, whose changes come from one task, in order.
 
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use super::{Context, Operator};
 use crate::flow::cell;

@@ -1,7 +1,7 @@
 //! The rows of a group in an order: an entry is what a row sorts by and then the row, and its value is the row's count.
 
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 use smallvec::SmallVec;
 
 use super::{Output, WAITING};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use logmill_formats::Column;
-use logmill_proto::Result;
+use logmill_types::Result;
 
 use super::{Context, Operator, put_bounds};
 use crate::flow::calculator::Calculator;

@@ -4,8 +4,8 @@
 //! been read as far as it went when the job began, which is when the watermark first moves.
 
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::time::{BEGINNING, Millis};
+use logmill_types::Result;
+use logmill_types::time::{BEGINNING, Millis};
 
 use super::latest::{stored_at, version_and_values};
 use super::{Context, Operator, Output, WAITING};

@@ -1,8 +1,8 @@
 //! What an operator keeps for one key: entries in order, in pages that are read when they are needed.
 
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, Result};
 use logmill_runtime::State;
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result};
 
 use super::page::Page;
 use super::pages::{PAGE_OVERHEAD, Pages, Slot, page_key};

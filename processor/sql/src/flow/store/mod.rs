@@ -14,9 +14,9 @@ mod timers;
 use bytes::BytesMut;
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
 use logmill_runtime::State;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use self::evicted::Evicted;
 pub(super) use self::group::Group;

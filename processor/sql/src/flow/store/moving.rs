@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 
 use bytes::{Bytes, BytesMut};
-use logmill_proto::migration::{Entry, StateMover};
-use logmill_proto::time::Millis;
-use logmill_proto::{Error, ErrorKind, Result};
+use logmill_engine::migration::{Entry, StateMover};
+use logmill_types::time::Millis;
+use logmill_types::{Error, ErrorKind, Result};
 
 use super::page::{PAGE_BYTES, Page};
 use super::pages::page_key;

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
 use bytes::BytesMut;
-use logmill_proto::time::Millis;
 use logmill_runtime::State;
+use logmill_types::time::Millis;
 
 use super::page::Page;
 use crate::flow::cell::{self, Short};

@@ -1,8 +1,8 @@
 //! Keys in order of when each is due. A key can have several timers, and one that finds nothing to do is harmless.
 
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
 use logmill_runtime::State;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 use super::{Space, Store};
 use crate::flow::cell::{self, Short};

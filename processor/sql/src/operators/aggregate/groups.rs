@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 use hashbrown::HashMap;
-use logmill_proto::time::{END, Millis};
-use logmill_proto::{Result, codec};
 use logmill_runtime::State;
+use logmill_types::time::{END, Millis};
+use logmill_types::{Result, codec};
 use serde::{Deserialize, Serialize};
 
 use super::accumulator::Accumulator;
 use super::keys::{self, Keys, Space};
 use super::partials::Partials;
 use super::value::Value;
-use crate::operators::decode_own;
+use crate::error::decode_own;
 use crate::plan::Call;
 
 #[derive(Clone, Serialize, Deserialize)]

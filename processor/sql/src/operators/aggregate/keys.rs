@@ -1,7 +1,7 @@
 //! The state keys of an aggregate: operator, space, window end, key hash, key. So a space is in order of time.
 
 use bytes::Bytes;
-use logmill_proto::time::Millis;
+use logmill_types::time::Millis;
 
 const END_AT: usize = 5;
 const HASH_AT: usize = END_AT + 8;

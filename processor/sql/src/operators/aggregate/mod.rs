@@ -13,11 +13,12 @@ mod value;
 
 use std::collections::BTreeMap;
 
+use logmill_engine::Stop;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::partitioner::key_hash;
-use logmill_proto::time::Millis;
-use logmill_proto::{Result, codec};
-use logmill_runtime::{Effects, Gate, Stop, Timers};
+use logmill_runtime::{LatenessFilter, StepBuilder, Timers};
+use logmill_types::partitioner::key_hash;
+use logmill_types::time::Millis;
+use logmill_types::{Result, codec};
 
 pub(crate) use self::accumulator::exact_result;
 use self::groups::Groups;
@@ -27,9 +28,10 @@ use self::partials::{PartialTable, Partials};
 use self::results::ResultWriter;
 use self::timers::WindowTimers;
 use self::value::{Values, key_arrays};
+use super::Operator;
 use super::source::SourceRows;
 use super::strings::Strings;
-use super::{Operator, decode_own};
+use crate::error::decode_own;
 use crate::functions::StepClock;
 use crate::plan::{Aggregate, JobOptions, JobPlan};
 use crate::window::Window;
@@ -94,49 +96,54 @@ impl Aggregation {
         Ok(partials)
     }
 
-    fn merge(&mut self, partials: &Partials, at: usize, effects: &mut Effects) -> Result<()> {
+    fn merge(&mut self, partials: &Partials, at: usize, step: &mut StepBuilder) -> Result<()> {
         let time = partials.times[at];
         let Timing::Slice(window) = self.timing else {
-            return self.groups.merge(time, partials, at, &mut effects.state);
+            return self.groups.merge(time, partials, at, &mut step.state);
         };
         let mut ends = window.ends(time).filter(|end| self.options.writes_window(end - window.size));
-        ends.try_for_each(|end| self.groups.merge(end, partials, at, &mut effects.state))
+        ends.try_for_each(|end| self.groups.merge(end, partials, at, &mut step.state))
     }
 
-    fn shuffle(&mut self, effects: &mut Effects) -> Result<()> {
+    fn shuffle(&mut self, step: &mut StepBuilder) -> Result<()> {
         let (mut partials, mut outgoing) = (self.take_partials()?, BTreeMap::new());
         for at in 0..partials.times.len() {
-            match effects.remote_owner(partials.hashes[at]) {
-                None => self.merge(&partials, at, effects)?,
+            match step.remote_owner(partials.hashes[at]) {
+                None => self.merge(&partials, at, step)?,
                 Some(owner) => {
                     let message = outgoing.entry(owner).or_insert_with(|| Partials::new(self.plan.calls.len()));
                     message.take_from(&mut partials, at);
                 }
             }
         }
-        outgoing.into_iter().for_each(|(owner, message)| effects.send(owner, codec::encode(&message).into()));
+        outgoing.into_iter().for_each(|(owner, message)| step.send(owner, codec::encode(&message).into()));
         Ok(())
     }
 }
 
 impl Operator for Aggregation {
-    fn open(&mut self, effects: &mut Effects) -> Result<(), Stop> {
+    fn open(&mut self, step: &mut StepBuilder) -> Result<(), Stop> {
         if self.plan.is_windowed() {
             let (keys, has_distinct) = (Keys { operator: self.plan.id }, self.plan.calls.iter().any(|c| c.distinct));
-            self.timers = Some(WindowTimers::open(keys, self.options, has_distinct, &effects.state)?);
+            self.timers = Some(WindowTimers::open(keys, self.options, has_distinct, &step.state)?);
         } else if self.plan.keys.is_empty() {
             // An aggregate without keys has its one row even before any input.
             self.partials.group(0, &[]);
             let empty = self.take_partials()?;
-            if effects.remote_owner(empty.hashes[0]).is_none() {
-                self.merge(&empty, 0, effects)?;
+            if step.remote_owner(empty.hashes[0]).is_none() {
+                self.merge(&empty, 0, step)?;
             }
         }
         Ok(())
     }
 
-    fn process(&mut self, rows: SourceRows<'_>, gate: &mut Gate<'_>, effects: &mut Effects) -> Result<(), Stop> {
-        let admitted = rows.admit(gate, effects);
+    fn process(
+        &mut self,
+        rows: SourceRows<'_>,
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
+    ) -> Result<(), Stop> {
+        let admitted = rows.admit(lateness, step);
         if rows.origins.is_empty() {
             return Ok(());
         }
@@ -168,9 +175,9 @@ impl Operator for Aggregation {
         Ok(())
     }
 
-    fn receive(&mut self, message: &[u8], effects: &mut Effects) -> Result<(), Stop> {
+    fn receive(&mut self, message: &[u8], step: &mut StepBuilder) -> Result<(), Stop> {
         let partials: Partials = decode_own(message)?;
-        Ok((0..partials.times.len()).try_for_each(|at| self.merge(&partials, at, effects))?)
+        Ok((0..partials.times.len()).try_for_each(|at| self.merge(&partials, at, step))?)
     }
 
     fn held_bytes(&self) -> usize {
@@ -194,21 +201,21 @@ impl Operator for Aggregation {
         self.groups.trim_cache(0);
     }
 
-    fn close_step(&mut self, watermark: Millis, effects: &mut Effects) -> Result<Timers, Stop> {
+    fn close_step(&mut self, watermark: Millis, step: &mut StepBuilder) -> Result<Timers, Stop> {
         if self.partials.len() > 0 {
-            self.shuffle(effects)?;
+            self.shuffle(step)?;
         }
         let is_due = |(key, _): &(_, _)| self.timers.as_mut().is_none_or(|timers| timers.note_change(key));
         let (mut due, waiting): (Vec<_>, Vec<_>) = self.groups.take_changed().into_iter().partition(is_due);
-        self.results.write(&mut due, true, effects)?;
+        self.results.write(&mut due, true, step)?;
         for (key, group) in due.into_iter().chain(waiting) {
-            self.groups.store(key, group, &mut effects.state);
+            self.groups.store(key, group, &mut step.state);
         }
 
-        let timers = self.timers.as_mut().map(|timers| timers.run(watermark, &mut self.groups, &self.results, effects));
+        let timers = self.timers.as_mut().map(|timers| timers.run(watermark, &mut self.groups, &self.results, step));
         let timers = timers.transpose()?.unwrap_or_default();
         self.is_behind = timers.more_due;
-        self.groups.trim_cache(effects.cache_bytes());
+        self.groups.trim_cache(step.cache_bytes());
         Ok(timers)
     }
 }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use logmill_proto::time::Millis;
+use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
 use super::accumulator::Accumulator;

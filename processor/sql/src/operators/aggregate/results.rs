@@ -2,16 +2,17 @@
 
 use arrow::array::ArrayRef;
 use bytes::Bytes;
+use logmill_engine::Stop;
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::{Error, Result};
-use logmill_runtime::{Effects, Stop};
+use logmill_runtime::StepBuilder;
+use logmill_types::{Error, Result};
 
 use super::accumulator::Accumulator;
 use super::groups::Group;
 use super::keys;
 use super::value::{Value, key_arrays, to_array};
-use crate::functions::StepClock;
-use crate::operators::calc::{Calc, Calculated, too_much_text};
+use crate::expr::{Calc, Calculated};
+use crate::functions::{StepClock, too_much_text};
 use crate::operators::strings::Strings;
 use crate::plan::{Aggregate, JobPlan, KeySource};
 use crate::window::Window;
@@ -37,7 +38,7 @@ impl ResultWriter {
 
     /// Writes each group's row, and sets its `withheld`. With `replacing`, the groups have been due before unless
     /// they are new, so a row that is gone is deleted.
-    pub fn write(&self, groups: &mut [(Bytes, Group)], replacing: bool, effects: &mut Effects) -> Result<(), Stop> {
+    pub fn write(&self, groups: &mut [(Bytes, Group)], replacing: bool, step: &mut StepBuilder) -> Result<(), Stop> {
         if groups.is_empty() {
             return Ok(());
         }
@@ -51,7 +52,7 @@ impl ResultWriter {
             None if groups.len() == 1 => Calculated { failed: vec![(0, too_much_text())], ..Default::default() },
             None => {
                 let half = groups.len().div_ceil(2);
-                return groups.chunks_mut(half).try_for_each(|half| self.write(half, replacing, effects));
+                return groups.chunks_mut(half).try_for_each(|half| self.write(half, replacing, step));
             }
         };
         calculated.failed.into_iter().for_each(|(group, reason)| fail(group, reason));
@@ -60,16 +61,16 @@ impl ResultWriter {
 
         let mut rows = kept.iter().zip(rows.iter()).peekable();
         for (at, ((state_key, group), failure)) in groups.iter_mut().zip(failures).enumerate() {
-            let (lane, key) = (effects.lane(keys::hash(state_key)), keys.get(at));
+            let (key_group, key) = (step.key_group(keys::hash(state_key)), keys.get(at));
             let row = rows.next_if(|(group, _)| **group == at).map(|(_, row)| row).filter(|_| failure.is_none());
             if let Some(reason) = failure {
                 let inputs: Vec<_> = inputs.iter().map(|column| column.slice(at, 1)).collect();
                 let shown = Strings::of_rows(&self.aggregate.row_columns(), &inputs, |_, _| {})?;
-                effects.fail_result(lane, key, shown.iter().next().unwrap_or_default(), &reason)?;
+                step.fail_result(key_group, key, shown.iter().next().unwrap_or_default(), &reason)?;
             }
             let had_row = replacing && group.stored_size.is_some() && !group.withheld;
             if row.is_some() || had_row {
-                effects.replace(lane, Some(key), row)?;
+                step.replace(key_group, Some(key), row)?;
             }
             group.withheld = row.is_none();
         }

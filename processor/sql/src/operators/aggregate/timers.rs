@@ -3,9 +3,10 @@
 //! Groups are stored in order of their window's end, so the groups are their own timers. Two cursors walk them.
 
 use bytes::Bytes;
-use logmill_proto::Result;
-use logmill_proto::time::{END, Millis};
-use logmill_runtime::{Effects, State, Stop, Timers};
+use logmill_engine::Stop;
+use logmill_runtime::{State, StepBuilder, Timers};
+use logmill_types::Result;
+use logmill_types::time::{END, Millis};
 
 use super::groups::{Group, Groups};
 use super::keys::{self, Keys, Space};
@@ -93,7 +94,7 @@ impl WindowTimers {
         watermark: Millis,
         groups: &mut Groups,
         results: &ResultWriter,
-        effects: &mut Effects,
+        step: &mut StepBuilder,
     ) -> Result<Timers, Stop> {
         let expired = if watermark == END { END } else { watermark.saturating_sub(self.options.grace) };
         let writes_on_expiry = self.firing.is_none() && self.options.emit != Emit::Update;
@@ -101,29 +102,29 @@ impl WindowTimers {
             let firing = self.firing.as_mut().filter(|cursor| cursor.is_due(watermark));
             let distinct = self.expiring_distinct.as_mut().filter(|cursor| cursor.is_due(expired));
             let is_due = firing.is_some() || distinct.is_some() || self.expiring.is_due(expired);
-            if !is_due || effects.is_full(0) {
+            if !is_due || step.is_full(0) {
                 break is_due;
             }
             if let Some(cursor) = firing {
-                let mut page = decode_all(cursor.advance(watermark, &effects.state)?)?;
-                results.write(&mut page, false, effects)?;
+                let mut page = decode_all(cursor.advance(watermark, &step.state)?)?;
+                results.write(&mut page, false, step)?;
                 for (key, group) in page.into_iter().filter(|(_, group)| group.withheld) {
                     groups.forget(&key);
-                    groups.store(key, group, &mut effects.state);
+                    groups.store(key, group, &mut step.state);
                 }
                 let old_size = self.firing_size.replace(cursor.from.len());
-                effects.state.put(cursor.keys.first(Space::Cursor), cursor.from.clone(), old_size);
+                step.state.put(cursor.keys.first(Space::Cursor), cursor.from.clone(), old_size);
             } else if let Some(cursor) = distinct {
-                cursor.advance(expired, &effects.state)?.into_iter().for_each(|(key, _)| effects.state.delete(key, 0));
+                cursor.advance(expired, &step.state)?.into_iter().for_each(|(key, _)| step.state.delete(key, 0));
             } else {
-                let page = self.expiring.advance(expired, &effects.state)?;
+                let page = self.expiring.advance(expired, &step.state)?;
                 let take = |(key, stored): (Bytes, Bytes)| {
-                    effects.state.delete(key.clone(), stored.len());
+                    step.state.delete(key.clone(), stored.len());
                     Ok((key.clone(), groups.forget(&key).map_or_else(|| Group::decode(&stored), Ok)?))
                 };
                 let mut page = page.into_iter().map(take).collect::<Result<Vec<_>>>()?;
                 if writes_on_expiry {
-                    results.write(&mut page, false, effects)?;
+                    results.write(&mut page, false, step)?;
                 }
             }
         };

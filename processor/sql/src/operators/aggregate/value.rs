@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, StringArray};
 use arrow::datatypes::DataType;
 use logmill_formats::ColumnType;
-use logmill_proto::{Error, Result};
+use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::operators::calc::strict_cast;
+use crate::functions::strict_cast;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Value<'a> {

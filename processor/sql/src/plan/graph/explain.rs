@@ -1,11 +1,11 @@
 //! A graph for a person to read: its stages, the shuffles between them, and each state with what bounds it.
 
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::units::format_duration;
+use logmill_types::Result;
+use logmill_types::units::format_duration;
 
 use super::{Alone, Calc, Call, Frame, Graph, Join, Keeping, Node, Op, Route};
-use crate::plan::Expr;
+use crate::expr::Expr;
 use crate::plan::explain::{list, names, read_lines, settings, show};
 
 fn results(calls: &[Call]) -> String {
@@ -51,7 +51,7 @@ impl Graph {
         sources.dedup_by_key(|source| &source.table);
         let has_windows = self.nodes.iter().any(|node| matches!(node.op, Op::Aggregate { closing: Some(_), .. }));
         let mut settings = settings(&self.options, has_windows, self.state_ttl, &sources);
-        settings.push((logmill_proto::catalog::Program::SHUFFLES.to_owned(), self.shuffles().to_string()));
+        settings.push(("shuffles".to_owned(), self.shuffles().to_string()));
         settings
     }
 

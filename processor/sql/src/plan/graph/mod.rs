@@ -3,28 +3,24 @@
 
 mod explain;
 mod nodes;
-mod planner;
-mod prune;
-mod share;
 
 use logmill_formats::Column;
-use logmill_proto::time::Millis;
 use logmill_runtime::{IdleRules, InputRole, InputRules, Rules};
+use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::nodes::*;
-pub(super) use self::planner::{filters_by_clock, plan_graph};
 use super::JobOptions;
-use crate::operators::records_per_call;
+use crate::plan::records_per_call;
 use crate::table::{Encoding, EventTime};
 use crate::window::ViewTime;
 
-pub(super) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Graph {
-    version: u32,
+    pub version: u32,
     /// One for each topic.
     pub inputs: Vec<Input>,
     /// Each is after its inputs, and the last writes.

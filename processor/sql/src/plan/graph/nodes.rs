@@ -1,10 +1,12 @@
 //! What each kind of node does, in the form in which a job stores it. A `usize` is a position in the input's rows.
 
 use logmill_formats::{Column, ColumnType};
-use logmill_proto::time::Millis;
+use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Emit, Expr, Function, Source};
+use crate::expr::Expr;
+use crate::plan::{Emit, Function, Source};
+use crate::streaming::{Instruction, Skip};
 use crate::table::TableKey;
 use crate::window::Window;
 
@@ -297,16 +299,6 @@ pub(crate) struct Pattern {
     pub skip: Skip,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Instruction {
-    /// Takes a row that passes this variable's test.
-    Row(usize),
-    /// Goes both ways, and prefers the first.
-    Split(usize, usize),
-    Jump(usize),
-    Accept,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Test {
     Always,
@@ -329,14 +321,6 @@ pub(crate) enum TermValue {
     Last { at: usize, offset: usize },
     Aggregate(Call),
     Classifier,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Skip {
-    PastLastRow,
-    ToNextRow,
-    ToFirst(usize),
-    ToLast(usize),
 }
 
 /// Its input is the columns of the key, and then those of the value.

@@ -5,13 +5,12 @@ use std::time::Instant;
 use serde::Deserialize;
 
 use super::{Inputs, Query, Table};
-use crate::Outcome;
 use crate::kafka::Kafka;
 use crate::logmill::Logmill;
 use crate::process::Process;
 use crate::programs::Program;
 use crate::session::{Brokers, FLINK, LOGMILL};
-use crate::tuning;
+use crate::{Outcome, tuning};
 
 pub enum Engine {
     Logmill(Box<Logmill>),

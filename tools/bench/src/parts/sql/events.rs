@@ -1,7 +1,7 @@
 //! Nexmark's events, written from the benchmark's definition. Of each 50, one is a person, three are auctions and the
 //! rest are bids. One comes each millisecond, so no two have the same time and every query has one right answer.
 
-use logmill_proto::time::format_time;
+use logmill_types::time::format_time;
 use serde_json::json;
 
 use super::Inputs;

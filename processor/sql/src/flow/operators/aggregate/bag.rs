@@ -2,9 +2,9 @@
 //!
 //! The approximate ones keep a bounded number of stand-ins for their values, and so do not depend on the rows' order.
 
-use logmill_proto::Result;
-use logmill_proto::limits::MAX_BATCH_BYTES;
-use logmill_proto::units::format_size;
+use logmill_types::Result;
+use logmill_types::limits::MAX_BATCH_BYTES;
+use logmill_types::units::format_size;
 
 use crate::flow::cell::{self, NULL};
 use crate::flow::store::Group;

@@ -9,8 +9,8 @@ use std::borrow::Cow;
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
 use logmill_formats::Column;
-use logmill_proto::Result;
-use logmill_proto::time::Millis;
+use logmill_types::Result;
+use logmill_types::time::Millis;
 
 pub(super) use self::scalar::Scalar;
 use self::totals::Addition;

@@ -2,16 +2,16 @@
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::EntryRef;
-use logmill_proto::{Result, codec};
+use logmill_types::{Result, codec};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 
 use super::bag;
 use super::scalar::Scalar;
+use crate::error::decode_own;
 use crate::flow::cell::{self, NULL, Short};
 use crate::flow::rows::Rows;
 use crate::flow::store::Group;
-use crate::operators::decode_own;
 use crate::plan::graph::{Call, Measure};
 
 const TOTALS: &[u8] = &[1];

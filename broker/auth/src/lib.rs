@@ -1,0 +1,126 @@
+//! Logins, ACLs, quotas and the audit log.
+//!
+//! A node has one [`Authorizer`], and each connection gets a [`Principal`] from it. This crate reaches the rest of the
+//! node only through [`AuthBackend`].
+
+mod audit;
+mod changes;
+mod login_throttle;
+mod passwords;
+mod principal;
+mod quotas;
+mod redaction;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use logmill_catalog::Catalog;
+use logmill_types::batch::Batch;
+use logmill_types::time::Millis;
+use logmill_types::{NodeId, Result};
+use tokio::sync::{Mutex, SetOnce};
+
+use self::audit::Audit;
+pub use self::changes::{created_job, describe, given_names};
+use self::login_throttle::LoginThrottle;
+pub use self::passwords::{Hash, Scram, hash_password};
+pub use self::principal::Principal;
+use self::quotas::Quotas;
+pub use self::redaction::HIDDEN_REASON;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+/// What authorization needs from the node that it runs in.
+#[async_trait]
+pub trait AuthBackend: Send + Sync {
+    fn now(&self) -> Millis;
+    fn node(&self) -> NodeId;
+    fn cluster_id(&self) -> u64;
+
+    /// Whether the cluster has no other node.
+    fn is_alone(&self) -> bool;
+
+    /// The catalog as this node last heard it.
+    fn catalog(&self) -> Arc<Catalog>;
+
+    /// The catalog with every change that was acknowledged before the call.
+    async fn fresh_catalog(&self) -> Result<Arc<Catalog>>;
+
+    /// Appends events to the audit topic, and creates that topic if it is missing.
+    async fn append_audit(&self, events: Batch) -> Result<()>;
+
+    /// Runs work in the background until the node stops.
+    fn spawn(&self, what: &'static str, work: BoxFuture<'static, ()>);
+}
+
+pub struct Authorizer {
+    backend: Arc<dyn AuthBackend>,
+    security: OnceLock<Security>,
+    refusals: Refusals,
+}
+
+/// What a node with TLS has.
+struct Security {
+    administrators: BTreeSet<String>,
+    audit: Audit,
+    quotas: Quotas,
+    /// Passwords are checked one at a time, so that strangers cannot take more than a core.
+    hashing: Mutex<()>,
+    login_throttle: LoginThrottle,
+    /// Set once the node has had a current catalog. Until then its users and ACLs may be ones that were deleted.
+    caught_up: SetOnce<()>,
+}
+
+/// Since the node started.
+#[derive(Default)]
+pub struct Refusals {
+    pub logins: AtomicU64,
+    pub permissions: AtomicU64,
+    pub quotas: AtomicU64,
+}
+
+impl Authorizer {
+    /// It allows everything until [`Authorizer::secure`] is called.
+    pub fn new(backend: Arc<dyn AuthBackend>) -> Arc<Self> {
+        Arc::new(Self { backend, security: OnceLock::new(), refusals: Refusals::default() })
+    }
+
+    /// From here on, nothing is allowed without a login and a right. Call it before any gateway serves.
+    pub fn secure(self: &Arc<Self>, administrators: BTreeSet<String>) {
+        let (audit, writing) = Audit::new(self.backend.clone());
+        let (quotas, hashing, login_throttle) = Default::default();
+        // A node that is alone has replayed its whole log.
+        let caught_up = SetOnce::new_with(self.backend.is_alone().then_some(()));
+        if self.security.set(Security { administrators, audit, quotas, hashing, login_throttle, caught_up }).is_ok() {
+            self.backend.spawn("writing the audit topic", Box::pin(writing));
+            self.backend.spawn("catching up on users", Box::pin(self.clone().catch_up()));
+        }
+    }
+
+    async fn catch_up(self: Arc<Self>) {
+        while self.backend.fresh_catalog().await.is_err() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        self.security.get().inspect(|security| _ = security.caught_up.set(()));
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.security.get().is_some()
+    }
+
+    pub fn refusals(&self) -> &Refusals {
+        &self.refusals
+    }
+
+    /// One who has not logged in, which is enough on a node that is not secure.
+    pub fn anonymous(self: &Arc<Self>, gateway: &'static str, address: IpAddr) -> Principal {
+        Principal::anonymous(self.clone(), gateway, address)
+    }
+}

@@ -1,0 +1,171 @@
+//! The catalog: the definitions of nodes, topics, tables, jobs and users, and the rules for changing them.
+//!
+//! Entries are stored as JSON, so a later version can add a field that has a default. This crate does no I/O.
+//! `logmill-cluster` replicates the entries.
+
+mod acls;
+mod change;
+pub mod history;
+mod job;
+pub mod nodes;
+pub mod operation;
+mod program;
+pub mod rows;
+mod rules;
+mod topic;
+pub mod transfer;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use logmill_types::access::User;
+use logmill_types::names::fold_case;
+use logmill_types::registry::Registry;
+use logmill_types::time::Millis;
+use logmill_types::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result, units};
+use serde::{Deserialize, Serialize};
+
+pub use self::change::{Change, TableOptions};
+pub use self::job::{Hold, Job, JobFailure, JobInput, JobOutput, JobState, NewJob, ReadTarget, Start};
+pub use self::program::{Program, Requirements};
+pub use self::rows::CatalogState;
+pub use self::rules::Draft;
+pub use self::topic::{AUDIT_TOPIC, Table, Topic};
+use crate::nodes::{Node, NodeEndpoints};
+use crate::operation::Operation;
+use crate::transfer::Transfer;
+
+/// The catalog at one version.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    pub version: CatalogVersion,
+    /// The greatest id given to a topic or a job. A lower one that is absent here has been deleted.
+    pub last_id: u64,
+    pub topics: BTreeMap<String, Arc<Topic>>,
+    /// By [`fold_case`] of the name.
+    pub tables: BTreeMap<String, Arc<Table>>,
+    /// By [`fold_case`] of the name.
+    pub jobs: BTreeMap<String, Arc<Job>>,
+    /// One that has ended stays for a while, with its outcome.
+    pub operations: BTreeMap<RequestId, Arc<Operation>>,
+    pub nodes: BTreeMap<NodeId, Arc<Node>>,
+    /// For each shard, the nodes that should hold it. The first should lead it.
+    pub replicas: Vec<Vec<NodeId>>,
+    /// Of the nodes that have announced theirs.
+    pub abilities: BTreeMap<NodeId, Arc<NodeEndpoints>>,
+    pub registry: Arc<Registry>,
+    /// The Wasm that jobs and functions name, by [`digest`].
+    pub modules: BTreeMap<String, Bytes>,
+    /// By [`fold_case`] of the name.
+    pub functions: BTreeMap<String, Arc<Function>>,
+    /// By [`fold_case`] of the name.
+    pub secrets: BTreeMap<String, Arc<Secret>>,
+    pub transfer: Option<Transfer>,
+    pub users: BTreeMap<String, Arc<User>>,
+    /// The [`Program::sink_route`] of the sinks that were dropped last, oldest first.
+    pub dropped_sinks: Vec<String>,
+    /// A hash of the name of each topic that was deleted lately, oldest first.
+    pub deleted_topics: Vec<u32>,
+    /// When the clock was found to have been set back. Each correction ends an era of [`logmill_types::stamps`].
+    pub clock_corrections: Vec<Millis>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Secret {
+    pub name: String,
+    /// Empty while it is encrypted.
+    pub value: String,
+    /// In the catalog, it is `None` only until a secret of the first release has been encrypted.
+    #[serde(default)]
+    pub encrypted: Option<Encrypted>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Encrypted {
+    /// The id of its key.
+    pub key: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "SECRET {}", self.name)
+    }
+}
+
+/// BLAKE3, in hexadecimal.
+pub fn digest(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex().to_string()
+}
+
+/// A user's scalar function for SQL.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub name: String,
+    pub module: String,
+    /// Its signature, which only the SQL engine reads.
+    pub definition: String,
+}
+
+fn not_found(what: &str, name: &str, help: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("{what} `{}` does not exist", units::excerpt(name))).with_help(help)
+}
+
+impl Catalog {
+    pub fn topic(&self, name: &str) -> Result<&Arc<Topic>> {
+        self.topics.get(name).ok_or_else(|| not_found("topic", name, "`logmill topic list` shows the topics"))
+    }
+
+    pub fn table(&self, name: &str) -> Result<&Arc<Table>> {
+        let help = "`SHOW TABLES` lists the tables and views";
+        self.tables.get(&fold_case(name)).ok_or_else(|| not_found("table or view", name, help))
+    }
+
+    pub fn job(&self, name: &str) -> Result<&Arc<Job>> {
+        self.jobs.get(&fold_case(name)).ok_or_else(|| not_found("job", name, "`logmill job list` shows the jobs"))
+    }
+
+    pub fn function(&self, name: &str) -> Result<&Arc<Function>> {
+        self.functions.get(&fold_case(name)).ok_or_else(|| not_found("function", name, "`SHOW FUNCTIONS` lists them"))
+    }
+
+    pub fn secret(&self, name: &str) -> Result<&Arc<Secret>> {
+        self.secrets.get(&fold_case(name)).ok_or_else(|| not_found("secret", name, "make it with CREATE SECRET"))
+    }
+
+    pub fn module(&self, digest: &str) -> Result<&Bytes> {
+        self.modules.get(digest).ok_or_else(|| not_found("module", digest, "create the job or the function again"))
+    }
+
+    pub fn operations_under_way(&self) -> impl Iterator<Item = &Arc<Operation>> {
+        self.operations.values().filter(|operation| !operation.has_ended())
+    }
+
+    /// The one under way that involves the job.
+    pub fn operation_on(&self, job: &str) -> Option<&Arc<Operation>> {
+        self.operations_under_way().find(|operation| operation.involves(job))
+    }
+
+    /// One under way that involves a job which reads or writes the topic.
+    pub fn operation_over(&self, topic: &str) -> Option<&Arc<Operation>> {
+        self.operations_under_way().next()?;
+        self.jobs_reading(topic).chain(self.jobs_writing(topic)).find_map(|job| self.operation_on(&job.name))
+    }
+
+    /// The topic of exactly this name, or else the only one that has it in another letter case.
+    pub fn topic_in_any_case(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name).or_else(|| {
+            let mut alike = self.topics.values().filter(|topic| topic.name.eq_ignore_ascii_case(name));
+            alike.next().filter(|_| alike.next().is_none())
+        })
+    }
+
+    pub fn jobs_reading<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<Job>> {
+        self.jobs.values().filter(move |job| job.inputs.iter().any(|input| input.topic == topic))
+    }
+
+    pub fn jobs_writing<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<Job>> {
+        self.jobs.values().filter(move |job| job.topics_written().iter().any(|written| written == topic))
+    }
+}

@@ -1,0 +1,94 @@
+//! What a job computes, and what it needs from the broker.
+
+use logmill_types::jobs::EngineKind;
+use serde::{Deserialize, Serialize};
+
+use crate::digest;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredProgram")]
+pub struct Program {
+    pub engine: EngineKind,
+    /// Only the engine reads it.
+    pub plan: String,
+    /// What the user typed.
+    pub source: String,
+    /// Every option with its value, for `job show`. Nothing depends on these.
+    pub settings: Vec<(String, String)>,
+    /// Whether its output waits for the watermark.
+    pub follows_watermark: bool,
+    #[serde(serialize_with = "as_present")]
+    pub requirements: Requirements,
+}
+
+/// What the broker must know about a program in order to run it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Requirements {
+    /// The digests of the Wasm modules that it runs.
+    pub modules: Vec<String>,
+    /// The users' functions that its SQL calls.
+    pub functions: Vec<String>,
+    pub secrets: Vec<String>,
+    /// The topics of its side outputs, in their order.
+    pub side_outputs: Vec<String>,
+    /// The views whose own watermark it follows.
+    pub followed_views: Vec<String>,
+    /// Through how many shuffles in a row a record's effects can go, if that can differ from one.
+    pub shuffles: Option<usize>,
+    /// The schema subjects of the keys and of the values that it writes.
+    pub subjects: [Option<String>; 2],
+    /// A sink's connector, and the table, folder or address that it writes to.
+    pub destination: Option<(String, String)>,
+}
+
+impl Program {
+    /// The result is the same for two sinks that carry one topic to one table, folder or address.
+    pub fn sink_route(&self, topic: &str) -> String {
+        let place = self.requirements.destination.as_ref().map_or("", |(_, place)| place);
+        digest(format!("{topic} {}", place.trim_end_matches('/')).as_bytes())
+    }
+}
+
+fn as_present<S: serde::Serializer>(requirements: &Requirements, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_some(requirements)
+}
+
+#[derive(Deserialize)]
+struct StoredProgram {
+    engine: EngineKind,
+    plan: String,
+    source: String,
+    settings: Vec<(String, String)>,
+    follows_watermark: bool,
+    /// Cluster version 5 stored these only among the settings.
+    requirements: Option<Requirements>,
+}
+
+impl From<StoredProgram> for Program {
+    fn from(StoredProgram { engine, plan, source, settings, follows_watermark, requirements }: StoredProgram) -> Self {
+        let all = |wanted| settings.iter().filter(move |(name, _)| name == wanted).map(|(_, value)| value.clone());
+        let requirements = requirements.unwrap_or_else(|| Requirements {
+            modules: all("module").collect(),
+            functions: all("function").collect(),
+            secrets: all("secret").collect(),
+            side_outputs: all("side_output").collect(),
+            followed_views: all("watermark_from").collect(),
+            shuffles: all("shuffles").find_map(|count| count.parse().ok()),
+            subjects: [all("key_subject").next(), all("value_subject").next()],
+            destination: all("connector").zip(all("table").chain(all("url"))).next(),
+        });
+        Self { engine, plan, source, settings, follows_watermark, requirements }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_program_of_version_5_gets_its_requirements_from_its_settings() {
+    let stored = r#"{"engine":"sink","plan":"","source":"","follows_watermark":false,"settings":[
+        ["connector","postgres"],["url","SECRET db"],["table","totals"],["secret","db"],["shuffles","2"]]}"#;
+    let program: Program = serde_json::from_str(stored).unwrap();
+    let destination = Some(("postgres".to_owned(), "totals".to_owned()));
+    let wanted = Requirements { secrets: vec!["db".to_owned()], shuffles: Some(2), destination, ..Default::default() };
+    assert_eq!((program.engine, &program.requirements), (EngineKind::Sink, &wanted));
+    assert_eq!(logmill_types::codec::decode(&logmill_types::codec::encode(&program)), Ok(program));
+}

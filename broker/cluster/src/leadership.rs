@@ -1,0 +1,109 @@
+//! A time during which this node leads a group. Only then can it propose, or say what the shard holds.
+
+use std::sync::Arc;
+
+use logmill_log::{StorageError, latency};
+use logmill_shard::{Command, Outcome, Proposal, Shard};
+use logmill_types::{Error, ErrorKind, NodeId, Result};
+use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::CommittedLeaderIdOf;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::raft::{Request, Types};
+use crate::replica::Replica;
+use crate::status::{Condition, Member};
+
+#[derive(Clone)]
+pub struct Leadership {
+    pub(crate) replica: Arc<Replica>,
+    pub(crate) term: u64,
+    pub(crate) since: Instant,
+    pub(crate) ended: CancellationToken,
+}
+
+impl Leadership {
+    pub fn shard(&self) -> &Arc<Shard> {
+        &self.replica.shard
+    }
+
+    /// Kafka's leader epoch.
+    pub fn term(&self) -> u64 {
+        self.term
+    }
+
+    fn lost(&self, kind: ErrorKind) -> Error {
+        Error::new(kind, format!("{} lost its leader or its quorum", self.replica.name()))
+    }
+
+    /// Runs `work` for as long as the lead lasts.
+    pub async fn during<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.ended.run_until_cancelled(work).await {
+            Some(Ok(done)) => Ok(done),
+            // The replica may have been closed under it, which is no fault of the request.
+            Some(Err(error)) if !self.ended.is_cancelled() => Err(error),
+            _ => Err(self.lost(ErrorKind::UnknownOutcome)),
+        }
+    }
+
+    /// Queues a command behind those submitted before it, to enter the log only in this term. An error here means that
+    /// it was not proposed. The returned future resolves once the command is applied on this node.
+    pub async fn submit(&self, command: Command) -> Result<impl Future<Output = Result<Outcome>> + use<>> {
+        if self.ended.is_cancelled() {
+            return Err(self.lost(ErrorKind::Unavailable));
+        }
+        let (responder, answer) = ProgressResponder::complete_only();
+        let request = Request(Proposal { time: self.replica.local.peers.clock.stamp(), command });
+        let write = self.replica.raft.write(request).responder(responder);
+        let queued = write.with_leader(CommittedLeaderIdOf::<Types>::new(self.term)).await;
+        queued.map_err(|_| self.lost(ErrorKind::Unavailable))?;
+        let (leadership, began) = (self.clone(), Instant::now());
+        Ok(async move {
+            let response = tokio::select! {
+                biased;
+                answer = answer => answer.ok().and_then(Result::ok),
+                () = leadership.ended.cancelled() => None,
+            };
+            latency::COMMITS.observe(began.elapsed().as_secs_f64());
+            // Even "forward to the leader" can come back for an entry that did commit.
+            response.map(|response| response.data).ok_or_else(|| leadership.lost(ErrorKind::UnknownOutcome))
+        })
+    }
+
+    /// How many entries of the leader's log each other replica lacks.
+    pub fn replica_lags(&self) -> Vec<(NodeId, u64)> {
+        let data = self.replica.raft.data_metrics().borrow_watched().clone();
+        let length = |last: Option<u64>| last.map_or(0, |index| index + 1);
+        let own = length(data.last_log.map(|id| id.index));
+        let others = data.replication.into_iter().flatten().filter(|(id, _)| *id != self.replica.member.0);
+        others.map(|(id, last)| (Member(id).node(), own.saturating_sub(length(last.map(|id| id.index))))).collect()
+    }
+
+    pub async fn propose(&self, command: Command) -> Result<Outcome> {
+        self.submit(command).await?.await
+    }
+
+    /// Returns once the shard here holds every write that was acknowledged before the call, by any node.
+    pub async fn confirm(&self) -> Result<()> {
+        let confirming = self.replica.raft.ensure_linearizable(ReadPolicy::ReadIndex);
+        let confirmed = self.ended.run_until_cancelled(confirming).await.and_then(Result::ok);
+        confirmed.map(drop).ok_or_else(|| self.lost(ErrorKind::Unavailable))
+    }
+
+    /// What to tell a reader whose read has failed. It should try again if a whole replica can take over.
+    pub fn unreadable(&self, error: StorageError) -> Error {
+        if self.ended.is_cancelled() {
+            return self.lost(ErrorKind::Unavailable);
+        }
+        self.replica.note_unreadable(&error);
+        let (slots, view) = (self.replica.status().slots, self.replica.local.peers.view());
+        let others = slots.iter().filter(|slot| slot.votes && slot.member != self.replica.member);
+        let mut statuses = others.map(|slot| view.member(self.shard().id(), slot.member));
+        match error.is_damage() && statuses.any(|other| other.is_none_or(|other| other.condition == Condition::Sound)) {
+            true => Error::unavailable(format!("{error}. Another replica is to take over")),
+            false => error.into(),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Hands committed entries to a shard. A Raft snapshot is the shard's checkpoint.
+
+use std::io;
+use std::sync::Arc;
+
+use futures::{Stream, TryStreamExt};
+use logmill_shard::{Checkpoint, Entry, RaftState, Snapshot};
+use openraft::RaftSnapshotBuilder;
+use openraft::impls::EntryPayload;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+
+use super::{LogStore, Store};
+use crate::SlowWork;
+use crate::raft::{LogId, Types, stored};
+
+const BYTES_PER_TURN: usize = 128 << 10;
+
+#[derive(Clone)]
+pub(crate) struct StateMachine {
+    pub store: Arc<Store>,
+    pub log: LogStore,
+    pub applying: SlowWork,
+}
+
+pub(crate) enum SnapshotData {
+    Own(Arc<Checkpoint>),
+    Received(Snapshot),
+}
+
+pub(super) fn meta(state: RaftState) -> io::Result<SnapshotMetaOf<Types>> {
+    let membership = state.membership.map(|bytes| stored::decode_membership(&bytes)).transpose();
+    Ok(SnapshotMetaOf::<Types> {
+        last_log_id: state.applied.map(stored::log_id),
+        last_membership: membership.map_err(io::Error::other)?.unwrap_or_default(),
+    })
+}
+
+fn snapshot(checkpoint: Arc<Checkpoint>) -> io::Result<SnapshotOf<Types, SnapshotData>> {
+    Ok(openraft::Snapshot { meta: meta(checkpoint.raft().clone())?, snapshot: SnapshotData::Own(checkpoint) })
+}
+
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
+        let (shard, _watch) =
+            (self.store.shard.clone(), self.store.local.lifecycle.fail_on_panic("taking a checkpoint"));
+        snapshot(
+            self.store.local.env.blocking(move || shard.checkpoint()).await.map_err(|error| self.store.fail(error))?,
+        )
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let meta = meta(self.store.shard.raft_state().map_err(|error| self.store.fail(error))?)?;
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let (_watch, mut bytes) = (self.store.local.lifecycle.fail_on_panic("applying an entry"), 0);
+        while let Some((entry, responder)) = entries.try_next().await? {
+            bytes += stored::size(&entry);
+            let position = stored::position(&entry.log_id);
+            self.log.forget_applied(position.index);
+            let entry = match entry.payload {
+                EntryPayload::Blank => Entry::Blank,
+                EntryPayload::Membership(members) => {
+                    Entry::Membership(stored::encode_membership(&entry.log_id, &members))
+                }
+                EntryPayload::Normal(request) => Entry::Proposal(request.0),
+            };
+            let outcome = self
+                .applying
+                .run(|| self.store.shard.apply(position, entry))
+                .map_err(|error| self.store.fail(error))?;
+            if let Some(responder) = responder {
+                responder.send(outcome);
+            }
+            // A long replay must leave the thread free for heartbeats.
+            if bytes > BYTES_PER_TURN {
+                bytes = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, data: SnapshotData) -> io::Result<()> {
+        let shard = self.store.shard.clone();
+        let install = move || match data {
+            SnapshotData::Own(checkpoint) => shard.install(&checkpoint.snapshot()?),
+            SnapshotData::Received(snapshot) => shard.install(&snapshot),
+        };
+        self.store.local.env.blocking(install).await.map_err(|error| self.store.fail(error))
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
+        Some(self.store.shard.last_checkpoint())
+            .filter(|taken| taken.raft().applied.is_some())
+            .map(snapshot)
+            .transpose()
+    }
+}

@@ -1,0 +1,85 @@
+//! What the broker asks of an engine that runs jobs.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use logmill_catalog::{Catalog, Job, JobFailure, Topic};
+use logmill_types::{Error, Result, ShardId};
+
+use crate::host::TaskHost;
+use crate::migration::{Migrator, Router};
+
+/// Runs the tasks of one kind of job. The binary gives a node one engine for each kind.
+pub trait JobEngine: Migrator {
+    /// Runs one epoch of a task, until the task has finished or must stop.
+    fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, catalog: &Catalog) -> BoxFuture<'static, Result<(), Stop>>;
+
+    /// Compiles one of a program's Wasm modules, and blocks meanwhile. Tasks can use it while the result is held.
+    fn load(&self, _digest: &str, _module: &[u8]) -> Result<Box<dyn Send + Sync>> {
+        Err(Error::invalid(format!("the `{}` engine runs no Wasm", self.kind())))
+    }
+}
+
+/// Why a task ended before it had finished.
+#[derive(Debug)]
+pub enum Stop {
+    /// It lost its epoch, or does not know what became of a step. It may start again.
+    Interrupted(Error),
+    /// The job cannot go on until someone acts.
+    Failed(JobFailure),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        if error.is_retriable() {
+            Self::Interrupted(error)
+        } else {
+            Self::Failed(JobFailure::new(error.message(), None))
+        }
+    }
+}
+
+/// One task's place in its job.
+#[derive(Clone, Debug)]
+pub struct TaskSpec {
+    pub job: Arc<Job>,
+    pub shard: ShardId,
+    /// In the order of the job's inputs.
+    pub inputs: Vec<Arc<Topic>>,
+    pub output: Arc<Topic>,
+    pub late: Arc<Topic>,
+    pub rejected: Arc<Topic>,
+    /// Empty while a restored job catches up beside the one that it will replace, which has written them.
+    pub side_outputs: Vec<Arc<Topic>>,
+    /// If the job has a `routing`.
+    pub router: Option<Arc<dyn Router>>,
+}
+
+impl TaskSpec {
+    pub fn new(catalog: &Catalog, job: Arc<Job>, shard: ShardId, engine: &dyn JobEngine) -> Result<Self> {
+        let topic = |name: &str| catalog.topic(name).cloned();
+        let is_beside = catalog.operation_on(&job.name).is_some_and(|operation| operation.job != job.name);
+        Ok(Self {
+            side_outputs: job
+                .program
+                .requirements
+                .side_outputs
+                .iter()
+                .map(String::as_str)
+                .filter(|_| !is_beside)
+                .map(topic)
+                .collect::<Result<_>>()?,
+            inputs: job.inputs.iter().map(|input| topic(&input.topic)).collect::<Result<_>>()?,
+            output: topic(&job.output_topic)?,
+            late: topic(&job.late_topic())?,
+            rejected: topic(&job.rejected_topic())?,
+            router: job.routing.as_ref().map(|routing| engine.router(routing)).transpose()?,
+            job,
+            shard,
+        })
+    }
+
+    pub fn other_tasks(&self) -> Vec<ShardId> {
+        self.job.task_shards().into_iter().filter(|shard| *shard != self.shard).collect()
+    }
+}

@@ -1,0 +1,11 @@
+//! The traits between the broker and the engines that run queries and jobs.
+//!
+//! Both sides import this crate, so neither imports the other. The binary gives a node its engines.
+
+pub mod host;
+mod job;
+pub mod migration;
+mod query;
+
+pub use job::{JobEngine, Stop, TaskSpec};
+pub use query::{Broker, Caller, Deployed, Deployer, Period, QueryEngine, SqlReplies};

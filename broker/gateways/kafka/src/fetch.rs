@@ -1,0 +1,229 @@
+//! Fetch. It answers at once if there is enough to read, and otherwise when the commit that makes it so is applied.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::{BoxFuture, ready};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use kafka_protocol::ResponseError::{FetchSessionIdNotFound, OffsetOutOfRange, UnsupportedCompressionType};
+use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use logmill_topics::{FetchResult, Isolation, ReadLimit, ReplyRoom};
+use logmill_types::access::Action;
+use logmill_types::{Offset, PartitionId};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::call::{Call, isolation, named_partitions};
+use crate::codes::{self, Answer, code};
+use crate::handler::{Ending, Fault, Response, decode};
+use crate::splice::encode_fetch;
+
+/// Clients ask for 50 MiB, and gain nothing from more than a few.
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
+
+const MAX_WAIT_MS: i32 = 60_000;
+
+/// How long a fetch waits if its client does not keep to the time that it was told to wait.
+const THROTTLE_PAUSE: Duration = Duration::from_millis(500);
+
+/// A request with any other session epoch has only what has changed since the last.
+const FULL_FETCH_EPOCHS: [i32; 2] = [-1, 0];
+
+const ZSTD: u8 = 4;
+const FIRST_VERSION_WITH_ZSTD: i16 = 10;
+
+struct Wanted {
+    id: PartitionId,
+    from: Offset,
+    max_bytes: usize,
+}
+
+impl Wanted {
+    fn after(&self, fetched: &FetchResult) -> Offset {
+        fetched.batches.last().map_or(self.from, |last| last.batch.end_offset())
+    }
+}
+
+fn size(fetched: &FetchResult) -> usize {
+    fetched.batches.iter().map(|stored| stored.batch.size()).sum()
+}
+
+/// Only the first batch of a response may pass a limit, so that a consumer always gets on. `left` is what the response
+/// still has room for, and `first_bytes` is the room for that first batch if it has yet to be found.
+async fn read(
+    call: &Call,
+    wanted: &Wanted,
+    isolation: Isolation,
+    left: &mut usize,
+    first_bytes: Option<usize>,
+) -> Answer<FetchResult> {
+    let max_bytes = wanted.max_bytes.min(*left);
+    let limit = ReadLimit { max_bytes, batch_bytes: first_bytes.unwrap_or(max_bytes) };
+    if limit.batch_bytes == 0 {
+        return call
+            .service()
+            .topics
+            .fetcher
+            .check_offset(wanted.id, wanted.from)
+            .await
+            .map(FetchResult::empty)
+            .map_err(codes::of_partition);
+    }
+    let fetched =
+        call.context.read_stored(wanted.id, wanted.from, limit, isolation).await.map_err(codes::of_partition)?;
+    // Also for one that is left out, or each further partition would be read in vain.
+    *left = left.saturating_sub(fetched.too_large.unwrap_or_else(|| size(&fetched)));
+    let has_zstd = || fetched.batches.iter().any(|stored| stored.batch.codec() == ZSTD);
+    if call.version < FIRST_VERSION_WITH_ZSTD && has_zstd() {
+        Err(UnsupportedCompressionType.into())
+    } else {
+        Ok(fetched)
+    }
+}
+
+/// Reads each partition once, into `room_bytes`. The error is the size of a first batch that needs more.
+async fn read_all(
+    call: &Call,
+    wanted: &[Answer<Wanted>],
+    isolation: Isolation,
+    (max_bytes, room_bytes): (usize, usize),
+) -> Result<Vec<Answer<FetchResult>>, usize> {
+    let (mut found, mut left, mut first_bytes) = (Vec::new(), max_bytes.min(room_bytes), Some(room_bytes));
+    for wanted in wanted {
+        let fetched = match wanted {
+            Ok(wanted) => read(call, wanted, isolation, &mut left, first_bytes).await,
+            Err(refusal) => Err(refusal.clone()),
+        };
+        match fetched.as_ref().ok().filter(|_| first_bytes.is_some()) {
+            Some(FetchResult { too_large: Some(size), .. }) => return Err(*size),
+            Some(FetchResult { batches, .. }) if !batches.is_empty() => first_bytes = None,
+            _ => {}
+        }
+        found.push(fetched);
+    }
+    Ok(found)
+}
+
+/// With `takes_records` off, or when the node has no room for them, it finds only the partitions' bounds.
+async fn poll(
+    request: &FetchRequest,
+    call: &Call,
+    wanted: &[Answer<Wanted>],
+    takes_records: bool,
+) -> (Vec<Answer<FetchResult>>, Option<ReplyRoom>) {
+    let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.clamp(0, MAX_WAIT_MS) as u64);
+    let (max_bytes, isolation) =
+        (MAX_RESPONSE_BYTES.min(request.max_bytes.max(0) as usize), isolation(request.isolation_level));
+    let mut least = 1;
+    loop {
+        let room =
+            if takes_records { call.service().topics.reply_memory.reserve(max_bytes, least).await } else { None };
+        let found =
+            match read_all(call, wanted, isolation, (max_bytes, room.as_ref().map_or(0, ReplyRoom::bytes))).await {
+                Ok(found) => found,
+                Err(size) => {
+                    least = size;
+                    continue;
+                }
+            };
+        let Some(mut room) = room else { return (found, None) };
+        let bytes: usize = found.iter().flatten().map(size).sum();
+        let end = |(wanted, fetched): (&Answer<Wanted>, &Answer<FetchResult>)| {
+            let (wanted, fetched) = wanted.as_ref().ok().zip(fetched.as_ref().ok())?;
+            Some((wanted.id, wanted.after(fetched))).filter(|(_, end)| *end >= isolation.end(fetched.bounds))
+        };
+        let ends: Vec<_> = wanted.iter().zip(&found).filter_map(end).collect();
+        // An error is not waited on, and nor is a partition that has more than was taken.
+        if ends.len() < wanted.len()
+            || ends.is_empty()
+            || bytes as i64 >= request.min_bytes.into()
+            || Instant::now() >= deadline
+        {
+            call.context.charge(bytes);
+            room.resize(bytes);
+            return (found, Some(room).filter(|_| bytes > 0));
+        }
+        drop((room, found));
+        let waits = ends.into_iter().map(|(id, end)| call.service().topics.fetcher.wait_for_record(id, end, isolation));
+        let _ = timeout_at(deadline, waits.collect::<FuturesUnordered<_>>().next()).await;
+    }
+}
+
+/// Without its records.
+fn describe(partition_index: i32, fetched: Answer<FetchResult>, isolation: Isolation) -> PartitionData {
+    let error_code = code(&fetched);
+    let Ok(FetchResult { bounds, aborted, .. }) = fetched else {
+        return message!(PartitionData {
+            partition_index,
+            error_code,
+            high_watermark: -1,
+            records: Some(Bytes::new())
+        });
+    };
+    let aborted = aborted.into_iter().map(|aborted| {
+        message!(AbortedTransaction {
+            producer_id: aborted.producer.0.into(),
+            first_offset: aborted.first_offset as i64
+        })
+    });
+    message!(PartitionData {
+        partition_index,
+        high_watermark: bounds.end as i64,
+        last_stable_offset: bounds.stable as i64,
+        log_start_offset: bounds.start as i64,
+        aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
+        records: Some(Bytes::new()),
+    })
+}
+
+/// The time that the client must wait for its user's quota. It is told that at once, as by Kafka.
+async fn throttle(call: &Call) -> i32 {
+    let mut millis = call.throttle_millis();
+    if millis > 0 && call.session.was_throttled.load(Ordering::Relaxed) {
+        sleep(THROTTLE_PAUSE.min(Duration::from_millis(millis as u64))).await;
+        millis = call.throttle_millis();
+    }
+    call.session.was_throttled.store(millis > 0, Ordering::Relaxed);
+    millis
+}
+
+/// The response, each of its partitions' batches, and the memory of those.
+async fn fetch(request: FetchRequest, call: &Call) -> (FetchResponse, Vec<Vec<Bytes>>, Option<ReplyRoom>) {
+    // Sessions are declined, so each request names all of its partitions.
+    if !FULL_FETCH_EPOCHS.contains(&request.session_epoch) {
+        return (message!(FetchResponse { error_code: FetchSessionIdNotFound.code() }), Vec::new(), None);
+    }
+    let known = call.catalog_with(named_partitions!(request.topics, topic, partitions, partition)).await;
+    let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
+    let wanted = asked.map(|(topic, asked)| {
+        let id = call.led_partition(Action::Read, &known, topic, asked.partition, asked.current_leader_epoch)?;
+        let from = asked.fetch_offset.try_into().map_err(|_| OffsetOutOfRange)?;
+        Ok(Wanted { id, from, max_bytes: asked.partition_max_bytes.max(0) as usize })
+    });
+    let wanted: Vec<_> = wanted.collect();
+    let throttle_time_ms = throttle(call).await;
+    let (found, room) = poll(&request, call, &wanted, throttle_time_ms == 0).await;
+    let stored = |found: &Answer<FetchResult>| {
+        found.iter().flat_map(|fetched| &fetched.batches).map(|stored| stored.batch.bytes().clone()).collect()
+    };
+    let batches = found.iter().map(stored).collect();
+    let (mut found, isolation) = (found.into_iter(), isolation(request.isolation_level));
+    let responses = request.topics.into_iter().map(|topic| {
+        let partitions =
+            topic.partitions.iter().zip(&mut found).map(|(asked, found)| describe(asked.partition, found, isolation));
+        message!(FetchableTopicResponse { partitions: partitions.collect(), topic: topic.topic })
+    });
+    (message!(FetchResponse { responses: responses.collect(), throttle_time_ms }), batches, room)
+}
+
+pub(crate) fn begin(call: Call, mut body: Bytes) -> BoxFuture<'static, Result<Ending, Fault>> {
+    Box::pin(async move {
+        let request = decode(&mut body, call.version)?;
+        drop(body);
+        let (response, batches, room) = fetch(request, &call).await;
+        let pieces = encode_fetch(&response, batches, call.version, call.correlation_id)?;
+        Ok(ready(Ok(Response { pieces, room })).boxed())
+    })
+}

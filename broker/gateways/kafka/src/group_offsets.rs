@@ -1,0 +1,204 @@
+//! A group's offsets: committed alone or in a transaction, fetched, and deleted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartition, OffsetFetchResponseTopic};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+use logmill_types::access::{Action, Resource};
+use logmill_types::groups::{Commit, CommitScope, GroupOffset, GroupOffsets, Membership, consumer};
+use logmill_types::limits::MAX_OFFSET_METADATA_BYTES;
+use logmill_types::{PartitionId, TopicId};
+
+use crate::call::Call;
+use crate::codes::{Answer, code, text};
+use crate::groups::membership;
+use crate::handler::Handle;
+use crate::transactions::writer;
+
+/// From this version on, a producer does not add the group to its transaction first.
+const ENLISTING_VERSION: i16 = 5;
+
+type Topics<T> = Vec<(TopicName, Vec<(i32, T)>)>;
+
+fn group_offset(offset: i64, leader_epoch: i32, metadata: Option<StrBytes>) -> GroupOffset {
+    GroupOffset { offset, leader_epoch, metadata: metadata.unwrap_or_default().to_string() }
+}
+
+/// Commits those that can be, and returns the code of each.
+async fn commit(call: &Call, by: Membership, scope: CommitScope, asked: Topics<GroupOffset>) -> Topics<i16> {
+    let named = asked
+        .iter()
+        .flat_map(|(topic, partitions)| partitions.iter().map(|(index, _)| (topic.as_str(), *index)))
+        .collect();
+    let known = call.catalog_with(named).await;
+    let (mut offsets, mut checked) = (Vec::new(), Topics::new());
+    // A client expects to hear of these before its topics.
+    let in_transaction = if let CommitScope::Transaction { writer, .. } = &scope {
+        call.require(Action::Write, Resource::TransactionalId, &writer.id)
+    } else {
+        Ok(())
+    };
+    let allowed = in_transaction.and_then(|()| call.require(Action::Read, Resource::Group, &by.group));
+    for (topic, partitions) in asked {
+        let check = |(index, at): (i32, GroupOffset)| match allowed
+            .clone()
+            .and_then(|()| call.coordinated_partition(Action::Read, &known, &topic, index))
+        {
+            _ if at.metadata.len() > MAX_OFFSET_METADATA_BYTES => (index, Err(OffsetMetadataTooLarge.into())),
+            id => (index, id.map(|id| offsets.push((id, at)))),
+        };
+        checked.push((topic.clone(), partitions.into_iter().map(check).collect()));
+    }
+    let committed: Answer<()> = match offsets.is_empty() {
+        true => Ok(()),
+        false => call.coordinate(&by.group.clone(), call.context.commit_offsets(Commit { by, offsets, scope })).await,
+    };
+    let codes = |partitions: Vec<(i32, Answer<()>)>| {
+        partitions.into_iter().map(|(index, own)| (index, code(&own.and(committed.clone())))).collect()
+    };
+    checked.into_iter().map(|(topic, partitions)| (topic, codes(partitions))).collect()
+}
+
+/// The two kinds of commit have the same fields, in types of their own.
+macro_rules! commit {
+    ($call:expr, $by:expr, $scope:expr, $topics:expr => $response:ident, $topic:ident, $partition:ident) => {{
+        let asked = $topics.into_iter().map(|topic| {
+            let offsets = topic.partitions.into_iter().map(|it| {
+                (
+                    it.partition_index,
+                    group_offset(it.committed_offset, it.committed_leader_epoch, it.committed_metadata),
+                )
+            });
+            (topic.name, offsets.collect())
+        });
+        let topics = commit($call, $by, $scope, asked.collect()).await.into_iter().map(|(name, codes)| {
+            let partitions = codes
+                .into_iter()
+                .map(|(partition_index, error_code)| message!($partition { partition_index, error_code }));
+            message!($topic { name, partitions: partitions.collect() })
+        });
+        message!($response { topics: topics.collect() })
+    }};
+}
+
+impl Handle for OffsetCommitRequest {
+    async fn handle(self, call: &mut Call) -> OffsetCommitResponse {
+        let by =
+            membership(&self.group_id, &self.member_id, &self.group_instance_id, self.generation_id_or_member_epoch);
+        commit!(call, by, CommitScope::Nothing, self.topics
+            => OffsetCommitResponse, OffsetCommitResponseTopic, OffsetCommitResponsePartition)
+    }
+}
+
+impl Handle for TxnOffsetCommitRequest {
+    async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
+        let by = membership(&self.group_id, &self.member_id, &self.group_instance_id, self.generation_id);
+        let writer = writer(&self.transactional_id, self.producer_id, self.producer_epoch);
+        let scope = CommitScope::Transaction { writer, enlists: call.version >= ENLISTING_VERSION };
+        let mut response = commit!(call, by, scope, self.topics
+            => TxnOffsetCommitResponse, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
+        // Producers do not expect the first of these here. Both have them abort and join again.
+        let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+        partitions
+            .filter(|it| it.error_code == RebalanceInProgress.code())
+            .for_each(|it| it.error_code = IllegalGeneration.code());
+        response
+    }
+}
+
+impl Handle for OffsetFetchRequest {
+    async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
+        let fetched = call.coordinate(&self.group_id, call.context.group_offsets(&self.group_id)).await;
+        let known = call.service().cluster.catalog_state();
+        // A node that has not heard of a topic would say that the group has no offset there.
+        let is_unheard = |topic: TopicId| topic.0 > known.catalog.last_id;
+        let fetched = fetched.and_then(|it| {
+            match it.committed.iter().map(|(id, _)| id).chain(&it.unsettled).any(|id| is_unheard(id.topic)) {
+                true => Err(CoordinatorLoadInProgress.into()),
+                false => Ok(it),
+            }
+        });
+        let (error_code, GroupOffsets { committed, unsettled }) = (code(&fetched), fetched.unwrap_or_default());
+        let (committed, unsettled) = (BTreeMap::from_iter(committed), BTreeSet::from_iter(unsettled));
+
+        let mut asked = BTreeMap::<TopicName, BTreeSet<i32>>::new();
+        match self.topics {
+            Some(topics) => {
+                topics.into_iter().for_each(|it| asked.entry(it.name).or_default().extend(it.partition_indexes))
+            }
+            None => {
+                let named =
+                    committed.keys().filter_map(|id| Some((&known.topics_by_id.get(&id.topic)?.name, id.index)));
+                named.for_each(|(name, index)| _ = asked.entry(text(name).into()).or_default().insert(index as i32));
+            }
+        }
+        let describe = |name: &TopicName, partition_index: i32| {
+            let topic = known.catalog.topics.get(name.as_str());
+            let id = topic.map(|topic| PartitionId { topic: topic.id, index: partition_index as u32 });
+            let is_unsettled = self.require_stable && id.is_some_and(|id| unsettled.contains(&id));
+            let at = id.and_then(|id| committed.get(&id)).filter(|_| !is_unsettled);
+            let is_hidden = error_code == 0 && !call.context.may(Action::Describe, Resource::Topic, name);
+            let error_code = if is_hidden { TopicAuthorizationFailed.code() } else { error_code };
+            message!(OffsetFetchResponsePartition {
+                partition_index,
+                error_code: if is_unsettled { UnstableOffsetCommit.code() } else { error_code },
+                committed_offset: at.map_or(-1, |at| at.offset),
+                committed_leader_epoch: at.map_or(-1, |at| at.leader_epoch),
+                metadata: Some(at.map(|at| text(&at.metadata)).unwrap_or_default()),
+            })
+        };
+        let topics = asked.into_iter().map(|(name, indexes)| {
+            message!(OffsetFetchResponseTopic {
+                partitions: indexes.into_iter().map(|index| describe(&name, index)).collect(),
+                name
+            })
+        });
+        message!(OffsetFetchResponse { topics: topics.collect(), error_code })
+    }
+}
+
+/// The topics that the group's members read, whose offsets must stay.
+async fn subscribed_topics(call: &Call, group: &str) -> Answer<BTreeSet<String>> {
+    let group_metadata =
+        call.coordinate(group, call.context.describe_group(group)).await?.ok_or(GroupIdNotFound)?.group_metadata;
+    let subscriptions = group_metadata.members.iter().flat_map(|(profile, _)| &profile.protocols);
+    let is_consumer = group_metadata.protocol_type == consumer::PROTOCOL_TYPE;
+    let topics =
+        subscriptions.map(|(_, subscription)| consumer::decode_subscription(subscription).filter(|_| is_consumer));
+    Ok(topics.collect::<Option<Vec<_>>>().ok_or(NonEmptyGroup)?.into_iter().flatten().collect())
+}
+
+async fn delete(call: &Call, request: OffsetDeleteRequest) -> Answer<Vec<OffsetDeleteResponseTopic>> {
+    let (group, mut deleted) = (request.group_id.as_str(), Vec::new());
+    call.require(Action::Delete, Resource::Group, group)?;
+    let (subscribed, known) = (subscribed_topics(call, group).await?, call.newest_catalog().await);
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let answer = match call.coordinated_partition(Action::Read, &known, &topic.name, asked.partition_index) {
+                _ if subscribed.contains(topic.name.as_str()) => Err(GroupSubscribedToTopic.into()),
+                id => id.map(|id| deleted.push(id)),
+            };
+            message!(OffsetDeleteResponsePartition {
+                partition_index: asked.partition_index,
+                error_code: code(&answer)
+            })
+        });
+        message!(OffsetDeleteResponseTopic { name: topic.name.clone(), partitions: partitions.collect() })
+    });
+    let topics = topics.collect();
+    call.coordinate(group, call.context.delete_offsets(group, deleted)).await.map(|()| topics)
+}
+
+impl Handle for OffsetDeleteRequest {
+    async fn handle(self, call: &mut Call) -> OffsetDeleteResponse {
+        let answer = delete(call, self).await;
+        message!(OffsetDeleteResponse { error_code: code(&answer), topics: answer.unwrap_or_default() })
+    }
+}

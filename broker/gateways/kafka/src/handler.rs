@@ -1,0 +1,47 @@
+//! What the handler of a request gives back, and how its messages are decoded and encoded.
+
+use bytes::{BufMut, Bytes};
+use futures::future::BoxFuture;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use logmill_topics::ReplyRoom;
+
+use crate::call::Call;
+
+/// Why a connection is closed.
+pub(crate) type Fault = String;
+
+/// What is left to do for a request once the next may begin.
+pub(crate) type Ending = BoxFuture<'static, Result<Response, Fault>>;
+
+pub(crate) struct Response {
+    /// Its frame. Empty if the client wants none.
+    pub pieces: Vec<Bytes>,
+    /// For a fetch's records.
+    pub room: Option<ReplyRoom>,
+}
+
+pub(crate) trait Handle: Request + Send + 'static {
+    fn handle(self, call: &mut Call) -> impl Future<Output = Self::Response> + Send;
+}
+
+/// Only for a request whose layout has been checked.
+pub(crate) fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T, Fault> {
+    T::decode(bytes, version).map_err(|cause| format!("a request is malformed: {cause}"))
+}
+
+pub(crate) fn encode<T: Encodable + HeaderVersion>(
+    response: &T,
+    version: i16,
+    correlation_id: i32,
+) -> Result<Vec<u8>, Fault> {
+    let (header, header_version) = (message!(ResponseHeader { correlation_id }), T::header_version(version));
+    let encoding = header.compute_size(header_version).and_then(|header_size| {
+        let size = header_size + response.compute_size(version)?;
+        let mut frame = Vec::with_capacity(4 + size);
+        frame.put_i32(size.try_into()?);
+        header.encode(&mut frame, header_version)?;
+        response.encode(&mut frame, version).map(|()| frame)
+    });
+    encoding.map_err(|cause| format!("the answer does not fit version {version}: {cause}"))
+}

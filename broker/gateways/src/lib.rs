@@ -1,0 +1,12 @@
+//! The gateways, which translate a client's protocol into calls of a `RequestContext`. They hold no broker logic.
+//!
+//! Kafka's requests are decoded in `logmill-kafka`, and [`kafka`] only listens for them.
+
+pub mod certificates;
+pub mod grpc;
+pub mod http;
+pub mod kafka;
+pub mod quic;
+mod registry;
+mod revocations;
+pub mod tcp;

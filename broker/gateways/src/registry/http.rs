@@ -1,0 +1,98 @@
+//! From an HTTP request to one of the registry's, and from its outcome to a response.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use axum::body::to_bytes;
+use axum::extract::Query;
+use axum::http::{Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use logmill_cluster::SlowWork;
+use logmill_schemas::limits::MAX_SCHEMA_BYTES;
+use logmill_schemas::registry::Refusal;
+use logmill_service::{RequestContext, Service};
+use logmill_types::{Error, ErrorKind};
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+use super::routes;
+
+const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
+
+/// A schema comes in a JSON string, with its escapes.
+const MAX_BODY_BYTES: usize = 4 * MAX_SCHEMA_BYTES;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Request {
+    pub method: Method,
+    pub path: Vec<String>,
+    pub parameters: HashMap<String, String>,
+    /// Null if there is none.
+    pub body: Value,
+}
+
+impl Request {
+    pub fn flag(&self, name: &str) -> bool {
+        self.parameters.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+}
+
+pub(super) enum Reply {
+    Json(Value),
+    /// A schema's own text.
+    Text(String),
+}
+
+/// Confluent's code, whose first three digits are the status, and the message.
+pub(super) struct Failure(pub u32, pub String);
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal.code as u32, refusal.message)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Unauthenticated => Self(401, error.message().to_owned()),
+            ErrorKind::Forbidden => Self(40301, error.to_string().replace("\nhelp:", ";")),
+            _ => Self(if error.is_retriable() { 50002 } else { 50001 }, error.message().to_owned()),
+        }
+    }
+}
+
+async fn read(request: axum::extract::Request) -> Result<Request, Failure> {
+    let (head, body) = request.into_parts();
+    let malformed = |what: &str| Failure(400, format!("the request's {what}"));
+    let segments = head.uri.path().split('/').filter(|segment| !segment.is_empty());
+    let path = segments.map(|segment| percent_decode_str(segment).decode_utf8().map(String::from));
+    let path = path.collect::<Result<_, _>>().map_err(|_| malformed("path is not UTF-8"))?;
+    let Query(parameters) = Query::try_from_uri(&head.uri).map_err(|_| malformed("parameters cannot be read"))?;
+    let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await;
+    let body = body.map_err(|_| Failure(408, "the request's body did not come".to_owned()))?;
+    let body = body.map_err(|_| Failure(413, "the request's body is over 4 MiB, or was cut short".to_owned()))?;
+    let body = if body.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&body) };
+    let body = body.map_err(|cause| malformed(&format!("body is not JSON: {cause}")))?;
+    Ok(Request { method: head.method, path, parameters, body })
+}
+
+pub(crate) async fn answer(
+    service: &Service,
+    context: Result<RequestContext, Error>,
+    request: axum::extract::Request,
+) -> Response {
+    let outcome = tokio::select! {
+        outcome = SlowWork::watch(async { routes::answer(&context?, &read(request).await?).await }) => outcome,
+        () = service.cluster.lifecycle().stopping() => Err(Failure(503, "the node is stopping".to_owned())),
+    };
+    let (status, body) = match outcome {
+        Ok(Reply::Json(value)) => (200, value.to_string()),
+        Ok(Reply::Text(text)) => (200, text),
+        Err(Failure(code, message)) => {
+            (if code < 1000 { code } else { code / 100 }, json!({ "error_code": code, "message": message }).to_string())
+        }
+    };
+    let status = StatusCode::from_u16(status as u16).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    (status, [(header::CONTENT_TYPE, CONTENT_TYPE)], body).into_response()
+}

@@ -1,0 +1,112 @@
+//! Exports and imports of a whole cluster. `docs/export.md` has the format.
+
+mod import;
+mod lines;
+mod snapshot;
+mod write;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use logmill_catalog::operation::Cut;
+use logmill_catalog::transfer::Definitions;
+use logmill_cluster::Cluster;
+use logmill_topics::{Admission, Fetcher, GroupCoordinator};
+use logmill_types::groups::GroupOffset;
+use logmill_types::time::Millis;
+use logmill_types::units::counted;
+use logmill_types::{Offset, RequestId};
+use serde::{Deserialize, Serialize};
+
+use self::import::ImportBatches;
+use self::snapshot::{HoldCommits, ReadExtent, TakeExtents};
+use crate::operations::archive::{Archive, Contents};
+use crate::{JobEngines, Operations};
+
+type Export = Archive<Manifest>;
+
+#[derive(Serialize, Deserialize)]
+struct Manifest {
+    request: RequestId,
+    exported_at: Millis,
+    definitions: Definitions,
+    /// By topic, in order of partition.
+    partitions: BTreeMap<String, Vec<Partition>>,
+    /// By group.
+    group_offsets: BTreeMap<String, Vec<Committed>>,
+    /// By job.
+    job_states: BTreeMap<String, JobState>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Partition {
+    start_offset: Offset,
+    end_offset: Offset,
+    files: Vec<File>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct File {
+    name: String,
+    checksum: String,
+    records: u64,
+    /// After its last record.
+    end_offset: Offset,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Committed {
+    topic: String,
+    partition: u32,
+    #[serde(flatten)]
+    at: GroupOffset,
+}
+
+#[derive(Serialize, Deserialize)]
+struct JobState {
+    cut: Cut,
+    parts: Vec<String>,
+}
+
+impl Contents for Manifest {
+    const NOUN: &str = "export";
+}
+
+impl Manifest {
+    fn summary(&self) -> String {
+        let records = self.partitions.values().flatten().flat_map(|partition| &partition.files).map(|it| it.records);
+        let counts = [
+            (records.sum::<u64>() as usize, "record"),
+            (self.partitions.len(), "topic"),
+            (self.group_offsets.len(), "group"),
+            (self.definitions.schemas.len(), "schema"),
+            (self.job_states.len(), "job"),
+        ];
+        counts.map(|(count, noun)| counted(count as u64, noun)).join(", ")
+    }
+}
+
+/// Writes and reads the exports of a whole cluster.
+pub struct Exporter {
+    cluster: Arc<Cluster>,
+    engines: JobEngines,
+    admission: Arc<Admission>,
+    fetcher: Arc<Fetcher>,
+    groups: Arc<GroupCoordinator>,
+    operations: Arc<Operations>,
+}
+
+logmill_cluster::rpc_service!(Exporter: ImportBatches, HoldCommits, TakeExtents, ReadExtent);
+
+impl Exporter {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        engines: JobEngines,
+        admission: Arc<Admission>,
+        fetcher: Arc<Fetcher>,
+        groups: Arc<GroupCoordinator>,
+        operations: Arc<Operations>,
+    ) -> Self {
+        Self { cluster, engines, admission, fetcher, groups, operations }
+    }
+}

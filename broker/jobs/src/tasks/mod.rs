@@ -1,0 +1,45 @@
+//! Runs the tasks of jobs, each on the node that leads its shard.
+
+mod crashes;
+mod edges;
+mod host;
+mod riding;
+mod runner;
+mod throttle;
+mod usage;
+
+use std::sync::Arc;
+
+use logmill_cluster::Cluster;
+use logmill_topics::{Admission, Fetcher};
+use logmill_types::memory::Account;
+
+pub use self::crashes::{CRASH_FILE, CrashRecord};
+use self::edges::{FetchEdge, ReleaseEdge};
+pub use self::host::ShardHost;
+pub use self::riding::Rides;
+pub(crate) use self::runner::run;
+pub use self::usage::Usage;
+use self::usage::Usages;
+use crate::{Backpressure, JobEngines, JobMonitor};
+
+/// What all of a node's tasks share.
+pub struct TaskRunner {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) engines: JobEngines,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) monitor: Arc<JobMonitor>,
+    pub(crate) backpressure: Arc<Backpressure>,
+    pub(crate) rides: Arc<Rides>,
+    /// With this record, a job that keeps ending the process is failed.
+    pub(crate) crashes: Option<CrashRecord>,
+    pub(crate) step_memory: Account,
+    /// The memory for large rows that tasks have fetched from each other.
+    pub(crate) shuffle_memory: Account,
+    pub(crate) queue_bytes: u64,
+    pub(crate) state_cache_bytes: usize,
+    pub(crate) usages: Usages,
+}
+
+logmill_cluster::rpc_service!(TaskRunner: FetchEdge, ReleaseEdge);

@@ -1,0 +1,163 @@
+//! What a user is shown. A list has only what they may describe.
+
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use logmill_shard::commands::Transaction;
+use logmill_topics::{GroupSummary, GroupView, Transactions};
+use logmill_types::access::Action::{Describe, Read};
+use logmill_types::access::Resource;
+use logmill_types::admin::{
+    AclInfo, ClusterInfo, GroupInfo, JobHistory, JobInfo, TopicInfo, TransactionInfo, UserInfo,
+};
+use logmill_types::jobs::WaitReason;
+use logmill_types::{Error, ErrorKind, Result, ShardId};
+
+use crate::RequestContext;
+
+/// A list fails only for the moment when one of its entries is deleted while it is being made.
+async fn list<T>(entries: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    const AT_ONCE: usize = 16;
+    let listed: Result<_> = futures::stream::iter(entries).buffered(AT_ONCE).try_collect().await;
+    listed
+        .map_err(|error| if error.kind() == ErrorKind::NotFound { Error::unavailable(error.message()) } else { error })
+}
+
+impl RequestContext {
+    fn sees(&self, resource: Resource, name: &str) -> bool {
+        self.may(Describe, resource, name)
+    }
+
+    fn without_hidden_jobs(&self, mut topic: TopicInfo) -> TopicInfo {
+        topic.read_by.retain(|job| self.sees(Resource::Job, job));
+        topic.held_by.take_if(|job| !self.sees(Resource::Job, job));
+        topic
+    }
+
+    pub async fn topics(&self) -> Result<Vec<TopicInfo>> {
+        self.require_login()?;
+        let catalog = self.cluster().fresh_catalog().await?;
+        let topics = catalog.topics.values().filter(|topic| self.sees(Resource::Topic, &topic.name));
+        let topics: Vec<_> = topics.map(|topic| self.service.topics.fetcher.topic_info(&catalog, topic)).collect();
+        Ok(list(topics).await?.into_iter().map(|topic| self.without_hidden_jobs(topic)).collect())
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
+        self.require_login()?;
+        let catalog = self.cluster().fresh_catalog().await?;
+        self.require(Describe, Resource::Topic, name)?;
+        let mut tables: Vec<_> = catalog.tables.values().filter(|table| table.topic == name).collect();
+        tables.sort_by_key(|table| !table.name.eq_ignore_ascii_case(name));
+        let table_definitions = tables.into_iter().map(|table| table.definition.clone()).collect();
+        let info = self.service.topics.fetcher.topic_info(&catalog, catalog.topic(name)?).await?;
+        Ok(self.without_hidden_jobs(TopicInfo { table_definitions, ..info }))
+    }
+
+    /// Those that these shards coordinate.
+    pub async fn group_summaries(&self, shards: Vec<ShardId>) -> Result<Vec<GroupSummary>> {
+        self.require_login()?;
+        let mut groups = self.service.topics.groups.groups(shards).await?;
+        groups.retain(|group| self.sees(Resource::Group, &group.name));
+        Ok(groups)
+    }
+
+    pub async fn groups(&self) -> Result<Vec<GroupInfo>> {
+        let groups = self.group_summaries(self.cluster().all_shards()).await?;
+        list(groups.iter().map(|group| self.group(&group.name)).collect()).await
+    }
+
+    pub async fn group(&self, name: &str) -> Result<GroupInfo> {
+        self.require_on_group(Describe, name)?;
+        let mut group = self.service.topics.groups.group_info(name).await?;
+        group.partitions.retain(|partition| self.sees(Resource::Topic, &partition.topic));
+        Ok(group)
+    }
+
+    pub async fn describe_group(&self, name: &str) -> Result<Option<GroupView>> {
+        self.require_on_group(Describe, name)?;
+        self.service.topics.groups.describe_group(name).await
+    }
+
+    pub async fn transaction(&self, id: &str) -> Result<Option<Transaction>> {
+        self.require(Describe, Resource::TransactionalId, id)?;
+        self.service.topics.transactions.transaction(id).await
+    }
+
+    /// Those that these shards coordinate, without their participants.
+    pub async fn transactions(&self, shards: Vec<ShardId>) -> Result<Vec<Transaction>> {
+        self.require_login()?;
+        let mut all = self.service.topics.transactions.transactions(shards).await?;
+        all.retain(|transaction| self.sees(Resource::TransactionalId, &transaction.id));
+        Ok(all)
+    }
+
+    pub async fn open_transactions(&self) -> Result<Vec<TransactionInfo>> {
+        self.require_login()?;
+        let mut open = self.service.topics.transactions.open_transactions().await?;
+        open.retain(|transaction| self.sees(Resource::TransactionalId, &transaction.id));
+        Ok(open)
+    }
+
+    /// Every user may ask, since clients find the other nodes by it.
+    pub async fn cluster_info(&self) -> ClusterInfo {
+        let (mut info, catalog) = (self.cluster().fresh_info().await, self.cluster().catalog());
+        let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
+        info.warnings.extend(jobs.filter_map(|job| self.service.jobs.monitor.rebuild_warning(job)));
+        let doubt =
+            "the clock has jumped forward by days. In case it is wrong, retention and compaction wait for an hour";
+        info.warnings.extend(self.service.topics.clock.doubts_clock().then(|| doubt.to_owned()));
+        info
+    }
+
+    pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
+        self.require_login()?;
+        let catalog = self.service.jobs.monitor.catalog_for_report(|catalog| !catalog.jobs.is_empty()).await?;
+        let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
+        let jobs: Vec<_> = jobs
+            .map(|job| self.service.jobs.monitor.job_info(&catalog, job).map_ok(|info| self.without_values(job, info)))
+            .collect();
+        list(jobs).await
+    }
+
+    pub async fn job(&self, name: &str) -> Result<JobInfo> {
+        self.require(Describe, Resource::Job, name)?;
+        let catalog = self.service.jobs.monitor.catalog_for_report(|catalog| catalog.job(name).is_ok()).await?;
+        let job = catalog.job(name)?;
+        let mut info = self.without_values(job, self.service.jobs.monitor.job_info(&catalog, job).await?);
+        if info.wait_reason() != Some(WaitReason::Quorum) {
+            if self.reads_input_of(job) {
+                info.warnings.extend(self.service.jobs.monitor.field_warnings(&catalog, job).await);
+            }
+            for input in &job.inputs {
+                info.warnings.extend(logmill_engine::Broker::silence_warnings(self, &input.topic).await);
+            }
+        }
+        Ok(info)
+    }
+
+    pub async fn job_history(&self, name: &str) -> Result<JobHistory> {
+        self.require(Describe, Resource::Job, name)?;
+        self.service.jobs.monitor.job_history(name).await
+    }
+
+    pub async fn job_state(&self, name: &str, key: Option<&[u8]>) -> Result<String> {
+        self.require(Read, Resource::Job, name)?;
+        self.service.jobs.monitor.job_state(name, key).await
+    }
+
+    pub async fn users(&self) -> Result<Vec<UserInfo>> {
+        self.require_on_cluster(Describe)?;
+        let catalog = self.cluster().fresh_catalog().await?;
+        let users = catalog.users.iter().map(|(name, user)| UserInfo {
+            name: name.clone(),
+            has_password: user.password.is_some(),
+            bytes_per_second: user.quota.bytes_per_second,
+            statements: user.quota.statements,
+        });
+        Ok(users.collect())
+    }
+
+    pub async fn acls(&self) -> Result<Vec<AclInfo>> {
+        self.require_on_cluster(Describe)?;
+        let catalog = self.cluster().fresh_catalog().await?;
+        Ok(catalog.users.iter().flat_map(|(name, user)| user.acls.iter().map(|acl| acl.to_info(name))).collect())
+    }
+}

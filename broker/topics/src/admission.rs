@@ -1,0 +1,132 @@
+//! The limits on memory and disk. They hold back or refuse a write before it is proposed, never at apply.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use logmill_cluster::{Cluster, DiskSpace, Leadership, RETRY_PAUSE};
+use logmill_shard::{Command, Outcome};
+use logmill_types::memory::{Account, Reservation};
+use logmill_types::spill::SpillFiles;
+use logmill_types::units::format_size;
+use logmill_types::{Error, ErrorKind, Result, ShardId};
+
+use crate::Limits;
+
+/// A record is written to the log, and again to its segment.
+const COPIES_ON_DISK: u64 = 2;
+
+/// Nothing announces that disk space has gone or come back. No disk uses up the reserve in this time.
+pub const DISK_RECHECK: Duration = Duration::from_millis(200);
+
+const FULL_DISK_HELP: &str = "delete a topic or add space. Reads and deletes still work";
+
+/// Room in memory for one write, until it is dropped.
+pub struct Permit {
+    _bytes: Reservation,
+}
+
+impl Permit {
+    /// Frees the room once `write` ends, even while nobody is waiting for it.
+    pub fn hold_until<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self,
+        write: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let ended = tokio::spawn(async move {
+            let _held = self;
+            write.await
+        });
+        async { ended.await.map_err(|_| Error::new(ErrorKind::UnknownOutcome, "the node is stopping"))? }
+    }
+}
+
+/// Decides whether the node has the memory and the disk space for a write.
+pub struct Admission {
+    cluster: Arc<Cluster>,
+    writes: Account,
+    waiting: Account,
+    disk_reserve_bytes: u64,
+}
+
+impl Admission {
+    pub fn new(cluster: Arc<Cluster>, limits: &Limits) -> Self {
+        Self {
+            writes: cluster.env().memory.account("writes", limits.proposal_bytes),
+            waiting: cluster.env().memory.account("waiting_writes", limits.proposal_bytes),
+            disk_reserve_bytes: limits.disk_reserve_bytes,
+            cluster,
+        }
+    }
+
+    /// Waits until the node has room for a write of `bytes`.
+    pub async fn admit(&self, bytes: usize) -> Permit {
+        self.cluster.log_has_room().await;
+        Permit { _bytes: self.writes.reserve(bytes).await }
+    }
+
+    /// Room for a large request that must wait before its own write is admitted. It fails rather than wait, since its
+    /// caller may hold the room that the others are waiting for.
+    pub fn set_aside(&self, bytes: usize) -> Result<Permit> {
+        let permit = match &self.waiting {
+            waiting if waiting.reserved() == 0 => Some(waiting.force(bytes)),
+            waiting => waiting.try_reserve(bytes),
+        };
+        permit
+            .map(|_bytes| Permit { _bytes })
+            .ok_or_else(|| Error::unavailable("the node has too many commits waiting"))
+    }
+
+    pub async fn propose(&self, leadership: &Leadership, command: Command) -> Result<Outcome> {
+        let holds_commits =
+            || leadership.shard().holds_commits(self.cluster.stamp()).map_err(|error| leadership.unreadable(error));
+        while command.commits_across_shards() && holds_commits()? {
+            leadership.during(tokio::time::sleep(RETRY_PAUSE).map(Ok)).await?;
+        }
+        let permit = self.admit(command.size()).await;
+        permit.hold_until(leadership.submit(command).await?).await
+    }
+
+    /// Tells the other nodes, whose writes this one would have to store too.
+    pub(crate) async fn watch_disk(self: Arc<Self>) -> Result<()> {
+        loop {
+            self.cluster.announce_disk_space(match self.cluster.available_disk_bytes()? {
+                available if available < self.reserve(DiskSpace::Full) => DiskSpace::Full,
+                available if available < self.reserve(DiskSpace::Low) => DiskSpace::Low,
+                _ => DiskSpace::Ample,
+            });
+            tokio::time::sleep(DISK_RECHECK).await;
+        }
+    }
+
+    /// Creates temporary files, which stop growing well before producers would be refused.
+    pub fn spill_files(&self) -> SpillFiles {
+        self.cluster.spill_files(2 * self.disk_reserve_bytes)
+    }
+
+    /// With less than this free, a disk has filled to `level`.
+    fn reserve(&self, level: DiskSpace) -> u64 {
+        self.disk_reserve_bytes * if level == DiskSpace::Full { 1 } else { 2 }
+    }
+
+    /// Fails unless this disk can take all admitted writes and keep its reserve, and the shard's others have theirs.
+    pub fn check_disks(&self, shard: ShardId) -> Result<()> {
+        self.check_disks_against(shard, DiskSpace::Full)
+    }
+
+    /// Fails if a disk of the shard has filled to `level`, or this node's would with the admitted writes.
+    pub fn check_disks_against(&self, shard: ShardId, level: DiskSpace) -> Result<()> {
+        if let Some(node) = self.cluster.view().node_short_of_disk(shard, level, self.cluster.node()) {
+            let problem = format!("the disk of node {node} is nearly full");
+            return Err(Error::new(ErrorKind::DiskFull, problem).with_help(FULL_DISK_HELP));
+        }
+        let admitted = self.writes.reserved() as u64;
+        let (available, reserve) = (self.cluster.available_disk_bytes()?, self.reserve(level));
+        if available >= reserve + COPIES_ON_DISK * admitted {
+            return Ok(());
+        }
+        let (available, reserve) = (format_size(available), format_size(reserve));
+        let node = self.cluster.node();
+        let problem = format!("the disk of node {node} is nearly full: {available} is free, {reserve} is reserved");
+        Err(Error::new(ErrorKind::DiskFull, problem).with_help(FULL_DISK_HELP))
+    }
+}

@@ -1,0 +1,185 @@
+//! One pass of compaction. It notes the last offset of each key in the dirty part, and then rewrites the partition from
+//! its start, piece by piece, without the records that those replace. It may stop after any piece.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use logmill_catalog::Catalog;
+use logmill_cluster::{Leadership, RETRY_PAUSE};
+use logmill_log::compression;
+use logmill_shard::commands::Compaction;
+use logmill_shard::{Command, Compacted, Outcome};
+use logmill_types::batch::{Batch, RecordRef, StoredBatch};
+use logmill_types::{Error, Offset, PartitionId, Result};
+
+use super::compaction::Plan;
+use crate::errors::not_ready;
+use crate::readers::Readers;
+use crate::{FetchResult, Isolation, LogCleaner, fetch};
+
+/// A hash table's entry, with its share of the room to grow.
+const BYTES_PER_KEY: usize = 80;
+
+/// A piece has about this share of the memory for writes, and stands for at most this many reads of that size.
+const PIECES_IN_MEMORY: usize = 64;
+const READS_PER_PIECE: usize = 16;
+
+/// The last offset of each key, by a hash that nobody can make two keys share.
+type Latest = HashMap<[u8; 16], Offset>;
+
+fn digest(key: &[u8]) -> [u8; 16] {
+    let hash = blake3::hash(key);
+    std::array::from_fn(|at| hash.as_bytes()[at])
+}
+
+#[derive(Default)]
+struct Piece {
+    batches: Vec<StoredBatch>,
+    bytes: usize,
+    has_tombstone: bool,
+    /// The last batch that was read, emptied. A piece ends where its last batch does.
+    ending: Option<StoredBatch>,
+}
+
+impl Piece {
+    fn take_in(&mut self, fetched: &FetchResult, latest: &Latest, horizon: Offset) -> Result<()> {
+        for StoredBatch { batch, stored_at } in &fetched.batches {
+            let survives = |record: &RecordRef<'_>| {
+                let is_replaced = |key| latest.get(&digest(key)).is_some_and(|last| *last > record.offset);
+                let is_tombstone = record.key.is_some() && record.value.is_none();
+                let is_gone = record.offset < fetched.bounds.start || is_tombstone && record.offset < horizon;
+                let survives = !is_gone && !record.key.is_some_and(is_replaced);
+                self.has_tombstone |= survives && is_tombstone;
+                survives
+            };
+            let kept = (!fetched.is_void(batch)).then(|| compression::plain(batch)?.filtered(survives)).transpose()?;
+            let stored = |batch| StoredBatch { batch, stored_at: *stored_at };
+            let kept = match kept.filter(|kept| kept.record_count() > 0) {
+                None => {
+                    self.ending =
+                        Some(stored(Batch::gap(batch.base_offset()..batch.end_offset(), batch.leader_epoch())));
+                    continue;
+                }
+                Some(kept) if kept.record_count() == batch.record_count() && !batch.is_transactional() => batch.clone(),
+                Some(kept) => {
+                    let kept = compression::compress(kept, batch.codec());
+                    batch.append_time().map(|time| kept.with_max_timestamp(time, true)).unwrap_or(kept)
+                }
+            };
+            (self.bytes, self.ending) = (self.bytes + kept.size(), None);
+            self.batches.push(stored(kept));
+        }
+        Ok(())
+    }
+}
+
+impl LogCleaner {
+    fn piece_bytes(&self) -> usize {
+        self.proposal_bytes / PIECES_IN_MEMORY
+    }
+
+    /// The next batches that end by `until`, and where they end. `None` if there is none.
+    async fn read_whole(
+        &self,
+        leadership: &Leadership,
+        id: PartitionId,
+        from: Offset,
+        until: Offset,
+    ) -> Result<Option<(FetchResult, Offset)>> {
+        let mut fetched = self.fetcher.fetch(leadership, id, from, self.piece_bytes(), Isolation::Committed).await?;
+        fetched.batches.retain(|stored| stored.batch.end_offset() <= until);
+        Ok(fetched.batches.last().map(|last| last.batch.end_offset()).map(|end| (fetched, end)))
+    }
+
+    /// Also returns how far it got before the memory for keys was spent.
+    async fn find_latest(&self, leadership: &Leadership, plan: &Plan) -> Result<(Latest, Offset)> {
+        let (mut latest, mut reached) = (Latest::new(), plan.dirty.start);
+        let most_keys = self.memory.ceiling() / BYTES_PER_KEY;
+        while latest.len() <= most_keys
+            && let Some((fetched, _)) = self.read_whole(leadership, plan.partition, reached, plan.dirty.end).await?
+        {
+            let note = move || {
+                for StoredBatch { batch, .. } in &fetched.batches {
+                    if latest.len() > most_keys {
+                        break;
+                    }
+                    if !fetched.is_void(batch) {
+                        let plain = compression::plain(batch)?;
+                        latest.extend(plain.records().flatten().filter_map(|it| Some((digest(it.key?), it.offset))));
+                    }
+                    reached = batch.end_offset();
+                }
+                Ok::<_, Error>((latest, reached))
+            };
+            (latest, reached) = self.cluster.env().blocking(note).await?;
+        }
+        Ok((latest, reached))
+    }
+
+    /// `planned_by` is the catalog that the plan was made from.
+    pub(super) async fn make_pass(&self, leadership: &Leadership, planned_by: &Catalog, plan: &Plan) -> Result<()> {
+        let mut room = self.memory.reserve(self.memory.ceiling()).await;
+        let ((latest, until), id) = (self.find_latest(leadership, plan).await?, plan.partition);
+        room.resize(latest.len() * BYTES_PER_KEY);
+        if until == plan.dirty.start && plan.horizon == 0 {
+            return Ok(());
+        }
+        let (latest, mut cursor, mut has_tombstone) = (Arc::new(latest), 0, false);
+        while cursor < until {
+            let cleaner_state = leadership.shard().partition_view(id).ok_or_else(not_ready)?.cleaner_state;
+            let from = cursor.max(cleaner_state.start);
+            let piece = self.make_piece(leadership, plan, &latest, from, until).await?;
+            let batches: Vec<_> = piece.batches.into_iter().chain(piece.ending).collect();
+            let Some(end) = batches.last().map(|last| last.batch.end_offset()) else { return Ok(()) };
+
+            // A job may have been created since, or a setting changed.
+            let (catalog, (topic, _)) = (self.cluster.catalog(), self.cluster.route(id)?);
+            let is_as_planned =
+                [planned_by, &catalog].iter().all(|known| known.topics.get(&topic.name) == Some(&topic));
+            if !is_as_planned
+                || Readers::of(&catalog, &topic).limit(leadership.shard(), id, fetch::bounds(leadership, id)?) < until
+            {
+                return Ok(());
+            }
+            self.admission.check_disks(leadership.shard().id())?;
+            has_tombstone |= piece.has_tombstone;
+            let tombstones = has_tombstone.then(|| plan.waiting.unwrap_or((until, self.cluster.now())));
+            let result = (end == until).then_some(Compacted { until, tombstones });
+            let piece = Compaction {
+                catalog: catalog.version,
+                partition: id,
+                revision: cleaner_state.revision,
+                from,
+                batches,
+                result,
+            };
+            match self.admission.propose(leadership, Command::Compact(Box::new(piece))).await? {
+                Outcome::Done => cursor = end,
+                _ => tokio::time::sleep(RETRY_PAUSE).await,
+            }
+        }
+        Ok(())
+    }
+
+    async fn make_piece(
+        &self,
+        leadership: &Leadership,
+        plan: &Plan,
+        latest: &Arc<Latest>,
+        mut from: Offset,
+        until: Offset,
+    ) -> Result<Piece> {
+        let mut piece = Piece::default();
+        for _ in 0..READS_PER_PIECE {
+            let Some((fetched, end)) = self.read_whole(leadership, plan.partition, from, until).await? else { break };
+            let (latest, horizon) = (latest.clone(), plan.horizon);
+            piece =
+                self.cluster.env().blocking(move || piece.take_in(&fetched, &latest, horizon).map(|()| piece)).await?;
+            from = end;
+            if piece.bytes >= self.piece_bytes() {
+                break;
+            }
+        }
+        Ok(piece)
+    }
+}

@@ -1,0 +1,261 @@
+//! One group's members, and what each of their requests does. It has no I/O: its coordinator saves it, and then
+//! answers.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use logmill_types::groups::{Assigned, GroupMetadata, Join, JoinResult, MemberMetadata, Membership, Sync, consumer};
+use logmill_types::{ErrorCode, Result};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::{GroupState, GroupView};
+
+/// A roster is one log entry.
+const MAX_GROUP_BYTES: usize = 8 << 20;
+
+/// What a member costs beyond its names and its subscriptions.
+const MEMBER_BYTES: usize = 512;
+
+/// What the node's memory for groups allows. Members that are in already go first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Room {
+    None,
+    ForGrowth,
+    ForNewMembers,
+}
+
+pub(super) type Reply<T> = oneshot::Sender<Result<T>>;
+
+pub(super) struct Member {
+    pub profile: MemberMetadata,
+    pub assignment: Bytes,
+    pub heard_at: Instant,
+    /// It is known only from the saved roster. An earlier coordinator may have given its instance a new id.
+    is_restored: bool,
+    /// While it waits for either answer, its session does not run out.
+    pub joining: Option<Reply<JoinResult>>,
+    pub syncing: Option<Reply<Assigned>>,
+}
+
+impl Member {
+    fn new(profile: MemberMetadata, assignment: Bytes, now: Instant) -> Self {
+        Self { profile, assignment, heard_at: now, is_restored: false, joining: None, syncing: None }
+    }
+}
+
+pub(super) struct Group {
+    pub name: String,
+    pub generation: i32,
+    pub protocol_type: String,
+    pub protocol: String,
+    pub state: GroupState,
+    /// While it rebalances: the earliest that the stage may end, and when it ends without those who are missing.
+    pub window: Option<(Instant, Instant)>,
+    /// The first is the leader.
+    pub members: Vec<Member>,
+    /// The ids that were given out and not yet used, with when each lapses.
+    pub named: BTreeMap<String, Instant>,
+    pub is_unsaved: bool,
+    /// To be given once the group is saved.
+    pub answers: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+pub(super) fn millis(length: i64) -> Duration {
+    Duration::from_millis(length.max(0) as u64)
+}
+
+fn profile_size(profile: &MemberMetadata) -> usize {
+    let protocols = profile.protocols.iter().map(|(name, subscription)| 64 + name.len() + subscription.len());
+    MEMBER_BYTES
+        + 2 * profile.client.len()
+        + profile.instance.as_ref().map_or(0, String::len)
+        + protocols.sum::<usize>()
+}
+
+impl Group {
+    pub fn restore(
+        GroupMetadata { group, generation, protocol_type, protocol, members }: GroupMetadata,
+        now: Instant,
+    ) -> Self {
+        let restore = |(profile, assignment)| Member { is_restored: true, ..Member::new(profile, assignment, now) };
+        Self {
+            state: if members.is_empty() { GroupState::Empty } else { GroupState::Stable },
+            members: members.into_iter().map(restore).collect(),
+            name: group,
+            window: None,
+            named: BTreeMap::new(),
+            is_unsaved: false,
+            answers: Vec::new(),
+            generation,
+            protocol_type,
+            protocol,
+        }
+    }
+
+    pub fn view(&self) -> GroupView {
+        let group_metadata = GroupMetadata {
+            group: self.name.clone(),
+            generation: self.generation,
+            protocol_type: self.protocol_type.clone(),
+            protocol: self.protocol.clone(),
+            members: self.members.iter().map(|member| (member.profile.clone(), member.assignment.clone())).collect(),
+        };
+        GroupView { state: self.state, group_metadata }
+    }
+
+    /// About as much as it takes in memory.
+    pub fn size(&self) -> usize {
+        let members = self.members.iter().map(|member| profile_size(&member.profile) + member.assignment.len());
+        members.sum::<usize>() + self.named.len() * MEMBER_BYTES
+    }
+
+    pub fn answer<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, ErrorCode>) {
+        self.answers.push(Box::new(move || drop(reply.send(answer.map_err(Into::into)))));
+    }
+
+    fn holder_of(&self, instance: &Option<String>) -> Option<usize> {
+        self.members.iter().position(|member| instance.is_some() && member.profile.instance == *instance)
+    }
+
+    /// The position of a member that still holds its instance id.
+    pub fn find(&self, id: &str, instance: &Option<String>) -> Result<usize, ErrorCode> {
+        match self.holder_of(instance) {
+            Some(holder) if self.members[holder].profile.id != id && !self.members[holder].is_restored => {
+                Err(ErrorCode::InstanceFenced)
+            }
+            _ => self.members.iter().position(|member| member.profile.id == id).ok_or(ErrorCode::UnknownMember),
+        }
+    }
+
+    /// Likewise, for one that is in this generation and need not join again. It counts as heard from.
+    pub fn hear(&mut self, by: &Membership, now: Instant) -> Result<usize, ErrorCode> {
+        let at = self.find(&by.member, &by.instance)?;
+        if by.generation != self.generation {
+            return Err(ErrorCode::StaleGeneration);
+        }
+        (self.members[at].heard_at, self.members[at].is_restored) = (now, false);
+        if self.state == GroupState::Joining { Err(ErrorCode::Rebalancing) } else { Ok(at) }
+    }
+
+    /// The member that a join stands for, if it has one yet.
+    fn check_join(&self, Join { protocol_type, profile, .. }: &Join, room: Room) -> Result<Option<usize>, ErrorCode> {
+        let own = match &profile.id {
+            id if id.is_empty() || self.named.contains_key(id) => self.holder_of(&profile.instance),
+            id => Some(self.find(id, &profile.instance)?),
+        };
+        let others = || self.members.iter().enumerate().filter(|(at, _)| Some(*at) != own).map(|(_, other)| other);
+        let is_shared = |(name, _): &(String, _)| others().all(|other| other.profile.subscription(name).is_some());
+        let is_of_type =
+            !protocol_type.is_empty() && (*protocol_type == self.protocol_type || others().next().is_none());
+        if !is_of_type || !profile.protocols.iter().any(is_shared) {
+            return Err(ErrorCode::InconsistentProtocol);
+        }
+        let (freed, added) = (own.map_or(0, |at| profile_size(&self.members[at].profile)), profile_size(profile));
+        let needed = if own.is_none() { Room::ForNewMembers } else { Room::ForGrowth };
+        let fits = added <= freed || self.size() - freed + added <= MAX_GROUP_BYTES && room >= needed;
+        if fits { Ok(own) } else { Err(ErrorCode::GroupFull) }
+    }
+
+    /// `new_id` is for a member that has none.
+    pub fn join(&mut self, join: Join, new_id: String, room: Room, now: Instant, reply: Reply<JoinResult>) {
+        let own = match self.check_join(&join, room) {
+            Ok(own) => own,
+            Err(code) => return self.answer(reply, Err(code)),
+        };
+        let Join { protocol_type, mut profile, takes_id_first, can_skip_assignment, .. } = join;
+        if profile.id.is_empty() {
+            profile.id = new_id;
+            if takes_id_first && profile.instance.is_none() {
+                self.named.insert(profile.id.clone(), now + millis(profile.session_timeout));
+                return self.answer(reply, Ok(JoinResult::Named(profile.id)));
+            }
+        }
+        self.named.remove(&profile.id);
+        self.protocol_type = protocol_type;
+        let Some(at) = own else {
+            self.members.push(Member { joining: Some(reply), ..Member::new(profile, Bytes::new(), now) });
+            return self.rebalance(now);
+        };
+
+        let is_successor = self.members[at].profile.id != profile.id;
+        self.dismiss(at, if is_successor { ErrorCode::InstanceFenced } else { ErrorCode::Rebalancing });
+        let before = std::mem::replace(&mut self.members[at].profile, profile);
+        (self.members[at].heard_at, self.members[at].is_restored) = (now, false);
+        let is_unchanged = before.protocols == self.members[at].profile.protocols;
+        match self.state {
+            GroupState::Stable if is_successor && self.wants_the_same(&before, &self.members[at].profile) => {
+                let mut joined = self.joined(at);
+                joined.skips_assignment = at == 0 && can_skip_assignment;
+                if at == 0 && !can_skip_assignment {
+                    // If it took itself for the leader, it would assign anew.
+                    (joined.leader, joined.subscribers) = (before.id, Vec::new());
+                }
+                self.is_unsaved = true;
+                self.answer(reply, Ok(JoinResult::Joined(joined)));
+            }
+            // It has missed the answer to its last join. A leader of a settled group is asking for a rebalance.
+            GroupState::Assigning | GroupState::Stable
+                if !is_successor && is_unchanged && (at > 0 || self.state == GroupState::Assigning) =>
+            {
+                self.answer(reply, Ok(JoinResult::Joined(self.joined(at))));
+            }
+            _ => {
+                self.members[at].joining = Some(reply);
+                self.rebalance(now);
+            }
+        }
+    }
+
+    /// Whether a static member that has restarted can keep its assignment.
+    fn wants_the_same(&self, before: &MemberMetadata, after: &MemberMetadata) -> bool {
+        let topics = |profile: &MemberMetadata| {
+            let subscription = profile.subscription(&self.protocol)?;
+            let mut topics =
+                consumer::decode_subscription(subscription).filter(|_| self.protocol_type == consumer::PROTOCOL_TYPE);
+            topics.iter_mut().for_each(|topics| topics.sort());
+            Some(topics)
+        };
+        topics(before) == topics(after)
+    }
+
+    pub fn sync(&mut self, Sync { by, assignments }: Sync, room: Room, now: Instant, reply: Reply<Assigned>) {
+        let at = match self.hear(&by, now) {
+            Ok(at) if self.state == GroupState::Stable => return self.answer(reply, Ok(self.assigned(at))),
+            Ok(at) => at,
+            Err(code) => return self.answer(reply, Err(code)),
+        };
+        let bytes = assignments.iter().map(|(_, assignment)| assignment.len()).sum::<usize>();
+        if self.size() + bytes > MAX_GROUP_BYTES || bytes > 0 && room < Room::ForGrowth {
+            return self.answer(reply, Err(ErrorCode::GroupFull));
+        }
+        self.dismiss(at, ErrorCode::Rebalancing);
+        self.members[at].syncing = Some(reply);
+        if at == 0 {
+            self.settle(assignments.into_iter().collect(), now);
+        }
+    }
+
+    /// A static member can be named by its instance alone.
+    pub fn leave(&mut self, by: &Membership, now: Instant) -> Result<(), ErrorCode> {
+        if self.named.remove(&by.member).is_some() {
+            return Ok(());
+        }
+        let at = match self.holder_of(&by.instance).filter(|_| by.member.is_empty()) {
+            Some(holder) => holder,
+            None => self.find(&by.member, &by.instance)?,
+        };
+        self.dismiss(at, ErrorCode::UnknownMember);
+        self.members.remove(at);
+        self.rebalance(now);
+        Ok(())
+    }
+
+    /// Refuses the requests that a member is waiting on.
+    pub fn dismiss(&mut self, at: usize, code: ErrorCode) {
+        let (joining, syncing) = (self.members[at].joining.take(), self.members[at].syncing.take());
+        joining.into_iter().for_each(|reply| self.answer(reply, Err(code)));
+        syncing.into_iter().for_each(|reply| self.answer(reply, Err(code)));
+    }
+}

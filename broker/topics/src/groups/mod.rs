@@ -1,0 +1,59 @@
+//! Consumer groups, at the leader of each group's shard.
+//!
+//! Membership lives in the leader's memory, and each settled generation is saved to the shard. A new leader goes on
+//! from that, so a failover costs no rebalance.
+
+mod group;
+mod membership;
+mod offsets;
+mod rebalance;
+mod report;
+mod tasks;
+
+use std::sync::Arc;
+
+use logmill_cluster::Cluster;
+
+use self::membership::{DeleteGroup, Heartbeat, JoinGroup, LeaveGroup, SyncGroup};
+use self::offsets::{CommitOffsets, DeleteOffsets, FetchOffsets};
+use self::report::{DescribeGroup, ListGroups};
+pub use self::report::{GroupState, GroupSummary, GroupView};
+use self::tasks::GroupTasks;
+use crate::{Admission, BatchValidator, Limits, PartitionReader, Transactions};
+
+/// Coordinates the consumer groups of the shards that this node leads, and forwards requests for the others.
+pub struct GroupCoordinator {
+    cluster: Arc<Cluster>,
+    admission: Arc<Admission>,
+    validator: Arc<BatchValidator>,
+    transactions: Arc<dyn Transactions>,
+    reader: Arc<dyn PartitionReader>,
+    tasks: Arc<GroupTasks>,
+    /// The memory for the members of all groups.
+    member_bytes: usize,
+    queue_bytes: u64,
+}
+
+logmill_cluster::rpc_service!(GroupCoordinator: JoinGroup, SyncGroup, Heartbeat, LeaveGroup, DescribeGroup, ListGroups, DeleteGroup, FetchOffsets, CommitOffsets, DeleteOffsets);
+
+impl GroupCoordinator {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        admission: Arc<Admission>,
+        validator: Arc<BatchValidator>,
+        transactions: Arc<dyn Transactions>,
+        reader: Arc<dyn PartitionReader>,
+        limits: &Limits,
+    ) -> Self {
+        Self {
+            tasks: Arc::default(),
+            member_bytes: limits.group_bytes,
+            queue_bytes: limits.queue_bytes,
+            cluster,
+            admission,
+            validator,
+            transactions,
+            reader,
+        }
+    }
+}

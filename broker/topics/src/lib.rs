@@ -1,0 +1,133 @@
+//! What a broker does with topics: produce, fetch, transactions, consumer groups, retention and compaction.
+//!
+//! Each of these is a struct of its own, which holds only what it uses. [`Topics`] puts them together.
+
+mod admission;
+mod cleaner;
+mod clock;
+pub mod errors;
+mod expiry;
+pub mod fetch;
+mod groups;
+mod limits;
+pub mod outbox;
+mod produce;
+mod readers;
+mod reconcile;
+mod registry;
+mod reply_memory;
+mod transactions;
+mod validation;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use logmill_cluster::{Cluster, Leadership, RpcServer, RpcService};
+use logmill_types::Result;
+
+pub use self::admission::{Admission, DISK_RECHECK, Permit};
+pub use self::cleaner::LogCleaner;
+pub use self::clock::ClockMonitor;
+use self::expiry::Expiry;
+pub use self::fetch::{FetchResult, Fetcher, FoundOffset, Isolation, OffsetSpec, PartitionReader, ReadLimit};
+pub use self::groups::{GroupCoordinator, GroupState, GroupSummary, GroupView};
+pub use self::limits::Limits;
+pub use self::outbox::Outbox;
+pub use self::produce::{AppendSubmitter, Appender};
+pub use self::registry::SchemaRegistry;
+pub use self::reply_memory::{ReplyMemory, ReplyRoom};
+pub use self::transactions::{TransactionCoordinator, Transactions};
+pub use self::validation::BatchValidator;
+
+/// The pause before a shard's timers start again, after an error or a change of leader.
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Topics {
+    pub admission: Arc<Admission>,
+    pub appender: Arc<Appender>,
+    pub fetcher: Arc<Fetcher>,
+    pub reply_memory: ReplyMemory,
+    pub transactions: Arc<TransactionCoordinator>,
+    pub groups: Arc<GroupCoordinator>,
+    pub registry: Arc<SchemaRegistry>,
+    pub cleaner: Arc<LogCleaner>,
+    pub clock: Arc<ClockMonitor>,
+    pub outbox: Arc<Outbox>,
+}
+
+impl Topics {
+    /// Makes the parts and starts their background work, which runs until the cluster closes.
+    pub fn start(
+        cluster: &Arc<Cluster>,
+        limits: &Limits,
+        submitter: Arc<dyn AppendSubmitter>,
+        server: &mut RpcServer,
+    ) -> Self {
+        // The monitor compares the clock with the last entry, so it comes before anything is proposed.
+        let clock = Arc::new(ClockMonitor::new(cluster.clone(), limits.clock_doubt));
+        clock.doubts_clock();
+        let admission = Arc::new(Admission::new(cluster.clone(), limits));
+        let registry = Arc::new(SchemaRegistry::new(cluster.clone()));
+        let validator = Arc::new(BatchValidator::new(cluster.clone(), registry.clone()));
+        let appender = Arc::new(Appender::new(cluster.clone(), admission.clone(), validator.clone(), submitter));
+        let fetcher = Arc::new(Fetcher::new(cluster.clone()));
+        let transactions = Arc::new(TransactionCoordinator::new(cluster.clone(), admission.clone()));
+        let groups = GroupCoordinator::new(
+            cluster.clone(),
+            admission.clone(),
+            validator,
+            transactions.clone(),
+            fetcher.clone(),
+            limits,
+        );
+        let groups = Arc::new(groups);
+        let cleaner =
+            Arc::new(LogCleaner::new(cluster.clone(), admission.clone(), fetcher.clone(), clock.clone(), limits));
+        let outbox = Arc::new(Outbox::new(cluster.clone(), admission.clone()));
+
+        appender.register(server);
+        fetcher.register(server);
+        transactions.register(server);
+        groups.register(server);
+        cleaner.register(server);
+        outbox.register(server);
+
+        let lifecycle = cluster.lifecycle();
+        lifecycle.spawn_endless("watching the clock", clock.clone().watch_clock());
+        lifecycle.spawn_vital("watching the disk", admission.clone().watch_disk());
+        lifecycle.spawn_endless("deleting old records", cleaner.clone().enforce_retention());
+        lifecycle.spawn_endless("compacting", cleaner.clone().compact_topics());
+        for group in cluster.groups() {
+            lifecycle.spawn_vital("configuring a shard", reconcile::run(cluster.clone(), group.clone()));
+            lifecycle.spawn_vital("delivering an outbox", outbox.clone().deliver_outbox(group.clone()));
+        }
+        let expiry = Arc::new(Expiry::new(cluster.clone(), clock.clone()));
+        while_leading(cluster, "taking over groups", &groups, GroupCoordinator::take_over_groups);
+        while_leading(cluster, "timing transactions out", &transactions, TransactionCoordinator::enforce_timeouts);
+        while_leading(cluster, "forgetting what is idle", &expiry, Expiry::keep_sweeping);
+
+        let reply_memory = ReplyMemory::new(&cluster.env().memory);
+        Self { admission, appender, fetcher, reply_memory, transactions, groups, registry, cleaner, clock, outbox }
+    }
+}
+
+/// Runs `work` for each shard, whenever this node leads that shard.
+fn while_leading<T: Send + Sync + 'static, F: Future<Output = Result<()>> + Send + 'static>(
+    cluster: &Cluster,
+    what: &'static str,
+    part: &Arc<T>,
+    work: fn(Arc<T>, Leadership) -> F,
+) {
+    for group in cluster.groups() {
+        let (group, part) = (group.clone(), part.clone());
+        cluster.lifecycle().spawn_endless(what, async move {
+            loop {
+                let leadership = group.leading().await;
+                if let Err(error) = leadership.during(work(part.clone(), leadership.clone())).await {
+                    tracing::debug!("{what} on shard {} has stopped: {error}", group.id());
+                }
+                tokio::time::sleep(RESTART_PAUSE).await;
+            }
+        });
+    }
+}

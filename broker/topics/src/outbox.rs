@@ -1,0 +1,136 @@
+//! Pushes a shard's outbox to the other shards, for as long as this node leads it. It never waits for a task.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use logmill_cluster::network::TrafficClass;
+use logmill_cluster::{Cluster, Group, LeaderRpc, Leadership, Propose, RETRY_PAUSE, RpcService};
+use logmill_shard::commands::{Delivery, OutboxMessage};
+use logmill_shard::{Command, Outcome};
+use logmill_types::{Error, ErrorKind, Result, ShardId};
+use serde::{Deserialize, Serialize};
+
+use crate::Admission;
+use crate::admission::DISK_RECHECK;
+use crate::errors::unexpected;
+
+/// Large enough to hide the cost of two commits, small enough not to delay the receiver's other writes.
+const DELIVERY_BYTES: usize = 4 << 20;
+
+/// After this long a client is told to ask again. It is less than the time for which a question is repeated.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Waits until `receivers` have committed all that is now in their outboxes.
+pub async fn await_delivery(leadership: &Leadership, receivers: BTreeSet<ShardId>) -> Result<()> {
+    let (shard, mut applied) = (leadership.shard(), leadership.shard().watch_applied());
+    let ends: Vec<_> = receivers.into_iter().map(|receiver| (receiver, shard.outbox(receiver).end)).collect();
+    while ends.iter().any(|(receiver, end)| shard.outbox(*receiver).first < *end) {
+        applied.changed().await.map_err(|_| undelivered())?;
+    }
+    Ok(())
+}
+
+/// Likewise, for as long as a client can be kept waiting.
+pub async fn delivered(leadership: &Leadership, receivers: BTreeSet<ShardId>) -> Result<()> {
+    tokio::time::timeout(DELIVERY_TIMEOUT, await_delivery(leadership, receivers)).await.map_err(|_| undelivered())?
+}
+
+fn undelivered() -> Error {
+    Error::new(ErrorKind::UnknownOutcome, "it has yet to reach every shard that it writes to")
+}
+
+/// The answer is the number of the next message that the receiver expects.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Deliver(Delivery);
+
+impl LeaderRpc for Deliver {
+    type Answer = u64;
+    const TRAFFIC_CLASS: TrafficClass = TrafficClass::Bulk;
+
+    async fn answer(mut self, service: &Outbox, leadership: &Leadership) -> Result<u64> {
+        let first_records = self.0.messages.iter().position(|message| matches!(message, OutboxMessage::Records { .. }));
+        // A full disk still takes the markers that come before any records.
+        match first_records.map(|at| (at, service.admission.check_disks(leadership.shard().id()))) {
+            Some((0, Err(full))) => return Err(full),
+            Some((at, Err(_))) => self.0.messages.truncate(at),
+            _ => {}
+        }
+        match service.admission.propose(leadership, Command::Deliver(self.0)).await? {
+            Outcome::Delivered(position) => Ok(position),
+            other => Err(unexpected(other)),
+        }
+    }
+}
+
+/// Carries records and transaction markers from one shard to another.
+pub struct Outbox {
+    cluster: Arc<Cluster>,
+    admission: Arc<Admission>,
+}
+
+logmill_cluster::rpc_service!(Outbox: Deliver);
+
+impl Outbox {
+    pub fn new(cluster: Arc<Cluster>, admission: Arc<Admission>) -> Self {
+        Self { cluster, admission }
+    }
+
+    pub(crate) async fn deliver_outbox(self: Arc<Self>, sender: Arc<Group>) -> Result<()> {
+        loop {
+            let leadership = sender.leading().await;
+            let receivers = self.cluster.all_shards().into_iter().filter(|receiver| *receiver != sender.id());
+            let deliveries: Vec<_> = receivers.map(|receiver| self.deliver(&leadership, receiver)).collect();
+            match leadership.during(try_join_all(deliveries)).await {
+                Err(error) if error.is_retriable() => {}
+                ended => return ended.map(drop),
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// After any failure the same messages are sent again, and the receiver skips those that it has.
+    async fn deliver(&self, leadership: &Leadership, receiver: ShardId) -> Result<()> {
+        let mut outbox = leadership.shard().watch_outbox();
+        loop {
+            outbox.mark_unchanged();
+            let next = leadership.shard().next_delivery(receiver, DELIVERY_BYTES);
+            let Some(delivery) = next.map_err(|error| leadership.unreadable(error))? else {
+                let Ok(()) = outbox.changed().await else { return Ok(()) };
+                continue;
+            };
+            let (sender, first) = (delivery.sender, delivery.first);
+            match self.ask_until_answered(receiver, Deliver(delivery)).await {
+                Ok(position) if position < first => {
+                    tracing::warn!("shard {receiver} lost records from shard {sender} in a recovery");
+                    self.cluster
+                        .ask_until_answered(receiver, Propose(Command::SkipDeliveries { sender, position: first }))
+                        .await?;
+                }
+                Ok(position) => drop(leadership.propose(Command::ReleaseOutbox { receiver, position }).await?),
+                Err(error) if error.kind() == ErrorKind::DiskFull => tokio::time::sleep(DISK_RECHECK).await,
+                Err(error) => return Err(error),
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Goes on without the nodes that are down, and returns what was done.
+    pub async fn recover(&self) -> Result<Vec<String>> {
+        let steps = self.cluster.recover().await?;
+        // A sender that has lost entries would use numbers again, and its new messages pass for old ones.
+        let align = |sender, receiver| async move {
+            let position =
+                self.ask_until_answered(receiver, Deliver(Delivery { sender, first: 0, messages: Vec::new() })).await?;
+            self.cluster.ask_until_answered(sender, Propose(Command::ReleaseOutbox { receiver, position })).await
+        };
+        let mut shards = self.cluster.all_shards();
+        shards.retain(|shard| self.cluster.view().leader(*shard).is_some());
+        for &sender in &shards {
+            let receivers = shards.iter().copied().filter(|receiver| *receiver != sender);
+            try_join_all(receivers.map(|receiver| align(sender, receiver)).collect::<Vec<_>>()).await?;
+        }
+        Ok(steps)
+    }
+}

@@ -1,0 +1,144 @@
+//! Appends from outside: checked, proposed, and answered once committed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use logmill_cluster::network::TrafficClass;
+use logmill_cluster::{Cluster, LeaderRpc, Leadership, Propose, RpcService};
+use logmill_engine::host::Pending;
+use logmill_shard::{Command, Outcome, ProducerView, Refusal};
+use logmill_types::batch::{Batch, Sequence, sequence_after};
+use logmill_types::limits::MAX_PARTITIONS_PER_TOPIC;
+use logmill_types::time::Millis;
+use logmill_types::{Error, ErrorCode, ErrorKind, Offset, PartitionId, ProducerId, Result, ShardId};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::errors::{not_ready, unexpected};
+use crate::{Admission, BatchValidator, Permit};
+
+/// Puts an append in its shard's log. The task runner implements this, so that jobs' steps can join the same entry.
+#[async_trait]
+pub trait AppendSubmitter: Send + Sync {
+    /// Queues the append. The returned future resolves to the outcome of a plain append.
+    async fn submit(&self, leadership: &Leadership, partition: PartitionId, batch: Batch) -> Result<Pending<Outcome>>;
+}
+
+/// Numbers the batches that the node itself writes, one at a time. It is reused, since a partition remembers each for days.
+struct OwnProducer {
+    id: ProducerId,
+    next_sequences: BTreeMap<PartitionId, i32>,
+}
+
+/// The batch has a sequence.
+#[derive(Clone, Serialize, Deserialize)]
+struct Append(PartitionId, Batch);
+
+impl LeaderRpc for Append {
+    type Answer = Offset;
+    const TRAFFIC_CLASS: TrafficClass = TrafficClass::Bulk;
+
+    async fn answer(self, service: &Appender, _: &Leadership) -> Result<Offset> {
+        let permit = service.admission.admit(self.1.size()).await;
+        service.submit(self.0, self.1, permit).await?.0.await
+    }
+}
+
+/// Stores the batches of producers.
+pub struct Appender {
+    cluster: Arc<Cluster>,
+    admission: Arc<Admission>,
+    validator: Arc<BatchValidator>,
+    submitter: Arc<dyn AppendSubmitter>,
+    idle_producers: Mutex<Vec<OwnProducer>>,
+}
+
+logmill_cluster::rpc_service!(Appender: Append);
+
+impl Appender {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        admission: Arc<Admission>,
+        validator: Arc<BatchValidator>,
+        submitter: Arc<dyn AppendSubmitter>,
+    ) -> Self {
+        Self { idle_producers: Mutex::default(), cluster, admission, validator, submitter }
+    }
+
+    pub async fn new_producer(&self) -> Result<ProducerId> {
+        let nearest = |shard: &ShardId| {
+            let leader = self.cluster.view().leader(*shard);
+            (leader != Some(self.cluster.node()), leader.is_none())
+        };
+        let shard = self.cluster.groups().iter().map(|group| group.id()).min_by_key(nearest).unwrap_or_default();
+        match self.cluster.ask(shard, Propose(Command::NewProducer)).await? {
+            Outcome::Producer(id) => Ok(id),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    /// Stores a batch once, through any change of leader.
+    pub async fn append(&self, partition: PartitionId, batch: Batch) -> Result<Offset> {
+        let (_, shard) = self.cluster.route(partition)?;
+        if batch.sequence().is_some() {
+            return self.ask(shard, Append(partition, batch)).await;
+        }
+        let idle = self.idle_producers.lock().pop();
+        let mut producer = match idle {
+            Some(idle) => idle,
+            None => {
+                let id = self.new_producer().await.map_err(Error::without_effect)?;
+                OwnProducer { id, next_sequences: BTreeMap::new() }
+            }
+        };
+        let next = producer.next_sequences.entry(partition).or_default();
+        let first = std::mem::replace(next, sequence_after(*next, batch.offset_count()));
+        let numbered = batch.numbered(Sequence { producer: producer.id, epoch: 0, first });
+        let offset = self.ask(shard, Append(partition, numbered)).await?;
+        if producer.next_sequences.len() <= MAX_PARTITIONS_PER_TOPIC as usize {
+            self.idle_producers.lock().push(producer);
+        }
+        Ok(offset)
+    }
+
+    /// Queues a batch behind those submitted before it, if this node leads the partition.
+    ///
+    /// Returns a future of its first offset, which resolves once the batch is committed. If the topic has
+    /// `LogAppendTime`, it also returns the time that the records were given.
+    pub async fn submit(
+        &self,
+        partition: PartitionId,
+        batch: Batch,
+        permit: Permit,
+    ) -> Result<(Pending<Offset>, Option<Millis>)> {
+        let (topic, shard) = self.cluster.route(partition)?;
+        let batch = self.validator.validate(&topic, batch).await?;
+        let (leadership, append_time) = (self.cluster.leadership(shard)?, batch.append_time());
+        self.admission.check_disks(shard)?;
+
+        let outcome = permit.hold_until(self.submitter.submit(&leadership, partition, batch).await?);
+        let offset = async move {
+            match outcome.await? {
+                Outcome::Appended(offset) => Ok(offset),
+                Outcome::Refused(Refusal::UnknownPartition) => Err(not_ready()),
+                Outcome::Refused(Refusal::OutOfSequence { expected }) => Err(Error::new(
+                    ErrorKind::OutOfSequence,
+                    format!("a producer's batch is out of order: its sequence should be {expected}"),
+                )),
+                Outcome::Refused(Refusal::StaleProducerEpoch) => Err(ErrorCode::ProducerFenced.into()),
+                other => Err(unexpected(other)),
+            }
+        };
+        Ok((Box::pin(offset), append_time))
+    }
+
+    /// The thousand that have last written to a partition. It fails unless this node leads it.
+    pub async fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
+        const MOST_SHOWN: usize = 1000;
+        let leadership = self.cluster.leadership_of(partition)?;
+        let shard = leadership.shard().clone();
+        let found = self.cluster.env().blocking(move || shard.producers(partition, MOST_SHOWN)).await;
+        found.map_err(|error| leadership.unreadable(error))
+    }
+}

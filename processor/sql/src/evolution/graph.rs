@@ -1,0 +1,280 @@
+//! Goes on from a graph's state. Each operator that keeps state must find one in the old graph that took the same rows.
+//!
+//! A filter on rows that are never taken back may change, since it only decides about later ones. One on rows that
+//! can be taken back may not: a retraction must go the way that its insertion went.
+
+use logmill_types::Result;
+use serde_json::Value;
+
+use super::meaning::{Meaning, Meanings};
+use super::{misfit, misfit_of};
+use crate::plan::graph::{Alone, Calc, Call, Clock, Graph, Keeping, Node, Op};
+use crate::plan::{Emit, JobOptions, is_written_once};
+
+/// What a node writes.
+#[derive(Clone, Default)]
+struct Understood {
+    rows: Meaning,
+    /// Likewise, but with every filter on the way.
+    filtered: Meaning,
+    columns: Vec<Meaning>,
+    retracts: bool,
+    /// The node that combines an aggregate's rows, and its calls. One that is retired means nothing.
+    combined: (usize, Vec<Meaning>),
+}
+
+/// Columns are named for messages, and their names decide nothing.
+fn without_names(form: &mut Value) {
+    match form {
+        Value::Object(fields) => {
+            fields.remove("name");
+            fields.values_mut().for_each(without_names);
+        }
+        Value::Array(items) => items.iter_mut().for_each(without_names),
+        _ => {}
+    }
+}
+
+fn retracts(op: &Op, takes_retractions: bool, options: JobOptions) -> bool {
+    match op {
+        Op::Latest { .. } | Op::ChangeEvents | Op::Settle | Op::Copies => true,
+        Op::ClockFilter(filter) if !filter.stays.is_empty() => true,
+        Op::Aggregate { closing, .. } => closing.is_none_or(|closing| {
+            closing.emit == Emit::Update || !is_written_once(&JobOptions { emit: closing.emit, ..options })
+        }),
+        Op::Rank(rank) => rank.closing.is_none() && rank.keeping != Keeping::First,
+        Op::Join(join)
+            if join
+                .sides
+                .iter()
+                .any(|it| it.expiry.is_none() && matches!(it.alone, Alone::IfUnmatched | Alone::Marked)) =>
+        {
+            true
+        }
+        _ => takes_retractions,
+    }
+}
+
+impl Graph {
+    /// The first aggregate or ranking that may be told to take back a row which `state_ttl` has made the job forget.
+    pub fn forgets_under_changes(&self) -> Option<usize> {
+        let mut outputs: Vec<bool> = Vec::new();
+        self.nodes.iter().filter(|_| self.state_ttl.is_some()).position(|node| {
+            let takes_retractions = node.inputs.iter().any(|port| outputs[port.node]);
+            outputs.push(retracts(&node.op, takes_retractions, self.options));
+            takes_retractions && matches!(node.op, Op::Aggregate { .. } | Op::Rank(_))
+        })
+    }
+}
+
+impl Meanings {
+    fn of_values(&mut self, calc: &Calc, over: &[Meaning]) -> Vec<Meaning> {
+        calc.values.iter().map(|value| self.of_expr(value.as_ref()?, over)).collect()
+    }
+
+    fn of_call(&mut self, call: &Call, over: &[Meaning]) -> Meaning {
+        let Call { measure, argument, filter, keeps_nulls, distinct, order, retracts, result, is_retired: false } =
+            call
+        else {
+            return None;
+        };
+        let argument = argument.as_ref().map(|(at, kind)| (over[*at], kind));
+        let order: Vec<_> = order.iter().map(|by| (over[by.at], by.descending, by.nulls_first)).collect();
+        self.of((measure, argument, filter.map(|at| over[at]), keeps_nulls, distinct, order, retracts, &result.kind))
+    }
+
+    /// `columns`, after which a node adds its own until it has `width`.
+    fn widened(&mut self, rows: Meaning, mut columns: Vec<Meaning>, width: usize) -> (Meaning, Vec<Meaning>) {
+        columns.extend((0..width - columns.len()).map(|at| self.of((rows, at))));
+        (rows, columns)
+    }
+
+    fn of_node(&mut self, graph: &Graph, id: usize, inputs: &[&Understood]) -> Understood {
+        let (Node { op, keying, columns, .. }, mut first) =
+            (&graph.nodes[id], inputs.first().copied().cloned().unwrap_or_default());
+        let (width, over) = (columns.len(), std::mem::take(&mut first.columns));
+        let ports = graph.nodes[id].inputs.iter().zip(inputs);
+        let sources: Vec<_> = ports.map(|(port, input)| (input.rows, port.route)).collect();
+        let filters: Vec<_> = match op {
+            Op::Scan(scan) => {
+                let over = self.of_source(&scan.source);
+                scan.calc.filters.iter().map(|filter| self.of_expr(filter, &over)).collect()
+            }
+            Op::Calc(calc) => calc.filters.iter().map(|filter| self.of_expr(filter, &over)).collect(),
+            _ => Vec::new(),
+        };
+        let (rows, columns) = match op {
+            Op::Scan(scan) => {
+                let (time, over) = (self.of_time(&scan.source), self.of_source(&scan.source));
+                let rows = self.of((
+                    &graph.inputs[scan.input].topic,
+                    time,
+                    scan.changes.as_ref().map(|it| (&it.key.columns, it.by_event_time)),
+                ));
+                let (values, (_, before)) =
+                    (self.of_values(&scan.calc, &over), self.widened(rows, Vec::new(), width - scan.calc.values.len()));
+                (rows, [before, values].concat())
+            }
+            Op::Calc(calc) => {
+                let rows =
+                    if first.retracts && !filters.is_empty() { self.of((first.rows, &filters)) } else { first.rows };
+                (rows, self.of_values(calc, &over))
+            }
+            Op::Union if inputs.len() > 1 => {
+                let column = |at: usize| inputs.iter().map(|input| input.columns[at]).collect::<Vec<_>>();
+                let columns =
+                    (0..width).map(column).map(|each| self.of(&each).filter(|_| each.iter().any(Option::is_some)));
+                let columns = columns.collect();
+                (self.of(sources), columns)
+            }
+            Op::Union | Op::Repeat | Op::Write(_) => (first.rows, over),
+            Op::Windows { window, time } => {
+                let rows = self.of((first.rows, window, over[time.at], Clock { at: 0, ..*time }));
+                self.widened(rows, over, width)
+            }
+            Op::Unnest { arrays, .. } => {
+                let rows = self.of((first.rows, op, &over[..*arrays]));
+                self.widened(rows, over, width)
+            }
+            Op::Combine { calls } => {
+                first.combined = (id, calls.iter().map(|call| self.of_call(call, &over)).collect());
+                (self.of((first.rows, &over[..keying.width], keying)), over[..keying.width].to_vec())
+            }
+            Op::Aggregate { calls, closing, shown } => {
+                let rows = self.of((sources, closing));
+                let (_, mut columns) = self.widened(rows, Vec::new(), keying.width);
+                let shown = shown.clone().unwrap_or_else(|| (0..calls.len()).collect());
+                columns.extend(shown.into_iter().map(|at| self.of((rows, "call", first.combined.1[at]))));
+                (rows, columns)
+            }
+            _ => {
+                let mut form = serde_json::to_value(op).unwrap_or_default();
+                without_names(&mut form);
+                let rows = self.of((form, keying, sources));
+                self.widened(rows, Vec::new(), width)
+            }
+        };
+        let filtered = self.of((rows, filters, inputs.iter().map(|input| input.filtered).collect::<Vec<_>>()));
+        let retracts = retracts(op, inputs.iter().any(|input| input.retracts), graph.options);
+        Understood { rows, filtered, columns, retracts, combined: first.combined }
+    }
+
+    fn of_graph(&mut self, graph: &Graph) -> Vec<Understood> {
+        let mut understood = Vec::new();
+        for (id, node) in graph.nodes.iter().enumerate() {
+            let inputs: Vec<_> = node.inputs.iter().map(|port| &understood[port.node]).collect();
+            understood.push(self.of_node(graph, id, &inputs));
+        }
+        understood
+    }
+}
+
+fn stateful(graph: &Graph) -> Vec<usize> {
+    (0..graph.nodes.len()).filter(|id| graph.nodes[*id].op.has_state()).collect()
+}
+
+pub(super) fn adopt(old: &Graph, new: &mut Graph) -> Result<Vec<String>> {
+    let mut meanings = Meanings::default();
+    let (before, after) = (meanings.of_graph(old), meanings.of_graph(new));
+    let (mut unclaimed, mut added) = (stateful(old), Vec::new());
+    let held: Vec<_> =
+        unclaimed.iter().flat_map(|id| &old.nodes[*id].inputs).map(|port| before[port.node].filtered).collect();
+    // What other tasks have said of a node is stored under its name too, so no name is used twice.
+    let first_free = (0..old.nodes.len()).map(|id| old.name(id) + 1).max().unwrap_or(0);
+    new.nodes.iter_mut().zip(first_free..).for_each(|(node, name)| node.name = Some(name));
+
+    for id in stateful(new) {
+        let title = new.title(id)?;
+        let found = unclaimed.iter().position(|own| before[*own].rows == after[id].rows);
+        let why = "the old query has none with its keys, its conditions and its input";
+        let own = unclaimed.remove(found.ok_or_else(|| misfit_of(&title, why))?);
+        new.nodes[id].name = Some(old.name(own));
+        if new.nodes[id].op.waits_for_watermark() && old.options.grace != new.options.grace {
+            return Err(misfit_of(&title, "its timers were set for another `grace`"));
+        }
+        // Parts that differ only in their filters look alike, and a query may name them in another order.
+        for (theirs, port) in old.nodes[own].inputs.iter().zip(&new.nodes[id].inputs) {
+            let wanted = after[port.node].filtered;
+            if wanted != before[theirs.node].filtered && held.contains(&wanted) {
+                return Err(misfit_of(&title, "it would get the rows of another that differs only in a filter"));
+            }
+        }
+        if let Op::Aggregate { calls, .. } = &old.nodes[own].op {
+            added.extend(keep_slots(new, id, calls, [&before[own], &after[id]]).map_err(|why| misfit_of(&title, why))?);
+            continue;
+        }
+        for (theirs, port) in old.nodes[own].inputs.iter().zip(&new.nodes[id].inputs) {
+            let (held, wanted, columns) = (&before[theirs.node], &after[port.node], &new.nodes[port.node].columns);
+            if held.columns.len() != wanted.columns.len() {
+                return Err(misfit_of(&title, "its rows have other columns"));
+            }
+            let fits = |at: &usize| {
+                held.columns[*at] == wanted.columns[*at] || wanted.columns[*at].is_none() && !wanted.retracts
+            };
+            if let Some(at) = (0..columns.len()).find(|at| !fits(at)) {
+                let name = &columns[at].name;
+                return Err(misfit_of(
+                    &title,
+                    match wanted.columns[at] {
+                        Some(_) => format!("its rows do not hold `{name}`"),
+                        None => format!("its rows hold `{name}`, and could not be taken back without it"),
+                    },
+                ));
+            }
+        }
+    }
+    if let Some(own) = unclaimed.first() {
+        return Err(misfit_of(&old.title(*own)?, "the new query has no such operator"));
+    }
+    check_writes([(old, &before), (new, &after)])?;
+    let key_width = new.write().filter(|write| write.rows_change).and_then(|write| Some(write.key.as_ref()?.len()));
+    let last = new.nodes.last().and_then(|write| write.inputs.first()).map(|port| port.node);
+    if let Some((width, Op::Calc(calc))) = key_width.zip(last.map(|last| &mut new.nodes[last].op)) {
+        calc.keeps_retractions =
+            calc.values[..width].iter().all(|part| part.as_ref().is_some_and(|part| part.as_column().is_some()));
+    }
+    Ok(added)
+}
+
+/// Rows that have been written must still be found by what replaces or deletes them.
+fn check_writes(graphs: [(&Graph, &[Understood]); 2]) -> Result<()> {
+    let [old, new] = graphs.map(|(graph, understood)| {
+        let (write, input) = graph.write().filter(|write| write.rows_change).zip(understood.last())?;
+        Some((input.rows, (&input.columns[..write.key.as_ref()?.len()], &write.spread)))
+    });
+    match old.zip(new) {
+        _ if old == new => Ok(()),
+        Some((old, new)) if old.0 != new.0 => Err(misfit(
+            "the filter on rows that can change is another, so a row that has been written might never be deleted",
+        )),
+        _ => Err(misfit("the rows have another key")),
+    }
+}
+
+/// Leaves each old call its place in the groups, and puts the new ones after them. Returns the names of those.
+fn keep_slots(
+    new: &mut Graph,
+    id: usize,
+    old: &[Call],
+    [before, after]: [&Understood; 2],
+) -> Result<Vec<String>, String> {
+    let Op::Aggregate { calls, shown, .. } = &mut new.nodes[id].op else { return Ok(Vec::new()) };
+    let mut slots: Vec<_> = old.iter().map(|call| Call { is_retired: true, ..call.clone() }).collect();
+    let (mut positions, mut added) = (Vec::new(), Vec::new());
+    for (call, wanted) in std::mem::take(calls).into_iter().zip(&after.combined.1) {
+        let slot = before.combined.1.iter().position(|known| known == wanted);
+        positions.push(slot.unwrap_or(slots.len()));
+        match slot {
+            Some(slot) => slots[slot] = call,
+            None if call.retracts => {
+                return Err(format!("`{}` would start empty, and then have earlier rows taken back", call.result.name));
+            }
+            None => added.push(slots.push_mut(call).result.name.clone()),
+        }
+    }
+    // Also where no call has moved, since a group's stored result lacks the calls that were added after it.
+    *shown = Some(positions);
+    calls.clone_from(&slots);
+    new.nodes[after.combined.0].op = Op::Combine { calls: slots };
+    Ok(added)
+}

@@ -1,0 +1,103 @@
+//! How a view chooses a key's partition, in a form that needs nothing but the key's bytes.
+//!
+//! A reader sees a key's changes in order only if they stay in one partition. So a job that takes over a view goes on
+//! with this, where its own way is another.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use logmill_engine::migration::Router;
+use logmill_types::partitioner::key_hash;
+use logmill_types::registry::Registry;
+use logmill_types::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::flow::hash_as_cells;
+use crate::operators::Strings;
+use crate::plan::{Body, KeySource, Plan};
+use crate::table::{KeyReader, Reading, Record, RowVersion, TableDef, TableKey};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Spread {
+    key: TableKey,
+    reading: Reading,
+    /// Those of the key's columns that are hashed.
+    parts: Vec<usize>,
+    /// A graph hashes cells, and one stage hashes text.
+    as_cells: bool,
+}
+
+impl Spread {
+    /// `None` if the view has no key.
+    pub fn of(plan: &Plan, view: &TableDef) -> Option<Self> {
+        let key = view.key.clone()?;
+        let parts = match plan {
+            Plan::Graph(graph) => graph.write()?.spread.clone(),
+            Plan::OneStage(plan) if let Body::Aggregate(body) = &plan.body => {
+                Some((0..body.keys.len()).filter(|at| matches!(body.keys[*at].source, KeySource::Value(_))).collect())
+            }
+            Plan::OneStage(_) => None,
+        };
+        let (parts, as_cells) =
+            (parts.unwrap_or_else(|| (0..key.columns.len()).collect()), matches!(plan, Plan::Graph(_)));
+        Some(Self { key, reading: view.reading.clone(), parts, as_cells })
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.key.columns, &self.parts, self.as_cells) == (&other.key.columns, &other.parts, other.as_cells)
+    }
+
+    /// Whether a record of one can have the key of a record of the other.
+    pub fn shares_keys(&self, other: &Self) -> bool {
+        let [own, theirs] =
+            [self, other].map(|it| it.key.columns.iter().map(|column| &column.name).collect::<Vec<_>>());
+        own == theirs || own.len() == 1 && theirs.len() == 1
+    }
+
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("a spread has no maps")
+    }
+
+    pub fn decode(text: &str) -> Result<Self> {
+        serde_json::from_str(text).map_err(|cause| {
+            Error::new(ErrorKind::Storage, format!("the view's routing cannot be read: {cause}"))
+                .with_help("run the Logmill that created it, or a later one")
+        })
+    }
+
+    pub fn router(self) -> Result<Arc<dyn Router>> {
+        Ok(Arc::new(KeyRouter { keys: Mutex::new(KeyReader::new(&self.key, &self.reading)?), spread: self }))
+    }
+}
+
+struct KeyRouter {
+    spread: Spread,
+    keys: Mutex<KeyReader>,
+}
+
+impl std::fmt::Debug for KeyRouter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.spread.fmt(f)
+    }
+}
+
+impl Router for KeyRouter {
+    fn hashes(&self, keys: &[&[u8]], registry: &Registry) -> Result<Vec<u32>> {
+        let Spread { key, parts, as_cells, .. } = &self.spread;
+        let version = RowVersion { stored_at: 0, partition: 0, offset: 0 };
+        let records = keys.iter().map(|key| Record { key: Some(key), value: None, timestamp: 0, version });
+        let decoded = self.keys.lock().unwrap_or_else(PoisonError::into_inner).columns(records, registry)?;
+        let (arrays, columns): (Vec<_>, Vec<_>) =
+            parts.iter().map(|at| (decoded.rows.column(*at).clone(), key.columns[*at].clone())).unzip();
+        let mut hashes = match as_cells {
+            true => hash_as_cells(&arrays, &columns, keys.len())?,
+            false => {
+                let named = columns.iter().map(|column| column.name.as_str()).zip(&arrays);
+                Strings::of_keys(named, keys.len(), |_, _| {})?.iter().map(key_hash).collect()
+            }
+        };
+        // No earlier record had such a key, so any partition will do that is always the same.
+        decoded.refused.iter().for_each(|(at, _)| hashes[*at] = key_hash(keys[*at]));
+        Ok(hashes)
+    }
+}

@@ -1,0 +1,28 @@
+//! Sizes and casts of Arrow's arrays.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::DataType;
+use logmill_types::Result;
+use logmill_types::units::format_size;
+
+use crate::error::SqlResult;
+
+/// The most text that the rows of one call may hold. Fewer rows are taken at once until they fit.
+pub(crate) const MAX_TEXT_BYTES: usize = 32 << 20;
+
+pub(crate) fn too_much_text() -> String {
+    format!("it makes more than {} of text", format_size(MAX_TEXT_BYTES as u64))
+}
+
+pub(crate) fn text_bytes(columns: &[ArrayRef]) -> usize {
+    let offsets = columns.iter().filter_map(|column| Some(column.as_string_opt::<i32>()?.value_offsets()));
+    let has_bytes = |kind: &DataType| kind.is_nested() || matches!(kind, DataType::Binary | DataType::LargeUtf8);
+    let nested = columns.iter().filter(|column| has_bytes(column.data_type()));
+    let nested = nested.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
+    offsets.map(|offsets| (offsets[offsets.len() - 1] - offsets[0]) as usize).chain(nested).sum()
+}
+
+pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).sql()
+}

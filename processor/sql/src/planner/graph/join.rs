@@ -1,0 +1,192 @@
+//! Plans regular, interval and window joins.
+
+use datafusion::common::{DFSchema, JoinType, NullEquality};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{self as df, Expr as Df, LogicalPlan, lit};
+use logmill_formats::{Column, ColumnType};
+use logmill_types::{Error, Result};
+
+use super::layout::Layout;
+use super::relation::{Base, Facts, Relation, Role, Value};
+use super::{Planner, interval};
+use crate::error::SqlResult;
+use crate::expr::Expr;
+use crate::expr::convert::unsupported;
+use crate::plan::graph::{Alone, Clock, Join, Keying, Op, Port, Route, Side};
+use crate::planner::require_deterministic;
+use crate::syntax::BROADCAST;
+
+/// What each side writes alone, and whose columns the join has.
+fn manner(join_type: JoinType) -> ([Alone; 2], [bool; 2]) {
+    use Alone::*;
+    match join_type {
+        JoinType::Inner => ([Never, Never], [true, true]),
+        JoinType::Left => ([IfUnmatched, Never], [true, true]),
+        JoinType::Right => ([Never, IfUnmatched], [true, true]),
+        JoinType::Full => ([IfUnmatched, IfUnmatched], [true, true]),
+        JoinType::LeftSemi => ([IfMatched, Never], [true, false]),
+        JoinType::RightSemi => ([Never, IfMatched], [false, true]),
+        JoinType::LeftAnti => ([IfUnmatched, Never], [true, false]),
+        JoinType::RightAnti => ([Never, IfUnmatched], [false, true]),
+        JoinType::LeftMark => ([Marked, Never], [true, false]),
+        JoinType::RightMark => ([Never, Marked], [false, true]),
+    }
+}
+
+/// What a pair must meet beyond `on`.
+pub(super) fn conditions(join: &df::Join) -> Vec<Df> {
+    join.filter.iter().flat_map(split_conjunction).filter(|part| **part != lit(true)).cloned().collect()
+}
+
+impl Relation {
+    /// Puts another's columns after its own. The other's expressions must already be over the whole row.
+    pub(super) fn extend(&mut self, other: &Self) {
+        self.over.extend_from_slice(&other.over[self.over.len()..]);
+        self.columns.extend_from_slice(&other.columns);
+        self.names_and_types.extend_from_slice(&other.names_and_types);
+    }
+
+    pub(super) fn tests(&self, conditions: &[Df], schema: &DFSchema) -> Result<Vec<Expr>> {
+        let tests =
+            conditions.iter().map(|condition| self.scope(schema).convert(condition)).collect::<Result<Vec<_>>>()?;
+        tests.iter().try_for_each(require_deterministic).map(|()| tests)
+    }
+}
+
+/// What tells a join's rows apart. A side whose own key is within the join's, at `first`, adds nothing to the other's.
+fn joined_key(
+    facts: [&Facts; 2],
+    firsts: [usize; 2],
+    width: usize,
+    (alone, shown): ([Alone; 2], [bool; 2]),
+) -> Option<Vec<(String, usize)>> {
+    let is_determined = |side: usize| {
+        let is_joined_on = |(_, at): &(String, usize)| (firsts[side]..firsts[side] + width).contains(at);
+        !shown[side]
+            || alone[side] == Alone::Never && facts[side].key.as_ref().is_some_and(|key| key.iter().all(is_joined_on))
+    };
+    match (0..2).rev().find(|side| is_determined(*side) && shown[1 - side]) {
+        Some(side) => facts[1 - side].key.clone(),
+        // A row of NULLs from either side could not be told from a padded one.
+        None if alone == [Alone::IfUnmatched; 2] => None,
+        None => Some([facts[0].key.clone()?, facts[1].key.clone()?].concat()),
+    }
+}
+
+/// Whether a hint asks for this side of a join to go to every task.
+pub(super) fn is_broadcast(side: &LogicalPlan) -> bool {
+    match side {
+        LogicalPlan::SubqueryAlias(alias) => alias.alias.table() == BROADCAST || is_broadcast(&alias.input),
+        LogicalPlan::Filter(filter) => is_broadcast(&filter.input),
+        LogicalPlan::Projection(projection) => is_broadcast(&projection.input),
+        _ => false,
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn join(&mut self, join: &df::Join) -> Result<Relation> {
+        let (left, right) = (self.relation(&join.left, false)?, self.relation(&join.right, false)?);
+        if matches!(&right.base, Base::Table(table) if table.as_of.is_some()) {
+            return self.temporal_join(join, left, right);
+        }
+        let (schemas, (alone, shown)) = ([&**join.left.schema(), &**join.right.schema()], manner(join.join_type));
+        let (schema, mut conditions) = (schemas[0].join(schemas[1]).sql()?, conditions(join));
+        if join.null_aware && alone.contains(&Alone::Marked) {
+            return Err(unsupported(
+                "IN with a subquery, other than as one of the conditions that WHERE joins with AND",
+            )
+            .with_help("use EXISTS"));
+        }
+        // For NOT IN, a NULL on either side rules a row out as a match does.
+        let (unsure, on) =
+            join.on.split_at(if join.null_aware { join.null_aware_value_keys.max(1).min(join.on.len()) } else { 0 });
+        conditions.extend(unsure.iter().map(|(left, right)| left.clone().eq(right.clone()).is_not_false()));
+
+        let mut layouts = [Layout::new(self, left)?, Layout::new(self, right)?];
+        let mut keys: Vec<[Value; 2]> = Vec::new();
+        for (left, right) in on {
+            keys.push([layouts[0].relation.value(left, schemas[0])?, layouts[1].relation.value(right, schemas[1])?]);
+        }
+        let windows = |key: &[Value; 2]| {
+            let roles = [layouts[0].relation.role(&key[0])?, layouts[1].relation.role(&key[1])?];
+            let ends = [roles[0].window_end(0)?, roles[1].window_end(0)?];
+            (ends[0].start_of == ends[1].start_of && ends[0].plus == ends[1].plus).then_some((roles, ends[0]))
+        };
+        keys.sort_by_key(|key| windows(key).map(|(_, end)| end.start_of.is_none()));
+        let keying = Keying { hashed: keys.iter().filter(|key| windows(key).is_none()).count(), width: keys.len() };
+        let window = keys.last().and_then(windows);
+        let reaches =
+            interval::reaches(&conditions, [0, 1].map(|side| (&layouts[side].relation, schemas[side])), &schema);
+
+        let broadcast = [is_broadcast(&join.left), is_broadcast(&join.right)];
+        if (0..2).any(|side| broadcast[side] && (broadcast[1 - side] || alone[side] != Alone::Never)) {
+            return Err(Error::invalid(
+                "only one side of a join can be broadcast, and not one whose rows are kept without a match",
+            ));
+        }
+        let (mut sides, mut ports, mut relations) = (Vec::new(), Vec::new(), Vec::new());
+        for (side, layout) in layouts.iter_mut().enumerate() {
+            keys.iter().for_each(|key| _ = layout.push(key[side].clone()));
+            let mut plan = Side { alone: alone[side], expiry: None, reach: None };
+            let mut time = None;
+            if let Some((roles, end)) = &window {
+                self.wait_for(&roles[side]);
+                plan.expiry = Some(Clock { at: keying.width - 1, ..*end });
+            } else if let Some(reach) = reaches.as_ref().map(|reaches| &reaches[side]) {
+                self.wait_in_order(&reach.role);
+                let clock = reach.time.clock(layout.push(reach.time.clone()));
+                (plan.reach, plan.expiry) =
+                    (Some((clock, reach.after)), Some(Clock { plus: reach.after + 1, ..clock }));
+                time = Some(reach.time.expr.clone());
+            }
+            let is_held = |(at, role): &(usize, Role)| match &time {
+                Some(time) => time.as_column() == Some(*at),
+                None => {
+                    role.is_window() && keys[keying.hashed..].iter().any(|key| key[side].expr.as_column() == Some(*at))
+                }
+            };
+            let is_never_padded = shown[side] && (alone[1 - side] == Alone::Never || !shown[1 - side]);
+            layout.relation.facts.roles.retain(|role| is_never_padded && is_held(role));
+            layout.relation.facts.note_waiting_by(time.and_then(|time| time.as_column()));
+            relations.push(layout.carry(relations.first().map_or(0, |left: &Relation| left.over.len()))?);
+            let hashed = keys[..keying.hashed].iter().map(|key| key[side].expr.as_column()).collect::<Option<Vec<_>>>();
+            let is_at_owner = hashed.is_some() && hashed == layout.relation.facts.spread;
+            let route = match broadcast[side] {
+                true => Route::Broadcast,
+                // A retraction must find its row, also after a rescale has moved that.
+                false if broadcast[1 - side] && !layout.relation.facts.changes || is_at_owner => Route::Local,
+                false => Route::ByKey,
+            };
+            ports.push(Port { node: layout.node(self)?, route });
+            sides.push(plan);
+        }
+
+        let (left, right, firsts) = (&relations[0], &relations[1], [0, relations[0].over.len()]);
+        let mut relation = left.clone();
+        relation.extend(right);
+        let retracts = |side: &Side| side.expiry.is_none() && matches!(side.alone, Alone::IfUnmatched | Alone::Marked);
+        let whole_side = (0..2).find(|side| shown[*side] && (alone[1 - side] == Alone::Never || !shown[1 - side]));
+        relation.facts = Facts {
+            changes: left.facts.changes || right.facts.changes || sides.iter().any(retracts),
+            key: joined_key([&left.facts, &right.facts], firsts, keying.width, (alone, shown)),
+            spread: whole_side
+                .filter(|_| broadcast == [false; 2])
+                .map(|side| (firsts[side]..firsts[side] + keying.hashed).collect()),
+            roles: [left.facts.roles.clone(), right.facts.roles.clone()].concat(),
+            ..Facts::default()
+        };
+        let plan = Join {
+            condition: relation.tests(&conditions, &schema)?,
+            sides: [sides[0].clone(), sides[1].clone()],
+            writes_pairs: shown == [true; 2],
+            nulls_match: join.null_equality == NullEquality::NullEqualsNull,
+        };
+        relation.select((0..relation.columns.len()).filter(|at| shown[usize::from(*at >= left.columns.len())]));
+        if alone.contains(&Alone::Marked) {
+            relation.over.push(Column::new("mark", ColumnType::Boolean));
+            relation.add_stored(relation.over.len() - 1, "mark", &ColumnType::Boolean.arrow())?;
+        }
+        relation.base = Base::Node(self.add(Op::Join(Box::new(plan)), ports, keying, relation.over.clone())?);
+        Ok(relation)
+    }
+}

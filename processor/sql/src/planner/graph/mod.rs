@@ -1,0 +1,286 @@
+//! From DataFusion's logical plan to a graph. Each kind of plan node has one translation, whatever stands around it.
+//! What cannot be run correctly is refused here, with the reason.
+
+mod aggregate;
+mod clock_filter;
+mod interval;
+mod join;
+mod layout;
+mod output;
+mod over;
+mod pattern;
+mod prune;
+mod rank;
+mod relation;
+mod rewrite;
+mod scan;
+mod share;
+mod temporal;
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{NullHandling, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{self as df, LogicalPlan};
+use logmill_formats::Column;
+use logmill_types::{Error, ErrorKind, Result};
+
+pub(crate) use self::clock_filter::filters_by_clock;
+use self::layout::Layout;
+use self::relation::{Base, Facts, Relation, Role};
+use crate::batch::TopicTable;
+use crate::expr::convert::unsupported;
+use crate::functions::constant;
+use crate::plan::graph::{Graph, Input, Keying, Node, Op, Port, Route, VERSION};
+use crate::plan::{Emit, JobOptions, Plan};
+use crate::planner::shape::storable;
+use crate::planner::{JobSettings, PlannedJob, Target};
+use crate::query::PlannedQuery;
+use crate::streaming::{Kind, Streaming};
+use crate::table::TableDef;
+use crate::window::Window;
+
+/// Each stateful one has a cache and timers in each task.
+const MAX_NODES: usize = 500;
+
+struct Planner<'a> {
+    query: &'a PlannedQuery,
+    options: JobOptions,
+    /// A view's filters on `now()` follow the clock. Any other job tests each row once.
+    is_view: bool,
+    nodes: Vec<Node>,
+    inputs: Vec<Input>,
+    tables: Vec<TopicTable>,
+    /// Windows that an input's rows are given after its scan, and that can make its records late.
+    later_windows: Vec<(usize, Window)>,
+}
+
+impl Port {
+    fn local(node: usize) -> Self {
+        Self { node, route: Route::Local }
+    }
+}
+
+fn too_large() -> Error {
+    Error::new(ErrorKind::TooLarge, format!("the query needs more than {MAX_NODES} operators"))
+        .with_help("split it into views")
+}
+
+fn number(value: &ScalarValue) -> Option<f64> {
+    value.cast_to(&DataType::Float64).ok().filter(|_| value.data_type().is_numeric())?.try_into().ok()
+}
+
+/// The length of an interval that has no months.
+fn fixed_nanos(value: &ScalarValue) -> Option<i64> {
+    let ScalarValue::IntervalMonthDayNano(Some(interval)) = value else { return None };
+    let nanos = i64::from(interval.days).checked_mul(86_400_000_000_000)?.checked_add(interval.nanoseconds)?;
+    Some(nanos).filter(|nanos| interval.months == 0 && *nanos != i64::MIN)
+}
+
+pub(crate) fn plan_graph(
+    query: &PlannedQuery,
+    coerced: LogicalPlan,
+    settings: &JobSettings,
+    target: Option<&Target<'_>>,
+) -> Result<PlannedJob> {
+    let options = settings.options;
+    let (nodes, inputs, tables, later_windows) = Default::default();
+    let mut planner = Planner { query, options, is_view: target.is_none(), nodes, inputs, tables, later_windows };
+    let plan = rewrite::into_joins(coerced)?;
+    let plan = if planner.is_view { clock_filter::into_filters(plan)? } else { plan };
+    let relation = planner.relation(&plan, true)?;
+    if options.emit == Emit::Final && relation.facts.changes {
+        return Err(crate::planner::final_needs_windows());
+    }
+    let (view, view_time) = planner.output(relation, target)?;
+    let Planner { mut nodes, inputs, tables, later_windows, .. } = planner;
+    for scan in nodes.iter_mut().filter_map(|node| if let Op::Scan(scan) = &mut node.op { Some(scan) } else { None }) {
+        scan.source.later_windows =
+            later_windows.iter().filter(|(input, _)| *input == scan.input).map(|(_, window)| *window).collect();
+    }
+    let mut nodes = share::share(nodes);
+    prune::prune(&mut nodes)?;
+    let names = |def: &TableDef| def.columns.iter().map(|column| column.name.clone()).collect();
+    let named: BTreeMap<_, _> =
+        tables.iter().map(|TopicTable { table, .. }| (table.entry.name.clone(), names(&table.def))).collect();
+    let state_ttl = settings.state_ttl;
+    let graph = Graph {
+        version: VERSION,
+        inputs,
+        nodes,
+        options,
+        state_ttl,
+        view_time,
+        encoding: None,
+        tables: Vec::from_iter(named),
+    };
+    Ok(PlannedJob { plan: Plan::Graph(graph.into()), tables, view })
+}
+
+impl Planner<'_> {
+    fn add(&mut self, op: Op, inputs: Vec<Port>, keying: Keying, columns: Vec<Column>) -> Result<usize> {
+        self.nodes.push(Node { op, inputs, keying, columns, name: None });
+        if self.nodes.len() > MAX_NODES { Err(too_large()) } else { Ok(self.nodes.len() - 1) }
+    }
+
+    fn wait_for(&mut self, role: &Role) {
+        role.inputs.iter().for_each(|input| self.inputs[*input].holds_watermark = true);
+    }
+
+    /// An operator relies on no row coming that the watermark has passed.
+    fn wait_in_order(&mut self, role: &Role) {
+        self.wait_for(role);
+        role.unchecked.iter().for_each(|input| self.inputs[*input].is_sequenced = true);
+    }
+
+    /// With `is_last`, no stateful operator follows it.
+    fn relation(&mut self, plan: &LogicalPlan, is_last: bool) -> Result<Relation> {
+        match plan {
+            LogicalPlan::TableScan(scan) => {
+                self.table(&TopicTable::of(scan).ok_or_else(|| unsupported("a table function"))?)
+            }
+            LogicalPlan::SubqueryAlias(alias) => self.relation(&alias.input, is_last),
+            LogicalPlan::Projection(projection) => {
+                let input = self.relation(&projection.input, is_last)?;
+                self.project(input, projection)
+            }
+            LogicalPlan::Filter(filter) => self.filter(filter, is_last),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, is_last),
+            LogicalPlan::Join(join) => self.join(join),
+            LogicalPlan::Window(window) => self.over(window, &[]),
+            LogicalPlan::Union(union) => self.union(union),
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
+            LogicalPlan::Limit(limit) => self.limit(limit),
+            LogicalPlan::Sort(_) => Err(rank::unordered()),
+            LogicalPlan::Extension(extension) if let Some(node) = Streaming::of(extension) => {
+                let (input, schema) = (self.relation(&node.input, false)?, node.input.schema());
+                match &*node.kind {
+                    Kind::Windows { window, time } => self.windows_by(input, *window, time, schema),
+                    Kind::Sessions { gap, partition, time } => self.sessions(input, *gap, partition, time, schema),
+                    Kind::Pattern(pattern) => self.pattern(input, pattern, [schema, plan.schema()]),
+                }
+            }
+            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => {
+                Err(Error::invalid("a view or job must read a table")
+                    .with_help("put constant rows in a table of their own"))
+            }
+            LogicalPlan::Subquery(_) => Err(unsupported("this LATERAL subquery")),
+            other => Err(unsupported(&format!("`{}`", other.display()))),
+        }
+    }
+
+    fn filter(&mut self, filter: &df::Filter, is_last: bool) -> Result<Relation> {
+        let (conditions, schema) = (split_conjunction(&filter.predicate), filter.input.schema());
+        let (by_clock, others): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| self.is_view && clock_filter::calls_now(condition));
+        let mut relation = match &*filter.input {
+            LogicalPlan::Window(window) => self.over(window, &others)?,
+            input => self.relation(input, is_last && by_clock.is_empty())?,
+        };
+        // A predicate that is whole keeps its form, by which a replacement knows it.
+        let tested_once =
+            if by_clock.is_empty() { Some(filter.predicate.clone()) } else { conjunction(others.into_iter().cloned()) };
+        if let Some(predicate) = tested_once {
+            let predicate = relation.scope(schema).convert(&predicate)?;
+            relation.filters.push(predicate);
+        }
+        if by_clock.is_empty() { Ok(relation) } else { self.clock_filter(relation, &by_clock, schema) }
+    }
+
+    fn project(&mut self, input: Relation, projection: &df::Projection) -> Result<Relation> {
+        let mut relation = Relation { columns: Vec::new(), names_and_types: Vec::new(), ..input.clone() };
+        for (expr, field) in projection.expr.iter().zip(projection.schema.fields()) {
+            relation.add(input.scope(projection.input.schema()).convert(expr)?, field.name(), field.data_type());
+        }
+        // A random value is computed now, so that all of its uses agree.
+        if relation.columns.iter().any(|(expr, _)| expr.is_random()) {
+            return Ok(Layout::new(self, relation)?.finish(self)?.1);
+        }
+        Ok(relation)
+    }
+
+    fn union(&mut self, union: &df::Union) -> Result<Relation> {
+        let column = |field: &arrow::datatypes::FieldRef| {
+            Ok(Column::new(field.name(), storable(field.name(), field.data_type())?))
+        };
+        let columns = union.schema.fields().iter().map(column).collect::<Result<Vec<_>>>()?;
+        let (mut ports, mut facts) = (Vec::new(), Facts::default());
+        for input in &union.inputs {
+            let input = self.relation(input, false)?;
+            let (mut layout, mut roles) = (Layout::new(self, input)?, Vec::new());
+            for (at, column) in columns.iter().enumerate() {
+                let value = layout.relation.column(at)?.cast(column.kind.clone())?;
+                roles.extend(layout.relation.role(&value).map(|role| (at, role)));
+                layout.push(value);
+            }
+            facts.roles = if ports.is_empty() { roles } else { shared_roles(facts.roles, &roles) };
+            facts.changes |= layout.relation.facts.changes;
+            ports.push(Port::local(layout.node(self)?));
+        }
+        let mut relation =
+            Relation::new(Base::Node(self.add(Op::Union, ports, Keying::default(), columns.clone())?), columns, facts);
+        union
+            .schema
+            .fields()
+            .iter()
+            .zip(0..)
+            .try_for_each(|(field, at)| relation.add_stored(at, field.name(), field.data_type()))?;
+        Ok(relation)
+    }
+
+    fn unnest(&mut self, unnest: &df::Unnest) -> Result<Relation> {
+        let input = self.relation(&unnest.input, false)?;
+        let arrays: Vec<_> = unnest.list_type_columns.iter().map(|(at, _)| *at).collect();
+        let is_plain = unnest.list_type_columns.iter().all(|(_, list)| list.depth == 1)
+            && unnest.schema.fields().len() == input.columns.len();
+        if !is_plain || !unnest.struct_type_columns.is_empty() {
+            return Err(unsupported("UNNEST of a ROW, or of two levels at once")
+                .with_help("unnest one array, and select its elements' fields"));
+        }
+        let (mut layout, mut elements) = (Layout::new(self, input)?, Vec::new());
+        for at in &arrays {
+            let array = layout.relation.column(*at)?;
+            let logmill_formats::ColumnType::Array(item) = &array.column.kind else {
+                return Err(unsupported("UNNEST of what is no array"));
+            };
+            elements.push(Column::new(format!("element of {}", array.column.name), (**item).clone()));
+            layout.push(array);
+        }
+        layout.reserve();
+        let (keeps_null, keeps_empty) = (
+            unnest.options.null_handling != NullHandling::Drop,
+            unnest.options.null_handling == NullHandling::PreserveAndExpandEmpty,
+        );
+        let mut relation =
+            layout.through(self, Op::Unnest { arrays: arrays.len(), keeps_null, keeps_empty }, None, elements)?;
+        let (width, first) = (relation.columns.len(), relation.over.len() - arrays.len());
+        for (at, field) in (first..).zip(arrays.iter().map(|at| unnest.schema.field(*at))) {
+            relation.add_stored(at, field.name(), field.data_type())?;
+        }
+        relation.select(
+            (0..width).map(|at| arrays.iter().position(|array| *array == at).map_or(at, |number| width + number)),
+        );
+        relation.facts.key = None;
+        Ok(relation)
+    }
+}
+
+/// The roles that two inputs of a union agree on.
+fn shared_roles(own: Vec<(usize, Role)>, other: &[(usize, Role)]) -> Vec<(usize, Role)> {
+    let shared = own.into_iter().filter_map(|(at, role)| {
+        let (_, theirs) = other.iter().find(|(theirs, other)| {
+            *theirs == at && (other.meaning == role.meaning || other.is_time() && role.is_time())
+        })?;
+        let meaning = if theirs.meaning == role.meaning { role.meaning } else { relation::Meaning::EventTime };
+        Some((
+            at,
+            Role {
+                meaning,
+                inputs: [&role.inputs[..], &theirs.inputs].concat(),
+                unchecked: [&role.unchecked[..], &theirs.unchecked].concat(),
+            },
+        ))
+    });
+    shared.collect()
+}

@@ -1,0 +1,161 @@
+//! Plans the end of a graph: the columns that are written, and under which key.
+
+use std::collections::BTreeSet;
+
+use logmill_formats::{Column, ColumnType};
+use logmill_types::names::fold_case;
+use logmill_types::{Error, Result};
+
+use super::Planner;
+use super::layout::Layout;
+use super::relation::{Base, Facts, Meaning, Relation, Value};
+use crate::plan::graph::{Keying, Op, Port, Route, Write};
+use crate::planner::check_names;
+use crate::planner::target::{Target, assigned, key_mismatch, key_positions};
+use crate::table::{EventTime, Reading, TableDef, TableKey};
+use crate::window::ViewTime;
+
+impl Planner<'_> {
+    /// Makes the whole row the key, with the number of its copy.
+    fn number_copies(&mut self, relation: Relation, outputs: Vec<Value>) -> Result<(Relation, Vec<Value>)> {
+        let (mut layout, width) = (Layout::of(relation), outputs.len());
+        outputs.iter().for_each(|output| _ = layout.push(output.clone()));
+        let columns = [layout.columns(), vec![Column::new("_copy", ColumnType::BigInt)]].concat();
+        let port = Port { node: layout.node(self)?, route: Route::ByKey };
+        let node = self.add(Op::Copies, vec![port], Keying { hashed: width, width }, columns.clone())?;
+        let key = Some(columns.iter().map(|column| column.name.clone()).zip(0..).collect());
+        let facts =
+            Facts { changes: true, in_order: true, key, spread: Some((0..width).collect()), ..Facts::default() };
+        let relation = Relation::new(Base::Node(node), columns, facts);
+        let outputs = outputs
+            .into_iter()
+            .zip(0..)
+            .map(|(output, at)| Value { expr: relation.base_column(at).expr, ..output })
+            .collect();
+        Ok((relation, outputs))
+    }
+
+    /// Only rows that are at the owners of keys are written on their own task's shard, beside its watermark.
+    fn view_time(&self, relation: &Relation, outputs: &[Value]) -> Option<(ViewTime, String)> {
+        let bounds = outputs.iter().filter_map(|output| {
+            let role = relation.role(output)?;
+            let Meaning::Bound(bound, Some(window)) = role.meaning else { return None };
+            role.inputs.iter().all(|input| self.inputs[*input].holds_watermark).then_some((
+                window,
+                bound,
+                output.column.name.as_str(),
+            ))
+        });
+        ViewTime::choose(bounds).filter(|_| !relation.facts.changes && relation.facts.spread.is_some())
+    }
+
+    /// Returns how to read what it writes.
+    pub(super) fn output(
+        &mut self,
+        relation: Relation,
+        target: Option<&Target<'_>>,
+    ) -> Result<(TableDef, Option<ViewTime>)> {
+        let (mut relation, mut outputs) = (self.follow_latest(relation)?, Vec::new());
+        for (at, name) in self.query.column_names.iter().enumerate() {
+            let Value { expr, column } = relation.column(at)?;
+            let (own, is_null) = (Column::new(name, column.kind), relation.names_and_types[at].1.is_null());
+            let column = target.map_or(Ok(own.clone()), |target| assigned(&own, is_null, target, at))?;
+            outputs.push(Value { expr: Value { expr, column: own }.cast(column.kind.clone())?.expr, column });
+        }
+        let columns: Vec<_> = outputs.iter().map(|output| output.column.clone()).collect();
+        check_names(&columns)?;
+        if relation.facts.changes && relation.facts.key.is_none() && target.is_none() {
+            (relation, outputs) = self.number_copies(relation, outputs)?;
+        }
+
+        let (view_time, time_column) = self.view_time(&relation, &outputs).filter(|_| target.is_none()).unzip();
+        let Facts { changes: rows_change, mut in_order, .. } = relation.facts;
+        let own_key = own_key(&relation, &outputs).filter(|_| rows_change || relation.facts.shows_key);
+        let key = match target.map(|target| key_positions(target, &columns)).transpose()? {
+            Some(positions) if !positions.is_empty() => {
+                let key: Vec<_> = positions.iter().map(|at| outputs[*at].clone()).collect();
+                let parts =
+                    |key: &[Value]| key.iter().map(|part| part.expr.uncast().as_column()).collect::<BTreeSet<_>>();
+                match &own_key {
+                    // It is known that two rows would share a key.
+                    Some(own)
+                        if rows_change
+                            && in_order
+                            && relation.facts.shows_key
+                            && !parts(own).is_subset(&parts(&key)) =>
+                    {
+                        return Err(key_mismatch(own.iter().map(|part| &part.column)));
+                    }
+                    own => {
+                        in_order &= own
+                            .as_ref()
+                            .is_some_and(|own| own.iter().map(|part| &part.expr).eq(key.iter().map(|part| &part.expr)))
+                    }
+                }
+                Some(key)
+            }
+            Some(_) if rows_change => {
+                return Err(Error::invalid(
+                    "the query's rows can change, and the table has no primary key to replace them by",
+                )
+                .with_help("give the table a PRIMARY KEY that tells the rows apart, or create a view"));
+            }
+            _ => own_key,
+        };
+
+        let in_key = |at: &usize| key.as_ref()?.iter().position(|part| part.expr.as_column() == Some(*at));
+        let spread = relation.facts.spread.as_ref().filter(|_| key.is_some());
+        let mut spread: Option<Vec<_>> = spread.and_then(|spread| spread.iter().map(in_key).collect());
+        in_order &= spread.is_some() || target.is_some();
+        let (mut layout, width) = (Layout::of(relation), key.as_ref().map_or(0, Vec::len));
+        key.iter().flatten().chain(&outputs).for_each(|value| _ = layout.push(value.clone()));
+        let mut rows = Port::local(layout.node(self)?);
+        if !rows_change {
+            rows.node = self.add(Op::Repeat, vec![rows], Keying::default(), layout.columns())?;
+        } else if !in_order {
+            spread = Some((0..width).collect());
+            rows.node = self.add(
+                Op::Settle,
+                vec![Port { route: Route::ByKey, ..rows }],
+                Keying { hashed: width, width },
+                layout.columns(),
+            )?;
+        }
+        let key_columns = key.as_ref().map(|key| key.iter().map(|part| part.column.clone()).collect::<Vec<_>>());
+        self.add(
+            Op::Write(Write { key: key_columns.clone(), columns: columns.clone(), rows_change, spread }),
+            vec![rows],
+            Keying::default(),
+            Vec::new(),
+        )?;
+
+        let selected_as = key
+            .iter()
+            .flatten()
+            .map(|part| Some(outputs.iter().find(|output| output.expr == part.expr)?.column.name.clone()))
+            .collect();
+        let key = key_columns.map(|columns| TableKey { columns, selected_as, from_record: true, rows_change });
+        Ok((
+            TableDef { columns, key, event_time: time_column.map(EventTime::of_view), reading: Reading::default() },
+            view_time,
+        ))
+    }
+}
+
+/// A part that is selected takes that name. Any other keeps its own, with a number if that is taken.
+fn own_key(relation: &Relation, outputs: &[Value]) -> Option<Vec<Value>> {
+    let mut key: Vec<Value> = Vec::new();
+    for (name, at) in relation.facts.key.as_ref()? {
+        let mut part = relation.base_column(*at);
+        if key.iter().any(|known| known.expr == part.expr) {
+            continue;
+        }
+        let is_free =
+            |name: &String| key.iter().chain(outputs).all(|other| fold_case(&other.column.name) != fold_case(name));
+        let mut own_names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
+        let selected = outputs.iter().find(|output| output.expr == part.expr).map(|output| output.column.name.clone());
+        part.column.name = selected.or_else(|| own_names.find(is_free))?;
+        key.push(part);
+    }
+    Some(key)
+}

@@ -1,0 +1,46 @@
+//! The few of DataFusion's rewrites that a job's plan gets. None folds `now()`, and none looks at a table's size.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
+use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
+use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
+use datafusion::optimizer::push_down_filter::PushDownFilter;
+use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
+use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
+use datafusion::optimizer::{Optimizer, OptimizerContext};
+use logmill_types::Result;
+
+use crate::error::SqlResult;
+use crate::functions::BASE;
+
+/// DataFusion drops all that is under a filter of FALSE, and a job needs its tables. So FALSE becomes NOT TRUE.
+fn without_false(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let respelled =
+        |expr: Expr| Ok(if expr == lit(false) { Transformed::yes(!lit(true)) } else { Transformed::no(expr) });
+    let plan = plan.transform_up_with_subqueries(|node| match node {
+        LogicalPlan::Filter(_) | LogicalPlan::Join(_) => node.map_expressions(|expr| expr.transform_up(respelled)),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(plan.sql()?.data)
+}
+
+/// Makes subqueries into joins, finds each join's keys, and moves filters toward the tables.
+pub(super) fn into_joins(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let mut options = (**BASE.config_options()).clone();
+    options.optimizer.enable_physical_uncorrelated_scalar_subquery = false;
+    let optimizer = Optimizer::with_rules(vec![
+        Arc::new(RewriteSetComparison::new()),
+        Arc::new(DecorrelatePredicateSubquery::new()),
+        Arc::new(ScalarSubqueryToJoin::new()),
+        Arc::new(DecorrelateLateralJoin::new()),
+        Arc::new(ExtractEquijoinPredicate::new()),
+        Arc::new(PushDownFilter::new()),
+        Arc::new(ExtractEquijoinPredicate::new()),
+    ]);
+    optimizer
+        .optimize(without_false(plan)?, &OptimizerContext::new_with_config_options(Arc::new(options)), |_, _| {})
+        .sql()
+}

@@ -1,0 +1,88 @@
+//! A job's reading of one table, with only the columns that it uses.
+
+use logmill_formats::Column;
+use logmill_types::{Error, Result};
+
+use crate::batch::{Field, TopicTable};
+use crate::expr::Expr;
+use crate::plan::{Aggregate, Body, KeySource, Source};
+use crate::table::{BoundTable, TableDef, find_column, include_column};
+
+/// Fails if the table is in a window that would never close.
+pub(super) fn check_watermark(source: &TopicTable) -> Result<()> {
+    let (name, def) = (&source.table.entry.name, &source.table.def);
+    let Some((_, time)) = source.window else { return Ok(()) };
+    let column = &def.columns[time].name;
+    let watermark = format!("WATERMARK FOR {column} AS {column} - INTERVAL '30' SECOND");
+    match &def.event_time {
+        Some(declared) if declared.column == *column => Ok(()),
+        Some(declared) => Err(Error::invalid(format!(
+            "the watermark of `{name}` is for `{}`, so windows by `{column}` would never close",
+            declared.column
+        ))
+        .with_help(format!("declare another table WITH (topic = '{}') that has `{watermark}`", source.topic.name))),
+        None => Err(Error::invalid(format!("`{name}` has no watermark, so its windows would never close")).with_help(
+            match source.table.entry.is_view {
+                true => format!("declare a table WITH (topic = '{name}') that has `{watermark}`"),
+                false => format!("add `{watermark}` to the table"),
+            },
+        )),
+    }
+}
+
+pub(super) fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mut Body) -> Result<Source> {
+    let over_source: Vec<&mut Expr> = match body {
+        Body::Append { values, .. } | Body::Latest { values, .. } => values.iter_mut().collect(),
+        Body::Aggregate(Aggregate { keys, calls, .. }) => {
+            let keys = keys
+                .iter_mut()
+                .filter_map(|key| if let KeySource::Value(expr) = &mut key.source { Some(expr) } else { None });
+            keys.chain(calls.iter_mut().filter_map(|call| Some(&mut call.argument.as_mut()?.0))).collect()
+        }
+    };
+    let mut references: Vec<_> = filters.iter_mut().chain(over_source).flat_map(Expr::columns_mut).collect();
+    let (mut narrow, width) = (whole_source(&source.table), source.table.def.columns.len());
+    for reference in &mut references {
+        **reference = match source.fields[**reference] {
+            Field::Column(at) => at,
+            Field::Window(bound) => width + bound as usize,
+        };
+    }
+    let uses_bounds = references.iter().any(|at| **at >= width);
+    narrow_columns(&mut narrow, references)?;
+
+    let groups_by_window = matches!(body, Body::Aggregate(aggregate) if aggregate.is_windowed());
+    let window = source.window.map(|(window, _)| window);
+    Ok(Source { window, row_per_window: window.is_some() && (uses_bounds || !groups_by_window), ..narrow })
+}
+
+/// One that has all of the table's columns, and no window.
+pub(super) fn whole_source(BoundTable { entry, def }: &BoundTable) -> Source {
+    let TableDef { columns, reading, event_time, .. } = def.clone();
+    Source {
+        table: entry.name.clone(),
+        columns,
+        reading,
+        event_time,
+        window: None,
+        row_per_window: false,
+        later_windows: Vec::new(),
+    }
+}
+
+/// Leaves a source its event time and the columns that are referred to, and renumbers the references. Any past its
+/// columns are to a window's bounds.
+pub(super) fn narrow_columns(source: &mut Source, references: Vec<&mut usize>) -> Result<()> {
+    let (all, mut bounds) = (std::mem::take(&mut source.columns), Vec::new());
+    if let Some(event_time) = &source.event_time {
+        source.columns.push(Column { required: true, ..all[find_column(&all, &event_time.column)?].clone() });
+    }
+    for reference in references {
+        match all.get(*reference) {
+            Some(column) => *reference = include_column(&mut source.columns, column),
+            None => bounds.push(reference),
+        }
+    }
+    bounds.into_iter().for_each(|reference| *reference = *reference - all.len() + source.columns.len());
+    Ok(())
+}

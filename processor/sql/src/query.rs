@@ -1,0 +1,92 @@
+//! Plans a query with the binder, and runs its logical plan on DataFusion.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::sqlparser::ast::Query;
+use logmill_types::names::fold_case;
+use logmill_types::{Error, Result};
+
+use crate::batch::{Findings, with_yields};
+use crate::binder::{Binder, Purpose, Settings};
+use crate::error::{SUBQUERY_HELP, SqlResult};
+use crate::functions::{BASE, add_guards, begin_batch, while_folding};
+use crate::session::Session;
+use crate::user_functions::Declaration;
+use crate::{Cancellation, streaming};
+
+pub(crate) struct PlannedQuery {
+    pub state: SessionState,
+    /// As it was written: it is not optimised.
+    pub plan: LogicalPlan,
+    pub findings: Arc<Findings>,
+    pub column_names: Vec<String>,
+}
+
+impl PlannedQuery {
+    pub async fn execute(&self) -> Result<SendableRecordBatchStream> {
+        self.execute_as(self.plan.clone()).await
+    }
+
+    /// Runs a plan that was made from its own.
+    pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        begin_batch();
+        let plan = streaming::lower(plan)?;
+        let (plan, cancellation) = (while_folding(|| self.state.optimize(&plan)).sql()?, Cancellation::default());
+        refuse_correlated(&plan)?;
+        let checked = add_guards(plan).and_then(|plan| cancellation.add_checks(plan)).sql()?;
+        let plan = self.state.query_planner().create_physical_plan(&checked.data, &self.state).await;
+        let batches = execute_stream(plan.and_then(with_yields).sql()?, self.state.task_ctx()).sql()?;
+        Ok(if checked.transformed { cancellation.run_apart(batches) } else { batches })
+    }
+}
+
+/// The optimiser has made a join of each correlated subquery that can run.
+fn refuse_correlated(plan: &LogicalPlan) -> Result<()> {
+    let mut is_correlated = false;
+    let look = |node: &LogicalPlan| {
+        is_correlated |= node.contains_outer_reference();
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply_with_subqueries(look).sql()?;
+    if is_correlated {
+        Err(Error::invalid("this correlated subquery is not supported").with_help(SUBQUERY_HELP))
+    } else {
+        Ok(())
+    }
+}
+
+impl Session {
+    /// Those whose names the query has, each with its module loaded.
+    async fn user_functions(&self, query: &Query) -> Result<Vec<ScalarUDF>> {
+        let text = if self.catalog.functions.is_empty() { String::new() } else { fold_case(&query.to_string()) };
+        let mut functions = Vec::new();
+        for (_, entry) in self.catalog.functions.iter().filter(|(name, _)| text.contains(*name)).collect::<Vec<_>>() {
+            let _held = self.compile(entry.module.clone(), self.catalog.module(&entry.module)?.clone()).await?;
+            functions.push(Declaration::decode(entry)?.function());
+        }
+        Ok(functions)
+    }
+
+    pub async fn plan(&self, query: &Query, settings: Settings) -> Result<PlannedQuery> {
+        let folder = self.engine.spill_folder.clone().filter(|_| settings.purpose == Purpose::Verification);
+        let mode = folder.map_or(DiskManagerMode::Disabled, |folder| DiskManagerMode::Directories(vec![folder]));
+        let disk = DiskManagerBuilder::default().with_mode(mode);
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(disk);
+        let state = SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?);
+        let state = self
+            .cancelled
+            .iter()
+            .fold(state, |state, flag| state.with_optimizer_rules(flag.between(BASE.optimizers())));
+        let state = state.build();
+        let (functions, findings) = (self.user_functions(query).await?, Arc::new(Findings::default()));
+        begin_batch();
+        let (plan, column_names) = Binder::new(self, settings, functions, findings.clone()).bind(query)?;
+        Ok(PlannedQuery { state, plan, findings, column_names })
+    }
+}

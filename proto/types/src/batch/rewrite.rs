@@ -1,0 +1,116 @@
+//! Makes one batch from another, and the two kinds that no producer sends: markers and gaps.
+
+use std::ops::Range;
+
+use super::records::Input;
+use super::{
+    Batch, BatchBuilder, BatchError, HEADER_BYTES, MAGIC_V2, NewRecord, RecordRef, Sequence, at, checksum, flag, put,
+};
+use crate::time::Millis;
+use crate::transactions::Epoch;
+use crate::{Offset, varint};
+
+/// Sets the length and the checksum.
+pub(super) fn seal(mut bytes: Vec<u8>) -> Batch {
+    let length = (bytes.len() - at::LEADER_EPOCH) as u32;
+    put(&mut bytes, at::LENGTH, length.to_be_bytes());
+    put(&mut bytes, at::MAGIC, [MAGIC_V2]);
+    let checksum = checksum(&bytes);
+    put(&mut bytes, at::CRC, checksum.to_be_bytes());
+    Batch(bytes.into())
+}
+
+pub(super) fn put_sequence(bytes: &mut [u8], sequence: Option<Sequence>) {
+    let (producer, epoch, first) = sequence.map_or((-1, -1, -1), |s| (s.producer.0, s.epoch, s.first));
+    put(bytes, at::PRODUCER_ID, producer.to_be_bytes());
+    put(bytes, at::PRODUCER_EPOCH, epoch.to_be_bytes());
+    put(bytes, at::BASE_SEQUENCE, first.to_be_bytes());
+}
+
+impl Batch {
+    fn header_with(&self, attributes: u16, body: &[u8]) -> Vec<u8> {
+        let mut bytes = [&self.0[..HEADER_BYTES], body].concat();
+        put(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
+        bytes
+    }
+
+    /// A copy that is told from its own retries by `sequence`.
+    pub fn numbered(&self, sequence: Sequence) -> Self {
+        let mut bytes = self.0.to_vec();
+        put_sequence(&mut bytes, Some(sequence));
+        seal(bytes)
+    }
+
+    pub fn transactional(&self) -> Self {
+        seal(self.header_with(self.attributes() | flag::TRANSACTIONAL, self.body()))
+    }
+
+    /// With `is_append_time`, that time stands for the timestamp of each record.
+    pub fn with_max_timestamp(&self, time: Millis, is_append_time: bool) -> Self {
+        let mut bytes =
+            self.header_with(self.attributes() | (flag::APPEND_TIME * u16::from(is_append_time)), self.body());
+        put(&mut bytes, at::MAX_TIMESTAMP, time.to_be_bytes());
+        seal(bytes)
+    }
+
+    /// The same records, as `body` holds them under `codec`.
+    pub fn with_body(&self, codec: u8, body: &[u8]) -> Self {
+        seal(self.header_with(self.attributes() & !flag::CODEC | u16::from(codec), body))
+    }
+
+    /// A plain batch of `records`, which is the body as it is without compression.
+    pub fn plain(&self, records: &[u8]) -> Result<Self, BatchError> {
+        let Some(time) = self.append_time() else { return Ok(seal(self.header_with(0, records))) };
+        let (mut bytes, mut input) = (self.header_with(0, &[]), Input(records));
+        put(&mut bytes, at::BASE_TIMESTAMP, time.to_be_bytes());
+        while !input.0.is_empty() {
+            let after_time = input.field().flatten().and_then(|record| {
+                let mut record = Input(record.get(1..)?);
+                record.varint().map(|_| record.0)
+            });
+            let rest = after_time.ok_or(BatchError::Records)?;
+            varint::write_signed(&mut bytes, rest.len() as i64 + 2);
+            bytes.extend([0, 0].iter().chain(rest));
+        }
+        Ok(seal(bytes))
+    }
+
+    /// A plain batch with only some of its records, and all of its offsets.
+    pub fn filtered(&self, mut keep: impl FnMut(&RecordRef<'_>) -> bool) -> Result<Self, BatchError> {
+        let (mut bytes, mut count, mut max_timestamp) = (self.header_with(0, &[]), 0u32, None);
+        let (mut records, mut before) = (self.records(), self.body());
+        while let Some(record) = records.next().transpose()? {
+            let after = records.unread();
+            if keep(&record) {
+                bytes.extend_from_slice(&before[..before.len() - after.len()]);
+                (count, max_timestamp) = (count + 1, max_timestamp.max(Some(record.timestamp)));
+            }
+            before = after;
+        }
+        put(&mut bytes, at::RECORD_COUNT, count.to_be_bytes());
+        put(&mut bytes, at::MAX_TIMESTAMP, max_timestamp.unwrap_or(-1).to_be_bytes());
+        Ok(seal(bytes))
+    }
+
+    /// A plain batch with no record, which moves its reader to the end of `offsets`.
+    pub fn gap(offsets: Range<Offset>, leader_epoch: u32) -> Self {
+        let count = (offsets.end - offsets.start).clamp(1, i32::MAX as u64);
+        let mut bytes = vec![0; HEADER_BYTES];
+        put(&mut bytes, at::BASE_OFFSET, (offsets.end - count).to_be_bytes());
+        put(&mut bytes, at::LEADER_EPOCH, leader_epoch.to_be_bytes());
+        put(&mut bytes, at::LAST_OFFSET_DELTA, (count as u32 - 1).to_be_bytes());
+        [at::BASE_TIMESTAMP, at::MAX_TIMESTAMP].into_iter().for_each(|at| put(&mut bytes, at, (-1i64).to_be_bytes()));
+        put_sequence(&mut bytes, None);
+        seal(bytes)
+    }
+
+    /// Kafka's control batch for the end of a transaction.
+    pub fn marker(epoch: Epoch, commit: bool, timestamp: Millis) -> Self {
+        // The key is a version and the decision. The value is a version and a coordinator's epoch, which we lack.
+        let (key, value) = ([0, 0, 0, u8::from(commit)], [0; 6]);
+        let mut builder = BatchBuilder::default();
+        builder.push(&NewRecord { timestamp, key: Some(&key), value: Some(&value), headers: &[] });
+        let batch = builder.finish(Some(Sequence { producer: epoch.producer, epoch: epoch.number, first: -1 }));
+        seal(batch.header_with(flag::TRANSACTIONAL | flag::CONTROL, batch.body()))
+    }
+}
