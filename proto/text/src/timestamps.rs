@@ -1,4 +1,4 @@
-//! Times and dates as people and programs write them, and as Logmill writes them.
+//! Parses timestamps and dates in many common formats, and writes them in the form of RFC 3339.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::{Conventions, EpochUnit, spellings};
 pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
 pub const SECONDS_PER_DAY: i64 = 86_400;
 
-/// 1990 to 2200, in seconds. No number lies in this range in two units.
+/// The years 1990 to 2200, in seconds. No number falls in this range in two different units, so it fixes the unit.
 const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..7_258_118_400;
 
 /// The years 0000 to 9999, in seconds: what RFC 3339 can write.
@@ -56,11 +56,11 @@ impl Text<'_> {
                 self.0 = &self.0[digits.saturating_sub(9)..];
             }
         }
-        // A leap second reads as the one before it.
+        // A leap second is read as the second before it.
         NaiveTime::from_hms_nano_opt(hour, minute, if second == 60 { 59 } else { second }, nanos)
     }
 
-    /// Seconds east of UTC. The inner `None` means that no zone is given.
+    /// Parses a UTC offset as seconds east of UTC. The inner `None` means that no offset is given.
     #[inline]
     fn offset(&mut self) -> Option<Option<i64>> {
         self.skip(b" ");
@@ -88,7 +88,7 @@ fn local_time(text: &[u8]) -> Option<(NaiveDateTime, Option<i64>)> {
     Some((date.and_time(text.skip(b"Tt ").then(|| text.time())??), text.offset()?))
 }
 
-/// On failure, says what is wrong with the value.
+/// Parses a timestamp or a number since 1970. The error says what is wrong with the value.
 #[inline]
 pub fn parse_instant(text: &[u8], conventions: &Conventions) -> Result<Instant, String> {
     match local_time(text) {
@@ -98,6 +98,17 @@ pub fn parse_instant(text: &[u8], conventions: &Conventions) -> Result<Instant, 
             Some((local, offset, zone)) => place(local, offset, zone),
             None => parse_epoch(text, conventions.epoch_unit),
         },
+    }
+}
+
+/// Whether the text is a date or a timestamp that names neither an offset nor a time zone.
+pub fn is_local(text: &[u8]) -> bool {
+    match local_time(text) {
+        Some((_, offset)) => offset.is_none(),
+        None => matches!(
+            spellings::standard(text, Conventions::default().date_order),
+            Ok(Some((standard, None))) if matches!(local_time(standard.as_bytes()), Some((_, None)))
+        ),
     }
 }
 
@@ -114,7 +125,7 @@ fn place(local: NaiveDateTime, offset: Option<i64>, zone: Tz) -> Result<Instant,
         Some(offset) => utc.timestamp() - offset,
         None if zone == Tz::UTC => utc.timestamp(),
         None => match zone.from_local_datetime(&local) {
-            // In the hour that comes twice, the first.
+            // If daylight saving time makes the local time occur twice, take the first occurrence.
             MappedLocalTime::Single(time) | MappedLocalTime::Ambiguous(time, _) => time.timestamp(),
             MappedLocalTime::None => return Err(format!("does not exist in {zone}, where the clocks skip it")),
         },
@@ -125,7 +136,7 @@ fn place(local: NaiveDateTime, offset: Option<i64>, zone: Tz) -> Result<Instant,
     Ok((seconds, utc.timestamp_subsec_nanos()))
 }
 
-/// What the clocks of the conventions' zone show at an instant, counted as if that were UTC.
+/// Converts an instant to local time in the zone of `conventions`, expressed as if that local time were UTC.
 pub fn to_local((seconds, nanos): Instant, conventions: &Conventions) -> Instant {
     let utc = DateTime::from_timestamp(seconds, 0).unwrap_or_default().naive_utc();
     (seconds + i64::from(conventions.zone.offset_from_utc_datetime(&utc).fix().local_minus_utc()), nanos)
@@ -149,7 +160,7 @@ fn parse_epoch(text: &[u8], unit: Option<EpochUnit>) -> Result<Instant, String> 
     }
 }
 
-/// A count that has a fraction, an exponent or more than 18 digits.
+/// Parses an epoch count that has a fraction, an exponent or more than 18 digits.
 #[cold]
 fn decimal_instant(text: &[u8], unit: EpochUnit) -> Option<Instant> {
     let number = numbers::scaled(text, unit.scale()).ok()?;
@@ -158,7 +169,7 @@ fn decimal_instant(text: &[u8], unit: EpochUnit) -> Option<Instant> {
     Some((seconds, nanos.rem_euclid(NANOS_PER_SECOND.into()) as u32))
 }
 
-/// Days since 1970. A time of midnight may follow, since spreadsheets add one. So may a `Z`.
+/// Parses a date as days since 1970. A `Z` may follow, and so may a time of midnight, since spreadsheets add one.
 pub fn parse_date(text: &[u8], conventions: &Conventions) -> Result<i32, String> {
     let local = match local_time(text.strip_suffix(b"Z").unwrap_or(text)) {
         None => respelled(text, conventions)?.map(|(local, offset, _)| (local, offset)),
@@ -169,7 +180,7 @@ pub fn parse_date(text: &[u8], conventions: &Conventions) -> Result<i32, String>
     Ok((time.and_utc().timestamp() / SECONDS_PER_DAY) as i32)
 }
 
-/// Nanoseconds since midnight, up to `24:00:00`. A `Z` may follow.
+/// Parses a time of day, up to `24:00:00`, as nanoseconds since midnight. A `Z` may follow.
 pub fn parse_time_of_day(text: &[u8]) -> Result<i64, String> {
     let text = text.strip_suffix(b"Z").unwrap_or(text);
     let standard = |text: &[u8]| {
@@ -192,12 +203,12 @@ fn write_digits<const N: usize>(out: &mut Vec<u8>, value: u32) {
     out.extend_from_slice(&digits);
 }
 
-/// Days since 1970.
+/// Converts a date to days since 1970. Returns `None` if the date does not exist.
 pub fn days(year: i32, month: u32, day: u32) -> Option<i64> {
     Some(NaiveDate::from_ymd_opt(year, month, day)?.and_time(NaiveTime::MIN).and_utc().timestamp() / SECONDS_PER_DAY)
 }
 
-/// The year, month and day. `None` if the year is not one of four digits.
+/// Converts days since 1970 to a year, month and day. Returns `None` outside the years 0 to 9999.
 #[inline]
 pub fn date_parts(days: i64) -> Option<[u32; 3]> {
     let seconds = days.checked_mul(SECONDS_PER_DAY).filter(|seconds| WRITABLE_SECONDS.contains(seconds))?;
@@ -216,7 +227,7 @@ pub fn write_date(out: &mut Vec<u8>, days: i64) -> Option<()> {
     Some(())
 }
 
-/// With a fraction of 3, 6 or 9 digits only if there is one.
+/// Writes `HH:MM:SS`, followed by a fraction of 3, 6 or 9 digits unless the fraction is zero.
 #[inline]
 pub fn write_time_of_day(out: &mut Vec<u8>, nanos_of_day: i64) {
     let (seconds, nanos) = ((nanos_of_day / NANOS_PER_SECOND) as u32, (nanos_of_day % NANOS_PER_SECOND) as u32);

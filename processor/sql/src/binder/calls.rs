@@ -1,4 +1,4 @@
-//! Calls of scalar functions: the user's own, those that the binder expands, the library's, and last DataFusion's.
+//! Binds scalar calls. It tries user-defined functions, then binder expansions, our library, and finally DataFusion.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ use crate::error::{SqlResult, did_you_mean};
 use crate::functions::BASE;
 use crate::user_functions::Declaration;
 
-/// Other names for one function.
+/// Each function's canonical name, with its aliases.
 const ALIASES: [(&str, &[&str]); 25] = [
     ("array_cat", &["array_concat"]),
     ("btrim", &["trim"]),
@@ -55,7 +55,7 @@ const ALIASES: [(&str, &[&str]); 25] = [
     ("var_pop", &["var_population"]),
 ];
 
-/// Those that [`Scope::scalar_call`] makes of others.
+/// The functions that `Scope::scalar_call` expands into other expressions.
 const EXPANDED: [&str; 12] = [
     "coalesce",
     "current_date",
@@ -108,7 +108,7 @@ pub fn function_names() -> BTreeSet<&'static str> {
     built_in_names().map(usual).collect()
 }
 
-/// What stands between a call's brackets.
+/// The contents of a call's parentheses.
 #[derive(Default)]
 pub(super) struct Arguments<'a> {
     pub values: Vec<&'a ast::Expr>,
@@ -195,7 +195,7 @@ impl Scope<'_, '_> {
                 args.push(Typed::text(&unit.value));
                 arguments.values.remove(0);
             }
-            // In `encode(sha256(text), 'hex')` the digest is meant as bytes, and not as the hex that it is otherwise.
+            // In `encode(sha256(text), 'hex')` the digest must be raw bytes, not the usual hex text.
             "encode"
                 if let Some(digest @ ast::Expr::Function(inner)) = arguments.values.first().copied()
                     && is_digest(inner) =>
@@ -224,7 +224,7 @@ impl Scope<'_, '_> {
         }
     }
 
-    /// A typed query has one time throughout. A job has that of each step.
+    /// Binds `now()`. It is constant throughout an ad hoc query, while a job uses the time of the current step.
     fn now(&self) -> Typed {
         let now = match self.binder.settings.purpose {
             Purpose::Query => lit(ScalarValue::TimestampMillisecond(Some(self.binder.session.broker.now()), None)),
@@ -247,7 +247,9 @@ impl Scope<'_, '_> {
                 call("unix_timestamp", args)
             }
             ("age", [since]) => call(name, [self.now().cast(&ColumnType::Date)?, since.clone()]),
-            ("timezone", [_, time]) if time.hint == Hint::ClockTime => Ok(call("instant in", args)?.hinted(Hint::None)),
+            ("timezone", [_, time]) if matches!(time.hint, Hint::ClockTime | Hint::LocalLiteral) => {
+                Ok(call("instant in", args)?.hinted(Hint::None))
+            }
             ("timezone" | "make_timestamp", _) => Ok(call(name, args)?.hinted(Hint::ClockTime)),
             ("date_trunc", [_, _, _]) => Ok(call(name, args)?.hinted(Hint::None)),
 
@@ -323,7 +325,7 @@ fn user_call(function: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
     Ok(Typed::new(function.call(args), &declared.returns))
 }
 
-/// The arguments as a function of DataFusion's wants them. `coerce` is given their fields.
+/// Casts the arguments to the types that a DataFusion function expects. `coerce` receives their fields.
 pub(super) fn coerced(
     name: &str,
     args: &[Typed],

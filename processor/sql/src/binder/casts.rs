@@ -1,9 +1,10 @@
-//! CAST, and the casts that SQL adds where values of several types meet.
+//! Binds CAST, and the implicit casts that SQL adds when an expression mixes types.
 
 use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use logmill_expressions::{MAX_PRECISION, can_cast, common_type, digits_of, library};
 use logmill_formats::ColumnType;
+use logmill_text::timestamps;
 use logmill_types::{Error, Result};
 
 use super::typed::{Hint, Typed, call, call_returning, inherited_hint};
@@ -14,7 +15,7 @@ use crate::syntax::parse_type;
 /// The digits after the point of a plain DECIMAL that is made from a float or from text.
 const PLAIN_DECIMAL_SCALE: u8 = 18;
 
-/// Whether Arrow's cast gives what PostgreSQL's does. The planner of jobs can see through those.
+/// Whether Arrow's cast gives the same result as PostgreSQL's. The job planner can see through such casts.
 fn only_widens(from: &ColumnType, to: &ColumnType) -> bool {
     use ColumnType::*;
     match (from, to, digits_of(from).zip(digits_of(to))) {
@@ -36,7 +37,7 @@ impl Typed {
         Ok(self.cast(to)?.hinted(hint))
     }
 
-    /// It gives NULL for a value that has no such form.
+    /// Casts the value, and gives NULL if it cannot be converted.
     pub fn try_cast(self, to: &ColumnType) -> Result<Self> {
         self.cast_by("try_cast of", to)
     }
@@ -74,7 +75,7 @@ impl Typed {
         }
     }
 
-    /// Gives a literal a type of this family, with as many digits as it is written with.
+    /// Parses an untyped literal as a type of this family, with as many digits as it is written with.
     pub fn read_as(self, family: &ColumnType) -> Result<Self> {
         let text = self.constant().and_then(|value| value.try_as_str().flatten()).unwrap_or_default().to_owned();
         let fraction = text.split_once('.').map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
@@ -87,7 +88,7 @@ impl Typed {
         }
     }
 
-    /// For where SQL takes only one type, as after WHERE.
+    /// Casts the value for a clause that accepts only one type, such as WHERE. Fails for an unrelated type.
     pub fn require(self, kind: &ColumnType, place: &str) -> Result<Expr> {
         if self.known_type().is_some_and(|own| own != kind && !(own.is_integer() && kind.is_integer())) {
             return Err(Error::invalid(format!("{place} needs a {kind}, and has {}", self.kind)));
@@ -95,12 +96,17 @@ impl Typed {
         Ok(self.cast(kind)?.expr)
     }
 
-    /// For an operation whose result depends on how many bits PostgreSQL's type has.
+    /// Narrows the value to INT if PostgreSQL would type it so, for operations that depend on the bit width.
     pub fn narrowed(self) -> Result<Self> {
         if self.hint == Hint::Int { self.cast(&ColumnType::Int) } else { Ok(self) }
     }
 
-    /// CAST, with the type as it is written.
+    fn is_local_literal(&self) -> bool {
+        let text = self.constant().and_then(|value| value.try_as_str().flatten());
+        self.hint == Hint::LocalLiteral || text.is_some_and(|text| timestamps::is_local(text.trim().as_bytes()))
+    }
+
+    /// Binds a CAST to the type as it is written in the query.
     pub fn cast_as_written(self, written: &ast::DataType, is_try: bool) -> Result<Self> {
         use ast::DataType as Written;
         use ast::ExactNumberInfo::{None as Plain, Precision};
@@ -126,6 +132,7 @@ impl Typed {
             {
                 Hint::ClockTime
             }
+            Written::Timestamp(_, ast::TimezoneInfo::None) if self.is_local_literal() => Hint::LocalLiteral,
             _ => Hint::None,
         };
         let value = match written {
@@ -144,14 +151,14 @@ impl Typed {
         };
         match written {
             Written::Varchar(length) | Written::CharacterVarying(length) => cut(value, length, None),
-            // The spaces at the end of a CHAR do not count.
+            // Trailing spaces in a CHAR are not significant.
             Written::Char(length) | Written::Character(length) => call("rtrim", [cut(value, length, Some(1))?]),
             _ => Ok(value),
         }
     }
 }
 
-/// The values with their literals read, and the type that all can be cast to. `place` names where they meet.
+/// Returns the values with their literals typed, and the type that all can be cast to. `place` is for error messages.
 pub(super) fn meet(values: Vec<Typed>, place: &str) -> Result<(Vec<Typed>, ColumnType)> {
     let common = |values: &[Typed]| {
         let mut kinds = values.iter().filter(|value| value.hint != Hint::Untyped).map(|value| &value.kind);
@@ -188,7 +195,7 @@ pub(super) fn unify(values: Vec<Typed>, place: &str) -> Result<Vec<Typed>> {
 }
 
 impl Binder<'_> {
-    /// A value on its way into a column. An INSERT leaves most text as it is, for the table to read by its own conventions.
+    /// Converts a value for assignment to a column. An INSERT leaves most text for the table to parse by its own rules.
     pub(super) fn assigned(&self, value: Typed, column: &ColumnType) -> Result<Typed> {
         let (is_job, is_text) = (self.settings.purpose == Purpose::Job, value.kind == ColumnType::String);
         // Otherwise `'1.5'` would take the type of a `2` in another row of VALUES.

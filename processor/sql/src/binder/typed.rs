@@ -1,4 +1,4 @@
-//! An expression with its type, and calls into the function library.
+//! Defines typed expressions, and binds calls to the function library.
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -11,15 +11,17 @@ use super::casts::unify;
 use crate::error::SqlResult;
 use crate::functions::{LibraryCall, evaluate_constant};
 
-/// What PostgreSQL's type says of a value, beyond what ours does.
+/// What PostgreSQL's type for a value would tell that `ColumnType` does not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Hint {
     #[default]
     None,
-    /// A string literal, a NULL or an empty array. It takes its type from where it stands, and is otherwise text.
+    /// A string literal, a NULL or an empty array. It takes its type from its context, and defaults to text.
     Untyped,
-    /// A timestamp that is a zone's clock time, which AT TIME ZONE turns back into an instant.
+    /// A timestamp that is local time in some zone, which AT TIME ZONE converts back to an instant.
     ClockTime,
+    /// A TIMESTAMP literal without an offset. It is in UTC, unless AT TIME ZONE says which zone it is in.
+    LocalLiteral,
     /// A BIGINT that is an INT in PostgreSQL, as `n + 1` is. Here it does not overflow at 32 bits.
     Int,
     /// A BIGINT that is a DECIMAL in PostgreSQL, as a sum of BIGINTs is. Dividing it gives a fraction.
@@ -29,7 +31,7 @@ pub(super) enum Hint {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Typed {
     pub expr: Expr,
-    /// A timestamp has 3, 6 or 9 digits, as Arrow has it.
+    /// The value's type. As in Arrow, a timestamp has 3, 6 or 9 fractional digits.
     pub kind: ColumnType,
     pub hint: Hint,
 }
@@ -63,7 +65,7 @@ impl Typed {
         Ok(Self::new(lit(ScalarValue::try_new_null(&kind.arrow()).sql()?), kind))
     }
 
-    /// An expression of DataFusion's, cast to the nearest type that a column can have.
+    /// Wraps a DataFusion expression, and casts it to the nearest type that a column can have.
     pub fn foreign(expr: Expr, data_type: &DataType) -> Result<Self> {
         let kind = match data_type {
             DataType::UInt64 => ColumnType::BigInt,
@@ -77,7 +79,7 @@ impl Typed {
         Self { hint, ..self }
     }
 
-    /// The same value, once it is computed by `expr`.
+    /// Returns a value of the same type that is computed by `expr`.
     pub fn with_expr(&self, expr: Expr) -> Self {
         Self { expr, kind: self.kind.clone(), hint: if self.hint == Hint::Untyped { Hint::None } else { self.hint } }
     }
@@ -86,7 +88,7 @@ impl Typed {
         self.expr.as_literal()
     }
 
-    /// `None` for a literal that has none yet.
+    /// Returns the value's type, or `None` for a literal that is still untyped.
     pub fn known_type(&self) -> Option<&ColumnType> {
         Some(&self.kind).filter(|kind| self.hint != Hint::Untyped || kind.is_nested())
     }
@@ -101,15 +103,19 @@ impl Typed {
 pub(super) fn inherited_hint(kind: &ColumnType, values: &[Typed]) -> Hint {
     let among =
         |test: fn(&ColumnType) -> bool| values.iter().filter(move |it| it.hint != Hint::Untyped && test(&it.kind));
-    let (mut times, integers) =
-        (among(|kind| matches!(kind, ColumnType::Timestamp { .. })), among(ColumnType::is_integer));
+    let (times, integers) = (among(|kind| matches!(kind, ColumnType::Timestamp { .. })), among(ColumnType::is_integer));
     let is_clock = |time: &Typed| time.hint == Hint::ClockTime;
     match kind {
-        // A constant beside a clock time is one too, as the origin of `date_bin` is.
+        // A constant that is combined with a clock time is also a clock time, like the origin of `date_bin`.
         ColumnType::Timestamp { .. }
-            if times.clone().any(is_clock) && times.all(|it| is_clock(it) || it.constant().is_some()) =>
+            if times.clone().any(is_clock) && times.clone().all(|it| is_clock(it) || it.constant().is_some()) =>
         {
             Hint::ClockTime
+        }
+        ColumnType::Timestamp { .. }
+            if times.clone().next().is_some() && times.clone().all(|it| it.hint == Hint::LocalLiteral) =>
+        {
+            Hint::LocalLiteral
         }
         ColumnType::BigInt if integers.clone().any(|it| it.hint == Hint::Decimal) => Hint::Decimal,
         ColumnType::BigInt if integers.clone().next().is_some() && integers.clone().all(Typed::is_narrow) => Hint::Int,
@@ -137,7 +143,7 @@ pub(super) fn call(name: &str, args: impl Into<Vec<Typed>>) -> Result<Typed> {
     call_returning(name, args.into(), None)
 }
 
-/// `returns` is for a function that has no type of its own.
+/// Binds a library call. `returns` gives the result type of a function that does not determine its own.
 pub(super) fn call_returning(name: &str, args: Vec<Typed>, returns: Option<&ColumnType>) -> Result<Typed> {
     let given: Vec<_> = args.iter().map(Typed::known_type).collect();
     let function = library().resolve(name, &given).ok_or_else(|| mismatch(name, &args))?;
@@ -160,7 +166,7 @@ pub(super) fn call_returning(name: &str, args: Vec<Typed>, returns: Option<&Colu
     }
     function.check_settings(&operands, &returns).map_err(misuse)?;
 
-    // A call that fails is left to fail when it is run, since a CASE may never come to it.
+    // If constant folding fails, the error is left for run time, because a CASE may never reach the call.
     let constants = args.iter().map(Typed::constant).collect::<Option<Vec<_>>>().filter(|_| !returns.is_nested());
     let folded = constants.and_then(|constants| {
         crate::functions::while_folding(|| evaluate_constant(function, &constants, &returns)).ok()
