@@ -1,4 +1,4 @@
-//! Calls over gRPC, and those about jobs. A change carries a random id, so one that is sent twice is made once.
+//! gRPC admin calls, including those for jobs. Each change has a random request id, so a retry applies it only once.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -14,7 +14,7 @@ use crate::retry::RetryPolicy;
 use crate::servers::Admin;
 use crate::{Client, JobInfo, Upstream, info};
 
-/// A node that reports no quorum for longer than an election takes may be alone in that, so another is asked.
+/// A node that reports no quorum for longer than an election takes may be cut off, so the client asks another.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) fn new_request_id() -> u64 {
@@ -49,7 +49,7 @@ impl Client {
         }
     }
 
-    /// Messages come on a timer, so silence is judged by itself, apart from the progress that they report.
+    /// Receives the next message. The server sends on a timer, so this has its own timeout, independent of progress.
     pub(crate) async fn next_message<T>(&self, stream: &mut Streaming<T>) -> Result<Option<T>> {
         self.retry_policy().within(async { stream.message().await.map_err(from_status) }).await
     }
@@ -60,23 +60,23 @@ impl Client {
         Ok(list.jobs.into_iter().map(info::job).collect())
     }
 
-    /// Fails with [`ErrorKind::NotFound`] if there is no such job or view.
+    /// Describes a job or a view. Fails with [`ErrorKind::NotFound`] if there is none of that name.
     pub async fn job(&self, name: &str) -> Result<JobInfo> {
         let request = NameRequest { name: name.to_owned() };
         self.call(request, |mut admin, request| async move { admin.get_job(request).await }).await.map(info::job)
     }
 
-    /// Once this returns, the job commits nothing until it is resumed.
+    /// Pauses a job. Once this returns, the job commits nothing until it is resumed.
     pub async fn pause_job(&self, name: &str) -> Result<()> {
         self.call(change(name), |mut admin, request| async move { admin.pause_job(request).await }).await.map(drop)
     }
 
-    /// Lets a paused or failed job go on from where it stopped.
+    /// Resumes a paused or failed job from where it stopped.
     pub async fn resume_job(&self, name: &str) -> Result<()> {
         self.resume(name, false).await
     }
 
-    /// Lets a job go on that failed at a record, and has that record rejected.
+    /// Resumes a job that failed at a record, and rejects that record.
     pub async fn skip_and_resume_job(&self, name: &str) -> Result<()> {
         self.resume(name, true).await
     }
@@ -91,8 +91,8 @@ impl Client {
         self.call(change(name), |mut admin, request| async move { admin.delete_job(request).await }).await.map(drop)
     }
 
-    /// Returns once the job and those that feed it have processed all input that is there now, and their output is
-    /// readable. It gives each of those jobs as it then was, this one last. `progress` is called along the way.
+    /// Waits until the job and its upstream jobs have processed all current input and their output is readable. Returns
+    /// each of those jobs as it was at that point, this one last. `progress` is called along the way.
     pub async fn wait_for_job(&self, name: &str, progress: impl FnMut(&JobInfo)) -> Result<Vec<JobInfo>> {
         self.wait(name, None, progress).await
     }
@@ -103,7 +103,7 @@ impl Client {
         self.finish_job_with(name, Upstream::Refuse, progress).await
     }
 
-    /// Like [`Client::finish_job`], with a choice of what becomes of the jobs that feed it.
+    /// Like [`Client::finish_job`], but `upstream` chooses what happens to the jobs that feed this one.
     pub async fn finish_job_with(
         &self,
         name: &str,

@@ -1,4 +1,4 @@
-//! The handle from which everything else is made.
+//! `Client`, the entry point from which producers, consumers and admin calls are made.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::servers::Servers;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A way to a cluster. Clones are cheap, and share their connection for administration.
+/// A handle to a cluster. Clones are cheap, and share one admin connection.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) servers: Arc<Servers>,
@@ -20,12 +20,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// `servers` is `HOST:PORT` for any of the cluster's nodes, with commas between. Nothing is sent yet.
+    /// Creates a client without connecting. `servers` is a comma-separated list of `HOST:PORT` for any of the nodes.
     pub fn new(servers: &str) -> Result<Self> {
         Ok(Self { servers: Arc::new(Servers::new(servers)?), author: user_name().into(), timeout: DEFAULT_TIMEOUT })
     }
 
-    /// Speaks TLS, checks the nodes' certificates, and logs in.
+    /// Makes the client use TLS, verify the nodes' certificates, and log in.
     pub fn with_security(self, security: Security) -> Self {
         Self { servers: Arc::new(self.servers.with_security(security)), ..self }
     }

@@ -1,4 +1,4 @@
-//! Looking after a cluster's nodes.
+//! Admin calls for cluster health and node maintenance.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::{Client, ClusterInfo, info};
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 
 impl Client {
-    /// The cluster as one of its nodes sees it. It needs no quorum.
+    /// Describes the cluster as one of its nodes sees it. This needs no quorum.
     pub async fn cluster(&self) -> Result<ClusterInfo> {
         let info = self.call(Empty {}, |mut admin, request| async move { admin.get_cluster(request).await }).await?;
         self.servers.learn(info.nodes.iter().map(|node| &node.address));
@@ -23,25 +23,25 @@ impl Client {
         self.wait_for_cluster(|cluster| cluster.problems.is_empty(), progress).await
     }
 
-    /// With `on`, returns once the node leads no shard that another could. It keeps its replicas.
+    /// Sets maintenance mode. With `on`, returns once the node leads no shard that another could. Its replicas stay.
     pub async fn set_maintenance(&self, node: u64, on: bool) -> Result<()> {
         let request = MaintenanceRequest { node, on };
         self.call(request, |mut admin, request| async move { admin.set_maintenance(request).await }).await.map(drop)
     }
 
     /// Moves a node's replicas to the others, and returns once it is out of the cluster. The node may be down. The
-    /// removal goes on even if this call does not.
+    /// removal continues even if this call is dropped.
     pub async fn remove_node(&self, node: u64, progress: impl FnMut(&ClusterInfo)) -> Result<()> {
         self.call(NodeRequest { node }, |mut admin, request| async move { admin.remove_node(request).await }).await?;
         self.wait_for_cluster(|cluster| cluster.nodes.iter().all(|known| known.id != node), progress).await.map(drop)
     }
 
-    /// Has shards that lack a quorum go on without the nodes that are down. Those nodes can never come back, and any
-    /// write that only they had is lost. Returns what was done, in sentences.
+    /// Forces shards that lack a quorum to continue without the nodes that are down. Those nodes can never rejoin, and
+    /// any write that only they had is lost. Returns a description of each step taken.
     pub async fn recover_accepting_data_loss(&self) -> Result<Vec<String>> {
         let request = RecoverRequest { accept_data_loss: true };
         self.cluster().await?;
-        // It is sent once. Another node might be on the other side of a partition, and found a second cluster.
+        // Never retry this. Another node might be across a network partition, and would start a second cluster.
         let sending = async { self.servers.admin().await?.recover(request).await.map_err(from_status) };
         Ok(self.retry_policy().within(sending).await?.into_inner().steps)
     }

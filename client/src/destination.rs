@@ -1,4 +1,4 @@
-//! Which partition a record goes to, and records that are held until a commit.
+//! Chooses a record's partition, and buffers records until a commit.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,11 +18,11 @@ const BATCH_BYTES: usize = 512 << 10;
 /// Records without a key move on to the next partition after this much, as in Kafka.
 const STICKY_BYTES: usize = 16 << 10;
 
-/// A topic, as it was when it was looked up.
+/// A topic's metadata at the time it was looked up.
 pub(crate) struct Destination {
     name: String,
     pub topic: TopicId,
-    /// Of each partition.
+    /// The shard of each partition.
     pub shards: Vec<ShardId>,
     max_batch_bytes: usize,
     keyless_bytes: AtomicUsize,
@@ -39,12 +39,12 @@ impl Destination {
         }
     }
 
-    /// How far a batch is filled.
+    /// The size up to which a batch is filled.
     pub fn batch_bytes(&self) -> usize {
         self.max_batch_bytes.min(BATCH_BYTES)
     }
 
-    /// The record's partition, its form in a batch, and the most that it takes there.
+    /// Returns the record's partition, its batch representation, and an upper bound on its encoded size.
     pub fn place<'a>(&self, record: &'a NewRecord<'_>) -> Result<(u32, batch::NewRecord<'a>, usize)> {
         let timestamp = record.timestamp.unwrap_or_else(|| SystemClock.now());
         let encoded = batch::NewRecord { timestamp, key: record.key, value: record.value, headers: &record.headers };
@@ -68,7 +68,7 @@ impl Destination {
     }
 }
 
-/// Records for any topics, in batches.
+/// Buffered records for any number of topics, grouped into batches.
 #[derive(Default)]
 pub(crate) struct Held {
     destinations: BTreeMap<String, Destination>,
@@ -77,7 +77,7 @@ pub(crate) struct Held {
 }
 
 impl Held {
-    /// Refuses a record that would take them past `max_bytes`.
+    /// Buffers a record. Fails if that would take the total past `max_bytes`.
     pub async fn push(&mut self, client: &Client, topic: &str, record: &NewRecord<'_>, max_bytes: usize) -> Result<()> {
         if !self.destinations.contains_key(topic) {
             self.destinations.insert(topic.to_owned(), Destination::new(client.find_topic(topic).await?));

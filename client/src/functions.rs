@@ -13,41 +13,41 @@ use crate::admin::new_request_id;
 pub struct FunctionJob(DeployJobRequest);
 
 impl FunctionJob {
-    /// `label` is what messages and the job's history call the module, such as its file's name.
+    /// Runs a Wasm module. `label`, such as its file name, identifies the module in messages and the job's history.
     pub fn wasm(label: &str, module: Vec<u8>) -> Self {
         Self(DeployJobRequest { module, module_name: label.to_owned(), ..Default::default() })
     }
 
-    /// A processor that every node has built in under this name.
+    /// Runs a processor that is built into every node under this name.
     pub fn native(processor: &str) -> Self {
         Self(DeployJobRequest { native: processor.to_owned(), ..Default::default() })
     }
 
-    /// Gives the next input its topic. `INPUT=TOPIC` names the input.
+    /// Assigns a topic to the next input, or to a named input if written as `INPUT=TOPIC`.
     pub fn from_topic(mut self, topic: &str) -> Self {
         self.0.from_topics.push(topic.to_owned());
         self
     }
 
-    /// It is created if it is missing.
+    /// Sets the output topic, which is created if it is missing.
     pub fn to_topic(mut self, topic: &str) -> Self {
         self.0.to_topic = topic.to_owned();
         self
     }
 
-    /// The default is `JOB.NAME`.
+    /// Sets the topic of a side output. The default is `JOB.NAME`.
     pub fn side_output(mut self, name: &str, topic: &str) -> Self {
         self.0.side_outputs.insert(name.to_owned(), topic.to_owned());
         self
     }
 
-    /// A setting for the processor.
+    /// Passes a setting to the processor.
     pub fn config(mut self, name: &str, value: &str) -> Self {
         self.0.config.insert(name.to_owned(), value.to_owned());
         self
     }
 
-    /// An option of the job, such as `on_error` or `cpu_budget`.
+    /// Sets a job option, such as `on_error` or `cpu_budget`.
     pub fn option(mut self, name: &str, value: &str) -> Self {
         self.0.options.insert(name.to_owned(), value.to_owned());
         self
@@ -63,12 +63,12 @@ pub(crate) fn check_module(label: &str, module: &[u8]) -> Result<()> {
 }
 
 impl Client {
-    /// Returns a report for a person to read. If it fails, nothing has been created.
+    /// Creates a job and returns a human-readable report. If it fails, nothing has been created.
     pub async fn create_job(&self, name: &str, job: FunctionJob) -> Result<String> {
         self.deploy(name, job, false).await
     }
 
-    /// Gives a job another processor. It keeps its position, its state, its topics and the settings that are not given.
+    /// Replaces a job's processor. The job keeps its position, state, topics, and any settings that are not given.
     pub async fn replace_job(&self, name: &str, job: FunctionJob) -> Result<String> {
         self.deploy(name, job, true).await
     }
@@ -80,8 +80,8 @@ impl Client {
         self.operate(request, |mut admin, request| async move { admin.deploy_job(request).await }, |_| {}).await
     }
 
-    /// What a processor's job has committed for a key, or without one its broadcast state. It is a JSON object with a
-    /// field for each state that holds something.
+    /// Returns a processor job's committed state for a key, or its broadcast state for `None`. The result is a JSON
+    /// object with a field for each non-empty state.
     pub async fn job_state(&self, name: &str, key: Option<&[u8]>) -> Result<String> {
         let request = JobStateRequest { name: name.to_owned(), key: key.map(<[u8]>::to_vec) };
         Ok(self.call(request, |mut admin, request| async move { admin.get_job_state(request).await }).await?.json)

@@ -1,4 +1,4 @@
-//! Looking at, resetting and deleting consumer groups.
+//! Admin calls that describe, reset and delete consumer groups.
 
 use logmill_types::Result;
 use logmill_types::admin::{self as wire, Empty, NameRequest};
@@ -10,15 +10,15 @@ use crate::{Client, Position};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct GroupInfo {
-    /// Letter case matters.
+    /// The group's name, which is case-sensitive.
     pub name: String,
     /// `empty`, `rebalancing` or `stable`.
     pub state: String,
-    /// Over all of its partitions.
+    /// The total lag over all of the group's partitions.
     pub lag: u64,
-    /// Its leader is the first.
+    /// The members, with the group's leader first.
     pub members: Vec<GroupMember>,
-    /// Those that it has an offset for, or that a member is assigned.
+    /// The partitions that have a committed offset or are assigned to a member.
     pub partitions: Vec<GroupPartition>,
 }
 
@@ -26,11 +26,11 @@ pub struct GroupInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct GroupMember {
-    /// What the group calls it.
+    /// The member id that the coordinator assigned.
     pub id: String,
-    /// A static member's own name.
+    /// The instance id of a static member.
     pub instance: Option<String>,
-    /// What its client calls itself.
+    /// The client id.
     pub client: String,
     /// Where a Kafka client connected from.
     pub host: String,
@@ -42,15 +42,15 @@ pub struct GroupMember {
 pub struct GroupPartition {
     /// The topic's name.
     pub topic: String,
-    /// From 0.
+    /// The partition's number, from 0.
     pub partition: u32,
-    /// The next to read, if one has been committed.
+    /// The committed offset, if there is one. It is the next offset to read.
     pub offset: Option<u64>,
     /// The offset after the partition's last record.
     pub end_offset: u64,
-    /// How many offsets are left to read. The end of a transaction takes one too.
+    /// How many offsets are left to read. Transaction markers occupy offsets too.
     pub lag: u64,
-    /// The id of the member that has it.
+    /// The id of the member that the partition is assigned to.
     pub member: Option<String>,
 }
 
@@ -76,7 +76,7 @@ impl Client {
         Ok(list.groups.into_iter().map(describe).collect())
     }
 
-    /// Fails with [`NotFound`](crate::ErrorKind::NotFound) if there is no such group.
+    /// Describes a group. Fails with [`NotFound`](crate::ErrorKind::NotFound) if there is no such group.
     pub async fn group(&self, name: &str) -> Result<GroupInfo> {
         let request = NameRequest { name: name.to_owned() };
         self.call(request, |mut admin, request| async move { admin.get_group(request).await }).await.map(describe)

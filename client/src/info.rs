@@ -1,4 +1,4 @@
-//! What the cluster says of its nodes, topics and jobs. As JSON, these are what `logmill --output json` prints.
+//! Descriptions of nodes, topics and jobs. `logmill --output json` prints these types as JSON.
 
 use std::collections::BTreeMap;
 
@@ -11,20 +11,20 @@ use serde::{Serialize, Serializer};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ClusterInfo {
-    /// In order of id.
+    /// The nodes, in order of id.
     pub nodes: Vec<NodeInfo>,
-    /// In order of id.
+    /// The shards, in order of id.
     pub shards: Vec<ShardInfo>,
-    /// One sentence each. The cluster is healthy if there is none.
+    /// The current problems, one sentence each. The cluster is healthy if there are none.
     pub problems: Vec<String>,
     /// How many new replicas are being filled.
     pub copies_under_way: u32,
     /// What to do about the problems.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub advice: Vec<String>,
-    /// Random for each cluster. A node's `--cluster-id` takes it.
+    /// The cluster's random id, which a node accepts as `--cluster-id`.
     pub id: String,
-    /// Such as the jobs that need a rebuild. They do not make the cluster unhealthy.
+    /// Warnings, such as jobs that need a rebuild. They do not make the cluster unhealthy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -33,17 +33,17 @@ pub struct ClusterInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct NodeInfo {
-    /// From 1.
+    /// The node's id, from 1.
     pub id: u64,
-    /// `HOST:PORT`.
+    /// The node's address, as `HOST:PORT`.
     pub address: String,
-    /// Whether it answers.
+    /// Whether the node is responding.
     pub up: bool,
-    /// What it was started with.
+    /// The rack that the node was started with.
     pub rack: Option<String>,
     /// `serving`, `maintenance` or `leaving`.
     pub role: String,
-    /// Where Kafka's clients reach it.
+    /// The address at which Kafka clients reach the node.
     pub kafka_address: Option<String>,
 }
 
@@ -51,13 +51,13 @@ pub struct NodeInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ShardInfo {
-    /// From 0.
+    /// The shard's id, from 0.
     pub id: u32,
     /// The node that leads it, if one does.
     pub leader: Option<u64>,
-    /// The nodes that hold it.
+    /// The nodes that hold a replica of the shard.
     pub replicas: Vec<u64>,
-    /// Rises with each election.
+    /// The Raft term, which rises with each election.
     pub term: u64,
 }
 
@@ -65,9 +65,9 @@ pub struct ShardInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TopicInfo {
-    /// Letter case matters.
+    /// The topic's name, which is case-sensitive.
     pub name: String,
-    /// In order of id.
+    /// The partitions, in order of id.
     pub partitions: Vec<PartitionInfo>,
     /// The size of its records on one replica's disk.
     pub bytes: u64,
@@ -75,7 +75,7 @@ pub struct TopicInfo {
     pub config: BTreeMap<String, String>,
     /// The jobs that read it.
     pub read_by: Vec<String>,
-    /// The job that has most of its records yet to read. Retention and compaction wait for it.
+    /// The job with the most unread records in this topic. Retention and compaction wait for that job.
     pub held_by: Option<String>,
 }
 
@@ -83,7 +83,7 @@ pub struct TopicInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PartitionInfo {
-    /// From 0.
+    /// The partition's number, from 0.
     pub id: u32,
     /// The node that leads it, if one does.
     pub leader: Option<u64>,
@@ -100,22 +100,22 @@ pub struct PartitionInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct JobInfo {
-    /// As it was declared.
+    /// The job's name, as it was declared.
     pub name: String,
     /// `running`, `paused`, `finished` or `failed`.
     pub status: String,
     /// How many input records it has yet to read.
     pub lag: u64,
-    /// In milliseconds since 1970.
+    /// The job's watermark, in milliseconds since 1970.
     #[serde(serialize_with = "as_rfc_3339")]
     pub watermark: Option<i64>,
-    /// While it runs: `input`, `watermark`, `sink`, `backpressure`, `disk`, `quorum` or `operation`.
+    /// What a running job waits for: `input`, `watermark`, `sink`, `backpressure`, `disk`, `quorum` or `operation`.
     pub waiting_on: Option<String>,
-    /// The `topic/partition` that holds the watermark.
+    /// The `topic/partition` that holds the watermark back.
     pub held_back_by: Option<String>,
     /// The size of its state's keys and values.
     pub state_bytes: u64,
-    /// Since it was created.
+    /// The record counts since the job was created.
     pub records: RecordCounts,
     /// Which record was last rejected, and why.
     pub last_rejected: Option<String>,
@@ -123,27 +123,27 @@ pub struct JobInfo {
     pub error: Option<String>,
     /// What it is doing and what its next output waits for, for a person to read.
     pub explanation: String,
-    /// Where its results go.
+    /// The topic that receives the job's results.
     pub output_topic: String,
     /// The topics that it reads.
     pub input_topics: Vec<String>,
-    /// Its options and its table's, defaults included.
+    /// The options of the job and of its table, including defaults.
     pub settings: BTreeMap<String, String>,
     /// The statement that created it.
     pub definition: String,
-    /// One for each shard that it runs on.
+    /// The job's tasks, one for each shard that it runs on.
     pub tasks: Vec<TaskInfo>,
-    /// The busiest task's share over an even one, so 100 if all are alike. It is the greatest for records read, records
-    /// written and state.
+    /// The busiest task's load as a percentage of an even share, so 100 means no skew. This is the highest of the
+    /// figures for records read, records written and state size.
     pub skew_percent: u32,
-    /// Among how many owners its keys are spread.
+    /// The number of owners among which the job's keys are spread.
     pub parallelism: u32,
-    /// What the replacement, swap, rescale, savepoint, restore or verification that is under way is doing.
+    /// The progress of a running replacement, swap, rescale, savepoint, restore or verification.
     pub operation: Option<String>,
-    /// What its processor has counted.
+    /// The metrics that the job's processor has counted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, i64>,
-    /// That it needs a rebuild, waits for a silent partition, or reads a column that no record has. A list lacks the last.
+    /// Warnings: a needed rebuild, a silent partition, or a column that no record has. `Client::jobs` omits the last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -164,11 +164,11 @@ impl JobInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TaskInfo {
-    /// Where it runs.
+    /// The shard that the task runs on.
     pub shard: u32,
-    /// Input records.
+    /// The number of input records read.
     pub read: u64,
-    /// Output records.
+    /// The number of output records written.
     pub written: u64,
     /// The size of its state's keys and values.
     pub state_bytes: u64,
@@ -178,15 +178,15 @@ pub struct TaskInfo {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct RecordCounts {
-    /// Input records.
+    /// The number of input records read.
     pub read: u64,
-    /// Those that were used, or that a filter dropped.
+    /// The input records that were used, or that a filter dropped.
     pub processed: u64,
-    /// Those that went to the topic `JOB.late`.
+    /// The input records that went to the topic `JOB.late`.
     pub late: u64,
-    /// Those that went to the topic `JOB.rejected`.
+    /// The input records that went to the topic `JOB.rejected`.
     pub rejected: u64,
-    /// Output records.
+    /// The number of output records written.
     pub written: u64,
     /// Result rows that could not be computed.
     pub errors: u64,

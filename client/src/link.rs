@@ -1,4 +1,4 @@
-//! A producer's or a consumer's way to each shard's leader: one QUIC connection for each node, made when it is needed.
+//! Routes a producer's or consumer's requests to shard leaders, over one lazily opened QUIC connection per node.
 
 use futures::{FutureExt, TryFutureExt};
 use logmill_types::{Error, Result, ShardId};
@@ -25,7 +25,7 @@ impl Link {
         Self { client, routes, connections: Default::default(), _following: following }
     }
 
-    /// A stream to the leader of `shard`, which fails once that changes. `None` is for any node.
+    /// Opens a stream to the leader of `shard`, or to any node for `None`. The stream fails when the leader changes.
     pub async fn open(&self, shard: Option<ShardId>) -> Result<Stream> {
         let (mut routes, mut target) = (self.routes.clone(), None);
         let _ = routes.wait_for(|known| known.address_for(shard).map(|found| target = Some(found)).is_some()).await;
@@ -39,14 +39,14 @@ impl Link {
         }
     }
 
-    /// Pauses before another try, but only until a leader changes. It fails if there is to be no other try.
+    /// Backs off before a retry, ending the pause early if a leader changes. Fails if there is to be no retry.
     pub async fn after_failure(&self, retry_policy: &mut RetryPolicy, cause: Error) -> Result<()> {
         let mut routes = self.routes.clone();
         routes.mark_unchanged();
         retry_policy.after_failure(cause, routes.changed().map(drop)).await
     }
 
-    /// Sends a request that is harmless to repeat, until it is answered.
+    /// Sends an idempotent request, retrying until it is answered.
     pub async fn ask(&self, shard: Option<ShardId>, request: &Request) -> Result<Reply> {
         let mut retry_policy = self.client.retry_policy();
         loop {
@@ -62,7 +62,7 @@ impl Link {
         }
     }
 
-    /// Likewise, to the coordinator of a group or a transaction.
+    /// Like `ask`, for a call to a group or transaction coordinator.
     pub async fn coordinate(&self, call: Coordination) -> Result<Reply> {
         self.ask(None, &Request::Coordinate(Box::new(call))).await
     }

@@ -17,12 +17,12 @@ use crate::servers::Admin;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct JobEvent {
-    /// In milliseconds since 1970. `None` if it was not recorded.
+    /// When the event happened, in milliseconds since 1970, or `None` if that was not recorded.
     #[serde(serialize_with = "as_rfc_3339")]
     pub time: Option<i64>,
-    /// Who asked for it, by their own account. See [`Client::with_author`].
+    /// Who asked for the change, as reported by their client. See [`Client::with_author`].
     pub author: Option<String>,
-    /// Such as `created`, `replaced` or `rescaled from 4 to 8`.
+    /// What happened, such as `created`, `replaced` or `rescaled from 4 to 8`.
     pub action: String,
     /// For each input topic, the next offset to be read in each partition.
     pub offsets: BTreeMap<String, Vec<u64>>,
@@ -42,7 +42,7 @@ pub struct Verification {
     pub unexpected: Vec<String>,
     /// For each input topic, the offset in each partition up to which it was recomputed.
     pub offsets: BTreeMap<String, Vec<u64>>,
-    /// What was left unjudged, or may explain a difference.
+    /// Notes on what could not be compared, or may explain a difference.
     pub notes: Vec<String>,
     /// The job's counts. The comparison leaves out its late and rejected records.
     pub records: crate::RecordCounts,
@@ -61,7 +61,7 @@ fn ended_early() -> Error {
 impl Client {
     /// Spreads a job's keys among `parallelism` owners, and returns a report for a person to read.
     ///
-    /// Like a savepoint or a restore, it goes on if this call is dropped. `progress` is told what it is doing.
+    /// Like a savepoint or a restore, a rescale continues if this call is dropped. `progress` receives status updates.
     pub async fn rescale_job(&self, name: &str, parallelism: u32, progress: impl FnMut(&str)) -> Result<String> {
         let (name, author) = (name.to_owned(), self.author.to_string());
         let request = wire::RescaleJobRequest { name, request_id: new_request_id(), author, parallelism };
@@ -74,7 +74,7 @@ impl Client {
         self.operate(request, |mut admin, request| async move { admin.save_job(request).await }, progress).await
     }
 
-    /// Creates the job from a savepoint, or puts the savepoint in the place of the job of that name.
+    /// Restores a job from a savepoint, creating it or replacing the existing job of that name.
     pub async fn restore_job(
         &self,
         name: &str,
@@ -97,7 +97,7 @@ impl Client {
         self.operate(request, |mut admin, request| async move { admin.export(request).await }, progress).await
     }
 
-    /// Fills an empty cluster from an export. If it is interrupted, the next call goes on from where it was.
+    /// Fills an empty cluster from an export. If it is interrupted, the next call resumes where it stopped.
     pub async fn import(&self, url: &str, progress: impl FnMut(&str)) -> Result<String> {
         let request = wire::TransferRequest { url: url.to_owned(), request_id: new_request_id() };
         self.operate(request, |mut admin, request| async move { admin.import(request).await }, progress).await
@@ -110,7 +110,7 @@ impl Client {
             .map(drop)
     }
 
-    /// Oldest first.
+    /// Returns a job's history, oldest event first.
     pub async fn job_history(&self, name: &str) -> Result<Vec<JobEvent>> {
         let request = NameRequest { name: name.to_owned() };
         let history =
@@ -125,8 +125,8 @@ impl Client {
         Ok(history.events.into_iter().map(event).collect())
     }
 
-    /// Recomputes a view in batch, and compares the rows whose time is from `from` and before `until`, in milliseconds
-    /// since 1970. It fails with [`ErrorKind::Conflict`] if it cannot judge.
+    /// Recomputes a view in batch, and compares the rows whose time is in `from..until`, in milliseconds since 1970.
+    /// Fails with [`ErrorKind::Conflict`] if the comparison cannot be made.
     pub async fn verify_job(&self, name: &str, from: Option<i64>, until: Option<i64>) -> Result<Verification> {
         let mut retry_policy = self.retry_policy();
         loop {
@@ -155,7 +155,7 @@ impl Client {
         }
     }
 
-    /// The request's id makes another try report on the operation that an earlier one began.
+    /// Starts an operation and follows it to its end. A retry has the same request id, so it follows the same one.
     pub(crate) async fn operate<
         Q: Clone,
         F: Future<Output = Result<Response<Streaming<OperationProgress>>, Status>>,

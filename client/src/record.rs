@@ -1,4 +1,4 @@
-//! Records on their way in and out. Both borrow their bytes.
+//! The records that a client sends and receives. Both types borrow their bytes.
 
 use logmill_types::batch::RecordRef;
 
@@ -63,17 +63,17 @@ impl<'a> Record<'a> {
         self.stored.offset
     }
 
-    /// In milliseconds since 1970.
+    /// The record's timestamp, in milliseconds since 1970.
     pub fn timestamp(&self) -> i64 {
         self.stored.timestamp
     }
 
-    /// `None` is not the same as an empty key.
+    /// The record's key. `None` is not the same as an empty key.
     pub fn key(&self) -> Option<&'a [u8]> {
         self.stored.key
     }
 
-    /// `None` is a tombstone.
+    /// The record's value, or `None` for a tombstone.
     pub fn value(&self) -> Option<&'a [u8]> {
         self.stored.value
     }

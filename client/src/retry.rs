@@ -1,4 +1,4 @@
-//! Retries that go on until there has been no progress for the client's timeout.
+//! Retries requests until there has been no progress for the client's timeout.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::time::Instant;
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
-/// Enough to try a few nodes that do not answer.
+/// Long enough to try a few nodes that do not answer.
 const ROUND_OF_NODES: Duration = Duration::from_secs(10);
 
 pub(crate) struct RetryPolicy {
@@ -20,7 +20,7 @@ pub(crate) struct RetryPolicy {
     backoff: Backoff,
     last_cause: Option<Error>,
     no_quorum_at: Option<Instant>,
-    /// An earlier try may have taken effect, whatever a later one says.
+    /// Whether an earlier try may have taken effect, whatever a later one reports.
     is_in_doubt: bool,
     long_try_began: Option<Instant>,
 }
@@ -43,19 +43,19 @@ impl RetryPolicy {
         *self = Self::new(self.timeout);
     }
 
-    /// For a try whose server says only that it is alive, however long the work takes.
+    /// Starts a try in which the server sends only heartbeats, however long the work takes.
     pub fn begin_long_try(&mut self) {
         self.long_try_began = Some(Instant::now());
     }
 
-    /// A node without a quorum fails a try within seconds, so one that has lasted longer is at work.
+    /// Counts a heartbeat as progress once the try is old enough. A node without a quorum fails a try within seconds.
     pub fn note_heartbeat(&mut self) {
         if let Some(began) = self.long_try_began.filter(|began| began.elapsed() > ROUND_OF_NODES) {
             *self = Self { long_try_began: Some(began), ..Self::new(self.timeout) };
         }
     }
 
-    /// For time that passed through no fault of the cluster.
+    /// Extends the deadline by time that the cluster is not to blame for.
     pub fn extend(&mut self, by: Duration) {
         self.deadline += by;
     }
@@ -64,23 +64,23 @@ impl RetryPolicy {
         Instant::now() >= self.deadline
     }
 
-    /// Runs `work` for as long as patience lasts.
+    /// Runs `work` until the deadline.
     pub fn within<T, F: Future<Output = Result<T>>>(&self, work: F) -> impl Future<Output = Result<T>> + use<T, F> {
         let (deadline, cause) = (self.deadline, self.last_cause.clone());
         let silence = || Error::new(ErrorKind::UnknownOutcome, "the server did not answer");
-        // The try that is cut short may yet take effect, and the last cause says best why it is slow.
+        // A try that times out may still take effect. The previous failure best explains why it is slow.
         let cut_short = move |_| Err(cause.unwrap_or_else(silence).with_kind(ErrorKind::UnknownOutcome));
         async move { tokio::time::timeout_at(deadline, work).await.unwrap_or_else(cut_short) }
     }
 
-    /// Pauses before another try, or fails if there is to be none. `news` ends the pause early.
+    /// Backs off before a retry, or fails if there is to be none. The pause ends early when `news` resolves.
     pub async fn after_failure(&mut self, cause: Error, news: impl Future<Output = ()>) -> Result<()> {
         if !cause.is_retriable() {
             return Err(cause);
         }
         self.is_in_doubt |= cause.kind() == ErrorKind::UnknownOutcome;
         let has_no_quorum = cause.code() == Some(ErrorCode::NoQuorum);
-        // It explains why other nodes cannot be reached too, so their failures do not replace it at once.
+        // A lost quorum also explains why other nodes are unreachable, so their errors do not replace it at once.
         self.no_quorum_at = if has_no_quorum { Some(Instant::now()) } else { self.no_quorum_at };
         let is_explained = !has_no_quorum && self.no_quorum_at.is_some_and(|at| at.elapsed() < ROUND_OF_NODES);
         let cause = self.last_cause.take().filter(|_| is_explained).unwrap_or(cause);

@@ -1,4 +1,4 @@
-//! Follows which node leads each shard, through any node that answers and has a quorum.
+//! Tracks which node leads each shard, by watching any node that answers and has a quorum.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::Client;
 use crate::stream::{Stream, connect, unexpected};
 
-/// Shorter than an election, so that a live node is being watched by the time there is a new leader.
+/// How long a watched node may be silent. It is shorter than an election, so the client sees a new leader promptly.
 const SILENCE: Duration = Duration::from_millis(700);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
-/// Each wrong password is a line in the audit topic.
+/// The pause after a refused login is long because each wrong password adds a record to the audit topic.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -28,13 +28,13 @@ pub(crate) struct Known {
 }
 
 impl Known {
-    /// Where a request for `shard` goes. Without a leader that is the watched node, which can say what is wrong.
+    /// The node to ask about `shard`. If it has no leader, this is the watched node, which can say what is wrong.
     pub fn node_for(&self, shard: Option<ShardId>) -> Option<NodeId> {
         let routes = self.routes.as_ref()?;
         Some(shard.and_then(|shard| *routes.leaders.get(shard.0 as usize)?).unwrap_or(routes.node))
     }
 
-    /// `None` until a node has answered or failed to.
+    /// The node and address for `shard`, or `None` until some node has answered or failed.
     pub fn address_for(&self, shard: Option<ShardId>) -> Option<Result<(NodeId, String)>> {
         let Some(node) = self.node_for(shard) else { return self.failure.clone().map(Err) };
         let found = self.routes.iter().flat_map(|routes| &routes.addresses).find(|(id, _)| *id == node);
@@ -47,26 +47,26 @@ pub(crate) async fn follow(client: Client, known: watch::Sender<Known>) {
     loop {
         let address = client.servers.next_address();
         // If every node seems silent, it may be the network that is slow.
-        let retry_policy = SILENCE * (1 + failures / client.servers.count() as u32).min(4);
+        let silence_timeout = SILENCE * (1 + failures / client.servers.count() as u32).min(4);
         failures += 1;
-        let Err(error) = watch_node(&client, &address, retry_policy, &known, &mut failures).await;
+        let Err(error) = watch_node(&client, &address, silence_timeout, &known, &mut failures).await;
         let pause = if error.is_retriable() { RETRY_PAUSE } else { PAUSE_AFTER_REFUSAL };
         known.send_if_modified(|known| known.routes.is_none() && known.failure.replace(error).is_none());
         sleep(pause).await;
     }
 }
 
-/// Ends when another node should be asked.
+/// Streams routes from one node, and returns when another node should be asked.
 async fn watch_node(
     client: &Client,
     address: &str,
-    retry_policy: Duration,
+    silence_timeout: Duration,
     known: &watch::Sender<Known>,
     failures: &mut u32,
 ) -> Result<Infallible> {
     let silent = |_| Error::unavailable(format!("cannot reach {address} over UDP: nothing answers"));
-    let limit = || if client.servers.count() > 1 { retry_policy } else { Duration::MAX };
-    // A connection of its own, which records that nobody is reading cannot fill.
+    let limit = || if client.servers.count() > 1 { silence_timeout } else { Duration::MAX };
+    // Use a separate connection, which unread records cannot block through flow control.
     let opening = async { Stream::open(&connect(client, address).await?).await };
     let mut stream = timeout(limit(), opening).await.map_err(silent)??;
     stream.send(logmill_wire::encode_frame(&Request::WatchRoutes).into()).await.map_err(Error::without_effect)?;

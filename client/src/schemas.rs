@@ -1,4 +1,4 @@
-//! The schema registry. Confluent's clients reach the same one over HTTP.
+//! Admin calls for the schema registry. Confluent clients reach the same registry over HTTP.
 
 use logmill_types::Result;
 use logmill_types::admin::{self as wire, Empty};
@@ -7,20 +7,20 @@ use serde::Serialize;
 use crate::Client;
 use crate::admin::new_request_id;
 
-/// A named series of schemas. That of a topic's values is `TOPIC-value`.
+/// A subject: a named series of schema versions. The subject for a topic's values is `TOPIC-value`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SubjectInfo {
-    /// Its name.
+    /// The subject's name.
     pub name: String,
-    /// Of its latest version: `AVRO`, `PROTOBUF` or `JSON`.
+    /// The schema type of the latest version: `AVRO`, `PROTOBUF` or `JSON`.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Those that are not deleted, in order.
+    /// The versions that are not deleted, in order.
     pub versions: Vec<u32>,
     /// The id of its latest version's schema.
     pub latest_id: u32,
-    /// What a new version must be, such as `BACKWARD`.
+    /// The compatibility level that a new version must meet, such as `BACKWARD`.
     pub compatibility: String,
 }
 
@@ -28,9 +28,9 @@ pub struct SubjectInfo {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct SchemaInfo {
-    /// What its records name it by.
+    /// The schema id that records carry.
     pub id: u32,
-    /// In its subject, unless it was asked for by id.
+    /// The version within its subject, or `None` if the schema was looked up by id.
     pub version: Option<u32>,
     /// `AVRO`, `PROTOBUF` or `JSON`.
     #[serde(rename = "type")]
@@ -48,11 +48,11 @@ pub struct SchemaInfo {
 pub struct SchemaReference {
     /// A type's full name, a file to import, or a `$ref`.
     pub name: String,
-    /// The other's subject.
+    /// The subject of the referenced schema.
     pub subject: String,
-    /// Its version there.
+    /// The version of the referenced schema in that subject.
     pub version: u32,
-    /// Its id.
+    /// The id of the referenced schema.
     pub id: u32,
 }
 
@@ -67,7 +67,7 @@ impl NewSchema {
         Self(wire::NewSchemaRequest { subject, kind, text, references: Vec::new() })
     }
 
-    /// Has `name` stand for a version of another subject, or else for its latest.
+    /// Adds a reference called `name` to a version of another subject, or to its latest version for `None`.
     pub fn reference(mut self, name: &str, subject: &str, version: Option<u32>) -> Self {
         let (name, subject) = (name.to_owned(), subject.to_owned());
         self.0.references.push(wire::SchemaReference { name, subject, version: version.unwrap_or(0), id: 0 });
@@ -83,7 +83,7 @@ fn schema(wire::SchemaInfo { id, version, kind, text, references }: wire::Schema
 }
 
 impl Client {
-    /// In order of name.
+    /// Lists the subjects in order of name.
     pub async fn subjects(&self) -> Result<Vec<SubjectInfo>> {
         let list = self.call(Empty {}, |mut admin, request| async move { admin.list_subjects(request).await }).await?;
         let subject = |wire::SubjectInfo { name, kind, versions, latest_id, compatibility }| SubjectInfo {
@@ -96,12 +96,12 @@ impl Client {
         Ok(list.subjects.into_iter().map(subject).collect())
     }
 
-    /// A version of a subject, or else its latest.
+    /// Returns a version of a subject, or its latest version for `None`.
     pub async fn schema(&self, subject: &str, version: Option<u32>) -> Result<SchemaInfo> {
         self.get_schema(wire::SchemaRequest { id: 0, subject: subject.to_owned(), version: version.unwrap_or(0) }).await
     }
 
-    /// It is found even after its versions have been deleted.
+    /// Looks up a schema by id. This works even after its versions have been deleted.
     pub async fn schema_by_id(&self, id: u32) -> Result<SchemaInfo> {
         self.get_schema(wire::SchemaRequest { id, ..Default::default() }).await
     }
@@ -110,24 +110,24 @@ impl Client {
         self.call(request, |mut admin, request| async move { admin.get_schema(request).await }).await.map(schema)
     }
 
-    /// Adds a version, unless the subject has the schema. An incompatible one fails as a conflict.
+    /// Adds a version, unless the subject already has the schema. An incompatible schema fails with `Conflict`.
     pub async fn register_schema(&self, new: NewSchema) -> Result<SchemaInfo> {
         self.call(new.0, |mut admin, request| async move { admin.register_schema(request).await }).await.map(schema)
     }
 
-    /// What makes it incompatible with its subject, one sentence each. Nothing is changed.
+    /// Lists the reasons why a schema is incompatible with its subject, one sentence each. Nothing is changed.
     pub async fn check_schema(&self, new: NewSchema) -> Result<Vec<String>> {
         Ok(self.call(new.0, |mut admin, request| async move { admin.check_schema(request).await }).await?.problems)
     }
 
-    /// Hides a version of a subject, or else all. With `permanent`, it removes those that are hidden.
+    /// Soft-deletes a version of a subject, or all for `None`. With `permanent`, it removes soft-deleted versions.
     pub async fn delete_schema(&self, subject: &str, version: Option<u32>, permanent: bool) -> Result<()> {
         let (subject, version) = (subject.to_owned(), version.unwrap_or(0));
         let request = wire::DeleteSchemaRequest { subject, request_id: new_request_id(), version, permanent };
         self.call(request, |mut admin, request| async move { admin.delete_schema(request).await }).await.map(drop)
     }
 
-    /// Sets a level such as `FULL_TRANSITIVE`, for a subject or else for all that have none of their own.
+    /// Sets a subject's compatibility level, such as `FULL_TRANSITIVE`, or with `None` the default level.
     pub async fn set_compatibility(&self, subject: Option<&str>, level: &str) -> Result<()> {
         let request =
             wire::CompatibilityRequest { subject: subject.unwrap_or_default().to_owned(), level: level.to_owned() };

@@ -1,4 +1,4 @@
-//! TLS, and a login.
+//! The client's TLS settings and credentials.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -16,7 +16,7 @@ use tokio_rustls::client::TlsStream;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 
-/// How to reach a cluster that has TLS, and who to be there. Give it a certificate or a password.
+/// The TLS settings and the identity for a secured cluster. Give it a client certificate or a password.
 ///
 /// ```no_run
 /// use logmill_client::{Client, Security};
@@ -41,13 +41,13 @@ impl fmt::Debug for Security {
 }
 
 impl Security {
-    /// `authority` has, in PEM, the CAs whose nodes are believed.
+    /// Trusts nodes whose certificates are signed by one of the CAs in `authority`, which is PEM.
     pub fn new(authority: &[u8]) -> Result<Self> {
         let roots = tls::roots(authority)?;
         Ok(Self { config: tls::client_config(roots.clone(), None)?, roots, login: None })
     }
 
-    /// Logs in as the certificate's common name. Both are in PEM.
+    /// Logs in as the certificate's common name. `chain` and `key` are PEM.
     pub fn certificate(self, chain: &[u8], key: &[u8]) -> Result<Self> {
         Ok(Self { config: tls::client_config(self.roots.clone(), Some(tls::identity(chain, key)?))?, ..self })
     }

@@ -1,4 +1,4 @@
-//! The nodes that a client can try: those it was given, and those that they have named.
+//! The nodes that a client can try: the bootstrap addresses, and the nodes discovered through them.
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(crate) type Admin = AdminClient<InterceptedService<Channel, Signer>>;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Where there is another node to try, one that has hung or been cut off is given up after three times this.
+/// If there is another node to try, a node that hangs or is cut off is abandoned after three times this interval.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Room for a list of every partition that a cluster may have, or for one huge row.
@@ -60,7 +60,7 @@ impl Servers {
         self.given.len() + self.state.lock().learned.len()
     }
 
-    /// Each new connection goes to the next node, so one that is down is passed over.
+    /// Returns the next address in round-robin order, so that a node that is down is skipped on the next try.
     pub fn next_address(&self) -> String {
         let mut state = self.state.lock();
         let at = state.turn % (self.given.len() + state.learned.len());
@@ -68,20 +68,20 @@ impl Servers {
         self.given.get(at).unwrap_or_else(|| &state.learned[at - self.given.len()]).clone()
     }
 
-    /// Takes the addresses of all of the cluster's nodes. A node that is alone need not know its own.
+    /// Records the addresses of all cluster nodes. A lone node's address is ignored, since it may not know its own.
     pub fn learn<'a>(&self, all: impl ExactSizeIterator<Item = &'a String>) {
         let is_alone = all.len() == 1;
         let others = all.filter(|address| !is_alone && !self.given.contains(address));
         let learned: Vec<_> = others.filter_map(|address| check_address(address).ok()).take(MAX_NODES).collect();
         let mut state = self.state.lock();
         if self.given.len() + state.learned.len() == 1 && !learned.is_empty() {
-            // It was made without pings.
+            // The current channel was opened without keep-alive pings, so reconnect.
             state.channel = None;
         }
         state.learned = learned;
     }
 
-    /// An error means that nothing was sent.
+    /// Returns an admin client, connecting if needed. An error means that the caller's request was not sent.
     pub async fn admin(&self) -> Result<Admin> {
         let known = self.state.lock().channel.clone();
         let channel = match known {
@@ -90,11 +90,11 @@ impl Servers {
                 let address = self.next_address();
                 let mut channel = self.connect(&address).await?;
                 if self.count() == 1 {
-                    // So that there is somewhere to go when this node stops.
+                    // Discover the other nodes, so that the client can fail over when this one stops.
                     match self.over(channel.clone()).get_cluster(Empty {}).await.map_err(from_status) {
                         Ok(info) => self.learn(info.get_ref().nodes.iter().map(|node| &node.address)),
                         Err(error) if error.kind() == ErrorKind::Unauthenticated => return Err(error),
-                        // It shows in the call itself.
+                        // The caller's own request will report the problem.
                         Err(_) => {}
                     }
                     if self.count() > 1 {

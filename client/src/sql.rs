@@ -26,15 +26,15 @@ pub struct SqlColumn {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SqlEvent {
-    /// Comes first, if the statement has rows.
+    /// The result's columns. They come first, if the statement returns rows.
     Columns(Vec<SqlColumn>),
-    /// A JSON object, as text so that no number loses a digit.
+    /// One row as a JSON object. It is kept as text so that no number loses a digit.
     Row(String),
     /// What was done or skipped, for a person to read.
     Notice(String),
 }
 
-/// The result of a statement, as it comes. Dropping it cancels a query.
+/// The streamed result of a statement. Dropping it cancels a query.
 #[derive(Debug)]
 pub struct SqlResult {
     client: Client,
@@ -65,7 +65,7 @@ impl Client {
         let starts_with = |keyword| first.as_ref().is_some_and(|first| first.starts_with_keyword(keyword));
         let (inserts, may_operate) = (starts_with("INSERT"), starts_with("CREATE") || starts_with("ALTER"));
         if inserts {
-            // The node may have restarted since the last call, which must not count as a break during this one.
+            // Refresh the connection first. A node restart since the last call must not make this INSERT look in doubt.
             self.cluster().await?;
         }
         let request = SqlRequest {
@@ -115,7 +115,7 @@ fn events(reply: SqlReply) -> impl Iterator<Item = SqlEvent> {
 }
 
 impl SqlResult {
-    /// `None` is the end.
+    /// Returns the next part of the result, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<SqlEvent>> {
         while self.events.is_empty() {
             let Some(reply) = self.client.next_message(&mut self.replies).await? else { break };

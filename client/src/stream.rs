@@ -1,4 +1,4 @@
-//! The frames on one QUIC stream.
+//! Sends and receives frames on one QUIC stream.
 
 use std::fmt::Display;
 
@@ -22,7 +22,7 @@ pub(crate) fn unexpected(reply: &Reply) -> Error {
     Error::internal(format!("the server's reply does not fit the request: {:?}", std::mem::discriminant(reply)))
 }
 
-/// With the client's login.
+/// Opens a QUIC connection and logs in with the client's credentials.
 pub(crate) async fn connect(client: &Client, address: &str) -> Result<Connection> {
     let security = client.servers.security.as_deref();
     let connected =
@@ -41,11 +41,11 @@ pub(crate) async fn connect(client: &Client, address: &str) -> Result<Connection
     Ok(connection)
 }
 
-/// It is not used again after an error.
+/// A request stream to one node. It must not be used again after an error.
 pub(crate) struct Stream {
     send: SendStream,
     receive: FrameReader,
-    /// Resolves when its requests should go elsewhere. The lock only makes it `Sync`.
+    /// Resolves when requests should go to another node. The mutex is only there to make the stream `Sync`.
     moved: Mutex<BoxFuture<'static, ()>>,
 }
 
@@ -64,7 +64,7 @@ impl Stream {
         Ok(Self { send, receive: FrameReader::new(receive, MAX_FRAME_BYTES), moved })
     }
 
-    /// Has it fail once `moved` resolves, rather than wait for a node that may be dead.
+    /// Makes the stream fail once `moved` resolves, rather than wait for a node that may be dead.
     pub fn until(self, moved: BoxFuture<'static, ()>) -> Self {
         Self { moved: Mutex::new(moved), ..self }
     }

@@ -20,7 +20,7 @@ pub struct NewTopic {
 }
 
 impl NewTopic {
-    /// With one partition, and keeping everything.
+    /// Describes a topic with one partition and unlimited retention.
     pub fn new(name: impl Into<String>) -> Self {
         Self { name: name.into(), partitions: 1, config: BTreeMap::new() }
     }
@@ -42,13 +42,13 @@ impl NewTopic {
 pub struct TopicChange(wire::AlterTopicRequest);
 
 impl TopicChange {
-    /// It changes nothing yet.
+    /// Starts an empty change to the named topic.
     pub fn new(name: impl Into<String>) -> Self {
         Self(wire::AlterTopicRequest { name: name.into(), ..Default::default() })
     }
 
-    /// Raises the number of partitions to this. Keys then hash to other partitions, for producers that are made
-    /// afterwards.
+    /// Raises the number of partitions to `partitions`. Producers that are created afterwards may hash a key to a
+    /// different partition.
     pub fn partitions(mut self, partitions: u32) -> Self {
         self.0.partitions = Some(partitions);
         self
@@ -60,7 +60,7 @@ impl TopicChange {
         self
     }
 
-    /// Takes a setting back to its default.
+    /// Resets a setting to its default.
     pub fn unset(mut self, name: impl Into<String>) -> Self {
         self.0.unset.push(name.into());
         self
@@ -68,7 +68,7 @@ impl TopicChange {
 }
 
 impl Client {
-    /// Fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if there is a topic of that name.
+    /// Creates a topic. Fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if the name is taken.
     pub async fn create_topic(&self, topic: NewTopic) -> Result<()> {
         let NewTopic { name, partitions, config } = topic;
         let request = wire::CreateTopicRequest { name, partitions, config, request_id: new_request_id() };
@@ -86,7 +86,7 @@ impl Client {
         Ok(list.topics.into_iter().map(info::topic).collect())
     }
 
-    /// Fails with [`NotFound`](crate::ErrorKind::NotFound) if there is no such topic.
+    /// Describes a topic. Fails with [`NotFound`](crate::ErrorKind::NotFound) if there is no such topic.
     pub async fn topic(&self, name: &str) -> Result<TopicInfo> {
         self.find_topic(name).await.map(info::topic)
     }
@@ -102,7 +102,7 @@ impl Client {
         self.call(request, |mut admin, request| async move { admin.get_topic(request).await }).await
     }
 
-    /// Makes all of the change, or none of it.
+    /// Applies a change atomically.
     pub async fn alter_topic(&self, change: TopicChange) -> Result<()> {
         let request = wire::AlterTopicRequest { request_id: new_request_id(), ..change.0 };
         self.call(request, |mut admin, request| async move { admin.alter_topic(request).await }).await.map(drop)
@@ -115,7 +115,7 @@ impl Client {
         self.call(request, |mut admin, request| async move { admin.trim_topic(request).await }).await.map(drop)
     }
 
-    /// Each lies within its partition.
+    /// Resolves `position` in one partition or in all, clamped to each partition's range.
     pub(crate) async fn offsets_at(
         &self,
         topic: &str,

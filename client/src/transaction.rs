@@ -1,4 +1,4 @@
-//! Writes to any partitions, and a group's offsets, that take effect together or not at all.
+//! Transactions: atomic writes to any partitions, optionally together with a group's offsets.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,10 +18,10 @@ use crate::link::Link;
 use crate::stream::unexpected;
 use crate::{Client, GroupConsumer, NewRecord};
 
-/// Records are sent once this much is held.
+/// Buffered records are sent once they reach this size.
 const FLUSH_BYTES: usize = 2 << 20;
 
-/// Writes in transactions. One begins with the first record after a commit or an abort.
+/// A producer that writes in transactions. A transaction begins with the first record after a commit or an abort.
 ///
 /// ```no_run
 /// use std::time::Duration;
@@ -49,9 +49,9 @@ enum State {
     /// Nothing has been sent.
     Idle,
     Open,
-    /// Something may be missing, so it can only be aborted.
+    /// Some writes may be missing, so the transaction can only be aborted.
     Broken,
-    /// It may have been committed.
+    /// A commit was sent, and its outcome is not yet known.
     Committing,
 }
 
@@ -61,13 +61,13 @@ enum State {
 pub struct TransactionInfo {
     /// Its producer's transactional id.
     pub id: String,
-    /// In milliseconds since 1970.
+    /// When the transaction began, in milliseconds since 1970.
     #[serde(serialize_with = "as_rfc_3339")]
     pub started_at: i64,
-    /// When it is aborted, unless it ends before.
+    /// When the transaction will be aborted if it is still open.
     #[serde(serialize_with = "as_rfc_3339")]
     pub times_out_at: i64,
-    /// Each as `topic/partition`.
+    /// The partitions that it writes to, each as `topic/partition`.
     pub partitions: Vec<String>,
     /// The groups whose offsets it commits.
     pub groups: Vec<String>,
@@ -78,8 +78,8 @@ fn as_rfc_3339<S: Serializer>(time: &i64, serializer: S) -> Result<S::Ok, S::Err
 }
 
 impl Client {
-    /// Takes a transactional id. Any earlier producer with that id is fenced, and its open transaction aborted. A
-    /// transaction that stays open for `timeout`, which can be up to a day, is aborted too.
+    /// Creates a producer with a transactional id. Any earlier producer with that id is fenced, and its open
+    /// transaction aborted. A transaction that stays open for `timeout`, which can be up to a day, is aborted too.
     pub async fn transactional_producer(&self, id: &str, timeout: Duration) -> Result<TransactionalProducer> {
         let (link, timeout) = (Link::new(self.clone()), timeout.as_millis().try_into().unwrap_or(i64::MAX));
         let writer = match link
@@ -123,15 +123,15 @@ impl TransactionalProducer {
         }
     }
 
-    /// Adds a record to the transaction. One that is too large, or names a partition that the topic lacks, is refused
-    /// alone. After any other error the transaction can only be aborted.
+    /// Adds a record to the transaction. If it is too large, or names a partition that the topic lacks, only that
+    /// record is refused. After any other error the transaction can only be aborted.
     pub async fn send(&mut self, topic: &str, record: NewRecord<'_>) -> Result<()> {
         self.require_writable()?;
         self.held.push(&self.link.client, topic, &record, usize::MAX).await?;
         if self.held.bytes >= FLUSH_BYTES { self.flush().await } else { Ok(()) }
     }
 
-    /// Stores the records that are held. Consumers and jobs see them only after the commit.
+    /// Sends the buffered records. Consumers and jobs see them only after the commit.
     pub async fn flush(&mut self) -> Result<()> {
         self.require_writable()?;
         let (Writer { id, epoch }, link, mut sending) = (&self.writer, &self.link, Vec::new());
@@ -158,7 +158,7 @@ impl TransactionalProducer {
         Ok(())
     }
 
-    /// Once this returns, every record of the transaction can be read. After [`ErrorKind::UnknownOutcome`], call it
+    /// Commits the transaction, after which all its records can be read. After [`ErrorKind::UnknownOutcome`], call it
     /// again. After any other error, abort.
     pub async fn commit(&mut self) -> Result<()> {
         if self.state != State::Committing {
@@ -175,9 +175,9 @@ impl TransactionalProducer {
         decided
     }
 
-    /// Commits the transaction, with the offsets after all that `consumer` has given. If the consumer has lost
-    /// partitions meanwhile, it aborts, rewinds the consumer, and fails with [`ErrorKind::Fenced`]. Both can then go
-    /// on, unless this producer is itself fenced.
+    /// Commits the transaction together with the offsets after everything that `consumer` has returned. If the consumer
+    /// has lost partitions meanwhile, this aborts, rewinds the consumer, and fails with [`ErrorKind::Fenced`]. Both can
+    /// then continue, unless this producer is itself fenced.
     pub async fn commit_with(&mut self, consumer: &mut GroupConsumer) -> Result<()> {
         if self.state == State::Committing {
             return self.commit().await;
@@ -186,8 +186,9 @@ impl TransactionalProducer {
             self.flush().await?;
             let before = std::mem::replace(&mut self.state, State::Broken);
             let sends_offsets = consumer.has_moved();
-            let suspended =
-                consumer.send_offsets(CommitScope::Transaction { writer: self.writer.clone(), enlists: true }).await?;
+            let suspended = consumer
+                .send_offsets(CommitScope::Transaction { writer: self.writer.clone(), adds_group: true })
+                .await?;
             self.state = if sends_offsets { State::Open } else { before };
             Ok::<_, Error>(suspended)
         };
@@ -204,8 +205,8 @@ impl TransactionalProducer {
         committed
     }
 
-    /// No record of the transaction is ever shown to a consumer or a job. It fails with [`ErrorKind::Fenced`] only if
-    /// another producer has the id. If the records were made from a consumer's, call [`GroupConsumer::rewind`] too.
+    /// Aborts the transaction, so no consumer or job ever sees its records. It fails with [`ErrorKind::Fenced`] only if
+    /// another producer has the id. If the records derive from a consumer's, call [`GroupConsumer::rewind`] too.
     pub async fn abort(&mut self) -> Result<()> {
         self.held.take();
         match self.state {

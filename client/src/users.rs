@@ -7,17 +7,17 @@ use serde::Serialize;
 use crate::Client;
 use crate::admin::{change, new_request_id};
 
-/// One who has a password, a quota or an ACL. The name `*` stands for all users.
+/// A user who has a password, a quota or an ACL. The name `*` stands for all users.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct UserInfo {
-    /// Letter case matters.
+    /// The user's name, which is case-sensitive.
     pub name: String,
-    /// Without one, they log in by certificate.
+    /// Whether the user has a password. A user without one logs in by certificate.
     pub has_password: bool,
-    /// What they may read and write each second, on each node. Zero is no limit.
+    /// How many bytes the user may read and write per second on each node. Zero means no limit.
     pub bytes_per_second: u64,
-    /// How many statements they may run at once, on each node. Zero is no limit.
+    /// How many statements the user may run at once on each node. Zero means no limit.
     pub statements: u32,
 }
 
@@ -26,12 +26,12 @@ pub struct UserInfo {
 pub struct UserChange(wire::SetUserRequest);
 
 impl UserChange {
-    /// Changes nothing yet.
+    /// Starts an empty change to the named user.
     pub fn new(name: impl Into<String>) -> Self {
         Self(wire::SetUserRequest { name: name.into(), ..Default::default() })
     }
 
-    /// Ends the logins that were made with the last one.
+    /// Sets the password, which ends the logins that were made with the previous one.
     pub fn password(self, password: impl Into<String>) -> Self {
         Self(wire::SetUserRequest { password: Some(password.into()), ..self.0 })
     }
@@ -57,16 +57,16 @@ pub struct Acl {
     pub operation: String,
     /// `topic`, `group`, `transactional-id`, `job`, `schema` or `cluster`.
     pub resource: String,
-    /// `*` for all of that kind. It does not count for the cluster.
+    /// The resource's name, or `*` for all of that kind. It is ignored for the cluster.
     pub name: String,
-    /// It covers every name that starts with `name`.
+    /// Whether the ACL covers every name that starts with `name`.
     pub prefix: bool,
-    /// It denies.
+    /// Whether the ACL denies the operation instead of allowing it.
     pub deny: bool,
 }
 
 impl Acl {
-    /// For exactly this name.
+    /// Creates an ACL that allows an operation on the resource with exactly this name.
     pub fn allow(principal: &str, operation: &str, resource: &str, name: &str) -> Self {
         let [principal, operation, resource, name] = [principal, operation, resource, name].map(str::to_owned);
         Self { principal, operation, resource, name, prefix: false, deny: false }
@@ -80,7 +80,7 @@ impl Acl {
 }
 
 impl Client {
-    /// In order of name.
+    /// Lists the users in order of name.
     pub async fn users(&self) -> Result<Vec<UserInfo>> {
         let list = self.call(Empty {}, |mut admin, request| async move { admin.list_users(request).await }).await?;
         let describe = |wire::UserInfo { name, has_password, bytes_per_second, statements }| UserInfo {
@@ -92,23 +92,23 @@ impl Client {
         Ok(list.users.into_iter().map(describe).collect())
     }
 
-    /// Fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if the user has a password.
+    /// Creates a user. Fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if the user has a password.
     pub async fn create_user(&self, user: UserChange) -> Result<()> {
         self.alter_user(UserChange(wire::SetUserRequest { create: true, ..user.0 })).await
     }
 
-    /// The user may be new, as one is who has only a certificate.
+    /// Changes a user's password or quotas. The user need not exist yet, as when they have only a certificate.
     pub async fn alter_user(&self, change: UserChange) -> Result<()> {
         let request = wire::SetUserRequest { request_id: new_request_id(), ..change.0 };
         self.call(request, |mut admin, request| async move { admin.set_user(request).await }).await.map(drop)
     }
 
-    /// With their ACLs. Jobs that needed those fail.
+    /// Deletes a user and their ACLs. Jobs that depended on those ACLs fail.
     pub async fn delete_user(&self, name: &str) -> Result<()> {
         self.call(change(name), |mut admin, request| async move { admin.delete_user(request).await }).await.map(drop)
     }
 
-    /// In order of user.
+    /// Lists the ACLs in order of user.
     pub async fn acls(&self) -> Result<Vec<Acl>> {
         let list = self.call(Empty {}, |mut admin, request| async move { admin.list_acls(request).await }).await?;
         let describe = |wire::AclInfo { principal, resource, name, prefix, operation, deny }| Acl {
@@ -122,12 +122,12 @@ impl Client {
         Ok(list.acls.into_iter().map(describe).collect())
     }
 
-    /// Does nothing if it exists.
+    /// Creates an ACL, unless it already exists.
     pub async fn create_acl(&self, acl: Acl) -> Result<()> {
         self.call(acl.request(), |mut admin, request| async move { admin.create_acl(request).await }).await.map(drop)
     }
 
-    /// Fails with [`NotFound`](crate::ErrorKind::NotFound) unless exactly this one exists.
+    /// Deletes an ACL. Fails with [`NotFound`](crate::ErrorKind::NotFound) unless exactly this one exists.
     pub async fn delete_acl(&self, acl: Acl) -> Result<()> {
         self.call(acl.request(), |mut admin, request| async move { admin.delete_acl(request).await }).await.map(drop)
     }

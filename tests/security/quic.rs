@@ -86,7 +86,7 @@ async fn each_request_needs_its_rights_and_no_others() {
     let batch = records("{}", Some(Sequence { producer, epoch: number, first: 0 })).transactional();
     let append = Request::AppendInTransaction { id: "y".into(), partition, batch };
     it.request("write transactional-id y, write topic t", append, "never").await;
-    let in_transaction = commit(1, CommitScope::Transaction { writer: writer.clone(), enlists: true });
+    let in_transaction = commit(1, CommitScope::Transaction { writer: writer.clone(), adds_group: true });
     coordinate("write transactional-id y, read group g, read topic t", in_transaction).await;
     coordinate("write transactional-id y", Coordination::EndTxn(EndTxn { writer, commit: true, renews_epoch: true }))
         .await;

@@ -1,4 +1,4 @@
-//! The audit topic: a line of JSON for each change, login and refusal.
+//! Writes the audit topic, which has one line of JSON for each change, login and refusal.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,10 +13,10 @@ use crate::{AuthBackend, Authorizer, Principal};
 
 const WAITING_EVENTS: usize = 8192;
 
-/// Strangers can cause logins and refusals at any rate, so those leave this many places for changes.
+/// Queue slots reserved for changes, because unauthenticated clients can cause logins and refusals at any rate.
 const KEPT_FOR_CHANGES: usize = 4096;
 
-/// With the pause, it bounds how fast a flood can push older events out of the topic.
+/// Together with `PAUSE`, this bounds how fast a flood of events can push older ones out of the topic.
 const EVENTS_PER_BATCH: usize = 100;
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -30,7 +30,7 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
-    /// With the work of writing.
+    /// Returns the audit queue and the future that writes its events to the topic. The caller must spawn the future.
     pub fn new(backend: Arc<dyn AuthBackend>) -> (Self, impl Future<Output = ()>) {
         let (events, waiting) = mpsc::channel(WAITING_EVENTS);
         let dropped = Arc::<AtomicU64>::default();
@@ -60,7 +60,7 @@ impl Principal {
 }
 
 impl Authorizer {
-    /// Writes down that the node runs without the TLS that it had. It waits for as long as that takes.
+    /// Records that the node has started without TLS after running with it. Retries until the event is stored.
     pub async fn audit_start_without_tls(self: Arc<Self>) {
         let (timestamp, node) = (self.backend.now(), self.backend.node().0);
         let what = "start without TLS, and so without logins";

@@ -1,4 +1,4 @@
-//! The rights that each change of the catalog needs, and how the audit topic tells of it.
+//! The permissions that each catalog change requires, and its description in the audit topic.
 
 use logmill_catalog::{AUDIT_TOPIC, Catalog, Change, Job, JobOutput, NewJob, Program};
 use logmill_types::Result;
@@ -6,7 +6,7 @@ use logmill_types::access::{Action, Resource, UserChange};
 
 use crate::Principal;
 
-/// The jobs that go when `first` go with CASCADE, and they themselves.
+/// Returns the jobs that match `first`, and every job that dropping them with CASCADE would also drop.
 fn with_dependents(catalog: &Catalog, first: impl Fn(&Job) -> bool) -> Vec<&Job> {
     let (mut going, mut staying): (Vec<_>, Vec<_>) =
         catalog.jobs.values().map(|job| &**job).partition(|job| first(job));
@@ -28,7 +28,7 @@ impl Principal {
         self.require(action, Resource::Topic, name)
     }
 
-    /// A table is found in any letter case, and an ACL has one.
+    /// Checks an action on a table under its stored name, because table lookup ignores case and ACLs do not.
     fn on_table(&self, catalog: &Catalog, action: Action, name: &str) -> Result<()> {
         self.on_topic(action, catalog.table(name).map_or(name, |table| &table.name))
     }
@@ -51,7 +51,7 @@ impl Principal {
             JobOutput::Topic(topic) => self.on_topic(Action::Write, topic)?,
             JobOutput::View { .. } => self.on_topic(Action::Create, own.push_mut(job.name.clone()))?,
         }
-        // It takes over those that exist.
+        // The job takes over any of these topics that already exist, so the user must be allowed to delete them.
         own.iter()
             .filter(|name| catalog.topics.contains_key(*name))
             .try_for_each(|it| self.on_topic(Action::Delete, it))
@@ -62,12 +62,12 @@ impl Principal {
         let exists = |topic: &str| catalog.topics.contains_key(topic);
         match change {
             Change::All(changes) => changes.iter().try_for_each(|change| self.may_make(catalog, change)),
-            // It is kept only along with a job or a function.
+            // A login is enough, because a module is kept only along with a job or a function.
             Change::AddModule(_) => self.require_login(),
             Change::EnsureTopic { name, .. } if exists(name) => self.on_topic(Describe, name),
             Change::CreateTopic { name, .. } | Change::EnsureTopic { name, .. } => self.on_topic(Create, name),
             Change::DeleteTopic { name } => self.on_topic(Delete, name),
-            // Its retention could erase it.
+            // Only administrators may alter the audit topic, because a short retention could erase it.
             Change::AlterTopic { name, .. } if name == AUDIT_TOPIC => self.require_on_cluster(Alter),
             Change::AlterTopic { name, partitions, config } => {
                 let needs = [(Alter, partitions.is_some() || config.is_empty()), (AlterConfigs, !config.is_empty())];
@@ -117,7 +117,7 @@ pub fn created_job(change: &Change) -> Option<&str> {
     }
 }
 
-/// The names that the user has given for the change, with spaces between them.
+/// Returns the names that the user supplied in the change, separated by spaces.
 pub fn given_names(change: &Change) -> String {
     use Change::*;
     match change {
@@ -137,7 +137,7 @@ pub fn given_names(change: &Change) -> String {
     }
 }
 
-/// It has no secret's value and no password.
+/// Describes a change for the audit topic. The text never contains a password or the value of a secret.
 pub fn describe(change: &Change) -> String {
     match change {
         Change::All(changes) => changes.iter().map(describe).collect::<Vec<_>>().join(", "),

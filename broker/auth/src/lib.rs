@@ -47,10 +47,10 @@ pub trait AuthBackend: Send + Sync {
     /// Whether the cluster has no other node.
     fn is_alone(&self) -> bool;
 
-    /// The catalog as this node last heard it.
+    /// Returns this node's copy of the catalog, which may be stale.
     fn catalog(&self) -> Arc<Catalog>;
 
-    /// The catalog with every change that was acknowledged before the call.
+    /// Returns a catalog that includes every change acknowledged before the call.
     async fn fresh_catalog(&self) -> Result<Arc<Catalog>>;
 
     /// Appends events to the audit topic, and creates that topic if it is missing.
@@ -66,19 +66,19 @@ pub struct Authorizer {
     refusals: Refusals,
 }
 
-/// What a node with TLS has.
+/// The authentication and authorization state, which exists only on a node with TLS.
 struct Security {
     administrators: BTreeSet<String>,
     audit: Audit,
     quotas: Quotas,
-    /// Passwords are checked one at a time, so that strangers cannot take more than a core.
+    /// Serializes password hashing, so that unauthenticated clients cannot use more than one core.
     hashing: Mutex<()>,
     login_throttle: LoginThrottle,
-    /// Set once the node has had a current catalog. Until then its users and ACLs may be ones that were deleted.
+    /// Set once the node has fetched a current catalog. Until then it may still hold deleted users and ACLs.
     caught_up: SetOnce<()>,
 }
 
-/// Since the node started.
+/// Counts the refused logins, denied permissions and quota refusals or delays since the node started.
 #[derive(Default)]
 pub struct Refusals {
     pub logins: AtomicU64,
@@ -87,16 +87,16 @@ pub struct Refusals {
 }
 
 impl Authorizer {
-    /// It allows everything until [`Authorizer::secure`] is called.
+    /// Creates an authorizer that allows everything until [`Authorizer::secure`] is called.
     pub fn new(backend: Arc<dyn AuthBackend>) -> Arc<Self> {
         Arc::new(Self { backend, security: OnceLock::new(), refusals: Refusals::default() })
     }
 
-    /// From here on, nothing is allowed without a login and a right. Call it before any gateway serves.
+    /// Starts requiring a login and a permission for every request. Call it before any gateway starts serving.
     pub fn secure(self: &Arc<Self>, administrators: BTreeSet<String>) {
         let (audit, writing) = Audit::new(self.backend.clone());
         let (quotas, hashing, login_throttle) = Default::default();
-        // A node that is alone has replayed its whole log.
+        // A single node has replayed its whole log, so its catalog is already current.
         let caught_up = SetOnce::new_with(self.backend.is_alone().then_some(()));
         if self.security.set(Security { administrators, audit, quotas, hashing, login_throttle, caught_up }).is_ok() {
             self.backend.spawn("writing the audit topic", Box::pin(writing));
@@ -119,7 +119,7 @@ impl Authorizer {
         &self.refusals
     }
 
-    /// One who has not logged in, which is enough on a node that is not secure.
+    /// Returns a principal that has not logged in. It has full rights if the node is not secure.
     pub fn anonymous(self: &Arc<Self>, gateway: &'static str, address: IpAddr) -> Principal {
         Principal::anonymous(self.clone(), gateway, address)
     }

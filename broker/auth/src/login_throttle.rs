@@ -1,7 +1,7 @@
-//! Slows the guessing of passwords. The logins from one address take turns, and each failure makes the next wait longer.
+//! Slows password guessing. Logins from one address run one at a time, and each failure lengthens the next wait.
 //!
-//! A user who has lately logged in from an address has a queue of their own there, so a neighbour's failures do not
-//! hold them up.
+//! A user who has recently logged in from an address gets a separate queue, so that other clients' failures from the
+//! same address do not delay that user.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -12,19 +12,19 @@ use logmill_types::{Error, Result};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
-/// These cost nothing, since people mistype. Each further one doubles the pause.
+/// Delays begin only at this many failures, since people mistype. Each further failure doubles the delay.
 const FREE_FAILURES: u32 = 5;
 const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
-/// It is shorter than the time that a connection has to log in.
+/// The longest that a login waits in its queue. It is shorter than the time that a connection has to log in.
 const LONGEST_WAIT: Duration = Duration::from_secs(8);
 const FORGOTTEN_AFTER: Duration = Duration::from_mins(15);
 const MAX_QUEUES: usize = 20_000;
 
-/// An address, with the user if the queue is theirs alone.
+/// Identifies a queue by its source address, and by its user if that user has a separate queue.
 type Key = (IpAddr, Option<String>);
 
-/// How many logins have failed, and when the last did.
+/// The number of failed logins, and the time of the last one.
 type Failures = Option<(u32, Instant)>;
 
 struct Queue {
@@ -35,7 +35,7 @@ struct Queue {
 #[derive(Default)]
 pub(crate) struct LoginThrottle(Mutex<HashMap<Key, Queue>>);
 
-/// One host often has a whole network of IPv6 addresses.
+/// Reduces an IPv6 address to its /64 network, because one host often has a whole network of addresses.
 fn source(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
@@ -61,7 +61,7 @@ impl LoginThrottle {
         queue.failures.clone()
     }
 
-    /// Runs `check` in its turn. `None` from it is a wrong password. It fails, without checking, if the wait is long.
+    /// Queues `check`, which returns `None` for a wrong password. Fails without running it after `LONGEST_WAIT`.
     pub async fn check<T>(
         &self,
         address: IpAddr,
@@ -83,7 +83,7 @@ impl LoginThrottle {
             Error::unavailable("too many logins from this address have failed, so this one was not checked")
                 .with_help("stop the program that has a wrong password, and try again")
         })?;
-        // It counts as failed until it has passed, so that hanging up gains nothing.
+        // The attempt counts as failed until it succeeds, so that a client gains nothing by disconnecting early.
         let count = failures.map_or(0, |(count, _)| count.saturating_add(1)).max(1);
         let before = failures.replace((count, Instant::now()));
         let passed = check.await;

@@ -1,4 +1,4 @@
-//! Logins by password: in the clear inside TLS, or with SCRAM (RFC 5802) as Kafka's clients speak it.
+//! Password logins: plain text inside TLS, or SCRAM (RFC 5802) as Kafka clients implement it.
 
 use std::num::NonZeroU32;
 
@@ -10,7 +10,7 @@ use ring::{digest, hmac, pbkdf2};
 
 use crate::Principal;
 
-/// Kafka's default. Its clients take no more than four times this.
+/// The PBKDF2 iteration count. This is Kafka's default, and Kafka clients accept at most four times as many.
 const ITERATIONS: u32 = 4096;
 
 const LEAST_PASSWORD_BYTES: usize = 8;
@@ -37,7 +37,7 @@ impl Hash {
         digest::digest(self.algorithms().0.digest_algorithm(), bytes).as_ref().to_vec()
     }
 
-    /// The stored key and the server key.
+    /// Derives SCRAM's stored key and server key from a password.
     fn keys(self, password: &str, salt: &[u8], iterations: u32) -> [Vec<u8>; 2] {
         let (signing, deriving) = self.algorithms();
         let mut salted = vec![0; signing.digest_algorithm().output_len()];
@@ -51,7 +51,7 @@ fn random() -> [u8; 16] {
     ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system gives random bytes").expose()
 }
 
-/// In a time that does not tell where they differ.
+/// Compares two byte strings in a time that does not reveal where they differ.
 fn is_same(one: &[u8], other: &[u8]) -> bool {
     blake3::hash(one) == blake3::hash(other)
 }
@@ -68,14 +68,14 @@ pub fn hash_password(password: &str) -> Result<Password> {
     Ok(Password { salt, iterations: ITERATIONS, keys })
 }
 
-/// An exchange that waits for the client's proof.
+/// A SCRAM exchange that is waiting for the client's proof.
 pub struct Scram {
     hash: Hash,
     user: String,
     password: Password,
     header: String,
     nonce: String,
-    /// The two messages so far.
+    /// The client's first message and the server's challenge, which begin SCRAM's `AuthMessage`.
     said: String,
 }
 
@@ -94,12 +94,12 @@ impl Scram {
         )
     }
 
-    /// The server's last message, if the proof is right.
+    /// Checks the client's proof, and returns the server's final message if it is correct.
     fn verify(&self, message: &str) -> Option<String> {
         let (unsigned, proof) = message.rsplit_once(",p=")?;
         let mut fields = unsigned.split(',');
         let is_bound = fields.next()?.strip_prefix("c=")? == STANDARD.encode(&self.header);
-        // Older librdkafka puts its own part of the nonce in front once more.
+        // Older librdkafka versions prepend the client nonce a second time, so only the suffix is compared.
         let is_ours = fields.next()?.strip_prefix("r=")?.ends_with(&self.nonce);
         let (said, [stored, server]) = (format!("{},{unsigned}", self.said), &self.password.keys[self.hash as usize]);
         let (proof, signature) = (STANDARD.decode(proof).ok()?, self.hash.sign(stored, said.as_bytes()));
@@ -109,7 +109,7 @@ impl Scram {
     }
 }
 
-/// The header, the rest, the user and the nonce.
+/// Parses the client's first message into its GS2 header and bare message, the user name and the client nonce.
 fn parse_first(message: &str) -> Option<((&str, &str), &str, &str)> {
     let (acts_as, bare) = message.strip_prefix("n,").or_else(|| message.strip_prefix("y,"))?.split_once(',')?;
     let mut fields = bare.split(',');
@@ -119,17 +119,17 @@ fn parse_first(message: &str) -> Option<((&str, &str), &str, &str)> {
 }
 
 impl Principal {
-    /// A user that does not exist has one that nothing matches, so that nobody learns which names do.
+    /// Returns the user's credentials. An unknown user gets fake ones that never match, to hide which names exist.
     async fn password_of(&self, user: &str) -> Password {
         let known = self.catalog_for_login().await.users.get(user).and_then(|user| user.password.clone());
         known.unwrap_or_else(|| {
-            // The same on every node and after a restart, as a real salt is. Only users are told the cluster's id.
+            // Like a real salt, this is stable across nodes and restarts. Only logged-in users learn the cluster id.
             let made = Hash::Sha256.sign(&self.authorizer.backend.cluster_id().to_le_bytes(), user.as_bytes());
             Password { salt: std::array::from_fn(|at| made[at]), iterations: ITERATIONS, keys: Default::default() }
         })
     }
 
-    /// A node that is not secure takes any.
+    /// Logs in with a plain password. A node that is not secure accepts any password.
     pub async fn with_password(&self, user: &str, password: &str) -> Result<Self> {
         let Some(security) = self.security() else { return Ok(self.clone()) };
         self.await_rights().await?;
@@ -146,14 +146,14 @@ impl Principal {
         }
     }
 
-    /// With the challenge for the client.
+    /// Starts a SCRAM exchange from the client's first message. Returns the exchange and the challenge to send.
     pub async fn begin_scram(&self, hash: Hash, message: &str) -> Result<(Scram, String)> {
         let Some((parts, user, nonce)) = parse_first(message) else { return Err(self.refuse_login("").await) };
         let nonce = format!("{nonce}{:032x}", u128::from_le_bytes(random()));
         Ok(Scram::new(hash, parts, user.to_owned(), self.password_of(user).await, nonce))
     }
 
-    /// With the server's own proof.
+    /// Verifies the client's final SCRAM message. Returns the logged-in principal and the server's proof.
     pub async fn end_scram(&self, scram: Scram, message: &str) -> Result<(Self, String)> {
         let verified = match self.security() {
             Some(security) => {

@@ -1,4 +1,4 @@
-//! Who is asking, and whether they may.
+//! The identity of a connection, and the permission checks on its requests.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,23 +11,23 @@ use logmill_types::{Error, ErrorKind, Result};
 
 use crate::{Authorizer, Security};
 
-/// Slows the guessing of passwords.
+/// The delay before a failed login is answered, which slows password guessing.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-/// Logins go on without the catalog's quorum.
+/// How long a login waits for a fresh catalog. It then uses the local copy, so logins work without a quorum.
 const CATALOG_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Long enough for an election.
+/// How long a request waits for the node's first current catalog. This is long enough for an election.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 struct Login {
     user: Arc<str>,
-    /// Of the password that was given. The login ends when that is changed.
+    /// The salt of the password used, or `None` for a certificate. Changing the password ends the login.
     salt: Option<[u8; 16]>,
 }
 
-/// The other end of a connection, with the user that it has logged in as.
+/// The client of a connection, and the user that it has logged in as, if any.
 #[derive(Clone)]
 pub struct Principal {
     pub(crate) authorizer: Arc<Authorizer>,
@@ -53,7 +53,7 @@ impl Principal {
         self.authorizer.security.get()
     }
 
-    /// The user whose rights count. `None` if there is no limit to them.
+    /// Returns the user that ACLs and quotas apply to. `None` for an administrator, without a login, or without TLS.
     pub fn limited_user(&self) -> Option<&str> {
         self.user().filter(|user| self.security().is_some_and(|security| !security.administrators.contains(*user)))
     }
@@ -64,12 +64,12 @@ impl Principal {
         actor
     }
 
-    /// `user` is the common name of a certificate that TLS has verified.
+    /// Logs in as `user`, if given. It must be the common name of a certificate that TLS has verified.
     pub fn with_certificate(self, user: Option<&str>) -> Self {
         user.map(|user| self.logged_in(user, None, "by certificate")).unwrap_or(self)
     }
 
-    /// With any user that was made before the call, if there is a quorum.
+    /// Returns a catalog that includes every user created before the call, or the local copy if there is no quorum.
     pub(crate) async fn catalog_for_login(&self) -> Arc<Catalog> {
         let _ = tokio::time::timeout(CATALOG_TIMEOUT, self.authorizer.backend.fresh_catalog()).await;
         self.authorizer.backend.catalog()
@@ -84,13 +84,13 @@ impl Principal {
             .with_help("check them, or have an administrator run `logmill user create`")
     }
 
-    /// An administrator's certificate needs no catalog, so a cluster without a quorum can still be recovered.
+    /// An administrator's certificate needs no current catalog, so a cluster without a quorum can still be recovered.
     fn rights_are_known(&self) -> bool {
         let is_certified = self.login.as_ref().is_some_and(|login| login.salt.is_none());
         self.security().is_none_or(|it| it.caught_up.initialized() || is_certified && self.limited_user().is_none())
     }
 
-    /// Fails unless the node knows the present users and ACLs, or learns them soon.
+    /// Waits until the node knows the current users and ACLs. Fails after `CATCH_UP_TIMEOUT`.
     pub async fn await_rights(&self) -> Result<()> {
         if let Some(security) = self.security().filter(|_| !self.rights_are_known()) {
             tokio::time::timeout(CATCH_UP_TIMEOUT, security.caught_up.wait()).await.map_err(|_| not_caught_up())?;
@@ -127,7 +127,7 @@ impl Principal {
             .with_help("give --tls-ca, and either --user with LOGMILL_PASSWORD, or --tls-cert and --tls-key"))
     }
 
-    /// For what is left out of a list, which is no refusal.
+    /// Whether the action is allowed. A denial is not audited or counted, so use this to filter lists.
     pub fn may(&self, action: Action, resource: Resource, name: &str) -> bool {
         if self.security().is_none() {
             return true;
@@ -138,7 +138,7 @@ impl Principal {
             && self.limited_user().is_none_or(|user| catalog.allows(user, action, resource, name))
     }
 
-    /// A refusal goes to the audit topic.
+    /// Fails unless the action is allowed, and records a denial in the audit topic.
     pub fn require(&self, action: Action, resource: Resource, name: &str) -> Result<()> {
         if self.may(action, resource, name) {
             return Ok(());
@@ -158,7 +158,7 @@ impl Principal {
         self.require(action, Resource::Cluster, CLUSTER)
     }
 
-    /// Does `work` if it is allowed, and tells the audit topic of `what` once it is done.
+    /// Runs `work` if the action is allowed, and then records `what` in the audit topic.
     pub async fn perform<T>(
         &self,
         what: &str,
@@ -169,13 +169,13 @@ impl Principal {
         self.record(&format!("{what}: {}", resource.named(name)), work.await)
     }
 
-    /// Likewise, for what only an administrator may do.
+    /// Like `perform`, but for work that requires the `Alter` permission on the cluster.
     pub async fn administer<T>(&self, what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.require_on_cluster(Action::Alter)?;
         self.record(what, work.await)
     }
 
-    /// Tells the audit topic of a change, unless it surely was not made.
+    /// Records a change in the audit topic if it succeeded or its outcome is unknown, and returns `outcome`.
     pub fn record<T>(&self, what: &str, outcome: Result<T>) -> Result<T> {
         match &outcome {
             Ok(_) => self.note("change", what),

@@ -1,4 +1,4 @@
-//! Each user's share of a node: bytes for each second, and statements at once.
+//! Per-user quotas on one node: bytes per second, and concurrent statements.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use tokio::time::Instant;
 
 use crate::Principal;
 
-/// A user who has been quiet may use this much of their rate at once.
+/// The burst allowance: a user who has been idle may use this long a period of their byte rate at once.
 const BURST: Duration = Duration::from_secs(1);
 
 struct Account {
-    /// When what they have used is paid for.
+    /// The time at which the user's byte rate will have covered all the bytes charged so far.
     even_at: Instant,
-    /// Each running statement holds a copy.
+    /// Each running statement holds a clone, so the reference count tracks how many are running.
     statements: Arc<()>,
 }
 
@@ -26,7 +26,7 @@ struct Account {
 pub(crate) struct Quotas(Mutex<HashMap<String, Account>>);
 
 impl Principal {
-    /// `None` if the user has no such limit, of their own or as one of all users.
+    /// Runs `work` on the user's account and limit. Returns `None` if neither the user nor `*` has that limit.
     fn with_account<T>(&self, limit: fn(Quota) -> u64, work: impl FnOnce(&mut Account, u64) -> T) -> Option<T> {
         let (user, catalog) = (self.limited_user()?, self.authorizer.backend.catalog());
         let of = |name| catalog.users.get(name).map(|user| limit(user.quota)).filter(|limit| *limit > 0);
@@ -45,7 +45,7 @@ impl Principal {
         );
     }
 
-    /// How long it will be until the user is within their rate.
+    /// Returns how long the user must wait to be back within their byte rate.
     pub fn throttle_time(&self) -> Duration {
         let even_at = self.with_account(|quota| quota.bytes_per_second, |account, _| account.even_at);
         let time = even_at.map(|at| at.saturating_duration_since(Instant::now() + BURST)).unwrap_or_default();
@@ -53,11 +53,11 @@ impl Principal {
         time
     }
 
-    /// Waits until the user is within their rate. Call it while holding nothing that others need.
+    /// Waits until the user is within their byte rate. Do not call it while holding anything that others need.
     pub async fn throttle(&self) {
         let even_at = || self.with_account(|quota| quota.bytes_per_second, |account, _| account.even_at);
         let mut has_waited = false;
-        // Another of the user's requests may have gone first meanwhile.
+        // Check again after each sleep, because another request of this user may have been charged meanwhile.
         while let Some(even_at) = even_at().filter(|even_at| *even_at > Instant::now() + BURST) {
             tokio::time::sleep_until(even_at - BURST).await;
             has_waited = true;
@@ -67,13 +67,13 @@ impl Principal {
         }
     }
 
-    /// For bytes that are about to be taken in.
+    /// Waits until the user is within their byte rate, and then charges for `bytes` that are about to be accepted.
     pub async fn pay(&self, bytes: usize) {
         self.throttle().await;
         self.charge(bytes);
     }
 
-    /// The statement counts until the result is dropped.
+    /// Counts a statement against the user's quota until the returned guard is dropped. Fails if the quota is full.
     pub fn begin_statement(&self) -> Result<Option<Arc<()>>> {
         let take = |account: &mut Account, limit| match Arc::strong_count(&account.statements) as u64 > limit {
             true => Err(limit),

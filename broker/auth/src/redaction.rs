@@ -1,4 +1,4 @@
-//! Keeps out of a message the values and the names that its reader has no right to.
+//! Removes record values and job names from error messages when the user is not allowed to see them.
 
 use logmill_catalog::{Catalog, Job, JobState};
 use logmill_types::Error;
@@ -14,15 +14,15 @@ impl Principal {
         job.inputs.iter().all(|input| self.may(Action::Read, Resource::Topic, &input.topic))
     }
 
-    /// The name of a view that the user can see as a topic is no secret.
+    /// Whether `name` is a job that the user may not see. A view is visible if the user may describe its topic.
     fn is_hidden(&self, catalog: &Catalog, name: &str) -> bool {
         let Ok(job) = catalog.job(name) else { return false };
         let sees = |resource| self.may(Action::Describe, resource, &job.name);
         !(sees(Resource::Job) || catalog.topics.contains_key(&job.name) && sees(Resource::Topic))
     }
 
-    /// The error without the name of any job that the user may not see, and without why a job has failed unless they
-    /// may read its input. A name that they gave in `request` stays, or its absence would tell that the job exists.
+    /// Redacts the names of jobs that the user may not see, and the failure reasons of jobs whose input they may not
+    /// read. A name that appears in `request` is kept, because hiding it would reveal that the job exists.
     pub fn conceal(&self, error: Error, request: &str) -> Error {
         if self.limited_user().is_none() {
             return error;

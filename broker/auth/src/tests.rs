@@ -1,4 +1,4 @@
-//! Authorization against a catalog in memory.
+//! Tests of authorization against an in-memory catalog.
 
 use std::net::Ipv4Addr;
 
@@ -52,7 +52,7 @@ impl AuthBackend for Backend {
     }
 }
 
-/// Its only user, `ann`, may read the topic `orders`.
+/// Returns a catalog whose only user, `ann`, may read the topic `orders`.
 fn catalog_with(password: &str) -> Arc<Catalog> {
     let acl =
         Acl { resource: Resource::Topic, name: "orders".into(), is_prefix: false, action: Action::Read, denies: false };

@@ -1,4 +1,4 @@
-//! What the stored ACLs allow a user, and a job that runs with a user's rights.
+//! Evaluates the stored ACLs for a user, or for a job that runs with a user's rights.
 
 use logmill_types::Result;
 use logmill_types::access::{ANY, Action, Resource, forbidden};

@@ -1,4 +1,4 @@
-//! The changes that can be asked of the catalog.
+//! The changes that a caller can make to the catalog.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub enum Change {
     DeleteTopic {
         name: String,
     },
-    /// Creates the table's topic if it is missing. If it is there, `partitions` must agree with it.
+    /// Also creates the table's topic if it is missing. An existing topic must match `partitions`, if given.
     CreateTable {
         table: Table,
         partitions: Option<u32>,
@@ -35,7 +35,7 @@ pub enum Change {
         name: String,
         cascade: bool,
     },
-    /// The signature is for the first line of its history.
+    /// The signature goes into the first event of the job's history.
     CreateJob(Box<NewJob>, Signature),
     /// Drops a job or a view, with the topics that it owns.
     DropJob {
@@ -49,13 +49,13 @@ pub enum Change {
         name: String,
         skip: bool,
     },
-    /// Does nothing if the job has changed since `revision`.
+    /// Marks a job as failed. The change is ignored if the job has been revised since `revision`.
     FailJob {
         name: String,
         revision: CatalogVersion,
         failure: JobFailure,
     },
-    /// Sets the stop offsets of each input, unless they are set.
+    /// Sets the stop offsets of each input that has none yet.
     FinishJob {
         name: String,
         id: JobId,
@@ -64,24 +64,24 @@ pub enum Change {
     Nodes(NodeChange),
     AlterTopic {
         name: String,
-        /// The new number, which cannot be lower.
+        /// The new partition count, which cannot be lower than the current one.
         partitions: Option<u32>,
-        /// `None` takes a setting back to its default.
+        /// The settings to change. A value of `None` resets a setting to its default.
         config: BTreeMap<String, Option<String>>,
     },
-    /// Fails as a conflict if the registry has changed since the edit was made.
+    /// Edits the schema registry. It fails with a conflict if the registry has changed since the edit was prepared.
     Registry(Box<Edit>),
     Operation(Box<OperationChange>),
-    /// Gives a table another definition, unless it is no longer `before`.
+    /// Replaces a table's definition. It fails if the table no longer equals `before`.
     AlterTable {
         before: Arc<Table>,
         definition: String,
     },
-    /// Each in turn, or none of them.
+    /// Applies the changes in order and atomically: if one fails, none takes effect.
     All(Vec<Change>),
-    /// It is kept only while a job or a function names it.
+    /// Stores a Wasm module. The catalog keeps it only while a job or a function refers to it.
     AddModule(Bytes),
-    /// Creates it if it is missing.
+    /// Creates the topic if it does not exist.
     EnsureTopic {
         name: String,
         partitions: u32,
@@ -104,23 +104,23 @@ pub enum Change {
         user: Option<String>,
     },
     SetTableOptions(Box<TableOptions>),
-    /// Does nothing unless the secret is there, and is not encrypted.
+    /// Replaces a plaintext secret with its encrypted form. It ignores a missing or already encrypted secret.
     EncryptSecret(Secret),
-    /// Ends this era of the clock, unless it has ended.
+    /// Records that the clock was set back, which ends clock era `era`. It is ignored if that era has already ended.
     CorrectClock {
         era: usize,
         now: Millis,
     },
 }
 
-/// New options of a table, with all that has a copy of them.
+/// A change to a table's options, including every view and job that holds a copy of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableOptions {
     pub table: String,
     /// The change is refused unless the catalog still has this version.
     pub planned_at: CatalogVersion,
-    /// By the name of the table, and of each view that takes the options from it.
+    /// The new definitions of the table and of each view that inherits its options, by name.
     pub definitions: Vec<(String, String)>,
-    /// By the name of each job that reads one of those.
+    /// The new program of each job that reads the table or one of those views, by job name.
     pub programs: Vec<(String, Program)>,
 }

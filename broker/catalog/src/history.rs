@@ -1,10 +1,10 @@
-//! What has been done to a job, and by whom.
+//! A job's history: what was done to the job, when, and by whom.
 
 use logmill_types::Offset;
 use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
-/// Who asked for something, by their own account, and when.
+/// The author and time of a request. The author's name is self-reported.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signature {
     pub author: String,
@@ -18,13 +18,13 @@ impl Signature {
     }
 }
 
-/// A line of a job's history.
+/// One entry in a job's history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// Cluster version 5 stored `None` for the creation of a job that came while its cluster was being founded.
+    /// Cluster version 5 stored `None` for a job that was created while the cluster was still bootstrapping.
     pub signature: Option<Signature>,
     pub action: JobAction,
-    /// The statement that the job ran from then on, if that was set.
+    /// The statement that the job ran from then on, if this event set one.
     pub definition: Option<String>,
     pub offsets: Vec<(String, Vec<Offset>)>,
 }
@@ -34,7 +34,7 @@ pub struct Event {
 #[serde(from = "String", into = "String")]
 pub enum JobAction {
     Created,
-    /// With the savepoint's URL.
+    /// The job was restored from the savepoint at this URL.
     Restored(String),
     /// Any action that leaves the offsets of the job's output as they are.
     Changed(String),

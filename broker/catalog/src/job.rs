@@ -1,4 +1,4 @@
-//! A job, with its inputs and its state.
+//! The catalog's entry for a job, with its inputs and run state.
 
 use std::sync::Arc;
 
@@ -15,31 +15,31 @@ use crate::{Program, Table, Topic};
 pub struct Job {
     pub id: JobId,
     pub name: String,
-    /// The version that last changed it. Its tasks start once every shard knows that version.
+    /// The catalog version that last changed the job. Its tasks start once every shard knows that version.
     pub revision: CatalogVersion,
     pub program: Program,
     pub inputs: Vec<JobInput>,
     pub output_topic: String,
-    /// The tables that it reads or writes, which cannot be dropped before it.
+    /// The tables that the job reads or writes. They cannot be dropped while the job exists.
     pub tables: Vec<String>,
     /// A key belongs to the task on `owners[hash % owners.len()]`.
     pub owners: Vec<ShardId>,
     pub state: JobState,
-    /// The failures that `job resume --skip` has passed, by [`JobFailure::culprit`].
+    /// The `JobFailure::culprit` of each failure that `job resume --skip` has skipped.
     pub skipped: Vec<String>,
-    /// The shards that hold some of its input and own no key. Their tasks only read.
+    /// The shards that hold input partitions but own no keys. Their tasks only read.
     pub readers: Vec<ShardId>,
-    /// How many owners it began with, if it has had another number since. A key's output keeps its partition.
+    /// The original number of owners, if it has changed since. It keeps each key's output in the same partition.
     #[serde(rename = "lanes")]
     pub key_groups: Option<u32>,
-    /// For its engine's [`logmill_engine::migration::Router`], if it took over a view that spread its keys in another way.
+    /// The configuration of the engine's `Router`, if the job took over a view that partitioned its keys differently.
     pub routing: Option<String>,
     pub hold: Option<Hold>,
-    /// Oldest first.
+    /// The job's events, oldest first.
     pub history: Vec<Event>,
-    /// Set if its output came from several definitions: the greatest watermark that a record gave before the last.
+    /// If several definitions produced the output, the highest watermark that records gave before the latest one began.
     pub mixed_until: Option<Millis>,
-    /// The user whose rights it has. `None` is an administrator.
+    /// The user whose rights the job runs with. `None` means an administrator's rights.
     pub runs_as: Option<String>,
 }
 
@@ -48,7 +48,7 @@ impl Job {
         self.key_groups.unwrap_or(self.owners.len() as u32)
     }
 
-    /// Whether each key's output is on its owner's shard.
+    /// Whether each key's output partition is on the shard that owns the key.
     pub fn writes_at_home(&self, output: &Topic) -> bool {
         self.key_groups() as usize == self.owners.len()
             && self.routing.is_none()
@@ -59,7 +59,7 @@ impl Job {
         self.hold.as_ref().map_or(self.state == JobState::Running, |hold| *hold != Hold::Frozen)
     }
 
-    /// It writes outside the cluster, and its `output_topic` is that of its rejected records.
+    /// Whether the job writes outside the cluster. A sink's `output_topic` is the topic of its rejected records.
     pub fn is_sink(&self) -> bool {
         self.program.engine == EngineKind::Sink
     }
@@ -72,13 +72,13 @@ impl Job {
         format!("{}.rejected", self.name)
     }
 
-    /// Its output, its late and its rejected records, and then any side outputs.
+    /// Returns the job's output, late and rejected topics in that order, followed by any side outputs.
     pub fn topics_written(&self) -> Vec<String> {
         let own = [self.output_topic.clone(), self.late_topic(), self.rejected_topic()];
         own.into_iter().chain(self.program.requirements.side_outputs.iter().cloned()).collect()
     }
 
-    /// The shards that run one of its tasks, in order.
+    /// Returns the shards that run the job's tasks, sorted.
     pub fn task_shards(&self) -> Vec<ShardId> {
         let mut shards = [&self.owners[..], &self.readers].concat();
         shards.sort_unstable();
@@ -96,12 +96,12 @@ pub struct JobInput {
     pub topic: String,
     /// The first offset to read in each partition.
     pub start: Vec<Offset>,
-    /// Set by `job finish`.
+    /// The offset at which to stop in each partition. `job finish` sets it.
     pub stop: Option<Vec<Offset>>,
 }
 
 impl JobInput {
-    /// A partition that was added later is read from its start, and not at all once the job is finishing.
+    /// Extends the offsets to added partitions. The job reads those from the start, or not at all if it is finishing.
     pub fn cover(&mut self, partitions: u32) {
         std::iter::once(&mut self.start)
             .chain(&mut self.stop)
@@ -109,12 +109,12 @@ impl JobInput {
     }
 }
 
-/// The option `start` of a job.
+/// A job's `start` option, which says where it begins to read its input.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
     #[default]
     Earliest,
-    /// With when that was.
+    /// Starts at the end of the input. The time records when the option was resolved.
     Latest(Millis),
     At(Millis),
 }
@@ -149,15 +149,15 @@ pub enum JobState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobFailure {
     pub reason: String,
-    /// The record or result row at fault, if skipping one can help.
+    /// The record or result row that caused the failure, if skipping it can help.
     pub culprit: Option<String>,
-    /// The job's user lost a right that the job needs. Such a reason quotes no record.
+    /// Whether the job's user lost a right that the job needs. In that case `reason` quotes no record.
     #[serde(default)]
     pub is_lost_right: bool,
 }
 
 impl JobFailure {
-    /// The culprit of a result row begins with this. To skip it passes one failure, where a record is passed for good.
+    /// The prefix of a culprit that is a result row. A row's skip covers one failure, but a record's skip is permanent.
     pub const RESULT_ROW: &str = "the row with key ";
 
     pub fn new(reason: impl Into<String>, culprit: Option<String>) -> Self {
@@ -165,7 +165,7 @@ impl JobFailure {
     }
 }
 
-/// How far to read a partition, and the least watermark that it then has.
+/// The position up to which a draining task reads a partition, and the minimum watermark (`floor`) it has there.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReadTarget {
     pub partition: PartitionId,
@@ -173,12 +173,12 @@ pub struct ReadTarget {
     pub floor: Millis,
 }
 
-/// What an operation asks of a job's tasks, whatever the job's own state.
+/// A restriction that an operation puts on a job's tasks. It overrides the job's own state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Hold {
-    /// They finish the work that they have begun, and read no further than this.
+    /// The tasks finish their in-flight work and read no further than these targets.
     Draining(Vec<ReadTarget>),
-    /// They do not run. The operation may take steps in their place.
+    /// The tasks do not run. The operation may commit steps on their behalf.
     Frozen,
 }
 
@@ -186,23 +186,23 @@ pub enum Hold {
 pub struct NewJob {
     pub name: String,
     pub program: Program,
-    /// At least one, and each of another topic.
+    /// There must be at least one input, and no two may share a topic.
     pub inputs: Vec<JobInput>,
     /// The tables as they were when the job was planned. If one has changed since, the job is refused.
     pub tables: Vec<Arc<Table>>,
-    /// Likewise each topic that it reads or takes over, or `None` if there was no topic of that name.
+    /// Each topic that the job reads or takes over, with its id at planning time (`None` if absent). It must match too.
     pub topics: Vec<(String, Option<TopicId>)>,
     pub output: JobOutput,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JobOutput {
-    /// A new table and topic, with the job's name.
+    /// The job writes a new table and topic, both named after it.
     View {
         definition: String,
         keyed: bool,
     },
     Topic(String),
-    /// A sink's.
+    /// The job is a sink and writes outside the cluster.
     Outside,
 }

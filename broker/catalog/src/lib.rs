@@ -40,32 +40,32 @@ use crate::transfer::Transfer;
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     pub version: CatalogVersion,
-    /// The greatest id given to a topic or a job. A lower one that is absent here has been deleted.
+    /// The highest id assigned to a topic or a job. A lower id that is not in the catalog has been deleted.
     pub last_id: u64,
     pub topics: BTreeMap<String, Arc<Topic>>,
-    /// By [`fold_case`] of the name.
+    /// Tables and views, keyed by the `fold_case` of their names.
     pub tables: BTreeMap<String, Arc<Table>>,
-    /// By [`fold_case`] of the name.
+    /// Jobs, keyed by the `fold_case` of their names.
     pub jobs: BTreeMap<String, Arc<Job>>,
-    /// One that has ended stays for a while, with its outcome.
+    /// An operation stays here for a while after it ends, so that callers can read its outcome.
     pub operations: BTreeMap<RequestId, Arc<Operation>>,
     pub nodes: BTreeMap<NodeId, Arc<Node>>,
-    /// For each shard, the nodes that should hold it. The first should lead it.
+    /// For each shard, the nodes that should hold a replica. The first is the preferred leader.
     pub replicas: Vec<Vec<NodeId>>,
-    /// Of the nodes that have announced theirs.
+    /// The endpoints of each node that has announced them.
     pub abilities: BTreeMap<NodeId, Arc<NodeEndpoints>>,
     pub registry: Arc<Registry>,
-    /// The Wasm that jobs and functions name, by [`digest`].
+    /// The Wasm modules that jobs and functions refer to, keyed by `digest`.
     pub modules: BTreeMap<String, Bytes>,
-    /// By [`fold_case`] of the name.
+    /// User-defined functions, keyed by the `fold_case` of their names.
     pub functions: BTreeMap<String, Arc<Function>>,
-    /// By [`fold_case`] of the name.
+    /// Secrets, keyed by the `fold_case` of their names.
     pub secrets: BTreeMap<String, Arc<Secret>>,
     pub transfer: Option<Transfer>,
     pub users: BTreeMap<String, Arc<User>>,
-    /// The [`Program::sink_route`] of the sinks that were dropped last, oldest first.
+    /// The `Program::sink_route` of each recently dropped sink, oldest first.
     pub dropped_sinks: Vec<String>,
-    /// A hash of the name of each topic that was deleted lately, oldest first.
+    /// A hash of the name of each recently deleted topic, oldest first.
     pub deleted_topics: Vec<u32>,
     /// When the clock was found to have been set back. Each correction ends an era of [`logmill_types::stamps`].
     pub clock_corrections: Vec<Millis>,
@@ -74,16 +74,16 @@ pub struct Catalog {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Secret {
     pub name: String,
-    /// Empty while it is encrypted.
+    /// The plaintext, which is empty while the secret is encrypted.
     pub value: String,
-    /// In the catalog, it is `None` only until a secret of the first release has been encrypted.
+    /// In the catalog, this is `None` only for a secret that the first release stored and that is not yet encrypted.
     #[serde(default)]
     pub encrypted: Option<Encrypted>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Encrypted {
-    /// The id of its key.
+    /// The id of the encryption key.
     pub key: u64,
     pub bytes: Vec<u8>,
 }
@@ -94,17 +94,17 @@ impl std::fmt::Debug for Secret {
     }
 }
 
-/// BLAKE3, in hexadecimal.
+/// Returns the BLAKE3 hash of `bytes` in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex().to_string()
 }
 
-/// A user's scalar function for SQL.
+/// A user-defined scalar function for SQL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub name: String,
     pub module: String,
-    /// Its signature, which only the SQL engine reads.
+    /// The function's signature, which only the SQL engine reads.
     pub definition: String,
 }
 
@@ -142,18 +142,18 @@ impl Catalog {
         self.operations.values().filter(|operation| !operation.has_ended())
     }
 
-    /// The one under way that involves the job.
+    /// Returns the operation in progress that involves the job.
     pub fn operation_on(&self, job: &str) -> Option<&Arc<Operation>> {
         self.operations_under_way().find(|operation| operation.involves(job))
     }
 
-    /// One under way that involves a job which reads or writes the topic.
+    /// Returns an operation in progress on any job that reads or writes the topic.
     pub fn operation_over(&self, topic: &str) -> Option<&Arc<Operation>> {
         self.operations_under_way().next()?;
         self.jobs_reading(topic).chain(self.jobs_writing(topic)).find_map(|job| self.operation_on(&job.name))
     }
 
-    /// The topic of exactly this name, or else the only one that has it in another letter case.
+    /// Returns the topic with exactly this name, or else the only topic that matches it when case is ignored.
     pub fn topic_in_any_case(&self, name: &str) -> Option<&Arc<Topic>> {
         self.topics.get(name).or_else(|| {
             let mut alike = self.topics.values().filter(|topic| topic.name.eq_ignore_ascii_case(name));

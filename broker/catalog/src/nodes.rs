@@ -1,12 +1,12 @@
-//! What the catalog knows of a cluster's nodes, and the changes that can be asked of that.
+//! The catalog's entries for the cluster's nodes, and the changes to them.
 
 use logmill_types::{CatalogVersion, NodeId};
 use serde::{Deserialize, Serialize};
 
-/// A shard is on this many nodes, or on all if there are fewer.
+/// The replication factor of a shard. In a smaller cluster, every node holds a replica.
 pub const REPLICAS: usize = 3;
 
-/// The rest of a Raft member's 64 bits tell a node's replicas apart.
+/// A node id takes 16 bits of a Raft member id. The other 48 bits distinguish the node's replicas.
 pub const MAX_NODE_ID: u64 = u16::MAX as u64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,29 +14,29 @@ pub struct Node {
     pub id: NodeId,
     pub address: String,
     pub rack: Option<String>,
-    /// Random for each data directory.
+    /// A random id that identifies the node's data directory.
     pub directory: u64,
-    /// The version that let this directory in, or 0 for a founder's. A later one under the same id replaces it.
+    /// The catalog version that admitted this directory (0 for a founder). A later one under the same id replaces it.
     pub admitted: CatalogVersion,
     pub role: Role,
 }
 
-/// What a running node offers. It announces this at each start.
+/// The endpoints of a running node, which it announces at each start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeEndpoints {
     pub node: NodeId,
-    /// Where Kafka's clients reach it.
+    /// The address at which Kafka clients reach the node.
     pub kafka_address: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Serving,
-    /// It keeps its replicas, and leads only a shard that no other node can.
+    /// The node keeps its replicas, but leads a shard only if no other node can.
     Maintenance,
-    /// Its replicas are moving to other nodes.
+    /// The node's replicas are moving to other nodes.
     Leaving,
-    /// Remembered, so that it is turned away if it comes back with its old data.
+    /// The entry is kept so that the node is rejected if it returns with its old data.
     Removed,
 }
 
@@ -52,14 +52,14 @@ impl Role {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum NodeChange {
-    /// Does nothing unless the catalog has no nodes.
+    /// Registers the founding nodes of a new cluster. It is ignored if the catalog already has nodes.
     Found(Vec<Node>),
-    /// Lets a new data directory in, in place of any other under its id.
+    /// Admits a node with a new data directory, replacing any other directory under the same node id.
     Admit(Node),
-    /// Takes the address and rack that a node has now.
+    /// Updates a node's address and rack.
     Describe(Node),
     SetRole(NodeId, Role),
-    /// Removes nodes that are gone for good, along with changes that only they may have known of. Pauses all jobs.
+    /// Removes permanently lost nodes and pauses all jobs. Changes that only those nodes knew of are lost.
     Abandon(Vec<NodeId>),
     Announce(NodeEndpoints),
 }

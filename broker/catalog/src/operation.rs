@@ -1,6 +1,6 @@
-//! Operations on a job. Each is an entry of the catalog that goes from stage to stage, so any node can carry it on.
+//! Operations on a job, such as a rescale. Each is a state machine stored in the catalog, so any node can resume it.
 //!
-//! These types are stored as JSON, and also travel between nodes in the binary form, which can leave no field out.
+//! These types are stored as JSON. Nodes also exchange them in the binary encoding, which cannot omit a field.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,19 +22,19 @@ pub struct Operation {
     pub signature: Signature,
     pub goal: Goal,
     pub stage: Stage,
-    /// The version that began its stage.
+    /// The catalog version at which the current stage began.
     pub revision: CatalogVersion,
-    /// The tasks that a rescale fills, and that take the job's place if it completes.
+    /// The rescaled job. The rescale loads state into its tasks, and it replaces the old job on completion.
     pub successor: Option<Job>,
-    /// Of the outgoing job's topic and the incoming one's, taken while both ran.
+    /// The checksums of the outgoing and the incoming job's topics, computed while both jobs were running.
     #[serde(default)]
     pub checksums: Option<[Checksum; 2]>,
 }
 
-/// It is the same for two topics that have the same records, in any order and any partitions.
+/// A checksum of a topic's records that is independent of their order and partitioning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checksum {
-    /// How far it reaches in each partition.
+    /// The offset up to which the checksum covers each partition.
     pub ends: Vec<Offset>,
     pub sum: u128,
 }
@@ -44,7 +44,7 @@ pub enum Goal {
     Replace(Box<Replacement>),
     Swap {
         with: String,
-        /// It takes over even if it has not read all the input that the job has.
+        /// Whether `with` takes over even if it has not read all the input that the outgoing job has read.
         #[serde(default)]
         is_forced: bool,
     },
@@ -57,16 +57,16 @@ pub enum Goal {
     Restore {
         url: String,
         checksum: String,
-        /// The job that is restored beside an existing one, and then swapped in.
+        /// The name under which the savepoint is restored alongside an existing job, before it is swapped in.
         beside: Option<String>,
     },
     Verify,
-    /// Holds the job for an export of the cluster.
+    /// Freezes the job for an export of the cluster.
     Export,
     /// Creates a new version beside the job, and swaps it in.
     Rebuild {
         version: Box<NewJob>,
-        /// The user has asked for another start, so it may read less input than the job has.
+        /// Whether the user asked for a different start, which lets the new version read less input than the old.
         is_forced: bool,
     },
 }
@@ -81,32 +81,32 @@ pub struct Replacement {
     pub view: Option<String>,
     /// Whether the new program can write anything that the old one would not have.
     pub changes_results: bool,
-    /// What the user should know, a sentence each.
+    /// Notes for the user, one sentence each.
     pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Stage {
-    /// A restored job is filled from its savepoint.
+    /// A restored job is loading its savepoint.
     Loading,
-    /// The job that is to take over works through its input, beside the old one.
+    /// The incoming job works through its input while the outgoing job keeps running.
     CatchingUp,
-    /// `round` counts the times that the tasks were frozen too soon.
+    /// The tasks finish their in-flight work. `round` counts how often they were frozen before they had drained.
     Draining { round: u32, until: Vec<ReadTarget> },
-    /// No task runs. Whatever needs their state is done now.
+    /// No task runs. Work that needs the tasks' state is done in this stage.
     Frozen { round: u32 },
-    /// The job runs again while its rows are saved. It names the part that holds what has been saved so far.
+    /// The job runs again while its rows are saved. The string names the part that holds the draft manifest.
     Saving(String),
-    /// The rows that differ are written, while the incoming job runs. From here the operation can only go forward.
+    /// The rows that differ are written while the incoming job runs. From here on, the operation cannot be cancelled.
     #[serde(rename = "Mending")]
     Correcting(Box<Correction>),
-    /// The job runs again, and nothing is deleted from its topics while it is verified.
+    /// The job runs again, and nothing is deleted from its topics while they are verified.
     Pinned(Box<Cut>),
-    /// What was done, or why nothing was.
+    /// The operation has ended, with a report of what it did or the reason why it was abandoned.
     Ended(Result<String>),
-    /// No task runs while an export takes the job's state. It lapses with that export.
+    /// No task runs while an export saves the job's state. The hold expires with the export.
     Held(Box<Cut>),
-    /// No task runs while the incoming job's last rows are forwarded, and it takes the other's place.
+    /// No task runs while the incoming job's last rows are forwarded and it replaces the outgoing job.
     Switching(Box<Correction>),
 }
 
@@ -120,9 +120,9 @@ impl Stage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Correction {
     pub takeover: Takeover,
-    /// The outgoing job's count, from which the rows that differed are told.
+    /// The outgoing job's `written` count before the correction. Its increase is the number of rows that differed.
     pub written_before: u64,
-    /// As [`Cut::ends`] of the incoming job, when both had come equally far. What follows those is forwarded.
+    /// The incoming job's `Cut::ends` when both jobs had read equally far. Records after these offsets are forwarded.
     #[serde(default)]
     pub ends: [Vec<Offset>; 3],
 }
@@ -130,12 +130,12 @@ pub struct Correction {
 /// How one job takes over another's output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Takeover {
-    /// The view's definition from then on.
+    /// The view's definition after the takeover.
     pub view: Option<String>,
     pub rows: Rows,
-    /// For a view whose rows have never changed: its definition if some now do, or why none may.
+    /// For a view whose rows have never changed: its definition if the takeover changes some, or why that is refused.
     pub if_rewritten: Option<Result<String>>,
-    /// Both jobs read the same topics, and no record there replaces another. So they should have read equally many.
+    /// Whether both jobs read the same topics, where no record replaces another. If so, their read counts should match.
     #[serde(default)]
     pub needs_each_record: bool,
 }
@@ -149,49 +149,49 @@ impl Takeover {
 /// What becomes of the rows that the outgoing job has written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rows {
-    /// They have no key to be replaced by.
+    /// The rows stay as they are, because they have no key by which to replace them.
     Stay,
-    /// They are made the same as the incoming job's. Each key stays in its partition, which `routing` finds.
+    /// The rows are corrected to match the incoming job's. Each key stays in its partition, which `routing` finds.
     Follow {
         routing: String,
         is_own_routing: bool,
-        /// A row's key may have other bytes than before, so the old record must be deleted before the new is written.
+        /// Whether a key's encoding may change. If so, the old record must be deleted before the new one is written.
         #[serde(default)]
         respells_keys: bool,
     },
-    /// Others write there too, so only the keys that the incoming job has written are made the same.
+    /// The topic has other writers, so only the keys that the incoming job has written are corrected.
     AreShared,
-    /// The incoming job has written the same ones.
+    /// The incoming job has written the same rows, so none needs correcting.
     AreEqual,
-    /// They cannot be corrected one by one, so the incoming job's topic takes the place of theirs.
+    /// The rows cannot be corrected one by one, so the incoming job's topic replaces the outgoing job's.
     AreReplaced,
 }
 
-/// A job at a moment when it had no work in hand.
+/// A job's input positions, output offsets and counts at a moment when it had no work in flight.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cut {
-    /// For each input, by partition.
+    /// The progress in each input, by partition.
     pub inputs: Vec<Vec<InputProgress>>,
-    /// For each of the first three of [`Job::topics_written`], by partition.
+    /// The end offsets of the job's output, late and rejected topics, by partition.
     pub ends: [Vec<Offset>; 3],
-    /// Of all its tasks together.
+    /// The merged summary of all of the job's tasks.
     pub summary: TaskSummary,
 }
 
 impl Cut {
-    /// Each input's topic with its positions.
+    /// Returns each input topic with the job's position in each of its partitions.
     pub fn offsets(&self, job: &Job) -> Vec<(String, Vec<Offset>)> {
         let positions = self.inputs.iter().map(|input| input.iter().map(|progress| progress.position).collect());
         job.inputs.iter().map(|input| input.topic.clone()).zip(positions).collect()
     }
 
-    /// The greatest watermark that any record has given.
+    /// Returns the highest watermark that any input record has produced.
     pub fn latest(&self) -> Millis {
         self.inputs.iter().flatten().map(|progress| progress.from_records).max().unwrap_or(BEGINNING)
     }
 }
 
-/// As `orders [12, 0, 7], users [3]`.
+/// Formats offsets like `orders [12, 0, 7], users [3]`.
 pub fn describe_offsets(offsets: &[(String, Vec<Offset>)]) -> String {
     offsets.iter().map(|(topic, offsets)| format!("{topic} {offsets:?}")).collect::<Vec<_>>().join(", ")
 }
@@ -205,7 +205,7 @@ impl Operation {
         matches!(self.stage, Stage::Ended(_))
     }
 
-    /// The job that is to take over.
+    /// Returns the name of the incoming job, which is to take over from `job`.
     pub fn incoming(&self) -> Option<&str> {
         match &self.goal {
             Goal::Swap { with: name, .. } | Goal::Restore { beside: Some(name), .. } => Some(name),
@@ -223,7 +223,7 @@ impl Operation {
         self.incoming().into_iter().chain([self.job.as_str()]).any(|own| fold_case(own) == fold_case(job))
     }
 
-    /// As "the swap of `totals`".
+    /// Returns a phrase such as "the swap of `totals`".
     pub fn title(&self) -> String {
         let noun = match self.goal {
             Goal::Replace(_) => "replacement",
@@ -238,7 +238,7 @@ impl Operation {
         format!("the {noun} of `{}`", self.job)
     }
 
-    /// As "the swap of `totals` is writing the rows that differ".
+    /// Returns a status such as "the swap of `totals` is writing the rows that differ".
     pub fn describe(&self) -> String {
         let activity = match (&self.stage, &self.goal) {
             (Stage::Loading, _) => "is loading the savepoint",
@@ -261,16 +261,16 @@ impl Operation {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Restored {
     pub job: Job,
-    /// Those that are missing are created.
+    /// The job's tables. The restore creates those that are missing.
     pub tables: Vec<Arc<Table>>,
-    /// The definition and the topic's settings, if it is a view.
+    /// The view's definition and its topic's settings, if the job is a view.
     pub view: Option<(String, BTreeMap<String, String>)>,
-    /// Of each topic that it owns.
+    /// The partition count of each topic that the job owns.
     pub partitions: u32,
     pub parallelism: u32,
 }
 
-/// Those with a `revision` do nothing unless the operation is still in the stage that began then.
+/// A change to an operation. One with a `revision` is ignored if the operation has left the stage that began then.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum OperationChange {
     Begin {
@@ -278,7 +278,7 @@ pub enum OperationChange {
         job: String,
         signature: Signature,
         goal: Goal,
-        /// The job's revision, if the goal was planned against that.
+        /// The revision of the job that the goal was planned against, if any.
         planned_at: Option<CatalogVersion>,
         restored: Option<Box<Restored>>,
     },
@@ -286,18 +286,18 @@ pub enum OperationChange {
         job: String,
         revision: CatalogVersion,
         stage: Stage,
-        /// They take the place of the operation's.
+        /// If set, these replace the operation's checksums.
         checksums: Option<[Checksum; 2]>,
     },
     Complete {
         job: String,
         revision: CatalogVersion,
-        /// Where the job that goes on stands.
+        /// The cut of the job that keeps running after the operation.
         cut: Box<Cut>,
-        /// A replacement's program, as it is to run from the cut.
+        /// For a replacement, the program that runs from the cut on.
         program: Option<Box<Program>>,
         report: String,
     },
-    /// Leaves the job as it was. Without an id, it is whichever operation is under way.
+    /// Cancels an operation and leaves the job as it was. Without an `id`, it cancels whichever one is in progress.
     Abandon { job: String, id: Option<RequestId>, reason: Error },
 }

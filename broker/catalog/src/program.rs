@@ -9,13 +9,13 @@ use crate::digest;
 #[serde(from = "StoredProgram")]
 pub struct Program {
     pub engine: EngineKind,
-    /// Only the engine reads it.
+    /// The serialized plan, which only the engine reads.
     pub plan: String,
-    /// What the user typed.
+    /// The text that the user submitted.
     pub source: String,
     /// Every option with its value, for `job show`. Nothing depends on these.
     pub settings: Vec<(String, String)>,
-    /// Whether its output waits for the watermark.
+    /// Whether the program's output waits for the watermark.
     pub follows_watermark: bool,
     #[serde(serialize_with = "as_present")]
     pub requirements: Requirements,
@@ -24,25 +24,25 @@ pub struct Program {
 /// What the broker must know about a program in order to run it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Requirements {
-    /// The digests of the Wasm modules that it runs.
+    /// The digests of the Wasm modules that the program runs.
     pub modules: Vec<String>,
-    /// The users' functions that its SQL calls.
+    /// The user-defined functions that the program's SQL calls.
     pub functions: Vec<String>,
     pub secrets: Vec<String>,
-    /// The topics of its side outputs, in their order.
+    /// The topics of the program's side outputs, in order.
     pub side_outputs: Vec<String>,
-    /// The views whose own watermark it follows.
+    /// The input views whose watermarks the program follows.
     pub followed_views: Vec<String>,
-    /// Through how many shuffles in a row a record's effects can go, if that can differ from one.
+    /// How many consecutive shuffles a record's effects can pass through. `None` means one.
     pub shuffles: Option<usize>,
-    /// The schema subjects of the keys and of the values that it writes.
+    /// The schema subjects of the output's keys and values, in that order.
     pub subjects: [Option<String>; 2],
     /// A sink's connector, and the table, folder or address that it writes to.
     pub destination: Option<(String, String)>,
 }
 
 impl Program {
-    /// The result is the same for two sinks that carry one topic to one table, folder or address.
+    /// Returns a digest that is equal for two sinks that deliver the same topic to the same table, folder or address.
     pub fn sink_route(&self, topic: &str) -> String {
         let place = self.requirements.destination.as_ref().map_or("", |(_, place)| place);
         digest(format!("{topic} {}", place.trim_end_matches('/')).as_bytes())
@@ -60,7 +60,7 @@ struct StoredProgram {
     source: String,
     settings: Vec<(String, String)>,
     follows_watermark: bool,
-    /// Cluster version 5 stored these only among the settings.
+    /// Cluster version 5 stored the requirements only in `settings`.
     requirements: Option<Requirements>,
 }
 

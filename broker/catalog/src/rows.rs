@@ -21,7 +21,7 @@ use crate::{Catalog, Topic};
 const COUNTERS: &str = "counters";
 const MODULES: &str = "module/";
 
-/// A client retries within seconds, and changes are rare.
+/// How many request ids are kept to detect retries. Few are needed: clients retry within seconds, and changes are rare.
 const REMEMBERED_REQUESTS: usize = 256;
 
 /// A version of the catalog, with indexes into it.
@@ -29,9 +29,9 @@ const REMEMBERED_REQUESTS: usize = 256;
 pub struct CatalogState {
     pub catalog: Arc<Catalog>,
     pub topics_by_id: HashMap<TopicId, Arc<Topic>>,
-    /// The jobs that read each topic which no job writes.
+    /// For each source topic (one that no job writes), the jobs that read it.
     pub readers_of_sources: HashMap<TopicId, Vec<JobId>>,
-    /// Oldest first.
+    /// The ids of the latest applied requests, oldest first.
     recent_requests: VecDeque<RequestId>,
 }
 
@@ -127,7 +127,7 @@ fn changed<K: Ord + Display, T: Serialize + PartialEq>(
     rows.map(|(name, row)| (format!("{prefix}{name}"), row)).collect()
 }
 
-/// Returns the rows that `request` writes, and as `None` those that it deletes.
+/// Returns the rows that `request` changes. A deleted row has the value `None`.
 pub fn difference(before: &CatalogState, after: &Catalog, request: RequestId) -> Vec<(String, Option<Bytes>)> {
     let (mut recent_requests, before) = (before.recent_requests.clone(), &before.catalog);
     recent_requests.push_back(request);

@@ -1,4 +1,4 @@
-//! A topic, and the tables that read it.
+//! The catalog's entries for topics and for the tables over them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,11 +16,11 @@ pub struct Topic {
     /// The shard of each partition.
     pub placement: Vec<ShardId>,
     pub config: BTreeMap<String, String>,
-    /// The job that alone writes the topic, and takes it along when it is dropped.
+    /// The job that is the topic's only writer. Dropping that job deletes the topic.
     pub owner: Option<String>,
-    /// Partitions were added, so a key's records may be in several.
+    /// Whether partitions were added, in which case a key's records may be in several partitions.
     pub has_grown: bool,
-    /// It has the name of a deleted topic, so a producer may come to it in the middle of its sequence.
+    /// Whether a deleted topic had this name, in which case a producer may arrive in the middle of its sequence.
     #[serde(default)]
     pub is_recreated: bool,
 }
@@ -30,7 +30,7 @@ impl Topic {
         self.placement.len() as u32
     }
 
-    /// The nodes themselves write it.
+    /// Whether the nodes themselves write the topic.
     pub fn is_internal(&self) -> bool {
         self.name == AUDIT_TOPIC
     }
@@ -47,7 +47,7 @@ impl Topic {
         POLICY.lists(&self.config, "compact")
     }
 
-    /// Whether its oldest records may be deleted, by retention or by a trim.
+    /// Whether the topic's oldest records may be deleted, by retention or by a trim.
     pub fn may_be_trimmed(&self) -> bool {
         POLICY.lists(&self.config, "delete")
     }
@@ -56,7 +56,6 @@ impl Topic {
         PartitionId { topic: self.id, index }
     }
 
-    /// The shards that hold its partitions, in order.
     pub fn shards(&self) -> BTreeSet<ShardId> {
         self.placement.iter().copied().collect()
     }
@@ -66,12 +65,12 @@ impl Topic {
     }
 }
 
-/// A typed reading of a topic. A view is a table whose topic a job writes.
+/// A schema over a topic's records. A view is a table whose topic a job writes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub name: String,
     pub topic: String,
     pub is_view: bool,
-    /// Its columns and options, which only the SQL engine reads.
+    /// The table's columns and options, which only the SQL engine reads.
     pub definition: String,
 }

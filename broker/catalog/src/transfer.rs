@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Function, Job, Table, Topic};
 
-/// While one is under way, retention and compaction delete nothing.
+/// An export or import in progress. Retention and compaction delete nothing until it ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Transfer {
-    /// Its node renews it, so it lapses if that dies.
+    /// The exporting node renews this lease, so it expires if that node dies.
     Export { id: RequestId, until: Millis },
-    /// Of the export with this checksum. Its jobs are frozen.
+    /// An import of the export with this checksum. The imported jobs are frozen until it ends.
     Import { checksum: String },
 }
 
@@ -29,27 +29,27 @@ impl Transfer {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum TransferChange {
-    /// A renewal fails if the export has lapsed.
+    /// Takes or renews the export's lease. A renewal fails if the lease has expired.
     Export {
         id: RequestId,
         now: Millis,
         until: Millis,
         is_renewal: bool,
     },
-    /// Does nothing if that import is under way.
+    /// Begins an import. It is ignored if the same import is already in progress.
     Import {
         checksum: String,
         definitions: Box<Definitions>,
         modules: Vec<Bytes>,
     },
     EndExport(RequestId),
-    /// Lets its jobs run.
+    /// Ends the import and unfreezes its jobs.
     EndImport {
         checksum: String,
     },
 }
 
-/// All that an export takes from the catalog. No secret is among it.
+/// Everything that an export takes from the catalog. Secrets are not exported.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Definitions {
     pub topics: Vec<Arc<Topic>>,
@@ -59,10 +59,10 @@ pub struct Definitions {
     pub schemas: BTreeMap<SchemaId, Arc<StoredSchema>>,
     pub subjects: BTreeMap<String, Arc<Subject>>,
     pub registry_settings: Settings,
-    /// With their ACLs and quotas. `None` in an export of the first release.
+    /// The users with their ACLs and quotas. It is `None` in an export written by the first release.
     #[serde(default)]
     pub users: Option<BTreeMap<String, Arc<User>>>,
-    /// The stamps of its records, and those in its jobs' state, go by them.
+    /// The clock corrections that are needed to interpret the stamps in the exported records and job state.
     #[serde(default)]
     pub clock_corrections: Vec<Millis>,
 }

@@ -1,8 +1,8 @@
-//! How a new data directory gets into a cluster.
+//! Brings a new data directory into a cluster, by joining one or by founding one.
 //!
-//! It asks the nodes that it was told of. One that is in a cluster lets it in. The founder with the lowest id starts a
-//! cluster only once every other founder has said that it is new too, so a wiped node can never start a second one.
-//! A node that has heard from an older cluster remembers that, and founds none even if all the others are wiped too.
+//! The node asks its configured peers, and any peer that is in a cluster admits it. The founder with the lowest id
+//! starts a cluster only once every other founder has said that it is new too, so a wiped node never starts a second
+//! one. A node that has heard from an older cluster remembers that, and founds none even if all others are wiped.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub(crate) fn describe(directory: &Directory, options: &ClusterOptions) -> Node 
     })
 }
 
-/// Waits for as long as it takes.
+/// Returns the directory's cluster identity. A new directory first joins or founds a cluster, with no timeout.
 pub(crate) async fn obtain(env: &Env, directory: &Directory, options: &ClusterOptions) -> Result<ClusterIdentity> {
     if let Some(admission) = directory.read(|identity| identity.admission.clone()) {
         return Ok(admission);
@@ -84,7 +84,7 @@ async fn answer_as_new(env: &Env, me: &Mutex<JoinRequest>) {
     }
 }
 
-/// Returns the other nodes' addresses too, and whether this node has founded the cluster.
+/// Joins or founds a cluster. Returns its identity, the nodes' addresses, and whether this node founded it.
 async fn apply(
     env: &Env,
     directory: &Directory,
@@ -107,7 +107,7 @@ async fn apply(
     };
     let mut asking: FuturesUnordered<_> = others.iter().map(|address| ask(address.as_str(), Duration::ZERO)).collect();
     let is_first = me.founders.iter().flat_map(BTreeMap::keys).all(|id| *id >= me.node.id);
-    // By their addresses, the nodes whose last answer was that they are new.
+    // `new` holds the nodes whose last answer was that they are new, keyed by address.
     let (mut new, mut remind_at) = (BTreeMap::new(), Instant::now() + REMINDER_INTERVAL / 2);
     while !(is_first && new.len() == others.len()) {
         let Some((address, response)) = asking.next().await else { break };

@@ -22,7 +22,7 @@ use crate::{Cluster, Leader, bootstrap};
 type Rows = (CatalogVersion, BTreeMap<String, Bytes>);
 
 impl Cluster {
-    /// The catalog as this node last heard it.
+    /// Returns this node's copy of the catalog, which may be out of date.
     pub fn catalog(&self) -> Arc<Catalog> {
         self.catalog.borrow().catalog.clone()
     }
@@ -32,7 +32,7 @@ impl Cluster {
         Ok(self.fresh_catalog_state().await?.catalog.clone())
     }
 
-    /// The schema registry as this node last heard it.
+    /// Returns this node's copy of the schema registry, which may be out of date.
     pub fn registry(&self) -> Arc<Registry> {
         self.catalog().registry.clone()
     }
@@ -90,14 +90,14 @@ impl Cluster {
         });
     }
 
-    /// Takes in what this node's own replica has applied.
+    /// Updates the in-memory catalog from what this node's catalog replica has applied.
     pub(crate) fn refresh_catalog(&self) -> Result<()> {
         let Some(replica) = self.catalog_group.replica() else { return Ok(()) };
         if *replica.shard.watch_catalog_version().borrow() > self.catalog().version {
             match replica.shard.catalog_rows() {
                 Ok((version, rows)) => self.take_catalog(rows::decode(version, rows)?),
                 Err(error) if self.local.can_repair(&error) => replica.note_unreadable(&error),
-                // It is being replaced, by a snapshot or by a new replica.
+                // The replica is being replaced, by a snapshot or by a new replica.
                 Err(error) if error.is_closed() => {}
                 Err(error) => return Err(error.into()),
             }
@@ -134,7 +134,7 @@ impl Cluster {
         Draft::after(catalog, self.groups().len() as u32, self.local.options.max_partitions)
     }
 
-    /// Gives a new catalog its founders, and keeps this node's addresses and rack there.
+    /// Records the founders in a new catalog, and keeps this node's addresses and rack up to date in it.
     pub(crate) async fn keep_registered(self: Arc<Self>) {
         let (mut catalog, me) = (self.watch_catalog(), bootstrap::describe(&self.local.directory, &self.local.options));
         let kafka_address = self.local.options.kafka_address.clone();
@@ -162,9 +162,9 @@ impl Cluster {
         }
     }
 
-    /// Commits a change, unless `request` was made before. Returns a version that holds it.
+    /// Commits a change, unless `request` was already committed. Returns a catalog version that includes it.
     pub async fn change_catalog(&self, request: RequestId, change: Change) -> Result<CatalogVersion> {
-        // Without an id, a retry after a change of leader could be refused for what the first try did.
+        // Without an id, a retry after a leader change could be refused because the first attempt had succeeded.
         let request =
             Some(request).filter(|request| request.0 != 0).unwrap_or_else(|| RequestId((self.env().random)()));
         let send = |leader| {
@@ -177,7 +177,7 @@ impl Cluster {
         self.with_leader(ShardId::CATALOG, send).await?
     }
 
-    /// The inner error is the catalog's own refusal, which no retry of the same change can mend.
+    /// Commits a change on the leader. The inner error is the catalog's refusal, which a retry cannot fix.
     pub(crate) async fn commit_change(&self, request: RequestId, change: Change) -> Result<Result<CatalogVersion>> {
         let _one_at_a_time = self.changing_catalog.lock().await;
         let leadership = self.leadership(ShardId::CATALOG)?;

@@ -1,5 +1,5 @@
-//! When shards are checkpointed: to keep the shared log short, to free the files of deleted records, and to remember
-//! the catalog.
+//! Decides when shards are checkpointed. Checkpoints keep the shared write-ahead log short, free the files of deleted
+//! records, and persist the catalog.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,19 +15,19 @@ const LOG_LIMIT_FACTOR: u64 = 3;
 /// Up to this many times its intended length, the log is kept for a follower that is being sent a snapshot.
 const HELD_LOG_FACTOR: u64 = 64;
 
-/// Followers can commit without their leader's disk, so admission alone would not bound what waits for that disk.
+/// Writers wait above this backlog. Followers can commit without the leader's disk, so admission does not bound it.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
-/// A purge takes effect a moment after it is asked for, and nothing announces it unless it frees a file.
+/// The poll interval while the log shrinks. A purge takes effect later, and signals that only if it frees a file.
 const RECHECK_AFTER: Duration = Duration::from_millis(50);
 
-/// Nor is it announced when a shard that could not apply its entries, or a transfer that held its files, lets go.
+/// The idle poll interval. Nothing signals when a stuck shard, or a transfer that held its files, releases them.
 const RECHECK_AT_REST: Duration = Duration::from_secs(2);
 
-/// The most that a crash makes a node forget of the catalog, unless its disk is full.
+/// How often the catalog is checkpointed. A crash loses at most this much of it locally, unless the disk is full.
 const CATALOG_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A node is at rest if in this time it has written less than this share of a file. Its log then shrinks.
+/// A node is idle, and shrinks its log, if it writes less than `1 / REST_DIVISOR` of a log file in this time.
 const REST_AFTER: Duration = Duration::from_secs(10);
 const REST_DIVISOR: u64 = 32;
 
@@ -44,7 +44,7 @@ impl Cluster {
         }
     }
 
-    /// Has the files of deleted topics and retired segments removed soon.
+    /// Requests a checkpoint, so that the files of deleted topics and retired segments are removed soon.
     pub fn free_deleted_files(&self) {
         self.local.checkpoint_wanted.notify_one();
     }
@@ -72,8 +72,8 @@ impl Cluster {
         }
     }
 
-    /// After a crash, a node goes by the topics and jobs of this checkpoint until it hears from a leader. A node
-    /// that is alone needs none, since it replays its log before it serves.
+    /// Checkpoints the catalog periodically. After a crash, a node uses the checkpoint's topics and jobs until it hears
+    /// from a leader. A single node needs no such checkpoint, since it replays its log before it serves.
     pub(crate) async fn remember_catalog(self: Arc<Self>) {
         loop {
             tokio::time::sleep(CATALOG_INTERVAL).await;
@@ -86,7 +86,7 @@ impl Cluster {
         }
     }
 
-    /// What the replica must do for the log to shrink to its newest `files`.
+    /// Returns the checkpoint and purge that the replica needs for the log to shrink to its newest `files` files.
     fn due(&self, replica: &Replica, files: u64) -> Option<Due> {
         let (shard, wal) = (&replica.shard, &self.local.wal);
         let (applied, first) = (shard.applied()?.index, wal.state(shard.id()).entries.start);
@@ -98,8 +98,8 @@ impl Cluster {
         let purge = old.filter(|old| *old >= first).map(|old| match replica.elected_term() {
             _ if replica.is_alone() => applied,
             Some(_) => old,
-            // A leader puts off a purge of entries that it is sending. Once it has lost the lead, openraft takes that
-            // purge up again only when it is asked for a later one.
+            // A leader defers a purge of entries that it is sending. After it loses leadership, openraft resumes that
+            // purge only when it is asked for a later one.
             None => applied.min(old + 1),
         });
         let checkpoint = if shard.has_deleted_files() { applied } else { purge? };
@@ -107,7 +107,7 @@ impl Cluster {
     }
 }
 
-/// Log indexes.
+/// The log indexes through which a replica should checkpoint and purge.
 struct Due {
     checkpoint: u64,
     purge: Option<u64>,

@@ -17,23 +17,23 @@ use tokio::time::Instant;
 
 type Micros = i64;
 
-/// A message is always late by some time, so a follower goes by the greatest of this many readings.
+/// Messages always arrive with some delay, so a follower uses the greatest of this many readings from the leader.
 const READINGS_KEPT: usize = 8;
 /// A smaller difference from the median may be no more than the delay of a message.
 const TOLERANCE: Micros = 50_000;
-/// The time is set back by at most this share of the time that has passed, which followers can keep up with.
+/// The cluster time is set back by at most 1/100 of the elapsed time, so that followers can keep up.
 const SLEW_DIVISOR: Micros = 100;
-/// A node's clock counts for so long after it was last heard.
+/// How long a node's clock counts towards the median after its last reading arrived.
 const REMEMBERED: Duration = Duration::from_secs(5);
 
-/// What a node tells the others, several times a second.
+/// A node's own clock and its cluster time, which it sends to the other nodes several times a second.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Reading {
     own: Micros,
     cluster: Micros,
 }
 
-/// Which node leads the catalog, as the node that has heard a reading knows it.
+/// Which node leads the catalog, as seen by the node that receives a reading.
 #[derive(Clone, Copy)]
 pub(crate) enum Leader {
     Here,
@@ -51,9 +51,9 @@ pub(crate) struct ClusterClock {
 
 #[derive(Default)]
 struct State {
-    /// `None` until another node has been heard.
+    /// The cluster time, or `None` until a reading has arrived from another node.
     cluster: Option<Micros>,
-    /// When it was last set by a leader, this node or another.
+    /// When `cluster` was last set by a leader, which may be this node.
     set_at: Option<Instant>,
     others: BTreeMap<NodeId, (Micros, Instant)>,
     from_leader: VecDeque<Micros>,
@@ -93,7 +93,7 @@ impl ClusterClock {
         Reading { own: self.own_micros(), cluster: self.cluster_micros() }
     }
 
-    /// For a node that no longer has any other.
+    /// Goes back to this node's own clock. It is called when the last other node has left.
     pub fn use_own(&self) {
         *self.state.lock() = State::default();
     }
@@ -113,11 +113,11 @@ impl ClusterClock {
                 state.from_leader.push_front(reading.cluster - elapsed);
                 state.from_leader.iter().copied().max().unwrap_or(own)
             }
-            // A time that proves too early is mended at once, and one that is too late only slowly.
+            // A cluster time that is behind jumps forward at once. One that is ahead is set back slowly.
             (_, None) if own.abs_diff(lower) > TOLERANCE as u64 => lower,
             (_, None) => own,
             (Leader::Here, Some((time, _))) if time < lower - TOLERANCE => lower,
-            // This much would take too long to mend slowly. A new era keeps the stamps in order.
+            // This error is too large to correct slowly. A new era keeps the stamps in order across the jump.
             (Leader::Here, Some((time, _))) if time > upper + CLOCK_TOLERANCE * 1000 => upper,
             (Leader::Here, Some((time, set_at))) if time > upper + TOLERANCE => {
                 upper.max(time - (now - set_at).as_micros() as Micros / SLEW_DIVISOR)

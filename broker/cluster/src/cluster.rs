@@ -1,4 +1,4 @@
-//! Opens a data directory, runs its groups, and closes it.
+//! `Cluster` opens a node's data directory, runs its Raft groups, and closes them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -29,7 +29,7 @@ pub struct Cluster {
     pub(crate) keyring: Keyring,
     pub(crate) catalog_group: Arc<Group>,
     pub(crate) catalog: watch::Sender<Arc<CatalogState>>,
-    /// Held through each change, so that the changes do not refuse each other.
+    /// Held during each catalog change, so that concurrent changes do not fail each other's version check.
     pub(crate) changing_catalog: Mutex<()>,
     pub(crate) recovering: Mutex<()>,
     pub(crate) log_length: watch::Sender<LogLength>,
@@ -38,13 +38,13 @@ pub struct Cluster {
     log_fault: watch::Receiver<Option<Error>>,
     /// When recovery ended, however long it took.
     started_at: OnceLock<Instant>,
-    /// The data directory was empty at this start.
+    /// Whether the data directory was empty at this start.
     is_new: bool,
 }
 
 impl Cluster {
-    /// Recovers the directory, or first gets a new one into a cluster. It does not wait for a quorum, but a node that
-    /// is alone is up to date on return. The caller gives the other nodes' requests to an `RpcServer`.
+    /// Recovers the directory, or first brings a new one into a cluster. It does not wait for a quorum, but a single
+    /// node is up to date on return. The caller passes the returned receiver of requests to an `RpcServer`.
     pub fn open(
         env: Env,
         directory: Directory,
@@ -151,12 +151,12 @@ impl Cluster {
         }
     }
 
-    /// Whether it is too soon after the start to take a missing leader for an outage.
+    /// Whether the node started so recently that a missing leader does not yet mean an outage.
     pub fn has_just_started(&self) -> bool {
         self.started_at.get().is_none_or(|at| at.elapsed() < LEADER_TIMEOUT)
     }
 
-    /// The nodes of an older cluster that still know this one's address would call it within this time.
+    /// Whether this node founded a one-node cluster so recently that an older cluster may still call its address.
     pub(crate) fn was_just_founded_alone(&self) -> bool {
         const CALLS_COME_WITHIN: Duration = Duration::from_secs(15);
         self.is_new && self.is_alone() && self.started_at.get().is_none_or(|at| at.elapsed() < CALLS_COME_WITHIN)
@@ -172,7 +172,7 @@ impl Cluster {
         Box::pin(async move {
             self.lifecycle().stop().await;
             let shards = join_all(self.groups_and_catalog().map(|group| group.stop()).collect::<Vec<_>>()).await;
-            // Writes that are still queued fail when the log closes, which is no fault. Its last flush can still have one.
+            // Queued writes fail when the log closes, which is not a fault. The log's last flush can still report one.
             let (fault, mut log_fault) = (self.lifecycle().fault(), self.log_fault.clone());
             self.local.wal.close();
             while log_fault.changed().await.is_ok() {}
@@ -194,13 +194,13 @@ impl Cluster {
         self.local.peers.caller.node
     }
 
-    /// Where Kafka's clients reach a node.
+    /// Returns the address at which Kafka clients reach `node`.
     pub fn kafka_address(&self, node: NodeId) -> Option<String> {
         let announced = || self.catalog().abilities.get(&node)?.kafka_address.clone();
         if node == self.node() { self.local.options.kafka_address.clone() } else { announced() }
     }
 
-    /// Random for each cluster.
+    /// The cluster's id, chosen at random when it was founded.
     pub fn id(&self) -> u64 {
         self.admission.cluster
     }
@@ -227,7 +227,7 @@ impl Cluster {
         &self.local.lifecycle
     }
 
-    /// Do not hold it across an `await`.
+    /// Borrows the latest status of every node that is up. Do not hold the result across an `await`.
     pub fn view(&self) -> watch::Ref<'_, View> {
         self.local.peers.view()
     }
@@ -236,7 +236,7 @@ impl Cluster {
         self.local.peers.watch()
     }
 
-    /// Of every node, this one too.
+    /// Returns the address of every node, including this one.
     pub fn addresses(&self) -> BTreeMap<NodeId, String> {
         self.local.peers.addresses()
     }
@@ -260,7 +260,7 @@ impl Cluster {
         Ok(self.local.env.disk.available_bytes(&self.local.options.dir)?)
     }
 
-    /// Has the leaders of this node's shards hold back their writes, or take them again.
+    /// Publishes this node's disk level, so that the leaders of its shards stop or resume taking writes.
     pub fn announce_disk_space(&self, space: DiskSpace) {
         if self.local.peers.own_status().disk != space {
             self.local.peers.update_own_status(|status| status.disk = space);

@@ -1,4 +1,4 @@
-//! What a data directory belongs to, and which replicas it holds.
+//! The data directory's lock and identity file, which records its node, its cluster and its replicas.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use crate::status::Member;
 use crate::version::{CLUSTER_VERSION, OLDEST_RELEASED_VERSION};
 use crate::{Bootstrap, ClusterOptions};
 
-/// The version stands for the whole directory.
+/// The identity file's format. Its version is the version of the whole data directory.
 const FORMAT: Format = Format::new(b"LGMLNOD\n", CLUSTER_VERSION).reading_from(OLDEST_RELEASED_VERSION);
 const FILE_NAME: &str = "node";
 
@@ -26,15 +26,15 @@ pub(crate) struct Identity {
     pub directory: u64,
     pub secret: [u64; 4],
     pub admission: Option<ClusterIdentity>,
-    /// It founded the cluster, and has yet to give each group its first members.
+    /// Whether this node founded the cluster and has yet to give each group its first members.
     pub is_founding: bool,
-    /// The other nodes. They are needed to reach a quorum, and so before the catalog can be read.
+    /// The other nodes' addresses. They are stored here because reading the catalog needs a quorum first.
     pub addresses: BTreeMap<NodeId, String>,
-    /// Counts the write-ahead logs that were given up as damaged.
+    /// The number of the current write-ahead log. It rises each time a damaged log is abandoned.
     pub log: u32,
-    /// The write-ahead log has been started, so it is a loss if it is not there.
+    /// Whether the write-ahead log has been created. If so, a missing log means data loss.
     pub has_log: bool,
-    /// Each with the log that it writes to. What the directory holds of any other shard is left over, and can go.
+    /// Each replica's member id and write-ahead log number. Files of any other shard are leftovers, and can go.
     pub replicas: BTreeMap<ShardId, (Member, u32)>,
 }
 
@@ -49,11 +49,11 @@ pub(crate) struct ClusterIdentity {
 /// A fact about a data directory. It is an empty file there, so an operator can see it and remove it.
 #[derive(Clone, Copy)]
 pub enum Mark {
-    /// It has run with TLS.
+    /// The node has run with TLS.
     Secured,
-    /// While it was new, an older cluster turned out to know this node.
+    /// While the directory was new, an older cluster turned out to know this node.
     OlderCluster,
-    /// It has run with a list of revoked certificates.
+    /// The node has run with a list of revoked certificates.
     HasRevoked,
 }
 
@@ -88,7 +88,7 @@ impl Directory {
             None if disk.list(dir)?.iter().any(is_ours) => {
                 return Err(StorageError::damaged(&path, 0, "the file is missing").into());
             }
-            // A cluster may have admitted it, and the answer been lost.
+            // Keep the identity: a cluster may have admitted it although the answer was lost.
             Some(identity) if identity.node == options.node.unwrap_or(NodeId(1)) => identity,
             _ => {
                 let identity = Identity::new(options.node.unwrap_or(NodeId(1)), random);
@@ -129,8 +129,8 @@ impl Directory {
         ))
     }
 
-    /// Random, and the same at every start. It lets a restarted node prove that it is the one a caller was connected
-    /// to.
+    /// Returns a random value that is the same at every start. With it, a restarted node proves that it is the node
+    /// that a caller was connected to.
     pub fn secret(&self) -> [u64; 4] {
         self.identity.lock().secret
     }
@@ -149,7 +149,7 @@ impl Directory {
         read(&self.identity.lock())
     }
 
-    /// On return the change is durable.
+    /// Changes the identity. The change is durable on return.
     pub(crate) fn update(&self, change: impl FnOnce(&mut Identity)) -> StorageResult<()> {
         let mut identity = self.identity.lock();
         let mut changed = identity.clone();

@@ -1,4 +1,4 @@
-//! All that the core uses of the outside world. Timers are tokio's, which a simulation can drive too.
+//! The injected environment: disk, network, threads, clock and randomness. Timers are tokio's, also in a simulation.
 
 use std::io;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub type BlockingWork = Box<dyn FnOnce() + Send>;
 /// Runs the work that waits for the disk.
 pub trait Threads: Send + Sync {
     fn run(&self, job: BlockingWork);
-    /// Flushes whenever there is work, until the writer says that the log has stopped.
+    /// Starts a loop that flushes the write-ahead log whenever it has work, until the log stops.
     fn run_log(&self, writer: LogWriter) -> io::Result<()>;
 }
 
@@ -53,7 +53,7 @@ impl Env {
         self.threads.run(Box::new(move || drop(sender.send(caught()))));
         match done.await {
             Ok(outcome) => outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            // The runtime is shutting down, and takes this task with it.
+            // The runtime is shutting down, and will drop this task.
             Err(_) => std::future::pending().await,
         }
     }

@@ -1,4 +1,4 @@
-//! One Raft group as this node has it: perhaps a replica, and perhaps the lead.
+//! This node's part in one Raft group: its replica and its leadership, if it has them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,14 +18,14 @@ use crate::log::log_dir;
 use crate::replica::Replica;
 use crate::status::{Member, ReplicaStatus, group_name};
 
-/// How often a replica looks at its quorum, and at how far behind it and its followers are.
+/// How often a replica checks its quorum, and how far it and its followers lag.
 const TICK: Duration = Duration::from_millis(100);
 const SOLITARY_TICK: Duration = Duration::from_millis(500);
 
 pub struct Group {
     id: ShardId,
     local: Arc<Local>,
-    /// Held while the lead and the status follow it, so that a replica which has been stopped changes neither.
+    /// The lock is held while leadership and status are published, so that a stopped replica changes neither.
     replica: Mutex<Option<Arc<Replica>>>,
     leadership: watch::Sender<Option<Leadership>>,
 }
@@ -69,7 +69,7 @@ impl Group {
         }
     }
 
-    /// Recovers a replica that writes to log number `log`. In a cluster, one that is damaged waits to be replaced.
+    /// Recovers a replica that writes to log number `log`. In a cluster, a damaged replica waits to be replaced.
     pub(crate) async fn open(self: &Arc<Self>, member: Member, log: u32) -> Result<()> {
         let (group, local) = (self.clone(), &self.local);
         match local.env.blocking(move || group.open_shard(log)).await {
@@ -112,7 +112,7 @@ impl Group {
         Some(replica.shard.clone())
     }
 
-    /// Stops the replica, if there is one, and lets go of its files.
+    /// Stops the replica, if there is one, and closes its files.
     pub(crate) async fn close(&self) {
         if let Some(shard) = self.stop().await {
             self.local.env.blocking(move || shard.close()).await;
@@ -130,7 +130,7 @@ impl Group {
         Ok(())
     }
 
-    /// Keeps the lead and the status up to date. It ends only if the Raft member has died, which nothing else shows.
+    /// Keeps leadership and status up to date. It returns only if the Raft member has died, which nothing else reports.
     async fn follow(&self, replica: &Arc<Replica>) -> Error {
         let (mut metrics, mut applied) = (replica.raft.server_metrics(), replica.shard.watch_applied());
         let (mut version, mut ticks) = (replica.shard.watch_catalog_version(), tokio::time::interval(TICK));
@@ -143,7 +143,7 @@ impl Group {
                 has_tidied = true;
                 replica.shard.remove_incoming().unwrap_or_else(|error| drop(replica.fail(error)));
             }
-            // A leader of itself alone has no heartbeat to send and no election to fear, so an idle node can sleep.
+            // The leader of a one-member group needs no heartbeats or election timer, so an idle node can sleep.
             let is_solitary = status.leads && status.slots.len() == 1 && !status.is_changing;
             if std::mem::replace(&mut was_solitary, is_solitary) != is_solitary {
                 replica.raft.runtime_config().tick(!is_solitary);

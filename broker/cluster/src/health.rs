@@ -59,7 +59,7 @@ impl Cluster {
             .with_code(ErrorCode::NoQuorum)
     }
 
-    /// From what each node answers now. What a node last said may be from before it was killed and its disk emptied.
+    /// Describes the cluster by asking each node now. A cached status may predate a crash that emptied a disk.
     pub async fn fresh_info(&self) -> ClusterInfo {
         let ask = |node| async move {
             let asking = self.local.peers.call(node, TrafficClass::Control, Call::Status);
@@ -70,7 +70,7 @@ impl Cluster {
         self.describe(View(answers.chain([(self.node(), self.local.peers.own_status())]).collect()))
     }
 
-    /// From what the nodes last said.
+    /// Describes the cluster from each node's last reported status.
     pub fn info(&self) -> ClusterInfo {
         let view = self.view().clone();
         self.describe(view)
@@ -150,7 +150,7 @@ impl Cluster {
     }
 }
 
-/// With what to do about it.
+/// Returns the node's problem, if it has one, and advice on what to do about it.
 fn node_problem(view: &View, catalog: &Catalog, peers: &Peers, node: &NodeInfo) -> Option<(String, &'static str)> {
     let (problem, advice) = match view.0.get(&NodeId(node.id)) {
         None if peers.runs_another_release(NodeId(node.id)) => (

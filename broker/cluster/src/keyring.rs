@@ -33,7 +33,7 @@ pub(crate) struct Keyring {
 }
 
 impl Keyring {
-    /// A file that is not yet under the first of the node's `--secrets-key` is written again.
+    /// Loads the key file. If it is not yet encrypted under the first `--secrets-key`, it is rewritten so that it is.
     pub fn open(env: &Env, options: &ClusterOptions) -> Result<Self> {
         let (path, given) = (options.dir.join(FILE_NAME), &options.secrets_keys);
         let (keys, is_current) = match FORMAT.load(&*env.disk, &path)? {

@@ -1,4 +1,4 @@
-//! A time during which this node leads a group. Only then can it propose, or say what the shard holds.
+//! `Leadership` is one term in which this node leads a group. Proposals and authoritative reads go through it.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl Leadership {
         &self.replica.shard
     }
 
-    /// Kafka's leader epoch.
+    /// The Raft term, which also serves as Kafka's leader epoch.
     pub fn term(&self) -> u64 {
         self.term
     }
@@ -38,11 +38,11 @@ impl Leadership {
         Error::new(kind, format!("{} lost its leader or its quorum", self.replica.name()))
     }
 
-    /// Runs `work` for as long as the lead lasts.
+    /// Runs `work`, and cancels it with an `UnknownOutcome` error if the leadership ends first.
     pub async fn during<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         match self.ended.run_until_cancelled(work).await {
             Some(Ok(done)) => Ok(done),
-            // The replica may have been closed under it, which is no fault of the request.
+            // After the leadership ends, an error may only mean that the replica was closed during the request.
             Some(Err(error)) if !self.ended.is_cancelled() => Err(error),
             _ => Err(self.lost(ErrorKind::UnknownOutcome)),
         }
@@ -92,7 +92,7 @@ impl Leadership {
         confirmed.map(drop).ok_or_else(|| self.lost(ErrorKind::Unavailable))
     }
 
-    /// What to tell a reader whose read has failed. It should try again if a whole replica can take over.
+    /// Turns a failed read into the reader's error, which is retriable if an undamaged replica can take over.
     pub fn unreadable(&self, error: StorageError) -> Error {
         if self.ended.is_cancelled() {
             return self.lost(ErrorKind::Unavailable);

@@ -1,4 +1,4 @@
-//! A node's background work, and the first fault, which ends all of it.
+//! Tracks a node's background tasks. The first fault stops all of them.
 
 use std::sync::{Arc, OnceLock};
 
@@ -51,12 +51,12 @@ impl Lifecycle {
         });
     }
 
-    /// Likewise, for work that has no error to end with.
+    /// Like `spawn_vital`, for work that returns no error.
     pub fn spawn_endless(&self, what: &'static str, work: impl Future<Output = ()> + Send + 'static) {
         self.spawn_vital(what, work.map(Ok));
     }
 
-    /// Stops the node if the result is dropped by a panic. It is for openraft's own tasks, which nothing else watches.
+    /// Returns a guard that stops the node if a panic drops it. It covers openraft's tasks, which nothing else watches.
     pub(crate) fn fail_on_panic(&self, what: &'static str) -> impl Drop + Send + use<> {
         struct Watch(Lifecycle, &'static str);
 

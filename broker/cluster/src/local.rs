@@ -24,20 +24,20 @@ pub(crate) struct Local {
     pub peers: Arc<Peers>,
     pub lifecycle: Lifecycle,
     pub checkpoint_wanted: Arc<Notify>,
-    /// Held while a replica is made, stopped or removed.
+    /// Held while a replica is created, stopped or removed.
     pub changing_replicas: tokio::sync::Mutex<()>,
-    /// When the snapshot bytes that have been sent are paid for.
+    /// The rate limiter for snapshots: the earliest time at which the next chunk may be sent.
     pub transfers_paid_at: Mutex<Instant>,
 }
 
 impl Local {
-    /// Whether another node may have what is damaged here.
+    /// Whether `error` is data damage that could be repaired from another node.
     pub fn can_repair(&self, error: &StorageError) -> bool {
         error.is_damage() && self.directory.read(|identity| !identity.addresses.is_empty())
     }
 
-    /// A checkpoint can hold entries that other nodes committed before this one had logged them. The log then goes on
-    /// from there.
+    /// Advances the log to the shard's checkpoint if that is ahead of it. A checkpoint can hold entries that other
+    /// nodes committed before this node had logged them.
     pub async fn purge_behind(&self, shard: &Shard) -> StorageResult<()> {
         let ahead = shard
             .last_checkpoint()

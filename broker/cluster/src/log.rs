@@ -12,7 +12,7 @@ pub(crate) fn log_dir(options: &ClusterOptions, number: u32) -> PathBuf {
     options.dir.join(if number == 0 { "wal".to_owned() } else { format!("wal-{number}") })
 }
 
-/// In a cluster a damaged log is set aside, and the replicas that wrote to it are rebuilt from other nodes.
+/// Opens the log. In a cluster, a damaged log is set aside and its replicas are rebuilt from other nodes.
 pub(crate) fn open(env: &Env, directory: &Directory, options: &ClusterOptions) -> StorageResult<(Arc<Wal>, Flusher)> {
     match open_current(env, directory, options) {
         Err(error) if error.is_damage() && directory.read(|identity| !identity.addresses.is_empty()) => {

@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::Lifecycle;
 
-/// The log's length, and whether checkpoints are at work on it.
+/// The number of files in the log, and whether checkpoints are shortening it.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct LogLength {
     pub files: u64,
@@ -21,7 +21,7 @@ pub struct LogWriter {
     pub(crate) lifecycle: Lifecycle,
     pub(crate) length: watch::Sender<LogLength>,
     pub(crate) checkpoint_wanted: Arc<Notify>,
-    /// Its receivers also learn when the writer has ended.
+    /// Reports a failed flush. The channel closes when the writer ends.
     pub(crate) fault: watch::Sender<Option<Error>>,
 }
 

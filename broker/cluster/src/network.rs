@@ -1,4 +1,4 @@
-//! The network between nodes, as the core is given it: streams of frames, each in order or broken for good.
+//! The interface to the network between nodes. A pipe delivers frames in order, or breaks permanently.
 
 use std::pin::Pin;
 
@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-/// Nothing on one lane waits behind the other, so bulk data cannot delay a heartbeat or a vote.
+/// Traffic of one class never waits behind another class, so bulk data cannot delay a heartbeat or a vote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TrafficClass {
     Control,
@@ -26,11 +26,11 @@ pub trait Network: Send + Sync {
     fn connect<'a>(&'a self, address: &'a str, class: TrafficClass) -> BoxFuture<'a, Result<Pipe>>;
     /// The next pipe that another node has opened.
     fn accept(&self) -> BoxFuture<'_, Pipe>;
-    /// The node there has gone silent, so later pipes should start afresh.
+    /// Drops the connections to a node that has gone silent, so that later pipes connect afresh.
     fn forget(&self, address: &str);
 }
 
-/// For a node that stays alone.
+/// A network that reaches no other node, for a single-node cluster.
 pub struct NoNetwork;
 
 impl Network for NoNetwork {
@@ -45,7 +45,7 @@ impl Network for NoNetwork {
     fn forget(&self, _: &str) {}
 }
 
-/// Dropping a half ends its direction, after the frames that were sent.
+/// A two-way stream of frames. Dropping one half closes that direction after the frames already sent.
 pub struct Pipe {
     pub sender: Sender,
     pub receiver: Receiver,
@@ -53,7 +53,7 @@ pub struct Pipe {
 
 pub struct Sender {
     frames: Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>,
-    /// A sink may not be used after an error.
+    /// The first send error. It is kept because a sink must not be used after an error.
     failure: Option<Error>,
     cut: CancellationToken,
 }
@@ -114,7 +114,7 @@ impl Sender {
 }
 
 impl Receiver {
-    /// Safe to cancel.
+    /// Receives and decodes the next message. It is safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         decode_message(&self.receive_frame().await?)
     }
@@ -124,7 +124,7 @@ impl Receiver {
         next.ok_or_else(|| broken("it ended the stream"))?
     }
 
-    /// Each reply is a `Result`.
+    /// Receives a reply, which is encoded as a `Result`, and returns its value or its error.
     pub async fn reply<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.receive::<Result<T>>().await?
     }

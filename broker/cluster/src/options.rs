@@ -1,4 +1,4 @@
-//! How a node is told who it is, and how to find its cluster.
+//! A node's options: its identity, how it finds its cluster, and its storage limits.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -16,39 +16,39 @@ pub const MAX_SHARDS: u32 = 256;
 
 const MAX_RACK_BYTES: usize = 100;
 
-/// How a new data directory comes to be in a cluster. One that is in a cluster stays there.
+/// How a new data directory enters a cluster. A directory that is already in a cluster stays in it.
 #[derive(Clone, Debug)]
 pub enum Bootstrap {
     Alone,
     /// Founds a cluster with these nodes, this one among them, unless they have one already.
     Found(BTreeMap<NodeId, String>),
-    /// Asks the node at this address.
+    /// Joins the cluster of the node at this address.
     Join(String),
 }
 
 #[derive(Clone, Debug)]
 pub struct ClusterOptions {
     pub dir: PathBuf,
-    /// `None` takes the directory's own, or 1 for a new one.
+    /// The node's id. `None` means the id stored in the directory, or 1 for a new directory.
     pub node: Option<NodeId>,
     /// Where other nodes and clients reach this one.
     pub address: String,
-    /// Where Kafka's clients reach it.
+    /// Where Kafka clients reach this node.
     pub kafka_address: Option<String>,
     pub rack: Option<String>,
     pub bootstrap: Bootstrap,
-    /// The only cluster that the node may be in. It then founds none.
+    /// If set, the node may only be in this cluster, and never founds one.
     pub cluster_id: Option<u64>,
-    /// The first encrypts the keys of secrets in the data directory. Each of them may decrypt those.
+    /// Keys for the keyring file in the data directory. The first encrypts it, and any of them may decrypt it.
     pub secrets_keys: Vec<SecretKey>,
-    /// `None` takes the cluster's own number, or the default for a new one.
+    /// The number of shards. `None` means the cluster's existing number, or the default for a new cluster.
     pub shards: Option<u32>,
     pub max_partitions: usize,
     pub log_file_bytes: u64,
-    /// Shards are checkpointed once they keep the log longer than this.
+    /// Shards are checkpointed once they hold the write-ahead log at more than this many files.
     pub log_files: u64,
     pub recent_batch_bytes: usize,
-    /// For all the snapshots that this node sends.
+    /// The rate limit shared by all snapshots that this node sends.
     pub transfer_bytes_per_second: u64,
     /// The pause between two checks of all stored data.
     pub scrub_interval: Duration,
@@ -88,5 +88,5 @@ impl ClusterOptions {
     }
 }
 
-/// The folder for them in a data directory. It is emptied at each start.
+/// The folder for temporary spill files in a data directory. It is emptied at each start.
 pub const SPILL_FOLDER: &str = "spill";

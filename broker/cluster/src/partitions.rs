@@ -17,7 +17,7 @@ impl Cluster {
         self.groups().iter().map(|group| group.id()).collect()
     }
 
-    /// Those that this node leads.
+    /// Returns the shards that this node leads.
     pub fn led_shards(&self) -> Vec<ShardId> {
         self.groups().iter().filter(|group| group.leadership().is_some()).map(|group| group.id()).collect()
     }
@@ -43,12 +43,12 @@ impl Cluster {
         Ok((topic.clone(), *shard))
     }
 
-    /// Fails unless this node leads the partition.
+    /// Returns this node's leadership of the partition's shard, or an error if it is not the leader.
     pub fn leadership_of(&self, id: PartitionId) -> Result<Leadership> {
         self.leadership(self.route(id)?.1)
     }
 
-    /// Fails unless this node leads the partition.
+    /// Returns the partition's leader epoch, or an error if this node is not its leader.
     pub fn leader_epoch(&self, id: PartitionId) -> Result<u32> {
         Ok(self.leadership_of(id)?.term() as u32)
     }

@@ -1,7 +1,7 @@
-//! The other nodes: where they are, whether they answer, and the way to call them.
+//! Tracks the other nodes' addresses and liveness, and opens calls to them.
 //!
-//! Each node keeps one pipe to every other, on which that one tells its status. Nothing else is sent to a node that is
-//! silent there. So a leader that can send but not hear stops sending, and its followers elect another.
+//! Each node keeps a pipe to every other node, on which it receives heartbeats. It sends nothing else to a node whose
+//! heartbeats stop. So a leader that can send but not receive stops sending, and its followers elect another.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::{Directory, Env, Lifecycle, View};
 
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Longer than an election takes to start, so that a pause which costs no election breaks no pipe either.
+/// A node is down after this silence. It exceeds the election timeout, so a pause without an election breaks no pipe.
 const SILENCE: Duration = Duration::from_millis(1500);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -38,17 +38,17 @@ pub(crate) struct Peers {
     lifecycle: Lifecycle,
     known: Mutex<BTreeMap<NodeId, Peer>>,
     view: watch::Sender<View>,
-    /// A node calls itself as it would any other.
+    /// Delivers the calls that this node makes to itself, which take the same path as any other call.
     own_pipes: mpsc::Sender<Pipe>,
 }
 
 struct Peer {
     address: String,
-    /// Present while it is up, and cancelled when it is not.
+    /// Present while the peer is up. It is cancelled when the peer goes down, which breaks the pipes to it.
     session: Option<CancellationToken>,
-    /// It has been heard from, so there is no need to wait before trying it again.
+    /// Notified when the peer calls this node, so that reconnecting to it need not wait.
     has_called: Arc<Notify>,
-    /// That was why it last refused this node.
+    /// Whether the peer last refused this node because it runs another release.
     runs_another_release: bool,
     _following: DropGuard,
 }
@@ -92,7 +92,7 @@ impl Peers {
         self.known.lock().iter().map(|(node, peer)| (*node, peer.address.clone())).chain([own]).collect()
     }
 
-    /// Starts following a node, or follows it to a new address.
+    /// Starts watching a node's heartbeats, or records its new address.
     pub fn learn(self: &Arc<Self>, node: NodeId, address: &str) -> Result<()> {
         let mut known = self.known.lock();
         match known.get_mut(&node) {
@@ -135,7 +135,7 @@ impl Peers {
         session.inspect(CancellationToken::cancel);
     }
 
-    /// Stops this node if the cluster has expelled it.
+    /// Keeps a heartbeat pipe open to `node`. Stops this node if the cluster has expelled it.
     async fn follow(self: Arc<Self>, node: NodeId, has_called: Arc<Notify>) {
         let mut last_refusal = None;
         loop {
@@ -169,7 +169,7 @@ impl Peers {
         }
     }
 
-    /// A node of another release may not be able to say so, and is asked for its version.
+    /// Logs a refusal. It asks for the peer's version first, since another release may be unable to give the reason.
     async fn report_refusal(&self, node: NodeId, address: &str, refusal: Error) {
         let is_another_release = runs_another_release(&*self.network, address).await;
         self.note_release(node, is_another_release);
@@ -187,12 +187,12 @@ impl Peers {
         self.known.lock().get(&node).is_some_and(|peer| peer.runs_another_release)
     }
 
-    /// Takes in a node's news until the pipe fails. Otherwise returns why this node is no longer in the cluster.
+    /// Receives a node's heartbeats until the pipe fails. `Ok` holds the reason why this node has been expelled.
     async fn hear(&self, node: NodeId, mut pipe: Pipe) -> Result<String> {
         let call = Call::Watch { address: self.own_address.clone() };
         Opening::Call { caller: self.caller, to: node, call }.send(&mut pipe).await?;
         loop {
-            // In short waits, so that a pause of this process does not count as the other's silence.
+            // Sleep in short steps, so that a pause of this process does not count as the peer's silence.
             let silence = async {
                 for _ in 0..SILENCE.div_duration_f32(HEARTBEAT_INTERVAL) as u32 {
                     sleep(HEARTBEAT_INTERVAL).await;
@@ -229,13 +229,13 @@ impl Peers {
         self.clock.hear(sender, reading, leader);
     }
 
-    /// Has the pipe break if `node`, which is up, goes down.
+    /// Makes the pipe break if `node` is up now and goes down later.
     pub fn guard(&self, node: NodeId, pipe: Pipe) -> Pipe {
         let session = self.known.lock().get(&node).and_then(|peer| peer.session.clone());
         session.into_iter().fold(pipe, Pipe::until)
     }
 
-    /// The pipe breaks if the node goes down. An `Unavailable` error means that nothing was sent.
+    /// Opens a call. The pipe breaks if the node goes down. An `Unavailable` error means that nothing was sent.
     pub async fn open(&self, node: NodeId, class: TrafficClass, call: Call) -> Result<Pipe> {
         let down = || Error::unavailable(format!("node {node} is down"));
         let mut pipe = if node == self.caller.node {

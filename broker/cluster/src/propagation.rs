@@ -1,4 +1,4 @@
-//! Waits until shards have taken a change of the catalog into their own logs.
+//! Waits until shards have committed a catalog change to their own logs.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,7 @@ impl Cluster {
         self.await_effect(self.change_catalog(request, change).await?).await
     }
 
-    /// A message for a partition that its shard has yet to make would be dropped, as one for a deleted partition is.
+    /// Waits until `shards` know this node's catalog. A shard drops messages for partitions it has yet to create.
     pub async fn await_destinations(&self, shards: impl IntoIterator<Item = ShardId>) -> Result<()> {
         let shards = Vec::from_iter(BTreeSet::from_iter(shards));
         self.shards_know(shards, self.catalog().version).await.map_err(Error::without_effect)
@@ -28,7 +28,7 @@ impl Cluster {
 
     /// Waits until `version` has taken effect on every shard that has a quorum.
     pub async fn await_effect(&self, version: CatalogVersion) -> Result<()> {
-        // A shard that has no quorum commits nothing either, and takes the change as soon as it can.
+        // A shard without a quorum commits nothing, and applies the change as soon as it can, so it is skipped.
         let knows = |shard| async move {
             self.shards_know(vec![shard], version)
                 .await

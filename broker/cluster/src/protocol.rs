@@ -27,7 +27,7 @@ pub(crate) enum Opening {
         to: NodeId,
         call: Call,
     },
-    /// From a data directory that is in no cluster. The reply is a [`JoinResponse`].
+    /// A request to join, from a data directory that is in no cluster. The reply is a [`JoinResponse`].
     Apply(JoinRequest),
 }
 
@@ -50,9 +50,9 @@ pub(crate) enum Call {
         member: Member,
         call: RaftCall,
     },
-    /// Makes an empty replica of each shard that the node lacks, and replies with the member of each.
+    /// Creates an empty replica of each listed shard that the node lacks. The reply has each shard's member id.
     Prepare(Vec<ShardId>),
-    /// The membership that was committed at log index `as_of` does not have `member`, so the replica can go.
+    /// Removes a replica, because the membership committed at log index `as_of` does not include `member`.
     Retire {
         shard: ShardId,
         member: Member,
@@ -71,7 +71,7 @@ pub(crate) enum Call {
         known: CatalogVersion,
     },
     ChangeCatalog(RequestId, Box<Change>),
-    /// Has the node store these keys of secrets, and reply with all of its own.
+    /// Sends the keys that encrypt secrets. The node stores them, and replies with all the keys that it has.
     Keys(crate::secret_key::Keys),
     /// A [`crate::LeaderRpc`] for the shard's leader.
     Rpc {
@@ -93,11 +93,11 @@ pub(crate) enum Heartbeat {
 pub(crate) struct JoinRequest {
     pub node: Node,
     pub shards: Option<u32>,
-    /// Its list of founders, if it has one.
+    /// The applicant's list of founders, if it has one.
     pub founders: Option<BTreeMap<NodeId, String>>,
-    /// The only cluster that it may join, if it was given one.
+    /// The only cluster that the applicant may join, if it was given one.
     pub cluster: Option<u64>,
-    /// It knows that a cluster exists, so no other may be founded with it.
+    /// Whether the applicant knows that a cluster exists. If so, no new cluster may be founded with it.
     pub knows_of_cluster: bool,
 }
 
@@ -105,7 +105,7 @@ pub(crate) struct JoinRequest {
 pub(crate) enum JoinResponse {
     /// The node that was asked is in no cluster either.
     AlsoNew(JoinRequest),
-    /// The node that was asked is in a cluster which is older than the applicant, and cannot admit it yet for this reason.
+    /// The node that was asked is in an older cluster, which cannot admit the applicant yet for this reason.
     Later(String),
     Welcome(ClusterIdentity, BTreeMap<NodeId, String>),
 }

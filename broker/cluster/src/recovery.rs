@@ -1,4 +1,4 @@
-//! `cluster recover`: goes on without nodes that are gone for good, from the longest log that is left of each group.
+//! `cluster recover` continues without permanently lost nodes, from the longest surviving log of each group.
 
 use std::time::Duration;
 
@@ -19,11 +19,11 @@ use crate::raft::stored;
 use crate::status::{Condition, group_name};
 use crate::{Cluster, View};
 
-/// Past any term that the lost nodes can have reached, so that no two different entries ever share one.
+/// Recovery skips this many terms, past any that the lost nodes can have reached, so no term is used twice.
 const TERM_GAP: u64 = 1000;
 
 impl Cluster {
-    /// Returns what was done. If it is cut short, running it again finishes it.
+    /// Revives the groups that lost their quorum, and returns the steps taken. If interrupted, it can be run again.
     pub async fn recover(&self) -> Result<Vec<String>> {
         let _one_at_a_time = self.recovering.lock().await;
         let groups = || self.groups_and_catalog().map(|group| group.id());
@@ -69,7 +69,7 @@ impl Cluster {
         Ok(steps)
     }
 
-    /// A group that is only between two leaders must be left alone, or what it commits meanwhile would be lost.
+    /// Whether a group needs recovery. Recovering one that is only between leaders would lose its new commits.
     fn is_stuck(&self, view: &View, shard: ShardId) -> bool {
         let needs_the_lost = view.replicas(shard).all(|replica| replica.is_changing || !replica.runs());
         view.leader(shard).is_none() && (needs_the_lost || self.missing_quorum(shard).is_some())
@@ -113,16 +113,16 @@ impl Cluster {
         let (group, _changing) = (self.group(shard)?, local.changing_replicas.lock().await);
         let replaced = group.member(member)?;
         group.stop().await;
-        let usurping = async {
+        let forcing = async {
             local.purge_behind(&replaced.shard).await?;
             local.env.blocking(move || replaced.shard.close()).await;
-            // Once the vote is durable, so is every entry that was on its way.
+            // Once the vote is durable, so is every entry that was queued before it.
             write_frames(&local.wal, shard, vec![Frame::Vote(stored::encode_own_vote(term, member))]).await?;
             let index = local.wal.state(shard).entries.end;
             let payload = stored::encode_sole_membership(LogPosition { term, index }, member);
             write_frames(&local.wal, shard, vec![Frame::Entry { index, payload }]).await?;
             group.open(member, local.directory.read(|identity| identity.log)).await
         };
-        self.or_stop(usurping.await)
+        self.or_stop(forcing.await)
     }
 }

@@ -1,4 +1,4 @@
-//! Makes and removes this node's replicas, when a group's leader or the cluster's founder asks.
+//! Creates and removes this node's replicas, when a group's leader or the cluster's founder asks.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ impl Cluster {
         join_all(opening).await.into_iter().collect()
     }
 
-    /// A fault in the middle of a change leaves it half made, which only a restart puts right.
+    /// Stops the node if `outcome` is an error, since only a restart repairs a half-made change to the replicas.
     pub(crate) fn or_stop<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|fault| self.lifecycle().fail(fault.clone()))
     }
@@ -70,7 +70,7 @@ impl Cluster {
         }
         group.close().await;
         let removing = async {
-            // Were it still founding, it would take its next, empty replica for a group that has never begun.
+            // Clear `is_founding`, or the node would initialize its next, empty replica as if the group were new.
             local.directory.update(|identity| (_, identity.is_founding) = (identity.replicas.remove(&shard), false))?;
             self.discard(shard, keep_segments).await?;
             Ok(log::remove_abandoned(&local.env, &local.directory, &local.options)?)
@@ -91,7 +91,7 @@ impl Cluster {
         local.env.blocking(move || logmill_shard::discard(env, &dir, keep_segments)).await
     }
 
-    /// Gives each group its first members, on the first founders. Leaders then move them as for any new node.
+    /// Creates each group's first members on the first `REPLICAS` founders. The rebalancer moves them later.
     pub(crate) async fn found_groups(self: Arc<Self>) -> Result<()> {
         let shards: Vec<_> = self.groups_and_catalog().map(|group| group.id()).collect();
         let founders = self.admission.founders.iter().take(REPLICAS);

@@ -1,4 +1,4 @@
-//! Takes a request to a group's leader, wherever that is and however it changes.
+//! Routes a request to a group's leader, and retries it when the leader changes.
 
 use std::time::Duration;
 
@@ -19,13 +19,13 @@ pub enum Leader {
 }
 
 impl Cluster {
-    /// Makes a request that is harmless to repeat. It fails once the group has gone some seconds without taking it.
+    /// Runs an idempotent request against the leader, with retries. It fails after `LEADER_TIMEOUT` of failures.
     pub fn with_leader<'a, T: Send + 'a, F: Future<Output = Result<T>> + Send + 'a>(
         &'a self,
         shard: ShardId,
         attempt: impl Fn(Leader) -> F + Send + 'a,
     ) -> BoxFuture<'a, Result<T>> {
-        // Boxed, or each caller's future would have room for all that a retry needs.
+        // The future is boxed so that the retry state does not enlarge every caller's future.
         Box::pin(self.retry_at_leader(shard, attempt))
     }
 
@@ -53,16 +53,16 @@ impl Cluster {
             };
             let error = match outcome {
                 Err(error) if error.is_retriable() => error,
-                // This refusal does not undo an earlier try.
+                // An earlier attempt may have succeeded, so the outcome stays unknown despite this refusal.
                 Err(error) if error.kind() == ErrorKind::DiskFull && kind == ErrorKind::UnknownOutcome => {
                     return Err(error.with_kind(kind));
                 }
                 done => return done,
             };
             kind = if error.kind() == ErrorKind::UnknownOutcome { error.kind() } else { kind };
-            // A request that waited long for something to happen was not failing all that time.
+            // A long attempt, such as a long poll, was not failing all that time, so it restarts the timeout.
             let since = failing_since.filter(|_| began.elapsed() < LEADER_TIMEOUT).unwrap_or_else(Instant::now);
-            // No election will come, so the caller hears why at once, unless a later try could clear up a doubt.
+            // Without a quorum no leader will come, so fail at once, unless a retry could resolve an unknown outcome.
             let is_hopeless =
                 leader.is_none() && kind == ErrorKind::Unavailable && self.missing_quorum(shard).is_some();
             if is_hopeless || failing_since.insert(since).elapsed() >= LEADER_TIMEOUT {

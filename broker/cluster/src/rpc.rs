@@ -41,7 +41,7 @@ pub trait RpcName {
 pub trait RpcService: Send + Sync + Sized + 'static {
     fn cluster(&self) -> &Cluster;
 
-    /// Has `server` pass this service's requests to it.
+    /// Registers this service's request types with `server`.
     fn register(self: &Arc<Self>, server: &mut RpcServer);
 
     /// Asks the shard's leader. It fails once the shard has gone some seconds without a leader that answers.
@@ -68,7 +68,7 @@ pub trait RpcService: Send + Sync + Sized + 'static {
         retry_until_done(move || self.ask(shard, request.clone())).boxed()
     }
 
-    /// Asks the leader of a partition's shard. If the topic is deleted meanwhile, that is the error.
+    /// Asks the leader of a partition's shard. If the topic is deleted meanwhile, the error says so.
     fn ask_partition_leader<R: LeaderRpc<Service = Self>>(
         &self,
         partition: PartitionId,
@@ -112,7 +112,7 @@ macro_rules! rpc_service {
     };
 }
 
-/// Commits a small command, which no limit on memory or disk holds back.
+/// A request to commit a small command. It bypasses the limits on memory and disk.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Propose(pub Command);
 
@@ -141,7 +141,7 @@ impl RpcService for Cluster {
 
 type Handler = Box<dyn Fn(IncomingRpc) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
-/// Passes the requests of other nodes to the services that have registered. They wait until it is started.
+/// Dispatches other nodes' requests to the registered services. Requests wait until the server is started.
 pub struct RpcServer {
     incoming: mpsc::Receiver<IncomingRpc>,
     handlers: BTreeMap<&'static str, Handler>,

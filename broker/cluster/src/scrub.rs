@@ -1,4 +1,4 @@
-//! Reads all stored data again from time to time, so that damage is found while other replicas are still whole.
+//! The scrubber periodically rereads all stored data, to find damage while other replicas are still intact.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use logmill_log::StorageResult;
 use crate::Cluster;
 use crate::replica::Replica;
 
-/// A terabyte takes most of a day, and a disk hardly notices.
+/// The scrub rate. At this rate a terabyte takes most of a day, and the load on the disk is negligible.
 const BYTES_PER_SECOND: f64 = (16 << 20) as f64;
 
-/// So that a node which restarts often is scrubbed too.
+/// The first pass starts within this time, so that a node which restarts often is scrubbed too.
 const LATEST_FIRST_PASS: Duration = Duration::from_secs(600);
 
 impl Cluster {
@@ -28,7 +28,7 @@ impl Cluster {
         }
     }
 
-    /// Covers the last checkpoint. What came after it is still in the log, which is checked at each start.
+    /// Verifies the last checkpoint. Later data is still in the write-ahead log, which is checked at each start.
     async fn scrub_replica(&self, replica: &Replica) -> StorageResult<()> {
         let (env, checkpoint) = (&self.local.env, replica.shard.last_checkpoint());
         let parts = env.blocking(move || checkpoint.snapshot().map(|snapshot| snapshot.contents.parts)).await?;

@@ -19,7 +19,7 @@ impl std::fmt::Debug for SecretKey {
     }
 }
 
-/// By their ids, which are random.
+/// Secret keys by their ids, which are random.
 pub(crate) type Keys = BTreeMap<u64, SecretKey>;
 
 pub(crate) fn random_bytes<const N: usize>(env: &Env) -> [u8; N] {
@@ -27,7 +27,7 @@ pub(crate) fn random_bytes<const N: usize>(env: &Env) -> [u8; N] {
 }
 
 impl SecretKey {
-    /// From the text of a key file.
+    /// Derives a key from the text of a key file.
     pub fn derive(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim();
         if text.len() < LEAST_KEY_BYTES {

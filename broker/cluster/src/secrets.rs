@@ -18,7 +18,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-/// Whether the catalog has a secret that none of these keys opens.
+/// Whether the catalog has a secret that is encrypted under a key not in `ids`.
 pub(crate) fn lacks_key(catalog: &Catalog, ids: &[u64]) -> bool {
     catalog.secrets.values().filter_map(|secret| secret.encrypted.as_ref()).any(|it| !ids.contains(&it.key))
 }
@@ -35,7 +35,7 @@ impl Cluster {
         Ok(catalog)
     }
 
-    /// Returns all of this node's keys, once the new ones are on its disk.
+    /// Stores the `new` keys durably, and returns all of this node's keys.
     pub(crate) fn add_keys(&self, new: Keys) -> Result<Keys> {
         let mut keys = self.keyring.keys.lock();
         let all: Keys = new.into_iter().chain(keys.clone()).collect();
@@ -59,7 +59,7 @@ impl Cluster {
         self.add_keys(answers.into_iter().flatten().collect()).map(|_| silent)
     }
 
-    /// The secret as the catalog stores it. Most nodes have its key before it returns.
+    /// Encrypts a secret for the catalog. A majority of nodes have its key before this returns.
     pub async fn encrypt_secret(&self, Secret { name, value, .. }: Secret) -> Result<Secret> {
         let (env, known) = (self.env(), self.keyring.keys.lock().first_key_value().map(|(id, key)| (*id, key.clone())));
         let (id, key) = known.unwrap_or_else(|| ((env.random)(), SecretKey(random_bytes(env))));
@@ -72,7 +72,7 @@ impl Cluster {
         Ok(Secret { name, value: String::new(), encrypted: Some(Encrypted { key: id, bytes }) })
     }
 
-    /// The secret with its value.
+    /// Returns the secret with its decrypted value. A missing key is fetched from the other nodes.
     pub async fn decrypt_secret(&self, secret: &Secret) -> Result<Secret> {
         let Some(encrypted) = &secret.encrypted else { return Ok(secret.clone()) };
         let (name, decrypt) = (&secret.name, || self.keyring.decrypt(&secret.name, encrypted));
@@ -85,7 +85,7 @@ impl Cluster {
         }
     }
 
-    /// Gets the keys that this node lacks, and encrypts the secrets that the first release stored as they were given.
+    /// Fetches the keys that this node lacks, and encrypts the secrets that the first release stored as plain text.
     pub(crate) async fn keep_secrets_encrypted(self: Arc<Self>) {
         let mut changes = self.watch_catalog();
         loop {

@@ -76,7 +76,7 @@ impl Cluster {
     fn check_caller(&self, caller: Caller, to: NodeId) -> Result<()> {
         if caller.cluster != self.admission.cluster {
             if self.was_just_founded_alone() {
-                // Clients that still have its address would take it for the older cluster, and find that empty.
+                // Stop, or clients that still have this address would mistake this empty cluster for the older one.
                 let directory = &self.local.directory;
                 let marked = directory.mark(Mark::OlderCluster).map_err(Error::from);
                 self.lifecycle().fail(marked.err().unwrap_or_else(|| directory.founded_by_mistake()));
@@ -89,7 +89,7 @@ impl Cluster {
         Ok(())
     }
 
-    /// Why the caller is no longer in the cluster. A catalog that is behind knows no reason, so it is safe to ask.
+    /// Returns why the caller was expelled, if it was. A stale catalog can miss an expulsion, but never invents one.
     fn expulsion(&self, caller: Caller) -> Option<String> {
         let (row, node) = (self.catalog().nodes.get(&caller.node)?.clone(), caller.node);
         if row.admitted > caller.admitted {
@@ -155,7 +155,7 @@ impl Cluster {
     async fn admit_to_catalog(&self, node: Node) -> Result<CatalogVersion> {
         let id = node.id;
         if self.view().is_up(id) {
-            // At the same address it is the applicant's own forerunner, whose end has yet to be noticed.
+            // At the same address, this is the applicant's previous process, whose exit has not been noticed yet.
             let address = self.addresses().remove(&id).unwrap_or_default();
             let kind = if address == node.address { ErrorKind::Unavailable } else { ErrorKind::Conflict };
             return Err(Error::new(kind, format!("node {id} is up, at {address}"))

@@ -1,14 +1,14 @@
-//! Keeps work that has turned slow from holding up heartbeats.
+//! Keeps slow synchronous work from delaying heartbeats.
 //!
-//! Tasks, queries and apply run on the async threads, since a hop to another thread would cost each record latency.
-//! But cold state or a stalled disk can make them block. They then give up their thread's other work first.
+//! Tasks, queries and apply run on the async threads, since a thread hop would add latency to each record. Cold state
+//! or a stalled disk can make them block. Work that was recently slow therefore runs in `block_in_place`.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-/// Below a heartbeat's interval, and above what a full step takes from memory on a busy machine.
+/// Work is slow above this. It is below the heartbeat interval, and above a full in-memory step on a busy machine.
 const SLOW: Duration = Duration::from_millis(80);
 
 const SUSPECTED_FOR: Duration = Duration::from_secs(2);

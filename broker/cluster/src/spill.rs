@@ -38,7 +38,7 @@ impl Drop for Temporary {
 }
 
 impl Cluster {
-    /// A write to one of them fails if it would leave less than `reserve_bytes` free.
+    /// Returns a factory of spill files. A write to one fails if it would leave less than `reserve_bytes` free.
     pub fn spill_files(&self, reserve_bytes: u64) -> SpillFiles {
         let (env, folder) = (self.env().clone(), self.local.options.dir.join(SPILL_FOLDER));
         Arc::new(move || {

@@ -1,5 +1,5 @@
-//! What each node says of itself, and this node's view of them all. It steers requests and repairs. Safety never
-//! rests on it, since it may be out of date.
+//! The status that each node reports, and `View`, this node's copy of all those statuses. They guide routing and
+//! repairs. Safety never depends on them, since they may be out of date.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -38,10 +38,10 @@ pub enum DiskSpace {
 pub(crate) struct NodeStatus {
     pub is_stopping: bool,
     pub disk: DiskSpace,
-    /// The ids of its keys of secrets.
+    /// The ids of the secret keys that the node has.
     pub keys: Vec<u64>,
     pub hears: Vec<NodeId>,
-    /// The nodes that others have heard for a while, and it has not. Its tasks cannot reach theirs.
+    /// The nodes that this node has not heard for a while, although others have. Its tasks cannot reach theirs.
     pub misses: Vec<NodeId>,
     pub replicas: BTreeMap<ShardId, ReplicaStatus>,
 }
@@ -58,21 +58,21 @@ pub(crate) struct ReplicaStatus {
     pub condition: Condition,
     pub catalog_version: CatalogVersion,
     pub term: u64,
-    /// It has applied what was committed a moment ago.
+    /// Whether the replica has applied the entries that were committed a few ticks ago.
     pub is_caught_up: bool,
     pub slots: Vec<MemberSlot>,
     /// A change of members is under way, so the group may still need the old ones.
     pub is_changing: bool,
-    /// It is elected, has applied all that earlier leaders committed, and hears from a quorum.
+    /// Whether the replica is elected, has applied all that earlier leaders committed, and hears from a quorum.
     pub leads: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Condition {
     Sound,
-    /// Some of its old data cannot be read. Its log is whole, so it votes until it is replaced.
+    /// Some of the replica's old data cannot be read. Its log is intact, so it votes until it is replaced.
     Damaged(String),
-    /// It does not run, so it neither votes nor leads.
+    /// The replica is not running, so it neither votes nor leads.
     Broken(String),
 }
 
@@ -80,7 +80,7 @@ pub(crate) enum Condition {
 pub(crate) struct MemberSlot {
     pub member: Member,
     pub votes: bool,
-    /// It has the entries that were committed a moment ago. Only a leader knows.
+    /// Whether the member has the entries that were committed a few ticks ago. Only a leader knows this.
     pub has_log: bool,
 }
 
@@ -103,7 +103,7 @@ impl ReplicaStatus {
     }
 }
 
-/// The nodes that are up, this one among them.
+/// The latest status of each node that is up, including this one.
 #[derive(Clone, Debug, Default)]
 pub struct View(pub(crate) BTreeMap<NodeId, Arc<NodeStatus>>);
 
@@ -116,7 +116,7 @@ impl View {
         self.0.values().filter_map(move |node| node.replicas.get(&shard))
     }
 
-    /// `None` if its node is down, or no longer has it.
+    /// Returns a member's status, or `None` if its node is down or no longer has that replica.
     pub(crate) fn member(&self, shard: ShardId, member: Member) -> Option<&ReplicaStatus> {
         self.0.get(&member.node())?.replicas.get(&shard).filter(|replica| replica.member == member)
     }
@@ -134,23 +134,23 @@ impl View {
         self.best_informed(shard).filter(|replica| replica.leads).map(|replica| replica.member.node())
     }
 
-    /// Of the leader, if there is one.
+    /// Returns the leader's term. Without a leader, it returns the highest term that a replica reports.
     pub fn term(&self, shard: ShardId) -> u64 {
         self.best_informed(shard).map_or(0, |replica| replica.term)
     }
 
-    /// The nodes that vote in the shard, each with whether it is up and in step.
+    /// Returns the shard's voting nodes, each with whether it is up and in sync.
     pub fn voters(&self, shard: ShardId) -> Vec<(NodeId, bool)> {
         let slots = self.best_informed(shard).into_iter().flat_map(|replica| &replica.slots).filter(|slot| slot.votes);
         slots.map(|slot| (slot.member.node(), self.is_in_sync(shard, slot))).collect()
     }
 
-    /// A version that the shard has committed.
+    /// Returns the highest catalog version that a replica of the shard has reported as committed.
     pub fn catalog_version(&self, shard: ShardId) -> CatalogVersion {
         self.replicas(shard).map(|replica| replica.catalog_version).max().unwrap_or_default()
     }
 
-    /// It is ample for a node that is down.
+    /// Returns a node's disk level. A node that is down counts as `Ample`.
     pub fn disk_space(&self, node: NodeId) -> DiskSpace {
         self.0.get(&node).map(|status| status.disk).unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! A node that is alone, on a simulated disk, for the tests of the parts that are built on a cluster.
+//! A single-node cluster on a simulated disk, for testing the crates that build on this one.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -19,13 +19,13 @@ async fn has_own_version(network: &dyn Network, address: &str) -> Result<bool> {
     let mut pipe = network.connect(address, TrafficClass::Control).await?;
     Opening::CheckVersion.send(&mut pipe).await?;
     match pipe.receiver.receive::<Result<()>>().await? {
-        // The question did not reach that node whole, so its answer says nothing of its version.
+        // The request did not reach that node intact, so the error says nothing about its version.
         Err(error) if error.is_retriable() => Err(error),
         answer => Ok(answer.is_ok()),
     }
 }
 
-/// It is false for a node that does not answer.
+/// Whether the node at `address` has another cluster version. It is false if the node does not answer.
 pub(crate) async fn runs_another_release(network: &dyn Network, address: &str) -> bool {
     matches!(timeout(ANSWER_TIMEOUT, has_own_version(network, address)).await, Ok(Ok(false)))
 }

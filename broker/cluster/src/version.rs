@@ -5,7 +5,7 @@
 
 use logmill_types::Error;
 
-/// Raise it in the first change since a release to anything that nodes store or send each other.
+/// Raise this with the first change after a release to anything that nodes store or send each other.
 pub const CLUSTER_VERSION: u32 = 6;
 
 /// A data directory opens if it has this version or a later one.

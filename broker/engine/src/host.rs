@@ -1,4 +1,4 @@
-//! What a task is given. Through it the processor reaches its shard, and it knows nothing else of the broker.
+//! The broker's interface to a running task. It is the processor's only access to its shard and to the broker.
 
 use std::sync::Arc;
 
@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 pub type Pending<T> = BoxFuture<'static, Result<T>>;
 
-/// A task's committed state: bytes under ordered keys.
+/// Reads a task's committed state, which is an ordered key-value store.
 pub trait StateReader: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>>;
 
-    /// The first `limit` entries with `from <= key < to`.
+    /// Returns the first `limit` entries with `from <= key < to`.
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>>;
 }
 
@@ -28,31 +28,31 @@ pub enum BoundedRead {
     TooLarge(usize),
 }
 
-/// What keeps a task from taking more input.
+/// The kind of backpressure that stops a task from taking more input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Pressure {
     None,
-    /// Another task is behind. Records wait in their topic, while rows from other tasks are still taken.
+    /// Another task is behind. This task stops reading its topics, but still accepts rows from other tasks.
     Edge,
     /// Output for another shard has piled up. All input waits.
     Outbox,
-    /// A disk is running low, and what is left is for producers. All input waits.
+    /// A disk is low on space, and the remainder is reserved for producers. All input waits.
     Disk,
 }
 
-/// A batch that is about to be proposed. A step that is made from it can be committed in the same entry.
+/// A batch that is about to be proposed. A task can process it speculatively and commit the step in the same entry.
 pub struct Offer {
     pub partition: PartitionId,
-    /// Plain, and with the offsets and the time that it will have unless something comes between.
+    /// The plain batch, with the offsets and time that it will get unless another append comes first.
     pub stored: StoredBatch,
-    /// To drop it declines the offer.
+    /// Submits the speculative step. Dropping it declines the offer.
     pub seat: Seat,
 }
 
-/// As [`TaskHost::propose`]. The step is applied only if the batch is appended as it was offered.
+/// Proposes a step like `TaskHost::propose`. The step is applied only if the batch is appended as it was offered.
 pub type Seat = Box<dyn FnOnce(Step) -> Pending<Pending<()>> + Send>;
 
-/// Leave to work on a backlog, until it is dropped.
+/// A permit to process backlog. Dropping it frees the slot.
 pub type BackfillPermit = Box<dyn Send + Sync>;
 
 pub trait TaskHost: StateReader {
@@ -61,16 +61,16 @@ pub trait TaskHost: StateReader {
     /// Commits a start entry, which fences every earlier epoch, and returns once it is applied here.
     fn start(&self) -> Pending<(TaskEpoch, TaskProgress)>;
 
-    /// Resolves once the step is queued behind the earlier ones, to a future that resolves once it is applied.
+    /// Proposes a step. The outer future resolves once it is queued behind earlier steps, the inner once it is applied.
     fn propose(&self, step: Step) -> Pending<Pending<()>>;
 
-    /// Batches are offered to a task only while it waits for this.
+    /// Waits for a batch to process speculatively. Batches are offered only while the task awaits this future.
     fn next_offer(&self) -> BoxFuture<'static, Offer>;
 
-    /// Waits until the node can spare a thread for a backlog. `None` if no live records need sparing.
+    /// Waits until the node can spare a thread for backlog. Returns `None` if there is no live traffic to protect.
     fn backfill_permit(&self) -> BoxFuture<'static, Option<BackfillPermit>>;
 
-    /// Resolves once somebody is waiting for the job, so that it should hold nothing back.
+    /// Resolves once a client is waiting for the job. The task should then flush any output that it has buffered.
     fn hurried(&self) -> BoxFuture<'static, ()>;
 
     fn bounds(&self, partition: PartitionId) -> Result<Bounds>;
@@ -78,7 +78,7 @@ pub trait TaskHost: StateReader {
     /// Resolves once the partition's bounds meet the condition.
     fn wait_for(&self, partition: PartitionId, condition: Box<dyn Fn(Bounds) -> bool + Send>) -> Pending<()>;
 
-    /// Resolves once the view that the partition belongs to has a watermark past `seen`. It holds from the offset on.
+    /// Waits for the watermark of the partition's view to pass `seen`. Returns it and the offset from which it holds.
     fn watch_view(&self, partition: PartitionId, seen: Millis) -> Pending<(ViewWatermark, Offset)>;
 
     /// Resolves to a time later than `after`, once the task has been given the rows of all records stored before that.
@@ -93,18 +93,18 @@ pub trait TaskHost: StateReader {
         batch_bytes: usize,
     ) -> Pending<BoundedRead>;
 
-    /// Resolves once the edge has a message at `from`, or the sender's signal is no longer `seen`.
+    /// Resolves once the edge has a message at `from`, or the sender's watermark status differs from `seen`.
     ///
     /// An unusually large message comes with the memory that was reserved for it.
     fn fetch_edge(&self, edge: EdgeId, from: u64, seen: WatermarkStatus) -> Pending<(EdgeFetch, Option<Reservation>)>;
 
-    /// Tells the sender that the messages before `position` are committed here, and can go.
+    /// Tells the sender that the messages before `position` are committed here, so it can delete them.
     fn release_edge(&self, edge: EdgeId, position: u64);
 
-    /// As this node last heard it.
+    /// Returns this node's copy of the schema registry, which may be stale.
     fn registry(&self) -> Arc<Registry>;
 
-    /// With every schema that was registered before the call.
+    /// Returns a registry that has every schema registered before the call.
     fn fresh_registry(&self) -> Pending<Arc<Registry>>;
 
     fn pressure(&self) -> Pressure;
@@ -112,9 +112,9 @@ pub trait TaskHost: StateReader {
     /// Resolves once the pressure is no longer `seen`.
     fn pressure_changed(&self, seen: Pressure) -> Pending<()>;
 
-    /// The memory for the steps of all of the node's tasks.
+    /// Returns the memory account that all of the node's tasks share for their steps.
     fn step_memory(&self) -> Account;
 
-    /// A new share of the node's memory for decoded state.
+    /// Returns a new share of the node's cache for decoded state.
     fn cache_share(&self) -> CacheShare;
 }

@@ -1,4 +1,4 @@
-//! What the broker asks of an engine that runs jobs.
+//! The interface through which the broker runs a job's tasks in an engine.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ pub trait JobEngine: Migrator {
     /// Runs one epoch of a task, until the task has finished or must stop.
     fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, catalog: &Catalog) -> BoxFuture<'static, Result<(), Stop>>;
 
-    /// Compiles one of a program's Wasm modules, and blocks meanwhile. Tasks can use it while the result is held.
+    /// Compiles one of a program's Wasm modules, blocking the thread. Tasks can use it while the result is held.
     fn load(&self, _digest: &str, _module: &[u8]) -> Result<Box<dyn Send + Sync>> {
         Err(Error::invalid(format!("the `{}` engine runs no Wasm", self.kind())))
     }
@@ -23,9 +23,9 @@ pub trait JobEngine: Migrator {
 /// Why a task ended before it had finished.
 #[derive(Debug)]
 pub enum Stop {
-    /// It lost its epoch, or does not know what became of a step. It may start again.
+    /// The task lost its epoch, or does not know whether a step was committed. It may be restarted.
     Interrupted(Error),
-    /// The job cannot go on until someone acts.
+    /// The job cannot continue until a user intervenes.
     Failed(JobFailure),
 }
 
@@ -39,19 +39,19 @@ impl From<Error> for Stop {
     }
 }
 
-/// One task's place in its job.
+/// The job, shard and topics that one task runs with.
 #[derive(Clone, Debug)]
 pub struct TaskSpec {
     pub job: Arc<Job>,
     pub shard: ShardId,
-    /// In the order of the job's inputs.
+    /// The input topics, in the order of the job's inputs.
     pub inputs: Vec<Arc<Topic>>,
     pub output: Arc<Topic>,
     pub late: Arc<Topic>,
     pub rejected: Arc<Topic>,
-    /// Empty while a restored job catches up beside the one that it will replace, which has written them.
+    /// This is empty while a restored job catches up, since the job it will replace has already written those records.
     pub side_outputs: Vec<Arc<Topic>>,
-    /// If the job has a `routing`.
+    /// The router for the job's output, if the job has a `routing`.
     pub router: Option<Arc<dyn Router>>,
 }
 

@@ -1,4 +1,4 @@
-//! What an operation on a job needs of the job's engine, which alone knows its state and its rows.
+//! The engine's side of operations such as rescale and swap. Only the engine understands a job's state and rows.
 
 use std::fmt::Debug;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use logmill_types::{Offset, Result};
 /// A key and its value.
 pub type Entry = (Bytes, Bytes);
 
-/// The binary gives a node one for each kind of job.
+/// An engine's support for operations on its jobs. The binary gives a node one for each kind of job.
 pub trait Migrator: Send + Sync {
     fn kind(&self) -> EngineKind;
 
@@ -24,41 +24,41 @@ pub trait Migrator: Send + Sync {
 
     fn router(&self, routing: &str) -> Result<Arc<dyn Router>>;
 
-    /// The program that is to run from `cut` on. It fails if the replacement no longer suits the catalog.
+    /// Returns the program to run from `cut` on. It fails if the replacement no longer fits the catalog.
     fn replace(&self, catalog: &Catalog, job: &Job, replacement: &Replacement, cut: &Cut) -> Result<Program>;
 
-    /// `view` is the definition of what `incoming` writes, if it is a view. It fails if that cannot take over.
+    /// Plans how `incoming` takes over, or fails if it cannot. `view` is its definition, if it is a view.
     fn take_over(&self, catalog: &Catalog, outgoing: &Job, incoming: &Job, view: Option<&str>) -> Result<Takeover>;
 
-    /// Those that the program names.
+    /// Returns the ids of the schemas that the program uses.
     fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>>;
 
-    /// The program that is to run in the cluster that imports it. `ends` are those of its first input in the export.
+    /// Adapts a program to the cluster that imports it. `ends` are the exported end offsets of its first input.
     fn imported(&self, program: &Program, _ends: &[Offset], _random: u64) -> Result<Program> {
         Ok(program.clone())
     }
 
-    /// `None` if its state is not for users to read.
+    /// Returns `None` if users cannot read this engine's state.
     fn state_layout(&self) -> Option<&dyn StateLayout> {
         None
     }
 
-    /// A definition of one of its jobs, without the credentials that were written into it.
+    /// Returns a job's definition without any credentials that it contains.
     fn redact(&self, definition: &str) -> String {
         definition.to_owned()
     }
 
-    /// Why the job's statement may now give other rows than its stored plan does.
+    /// Returns a reason if the job's statement may now produce different rows than its stored plan.
     fn changed_meaning(&self, _: &Program) -> Option<String> {
         None
     }
 
-    /// The inputs whose silence holds the job's watermark for ever: each one's topic, and the statement that ends that.
+    /// Returns each input topic that can stall the watermark forever when idle, with the statement that fixes that.
     fn inputs_without_idle_timeout(&self, _: &Catalog, _: &Job) -> Result<Vec<(String, String)>> {
         Ok(Vec::new())
     }
 
-    /// One for each table that the job reads, with the position of its topic among the job's inputs.
+    /// Returns a check for each table that the job reads, with the index of its topic among the job's inputs.
     fn field_checks(&self, _: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
         Ok(Vec::new())
     }
@@ -66,46 +66,46 @@ pub trait Migrator: Send + Sync {
 
 /// Looks through an input's records for the fields that a job reads.
 pub trait FieldCheck: Send {
-    /// Says whether each field has now been found.
+    /// Inspects a batch, and returns whether every field has now been found.
     fn take(&mut self, partition: u32, batch: &StoredBatch, registry: &Registry) -> Result<bool>;
 
-    /// Names those that have not.
+    /// Returns a warning that names the fields that were not found.
     fn warning(&self, has_read_all: bool) -> Option<String>;
 }
 
-/// Where an engine keeps what users may read of a job's state.
+/// Describes where an engine stores the parts of a job's state that users may read.
 pub trait StateLayout: Sync {
-    /// Of a key's entries, or without one of those that every task has.
+    /// Returns the range of a key's entries or, without a key, the range of the broadcast state.
     fn range(&self, key: Option<&[u8]>) -> Range<Bytes>;
 
-    /// As a JSON object.
+    /// Formats the entries as a JSON object.
     fn show(&self, entries: &[Entry], now: Millis) -> Result<String>;
 
     fn metrics_range(&self) -> Range<Bytes>;
 
-    /// One task's share of a metric.
+    /// Decodes a metric's name and one task's contribution to its value.
     fn metric(&self, entry: &Entry) -> (String, i64);
 }
 
-/// Takes the state of drained tasks apart into pieces that depend on no parallelism, and builds other tasks' from them.
+/// Splits drained tasks' state into pieces that are independent of parallelism, and builds new tasks' state from them.
 ///
-/// Tasks are told apart by any numbers. All entries and pieces come and go in order of key.
+/// `task` is any number that identifies a task. Entries and pieces are passed in key order.
 pub trait StateMover: Send {
-    /// Adds the pieces that follow from a task's next entry. `None` is the end of that task's state.
+    /// Converts a task's next entry and appends the result to `pieces`. `None` marks the end of that task's state.
     fn split(&mut self, task: usize, entry: Option<Entry>, pieces: &mut Vec<Entry>) -> Result<()>;
 
-    /// The value of a piece that two tasks have.
+    /// Merges the values of a piece that two tasks both have.
     fn merge(&self, key: &[u8], one: Bytes, other: Bytes) -> Bytes;
 
-    /// The hash of the key that a piece belongs to. `None` if every task needs it.
+    /// Returns the hash of the key that a piece belongs to, or `None` if every task needs the piece.
     fn place(&self, key: &[u8]) -> Result<Option<u32>>;
 
-    /// Adds the entries that follow from a task's next piece, which need not be in order. `None` is the end.
+    /// Converts a task's next piece and appends the result to `entries`, in any order. `None` marks the end.
     fn join(&mut self, task: usize, piece: Option<Entry>, entries: &mut Vec<Entry>) -> Result<()>;
 }
 
 /// Finds the partition of a view's record from its key alone.
 pub trait Router: Debug + Send + Sync {
-    /// For each key, the hash that chooses its lane.
+    /// Returns the hash of each key, which selects its key group.
     fn hashes(&self, keys: &[&[u8]], registry: &Registry) -> Result<Vec<u32>>;
 }

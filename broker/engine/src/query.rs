@@ -1,4 +1,4 @@
-//! The two sides of a SQL statement: the engine that the binary gives a node, and the broker that the engine is given.
+//! The traits for running a SQL statement: the broker calls `QueryEngine`, and the engine calls back through `Broker`.
 
 use std::sync::Arc;
 
@@ -21,20 +21,20 @@ pub trait Broker: Send + Sync {
 
     fn catalog(&self) -> Arc<Catalog>;
 
-    /// Whether the caller may. The calls below check for themselves, so this is for what is shown of the catalog.
+    /// Whether the caller is authorized. The other methods check for themselves, so this only filters what is shown.
     fn may(&self, _: Action, _: Resource, _name: &str) -> bool {
         true
     }
 
-    /// Likewise, with a refusal.
+    /// Like `may`, but returns an error if the caller is not authorized.
     fn require(&self, _: Action, _: Resource, _name: &str) -> Result<()> {
         Ok(())
     }
 
-    /// The catalog, with the values of the secrets that the program names.
+    /// Returns the catalog with the values of the secrets that the program uses.
     async fn with_secrets(&self, catalog: Arc<Catalog>, program: &Program) -> Result<Arc<Catalog>>;
 
-    /// Whether a change with this id was made lately.
+    /// Whether a change with this id was applied recently.
     fn was_done(&self, request: RequestId) -> bool;
 
     /// Returns once the change has taken effect on every shard that has a quorum.
@@ -43,8 +43,8 @@ pub trait Broker: Send + Sync {
     /// Fails if the change would be refused now.
     async fn try_change(&self, change: Change) -> Result<()>;
 
-    /// Begins an operation together with the changes `first`, unless the job's revision is no longer `planned_at`.
-    /// Returns its id.
+    /// Applies the changes `first` and begins an operation in one atomic change, and returns the operation's id. It
+    /// fails if the job's revision is no longer `planned_at`.
     async fn begin(
         &self,
         caller: &Caller,
@@ -57,24 +57,24 @@ pub trait Broker: Send + Sync {
     /// Waits for an operation to end, and returns its report.
     async fn outcome(&self, operation: RequestId) -> Result<String>;
 
-    /// With every schema that was registered before the call.
+    /// Returns a registry that has every schema registered before the call.
     async fn fresh_registry(&self) -> Result<Arc<Registry>>;
 
-    /// Does nothing if the subject has it.
+    /// Registers a schema and returns its id. Nothing changes if the subject already has the schema.
     async fn register_schema(&self, subject: &str, kind: SchemaKind, text: String) -> Result<SchemaId>;
 
-    /// Of each partition.
+    /// Returns the bounds of each of the topic's partitions.
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>>;
 
-    /// A job owns its topics and deletes them when it is dropped, so it must not take over someone's records.
+    /// Fails if the topic has records. Dropping a job deletes its topics, so it must not take over someone's records.
     async fn require_empty(&self, name: &str) -> Result<()>;
 
-    /// Names the silent partitions that hold back output of the jobs which write the topic, or of those upstream.
+    /// Returns warnings about idle partitions that hold back the jobs that write the topic, or jobs upstream of them.
     async fn silence_warnings(&self, topic: &str) -> Vec<String>;
 
     fn spill_files(&self) -> SpillFiles;
 
-    /// Where a new job begins to read a topic.
+    /// Resolves `start` to the offsets at which a new job begins to read the topic.
     async fn input(&self, topic: &Topic, start: Start) -> Result<JobInput> {
         let start = match start {
             Start::Earliest => self.bounds(topic).await?.iter().map(|bounds| bounds.start).collect(),
@@ -87,11 +87,11 @@ pub trait Broker: Send + Sync {
         Ok(JobInput { topic: topic.name.clone(), start, stop: None })
     }
 
-    /// The first record whose timestamp is at or after `time`, or else the end.
+    /// Returns the offset of the first record with a timestamp at or after `time`, or else the end offset.
     async fn offset_at(&self, partition: PartitionId, time: Millis) -> Result<Offset>;
 
-    /// Plain batches of committed records, from the one that holds `from`, up to about `max_bytes`. The last ends past
-    /// `from` unless that is the stable offset. It may be empty, and stand for offsets that have no such record.
+    /// Reads about `max_bytes` of plain, committed batches, starting with the one that holds `from`. The last batch
+    /// ends past `from` unless that is the stable offset. It may be empty, to cover offsets with no committed record.
     async fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>>;
 
     /// Returns the batch's first offset once it is committed. It is stored once, even if its shard changes leader.
@@ -100,16 +100,16 @@ pub trait Broker: Send + Sync {
 
 pub type SqlReplies = BoxStream<'static, Result<SqlReply>>;
 
-/// Who asks for something, by their own account, and the id that makes a repetition harmless.
+/// The self-reported author of a request, and the request id that makes a retry idempotent.
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
     pub request: RequestId,
     pub author: String,
-    /// The file that a CREATE FUNCTION names.
+    /// The contents of the file that a `CREATE FUNCTION` statement names.
     pub attachment: Option<Bytes>,
 }
 
-/// The rows to verify, by their time.
+/// The time range of the rows to verify.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Period {
     pub from: Option<Millis>,
@@ -120,18 +120,18 @@ pub struct Period {
 pub trait QueryEngine: Send + Sync {
     async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, caller: Caller) -> Result<SqlReplies>;
 
-    /// Compares what a job had written at `cut` with what it should have. It fails if it cannot judge.
+    /// Compares what a job had written at `cut` with what it should have written. It fails if it cannot tell.
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>>;
 }
 
 pub enum Deployed {
-    /// With a report.
+    /// The deployment is complete, and this is its report.
     Done(String),
-    /// The operation that replaces the job.
+    /// The operation with this id has begun to replace the existing job.
     Begun(RequestId),
 }
 
-/// Makes jobs of users' processors.
+/// Deploys users' processors as jobs.
 #[async_trait]
 pub trait Deployer: Send + Sync {
     async fn deploy(&self, broker: Arc<dyn Broker>, request: DeployJobRequest, caller: Caller) -> Result<Deployed>;

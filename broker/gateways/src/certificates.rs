@@ -1,4 +1,4 @@
-//! The node's TLS files, which are read again when they change, and what another's certificate says of its holder.
+//! Loads the node's TLS files, reloads them when they change, and identifies peers by their certificates.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,16 +29,16 @@ pub const REVOCATIONS_FILE: &str = "crl.pem";
 pub struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
-    /// Of the CAs whose certificates are believed.
+    /// The certificates of the trusted CAs.
     pub authority: PathBuf,
-    /// Of their lists of revoked certificates. Without it, [`REVOCATIONS_FILE`] beside `authority` counts if it is there.
+    /// The CAs' revocation lists. The default is `REVOCATIONS_FILE` next to `authority`, if that file exists.
     pub revocations: Option<PathBuf>,
 }
 
 type Contents = ([Vec<u8>; 3], Option<Vec<u8>>);
 
 impl TlsFiles {
-    /// The list of revoked certificates must not go missing once it has been there, which `marker` remembers.
+    /// Reads the files. It fails if the revocation list is missing although `marker` shows that there once was one.
     fn read(&self, marker: &Path) -> Result<Contents> {
         let read = |path: &PathBuf| std::fs::read(path).map_err(|cause| unusable(&path.display().to_string(), cause));
         let usual = self.authority.with_file_name(REVOCATIONS_FILE);
@@ -52,13 +52,13 @@ impl TlsFiles {
 }
 
 pub struct Configs {
-    /// For Kafka's clients, who name no protocol.
+    /// The configuration for Kafka clients, which do not use ALPN.
     pub server: Arc<ServerConfig>,
     pub http: Arc<ServerConfig>,
     pub to_nodes: ClientConfig,
     revoked: Arc<Revoked>,
     has_revocation_list: bool,
-    /// Of the certificate in the node's chain that ends first, in seconds since 1970.
+    /// The earliest expiry time in the node's certificate chain, in seconds since 1970.
     pub expires_at: u64,
 }
 
@@ -112,7 +112,7 @@ impl Configs {
 pub struct Certificates(watch::Sender<Arc<Configs>>);
 
 impl Certificates {
-    /// With the work of following the files. An open connection ends only if its certificate is revoked.
+    /// Loads the files, and returns a future that reloads them. A reload closes only connections that it revokes.
     pub fn load(
         files: TlsFiles,
         data_dir: &Path,
@@ -130,7 +130,7 @@ impl Certificates {
                 let reading = tokio::task::spawn_blocking(move || files.read(&marker));
                 let Ok(contents) = reading.await else { return };
                 let is_new = std::mem::replace(&mut seen, contents) != seen;
-                // A certificate that is not valid yet needs only time.
+                // Retry unchanged files after a failure, since a certificate may just not be valid yet.
                 if !is_new && !has_failed {
                     continue;
                 }
@@ -158,7 +158,7 @@ impl Certificates {
         let _ = self.0.subscribe().wait_for(|configs| configs.has_revocation_list).await;
     }
 
-    /// Resolves once the files say that this chain, which was good, has been revoked.
+    /// Resolves once a previously valid chain has been revoked.
     pub fn revocation(&self, chain: Vec<CertificateDer<'static>>) -> BoxFuture<'static, ()> {
         let mut configs = self.0.subscribe();
         Box::pin(async move {
@@ -178,7 +178,7 @@ pub fn chain_of(connection: &quinn::Connection) -> Vec<CertificateDer<'static>> 
     *connection.peer_identity().and_then(|it| it.downcast::<Vec<CertificateDer>>().ok()).unwrap_or_default()
 }
 
-/// Closes the connection if its other end's certificate is revoked.
+/// Closes the connection if the peer's certificate is revoked.
 pub async fn close_on_revocation(certificates: Arc<Certificates>, connection: quinn::Connection) {
     tokio::select! {
         () = certificates.revocation(chain_of(&connection)) => connection.close(1u8.into(), b"the certificate has been revoked"),
@@ -186,7 +186,7 @@ pub async fn close_on_revocation(certificates: Arc<Certificates>, connection: qu
     }
 }
 
-/// The common name. `chain` has been verified.
+/// Returns the certificate's common name as the user name. `chain` must already be verified.
 pub fn user_of(chain: &[CertificateDer<'_>]) -> Option<String> {
     let subject = Certificate::from_der(chain.first()?).ok()?.tbs_certificate.subject;
     let name = subject.0.iter().flat_map(|part| part.0.iter()).rfind(|attribute| attribute.oid == COMMON_NAME)?;

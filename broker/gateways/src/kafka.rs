@@ -1,4 +1,4 @@
-//! Where a node listens for Kafka's clients, and what it tells them of that.
+//! The listener for Kafka clients, and the address that the node advertises to them.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,13 +13,13 @@ use crate::tcp::{Connection, Listener};
 
 const USUAL_PORT: u16 = 9092;
 
-/// After a failover, all clients connect at once.
+/// The accept backlog is large because all clients connect at once after a failover.
 const BACKLOG: u32 = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub enum KafkaListen {
     Off,
-    /// Kafka's own port on loopback, or else any other, or else none. A node that did not ask for it always starts.
+    /// Tries port 9092 on loopback, then any free port, then gives up. This default never stops a node starting.
     Usual,
     At(SocketAddr),
 }
@@ -74,7 +74,7 @@ pub fn serve(service: &Arc<Service>, listener: Listener, defaults: TopicDefaults
     lifecycle.spawn_endless("serving Kafka's clients", listener.open(lifecycle.clone(), converse));
 }
 
-/// A listener on every interface is reached at the host that the node itself goes by.
+/// Returns the address to advertise. A listener on all interfaces is advertised with the node's own host.
 pub fn advertised(listening_at: SocketAddr, node_address: &str) -> String {
     match node_address.rsplit_once(':').filter(|_| listening_at.ip().is_unspecified()) {
         Some((host, _)) => format!("{host}:{}", listening_at.port()),

@@ -1,7 +1,7 @@
-//! Refuses the certificates that a CA has revoked.
+//! Rejects certificates that a CA has revoked.
 //!
-//! The TLS library reads only the first list with an issuer's name. That is not enough while one CA replaces another of
-//! the same name, or when a file has two lists of one CA.
+//! The TLS library reads only the first revocation list with an issuer's name. That is not enough while one CA replaces
+//! another of the same name, or when a file has two lists from one CA.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use x509_cert::Certificate;
 use x509_cert::crl::CertificateList;
 use x509_cert::der::{Decode, Encode};
 
-/// Each certificate's issuer and serial number.
+/// The issuer and serial number of each revoked certificate.
 #[derive(Debug, Default)]
 pub(crate) struct Revoked(HashSet<(String, Vec<u8>)>);
 
@@ -30,7 +30,7 @@ fn is_signed_by(list: &CertificateList, authority: &CertificateDer<'_>) -> bool 
 }
 
 impl Revoked {
-    /// Both are PEM. Each list must be from one of the `authorities`.
+    /// Parses PEM revocation lists. Each must be signed by one of the `authorities`, which are also PEM.
     pub fn read(lists: &[u8], authorities: &[u8]) -> Result<Self> {
         let (authorities, mut revoked) = (tls::certificates("the CA's file", authorities)?, HashSet::new());
         for der in tls::revocation_lists(lists)? {
@@ -64,7 +64,7 @@ impl Revoked {
 #[derive(Debug)]
 pub(crate) struct UnlessRevoked<V: ?Sized>(pub Arc<V>, pub Arc<Revoked>);
 
-/// The methods that both kinds of verifier have, and that revocation does not change.
+/// Delegates the methods that client and server verifiers share, and that revocation does not affect.
 macro_rules! verify_signatures_as_before {
     () => {
         fn verify_tls12_signature(

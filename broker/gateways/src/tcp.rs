@@ -1,4 +1,4 @@
-//! Connections to the node's two TCP ports: their number, their TLS, and the time that a stranger has to log in.
+//! Accepts connections on the node's two TCP ports, and enforces the connection limit, TLS and the login deadline.
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -22,25 +22,25 @@ use tokio_util::either::Either;
 
 use crate::certificates::{Certificates, Configs, user_of};
 
-/// What an open connection holds when it does nothing.
+/// The memory that an idle connection uses.
 pub const PLAIN_CONNECTION_BYTES: usize = 20 << 10;
 pub const ENCRYPTED_CONNECTION_BYTES: usize = 48 << 10;
 
 /// The first byte of a TLS handshake.
 const HANDSHAKE: u8 = 0x16;
 
-/// Who is at the other end.
+/// The client at the other end of a connection.
 pub struct Peer {
     pub address: SocketAddr,
     pub local: SocketAddr,
     pub has_tls: bool,
-    /// The user that their certificate names.
+    /// The user that the client's certificate names.
     pub certified: Option<String>,
     is_welcome: AtomicBool,
 }
 
 impl Peer {
-    /// Lets the connection stay.
+    /// Marks the client as logged in, which lifts the login deadline.
     pub fn welcome(&self) {
         self.is_welcome.store(true, Ordering::Relaxed);
     }
@@ -49,9 +49,9 @@ impl Peer {
 pub struct Connection {
     pub peer: Arc<Peer>,
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
-    /// Ends it unless the peer is welcome by then.
+    /// The connection is closed at this deadline unless the client has logged in.
     deadline: Pin<Box<Sleep>>,
-    /// Resolves if the peer's certificate is revoked. It is `None` without one, and once it has.
+    /// Resolves if the peer's certificate is revoked. It is `None` if there is no certificate, or after it resolves.
     revocation: Option<BoxFuture<'static, ()>>,
     _place: Place,
 }
@@ -109,7 +109,7 @@ impl Listener {
 }
 
 impl Connection {
-    /// A client that speaks no TLS is let in too, so that it can be told.
+    /// Performs the TLS handshake. A plaintext client is accepted too, so that it can be sent an error.
     async fn greet(
         stream: TcpStream,
         config: Option<(Arc<Certificates>, Arc<ServerConfig>)>,

@@ -23,7 +23,7 @@ impl Backpressure {
 
     pub(crate) fn pressure(&self, shard: &Shard, job: JobId, destinations: &[ShardId]) -> Pressure {
         let limit = self.queue_bytes;
-        // A sink writes next to nothing here, and retention waits for it.
+        // A sink may run on a low disk: it writes almost nothing locally, and retention waits for it.
         let is_sink = || self.cluster.catalog().jobs.values().any(|other| other.id == job && other.is_sink());
         let is_low = self.admission.check_disks_against(shard.id(), DiskSpace::Low).is_err();
         if is_low && (!is_sink() || self.admission.check_disks(shard.id()).is_err()) {

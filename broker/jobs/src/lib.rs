@@ -1,4 +1,4 @@
-//! What a broker does with jobs: it runs their tasks, reports on them, and carries out operations and exports.
+//! The broker's side of jobs: it runs their tasks, reports on them, and carries out operations and exports.
 //!
 //! The jobs' own code is in the engines, which this crate knows only through `logmill-engine`.
 
@@ -35,7 +35,7 @@ pub struct JobsOptions {
     pub engines: JobEngines,
     /// Where savepoints and exports go.
     pub storage: Arc<dyn Storage>,
-    /// The one that the topics' appends go through.
+    /// Offers batches to tasks for speculative steps. It must be the instance that the topics' appends go through.
     pub rides: Arc<Rides>,
     pub crashes: Option<CrashRecord>,
     pub limits: Limits,

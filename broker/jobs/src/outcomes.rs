@@ -7,14 +7,14 @@ use logmill_catalog::operation::{Operation, Stage};
 use logmill_cluster::Cluster;
 use logmill_types::{Error, ErrorKind, RequestId, Result};
 
-/// Whoever waits for an operation hears this often that the cluster still has a quorum.
+/// A caller that waits for an operation gets progress this often, which shows that the cluster still has a quorum.
 const REPORT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) fn forgotten() -> Error {
     Error::new(ErrorKind::NotFound, "the operation ended long ago").with_help("see `logmill job history`")
 }
 
-/// Returns its report. `progress` is told now and then what it is doing.
+/// Waits for an operation to end, and returns its report. `progress` is called periodically with its status.
 pub async fn await_outcome(cluster: &Cluster, id: RequestId, progress: impl Fn(String)) -> Result<String> {
     let operation = await_stage(cluster, id, |stage| matches!(stage, Stage::Ended(_)), progress).await?;
     cluster.await_effect(operation.revision).await?;

@@ -1,4 +1,4 @@
-//! Kafka's four codecs. A batch is stored as its producer compressed it, and no batch is ever inflated past the limit.
+//! Kafka's four codecs. A batch is stored as its producer compressed it. Decompression stops at `MAX_BATCH_BYTES`.
 
 use std::borrow::Cow;
 use std::io::{Read, Write};
@@ -30,19 +30,19 @@ pub fn records(batch: &Batch) -> Result<Cow<'_, [u8]>, BatchError> {
     inflated.map(Cow::Owned)
 }
 
-/// The batch in the form whose records can be read.
+/// Returns the batch in uncompressed form, so that its records can be read.
 pub fn plain(batch: &Batch) -> Result<Batch, BatchError> {
     if batch.is_plain() { Ok(batch.clone()) } else { batch.plain(&records(batch)?) }
 }
 
-/// Checks a batch from outside. Some clients leave out its greatest timestamp, which is then filled in.
+/// Validates a client's batch. Some clients leave out the maximum timestamp, which is then filled in.
 pub fn accept(batch: Batch) -> Result<Batch, BatchError> {
     batch.validate_header()?;
     let greatest = batch.validate_records(&records(&batch)?)?;
     Ok(if greatest == batch.max_timestamp() { batch } else { batch.with_max_timestamp(greatest, false) })
 }
 
-/// An uncompressed batch under `codec`, unless that makes it no smaller.
+/// Compresses an uncompressed batch with `codec`. The batch is returned unchanged if that saves no space.
 pub fn compress(batch: Batch, codec: u8) -> Batch {
     let body = batch.body();
     let compressed = match codec {

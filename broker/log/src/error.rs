@@ -1,4 +1,4 @@
-//! Faults of this node's storage. Each names its file.
+//! Errors from this node's storage. Each error names its file.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub enum StorageError {
     State { path: PathBuf, cause: String },
 }
 
-/// Whether the system is out of file descriptors or memory, which passes.
+/// Whether the system is out of file descriptors or memory, which is a temporary condition.
 pub(crate) fn is_shortage(error: &io::Error) -> bool {
     use rustix::io::Errno;
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))

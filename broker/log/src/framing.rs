@@ -1,4 +1,4 @@
-//! How each file starts, and how a small file is replaced in one step.
+//! The header and checksum of each file, and the atomic replacement of small files.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ pub struct Format {
 }
 
 impl Format {
-    /// The magic, the version and the checksum.
+    /// The bytes that the magic, the version and the checksum add to a body.
     pub const OVERHEAD: usize = 16;
 
     pub const fn new(magic: &[u8; 8], version: u32) -> Self {
@@ -37,7 +37,7 @@ impl Format {
         bytes
     }
 
-    /// The body of what [`Format::seal`] made.
+    /// Checks bytes that [`Format::seal`] made, and returns their body.
     pub fn unseal<'a>(&self, path: &Path, bytes: &'a [u8]) -> StorageResult<&'a [u8]> {
         let parts = bytes.split_last_chunk::<4>().and_then(|(sealed, checksum)| {
             let (version, body) = sealed.strip_prefix(&self.magic)?.split_first_chunk::<4>()?;
@@ -53,7 +53,7 @@ impl Format {
         }
     }
 
-    /// After a crash `path` holds the old value or the new one. On return the new one is durable.
+    /// Replaces the file atomically: a crash leaves the old value or the new one. The new one is durable on return.
     pub fn publish<T: Serialize>(&self, disk: &dyn Disk, path: &Path, value: &T) -> StorageResult<()> {
         let draft = path.with_extension("draft");
         let file = disk.create(&draft)?;
@@ -68,7 +68,7 @@ impl Format {
         Ok(disk.read(path)?.get(self.magic.len()..).is_some_and(|rest| rest.starts_with(&self.version.to_le_bytes())))
     }
 
-    /// `None` if nothing was ever published at `path`.
+    /// Reads the value at `path`, or returns `None` if nothing was ever published there.
     pub fn load<T: DeserializeOwned>(&self, disk: &dyn Disk, path: &Path) -> StorageResult<Option<T>> {
         let bytes = match disk.read(path) {
             Err(error) if error.is_not_found() => return Ok(None),

@@ -7,18 +7,18 @@ use logmill_types::registry::{Registry, SchemaId, unframe};
 
 use crate::Schema;
 
-/// A topic has a few schemas at a time. Past this much of their text, all are compiled again as they are needed.
+/// Above this much schema text the cache is cleared and refilled on demand. A topic uses few schemas at a time.
 const MAX_TEXT_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Schemas {
-    /// Each with its fingerprint. After a cluster's recovery, an id that was lost can be given out again.
+    /// Each entry keeps its fingerprint, because after a cluster recovery a lost id can be given out again.
     compiled: BTreeMap<SchemaId, (String, Result<Arc<Schema>, String>)>,
     text_bytes: usize,
 }
 
 impl Schemas {
-    /// On failure, says what is wrong with a record that names it.
+    /// Returns the compiled schema. The error is worded as a problem of the record that names this id.
     pub fn get(&mut self, registry: &Registry, id: SchemaId) -> Result<Arc<Schema>, String> {
         let stored = registry.schemas.get(&id).ok_or_else(|| format!("its schema, {id}, is not in the registry"))?;
         if let Some((_, known)) = self.compiled.get(&id).filter(|(known, _)| *known == stored.fingerprint) {
@@ -34,7 +34,7 @@ impl Schemas {
         compiled
     }
 
-    /// A key or a value that names its schema, as JSON.
+    /// Converts a key or a value that starts with a schema id to JSON.
     pub fn to_json(&mut self, registry: &Registry, bytes: &[u8]) -> Result<Vec<u8>, String> {
         let (id, body) = unframe(bytes).ok_or("it does not begin with a zero byte and the id of a schema")?;
         let mut json = Vec::with_capacity(4 * body.len());

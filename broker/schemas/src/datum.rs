@@ -9,7 +9,7 @@ use logmill_text::timestamps::{self, Instant, NANOS_PER_SECOND, SECONDS_PER_DAY}
 use crate::limits::MAX_JSON_BYTES;
 use crate::{Fault, Malformed, Record, avro, protobuf};
 
-/// Finding their digits takes time by the square.
+/// Limits a decimal's size, because converting it to digits takes quadratic time.
 const MAX_DECIMAL_BYTES: usize = 416;
 
 #[derive(Clone, Copy)]
@@ -23,9 +23,9 @@ pub enum Datum<'a> {
         unscaled: i128,
         scale: i32,
     },
-    /// One of more than 38 digits: their bytes, and the scale.
+    /// A decimal of more than 38 digits: its unscaled bytes and its scale.
     WideDecimal(&'a [u8], i32),
-    /// Not yet known to be UTF-8.
+    /// A string that has not been checked for valid UTF-8 yet.
     Text(&'a [u8]),
     Bytes(&'a [u8]),
     Uuid(&'a [u8; 16]),
@@ -34,14 +34,14 @@ pub enum Datum<'a> {
     /// Nanoseconds since midnight, within the day.
     Time(i64),
     Instant(Instant),
-    /// What a clock showed, in a zone that the record does not give.
+    /// A wall-clock time, in a time zone that the record does not give.
     Local(Instant),
     Nested(Nested<'a>),
-    /// It spoils only a query that uses it.
+    /// A value that cannot be read, with the reason. It fails only a query that uses it.
     Invalid(&'static str),
 }
 
-/// A value that has others in it. They are read when they are asked for.
+/// A record, array or map. Its contents are decoded on demand.
 #[derive(Clone, Copy)]
 pub struct Nested<'a> {
     pub(crate) of: Nesting<'a>,
@@ -52,10 +52,10 @@ pub struct Nested<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Nesting<'a> {
     Avro(&'a avro::Schema, avro::TypeId),
-    /// A record in a union that has others. Its JSON names it, as Avro's own does.
+    /// A record in a union of several records. Its JSON is tagged with its name, as in Avro's JSON encoding.
     Branch(&'a avro::Schema, avro::TypeId),
     Message(&'a protobuf::Schema, u32),
-    /// A field of a message, whose bytes hold it among others.
+    /// A repeated or map field of a message. Its bytes may also hold other fields.
     Repeated(&'a protobuf::Schema, u32, u16),
 }
 
@@ -65,7 +65,7 @@ pub enum Container<'a> {
     Map,
 }
 
-/// Takes a map's key, or NULL in an array, and a value.
+/// A callback for each item. It takes the map key, or NULL in an array, and the value.
 pub(crate) type EachItem<'a, 'f> = &'f mut dyn FnMut(Datum<'a>, Datum<'a>) -> Result<(), Fault>;
 
 impl<'a> Nested<'a> {
@@ -89,7 +89,7 @@ impl<'a> Nested<'a> {
         }
     }
 
-    /// Of an array or a map. A fault is told which item it is in.
+    /// Calls `each` for every item of an array or a map. The item's number is added to the path of any fault.
     pub fn items(&self, mut each: impl FnMut(Datum<'a>, Datum<'a>) -> Result<(), Fault>) -> Result<(), Fault> {
         let mut number = 0;
         let mut counting = |key, value| {
@@ -144,7 +144,7 @@ fn utf8(text: &[u8]) -> Result<&str, Fault> {
 }
 
 impl<'a> Datum<'a> {
-    /// From the bytes of a whole number in two's complement.
+    /// Makes a decimal from the two's complement bytes of its unscaled value.
     pub fn decimal(bytes: &'a [u8], scale: i32) -> Self {
         match numbers::from_signed_bytes(bytes) {
             Some(unscaled) => Self::Decimal { unscaled, scale },
@@ -153,7 +153,7 @@ impl<'a> Datum<'a> {
         }
     }
 
-    /// Has a string for bytes, and bytes for a string.
+    /// Turns a string into bytes, and bytes into a string.
     pub fn recast(self) -> Self {
         match self {
             Self::Text(text) => Self::Bytes(text),
@@ -162,7 +162,7 @@ impl<'a> Datum<'a> {
         }
     }
 
-    /// From a count of units of so many nanoseconds.
+    /// Makes a time of day from `count` units of `nanos` nanoseconds each.
     pub fn time(count: i64, nanos: i64) -> Self {
         let nanos = count.checked_mul(nanos).filter(|nanos| (0..=SECONDS_PER_DAY * NANOS_PER_SECOND).contains(nanos));
         nanos.map_or(Self::Invalid("is not a time of day"), Self::Time)

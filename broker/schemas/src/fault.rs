@@ -11,7 +11,7 @@ pub struct Malformed(pub &'static str);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
-    /// Such as `.items[2].price`.
+    /// The path to the value, such as `.items[2].price`.
     path: String,
     /// The value at fault, if it can be shown.
     value: Option<String>,
@@ -19,7 +19,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// `problem` goes on from the value's name: "is not a number".
+    /// Makes a fault. `problem` completes a sentence about the value, such as "is not a number".
     #[cold]
     pub fn new(problem: impl Into<String>) -> Self {
         Self { path: String::new(), value: None, problem: problem.into() }
@@ -41,7 +41,7 @@ impl Fault {
         Self { path: format!(".{name}{}", self.path), ..self }
     }
 
-    /// Items count from 1.
+    /// Adds an item's number to the front of the path. Items count from 1.
     #[cold]
     pub fn in_item(self, number: usize) -> Self {
         Self { path: format!("[{number}]{}", self.path), ..self }

@@ -9,7 +9,7 @@ const MAX_RENAMES: usize = 64;
 
 #[derive(Default)]
 pub struct Record {
-    /// With its namespace or package.
+    /// The full name, with its namespace or package.
     pub name: String,
     pub fields: Vec<Field>,
 }
@@ -18,11 +18,11 @@ pub struct Record {
 pub struct Field {
     pub name: String,
     pub(crate) aliases: Vec<String>,
-    /// Protobuf's, by which a field is known across a change of its name.
+    /// The Protobuf field number, which identifies the field across a rename.
     pub(crate) number: Option<u32>,
-    /// For one that holds strings or plain bytes, which of them. A schema may change one into the other.
+    /// Set for a field of strings (false) or plain bytes (true). A schema may change one into the other.
     pub(crate) holds_bytes: Option<bool>,
-    /// As JSON, or else why a record that lacks the field cannot be read.
+    /// The default as JSON, or the reason why a record that lacks the field cannot be read.
     pub(crate) default: Option<Result<Vec<u8>, Fault>>,
 }
 
@@ -30,7 +30,7 @@ pub struct Field {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
     Field(usize),
-    /// It is written as a string and read as bytes, or the reverse.
+    /// The field at this position is written as a string and read as bytes, or the reverse.
     Recast(usize),
     /// The writer had no such field, and the reader's schema gives this JSON.
     Default(Vec<u8>),
@@ -40,18 +40,18 @@ pub enum Origin {
 }
 
 impl Record {
-    /// With or without its package.
+    /// Whether the record has this name, with or without its package.
     pub fn is_named(&self, name: &str) -> bool {
         self.name.strip_suffix(name).is_some_and(|before| before.is_empty() || before.ends_with('.'))
     }
 
-    /// In the name's own letter case if there is one.
+    /// Finds a field by name. An exact match is preferred to one that ignores letter case.
     pub fn position(&self, name: &str) -> Option<usize> {
         let exact = self.fields.iter().position(|field| field.name == name);
         exact.or_else(|| self.fields.iter().position(|field| is_like(&field.name, name)))
     }
 
-    /// `reader` is this record as the column's table knew it. Through `versions`, a field may be renamed many times.
+    /// Finds a column's source. `reader` is this record in the table's schema. Renames are followed through `versions`.
     pub fn origin(&self, column: &str, reader: Option<&Self>, versions: &[&Self]) -> Origin {
         let known = reader.and_then(|reader| Some(&reader.fields[reader.position(column)?]));
         let find = |matches: &dyn Fn(&Field) -> bool| self.fields.iter().position(matches);
@@ -73,7 +73,7 @@ impl Record {
         found.map_or_else(default, |at| if differs(at) { Origin::Recast(at) } else { Origin::Field(at) })
     }
 
-    /// The value that a JSON object gives each field. A member that has no field is a fault, or it would be lost.
+    /// Orders a JSON object's values by field. A member without a field is an error, since it would be lost.
     pub(crate) fn arrange<'a>(&self, members: &[Member<'a>]) -> Result<Vec<Option<Token<'a>>>, Fault> {
         let mut values = vec![None; self.fields.len()];
         for (at, (name, value)) in members.iter().enumerate() {
@@ -87,7 +87,7 @@ impl Record {
     }
 }
 
-/// All that aliases join to a name, the nearest first.
+/// Returns `name` and every name that aliases link to it, nearest first.
 fn other_names<'a>(name: &'a str, records: impl Iterator<Item = &'a Record>) -> Vec<&'a str> {
     let mut renames = Vec::new();
     for field in records.flat_map(|record| &record.fields) {

@@ -1,4 +1,4 @@
-//! JSON values to what a binary field holds. Nothing is wrapped or rounded to fit, but for the digits of a second.
+//! Converts JSON values for binary fields. Nothing is wrapped or rounded to fit, except fractions of a second.
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
@@ -18,7 +18,7 @@ pub(crate) fn read<T>(token: &Token<'_>, parse: impl FnOnce(&[u8]) -> Result<T, 
     parse(text(token)?.trim_ascii().as_bytes()).map_err(|problem| Fault::of(token, problem))
 }
 
-/// Any value but NULL has one. That of a nested value is its JSON.
+/// Returns the text of any value but NULL. The text of a nested value is its JSON.
 pub(crate) fn text<'a>(token: &Token<'a>) -> Result<Cow<'a, str>, Fault> {
     if token.kind == Kind::Null {
         return Err(Fault::missing());
@@ -55,7 +55,7 @@ pub(crate) fn decimal(token: &Token<'_>, precision: u64, scale: u64) -> Result<i
     })
 }
 
-/// With the scale that it is written in.
+/// Reads a decimal with the scale that its text has. Returns the unscaled value and that scale.
 pub(crate) fn any_decimal(token: &Token<'_>) -> Result<(i128, u8), Fault> {
     read(token, |text| {
         let fraction = text.iter().skip_while(|byte| **byte != b'.').skip(1).take_while(|byte| byte.is_ascii_digit());

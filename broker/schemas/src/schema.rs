@@ -22,7 +22,7 @@ enum Compiled {
     Json(Box<json::Schema>),
 }
 
-/// Each reference's name and schema. One comes after those that it refers to.
+/// Each reference's name and schema, in dependency order.
 type Imports<'a> = Vec<(&'a str, &'a StoredSchema)>;
 
 fn gather<'a>(
@@ -50,7 +50,7 @@ fn parse_json(text: &str) -> Result<Value, String> {
 }
 
 impl Schema {
-    /// Also gives the form in which the registry keeps it.
+    /// Compiles a schema, and also returns the form in which the registry stores it.
     pub fn compile(
         kind: SchemaKind,
         text: &str,
@@ -69,7 +69,7 @@ impl Schema {
         }
         let (compiled, text, normal) = match kind {
             SchemaKind::Avro => compile_avro(text, &imports)?,
-            // The library trusts a descriptor in places. Should one get past our checks, it is only refused.
+            // The library can panic on a bad descriptor. One that gets past our checks is refused, and stops nothing.
             SchemaKind::Protobuf => {
                 catch_unwind(|| compile_protobuf(text, &imports)).map_err(|_| "it has broken the compiler")??
             }
@@ -103,12 +103,12 @@ impl Schema {
         }
     }
 
-    /// Those by which records name a Protobuf file's messages, if another layout of the file could have others.
+    /// Returns the positions of a Protobuf file's messages, if another layout of the file could give different ones.
     pub(crate) fn positions(&self) -> Option<Vec<Vec<u32>>> {
         if let Compiled::Protobuf(schema) = &self.0 { schema.positions() } else { None }
     }
 
-    /// `body` is what follows the schema's id. That of JSON Schema is given as its text.
+    /// Decodes `body`, the bytes after the schema id. A JSON Schema body is returned as text.
     #[inline]
     pub fn read<'a>(&'a self, body: &'a [u8]) -> Result<Datum<'a>, Malformed> {
         match &self.0 {
@@ -126,12 +126,12 @@ impl Schema {
         let value = Token::parse(body).ok_or_else(|| Fault::new("is not valid JSON"))?;
         let start = out.len();
         value.write(out);
-        // No string has a bare line break, and one between values would split a line of output.
+        // Line breaks can only be between values here. Replace them, since they would split a line of output.
         out[start..].iter_mut().filter(|byte| b"\r\n".contains(byte)).for_each(|byte| *byte = b' ');
         Ok(())
     }
 
-    /// Checks all of a body.
+    /// Checks a whole record body against the schema.
     pub fn validate(&self, body: &[u8]) -> Result<(), Fault> {
         match &self.0 {
             Compiled::Json(schema) => schema.validate(body),
@@ -139,7 +139,7 @@ impl Schema {
         }
     }
 
-    /// Of its records. `message` chooses among a Protobuf file's, and is otherwise the first.
+    /// Returns the records' shape. `message` selects a Protobuf message, and defaults to the first.
     pub fn shape(&self, message: Option<&str>) -> Result<Shape, Fault> {
         match &self.0 {
             Compiled::Avro(schema) => schema.shape(),
@@ -154,13 +154,13 @@ impl Schema {
         Some(&schema.record(schema.find(message).ok()?.0).name)
     }
 
-    /// The full name of the Protobuf message that a body is.
+    /// Returns the full name of the Protobuf message that `body` holds.
     pub fn message_of<'a>(&'a self, body: &'a [u8]) -> Option<&'a str> {
         let (Compiled::Protobuf(_), Ok(Datum::Nested(nested))) = (&self.0, self.read(body)) else { return None };
         if let Container::Record(record) = nested.container() { Some(&record.name) } else { None }
     }
 
-    /// Its own version of a record that another schema has written.
+    /// Returns this schema's version of a record type from a writer's schema.
     pub fn counterpart(&self, written: &Record) -> Option<&Record> {
         match &self.0 {
             Compiled::Avro(schema) => schema.counterpart(&written.name),
@@ -169,7 +169,7 @@ impl Schema {
         }
     }
 
-    /// What keeps it from reading the records of `writer`.
+    /// Returns the reasons why this schema cannot read the records of `writer`.
     pub fn cannot_read(&self, writer: &Self) -> Vec<Fault> {
         match (&self.0, &writer.0) {
             (Compiled::Avro(reader), Compiled::Avro(writer)) => reader.cannot_read(writer),
@@ -180,7 +180,7 @@ impl Schema {
     }
 }
 
-/// A schema, the text to keep, and the form that equal schemas share.
+/// A compiled schema, the text to store, and the normalized form that equal schemas share.
 type Forms = (Compiled, String, String);
 
 fn compile_avro(text: &str, imports: &Imports<'_>) -> Result<Forms, String> {
@@ -218,11 +218,11 @@ fn compile_protobuf(text: &str, imports: &Imports<'_>) -> Result<Forms, String> 
     Ok((Compiled::Protobuf(schema), kept, normal))
 }
 
-/// Turns JSON into records that name their schema.
+/// Encodes JSON values as records that start with their schema's id.
 pub struct Writer {
     id: SchemaId,
     schema: Arc<Schema>,
-    /// For Protobuf, with the positions that lead to it.
+    /// For Protobuf, the message to write and the positions that lead to it.
     message: (u32, Vec<u32>),
     conventions: Conventions,
 }
@@ -238,7 +238,7 @@ impl Writer {
         Ok(Self { id, schema, message, conventions })
     }
 
-    /// Appends to `out`, also when it fails.
+    /// Appends the encoded record to `out`. After a failure, `out` may hold part of it.
     pub fn write(&self, value: &Token<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
         write_frame(out, self.id);
         match &self.schema.0 {

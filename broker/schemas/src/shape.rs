@@ -1,4 +1,4 @@
-//! A schema's type as a table can hold it.
+//! `Shape` is a schema's type, expressed in the column types that a table supports.
 
 use crate::{Fault, Record};
 
@@ -13,7 +13,7 @@ pub enum Shape {
         precision: u8,
         scale: u8,
     },
-    /// Also the base64 of bytes, and the JSON of what has no one shape, or a shape without end.
+    /// A string. It also holds bytes as base64, and values of a mixed or recursive type as JSON.
     String,
     Date,
     Time,
@@ -35,7 +35,7 @@ impl Shape {
     }
 }
 
-/// Ends a walk over types that contain themselves, or that repeat each other many times over.
+/// Bounds a walk over types that are recursive, or that repeat each other many times over.
 #[derive(Default)]
 pub(crate) struct Walk {
     within: Vec<usize>,
@@ -43,11 +43,11 @@ pub(crate) struct Walk {
 }
 
 impl Walk {
-    /// As deep as a column's type can be, below the record itself.
+    /// The maximum nesting depth of a column's type, below the record itself.
     const MAX_DEPTH: usize = 16;
     const MAX_STEPS: usize = 100_000;
 
-    /// The shape of a type that contains others. `id` is the same each time that the type is met.
+    /// Returns the shape of a container type, or `String` if it recurs or is too deep. `id` identifies the type.
     pub fn enter(&mut self, id: usize, shape: impl FnOnce(&mut Self) -> Result<Shape, Fault>) -> Result<Shape, Fault> {
         if self.within.contains(&id) || self.within.len() > Self::MAX_DEPTH {
             return Ok(Shape::String);

@@ -1,4 +1,4 @@
-//! The one memory setting: the pool that it pays for, and each kind of work's ceiling in that pool.
+//! Divides the node's single memory setting into a shared pool, with a limit for each kind of work.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub const DEFAULT_MEMORY_BYTES: u64 = 1 << 30;
 /// Below this, the largest batch and its copies would not fit.
 const MIN_MEMORY_BYTES: u64 = 128 << 20;
 
-/// The pool leaves this for the program's threads, the allocator, and what grows between two measurements.
+/// Memory left out of the pool for threads, the allocator, and growth between two measurements.
 const PROGRAM_BYTES: usize = 32 << 20;
 const MARGIN_DIVISOR: usize = 8;
 
@@ -24,7 +24,7 @@ const MEASURE_INTERVAL: Duration = Duration::from_millis(200);
 pub struct MemoryBudget {
     bytes: usize,
     pub(crate) pool: MemoryPool,
-    /// The process runs nothing but the node, so all that it holds is the node's.
+    /// Whether the process runs only this node, so that all of its memory counts as the node's.
     pub is_whole_process: bool,
 }
 
@@ -42,7 +42,7 @@ impl MemoryBudget {
         })
     }
 
-    /// Whether it is less than the default.
+    /// Whether the budget is below the default.
     pub fn is_small(&self) -> bool {
         (self.bytes as u64) < DEFAULT_MEMORY_BYTES
     }
@@ -51,17 +51,17 @@ impl MemoryBudget {
         self.pool.account(name, self.pool.capacity() / divisor)
     }
 
-    /// For typed queries.
+    /// Returns the account for ad hoc SQL queries.
     pub fn queries(&self) -> Account {
         self.account("queries", 2)
     }
 
-    /// For what Wasm instances keep from one call to the next.
+    /// Returns the account for the memory that Wasm instances keep between calls.
     pub fn sandbox(&self) -> Account {
         self.pool.account("wasm", self.bytes / 8)
     }
 
-    /// For the files that sinks are making.
+    /// Returns the account for the files that sinks are building.
     pub fn sink_files(&self) -> Account {
         self.pool.account("sink_files", self.bytes / 8)
     }
@@ -74,22 +74,22 @@ impl MemoryBudget {
         self.pool.capacity() / 8
     }
 
-    /// Only a reader who keeps up gains from these. The others read the page cache.
+    /// The size of the cache of recent batches. It helps only readers that keep up, as others use the page cache.
     pub(crate) fn recent_batch_bytes(&self) -> usize {
         self.bytes / 64
     }
 
-    /// What a client's stream may send while it waits for room, so that 256 of them hold as much as admitted writes.
+    /// The receive window of a client's stream. At this size, 256 waiting streams hold as much as admitted writes.
     pub(crate) fn client_stream_bytes(&self) -> u32 {
         (self.sixteenth() / 256).min(STREAM_WINDOW_BYTES as usize) as u32
     }
 
-    /// The ceiling of admitted writes, of a compaction's keys, and of groups' members.
+    /// The limit for each of three uses: admitted writes, a compaction's keys, and group members.
     pub(crate) fn sixteenth(&self) -> usize {
         self.bytes / 16
     }
 
-    /// Keeps the pool told of what nothing reserves, and RocksDB's cache within what the pool leaves.
+    /// Periodically reports unreserved memory use to the pool, and resizes RocksDB's cache to what the pool leaves.
     pub(crate) async fn measure(self, stores: Arc<RocksStores>) {
         let mut write_buffers = self.pool.account("write_buffers", self.write_buffer_bytes()).force(0);
         loop {
@@ -102,7 +102,7 @@ impl MemoryBudget {
     }
 }
 
-/// The process's resident memory that no file backs.
+/// Returns the process's resident memory that is not backed by a file.
 fn anonymous_bytes() -> Option<usize> {
     let pages = std::fs::read_to_string("/proc/self/statm").ok()?;
     let mut pages = pages.split(' ').skip(1).map(str::parse::<usize>);

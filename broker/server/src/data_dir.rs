@@ -1,4 +1,4 @@
-//! What a node on a real file system does for its data directory: it keeps others out, and keeps room to start in.
+//! Protects the data directory: it keeps other users out, and reserves the disk space that the node needs to start.
 
 use std::fs::{self, OpenOptions, Permissions};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -8,7 +8,7 @@ use std::time::Duration;
 use logmill_log::disk::{Disk, OsDisk};
 use rustix::fs::{FallocateFlags, fallocate};
 
-/// It holds disk space and no data. It is given up when something else has filled the disk.
+/// A file that reserves disk space and holds no data. It is deleted when something else has filled the disk.
 const BALLAST_FILE: &str = "ballast";
 const BALLAST_BYTES: u64 = 64 << 20;
 
@@ -33,8 +33,8 @@ fn is_ours(name: &str) -> bool {
     names.contains(&numbered.map_or(name, |(kind, _)| kind))
 }
 
-/// Takes the rights of other users from what an earlier release, or an operator, has made. The directory itself is left
-/// as it is if it holds anything else.
+/// Removes group and world permissions from the node's files, which an earlier release or an operator may have made.
+/// The directory's own permissions are left alone if it also holds other files.
 pub(crate) fn keep_private(dir: &Path) {
     let restrict = |path: &Path| {
         let mode = fs::metadata(path)?.permissions().mode();
@@ -47,12 +47,12 @@ pub(crate) fn keep_private(dir: &Path) {
         }
     }
     if others.iter().all(|name| name == "lost+found") {
-        // A mounted volume often has another owner. What is in it is private all the same.
+        // This often fails on a mounted volume that has another owner. The files inside are private anyway.
         let _ = restrict(dir);
     }
 }
 
-/// Gives up the ballast if the disk is all but full. Returns the free bytes.
+/// Deletes the ballast file if the disk is nearly full. Returns the bytes that were free before that.
 pub(crate) fn release_ballast_if_full(dir: &Path) -> u64 {
     let available = OsDisk.available_bytes(dir).unwrap_or(u64::MAX);
     if available < BALLAST_BYTES && fs::remove_file(dir.join(BALLAST_FILE)).is_ok() {
@@ -61,14 +61,14 @@ pub(crate) fn release_ballast_if_full(dir: &Path) -> u64 {
     available
 }
 
-/// Keeps the ballast whenever the disk has `reserve_bytes` free beside it.
+/// Maintains the ballast file, and creates it whenever that would leave `reserve_bytes` free.
 pub(crate) async fn keep_ballast(dir: PathBuf, reserve_bytes: u64) {
     let mut has_ballast = false;
     loop {
         let available = release_ballast_if_full(&dir);
         has_ballast &= available >= BALLAST_BYTES;
         if !has_ballast && available >= reserve_bytes + BALLAST_BYTES {
-            // It has no length, so a copy of the directory leaves it behind. Some file systems cannot hold space so.
+            // The length stays zero, so a copy of the directory omits the space. Some file systems cannot do this.
             let file = OpenOptions::new().append(true).create(true).mode(0o600).open(dir.join(BALLAST_FILE));
             has_ballast = file.map(|file| fallocate(file, FallocateFlags::KEEP_SIZE, 0, BALLAST_BYTES)).is_ok();
         }

@@ -22,24 +22,24 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::MemoryBudget;
 use crate::network::QuicNetwork;
 
-/// With TLS, what a connection may have until it has logged in.
+/// With TLS, these limits apply to a connection until it has logged in.
 const STRANGER_WINDOW_BYTES: u32 = 16 << 10;
 const STRANGER_STREAMS: u32 = 2;
 
-/// Nodes connect even when there is no memory for another client, but no more than so many.
+/// How many extra connections other nodes may open when there is no memory for another client.
 const ROOM_FOR_NODES: usize = 1000;
 
 pub(crate) struct Port {
     pub endpoint: Endpoint,
     for_clients: Arc<ServerConfig>,
-    /// With wider windows than clients get, since nodes are few.
+    /// This has wider windows than the clients' configuration, since there are few nodes.
     for_nodes: Arc<ServerConfig>,
     memory: Account,
-    /// With what the two above were made of.
+    /// The certificates, and the version of them from which the two configurations above were built.
     tls: Option<(Arc<Certificates>, Arc<Configs>)>,
 }
 
-/// With the same `secret` at every start, a restarted node can reset old connections, whose callers need not time out.
+/// Opens the port. If `secret` is the same at each start, the node can reset old connections before they time out.
 pub(crate) fn open(
     socket: UdpSocket,
     secret: [u64; 4],
@@ -84,7 +84,7 @@ fn with_window(mut config: ServerConfig, stream_window_bytes: u32, wants_login: 
     config
 }
 
-/// QUIC is always encrypted. Without TLS files the certificate is made at each start, and proves nothing.
+/// QUIC is always encrypted, so without TLS files each start generates a certificate. It authenticates nothing.
 fn self_signed() -> Result<rustls::ServerConfig, Box<dyn std::error::Error + Send + Sync>> {
     let made = rcgen::generate_simple_self_signed([transport::SERVER_NAME.to_owned()])?;
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
@@ -99,7 +99,7 @@ fn for_quic(mut tls: rustls::ServerConfig) -> io::Result<Arc<QuicServerConfig>> 
     QuicServerConfig::try_from(tls).map(Arc::new).map_err(io::Error::other)
 }
 
-/// Other nodes are answered from the start, since a cluster is founded through them. Clients wait for `service`.
+/// Accepts connections. Nodes are served at once, since the cluster needs them to form. Clients wait for `service`.
 pub(crate) async fn accept(mut port: Port, network: Arc<QuicNetwork>, service: Arc<SetOnce<Arc<Service>>>) {
     while let Some(incoming) = port.endpoint.accept().await {
         let is_node = transport::is_from_a_node(incoming.orig_dst_cid());

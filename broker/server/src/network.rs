@@ -1,5 +1,5 @@
-//! Pipes between nodes, as QUIC streams. Each lane to each node has a connection, and so a congestion window, of its
-//! own. A frame is a little-endian `u32` length, and then its bytes.
+//! Carries pipes between nodes as QUIC streams. Each traffic class to each node has its own connection, and so its own
+//! congestion window. A frame is a little-endian `u32` length followed by that many bytes.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
-/// The largest entry, with the framing of its many small parts and the entries before it.
+/// A frame must fit the largest entry, the framing of its many small parts, and the entries sent before it.
 const MAX_PEER_FRAME_BYTES: usize = 2 * MAX_ENTRY_BYTES;
 
 const MAX_PIPES: u32 = 1 << 20;
@@ -35,9 +35,9 @@ impl QuicNetwork {
         Self { connections: Default::default(), certificates, opened, waiting: Mutex::new(waiting) }
     }
 
-    /// Takes the pipes of a connection that another node has made.
+    /// Accepts pipes on a connection that another node has opened.
     pub async fn serve(&self, connection: Connection) {
-        // Each edge keeps a pipe waiting, and many jobs must still leave one for the log.
+        // Each shuffle edge keeps a pipe open, and even with many jobs there must be a stream left for the log.
         connection.set_max_concurrent_bi_streams(MAX_STREAMS.into());
         let mut streams = StreamAcceptor::new(&connection, MAX_STREAMS, MAX_PIPES);
         while let Some((send, receive, open)) = streams.next().await {
@@ -79,7 +79,7 @@ impl Network for QuicNetwork {
     }
 }
 
-/// It holds `counted` for as long as it is open.
+/// Wraps a pair of streams as a pipe, which holds `counted` for as long as it is open.
 fn pipe(send: SendStream, receive: RecvStream, counted: Arc<()>) -> Pipe {
     let outgoing = sink::unfold((send, counted), |(mut send, counted), frame: Bytes| async move {
         let length = Bytes::copy_from_slice(&(frame.len() as u32).to_le_bytes());

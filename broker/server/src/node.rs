@@ -1,4 +1,4 @@
-//! A node on the real disk, clock and network.
+//! Starts and stops a node that uses the real disk, clock and network.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -34,44 +34,44 @@ use crate::network::QuicNetwork;
 use crate::open_files::OpenFiles;
 use crate::{DEFAULT_MEMORY_BYTES, KafkaListen, MemoryBudget, TlsFiles, data_dir, endpoint};
 
-/// Together they bound what a restart replays, and how often a busy shard is checkpointed.
+/// The size and number of log files bound how much a restart replays, and how often a busy shard is checkpointed.
 const LOG_FILE_BYTES: u64 = 32 << 20;
 const LOG_FILES: u64 = 4;
 
-/// Room for a checkpoint of every shard and for the log to grow, once writes are refused.
+/// Writes are refused below this much free space, which leaves room to checkpoint every shard and to grow the log.
 const DISK_RESERVE_BYTES: u64 = 256 << 20;
 
-/// Several steps' worth, so that a sender is not stopped by one slow commit at the receiver.
+/// A queue between tasks holds several steps, so that one slow commit at the receiver does not stall the sender.
 const QUEUE_BYTES: u64 = 16 << 20;
 
-/// A task gets through about this much in the time that a batch waits for it.
+/// The largest batch for a speculative step. A task processes about this much in the time that the batch waits.
 const RIDE_BYTES: usize = 32 << 10;
 
-/// Time for an operator to notice a clock that has jumped forward, before retention acts on it.
+/// Retention ignores a forward jump of the clock for this long, so that an operator has time to notice it.
 const CLOCK_DOUBT: Duration = Duration::from_hours(1);
 
-/// A node that needs others for that writes the audit event once they are up.
+/// How long startup waits to audit a start without TLS. If that needs other nodes, it is written once they are up.
 const AUDIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How long a stopping node lets its SQL statements run on.
+/// How long a stopping node waits for its running SQL statements.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Time for a request that was sent to a stopping node to arrive, and be told to go elsewhere.
+/// How long a stopping node stays up so that requests in flight can arrive and be redirected.
 const LINGER: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug)]
 pub struct NodeOptions {
     pub data_dir: PathBuf,
-    /// Port 0 takes any that is free for both UDP and TCP.
+    /// Port 0 selects any port that is free for both UDP and TCP.
     pub listen: SocketAddr,
-    /// Where clients and other nodes reach this one, if not at its address among the founders, or else at `listen`.
+    /// The address for clients and other nodes. It defaults to the node's address among the founders, or to `listen`.
     pub advertise: Option<String>,
     pub kafka_listen: KafkaListen,
-    /// Where Kafka's clients reach it, if not where it listens for them.
+    /// The address for Kafka clients, if it differs from the Kafka listener's.
     pub kafka_advertise: Option<String>,
     pub id: Option<NodeId>,
     pub bootstrap: Bootstrap,
-    /// The only cluster that it may be in. It then founds none.
+    /// If set, the node joins only this cluster, and never founds one.
     pub cluster_id: Option<u64>,
     pub rack: Option<String>,
     pub shards: Option<u32>,
@@ -80,17 +80,17 @@ pub struct NodeOptions {
     pub scrub_interval: Duration,
     pub reach: Reach,
     pub query_timeout: Duration,
-    /// With them, the node wants TLS, a login and a right for everything.
+    /// If set, the node requires TLS, a login and authorization for every request.
     pub tls: Option<TlsFiles>,
     /// The users to whom no ACL and no quota applies.
     pub administrators: BTreeSet<String>,
-    /// Without TLS, allows an address other than loopback, though anyone who reaches it can do anything.
+    /// Allows listening beyond loopback without TLS, although anyone who reaches the node can then do anything.
     pub insecure: bool,
     /// Lets a data directory that has run with TLS start without it.
     pub allow_without_tls: bool,
-    /// The first encrypts the keys of secrets in the data directory. Each of them may decrypt those.
+    /// The first of these keys encrypts the secrets' keys in the data directory. Any of them may decrypt those keys.
     pub secrets_keys: Vec<SecretKey>,
-    /// For the topics that Kafka's clients create.
+    /// The defaults for topics that Kafka clients create.
     pub topic_defaults: TopicDefaults,
 }
 
@@ -132,7 +132,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// Returns once the node serves. A new one first waits until it is in its cluster.
+    /// Starts a node and returns once it is serving. A new node first waits until it has joined its cluster.
     pub fn start(options: NodeOptions, engines: Engines) -> BoxFuture<'static, Result<Self>> {
         Box::pin(async move {
             let for_kafka = if let KafkaListen::At(address) = options.kafka_listen { Some(address) } else { None };
@@ -146,7 +146,7 @@ impl Node {
                 Error::invalid(format!("cannot listen on {}: {cause}", options.listen))
                     .with_help("stop what uses the port, or choose another address with --listen")
             };
-            // First, so that a client that comes during recovery waits in the socket's queue.
+            // Bind first, so that a client that connects during recovery waits in the socket's queue.
             let (tcp, udp) = bind(options.listen).map_err(cannot_listen)?;
             let address = tcp.local_addr().map_err(cannot_listen)?;
             let tcp = tcp
@@ -173,7 +173,7 @@ impl Node {
                     .map_err(cannot_listen)?;
             let (endpoint, opened) = (port.endpoint.clone(), Arc::new(SetOnce::new()));
             let accepting = AbortOnDropHandle::new(tokio::spawn(endpoint::accept(port, network, opened.clone())));
-            // Without the file, the node only misses what it would have told.
+            // If the file cannot be opened, the node runs without detecting jobs that crash it.
             let crashes = CrashRecord::open(&options.data_dir).ok();
             let service = Service::open(env, directory, cluster, options.limits(), engines, crashes).await?;
             let lifecycle = service.cluster.lifecycle();
@@ -182,7 +182,7 @@ impl Node {
                 "keeping room on the disk",
                 data_dir::keep_ballast(options.data_dir.clone(), DISK_RESERVE_BYTES),
             );
-            // The first release left no mark, but only a node with TLS makes the audit topic.
+            // The first release wrote no `Mark::Secured`, but only a node with TLS creates the audit topic.
             let was_secured = was_secured || service.cluster.catalog().topics.contains_key(AUDIT_TOPIC);
             if let Err(refusal) = options.check_still_secured(was_secured) {
                 return service.cluster.close().await.and(Err(refusal));
@@ -197,7 +197,7 @@ impl Node {
                 let cluster = service.cluster.clone();
                 lifecycle.spawn(async move {
                     certificates.first_revocation_list().await;
-                    // On a full disk it is tried again.
+                    // Keep retrying, since the write fails while the disk is full.
                     while cluster.directory().mark(Mark::HasRevoked).is_err() {
                         tokio::time::sleep(Duration::from_secs(2)).await;
                     }
@@ -236,7 +236,7 @@ impl Node {
         self.service.cluster.lifecycle().stopping().await;
     }
 
-    /// In a cluster, it first moves its work to the other nodes.
+    /// Stops the node. In a cluster, it first hands its work over to the other nodes.
     pub fn close(self) -> BoxFuture<'static, Result<()>> {
         Box::pin(async move {
             let cluster = &self.service.cluster;

@@ -1,12 +1,12 @@
-//! How the limit on open files is shared out, so that no use can take those that the data needs.
+//! Divides the limit on open files, so that no other use can take the descriptors that storage needs.
 
 use logmill_types::limits::MAX_CONNECTIONS;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The catalog is held in memory, and sent whole to a node that is behind.
+/// Partitions are limited because the catalog is held in memory, and is sent whole to a node that is behind.
 const MAX_PARTITIONS: usize = 100_000;
 
-/// For the log, reads, checkpoints and the node's own sockets.
+/// The descriptors reserved for the log, reads, checkpoints and the node's own sockets.
 const FIXED_FILES: usize = 256;
 
 /// RocksDB takes no lower limit.
@@ -16,15 +16,15 @@ const LEAST_FOR_A_DATABASE: usize = 20;
 pub(crate) struct OpenFiles(usize);
 
 impl OpenFiles {
-    /// Raises the limit as far as it goes.
+    /// Raises the soft limit on open files to the hard limit.
     pub fn claim() -> Self {
         let most = getrlimit(Resource::Nofile).maximum;
-        // If the limit cannot be raised, the lower one counts.
+        // If the limit cannot be raised, the current one applies.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
         Self(getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
     }
 
-    /// Each keeps two files open, so they take half.
+    /// Returns the most partitions allowed. Each keeps two files open, and together they get half of the limit.
     pub fn partitions(self) -> usize {
         (self.0.saturating_sub(FIXED_FILES) / 4).min(MAX_PARTITIONS)
     }

@@ -1,4 +1,4 @@
-//! Gives authorization what it needs from the cluster and the topics.
+//! Implements `AuthBackend` on top of the node's cluster and appender.
 
 use std::sync::Arc;
 
@@ -49,7 +49,7 @@ impl AuthBackend for NodeBackend {
     async fn append_audit(&self, batch: Batch) -> Result<()> {
         if !self.cluster.catalog().topics.contains_key(AUDIT_TOPIC) {
             let config = [("retention.bytes".to_owned(), RETENTION_BYTES.to_string())].into();
-            // Another node may be first.
+            // Another node may create the topic first, so an error matters only if the topic is still missing.
             let creation = Change::CreateTopic { name: AUDIT_TOPIC.to_owned(), partitions: 1, config };
             let created = self.cluster.apply_change(RequestId::default(), creation).await;
             if !self.cluster.fresh_catalog().await?.topics.contains_key(AUDIT_TOPIC) {

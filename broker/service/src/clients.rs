@@ -1,4 +1,4 @@
-//! What producers and consumers ask of the service, each with the rights that Kafka wants for it.
+//! Producer and consumer requests. Each checks the same permissions that Kafka requires for it.
 
 use logmill_engine::host::{BoundedRead, Pending};
 use logmill_topics::{FetchResult, Isolation, Permit, ReadLimit, Transactions};
@@ -52,7 +52,7 @@ impl RequestContext {
         self.service.topics.fetcher.read_stored(partition, from, limit, isolation).await
     }
 
-    /// Committed records of a partition that this node leads. The caller sees to the user's quota.
+    /// Reads committed records from a partition that this node leads. The caller must enforce the user's quota.
     pub async fn read_committed(&self, partition: PartitionId, from: Offset, limit: ReadLimit) -> Result<BoundedRead> {
         self.require_on_partition(Read, partition)?;
         let leadership = self.cluster().leadership_of(partition)?;
@@ -66,7 +66,7 @@ impl RequestContext {
         self.record(&what, self.service.topics.cleaner.trim(starts).await).map_err(|error| self.conceal(error, ""))
     }
 
-    /// For the audit topic.
+    /// Formats partitions and their offsets for the audit topic.
     fn spell(&self, offsets: &[(PartitionId, Offset)]) -> String {
         let spell = |(id, offset): &(PartitionId, Offset)| {
             Some(format!("`{}`/{} to {offset}", self.cluster().route(*id).ok()?.0.name, id.index))
@@ -122,11 +122,11 @@ impl RequestContext {
         self.service.topics.groups.leave_group(by).await
     }
 
-    /// Without those in topics that the user may not describe.
+    /// Returns a group's offsets, leaving out those in topics that the user may not describe.
     pub async fn group_offsets(&self, group: &str) -> Result<GroupOffsets> {
         self.require_on_group(Describe, group)?;
         let mut offsets = self.service.topics.groups.group_offsets(group).await?;
-        // One in a topic that this node has not heard of tells the caller to ask again.
+        // An offset in a topic that this node does not know yet is kept, because it tells the caller to retry.
         let is_shown = |id: &PartitionId| {
             self.cluster().route(*id).ok().is_none_or(|(topic, _)| self.may(Describe, Resource::Topic, &topic.name))
         };

@@ -1,4 +1,4 @@
-//! The service as one connection sees it.
+//! The per-connection context through which gateways call the service.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use logmill_types::{PartitionId, Result};
 
 use crate::Service;
 
-/// The service together with who is asking. It also has all the methods of its [`Principal`].
+/// The service together with the caller's identity. It dereferences to the caller's [`Principal`].
 #[derive(Clone)]
 pub struct RequestContext {
     pub service: Arc<Service>,
@@ -38,12 +38,12 @@ impl RequestContext {
         Self { principal: self.principal.with_certificate(user), ..self }
     }
 
-    /// The same connection after a login.
+    /// Returns the context of the same connection after it has logged in as `principal`.
     pub fn logged_in_as(&self, principal: Principal) -> Self {
         Self { service: self.service.clone(), principal }
     }
 
-    /// Fails as the request itself would if this node knows no such topic.
+    /// Checks an action on the partition's topic. An unknown topic gives the error that the request itself would.
     pub fn require_on_partition(&self, action: Action, partition: PartitionId) -> Result<()> {
         if !self.service.authorizer.is_secure() {
             return Ok(());
@@ -57,7 +57,7 @@ impl RequestContext {
             let is_lost_right = matches!(&job.state, JobState::Failed(failure) if failure.is_lost_right);
             let error = info.error.as_mut().filter(|_| !is_lost_right);
             [info.last_rejected.as_mut(), error].into_iter().flatten().for_each(|it| HIDDEN_REASON.clone_into(it));
-            // A warning can name the fields of a record.
+            // Other warnings are dropped, because they can name the fields of a record.
             info.warnings = self.service.jobs.monitor.rebuild_warning(job).into_iter().collect();
             if info.wait_reason() == Some(WaitReason::Sink) {
                 info.explanation = format!("It waits for its destination, and tries again by itself: {HIDDEN_REASON}.");

@@ -1,4 +1,4 @@
-//! A node without its sockets. It puts the topics, the jobs and authorization together for the gateways.
+//! A node without its network listeners. It assembles the topics, the jobs and authorization for the gateways.
 //!
 //! A gateway makes a [`RequestContext`] for each connection. Its methods check the user's rights, and then call the
 //! part that does the work. All I/O goes through the cluster's `Env`, so tests can run a node on a simulated disk.
@@ -26,7 +26,7 @@ use logmill_types::storage::Storage;
 use self::auth_backend::NodeBackend;
 pub use self::context::RequestContext;
 
-/// What the binary gives a node, so that the broker's crates build without them.
+/// The implementations that the binary injects into a node, so that the broker crates need not depend on them.
 #[derive(Clone)]
 pub struct Engines {
     pub queries: Arc<dyn QueryEngine>,
@@ -46,7 +46,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// Recovers the data directory, and starts its jobs. With `crashes`, a job that keeps ending the process is failed.
+    /// Recovers the data directory and starts its jobs. With `crashes`, a job that keeps crashing the node is failed.
     pub fn open(
         env: Env,
         directory: Directory,

@@ -1,4 +1,4 @@
-//! Operations on jobs and on the cluster. Those that reach the nodes' files or S3 are for administrators.
+//! Operations on jobs and on the cluster. Those that access the nodes' files or S3 require an administrator.
 
 use logmill_auth::hash_password;
 use logmill_catalog::Change;
@@ -15,12 +15,12 @@ use tokio::sync::mpsc;
 use crate::RequestContext;
 
 impl RequestContext {
-    /// A user who has logged in signs with that name, whatever they call themselves.
+    /// Identifies the author of a request. A logged-in user's name overrides the `author` that the client sent.
     pub fn caller(&self, request: u64, author: String) -> Caller {
         Caller { request: RequestId(request), author: self.user().map_or(author, str::to_owned), attachment: None }
     }
 
-    /// It reports on the jobs upstream too, and may end them.
+    /// Waits for a job and reports progress, including that of upstream jobs. With `finish`, it may finish them too.
     pub async fn wait_for_job(
         &self,
         name: &str,
@@ -56,7 +56,7 @@ impl RequestContext {
         self.perform("cancel an operation", (Alter, Resource::Job, name), cancelling).await
     }
 
-    /// For a verification.
+    /// Pins a job for verification. The user must be allowed to read the job and each topic that it reads or writes.
     pub async fn pin(&self, name: &str) -> Result<Pin> {
         self.require(Read, Resource::Job, name)?;
         let catalog = self.cluster().fresh_catalog().await?;

@@ -1,4 +1,4 @@
-//! Runs statements and deployments. An engine reaches the broker only with its user's rights, so SQL obeys the ACLs.
+//! Runs statements and deployments. Engines call the broker with the user's permissions, so SQL obeys the ACLs.
 
 use std::sync::Arc;
 
@@ -36,14 +36,14 @@ impl RequestContext {
     }
 
     pub async fn deploy(&self, request: DeployJobRequest, caller: Caller) -> Result<Deployed> {
-        // Before its module costs anything.
+        // Check the permission first, before any work is spent on the module.
         self.require(if request.replace { Action::Alter } else { Action::Create }, Resource::Job, &request.name)?;
         let deployer = self.service.deployer.as_ref().ok_or_else(|| Error::invalid("this node runs no processors"))?;
         self.cluster().fresh_catalog().await.map_err(Error::without_effect)?;
         deployer.deploy(Arc::new(self.clone()), request, caller).await
     }
 
-    /// The last reply has the verdict.
+    /// Verifies a job's output for `period`. The last reply holds the verdict.
     pub async fn verify(&self, name: &str, period: Period) -> Result<Vec<VerifyReply>> {
         let pin = self.pin(name).await?;
         let (job, cut) = pin.cut().await?;
@@ -51,13 +51,13 @@ impl RequestContext {
         pin.release().await.and(replies).map_err(|error| self.conceal(error, name))
     }
 
-    /// Gives a job this user's rights, in place of those of `before`.
+    /// Returns the change that makes a job run as this user, or `None` if `before` is already that user.
     fn run_as(&self, job: &str, before: Option<&str>) -> Option<Change> {
         let user = self.limited_user();
         (user != before).then(|| Change::RunAs { job: job.to_owned(), user: user.map(str::to_owned) })
     }
 
-    /// What a change needs depends on what exists, so that must not be old news.
+    /// Checks the permissions for a change. They depend on what exists, so ACLs are checked against a fresh catalog.
     async fn check_change(&self, change: &Change) -> Result<()> {
         self.require_login()?;
         let catalog = match self.limited_user() {
@@ -141,7 +141,7 @@ impl Broker for RequestContext {
                 format!("rebuild job `{job}`")
             }
             Goal::Swap { with, .. } => {
-                // Its rows will show under the other's name.
+                // The rows of `with` will become visible under the name of `job`.
                 self.require(Action::Delete, Resource::Job, with)?;
                 self.require(Action::Read, Resource::Topic, &catalog.job(with)?.output_topic)?;
                 format!("swap job `{job}` with `{with}`")
@@ -156,7 +156,7 @@ impl Broker for RequestContext {
         await_outcome(self.cluster(), operation, drop).await
     }
 
-    /// To decode records with, which needs only the right to read them.
+    /// Needs no schema permission, because engines use it to decode records that the user is allowed to read.
     async fn fresh_registry(&self) -> Result<Arc<Registry>> {
         self.cluster().fresh_registry().await
     }

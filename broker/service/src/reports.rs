@@ -1,4 +1,4 @@
-//! What a user is shown. A list has only what they may describe.
+//! Lists and descriptions of topics, groups, jobs and users. A list has only the entries that the user may describe.
 
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use logmill_shard::commands::Transaction;
@@ -13,7 +13,7 @@ use logmill_types::{Error, ErrorKind, Result, ShardId};
 
 use crate::RequestContext;
 
-/// A list fails only for the moment when one of its entries is deleted while it is being made.
+/// Collects the entries of a list. If an entry is deleted meanwhile, the list fails with a retriable error.
 async fn list<T>(entries: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     const AT_ONCE: usize = 16;
     let listed: Result<_> = futures::stream::iter(entries).buffered(AT_ONCE).try_collect().await;
@@ -51,7 +51,7 @@ impl RequestContext {
         Ok(self.without_hidden_jobs(TopicInfo { table_definitions, ..info }))
     }
 
-    /// Those that these shards coordinate.
+    /// Lists the groups that these shards coordinate.
     pub async fn group_summaries(&self, shards: Vec<ShardId>) -> Result<Vec<GroupSummary>> {
         self.require_login()?;
         let mut groups = self.service.topics.groups.groups(shards).await?;
@@ -81,7 +81,7 @@ impl RequestContext {
         self.service.topics.transactions.transaction(id).await
     }
 
-    /// Those that these shards coordinate, without their participants.
+    /// Lists the transactions that these shards coordinate, without their participants.
     pub async fn transactions(&self, shards: Vec<ShardId>) -> Result<Vec<Transaction>> {
         self.require_login()?;
         let mut all = self.service.topics.transactions.transactions(shards).await?;
@@ -96,7 +96,7 @@ impl RequestContext {
         Ok(open)
     }
 
-    /// Every user may ask, since clients find the other nodes by it.
+    /// Describes the cluster. It needs no permission, because clients use it to discover the other nodes.
     pub async fn cluster_info(&self) -> ClusterInfo {
         let (mut info, catalog) = (self.cluster().fresh_info().await, self.cluster().catalog());
         let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));

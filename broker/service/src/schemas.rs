@@ -1,4 +1,4 @@
-//! The schema registry with one user's rights. An ACL's name is a subject.
+//! Schema registry requests with permission checks. The resource name in a schema ACL is a subject.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,13 +12,13 @@ use logmill_types::{RequestId, Result};
 use crate::RequestContext;
 
 impl RequestContext {
-    /// As of now, for a look at one subject.
+    /// Checks an action on one subject, and returns the current registry.
     pub async fn registry_for(&self, action: Action, subject: &str) -> Result<Arc<Registry>> {
         self.require(action, Schema, subject)?;
         self.cluster().fresh_registry().await
     }
 
-    /// With only the subjects on which the user has that right.
+    /// Returns the current registry with only the subjects on which the user may perform `action`.
     pub async fn registry_within(&self, action: Action) -> Result<Arc<Registry>> {
         self.require_login()?;
         let mut registry = self.cluster().fresh_registry().await?;
@@ -28,7 +28,7 @@ impl RequestContext {
         Ok(registry)
     }
 
-    /// A schema may be read by its id if any subject that has it may.
+    /// Looks up a schema by its id. The user must be allowed to read at least one subject that contains it.
     pub async fn find_schema<T>(
         &self,
         id: SchemaId,
@@ -53,12 +53,12 @@ impl RequestContext {
         Ok(found.map(|(found, _)| found))
     }
 
-    /// What is said about an offer can quote the schemas that it refers to.
+    /// Requires read access to the subjects that `offer` references, because replies about it can quote them.
     pub fn require_references(&self, offer: &Offer) -> Result<()> {
         offer.references.iter().try_for_each(|(_, subject, _)| self.require(Read, Schema, subject))
     }
 
-    /// Without a subject it is a setting for all of them, and so the cluster's.
+    /// Edits the registry. An edit without a subject is global, so it requires `Alter` on the cluster.
     pub async fn edit_registry<T>(
         &self,
         request: RequestId,
@@ -69,7 +69,7 @@ impl RequestContext {
             Some(subject) => self.require(action, Schema, subject)?,
             None => self.require_on_cluster(Alter)?,
         }
-        // Serializers register what the subject already has, each time that they start.
+        // Only real edits are audited, because serializers register their existing schema again at every start.
         let changes = AtomicBool::new(false);
         let deciding = |registry: &Registry| {
             let decision = decide(registry);

@@ -18,7 +18,7 @@ use crate::{Shard, keys};
 const PAGE_ROWS: usize = 64;
 
 impl Shard {
-    /// Shows `visit` the rows in order, until it returns false.
+    /// Calls `visit` with each row in key order, until it returns false.
     fn visit<T: DeserializeOwned>(&self, keys: Range<Vec<u8>>, mut visit: impl FnMut(T) -> bool) -> StorageResult<()> {
         let mut from = keys.start;
         loop {
@@ -43,8 +43,8 @@ impl Shard {
         Ok(picked)
     }
 
-    /// The aborted transactions that have records among `offsets`, also those that began before. `None` if the
-    /// partition is no longer at `revision`, since records that were read then may be ones that are forgotten now.
+    /// Returns the aborted transactions that overlap `offsets`. Returns `None` if the partition is no longer at
+    /// `revision`, since the cleaner may have dropped the aborted transactions of records that were read then.
     pub fn aborted(
         &self,
         id: PartitionId,
@@ -52,7 +52,7 @@ impl Shard {
         revision: u64,
     ) -> StorageResult<Option<Vec<Aborted>>> {
         let is_unchanged = || self.partition_view(id).is_some_and(|view| view.cleaner_state.revision == revision);
-        // The first look also waits for an apply that has announced its marker, and has yet to store its list.
+        // This first check also waits for an apply that has announced its marker but not yet stored the abort.
         if !is_unchanged() {
             return Ok(None);
         }
@@ -64,7 +64,7 @@ impl Shard {
         Ok(is_unchanged().then_some(found))
     }
 
-    /// The `limit` that have written last. It reads them all, and so may wait for the disk.
+    /// Returns the `limit` most recently active producers. It reads all of them, so it may wait for the disk.
     pub fn producers(&self, id: PartitionId, limit: usize) -> StorageResult<Vec<ProducerView>> {
         let (space, mut latest) = (keys::partition(keys::PRODUCERS, id), BTreeMap::new());
         self.visit(space.clone()..keys::after_prefix(&space), |(_, state): (PartitionId, ProducerState)| {
@@ -82,7 +82,7 @@ impl Shard {
         self.model.lock().producers.expire_by_age
     }
 
-    /// Up to `limit` producers that have not written since then. It may wait for the disk.
+    /// Returns up to `limit` producers that have not written since `idle_since`. It may wait for the disk.
     pub fn idle_producers(&self, idle_since: Millis, limit: usize) -> StorageResult<Vec<(PartitionId, ProducerId)>> {
         let (all, mut idle) = (keys::PRODUCERS.to_vec()..keys::after_prefix(keys::PRODUCERS), Vec::new());
         self.visit(all, |(id, state): (PartitionId, ProducerState)| {
@@ -106,13 +106,13 @@ impl Shard {
         Ok(self.store()?.load::<Millis>(keys::COMMITS_HELD_UNTIL)?.is_some_and(|until| until > now))
     }
 
-    /// The parts that this shard has in transactions which should have ended by `time`.
+    /// Returns the transactions open at this shard's participants that should have ended by `time`.
     pub fn overdue_ongoing_transactions(&self, time: Millis) -> Vec<OngoingTransaction> {
         self.model.lock().ongoing_transactions.values().filter(|open| open.deadline <= time).cloned().collect()
     }
 
-    /// The ids of the open transactions that it coordinates, and that should have ended by `time`. A clock that is
-    /// behind the log's counts as the log's.
+    /// Returns the ids of the open transactions that this shard coordinates and that should have ended by `time`. If
+    /// the log's time is later than `time`, the log's time is used.
     pub fn overdue_transactions(&self, time: Millis) -> Vec<String> {
         let model = self.model.lock();
         let overdue = model.deadlines.iter().filter(|(_, (_, deadline))| *deadline <= time.max(model.applied.time));
@@ -123,18 +123,18 @@ impl Shard {
         self.store()?.load(&keys::named(keys::TRANSACTIONS, id))
     }
 
-    /// Reads them all, and so may wait for the disk.
+    /// Applies `pick` to every transaction, and collects the results. It may wait for the disk.
     pub fn pick_transactions<P>(&self, pick: impl Fn(Transaction) -> Option<P>) -> StorageResult<Vec<P>> {
         self.pick(keys::TRANSACTIONS, pick)
     }
 
     pub fn group_metadata(&self, group: &str) -> StorageResult<Option<GroupMetadata>> {
-        self.store()?.load(&keys::named(keys::ROSTERS, group))
+        self.store()?.load(&keys::named(keys::GROUP_METADATA, group))
     }
 
-    /// Reads them all, and so may wait for the disk.
+    /// Applies `pick` to every group, and collects the results. It may wait for the disk.
     pub fn pick_groups<P>(&self, pick: impl Fn(GroupMetadata) -> Option<P>) -> StorageResult<Vec<P>> {
-        self.pick(keys::ROSTERS, pick)
+        self.pick(keys::GROUP_METADATA, pick)
     }
 
     pub fn group_offsets(&self, group: &str) -> StorageResult<GroupOffsets> {

@@ -1,4 +1,4 @@
-//! What a shard is given by its node.
+//! The environment that a node injects into its shards.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use logmill_log::segments::RecentBatches;
 
 use crate::store::StateStores;
 
-/// What a node's shards share.
+/// The disk, the state store factory and the batch cache that all of a node's shards share.
 #[derive(Clone)]
 pub struct ShardEnv {
     pub disk: Arc<dyn Disk>,

@@ -1,4 +1,4 @@
-//! Where everything lies in a shard's state store. Numbers are big-endian, so that keys sort by them.
+//! The key layout of a shard's state store. Numbers are big-endian, so that keys sort numerically.
 
 use logmill_log::segments::Segment;
 use logmill_types::transactions::Participant;
@@ -14,13 +14,13 @@ pub const TASKS: &[u8] = b"t";
 pub const OUTBOXES: &[u8] = b"o";
 pub const DELIVERED: &[u8] = b"d";
 pub const REWRITTEN: &[u8] = b"w";
-pub const UPKEEP: &[u8] = b"k";
+pub const CLEANER_STATE: &[u8] = b"k";
 pub const ABORTED: &[u8] = b"b";
-pub const ENLISTMENTS: &[u8] = b"e";
+pub const ONGOING_TRANSACTIONS: &[u8] = b"e";
 pub const TRANSACTIONS: &[u8] = b"n";
 pub const DEADLINES: &[u8] = b"u";
 pub const COMMITS_HELD_UNTIL: &[u8] = b"h";
-pub const ROSTERS: &[u8] = b"g";
+pub const GROUP_METADATA: &[u8] = b"g";
 pub const PRODUCERS_EXPIRE: &[u8] = b"y";
 pub const EXPIRED_PRODUCERS: &[u8] = b"z";
 const GROUP_OFFSETS: &[u8] = b"f";
@@ -64,13 +64,13 @@ pub fn named(space: &[u8], name: &str) -> Vec<u8> {
     [space, name.as_bytes()].concat()
 }
 
-/// No name's bytes hold 0xFF, so one group's prefix is not another's.
+/// The key prefix of a group's offsets. UTF-8 has no 0xFF, so one group's prefix never starts another's.
 pub fn group_offsets(group: &str) -> Vec<u8> {
     [GROUP_OFFSETS, group.as_bytes(), &[0xff]].concat()
 }
 
 pub fn ongoing(participant: &Participant, producer: ProducerId) -> Vec<u8> {
-    let space = numbered(ENLISTMENTS, producer.0 as u64);
+    let space = numbered(ONGOING_TRANSACTIONS, producer.0 as u64);
     match participant {
         Participant::Partition(id) => partition(&named(&space, "p"), *id),
         Participant::Group(group) => named(&named(&space, "g"), group),

@@ -29,14 +29,14 @@ pub struct LogPosition {
     pub index: u64,
 }
 
-/// Written by every entry.
+/// The shard's apply progress, which every entry writes.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Applied {
     pub position: Option<LogPosition>,
     /// The greatest [stamp](logmill_types::stamps) of any entry.
     pub time: Millis,
     pub catalog_version: CatalogVersion,
-    /// Records that jobs wrote for a partition which had been deleted.
+    /// The number of records that jobs wrote to partitions that had been deleted.
     pub undeliverable: u64,
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct Applied {
 pub(crate) struct PartitionHead {
     pub id: PartitionId,
     pub segment_bytes: u64,
-    /// Any producer that is not known here may be one that was.
+    /// If set, an unknown producer may be one that the partition has forgotten.
     pub has_forgotten_producers: bool,
 }
 
@@ -68,7 +68,7 @@ impl PartitionState {
     }
 }
 
-/// Of every partition.
+/// Loads the segments of every partition.
 pub(crate) fn load_segments(store: &dyn StateStore) -> StorageResult<Vec<Segment>> {
     let appended = store.load_all(keys::EXTENTS)?.into_iter();
     let appended = appended.map(|(partition, extent)| Segment { partition, extent, rewrite: None });
@@ -94,7 +94,7 @@ pub(crate) struct TaskState {
     pub head: TaskHead,
     pub progress: TaskProgress,
     pub edges: BTreeMap<EdgeId, Queue>,
-    /// Wakes the task on another shard that waits for rows or a signal from this one.
+    /// For each receiving shard, a channel that wakes its task when this one has new rows or a new watermark status.
     pub listeners: BTreeMap<ShardId, watch::Sender<()>>,
 }
 
@@ -124,7 +124,7 @@ pub(crate) struct Model {
     pub partitions: BTreeMap<PartitionId, PartitionState>,
     /// Deleted partitions, by the index of the delete. Their files stay until a checkpoint no longer names them.
     pub deleted: Vec<(u64, Arc<Partition>)>,
-    /// Likewise, the segments that retention and compaction are done with.
+    /// Segments that retention or compaction retired, by log index. Their files stay until a checkpoint too.
     pub retired: Vec<(u64, Segment)>,
     /// The deleted jobs whose state still takes space in the store.
     pub deleted_jobs: Vec<JobId>,
@@ -140,7 +140,7 @@ pub(crate) struct Model {
 }
 
 impl Model {
-    /// With the deleted ones whose files are still there.
+    /// Returns all partitions, including deleted ones whose files still exist.
     pub fn all_partitions(&self) -> Vec<Arc<Partition>> {
         let live = self.partitions.values().map(|state| &state.partition);
         live.chain(self.deleted.iter().map(|(_, deleted)| deleted)).cloned().collect()
@@ -151,7 +151,7 @@ impl Model {
         self.ongoing_transactions.range(least..=most).map(|(_, ongoing)| ongoing)
     }
 
-    /// Tells a partition's readers its bounds.
+    /// Publishes a partition's current bounds to its readers.
     pub fn announce(&self, id: PartitionId) {
         let open_since =
             self.ongoing_transactions(Participant::Partition(id)).filter_map(|open| open.first_offset).min();
@@ -166,8 +166,8 @@ impl Model {
             .into_iter()
             .for_each(|segment| segments.entry(segment.partition).or_default().push(segment));
         let mut cleaner_state: BTreeMap<PartitionId, CleanerState> =
-            store.load_all(keys::UPKEEP)?.into_iter().collect();
-        for ongoing in store.load_all::<OngoingTransaction>(keys::ENLISTMENTS)? {
+            store.load_all(keys::CLEANER_STATE)?.into_iter().collect();
+        for ongoing in store.load_all::<OngoingTransaction>(keys::ONGOING_TRANSACTIONS)? {
             model.ongoing_transactions.insert(ongoing.key(), ongoing);
         }
         model.deadlines = store.load_all(keys::DEADLINES)?.into_iter().collect();
@@ -196,9 +196,9 @@ pub struct OngoingTransaction {
     pub participant: Participant,
     pub writer: Writer,
     pub deadline: Millis,
-    /// Of its first record in a partition.
+    /// If the participant is a partition, the offset of the transaction's first record there.
     pub first_offset: Option<Offset>,
-    /// What it commits for a group.
+    /// If the participant is a group, the offsets that the transaction will commit.
     pub offsets: Vec<StoredOffset>,
 }
 
@@ -215,7 +215,7 @@ impl OngoingTransaction {
 /// What retention and compaction have done to a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CleanerState {
-    /// Counts the trims and the pieces.
+    /// The number of trims and compaction pieces applied so far.
     pub revision: u64,
     pub start: Offset,
     pub compacted: Compacted,
@@ -225,13 +225,13 @@ pub struct CleanerState {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Compacted {
-    /// No key has two records before this.
+    /// No key has more than one record before this offset.
     pub until: Offset,
-    /// If any tombstone is left: those before this offset have been all that there is of their keys since this time.
+    /// Set if tombstones remain. Those before this offset have been their keys' only records since this time.
     pub tombstones: Option<(Offset, Millis)>,
 }
 
-/// How far a shard, or a checkpoint of it, has got.
+/// The last applied log position and the Raft membership of a shard or of a checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RaftState {
     pub applied: Option<LogPosition>,
@@ -249,6 +249,6 @@ impl RaftState {
 pub struct StoredOffset {
     pub partition: PartitionId,
     pub at: GroupOffset,
-    /// The log index of its commit. The later commit stands, whichever transaction ends last.
+    /// The log index of the offset commit. The later commit wins, whichever transaction ends last.
     pub(crate) index: u64,
 }

@@ -17,7 +17,7 @@ impl Partition {
         partition
     }
 
-    /// `open_since` is the first offset of the oldest open transaction.
+    /// Publishes the bounds to readers. `open_since` is the first offset of the oldest open transaction.
     pub(crate) fn announce(&self, open_since: Option<Offset>) {
         let (start, end) = (self.log.start_offset(), self.log.end_offset());
         self.bounds.send_replace(Some(Bounds { start, stable: open_since.unwrap_or(end), end }));
@@ -27,12 +27,12 @@ impl Partition {
         self.bounds.send_replace(None);
     }
 
-    /// `None` if it has been deleted.
+    /// Returns the start, last stable and end offsets, or `None` if the partition has been deleted.
     pub fn bounds(&self) -> Option<Bounds> {
         *self.bounds.borrow()
     }
 
-    /// Returns false if the partition is deleted before its bounds meet the condition.
+    /// Waits until the bounds meet the condition. Returns false if the partition is deleted first.
     pub async fn wait_for(&self, condition: impl Fn(Bounds) -> bool) -> bool {
         let mut bounds = self.bounds.subscribe();
         bounds.wait_for(move |bounds| bounds.is_none_or(&condition)).await.is_ok_and(|bounds| bounds.is_some())

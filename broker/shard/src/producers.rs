@@ -27,16 +27,16 @@ pub(crate) struct ProducerState {
     pub id: ProducerId,
     pub(crate) epoch: i16,
     pub last_active: Millis,
-    /// Oldest first.
+    /// The producer's latest batches, oldest first.
     pub(crate) recent: Vec<AppendedBatch>,
 }
 
-/// What an operator is shown of a producer.
+/// A producer's state, as it is shown to an operator.
 pub struct ProducerView {
     pub epoch: Epoch,
     pub last_sequence: Option<i32>,
     pub last_active: Millis,
-    /// Where its open transaction begins.
+    /// The first offset of the producer's open transaction.
     pub open_since: Option<Offset>,
 }
 
@@ -51,7 +51,7 @@ impl ProducerState {
     }
 }
 
-/// For each shard that gives out ids, the greatest that a partition has forgotten. A greater one is surely new to it.
+/// The greatest producer id that a partition has forgotten, by issuing shard. A greater id cannot have been forgotten.
 pub(crate) type Expired = BTreeMap<u8, ProducerId>;
 
 pub(crate) fn issuer(id: ProducerId) -> u8 {
@@ -60,7 +60,7 @@ pub(crate) fn issuer(id: ProducerId) -> u8 {
 
 #[derive(Default)]
 pub(crate) struct Producers {
-    /// It has all that the present entry has written, and until `expire_by_age` every producer.
+    /// Holds every producer that the current entry has written. Until `expire_by_age` is set, it holds all producers.
     pub(crate) cache: BTreeMap<(PartitionId, ProducerId), ProducerState>,
     pub expire_by_age: bool,
 }
@@ -86,7 +86,7 @@ impl Producers {
         }
     }
 
-    /// Call it only between two entries.
+    /// Clears the cache if it is too large. Call this only between entries, when the store has all writes.
     pub fn trim_cache(&mut self) {
         if self.expire_by_age && self.cache.len() > CACHED_PRODUCERS {
             self.cache.clear();

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use crate::keys;
 use crate::store::{StateStore, Write};
 
-/// What a message counts for in a queue: more than its bytes, so that many small ones fill it too.
+/// The bytes that a message counts for in a queue. A fixed overhead makes many small messages fill a queue too.
 pub fn message_cost(message: &[u8]) -> u64 {
     message.len() as u64 + 64
 }
 
-/// The messages that a queue holds.
+/// The range of message numbers that a queue holds, and their total cost in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueSpan {
     pub first: u64,
@@ -58,7 +58,7 @@ impl Queue {
         QueueSpan { first: self.first, end: self.first + self.costs.len() as u64, bytes: self.bytes }
     }
 
-    /// What message `number` counts for, if the queue holds it.
+    /// Returns the cost of message `number`, if the queue holds it.
     pub fn cost(&self, number: u64) -> Option<u64> {
         self.costs.get(number.checked_sub(self.first)? as usize).copied()
     }
@@ -78,11 +78,11 @@ impl Queue {
             self.first += 1;
             self.bytes -= cost;
         }
-        // Past the end only if this shard lost messages in a recovery. Their numbers are not used again.
+        // `position` is past the end only if this shard lost messages in a recovery. Their numbers are not reused.
         self.first = self.first.max(position);
     }
 
-    /// From message `from`: at least one if there is any, and then up to `max_bytes`.
+    /// Reads messages from number `from`, up to `max_bytes`. The first is returned even if it is larger.
     pub fn read(&self, store: &dyn StateStore, from: u64, max_bytes: usize) -> StorageResult<Vec<Bytes>> {
         let (mut messages, mut bytes) = (Vec::new(), 0);
         for number in from..self.span().end {

@@ -25,14 +25,14 @@ pub struct Holdings {
     pub tasks: BTreeMap<JobId, TaskSetting>,
 }
 
-/// A task's committed progress, with what it has sent and others have yet to release.
+/// A task's committed progress, and the messages that it has sent and that are not yet released.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskView {
     pub progress: TaskProgress,
     pub edges: BTreeMap<EdgeId, QueueSpan>,
 }
 
-/// A partition, with what retention and compaction go by.
+/// A partition, with the state that retention and compaction need.
 pub struct PartitionView {
     pub partition: Arc<Partition>,
     pub segment_bytes: u64,
@@ -87,8 +87,8 @@ impl Shard {
         })
     }
 
-    /// Where a batch would be appended now and the least time that it would have, if it is new and no transaction is
-    /// under way in the partition.
+    /// Predicts the offset and the earliest storage time of a batch that is appended now. Returns `None` unless the
+    /// batch is new and the partition has no open transaction.
     pub fn foresee_append(&self, id: PartitionId, batch: &Batch) -> Option<(Offset, Millis)> {
         let model = self.model.lock();
         let is_calm = model.ongoing_transactions(Participant::Partition(id)).next().is_none();
@@ -101,7 +101,7 @@ impl Shard {
         self.model.lock().applied.time
     }
 
-    /// The next offset that a job reads, which began at `start`. `None` if it has finished.
+    /// Returns the next offset that a job reads, or `start` if it has read none. Returns `None` if it has finished.
     pub fn job_position(&self, job: JobId, id: PartitionId, start: Offset) -> Option<Offset> {
         let model = self.model.lock();
         let Some(progress) = model.tasks.get(&job).map(|task| &task.progress) else { return Some(start) };
@@ -136,7 +136,7 @@ impl Shard {
         Ok(entries.into_iter().map(|(key, value)| (key.slice(prefix.len()..), value)).collect())
     }
 
-    /// Waits until the edge has a message at `from`, or the task's signal is not `seen`. It reads at most `max_bytes`.
+    /// Waits for a message at `from`, or a watermark status other than `seen`. It reads at most `max_bytes`.
     pub async fn fetch_edge(
         &self,
         job: JobId,

@@ -24,27 +24,27 @@ pub enum Entry {
     Proposal(Proposal),
 }
 
-/// Its locks are taken in the order of their fields.
+/// One replica of a shard. Its locks must be taken in the order of the fields.
 pub struct Shard {
     id: ShardId,
     pub(crate) folder: Arc<Folder>,
-    /// The checkpoints before the last, whose files stay while a transfer reads them. Held through each checkpoint.
+    /// Earlier checkpoints, whose files stay while a transfer reads them. The lock is held during each checkpoint.
     superseded: Mutex<Vec<Weak<Checkpoint>>>,
-    /// Held through each apply, so that whoever holds it sees the store and the model agree.
+    /// The lock is held during each apply, so whoever holds it sees the store and the model agree.
     pub(crate) model: Mutex<Model>,
     /// `None` once the replica is closed.
     store: RwLock<Option<Arc<dyn StateStore>>>,
     last_checkpoint: Mutex<Arc<Checkpoint>>,
-    /// The last hash of each segment file. Its start never changes, so a repeated transfer need not read it again.
+    /// The last prefix hash of each segment file. A prefix never changes, so a repeated transfer need not reread it.
     pub(crate) hashes: Mutex<BTreeMap<PathBuf, Prefix>>,
     applied: watch::Sender<Option<LogPosition>>,
     catalog_version: watch::Sender<CatalogVersion>,
     outbox_grew: watch::Sender<()>,
-    /// The first checkpoint that failed. A sync that follows a failed one proves nothing, so no other is taken.
+    /// The first checkpoint failure. A sync after a failed one could miss lost pages, so no later checkpoint is taken.
     failure: OnceLock<StorageError>,
 }
 
-/// Removes what a replica has left in `dir`. With `keep_segments`, a later transfer can reuse those that are whole.
+/// Removes a replica's files from `dir`. With `keep_segments`, a later transfer can reuse the intact segments.
 pub fn discard(env: ShardEnv, dir: &Path, keep_segments: bool) -> StorageResult<()> {
     Folder::new(env, dir).discard(keep_segments)
 }
@@ -59,7 +59,7 @@ fn recover(folder: &Arc<Folder>, purged: Option<u64>) -> StorageResult<(Checkpoi
 }
 
 impl Shard {
-    /// Returns to the last checkpoint. `purged` is the last index that the log has dropped.
+    /// Opens the shard at its last checkpoint. `purged` is the last index that the log has dropped.
     pub fn open(id: ShardId, env: ShardEnv, dir: &Path, purged: Option<u64>) -> StorageResult<Self> {
         let folder = Arc::new(Folder::new(env, dir));
         let (checkpoint, store, model) = recover(&folder, purged)?;
@@ -126,7 +126,7 @@ impl Shard {
         self.catalog_version.send_if_modified(|known| std::mem::replace(known, catalog_version) != catalog_version);
     }
 
-    /// Makes all that is applied durable without the log. Blocks, while applies go on.
+    /// Makes everything applied so far durable without the log. It blocks the caller, but applies continue.
     pub fn checkpoint(&self) -> StorageResult<Arc<Checkpoint>> {
         let mut superseded = self.superseded.lock();
         self.checkpoint_failure()?;
@@ -164,7 +164,7 @@ impl Shard {
         Ok(taken)
     }
 
-    /// Its files stay for as long as it is held.
+    /// Returns the latest checkpoint. Its files stay for as long as the result is held.
     pub fn last_checkpoint(&self) -> Arc<Checkpoint> {
         self.last_checkpoint.lock().clone()
     }
@@ -181,7 +181,7 @@ impl Shard {
             && has_any(&self.model.lock())
     }
 
-    /// Becomes what a snapshot of a replica that is further ahead holds. A crash leaves either that or the old state.
+    /// Replaces the state with a snapshot from a replica that is ahead. A crash leaves the old state or the new one.
     pub fn install(&self, snapshot: &Snapshot) -> StorageResult<()> {
         let mut superseded = self.superseded.lock();
         drop(self.store()?);
@@ -199,7 +199,7 @@ impl Shard {
         self.folder.env.disk.remove(&self.folder.incoming)
     }
 
-    /// Once this returns, the replica touches no file, whoever still holds it.
+    /// Closes the replica. Afterwards it touches no file, even if others still hold a reference to it.
     pub fn close(&self) {
         let _no_checkpoint = self.superseded.lock();
         self.close_store();

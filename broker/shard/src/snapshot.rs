@@ -1,7 +1,7 @@
 //! A checkpoint as files that can be checked, sent to another replica, and received there.
 //!
-//! A receiver often has the start of a file already: from its own segments, from a replica that it replaces, or from a
-//! transfer that broke. That start is kept only if its hash is the sender's.
+//! A receiver often has a prefix of a file already: from its own segments, from a replica that it replaces, or from a
+//! broken transfer. That prefix is kept only if its hash matches the sender's.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -43,7 +43,7 @@ impl Checkpoint {
 }
 
 impl Shard {
-    /// Checks a part of an earlier checkpoint, unless the shard has since done away with it.
+    /// Verifies a part of an earlier checkpoint, unless the shard has since removed it.
     pub fn verify_if_present(&self, part: &Part) -> StorageResult<()> {
         let checkpoint = self.last_checkpoint();
         let is_present = || match part.segment() {
@@ -52,7 +52,7 @@ impl Shard {
         };
         let is_current = || Arc::ptr_eq(&checkpoint, &self.last_checkpoint());
         match is_present().then(|| checkpoint.verify(part)) {
-            // A snapshot that was installed meanwhile has taken the file away, or a checkpoint that no longer names it.
+            // A missing file is no error if a snapshot install or a newer checkpoint has removed it meanwhile.
             Some(Err(error)) if !error.is_not_found() || is_current() && is_present() => Err(error),
             _ => Ok(()),
         }
@@ -63,7 +63,7 @@ impl Shard {
         self.folder.env.disk.remove(&self.folder.incoming)
     }
 
-    /// The first `length` bytes of a part of one of this shard's checkpoints.
+    /// Hashes the first `length` bytes of a part of one of this shard's checkpoints.
     pub fn prefix(&self, checkpoint: &Checkpoint, part: &Part, length: u64) -> StorageResult<Prefix> {
         self.hash(&checkpoint.path(part), length)
     }
@@ -85,7 +85,7 @@ impl Shard {
     }
 }
 
-/// Puts a snapshot together, part by part. A shard may have only one at a time.
+/// Assembles an incoming snapshot, part by part. A shard may have only one receiver at a time.
 pub struct Receiver {
     shard: Arc<Shard>,
     contents: Contents,
@@ -93,7 +93,7 @@ pub struct Receiver {
     paths: Vec<PathBuf>,
     /// The file that may hold the start of the next part.
     candidate: Option<PathBuf>,
-    /// The part that is being written, and how much of it is.
+    /// The file that is being written, and the number of bytes written so far.
     open: Option<(Arc<dyn File>, u64)>,
 }
 
@@ -111,12 +111,12 @@ impl Receiver {
         self.shard.folder.incoming.join(self.part().name())
     }
 
-    /// Whether the part that was begun wants more bytes.
+    /// Whether the current part needs more bytes.
     pub fn is_writing(&self) -> bool {
         self.open.is_some()
     }
 
-    /// What is here already of the next part.
+    /// Returns the longest prefix of the next part that this node already has.
     pub fn find_start(&mut self) -> StorageResult<Option<Prefix>> {
         let (disk, size) = (&*self.shard.folder.env.disk, self.part().size());
         let measure = |path: PathBuf| Some((disk.open(&path).ok()?.size().ok()?.min(size), path));

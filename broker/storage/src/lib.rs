@@ -19,21 +19,21 @@ use object_store::{ObjectStore, ObjectStoreExt, RetryConfig};
 
 const MAX_URL_BYTES: usize = 2048;
 
-/// A job may be held meanwhile, so a store that stays away fails the operation.
+/// Retries are limited because a job may be held meanwhile. An unreachable store fails the operation.
 const RETRIES: usize = 5;
 const RETRY_TIME: Duration = Duration::from_secs(30);
 
-/// The least that S3 takes. Each request has a time limit, so a larger object goes in parts of this size.
+/// S3's minimum part size. Each request has a time limit, so a larger object is uploaded in parts of this size.
 const PART_BYTES: usize = 5 << 20;
 
-/// S3 is set up by the node's `AWS_*` variables.
+/// Opens local and S3 folders. S3 is configured by the node's `AWS_*` environment variables.
 pub struct ObjectStorage(pub Reach);
 
 struct StoredFolder {
     url: String,
     store: Box<dyn ObjectStore>,
     path: Path,
-    /// Unless it is in S3.
+    /// The folder's path on the local file system, or `None` if it is in S3.
     local: Option<PathBuf>,
 }
 
@@ -62,7 +62,7 @@ impl Storage for ObjectStorage {
                 {
                     return Err(wrong("no bucket has such a name"));
                 }
-                // It fails only if the process has chosen one before.
+                // This fails only if the process already has a default crypto provider.
                 let _ = Arc::unwrap_or_clone(transport::crypto()).install_default();
                 let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
                 let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build();
@@ -115,7 +115,7 @@ impl StoredFolder {
         };
         let sent = sending.await;
         if sent.is_err() {
-            // The store would keep the parts, unseen. If it cannot be reached, the first error says why.
+            // Abort, or the store keeps the parts invisibly. If the abort fails too, the first error says why.
             let _ = upload.abort().await;
         }
         sent
@@ -152,7 +152,7 @@ impl Folder for StoredFolder {
     }
 
     async fn publish(&self, writer: &str, name: &str, content: Bytes) -> Result<()> {
-        // An object appears only once it is whole.
+        // An S3 object appears only once it is complete, so a plain put is atomic.
         let Some(root) = self.local.clone() else { return self.put(name, content).await };
         let (writer, name) = (writer.to_owned(), name.to_owned());
         self.off_thread(move || local::publish(&root, &writer, &name, &content)).await

@@ -1,4 +1,4 @@
-//! Files that others may be reading, in a folder of the node's own file system.
+//! Publishes files atomically in a local folder, where other processes may be reading them.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// With the links followed in the part of it that exists.
+/// Returns `path` with symbolic links resolved in the part of it that exists.
 pub(crate) fn resolved(path: &Path) -> PathBuf {
     let real = path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
     real.unwrap_or_else(|| path.to_owned())
@@ -38,6 +38,6 @@ pub(crate) fn clean(root: &Path, writer: &str) -> io::Result<()> {
             fs::remove_file(entry.path())?;
         }
     }
-    // It shows that the node may write there.
+    // Creating a temporary file checks that the node may write there.
     unfinished(root, writer).map(drop)
 }

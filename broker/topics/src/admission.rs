@@ -1,4 +1,4 @@
-//! The limits on memory and disk. They hold back or refuse a write before it is proposed, never at apply.
+//! Admission control for memory and disk. A write is delayed or refused before it is proposed, never at apply.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,21 +13,21 @@ use logmill_types::{Error, ErrorKind, Result, ShardId};
 
 use crate::Limits;
 
-/// A record is written to the log, and again to its segment.
+/// A record is written twice: to the Raft log, and to its partition's segment.
 const COPIES_ON_DISK: u64 = 2;
 
-/// Nothing announces that disk space has gone or come back. No disk uses up the reserve in this time.
+/// How often free disk space is polled, since changes are not notified. No disk fills the reserve in this time.
 pub const DISK_RECHECK: Duration = Duration::from_millis(200);
 
 const FULL_DISK_HELP: &str = "delete a topic or add space. Reads and deletes still work";
 
-/// Room in memory for one write, until it is dropped.
+/// A memory reservation for one write. Dropping it releases the memory.
 pub struct Permit {
     _bytes: Reservation,
 }
 
 impl Permit {
-    /// Frees the room once `write` ends, even while nobody is waiting for it.
+    /// Holds the permit until `write` completes, even if the returned future is dropped or never polled.
     pub fn hold_until<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         self,
         write: F,
@@ -64,8 +64,8 @@ impl Admission {
         Permit { _bytes: self.writes.reserve(bytes).await }
     }
 
-    /// Room for a large request that must wait before its own write is admitted. It fails rather than wait, since its
-    /// caller may hold the room that the others are waiting for.
+    /// Reserves memory for a large request that must wait before its write is admitted. This fails instead of waiting,
+    /// because the caller may hold memory that other requests are waiting for.
     pub fn set_aside(&self, bytes: usize) -> Result<Permit> {
         let permit = match &self.waiting {
             waiting if waiting.reserved() == 0 => Some(waiting.force(bytes)),
@@ -86,7 +86,7 @@ impl Admission {
         permit.hold_until(leadership.submit(command).await?).await
     }
 
-    /// Tells the other nodes, whose writes this one would have to store too.
+    /// Polls free disk space and announces its level to the other nodes, since this node replicates their writes.
     pub(crate) async fn watch_disk(self: Arc<Self>) -> Result<()> {
         loop {
             self.cluster.announce_disk_space(match self.cluster.available_disk_bytes()? {
@@ -98,22 +98,22 @@ impl Admission {
         }
     }
 
-    /// Creates temporary files, which stop growing well before producers would be refused.
+    /// Returns a factory of temporary files, which stop growing well before producers would be refused.
     pub fn spill_files(&self) -> SpillFiles {
         self.cluster.spill_files(2 * self.disk_reserve_bytes)
     }
 
-    /// With less than this free, a disk has filled to `level`.
+    /// Returns the free space, in bytes, below which a disk is at `level`.
     fn reserve(&self, level: DiskSpace) -> u64 {
         self.disk_reserve_bytes * if level == DiskSpace::Full { 1 } else { 2 }
     }
 
-    /// Fails unless this disk can take all admitted writes and keep its reserve, and the shard's others have theirs.
+    /// Fails if the admitted writes would cut into this disk's reserve, or another replica's disk is full.
     pub fn check_disks(&self, shard: ShardId) -> Result<()> {
         self.check_disks_against(shard, DiskSpace::Full)
     }
 
-    /// Fails if a disk of the shard has filled to `level`, or this node's would with the admitted writes.
+    /// Fails if another replica's disk has reached `level`, or this node's would after the admitted writes.
     pub fn check_disks_against(&self, shard: ShardId, level: DiskSpace) -> Result<()> {
         if let Some(node) = self.cluster.view().node_short_of_disk(shard, level, self.cluster.node()) {
             let problem = format!("the disk of node {node} is nearly full");

@@ -1,7 +1,7 @@
-//! What a node does about a clock that has jumped.
+//! Handles jumps of the node's wall clock.
 //!
-//! After a jump back it begins a new era of [stamps](logmill_types::stamps), so that time passes again. After a jump
-//! forward it deletes nothing by age for a while, since that could not be undone if the clock proves wrong.
+//! After a backward jump, the node begins a new era of [stamps](logmill_types::stamps), so that they advance again.
+//! After a forward jump, it suspends deletion by age, because that could not be undone if the clock proves wrong.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +18,13 @@ use tokio::time::{Instant, sleep};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// 2025-01-01T00:00:00Z. A clock that shows an earlier time has lost its setting, and corrects nothing.
+/// 2025-01-01T00:00:00Z. A clock that shows an earlier time has been reset, and must not start a new era.
 const EARLIEST_PLAUSIBLE: Millis = 1_735_689_600_000;
 
-/// A node may well be down over a weekend.
+/// Only a forward jump of more than three days is suspicious, because a node may be down over a weekend.
 const SUSPICIOUS_JUMP: Millis = 3 * 86_400_000;
 
-/// Where the batches begin that were stored at or after `time`, given when the clock was corrected.
+/// Returns the offset of the first batch stored at or after `time`. `corrections` holds the end time of each era.
 pub(crate) fn stored_since(
     log: &PartitionLog,
     corrections: &[Millis],
@@ -33,7 +33,7 @@ pub(crate) fn stored_since(
 ) -> StorageResult<Offset> {
     for (era, ended_at) in corrections.iter().enumerate() {
         let first = log.stored_since(stamp(era, time))?;
-        // A stamp in the future is surely wrong. Its batch is at least as old as the end of its era.
+        // A stamp in the future must be wrong. Its batch is at least as old as the end of its era.
         let is_wrong = *ended_at < time && first == log.stored_since(stamp(era, now + CLOCK_TOLERANCE))?;
         if !is_wrong && first < log.stored_since(stamp(era + 1, 0))? {
             return Ok(first);
@@ -45,9 +45,9 @@ pub(crate) fn stored_since(
 /// Watches the clock for jumps.
 pub struct ClockMonitor {
     cluster: Arc<Cluster>,
-    /// For so long after a jump forward, nothing is deleted for its age.
+    /// How long deletion by age stays suspended after a forward jump.
     doubt: Duration,
-    /// What the clock showed at the last look, and when it last jumped forward.
+    /// The clock's reading at the last check, and when it last jumped forward.
     seen: Mutex<(Option<Millis>, Option<Instant>)>,
 }
 
@@ -61,7 +61,7 @@ impl ClockMonitor {
         shards.map(|shard| shard.last_stamp()).max().filter(|stamp| *stamp > 0)
     }
 
-    /// Whether the clock has lately jumped forward, so that nothing may be deleted for its age.
+    /// Whether the clock has recently jumped forward, in which case nothing may be deleted by age.
     pub fn doubts_clock(&self) -> bool {
         let (now, mut watch) = (self.cluster.now(), self.seen.lock());
         let (seen, jumped_at) = &mut *watch;
@@ -77,11 +77,11 @@ impl ClockMonitor {
         jumped_at.is_some_and(|at| at.elapsed() < self.doubt)
     }
 
-    /// Begins a new era if the clock is far behind what has been stored.
+    /// Begins a new era if the clock is more than `CLOCK_TOLERANCE` behind the latest stored stamp.
     pub async fn correct_clock(&self) {
         let (era, now) = (self.cluster.catalog().clock_corrections.len(), self.cluster.now());
         let Some(last) = self.last_stamp().filter(|last| *last > stamp(era, now) + CLOCK_TOLERANCE) else { return };
-        // After a failure the next look tries again.
+        // If the change fails, the next check tries again.
         if now >= EARLIEST_PLAUSIBLE
             && self.cluster.change_catalog(RequestId::default(), Change::CorrectClock { era, now }).await.is_ok()
         {

@@ -1,16 +1,16 @@
-//! The errors that several parts of this crate give.
+//! Errors and checks that several modules of this crate share.
 
 use logmill_cluster::Cluster;
 use logmill_shard::{Outcome, Refusal};
 use logmill_types::limits::MAX_ID_BYTES;
 use logmill_types::{Error, ErrorCode, Result, ShardId};
 
-/// The catalog here and the partition's shard disagree, until one of them catches up.
+/// The error for when this node's catalog and the partition's shard disagree, until one of them catches up.
 pub fn not_ready() -> Error {
     Error::unavailable("the topic is being created or deleted")
 }
 
-/// The error for any answer but the one that was wanted.
+/// Converts a command's outcome into an error, for a caller that expected a different outcome.
 pub fn unexpected(outcome: Outcome) -> Error {
     match outcome {
         Outcome::Refused(Refusal::Denied(code)) => code.into(),
@@ -30,7 +30,7 @@ pub(crate) fn check_id(id: &str) -> Result<()> {
     if (1..=MAX_ID_BYTES).contains(&id.len()) { Ok(()) } else { Err(ErrorCode::BadId.into()) }
 }
 
-/// Returns the shard that coordinates a group or a transactional id, unless the name is not allowed.
+/// Returns the shard that coordinates a group or a transactional id. Fails if the name is empty or too long.
 pub(crate) fn coordinator(cluster: &Cluster, name: &str) -> Result<ShardId> {
     check_id(name).map(|()| cluster.coordinator(name))
 }

@@ -1,4 +1,4 @@
-//! Forgets the producers, transactional ids and groups that nobody uses any more.
+//! Expires the producers, transactional ids and groups that are no longer in use.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::ClockMonitor;
 const TICK: Duration = Duration::from_millis(500);
 const SWEEP_INTERVAL: Duration = Duration::from_mins(10);
 
-/// Of a producer, and of a transactional id. It is Kafka's default for the second.
+/// How long an idle producer or transactional id is kept. This is Kafka's default for transactional ids.
 const IDLE_LIFETIME: Millis = 7 * 86_400_000;
 
 const PRODUCERS_PER_ENTRY: usize = 10_000;
@@ -34,10 +34,10 @@ impl Expiry {
     /// Sweeps a shard at intervals, for as long as this node leads it.
     pub(crate) async fn keep_sweeping(self: Arc<Self>, leadership: Leadership) -> Result<()> {
         loop {
-            // A sweep goes by the time before its pause. If the clock jumps, active producers have written since.
+            // Use the time from before the sleep. If the clock had jumped, active producers will have written since.
             let (stamp, corrected_at) =
                 (self.cluster.stamp(), self.cluster.catalog().clock_corrections.last().copied());
-            // Every stamp of an earlier era would count as old.
+            // Stamps from an earlier era all look old, so expiry waits until the current era is old enough.
             let is_era_old = corrected_at.is_none_or(|at| at + IDLE_LIFETIME < self.cluster.now());
             sleep(SWEEP_INTERVAL).await;
             let idle_since = if is_era_old && !self.clock.doubts_clock() { stamp - IDLE_LIFETIME } else { 0 };

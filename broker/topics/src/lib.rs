@@ -1,6 +1,6 @@
-//! What a broker does with topics: produce, fetch, transactions, consumer groups, retention and compaction.
+//! The broker's topic services: produce, fetch, transactions, consumer groups, retention and compaction.
 //!
-//! Each of these is a struct of its own, which holds only what it uses. [`Topics`] puts them together.
+//! Each service is a separate struct that holds only its own dependencies. [`Topics`] wires them together.
 
 mod admission;
 mod cleaner;
@@ -56,14 +56,14 @@ pub struct Topics {
 }
 
 impl Topics {
-    /// Makes the parts and starts their background work, which runs until the cluster closes.
+    /// Creates the services and starts their background work, which runs until the cluster closes.
     pub fn start(
         cluster: &Arc<Cluster>,
         limits: &Limits,
         submitter: Arc<dyn AppendSubmitter>,
         server: &mut RpcServer,
     ) -> Self {
-        // The monitor compares the clock with the last entry, so it comes before anything is proposed.
+        // The monitor compares the clock with the last log entry, so it must run before anything is proposed.
         let clock = Arc::new(ClockMonitor::new(cluster.clone(), limits.clock_doubt));
         clock.doubts_clock();
         let admission = Arc::new(Admission::new(cluster.clone(), limits));

@@ -1,31 +1,31 @@
-//! The limits on a node's memory and disk that its parts keep to.
+//! The limits on a node's use of memory, disk and threads.
 
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// Writers wait while this much is proposed and not yet applied.
+    /// Writers wait while this many bytes are proposed and not yet applied.
     pub proposal_bytes: usize,
     /// Writes are refused below this much free space, so that checkpoints, deletes and a restart still work.
-    /// Jobs wait below twice as much.
+    /// Jobs pause below twice this amount.
     pub disk_reserve_bytes: u64,
-    /// An edge or an outbox that holds this much stops the inputs that feed it.
+    /// An edge or an outbox that holds this many bytes applies backpressure to the inputs that feed it.
     pub queue_bytes: u64,
-    /// The most that all tasks' caches hold, however much room the pool has.
+    /// The limit on all tasks' state caches together, even if the memory pool has more room.
     pub state_cache_bytes: usize,
-    /// For the keys of one compaction, and likewise of one swap.
+    /// The memory for the keys of one compaction pass. The same limit applies to one job swap.
     pub compaction_bytes: usize,
-    /// For the members of all groups that this node coordinates.
+    /// The memory for the members of all groups that this node coordinates.
     pub group_bytes: usize,
-    /// No larger batch is offered to tasks before it is committed, and no larger step goes along with one.
+    /// The largest uncommitted batch that tasks process speculatively, and the largest step appended with one.
     pub ride_bytes: usize,
-    /// Of the async runtime.
+    /// The number of threads in the async runtime.
     pub threads: usize,
-    /// For so long after the clock has jumped far forward, nothing is deleted for its age.
+    /// How long deletion by age stays suspended after the clock has jumped far forward.
     pub clock_doubt: Duration,
 }
 impl Limits {
-    /// Limits that a short test reaches.
+    /// Returns limits that are small enough for a short test to reach.
     pub fn small() -> Self {
         Self {
             proposal_bytes: 8 << 20,

@@ -1,4 +1,4 @@
-//! Pushes a shard's outbox to the other shards, for as long as this node leads it. It never waits for a task.
+//! Delivers a shard's outbox to the other shards while this node leads it. Delivery never waits for a job's task.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,13 +16,13 @@ use crate::Admission;
 use crate::admission::DISK_RECHECK;
 use crate::errors::unexpected;
 
-/// Large enough to hide the cost of two commits, small enough not to delay the receiver's other writes.
+/// The size of one delivery: large enough to amortize two commits, small enough not to delay the receiver's writes.
 const DELIVERY_BYTES: usize = 4 << 20;
 
-/// After this long a client is told to ask again. It is less than the time for which a question is repeated.
+/// After this long, a client is told to retry. It is shorter than the time for which a `LeaderRpc` is retried.
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Waits until `receivers` have committed all that is now in their outboxes.
+/// Waits until `receivers` have committed every message that is now in the outbox for them.
 pub async fn await_delivery(leadership: &Leadership, receivers: BTreeSet<ShardId>) -> Result<()> {
     let (shard, mut applied) = (leadership.shard(), leadership.shard().watch_applied());
     let ends: Vec<_> = receivers.into_iter().map(|receiver| (receiver, shard.outbox(receiver).end)).collect();
@@ -32,7 +32,7 @@ pub async fn await_delivery(leadership: &Leadership, receivers: BTreeSet<ShardId
     Ok(())
 }
 
-/// Likewise, for as long as a client can be kept waiting.
+/// Like `await_delivery`, but fails with an unknown outcome after `DELIVERY_TIMEOUT`.
 pub async fn delivered(leadership: &Leadership, receivers: BTreeSet<ShardId>) -> Result<()> {
     tokio::time::timeout(DELIVERY_TIMEOUT, await_delivery(leadership, receivers)).await.map_err(|_| undelivered())?
 }
@@ -41,7 +41,7 @@ fn undelivered() -> Error {
     Error::new(ErrorKind::UnknownOutcome, "it has yet to reach every shard that it writes to")
 }
 
-/// The answer is the number of the next message that the receiver expects.
+/// Delivers outbox messages to a shard. The reply is the number of the next message that the receiver expects.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Deliver(Delivery);
 
@@ -51,7 +51,7 @@ impl LeaderRpc for Deliver {
 
     async fn answer(mut self, service: &Outbox, leadership: &Leadership) -> Result<u64> {
         let first_records = self.0.messages.iter().position(|message| matches!(message, OutboxMessage::Records { .. }));
-        // A full disk still takes the markers that come before any records.
+        // Even with a full disk, accept the transaction markers that precede the first records.
         match first_records.map(|at| (at, service.admission.check_disks(leadership.shard().id()))) {
             Some((0, Err(full))) => return Err(full),
             Some((at, Err(_))) => self.0.messages.truncate(at),
@@ -90,7 +90,7 @@ impl Outbox {
         }
     }
 
-    /// After any failure the same messages are sent again, and the receiver skips those that it has.
+    /// Keeps delivering to one receiver. After a failure the messages are resent, and the receiver skips duplicates.
     async fn deliver(&self, leadership: &Leadership, receiver: ShardId) -> Result<()> {
         let mut outbox = leadership.shard().watch_outbox();
         loop {
@@ -116,10 +116,10 @@ impl Outbox {
         }
     }
 
-    /// Goes on without the nodes that are down, and returns what was done.
+    /// Recovers the cluster without the nodes that are down, and returns a description of each step taken.
     pub async fn recover(&self) -> Result<Vec<String>> {
         let steps = self.cluster.recover().await?;
-        // A sender that has lost entries would use numbers again, and its new messages pass for old ones.
+        // A sender that lost entries would reuse message numbers, and its new messages would look like duplicates.
         let align = |sender, receiver| async move {
             let position =
                 self.ask_until_answered(receiver, Deliver(Delivery { sender, first: 0, messages: Vec::new() })).await?;

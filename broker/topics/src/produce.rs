@@ -1,4 +1,4 @@
-//! Appends from outside: checked, proposed, and answered once committed.
+//! The produce path. A client's batch is validated, proposed to its shard, and acknowledged once it is committed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,13 +25,13 @@ pub trait AppendSubmitter: Send + Sync {
     async fn submit(&self, leadership: &Leadership, partition: PartitionId, batch: Batch) -> Result<Pending<Outcome>>;
 }
 
-/// Numbers the batches that the node itself writes, one at a time. It is reused, since a partition remembers each for days.
+/// An idempotent producer for the node's own writes, one at a time. It is reused, as partitions keep each id for days.
 struct OwnProducer {
     id: ProducerId,
     next_sequences: BTreeMap<PartitionId, i32>,
 }
 
-/// The batch has a sequence.
+/// Appends a batch at the partition's leader. The batch has a sequence number, so a retry is safe.
 #[derive(Clone, Serialize, Deserialize)]
 struct Append(PartitionId, Batch);
 
@@ -45,7 +45,7 @@ impl LeaderRpc for Append {
     }
 }
 
-/// Stores the batches of producers.
+/// Validates producers' batches and appends them to their partitions.
 pub struct Appender {
     cluster: Arc<Cluster>,
     admission: Arc<Admission>,
@@ -78,7 +78,7 @@ impl Appender {
         }
     }
 
-    /// Stores a batch once, through any change of leader.
+    /// Appends a batch exactly once, even across leader changes, and returns its first offset.
     pub async fn append(&self, partition: PartitionId, batch: Batch) -> Result<Offset> {
         let (_, shard) = self.cluster.route(partition)?;
         if batch.sequence().is_some() {
@@ -133,7 +133,7 @@ impl Appender {
         Ok((Box::pin(offset), append_time))
     }
 
-    /// The thousand that have last written to a partition. It fails unless this node leads it.
+    /// Returns the last 1,000 producers that wrote to a partition. Fails unless this node leads the partition.
     pub async fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
         const MOST_SHOWN: usize = 1000;
         let leadership = self.cluster.leadership_of(partition)?;

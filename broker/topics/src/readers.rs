@@ -1,4 +1,4 @@
-//! The jobs that read a topic, and so keep its records from being deleted.
+//! Finds the jobs that read a topic, because records that they have yet to read must not be deleted.
 
 use std::sync::Arc;
 
@@ -7,9 +7,9 @@ use logmill_shard::Shard;
 use logmill_types::{Bounds, Offset, PartitionId};
 
 pub(crate) struct Readers {
-    /// The jobs that read a topic, each with the position of that input among its own.
+    /// The jobs that read the topic, each with the index of the topic in the job's inputs.
     jobs: Vec<(Arc<Job>, usize)>,
-    /// An operation reads it as it was at some moment.
+    /// Whether an operation is reading a snapshot of the topic, in which case nothing may be deleted.
     is_pinned: bool,
 }
 
@@ -20,7 +20,7 @@ impl Readers {
         Self { jobs: jobs.collect(), is_pinned: catalog.operation_over(&topic.name).is_some() }
     }
 
-    /// The least position in the partition, and the job that is there. Nothing may be deleted from there on.
+    /// Returns the position and name of the job that is furthest behind. No record from there on may be deleted.
     pub fn slowest(&self, shard: &Shard, id: PartitionId) -> Option<(Offset, &str)> {
         let positions = self.jobs.iter().filter_map(|(job, input)| {
             let start = job.inputs[*input].start.get(id.index as usize).copied().unwrap_or(0);
@@ -29,7 +29,7 @@ impl Readers {
         positions.min()
     }
 
-    /// How far the partition may be cut: not into an open transaction, not past a job, and not under an operation.
+    /// Returns the offset where cleaning must stop: an open transaction, the slowest job, or 0 if the topic is pinned.
     pub fn limit(&self, shard: &Shard, id: PartitionId, bounds: Bounds) -> Offset {
         if self.is_pinned {
             return 0;

@@ -1,4 +1,4 @@
-//! Carries the catalog to each shard, as entries in that shard's own log.
+//! Keeps each shard in line with the catalog, by proposing the differences as entries in that shard's own log.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub(crate) async fn run(cluster: Arc<Cluster>, group: Arc<Group>) -> Result<()> 
     loop {
         let leadership = group.leading().await;
         let (wanted, holdings) = (catalog.borrow_and_update().clone(), leadership.shard().holdings());
-        // Whatever becomes of either, the next round compares again.
+        // A failed proposal needs no handling, because the next iteration compares the shard and the catalog again.
         let resized = resized_segments(leadership.shard(), &wanted);
         if !leadership.shard().expires_producers() {
             let first = Command::ExpireProducers { idle_since: 0, producers: Vec::new() };
@@ -52,7 +52,7 @@ fn resized_segments(shard: &Shard, wanted: &CatalogState) -> Vec<(PartitionId, u
     sizes.filter(|(id, bytes)| shard.partition_view(*id).is_some_and(|view| view.segment_bytes != *bytes)).collect()
 }
 
-/// `wanted` is a later version than the shard has, so what it lacks has been deleted by a committed change.
+/// Computes the changes for a shard. `wanted` is newer, so whatever it lacks was deleted by a committed change.
 fn difference(shard: ShardId, holdings: &Holdings, wanted: &CatalogState) -> Configure {
     let catalog = &wanted.catalog;
     let mut change = Configure { from: holdings.version, to: catalog.version, ..Default::default() };

@@ -1,4 +1,4 @@
-//! The schema registry. An edit is decided on the node that was asked, and the catalog makes it if nothing came between.
+//! The schema registry. The receiving node decides an edit, and the catalog applies it only if no other came first.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 /// Looks up and edits the schemas in the catalog.
 pub struct SchemaRegistry {
     cluster: Arc<Cluster>,
-    /// Edits take turns, because only one of several that are made at once could succeed.
+    /// Serializes this node's edits, because only one of several concurrent edits could succeed.
     editing: Mutex<()>,
 }
 
@@ -21,7 +21,7 @@ impl SchemaRegistry {
         Self { editing: Mutex::default(), cluster }
     }
 
-    /// Asks the catalog's leader only if `find` fails here, so what never changes can be had without a quorum.
+    /// Tries `find` on the local registry before asking the leader, so immutable data is readable without a quorum.
     pub async fn find_in_registry<T, E>(&self, find: impl Fn(&Registry) -> Result<T, E>) -> Result<Result<T, E>> {
         if let Ok(found) = find(&self.cluster.registry()) {
             return Ok(Ok(found));

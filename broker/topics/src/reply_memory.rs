@@ -1,17 +1,17 @@
-//! Memory for records on their way to consumers.
+//! Memory accounting for fetch replies that are being sent to consumers.
 //!
-//! A consumer that stops reading must hold up nobody. So small replies have an account of their own, a wait for room is
-//! short, and a reply that is not being taken gives up its room as soon as somebody else needs that.
+//! A consumer that stops reading must not block others. So small replies have their own account, waits for memory are
+//! short, and a stalled reply gives up its memory as soon as another reply needs it.
 
 use std::time::Duration;
 
 use logmill_types::memory::{Account, MemoryPool, Reservation};
 use tokio::time::{sleep, timeout};
 
-/// A socket takes this much at once.
+/// The largest reply that counts as small. A socket accepts this much in one write.
 const SMALL_REPLY_BYTES: usize = 64 << 10;
 
-/// A consumer that finds no room in this time is told to ask again, which one that has stalled never does.
+/// A consumer that gets no memory within this time is told to retry, which a stalled consumer never does.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(1);
 const STALLED_AFTER: Duration = Duration::from_millis(500);
 
@@ -26,11 +26,11 @@ impl ReplyMemory {
         Self { small: account("small_replies", 16), large: account("large_replies", 4) }
     }
 
-    /// Room for a reply of `wanted` bytes, or for fewer if memory is short, but for at least `least`. `None` if there
-    /// is none for now.
+    /// Reserves `wanted` bytes for a reply, or fewer if memory is short, but never fewer than `least`. Returns `None`
+    /// if no memory becomes free within `ROOM_TIMEOUT`.
     pub async fn reserve(&self, wanted: usize, least: usize) -> Option<ReplyRoom> {
         let Self { small, large } = self;
-        // Half stays free for the batches that cannot be sent in less.
+        // Half of the large account stays free for batches that are too big for a small reply.
         let bytes = if large.can_spare(wanted + large.ceiling() / 2) { wanted } else { wanted.min(SMALL_REPLY_BYTES) };
         let bytes = bytes.max(least);
         let account = if bytes <= SMALL_REPLY_BYTES { small } else { large };
@@ -38,7 +38,7 @@ impl ReplyMemory {
     }
 }
 
-/// The memory of one reply, until it is dropped.
+/// The memory reservation of one reply. Dropping it releases the memory.
 pub struct ReplyRoom(Reservation);
 
 impl ReplyRoom {
@@ -50,7 +50,7 @@ impl ReplyRoom {
         self.0.resize(bytes);
     }
 
-    /// Runs one write of the reply. `None` if the consumer has stalled while another waits for the room.
+    /// Runs one write of the reply. Returns `None` if the consumer stalls while another reply waits for memory.
     pub async fn unless_stalled<T>(&self, write: impl Future<Output = T>) -> Option<T> {
         let evicted = async {
             sleep(STALLED_AFTER).await;

@@ -29,7 +29,7 @@ impl BatchValidator {
         Self { schemas: Mutex::default(), cluster, registry }
     }
 
-    /// Returns the batch in the form that its topic stores. One bad record refuses the whole batch.
+    /// Returns the batch in the form that its topic stores. One invalid record fails the whole batch.
     pub async fn validate(&self, topic: &Topic, batch: Batch) -> Result<Batch> {
         let batch = self.accept(topic, batch)?;
         self.enforce_schemas(topic, &batch).await.map(|()| batch)
@@ -65,13 +65,13 @@ impl BatchValidator {
         let now = self.cluster.now();
         let allowed = now.saturating_sub_unsigned(behind.unwrap_or(u64::MAX))
             ..=now.saturating_add_unsigned(ahead.unwrap_or(u64::MAX));
-        // Kafka's -1 is no timestamp.
+        // In Kafka, -1 means that the record has no timestamp.
         let fits = |timestamp| timestamp == -1 || allowed.contains(&timestamp);
         let all_fit = compression::plain(batch)?.records().flatten().all(|record| fits(record.timestamp));
         if all_fit { Ok(()) } else { Err(ErrorCode::BadTimestamp.into()) }
     }
 
-    /// The batch has been accepted, so its records can be read.
+    /// Checks keys and values against the topic's schemas. The batch must have passed `accept`, so it is readable.
     async fn enforce_schemas(&self, topic: &Topic, batch: &Batch) -> Result<()> {
         let enforced = [KEY_VALIDATION, VALUE_VALIDATION].map(|setting| setting.is_on(&topic.config));
         if enforced == [false; 2] {

@@ -24,23 +24,23 @@ use crate::{Client, Record};
 /// How often a consumer that follows a topic, or a group's leader, looks for new partitions.
 pub(crate) const TOPIC_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A place in each partition.
+/// A position in each partition of a topic.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Position {
     /// The first record.
     #[default]
     Earliest,
-    /// The end, as it is when the consumer is made.
+    /// The end of the partition at the time the consumer is created.
     Latest,
     /// This offset, or the nearest that the partition has.
     Offset(u64),
-    /// The first record whose timestamp is at or after this, in milliseconds since 1970. Failing that, the end.
+    /// The first record with a timestamp at or after this one (milliseconds since 1970), or the end if there is none.
     Time(i64),
 }
 
 impl Position {
-    /// An offset may lie outside the partition.
+    /// Resolves the position to an offset. An explicit `Offset` is not clamped, so it may lie outside the partition.
     pub(crate) async fn resolve(self, link: &Link, topic: u64, info: &PartitionInfo) -> Result<Offset> {
         let partition = PartitionId { topic: TopicId(topic), index: info.id };
         match self {
@@ -57,7 +57,7 @@ impl Position {
     }
 }
 
-/// Which records to read. The default is all that a topic holds when the consumer is made.
+/// Selects the records to read. The default is everything that the topic holds when the consumer is created.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ConsumerOptions {
     pub(crate) from: Position,
@@ -67,12 +67,12 @@ pub struct ConsumerOptions {
 }
 
 impl ConsumerOptions {
-    /// Starts here.
+    /// Sets the position to start from.
     pub fn from(self, from: Position) -> Self {
         Self { from, ..self }
     }
 
-    /// Stops before this.
+    /// Sets the position to stop at (exclusive).
     pub fn until(self, until: Position) -> Self {
         Self { until: Some(until), ..self }
     }
@@ -89,8 +89,8 @@ impl ConsumerOptions {
     }
 }
 
-/// Gives each committed record once, in its partition's order, through lost connections, restarts and changes of
-/// leader. It reads no further than a transaction that is open.
+/// Reads a topic. It delivers each committed record once, in partition order, across lost connections, restarts and
+/// leader changes. It does not read past the start of an open transaction.
 pub struct Consumer {
     fetches: FuturesUnordered<BoxFuture<'static, (Subscription, Result<Fetched>)>>,
     shared: Arc<Shared>,
@@ -98,7 +98,7 @@ pub struct Consumer {
     growth: Option<Growth>,
 }
 
-/// Resolves to the subscriptions of the partitions that a topic gains next, and to the wait for more.
+/// Resolves when the topic gains partitions, to their subscriptions and to the next `Growth`.
 struct Growth(BoxFuture<'static, (Vec<Subscription>, Growth)>);
 
 impl Growth {
@@ -106,7 +106,7 @@ impl Growth {
         Self(Box::pin(async move {
             loop {
                 tokio::time::sleep(TOPIC_INTERVAL).await;
-                // The subscriptions report an outage, or that the topic is gone.
+                // Ignore errors here. The subscriptions already report an outage or a deleted topic.
                 let found = shared.link.client.find_topic(&known.name).await.ok();
                 let Some(topic) = found.filter(|it| it.id == known.id && it.partitions.len() > known.partitions.len())
                 else {
@@ -143,7 +143,7 @@ impl Fetched {
         self.records().next().is_none()
     }
 
-    /// In order of offset.
+    /// Iterates over the records in offset order.
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         let stored = self.batches.iter().flat_map(Batch::records).flatten();
         let wanted = stored.filter(|record| self.offsets.contains(&record.offset));
@@ -152,7 +152,7 @@ impl Fetched {
 }
 
 impl Client {
-    /// Fails with [`ErrorKind::NotFound`] if there is no such topic or partition.
+    /// Creates a consumer. Fails with [`ErrorKind::NotFound`] if there is no such topic or partition.
     pub async fn consumer(&self, topic: &str, options: ConsumerOptions) -> Result<Consumer> {
         let (topic, shared) = (self.find_topic(topic).await?, Shared::new(self));
         let chosen = chosen_partitions(&topic, options.partition)?;
@@ -171,7 +171,7 @@ impl Client {
     }
 }
 
-/// One of a topic's partitions, or all.
+/// Selects the given partition of a topic, or all of them for `None`.
 pub(crate) fn chosen_partitions(topic: &TopicInfo, partition: Option<u32>) -> Result<Vec<&PartitionInfo>> {
     let chosen: Vec<_> = topic.partitions.iter().filter(|info| partition.is_none_or(|id| id == info.id)).collect();
     match partition.filter(|_| chosen.is_empty()) {
@@ -204,7 +204,7 @@ impl Consumer {
         }
     }
 
-    /// Also gives the offsets that have no record to show.
+    /// Like `next`, but also returns offset ranges that contain no visible record.
     pub(crate) async fn next_or_gap(&mut self) -> Result<Option<Fetched>> {
         *self.shared.time_away.lock() += self.returned_at.take().map(|at| at.elapsed()).unwrap_or_default();
         let (subscription, fetched) = loop {

@@ -16,16 +16,16 @@ use crate::link::Link;
 use crate::stream::{Stream, unexpected};
 use crate::{Client, ConsumerOptions, Fetched, Position};
 
-/// Shared by a consumer's partitions, within these bounds for each.
+/// The fetch size that a consumer's partitions share. Each one's share stays within `PARTITION_FETCH_BYTES`.
 const FETCH_BYTES: u32 = 8 << 20;
 const PARTITION_FETCH_BYTES: Range<u32> = (16 << 10)..(512 << 10);
 
-/// A subscription that lasts longer than this was accepted.
+/// A subscription that stays open longer than this is taken as accepted, which counts as progress.
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Shared {
     pub link: Link,
-    /// How long the caller has spent between calls. Nothing is read meanwhile, so that silence is no fault.
+    /// The time that the caller has spent between calls. Nothing is read then, so it does not count towards a timeout.
     pub time_away: Mutex<Duration>,
 }
 
@@ -41,9 +41,9 @@ pub(crate) struct Subscription {
     pub partition: PartitionId,
     shard: Option<ShardId>,
     pub unread: Range<Offset>,
-    /// Records before this exist, so silence there is a fault.
+    /// Records before this offset are known to exist, so a wait for them can time out.
     known_end: Offset,
-    /// Until it has read something, it follows the start if retention moves that.
+    /// Whether to skip ahead if retention moves the partition's start. This holds only until the first read.
     wants_earliest: bool,
     max_bytes: u32,
     stream: Option<Stream>,
@@ -73,7 +73,7 @@ impl Subscription {
         })
     }
 
-    /// As one of `count`.
+    /// Limits the fetch size to this partition's share, as one of `count` partitions.
     pub fn among(self, count: usize) -> Self {
         Self {
             max_bytes: (FETCH_BYTES / count as u32).clamp(PARTITION_FETCH_BYTES.start, PARTITION_FETCH_BYTES.end),
@@ -100,7 +100,7 @@ impl Subscription {
                     retry_policy.within(stream.receive()).await.map(|reply| (stream, Some(reply)))
                 }
                 Some(mut stream) => {
-                    // A quiet topic is no fault. A dead connection is noticed by QUIC itself.
+                    // A quiet topic is not an error, so wait without a timeout. QUIC detects a dead connection.
                     let (began, reply) = (Instant::now(), stream.receive().await);
                     if began.elapsed() > REFUSAL_TIME {
                         retry_policy.note_progress();

@@ -1,4 +1,4 @@
-//! Getting into a group's generation, sharing out its partitions, and staying in it.
+//! The consumer group protocol: joining a generation, assigning partitions, and sending heartbeats.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,28 +19,28 @@ use crate::consumer::subscription::Shared;
 use crate::link::Link;
 use crate::stream::unexpected;
 
-/// Kafka's clients offer it by default.
+/// The assignor. Kafka clients offer this one by default.
 const PROTOCOL: &str = "range";
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 const SESSION_TIMEOUT: Millis = 10_000;
 
-/// How long the others wait for a member that is busy between two calls.
+/// How long a rebalance waits for a member that is busy between two calls.
 const REBALANCE_TIMEOUT: Millis = 300_000;
 
 /// The number of partitions of each topic.
 type Counts = BTreeMap<String, u32>;
 
-/// A member's time in one generation.
+/// A consumer's membership in one generation of its group.
 pub(super) struct Tenure {
     pub by: Membership,
     pub assignment: Assignment,
-    /// Cancelled when it should join again.
+    /// Cancelled when the member should rejoin.
     pub ending: CancellationToken,
     _heartbeats: AbortOnDropHandle<()>,
 }
 
-/// `member` keeps the id that it is given, whatever becomes of the call.
+/// Joins the group. `member` keeps the id that the coordinator assigns, even if the call fails or is cancelled.
 pub(super) async fn join(shared: &Arc<Shared>, group: &str, topics: &[String], member: &mut String) -> Result<Tenure> {
     loop {
         match try_join(shared, group, topics, member).await {
@@ -53,7 +53,7 @@ pub(super) async fn join(shared: &Arc<Shared>, group: &str, topics: &[String], m
     }
 }
 
-/// Waits for as long as the other members take, provided that the coordinator answers other calls.
+/// Sends a call that blocks on the other members. It keeps waiting as long as the coordinator answers other calls.
 async fn wait_for(link: &Link, group: &str, call: Coordination) -> Result<Reply> {
     loop {
         match link.coordinate(call.clone()).await {
@@ -103,7 +103,7 @@ async fn try_join(shared: &Arc<Shared>, group: &str, topics: &[String], member: 
     Ok(Some(Tenure { by, assignment, ending, _heartbeats: AbortOnDropHandle::new(beating) }))
 }
 
-/// One that does not exist has none.
+/// Looks up each topic's partition count. A topic that does not exist has zero.
 async fn count_partitions(client: &Client, topics: Vec<String>) -> Result<Counts> {
     let mut counts: Counts = topics.into_iter().map(|topic| (topic, 0)).collect();
     for (topic, count) in &mut counts {
@@ -116,7 +116,7 @@ async fn count_partitions(client: &Client, topics: Vec<String>) -> Result<Counts
     Ok(counts)
 }
 
-/// Each topic's readers, in order of id, get runs of its partitions. The first get one more if they do not divide.
+/// Range assignment: a topic's members, in id order, get consecutive partitions. Any remainder goes to the first ones.
 fn assign(subscriptions: &BTreeMap<String, Vec<String>>, counts: &Counts) -> BTreeMap<String, Assignment> {
     let mut assignments = BTreeMap::<_, Assignment>::new();
     for (topic, count) in counts {
@@ -132,7 +132,7 @@ fn assign(subscriptions: &BTreeMap<String, Vec<String>>, counts: &Counts) -> BTr
     assignments
 }
 
-/// It goes on through a rebalance, so that the member may finish its work and commit before it joins again.
+/// Sends heartbeats, also during a rebalance, so that the member can finish its work and commit before it rejoins.
 async fn keep_alive(shared: Arc<Shared>, by: Membership, counts: Counts, ending: CancellationToken) {
     let beating = async {
         loop {

@@ -1,4 +1,4 @@
-//! A consumer that shares its topics with the other members of a group, and keeps its place on the cluster.
+//! A consumer that shares its topics with the other members of a group, and commits its offsets to the cluster.
 
 mod membership;
 
@@ -47,25 +47,25 @@ const MAX_OUTPUT_BYTES: usize = 12 << 20;
 /// # }
 /// ```
 ///
-/// Partitions change hands only inside [`next`](Self::next). What was read and not committed by then is read again,
-/// and the next commit that has output is refused. The others wait five minutes for a member to call it.
+/// Partitions are reassigned only inside [`next`](Self::next). Records that are uncommitted by then are read again, and
+/// the next commit with output is refused. A rebalance waits up to five minutes for a member to call `next`.
 pub struct GroupConsumer {
     shared: Arc<Shared>,
     group: String,
-    /// As they were when it was made.
+    /// The topics' metadata at the time the consumer was created.
     topics: Vec<TopicInfo>,
     options: ConsumerOptions,
     member: String,
     tenure: Option<Tenure>,
     reading: Option<Reading>,
     output: Held,
-    /// Records were handed out since the last commit.
+    /// Whether records have been returned since the last commit.
     has_uncommitted: bool,
-    /// Such records are being read again, so results that may have been made from them must not be committed.
+    /// Whether uncommitted records are being read again. If so, output derived from them must not be committed.
     has_rewound: bool,
 }
 
-/// The partitions that it has, from the offsets that were committed when it began.
+/// The assigned partitions, and the consumer's progress in each since their committed offsets.
 struct Reading {
     consumer: Option<Consumer>,
     places: BTreeMap<PartitionId, Place>,
@@ -77,8 +77,8 @@ struct Place {
 }
 
 impl Client {
-    /// `options` say where to start in a partition for which the group has no offset, and whether to stop at the ends
-    /// that the topics have now. It joins the group at the first [`GroupConsumer::next`].
+    /// Creates a group member, which joins at the first [`GroupConsumer::next`]. `options` say where to start in a
+    /// partition without a committed offset, and whether to stop at the topics' current ends.
     pub async fn group_consumer(
         &self,
         group: &str,
@@ -137,13 +137,13 @@ impl GroupConsumer {
                     }
                 }
                 Some(None) if !self.options.follow || !places.is_empty() => return Ok(None),
-                // It has no partition until the next rebalance.
+                // This member has no partitions, so wait for the next rebalance.
                 _ => ending.cancelled().await,
             }
         }
     }
 
-    /// Subscribes to its partitions, from where it has got to or else from the group's offsets.
+    /// Subscribes to the assigned partitions, from the consumer's own positions or else from the group's offsets.
     async fn open(&mut self) -> Result<()> {
         let mut assigned = BTreeMap::new();
         for (name, indexes) in self.tenure.iter().flat_map(|tenure| &tenure.assignment) {
@@ -183,8 +183,8 @@ impl GroupConsumer {
         Ok(())
     }
 
-    /// Goes back to the group's offsets, and drops the output that was held. Call it after aborting a transaction that
-    /// had the results of what was read.
+    /// Returns to the group's committed offsets and drops the buffered output. Call it after aborting a transaction
+    /// that held results of the records read.
     pub fn rewind(&mut self) {
         self.drop_progress();
         self.has_rewound = false;
@@ -205,21 +205,21 @@ impl GroupConsumer {
         }
     }
 
-    /// Holds a record until the next [`GroupConsumer::commit`], which takes up to 12 MiB of them.
+    /// Buffers a record until the next [`GroupConsumer::commit`]. One commit can hold up to 12 MiB of records.
     pub async fn output(&mut self, topic: &str, record: NewRecord<'_>) -> Result<()> {
         self.output.push(&self.shared.link.client, topic, &record, MAX_OUTPUT_BYTES).await
     }
 
-    /// Stores the offsets after all that [`GroupConsumer::next`] has given, and the held output, as one write.
+    /// Atomically commits the buffered output and the offsets after everything that [`GroupConsumer::next`] returned.
     ///
-    /// With [`ErrorKind::Fenced`] nothing was stored, since the partitions have gone to another member. After any
-    /// error it reads on from the group's offsets, so no output is lost or repeated.
+    /// [`ErrorKind::Fenced`] means that the partitions went to another member and nothing was stored. After any error
+    /// the consumer resumes from the group's offsets, so no output is lost or repeated.
     pub async fn commit(&mut self) -> Result<()> {
         let held = self.output.take().into_iter();
         let batches: Vec<_> =
             held.flat_map(|((id, _), all)| all.into_iter().map(move |it| (id, it.finish(None)))).collect();
         let previous = self.moved().map(|(_, place)| place.committed).collect();
-        // The previous offsets are checked even without output, so that a delayed copy cannot take them back.
+        // The previous offsets are checked even without output, so that a delayed duplicate cannot move them back.
         let sent = self.send_offsets(CommitScope::Records { previous, batches }).await;
         sent.map(|suspended| self.note_committed(suspended)).inspect_err(|_| self.rewind())
     }
@@ -235,7 +235,7 @@ impl GroupConsumer {
             .filter(|(_, place)| place.committed != Some(place.next as i64))
     }
 
-    /// It is rewound from here on, even if the call is cancelled, unless the result is given to `note_committed`.
+    /// Sends the offsets. The consumer stays rewound, even on cancellation, unless the result goes to `note_committed`.
     pub(crate) async fn send_offsets(&mut self, scope: CommitScope) -> Result<Suspended> {
         let has_output = matches!(&scope, CommitScope::Records { batches, .. } if !batches.is_empty());
         if self.has_rewound && (has_output || matches!(scope, CommitScope::Transaction { .. })) {
@@ -265,7 +265,7 @@ impl GroupConsumer {
         places.for_each(|place| place.committed = Some(place.next as i64));
     }
 
-    /// Hands its partitions to the other members at once. Without this they wait ten seconds. It commits nothing.
+    /// Leaves the group without committing. The others get its partitions at once, rather than after ten seconds.
     pub async fn leave(self) -> Result<()> {
         let by = Membership { member: self.member, ..Membership::outsider(&self.group) };
         match self.shared.link.coordinate(Coordination::Leave(by)).await {
@@ -275,10 +275,10 @@ impl GroupConsumer {
     }
 }
 
-/// A consumer's reading, while the outcome of its commit is not known.
+/// A consumer's read progress, set aside while the outcome of its commit is unknown.
 pub(crate) struct Suspended(Option<Reading>);
 
-/// The group's offsets, once no transaction may change those of `wanted`.
+/// Fetches the group's offsets, waiting until no open transaction can change those of the `wanted` partitions.
 async fn settled_offsets(
     link: &Link,
     group: &str,

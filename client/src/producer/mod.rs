@@ -25,11 +25,10 @@ const BUFFER_BYTES: usize = 32 << 20;
 /// A batch's first offset, or why it was not acknowledged.
 type Outcome = Arc<SetOnce<Result<Offset>>>;
 
-/// Stores each record once, and in the order of the calls within each partition, through lost connections,
-/// restarts and changes of leader. After any batch fails, every later call fails too, so a partition never has a
-/// gap.
+/// Writes to a topic. Each record is stored once, in call order within its partition, across lost connections, restarts
+/// and leader changes. After any batch fails, every later call fails too, so a partition never has a gap.
 ///
-/// Call [`Producer::flush`] before dropping it. What is unacknowledged then may or may not be stored.
+/// Call [`Producer::flush`] before dropping it. Records that are unacknowledged at that point may or may not be stored.
 pub struct Producer {
     shared: Arc<Shared>,
     senders: Vec<OnceLock<PartitionSender>>,
@@ -46,7 +45,7 @@ struct Shared {
 }
 
 impl Client {
-    /// Fails with [`ErrorKind::NotFound`] if there is no such topic.
+    /// Creates a producer. Fails with [`ErrorKind::NotFound`] if there is no such topic.
     pub async fn producer(&self, topic: &str) -> Result<Producer> {
         let (topic, link) = (self.find_topic(topic).await?, Link::new(self.clone()));
         let id = match link.ask(None, &Request::NewProducer).await? {
@@ -69,7 +68,7 @@ impl Client {
 impl Producer {
     /// Queues a record, waiting only if the buffer is full. Await the [`Ack`] to learn its offset, or drop it.
     ///
-    /// A record that is too large, or names a partition that the topic lacks, is refused alone.
+    /// A record that is too large, or names a partition that the topic lacks, is refused without failing the producer.
     pub async fn send(&self, record: NewRecord<'_>) -> Result<Ack> {
         let (partition, encoded, size) = self.shared.destination.place(&record)?;
         let partition_sender = &self.senders[partition as usize];
@@ -119,7 +118,7 @@ impl Shared {
 pub struct Ack {
     outcome: Outcome,
     partition: u32,
-    /// The record's place in its batch.
+    /// The record's index in its batch.
     position: u32,
 }
 
@@ -127,9 +126,9 @@ pub struct Ack {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stored {
-    /// From 0.
+    /// The partition's number, from 0.
     pub partition: u32,
-    /// Its position in that partition.
+    /// The record's offset in that partition.
     pub offset: u64,
 }
 

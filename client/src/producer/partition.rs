@@ -17,7 +17,7 @@ use super::{Outcome, Shared};
 use crate::retry::RetryPolicy;
 use crate::stream::{Stream, unexpected};
 
-/// A batch that is not full is sent only while fewer than this are on their way. Otherwise it goes on filling.
+/// A partial batch is sent only while fewer than this many batches are in flight. Otherwise it keeps filling.
 const MAX_IN_FLIGHT_FOR_PARTIAL: usize = 2;
 
 pub(super) struct PartitionSender {
@@ -41,7 +41,7 @@ struct QueueState {
 #[derive(Default)]
 struct Waiting {
     builder: BatchBuilder,
-    /// What its records took of the producer's buffer.
+    /// The bytes of the producer's buffer that this batch's records occupy.
     buffer_bytes: usize,
     outcome: Outcome,
 }
@@ -62,7 +62,7 @@ impl PartitionSender {
         Self { queue, task: runtime.spawn(sender.run()).abort_handle() }
     }
 
-    /// Returns the outcome of the record's batch and its place there, unless the lane has failed.
+    /// Queues a record. Returns its batch's outcome and its index in that batch, or `None` if the sender has failed.
     pub fn push(&self, record: &NewRecord<'_>, size: usize, batch_bytes: usize) -> Option<(Outcome, u32)> {
         let mut state = self.queue.state.lock();
         if state.is_closed {
@@ -109,10 +109,10 @@ struct Sender {
     partition: PartitionId,
     retry_policy: RetryPolicy,
     in_flight: VecDeque<InFlight>,
-    /// How many of those an earlier try may have stored.
+    /// How many of the in-flight batches an earlier try may have stored.
     in_doubt: usize,
     next_sequence: i32,
-    /// What its unacknowledged batches are told when it ends.
+    /// The error that unacknowledged batches receive when the sender ends.
     failure: Error,
 }
 
@@ -124,7 +124,7 @@ impl Sender {
                 self.in_doubt = self.in_flight.len();
             }
             if let Err(error) = self.shared.link.after_failure(&mut self.retry_policy, error).await {
-                // A refusal of the last try does not undo an earlier one, unless the topic itself has gone.
+                // An earlier try may have stored the batches even if the last was refused, unless the topic is gone.
                 let is_unknown = self.in_doubt > 0 && error.kind() != ErrorKind::NotFound;
                 self.failure = if is_unknown { error.with_kind(ErrorKind::UnknownOutcome) } else { error };
                 self.shared.failure.get_or_init(|| self.failure.clone());
@@ -133,7 +133,7 @@ impl Sender {
         }
     }
 
-    /// Sends the unacknowledged batches again first. The shard knows them by their sequence, and stores each once.
+    /// Opens a stream and first resends the unacknowledged batches. The shard deduplicates them by sequence number.
     async fn send_on_new_stream(&mut self) -> Result<std::convert::Infallible> {
         let shard = self.shared.destination.shards[self.partition.index as usize];
         let mut stream = self.retry_policy.within(self.shared.link.open(Some(shard))).await?;
@@ -185,7 +185,7 @@ impl Sender {
     }
 }
 
-/// However the task ends, nobody is left waiting for it.
+/// Fails all outstanding batches, so that no caller is left waiting however the task ends.
 impl Drop for Sender {
     fn drop(&mut self) {
         let mut state = self.queue.state.lock();

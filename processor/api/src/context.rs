@@ -9,16 +9,16 @@ use serde::Serialize;
 use crate::interface::{END_OF_TIME, Event, Host, NO_TIME};
 use crate::{Result, Timestamp};
 
-/// A call back, for one key. Setting the same one twice makes it fire once.
+/// A timer for one key. Setting the same timer twice makes it fire once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timer {
-    /// Fires once the job's watermark has passed this, so after every record of that time that is not late.
+    /// Fires once the job's watermark has passed this time, and so after every on-time record with that event time.
     EventTime(Timestamp),
-    /// Fires once the clock has reached this.
+    /// Fires once the wall clock has reached this time.
     ProcessingTime(Timestamp),
 }
 
-/// Of a line in the node's log.
+/// The severity of a line in the node's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Level {
@@ -28,7 +28,7 @@ pub enum Level {
     Error,
 }
 
-/// Another topic that a processor writes, as JSON.
+/// An additional output topic that a processor writes as JSON.
 pub struct SideOutput<T>(u32, PhantomData<fn(T)>);
 
 impl<T> SideOutput<T> {
@@ -38,13 +38,13 @@ impl<T> SideOutput<T> {
 }
 
 impl<T: Serialize> SideOutput<T> {
-    /// As [`Context::emit`].
+    /// Writes JSON to this side output, with the same key as [`Context::emit`] would use.
     pub fn emit(&self, context: &mut Context, value: &T) -> Result<()> {
         context.emit_to(self.0, context.output_key(), value)
     }
 }
 
-/// Is given to each call of a [`Processor`](crate::Processor).
+/// The context passed to each call of a [`Processor`](crate::Processor).
 pub struct Context<'a> {
     pub(crate) host: &'a mut dyn Host,
     pub(crate) event: Event<'a>,
@@ -56,8 +56,8 @@ pub struct Context<'a> {
 impl<'a> Context<'a> {
     /// The key whose state this call works on. It is empty if there is none.
     ///
-    /// If the key is not UTF-8, the call fails when it returns, and its record is rejected. [`Context::key_bytes`] reads
-    /// any key.
+    /// If the key is not UTF-8, the call fails when it returns, and its record is rejected. [`Context::key_bytes`]
+    /// reads any key.
     pub fn key(&self) -> &'a str {
         str::from_utf8(self.key_bytes()).inspect_err(|_| self.misread_key.set(true)).unwrap_or_default()
     }
@@ -92,12 +92,12 @@ impl<'a> Context<'a> {
         (self.event.time != NO_TIME).then_some(Timestamp(self.event.time))
     }
 
-    /// The job's watermark, if this task has heard one since it last started.
+    /// The job's watermark, if this task has received one since it last started.
     pub fn watermark(&self) -> Option<Timestamp> {
         (self.event.watermark != NO_TIME).then_some(Timestamp(self.event.watermark))
     }
 
-    /// Whether `job finish` is firing the last timers. One that is set now does not fire.
+    /// Whether `job finish` is firing the last timers. A timer that is set now does not fire.
     pub fn is_finishing(&self) -> bool {
         self.event.watermark == END_OF_TIME
     }
@@ -107,7 +107,7 @@ impl<'a> Context<'a> {
         Timestamp(self.event.now)
     }
 
-    /// Random bits, not fit for secrets. Only one draw for a record is ever committed.
+    /// Returns random bits, which are unfit for secrets. If a record is reprocessed, only one run's draw is committed.
     pub fn random(&mut self) -> u64 {
         self.host.random()
     }
@@ -127,7 +127,7 @@ impl<'a> Context<'a> {
         Ok(())
     }
 
-    /// Writes JSON to the job's output, under this call's key, or else the record's.
+    /// Writes JSON to the job's output, under this call's key, or under the record's key if the call has none.
     pub fn emit(&mut self, value: &impl Serialize) -> Result<()> {
         self.emit_to(0, self.output_key(), value)
     }
@@ -137,7 +137,7 @@ impl<'a> Context<'a> {
         self.emit_to(0, Some(key.as_bytes()), value)
     }
 
-    /// Writes any record to the job's output. One without a value deletes its key.
+    /// Writes a raw record to the job's output. A record without a value is a tombstone.
     pub fn emit_bytes(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.host.emit(0, key, value);
     }
@@ -160,17 +160,17 @@ impl<'a> Context<'a> {
         self.change_timer(timer, true);
     }
 
-    /// Does nothing if this key has no such timer.
+    /// Cancels a timer. Does nothing if this key has no such timer.
     pub fn cancel_timer(&mut self, timer: Timer) {
         self.change_timer(timer, false);
     }
 
-    /// Writes a line to the node's log. That is not undone, so a line can appear twice.
+    /// Writes a line to the node's log. Logging is not rolled back, so a line can appear twice.
     pub fn log(&mut self, level: Level, text: impl Display) {
         self.host.log(level as u32, &text.to_string());
     }
 
-    /// Adds to a metric of the job's. It is committed with the output, so it is exact.
+    /// Adds to one of the job's metrics. Metrics are committed with the output, so they are exact.
     pub fn count(&mut self, metric: &str, by: i64) {
         self.host.count(metric, by);
     }

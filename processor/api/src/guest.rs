@@ -9,7 +9,7 @@ use crate::input::{Decoded, Key};
 use crate::interface::{Description, Event, Host, Kind, NO_TIME};
 use crate::{Context, Input, Processor, Result, Setup, Timer, Timestamp};
 
-/// A processor of any type.
+/// A type-erased processor.
 pub trait Guest: Send {
     /// Takes events until the host has no more.
     fn run(&mut self, host: &mut dyn Host);

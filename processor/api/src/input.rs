@@ -21,17 +21,17 @@ pub(crate) struct Decoded<T> {
     pub late_at: i64,
 }
 
-/// `None` skips the record.
+/// Decodes a record's value. Returning `None` skips the record.
 type Decode<T> = Box<dyn Fn(Option<&[u8]>) -> Result<Option<Decoded<T>>> + Send>;
 
-/// A topic that a processor reads. Its records are grouped by their own keys, unless it is told otherwise.
+/// A topic that a processor reads. By default its records are grouped by their record keys.
 pub struct Input<T> {
     pub(crate) description: InputDescription,
     pub(crate) decode: Decode<T>,
 }
 
 impl<T: DeserializeOwned + 'static> Input<T> {
-    /// Values that are JSON. A null value is read as `null` if `T` takes that, as an `Option` does, and else skipped.
+    /// Reads JSON values. A null value is read as `null` if `T` accepts that, as `Option` does, or else skipped.
     pub fn json(name: &str) -> Self {
         Self::new(name, |value| match value {
             Some(value) => Ok(Some(serde_json::from_slice(value)?)),
@@ -41,7 +41,7 @@ impl<T: DeserializeOwned + 'static> Input<T> {
 }
 
 impl<T: 'static> Input<T> {
-    /// Values in any format. `decode` is given `None` for a null value, and returns `None` to skip a record.
+    /// Reads values in any format. `decode` receives `None` for a null value, and returns `None` to skip a record.
     pub fn new(name: &str, decode: impl Fn(Option<&[u8]>) -> Result<Option<T>> + Send + 'static) -> Self {
         let decoded = |item| Decoded { item, key: Key::OfRecord, time: NO_TIME, late_at: NO_TIME };
         Self {
@@ -65,27 +65,27 @@ impl<T: 'static> Input<T> {
         self.then(|decoded| Decoded { key: Key::None, ..decoded })
     }
 
-    /// Gives the records an event time. A partition's watermark is `delay` behind the greatest so far, and a record
-    /// from before it is late.
+    /// Gives the records an event time. A partition's watermark trails its greatest event time by `delay`, and a record
+    /// whose time is before the watermark is late.
     pub fn event_time(mut self, delay: Duration, time: impl Fn(&T) -> Timestamp + Send + 'static) -> Self {
         self.description.watermark_delay_ms = Some(millis(delay));
         self.then(move |decoded| Decoded { time: time(&decoded.item).0, ..decoded })
     }
 
-    /// A record is late only from the watermark that `late_at` gives for its time.
+    /// Makes a record late only once the watermark reaches `late_at` of its event time.
     pub(crate) fn windowed(mut self, late_at: impl Fn(i64) -> i64 + Send + 'static) -> Self {
         self.description.windowed = true;
         self.then(move |decoded| Decoded { late_at: late_at(decoded.time), ..decoded })
     }
 
-    /// Has a new job process all that the topic holds before any record of a stream.
+    /// Makes a new job process everything already in this topic before any record of a stream input.
     pub fn table(mut self) -> Self {
         self.description.role = Role::Table;
         self
     }
 
-    /// Like [`Input::table`], but every task processes each record, and may change broadcast state. Output counts only
-    /// from the task that read it.
+    /// Like `table`, but every task processes each record and may change broadcast state. Only the task that read the
+    /// record keeps its output.
     pub fn broadcast(mut self) -> Self {
         self.description.role = Role::Broadcast;
         self.unkeyed()

@@ -1,5 +1,5 @@
-//! Version 1 of what a function and its host say to each other, natively or through Wasm. `docs/host-interface.md`
-//! is its specification.
+//! Version 1 of the interface between a function and its host, used both natively and through Wasm. It is specified in
+//! `docs/host-interface.md`.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,20 +12,20 @@ pub const NO_TIME: i64 = i64::MIN;
 /// The watermark once `job finish` has ended all input.
 pub const END_OF_TIME: i64 = i64::MAX;
 
-/// A call that breaks a rule fails its event, as [`Host::fail`] does.
+/// The calls that a function makes to its host. A call that breaks a rule fails the current event, as `fail` does.
 pub trait Host {
-    /// Ends the open event, and puts the next in `event`. False if the batch has no more.
+    /// Ends the current event and writes the next into `event`. Returns false at the end of the batch.
     fn next(&mut self, event: &mut Vec<u8>) -> bool;
     /// Answers [`Kind::Open`] with a [`Description`] as JSON.
     fn describe(&mut self, description: &[u8]);
-    /// Answers [`Kind::Record`]. False if it is late, rejected, or another task's to process.
+    /// Answers `Kind::Record`. Returns false if the record is late, rejected, or belongs to another task.
     fn admit(&mut self, key: Option<&[u8]>, time: i64, late_at: i64) -> bool;
-    /// Undoes all that the open event has done.
+    /// Fails the current event and undoes all its effects.
     fn fail(&mut self, reason: &str);
     fn get(&mut self, state: u32, entry: &[u8], value: &mut Vec<u8>) -> bool;
-    /// Some entries after the given one, each as two [`put_field`]s. None if there are no more.
+    /// Fills `page` with entries that follow `after`, each as two `put_field` fields. It is empty if there are no more.
     fn scan(&mut self, state: u32, after: Option<&[u8]>, page: &mut Vec<u8>);
-    /// `None` deletes. A list takes the value at its end, whatever `entry` is.
+    /// Writes an entry, or deletes it if `value` is `None`. A list appends the value and ignores `entry`.
     fn put(&mut self, state: u32, entry: &[u8], value: Option<&[u8]>);
     fn clear(&mut self, state: u32);
     fn timer(&mut self, by_clock: bool, time: i64, is_set: bool);
@@ -41,14 +41,14 @@ pub trait Host {
 pub enum Kind {
     #[default]
     Open = 1,
-    /// As it is read. It has yet to be admitted.
+    /// A record that has been read but not yet admitted.
     Record,
-    /// Admitted by another task, under a key of this one's.
+    /// A record that another task admitted, whose key this task owns.
     Regrouped,
     Forwarded,
     EventTimer,
     ClockTimer,
-    /// Of a scalar function.
+    /// A call of a scalar function.
     Call,
 }
 
@@ -59,15 +59,15 @@ pub struct Event<'a> {
     pub partition: u32,
     pub offset: u64,
     pub timestamp: i64,
-    /// A record's event time, or a timer's own.
+    /// A record's event time, or the time that a timer was set for.
     pub time: i64,
     pub watermark: i64,
     pub now: i64,
-    /// The one whose state it works on.
+    /// The key whose state the event works on.
     pub key: Option<&'a [u8]>,
     pub record_key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// Names and values in turn, each a [`put_field`].
+    /// Alternating header names and values, each written by `put_field`.
     pub headers: &'a [u8],
 }
 
@@ -80,7 +80,7 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
-/// `None` if the bytes end too soon.
+/// Reads a field that `put_field` wrote. Returns `None` if the bytes end too soon.
 pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match usize::try_from(i32::from_le_bytes(take(bytes)?)) {
         Ok(length) => bytes.split_off(..length).map(Some),
@@ -101,7 +101,7 @@ impl<'a> Event<'a> {
         }
     }
 
-    /// Takes one from the front of `bytes`.
+    /// Decodes an event from the front of `bytes`, and advances past it.
     pub fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
         use Kind::*;
         let kinds = [Open, Record, Regrouped, Forwarded, EventTimer, ClockTimer, Call];
@@ -127,14 +127,14 @@ impl<'a> Event<'a> {
     }
 }
 
-/// What a processor declares when it is opened. Calls name each part by its position.
+/// What a processor declares when it is opened. Host calls refer to inputs, states and outputs by index.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Description {
     pub inputs: Vec<InputDescription>,
     pub state: Vec<StateDescription>,
     pub side_outputs: Vec<String>,
-    /// The settings that it has asked for.
+    /// The names of the settings that the processor has asked for.
     pub config: Vec<String>,
 }
 
@@ -143,9 +143,9 @@ pub struct Description {
 pub struct InputDescription {
     pub name: String,
     pub role: Role,
-    /// Present if its records have event times.
+    /// Present if the input's records have event times.
     pub watermark_delay_ms: Option<i64>,
-    /// Each record says for itself from which watermark on it is late.
+    /// Whether each record supplies the watermark at which it becomes late.
     pub windowed: bool,
 }
 
@@ -173,9 +173,9 @@ pub enum StateKind {
     Value,
     List,
     Map,
-    /// A list of the task's.
+    /// One list per task.
     Task,
-    /// A map that every task has.
+    /// A map of which every task has a copy.
     Broadcast,
 }
 
@@ -189,21 +189,21 @@ impl StateKind {
     }
 }
 
-/// Why an event may not do something. The node and the test harness both ask here.
+/// The rules for what an event may do. The node and the test harness share them.
 pub mod rules {
     use super::{Description, Kind, Role, StateKind};
 
     const NO_KEY: &str = "the record has no key, so it has no keyed state and no timers";
 
-    /// What is known of the open event.
+    /// The properties of the current event that the rules depend on.
     #[derive(Clone, Copy, Debug, Default)]
-    pub struct Standing {
+    pub struct EventScope {
         pub kind: Kind,
         pub role: Role,
         pub has_key: bool,
     }
 
-    impl Standing {
+    impl EventScope {
         pub fn may_use(self, state: StateKind, changes_it: bool) -> Result<(), &'static str> {
             match state {
                 _ if state.is_keyed() && !self.has_key => Err(NO_KEY),

@@ -65,29 +65,29 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A stateful function. If a call fails or panics, all that it did through its [`Context`] is undone.
 ///
-/// Each task has an instance, which may be replaced between any two calls. So fields are for handles and settings.
+/// Each task has an instance, which may be replaced between any two calls, so keep only handles and settings in fields.
 pub trait Processor: Send + Sized + 'static {
-    /// What its inputs give. For several inputs it is an enum.
+    /// The item type of the processor's inputs. With several inputs, use an enum.
     type Input: 'static;
 
     /// Reads the configuration, and declares the inputs, the state and the side outputs.
     fn open(setup: &mut Setup<Self::Input>) -> Result<Self>;
 
-    /// Takes a record. Those of one key from one partition come in order.
+    /// Handles a record. Records with the same key from one partition arrive in order.
     fn process(&mut self, input: Self::Input, context: &mut Context) -> Result<()>;
 
-    /// Takes a timer, under the key that set it.
+    /// Handles a timer, under the key that set it.
     fn on_timer(&mut self, _timer: Timer, _context: &mut Context) -> Result<()> {
         Ok(())
     }
 
-    /// Takes what [`Context::forward`] sent, under the key that it was sent to.
+    /// Handles a value sent by [`Context::forward`], under the key that it was sent to.
     fn on_forwarded(&mut self, _json: &[u8], _context: &mut Context) -> Result<()> {
         Err("the processor forwards, and has no `on_forwarded`".into())
     }
 }
 
-/// Makes a [`Processor`] the one that its Wasm module runs.
+/// Exports a [`Processor`] as the one that its Wasm module runs.
 #[macro_export]
 macro_rules! export {
     ($processor:ty) => {

@@ -9,10 +9,10 @@ use crate::interface::{Description, StateDescription, StateKind};
 use crate::time::millis;
 use crate::{Input, List, Map, Result, SideOutput, Value};
 
-/// Is given to [`Processor::open`](crate::Processor::open).
+/// Collects a processor's declarations in [`Processor::open`](crate::Processor::open).
 ///
 /// State is stored as JSON under its name, so a later version of the processor finds it again. With a `ttl`, each
-/// value, item or entry is forgotten that long after it was last written, by the clock.
+/// value, item or entry expires that long after it was last written, in wall-clock time.
 pub struct Setup<I> {
     pub(crate) config: BTreeMap<String, String>,
     pub(crate) inputs: Vec<Input<I>>,
@@ -20,14 +20,14 @@ pub struct Setup<I> {
 }
 
 impl<I> Setup<I> {
-    /// What `--config NAME=VALUE` has set. A job is refused if it is given a name that is never asked for.
+    /// Reads a setting given by `--config NAME=VALUE`. A job is refused if given a setting that is never read.
     pub fn config<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
         self.description.config.push(name.to_owned());
         let parsed = self.config.get(name).map(|text| text.parse()).transpose();
         parsed.map_err(|cause| format!("setting `{name}` cannot be read: {cause}").into())
     }
 
-    /// Adds an input. `--from-topic` names their topics in this order, or each as `NAME=TOPIC`.
+    /// Adds an input. `--from-topic` assigns topics to inputs in this order, or by name as `NAME=TOPIC`.
     pub fn input(&mut self, input: Input<I>) {
         self.description.inputs.push(input.description.clone());
         self.inputs.push(input);
@@ -44,27 +44,27 @@ impl<I> Setup<I> {
         self.description.state.len() as u32 - 1
     }
 
-    /// One value for each key.
+    /// Declares state that holds one value per key.
     pub fn value<T>(&mut self, name: &str, ttl: Option<Duration>) -> Value<T> {
         Value::new(self.state(name, StateKind::Value, ttl))
     }
 
-    /// One list for each key.
+    /// Declares state that holds one list per key.
     pub fn list<T>(&mut self, name: &str, ttl: Option<Duration>) -> List<T> {
         List::new(self.state(name, StateKind::List, ttl))
     }
 
-    /// One map for each key.
+    /// Declares state that holds one map per key.
     pub fn map<K, V>(&mut self, name: &str, ttl: Option<Duration>) -> Map<K, V> {
         Map::new(self.state(name, StateKind::Map, ttl))
     }
 
-    /// One list for each task. A rescale or a restore shares the items of all tasks out anew.
+    /// Declares one list per task. A rescale or a restore redistributes the items of all tasks.
     pub fn task_list<T>(&mut self, name: &str, ttl: Option<Duration>) -> List<T> {
         List::new(self.state(name, StateKind::Task, ttl))
     }
 
-    /// One map that every task has. Only the records of a [broadcast](Input::broadcast) input change it.
+    /// Declares a map that every task has. Only the records of a [broadcast](Input::broadcast) input may change it.
     pub fn broadcast_map<K, V>(&mut self, name: &str) -> Map<K, V> {
         Map::new(self.state(name, StateKind::Broadcast, None))
     }

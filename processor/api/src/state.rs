@@ -1,4 +1,4 @@
-//! Handles of state. They hold nothing: each call reads or writes that of the context's key.
+//! State handles. A handle holds no data: each call reads or writes the state of the context's current key.
 
 use std::marker::PhantomData;
 
@@ -18,7 +18,7 @@ macro_rules! handles {
                 Self(state, PhantomData)
             }
 
-            /// Forgets all of it.
+            /// Deletes everything in this state.
             pub fn clear(self, context: &mut Context) {
                 context.host.clear(self.0);
             }
@@ -35,11 +35,11 @@ macro_rules! handles {
 }
 
 handles! {
-    /// State that is one value.
+    /// State that holds a single value.
     Value<T>;
-    /// State that is items in order. Adding one does not read the others.
+    /// State that holds an ordered list. Appending an item does not read the others.
     List<T>;
-    /// State that is entries, each read and written by itself.
+    /// State that holds a map, whose entries are read and written individually.
     Map<K, V>;
 }
 
@@ -72,12 +72,12 @@ fn scan<T>(context: &mut Context, state: u32, read: impl Fn(&[u8], &[u8]) -> Res
 }
 
 impl<T: Serialize + DeserializeOwned> Value<T> {
-    /// `None` if it was never set, or has been forgotten.
+    /// Returns the value, or `None` if it was never set, was cleared or has expired.
     pub fn get(self, context: &mut Context) -> Result<Option<T>> {
         get(context, self.0, &[])
     }
 
-    /// Replaces it.
+    /// Replaces the value.
     pub fn set(self, context: &mut Context, value: &T) -> Result<()> {
         put(context, self.0, &[], value)
     }
@@ -89,12 +89,12 @@ impl<T: Serialize + DeserializeOwned> List<T> {
         put(context, self.0, &[], item)
     }
 
-    /// Oldest first.
+    /// Returns all items, oldest first.
     pub fn items(self, context: &mut Context) -> Result<Vec<T>> {
         scan(context, self.0, |_, item| decode(item))
     }
 
-    /// Removes the items that `keep` is false for. The others keep their place and their age.
+    /// Removes the items for which `keep` is false. The others keep their order and their expiry times.
     pub fn retain(self, context: &mut Context, keep: impl Fn(&T) -> bool) -> Result<()> {
         let unwanted = scan(context, self.0, |entry, item| Ok((!keep(&decode(item)?)).then(|| entry.to_vec())))?;
         unwanted.iter().flatten().for_each(|entry| context.host.put(self.0, entry, None));
@@ -103,7 +103,7 @@ impl<T: Serialize + DeserializeOwned> List<T> {
 }
 
 impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V> {
-    /// `None` if it has no such entry.
+    /// Returns the value for `key`, or `None` if there is no such entry.
     pub fn get(self, context: &mut Context, key: &K) -> Result<Option<V>> {
         get(context, self.0, &serde_json::to_vec(key)?)
     }
@@ -113,13 +113,13 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
         put(context, self.0, &serde_json::to_vec(key)?, value)
     }
 
-    /// Does nothing if it has no such entry.
+    /// Removes the entry for `key`, if there is one.
     pub fn remove(self, context: &mut Context, key: &K) -> Result<()> {
         context.host.put(self.0, &serde_json::to_vec(key)?, None);
         Ok(())
     }
 
-    /// In the order of the keys' JSON text.
+    /// Returns all entries, ordered by the JSON text of their keys.
     pub fn entries(self, context: &mut Context) -> Result<Vec<(K, V)>> {
         scan(context, self.0, |key, value| Ok((decode(key)?, decode(value)?)))
     }

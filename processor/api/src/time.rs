@@ -1,4 +1,4 @@
-//! Instants, read and written as SQL's tables do.
+//! Timestamps, which are read and written in the same forms as in SQL tables.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since 1970.
 ///
-/// It is written as RFC 3339. It is read from that, also with a space, without seconds or without a zone (UTC), or from
-/// a number in the unit that puts it between 1990 and 2200.
+/// It is written as RFC 3339. Parsing also accepts a space for the `T`, no seconds, or no zone (meaning UTC). A number
+/// is read as seconds, milliseconds, microseconds or nanoseconds, whichever falls between 1990 and 2200.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(pub i64);
 

@@ -1,4 +1,4 @@
-//! The host, as a Wasm module imports it.
+//! Implements `Host` inside a Wasm module, on top of the functions that the module imports.
 
 #![allow(unsafe_code)]
 
@@ -121,7 +121,7 @@ impl Host for Imported {
     }
 }
 
-/// A panic traps, and the host would not hear why.
+/// Installs a panic hook that reports the message to the host, which would otherwise see only a trap.
 fn report_panics() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| std::panic::set_hook(Box::new(|panic| Imported.fail(&format!("it {panic}").replace('\n', " ")))));

@@ -1,4 +1,4 @@
-//! One POST for each row, at least once. A key's rows go one after another, and several keys at once.
+//! The HTTP sink: one POST per row, at least once. Rows of one key are sent in order, and different keys concurrently.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -21,15 +21,15 @@ use crate::{Plan, SinkEnv, tls};
 
 const READ_BYTES: usize = 256 << 10;
 
-/// A position is committed after about this many requests of each lane, which bounds what a restart sends again.
+/// The position is committed after about this many requests per worker, which bounds what a restart sends again.
 const ROWS_PER_WORKER: usize = 16;
 
 const MAX_CONCURRENCY: usize = 256;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// These are about the row. Any other status is about the endpoint, so the sink waits.
+/// The statuses that reject a row. Any other error status is the endpoint's problem, so the sink waits and retries.
 const ROW_ERRORS: [u16; 4] = [400, 409, 413, 422];
-/// An endpoint answers a repeated request with 409 while it works on the first. For so long that is no row's fault.
+/// An endpoint answers a retry with 409 while it still works on the first try. For this long, a 409 rejects no row.
 const CONFLICT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub(crate) struct Endpoint {
     concurrency: usize,
 }
 
-/// Whether the address has a login, a parameter that is named as a credential is, or a part that looks random.
+/// Whether the URL has a login, a parameter with a credential-like name, or a part that looks random.
 fn holds_token(url: &Url) -> bool {
     const LEAST_TOKEN_CHARS: usize = 16;
     const NAMES: [&str; 8] = ["token", "key", "secret", "sig", "pass", "auth", "code", "credential"];
@@ -64,7 +64,7 @@ fn holds_token(url: &Url) -> bool {
         || url.query_pairs().any(|(name, value)| is_credential(&name) || is_random(&name) || is_random(&value))
 }
 
-/// The text itself, or only its origin if it is an address that holds a token. The first release stored such addresses.
+/// Returns `text`, or only its origin if it is a URL that holds a token. The first release stored such URLs.
 pub(crate) fn without_token(text: &str) -> String {
     match Url::parse(text) {
         Ok(url) if url.scheme().starts_with("http") && holds_token(&url) => {
@@ -129,11 +129,11 @@ struct Request {
     row: usize,
     id: String,
     body: Vec<u8>,
-    /// Since when the endpoint may have been working on an earlier try, if it may.
+    /// When the request may first have been sent, if an earlier try may have reached the endpoint.
     sent_at: Option<Instant>,
 }
 
-/// Why a lane has to wait, and for how long at least.
+/// Why a worker has to wait, and the minimum wait.
 type RetryLater = (String, Duration);
 
 fn retry_after(response: &Response) -> Option<Duration> {
@@ -145,7 +145,7 @@ fn retry_after(response: &Response) -> Option<Duration> {
 }
 
 impl Endpoint {
-    /// `Some` is why the row is refused for good.
+    /// Posts one row. `Ok(Some(reason))` means that the endpoint rejected the row permanently.
     async fn post(&self, request: &mut Request, secrets: &Secrets) -> Result<Option<String>, RetryLater> {
         let may_be_at_work = request.sent_at.is_some_and(|at| at.elapsed() < CONFLICT_TIMEOUT);
         request.sent_at.get_or_insert_with(Instant::now);
@@ -169,7 +169,7 @@ impl Endpoint {
         }
     }
 
-    /// Sends a lane's requests from its end, and leaves those that it could not. Returns the rows that were refused.
+    /// Sends a worker's requests, popping from the end, and leaves the unsent ones. Returns the rows that were refused.
     async fn drain(&self, worker: &mut Vec<Request>, secrets: &Secrets) -> (Vec<(usize, String)>, Option<RetryLater>) {
         let mut refused = Vec::new();
         while let Some(request) = worker.last_mut() {
@@ -183,7 +183,7 @@ impl Endpoint {
     }
 }
 
-/// Each lane has its requests last first.
+/// Splits a batch's rows among `count` workers by key. Each worker's requests are in reverse order.
 fn workers(row_batch: &mut RowBatch, shape: &RowSchema, sink: &str, count: usize) -> Result<Vec<Vec<Request>>> {
     let (names, columns, records) = (shape.change_columns(), row_batch.as_changes(shape), row_batch.range.records()?);
     let writer = RowWriter::new(names.iter().map(|column| column.name.as_str()).zip(&columns)).map_err(unwritable)?;
@@ -202,7 +202,7 @@ fn workers(row_batch: &mut RowBatch, shape: &RowSchema, sink: &str, count: usize
         }
         keys.iter().for_each(|column| _ = column.write_json(row, &mut key));
         let key = if keys.is_empty() { records[row].record.key } else { Some(&key[..]) };
-        // The partition was chosen by the same hash, so its low bits are alike here.
+        // The same hash chose the partition, so its low bits barely vary here and are skipped.
         let worker = key.map_or(row, |key| (key_hash(key) >> 12) as usize) % count;
         workers[worker].push(Request {
             row,
@@ -222,7 +222,7 @@ pub(crate) async fn run(
     secrets: &Secrets,
 ) -> Result<(), Stop> {
     let (shape, most_rows) = (plan.sent_shape(&*decoder), (endpoint.concurrency * ROWS_PER_WORKER) as u64);
-    // An earlier epoch may have sent the rows of a commit that was on its way, and those of the next.
+    // An earlier epoch may already have sent two batches: one whose commit was in flight, and the next.
     let mut sent_before = BTreeMap::new();
     for (partition, from) in sink_task.positions() {
         let readable = sink_task.readable(partition)?;

@@ -1,4 +1,4 @@
-//! Sinks: jobs that carry a table or a view to PostgreSQL, to files, or to an HTTP endpoint.
+//! Sinks: jobs that deliver a table or a view to PostgreSQL, to files, or to an HTTP endpoint.
 
 mod files;
 mod http;
@@ -28,12 +28,12 @@ use self::options::Secrets;
 pub use self::options::{Options, Setting};
 pub use self::rows::{OpenRows, RowDecoder, RowOutcome, RowSchema, Rows};
 
-/// What a node lets its sinks use.
+/// The storage, network access and memory that a node lets its sinks use.
 #[derive(Clone)]
 pub struct SinkEnv {
     storage: Arc<dyn Storage>,
     reach: Reach,
-    /// For the files that are being made.
+    /// The memory account for files that are being built.
     memory: Account,
 }
 
@@ -43,29 +43,29 @@ impl SinkEnv {
     }
 }
 
-/// What the catalog keeps of a sink. It names its secrets, and holds none.
+/// The plan that the catalog stores for a sink. It refers to secrets by name and never holds their values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
-    /// Tells its positions, files and requests from those of any other sink, in any cluster.
+    /// Distinguishes this sink's positions, files and requests from those of any other sink, in any cluster.
     id: String,
-    /// After an import: the exported sink's id, and for each partition the offset before which both have the same records.
+    /// Set by an import: the exported sink's id, and per partition the offset below which both have the same records.
     inherits: Option<(String, Vec<Offset>)>,
-    /// The definition of its table or view, as it was then.
+    /// The definition of the source table or view at the time the plan was made.
     pub table: String,
     destination: Destination,
-    /// It goes on past a change event that it cannot apply, which leaves a stale row.
+    /// Whether the sink rejects a change event that it cannot apply and continues, which leaves a stale row.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     rejects_changes: bool,
-    /// A change of a keyed table has `_stored_at` in a file or a request. The first release's sinks keep their columns.
+    /// Whether files and requests add `_stored_at` to a keyed table's changes. Sinks from the first release do not.
     #[serde(default)]
     has_stored_at: bool,
-    /// The versions of a sink to files that this one has replaced, newest first. Each may have left files to publish.
+    /// The earlier versions of a file sink, newest first. Each may have left files that are yet to be published.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     replaced: Vec<Plan>,
 }
 
-/// A sink that publishes nothing through more replacements than this publishes its last files in a later form.
+/// How many replaced versions are kept. Pending files of an older one are published with the current settings.
 const REPLACED_VERSIONS_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,7 +76,7 @@ enum Destination {
 }
 
 impl Plan {
-    /// It takes the options that it knows.
+    /// Builds a plan, consuming the options that it recognises.
     pub fn new(table: String, shape: &RowSchema, options: &mut Options, random: u64) -> Result<Self> {
         let destination = match options.require_text("connector")?.to_ascii_lowercase().as_str() {
             "postgres" => Destination::Postgres(postgres::Settings::new(options)?),
@@ -94,7 +94,7 @@ impl Plan {
         Ok(Self { id, inherits: None, table, destination, rejects_changes, has_stored_at: true, replaced })
     }
 
-    /// Makes this the plan that replaces `old`, and goes on from its position.
+    /// Makes this plan the replacement of `old`, so that it resumes from the same position.
     pub fn go_on_from(&mut self, mut old: Self) -> Result<()> {
         match (&self.destination, &old.destination) {
             (Destination::Files(_), Destination::Files(_)) => {
@@ -110,12 +110,12 @@ impl Plan {
         Ok(())
     }
 
-    /// Whether its destination holds rows that it replaces and deletes by key, and not a list of changes.
+    /// Whether the destination is a table whose rows are replaced and deleted by key, rather than a list of changes.
     pub fn writes_a_table(&self) -> bool {
         matches!(self.destination, Destination::Postgres(_))
     }
 
-    /// The shape of its rows in a file or a request.
+    /// The schema of the rows in a file or a request.
     fn sent_shape(&self, rows: &dyn RowDecoder) -> RowSchema {
         RowSchema { keys_can_move: rows.shape().keys_can_move && self.has_stored_at, ..rows.shape().clone() }
     }
@@ -131,7 +131,7 @@ impl Plan {
         serde_json::to_string(self).expect("a plan has no maps")
     }
 
-    /// Where the rows go, and what is promised on the way.
+    /// Describes the destination and its delivery guarantee.
     pub fn last_hop(&self, shape: &RowSchema) -> (String, &'static str) {
         match &self.destination {
             Destination::Postgres(settings) => settings.hop(shape),
@@ -152,7 +152,7 @@ impl SinkEngine {
         Self { env, open_rows }
     }
 
-    /// Fails unless the destination can take the rows. A missing folder is created, and a missing table if the sink
+    /// Checks that the destination can accept the rows. It creates a missing folder, and a missing table if the sink
     /// `is_new`. Returns whether the destination may have rows already.
     pub async fn prepare(&self, plan: &Plan, catalog: &Catalog, is_new: bool) -> Result<bool> {
         let (mut secrets, rows) = (Secrets::of(catalog), (self.open_rows)(&plan.table)?);
@@ -223,7 +223,7 @@ impl Migrator for SinkEngine {
         Ok(Vec::new())
     }
 
-    /// Past the export's ends, the two clusters may have other records at the same offsets.
+    /// Gives an imported sink a new id, because past `ends` the two clusters may have different records at an offset.
     fn imported(&self, program: &Program, ends: &[Offset], random: u64) -> Result<Program> {
         let mut plan = Plan::decode(&program.plan)?;
         plan.inherits = Some((std::mem::replace(&mut plan.id, format!("{random:016x}")), ends.to_vec()));
@@ -231,7 +231,7 @@ impl Migrator for SinkEngine {
     }
 }
 
-/// A sink's state is an entry or none for each partition. Each task drops those of the others.
+/// Copies a sink's state, at most one entry per partition, to every task. Each task drops the entries of the others.
 struct ToEveryTask;
 
 impl StateMover for ToEveryTask {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Setting {
     Text(String),
-    /// By its name.
+    /// A reference to a secret, by name.
     Secret(String),
 }
 
@@ -25,11 +25,11 @@ impl std::fmt::Display for Setting {
     }
 }
 
-/// Those that have yet to be taken.
+/// The options given for a sink. Reading an option consumes it, so any that remain are unknown.
 pub struct Options {
     given: BTreeMap<String, Setting>,
     asked: Vec<&'static str>,
-    /// Each that was taken or left at its default, for `job show`.
+    /// Every option that was read, including defaults, for `job show`.
     pub shown: Vec<(String, String)>,
 }
 
@@ -59,7 +59,7 @@ impl Options {
         parse(&self.require_text(name)?).map_err(|error| error.context(format!("option `{name}`")))
     }
 
-    /// Fails if an option was given that nothing has taken.
+    /// Fails if an option was given that nothing has read.
     pub fn finish(&self) -> Result<()> {
         self.given.keys().next().map_or(Ok(()), |unknown| {
             Err(Error::invalid(format!("`{}` is not an option", excerpt(unknown)))
@@ -76,13 +76,13 @@ pub(crate) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T> {
     })
 }
 
-/// A sink's definition is shown, so a password must not stand in it.
+/// The error for a password written in an option. A sink's definition is shown to users, so it must not contain one.
 pub(crate) fn exposed(option: &str) -> Error {
     Error::invalid(format!("option `{option}` holds a password or a token, which would be shown with the sink"))
         .with_help(format!("run CREATE SECRET name AS '…', and write {option} = SECRET name"))
 }
 
-/// Gives secrets' values, and keeps those that it has given out of messages.
+/// Resolves secrets, and redacts the values that it has resolved from messages.
 pub(crate) struct Secrets {
     all: BTreeMap<String, Arc<Secret>>,
     hidden: Vec<String>,
@@ -107,7 +107,7 @@ impl Secrets {
         }
     }
 
-    /// For a part of a secret that a destination might repeat by itself.
+    /// Also redacts `part`, a piece of a secret that a destination might echo on its own.
     pub fn also_hide(&mut self, part: &str) {
         self.hidden.extend((!part.is_empty()).then(|| part.to_owned()));
     }
@@ -122,7 +122,7 @@ impl Secrets {
     }
 }
 
-/// An error with its causes, since the outermost often says little.
+/// Formats an error with all its causes, since the outermost often says little.
 pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
     let causes = std::iter::successors(Some(error), |error| error.source());
     causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")

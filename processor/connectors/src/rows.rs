@@ -1,4 +1,4 @@
-//! A table's records as rows. The SQL engine, which alone reads a table's definition, gives the decoder.
+//! Decodes a table's records into rows. The SQL engine supplies the decoder, since only it can read table definitions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,13 +16,13 @@ pub type OpenRows = fn(&str) -> Result<Box<dyn RowDecoder>>;
 
 #[derive(Clone, Debug)]
 pub struct RowSchema {
-    /// Those of the rows, and then those that only the key has.
+    /// The row's columns, followed by those that only the key has.
     pub columns: Vec<Column>,
-    /// Positions among them.
+    /// The indexes of the key's columns in `columns`.
     pub key: Vec<usize>,
-    /// A later record can replace or delete a row.
+    /// Whether a later record can replace or delete a row.
     pub rows_change: bool,
-    /// A key's records may lie in several partitions, as in a table that producers write.
+    /// Whether one key's records may be in several partitions, as in a table that producers write.
     pub keys_can_move: bool,
     pub event_time: Option<usize>,
     pub names_schemas: bool,
@@ -32,14 +32,14 @@ pub struct RowSchema {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RowOutcome {
     Write,
-    /// Only the key's columns have values.
+    /// The row is deleted. Only the key's columns have values.
     Delete,
-    /// A null value, in a table without a key.
+    /// The record is a tombstone in a table without a key, so nothing is written.
     Skip,
     Refused(String),
 }
 
-/// One for each record.
+/// Decoded rows, one for each record.
 pub struct Rows {
     pub columns: Vec<ArrayRef>,
     pub fates: Vec<RowOutcome>,
@@ -55,17 +55,17 @@ pub(crate) fn unwritable(cause: impl std::fmt::Display) -> Error {
     Error::internal(format!("rows cannot be written: {cause}"))
 }
 
-/// A stretch, decoded.
+/// A `RecordRange` with its decoded rows.
 pub(crate) struct RowBatch {
     pub range: RecordRange,
     pub rows: Rows,
-    /// These two are of each row.
+    /// Each row's offset. `stored_at` also has one entry per row.
     pub offsets: Vec<Offset>,
     pub stored_at: Vec<Millis>,
 }
 
 impl RowBatch {
-    /// For a sink that stops at a record which it cannot read, the parcel ends before that record.
+    /// Reads and decodes a range. If the sink stops at unreadable records, the batch ends before the first of them.
     pub async fn read(
         sink_task: &mut SinkTask,
         decoder: &mut dyn RowDecoder,
@@ -93,14 +93,14 @@ impl RowBatch {
         }
     }
 
-    /// The positions of the rows to write or delete.
+    /// The indexes of the rows to write or delete.
     pub fn live(&self) -> Vec<usize> {
         (0..self.offsets.len())
             .filter(|row| matches!(self.rows.fates[*row], RowOutcome::Write | RowOutcome::Delete))
             .collect()
     }
 
-    /// The columns that a file or a request has. For rows that change, more say what each does, and in what order.
+    /// The columns for a file or a request. If rows can change, extra columns mark deletions and give the order.
     pub fn as_changes(&self, shape: &RowSchema) -> Vec<ArrayRef> {
         let deleted = self.rows.fates.iter().map(|fate| Some(*fate == RowOutcome::Delete));
         let added: [ArrayRef; 4] = [
@@ -114,7 +114,7 @@ impl RowBatch {
         self.rows.columns.iter().cloned().chain(added.into_iter().take(shape.added_columns())).collect()
     }
 
-    /// Has the next commit move past it.
+    /// Counts the batch as delivered, so that the next commit moves the position past it.
     pub fn account(&self, sink_task: &mut SinkTask) -> Result<(), Stop> {
         let reasons = self.offsets.iter().zip(&self.rows.fates).filter_map(|(offset, fate)| match fate {
             RowOutcome::Refused(reason) => Some((*offset, reason.clone())),
@@ -130,7 +130,7 @@ impl RowSchema {
         if self.rows_change { 3 + usize::from(self.keys_can_move) } else { 0 }
     }
 
-    /// As [`RowBatch::as_changes`] has them.
+    /// The names and types of the columns that `RowBatch::as_changes` returns.
     pub(crate) fn change_columns(&self) -> Vec<Column> {
         let added = [
             ("_deleted", ColumnType::Boolean),
@@ -140,7 +140,7 @@ impl RowSchema {
         ];
         let added = added.into_iter().take(self.added_columns()).map(|(name, kind)| Column::new(name, kind));
         let mut columns: Vec<_> = self.columns.iter().cloned().chain(added).collect();
-        // The key of a join with a stream has a `_partition` and an `_offset` too.
+        // Rename clashing columns. The key of a join with a stream has its own `_partition` and `_offset`.
         for at in 0..self.columns.len() {
             while columns.iter().filter(|other| other.name.eq_ignore_ascii_case(&columns[at].name)).count() > 1 {
                 columns[at].name += "_key";

@@ -21,7 +21,7 @@ pub(crate) enum Check {
     AuthorityAndName,
 }
 
-/// Takes a certificate for any name, and without `roots` one from any authority.
+/// A verifier that accepts any host name. Without `roots`, it also accepts any issuer.
 #[derive(Debug)]
 struct AnyName {
     roots: Option<RootCertStore>,
@@ -29,7 +29,7 @@ struct AnyName {
 }
 
 impl AnyName {
-    /// rustls's own functions for this refuse a certificate of X.509's version 1, which `openssl x509 -req` makes.
+    /// Verifies a handshake signature. The rustls helpers refuse X.509 v1 certificates, as `openssl x509 -req` makes.
     fn verify_signature(
         &self,
         message: &[u8],
@@ -86,7 +86,7 @@ impl ServerCertVerifier for AnyName {
     }
 }
 
-/// With `authority`, which is PEM, only that is trusted. Without, the system's authorities are.
+/// Builds the TLS configuration. It trusts only `authority` (PEM) if that is given, and otherwise the system's CAs.
 pub(crate) fn config(authority: Option<&str>, check: Check) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(transport::crypto()).with_safe_default_protocol_versions();
     let (builder, mut roots) = (builder.map_err(|cause| Error::internal(cause.to_string()))?, RootCertStore::empty());

@@ -1,4 +1,4 @@
-//! Dates and clock times from nanoseconds since 1970, and back.
+//! Converts between nanoseconds since 1970 and calendar dates and times.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 pub(crate) const SECOND: i128 = NANOS_PER_SECOND as i128;
 pub(crate) const DAY: i128 = NANOS_PER_DAY as i128;
 
-/// From 4714 BC, as in PostgreSQL, to about the year 200,000.
+/// The supported days since 1970: from 4714 BC, as in PostgreSQL, to about the year 200,000.
 pub(crate) const DAYS: Range<i64> = -2_440_588..72_000_000;
 
 pub(crate) fn out_of_range() -> Error {
@@ -34,13 +34,13 @@ pub(crate) fn midnight(date: NaiveDate) -> i128 {
     nanos_of(date.and_time(NaiveTime::MIN))
 }
 
-/// The year before 1 is 0.
+/// Returns the first day of a month. Years are astronomical, so the year before 1 is 0.
 pub(crate) fn first_of_month(year: i64, month0: i64) -> Result<NaiveDate> {
     let year = i32::try_from(year + month0.div_euclid(12)).ok();
     year.and_then(|year| NaiveDate::from_ymd_opt(year, month0.rem_euclid(12) as u32 + 1, 1)).ok_or_else(out_of_range)
 }
 
-/// The year as people count it, where 1 BC is -1.
+/// Converts an astronomical year to the conventional count, in which 1 BC is -1.
 pub(crate) fn counted_year(year: i32) -> i64 {
     i64::from(year) - i64::from(year <= 0)
 }
@@ -53,7 +53,7 @@ pub(crate) fn date_value(days: i128) -> Result<Value<'static>> {
         .ok_or_else(out_of_range)
 }
 
-/// A day that the other month lacks becomes that month's last.
+/// Adds months to a time. A day that the target month lacks becomes that month's last day.
 pub(crate) fn add_months(nanos: i128, months: i128) -> Result<i128> {
     if months == 0 {
         return Ok(nanos);
@@ -63,7 +63,7 @@ pub(crate) fn add_months(nanos: i128, months: i128) -> Result<i128> {
     moved.map(nanos_of).ok_or_else(out_of_range)
 }
 
-/// Adds the interval, or with a `sign` of -1 takes it away. The months go first.
+/// Adds the interval, or subtracts it if `sign` is -1. The months are applied first.
 pub(crate) fn shifted(nanos: i128, sign: i128, interval: Interval) -> Result<i128> {
     let [months, days, rest] = interval.parts().map(|part| sign * part);
     Ok(add_months(nanos, months)? + days * DAY + rest)

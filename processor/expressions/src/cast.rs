@@ -1,4 +1,4 @@
-//! CAST. It also fits each function's result to its type, so no result is ever wrapped or cut.
+//! Implements CAST. It also fits each function's result to its type, so no result ever wraps or is truncated.
 
 use logmill_formats::{ColumnType, Conventions};
 use logmill_text::intervals::{Interval, NANOS_PER_DAY, Unit};
@@ -30,7 +30,7 @@ pub fn can_cast(from: &ColumnType, to: &ColumnType) -> bool {
     }
 }
 
-/// The types must pass [`can_cast`].
+/// Casts a value. Its type and `to` must pass `can_cast`.
 pub(crate) fn cast<'a>(value: Value<'a>, to: &'a ColumnType) -> Result<Value<'a>> {
     use ColumnType as To;
     Ok(match (value, to) {
@@ -96,7 +96,7 @@ fn to_float(number: &Value<'_>) -> Result<Value<'static>> {
     if is_lost { Err(Error::out_of_range("a FLOAT")) } else { Ok(Value::Float(narrow)) }
 }
 
-/// A float gives only the digits that its type vouches for, so `0.1 + 0.2` becomes 0.3.
+/// Converts a number to a decimal. A float contributes only its reliable digits, so `0.1 + 0.2` becomes 0.3.
 fn to_decimal(number: &Value<'_>, scale: u8) -> Option<Decimal> {
     match number {
         Value::Float(value) => Decimal::parse_rounded(&format!("{value:.5e}"), scale),
@@ -115,7 +115,7 @@ fn to_timestamp(nanos: i128, digits: u8) -> Result<i128> {
     range.contains(&rounded).then_some(rounded).ok_or_else(calendar::out_of_range)
 }
 
-/// The result is yet to be fitted to `to`.
+/// Parses text as a value of type `to`. The caller must still fit the result to that type's range and precision.
 pub(crate) fn parse(whole: &str, to: &ColumnType) -> Result<Value<'static>> {
     let text = whole.trim_ascii();
     let value = match to {
@@ -160,7 +160,7 @@ fn parse_float(text: &str, to: &ColumnType) -> Option<Value<'static>> {
     (!is_too_small).then_some(if *to == ColumnType::Float { Value::Float(value as f32) } else { Value::Double(value) })
 }
 
-/// A table reads a number as a time since 1970, but SQL does not. Eight digits are a date.
+/// Parses a timestamp. Unlike a table, SQL does not read a number as an epoch time. Eight digits are a date.
 fn parse_instant(text: &str) -> Option<i128> {
     let parse = |text: &str| timestamps::parse_instant(text.as_bytes(), &Conventions::default()).ok();
     let (seconds, nanos) = match text.parse::<f64>() {
@@ -177,7 +177,7 @@ pub(crate) fn parse_hex(text: &str) -> Option<Vec<u8>> {
     digits.chunks(2).map(|pair| Some((pair[0] * 16 + pair.get(1)?) as u8)).collect()
 }
 
-/// `\x` and hex digits, or text in which `\\` and `\ooo` stand for bytes.
+/// Parses `\x` followed by hex digits, or text in which `\\` and `\ooo` stand for bytes.
 pub(crate) fn parse_bytes(text: &str) -> Option<Vec<u8>> {
     if let Some(digits) = text.strip_prefix("\\x") {
         return parse_hex(digits);
@@ -192,7 +192,7 @@ pub(crate) fn parse_bytes(text: &str) -> Option<Vec<u8>> {
     Some([&bytes, rest.as_bytes()].concat())
 }
 
-/// `{a,"b c",NULL}`, as an array of text.
+/// Parses `{a,"b c",NULL}` as an array of text.
 fn parse_array(text: &str) -> Option<Value<'static>> {
     let (mut rest, mut items) = (text.strip_prefix('{')?.strip_suffix('}')?.trim_ascii(), Vec::new());
     while !rest.is_empty() {

@@ -1,4 +1,4 @@
-//! The type in which values of two types meet, as in a comparison, a CASE or a UNION.
+//! Finds the common type of two types, as needed by a comparison, a CASE or a UNION.
 
 use logmill_formats::{Column, ColumnType};
 
@@ -16,13 +16,13 @@ pub fn digits_of(kind: &ColumnType) -> Option<(u8, u8)> {
     }
 }
 
-/// A decimal with so many digits before the point, or with as many as there is room for.
+/// Returns a decimal type with `whole_digits` digits before the point, or with as many as fit.
 pub(crate) fn decimal_type(whole_digits: u8, scale: u8) -> ColumnType {
     let scale = scale.min(MAX_PRECISION);
     ColumnType::Decimal { precision: (whole_digits + scale).clamp(1, MAX_PRECISION), scale }
 }
 
-/// `None` if neither becomes the other without a cast.
+/// Returns the type that both convert to implicitly, or `None` if an explicit cast is needed.
 pub fn common_type(a: &ColumnType, b: &ColumnType) -> Option<ColumnType> {
     use ColumnType::*;
     Some(match (a, b) {

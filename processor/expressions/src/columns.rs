@@ -22,7 +22,7 @@ fn primitive<'a, T: ArrowPrimitiveType>(
     Box::new(move |row| value(values[row]))
 }
 
-/// The array must have the type that [`ColumnType::arrow`] gives for `kind`.
+/// Returns a reader for `array`, which must have the type that `ColumnType::arrow` gives for `kind`.
 pub(crate) fn reader<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Reader<'a> {
     let instant = |unit: i128| move |count: i64| Value::Timestamp(i128::from(count) * unit);
     let present: Reader<'a> = match kind {
@@ -82,7 +82,7 @@ pub fn constant_of<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Value<'a> 
     reader(array, kind)(0)
 }
 
-/// Adds a value that has been cast to the builder's type. `text_room` counts the text that has been added.
+/// Appends a value that has been cast to the builder's type. Any text is deducted from `text_room`.
 pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_room: &mut usize) -> Result<()> {
     match value {
         Value::Null => builder.push_null(),

@@ -1,4 +1,4 @@
-//! Exact numbers of up to 38 digits. Whatever must be rounded is rounded half away from zero.
+//! Implements exact numbers of up to 38 digits. All rounding is half away from zero.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -16,7 +16,7 @@ pub struct Decimal {
     pub scale: u8,
 }
 
-/// `None` if it has more than 76 digits.
+/// Returns ten to the power of `exponent`, or `None` if that has more than 76 digits.
 fn power_of_ten(exponent: u32) -> Option<i256> {
     10i128.checked_pow(exponent).map(i256::from_i128).or_else(|| i256::from_i128(10).checked_pow(exponent))
 }
@@ -32,7 +32,7 @@ impl Decimal {
         Self { unscaled: unscaled.into(), scale: 0 }
     }
 
-    /// The number with just the digits that it is written with. `None` unless it is a number of up to 38 digits.
+    /// Parses a number at the scale that it is written with. Returns `None` unless it is a number of up to 38 digits.
     pub fn parse(text: &str) -> Option<Self> {
         let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
         let decimals = digits.split_once('.').map_or(0, |(_, fraction)| fraction.len() as i64);
@@ -57,7 +57,7 @@ impl Decimal {
         self.unscaled.unsigned_abs() < 10u128.pow(precision.into())
     }
 
-    /// Its digits at a scale that is at least its own.
+    /// Returns the unscaled value at `scale`, which must be at least the number's own scale.
     fn widened(self, scale: u8) -> i256 {
         i256::from_i128(self.unscaled).wrapping_mul(i256::from_i128(10i128.pow((scale - self.scale).into())))
     }
@@ -89,14 +89,14 @@ impl Decimal {
         Self::narrowed(product, self.scale + other.scale, scale)
     }
 
-    /// `scale` must be at least its own.
+    /// Divides to `scale` digits after the point. `scale` must be at least the dividend's scale.
     pub(crate) fn divided_by(self, other: Self, scale: u8) -> Option<Self> {
         let shift = power_of_ten((scale - self.scale + other.scale).into())?;
         let dividend = i256::from_i128(self.unscaled).checked_mul(shift)?;
         Self::narrowed(rounded_quotient(dividend, i256::from_i128(other.unscaled))?, scale, scale)
     }
 
-    /// How often the other fits into it, toward zero.
+    /// Divides by `other`, and truncates the quotient toward zero.
     pub(crate) fn whole_quotient(self, other: Self) -> Option<Self> {
         let scale = self.scale.max(other.scale);
         Self::narrowed(self.widened(scale).checked_div(other.widened(scale))?, 0, 0)
@@ -107,8 +107,8 @@ impl Decimal {
         Self::narrowed(self.widened(scale).checked_rem(other.widened(scale))?, scale, scale)
     }
 
-    /// Keeps so many digits after the point, or with a negative count clears some before it. `rounding` is given the
-    /// digits that go and the unit of the last that stays, and says how many such units to add.
+    /// Keeps `digits` digits after the point. A negative count zeroes digits before the point. `rounding` receives the
+    /// dropped part and the unit of the last kept digit, and returns how many such units to add.
     pub(crate) fn cut(self, digits: i64, rounding: fn(i128, i128) -> i128) -> Option<Self> {
         let dropped = i64::from(self.scale).saturating_sub(digits).clamp(0, 39) as u32;
         let Some(unit) = 10i128.checked_pow(dropped) else { return Some(Self::whole(0)) };

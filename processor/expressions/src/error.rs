@@ -1,4 +1,4 @@
-//! Why a function has no result.
+//! The error that a function call can fail with.
 
 use std::fmt::Display;
 
@@ -8,7 +8,7 @@ const QUOTED_CHARS: usize = 60;
 #[derive(Clone, Debug)]
 pub struct Error {
     pub message: String,
-    /// The fault is in a pattern, a unit or a like argument, so the call would fail for every row.
+    /// Whether the fault is in a setting such as a pattern or a unit, so that the call would fail for every row.
     pub is_misuse: bool,
 }
 

@@ -1,12 +1,12 @@
-//! A float as PostgreSQL writes it: the shortest digits that read back as the same number.
+//! Formats a float as PostgreSQL does: with the shortest digits that parse back to the same number.
 //!
-//! Rust's own shortest digits differ in two rare cases. PostgreSQL takes the even one of two that are equally near, and it
-//! never takes digits that lie exactly between two floats.
+//! Rust's own shortest digits differ in two rare cases. PostgreSQL takes the even one of two candidates that are
+//! equally near, and it never takes digits that lie exactly between two floats.
 
 use std::fmt::{Display, LowerExp};
 use std::str::FromStr;
 
-/// Of a number such as `-1.25e3`: its digits, how many they are, and its exponent.
+/// Splits a number such as `-1.25e3` into its digits, their count and its exponent.
 fn parts(scientific: &str) -> Option<(u64, usize, i32)> {
     let (mantissa, exponent) = scientific.split_once('e')?;
     let digits = mantissa.replace(['-', '.'], "");
@@ -23,7 +23,7 @@ fn is_well_inside<T: FromStr + PartialEq>(scientific: &str, value: &T) -> bool {
         .all(|(digits, rest)| format!("{sign}{digits}{rest}e{exponent}").parse().is_ok_and(|it: T| it == *value))
 }
 
-/// The type holds any number of `sure_digits` digits. A number with more before its point is written with an exponent.
+/// Formats a float whose type has `sure_digits` reliable digits. With more before the point, it uses an exponent.
 pub(crate) fn float_text<T: Display + LowerExp + FromStr + PartialEq>(value: T, sure_digits: usize) -> String {
     let shortest = format!("{value:e}");
     let Some((_, count, exponent)) = parts(&shortest) else { return shortest.replace("inf", "Infinity") };

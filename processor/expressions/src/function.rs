@@ -1,4 +1,4 @@
-//! A function with one list of parameters, and the library that has them all.
+//! Defines `Function`, which is one overload of a SQL function, and the `Library` that holds them all.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,7 +29,7 @@ impl<'a> Deref for Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    /// The result can borrow from it.
+    /// Returns a text argument, which the function's result can borrow from.
     pub fn text(self, at: usize) -> &'a str {
         self.values[at].text()
     }
@@ -43,7 +43,7 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// An argument, as it is known before any row has come.
+/// What is known about an argument at planning time.
 pub struct Operand<'a> {
     pub kind: &'a ColumnType,
     pub constant: Option<Value<'a>>,
@@ -53,16 +53,16 @@ type Body = for<'a> fn(Arguments<'a>) -> Result<Value<'a>>;
 type TypeRule = fn(&[Operand<'_>]) -> Result<ColumnType>;
 
 pub struct Function {
-    /// Such as `round(decimal, int?)`. Stored plans name a function by it, so it must never change.
+    /// The overload's id, such as `round(decimal, int?)`. Stored plans refer to it, so it must never change.
     pub id: String,
     pub name: &'static str,
     parameters: Vec<Parameter>,
     required: usize,
-    /// Its last parameter can be repeated.
+    /// Whether the last parameter can be repeated.
     is_variadic: bool,
     returns: &'static str,
     type_rule: Option<TypeRule>,
-    /// Any NULL argument makes the result NULL.
+    /// Whether any NULL argument makes the result NULL.
     pub is_strict: bool,
     body: Body,
 }
@@ -74,7 +74,7 @@ impl fmt::Debug for Function {
 }
 
 impl Function {
-    /// Has its body see NULL arguments.
+    /// Makes the function non-strict, so that its body receives NULL arguments.
     pub(crate) fn taking_nulls(&mut self) -> &mut Self {
         self.is_strict = false;
         self
@@ -89,7 +89,7 @@ impl Function {
         &self.parameters[at.min(self.parameters.len() - 1)]
     }
 
-    /// `None` for a function whose caller gives the type, as that of a cast does.
+    /// Returns the result type, or `None` if the caller supplies it, as for a cast.
     pub fn return_type(&self, operands: &[Operand<'_>]) -> Option<Result<ColumnType>> {
         let element = || {
             operands.iter().enumerate().find_map(|(at, operand)| match (self.parameter(at), operand.kind) {
@@ -118,8 +118,8 @@ impl Function {
         (self.body)(Arguments { values: &values, returns }).err().filter(|error| error.is_misuse).map_or(Ok(()), Err)
     }
 
-    /// An array of one row stands for all rows. Each has a type that [`ColumnType::arrow`] gives. It fails rather
-    /// than make more than `text_room` bytes of text.
+    /// Evaluates the function over `rows` rows. A one-row array is a constant. Each array must have a type that
+    /// `ColumnType::arrow` gives. The call fails rather than produce more than `text_room` bytes of text.
     pub fn evaluate(
         &self,
         arrays: &[ArrayRef],
@@ -177,9 +177,9 @@ fn sample(kind: &ColumnType) -> Value<'static> {
 pub struct Library(BTreeMap<&'static str, Vec<Function>>);
 
 impl Library {
-    /// A signature is such as `lpad(string, int, string?) -> string`. `?` marks an optional parameter, and `...` one that
-    /// can be repeated. The result is a type, `same` for that of the first argument, or `_` if a rule gives it.
-    /// A name with a space in it, or of symbols, cannot be called as a function.
+    /// Adds an overload with a signature such as `lpad(string, int, string?) -> string`. `?` marks an optional
+    /// parameter and `...` a repeatable one. The result is a type, `same` for the first argument's, or `_` if a rule
+    /// gives it. A name that has a space in it, or consists of symbols, cannot be called as a function.
     pub(crate) fn add(&mut self, signature: &'static str, body: Body) -> &mut Function {
         let (head, returns) = signature.rsplit_once(" -> ").expect("a signature has a result");
         let (name, list) = head.trim_end_matches(')').split_once('(').expect("a signature has brackets");
@@ -210,7 +210,7 @@ impl Library {
         self.named(id.split_once('(')?.0).iter().find(|function| function.id == id)
     }
 
-    /// The function of that name which takes these arguments with the least conversion. `None` is a literal without a type.
+    /// Picks the overload that needs the least conversion of these arguments. `None` is an untyped literal.
     pub fn resolve(&self, name: &str, given: &[Option<&ColumnType>]) -> Option<&Function> {
         let costs = self.named(name).iter().filter_map(|function| Some((function.cost(given)?, function)));
         costs.min_by_key(|(cost, _)| *cost).map(|(_, function)| function)

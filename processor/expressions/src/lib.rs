@@ -1,7 +1,7 @@
 //! SQL's operators, casts and scalar functions.
 //!
-//! Whatever PostgreSQL has gives PostgreSQL's answer, in a session whose time zone is UTC. Names that only Flink has
-//! give Flink's. `tests/oracle` compares them with the real systems.
+//! A function that PostgreSQL has returns what PostgreSQL does in a UTC session. A function that only Flink has returns
+//! what Flink does. `tests/oracle` compares them with the real systems.
 //!
 //! To add a function, add its signature and its body to a file in `functions`.
 

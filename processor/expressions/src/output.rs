@@ -19,7 +19,7 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
         .collect()
 }
 
-/// The date, then `rest`, and then the era if it is not ours.
+/// Formats the date, then `rest`, and then ` BC` if the year is before 1.
 fn dated(nanos: i128, rest: &str) -> Result<String> {
     let date = civil(nanos)?;
     let (year, era) = (counted_year(date.year()).abs(), if date.year() <= 0 { " BC" } else { "" });
@@ -67,7 +67,7 @@ pub(crate) fn listed(opener: char, items: impl Iterator<Item = Result<String>>, 
 }
 
 impl Value<'_> {
-    /// NULL is empty, and a boolean is `t` or `f`.
+    /// Formats the value as text. NULL is empty, and a boolean is `t` or `f`.
     pub fn to_text(&self) -> Result<Cow<'_, str>> {
         Ok(Cow::Owned(match self {
             Self::Null | Self::Text(_) | Self::Json(_) => return Ok(self.text().into()),

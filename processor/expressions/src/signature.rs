@@ -6,13 +6,13 @@ use crate::Decimal;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Parameter {
-    /// This type in any size, or one that SQL converts to it without a cast.
+    /// Accepts this type in any size, or a type that SQL converts to it implicitly.
     Of(ColumnType),
     /// Text that says what the function does, such as a pattern, a unit or a zone.
     Setting,
     Any,
     AnyMap,
-    /// All of a call's elements, and those of its `T[]` arguments, are cast to one type.
+    /// A `T` parameter. All `T` arguments of a call, and the elements of its `T[]` arguments, are cast to one type.
     Element,
     Elements,
 }
@@ -51,7 +51,7 @@ impl Parameter {
         })
     }
 
-    /// What it costs to pass an argument of this type. `None` if that takes a cast.
+    /// Returns the conversion cost of an argument of this type, or `None` if it needs an explicit cast.
     pub(crate) fn cost(&self, given: &ColumnType) -> Option<u32> {
         use ColumnType::*;
         let wanted = match self {
@@ -72,7 +72,7 @@ impl Parameter {
         }
     }
 
-    /// The same for a string literal or a NULL, which has no type yet. It prefers text, and then another argument's type.
+    /// Like `cost`, for an untyped string literal or NULL. It prefers text, and then another argument's type.
     pub(crate) fn cost_of_literal<'a>(&self, mut others: impl Iterator<Item = &'a ColumnType>) -> u32 {
         match self {
             Self::Setting | Self::Of(ColumnType::String) => 0,

@@ -1,4 +1,4 @@
-//! One value of any type, as functions take and give it.
+//! Defines `Value`, a single SQL value of any type, which functions take and return.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -32,7 +32,7 @@ pub enum Value<'a> {
     Row(&'a [Column], Vec<Value<'a>>),
 }
 
-/// Each accessor also reads the types that SQL converts to its own without a cast. A signature admits no others.
+/// Each accessor also reads the types that SQL converts implicitly to the accessor's type. Signatures admit no others.
 impl<'a> Value<'a> {
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
@@ -84,7 +84,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A NULL array has none.
+    /// Returns an array's elements. A NULL array has none.
     pub fn items(&self) -> &[Value<'a>] {
         if let Self::Array(items) = self { items } else { &[] }
     }
@@ -116,7 +116,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// `IS NOT DISTINCT FROM`.
+    /// Compares as `IS NOT DISTINCT FROM` does.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         self.compare(other).is_eq()
     }

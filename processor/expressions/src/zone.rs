@@ -12,7 +12,7 @@ use crate::error::{Error, Result, quoted};
 /// The zone database lists clock changes up to this year. Later years follow the same rules.
 const LAST_LISTED_YEAR: i32 = 2099;
 
-/// Each is a fixed number of hours east of UTC, also where a zone has the same name.
+/// Zone abbreviations with their hours east of UTC. Each is a fixed offset, even if a zone has the same name.
 const ABBREVIATIONS: [(&str, i32); 22] = [
     ("z", 0),
     ("wet", 0),
@@ -50,7 +50,7 @@ pub(crate) enum Zone {
     Region(Tz),
 }
 
-/// The seconds in `+2`, `-03:30` or `UTC+2`.
+/// Parses an offset such as `+2`, `-03:30` or `UTC+2` into seconds.
 pub(crate) fn written_offset(name: &str) -> Option<i32> {
     let offset = name.trim_start_matches(|letter: char| letter.is_ascii_alphabetic());
     let (hours, minutes) = offset.split_once(':').unwrap_or((offset, "0"));
@@ -59,7 +59,7 @@ pub(crate) fn written_offset(name: &str) -> Option<i32> {
 }
 
 impl Zone {
-    /// An offset counts westward, as POSIX and PostgreSQL have it. So `UTC+2` is two hours behind UTC.
+    /// Parses a zone name. As in POSIX and PostgreSQL, offsets count westward, so `UTC+2` is two hours behind UTC.
     pub fn named(name: &str) -> Result<Self> {
         let known = NAMED.get(&name.to_ascii_lowercase()).copied();
         known.or_else(|| written_offset(name).map(|west| Self::Fixed(-west))).ok_or_else(|| {
@@ -67,7 +67,7 @@ impl Zone {
         })
     }
 
-    /// How far its clocks are ahead of UTC at an instant.
+    /// Returns how far local time is ahead of UTC at an instant.
     fn offset(self, instant: i128) -> Result<i128> {
         let zone = match self {
             Self::Fixed(seconds) => return Ok(i128::from(seconds) * SECOND),
@@ -84,12 +84,12 @@ impl Zone {
         Ok(i128::from(zone.offset_from_utc_datetime(&time).fix().local_minus_utc()) * SECOND)
     }
 
-    /// What its clocks show at an instant.
+    /// Converts an instant to local time.
     pub fn clock_time(self, instant: i128) -> Result<i128> {
         Ok(instant + self.offset(instant)?)
     }
 
-    /// When its clocks show this. A time that comes twice is the later, and one that is skipped has the earlier offset.
+    /// Converts local time to an instant. A repeated time takes the later one, and a skipped time the earlier offset.
     pub fn instant(self, clock_time: i128) -> Result<i128> {
         let (before, after) = (self.offset(clock_time - DAY)?, self.offset(clock_time + DAY)?);
         Ok(clock_time - if before == after || self.offset(clock_time - after)? == after { after } else { before })

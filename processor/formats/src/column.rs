@@ -19,7 +19,7 @@ use logmill_text::timestamps::{self, Instant, WRITABLE_SECONDS};
 
 use crate::{ColumnType, Conventions, map_array};
 
-/// The first so many values say how much room the others will need.
+/// The first this many strings are used to estimate how much space the rest will need.
 const SAMPLED_TEXTS: usize = 16;
 
 enum Values {
@@ -76,7 +76,7 @@ impl ColumnBuilder {
         &self.kind
     }
 
-    /// How many values each of its rows takes room for, apart from the items of arrays and maps.
+    /// How many value slots each row occupies, not counting the items of arrays and maps.
     pub fn width(&self) -> usize {
         if let Values::Row(fields) = &self.values { fields.iter().map(Self::width).sum() } else { 1 }
     }
@@ -132,7 +132,7 @@ impl ColumnBuilder {
         self.valid.append_non_null();
     }
 
-    /// Adds the bytes of a string, of JSON, of a UUID or of BYTES, which must be valid for the type.
+    /// Adds a string, JSON, UUID or BYTES value. The bytes must be valid for the column's type.
     #[inline]
     pub fn push_bytes(&mut self, value: &[u8]) {
         match (&mut self.values, value.first_chunk()) {
@@ -146,7 +146,7 @@ impl ColumnBuilder {
         self.valid.append_non_null();
     }
 
-    /// Adds a value of a type that records hold in an encoding of its own.
+    /// Adds a BYTES, UUID, INTERVAL or JSON value from its text encoding. Returns `None` if the text is invalid.
     #[inline(never)]
     fn push_encoded(&mut self, text: &[u8]) -> Option<()> {
         match self.kind {
@@ -162,7 +162,7 @@ impl ColumnBuilder {
         Some(())
     }
 
-    /// Adds a value if it fits as it is, and says whether it did. Any other goes by way of its text.
+    /// Adds a binary value if it fits without conversion. If this returns false, the caller converts it through text.
     #[inline]
     pub fn push_binary(&mut self, datum: &Datum<'_>) -> bool {
         let kind = &self.kind;
@@ -183,12 +183,12 @@ impl ColumnBuilder {
         true
     }
 
-    /// Adds a value that came as text, where a number may be written the table's own way.
+    /// Adds a value that arrived as text, in which a number may use the table's `decimal_separator`.
     #[inline]
     pub fn push_text(&mut self, text: &[u8], conventions: &Conventions) -> Result<(), String> {
         match conventions.decimal_separator {
             Some(separator) if self.kind.is_number() => self.push_grouped(text.trim_ascii(), separator, conventions),
-            // It would be 12 or 12,000, and either fits.
+            // Text such as `12.000` could mean 12 or 12,000, and both fit an integer column.
             None if let [b'1'..=b'9' | b'-', .., b'.', b'0', b'0', b'0'] = text
                 && greatest(&self.kind).is_some()
                 && numbers::ungrouped(text, b',').is_some() =>
@@ -208,7 +208,7 @@ impl ColumnBuilder {
         }
     }
 
-    /// On failure it adds nothing, and says what is wrong with the value.
+    /// Parses and adds a value. On failure it adds nothing, and returns what is wrong with the value.
     #[inline]
     pub fn push(&mut self, text: &[u8], conventions: &Conventions) -> Result<(), String> {
         let (kind, trimmed) = (&self.kind, text.trim_ascii());
@@ -307,7 +307,7 @@ impl ColumnBuilder {
     }
 }
 
-/// Each value has been checked to fit.
+/// Narrows the values to `data_type`. Each has already been checked to fit.
 fn integers(values: Vec<i64>, nulls: Option<NullBuffer>, data_type: &DataType) -> ArrayRef {
     let wide = Int64Array::new(values.into(), nulls);
     fn same<T: ArrowPrimitiveType<Native = i64>>(wide: &Int64Array) -> Arc<PrimitiveArray<T>> {
@@ -331,7 +331,7 @@ fn does_not_fit(kind: &ColumnType) -> String {
     format!("does not fit {kind}")
 }
 
-/// The greatest value of a type of whole numbers.
+/// The maximum value of an integer type, or `None` for any other type.
 #[inline]
 fn greatest(kind: &ColumnType) -> Option<i64> {
     match kind {
@@ -348,7 +348,7 @@ fn fits(kind: &ColumnType, value: i64) -> bool {
     greatest(kind).is_some_and(|max| (-max - 1..=max).contains(&value))
 }
 
-/// Digits beyond the column's are cut. Each arm divides by a constant, which is several times faster.
+/// Converts an instant, truncating to `digits`. Each arm divides by a constant, which is several times faster.
 #[inline]
 fn timestamp((seconds, nanos): Instant, digits: u8) -> Option<i64> {
     let nanos = if matches!(digits, 3 | 6 | 9) { nanos } else { nanos - nanos % 10u32.pow(9 - u32::from(digits)) };

@@ -1,4 +1,4 @@
-//! One row of CSV in each record, with no header. A nested value is its JSON.
+//! The CSV format: one row per record, with no header. A nested value is written as JSON.
 
 use logmill_schemas::Fault;
 use logmill_text::csv::{read_row, write_field};
@@ -13,7 +13,7 @@ pub(crate) struct Decoder {
     rows: Rows,
     delimiter: u8,
     field_count: usize,
-    /// Of each column.
+    /// The CSV field index of each column.
     positions: Vec<Option<usize>>,
 }
 

@@ -1,4 +1,4 @@
-//! The values and the keys of records to Arrow columns, in whichever format their table has.
+//! Decodes the values and keys of records into Arrow columns, in their table's format.
 
 use std::borrow::Cow;
 
@@ -21,7 +21,7 @@ enum Reader {
     Debezium { events: Box<Events>, rows: json::Decoder, wants_before: bool, takes_notes: bool },
 }
 
-/// Decodes objects, of which some could not be made.
+/// Decodes JSON objects. An `Err` entry becomes a refused row with that reason.
 fn decode_objects(decoder: &mut json::Decoder, objects: Vec<Result<Option<impl AsRef<[u8]>>, String>>) -> Decoded {
     let mut decoded = decoder.decode(objects.iter().map(|object| Some(object.as_ref().ok()?.as_ref()?.as_ref())));
     decoded.refused.extend(objects.into_iter().enumerate().filter_map(|(row, object)| Some((row, object.err()?))));
@@ -54,7 +54,7 @@ impl ValueDecoder {
         })
     }
 
-    /// Each column that goes by its name, and whether any record so far has had a field for it.
+    /// Lists the columns that are matched by name, each with whether any record so far has had a field for it.
     pub fn fields_found(&self) -> Vec<(&Column, bool)> {
         match &self.0 {
             Reader::Json { rows, .. } | Reader::Debezium { rows, .. } => rows.fields_found(),
@@ -63,7 +63,7 @@ impl ValueDecoder {
         }
     }
 
-    /// Has it give the row that a change event deletes. Only an event without that row then counts among the deletes.
+    /// Makes the decoder return the row that a change event deletes. Only events without one are then in `deletes`.
     pub fn with_deleted_rows(mut self) -> Self {
         if let Reader::Debezium { wants_before, .. } = &mut self.0 {
             *wants_before = true;
@@ -71,7 +71,7 @@ impl ValueDecoder {
         self
     }
 
-    /// Has it give [`EventNotes`], where it would refuse a truncation or an update that leaves a value out.
+    /// Makes the decoder report truncations and omitted values in [`EventNotes`], instead of refusing those events.
     pub fn with_event_notes(mut self) -> Self {
         if let Reader::Debezium { events, rows, takes_notes, .. } = &mut self.0 {
             let (columns, conventions) = events.columns();
@@ -130,7 +130,7 @@ impl ValueDecoder {
     }
 }
 
-/// Refuses those of these records that lack a required column, unless their update leaves it as it was.
+/// Refuses each of `records` that lacks a required column, unless its update left that column unchanged.
 fn refuse_missing(decoded: &mut Decoded, columns: &[Column], records: &[usize]) {
     for (column, values) in columns.iter().zip(decoded.rows.columns()).filter(|(column, _)| column.required) {
         let is_missing =
@@ -143,13 +143,13 @@ fn refuse_missing(decoded: &mut Decoded, columns: &[Column], records: &[usize]) 
 }
 
 pub struct KeyDecoder {
-    /// Of all the key's columns, though fewer may be decoded.
+    /// The names of all the key's columns, although fewer may be decoded.
     names: Vec<String>,
     format: Option<Format>,
-    /// Without a format of its own, a key is taken for what it looks like.
+    /// Whether a key without a declared format may be registry-framed. Its first bytes then decide.
     may_name_schema: bool,
     events: Option<Box<Events>>,
-    /// Present unless a job wrote the keys. Another producer's may be in an envelope, or an object that names its column.
+    /// Present unless a job wrote the keys. Other producers may wrap a key in an envelope or a one-field object.
     envelopes: Option<Box<Events>>,
     schemas: Schemas,
     rows: json::Decoder,
@@ -163,7 +163,7 @@ impl KeyDecoder {
         conventions: Conventions,
         names: Option<&FieldNames>,
     ) -> Self {
-        // Logmill writes a key's number in one way for all tables.
+        // Logmill writes numbers in keys the same way for all tables, whatever their `decimal_separator`.
         let conventions = Conventions { decimal_separator: None, ..conventions };
         Self {
             names: key.iter().map(|column| column.name.clone()).collect(),

@@ -1,4 +1,4 @@
-//! Rows and keys, from the JSON and the text that Logmill makes of them, to the format of their table.
+//! Encodes rows and keys in their table's format, from Logmill's internal JSON rows and text keys.
 
 use logmill_schemas::{Schemas, Shape, Writer};
 use logmill_text::json::{self, Kind, Member, Token};
@@ -11,7 +11,7 @@ pub struct Encoder {
     value: Part,
     key: Option<Part>,
     key_names: Vec<String>,
-    /// The key has one column, whose text is not a string's in JSON.
+    /// Whether the key is a single column whose text is a JSON value as it stands, without quotes.
     key_is_bare: bool,
     key_fields: Vec<String>,
     only_in_key: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Encoder {
 enum Part {
     Json,
     Csv(u8, Vec<String>),
-    /// Its schema may be of a lone value, and not of a record.
+    /// A registry-framed format. Its schema may describe a single value instead of a record.
     Framed {
         writer: Writer,
         is_record: bool,
@@ -61,7 +61,7 @@ fn members(object: &[u8]) -> Result<Vec<Member<'_>>, String> {
     json::members(object, true).ok_or_else(|| "it is not an object".to_owned())
 }
 
-/// Those members of an object that are among the names, or else those that are not.
+/// Keeps the object's members that are in `names` if `among` is true, and the other members if it is false.
 fn select(object: &[u8], names: &[String], among: bool) -> Result<Vec<u8>, String> {
     let is_named =
         |name: &Token<'_>| name.to_str().is_some_and(|name| names.iter().any(|own| json::is_like(own, &name)));
@@ -71,7 +71,7 @@ fn select(object: &[u8], names: &[String], among: bool) -> Result<Vec<u8>, Strin
 }
 
 impl Encoder {
-    /// Each of the layout's framings must have its schema.
+    /// Creates an encoder. Every `Framing` in the layout must have its `schema` set.
     pub fn new(layout: &Layout, key: &[Column], conventions: Conventions, registry: &Registry) -> Result<Self, String> {
         Ok(Self {
             value: Part::new(&layout.value, conventions, registry)?,
@@ -96,7 +96,7 @@ impl Encoder {
         self.value.write(&select(row, &self.only_in_key, false)?, &self.conventions)
     }
 
-    /// From the key's text if the table has a primary key, and otherwise from the row's `key_fields`.
+    /// Encodes the key from `text` if the table has a primary key, and otherwise from the row's `key_fields`.
     pub fn key(&self, text: Option<&[u8]>, row: Option<&[u8]>) -> Result<Option<Vec<u8>>, String> {
         let object = match (text, row) {
             (Some(text), _) if self.key.is_none() => return Ok(Some(text.to_vec())),

@@ -6,10 +6,10 @@ use logmill_text::json::write_string;
 
 use crate::json::{RowWriter, Unwritable};
 
-/// No UTF-8 text has this byte.
+/// Encodes a NULL key. This byte never occurs in UTF-8.
 pub(crate) const NULL_KEY: u8 = 0xff;
 
-/// A key of one column is that column's text, or the byte 0xFF for NULL. Any other is a compact JSON object.
+/// Writes keys. A one-column key is that column's text, or 0xFF for NULL. Any other key is a compact JSON object.
 pub struct KeyWriter<'a>(RowWriter<'a>);
 
 impl<'a> KeyWriter<'a> {
@@ -27,7 +27,7 @@ impl<'a> KeyWriter<'a> {
         Ok(())
     }
 
-    /// A key of the columns `names`, as a JSON object that a decoder can read.
+    /// Converts a key of the columns `names` to a JSON object that a decoder can read.
     pub(crate) fn as_object(names: &[String], key: &[u8]) -> Vec<u8> {
         let [name] = names else { return key.to_vec() };
         let mut object = vec![b'{'];

@@ -1,4 +1,4 @@
-//! How a table's rows lie in its records. It is stored with the table, and with each job that reads or writes it.
+//! How a table's rows are encoded in records. The layout is stored with the table and with each job that uses it.
 
 use logmill_types::registry::{SchemaId, SchemaKind};
 use serde::{Deserialize, Serialize};
@@ -9,11 +9,11 @@ use crate::{Column, EpochUnit};
 #[serde(deny_unknown_fields)]
 pub struct Layout {
     pub value: Format,
-    /// `None` is the key's text, as [`crate::KeyWriter`] has it.
+    /// The key's format. `None` means plain text, as [`crate::KeyWriter`] writes it.
     pub key: Option<Format>,
     /// The columns that are in the key, if any of them is not in the value.
     pub key_fields: Vec<Column>,
-    /// Those of them that are in the value too.
+    /// The names of the `key_fields` that are in the value too.
     pub in_both: Vec<String>,
 }
 
@@ -29,17 +29,17 @@ pub enum Format {
     /// Each record names its schema in the registry.
     Framed(Framing),
     Debezium {
-        /// `None` for JSON.
+        /// The Avro framing, or `None` for JSON.
         avro: Option<Framing>,
         decimals: Option<DecimalHandling>,
         primary_key: Vec<String>,
-        /// `None` in a table that the first release has stored, whose columns have the source's scales.
+        /// `None` for a table stored by the first release, whose columns have the same scales as the source.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         source: Option<SourceTypes>,
     },
 }
 
-/// What a change event without a schema does not say of its fields, by the name of each.
+/// The decimal scales and time units, by field name, that a change event without a schema does not carry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceTypes {
     pub scales: Vec<(String, i32)>,
@@ -50,9 +50,9 @@ pub struct SourceTypes {
 pub struct Framing {
     pub kind: SchemaKind,
     pub subject: String,
-    /// The only one of a Protobuf file that is read. Without it, any is read and the first is written.
+    /// The only Protobuf message type to read. With `None`, any type is read and the file's first is written.
     pub message: Option<String>,
-    /// The one that the columns go by, and that rows are written with.
+    /// The schema that defines the columns, and with which rows are written.
     pub schema: Option<SchemaId>,
 }
 
@@ -89,7 +89,7 @@ impl Format {
 }
 
 impl Layout {
-    /// JSON values under keys of text.
+    /// Whether this is the default layout: JSON values with text keys.
     pub fn is_plain(&self) -> bool {
         *self == Self::default()
     }

@@ -1,4 +1,4 @@
-//! Records to typed columns, and back.
+//! Converts records to typed Arrow columns and back.
 //!
 //! A value is never wrapped, rounded into range or made NULL to fit its column. Its record is refused, with the reason.
 

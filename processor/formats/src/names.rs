@@ -1,17 +1,17 @@
-//! Which column takes a field whose name is not exactly its own.
+//! Matches fields to columns when their names are not exactly equal.
 
 use logmill_text::json::{Likeness, is_like, likeness};
 use serde::{Deserialize, Serialize};
 
 use crate::Column;
 
-/// What a decoder must know of all of a table's columns, though it decodes only some.
+/// What a decoder needs to know about all of a table's columns, although it decodes only some.
 ///
-/// A decoder that has it also takes `Sold On` for `sold_on`, and opens Kafka Connect's envelope. One without it matches
-/// names only in any letter case.
+/// A decoder that has this also matches `Sold On` to `sold_on`, and unwraps Kafka Connect's envelope. Without it, names
+/// may differ only in letter case.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldNames {
-    /// The columns whose fields could be mistaken for something else.
+    /// The columns whose loose names clash with another column or with an envelope field.
     reserved: Vec<String>,
 }
 
@@ -26,13 +26,13 @@ impl FieldNames {
         Self { reserved: reserved.map(|(column, _)| column.name.clone()).collect() }
     }
 
-    /// A table that has a column for a part of the envelope reads the envelope itself.
+    /// Whether to unwrap envelopes. A table with a `schema` or `payload` column reads the envelope itself.
     pub(crate) fn opens_envelope(&self) -> bool {
         !self.reserved.iter().any(|name| ENVELOPE.iter().any(|part| is_like(name, part)))
     }
 }
 
-/// The column that takes the field. None does if another column of the table is as like it, or more so.
+/// Finds the column for a field. Returns `None` if another column of the table matches at least as closely.
 pub(crate) fn column_for(field: &str, columns: &[Column], names: Option<&FieldNames>) -> Option<(usize, Likeness)> {
     let least = if names.is_some() { Likeness::Loose } else { Likeness::OtherCase };
     let like = |name: &str| likeness(name, field).filter(|found| *found >= least);

@@ -7,34 +7,34 @@ use logmill_schemas::Fault;
 use crate::column::ColumnBuilder;
 use crate::{Column, Conventions, FieldNames};
 
-/// A field that a nested value leaves out still takes room in its column, so a small record could fill any memory.
+/// Limits the values per record byte. Omitted nested fields still take space, so a small record could exhaust memory.
 const VALUES_PER_BYTE: usize = 64;
 const SPARE_VALUES: usize = 4096;
 const MAX_VALUES: usize = 1 << 24;
 
-/// Likewise, a binary record gets text from its schema: names, symbols and defaults.
+/// Limits text in the same way, since a binary record gets names, symbols and defaults from its schema.
 const TEXT_PER_BYTE: usize = 64;
 const SPARE_TEXT_BYTES: usize = 16 << 10;
 
 pub struct Decoded {
-    /// One row for each record. That of a record which was absent, refused or a delete is all NULL.
+    /// One row for each record. The row is all NULL if the record was absent, refused or a delete.
     pub rows: RecordBatch,
-    /// The row and the reason, in order.
+    /// The index of each refused row with the reason, in order.
     pub refused: Vec<(usize, String)>,
-    /// The change events that delete a row, in order.
+    /// The indexes of the change events that delete a row, in order.
     pub deletes: Vec<usize>,
-    /// Empty unless the decoder follows change events.
+    /// Empty unless the decoder was set up with `with_event_notes`.
     pub events: EventNotes,
 }
 
-/// What change events say beyond their rows.
+/// The information in change events besides their rows.
 #[derive(Default)]
 pub struct EventNotes {
-    /// For each record, when the connector made it, in nanoseconds. It is zero if the record does not say.
+    /// For each record, the connector's timestamp in nanoseconds, or zero if the record has none.
     pub made_at: Vec<i64>,
-    /// The records that empty the table, in order. They count among the deletes too.
+    /// The records that truncate the table, in order. They count among the deletes too.
     pub truncations: Vec<usize>,
-    /// Each is a record and a column that its update leaves as it was, in order. The column is NULL in its row.
+    /// Pairs of a record and a column that its update left unchanged, in order. That column is NULL in the row.
     pub unchanged: Vec<(usize, String)>,
 }
 
@@ -49,7 +49,7 @@ impl EventNotes {
     }
 }
 
-/// What converting the values of one record needs.
+/// The settings and remaining budgets for converting one record's values.
 pub(crate) struct Context {
     pub conventions: Conventions,
     pub names: Option<FieldNames>,
@@ -90,7 +90,7 @@ impl Rows {
         Self { names, ..self }
     }
 
-    /// `read` adds one value to each column, or says why it cannot.
+    /// Builds one row per record. `read` must add one value to each column, or return why it cannot.
     #[inline]
     pub fn build<'a>(
         &self,

@@ -25,12 +25,12 @@ pub enum ColumnType {
     String,
     Date,
     Time,
-    /// An instant, with up to 9 digits of a second.
+    /// An instant, with up to 9 fractional-second digits.
     Timestamp {
         digits: u8,
     },
     Array(Arc<ColumnType>),
-    /// Its keys are not nested.
+    /// A map, whose key type must not be nested.
     Map(Arc<ColumnType>, Arc<ColumnType>),
     Row(Arc<[Column]>),
     Bytes,
@@ -48,7 +48,7 @@ fn map_field(entries: Fields) -> FieldRef {
     Arc::new(Field::new("entries", DataType::Struct(entries), false))
 }
 
-/// A column of maps, in the form that [`ColumnType::arrow`] names.
+/// Builds a column of maps with the Arrow type that [`ColumnType::arrow`] gives.
 pub fn map_array(
     offsets: OffsetBuffer<i32>,
     keys: ArrayRef,
@@ -61,7 +61,7 @@ pub fn map_array(
 }
 
 impl ColumnType {
-    /// Types are walked by recursion, also where a job's plan is read.
+    /// The limit on nesting. Types are walked recursively, including when a job's plan is read.
     pub const MAX_DEPTH: usize = 16;
 
     pub fn is_nested(&self) -> bool {
@@ -120,7 +120,7 @@ impl ColumnType {
         }
     }
 
-    /// The type that holds the values of an expression, if there is one.
+    /// The column type that can hold values of this Arrow type, if there is one.
     pub fn holding(data_type: &DataType) -> Option<Self> {
         Self::holding_within(data_type, Self::MAX_DEPTH)
     }
@@ -194,10 +194,10 @@ impl fmt::Display for ColumnType {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
-    /// As it was declared.
+    /// The column's name, as it was declared.
     pub name: String,
     pub kind: ColumnType,
-    /// A record without a value for it is refused.
+    /// Whether the column is NOT NULL, so that a record without a value for it is refused.
     pub required: bool,
 }
 

@@ -14,9 +14,9 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
-    /// For one event.
+    /// The CPU time allowed for one event.
     pub cpu: Millis,
-    /// For one instance.
+    /// The memory allowed for one instance.
     pub memory_bytes: u64,
 }
 
@@ -27,40 +27,40 @@ impl Default for Budget {
 }
 
 pub trait Sandbox: Send + Sync {
-    /// Fails unless it is a valid module that imports only what the host has. It blocks.
+    /// Compiles a module, blocking the thread. Fails if it is invalid or imports something that the host lacks.
     fn compile(&self, module: &[u8]) -> Result<Arc<dyn Code>>;
 }
 
 pub trait Code: Send + Sync {
     fn exports(&self) -> Vec<String>;
 
-    /// An error is the reason, to follow "it".
+    /// Creates an instance. An error is the reason why that failed, as text for the user.
     fn instance(&self, export: &str, budget: Budget) -> Result<Box<dyn Instance>, String>;
 }
 
 pub trait Instance: Send {
-    /// Lets it take events from `host`. After an error, which is the reason, it must be dropped.
+    /// Runs the instance on events from `host`. After an error, the instance must be dropped.
     fn run(&mut self, host: &mut dyn Host) -> Result<(), String>;
 
-    /// Whether it holds so much memory that a new one should take its place.
+    /// Whether the instance holds so much memory that it should be replaced.
     fn is_bloated(&self) -> bool {
         false
     }
 }
 
-/// Modules are named by their contents, so all nodes of a process can share them.
+/// The compiled modules, by content digest, so that all nodes in one process can share them.
 static LOADED: Mutex<BTreeMap<String, Weak<dyn Code>>> = Mutex::new(BTreeMap::new());
 
-/// Kept though nothing holds them, for a job that restarts or a query that is repeated.
+/// How many recent modules stay cached even when unused, for a job that restarts or a query that is repeated.
 const RECENT_MODULES: usize = 4;
 
-/// A module that was compiled by [`load`], and is still held.
+/// Returns a module that `load` has compiled and that is still in memory.
 pub fn loaded(digest: &str) -> Result<Arc<dyn Code>> {
     let code = LOADED.lock().get(digest).and_then(Weak::upgrade);
     code.ok_or_else(|| Error::internal(format!("module {digest} has not been loaded")))
 }
 
-/// It blocks. One module is compiled at a time, so that compiling leaves the other cores alone.
+/// Compiles a module unless it is cached. This blocks, and compiles one at a time to leave the other cores free.
 pub fn load(sandbox: &dyn Sandbox, digest: &str, module: &[u8]) -> Result<Arc<dyn Code>> {
     static RECENT: Mutex<VecDeque<Arc<dyn Code>>> = Mutex::new(VecDeque::new());
     if let Ok(code) = loaded(digest) {

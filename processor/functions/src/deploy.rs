@@ -1,4 +1,4 @@
-//! `job create` and `job replace`. Everything is checked first, and the catalog then changes once.
+//! Implements `job create` and `job replace`. Everything is validated first, and the catalog then changes once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ fn misfit(problem: String) -> Error {
 }
 
 impl Deployment<'_> {
-    /// Opens the processor, to hear what it declares. Also returns the change that stores its module.
+    /// Opens the processor to build a plan from what it declares. Also returns the change that stores its module.
     async fn plan(&self, mut config: BTreeMap<String, String>, mut options: Options) -> Result<(Plan, Vec<Change>)> {
         let DeployJobRequest { module, module_name, native, .. } = &self.request;
         for (name, text) in &self.request.options {
@@ -90,7 +90,7 @@ impl Deployment<'_> {
         Ok((plan, changes))
     }
 
-    /// A topic is for the input that it is given for, or else that of its own name, or else the next without one.
+    /// Assigns each topic to the input it is given for, else to the input of the same name, else to the next free one.
     fn input_topics(&self, inputs: &[InputDescription]) -> Result<Vec<String>> {
         let help = || format!("give one --from-topic for each of: {}", listed(inputs.iter().map(|input| &input.name)));
         if self.request.from_topics.len() != inputs.len() {
@@ -114,7 +114,7 @@ impl Deployment<'_> {
         }
     }
 
-    /// `known` has those of the job's last version.
+    /// Chooses a topic for each side output. `known` has the topics of the job's previous version.
     fn side_topics(&self, job: &str, description: &Description, known: BTreeMap<&String, &str>) -> Result<Vec<String>> {
         let (given, declared) = (&self.request.side_outputs, &description.side_outputs);
         if let Some(unknown) = given.keys().find(|name| !declared.contains(name)) {
@@ -125,7 +125,7 @@ impl Deployment<'_> {
         Ok(declared.iter().map(|name| topic(name).map_or_else(|| format!("{job}.{name}"), str::to_owned)).collect())
     }
 
-    /// Also adds the changes that create missing topics.
+    /// Builds the job's `Program`, and adds the changes that create missing output topics.
     fn program(
         &self,
         plan: &Plan,
@@ -201,7 +201,7 @@ impl Deployment<'_> {
         self.broker.begin(&self.caller, &job.name, goal, Some(job.revision), changes).await.map(Deployed::Begun)
     }
 
-    /// Fails unless the new version can go on from the old one's positions and state. Returns what the user should know.
+    /// Fails unless the new version can resume from the old one's positions and state. Returns notes for the user.
     fn compare(&self, job: &Job, old: &Plan, new: &Plan) -> Result<Vec<String>> {
         let DeployJobRequest { from_topics, to_topic, .. } = &self.request;
         let shape = |plan: &Plan| {

@@ -1,4 +1,4 @@
-//! Where each thing is in a task's state. This is a stored format.
+//! The key layout of a processor task's state. This is a stored format. The code calls a storage key a `place`.
 //!
 //! | first byte | then | value |
 //! | --- | --- | --- |
@@ -9,7 +9,7 @@
 //! | 5, an event that waits | its queue, a serial number, its task's shard, and the key's hash | the event |
 //! | 6, a metric | its name | this task's share |
 //!
-//! A state's part is the length and the bytes of its name, its kind, and the entry. A list's entries are serial numbers.
+//! A state's part is its name's length and bytes, its kind, and the entry. A list's entries are serial numbers.
 
 use logmill_processor::interface::{StateDescription, StateKind};
 use logmill_types::partitioner::key_hash;
@@ -24,7 +24,7 @@ pub(crate) const BROADCAST: u8 = 4;
 pub(crate) const WAITING: u8 = 5;
 pub(crate) const METRIC: u8 = 6;
 
-/// Of a key, and of a map's key.
+/// The size limit for an event's key and for a key within map state.
 pub(crate) const MAX_KEY_BYTES: usize = 16 << 10;
 
 const KINDS: [StateKind; 5] =
@@ -32,11 +32,11 @@ const KINDS: [StateKind; 5] =
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Notes {
-    /// The last that an item of a list, or a waiting event, was given.
+    /// The last serial number given to a list item or a waiting event.
     pub serial: u64,
-    /// Every table and broadcast has been read as far as it went when the job began.
+    /// Whether every table and broadcast input has been read up to the end it had when the job began.
     pub is_loaded: bool,
-    /// Some state may have a TTL.
+    /// Whether any state may have a TTL.
     pub expires: bool,
 }
 
@@ -47,7 +47,7 @@ pub(crate) fn put_key(out: &mut Vec<u8>, key: &[u8]) {
     out.extend_from_slice(key);
 }
 
-/// Puts what all of the state's entries begin with.
+/// Appends the key prefix that all entries of this state share.
 pub(crate) fn put_state(out: &mut Vec<u8>, key: &[u8], state: &StateDescription) {
     match state.kind {
         StateKind::Task => out.push(TASK),
@@ -59,7 +59,7 @@ pub(crate) fn put_state(out: &mut Vec<u8>, key: &[u8], state: &StateDescription)
     out.push(state.kind as u8);
 }
 
-/// The state's name and kind, and the entry.
+/// Parses a storage key into the state's name and kind, and the entry.
 pub(crate) fn parse_state(place: &[u8]) -> Option<((&str, StateKind), &[u8])> {
     let mut rest = match place {
         [KEYED, _, _, _, _, high, low, rest @ ..] => rest.get(u16::from_be_bytes([*high, *low]).into()..)?,
@@ -70,7 +70,7 @@ pub(crate) fn parse_state(place: &[u8]) -> Option<((&str, StateKind), &[u8])> {
     Some(((name, *KINDS.get(usize::from(*rest.split_off_first()?))?), rest))
 }
 
-/// The least key after all that begin with `prefix`, whose last byte is not 255.
+/// Returns the first key after all keys that start with `prefix`. The last byte of `prefix` must not be 255.
 pub(crate) fn end_of(prefix: &[u8]) -> Vec<u8> {
     let mut end = prefix.to_vec();
     end.last_mut().into_iter().for_each(|last| *last += 1);
@@ -85,12 +85,12 @@ pub(crate) fn timer(by_clock: bool, time: Millis, key: &[u8]) -> Vec<u8> {
     [&timers_from(by_clock, time)[..], &key_hash(key).to_be_bytes(), key].concat()
 }
 
-/// Its time and its key.
+/// Parses a timer's storage key into its time and its key.
 pub(crate) fn parse_timer(place: &[u8]) -> Option<(Millis, &[u8])> {
     Some((Millis::from_be_bytes(*place.get(2..)?.first_chunk()?) ^ Millis::MIN, place.get(14..)?))
 }
 
-/// Of the key that the entry belongs to. `None` if every task needs it.
+/// Returns the hash of the key that the entry belongs to, or `None` if every task needs the entry.
 pub(crate) fn hash(place: &[u8]) -> Option<u32> {
     let at = match *place.first()? {
         KEYED => 1,
@@ -102,7 +102,7 @@ pub(crate) fn hash(place: &[u8]) -> Option<u32> {
     place.get(at..)?.first_chunk().copied().map(u32::from_be_bytes)
 }
 
-/// 0 and the value, or 1, when it expires, and the value.
+/// Encodes a stored value: 0 and the value, or 1, the expiry time and the value.
 pub(crate) fn stored(value: &[u8], expires_at: Option<Millis>) -> Vec<u8> {
     match expires_at {
         None => [&[0], value].concat(),

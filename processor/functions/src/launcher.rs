@@ -9,7 +9,7 @@ use logmill_types::{Error, Result};
 use crate::scalar::ScalarCalls;
 use crate::{Budget, Code, Instance};
 
-/// Makes open instances of one processor.
+/// Creates and opens instances of one processor.
 pub(crate) struct Launcher {
     code: Arc<dyn Code>,
     config: Vec<u8>,

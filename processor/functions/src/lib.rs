@@ -1,4 +1,4 @@
-//! Runs users' processors as jobs, natively or in a [`Sandbox`]. Both speak `logmill_processor::interface`.
+//! Runs user processors as jobs, natively or in a `Sandbox`. Both use `logmill_processor::interface`.
 
 mod call;
 mod code;

@@ -1,4 +1,4 @@
-//! What operations on a job, and readers of its state, ask of this engine.
+//! Lets job operations, such as rescale and replace, and state queries work on a processor's state.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,7 +47,7 @@ impl Migrator for FunctionEngine {
     }
 }
 
-/// No entry's key depends on the parallelism, so each is a piece as it is.
+/// No storage key depends on the parallelism, so a rescale moves each entry unchanged.
 struct Layout;
 
 impl StateMover for Layout {
@@ -84,7 +84,7 @@ impl StateLayout for Layout {
             Some(key) => keys::put_key(&mut prefix, key),
             None => prefix.push(BROADCAST),
         }
-        // The length of a name follows, which is less.
+        // The next byte of every key is the length of a state's name, which is below 255.
         prefix.clone().into()..[&prefix[..], &[u8::MAX]].concat().into()
     }
 

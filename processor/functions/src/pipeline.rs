@@ -1,4 +1,4 @@
-//! One task of a processor's job.
+//! The `Pipeline` that runs one task of a processor's job.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Instant;
@@ -58,7 +58,7 @@ impl FunctionPipeline {
         }
     }
 
-    /// Has the processor take all that `feed` gives. An instance that fails is replaced, and the next goes on.
+    /// Runs the processor on every event of `feed`. An instance that fails is replaced, and the new one continues.
     fn run(&mut self, feed: Feed<'_, '_, '_>, step: &mut StepBuilder) -> Result<(), Stop> {
         self.task.began.get_or_insert_with(Instant::now);
         let mut call = Call::new(&mut self.task, step, feed);
@@ -75,7 +75,7 @@ impl FunctionPipeline {
     }
 }
 
-/// A program that embeds the processor may have changed it. Its state is found by name, and may differ.
+/// Starts an instance. A rebuilt native processor may declare different state, but not different inputs or outputs.
 fn launch(launcher: &Launcher, known: &mut Description) -> Result<Box<dyn Instance>> {
     let (instance, description) = launcher.launch()?;
     check_description(&description).map_err(Error::invalid)?;

@@ -1,4 +1,4 @@
-//! What the catalog keeps of a processor's job. It is JSON, so a later version can add a field that has a default.
+//! The plan that the catalog stores for a processor's job. It is JSON, so later versions can add fields with defaults.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Budget;
 
-/// Of an input, a state, a side output or a metric.
+/// The longest name of an input, a state, a side output or a metric.
 const MAX_NAME_BYTES: usize = 64;
 const MAX_DECLARATIONS: usize = 256;
 
@@ -31,7 +31,7 @@ pub(crate) struct Plan {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Origin {
-    /// By its digest.
+    /// A WebAssembly module, identified by its digest.
     Wasm(String),
     Native(String),
 }

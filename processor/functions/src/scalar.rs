@@ -1,4 +1,4 @@
-//! Calls that have no state and one answer each: opening a processor, and the rows of a scalar function.
+//! Stateless calls with one answer each: opening a processor, and evaluating a scalar function on rows.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::{Budget, Code, Instance};
 
 type Answer = Result<Option<Vec<u8>>, String>;
 
-/// One call ends once its answers have this much.
+/// A run of the instance ends once its answers total this many bytes.
 const MAX_ANSWERED_BYTES: usize = 4 << 20;
 
 pub(crate) struct ScalarCalls<'a, 'e> {
@@ -22,7 +22,7 @@ pub(crate) struct ScalarCalls<'a, 'e> {
 }
 
 impl<'a, 'e> ScalarCalls<'a, 'e> {
-    /// Returns the answers up to the first failure, and whether the instance can go on.
+    /// Returns the answers up to the first failure, and whether the instance can be reused.
     pub fn run(instance: &mut dyn Instance, events: &'a mut dyn Iterator<Item = Event<'e>>) -> (Vec<Answer>, bool) {
         let mut calls = Self { events, answers: Vec::new(), bytes: 0 };
         let outcome = instance.run(&mut calls);
@@ -119,7 +119,7 @@ impl Host for ScalarCalls<'_, '_> {
     }
 }
 
-/// A function that SQL calls.
+/// A user-defined scalar function that SQL calls.
 pub struct Scalar {
     code: Arc<dyn Code>,
     export: String,
@@ -140,7 +140,7 @@ impl Scalar {
         Err(Error::invalid(format!("the module has no scalar function `{name}`")).with_help(help))
     }
 
-    /// Each row is a JSON array of arguments. It answers at least the first, with JSON, and stops at one that fails.
+    /// Evaluates rows, each a JSON array of arguments, to JSON. It answers at least one and stops at the first failure.
     pub fn call<'a>(&mut self, rows: impl Iterator<Item = &'a [u8]>) -> Vec<Answer> {
         let instance = self.instance.take().map_or_else(|| self.code.instance(&self.export, Budget::default()), Ok);
         let mut instance = match instance {

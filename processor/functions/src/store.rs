@@ -1,4 +1,4 @@
-//! A task's state behind a cache. A key that changes many times in a step is logged once, and an event can be undone.
+//! A write-back cache over a task's state. A key is logged once per step, and an event's writes can be undone.
 
 use bytes::Bytes;
 use hashbrown::HashMap;
@@ -9,19 +9,19 @@ use logmill_types::time::Millis;
 
 use crate::keys::{self, KEYED, TIMER};
 
-/// What a cached entry takes beside its bytes.
+/// The memory overhead of a cached entry, on top of its key and value.
 const SLOT_BYTES: usize = 160;
 
 /// A sweep looks at this many entries in a step, and then pauses.
 const SWEPT_AT_ONCE: usize = 1000;
 const SWEEP_PAUSE: Millis = 20;
 
-/// Between the end of one sweep and the next. A long one is followed by a rest of several times its length.
+/// The shortest pause between sweeps. After a long sweep, the pause is several times the sweep's duration.
 const LEAST_REST: Millis = 1000;
 
 struct Slot {
     value: Option<Bytes>,
-    /// The size of the value that the task's state has.
+    /// The size of the value in the underlying `State`, if there is one.
     stored: Option<usize>,
     is_dirty: bool,
 }
@@ -32,7 +32,7 @@ pub(crate) struct Store {
     bytes: usize,
     dirty: Vec<Bytes>,
     pub dirty_bytes: usize,
-    /// What the open event has replaced, oldest first.
+    /// The undo log: the values that the current event has overwritten, oldest first.
     replaced: Vec<(Bytes, Option<Bytes>)>,
 }
 
@@ -52,7 +52,7 @@ impl Store {
         Ok(value)
     }
 
-    /// The place must be cached. Returns it with what it held.
+    /// Replaces the value of a key, which must be cached. Returns the key and its previous value.
     fn swap(&mut self, place: &[u8], value: Option<Bytes>) -> Option<(Bytes, Option<Bytes>)> {
         let (place, slot) = self.slots.get_key_value_mut(place)?;
         let size = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
@@ -65,7 +65,7 @@ impl Store {
         Some((place.clone(), std::mem::replace(&mut slot.value, value)))
     }
 
-    /// `None` deletes.
+    /// Writes a value, or deletes the entry if `value` is `None`.
     pub fn put(&mut self, state: &State, place: &[u8], value: Option<Bytes>) -> Result<()> {
         if !self.slots.contains_key(place) {
             self.get(state, place)?;
@@ -75,13 +75,13 @@ impl Store {
         Ok(())
     }
 
-    /// For a place that has never been used.
+    /// Writes a key that has never been used, which saves a read.
     pub fn add(&mut self, state: &State, place: &[u8], value: Bytes) -> Result<()> {
         self.remember(place, None);
         self.put(state, place, Some(value))
     }
 
-    /// Deletes an entry that a scan has just given.
+    /// Deletes an entry that a scan has just returned.
     pub fn remove(&mut self, state: &State, (place, value): Entry) -> Result<()> {
         if !self.slots.contains_key(&place) {
             self.remember(&place, Some(value));
@@ -94,7 +94,7 @@ impl Store {
         state.scan(from, to, limit)
     }
 
-    /// Makes the changes so far final.
+    /// Clears the undo log, which makes the changes so far final.
     pub fn keep(&mut self) {
         self.replaced.clear();
     }
@@ -131,14 +131,14 @@ impl Store {
     }
 }
 
-/// Deletes expired state, which reads already skip, a little in each step.
+/// Deletes expired state, a little in each step. Reads already skip such state.
 #[derive(Default)]
 pub(crate) struct Sweeper {
-    /// When to go on. `None` if nothing expires.
+    /// When to sweep next, or `None` if nothing expires.
     pub wake_at: Option<Millis>,
-    /// Where the sweep that is under way stands, and when it began.
+    /// The next key of the running sweep, and when that sweep began.
     position: Option<(Vec<u8>, Millis)>,
-    /// The first expiry among what this sweep has left, and what has been written since it began.
+    /// The earliest expiry among the entries that this sweep has kept and those written since it began.
     first_expiry: Option<Millis>,
     rests_until: Millis,
 }

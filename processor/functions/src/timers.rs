@@ -1,4 +1,4 @@
-//! A task's timers of one kind, which its state holds in order of time.
+//! A task's event-time or processing-time timers, which its state stores in time order.
 
 use std::collections::VecDeque;
 
@@ -14,11 +14,11 @@ const READ_AT_ONCE: usize = 128;
 
 pub(crate) struct TimerQueue {
     by_clock: bool,
-    /// No timer is earlier. One that was cancelled or undone may have left it too low.
+    /// A lower bound on the earliest timer. It may be too low after a timer was cancelled or undone.
     pub first: Option<Millis>,
-    /// The first few, of which any may have been cancelled since.
+    /// The first few timers, prefetched. Any of them may have been cancelled since.
     ahead: VecDeque<Bytes>,
-    /// Reads go on from here, and so pass no deleted entry twice.
+    /// The key at which the next scan starts, so that scans do not step over the same deleted entries again.
     read_from: Vec<u8>,
 }
 
@@ -41,7 +41,7 @@ impl TimerQueue {
         Ok(())
     }
 
-    /// Removes the first, if its time is no later than `until`. Returns its place.
+    /// Removes the earliest timer if its time is no later than `until`, and returns its storage key.
     pub fn take_due(&mut self, store: &mut Store, state: &mut State, until: Option<Millis>) -> Result<Option<Bytes>> {
         while self.first.is_some() && self.first <= until.max(Some(Millis::MIN)) {
             if self.ahead.is_empty() {

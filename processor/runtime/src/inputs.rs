@@ -17,20 +17,20 @@ pub(crate) struct Input {
     pub rules: InputRules,
     pub progress: InputProgress,
     pub stop: Option<Offset>,
-    /// How far it is read while the job is drained.
+    /// The position up to which the partition is read while the job is being drained.
     pub held: Option<ReadTarget>,
-    /// When it was last found to have no unread record, unless one has come since.
+    /// When the task last found no unread record in the partition. The next record clears this.
     pub at_end_since: Option<Instant>,
-    /// Where it ended when the task began, if it is to be read that far before the watermark first moves.
+    /// For a preloaded input, its end offset at task start. The watermark first moves once that is reached.
     pub preload_to: Option<Offset>,
-    /// The watermark that its view has passed on, and the position from which that holds.
+    /// The watermark published by the upstream view, and the offset from which it applies.
     pub promised: Option<(ViewWatermark, Offset)>,
-    /// As the last proposed step left it.
+    /// The progress recorded in the last proposed step.
     logged: Option<InputProgress>,
 }
 
 impl Input {
-    /// A record has come.
+    /// Marks the partition as active because a record has arrived.
     pub fn wake(&mut self) {
         (self.at_end_since, self.progress.quiet) = (None, false);
     }
@@ -39,7 +39,7 @@ impl Input {
         self.preload_to.is_some_and(|end| self.progress.position < end) && !self.has_stopped()
     }
 
-    /// No record from here on is read.
+    /// The offset at which reading stops (exclusive).
     pub fn limit(&self) -> Offset {
         self.stop.into_iter().chain(self.held.map(|held| held.position)).min().unwrap_or(Offset::MAX)
     }
@@ -51,11 +51,11 @@ impl Input {
 
 pub(crate) struct Inputs {
     pub all: Vec<Input>,
-    /// Those with unread records, by watermark and then by how long they have waited.
+    /// The inputs with unread records, ordered by watermark and then by how long they have waited.
     readable: BTreeSet<(Millis, u64, usize)>,
     turns: u64,
     follows_watermark: bool,
-    /// Some input of the job is preloaded, here or in another task.
+    /// Whether any input of the job is preloaded, in this task or in another.
     preloads: bool,
 }
 
@@ -66,14 +66,14 @@ impl Inputs {
         for (at, (input, topic)) in spec.job.inputs.iter().zip(&spec.inputs).enumerate() {
             let rules = pipeline.input_rules(at);
             preloads |= rules.role == InputRole::Preloaded;
-            // A partition that was added must not take the watermark back, and so reopen closed windows.
+            // A newly added partition must not move the watermark back, which would reopen closed windows.
             let is_untimed = follows_watermark && rules.role != InputRole::Timed;
             let floor = progress.summary.signal.watermark.max(if is_untimed { UNTIMED } else { BEGINNING });
             for ((id, _), start) in topic.partitions().zip(&input.start).filter(|((_, shard), _)| *shard == spec.shard)
             {
                 let logged = progress.inputs.get(&id).copied();
                 let mut progress = logged.unwrap_or(InputProgress { floor, ..InputProgress::starting_at(*start) });
-                // Its table may have lost its timeout since.
+                // The table's idle timeout may have been removed since this progress was logged.
                 progress.quiet &= rules.event_time.is_some_and(|time| time.idle_timeout.is_some());
                 let here = ReadTarget { partition: id, position: progress.position, floor: BEGINNING };
                 all.push(Input {
@@ -114,7 +114,7 @@ impl Inputs {
         self.readable.take(&self.first_readable(pipeline)?).map(|(.., at)| at)
     }
 
-    /// What other tasks need to know. Unless output waits for the watermark, that is only whether the input has ended.
+    /// The watermark status for other tasks. If output does not wait for the watermark, it only reports end of input.
     pub fn signal(&self) -> WatermarkStatus {
         let of = |input: &Input| {
             let InputProgress { from_records, quiet, .. } = input.progress;

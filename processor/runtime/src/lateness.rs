@@ -1,7 +1,7 @@
-//! Decides, record by record, between processed, late and rejected.
+//! Decides whether each input record is processed, late or rejected.
 //!
-//! The decision uses only the record and those before it in its partition. So it does not depend on batching, speed
-//! or restarts, unless the partition's watermark was raised while it was quiet.
+//! The decision uses only the record and those before it in its partition. So it does not depend on batching, speed or
+//! restarts, unless the partition's watermark was raised while the partition was idle.
 
 use logmill_engine::Stop;
 use logmill_types::batch::RecordRef;
@@ -12,7 +12,7 @@ use logmill_types::units::format_duration;
 use crate::step_builder::Origin;
 use crate::{EventTimeRules, StepBuilder};
 
-/// What a pipeline found out about the time of a record that it can use.
+/// The time information that a pipeline extracted from a valid record.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timing {
     pub event_time: Option<Millis>,
@@ -24,12 +24,12 @@ pub struct LatenessFilter<'a> {
     pub(crate) origin: &'a Origin,
     pub(crate) progress: &'a mut InputProgress,
     pub(crate) rules: Option<EventTimeRules>,
-    /// Set at the record that fails the job. That one and all later ones stay unread.
+    /// Set when a record fails the job. That record and all later ones stay unread.
     pub(crate) stop: Option<Stop>,
 }
 
 impl LatenessFilter<'_> {
-    /// The position among the job's inputs of the one that the records come from.
+    /// The index of the job input that the records come from.
     pub fn input(&self) -> usize {
         self.origin.input
     }
@@ -44,7 +44,7 @@ impl LatenessFilter<'_> {
         input.record.offset < self.progress.position
     }
 
-    /// Accounts for the next record, and says whether to use it. An `Err` is the reason to reject it.
+    /// Counts the next record and returns whether to process it. An `Err` verdict gives the reason to reject it.
     #[inline]
     pub fn admit(
         &mut self,
@@ -73,8 +73,8 @@ impl LatenessFilter<'_> {
         }
     }
 
-    /// As [`LatenessFilter::admit`], for a record that may yet be rejected, here or by the task that it is sent to. Whoever has it
-    /// last accounts for it with [`StepBuilder::settle`].
+    /// Like `admit`, but for a record that may still be rejected, here or by the task that it is sent to. The last task
+    /// to handle the record counts it with `StepBuilder::settle`.
     #[inline]
     pub fn admit_unsettled(&mut self, input: &InputRecord<'_>, timing: Timing, step_builder: &mut StepBuilder) -> bool {
         let admitted = self.admit(input, Ok(timing), step_builder);
@@ -91,7 +91,7 @@ impl LatenessFilter<'_> {
         self.stop.is_some()
     }
 
-    /// Leaves what was admitted since `progress` unread, and ends the task once the records before it are committed.
+    /// Rewinds the partition to `progress`, and ends the task once the earlier records are committed.
     pub fn stop_at(&mut self, progress: InputProgress, stop: Stop) {
         (*self.progress, self.stop) = (progress, Some(stop));
     }
@@ -116,7 +116,7 @@ impl LatenessFilter<'_> {
             return step_builder.reject(self.origin, &input.record, &reason).map(|()| false);
         }
         let (watermark, by_records) = (self.progress.watermark(), self.progress.from_records);
-        // A clock that runs ahead must not make the timely records after it late.
+        // A producer whose clock runs ahead must not make the on-time records after its own late.
         self.progress.from_records = by_records.max(time.min(input.stored_time()).saturating_sub(rules.delay));
         let is_out_of_order = |watermark| rules.late_after.is_some_and(|grace| time.saturating_add(grace) < watermark);
         let reached = || format_time(watermark);
@@ -143,7 +143,7 @@ impl LatenessFilter<'_> {
 #[derive(Clone, Copy, Debug)]
 pub struct InputRecord<'a> {
     pub record: RecordRef<'a>,
-    /// A [stamp](logmill_types::stamps), which orders records. [`InputRecord::stored_time`] is the time in it.
+    /// A stamp (see `logmill_types::stamps`) that orders records. `stored_time` extracts the time from it.
     pub stored_at: Millis,
 }
 

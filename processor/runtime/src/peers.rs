@@ -1,4 +1,4 @@
-//! What a task has fetched from the job's other tasks.
+//! Tracks the messages and watermarks that a task has fetched from the job's other tasks.
 
 use std::collections::VecDeque;
 
@@ -12,12 +12,12 @@ pub(crate) struct Peer {
     pub edge: EdgeId,
     /// How many messages have been given to the pipeline.
     pub position: u64,
-    /// The sender's signal as of those messages.
+    /// The sender's watermark status as of those messages.
     pub signal: WatermarkStatus,
     inbox: VecDeque<Bytes>,
-    /// The memory for a large message, which is held until a step takes that message.
+    /// Memory reserved for a large message. It is held until a step takes that message.
     room: Option<Reservation>,
-    /// Takes effect once the inbox is empty, so that a watermark never overtakes rows.
+    /// This status takes effect once the inbox is empty, so that a watermark never overtakes rows.
     signal_after_inbox: Option<WatermarkStatus>,
     logged_position: u64,
 }
@@ -41,7 +41,7 @@ impl Peer {
         self.inbox.iter().map(Bytes::len).sum()
     }
 
-    /// `None` means that the signal is up to date, and that it is time to fetch again.
+    /// Takes the next message. `None` means that `signal` is up to date and the task should fetch again.
     pub fn next_message(&mut self) -> Option<Bytes> {
         let message = self.inbox.pop_front();
         self.room = None;

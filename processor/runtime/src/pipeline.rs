@@ -1,4 +1,4 @@
-//! What the runtime asks of a job's own code.
+//! The `Pipeline` trait, through which the runtime drives a job's operators.
 
 use logmill_engine::Stop;
 use logmill_types::Result;
@@ -8,19 +8,19 @@ use logmill_types::time::Millis;
 
 use crate::{Encoder, InputRecord, InputRole, InputRules, LatenessFilter, Rules, StepBuilder};
 
-/// As [`Pipeline::held_bytes`], it ends the step.
+/// A pipeline returns this from `Pipeline::held_bytes` to force the current step to end.
 pub const NO_ROOM: usize = usize::MAX / 4;
 
-/// Every stage of a job, for one task. It is dropped after any error, and a new one starts from committed state.
+/// All operators of a job, for one task. After any error it is dropped, and a new one starts from committed state.
 pub trait Pipeline: Send {
     fn rules(&self) -> Rules;
 
-    /// For the job's input at this position.
+    /// Returns the rules for the job input at this index.
     fn input_rules(&self, _input: usize) -> InputRules {
         InputRules { event_time: None, role: InputRole::Untimed, names_schemas: false }
     }
 
-    /// `None` if its results are stored as it writes them.
+    /// Returns the encoder for the output topic, or `None` if results are stored as the pipeline writes them.
     fn encoder(&self, _: &Registry) -> Result<Option<Box<dyn Encoder>>> {
         Ok(None)
     }
@@ -28,13 +28,13 @@ pub trait Pipeline: Send {
     /// Called once, before any input.
     fn open(&mut self, step_builder: &mut StepBuilder) -> Result<(), Stop>;
 
-    /// Whether it is ready for records of the input at this position. That changes only in its other calls.
+    /// Whether the pipeline is ready for records of this input. The answer changes only during its other methods.
     fn takes(&self, _input: usize) -> bool {
         true
     }
 
-    /// Takes consecutive records of one partition. It shows at least the first to `lateness`, in order, and uses only those
-    /// admitted. The rest are offered again.
+    /// Processes consecutive records of one partition. The pipeline must pass at least the first to `lateness`, in
+    /// order, and use only those admitted. Records that it did not pass are offered again.
     fn process(
         &mut self,
         records: &[InputRecord<'_>],
@@ -45,33 +45,33 @@ pub trait Pipeline: Send {
     /// Takes a message that another task sent with [`StepBuilder::send`].
     fn receive(&mut self, message: &[u8], step_builder: &mut StepBuilder) -> Result<(), Stop>;
 
-    /// About how much [`Pipeline::close_step`] would add to the step.
+    /// Estimates how many bytes `close_step` would add to the step.
     fn held_bytes(&self) -> usize;
 
-    /// About how much decoded state it keeps from step to step.
+    /// Estimates how many bytes of decoded state the pipeline caches between steps.
     fn cached_bytes(&self) -> usize {
         0
     }
 
-    /// Drops that. It is called only between two steps.
+    /// Drops the cached state. The runtime calls this only between steps.
     fn clear_cache(&mut self) {}
 
-    /// Puts all that it holds into `step_builder`, and fires the timers up to `watermark` while the step has room.
+    /// Flushes all buffered work into `step_builder`, and fires the timers up to `watermark` while the step has room.
     fn close_step(&mut self, watermark: Millis, step_builder: &mut StepBuilder) -> Result<Timers, Stop>;
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Timers {
-    /// The least watermark that releases output.
+    /// The lowest watermark at which the pipeline will emit more output.
     pub next_output_at: Option<Millis>,
-    /// Some were due, and did not fit in the step.
+    /// Whether some due timers did not fit in the step.
     pub more_due: bool,
     /// Rows may still come from a later stage of another task, even if all input has ended.
     pub awaits_rows: bool,
-    /// When, by the clock, there is work to do without any input.
+    /// The wall-clock time at which the pipeline has work to do even without input.
     pub wake_at: Option<Millis>,
-    /// For the jobs that read its output.
+    /// The watermark to publish to the jobs that read this job's output.
     pub passed_on: Option<ViewWatermark>,
-    /// When the oldest deletion that it remembers was stored. [`StepBuilder::processed_before`] says when that can go.
+    /// When the oldest remembered deletion was stored. It can be forgotten once `processed_before` passes that time.
     pub oldest_deletion: Option<Millis>,
 }

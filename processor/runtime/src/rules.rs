@@ -6,7 +6,7 @@ use logmill_types::time::Millis;
 pub struct Rules {
     /// Present if output waits for the job's watermark.
     pub watermark: Option<IdleRules>,
-    /// The id of the operator that takes rows from other tasks, if one does.
+    /// The id of the operator that receives rows from other tasks, if there is one.
     pub shuffle: Option<u32>,
     /// A bad record stops the job instead of being rejected.
     pub fail_on_error: bool,
@@ -18,16 +18,16 @@ pub struct Rules {
 pub struct InputRules {
     pub event_time: Option<EventTimeRules>,
     pub role: InputRole,
-    /// Its records may need schemas from the registry, which [`StepBuilder::registry`] then has if they exist.
+    /// Whether records may need registry schemas. If so, `StepBuilder::registry` has every such schema that exists.
     pub names_schemas: bool,
 }
 
-/// What an input means for the job's watermark.
+/// How an input affects the job's watermark.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputRole {
     Timed,
     Untimed,
-    /// It keeps the watermark from first moving until it has been read as far as it went when the task began.
+    /// The watermark does not start to move until this input is read up to the end it had when the task began.
     Preloaded,
 }
 
@@ -35,23 +35,23 @@ pub enum InputRole {
 pub struct EventTimeRules {
     pub delay: Millis,
     pub max_future: Millis,
-    /// `None` if a partition is never left out of the watermark.
+    /// How long until a silent partition counts as idle. With `None`, it holds the watermark back indefinitely.
     pub idle_timeout: Option<Millis>,
     /// If present, a record is late when its time plus this is before its partition's watermark.
     pub late_after: Option<Millis>,
-    /// The input is a view that passes its watermark on, so its records move none.
+    /// Whether the input is a view that publishes its own watermark. If so, its records do not move the watermark.
     pub from_view: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct IdleRules {
-    /// The longest of the inputs', if any has one.
+    /// The longest idle timeout among the inputs, if any has one.
     pub timeout: Option<Millis>,
-    /// The clock moves the watermark while all input is silent.
+    /// Whether the wall clock advances the watermark while all inputs are idle.
     pub advance: bool,
 }
 
 impl IdleRules {
-    /// It is suggested to a user whose output waits, and `idle_advance` takes it for an input that has none.
+    /// The timeout suggested to users whose output is stalled, and used by `idle_advance` for an input without one.
     pub const USUAL_TIMEOUT: Millis = 10_000;
 }

@@ -1,5 +1,5 @@
-//! A task that carries its input out of the cluster. It reads only what is committed, and it commits a position only
-//! after its destination has taken the records before it.
+//! A task that delivers its input to an external system. It reads only committed records, and it commits a position
+//! only after the destination has accepted the records before it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,7 +23,7 @@ use crate::step_builder::Origin;
 use crate::{InputRecord, Source, State, StepBuilder};
 
 /// A destination that takes longer than this is reported as not answering.
-const PATIENCE: Duration = Duration::from_secs(3);
+const SLOW_CALL: Duration = Duration::from_secs(3);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ struct SinkPartition {
     stop: Option<Offset>,
 }
 
-/// Consecutive offsets of one partition.
+/// The records at consecutive offsets of one partition.
 pub struct RecordRange {
     pub partition: u32,
     pub offsets: Range<Offset>,
@@ -58,7 +58,7 @@ impl RecordRange {
 pub struct SinkTask {
     host: Arc<dyn TaskHost>,
     step_builder: StepBuilder,
-    /// By partition.
+    /// The task's partitions, by partition number.
     partitions: BTreeMap<u32, SinkPartition>,
     epoch: TaskEpoch,
     next_step: u64,
@@ -70,7 +70,7 @@ pub struct SinkTask {
 }
 
 impl SinkTask {
-    /// Starts a new epoch. `None` if the task has finished, or an operation holds it.
+    /// Starts a new epoch. Returns `None` if the task has finished, or an operation has put the job on hold.
     pub async fn start(host: Arc<dyn TaskHost>, spec: TaskSpec) -> Result<Option<Self>, Stop> {
         let (epoch, progress) = host.start().await?;
         if progress.summary.finished {
@@ -107,7 +107,7 @@ impl SinkTask {
         Ok(Some(sink_task).filter(|sink_task| !is_held && !sink_task.has_finished()))
     }
 
-    /// A later one of the same task is greater.
+    /// The task's epoch. Each later run of the same task has a greater one.
     pub fn epoch(&self) -> u64 {
         self.epoch.0
     }
@@ -124,7 +124,7 @@ impl SinkTask {
         &self.step_builder.spec
     }
 
-    /// Its changes are part of the next commit.
+    /// The task's state. Changes to it become part of the next commit.
     pub fn state(&mut self) -> &mut State {
         &mut self.step_builder.state
     }
@@ -138,13 +138,13 @@ impl SinkTask {
         self.partitions[&partition].position
     }
 
-    /// A partition's committed records, even those past where `job finish` has ended it.
+    /// The offsets of a partition's committed records, including those past the stop offset set by `job finish`.
     pub fn committed(&self, partition: u32) -> Result<Range<Offset>> {
         let Bounds { start, stable, .. } = self.host.bounds(self.partitions[&partition].origin.id())?;
         Ok(start..stable)
     }
 
-    /// What can be read of a partition now.
+    /// The offsets of a partition that the task may read now.
     pub fn readable(&self, partition: u32) -> Result<Range<Offset>> {
         let Range { start, end } = self.committed(partition)?;
         Ok(start..end.min(self.partitions[&partition].stop.unwrap_or(Offset::MAX)))
@@ -169,7 +169,7 @@ impl SinkTask {
         self.host.processed_before(after)
     }
 
-    /// The first of `offsets`, which must be readable, up to about `max_bytes`.
+    /// Reads from the start of `offsets`, up to about `max_bytes`. The offsets must be readable.
     pub async fn read(&mut self, partition: u32, offsets: Range<Offset>, max_bytes: usize) -> Result<RecordRange> {
         let BoundedRead::Batches(batches) = self
             .host
@@ -179,12 +179,12 @@ impl SinkTask {
             return Err(Error::internal("a read without a limit found a batch too large"));
         };
         let end = batches.last().map_or(offsets.start, |last| last.batch.end_offset().min(offsets.end));
-        // Reads from memory are always ready, and would otherwise keep the thread.
+        // Reads from memory complete at once, so the task would otherwise never yield its thread.
         tokio::task::yield_now().await;
         Ok(RecordRange { partition, offsets: offsets.start..end, batches, registry: self.host.registry() })
     }
 
-    /// A schema is registered before a record names it, but this node may hear of the record first.
+    /// Refreshes the registry if a record names an unknown schema. A record can reach this node before its schema does.
     pub async fn find_schemas(&mut self, range: &mut RecordRange) -> Result<()> {
         let lacks = |InputRecord { record, .. }: &InputRecord| {
             [record.key, record.value].iter().any(|part| range.registry.lacks(*part))
@@ -202,7 +202,7 @@ impl SinkTask {
             self.host.wait_for(self.partitions[&partition].origin.id(), Box::new(move |bounds| bounds.stable > offset))
         });
         let mut readable = select_all(waits.chain([Box::pin(std::future::pending()) as Pending<()>]));
-        // A step that is refused must be noticed even if no record comes.
+        // The task must notice a refused step even if no record arrives.
         tokio::select! {
             (readable, ..) = &mut readable => return readable,
             settled = self.settle() => settled?,
@@ -210,8 +210,8 @@ impl SinkTask {
         readable.await.0
     }
 
-    /// Moves a partition's position to the end of the stretch. Each record was written, unless it is among the number
-    /// that were `skipped`, or its offset is in `rejected` with a reason.
+    /// Moves a partition's position to the end of `range` and updates the counts. A record counts as written unless it
+    /// is one of the `skipped` records, or `rejected` has its offset with a reason.
     pub fn account(
         &mut self,
         range: &RecordRange,
@@ -235,7 +235,7 @@ impl SinkTask {
         Ok(())
     }
 
-    /// `None` if the record is to be rejected, and the job goes on.
+    /// Returns the failure that a bad record causes, or `None` if the record is to be rejected and the job continues.
     pub fn failure_at(&self, partition: u32, offset: Offset, reason: &str) -> Option<Stop> {
         self.step_builder
             .failure_at(Source { input: 0, partition, offset }, reason)
@@ -306,10 +306,10 @@ impl SinkTask {
         self.commit().await
     }
 
-    /// Runs a call to the destination, and reports if that is slow.
+    /// Runs a call to the destination, and reports the destination as not answering if the call is slow.
     pub async fn watch<T>(&mut self, call: impl Future<Output = T>) -> Result<T> {
         let mut call = pin!(call);
-        if let Ok(done) = tokio::time::timeout(PATIENCE, &mut call).await {
+        if let Ok(done) = tokio::time::timeout(SLOW_CALL, &mut call).await {
             return Ok(done);
         }
         let trouble = self.trouble.clone().or(Some("it does not answer".to_owned()));
@@ -317,7 +317,7 @@ impl SinkTask {
         reported.map(|()| done)
     }
 
-    /// Reports why the destination took nothing, and waits: longer after each failure, and at least `least`.
+    /// Reports why delivery failed, then sleeps. The pause grows with each failure, and is at least `least`.
     pub async fn back_off(&mut self, trouble: &str, least: Duration) -> Result<()> {
         self.report(Some(shorten_reason(trouble))).await?;
         self.settle().await?;
@@ -325,7 +325,7 @@ impl SinkTask {
         Ok(())
     }
 
-    /// The destination has taken something.
+    /// Resets the backoff and clears the reported problem after a successful delivery.
     pub async fn note_success(&mut self) -> Result<()> {
         self.backoff.reset();
         self.report(None).await

@@ -1,4 +1,4 @@
-//! A task's state as it sees it: what is committed, under an overlay of its own unapplied writes.
+//! A task's view of its state: the committed state, overlaid with its own writes that are not yet applied.
 
 use std::borrow::Borrow;
 use std::collections::btree_map::Entry;
@@ -12,13 +12,13 @@ use logmill_types::Result;
 use logmill_types::step::StateChange;
 
 struct Write {
-    /// `None` deletes.
+    /// The new value, or `None` for a deletion.
     value: Option<Bytes>,
     /// The key was absent before this step, so a later delete in the step leaves nothing to log.
     creates: bool,
 }
 
-/// Sorts as its bytes do. The first eight are also a number, which settles most comparisons without a call.
+/// A key that sorts by its bytes. The first eight are cached as an integer, which decides most comparisons cheaply.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Key(u64, Bytes);
 
@@ -39,7 +39,7 @@ type Layer = BTreeMap<Key, Write>;
 
 pub struct State {
     committed: Arc<dyn StateReader>,
-    /// The steps in flight, oldest first. Only the task trims them, between steps.
+    /// The writes of the steps in flight, oldest first. Only the task removes them, between steps.
     proposed: VecDeque<Layer>,
     open: Layer,
     open_bytes: usize,
@@ -59,7 +59,7 @@ impl StateReader for Nothing {
 }
 
 impl State {
-    /// One that belongs to no task, and has only what is put in it.
+    /// Creates an empty state that belongs to no task.
     pub fn empty() -> Self {
         Self::new(Arc::new(Nothing), 0)
     }
@@ -68,7 +68,7 @@ impl State {
         Self { committed, proposed: VecDeque::new(), open: Layer::new(), open_bytes: 0, total_bytes }
     }
 
-    /// Oldest first.
+    /// Returns the layers of unapplied writes, oldest first.
     fn layers(&self) -> impl DoubleEndedIterator<Item = &Layer> {
         self.proposed.iter().chain([&self.open])
     }
@@ -86,7 +86,7 @@ impl State {
         while found.len() < limit && from.as_slice() < to {
             let range = (Bound::Included(from.as_slice()), Bound::Excluded(to));
             let committed = self.committed.scan(&from, to, page)?;
-            // Each source is read for one page, so the merge is whole only up to the first page that ends.
+            // Only one page is read from each source, so the merge is complete only up to the lowest page end.
             let page_ends = self.layers().filter_map(|layer| Some(&layer.range::<[u8], _>(range).nth(page - 1)?.0.1));
             let last = page_ends.chain(committed.get(page - 1).map(|(key, _)| key)).min();
             let end = last.map_or_else(|| to.to_vec(), |last| [last, &[0][..]].concat());
@@ -112,7 +112,7 @@ impl State {
         self.write(key, Some(value), old_size);
     }
 
-    /// For the runtime's own entries, which are not counted as the job's state.
+    /// Writes one of the runtime's own entries, which do not count towards the job's state size.
     pub(crate) fn put_uncounted(&mut self, key: Bytes, value: Bytes) {
         self.write(key, Some(value), None);
     }
@@ -154,7 +154,7 @@ impl State {
         self.total_bytes
     }
 
-    /// The open step's changes. They stay readable here until [`State::forget_oldest_step`].
+    /// Returns the open step's changes. They stay readable here until `forget_oldest_step` is called.
     pub(crate) fn close_step(&mut self) -> Vec<StateChange> {
         let layer = std::mem::take(&mut self.open);
         self.open_bytes = 0;

@@ -1,4 +1,4 @@
-//! The step being built: state changes, rows for other tasks, output records, and the counts that account for them.
+//! Builds a step, a task's atomic commit: state changes, rows for other tasks, output records and record counts.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,14 +19,14 @@ use crate::State;
 /// Large enough to hide the cost of a commit, small enough not to delay other writes on the shard.
 const MAX_STEP_BYTES: usize = 2 << 20;
 
-/// A step takes several times its size in memory, and a task holds three. So it shrinks with the task's share.
+/// A step takes several times its size in memory and a task holds three, so the limit scales with the task's cache.
 const STEPS_PER_CACHE: usize = 32;
 const MIN_STEP_BYTES: usize = 256 << 10;
 
-/// A reader takes whole batches, so they stay within what it asks for at once.
+/// Readers fetch whole batches, so an output batch must fit in one read.
 const OUTPUT_BATCH_BYTES: usize = 512 << 10;
 
-/// The state keys that count how often a skipped result row has been passed begin with this. No operator has that id.
+/// Prefix of the state keys that count how often each bad result row has been skipped. No operator has this id.
 const PASSED_ROWS: &[u8] = &[0xff; 7];
 
 pub struct StepBuilder {
@@ -83,7 +83,7 @@ impl StepBuilder {
         self.now
     }
 
-    /// The pipeline has been given the rows of all records that were stored before this, in any task's partitions.
+    /// The pipeline has received the rows of all records stored before this time, from every task's partitions.
     pub fn processed_before(&self) -> Millis {
         self.processed_before
     }
@@ -102,7 +102,7 @@ impl StepBuilder {
         self.size() + held_bytes >= self.limit()
     }
 
-    /// Whether even the work that the step's input has caused should stop, and go on in the next.
+    /// Whether the step is so large that even work caused by its own input should be deferred to the next step.
     pub fn is_overfull(&self, held_bytes: usize) -> bool {
         self.size() + held_bytes >= 2 * self.limit()
     }
@@ -127,14 +127,14 @@ impl StepBuilder {
         self.spec.other_tasks()
     }
 
-    /// A lane of this task's, for a row that no later one replaces. It is the key's owner if that is this task.
+    /// Picks a key group that this task owns, for a row that is never updated. It prefers the key's own owner.
     pub fn own_key_group(&self, key_hash: u32) -> u32 {
         let (owners, owner) = (&self.spec.job.owners, self.owner(key_hash) as usize);
         let mut key_groups = (owner..owners.len()).chain(0..owner);
         key_groups.find(|key_group| owners[*key_group] == self.spec.shard).unwrap_or(owner) as u32
     }
 
-    /// The lane of a key with this hash. It is the key's owner until the job is rescaled, and then stays.
+    /// The key group for this key hash. It equals the key's owner index at first, and a rescale does not change it.
     pub fn key_group(&self, key_hash: u32) -> u32 {
         key_hash % self.spec.job.key_groups()
     }
@@ -152,13 +152,13 @@ impl StepBuilder {
         self.sent.push((receiver, message));
     }
 
-    /// Writes a result. `key_group` is its key's, or its source partition, and is the same for each change of a key.
+    /// Writes a result. `key_group` is the key's group or the source partition, and must not vary for one key.
     #[inline]
     pub fn write(&mut self, key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
         self.write_result(key_group, key, value, false)
     }
 
-    /// Likewise a result that takes the place of its key's last one. That goes even if this cannot be encoded.
+    /// Writes a result that replaces its key's previous one. If the value cannot be encoded, a tombstone is written.
     #[inline]
     pub fn replace(&mut self, key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
         self.write_result(key_group, key, value, key.is_some())
@@ -187,7 +187,7 @@ impl StepBuilder {
         value.map_or(Ok(()), |row| self.fail_result(key_group, key.unwrap_or(&row[..row.len().min(256)]), row, &reason))
     }
 
-    /// A job's own topic follows its tasks, so the lane is the partition. Any other is partitioned as a producer would.
+    /// In a job's own topic the key group is the partition. Any other topic is partitioned by key, as a producer would.
     fn push_result(&mut self, mut key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
         if let Some((router, key)) = self.spec.router.as_ref().zip(key) {
             key_group = router.hashes(&[key], &self.registry)?.first().map_or(key_group, |hash| self.key_group(*hash));
@@ -203,7 +203,7 @@ impl StepBuilder {
         Ok(())
     }
 
-    /// Writes to the side output at this position, as a producer would.
+    /// Writes to the side output at this index, choosing the partition as a producer would.
     pub fn write_aside(&mut self, output: usize, key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
         if let Some(topic) = self.spec.side_outputs.get(output) {
             let partition = key.map_or(key_group, |key| partition_for(key, topic.partition_count()));
@@ -227,7 +227,7 @@ impl StepBuilder {
         Ok(())
     }
 
-    /// Fails unless `job resume --skip` has been given for this result row more often than the task has passed it.
+    /// Fails the job unless `job resume --skip` was given for this result row more often than the row has been skipped.
     fn use_skip(&mut self, culprit: String, reason: &str) -> Result<(), Stop> {
         let key = Bytes::from([PASSED_ROWS, digest(culprit.as_bytes()).as_bytes()].concat());
         let passed = self.state.get(&key)?.and_then(|it| it.first_chunk().copied()).map_or(0, u64::from_be_bytes);
@@ -238,20 +238,20 @@ impl StepBuilder {
         Ok(())
     }
 
-    /// How the job stops at a record. `None` if it has been told to skip that one.
+    /// Returns the job failure for a bad record, or `None` if the job has been told to skip that record.
     pub(crate) fn failure_at(&self, from: Source, reason: &str) -> Option<Stop> {
         let culprit = Some(self.describe(from)).filter(|culprit| !self.spec.job.skipped.contains(culprit))?;
         Some(Stop::Failed(JobFailure::new(format!("{culprit}: {reason}"), Some(culprit))))
     }
 
-    /// Accounts for a record from [`crate::LatenessFilter::admit_unsettled`] that has been processed.
+    /// Counts a record admitted by `LatenessFilter::admit_unsettled` as processed.
     #[inline]
     pub fn settle(&mut self) {
         self.summary.counts.read += 1;
         self.summary.counts.processed += 1;
     }
 
-    /// Likewise for one that is rejected after all.
+    /// Rejects and counts a record that `LatenessFilter::admit_unsettled` had admitted.
     pub fn settle_rejected(&mut self, from: Source, record: &NewRecord<'_>, reason: &str) -> Result<(), Stop> {
         self.reject_copy(from, record, reason).map(|()| self.summary.counts.read += 1)
     }
@@ -277,7 +277,7 @@ impl StepBuilder {
         with_copy(record, |copy| self.divert(&self.spec.late.clone(), from.source(record), copy, (reason, was_raised)));
     }
 
-    /// Writes an input record unchanged, with headers that say where it was and why it is here.
+    /// Copies an input record to `topic`, with headers that give its source and the reason it was diverted.
     fn divert(&mut self, topic: &Topic, from: Source, record: &NewRecord<'_>, (reason, was_raised): (&str, bool)) {
         let source = self.describe(from);
         let own = record
@@ -306,7 +306,7 @@ impl StepBuilder {
 
 /// An input partition.
 pub(crate) struct Origin {
-    /// Its topic's position among the job's inputs.
+    /// The index of the topic among the job's inputs.
     pub input: usize,
     pub topic: Arc<Topic>,
     pub index: u32,
@@ -325,7 +325,7 @@ impl Origin {
 /// Where a record was read.
 #[derive(Clone, Copy, Debug)]
 pub struct Source {
-    /// Its topic's position among the job's inputs.
+    /// The index of the topic among the job's inputs.
     pub input: usize,
     pub partition: u32,
     pub offset: Offset,
@@ -336,7 +336,7 @@ fn with_copy<T>(record: &RecordRef<'_>, work: impl FnOnce(&NewRecord<'_>) -> T) 
     work(&NewRecord { timestamp: record.timestamp, key: record.key, value: record.value, headers: &headers })
 }
 
-/// Gives a result the form that its topic has. An error is the reason why it has none.
+/// Encodes results in the format of the output topic. An error is the reason why a result cannot be encoded.
 pub trait Encoder: Send {
     fn key(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<Option<Vec<u8>>, String>;
     fn value(&self, value: &[u8]) -> Result<Vec<u8>, String>;

@@ -1,9 +1,9 @@
-//! Keeps a quiet partition from holding the job's watermark for ever.
+//! Stops an idle (quiet) partition from holding back the job's watermark for ever.
 //!
-//! A quiet partition is not dropped from the minimum. Its own watermark is raised, to the greatest that any partition
-//! had `idle_timeout` ago, but no further than those that are not quiet. So lateness still follows from a partition's
-//! own watermark, and a load that reaches every partition within the timeout loses nothing, however long the silence
-//! before it.
+//! An idle partition is not dropped from the minimum. Instead its watermark is raised to the greatest watermark that
+//! any partition had `idle_timeout` ago, but never past an active partition. Lateness therefore still depends only on a
+//! partition's own watermark. A load that reaches every partition within the timeout loses no records, however long the
+//! silence before it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use crate::inputs::Inputs;
 use crate::{IdleRules, InputRole};
 
-/// The greatest watermark is remembered in this many samples for each timeout.
+/// How many samples of the greatest watermark are kept per timeout period.
 const SAMPLES: u32 = 16;
 
 /// How often the clock moves the watermark under `idle_advance`. Each move is a step.
@@ -24,10 +24,10 @@ const ADVANCE_INTERVAL: Duration = Duration::from_secs(1);
 pub(crate) struct Idleness {
     timeout: Duration,
     advance: bool,
-    /// Values of the greatest watermark, each with the moment when it is a timeout old.
+    /// Samples of the greatest watermark, each with the instant at which it becomes one timeout old.
     ripening: VecDeque<(Instant, Millis)>,
     ripe: Millis,
-    /// When every partition of the job was first seen to be quiet, and this task's watermark then.
+    /// When every partition of the job was first seen to be idle, and this task's watermark at that moment.
     silent_since: Option<(Instant, Millis)>,
 }
 
@@ -37,7 +37,7 @@ impl Idleness {
         Some(Self { timeout, advance: rules.advance, ripening: VecDeque::new(), ripe: BEGINNING, silent_since: None })
     }
 
-    /// Marks and raises the quiet inputs. `others` is the merged signal of the other tasks, if there are any.
+    /// Marks inputs as idle and raises their watermarks. `others` is the merged status of the other tasks, if any.
     /// Returns when to call again if nothing else happens.
     pub fn update(&mut self, now: Instant, inputs: &mut Inputs, others: Option<WatermarkStatus>) -> Option<Instant> {
         let mut wake_ups = Vec::new();
@@ -60,9 +60,9 @@ impl Idleness {
         self.silent_since = self.silent_since.or_else(|| Some((now, inputs.signal().watermark))).filter(|_| is_silent);
         if let Some((since, reached)) = self.silent_since.filter(|_| self.advance) {
             let interval = ADVANCE_INTERVAL.min(self.timeout).max(Duration::from_millis(100));
-            // In whole intervals, or each step would wake the other tasks to make another.
+            // Advance in whole intervals. Otherwise each step would wake the other tasks to make another.
             let silence = interval * (now - since).div_duration_f64(interval) as u32;
-            // The clock may have moved it further already, before a restart or a late record.
+            // The clock may already have moved the watermark further, before a restart or a late record.
             let start = job.greatest.saturating_add(self.timeout.as_millis() as Millis).max(reached);
             target = start.saturating_add(silence.as_millis() as Millis);
             wake_ups.push(since + silence + interval);

@@ -1,4 +1,4 @@
-//! The SQL engine's settings, and what its statements share.
+//! Holds the SQL engine's settings, and the resources that its statements share.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,33 +21,33 @@ pub struct SqlEngine {
 }
 
 impl SqlEngine {
-    /// Typed queries share the account. One that finds no room in it fails.
+    /// Creates an engine whose ad hoc queries share `memory`. A query fails if the account has no room for it.
     pub fn new(memory: &Account) -> Self {
         let (query_memory, query_bytes) = (Arc::new(QueryMemory::new(memory)), memory.ceiling());
         Self { query_memory, query_bytes, spill_folder: None, sandbox: None, sinks: None }
     }
 
-    /// Without one, the sorts and aggregates of a verification must fit in memory.
+    /// Sets the folder for spill files. Without one, the sorts and aggregates of a verification must fit in memory.
     pub fn with_spill_folder(self, folder: PathBuf) -> Self {
         Self { spill_folder: Some(folder), ..self }
     }
 
-    /// What a sort of our own holds before it writes to disk.
+    /// The number of bytes that our own sorter buffers before it spills to disk.
     pub(crate) fn sort_bytes(&self) -> usize {
         (self.query_bytes / 16).min(32 << 20)
     }
 
-    /// Without one, there are no users' functions.
+    /// Sets the Wasm sandbox. Without one, user-defined functions are unavailable.
     pub fn with_sandbox(self, sandbox: Arc<dyn Sandbox>) -> Self {
         Self { sandbox: Some(sandbox), ..self }
     }
 
-    /// Without them, there is no CREATE SINK.
+    /// Sets the sink engine. Without one, CREATE SINK is unavailable.
     pub fn with_sinks(self, sinks: Arc<SinkEngine>) -> Self {
         Self { sinks: Some(sinks), ..self }
     }
 
-    /// It blocks.
+    /// Compiles a Wasm module. This blocks the calling thread.
     pub(crate) fn compile(&self, digest: &str, module: &[u8]) -> Result<Arc<dyn Code>> {
         let sandbox = self.sandbox.as_deref().ok_or_else(|| Error::invalid("this node runs no Wasm"))?;
         logmill_functions::load(sandbox, digest, module)

@@ -1,4 +1,4 @@
-//! DataFusion's, Arrow's and the parser's errors, in words that fit a user's query.
+//! Translates DataFusion, Arrow and parser errors into messages about the user's query.
 
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};

@@ -1,6 +1,6 @@
 //! SQL: statements, the planner of jobs, and the operators that run them.
 //!
-//! A typed `SELECT` runs on DataFusion's batch engine. A job stores a plan in our own form and runs on our own
+//! An ad hoc `SELECT` runs on DataFusion's batch engine. A job stores a plan in our own form and runs on our own
 //! operators, so the two engines can check each other. Each layer imports only those before it:
 //!
 //! 1. `syntax` parses a statement.

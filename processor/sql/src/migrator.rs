@@ -1,4 +1,4 @@
-//! What operations on a job ask of this engine.
+//! Implements the parts of job operations that depend on the SQL engine.
 
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl Migrator for SqlEngine {
         Plan::decode(&program.plan)?.sources_by_input().into_iter().map(check).collect()
     }
 
-    /// A record that is read names its own, so only those that rows are written with count.
+    /// An input record names its own schema, so only the schemas used for writing are listed.
     fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>> {
         let plan = Plan::decode(&program.plan)?;
         let layouts = plan.encoding().into_iter().map(|encoding| &encoding.reading.layout);

@@ -1,4 +1,4 @@
-//! Keeps the steps of a job that calls users' functions short.
+//! Keeps steps short in a job that calls user-defined functions.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use crate::user_functions::ROWS_PER_CALL;
 
 const STEP_TIME: Duration = Duration::from_millis(25);
 
-/// A pipeline that calls users' functions, and so takes few records at once and ends its steps by the clock.
+/// Wraps a pipeline that calls user-defined functions. It takes few records at a time and limits each step's duration.
 pub(crate) struct Paced {
     inner: Box<dyn Pipeline>,
     began: Option<Instant>,

@@ -22,7 +22,7 @@ use crate::{Cancellation, streaming};
 
 pub(crate) struct PlannedQuery {
     pub state: SessionState,
-    /// As it was written: it is not optimised.
+    /// The logical plan, before optimisation.
     pub plan: LogicalPlan,
     pub findings: Arc<Findings>,
     pub column_names: Vec<String>,
@@ -33,7 +33,7 @@ impl PlannedQuery {
         self.execute_as(self.plan.clone()).await
     }
 
-    /// Runs a plan that was made from its own.
+    /// Runs `plan`, which must be derived from this query's own plan.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         begin_batch();
         let plan = streaming::lower(plan)?;
@@ -46,7 +46,7 @@ impl PlannedQuery {
     }
 }
 
-/// The optimiser has made a join of each correlated subquery that can run.
+/// Fails if a correlated subquery remains. The optimiser has already turned each one that can run into a join.
 fn refuse_correlated(plan: &LogicalPlan) -> Result<()> {
     let mut is_correlated = false;
     let look = |node: &LogicalPlan| {
@@ -62,7 +62,7 @@ fn refuse_correlated(plan: &LogicalPlan) -> Result<()> {
 }
 
 impl Session {
-    /// Those whose names the query has, each with its module loaded.
+    /// Returns the user-defined functions whose names appear in the query, with their modules loaded.
     async fn user_functions(&self, query: &Query) -> Result<Vec<ScalarUDF>> {
         let text = if self.catalog.functions.is_empty() { String::new() } else { fold_case(&query.to_string()) };
         let mut functions = Vec::new();

@@ -1,4 +1,4 @@
-//! One statement's view of the catalog, and DataFusion set up to plan against it.
+//! Holds one statement's snapshot of the catalog, and a DataFusion session that plans against it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,9 +22,9 @@ pub(crate) struct Session {
     pub catalog: Arc<Catalog>,
     pub memory: Arc<dyn MemoryPool>,
     pub engine: SqlEngine,
-    /// It is raised once nobody waits for the statement. A short statement has none.
+    /// The flag that is set when the caller stops waiting for the statement. A short statement has none.
     pub cancelled: Option<Flag>,
-    /// Any other topic is read as it is now.
+    /// The topics that are read at fixed offsets. Any other topic is read as it is now.
     pub pinned: HashMap<TopicId, Arc<Pinned>>,
 }
 
@@ -61,7 +61,7 @@ impl Session {
         self.broker.may(Action::Describe, resource, name)
     }
 
-    /// Those whose topics the user may describe.
+    /// Returns the tables whose topics the user may describe.
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.catalog.tables.values().filter(|table| self.sees(Resource::Topic, &table.topic))
     }
@@ -73,7 +73,7 @@ impl Session {
 
     pub fn table(&self, name: &str) -> Result<BoundTable> {
         let entry = self.catalog.table(name).map_err(|error| {
-            // Or the error would tell which tables exist.
+            // Check the permission first, or the error would reveal which tables exist.
             if let Err(refusal) = self.broker.require(Action::Describe, Resource::Topic, name) {
                 return refusal;
             }

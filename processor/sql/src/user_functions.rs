@@ -1,4 +1,4 @@
-//! Users' scalar functions. A plan holds each one's declaration, with the digest of its module.
+//! Runs user-defined scalar functions. A plan holds each function's declaration, with the digest of its module.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::{Hash, Hasher};
@@ -21,11 +21,11 @@ use serde_json::Value;
 use crate::error::{SqlResult, external};
 use crate::functions::{MAX_TEXT_BYTES, too_much_text};
 
-/// Each row has its own budget, and a batch must not hold its thread for the sum of them.
+/// The time limit for a batch. Each row has its own budget, and a batch must not block its thread for their sum.
 const MAX_BATCH_TIME: Duration = Duration::from_secs(10);
 pub(crate) const ROWS_PER_CALL: usize = 64;
 
-/// A batch that fails is halved until the row at fault stands alone, which must not spend its budget each time.
+/// How many failures are cached. A failing batch is bisected, and the bad row must not spend its budget each time.
 const REMEMBERED_FAILURES: usize = 64;
 const FAILURE_MEMORY: Duration = Duration::from_secs(10);
 
@@ -34,7 +34,7 @@ const FAILURE_MEMORY: Duration = Duration::from_secs(10);
 pub(crate) struct Declaration {
     pub name: String,
     pub module: String,
-    /// Its name in the module.
+    /// The function's exported name in the module.
     pub export: String,
     pub parameters: Vec<Column>,
     pub returns: ColumnType,
@@ -51,7 +51,7 @@ impl Declaration {
         function.inner().downcast_ref::<UserFunction>().map(|function| &function.declared)
     }
 
-    /// It can be called only if its module is loaded now.
+    /// Wraps the declaration as a DataFusion function, which can be called only if its module is loaded now.
     pub fn function(&self) -> ScalarUDF {
         let types = self.parameters.iter().map(|parameter| parameter.kind.arrow()).collect::<Vec<_>>();
         let volatility = if self.is_volatile { Volatility::Volatile } else { Volatility::Immutable };
@@ -89,7 +89,7 @@ pub(crate) fn called_by(plan: &str) -> (BTreeSet<String>, BTreeSet<String>) {
 #[derive(Default)]
 struct Running {
     scalar: Option<Scalar>,
-    /// The arguments, the reason and the time.
+    /// The recent failed calls: the arguments, the error and the time of each.
     failures: VecDeque<(Vec<u8>, String, Instant)>,
 }
 

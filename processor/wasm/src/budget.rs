@@ -1,4 +1,4 @@
-//! Holds an instance to its budgets of CPU and memory.
+//! Enforces a WebAssembly instance's CPU and memory budgets.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -24,7 +24,7 @@ struct Activity {
     is_over: AtomicBool,
 }
 
-/// Makes running instances look at their budgets now and then.
+/// A thread that advances the Wasmtime epoch, so that running instances check their CPU budget periodically.
 pub(crate) struct Ticker {
     activity: Arc<Activity>,
     thread: Thread,
@@ -50,7 +50,7 @@ impl Ticker {
         Ok(Self { activity, thread: thread.thread().clone() })
     }
 
-    /// It ticks at least until the result is dropped.
+    /// Keeps the ticker running at least until the returned guard is dropped.
     pub fn run(&self) -> Ticking<'_> {
         self.activity.calls.fetch_add(1, Ordering::SeqCst);
         self.thread.unpark();
@@ -73,15 +73,15 @@ impl Drop for Ticker {
 
 pub(crate) struct Meter {
     budget: Budget,
-    /// For all instances.
+    /// The memory account that all instances share.
     account: Account,
     reserved: Reservation,
-    /// As the module declares it, and now.
+    /// The initial memory size that the module declares. `bytes` is the current size.
     first_bytes: Option<usize>,
     bytes: usize,
-    /// The thread's CPU time at the first tick of the open event.
+    /// The thread's CPU time at the first tick of the current event.
     began: Option<Duration>,
-    /// It has had an event in this call.
+    /// Whether the instance has taken an event in this call.
     pub has_taken: bool,
 }
 
@@ -90,13 +90,13 @@ impl Meter {
         Self { budget, reserved: account.force(0), account, first_bytes: None, bytes: 0, began: None, has_taken: false }
     }
 
-    /// A new event has begun.
+    /// Resets the CPU budget for a new event.
     #[inline]
     pub fn renew(&mut self) {
         self.began = None;
     }
 
-    /// It counts the thread's own time, so a busy or a paused machine costs no record.
+    /// Checks the CPU budget against the thread's own CPU time, so that a busy or paused machine fails no record.
     pub fn tick(&mut self) -> Result<UpdateDeadline> {
         let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
         if now.saturating_sub(*self.began.get_or_insert(now)).as_millis() >= self.budget.cpu as u128 {
@@ -105,7 +105,7 @@ impl Meter {
         Ok(UpdateDeadline::Continue(1))
     }
 
-    /// An instance that leaks is replaced in good time, so that no record is blamed for the others.
+    /// Whether memory has grown halfway to the budget. A leaking instance is then replaced before it fails a record.
     #[inline]
     pub fn has_grown(&self) -> bool {
         let first = self.first_bytes.unwrap_or(0);

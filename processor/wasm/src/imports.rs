@@ -19,7 +19,7 @@ pub(crate) struct Guest {
     pub meter: Meter,
     pub memory: Option<Memory>,
     host: Option<Lent>,
-    /// The last bytes that the host gave.
+    /// The host's most recent reply.
     reply: Vec<u8>,
 }
 
@@ -68,7 +68,7 @@ fn outside() -> wasmtime::Error {
     format_err!("it gave the host an address outside its memory")
 }
 
-/// A negative length stands for none.
+/// Returns a slice of the guest's memory. A negative length means `None`.
 fn bytes(memory: &[u8], address: u32, length: i32) -> Result<Option<&[u8]>> {
     let Ok(length) = usize::try_from(length) else { return Ok(None) };
     memory.get(address as usize..).and_then(|rest| rest.get(..length)).map(Some).ok_or_else(outside)

@@ -1,4 +1,4 @@
-//! Runs users' Wasm. A module reaches nothing but the calls in `imports.rs`, and each event has a budget.
+//! Runs user Wasm in a sandbox. A module can call only the functions in `imports.rs`, and each event has a budget.
 
 mod budget;
 mod imports;
@@ -26,12 +26,12 @@ struct Runtime {
 
 pub struct WasmSandbox {
     memory: Account,
-    /// It is made on first use, so that it costs a node without functions nothing.
+    /// Created on first use, so that a node without functions pays nothing for it.
     runtime: OnceLock<Result<Arc<Runtime>>>,
 }
 
 impl WasmSandbox {
-    /// Once all instances hold more than the account's ceiling, each is dropped after its call.
+    /// Creates a sandbox. While all instances together exceed the ceiling of `memory`, each is dropped after its call.
     pub fn new(memory: Account) -> Self {
         Self { memory, runtime: OnceLock::new() }
     }
@@ -79,7 +79,7 @@ struct Compiled {
     linked: InstancePre<Guest>,
 }
 
-/// The reason why a call ended, as a user should read it.
+/// Turns the fault that ended a call into a reason for the user.
 fn explain(fault: wasmtime::Error) -> String {
     shorten_reason(&match fault.downcast_ref::<Trap>() {
         Some(Trap::StackOverflow) => "it ran out of stack".to_owned(),
@@ -99,7 +99,7 @@ impl Code for Compiled {
         store.limiter(|guest| &mut guest.meter);
         store.epoch_deadline_callback(|mut store| store.data_mut().meter.tick());
         store.set_epoch_deadline(1);
-        // A module may have a start function.
+        // Instantiation runs the module's start function, if it has one, so the CPU budget must already apply.
         let _ticking = self.runtime.ticker.run();
         let instance = self.linked.instantiate(&mut store).map_err(explain)?;
         let memory = instance.get_memory(&mut store, "memory").ok_or("it does not export `memory`")?;

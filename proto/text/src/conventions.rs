@@ -1,11 +1,11 @@
-//! What a table says about values that could be read in more than one way.
+//! A table's settings for parsing ambiguous values, such as times without a zone and numbers with separators.
 
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
 use crate::timestamps::{Instant, NANOS_PER_SECOND};
 
-/// What comes first in a date that ends with its year.
+/// Whether the day or the month comes first in a date that ends with its year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DateOrder {
     DayFirst,
@@ -18,12 +18,12 @@ impl DateOrder {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Conventions {
-    /// The zone of a time that gives none.
+    /// The time zone for a timestamp that names none.
     pub zone: Tz,
-    /// `None` takes the unit that gives a plausible time.
+    /// The unit of numeric timestamps. If it is `None`, the unit that gives a plausible time is used.
     pub epoch_unit: Option<EpochUnit>,
     pub date_order: Option<DateOrder>,
-    /// For a number that comes as text. With one, its digits may be in groups.
+    /// The decimal separator of numbers given as text. If it is set, the digits may also be grouped in thousands.
     pub decimal_separator: Option<u8>,
 }
 
@@ -33,7 +33,7 @@ impl Default for Conventions {
     }
 }
 
-/// What a number counts, since 1970.
+/// The unit of a numeric timestamp that counts from 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EpochUnit {
     Seconds,
@@ -49,12 +49,12 @@ impl EpochUnit {
         ["s", "ms", "us", "ns"][self as usize]
     }
 
-    /// The power of ten that makes it nanoseconds.
+    /// Returns the power of ten that converts this unit to nanoseconds.
     pub(crate) fn scale(self) -> i64 {
         9 - 3 * self as i64
     }
 
-    /// How many digits of a second it counts.
+    /// Returns the number of fractional digits of a second that this unit holds.
     pub fn digits(self) -> u8 {
         3 * self as u8
     }
@@ -63,14 +63,14 @@ impl EpochUnit {
         [NANOS_PER_SECOND, 1_000_000, 1000, 1][self as usize]
     }
 
-    /// Digits beyond the unit's are cut.
+    /// Converts an instant to a count of this unit, rounding down. Returns `None` on overflow.
     pub fn count(self, (seconds, nanos): Instant) -> Option<i64> {
         ((i128::from(seconds) * i128::from(NANOS_PER_SECOND) + i128::from(nanos)).div_euclid(self.nanos().into()))
             .try_into()
             .ok()
     }
 
-    /// Each arm divides by a constant, which is several times faster than by a variable.
+    /// Converts a count of this unit to an instant. Each arm divides by a constant, which is several times faster.
     #[inline]
     pub fn instant(self, count: i64) -> Instant {
         let split =

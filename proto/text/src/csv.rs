@@ -1,10 +1,10 @@
-//! One row of CSV, as RFC 4180 has it. An empty field is NULL, unless it is quoted.
+//! Reads and writes one row of CSV, following RFC 4180. An empty field is NULL, unless it is quoted.
 
 use std::borrow::Cow;
 
 pub type Field<'a> = Option<Cow<'a, [u8]>>;
 
-/// The text after an opening quote, and what follows the closing one.
+/// Parses the input after an opening quote. Returns the field's text and the input after the closing quote.
 fn quoted(mut rest: &[u8]) -> Option<(Cow<'_, [u8]>, &[u8])> {
     let mut before = Vec::new();
     loop {
@@ -18,7 +18,7 @@ fn quoted(mut rest: &[u8]) -> Option<(Cow<'_, [u8]>, &[u8])> {
     }
 }
 
-/// The row may end with a line break. It stops after one field more than `most`.
+/// Parses a row, which may end with a line break, into `fields`. Parsing stops after `most + 1` fields.
 pub fn read_row<'a>(row: &'a [u8], delimiter: u8, most: usize, fields: &mut Vec<Field<'a>>) -> Result<(), String> {
     let row = row.strip_prefix("\u{feff}".as_bytes()).unwrap_or(row);
     let row = row.strip_suffix(b"\n").unwrap_or(row);
@@ -58,7 +58,7 @@ pub fn write_field(out: &mut Vec<u8>, text: &[u8], delimiter: u8) {
     out.push(b'"');
 }
 
-/// One character that cannot be taken for a part of a field, or `tab`.
+/// Parses a delimiter: `tab`, `\t`, or one ASCII character that is not a letter, digit, quote or line break.
 pub fn delimiter_named(name: &str) -> Option<u8> {
     match name.as_bytes() {
         b"\\t" | b"tab" => Some(b'\t'),

@@ -1,4 +1,4 @@
-//! Lengths of time, as PostgreSQL and ISO 8601 write them.
+//! Parses and formats intervals in the syntax of PostgreSQL and of ISO 8601.
 
 use std::fmt::{self, Write};
 
@@ -12,10 +12,10 @@ pub const NANOS_PER_DAY: i64 = SECONDS_PER_DAY * NANOS_PER_SECOND;
 /// A month counts as this long wherever it must be compared with days.
 pub const DAYS_PER_MONTH: i32 = 30;
 
-/// Quantities are read in billionths.
+/// Quantities are parsed as fixed-point numbers in billionths, so this value represents 1.
 const ONE: i128 = 1_000_000_000;
 
-/// The three parts are kept apart, since months and days differ in length.
+/// A SQL interval. Months, days and nanoseconds are stored separately, because months and days vary in length.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Interval {
     pub months: i32,
@@ -23,7 +23,7 @@ pub struct Interval {
     pub nanos: i64,
 }
 
-/// So many months, days or nanoseconds.
+/// A unit of an interval, expressed as a number of months, days or nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
     Months(i32),
@@ -36,7 +36,7 @@ impl Unit {
     pub const MINUTE: Self = Self::Nanos(NANOS_PER_MINUTE);
     pub const HOUR: Self = Self::Nanos(NANOS_PER_HOUR);
 
-    /// It takes PostgreSQL's names and abbreviations, in any letter case.
+    /// Looks up a unit by its PostgreSQL name or abbreviation, ignoring case.
     pub fn named(name: &str) -> Option<Self> {
         Some(match name.to_ascii_lowercase().as_str() {
             "nanosecond" | "nanoseconds" | "ns" => Self::Nanos(1),
@@ -59,7 +59,7 @@ impl Unit {
 }
 
 impl Interval {
-    /// `None` if a part is out of range.
+    /// Returns `None` if a part is out of range.
     pub fn new(months: i128, days: i128, nanos: i128) -> Option<Self> {
         Some(Self { months: months.try_into().ok()?, days: days.try_into().ok()?, nanos: nanos.try_into().ok()? })
     }
@@ -68,19 +68,19 @@ impl Interval {
         [self.months.into(), self.days.into(), self.nanos.into()]
     }
 
-    /// The nanoseconds by which intervals are compared.
+    /// Returns the length in nanoseconds that is used to compare intervals.
     pub fn length(self) -> i128 {
         let [months, days, nanos] = self.parts();
         (months * i128::from(DAYS_PER_MONTH) + days) * i128::from(NANOS_PER_DAY) + nanos
     }
 
-    /// Adds another so many times.
+    /// Returns `self + times * other`, or `None` on overflow.
     pub fn plus(self, times: i128, other: Self) -> Option<Self> {
         let [months, days, nanos] = [0, 1, 2].map(|at| self.parts()[at] + times * other.parts()[at]);
         Self::new(months, days, nanos)
     }
 
-    /// Reads `1 day 02:00:00`, `2 years ago`, `1-6` or `P1DT2H`. A last number without a unit has `unit`.
+    /// Parses `1 day 02:00:00`, `2 years ago`, `1-6` or `P1DT2H`. `unit` applies to a final number that has no unit.
     pub fn parse(text: &str, unit: Unit) -> Option<Self> {
         match text.trim().strip_prefix('P') {
             Some(rest) => Self::parse_iso(rest),
@@ -141,7 +141,7 @@ impl Interval {
         parts.clone().next().and_then(|_| parts.clone().try_fold(Self::default(), add))
     }
 
-    /// A fraction of a month becomes days, and a fraction of a day becomes hours. One of a year is rounded to months.
+    /// Parses a number of `unit`. Fractional months become days and fractional days hours. Years round to months.
     fn quantity(number: &str, unit: Unit) -> Option<Self> {
         let count = numbers::scaled(number.as_bytes(), 9).ok()?.value;
         let of_days = |months, days: i128| Self::new(months, days / ONE, days % ONE * i128::from(SECONDS_PER_DAY));
@@ -155,7 +155,7 @@ impl Interval {
         }
     }
 
-    /// Leaves out all that is smaller than the unit.
+    /// Drops every part that is smaller than `unit`.
     pub fn truncated(self, unit: Unit) -> Self {
         match unit {
             Unit::Months(months) => Self { months: self.months - self.months % months, days: 0, nanos: 0 },
@@ -164,7 +164,7 @@ impl Interval {
         }
     }
 
-    /// Such as `P1Y2M3DT4H5M6.5S`. Each part has its own sign.
+    /// Formats the interval in ISO 8601, such as `P1Y2M3DT4H5M6.5S`. Each part has its own sign.
     pub fn to_iso(self) -> String {
         let part = |count: i64, letter| if count == 0 { String::new() } else { format!("{count}{letter}") };
         let (months, nanos) = (i64::from(self.months), self.nanos);
@@ -183,18 +183,18 @@ fn split_sign(text: &str) -> (i128, &str) {
     text.strip_prefix('-').map_or((1, text.trim_start_matches('+')), |rest| (-1, rest))
 }
 
-/// The part of a second, from its point to its last digit that is not zero.
+/// Formats the fraction of a second with its point and without trailing zeros. It is empty for a whole second.
 fn fraction(nanos: u64) -> String {
     format!(".{:09}", nanos % NANOS_PER_SECOND as u64).trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
-/// Such as `02:03:04.5`. The hours can pass 23.
+/// Formats nanoseconds as a clock time, such as `02:03:04.5`. The hours can exceed 23.
 pub fn clock_text(nanos: u64) -> String {
     let seconds = nanos / NANOS_PER_SECOND as u64;
     format!("{:02}:{:02}:{:02}{}", seconds / 3600, seconds / 60 % 60, seconds % 60, fraction(nanos))
 }
 
-/// PostgreSQL's form, such as `1 year 2 mons 3 days 04:05:06`.
+/// Formats the interval as PostgreSQL does, such as `1 year 2 mons 3 days 04:05:06`.
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut text, mut follows_minus) = (String::new(), false);

@@ -1,4 +1,4 @@
-//! Values as they are written: numbers, times, and the syntax of JSON and CSV. Each format and the CLI share these.
+//! Parses and formats values as text: numbers, times, JSON and CSV. The record formats and the CLI share this code.
 
 mod conventions;
 pub mod csv;

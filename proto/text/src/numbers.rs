@@ -1,13 +1,13 @@
-//! Decimal text to exact numbers and back, with no detour through floating point.
+//! Converts between decimal text and exact numbers, without going through floating point.
 
 use std::fmt::Display;
 
-/// A number times a power of ten, as a whole number.
+/// A decimal number that has been multiplied by a power of ten and truncated to an integer.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Scaled {
-    /// Rounded towards zero.
+    /// The scaled value, rounded towards zero.
     pub value: i128,
-    /// No digit but zeros was dropped.
+    /// Whether the rounding dropped only zeros.
     pub exact: bool,
     pub negative: bool,
 }
@@ -30,7 +30,7 @@ fn leading_digits(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
 }
 
-/// The common case: up to 18 digits, which cannot overflow.
+/// Parses an integer of up to 18 digits, which cannot overflow. This is the fast path for the common case.
 #[inline]
 pub fn small_integer(text: &[u8]) -> Option<i64> {
     let (negative, digits) = sign(text);
@@ -42,7 +42,7 @@ pub fn small_integer(text: &[u8]) -> Option<i64> {
     Some(if negative { -value } else { value })
 }
 
-/// Reads `-12.5e3` and the like, times `10^scale`.
+/// Parses a number such as `-12.5e3`, and multiplies it by `10^scale`.
 pub fn scaled(text: &[u8], scale: i64) -> Result<Scaled, NumberError> {
     let (negative, rest) = sign(text);
     let (whole, rest) = leading_digits(rest);
@@ -71,7 +71,7 @@ pub fn scaled(text: &[u8], scale: i64) -> Result<Scaled, NumberError> {
     Ok(Scaled { value: if negative { -value } else { value }, exact, negative })
 }
 
-/// Reads a number times `10^scale` that must be whole. On failure, says what is wrong with it as a `kind`.
+/// Parses a number and multiplies it by `10^scale`. The result must be whole. `kind` names the type in errors.
 pub fn exact(text: &[u8], scale: u8, kind: &dyn Display) -> Result<i128, String> {
     match scaled(text, scale.into()) {
         Ok(number) if number.exact => Ok(number.value),
@@ -81,13 +81,13 @@ pub fn exact(text: &[u8], scale: u8, kind: &dyn Display) -> Result<i128, String>
     }
 }
 
-/// `is_single` rounds it to 32 bits.
+/// Parses a floating-point number, and rounds it to 32 bits if `is_single` is set.
 pub fn float(text: &[u8], is_single: bool, kind: &dyn Display) -> Result<f64, String> {
     let parsed = str::from_utf8(text)
         .ok()
         .and_then(|text| if is_single { text.parse::<f32>().ok().map(f64::from) } else { text.parse().ok() });
     match parsed {
-        // Infinity is taken only when it is spelled out.
+        // Infinity is accepted only when it is spelled out, not when a number overflows.
         Some(value) if value.is_infinite() && text.iter().any(u8::is_ascii_digit) => {
             Err(format!("does not fit {kind}"))
         }
@@ -106,7 +106,7 @@ fn not_a_number(text: &[u8], kind: &dyn Display) -> String {
     }
 }
 
-/// Rewrites `1.234,5` or `1 234,5` as `1234.5`. `None` unless it is digits whose groups are of three.
+/// Rewrites `1.234,5` or `1 234,5` as `1234.5`. Returns `None` unless it is a number with any groups in threes.
 pub fn ungrouped(text: &[u8], decimal_separator: u8) -> Option<Vec<u8>> {
     let (negative, unsigned) = sign(text);
     let unsigned = str::from_utf8(unsigned).ok()?;
@@ -130,10 +130,10 @@ pub fn write_decimal(out: &mut Vec<u8>, unscaled: i128, scale: i32) {
     write_digits(out, unscaled < 0, itoa::Buffer::new().format(unscaled.unsigned_abs()).as_bytes(), scale);
 }
 
-/// Likewise from the bytes that [`from_signed_bytes`] finds too long.
+/// Like `write_decimal`, but for two's complement bytes that are too long for [`from_signed_bytes`].
 pub fn write_wide_decimal(out: &mut Vec<u8>, bytes: &[u8], scale: i32) {
     let (is_negative, mut digits) = (bytes.first().is_some_and(|first| *first >= 0x80), Vec::<u8>::new());
-    // A negative number's size is its inverted bits, and one more.
+    // The magnitude of a negative number is its inverted bits plus one.
     let steps = bytes.iter().map(|byte| (256, u32::from(if is_negative { !byte } else { *byte })));
     for (factor, mut carry) in steps.chain([(1, is_negative.into())]) {
         for digit in &mut digits {
@@ -163,7 +163,7 @@ fn write_digits(out: &mut Vec<u8>, is_negative: bool, digits: &[u8], scale: i32)
     out.extend_from_slice(fraction);
 }
 
-/// NaN and the infinities are spelled out, so JSON needs them in quotes.
+/// Writes a float. NaN and the infinities are spelled out, so a caller that writes JSON must quote them.
 pub fn write_float<T: Into<f64> + serde::Serialize + Copy>(out: &mut Vec<u8>, value: T) {
     match value.into() {
         finite if finite.is_finite() => serde_json::to_writer(out, &value).expect("a Vec takes any write"),
@@ -172,13 +172,13 @@ pub fn write_float<T: Into<f64> + serde::Serialize + Copy>(out: &mut Vec<u8>, va
     }
 }
 
-/// From big-endian two's complement, as Avro and Kafka Connect store a decimal's digits. `None` if it is too long.
+/// Decodes big-endian two's complement, as Avro and Kafka Connect store decimals. Returns `None` on overflow.
 pub fn from_signed_bytes(bytes: &[u8]) -> Option<i128> {
     let start = if bytes.first().is_some_and(|first| *first >= 0x80) { -1 } else { 0 };
     bytes.iter().try_fold(start, |value: i128, byte| value.checked_mul(256)?.checked_add((*byte).into()))
 }
 
-/// The reverse, in as few bytes as hold it.
+/// Encodes a value as big-endian two's complement, in as few bytes as possible.
 pub fn to_signed_bytes(value: i128) -> Vec<u8> {
     let spare_bits = if value < 0 { value.leading_ones() } else { value.leading_zeros() } - 1;
     value.to_be_bytes()[spare_bits as usize / 8..].to_vec()

@@ -1,17 +1,17 @@
-//! The rarer spellings of a time, rewritten in the form of RFC 3339.
+//! Rewrites less common date and time formats in the form of RFC 3339.
 
 use chrono_tz::Tz;
 
 use crate::DateOrder;
 
-/// Longer than any time with the longest name of a zone.
+/// The input limit. It is longer than any timestamp with the longest zone name.
 const MAX_BYTES: usize = 100;
 
 fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
-/// The year, month and day, and what follows them.
+/// Parses a numeric date. Returns its year, month and day, and the text that follows.
 fn date(text: &str, order: Option<DateOrder>) -> Result<Option<([&str; 3], &str)>, String> {
     let (first, rest) = split_digits(text);
     if first.len() == 8 && rest.starts_with('T') {
@@ -50,7 +50,7 @@ const MONTHS: [(&str, &str); 12] = [
     ("december", "12"),
 ];
 
-/// Likewise from `4 Mar 2024`, `04-Mar-2024`, `March 4, 2024` or `Mon, 04 Mar 2024`.
+/// Like `date`, but for `4 Mar 2024`, `04-Mar-2024`, `March 4, 2024` or `Mon, 04 Mar 2024`.
 fn named_date(text: &str) -> Option<([&str; 3], &str)> {
     let text = text
         .split_once(", ")
@@ -64,13 +64,13 @@ fn named_date(text: &str) -> Option<([&str; 3], &str)> {
     (year.len() == 4 && day.len() <= 2).then_some(([year, month, day], rest))
 }
 
-/// From `210500`. Only after a date is that sure to be no count.
+/// Rewrites `210500` as `21:05:00`. Use it only after a date, since the digits could otherwise be an epoch count.
 fn compact_clock(text: &str) -> Option<String> {
     let (digits, rest) = split_digits(text);
     (digits.len() == 6).then(|| format!("{}:{}:{}{rest}", &digits[..2], &digits[2..4], &digits[4..]))
 }
 
-/// From `9:05 PM`. An offset that follows is kept.
+/// Rewrites a time such as `9:05 PM` in 24-hour form. A UTC offset that follows is kept.
 pub(crate) fn clock(text: &str) -> Option<String> {
     let (hour, rest) = split_digits(text);
     let (hour, rest) = (hour.parse::<u8>().ok()?, rest.to_ascii_uppercase());
@@ -83,7 +83,7 @@ pub(crate) fn clock(text: &str) -> Option<String> {
     })
 }
 
-/// Takes `Europe/Paris`, `[Europe/Paris]` or `GMT` off the end. An abbreviation such as `EST` can mean several zones.
+/// Splits `Europe/Paris`, `[Europe/Paris]` or `GMT` off the end. Ambiguous abbreviations such as `EST` are left.
 fn split_zone(text: &str) -> (&str, Option<Tz>) {
     let named = text.trim_end_matches(']').rsplit_once([' ', '[']).and_then(|(rest, name)| {
         let is_certain = name.contains('/') || ["UTC", "GMT"].contains(&name);
@@ -92,7 +92,7 @@ fn split_zone(text: &str) -> (&str, Option<Tz>) {
     named.unwrap_or((text, None))
 }
 
-/// With the zone that it names. `None` if it does not begin with a date.
+/// Returns the text in RFC 3339 form, with any zone that it names, or `None` if it does not begin with a date.
 pub(crate) fn standard(text: &[u8], order: Option<DateOrder>) -> Result<Option<(String, Option<Tz>)>, String> {
     let Some(text) = str::from_utf8(text).ok().filter(|text| text.len() <= MAX_BYTES) else { return Ok(None) };
     let Some(([year, month, day], rest)) = date(text, order)?.or_else(|| named_date(text)) else { return Ok(None) };

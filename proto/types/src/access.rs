@@ -1,4 +1,4 @@
-//! Users, and what each may do. The rules are Kafka's: nothing is allowed unless an ACL says so, and a denial wins.
+//! Users, ACLs and quotas. The rules are Kafka's: nothing is allowed unless an ACL says so, and a denial wins.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -11,10 +11,10 @@ use crate::names::fold_case;
 use crate::units::excerpt;
 use crate::{Error, ErrorCode, ErrorKind, Result, admin};
 
-/// As a user, everyone who has logged in. As a resource's name, all of its kind.
+/// The wildcard. As a user it matches everyone who has logged in, and as a resource name every resource of that kind.
 pub const ANY: &str = "*";
 
-/// Kafka's name for the one cluster.
+/// The name of the cluster resource in Kafka's ACLs.
 pub const CLUSTER: &str = "kafka-cluster";
 
 pub const MAX_PASSWORD_BYTES: usize = 256;
@@ -46,7 +46,7 @@ macro_rules! words {
 }
 
 words! {
-    /// The last two are only stored, for Kafka's tools that set them.
+    /// An operation in an ACL. `ClusterAction` and `IdempotentWrite` have no effect, and are stored for Kafka's tools.
     Action, "an operation" {
         All = "all", Read = "read", Write = "write", Create = "create", Delete = "delete", Alter = "alter",
         Describe = "describe", DescribeConfigs = "describe-configs", AlterConfigs = "alter-configs",
@@ -55,7 +55,7 @@ words! {
 }
 
 words! {
-    /// A table's name counts as a topic's, and a function's as a job's.
+    /// A kind of resource in an ACL. Tables are authorized as topics, and functions as jobs.
     Resource, "a kind of resource" {
         Topic = "topic", Group = "group", TransactionalId = "transactional-id", Job = "job", Schema = "schema",
         Cluster = "cluster",
@@ -63,13 +63,13 @@ words! {
 }
 
 impl Action {
-    /// In an ACL that allows, and in one that denies.
+    /// Whether an ACL for this action also covers `wanted`. This applies both to ACLs that allow and that deny.
     pub fn includes(self, wanted: Self) -> bool {
         use Action::*;
         self == wanted || matches!((self, wanted), (All, _) | (Alter, AlterConfigs) | (Describe, DescribeConfigs))
     }
 
-    /// Only in one that allows.
+    /// Whether allowing this action implicitly allows `wanted`. This does not apply to ACLs that deny.
     pub fn implies(self, wanted: Self) -> bool {
         use Action::*;
         match wanted {
@@ -122,7 +122,7 @@ impl Acl {
         }
     }
 
-    /// With its user.
+    /// Parses an ACL from its gRPC form, and returns it with the name of its user.
     pub fn from_info(info: admin::AclInfo) -> Result<(String, Self)> {
         let (resource, action) = (info.resource.parse()?, info.operation.parse()?);
         let name = if resource == Resource::Cluster { CLUSTER.to_owned() } else { info.name };
@@ -138,7 +138,7 @@ impl fmt::Display for Acl {
     }
 }
 
-/// What SCRAM keeps of a password. It cannot be used to log in.
+/// The SCRAM credentials that are stored for a password. They are not enough to log in with.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Password {
     pub salt: [u8; 16],
@@ -153,14 +153,14 @@ impl fmt::Debug for Password {
     }
 }
 
-/// Each counts on one node. Zero is no limit.
+/// A user's limits. Each node enforces them separately, and zero means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Quota {
     pub bytes_per_second: u64,
     pub statements: u32,
 }
 
-/// One who logs in by certificate has an entry only for ACLs or a quota.
+/// A user in the catalog. A user who logs in by certificate needs an entry only to have ACLs or a quota.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub password: Option<Password>,
@@ -170,14 +170,14 @@ pub struct User {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum UserChange {
-    /// What is `None` stays. With `is_new` the user must have no password yet.
+    /// Sets the fields that are not `None`. If `is_new` is set, the user must not have a password yet.
     Set {
         password: Option<Password>,
         bytes_per_second: Option<u64>,
         statements: Option<u32>,
         is_new: bool,
     },
-    /// With their ACLs.
+    /// Deletes the user and their ACLs.
     Delete,
     AddAcl(Acl),
     RemoveAcl(Acl),

@@ -1,10 +1,10 @@
-//! The pauses between the tries of something that keeps failing.
+//! Exponential backoff between retries.
 
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-/// Each pause is about twice the last. A random part keeps many callers from trying again at the same moment.
+/// Each pause is about twice the previous one. Jitter keeps many callers from retrying at the same moment.
 #[derive(Debug)]
 pub struct Backoff {
     builder: ExponentialBuilder,
@@ -14,7 +14,7 @@ pub struct Backoff {
 impl Backoff {
     /// The first pause is at most `first`, and none is over `longest`. The same `seed` gives the same pauses.
     pub fn new(first: Duration, longest: Duration, seed: u64) -> Self {
-        // Jitter adds up to as much again.
+        // The delays are halved, because jitter can double them.
         let builder = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(longest / 2);
         let builder = builder.without_max_times().with_jitter().with_jitter_seed(seed);
         Self { builder, pauses: builder.build() }

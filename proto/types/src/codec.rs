@@ -21,7 +21,7 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
     encode_onto(value, Vec::with_capacity(64))
 }
 
-/// Appends to `prefix`, which saves copying a large message into its frame.
+/// Appends the encoded value to `prefix`, which saves copying a large message into its frame.
 pub fn encode_onto<T: Serialize + ?Sized>(value: &T, mut prefix: Vec<u8>) -> Vec<u8> {
     prefix.push(VERSION);
     postcard::to_io(value, prefix).expect("our types have no sequence of unknown length, and a Vec takes any write")

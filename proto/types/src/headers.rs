@@ -1,10 +1,10 @@
-//! The headers that a job adds to a record which it sets aside as late or rejected.
+//! The headers that a job adds to a late or rejected record when it writes that record to a side topic.
 
 /// Where the record was read.
 pub const SOURCE_HEADER: &str = "logmill.source";
 
-/// Why it was set aside.
+/// Why the record was late or rejected.
 pub const REASON_HEADER: &str = "logmill.reason";
 
-/// A late record has this if it kept to its table's delay, and its partition's watermark had been raised past it.
+/// Marks a record that was within its table's watermark delay, and is late only because the watermark was raised.
 pub const RAISED_HEADER: &str = "logmill.raised";

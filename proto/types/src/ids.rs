@@ -20,7 +20,7 @@ macro_rules! id {
 
 id!(NodeId(u64));
 id!(
-    /// One Raft group.
+    /// Identifies a shard, which is one Raft group.
     ShardId(u32)
 );
 id!(TopicId(u64));
@@ -35,19 +35,19 @@ id!(
     CatalogVersion(u64)
 );
 id!(
-    /// Chosen at random by a client, so that a change it sends twice is made once. Zero stands for none.
+    /// A random id that a client chooses, so that a retried change is applied only once. Zero means no id.
     RequestId(u64)
 );
 
 impl ShardId {
-    /// The group that holds the catalog, and no partitions.
+    /// The Raft group that holds the catalog. It has no partitions.
     pub const CATALOG: Self = Self(u32::MAX);
 }
 
 /// A record's position in its partition.
 pub type Offset = u64;
 
-/// The offsets that a partition has.
+/// The start offset, last stable offset and end offset of a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bounds {
     /// Earlier records have been deleted.
@@ -63,7 +63,7 @@ pub struct PartitionId {
     pub index: u32,
 }
 
-/// The rows that one of a job's tasks holds for another, on the sender's shard.
+/// Identifies an edge: a queue of rows from one task of a job to another, stored on the sender's shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EdgeId {
     /// The id, in the job's plan, of the operator that the rows are for.

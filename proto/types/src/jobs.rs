@@ -1,10 +1,10 @@
-//! What clients and nodes both know about jobs.
+//! The types that describe jobs to both clients and nodes.
 
 use serde::{Deserialize, Serialize};
 
 use crate::admin::JobInfo;
 
-/// Defines an enum whose variants have the names that users see, and that are stored.
+/// Defines an enum whose variants each have a name that is shown to users and is also stored.
 macro_rules! named_enum {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$doc])*
@@ -38,13 +38,13 @@ named_enum! {
     EngineKind {
         Sql = "sql",
         Sink = "sink",
-        /// It runs a user's processor.
+        /// The job runs a user's processor.
         Function = "function",
     }
 }
 
 named_enum! {
-    /// Whether a job runs.
+    /// The lifecycle state of a job.
     JobStatus {
         Running = "running",
         Paused = "paused",
@@ -58,7 +58,7 @@ named_enum! {
     WaitReason {
         Input = "input",
         Watermark = "watermark",
-        /// A sink's destination takes no rows.
+        /// A sink's destination is not accepting rows.
         Sink = "sink",
         Backpressure = "backpressure",
         Disk = "disk",
@@ -73,14 +73,14 @@ impl JobInfo {
     }
 }
 
-/// What `job finish` does if a job that feeds the one that it names has not finished.
+/// What `job finish` does if a job upstream of the named job has not finished.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Upstream {
-    /// Nothing is finished.
+    /// The command fails, and finishes no job.
     #[default]
     Refuse,
-    /// The jobs that feed it are finished first.
+    /// The upstream jobs are finished first.
     Finish,
-    /// They go on, and it ends once it has read what they have written for the input so far.
+    /// The upstream jobs keep running. The named job ends once it has read their output for the input so far.
     Leave,
 }

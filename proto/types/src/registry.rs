@@ -1,4 +1,4 @@
-//! What the catalog keeps of the schema registry. `logmill-schemas` has its rules.
+//! The schema registry's data, as the catalog stores it. The rules for changing it are in `logmill-schemas`.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,12 +14,12 @@ pub type SchemaId = u32;
 
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
-    /// Counts its edits.
+    /// The number of edits that have been applied.
     pub revision: u64,
-    /// None is ever changed or removed, since stored records name them.
+    /// The schemas by id. None is ever changed or removed, because stored records refer to them.
     pub schemas: BTreeMap<SchemaId, Arc<StoredSchema>>,
     pub subjects: BTreeMap<String, Arc<Subject>>,
-    /// For the subjects that have none of their own.
+    /// The defaults for subjects that have no settings of their own.
     pub settings: Settings,
 }
 
@@ -28,13 +28,13 @@ pub struct StoredSchema {
     pub kind: SchemaKind,
     pub text: String,
     pub references: Vec<Reference>,
-    /// The same for texts that differ only in layout.
+    /// A fingerprint that is equal for schema texts that differ only in layout.
     pub fingerprint: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reference {
-    /// What the schema calls it: a type's full name, a file to import, or a `$ref`.
+    /// The name that the referring schema uses: a type's full name, a file to import, or a `$ref`.
     pub name: String,
     pub subject: String,
     pub version: u32,
@@ -43,7 +43,7 @@ pub struct Reference {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Subject {
-    /// In order of number.
+    /// The versions, sorted by number.
     pub versions: Vec<Version>,
     pub settings: Settings,
 }
@@ -52,7 +52,7 @@ pub struct Subject {
 pub struct Version {
     pub number: u32,
     pub id: SchemaId,
-    /// It is hidden, and its schema can still be had by id.
+    /// Whether the version is soft-deleted. It is then hidden, but its schema can still be fetched by id.
     pub is_deleted: bool,
 }
 
@@ -62,12 +62,12 @@ pub struct Settings {
     pub mode: Option<Mode>,
 }
 
-/// It is made only if the registry is still at `revision`, against which it was checked.
+/// A change to the registry. It is applied only if the registry is still at the `revision` it was checked against.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Edit {
     pub revision: u64,
     pub schema: Option<(SchemaId, StoredSchema)>,
-    /// One that has neither versions nor settings is removed.
+    /// The new state of a subject. A subject with neither versions nor settings is removed.
     pub subject: Option<(String, Subject)>,
     pub settings: Option<Settings>,
 }
@@ -108,7 +108,7 @@ words! {
 }
 
 impl Subject {
-    /// Those that are not deleted.
+    /// Returns the versions that are not deleted.
     pub fn live(&self) -> impl DoubleEndedIterator<Item = &Version> {
         self.versions.iter().filter(|version| !version.is_deleted)
     }
@@ -131,13 +131,13 @@ impl Registry {
         self.setting(subject, |settings| settings.mode).unwrap_or(Mode::ReadWrite)
     }
 
-    /// Whether a key or a value names a schema that is not here.
+    /// Whether a key or a value is framed with a schema id that this registry does not have.
     #[inline]
     pub fn lacks(&self, bytes: Option<&[u8]>) -> bool {
         bytes.and_then(unframe).is_some_and(|(id, _)| !self.schemas.contains_key(&id))
     }
 
-    /// Returns whether the edit was made.
+    /// Applies the edit if its revision is current, and returns whether it did.
     pub fn apply(&mut self, Edit { revision, schema, subject, settings }: Edit) -> bool {
         if revision != self.revision {
             return false;
@@ -153,7 +153,7 @@ impl Registry {
     }
 }
 
-/// Confluent's framing: a zero byte, the schema's id in four, and the body.
+/// Parses Confluent's wire format: a zero byte, a four-byte schema id, and the body.
 #[inline]
 pub fn unframe(bytes: &[u8]) -> Option<(SchemaId, &[u8])> {
     let (id, body) = bytes.strip_prefix(&[0])?.split_first_chunk()?;

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::units::excerpt;
 use crate::{Error, NodeId, Result};
 
-/// Where requests go, as one node sees it.
+/// One node's view of the cluster, which clients use to route their requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Routes {
-    /// The node that answers.
+    /// The node that sent these routes.
     pub node: NodeId,
     pub addresses: Vec<(NodeId, String)>,
-    /// For each shard.
+    /// The leader of each shard, if it is known, indexed by shard id.
     pub leaders: Vec<Option<NodeId>>,
 }
 

@@ -1,4 +1,4 @@
-//! Sorts more bytes than fit in memory. Sorted runs go to one temporary file, and are merged as they are read.
+//! An external merge sort. Sorted runs are spilled to one temporary file, and are merged as they are read.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -19,10 +19,10 @@ pub trait SpillFile: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<()>;
 }
 
-/// Creates such a file.
+/// A factory that creates a new `SpillFile` on each call.
 pub type SpillFiles = Arc<dyn Fn() -> Result<Arc<dyn SpillFile>> + Send + Sync>;
 
-/// Where an entry lies in memory. Its first eight bytes are also a number, which settles most comparisons.
+/// The position of an entry in memory. `prefix` holds its first eight bytes, which decide most comparisons.
 struct Slot {
     prefix: u64,
     start: u32,
@@ -32,7 +32,7 @@ struct Slot {
 pub struct Sorter {
     files: SpillFiles,
     memory_bytes: usize,
-    /// The entries that are in no run yet, each after its length.
+    /// The entries that have not been spilled yet, each prefixed with its length.
     bytes: Vec<u8>,
     slots: Vec<Slot>,
     file: Option<Arc<dyn SpillFile>>,
@@ -40,13 +40,13 @@ pub struct Sorter {
 }
 
 impl Sorter {
-    /// It creates a file only if the entries outgrow `memory_bytes`.
+    /// Creates a sorter, which spills to a file only if the entries outgrow `memory_bytes`.
     pub fn new(files: SpillFiles, memory_bytes: usize) -> Self {
         let memory_bytes = memory_bytes.min(1 << 30);
         Self { files, memory_bytes, bytes: Vec::new(), slots: Vec::new(), file: None, runs: Vec::new() }
     }
 
-    /// Adds the entry that the parts make, one after another.
+    /// Adds one entry, which is the concatenation of `parts`.
     pub fn push(&mut self, parts: &[&[u8]]) -> Result<()> {
         let (start, length) = (self.bytes.len(), parts.iter().map(|part| part.len()).sum::<usize>());
         self.bytes.extend_from_slice(&(length as u32).to_le_bytes());
@@ -54,7 +54,7 @@ impl Sorter {
         let entry = &self.bytes[start + LENGTH_BYTES..];
         let prefix = u64::from_be_bytes(std::array::from_fn(|at| entry.get(at).copied().unwrap_or(0)));
         self.slots.push(Slot { prefix, start: start as u32, end: self.bytes.len() as u32 });
-        // A vector may have room for twice what it holds.
+        // The size is doubled because a vector's capacity can be twice its length.
         if 2 * (self.bytes.len() + size_of_val(&self.slots[..])) > self.memory_bytes {
             self.write_run()
         } else {
@@ -62,7 +62,7 @@ impl Sorter {
         }
     }
 
-    /// The entries in memory in order, each after its length.
+    /// Sorts the entries in memory and returns them, each prefixed with its length.
     fn sorted(&mut self) -> impl Iterator<Item = &[u8]> {
         let Self { bytes, slots, .. } = self;
         let entry = |slot: &Slot| &bytes[slot.start as usize + LENGTH_BYTES..slot.end as usize];
@@ -111,7 +111,7 @@ impl Sorter {
 #[derive(Clone)]
 struct Run {
     buffer: Bytes,
-    /// The part of the file that follows the buffer.
+    /// The range of the file that has not been read into `buffer` yet.
     unread: Range<u64>,
 }
 
@@ -141,7 +141,7 @@ impl Runs {
     }
 }
 
-/// The entries in order of their bytes. A clone goes on from the same entry by itself.
+/// A cursor over the entries in byte order. A clone continues independently from the same entry.
 #[derive(Clone)]
 pub struct Sorted {
     source: Runs,

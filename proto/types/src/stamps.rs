@@ -1,7 +1,7 @@
-//! The time at which an entry is stored, as a number that never falls.
+//! Stamps: the times at which log entries are stored, encoded as numbers that never decrease.
 //!
-//! Searches by time, and the order of a keyed table's rows, need that. But a clock that was far ahead must be able to go
-//! back. So a stamp has an era in its high bits, and the time in the rest. Each correction of the clock begins an era.
+//! Searches by time and the row order of keyed tables rely on that, yet a clock that ran far ahead must be able to go
+//! back. So a stamp has an era in its high bits and the time in the rest. Each clock correction begins a new era.
 
 use crate::time::Millis;
 
@@ -14,7 +14,7 @@ pub fn stamp(era: usize, time: Millis) -> Millis {
     ((era as Millis) << TIME_BITS) + time.clamp(0, (1 << TIME_BITS) - 1)
 }
 
-/// What the clock showed.
+/// Returns the wall-clock time of a stamp, without its era.
 pub fn time_of(stamp: Millis) -> Millis {
     stamp.max(0) & ((1 << TIME_BITS) - 1)
 }

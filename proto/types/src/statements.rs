@@ -2,7 +2,7 @@
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Statement<'a> {
-    /// Without leading comments or the semicolon.
+    /// The statement's text, without leading comments or the semicolon.
     pub text: &'a str,
     /// The line of the script on which it starts, from 1.
     pub line: usize,
@@ -21,7 +21,7 @@ impl Statement<'_> {
         before_text.split_whitespace().take(4).any(|word| word.eq_ignore_ascii_case("SECRET"))
     }
 
-    /// The file of a `CREATE FUNCTION … USING FILE '…'`, which the client must send along.
+    /// Returns the path in a `CREATE FUNCTION … USING FILE '…'`. The client must send that file with the statement.
     pub fn attached_file(&self) -> Option<String> {
         let (before, rest) = self.text.split_once('\'').filter(|_| self.starts_with_keyword("CREATE"))?;
         let mut words = before.split_whitespace().rev();

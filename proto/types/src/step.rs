@@ -1,4 +1,4 @@
-//! A step: what a task read, how its state changed and what it wrote, as one log entry.
+//! A step is a task's unit of commit: its input progress, state changes and output, stored as one log entry.
 
 use std::collections::BTreeMap;
 
@@ -13,11 +13,11 @@ use crate::{EdgeId, Error, JobId, Offset, PartitionId, Result, ShardId, TaskEpoc
 pub struct Step {
     pub job: JobId,
     pub epoch: TaskEpoch,
-    /// Counts from 0 in each epoch. Apply refuses any but the next.
+    /// The step's number, counted from 0 in each epoch. The shard refuses any step but the next.
     pub number: u64,
-    /// Only those that changed.
+    /// The progress of each input partition that changed in this step.
     pub inputs: Vec<(PartitionId, InputProgress)>,
-    /// How many messages of each edge have been taken in. Only those that changed.
+    /// The number of messages consumed from each edge, for the edges that changed in this step.
     pub received: Vec<(EdgeId, u64)>,
     pub summary: TaskSummary,
     pub state: Vec<StateChange>,
@@ -27,7 +27,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// About as much as it takes in the log.
+    /// Estimates the step's size in the log.
     pub fn size(&self) -> usize {
         self.state.iter().map(StateChange::size).sum::<usize>()
             + self.sent.iter().map(|(_, rows)| rows.len()).sum::<usize>()
@@ -53,7 +53,7 @@ impl StateChange {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
     pub partition: PartitionId,
-    /// Named here because apply reads no catalog. Output for another shard goes in the outbox.
+    /// The partition's shard, given here because apply cannot read the catalog. Remote output goes to the outbox.
     pub shard: ShardId,
     pub batch: Batch,
 }
@@ -62,9 +62,9 @@ pub struct Output {
 pub struct InputProgress {
     /// The next offset to read.
     pub position: Offset,
-    /// The watermark that the partition's own records give.
+    /// The watermark derived from the partition's own records.
     pub from_records: Millis,
-    /// The watermark that it was raised to while it was quiet, or at its stop offset.
+    /// The value that the watermark was raised to while the partition was idle, or at its stop offset.
     pub floor: Millis,
     pub quiet: bool,
 }
@@ -79,14 +79,14 @@ impl InputProgress {
     }
 }
 
-/// What a task tells the others about time in its input partitions.
+/// The watermarks of a task's input partitions, which it reports to the job's other tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WatermarkStatus {
-    /// The least watermark.
+    /// The minimum watermark of all partitions.
     pub watermark: Millis,
-    /// The least watermark among the partitions that are not quiet.
+    /// The minimum watermark of the partitions that are not idle.
     pub least_active: Millis,
-    /// The greatest watermark that records gave.
+    /// The maximum watermark that was derived from records.
     pub greatest: Millis,
 }
 
@@ -116,15 +116,15 @@ pub struct Counts {
     pub errors: u64,
 }
 
-/// The small part of a task's progress, which each step writes whole.
+/// The small part of a task's progress, which every step stores in full.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskSummary {
     pub signal: WatermarkStatus,
     pub counts: Counts,
     pub state_bytes: u64,
-    /// The least watermark that releases output which the task holds.
+    /// The lowest watermark at which the task will emit output that it is holding back.
     pub next_output_at: Option<Millis>,
-    /// When and why.
+    /// The time and the reason of the most recent rejection of a record.
     pub last_rejected: Option<(Millis, String)>,
     /// All input up to the stop offsets is processed, and every timer has fired.
     pub finished: bool,
@@ -151,7 +151,7 @@ impl TaskSummary {
     }
 }
 
-/// A task as its committed steps have left it.
+/// A task's progress as of its last committed step.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskProgress {
     pub inputs: BTreeMap<PartitionId, InputProgress>,
@@ -159,25 +159,25 @@ pub struct TaskProgress {
     pub summary: TaskSummary,
 }
 
-/// The key in a sink's state of why its destination takes nothing, while that is so.
+/// The key under which a sink's state holds the reason why its destination is refusing rows, while that lasts.
 pub const TROUBLE_KEY: &[u8] = &[0xff; 6];
 
-/// How far the windows of a view have come in one task. A step stores it beside the rows that it vouches for.
+/// The output watermark of a view in one task. A step stores it together with the rows that it covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewWatermark {
     /// No row that the task has yet to write has an earlier event time.
     pub watermark: Millis,
-    /// How far event time itself had come. The end of an open window lies ahead of that.
+    /// The event time that had actually been reached. The end of an open window is later than this.
     pub reached: Millis,
-    /// The watermark of the view's own job at which that next changes.
+    /// The watermark of the view's own job at which this value next changes.
     pub next_at: Millis,
 }
 
 impl ViewWatermark {
-    /// No operator has this id.
+    /// The state key under which the watermark is stored. It cannot collide with an operator's id.
     pub const STATE_KEY: &[u8] = &[0xff; 5];
     pub const FIRST: Self = Self { watermark: BEGINNING, reached: BEGINNING, next_at: LOADED + 1 };
-    /// No more rows will come.
+    /// The final watermark, after which no more rows will come.
     pub const LAST: Self = Self { watermark: UNTIMED, reached: BEGINNING, next_at: END };
 
     pub fn decode(stored: Option<Bytes>) -> Result<Self> {
@@ -189,6 +189,6 @@ impl ViewWatermark {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EdgeFetch {
     pub messages: Vec<Bytes>,
-    /// Present only if `messages` reach the edge's end, so that a watermark never overtakes rows.
+    /// The sender's watermarks. They are set only if `messages` reach the edge's end, so they never overtake rows.
     pub signal: Option<WatermarkStatus>,
 }

@@ -1,4 +1,4 @@
-//! Files outside the cluster. The binary gives a node its way to them.
+//! The interface to files outside the cluster. The binary supplies the implementation.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -8,17 +8,17 @@ use bytes::Bytes;
 
 use crate::{Error, Result};
 
-/// Where outside the cluster a node may go. An empty list allows all.
+/// The external hosts and folders that a node may access. An empty list allows all.
 #[derive(Clone, Debug, Default)]
 pub struct Reach {
-    /// Each is `HOST`, `HOST:PORT` or `*.DOMAIN`.
+    /// The allowed hosts, each as `HOST`, `HOST:PORT` or `*.DOMAIN`.
     pub hosts: Vec<String>,
-    /// Each is an absolute path, or a URL of `file` or `s3`.
+    /// The allowed folders, each as an absolute path or a `file` or `s3` URL.
     pub folders: Vec<String>,
 }
 
 impl Reach {
-    /// The error does not name the host, which may come from a secret.
+    /// Fails unless the host is allowed. The error does not name the host, because it may come from a secret.
     pub fn check_host(&self, host: &str, port: u16) -> Result<()> {
         let forms = [host.to_ascii_lowercase(), format!("{}:{port}", host.to_ascii_lowercase())];
         let allows = |rule: &String| {
@@ -41,26 +41,26 @@ pub trait Storage: Send + Sync {
 
 #[async_trait]
 pub trait Folder: Send + Sync {
-    /// The file appears whole or not at all, and is durable once this returns.
+    /// Writes a file atomically. The file is durable once this returns.
     async fn put(&self, name: &str, content: Bytes) -> Result<()>;
 
-    /// `None` if there is no such file. It fails for one of more than `max_bytes`.
+    /// Reads a file, or returns `None` if it does not exist. Fails if the file is larger than `max_bytes`.
     async fn get(&self, name: &str, max_bytes: u64) -> Result<Option<Bytes>>;
 
     async fn has(&self, name: &str) -> Result<bool>;
 
-    /// As [`Folder::put`]. Until the file is whole, it is hidden under a name that begins with `.` and `writer`.
+    /// Like [`Folder::put`], but the incomplete file is hidden under a name that begins with `.` and `writer`.
     async fn publish(&self, _writer: &str, name: &str, content: Bytes) -> Result<()> {
         self.put(name, content).await
     }
 
-    /// Deletes what `writer` has left unfinished. It fails if the folder cannot be reached.
+    /// Deletes the incomplete files that `writer` has left. Fails if the folder cannot be reached.
     async fn clean(&self, _writer: &str) -> Result<()> {
         Ok(())
     }
 }
 
-/// Folders that last as long as the process, for throwaway nodes.
+/// In-memory storage for throwaway nodes. Its files last only as long as the process.
 #[derive(Clone, Debug, Default)]
 pub struct MemoryStorage {
     url: String,
@@ -68,7 +68,7 @@ pub struct MemoryStorage {
 }
 
 impl MemoryStorage {
-    /// Of all folders, by `URL/NAME`.
+    /// Returns the files of all folders, keyed by `URL/NAME`.
     pub fn files(&self) -> MutexGuard<'_, BTreeMap<String, Bytes>> {
         self.files.lock().unwrap_or_else(PoisonError::into_inner)
     }

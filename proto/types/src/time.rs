@@ -1,4 +1,4 @@
-//! Instants, as milliseconds since 1970, and the clock that the core is given.
+//! Instants as milliseconds since 1970, the special watermark values, and the injectable `Clock`.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -11,17 +11,17 @@ pub type Millis = i64;
 pub const BEGINNING: Millis = Millis::MIN;
 /// The watermark after the last record.
 pub const END: Millis = Millis::MAX;
-/// The watermark of a task that has read its lookup tables, and has had no event time.
+/// The watermark of a task that has loaded its lookup tables, but has seen no event time yet.
 pub const LOADED: Millis = BEGINNING + 1;
-/// The watermark of a partition that is still read, and that no operator waits for.
+/// The watermark of a partition that is still being read, but that no operator waits for.
 pub const UNTIMED: Millis = END - 1;
 
-/// Whether a watermark is a time, and none of the four above.
+/// Whether a watermark is a real time, and not one of the four special values above.
 pub fn is_time(watermark: Millis) -> bool {
     LOADED < watermark && watermark < UNTIMED
 }
 
-/// Moves a watermark, if it is a time.
+/// Adds `by` to a watermark. The special values are returned unchanged.
 pub fn shifted(watermark: Millis, by: Millis) -> Millis {
     if is_time(watermark) { watermark.saturating_add(by).clamp(LOADED, UNTIMED) } else { watermark }
 }
@@ -38,7 +38,7 @@ impl Clock for SystemClock {
     }
 }
 
-/// RFC 3339 in UTC, with a fraction only if there is one.
+/// Formats a time as RFC 3339 in UTC, with fractional seconds only if they are not zero.
 pub fn format_time(time: Millis) -> String {
     DateTime::from_timestamp_millis(time)
         .map_or_else(|| format!("{time} ms after 1970"), |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true))

@@ -20,7 +20,7 @@ pub struct Setting {
     pub name: &'static str,
     default: &'static str,
     pub values: Values,
-    /// Otherwise it is only kept, so that applications which set it on Kafka need no change.
+    /// If this is false, the setting is only stored, so that applications that set it on Kafka need no change.
     pub has_effect: bool,
 }
 
@@ -43,11 +43,11 @@ const BOOLEAN: Values = Values::OneOf(&["true", "false"]);
 pub const POLICY: Setting = setting("cleanup.policy", "delete", Values::AnyOf(&["compact", "delete"]));
 pub const TOMBSTONE_TIME: Setting = setting("delete.retention.ms", "86400000", from(0));
 pub const MAX_COMPACTION_LAG: Setting = setting("max.compaction.lag.ms", NEVER, from(1));
-/// Applications often set more than any batch can have, and than they send. That is taken, and counts as the most.
+/// Applications often set this above `MAX_BATCH_BYTES` without needing it. Such a value is accepted, and capped.
 pub const BATCH_BYTES: Setting = setting("max.message.bytes", "8388608", Values::Number(128, i32::MAX as i64));
 pub const TIMESTAMP_TYPE: Setting =
     setting("message.timestamp.type", "CreateTime", Values::OneOf(&["CreateTime", "LogAppendTime"]));
-/// How far a record's timestamp may be from the clock: ahead, behind, and either way.
+/// This and the next two settings limit how far a timestamp may be from the clock: ahead, behind, and either way.
 pub const TIMESTAMP_AHEAD: Setting = setting("message.timestamp.after.max.ms", NEVER, from(0));
 pub const TIMESTAMP_BEHIND: Setting = setting("message.timestamp.before.max.ms", NEVER, from(0));
 pub const TIMESTAMP_DISTANCE: Setting = setting("message.timestamp.difference.max.ms", NEVER, from(0));
@@ -55,13 +55,13 @@ pub const DIRTY_RATIO: Setting = setting("min.cleanable.dirty.ratio", "0.5", Val
 pub const MIN_COMPACTION_LAG: Setting = setting("min.compaction.lag.ms", "0", from(0));
 pub const RETENTION_BYTES: Setting = setting("retention.bytes", "-1", from(-1));
 pub const RETENTION_TIME: Setting = setting("retention.ms", "-1", from(-1));
-/// Few enough files for a large partition, and small enough to be a unit of deletion and transfer.
+/// The default keeps a large partition to few files, and is small enough to be the unit of deletion and transfer.
 pub const SEGMENT_BYTES: Setting = setting("segment.bytes", "134217728", Values::Number(1024, 1 << 31));
 pub const SEGMENT_TIME: Setting = setting("segment.ms", "604800000", from(1));
 pub const KEY_VALIDATION: Setting = setting("key.schema.validation", "false", BOOLEAN);
 pub const VALUE_VALIDATION: Setting = setting("value.schema.validation", "false", BOOLEAN);
 
-/// Compaction leaves the newest segment alone, so a small one keeps a small table small.
+/// The default `segment.bytes` of a compacted topic. It is small because the active segment is never compacted.
 const COMPACTED_SEGMENT_BYTES: &str = "16777216";
 
 pub const SETTINGS: &[Setting] = &[
@@ -110,7 +110,7 @@ pub const SETTINGS: &[Setting] = &[
 ];
 
 impl Setting {
-    /// The topic's own value, or else the default.
+    /// Returns the topic's value for this setting, or else the default.
     pub fn of<'a>(&self, config: &'a Config) -> &'a str {
         match config.get(self.name) {
             Some(value) => value,
@@ -127,12 +127,12 @@ impl Setting {
         self.of(config) == "true"
     }
 
-    /// `None` for -1, which is no limit.
+    /// Returns the setting as a number, or `None` for -1, which means no limit.
     pub fn limit(&self, config: &Config) -> Option<u64> {
         self.of(config).parse().ok()
     }
 
-    /// The time that lies this long before `now`.
+    /// Returns `now` minus this setting's duration, or `Millis::MIN` if there is no limit.
     pub fn before(&self, config: &Config, now: Millis) -> Millis {
         self.limit(config).map_or(Millis::MIN, |age| now.saturating_sub_unsigned(age))
     }

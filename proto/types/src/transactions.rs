@@ -1,21 +1,21 @@
-//! What a producer and its transaction's coordinator say to each other.
+//! The messages between a producer and its transaction coordinator.
 
 use serde::{Deserialize, Serialize};
 
 use crate::time::Millis;
 use crate::{PartitionId, ProducerId};
 
-/// Flink asks for an hour. An open transaction holds up the readers of its partitions for at most this long.
+/// The longest transaction timeout, and so the longest that one can block readers. Flink asks for an hour.
 pub const MAX_TIMEOUT: Millis = 24 * 3_600_000;
 
-/// One epoch of a producer. A later one fences it.
+/// A producer id and one of its epochs. A later epoch fences the earlier ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Epoch {
     pub producer: ProducerId,
     pub number: i16,
 }
 
-/// A producer that claims to hold a transactional id.
+/// A transactional id, and the producer epoch that claims to hold it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Writer {
     pub id: String,
@@ -29,12 +29,12 @@ pub enum Participant {
     Group(String),
 }
 
-/// Takes a transactional id, and aborts any transaction that it has open.
+/// A request to take over a transactional id, which aborts any open transaction of that id.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InitProducerId {
     pub id: String,
     pub timeout: Millis,
-    /// Set by a producer that wants a new epoch only if it still holds the id.
+    /// The producer's current epoch, if it wants a new one only while it still holds the id.
     pub held: Option<Epoch>,
 }
 
@@ -42,6 +42,6 @@ pub struct InitProducerId {
 pub struct EndTxn {
     pub writer: Writer,
     pub commit: bool,
-    /// Starts a new epoch, so that nothing delayed from this transaction can get into the next.
+    /// Whether to bump the epoch, so that no delayed write from this transaction can enter the next one.
     pub renews_epoch: bool,
 }

@@ -1,4 +1,4 @@
-//! Durations and sizes as people write them.
+//! Parses and formats human-readable durations and sizes.
 
 use chrono::DateTime;
 
@@ -7,10 +7,10 @@ use crate::{Error, Result};
 
 const DAY: Millis = 86_400_000;
 
-/// Long enough for any use, short enough that sums of times and durations cannot overflow.
+/// The longest duration, 100 years. It is short enough that sums of times and durations cannot overflow.
 pub const MAX_DURATION: Millis = 36_500 * DAY;
 
-/// The start of a user's text, to quote in a message.
+/// Truncates a user's text to 60 characters, for quoting in a message.
 pub fn excerpt(text: &str) -> String {
     crate::error::shorten(text, 60)
 }
@@ -21,7 +21,7 @@ fn number_and_unit(text: &str) -> Option<(f64, String)> {
     Some((number.parse().ok()?, unit.trim().to_ascii_lowercase()))
 }
 
-/// The start of a reason that may quote a huge value, to put in a header.
+/// Truncates a reason, which may quote a huge value, so that it fits in a record header.
 pub fn shorten_reason(reason: &str) -> String {
     crate::error::shorten(reason, 400)
 }
@@ -47,7 +47,7 @@ pub fn parse_duration(text: &str) -> Result<Millis> {
     })
 }
 
-/// The shortest exact form that [`parse_duration`] reads.
+/// Formats a duration exactly, in the largest unit up to days that divides it. [`parse_duration`] reads the result.
 pub fn format_duration(millis: Millis) -> String {
     let units = [(DAY, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
     match units.into_iter().find(|(size, _)| millis % size == 0) {
@@ -89,7 +89,7 @@ pub fn format_size(bytes: u64) -> String {
     }
 }
 
-/// `1 record`, `2 records`.
+/// Formats a count with its noun, such as `1 record` or `2 records`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

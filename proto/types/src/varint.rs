@@ -1,4 +1,4 @@
-//! The integers of variable length that Kafka, Avro and Protobuf all use. A signed one is in zigzag form.
+//! The variable-length integers that Kafka, Avro and Protobuf all use. Signed values are zigzag-encoded.
 
 /// Returns `None` if the input ends first, or if the number has more than 64 bits.
 #[inline]

@@ -1,4 +1,4 @@
-//! The calling end of a QUIC connection: a client's, or another node's.
+//! Opens QUIC connections to a node, from a client or from another node.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
@@ -13,16 +13,16 @@ use rustls::{DigitallySignedStruct, SignatureScheme};
 
 use super::{tls, transport};
 
-/// What a consumer may have received and not yet taken.
+/// The flow control window, which bounds the bytes that a consumer has received and not yet read.
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 
-/// UDP does not say that nobody listens, and QUIC's own retries grow ever further apart.
+/// A timeout is needed because UDP does not report that nobody is listening, and QUIC's retries keep backing off.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-/// `address` is `HOST:PORT`. A name such as `localhost` may have several addresses, of which the node listens on one.
-/// Without `verified`, any node is believed.
+/// Connects to `HOST:PORT`. It tries all of the host's addresses at once, since the node may listen on only one.
+/// If `verified` is `None`, the node's certificate is not verified.
 pub async fn connect_by_name(
     address: &str,
     protocol: &'static [u8],
@@ -42,7 +42,7 @@ pub async fn connect(address: SocketAddr, protocol: &[u8]) -> Result<Connection,
     dial(address, protocol, None).await
 }
 
-/// Each connection has a socket of its own, so one that is busy cannot crowd out another's replies.
+/// Opens a connection on its own socket, so that a busy connection cannot crowd out another's replies.
 async fn dial(
     address: SocketAddr,
     protocol: &[u8],
@@ -73,7 +73,7 @@ async fn dial(
     Ok(endpoint.connect_with(config, address, name)?.await?)
 }
 
-/// Encrypts, and proves nothing about the other end. A node without TLS settings makes its own certificate.
+/// A verifier that accepts any certificate, such as a node's self-signed one. It gives encryption, not authentication.
 #[derive(Debug)]
 pub struct AnyCertificate(pub Arc<CryptoProvider>);
 

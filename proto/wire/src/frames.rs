@@ -29,7 +29,7 @@ impl From<FrameError> for Error {
     }
 }
 
-/// Its calls are safe to cancel, because it keeps what it has read for the next call.
+/// Reads frames from a stream. Its methods are cancel-safe, because it keeps partial reads for the next call.
 pub struct FrameReader {
     stream: RecvStream,
     max_bytes: usize,
@@ -42,7 +42,7 @@ impl FrameReader {
         Self { stream, max_bytes, prefix: Vec::new(), body: Vec::new() }
     }
 
-    /// Reads only the length of the next frame, so that the caller can find memory for it first.
+    /// Reads only the length of the next frame, so that the caller can reserve memory for it first.
     pub async fn length(&mut self) -> Result<usize, FrameError> {
         fill(&mut self.stream, &mut self.prefix, size_of::<u32>()).await?;
         let length = u32::from_le_bytes(std::array::from_fn(|at| self.prefix[at])) as usize;
@@ -51,7 +51,7 @@ impl FrameReader {
 
     pub async fn frame(&mut self) -> Result<Vec<u8>, FrameError> {
         let length = self.length().await?;
-        // Beyond the usual size, memory is taken only for bytes that have arrived.
+        // Beyond `MAX_FRAME_BYTES`, memory is allocated only as the bytes arrive.
         self.body.reserve_exact(length.min(MAX_FRAME_BYTES).saturating_sub(self.body.len()));
         fill(&mut self.stream, &mut self.body, length).await?;
         self.prefix.clear();

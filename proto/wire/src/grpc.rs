@@ -7,7 +7,7 @@ use crate::tls;
 
 tonic::include_proto!("logmill.admin.v1");
 
-/// A status travels in HTTP/2 headers, of which peers accept only a few kilobytes.
+/// Limits an error's length, because a status is sent in HTTP/2 headers, and peers accept only a few kilobytes.
 const MAX_STATUS_CHARS: usize = 700;
 
 /// Returns the gRPC status for `error`, with the whole error in its details.

@@ -1,11 +1,11 @@
 //! The data protocol, over QUIC.
 //!
 //! A client opens a stream and sends [`Request`] frames. It gets one `Result<Reply, Error>` frame for each, in order,
-//! or a series for a subscription. After an error the server reads no more of that stream, so nothing overtakes a
-//! batch that was refused. Nor does it after a subscription or a login. A frame is a little-endian `u32` length, then a
-//! message in [`codec`]'s form.
+//! or a series for a subscription. The server stops reading a stream after an error, so no batch can overtake one that
+//! was refused. It also stops after a subscription or a login. A frame is a little-endian `u32` length, followed by a
+//! message encoded with [`codec`].
 //!
-//! A request for a partition goes to the node that leads its shard, which [`Request::WatchRoutes`] tells.
+//! A request for a partition must go to the leader of its shard. [`Request::WatchRoutes`] reports the leaders.
 
 mod cache;
 mod connect;
@@ -30,10 +30,10 @@ pub use self::frames::{FrameError, FrameReader, encode_frame};
 
 pub const ALPN: &[u8] = b"logmill/1";
 
-/// What nodes speak to each other, on the same port.
+/// The ALPN id of the protocol between nodes, which shares its port with the client protocol.
 pub const PEER_ALPN: &[u8] = b"logmill-peer/1";
 
-/// A node that has sent no routes for several times this long is not answering.
+/// How often a node sends its routes. A node that misses several intervals is considered unresponsive.
 pub const ROUTES_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,8 +43,8 @@ pub enum Request {
         partition: PartitionId,
         batch: Batch,
     },
-    /// Sends the batches from the one that holds `from`, as they commit, in replies of about `max_bytes`. They are
-    /// uncompressed, and hold nothing aborted. An empty one stands for offsets that have no record to show.
+    /// Streams batches as they commit, starting with the one that holds `from`, in replies of about `max_bytes`. They
+    /// are uncompressed, and have no aborted records. An empty batch covers offsets that have no visible record.
     Subscribe {
         partition: PartitionId,
         from: Offset,
@@ -64,9 +64,9 @@ pub enum Request {
         partition: PartitionId,
         batch: Batch,
     },
-    /// Any node takes it to the coordinator.
+    /// A group or transaction request. Any node accepts it, and forwards it to the coordinator.
     Coordinate(Box<Coordination>),
-    /// Makes the connection a user's, for the streams that are opened after its reply.
+    /// Authenticates the connection. The login applies to the streams that are opened after its reply.
     Login {
         user: String,
         password: String,

@@ -1,4 +1,4 @@
-//! Certificates in PEM, as both ends read them.
+//! Parses PEM certificates and keys, and builds TLS settings, for both clients and nodes.
 
 use logmill_types::{Error, ErrorKind, Result};
 use rustls::pki_types::pem::PemObject;
@@ -8,10 +8,10 @@ use rustls::{ClientConfig, RootCertStore};
 
 use super::transport;
 
-/// The DNS name that makes a certificate a node's. Any other certificate is a user's.
+/// A certificate with this DNS name identifies a node. Any other certificate identifies a user.
 pub const NODE_NAME: &str = "logmill-node";
 
-/// Of `HOST:PORT`.
+/// Returns the host of a `HOST:PORT` address, without the brackets of an IPv6 address.
 pub fn host(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
 }
@@ -20,7 +20,7 @@ pub fn is_host(text: &str) -> bool {
     ServerName::try_from(text).is_ok()
 }
 
-/// Whether a node that believes `authority` would now take a client with this certificate.
+/// Whether a node that trusts the CA in `authority` would currently accept this client certificate.
 pub fn has_signed(authority: &[u8], certificate: &CertificateDer<'_>) -> Result<bool> {
     let verifier = WebPkiClientVerifier::builder_with_provider(roots(authority)?.into(), transport::crypto()).build();
     let verifier = verifier.map_err(|cause| unusable("the CA's file", cause))?;
@@ -31,8 +31,8 @@ pub fn unusable(what: &str, cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("{what} cannot be used: {cause}")).with_help("give PEM files, such as `logmill certs` makes")
 }
 
-/// The error for a connection that failed at its certificates, which no retry mends. HTTP/2 and QUIC pass on only the
-/// text of rustls's own.
+/// Recognizes a TLS handshake failure, which no retry can fix, and returns an error that explains it. It matches on
+/// text, because HTTP/2 and QUIC pass on only the message of the rustls error.
 pub fn refusal(failure: &(dyn std::error::Error + 'static)) -> Option<Error> {
     let causes = [
         (
@@ -87,7 +87,7 @@ pub fn roots(pem: &[u8]) -> Result<RootCertStore> {
 pub type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 pub fn identity(chain: &[u8], key: &[u8]) -> Result<Identity> {
-    // The parser's own message could quote the key.
+    // The parser's error is discarded, because it could quote the key.
     let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| unusable("the key's file", "it holds no unencrypted key"));
     Ok((certificates("the certificate's file", chain)?, key?))
 }

@@ -7,29 +7,29 @@ use std::time::Duration;
 use quinn::{ConnectionId, EndpointConfig, MtuDiscoveryConfig, TransportConfig, VarInt};
 use rustls::crypto::CryptoProvider;
 
-/// The name in a node's own certificate.
+/// The name in the self-signed certificate of a node that has no TLS settings.
 pub const SERVER_NAME: &str = "logmill";
 
 /// The largest datagram that either end tries. Ten of them, the most that one system call sends, fit in 64 KiB.
 const MAX_DATAGRAM_BYTES: u16 = 6400;
 
-/// A burst on loopback overflows the usual default, and each loss halves the sender's rate.
+/// The socket buffer size. A burst on loopback overflows the usual default, and each loss halves the send rate.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 
-/// A node's first connection id starts with this. The called end sets its windows before it learns the protocol.
+/// Starts a node's first connection id, because the listener must set its windows before it learns the protocol.
 const NODE_MARK: [u8; 4] = *b"node";
 
-/// A few full batches.
+/// The flow control window of one stream, which holds a few full batches.
 pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 
-/// A peer that is silent for this long is gone.
+/// A connection is closed after its peer has been silent for this long.
 const IDLE_TIMEOUT_MS: u32 = 5000;
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
-/// QUIC's own guess of 333 ms would make a client that starts just before its node wait a second.
+/// The initial RTT. QUIC's default of 333 ms would make a client that starts just before its node wait a second.
 const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(10);
 
-/// AES-128 first: it is the fastest where the processor has AES.
+/// Returns the crypto provider. It prefers AES-128, which is the fastest cipher on CPUs with AES instructions.
 pub fn crypto() -> Arc<CryptoProvider> {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it builds in seconds")]
     let mut provider = rustls::crypto::ring::default_provider();
@@ -37,7 +37,7 @@ pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
-/// `window_bytes` bounds what the peer may have sent and this end not yet read, over all streams.
+/// Returns the transport settings. `window_bytes` bounds the received but unread bytes over all streams.
 pub fn config(window_bytes: u32) -> TransportConfig {
     let mut discovery = MtuDiscoveryConfig::default();
     discovery.upper_bound(MAX_DATAGRAM_BYTES);

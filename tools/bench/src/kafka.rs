@@ -1,4 +1,4 @@
-//! Real Kafka brokers on this machine, each its own controller too.
+//! Runs real Kafka brokers on the local machine, each of which is also a controller.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,7 +10,7 @@ use crate::process::{self, Process};
 use crate::programs::java;
 use crate::session::Brokers;
 
-/// None of the pauses that only help a large cluster.
+/// Broker settings that remove the delays which only help a large cluster.
 const SETTINGS: &str = "process.roles=broker,controller controller.listener.names=CONTROLLER \
     offsets.topic.num.partitions=4 transaction.state.log.num.partitions=4 group.initial.rebalance.delay.ms=0 \
     group.coordinator.append.linger.ms=0 add.partitions.to.txn.retry.backoff.ms=1 socket.send.buffer.bytes=-1 \
@@ -27,7 +27,7 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    /// `tuning` is further settings, as `name=value` with spaces between.
+    /// Starts the brokers. `tuning` holds extra settings as space-separated `name=value` pairs.
     pub fn start(nodes: u64, tuning: &str) -> Outcome<Self> {
         let addresses = process::free_addresses(2 * nodes)?;
         let (for_clients, for_votes) = addresses.split_at(nodes as usize);

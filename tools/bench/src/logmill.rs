@@ -1,4 +1,4 @@
-//! Real `logmill serve` processes on this machine, and the jobs' SQL.
+//! Runs real `logmill serve` processes on the local machine, and defines the SQL of the benchmark jobs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -15,7 +15,7 @@ use crate::process::{self, Process};
 use crate::session::Brokers;
 use crate::workload::Event;
 
-/// Leaders are balanced a second after they are elected, so they are in place once they have stayed for longer.
+/// How long leaders must stay put to count as settled. Rebalancing happens one second after an election.
 const SETTLED: Duration = Duration::from_secs(2);
 
 pub fn table(name: &str, partitions: u32) -> String {
@@ -70,19 +70,19 @@ fn client(addresses: &[String]) -> Outcome<Client> {
 pub struct Logmill {
     pub client: Client,
     pub brokers: Brokers,
-    /// From starting the processes to their first answer.
+    /// The time from starting the processes to their first response.
     pub ready_after: Duration,
-    /// Each node's own, and then each node's for Kafka's clients.
+    /// Each node's native address, followed by each node's Kafka address.
     addresses: Vec<String>,
-    /// The name of a binary beside this one.
+    /// The name of the binary to run, in the same folder as the benchmark's.
     program: &'static str,
-    /// For the nodes that start from now on.
+    /// Extra flags for the nodes that start from now on.
     pub flags: &'static [&'static str],
     folder: TempDir,
 }
 
 impl Logmill {
-    /// With the default settings.
+    /// Starts a cluster with the default settings.
     pub async fn start(nodes: u64) -> Outcome<Self> {
         Self::start_with(nodes, &[]).await
     }
@@ -111,7 +111,7 @@ impl Logmill {
         Ok(logmill)
     }
 
-    /// Returns that node's log.
+    /// Waits until a node exits, and returns that node's log.
     async fn first_exit(&mut self) -> String {
         loop {
             if let Some(node) = (1..=self.brokers.nodes).find(|node| self.has_exited(*node)) {
@@ -121,7 +121,7 @@ impl Logmill {
         }
     }
 
-    /// Kills it first if it runs.
+    /// Starts a node, and kills it first if it is running.
     pub fn start_node(&mut self, node: u64) -> Outcome {
         self.brokers.processes.remove(&node);
         let ((own, for_kafka), at) = (self.addresses.split_at(self.brokers.nodes as usize), node as usize - 1);
@@ -137,12 +137,12 @@ impl Logmill {
         Ok(())
     }
 
-    /// With connections of its own.
+    /// Creates a client that has its own connections.
     pub fn new_client(&self) -> Outcome<Client> {
         client(&self.addresses[..self.brokers.nodes as usize])
     }
 
-    /// Of the first node.
+    /// Returns the address of the first node.
     pub fn address(&self) -> &str {
         &self.addresses[0]
     }

@@ -20,17 +20,17 @@ impl Process {
         Ok(line.split_whitespace().nth(1).unwrap_or_default().parse::<f64>()? / 1024.0)
     }
 
-    /// `VmHWM` starts again from what is resident now.
+    /// Resets the peak, `VmHWM`, to the current resident size.
     pub fn forget_peak(&self) -> Outcome {
         Ok(std::fs::write(format!("/proc/{}/clear_refs", self.0.id()), "5")?)
     }
 
-    /// Of all its threads, in the kernel too.
+    /// Returns the user and kernel CPU time of all the process's threads.
     pub fn cpu_seconds(&self) -> Outcome<f64> {
         cpu_seconds(&std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?)
     }
 
-    /// The part of that which a JVM has spent compiling.
+    /// Returns the part of `cpu_seconds` that a JVM has spent on JIT compilation.
     pub fn compiling_seconds(&self) -> Outcome<f64> {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
         let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());

@@ -1,4 +1,4 @@
-//! The driver, and the Java programs in `peers`. Each takes a command for each line, and answers with a line.
+//! Runs the driver and the Java programs in `peers`. Each reads one command per line, and replies with one line.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -14,10 +14,10 @@ use crate::process::{self, Process};
 const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/driver");
 const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
 
-/// Ample for the jobs' state, and about the heap that Flink gives a task manager by default.
+/// The JVM heap. It is ample for the jobs' state, and close to the default of a Flink task manager.
 const HEAP: &str = "-Xmx512m";
 
-/// Nexmark's joins keep every bid.
+/// A larger heap, because Nexmark's joins keep every bid.
 const HEAP_FOR_JOINS: &str = "-Xmx4g";
 
 pub fn java(module: &str, options: &[&str], class: &str) -> Outcome<Command> {
@@ -29,7 +29,7 @@ pub fn java(module: &str, options: &[&str], class: &str) -> Outcome<Command> {
     let products = format!("{PROJECT}/{module}/target");
     let mut java = Command::new("java");
     java.env("CLASSPATH", format!("{products}/classes:{}", fs::read_to_string(format!("{products}/classpath"))?));
-    // So that their time can be read at any moment.
+    // Keep compiler threads alive, so that their CPU time can be read at any moment.
     java.arg("-XX:-UseDynamicNumberOfCompilerThreads");
     java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error").args(options).arg(class);
     Ok(java)
@@ -39,7 +39,7 @@ pub struct Program {
     pub process: Process,
     name: &'static str,
     answers: BufReader<ChildStdout>,
-    /// For its log and its state.
+    /// The folder for the program's log and state.
     pub folder: TempDir,
 }
 
@@ -59,7 +59,7 @@ impl Program {
         Self::processor("flink", "logmill.bench.FlinkPeer", HEAP)
     }
 
-    /// That module has RocksDB.
+    /// Starts Flink from the `flink-sql` module, because that module includes RocksDB.
     pub fn flink_for_large_state() -> Outcome<Self> {
         Self::processor("flink-sql", "logmill.bench.FlinkPeer", HEAP_FOR_JOINS)
     }
@@ -81,7 +81,7 @@ impl Program {
         Ok(Self { process, name, answers, folder })
     }
 
-    /// `command` is a word, and then `name=value` words.
+    /// Sends a command, which is one word followed by `name=value` words.
     pub fn send(&mut self, command: &str) -> Outcome {
         let line = command.split_whitespace().collect::<Vec<_>>().join("\t");
         let sent = writeln!(self.process.0.stdin.as_mut().ok_or("a program has no stdin")?, "{line}");

@@ -14,7 +14,7 @@ use crate::tuning::{self, Tuning};
 use crate::workload::PARTITIONS;
 use crate::{Outcome, logmill};
 
-/// Of one core.
+/// A JVM counts as warm once JIT compilation uses less than this share of one core.
 const WARM_COMPILING_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -40,7 +40,7 @@ impl Job {
         ["100 B", "1 KiB", "count", "shuffled count", "windows"][self as usize]
     }
 
-    /// Names it among the results.
+    /// Returns the name of this job's case in the results.
     pub fn case(self, nodes: u64) -> String {
         format!("{}, {nodes} node{}", self.title(), if nodes == 1 { "" } else { "s" })
     }
@@ -54,16 +54,16 @@ pub enum Load {
 }
 
 pub struct Brokers {
-    /// For Kafka's clients.
+    /// The bootstrap address for Kafka clients.
     pub address: String,
     pub nodes: u64,
     pub processes: BTreeMap<u64, Process>,
 }
 
-/// What makes the answers.
+/// The system under test.
 pub enum System<'a> {
     Logmill(Client),
-    /// With its name among the results.
+    /// A Logmill processor job, with its name in the results.
     Processor(Client, &'static str, Box<FunctionJob>),
     Kafka {
         syncs: bool,
@@ -109,7 +109,7 @@ pub struct Timing {
 pub struct Sample {
     pub timing: Timing,
     pub events: f64,
-    /// Without the time that JVMs spent compiling, which would end in a longer run.
+    /// The CPU time, excluding JIT compilation, which would stop in a longer run.
     pub cpu_seconds: f64,
     pub compiling_seconds: f64,
     pub peak_mebibytes: f64,
@@ -121,12 +121,12 @@ pub struct Session<'a, 'b> {
     job: Job,
     pub input: String,
     pub output: String,
-    /// With which a peer's processor is started.
+    /// The settings that a peer's processor is started with.
     pub settings: String,
 }
 
 impl<'a, 'b> Session<'a, 'b> {
-    /// Returns once the job runs.
+    /// Opens a session, and returns once its job is running.
     pub async fn open(
         (driver, system, brokers): (&'a mut Program, &'a mut System<'b>, &Brokers),
         job: Job,
@@ -174,7 +174,7 @@ impl<'a, 'b> Session<'a, 'b> {
         self.driver.tell(&format!("fill keys={keys} linger={}", tuning::LINGER_AT_HIGH_RATE))
     }
 
-    /// With no `rate`, events are sent as fast as they are taken.
+    /// Starts a run. Without a `rate`, events are sent as fast as the system accepts them.
     pub fn begin(&mut self, events: u64, rate: Option<u64>, linger: u32) -> Outcome {
         self.driver.send(&format!("run events={events} rate={} linger={linger}", rate.unwrap_or(0)))
     }
@@ -188,7 +188,7 @@ impl<'a, 'b> Session<'a, 'b> {
     }
 
     pub fn run(&mut self, brokers: &Brokers, events: u64, rate: Option<u64>, linger: u32) -> Outcome<Sample> {
-        // What an earlier run left in the page cache must not be written during this one.
+        // Flush the dirty pages of earlier runs, so that they are not written during this one.
         rustix::fs::sync();
         self.sum(brokers, |process| process.forget_peak().map(|()| 0.0))?;
         let [before, compiled] =

@@ -5,7 +5,7 @@ use crate::session::Job;
 #[derive(Clone, Copy)]
 pub enum Tuning {
     Throughput,
-    /// With this many milliseconds between commits or checkpoints.
+    /// Tuned for latency, with this many milliseconds between commits or checkpoints.
     Latency(u32),
 }
 
@@ -27,7 +27,7 @@ pub const STREAMS_FOR_RECOVERY: &str =
 pub const FLINK_FOR_RECOVERY: &str =
     "restart-strategy.type=fixed-delay restart-strategy.fixed-delay.attempts=1 restart-strategy.fixed-delay.delay=0ms";
 
-/// With a native savepoint, this is Flink's quickest way to another parallelism.
+/// Flink's fastest settings for rescaling, when used with a native savepoint.
 pub const FLINK_FOR_RESCALING: &str = "state.backend.type=rocksdb execution.checkpointing.incremental=true \
     taskmanager.memory.managed.size=1g state.backend.rocksdb.use-bloom-filter=true \
     state.backend.rocksdb.use-ingest-db-restore-mode=true state.backend.rocksdb.rescaling.use-delete-files-in-range=true";
@@ -39,7 +39,7 @@ const LARGE_BATCHES: &str = "producer.batch.size=524288 producer.linger.ms=100 c
 const FLINK_PROCESS: &str = "pipeline.object-reuse=true restart-strategy.type=none rest.bind-address=127.0.0.1 \
     jobmanager.bind-host=127.0.0.1 taskmanager.bind-host=127.0.0.1";
 
-/// State is in memory, which is the faster store.
+/// Returns Kafka Streams' settings. State is in memory, which is the faster store.
 pub fn streams(tuning: Tuning, job: Job) -> String {
     let own = match tuning {
         Tuning::Throughput => {
@@ -57,7 +57,7 @@ pub fn streams(tuning: Tuning, job: Job) -> String {
     )
 }
 
-/// State is on the heap, which is the faster backend.
+/// Returns Flink's settings. State is on the heap, which is the faster backend.
 pub fn flink(tuning: Tuning) -> String {
     let own = match tuning {
         Tuning::Throughput => format!("{LARGE_BATCHES} parallelism.default=2 execution.checkpointing.interval=250ms"),
@@ -69,10 +69,10 @@ pub fn flink(tuning: Tuning) -> String {
     format!("{CLIENTS} producer.transaction.timeout.ms=60000 pipeline.generic-types=false {FLINK_PROCESS} {own}")
 }
 
-/// A keyed sink then writes each key once for this many changes, as Logmill does for a step.
+/// Makes Flink's upsert sink buffer changes and write each key once per flush, as Logmill does once per step.
 pub const FLINK_UPSERTS: &str = "'sink.buffer-flush.max-rows' = '50000', 'sink.buffer-flush.interval' = '2s'";
 
-/// As options of a table.
+/// Returns the Kafka client settings as Flink table options.
 pub fn flink_clients() -> String {
     let settings = CLIENTS
         .split_whitespace()
@@ -82,8 +82,8 @@ pub fn flink_clients() -> String {
     options.map(|(name, value)| format!("'properties.{name}' = '{value}'")).collect::<Vec<_>>().join(", ")
 }
 
-/// With mini-batches and checkpoints as in Flink's own runs of Nexmark. State is on the heap, which is the faster
-/// backend, unless RocksDB is given this many MiB.
+/// Returns Flink SQL's settings, with mini-batches and checkpoints as in Flink's own Nexmark runs. State is on the
+/// heap, which is the faster backend, unless `rocksdb_mebibytes` gives RocksDB some memory.
 pub fn flink_sql(rocksdb_mebibytes: Option<u64>) -> String {
     let state = rocksdb_mebibytes.map(|size| {
         format!("state.backend.type=rocksdb execution.checkpointing.incremental=true taskmanager.memory.managed.size={size}m \

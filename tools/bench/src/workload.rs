@@ -4,7 +4,7 @@ use std::ops::Range;
 
 pub const PARTITIONS: u32 = 4;
 
-/// On a whole minute. Each event is one millisecond after the last.
+/// The first event's time, which is on a whole minute. Each event is one millisecond after the previous one.
 const START: u64 = 1_700_000_040_000;
 
 #[derive(Clone, Copy)]

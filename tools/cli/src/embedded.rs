@@ -1,4 +1,4 @@
-//! A node inside another program.
+//! Embeds a Logmill node in another program.
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
@@ -14,7 +14,7 @@ use crate::settings::Settings;
 
 /// Logmill with processors built in. They run as they would in Wasm, but with no sandbox and no budgets.
 ///
-/// The program gets Logmill's allocator, and so cannot declare its own.
+/// The embedding program gets Logmill's global allocator, and so cannot declare its own.
 #[derive(Clone, Default)]
 pub struct Embedded(Natives);
 
@@ -22,7 +22,7 @@ pub struct Embedded(Natives);
 pub struct Node(logmill_server::Node);
 
 impl Embedded {
-    /// With no processors.
+    /// Creates an instance with no processors.
     pub fn new() -> Self {
         Self::default()
     }
@@ -38,8 +38,8 @@ impl Embedded {
         crate::run_command_line(self.0)
     }
 
-    /// Starts a node with the flags of `logmill serve`, on the caller's runtime. That must have several threads, with
-    /// stacks of at least 16 MiB.
+    /// Starts a node with the flags of `logmill serve`, on the caller's runtime. The runtime must be multi-threaded,
+    /// with stacks of at least 16 MiB.
     pub async fn start(self, flags: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> Result<Node> {
         #[derive(Parser)]
         #[command(no_binary_name = true)]
@@ -53,7 +53,7 @@ impl Embedded {
 }
 
 impl Node {
-    /// Where clients reach it.
+    /// Returns the address at which clients reach the node.
     pub fn address(&self) -> SocketAddr {
         self.0.address()
     }
@@ -63,7 +63,7 @@ impl Node {
         self.0.failed().await;
     }
 
-    /// Stops it. In a cluster, it first moves its work to the other nodes.
+    /// Stops the node. In a cluster, it first moves its work to the other nodes.
     pub async fn close(self) -> Result<()> {
         self.0.close().await
     }

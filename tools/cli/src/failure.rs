@@ -6,7 +6,7 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
 pub enum Failure {
-    /// Whoever read stdout has had enough, which is no error.
+    /// The reader of stdout has closed the pipe, which is not an error.
     ClosedPipe,
     /// A check has found a difference, and has printed it.
     Differs,

@@ -1,4 +1,4 @@
-//! The narrowest type that holds every value of a sample.
+//! Infers the narrowest type that holds every value of a sample.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use logmill_text::json::{Kind, Member, Token, is_like, members};
 use logmill_text::timestamps::{parse_date, parse_instant, parse_time_of_day};
 use logmill_text::{Conventions, DateOrder, numbers};
 
-/// As many as a table or a ROW can have.
+/// The most fields that a table or a ROW can have.
 const MAX_FIELDS: usize = 1000;
 
 /// What has been seen in one field.
@@ -55,7 +55,7 @@ impl Seen {
         }
     }
 
-    /// A setting that one column needs holds for those before it too, so they are looked at again.
+    /// Infers the columns in two passes, because a setting that one column needs also affects those before it.
     pub fn table(&self, needs: &mut Needs) -> Vec<Column> {
         self.columns(needs);
         needs.doubts.clear();
@@ -133,12 +133,12 @@ impl Seen {
         None
     }
 
-    /// Of a second, in a count since 1970.
+    /// Returns the number of fractional-second digits, if the values are read as epoch times.
     fn digits(&self) -> usize {
         self.values.iter().map(|(text, _)| text.len().saturating_sub(10)).max().unwrap_or(0)
     }
 
-    /// Digits that begin with a zero or a plus sign are a code, which a number would not keep.
+    /// Infers a numeric type. A leading zero or plus sign marks a code, which a number would not preserve.
     fn number(&self, separator: Option<u8>) -> Option<ColumnType> {
         let (mut whole, mut scales, mut has_exponent, mut fits_bigint) = (0, BTreeSet::new(), false, true);
         let mut significant = 0;
@@ -164,7 +164,7 @@ impl Seen {
             scales.insert((digits.len() - point).saturating_sub(1));
         }
         let scale = *scales.last()?;
-        // The same few digits after each point are an amount, and more than a DOUBLE holds were meant to be kept.
+        // A fixed scale of 2 to 4 suggests money, and digits beyond a DOUBLE's precision were meant to be kept.
         let is_exact = scale == 0 || scales.len() == 1 && (2..=4).contains(&scale) || significant > 17;
         Some(match is_exact && !has_exponent {
             true if fits_bigint => ColumnType::BigInt,

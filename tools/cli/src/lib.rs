@@ -30,19 +30,19 @@ use self::output::Output;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Planning recurses as deeply as a statement may nest. Only the pages that are touched cost memory.
+/// The worker stack size. Planning recurses as deeply as a statement may nest. Only touched pages cost memory.
 const WORKER_STACK_BYTES: usize = 64 << 20;
 
-/// A poll of bulk work takes up to a millisecond, so tokio's 61 would leave a live record unseen for many.
+/// Tokio's event interval. A poll of bulk work takes up to 1 ms, so the default of 61 would delay live records.
 const POLLS_BETWEEN_LOOKS_AT_SOCKETS: u32 = 7;
 
-/// The allocator keeps what one thread frees of another's until that one allocates again, so it grows under load and
-/// never shrinks at rest.
+/// Returns this thread's free memory to the system. The allocator keeps memory freed by another thread until the owning
+/// thread allocates again, so it would otherwise grow under load and never shrink at rest.
 fn return_free_memory() {
     const INTERVAL: Duration = Duration::from_millis(250);
     thread_local!(static LAST: Cell<Instant> = Cell::new(Instant::now()));
     if LAST.get().elapsed() >= INTERVAL {
-        // Not forced, or a busy node would give up pages only to fault them in again.
+        // The collection is not forced, or a busy node would give up pages only to fault them in again.
         mimalloc::collect(false);
         LAST.set(Instant::now());
     }

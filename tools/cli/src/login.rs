@@ -34,7 +34,7 @@ pub fn read_file(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).map_err(|cause| Error::invalid(format!("{} cannot be read: {cause}", path.display())))
 }
 
-/// It is not shown as it is typed.
+/// Prompts for a password without echoing it.
 pub fn ask_password(prompt: &str) -> Result<String> {
     let terminal = console::Term::stderr();
     let typed = terminal.write_str(prompt).and_then(|()| terminal.read_secure_line());

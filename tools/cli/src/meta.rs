@@ -13,11 +13,11 @@ use crate::object::{Object, text};
 
 const BINARY: &str = "_base64";
 
-/// `decoded` is the key and the value as JSON, if they name a schema. The stored bytes are printed too.
+/// Prints a record. `decoded` is its key and value as JSON, if they have a schema id. The raw bytes are printed too.
 pub fn write(out: &mut impl Write, record: &Record<'_>, decoded: [Option<&[u8]>; 2]) -> io::Result<()> {
     let (partition, offset, timestamp) = (record.partition(), record.offset(), record.timestamp());
     write!(out, r#"{{"partition":{partition},"offset":{offset},"timestamp":{timestamp},"#)?;
-    // Scripts index records by `key`, and a view has a binary one for NULL, so that field is always there.
+    // Always print `key`: scripts index records by it, and a view writes a binary key for NULL.
     if record.key().is_some_and(|key| str::from_utf8(key).is_err()) {
         write_field(out, "key", None).and_then(|()| out.write_all(b","))?;
     }
@@ -110,7 +110,7 @@ impl<'a> MetaRecord<'a> {
         if has_value { Ok(record) } else { Err("it has no `value`. Write \"value\":null for a tombstone".to_owned()) }
     }
 
-    /// Without its partition, which the caller decides.
+    /// Builds the record without a partition, which the caller chooses.
     pub fn to_record(&self) -> NewRecord<'_> {
         let record = self.value.as_deref().map_or_else(NewRecord::tombstone, NewRecord::new);
         let record = self.key.iter().fold(record, |record, key| record.key(key));

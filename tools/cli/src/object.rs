@@ -18,7 +18,7 @@ impl<'a> Object<'a> {
         serde_json::from_str(json).ok()
     }
 
-    /// As a table reads it: the last field of exactly this name, or else in another letter case.
+    /// Finds a field as a table does: the last with exactly this name, or else the last that matches ignoring case.
     pub fn get(&self, name: &str) -> Option<&'a RawValue> {
         let last =
             |matches: &dyn Fn(&str) -> bool| self.0.iter().rfind(|(own, _)| matches(own)).map(|(_, value)| *value);

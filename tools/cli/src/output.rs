@@ -43,7 +43,7 @@ impl Output {
         self.format == Format::Json
     }
 
-    /// One JSON object on a line, or else what `for_people` prints.
+    /// Prints `value` as one line of JSON in JSON mode, and otherwise calls `for_people`.
     pub fn result(self, value: &impl Serialize, for_people: impl FnOnce() -> Outcome) -> Outcome {
         if self.is_json() {
             print(serde_json::to_string(value).expect("results have only text keys"))
@@ -65,7 +65,7 @@ impl Output {
     }
 }
 
-/// A user's text must not move the cursor or recolour the terminal.
+/// Escapes control characters, so that a user's text cannot move the cursor or recolour the terminal.
 pub fn harmless(text: &str) -> String {
     let escape = |c: char| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() };
     if text.chars().any(char::is_control) { text.chars().map(escape).collect() } else { text.to_owned() }
@@ -92,7 +92,7 @@ pub fn print_table(header: &[impl AsRef<str>], rows: impl Iterator<Item = Vec<St
     print_styled(table)
 }
 
-/// A name and a value on each line.
+/// Prints a name and a value on each line.
 pub fn print_fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> Outcome {
     let mut table = Table::new();
     table
@@ -105,10 +105,10 @@ pub fn print_fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> 
 /// Nothing is shown for work that ends sooner.
 const QUIET_START: Duration = Duration::from_secs(1);
 
-/// Without a terminal, progress is a line this often.
+/// Without a terminal, a progress line is printed at this interval.
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
-/// How long work is going, on stderr.
+/// Shows the progress of long-running work on stderr.
 pub struct Progress {
     spinner: Option<ProgressBar>,
     next_at: Instant,

@@ -1,4 +1,4 @@
-//! The registry's schemas, fetched as records name them.
+//! Fetches schemas from the registry as records refer to them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use logmill_schemas::{Schema, Schemas, Writer};
 use logmill_text::json::Token;
 use logmill_types::registry::{Reference, Registry, SchemaId, StoredSchema, unframe};
 
-/// Binary records can begin like a frame by chance. After this many ids that the registry lacks, no more are asked for.
+/// Lookups stop after this many unknown schema ids, since a binary record can look schema-framed by chance.
 const MAX_UNKNOWN_IDS: usize = 100;
 
 pub struct FetchedSchemas<'a> {
@@ -23,7 +23,7 @@ impl<'a> FetchedSchemas<'a> {
         Self { client, registry: Registry::default(), compiled: Schemas::default(), unknown: BTreeSet::new() }
     }
 
-    /// With all that it refers to.
+    /// Fetches a schema and all the schemas that it refers to.
     pub async fn schema(&mut self, id: SchemaId) -> Result<Arc<Schema>> {
         let mut wanted = vec![id];
         while let Some(id) = wanted.pop() {
@@ -43,14 +43,14 @@ impl<'a> FetchedSchemas<'a> {
         self.compiled.get(&self.registry, id).map_err(Error::invalid)
     }
 
-    /// For a subject's latest version.
+    /// Returns a writer for the latest version of a subject.
     pub async fn writer(&mut self, subject: &str, message: Option<&str>) -> Result<Writer> {
         let id = self.client.schema(subject, None).await?.id;
         let writer = Writer::new(id, self.schema(id).await?, message, Default::default());
         writer.map_err(|fault| Error::invalid(format!("the schema of subject `{subject}`: {fault}")))
     }
 
-    /// JSON in the schema, and of the message, that another record has.
+    /// Encodes `json` with the same schema and message type as the record `other`.
     pub fn encode_like(&mut self, other: &[u8], json: &[u8]) -> Result<Vec<u8>, String> {
         let (id, body) = unframe(other).ok_or("it names no schema")?;
         let (schema, mut encoded) = (self.compiled.get(&self.registry, id)?, Vec::new());
@@ -59,7 +59,7 @@ impl<'a> FetchedSchemas<'a> {
         Ok(encoded)
     }
 
-    /// A key or a value as JSON, or why it cannot be. `None` if it names no schema.
+    /// Decodes a key or value to JSON, or says why it cannot. Returns `None` if it has no schema id.
     #[inline]
     pub async fn json(&mut self, bytes: Option<&[u8]>) -> Result<Option<Result<Vec<u8>, String>>> {
         let Some((bytes, (id, _))) = bytes.and_then(|bytes| Some((bytes, unframe(bytes)?))) else { return Ok(None) };

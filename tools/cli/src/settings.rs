@@ -198,7 +198,7 @@ fn read_key(path: &Path) -> Result<SecretKey> {
     })
 }
 
-/// At less, the chunks of a few transfers would be too far apart to tell from a stall.
+/// Parses a rate of at least 1 MiB. Below that, the gaps between a transfer's chunks would look like a stall.
 fn rate(text: &str) -> Result<u64> {
     Some(parse_size(text)?).filter(|rate| *rate >= 1 << 20).ok_or_else(|| Error::invalid("the least is 1MiB"))
 }
@@ -208,7 +208,7 @@ fn pause(text: &str) -> Result<Duration> {
     Ok(Duration::from_millis(millis.ok_or_else(|| Error::invalid("the least is 1s"))? as u64))
 }
 
-/// A setting in the file is the text that its flag takes.
+/// Defines deserializers that parse a setting in the file as the same text that its flag takes.
 macro_rules! settings {
     ($($name:ident: $kind:ty = $parse:ident;)*) => {$(
         fn $name<'de, D: Deserializer<'de>>(setting: D) -> Result<Option<$kind>, D::Error> {

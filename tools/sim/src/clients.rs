@@ -1,4 +1,4 @@
-//! The clients. Each runs until the faults end, and notes what it was told.
+//! The simulated clients. Each runs until the faults end, and records the responses that it gets.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -22,15 +22,15 @@ use crate::world::World;
 pub(crate) const KEYS: u64 = 7;
 const TRIES_PER_BATCH: u32 = 12;
 
-/// A batch, and the places of its records in the history.
+/// A batch, and the positions of its records in the history.
 pub(crate) struct Sent {
     pub batch: Batch,
     pub writes: Range<usize>,
 }
 
-/// Passes an error that a fault explains.
+/// Accepts an error that an injected fault explains, and fails the run for any other.
 pub(crate) fn excuse(error: &Error) -> Verdict {
-    // A simulated node runs on for a moment after its power has gone, and a real one would not have answered.
+    // A simulated node keeps running briefly after a power cut, when a real one would not have answered.
     let has_no_power = error.kind() == ErrorKind::Storage && error.message().ends_with("the power is off");
     if error.is_retriable() || error.kind() == ErrorKind::DiskFull || has_no_power {
         Ok(())
@@ -75,7 +75,7 @@ impl World {
         process.request(work(&context).boxed_local()).await.map(Some).or_else(|error| excuse(&error).map(|()| None))
     }
 
-    /// Creates the topics and the jobs, each once however often this is called.
+    /// Creates the topics and the jobs. Repeated calls create each only once.
     pub async fn define(&self) -> Verdict<Option<Arc<Catalog>>> {
         let define = async |context: &RequestContext| {
             for (request, change) in (1..).zip(job::definitions()) {
@@ -86,7 +86,7 @@ impl World {
         self.at_any_node(100, define).await
     }
 
-    /// Its records count as failed until they are sent.
+    /// Builds a batch. Its records count as failed until they are sent.
     pub fn new_batch(&self, producer: u64, partition: PartitionId, sequence: Option<Sequence>) -> Sent {
         let (mut builder, writes) = (BatchBuilder::default(), &mut self.history.borrow_mut().writes);
         let numbers = writes.len()..writes.len() + self.random.within(1..4) as usize;
@@ -127,7 +127,7 @@ impl World {
         topic.partition(self.random.within(0..topic.partition_count().into()) as u32)
     }
 
-    /// As the Rust client does: several batches at once, sent again until they are answered or it gives up.
+    /// Produces as the Rust client does: several batches in flight, retried until they are answered or it gives up.
     async fn produce(&self, input: &Topic) -> Verdict {
         while !self.is_ending.get() {
             let Some(id) = self.at_any_node(100, async |context| context.new_producer().await).await? else { continue };
@@ -180,7 +180,7 @@ impl World {
         Ok(false)
     }
 
-    /// As an INSERT does: once, at any node.
+    /// Produces as an INSERT does: one attempt, at any node.
     async fn insert(&self, input: &Topic) -> Verdict {
         while !self.is_ending.get() {
             sleep(self.random.millis(1..600)).await;
@@ -192,7 +192,7 @@ impl World {
             let mut answer = process.request(context.append(partition, sent.batch.clone())).await;
             answer.as_ref().err().map_or(Ok(()), excuse)?;
             if self.switch.repeated_calls.load(Ordering::Relaxed) != repeats {
-                // A refusal does not speak for a copy that comes later. QUIC makes none, and it must be stored once.
+                // The network repeated a call, which real QUIC never does. A late copy may be stored despite an error.
                 answer = answer.map_err(|error| error.with_kind(ErrorKind::UnknownOutcome));
             }
             self.note_answer(&sent, &answer);
@@ -233,7 +233,7 @@ impl World {
         Ok(())
     }
 
-    /// Pauses the jobs, and has shards make and delete partitions.
+    /// Pauses and resumes jobs, and makes shards create and delete partitions.
     async fn administer(&self) -> Verdict {
         for round in (0..).take_while(|_| !self.is_ending.get()) {
             let job = if self.random.one_in(2) { job::NAME } else { JOURNAL };

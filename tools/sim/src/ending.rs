@@ -1,4 +1,4 @@
-//! Once the faults have stopped, things must move again, and the replicas must bear out the history.
+//! Ends a run. Once the faults stop, the cluster must make progress again, and the replicas must match the history.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use crate::{groups, operations, table, transactions};
 const DEADLINE: Duration = Duration::from_secs(120);
 
 impl World {
-    /// What any node that stays says is wrong.
+    /// Returns the problems reported by the nodes that are staying in the cluster.
     pub fn problems(&self) -> Vec<String> {
         let staying = self.staying();
         let of_node = |node: &NodeId| {
@@ -38,10 +38,10 @@ impl World {
         staying.iter().flat_map(of_node).collect()
     }
 
-    /// Mends every fault, and waits until the jobs have caught up and the replicas are level.
+    /// Repairs every fault, and waits until the jobs and the replicas have caught up.
     pub async fn settle(&self) -> Verdict<Vec<Replica>> {
         let deadline = Instant::now() + DEADLINE;
-        // Time in a log never goes back, so a timeout that began under the fastest clock must end under one as fast.
+        // Log time never goes back, so a timeout that began under the fastest clock needs one as fast to expire.
         self.machines.borrow().values().for_each(|machine| machine.clock.skew.store(MAX_SKEW, Ordering::Relaxed));
         loop {
             self.reap()?;
@@ -90,7 +90,7 @@ impl World {
         self.catalog()?.topic(name).map(|topic| topic.id).map_err(|error| error.to_string())
     }
 
-    /// The inner error is why it has not settled yet.
+    /// Checks once whether the cluster has settled. The inner error says why it has not.
     async fn try_to_settle(&self) -> Verdict<Result<Vec<Replica>, String>> {
         self.see_leavers_off().await?;
         if let Some(problem) = self.problems().pop() {
@@ -125,7 +125,7 @@ impl World {
         Ok(())
     }
 
-    /// A wiped node cannot join through one that has left, so its operator names another.
+    /// Points wiped nodes at another member, as an operator would, since they cannot join through a node that has left.
     fn redirect_joiners(&self, gone: NodeId) {
         let Some(other) = self.staying().into_iter().find(|node| self.serving(*node).is_some()) else { return };
         for machine in self.machines.borrow_mut().values_mut() {

@@ -24,7 +24,7 @@ use crate::history::text;
 
 #[derive(Debug, Default)]
 pub(crate) struct Numbering {
-    /// With one, it writes each key's [`total`]. Without, it writes each record with its number.
+    /// With a weight, the job writes each key's `total`. Without one, it writes each record with its number.
     weight: Option<u64>,
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn weight(program: &Program) -> Option<u64> {
     program.plan.parse().ok()
 }
 
-/// Only some keys feel the weight, so two versions of a view differ in some rows.
+/// Returns a key's total. The weight applies only to some keys, so two versions of a view differ in some rows.
 pub(crate) fn total(key: &str, count: u64, weight: u64) -> String {
     (if key < "key-4" { count * weight } else { count }).to_string()
 }

@@ -1,4 +1,4 @@
-//! What goes wrong in a run, and what operators do in the middle of it.
+//! Injects faults and operator actions into a run.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -37,7 +37,7 @@ macro_rules! events {
 
 events! {
     Kill,
-    /// A few changes from now, so that it tears a write.
+    /// Cuts the power a few disk changes from now, so that it tears a write.
     CutPower,
     CutAllPower,
     FailSync,
@@ -46,7 +46,7 @@ events! {
     FlipBit,
     Terminate,
     Isolate,
-    /// It can send, and cannot hear.
+    /// The node can send, but cannot receive.
     Deafen,
     Mute,
     CutSomeLinks,
@@ -60,11 +60,11 @@ events! {
 }
 
 impl World {
-    /// `until` counts from the start of the run.
+    /// Injects faults until `until`, which is measured from the start of the run.
     pub async fn run_faults(&self, until: Duration) -> Verdict {
-        // Each run leaves out some kinds, so that the rest meet each other more often.
+        // Each run leaves out some kinds of fault, so that the others coincide more often.
         let kinds: Vec<_> = EVENTS.iter().copied().filter(|_| self.random.one_in(2)).collect();
-        // Three replicas promise nothing beyond the loss of one.
+        // Three replicas only guarantee to survive the loss of one.
         let mut may_lose_data = self.nodes().len() >= REPLICAS;
         // In some runs faults pile up, and in others each lasts long enough for an election.
         let longest_pause = self.random.pick([300, 800, 1500]).unwrap_or(1);
@@ -169,7 +169,7 @@ impl World {
         Ok(())
     }
 
-    /// One node at most, from a whole cluster. A damaged one must keep enough others to be rebuilt from.
+    /// Allows at most one removal, and only from a healthy cluster. A damaged node needs enough peers to rebuild from.
     fn may_remove(&self) -> bool {
         let is_damaged = self.machines.borrow().values().any(|machine| machine.is_damaged);
         self.staying() == self.nodes() && self.nodes().len() > 1 && !is_damaged && self.problems().is_empty()
@@ -195,7 +195,7 @@ fn start_zombies(context: &RequestContext) {
                 TaskSpec::new(&catalog, job, shard, &Numbering::default()),
             );
             if let (Ok(host), Ok(spec)) = (host, spec) {
-                // It fences the real task, which starts again and fences it.
+                // The zombie fences the real task, which restarts and fences the zombie in turn.
                 let _ = logmill_runtime::run(Arc::new(host), spec, Ok(Box::new(Numbering::default()))).await;
             }
         });

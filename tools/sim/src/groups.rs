@@ -15,7 +15,7 @@ use crate::world::World;
 const GROUP: &str = "copiers";
 const SESSION_MS: i64 = 1000;
 
-/// An assignment is a byte for each partition.
+/// Joins the group. An assignment is encoded as one byte for each partition.
 async fn join(context: &RequestContext, member: &mut String, partitions: u32) -> Result<(Membership, Bytes)> {
     let protocols = vec![("simple".to_owned(), Bytes::new())];
     let profile = MemberMetadata {
@@ -72,7 +72,7 @@ impl World {
             self.generation.set(self.generation.get().max(by.generation));
             let beat = async |context: &RequestContext| context.heartbeat(by.clone()).await;
             while !self.is_ending.get() && self.unless_fenced(300, beat).await?.is_some() {
-                // Long enough to be taken for dead, after which it goes on as if it were not.
+                // Sometimes stall long enough to be evicted from the group, and then carry on as a zombie.
                 if self.random.one_in(15) {
                     sleep(self.random.millis(0..4 * SESSION_MS as u64)).await;
                     self.unless_fenced(2, async |context| self.commit_late(context, &by, copy.partition(0)).await)
@@ -96,7 +96,7 @@ impl World {
     }
 }
 
-/// The copy has each committed record before the group's offsets once, and nothing else.
+/// Checks that the copy has each committed record below the group's offsets exactly once, and nothing else.
 pub(crate) fn check(logs: &Logs, input: TopicId, copy: TopicId) -> Verdict {
     let is_read =
         |id, offset| logs.offsets.get(&(GROUP.to_owned(), id)).is_some_and(|committed| (offset as i64) < *committed);

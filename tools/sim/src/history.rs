@@ -9,7 +9,7 @@ use logmill_types::{Offset, PartitionId, TopicId};
 pub use crate::replicas::{Logs, Record, Replica, compare, text};
 use crate::transactions::Transaction;
 
-/// The error says which promise was broken.
+/// The result of a check. The error says which guarantee was broken.
 pub type Verdict<T = ()> = Result<T, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,9 +29,9 @@ pub struct Write {
 
 #[derive(Clone, Debug, Default, Hash)]
 pub struct History {
-    /// Each producer's are in the order in which it sent them.
+    /// All writes. Those of each producer are in the order in which it sent them.
     pub writes: Vec<Write>,
-    /// What consumers were shown.
+    /// The records that consumers received.
     pub reads: Vec<(PartitionId, Offset, String)>,
     pub(crate) transactions: Vec<Transaction>,
 }
@@ -41,7 +41,7 @@ pub(crate) fn ensure(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict
 }
 
 impl History {
-    /// `input` is the topic that the writes went to.
+    /// Checks the history against the replicas. `input` is the topic that the writes went to.
     pub fn check(&self, replicas: &[Replica], input: TopicId) -> Verdict<Logs> {
         let logs = compare(replicas)?;
         self.check_writes(&logs, input)?;
@@ -101,7 +101,7 @@ mod tests {
 
     const PARTITION: PartitionId = PartitionId { topic: TopicId(1), index: 0 };
 
-    /// Each letter is a value.
+    /// Builds a replica with one record for each letter of `values`.
     fn replica(values: &str, index: u64) -> Replica {
         let batch = |(offset, value): (u64, u8)| {
             let mut builder = BatchBuilder::default();

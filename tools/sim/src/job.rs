@@ -12,23 +12,23 @@ use crate::history::{Record, Verdict, check_output};
 pub(crate) const NAME: &str = "numbering";
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
-/// What a consumer group makes of the input.
+/// The topic that the consumer group copies the input to.
 pub(crate) const COPY: &str = "copy";
-/// It is compacted, and the job of the next name copies it to the topic of that name.
+/// A compacted topic. The job `JOURNAL` copies it to the topic of the same name.
 pub(crate) const TABLE: &str = "table";
 pub(crate) const JOURNAL: &str = "journal";
-/// It has a short retention.
+/// A topic with a short retention.
 pub(crate) const RECENT: &str = "recent";
 pub(crate) const INPUT_PARTITIONS: u32 = 3;
 
-/// With small segments, so that a snapshot has many files.
+/// Defines a topic with small segments, so that a snapshot has many files.
 pub(crate) fn create_topic(name: &str, partitions: u32, settings: &[(&str, &str)]) -> Change {
     let settings = [("segment.bytes", "2048")].iter().chain(settings);
     let config = settings.map(|(name, value)| (name.to_string(), value.to_string())).collect();
     Change::CreateTopic { name: name.to_owned(), partitions, config }
 }
 
-/// With a `weight`, it is a view.
+/// Defines a job, which is a view if it has a `weight`.
 pub(crate) fn create_job(name: &str, input: &str, output: &str, weight: Option<u64>) -> Change {
     let view = JobOutput::View { definition: String::new(), keyed: true };
     let job = NewJob {

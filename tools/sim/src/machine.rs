@@ -25,7 +25,7 @@ use crate::random::Random;
 /// 2025-01-01T00:00:00Z.
 pub(crate) const START: Millis = 1_735_689_600_000;
 
-/// Small queues, so that back pressure is common. Some steps are too large to ride, as if their task were slow.
+/// Small queues make back pressure common. Some steps are too large to run speculatively, as if their task were slow.
 pub(crate) const LIMITS: Limits = Limits {
     proposal_bytes: 64 << 10,
     disk_reserve_bytes: 4 << 20,
@@ -38,10 +38,10 @@ pub(crate) const LIMITS: Limits = Limits {
     clock_doubt: Duration::from_hours(1),
 };
 
-/// Room for two steps, so that tasks often wait for memory.
+/// The memory limit has room for two steps, so that tasks often wait for memory.
 const MEMORY_BYTES: usize = 32 << 20;
 
-/// In either direction.
+/// The largest clock skew, in either direction.
 pub(crate) const MAX_SKEW: Millis = 100_000;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
@@ -57,7 +57,7 @@ impl Clock for SkewedClock {
     }
 }
 
-/// Work on the disk takes a while, and now and then a long while.
+/// Delays disk work, usually briefly but occasionally for a long time.
 struct SlowDisk(Random);
 
 fn disk_delay(random: &Random) -> Duration {
@@ -89,7 +89,7 @@ impl Threads for SlowDisk {
 pub(crate) struct Process {
     pub dead: CancellationToken,
     pub context: OnceLock<RequestContext>,
-    /// Why it ended by itself.
+    /// The error that made the process stop by itself.
     pub fault: OnceLock<Error>,
 }
 
@@ -101,7 +101,7 @@ impl Process {
         };
         let abandoned = async {
             self.dead.cancelled().await;
-            // One that has lost its disk ends its own tasks. One that waits for other nodes has none yet.
+            // A node that has lost its disk ends its own tasks. A node that waits for others has no tasks yet.
             sleep(Duration::from_secs(1)).await;
         };
         let opened = tokio::select! {
@@ -129,7 +129,7 @@ impl Process {
         self.context.get().filter(|_| !self.dead.is_cancelled())
     }
 
-    /// As for a client, a request has no answer if its node dies or takes too long.
+    /// Runs a request as a client would see it: there is no answer if the node dies or takes too long.
     pub async fn request<T>(&self, work: LocalBoxFuture<'_, Result<T>>) -> Result<T> {
         let answer = self.dead.run_until_cancelled(timeout(REQUEST_TIMEOUT, work)).await;
         let answer = answer.and_then(Result::ok).filter(|_| !self.dead.is_cancelled());
@@ -168,7 +168,7 @@ impl Machine {
         self.process = Some(process);
     }
 
-    /// The page cache outlives the process.
+    /// Kills the process. Unsynced writes survive, because the page cache outlives the process.
     pub fn kill(&mut self) {
         self.process.take().inspect(|process| process.dead.cancel());
         self.disk = self.disk.after_process_crash();

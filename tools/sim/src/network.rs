@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::random::Random;
 
-/// As for QUIC.
+/// The same idle timeout as real QUIC connections have.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) fn address(node: NodeId) -> String {
@@ -36,14 +36,14 @@ pub(crate) const CALM: Weather = Weather { longest_delay_ms: 2, repeats_calls: f
 pub(crate) struct Switch {
     random: Random,
     pub weather: Mutex<Weather>,
-    /// Each pair is a sender and a receiver.
+    /// The blocked links, each as a sender and a receiver.
     pub blocked: watch::Sender<BTreeSet<(NodeId, NodeId)>>,
-    /// On the lane that writes take.
+    /// The number of repeated calls in `TrafficClass::Bulk`, which carries writes.
     pub repeated_calls: AtomicU64,
     listeners: Mutex<BTreeMap<String, End>>,
 }
 
-/// One process.
+/// One process's endpoint on the network.
 #[derive(Clone)]
 struct End {
     node: NodeId,
@@ -88,7 +88,7 @@ impl Switch {
             (sent, self.blocked.subscribe(), dead),
             move |(mut sent, mut blocked, dead)| async move {
                 let next = dead.run_until_cancelled(sent.recv()).await;
-                // A process that has died says nothing, not even that it has.
+                // A dead process sends nothing, not even a notice that it has died.
                 let Some(next) = next.filter(|_| !dead.is_cancelled()) else {
                     sleep(reset_after).await;
                     return Err(broken("it was reset"));
@@ -104,12 +104,12 @@ impl Switch {
         (Wire { frames, lag }, arrivals.boxed())
     }
 
-    /// Each frame goes on all of `wires`.
+    /// Builds a pipe that sends each frame on all of `wires`.
     fn pipe(self: &Arc<Self>, wires: Vec<Wire>, incoming: BoxStream<'static, Result<Bytes>>) -> Pipe {
         let outgoing = sink::unfold((self.clone(), wires), |(switch, wires), frame: Bytes| async move {
             let longest = switch.weather.lock().longest_delay_ms;
             for wire in &wires {
-                // Nobody may be listening any more, which a sender learns only from the replies.
+                // The receiver may be gone, which a sender learns only from the replies.
                 let _ =
                     wire.frames.send((Instant::now() + wire.lag + switch.random.millis(0..longest + 1), frame.clone()));
             }
@@ -135,7 +135,7 @@ impl Network for Port {
                 (there, replies)
             };
             let (there, replies) = open(Duration::ZERO);
-            // What a transfer sends depends on its replies, so no retry would look like a copy of one.
+            // A transfer's frames depend on its replies, so a replayed copy would not look like any real retry.
             let is_repeated =
                 switch.weather.lock().repeats_calls && class != TrafficClass::Transfer && switch.random.one_in(8);
             switch.repeated_calls.fetch_add((is_repeated && class == TrafficClass::Bulk).into(), Ordering::Relaxed);

@@ -1,7 +1,7 @@
-//! Interrupts one operation on a job in one of its stages, while the clients go on.
+//! Interrupts one operation on a job in one of its stages, while the clients keep running.
 //!
-//! It must complete, unless it is cancelled or a full disk refuses it. Either way the catalog must have the job that
-//! its outcome speaks of.
+//! The operation must complete, unless it is cancelled or fails on a full disk. Either way, the job in the catalog must
+//! match the reported outcome.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -78,12 +78,12 @@ pub(crate) struct Interruption {
     kind: Kind,
     step: Step,
     blow: Blow,
-    /// How often the seeds before this one have been through all cases.
+    /// The number of times that earlier seeds have cycled through all cases.
     round: u64,
 }
 
 impl Interruption {
-    /// The seeds go through every case in turn: at the stage's start, then somewhere inside it, then among other faults.
+    /// Picks a seed's case. Seeds cycle through all cases: at a stage's start, then inside it, then among other faults.
     pub fn of(seed: u64) -> Self {
         use Step::*;
         let kinds: [(Kind, &[Step]); 7] = [
@@ -113,7 +113,7 @@ pub(crate) enum Next {
     GiveUp,
 }
 
-/// One operation, which is asked for until its outcome is known.
+/// One operation, which is requested repeatedly until its outcome is known.
 struct Order {
     kind: Kind,
     job: &'static str,
@@ -182,7 +182,7 @@ impl World {
         self.amid(faults, self.operate(case)).await.map_err(|why| format!("{case:?}: {why}"))
     }
 
-    /// Does an operator's work during `faults`, and after them mends whatever breaks until that work is done.
+    /// Runs an operator's `work` during `faults`, and then keeps repairing the cluster until the work is done.
     pub async fn amid<T>(
         &self,
         faults: impl Future<Output = Verdict>,
@@ -221,7 +221,7 @@ impl World {
             {
             }
         }
-        // Only a job that runs is caught up with, and the other is paused now and then. Only a view has rows to mend.
+        // Use the view for catch-up, since the other job is sometimes paused, and for correction, which needs rows.
         let needs_view = matches!(case.kind, Kind::Swap | Kind::RestoreAnew)
             || matches!(case.step, Step::CatchingUp | Step::Correction);
         let job = if needs_view || self.random.one_in(2) { VIEW } else { job::NAME };
@@ -267,18 +267,18 @@ impl World {
         Ok(())
     }
 
-    /// Whether it was done.
+    /// Requests an operation until its outcome is known, and returns whether it completed.
     async fn see_through(&self, order: &Order, may_be_cancelled: bool) -> Verdict<bool> {
         let expected = |error: &Error| match error.code() {
             Some(ErrorCode::OperationCancelled) if may_be_cancelled => Some(Next::GiveUp),
-            // An earlier try's verification can begin late, and then takes this one's place.
+            // An earlier attempt's verification can begin late, and then supersedes this one.
             Some(ErrorCode::OperationSuperseded) if order.kind == Kind::Verify => Some(Next::AskAgain),
             _ => None,
         };
         self.until_answered(async |context: &RequestContext| order.carry_out(context).await, expected).await
     }
 
-    /// Whether it was done. `expected` knows the errors that this work may meet without any fault.
+    /// Retries `work`, and returns whether it completed. `expected` handles the errors that need no fault to occur.
     pub async fn until_answered(
         &self,
         work: impl AsyncFn(&RequestContext) -> Result<()>,
@@ -337,7 +337,7 @@ impl World {
             }
             (Blow::Cancel, Some((process, context))) => {
                 let answer = process.request(Box::pin(context.cancel_operation(RequestId::default(), job))).await;
-                // It may be too late for that.
+                // A conflict means that it was too late to cancel.
                 answer.err().filter(|error| error.kind() != ErrorKind::Conflict).as_ref().map_or(Ok(()), excuse)?;
             }
             (Blow::Cancel, None) => {}
@@ -346,7 +346,7 @@ impl World {
     }
 }
 
-/// Each view must end with each key's total, and have each key in one partition.
+/// Checks that each view ends with each key's total, and has each key in only one partition.
 pub(crate) fn check_views(catalog: &Catalog, logs: &Logs) -> Verdict {
     let (mut counts, topic) = (BTreeMap::<_, u64>::new(), |name| catalog.topics[name].id);
     logs.records(topic(INPUT)).for_each(|record| *counts.entry(&record.key).or_default() += 1);

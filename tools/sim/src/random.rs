@@ -1,4 +1,4 @@
-//! The one source of a run's choices.
+//! The seeded source of all of a run's random choices.
 
 use std::ops::Range;
 use std::sync::Arc;

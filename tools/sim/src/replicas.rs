@@ -1,4 +1,4 @@
-//! What the replicas hold, read without the service: the checker works out for itself which records are committed.
+//! Reads the replicas directly, bypassing the service. The checker works out for itself which records are committed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use logmill_types::{Offset, PartitionId, ShardId, TopicId};
 
 use crate::history::{Verdict, ensure};
 
-/// A null key or value is empty.
+/// A record as text. A null key or value is an empty string.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Record {
     pub key: String,
@@ -29,7 +29,7 @@ pub struct Replica {
     pub(crate) applied: Option<LogPosition>,
     pub(crate) state: Vec<(Bytes, Bytes)>,
     pub(crate) batches: BTreeMap<PartitionId, Vec<Batch>>,
-    /// By each batch's first offset.
+    /// The time at which each batch was stored, by its partition and first offset.
     pub(crate) stored_at: BTreeMap<(PartitionId, Offset), Millis>,
     /// The start of each partition that has been trimmed or compacted.
     pub(crate) cut: BTreeMap<PartitionId, Offset>,
@@ -64,18 +64,18 @@ impl Replica {
 /// What the replicas agree on.
 #[derive(Debug, Default, Hash)]
 pub struct Logs {
-    /// Each with whether it is committed.
+    /// Each record, and whether it is committed.
     records: BTreeMap<(PartitionId, Offset), (Record, bool)>,
     stored_at: BTreeMap<(PartitionId, Offset), Millis>,
     pub(crate) starts: BTreeMap<PartitionId, Offset>,
-    /// Of each group.
+    /// The committed offsets of each consumer group.
     pub(crate) offsets: BTreeMap<(String, PartitionId), i64>,
-    /// How many replicas were at the same index as their shard's foremost, and so could be compared with it in full.
+    /// How many replicas were at the same index as their shard's most advanced one, and so were compared in full.
     pub twins: usize,
 }
 
 impl Logs {
-    /// With those of aborted transactions.
+    /// Returns all of a topic's records, including those of aborted transactions.
     pub(crate) fn stored(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, Offset, &Record)> {
         self.records
             .iter()
@@ -87,12 +87,12 @@ impl Logs {
         self.stored(topic).filter(|(id, offset, _)| self.value_at(*id, *offset).is_some())
     }
 
-    /// The committed ones, partition by partition.
+    /// Returns a topic's committed records, partition by partition.
     pub fn records(&self, topic: TopicId) -> impl Iterator<Item = &Record> {
         self.committed(topic).map(|(.., record)| record)
     }
 
-    /// Of a committed record.
+    /// Returns the value at an offset, if that record is committed.
     pub(crate) fn value_at(&self, partition: PartitionId, offset: Offset) -> Option<&str> {
         self.records
             .get(&(partition, offset))

@@ -30,9 +30,9 @@ pub struct Summary {
     pub stored: usize,
     pub failed: usize,
     pub unknown: usize,
-    /// Transactions that are known to have been committed.
+    /// The number of transactions that are known to have been committed.
     pub committed: usize,
-    /// Of all that clients saw and replicas hold.
+    /// A digest of everything that clients saw and replicas hold.
     pub digest: u64,
 }
 
@@ -40,7 +40,7 @@ thread_local! {
     static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// A task's panic is caught by its runtime, and could pass for a crash that the cluster survives.
+/// Records panics. The runtime catches a task's panic, which could then pass for a crash that the cluster survives.
 fn note_panics() {
     static HOOKED: Once = Once::new();
     HOOKED.call_once(|| {

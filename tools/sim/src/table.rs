@@ -1,4 +1,4 @@
-//! The writer of the topics that lose records, and the check that they lose only those that they may.
+//! Writes to the topics with compaction or retention, and checks that they lose only the records that they may.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use crate::history::{Fate, History, Logs, Record, Verdict, ensure};
 use crate::world::World;
 
 impl World {
-    /// The first of the topics also gets tombstones.
+    /// Writes to the topics until the run ends. The first topic also gets tombstones.
     pub async fn update(&self, topics: [&Topic; 3]) -> Verdict {
         while !self.is_ending.get() {
             if self.random.one_in(3) {
@@ -51,7 +51,7 @@ pub(crate) fn is_compacted(logs: &Logs, table: TopicId) -> bool {
     logs.stored(table).all(|(.., record)| keys.insert(&record.key) && !record.value.is_empty())
 }
 
-/// The job has read each acknowledged record once, and the compacted table has just the last value of each key.
+/// Checks that the job read each acknowledged record once, and that the table has only the last value of each key.
 pub(crate) fn check(history: &History, logs: &Logs, table: TopicId, journal: &BTreeMap<&str, Vec<&str>>) -> Verdict {
     for (at, write) in history.writes.iter().enumerate().filter(|(_, write)| write.partition.topic == table) {
         let count = journal.values().flatten().filter(|value| **value == write.value).count();
@@ -67,7 +67,7 @@ pub(crate) fn check(history: &History, logs: &Logs, table: TopicId, journal: &BT
     ensure(latest == left, || format!("compaction has left {left:?} of {latest:?}"))
 }
 
-/// Each acknowledged record is at its offset, unless that is before the start or the topic is compacted.
+/// Checks that each acknowledged record is at its offset, unless retention or compaction may have removed it.
 pub(crate) fn check_offsets(history: &History, logs: &Logs, topic: TopicId, is_compacted: bool) -> Verdict {
     let stored: BTreeMap<_, _> = logs.stored(topic).map(|(id, offset, record)| ((id, offset), &record.value)).collect();
     for write in history.writes.iter().filter(|write| write.partition.topic == topic) {

@@ -1,4 +1,4 @@
-//! Transactional producers, and the check that each transaction is whole.
+//! Runs transactional producers, and checks that each transaction is atomic.
 //!
 //! A transaction also commits its own number as an offset of the group that is named after its producer.
 
@@ -22,14 +22,14 @@ const TIMEOUT_MS: i64 = 2000;
 #[derive(Clone, Debug, Hash)]
 pub(crate) struct Transaction {
     id: &'static str,
-    /// Their places in the history.
+    /// The positions of the transaction's writes in the history.
     writes: Vec<Range<usize>>,
-    /// `None` while a commit has been asked for, and not answered.
+    /// Whether the transaction committed. It is `None` while a commit has been requested but not answered.
     pub is_committed: Option<bool>,
 }
 
 impl World {
-    /// As [`World::at_any_node`], for a client that may have been replaced or timed out.
+    /// Like `World::at_any_node`, for a client that may have been fenced or timed out.
     pub async fn unless_fenced<T>(
         &self,
         pause_ms: u64,
@@ -58,7 +58,7 @@ impl World {
                 if self.random.one_in(10) {
                     sleep(self.random.millis(0..2 * TIMEOUT_MS as u64)).await;
                 }
-                // It may stop for good here, and leave the rest to the timeout.
+                // The producer may abandon the transaction here, and leave it to time out.
                 if self.is_ending.get() || self.random.one_in(20) {
                     break;
                 }
@@ -72,7 +72,7 @@ impl World {
         Ok(())
     }
 
-    /// Returns whether all of it is stored.
+    /// Writes a transaction's records, and returns whether all of them were stored.
     async fn fill(&self, writer: &Writer, number: usize, topics: [&Topic; 2]) -> Verdict<bool> {
         let mut sequences = BTreeMap::new();
         for _ in 0..self.random.within(1..4) {
@@ -82,7 +82,7 @@ impl World {
             let sent = self.new_batch(number as u64, partition, Some(sequence));
             *next += sent.batch.offset_count() as i32;
             self.history.borrow_mut().transactions[number].writes.push(sent.writes.clone());
-            // A refusal does not speak for an earlier try.
+            // An error does not prove that an earlier attempt failed, so the outcome starts as unknown.
             self.note_answer(&sent, &Err(logmill_types::Error::new(ErrorKind::UnknownOutcome, "")));
             let write = async |context: &RequestContext| {
                 context.cluster().fresh_catalog().await?;
@@ -93,13 +93,13 @@ impl World {
             self.note_answer(&sent, &Ok(offset));
         }
         let (by, scope) =
-            (Membership::outsider(&writer.id), CommitScope::Transaction { writer: writer.clone(), enlists: true });
+            (Membership::outsider(&writer.id), CommitScope::Transaction { writer: writer.clone(), adds_group: true });
         let commit = Commit { by, offsets: vec![(topics[0].partition(0), GroupOffset::at(number as u64))], scope };
         Ok(self.unless_fenced(100, async |context| context.commit_offsets(commit).await).await?.is_some())
     }
 }
 
-/// `shown` has the values that readers of committed records get.
+/// Checks that each transaction is atomic. `shown` has the values that `read_committed` consumers get.
 pub(crate) fn check(history: &History, shown: &BTreeSet<&str>, logs: &Logs) -> Verdict {
     let mut last_committed = BTreeMap::new();
     for (number, Transaction { id, writes, is_committed }) in history.transactions.iter().enumerate() {

@@ -22,7 +22,7 @@ pub(crate) struct World {
     pub began: Instant,
     pub machines: RefCell<BTreeMap<NodeId, Machine>>,
     pub history: RefCell<History>,
-    /// How far clients know each partition to reach.
+    /// The end offset of each partition, as far as clients know.
     pub known_ends: RefCell<BTreeMap<PartitionId, Offset>>,
     /// The latest generation of the consumer group in which a member has been given its partitions.
     pub generation: Cell<i32>,
@@ -95,7 +95,7 @@ impl World {
         self.random.pick(self.nodes().into_iter().filter_map(|node| self.serving(node)))
     }
 
-    /// Clears away the processes that have ended by themselves, each of which must have had a reason.
+    /// Removes the processes that have stopped by themselves, and fails unless each had a valid reason.
     pub fn reap(&self) -> Verdict {
         for (node, machine) in self.machines.borrow_mut().iter_mut() {
             let Some(fault) = machine.process.as_ref().and_then(|process| process.fault.get().cloned()) else {
@@ -105,7 +105,7 @@ impl World {
             if machine.disk.has_faulted() {
                 machine.cut_power(&self.random);
             } else if machine.is_damaged && fault.kind() == ErrorKind::Storage {
-                // As its operator would.
+                // Wipe the node, as its operator would.
                 machine.wipe();
             } else if machine.is_leaving && fault.message().contains("has been removed") {
                 machine.kill();

@@ -1,4 +1,4 @@
-//! A story's commands. All are read before the first runs.
+//! Parses a story's commands. All are parsed before the first one runs.
 
 use std::str::FromStr;
 
@@ -48,7 +48,7 @@ const VERBS: &str = "sql, source, change, view, rows, produce, records, advance,
     pause, resume, skip, schema, encode, decode, transact, commit, abort, partitions, trim, rescale, savepoint, \
     restore, verify and history";
 
-/// What is left of a command.
+/// The unparsed rest of a command.
 struct Words<'a>(&'a str);
 
 impl<'a> Words<'a> {

@@ -1,4 +1,4 @@
-//! Records that name a schema, to and from JSON.
+//! Converts between JSON and records that are framed with a schema id.
 
 use logmill_engine::Broker;
 use logmill_schemas::{Schemas, Writer};
@@ -12,7 +12,7 @@ fn invalid(cause: impl std::fmt::Display) -> Error {
     Error::invalid(cause.to_string())
 }
 
-/// A key or a value stays as it is if its subject has no schema.
+/// Encodes a batch of JSON records. A key or value stays as it is if its subject has no schema.
 pub(crate) fn encode(registry: &Registry, topic: &str, batch: &Batch) -> Result<Batch> {
     let encoded = |part: &str, json: &[u8]| -> Result<Vec<u8>> {
         let Some(latest) = registry.latest(&format!("{topic}-{part}")) else { return Ok(json.to_vec()) };

@@ -1,4 +1,4 @@
-//! The real core of a node, with SQL, on a simulated disk and a stopped clock.
+//! Runs the real core of a node, with SQL, on a simulated disk and a stopped clock.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -24,7 +24,7 @@ use logmill_types::{Error, Offset, PartitionId, RequestId, Result};
 /// 2025-01-01T00:00:00Z.
 pub(crate) const NOW: Millis = 1_735_689_600_000;
 
-/// It moves only when a test says so.
+/// A clock that moves only when a test advances it.
 #[derive(Debug, Default)]
 pub struct StoppedClock(AtomicI64);
 
@@ -45,15 +45,15 @@ pub struct Setup {
     pub cluster: ClusterOptions,
     pub limits: Limits,
     pub clock: Arc<StoppedClock>,
-    /// For savepoints.
+    /// The storage for savepoints.
     pub storage: MemoryStorage,
-    /// Only a request that would otherwise hang takes this long.
+    /// The request timeout. Only a request that would otherwise hang takes this long.
     pub deadline: Duration,
-    /// What typed queries share.
+    /// The memory that ad hoc queries share.
     pub query_bytes: usize,
 }
 
-/// Small enough that a short test rolls and purges the log, takes checkpoints, and reads from segments.
+/// The default sizes are so small that a short test rolls and purges the log, takes checkpoints and reads segments.
 impl Default for Setup {
     fn default() -> Self {
         Self {
@@ -68,14 +68,14 @@ impl Default for Setup {
 }
 
 impl Setup {
-    /// With a log that holds large steps.
+    /// Returns a setup whose log can hold large steps.
     pub fn roomy() -> Self {
         let mut setup = Self::default();
         setup.cluster.log_file_bytes = 4 << 20;
         setup
     }
 
-    /// With room for whatever a real node takes, and an early end to a wait that cannot end.
+    /// Returns a setup for users' stories. It accepts whatever a real node does, and times out early if a wait hangs.
     pub fn for_users() -> Self {
         let mut setup = Self { deadline: Duration::from_secs(10), ..Self::roomy() };
         (setup.cluster.log_file_bytes, setup.limits.queue_bytes) = (16 << 20, 4 << 20);
@@ -160,7 +160,7 @@ impl Simulated {
         &self.context
     }
 
-    /// As for a client, a request ends when its node stops.
+    /// Runs a request as a client would see it: it ends when the node stops.
     pub(crate) fn request<T>(&self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
         let (lifecycle, work) = (self.context.cluster().lifecycle(), Box::pin(work));
         async move {
@@ -180,7 +180,7 @@ impl Simulated {
         self.request(async { self.context.sql(statement, Caller::default()).await?.try_collect().await }).await
     }
 
-    /// The statement's rows.
+    /// Runs a statement and returns its rows.
     pub async fn sql(&self, statement: &str) -> Result<Vec<String>> {
         Ok(self.replies(statement).await?.into_iter().flat_map(|reply| reply.rows).collect())
     }
@@ -270,7 +270,7 @@ impl Simulated {
         self.settle(job, None).await
     }
 
-    /// Also finishes the jobs that feed it.
+    /// Finishes a job, and also the jobs that feed it.
     pub async fn finish(&self, job: &str) -> Result<()> {
         self.settle(job, Some(Upstream::Finish)).await
     }

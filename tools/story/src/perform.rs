@@ -1,4 +1,4 @@
-//! What each command does.
+//! Runs each kind of story command.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::{Simulated, framing, printing};
 /// For each topic, the partitions and offsets that have been printed.
 pub(crate) type Seen = BTreeMap<String, BTreeSet<(u32, Offset)>>;
 
-/// Returns the lines that it prints.
+/// Runs a command, and returns the lines that it prints.
 pub(crate) async fn perform(node: &Simulated, command: &Command, seen: &mut Seen) -> Result<Vec<String>> {
     let mut lines = Vec::new();
     match command {
@@ -76,7 +76,7 @@ pub(crate) async fn perform(node: &Simulated, command: &Command, seen: &mut Seen
     Ok(lines)
 }
 
-/// A task sleeps in real time until its next timer, so each is started again.
+/// Advances the clock. A task sleeps in real time until its next timer, so each running job is restarted.
 async fn advance(node: &Simulated, by: Millis) -> Result<()> {
     node.setup.clock.advance(by);
     for job in node.context().cluster().catalog().jobs.values().filter(|job| job.state == JobState::Running) {

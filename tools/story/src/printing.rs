@@ -1,4 +1,4 @@
-//! The lines that commands print. Users' stories expect them, so they never change.
+//! Formats the lines that commands print. Users' stories depend on these formats, so they must never change.
 
 use logmill_catalog::operation::describe_offsets;
 use logmill_types::admin::{JobEvent, JobInfo, VerifyReply};

@@ -69,7 +69,7 @@ fn matches(pattern: &str, text: &str) -> bool {
 }
 
 impl Story {
-    /// `read` gives the text of a file that the story names.
+    /// Parses a story. `read` returns the text of a file that the story names.
     pub fn parse(story: &str, read: impl Fn(&str) -> Result<String>) -> Result<Self> {
         let parse = |passage: Passage| match Command::parse(&passage.text, &read) {
             Ok(command) => Ok((passage, command)),
@@ -86,7 +86,7 @@ impl Story {
         self.0.len()
     }
 
-    /// With `cuts_power`, the node loses its power after every command, which should change nothing.
+    /// Runs the story. With `cuts_power`, the node loses power after every command, which should change nothing.
     pub fn tell(&self, setup: Setup, cuts_power: bool) -> LocalBoxFuture<'_, Result<Vec<Difference>>> {
         Box::pin(async move {
             let (mut node, mut seen) = (Simulated::open(SimulatedDisk::default(), setup.clone()).await?, Seen::new());

@@ -33,7 +33,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Keeps exactly the modules that something names.
+    /// Removes unreferenced modules. It fails if a referenced module is missing or the total size is over the limit.
     pub(super) fn settle_modules(&mut self) -> Result<()> {
         let catalog = &self.catalog;
         let replacements = catalog.operations_under_way().filter_map(|operation| match &operation.goal {

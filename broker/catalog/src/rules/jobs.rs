@@ -11,10 +11,10 @@ use crate::history::{Event, JobAction, Signature};
 use crate::operation::{Goal, Stage};
 use crate::{Hold, Job, JobFailure, JobOutput, JobState, NewJob, Table};
 
-/// A sink that is created again soon after it was dropped is told what it would deliver twice.
+/// How many dropped sinks are remembered, so that a re-created sink can be told what it would deliver twice.
 const REMEMBERED_SINKS: usize = 128;
 
-/// Among how many owners a job spreads its keys, and how many partitions its own topics have.
+/// A job's number of key owners, and the partition count of the topics that it owns.
 #[derive(Clone, Copy)]
 pub(super) struct Width {
     pub parallelism: u32,
@@ -33,7 +33,7 @@ impl Draft {
         })
     }
 
-    /// Without a `width`, it follows its inputs.
+    /// Adds a job. Without a `width`, its parallelism and partition count follow its inputs.
     pub(super) fn add_job(&mut self, new: NewJob, width: Option<Width>) -> Result<()> {
         check_name_within("job", &new.name, logmill_types::limits::MAX_NAME_BYTES - ".rejected".len())?;
         if let Ok(existing) = self.catalog.job(&new.name) {
@@ -52,7 +52,7 @@ impl Draft {
         if !new.topics.iter().all(|(name, id)| self.catalog.topics.get(name).map(|topic| topic.id) == *id) {
             return Err(changed_meanwhile());
         }
-        // Whether a view may change was decided by the jobs that read it then.
+        // A view's change was approved against the readers it had then, so no new reader may join while it is applied.
         for writer in inputs.iter().flat_map(|input| self.catalog.jobs_writing(&input.topic)) {
             let change = self.catalog.operation_on(&writer.name);
             let change = change.filter(|it| writer.hold == Some(Hold::Frozen) || it.stage.is_irreversible());
@@ -113,7 +113,7 @@ impl Draft {
         self.catalog.topic(name)?.owner.as_ref().map(refusal).map_or(Ok(()), Err)
     }
 
-    /// Creates a topic that follows a job's tasks, or takes over one that the caller has found empty.
+    /// Creates a topic for the job with its partitions on `shards`, or takes over one that the caller has found empty.
     fn take_topic(
         &mut self,
         name: &str,
@@ -136,7 +136,7 @@ impl Draft {
         Ok(())
     }
 
-    /// A job that fed its own input would fill the disk, and could never be waited for.
+    /// Rejects a job whose output reaches its own input. It would fill the disk, and a wait for it would never end.
     pub(super) fn refuse_cycle(&self, job: &Job) -> Result<()> {
         let (mut reached, mut seen) = (job.topics_written(), BTreeSet::new());
         while let Some(topic) = reached.pop() {
@@ -157,7 +157,7 @@ impl Draft {
                 let problem = format!("`{name}` cannot be dropped: job `{job}` uses it");
                 return Err(conflict(problem, "drop that first, or use a DROP statement with CASCADE"));
             }
-            // An earlier one may have taken it along.
+            // Dropping an earlier job may have cascaded to this one.
             if self.catalog.job(&job).is_ok() {
                 self.drop_job(&job, cascade)?;
             }
@@ -173,7 +173,7 @@ impl Draft {
             }
             self.abandon(&operation, conflict(format!("job `{}` was deleted", job.name), "see `logmill job list`"))?;
         }
-        // It was being restored or rebuilt, and has gone with its operation.
+        // Abandoning the operation has already dropped a job that was being restored or rebuilt.
         if self.catalog.jobs.remove(&fold_case(name)).is_none() {
             return Ok(());
         }

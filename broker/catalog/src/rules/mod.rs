@@ -1,4 +1,4 @@
-//! The next version of the catalog, and the rules for its tables.
+//! Applies changes to a draft of the next catalog version. This file also holds the rules for tables.
 
 mod functions;
 mod jobs;
@@ -23,7 +23,7 @@ use logmill_types::{CatalogVersion, Error, ErrorKind, Result};
 use crate::transfer::Transfer;
 use crate::{Catalog, Change, Table, TableOptions, digest};
 
-/// The next version of the catalog, while changes are checked and made to it.
+/// The next version of the catalog, to which changes are applied as they are validated.
 pub struct Draft {
     pub catalog: Catalog,
     pub shards: u32,
@@ -42,7 +42,7 @@ fn already_exists(what: &str, name: &str) -> Error {
     Error::new(ErrorKind::AlreadyExists, format!("{what} `{name}` already exists")).with_help("choose another name")
 }
 
-/// Kafka's rule for topics. Tables and jobs follow it too, since topics are named after them.
+/// Checks a name against Kafka's rule for topics. The rule covers tables and jobs too, as topics are named after them.
 fn check_name(what: &str, name: &str) -> Result<()> {
     check_name_within(what, name, MAX_NAME_BYTES)
 }
@@ -87,7 +87,7 @@ impl Draft {
             Change::CorrectClock { era, now } => {
                 if era == self.catalog.clock_corrections.len() {
                     self.catalog.clock_corrections.push(now);
-                    // An export's lease is by the old clock, and might never lapse.
+                    // An export's lease was timed by the old clock, so it might never expire.
                     self.catalog.transfer.take_if(|transfer| matches!(transfer, Transfer::Export { .. }));
                 }
                 Ok(())

@@ -8,7 +8,7 @@ use logmill_types::{Error, ErrorKind, NodeId, Result};
 use super::{Draft, conflict, replicas};
 use crate::nodes::{MAX_NODE_ID, Node, NodeChange, Role};
 
-/// More versions and ids than lost nodes can have used unseen. Shards may know of those, and none is ever reused.
+/// Recovery skips this many versions and ids. Lost nodes may have used some that shards know, and none may be reused.
 const RECOVERY_GAP: u64 = 1 << 20;
 
 impl Draft {
@@ -30,7 +30,7 @@ impl Draft {
             NodeChange::SetRole(id, role) => self.set_role(id, role)?,
             NodeChange::Abandon(lost) => {
                 for node in nodes.values_mut().filter(|node| node.role != Role::Removed).map(Arc::make_mut) {
-                    // A survivor that was on its way out may have the only copy.
+                    // A surviving node that was leaving may hold the only copy of a shard, so it stays.
                     let kept = if node.role == Role::Leaving { Role::Serving } else { node.role };
                     node.role = if lost.contains(&node.id) { Role::Removed } else { kept };
                 }

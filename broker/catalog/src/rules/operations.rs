@@ -1,4 +1,4 @@
-//! The catalog's rules for how an operation begins, goes from stage to stage, and is given up.
+//! The catalog's rules for beginning, advancing and abandoning an operation.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::operation::{Goal, Operation, OperationChange, Restored, Rows, Stage};
 use crate::transfer::Transfer;
 use crate::{Hold, Job, JobOutput, JobState, NewJob};
 
-/// Whoever began one asks for its outcome within seconds of its end.
+/// How many ended operations are kept. Few are needed, because a caller reads the outcome within seconds.
 const REMEMBERED_OUTCOMES: usize = 64;
 
 fn check_parallelism(parallelism: u32) -> Result<()> {
@@ -42,7 +42,7 @@ impl Draft {
             }
             OperationChange::Advance { job, revision, stage, checksums } => {
                 let Some(operation) = self.operation_at(&job, revision) else { return Ok(()) };
-                // Jobs may have been created since it began.
+                // Check the takeover again, because jobs may have been created since the operation began.
                 if let (Stage::Correcting(correction) | Stage::Switching(correction), Some(incoming)) =
                     (&stage, operation.incoming())
                 {
@@ -117,7 +117,7 @@ impl Draft {
         self.enter(&operation, stage)
     }
 
-    /// A job has one operation at a time. A verification changes nothing, and gives way.
+    /// Fails if the job already has an operation. A verification changes nothing, so it is cancelled instead.
     pub(super) fn make_way(&mut self, job: &str) -> Result<()> {
         let Some(other) = self.catalog.operation_on(job).cloned() else { return Ok(()) };
         if other.goal != Goal::Verify {
@@ -154,7 +154,7 @@ impl Draft {
         Ok(Job { id, revision, owners, readers, hold, history: Vec::new(), ..job.clone() })
     }
 
-    /// Creates the new version of a view. It passes the failures that were skipped, and keeps a chosen parallelism.
+    /// Creates the new version of a view. It inherits the skipped failures and any parallelism that the user chose.
     fn add_version(&mut self, view: &str, version: NewJob) -> Result<()> {
         let (old, name) = (self.catalog.job(view)?.clone(), version.name.clone());
         let (parallelism, is_keyed) =
@@ -168,7 +168,7 @@ impl Draft {
         })
     }
 
-    /// A job that is beside another writes nothing that others read until it is swapped in.
+    /// Adds a restored job. With `is_beside`, it writes nothing that others read until it is swapped in.
     fn add_restored(&mut self, name: &str, restored: Restored, is_beside: bool) -> Result<()> {
         let Restored { job: saved, tables, view, partitions, parallelism } = restored;
         check_parallelism(parallelism)?;
@@ -218,20 +218,20 @@ impl Draft {
         })
     }
 
-    /// Puts an operation in a stage, and its jobs under the hold that goes with that.
+    /// Moves an operation to `stage`, and puts its jobs under the hold that the stage requires.
     fn enter(&mut self, operation: &Operation, stage: Stage) -> Result<()> {
         let (incoming, is_paused) = (operation.incoming(), self.catalog.job(&operation.job)?.state == JobState::Paused);
         for name in [operation.job.as_str()].into_iter().chain(incoming) {
             let is_outgoing = incoming.is_some_and(|incoming| incoming != name);
             self.revise(name, |job| {
                 job.hold = match &stage {
-                    // Its state is not needed, and it may fail again.
+                    // A failed outgoing job is not drained: its state is not needed, and it may fail again.
                     Stage::Draining { .. } if is_outgoing && matches!(job.state, JobState::Failed(_)) => {
                         Some(Hold::Frozen)
                     }
                     Stage::Draining { until, .. } => Some(Hold::Draining(until.clone())),
                     Stage::Loading if is_outgoing => None,
-                    // What it writes meanwhile is forwarded, but for its side outputs.
+                    // The incoming job keeps running and its output is forwarded. Side outputs cannot be forwarded.
                     Stage::Correcting(_)
                         if !is_outgoing
                             && !is_paused
@@ -275,7 +275,7 @@ impl Draft {
         }
     }
 
-    /// Lets the jobs go on as they were. One that was being restored or rebuilt goes.
+    /// Ends the operation with `reason` and releases its jobs. A job that was being restored or rebuilt is dropped.
     pub(super) fn abandon(&mut self, operation: &Operation, reason: Error) -> Result<()> {
         let code = reason.code().unwrap_or(ErrorCode::OperationAbandoned);
         let reason = reason.with_code(code).context(format!("{} was given up", operation.title()));

@@ -1,4 +1,4 @@
-//! What each operation does to the catalog when it completes. It is one change, so there is the old job or the new.
+//! Applies a completed operation to the catalog. This is one atomic change, so readers see the old job or the new one.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::history::{Event, JobAction};
 use crate::operation::{Cut, Goal, Operation, Replacement, Rows, Stage, Takeover};
 use crate::{Job, JobFailure, JobState, Program, Topic};
 
-/// A job's history is part of its entry, which every node holds in memory. Past either limit the oldest lines go.
+/// Every node holds each job's history in memory, so the oldest events are dropped past either of these limits.
 const MAX_EVENTS: usize = 256;
 const MAX_HISTORY_BYTES: usize = 1 << 20;
 
@@ -29,7 +29,7 @@ fn record(job: &mut Job, mut history: Vec<Event>, event: Event) {
 }
 
 impl Draft {
-    /// `operation` is as it was in its last stage.
+    /// Applies the operation's result. `operation` must still have the last stage that it had before it ended.
     pub(super) fn complete(&mut self, operation: &Operation, cut: &Cut, program: Option<Program>) -> Result<()> {
         let before = self.catalog.job(&operation.job)?.clone();
         let incoming = operation.incoming().map(|name| self.catalog.job(name).cloned()).transpose()?;
@@ -54,7 +54,7 @@ impl Draft {
                     readers: next.readers,
                     ..job
                 };
-                // The old tasks alone knew which of these they had passed.
+                // Only the old tasks knew which skips of result rows they had already used.
                 job.skipped.retain(|culprit| !culprit.starts_with(JobFailure::RESULT_ROW));
                 (JobAction::Changed(format!("rescaled from {} to {parallelism}", before.owners.len())), false)
             }
@@ -71,12 +71,12 @@ impl Draft {
             Event { signature: Some(operation.signature.clone()), action, definition, offsets },
         );
 
-        // Its readers ask its tasks for its watermark.
+        // Jobs that follow this view ask its tasks for the watermark, so they restart when the tasks are replaced.
         let is_reader = |other: &&mut Arc<Job>| other.program.requirements.followed_views.contains(&job.output_topic);
         for reader in self.catalog.jobs.values_mut().filter(is_reader).filter(|_| job.id != before.id) {
             Arc::make_mut(reader).revision = self.catalog.version;
         }
-        // Its tasks have no need to start again for a line of history.
+        // A savepoint only adds a history event, which is no reason to restart the tasks.
         if !matches!(operation.goal, Goal::Save { .. }) {
             job.revision = self.catalog.version;
         }
@@ -102,7 +102,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Returns the incoming job in the outgoing one's place. With `is_same`, it is an earlier state of that very job.
+    /// Returns the incoming job under the outgoing job's name. `is_same` means it is an earlier state of that same job.
     fn take_over(
         &mut self,
         [outgoing, incoming]: [&Job; 2],
@@ -124,7 +124,7 @@ impl Draft {
         }
         takeover.view.iter().for_each(|view| self.redefine(&outgoing.name, view.clone()));
 
-        // Another version sets other records aside. But a job that reads them must keep its topic.
+        // A new version's late and rejected topics replace the old ones, except for a topic that some job reads.
         let pairs =
             [(outgoing.late_topic(), incoming.late_topic()), (outgoing.rejected_topic(), incoming.rejected_topic())];
         for (name, theirs) in pairs {

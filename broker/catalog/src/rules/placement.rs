@@ -1,4 +1,4 @@
-//! Which shard holds each partition of a new topic, and each that is added later.
+//! Assigns partitions and job tasks to shards.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,8 +7,8 @@ use logmill_types::ShardId;
 
 use crate::{Catalog, Topic};
 
-/// Topics with the same number of partitions share a placement, so that a job from one to another writes at home.
-/// A topic of one partition goes to the shard that has fewest.
+/// Places a new topic. Topics with equal partition counts share a placement, so a job from one to another writes to its
+/// own shard. A topic with one partition goes to the shard with the fewest partitions.
 pub(super) fn place(catalog: &Catalog, shards: u32, partitions: u32) -> Vec<ShardId> {
     if partitions > 1 {
         return (0..partitions).map(|index| ShardId((partitions + index) % shards)).collect();
@@ -18,9 +18,9 @@ pub(super) fn place(catalog: &Catalog, shards: u32, partitions: u32) -> Vec<Shar
     (0..shards).min_by_key(|shard| load[*shard as usize]).map(ShardId).into_iter().collect()
 }
 
-/// The owners of a job's keys, and the other shards that need a task because they hold an input.
+/// Returns the shards that own a job's keys, and the other shards that need a task because they hold input.
 ///
-/// The owners follow the first widest input, whose rows then need no shuffle if they are keyed alike.
+/// The owners follow the first input with the most partitions, whose rows need no shuffle if they are keyed alike.
 pub(super) fn tasks(inputs: &[&Arc<Topic>], shards: u32, parallelism: Option<u32>) -> (Vec<ShardId>, Vec<ShardId>) {
     let widest = inputs.iter().rev().max_by_key(|topic| topic.partition_count());
     let mut owners = widest.map(|topic| topic.placement.clone()).unwrap_or_default();
@@ -40,8 +40,8 @@ pub(super) fn tasks(inputs: &[&Arc<Topic>], shards: u32, parallelism: Option<u32
     (owners, readers.into_iter().collect())
 }
 
-/// A job has a fixed set of tasks, and a new partition starts at its task's watermark. So if a job reads the topic, the
-/// partition goes to a shard that already holds one.
+/// Places added partitions. A job has a fixed set of tasks, and a new partition starts at its task's watermark. So if a
+/// job reads the topic, each new partition goes to a shard that already holds a partition of that topic.
 pub(super) fn extend(catalog: &Catalog, shards: u32, topic: &mut Topic, partitions: u32) {
     let is_read = catalog.jobs_reading(&topic.name).next().is_some();
     let is_served = |shard: &ShardId| !is_read || topic.placement.contains(shard);

@@ -1,10 +1,10 @@
-//! Which nodes should hold and lead each shard: over as many racks as there are, evenly, and with few moves.
+//! Assigns each shard's replicas and leader to nodes: across as many racks as possible, evenly, and with few moves.
 
 use logmill_types::NodeId;
 
 use crate::nodes::{Node, REPLICAS};
 
-/// The first node of each shard is its leader, and the second takes over from that one.
+/// Updates each shard's replica list. The first node is the preferred leader, and the second is its successor.
 pub(super) fn rebalance(shards: &mut [Vec<NodeId>], nodes: &[&Node]) {
     shards.iter_mut().for_each(|holders| holders.retain(|id| nodes.iter().any(|node| node.id == *id)));
     for shard in 0..shards.len() {
@@ -31,7 +31,7 @@ pub(super) fn rebalance(shards: &mut [Vec<NodeId>], nodes: &[&Node]) {
     }
 }
 
-/// How many of `holders` share the node's rack, and then how many replicas it has.
+/// Returns how many of `holders` share the node's rack, and how many replicas the node has. Lower is better.
 fn cost(shards: &[Vec<NodeId>], holders: &[NodeId], nodes: &[&Node], id: NodeId) -> (usize, usize) {
     let rack = |id: NodeId| nodes.iter().find(|node| node.id == id)?.rack.as_ref();
     let neighbours = holders.iter().filter(|other| rack(id).is_some() && rack(**other) == rack(id)).count();
@@ -43,7 +43,7 @@ fn cheapest_addition(shards: &[Vec<NodeId>], holders: &[NodeId], nodes: &[&Node]
     others.map(|node| (cost(shards, holders, nodes, node.id), node.id)).min()
 }
 
-/// Each move parts two replicas in one rack, or evens out the nodes, so the moves come to an end.
+/// Finds a move that separates two replicas in one rack or evens out the load. Each is a gain, so the moves terminate.
 fn best_move(shards: &[Vec<NodeId>], nodes: &[&Node]) -> Option<(usize, usize, NodeId)> {
     let places = (0..shards.len()).flat_map(|shard| (0..shards[shard].len()).rev().map(move |at| (shard, at)));
     let moves = places.filter_map(|(shard, at)| {
@@ -62,7 +62,7 @@ fn spread_leaders(shards: &mut [Vec<NodeId>]) {
     }
 }
 
-/// Changes of leader that take `shard` from its leader, and end at a node that leads at least two fewer.
+/// Finds a chain of leader changes that moves `shard` off its leader and ends at a node that leads at least two fewer.
 fn relieve(shards: &[Vec<NodeId>], shard: usize) -> Option<Vec<(usize, usize)>> {
     let leads = |node: NodeId| shards.iter().filter(|holders| holders[0] == node).count();
     let (busy, mut seen) = (leads(shards[shard][0]), vec![shards[shard][0]]);

@@ -18,7 +18,7 @@ impl Draft {
         if let Some(existing) = self.catalog.secret(&secret.name).ok().filter(|_| !replaces) {
             return Err(already_exists("secret", &existing.name));
         }
-        // Their tasks start again, with the new value.
+        // Restart the tasks of the jobs that use the secret, so that they get the new value.
         for job in self.catalog.jobs.values_mut().filter(|job| uses(job, &secret.name)) {
             Arc::make_mut(job).revision = self.catalog.version;
         }

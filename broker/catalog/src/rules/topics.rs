@@ -97,7 +97,7 @@ impl Draft {
         Ok(())
     }
 
-    /// What a job writes is not checked record by record, so its table must see to the schema.
+    /// A job's output is not validated record by record, so a job must write with the subject that the topic enforces.
     pub(super) fn require_writers_with_schemas(&self, topic: &Topic) -> Result<()> {
         let enforced = [(topic_config::KEY_VALIDATION, "key"), (topic_config::VALUE_VALIDATION, "value")];
         for (at, (_, part)) in enforced.iter().enumerate().filter(|(_, (setting, _))| setting.is_on(&topic.config)) {
@@ -129,8 +129,8 @@ impl Draft {
         self.follow_growth(&name, &before, &topic.placement)
     }
 
-    /// Has the jobs over a topic take in its new partitions. A view without a key that had the same partitions gains
-    /// them too, since a watermark would not hold for two of its table's partitions in one.
+    /// Extends the jobs that use a topic to its new partitions. An unkeyed view with the same placement also grows,
+    /// because its watermark would not hold if two input partitions shared one output partition.
     fn follow_growth(&mut self, name: &str, before: &[ShardId], after: &[ShardId]) -> Result<()> {
         if let Some(operation) = self.catalog.operation_over(name) {
             return Err(conflict(
@@ -139,7 +139,7 @@ impl Draft {
             ));
         }
         let wanted = after.len() as u32;
-        // Their tasks start again, and so hear of the new partitions in the entry that makes them.
+        // A new revision restarts the tasks, so they learn of the new partitions in the entry that creates them.
         for job in self.catalog.jobs.values_mut() {
             if job.output_topic == name || job.inputs.iter().any(|input| input.topic == name) {
                 let job = Arc::make_mut(job);

@@ -65,7 +65,7 @@ impl Draft {
         })
     }
 
-    /// Each shard of the exported cluster stands for one here, so that what was together stays together.
+    /// Adds an export's definitions. Each exported shard maps to one local shard, so co-located data stays together.
     fn add_definitions(&mut self, definitions: Definitions) -> Result<()> {
         let Definitions {
             topics,
@@ -82,7 +82,7 @@ impl Draft {
         self.catalog.clock_corrections.extend(clock_corrections.into_iter().skip(known));
         let has_users = users.is_some();
         for (name, user) in users.into_iter().flatten() {
-            // One who is here already keeps their password and quota.
+            // A user who already exists keeps their password and quota.
             let known = self.catalog.users.entry(name).or_insert_with(|| user.clone());
             Arc::make_mut(known).acls.extend(user.acls.iter().cloned());
         }
@@ -106,7 +106,7 @@ impl Draft {
             topics.into_iter().try_for_each(|topic| self.catalog.topic(&topic).map(drop))?;
             let (id, owners, readers) = (JobId(self.next_id()), here(&job.owners), here(&job.readers));
             let (revision, hold) = (self.catalog.version, Some(Hold::Frozen));
-            // The jobs of an export without users are the administrator's who imports it.
+            // If the export has no users, its jobs run with the rights of the administrator who imports it.
             let runs_as = job.runs_as.clone().filter(|_| has_users);
             let job = Job { id, revision, owners, readers, hold, runs_as, ..job };
             self.refuse_cycle(&job)?;

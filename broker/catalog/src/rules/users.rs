@@ -9,11 +9,11 @@ use logmill_types::{Error, ErrorKind, Result};
 
 use super::{Draft, already_exists};
 
-/// Every node holds them in memory, and each request looks through those of its user.
+/// Users and ACLs are limited because every node holds them in memory, and each request scans its user's ACLs.
 const MAX_USERS: usize = 10_000;
 const MAX_ACLS_PER_USER: usize = 1000;
 
-/// At less, one large batch would hold its writer for minutes.
+/// The lowest quota allowed. With a lower one, a single large batch would throttle its producer for minutes.
 const LEAST_BYTES_PER_SECOND: u64 = 64 << 10;
 
 fn add_acl(user: &mut User, acl: Acl) -> Result<()> {

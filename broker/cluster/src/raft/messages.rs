@@ -11,7 +11,7 @@ use super::stored::{self, StoredEntry, StoredVote};
 pub(crate) enum RaftCall {
     /// A series of [`Append`] follows, and each gets an [`Appended`].
     Append,
-    /// The reply is a [`Ballot`].
+    /// A vote request, or a pre-vote if `is_trial` is set. The reply is a [`Ballot`].
     Vote {
         vote: StoredVote,
         last: Option<LogPosition>,
@@ -23,7 +23,7 @@ pub(crate) enum RaftCall {
         successor: u64,
         last: Option<LogPosition>,
     },
-    /// [`super::snapshots`] has the rest.
+    /// Starts a snapshot transfer. `replica::snapshots` describes the rest of the exchange.
     Snapshot {
         leader: StoredVote,
         contents: Contents,
@@ -50,7 +50,7 @@ impl<'a> Append<&'a logmill_shard::Proposal> {
 }
 
 impl Append<logmill_shard::Proposal> {
-    /// `None` if its entries are not consecutive, which openraft takes on trust.
+    /// Converts to openraft's request. Returns `None` unless the entries are consecutive, which openraft assumes.
     pub fn into_request(self) -> Option<AppendEntriesRequest<Types>> {
         let positions = || self.entries.iter().map(|(position, _)| Some(*position));
         let mut pairs = std::iter::once(self.previous).chain(positions()).zip(positions());

@@ -36,7 +36,7 @@ pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
 
-/// openraft draws its election timeouts from `seed`. Any call that has it start a task must run in here.
+/// Runs `work` with `seed` for openraft's election timeouts. Any call that makes openraft spawn a task needs this.
 pub(crate) fn seeded<F: Future>(seed: u64, work: F) -> impl Future<Output = F::Output> {
     DeterministicRng::<TokioRuntime>::scope(seed, work)
 }

@@ -37,7 +37,7 @@ impl From<StoredVote> for Vote {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Members {
-    /// Two sets while the membership is changing.
+    /// One set of voters, or two during a joint-consensus membership change.
     voters: Vec<BTreeSet<u64>>,
     nodes: BTreeSet<u64>,
 }

@@ -17,7 +17,7 @@ use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::{Cluster, View};
 
-/// Serving nodes that are up may still fail to elect one of them, as when they cannot reach each other. A node in
+/// Serving nodes that are up may still fail to elect a leader, for example if they cannot reach each other. A node in
 /// maintenance stands for election once its group has had a quorum and no leader for this long.
 const LONGEST_WITHOUT_LEADER: Duration = Duration::from_secs(10);
 
@@ -73,8 +73,8 @@ impl Cluster {
             .then(|| Voters { majority, candidates: running.into_iter().filter(stands).collect() })
     }
 
-    /// Candidates that are a majority need no other vote. Fewer need this node's, which Raft gives only to one whose
-    /// log is at least as recent. A candidate that is slow to say how recent its log is gets the benefit of the doubt.
+    /// Whether another node can win. Candidates that form a majority need no other vote. Fewer need this node's vote,
+    /// which requires a log at least as recent. A candidate that is slow to report its log is assumed to have one.
     async fn can_elect_another(&self, shard: ShardId, Voters { majority, candidates }: Voters) -> bool {
         if candidates.len() >= majority {
             return true;

@@ -1,4 +1,4 @@
-//! Which member should lead a group.
+//! Chooses which member should lead a group.
 
 use logmill_catalog::nodes::Role;
 use logmill_types::{NodeId, ShardId};
@@ -7,13 +7,13 @@ use super::{Facts, wanted_nodes};
 use crate::View;
 use crate::status::{Condition, Member};
 
-/// From best to worst.
+/// How suitable a member is as leader, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fitness {
     Fit,
-    /// In maintenance, or about to lose its seat.
+    /// The member is in maintenance, or is about to be removed from the group.
     Excused,
-    /// It cannot reach a node that others can.
+    /// The member cannot reach a node that others can.
     PartlyCutOff,
     Damaged,
     Stopping,
@@ -44,7 +44,7 @@ impl Facts<'_> {
         }
     }
 
-    /// A member that should have the lead instead. Without `may_balance`, only one that is fitter.
+    /// Returns a member that should take over as leader. Without `may_balance`, only a fitter member qualifies.
     pub(super) fn successor(&self, may_balance: bool) -> Option<Member> {
         let wanted = wanted_nodes(self.catalog, self.view, self.shard);
         let place = |member: Member| wanted.iter().position(|node| *node == member.node()).unwrap_or(usize::MAX);
@@ -60,7 +60,7 @@ impl Facts<'_> {
     }
 }
 
-/// Whether another node has the lead, or none can take it.
+/// Whether another node leads the group, or no other node can lead it.
 pub(super) fn is_relieved(view: &View, shard: ShardId, node: NodeId) -> bool {
     let Some(own) = view.0.get(&node).and_then(|status| status.replicas.get(&shard)) else { return true };
     let voters: Vec<_> = own.slots.iter().filter(|slot| slot.votes).map(|slot| slot.member).collect();

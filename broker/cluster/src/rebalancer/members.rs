@@ -1,4 +1,4 @@
-//! The next change to a group's members. A sound voter goes only once every wanted node votes.
+//! Plans the next change to a group's members. A healthy voter is removed only once every wanted node is a voter.
 
 use std::fmt;
 
@@ -9,11 +9,11 @@ use crate::status::{Condition, Member, MemberSlot};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {
-    /// Gives the node a replica that takes the log, and does not vote.
+    /// Gives the node a learner: a replica that receives the log but does not vote.
     Add(NodeId),
     Promote(Member),
     Drop(MemberSlot),
-    /// Has a replica that is no longer a member removed from its disk.
+    /// Deletes a replica that is no longer a member from its node's disk.
     Retire {
         member: Member,
         keep_segments: bool,
@@ -56,7 +56,7 @@ impl Facts<'_> {
             let staying: Vec<_> = voters().filter(|other| other.member != slot.member).collect();
             let in_sync = staying.iter().filter(|other| view.is_in_sync(shard, other)).count();
             match condition(slot) {
-                // It will never answer again, so the group is no worse off without it.
+                // The node is up but has lost this replica, which will never answer again, so removing it is safe.
                 None if view.is_up(slot.member.node()) => true,
                 Some(Condition::Broken(_)) => true,
                 _ if !is_wanted(slot) => !slot.votes || all_wanted_vote && 2 * in_sync > staying.len(),

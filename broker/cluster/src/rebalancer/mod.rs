@@ -1,4 +1,4 @@
-//! Each group's leader brings its members and its lead to where the catalog wants them, one safe step at a time.
+//! The rebalancer. Each group's leader moves replicas and leadership to match the catalog, one safe step at a time.
 
 mod elections;
 mod leaders;
@@ -26,10 +26,10 @@ use crate::{Cluster, Leadership, View};
 const RECHECK_AFTER: Duration = Duration::from_millis(250);
 const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A lead that is merely in the wrong place stays this long, so two nodes that disagree cannot pass it to and fro.
+/// A leader hands over for balance only after this long, so two nodes that disagree cannot swap leadership rapidly.
 const SHORTEST_LEAD: Duration = Duration::from_secs(1);
 
-/// Longer than all nodes take to notice that one has gone, or come back.
+/// A link counts as broken after this time, which is longer than all nodes take to notice a node leave or return.
 const BROKEN_LINK_AFTER: Duration = Duration::from_millis(2500);
 
 /// What a group's leader knows.
@@ -40,7 +40,7 @@ struct Facts<'a> {
     catalog: &'a Catalog,
 }
 
-/// The nodes that should hold a group. None until the catalog has any.
+/// Returns the nodes that should hold a group. The list is empty until the catalog has nodes.
 pub(crate) fn wanted_nodes(catalog: &Catalog, view: &View, shard: ShardId) -> Vec<NodeId> {
     if shard != ShardId::CATALOG {
         return catalog.replicas.get(shard.0 as usize).cloned().unwrap_or_default();
@@ -107,7 +107,7 @@ impl Cluster {
             let (own, view, catalog) = (leadership.replica.status(), self.view().clone(), self.catalog_state());
             let facts = Facts { shard: leadership.shard().id(), own: &own, view: &view, catalog: &catalog.catalog };
             if let Some(successor) = facts.successor(leadership.since.elapsed() >= SHORTEST_LEAD) {
-                // A group that has stopped has no lead to give.
+                // An error means that the group has stopped, so there is no leadership to hand over.
                 let _ = leadership.replica.hand_over(leadership.term, successor).await;
             }
         }
@@ -134,7 +134,7 @@ impl Cluster {
     fn plan_step(&self, leadership: &Leadership, view: &View) -> Option<Step> {
         let (own, catalog) = (leadership.replica.status(), self.catalog_state());
         let facts = Facts { shard: leadership.shard().id(), own: &own, view, catalog: &catalog.catalog };
-        // One copy at a time from each node keeps the rate bounded, and finishes the first sooner.
+        // Each node sends one copy at a time, which bounds the rate and finishes the first copy sooner.
         let mut slots =
             view.0[&self.node()].replicas.values().filter(|replica| replica.leads).flat_map(|replica| &replica.slots);
         let is_copying = slots
@@ -155,7 +155,7 @@ impl Cluster {
             changed.map(drop).map_err(|cause| Error::unavailable(cause.to_string()))
         };
         if metrics.membership_config.membership().get_joint_config().len() > 1 {
-            // An earlier leader got half way.
+            // An earlier leader left the group in joint consensus. An empty change completes the transition.
             return change(ChangeMembers::AddVoterIds(BTreeSet::new())).await;
         }
 
@@ -195,10 +195,10 @@ impl Cluster {
         self.change_catalog(RequestId::default(), Change::Nodes(NodeChange::SetRole(node, role))).await.map(drop)
     }
 
-    /// Waits until `node` leads no group that another node could. It fails if that takes some seconds.
+    /// Waits until `node` leads no group that another node could lead. It fails after `LEADER_TIMEOUT`.
     ///
-    /// It also waits until `node` and each leader have catalog version `known`. A node that lacks the change to a role
-    /// could still give `node` a lead.
+    /// It also waits until `node` and each leader have catalog version `known`. A node that has not seen the change of
+    /// role could still hand leadership to `node`.
     pub async fn relieved(&self, node: NodeId, known: CatalogVersion) -> Result<()> {
         let mut view = self.watch_view();
         let is_relieved = |view: &View| {
@@ -211,7 +211,7 @@ impl Cluster {
         waited.map_err(|_| Error::unavailable(format!("node {node} still leads shards, whose followers are behind")))
     }
 
-    /// Gives this node's leads to others before it stops, so that nobody waits for an election.
+    /// Hands every group that this node leads to another node before a stop, so that nobody waits for an election.
     pub async fn hand_over_all(&self) {
         self.local.peers.update_own_status(|status| status.is_stopping = true);
         if let Err(error) = self.relieved(self.node(), CatalogVersion(0)).await {

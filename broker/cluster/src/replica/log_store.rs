@@ -1,4 +1,4 @@
-//! One group's view of the shared write-ahead log.
+//! openraft's log storage for one group, on top of the shared write-ahead log.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -18,10 +18,10 @@ use crate::Lifecycle;
 use crate::local::write_frames;
 use crate::raft::{Entry, LogId, Types, Vote, stored};
 
-/// openraft's own limit counts entries, which can be megabytes each.
+/// Limits one read in bytes. openraft's own limit counts entries, which can be megabytes each.
 const MAX_READ_BYTES: usize = 2 << 20;
 
-/// A follower that applies more slowly than it receives reads the rest back from the log.
+/// Limits the cache of recent entries. A follower that applies more slowly than it receives rereads the log.
 const MAX_RECENT_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub(crate) struct LogStore {
 
 #[derive(Default)]
 struct Recent {
-    /// Those that are not yet both durable and applied. So a replica that keeps up never reads its log.
+    /// The entries that are not yet both durable and applied. With them, a replica that keeps up never reads its log.
     entries: BTreeMap<u64, Entry>,
     bytes: usize,
     /// A purge that may not be durable yet.
@@ -52,7 +52,7 @@ impl Recent {
     }
 }
 
-/// Stops the node with the error as it is, before openraft wraps it and stops only one group.
+/// Stops the node with the original error. openraft would wrap the error and stop only one group.
 fn fatal(lifecycle: &Lifecycle, error: StorageError) -> io::Error {
     lifecycle.fail(error.clone().into());
     io::Error::other(error)
@@ -112,7 +112,7 @@ impl RaftLogReader<Types> for LogStore {
         self.entries(range).collect()
     }
 
-    /// One entry at a time, so that replaying a long log takes no more memory than a short one.
+    /// Reads one entry at a time, so that replaying a long log takes no more memory than a short one.
     async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
@@ -121,7 +121,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        // It ends at the first that is missing, since a purge can overtake a follower.
+        // Stop at the first missing entry, since a purge can overtake a follower.
         let (mut entries, mut bytes, mut indexes) = (Vec::new(), 0, start..end);
         while bytes < MAX_READ_BYTES
             && let Some(entry) = indexes.next().map(|index| self.entry(index)).transpose()?.flatten()
@@ -183,7 +183,7 @@ impl RaftLogStorage<Types> for LogStore {
         Ok(())
     }
 
-    /// It does not wait for the disk, since the group sends no heartbeat meanwhile. A failure stops the whole log.
+    /// Queues the purge without waiting for the disk, which would delay heartbeats. A failure stops the whole log.
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
         let frame = Frame::Purge { through: through.index, id: stored::encode_log_id(&through) };
         self.wal.submit(self.shard, vec![frame], drop);

@@ -36,7 +36,7 @@ pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 /// A cut-off leader stays "leader" for Raft. After this long without a quorum's answer it stops acting as one.
 const QUORUM_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A replica is in step if it has what was committed this many of [`Replica::note_pace`] ago.
+/// A replica is caught up if it has the commit index from this many ticks ago. Each tick calls `note_pace`.
 const PACE_MARKS: usize = 3;
 
 /// How long a follower has, after the last bytes of a snapshot, to get through the entries that came meanwhile.
@@ -50,9 +50,9 @@ pub(crate) struct Store {
     pub status_changed: Notify,
     /// The damage that stopped the replica.
     pub fault: OnceLock<String>,
-    /// The first damage that it could go on after.
+    /// The first damage found that did not stop the replica.
     damage: OnceLock<String>,
-    /// The index of a snapshot that is being sent, and until when its receiver needs the entries after it kept.
+    /// The log index of a snapshot being sent, and the time until which later entries are kept for its receiver.
     sent_snapshot: Mutex<Option<(u64, Instant)>>,
 }
 
@@ -80,7 +80,7 @@ impl Store {
         std::io::Error::other(error)
     }
 
-    /// Without this, a busy log would be purged past each snapshot before that had arrived.
+    /// Keeps the entries after a snapshot in transit. A busy log would otherwise be purged past it before it arrived.
     pub fn note_sending(&self, index: u64) {
         *self.sent_snapshot.lock() = Some((index, Instant::now() + CATCH_UP_TIME));
     }
@@ -89,7 +89,7 @@ impl Store {
         self.sent_snapshot.lock().filter(|(_, until)| Instant::now() < *until).map(|(index, _)| index)
     }
 
-    /// After a read has failed. Damage has the replica replaced, once another can stand in.
+    /// Reports a failed read. If the cause is damage, the replica is replaced once another can take over.
     pub fn note_unreadable(&self, error: &StorageError) {
         if !self.stopped.is_cancelled() {
             tracing::error!("{error}");
@@ -104,11 +104,11 @@ pub(crate) struct Replica {
     pub member: Member,
     pub raft: Raft,
     store: Arc<Store>,
-    /// Held through each snapshot that it receives.
+    /// Held while the replica receives a snapshot.
     pub receiving: tokio::sync::Mutex<()>,
-    /// The term that it has asked another member to end.
+    /// The term in which this replica asked another member to take over as leader.
     handed_over: Mutex<Option<u64>>,
-    /// The last committed index at each of the last few marks.
+    /// The commit index at each of the last `PACE_MARKS` ticks.
     pace: Mutex<VecDeque<Option<u64>>>,
 }
 
@@ -143,7 +143,7 @@ impl Replica {
         Ok(replica)
     }
 
-    /// Once this returns, the replica writes nothing more but a checkpoint that is asked of its shard.
+    /// Stops the Raft member. Afterwards the replica writes nothing, unless its shard is asked for a checkpoint.
     pub async fn stop(&self) {
         self.stopped.cancel();
         // An error says only that the group had stopped already. So does a panic: openraft poisons a lock if a call is
@@ -160,7 +160,7 @@ impl Replica {
         self.raft.server_metrics().borrow_watched().membership_config.nodes().count() == 1
     }
 
-    /// The term, if Raft has this replica as its leader.
+    /// Returns the term if Raft considers this replica the elected leader.
     pub fn elected_term(&self) -> Option<u64> {
         let metrics = self.raft.server_metrics();
         let metrics = metrics.borrow_watched();
@@ -220,7 +220,7 @@ impl Replica {
         let mut progress = self.raft.watch_snapshot_progress();
         if !covers(&progress.get()) || self.shard.has_deleted_files() {
             self.raft.trigger().snapshot().await.map_err(raft_fault)?;
-            // One that was already being taken may end short of it. The caller then asks again.
+            // A checkpoint that was already running may not include the entry. The caller then asks again.
             let _ = tokio::time::timeout(Duration::from_secs(10), progress.wait_until(covers)).await;
         }
         match purge {

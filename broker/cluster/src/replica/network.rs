@@ -27,13 +27,13 @@ use crate::raft::messages::{Append, Appended, Ballot};
 use crate::raft::{RaftCall, Types, Vote, stored};
 use crate::status::Member;
 
-/// What one follower may have been sent and not yet have acknowledged. The smallest request counts for a 256th of it.
+/// The most unacknowledged bytes in flight to one follower. Every request counts as at least 1/256 of this.
 const WINDOW_BYTES: usize = 8 << 20;
 
-/// The follower's node answers, or the pipe would have broken, but the follower itself does not.
+/// The timeout for a follower that does not reply although its node is up. A node that is down breaks the pipe.
 const STALLED: Duration = Duration::from_secs(10);
 
-/// How long the news of a commit waits for entries to travel with. No client waits for a follower to apply.
+/// How long a new commit index waits to be sent along with entries. No client waits for a follower to apply.
 const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(20);
 
 pub(crate) struct Followers(pub Arc<Store>);
@@ -41,7 +41,7 @@ pub(crate) struct Followers(pub Arc<Store>);
 pub(crate) struct Follower {
     store: Arc<Store>,
     member: Member,
-    /// For appends.
+    /// The traffic class of this client's appends.
     class: TrafficClass,
 }
 
@@ -87,8 +87,8 @@ impl NetBackoff<Types> for Follower {
 
 type Replies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
 
-/// A request without entries only tells of a commit, and the next one tells that too. Skipping it halves the messages.
-/// It is sent after all if no entries come before `wait` ends.
+/// Returns the next request to send. A request without entries only carries a commit index, as the next will too, so
+/// skipping it halves the messages. It is still sent if no entries come before `wait` ends.
 async fn next_worth_sending<F: Future<Output = ()>>(
     requests: &mut (impl Stream<Item = AppendEntriesRequest<Types>> + Unpin),
     wait: impl FnOnce() -> F,
@@ -115,7 +115,7 @@ impl NetStreamAppend<Types> for Follower {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         Box::pin(async move {
-            // openraft pauses between tries while it makes a request, so the first comes before the pipe.
+            // openraft backs off while it builds a request, so take the first request before opening the pipe.
             let mut requests = requests.fuse();
             let mut next = requests.next().await;
             let Pipe { mut sender, receiver } = self.open(self.class, RaftCall::Append).await.map_err(unreachable)?;
@@ -141,7 +141,7 @@ impl NetStreamAppend<Types> for Follower {
                     .unwrap_or_else(|_| Err(broken("it is stalled")));
                 Some((reply.map(Appended::into_result), (receiver, unanswered)))
             });
-            // A follower that refuses a request stops reading. Its replies say why, so a failed send tells nothing more.
+            // A follower that refuses a request stops reading. Its replies say why, so a send error is ignored.
             let sending = sending.into_stream().filter_map(|_: Result<()>| std::future::ready(None));
             Ok(stream::select(sending, replies).map(|reply| reply.map_err(|error| unreachable(error).into())).boxed()
                 as Replies<'s>)

@@ -1,7 +1,7 @@
 //! Sends a checkpoint to a replica that the log can no longer bring up to date.
 //!
-//! For each file the receiver says what it has of its start. The sender says how much of that is right, and sends the
-//! rest. The last reply is the receiver's vote, once the snapshot is installed.
+//! For each file, the receiver describes the prefix that it already has. The sender says how much of that to keep, and
+//! sends the rest. The last reply is the receiver's vote, once the snapshot is installed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,14 +20,14 @@ use crate::raft::{RaftCall, Vote};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
-/// The other end may have to hash a whole segment, or wait its turn under a low rate.
+/// The timeout for each step. It is long because the peer may hash a whole segment, or wait for the rate limit.
 const STALLED: Duration = Duration::from_secs(120);
 
 async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(STALLED, work).await.unwrap_or_else(|_| Err(broken("a transfer has stalled")))
 }
 
-/// Damage must not spread, so a sender that meets any stops, and has itself replaced.
+/// Runs a blocking read. Damage must not spread, so a sender that finds any stops and is marked for replacement.
 async fn read<T: Send + 'static>(store: &Store, work: impl FnOnce() -> StorageResult<T> + Send + 'static) -> Result<T> {
     Ok(store.local.env.blocking(work).await.inspect_err(|error| store.note_unreadable(error))?)
 }
@@ -81,7 +81,7 @@ async fn send_chunk(
     in_time(pipe.sender.send_frame(chunk.into())).await
 }
 
-/// Gives the receiver back, so that one step at a time can run off the async threads.
+/// Runs one step of the receiver on a blocking thread, and returns the receiver with the step's result.
 async fn advance<T: Send + 'static>(
     replica: &Replica,
     mut receiver: Receiver,
@@ -96,12 +96,12 @@ async fn advance<T: Send + 'static>(
     })?)
 }
 
-/// Work on files is never cancelled half way, so whoever stops the replica can wait for it to end.
+/// Receives and installs a snapshot. File work is never cancelled midway, so `Replica::stop` can wait for it.
 pub(super) async fn receive(replica: &Replica, leader: Vote, contents: Contents, pipe: &mut Pipe) -> Result<Vote> {
     async fn unless_stopped<T>(replica: &Replica, work: impl Future<Output = Result<T>>) -> Result<T> {
         replica.stopped.run_until_cancelled(in_time(work)).await.ok_or_else(|| raft_fault("it is being replaced"))?
     }
-    // openraft panics at one that no leader of this group could have sent.
+    // Reject a snapshot that no leader of this group could have sent, since openraft would panic on it.
     let (own, theirs) = (replica.shard.applied(), contents.raft.applied);
     let follows_own = own.zip(theirs).is_none_or(|(own, theirs)| own >= theirs || own.index < theirs.index);
     let is_plausible = leader.committed && follows_own && theirs.is_some_and(|last| last.term <= leader.leader_id.term);
@@ -114,7 +114,7 @@ pub(super) async fn receive(replica: &Replica, leader: Vote, contents: Contents,
         let (found, start) = advance(replica, receiver, Receiver::find_start).await?;
         unless_stopped(replica, pipe.sender.send(&Ok::<_, Error>(start))).await?;
         let kept: u64 = unless_stopped(replica, pipe.receiver.receive()).await?;
-        // It may use the disk's reserve, since a snapshot can be the only way for a full node to hear of a delete.
+        // A snapshot may use the disk's reserve, since it can be the only way for a full node to learn of a delete.
         let (disk, options) = (&replica.local.env.disk, &replica.local.options);
         if kept < size && disk.available_bytes(&options.dir)? < size.saturating_add(2 * options.log_file_bytes) {
             return Err(Error::unavailable("the follower's disk is full"));

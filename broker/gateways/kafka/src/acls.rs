@@ -1,4 +1,4 @@
-//! ACLs, for Kafka's tools. Those on jobs and schemas have no name in its protocol, and are left out.
+//! Kafka's ACL APIs. ACLs on jobs and schemas have no resource type in Kafka's protocol, so they are omitted.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use crate::call::Call;
 use crate::codes::{self, Answer, Refusal, code, reason, text};
 use crate::handler::Handle;
 
-/// Each list is in the order of Kafka's codes, which start at 2. In a filter, 1 is any.
+/// Each list is in the order of Kafka's codes, which start at 2. In a filter, code 1 matches any value.
 const RESOURCES: [Resource; 4] = [Resource::Topic, Resource::Group, Resource::Cluster, Resource::TransactionalId];
 const ACTIONS: [Action; 11] = {
     use Action::*;
@@ -26,7 +26,7 @@ const ACTIONS: [Action; 11] = {
 const DENIES: [bool; 2] = [true, false];
 const ANY_CODE: i8 = 1;
 
-/// Kinds of pattern. The first is for filters, and finds the ACLs that cover a name.
+/// Kafka's pattern types. `MATCH` appears only in filters, where it selects the ACLs that cover a name.
 const MATCH: i8 = 2;
 const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
@@ -39,8 +39,8 @@ fn of_code<T: Copy>(all: &[T], code: i8) -> Option<T> {
     all.get(usize::try_from(code.checked_sub(2)?).ok()?).copied()
 }
 
-/// What the user may do with a resource, as a bit for the code of each operation. Kafka's least number says that the
-/// client has not asked.
+/// Returns the operations that the user may perform on a resource, as one bit per operation code. As in Kafka,
+/// `i32::MIN` means that the client did not ask.
 pub(crate) fn authorized_operations(call: &Call, is_asked: bool, resource: Resource, name: &str) -> i32 {
     use Action::*;
     let possible: &[_] = match resource {
@@ -73,7 +73,7 @@ fn require(call: &Call, action: Action) -> Answer<()> {
     }
 }
 
-/// Each with its user.
+/// Returns the ACLs that match the filter, each with its user and its Kafka form.
 async fn matching(call: &Call, filter: &DeleteAclsFilter) -> Answer<Vec<(String, Acl, DeleteAclsMatchingAcl)>> {
     let catalog = call.service().cluster.fresh_catalog().await.map_err(codes::of_admin)?;
     let has_code = |wanted, own| wanted == ANY_CODE || wanted == own;
@@ -158,7 +158,7 @@ async fn delete(call: &Call, filter: &DeleteAclsFilter) -> Answer<Vec<DeleteAcls
     for (user, acl, described) in matching(call, filter).await? {
         let removing = call.context.change_user(RequestId::default(), user, UserChange::RemoveAcl(acl));
         match removing.await.map_err(codes::of_admin) {
-            // Another request was first.
+            // Another request has already deleted this ACL.
             Err(refusal) if refusal.error == UnknownTopicOrPartition => {}
             removed => deleted.push(described.with_error_code(code(&removed)).with_error_message(reason(&removed))),
         }

@@ -109,7 +109,7 @@ fn begin<R: Handle>(mut call: Call, mut body: Bytes) -> BoxFuture<'static, Resul
     })
 }
 
-/// With this at 2, clients that can do so take a new epoch for each transaction (KIP-890).
+/// At level 2 of this feature, clients that support it get a new epoch for each transaction (KIP-890).
 const TRANSACTION_FEATURE: &str = "transaction.version";
 
 pub(crate) fn versions(error: Option<ResponseError>) -> ApiVersionsResponse {
@@ -145,7 +145,7 @@ mod tests {
 
     use super::*;
 
-    /// Returns the bytes that the decoder left, or `None` if the walk refused the request.
+    /// Returns how many bytes the decoder left unread, or `None` if the layout check rejected the request.
     fn read(frame: &[u8]) -> Option<Result<usize, Fault>> {
         let [key, version] = [0, 2].map(|at| i16::from_be_bytes([frame[at], frame[at + 1]]));
         let api = APIS.iter().find(|api| api.key == key).unwrap();

@@ -1,4 +1,4 @@
-//! What a request is answered with, beside its own contents.
+//! The connection state and helpers that every request handler uses.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -20,22 +20,22 @@ use parking_lot::Mutex;
 use crate::codes::{self, Answer, Refusal};
 use crate::memory::Memory;
 
-/// Producers and consumers go on without the catalog's quorum, so their requests do not wait long for it.
+/// Producers and consumers work without a catalog quorum, so their requests wait only this long for one.
 const CATALOG_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// One connection.
+/// The state of one client connection.
 pub(crate) struct Session {
     pub context: Mutex<RequestContext>,
     pub sasl: Mutex<Sasl>,
     pub memory: Arc<Memory>,
     pub defaults: TopicDefaults,
-    /// After a handshake of version 0, the login's tokens come without a header.
+    /// Whether SASL tokens arrive without a request header, as they do after a version 0 handshake.
     pub has_bare_tokens: AtomicBool,
-    /// Its last fetch was answered with a time to wait.
+    /// Whether the last fetch response had a throttle time.
     pub was_throttled: AtomicBool,
     pub peer: SocketAddr,
     pub local: SocketAddr,
-    /// For each partition, the earliest sequence that was refused since a batch was last stored.
+    /// For each partition, the lowest sequence number that was rejected since a batch was last stored.
     pub refused: Mutex<HashMap<PartitionId, i32>>,
 }
 
@@ -45,19 +45,19 @@ pub(crate) struct Call {
     pub version: i16,
     pub correlation_id: i32,
     pub client: String,
-    /// For a large request, while it is in memory.
+    /// The memory reserved for a large request while it is being handled.
     pub request_room: Option<Reservation>,
 }
 
-/// A catalog as this node has it.
+/// This node's copy of the catalog.
 pub(crate) struct Known {
     pub catalog: Arc<Catalog>,
-    /// Whether it has every change that was acknowledged before the request.
+    /// Whether the copy has every change that was acknowledged before the request.
     pub is_fresh: bool,
 }
 
 impl Known {
-    /// Only a fresh catalog can say that a topic does not exist. Otherwise the client is told to `retry`.
+    /// Replaces an unknown-topic error with `retry` unless the catalog is fresh, since a stale one may lack the topic.
     pub fn unless_behind(&self, refusal: Refusal, retry: ResponseError) -> Refusal {
         let is_absent = matches!(refusal.error, ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId);
         if is_absent && !self.is_fresh { retry.into() } else { refusal }
@@ -69,7 +69,7 @@ fn find_partition(catalog: &Catalog, topic: &str, index: i32) -> Option<Partitio
     (index < topic.partition_count()).then(|| topic.partition(index))
 }
 
-/// The partitions that a request's `topics` name, for [`Call::catalog_with`].
+/// Lists the partitions that a request's `topics` name, for `Call::catalog_with`.
 macro_rules! named_partitions {
     ($topics:expr, $name:ident, $partitions:ident $(, $index:tt)?) => {{
         let mut named = Vec::new();
@@ -88,7 +88,7 @@ pub(crate) fn isolation(level: i8) -> Isolation {
 }
 
 impl Call {
-    /// It checks no rights.
+    /// Returns the service. Calls made directly on it skip authorization.
     pub fn service(&self) -> &Arc<Service> {
         &self.context.service
     }
@@ -97,19 +97,19 @@ impl Call {
         self.context.require(action, resource, name).map_err(codes::of_admin)
     }
 
-    /// For a response's `throttle_time_ms`.
+    /// Returns the value for a response's `throttle_time_ms`.
     pub fn throttle_millis(&self) -> i32 {
         self.context.throttle_time().as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
     }
 
-    /// One who lacks the right does not learn whether it exists.
+    /// Resolves a partition. Authorization comes first, so an unauthorized client cannot tell whether it exists.
     pub fn partition(&self, action: Action, known: &Known, topic: &str, index: i32) -> Answer<PartitionId> {
         self.require(action, Resource::Topic, topic)?;
         let found = find_partition(&known.catalog, topic, index).ok_or(ResponseError::UnknownTopicOrPartition.into());
         found.map_err(|refusal| known.unless_behind(refusal, ResponseError::NotLeaderOrFollower))
     }
 
-    /// For a request that goes to a coordinator, whose clients look for no partition's leader.
+    /// Like `partition`, but for a coordinator request, whose client does not expect `NOT_LEADER_OR_FOLLOWER`.
     pub fn coordinated_partition(&self, action: Action, known: &Known, topic: &str, index: i32) -> Answer<PartitionId> {
         self.partition(action, known, topic, index).map_err(|refusal| {
             refusal.replace(ResponseError::NotLeaderOrFollower, ResponseError::CoordinatorLoadInProgress)
@@ -120,7 +120,7 @@ impl Call {
         Known { catalog: self.service().cluster.catalog(), is_fresh: false }
     }
 
-    /// A fresh one if the catalog's leader answers soon, or else this node's own.
+    /// Returns a fresh catalog if the catalog's leader answers in time, or else this node's copy.
     pub async fn newest_catalog(&self) -> Known {
         let has_leader = self.service().cluster.view().leader(ShardId::CATALOG).is_some();
         let is_fresh = has_leader
@@ -128,14 +128,14 @@ impl Call {
         Known { is_fresh, ..self.own_catalog() }
     }
 
-    /// This node's own, unless it lacks one of the partitions.
+    /// Returns this node's copy of the catalog, and tries to refresh it only if it lacks one of the partitions.
     pub async fn catalog_with(&self, partitions: Vec<(&str, i32)>) -> Known {
         let own = self.own_catalog();
         let has_all = partitions.into_iter().all(|(topic, index)| find_partition(&own.catalog, topic, index).is_some());
         if has_all { own } else { self.newest_catalog().await }
     }
 
-    /// A partition that this node leads, in the epoch that the client believes in if it names one.
+    /// Resolves a partition that this node leads, and checks the client's leader epoch if it sent one.
     pub fn led_partition(
         &self,
         action: Action,
@@ -153,7 +153,7 @@ impl Call {
         }
     }
 
-    /// Runs a call about a group or a transactional id, if this node coordinates it.
+    /// Runs `work` for a group or a transactional id, or fails if this node is not its coordinator.
     pub async fn coordinate<T>(&self, name: &str, work: impl Future<Output = logmill_types::Result<T>>) -> Answer<T> {
         self.service().cluster.leadership(self.service().cluster.coordinator(name)).map_err(codes::of_coordinator)?;
         work.await.map_err(codes::of_coordinator)
@@ -164,10 +164,10 @@ impl Call {
 pub(crate) enum Sasl {
     #[default]
     NotBegun,
-    /// `None` is PLAIN.
+    /// The client has chosen a mechanism: SCRAM with this hash, or PLAIN if it is `None`.
     Chosen(Option<Hash>),
     Challenged(Box<Scram>),
-    /// A connection has one try.
+    /// The exchange is over. A connection gets only one attempt.
     Ended,
 }
 
@@ -178,7 +178,7 @@ pub struct TopicDefaults {
     pub creates_on_first_use: bool,
 }
 
-/// Makes a change, or with `only_checks` says whether it could. `invalid` is the code for one that is wrong in itself.
+/// Applies a change, or only validates it if `only_checks` is set. `invalid` is the error code for an invalid change.
 pub(crate) async fn change(call: &Call, change: Change, only_checks: bool, invalid: ResponseError) -> Answer<()> {
     let changed = match only_checks {
         true => call.context.try_change(change).await,

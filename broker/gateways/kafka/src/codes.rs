@@ -1,4 +1,4 @@
-//! The service's errors as Kafka's codes. A code tells a client what to do next, so it depends on what was asked.
+//! Maps the service's errors to Kafka error codes. A code tells the client what to do, so it depends on the request.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::ResponseError::*;
@@ -65,7 +65,7 @@ fn of_code(code: ErrorCode) -> Option<ResponseError> {
     })
 }
 
-/// `special` has the kinds whose code depends on the request.
+/// Maps an error to a Kafka code. `special` overrides the error kinds whose code depends on the request.
 pub(crate) fn translate(error: Error, special: impl Fn(ErrorKind) -> Option<ResponseError>) -> Refusal {
     let usual = match error.kind() {
         ErrorKind::NotFound => UnknownTopicOrPartition,
@@ -87,12 +87,12 @@ fn is_passing(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::Unavailable | ErrorKind::UnknownOutcome)
 }
 
-/// For a request that is harmless to repeat.
+/// Maps the error of a partition request that is safe to retry.
 pub(crate) fn of_partition(error: Error) -> Refusal {
     translate(error, |kind| is_passing(kind).then_some(NotLeaderOrFollower))
 }
 
-/// NOT_LEADER tells a producer that its batch was not stored, so an unknown outcome stays a timeout.
+/// Maps a produce error. `NOT_LEADER_OR_FOLLOWER` means the batch was not stored, so an unknown outcome is a timeout.
 pub(crate) fn of_append(error: Error) -> Refusal {
     translate(error, |kind| match kind {
         ErrorKind::Unavailable => Some(NotLeaderOrFollower),

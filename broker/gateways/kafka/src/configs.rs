@@ -1,4 +1,4 @@
-//! A topic's settings, and the few facts about a node that Kafka's tools look for among a broker's.
+//! Kafka's config APIs. They cover topic settings, and the few read-only broker settings that Kafka's tools look for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,11 +20,11 @@ use crate::codes::{self, Answer, Refusal, code, reason, text};
 use crate::group_admin::passes;
 use crate::handler::Handle;
 
-/// Kinds of resource.
+/// Kafka's codes for config resource types.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
-/// Where a value comes from.
+/// Kafka's codes for config sources.
 const SET_ON_TOPIC: i8 = 1;
 const DEFAULT: i8 = 5;
 
@@ -77,7 +77,7 @@ fn describe(call: &Call, catalog: &Catalog, kind: i8, name: &str) -> Answer<Vec<
             let config = &catalog.topic(name).map_err(codes::of_admin)?.config;
             Ok(SETTINGS.iter().map(|setting| describe_setting(setting, config)).collect())
         }
-        // The defaults that were set for all brokers.
+        // An empty name asks for the cluster-wide broker defaults, and there are none.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER if catalog.nodes.keys().any(|node| node.to_string() == name) => Ok(describe_node(call, catalog)),
         _ => Err(only_topics()),
@@ -120,7 +120,7 @@ async fn alter(
     call.require(Action::AlterConfigs, Resource::Topic, name)?;
     let catalog = call.service().cluster.fresh_catalog().await.map_err(codes::of_admin)?;
     let mut config = edit(&catalog.topic(name).map_err(codes::of_admin)?.config)?;
-    // A setting that no topic can have here is at its default already.
+    // Resetting a setting that Logmill does not support is a no-op.
     config.retain(|name, value| value.is_some() || topic_config::find(name).is_ok());
     change(call, Change::AlterTopic { name: name.to_owned(), partitions: None, config }, only_checks, InvalidConfig)
         .await
@@ -131,7 +131,7 @@ impl Handle for AlterConfigsRequest {
         use alter_configs_response::AlterConfigsResourceResponse;
         let mut responses = Vec::new();
         for asked in self.resources {
-            // It replaces all settings.
+            // `AlterConfigs` replaces all settings, so those that it omits are reset.
             let edit = |current: &Config| {
                 let given =
                     asked.configs.iter().map(|it| (it.name.to_string(), it.value.as_ref().map(StrBytes::to_string)));

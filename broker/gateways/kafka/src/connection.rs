@@ -1,5 +1,5 @@
-//! Connections. Requests begin in order and are answered in order, and only a produce may still be under way when the
-//! next begins.
+//! Serves a Kafka connection. Requests start in order and are answered in order. Only a produce request may still be in
+//! progress when the next request starts.
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -28,34 +28,34 @@ use crate::layout::count_items;
 use crate::memory::Memory;
 use crate::{TopicDefaults, sasl};
 
-/// Kafka's own limit, which clients assume. Only a produce may be larger than the second.
+/// The limit for produce requests is Kafka's own, which clients assume. Other requests get `MAX_REQUEST_BYTES`.
 const MAX_PRODUCE_BYTES: usize = 100 << 20;
 const MAX_REQUEST_BYTES: usize = 16 << 20;
 
-/// A request takes from a pool only once this much of it has arrived, so a length alone holds nothing.
+/// A request reserves memory only once this much of it has arrived, so a length prefix alone reserves nothing.
 const FREE_BYTES: usize = 16 << 10;
 
-/// Clients keep to 1 MiB unless they are told otherwise.
+/// Larger requests use a separate account. Clients stay within 1 MiB by default.
 const USUAL_BYTES: usize = 2 << 20;
 
-/// About what an item of a list costs once it is decoded and answered.
+/// The approximate memory that one list item needs for decoding and for its response.
 const ITEM_BYTES: usize = 256;
 
-/// Enough for a fetch from 500 partitions.
+/// A request that costs up to this much waits without a reservation. It is enough for a fetch of 500 partitions.
 const FREE_WAITING_BYTES: usize = 128 << 10;
 
-/// Twice the partitions that a topic can have.
+/// This is twice the number of partitions that a topic can have.
 const MAX_PRODUCE_ITEMS: usize = 20_000;
 
-/// A client holds memory while it sends a request or takes a response, so it may not dawdle. Only a consumer has
-/// a reason to stall.
+/// A client holds memory while it sends a request or reads a response, so both have time limits. Only a consumer has a
+/// good reason to stall.
 const STALL: Duration = Duration::from_secs(10);
 const TRANSFER_TIME: Duration = Duration::from_secs(60);
 
-/// Kafka's. Its clients close an idle connection a little sooner.
+/// This is Kafka's idle timeout. Kafka clients close an idle connection slightly sooner.
 const IDLE_TIME: Duration = Duration::from_mins(10);
 
-/// An idempotent producer has at most five requests under way.
+/// This is enough for an idempotent producer, which has at most five requests in flight.
 const PIPELINED_REQUESTS: usize = 8;
 
 const BEFORE_LOGIN: [i16; 3] = [ApiVersionsRequest::KEY, SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY];
@@ -70,7 +70,7 @@ impl Gateway {
         Self(Arc::new(Memory::new(pool)), defaults)
     }
 
-    /// Serves a connection, and says why if it has to be closed. `welcome` is called whenever it has a login.
+    /// Serves a connection, and returns the reason if it must be closed. It calls `welcome` while logged in.
     pub fn converse<'a>(
         &'a self,
         reader: &'a mut (dyn AsyncRead + Send + Unpin),
@@ -106,7 +106,7 @@ impl Gateway {
                     match begin_next(&session, context, &mut reader).await {
                         Ok(Some(ending)) => drop(endings.send(ending).await),
                         Ok(None) => return,
-                        // The requests before it are still answered.
+                        // Queue the fault, so that the earlier requests are still answered.
                         Err(fault) => return drop(endings.send(Box::pin(async { Err(fault) })).await),
                     }
                 }
@@ -120,7 +120,7 @@ impl Gateway {
     }
 }
 
-/// Moves some bytes, within the limits on time.
+/// Awaits one transfer of bytes, and fails if it stalls or passes the deadline.
 async fn progress(deadline: Instant, transfer: impl Future<Output = io::Result<usize>>) -> Result<usize, Fault> {
     match timeout_at(deadline.min(Instant::now() + STALL), transfer).await {
         Ok(Ok(0)) => Err("it ended in mid-message".to_owned()),
@@ -142,14 +142,14 @@ async fn answer(mut writer: impl AsyncWrite + Unpin, mut begun: mpsc::Receiver<E
         let mut slices: Vec<_> = response.pieces.iter().map(|piece| IoSlice::new(piece)).collect();
         let (mut unsent, deadline) = (&mut slices[..], Instant::now() + TRANSFER_TIME);
         while !unsent.is_empty() {
-            // A client that closes with a request under way is nothing to report.
+            // It is not an error for a client to disconnect with a request in flight.
             let writing = unless_stalled(response.room.as_ref(), writer.write_vectored(unsent));
             let Ok(Ok(sent @ 1..)) = timeout_at(deadline, writing).await.ok().transpose()?.ok_or(()) else {
                 return Ok(());
             };
             IoSlice::advance_slices(&mut unsent, sent);
         }
-        // TLS keeps what the socket did not take at once.
+        // The TLS layer buffers whatever the socket did not accept at once.
         let Ok(Ok(())) = timeout_at(deadline, writer.flush()).await else { return Ok(()) };
     }
     Ok(())
@@ -164,7 +164,7 @@ async fn fill(reader: Reader<'_>, frame: &mut Vec<u8>, length: usize) -> Result<
     Ok(())
 }
 
-/// `None` if the client has gone, or has been idle for too long.
+/// Reads one request frame. Returns `None` if the client has disconnected or has been idle for too long.
 async fn read_frame(
     memory: &Memory,
     context: &RequestContext,
@@ -184,7 +184,7 @@ async fn read_frame(
     if length > FREE_BYTES || !BEFORE_LOGIN.contains(&key) {
         context.require_login().map_err(|error| error.message().to_owned())?;
     }
-    // Here the wait holds no memory.
+    // Wait for the quota now, before the request has reserved any memory.
     if key == ProduceRequest::KEY {
         context.pay(length).await;
     }
@@ -200,7 +200,7 @@ async fn read_frame(
     Ok(Some((frame.into(), room)))
 }
 
-/// A refusal has no form here, so it closes the connection, as it does in Kafka.
+/// Handles a SASL token that has no header. An error cannot be encoded, so it closes the connection, as in Kafka.
 async fn take_bare_token(session: &Session, context: &RequestContext, reader: Reader<'_>) -> Result<Ending, Fault> {
     let (mut prefix, mut token) = (Vec::new(), Vec::new());
     fill(reader, &mut prefix, 4).await?;
@@ -235,7 +235,7 @@ async fn begin_next(
     let items = items.ok_or_else(|| format!("a request of API {key} is malformed, or has too many items"))?;
     let pool = &session.memory.waiting;
     let request_room = match items * ITEM_BYTES + frame.len() {
-        // It keeps the room that it arrived in, and must not wait behind long polls.
+        // A produce keeps the memory that it was read into, and must not wait behind long polls.
         _ if key == ProduceRequest::KEY && items <= MAX_PRODUCE_ITEMS => None,
         _ if key == ProduceRequest::KEY => return Err(format!("a produce has over {MAX_PRODUCE_ITEMS} items")),
         ..=FREE_WAITING_BYTES => None,
@@ -256,7 +256,7 @@ async fn begin_next(
         if matches!(reader.fill_buf().await, Ok([_, ..])) {
             std::future::pending().await
         }
-        // Time for what it asked on its way out, such as a last commit.
+        // Allow time for a request that the client sent just before it closed, such as a final commit.
         sleep(Duration::from_secs(1)).await;
     };
     tokio::select! {

@@ -1,4 +1,4 @@
-//! Fetch. It answers at once if there is enough to read, and otherwise when the commit that makes it so is applied.
+//! Handles `Fetch`. It responds at once if there is enough to read, and otherwise waits for more records to commit.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -25,10 +25,10 @@ const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
 const MAX_WAIT_MS: i32 = 60_000;
 
-/// How long a fetch waits if its client does not keep to the time that it was told to wait.
+/// How long a fetch is delayed if its client ignored the previous throttle time.
 const THROTTLE_PAUSE: Duration = Duration::from_millis(500);
 
-/// A request with any other session epoch has only what has changed since the last.
+/// The session epochs of a full fetch. Any other epoch marks an incremental fetch.
 const FULL_FETCH_EPOCHS: [i32; 2] = [-1, 0];
 
 const ZSTD: u8 = 4;
@@ -50,8 +50,8 @@ fn size(fetched: &FetchResult) -> usize {
     fetched.batches.iter().map(|stored| stored.batch.size()).sum()
 }
 
-/// Only the first batch of a response may pass a limit, so that a consumer always gets on. `left` is what the response
-/// still has room for, and `first_bytes` is the room for that first batch if it has yet to be found.
+/// Reads one partition. Only a response's first batch may exceed a limit, so that a consumer always makes progress.
+/// `left` is the space left in the response, and `first_bytes` is the limit for that first batch until it is found.
 async fn read(
     call: &Call,
     wanted: &Wanted,
@@ -73,7 +73,7 @@ async fn read(
     }
     let fetched =
         call.context.read_stored(wanted.id, wanted.from, limit, isolation).await.map_err(codes::of_partition)?;
-    // Also for one that is left out, or each further partition would be read in vain.
+    // Count an omitted batch too, or every remaining partition would be read in vain.
     *left = left.saturating_sub(fetched.too_large.unwrap_or_else(|| size(&fetched)));
     let has_zstd = || fetched.batches.iter().any(|stored| stored.batch.codec() == ZSTD);
     if call.version < FIRST_VERSION_WITH_ZSTD && has_zstd() {
@@ -83,7 +83,7 @@ async fn read(
     }
 }
 
-/// Reads each partition once, into `room_bytes`. The error is the size of a first batch that needs more.
+/// Reads each partition once, within `room_bytes`. If the first batch does not fit, the error is its size.
 async fn read_all(
     call: &Call,
     wanted: &[Answer<Wanted>],
@@ -106,7 +106,7 @@ async fn read_all(
     Ok(found)
 }
 
-/// With `takes_records` off, or when the node has no room for them, it finds only the partitions' bounds.
+/// Long-polls for records. It returns only the partitions' bounds if `takes_records` is off or memory is short.
 async fn poll(
     request: &FetchRequest,
     call: &Call,
@@ -135,7 +135,7 @@ async fn poll(
             Some((wanted.id, wanted.after(fetched))).filter(|(_, end)| *end >= isolation.end(fetched.bounds))
         };
         let ends: Vec<_> = wanted.iter().zip(&found).filter_map(end).collect();
-        // An error is not waited on, and nor is a partition that has more than was taken.
+        // Respond at once if a partition has an error, or has more records than were read.
         if ends.len() < wanted.len()
             || ends.is_empty()
             || bytes as i64 >= request.min_bytes.into()
@@ -151,7 +151,7 @@ async fn poll(
     }
 }
 
-/// Without its records.
+/// Builds a partition's response, leaving its records empty.
 fn describe(partition_index: i32, fetched: Answer<FetchResult>, isolation: Isolation) -> PartitionData {
     let error_code = code(&fetched);
     let Ok(FetchResult { bounds, aborted, .. }) = fetched else {
@@ -178,7 +178,7 @@ fn describe(partition_index: i32, fetched: Answer<FetchResult>, isolation: Isola
     })
 }
 
-/// The time that the client must wait for its user's quota. It is told that at once, as by Kafka.
+/// Returns the throttle time for the user's quota. As in Kafka, the client is told at once and does the waiting.
 async fn throttle(call: &Call) -> i32 {
     let mut millis = call.throttle_millis();
     if millis > 0 && call.session.was_throttled.load(Ordering::Relaxed) {
@@ -189,9 +189,9 @@ async fn throttle(call: &Call) -> i32 {
     millis
 }
 
-/// The response, each of its partitions' batches, and the memory of those.
+/// Returns the response, the batches of each of its partitions, and the memory reserved for those batches.
 async fn fetch(request: FetchRequest, call: &Call) -> (FetchResponse, Vec<Vec<Bytes>>, Option<ReplyRoom>) {
-    // Sessions are declined, so each request names all of its partitions.
+    // Fetch sessions are not supported, so each request must name all of its partitions.
     if !FULL_FETCH_EPOCHS.contains(&request.session_epoch) {
         return (message!(FetchResponse { error_code: FetchSessionIdNotFound.code() }), Vec::new(), None);
     }

@@ -30,12 +30,12 @@ fn state_name(state: GroupState) -> &'static str {
     }
 }
 
-/// An empty filter passes everything.
+/// Whether `value` matches the filter, ignoring case. An empty filter matches everything.
 pub(crate) fn passes(filter: &[StrBytes], value: &str) -> bool {
     filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
 }
 
-/// A client asks every node for what it coordinates. While a shard has no leader, their lists would not add up.
+/// Lists what this node coordinates. Clients merge all nodes' lists, so it fails while any shard has no leader.
 pub(crate) async fn list_own<T, F>(call: &Call, list: impl FnOnce(Vec<logmill_types::ShardId>) -> F) -> Answer<Vec<T>>
 where
     F: Future<Output = logmill_types::Result<Vec<T>>>,
@@ -73,7 +73,7 @@ impl Handle for ListGroupsRequest {
 }
 
 fn describe(group_id: GroupId, GroupView { state, group_metadata }: GroupView) -> DescribedGroup {
-    // During a rebalance there is no protocol that all have agreed on.
+    // During a rebalance, the members have not yet agreed on a protocol.
     let protocol = if state == GroupState::Stable { group_metadata.protocol } else { String::new() };
     let members = group_metadata.members.into_iter().map(|(profile, assignment)| {
         message!(DescribedGroupMember {

@@ -1,4 +1,4 @@
-//! A group's offsets: committed alone or in a transaction, fetched, and deleted.
+//! Commits (inside or outside a transaction), fetches and deletes a group's offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,8 +22,8 @@ use crate::groups::membership;
 use crate::handler::Handle;
 use crate::transactions::writer;
 
-/// From this version on, a producer does not add the group to its transaction first.
-const ENLISTING_VERSION: i16 = 5;
+/// From this version on, a producer does not send `AddOffsetsToTxn` first, so the commit adds the group itself.
+const IMPLICIT_ADD_VERSION: i16 = 5;
 
 type Topics<T> = Vec<(TopicName, Vec<(i32, T)>)>;
 
@@ -31,7 +31,7 @@ fn group_offset(offset: i64, leader_epoch: i32, metadata: Option<StrBytes>) -> G
     GroupOffset { offset, leader_epoch, metadata: metadata.unwrap_or_default().to_string() }
 }
 
-/// Commits those that can be, and returns the code of each.
+/// Commits the valid offsets, and returns an error code for each partition.
 async fn commit(call: &Call, by: Membership, scope: CommitScope, asked: Topics<GroupOffset>) -> Topics<i16> {
     let named = asked
         .iter()
@@ -39,7 +39,7 @@ async fn commit(call: &Call, by: Membership, scope: CommitScope, asked: Topics<G
         .collect();
     let known = call.catalog_with(named).await;
     let (mut offsets, mut checked) = (Vec::new(), Topics::new());
-    // A client expects to hear of these before its topics.
+    // Clients expect errors for the transactional id and the group to take precedence over errors for topics.
     let in_transaction = if let CommitScope::Transaction { writer, .. } = &scope {
         call.require(Action::Write, Resource::TransactionalId, &writer.id)
     } else {
@@ -66,7 +66,7 @@ async fn commit(call: &Call, by: Membership, scope: CommitScope, asked: Topics<G
     checked.into_iter().map(|(topic, partitions)| (topic, codes(partitions))).collect()
 }
 
-/// The two kinds of commit have the same fields, in types of their own.
+/// Handles both `OffsetCommit` and `TxnOffsetCommit`, which have the same fields in different types.
 macro_rules! commit {
     ($call:expr, $by:expr, $scope:expr, $topics:expr => $response:ident, $topic:ident, $partition:ident) => {{
         let asked = $topics.into_iter().map(|topic| {
@@ -101,10 +101,10 @@ impl Handle for TxnOffsetCommitRequest {
     async fn handle(self, call: &mut Call) -> TxnOffsetCommitResponse {
         let by = membership(&self.group_id, &self.member_id, &self.group_instance_id, self.generation_id);
         let writer = writer(&self.transactional_id, self.producer_id, self.producer_epoch);
-        let scope = CommitScope::Transaction { writer, enlists: call.version >= ENLISTING_VERSION };
+        let scope = CommitScope::Transaction { writer, adds_group: call.version >= IMPLICIT_ADD_VERSION };
         let mut response = commit!(call, by, scope, self.topics
             => TxnOffsetCommitResponse, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
-        // Producers do not expect the first of these here. Both have them abort and join again.
+        // Producers do not expect `REBALANCE_IN_PROGRESS` here. `ILLEGAL_GENERATION` also makes them abort and rejoin.
         let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions
             .filter(|it| it.error_code == RebalanceInProgress.code())
@@ -117,7 +117,7 @@ impl Handle for OffsetFetchRequest {
     async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
         let fetched = call.coordinate(&self.group_id, call.context.group_offsets(&self.group_id)).await;
         let known = call.service().cluster.catalog_state();
-        // A node that has not heard of a topic would say that the group has no offset there.
+        // If this node's catalog lacks a new topic, it would wrongly report that the group has no offset there.
         let is_unheard = |topic: TopicId| topic.0 > known.catalog.last_id;
         let fetched = fetched.and_then(|it| {
             match it.committed.iter().map(|(id, _)| id).chain(&it.unsettled).any(|id| is_unheard(id.topic)) {
@@ -164,7 +164,7 @@ impl Handle for OffsetFetchRequest {
     }
 }
 
-/// The topics that the group's members read, whose offsets must stay.
+/// Returns the topics that the group's members subscribe to. Their offsets cannot be deleted.
 async fn subscribed_topics(call: &Call, group: &str) -> Answer<BTreeSet<String>> {
     let group_metadata =
         call.coordinate(group, call.context.describe_group(group)).await?.ok_or(GroupIdNotFound)?.group_metadata;

@@ -1,4 +1,4 @@
-//! The requests of a group's members.
+//! The group membership APIs: `JoinGroup`, `SyncGroup`, `Heartbeat` and `LeaveGroup`.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{
@@ -21,7 +21,7 @@ pub(crate) fn membership(group: &str, member: &str, instance: &Option<StrBytes>,
 
 impl Handle for JoinGroupRequest {
     async fn handle(self, call: &mut Call) -> JoinGroupResponse {
-        // Copies, since a slice would keep the whole request in memory.
+        // Copy the metadata, since a slice would keep the whole request in memory.
         let protocols = self.protocols.iter().map(|it| (it.name.to_string(), Bytes::copy_from_slice(&it.metadata)));
         let profile = MemberMetadata {
             id: self.member_id.to_string(),
@@ -43,7 +43,7 @@ impl Handle for JoinGroupRequest {
         let refused =
             |error_code, member_id| message!(JoinGroupResponse { error_code, member_id, generation_id: NO_GENERATION });
         let (group, member, protocol_type) = (join.group.clone(), join.profile.id.clone(), join.protocol_type.clone());
-        // The members that it waits for need room too. The group counts what it keeps.
+        // Free the request before waiting, as the other members' joins need memory. The group counts what it keeps.
         drop((self, call.request_room.take()));
         let joined = match call.coordinate(&group, call.context.join_group(join)).await {
             Ok(JoinResult::Joined(joined)) => joined,

@@ -1,4 +1,4 @@
-//! What the handler of a request gives back, and how its messages are decoded and encoded.
+//! The request handler trait, its response types, and the decoding and encoding of messages.
 
 use bytes::{BufMut, Bytes};
 use futures::future::BoxFuture;
@@ -11,13 +11,13 @@ use crate::call::Call;
 /// Why a connection is closed.
 pub(crate) type Fault = String;
 
-/// What is left to do for a request once the next may begin.
+/// The remaining work of a request, which may overlap with the next request.
 pub(crate) type Ending = BoxFuture<'static, Result<Response, Fault>>;
 
 pub(crate) struct Response {
-    /// Its frame. Empty if the client wants none.
+    /// The response frame in pieces. It is empty if the client expects no response.
     pub pieces: Vec<Bytes>,
-    /// For a fetch's records.
+    /// The memory reserved for a fetch's records.
     pub room: Option<ReplyRoom>,
 }
 
@@ -25,7 +25,7 @@ pub(crate) trait Handle: Request + Send + 'static {
     fn handle(self, call: &mut Call) -> impl Future<Output = Self::Response> + Send;
 }
 
-/// Only for a request whose layout has been checked.
+/// Decodes a request. Call it only after `count_items` has checked the request's layout.
 pub(crate) fn decode<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T, Fault> {
     T::decode(bytes, version).map_err(|cause| format!("a request is malformed: {cause}"))
 }

@@ -1,12 +1,12 @@
-//! The shape of a request, which is checked before it is decoded.
+//! Checks a request's layout before it is decoded.
 //!
-//! The decoder reserves room for as many items as a list claims to have, so a few bytes could ask it for terabytes.
-//! This walk allocates nothing, and passes a request only if every item is there.
+//! The decoder allocates for as many items as a list claims to have, so a few bytes could make it request terabytes.
+//! This check allocates nothing, and accepts a request only if every item is present.
 
 use bytes::Buf;
 use logmill_types::varint;
 
-/// Enough for every partition of a cluster. Each costs some hundred bytes once it is decoded and answered.
+/// The limit on a request's items, enough for all of a cluster's partitions. Each takes a few hundred bytes to handle.
 const MAX_ITEMS: usize = 200_000;
 
 #[derive(Clone, Copy)]
@@ -64,12 +64,12 @@ impl Field {
 struct Walk<'a> {
     input: &'a [u8],
     version: i16,
-    /// Lengths are varints, and each struct ends with tagged fields.
+    /// In Kafka's flexible versions, lengths are varints and each struct ends with tagged fields.
     is_flexible: bool,
     items: usize,
 }
 
-/// How many items a request has, or `None` if it is malformed or has too many. `frame` starts at its header.
+/// Counts a request's items, or returns `None` if it is malformed or has too many. `frame` starts at the header.
 pub(crate) fn count_items(frame: &[u8], fields: &'static [Field], version: i16, is_flexible: bool) -> Option<usize> {
     // The header's client id is never compact.
     let mut walk = Walk { input: frame.get(8..)?, version, is_flexible: false, items: 0 };
@@ -105,7 +105,7 @@ impl Walk<'_> {
         self.input.split_off(..bytes).map(drop)
     }
 
-    /// Null counts as empty.
+    /// Reads a length prefix. A null value counts as length zero.
     fn length(&mut self, bytes: usize) -> Option<usize> {
         let length = match bytes {
             _ if self.is_flexible => return Some(self.varint()?.saturating_sub(1)),

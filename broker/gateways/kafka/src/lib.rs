@@ -2,7 +2,7 @@
 //!
 //! `apis.rs` lists what is served. A request that cannot be read closes its connection, as it does in Kafka.
 
-/// A message with some fields set. The crate's messages cannot be written as literals.
+/// Builds a message with some fields set, because the protocol crate's messages cannot be written as struct literals.
 #[macro_export]
 macro_rules! message {
     ($kind:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{

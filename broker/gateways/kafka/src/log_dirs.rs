@@ -1,4 +1,4 @@
-//! DescribeLogDirs, from which Kafka's consoles take the sizes of topics.
+//! Handles `DescribeLogDirs`, which Kafka consoles use to show topic sizes.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::call::Call;
 use crate::codes::{code, text};
 use crate::handler::Handle;
 
-/// A node has one. Its real path is nothing that a client needs.
+/// The name reported for the node's only log directory. Clients do not need its real path.
 const DIRECTORY: &str = "data";
 
 impl Handle for DescribeLogDirsRequest {

@@ -1,12 +1,12 @@
-//! The gateway's accounts in the node's memory. Each use has its own, so that none can hold up another.
+//! The gateway's memory accounts. Each use has its own, so that one cannot block another.
 
 use logmill_types::memory::{Account, MemoryPool};
 
 pub(crate) struct Memory {
-    /// Requests that are arriving.
+    /// The account for requests that are still being received.
     pub requests: Account,
     pub huge_requests: Account,
-    /// Large requests that wait for their answer.
+    /// The account for large requests that are waiting for their response.
     pub waiting: Account,
 }
 

@@ -1,4 +1,4 @@
-//! Where things are: the nodes, each partition's leader, and each coordinator.
+//! The discovery APIs, which tell clients the brokers, the partition leaders and the coordinators.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -25,10 +25,10 @@ use crate::call::Call;
 use crate::codes::{Answer, code, text};
 use crate::handler::Handle;
 
-/// The client asks again for the rest.
+/// The most topics that one request auto-creates. The client retries for the rest.
 const MAX_CREATIONS_PER_REQUEST: usize = 100;
 
-/// It is longer than an election, and shorter than a client's timeout for a request.
+/// The wait for a coordinator is longer than an election, and shorter than a client's request timeout.
 const COORDINATOR_WAIT: Duration = Duration::from_secs(5);
 
 const NO_NODE: BrokerId = BrokerId(-1);
@@ -55,7 +55,7 @@ struct Nodes<'a> {
 impl<'a> Nodes<'a> {
     fn new(call: &'a Call, catalog: &Catalog) -> Self {
         let (cluster, mut brokers) = (&call.service().cluster, BTreeMap::new());
-        // A node that is cut off must not leave its clients knowing only of itself.
+        // A node that is cut off lists all nodes, so that its clients can still find the others.
         let is_cut_off = cluster.view().leader(ShardId::CATALOG).is_none();
         for node in catalog.nodes.values().filter(|node| node.role != Role::Removed) {
             let listed = cluster.kafka_address(node.id).filter(|_| is_cut_off || cluster.view().is_up(node.id));
@@ -76,7 +76,7 @@ impl<'a> Nodes<'a> {
         self.brokers.get(&self.call.service().cluster.view().leader(shard)?)
     }
 
-    /// Any node takes a controller's requests.
+    /// Returns the catalog's leader, or else this node. Any node accepts controller requests.
     fn controller(&self) -> BrokerId {
         self.leader(ShardId::CATALOG).map_or(broker_id(self.call.service().cluster.node()), |leader| leader.node_id)
     }
@@ -85,7 +85,7 @@ impl<'a> Nodes<'a> {
         text(format!("logmill-{:016x}", self.call.service().cluster.id()))
     }
 
-    /// What all partitions of a shard have in common.
+    /// Returns the metadata that all partitions of a shard share.
     fn shard(&self, shard: ShardId) -> MetadataResponsePartition {
         let view = self.call.service().cluster.view().clone();
         let leader = view.leader(shard).filter(|leader| self.brokers.contains_key(leader));
@@ -99,7 +99,7 @@ impl<'a> Nodes<'a> {
         message!(MetadataResponsePartition {
             error_code: if leader.is_some() { 0 } else { LeaderNotAvailable.code() },
             leader_id: leader.map_or(NO_NODE, broker_id),
-            // Without a leader the term may be a candidate's, and a client would take no lower one afterwards.
+            // Without a leader, the term may be a candidate's, and clients would then reject any lower epoch.
             leader_epoch: leader.map_or(-1, |_| view.term(shard) as i32),
             replica_nodes: voters(&|_, _| true),
             isr_nodes: voters(&|_, in_sync| in_sync),
@@ -227,7 +227,7 @@ impl Handle for DescribeClusterRequest {
     }
 }
 
-/// Waits out an election. franz-go fails a transaction's records when it hears that there is no coordinator.
+/// Waits for the shards to have leaders, because franz-go fails a transaction's records if there is no coordinator.
 async fn nodes_after_election<'a>(call: &'a Call, shards: &BTreeSet<ShardId>) -> Nodes<'a> {
     let (mut view, deadline) = (call.service().cluster.watch_view(), Instant::now() + COORDINATOR_WAIT);
     loop {

@@ -1,4 +1,4 @@
-//! The other requests that go to a partition's leader: its offsets, its producers, and a trim.
+//! The partition leader's other APIs: `ListOffsets`, `OffsetForLeaderEpoch`, `DeleteRecords` and `DescribeProducers`.
 
 use kafka_protocol::ResponseError::{OffsetOutOfRange, UnsupportedVersion};
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
@@ -17,7 +17,7 @@ use crate::handler::Handle;
 
 const ANY_EPOCH: i32 = -1;
 
-/// The answers, in the order of `wanted`.
+/// Looks up the offsets, and returns the results in the order of `wanted`.
 async fn locate(
     call: &Call,
     wanted: Vec<Answer<(PartitionId, OffsetSpec)>>,
@@ -31,7 +31,7 @@ async fn locate(
         .collect()
 }
 
-/// With -1 for what is not there.
+/// Returns the offset, timestamp and leader epoch, with -1 for any that is missing.
 fn fields(answer: Answer<Option<FoundOffset>>) -> (i64, i64, i32) {
     let found = answer.ok().flatten();
     found.map_or((-1, -1, -1), |found| (found.offset as i64, found.timestamp.unwrap_or(-1), found.leader_epoch as i32))
@@ -102,7 +102,7 @@ impl Handle for OffsetForLeaderEpochRequest {
     }
 }
 
-/// Returns the new start. An offset of -1 is the end.
+/// Deletes the records before `offset`, where -1 means the end. Returns the new start offset.
 async fn trim(call: &Call, known: &Known, topic: &str, index: i32, offset: i64) -> Answer<Offset> {
     let id = call.led_partition(Action::Delete, known, topic, index, ANY_EPOCH)?;
     let find = async |place| {
@@ -151,7 +151,7 @@ impl Handle for DescribeProducersRequest {
         let mut seen = std::collections::BTreeSet::new();
         let mut topics = Vec::new();
         for mut topic in self.topics {
-            // Each can have a thousand producers, so one that is asked for again is left out.
+            // Drop duplicates, because each partition can have a thousand producers to report.
             topic.partition_indexes.retain(|index| seen.insert((topic.name.clone(), *index)));
             let mut partitions = Vec::new();
             for partition_index in topic.partition_indexes {

@@ -1,4 +1,4 @@
-//! Produce. Its batches are queued in order before the next request begins, and answered once they are committed.
+//! Handles `Produce`. Batches are queued in order before the next request starts, and acknowledged once committed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,16 +21,16 @@ use crate::call::{Call, Known, Session, named_partitions};
 use crate::codes::{self, Answer, Refusal, code, reason};
 use crate::handler::{Ending, Fault, Response, decode, encode};
 
-/// From this version on, a producer does not add a partition to its transaction before it writes there.
-const ENLISTING_VERSION: i16 = 12;
+/// From this version on, a producer does not send `AddPartitionsToTxn` first, so the produce adds the partition.
+const IMPLICIT_ADD_VERSION: i16 = 12;
 
-/// Where a record batch, or a message of an older format, says which it is.
+/// The position of the magic byte, which is the same in record batches and in the older message formats.
 const MAGIC_AT: usize = 16;
 
 type Topics<T> = Vec<(TopicName, Vec<(i32, T)>)>;
 
 struct Queued {
-    /// With the batch's first sequence number.
+    /// The partition and the batch's first sequence number, if the batch has one.
     place: Option<(PartitionId, i32)>,
     outcome: Answer<(Pending<Offset>, Option<Millis>)>,
 }
@@ -58,14 +58,14 @@ pub(crate) fn begin(call: Call, mut body: Bytes) -> BoxFuture<'static, Result<En
             });
             parsed.push((topic.name.clone(), batches.collect()));
         }
-        let enlisted = add_to_transaction(&call, transactional_id.as_ref().map(|id| id.as_str()), &parsed).await;
+        let added = add_to_transaction(&call, transactional_id.as_ref().map(|id| id.as_str()), &parsed).await;
 
         let mut queued = Topics::new();
         for (name, batches) in parsed {
             let outcomes = &mut queued.push_mut((name, Vec::new())).1;
             for (index, batch) in batches {
                 let place = batch.as_ref().ok().and_then(|(id, batch)| Some((*id, batch.sequence()?.first)));
-                let outcome = async { submit(&call, enlisted.clone().and(batch)?).await }.await;
+                let outcome = async { submit(&call, added.clone().and(batch)?).await }.await;
                 outcomes.push((index, Queued { place, outcome }));
             }
         }
@@ -82,10 +82,10 @@ async fn add_to_transaction(
     let batches: Vec<_> = batches.filter(|(_, batch)| batch.is_transactional()).collect();
     let Some(sequence) = batches.first().and_then(|(_, batch)| batch.sequence()) else { return Ok(()) };
     call.require(Action::Write, Resource::TransactionalId, id.unwrap_or_default())?;
-    let Some(id) = id.filter(|_| call.version >= ENLISTING_VERSION) else { return Ok(()) };
+    let Some(id) = id.filter(|_| call.version >= IMPLICIT_ADD_VERSION) else { return Ok(()) };
     let writer = Writer { id: id.to_owned(), epoch: sequence.sender() };
     let participants = batches.into_iter().map(|(id, _)| Participant::Partition(*id)).collect();
-    // A producer retries after this code, and looks for no other leader.
+    // On `NOT_ENOUGH_REPLICAS`, a producer retries without looking for another leader.
     let passing =
         |kind| matches!(kind, ErrorKind::Unavailable | ErrorKind::UnknownOutcome).then_some(NotEnoughReplicas);
     call.context
@@ -98,7 +98,7 @@ async fn submit(call: &Call, (id, batch): (PartitionId, Batch)) -> Answer<(Pendi
     let permit = call.service().topics.admission.admit(batch.size()).await;
     let submitted = call.context.submit(id, batch.clone(), permit).await;
     if batch.codec() != 0 {
-        // Many small batches can each inflate to the limit.
+        // Yield to other work, because each of many small batches can decompress to the size limit.
         tokio::task::yield_now().await;
     }
     submitted.map_err(|error| match error.kind() {
@@ -107,8 +107,8 @@ async fn submit(call: &Call, (id, batch): (PartitionId, Batch)) -> Answer<(Pendi
     })
 }
 
-/// A producer that is unknown starts afresh, and one that is out of order sends its earlier batch again. To a partition
-/// that has nothing of the producer they look alike, but only the second has had that earlier batch refused here.
+/// Chooses between `UNKNOWN_PRODUCER_ID`, which resets a producer, and `OUT_OF_ORDER_SEQUENCE_NUMBER`, which makes it
+/// resend. A partition with no state for it cannot tell, but in the second case this session rejected an earlier batch.
 fn tell_apart<T>(session: &Session, (id, sequence): (PartitionId, i32), answer: Answer<T>) -> Answer<T> {
     let mut refused = session.refused.lock();
     let Err(refusal) = answer else {
@@ -144,7 +144,7 @@ async fn respond(call: Call, queued: Topics<Queued>, is_wanted: bool, deadline: 
         for (index, queued) in outcomes {
             let answer = settle(&call.session, queued, deadline).await;
             if let (Err(refusal), false) = (&answer, is_wanted) {
-                // It is the only way to make such a producer look for the leader again.
+                // Closing the connection is the only way to make an `acks=0` producer look up the leader again.
                 return Err(format!("a batch with acks=0 has failed: {}", refusal.error));
             }
             partition_responses.push(message!(PartitionProduceResponse {
@@ -153,7 +153,7 @@ async fn respond(call: Call, queued: Topics<Queued>, is_wanted: bool, deadline: 
                 error_message: reason(&answer),
                 base_offset: answer.as_ref().map_or(-1, |(offset, _)| *offset as i64),
                 log_append_time_ms: answer.as_ref().ok().and_then(|(_, time)| *time).unwrap_or(-1),
-                // With -1, Kafka's producer would repeat a batch of an unknown producer for ever.
+                // With -1, Kafka's producer would retry a batch forever after `UNKNOWN_PRODUCER_ID`.
                 log_start_offset: 0,
             }));
         }

@@ -15,7 +15,7 @@ struct Sampler<'a> {
     below: &'a mut dyn FnMut(usize) -> usize,
 }
 
-/// One request, without its length, for each version of each API. `below` gives a random number under its argument.
+/// Returns a request, without its length prefix, for each version of each API. `below(n)` picks a number under `n`.
 pub fn requests(below: &mut dyn FnMut(usize) -> usize) -> Vec<Vec<u8>> {
     let versions = APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version)));
     let sample = |(api, version): (&crate::apis::Api, i16)| {
@@ -46,7 +46,7 @@ impl Sampler<'_> {
             FieldLayout::Struct(fields) => {
                 let version = self.version;
                 fields.iter().filter(|field| field.is_in(version)).for_each(|field| self.put(field.shape));
-                // Perhaps one tagged field, which no version knows.
+                // Sometimes add a tagged field that no version defines.
                 let tagged: &[u8] = if (self.below)(4) == 0 { &[1, 99, 1, 7] } else { &[0] };
                 self.out.put_slice(if self.is_flexible { tagged } else { &[] });
             }

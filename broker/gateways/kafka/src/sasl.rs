@@ -35,13 +35,13 @@ impl Handle for SaslHandshakeRequest {
     }
 }
 
-/// The user and the password. A user cannot act as another.
+/// Parses a PLAIN token into its user and password. It rejects a token that asks to act as another user.
 fn parse_plain(token: &str) -> Option<(&str, &str)> {
     let (acts_as, rest) = token.split_once('\0')?;
     rest.split_once('\0').filter(|(user, _)| acts_as.is_empty() || acts_as == *user)
 }
 
-/// Returns the token for the client.
+/// Processes the client's SASL token, and returns the token to send back.
 pub(crate) async fn authenticate(session: &Session, context: &RequestContext, token: &str) -> Answer<String> {
     let state = std::mem::replace(&mut *session.sasl.lock(), Sasl::Ended);
     let (principal, reply) = match state {

@@ -1,4 +1,4 @@
-//! Puts record batches into a fetch response without copying them. The protocol crate can encode only whole ones.
+//! Splices record batches into a fetch response without copying. The protocol crate can only encode whole responses.
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::FetchResponse;
@@ -10,10 +10,10 @@ use crate::handler::{Fault, encode};
 /// From this version on, a length is a varint, and each structure ends with a count of tagged fields.
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 
-/// Below this, a copy costs less than one more piece for the socket.
+/// Smaller batches are copied, which costs less than another slice in the vectored write.
 const SHARED_BYTES: usize = 2 << 10;
 
-/// Where each partition's length of records is, in a frame of `length` bytes. Records are a partition's last field.
+/// Returns the position of each partition's records length in a frame of `length` bytes. Records are its last field.
 fn places(
     response: &FetchResponse,
     version: i16,
@@ -41,7 +41,7 @@ fn put_length(buffer: &mut Vec<u8>, length: usize, is_flexible: bool) {
     varint::write(buffer, length as u64 + 1);
 }
 
-/// The frame, in pieces. Each partition of `response` has empty records, and its own batches in `batches`.
+/// Encodes the frame in pieces. Each partition of `response` must have empty records, with its batches in `batches`.
 pub(crate) fn encode_fetch(
     response: &FetchResponse,
     batches: Vec<Vec<Bytes>>,

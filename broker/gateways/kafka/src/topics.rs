@@ -45,7 +45,7 @@ async fn create(call: &Call, topic: &CreatableTopic, only_checks: bool) -> Answe
     change(call, creation, only_checks, InvalidTopicException).await?;
 
     let catalog = call.newest_catalog().await.catalog;
-    // A request can check any number of topics, so only those that now exist are given their long lists.
+    // A validate-only request can name any number of topics, so it gets back only the settings that it gave.
     let configs = SETTINGS.iter().filter(|setting| !only_checks || config.contains_key(setting.name)).map(|setting| {
         let (name, value) = (setting.name.into(), Some(text(setting.of(&config))));
         message!(CreatableTopicConfigs { name, value, config_source: source(setting, &config) })

@@ -18,7 +18,7 @@ use crate::codes::{self, Answer, code, text};
 use crate::group_admin::{list_own, passes};
 use crate::handler::Handle;
 
-/// Kafka's names. A decision takes one entry here, so no transaction is ever seen preparing.
+/// Kafka's transaction states. Here a decision is a single log entry, so the `Prepare` states never appear.
 const STATES: [&str; 8] = [
     "Empty",
     "Ongoing",
@@ -38,13 +38,13 @@ pub(crate) fn writer(id: &str, producer: ProducerId, number: i16) -> Writer {
     Writer { id: id.to_owned(), epoch: epoch(producer, number) }
 }
 
-/// With -1 for a refusal.
+/// Returns the error code, producer id and epoch. The id and epoch are -1 after an error.
 fn fields(answer: Answer<Epoch>) -> (i16, ProducerId, i16) {
     let (producer, number) = answer.as_ref().map_or((-1, -1), |epoch| (epoch.producer.0, epoch.number));
     (code(&answer), producer.into(), number)
 }
 
-/// Versions from `knows_fenced` on have a code of its own for a producer that is fenced.
+/// Runs `work` on the coordinator. Versions from `knows_fenced` on report a fenced producer as `PRODUCER_FENCED`.
 async fn coordinate<T>(
     call: &Call,
     id: &str,
@@ -89,13 +89,13 @@ impl Handle for AddPartitionsToTxnRequest {
                 topic.partitions.iter().map(|index| partition(&topic.name, *index).map(Participant::Partition)),
             );
         }
-        let enlisted = match participants.into_iter().collect() {
+        let added = match participants.into_iter().collect() {
             Ok(participants) => coordinate(call, id, 2, call.context.add_to_transaction(&writer, participants)).await,
             Err(_) => Err(OperationNotAttempted.into()),
         };
         let results = topics.iter().map(|topic| {
             let results = topic.partitions.iter().map(|index| {
-                let partition_error_code = code(&partition(&topic.name, *index).and(enlisted.clone()));
+                let partition_error_code = code(&partition(&topic.name, *index).and(added.clone()));
                 message!(AddPartitionsToTxnPartitionResult { partition_index: *index, partition_error_code })
             });
             message!(AddPartitionsToTxnTopicResult {
@@ -110,8 +110,8 @@ impl Handle for AddPartitionsToTxnRequest {
 impl Handle for AddOffsetsToTxnRequest {
     async fn handle(self, call: &mut Call) -> AddOffsetsToTxnResponse {
         let writer = writer(&self.transactional_id, self.producer_id, self.producer_epoch);
-        let enlisting = call.context.add_to_transaction(&writer, vec![Participant::Group(self.group_id.to_string())]);
-        message!(AddOffsetsToTxnResponse { error_code: code(&coordinate(call, &writer.id, 2, enlisting).await) })
+        let adding = call.context.add_to_transaction(&writer, vec![Participant::Group(self.group_id.to_string())]);
+        message!(AddOffsetsToTxnResponse { error_code: code(&coordinate(call, &writer.id, 2, adding).await) })
     }
 }
 

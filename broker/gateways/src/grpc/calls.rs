@@ -1,4 +1,4 @@
-//! Each call of `admin.proto`. It reaches the service only through its caller's [`RequestContext`].
+//! Implements the calls of `admin.proto`. Each reaches the service only through its caller's `RequestContext`.
 
 use futures::TryFutureExt;
 use logmill_catalog::Change;
@@ -16,7 +16,7 @@ use tonic::{Request, Status};
 use super::{Answer, Gateway, Replies, stopping, too_long, with_heartbeats};
 use crate::registry::calls as registry;
 
-/// The gate has put the caller into the request, after their login.
+/// Splits a request into its message and the caller's context, which the HTTP layer attached after authentication.
 fn open<T>(request: Request<T>) -> Result<(RequestContext, T), Status> {
     let (_, mut extensions, message) = request.into_parts();
     Ok((extensions.remove().ok_or_else(|| to_status(Error::internal("a call has no caller")))?, message))
@@ -59,7 +59,7 @@ impl Admin for Gateway {
         if !accept_data_loss {
             return Err(to_status(Error::invalid("a recovery can lose data").with_help("set `accept_data_loss`")));
         }
-        // Spawned, so that a client which gives up does not leave it half done.
+        // Spawn the recovery, so that a client that disconnects does not leave it half done.
         self.answer(async {
             let recovered = tokio::spawn(async move { context.recover().await }).await;
             Ok(Recovery { steps: recovered.map_err(|_| stopping(ErrorKind::UnknownOutcome))?? })

@@ -1,4 +1,4 @@
-//! The administration gateway: how its calls are answered, streamed and stopped. `admin.proto` describes them.
+//! The gRPC admin gateway: how calls are answered, streamed and stopped. `admin.proto` defines the calls.
 
 mod calls;
 
@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::{Response, Status};
 
-/// A query that has no row to send yet says this often that it is working.
+/// A call that has nothing to send yet sends an empty reply this often, to show that it is still running.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -33,7 +33,7 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 pub struct Gateway {
     pub service: Arc<Service>,
     query_timeout: Duration,
-    /// Cancelled once the node is on its way out, and sends its clients to the others.
+    /// This is cancelled once the node begins to shut down and sends its clients to other nodes.
     leaving: CancellationToken,
     statements: TaskTracker,
 }
@@ -47,7 +47,7 @@ impl Gateway {
         Self { service, query_timeout, leaving: CancellationToken::new(), statements: TaskTracker::new() }
     }
 
-    /// The result resolves once the statements that are running have ended. Clients cannot simply repeat those.
+    /// Rejects new calls. The future resolves once running statements end, since clients cannot safely retry those.
     pub fn refuse_new_calls(&self) -> impl Future<Output = ()> {
         self.leaving.cancel();
         self.statements.close();
@@ -70,7 +70,7 @@ impl Gateway {
         self.answer(work.map_ok(|()| Default::default())).await
     }
 
-    /// Runs `work` until it ends or its client goes. Whatever ends it early, the client is sent an error.
+    /// Runs `work` until it ends or its client disconnects. If anything else ends it early, the client gets an error.
     fn stream<T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
         &self,
         work: impl FnOnce(mpsc::Sender<Result<T>>) -> F,
@@ -135,10 +135,10 @@ impl Gateway {
                 }
                 Ok(())
             };
-            // An operation on a job goes on by itself, so the wait for its report holds nothing.
+            // Only queries time out. An operation on a job runs independently, so waiting for it holds no resources.
             if is_query { timeout_at(deadline, sending).await.map_err(too_long)? } else { sending.await }
         })?;
-        // It counts as running until its client has taken the last reply.
+        // The statement counts as running until the client has read the last reply.
         Ok(replies.map(|replies| replies.inspect(move |_| _ = &running).boxed()))
     }
 

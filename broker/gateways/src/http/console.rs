@@ -1,4 +1,4 @@
-//! The web console: its files, and the calls of `admin.proto` that it makes, as JSON.
+//! Serves the web console's files, and JSON versions of the `admin.proto` calls that it makes.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -20,11 +20,11 @@ use serde_json::{Value, json};
 use super::{records, status};
 use crate::grpc::Gateway;
 
-/// A statement comes in a JSON string, with its escapes.
+/// The limit allows for a statement of the maximum size plus its JSON escapes.
 const MAX_BODY_BYTES: usize = 2 * MAX_STATEMENT_BYTES;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Should a record's text ever reach the page as markup, it can still run no script and send nothing away.
+/// The content security policy. Even if a record's text were rendered as markup, it could not run scripts or leak data.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 macro_rules! files {

@@ -1,4 +1,4 @@
-//! Who sent an HTTP request, and whether a web page made their browser send it.
+//! Authenticates HTTP requests, and rejects those that another site's page made a browser send.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,10 +16,10 @@ use tonic::transport::server::Connected;
 
 use crate::tcp::{Connection, Peer};
 
-/// An `authorization` header, and the login that it gave.
+/// An `authorization` header, and the login that it produced.
 type Login = (Option<HeaderValue>, RequestContext);
 
-/// One connection. It keeps its last login, which is then not hashed and audited again for each request.
+/// A connection's state. It caches the last login, so that the password is not hashed and audited for each request.
 #[derive(Clone)]
 pub struct HttpConnection {
     peer: Arc<Peer>,
@@ -35,7 +35,7 @@ impl Connected for Connection {
 }
 
 pub struct RequestGuard {
-    /// Set on a node that only loopback protects: the host that it goes by.
+    /// The node's own host name. It is set if listening on loopback is the node's only protection.
     pub only_host: Option<String>,
 }
 
@@ -61,7 +61,7 @@ impl RequestGuard {
                 Error::new(ErrorKind::Forbidden, problem).with_help("open the console at the node's own address")
             );
         }
-        // A page can have its own name resolve to loopback. No browser speaks HTTP/2 without TLS, as gRPC does.
+        // Guard against DNS rebinding. HTTP/2 is exempt, because gRPC uses it without TLS and no browser does.
         let Some(own) = self.only_host.as_ref().filter(|_| head.version != Version::HTTP_2) else { return Ok(()) };
         let name = if host.ends_with(']') { host.trim_matches(['[', ']']) } else { tls::host(&host) };
         if name.parse::<IpAddr>().is_ok() || ["", "localhost", own].iter().any(|it| it.eq_ignore_ascii_case(name)) {
@@ -71,7 +71,7 @@ impl RequestGuard {
             .with_help("use `localhost` or its address, or give it that name with --advertise"))
     }
 
-    /// Fails unless the sender has logged in. A password counts before a certificate.
+    /// Authenticates the sender, or fails. A password takes precedence over a certificate.
     pub(super) async fn admit(
         &self,
         service: &Arc<Service>,
@@ -85,7 +85,7 @@ impl RequestGuard {
         if !service.authorizer.is_secure() {
             return Ok(anonymous);
         }
-        // It also has one connection's guesses take turns.
+        // The lock also serializes one connection's password guesses.
         let mut last = connection.login.lock().await;
         if let Some((_, context)) =
             last.as_ref().filter(|(header, context)| header.as_ref() == given && context.has_login())

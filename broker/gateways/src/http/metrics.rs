@@ -1,4 +1,4 @@
-//! `/metrics`. Jobs, groups and topics are the cluster's, as any node reports them. The rest is this node's own.
+//! Serves `/metrics`. Metrics of jobs, groups and topics are cluster-wide on every node. The rest are node-local.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,7 +25,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::certificates::Certificates;
 
-/// What a shard without a quorum has not said by then is left out, well before Prometheus gives up.
+/// Metrics that take longer, as on a shard without a quorum, are omitted well before Prometheus times out.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 const AT_ONCE: usize = 16;
@@ -34,7 +34,7 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 
 type Labels = Vec<(&'static str, String)>;
 
-/// One scrape's figures.
+/// The metrics of one scrape.
 #[derive(Default)]
 struct MetricSet {
     registry: Registry,
@@ -42,7 +42,7 @@ struct MetricSet {
     counters: BTreeMap<&'static str, Family<Labels, Counter<f64, AtomicU64>>>,
 }
 
-/// The encoder writes a value as it is given, and a group's name can be any text.
+/// Escapes label values. The encoder does not, and a group's name can be any text.
 fn escaped(labels: &[(&'static str, &str)]) -> Labels {
     let escape = |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\0', "");
     labels.iter().map(|(name, value)| (*name, escape(value))).collect()
@@ -58,7 +58,7 @@ impl MetricSet {
         family.get_or_create(&escaped(labels)).set(value);
     }
 
-    /// Its name gains `_total`.
+    /// Adds a counter. The encoder appends `_total` to its name.
     fn counter(&mut self, name: &'static str, help: &str, labels: &[(&'static str, &str)], value: f64) {
         let family = self.counters.entry(name).or_insert_with(|| {
             let family = Family::default();
@@ -78,7 +78,7 @@ impl MetricSet {
         if let Some(on) = &info.waiting_on {
             self.gauge("logmill_job_waiting", "What a running job waits on", &[job, ("on", on)], 1.0);
         }
-        // A replica that is behind would make the counts go back.
+        // Without a quorum, the counts may come from a lagging replica and appear to go backwards.
         if info.wait_reason() == Some(WaitReason::Quorum) {
             return;
         }
@@ -179,9 +179,9 @@ impl MetricSet {
     }
 }
 
-/// Those that succeed in time.
-async fn gather<T>(deadline: Instant, questions: Vec<impl Future<Output = Result<T>>>) -> Vec<T> {
-    let answers = stream::iter(questions).buffer_unordered(AT_ONCE).take_until(tokio::time::sleep_until(deadline));
+/// Runs the requests, and returns the results of those that succeed before the deadline.
+async fn gather<T>(deadline: Instant, calls: Vec<impl Future<Output = Result<T>>>) -> Vec<T> {
+    let answers = stream::iter(calls).buffer_unordered(AT_ONCE).take_until(tokio::time::sleep_until(deadline));
     answers.collect::<Vec<_>>().await.into_iter().flatten().collect()
 }
 

@@ -31,7 +31,7 @@ use crate::grpc::Gateway;
 use crate::registry;
 use crate::tcp::Listener;
 
-/// Of one connection. A client's further calls wait for their turn.
+/// The most concurrent calls on one connection. Further calls wait.
 const MAX_CALLS: u32 = 1024;
 
 struct Site {
@@ -70,7 +70,7 @@ fn as_text(error: Error) -> Response {
     (status(&error), format!("{error}\n")).into_response()
 }
 
-/// For programs that send a password only when they are asked. A browser would open its own form over the console's.
+/// Adds a Basic challenge for clients that need one. The console omits it, or the browser would show its own prompt.
 fn with_challenge(mut response: Response) -> Response {
     if response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Logmill\""));
@@ -117,7 +117,7 @@ impl Site {
         response
     }
 
-    /// Another node's trouble must not make this one unready, or all would be taken out of service at once.
+    /// Checks only this node's health. If another node's failure counted, all would be taken out of service at once.
     fn readiness(&self) -> Result<()> {
         self.gateway.require_staying()?;
         let cluster = &self.gateway.service.cluster;

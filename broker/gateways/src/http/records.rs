@@ -1,4 +1,4 @@
-//! A page of a partition's committed records, for the console's browser and its live tail.
+//! Reads a page of a partition's committed records, for the console's record browser and live tail.
 
 use std::time::Duration;
 
@@ -14,17 +14,17 @@ use tokio::time::{Instant, sleep};
 const MAX_RECORDS: u64 = 500;
 const MAX_WAIT_MS: u64 = 5000;
 
-/// Of a key, a value or a header. `logmill consume` prints all.
+/// A key, a value or a header is truncated to this size. `logmill consume` prints them in full.
 const SHOWN_BYTES: usize = 4 << 10;
 const SHOWN_HEADERS: usize = 32;
 
 const READ_BYTES: usize = 256 << 10;
 
-/// A page ends early once it has this much text, or has passed over this many reads' worth of aborted records.
+/// A page ends early once it has this much text, or after this many reads, which may return only aborted records.
 const PAGE_BYTES: usize = 2 << 20;
 const READS_PER_PAGE: usize = 500;
 
-/// The partition may be led elsewhere, and a person does not see the difference.
+/// The live tail polls, because another node may lead the partition. A person does not notice the delay.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize)]
@@ -32,14 +32,14 @@ pub(super) struct Wanted {
     topic: String,
     #[serde(default)]
     partition: u32,
-    /// `None` is the last page.
+    /// The first offset to read. `None` selects the last page.
     offset: Option<Offset>,
     max: Option<u64>,
     #[serde(default)]
     wait_ms: u64,
 }
 
-/// With the size of its text.
+/// Returns a record as JSON, with the size of its text.
 fn show(record: RecordRef<'_>) -> (Value, usize) {
     let (mut is_binary, mut is_cut, mut size) = (false, record.headers().count() > SHOWN_HEADERS, 0);
     let mut text = |bytes: &[u8]| {

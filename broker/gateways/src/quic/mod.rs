@@ -1,4 +1,4 @@
-//! The data gateway. [`logmill_wire`] has the protocol.
+//! The QUIC gateway for producers and consumers. `logmill_wire` defines the protocol.
 
 mod streams;
 
@@ -26,31 +26,31 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::streams::{CONNECTION_WINDOW_BYTES, FIRST_STREAMS, MAX_STREAMS, StreamAcceptor, welcome};
 
-/// Requests of one stream that are being worked on at once.
+/// The most requests of one stream that are processed at once.
 const PIPELINED_REQUESTS: usize = 8;
 
-/// A request holds memory from its first byte, so its sender may not dawdle.
+/// A request holds memory from its first byte, so it must arrive within this time.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A heartbeat or a subscription fits in this, and so does not wait behind writes.
+/// Requests up to this size, such as heartbeats and subscriptions, skip admission and so do not wait behind writes.
 const SMALL_REQUEST_BYTES: usize = 1024;
 
 /// Leaves room in a frame for one more batch of the largest size.
 const MAX_FETCH_BYTES: u32 = 4 << 20;
 
-/// Bounds the memory that one consumer takes from the others, if it has many partitions.
+/// This limit bounds the memory that a consumer with many partitions can take from other consumers.
 const SENDS_PER_CONNECTION: usize = 16;
 
-/// One connection.
+/// The state of one client connection.
 struct Session {
-    /// A login holds the lock, so that one connection's guesses take turns.
+    /// A login holds this lock, which serializes one connection's password guesses.
     context: Mutex<RequestContext>,
     sends: Semaphore,
     logged_in: Notify,
 }
 
 pub async fn serve(context: RequestContext, connection: &Connection) {
-    // If that fails, each request is told why.
+    // If this fails, each request reports the error.
     let _ = context.await_rights().await;
     let (lifecycle, has_login) = (context.service.cluster.lifecycle().clone(), context.has_login());
     let session = Arc::new(Session {
@@ -84,7 +84,7 @@ enum Answer {
     Routes,
 }
 
-/// The answers to a stream's requests, in order. Nothing is read after a subscription, or a request that is refused.
+/// Returns the answers to a stream's requests, in order. Reading stops after a subscription, a login or an error.
 fn answers(session: Arc<Session>, context: RequestContext, receive: FrameReader) -> BoxStream<'static, Result<Answer>> {
     let started = stream::unfold(Some((session, context, receive)), |open| async {
         let (session, context, mut receive) = open?;
@@ -114,15 +114,15 @@ async fn serve_stream(session: Arc<Session>, mut send: SendStream, receive: Fram
         };
         if let Err(error) = sent {
             drop(answers);
-            // If the stream itself is what failed, there is nobody to tell.
+            // If the stream itself has failed, the error cannot be sent.
             let _ = send_frame(&mut send, Err(error)).await;
             return;
         }
     }
 }
 
-/// Reads a request, and does the part of it that must happen in order. Says too whether another may follow. `None` is
-/// the end of the stream.
+/// Reads a request and does the part that must happen in order. Returns the pending answer and whether another request
+/// may follow, or `None` at the end of the stream.
 async fn start_next(
     session: &Session,
     context: &RequestContext,
@@ -167,7 +167,7 @@ async fn start_next(
         }
         Request::AppendInTransaction { id, partition, batch } => {
             let sequence = batch.sequence().ok_or_else(|| Error::invalid("a transaction's batch needs a producer"))?;
-            // The coordinator needs room for a write too.
+            // Trade the admission permit for waiting memory, because the coordinator's own write needs admission too.
             let _room = permit.map(|_| service.topics.admission.set_aside(length)).transpose()?;
             context
                 .add_missing_to_transaction(
@@ -248,7 +248,7 @@ async fn push_records(
         let mut frame = [Bytes::from_owner(ReservedFrame { encoded, _room: room.clone() })];
         while !frame[0].is_empty() {
             let Some(written) = room.unless_stalled(send.write_chunks(&mut frame)).await else {
-                // The consumer subscribes again once it reads on.
+                // The consumer subscribes again when it resumes reading.
                 let _ = send.reset(0u8.into());
                 return Err(Error::unavailable("the consumer has stalled"));
             };
@@ -258,7 +258,7 @@ async fn push_records(
     Ok(())
 }
 
-/// QUIC keeps a frame until the consumer has acknowledged all of it, so its room lasts as long.
+/// A frame with its memory reservation. QUIC keeps the frame until the consumer has acknowledged all of it.
 struct ReservedFrame {
     encoded: Vec<u8>,
     _room: Arc<ReplyRoom>,
@@ -270,7 +270,7 @@ impl AsRef<[u8]> for ReservedFrame {
     }
 }
 
-/// The next batches, with the memory for them and for the frame that they are copied to.
+/// Reads the next batches, and reserves memory for them and for the frame that they are copied into.
 async fn read(
     context: &RequestContext,
     partition: PartitionId,

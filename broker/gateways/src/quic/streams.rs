@@ -1,19 +1,19 @@
-//! How much a QUIC connection may send ahead, and how many streams it may open.
+//! The flow control windows and stream limits of a QUIC connection.
 
 use std::sync::Arc;
 
 use logmill_types::limits::MAX_PARTITIONS_PER_TOPIC;
 use quinn::{Connection, RecvStream, SendStream};
 
-/// More than a producer keeps unacknowledged, so that streams waiting for memory cannot starve one that has it.
+/// This exceeds what a producer keeps unacknowledged, so streams that wait for memory cannot starve one that has it.
 pub const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 
 pub const MAX_STREAMS: u32 = MAX_PARTITIONS_PER_TOPIC + 16;
 
-/// QUIC keeps memory for each stream that may be opened, so a connection is allowed more only as it uses them.
+/// The initial stream limit. QUIC keeps memory for each allowed stream, so the limit grows only with use.
 pub const FIRST_STREAMS: u32 = 64;
 
-/// Gives a connection the room that a stranger's lacks.
+/// Raises an authenticated connection's window and stream limit to the normal values.
 pub fn welcome(connection: &Connection) {
     connection.set_receive_window(CONNECTION_WINDOW_BYTES.into());
     connection.set_max_concurrent_bi_streams(FIRST_STREAMS.into());
@@ -29,7 +29,7 @@ pub struct StreamAcceptor<'a> {
 }
 
 impl<'a> StreamAcceptor<'a> {
-    /// `limit` is the number that the connection is allowed at first.
+    /// `limit` is the connection's initial stream limit.
     pub fn new(connection: &'a Connection, limit: u32, max: u32) -> Self {
         Self { connection, open: Arc::default(), limit, max }
     }

@@ -1,4 +1,4 @@
-//! The registry's calls in `admin.proto`.
+//! Implements the schema registry calls of `admin.proto`.
 
 use logmill_engine::Broker;
 use logmill_schemas::registry::{self as rules, Candidate, Offer, Refusal};

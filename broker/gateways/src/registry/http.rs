@@ -1,4 +1,4 @@
-//! From an HTTP request to one of the registry's, and from its outcome to a response.
+//! Parses HTTP requests for the schema registry, and turns the results into HTTP responses.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::routes;
 
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 
-/// A schema comes in a JSON string, with its escapes.
+/// The limit allows for a schema of the maximum size plus its JSON escapes.
 const MAX_BODY_BYTES: usize = 4 * MAX_SCHEMA_BYTES;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -27,7 +27,7 @@ pub(super) struct Request {
     pub method: Method,
     pub path: Vec<String>,
     pub parameters: HashMap<String, String>,
-    /// Null if there is none.
+    /// The JSON body, or null if the request has none.
     pub body: Value,
 }
 
@@ -39,11 +39,11 @@ impl Request {
 
 pub(super) enum Reply {
     Json(Value),
-    /// A schema's own text.
+    /// The raw text of a schema.
     Text(String),
 }
 
-/// Confluent's code, whose first three digits are the status, and the message.
+/// A Confluent error code and its message. The code's first three digits are the HTTP status.
 pub(super) struct Failure(pub u32, pub String);
 
 impl From<Refusal> for Failure {

@@ -42,7 +42,7 @@ fn word<T: FromStr<Err = Error>>(text: Option<&str>, code: Code) -> Result<T, Re
 fn offer(context: &RequestContext, request: &Request) -> Answer<Offer> {
     let invalid = |problem: String| Refusal::new(Code::BadSchema, problem);
     let body = SchemaBody::deserialize(&request.body).map_err(|cause| invalid(excerpt(&cause.to_string())))?;
-    // To drop them would leave fields unencrypted that their owner takes to be safe.
+    // Ignoring the rules would leave fields unencrypted that their owner believes are protected.
     if body.rule_set.as_ref().and_then(Value::as_object).is_some_and(|rules| !rules.is_empty()) {
         return Err(invalid("this registry keeps no rules of data contracts: leave out `ruleSet`".to_owned()).into());
     }
@@ -58,7 +58,7 @@ fn offer(context: &RequestContext, request: &Request) -> Answer<Offer> {
     Ok(context.require_references(&offer).map(|()| offer)?)
 }
 
-/// `None` is the latest.
+/// Parses a version number. `None` means the latest version.
 fn number(text: &str) -> Result<Option<u32>, Refusal> {
     match (text, text.parse::<i32>()) {
         ("latest", _) | (_, Ok(-1)) => Ok(None),
@@ -67,7 +67,7 @@ fn number(text: &str) -> Result<Option<u32>, Refusal> {
     }
 }
 
-/// The id of a schema that some version has, even a deleted one.
+/// Parses a schema id, and fails unless some version uses it. Deleted versions count.
 fn id_in_use(registry: &Registry, text: &str) -> Result<SchemaId, Refusal> {
     let id = text.parse().ok().filter(|id| rules::all_versions(registry, true).any(|(_, version)| version.id == *id));
     id.ok_or_else(|| Refusal::new(Code::NoSchema, format!("schema {} does not exist", excerpt(text))))
@@ -98,7 +98,7 @@ fn describe_version(registry: &Registry, subject: &str, version: Version, reques
     Ok(described)
 }
 
-/// The part of a list that `offset` and `limit` ask for.
+/// Returns the part of a list that the `offset` and `limit` parameters select.
 fn page<T>(request: &Request, all: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
     let number = |name| request.parameters.get(name).and_then(|text| text.parse().ok());
     all.into_iter().skip(number("offset").unwrap_or(0)).take(number("limit").unwrap_or(usize::MAX))
@@ -143,7 +143,7 @@ pub(super) async fn answer(context: &RequestContext, request: &Request) -> Answe
             look_up(&*registry?, &path, request)?
         }
         ("POST", ["subjects", subject]) => {
-            // It shows nothing but what the caller has sent, and its id.
+            // `Describe` is enough, since the response reveals only the caller's own schema and its id.
             let registry = context.registry_for(Describe, subject).await?;
             let found = Candidate::new(&registry, &offer(context, request)?)?.find(
                 &registry,

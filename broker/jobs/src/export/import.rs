@@ -1,4 +1,4 @@
-//! Imports into an empty cluster. Each step is safe to do again, and the partitions' ends say how far it has come.
+//! Imports an export into an empty cluster. Each step is idempotent, and a retry resumes from the partitions' ends.
 
 use std::collections::BTreeSet;
 
@@ -21,10 +21,10 @@ use super::{Committed, Export, Manifest, Partition};
 use crate::Exporter;
 use crate::operations::state_transfer::Loader;
 
-/// No cluster has come near it, and the empty batches up to it fit in one entry.
+/// The highest offset accepted. No real cluster comes near it, and the empty batches up to it fit in one entry.
 const MAX_OFFSET: Offset = 1 << 46;
 
-/// The answer is the partition's end.
+/// Appends imported batches to a partition, and returns its new end offset.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ImportBatches(PartitionId, Vec<StoredBatch>);
 
@@ -42,7 +42,7 @@ impl LeaderRpc for ImportBatches {
 }
 
 impl Exporter {
-    /// Returns its report.
+    /// Imports the export at `url`, and returns a report.
     pub async fn import(&self, caller: &Caller, url: &str, progress: impl Fn(String)) -> Result<String> {
         let export = Export::at(&self.operations, url)?;
         let (manifest, checksum) = export.require_manifest().await?;
@@ -61,7 +61,7 @@ impl Exporter {
         }
         for (group, committed) in &manifest.group_offsets {
             let offsets = committed.iter().filter_map(|Committed { topic, partition, at }| {
-                // Another cluster's epochs mean nothing here.
+                // Leader epochs from another cluster are meaningless here.
                 Some((catalog.topics.get(topic)?.partition(*partition), GroupOffset { leader_epoch: -1, ..at.clone() }))
             });
             let commit =
@@ -91,7 +91,7 @@ impl Exporter {
             let ends: Vec<_> = partitions.into_iter().flatten().map(|partition| partition.end_offset).collect();
             job.program =
                 self.engines.get(&job.program)?.imported(&job.program, &ends, (self.cluster.env().random)())?;
-            // The exported cluster may still be writing to the same place.
+            // Pause sinks, because the exported cluster may still be writing to the same destination.
             if job.is_sink() {
                 job.state = JobState::Paused;
             }
@@ -127,7 +127,7 @@ impl Exporter {
                 Err(Error::new(ErrorKind::Conflict, format!("`{name}` was written to during the import"))
                     .with_help("stop its producers, and import into a new cluster"))
             };
-            // The file that it stopped in is read again for its times, which a later gap needs.
+            // A retry rereads the file that it stopped in, because a later gap batch needs that file's times.
             let is_done = bounds.end >= *end_offset;
             let unread = files.partition_point(|file| file.end_offset < bounds.end);
             for file in files[unread..].iter().filter(|_| !is_done) {
@@ -145,7 +145,7 @@ impl Exporter {
         Ok(())
     }
 
-    /// The topic's own policy, and its jobs' positions, were heeded when the export's records were deleted.
+    /// Trims without checks, since the exported cluster already honoured the topic's policy and its jobs' positions.
     async fn trim_imported(&self, id: PartitionId, start: Offset) -> Result<()> {
         let trim = Command::Trim { catalog: self.cluster.catalog().version, starts: vec![(id, start)] };
         done(self.cluster.ask_partition_leader(id, Propose(trim)).await?)

@@ -1,4 +1,4 @@
-//! Records as JSON Lines, and back to batches at their own offsets.
+//! Writes records as JSON Lines, and reads them back into batches that keep the original offsets.
 
 use std::borrow::Cow;
 
@@ -9,13 +9,13 @@ use logmill_types::batch::{Batch, BatchBuilder, NewRecord, RecordRef, StoredBatc
 use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
-/// A reader takes whole batches, so they stay within what it asks for at once.
+/// Readers fetch whole batches, so a batch stays within the size of one fetch.
 const BATCH_BYTES: usize = 512 << 10;
 
-/// A batch's offsets are counted in 31 bits.
+/// The most offsets that one batch may span. Offset deltas must fit in 31 bits.
 const MAX_SPAN: u64 = 1 << 30;
 
-/// Bytes that are not UTF-8 go in the second.
+/// A key or value, as text if it is UTF-8 and otherwise as Base64 in the second field.
 type Parts<'a> = (Option<Cow<'a, str>>, Option<String>);
 
 #[derive(Serialize, Deserialize)]
@@ -65,10 +65,10 @@ pub(super) fn write(out: &mut Vec<u8>, record: &RecordRef<'_>, stored_at: Millis
     out.push(b'\n');
 }
 
-/// Batches that cover every offset from some point on.
+/// Rebuilds batches from exported records, covering every offset from a starting point without holes.
 pub(super) struct Rebuilt {
     batches: Vec<StoredBatch>,
-    /// With its first offset.
+    /// The batch being built, with its base offset.
     open: Option<(Offset, BatchBuilder)>,
     next: Offset,
     stored_at: Millis,
@@ -79,7 +79,7 @@ impl Rebuilt {
         Self { batches: Vec::new(), open: None, next, stored_at }
     }
 
-    /// Ends the open batch, and fills up to `end` with empty ones.
+    /// Closes the open batch, and fills the offsets up to `end` with empty batches.
     pub fn reach(&mut self, end: Offset) {
         let closed = self.open.take().map(|(base, builder)| builder.finish(None).placed(base, 0));
         let gaps =
@@ -89,7 +89,7 @@ impl Rebuilt {
         self.next = self.next.max(end);
     }
 
-    /// Takes the records of a file that are not before its own beginning. None may be at or past `end`.
+    /// Adds a file's records, skipping those before the next expected offset. It fails on one at or past `end`.
     pub fn read(&mut self, file: &[u8], end: Offset) -> Result<(), String> {
         let first = self.next;
         for line in serde_json::Deserializer::from_slice(file).into_iter::<Line>() {

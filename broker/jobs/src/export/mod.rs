@@ -30,11 +30,11 @@ struct Manifest {
     request: RequestId,
     exported_at: Millis,
     definitions: Definitions,
-    /// By topic, in order of partition.
+    /// Each topic's partitions in index order, by topic name.
     partitions: BTreeMap<String, Vec<Partition>>,
-    /// By group.
+    /// The committed offsets, by group name.
     group_offsets: BTreeMap<String, Vec<Committed>>,
-    /// By job.
+    /// The saved state, by job name.
     job_states: BTreeMap<String, JobState>,
 }
 
@@ -50,7 +50,7 @@ struct File {
     name: String,
     checksum: String,
     records: u64,
-    /// After its last record.
+    /// The offset after the file's last record.
     end_offset: Offset,
 }
 
@@ -86,7 +86,6 @@ impl Manifest {
     }
 }
 
-/// Writes and reads the exports of a whole cluster.
 pub struct Exporter {
     cluster: Arc<Cluster>,
     engines: JobEngines,

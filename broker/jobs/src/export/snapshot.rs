@@ -1,7 +1,7 @@
-//! Chooses what an export holds, so that each transaction and each one-entry commit is there whole or not at all.
+//! Takes a consistent snapshot for an export: each transaction or one-entry commit is included whole or not at all.
 //!
-//! Every shard holds back commits for a moment. Once those that were made have reached their partitions, each
-//! partition's end is taken, with the transactions that are open there.
+//! Every shard briefly holds back new commits. Once the earlier commits have reached their partitions, the snapshot
+//! records each partition's end offset and open transactions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -24,20 +24,20 @@ use serde::{Deserialize, Serialize};
 use super::Committed;
 use crate::Exporter;
 
-/// If the exporting node dies, commits go on after this long.
+/// If the exporting node dies, commits resume after this long.
 const HOLD_TIME: Millis = 10_000;
 const READ_BYTES: usize = 512 << 10;
 
-/// What the export takes of one partition.
+/// The range of one partition that the export includes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub partition: PartitionId,
     pub offsets: Range<Offset>,
-    /// The transactions that were open, each with its first offset. They are left out.
+    /// The open transactions, each with its first offset. The export omits their records.
     open: Vec<(ProducerId, Offset)>,
 }
 
-/// Is answered once the shard holds back commits, and all that it has decided has reached the other shards.
+/// Makes a shard hold back commits. The reply comes once its earlier decisions have reached the other shards.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct HoldCommits;
 
@@ -59,7 +59,7 @@ impl LeaderRpc for TakeExtents {
     async fn answer(self, _: &Exporter, leadership: &Leadership) -> Result<Vec<Extent>> {
         leadership.confirm().await?;
         let bounds = self.0.iter().map(|id| fetch::bounds(leadership, *id)).collect::<Result<Vec<_>>>()?;
-        // After the ends, so that no transaction which has a record before an end is missed.
+        // Read these after the end offsets, so that no transaction with a record before an end is missed.
         let ongoing_transactions = leadership.shard().overdue_ongoing_transactions(END);
         let extent = |(partition, bounds): (PartitionId, Bounds)| {
             let here = ongoing_transactions.iter().filter(|it| it.participant == Participant::Partition(partition));
@@ -70,7 +70,7 @@ impl LeaderRpc for TakeExtents {
     }
 }
 
-/// The answer is the extent's next batches, as [`logmill_engine::Broker::read`] gives them.
+/// Reads the extent's next batches, in the form that `Broker::read` returns.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadExtent(pub Extent);
 
@@ -92,7 +92,7 @@ impl LeaderRpc for ReadExtent {
 
 pub(super) struct Snapshot {
     pub extents: BTreeMap<PartitionId, Extent>,
-    /// By group.
+    /// The committed offsets, by group name.
     pub group_offsets: BTreeMap<String, Vec<Committed>>,
 }
 
@@ -111,7 +111,7 @@ impl Exporter {
     async fn snapshot_under_hold(&self, topics: &[Arc<Topic>]) -> Result<Snapshot> {
         let holding: Vec<_> = self.cluster.all_shards().into_iter().map(|shard| self.ask(shard, HoldCommits)).collect();
         join_all(holding).await.into_iter().collect::<Result<()>>()?;
-        // Before the ends, so that none is past them.
+        // Read the group offsets before the end offsets, so that no committed offset is past an end.
         let group_offsets = self.all_group_offsets().await?;
         let mut by_shard = BTreeMap::<ShardId, Vec<_>>::new();
         for (id, shard) in topics.iter().flat_map(|topic| topic.partitions()) {

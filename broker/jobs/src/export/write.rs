@@ -1,5 +1,5 @@
-//! Exports a running cluster. All jobs stand at once while the topics' ends are taken, so each job's output in the
-//! export is exactly what its exported positions and state account for.
+//! Exports a running cluster. All jobs are frozen together while the end offsets are taken, so each job's exported
+//! output matches its exported positions and state exactly.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use crate::outcomes::await_stage;
 
 const FILE_BYTES: usize = 8 << 20;
 
-/// If its node dies, the jobs that it holds go on after this long.
+/// If the exporting node dies, the frozen jobs resume after this long.
 const LEASE: Duration = Duration::from_secs(30);
 
-/// Ends the export, and so lets its jobs go, however it is left.
+/// The export's lease. Dropping it ends the export and releases the jobs, on every exit path.
 struct Lease {
     service: Arc<Exporter>,
     id: RequestId,
@@ -64,7 +64,7 @@ impl Exporter {
         self.cluster.apply_change(RequestId::default(), Change::Transfer(Box::new(change))).await
     }
 
-    /// Returns its report.
+    /// Exports the cluster to `url`, and returns a report.
     pub async fn export(self: &Arc<Self>, caller: &Caller, url: &str, progress: impl Fn(String)) -> Result<String> {
         let (export, id) = (Export::at(&self.operations, url)?, self.operations.id_for(caller));
         let report = |manifest: &Manifest| format!("exported to {url}: {}", manifest.summary());
@@ -87,7 +87,7 @@ impl Exporter {
         self.change_transfer(TransferChange::EndExport(id)).await.map(|()| report(&manifest))
     }
 
-    /// Returns the operation that holds it, and where it stands. One that an earlier try began is taken over.
+    /// Freezes a job, and returns the operation's id and the job's cut. It reuses an earlier attempt's operation.
     async fn hold(&self, job: &str) -> Result<(RequestId, Cut)> {
         let id = match self.cluster.catalog().operation_on(job).filter(|operation| operation.goal == Goal::Export) {
             Some(earlier) => earlier.id,

@@ -1,4 +1,4 @@
-//! What a job has done, read from its tasks' committed steps alone.
+//! Reports a job's progress, using only the steps that its tasks have committed.
 
 mod processed;
 mod report;
@@ -32,10 +32,10 @@ use crate::{Backpressure, JobEngines};
 
 pub(crate) type Tasks = BTreeMap<ShardId, Task>;
 
-/// One task, and what its shard holds for it.
+/// A snapshot of one task's progress and of the queues that its shard holds for it.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Task {
-    /// The rest is at least as new as this entry.
+    /// The shard's last applied entry. The other fields are at least this recent.
     applied: Option<LogPosition>,
     pub progress: TaskProgress,
     edges: BTreeMap<EdgeId, QueueSpan>,
@@ -58,7 +58,7 @@ impl DescribeTask {
         Self { job: job.id, inputs: inputs.collect(), destinations: destinations(catalog, job, shard) }
     }
 
-    /// As far as one replica knows, or nothing if there is none.
+    /// Describes the task as one replica sees it. Without a replica, the description is empty.
     fn look_at(&self, service: &JobMonitor, shard: Option<&Shard>) -> Task {
         let applied = shard.and_then(Shard::applied);
         let TaskView { progress, edges } = shard.and_then(|shard| shard.task(self.job)).unwrap_or_default();
@@ -84,7 +84,7 @@ impl LeaderRpc for DescribeTask {
     }
 }
 
-/// Is answered once the shard has applied a later entry than this one.
+/// A request that returns once the shard has applied an entry past this position.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct AwaitEntry(Option<LogPosition>);
 
@@ -99,7 +99,7 @@ impl LeaderRpc for AwaitEntry {
 
 /// One input partition of a job.
 struct Input {
-    /// `topic/partition`.
+    /// The name in the form `topic/partition`.
     name: String,
     partition: PartitionId,
     progress: InputProgress,
@@ -133,7 +133,7 @@ pub(crate) fn least_watermark(tasks: &Tasks) -> Option<Millis> {
     tasks.values().map(|task| task.progress.summary.signal.watermark).min()
 }
 
-/// Whether all rows that `senders` had sent have been taken in, and no backlog or timer is due at `watermark`.
+/// Whether all rows that `senders` had sent have been received, and no backlog or timer is due at `watermark`.
 pub(crate) fn has_caught_up(tasks: &Tasks, senders: &Tasks, watermark: Option<Millis>) -> bool {
     let received = |edge: &EdgeId| tasks.get(&edge.receiver)?.progress.received.get(edge).copied();
     let mut dues = tasks.values().filter_map(|task| task.progress.summary.next_output_at);
@@ -142,14 +142,14 @@ pub(crate) fn has_caught_up(tasks: &Tasks, senders: &Tasks, watermark: Option<Mi
         || sent.all(|(edge, span)| received(edge) >= Some(span.end)) && dues.all(|due| Some(due) > watermark)
 }
 
-/// Whether all that `senders` had written for other shards has arrived.
+/// Whether all output that `senders` had queued for other shards has been delivered.
 pub(crate) fn has_delivered(tasks: &Tasks, senders: &Tasks) -> bool {
     let mut outboxes =
         tasks.values().zip(senders.values()).flat_map(|(now, then)| now.outboxes.iter().zip(&then.outboxes));
     outboxes.all(|(now, then)| now.first >= then.end)
 }
 
-/// As if all tasks were one.
+/// Merges the summaries of all tasks.
 pub(crate) fn total(tasks: &Tasks) -> TaskSummary {
     tasks.values().map(|task| task.progress.summary.clone()).reduce(TaskSummary::merge).unwrap_or_default()
 }
@@ -160,7 +160,7 @@ pub struct JobMonitor {
     engines: JobEngines,
     reader: Arc<dyn PartitionReader>,
     backpressure: Arc<Backpressure>,
-    /// Announces the jobs that somebody is waiting for, so that a sink holds nothing back.
+    /// Broadcasts the jobs that a client is waiting for, so that a sink flushes its buffered output.
     pub(crate) hurried: broadcast::Sender<JobId>,
 }
 

@@ -1,6 +1,6 @@
-//! Finds a time such that a task has been given the rows of all records that were stored before it.
+//! Finds a time such that a task has received the rows of all records that were stored before it.
 //!
-//! A task must remember a key's deletion for as long as an older record of that key can still reach it.
+//! A task needs this because it must remember a key's deletion while an older record of that key can still reach it.
 
 use std::time::Duration;
 
@@ -16,14 +16,14 @@ use tokio::time::sleep;
 use super::{Tasks, inputs};
 use crate::JobMonitor;
 
-/// A batch that is offered to tasks gets its time a moment before it enters the log.
+/// A safety margin: a batch that is offered to tasks is stamped shortly before it enters the log.
 const OFFER_TIME: Millis = 1000;
-/// Each try costs an entry on each of the job's shards.
+/// The pause between attempts, each of which costs a log entry on each of the job's shards.
 const PAUSE: Duration = Duration::from_secs(2);
 const RECHECK: Duration = Duration::from_millis(500);
 
 impl JobMonitor {
-    /// No record that is stored from now on, on any of the shards, has an earlier time.
+    /// Returns a lower bound on the time of any record that these shards store from now on.
     async fn least_time(&self, shards: Vec<ShardId>) -> Result<Millis> {
         let read = async |shard| match self.cluster.ask_until_answered(shard, Propose(Command::ReadTime)).await? {
             Outcome::Time(time) => Ok(time - OFFER_TIME),
@@ -33,7 +33,7 @@ impl JobMonitor {
         Ok(times.into_iter().min().unwrap_or_default())
     }
 
-    /// For the job's task on `shard`. It waits until there is such a time that is later than `after`.
+    /// Returns a time later than `after`, once the task on `shard` has the rows of all records stored before that time.
     pub(crate) async fn processed_before(&self, job: &Job, shard: ShardId, after: Millis) -> Result<Millis> {
         let time = loop {
             sleep(PAUSE).await;

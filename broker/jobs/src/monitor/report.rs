@@ -19,8 +19,8 @@ use super::{DescribeTask, Input, Tasks, has_finished, inputs, total};
 use crate::JobMonitor;
 
 impl JobMonitor {
-    /// A catalog for reports on jobs, which are most wanted when there is no quorum. This node's own will then do, if
-    /// it has what is asked about. Just after a start it may be from long ago, so the caller is made to try again.
+    /// Returns a catalog for job reports, which must also work without a quorum. It then falls back to the local copy,
+    /// if that satisfies `has_subject`. Just after a start the copy may be very old, so the caller has to retry.
     pub async fn catalog_for_report(&self, has_subject: impl Fn(&Catalog) -> bool) -> Result<Arc<Catalog>> {
         let own =
             || Some(self.cluster.catalog()).filter(|catalog| has_subject(catalog) && !self.cluster.has_just_started());
@@ -47,7 +47,7 @@ impl JobMonitor {
         leader.map(drop).ok_or_else(|| self.cluster.not_led_here(shard))
     }
 
-    /// The timestamp of the oldest record that the job has yet to read.
+    /// Returns the timestamp of the oldest record that the job has yet to read.
     pub async fn oldest_unread(&self, catalog: &Catalog, job: &Job) -> Result<Option<Millis>> {
         let mut times = Vec::new();
         for Input { partition, progress, end, .. } in inputs(catalog, job, &self.tasks(catalog, job).await?)? {
@@ -60,15 +60,15 @@ impl JobMonitor {
         Ok(times.into_iter().min())
     }
 
-    /// A task whose shard has no leader is reported as this node last knew it.
+    /// Reports on a job. A task whose shard has no leader is reported as this node last saw it.
     pub async fn job_info(&self, catalog: &Catalog, job: &Job) -> Result<JobInfo> {
         let ask = |shard| async move {
-            let question = DescribeTask::new(catalog, job, shard);
-            let answer = async { self.require_leader(shard).map(|()| self.ask(shard, question.clone()))?.await }.await;
+            let rpc = DescribeTask::new(catalog, job, shard);
+            let answer = async { self.require_leader(shard).map(|()| self.ask(shard, rpc.clone()))?.await }.await;
             let own = || self.cluster.group(shard).ok()?.shard();
             match answer {
-                Ok(task) => ((shard, task), question.destinations.iter().find_map(|to| self.require_leader(*to).err())),
-                Err(error) => ((shard, question.look_at(self, own().as_deref())), Some(error)),
+                Ok(task) => ((shard, task), rpc.destinations.iter().find_map(|to| self.require_leader(*to).err())),
+                Err(error) => ((shard, rpc.look_at(self, own().as_deref())), Some(error)),
             }
         };
         let answers = join_all(job.task_shards().into_iter().map(ask).collect::<Vec<_>>()).await;

@@ -1,4 +1,4 @@
-//! What reports and waits ask of a sink's tasks.
+//! Lets reports and waits query a sink's tasks and ask them to flush.
 
 use futures::future::join_all;
 use logmill_catalog::Job;
@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::JobMonitor;
 
-/// The answer is why the task's destination takes nothing, if that is so.
+/// Asks a sink's task why its destination is not accepting writes. The reply is `None` if there is no problem.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct VisitSink {
     job: JobId,
-    /// Has it publish what it would hold back for a fuller file.
+    /// Whether the task should publish the rows that it is buffering for a fuller file.
     hurries: bool,
 }
 
@@ -31,7 +31,7 @@ impl LeaderRpc for VisitSink {
 }
 
 impl JobMonitor {
-    /// Returns why it waits for its destination, if it is a sink and does.
+    /// If the job is a sink that is waiting for its destination, returns the reason.
     pub(super) async fn visit_sink(&self, job: &Job, hurries: bool) -> Option<String> {
         let shards = job.task_shards().into_iter().filter(|_| job.is_sink());
         let visits: Vec<_> = shards.map(|shard| self.ask(shard, VisitSink { job: job.id, hurries })).collect();

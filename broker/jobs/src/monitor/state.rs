@@ -1,4 +1,4 @@
-//! What users may read of a job's committed state.
+//! Reads a job's committed state and metrics for users.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -47,7 +47,7 @@ impl LeaderRpc for ReadState {
 }
 
 impl JobMonitor {
-    /// That of a key, or else the broadcast state, as a JSON object.
+    /// Returns a key's state, or without a key the broadcast state, as a JSON object.
     pub async fn job_state(&self, name: &str, key: Option<&[u8]>) -> Result<String> {
         let job = self.cluster.fresh_catalog().await?.job(name)?.clone();
         let layout = self.engines.get(&job.program)?.state_layout().ok_or_else(|| {
@@ -56,7 +56,7 @@ impl JobMonitor {
         })?;
         let owner = job.owners[key.map_or(0, key_hash) as usize % job.owners.len()];
         let entries = self.ask(owner, ReadState(job.id, layout.range(key))).await?;
-        // A rescale or a restore may have moved it meanwhile.
+        // A rescale or a restore may have moved the state during the read.
         if self.cluster.fresh_catalog().await?.job(name)?.id != job.id {
             return Err(Error::unavailable(format!("job `{name}` was changed while its state was read")));
         }

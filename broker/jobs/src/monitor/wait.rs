@@ -25,7 +25,7 @@ use crate::{JobMonitor, await_outcome};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
-/// `job` and those that feed it, each after all of its own feeders.
+/// Appends `job` and all jobs upstream of it to `order`, each after the jobs that feed it.
 pub fn with_upstream(catalog: &Catalog, job: &Arc<Job>, order: &mut Vec<Arc<Job>>) {
     if order.iter().all(|known| known.id != job.id) {
         let feeders = job.inputs.iter().flat_map(|input| catalog.jobs_writing(&input.topic));
@@ -35,8 +35,8 @@ pub fn with_upstream(catalog: &Catalog, job: &Arc<Job>, order: &mut Vec<Arc<Job>
 }
 
 impl JobMonitor {
-    /// Returns once `jobs` have processed all input that is there now, and their output is readable. The last of them
-    /// is the one that was named, and `finish` also ends it. The wait stops if nobody listens to `progress` any more.
+    /// Returns once `jobs` have processed all current input and their output is readable. The last job is the one that
+    /// the user named, and `finish` also ends it. The wait stops if the receiver of `progress` is dropped.
     pub async fn wait_for_jobs(
         &self,
         mut jobs: Vec<Arc<Job>>,
@@ -114,7 +114,7 @@ impl JobMonitor {
         Ok((catalog, current.ok_or_else(deleted)?))
     }
 
-    /// Fails if the job will not move by itself.
+    /// Fails if the job is paused or has failed, since it then makes no progress by itself.
     fn require_running(&self, job: &Job) -> Result<()> {
         let name = &job.name;
         let stopped = |why: String, help: String| Err(Error::new(ErrorKind::Conflict, why).with_help(help));
@@ -128,7 +128,7 @@ impl JobMonitor {
         }
     }
 
-    /// A rescale, a swap or a restore gives a job other tasks, and the wait then begins again with those.
+    /// Like `settle`, but starts over whenever a rescale, a swap or a restore replaces the job's tasks.
     pub(crate) async fn settle_latest(&self, job: &Job, finish: bool) -> Result<Tasks> {
         loop {
             let ((catalog, job), mut changes) = (self.current(job)?, self.cluster.watch_catalog());
@@ -139,7 +139,7 @@ impl JobMonitor {
                 () = replaced => continue,
                 tasks = self.settle(&catalog, &job, finish) => tasks?,
             };
-            // A shard may drop a task before this node has heard why.
+            // A shard may drop a task before this node sees the catalog change that replaced it.
             let is_gone = tasks.values().any(|task| task.progress == TaskProgress::default());
             if !is_gone || !is_replaced(&*retry_until_done(|| self.cluster.fresh_catalog()).await?) {
                 return Ok(tasks);
@@ -147,7 +147,7 @@ impl JobMonitor {
         }
     }
 
-    /// Returns the tasks as they were at the end.
+    /// Waits until the job has caught up or finished and its output is delivered, and returns its tasks.
     async fn settle(&self, catalog: &Catalog, job: &Job, finish: bool) -> Result<Tasks> {
         retry_until_done(|| self.cluster.shards_know(job.task_shards(), job.revision)).await?;
         if finish && !job.is_finishing() {
@@ -175,12 +175,12 @@ impl JobMonitor {
         if is_delivered(&senders)? { Ok(senders) } else { self.until(catalog, job, is_delivered).await }
     }
 
-    /// Fails if a condition is not met, and never will be.
+    /// Returns `is_met`, or fails if the condition is unmet and the job has stopped running.
     fn or_running(&self, job: &Job, is_met: bool) -> Result<bool> {
         if is_met { Ok(true) } else { self.require_running(job).map(|()| false) }
     }
 
-    /// The least watermark that a view's tasks pass on, once they have caught up with their own.
+    /// Returns the lowest watermark that a view's tasks emit, once that has caught up with their input watermark.
     async fn passed_watermark(&self, view: &Job) -> Result<Millis> {
         loop {
             let (catalog, view) = self.current(view)?;
@@ -222,7 +222,7 @@ impl JobMonitor {
         let mut senders = self.until(catalog, job, has_read).await?;
 
         let watermark = least_watermark(&senders);
-        // The first round also waits for the work that comes before any shuffle, which the second then sees sent.
+        // The first round waits for the work before any shuffle. Each later round waits for one shuffle's rows.
         for _ in 0..=job.program.requirements.shuffles.unwrap_or(1) {
             let is_done = |tasks: &Tasks| self.or_running(job, has_caught_up(tasks, &senders, watermark));
             senders = self.until(catalog, job, is_done).await?;

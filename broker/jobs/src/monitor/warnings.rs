@@ -1,4 +1,4 @@
-//! What may be wrong with a job that runs without errors.
+//! Warnings about a job that runs without errors but may not be doing what the user expects.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,15 +11,15 @@ use logmill_types::time::is_time;
 use super::{Tasks, inputs, total, with_upstream};
 use crate::JobMonitor;
 
-/// So much of a topic's oldest records is searched for a field. Of a larger topic, the newest are searched too.
+/// How many bytes of a topic's oldest records are searched for a field. In a larger topic, the newest are too.
 const SAMPLE_BYTES: usize = 1 << 20;
 const READ_BYTES: usize = 32 << 10;
 const NEWEST_RECORDS: u64 = 100;
 
-/// A report is not held up for longer by a partition that does not answer.
+/// The longest that a report waits for an unresponsive partition.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A warning names so many silent partitions, and counts the rest.
+/// A warning names this many idle partitions, and counts the rest.
 const NAMED_PARTITIONS: usize = 8;
 
 impl JobMonitor {
@@ -31,7 +31,7 @@ impl JobMonitor {
         Some(format!("`{}` needs a rebuild: {cause}. {remedy}", job.name))
     }
 
-    /// Names the partitions that have been read to their end, and hold back output which the others would release.
+    /// Warns of idle partitions: those that are fully read and hold back output that the others would release.
     pub(super) fn silence_warning(&self, catalog: &Catalog, job: &Job, tasks: &Tasks) -> Option<String> {
         let due = total(tasks).next_output_at.filter(|due| is_time(*due) && job.state == JobState::Running)?;
         let inputs = inputs(catalog, job, tasks).ok().filter(|_| !job.is_finishing())?;
@@ -60,7 +60,7 @@ impl JobMonitor {
         })
     }
 
-    /// The same for the jobs that write the topic and those upstream, if they are `shown`.
+    /// Returns the `silence_warning` of each job that writes the topic or is upstream, if `shown` accepts the job.
     pub async fn silence_upstream(&self, topic: &str, shown: impl Fn(&Job) -> bool) -> Vec<String> {
         let (catalog, mut jobs, mut warnings) = (self.cluster.catalog(), Vec::new(), Vec::new());
         catalog.jobs_writing(topic).for_each(|writer| with_upstream(&catalog, writer, &mut jobs));
@@ -72,7 +72,7 @@ impl JobMonitor {
         warnings
     }
 
-    /// Names the columns that the job reads, and for which no record has a field.
+    /// Warns of columns that the job reads but that no sampled record has a field for.
     pub async fn field_warnings(&self, catalog: &Catalog, job: &Job) -> Vec<String> {
         let checks = self.engines.get(&job.program).and_then(|migrator| migrator.field_checks(&job.program));
         let mut warnings = Vec::new();

@@ -1,4 +1,4 @@
-//! How far a view's windows have come, for the jobs that read it.
+//! Reads a view's output watermark for the jobs that read the view.
 
 use futures::future::try_join_all;
 use logmill_catalog::Job;
@@ -29,7 +29,7 @@ impl LeaderRpc for ReadViewWatermark {
     }
 }
 
-/// Is answered once the task's watermark is past `seen`, and the rows before it have reached `receiver`.
+/// A request that returns once the task's watermark is past `seen` and the rows before it have reached `receiver`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct AwaitViewWatermark {
     view: JobId,
@@ -53,16 +53,17 @@ impl LeaderRpc for AwaitViewWatermark {
 }
 
 impl JobMonitor {
-    /// For a view whose tasks may each write to any partition: the least of their watermarks, once that is past `seen`.
+    /// Waits for the watermarks of all the view's tasks to pass `seen`, and returns the lowest. It is for views whose
+    /// tasks may each write to any partition.
     pub(crate) async fn delivered_watermark(
         &self,
         view: &Job,
         receiver: ShardId,
         seen: Millis,
     ) -> Result<ViewWatermark> {
-        let question = AwaitViewWatermark { view: view.id, receiver, seen };
+        let rpc = AwaitViewWatermark { view: view.id, receiver, seen };
         let asking: Vec<_> =
-            view.task_shards().into_iter().map(|shard| self.ask_until_answered(shard, question.clone())).collect();
+            view.task_shards().into_iter().map(|shard| self.ask_until_answered(shard, rpc.clone())).collect();
         Ok(try_join_all(asking).await?.into_iter().min_by_key(|passed| passed.watermark).unwrap_or(ViewWatermark::LAST))
     }
 }

@@ -19,11 +19,11 @@ use crate::Operations;
 
 const FORMAT: u32 = 1;
 
-/// A manifest. Its file is `NOUN.json`, an object of `format`, `checksum`, and under `NOUN` the text that is checked.
+/// A manifest. Its file `NOUN.json` has the fields `format`, `checksum` and `NOUN`, which is the checksummed text.
 pub(crate) trait Contents: Serialize + DeserializeOwned {
     const NOUN: &str;
 
-    /// Those that another node may have written, to a folder that only it sees.
+    /// The parts that `publish` checks for, since another node may have written them to a folder that only it sees.
     fn early_parts(&self) -> &[String] {
         &[]
     }
@@ -49,7 +49,7 @@ impl<M: Contents> Archive<M> {
             .with_help("use another copy of it. A folder must be one that every node sees")
     }
 
-    /// Returns its checksum.
+    /// Writes a file and returns its checksum.
     pub async fn put_file(&self, name: &str, content: Bytes) -> Result<String> {
         let checksum = checksum(&content);
         self.folder.put(name, content).await.map(|()| checksum)
@@ -86,7 +86,7 @@ impl<M: Contents> Archive<M> {
             .map_err(|cause| Error::internal(format!("a manifest cannot be written: {cause}")))
     }
 
-    /// Keeps a manifest that is not complete, as a part.
+    /// Stores an incomplete manifest as a part, and returns its checksum.
     pub async fn put_draft(&self, manifest: &M) -> Result<String> {
         self.put_bytes(Self::to_json(manifest)?.into()).await
     }
@@ -104,7 +104,7 @@ impl<M: Contents> Archive<M> {
         self.folder.put(&format!("{noun}.json"), (envelope + "\n").into()).await
     }
 
-    /// With its checksum. `None` if none has been completed here.
+    /// Returns the manifest and its checksum, or `None` if none has been published here.
     pub async fn manifest(&self) -> Result<Option<(M, String)>> {
         let (noun, name) = (M::NOUN, format!("{}.json", M::NOUN));
         let Some(text) = self.folder.get(&name, MAX_ENTRY_BYTES as u64).await? else { return Ok(None) };
@@ -125,13 +125,13 @@ impl<M: Contents> Archive<M> {
         Ok(Some((serde_json::from_str(field(noun)).map_err(unreadable)?, wanted)))
     }
 
-    /// Likewise, but it fails if there is none.
+    /// Like `manifest`, but fails if there is none.
     pub async fn require_manifest(&self) -> Result<(M, String)> {
         let (noun, url) = (M::NOUN, &self.url);
         let help = format!("name the folder that has {noun}.json. A folder must be one that every node sees");
         let missing = Error::new(ErrorKind::NotFound, format!("there is no {noun} at {url}")).with_help(help);
         match self.manifest().await {
-            // A file system fails to look inside the manifest, where S3 finds nothing.
+            // The URL names the manifest instead of its folder. A file system then fails, while S3 finds nothing.
             Err(_) if url.ends_with(&format!("/{noun}.json")) => Err(missing),
             found => found?.ok_or(missing),
         }

@@ -1,7 +1,7 @@
 //! Makes the outgoing job's topic hold the incoming job's rows, by writing only those that differ.
 //!
-//! The incoming job runs meanwhile, and what it writes is forwarded, so the output does not pause. One writer does
-//! both. It leaves out the correction of a row that it has forwarded, since that row is newer.
+//! The incoming job keeps running and its new rows are forwarded, so the output does not pause. A single writer
+//! forwards and corrects. It skips the correction of a row that it has forwarded, since the forwarded row is newer.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::records::{BatchCollector, TopicReader};
 use super::stages::Attempt;
 use super::step_writer::{STEP_BYTES, StepWriter};
 
-/// What the id of a forwarded row takes, with its share of a table that has just grown.
+/// The memory per forwarded row id, including the overhead of a hash table that has just grown.
 const ROW_ID_BYTES: usize = 64;
 const FORWARDING_PAUSE: Duration = Duration::from_millis(20);
 
@@ -31,19 +31,19 @@ pub(super) fn output(topic: &Topic, partition: u32, batch: Batch) -> Output {
 struct Writer<'a> {
     attempt: &'a Attempt<'a>,
     step_writer: StepWriter<'a>,
-    /// The incoming job's topic and the outgoing one's: for the output, the late records and the rejected ones.
+    /// Pairs of the incoming and the outgoing job's topics, for the output, the late records and the rejected records.
     topics: Vec<[&'a Topic; 2]>,
     placement: Placement,
     /// How far each of the incoming job's partitions has been forwarded. The steps store this with their records.
     positions: BTreeMap<PartitionId, Offset>,
-    /// `None` once no correction is left to write.
+    /// The ids of the rows forwarded so far, or `None` once no correction is left to write.
     forwarded: Option<HashSet<Digest>>,
-    /// Nothing may be forwarded before the rows that must go have been deleted.
+    /// Whether forwarding must wait until the obsolete rows have been deleted.
     waits_for_deletes: bool,
 }
 
 impl<'a> Writer<'a> {
-    /// `None` if no rows are to be written.
+    /// Returns `None` if the takeover writes no rows.
     async fn start(attempt: &'a Attempt<'a>, incoming: &Job, correction: &Correction) -> Result<Option<Self>> {
         let Attempt { service, catalog, job, .. } = attempt;
         let (router, waits_for_deletes) = match &correction.takeover.rows {
@@ -53,7 +53,7 @@ impl<'a> Writer<'a> {
             }
             Rows::AreShared => (None, false),
         };
-        // All goes through one task, so that once it is fenced and its outbox is empty, nothing else is on its way.
+        // All writes go through one task, so once it is fenced and its outbox is empty, no earlier write is in flight.
         let mut step_writer = StepWriter::start(service, job, job.owners[0]).await?;
         let progress = attempt.await_output(job).await?.remove(&step_writer.shard).map(|task| task.progress);
         let progress = progress.unwrap_or_default();
@@ -143,7 +143,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// Writes the corrections whose places are on one side.
+/// Writes the corrections for the entries of `places` that belong to `side`.
 async fn correct_side(
     writer: &Mutex<Writer<'_>>,
     side: Side,
@@ -167,7 +167,7 @@ async fn correct_side(
 }
 
 impl Attempt<'_> {
-    /// After an interruption it finds what still differs.
+    /// Writes the rows that differ. After an interruption, it compares the topics again to find what is left.
     pub async fn correct_rows(&self, incoming: &Job, correction: &Correction) -> Result<()> {
         let Some(mut writer) = Writer::start(self, incoming, correction).await? else { return Ok(()) };
         let ([theirs, own], placement) = (writer.topics[0], writer.placement.clone());
@@ -186,7 +186,7 @@ impl Attempt<'_> {
             writer.lock().await.forwarded = None;
             Ok(())
         };
-        // It ends once little is left, or once it has stopped gaining on the incoming job.
+        // Forwarding ends once little is left, or once it has stopped gaining on the incoming job.
         let forwarding = async {
             let mut before = usize::MAX;
             loop {

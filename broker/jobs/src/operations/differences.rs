@@ -1,4 +1,4 @@
-//! Compares the topics of two versions of a job, in bounded memory. No job needs to stand still for it.
+//! Compares the topics of two versions of a job in bounded memory, without pausing either job.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::Operations;
 
 pub(super) type Digest = [u8; 16];
 
-/// So many entries are handled between two returns to the async threads.
+/// How many rows one blocking call compares before it returns to the async runtime.
 const ENTRIES_PER_CALL: usize = 1 << 16;
 
 fn digest(parts: &[&[u8]]) -> Digest {
@@ -26,7 +26,7 @@ fn digest(parts: &[&[u8]]) -> Digest {
     std::array::from_fn(|at| hash.as_bytes()[at])
 }
 
-/// Tells a row from all others: its key, in its partition of the outgoing topic.
+/// Returns a row's unique id: a digest of its key and of its partition in the outgoing job's topic.
 pub(super) fn row_id(partition: u32, record: &RecordRef<'_>) -> Digest {
     digest(&[&partition.to_be_bytes(), record.key.unwrap_or_default()])
 }
@@ -34,7 +34,7 @@ pub(super) fn row_id(partition: u32, record: &RecordRef<'_>) -> Digest {
 /// Says where the incoming job's records belong in the outgoing job's topic.
 #[derive(Clone)]
 pub(super) struct Placement {
-    /// `None` for a table's topic, which others write too.
+    /// This is `None` for a table's topic, which has other writers too.
     pub router: Option<Arc<dyn Router>>,
     pub registry: Arc<Registry>,
     pub key_groups: u32,
@@ -71,7 +71,7 @@ pub(super) fn place(side: Side, partition: u32, offset: Offset) -> Place {
     place
 }
 
-/// Adds an entry for each record: its row's id, its place, and the digest of its value unless it deletes.
+/// Adds an entry for each keyed record: its row id, its place and, unless it is a tombstone, its value's digest.
 fn note_records(sorter: &mut Sorter, side: Side, chunk: &RecordChunk, placement: &Placement) -> Result<()> {
     let mut records = chunk.records()?;
     records.retain(|record| record.key.is_some());
@@ -85,7 +85,7 @@ fn note_records(sorter: &mut Sorter, side: Side, chunk: &RecordChunk, placement:
     })
 }
 
-/// Takes all entries of the next row. If the two sides differ in it, adds the place of the record that shows how.
+/// Consumes the next row's entries. If the two sides differ, it adds the place of the record to delete or copy.
 fn compare_row(entries: &mut Sorted, is_shared: bool, differences: &mut Sorter) -> Result<()> {
     const PLACE: std::ops::Range<usize> = size_of::<Digest>()..size_of::<Digest>() + size_of::<Place>();
     const PARTITION_END: usize = PLACE.end - size_of::<Offset>();
@@ -94,7 +94,7 @@ fn compare_row(entries: &mut Sorted, is_shared: bool, differences: &mut Sorter) 
         let next = entries.peek().filter(|next| next[..PLACE.start] == entry[..PLACE.start]);
         let is_last_in_partition = next.is_none_or(|next| next[..PARTITION_END] != entry[..PARTITION_END]);
         let last = &mut lasts[usize::from(entry[PLACE.start])];
-        // An earlier swap may have moved the key, and deleted it in the partition that it had.
+        // An earlier swap may have moved the key and left a tombstone in its old partition.
         if is_last_in_partition && (last.is_none() || entry.len() > PLACE.end) {
             *last = Some(entry);
         }
@@ -112,7 +112,7 @@ fn compare_row(entries: &mut Sorted, is_shared: bool, differences: &mut Sorter) 
 }
 
 impl Operations {
-    /// The places, in order, of the outgoing side's rows that must go and then of the incoming side's that must be copied.
+    /// Returns the sorted places of the outgoing rows to delete, followed by those of the incoming rows to copy.
     pub(super) async fn differences(&self, sides: [TopicReader<'_>; 2], placement: &Placement) -> Result<Sorted> {
         let (env, sorter) = (self.cluster.env(), || Sorter::new(self.admission.spill_files(), self.sort_bytes));
         let mut entries = sorter();

@@ -1,6 +1,6 @@
-//! Brings a job to a moment when it has no work in hand: no row between its tasks, no timer due, no output on its way.
+//! Drains a job until no row is in flight between its tasks, no timer is due, and all output is delivered.
 //!
-//! Running tasks cannot all be seen at one instant. So they are frozen once they look drained, and looked at again.
+//! Running tasks cannot all be observed at one instant, so they are frozen once they look drained and checked again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,17 +14,16 @@ use logmill_types::time::{BEGINNING, is_time};
 use super::stages::Attempt;
 use crate::monitor::{Tasks, has_caught_up, has_delivered, has_finished, least_watermark, total};
 
-/// A task that starts again may first tell the others something. It gets this much longer for that in each round.
+/// A restarted task may first have to send the others a message. Each round allows this much more time for that.
 const WAIT_PER_ROUND: Duration = Duration::from_millis(10);
 const MAX_WAIT: Duration = Duration::from_secs(2);
 
-/// A frozen job.
 pub(super) struct FrozenJob {
     pub cut: Cut,
     pub is_drained: bool,
 }
 
-/// For each partition that both jobs read, as far as either has come.
+/// Returns a target for each partition that both jobs read: the further of their two positions.
 pub(super) fn read_targets(catalog: &Catalog, jobs: [(&Job, &Cut); 2]) -> Result<Vec<ReadTarget>> {
     let [(one, own), (other, theirs)] = jobs;
     let mut read_targets = Vec::new();
@@ -32,7 +31,7 @@ pub(super) fn read_targets(catalog: &Catalog, jobs: [(&Job, &Cut); 2]) -> Result
         let Some(at) = other.inputs.iter().position(|theirs| theirs.topic == input.topic) else { continue };
         for ((partition, _), both) in catalog.topic(&input.topic)?.partitions().zip(own.iter().zip(&theirs.inputs[at]))
         {
-            // A quiet partition may have been raised in one job and not yet in the other.
+            // An idle partition's watermark may have been raised in one job but not yet in the other.
             let floor = [both.0.floor, both.1.floor].into_iter().filter(|floor| is_time(*floor)).max();
             read_targets.push(ReadTarget {
                 partition,
@@ -45,7 +44,7 @@ pub(super) fn read_targets(catalog: &Catalog, jobs: [(&Job, &Cut); 2]) -> Result
 }
 
 impl Attempt<'_> {
-    /// The progress in each partition of each input, and whether the tasks have logged all of it.
+    /// Returns the progress in each partition of each input, and whether the tasks have logged all of it.
     fn positions(&self, job: &Job, tasks: &Tasks) -> Result<(Vec<Vec<InputProgress>>, bool)> {
         let (mut inputs, mut is_logged) = (Vec::new(), true);
         for input in &job.inputs {

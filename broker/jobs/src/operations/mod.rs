@@ -1,7 +1,7 @@
-//! Replacing, swapping, rescaling, saving, restoring and pinning jobs.
+//! Replaces, swaps, rescales, saves, restores and pins jobs.
 //!
-//! The catalog's leader does the work of each operation's stage, and then commits the next stage. That work is safe to
-//! do again from its start, so a new leader simply does.
+//! The catalog's leader does the work of an operation's current stage, and then commits the next stage. That work is
+//! idempotent, so a new leader restarts the stage from its beginning.
 
 pub(crate) mod archive;
 mod correction;
@@ -34,18 +34,18 @@ use self::step_writer::ProposeStep;
 use crate::outcomes::{await_stage, forgotten};
 use crate::{JobEngines, JobMonitor};
 
-/// What an operation begins with.
+/// Optional arguments for `Operations::begin_operation`.
 #[derive(Default)]
 pub struct OperationStart {
-    /// The job's revision, if the goal was planned against that.
+    /// The revision of the job that the goal was planned against, if any.
     pub planned_at: Option<CatalogVersion>,
     pub restored: Option<Box<Restored>>,
-    /// These two are made in the same change, before it and after it.
+    /// Changes that are applied atomically with the operation's start: `first` before it, and `then` after it.
     pub first: Vec<Change>,
     pub then: Vec<Change>,
 }
 
-/// A job at one moment. Nothing is deleted from its topics until this is dropped, or another operation begins.
+/// Pins a job at a cut. Nothing is deleted from its topics until the pin is dropped or another operation begins.
 pub struct Pin {
     service: Arc<Operations>,
     id: RequestId,
@@ -60,7 +60,7 @@ impl Pin {
         self.require_held().await
     }
 
-    /// Fails if the job's topics may have lost records since the cut.
+    /// Releases the pin. It fails if the job's topics may have lost records since the cut.
     pub async fn release(mut self) -> Result<()> {
         self.require_held().await?;
         self.is_released = self.service.commit(self.ending()).await.is_ok();
@@ -145,7 +145,7 @@ impl Operations {
         self.cluster.change_catalog(id, change).await.map(|_| id)
     }
 
-    /// The operation that this caller has begun before, if it has.
+    /// Returns the operation's id if this request is a retry of one that has already begun it.
     async fn begun(&self, caller: &Caller) -> Result<Option<RequestId>> {
         Ok(self.cluster.fresh_catalog().await?.operations.contains_key(&caller.request).then_some(caller.request))
     }
@@ -161,7 +161,7 @@ impl Operations {
 
     pub async fn pin(self: &Arc<Self>, name: &str) -> Result<Pin> {
         let caller = Caller { request: self.id_for(&Caller::default()), ..Caller::default() };
-        // It exists first, so that a caller who goes away meanwhile leaves nothing pinned.
+        // Create the guard first, so that a caller who is cancelled during the next call leaves nothing pinned.
         let pin = Pin { service: self.clone(), id: caller.request, name: name.to_owned(), is_released: false };
         self.begin_operation(&caller, name, Goal::Verify, OperationStart::default()).await.map(|_| pin)
     }

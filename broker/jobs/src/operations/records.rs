@@ -8,7 +8,7 @@ use logmill_topics::PartitionReader;
 use logmill_types::batch::{Batch, BatchBuilder, NewRecord, RecordRef, StoredBatch};
 use logmill_types::{Offset, PartitionId, Result};
 
-/// A reader takes whole batches, so they stay within what it asks for at once.
+/// Readers fetch whole batches, so a batch stays within the size of one fetch.
 const BATCH_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(super) struct RecordChunk {
 }
 
 impl RecordChunk {
-    /// The offset after its last record.
+    /// Returns the offset after the chunk's last record.
     pub fn end(&self) -> Offset {
         self.batches.last().map_or(self.offsets.end, |last| last.batch.end_offset().min(self.offsets.end))
     }
@@ -39,7 +39,7 @@ impl RecordChunk {
 }
 
 impl<'a> TopicReader<'a> {
-    /// Without `ends`, it reads what is committed now.
+    /// Creates a reader that stops at `ends` or, without them, at the current stable offsets.
     pub async fn new(reader: &'a dyn PartitionReader, topic: &Topic, ends: Option<&[Offset]>) -> Result<Self> {
         let unread = topic.partitions().zip(reader.bounds(topic).await?).map(|((id, _), bounds)| {
             (id, bounds.start..ends.map_or(bounds.stable, |ends| ends.get(id.index as usize).copied().unwrap_or(0)))
@@ -47,14 +47,14 @@ impl<'a> TopicReader<'a> {
         Ok(Self { reader, unread: unread.collect() })
     }
 
-    /// It reads what is committed now, from `starts` on in the partitions that have one.
+    /// Creates a reader from `starts` to the current stable offsets. A partition with no start is read whole.
     pub async fn after(reader: &'a dyn PartitionReader, topic: &Topic, starts: &[Offset]) -> Result<Self> {
         let mut reader = Self::new(reader, topic, None).await?;
         reader.unread.iter_mut().zip(starts).for_each(|((_, offsets), start)| offsets.start = *start);
         Ok(reader)
     }
 
-    /// Where it will stop in each partition. Call it before [`TopicReader::next`].
+    /// Returns the offset at which the reader stops in each partition. Call it before `next`.
     pub fn ends(&self) -> Vec<Offset> {
         self.unread.iter().map(|(_, offsets)| offsets.end).collect()
     }
@@ -69,7 +69,7 @@ impl<'a> TopicReader<'a> {
                 let batches = self.reader.read(id, offsets.start, BATCH_BYTES).await?;
                 let next = batches.last().map_or(offsets.end, |last| last.batch.end_offset());
                 self.unread.push_front((id, next..offsets.end));
-                // Reads from memory are always ready, and would otherwise keep the thread.
+                // Reads from memory are always ready, so this loop would otherwise starve other futures.
                 tokio::task::yield_now().await;
                 return Ok(Some(RecordChunk { partition: id.index, offsets, batches }));
             }
@@ -78,7 +78,7 @@ impl<'a> TopicReader<'a> {
     }
 }
 
-/// Records for any partitions.
+/// Collects records into batches, by partition.
 #[derive(Default)]
 pub(super) struct BatchCollector {
     builders: BTreeMap<u32, Vec<BatchBuilder>>,
@@ -95,7 +95,7 @@ impl BatchCollector {
         self.bytes += record.max_size();
     }
 
-    /// Each with its partition.
+    /// Takes the collected batches, each with its partition.
     pub fn take(&mut self) -> Vec<(u32, Batch)> {
         let each = std::mem::take(self).builders.into_iter();
         each.flat_map(|(partition, builders)| builders.into_iter().map(move |it| (partition, it.finish(None))))

@@ -21,7 +21,7 @@ fn unsuited(problem: String, help: &str) -> Error {
 }
 
 impl Operations {
-    /// Over a job that exists, the savepoint is restored beside it and then swapped in.
+    /// Begins a restore. If the job exists, the savepoint is restored alongside it and then swapped in.
     pub async fn begin_restore(
         &self,
         caller: &Caller,
@@ -49,7 +49,7 @@ impl Operations {
                     format!("job `{}` writes `{}`, and the saved one does not", existing.name, existing.output_topic);
                 return Err(unsuited(problem, "restore it under another name"));
             }
-            // It would fail again at the records that have been skipped since.
+            // Without these, the restored job would fail again at the records skipped since the savepoint.
             job.skipped.extend(
                 existing.skipped.iter().filter(|culprit| !job.skipped.contains(culprit)).cloned().collect::<Vec<_>>(),
             );
@@ -127,7 +127,7 @@ impl Operations {
 }
 
 impl Attempt<'_> {
-    /// Returns where the job then stands.
+    /// Loads the savepoint's rows and state into the job, and returns the savepoint's cut.
     pub async fn load(&self, url: &str, checksum: &str) -> Result<Cut> {
         let (savepoint, job) = (Savepoint::at(self.service, url)?, self.survivor());
         let (manifest, found) = savepoint.require_manifest().await?;
@@ -142,7 +142,7 @@ impl Attempt<'_> {
         loader.finish(&self.catalog, &manifest.cut).await.map(|()| manifest.cut)
     }
 
-    /// The topics are new, so their ends say how far an earlier try came.
+    /// Loads the saved rows. The topics are new, so their end offsets show how far an earlier attempt got.
     async fn load_rows(&self, savepoint: &Savepoint, manifest: &Manifest, job: &Job) -> Result<()> {
         let mut step_writer = StepWriter::start(self.service, job, job.owners[0]).await?;
         self.await_output(job).await?;

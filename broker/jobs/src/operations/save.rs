@@ -1,4 +1,4 @@
-//! Takes a savepoint: the state while the job stands, and then the rows of its own topics while it runs again.
+//! Takes a savepoint: first the state while the job is frozen, then the rows of its own topics while it runs again.
 
 use logmill_catalog::Job;
 use logmill_catalog::operation::{Cut, Goal};
@@ -12,7 +12,7 @@ use super::stages::Attempt;
 use super::state_transfer::Pieces;
 use crate::Operations;
 
-/// Fails if a savepoint is there that another operation wrote.
+/// Fails if the folder holds a savepoint that another operation wrote.
 async fn require_vacant(savepoint: &Savepoint, url: &str, operation: RequestId) -> Result<()> {
     match savepoint.manifest().await?.filter(|(manifest, _)| manifest.operation != operation) {
         None => Ok(()),
@@ -30,14 +30,14 @@ impl Operations {
         }
         let job = self.cluster.catalog().job(name)?.clone();
         self.engines.get(&job.program)?.mover(&job.program)?;
-        // A place that cannot be reached is refused before the job is held for it.
+        // Reject an unreachable location before the job is frozen for the savepoint.
         require_vacant(&Savepoint::at(self, url)?, url, caller.request).await?;
         self.begin_operation(caller, name, Goal::Save { url: url.to_owned() }, Default::default()).await
     }
 }
 
 impl Attempt<'_> {
-    /// Returns the part that holds the manifest so far.
+    /// Saves the job's state, and returns the part that holds the draft manifest.
     pub async fn save_state(&self, url: &str, cut: Cut) -> Result<String> {
         let Self { service, catalog, job, operation, .. } = self;
         let savepoint = Savepoint::at(service, url)?;
@@ -67,7 +67,7 @@ impl Attempt<'_> {
         let Self { service, catalog, job, operation, .. } = self;
         let savepoint = Savepoint::at(service, url)?;
         let mut manifest = savepoint.draft(draft).await?;
-        // A module is a part under its own digest.
+        // A module is stored as a part that is named by the module's digest.
         for digest in &job.program.requirements.modules {
             savepoint.put_bytes(catalog.module(digest)?.clone()).await?;
         }

@@ -15,7 +15,7 @@ use super::archive::{Archive, Contents};
 use super::records::TopicReader;
 use crate::Operations;
 
-/// A part ends once it has this much, so saving and restoring hold little.
+/// A part is closed once it reaches this size, which bounds the memory for saving and restoring.
 pub(crate) const PART_BYTES: usize = 2 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -24,30 +24,30 @@ pub(crate) struct Manifest {
     pub saved_at: Millis,
     pub job: Job,
     pub tables: Vec<Arc<Table>>,
-    /// The definition and the topic's settings, if it is a view.
+    /// The view's definition and its topic's settings, if the job is a view.
     pub view: Option<(String, Config)>,
-    /// Of its output if it is a view, and else of its late records.
+    /// The partition count of the output topic if the job is a view, and otherwise of its late topic.
     pub partitions: u32,
-    /// Each with its fingerprint.
+    /// The schemas that the job uses, each with its fingerprint.
     pub schemas: Vec<(SchemaId, String)>,
     pub cut: Cut,
-    /// For each input, by partition.
+    /// The last record that the job read in each partition of each input.
     pub marks: Vec<Vec<Option<LastRecord>>>,
-    /// Each part has pieces of state, in order.
+    /// The parts that hold the pieces of the job's state, in order.
     pub state: Vec<String>,
-    /// For each of the topics that the job writes. Each part is a [`RowPart`].
+    /// The parts that hold the rows of the output, late and rejected topics. Each part is a `RowPart`.
     pub rows: [Vec<String>; 3],
 }
 
 /// Batches, each with its partition.
 pub(crate) type RowPart = Vec<(u32, Batch)>;
 
-/// The offset and the checksum of the last record that was read, by which another cluster's topic is recognised.
+/// The offset and checksum of the last record read. A restore uses them to check that its input is the same.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct LastRecord(Offset, String);
 
 impl Operations {
-    /// `None` if there is no record just before `position`, or no longer one.
+    /// Identifies the record just before `position`. Returns `None` if there is none, or if it has been deleted.
     pub(crate) async fn mark(
         &self,
         partition: PartitionId,

@@ -1,4 +1,4 @@
-//! The work of each stage, and the stage that follows it.
+//! Does the work of an operation's current stage, and chooses the next stage.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -17,15 +17,15 @@ use super::drain::{FrozenJob, read_targets};
 use crate::Operations;
 use crate::backpressure::destinations;
 
-/// A verification whose node has died keeps records from being deleted for no longer than this.
+/// A pin expires after this long, so that a verification whose node has died does not block deletion forever.
 const PIN_LEASE: Duration = Duration::from_hours(6);
 
 const HOLD_RECHECK: Duration = Duration::from_millis(100);
 
-/// A swap that cannot write its rows, as on a full disk, tries this often.
+/// The pause between attempts of a swap that cannot write its rows, for example because a disk is full.
 const CORRECTION_PAUSE: Duration = Duration::from_secs(1);
 
-/// One try at a stage, with the jobs as they were when it began.
+/// One attempt at a stage, with the jobs as they were when the attempt began.
 pub(super) struct Attempt<'a> {
     pub service: &'a Operations,
     pub catalog: Arc<Catalog>,
@@ -51,7 +51,7 @@ impl Operations {
                 tokio::time::sleep(CORRECTION_PAUSE).await;
             } else {
                 let abandon = OperationChange::Abandon { job: operation.job.clone(), id: Some(operation.id), reason };
-                // A leader that has been replaced may have seen what the next stage did.
+                // A deposed leader may have failed on the next stage's effects, so check the stage first.
                 let is_current = |catalog: Arc<Catalog>| is_in_stage(&catalog, &operation);
                 if retry_until_done(|| self.cluster.fresh_catalog()).await.is_ok_and(is_current) {
                     let _ = retry_until_done(|| self.commit(abandon.clone())).await;
@@ -101,12 +101,12 @@ impl Attempt<'_> {
         OperationChange::Complete { job: job.clone(), revision: *revision, cut, program, report }
     }
 
-    /// The job that runs on if the operation completes.
+    /// Returns the job that keeps running if the operation completes.
     pub fn survivor(&self) -> &Job {
         self.incoming.as_ref().unwrap_or(&self.job)
     }
 
-    /// A job that has failed is not drained before another takes over from it.
+    /// Whether this is a failed outgoing job. Such a job is not drained before the takeover.
     pub fn is_stuck(&self, job: &Job) -> bool {
         job.id != self.survivor().id && matches!(job.state, JobState::Failed(_))
     }
@@ -125,7 +125,7 @@ impl Attempt<'_> {
                 Ok(self.complete(cut, None, format!("restored `{name}` from {url}. It goes on from {offsets}")))
             }
             (Stage::CatchingUp, _) => {
-                // Each round takes what came during the last, so little is left for the time that both stand.
+                // Each round handles what arrived during the last, so little is left for when both jobs are frozen.
                 self.service.monitor.settle_latest(self.survivor(), false).await?;
                 let checksums = self.checksums(self.survivor(), self.operation.checksums.clone()).await?;
                 let checksums = self.checksums(self.survivor(), checksums).await?;
@@ -188,7 +188,7 @@ impl Attempt<'_> {
                 Ok(self.complete(cut, Some(program), [&[done], &replacement.notes[..]].concat().join(". ")))
             }
             (Goal::Rescale { parallelism }, Some(successor)) => {
-                // A leader that has been replaced may have looked at tasks that ran again.
+                // A deposed leader may have inspected tasks that were already running again.
                 if !is_in_stage(&*self.service.cluster.fresh_catalog().await?, self.operation) {
                     return Err(Error::unavailable("another node has taken the work over"));
                 }

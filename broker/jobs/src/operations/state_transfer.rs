@@ -1,4 +1,4 @@
-//! Reads the state of a job's tasks as one run of pieces, and fills other tasks from such a run.
+//! Reads the state of a job's tasks as one sorted stream of pieces, and loads such a stream into other tasks.
 
 use std::collections::VecDeque;
 
@@ -18,7 +18,7 @@ use super::stages::Attempt;
 use super::step_writer::{STEP_BYTES, StepWriter};
 use crate::Operations;
 
-/// One of each task's is held at a time.
+/// The size of one scan. One scan per task is held in memory at a time.
 const SCAN_BYTES: usize = 256 << 10;
 const ENTRIES_PER_SEEK: usize = 512;
 
@@ -30,7 +30,7 @@ fn after(key: &[u8]) -> Bytes {
     [key, &[0]].concat().into()
 }
 
-/// The answer is a task's next entries, and empty at the end.
+/// Reads a task's next state entries. An empty reply marks the end.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ScanState {
     job: JobId,
@@ -47,7 +47,7 @@ impl LeaderRpc for ScanState {
         let scan = move || {
             let (mut entries, mut bytes) = (Vec::new(), 0);
             loop {
-                // The runtime's own entry comes last, and each new task makes its own.
+                // Stop before the runtime's watermark entry, which sorts last. Each new task writes its own.
                 let found = shard.scan_task_state(job, &from, ViewWatermark::STATE_KEY, ENTRIES_PER_SEEK)?;
                 let Some((last, _)) = found.last() else { return Ok(entries) };
                 from = after(last);
@@ -66,12 +66,12 @@ impl LeaderRpc for ScanState {
 
 struct Source {
     shard: ShardId,
-    /// `None` at the end.
+    /// The key at which the next scan starts, or `None` at the end.
     from: Option<Bytes>,
     pieces: VecDeque<Entry>,
 }
 
-/// The pieces of all tasks of a frozen job, in order.
+/// A merged stream of the state pieces of all tasks of a frozen job, in key order.
 pub(crate) struct Pieces<'a> {
     service: &'a Operations,
     job: JobId,
@@ -86,7 +86,7 @@ impl<'a> Pieces<'a> {
         Ok(Self { service, job: job.id, mover, sources: job.task_shards().into_iter().map(source).collect() })
     }
 
-    /// Reads on until each task has a piece to compare, or no more.
+    /// Scans until each task either has a piece to compare or has reached its end.
     async fn refill(&mut self) -> Result<()> {
         let (service, job) = (self.service, self.job);
         loop {
@@ -110,7 +110,7 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    /// Empty at the end.
+    /// Returns the next pieces. An empty result marks the end.
     pub async fn next(&mut self) -> Result<Vec<Entry>> {
         self.refill().await?;
         let unfinished = self.sources.iter().filter(|source| source.from.is_some());
@@ -146,7 +146,7 @@ impl Sink<'_> {
     }
 }
 
-/// Fills the tasks of a frozen job. The same pieces give the same entries, so it can begin again over what is there.
+/// Loads state into a frozen job's tasks. The same pieces give the same entries, so a retry can overwrite them.
 pub(crate) struct Loader<'a> {
     job: &'a Job,
     mover: Box<dyn StateMover>,
@@ -180,7 +180,7 @@ impl<'a> Loader<'a> {
             let task = self.owners[hash as usize % self.owners.len()];
             self.mover.join(task, Some(piece), &mut self.sinks[task].entries)?;
         }
-        // All commit at once, so that their shards work side by side.
+        // All tasks commit together, so that their shards work in parallel.
         if self.sinks.iter().any(|sink| size(&sink.entries) >= STEP_BYTES / 2) {
             let waiting = self.sinks.iter_mut().filter(|sink| !sink.entries.is_empty());
             try_join_all(waiting.map(Sink::commit).collect::<Vec<_>>()).await?;

@@ -1,4 +1,4 @@
-//! Takes steps in the place of a frozen task. They are fenced as a task's are, so a replaced leader changes nothing.
+//! Commits steps on behalf of a frozen task. They are fenced like a task's, so a deposed leader changes nothing.
 
 use logmill_catalog::Job;
 use logmill_cluster::network::TrafficClass;
@@ -14,7 +14,7 @@ use crate::Operations;
 /// Large enough to hide the cost of a commit, small enough not to delay other writes on the shard.
 pub(super) const STEP_BYTES: usize = 1 << 20;
 
-/// The answer is whether it was the next step, and comes once its output can be read.
+/// Proposes a step. The reply says whether it was accepted as the next step, and comes once its output is readable.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ProposeStep(Box<Step>);
 
@@ -37,7 +37,7 @@ fn fenced() -> Error {
 pub(super) struct StepWriter<'a> {
     service: &'a Operations,
     pub shard: ShardId,
-    /// The one being built.
+    /// The step that the next `commit` proposes.
     pub step: Step,
 }
 

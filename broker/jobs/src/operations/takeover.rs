@@ -15,14 +15,14 @@ impl Attempt<'_> {
         let takeover = migrator.take_over(&self.catalog, &self.job, incoming, view)?;
         let is_same_job =
             matches!(self.operation.goal, Goal::Restore { .. }) && self.job.program.plan == incoming.program.plan;
-        // Its readers have had the rows since the savepoint, and a random value would now be another.
+        // Consumers have already seen the rows since the savepoint, and random values would now come out differently.
         if is_same_job && takeover.rows == Rows::AreReplaced {
             return Ok(Takeover { rows: Rows::Stay, if_rewritten: None, ..takeover });
         }
         Ok(takeover)
     }
 
-    /// Of the two jobs' topics as they are now, if the takeover depends on whether those have the same records.
+    /// Returns current checksums of both jobs' topics, if the takeover depends on whether their records are equal.
     pub async fn checksums(&self, incoming: &Job, earlier: Option<[Checksum; 2]>) -> Result<Option<[Checksum; 2]>> {
         if self.planned_takeover(incoming)?.if_rewritten.is_none() {
             return Ok(None);
@@ -34,13 +34,14 @@ impl Attempt<'_> {
         ]))
     }
 
-    /// Decides all that could still refuse the takeover, and returns the next stage. With `is_exact`, both jobs have
-    /// come equally far in their input.
+    /// Runs the last checks that can refuse the takeover, and returns the next stage. `is_exact` means that both jobs
+    /// have read equally far in their input.
     pub async fn decide_takeover(&self, incoming: &Job, [own, theirs]: [&Cut; 2], is_exact: bool) -> Result<Stage> {
         let (mut takeover, name) = (self.planned_takeover(incoming)?, &self.job.name);
         if takeover.rows == Rows::Stay && !is_exact {
-            let problem =
-                format!("`{name}` has failed short of the new version, and its rows have no key to be mended by");
+            let problem = format!(
+                "`{name}` has failed before it reached the new version's offsets, and its rows have no key to correct them by"
+            );
             let help = format!("run `logmill job resume {name} --skip`, or use CREATE OR REPLACE");
             return Err(Error::new(ErrorKind::Conflict, problem).with_help(help));
         }

@@ -1,8 +1,8 @@
-//! Finds the job that keeps ending its node, as one does that makes it run out of memory or of stack.
+//! Detects a job that keeps crashing its node, for example by exhausting its memory or stack.
 //!
-//! Such a task meets the same input after each start, before it has committed any. So until a task has got on in its
-//! input, a file says whenever its code is running. A task that the file names at a start was running at the crash.
-//! The file is never synced: a crash of the process leaves it, and a power cut is no job's doing.
+//! Such a task meets the same input after each start, before it commits any. So until a task has made progress, a file
+//! records whenever its code is running. A task that is marked there at startup was running at the crash. The file is
+//! never synced: it survives a process crash, and a power cut is not a job's fault.
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
@@ -20,10 +20,10 @@ pub const CRASH_FILE: &str = "crashes";
 
 const MOST_CRASHES: u32 = 3;
 
-/// A suspect has the node to itself, among the suspects, for at most this long.
+/// The longest that a suspect task runs before the next suspect may start.
 const TRIAL_TIME: Duration = Duration::from_secs(10);
 
-/// It is written in place, so that a full disk does not stop it. What does not fit is left out.
+/// The file has a fixed size and is overwritten in place, so a full disk does not matter. Any excess is left out.
 const FILE_BYTES: usize = 4096;
 const MOST_SUSPECTS: usize = 64;
 
@@ -35,7 +35,7 @@ type Suspects = BTreeMap<TaskKey, (u32, bool)>;
 pub struct CrashRecord {
     file: File,
     suspects: Mutex<Suspects>,
-    /// Suspects start one at a time, so that an innocent one is not running at the next crash too.
+    /// Suspects start one at a time, so that an innocent task is not also running at the next crash.
     trial: tokio::sync::Mutex<()>,
 }
 
@@ -67,12 +67,12 @@ impl CrashRecord {
         suspects.retain(|_, (crashes, runs)| *crashes > 0 || *runs);
         let encoded = codec::encode(&*suspects);
         if encoded.len() + 2 <= FILE_BYTES {
-            // Without the note, one crash is not counted.
+            // If this write fails, one crash may go uncounted.
             let _ = self.file.write_all_at(&[&(encoded.len() as u16).to_le_bytes()[..], &encoded].concat(), 0);
         }
     }
 
-    /// Runs a task, unless it has been running at too many crashes. `has_advanced` says whether it has committed input.
+    /// Runs a task, or fails if it was running at too many crashes. `has_advanced` says whether it has committed input.
     pub(crate) async fn watch<T>(
         &self,
         (job, shard): (&Job, ShardId),
@@ -107,7 +107,7 @@ impl CrashRecord {
     }
 }
 
-/// The file says that the task is running until this is dropped, also by a panic.
+/// A guard that marks the task as running in the file. Dropping it clears the mark, even during a panic.
 struct Running<'a>(&'a CrashRecord, TaskKey);
 
 impl<'a> Running<'a> {

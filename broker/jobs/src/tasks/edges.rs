@@ -1,4 +1,4 @@
-//! How a task takes rows from another shard's task, and lets the sender drop them.
+//! The requests with which a task fetches shuffled rows from another shard's task, and lets the sender delete them.
 
 use std::collections::VecDeque;
 
@@ -15,7 +15,7 @@ use crate::TaskRunner;
 /// A task reserves memory before it fetches a message that is larger than this.
 pub(crate) const FETCH_BYTES: usize = 256 << 10;
 
-/// A release is a log entry of its own, so it waits until it frees this share of a full edge.
+/// A release costs a log entry, so it is sent only once it frees one part in this many of a full edge.
 const RELEASES_PER_EDGE: u64 = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,12 +64,12 @@ impl LeaderRpc for ReleaseEdge {
     }
 }
 
-/// What a task has fetched from one edge, and its sender still holds.
+/// Tracks the messages that a task has fetched from one edge and that the sender still holds.
 pub(crate) struct Unreleased {
-    /// The messages before this are committed at the receiver.
+    /// The receiver has committed the messages before this position.
     committed: u64,
     committed_bytes: u64,
-    /// Of each message from `committed` on.
+    /// The cost in bytes of each message from `committed` on.
     costs: VecDeque<u64>,
 }
 
@@ -82,7 +82,7 @@ impl Unreleased {
         self.costs.extend(messages.iter().map(|message| message_cost(message)));
     }
 
-    /// Returns whether it is time for a release.
+    /// Records the newly committed position, and returns whether a release is due.
     pub fn note_committed(&mut self, position: u64, full_edge_bytes: u64) -> bool {
         let count = position.saturating_sub(std::mem::replace(&mut self.committed, position)) as usize;
         self.committed_bytes += self.costs.drain(..count.min(self.costs.len())).sum::<u64>();

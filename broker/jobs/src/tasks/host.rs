@@ -1,4 +1,4 @@
-//! A task's way to its shard, for one time that this node leads it.
+//! The broker's `TaskHost`. It gives a task access to its shard for one term of this node's leadership.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -45,7 +45,7 @@ fn fenced() -> Error {
 }
 
 impl ShardHost {
-    /// Waits until the shard that this node leads, and every shard which the job writes to, know of the job.
+    /// Creates the host once the task's shard, and every shard that the job writes to, know the job's revision.
     pub fn new(
         service: Arc<TaskRunner>,
         leadership: Leadership,
@@ -64,7 +64,7 @@ impl ShardHost {
         }
     }
 
-    /// Whether a step has been applied that moved the task on in its input.
+    /// Whether a step that consumed input has been applied.
     pub fn has_advanced(&self) -> bool {
         self.has_advanced.load(Ordering::Relaxed)
     }
@@ -81,12 +81,12 @@ impl ShardHost {
         &self.service
     }
 
-    /// The committed position in an input partition.
+    /// Returns the committed position in an input partition.
     fn position(&self, id: PartitionId) -> Option<Offset> {
         self.leadership.shard().job_position(self.job.id, id, 0)
     }
 
-    /// Why the sender no longer has message `from`.
+    /// Returns the error that explains why the sender no longer has message `from`.
     async fn explain_gap(&self, edge: EdgeId, from: u64) -> Result<Error> {
         self.leadership.confirm().await?;
         let task = self.leadership.shard().task(self.job.id).ok_or_else(fenced)?;
@@ -193,7 +193,7 @@ impl TaskHost for ShardHost {
 
     fn processed_before(&self, after: Millis) -> Pending<Millis> {
         let Self { service, leadership, job, .. } = self.clone();
-        // It runs by itself, since a busy task would leave it standing in the queue for admission, ahead of its own step.
+        // Spawn this. If a busy task stopped polling it, it would block the admission queue ahead of the task's step.
         let finding = tokio::spawn(async move {
             leadership.during(service.monitor.processed_before(&job, leadership.shard().id(), after)).await
         });
@@ -244,7 +244,7 @@ impl TaskHost for ShardHost {
     fn release_edge(&self, edge: EdgeId, position: u64) {
         let is_due = match self.unreleased.lock().entry(edge) {
             Entry::Occupied(held) => held.into_mut().note_committed(position, self.service.queue_bytes),
-            // An earlier epoch may have left any amount.
+            // An earlier epoch may have left any amount unreleased, so release at once.
             Entry::Vacant(first) => {
                 first.insert(Unreleased::starting_at(position));
                 position > 0

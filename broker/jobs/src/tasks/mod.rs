@@ -23,7 +23,7 @@ pub use self::usage::Usage;
 use self::usage::Usages;
 use crate::{Backpressure, JobEngines, JobMonitor};
 
-/// What all of a node's tasks share.
+/// The services and limits that all of a node's tasks share.
 pub struct TaskRunner {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) engines: JobEngines,
@@ -32,7 +32,7 @@ pub struct TaskRunner {
     pub(crate) monitor: Arc<JobMonitor>,
     pub(crate) backpressure: Arc<Backpressure>,
     pub(crate) rides: Arc<Rides>,
-    /// With this record, a job that keeps ending the process is failed.
+    /// If set, this record is used to fail a job that keeps crashing the process.
     pub(crate) crashes: Option<CrashRecord>,
     pub(crate) step_memory: Account,
     /// The memory for large rows that tasks have fetched from each other.

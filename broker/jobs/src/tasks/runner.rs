@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{ShardHost, TaskRunner, Usage};
 
-/// The pause before a task starts again. It doubles for as long as the task cannot get on.
+/// The pause before a task restarts. It doubles for as long as the task keeps being interrupted.
 const RESTART_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(2);
 
@@ -48,7 +48,7 @@ pub(crate) async fn run(service: Arc<TaskRunner>) -> Result<()> {
     }
 }
 
-/// Counts the CPU time of each poll as the job's.
+/// Runs `work`, and adds the CPU time of each poll to the job's usage.
 async fn timed(usage: Arc<Usage>, work: impl Future<Output = ()>) {
     let (mut work, now) =
         (std::pin::pin!(work), || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default());
@@ -67,9 +67,9 @@ struct Task {
 }
 
 impl Task {
-    /// `refusal` is the right that its owner has lost.
+    /// Runs the task, and restarts it when interrupted. `refusal` is set if the job's user has lost a needed right.
     async fn keep_running(self, refusal: Option<Error>) {
-        // Before it leads, so that a failover waits for no compiler.
+        // Compile the modules before this node leads the shard, so that a failover does not wait for the compiler.
         let loaded = self.load_modules().await.and_then(|loaded| refusal.map_or(Ok(loaded), Err));
         let mut backoff = Backoff::new(RESTART_PAUSE, LONGEST_RESTART_PAUSE, (self.service.cluster.env().random)());
         let mut pause = Duration::ZERO;
@@ -84,7 +84,7 @@ impl Task {
                 Ok(Err(Stop::Failed(failure))) => break failure,
                 Err(_) => break JobFailure::new("it panicked: see the node's log", None),
             }
-            // A change of leader interrupts a task that has run well, and the next should start at once.
+            // A task that ran for a while was probably interrupted by a leader change, so it restarts promptly.
             if began.elapsed() > 10 * RESTART_PAUSE {
                 backoff.reset();
             }
@@ -102,7 +102,7 @@ impl Task {
         }
     }
 
-    /// A task keeps no catalog, or each job would keep a version of its own in memory.
+    /// Returns the current catalog. A task does not hold on to one, or each job would pin its own version in memory.
     async fn catalog(&self) -> Arc<Catalog> {
         let (catalog, own) = (self.service.cluster.catalog(), &self.job);
         if !catalog.job(&own.name).is_ok_and(|job| (job.id, job.revision) == (own.id, own.revision)) {
@@ -123,7 +123,7 @@ impl Task {
         Ok(loaded)
     }
 
-    /// `obstacle` fails the job, once this node leads the shard.
+    /// Waits to lead the shard, and then runs one epoch of the task. If `obstacle` is set, the job fails with it.
     async fn run_epoch(&self, obstacle: Option<&Error>) -> Result<(), Stop> {
         let leadership = self.service.cluster.group(self.shard)?.leading().await;
         let host = ShardHost::new(self.service.clone(), leadership.clone(), &*self.catalog().await, self.job.clone());
@@ -137,7 +137,7 @@ impl Task {
                 None => self.run_on(host).await,
             };
             if matches!(ended, Err(Stop::Failed(_))) {
-                // A task that has been replaced unawares sees its successor's state, and must not fail the job for that.
+                // A task that was replaced without knowing it sees its successor's state, and must not fail the job.
                 leadership.confirm().await?;
             }
             Ok(ended)

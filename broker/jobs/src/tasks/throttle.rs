@@ -1,4 +1,4 @@
-//! Keeps a thread free for live records while tasks work through a backlog. With no such records they take them all.
+//! Keeps one thread free for live records while tasks process a backlog. Without live records, backlog may use all.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-/// A larger batch comes from a producer that wants throughput, not latency.
+/// The largest batch that counts as live traffic. A larger one comes from a producer that favours throughput.
 const LIVE_BATCH_BYTES: usize = 4 << 10;
 
 const LIVE_FOR: Duration = Duration::from_millis(100);

@@ -1,4 +1,4 @@
-//! What each job has cost this node since it started.
+//! The CPU time and bytes that each job has used on this node since the node started.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ impl Total {
 pub struct Usage {
     pub cpu_nanos: Total,
     pub read_bytes: Total,
-    /// Of its steps: output, state and rows for other tasks.
+    /// The size of the job's steps, including output, state and rows for other tasks.
     pub written_bytes: Total,
 }
 

@@ -1,7 +1,7 @@
-//! The file system, as the core is given it.
+//! The file system interface, with a real and a simulated implementation.
 //!
-//! A file's contents are durable after [`File::sync`], and its name after [`Disk::sync_dir`] on its folder. Until
-//! then a power cut may keep any part of either.
+//! A file's contents are durable after [`File::sync`], and its name after [`Disk::sync_dir`] on its folder. Until then
+//! a power cut may keep any part of either.
 
 mod os;
 mod simulated;
@@ -44,25 +44,25 @@ pub trait Disk: Send + Sync {
     /// Opens an empty file, in place of any that is there.
     fn create(&self, path: &Path) -> StorageResult<Arc<dyn File>>;
     fn open(&self, path: &Path) -> StorageResult<Arc<dyn File>>;
-    /// The whole of a file that will never change again.
+    /// Maps a whole file into memory. The file must never change again.
     fn map(&self, path: &Path) -> StorageResult<Bytes>;
     /// The names in a folder, sorted.
     fn list(&self, dir: &Path) -> StorageResult<Vec<String>>;
-    /// Does nothing if it is there.
+    /// Creates a folder, unless it already exists.
     fn create_dir(&self, dir: &Path) -> StorageResult<()>;
-    /// Within one folder.
+    /// Renames a file within one folder.
     fn rename(&self, from: &Path, to: &Path) -> StorageResult<()>;
     fn hard_link(&self, from: &Path, to: &Path) -> StorageResult<()>;
     /// Removes a file, or a folder with all that is in it. Does nothing if it is not there.
     fn remove(&self, path: &Path) -> StorageResult<()>;
     fn sync_dir(&self, dir: &Path) -> StorageResult<()>;
     fn available_bytes(&self, dir: &Path) -> StorageResult<u64>;
-    /// Whether files may stay open that could also be closed.
+    /// Whether there are enough file descriptors to keep optional files open.
     fn can_spare_files(&self) -> bool {
         true
     }
 
-    /// Keeps other processes out until the result is dropped. `None` if one holds the lock.
+    /// Locks out other processes until the result is dropped. Returns `None` if another process holds the lock.
     fn lock(&self, path: &Path) -> StorageResult<Option<Box<dyn Send + Sync>>>;
 
     fn read(&self, path: &Path) -> StorageResult<Vec<u8>> {

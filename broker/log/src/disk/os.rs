@@ -17,13 +17,13 @@ use super::{Disk, File, ends_early};
 use crate::error::is_shortage;
 use crate::{StorageError, StorageResult, latency};
 
-/// A failed write stops the node, so it waits this long for a file descriptor to become free.
-const SHORTAGE_PATIENCE: Duration = Duration::from_secs(30);
+/// How long an open waits for a free file descriptor. It waits because a failed write stops the node.
+const SHORTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The limit on open files is the process's, and so is this count.
+/// The number of open files. It is global because the limit applies to the whole process.
 static OPEN_FILES: AtomicU64 = AtomicU64::new(0);
 
-/// What it creates is for the process's user alone.
+/// The real file system. Only the process's user can access the files and folders that it creates.
 pub struct OsDisk;
 
 struct OsFile {
@@ -39,11 +39,11 @@ fn unless(harmless: io::ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }
 
-fn patiently<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+fn retry_on_shortage<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let began = Instant::now();
     loop {
         match open() {
-            Err(error) if is_shortage(&error) && began.elapsed() < SHORTAGE_PATIENCE => {
+            Err(error) if is_shortage(&error) && began.elapsed() < SHORTAGE_TIMEOUT => {
                 std::thread::sleep(Duration::from_millis(20));
             }
             opened => return opened,
@@ -52,8 +52,9 @@ fn patiently<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
 }
 
 fn open(path: &Path, fresh: bool) -> StorageResult<Arc<dyn File>> {
-    let file =
-        patiently(|| OpenOptions::new().read(true).write(true).create(fresh).truncate(fresh).mode(0o600).open(path));
+    let file = retry_on_shortage(|| {
+        OpenOptions::new().read(true).write(true).create(fresh).truncate(fresh).mode(0o600).open(path)
+    });
     let file = doing("open", path, file)?;
     OPEN_FILES.fetch_add(1, Ordering::Relaxed);
     Ok(Arc::new(OsFile { file, path: path.to_owned() }))
@@ -81,7 +82,7 @@ impl File for OsFile {
         }
     }
 
-    /// Without first filling the buffer with zeros.
+    /// Overrides the default to avoid filling the buffer with zeros first.
     fn read_range(&self, range: Range<u64>) -> StorageResult<Vec<u8>> {
         let length = (range.end - range.start) as usize;
         let mut bytes = Vec::with_capacity(length);
@@ -130,7 +131,7 @@ impl Disk for OsDisk {
     }
 
     fn list(&self, dir: &Path) -> StorageResult<Vec<String>> {
-        let names = patiently(|| fs::read_dir(dir)).and_then(|entries| {
+        let names = retry_on_shortage(|| fs::read_dir(dir)).and_then(|entries| {
             entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect::<io::Result<Vec<_>>>()
         });
         let mut names = doing("list", dir, names)?;
@@ -151,12 +152,13 @@ impl Disk for OsDisk {
     }
 
     fn remove(&self, path: &Path) -> StorageResult<()> {
-        let removed = if path.is_dir() { patiently(|| fs::remove_dir_all(path)) } else { fs::remove_file(path) };
+        let removed =
+            if path.is_dir() { retry_on_shortage(|| fs::remove_dir_all(path)) } else { fs::remove_file(path) };
         doing("remove", path, unless(io::ErrorKind::NotFound, removed))
     }
 
     fn sync_dir(&self, dir: &Path) -> StorageResult<()> {
-        doing("sync", dir, patiently(|| fs::File::open(dir)).and_then(|dir| dir.sync_all()))
+        doing("sync", dir, retry_on_shortage(|| fs::File::open(dir)).and_then(|dir| dir.sync_all()))
     }
 
     fn available_bytes(&self, dir: &Path) -> StorageResult<u64> {

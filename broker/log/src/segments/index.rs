@@ -10,7 +10,7 @@ pub(super) struct IndexEntry {
     pub base_offset: Offset,
     pub position: u64,
     pub stored_at: Millis,
-    /// The greatest record timestamp up to and including this batch. It never falls, so it can be searched.
+    /// The greatest record timestamp up to and including this batch. It never falls, which allows a binary search.
     pub greatest_timestamp: Millis,
     pub size: u32,
     pub leader_epoch: u32,

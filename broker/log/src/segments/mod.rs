@@ -1,10 +1,10 @@
 //! A partition's records on disk: a series of segments in Kafka's batch format, each with an index beside it.
 //!
-//! Segments are written at apply and synced at a checkpoint. Their lengths are kept by the caller, in the same write
-//! as the log position. Recovery cuts them back to those lengths, and the write-ahead log supplies the rest.
+//! Segments are written at apply and synced at a checkpoint. The caller stores their lengths in the same write as the
+//! log position. Recovery truncates them to those lengths, and the write-ahead log supplies the rest.
 //!
-//! A file only ever grows. The series is in order of end offset, and a segment counts only from the end of the one
-//! before it, or from the partition's start. So a trim or a compaction hides the first part of a segment without
+//! A file only ever grows. Segments are ordered by end offset, and a segment is visible only from the end of the
+//! previous one, or from the partition's start. So a trim or a compaction hides the first part of a segment without
 //! touching it, and retires the segment once all of it is hidden.
 
 mod index;
@@ -48,7 +48,7 @@ impl Series {
         self.segments.partition_point(|segment| segment.extent.end_offset <= offset)
     }
 
-    /// The offsets for which the segment at this position counts.
+    /// Returns the visible offsets of the segment at position `at`.
     fn span(&self, at: usize) -> Range<Offset> {
         let start = at.checked_sub(1).map_or(self.start, |before| self.segments[before].extent.end_offset);
         start..self.segments[at].extent.end_offset
@@ -61,19 +61,19 @@ impl Series {
     }
 }
 
-/// One writer, and any number of readers.
+/// The segments of one partition. It allows one writer and any number of readers.
 pub struct PartitionLog {
     id: PartitionId,
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     recent: Arc<RecentBatches>,
     series: Mutex<Series>,
-    /// Held through each sync, since the system reports lost pages to only one of those who ask.
+    /// The first sync failure. It is locked during each sync, since the OS reports lost pages to only one caller.
     synced: Mutex<StorageResult<()>>,
 }
 
 impl PartitionLog {
-    /// Opens the segments, and cuts off what was written after their extents.
+    /// Opens the segments, and truncates whatever was written beyond their extents.
     pub fn open(
         disk: Arc<dyn Disk>,
         dir: &Path,
@@ -96,7 +96,7 @@ impl PartitionLog {
         self.series.lock().end()
     }
 
-    /// On disk, with the hidden parts.
+    /// Returns the bytes on disk, including the hidden parts of segments.
     pub fn size(&self) -> u64 {
         self.series.lock().segments.iter().map(Segment::size).sum()
     }
@@ -112,17 +112,17 @@ impl PartitionLog {
         series.segments.iter().enumerate().map(measure).collect()
     }
 
-    /// Whether the segment has not been retired.
+    /// Whether the segment is still part of the log, and so has not been retired.
     pub fn has(&self, segment: &Segment) -> bool {
         self.series.lock().segments.iter().any(|own| own.is(segment))
     }
 
-    /// Gives `batch` the next offsets, in a new segment if the last has `segment_bytes`. Returns the segment to store.
+    /// Appends `batch` at the next offsets, and rolls at `segment_bytes`. Returns the segment for the caller to store.
     pub fn append(&self, batch: &Batch, leader_epoch: u32, now: Millis, segment_bytes: u64) -> StorageResult<Segment> {
         let (end, last, open) = {
             let series = self.series.lock();
             let last = series.segments.last().copied();
-            // One that is partly hidden takes no more, so that it can be retired soon.
+            // A partly hidden segment takes no more batches, so that it can be retired soon.
             let takes_more = last.is_some_and(|last| {
                 let is_whole = series.span(series.segments.len() - 1).start <= last.extent.base_offset;
                 is_whole && last.rewrite.is_none() && last.extent.data_bytes < segment_bytes
@@ -168,9 +168,9 @@ impl PartitionLog {
         retired
     }
 
-    /// Puts `batches` in place of all from `from` to the end of the last of them. `from` is the partition's start or
-    /// the end of a segment. A segment that this starts is told apart by `number`. Returns the segment to store, and
-    /// those that are retired.
+    /// Replaces the records from `from` to the end of `batches` with `batches`. `from` must be the partition's start or
+    /// the end of a segment. If this starts a new segment, `number` makes its file names unique. Returns the segment to
+    /// store, and the segments that are retired.
     pub fn rewrite(
         &self,
         from: Offset,
@@ -210,14 +210,14 @@ impl PartitionLog {
         self.synced.lock().clone()
     }
 
-    /// Once one has failed, so does every later one.
+    /// Syncs a segment's files. After one sync has failed, every later one fails too.
     fn sync_files(&self, files: &Files) -> StorageResult<()> {
         let mut synced = self.synced.lock();
         *synced = synced.clone().and_then(|()| files.sync());
         synced.clone()
     }
 
-    /// Call it before the partition's files are replaced.
+    /// Drops the partition's cached batches. Call this before its files are replaced.
     pub fn forget_recent(&self) {
         self.recent.forget_before(self.id, Offset::MAX);
     }

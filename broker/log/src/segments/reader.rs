@@ -60,7 +60,7 @@ impl SegmentReader {
         if batch < self.extent.batches { self.entries(batch..batch + 1)?.next().transpose() } else { Ok(None) }
     }
 
-    /// How many batches at the segment's start are `before` the place wanted.
+    /// Counts the leading batches for which `before` is true, by binary search.
     pub fn count_before(&self, before: impl Fn(&IndexEntry) -> bool) -> StorageResult<u64> {
         let (mut low, mut high) = (0, self.extent.batches);
         while low < high {
@@ -74,7 +74,7 @@ impl SegmentReader {
         Ok(low)
     }
 
-    /// Stops short of a damaged batch, so that all the data before it can still be read.
+    /// Reads from batch number `first`. It stops before a damaged batch, so that the earlier data stays readable.
     pub fn read(&self, first: u64, max_bytes: usize) -> StorageResult<Vec<StoredBatch>> {
         let most = ((max_bytes / HEADER_BYTES) as u64).clamp(1, MAX_BATCHES_PER_READ);
         let mut entries = self.entries(first..self.extent.batches.min(first + most))?;

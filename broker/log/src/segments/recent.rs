@@ -1,4 +1,4 @@
-//! The newest batches of all of a node's partitions, so that a reader who keeps up never touches a file.
+//! A cache of the newest batches of all of a node's partitions, so that a reader who keeps up never reads a file.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -7,7 +7,7 @@ use logmill_types::batch::StoredBatch;
 use logmill_types::{Offset, PartitionId};
 use parking_lot::Mutex;
 
-/// What a batch costs here beyond its bytes.
+/// The memory that a cached batch is charged in addition to its own bytes.
 const OVERHEAD_BYTES: usize = 128;
 
 pub struct RecentBatches {
@@ -17,7 +17,7 @@ pub struct RecentBatches {
 
 #[derive(Default)]
 struct Held {
-    /// Each run is consecutive, and reaches its partition's end.
+    /// Each partition's cached batches, which are consecutive and reach the partition's end.
     runs: HashMap<PartitionId, VecDeque<StoredBatch>>,
     /// The partition and cost of each batch, oldest first.
     arrivals: VecDeque<(PartitionId, usize)>,

@@ -12,13 +12,13 @@ use super::reader::{SegmentReader, Source};
 use crate::StorageResult;
 
 impl PartitionLog {
-    /// As [`PartitionLog::read`], if it can be done from memory.
+    /// Like [`PartitionLog::read`], but returns `None` unless the batches are in memory.
     pub fn read_recent(&self, from: Offset, max_bytes: usize) -> Option<Vec<StoredBatch>> {
         let (from, end) = (from.max(self.start_offset()), self.end_offset());
         if from >= end { Some(Vec::new()) } else { self.recent.read(self.id, from..end, max_bytes) }
     }
 
-    /// Whole batches, from the first that ends after `from`: at least one if there is any, and then up to `max_bytes`.
+    /// Reads whole batches up to `max_bytes`, from the first that ends after `from`. That one may exceed the limit.
     pub fn read(&self, from: Offset, max_bytes: usize) -> StorageResult<Vec<StoredBatch>> {
         let read = self.in_segment(from, |reader, span| {
             let from = from.max(span.start);
@@ -40,7 +40,7 @@ impl PartitionLog {
         Ok(size?.flatten().unwrap_or(0))
     }
 
-    /// No record before the result has a timestamp at or after `time`. The first that has is mostly in the batch there.
+    /// Returns an offset before which all timestamps are below `time`. Its batch usually has the first that is not.
     pub fn skip_earlier_than(&self, time: Millis) -> StorageResult<Offset> {
         let from = {
             let series = self.series.lock();
@@ -50,22 +50,22 @@ impl PartitionLog {
         Ok(self.find_within(from..from + 1, &|entry| entry.greatest_timestamp < time)?.unwrap_or(from))
     }
 
-    /// No record has a greater timestamp.
+    /// Returns an upper bound on the timestamps of the partition's records.
     pub fn greatest_timestamp(&self) -> Option<Millis> {
         self.series.lock().segments.iter().map(|segment| segment.extent.greatest_timestamp).max()
     }
 
-    /// Where the batches begin that were stored at or after `time`.
+    /// Returns the offset of the first batch stored at or after `time`, or the end offset.
     pub fn stored_since(&self, time: Millis) -> StorageResult<Offset> {
         self.find(&|entry| entry.stored_at < time)
     }
 
-    /// Where the batches of later leaders begin.
+    /// Returns the offset of the first batch with a later leader epoch, or the end offset.
     pub fn end_of_epoch(&self, leader_epoch: u32) -> StorageResult<Offset> {
         self.find(&|entry| entry.leader_epoch <= leader_epoch)
     }
 
-    /// The offset of the first batch that is not `before` the place wanted, or else the end.
+    /// Returns the offset of the first batch for which `before` is false, or the end offset.
     fn find(&self, before: &dyn Fn(&IndexEntry) -> bool) -> StorageResult<Offset> {
         let spans = self.spans();
         let mut found = spans.last().map_or_else(|| self.start_offset(), |(last, _)| last.end);
@@ -79,7 +79,7 @@ impl PartitionLog {
         Ok(found)
     }
 
-    /// Likewise, in the segments that count for `offsets`. A compaction may have made several of what was one.
+    /// Like `find`, within the segments that cover `offsets`. A compaction may have split one segment into several.
     fn find_within(
         &self,
         mut offsets: Range<Offset>,
@@ -96,7 +96,7 @@ impl PartitionLog {
         Ok(None)
     }
 
-    /// Gives `look` the first segment that ends after `offset`, with its span. `None` if there is none.
+    /// Calls `look` with the first segment that ends after `offset`, and its span. Returns `None` if there is none.
     fn in_segment<T>(
         &self,
         offset: Offset,
@@ -116,7 +116,7 @@ impl PartitionLog {
             };
             let reader = || match open {
                 Some(files) => Ok(files.reader(segment.extent)),
-                // It may still grow.
+                // A segment that compaction wrote may still grow, so it cannot be mapped.
                 None if segment.rewrite.is_some() => Ok(segment.open(&*self.disk, &self.dir)?.reader(segment.extent)),
                 None => {
                     let [data, index] = &segment.file_names();
@@ -124,7 +124,7 @@ impl PartitionLog {
                 }
             };
             match reader().and_then(|reader| look(&reader, span)) {
-                // It was retired meanwhile, and has lost its files.
+                // The segment was retired during the read and its files are gone, so look again.
                 Err(_) if !self.has(&segment) => {}
                 outcome => return outcome.map(Some),
             }

@@ -1,4 +1,4 @@
-//! One segment: what the state store says of it, and its two files.
+//! One segment: its metadata in the state store, and its data and index files.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -38,12 +38,12 @@ impl Extent {
 pub struct Segment {
     pub partition: PartitionId,
     pub extent: Extent,
-    /// Set if compaction wrote it. It makes the files' names new ones.
+    /// Set if compaction wrote the segment. The number makes its file names differ from those that it replaces.
     pub rewrite: Option<u64>,
 }
 
 impl Segment {
-    /// An empty one that follows `previous`.
+    /// Returns an empty segment that starts at `offset` and follows `previous`.
     pub(super) fn at(partition: PartitionId, offset: Offset, previous: Option<&Self>, rewrite: Option<u64>) -> Self {
         let greatest_timestamp = previous.map_or(Millis::MIN, |previous| previous.extent.greatest_timestamp);
         let (base_offset, end_offset, data_bytes) = (offset, offset, FILE_HEADER_BYTES);
@@ -63,7 +63,7 @@ impl Segment {
         self.extent.data_bytes + self.extent.index_bytes()
     }
 
-    /// Of its data and of its index.
+    /// Returns the names of the data file and the index file.
     pub fn file_names(&self) -> [String; 2] {
         let (PartitionId { topic, index }, base) = (self.partition, self.extent.base_offset);
         let rewrite = self.rewrite.map(|number| format!("-{number}")).unwrap_or_default();
@@ -74,7 +74,7 @@ impl Segment {
         self.file_names().iter().try_for_each(|name| disk.remove(&dir.join(name)))
     }
 
-    /// Reads it whole from its files, and checks every byte.
+    /// Reads the whole segment from its files, and checks every byte.
     pub fn verify(&self, disk: &dyn Disk, dir: &Path) -> StorageResult<()> {
         const READ_BYTES: usize = 1 << 20;
         let (reader, mut batch) = (self.open(disk, dir)?.reader(self.extent), 0);
@@ -104,7 +104,7 @@ impl Segment {
         })
     }
 
-    /// Opens it, and cuts off what was written after its extent.
+    /// Opens the segment, and truncates whatever was written beyond its extent.
     pub(super) fn recover(&self, disk: &dyn Disk, dir: &Path) -> StorageResult<Files> {
         let files = self.open(disk, dir)?;
         for (file, length) in [(&files.data, self.extent.data_bytes), (&files.index, self.extent.index_bytes())] {
@@ -135,7 +135,7 @@ impl Files {
         SegmentReader { extent, data: Source::Open(self.data), index: Source::Open(self.index) }
     }
 
-    /// Writes batches that have their offsets after `before`, and returns the new extent.
+    /// Appends batches, which already have their offsets, after the extent `before`. Returns the new extent.
     pub fn extend(&self, before: Extent, batches: &[StoredBatch]) -> StorageResult<Extent> {
         let (mut after, mut entries) = (before, Vec::with_capacity(batches.len() * IndexEntry::BYTES));
         for StoredBatch { batch, stored_at } in batches {

@@ -14,7 +14,7 @@ use crate::{StorageError, StorageResult};
 /// A group is written in pieces of about this size, so that the buffer stays small and in the processor's cache.
 const WRITE_BYTES: usize = 256 << 10;
 
-/// A sync takes twice as long if the file has grown. So under small commits a new file grows by this share at once.
+/// A sync is twice as slow if the file grew. So under small commits a file is extended by 1/128 of its limit at once.
 const GROWTH_DIVISOR: u64 = 128;
 
 pub struct Flusher {
@@ -28,7 +28,7 @@ pub struct Flusher {
     buffer: Vec<u8>,
 }
 
-/// Starts and retires files.
+/// Creates the log's files, and removes or recycles the old ones.
 struct Files {
     disk: Arc<dyn Disk>,
     options: WalOptions,
@@ -38,7 +38,7 @@ struct Files {
 }
 
 impl Flusher {
-    /// Starts a new file. Valid frames may lie beyond a torn one in the old file, and must never join the log.
+    /// Always starts a new file, since valid frames may follow a torn one in the old file and must never join the log.
     pub(super) fn start(
         wal: Arc<Wal>,
         disk: Arc<dyn Disk>,
@@ -71,7 +71,7 @@ impl Flusher {
         Poll::Ready(queue.stopped.is_none())
     }
 
-    /// Makes all that is queued durable. An error stops the log for good: a later sync would prove nothing.
+    /// Makes everything queued durable. An error stops the log for good, since a later sync could miss lost pages.
     pub fn flush(&mut self) -> StorageResult<()> {
         let mut group = self.wal.queue.lock().take();
         let purges =
@@ -120,7 +120,7 @@ impl Flusher {
         Ok(())
     }
 
-    /// Zeros are no frame, so recovery takes them as it does what a reused file held before.
+    /// Extends the file with zeros. They are not a valid frame, so recovery treats them like a reused file's old bytes.
     fn grow_ahead(&mut self, group_bytes: u64) -> StorageResult<()> {
         let (growth, wanted) = (self.files.options.file_bytes / GROWTH_DIVISOR, self.position + group_bytes);
         if wanted <= self.length || group_bytes > growth / 16 {
@@ -137,7 +137,7 @@ impl Flusher {
     fn tidy(&mut self, purged: bool) -> StorageResult<()> {
         let full = self.position >= self.files.options.file_bytes;
         if full {
-            // The next file's header vouches for this one, up to and including its last mark.
+            // Sync first, because the next file's header declares this file durable up to and including its last mark.
             self.current.file.sync()?;
             (self.current, self.position) = self.files.start_next(&self.wal, self.position)?;
             self.length = 0;
@@ -153,7 +153,7 @@ impl Flusher {
 }
 
 impl Files {
-    /// The file gets its name only once its start is durable, so a named file with a bad start is damaged.
+    /// Starts the next file. It is named only once its header is durable, so a bad header in a named file is damage.
     fn start_next(&mut self, wal: &Wal, previous_end: u64) -> StorageResult<(LogFile, u64)> {
         let header = FileHeader { number: self.newest + 1, salt: (self.random)(), previous_end };
         let mut buffer = header.encode();
@@ -186,7 +186,7 @@ impl Files {
         Ok((file, buffer.len() as u64))
     }
 
-    /// Oldest first, with a sync after each, so that a crash leaves no gap in the numbers.
+    /// Retires unneeded files oldest first, with a sync after each, so that a crash leaves no gap in the numbers.
     fn retire_unused(&mut self, wal: &Wal) -> StorageResult<()> {
         let unused = {
             let mut contents = wal.contents.lock();

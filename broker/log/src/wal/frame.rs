@@ -40,7 +40,7 @@ pub enum Frame {
         through: u64,
         id: Bytes,
     },
-    /// Drops all that the shard has in the log, its vote too.
+    /// Drops everything that the shard has in the log, including its vote.
     Reset,
     /// Says that older files hold the entries before this index, so that their loss is noticed.
     Resume {
@@ -98,12 +98,12 @@ impl Encoder<'_> {
         }
     }
 
-    /// A mark holds the salt in place of an index, so that recovery can search for one.
+    /// Writes a durable mark. It holds the salt in place of an index, so that recovery can search for it.
     pub fn durable_mark(&mut self) {
         self.put(DURABLE_MARK, ShardId(0), self.salt, &[]);
     }
 
-    /// Ends a file once the next is durable, so that the loss of that one is noticed.
+    /// Writes the frame that ends a file once the next file is durable, so that recovery notices if that one is lost.
     pub fn continued(&mut self) {
         self.put(CONTINUED, ShardId(0), 0, &[]);
     }
@@ -123,13 +123,13 @@ impl Encoder<'_> {
 
 pub(super) struct Decoded {
     pub shard: ShardId,
-    /// `None` for a mark.
+    /// `None` for a durable mark or an end-of-file frame.
     pub frame: Option<Frame>,
     pub is_continued: bool,
     pub size: usize,
 }
 
-/// The frame at the start of `bytes`, which lie at `position` in their file, if there is a valid one.
+/// Decodes the frame at the start of `bytes`, which lie at `position` in their file. Returns `None` if it is invalid.
 pub(super) fn decode(bytes: &Bytes, salt: u64, position: u64) -> Option<Decoded> {
     let header = bytes.get(..FRAME_HEADER_BYTES)?;
     let size = FRAME_HEADER_BYTES + u32_at(header, 4) as usize;
@@ -137,7 +137,7 @@ pub(super) fn decode(bytes: &Bytes, salt: u64, position: u64) -> Option<Decoded>
         return None;
     }
     let (index, payload) = (u64_at(header, 13), bytes.slice(FRAME_HEADER_BYTES..size));
-    // Votes and ids are kept for long, so they must not hold on to a whole file's bytes.
+    // Votes and ids live long, so they are copied rather than keep a whole file's buffer alive.
     let frame = match header[8] {
         ENTRY => Some(Frame::Entry { index, payload }),
         TRUNCATE => Some(Frame::Truncate { from: index }),

@@ -22,7 +22,7 @@ pub(super) struct ShardLog {
 }
 
 impl ShardLog {
-    /// Returns false for an entry that does not follow the last one.
+    /// Applies a frame to the index. Returns false for an entry that does not follow the last one.
     #[must_use]
     pub fn record(&mut self, frame: Frame, location: Location) -> bool {
         match frame {

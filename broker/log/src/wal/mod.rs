@@ -1,10 +1,10 @@
 //! The write-ahead log. A node has one, shared by its shards, so one fsync commits them all.
 //!
 //! [`Wal::submit`] queues frames. [`Flusher::flush`] writes all that is queued, syncs once, and then reports to each
-//! submitter. The log does not read the entries or votes that it holds.
+//! submitter. Entries and votes are opaque bytes to the log.
 //!
-//! After each sync the flusher writes a mark: everything before it is durable. At recovery a bad frame with a mark
-//! after it is damage, and one without is a torn write that nobody was told had succeeded.
+//! After each sync the flusher writes a mark, which says that everything before it is durable. At recovery, a bad frame
+//! with a mark after it is damage. One without is a torn write that was never acknowledged.
 
 mod flusher;
 mod frame;
@@ -28,7 +28,7 @@ use crate::{StorageError, StorageResult};
 
 #[derive(Clone, Copy, Debug)]
 pub struct WalOptions {
-    /// A new file starts once the current one has passed this.
+    /// A new file starts once the current one has reached this size.
     pub file_bytes: u64,
     /// How many emptied files wait to be reused. A sync is faster in a file that does not grow.
     pub spare_files: usize,
@@ -55,15 +55,15 @@ struct Submission {
 #[derive(Default)]
 struct Queue {
     submissions: Vec<Submission>,
-    /// Of the entries among those.
+    /// The payload bytes of the entries in `submissions`.
     bytes: usize,
-    /// Of all entries that have been submitted since the log was opened.
+    /// The payload bytes of all entries submitted since the log was opened.
     total_bytes: u64,
-    /// Emptied files are removed, and not kept for reuse.
+    /// Whether emptied files are removed rather than kept for reuse.
     frees_spares: bool,
-    /// Why nothing more is written.
+    /// Set once the log has stopped, to the error that later submissions receive.
     stopped: Option<StorageError>,
-    /// Set while a flusher that has no thread of its own waits.
+    /// Set while a flusher waits in `poll_wait` rather than on a thread of its own.
     waker: Option<Waker>,
 }
 
@@ -114,7 +114,7 @@ impl Wal {
         Ok((wal, flusher))
     }
 
-    /// `done` is called once the frames, and all submitted before them, are durable.
+    /// Queues frames. `done` is called once they and all earlier frames are durable, or when the write fails.
     pub fn submit(&self, shard: ShardId, frames: Vec<Frame>, done: impl FnOnce(StorageResult<()>) + Send + 'static) {
         let mut queue = self.queue.lock();
         if let Some(reason) = queue.stopped.clone() {
@@ -128,7 +128,7 @@ impl Wal {
         self.wake_flusher(queue);
     }
 
-    /// What waits behind the write that is under way.
+    /// Returns the entry bytes that are queued behind the current write.
     pub fn unwritten_bytes(&self) -> usize {
         self.queue.lock().bytes
     }
@@ -140,7 +140,7 @@ impl Wal {
     /// While `frees` is set, the log keeps no emptied file.
     pub fn free_spare_files(&self, frees: bool) {
         if !std::mem::replace(&mut self.queue.lock().frees_spares, frees) && frees {
-            // It wakes the flusher.
+            // An empty submission wakes the flusher, which removes the spare files.
             self.submit(ShardId::CATALOG, Vec::new(), drop);
         }
     }
@@ -152,7 +152,7 @@ impl Wal {
         self.submitted.notify_one();
     }
 
-    /// Fails what is queued and all that comes later.
+    /// Stops the log. Queued submissions and all later ones fail.
     pub fn close(&self) {
         self.stop(StorageError::io("write", &self.dir, std::io::Error::other("the log is closed")));
     }
@@ -180,7 +180,7 @@ impl Wal {
         let bytes = Bytes::from(file.read_range(location.position..location.position + u64::from(location.size))?);
         match frame::decode(&bytes, salt, location.position) {
             Some(frame::Decoded { frame: Some(Frame::Entry { payload, .. }), .. }) => Ok(Some(payload)),
-            // It was purged, and its file reused, during the read.
+            // The entry was purged, and its file reused, during the read.
             _ if locate().is_none_or(|(now, _)| now.file != location.file) => Ok(None),
             _ => Err(StorageError::damaged(file.path(), location.position, "an entry's checksum does not match")),
         }

@@ -59,7 +59,7 @@ fn open(disk: &dyn Disk, dir: &Path, number: u64) -> StorageResult<(Arc<dyn File
     Ok((file, header))
 }
 
-/// Returns where the file's frames end.
+/// Adds one file's frames to `contents`, and returns where they end.
 fn replay(file: &dyn File, header: &FileHeader, known_end: Option<u64>, contents: &mut Contents) -> StorageResult<u64> {
     let bytes = Bytes::from(file.read_range(0..known_end.map_or_else(|| file.size(), Ok)?)?);
     let (mut position, mut last_mark) = (FileHeader::BYTES, 0);
@@ -88,7 +88,7 @@ fn replay(file: &dyn File, header: &FileHeader, known_end: Option<u64>, contents
         return Err(StorageError::damaged(file.path(), position as u64, "a frame that was durable fails its checksum"));
     }
     if known_end.is_none() {
-        // After a failed sync these bytes may be only in the page cache, marked clean. Syncing alone would not do.
+        // After a failed sync these bytes may be only in the page cache, marked clean, so rewrite them before syncing.
         file.write_at(&bytes[last_mark..position], last_mark as u64)?;
         file.sync()?;
     }

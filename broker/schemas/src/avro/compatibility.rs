@@ -16,7 +16,7 @@ struct Comparison<'a> {
 }
 
 impl Schema {
-    /// What keeps this schema from reading the records of `writer`.
+    /// Returns the reasons why this schema cannot read the records of `writer`.
     pub fn cannot_read(&self, writer: &Self) -> Vec<Fault> {
         let pending = vec![(self.root, writer.root, String::new())];
         let mut comparison = Comparison { reader: self, writer, pending, problems: Vec::new(), steps: 0 };

@@ -1,7 +1,7 @@
-//! A field's default, which a schema gives in Avro's own JSON: the underlying value, with bytes as code points.
+//! Encodes field defaults, which a schema gives in Avro's own JSON: the underlying value, with bytes as code points.
 //!
-//! Confluent's registry holds schemas whose defaults do not fit their types, and their records are sound. So such a
-//! default is a fault only where its value is needed.
+//! Confluent's registry holds schemas whose defaults do not fit their types, although their records are valid. So such
+//! a default is an error only where its value is needed.
 
 use logmill_types::units::excerpt;
 use logmill_types::varint;
@@ -11,7 +11,7 @@ use super::write::put_bytes;
 use super::{Schema, Type, TypeId};
 use crate::Fault;
 
-/// Far more than any real default takes. Records in unions can make a small one take very many.
+/// Limits the work of encoding a default. Real ones need far less, but records in unions can make a small one costly.
 const MAX_STEPS: usize = 2000;
 
 fn code_points(value: &Value) -> Option<Vec<u8>> {
@@ -19,14 +19,14 @@ fn code_points(value: &Value) -> Option<Vec<u8>> {
 }
 
 impl Schema {
-    /// Each is a record, the position of its field and the default.
+    /// Encodes and stores the defaults. Each is given as a record type, a field position and a JSON value.
     pub(super) fn set_defaults(&mut self, defaults: &[(TypeId, usize, Value)]) {
-        // In a record that holds itself, a default may need that of a later field. So one that fails is tried again.
+        // In a recursive record, a default may depend on that of a later field, so failures are tried once more.
         let failed: Vec<_> = defaults.iter().filter(|default| !self.set_default(default)).collect();
         failed.into_iter().for_each(|default| _ = self.set_default(default));
     }
 
-    /// Returns whether it fits.
+    /// Stores one default, and returns whether it fits its field's type.
     fn set_default(&mut self, &(record, at, ref value): &(TypeId, usize, Value)) -> bool {
         let Type::Record(of) = self.get(record) else { return false };
         let (id, mut bytes, mut steps) = (of.types[at], Vec::new(), MAX_STEPS);

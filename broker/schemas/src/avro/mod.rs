@@ -42,7 +42,7 @@ struct RecordType {
     types: Vec<TypeId>,
     /// Each field's default, encoded, or else what is wrong with it, as in "its default, 1, is not of its type".
     defaults: Vec<Option<Result<Vec<u8>, String>>>,
-    /// It is Debezium's record of a scale and the digits.
+    /// Whether this is Debezium's `VariableScaleDecimal`, a record of a scale and an unscaled value.
     is_decimal: bool,
 }
 
@@ -64,7 +64,7 @@ enum Meaning {
         precision: u64,
         scale: i32,
     },
-    /// Each value has its own scale.
+    /// A decimal in which each value has its own scale.
     AnyDecimal,
     Uuid,
     /// A timestamp with its offset, as text.
@@ -76,7 +76,7 @@ fn short_name(full: &str) -> &str {
 }
 
 impl Name {
-    /// Whether a reader of this name takes what was written under the other.
+    /// Whether a reader's type with this name matches a writer's type named `written`.
     fn takes(&self, written: &str) -> bool {
         short_name(&self.full) == short_name(written) || self.aliases.iter().any(|alias| alias == written)
     }
@@ -91,7 +91,7 @@ impl Type {
         }
     }
 
-    /// No two branches of a union have the same.
+    /// The name that identifies the type in a union. No two branches of a union have the same label.
     fn label(&self) -> &str {
         match self {
             Self::Null => "null",
@@ -129,7 +129,7 @@ impl Schema {
         branches.iter().filter(|branch| matches!(self.get(**branch), Type::Record(_))).nth(1).is_some()
     }
 
-    /// The record that this schema would read another's as.
+    /// Returns the record of this schema that matches a writer's record named `written`.
     pub fn counterpart(&self, written: &str) -> Option<&Record> {
         let records =
             self.types.iter().filter_map(|it| if let Type::Record(record) = it { Some(record) } else { None });

@@ -1,4 +1,4 @@
-//! From an Avro schema's JSON to its types.
+//! Parses an Avro schema's JSON into its types.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,12 +16,12 @@ type Object = Map<String, Value>;
 struct Parser {
     types: Vec<Type>,
     named: HashMap<String, TypeId>,
-    /// Each record, the position of a field and its default. They are read once all types are whole.
+    /// Each default, with its record and field position. Defaults are encoded once all types are complete.
     defaults: Vec<(TypeId, usize, Value)>,
 }
 
 impl Schema {
-    /// Each import may use those before it. `json` is left in a form that equal schemas share.
+    /// Parses a schema. Each import may use those before it. `json` is normalized, so equal schemas end up equal.
     pub fn parse(json: &mut Value, imports: &mut [Value]) -> Result<Self, String> {
         let mut parser = Parser::default();
         imports.iter_mut().try_for_each(|import| parser.any(import, "").map(drop))?;
@@ -57,7 +57,7 @@ fn texts(object: &Object, key: &str) -> Option<Vec<String>> {
     object.get(key)?.as_array()?.iter().map(|item| item.as_str().map(str::to_owned)).collect()
 }
 
-/// As the specification says, a logical type that is unknown or does not fit is ignored.
+/// Finds the logical type. As the specification says, one that is unknown or does not fit is ignored.
 fn meaning(object: &Object, kind: &str) -> Meaning {
     let connect = text(object, "connect.name").and_then(|name| name.strip_prefix("io.debezium.time."));
     let number = |key| object.get(key).and_then(|value| value.as_u64().or_else(|| value.as_str()?.parse().ok()));

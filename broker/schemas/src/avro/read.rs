@@ -1,4 +1,4 @@
-//! Avro's binary encoding to values.
+//! Decodes Avro's binary encoding into values.
 
 use super::{Meaning, Schema, Type, TypeId};
 use crate::binary::{Cursor, TOO_DEEP};
@@ -6,7 +6,7 @@ use crate::datum::{EachItem, Nesting};
 use crate::limits::MAX_DEPTH;
 use crate::{Datum, Fault, Malformed, Nested};
 
-/// A value of type `null`, or a record without fields, takes no byte. So a few bytes could stand for billions of them.
+/// Limits the values in a record. A `null` or an empty record takes no bytes, so a few bytes could encode billions.
 const VALUES_PER_BYTE: usize = 8;
 const SPARE_VALUES: usize = 4096;
 
@@ -17,7 +17,7 @@ struct Reader<'a> {
 }
 
 impl Schema {
-    /// A record is checked only as its fields are read.
+    /// Reads the root value. A record is checked only when its fields are read.
     #[inline]
     pub fn read<'a>(&'a self, bytes: &'a [u8]) -> Result<Datum<'a>, Malformed> {
         match self.get(self.root) {
@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// `depth` is that of the value which holds it.
+    /// Reads one value. `depth` is the depth of the value that contains it.
     #[inline(always)]
     fn value(&mut self, mut id: TypeId, depth: u8) -> Result<Datum<'a>, Malformed> {
         let given = id;
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Reads through it, to find where it ends. `given` is its own type, or the union that it is a branch of.
+    /// Skips through a nested value to find its end. `given` is its own type, or the union that it is a branch of.
     #[inline(never)]
     fn nested(&mut self, id: TypeId, given: TypeId, depth: u8) -> Result<Datum<'a>, Malformed> {
         if usize::from(depth) >= MAX_DEPTH {
@@ -162,7 +162,7 @@ impl<'a> Reader<'a> {
             let count = self.input.signed()?;
             match count {
                 0 => return Ok(()),
-                // The block's size follows.
+                // A negative count is followed by the block's size in bytes.
                 ..0 => _ = self.input.signed()?,
                 _ => {}
             }

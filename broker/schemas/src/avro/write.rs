@@ -1,4 +1,4 @@
-//! JSON to Avro's binary encoding.
+//! Encodes JSON in Avro's binary encoding.
 
 use logmill_text::json::{Kind, Scanner, Token, members};
 use logmill_text::numbers::to_signed_bytes;
@@ -44,7 +44,7 @@ fn is_natural(branch: &Type, token: &Token<'_>) -> bool {
     }
 }
 
-/// Branches are tried in this order, so that no digit is lost where one could keep it.
+/// Ranks a union branch for a token. Lower ranks are tried first, so no digit is lost if a branch could keep it.
 fn preference(branch: &Type, token: &Token<'_>) -> u8 {
     match branch {
         _ if !is_natural(branch, token) => 3,
@@ -134,7 +134,7 @@ impl Writer<'_> {
         })
     }
 
-    /// From `{"long": 5}`, unless a map or a record of the union could be that object.
+    /// Recognizes a tagged union value such as `{"long": 5}`, unless the object could be a map or record branch.
     fn named_branch<'t>(&self, branches: &[TypeId], text: &'t [u8]) -> Option<(usize, Token<'t>)> {
         let kinds = || branches.iter().map(|branch| self.schema.get(*branch));
         let mut scanner = Scanner::new(text);
@@ -148,7 +148,7 @@ impl Writer<'_> {
         (self.schema.has_several_records(branches) || !kinds().any(could_be_it)).then_some((at, inner))
     }
 
-    /// Takes the first branch that the value fits, of its own kind if one does.
+    /// Writes the first union branch that the value fits. Branches that match its JSON type are tried first.
     fn branch(&mut self, branches: &[TypeId], token: &Token<'_>, depth: usize) -> Result<(), Fault> {
         let text = if token.text.starts_with(b"{") { token.to_str().unwrap_or_default() } else { "".into() };
         if let Some((at, inner)) = self.named_branch(branches, text.as_bytes()) {

@@ -1,4 +1,4 @@
-//! Whether every value that one JSON Schema allows is allowed by another. Where that cannot be told, it is not.
+//! Checks that one JSON Schema allows every value that another allows. An undecidable case counts as incompatible.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -34,7 +34,7 @@ const KEYWORDS: [(&[&str], [&[&str]; 3]); 5] = [
     (&TYPES, [&[], &[], &["not", "if", "then", "else", "unevaluatedProperties", "$ref", "$dynamicRef"]]),
 ];
 
-/// Those that validation checks, up to draft 7. Any other `format` is only a note.
+/// The formats that validation checks, up to draft 7. Any other `format` is only an annotation.
 const FORMATS: [&str; 20] = [
     "date",
     "date-time",
@@ -62,21 +62,21 @@ static ANYTHING: Value = Value::Bool(true);
 
 #[derive(Default)]
 struct Comparison {
-    /// The pairs that are being compared. One that is met again inside itself fits.
+    /// The pairs that are being compared. A pair that recurs inside itself counts as compatible.
     open: Vec<(usize, usize, &'static str)>,
     steps: usize,
-    /// Each pattern that a name has been matched with, as a schema of strings.
+    /// A cache of the patterns that property names were matched against, each compiled as a string schema.
     patterns: HashMap<String, Option<Schema>>,
 }
 
 impl Schema {
-    /// What keeps this schema from taking the records of `writer`.
+    /// Returns the reasons why this schema cannot accept the records of `writer`.
     pub fn cannot_read(&self, writer: &Self) -> Vec<Fault> {
         Comparison::default().takes(self.top(), writer.top()).err().into_iter().collect()
     }
 }
 
-/// The values that it lists, if it allows no others.
+/// Returns the values of the node's `const` or `enum`, if it has one.
 fn listed(node: Node<'_>) -> Option<Vec<&Value>> {
     node.value.get("const").map(|only| vec![only]).or_else(|| Some(node.value["enum"].as_array()?.iter().collect()))
 }
@@ -108,7 +108,7 @@ fn checked_format(node: Node<'_>) -> Option<&str> {
     node.value["format"].as_str().filter(|format| FORMATS.contains(format) && !node.is_after_draft_7())
 }
 
-/// Whether it has a default that is of its type, and among its values if it lists them.
+/// Whether the property has a default that fits its type, and its `const` or `enum` if it has one.
 fn has_default(property: Node<'_>) -> bool {
     let (Some(default), rules) = (property.value.get("default"), property.resolved()) else { return false };
     let is_whole = default.as_f64().is_some_and(|number| number.fract() == 0.0);
@@ -120,7 +120,7 @@ fn unevaluated<'a>(node: Node<'a>, keyword: &str) -> Option<Node<'a>> {
     node.get(keyword).filter(|rule| node.is_after_draft_7() && *rule.value != true)
 }
 
-/// The rule for the properties that it neither names nor matches.
+/// Returns the schema for the properties that the node neither names nor matches by pattern.
 fn other_properties(node: Node<'_>) -> Node<'_> {
     let stands_alone = node.applied().next().is_none();
     let rest = unevaluated(node, "unevaluatedProperties").filter(|_| stands_alone);
@@ -233,7 +233,7 @@ impl Comparison {
         };
         own.extend(own.is_empty().then(|| other_properties(read)));
         theirs.extend(theirs.is_empty().then(|| other_properties(written)));
-        // A written value keeps to all of the writer's rules, so any one of them can vouch for it.
+        // A written value satisfies all of the writer's rules, so the reader need only accept one of them.
         for rule in own {
             self.spend(theirs.len() - 1)?;
             let first = self.takes(rule, theirs[0]);
@@ -243,7 +243,7 @@ impl Comparison {
         Ok(())
     }
 
-    /// Whether two patterns can match the same name is not worked out, so any two that differ are taken to.
+    /// Compares `patternProperties`. Any two different patterns are assumed to be able to match the same name.
     fn takes_patterns(&mut self, read: Node<'_>, written: Node<'_>) -> Result<(), Fault> {
         for (pattern, rule) in read.patterns() {
             let sources = match written.get("patternProperties").and_then(|all| all.get(pattern)) {
@@ -264,7 +264,7 @@ impl Comparison {
         Ok(())
     }
 
-    /// An object of several parts that `unevaluatedProperties` closes must keep each name and pattern in some part.
+    /// If `unevaluatedProperties` closes a composed object, the reader must keep each name and pattern in some part.
     fn evaluates_as_much(&mut self, read: Node<'_>, written: Node<'_>) -> Result<(), Fault> {
         let is_closed =
             read.get("additionalProperties").is_none() && unevaluated(read, "unevaluatedProperties").is_some();

@@ -15,7 +15,7 @@ use crate::Fault;
 
 const BASE: &str = "logmill:///";
 
-/// How many times a part of a schema may be applied, for one record.
+/// The validation budget: how many subschema applications each byte of a record allows.
 const STEPS_PER_BYTE: usize = 32;
 const SPARE_STEPS: usize = 20_000;
 
@@ -26,7 +26,7 @@ pub(crate) struct Schema {
     index: SchemaIndex,
 }
 
-/// Each with the name that a `$ref` gives it.
+/// The referenced schemas, each with the name that a `$ref` uses for it.
 #[derive(Clone)]
 struct Imports(Vec<(String, Value)>);
 

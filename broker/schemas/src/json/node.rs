@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Imports;
 
-/// The schemas that apply to one value through `$ref` and the like, and how many of those may follow each other.
+/// Limits on the subschemas that apply to one value through `$ref` and the like: their number, and their chain length.
 const MAX_APPLIED: usize = 10_000;
 const MAX_CHAIN: usize = 32;
 
@@ -52,7 +52,7 @@ impl<'a> Node<'a> {
         draft.contains("//json-schema.org/draft/20") || draft.ends_with("//json-schema.org/schema")
     }
 
-    /// Those that its `type` names.
+    /// Returns the type names in the node's `type` keyword.
     pub fn types(self) -> Vec<&'a str> {
         self.get("type").into_iter().chain(self.list("type")).filter_map(|kind| kind.value.as_str()).collect()
     }
@@ -61,7 +61,7 @@ impl<'a> Node<'a> {
         std::ptr::from_ref(self.value) as usize
     }
 
-    /// What its `$ref` names, if that is a document or a pointer into one.
+    /// Returns the target of the node's `$ref`, if that is a document or a pointer into one.
     fn target(self) -> Option<Self> {
         let reference = self.value["$ref"].as_str()?;
         let (address, pointer) = reference.split_once('#').unwrap_or((reference, ""));
@@ -78,7 +78,7 @@ impl<'a> Node<'a> {
         self.value[keyword].as_object().into_iter().flatten().map(move |(_, value)| self.at(value))
     }
 
-    /// Those that may apply to the same value as it does.
+    /// Returns the subschemas that may apply to the same value as this node.
     pub fn applied(self) -> impl Iterator<Item = Self> {
         let single = ["not", "if", "then", "else"].into_iter().filter_map(move |keyword| self.get(keyword));
         let listed = ["allOf", "anyOf", "oneOf"].into_iter().flat_map(move |keyword| self.list(keyword));
@@ -86,7 +86,7 @@ impl<'a> Node<'a> {
         single.chain(self.target()).chain(listed).chain(dependent)
     }
 
-    /// Takes from `steps` as many as validating a value could. Parts that overlap can double that at each level.
+    /// Deducts the worst-case cost of validating `value` from `steps`. Overlapping parts can double it at each level.
     pub fn spend(self, value: &Value, steps: &mut usize) -> Option<()> {
         *steps = steps.checked_sub(1)?;
         self.applied().try_for_each(|next| next.spend(value, steps))?;
@@ -104,7 +104,7 @@ impl<'a> Node<'a> {
         Some(())
     }
 
-    /// How many schemas apply along with it, and the longest chain of them.
+    /// Returns how many subschemas apply with this node, and their longest chain, or `None` if over the limits.
     fn expansion(self, depth: usize, known: &mut HashMap<usize, (usize, usize)>) -> Option<(usize, usize)> {
         if let Some(known) = known.get(&self.id()) {
             return Some(*known);
@@ -119,7 +119,7 @@ impl<'a> Node<'a> {
     }
 }
 
-/// Refuses schemas that refer to each other in a ring, or so often that one value would take long to validate.
+/// Refuses schemas whose references form a cycle, or are so many that one value would take long to validate.
 pub(super) fn check_expansion<'a>(
     imports: &'a Imports,
     documents: impl Iterator<Item = &'a Value>,

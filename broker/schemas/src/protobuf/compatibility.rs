@@ -6,7 +6,7 @@ use super::{Field, Kind, Label, Message, Schema};
 use crate::Fault;
 
 impl Schema {
-    /// What keeps this schema from reading the records of `writer`.
+    /// Returns the reasons why this schema cannot read the records of `writer`.
     pub fn cannot_read(&self, writer: &Self) -> Vec<Fault> {
         let own: HashMap<_, _> = self.messages.iter().map(|message| (&message.record.name, message)).collect();
         let mut pending: Vec<_> = writer.declared().into_iter().map(|(id, _)| id).collect();
@@ -25,14 +25,14 @@ impl Schema {
                 continue;
             };
             self.compare(read, writer, written, &mut problems);
-            // What an imported message has become matters too, while the reader still uses it.
+            // Changes to an imported message matter too, as long as the reader still uses it.
             let kept = written.fields.iter().filter(|field| read.fields.iter().any(|own| own.number == field.number));
             pending.extend(kept.filter_map(message).filter(|id| seen.insert(*id)));
         }
         problems
     }
 
-    /// Types with the same name here are written alike.
+    /// Names the field's wire-compatible family. Types in one family have the same encoding.
     fn family(&self, field: &Field) -> String {
         match field.kind {
             Kind::Message(entry) if field.label == Label::Map => {

@@ -1,4 +1,4 @@
-//! From a schema's text, or the base64 of its descriptor, to a checked descriptor. No file is read.
+//! Compiles a schema's text, or the base64 of its descriptor, into a checked descriptor. It reads no files.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use protox::prost_reflect::{FileDescriptor, ReflectMessage, Value};
 /// The name that Confluent's clients give a schema's own file.
 const MAIN: &str = "default";
 
-/// The parser recurses into each bracket, and into each part of a name with dots.
+/// Limits nesting, because the parser recurses into each bracket and into each part of a dotted name.
 const MAX_BRACKET_DEPTH: usize = 48;
 
 /// The files that Confluent's clients import without a reference, apart from `google/protobuf`.
@@ -51,7 +51,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     ),
 ];
 
-/// More of those. Nothing relies on their fields, so a reference of the same name comes first.
+/// More built-in files. Nothing relies on their fields, so a reference of the same name takes precedence.
 const REPLACEABLE: &[(&str, &str)] = &[
     ("confluent/type/variant", "message Variant { bytes metadata = 1; bytes value = 2; }"),
     (
@@ -111,7 +111,7 @@ struct Files(HashMap<String, File>);
 
 impl FileResolver for Files {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
-        // Clients register the well-known files too. Ours are taken, since their fields are read by position.
+        // Clients register the well-known files too. The built-in ones win, since their fields are read by position.
         let stem = name.strip_suffix(".proto");
         let replaceable = if self.0.contains_key(name) { &[] } else { REPLACEABLE };
         if let Some((stem, body)) = BUILT_IN.iter().chain(replaceable).find(|(known, _)| Some(*known) == stem) {
@@ -147,7 +147,7 @@ fn bracket_depth(text: &str) -> usize {
     deepest
 }
 
-/// What `protoc` writes has no option left to interpret, and no name of very many parts.
+/// Whether a descriptor looks like `protoc` output: no uninterpreted option, and no name with very many parts.
 fn is_as_compiled(value: &Value) -> bool {
     match value {
         Value::Message(message) => message.fields().all(|(field, value)| match field.name() {
@@ -176,14 +176,14 @@ fn file(name: &str, text: &str) -> Result<File, String> {
         }
         return File::from_source(name, text).map_err(|error| explain(&error));
     };
-    // A field that comes again replaces the first, and the rest keeps the options that our types do not know.
+    // Append the name, since a later value replaces the first. Re-encoding would drop options that our types lack.
     descriptor.extend(FileDescriptorProto { name: Some(name.to_owned()), ..Default::default() }.encode_to_vec());
     let file = File::decode_file_descriptor_proto(&descriptor[..]).ok();
     let file = file.filter(|file| is_as_compiled(&Value::Message(file.file_descriptor_proto().transcode_to_dynamic())));
     file.ok_or_else(|| "it is neither .proto text nor a compiled descriptor of proto2 or proto3".to_owned())
 }
 
-/// Each import is its file's name and its text.
+/// Compiles a schema. Each import is given as a file name and that file's text.
 pub(crate) fn compile(text: &str, imports: &[(&str, &str)]) -> Result<FileDescriptor, String> {
     let texts = imports.iter().copied().chain([(MAIN, text)]);
     let files = texts.map(|(name, text)| Ok((name.to_owned(), file(name, text)?))).collect::<Result<_, String>>()?;

@@ -1,4 +1,4 @@
-//! From a descriptor to the tables that records are read and written by.
+//! Builds the tables for reading and writing records from a descriptor.
 
 use std::collections::{HashMap, HashSet};
 
@@ -21,7 +21,7 @@ impl Schema {
         let values = |of: reflect::EnumDescriptor| {
             of.enum_descriptor_proto().value.iter().map(|value| (value.number(), value.name().to_owned())).collect()
         };
-        // The parser notes where each part of the text is, and an entry that `map<>` implies is nowhere.
+        // The parser records a location for each part of the text. An entry that `map<>` implies has none.
         let locations = file.file_descriptor_proto().source_code_info.iter().flat_map(|info| &info.location);
         let in_text: HashSet<_> = locations.map(|location| &location.path[..]).collect();
         let role = |message: &MessageDescriptor| match message.is_map_entry() && message.parent_message().is_some() {

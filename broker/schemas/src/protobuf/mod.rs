@@ -14,13 +14,13 @@ use crate::shape::Walk;
 use crate::{Container, Fault, Record, Shape};
 
 pub(crate) struct Schema {
-    /// With those of its imports.
+    /// All messages, including those of the imports.
     messages: Vec<Message>,
-    /// Each value's number and name. The first is the default.
+    /// For each enum, the number and name of each value. The first value is the default.
     enums: Vec<Vec<(i32, String)>>,
-    /// The file's own, which a record names by position.
+    /// The file's own top-level messages, which a record names by position.
     top_level: Vec<u32>,
-    /// A map comes before a nested message, so serializers disagree about that message's position.
+    /// Whether a map comes before a nested message. If so, serializers disagree about that message's position.
     counts_differ: bool,
     /// The file as a `FileDescriptorProto`.
     pub descriptor: Vec<u8>,
@@ -28,9 +28,9 @@ pub(crate) struct Schema {
 
 struct Message {
     record: Record,
-    /// In order of number.
+    /// The fields, in order of field number.
     fields: Vec<Field>,
-    /// Those that are declared inside it, with the entries of its maps.
+    /// The messages declared inside this one, including the entries of its maps.
     inner: Vec<u32>,
     role: Role,
     meaning: Meaning,
@@ -57,7 +57,7 @@ struct Field {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Label {
-    /// It is not written when it is zero, so it is never NULL.
+    /// The field is not written when it is zero, so it is never NULL.
     Implicit,
     Optional,
     Required,
@@ -90,7 +90,7 @@ enum Kind {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Meaning {
     Plain,
-    /// Its only field, which can thus be NULL.
+    /// A wrapper such as `Int32Value`. It stands for its only field, which can therefore be NULL.
     Wrapper,
     Timestamp,
     Date,
@@ -138,7 +138,7 @@ impl Schema {
         self.messages.iter().map(|message| &message.record).find(|record| record.name == written)
     }
 
-    /// The message of this name, whole or without its package, or else the first.
+    /// Finds a message and its positions by name, with or without the package. Without a name, it takes the first.
     pub fn find(&self, name: Option<&str>) -> Result<(u32, Vec<u32>), Fault> {
         let found = self.declared().into_iter().find(|(id, _)| name.is_none_or(|name| self.record(*id).is_named(name)));
         found.ok_or_else(|| {

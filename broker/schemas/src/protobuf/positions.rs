@@ -1,11 +1,11 @@
-//! The positions by which a record names its message.
+//! The positions (Confluent's message indexes) by which a record names its message.
 //!
 //! Java's serializer counts the messages that a schema's text declares. So the entry of a map counts where the text
 //! spells it out as a message, as the text of a generated class does, and not where `map<>` implies it. A descriptor
 //! has no `map<>`, so all of its entries count.
 //!
-//! Go's serializer and Logmill's first release count every entry, and Java's counts none if it normalizes schemas. One
-//! of their counts is taken where the record's fields show that Java's usual count cannot be meant.
+//! Go's serializer and Logmill's first release count every entry, and Java's counts none if it normalizes schemas. The
+//! reader falls back to those ways of counting when the record's fields do not fit Java's usual one.
 
 use protox::prost::Message as _;
 use protox::prost_reflect::prost_types::FileDescriptorProto;
@@ -27,7 +27,8 @@ impl Schema {
         }
     }
 
-    /// Takes the first count whose message has all of the record's fields, or else the first that has a message.
+    /// Tries each way of counting. It picks the first message that has all the record's fields, or else the first
+    /// found.
     #[cold]
     fn locate_otherwise<'a>(
         &self,
@@ -75,7 +76,7 @@ impl Schema {
         Ok(found.copied())
     }
 
-    /// The file's own messages that a record can be, each with the positions that lead to it.
+    /// Returns the file's own messages, without map entries, each with the positions that lead to it.
     pub(super) fn declared(&self) -> Vec<(u32, Vec<u32>)> {
         let mut found: Vec<_> = self.top_level.iter().zip(0..).map(|(id, at)| (*id, vec![at])).collect();
         let mut next = 0;
@@ -88,7 +89,7 @@ impl Schema {
         found
     }
 
-    /// `None` if no entry comes before a message, so that every layout of the file has the same.
+    /// Returns each message's positions, or `None` if no map entry precedes a message, so that all layouts agree.
     pub fn positions(&self) -> Option<Vec<Vec<u32>>> {
         let is_entry = |id: &u32| self.message(*id).role != Role::Message;
         let declared = self.declared();
@@ -96,8 +97,8 @@ impl Schema {
         is_mixed.then(|| declared.into_iter().map(|(_, path)| path).collect())
     }
 
-    /// Its descriptor with implied entries last, as Confluent's registry gives it. A client that counts all of a
-    /// descriptor's messages then finds the one that Java's serializer meant.
+    /// Returns the descriptor with implied map entries last, as Confluent's registry does. A client that counts all of
+    /// a descriptor's messages then finds the one that Java's serializer meant.
     pub fn descriptor_for_clients(&self) -> Vec<u8> {
         let kind = FileDescriptorProto::default().descriptor();
         let Ok(mut file) = DynamicMessage::decode(kind, &self.descriptor[..]) else { return self.descriptor.clone() };

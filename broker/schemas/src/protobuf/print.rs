@@ -1,4 +1,4 @@
-//! A descriptor as .proto text, in one layout. Messages keep their order, since records name them by position.
+//! Prints a descriptor as normalized .proto text. Messages keep their order, since records name them by position.
 
 use protox::prost_reflect::prost_types::field_descriptor_proto::Label;
 use protox::prost_reflect::{
@@ -13,12 +13,12 @@ struct Printer {
     keeps_positions: bool,
 }
 
-/// `None` if it has what is not printed: extensions or services.
+/// Prints the file. Returns `None` if it has extensions or services, which are not printed.
 pub(crate) fn print(file: &FileDescriptor) -> Option<String> {
     print_by(Printer::default(), file)
 }
 
-/// Spells out the entries of maps where they come before a message, so that it has its position in the descriptor.
+/// Like `print`, but spells out map entries that precede a message, so that it keeps its position in the descriptor.
 pub(crate) fn print_with_positions(file: &FileDescriptor) -> Option<String> {
     print_by(Printer { keeps_positions: true, ..Default::default() }, file)
 }
@@ -38,7 +38,7 @@ fn print_by(mut printer: Printer, file: &FileDescriptor) -> Option<String> {
     (!printer.is_incomplete && file.extensions().len() + file.services().len() == 0).then_some(printer.text)
 }
 
-/// A map's order is not kept, so its entries are sorted.
+/// Formats an option's value. A map has no stable order, so its entries are sorted.
 fn value_text(value: &Value, kind: &Kind) -> Vec<String> {
     match (value, kind) {
         (Value::List(items), _) => items.iter().flat_map(|item| value_text(item, kind)).collect(),
@@ -118,7 +118,7 @@ impl Printer {
             let mut inner = message.child_messages();
             let fields = message.descriptor_proto().field.iter();
             for field in fields.filter_map(|field| message.get_field(field.number() as u32)) {
-                // A map declares its entry's message where it stands.
+                // A map declares its entry message at its own position, so print the earlier messages first.
                 let as_map = field.is_map() && !spells_out;
                 if let Some(entry) = field.kind().as_message().filter(|_| as_map) {
                     inner.by_ref().take_while(|it| it != entry).for_each(|earlier| printer.message(&earlier));

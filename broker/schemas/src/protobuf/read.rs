@@ -1,4 +1,4 @@
-//! Protobuf's wire format to values.
+//! Decodes Protobuf's wire format into values.
 
 use logmill_text::timestamps::{self, NANOS_PER_SECOND};
 use logmill_types::varint;
@@ -39,7 +39,7 @@ pub(super) fn entry<'a>(input: &mut Cursor<'a>) -> Result<(u32, u8, Raw<'a>), Ma
 }
 
 impl Schema {
-    /// The body begins with the positions that lead to its message in the file.
+    /// Reads a record's body, which begins with the positions that lead to its message in the file.
     #[inline]
     pub fn read<'a>(&'a self, body: &'a [u8]) -> Result<Datum<'a>, Malformed> {
         let mut input = Cursor(body);
@@ -76,7 +76,7 @@ impl Schema {
             };
             let (field, earlier) = (&fields[at], values.get(at));
             let value = match (field.label, earlier) {
-                // It runs from its first item to its last, with other fields between.
+                // A repeated field's bytes run from its first item to its last, and include any fields between them.
                 (Label::Repeated | Label::Map, Some(Datum::Nested(earlier))) if !earlier.bytes.is_empty() => {
                     let from = earlier.bytes.as_ptr() as usize - of.bytes.as_ptr() as usize;
                     repeated(at, input.since(Cursor(&of.bytes[from..])))
@@ -127,11 +127,11 @@ impl Schema {
 
     #[inline(always)]
     fn value<'a>(&'a self, kind: Kind, Raw { number, bytes }: Raw<'a>, depth: u8) -> Datum<'a> {
-        // A parser would cut off the upper bits.
+        // An oversized value is reported as invalid, where other parsers would drop its upper bits.
         let within =
             |fits: bool, value| if fits { Datum::Integer(value) } else { Datum::Invalid("has more than 32 bits") };
         match kind {
-            // Some writers give a negative one only 32 bits.
+            // Some writers encode a negative `int32` in only 32 bits.
             Kind::Int32 => within(i32::try_from(number as i64).is_ok() || number >> 32 == 0, (number as i32).into()),
             Kind::Sfixed32 => Datum::Integer((number as i32).into()),
             Kind::Uint32 | Kind::Fixed32 => within(number >> 32 == 0, number as i64),
@@ -192,7 +192,7 @@ impl Schema {
     }
 }
 
-/// A message that comes twice is to be merged, which no serializer relies on.
+/// Whether a message field occurs a second time. Protobuf would merge the two, but no serializer relies on that.
 fn is_second_part(field: &Field, earlier: &Datum<'_>) -> bool {
     let is_absent =
         matches!(earlier, Datum::Null) || field.label == Label::Required && matches!(earlier, Datum::Invalid(_));

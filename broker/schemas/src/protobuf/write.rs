@@ -1,4 +1,4 @@
-//! JSON to Protobuf's wire format.
+//! Encodes JSON in Protobuf's wire format.
 
 use logmill_text::Conventions;
 use logmill_text::json::{self, Token};
@@ -19,7 +19,7 @@ struct Writer<'a> {
 }
 
 impl Schema {
-    /// `path` is the positions that lead to the message.
+    /// Writes `path`, the positions that lead to the message, and then the message itself.
     pub fn write(
         &self,
         (message, path): &(u32, Vec<u32>),
@@ -66,7 +66,7 @@ impl Writer<'_> {
                     None if field.label != Label::Required => Ok(()),
                     None => Err(Fault::missing()),
                     Some(Token { kind: json::Kind::Null, .. }) => match field.label {
-                        // It would be read as zero.
+                        // An omitted field would be read back as zero, not as NULL.
                         Label::Implicit => Err(Fault::new("is NULL, and its field is not `optional`")),
                         Label::Required => Err(Fault::missing()),
                         _ => Ok(()),
@@ -133,7 +133,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// The fields of a well-known message, from the number `first`.
+    /// Writes the integer fields of a well-known message, numbered from `first`.
     fn numbers(&mut self, first: u32, values: &[i64]) {
         for (number, value) in (first..).zip(values).filter(|(_, value)| **value != 0) {
             self.tag(number, super::VARINT);

@@ -1,4 +1,4 @@
-//! A version is first hidden, and can then be removed. Its schema stays, so that stored records can still be read.
+//! Deletion: a version is soft-deleted, and can then be removed. Its schema stays, so stored records remain readable.
 
 use logmill_types::registry::{Registry, SchemaId, Settings, Version};
 use logmill_types::units::excerpt;
@@ -17,7 +17,7 @@ pub fn referrers(registry: &Registry, subject: &str, number: u32) -> Vec<SchemaI
     ids
 }
 
-/// Answers with the numbers of the versions.
+/// Deletes a subject, permanently if `for_good` is set. Returns the numbers of the deleted versions.
 pub fn delete_subject(registry: &Registry, name: &str, for_good: bool) -> Decision<Vec<u32>> {
     let (all, shown) = (versions(registry, name, true)?, excerpt(name));
     let live: Vec<_> = all.iter().filter(|version| !version.is_deleted).copied().collect();
@@ -40,7 +40,7 @@ pub fn delete_version(registry: &Registry, name: &str, number: Option<u32>, for_
     }
 }
 
-/// Hides those that are live, and removes those that are hidden.
+/// Soft-deletes the given versions that are live, and removes those that are already soft-deleted.
 fn delete(registry: &Registry, name: &str, doomed: &[Version]) -> Decision<Vec<u32>> {
     require_writable(registry, name)?;
     let numbers: Vec<_> = doomed.iter().map(|version| version.number).collect();

@@ -1,4 +1,4 @@
-//! The rules of the schema registry, as Confluent's API has them. Each change is checked here, and given as an edit.
+//! The schema registry's rules, which follow Confluent's API. Each change is checked here, and returned as an `Edit`.
 
 mod deletion;
 mod refusal;
@@ -12,10 +12,10 @@ pub use self::refusal::{Code, Refusal};
 pub use self::registration::{Candidate, Offer, register};
 use crate::limits::MAX_SUBJECT_BYTES;
 
-/// An answer, and the edit that makes it true unless it already is.
+/// A request's answer, and the edit to commit for it. There is no edit if nothing needs to change.
 pub type Decision<T> = Result<(T, Option<Edit>), Refusal>;
 
-/// `with_deleted` also finds what has been deleted, unless that was for good.
+/// Returns a subject's versions. `with_deleted` includes those that are soft-deleted.
 pub fn versions(registry: &Registry, subject: &str, with_deleted: bool) -> Result<Vec<Version>, Refusal> {
     let all = registry.subjects.get(subject).into_iter().flat_map(|subject| &subject.versions);
     let found: Vec<_> = all.filter(|version| with_deleted || !version.is_deleted).copied().collect();
@@ -25,7 +25,7 @@ pub fn versions(registry: &Registry, subject: &str, with_deleted: bool) -> Resul
     Ok(found)
 }
 
-/// The latest, if no number is given.
+/// Returns one version of a subject, or the latest if no number is given.
 pub fn version(
     registry: &Registry,
     subject: &str,
@@ -51,7 +51,7 @@ pub fn schema(registry: &Registry, id: SchemaId) -> Result<&StoredSchema, Refusa
     found.ok_or_else(|| Refusal::new(Code::NoSchema, format!("schema {id} does not exist")))
 }
 
-/// Changes a subject's settings, or those of all that have none.
+/// Changes a subject's settings. Without a subject, it changes the registry's defaults.
 pub fn configure(registry: &Registry, subject: Option<&str>, change: impl FnOnce(&mut Settings)) -> Decision<()> {
     let Some(name) = subject else {
         let mut settings = registry.settings;
@@ -71,7 +71,7 @@ fn edit_of(registry: &Registry, name: &str, subject: Subject) -> Edit {
     Edit { subject: Some((name.to_owned(), subject)), ..no_edit(registry) }
 }
 
-/// An empty one, if there is none of this name.
+/// Returns a copy of the subject, or an empty subject if there is none of this name.
 fn subject_to_edit(registry: &Registry, name: &str) -> Result<Subject, Refusal> {
     if !(1..=MAX_SUBJECT_BYTES).contains(&name.len()) || name.contains(char::is_control) {
         let problem = format!("a subject's name has 1 to {MAX_SUBJECT_BYTES} bytes, and no control character");

@@ -1,11 +1,11 @@
-//! Why the registry does not do what it is asked.
+//! The errors with which the registry refuses a request.
 
 use logmill_types::units::format_size;
 use logmill_types::{Error, ErrorKind};
 
 use crate::limits::{MAX_REGISTRY_BYTES, MAX_VERSIONS};
 
-/// Confluent's. The first three digits are the HTTP status.
+/// Confluent's error codes. The first three digits are the HTTP status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
     NoSubject = 40401,

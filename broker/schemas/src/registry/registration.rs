@@ -11,7 +11,7 @@ use super::{
 use crate::Schema;
 use crate::limits::{MAX_IMPORTS, MAX_REGISTRY_BYTES, MAX_VERSIONS};
 
-/// The rest are mostly more of the same.
+/// The most compatibility problems that are reported. Further ones are mostly repeats.
 const MAX_PROBLEMS: usize = 10;
 
 /// A schema as a client gives it.
@@ -19,9 +19,9 @@ const MAX_PROBLEMS: usize = 10;
 pub struct Offer {
     pub kind: SchemaKind,
     pub text: String,
-    /// Each name, its subject, and its version unless that is the latest.
+    /// Each reference's name, subject and version. `None` means the latest version.
     pub references: Vec<(String, String, Option<u32>)>,
-    /// These two are for mode IMPORT, which keeps those of another registry.
+    /// `id` and `version` are for mode IMPORT, which keeps the id and version from another registry.
     pub id: Option<SchemaId>,
     pub version: Option<u32>,
 }
@@ -60,14 +60,14 @@ impl Candidate {
         registry.schemas.get(&id).is_some_and(|known| known.fingerprint == self.stored.fingerprint)
     }
 
-    /// Two layouts of a Protobuf file are two schemas if their records name a message by different positions.
+    /// Whether this is schema `id`. Two layouts of a Protobuf file differ if their messages have different positions.
     fn is(&self, registry: &Registry, id: SchemaId) -> bool {
         let known = || Schema::of(&registry.schemas[&id], registry).ok()?.positions();
         self.is_alike(registry, id) && self.schema.positions().is_none_or(|own| Some(own) == known())
     }
 
-    /// The subject's version that it equals, or else one that differs only by the positions of its messages. A client
-    /// that may not register can then still write the messages that are not nested.
+    /// Finds the subject's version that equals this schema, or else one that differs only in its messages' positions.
+    /// With that fallback, a client that may not register can still write the messages that are not nested.
     pub fn find(&self, registry: &Registry, subject: &str, with_deleted: bool) -> Result<Version, Refusal> {
         let all = versions(registry, subject, with_deleted)?;
         let same = all.iter().rfind(|it| self.is(registry, it.id));
@@ -75,7 +75,7 @@ impl Candidate {
         found.ok_or_else(|| Refusal::new(Code::NoSchema, format!("subject `{}` lacks the schema", excerpt(subject))))
     }
 
-    /// What the subject's level has against it: beside the one version if that is given, or else as a next one.
+    /// Lists violations of the subject's compatibility level, against `beside` if given, or else as the next version.
     pub fn problems(
         &self,
         registry: &Registry,
@@ -105,7 +105,7 @@ impl Candidate {
     }
 }
 
-/// A schema that the subject has keeps its version, and one that any subject has had keeps its id.
+/// Registers a schema. One that the subject already has keeps its version, and one that any subject had keeps its id.
 pub fn register(registry: &Registry, name: &str, offer: &Offer) -> Decision<Version> {
     let (mut subject, candidate) = (subject_to_edit(registry, name)?, Candidate::new(registry, offer)?);
     let known = candidate.find(registry, name, false).ok().filter(|it| candidate.is(registry, it.id));

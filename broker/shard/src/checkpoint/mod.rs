@@ -1,8 +1,8 @@
-//! A shard's one recovery point.
+//! Checkpoints, which are a shard's only recovery point.
 //!
 //! A checkpoint is a copy of the state store, and a manifest that names it. The manifest is published only once the
-//! segments that the copy describes are synced. Recovery returns to the manifest, and never opens the live store,
-//! which may describe segments that were not.
+//! segments that the copy describes are synced. Recovery starts from the manifest. It never opens the live store, which
+//! may describe segments that were not synced.
 
 pub(crate) mod parts;
 
@@ -79,12 +79,12 @@ impl Checkpoint {
         &self.manifest.files
     }
 
-    /// The damaged file behind a fault of the store, if there is one. RocksDB's own errors sometimes name another.
+    /// Looks for a damaged file after a store error. RocksDB's own errors sometimes name the wrong file.
     pub(crate) fn find_damage(&self) -> Option<StorageError> {
         self.files().iter().find_map(|file| file.verify(&*self.folder.env.disk, &self.dir()).err())
     }
 
-    /// Makes it the recovery point. The segments that it describes must have been synced.
+    /// Makes this checkpoint the recovery point. The segments that it describes must have been synced.
     pub(crate) fn publish(self) -> StorageResult<Self> {
         let (folder, disk) = (&self.folder, &*self.folder.env.disk);
         [&folder.segments, &self.dir(), &folder.dir].into_iter().try_for_each(|dir| disk.sync_dir(dir))?;
@@ -99,7 +99,7 @@ pub(crate) struct Folder {
     dir: PathBuf,
     pub live: PathBuf,
     pub segments: PathBuf,
-    /// Where a snapshot is put together. What is there outlives a broken transfer, so that the next can go on.
+    /// Where an incoming snapshot is assembled. Its files outlive a broken transfer, so that the next can resume.
     pub incoming: PathBuf,
     manifest: PathBuf,
 }
@@ -115,8 +115,8 @@ impl Folder {
         self.dir.join(format!("{CHECKPOINT_PREFIX}{number}"))
     }
 
-    /// Reads the manifest, and makes the live folder a copy of its checkpoint. The log must go on from there, so it
-    /// is an error if entries after the checkpoint have been `purged`. Nothing is removed before both are known good.
+    /// Reads the manifest, and makes the live folder a copy of its checkpoint. It fails if the log has `purged` entries
+    /// after the checkpoint. Nothing is removed until the manifest and the checkpoint's files have been checked.
     pub fn restore(self: &Arc<Self>, purged: Option<u64>) -> StorageResult<Checkpoint> {
         let disk = &*self.env.disk;
         // This also syncs the folder, in which a process may have died just after renaming the manifest.
@@ -128,7 +128,7 @@ impl Folder {
         }
         let checkpoint = Checkpoint { manifest, folder: self.clone() };
         let source = checkpoint.dir();
-        // Reading the tables too would make a start as slow as the state is large.
+        // Immutable files are checked only by size. Reading them would make startup time grow with the state.
         for file in checkpoint.files() {
             if !file.is_immutable() || disk.open(&source.join(&file.name))?.size()? != file.size {
                 file.verify(disk, &source)?;
@@ -157,7 +157,7 @@ impl Folder {
         found.iter().filter(|name| !named.contains(*name)).try_for_each(|name| disk.remove(&self.segments.join(name)))
     }
 
-    /// Starts the checkpoint after `last`.
+    /// Copies the store into a new, unpublished checkpoint that follows `last`.
     pub fn copy_state(self: &Arc<Self>, store: &dyn StateStore, last: &Checkpoint) -> StorageResult<Checkpoint> {
         let (disk, number) = (&*self.env.disk, last.manifest.number + 1);
         let dir = self.checkpoint(number);
@@ -171,7 +171,7 @@ impl Folder {
         Ok(Checkpoint { manifest, folder: self.clone() })
     }
 
-    /// A received file whose sync fails is removed. It would look whole to the next transfer, even after a restart.
+    /// Syncs a snapshot file. A received file is removed if that fails, or the next transfer would take it as intact.
     pub fn sync_part(&self, file: &dyn File, path: &Path) -> StorageResult<()> {
         let synced = file.sync();
         if synced.is_err() && path.starts_with(&self.incoming) {
@@ -180,8 +180,8 @@ impl Folder {
         synced
     }
 
-    /// Makes a snapshot the checkpoint after `last`. A segment that it replaces is a start of the new one, since every
-    /// replica writes the same bytes. So `last` stays whole until the new manifest is published.
+    /// Makes a snapshot the checkpoint after `last`. Every replica writes the same bytes, so a replaced segment is a
+    /// prefix of the new one. `last` therefore stays valid until the new manifest is published.
     pub fn adopt(self: &Arc<Self>, snapshot: &Snapshot, last: &Checkpoint) -> StorageResult<()> {
         let (disk, number, mut files) = (&*self.env.disk, last.manifest.number + 1, Vec::new());
         let (dir, draft) = (self.checkpoint(number), self.segments.join("draft"));
@@ -195,7 +195,7 @@ impl Folder {
             } else if *source != segment {
                 disk.hard_link(source, &draft)?;
                 disk.rename(&draft, &segment)?;
-                // A rename does nothing if both names are one file, as after a crash in here.
+                // A rename leaves the draft in place if both names link to one file, as they can after a crash here.
                 disk.remove(&draft)?;
             }
         }

@@ -1,4 +1,4 @@
-//! What a snapshot is made of.
+//! The types that describe a snapshot and its files.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ impl Part {
         [Self::Records(segment), Self::Index(segment)]
     }
 
-    /// The segment that it is a file of, or else the state file that it is.
+    /// Returns the segment that this file belongs to, or `Err` with the file if it is part of the state store.
     pub fn segment(&self) -> Result<Segment, &StateFile> {
         match self {
             Self::State(file) => Err(file),
@@ -39,7 +39,7 @@ impl Part {
         self.segment().map_or_else(|file| file.name.clone(), of_segment)
     }
 
-    /// A segment's file may have grown past this.
+    /// The size of the part in the snapshot. A segment's file may since have grown beyond it.
     pub fn size(&self) -> u64 {
         match self.segment() {
             Ok(segment) if self.is_index() => segment.extent.index_bytes(),
@@ -56,7 +56,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Whether each name stays inside the folder that it is joined to.
+    /// Whether every part has a plain file name, which cannot escape the folder that it is joined to.
     pub fn has_plain_names(&self) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let starts_well = |name: &str| name.starts_with(|first: char| first.is_ascii_alphanumeric());
@@ -64,7 +64,7 @@ impl Contents {
     }
 }
 
-/// The start of a file.
+/// The length and hash of a file's first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prefix {
     pub length: u64,
@@ -74,8 +74,8 @@ pub struct Prefix {
 /// A checkpoint's files, on this node's disk.
 pub struct Snapshot {
     pub contents: Contents,
-    /// For each part.
+    /// The path of each part in `contents`.
     pub(crate) paths: Vec<PathBuf>,
-    /// Keeps the files that belong to it.
+    /// Keeps the checkpoint's files from being removed.
     pub(crate) _checkpoint: Arc<Checkpoint>,
 }

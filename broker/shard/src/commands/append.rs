@@ -1,4 +1,4 @@
-//! Appends a batch to a partition, once however often its producer sends it.
+//! Appends a batch to a partition, and deduplicates an idempotent producer's retries.
 
 use logmill_log::StorageResult;
 use logmill_types::batch::{Batch, StoredBatch};
@@ -19,7 +19,7 @@ impl Apply<'_> {
         if let Some(sequence) = batch.sequence() {
             let verdict = self.model.check_sequence(self.store, id, sequence, batch.offset_count())?;
             let open = self.model.ongoing_transactions.get_mut(&(Participant::Partition(id), sequence.producer));
-            // A batch that came after its marker would hold up the partition's readers for ever.
+            // A transactional batch appended after its marker would block the partition's readers forever.
             let fits = match &open {
                 Some(open) => batch.is_transactional() && open.writer.epoch == sequence.sender(),
                 None => !batch.is_transactional(),
@@ -45,14 +45,14 @@ impl Apply<'_> {
         self.write_batch_at(id, batch, self.model.applied.time)
     }
 
-    /// The outcome has the partition's end.
+    /// Appends batches from another cluster. The outcome holds the partition's end offset.
     pub(super) fn import(&mut self, id: PartitionId, batches: &[StoredBatch]) -> StorageResult<Outcome> {
         let Some(partition) = self.model.partitions.get(&id).map(|state| state.partition.clone()) else {
             return Ok(Outcome::Refused(Refusal::UnknownPartition));
         };
         for StoredBatch { batch, stored_at } in batches {
             if batch.base_offset() == partition.log.end_offset() {
-                // Searches by time need the times of a partition never to fall.
+                // Searches by time require that a partition's storage times never decrease.
                 self.write_batch_at(id, batch, self.model.applied.time.min(*stored_at))?;
             }
         }
@@ -67,7 +67,7 @@ impl Apply<'_> {
         Ok(())
     }
 
-    /// Appends what a job wrote. It cannot be refused, so records for a deleted partition are counted.
+    /// Appends a job's output. A job cannot be refused, so records for a deleted partition are dropped and counted.
     pub(super) fn append_output(&mut self, id: PartitionId, batch: &Batch) -> StorageResult<()> {
         if let Outcome::Refused(_) = self.append(id, batch)? {
             self.model.applied.undeliverable += u64::from(batch.offset_count());

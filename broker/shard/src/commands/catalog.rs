@@ -1,4 +1,4 @@
-//! Changes the catalog's rows. The proposer has checked the change, so apply only checks what it was checked against.
+//! Changes the catalog's rows. The proposer has validated the change, so apply only checks the base version.
 
 use bytes::Bytes;
 use logmill_types::CatalogVersion;

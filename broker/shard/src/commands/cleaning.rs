@@ -13,16 +13,16 @@ use super::{Apply, Outcome, Refusal};
 use crate::store::{Write, put};
 use crate::{Compacted, keys};
 
-/// What is left of the offsets from `from` to the end of the last batch.
+/// One piece of a compaction: the batches that survive between `from` and the end of the last batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Compaction {
-    /// The proposer has checked the piece against the jobs of this catalog.
+    /// The catalog version against whose jobs the proposer checked this piece.
     pub catalog: CatalogVersion,
     pub partition: PartitionId,
-    /// That of the partition, when it was read.
+    /// The partition's `CleanerState::revision` when the proposer read it.
     pub revision: u64,
     pub from: Offset,
-    /// None is transactional.
+    /// The surviving batches. None of them is transactional.
     pub batches: Vec<StoredBatch>,
     /// Set in the last piece of a pass.
     pub result: Option<Compacted>,
@@ -62,7 +62,7 @@ impl Apply<'_> {
         Ok(Outcome::Done)
     }
 
-    /// After a trim or a piece, which has left no marker before `offset`.
+    /// Records a trim or a compaction piece, which has left no transaction marker before `offset`.
     fn note_cut(&mut self, id: PartitionId, offset: Offset, retired: Vec<Segment>) {
         self.writes.extend(retired.iter().map(|segment| Write::Delete(keys::segment(segment))));
         self.model.retired.extend(retired.into_iter().map(|segment| (self.position.index, segment)));
@@ -77,7 +77,7 @@ impl Apply<'_> {
         }
         (cleaner_state.revision, cleaner_state.aborted_from) =
             (cleaner_state.revision + 1, cleaner_state.aborted_from.max(offset));
-        self.writes.push(put(keys::partition(keys::UPKEEP, id), &(id, *cleaner_state)));
+        self.writes.push(put(keys::partition(keys::CLEANER_STATE, id), &(id, *cleaner_state)));
         self.model.announce(id);
     }
 

@@ -1,4 +1,4 @@
-//! Brings a shard from one catalog version to a later one: the only way that partitions and tasks come and go.
+//! Moves a shard to a later catalog version. This is the only way to create or delete partitions and tasks.
 
 use logmill_log::StorageResult;
 use logmill_types::transactions::Participant;
@@ -14,7 +14,7 @@ use crate::store::{Write, put};
 pub struct Configure {
     pub from: CatalogVersion,
     pub to: CatalogVersion,
-    /// Each with the size at which its segments are sealed.
+    /// The partitions to create, each with the size at which its segments are sealed.
     pub new_partitions: Vec<(PartitionId, u64)>,
     pub deleted_topics: Vec<TopicId>,
     /// New and changed tasks. A change fences the running epoch.
@@ -42,7 +42,7 @@ impl Apply<'_> {
         }
         for topic in change.deleted_topics {
             let spaces =
-                [keys::PARTITIONS, keys::EXTENTS, keys::PRODUCERS, keys::REWRITTEN, keys::UPKEEP, keys::ABORTED];
+                [keys::PARTITIONS, keys::EXTENTS, keys::PRODUCERS, keys::REWRITTEN, keys::CLEANER_STATE, keys::ABORTED];
             self.writes.extend(spaces.map(|space| delete_prefix(keys::topic(space, topic))));
             self.writes.push(delete_prefix(keys::topic(keys::EXPIRED_PRODUCERS, topic)));
             self.model.producers.forget_topic(topic);

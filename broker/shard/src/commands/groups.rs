@@ -1,7 +1,7 @@
-//! A consumer group's last settled generation, and its offsets.
+//! Stores a consumer group's last stable generation and its committed offsets.
 //!
-//! No member hears its assignment before the roster is saved here. So a commit that is checked against the saved roster
-//! can never overwrite what a partition's next owner has read or committed.
+//! No member receives its assignment before the `GroupMetadata` is saved here. So a commit that is checked against the
+//! saved metadata can never overwrite what a partition's next owner has read or committed.
 
 use logmill_log::StorageResult;
 use logmill_types::groups::{Commit, CommitScope, GroupMetadata, Membership};
@@ -17,7 +17,7 @@ use crate::store::{Write, put};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OffsetCommit {
     pub commit: Commit,
-    /// Of each batch that goes along.
+    /// The destination shard of each batch that is committed together with the offsets.
     pub shards: Vec<ShardId>,
 }
 
@@ -42,8 +42,8 @@ fn check_member(group_metadata: &GroupMetadata, by: &Membership, scope: &CommitS
 }
 
 impl Apply<'_> {
-    pub(super) fn save_roster(&mut self, group_metadata: &GroupMetadata) -> Outcome {
-        self.writes.push(put(keys::named(keys::ROSTERS, &group_metadata.group), group_metadata));
+    pub(super) fn save_group_metadata(&mut self, group_metadata: &GroupMetadata) -> Outcome {
+        self.writes.push(put(keys::named(keys::GROUP_METADATA, &group_metadata.group), group_metadata));
         Outcome::Done
     }
 
@@ -58,7 +58,7 @@ impl Apply<'_> {
         let is_as_expected = match &scope {
             CommitScope::Records { previous, .. } => {
                 let current = offsets.iter().map(current).collect::<StorageResult<Vec<_>>>()?;
-                // An earlier try went through.
+                // The offsets are already stored, so an earlier attempt succeeded.
                 if current.iter().zip(&offsets).all(|(current, new)| *current == Some(new.at.offset)) {
                     return Ok(Outcome::Done);
                 }
@@ -66,7 +66,7 @@ impl Apply<'_> {
             }
             _ => true,
         };
-        let saved = self.store.load(&keys::named(keys::ROSTERS, &by.group))?;
+        let saved = self.store.load(&keys::named(keys::GROUP_METADATA, &by.group))?;
         let (is_new, group_metadata) =
             (saved.is_none(), saved.unwrap_or(GroupMetadata { group: by.group.clone(), ..GroupMetadata::default() }));
         if let Err(code) = check_member(&group_metadata, &by, &scope) {
@@ -92,21 +92,21 @@ impl Apply<'_> {
                     }
                     _ => return Ok(ErrorCode::NoTransaction.into()),
                 };
-                // Of two for one partition, the sort keeps the new one first.
+                // If a partition appears twice, the stable sort puts the new offset first, and that one is kept.
                 open.offsets.splice(..0, offsets);
                 open.offsets.sort_by_key(|offset| offset.partition);
                 open.offsets.dedup_by_key(|offset| offset.partition);
                 self.writes.push(open.write());
             }
         }
-        Ok(if is_new { self.save_roster(&group_metadata) } else { Outcome::Done })
+        Ok(if is_new { self.save_group_metadata(&group_metadata) } else { Outcome::Done })
     }
 
     fn store_offsets(&mut self, group: &str, offsets: &[StoredOffset]) {
         self.writes.extend(offsets.iter().map(|offset| put(offset_key(group, offset.partition), offset)));
     }
 
-    /// Makes a committed transaction's offsets the group's.
+    /// Stores a committed transaction's offsets as the group's offsets, unless a later commit has replaced them.
     pub(super) fn settle_offsets(&mut self, group: &str, offsets: Vec<StoredOffset>) -> StorageResult<()> {
         for new in offsets {
             let key = offset_key(group, new.partition);
@@ -132,7 +132,8 @@ impl Apply<'_> {
     }
 
     pub(super) fn delete_group(&mut self, group: &str, keeps_offsets: bool) -> StorageResult<Outcome> {
-        let (key, offsets) = (keys::named(keys::ROSTERS, group), self.store.scan_prefix(&keys::group_offsets(group))?);
+        let (key, offsets) =
+            (keys::named(keys::GROUP_METADATA, group), self.store.scan_prefix(&keys::group_offsets(group))?);
         if self.store.load::<GroupMetadata>(&key)?.is_some_and(|group_metadata| !group_metadata.members.is_empty())
             || self
                 .model

@@ -1,4 +1,4 @@
-//! What a shard's log holds. Each command is applied in a file of its own.
+//! The commands in a shard's log, and their outcomes. The submodules apply them.
 
 mod append;
 mod catalog;
@@ -46,7 +46,7 @@ pub struct Proposal {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// Only in the catalog's group.
+    /// Changes the catalog's rows. Only the catalog's Raft group receives this.
     UpdateCatalog(CatalogUpdate),
     Configure(Configure),
     NewProducer,
@@ -72,7 +72,7 @@ pub enum Command {
         receiver: ShardId,
         position: u64,
     },
-    /// The sender no longer has its messages before `position`, which this shard lost in a recovery.
+    /// Skips the sender's messages before `position`. This shard lost them in a recovery, and the sender has none.
     SkipDeliveries {
         sender: ShardId,
         position: u64,
@@ -85,7 +85,7 @@ pub enum Command {
     Compact(Box<Compaction>),
     /// Sets the size at which each partition's segments are sealed.
     ResizeSegments(Vec<(PartitionId, u64)>),
-    /// For the coordinator of this transactional id.
+    /// A command for the coordinator of this transactional id.
     Transaction(String, TransactionCommand),
     SaveGroupMetadata(Box<GroupMetadata>),
     CommitOffsets(Box<OffsetCommit>),
@@ -93,7 +93,7 @@ pub enum Command {
         group: String,
         partitions: Vec<PartitionId>,
     },
-    /// With `keeps_offsets`, a group that has any is left alone.
+    /// Deletes a consumer group. With `keeps_offsets`, a group that has committed offsets is not deleted.
     DeleteGroup {
         group: String,
         keeps_offsets: bool,
@@ -101,23 +101,23 @@ pub enum Command {
     Ride(Box<Ride>),
     /// Appends each batch that begins at the partition's end, as it was stored in another cluster.
     Import(PartitionId, Vec<StoredBatch>),
-    /// Changes nothing but the shard's time, which is the outcome.
+    /// Only advances the shard's time, and returns that time as the outcome.
     ReadTime,
-    /// Refuses the commits of transactions, and of offsets with records, for so long. `None` ends that, and is refused
-    /// if it has lapsed.
+    /// For this long, refuses transaction commits and offset commits that carry records. `None` ends the hold, and is
+    /// refused if the hold has already expired.
     HoldCommits(Option<Millis>),
-    /// Forgets each of these producers that has not written since `idle_since`, unless it has a transaction open. From
-    /// the first such entry on, that is the only way in which one is forgotten.
+    /// Forgets each of these producers that has not written since `idle_since`, unless it has a transaction open. After
+    /// a shard's first such entry, producers are forgotten in no other way.
     ExpireProducers {
         idle_since: Millis,
         producers: Vec<(PartitionId, ProducerId)>,
     },
-    /// As [`Command::Configure`], where the new partitions of these topics take the place of deleted ones.
+    /// Like [`Command::Configure`], but the new partitions of these topics replace deleted ones.
     ConfigureRecreated(Configure, Vec<TopicId>),
 }
 
 impl Command {
-    /// Whether [`Command::HoldCommits`] applies to it.
+    /// Whether [`Command::HoldCommits`] holds this command back.
     pub fn commits_across_shards(&self) -> bool {
         match self {
             Self::Transaction(_, command) => matches!(command, TransactionCommand::EndTxn { commit: true, .. }),
@@ -126,7 +126,7 @@ impl Command {
         }
     }
 
-    /// About as much as it takes in the log.
+    /// Estimates the command's size in the log, in bytes.
     pub fn size(&self) -> usize {
         const FIXED_PART: usize = 128;
         FIXED_PART
@@ -138,7 +138,8 @@ impl Command {
                 Self::Compact(piece) => piece.batches.iter().map(|stored| stored.batch.size()).sum(),
                 Self::Import(_, batches) => batches.iter().map(|stored| stored.batch.size()).sum(),
                 Self::Trim { starts, .. } | Self::ResizeSegments(starts) => size_of_val(&starts[..]),
-                Self::Transaction(..)
+                Self::UpdateCatalog(_)
+                | Self::Transaction(..)
                 | Self::SaveGroupMetadata(_)
                 | Self::CommitOffsets(_)
                 | Self::DeleteOffsets { .. } => codec::encoded_size(self),
@@ -151,15 +152,15 @@ impl Command {
 pub enum Outcome {
     Done,
     Producer(ProducerId),
-    /// Where the batch starts, whether it was appended now or by an earlier try.
+    /// The batch's base offset, whether it was appended now or by an earlier attempt.
     Appended(Offset),
     Started(TaskEpoch),
     /// The number of the next message that is expected from the sender.
     Delivered(u64),
     Refused(Refusal),
-    /// What the holder of a transactional id goes on with.
+    /// The producer id and epoch that the holder of a transactional id must use next.
     Epoch(Epoch),
-    /// The batch was appended as it was offered. `applied` has a bit set for each step that was the next of its task.
+    /// The batch was appended at the predicted offset. `applied` has a bit set for each speculative step that applied.
     Rode {
         offset: Offset,
         applied: u64,
@@ -185,20 +186,20 @@ pub enum Refusal {
     Fenced,
     /// The change was made from a catalog version that is no longer the current one.
     StaleVersion,
-    /// The partition was trimmed or compacted while the piece was being made.
+    /// The partition was trimmed or compacted while the compaction piece was being prepared.
     StalePiece,
     Denied(ErrorCode),
-    /// An export is choosing its records.
+    /// Commits are on hold while an export chooses its records.
     CommitsHeld,
 }
 
-/// One entry being applied. Its writes reach the store together.
+/// The context for applying one entry. Its writes reach the store atomically.
 pub(crate) struct Apply<'a> {
     pub shard: ShardId,
     pub env: &'a ShardEnv,
     pub segments: &'a Path,
     pub model: &'a mut Model,
-    /// As it was before this entry.
+    /// The store as it was before this entry. It does not show `writes`.
     pub store: &'a dyn StateStore,
     pub position: LogPosition,
     pub writes: Vec<Write>,
@@ -232,7 +233,7 @@ impl Apply<'_> {
             Command::Compact(piece) => self.compact(*piece)?,
             Command::ResizeSegments(sizes) => self.resize_segments(sizes),
             Command::Transaction(id, command) => self.coordinate(id, command)?,
-            Command::SaveGroupMetadata(group_metadata) => self.save_roster(&group_metadata),
+            Command::SaveGroupMetadata(group_metadata) => self.save_group_metadata(&group_metadata),
             Command::CommitOffsets(commit) => self.commit_offsets(*commit)?,
             Command::DeleteOffsets { group, partitions } => self.delete_offsets(&group, &partitions),
             Command::DeleteGroup { group, keeps_offsets } => self.delete_group(&group, keeps_offsets)?,

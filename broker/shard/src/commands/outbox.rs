@@ -21,13 +21,13 @@ pub enum OutboxMessage {
         partition: PartitionId,
         batch: Batch,
     },
-    /// The participant takes the writer's records or offsets from now until its marker.
+    /// Begins a transaction at the participant, which accepts the writer's records or offsets until the marker.
     Begin {
         participant: Participant,
         writer: Writer,
         deadline: Millis,
     },
-    /// Ends the producer's transaction there. Its epoch may be a later one, which fences the transaction's own.
+    /// Ends the producer's transaction at the participant. A later `epoch` fences the transaction's own epoch.
     Marker {
         participant: Participant,
         epoch: Epoch,
@@ -50,7 +50,7 @@ pub struct Delivery {
 }
 
 impl Apply<'_> {
-    /// A message for this shard itself takes effect at once.
+    /// Queues a message in the outbox for `receiver`. A message for this shard itself takes effect at once.
     pub(super) fn post(&mut self, receiver: ShardId, message: OutboxMessage) -> StorageResult<()> {
         if receiver == self.shard {
             return self.receive(message);

@@ -12,18 +12,18 @@ use super::Apply;
 use crate::store::{Write, put};
 use crate::{OngoingTransaction, keys};
 
-/// The producer's batches from `first_offset` to `marker` are void.
+/// An aborted transaction: the producer's batches from `first_offset` to `marker`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Aborted {
     pub producer: ProducerId,
     pub first_offset: Offset,
     pub marker: Offset,
-    /// No transaction that ends later begins before this.
+    /// The last stable offset after the marker. No transaction that ends later begins before it.
     pub(crate) stable: Offset,
 }
 
 impl Aborted {
-    /// Stands for all of the producer's transactions from an offset on.
+    /// Returns a range that covers all of the producer's transactions from `first_offset` on.
     pub fn since(producer: ProducerId, first_offset: Offset) -> Self {
         Self { producer, first_offset, marker: Offset::MAX, stable: first_offset }
     }
@@ -40,7 +40,7 @@ impl Apply<'_> {
         if matches!(&participant, Participant::Partition(id) if !self.model.partitions.contains_key(id)) {
             return Ok(());
         }
-        // An earlier one is open only if its marker was lost in a recovery.
+        // Abort any earlier transaction. One can still be open only if its marker was lost in a recovery.
         self.mark(participant.clone(), writer.epoch, false)?;
         let ongoing = OngoingTransaction { participant, writer, deadline, first_offset: None, offsets: Vec::new() };
         self.writes.push(ongoing.write());

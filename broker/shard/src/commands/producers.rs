@@ -1,6 +1,6 @@
-//! What a partition remembers of each idempotent producer: enough to tell a retry from a new batch.
+//! Checks and updates idempotent producers' sequence numbers, to tell a retry from a new batch.
 //!
-//! A producer is forgotten only after a long silence, so there can be any number. They are kept in the store.
+//! A producer expires only after a long idle time, so there can be any number. They are kept in the store.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -18,18 +18,18 @@ use crate::producers::{AppendedBatch, Expired, ProducerState, issuer};
 use crate::store::{StateStore, Write, put};
 use crate::{LogPosition, keys};
 
-/// The first release forgot a partition's quietest producer beyond this many. Its log entries must still be replayed
-/// as they were first applied, so that rule holds until a shard's first [`super::Command::ExpireProducers`].
+/// The first release forgot a partition's least recently active producer beyond this many. Its entries must replay as
+/// they were first applied, so that rule holds until a shard's first [`super::Command::ExpireProducers`].
 const FIRST_RELEASE_PRODUCERS: usize = 1000;
 
-/// Unique, since it grows along a shard's log and there are at most 2⁸ shards. A recovery can take the index back, but
-/// it adds a thousand terms, which count for billions of entries.
+/// Makes a producer id from the log position and the shard, of which there are at most 2⁸. It is unique because it
+/// grows along the log. A recovery can lower the index, but adds 1,000 terms, which outweigh billions of entries.
 pub(super) fn new_id(shard: ShardId, entry: LogPosition) -> ProducerId {
     ProducerId((((entry.term << 24) + entry.index) << 8 | u64::from(shard.0 & 0xff)) as i64)
 }
 
 impl Model {
-    /// The answer to give, if the batch must not be appended.
+    /// Checks a batch's epoch and sequence. Returns the outcome of a duplicate or a refusal, or `None` to append it.
     pub(super) fn check_sequence(
         &self,
         store: &dyn StateStore,

@@ -1,4 +1,4 @@
-//! A batch, and the steps that tasks made from it before it was committed, as one entry.
+//! Applies a batch together with the speculative steps that tasks computed from it before it was committed.
 
 use logmill_log::StorageResult;
 use logmill_types::batch::Batch;
@@ -15,10 +15,10 @@ use crate::store::StateStore;
 pub struct Ride {
     pub partition: PartitionId,
     pub batch: Batch,
-    /// What the tasks were told of the batch.
+    /// The offset and storage time that the tasks assumed for the batch.
     pub offset: Offset,
     pub stored_at: Millis,
-    /// The outcome has a bit for each.
+    /// The speculative steps. `Outcome::Rode` has one bit for each.
     pub steps: Vec<Step>,
 }
 
@@ -27,7 +27,7 @@ impl Ride {
 }
 
 impl Model {
-    /// Where the batch would be appended now, if it is new and could be read at once.
+    /// Returns the offset that the batch would get now, if it is not a duplicate and would be readable at once.
     pub(crate) fn offset_for(
         &self,
         store: &dyn StateStore,

@@ -1,4 +1,4 @@
-//! A task's entries: the start of an epoch, its steps, and the release of rows that it sent.
+//! Applies a task's commands: the start of an epoch, its steps, and the release of rows that it sent.
 
 use logmill_log::StorageResult;
 use logmill_types::step::{StateChange, Step};

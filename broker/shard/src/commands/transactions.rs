@@ -1,5 +1,4 @@
-//! The coordinator of a transactional id. Each decision is one entry here, and the outbox carries it to the
-//! participants.
+//! The transaction coordinator. Each decision is one log entry, and the outbox carries it to the participants.
 //!
 //! The outbox keeps its order, so the next transaction can begin before the last one's markers have arrived.
 
@@ -21,7 +20,7 @@ pub enum TransactionCommand {
         timeout: Millis,
         held: Option<Epoch>,
     },
-    /// Opens a transaction unless one is open, and adds these to it.
+    /// Opens a transaction unless one is open, and adds these participants to it.
     AddPartitionsToTxn {
         epoch: Epoch,
         participants: Vec<(Participant, ShardId)>,
@@ -31,16 +30,16 @@ pub enum TransactionCommand {
         commit: bool,
         renews_epoch: bool,
     },
-    /// Aborts the open transaction if its time is up.
+    /// Aborts the open transaction if it has timed out.
     Expire,
-    /// Aborts what a participant has open for this producer, unless the coordinator has it open too, in any
-    /// epoch: by the time the marker arrived, that could be the one that it ended.
+    /// Aborts a participant's orphaned transaction. It does nothing if the coordinator has one open there for this
+    /// producer, in any epoch, because the marker could end that transaction instead.
     Disown {
         epoch: Epoch,
         participant: Participant,
         shard: ShardId,
     },
-    /// Forgets the id if it has not been used since then.
+    /// Forgets the transactional id if it has no open transaction and has not been used since `idle_since`.
     Forget {
         idle_since: Millis,
     },
@@ -58,11 +57,11 @@ pub enum Phase {
 pub struct Transaction {
     pub id: String,
     pub epoch: Epoch,
-    /// What the same holder had before, in case it never heard of `epoch`.
+    /// The holder's previous epoch, kept in case the holder never received `epoch`.
     previous: Option<Epoch>,
     pub timeout: Millis,
     pub phase: Phase,
-    /// Of the open transaction, or else of the last.
+    /// The participants of the open transaction, or of the last one if none is open.
     pub participants: BTreeMap<Participant, ShardId>,
     pub last_active: Millis,
 }
@@ -231,7 +230,7 @@ impl Apply<'_> {
         }
         if renews_epoch {
             known.previous = Some(known.epoch);
-            // The last number is only for markers, so that every epoch that a producer has can be fenced.
+            // `i16::MAX` is reserved for markers, so that every epoch that a producer holds can be fenced.
             known.epoch = if epoch.number == i16::MAX { self.first_epoch() } else { epoch };
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The state store, as a shard is given it: bytes under ordered keys, durable only through a checkpoint.
+//! The state store interface: an ordered key-value store, which is durable only through a checkpoint.
 
 mod memory;
 mod rocks;

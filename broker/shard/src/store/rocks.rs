@@ -35,7 +35,7 @@ impl RocksStores {
         table.set_block_size(8 << 10);
         table.set_bloom_filter(10.0, false);
         table.set_cache_index_and_filter_blocks(true);
-        // A large table's filter in one piece would not stay in the cache, and be read again for each key.
+        // Partition the filters. A large table's whole filter would be evicted, and then read again for each key.
         table.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
         table.set_partition_filters(true);
         table.set_pin_top_level_index_and_filter(true);
@@ -63,7 +63,7 @@ impl RocksStores {
         options.set_blob_compression_type(DBCompressionType::Lz4);
         options.set_enable_blob_gc(true);
         options.set_blob_gc_age_cutoff(1.0);
-        // It is taken for each file that a compaction reads.
+        // This buffer is allocated for each file that a compaction reads.
         options.set_compaction_readahead_size(256 << 10);
         // Apply runs on the async threads, so it should not stall behind one slow flush.
         options.set_max_write_buffer_number(4);
@@ -80,13 +80,13 @@ impl RocksStores {
         Self { options, cache, write_buffers, flush_bytes }
     }
 
-    /// Has each database keep at most this many files open.
+    /// Limits each database to this many open files.
     pub fn with_open_files(mut self, files: usize) -> Self {
         self.options.set_max_open_files(files.try_into().unwrap_or(i32::MAX));
         self
     }
 
-    /// Evicts blocks at once if the cache holds more. Returns what it holds afterwards.
+    /// Sets the block cache's capacity, and evicts any excess at once. Returns the bytes that it still holds.
     pub fn resize_cache(&self, bytes: usize) -> usize {
         self.cache.clone().set_capacity(bytes);
         self.cache.get_usage()
@@ -102,7 +102,7 @@ impl RocksStores {
     }
 }
 
-/// A failing disk stops the node, while damaged state can be rebuilt from another replica.
+/// Converts a RocksDB error. An I/O error stops the node, while damaged state can be rebuilt from another replica.
 fn fault(dir: &Path, cause: rocksdb::Error) -> StorageError {
     match cause.kind() {
         rocksdb::ErrorKind::IOError => StorageError::io("use the state in", dir, std::io::Error::other(cause)),
@@ -159,7 +159,7 @@ impl StateStore for RocksStore {
             && let Some((key, value)) = cursor.item()
         {
             entries.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-            // Looking for an entry that is not wanted could mean skipping many deleted ones.
+            // Do not advance past the last wanted entry, since that could mean skipping many deleted ones.
             if entries.len() < limit {
                 cursor.next();
             }
@@ -185,12 +185,12 @@ impl StateStore for RocksStore {
     }
 
     fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()> {
-        // Whole files go first, which needs no free space. That would leave their blobs behind, if there are any.
+        // Delete whole files first, which needs no free space. Skip that if there are blobs, which it would orphan.
         if self.checked(self.db.property_int_value("rocksdb.num-blob-files"))? == Some(0) {
             // No key equals `to`, since it is only a prefix.
             self.checked(self.db.delete_file_in_range(from, to))?;
         }
-        // A file that went may have held the mark that deletes the rest.
+        // A deleted file may have held the range tombstone that covers the remaining keys, so write it again.
         self.write(vec![Write::DeleteRange(from.to_vec(), to.to_vec())])?;
         self.db.compact_range(Some(from), Some(to));
         Ok(())

@@ -1,4 +1,4 @@
-//! Decides when a partition is compacted, and how far. A node makes one pass at a time.
+//! Decides when a partition is compacted, and up to which offset. A node runs one compaction pass at a time.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,14 +16,14 @@ use super::Candidate;
 use crate::LogCleaner;
 use crate::clock::stored_since;
 
-/// A pass that is due.
+/// A compaction pass that is due for one partition.
 pub(super) struct Plan {
     pub partition: PartitionId,
-    /// The offsets that no pass has covered, and this one may.
+    /// The offsets that have not been compacted yet, and that this pass may compact.
     pub dirty: Range<Offset>,
-    /// Tombstones before this have been kept for long enough.
+    /// Tombstones before this offset have outlived `delete.retention.ms`, and can be removed.
     pub horizon: Offset,
-    /// What was known of the tombstones, if it is to stand.
+    /// The offset and start time of an earlier pass's tombstone retention period, if that period is still running.
     pub waiting: Option<(Offset, Millis)>,
 }
 
@@ -42,7 +42,7 @@ fn plan(
 ) -> StorageResult<Option<Plan>> {
     let (log, config, compacted) = (&view.partition.log, &topic.config, view.cleaner_state.compacted);
     let clean_end = compacted.until.max(view.cleaner_state.start);
-    // A table would show a deleted row again, from the partition that its key had before.
+    // After partitions are added, a key's old row can be in another partition, and only the tombstone hides it.
     let keeps_tombstones = topic.has_grown && catalog.tables.values().any(|table| table.topic == topic.name);
     let ripe =
         compacted.tombstones.filter(|(_, since)| !keeps_tombstones && *since <= TOMBSTONE_TIME.before(config, now));
@@ -57,7 +57,7 @@ fn plan(
     }
     let spans = log.spans();
     if !is_overdue && !has_dirty_before(SEGMENT_TIME.before(config, now))? {
-        // As in Kafka the newest segment is left, so that a reader who keeps up sees every record.
+        // As in Kafka, the active segment is not compacted, so that a consumer that keeps up sees every record.
         limit = spans.iter().map(|(span, _)| span.start).rfind(|start| *start <= limit).unwrap_or(0);
     }
     let dirty = clean_end..limit.max(clean_end);
@@ -65,7 +65,7 @@ fn plan(
     let is_worthwhile = bytes_in(&spans, dirty.clone()) >= ratio * bytes_in(&spans, 0..dirty.end);
     let is_due =
         ripe.is_some() && clean_end > view.cleaner_state.start || !dirty.is_empty() && (is_overdue || is_worthwhile);
-    // A time in the future is from a wrong clock, and the wait begins again.
+    // A start time in the future came from a wrong clock, so the tombstones' retention period starts again.
     let waiting = compacted.tombstones.filter(|(_, since)| ripe.is_none() && *since <= now + CLOCK_TOLERANCE);
     let horizon = ripe.map_or(0, |(offset, _)| offset);
     Ok(is_due.then_some(Plan { partition: id, dirty, horizon, waiting }))

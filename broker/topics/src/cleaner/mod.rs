@@ -19,11 +19,11 @@ use self::retention::Trim;
 use crate::readers::Readers;
 use crate::{Admission, ClockMonitor, Fetcher, Limits};
 
-/// Looking for work takes about this share of the time, within the two limits.
+/// The pause between rounds is this many times as long as the last search for work took, clamped to `PAUSES`.
 const PAUSE_FACTOR: u32 = 600;
 const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(10));
 
-/// A partition that may have work to be done.
+/// A partition that may need trimming or compaction. Records from `limit` on must not be touched.
 struct Candidate<'a> {
     topic: &'a Topic,
     id: PartitionId,
@@ -37,7 +37,7 @@ pub struct LogCleaner {
     admission: Arc<Admission>,
     fetcher: Arc<Fetcher>,
     clock: Arc<ClockMonitor>,
-    /// The memory for the keys of one compaction.
+    /// The memory account for the key map of one compaction pass.
     memory: Account,
     proposal_bytes: usize,
 }
@@ -62,7 +62,7 @@ impl LogCleaner {
         }
     }
 
-    /// Has `work` done for each shard that this node leads, again and again. It returns how long it spent looking.
+    /// Runs `work` in an endless loop for each shard that this node leads. `work` returns how long its search took.
     async fn make_rounds<F: Future<Output = Result<Duration>>>(&self, what: &str, work: impl Fn(Leadership) -> F) {
         let mut looking = Duration::ZERO;
         loop {
@@ -76,7 +76,7 @@ impl LogCleaner {
         }
     }
 
-    /// Shows `look` the shard's partitions of the topics that are `chosen`, off the async threads.
+    /// Calls `look` on a blocking thread for each of the shard's partitions whose topic satisfies `chosen`.
     async fn look_for_work<T: Send + 'static>(
         &self,
         leadership: &Leadership,
@@ -97,7 +97,7 @@ impl LogCleaner {
                     let Some(view) = shard.partition_view(id) else { continue };
                     let limit = readers.limit(&shard, id, view.partition.bounds().unwrap_or_default());
                     match look(Candidate { topic, id, view, limit }) {
-                        // It was deleted meanwhile, and has lost its files.
+                        // The partition was deleted meanwhile, so its files are gone.
                         Err(_) if shard.partition(id).is_none() => {}
                         work => found.extend(work?),
                     }

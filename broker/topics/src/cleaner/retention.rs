@@ -1,4 +1,4 @@
-//! Deletes a partition's oldest records: by their age, by the partition's size, or because a user asks.
+//! Deletes a partition's oldest records: by age, by partition size, or on a user's request.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use crate::errors::done;
 use crate::readers::Readers;
 use crate::{LogCleaner, fetch};
 
-/// A trim waits until the oldest record is overdue by this share of its retention, so that it is not made for each
-/// batch.
+/// A trim waits until the oldest record is overdue by the retention time divided by this, so that one trim covers many
+/// batches.
 const SLACK_DIVISOR: Millis = 16;
 const MAX_SLACK: Millis = 300_000;
 
@@ -30,7 +30,7 @@ fn has_retention(topic: &Topic) -> bool {
         && [RETENTION_TIME, RETENTION_BYTES].iter().any(|setting| setting.limit(&topic.config).is_some())
 }
 
-/// Without `now`, nothing is deleted for its age.
+/// Returns the new start offset if retention moves it. If `now` is `None`, only the size limit applies.
 fn new_start(
     Candidate { topic, id, view, limit }: Candidate<'_>,
     corrections: &[Millis],
@@ -38,7 +38,7 @@ fn new_start(
 ) -> StorageResult<Option<(PartitionId, Offset)>> {
     let (log, mut start) = (&view.partition.log, view.cleaner_state.start);
     if let Some(kept) = RETENTION_BYTES.limit(&topic.config) {
-        // As in Kafka, whole segments go, and only while the rest still has that size.
+        // As in Kafka, only whole segments are deleted, and only while at least `retention.bytes` remain.
         let spans = log.spans();
         let mut size: u64 = spans.iter().map(|(_, bytes)| bytes).sum();
         for (span, bytes) in spans {

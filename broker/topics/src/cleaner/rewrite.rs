@@ -1,5 +1,5 @@
-//! One pass of compaction. It notes the last offset of each key in the dirty part, and then rewrites the partition from
-//! its start, piece by piece, without the records that those replace. It may stop after any piece.
+//! One compaction pass. It finds the last offset of each key in the dirty range, and then rewrites the partition from
+//! its start, one piece at a time, dropping the superseded records. The pass can safely stop after any piece.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,14 +17,14 @@ use crate::errors::not_ready;
 use crate::readers::Readers;
 use crate::{FetchResult, Isolation, LogCleaner, fetch};
 
-/// A hash table's entry, with its share of the room to grow.
+/// The estimated size of one entry in the key map, including the hash table's spare capacity.
 const BYTES_PER_KEY: usize = 80;
 
-/// A piece has about this share of the memory for writes, and stands for at most this many reads of that size.
+/// A piece holds about `proposal_bytes / PIECES_IN_MEMORY` bytes, from at most `READS_PER_PIECE` reads of that size.
 const PIECES_IN_MEMORY: usize = 64;
 const READS_PER_PIECE: usize = 16;
 
-/// The last offset of each key, by a hash that nobody can make two keys share.
+/// The last offset of each key, indexed by a collision-resistant hash of the key.
 type Latest = HashMap<[u8; 16], Offset>;
 
 fn digest(key: &[u8]) -> [u8; 16] {
@@ -37,7 +37,7 @@ struct Piece {
     batches: Vec<StoredBatch>,
     bytes: usize,
     has_tombstone: bool,
-    /// The last batch that was read, emptied. A piece ends where its last batch does.
+    /// An empty batch that replaces the last batch read if that was dropped, so that the piece still ends there.
     ending: Option<StoredBatch>,
 }
 
@@ -78,7 +78,7 @@ impl LogCleaner {
         self.proposal_bytes / PIECES_IN_MEMORY
     }
 
-    /// The next batches that end by `until`, and where they end. `None` if there is none.
+    /// Reads the next batches that end at or before `until`, with their end offset. Returns `None` if there are none.
     async fn read_whole(
         &self,
         leadership: &Leadership,
@@ -91,7 +91,7 @@ impl LogCleaner {
         Ok(fetched.batches.last().map(|last| last.batch.end_offset()).map(|end| (fetched, end)))
     }
 
-    /// Also returns how far it got before the memory for keys was spent.
+    /// Builds the key map of the dirty range until its memory is used up. Also returns the offset that it reached.
     async fn find_latest(&self, leadership: &Leadership, plan: &Plan) -> Result<(Latest, Offset)> {
         let (mut latest, mut reached) = (Latest::new(), plan.dirty.start);
         let most_keys = self.memory.ceiling() / BYTES_PER_KEY;
@@ -116,7 +116,7 @@ impl LogCleaner {
         Ok((latest, reached))
     }
 
-    /// `planned_by` is the catalog that the plan was made from.
+    /// Runs one compaction pass. `planned_by` is the catalog that `plan` was made from.
     pub(super) async fn make_pass(&self, leadership: &Leadership, planned_by: &Catalog, plan: &Plan) -> Result<()> {
         let mut room = self.memory.reserve(self.memory.ceiling()).await;
         let ((latest, until), id) = (self.find_latest(leadership, plan).await?, plan.partition);
@@ -132,7 +132,7 @@ impl LogCleaner {
             let batches: Vec<_> = piece.batches.into_iter().chain(piece.ending).collect();
             let Some(end) = batches.last().map(|last| last.batch.end_offset()) else { return Ok(()) };
 
-            // A job may have been created since, or a setting changed.
+            // Stop if a topic setting has changed since planning, or a new job still needs these records.
             let (catalog, (topic, _)) = (self.cluster.catalog(), self.cluster.route(id)?);
             let is_as_planned =
                 [planned_by, &catalog].iter().all(|known| known.topics.get(&topic.name) == Some(&topic));

@@ -1,4 +1,4 @@
-//! Reads of a partition, at its shard's leader: batches as they are stored, or only their committed records.
+//! Reads a partition at its shard's leader, either as stored batches or as committed records only.
 
 mod offsets;
 mod stats;
@@ -24,7 +24,7 @@ pub use self::offsets::{FoundOffset, OffsetSpec};
 use self::stats::GetPartitionStats;
 use crate::errors::not_ready;
 
-/// Each read from disk holds a thread and a few open files.
+/// Limits concurrent disk reads, because each one holds a thread and a few open files.
 const READS_AT_ONCE: usize = 16;
 
 /// Reads committed records from whichever node leads their partition.
@@ -61,12 +61,12 @@ pub fn bounds(leadership: &Leadership, id: PartitionId) -> Result<Bounds> {
 pub enum Isolation {
     Uncommitted,
     Committed,
-    /// It reads to the end, and is told which transactions have been aborted so far.
+    /// Reads to the end of the log, and also reports the transactions that have been aborted so far.
     Unaborted,
 }
 
 impl Isolation {
-    /// How far it reads.
+    /// Returns the offset at which a reader with this isolation level stops.
     pub fn end(self, bounds: Bounds) -> Offset {
         if self == Self::Committed { bounds.stable } else { bounds.end }
     }
@@ -76,18 +76,18 @@ impl Isolation {
 pub struct FetchResult {
     pub bounds: Bounds,
     pub batches: Vec<StoredBatch>,
-    /// For a reader of committed records.
+    /// The aborted transactions that overlap `batches`. It is empty for `Isolation::Uncommitted`.
     pub aborted: Vec<Aborted>,
-    /// The size of the first batch, if it was left out for that.
+    /// The size of the first batch, if it was left out because it exceeds `ReadLimit::batch_bytes`.
     pub too_large: Option<usize>,
 }
 
-/// How much one read may take.
+/// The size limits of one read.
 #[derive(Clone, Copy)]
 pub struct ReadLimit {
-    /// The first batch may pass it, so that a reader always gets on.
+    /// The limit on the total size. The first batch may exceed it, so that a reader always makes progress.
     pub max_bytes: usize,
-    /// A larger first batch is not read.
+    /// The hard limit on the first batch. A larger one is not returned.
     pub batch_bytes: usize,
 }
 
@@ -96,12 +96,12 @@ impl FetchResult {
         Self { bounds, batches: Vec::new(), aborted: Vec::new(), too_large: None }
     }
 
-    /// Whether the batch holds nothing for an application.
+    /// Whether the batch is a transaction marker or was aborted, so that an application must not see it.
     pub fn is_void(&self, batch: &Batch) -> bool {
         batch.is_marker() || self.aborted.iter().any(|aborted| aborted.holds(batch))
     }
 
-    /// As [`logmill_engine::Broker::read`] gives them.
+    /// Decompresses the batches and drops markers and aborted records, as [`logmill_engine::Broker::read`] does.
     pub fn into_committed(self, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>> {
         let start = self.bounds.start;
         if from >= start
@@ -144,7 +144,7 @@ impl LeaderRpc for Read {
     async fn answer(self, service: &Fetcher, leadership: &Leadership) -> Result<Self::Answer> {
         let Self { partition: id, from, max_bytes } = self;
         if from >= bounds(leadership, id)?.stable {
-            // Another node may lead by now, and have more.
+            // Confirm leadership before reporting no records, because a newer leader may have more.
             leadership.confirm().await?;
         }
         service.fetch(leadership, id, from, max_bytes, Isolation::Committed).await?.into_committed(from, max_bytes)
@@ -164,7 +164,7 @@ impl Fetcher {
         Self { cold_reads: Semaphore::new(READS_AT_ONCE), cluster }
     }
 
-    /// Runs a read that may wait for the disk off the async threads.
+    /// Runs a read on a blocking thread, because it may wait for the disk.
     pub async fn read_cold<T: Send + 'static>(
         &self,
         leadership: &Leadership,
@@ -173,11 +173,11 @@ impl Fetcher {
     ) -> Result<T> {
         let (found, _turn) = (partition(leadership, id)?, self.cold_reads.acquire().await);
         let outcome = self.cluster.env().blocking(move || read(&found.log)).await;
-        // A partition that was deleted meanwhile has lost its files, and that is no damage.
+        // If the partition was deleted meanwhile, its missing files must not be reported as damage.
         outcome.or_else(|error| partition(leadership, id).and_then(|_| Err(leadership.unreadable(error))))
     }
 
-    /// Whole batches, from the first that ends after `from`: at least one if there is any, and then up to `max_bytes`.
+    /// Reads whole batches up to `max_bytes`, from the first that ends after `from`. The first may exceed the limit.
     pub async fn fetch(
         &self,
         leadership: &Leadership,
@@ -189,7 +189,7 @@ impl Fetcher {
         self.fetch_within(leadership, id, from, ReadLimit { max_bytes, batch_bytes: usize::MAX }, isolation).await
     }
 
-    /// As [`logmill_engine::Broker::read`], unless a batch is too large, as it is stored or decompressed.
+    /// Reads like [`logmill_engine::Broker::read`], but stops at a batch that is too large, stored or decompressed.
     pub async fn read_bounded(
         &self,
         leadership: &Leadership,
@@ -227,7 +227,7 @@ impl Fetcher {
             }
             _ => log.read(from, max_bytes).map(Ok),
         };
-        // Again for as long as trims or compactions come between its parts.
+        // Retry whenever a trim or a compaction changes the partition during the read.
         loop {
             let view = leadership.shard().partition_view(id).ok_or_else(not_ready)?;
             let bounds = view.partition.bounds().ok_or_else(not_ready)?;
@@ -268,7 +268,7 @@ impl Fetcher {
     pub async fn check_offset(&self, id: PartitionId, offset: Offset) -> Result<Bounds> {
         let leadership = self.cluster.leadership_of(id)?;
         if offset > bounds(&leadership, id)?.end {
-            // A consumer that is wrongly told "out of range" skips or repeats records.
+            // Confirm leadership first, because a false "out of range" makes a consumer skip or repeat records.
             leadership.confirm().await?;
         }
         let problem = match bounds(&leadership, id)? {
@@ -282,8 +282,8 @@ impl Fetcher {
             .with_help("`logmill topic show` gives the offsets"))
     }
 
-    /// For a client that decompresses, and skips aborted records, by itself. It fails as [`Fetcher::check_offset`]
-    /// does.
+    /// Reads batches as stored, for a client that decompresses them and skips aborted records itself. It fails in the
+    /// same cases as [`Fetcher::check_offset`].
     pub async fn read_stored(
         &self,
         id: PartitionId,
@@ -297,7 +297,7 @@ impl Fetcher {
         }
         let leadership = self.cluster.leadership_of(id)?;
         let mut fetched = self.fetch_within(&leadership, id, from, limit, isolation).await?;
-        // Some clients never get past a reply that has only the empty batches which a compaction has left.
+        // Read on, because some clients get stuck on a reply that has only the empty batches left by compaction.
         while let Some(end) = fetched.batches.last().map(|last| last.batch.end_offset())
             && end < isolation.end(fetched.bounds)
             && fetched.batches.iter().all(|stored| stored.batch.record_count() == 0)
@@ -307,7 +307,7 @@ impl Fetcher {
         if from < fetched.bounds.start { self.check_offset(id, from).await.and(Ok(fetched)) } else { Ok(fetched) }
     }
 
-    /// What this node's replica of a partition takes on disk, if it has one.
+    /// Returns the size on disk of this node's replica of a partition, if it has one.
     pub fn stored_bytes(&self, shard: ShardId, id: PartitionId) -> Option<u64> {
         Some(self.cluster.group(shard).ok()?.shard()?.partition(id)?.log.size())
     }

@@ -1,4 +1,4 @@
-//! Finds offsets: a partition's bounds, a time, or the end of a leader's records.
+//! Offset lookups: a partition's start or end, a timestamp, or the end of a leader epoch.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub enum OffsetSpec {
     Time(Millis),
     /// The first record that has the greatest timestamp.
     GreatestTime,
-    /// Where the records of later leaders begin, or else the end.
+    /// The first offset of any later leader epoch, or else the end of the partition.
     EndOfEpoch(u32),
 }
 
@@ -51,7 +51,7 @@ impl Fetcher {
         self.ask_partition_leader(partition, FindOffset(partition, time)).await
     }
 
-    /// In the partitions that this node leads, as of all that was acknowledged before the call.
+    /// Looks up offsets in partitions that this node leads. Results reflect all writes acknowledged before the call.
     pub async fn locate(
         &self,
         wanted: Vec<(PartitionId, OffsetSpec)>,
@@ -95,7 +95,7 @@ impl Fetcher {
         }
     }
 
-    /// Shows `visit` each batch that has records for the reader, and the first offset that counts in it.
+    /// Calls `visit` with each visible batch and the partition's start offset, until it returns a value.
     async fn scan<T>(
         &self,
         leadership: &Leadership,
@@ -149,7 +149,7 @@ impl Fetcher {
         if let Some(found) = self.find_time(leadership, id, bound, isolation).await? {
             return Ok(Some(found));
         }
-        // That was the time of a marker, or of a record that is gone.
+        // The log's greatest timestamp belongs to a marker or a deleted record, so scan for the real one.
         let mut greatest = Millis::MIN;
         let note = |batch: &Batch, start| {
             let time = match batch.base_offset() < start {

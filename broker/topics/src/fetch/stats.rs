@@ -1,4 +1,4 @@
-//! What `topic show` reports.
+//! Collects the partition statistics that `logmill topic show` reports.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub(crate) struct PartitionStats {
     id: PartitionId,
     pub bounds: Bounds,
     bytes: u64,
-    /// The job that is furthest behind, with its position.
+    /// The position and name of the job that is furthest behind in this partition.
     holder: Option<(Offset, String)>,
 }
 
@@ -31,17 +31,17 @@ impl LeaderRpc for GetPartitionStats {
         leadership.confirm().await?;
         let Some(first) = self.0.first() else { return Ok(Vec::new()) };
         let readers = Readers::of(&service.cluster.catalog(), &service.cluster.route(*first)?.0);
-        let survey = |id| {
+        let stats_of = |id| {
             let found = fetch::partition(leadership, id).or_else(|error| service.cluster.route(id).and(Err(error)))?;
             let holder = readers.slowest(leadership.shard(), id).map(|(position, job)| (position, job.to_owned()));
             Ok(PartitionStats { id, bounds: fetch::bounds(leadership, id)?, bytes: found.log.size(), holder })
         };
-        self.0.into_iter().map(survey).collect()
+        self.0.into_iter().map(stats_of).collect()
     }
 }
 
 impl Fetcher {
-    /// In order of partition.
+    /// Fetches the statistics of each partition from its leader, and returns them in partition order.
     pub(crate) async fn measure(&self, topic: &Topic) -> Result<Vec<PartitionStats>> {
         let mut shards = BTreeMap::<_, Vec<_>>::new();
         topic.partitions().for_each(|(id, shard)| shards.entry(shard).or_default().push(id));

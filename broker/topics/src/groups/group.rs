@@ -1,5 +1,5 @@
-//! One group's members, and what each of their requests does. It has no I/O: its coordinator saves it, and then
-//! answers.
+//! The state machine of one consumer group. It does no I/O: the group's task saves its state, and only then sends the
+//! queued replies.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,13 +12,13 @@ use tokio::time::Instant;
 
 use super::{GroupState, GroupView};
 
-/// A roster is one log entry.
+/// Limits the size of a group, because its `GroupMetadata` is saved as one log entry.
 const MAX_GROUP_BYTES: usize = 8 << 20;
 
-/// What a member costs beyond its names and its subscriptions.
+/// The estimated memory overhead of a member, beyond its names and its subscriptions.
 const MEMBER_BYTES: usize = 512;
 
-/// What the node's memory for groups allows. Members that are in already go first.
+/// How much growth the node's memory for groups still allows. Existing members have priority over new ones.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Room {
     None,
@@ -32,9 +32,9 @@ pub(super) struct Member {
     pub profile: MemberMetadata,
     pub assignment: Bytes,
     pub heard_at: Instant,
-    /// It is known only from the saved roster. An earlier coordinator may have given its instance a new id.
+    /// The member is known only from saved metadata. An earlier coordinator may have given its instance a new id.
     is_restored: bool,
-    /// While it waits for either answer, its session does not run out.
+    /// The member's pending join and sync replies. Its session does not expire while either is pending.
     pub joining: Option<Reply<JoinResult>>,
     pub syncing: Option<Reply<Assigned>>,
 }
@@ -51,14 +51,14 @@ pub(super) struct Group {
     pub protocol_type: String,
     pub protocol: String,
     pub state: GroupState,
-    /// While it rebalances: the earliest that the stage may end, and when it ends without those who are missing.
+    /// During a rebalance, the earliest end of the current phase, and the deadline for members that are missing.
     pub window: Option<(Instant, Instant)>,
-    /// The first is the leader.
+    /// The first member is the group leader.
     pub members: Vec<Member>,
-    /// The ids that were given out and not yet used, with when each lapses.
+    /// The member ids that were issued but not yet used in a join, each with its expiry time.
     pub named: BTreeMap<String, Instant>,
     pub is_unsaved: bool,
-    /// To be given once the group is saved.
+    /// The replies to send once the group has been saved.
     pub answers: Vec<Box<dyn FnOnce() + Send>>,
 }
 
@@ -105,7 +105,7 @@ impl Group {
         GroupView { state: self.state, group_metadata }
     }
 
-    /// About as much as it takes in memory.
+    /// Estimates the group's size in memory.
     pub fn size(&self) -> usize {
         let members = self.members.iter().map(|member| profile_size(&member.profile) + member.assignment.len());
         members.sum::<usize>() + self.named.len() * MEMBER_BYTES
@@ -119,7 +119,7 @@ impl Group {
         self.members.iter().position(|member| instance.is_some() && member.profile.instance == *instance)
     }
 
-    /// The position of a member that still holds its instance id.
+    /// Returns a member's index. Fails if the member is unknown, or another member has taken its instance id.
     pub fn find(&self, id: &str, instance: &Option<String>) -> Result<usize, ErrorCode> {
         match self.holder_of(instance) {
             Some(holder) if self.members[holder].profile.id != id && !self.members[holder].is_restored => {
@@ -129,7 +129,7 @@ impl Group {
         }
     }
 
-    /// Likewise, for one that is in this generation and need not join again. It counts as heard from.
+    /// Like `find`, but also fails on a stale generation or if the member must rejoin. It renews the member's session.
     pub fn hear(&mut self, by: &Membership, now: Instant) -> Result<usize, ErrorCode> {
         let at = self.find(&by.member, &by.instance)?;
         if by.generation != self.generation {
@@ -139,7 +139,7 @@ impl Group {
         if self.state == GroupState::Joining { Err(ErrorCode::Rebalancing) } else { Ok(at) }
     }
 
-    /// The member that a join stands for, if it has one yet.
+    /// Validates a join, and returns the index of the existing member that it refers to, if any.
     fn check_join(&self, Join { protocol_type, profile, .. }: &Join, room: Room) -> Result<Option<usize>, ErrorCode> {
         let own = match &profile.id {
             id if id.is_empty() || self.named.contains_key(id) => self.holder_of(&profile.instance),
@@ -158,7 +158,7 @@ impl Group {
         if fits { Ok(own) } else { Err(ErrorCode::GroupFull) }
     }
 
-    /// `new_id` is for a member that has none.
+    /// Handles a `JoinGroup` request. `new_id` becomes the member's id if it has none yet.
     pub fn join(&mut self, join: Join, new_id: String, room: Room, now: Instant, reply: Reply<JoinResult>) {
         let own = match self.check_join(&join, room) {
             Ok(own) => own,
@@ -189,13 +189,13 @@ impl Group {
                 let mut joined = self.joined(at);
                 joined.skips_assignment = at == 0 && can_skip_assignment;
                 if at == 0 && !can_skip_assignment {
-                    // If it took itself for the leader, it would assign anew.
+                    // Name the old id as the leader, or the restarted member would compute a new assignment.
                     (joined.leader, joined.subscribers) = (before.id, Vec::new());
                 }
                 self.is_unsaved = true;
                 self.answer(reply, Ok(JoinResult::Joined(joined)));
             }
-            // It has missed the answer to its last join. A leader of a settled group is asking for a rebalance.
+            // The member missed its last join reply. But a rejoin by the leader of a stable group starts a rebalance.
             GroupState::Assigning | GroupState::Stable
                 if !is_successor && is_unchanged && (at > 0 || self.state == GroupState::Assigning) =>
             {
@@ -237,7 +237,7 @@ impl Group {
         }
     }
 
-    /// A static member can be named by its instance alone.
+    /// Removes a member and starts a rebalance. A static member can be identified by its instance id alone.
     pub fn leave(&mut self, by: &Membership, now: Instant) -> Result<(), ErrorCode> {
         if self.named.remove(&by.member).is_some() {
             return Ok(());
@@ -252,7 +252,7 @@ impl Group {
         Ok(())
     }
 
-    /// Refuses the requests that a member is waiting on.
+    /// Fails the member's pending join and sync requests with `code`.
     pub fn dismiss(&mut self, at: usize, code: ErrorCode) {
         let (joining, syncing) = (self.members[at].joining.take(), self.members[at].syncing.take());
         joining.into_iter().for_each(|reply| self.answer(reply, Err(code)));

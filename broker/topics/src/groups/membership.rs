@@ -1,4 +1,4 @@
-//! The calls by which consumers join a group, stay in it and leave it.
+//! The group membership requests: `JoinGroup`, `SyncGroup`, `Heartbeat`, `LeaveGroup` and `DeleteGroup`.
 
 use std::ops::RangeInclusive;
 
@@ -15,10 +15,10 @@ use crate::errors::{check_id, coordinator, done};
 
 const SESSION_TIMEOUTS: RangeInclusive<Millis> = 1000..=3_600_000;
 
-/// Kafka's, in its 32 bits.
+/// The largest timeout that fits the 32-bit field in Kafka's protocol.
 const MAX_REBALANCE_TIMEOUT: Millis = i32::MAX as Millis;
 
-/// Clients offer a few. Choosing one takes time by the square of their number.
+/// Clients offer only a few protocols, and the time to choose one is quadratic in their number.
 const MAX_PROTOCOLS: usize = 32;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -95,7 +95,7 @@ impl LeaderRpc for DeleteGroup {
 }
 
 impl GroupCoordinator {
-    /// Answers once the group's next generation has formed.
+    /// Joins a group, and returns once its next generation has formed.
     pub async fn join_group(&self, mut join: Join) -> Result<JoinResult> {
         let profile = &mut join.profile;
         profile.instance.iter().try_for_each(|instance| check_id(instance))?;
@@ -109,12 +109,12 @@ impl GroupCoordinator {
         self.ask(coordinator(&self.cluster, &join.group)?, JoinGroup(join)).await
     }
 
-    /// Answers once the leader's assignments are saved.
+    /// Returns the member's assignment, once the group leader's assignments have been saved.
     pub async fn sync_group(&self, sync: Sync) -> Result<Assigned> {
         self.ask(coordinator(&self.cluster, &sync.by.group)?, SyncGroup(sync)).await
     }
 
-    /// Fails if the member must join again.
+    /// Renews the member's session. Fails if the member must join again.
     pub async fn heartbeat(&self, by: Membership) -> Result<()> {
         self.ask(coordinator(&self.cluster, &by.group)?, Heartbeat(by)).await
     }
@@ -123,7 +123,7 @@ impl GroupCoordinator {
         self.ask(coordinator(&self.cluster, &by.group)?, LeaveGroup(by)).await
     }
 
-    /// With its offsets.
+    /// Deletes a group and its committed offsets. Fails if the group has members.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
         self.describe_group(group).await?.ok_or_else(|| no_such_group(group))?;
         self.ask(coordinator(&self.cluster, group)?, DeleteGroup(group.to_owned())).await

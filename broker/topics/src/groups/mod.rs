@@ -1,7 +1,7 @@
-//! Consumer groups, at the leader of each group's shard.
+//! The consumer group coordinator, which runs at the leader of each group's shard.
 //!
-//! Membership lives in the leader's memory, and each settled generation is saved to the shard. A new leader goes on
-//! from that, so a failover costs no rebalance.
+//! Membership is kept in the leader's memory, and each stable generation is saved to the shard. A new leader resumes
+//! from the saved generation, so a failover causes no rebalance.
 
 mod group;
 mod membership;
@@ -29,7 +29,7 @@ pub struct GroupCoordinator {
     transactions: Arc<dyn Transactions>,
     reader: Arc<dyn PartitionReader>,
     tasks: Arc<GroupTasks>,
-    /// The memory for the members of all groups.
+    /// The memory limit for the members of all groups together.
     member_bytes: usize,
     queue_bytes: u64,
 }

@@ -1,4 +1,4 @@
-//! A group's offsets: committed alone, inside a transaction, or in one entry with the records that were made from them.
+//! Commits a group's offsets: alone, in a transaction, or in one log entry with the output records that they cover.
 
 use std::collections::BTreeSet;
 
@@ -22,7 +22,7 @@ impl LeaderRpc for FetchOffsets {
     type Answer = GroupOffsets;
 
     async fn answer(self, _: &GroupCoordinator, leadership: &Leadership) -> Result<GroupOffsets> {
-        // A consumer that is given an old offset, or none, repeats or skips records.
+        // Confirm leadership first, because a stale or missing offset makes a consumer repeat or skip records.
         leadership.confirm().await?;
         leadership.shard().group_offsets(&self.0).map_err(|error| leadership.unreadable(error))
     }
@@ -45,7 +45,7 @@ impl LeaderRpc for CommitOffsets {
             });
             checking.await?;
         }
-        if let CommitScope::Transaction { writer, enlists: true } = scope {
+        if let CommitScope::Transaction { writer, adds_group: true } = scope {
             service.transactions.add_missing_to_transaction(writer, vec![Participant::Group(by.group.clone())]).await?;
         }
         if !receivers.is_empty() {
@@ -95,7 +95,7 @@ impl GroupCoordinator {
                 .await,
             writer,
         ) {
-            // A group does not remember whose transaction it has been told to abort.
+            // The group does not remember aborted transactions, so ask the coordinator if the producer was fenced.
             (Err(error), Some(writer)) if error.code() == Some(ErrorCode::NoTransaction) => {
                 let holds_id =
                     self.transactions.transaction(&writer.id).await?.is_some_and(|known| known.epoch == writer.epoch);
@@ -105,10 +105,10 @@ impl GroupCoordinator {
         }
     }
 
-    /// Checks the batches that go along, and returns the shard of each.
+    /// Validates the batches that are committed with the offsets, and returns the shard of each.
     async fn accept_records(&self, Commit { offsets, scope, .. }: &mut Commit) -> Result<Vec<ShardId>> {
         let CommitScope::Records { previous, batches } = scope else { return Ok(Vec::new()) };
-        // Otherwise a retry could not be told from the first try.
+        // At least one offset must move, or a retry could not be told apart from the first attempt.
         if previous.len() != offsets.len()
             || previous.iter().zip(&*offsets).all(|(old, (_, new))| *old == Some(new.offset))
         {
@@ -126,7 +126,7 @@ impl GroupCoordinator {
         Ok(shards)
     }
 
-    /// Sets the offsets of a group that has no members, and may be new.
+    /// Sets the offsets of a group, creating the group if necessary. Fails if it has members.
     pub async fn reset_group(&self, group: &str, offsets: Vec<(PartitionId, Offset)>) -> Result<()> {
         let offsets = offsets.into_iter().map(|(partition, offset)| (partition, GroupOffset::at(offset))).collect();
         let committed =

@@ -1,4 +1,4 @@
-//! How a group gets from one generation to the next: all members join again, and then the leader assigns.
+//! The rebalance protocol: all members join again, and then the group leader assigns the partitions.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::GroupState;
 use super::group::{Group, Member, millis};
 
-/// Lets members that start together share the first generation.
+/// The delay before an empty group's first rebalance, so that members that start together share one generation.
 const GATHERING_TIME: Duration = Duration::from_millis(100);
 
 impl Member {
@@ -44,14 +44,14 @@ impl Group {
         }
     }
 
-    /// Does what is due. Returns when to call again, or `None` if the group has nobody left.
+    /// Expires members and ends phases that are due. Returns the next deadline, or `None` if the group is empty.
     pub fn advance(&mut self, now: Instant) -> Option<Instant> {
         self.named.retain(|_, lapses_at| *lapses_at > now);
         let (state, is_over) = (self.state, self.window.is_some_and(|(_, deadline)| deadline <= now));
         let count = self.members.len();
         self.members.retain(|member| {
             let is_missing = match state {
-                // A static member keeps its place for as long as its session lasts.
+                // A static member stays in the group until its session expires, even if it does not rejoin.
                 GroupState::Joining => member.joining.is_none() && member.profile.instance.is_none(),
                 _ => member.syncing.is_none(),
             };
@@ -89,7 +89,7 @@ impl Group {
         }
     }
 
-    /// Of those that all members know, the one that most like best.
+    /// Chooses, among the protocols that all members support, the one that the most members prefer.
     fn choose_protocol(&self) -> Option<String> {
         let mut votes: Vec<_> = self.members.first()?.profile.protocols.iter().map(|(name, _)| (name, 0)).collect();
         votes.retain(|(name, _)| self.members.iter().all(|member| member.profile.subscription(name).is_some()));
@@ -123,13 +123,13 @@ impl Group {
         Assigned { protocol_type, protocol, assignment: self.members[at].assignment.clone() }
     }
 
-    /// Takes the leader's assignments.
+    /// Stores the group leader's assignments, makes the group stable, and answers the pending sync requests.
     pub fn settle(&mut self, mut assignments: BTreeMap<String, Bytes>, now: Instant) {
         self.enter(GroupState::Stable, now);
         self.is_unsaved = true;
         for at in 0..self.members.len() {
             let member = &mut self.members[at];
-            // A copy, since a slice would keep the whole request in memory.
+            // Copy the bytes, because a slice would keep the whole request in memory.
             member.assignment = Bytes::copy_from_slice(&assignments.remove(&member.profile.id).unwrap_or_default());
             if let Some(reply) = member.syncing.take() {
                 member.heard_at = now;

@@ -1,4 +1,4 @@
-//! What operators are shown of groups.
+//! Lists and describes consumer groups for operators.
 
 use std::collections::BTreeMap;
 
@@ -15,9 +15,9 @@ use crate::errors::coordinator;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GroupState {
     Empty,
-    /// It waits for its members to join the next generation.
+    /// The group is waiting for its members to join. Kafka calls this `PreparingRebalance`.
     Joining,
-    /// It waits for its leader's assignments.
+    /// The group is waiting for its leader's assignments. Kafka calls this `CompletingRebalance`.
     Assigning,
     Stable,
 }
@@ -94,19 +94,19 @@ impl GroupCoordinator {
         self.in_group(leadership, name, |group, _, reply| group.answer(reply, Ok(group.view()))).await
     }
 
-    /// `None` if there is no such group.
+    /// Returns a group's state and members, or `None` if the group does not exist.
     pub async fn describe_group(&self, name: &str) -> Result<Option<GroupView>> {
         self.ask(coordinator(&self.cluster, name)?, DescribeGroup(name.to_owned())).await
     }
 
-    /// Those that these shards coordinate, in order of name.
+    /// Lists the groups that these shards coordinate, sorted by name.
     pub async fn groups(&self, shards: Vec<ShardId>) -> Result<Vec<GroupSummary>> {
         let mut groups = self.ask_each(shards, ListGroups).await?;
         groups.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(groups)
     }
 
-    /// With the lag of each partition.
+    /// Describes a group, including the committed offset and the lag of each partition.
     pub async fn group_info(&self, name: &str) -> Result<GroupInfo> {
         let GroupView { state, group_metadata } =
             self.describe_group(name).await?.ok_or_else(|| no_such_group(name))?;

@@ -1,4 +1,4 @@
-//! Each group that has members has a task of its own, which takes its requests one at a time and keeps its timers.
+//! Runs one async task for each group that has members. The task handles its requests in order, and runs its timers.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,12 +18,12 @@ use crate::errors::done;
 
 type Request = Box<dyn FnOnce(&mut Group, Instant) + Send>;
 
-/// A group, in the term in which this node leads its shard.
+/// A group's name, and the Raft term in which this node leads its shard.
 type Key = (String, u64);
 
 #[derive(Default)]
 pub(crate) struct GroupTasks {
-    /// A queue is as long as its group has callers, each of whom waits for an answer.
+    /// The request queue of each task. It needs no bound, because each caller waits for its reply.
     running: Mutex<BTreeMap<Key, mpsc::UnboundedSender<Request>>>,
     bytes: AtomicUsize,
 }
@@ -56,7 +56,7 @@ impl GroupTask {
             let request = match due {
                 Some(due) => timeout_at(due, self.requests.recv()).await.ok().flatten(),
                 None => {
-                    // Requests are sent under this lock, so none is left behind.
+                    // Requests are sent under this lock, so none can be lost while the task exits.
                     let mut running = self.all.running.lock();
                     let Ok(request) = self.requests.try_recv() else {
                         running.remove(&self.key);
@@ -94,7 +94,7 @@ impl GroupCoordinator {
         }
     }
 
-    /// Has the group's task run `request`, and waits until that or a later one answers.
+    /// Runs `request` in the group's task, and waits for the reply, which a later request may trigger.
     pub(super) async fn in_group<T: Send + 'static>(
         &self,
         leadership: &Leadership,
@@ -121,7 +121,7 @@ impl GroupCoordinator {
         }
     }
 
-    /// Starts the timers of the members that an earlier leader had, who may never be heard from again.
+    /// Starts a task for each saved group with members, so that members that never reconnect still time out.
     pub(crate) async fn take_over_groups(self: Arc<Self>, leadership: Leadership) -> Result<()> {
         let shard = leadership.shard().clone();
         let list = move || {

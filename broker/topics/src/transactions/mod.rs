@@ -1,5 +1,5 @@
-//! Transactions for outside clients. Each call answers once its messages have reached the participants, so a producer
-//! can write as soon as it has enlisted, and reads its own commit.
+//! The transaction coordinator. Each call returns once its messages have reached the participants, so a producer can
+//! write to a partition as soon as it has added it to the transaction, and can read its own commit.
 
 mod timeouts;
 
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::errors::{coordinator, unexpected};
 use crate::{Admission, outbox};
 
-/// The answer is the epoch that the id has afterwards.
+/// Runs a command on a transactional id at its coordinator. The reply is the id's epoch after the command.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Coordinate(String, TransactionCommand);
 
@@ -28,7 +28,7 @@ impl LeaderRpc for Coordinate {
 
     async fn answer(self, service: &TransactionCoordinator, leadership: &Leadership) -> Result<Epoch> {
         let Self(id, command) = self;
-        let enlisted = match &command {
+        let added = match &command {
             TransactionCommand::AddPartitionsToTxn { participants, .. } => {
                 Some(participants.iter().map(|(_, shard)| *shard).collect())
             }
@@ -38,7 +38,7 @@ impl LeaderRpc for Coordinate {
             Outcome::Epoch(epoch) => epoch,
             other => return Err(unexpected(other)),
         };
-        let receivers = match enlisted {
+        let receivers = match added {
             Some(receivers) => receivers,
             None => {
                 let ended = leadership.shard().transaction(&id).map_err(|error| leadership.unreadable(error))?;
@@ -53,7 +53,7 @@ impl LeaderRpc for Coordinate {
 pub(crate) enum ListTransactions {
     Named(String),
     Open,
-    /// Without their participants.
+    /// Lists every transactional id, without its participants.
     All,
 }
 
@@ -108,7 +108,7 @@ impl TransactionCoordinator {
         }
     }
 
-    /// Opens a transaction unless the writer has one open, and lets it write to these.
+    /// Adds participants to the writer's transaction, and opens a transaction first if none is open.
     pub async fn add_to_transaction(
         &self,
         Writer { id, epoch }: &Writer,
@@ -121,18 +121,18 @@ impl TransactionCoordinator {
         self.ask(coordinator(&self.cluster, id)?, Coordinate(id.clone(), add_to_transaction)).await.map(drop)
     }
 
-    /// Returns the epoch to go on with. To repeat a decision is harmless.
+    /// Commits or aborts a transaction, and returns the epoch to use next. Repeating the same request is harmless.
     pub async fn end_transaction(&self, EndTxn { writer, commit, renews_epoch }: EndTxn) -> Result<Epoch> {
         let decide = TransactionCommand::EndTxn { epoch: writer.epoch, commit, renews_epoch };
         self.ask(coordinator(&self.cluster, &writer.id)?, Coordinate(writer.id.clone(), decide)).await
     }
 
-    /// Every id that these shards coordinate, without its participants.
+    /// Lists every transactional id that these shards coordinate, without its participants.
     pub async fn transactions(&self, shards: Vec<ShardId>) -> Result<Vec<Transaction>> {
         self.ask_each(shards, ListTransactions::All).await
     }
 
-    /// Oldest first.
+    /// Lists the open transactions of all shards, oldest first.
     pub async fn open_transactions(&self) -> Result<Vec<TransactionInfo>> {
         let (open, known) =
             (self.ask_each(self.cluster.all_shards(), ListTransactions::Open).await?, self.cluster.catalog_state());
@@ -157,7 +157,7 @@ impl TransactionCoordinator {
     }
 }
 
-/// What a commit of offsets needs from the transaction that it is part of.
+/// The calls to the transaction coordinator that a transactional offset commit needs.
 #[async_trait]
 pub trait Transactions: Send + Sync {
     /// Adds participants to the writer's transaction, except those that this node knows to be in it.

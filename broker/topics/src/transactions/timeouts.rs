@@ -15,7 +15,7 @@ use crate::TransactionCoordinator;
 
 const TICK: Duration = Duration::from_millis(500);
 
-/// By then a marker has come, unless the coordinator is down or has lost the transaction.
+/// A transaction this far overdue should have its marker, unless the coordinator is down or has lost it.
 const ORPHANED_AFTER: Millis = 5000;
 
 async fn repeat<F: Future<Output = Result<()>>>(pause: Duration, work: impl Fn() -> F) -> Result<()> {
@@ -40,7 +40,7 @@ impl TransactionCoordinator {
         Ok(())
     }
 
-    /// A coordinator that has lost entries in a recovery would otherwise never send their markers.
+    /// Reports overdue transactions to their coordinators. One that lost them in a recovery would never send markers.
     async fn report_orphans(&self, leadership: &Leadership) -> Result<()> {
         let report = |OngoingTransaction { participant, writer, .. }| {
             let disown =
@@ -48,7 +48,7 @@ impl TransactionCoordinator {
             self.cluster.ask(self.cluster.coordinator(&writer.id), Propose(Command::Transaction(writer.id, disown)))
         };
         let orphans = leadership.shard().overdue_ongoing_transactions(self.cluster.stamp() - ORPHANED_AFTER);
-        // Those that fail are still here at the next tick.
+        // Errors are ignored, because a failed report is repeated at the next tick.
         join_all(orphans.into_iter().map(report).collect::<Vec<_>>()).await;
         Ok(())
     }

@@ -40,19 +40,19 @@ pub use self::stream::{Closed, Grouped, Stream, Ungrouped};
 pub use self::windows::{Window, Windowed};
 use crate::{Context, Input, Processor, Result, Setup, Timer, Value};
 
-/// The rest of a stream, from some point on.
+/// The downstream steps of a stream, as one function.
 type Sink<T> = Arc<dyn Fn(T, &mut Context) -> Result<()> + Send + Sync>;
 
-/// Takes what a stream's `key_by` has forwarded.
+/// Receives the items that a stream's `key_by` has forwarded.
 type Receiver = Box<dyn Fn(&[u8], &mut Context) -> Result<()> + Send>;
 
-/// A decoded record, on its way into its stream.
+/// A decoded record, bound to the steps that will process it.
 #[doc(hidden)]
 pub struct Work(Box<Action>);
 
 type Action = dyn FnOnce(&mut Context) -> Result<()>;
 
-/// Says what a [`Fluent`] processor does.
+/// Defines what a [`Fluent`] processor does.
 pub trait Topology: 'static {
     /// Declares the tables and the streams. Each stream ends in [`Stream::emit`] or [`Stream::emit_to`].
     fn build(builder: &mut Builder) -> Result<()>;
@@ -60,12 +60,12 @@ pub trait Topology: 'static {
 
 #[derive(Default)]
 struct Handlers {
-    /// By the position of the stream's input.
+    /// Each receiver with the index of its stream's input.
     receivers: Vec<(usize, Receiver)>,
     timers: Vec<Sink<i64>>,
 }
 
-/// Is given to [`Topology::build`].
+/// Collects the tables and streams that [`Topology::build`] declares.
 pub struct Builder<'a> {
     setup: &'a mut Setup<Work>,
     handlers: Handlers,
@@ -75,7 +75,7 @@ pub struct Builder<'a> {
 pub struct Table<R>(Value<R>);
 
 impl<'a> Builder<'a> {
-    /// As [`Setup::config`].
+    /// Reads a setting, as [`Setup::config`] does.
     pub fn config<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>> {
         self.setup.config(name)
     }

@@ -1,4 +1,4 @@
-//! The steps of a stream. Nothing is declared until the last, which hands each earlier one the rest of the stream.
+//! The steps of a stream. Nothing is declared until the last step, which connects each earlier one to those after it.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -20,13 +20,13 @@ pub struct Closed;
 #[derive(Default)]
 pub(super) struct Needs {
     pub event_time: bool,
-    /// From an event time, the watermark from which its record is late.
+    /// Maps an event time to the watermark at which its record becomes late.
     pub late_at: Option<Box<dyn Fn(i64) -> i64 + Send>>,
 }
 
 type Connect<T> = Box<dyn FnOnce(&mut Builder, Sink<T>, Needs) -> Result<()>>;
 
-/// Items of type `T`. `S` says which steps may follow.
+/// A stream of items of type `T`. `S` determines which steps may follow.
 #[must_use = "a stream does nothing until it ends in `emit` or `emit_to`"]
 pub struct Stream<'b, 'a, T, S> {
     pub(super) builder: &'b mut Builder<'a>,
@@ -51,12 +51,12 @@ impl<'b, 'a, T: 'static, S> Stream<'b, 'a, T, S> {
         self.flat_map(move |item| keep(&item).then_some(item))
     }
 
-    /// Makes one item of each.
+    /// Transforms each item.
     pub fn map<U: 'static>(self, change: impl Fn(T) -> U + Send + Sync + 'static) -> Stream<'b, 'a, U, S> {
         self.then(move |item, context, rest| rest(change(item), context))
     }
 
-    /// Likewise, with the key.
+    /// Transforms each item, with access to its key.
     pub fn map_with_key<U: 'static>(
         self,
         change: impl Fn(&str, T) -> U + Send + Sync + 'static,
@@ -64,7 +64,7 @@ impl<'b, 'a, T: 'static, S> Stream<'b, 'a, T, S> {
         self.then(move |item, context, rest| rest(change(context.key(), item), context))
     }
 
-    /// Makes any number of items of each.
+    /// Turns each item into any number of items.
     pub fn flat_map<I: IntoIterator<Item: 'static>>(
         self,
         expand: impl Fn(T) -> I + Send + Sync + 'static,
@@ -74,12 +74,12 @@ impl<'b, 'a, T: 'static, S> Stream<'b, 'a, T, S> {
 }
 
 impl<T: Serialize + 'static, S> Stream<'_, '_, T, S> {
-    /// Writes each item to the job's output, under its key, or else its record's.
+    /// Writes each item to the job's output, under its key, or under its record's key if it has none.
     pub fn emit(self) -> Result<()> {
         (self.connect)(self.builder, Arc::new(|item, context| context.emit(&item)), Needs::default())
     }
 
-    /// Likewise, to a side output.
+    /// Like `emit`, but writes to a side output.
     pub fn emit_to(self, side_output: &str) -> Result<()> {
         let output = self.builder.setup.side_output(side_output);
         (self.connect)(self.builder, Arc::new(move |item, context| output.emit(context, &item)), Needs::default())
@@ -111,7 +111,7 @@ impl<'b, 'a, T: Serialize + DeserializeOwned + 'static> Stream<'b, 'a, T, Ungrou
         self.regroup(move |item, context| context.forward(&key(&item).to_string(), &item))
     }
 
-    /// Likewise, by the key of the item's record.
+    /// Like `key_by`, but uses the key of the item's record.
     pub fn key_by_record(self) -> Stream<'b, 'a, T, Grouped> {
         self.regroup(|item, context| {
             context.forward(str::from_utf8(context.record_key().ok_or("the record has no key")?)?, &item)
@@ -133,7 +133,7 @@ impl<'b, 'a, T: Serialize + DeserializeOwned + 'static> Stream<'b, 'a, T, Ungrou
 }
 
 impl<'b, 'a, T: 'static> Stream<'b, 'a, T, Grouped> {
-    /// Adds each item to its key's total, which is the state `name`, and passes the new total on.
+    /// Adds each item to its key's total, which is kept in the state `name`, and emits the new total downstream.
     pub fn aggregate<A: Default + Serialize + DeserializeOwned + 'static>(
         self,
         name: &str,
@@ -156,7 +156,7 @@ impl<'b, 'a, T: 'static> Stream<'b, 'a, T, Grouped> {
         self.then(move |item, context, rest| rest((item, rows.get(context)?), context))
     }
 
-    /// Likewise, and drops the items that have no row.
+    /// Like `left_join`, but drops the items that have no row.
     pub fn join<R: Serialize + DeserializeOwned + 'static>(self, table: &Table<R>) -> Stream<'b, 'a, (T, R), Grouped> {
         self.left_join(table).flat_map(|(item, row)| Some((item, row?)))
     }

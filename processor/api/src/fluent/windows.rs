@@ -1,4 +1,4 @@
-//! Windows of event time, under the same rules as SQL's.
+//! Event-time windows, which follow the same rules as SQL's.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ struct Hopping {
 }
 
 impl Window {
-    /// Windows that follow each other.
+    /// Tumbling windows of a fixed size, which do not overlap.
     pub fn tumble(size: Duration) -> Self {
         Self::hop(size, size)
     }
@@ -45,7 +45,7 @@ impl Window {
         Self(WindowKind::Session { gap: millis(gap) })
     }
 
-    /// For so long after its end, a tumbling or hopping window takes more items, and its result is written again.
+    /// Lets a tumbling or hopping window accept items for this long after its end. Its result is then written again.
     pub fn grace(mut self, grace: Duration) -> Self {
         if let WindowKind::Hopping(hopping) = &mut self.0 {
             hopping.grace = millis(grace);
@@ -73,13 +73,13 @@ fn time_of(context: &Context) -> Result<i64> {
     Ok(context.event_time().ok_or("the item has no event time")?.0)
 }
 
-/// Fires when the watermark reaches `time`.
+/// Returns a timer that fires when the watermark reaches `time`.
 fn on_reaching(time: i64) -> Timer {
     Timer::EventTime(Timestamp(time.saturating_sub(1)))
 }
 
 impl<'b, 'a, T: Clone + Serialize + DeserializeOwned + 'static> Stream<'b, 'a, T, Grouped> {
-    /// Adds each item to the totals of its windows, which are the state `name`, and passes each on at its end.
+    /// Adds each item to its windows' totals, kept in the state `name`, and emits each total when its window ends.
     pub fn window<A: Default + Serialize + DeserializeOwned + 'static>(
         self,
         name: &str,
@@ -102,7 +102,7 @@ impl<'b, 'a, T: Clone + Serialize + DeserializeOwned + 'static> Stream<'b, 'a, T
 }
 
 impl Hopping {
-    /// Of the windows that hold `time`, latest first.
+    /// The start times of the windows that contain `time`, latest first.
     fn starts(self, time: i64) -> impl Iterator<Item = i64> {
         let latest = time.saturating_sub(time.rem_euclid(self.slide));
         std::iter::successors(Some(latest), move |start| start.checked_sub(self.slide))
@@ -122,7 +122,7 @@ impl Hopping {
         add: impl Fn(&mut A, T) + Send + Sync + 'static,
         rest: Sink<Windowed<A>>,
     ) -> Sink<T> {
-        // By start, each with whether it has changed since it was last passed on.
+        // The totals by window start, each with whether it has changed since it was last emitted.
         let totals = builder.setup.map::<i64, (A, bool)>(name, None);
         builder.handlers.timers.push(Arc::new(move |time, context| {
             let end = time.saturating_add(1);
@@ -150,7 +150,7 @@ impl Hopping {
     }
 }
 
-/// A session holds its items, so totals need no merging when an item joins two sessions.
+/// Builds session windows. A session stores its items, so no totals need merging when an item joins two sessions.
 fn sessions<T: Serialize + DeserializeOwned + 'static, A: Default + 'static>(
     builder: &mut Builder,
     name: &str,
@@ -183,7 +183,7 @@ fn sessions<T: Serialize + DeserializeOwned + 'static, A: Default + 'static>(
         let merged = touching.fold(own, |one, other| (one.0.min(other.0), one.1.max(other.1)));
         open.push(merged);
         spans.set(context, &open)?;
-        // The timers of the sessions that it took in find nothing to close.
+        // The timers of merged sessions stay set, but find nothing to close when they fire.
         context.set_timer(Timer::EventTime(Timestamp(merged.1)));
         held.push(context, &(time, item))
     })

@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Written;
-use crate::interface::rules::Standing;
+use crate::interface::rules::EventScope;
 use crate::interface::{Description, END_OF_TIME, Event, Host, Kind, NO_TIME, Role, StateDescription, put_field};
 
 /// 2025-01-01T00:00:00Z.
 const START: i64 = 1_735_689_600_000;
 
-/// A key, a state and an entry.
+/// The address of a state entry: its key, the index of the state, and the entry.
 type Place = (Vec<u8>, u32, Vec<u8>);
 
-/// All that a failure undoes.
+/// Everything that is rolled back when an event fails.
 #[derive(Clone, Default)]
 pub(super) struct Data {
-    /// Each value with when it expires.
+    /// Each value with its expiry time.
     state: BTreeMap<Place, (Vec<u8>, i64)>,
-    /// Whether it goes by the clock, its time and its key.
+    /// Each timer as whether it is a processing-time timer, its time and its key.
     timers: BTreeSet<(bool, i64, Vec<u8>)>,
     queued: VecDeque<Vec<u8>>,
     pub written: Vec<(u32, Written)>,
@@ -33,7 +33,7 @@ pub(super) struct Partition {
 #[derive(Default)]
 struct Open {
     event: Vec<u8>,
-    standing: Standing,
+    scope: EventScope,
     key: Vec<u8>,
     time: i64,
     before: Data,
@@ -44,7 +44,7 @@ pub(super) struct MemoryHost {
     pub description: Description,
     pub data: Data,
     pub partitions: BTreeMap<usize, Partition>,
-    /// The least watermark of every partition.
+    /// A lower bound on every partition's watermark.
     pub floor: i64,
     pub now: i64,
     pub late: u64,
@@ -99,11 +99,11 @@ impl MemoryHost {
         verdict.inspect_err(|reason| self.fail(reason)).is_ok()
     }
 
-    /// The key that the state is kept under, if the event may use it.
+    /// Returns the key that the state is stored under and its declaration, if the event may use that state.
     fn reach(&mut self, state: u32, changes_it: bool) -> Option<(Vec<u8>, StateDescription)> {
         let state = self.description.state[state as usize].clone();
         let key = if state.kind.is_keyed() { self.open.key.clone() } else { Vec::new() };
-        self.allows(self.open.standing.may_use(state.kind, changes_it)).then_some((key, state))
+        self.allows(self.open.scope.may_use(state.kind, changes_it)).then_some((key, state))
     }
 }
 
@@ -124,7 +124,7 @@ impl Host for MemoryHost {
         let input = self.description.inputs.get(event.input as usize).filter(|_| event.kind == Kind::Record);
         let role = input.map_or(Role::Stream, |input| input.role);
         self.open = Open {
-            standing: Standing { kind: event.kind, role, has_key: event.key.is_some() },
+            scope: EventScope { kind: event.kind, role, has_key: event.key.is_some() },
             key: event.key.unwrap_or_default().to_vec(),
             time: event.time,
             before: self.data.clone(),
@@ -148,7 +148,7 @@ impl Host for MemoryHost {
                 return false;
             }
         }
-        (self.open.standing.has_key, self.open.time) = (key.is_some(), time);
+        (self.open.scope.has_key, self.open.time) = (key.is_some(), time);
         self.open.key = key.unwrap_or_default().to_vec();
         true
     }
@@ -189,10 +189,10 @@ impl Host for MemoryHost {
 
     fn timer(&mut self, by_clock: bool, time: i64, is_set: bool) {
         let timer = (by_clock, time, self.open.key.clone());
-        if !self.allows(self.open.standing.may_set_timer(by_clock, &self.description)) {
+        if !self.allows(self.open.scope.may_set_timer(by_clock, &self.description)) {
         } else if !is_set {
             self.data.timers.remove(&timer);
-        } else if !(self.open.standing.is_timer() && self.watermark() == END_OF_TIME) {
+        } else if !(self.open.scope.is_timer() && self.watermark() == END_OF_TIME) {
             self.data.timers.insert(timer);
         }
     }
@@ -203,7 +203,7 @@ impl Host for MemoryHost {
     }
 
     fn forward(&mut self, key: &[u8], value: &[u8]) {
-        if self.allows(self.open.standing.may_forward()) {
+        if self.allows(self.open.scope.may_forward()) {
             let (bytes, time) = (self.open.event.clone(), self.open.time);
             let record = Event::decode(&mut &bytes[..]).expect("it was encoded here");
             self.queue(Event { kind: Kind::Forwarded, time, key: Some(key), value: Some(value), ..record });

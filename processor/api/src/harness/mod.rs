@@ -17,13 +17,13 @@ use crate::{Processor, Result, Timestamp};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Written {
-    /// Its key, as text.
+    /// The record's key, as text.
     pub key: Option<String>,
-    /// `None` deletes the key.
+    /// The record's value, or `None` for a tombstone.
     pub value: Option<Vec<u8>>,
 }
 
-/// A processor with its state, and a clock that moves only when it is told to. It starts at 2025-01-01T00:00:00Z.
+/// Runs a processor with in-memory state. Its clock starts at 2025-01-01T00:00:00Z and moves only when told to.
 ///
 /// A call that would reject a record returns the reason as its error, with the record's effects undone.
 pub struct Harness<P: Processor> {
@@ -32,7 +32,7 @@ pub struct Harness<P: Processor> {
 }
 
 impl<P: Processor> Harness<P> {
-    /// Opens the processor, with what `--config` would give it.
+    /// Opens the processor with these settings, as `--config` would pass them.
     pub fn new(config: &[(&str, &str)]) -> Result<Self> {
         let mut harness = Self { guest: Running::default(), host: MemoryHost::default() };
         let config = serde_json::to_vec(&BTreeMap::from_iter(config.iter().copied()))?;
@@ -50,12 +50,12 @@ impl<P: Processor> Harness<P> {
         std::mem::take(&mut self.host.failures).into_iter().next().map_or(Ok(()), |reason| Err(reason.into()))
     }
 
-    /// Gives an input a record with a value of JSON, and fires the timers that its watermark passes.
+    /// Sends a record with a JSON value to an input, and fires the timers that the new watermark passes.
     pub fn feed(&mut self, input: &str, key: Option<&str>, value: &impl Serialize) -> Result<()> {
         self.feed_bytes(input, key.map(str::as_bytes), Some(&serde_json::to_vec(value)?))
     }
 
-    /// Likewise, any record.
+    /// Like `feed`, but takes the key and the value as raw bytes.
     pub fn feed_bytes(&mut self, input: &str, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<()> {
         let at = self.host.description.inputs.iter().position(|known| known.name == input);
         let at = at.ok_or_else(|| format!("the processor has no input `{input}`"))?;
@@ -73,7 +73,7 @@ impl<P: Processor> Harness<P> {
         self.settle()
     }
 
-    /// Moves the clock, which fires processing-time timers and ends TTLs.
+    /// Advances the clock, which fires processing-time timers and expires state with a TTL.
     pub fn advance_clock(&mut self, by: Duration) -> Result<()> {
         self.host.now = (Timestamp(self.host.now) + by).0;
         self.settle()
@@ -84,17 +84,17 @@ impl<P: Processor> Harness<P> {
         self.advance_watermark(Timestamp(END_OF_TIME))
     }
 
-    /// The values that the main output has got since it was last taken.
+    /// Removes and returns the values written to the main output so far.
     pub fn take_output<T: DeserializeOwned>(&mut self) -> Result<Vec<T>> {
         values(self.take_records(None)?)
     }
 
-    /// Likewise those of a side output.
+    /// Removes and returns the values written to a side output so far.
     pub fn take_side_output<T: DeserializeOwned>(&mut self, name: &str) -> Result<Vec<T>> {
         values(self.take_records(Some(name))?)
     }
 
-    /// Likewise the whole records, of a side output or else of the main one.
+    /// Removes and returns the whole records written to a side output, or with `None` to the main output.
     pub fn take_records(&mut self, side_output: Option<&str>) -> Result<Vec<Written>> {
         let position = |name| {
             let at = self.host.description.side_outputs.iter().position(|known| known == name);
@@ -104,7 +104,7 @@ impl<P: Processor> Harness<P> {
         Ok(self.host.data.written.extract_if(.., |(own, _)| *own == output).map(|(_, record)| record).collect())
     }
 
-    /// A key's state, as `logmill job state` prints it. `None` is for the broadcast state and the task's own.
+    /// Returns a key's state as `logmill job state` prints it. `None` selects the broadcast state and the task state.
     pub fn state(&self, key: Option<&str>) -> serde_json::Value {
         let mut shown = serde_json::Map::new();
         for ((owner, state, entry), value) in self.host.live_entries() {
@@ -126,7 +126,7 @@ impl<P: Processor> Harness<P> {
         self.host.late
     }
 
-    /// The lines that it has logged.
+    /// The lines that the processor has logged.
     pub fn log(&self) -> &[String] {
         &self.host.log
     }

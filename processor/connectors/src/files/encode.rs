@@ -1,4 +1,4 @@
-//! Sorts rows into folders by their time, and makes a file of each folder's.
+//! Groups rows into folders by their time, and encodes each folder's rows as one file.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -39,20 +39,20 @@ pub(super) fn has_time(kind: &ColumnType) -> bool {
     matches!(kind, ColumnType::Timestamp { .. } | ColumnType::Date)
 }
 
-/// In UTC.
+/// Formats `time`, in UTC, as a folder name.
 pub(super) fn folder(pattern: &str, time: Millis) -> Option<String> {
     let mut name = String::new();
     write!(name, "{}", DateTime::from_timestamp_millis(time)?.format(pattern)).ok().map(|()| name)
 }
 
-/// One file's rows: as its text, or for Parquet as columns.
+/// The rows of one file: text for JSON and CSV, or columns for Parquet.
 #[derive(Default)]
 pub(super) struct Contents {
     text: Vec<u8>,
     pieces: Vec<Vec<ArrayRef>>,
 }
 
-/// By folder.
+/// The contents of the files being built, by folder.
 #[derive(Default)]
 pub(super) struct Sorter(pub BTreeMap<String, Contents>);
 
@@ -65,7 +65,7 @@ fn write_csv(columns: &[ColumnWriter], row: usize, out: &mut Vec<u8>) -> Result<
             column.write_text(row, &mut text).map_err(|cause| format!("a value {}", cause.0))?;
             write_field(out, &text, b',');
         } else if columns.len() == 1 {
-            // Readers drop a blank line.
+            // CSV readers skip blank lines, so a lone NULL is written as a quoted empty field.
             out.extend_from_slice(b"\"\"");
         }
     }
@@ -73,7 +73,7 @@ fn write_csv(columns: &[ColumnWriter], row: usize, out: &mut Vec<u8>) -> Result<
 }
 
 impl Sorter {
-    /// A row that has no form in the file is refused.
+    /// Adds a batch's rows to their folders' files. A row that the format cannot represent is marked as refused.
     pub fn take(&mut self, row_batch: &mut RowBatch, shape: &RowSchema, settings: &Settings) -> Result<()> {
         let (names, columns) = (shape.change_columns(), row_batch.as_changes(shape));
         let json = RowWriter::new(names.iter().map(|column| column.name.as_str()).zip(&columns)).map_err(unwritable)?;
@@ -102,7 +102,7 @@ impl Sorter {
     }
 }
 
-/// A row whose time is NULL goes by its record's timestamp.
+/// Groups row indexes by folder. A row whose time is NULL uses its record's timestamp.
 fn by_folder(row_batch: &RowBatch, settings: &Settings) -> Result<BTreeMap<String, Vec<usize>>> {
     let (records, mut folders) = (row_batch.range.records()?, BTreeMap::<_, Vec<_>>::new());
     let in_millis = |at: usize| cast(&row_batch.rows.columns[at], &DataType::Timestamp(TimeUnit::Millisecond, None));
@@ -152,7 +152,7 @@ fn as_text(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(Arc::new(values.collect::<Result<StringArray, ArrowError>>()?))
 }
 
-/// A timestamp here is an instant, which Parquet tells by its zone.
+/// Marks timestamps as UTC. They are instants, and Parquet only treats a timestamp with a zone as one.
 fn in_utc(data_type: &DataType) -> DataType {
     let field = |field: &FieldRef| Arc::new(Field::clone(field).with_data_type(in_utc(field.data_type())));
     match data_type {
@@ -165,7 +165,7 @@ fn in_utc(data_type: &DataType) -> DataType {
 }
 
 fn parquet(pieces: Vec<Vec<ArrayRef>>, columns: &[Column]) -> parquet::errors::Result<Vec<u8>> {
-    // Parquet's own interval has neither a sign nor parts of a millisecond.
+    // Intervals are written as text, because Parquet's interval type has no sign and no sub-millisecond precision.
     let is_text = |column: &Column| column.kind.contains(|kind| *kind == ColumnType::Interval);
     let stored = |column: &Column| if is_text(column) { DataType::Utf8 } else { in_utc(&column.kind.arrow()) };
     let schema =

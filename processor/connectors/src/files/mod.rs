@@ -1,7 +1,7 @@
-//! Files in a folder or in S3. The topic itself is the buffer, so a sink that waits holds nothing.
+//! The sink that writes files to a folder or to S3. The topic is its buffer, so a waiting sink holds no records.
 //!
-//! A range of offsets is committed first. Its files' names and rows follow from the range alone, so whoever publishes
-//! them, and however often, there is one visible copy of each record. Only then does the position move.
+//! The sink first commits a range of offsets, then publishes its files, and only then moves the position. File names
+//! and rows depend only on the range, so each record has one visible copy, however often and by whom it is published.
 
 mod encode;
 
@@ -36,9 +36,9 @@ const COPIES: usize = 3;
 pub(crate) struct Settings {
     url: String,
     format: Format,
-    /// A pattern of strftime, or empty.
+    /// A strftime pattern for folder names, or empty for no folders.
     folders: String,
-    /// The position of the column whose time chooses the folder. Without one, the record's timestamp does.
+    /// The index of the column whose time chooses the folder. With `None`, the record's timestamp is used.
     time_column: Option<usize>,
     roll_bytes: u64,
     roll_after: Millis,
@@ -97,21 +97,21 @@ impl Settings {
     }
 }
 
-/// A range that is committed, and may or may not have been published.
+/// A committed range of offsets whose files may or may not have been published yet.
 #[derive(Serialize, Deserialize)]
 struct Intent {
-    /// An import or a replacement gives the sink another id, and these files must keep their names.
+    /// The sink id in the file names. An import or a replacement changes the id, but these files must keep their names.
     sink: String,
     offsets: Range<Offset>,
     bytes: u64,
 }
 
-/// The records of a partition that no file has yet.
+/// The records of a partition that are not yet in any file.
 #[derive(Default)]
 struct Waiting {
     until: Offset,
     bytes: u64,
-    /// When the first was stored.
+    /// When the first of these records was stored.
     since: Option<Millis>,
 }
 
@@ -122,7 +122,7 @@ struct Writer<'a> {
     env: &'a SinkEnv,
     folder: Arc<dyn Folder>,
     open_rows: OpenRows,
-    /// Tells this task's unfinished files from the others'.
+    /// Distinguishes this task's unfinished files from those of other tasks.
     name: String,
 }
 
@@ -171,7 +171,7 @@ pub(crate) async fn run(
 }
 
 impl Writer<'_> {
-    /// Deletes what an earlier epoch left unfinished, and publishes what it committed.
+    /// Deletes the unfinished files of earlier epochs, and publishes the ranges that those epochs committed.
     async fn recover(&mut self) -> Result<(), Stop> {
         for version in self.plan.replaced.iter().chain([self.plan]) {
             let name = format!("{}-{}", version.id, self.sink_task.shard());
@@ -192,13 +192,13 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Takes in the partition's new records, until they fill a file.
+    /// Adds the partition's new records to `waiting`, until they are enough to fill a file.
     async fn count(&mut self, partition: u32, waiting: &mut Waiting) -> Result<()> {
         let end = self.sink_task.readable(partition)?.end;
         while waiting.until < end && waiting.bytes < self.settings.roll_bytes {
             let range = self.sink_task.read(partition, waiting.until..end, READ_BYTES).await?;
             for input in range.records()? {
-                // So that records without bytes fill it too.
+                // A fixed cost per record, so that empty records also fill a file.
                 const BYTES_PER_RECORD: usize = 16;
                 let parts = [input.record.key, input.record.value].map(|part| part.map_or(0, <[u8]>::len));
                 waiting.bytes += (BYTES_PER_RECORD + parts[0] + parts[1]) as u64;
@@ -224,9 +224,9 @@ impl Writer<'_> {
         Ok(self.sink_task.commit().await?)
     }
 
-    /// Tries until the files are there, and has the next commit move past them.
+    /// Publishes the range's files, retrying until that succeeds. The next commit then moves the position past them.
     async fn publish(&mut self, partition: u32, intent: &Intent) -> Result<(), Stop> {
-        // Some of its files may be there, so the rest must have the form of the version that began them.
+        // Some of the files may exist already, so the rest must use the settings of the version that began the range.
         let plan = self.plan.replaced.iter().find(|version| version.id == intent.sink).unwrap_or(self.plan);
         let settings = if let Destination::Files(settings) = &plan.destination { settings } else { self.settings };
         let mut decoder = (self.open_rows)(&plan.table)?;
@@ -252,7 +252,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Returns why the destination did not take them, if it did not.
+    /// Writes the files. Returns the destination's error if it did not accept them.
     async fn write(
         &mut self,
         (partition, Intent { sink, offsets, .. }): (u32, &Intent),

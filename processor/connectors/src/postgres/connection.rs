@@ -1,4 +1,4 @@
-//! Where the database is, and how to reach it.
+//! The PostgreSQL sink's settings, and its connections to the database.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use crate::tls::{self, Check};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
-/// PostgreSQL cuts a longer name without an error.
+/// PostgreSQL silently truncates longer names.
 const MAX_NAME_BYTES: usize = 63;
 const LIBPQ_FILES: [&str; 6] = ["sslrootcert", "sslcert", "sslkey", "sslcrl", "passfile", "service"];
 
@@ -31,7 +31,7 @@ pub(crate) struct Settings {
 pub(crate) struct Target {
     config: Config,
     tls: MakeRustlsConnect,
-    /// These three are quoted.
+    /// The three table names are already quoted for SQL.
     pub(super) table: String,
     pub(super) positions: String,
     pub(super) versions: String,
@@ -51,7 +51,7 @@ pub(super) fn explain(error: &tokio_postgres::Error) -> String {
     error.as_db_error().map_or_else(|| with_causes(error), |said| format!("the database says: {}", said.message()))
 }
 
-/// Also says how the certificate is to be checked. As in libpq, only the `verify-` modes ask for that.
+/// Parses the URL and the certificate check that it asks for. As in libpq, only the `verify-` modes ask for one.
 fn parse(url: &str) -> Result<(Config, Check)> {
     let modes = [("verify-full", Check::AuthorityAndName), ("verify-ca", Check::Authority)];
     let mode = modes.into_iter().find(|(mode, _)| url.contains(&format!("sslmode={mode}")));
@@ -101,7 +101,7 @@ impl Settings {
         config.connect_timeout(CONNECT_TIME).keepalives_idle(CONNECT_TIME);
         let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;
         let check = match (check, &authority) {
-            // The system's authorities sign for anyone, so their signature proves nothing without the name.
+            // The system's CAs sign for anyone, so their signature proves nothing unless the host name is checked too.
             (Check::Nothing, Some(_)) | (Check::Authority, None) => Check::AuthorityAndName,
             _ => check,
         };
@@ -127,7 +127,7 @@ impl Target {
         let (client, connection) =
             connected.map_err(|_| Fault::Trouble("the database does not answer".to_owned()))??;
         tokio::spawn(connection);
-        // A commit that the database could forget would lose its rows, and times are written in UTC.
+        // An asynchronous commit could lose rows, so force synchronous commits. Times are written in UTC.
         let settings =
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
             SET TimeZone = 'UTC'; SET default_transaction_isolation = 'read committed'";

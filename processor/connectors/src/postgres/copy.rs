@@ -1,4 +1,4 @@
-//! Rows in the text form of COPY. They travel as data and never as SQL, and the database reads each as its column's type.
+//! Encodes rows in COPY's text format. They travel as data, never as SQL, and the database parses them by column type.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -18,7 +18,7 @@ pub(super) struct Line {
     pub has_null_key: bool,
 }
 
-/// One for each row of a parcel. With a key, a last column says whether the row is deleted.
+/// One COPY line for each row of a `RowBatch`. For keyed rows, an extra last column says whether the row is deleted.
 #[derive(Default)]
 pub(super) struct Lines {
     text: Vec<u8>,
@@ -53,7 +53,7 @@ fn unescaped(cell: &[u8]) -> Vec<u8> {
 }
 
 impl Lines {
-    /// A row that has no such form, or that the table would change, is refused.
+    /// Encodes a batch. A row is marked as refused if it cannot be encoded, or if the table would alter its values.
     pub fn new(row_batch: &mut RowBatch, shape: &RowSchema, table: &[TableColumn]) -> Result<Self> {
         let columns =
             table.iter().zip(&row_batch.rows.columns).map(|(column, array)| ValueWriter::new(column, array.clone()));
@@ -76,7 +76,7 @@ impl Lines {
         Ok(lines)
     }
 
-    /// Of each key only the last is taken. Also says whether any key has a NULL.
+    /// Returns the COPY text of `rows`, keeping only the last row of each key, and whether any key contains a NULL.
     pub fn of(&self, rows: &[usize]) -> (Vec<u8>, bool) {
         let mut chosen: Vec<_> = rows.iter().map(|row| &self.rows[*row]).collect();
         if self.is_keyed {

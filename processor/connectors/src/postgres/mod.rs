@@ -1,5 +1,5 @@
-//! PostgreSQL. Each transaction moves a partition's position in the database along with its rows, and only if the
-//! position and the epoch there are this task's. So a retry or a deposed leader changes nothing.
+//! The PostgreSQL sink. Each transaction writes rows and moves the partition's position in the database, but only if
+//! the position and the epoch stored there are this task's. So a retry or a deposed leader changes nothing.
 
 mod connection;
 mod copy;
@@ -22,7 +22,7 @@ use tokio_postgres::error::SqlState;
 pub(crate) use self::connection::Settings;
 use self::connection::{Target, explain};
 use self::copy::Lines;
-use self::positions::{Claim, Standing};
+use self::positions::{PartitionPosition, PositionTable};
 use self::statements::Statements;
 use self::values::TableColumn;
 use self::versions::Versions;
@@ -34,11 +34,11 @@ const READ_BYTES: usize = 2 << 20;
 
 /// A transaction that takes longer is given up, and tried again on a new connection.
 const TRANSACTION_TIME: Duration = Duration::from_secs(120);
-/// Once the database has refused a batch, its rows are tried one by one, so many in each transaction.
+/// After the database refuses a batch, its rows are tried one by one, at most this many per transaction.
 const ROWS_TRIED_SINGLY: usize = 1000;
 
 enum Fault {
-    /// It may pass.
+    /// A problem that may be temporary, so the sink retries.
     Trouble(String),
     Stop(Stop),
 }
@@ -61,15 +61,15 @@ impl From<Error> for Fault {
     }
 }
 
-/// Whether a row is at fault: its data, a constraint, a limit of size, or a trigger that raises.
+/// Whether a row caused the error, through its data, a constraint, a size limit, or a trigger that raised.
 fn blames_a_row(error: &tokio_postgres::Error, columns: &[TableColumn]) -> bool {
     let Some(said) = error.as_db_error() else { return false };
     match said.code() {
         &SqlState::SEQUENCE_GENERATOR_LIMIT_EXCEEDED => false,
-        // Without the name of a constraint, the table lacks a partition.
+        // A violation without a constraint name means that the table lacks a partition.
         &SqlState::CHECK_VIOLATION => said.constraint().is_some(),
         &SqlState::NOT_NULL_VIOLATION => said.column().is_none_or(|name| columns.iter().any(|it| it.name == name)),
-        // The second is two keys in one statement that the database takes for the same.
+        // A cardinality violation means that the database treats two keys in one statement as equal.
         &SqlState::PROGRAM_LIMIT_EXCEEDED | &SqlState::CARDINALITY_VIOLATION => true,
         other => ["22", "23", "44", "P0"].contains(&&other.code()[..2]),
     }
@@ -80,7 +80,7 @@ async fn in_time<T>(call: impl Future<Output = Result<T, Fault>>) -> Result<T, F
     tokio::time::timeout(TRANSACTION_TIME, call).await.unwrap_or_else(late)
 }
 
-/// As [`crate::SinkEngine::prepare`].
+/// The PostgreSQL part of `SinkEngine::prepare`.
 pub(crate) async fn prepare(target: Target, shape: &RowSchema, is_new: bool) -> Result<bool> {
     let preparing = async {
         let client = target.connect("logmill").await?;
@@ -104,9 +104,9 @@ pub(crate) async fn run(
     mut decoder: Box<dyn RowDecoder>,
     secrets: &Secrets,
 ) -> Result<(), Stop> {
-    let (claim, mut most_rows) = (Claim::new(sink_task, plan, &target), u64::MAX);
+    let (position_table, mut most_rows) = (PositionTable::new(sink_task, plan, &target), u64::MAX);
     loop {
-        match deliver(sink_task, &claim, &target, &mut *decoder, &mut most_rows).await {
+        match deliver(sink_task, &position_table, &target, &mut *decoder, &mut most_rows).await {
             Ok(()) => return Ok(()),
             Err(Fault::Stop(stop)) => return Err(stop),
             Err(Fault::Trouble(trouble)) => sink_task.back_off(&secrets.hide(&trouble), Duration::ZERO).await?,
@@ -116,19 +116,19 @@ pub(crate) async fn run(
 
 struct Session<'a> {
     client: Client,
-    claim: &'a Claim,
+    position_table: &'a PositionTable,
     columns: Vec<TableColumn>,
     statements: Statements,
     moving: tokio_postgres::Statement,
-    /// If a key's changes may lie in several partitions.
+    /// Present if the changes of one key may be spread over several partitions.
     versions: Option<Versions>,
 }
 
-/// On one connection, until the task has finished. `most_rows` limits a batch. It falls after a failure, so that no
-/// batch is too slow for ever, and rises again.
+/// Delivers rows over one connection until the task has finished. `most_rows` limits the batch size. It shrinks after a
+/// failure, so that a batch cannot time out for ever, and grows again on success.
 async fn deliver(
     sink_task: &mut SinkTask,
-    claim: &Claim,
+    position_table: &PositionTable,
     target: &Target,
     decoder: &mut dyn RowDecoder,
     most_rows: &mut u64,
@@ -136,28 +136,28 @@ async fn deliver(
     let (shape, logged) = (decoder.shape().clone(), sink_task.positions());
     let has_versions = shape.keys_can_move && sink_task.spec().inputs.iter().any(|topic| topic.partition_count() > 1);
     let opening = async {
-        let client = target.connect(&claim.application_name()).await?;
-        let standings = claim.take(&client, &logged).await?;
-        Ok((Session::open(client, claim, target, (&shape, has_versions)).await?, standings))
+        let client = target.connect(&position_table.application_name()).await?;
+        let positions = position_table.take(&client, &logged).await?;
+        Ok((Session::open(client, position_table, target, (&shape, has_versions)).await?, positions))
     };
-    let (session, mut standings) = sink_task.watch(in_time(opening)).await??;
-    for (partition, standing) in &standings {
-        // The last epoch may have delivered records that came while `job finish` chose its end.
-        standing.check(*partition, sink_task.committed(*partition)?, sink_task.position(*partition))?;
+    let (session, mut positions) = sink_task.watch(in_time(opening)).await??;
+    for (partition, position) in &positions {
+        // The previous epoch may have delivered records that arrived while `job finish` chose the stop offset.
+        position.check(*partition, sink_task.committed(*partition)?, sink_task.position(*partition))?;
     }
-    let next = |sink_task: &SinkTask, standings: &BTreeMap<u32, Standing>| {
+    let next = |sink_task: &SinkTask, positions: &BTreeMap<u32, PartitionPosition>| {
         Vec::from_iter(
-            standings.iter().map(|(partition, it)| (*partition, it.next.min(sink_task.position(*partition)))),
+            positions.iter().map(|(partition, it)| (*partition, it.next.min(sink_task.position(*partition)))),
         )
     };
-    if next(sink_task, &standings).iter().all(|(at, from)| sink_task.readable(*at).is_ok_and(|it| it.end <= *from)) {
+    if next(sink_task, &positions).iter().all(|(at, from)| sink_task.readable(*at).is_ok_and(|it| it.end <= *from)) {
         sink_task.note_success().await?;
     }
-    // The latest time among the versions that have yet to be deleted, and the wait until some can be.
+    // `newest` is the latest time among the versions yet to be deleted. `expiry` resolves once some can be deleted.
     let (mut newest, mut expiry) = (has_versions.then(|| sink_task.now()), None);
-    while next(sink_task, &standings).into_iter().any(|(partition, from)| !sink_task.ends_at(partition, from)) {
+    while next(sink_task, &positions).into_iter().any(|(partition, from)| !sink_task.ends_at(partition, from)) {
         expiry = expiry.or_else(|| newest.take().map(|time| sink_task.processed_before(time)));
-        let offsets = next(sink_task, &standings);
+        let offsets = next(sink_task, &positions);
         let expired = tokio::select! {
             biased;
             Some(time) = OptionFuture::from(expiry.as_mut()) => Some(time?),
@@ -167,31 +167,31 @@ async fn deliver(
             expiry = None;
             sink_task.watch(in_time(versions.delete_before(&session.client, time))).await??;
         }
-        for (&partition, standing) in &mut standings {
+        for (&partition, position) in &mut positions {
             // The database is ahead after a crash, and behind if it was restored from a backup.
             let (logged, end) = (sink_task.position(partition), sink_task.readable(partition)?.end);
-            let from = logged.min(standing.next);
-            let until = if logged == standing.next { end } else { end.min(logged.max(standing.next)) };
+            let from = logged.min(position.next);
+            let until = if logged == position.next { end } else { end.min(logged.max(position.next)) };
             let until = until.min(from.max(sink_task.readable(partition)?.start).saturating_add(*most_rows));
             if from >= until {
                 continue;
             }
             let mut row_batch = RowBatch::read(sink_task, decoder, (partition, from..until), READ_BYTES).await?;
             let lines = Lines::new(&mut row_batch, &shape, &session.columns)?;
-            if standing.next == from {
+            if position.next == from {
                 let before = std::mem::replace(most_rows, (row_batch.offsets.len() as u64 / 4).max(1));
-                let Some(after) = sink_task.watch(in_time(session.write(&row_batch, &lines, standing))).await?? else {
+                let Some(after) = sink_task.watch(in_time(session.write(&row_batch, &lines, position))).await?? else {
                     *most_rows = ROWS_TRIED_SINGLY as u64;
                     continue;
                 };
                 *most_rows =
-                    if after.refused.len() > standing.refused.len() { before } else { before.saturating_mul(2) };
-                (*standing, newest) = (after, newest.max(row_batch.stored_at.last().copied().filter(|_| has_versions)));
+                    if after.refused.len() > position.refused.len() { before } else { before.saturating_mul(2) };
+                (*position, newest) = (after, newest.max(row_batch.stored_at.last().copied().filter(|_| has_versions)));
             }
             sink_task.note_success().await?;
             if logged == from {
                 for (offset, fate) in row_batch.offsets.iter().zip(&mut row_batch.rows.fates) {
-                    standing
+                    position
                         .refused
                         .get(offset)
                         .into_iter()
@@ -199,8 +199,8 @@ async fn deliver(
                 }
                 row_batch.account(sink_task)?;
                 sink_task.commit().await?;
-                // The commit before this one has been applied, so what it rejected cannot be needed again.
-                standing.refused.retain(|offset, _| *offset >= from);
+                // The previous commit has been applied, so the refusals that it recorded are no longer needed.
+                position.refused.retain(|offset, _| *offset >= from);
             }
         }
     }
@@ -210,7 +210,7 @@ async fn deliver(
 impl<'a> Session<'a> {
     async fn open(
         client: Client,
-        claim: &'a Claim,
+        position_table: &'a PositionTable,
         target: &Target,
         (shape, has_versions): (&RowSchema, bool),
     ) -> Result<Self, Fault> {
@@ -218,28 +218,40 @@ impl<'a> Session<'a> {
         let mut versions = None;
         if has_versions {
             table::create_versions(&client, target).await?;
-            versions = Some(Versions::new(&client, &target.versions, &claim.sink).await?);
+            versions = Some(Versions::new(&client, &target.versions, &position_table.sink).await?);
         }
         let statements = Statements::new(&client, &target.table, &columns, shape).await?;
-        Ok(Self { moving: claim.prepare_move(&client).await?, client, claim, columns, statements, versions })
+        Ok(Self {
+            moving: position_table.prepare_move(&client).await?,
+            client,
+            position_table,
+            columns,
+            statements,
+            versions,
+        })
     }
 
-    /// The rows to write, in the transaction that is open.
+    /// Selects the rows to write. It must run inside the open transaction.
     async fn rows(&self, row_batch: &RowBatch, lines: &Lines) -> Result<Vec<usize>, Fault> {
         let Some(versions) = &self.versions else { return Ok(row_batch.live()) };
         versions.newest(&self.client, row_batch, lines, row_batch.live()).await
     }
 
-    /// Returns how the partition stands afterwards. `None` if a row is at fault, and there are too many to try each.
-    async fn write(&self, row_batch: &RowBatch, lines: &Lines, before: &Standing) -> Result<Option<Standing>, Fault> {
-        let mut after = Standing { next: row_batch.range.offsets.end, refused: before.refused.clone() };
-        let move_to = async |after: &Standing| {
-            self.claim.move_to(&self.client, &self.moving, row_batch.range.partition, before.next, after).await
+    /// Writes a batch and returns the new position, or `None` if it has a bad row and too many rows to try singly.
+    async fn write(
+        &self,
+        row_batch: &RowBatch,
+        lines: &Lines,
+        before: &PartitionPosition,
+    ) -> Result<Option<PartitionPosition>, Fault> {
+        let mut after = PartitionPosition { next: row_batch.range.offsets.end, refused: before.refused.clone() };
+        let move_to = async |after: &PartitionPosition| {
+            self.position_table.move_to(&self.client, &self.moving, row_batch.range.partition, before.next, after).await
         };
         let writing = async {
             Ok::<_, Fault>(self.statements.apply(&self.client, lines, &self.rows(row_batch, lines).await?).await)
         };
-        // These go out together, and nothing counts before the COMMIT.
+        // These statements are pipelined. None takes effect before the COMMIT.
         let (begun, moved, written) = futures::join!(self.client.batch_execute("BEGIN"), move_to(&after), writing);
         begun?;
         moved?;

@@ -15,10 +15,10 @@ use crate::Plan;
 pub(super) const COLUMNS: &str = "sink text NOT NULL, partition integer NOT NULL, name text NOT NULL, \
     epoch bigint NOT NULL, next_offset bigint NOT NULL, refused text NOT NULL, PRIMARY KEY (sink, partition)";
 
-/// How a partition stands in the database.
-pub(super) struct Standing {
+/// A partition's position as the database stores it.
+pub(super) struct PartitionPosition {
     pub next: Offset,
-    /// The rows that it has lately refused. After a crash they have yet to reach the topic of rejected records.
+    /// The rows that the database recently refused. After a crash they may still have to reach the rejected topic.
     pub refused: BTreeMap<Offset, String>,
 }
 
@@ -26,7 +26,7 @@ fn mismatch(problem: String) -> Error {
     Error::new(ErrorKind::Conflict, format!("{problem}, so drop the sink and create it again"))
 }
 
-impl Standing {
+impl PartitionPosition {
     pub fn refuse(&mut self, offset: Offset, reason: &str) {
         self.refused.insert(offset, shorten_reason(reason));
     }
@@ -43,8 +43,8 @@ impl Standing {
     }
 }
 
-/// One epoch of one task.
-pub(super) struct Claim {
+/// The identity of one epoch of one task, with which it fences earlier epochs in the database.
+pub(super) struct PositionTable {
     table: String,
     pub sink: String,
     name: String,
@@ -54,7 +54,7 @@ pub(super) struct Claim {
     epoch: i64,
 }
 
-impl Claim {
+impl PositionTable {
     pub fn new(sink_task: &SinkTask, plan: &Plan, target: &Target) -> Self {
         let job = &sink_task.spec().job;
         Self {
@@ -68,28 +68,28 @@ impl Claim {
         }
     }
 
-    /// Those of one task sort by their epochs.
+    /// The connection's `application_name`. The names of one task sort by epoch.
     pub fn application_name(&self) -> String {
         format!("logmill {} {} {:020}", self.sink, self.shard, self.epoch)
     }
 
-    /// Makes the partitions this epoch's. `logged` has their positions in the log.
+    /// Takes over the partitions for this epoch. `logged` has their positions according to Logmill's log.
     pub async fn take(
         &self,
         client: &Client,
         logged: &BTreeMap<u32, Offset>,
-    ) -> Result<BTreeMap<u32, Standing>, Fault> {
-        // A leader that was paused in mid-transaction holds its locks for as long as it sleeps.
+    ) -> Result<BTreeMap<u32, PartitionPosition>, Fault> {
+        // End the sessions of earlier epochs. A leader that was paused in mid-transaction would keep its locks.
         let earlier = r#"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid()
             AND usename = session_user AND application_name LIKE $1 AND application_name COLLATE "C" <= $2"#;
         client
             .execute(earlier, &[&format!("logmill {} {} %", self.sink, self.shard), &self.application_name()])
             .await?;
-        let mut standings = BTreeMap::new();
+        let mut positions = BTreeMap::new();
         for (&partition, &logged) in logged {
             let (table, index) = (&self.table, partition as i32);
             if self.read(client, &self.sink, partition).await?.is_none() {
-                let Standing { next, refused } = self.first_standing(client, partition, logged).await?;
+                let PartitionPosition { next, refused } = self.first_position(client, partition, logged).await?;
                 let insert = format!("INSERT INTO {table} VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING");
                 client
                     .execute(&insert, &[&self.sink, &index, &self.name, &self.epoch, &(next as i64), &encode(&refused)])
@@ -97,22 +97,27 @@ impl Claim {
             }
             let update = format!("UPDATE {table} SET epoch = $3 WHERE sink = $1 AND partition = $2 AND epoch <= $3");
             let is_own = client.execute(&update, &[&self.sink, &index, &self.epoch]).await? == 1;
-            let standing = self.read(client, &self.sink, partition).await?.filter(|_| is_own);
-            standings
-                .insert(partition, standing.ok_or_else(|| Fault::Trouble("a later leader has the sink".to_owned()))?);
+            let position = self.read(client, &self.sink, partition).await?.filter(|_| is_own);
+            positions
+                .insert(partition, position.ok_or_else(|| Fault::Trouble("a later leader has the sink".to_owned()))?);
         }
-        Ok(standings)
+        Ok(positions)
     }
 
-    async fn read(&self, client: &Client, sink: &str, partition: u32) -> Result<Option<Standing>, Fault> {
+    async fn read(&self, client: &Client, sink: &str, partition: u32) -> Result<Option<PartitionPosition>, Fault> {
         let select = format!("SELECT next_offset, refused FROM {} WHERE sink = $1 AND partition = $2", self.table);
         let Some(row) = client.query_opt(&select, &[&sink, &(partition as i32)]).await? else { return Ok(None) };
         let refused = serde_json::from_str(row.try_get(1)?).unwrap_or_default();
-        Ok(Some(Standing { next: row.try_get::<_, i64>(0)? as Offset, refused }))
+        Ok(Some(PartitionPosition { next: row.try_get::<_, i64>(0)? as Offset, refused }))
     }
 
-    async fn first_standing(&self, client: &Client, partition: u32, logged: Offset) -> Result<Standing, Fault> {
-        let fresh = Standing { next: logged, refused: BTreeMap::new() };
+    async fn first_position(
+        &self,
+        client: &Client,
+        partition: u32,
+        logged: Offset,
+    ) -> Result<PartitionPosition, Fault> {
+        let fresh = PartitionPosition { next: logged, refused: BTreeMap::new() };
         let Some((exported, ends)) = &self.inherits else {
             if self.starts.get(partition as usize).is_some_and(|start| logged > *start) {
                 return Err(mismatch(format!("{} has lost the position of partition {partition}", self.table)).into());
@@ -121,7 +126,7 @@ impl Claim {
         };
         let (inherited, end) =
             (self.read(client, exported, partition).await?, ends.get(partition as usize).copied().unwrap_or(0));
-        Ok(inherited.map_or(fresh, |Standing { next, refused }| Standing {
+        Ok(inherited.map_or(fresh, |PartitionPosition { next, refused }| PartitionPosition {
             next: next.min(end),
             refused: refused.into_iter().filter(|(offset, _)| *offset < end).collect(),
         }))
@@ -134,14 +139,14 @@ impl Claim {
             .await?)
     }
 
-    /// Fails unless the partition is still this epoch's, and at `from`.
+    /// Moves the partition's position. Fails unless this epoch still owns the partition and the position is `from`.
     pub async fn move_to(
         &self,
         client: &Client,
         moving: &Statement,
         partition: u32,
         from: Offset,
-        to: &Standing,
+        to: &PartitionPosition,
     ) -> Result<(), Fault> {
         let (partition, from, next, refused) = (partition as i32, from as i64, to.next as i64, encode(&to.refused));
         match client.execute(moving, &[&self.sink, &partition, &self.epoch, &from, &next, &refused]).await? {

@@ -16,7 +16,7 @@ use crate::rows::{RowBatch, RowOutcome, RowSchema};
 
 const CHANGES: &str = "pg_temp.logmill_changes";
 
-/// A value that the database reads as it would one of COPY.
+/// A parameter in text format, which the database parses as it would a COPY value.
 #[derive(Debug)]
 struct Text<'a>(Option<&'a [u8]>);
 
@@ -37,10 +37,10 @@ impl ToSql for Text<'_> {
     to_sql_checked!();
 }
 
-/// For rows that have a key. The second of each pair is for a key that has a NULL.
+/// The statements for keyed rows. The second of each pair handles keys that contain a NULL.
 struct ByKey {
     key: Vec<usize>,
-    /// These take the rows that were copied to a temporary table.
+    /// These merge the rows that were copied into a temporary table.
     merges: [String; 2],
     deletes: [Statement; 2],
 }
@@ -82,7 +82,7 @@ impl Statements {
              {insert} SELECT {all} FROM {CHANGES} WHERE NOT logmill_deleted {or_update};
              TRUNCATE {CHANGES}"
         );
-        // An index may take two NULLs for different keys, so such a row is deleted before it is written again.
+        // A unique index may treat two NULLs as different keys, so such a row is deleted before it is written again.
         let with_nulls = format!("DELETE FROM {table} t USING {CHANGES} c WHERE ({has_null}) AND {alike}; {merge}");
         let [delete, delete_null] = ["=", "IS NOT DISTINCT FROM"]
             .map(|op| format!("DELETE FROM {table} WHERE {}", each(&|at, name| format!("{name} {op} ${at}"), " AND ")));
@@ -103,7 +103,7 @@ impl Statements {
         client.batch_execute(&merges[usize::from(has_null_key)]).await
     }
 
-    /// Writes each row under a savepoint, and returns its outcome. No request waits for the answer to an earlier one.
+    /// Writes each row under a savepoint and returns the outcomes. All the requests are pipelined.
     pub async fn apply_each(
         &self,
         client: &Client,

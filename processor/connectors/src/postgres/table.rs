@@ -1,4 +1,4 @@
-//! The destination's table, and Logmill's own beside it: creating them, and checking that they can take the rows.
+//! Creates the destination table and Logmill's bookkeeping tables, and checks that they can accept the rows.
 
 use logmill_formats::{Column, ColumnType};
 use logmill_types::{Error, Result};
@@ -12,9 +12,9 @@ use super::values::{Limit, TableColumn};
 use super::{Fault, positions, versions};
 use crate::rows::RowSchema;
 
-/// Two sinks that create the same table at once would collide.
+/// Begins a transaction under a lock, because two sinks that create the same table at once would collide.
 const BEGIN_CREATING: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('logmill_positions'))";
-/// From this version on, a unique index can take NULL for a key like any other.
+/// The first PostgreSQL version whose unique indexes can treat NULL as an ordinary key value.
 const NULLS_NOT_DISTINCT: i32 = 150_000;
 
 fn sql_type(kind: &ColumnType) -> String {
@@ -43,21 +43,21 @@ struct Existing {
     name: String,
     is_required: bool,
     declared_type: String,
-    /// The type behind a domain, and that of an array's elements.
+    /// The underlying type, after unwrapping domains and arrays.
     type_name: String,
-    /// PostgreSQL's letter for that kind of type.
+    /// The `typcategory` letter of that type.
     category: String,
     is_array: bool,
 }
 
 impl Existing {
-    /// Text may be anything that the database can read, such as a UUID.
+    /// Whether the type can hold `kind`. A string is allowed for any type that the database can parse, such as a UUID.
     fn takes_element(&self, kind: &ColumnType) -> bool {
         let is_whole_number = ["smallint", "integer", "bigint"].contains(&self.type_name.as_str());
         match (kind, self.category.as_str()) {
             (ColumnType::Bytes, _) => self.type_name == "bytea",
             (ColumnType::Uuid, "U") => self.type_name == "uuid",
-            // One such as `interval day` drops the smaller parts.
+            // An interval type such as `interval day` would drop the smaller fields.
             (_, "T") if self.type_name.contains(' ') && !self.type_name.contains("second") => false,
             (ColumnType::Interval, "T") => true,
             (ColumnType::String, _) | (_, "S") | (ColumnType::Boolean, "B") => true,
@@ -70,7 +70,7 @@ impl Existing {
         }
     }
 
-    /// `None` if it cannot hold such values.
+    /// Describes how to write values of `kind` to this column, or returns `None` if it cannot hold them.
     fn for_values(&self, mut kind: &ColumnType) -> Option<TableColumn> {
         let mut dimensions = 0;
         while let ColumnType::Array(item) = kind
@@ -80,7 +80,7 @@ impl Existing {
             (kind, dimensions) = (item, dimensions + 1);
         }
         let limit = Limit::of(&self.type_name, kind);
-        // Text may be an array as the database writes it, whose elements cannot be checked.
+        // A string may be an array literal, whose elements cannot be checked against a limit.
         let fits = match self.is_array && dimensions == 0 {
             true => *kind == ColumnType::String && limit == Limit::None,
             false => self.takes_element(kind),
@@ -89,7 +89,7 @@ impl Existing {
     }
 }
 
-/// None if there is no such table.
+/// Reads the table's columns. The result is empty if there is no such table.
 async fn existing(client: &Client, table: &str) -> Result<Vec<Existing>, Fault> {
     let query = "WITH RECURSIVE layers (name, is_required, declared, type, modifier, is_array) AS (
           SELECT attname::text, attnotnull AND NOT atthasdef AND attidentity = '', format_type(atttypid, atttypmod),
@@ -112,7 +112,7 @@ async fn existing(client: &Client, table: &str) -> Result<Vec<Existing>, Fault> 
     Ok(client.query(query, &[&table]).await?.into_iter().map(column).collect())
 }
 
-/// The table's column for each of the rows'. An error is why the table cannot take the rows.
+/// Finds the table's column for each of `columns`. An error is the reason why the table cannot accept the rows.
 fn match_columns(columns: &[Column], table: &[Existing]) -> Result<Vec<TableColumn>, String> {
     let mut found = Vec::new();
     for Column { name, kind, .. } in columns {
@@ -130,7 +130,7 @@ fn match_columns(columns: &[Column], table: &[Existing]) -> Result<Vec<TableColu
     }
 }
 
-/// Likewise, for the table as it is now. A crash empties an UNLOGGED table, so none may hold the rows or the positions.
+/// Runs `match_columns` on the current table. A crash empties UNLOGGED tables, so none may hold rows or positions.
 pub(super) async fn columns(
     client: &Client,
     target: &Target,
@@ -154,7 +154,7 @@ async fn create_if_missing(client: &Client, table: &str, columns: &str) -> Resul
     Ok(())
 }
 
-/// For a sink whose table has come to have several partitions, or that the first release created.
+/// Creates `logmill_versions` for a sink whose input has gained partitions, or that the first release created.
 pub(super) async fn create_versions(client: &Client, target: &Target) -> Result<(), Fault> {
     client.batch_execute(BEGIN_CREATING).await?;
     create_if_missing(client, &target.versions, versions::COLUMNS).await?;
@@ -178,7 +178,7 @@ async fn create(client: &Client, table: &str, shape: &RowSchema) -> Result<(), F
     Ok(())
 }
 
-/// Only a sink that `is_new` creates its table. Returns whether the table may have rows.
+/// Checks the table, or creates it if it is missing and the sink `is_new`. Returns whether it may have rows.
 pub(super) async fn create_or_check(
     client: &Client,
     target: &Target,
@@ -201,7 +201,7 @@ pub(super) async fn create_or_check(
         create_if_missing(client, &target.versions, versions::COLUMNS).await?;
     }
     let columns = columns(client, target, shape).await?.map_err(Error::invalid)?;
-    // Writing no rows shows whether the user may, and whether the key has its unique index.
+    // An empty write checks the user's privileges, and that the key has a unique index.
     match Statements::new(client, table, &columns, shape).await?.apply(client, &Lines::default(), &[]).await {
         Err(error) if error.code() == Some(&SqlState::INVALID_COLUMN_REFERENCE) => {
             let lack = "it has no primary key or unique index on exactly the key's columns";

@@ -1,4 +1,4 @@
-//! A column's values as the text that PostgreSQL reads. One that the table's column would round or cut is refused.
+//! Formats a column's values as text for PostgreSQL. A value that the table would round or truncate is refused.
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray};
 use logmill_formats::ColumnType;
@@ -11,23 +11,23 @@ use crate::rows::unwritable;
 /// PostgreSQL's types keep microseconds, unless they are declared with fewer digits.
 const USUAL_FRACTION: i32 = 6;
 
-/// What a value must keep to, so that a column stores it as it is. The database itself refuses all else that does not fit.
+/// The limit within which a column stores a value unchanged. The database itself refuses all other misfits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Limit {
     None,
-    /// Digits after a number's point.
+    /// The number of digits after the decimal point.
     Scale(i32),
     Real,
     Double,
-    /// Digits of a second, and whether the type ignores an offset from UTC.
+    /// The number of fractional-second digits, and whether the type ignores a UTC offset.
     Fraction(i32, bool),
     Midnight,
-    /// The database would cut spaces at the end of a longer text.
+    /// A length limit. The database would silently trim trailing spaces from a longer text.
     Characters(usize),
     Bytes(usize),
 }
 
-/// A number's significant digits, and the power of ten of the last. `None` if it is no finite number, or zero.
+/// Returns a number's significant digits and the power of ten of the last, or `None` if it is zero or not finite.
 fn significant(text: &str) -> Option<(String, i32)> {
     let text = text.trim().trim_start_matches(['-', '+']);
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -44,7 +44,7 @@ fn has_digit_above_zero(text: &str) -> bool {
 }
 
 impl Limit {
-    /// For values of `kind`, in a column whose type PostgreSQL shows as `type_name`.
+    /// The limit for values of `kind` in a column whose PostgreSQL type is `type_name`.
     pub fn of(type_name: &str, kind: &ColumnType) -> Self {
         let arguments = type_name.split(['(', ')']).nth(1).unwrap_or_default();
         let last = arguments.rsplit(',').next().and_then(|number| number.parse::<i32>().ok());
@@ -91,18 +91,18 @@ impl Limit {
     }
 }
 
-/// The column of the table that takes one of the rows' columns.
+/// The destination column for one of the rows' columns.
 pub(super) struct TableColumn {
     pub name: String,
     pub type_name: String,
-    /// Through how many of the value's arrays the column's own array type goes.
+    /// How many levels of the value's nested arrays are written as PostgreSQL array dimensions.
     pub dimensions: usize,
     pub limit: Limit,
 }
 
 pub(super) struct ValueWriter<'a> {
     column: &'a TableColumn,
-    /// Outermost first.
+    /// The array levels, outermost first.
     lists: Vec<ListArray>,
     elements: ColumnWriter,
 }
@@ -120,7 +120,7 @@ impl<'a> ValueWriter<'a> {
         self.lists.first().map_or_else(|| self.elements.is_null(row), |list| list.is_null(row))
     }
 
-    /// Writes a value that is not NULL. An error is why it is refused.
+    /// Writes a value that is not NULL. An error is the reason why the value is refused.
     pub fn write(&self, row: usize, out: &mut Vec<u8>) -> Result<(), String> {
         if self.lists.is_empty() { self.write_element(row, out) } else { self.write_within(&self.lists, row, out) }
     }

@@ -1,7 +1,7 @@
 //! The table `logmill_versions`, which orders a key's changes when they lie in several partitions.
 //!
-//! Each partition is delivered by itself. So a transaction first notes the version of each of its keys, and leaves out
-//! those keys that have a later one. A version is deleted once no earlier record is left to deliver.
+//! Partitions are delivered independently. So a transaction first records the version of each of its keys, and skips
+//! the keys that already have a later one. A version is deleted once no earlier record is left to deliver.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -40,7 +40,7 @@ impl Versions {
         })
     }
 
-    /// Those of `rows` whose keys have no later change in the table. Call it in the transaction that writes them.
+    /// Keeps the `rows` whose keys have no later change in the table. Call it in the transaction that writes them.
     pub async fn newest(
         &self,
         client: &Client,
@@ -54,7 +54,7 @@ impl Versions {
                 (row_batch.stored_at[*row], row_batch.range.partition, row_batch.offsets[*row]);
             [&time.to_be_bytes()[..], &partition.to_be_bytes(), &offset.to_be_bytes()].concat()
         };
-        // In order of key, so that two transactions cannot wait for each other.
+        // Lock the keys in sorted order, so that two transactions cannot deadlock.
         let mut lasts = BTreeMap::new();
         lasts.extend(keys.iter().zip(rows.iter().map(version)));
         let (noted, versions): (Vec<_>, Vec<_>) = lasts.into_iter().unzip();

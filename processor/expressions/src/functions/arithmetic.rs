@@ -1,4 +1,4 @@
-//! The operators on numbers. The planner leaves `+`, `-`, `*`, `/` and `%` of whole numbers to Arrow's checked kernels.
+//! Implements numeric operators. The planner leaves integer `+`, `-`, `*`, `/` and `%` to Arrow's checked kernels.
 
 use logmill_formats::ColumnType;
 
@@ -13,7 +13,7 @@ const QUOTIENT_SCALE: u8 = 16;
 /// A product that may not fit in 38 digits keeps at least this many after the point, or all that it has.
 const ROUNDED_PRODUCT_SCALE: u8 = 18;
 
-/// A mean of numbers that leave no room for [`QUOTIENT_SCALE`] still has this many.
+/// The least scale of a mean, even if its inputs are too wide to leave room for `QUOTIENT_SCALE`.
 const LEAST_MEAN_SCALE: u8 = 6;
 
 pub(super) fn add_to(library: &mut Library) {
@@ -121,7 +121,7 @@ pub(super) fn finite(a: Arguments<'_>, result: f64) -> Result<Value<'static>> {
     if overflows { Err(Error::too_large(a.returns)) } else { Ok(result.into()) }
 }
 
-/// Also fails if the result is zero only because it is too small.
+/// Like `finite`, but also fails if the result has underflowed to zero.
 pub(super) fn not_lost(a: Arguments<'_>, result: f64) -> Result<Value<'static>> {
     if result == 0.0 && a.iter().all(|it| it.double() != 0.0 && it.double().is_finite()) {
         return Err(Error::new(format!("a number is too near to zero for {}", a.returns)));
@@ -133,7 +133,7 @@ fn bits(kind: &ColumnType) -> usize {
     kind.arrow().primitive_width().unwrap_or(8) * 8
 }
 
-/// As in C, a narrow number is shifted as an INT, and only the low bits of the count are used.
+/// Returns a shift count. As in C, a narrow number is shifted as an INT, and only the count's low bits are used.
 fn shift(a: Arguments<'_>) -> i64 {
     a[1].integer() & (bits(a.returns).max(32) as i64 - 1)
 }

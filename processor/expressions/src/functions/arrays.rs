@@ -1,4 +1,4 @@
-//! Arrays and maps. An array's positions count from 1.
+//! Implements the array and map functions. Array positions count from 1.
 
 use logmill_formats::ColumnType;
 
@@ -125,7 +125,7 @@ fn entries<'a>(map: &'a Value<'a>) -> &'a [(Value<'a>, Value<'a>)] {
     if let Value::Map(entries) = map { entries } else { &[] }
 }
 
-/// Of the array, of its first element, and so on while those are arrays that are not empty.
+/// Returns the length of each dimension: of the array, of its first element, and so on until one is empty.
 fn lengths<'a>(array: &'a Value<'a>) -> impl Iterator<Item = usize> {
     let nested = std::iter::successors(Some(array), |array| array.items().first());
     nested.map(|array| array.items().len()).take_while(|length| *length > 0)
@@ -147,7 +147,7 @@ fn contains(array: &Value<'_>, wanted: &Value<'_>) -> bool {
     !wanted.is_null() && array.items().iter().any(|item| item.is_same(wanted))
 }
 
-/// Whether it is the first of the two.
+/// Returns true if `given` is `first`, and false if it is `second`. Any other text is an error.
 fn choice(given: &str, [first, second]: [&str; 2]) -> Result<bool> {
     let at = [first, second].iter().position(|known| given.eq_ignore_ascii_case(known));
     at.map(|at| at == 0).ok_or_else(|| Error::misuse(format!("{} is neither '{first}' nor '{second}'", quoted(given))))

@@ -1,4 +1,4 @@
-//! BYTES, their encodings, and digests. A digest of text is written in hex, as Flink writes it.
+//! Implements BYTES functions, encodings and digests. As in Flink, a digest of text is returned as hex.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

@@ -19,7 +19,7 @@ pub(super) fn add_to(library: &mut Library) {
         .taking_nulls();
     library
         .add("greatest(T...) -> T", |a| {
-            // Of equal values, such as zero and minus zero, it gives the first.
+            // Among equal values, such as zero and minus zero, the first is returned.
             Ok(a.values.iter().rev().filter(|it| !it.is_null()).max_by(|a, b| a.compare(b)).cloned().into())
         })
         .taking_nulls();
@@ -29,7 +29,7 @@ pub(super) fn add_to(library: &mut Library) {
         .add("num_nonnulls(any...) -> int", |a| Ok(a.iter().filter(|it| !it.is_null()).count().into()))
         .taking_nulls();
 
-    // Arrow compares these types in another way than SQL does, or not over their whole range.
+    // Arrow compares these types differently from SQL, or not over their whole range.
     library.add("order of(decimal, decimal) -> int", |a| Ok((a[0].decimal().compare(a[1].decimal()) as i32).into()));
     library.add("order of(T, T) -> int", |a| Ok((a[0].compare(&a[1]) as i32).into()));
     library

@@ -43,7 +43,7 @@ pub(super) fn add_to(library: &mut Library) {
         .add("date_trunc(unit, timestamp, zone) -> _", |a| {
             let (unit, zone, time) = (unit_named(a.text(0))?, Zone::named(a.text(2))?, a[1].timestamp());
             let (clock, start) = zone.clock_time(time).and_then(|clock| Ok((clock, truncated(unit, clock)?)))?;
-            // An hour that comes twice keeps the offset that it has.
+            // A time in a repeated hour keeps its own UTC offset.
             if let Unit::Nanos(_) = unit { Ok(time - (clock - start)) } else { zone.instant(start) }
                 .map(Value::Timestamp)
         })
@@ -66,7 +66,7 @@ pub(super) fn add_to(library: &mut Library) {
         .typed_by(same_timestamp);
 }
 
-/// A field is a DECIMAL, so that dividing it gives a fraction.
+/// Returns the type of an extracted field. It is a DECIMAL, so that dividing it gives a fraction.
 fn field_type(operands: &[Operand<'_>]) -> Result<ColumnType> {
     let digits = match operands[1].kind {
         ColumnType::Timestamp { digits: 7.. } => 9,
@@ -93,7 +93,7 @@ fn no_field(name: &str, of: &str) -> Error {
     Error::misuse(format!("{} is not a field of {of}", quoted(name)))
 }
 
-/// The seconds come with their fraction, and the smaller fields with the seconds.
+/// Extracts a time-of-day field. Seconds include their fraction, and smaller units include the seconds.
 fn of_clock(unit: i64, nanos: i64) -> Value<'static> {
     match unit {
         NANOS_PER_HOUR => (nanos / unit).into(),
@@ -145,7 +145,7 @@ fn of_interval(name: &str, interval: Interval) -> Result<Value<'static>> {
     })
 }
 
-/// A week begins on Monday, and a century with a year that ends in 1.
+/// Truncates a time to a unit. A week begins on Monday, and a century with a year that ends in 1.
 fn truncated(unit: Unit, nanos: i128) -> Result<i128> {
     const FIRST_MONDAY: i128 = 4 * DAY;
     Ok(match unit {

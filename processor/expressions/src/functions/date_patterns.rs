@@ -27,7 +27,7 @@ const MONTHS: [&str; 12] = [
 const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 const ROMAN: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
-/// A longer keyword comes before one that begins it. Each has its usual width.
+/// The pattern keywords and their default widths. A keyword comes before any shorter one that is its prefix.
 const KEYWORDS: [(&str, usize); 54] = [
     ("A.D.", 0),
     ("A.M.", 0),
@@ -100,11 +100,11 @@ pub(super) fn add_to(library: &mut Library) {
 struct Field<'a> {
     keyword: &'static str,
     width: usize,
-    /// As the pattern has it. A name takes its letter case.
+    /// The keyword as the pattern spells it. A month or day name is output in the same letter case.
     written: &'a str,
-    /// `FM` stands before it.
+    /// Whether the keyword has the prefix `FM`.
     is_unpadded: bool,
-    /// `TH` or `th`, which stands after it.
+    /// The keyword's ordinal suffix, `TH` or `th`, if it has one.
     ordinal: Option<&'a str>,
 }
 
@@ -113,7 +113,7 @@ enum Item<'a> {
     Character(char),
 }
 
-/// A keyword is all in one letter case, unless it is a name that begins with a capital.
+/// Whether `text` starts with the keyword, either all in one letter case or as a capitalised name such as `Month`.
 fn starts_with(text: &str, keyword: &str) -> bool {
     text.get(..keyword.len()).filter(|start| start.eq_ignore_ascii_case(keyword)).is_some_and(|start| {
         start == keyword
@@ -149,7 +149,7 @@ fn items(mut pattern: &str) -> Vec<Item<'_>> {
     items
 }
 
-/// What is written. An interval has no date.
+/// The value that is being formatted. An interval has no date.
 struct Subject {
     parts: Interval,
     date: Option<NaiveDateTime>,
@@ -330,7 +330,7 @@ fn take_name<'a>(text: &mut &str, mut names: impl Iterator<Item = &'a str>) -> O
     position.map(|at| at as i64)
 }
 
-/// A number that another follows at once has just its width. Any other has all the digits that are there.
+/// Consumes one field. A number directly followed by another is limited to its width. Any other takes all digits.
 fn take_field(text: &mut &str, field: &Field<'_>, is_followed: bool) -> Option<i64> {
     let most =
         if is_followed && !field.is_unpadded { field.width.max(if field.keyword == "TZH" { 2 } else { 1 }) } else { 9 };
@@ -352,7 +352,7 @@ fn take_field(text: &mut &str, field: &Field<'_>, is_followed: bool) -> Option<i
     })
 }
 
-/// Separators need not match, but all of the text must be used.
+/// Parses text with a pattern. Separators need not match, but all of the text must be consumed.
 fn read(mut text: &str, items: &[Item<'_>]) -> Option<Fields> {
     let (mut fields, is_separator) = (Fields::default(), |it: char| !it.is_alphanumeric());
     for (at, item) in items.iter().enumerate() {

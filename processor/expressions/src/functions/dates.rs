@@ -1,4 +1,4 @@
-//! Making dates and timestamps, moving them, and the time between them.
+//! Implements the functions that construct, shift and subtract dates and timestamps.
 
 use chrono::{NaiveDate, NaiveTime};
 use logmill_formats::ColumnType;
@@ -99,7 +99,7 @@ pub(super) fn add_to(library: &mut Library) {
         .typed_by(moved_type);
 }
 
-/// A timestamp keeps its digits if a constant interval needs no more. Otherwise it has at least 6.
+/// Types a shifted timestamp. It keeps its precision if a constant interval needs no more, or else has at least 6.
 fn moved_type(operands: &[Operand<'_>]) -> Result<ColumnType> {
     let digits = operands.iter().map(|operand| match (operand.kind, &operand.constant) {
         (_, Some(Value::Interval(it))) if it.nanos % 1_000_000 == 0 => 3,
@@ -119,12 +119,12 @@ fn on_clock(time: &Value<'_>, sign: i64, interval: &Value<'_>) -> Value<'static>
     Value::Time((time.integer() + sign * (interval.interval().nanos % NANOS_PER_DAY)).rem_euclid(NANOS_PER_DAY))
 }
 
-/// Here an offset counts eastward, as in Java and ISO 8601.
+/// Parses a zone whose numeric offset is east of UTC, as in Java and ISO 8601.
 fn eastward_zone(name: &str) -> Result<Zone> {
     written_offset(name).map_or_else(|| Zone::named(name), |east| Ok(Zone::Fixed(east)))
 }
 
-/// Its midnight. The year -1 is 1 BC.
+/// Returns the midnight of a year, month and day. The year -1 is 1 BC.
 fn make_date(parts: &[Value<'_>]) -> Result<i128> {
     let [year, month, day] = [0, 1, 2].map(|at| parts[at].integer());
     let date = || {
@@ -148,7 +148,7 @@ fn make_time(parts: &[Value<'_>]) -> Result<i128> {
         .ok_or_else(|| Error::new(format!("{hour}:{minute}:{seconds} is not a time of day")))
 }
 
-/// `digits` is 0 for a count of seconds, and 3 for one of milliseconds.
+/// Converts an epoch count to a timestamp. `digits` is 0 for seconds, and 3 for milliseconds.
 fn since_1970(count: Decimal, digits: i64) -> Result<Value<'static>> {
     if !(0..=9).contains(&digits) {
         return Err(Error::misuse("the precision is 0 for seconds, 3 for milliseconds, or another number up to 9"));
@@ -171,7 +171,7 @@ fn timestampadd(a: Arguments<'_>) -> Result<Value<'_>> {
     }))
 }
 
-/// How many whole units lie between the two.
+/// Returns the number of whole units between two timestamps.
 fn timestampdiff(a: Arguments<'_>) -> Result<Value<'_>> {
     let (from, to) = (a[1].timestamp(), a[2].timestamp());
     let count = match unit_named(a.text(0))? {

@@ -26,7 +26,7 @@ pub(super) fn add_to(library: &mut Library) {
         let seconds = nanos_in(a.get(6).map_or(0.0, Value::double)).ok_or_else(out_of_range)?;
         in_range(Interval::new(years * 12 + months, weeks * 7 + days, nanos + seconds))
     });
-    // With these, an aggregate adds intervals as three sums.
+    // These functions let an aggregate sum intervals as three separate sums.
     library
         .add("interval part(interval, int) -> _", |a| {
             Ok(crate::Decimal::whole(a[0].interval().parts()[a[1].integer() as usize]).into())
@@ -62,12 +62,12 @@ pub(super) fn in_range(interval: Option<Interval>) -> Result<Value<'static>> {
     interval.map(Value::from).ok_or_else(out_of_range)
 }
 
-/// The nanoseconds in so many seconds, rounded to microseconds.
+/// Converts seconds to nanoseconds, rounded to whole microseconds.
 pub(super) fn nanos_in(seconds: f64) -> Option<i128> {
     (seconds.abs() < 1e15).then(|| (seconds * 1e6).round_ties_even() as i128 * 1000)
 }
 
-/// A fraction of a month becomes days, and a fraction of a day becomes hours. No part ever moves into a larger one.
+/// Scales an interval. Fractional months become days, and fractional days become hours. Nothing carries upward.
 fn scaled(interval: Interval, scale: impl Fn(f64) -> f64) -> Result<Value<'static>> {
     const SECONDS_PER_DAY: f64 = 86_400.0;
     let to_micros = |value: f64| (value * 1e6).round_ties_even() / 1e6;
@@ -81,7 +81,7 @@ fn scaled(interval: Interval, scale: impl Fn(f64) -> f64) -> Result<Value<'stati
     in_range(is_finite.then(|| Interval::new(months as i128, whole_days as i128, micros as i128 * 1000)).flatten())
 }
 
-/// Subtracts field by field. Days are borrowed from the month of the earlier time.
+/// Subtracts two timestamps field by field. Days are borrowed from the month of the earlier time.
 fn age(a: Arguments<'_>) -> Result<Value<'_>> {
     let (first, second) = (a[0].timestamp(), a[1].timestamp());
     let (later, earlier) = (civil(first.max(second))?, civil(first.min(second))?);

@@ -1,4 +1,4 @@
-//! Dates in Java's patterns, such as `yyyy-MM-dd`, and in those of strftime, such as `%Y-%m-%d`.
+//! Formats and parses dates with Java patterns, such as `yyyy-MM-dd`, and strftime patterns, such as `%Y-%m-%d`.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -67,7 +67,7 @@ pub(super) fn is_strftime(pattern: &str) -> bool {
     pattern.split('%').skip(1).any(|rest| rest.starts_with(|next: char| next.is_ascii_alphabetic() || next == '-'))
 }
 
-/// Whether it spells a year and a month, or hours and minutes, as only Java does. PostgreSQL's have no letter case.
+/// Whether the pattern uses Java's case-sensitive spelling of year and month, or `HH:mm`. PostgreSQL's ignore case.
 pub(super) fn is_java(pattern: &str) -> bool {
     let has_its_case = pattern.contains("yy") && pattern.contains('M') || pattern.contains("HH:mm");
     has_its_case && !pattern.contains(|it: char| it.is_ascii_digit()) && to_strftime(pattern).is_ok()
@@ -107,7 +107,7 @@ pub(super) fn format(nanos: i128, pattern: &str) -> Result<Value<'static>> {
     Ok(text.into())
 }
 
-/// A field that the pattern lacks has its first value.
+/// Parses text with a Java pattern. A field that the pattern lacks takes its lowest value.
 pub(super) fn parse(text: &str, pattern: &str) -> Result<i128> {
     let (strftime, mut fields) = (to_strftime(pattern)?, Parsed::new());
     let items = StrftimeItems::new(&strftime).parse().map_err(|_| invalid(pattern))?;

@@ -1,4 +1,4 @@
-//! JSON. Each function that reads it also takes it as text.
+//! Implements the JSON functions. Each function that reads JSON also accepts it as text.
 
 use logmill_text::json::{Kind, Token};
 
@@ -30,7 +30,7 @@ pub(super) fn add_to(library: &mut Library) {
         Ok(Token::parse(a[0].bytes()).map_or("invalid", |it| type_name(&it)).into())
     });
 
-    // SQL's own three give NULL or false for text that is not JSON. The planner builds ON EMPTY and ON ERROR from the outcome.
+    // The three standard functions give NULL or false for invalid JSON. The binder adds ON EMPTY and ON ERROR.
     library.add("json_exists(json, path) -> boolean", |a| Ok(find(a)?.is_some_and(|found| !found.is_empty()).into()));
     library.add("json_value(json, path) -> string", |a| as_text(only(a)?.filter(|it| it.kind != Kind::Nested)));
     library.add("json_query(json, path) -> json", |a| Ok(as_json(only(a)?)));

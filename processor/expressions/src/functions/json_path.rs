@@ -7,13 +7,13 @@ use crate::error::{Error, Result, quoted};
 enum Step<'a> {
     Member(std::borrow::Cow<'a, str>),
     AnyMember,
-    /// The first and the last position. Each counts from 0, or back from -1.
+    /// A range of elements, as its first and last position. Each counts from 0, or back from -1.
     Elements(i64, i64),
     AnyElement,
 }
 
 pub(super) struct Path<'a> {
-    /// A step that finds nothing is an error. Otherwise it also looks into arrays, and takes any other value for one.
+    /// Whether a step that finds nothing is an error. A lax path also unwraps arrays, and wraps other values as arrays.
     is_strict: bool,
     steps: Vec<Step<'a>>,
 }
@@ -26,7 +26,7 @@ pub(super) fn elements<'a>(value: &Token<'a>) -> Option<Vec<Token<'a>>> {
     Some((value.kind == Kind::Nested).then(|| members(value.text, false))??.into_iter().map(|(_, item)| item).collect())
 }
 
-/// The last of that name.
+/// Returns the object's last member called `name`.
 pub(super) fn member<'a>(value: &Token<'a>, name: &str) -> Option<Token<'a>> {
     object_members(value)?.into_iter().rfind(|(own, _)| own.to_str().is_some_and(|own| own == name)).map(|(_, it)| it)
 }
@@ -82,7 +82,7 @@ impl<'a> Path<'a> {
         parse().ok_or_else(|| Error::misuse(format!("{} is not a JSON path that can run here. {help}", quoted(text))))
     }
 
-    /// All that it finds. `None` if the text is not JSON, or if a strict path fails.
+    /// Returns all values that the path matches, or `None` if the text is not JSON or a strict path fails.
     pub fn find<'j>(&self, json: &'j str) -> Option<Vec<Token<'j>>> {
         self.steps.iter().try_fold(vec![Token::parse(json.as_bytes())?], |values, step| {
             Some(values.iter().map(|value| self.follow(step, value)).collect::<Option<Vec<_>>>()?.concat())

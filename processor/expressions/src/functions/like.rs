@@ -50,7 +50,7 @@ fn parts(pattern: &str, escape: Option<char>) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-/// After a mismatch, only the last `%` needs to take more text.
+/// Matches a LIKE pattern. After a mismatch, it only needs to backtrack to the last `%`.
 fn like(mut text: &str, mut pattern: &[Part]) -> bool {
     let mut retry: Option<(&str, &[Part])> = None;
     loop {

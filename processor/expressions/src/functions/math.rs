@@ -80,7 +80,7 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("atanh(double) -> double", |a| defined(a, f64::atanh));
 }
 
-/// A whole number stays one, and so stays exact.
+/// Adds the rounding functions. A rounded integer stays a whole number, and so stays exact.
 fn add_rounding(library: &mut Library) {
     library
         .add("round(decimal, int?) -> _", |a| exact(a, a[0].decimal().rounded(a.integer_or(1, 0))))
@@ -110,7 +110,7 @@ fn rounded_type(operands: &[Operand<'_>]) -> Result<ColumnType> {
     Ok(decimal_type(whole + 1, digits.map_or(own, |digits| digits.clamp(0, most.into()) as u8)))
 }
 
-/// Rounds the digits with which the float is written, as Flink does. So 2.675 becomes 2.68.
+/// Rounds a float's decimal representation, as Flink does, so 2.675 becomes 2.68.
 fn by_digits(a: Arguments<'_>, round: fn(Decimal, i64) -> Option<Decimal>) -> Result<Value<'_>> {
     let text = if let Value::Float(value) = a[0] { format!("{value:e}") } else { format!("{:e}", a[0].double()) };
     let parts = text.split_once('e').and_then(|(digits, power)| Decimal::parse(digits).zip(power.parse::<i64>().ok()));
@@ -132,7 +132,7 @@ fn positive(value: &Value<'_>) -> Result<f64> {
     domain(value.double(), value.double() > 0.0 || value.double().is_nan(), "only a positive number has a logarithm")
 }
 
-/// A whole power of the base gives just that number, which the quotient of two logarithms can miss.
+/// Computes a logarithm. An exact power of the base gives an exact result, which a quotient of logarithms can miss.
 fn logarithm(a: Arguments<'_>) -> Result<Value<'_>> {
     let (base, value) = (positive(&a[0])?, positive(&a[1])?);
     let result = domain(value.ln() / base.ln(), base != 1.0, "division by zero")?;

@@ -26,7 +26,7 @@ use crate::Operand;
 use crate::error::{Error, Result};
 use crate::function::Library;
 
-/// The most that one call makes of a string that it repeats or pads.
+/// The longest string that one call may produce by repeating or padding.
 const MAX_TEXT_BYTES: usize = 32 << 20;
 
 pub(crate) fn all() -> Library {

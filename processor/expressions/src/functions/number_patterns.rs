@@ -14,7 +14,7 @@ pub(super) fn add_to(library: &mut Library) {
 }
 
 struct Pattern<'a> {
-    /// `FM` leaves out the padding, and the zeros at the end that stand at a `9`.
+    /// Whether the pattern has `FM`, which omits padding and the trailing zeros at `9` positions.
     is_unpadded: bool,
     prefix: &'a str,
     whole: &'a str,
@@ -52,7 +52,7 @@ impl<'a> Pattern<'a> {
     /// A number that does not fit has `#` in each place. A float keeps its sign even if it is shown as zero.
     fn format(&self, number: Option<Decimal>, keeps_minus: bool) -> Result<Value<'static>> {
         let number = number.ok_or_else(|| Error::too_large("the pattern"))?;
-        // A number that has no room for more zeros gets them as text.
+        // If the decimal has no room for more trailing zeros, they are added as text.
         let number = number.rescaled(self.fraction.len() as u8).unwrap_or(number);
         let digits = Decimal { unscaled: number.unscaled.abs(), ..number }.to_string();
         let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));

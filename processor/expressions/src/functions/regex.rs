@@ -55,7 +55,7 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("regexp_split_to_array(string, pattern, flags?) -> string[]", |a| {
         let (text, regex, mut parts, mut from) = (a.text(0), postgres(a, 2)?, Vec::new(), 0);
         for span in regex.matches(text, Some(0)).map(|found| whole(&found)) {
-            // A match of nothing splits only between two characters.
+            // An empty match splits only between two characters.
             if span.start < text.len() && span.end > from {
                 parts.push(&text[std::mem::replace(&mut from, span.end)..span.start]);
             }
@@ -87,15 +87,15 @@ pub(super) enum Syntax {
 
 pub(super) struct Regex {
     source: (String, String, Syntax),
-    /// It prefers the first alternative that matches, as Java does.
+    /// The regex that prefers the first matching alternative, as Java does.
     first: meta::Regex,
-    /// PostgreSQL prefers the longest match. The first of these finds its end, and the second its groups.
+    /// The regexes for PostgreSQL's longest match. The first finds where the match ends, and the second its groups.
     longest: Option<[meta::Regex; 2]>,
 }
 
 thread_local!(static COMPILED: RefCell<Vec<Rc<Regex>>> = const { RefCell::new(Vec::new()) });
 
-/// In Rust's engine these classes have only ASCII.
+/// Returns the Unicode equivalent of a POSIX class, because in Rust's engine those classes match only ASCII.
 fn unicode_class(class: &str, ignores_case: bool) -> Option<&'static str> {
     Some(match class {
         "[:upper:]" | "[:lower:]" if ignores_case => "\\p{Alphabetic}",
@@ -149,7 +149,7 @@ fn translated(pattern: &str, syntax: Syntax, ignores_case: bool) -> Result<Strin
     Ok(regex)
 }
 
-/// PostgreSQL's flags as the start of a pattern. Without any, `.` also matches the end of a line.
+/// Converts PostgreSQL's flags to an inline prefix for the pattern. Without flags, `.` also matches a newline.
 fn inline_flags(flags: &str) -> Result<String> {
     let inline = |flag| match flag {
         'i' => Ok("(?i)"),
@@ -219,7 +219,7 @@ impl Regex {
         Some(if longer.is_match() { longer } else { found })
     }
 
-    /// After a match of nothing, the search goes on one character later.
+    /// Iterates over the matches. After an empty match, the search resumes one character later.
     fn matches(&self, text: &str, mut from: Option<usize>) -> impl Iterator<Item = Captures> {
         std::iter::from_fn(move || {
             let found = self.find(text, from?)?;
@@ -252,14 +252,14 @@ fn at_least(a: Arguments<'_>, at: usize, least: i64) -> Result<usize> {
     number.map(|it| it as usize).ok_or_else(|| Error::new(format!("argument {} must be at least {least}", at + 1)))
 }
 
-/// The byte at which the search begins. `None` if the text ends before.
+/// Returns the byte offset at which the search begins, or `None` if the text is too short.
 fn start(a: Arguments<'_>, at: usize) -> Result<Option<usize>> {
     let skipped = at_least(a, at, 1)? - 1;
     let before = cut(a.text(0), skipped as i64).0;
     Ok((before.chars().count() == skipped).then_some(before.len()))
 }
 
-/// The arguments after the pattern are the start and the match's number. The group's number follows the flags.
+/// Finds the nth match. The start and n are the arguments after the pattern, and the group number follows the flags.
 fn nth_match(a: Arguments<'_>, flags_at: usize) -> Result<Option<Range<usize>>> {
     let (regex, group) = (postgres(a, flags_at)?, at_least(a, flags_at + 1, 0)?);
     let found = regex.matches(a.text(0), start(a, 2)?).nth(at_least(a, 3, 1)? - 1);
@@ -267,7 +267,7 @@ fn nth_match(a: Arguments<'_>, flags_at: usize) -> Result<Option<Range<usize>>> 
     Ok(found.filter(|found| group < found.group_len()).and_then(|found| Some(found.get_group(group)?.range())))
 }
 
-/// It replaces the match with this number, or all if that is 0. Without a number, the flag `g` asks for all.
+/// Replaces the match with this number, or all matches for 0. Without a number, the flag `g` replaces all.
 fn replace(a: Arguments<'_>, flags_at: usize, from: Option<usize>, number: Option<i64>) -> Result<Value<'_>> {
     let (text, flags) = (a.text(0), a.text_or(flags_at, ""));
     let regex = Regex::compiled(a.text(1), &flags.replace('g', ""), Syntax::Postgres)?;

@@ -1,4 +1,4 @@
-//! Text. Positions count characters, from 1.
+//! Implements the string functions. Positions count characters, starting from 1.
 
 use logmill_formats::ColumnType;
 
@@ -76,7 +76,7 @@ pub(super) fn add_to(library: &mut Library) {
         let index = usize::try_from(a[2].integer()).ok().filter(|_| !a.text(0).is_empty() && !a.text(1).is_empty());
         Ok(index
             .and_then(|index| match a.text(1).as_bytes() {
-                // A search for a string takes longer to set up than one for a character takes in all.
+                // Setting up a substring search costs more than a whole search for one character.
                 [byte] => a.text(0).split(char::from(*byte)).nth(index),
                 _ => a.text(0).split(a.text(1)).nth(index),
             })
@@ -99,7 +99,7 @@ fn characters(text: &str) -> impl Iterator<Item = &str> {
     text.split_inclusive(|_| true)
 }
 
-/// Splits it after so many characters, or with a negative count so many before its end.
+/// Splits `text` after `count` characters. A negative count is measured from the end.
 pub(super) fn cut(text: &str, count: i64) -> (&str, &str) {
     let mut starts = text.char_indices().map(|(at, _)| at);
     text.split_at(match usize::try_from(count) {
@@ -108,7 +108,7 @@ pub(super) fn cut(text: &str, count: i64) -> (&str, &str) {
     })
 }
 
-/// How many items come before a part, and how many it has. Positions before the first count, and hold nothing.
+/// Converts a 1-based start and length to items to skip and to take. Positions below 1 use up length but hold nothing.
 pub(super) fn extent(start: i64, count: Option<i64>) -> Result<(i64, i64)> {
     if count.is_some_and(|count| count < 0) {
         return Err(Error::new("a substring cannot have a negative length"));
@@ -130,7 +130,7 @@ fn trimmed(a: Arguments<'_>) -> impl Fn(char) -> bool {
     move |character| a.text_or(1, " ").contains(character)
 }
 
-/// The text, cut to the length, and what fills the rest.
+/// Returns the text truncated to the wanted length, and the padding that fills the rest.
 fn padded(a: Arguments<'_>) -> Result<(&str, String)> {
     let wanted = a[1].integer().max(0);
     check_text_size(wanted as usize)?;
@@ -151,7 +151,7 @@ fn initcap(a: Arguments<'_>) -> Result<Value<'_>> {
     Ok(result.into())
 }
 
-/// NULLs are left out.
+/// Joins the values with `separator`, and skips NULLs.
 fn joined(values: &[Value<'_>], separator: &str) -> Result<Value<'static>> {
     let (mut texts, mut bytes) = (Vec::new(), 0);
     for value in values.iter().filter(|value| !value.is_null()) {

@@ -1,4 +1,4 @@
-//! Flink's PARSE_URL. It gives each part as it is written.
+//! Implements Flink's PARSE_URL, which returns each part exactly as it is written.
 
 use crate::error::{Error, quoted};
 use crate::function::Library;
@@ -20,7 +20,7 @@ pub(super) fn add_to(library: &mut Library) {
     });
 }
 
-/// In the order of [`PARTS`]. `None` unless it begins with a scheme and `://`.
+/// Splits a URL in the order of `PARTS`. Returns `None` unless it begins with a scheme and `://`.
 fn parts(url: &str) -> Option<[Option<&str>; 8]> {
     fn split(text: &str, separator: char) -> (&str, Option<&str>) {
         text.split_once(separator).map_or((text, None), |(before, after)| (before, Some(after)))

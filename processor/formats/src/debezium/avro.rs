@@ -1,4 +1,4 @@
-//! A change event in Avro, as JSON with only the columns that are wanted. Nothing else in it can be at fault.
+//! Converts an Avro change event to JSON with only the wanted columns, so that no other field can cause an error.
 
 use logmill_schemas::{Container, Datum, Fault, Origin, Record, Schemas};
 use logmill_text::json::write_string;
@@ -12,11 +12,11 @@ pub(super) struct AvroEvents {
     schemas: Schemas,
     lineage: Lineage,
     primary_key: Vec<String>,
-    /// With the primary key.
+    /// The wanted columns, including the primary key.
     columns: Vec<String>,
 }
 
-/// `None` if it is not a record.
+/// Returns a record's schema and field values, or `None` if `datum` is not a record.
 fn fields<'a>(datum: &Datum<'a>) -> Result<Option<(&'a Record, Vec<Datum<'a>>)>, Fault> {
     let (Datum::Nested(nested), mut values) = (datum, Vec::new()) else { return Ok(None) };
     let Container::Record(record) = nested.container() else { return Ok(None) };

@@ -1,21 +1,21 @@
-//! PostgreSQL's infinite dates and timestamps become the first and the last that a table holds, so they keep their order.
+//! Maps PostgreSQL's infinite dates and timestamps to the earliest and latest supported values, preserving order.
 
 use logmill_schemas::Datum;
 use logmill_text::EpochUnit::{Micros, Millis};
 use logmill_text::timestamps::{SECONDS_PER_DAY, WRITABLE_SECONDS};
 
-/// What Debezium writes for an infinite timestamp, with whether it is the late one. Which pair depends on the unit, and
-/// on Debezium's version.
+/// The numbers that Debezium writes for infinite timestamps, each with whether it is positive infinity. Which pair is
+/// used depends on the unit and on Debezium's version.
 const COUNTS: [(i64, bool); 4] =
     [(-9_223_372_036_832_400_000, false), (9_223_372_036_825_200_000, true), (i64::MIN, false), (i64::MAX, true)];
 
-/// Likewise for a date.
+/// The day counts that Debezium writes for infinite dates, in the same form.
 const DAYS: [(i64, bool); 2] = [(-2_147_472_691, false), (2_146_033_979, true)];
 
 /// The start of the year 1.
 const FIRST_SECOND: i64 = -62_135_596_800;
 
-/// For a field that stands for an infinity: whether it is the late one.
+/// Returns `Some(true)` for positive infinity, `Some(false)` for negative infinity, and `None` for any other field.
 pub(super) fn sign_of(text: &[u8], count: Option<i64>) -> Option<bool> {
     match text {
         b"infinity" | b"+5877611-06-21Z" | b"+292278994-08-16T23:00:00Z" => Some(true),
@@ -29,7 +29,7 @@ pub(super) fn bound(is_late: bool, is_date: bool) -> Datum<'static> {
     if is_date { Datum::Date(instant.0.div_euclid(SECONDS_PER_DAY)) } else { Datum::Instant(instant) }
 }
 
-/// The value itself, unless it stands for an infinity.
+/// Replaces an infinity with the earliest or latest supported value, and returns any other value unchanged.
 pub(super) fn bounded(datum: Datum<'_>) -> Datum<'_> {
     let found = match datum {
         Datum::Date(days) => DAYS.into_iter().find(|(known, _)| *known == days),

@@ -1,4 +1,4 @@
-//! What a field's number or text stands for, by the event's schema or else by the table's columns.
+//! The logical type of a change event's field, taken from the event's schema or else from the table's columns.
 
 use logmill_text::EpochUnit::{self, Micros, Millis, Nanos};
 use logmill_text::json::likeness;
@@ -11,23 +11,23 @@ pub(super) enum Meaning {
     Plain,
     Double,
     Date,
-    /// These two lack their unit if no schema gives it.
+    /// A time of day. Like `Local`, it has no unit unless a schema or the table gives one.
     Time(Option<EpochUnit>),
     Local(Option<EpochUnit>),
-    /// A local time as text, which ends in a `Z` all the same.
+    /// A local timestamp as text. It ends in `Z` even though it is not UTC.
     IsoLocal,
-    /// A number of milliseconds.
+    /// An instant as a number of milliseconds.
     Instant,
     /// An instant as text.
     Zoned,
-    /// A number of microseconds.
+    /// A duration as a number of microseconds.
     Duration,
     /// A string that holds a JSON text.
     Json,
     Decimal {
         scale: i32,
     },
-    /// A string could be its digits, or the base64 of a decimal with this scale.
+    /// A number. If it arrives as a string, that is either its digits or a base64 decimal with this scale.
     Number {
         scale: Option<i32>,
     },
@@ -40,7 +40,7 @@ fn stated<T: Copy>(all: &[(String, T)], name: &str) -> Option<T> {
 }
 
 impl Meaning {
-    /// For events without a schema.
+    /// Derives the meanings from the table's columns, for events without a schema.
     pub fn of_columns(columns: &[Column], source: Option<&SourceTypes>) -> Self {
         Self::Row(columns.iter().map(|it| (it.name.clone(), Self::of_type(&it.name, &it.kind, source))).collect())
     }
@@ -82,7 +82,7 @@ impl Meaning {
         }
     }
 
-    /// Of one field of the schema, or else of the whole.
+    /// Derives the meaning of one field of a Kafka Connect schema, or of the whole schema for `None`.
     pub fn of_schema(text: &[u8], field: Option<&str>) -> Self {
         let schema: Value = serde_json::from_slice(text).unwrap_or_default();
         let named = |name| schema["fields"].as_array()?.iter().find(|it| it["field"] == name);
@@ -120,7 +120,7 @@ impl Meaning {
         }
     }
 
-    /// Gives a column that was inferred from such values the type of what they stand for.
+    /// Refines a column type inferred from raw values to the logical type that those values represent.
     pub fn refine(&self, kind: &ColumnType) -> ColumnType {
         match (self, kind) {
             (Self::Double, _) => ColumnType::Double,

@@ -1,6 +1,6 @@
-//! Debezium's change events, as the rows that they write and delete.
+//! Decodes Debezium change events into row writes and deletes.
 //!
-//! Each replaces the row of its key, so `before` is needed only to delete, and an event that comes twice does no harm.
+//! Each event replaces the row of its key, so `before` is needed only for deletes, and a duplicate event is harmless.
 
 mod avro;
 mod infinity;
@@ -18,13 +18,13 @@ use crate::{Column, Conventions, EventNotes, Format};
 
 const NOT_AN_EVENT: &str = "it is not a change event with `op`, `before` and `after`: a plain row needs another format";
 
-/// The fields that say when the connector made an event, the finest first, each with its unit in nanoseconds.
+/// The fields that hold the connector's event timestamp, finest first, each with its unit in nanoseconds.
 const TIMES: [(&str, i64); 3] = [("ts_ns", 1), ("ts_us", 1000), ("ts_ms", 1_000_000)];
 
-/// Each row is a JSON object of the columns that were asked for.
+/// The effect of one event. A row is a JSON object of the requested columns.
 pub(crate) enum Change {
     Write(Vec<u8>),
-    /// With the row, if the event gives it.
+    /// A delete, with the deleted row if the event gives it.
     Delete(Option<Vec<u8>>),
 }
 
@@ -33,13 +33,13 @@ pub(crate) struct Events {
     primary_key: Vec<String>,
     reading: Reading,
     avro: Option<AvroEvents>,
-    /// For events without a schema.
+    /// The field meanings for events without a schema.
     guessed: Meaning,
-    /// The text of the last event's schema, and what it says of a row.
+    /// A cache of the last event's schema text and the row meaning derived from it.
     described: (Vec<u8>, Meaning),
 }
 
-/// Gives columns the dates, times and decimals that the `schema` of an envelope says they are. It holds an event, or a row.
+/// Refines column types from an envelope's `schema`, which describes a change event if `is_event`, or else a row.
 pub fn with_event_types(columns: &[Column], schema: &[u8], is_event: bool) -> Vec<Column> {
     Meaning::of_schema(schema, is_event.then_some("after")).refine_all(columns)
 }
@@ -48,14 +48,14 @@ fn object<'a>(token: Option<Token<'a>>) -> Option<Vec<Member<'a>>> {
     json::members(token.filter(|token| token.kind == Kind::Nested)?.text, true)
 }
 
-/// A quick test, which most other records fail at their third byte.
+/// Cheaply tests for a Kafka Connect envelope. Most other records fail at their third byte.
 #[inline]
 pub(crate) fn may_be_envelope(json: &[u8]) -> bool {
     let first = json.trim_ascii_start().get(1..).unwrap_or_default().trim_ascii_start();
     first.starts_with(b"\"schema\"") || first.starts_with(b"\"payload\"")
 }
 
-/// `None` unless the JSON is an envelope of Kafka Connect's, whose schema has a type or is null.
+/// Returns the payload if the JSON is a Kafka Connect envelope whose schema has a type or is null.
 pub fn connect_payload(json: &[u8]) -> Option<Token<'_>> {
     let members = may_be_envelope(json).then(|| json::members(json, true))?.filter(|members| members.len() == 2)?;
     let schema = json::find(&members, "schema")?;
@@ -64,7 +64,7 @@ pub fn connect_payload(json: &[u8]) -> Option<Token<'_>> {
 }
 
 impl Events {
-    /// `None` for any other format.
+    /// Creates a reader for a Debezium format. Returns `None` for any other format.
     pub fn new(format: &Format, columns: &[Column], conventions: Conventions) -> Option<Box<Self>> {
         let Format::Debezium { avro, decimals, primary_key, source } = format.clone() else { return None };
         let names = columns.iter().map(|column| column.name.clone()).collect();
@@ -79,7 +79,7 @@ impl Events {
         }))
     }
 
-    /// For plain rows in Kafka Connect's envelope.
+    /// Creates a reader for plain rows in Kafka Connect's envelope.
     pub fn of_envelopes(columns: &[Column], conventions: Conventions) -> Box<Self> {
         let (reading, described) = (Reading { conventions, decimals: None }, (Vec::new(), Meaning::Plain));
         Box::new(Self {
@@ -92,7 +92,7 @@ impl Events {
         })
     }
 
-    /// The row in an envelope, as an object. The inner `None` is a payload that is null. The outer is for any other JSON.
+    /// Unwraps an envelope's row. The outer `None` means that it is not an envelope, and the inner a null payload.
     pub fn enveloped_row(&mut self, json: &[u8]) -> Option<Result<Option<Vec<u8>>, String>> {
         let payload = connect_payload(json)?;
         Some(match (self.open(json, None), &self.columns[..]) {
@@ -106,7 +106,7 @@ impl Events {
         })
     }
 
-    /// The members of the payload, which may be null, and whether a schema describes it.
+    /// Returns the payload's members, or `None` for a null payload, and whether a schema describes it.
     fn open<'a>(&mut self, json: &'a [u8], row_field: Option<&str>) -> Option<(Option<Vec<Member<'a>>>, bool)> {
         let members = json::members(json, true)?;
         let (Some(schema), Some(payload), 2) =
@@ -135,8 +135,8 @@ impl Events {
         (&self.columns, self.reading.conventions)
     }
 
-    /// A delete's `before` is read only if it is wanted, since its other fields may hold anything.
-    /// Without `notes` for the record's position, a truncation or a value that is left out is refused.
+    /// Decodes an event. A delete's `before` is read only if wanted, since its non-key fields may hold anything.
+    /// Without `notes`, which come with the record's index, a truncation or an omitted value is refused.
     pub fn change(
         &mut self,
         value: &[u8],
@@ -180,7 +180,7 @@ impl Events {
         }
     }
 
-    /// Debezium sends a change of the source's own key as a delete and an insert.
+    /// Refuses an update that changes the key. Debezium sends a change of the source's key as a delete and an insert.
     fn require_same_key(&self, before: &[Member<'_>], after: &[Member<'_>]) -> Result<(), String> {
         let differs = |name: &&String| {
             let old = json::find(before, name).filter(|old| old.kind != Kind::Null);
@@ -191,7 +191,7 @@ impl Events {
         })
     }
 
-    /// A record's key as an object. `None` if it is not a JSON object.
+    /// Converts a record's key to a row object. Returns `None` if the key is not a JSON object.
     pub fn key(&mut self, key: &[u8]) -> Option<Result<Vec<u8>, String>> {
         let (members, is_described) = self.open(key, None)?;
         Some(self.row(&members?, is_described))

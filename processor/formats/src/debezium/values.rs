@@ -1,4 +1,4 @@
-//! Kafka Connect's JSON has numbers for dates and base64 for decimals. Here they become what they stand for.
+//! Converts Kafka Connect's JSON encodings, such as numbers for dates and base64 for decimals, to their logical values.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -13,8 +13,8 @@ use crate::{Conventions, DecimalHandling};
 
 const NO_UNIT: &str = "does not say its unit: state it in the table's source_units, as in 'COLUMN=ms' or 'COLUMN=us'";
 
-/// How what Debezium writes for a large value that an update left alone begins: as text, in base64, and in an array of
-/// UUIDs or of numbers.
+/// The start of the placeholder that Debezium writes for a large value that an update did not change. The forms are
+/// text, base64, an array of UUIDs and an array of numbers.
 const PLACEHOLDERS: [&[u8]; 4] = [
     b"__debezium_unavailable_value",
     b"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==",
@@ -48,7 +48,7 @@ fn decimal(bytes: &[u8], scale: i32) -> Datum<'static> {
     unscaled.map_or(Datum::Invalid("has more than 38 digits"), |unscaled| Datum::Decimal { unscaled, scale })
 }
 
-/// From `{"scale":2,"value":"MDk="}`.
+/// Parses a variable-scale decimal such as `{"scale":2,"value":"MDk="}`.
 fn variable_decimal(token: &Token<'_>) -> Option<Datum<'static>> {
     let members = json::members(token.text, true)?;
     Some(decimal(&base64(&json::find(&members, "value")?)?, json::find(&members, "scale")?.to_str()?.parse().ok()?))
@@ -109,7 +109,7 @@ impl Reading {
         Ok(())
     }
 
-    /// `None` if it reads as it is written.
+    /// Converts a token to its logical value. Returns `None` if it needs no conversion.
     fn datum(&self, token: &Token<'_>, meaning: &Meaning) -> Result<Option<Datum<'static>>, String> {
         Ok(match (meaning, count(token)) {
             (Meaning::Date | Meaning::Local(_) | Meaning::IsoLocal | Meaning::Zoned, count)
@@ -122,7 +122,7 @@ impl Reading {
             }
             (Meaning::Date, Some(days)) => Some(Datum::Date(days)),
             (Meaning::Time(unit), Some(count)) => {
-                // Debezium counts microseconds unless the source has fewer digits, and a day has no more milliseconds.
+                // Debezium uses microseconds unless the source is less precise. This range is over a day in millis.
                 let is_micros = count == 0 || (86_400_001..=86_400_000_000).contains(&count);
                 let unit = unit
                     .or(self.conventions.epoch_unit.filter(|unit| *unit != Millis || !is_micros))
@@ -130,7 +130,7 @@ impl Reading {
                 Some(Datum::time(count, unit.ok_or(NO_UNIT)?.nanos()))
             }
             (Meaning::Local(Some(unit)), Some(count)) => Some(Datum::Local(unit.instant(count))),
-            // It would be taken for seconds, which Debezium never writes.
+            // A count this small would be taken for seconds, which Debezium never writes.
             (Meaning::Local(None), Some(0..10_000_000_000)) if self.conventions.epoch_unit.is_none() => {
                 return Err(NO_UNIT.to_owned());
             }
@@ -139,7 +139,7 @@ impl Reading {
             }
             (Meaning::Instant, Some(count)) => Some(Datum::Instant(Millis.instant(count))),
             (Meaning::Decimal { scale }, _) => base64(token).map(|bytes| decimal(&bytes, *scale)),
-            // It is also valid base64.
+            // `Infinity` is also valid base64, so it must be matched first.
             (Meaning::Number { scale: None }, _) if token.text == b"Infinity" => None,
             (Meaning::Number { .. }, _) if token.kind == Kind::Nested => variable_decimal(token),
             (Meaning::Number { scale }, _) if let Some(bytes) = base64(token) => match (self.decimals, scale) {

@@ -1,4 +1,4 @@
-//! The columns that a schema gives a table.
+//! Derives a table's columns from a registry schema.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use logmill_types::names::fold_case;
 
 use crate::{Column, ColumnType};
 
-/// None is NOT NULL, since a later version may drop its field. A schema that is not a record gives one, `lone_name`.
+/// Every column is nullable, since a later version may drop its field. A non-record schema gives one, `lone_name`.
 pub fn columns_of(shape: &Shape, lone_name: &str) -> Result<Vec<Column>, String> {
     let Shape::Row(fields) = shape else { return Ok(vec![Column::new(lone_name, kind(shape)?)]) };
     let mut names = BTreeSet::new();

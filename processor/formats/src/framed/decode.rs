@@ -1,4 +1,4 @@
-//! Avro and Protobuf to Arrow columns. Each record is read by the schema that wrote it.
+//! Decodes Avro and Protobuf into Arrow columns. Each record is read with its writer's schema.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::names::column_for;
 use crate::rows::{Context, Rows};
 use crate::{Column, ColumnType, Decoded, FieldNames, Format, Framing, json};
 
-/// Past this many, the bindings are found again as they are needed.
+/// Beyond this many cached bindings, the cache is cleared and refilled on demand.
 const MAX_BOUND_RECORDS: usize = 1024;
 
 pub(crate) struct Decoder {
@@ -23,11 +23,11 @@ pub(crate) struct Decoder {
     bindings: Bindings,
 }
 
-/// Which of a writer's fields each column takes.
+/// A cache of which writer field each column reads.
 #[derive(Default)]
 struct Bindings {
     lineage: Lineage,
-    /// By the addresses of a record and of a list of columns. It holds the record's schema, so neither is used again.
+    /// Indexes into `origins`, by record and column-list address. Holding the schema stops address reuse.
     starts: BTreeMap<(usize, usize), (usize, Arc<Schema>)>,
     origins: Vec<Origin>,
 }
@@ -43,7 +43,7 @@ impl Decoder {
         Self { rows, framing, schemas: Schemas::default(), bindings: Bindings::default() }
     }
 
-    /// It goes by the schemas that have been read since the registry last changed.
+    /// Reports which columns have a field in any schema that was read since the registry last changed.
     pub fn fields_found(&self) -> Vec<(&Column, bool)> {
         let (columns, Bindings { starts, origins, .. }) = (&self.rows.columns, &self.bindings);
         let own = starts.iter().filter(|((_, list), _)| *list == columns.as_ptr() as usize);
@@ -100,7 +100,7 @@ fn unframed(record: &[u8]) -> String {
     format!("it does not begin with a zero byte and the id of a schema{hint}")
 }
 
-/// Gives a column without a field one of a near name, and takes away a field that only resembles it and is another's.
+/// Binds an unbound column to a field with a similar name, and unbinds a similar field that belongs to another column.
 fn match_loosely(origins: &mut [Origin], record: &Record, columns: &[Column], names: &FieldNames) {
     let owner = |field: usize| column_for(&record.fields[field].name, columns, Some(names)).map(|(at, _)| at);
     for (at, origin) in origins.iter_mut().enumerate() {
@@ -183,7 +183,7 @@ impl Converter<'_> {
         Ok(())
     }
 
-    /// So a value of another type than its column's is taken, or refused, as it would be in JSON.
+    /// Converts a value through its text, so that a type mismatch is accepted or refused exactly as in JSON.
     #[inline(never)]
     fn by_text(&mut self, datum: &Datum<'_>, builder: &mut ColumnBuilder) -> Result<(), Fault> {
         let mut text = Vec::new();
@@ -191,7 +191,7 @@ impl Converter<'_> {
         self.context.count_text(&text)?;
         let token =
             Token { kind: if matches!(datum, Datum::Nested(_)) { Kind::Nested } else { Kind::Plain }, text: &text };
-        // Their base64 may happen to be all digits.
+        // Refuse raw bytes here, because their base64 may happen to be all digits and parse as a number.
         if matches!(datum, Datum::Bytes(_)) && !matches!(builder.kind(), ColumnType::String | ColumnType::Bytes) {
             return Err(Fault::of(&token, format!("is bytes with no logical type, and not {}", builder.kind())));
         }

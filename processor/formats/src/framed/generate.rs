@@ -1,11 +1,11 @@
-//! A schema for a table's columns, where its subject has none.
+//! Generates a schema from a table's columns, for a subject that has none.
 
 use logmill_types::registry::SchemaKind;
 use serde_json::{Value, json};
 
 use crate::{Column, ColumnType};
 
-/// On failure, says which column has no such form.
+/// Generates the schema's text. An error says which column the schema type cannot represent.
 pub fn generate_schema(kind: SchemaKind, name: &str, columns: &[Column]) -> Result<String, String> {
     let name: String = name.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();
     let name = if is_identifier(&name) { name } else { format!("_{name}") };
@@ -36,7 +36,7 @@ fn field_name(column: &Column) -> Result<&str, String> {
     is_identifier(&column.name).then_some(column.name.as_str()).ok_or_else(illegal)
 }
 
-/// `name` is its full name. A record inside it is in the namespace of that name.
+/// Builds an Avro record whose full name is `name`. Nested records use that name as their namespace.
 fn avro_record(name: &str, columns: &[Column]) -> Result<Value, String> {
     let field = |column: &Column| {
         let kind = avro_type(&column.kind, &format!("{name}.{}_row", field_name(column)?))?;
@@ -75,7 +75,7 @@ fn avro_type(kind: &ColumnType, name: &str) -> Result<Value, String> {
     })
 }
 
-/// It is closed, since only then is a new column a compatible change.
+/// Builds a closed JSON Schema object, since only then is adding a column a compatible change.
 fn json_object(columns: &[Column]) -> Value {
     let properties = columns.iter().map(|column| (&column.name, json_type(&column.kind, column.required)));
     let required: Vec<_> = columns.iter().filter(|column| column.required).map(|column| &column.name).collect();

@@ -1,4 +1,4 @@
-//! The versions of a table's subject that say which of a writer's fields a column is.
+//! Tracks the versions of a table's subject that decide which writer field each column reads.
 
 use std::sync::Arc;
 
@@ -9,16 +9,16 @@ use crate::Framing;
 
 #[derive(Default)]
 pub(crate) struct Lineage {
-    /// The registry's, when it was last looked at.
+    /// The registry's revision at the last refresh.
     revision: Option<u64>,
-    /// The one that the columns go by. For a table that is older than its subject, that is the first.
+    /// The reader schema. For a table that is older than its subject, this is the subject's first version.
     reader: Option<Arc<Schema>>,
-    /// Those that may rename a field.
+    /// The versions that have aliases, and so may rename a field.
     renaming: Vec<Arc<Schema>>,
 }
 
 impl Lineage {
-    /// Returns whether it may have changed.
+    /// Reloads the versions if the registry has changed, and returns whether it had.
     pub fn refresh(&mut self, framing: &Framing, schemas: &mut Schemas, registry: &Registry) -> bool {
         if self.revision.replace(registry.revision) == Some(registry.revision) {
             return false;

@@ -1,4 +1,4 @@
-//! Records that name their schema in the registry.
+//! Formats with Confluent's framing, in which each record starts with the registry id of its schema.
 
 mod columns;
 mod decode;

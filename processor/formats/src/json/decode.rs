@@ -1,4 +1,4 @@
-//! JSON records to Arrow columns. Only the columns asked for are converted, and so only they are checked.
+//! Decodes JSON records into Arrow columns. Only the requested columns are converted, so only they are checked.
 
 use logmill_text::json::{Likeness, Scanned, Scanner, Token};
 use logmill_types::registry::unframe;
@@ -12,15 +12,15 @@ use crate::{Column, Conventions, Decoded, FieldNames};
 const MAX_REMEMBERED_FIELDS: usize = 256;
 const MAX_REMEMBERED_NAME_BYTES: usize = 256;
 
-/// A field that a column takes.
+/// A match between a field and a column.
 #[derive(Clone, Copy)]
 struct Match {
     column: usize,
-    /// Of a record's fields, the nearest wins.
+    /// How closely the names match. If several fields match one column, the closest wins.
     likeness: Likeness,
 }
 
-/// A field of the last record: its name as written, up to the colon. The next record most likely has the same.
+/// A field of the previous record, with its name as written up to the colon. The next record most likely repeats it.
 struct Remembered {
     written: Vec<u8>,
     wanted: Option<Match>,
@@ -71,10 +71,10 @@ impl Decoder {
 }
 
 impl Finder<'_> {
-    /// Sets each column's token, and how near its name is.
+    /// Sets each column's token, and how closely the field's name matches the column's.
     fn find_fields<'a>(&mut self, record: &'a [u8], fields: &mut [(Token<'a>, Likeness)]) -> Result<(), String> {
         fields.fill((Token::NULL, Likeness::Loose));
-        // What Confluent's serializer for JSON Schema writes is JSON after its frame.
+        // Confluent's JSON Schema serializer writes plain JSON after the frame header.
         let framed = unframe(record);
         let mut scanner = Scanner::new(framed.map_or(record, |(_, body)| body));
         let scanned = scanner.take(b'{').then(|| self.scan_fields(&mut scanner, fields));

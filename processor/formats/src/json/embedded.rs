@@ -1,4 +1,4 @@
-//! JSON inside a string, as a CSV file's field has it once it is loaded. A JSON column reads the JSON, and not the string.
+//! Handles JSON embedded in a string, as in a loaded CSV field. A JSON column reads the embedded JSON, not the string.
 //!
 //! A value that really is such a string is written with its first character escaped, so it reads back as a string.
 
@@ -6,7 +6,7 @@ use logmill_text::json::Token;
 
 const ESCAPES: [(&[u8], &[u8]); 2] = [(b"{", br"\u007b"), (b"[", br"\u005b")];
 
-/// The object or the array that a string holds.
+/// Returns the JSON object or array that a string holds, if it holds one.
 fn inner_json(token: &Token<'_>) -> Option<String> {
     let text = token.to_str().filter(|_| token.is_string() && matches!(token.text, [b'{' | b'[', ..]))?;
     Token::parse(text.as_bytes()).is_some().then(|| text.into_owned())

@@ -1,4 +1,4 @@
-//! Arrow rows to JSON.
+//! Encodes Arrow rows as JSON.
 
 use arrow::array::*;
 use arrow::buffer::OffsetBuffer;
@@ -14,7 +14,7 @@ use logmill_text::timestamps;
 
 use crate::ColumnType;
 
-/// A value that has no form which could be read back.
+/// The reason why a value cannot be written in a form that could be read back.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Unwritable(pub &'static str);
 
@@ -37,13 +37,13 @@ enum Values {
         values: Int64Array,
         units_per_second: i64,
     },
-    /// An array, or with keys a map.
+    /// An array, or a map if it has `keys`.
     Repeated {
         offsets: OffsetBuffer<i32>,
         keys: Option<Box<ColumnWriter>>,
         values: Box<ColumnWriter>,
     },
-    /// Each field's bytes up to its value.
+    /// Each field's JSON prefix (comma, name and colon) and its writer.
     Row(Vec<(Vec<u8>, ColumnWriter)>),
 }
 
@@ -54,7 +54,7 @@ pub struct ColumnWriter {
 }
 
 impl ColumnWriter {
-    /// A column of a type that tables do not have is written as Arrow displays it, in a string.
+    /// Creates a writer. An Arrow type that no table column can have is written as a string, as Arrow displays it.
     pub fn new(array: &ArrayRef) -> Result<Self, ArrowError> {
         let strict = CastOptions { safe: false, ..Default::default() };
         let cast = |array: &dyn Array, to: &DataType| cast_with_options(array, to, &strict);
@@ -110,12 +110,12 @@ impl ColumnWriter {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// `None` unless it is a column of BYTES.
+    /// Returns the raw value if the column is of type BYTES.
     pub fn bytes(&self, row: usize) -> Option<&[u8]> {
         if let Values::Bytes(values) = &self.values { Some(values.value(row)) } else { None }
     }
 
-    /// The text of a value that is not NULL, without quotes or escapes.
+    /// Writes the text of a value that is not NULL, without quotes or escapes.
     pub fn write_text(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Unwritable> {
         match &self.values {
             Values::Boolean(values) => out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }),
@@ -203,7 +203,7 @@ impl ColumnWriter {
 
 /// Writes rows as compact objects.
 pub struct RowWriter<'a> {
-    /// Each name, its bytes up to the value, and the column.
+    /// Each column's name, its JSON prefix (comma, name and colon) and its writer.
     fields: Vec<(&'a str, Vec<u8>, ColumnWriter)>,
 }
 

@@ -1,4 +1,4 @@
-//! One JSON object for each row.
+//! The JSON format: one object per row.
 
 mod decode;
 mod embedded;

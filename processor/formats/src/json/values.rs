@@ -1,4 +1,4 @@
-//! One JSON value to its column, with all that is nested in it.
+//! Converts one JSON value, with everything nested in it, to its column's type.
 
 use logmill_schemas::Fault;
 use logmill_text::json::{Kind, Likeness, Token, members};
@@ -8,7 +8,7 @@ use crate::column::ColumnBuilder;
 use crate::names::column_for;
 use crate::rows::Context;
 
-/// On failure, the builder must be truncated.
+/// Adds a token's value to `builder`. On failure, the caller must truncate the builder.
 #[inline]
 pub(crate) fn convert(
     token: &Token<'_>,
@@ -36,7 +36,7 @@ pub(crate) fn convert(
     pushed.map_err(|problem| Fault::of(token, problem))
 }
 
-/// The value may also come as its JSON in a string, as it does in a record's key.
+/// Converts an array, a map or a row. It may also arrive as JSON inside a string, as it does in a record's key.
 #[inline(never)]
 fn convert_nested(token: &Token<'_>, builder: &mut ColumnBuilder, context: &mut Context) -> Result<(), Fault> {
     let mut unescaped = Vec::new();

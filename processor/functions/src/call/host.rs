@@ -1,4 +1,4 @@
-//! What the processor can ask for while an event is open. Nothing that it asks is trusted.
+//! The host calls that a processor can make while it handles an event. All of their arguments are untrusted.
 
 use bytes::Bytes;
 use logmill_processor::interface::{Event, Host, Kind, NO_TIME, Role, StateDescription, put_field, scramble};
@@ -13,7 +13,7 @@ use super::{Call, Destination, Stage};
 use crate::keys::{self, MAX_KEY_BYTES, METRIC};
 use crate::plan::check_name;
 
-/// Of all that one event writes, to its state and its outputs. Each write counts as at least the second.
+/// The most that one event may write to state and outputs. Each write costs `BYTES_PER_WRITE` on top of its size.
 const MAX_EVENT_BYTES: usize = 32 << 20;
 const BYTES_PER_WRITE: usize = 64;
 
@@ -23,7 +23,7 @@ const LOG_LINES_PER_SECOND: u32 = 10;
 const PAGE_ENTRIES: usize = 64;
 
 impl Call<'_, '_, '_, '_> {
-    /// Whether the event may go on. If not, it has failed.
+    /// Returns whether the event may continue. An `Err` verdict fails the event.
     fn allows(&mut self, verdict: Result<(), impl AsRef<str>>) -> bool {
         match (self.task.pending.stage, verdict) {
             (Stage::Unjudged, _) => self.note_failure("it acted on a record before it had admitted it"),
@@ -51,7 +51,7 @@ impl Call<'_, '_, '_, '_> {
         })
     }
 
-    /// Runs `work` with the place of the state's entry, if the event may use that.
+    /// Runs `work` with the storage key of a state entry, if the event may access that state.
     fn at_state<T: Default>(
         &mut self,
         (state, entry): (u32, &[u8]),
@@ -60,7 +60,7 @@ impl Call<'_, '_, '_, '_> {
     ) -> T {
         let declared = self.task.description.state.get(state as usize);
         let verdict = declared.ok_or("it used a state that it has not declared");
-        let verdict = verdict.and_then(|declared| self.task.pending.standing.may_use(declared.kind, changes_it));
+        let verdict = verdict.and_then(|declared| self.task.pending.scope.may_use(declared.kind, changes_it));
         if !self.allows(verdict) || !self.allows(check_key(entry)) {
             return T::default();
         }
@@ -100,7 +100,7 @@ impl Host for Call<'_, '_, '_, '_> {
         let has_more = self.stop.is_none() && self.has_more().map_err(|stop| self.stop = Some(stop)) == Ok(true);
         if has_more {
             let pending = &mut self.task.pending;
-            pending.stage = if pending.standing.kind == Kind::Record { Stage::Unjudged } else { Stage::Open };
+            pending.stage = if pending.scope.kind == Kind::Record { Stage::Unjudged } else { Stage::Open };
             event.clone_from(&pending.event);
             self.has_taken = true;
         }
@@ -141,7 +141,7 @@ impl Host for Call<'_, '_, '_, '_> {
         }
         let pending = &mut self.task.pending;
         pending.key.extend_from_slice(key.unwrap_or_default());
-        (pending.stage, pending.standing.has_key, pending.time) = (Stage::Open, key.is_some(), time);
+        (pending.stage, pending.scope.has_key, pending.time) = (Stage::Open, key.is_some(), time);
         true
     }
 
@@ -193,7 +193,7 @@ impl Host for Call<'_, '_, '_, '_> {
             if !is_list {
                 return task.store.put(state, place, Some(stored));
             }
-            // With the shard, the items of two tasks cannot collide when a rescale brings them together.
+            // The key includes the shard, so that list items from two tasks cannot collide when a rescale merges them.
             task.notes.serial += 1;
             place.truncate(place.len() - entry.len());
             place.extend(task.notes.serial.to_be_bytes().into_iter().chain(call.step.shard().0.to_be_bytes()));
@@ -224,16 +224,16 @@ impl Host for Call<'_, '_, '_, '_> {
     }
 
     fn timer(&mut self, by_clock: bool, time: i64, is_set: bool) {
-        let standing = self.task.pending.standing;
+        let scope = self.task.pending.scope;
         self.task.pending.size += self.task.pending.key.len();
-        if !self.allows(standing.may_set_timer(by_clock, &self.task.description)) || !self.spend(None, None) {
+        if !self.allows(scope.may_set_timer(by_clock, &self.task.description)) || !self.spend(None, None) {
             return;
         }
         let (task, state) = (&mut *self.task, &self.step.state);
         let outcome = match is_set {
             false => task.store.put(state, &keys::timer(by_clock, time, &task.pending.key), None),
-            // A timer that sets the next would keep the job from ever finishing.
-            true if standing.is_timer() && task.watermark == END => Ok(()),
+            // At the end of input, a timer that sets another timer would keep the job from ever finishing.
+            true if scope.is_timer() && task.watermark == END => Ok(()),
             true => task.timers[usize::from(by_clock)].set(&mut task.store, state, time, &task.pending.key),
         };
         self.or_stop(outcome)
@@ -247,8 +247,8 @@ impl Host for Call<'_, '_, '_, '_> {
     }
 
     fn forward(&mut self, key: &[u8], value: &[u8]) {
-        if self.allows(self.task.pending.standing.may_forward()) && self.allows(check_key(key)) {
-            // Each copy carries its record's key.
+        if self.allows(self.task.pending.scope.may_forward()) && self.allows(check_key(key)) {
+            // Each forwarded event carries a copy of the source record's key, so that counts too.
             let record_key = Event::decode(&mut &self.task.pending.event[..]).and_then(|event| event.record_key);
             self.task.pending.size += record_key.map_or(0, <[u8]>::len);
             self.hold(Destination::Key, Some(key), Some(value));

@@ -1,4 +1,4 @@
-//! One batch of events. What an event does is held back until the next begins, and is dropped if it has failed.
+//! Runs a batch of events. An event's effects are buffered until the next event begins, and dropped if it failed.
 
 mod host;
 pub(crate) mod task;
@@ -6,7 +6,7 @@ pub(crate) mod task;
 use std::ops::Range;
 
 use logmill_engine::Stop;
-use logmill_processor::interface::rules::Standing;
+use logmill_processor::interface::rules::EventScope;
 use logmill_processor::interface::{Event, Kind, NO_TIME, Role, put_field};
 use logmill_runtime::{InputRecord, LatenessFilter, Source, StepBuilder, Timing};
 use logmill_types::batch::NewRecord;
@@ -19,7 +19,7 @@ use crate::call::task::Task;
 use crate::keys::{self, WAITING};
 
 pub(crate) enum Feed<'a, 'r, 'g> {
-    /// With how many have been given, and the partition's progress before the last.
+    /// Input records, with how many were handed out and the partition's progress before the latest one.
     Records {
         records: &'a [InputRecord<'r>],
         given: usize,
@@ -28,7 +28,7 @@ pub(crate) enum Feed<'a, 'r, 'g> {
     },
     /// Events from another task.
     Message(&'a [u8]),
-    /// The events that wait, and then the timers that are due.
+    /// The queued events, followed by the timers that are due.
     Due { has_begun: bool },
 }
 
@@ -56,23 +56,23 @@ enum Stage {
     /// A record that has yet to be admitted.
     Unjudged,
     Open,
-    /// A record that is late, rejected, or another task's.
+    /// A record that is late, rejected, or owned by another task.
     Gone,
 }
 
-/// The open event, and what it has done. It is kept from call to call for its buffers.
+/// The current event and its buffered effects. The struct is reused between calls to keep its buffers.
 #[derive(Default)]
 pub(crate) struct Pending {
     stage: Stage,
     event: Vec<u8>,
-    standing: Standing,
+    scope: EventScope,
     key: Vec<u8>,
     time: i64,
     failure: Option<String>,
-    /// Each with its key and its value in `bytes`.
+    /// The buffered outputs. Each key and value is a span of `bytes`.
     written: Vec<(Destination, Span, Span)>,
     bytes: Vec<u8>,
-    /// All that it has written, to the state too.
+    /// The bytes that the event has written, including to state.
     size: usize,
     scratch: Vec<u8>,
 }
@@ -81,9 +81,9 @@ pub(crate) struct Call<'a, 'f, 'r, 'g> {
     pub task: &'a mut Task,
     step: &'a mut StepBuilder,
     feed: Feed<'f, 'r, 'g>,
-    /// What has gone wrong that is not the event's fault.
+    /// An error that the event did not cause, and that stops the task.
     stop: Option<Stop>,
-    /// The instance has taken an event since it was last entered.
+    /// Whether the instance has taken an event since its current run began.
     has_taken: bool,
 }
 
@@ -105,7 +105,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         Ok(self.task.pending.stage == Stage::Ready)
     }
 
-    /// After the instance has returned, or failed for the reason given.
+    /// Finishes a run of the instance. `outcome` has the reason if the instance failed.
     pub fn end_run(&mut self, outcome: Result<(), String>) -> Result<(), Stop> {
         self.stop.take().map_or(Ok(()), Err)?;
         if !std::mem::take(&mut self.has_taken) {
@@ -131,7 +131,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         Event { watermark, now: self.step.now(), ..event }.encode(&mut pending.event);
         pending.key.clear();
         pending.key.extend_from_slice(event.key.unwrap_or_default());
-        pending.standing = Standing { kind: event.kind, role, has_key: event.key.is_some() };
+        pending.scope = EventScope { kind: event.kind, role, has_key: event.key.is_some() };
         (pending.stage, pending.time, pending.size) = (Stage::Ready, event.time, 0);
         self.task.store.keep();
     }
@@ -207,7 +207,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         Ok(())
     }
 
-    /// Shows the open record to the gate. An `Err` is the reason to reject it.
+    /// Passes the current record to the `LatenessFilter`. An `Err` verdict gives the reason to reject it.
     fn judge(&mut self, verdict: Result<Timing, &str>) -> bool {
         let Feed::Records { records, given, lateness, .. } = &mut self.feed else { return false };
         match verdict {
@@ -242,15 +242,15 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         ended
     }
 
-    /// Whether it is a copy of a broadcast record that another task has read.
+    /// Whether the current event is a copy of a broadcast record that another task read.
     fn is_copy(&self) -> bool {
-        let Standing { kind, role, .. } = self.task.pending.standing;
+        let EventScope { kind, role, .. } = self.task.pending.scope;
         (kind, role) == (Kind::Regrouped, Role::Broadcast)
     }
 
     fn key_group(&self, event: &Event) -> u32 {
         let pending = &self.task.pending;
-        if pending.standing.has_key { self.step.key_group(key_hash(&pending.key)) } else { event.partition }
+        if pending.scope.has_key { self.step.key_group(key_hash(&pending.key)) } else { event.partition }
     }
 
     fn commit(&mut self, event: Event) -> Result<(), Stop> {
@@ -261,7 +261,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         if matches!(event.kind, Kind::Record | Kind::Regrouped) {
             self.step.settle();
         }
-        if self.task.pending.standing.role == Role::Broadcast {
+        if self.task.pending.scope.role == Role::Broadcast {
             for receiver in self.step.other_tasks() {
                 self.task.send(receiver, &Event { kind: Kind::Regrouped, ..event }, self.step);
             }
@@ -290,7 +290,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
     fn discard(&mut self, event: Event, reason: &str) -> Result<(), Stop> {
         self.task.store.undo();
         let (key_group, key) = (self.key_group(&event), &self.task.pending.key);
-        if self.task.pending.standing.is_timer() {
+        if self.task.pending.scope.is_timer() {
             let row = serde_json::json!({ "key": String::from_utf8_lossy(key), "timer": format_time(event.time) });
             return self.step.fail_result(key_group, key, row.to_string().as_bytes(), reason);
         }

@@ -1,4 +1,4 @@
-//! What a processor's task keeps from one instance of its code to the next.
+//! The data of a processor's task that survives when the instance of its code is replaced.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -17,33 +17,33 @@ use crate::timers::TimerQueue;
 /// A step ends after this long, however slow the processor is, so the thread is soon free for other work.
 pub(crate) const STEP_TIME: Duration = Duration::from_millis(25);
 
-/// A message cannot be taken in part, so after this long the rest of it waits in the state.
+/// A message must be consumed whole, so after this long its remaining events are queued in the state.
 pub(crate) const MESSAGE_TIME: Duration = Duration::from_millis(75);
 
 pub(crate) const MESSAGE_BYTES: usize = 256 << 10;
 
-/// The events of tables and broadcasts go before those of streams.
+/// The queues of waiting events, by priority. Table and broadcast events go before stream events.
 pub(crate) const QUEUES: [u8; 2] = [0, STREAM_QUEUE];
 
 pub(crate) const STREAM_QUEUE: u8 = 1;
 
-/// All that outlasts an instance.
+/// Everything that outlives an instance of the processor.
 pub(crate) struct Task {
     pub description: Description,
     pub store: Store,
     pub notes: Notes,
     pub sweeper: Sweeper,
-    /// Event time's, and the clock's.
+    /// The event-time timers, then the processing-time timers.
     pub timers: [TimerQueue; 2],
-    /// For each of [`QUEUES`], where its first event is at the earliest. `None` if it is empty.
+    /// For each of `QUEUES`, a lower bound on the storage key of its first event, or `None` if it is empty.
     pub waiting: [Option<Vec<u8>>; 2],
     pub watermark: Millis,
     pub metrics: BTreeSet<String>,
     pub pending: Pending,
-    /// Forwarded to keys of this task's, and not yet taken.
+    /// Events forwarded to keys that this task owns, which the processor has not yet taken.
     pub forwarded: VecDeque<Vec<u8>>,
     pub draws: u64,
-    /// A second, and how many lines were logged in it.
+    /// The current second and the number of lines logged in it, for rate limiting.
     pub logged: (Millis, u32),
     pub outgoing: BTreeMap<ShardId, Vec<u8>>,
     pub began: Option<Instant>,
@@ -76,7 +76,7 @@ impl Task {
         QUEUES.into_iter().find(is_ready).filter(|queue| *queue != STREAM_QUEUE || self.notes.is_loaded)
     }
 
-    /// Puts an event in the state, unless it can be processed now. Returns whether it did.
+    /// Queues an event in the state unless it can be processed now. Returns whether it was queued.
     pub fn make_wait(&mut self, event: &Event, step: &StepBuilder) -> Result<bool> {
         let queue = if self.role(event) == Role::Stream { STREAM_QUEUE } else { QUEUES[0] };
         let is_behind = self.waiting[..=usize::from(queue)].iter().any(Option::is_some);
@@ -103,11 +103,11 @@ impl Task {
         }
     }
 
-    /// The last time at which a timer of each kind is due.
+    /// The times up to which event-time and processing-time timers are due.
     pub fn due_until(&self, now: Millis) -> [Option<Millis>; 2] {
         match self.watermark {
             END => [Some(END); 2],
-            // Only tables and broadcasts hold it.
+            // Only tables and broadcasts hold the watermark, so there is no event time.
             UNTIMED => [None, Some(now)],
             watermark => [(watermark > LOADED).then(|| watermark - 1), Some(now)],
         }

@@ -7,10 +7,10 @@ use logmill_types::memory::{Account, CacheShare, Reservation};
 
 use super::{Event, Task};
 
-/// Producers keep to 1 MiB unless a record is larger.
+/// The batch size that a step normally reserves for. Producers keep batches to 1 MiB unless one record is larger.
 pub(super) const USUAL_BATCH_BYTES: usize = 5 << 18;
 
-/// A step is held as rows, as state and as an entry, and can reach twice its limit.
+/// A step is held as rows, as state and as a log entry, and each copy can reach twice the step's limit.
 const COPIES_WHILE_BUILT: usize = 6;
 const COPIES_IN_FLIGHT: usize = 3;
 
@@ -19,9 +19,9 @@ const IDLE_AFTER: Duration = Duration::from_secs(5);
 pub(super) struct StepMemory {
     account: Account,
     pub cache: CacheShare,
-    /// For the step that is built next.
+    /// The memory reserved for the next step.
     room: Option<Reservation>,
-    /// An [`Event::Room`] is on its way.
+    /// Whether the task is waiting for an `Event::Room`.
     pub is_waiting: bool,
     /// The largest batch that the next step has room for.
     pub batch_bytes: usize,
@@ -40,14 +40,14 @@ impl StepMemory {
         self.room = None;
     }
 
-    /// What a step of this size holds until it is applied.
+    /// Returns the reservation that a proposed step of this size holds until it is applied.
     pub fn for_proposal(&mut self, step_bytes: usize) -> Reservation {
         let mut room = self.room.take().unwrap_or_else(|| self.account.force(0));
         room.resize(step_bytes * COPIES_IN_FLIGHT);
         room
     }
 
-    /// Resolves once the task has been idle for a while, and the room of its cache is wanted.
+    /// Resolves once the task has been idle for a while and the memory of its cache is needed elsewhere.
     pub fn cache_is_wanted(&self) -> impl Future<Output = ()> + use<> {
         let wanted = self.cache.wanted();
         async move {
@@ -58,7 +58,7 @@ impl StepMemory {
 }
 
 impl Task {
-    /// Whether a step can be built now. If not, an event says when.
+    /// Reserves memory for a step, and returns whether one can be built now. If not, an `Event::Room` follows.
     pub(super) fn reserve_step(&mut self) -> bool {
         self.step_builder.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
         if self.memory.is_waiting {
@@ -66,7 +66,7 @@ impl Task {
         }
         let fetched = self.answered.iter().map(|at| self.peers[*at].fetched_bytes()).max().unwrap_or(0);
         let bytes = COPIES_WHILE_BUILT * self.step_builder.limit().max(self.memory.batch_bytes).max(fetched);
-        // A large row may have arrived during the wait for room, and the task then waits again for more.
+        // A large row may have arrived while the task waited for memory. The task then needs a larger reservation.
         self.memory.room.take_if(|room| room.bytes() < COPIES_WHILE_BUILT * fetched);
         if self.memory.room.is_some() {
             return true;

@@ -1,8 +1,8 @@
 //! The task loop.
 //!
-//! Steps size themselves. A quiet task commits each record at once. With two steps in flight it waits, and then takes
-//! all that has piled up. No timer waits for a batch to fill. A task that has nothing to do is offered batches before
-//! they are committed, and its step then rides along in the same entry.
+//! Step size adapts to load, and no timer waits for a batch to fill. A lightly loaded task commits each record at once.
+//! With two steps in flight it waits, and then takes everything that has arrived. An idle task is offered batches
+//! before they are committed, and its speculative step is then written in the same log entry as the batch.
 
 mod memory;
 mod reading;
@@ -39,7 +39,7 @@ const CLOCK_RECHECK: Duration = Duration::from_secs(5);
 enum Event {
     Appended(usize),
     Fetched(usize, (EdgeFetch, Option<Reservation>)),
-    /// An input, and a watermark of its view with the position from which that holds.
+    /// An input's index, a watermark from its upstream view, and the offset from which that watermark applies.
     Promised(usize, (ViewWatermark, Offset)),
     Processed(Millis),
     Room(Reservation),
@@ -65,15 +65,15 @@ struct Task {
     memory: StepMemory,
     logged_summary: TaskSummary,
     passed_on: ViewWatermark,
-    /// An [`Event::Processed`] is on its way.
+    /// Whether the task is waiting for an `Event::Processed`.
     awaits_processed: bool,
-    /// By input, each with its offset.
+    /// Prefetches by input index, each with the offset at which it starts.
     reads_ahead: BTreeMap<usize, (Offset, Pending<BoundedRead>)>,
-    /// The last read was a long one, and left more to read.
+    /// Whether the last read was large and left more to read.
     has_backlog: bool,
-    /// Held from a read of a backlog until the next, or until its step is built.
+    /// Held from one backlog read until the next read, or until the step is built.
     backfill_permit: Option<BackfillPermit>,
-    /// Set at the record that fails the job. The step with the records before it is still committed.
+    /// Set when a record fails the job. The step with the earlier records is still committed.
     failure: Option<Stop>,
 }
 
@@ -190,14 +190,14 @@ impl Task {
                 return Ok(());
             }
         };
-        // A batch that is not committed must not fail the job. The next epoch meets the same fault if it is.
+        // An uncommitted batch must not fail the job. If the batch does commit, the next epoch hits the same error.
         self.ride(offer).await.map_err(|stop| match stop {
             Stop::Failed(failure) => Stop::Interrupted(Error::unavailable(failure.reason)),
             interrupted => interrupted,
         })
     }
 
-    /// Makes a step from a batch that is about to be proposed, if that is the next to read.
+    /// Builds a speculative step from a batch that is about to be proposed, if that batch is the next to read.
     async fn ride(&mut self, Offer { partition, stored, seat }: Offer) -> Result<(), Stop> {
         let is_next = |input: &Input| {
             (input.origin.id(), input.progress.position, input.limit())
@@ -262,9 +262,9 @@ impl Task {
         self.step_builder.now = self.host.now();
     }
 
-    /// Returns whether timers are due that did not fit.
+    /// Closes and proposes the step. Returns whether due timers were left over for the next one.
     async fn end_step(&mut self, seat: Option<Seat>) -> Result<bool, Stop> {
-        // A partition that got a record during the reads must not be taken for quiet.
+        // A partition that received a record during the reads must not be marked idle.
         self.handle_ready_events()?;
         self.follow_views();
         let others = self.peers.iter().map(|peer| peer.signal).reduce(WatermarkStatus::merge);
@@ -311,7 +311,7 @@ impl Task {
         let inputs = self.inputs.take_changes();
         let received: Vec<_> = self.peers.iter_mut().filter_map(Peer::take_change).collect();
         let step_builder = &mut self.step_builder;
-        // So a watermark from another task that fires nothing costs no step.
+        // Nothing changed, so skip the step. A peer's watermark that fires no timer thus costs no commit.
         if inputs.is_empty()
             && received.is_empty()
             && step_builder.is_empty()

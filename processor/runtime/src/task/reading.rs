@@ -22,11 +22,11 @@ const MAX_READS_AHEAD: usize = 2;
 /// A step that aggregates stays small however much it reads, so this bounds how long its results wait.
 const MAX_READ_BYTES_PER_STEP: usize = 16 << 20;
 
-/// Beside live records, which wait while a step is written and applied.
+/// The lower limit for a backfill that runs beside live traffic, which waits while a step is written and applied.
 const MAX_READ_BYTES_PER_SPARING_STEP: usize = 2 << 20;
 
 impl Task {
-    /// Makes an input stopped, readable, or waiting for its next record.
+    /// Marks an input as stopped or readable, or starts waiting for its next record.
     pub(super) fn schedule_input(&mut self, at: usize) -> Result<(), Stop> {
         let input = &mut self.inputs.all[at];
         let (id, position) = (input.origin.id(), input.progress.position);
@@ -43,7 +43,7 @@ impl Task {
             self.inputs.mark_readable(at);
             return Ok(());
         }
-        // A partition with an open transaction is not quiet, since its records may yet be committed.
+        // A partition with an open transaction is not idle, since its records may yet be committed.
         let is_open = end > position;
         input.at_end_since = (!is_open).then(Instant::now);
         input.progress.quiet &= !is_open;
@@ -53,7 +53,7 @@ impl Task {
     }
 
     pub(super) async fn read_inputs(&mut self) -> Result<(), Stop> {
-        // The next step reserves for a large batch only if this one has met one.
+        // The next step reserves memory for a large batch only if this step encounters one.
         let (mut bytes, batch_bytes) = (0, std::mem::replace(&mut self.memory.batch_bytes, USUAL_BATCH_BYTES));
         while bytes
             < if self.backfill_permit.is_some() { MAX_READ_BYTES_PER_SPARING_STEP } else { MAX_READ_BYTES_PER_STEP }
@@ -100,7 +100,7 @@ impl Task {
             self.read_ahead(at, last.batch.end_offset())?;
         }
         let records = self.unread_records(at, &batches)?;
-        // A schema is registered before a record names it, but this node may hear of the record first.
+        // A schema is registered before a record names it, but the record may reach this node first.
         if self.lacks_schema(at, &records) {
             self.step_builder.registry = self.host.fresh_registry().await?;
         }
@@ -116,7 +116,7 @@ impl Task {
         records.iter().any(|InputRecord { record, .. }| registry.lacks(record.value) || registry.lacks(record.key))
     }
 
-    /// Lets another thread read and check what follows, so a task that has more to do than the others uses their core.
+    /// Prefetches and validates the next batches on another thread, so that a busy task can use idle cores.
     fn read_ahead(&mut self, at: usize, from: Offset) -> Result<(), Stop> {
         let (id, stop) = (self.inputs.all[at].origin.id(), self.inputs.all[at].limit());
         if self.reads_ahead.len() < MAX_READS_AHEAD && from < self.host.bounds(id)?.stable.min(stop) {
@@ -146,7 +146,7 @@ impl Task {
         Ok(records)
     }
 
-    /// `records` are the unread ones of `batches`.
+    /// Feeds `records`, the unread records of `batches`, to the pipeline while the step has room.
     pub(super) fn process(
         &mut self,
         at: usize,
@@ -170,7 +170,7 @@ impl Task {
             }
         }
         self.failure = lateness.stop;
-        // Markers, aborted records and what compaction has removed take offsets too.
+        // Transaction markers, aborted records and compacted records occupy offsets too.
         if let Some(last) = batches.last().filter(|_| unread.is_empty()) {
             input.progress.position = last.batch.end_offset().min(input.limit());
         }

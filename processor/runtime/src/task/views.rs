@@ -1,4 +1,4 @@
-//! Watermarks from a view to the jobs that read it. Each comes with the offset from which it holds, so none overtakes a row.
+//! Passes a view's watermarks to downstream jobs. Each applies from a given offset, so it never overtakes a row.
 
 use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt};
@@ -18,7 +18,7 @@ impl Task {
         }
     }
 
-    /// Does nothing unless the input is a view whose watermark the job waits for.
+    /// Subscribes to the input's next watermark, if the input is a view whose watermark the job waits for.
     pub(super) fn watch_view(&mut self, at: usize) {
         let input = &self.inputs.all[at];
         let is_waited_for =
@@ -29,14 +29,14 @@ impl Task {
         }
     }
 
-    /// Raises the watermarks of the inputs that have been read as far as their views had written.
+    /// Applies each view's pending watermark once its input has been read up to that watermark's offset.
     pub(super) fn follow_views(&mut self) {
         for at in 0..self.inputs.all.len() {
             let input = &mut self.inputs.all[at];
             let Some((passed, _)) = input.promised.take_if(|(_, from)| *from <= input.progress.position) else {
                 continue;
             };
-            // Another input's quiet partitions are raised to `from_records`, which must be no time that is yet to come.
+            // Idle partitions of other inputs are raised to `from_records`, so it must never be a time not yet reached.
             input.progress.from_records = input.progress.from_records.max(passed.reached);
             input.progress.floor = input.progress.floor.max(passed.watermark);
             self.watch_view(at);

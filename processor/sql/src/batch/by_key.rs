@@ -1,4 +1,4 @@
-//! A keyed table's records in order of key, for a table whose rows do not fit in memory.
+//! Sorts a keyed table's records by key, for a table whose rows do not fit in memory.
 
 use bytes::Bytes;
 use logmill_types::spill::{Sorted, Sorter};
@@ -13,7 +13,7 @@ const VERSION_BYTES: usize = 20;
 
 type Parts<'a> = (Option<&'a [u8]>, Option<&'a [u8]>, Millis, RowVersion);
 
-/// `key` is the text of the record's key. Records without one, such as truncations, come before all others.
+/// Adds a record to the sorter. `key` is its key's text. Records without a key, such as truncations, sort first.
 pub(super) fn push(sorter: &mut Sorter, key: Option<&[u8]>, record: &Record<'_>) -> Result<()> {
     let Record { key: own_key, value, timestamp, version } = *record;
     let length = key.map_or(0, |key| key.len() as u32 + 1).to_be_bytes();
@@ -33,7 +33,7 @@ pub(super) fn record(entry: &[u8]) -> Result<Record<'_>> {
     Ok(Record { key, value, timestamp, version })
 }
 
-/// The next entries, and whether they end with the last of a key.
+/// Returns the next entries, and whether the last of them is also the last entry of its key.
 pub(super) fn next_chunk(sorted: &mut Sorted) -> Result<(Vec<Bytes>, bool)> {
     let (mut entries, mut bytes) = (Vec::new(), 0);
     while let Some(entry) = sorted.take()? {

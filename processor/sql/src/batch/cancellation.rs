@@ -1,8 +1,8 @@
-//! Stops a statement while it is being planned, and a typed query in the middle of a batch.
+//! Cancels a statement during planning, or an ad hoc query in the middle of a batch.
 //!
-//! A join's condition and an aggregate over a window do work that grows with the square of their input, and never
-//! yield. So a query with either runs in a task of its own. The condition and the aggregate return an error once
-//! nobody waits for the query's rows.
+//! A join condition and a window aggregate do work that is quadratic in their input, and never yield. So a query with
+//! either runs in a task of its own. The condition and the aggregate return an error once the caller has stopped
+//! waiting for the query's rows.
 
 use std::hash::{Hash, Hasher};
 use std::panic::resume_unwind;
@@ -32,13 +32,13 @@ use super::sliding::sliding_accumulator;
 pub(crate) struct Cancellation(Flag);
 
 impl Cancellation {
-    /// Runs `work` in another task, and has its flag raised once nobody waits for it any more.
+    /// Runs `work` in another task, and sets its cancellation flag when the caller stops waiting for it.
     pub async fn plan_apart<F: Future<Output: Send> + Send + 'static>(work: impl FnOnce(Flag) -> F) -> F::Output {
         let cancellation = Self::default();
         in_own_task(work(cancellation.0.clone())).await
     }
 
-    /// Has an optimised plan's join conditions and window aggregates check for cancellation.
+    /// Adds cancellation checks to the join conditions and window aggregates of an optimised plan.
     pub fn add_checks(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         plan.transform_up_with_subqueries(|plan| match plan {
             LogicalPlan::Join(mut join) if join.filter.is_some() => {
@@ -66,7 +66,7 @@ impl Cancellation {
         Transformed::yes(expr)
     }
 
-    /// Computes each batch in another task, so that the caller can go on with its heartbeats and give up at its limit.
+    /// Computes each batch in another task, so that the caller can keep sending heartbeats and enforce its time limit.
     pub fn run_apart(self, batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
         let schema = batches.schema();
         let batches = futures::stream::unfold((batches, self), async |(mut batches, cancellation)| {
@@ -83,7 +83,7 @@ impl Drop for Cancellation {
     }
 }
 
-/// The work may keep its thread for long. Its caller can give up meanwhile.
+/// Runs `work` in a separate task, so that the caller can give up even while the work blocks its thread.
 async fn in_own_task<F: Future<Output: Send> + Send + 'static>(work: F) -> F::Output {
     let mut work = Box::pin(work);
     match SpawnedTask::spawn(std::future::poll_fn(move |context| blocking(|| work.as_mut().poll(context)))).await {
@@ -106,7 +106,7 @@ fn blocking<T>(work: impl FnOnce() -> T) -> T {
 pub(crate) struct Flag(Arc<AtomicBool>);
 
 impl Flag {
-    /// Has the optimiser look at the flag before each of its rules.
+    /// Inserts a cancellation check before each of the optimiser's rules.
     pub fn between(&self, rules: &[Rule]) -> Vec<Rule> {
         rules.iter().flat_map(|rule| [Arc::new(self.clone()) as Rule, rule.clone()]).collect()
     }

@@ -1,4 +1,4 @@
-//! Has DataFusion reserve from the node's pool.
+//! Makes DataFusion reserve its memory from the node's memory pool.
 
 use std::fmt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -7,7 +7,7 @@ use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
 use logmill_types::memory::{Account, Reservation};
 
-/// All that the node's typed queries hold.
+/// The memory reservation that all ad hoc queries on the node share.
 #[derive(Debug)]
 pub(crate) struct QueryMemory(Mutex<Reservation>);
 

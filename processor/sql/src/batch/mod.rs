@@ -1,4 +1,4 @@
-//! A table as DataFusion's batch engine reads it: what its topic holds when the query starts.
+//! Exposes a table to DataFusion's batch engine, as a snapshot of its topic at the start of the query.
 
 mod by_key;
 mod cancellation;
@@ -39,7 +39,7 @@ use crate::window::{Bound, Window};
 /// Where one of a [`TopicTable`]'s columns comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Field {
-    /// By its position in the table.
+    /// A table column, identified by its position in the table.
     Column(usize),
     Window(Bound),
 }
@@ -51,14 +51,14 @@ pub(crate) enum AsOf {
     Column(datafusion::common::Column),
 }
 
-/// What a query has found amiss in its tables' records.
+/// The problems that a query has found in its tables' records.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
-    /// How many it could not decode, and why it could not decode the first.
+    /// The number of records that could not be decoded, and the error for the first one.
     skipped: Mutex<Option<(u64, String)>>,
-    /// By table, with whether a scan has reached its end.
+    /// The absent columns of each table, and whether a scan of that table has reached its end.
     absent: Mutex<BTreeMap<String, (AbsentColumns, bool)>>,
-    /// Those that it reads.
+    /// The topics that the query reads.
     topics: Mutex<BTreeSet<String>>,
 }
 
@@ -96,9 +96,9 @@ impl Findings {
 /// The records of a topic that a job has used.
 #[derive(Debug, Default)]
 pub(crate) struct Pinned {
-    /// By partition.
+    /// The offset range of each partition.
     pub offsets: Vec<Range<Offset>>,
-    /// The partition and the offset of each that was late or rejected.
+    /// The partition and offset of each late or rejected record.
     pub set_aside: HashSet<(u32, Offset)>,
 }
 
@@ -111,12 +111,12 @@ pub(crate) struct TopicAccess {
     pub sort_bytes: usize,
 }
 
-/// A table or a view, by itself or in a window. The planner of jobs reads these from a query's plan too.
+/// A table or view, optionally windowed. The job planner also reads these from a query's logical plan.
 #[derive(Clone)]
 pub(crate) struct TopicTable {
     pub table: BoundTable,
     pub topic: Arc<Topic>,
-    /// With the position of its time column in the table.
+    /// The window, and the position of its time column in the table.
     pub window: Option<(Window, usize)>,
     pub as_of: Option<AsOf>,
     pub fields: Vec<Field>,

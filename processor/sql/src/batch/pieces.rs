@@ -1,6 +1,6 @@
-//! Cuts a query's result into pieces that are small enough to encode.
+//! Splits a query's result into pieces that are small enough to encode.
 //!
-//! Columns can share their bytes, as in `SELECT s, s, s`. So a batch can be far larger when it is written than it is held.
+//! Columns can share buffers, as in `SELECT s, s, s`, so a batch can be far larger encoded than it is in memory.
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::take;

@@ -1,4 +1,4 @@
-//! Reads a topic once, up to the ends that it had when the query was planned.
+//! Scans a topic once, up to the end offsets that it had when the query was planned.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
@@ -38,13 +38,13 @@ const KEY_OVERHEAD: usize = 128;
 pub(super) struct Scan {
     source: TopicTable,
     schema: SchemaRef,
-    /// Only those that the query uses.
+    /// The columns to decode, which are only those that the query uses.
     decoded: Vec<Column>,
     /// The output's columns. A `Field::Column` is a position in `decoded`.
     fields: Vec<Field>,
     time_column: Option<usize>,
     unread: VecDeque<(PartitionId, Range<Offset>)>,
-    /// As it was once those records had been stored.
+    /// The schema registry as of a time after the records in `unread` were stored.
     registry: Arc<Registry>,
 }
 
@@ -124,13 +124,13 @@ impl PartitionStream for Scan {
     }
 }
 
-/// The last record of a key. One that deletes has no value.
+/// The latest record of a key. A tombstone has no value.
 struct Latest {
     version: RowVersion,
     timestamp: Millis,
     key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,
-    /// For a change event: when it was made, and the columns that it leaves as they were.
+    /// For a change event: its time at the source, and the values of the columns that it leaves unchanged.
     made_at: i64,
     kept: Vec<(usize, ScalarValue)>,
 }
@@ -155,7 +155,7 @@ impl Latest {
     }
 }
 
-/// `decoded` has a row for each of `rows`.
+/// Fills in the values that update events left out. `decoded` has one row for each of `rows`.
 fn with_kept_values(decoded: RecordBatch, rows: &[Latest]) -> Result<RecordBatch> {
     let mut columns = decoded.columns().to_vec();
     let patched: BTreeSet<_> = rows.iter().flat_map(|row| &row.kept).map(|(column, _)| *column).collect();
@@ -169,7 +169,7 @@ fn with_kept_values(decoded: RecordBatch, rows: &[Latest]) -> Result<RecordBatch
     if patched.is_empty() { Ok(decoded) } else { RecordBatch::try_new(decoded.schema(), columns).sql() }
 }
 
-/// How a keyed table is read once its rows have outgrown memory: from the start again, and in order of key.
+/// The spill state of a keyed table that outgrew memory. The table is read again from the start and sorted by key.
 enum Spill {
     Sorting(Sorter),
     Reading(Sorted),
@@ -179,15 +179,15 @@ struct Reader {
     scan: Scan,
     unread: VecDeque<(PartitionId, Range<Offset>)>,
     spill: Option<Spill>,
-    /// How many records were skipped since rows were last given out, and why the first was.
+    /// The number of records skipped since rows were last returned, and the error for the first one.
     skipped: Option<(u64, String)>,
     decoder: RecordDecoder,
     keys: Option<KeyReader>,
-    /// For a keyed table, until the whole topic has been read.
+    /// The latest record of each key of a keyed table, held until the whole topic has been read.
     latest: HashMap<Vec<u8>, Latest>,
     /// The last change event of each key that could not be applied, and why. `None` stands for a key that is not known.
     stale: HashMap<Option<Vec<u8>>, (RowVersion, String)>,
-    /// When the last truncation was made, and where it is.
+    /// The time and the position of the last truncation.
     truncated: Option<(i64, RowVersion)>,
     memory: MemoryReservation,
     /// Decoded rows, in slices small enough to be repeated for each of their windows.
@@ -217,7 +217,7 @@ impl Reader {
 
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         while self.ready.is_empty() && self.advance().await? {
-            // Reads from memory are always ready, and would otherwise keep the thread.
+            // Reads from memory are always ready, so without this yield the scan would hog the thread.
             tokio::task::yield_now().await;
         }
         self.skipped.take().into_iter().for_each(|skipped| self.scan.source.findings.skip(skipped));
@@ -285,7 +285,7 @@ impl Reader {
 
     fn take_in(&mut self, mut records: Vec<Record<'_>>) -> Result<()> {
         if let Some(pinned) = &self.scan.source.pinned {
-            // As in a job, a view's row that cannot be used takes the earlier one of its key away.
+            // As in a job, a late or rejected row of a view deletes the previous row with the same key.
             let deletes = self.scan.source.table.changing_key().is_some_and(|key| key.from_record);
             records.retain_mut(|record| {
                 let is_used = !pinned.set_aside.contains(&(record.version.partition, record.version.offset));

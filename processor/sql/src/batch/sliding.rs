@@ -1,4 +1,4 @@
-//! Lets any aggregate run over a frame whose start moves. DataFusion needs one that can take rows back.
+//! Lets any aggregate run over a sliding frame. DataFusion requires an accumulator that can retract rows.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::functions::FloatSum;
 
 pub(super) fn sliding_accumulator(function: &Arc<AggregateUDF>, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
     let own = function.create_sliding_accumulator(args.clone())?;
-    // DataFusion takes a float back by subtracting it. A NaN would then stay, and a large term would erase small ones.
+    // DataFusion retracts a float by subtracting it. A NaN would then stay, and a large term would erase small ones.
     let has_floats = args.expr_fields.first().is_some_and(|field| field.data_type() == &DataType::Float64);
     if has_floats && !args.is_distinct && ["sum", "avg"].contains(&function.name()) {
         return Ok(Box::new(SlidingSum { sum: FloatSum::new(false), is_mean: function.name() == "avg" }));
@@ -79,7 +79,7 @@ impl Accumulator for SlidingSum {
     }
 }
 
-/// Keeps the frame's rows, and aggregates them anew for each result.
+/// An accumulator that keeps the frame's rows, and aggregates them again for each result.
 #[derive(Debug)]
 struct Recomputed {
     function: Arc<AggregateUDF>,

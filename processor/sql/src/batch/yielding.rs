@@ -1,4 +1,4 @@
-//! Makes a typed query yield every few milliseconds, so that its time limit or its client can stop it.
+//! Makes an ad hoc query yield every few milliseconds, so that its time limit or its client can stop it.
 //!
 //! DataFusion yields only after 128 batches have been read from a table, and a join can work on those for hours.
 

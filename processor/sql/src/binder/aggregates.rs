@@ -1,4 +1,4 @@
-//! Aggregate functions. Both engines have a few basic ones, and the others are made of those here.
+//! Binds aggregate calls. Both engines implement a few basic aggregates, and this module builds the rest from them.
 
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
@@ -69,15 +69,15 @@ pub(super) const FUNCTIONS: [&str; 45] = [
     "var_pop",
 ];
 
-/// WITHIN GROUP gives these their values.
+/// The aggregates that take their values from WITHIN GROUP.
 const ORDERED_SET: [&str; 5] =
     ["approx_percentile_cont", "approx_percentile_cont_with_weight", "mode", "percentile_cont", "percentile_disc"];
 
-/// The result of any other does not depend on the order of its rows.
+/// The aggregates whose result depends on the order of their input rows.
 const ORDERED: [&str; 8] =
     ["any_value", "array_agg", "first_value", "json_agg", "last_value", "listagg", "nth_value", "string_agg"];
 
-/// All of a call but its function and its arguments.
+/// The parts of an aggregate call other than its function and its arguments.
 #[derive(Clone, Default)]
 pub(super) struct Clauses {
     /// The call as it is written.
@@ -276,7 +276,7 @@ impl Scope<'_, '_> {
                 if clauses.order.is_empty() && !clauses.is_distinct || self.binder.settings.purpose == Purpose::Job {
                     return self.in_order("string_agg", args, clauses);
                 }
-                // DataFusion cannot give two of these different orders, as it can two arrays.
+                // This goes through `array_agg`, since DataFusion cannot give two string aggregates different orders.
                 let is_there = value.expr.clone().is_not_null();
                 clauses.filter = [is_there].into_iter().chain(clauses.filter).reduce(|a, b| b.and(a));
                 let separator = separator.clone().cast(&ColumnType::String)?;
@@ -318,7 +318,7 @@ impl Scope<'_, '_> {
                     .collect::<Result<_>>()?;
                 of_nanoseconds(self.aggregate(name, args, clauses)?)
             }
-            // DataFusion gives zero for any one value, even if it is NaN or infinite.
+            // DataFusion returns zero for a single value, even if that value is NaN or infinite.
             ("stddev_pop" | "var_pop", [value])
                 if value.kind.is_float() && self.binder.settings.purpose != Purpose::Job =>
             {
@@ -335,7 +335,7 @@ impl Scope<'_, '_> {
             ("approx_percentile_cont_with_weight", [value, weight, part]) => {
                 self.basic(name, &[double(value)?, double(weight)?, fraction(part, is_descending)?], &clauses)
             }
-            // A level line fits perfectly, where DataFusion gives NULL.
+            // A horizontal line is a perfect fit, but DataFusion returns NULL for it.
             ("regr_r2", [y, x]) => {
                 let pair = [double(y)?, double(x)?];
                 let [fit, xs, ys] = [name, "regr_sxx", "regr_syy"].map(|name| self.basic(name, &pair, &clauses));
@@ -349,7 +349,7 @@ impl Scope<'_, '_> {
         }
     }
 
-    /// Distinct values come in their own order, unless another is given.
+    /// Binds an order-sensitive aggregate. With DISTINCT and no ORDER BY, the values themselves decide the order.
     fn in_order(&mut self, name: &str, args: Vec<Typed>, mut clauses: Clauses) -> Result<Typed> {
         if clauses.is_distinct && clauses.window.is_none() {
             let is_ascending = clauses.order.first().is_none_or(|by| by.asc);
@@ -369,7 +369,7 @@ impl Scope<'_, '_> {
             return call("interval of", (0..3).map(part).collect::<Result<Vec<_>>>()?);
         }
         let hint = if value.kind == ColumnType::BigInt && !value.is_narrow() { Hint::Decimal } else { Hint::None };
-        // DataFusion's sums wrap, so it adds in a type that has room, and the cast back fails if the sum does not fit.
+        // DataFusion's sums wrap on overflow. So sum in a wider type, and let the cast back fail if it does not fit.
         let (wide, kind) = match digits_of(&value.kind).filter(|_| self.binder.settings.purpose != Purpose::Job) {
             Some(_) if value.kind == ColumnType::BigInt && !(clauses.is_distinct && clauses.window.is_some()) => {
                 (DataType::Decimal128(20, 0), ColumnType::BigInt)
@@ -392,7 +392,7 @@ impl Scope<'_, '_> {
     }
 }
 
-/// The interval of that length, in days and less.
+/// Converts a length in nanoseconds to an interval of days and smaller units.
 fn of_nanoseconds(length: Typed) -> Result<Typed> {
     let micros = arithmetic(length, Operator::Divide, Typed::integer(1000))?;
     call(

@@ -1,4 +1,4 @@
-//! Comparisons and the other predicates, and the keys by which values are sorted and grouped.
+//! Binds comparisons and other predicates, and builds the keys by which values are sorted and grouped.
 
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Operator, SortExpr, binary_expr, lit};
@@ -15,7 +15,7 @@ use super::typed::{Hint, Typed, call};
 use super::{Binder, Purpose, refuse, unsupported};
 use crate::functions::size;
 
-/// An operand that is written into the plan several times can have this many parts. Nesting would multiply them.
+/// The node limit for an operand that is copied into the plan several times. Nesting would multiply its size.
 const MAX_REPEATED_PARTS: usize = 2000;
 
 pub(super) fn comparison_operator(op: &BinaryOperator) -> Option<Operator> {
@@ -56,7 +56,7 @@ pub(super) fn comparison_key(value: Typed) -> Result<Typed> {
     }
 }
 
-/// DataFusion tells -0.0 from 0.0 in a sort, in CASE and among distinct values. Adding zero makes the two one number.
+/// Adds zero to a float, because DataFusion tells -0.0 from 0.0 in a sort, in CASE and among distinct values.
 pub(super) fn without_negative_zero(value: Typed) -> Result<Typed> {
     if !value.kind.is_float() {
         return Ok(value);
@@ -66,14 +66,14 @@ pub(super) fn without_negative_zero(value: Typed) -> Result<Typed> {
 }
 
 impl Binder<'_> {
-    /// What a value is sorted by.
+    /// Returns the expression that a value is sorted by.
     pub(super) fn sort_key(&self, value: Typed) -> Result<Expr> {
         let value = if self.settings.purpose == Purpose::Job { value } else { without_negative_zero(value)? };
         Ok(comparison_key(value)?.expr)
     }
 }
 
-/// NULL is the greatest value, unless the query says otherwise.
+/// Builds a sort expression. NULL is the greatest value, unless the query says otherwise.
 pub(super) fn sort_expr(key: Expr, by: &ast::OrderByExpr) -> Result<SortExpr> {
     refuse([
         (by.with_fill.is_some(), "WITH FILL"),
@@ -83,7 +83,7 @@ pub(super) fn sort_expr(key: Expr, by: &ast::OrderByExpr) -> Result<SortExpr> {
     Ok(key.sort(!is_descending, by.options.nulls_first.unwrap_or(is_descending)))
 }
 
-/// The values in one type, in which Arrow compares them rightly.
+/// Casts the values to one type in which Arrow compares them correctly.
 pub(super) fn comparable(values: Vec<Typed>, op: Operator) -> Result<Vec<Expr>> {
     let (values, mut kind) = meet(values, &format!("`{op}`"))?;
     if kind == ColumnType::Float && values.iter().any(|value| value.kind != kind) {
@@ -110,7 +110,7 @@ pub(super) fn compare(left: Typed, op: Operator, right: Typed) -> Result<Expr> {
     Ok(binary_expr(both.remove(0), op, both.remove(0)))
 }
 
-/// Rows are equal if all of their fields are. The first pair that is not equal decides their order.
+/// Compares two rows. They are equal if all fields are, and otherwise the first unequal pair decides their order.
 pub(super) fn compare_rows(left: Vec<Typed>, op: Operator, right: Vec<Typed>) -> Result<Expr> {
     if left.len() != right.len() {
         return Err(Error::invalid(format!("rows of {} and {} values cannot be compared", left.len(), right.len())));
@@ -128,7 +128,7 @@ pub(super) fn compare_rows(left: Vec<Typed>, op: Operator, right: Vec<Typed>) ->
     })
 }
 
-/// The arguments are the text, the pattern, and perhaps an escape character.
+/// Binds LIKE or a related predicate. `args` are the text, the pattern and an optional escape character.
 pub(super) fn like(function: &str, args: Vec<Typed>) -> Result<Typed> {
     let is_plain = |pattern: &Typed| {
         pattern.constant().and_then(|it| it.try_as_str().flatten()).is_some_and(|it| !it.contains('\\'))
@@ -161,7 +161,7 @@ fn row_values(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
 }
 
 impl Scope<'_, '_> {
-    /// The values of a row that is written out, or else the one value.
+    /// Binds the values of a row constructor, or else the single value.
     pub(super) fn operands(&mut self, expr: &ast::Expr) -> Result<Vec<Typed>> {
         self.expressions(row_values(expr).unwrap_or_else(|| vec![expr]))
     }
@@ -265,7 +265,7 @@ impl Scope<'_, '_> {
             .iter()
             .map(|item| compare_rows(row.clone(), Operator::Eq, self.operands(item)?))
             .collect::<Result<Vec<_>>>()?;
-        // They are joined in pairs, so that a long list makes no deep tree.
+        // The tests are combined in pairs, so that a long list does not produce a deep tree.
         while tests.len() > 1 {
             tests = tests.chunks(2).filter_map(|pair| pair.iter().cloned().reduce(Expr::or)).collect();
         }

@@ -1,4 +1,4 @@
-//! Binds each kind of expression, or hands it to the module that does.
+//! Binds each kind of expression, or delegates it to the module for that kind.
 
 use datafusion::functions::core::named_struct;
 use datafusion::logical_expr::{Case, Expr, Operator, lit};
@@ -24,7 +24,7 @@ impl Scope<'_, '_> {
         self.expression(expr)?.require(&ColumnType::Boolean, place)
     }
 
-    /// A column or a field has its own name, and any other expression is named by its text.
+    /// Binds and names an expression. A column or field keeps its name, and anything else is named by its text.
     pub(super) fn named(&mut self, expr: &ast::Expr) -> Result<Output> {
         match expr {
             ast::Expr::Identifier(name) => self.column(std::slice::from_ref(name)),
@@ -77,7 +77,7 @@ impl Scope<'_, '_> {
         }
     }
 
-    /// The functions that have keywords between their arguments.
+    /// Binds the functions that have keywords between their arguments, such as EXTRACT.
     fn special_call(&mut self, expr: &ast::Expr) -> Result<Option<Typed>> {
         use ast::Expr as Sql;
         let unit = |field: &DateTimeField| Typed::text(field.to_string().trim_matches('\''));
@@ -142,7 +142,7 @@ impl Scope<'_, '_> {
         choose(operand, conditions, self.expressions(branches.iter().map(|branch| &branch.result).chain(otherwise))?)
     }
 
-    /// Subscripts and fields. It also gives the name of a last field.
+    /// Binds subscripts and field accesses. If the chain ends in a field, this also returns the field's name.
     fn access(&mut self, root: &ast::Expr, chain: &[AccessExpr]) -> Result<(Option<String>, Typed)> {
         let name = |step: &AccessExpr| {
             if let AccessExpr::Dot(ast::Expr::Identifier(name)) = step { Some(name.clone()) } else { None }
@@ -192,7 +192,7 @@ impl Scope<'_, '_> {
     }
 }
 
-/// CASE. There is a result for each condition, and perhaps a last one for ELSE.
+/// Builds a CASE. `results` has one entry for each condition, and optionally a last one for ELSE.
 pub(super) fn choose(operand: Option<Expr>, conditions: Vec<Expr>, results: Vec<Typed>) -> Result<Typed> {
     let results = unify(results, "CASE")?;
     let first = results[0].with_expr(Expr::default());
@@ -223,7 +223,7 @@ pub(super) fn row(fields: Vec<Output>) -> Result<Typed> {
     Ok(Typed::new(named_struct().call(args.collect()), &kind))
 }
 
-/// Its fields are named `f1`, `f2` and so on.
+/// Builds a ROW whose fields are named `f1`, `f2` and so on.
 pub(super) fn anonymous_row(values: Vec<Typed>) -> Result<Typed> {
     row((1..).zip(values).map(|(number, value)| Output { name: format!("f{number}"), value }).collect())
 }

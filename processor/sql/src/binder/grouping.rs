@@ -1,4 +1,4 @@
-//! GROUP BY and DISTINCT. Each makes an aggregate, and has the query's later expressions use its columns.
+//! Binds GROUP BY and DISTINCT. Each adds an aggregate node, and later expressions are rewritten to use its columns.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Aggregate, Expr, GroupingSet, LogicalPlan};
@@ -18,7 +18,7 @@ const MAX_GROUPING_SETS: usize = 4096;
 #[derive(Default)]
 pub(super) struct Grouping {
     pub keys: Vec<Output>,
-    /// Positions among the keys. It is empty unless the query has GROUPING SETS, ROLLUP or CUBE.
+    /// The grouping sets, as positions among the keys. It is empty unless the query has GROUPING SETS, ROLLUP or CUBE.
     pub sets: Vec<Vec<usize>>,
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Grouping {
 pub(super) struct Grouped(pub Vec<(Expr, Expr)>);
 
 impl Scope<'_, '_> {
-    /// `None` if the query has no GROUP BY.
+    /// Binds the GROUP BY clause. Returns `None` if the query has none.
     pub(super) fn group_by(&mut self, clause: &GroupByExpr) -> Result<Option<Grouping>> {
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = clause;
         refuse([(!modifiers.is_empty(), "WITH after GROUP BY")])?;
@@ -59,7 +59,7 @@ impl Scope<'_, '_> {
         Ok((!items.is_empty()).then(|| Grouping { keys, sets: if sets.len() > 1 { sets } else { Vec::new() } }))
     }
 
-    /// Gives the position of each. A name means a column of the input before it means an output.
+    /// Adds the keys and returns their positions. A name resolves to an input column first, and then to an output.
     fn add_keys(&mut self, written: &[ast::Expr], keys: &mut Vec<Output>) -> Result<Vec<usize>> {
         let add = |expr: &ast::Expr| {
             let key = self.output_at(expr)?.map_or_else(|| self.named(expr), Ok)?;
@@ -72,7 +72,7 @@ impl Scope<'_, '_> {
     }
 }
 
-/// Each of the sets with each of the choices.
+/// Returns the cross product of `sets` and `choices`.
 fn combine(sets: &[Vec<usize>], choices: &[Vec<usize>]) -> Result<Vec<Vec<usize>>> {
     if sets.len() * choices.len() > MAX_GROUPING_SETS {
         return Err(Error::new(
@@ -87,7 +87,7 @@ fn combine(sets: &[Vec<usize>], choices: &[Vec<usize>]) -> Result<Vec<Vec<usize>
 }
 
 impl Grouping {
-    /// The columns that are not keys, but have one value in each group since their table's primary key is among those.
+    /// The non-key columns that have one value in each group, because the keys include their table's primary key.
     pub fn dependent_columns<'a>(&self, input: &'a Relation) -> impl Iterator<Item = &'a Named> {
         let is_key = |expr: &Expr| self.sets.is_empty() && self.keys.iter().any(|key| key.value.expr == *expr);
         input.columns.iter().filter(move |column| {
@@ -95,7 +95,7 @@ impl Grouping {
         })
     }
 
-    /// Adds the aggregate to the plan, with the calls of that step. Each group also keeps its first value of `carried`.
+    /// Adds the aggregate and its calls to the plan. Each group also keeps its first value of each of `carried`.
     pub fn add_to(&self, plan: LogicalPlan, calls: &Calls, mut carried: Vec<Output>) -> Result<(LogicalPlan, Grouped)> {
         let compared =
             self.keys.iter().map(|key| Ok(comparison_key(key.value.clone())?.expr)).collect::<Result<Vec<_>>>()?;
@@ -135,7 +135,7 @@ impl Grouping {
         let mut seen = std::collections::HashSet::new();
         keys.retain(|key| seen.insert(key.to_string()));
         if keys.is_empty() && aggregates.is_empty() {
-            // It has one row, and DataFusion needs something to compute.
+            // The aggregate has one row, and DataFusion needs at least one expression to compute.
             let (count, _) = basic_call("count", &[Typed::integer(1)], &Clauses::default())?;
             aggregates.push(Expr::AggregateFunction(count).alias("rows of the group"));
         }
@@ -144,7 +144,7 @@ impl Grouping {
 }
 
 impl Grouped {
-    /// A constant is replaced only where it is the whole expression. Elsewhere a function may need it as one.
+    /// Rewrites `expr` over the aggregate. A nested constant is kept, because a function may need it as a constant.
     pub fn rewrite(&self, expr: Expr) -> Result<Expr> {
         let column = |part: &Expr| self.0.iter().find(|(known, _)| known == part).map(|(_, column)| column.clone());
         let replace = |part: Expr| match column(&part).filter(|_| part.as_literal().is_none()) {
@@ -155,7 +155,7 @@ impl Grouped {
     }
 }
 
-/// The first column that the expression uses and that neither the plan has nor a later call will add.
+/// Finds the first column that `expr` uses but that is neither in the plan nor added by a later call.
 pub(super) fn missing_column(expr: &Expr, plan: &LogicalPlan, calls: &[String]) -> Option<String> {
     let mut used: Vec<_> = expr.column_refs().into_iter().cloned().collect();
     let _ =

@@ -1,4 +1,4 @@
-//! FROM and its joins.
+//! Binds the FROM clause and its joins.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ fn join_plan(left: LogicalPlan, kind: JoinType, right: LogicalPlan, condition: O
         .sql()
 }
 
-/// The columns of both. No table's name may stand twice.
+/// Returns the columns of both sides. Fails if a table name appears on both.
 pub(super) fn both_sides(left: &[Named], right: &Relation) -> Result<Vec<Named>> {
     match left.iter().filter_map(|column| column.table.as_ref()).find(|table| right.has_table(table)) {
         Some(table) => {
@@ -49,7 +49,7 @@ impl Binder<'_> {
         }
     }
 
-    /// One item of FROM's list, joined to those before it.
+    /// Binds one item of the FROM list, and joins it to the items before it.
     pub(super) fn joined(&mut self, mut before: Option<Relation>, item: &TableWithJoins) -> Result<Relation> {
         let is_lateral = Unnest::of(&item.relation)?.is_some()
             || matches!(item.relation, TableFactor::Derived { lateral: true, .. });
@@ -156,7 +156,7 @@ impl Binder<'_> {
     }
 }
 
-/// USING. Each pair of columns becomes one, which comes first and has the value of whichever side has the row.
+/// Binds USING. Each pair of columns becomes one, which comes first and has the value of whichever side has the row.
 fn merge(pairs: &mut Relation, sides: [&Relation; 2], kind: JoinType, names: Vec<&str>) -> Result<Option<Expr>> {
     let (mut merged, mut conditions) = (Vec::new(), Vec::new());
     for name in names {

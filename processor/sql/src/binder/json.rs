@@ -1,4 +1,4 @@
-//! SQL's own JSON functions, with their clauses.
+//! Binds the SQL standard's JSON functions and their clauses.
 
 use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast;
@@ -60,7 +60,7 @@ impl Scope<'_, '_> {
             let on_error = behaviour(written, "the JSON cannot be read, or the path gives no one value that fits")?;
             result = match name {
                 "json_exists" => choose(None, vec![outcome_in(&["error"])?], vec![on_error, result])?,
-                // JSON's own null is no error.
+                // A JSON null is not an error.
                 _ => {
                     let has_value = outcome_in(&["error", "several", "nested", "scalar"])?;
                     choose(None, vec![has_value], vec![first_not_null(vec![result.clone(), on_error])?, result])?

@@ -1,4 +1,4 @@
-//! Numbers, strings and intervals as they are written.
+//! Binds number, string and interval literals.
 
 use arrow::datatypes::IntervalMonthDayNano;
 use datafusion::common::ScalarValue;
@@ -14,14 +14,14 @@ use super::scope::Scope;
 use super::typed::{Typed, call};
 use super::unsupported;
 
-/// `None` unless it is a number of up to 38 digits.
+/// Parses a decimal literal. Returns `None` unless the text is a number of up to 38 digits.
 pub(super) fn decimal(text: &str) -> Option<Typed> {
     let number = Decimal::parse(text)?;
     let kind @ ColumnType::Decimal { precision, scale } = number.kind() else { return None };
     Some(Typed::new(lit(ScalarValue::Decimal128(Some(number.unscaled), precision, scale as i8)), &kind))
 }
 
-/// A number is exact, unless it needs more than 38 digits.
+/// Parses a number literal, which is exact unless it needs more than 38 digits.
 pub(super) fn number(text: &str) -> Result<Typed> {
     let exact = text.parse().ok().map(Typed::integer).or_else(|| decimal(text));
     exact.map_or_else(|| Typed::untyped(Some(text)).cast(&ColumnType::Double), Ok)
@@ -50,7 +50,7 @@ pub(super) fn interval_constant(Interval { months, days, nanos }: Interval) -> T
 }
 
 impl Scope<'_, '_> {
-    /// The last unit is that of a bare number, and whatever is smaller is left out. So `INTERVAL '1.5' DAY` is one day.
+    /// Binds an interval. A bare number is in the last unit, and is truncated: `INTERVAL '1.5' DAY` is one day.
     pub(super) fn interval(&mut self, written: &ast::Interval) -> Result<Typed> {
         let invalid = || {
             Error::invalid(format!("`{}` is not an interval", excerpt(&written.to_string())))

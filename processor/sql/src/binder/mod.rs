@@ -1,8 +1,8 @@
-//! From a query's syntax to DataFusion's logical plan, by PostgreSQL's rules for names and types.
+//! Turns a query's syntax into DataFusion's logical plan, using PostgreSQL's rules for names and types.
 //!
-//! Every expression that it makes has its final type, so DataFusion never chooses a cast. DataFusion's own nodes are used
-//! only where they mean what PostgreSQL's do. All else is a call into `logmill_expressions`. Syntax that the binder does
-//! not know is refused, so no clause is ever ignored.
+//! Every bound expression has its final type, so DataFusion never chooses a cast. DataFusion's own nodes are used only
+//! where they behave as PostgreSQL does, and everything else is a call into `logmill_expressions`. The binder rejects
+//! syntax that it does not know, so no clause is ever ignored.
 
 mod aggregates;
 mod calls;
@@ -47,7 +47,7 @@ use crate::functions::StepClock;
 use crate::session::Session;
 use crate::window::Zone;
 
-/// A WITH table is planned anew for each use, so a short statement can stand for a huge plan.
+/// The most relations in a plan. A WITH table is planned again for each use, so a short statement can grow huge.
 const MAX_RELATIONS: usize = 600;
 
 /// The engine that will run the plan.
@@ -63,7 +63,7 @@ pub(crate) enum Purpose {
 #[derive(Default)]
 pub(crate) struct Settings {
     pub purpose: Purpose,
-    /// Windows follow its days and months.
+    /// The time zone whose days and months windows are aligned to.
     pub zone: Option<Zone>,
     /// The types of the columns that the rows are inserted into.
     pub destination: Vec<ColumnType>,
@@ -75,18 +75,18 @@ pub(crate) struct Binder<'a> {
     user_functions: Vec<ScalarUDF>,
     findings: Arc<Findings>,
     clock: StepClock,
-    /// The innermost is the last.
+    /// The WITH tables in scope, innermost last.
     common_tables: Vec<CommonTable>,
     /// The inputs of the queries around a subquery. The innermost is the last.
     outer: Vec<Relation>,
-    /// Each relation in the plan has a name of its own, so a column is never mistaken for another.
+    /// The relation names in use. Each is unique in the plan, so a column is never mistaken for another.
     qualifiers: HashSet<String>,
-    /// The tables that the present SELECT's hint names, and that its FROM has not had yet.
+    /// The tables that the current SELECT's broadcast hint names and that its FROM clause has not reached yet.
     broadcasts: Vec<String>,
 }
 
 impl<'a> Binder<'a> {
-    /// `findings` will collect what is amiss in the records that the query reads.
+    /// Creates a binder. `findings` will collect the problems in the records that the query reads.
     pub fn new(
         session: &'a Session,
         settings: Settings,
@@ -97,7 +97,7 @@ impl<'a> Binder<'a> {
         Self { session, settings, user_functions, findings, clock, common_tables, outer, qualifiers, broadcasts }
     }
 
-    /// The plan, and the names of its columns.
+    /// Binds a query, and returns its plan and the names of its columns.
     pub fn bind(mut self, query: &Query) -> Result<(LogicalPlan, Vec<String>)> {
         let destination = std::mem::take(&mut self.settings.destination);
         let mut rows = self.query(query, &destination)?;
@@ -108,7 +108,7 @@ impl<'a> Binder<'a> {
         Ok((rows.project()?, names))
     }
 
-    /// An expression over a table's columns, as a computed column has.
+    /// Binds an expression over a table's columns, such as that of a computed column.
     pub fn bind_over(mut self, columns: &[Column], expr: &ast::Expr) -> Result<Expr> {
         let input = Relation::of_columns(columns)?;
         Ok(Scope::new(&mut self, &input, "a computed column").expression(expr)?.expr)
@@ -125,7 +125,7 @@ impl<'a> Binder<'a> {
     }
 }
 
-/// The name, with a number after it if it is taken.
+/// Returns `wanted`, with a numeric suffix if that name is taken.
 pub(crate) fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let numbered = (2..).map(|number| format!("{wanted}_{number}"));
     std::iter::once(wanted.to_owned()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
@@ -135,7 +135,7 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::invalid(format!("{} is not supported", logmill_types::units::excerpt(&what.to_string())))
 }
 
-/// Fails at the first clause that is there.
+/// Fails with an "unsupported" error for the first of `clauses` that is present.
 fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
     clauses.into_iter().find(|(is_there, _)| *is_there).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
 }

@@ -1,4 +1,4 @@
-//! The operators that are written before a value or between two.
+//! Binds prefix and infix operators.
 
 use datafusion::logical_expr::{Operator, binary_expr};
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator as Sql, UnaryOperator, Value};
@@ -69,7 +69,7 @@ pub(super) fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Type
     let gives_fraction = op == Operator::Divide && [left.hint, right.hint].contains(&Hint::Decimal);
     if (0..2).all(|at| is_whole[at] || is_literal[at] && is_whole[1 - at]) && !gives_fraction {
         let both = unify(vec![left, right], &op.to_string())?;
-        // The remainder of the least whole number and -1 is 0, though their quotient is too large.
+        // The remainder of the minimum integer divided by -1 is 0, even though the quotient overflows.
         let is_plain = op != Operator::Modulo || both[1].constant().is_some_and(|it| it.to_string() != "-1");
         return match is_plain {
             true => Ok(both[0].with_expr(binary_expr(both[0].expr.clone(), op, both[1].expr.clone()))),

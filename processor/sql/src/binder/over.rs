@@ -1,4 +1,4 @@
-//! OVER, and the functions that only a window has.
+//! Binds OVER clauses and window functions.
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -42,13 +42,13 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// Its frame is SQL's default, which ends with the last row that sorts as the current one does.
+    /// Creates a window with SQL's default frame, which ends at the last peer of the current row.
     pub fn new(partition: Vec<Expr>, order: Vec<SortExpr>) -> Self {
         Self { frame: WindowFrame::new((!order.is_empty()).then_some(false)), partition, order }
     }
 }
 
-/// A constant that counts rows.
+/// Reads a constant row count, which must be at least `least`.
 fn count(value: &Typed, what: &str, least: i64) -> Result<i64> {
     let number =
         value.clone().require(&ColumnType::BigInt, what)?.as_literal().and_then(|it| i64::try_from(it.clone()).ok());
@@ -59,7 +59,7 @@ fn count(value: &Typed, what: &str, least: i64) -> Result<i64> {
 }
 
 impl Scope<'_, '_> {
-    /// The specification with all that it takes from the window that it names. Only the first `visible` can be named.
+    /// Merges `spec` with the named window that it refers to. Only the first `visible` windows can be referred to.
     fn complete(&self, spec: &WindowSpec, visible: usize) -> Result<WindowSpec> {
         let Some(name) = &spec.window_name else { return Ok(spec.clone()) };
         let at = self.windows[..visible].iter().position(|window| same_name(&window.0.value, &name.value));
@@ -120,7 +120,7 @@ impl Scope<'_, '_> {
         Ok(window)
     }
 
-    /// NULL is UNBOUNDED.
+    /// Binds the offset of a frame bound. A NULL result means UNBOUNDED.
     fn offset(
         &mut self,
         written: Option<&ast::Expr>,

@@ -1,4 +1,4 @@
-//! MATCH_RECOGNIZE as a logical plan: LAG for each PREV, then the pattern, whose rows are its terms, then the measures.
+//! Binds MATCH_RECOGNIZE as three layers: a LAG for each PREV, a pattern node that outputs the terms, and the measures.
 
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use datafusion::sql::sqlparser::ast::{self, AfterMatchSkip, RowsPerMatch, TableFactor};
@@ -39,7 +39,7 @@ fn skip(syntax: Option<&AfterMatchSkip>, variables: &[String]) -> Result<Skip> {
 struct BoundTerms {
     queries: Vec<(Option<usize>, TermQuery)>,
     columns: Vec<Column>,
-    /// What each term of the syntax is, over those columns. An aggregate may be made of several.
+    /// Each written term as an expression over `columns`. An aggregate may use several of the columns.
     named: Vec<Named>,
 }
 

@@ -1,4 +1,4 @@
-//! From PATTERN's regular expression to the instructions that a job follows.
+//! Compiles PATTERN's regular expression into the instructions that a job runs.
 
 use datafusion::sql::sqlparser::ast::{
     MatchRecognizePattern as Syntax, MatchRecognizeSymbol, RepetitionQuantifier as Quantifier,
@@ -7,13 +7,13 @@ use logmill_types::{Error, ErrorKind, Result};
 
 use crate::streaming::Instruction;
 
-/// A counted quantifier repeats its part's instructions.
+/// The size limit of a program. A counted quantifier repeats the instructions of its operand.
 const MAX_INSTRUCTIONS: usize = 2000;
 
 #[derive(Default)]
 pub(super) struct Program {
     pub instructions: Vec<Instruction>,
-    /// In order of their first use.
+    /// The pattern variables, in order of first use.
     pub variables: Vec<String>,
 }
 
@@ -51,7 +51,7 @@ impl Program {
         Ok(self.instructions.len() - 1)
     }
 
-    /// Returns whether it takes at least one row.
+    /// Compiles `pattern`, and returns whether it always consumes at least one row.
     fn add(&mut self, pattern: &Syntax) -> Result<bool> {
         match pattern {
             Syntax::Symbol(MatchRecognizeSymbol::Named(name)) => {

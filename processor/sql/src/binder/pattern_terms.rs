@@ -1,4 +1,4 @@
-//! Takes MEASURES and DEFINE apart. Whatever looks at a match's rows becomes a term, and PREV becomes a column.
+//! Splits up MEASURES and DEFINE. Each part that reads a match's rows becomes a term, and each PREV becomes a column.
 
 use datafusion::sql::sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value};
 use logmill_types::{Error, Result};
@@ -8,10 +8,10 @@ use super::calls::usual_name;
 use super::relation::same_name;
 use crate::syntax::rewrite_top_down;
 
-/// A partial match keeps this many values for such a term.
+/// The largest offset of FIRST, LAST or PREV. A partial match keeps up to this many values for a term.
 const MAX_OFFSET: usize = 1000;
 
-/// Its expression is over one row.
+/// A value that is computed from a match's rows. Its expression is over a single row.
 #[derive(Clone, PartialEq)]
 pub(super) enum TermSyntax {
     First(Expr, usize),
@@ -22,11 +22,11 @@ pub(super) enum TermSyntax {
 
 pub(super) struct Terms<'a> {
     pub variables: &'a [String],
-    /// The first of ORDER BY.
+    /// The first expression of ORDER BY.
     pub time: Expr,
-    /// Each with the variable whose rows it looks at.
+    /// The terms found so far, each with the variable whose rows it reads.
     pub found: Vec<(Option<usize>, TermSyntax)>,
-    /// An expression, and from how many rows before.
+    /// The PREV calls, each as an expression and the number of rows to look back.
     pub earlier: Vec<(Expr, usize)>,
 }
 
@@ -68,7 +68,7 @@ fn value_and_offset(call: &mut Function, default: usize) -> Result<(Expr, usize)
 }
 
 impl Terms<'_> {
-    /// Makes an expression one over a single row, and returns the variable whose row that is.
+    /// Rewrites `expr` to read a single row, and returns the variable that the row belongs to.
     fn localise(&mut self, expr: &mut Expr) -> Result<Option<usize>> {
         let (mut named, shown) = (Vec::new(), expr.to_string());
         let variable = |name: &str| self.variables.iter().position(|known| same_name(known, name));
@@ -108,7 +108,7 @@ impl Terms<'_> {
         Ok(named.pop())
     }
 
-    /// What `part` is, if it looks at the match's rows.
+    /// Returns `part` as a term, if it reads the match's rows.
     fn term(&mut self, part: &Expr) -> Result<Option<(Option<usize>, TermSyntax)>> {
         let mut term = match part.clone() {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => TermSyntax::Last(part.clone(), 0),
@@ -129,7 +129,7 @@ impl Terms<'_> {
         Ok(Some((self.localise(expr)?, term)))
     }
 
-    /// Makes an expression one over the terms.
+    /// Rewrites `expr` to read the terms' columns.
     pub fn over_terms(&mut self, mut expr: Expr) -> Result<Expr> {
         rewrite_top_down(&mut expr, |part| {
             if let Some(term) = self.term(part)? {
@@ -140,7 +140,7 @@ impl Terms<'_> {
         .map(|()| expr)
     }
 
-    /// A variable's condition as one over the row that it is asked about, unless it looks at other rows of the match.
+    /// Rewrites a variable's condition to read only the candidate row. Returns `None` if it reads other matched rows.
     pub fn over_row(&mut self, variable: usize, condition: &Expr) -> Result<Option<Expr>> {
         let (mut looks_back, mut condition) = (false, condition.clone());
         rewrite_top_down(&mut condition.clone(), |part| {

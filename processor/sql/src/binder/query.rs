@@ -1,4 +1,4 @@
-//! A whole query: its WITH tables, its body, and the ORDER BY and LIMIT at its end.
+//! Binds a whole query: its WITH tables, its body, and its ORDER BY and LIMIT.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use super::typed::{Typed, call};
 use super::{Binder, Purpose, refuse, unsupported};
 use crate::error::SqlResult;
 
-/// What follows a query's body.
+/// The ORDER BY, LIMIT and OFFSET clauses that follow a query's body.
 #[derive(Default)]
 pub(super) struct Tail<'a> {
     pub order: &'a [OrderByExpr],
@@ -71,14 +71,14 @@ impl CommonTable {
 }
 
 enum Source {
-    /// With how many queries stand around its WITH.
+    /// The defining query. `outer` is the number of queries that enclose its WITH clause.
     Query { query: Arc<Query>, is_recursive: bool, outer: usize },
-    /// Inside its own recursive part, it is the rows of the last round.
+    /// The rows of the previous iteration, which the table's name refers to inside its own recursive part.
     LastRound { plan: LogicalPlan, outputs: Vec<Output>, uses: usize },
 }
 
 impl Binder<'_> {
-    /// `destination` has the types of the columns that its rows are inserted into, if they are.
+    /// Binds a query. If its rows are inserted into a table, `destination` has the types of the target columns.
     #[recursive::recursive]
     pub(super) fn query(&mut self, query: &Query, destination: &[ColumnType]) -> Result<Rows> {
         refuse([
@@ -168,7 +168,7 @@ impl Binder<'_> {
         Ok(self.relation_of(LogicalPlan::Values(df::Values { schema, values: rows }), &outputs, None)?.into_rows())
     }
 
-    /// `None` unless WITH defines a table of this name.
+    /// Binds a reference to a WITH table. Returns `None` if no such table has this name.
     pub(super) fn common_table(&mut self, name: &str) -> Result<Option<Relation>> {
         let Some(at) = self.common_tables.iter().rposition(|table| table.has_name(name)) else { return Ok(None) };
         let alias = self.common_tables[at].alias.clone();
@@ -180,7 +180,7 @@ impl Binder<'_> {
                 return self.relation_of(plan, &outputs, Some(&alias)).map(Some);
             }
         };
-        // It sees only what its own WITH does.
+        // The table's query sees only the names that were in scope at its WITH clause.
         let hidden = (self.common_tables.split_off(at), self.outer.split_off(outer.min(self.outer.len())));
         let rows = if is_recursive { self.recursive_query(&query, &alias)? } else { self.query(&query, &[])? };
         self.common_tables.extend(hidden.0);

@@ -1,4 +1,4 @@
-//! A part of a query that has been bound: its plan, and the columns that can be named or that it gives.
+//! The bound form of a part of a query: its plan, and the columns that it exposes or outputs.
 
 use std::sync::Arc;
 
@@ -20,13 +20,13 @@ pub(super) struct Named {
     pub table: Option<String>,
     pub name: String,
     pub value: Typed,
-    /// USING has merged it with another, so it can be named only with its table.
+    /// Whether USING has merged the column with another, so that only its qualified name refers to it.
     pub is_merged: bool,
-    /// Its table's primary key. A query that groups by that can also select this column.
+    /// The primary key of the column's table. A query that groups by that key can also select this column.
     pub key: Option<Arc<[Expr]>>,
 }
 
-/// What stands after FROM.
+/// A bound FROM clause, or one item of it.
 #[derive(Clone)]
 pub(super) struct Relation {
     pub plan: LogicalPlan,
@@ -71,7 +71,7 @@ pub(super) fn alias(plan: LogicalPlan, name: &str) -> Result<LogicalPlan> {
     SubqueryAlias::try_new(plan.into(), TableReference::bare(name)).map(LogicalPlan::SubqueryAlias).sql()
 }
 
-/// Adds a column for each value that is not one yet, and gives the column of each. `taken` are names to avoid.
+/// Adds a column for each value that is not already one, and returns each value's column. `taken` are names to avoid.
 pub(super) fn compute(
     plan: LogicalPlan,
     values: &[(&str, &Expr)],
@@ -107,7 +107,7 @@ impl Named {
 }
 
 impl Relation {
-    /// It has one row and no columns, as a query without FROM reads.
+    /// Returns the relation that a query without FROM reads: one row and no columns.
     pub fn one_row() -> Self {
         let plan =
             LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: true, schema: DFSchema::empty().into() });
@@ -119,7 +119,7 @@ impl Relation {
         Ok(Self::of_plan(LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema })))
     }
 
-    /// Its columns are those of the plan, all of which have types that a column can have.
+    /// Wraps a plan and exposes its columns. Each must have a type that `ColumnType` can represent.
     pub fn of_plan(plan: LogicalPlan) -> Self {
         let named = |(column, field): (Expr, &arrow::datatypes::FieldRef)| {
             Named::new(
@@ -135,7 +135,7 @@ impl Relation {
         self.columns.iter().any(|column| column.table.as_ref().is_some_and(|own| same_name(own, table)))
     }
 
-    /// Those of one table, or without a table those that `*` stands for.
+    /// Returns the columns of `table`, or without a table the columns that `*` expands to.
     pub fn columns_in<'a>(&'a self, table: Option<&str>) -> impl Iterator<Item = &'a Named> + Clone {
         self.columns.iter().filter(move |column| match table {
             Some(table) => column.table.as_ref().is_some_and(|own| same_name(own, table)),
@@ -143,7 +143,7 @@ impl Relation {
         })
     }
 
-    /// A name matches in any letter case. Where one table has it in several, the exact spelling decides.
+    /// Finds a column, ignoring case. If several columns of one table match, the exact spelling decides.
     pub fn find(&self, table: Option<&str>, name: &str) -> Result<Option<&Named>> {
         let mut found: Vec<_> = self.columns_in(table).filter(|column| same_name(&column.name, name)).collect();
         if found.len() > 1
@@ -172,7 +172,7 @@ impl Relation {
         Rows { outputs: outputs.collect(), plan: self.plan }
     }
 
-    /// Gives it the name, and any names of columns, that follow it in FROM.
+    /// Applies the alias that follows the relation in FROM, including any column names.
     pub fn renamed(mut self, alias: Option<&TableAlias>) -> Result<Self> {
         let Some(alias) = alias else { return Ok(self) };
         refuse([
@@ -191,7 +191,7 @@ impl Relation {
 }
 
 impl Rows {
-    /// Two outputs of one name are told apart in the plan by a number.
+    /// Adds the outputs to the plan as a projection. A duplicate name gets a numeric suffix.
     pub fn project(self) -> Result<LogicalPlan> {
         let mut names = std::collections::HashSet::new();
         let named = |output: Output| {
@@ -208,13 +208,13 @@ impl Rows {
 }
 
 impl Binder<'_> {
-    /// The rows as something to read from. `name` is what the plan calls it.
+    /// Turns a query's result into a relation that can be read from. `name` is its alias in the plan.
     pub(super) fn relation(&mut self, rows: Rows, name: Option<&TableAlias>) -> Result<Relation> {
         let outputs = rows.outputs.clone();
         self.relation_of(rows.project()?, &outputs, name)
     }
 
-    /// The plan's columns are the outputs.
+    /// Builds a relation from a plan whose columns are already `outputs`.
     pub(super) fn relation_of(
         &mut self,
         plan: LogicalPlan,

@@ -1,4 +1,4 @@
-//! What an expression can name where it stands, and the calls that it leaves for later steps of its query.
+//! Resolves the names in an expression, and collects the calls that later steps of the query compute.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::functions::core::get_field;
@@ -22,7 +22,7 @@ pub(super) enum Step {
     Unnest,
 }
 
-/// Each call stands in its expression as a column of this name.
+/// The deferred calls. In the expression that contained it, each call is replaced by a column with the call's name.
 #[derive(Default)]
 pub(super) struct Calls(pub Vec<(Step, String, Expr)>);
 
@@ -35,7 +35,7 @@ impl Calls {
         self.0.iter().map(|(_, name, _)| name.clone()).collect()
     }
 
-    /// The column that will hold the call's result.
+    /// Registers a call, and returns the column that will hold its result.
     pub fn add(&mut self, step: Step, name: &str, call: Expr, input: &Relation) -> Expr {
         if let Some((name, _)) = self.of(step).find(|(_, known)| **known == call) {
             return unqualified(name);
@@ -62,7 +62,7 @@ pub(super) struct Scope<'a, 'b> {
     pub outputs: Vec<Output>,
     pub windows: &'a [NamedWindowDefinition],
     pub calls: Calls,
-    /// The clause that is being bound, and the latest step whose calls it can have.
+    /// The clause that is being bound, and the latest step whose calls it may contain.
     place: (&'static str, Step),
 }
 
@@ -100,7 +100,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         ))
     }
 
-    /// The column that the names begin with, and its name. The names after it are fields of a ROW.
+    /// Resolves the column that `names` begins with. Any remaining names select fields of a ROW.
     pub fn column(&self, names: &[Ident]) -> Result<Output> {
         let (first, second) = (&names[0].value, names.get(1).map(|name| &name.value));
         for (depth, input) in [self.input].into_iter().chain(self.binder.outer.iter().rev()).enumerate() {
@@ -141,13 +141,13 @@ impl<'a, 'b> Scope<'a, 'b> {
     }
 }
 
-/// `json_array_elements(…) AS e` has the column `value`, which `e` alone names too.
+/// Finds a table's only column if it is `value`, so that in `json_array_elements(…) AS e` a bare `e` refers to it.
 fn only_value<'a>(input: &'a Relation, table: &str) -> Option<&'a Named> {
     let column = input.find(Some(table), "value").ok()??;
     (input.columns_in(Some(table)).count() == 1).then_some(column)
 }
 
-/// The same value, as a subquery refers to it.
+/// Rewrites a value as the outer reference that a subquery uses for it.
 pub(super) fn as_outer(value: &Typed, input: &Relation) -> Result<Typed> {
     let outer = value.expr.clone().transform_up(|part| match part {
         Expr::Column(column) => {

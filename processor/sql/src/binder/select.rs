@@ -1,4 +1,4 @@
-//! One SELECT. All of its clauses are bound over FROM's columns first, and then its steps are added in SQL's order.
+//! Binds one SELECT. All clauses are first bound over FROM's columns, and then the plan nodes are added in SQL's order.
 
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Sort, SortExpr, lit};
 use datafusion::sql::sqlparser::ast::{
@@ -40,7 +40,7 @@ impl Bound {
         values.map(|value| &mut value.expr).chain(&mut self.having).chain(&mut self.qualify).chain(calls)
     }
 
-    /// Has them use the aggregate's columns. It gives the name of a column that they cannot have there.
+    /// Rewrites the later expressions over the aggregate's columns. Returns the name of a column that is not available.
     fn move_over(&mut self, plan: &LogicalPlan, grouped: &Grouped) -> Result<Option<String>> {
         let (calls, mut missing) = (self.calls.names(), None);
         for expr in self.later_exprs() {
@@ -98,7 +98,7 @@ impl Binder<'_> {
                 (scope.calls.of(Step::Unnest).next().is_some(), "DISTINCT ON beside UNNEST"),
             ])?;
             qualify = Some(scope.within("DISTINCT ON", Step::Aggregate, |scope| scope.is_first_of_key(keys, &order))?);
-            // A view's rows have no order, so there ORDER BY only chooses the row.
+            // A view's rows are unordered, so in a view ORDER BY only chooses which row is kept.
             order.retain(|_| scope.binder.settings.purpose == Purpose::Query || tail.has_limit());
         }
         let is_distinct = select.distinct == Some(Distinct::Distinct);
@@ -249,7 +249,7 @@ impl Scope<'_, '_> {
         Ok(outputs)
     }
 
-    /// The output that a whole number stands for. `None` if the expression is no number.
+    /// Resolves an ordinal, as in `ORDER BY 2`, to its output. Returns `None` if the expression is not a number.
     pub(super) fn output_at(&self, expr: &ast::Expr) -> Result<Option<Output>> {
         let ast::Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, _), .. }) = expr else {
             return Ok(None);
@@ -260,7 +260,7 @@ impl Scope<'_, '_> {
         })
     }
 
-    /// A name alone means an output before it means a column of the input.
+    /// Binds a sort expression. A bare name resolves to an output first, and then to an input column.
     fn sort_value(&mut self, expr: &ast::Expr) -> Result<Typed> {
         let is_named =
             |output: &&Output| matches!(expr, ast::Expr::Identifier(name) if same_name(&output.name, &name.value));

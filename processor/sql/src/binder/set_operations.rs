@@ -1,4 +1,4 @@
-//! UNION, INTERSECT and EXCEPT.
+//! Binds UNION, INTERSECT and EXCEPT.
 
 use datafusion::common::NullEquality;
 use datafusion::logical_expr::{Join, JoinConstraint, JoinType, LogicalPlan, Union};

@@ -1,4 +1,4 @@
-//! Subqueries in expressions. DataFusion's rewrites later turn each into a join.
+//! Binds subqueries in expressions. DataFusion's rewrites later turn each into a join.
 
 use datafusion::common::{ScalarValue, Spans};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
@@ -20,7 +20,7 @@ pub(super) fn subquery(plan: LogicalPlan) -> Subquery {
     Subquery { outer_ref_columns: plan.all_out_ref_exprs(), subquery: plan.into(), spans: Spans::new() }
 }
 
-/// Whether any of its rows meets the condition.
+/// Builds an EXISTS test for a row of `rows` that meets the condition.
 fn has_row(rows: &Relation, condition: Expr) -> Result<Expr> {
     Ok(Expr::Exists(Exists::new(subquery(filter(rows.plan.clone(), Some(condition))?), false)))
 }
@@ -83,7 +83,7 @@ impl Scope<'_, '_> {
         Ok((both.remove(0).into(), subquery(project(rows.plan, [both.remove(0).alias("the subquery's value")])?)))
     }
 
-    /// Whether the comparison holds for any row. If it holds for none and is unknown for some, so is the result.
+    /// Binds ANY over a subquery. If the comparison holds for no row and is unknown for some, the result is unknown.
     pub(super) fn any_row(&mut self, left: &ast::Expr, op: Operator, query: &Query) -> Result<Expr> {
         let mut left = self.operands(left)?;
         if left.len() > 1 {
@@ -101,12 +101,12 @@ impl Scope<'_, '_> {
         })
     }
 
-    /// The condition of WHERE or HAVING. There unknown is the same as false, so IN needs only one join.
+    /// Binds the condition of WHERE or HAVING. These treat unknown as false, so IN needs only one join.
     pub(super) fn filter_condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
         self.filter_part(expr, true)
     }
 
-    /// `is_required` says that no OR stands above it.
+    /// Binds one part of a filter. `is_required` is true if no OR encloses the part.
     #[recursive::recursive]
     fn filter_part(&mut self, expr: &ast::Expr, is_required: bool) -> Result<Expr> {
         match expr {

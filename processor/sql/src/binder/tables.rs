@@ -1,4 +1,4 @@
-//! One thing that FROM reads: a table, a subquery or a function.
+//! Binds one item of a FROM clause: a table, a subquery or a table function.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ use crate::syntax::{AS_OF, SUBQUERY, WindowCall};
 use crate::table::find_column;
 use crate::window::Window;
 
-/// The alias that is written, or else one of this name.
+/// Returns the written alias, or else a new alias called `name`.
 pub(super) fn alias_or(written: Option<&TableAlias>, name: &str) -> TableAlias {
     written.cloned().unwrap_or_else(|| TableAlias {
         explicit: false,
@@ -39,7 +39,7 @@ pub(super) fn alias_or(written: Option<&TableAlias>, name: &str) -> TableAlias {
 }
 
 impl Binder<'_> {
-    /// `left` is what stands before it in a join.
+    /// Binds a FROM item. In a join, `left` is the relation before it.
     #[recursive::recursive]
     pub(super) fn factor(&mut self, factor: &TableFactor, left: Option<&Relation>) -> Result<Relation> {
         match factor {
@@ -106,7 +106,7 @@ impl Binder<'_> {
         !self.common_tables.iter().any(|table| table.has_name(name))
     }
 
-    /// `window` has the name of its time column.
+    /// Binds a scan of a table. `window` pairs a window with the name of its time column.
     pub(super) fn scan(
         &mut self,
         name: &str,
@@ -200,7 +200,7 @@ impl Binder<'_> {
         time.expr.try_as_col().cloned().map(AsOf::Column).ok_or_else(misused)
     }
 
-    /// Each row is kept by chance, whichever method is named.
+    /// Binds TABLESAMPLE. Each row is sampled independently, whichever method is named.
     fn sampled(&mut self, relation: Relation, sample: Option<&TableSampleKind>) -> Result<Relation> {
         let Some(TableSampleKind::BeforeTableAlias(sample) | TableSampleKind::AfterTableAlias(sample)) = sample else {
             return Ok(relation);

@@ -1,4 +1,4 @@
-//! UNNEST, and the other functions that give a row for each element of an array.
+//! Binds UNNEST and the other functions that return a row for each element of an array.
 
 use datafusion::common::{Column, NullHandling, UnnestOptions};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
@@ -25,11 +25,11 @@ pub(super) const FUNCTIONS: [&str; 6] = [
     "string_to_table",
 ];
 
-/// For each of those, the function that gives its rows as an array.
+/// For each entry of `FUNCTIONS`, the library function that returns its rows as an array.
 const ARRAY_FUNCTIONS: [&str; 6] =
     ["", "elements of", "texts of", "keys of", "regexp_split_to_array", "string_to_array"];
 
-/// One of those functions after FROM.
+/// A call of one of `FUNCTIONS` in a FROM clause.
 pub(super) struct Unnest<'a> {
     function: String,
     args: Vec<&'a ast::Expr>,
@@ -63,7 +63,7 @@ impl<'a> Unnest<'a> {
     }
 }
 
-/// The arrays whose elements the function gives, each with the type of those.
+/// Returns the arrays that the function unnests, each with its element type.
 fn arrays(function: &str, args: Vec<Typed>) -> Result<Vec<(Typed, ColumnType)>> {
     let at = FUNCTIONS.iter().position(|known| *known == function).filter(|at| *at > 0);
     let arrays = if let Some(at) = at { vec![call(ARRAY_FUNCTIONS[at], args)?] } else { args };
@@ -77,7 +77,7 @@ fn arrays(function: &str, args: Vec<Typed>) -> Result<Vec<(Typed, ColumnType)>> 
     })
 }
 
-/// Adds a column of each name, which has the elements of that array. Several arrays go side by side.
+/// Adds a named column for the elements of each array. Several arrays are zipped.
 fn unnest(plan: LogicalPlan, arrays: Vec<(String, Expr)>, null_handling: NullHandling) -> Result<LogicalPlan> {
     let columns = arrays.iter().map(|(name, _)| Column::new_unqualified(name)).collect();
     let all: Vec<_> = columns_of(&plan).chain(arrays.into_iter().map(|(name, array)| array.alias(name))).collect();
@@ -88,14 +88,14 @@ fn unnest(plan: LogicalPlan, arrays: Vec<(String, Expr)>, null_handling: NullHan
         .sql()
 }
 
-/// Those of a SELECT list.
+/// Adds the UNNEST calls of a SELECT list to the plan.
 pub(super) fn add_unnests(plan: LogicalPlan, calls: &Calls) -> Result<LogicalPlan> {
     let arrays: Vec<_> = calls.of(Step::Unnest).map(|(name, array)| (name.to_owned(), array.clone())).collect();
     if arrays.is_empty() { Ok(plan) } else { unnest(plan, arrays, NullHandling::Drop) }
 }
 
 impl Scope<'_, '_> {
-    /// A call in a SELECT list.
+    /// Binds a call of UNNEST or a similar function in a SELECT list.
     pub(super) fn unnested(&mut self, function: &str, args: Vec<Typed>, shown: &str) -> Result<Typed> {
         self.allow(Step::Unnest, shown)?;
         let mut arrays = arrays(function, args)?;

@@ -1,4 +1,4 @@
-//! TUMBLE, HOP, CUMULATE and SESSION after FROM.
+//! Binds the window table functions TUMBLE, HOP, CUMULATE and SESSION.
 
 use datafusion::sql::sqlparser::ast::{Ident, TableAlias};
 use logmill_formats::ColumnType;
@@ -21,7 +21,7 @@ impl Binder<'_> {
         alias: Option<&TableAlias>,
     ) -> Result<Relation> {
         let (input, alias) = match (&data, &kind) {
-            // A table's scan gives its rows their windows itself.
+            // A table scan assigns windows to its rows itself.
             (WindowData::Named(table), WindowKind::Regular(window)) if self.is_stored_table(table) => {
                 return self.scan(table, alias, Some((window.in_zone(self.settings.zone), &time_column)), None);
             }
@@ -42,7 +42,7 @@ impl Binder<'_> {
             .map(|name| Ok(Output { name: name.clone(), value: comparison_key(column(name)?)? }))
             .collect::<Result<Vec<_>>>()?;
 
-        // The new bounds hide those of an earlier window, which may yet be the time.
+        // The new bounds hide those of an earlier window, although one of those may still be the time column.
         let (bounds, Rows { plan, mut outputs }) = (Bound::ALL.map(Bound::column), input.into_rows());
         outputs.retain(|output| !bounds.iter().any(|bound| same_name(&bound.name, &output.name)));
         let used = [Output { name: time_column, value: time }].into_iter().chain(keys);

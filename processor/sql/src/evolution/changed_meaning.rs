@@ -1,6 +1,6 @@
-//! Tells whether a statement that the first release has planned would now give other rows.
+//! Detects whether a statement that was planned by the first release would now produce different rows.
 //!
-//! It goes by the statement's words, and errs towards saying that it would. CHANGELOG.md lists the changes.
+//! The check looks at the statement's tokens, and prefers false positives. CHANGELOG.md lists the changes.
 
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -10,7 +10,7 @@ use logmill_formats::ColumnType;
 use crate::binder::is_built_in;
 use crate::plan::Plan;
 
-/// The functions that give what they gave, and the keywords that can stand before a bracket.
+/// The functions whose results have not changed, and the keywords that can precede a parenthesis.
 const UNCHANGED: &str = "abs approx_count_distinct approx_distinct array_agg bool_and bool_or btrim cardinality \
     char_length coalesce count dense_rank ends_with first_value if ifnull lag last_value length listagg lower ltrim max \
     md5 min named_struct nullif nvl rank replace row_number rtrim starts_with string_agg sum trim unnest upper";
@@ -20,7 +20,7 @@ const CHANGED_WORDS: [&str; 8] =
     ["cast", "try_cast", "extract", "zone", "similar", "current_date", "current_timestamp", "localtimestamp"];
 
 pub(crate) fn changed_meaning(program: &Program) -> Option<String> {
-    // Every later plan has this. It is the common case, and so is found without decoding the plan.
+    // Every newer plan has this field. That is the common case, so it is detected without decoding the plan.
     if program.plan.contains(r#""field_names":{"#) {
         return None;
     }
@@ -37,7 +37,7 @@ pub(crate) fn changed_meaning(program: &Program) -> Option<String> {
     Some(format!("the first release planned it, and its `{part}` may now give other rows"))
 }
 
-/// `kinds` are those of the columns that the statement reads.
+/// Finds a part of the statement whose meaning has changed. `kinds` are the types of the columns that it reads.
 fn changed_part(statement: &str, kinds: &[&ColumnType]) -> Option<String> {
     let mut tokens = Tokenizer::new(&GenericDialect, statement).tokenize().ok()?;
     tokens.retain(|token| !matches!(token, Token::Whitespace(_)));

@@ -1,7 +1,7 @@
-//! Goes on from a graph's state. Each operator that keeps state must find one in the old graph that took the same rows.
+//! Lets a new graph reuse an old graph's state. Each stateful operator must match an old one that had the same input.
 //!
-//! A filter on rows that are never taken back may change, since it only decides about later ones. One on rows that
-//! can be taken back may not: a retraction must go the way that its insertion went.
+//! A filter on append-only rows may change, because it only affects later rows. A filter on rows that can be retracted
+//! may not change, because a retraction must take the same path as its insertion.
 
 use logmill_types::Result;
 use serde_json::Value;
@@ -11,19 +11,19 @@ use super::{misfit, misfit_of};
 use crate::plan::graph::{Alone, Calc, Call, Clock, Graph, Keeping, Node, Op};
 use crate::plan::{Emit, JobOptions, is_written_once};
 
-/// What a node writes.
+/// The meaning of a node's output, in a form that can be compared between plans.
 #[derive(Clone, Default)]
 struct Understood {
     rows: Meaning,
-    /// Likewise, but with every filter on the way.
+    /// Like `rows`, but it also covers every upstream filter.
     filtered: Meaning,
     columns: Vec<Meaning>,
     retracts: bool,
-    /// The node that combines an aggregate's rows, and its calls. One that is retired means nothing.
+    /// The local aggregation node of an aggregate, and the meanings of its calls. A retired call has none.
     combined: (usize, Vec<Meaning>),
 }
 
-/// Columns are named for messages, and their names decide nothing.
+/// Removes the column names, which only appear in messages and must not affect a comparison.
 fn without_names(form: &mut Value) {
     match form {
         Value::Object(fields) => {
@@ -56,7 +56,7 @@ fn retracts(op: &Op, takes_retractions: bool, options: JobOptions) -> bool {
 }
 
 impl Graph {
-    /// The first aggregate or ranking that may be told to take back a row which `state_ttl` has made the job forget.
+    /// Finds the first aggregate or ranking that could receive a retraction for a row that `state_ttl` has expired.
     pub fn forgets_under_changes(&self) -> Option<usize> {
         let mut outputs: Vec<bool> = Vec::new();
         self.nodes.iter().filter(|_| self.state_ttl.is_some()).position(|node| {
@@ -83,7 +83,7 @@ impl Meanings {
         self.of((measure, argument, filter.map(|at| over[at]), keeps_nulls, distinct, order, retracts, &result.kind))
     }
 
-    /// `columns`, after which a node adds its own until it has `width`.
+    /// Extends `columns` to `width` with the columns that the node itself adds.
     fn widened(&mut self, rows: Meaning, mut columns: Vec<Meaning>, width: usize) -> (Meaning, Vec<Meaning>) {
         columns.extend((0..width - columns.len()).map(|at| self.of((rows, at))));
         (rows, columns)
@@ -179,7 +179,7 @@ pub(super) fn adopt(old: &Graph, new: &mut Graph) -> Result<Vec<String>> {
     let (mut unclaimed, mut added) = (stateful(old), Vec::new());
     let held: Vec<_> =
         unclaimed.iter().flat_map(|id| &old.nodes[*id].inputs).map(|port| before[port.node].filtered).collect();
-    // What other tasks have said of a node is stored under its name too, so no name is used twice.
+    // Other tasks' reports about a node are also stored under its name, so a name is never reused.
     let first_free = (0..old.nodes.len()).map(|id| old.name(id) + 1).max().unwrap_or(0);
     new.nodes.iter_mut().zip(first_free..).for_each(|(node, name)| node.name = Some(name));
 
@@ -236,7 +236,7 @@ pub(super) fn adopt(old: &Graph, new: &mut Graph) -> Result<Vec<String>> {
     Ok(added)
 }
 
-/// Rows that have been written must still be found by what replaces or deletes them.
+/// Checks that later updates and deletes will still find the rows that have already been written.
 fn check_writes(graphs: [(&Graph, &[Understood]); 2]) -> Result<()> {
     let [old, new] = graphs.map(|(graph, understood)| {
         let (write, input) = graph.write().filter(|write| write.rows_change).zip(understood.last())?;
@@ -251,7 +251,7 @@ fn check_writes(graphs: [(&Graph, &[Understood]); 2]) -> Result<()> {
     }
 }
 
-/// Leaves each old call its place in the groups, and puts the new ones after them. Returns the names of those.
+/// Keeps each old call in its slot of the group state, and appends the new calls. Returns the new calls' names.
 fn keep_slots(
     new: &mut Graph,
     id: usize,
@@ -272,7 +272,7 @@ fn keep_slots(
             None => added.push(slots.push_mut(call).result.name.clone()),
         }
     }
-    // Also where no call has moved, since a group's stored result lacks the calls that were added after it.
+    // This is needed even if no call has moved, because a group's stored result lacks the calls that were added later.
     *shown = Some(positions);
     calls.clone_from(&slots);
     new.nodes[after.combined.0].op = Op::Combine { calls: slots };

@@ -1,4 +1,4 @@
-//! Numbers that are equal where two plans mean the same, whatever the names and the positions in each.
+//! Assigns ids that are equal when parts of two plans mean the same, regardless of names and positions.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::expr::Expr;
 use crate::plan::Source;
 
-/// `None` is a column that nothing reads, and that travels as NULL.
+/// The id of a meaning. `None` is a column that nothing reads, and that is passed on as NULL.
 pub(super) type Meaning = Option<usize>;
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Meanings {
         self.of(expr)
     }
 
-    /// Of each column that expressions over the source refer to.
+    /// Returns the meaning of each column that expressions over the source can refer to.
     pub fn of_source(&mut self, source: &Source) -> Vec<Meaning> {
         let columns = source.row_columns().into_iter().enumerate();
         columns
@@ -37,7 +37,7 @@ impl Meanings {
             .collect()
     }
 
-    /// Of what decides the windows of a source's rows.
+    /// Returns the meaning of the source's window and event time, which together assign rows to windows.
     pub fn of_time(&mut self, source: &Source) -> Meaning {
         self.of((source.window, source.event_time.as_ref().map(|time| (fold_case(&time.column), time.from_view))))
     }

@@ -1,4 +1,4 @@
-//! Whether a new plan can go on from an old one's state, and whether its rows can follow the old one's in a topic.
+//! Decides whether a new plan can reuse an old plan's state, and whether it can keep writing to the same topic.
 
 mod changed_meaning;
 mod graph;
@@ -14,7 +14,7 @@ pub(crate) use self::spread::Spread;
 pub(crate) use self::views::{check_readers, follow_on, take_over};
 use crate::plan::{Body, Plan};
 
-/// Why a replacement cannot keep the state.
+/// Builds the error that says why a replacement cannot keep the state.
 pub(crate) fn misfit(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Conflict, why.to_string())
 }
@@ -44,7 +44,7 @@ impl Plan {
         graph.forgets_under_changes().map(|id| graph.title(id)).transpose()
     }
 
-    /// Makes this plan one that reads `old`'s state. Returns the names of the aggregates that start empty.
+    /// Adapts this plan to read the state of `old`. Returns the names of the aggregates that start empty.
     pub fn adopt_state(&mut self, old: &Self) -> Result<Vec<String>> {
         (self.options_mut().start, self.options_mut().closed_until) = (old.options().start, old.options().closed_until);
         let stateful = [old.stateful()?, self.stateful()?];

@@ -1,4 +1,4 @@
-//! Goes on from the state of a job that has one stage.
+//! Lets a new one-stage plan reuse the state of an old one.
 
 use logmill_types::Result;
 
@@ -9,7 +9,7 @@ use crate::plan::explain::{list, names};
 use crate::plan::{Aggregate, Body, Call, Emit, JobOptions, JobPlan, KeySource, is_written_once};
 
 impl JobPlan {
-    /// How a message names its operator.
+    /// Returns the name of the plan's operator for use in messages.
     pub(super) fn title(&self) -> String {
         match &self.body {
             Body::Append { .. } => "write".to_owned(),
@@ -27,7 +27,7 @@ fn keeps_track(old: &JobOptions, new: &JobOptions) -> bool {
     }
 }
 
-/// The text of several columns has their names, and decides a group's owner and its record's key.
+/// Returns the column names in the hashed key and in the record key. Only a key of several columns includes names.
 fn spelling(aggregate: &Aggregate) -> [Vec<&str>; 2] {
     let hashed = aggregate.value_keys().map(|(column, _)| column.name.as_str()).collect();
     let written = aggregate.output_key.iter().map(|(name, _)| name.as_str()).collect();
@@ -89,7 +89,7 @@ pub(super) fn adopt(old: &JobPlan, new: &mut JobPlan) -> Result<Vec<String>> {
     Ok(added)
 }
 
-/// The same kind of call, over nothing.
+/// Returns a call of the same kind whose argument is NULL, so that it takes no more input.
 fn retired(call: &Call) -> Result<Call> {
     let argument = call.argument.as_ref().map(|(_, kind)| Expr::null(&kind.arrow()).map(|null| (null, kind.clone())));
     Ok(Call { argument: argument.transpose()?, ..call.clone() })

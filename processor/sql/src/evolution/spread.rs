@@ -1,7 +1,7 @@
-//! How a view chooses a key's partition, in a form that needs nothing but the key's bytes.
+//! Describes how a view partitions its keys, in a form that needs only the key's bytes.
 //!
-//! A reader sees a key's changes in order only if they stay in one partition. So a job that takes over a view goes on
-//! with this, where its own way is another.
+//! A reader sees a key's changes in order only if they stay in one partition. So a job that takes over a view keeps
+//! this partitioning, even if its own plan would partition differently.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -21,9 +21,9 @@ use crate::table::{KeyReader, Reading, Record, RowVersion, TableDef, TableKey};
 pub(crate) struct Spread {
     key: TableKey,
     reading: Reading,
-    /// Those of the key's columns that are hashed.
+    /// The positions of the key columns that are hashed.
     parts: Vec<usize>,
-    /// A graph hashes cells, and one stage hashes text.
+    /// Whether the key is hashed as cells, as a graph does. A one-stage plan hashes its text.
     as_cells: bool,
 }
 
@@ -47,7 +47,7 @@ impl Spread {
         (&self.key.columns, &self.parts, self.as_cells) == (&other.key.columns, &other.parts, other.as_cells)
     }
 
-    /// Whether a record of one can have the key of a record of the other.
+    /// Whether records of the two views can have the same key.
     pub fn shares_keys(&self, other: &Self) -> bool {
         let [own, theirs] =
             [self, other].map(|it| it.key.columns.iter().map(|column| &column.name).collect::<Vec<_>>());
@@ -96,7 +96,7 @@ impl Router for KeyRouter {
                 Strings::of_keys(named, keys.len(), |_, _| {})?.iter().map(key_hash).collect()
             }
         };
-        // No earlier record had such a key, so any partition will do that is always the same.
+        // No earlier record had such a key, so any deterministic partition will do.
         decoded.refused.iter().for_each(|(at, _)| hashes[*at] = key_hash(keys[*at]));
         Ok(hashes)
     }

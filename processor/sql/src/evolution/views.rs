@@ -1,4 +1,4 @@
-//! What a view's topic and its readers allow of a new definition.
+//! Checks that a view's new definition is compatible with its topic and its readers.
 
 use std::collections::BTreeSet;
 
@@ -55,7 +55,7 @@ fn rows_change(def: &TableDef) -> bool {
     def.key.as_ref().is_some_and(|key| key.rows_change)
 }
 
-/// The same view, for a topic in which a record may replace another.
+/// Marks the view's rows as changing, for a topic in which one record may replace another.
 fn may_change(mut view: TableDef) -> TableDef {
     if let Some(key) = view.key.as_mut().filter(|key| !key.rows_change) {
         (key.rows_change, view.event_time) = (true, None);
@@ -63,7 +63,7 @@ fn may_change(mut view: TableDef) -> TableDef {
     view
 }
 
-/// The definition under which `new`'s rows are read after those that `old` has written.
+/// Returns the definition that reads both the rows that `old` has written and those that `new` will append.
 pub(crate) fn follow_on(old: &TableDef, new: TableDef) -> Result<TableDef> {
     check_formats(old, &new, true)?;
     if key_form(old) != key_form(&new) {
@@ -79,7 +79,7 @@ pub(crate) fn follow_on(old: &TableDef, new: TableDef) -> Result<TableDef> {
     Ok(if rows_change(old) { may_change(new) } else { new })
 }
 
-/// A job is never planned again, so each that reads the view must find there what it was planned for.
+/// Checks that each job that reads the view still finds what it was planned for. Jobs are never planned again.
 pub(crate) fn check_readers(catalog: &Catalog, old: &BoundTable, new: &TableDef) -> Result<()> {
     let (view, old) = (&old.entry.name, &old.def);
     for sink in catalog.jobs_reading(view).filter(|reader| reader.is_sink()) {
@@ -141,7 +141,7 @@ fn read_the_same_records(one: &Plan, other: &Plan, catalog: &Catalog) -> Result<
     Ok(topics[0] == topics[1] && !has_key)
 }
 
-/// The view's definition if it gets a new topic. That fails if a job has read the old one, for the reason `why`.
+/// Returns the definition for a view's new topic. Fails with the reason `why` if a job has read the old topic.
 fn with_new_topic(catalog: &Catalog, view: &str, new: &TableDef, why: &str) -> Result<String> {
     let Some(reader) = catalog.jobs_reading(view).next() else { return Ok(new.encode()) };
     Err(misfit(format!("job `{}` has read the rows of `{view}`, which cannot be corrected, since {why}", reader.name))

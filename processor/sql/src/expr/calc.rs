@@ -1,4 +1,4 @@
-//! Filters and expressions over a batch of rows, where a row that fails does not take the others with it.
+//! Evaluates filters and expressions over a batch, so that a row that fails does not fail the other rows.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub(crate) struct Calc {
 
 #[derive(Default)]
 pub(crate) struct Calculated {
-    /// For the rows in `kept`. If there is none, there may be no columns either.
+    /// The output columns for the rows in `kept`. If no row is kept, there may be no columns either.
     pub values: Vec<ArrayRef>,
     /// The rows that passed the filters, in order.
     pub kept: Vec<usize>,
@@ -52,12 +52,12 @@ impl Calc {
         Ok(Self { filters: compile_all(filters)?, values: compile_all(values)?, schema })
     }
 
-    /// `None` if the values are over [`MAX_TEXT_BYTES`].
+    /// Evaluates the filters and expressions. Returns `None` if the values would exceed `MAX_TEXT_BYTES`.
     pub fn run(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Option<Calculated>> {
         let count = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &count).sql()?;
         let (mut outcome, mut pieces, mut bytes) = (Calculated::default(), Vec::new(), 0);
-        // A range that fails is halved until the rows at fault stand alone.
+        // A range that fails is bisected until the failing rows are isolated.
         let mut ranges = Vec::from_iter((rows > 0).then_some(0..rows));
         while let Some(range) = ranges.pop() {
             let slice = batch.slice(range.start, range.len());

@@ -1,4 +1,4 @@
-//! DataFusion's expressions to ours. A column becomes the expression that it stands for, so subqueries melt away.
+//! Converts DataFusion's expressions to ours. Each column is replaced by its definition, which inlines subqueries.
 
 use std::cell::Cell;
 
@@ -17,7 +17,7 @@ use crate::user_functions::Declaration;
 /// The columns that an expression can name, and what each one is.
 pub(crate) struct Scope<'a> {
     schema: &'a DFSchema,
-    /// Each with whether it has been used.
+    /// The definition of each column, and whether the column has been used.
     columns: &'a [(Expr, Cell<bool>)],
 }
 
@@ -109,7 +109,7 @@ impl<'a> Scope<'a> {
                 let (has_operand, has_else) = (case.expr.is_some(), case.else_expr.is_some());
                 self.node(operands, Node::Case { has_operand, branches: case.when_then_expr.len(), has_else })
             }
-            // DataFusion has a place as unsigned, and a joined string as a large one. The cast back undoes that.
+            // DataFusion types a rank as unsigned and a joined string as `LargeUtf8`. This cast undoes that.
             Df::Cast(inner) if let own @ (DataType::UInt64 | DataType::LargeUtf8) = self.type_of(&inner.expr)? => {
                 let value = self.convert(&inner.expr)?;
                 if value.is_column_as(&own) { Ok(value.uncast()) } else { value.cast(&own, inner.field.data_type()) }

@@ -1,4 +1,4 @@
-//! An expression as a job stores it: its nodes in postfix order, so that storing and combining need no recursion.
+//! The stored form of a job's expression. Its nodes are in postfix order, so storing and combining need no recursion.
 
 mod calc;
 pub(crate) mod convert;
@@ -17,7 +17,7 @@ use self::types::{Constant, Type};
 use crate::functions::{BASE, LibraryCall, StepClock};
 use crate::user_functions::Declaration;
 
-/// Putting a subquery's columns into the query around it can double an expression at each level.
+/// The size limit of an expression. Inlining a subquery's columns can double an expression at each level of nesting.
 const MAX_NODES: usize = 10_000;
 
 pub(crate) const OPERATORS: [(&str, Operator); 29] = [
@@ -57,7 +57,7 @@ pub(crate) enum Node {
     Column(usize),
     Constant(Constant),
     Now,
-    /// By its name in [`OPERATORS`].
+    /// A binary operator, identified by its name in `OPERATORS`.
     Binary(String),
     Not,
     Negate,
@@ -72,7 +72,7 @@ pub(crate) enum Node {
         to: Type,
         null_on_error: bool,
     },
-    /// After the value that is looked for.
+    /// An IN list. Its items follow the value that is searched for.
     In {
         items: usize,
     },
@@ -132,12 +132,12 @@ impl Expr {
         matches!(&self.0[..], [Node::Column(_), Node::Cast { to, .. }] if Type::of(kind).is_ok_and(|kind| kind == *to))
     }
 
-    /// The column that it is, if it is no more than one.
+    /// Returns the column's position if the expression is a bare column.
     pub fn as_column(&self) -> Option<usize> {
         if let [Node::Column(at)] = self.0[..] { Some(at) } else { None }
     }
 
-    /// Itself without the cast that it ends with, if it does.
+    /// Returns the expression without its outermost cast, if it has one.
     pub(crate) fn uncast(&self) -> Self {
         Self(self.0[..self.0.len() - usize::from(matches!(self.0.last(), Some(Node::Cast { .. })))].to_vec())
     }
@@ -153,7 +153,7 @@ impl Expr {
             && self.0[1..].iter().all(|node| matches!(node, Node::Cast { to: Type::Timestamp { .. }, .. }))
     }
 
-    /// Itself, with this column in the place of `now()`.
+    /// Returns the expression with each `now()` replaced by `column`.
     pub fn with_now_in(&self, column: usize) -> Self {
         Self(self.0.iter().map(|node| if *node == Node::Now { Node::Column(column) } else { node.clone() }).collect())
     }
@@ -183,7 +183,7 @@ impl Expr {
         !self.is_random() && !self.0.contains(&Node::Now)
     }
 
-    /// `names` gives the name of each column.
+    /// Converts the expression to DataFusion's form. `names` gives the name of each column.
     pub fn to_datafusion(&self, names: &[String], clock: &StepClock) -> Result<df::Expr> {
         let mut stack = Stack(Vec::new());
         for node in &self.0 {
@@ -255,7 +255,7 @@ impl Stack {
             Node::Call { function, arguments, .. } if let Some(known) = BASE.scalar_functions().get(function) => {
                 known.call(self.pop_many(*arguments)?)
             }
-            // The first release stored `split_index` among DataFusion's.
+            // The first release stored `split_index` as a DataFusion function.
             Node::Call { function, arguments, .. } => {
                 let known = library().named(function).first().ok_or_else(|| unknown(function))?;
                 LibraryCall::expr(known, ColumnType::String, self.pop_many(*arguments)?)

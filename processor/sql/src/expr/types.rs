@@ -1,4 +1,4 @@
-//! The types and constants of expressions, under names of our own that no upgrade of Arrow can change.
+//! The stored types and constants of expressions. They use our own names, so an Arrow upgrade cannot change them.
 
 use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit, TimeUnit};
 use datafusion::common::ScalarValue;
@@ -96,7 +96,7 @@ pub(crate) enum Constant {
     },
     /// Text that casts to exactly the value.
     Text(String, Type),
-    /// The same for a value that only SQL's own cast can read.
+    /// Like `Text`, for a value that only our SQL cast can parse.
     Written(String, ColumnType),
 }
 

@@ -1,4 +1,4 @@
-//! Sizes and casts of Arrow's arrays.
+//! Measures and casts Arrow arrays.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{CastOptions, cast_with_options};
@@ -8,7 +8,7 @@ use logmill_types::units::format_size;
 
 use crate::error::SqlResult;
 
-/// The most text that the rows of one call may hold. Fewer rows are taken at once until they fit.
+/// The most text that the rows of one call may hold. The caller takes fewer rows at a time until they fit.
 pub(crate) const MAX_TEXT_BYTES: usize = 32 << 20;
 
 pub(crate) fn too_much_text() -> String {

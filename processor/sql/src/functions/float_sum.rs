@@ -1,5 +1,5 @@
-//! Sums of floating-point numbers from which terms can be taken back. They keep about 32 digits, so a large term that
-//! comes and goes does not take the small ones with it.
+//! Floating-point sums that support retraction. They keep about 32 digits, so adding and then retracting a large term
+//! does not erase the small terms.
 
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,7 @@ impl Wide {
 pub(crate) struct FloatSum {
     pub count: i64,
     sum: Wide,
-    /// Only for a variance.
+    /// The sum of squares, which is kept only for a variance.
     squares: Option<Wide>,
     /// How many terms are negative infinity, positive infinity and NaN.
     odd: [i64; 3],
@@ -72,7 +72,7 @@ impl FloatSum {
         let Some(squares) = self.squares.filter(|_| self.odd == [0; 3]) else { return f64::NAN };
         let square_of_sum = self.sum.times(self.sum.0).plus(self.sum.times(self.sum.1));
         let spread = squares.times(self.count as f64).plus(square_of_sum.times(-1.0)).0 / self.count as f64;
-        // What is left below the precision of the sums is only their rounding.
+        // A remainder below the precision of the sums is only rounding error.
         if spread.abs() <= squares.0 * 1e-28 { 0.0 } else { spread.abs() }
     }
 }

@@ -19,7 +19,7 @@ fn can_fail(expr: &Expr) -> bool {
     expr.exists(|part| Ok(fails(part))).unwrap_or(true)
 }
 
-/// How many nodes it has.
+/// Returns the number of nodes in the expression.
 pub(crate) fn size(expr: &Expr) -> usize {
     let mut parts = 0;
     let _ = expr.apply(|_| {
@@ -34,7 +34,7 @@ fn case(operand: Option<Expr>, branches: Vec<(Expr, Expr)>, otherwise: Expr) -> 
     Expr::Case(Case::new(operand.map(Box::new), branches, Some(otherwise.into())))
 }
 
-/// One side is written twice. That is the smaller, so that nesting cannot multiply the size.
+/// Rewrites AND and OR as CASE. Only the smaller side is duplicated, so that nesting cannot multiply the size.
 pub(crate) fn with_guards(expr: Expr) -> Result<Transformed<Expr>> {
     expr.transform_up(|expr| match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) if can_fail(&right) => {
@@ -69,7 +69,7 @@ fn guarded_filter(condition: Expr) -> Expr {
     in_turn.reduce(|before, next| case(None, vec![(before, next)], lit(false))).unwrap_or(lit(true))
 }
 
-/// The plan must have been optimised, which would turn each CASE back.
+/// Adds guards to a plan. Call it after optimisation, because the optimiser would undo each CASE.
 pub(crate) fn add_guards(plan: LogicalPlan) -> Result<LogicalPlan> {
     let guarded = plan.transform_up_with_subqueries(|mut plan| {
         match &mut plan {

@@ -1,4 +1,4 @@
-//! A function of `logmill_expressions` as a node of DataFusion's expressions.
+//! Wraps a function of `logmill_expressions` as a DataFusion expression node.
 
 use std::hash::{Hash, Hasher};
 
@@ -33,7 +33,7 @@ impl LibraryCall {
         ScalarUDF::new_from_impl(Self { function, returns, signature }).call(args)
     }
 
-    /// The call that the expression is, with its arguments.
+    /// Returns the library call and its arguments, if `expr` is such a call.
     pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
         let Expr::ScalarFunction(call) = expr else { return None };
         Some((call.func.inner().downcast_ref()?, &call.args))
@@ -50,12 +50,12 @@ pub(crate) fn evaluate_constant(
     ScalarValue::try_from_array(&evaluate(function, arrays, None, returns)?, 0).sql()
 }
 
-/// SQL's CAST, where Arrow's has another meaning.
+/// Applies SQL's CAST, for the cases in which Arrow's cast behaves differently.
 pub(crate) fn sql_cast(array: &ArrayRef, to: &ColumnType) -> logmill_types::Result<ArrayRef> {
     evaluate(&logmill_expressions::library().named("cast of")[0], vec![array.clone()], Some(array.len()), to)
 }
 
-/// Without `rows`, the arguments are constants.
+/// Evaluates a library function. If `rows` is `None`, the arguments are constants.
 fn evaluate(
     function: &Function,
     arrays: Vec<ArrayRef>,
@@ -132,7 +132,7 @@ impl ScalarUDFImpl for LibraryCall {
             return Ok(results.into());
         }
         let value = ScalarValue::try_from_array(&results, 0)?;
-        // Its first copy is counted already.
+        // The first copy of the value has already been counted.
         text_limit::check_repetition(&value, call.number_rows - 1).map(|()| value.into())
     }
 }

@@ -1,4 +1,4 @@
-//! What joins our functions to DataFusion's expressions, and makes whole numbers that overflow an error.
+//! Connects our functions to DataFusion's expressions, and makes integer overflow an error.
 
 mod arrays;
 mod base;
@@ -127,7 +127,7 @@ pub(crate) fn check_overflow(expr: Expr, schema: &DFSchema) -> Result<Transforme
     })
 }
 
-/// Gives a typed query the arithmetic of a job, which [`check_overflow`] makes.
+/// Applies `check_overflow` to an ad hoc query, so that its arithmetic matches a job's.
 #[derive(Debug)]
 pub(crate) struct CheckOverflow;
 
@@ -148,7 +148,7 @@ impl AnalyzerRule for CheckOverflow {
     }
 }
 
-/// The time of the step being built. DataFusion's own `now()` is folded into a constant when it is planned.
+/// Supplies the time of the current step. DataFusion's own `now()` is folded into a constant at planning time.
 #[derive(Clone, Debug)]
 pub(crate) struct StepClock {
     millis: Arc<AtomicI64>,

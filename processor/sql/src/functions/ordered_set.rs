@@ -1,4 +1,4 @@
-//! `mode` and `percentile_disc` for a typed query. A job computes them in `flow`.
+//! Implements `mode` and `percentile_disc` for ad hoc queries. Jobs compute them in `flow`.
 //!
 //! The arguments are the value, whether the order is descending, and for `percentile_disc` the fraction.
 

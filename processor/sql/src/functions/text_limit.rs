@@ -1,6 +1,6 @@
-//! Bounds the text that the expressions over one batch of rows hold at once, before any of it is allocated.
+//! Limits how much text the expressions over one batch hold at once, before any of it is allocated.
 //!
-//! DataFusion gives a function no context, so the count is the thread's. A batch is computed without a wait.
+//! DataFusion gives a function no context, so the count is thread-local. A batch is computed without yielding.
 
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
@@ -18,7 +18,7 @@ use crate::functions::text_bytes;
 
 const MAX_BYTES: usize = 64 << 20;
 
-/// Rows that are large already may be copied this many times more.
+/// The number of extra copies that are allowed of input rows that are already large.
 const COPIES_OF_INPUT: usize = 3;
 
 /// Smaller results are not counted, and smaller constants are repeated for each row unchecked.
@@ -29,16 +29,16 @@ const MAX_FOLDED_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 struct Held {
-    /// A constant's array is gone at once, while its copy lives on, so it has `None`.
+    /// The counted results and their sizes. A constant has `None`, since its array is dropped while its copy lives on.
     results: Vec<(Option<Weak<dyn Array>>, usize)>,
-    /// Of the largest column that no function has made.
+    /// The size of the largest input column, meaning one that no function produced.
     input_bytes: usize,
 }
 
 thread_local!(static HELD: RefCell<Held> = RefCell::default());
 thread_local!(static IS_FOLDING: Cell<bool> = const { Cell::new(false) });
 
-/// Runs work that puts the values of constant expressions into a plan, and leaves those that fail as they are.
+/// Runs `work`, which folds constant expressions into a plan and leaves those that fail unfolded.
 pub(crate) fn while_folding<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
@@ -58,7 +58,7 @@ pub(super) fn check_repetition(value: &ScalarValue, rows: usize) -> Result<()> {
     Ok(())
 }
 
-/// Call it before the expressions of a new batch, or of a new plan, are computed.
+/// Resets the count. Call it before computing the expressions of a new batch or a new plan.
 pub(crate) fn begin_batch() {
     HELD.take();
 }
@@ -86,7 +86,7 @@ pub(super) fn note_result(result: &ArrayRef, is_constant: bool) {
     }
 }
 
-/// For an expression whose value becomes a column. A large constant there is checked before it is repeated.
+/// Wraps an expression whose value becomes a column, so that a large constant is checked before it is repeated.
 pub(crate) fn with_checked_repetition(expr: Expr) -> Expr {
     match expr {
         Expr::Alias(mut alias) => {

@@ -1,4 +1,4 @@
-//! A job's plan and settings, for a person to read.
+//! Renders a job's plan and settings as readable text.
 
 use logmill_catalog::Requirements;
 use logmill_formats::{Column, Format};
@@ -46,7 +46,7 @@ fn table_settings(source: &Source) -> [(&'static str, Option<String>); 6] {
     ]
 }
 
-/// Where a job reads several tables, each one's settings have its name before them.
+/// Lists a job's settings. If the job reads several tables, each table's settings are prefixed with its name.
 pub(crate) fn settings(
     options: &JobOptions,
     has_windows: bool,

@@ -1,4 +1,4 @@
-//! The copies of a table's `idle_timeout`, in plans and in the views that have the table's watermark.
+//! Maintains the copies of a table's `idle_timeout` in plans and in the views that inherit the table's watermark.
 
 use logmill_catalog::Catalog;
 use logmill_runtime::IdleRules;
@@ -29,14 +29,14 @@ impl Plan {
         }
     }
 
-    /// The clock can move the watermark only once every partition counts as idle.
+    /// Adds default timeouts for `idle_advance`, since the clock moves the watermark only once all partitions are idle.
     pub fn complete_idle_timeouts(&mut self) {
         if self.options().idle_advance {
             self.visit_event_times(|_, time| _ = time.idle_timeout.get_or_insert(IdleRules::USUAL_TIMEOUT));
         }
     }
 
-    /// Returns whether the plan reads that table with its watermark.
+    /// Sets a table's timeout in the plan. Returns whether the plan reads that table with its watermark.
     pub fn set_idle_timeout(&mut self, table: &str, timeout: Option<Millis>) -> bool {
         let mut is_read = false;
         self.visit_event_times(|name, time| {
@@ -65,7 +65,7 @@ impl Plan {
     }
 }
 
-/// The table itself, or the one from which a view that only filters has its watermark.
+/// Finds the table that declares the watermark. A view that only filters inherits it from its source.
 fn declaring_table(catalog: &Catalog, name: &str) -> Result<String> {
     let mut table = catalog.table(name)?;
     while table.is_view

@@ -33,7 +33,7 @@ pub(crate) enum Plan {
 pub(crate) struct JobPlan {
     pub version: u32,
     pub source: Source,
-    /// Over the source's rows, applied in order.
+    /// The filters on the source's rows, which are applied in order.
     pub filters: Vec<Expr>,
     pub body: Body,
     /// The fields of each output record.
@@ -46,15 +46,15 @@ pub(crate) struct JobPlan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Source {
     pub table: String,
-    /// Only those that the query uses.
+    /// The table columns that the query uses.
     pub columns: Vec<Column>,
     pub reading: Reading,
     pub event_time: Option<EventTime>,
     pub window: Option<Window>,
-    /// Each record gives one row for each of its windows, with the window's bounds after its columns. Otherwise it
-    /// gives one row, and an aggregate finds its windows.
+    /// If true, each record produces one row for each of its windows, with the window's bounds appended. Otherwise it
+    /// produces one row, and an aggregate assigns the windows.
     pub row_per_window: bool,
-    /// Windows that its rows are given by a later operator. They too can make a record late.
+    /// The windows that later operators assign to these rows. They can also make a record late.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub later_windows: Vec<Window>,
 }
@@ -69,12 +69,12 @@ impl Source {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Body {
-    /// Each row is written once. `key` is positions among `values`.
+    /// Each row is written once. `key` holds positions in `values`.
     Append {
         values: Vec<Expr>,
         key: Vec<usize>,
     },
-    /// The input's rows change, and each output row follows the input row that has its key.
+    /// The input's rows can change, and each output row tracks the latest input row with its key.
     Latest {
         id: u32,
         key: TableKey,
@@ -88,7 +88,7 @@ pub(crate) struct Aggregate {
     pub id: u32,
     pub keys: Vec<GroupKey>,
     pub calls: Vec<Call>,
-    /// These two are over the keys and then the calls' results.
+    /// The HAVING conditions. Both they and `values` read a row of the keys followed by the calls' results.
     pub having: Vec<Expr>,
     pub values: Vec<Expr>,
     /// The name and the position among `keys` of each column of the output's key.
@@ -111,12 +111,12 @@ impl Aggregate {
             .collect()
     }
 
-    /// A call that a replacement has left out keeps its place in each group's state.
+    /// Whether the output uses the call. One that a job replacement has removed still has a slot in each group's state.
     pub fn uses_call(&self, at: usize) -> bool {
         self.having.iter().chain(&self.values).flat_map(Expr::columns).any(|column| column == self.keys.len() + at)
     }
 
-    /// What the source computes for it: the keys that are not a window's bounds, and then the calls' arguments.
+    /// Returns what the source computes: the keys other than window bounds, and then the call arguments.
     pub fn inputs(&self) -> Vec<Expr> {
         let arguments = self.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.0));
         self.value_keys().map(|(_, expr)| expr).chain(arguments).cloned().collect()
@@ -145,7 +145,7 @@ pub(crate) enum KeySource {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub function: Function,
-    /// `None` for `count(*)`. A FILTER is part of the argument, which it makes NULL.
+    /// The argument, or `None` for `count(*)`. A FILTER is folded into it, and makes it NULL for excluded rows.
     pub argument: Option<(Expr, ColumnType)>,
     pub distinct: bool,
     pub result: Column,
@@ -163,12 +163,12 @@ pub(crate) enum Function {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Emit {
-    /// At a window's end, and then at each correction.
+    /// Emits a result at the window's end, and again at each correction.
     #[default]
     Close,
-    /// At each change.
+    /// Emits a result at each change.
     Update,
-    /// Once, after the grace period.
+    /// Emits a result once, after the grace period.
     Final,
 }
 
@@ -180,7 +180,7 @@ pub(crate) struct JobOptions {
     pub emit: Emit,
     pub idle_advance: bool,
     pub fail_on_error: bool,
-    /// The windows that end by then had been forgotten when a replacement made `grace` longer.
+    /// Windows that end at or before this time had already been dropped when a job replacement extended `grace`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub closed_until: Option<Millis>,
 }
@@ -191,7 +191,7 @@ impl JobOptions {
         if Some(end) <= self.closed_until { end } else { end + self.grace }
     }
 
-    /// A window that begins before the start may lack records, so it is not written.
+    /// Whether a window is written. One that begins before the job's start time may lack records, so it is not.
     pub fn writes_window(&self, start: Millis) -> bool {
         match self.start {
             Start::Earliest => true,
@@ -221,7 +221,7 @@ impl Plan {
         })
     }
 
-    /// Fails unless the job runs a query.
+    /// Decodes a job's plan. Fails unless the job runs a query.
     pub fn of(job: &Job) -> Result<Self> {
         if job.program.engine == EngineKind::Sql {
             return Self::decode(&job.program.plan);
@@ -248,7 +248,7 @@ impl Plan {
         self.sources_by_input().into_iter().map(|(_, source)| source).collect()
     }
 
-    /// Each with the position of its topic among the job's inputs.
+    /// Returns each source with the position of its topic among the job's inputs.
     pub fn sources_by_input(&self) -> Vec<(usize, &Source)> {
         match self {
             Self::OneStage(plan) => vec![(0, &plan.source)],
@@ -301,7 +301,7 @@ impl Plan {
         }
     }
 
-    /// The views whose own watermarks it waits for.
+    /// Returns the views whose watermarks the job waits for.
     pub fn followed_views(&self) -> Vec<&str> {
         let timed: Vec<_> = match self {
             Self::OneStage(plan) => {
@@ -328,13 +328,13 @@ impl JobPlan {
     }
 }
 
-/// Enough to hide the cost of a call into Arrow, and few enough for the columns to stay in the processor's cache.
+/// The batch size. It amortises the cost of a call into Arrow, while the columns still fit in the CPU cache.
 const ROWS_PER_CALL: usize = 4096;
 
 /// A record of a few bytes takes room in every column, so wide rows are taken fewer at a time.
 const VALUES_PER_CALL: usize = 128 << 10;
 
-/// `width` is the most columns that the job's rows have anywhere.
+/// Returns how many records to process at once. `width` is the largest number of columns in any of the job's rows.
 pub(crate) fn records_per_call(source: &Source, width: usize) -> usize {
     let rows = ROWS_PER_CALL.min(VALUES_PER_CALL / width.max(source.columns.len()).max(1));
     (rows / source.window.map_or(1, |window| window.per_record())).max(1)

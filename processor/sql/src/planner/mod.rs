@@ -1,5 +1,5 @@
-//! From a query to a job's plan. One that has a single stage is planned here: what is read, what is written, and under
-//! which key. Any other becomes a graph.
+//! Turns a query into a job's plan. This module plans one-stage queries: what is read, what is written, and under which
+//! key. Any other query becomes a graph.
 
 mod graph;
 mod shape;
@@ -38,9 +38,9 @@ pub(crate) struct JobSettings {
 
 pub(crate) struct PlannedJob {
     pub plan: Plan,
-    /// Those that it reads, in order of their first use.
+    /// The tables that the job reads, in order of first use.
     pub tables: Vec<TopicTable>,
-    /// How to read what it writes, if it is a view.
+    /// The table definition for reading the job's output, if the job is a view.
     pub view: TableDef,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct PlannedJob {
 struct Output {
     column: Column,
     value: Expr,
-    /// The column of the source or the grouping that it repeats, if it does no more.
+    /// The position of the source or grouping column, if this output is only a copy of it.
     repeats: Option<usize>,
 }
 
@@ -180,7 +180,7 @@ fn keeps_values_apart(from: &ColumnType, to: &ColumnType) -> bool {
     }
 }
 
-/// An output record keeps the key text of its input row, so the target must spell that key the same way.
+/// Checks that the target spells its key as the source does, since an output record keeps its input row's key text.
 fn check_same_key(source: &TopicTable, key: &TableKey, target_key: &[usize], outputs: &[Output]) -> Result<()> {
     let is_same = |((column, selected_as), at): ((&Column, &Option<String>), &usize)| {
         let own = selected_as.as_ref().and_then(|name| find_column(&source.table.def.columns, name).ok());

@@ -1,4 +1,4 @@
-//! Reduces a logical plan to one stage, if it is no more: one table, filters, at most one aggregate, and projections.
+//! Reduces a logical plan to one stage if it has only one table, filters, projections and at most one aggregate.
 
 use std::cell::Cell;
 
@@ -11,7 +11,7 @@ use crate::expr::Expr;
 use crate::expr::convert::{Scope, only_where};
 use crate::plan::{Call, Function, GroupKey, KeySource};
 
-/// Until the planner renumbers them, a column of the source is a position in `source.fields`.
+/// A query in one-stage form. Until the planner renumbers them, source columns are positions in `source.fields`.
 pub(super) struct QueryShape {
     pub source: TopicTable,
     pub filters: Vec<Expr>,

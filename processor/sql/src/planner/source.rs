@@ -1,4 +1,4 @@
-//! A job's reading of one table, with only the columns that it uses.
+//! Plans how a job reads one table, with only the columns that it uses.
 
 use logmill_formats::Column;
 use logmill_types::{Error, Result};
@@ -8,7 +8,7 @@ use crate::expr::Expr;
 use crate::plan::{Aggregate, Body, KeySource, Source};
 use crate::table::{BoundTable, TableDef, find_column, include_column};
 
-/// Fails if the table is in a window that would never close.
+/// Fails if the table is read through a window that no watermark would ever close.
 pub(super) fn check_watermark(source: &TopicTable) -> Result<()> {
     let (name, def) = (&source.table.entry.name, &source.table.def);
     let Some((_, time)) = source.window else { return Ok(()) };
@@ -56,7 +56,7 @@ pub(super) fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mu
     Ok(Source { window, row_per_window: window.is_some() && (uses_bounds || !groups_by_window), ..narrow })
 }
 
-/// One that has all of the table's columns, and no window.
+/// Returns a source that has all of the table's columns and no window.
 pub(super) fn whole_source(BoundTable { entry, def }: &BoundTable) -> Source {
     let TableDef { columns, reading, event_time, .. } = def.clone();
     Source {
@@ -70,8 +70,8 @@ pub(super) fn whole_source(BoundTable { entry, def }: &BoundTable) -> Source {
     }
 }
 
-/// Leaves a source its event time and the columns that are referred to, and renumbers the references. Any past its
-/// columns are to a window's bounds.
+/// Narrows a source to its event time and the referenced columns, and renumbers the references. A reference past the
+/// source's columns is to a window bound.
 pub(super) fn narrow_columns(source: &mut Source, references: Vec<&mut usize>) -> Result<()> {
     let (all, mut bounds) = (std::mem::take(&mut source.columns), Vec::new());
     if let Some(event_time) = &source.event_time {

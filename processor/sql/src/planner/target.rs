@@ -11,7 +11,7 @@ pub(crate) struct Target<'a> {
     pub positions: &'a [usize],
 }
 
-/// The target's column for the query's column `at`, if that can take its values without a CAST.
+/// Returns the target column for the query's column `at`. Fails if its values would need a CAST.
 pub(super) fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usize) -> Result<Column> {
     let column = &target.table.def.columns[target.positions[at]];
     let (from, to) = (own.kind.arrow(), column.kind.arrow());

@@ -1,4 +1,4 @@
-//! ALTER TABLE.
+//! Runs ALTER TABLE.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::session::Session;
 use crate::syntax::{Declared, MAX_COLUMNS, Options, TableBody};
 use crate::table::{BoundTable, Derivation, RecordDecoder, TableDef, find_column};
 
-/// The new options take effect in the jobs that read the table, and in those that read a view which has its watermark.
+/// Sets table options. They take effect in the jobs that read the table, or a view that inherits its watermark.
 pub(super) async fn set_options(
     session: &Session,
     name: &str,
@@ -54,7 +54,7 @@ pub(super) async fn set_options(
     session.broker.change(request, Change::SetTableOptions(Box::new(options))).await.map(|()| done)
 }
 
-/// A job keeps the columns that it was planned with, so none is disturbed.
+/// Adds columns to a table. Running jobs are unaffected, because each keeps the columns that it was planned with.
 pub(super) async fn add_columns(
     session: &Session,
     name: &str,

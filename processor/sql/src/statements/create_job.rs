@@ -1,4 +1,4 @@
-//! CREATE MATERIALIZED VIEW and CREATE JOB.
+//! Runs CREATE MATERIALIZED VIEW and CREATE JOB.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
     session.broker.change(caller.request, Change::CreateJob(Box::new(job), signature)).await
 }
 
-/// Those that a job of this name would own.
+/// Returns the topics that a job of this name would own.
 pub(super) fn own_topics(session: &Session, name: &str, is_view: bool) -> Vec<String> {
     let view = (is_view && session.catalog.table(name).is_err()).then(|| name.to_owned());
     [format!("{name}.late"), format!("{name}.rejected")].into_iter().chain(view).collect()
@@ -108,7 +108,7 @@ pub(super) fn tables_used(
     names.into_iter().map(|name| session.catalog.table(name).cloned()).collect()
 }
 
-/// Gives the plan the schemas that its rows are written with.
+/// Registers the schemas that the job's rows are written with, and adds them to the plan.
 pub(super) async fn register_schemas(
     session: &Session,
     name: &str,
@@ -147,7 +147,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
             (plan_job(&query, &settings, Some(Target { table: &table, positions: &positions }))?, Some(table))
         }
     };
-    // A change that is set aside would leave a stale row.
+    // Skipping a bad change event would leave a stale row, so the default is to fail.
     if given.text("on_error").is_none() && planned.tables.iter().any(|it| it.table.def.reading.has_change_events()) {
         planned.plan.options_mut().fail_on_error = true;
     }
@@ -178,7 +178,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
         .with_help("leave the option out, or let rows leave by a filter such as `at > now() - INTERVAL '1' DAY`"));
     }
     planned.plan.complete_idle_timeouts();
-    // What cannot be compiled is refused now, and not by a job that fails a moment later.
+    // Compile the plan now, so that the statement fails rather than the job a moment later.
     pipeline::of_plan(&planned.plan)?;
     Ok((planned, target))
 }

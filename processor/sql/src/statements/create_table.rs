@@ -1,4 +1,4 @@
-//! CREATE TABLE.
+//! Runs CREATE TABLE.
 
 use logmill_catalog::{Change, Table};
 use logmill_formats::{ColumnType, DateOrder, EpochUnit, Format, Layout};
@@ -32,7 +32,7 @@ pub(super) async fn run(
     let existing = || session.catalog.topic_in_any_case(name).map(|topic| topic.name.as_str());
     let topic = options.text("topic").or_else(existing).unwrap_or(name).to_owned();
     let mut layout = layout::formats(options, &topic, &session.catalog.registry)?;
-    // Its columns, and the messages about them, would show what a schema has.
+    // The table's columns, and errors about them, would reveal a schema's contents, so check the permission.
     let is_event = matches!(layout.value, Format::Debezium { .. }) && layout.value.framing().is_some();
     let framings = layout.key.iter().chain([&layout.value]).filter_map(Format::framing);
     for subject in framings.map(|framing| framing.subject.clone()).chain(is_event.then(|| format!("{topic}-key"))) {
@@ -53,7 +53,7 @@ pub(super) async fn run(
     session.broker.change(request, Change::CreateTable { table, partitions }).await
 }
 
-/// `None` is `'never'`, which is the default.
+/// Parses the `idle_timeout` option. `None` means `'never'`, which is the default.
 pub(super) fn idle_timeout(options: &Options) -> Result<Option<Millis>> {
     let timeout = |text: &str| (!text.eq_ignore_ascii_case("never")).then(|| parse_duration(text)).transpose();
     Ok(options.parsed("idle_timeout", timeout)?.flatten())

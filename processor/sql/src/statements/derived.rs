@@ -1,4 +1,4 @@
-//! A table's computed and metadata columns.
+//! Resolves a table's computed and metadata columns.
 
 use datafusion::common::DFSchema;
 use datafusion::sql::sqlparser::ast;
@@ -30,7 +30,7 @@ fn metadata(column: &Column, from: &str) -> Result<Derivation> {
     Ok(Derivation::Metadata(metadata))
 }
 
-/// `plain` is the columns that are not computed.
+/// Binds a computed column over `plain`, the columns that are not computed.
 fn computed(session: &Session, name: &str, syntax: &ast::Expr, plain: &[Column]) -> Result<(Column, Derivation)> {
     if syntax.to_string().eq_ignore_ascii_case("proctime()") {
         return Ok((Column::new(name, Metadata::StoredAt.kind()), Derivation::Metadata(Metadata::StoredAt)));
@@ -51,7 +51,7 @@ fn computed(session: &Session, name: &str, syntax: &ast::Expr, plain: &[Column])
 
 type Derived = Vec<(String, Derivation)>;
 
-/// All of the columns, and how those that are not fields are made.
+/// Returns all of the table's columns, and the derivation of each one that is not a record field.
 pub(super) fn resolve_columns(session: &Session, declared: Vec<(String, Declared)>) -> Result<(Vec<Column>, Derived)> {
     let plain = declared.iter().filter_map(|(_, declared)| match declared {
         Declared::Field(column) | Declared::Metadata(column, _) => Some(column.clone()),

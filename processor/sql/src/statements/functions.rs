@@ -1,4 +1,4 @@
-//! CREATE FUNCTION and SHOW FUNCTIONS.
+//! Runs CREATE FUNCTION and SHOW FUNCTIONS.
 
 use logmill_catalog::{Change, Function, digest};
 use logmill_engine::Caller;

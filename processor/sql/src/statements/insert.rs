@@ -1,4 +1,4 @@
-//! INSERT INTO, which appends the rows of a query that ends.
+//! Runs INSERT INTO, which appends the rows of a bounded query.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ use crate::session::Session;
 use crate::syntax::Insert;
 use crate::table::{BoundTable, find_column};
 
-/// Every row is checked before any is stored, so all are held in memory.
+/// The size limit of an INSERT. Every row is checked before any is stored, so all are held in memory.
 const MAX_INSERT_BYTES: usize = 64 << 20;
 const BATCH_BYTES: u64 = 512 << 10;
 
@@ -109,7 +109,7 @@ struct Records<'a> {
     topic: &'a Topic,
     encoder: Option<Encoder>,
     now: Millis,
-    /// By partition.
+    /// The batches for each partition.
     batches: BTreeMap<u32, Vec<BatchBuilder>>,
     count: usize,
     bytes: usize,
@@ -131,7 +131,7 @@ impl Records<'_> {
 
         let is_event_time = |column: &Column| def.event_time.as_ref().is_some_and(|time| time.column == column.name);
         let strict = |column: &Column| Column { required: column.required || is_event_time(column), ..column.clone() };
-        // A number in SQL has a point, whatever the table's records have.
+        // SQL numbers use a decimal point, whatever separator the table's records use.
         let conventions = Conventions { decimal_separator: None, ..def.reading.conventions()? };
         let mut decoder = Decoder::new(def.columns.iter().map(strict).collect(), conventions);
         let decoded = decoder.decode(objects.iter().map(|object| Some(object.as_slice())));

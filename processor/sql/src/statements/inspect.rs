@@ -1,4 +1,4 @@
-//! EXPLAIN, SHOW and DESCRIBE.
+//! Runs EXPLAIN, SHOW and DESCRIBE.
 
 use logmill_formats::Column;
 use logmill_types::Result;

@@ -1,4 +1,4 @@
-//! The options that say how rows lie in records.
+//! Parses the options that say how rows are encoded in records.
 
 use logmill_formats::{Column, ColumnType, DecimalHandling, EpochUnit, Format, Framing, Layout, SourceTypes};
 use logmill_types::registry::{Registry, SchemaKind};
@@ -8,7 +8,7 @@ use logmill_types::{Error, Result};
 use crate::syntax::Options;
 use crate::table::find_column;
 
-/// Those that a view has too.
+/// The layout options that views accept as well as tables.
 pub(super) const VIEW_OPTIONS: [&str; 3] = ["format", "key_format", "delimiter"];
 pub(super) const TABLE_OPTIONS: [&str; 7] =
     ["key_fields", "subject", "key_subject", "message", "decimal_handling", "source_scales", "source_units"];
@@ -64,7 +64,7 @@ fn check_source_types(source: &SourceTypes, columns: &[Column]) -> Result<()> {
     Ok(())
 }
 
-/// `part` is "key" or "value".
+/// Parses the format of one part of a record. `part` is "key" or "value".
 fn format(options: &Options, part: &str, topic: &str, registry: &Registry) -> Result<Option<Format>> {
     let option = |name: &str| if part == "key" { format!("key_{name}") } else { name.to_owned() };
     let framing = |kind| {
@@ -100,7 +100,7 @@ fn format(options: &Options, part: &str, topic: &str, registry: &Registry) -> Re
     }))
 }
 
-/// The formats, which know nothing of the columns yet.
+/// Parses the key and value formats. `complete` adds their columns later.
 pub(super) fn formats(options: &Options, topic: &str, registry: &Registry) -> Result<Layout> {
     let value = format(options, "value", topic, registry)?.unwrap_or_default();
     let key = format(options, "key", topic, registry)?;
@@ -138,7 +138,7 @@ pub(super) fn key_fields(names: &[&str], stored: &[Column], primary_key: &[Colum
     is_primary.then(|| primary_key.to_vec()).ok_or_else(differs)
 }
 
-/// Tells the formats of the columns that records hold.
+/// Adds to the formats the columns that the records hold.
 pub(super) fn complete(layout: &mut Layout, stored: &[Column], primary_key: &[Column]) -> Result<()> {
     let names = |columns: &[Column]| columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
     let key = names(if primary_key.is_empty() { &layout.key_fields } else { primary_key });

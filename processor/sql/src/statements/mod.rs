@@ -31,11 +31,11 @@ pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Res
     if let Some(replies) = earlier_outcome(&broker, request) {
         return Ok(replies);
     }
-    // An earlier try may take effect while this one is planned, and so make this one fail.
+    // An earlier attempt of the same request may take effect while this one is planned, and make this one fail.
     run(session, text, caller).await.or_else(|error| earlier_outcome(&broker, request).ok_or(error))
 }
 
-/// The answer to a request that an earlier try has carried out, or has begun as an operation.
+/// Returns the reply to a request that an earlier attempt has already completed, or has begun as an operation.
 fn earlier_outcome(broker: &Arc<dyn Broker>, request: RequestId) -> Option<SqlReplies> {
     if broker.catalog().operations.contains_key(&request) {
         return Some(outcome(broker, request));
@@ -75,7 +75,7 @@ async fn run(session: Session, text: &str, caller: Caller) -> Result<SqlReplies>
             unless_it_exists(functions::create(&session, create, &caller).await, if_not_exists, "function", &name)?
         }
         Statement::CreateSink(create) => {
-            // It waits for the destination, and the caller hears meanwhile that it is at work.
+            // This waits for the destination, and meanwhile the caller is told that the statement is still running.
             let text = text.to_owned();
             let creating = async move {
                 if create.or_replace && session.catalog.job(&create.name).is_ok() {

@@ -1,4 +1,4 @@
-//! Puts another version of a view in its place: one that is built for that, or one that the user has created.
+//! Replaces a view with another version, which is either rebuilt for the purpose or was created by the user.
 
 use logmill_catalog::Job;
 use logmill_catalog::operation::{Goal, Takeover};
@@ -21,7 +21,7 @@ pub(super) fn check(session: &Session, job: &Job, planned: &PlannedJob) -> Resul
     evolution::take_over(&session.catalog, job, &planned.plan, Some(&planned.view.encode())).map(drop)
 }
 
-/// With `keeps_start`, the new version starts where the view did.
+/// Begins a rebuild. With `keeps_start`, the new version starts reading where the old one did.
 pub(super) async fn begin(
     session: &Session,
     job: &Job,

@@ -1,4 +1,4 @@
-//! CREATE OR REPLACE of a view or a job. It is checked here, and then runs as an operation.
+//! Runs CREATE OR REPLACE of a view or a job. The statement is checked here, and then runs as an operation.
 
 use std::collections::BTreeSet;
 
@@ -16,23 +16,23 @@ use crate::session::Session;
 use crate::syntax::{self, CreateJob, Kind, Statement};
 use crate::table::BoundTable;
 
-/// A new version that goes on from the old one's state.
+/// A new version of a job that has been adapted to reuse the old version's state.
 struct Fitted {
     planned: PlannedJob,
     target: Option<BoundTable>,
     /// The aggregates that start empty.
     added: Vec<String>,
-    /// It can write something that the old one would not have.
+    /// Whether the new version can write something that the old one would not have.
     changes_results: bool,
 }
 
 enum Verdict {
     Keep(Box<Fitted>),
-    /// With whether its `start` is the old one's.
+    /// The job is rebuilt. The flag says whether its `start` is that of the old version.
     Rebuild(Box<PlannedJob>, bool),
 }
 
-/// In order of their first use.
+/// Returns the job's input topics in order of first use.
 fn input_topics(planned: &PlannedJob) -> Vec<String> {
     let mut seen = BTreeSet::new();
     planned.tables.iter().map(|table| table.topic.name.clone()).filter(|topic| seen.insert(topic.clone())).collect()
@@ -64,7 +64,7 @@ fn fit(
     Ok(Fitted { changes_results: !is_same(job, create, &planned.plan)?, planned, target, added })
 }
 
-/// The inner error says why the state cannot be kept.
+/// Plans a new version that reuses the job's state. The inner error says why the state cannot be kept.
 async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result<Result<Fitted>> {
     let (old, (planned, target)) = (Plan::of(job)?, create_job::plan(session, create.clone()).await?);
     let is_view = session.catalog.topic(&job.output_topic)?.owner.is_some();
@@ -78,7 +78,7 @@ async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result
         Err(refusal) if refusal.kind() == ErrorKind::Conflict => refusal,
         fitted => return fitted.map(Ok),
     };
-    // The rows in the state have no place for a column that was added to a table later, and the query may need none.
+    // Stored rows have no slot for a column that was added to a table later, so try planning without such columns.
     let narrower = create_job::plan(&session.as_of(&old)?, create.clone()).await.ok();
     let narrower = narrower.filter(|(planned, _)| planned.plan.columns() == columns);
     let help = if is_view { "leave out `rebuild = false`" } else { "drop the job, and create it again" };
@@ -87,7 +87,7 @@ async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result
         .map_err(|refusal| refusal.with_help(help)))
 }
 
-/// By default a view keeps its state only if it then has the rows that a new view would.
+/// Decides whether to keep the state. By default a view keeps it only if it then has the rows that a new view would.
 async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Verdict> {
     let (kept, old) = (try_to_keep(session, job, create).await?, Plan::of(job)?);
     match (create_job::rebuild_option(&create.options)?, create.kind()) {
@@ -155,7 +155,7 @@ fn statement_of(job: &Job) -> Result<CreateJob> {
     }
 }
 
-/// Whether both compute the same from the same records.
+/// Whether the old and the new version compute the same results from the same records.
 fn is_same(job: &Job, create: &CreateJob, new: &Plan) -> Result<bool> {
     let (old, before) = (Plan::decode(&job.program.plan)?, statement_of(job)?);
     let form = |create: &CreateJob, plan: &Plan| {

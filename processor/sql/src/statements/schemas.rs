@@ -1,4 +1,4 @@
-//! A table's columns from the registry, and a schema for the rows that are written to it.
+//! Derives a table's columns from the schema registry, and finds or registers a schema for the rows written to it.
 
 use logmill_formats::{Column, Format, Framing, Layout, columns_of, generate_schema};
 use logmill_schemas::registry::{Candidate, Offer};
@@ -28,7 +28,7 @@ fn latest_shape(registry: &Registry, framing: &Framing) -> Result<Shape> {
     shape(registry, framing, id)
 }
 
-/// Gives a table that declares no field those of its schemas. Returns the names of its `key_fields`.
+/// Takes the columns of a table that declares no fields from its schemas. Returns the names of its `key_fields`.
 pub(super) fn take_columns(
     body: &mut TableBody,
     layout: &mut Layout,
@@ -48,7 +48,7 @@ pub(super) fn take_columns(
         .ok_or_else(|| unusable(framing, lack).with_help("declare the columns, if its records have fields"))?;
     let mut columns = columns_of(&row, "").map_err(|reason| unusable(framing, &reason))?;
 
-    // Debezium's keys have a schema beside that of its values, whether the table says so or not.
+    // Debezium registers a key schema next to the value schema, whether or not the table declares one.
     let subject = format!("{topic}-key");
     let beside = Framing { schema: registry.latest(&subject).map(|it| it.id), subject, ..framing.clone() };
     let key = layout.key.as_ref().and_then(Format::framing).or(is_event.then_some(&beside));
@@ -91,7 +91,7 @@ pub(super) fn take_columns(
     Ok(key_fields)
 }
 
-/// How to write a table, with a schema in the registry for each part that needs one. `None` for plain JSON.
+/// Returns a table's encoding, after registering a schema for each part that needs one. `None` means plain JSON.
 pub(super) async fn encoding(session: &Session, name: &str, def: &TableDef, is_view: bool) -> Result<Option<Encoding>> {
     let Some(mut encoding) = Encoding::of(def) else { return Ok(None) };
     let Layout { value, key, .. } = &mut encoding.reading.layout;
@@ -113,7 +113,7 @@ pub(super) async fn encoding(session: &Session, name: &str, def: &TableDef, is_v
     Ok(Some(encoding))
 }
 
-/// The table's own or the subject's latest, if that has a field for each column. Otherwise one is made from them.
+/// Picks the table's schema or the subject's latest if it has a field for each column, or else derives one from them.
 async fn schema(
     session: &Session,
     framing: &Framing,

@@ -1,4 +1,4 @@
-//! A typed SELECT, on DataFusion's batch engine. Its rows are sent as they come.
+//! Runs an ad hoc SELECT on DataFusion's batch engine, and streams its rows to the caller.
 
 use arrow::array::RecordBatch;
 use datafusion::sql::sqlparser::ast::Query;
@@ -39,7 +39,7 @@ pub(super) async fn run(session: &Session, query: Box<Query>) -> Result<SqlRepli
     Ok(super::only(header).chain(rows).chain(stream::once(footer)).boxed())
 }
 
-/// A row is a JSON object, so two columns of one name, as after a join, are numbered.
+/// Numbers duplicate column names, such as those after a join, because each row is sent as a JSON object.
 fn unique(names: &[String]) -> Vec<String> {
     let mut chosen: Vec<String> = Vec::new();
     for name in names {

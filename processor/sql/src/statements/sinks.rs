@@ -1,4 +1,4 @@
-//! CREATE SINK, CREATE SECRET, and what EXPLAIN promises of each hop.
+//! Runs CREATE SINK and CREATE SECRET, and describes the delivery guarantee of each hop for EXPLAIN.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -17,7 +17,7 @@ use crate::syntax::CreateSink;
 use crate::table::{BoundTable, table_rows};
 
 const MAX_SECRET_BYTES: usize = 64 << 10;
-/// The option with which a sink starts beside the rows of an earlier one.
+/// The option that lets a sink start on a destination that still has an earlier sink's rows.
 const KEEP_ROWS: &str = "keep_existing_rows";
 
 pub(super) async fn create_secret(session: &Session, secret: Secret, replaces: bool, request: RequestId) -> Result<()> {
@@ -30,7 +30,7 @@ pub(super) async fn create_secret(session: &Session, secret: Secret, replaces: b
 /// A sink's plan with its table, where it starts, and the settings that `job show` lists.
 type Planned = (Plan, BoundTable, Start, Vec<(String, String)>);
 
-/// The sink's id is that of the request, which is random.
+/// Plans a sink. Its id is the request's id, which is random.
 fn plan(session: &Session, create: &CreateSink, request: RequestId) -> Result<Planned> {
     let (table, mut options) = (session.table(&create.table)?, Options::new(create.options.clone()));
     let (definition, now) = (&table.entry.definition, session.broker.now());
@@ -65,14 +65,14 @@ fn engine(session: &Session) -> Result<&SinkEngine> {
     session.engine.sinks.as_deref().ok_or_else(|| Error::invalid("this node runs no sinks"))
 }
 
-/// Whether a sink carries the topic to the same place, or did before it was dropped.
+/// Whether a current or dropped sink has delivered the topic to the same destination.
 fn has_been_delivered(catalog: &Catalog, program: &Program, topic: &str) -> bool {
     let route = program.sink_route(topic);
     let mut sinks = catalog.jobs_reading(topic).filter(|job| job.is_sink());
     catalog.dropped_sinks.contains(&route) || sinks.any(|sink| sink.program.sink_route(topic) == route)
 }
 
-/// Returns the operation that replaces it.
+/// Begins replacing a sink, and returns the id of that operation.
 pub(super) async fn replace(session: &Session, create: &CreateSink, text: &str, caller: &Caller) -> Result<RequestId> {
     let (sinks, job) = (engine(session)?, session.job(&create.name)?);
     let (mut plan, table, _, mut settings) = plan(session, create, caller.request)?;
@@ -117,7 +117,7 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     let as_seen = |name: &String| (name.clone(), catalog.topics.get(name).map(|topic| topic.id));
     let program = program(&plan, create, settings, text);
     let follows_another = has_been_delivered(catalog, &program, &topic.name) && !create.options.contains_key(KEEP_ROWS);
-    // The view may have been rebuilt or created again since.
+    // The view may have been rebuilt or recreated since an earlier sink wrote its rows.
     let may_mix = table.entry.is_view && plan.writes_a_table() && start == Start::Earliest;
     let job = NewJob {
         name: name.clone(),
@@ -128,7 +128,7 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
         output: JobOutput::Outside,
     };
     let change = Change::CreateJob(Box::new(job), Signature::new(&caller.author, broker.now()));
-    // Before anything is made at the destination.
+    // Validate the change before anything is created at the destination.
     broker.try_change(change.clone()).await?;
     let may_have_rows = sinks.prepare(&plan, &*broker.with_secrets(catalog.clone(), &program).await?, true).await?;
     if follows_another && may_have_rows && may_mix {
@@ -154,7 +154,7 @@ pub(super) fn explain_new(session: &Session, create: &CreateSink) -> Result<Vec<
     explain_plan(&session.catalog, &create.name, &table.entry.topic, &plan)
 }
 
-/// Of a job that is no query.
+/// Explains a job that does not run a query, such as a sink.
 pub(super) fn explain(catalog: &Catalog, job: &Job) -> Result<Vec<String>> {
     if let Some(input) = job.inputs.first().filter(|_| job.is_sink()) {
         return explain_plan(catalog, &job.name, &input.topic, &Plan::decode(&job.program.plan)?);

@@ -1,4 +1,4 @@
-//! Windows and sessions in plain SQL, for a typed SELECT. Sessions share no code with a job's, so each checks the other.
+//! Lowers windows and sessions to plain SQL for a SELECT. Sessions share no code with jobs, so each checks the other.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! The parts of streaming SQL that DataFusion lacks, as nodes of its logical plan: windows over any query, sessions and
-//! patterns. A job's planner makes operators of them, and a typed SELECT rewrites them in plain SQL.
+//! Logical plan nodes for the streaming SQL that DataFusion lacks: windows over any query, sessions and patterns. The
+//! job planner turns them into operators, and an ad hoc SELECT rewrites them as plain SQL.
 
 mod lowering;
 mod pattern;
@@ -22,7 +22,7 @@ pub(crate) use self::pattern::{Condition, Instruction, PatternQuery, Skip, TermQ
 use crate::error::SqlResult;
 use crate::window::{Bound, Window};
 
-/// Its expressions are over its input. They are kept from DataFusion's rewrites, which leave that input's columns alone.
+/// What a node does. Its expressions read its input. DataFusion's rewrites cannot see them, and keep that input whole.
 #[derive(Debug)]
 pub(crate) enum Kind {
     Windows { window: Window, time: Expr },

@@ -1,4 +1,4 @@
-//! MATCH_RECOGNIZE as a node of the logical plan. Its rows are its keys and its terms.
+//! MATCH_RECOGNIZE as a node of the logical plan. It outputs the partition keys and the terms.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result as DfResult};
@@ -14,7 +14,7 @@ pub(crate) struct PatternQuery {
     pub order: Vec<SortExpr>,
     pub program: Vec<Instruction>,
     pub variables: Vec<(String, Condition)>,
-    /// Each with the variable whose rows it looks at.
+    /// The terms, each with the variable whose rows it reads.
     pub terms: Vec<(Option<usize>, TermQuery)>,
     pub term_types: Vec<(String, DataType)>,
     pub within: Option<Millis>,
@@ -25,7 +25,7 @@ pub(crate) struct PatternQuery {
 pub(crate) enum Condition {
     Always,
     OfRow(Expr),
-    /// With the schema of the terms.
+    /// A condition over the terms, with the terms' schema.
     OfTerms(Expr, DFSchema),
 }
 
@@ -47,9 +47,9 @@ impl PatternQuery {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Instruction {
-    /// Takes a row that passes this variable's test.
+    /// Consumes a row that passes this variable's test.
     Row(usize),
-    /// Goes both ways, and prefers the first.
+    /// Continues at both instructions, and prefers the first.
     Split(usize, usize),
     Jump(usize),
     Accept,

@@ -1,4 +1,4 @@
-//! What stands in the brackets of CREATE TABLE: columns, a primary key and a watermark.
+//! Parses the body of CREATE TABLE: the columns, the primary key and the watermark.
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -11,7 +11,7 @@ use logmill_types::{Error, Result};
 use super::{Words, interval};
 use crate::error::SqlResult;
 
-/// Each record's fields are matched against the columns.
+/// The most columns that a table can have, since each record's fields are matched against them.
 pub(crate) const MAX_COLUMNS: usize = 1000;
 
 pub(super) const TYPES: &str = "the types are BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s) up to 38 \
@@ -19,7 +19,7 @@ pub(super) const TYPES: &str = "the types are BOOLEAN, TINYINT, SMALLINT, INT, B
 
 pub(crate) enum Declared {
     Field(Column),
-    /// With the name of the metadata.
+    /// A metadata column, with the name of the metadata that it reads.
     Metadata(Column, String),
     Computed(Box<Expr>),
 }
@@ -99,7 +99,7 @@ impl Words<'_> {
         }
     }
 
-    /// `<item, …>`, or the same in round brackets.
+    /// Parses `<item, …>` or `(item, …)`.
     fn type_parameters<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         if !self.0.consume_token(&Token::Lt) {
             return self.list(item);
@@ -139,7 +139,7 @@ impl Words<'_> {
         }
     }
 
-    /// `depth` is how many types it is within.
+    /// Parses a column type. `depth` is the number of types that enclose it.
     pub(super) fn column_type(&mut self, depth: usize) -> Result<ColumnType> {
         let mut kind = self.named_type(depth)?;
         while self.0.consume_tokens(&[Token::LBracket, Token::RBracket]) {

@@ -1,9 +1,9 @@
-//! `SELECT /*+ BROADCAST(a, b) */`. Flink's other hints are about its own plans, and are comments here.
+//! Parses `SELECT /*+ BROADCAST(a, b) */`. Flink's other hints concern its own plans, and are ignored as comments.
 
 use datafusion::sql::sqlparser::ast::Select;
 use logmill_types::names::fold_case;
 
-/// A hinted table is given this alias, below its own. So the planner sees it in the logical plan.
+/// The alias that marks a broadcast table for the planner. It sits below the table's own alias in the logical plan.
 pub(crate) const BROADCAST: &str = "sent to every task";
 
 /// The names of the tables to broadcast, in lower case.

@@ -1,14 +1,14 @@
-//! `INTERVAL '1' HOUR`, `INTERVAL '1 hour'` and `INTERVAL 1 HOUR`, as a fixed length of time.
+//! Parses `INTERVAL '1' HOUR`, `INTERVAL '1 hour'` and `INTERVAL 1 HOUR` as a fixed length of time.
 
 use datafusion::sql::sqlparser::ast::{Expr, Interval, UnaryOperator};
 use logmill_types::time::Millis;
 use logmill_types::units::{excerpt, parse_duration};
 use logmill_types::{Error, Result};
 
-/// Ten thousand years, which no timestamp's range outlasts.
+/// The longest interval in months: ten thousand years, which covers the range of any timestamp.
 const MAX_MONTHS: i64 = 120_000;
 
-/// `None` unless it is a number of months or years.
+/// Returns an interval's length in months, or `None` unless it is a number of months, quarters or years.
 pub(super) fn to_months(expr: &Expr) -> Option<i64> {
     let Expr::Interval(Interval { value, leading_field, last_field: None, .. }) = expr else { return None };
     let unit = leading_field.as_ref().map(ToString::to_string).unwrap_or_default();

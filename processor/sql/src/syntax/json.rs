@@ -1,4 +1,4 @@
-//! SQL's JSON functions, whose clauses the parser lacks. Each clause becomes a named argument.
+//! Parses SQL's JSON functions, whose clauses sqlparser lacks. Each clause becomes a named argument.
 
 use datafusion::sql::sqlparser::ast::{
     CastKind, Expr, Function, FunctionArg, FunctionArgOperator, FunctionArgumentList, FunctionArguments, Ident, Value,
@@ -10,8 +10,8 @@ use super::tokens::{is_word, take_words};
 
 type Parsed<T> = Result<T, ParserError>;
 
-/// The names of the arguments. The value of `RETURNING` is a NULL of that type, and that of `ON EMPTY` and `ON ERROR` is the
-/// default or else the name `error`.
+/// The names of the arguments. The value of `RETURNING` is a NULL of that type. The value of `ON EMPTY` or `ON ERROR`
+/// is the default, or else the name `error`.
 pub(crate) const RETURNING: &str = "returning";
 pub(crate) const ON_EMPTY: &str = "on empty";
 pub(crate) const ON_ERROR: &str = "on error";

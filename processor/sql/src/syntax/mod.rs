@@ -1,4 +1,4 @@
-//! Statements as they are typed. Queries are sqlparser's. The statements around them are parsed here.
+//! Parses statements. Queries are parsed by sqlparser, and the statements around them are parsed here.
 
 mod columns;
 mod dialect;
@@ -51,7 +51,7 @@ impl Kind {
 #[derive(Clone)]
 pub(crate) struct Insert {
     pub table: String,
-    /// Empty for all of the table's.
+    /// The target columns. An empty list means all of the table's columns.
     pub columns: Vec<String>,
     pub query: Box<Query>,
 }
@@ -125,7 +125,7 @@ fn parse_any(text: &str) -> Result<Statement> {
     Ok(statement)
 }
 
-/// The type that a CAST names. It has the names that a column's type has.
+/// Parses the type in a CAST, which accepts the same type names as a column definition.
 pub(crate) fn parse_type(written: &DataType) -> Result<ColumnType> {
     let mut words = Words::of(&written.to_string().replace('>', "> "))?;
     let kind = words.column_type(0).ok().filter(|_| words.0.peek_token().token == Token::EOF);
@@ -134,7 +134,7 @@ pub(crate) fn parse_type(written: &DataType) -> Result<ColumnType> {
     })
 }
 
-/// The parser, reading keywords as plain words so that ours need no place in its list.
+/// Wraps the parser to read keywords as plain words, so that ours need not be in sqlparser's keyword list.
 struct Words<'a>(Parser<'a>);
 
 impl Words<'_> {
@@ -177,7 +177,7 @@ impl Words<'_> {
         Ok(word.value)
     }
 
-    /// The error does not show what stands there, which may be a secret.
+    /// Parses a string literal. The error does not quote the token that it found, which may be a secret.
     fn quoted_text(&mut self, what: &str) -> Result<String> {
         match self.0.next_token().token {
             Token::SingleQuotedString(text) => Ok(text),
@@ -185,7 +185,7 @@ impl Words<'_> {
         }
     }
 
-    /// `(item, item, …)`.
+    /// Parses `(item, item, …)`.
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         self.require_token(&Token::LParen)?;
         let mut items = vec![item(self)?];

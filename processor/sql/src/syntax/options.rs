@@ -1,4 +1,4 @@
-//! `WITH (name = value, …)`.
+//! Parses and validates `WITH (name = value, …)`.
 
 use datafusion::sql::sqlparser::tokenizer::Token;
 use logmill_types::units::excerpt;

@@ -1,11 +1,11 @@
-//! Changes each part of an expression.
+//! Walks an expression's syntax tree and rewrites its parts.
 
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{Expr, VisitMut, VisitorMut};
 use logmill_types::{Error, Result};
 
-/// It is not generic, because each type of visitor compiles about a thousand functions.
+/// The visitor behind all rewrites. It is not generic, because each visitor type compiles about a thousand functions.
 struct Rewriter<'a>(&'a mut dyn FnMut(&mut Expr) -> Result<()>);
 
 impl VisitorMut for Rewriter<'_> {

@@ -1,4 +1,4 @@
-//! CREATE SINK and CREATE SECRET.
+//! Parses CREATE SINK and CREATE SECRET.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ pub(crate) struct CreateSink {
     pub options: BTreeMap<String, Setting>,
 }
 
-/// In place of any syntax error, which would show a part of the statement.
+/// The error that replaces any syntax error in a statement about a secret, since that could quote the secret.
 pub(super) fn secret_usage() -> Error {
     Error::invalid("syntax error in a statement about a secret")
         .with_help("write CREATE [OR REPLACE] SECRET name AS 'value', or DROP SECRET name")

@@ -1,4 +1,4 @@
-//! A statement's tokens: checked against the limits, and with Flink's clauses in a form that the parser can read.
+//! Tokenizes a statement, checks it against the limits, and rewrites Flink's clauses into a form that sqlparser reads.
 
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
@@ -9,7 +9,7 @@ use logmill_types::{Error, ErrorKind, Result};
 use super::dialect::LogmillDialect;
 use crate::error::SqlResult;
 
-/// A chain such as `a + b + c …` makes a tree as deep as it is long, and trees are walked by recursion.
+/// The depth limit. A chain such as `a + b + c …` makes a tree as deep as it is long, and trees are walked recursively.
 const MAX_DEPTH: usize = 400;
 
 const CHAINING_WORDS: [&str; 17] = [
@@ -17,10 +17,10 @@ const CHAINING_WORDS: [&str; 17] = [
     "COLLATE", "OVERLAPS", "NOTNULL",
 ];
 
-/// These deepen the plan wherever they stand, whatever commas come between.
+/// The keywords that deepen the plan wherever they appear, even if commas separate them.
 const PLAN_WORDS: [&str; 6] = ["SELECT", "VALUES", "UNION", "INTERSECT", "EXCEPT", "JOIN"];
 
-/// The names that Flink's clauses are respelled with.
+/// The names that `respell` uses when it rewrites Flink's clauses.
 pub(super) const PARTITION_BY: &str = "partition by";
 pub(crate) const AS_OF: &str = "as of";
 pub(crate) const SUBQUERY: &str = "in brackets";
@@ -211,7 +211,7 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                     define + 1 - position,
                 )
             }
-            // In a table's columns it ends two types.
+            // In a column or function definition, `>>` closes two nested types.
             Token::ShiftRight if ["CREATE TABLE", "ALTER TABLE", "CREATE FUNCTION"].iter().any(|it| sees(0, it)) => {
                 (vec![Token::Gt, Token::Gt], 1)
             }

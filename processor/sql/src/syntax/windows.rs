@@ -1,4 +1,4 @@
-//! The arguments of TUMBLE, HOP, CUMULATE and SESSION.
+//! Parses the arguments of TUMBLE, HOP, CUMULATE and SESSION.
 
 use std::collections::HashMap;
 
@@ -73,7 +73,7 @@ fn regular(size: &Expr, slide: &Expr, offset: Option<&Expr>, cumulates: bool) ->
 }
 
 impl WindowCall {
-    /// `None` if the function is no window. Its name must be in lower case.
+    /// Parses a window call. `function` must be in lower case. Returns `None` if it is not a window function.
     pub fn parse(function: &str, arguments: &[FunctionArg]) -> Result<Option<Self>> {
         let Some((function, names, usage)) = FUNCTIONS.into_iter().find(|(name, ..)| *name == function) else {
             return Ok(None);

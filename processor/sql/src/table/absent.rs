@@ -1,4 +1,4 @@
-//! Finds the columns for which no record has had a field. Such a column is NULL throughout, and is most likely misspelled.
+//! Finds the columns that no record has had a field for. Such a column is always NULL, and is probably misspelled.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,16 @@ use logmill_types::units::counted;
 
 use super::{Reading, Record, RecordDecoder};
 
-/// Of one table.
+/// Tracks which of one table's columns have been seen in its records.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct AbsentColumns {
-    /// The records that have given a row.
+    /// The number of records that produced a row.
     rows: u64,
     is_found: BTreeMap<String, bool>,
 }
 
 impl AbsentColumns {
-    /// `decoded` is what `decoder` has just made of `records`.
+    /// Records the fields seen in a batch. `decoded` must be what `decoder` has just produced from `records`.
     pub fn note(&mut self, decoder: &RecordDecoder, records: &[Record<'_>], decoded: &Decoded) {
         let values = records.iter().filter(|record| record.value.is_some()).count();
         self.rows += values.saturating_sub(decoded.refused.len() + decoded.deletes.len()) as u64;
@@ -30,7 +30,7 @@ impl AbsentColumns {
         }
     }
 
-    /// `has_read_all` says that there are no other records.
+    /// Returns a warning if any column is absent. `has_read_all` is true if the table has no other records.
     pub fn warning(&self, table: &str, has_read_all: bool) -> Option<String> {
         let absent = self.is_found.iter().filter(|(_, is_found)| !**is_found);
         let names: Vec<_> = absent.map(|(name, _)| format!("`{name}`")).collect();
@@ -44,7 +44,7 @@ impl AbsentColumns {
     }
 }
 
-/// Of one of a job's sources.
+/// Checks the records of one of a job's sources for absent columns.
 pub(crate) struct SourceCheck {
     table: String,
     decoder: RecordDecoder,

@@ -1,4 +1,4 @@
-//! Records to a table's columns: the fields of their values and keys, their metadata, and what is computed from those.
+//! Decodes records into a table's columns: value fields, key fields, metadata and computed columns.
 
 use std::sync::Arc;
 
@@ -42,10 +42,10 @@ enum Origin {
 
 pub(crate) struct RecordDecoder {
     values: ValueDecoder,
-    /// Present if a column is a field of the key.
+    /// The key decoder, which is present only if some column is a field of the key.
     keys: Option<KeyDecoder>,
     columns: Vec<Column>,
-    /// `None` if every column is a field.
+    /// Where each column comes from, or `None` if every column is a field of the value.
     origins: Option<Vec<Origin>>,
 }
 
@@ -133,7 +133,7 @@ fn compute(
     refused: &mut Vec<(usize, String)>,
 ) -> Result<ArrayRef> {
     let Some(calculated) = calc.run(parts.clone(), records.len())? else {
-        // Whether a record is refused must not depend on the others.
+        // The batch makes too much text. Compute each row alone, so that no record is rejected because of others.
         let mut alone = |row: usize| {
             let (parts, mut own) = (parts.iter().map(|part| part.slice(row, 1)).collect(), Vec::new());
             let value = if records.len() == 1 {

@@ -28,7 +28,7 @@ impl logmill_runtime::Encoder for ResultEncoder {
 }
 
 impl Encoding {
-    /// `None` for plain JSON.
+    /// Returns the table's encoding, or `None` for plain JSON.
     pub fn of(def: &TableDef) -> Option<Self> {
         let key = def.key.as_ref().map_or(&def.reading.layout.key_fields, |key| &key.columns).clone();
         let reading = Reading { derived: Vec::new(), ..def.reading.clone() };

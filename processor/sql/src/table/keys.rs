@@ -13,9 +13,9 @@ const NO_KEY: &str = "it has no key to say which row it replaces or deletes";
 
 pub(crate) struct KeyReader {
     names: Vec<String>,
-    /// A record's key is already the text that Logmill would write for it.
+    /// Whether a record's key is already the text that Logmill would write for it.
     is_text: bool,
-    /// `None` if a row's key is always its record's.
+    /// The decoder for key columns in the value, or `None` if a row's key is always its record's key.
     values: Option<ValueDecoder>,
     keys: KeyDecoder,
 }
@@ -23,7 +23,7 @@ pub(crate) struct KeyReader {
 impl KeyReader {
     pub fn new(key: &TableKey, reading: &Reading) -> Result<Self> {
         let (layout, conventions) = (&reading.layout, reading.conventions()?);
-        // A source's key is never NULL, so a change event without it has left it out.
+        // A source database's key is never NULL, so a change event without it is incomplete.
         let is_event = reading.has_change_events();
         let columns: Vec<_> =
             key.columns.iter().map(|it| Column { required: it.required || is_event, ..it.clone() }).collect();
@@ -37,11 +37,11 @@ impl KeyReader {
         })
     }
 
-    /// The key's columns. A record that has no key is refused.
+    /// Decodes the key's columns. A record that has no key is rejected.
     pub fn columns<'a>(&mut self, records: impl Iterator<Item = Record<'a>>, registry: &Registry) -> Result<Decoded> {
         let records: Vec<_> = records.collect();
         let of_values = self.values.as_mut().map(|values| values.decode(records.iter().map(|it| it.value), registry));
-        // A delete has only its record's key. That is read by type too, so that `007` deletes the row whose key is 7.
+        // A delete has only its record key. It is decoded by type too, so that `007` deletes the row whose key is 7.
         let mut by_key: Vec<_> = records.iter().map(|record| record.value.is_none() || of_values.is_none()).collect();
         of_values.iter().flat_map(|decoded| &decoded.deletes).for_each(|row| by_key[*row] = true);
         let of_values = match of_values {

@@ -1,4 +1,4 @@
-//! What the catalog keeps of a table or a view: how to read its topic.
+//! The definition that the catalog stores for a table or view, which says how to read its topic.
 
 mod absent;
 mod decoder;
@@ -42,13 +42,13 @@ pub(crate) struct TableDef {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableKey {
-    /// Under the names that the key's text has. A view's key may have columns that its rows do not.
+    /// The key columns, named as in the key's text. A view's key may have columns that its rows do not.
     pub columns: Vec<Column>,
-    /// For each of them, the column of the rows that holds the same value.
+    /// For each key column, the row column that holds the same value, if there is one.
     pub selected_as: Vec<Option<String>>,
-    /// A row's key is its record's key, as a job wrote it. Otherwise it is made from the row's own columns.
+    /// Whether a row's key is its record's key, as a job wrote it. Otherwise it is built from the row's columns.
     pub from_record: bool,
-    /// False for windows that are written once, which other jobs can read as if they had no key.
+    /// Whether a later record can replace a row. If not, as for windows written once, readers can ignore the key.
     pub rows_change: bool,
 }
 
@@ -58,7 +58,7 @@ pub(crate) struct EventTime {
     pub delay: Millis,
     pub idle_timeout: Option<Millis>,
     pub max_future: Millis,
-    /// It is a bound of a view's windows, and the view's job says how far those have come.
+    /// Whether the column is a window bound of a view, whose job then supplies the watermark.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub from_view: bool,
 }
@@ -76,7 +76,7 @@ impl EventTime {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reading {
-    /// `None` is UTC.
+    /// The time zone for reading timestamps. `None` means UTC.
     pub timezone: Option<String>,
     pub epoch_unit: Option<EpochUnit>,
     /// The columns that are not fields of a record's value, by name.
@@ -88,10 +88,10 @@ pub(crate) struct Reading {
     pub date_order: Option<DateOrder>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decimal_separator: Option<u8>,
-    /// It follows from the table's columns, so only a plan needs to store it.
+    /// The field names to match. They follow from the table's columns, so only a plan needs to store them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub field_names: Option<FieldNames>,
-    /// Its reader applies the truncations among change events, and keeps the values that an update leaves out.
+    /// Whether the reader applies truncation events, and keeps the values that an update event omits.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub follows_events: bool,
 }
@@ -99,7 +99,7 @@ pub(crate) struct Reading {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Derivation {
     Metadata(Metadata),
-    /// The columns that it is over are not computed themselves.
+    /// A computed column. The columns in `over` are never computed themselves.
     Computed {
         expr: Expr,
         over: Vec<Column>,
@@ -180,7 +180,7 @@ impl BoundTable {
         Ok(Self { def: TableDef::decode(&entry.name, &entry.definition)?, entry })
     }
 
-    /// Its key, if a later record can replace or delete an earlier one.
+    /// Returns the table's key, if a later record can replace or delete an earlier one.
     pub fn changing_key(&self) -> Option<&TableKey> {
         self.def.key.as_ref().filter(|key| key.rows_change)
     }

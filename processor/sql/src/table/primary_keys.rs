@@ -8,13 +8,13 @@ use super::{KeyReader, Record, RowVersion, TableDef};
 
 pub struct PrimaryKeys {
     reader: KeyReader,
-    /// The table reads a record's key as this text. Otherwise it has a `key_format`.
+    /// Whether the table reads a record's key as this key text. If not, the table has a `key_format`.
     pub are_record_keys: bool,
 }
 
 impl PrimaryKeys {
-    /// `definition` is a table's, as the catalog has it. With `are_json` the values have yet to be encoded in the table's
-    /// format. `None` if the table has no primary key.
+    /// Creates a reader from a table's catalog `definition`, or returns `None` if the table has no primary key. With
+    /// `are_json`, the values are JSON that has yet to be encoded in the table's format.
     pub fn of(definition: &str, are_json: bool) -> Result<Option<Self>> {
         let TableDef { key, mut reading, .. } = TableDef::decode("the topic's table", definition)?;
         let Some(mut key) = key.filter(|key| !key.from_record) else { return Ok(None) };

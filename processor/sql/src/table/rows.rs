@@ -1,4 +1,4 @@
-//! A table's records as a sink takes them: whole rows, with the key's columns filled in for a delete too.
+//! Decodes a table's records for a sink: whole rows, with the key columns filled in even for a delete.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ struct TableRows {
     keys: Option<KeyReader>,
 }
 
-/// `definition` is a table's or a view's, as the catalog has it.
+/// Returns a row decoder for `definition`, which is a table or view definition as the catalog stores it.
 pub fn table_rows(definition: &str) -> Result<Box<dyn RowDecoder>> {
     let def = TableDef::decode("the sink's table", definition)?;
     let (mut columns, mut key) = (def.columns.clone(), Vec::new());

@@ -19,7 +19,7 @@ use crate::table::{TableDef, find_column};
 
 const READ_BYTES: usize = 512 << 10;
 
-/// The topic, the partition and the offset at which a record that was set aside had been.
+/// Returns the topic, partition and offset that a late or rejected record came from.
 fn origin(record: &RecordRef<'_>) -> Option<(String, (u32, u64))> {
     let (_, source) = record.headers().flatten().find(|(name, _)| *name == SOURCE_HEADER)?;
     let [topic, partition, offset] = str::from_utf8(source?).ok()?.split('/').collect::<Vec<_>>()[..] else {
@@ -28,14 +28,14 @@ fn origin(record: &RecordRef<'_>) -> Option<(String, (u32, u64))> {
     Some((topic.to_owned(), (partition.parse().ok()?, offset.parse().ok()?)))
 }
 
-/// Fails if the job's input lacks something that its tables should have, which a recomputation would lack too.
+/// Fails if the job's input lacks data that its tables should have, because a recomputation would lack it too.
 pub(super) async fn require_whole(session: &Session, job: &Job, plan: &Plan, cut: &Cut) -> Result<()> {
     let (Session { broker, catalog, .. }, Counts { late, rejected, errors, .. }) = (session, cut.summary.counts);
     if rejected + errors > 0 && plan.sources().iter().any(|source| source.reading.has_change_events()) {
         return Err(cannot_judge("it has rejected change events, so its table may differ from the source")
             .with_help(format!("see `logmill consume {} --meta`", job.rejected_topic())));
     }
-    // The first release did not mark the records that silence made late.
+    // The first release did not mark the records that an idle timeout made late.
     let may_hide_silence = |source: &&Source| {
         source.reading.field_names.is_none()
             && source.event_time.as_ref().is_some_and(|time| time.idle_timeout.is_some())
@@ -73,7 +73,7 @@ pub(super) async fn require_whole(session: &Session, job: &Job, plan: &Plan, cut
     Ok(())
 }
 
-/// Whether records have come since the job was finished. They may have, if the caller cannot see its input.
+/// Whether records have arrived since the job was finished. Returns true if the caller cannot see the job's input.
 async fn has_unread(session: &Session, job: &Job) -> bool {
     for input in &job.inputs {
         let Ok(topic) = session.catalog.topic(&input.topic) else { return true };
@@ -90,7 +90,7 @@ fn made_late_by_silence() -> Error {
         .with_help("set the table's idle_timeout to 'never', and run CREATE OR REPLACE … WITH (rebuild = true)")
 }
 
-/// Returns how many offsets of its input the job had yet to read.
+/// Pins the session to the records that the job has used. Returns how many input offsets the job had yet to read.
 pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<u64> {
     let (Session { broker, catalog, .. }, Counts { late, rejected, .. }) = (session.clone(), cut.summary.counts);
     let (mut pins, mut unread) = (BTreeMap::new(), 0);
@@ -141,7 +141,7 @@ pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<u
 }
 
 impl Session {
-    /// The same, without the columns that tables have gained since `plan` was made.
+    /// Returns this session without the columns that tables have gained since `plan` was made.
     pub fn as_of(&self, plan: &Plan) -> Result<Self> {
         let (Plan::Graph(graph), mut catalog) = (plan, Catalog::clone(&self.catalog)) else { return Ok(self.clone()) };
         for (name, columns) in &graph.tables {

@@ -32,7 +32,7 @@ fn cannot_judge(why: impl Into<String>) -> Error {
     Error::new(ErrorKind::Conflict, why)
 }
 
-/// The column that a period goes by.
+/// Returns the column that a verification period filters on.
 fn time_column(columns: &[Column]) -> Option<usize> {
     let times = || (0..columns.len()).filter(|at| matches!(columns[*at].kind, ColumnType::Timestamp { .. }));
     times().find(|at| fold_case(&columns[*at].name) == "window_start").or_else(|| times().next())

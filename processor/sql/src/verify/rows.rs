@@ -1,4 +1,4 @@
-//! Rows in a form that can be compared, and the difference of two such sets.
+//! Encodes rows so that they can be compared, and computes the difference between two sets of rows.
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Float64Type};
@@ -20,25 +20,25 @@ use crate::query::PlannedQuery;
 use crate::session::Session;
 use crate::window::to_millis;
 
-/// A sum of floats depends on the order of its terms.
+/// The tolerance for comparing floats, which is needed because a sum depends on the order of its terms.
 const DOUBLE_TOLERANCE: f64 = 1e-9;
 const FLOAT_TOLERANCE: f64 = 1e-6;
 
-/// Rows that are left over are compared each with each, up to this many pairs.
+/// Unmatched rows are compared pairwise, up to this many pairs.
 const MAX_PAIRS: usize = 1 << 20;
 
-/// So many of the rows that differ are kept on each side. The rest are only counted.
+/// The most differing rows that are kept on each side. The rest are only counted.
 const MAX_LISTED: usize = 100_000;
 const FLOAT_BYTES: usize = size_of::<u64>();
 
-/// As a row is sorted: the length of its exact columns, those columns, its floats, and then its JSON.
+/// A row in sortable form: the length of its exact columns, those columns, its floats, and then its JSON.
 pub(super) struct Row<'a> {
     entry: Bytes,
     /// How far each float may be off.
     tolerances: &'a [f64],
 }
 
-/// Bytes that sort as the numbers do. One that is not finite is written as NULL, and is zero here.
+/// Encodes a float as bytes that sort in numeric order. A non-finite float is written as NULL, and is all zeros here.
 fn float_bytes(value: Option<f64>) -> [u8; FLOAT_BYTES] {
     value.map_or(0, |value| if value < 0.0 { !value.to_bits() } else { value.to_bits() | 1 << 63 }).to_be_bytes()
 }
@@ -97,12 +97,12 @@ pub(super) struct Difference<'a> {
 
 pub(super) struct Collector<'a> {
     columns: &'a [Column],
-    /// The column that `period` goes by.
+    /// The column that `period` filters on.
     time: Option<usize>,
     period: Period,
     tolerances: Vec<f64>,
     files: SpillFiles,
-    /// For one sort, and the two sides that are being compared.
+    /// The memory for one sort, and for the two sides that are being compared.
     memory: MemoryReservation,
 }
 
@@ -137,7 +137,7 @@ impl<'a> Collector<'a> {
             }
             tokio::task::consume_budget().await;
         }
-        // Rounding can put two rows in another order.
+        // Rounding can make matching rows sort differently, so compare the leftovers pairwise.
         if missing.listed.len().saturating_mul(unexpected.listed.len()) <= MAX_PAIRS {
             missing.listed.retain(|own| {
                 let same = unexpected.listed.iter().position(|theirs| own.is_same(theirs));
@@ -148,7 +148,7 @@ impl<'a> Collector<'a> {
         Ok(Difference { missing, unexpected, matched })
     }
 
-    /// The view's columns of what `plan` gives, in order.
+    /// Runs `plan`, and returns its rows sorted and reduced to the view's columns.
     pub async fn collect(&self, query: &PlannedQuery, plan: LogicalPlan) -> Result<Sorted> {
         let position = |column: &Column| {
             let likeness =
@@ -157,7 +157,7 @@ impl<'a> Collector<'a> {
             found.ok_or_else(|| cannot_judge(format!("its query no longer gives a column `{}`", column.name)))
         };
         let positions = self.columns.iter().map(position).collect::<Result<Vec<_>>>()?;
-        // A `*` now covers any columns that were added later, and the job has not had to read those.
+        // A `*` now covers any columns that were added later, which the job has never had to read.
         let shown = positions.iter().map(|at| Expr::Column(plan.schema().qualified_field(*at).into())).collect();
         let plan = LogicalPlan::Projection(Projection::try_new(shown, plan.into()).sql()?);
         let (mut batches, mut rows) =

@@ -1,4 +1,4 @@
-//! What a recomputation can say of a job: whether it would give the same rows, and which of them are due.
+//! Decides whether a recomputation would give the same rows as a job, and which of those rows the view should have yet.
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -70,7 +70,7 @@ pub(super) fn breaks_ties(plan: &Plan) -> bool {
     operators(plan).any(|op| picks(op) || calls(op).iter().any(|call| !call.order.is_empty()))
 }
 
-/// After a replacement, only the windows that began later than any earlier record are the new definition's alone.
+/// Fails for a replaced job, unless the check covers only windows that began after all of the old definition's records.
 pub(super) fn require_one_definition(job: &Job, plan: &Plan, from: Option<(&Column, Millis)>) -> Result<()> {
     let Some(mixed_until) = job.mixed_until else { return Ok(()) };
     let delay = plan.sources().iter().filter_map(|source| Some(source.event_time.as_ref()?.delay)).max();
@@ -90,7 +90,8 @@ pub(super) fn require_one_definition(job: &Job, plan: &Plan, from: Option<(&Colu
             Err(cannot_judge(why).with_help(format!("verify the later ones, with --from {}", format_time(clean_from))))
         }
         None => {
-            Err(cannot_judge(why).with_help("run its statement again without `rebuild = false`, which mends them all"))
+            Err(cannot_judge(why)
+                .with_help("run its statement again without `rebuild = false`, which corrects them all"))
         }
     }
 }
@@ -98,7 +99,7 @@ pub(super) fn require_one_definition(job: &Job, plan: &Plan, from: Option<(&Colu
 /// Which rows the view should have. Each may be limited to those of the windows that end by some time.
 pub(super) enum Due {
     Exactly(Option<Millis>),
-    /// No row is ever taken back, so it may have any of the others too. Without a time, none is known to be due.
+    /// Rows are never retracted, so the view may have later rows too. Without a time, no row is known to be due.
     AtLeast(Option<Millis>),
 }
 
@@ -111,7 +112,7 @@ fn closes_windows(op: &Op) -> bool {
     }
 }
 
-/// Whether the rows of each window reach nothing else before an operator that holds them until it ends.
+/// Whether every windowed row first reaches an operator that holds it until its window ends.
 fn holds_all_windows(graph: &Graph) -> bool {
     let mut is_open = Vec::new();
     for node in &graph.nodes {

@@ -1,4 +1,4 @@
-//! The scale on which windows are laid out: milliseconds or months, of UTC or of a zone's clocks.
+//! The time scale that windows are aligned to: milliseconds or months, in UTC or in a zone's local time.
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, TimeZone};
 use chrono_tz::Tz;
@@ -33,7 +33,7 @@ impl Zone {
             .num_milliseconds()
     }
 
-    /// The first instant at which the clocks have reached `clock`.
+    /// Returns the first instant at which local time has reached `clock`.
     fn reaches(self, clock: Millis) -> Millis {
         match self.0.from_local_datetime(&naive(clock)).earliest() {
             Some(time) => time.timestamp_millis(),
@@ -41,7 +41,7 @@ impl Zone {
         }
     }
 
-    /// The most that the clocks have shown by `time`. So it stands still in an hour that is repeated.
+    /// Returns the latest local time reached by the instant `time`. It stands still during a repeated hour.
     fn reached(self, time: Millis) -> Millis {
         let clock = self.clock(time);
         match self.reaches(clock) {
@@ -89,7 +89,7 @@ impl Calendar {
         *self == Self::default()
     }
 
-    /// The milliseconds or the whole months since 1970 began. It never goes back.
+    /// Converts a time to milliseconds or whole months since 1970. The result never decreases as `time` grows.
     #[inline]
     pub fn position(&self, time: Millis) -> i64 {
         let clock = self.zone.map_or(time, |zone| zone.reached(time));

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::calendar::{Calendar, Zone};
 
-/// Each window that a record falls in is a group of its own in the state.
+/// The most windows that one record can fall in, since each is a separate group in the state.
 const MAX_WINDOWS_PER_RECORD: Millis = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,10 +24,10 @@ pub(crate) struct Window {
     pub slide: Millis,
     /// Windows start at multiples of the slide after 1970, plus this.
     pub offset: Millis,
-    /// The windows of each `size` share their start, and end after each slide.
+    /// Whether the windows cumulate: within each `size` they share a start, and one ends after each slide.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cumulates: bool,
-    /// What the three lengths count, and from when.
+    /// The unit and the origin of `size`, `slide` and `offset`.
     #[serde(default, skip_serializing_if = "Calendar::is_plain")]
     pub calendar: Calendar,
 }
@@ -44,7 +44,7 @@ pub(crate) enum Bound {
 impl Bound {
     pub const ALL: [Self; 3] = [Self::Start, Self::End, Self::Time];
 
-    /// Of the window with this start and end.
+    /// Returns this bound of the window that has the given start and end.
     pub fn of(self, (start, end): (Millis, Millis)) -> Millis {
         [start, end, end - 1][self as usize]
     }
@@ -66,13 +66,13 @@ pub(crate) struct ViewTime {
 }
 
 impl ViewTime {
-    /// Of the bounds that a view selects, each with its column's name. The end comes last, since it is not in its window.
+    /// Picks a view's event time from the bounds that it selects. The end is the last choice, being outside its window.
     pub fn choose<'a>(selected: impl Iterator<Item = (Window, Bound, &'a str)>) -> Option<(Self, String)> {
         let (window, bound, name) = selected.min_by_key(|(_, bound, _)| [1, 2, 0][*bound as usize])?;
         Some((Self { window, bound }, name.to_owned()))
     }
 
-    /// Once all windows that end by `written` are out. The job's own watermark is ahead of that by `lag`.
+    /// Returns the view's watermark once all windows that end by `written` are out. The job's is `lag` ahead of that.
     pub fn watermark(&self, written: Millis, lag: Millis) -> Option<ViewWatermark> {
         if !is_time(written) {
             return (written >= UNTIMED).then_some(ViewWatermark::LAST);
@@ -115,7 +115,7 @@ impl Window {
         Self { calendar: Calendar { zone, ..self.calendar }, ..self }
     }
 
-    /// Whether every window is `size` milliseconds long. Only then do the methods that know a window by its end apply.
+    /// Whether every window is `size` ms long. The methods that identify a window by its end apply only then.
     pub fn is_fixed(&self) -> bool {
         !self.cumulates && self.calendar.is_plain()
     }
@@ -135,7 +135,7 @@ impl Window {
 
     /// The end of the last window that starts at `start`.
     pub fn end_of(&self, start: Millis) -> Millis {
-        // A window whose start the clocks skipped starts when they had jumped.
+        // If a clock change skipped a window's start, the window starts at the moment of the change.
         let step = if self.cumulates { self.size } else { self.slide };
         self.calendar.instant(self.floor(self.calendar.position(start), step) + self.size)
     }
@@ -168,7 +168,7 @@ impl Window {
         remembering(slice, move |time| self.floor(time, slice))
     }
 
-    /// The end of the earliest window of each of a series of times.
+    /// Returns a function from a time to the end of its earliest window.
     pub fn earliest_end_finder(self) -> impl FnMut(Millis) -> Millis {
         let mut start = remembering(self.slide, move |time| self.floor(time, self.slide));
         move |time| match self.is_fixed() {
@@ -194,7 +194,7 @@ impl Window {
     }
 }
 
-/// Neighbouring records are mostly in the same step of time, so remembering the last one saves a division.
+/// Caches the last result of `floor`. Neighbouring records are mostly in the same time step, so this saves a division.
 fn remembering(step: Millis, floor: impl Fn(Millis) -> Millis) -> impl FnMut(Millis) -> Millis {
     let mut last = 0..0;
     move |time| {
@@ -232,7 +232,7 @@ mod tests {
     #[test]
     fn local_windows_hold_their_times_and_leave_no_gap_when_the_clocks_change() {
         const QUARTER: Millis = 15 * 60_000;
-        // The second has its gap at midnight, and the third moves by half an hour.
+        // Santiago's clocks skip midnight, and Lord Howe's move by half an hour.
         for (zone, size) in
             [("America/New_York", QUARTER), ("America/Santiago", 96 * QUARTER), ("Australia/Lord_Howe", 4 * QUARTER)]
         {

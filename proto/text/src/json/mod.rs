@@ -1,4 +1,4 @@
-//! JSON as it is written, so that no number loses a digit.
+//! Reads and writes JSON as raw tokens, so that numbers keep all their digits.
 
 mod scanner;
 
@@ -8,7 +8,7 @@ pub use self::scanner::{Kind, MAX_DEPTH, Scanned, Scanner, Token};
 /// A name and a value. In an array, the name is [`Token::NULL`].
 pub type Member<'a> = (Token<'a>, Token<'a>);
 
-/// The values of an array, or those of an object with their names. `None` if the text is neither as asked.
+/// Returns the members of an object if `of_object` is set, or else of an array. Returns `None` for any other text.
 pub fn members(text: &[u8], of_object: bool) -> Option<Vec<Member<'_>>> {
     let (mut scanner, mut members) = (Scanner::new(text), Vec::new());
     let [opener, closer] = if of_object { *b"{}" } else { *b"[]" };
@@ -30,21 +30,21 @@ pub fn write_compact(out: &mut Vec<u8>, json: &[u8]) {
     }));
 }
 
-/// Whether two names are the same in some letter case.
+/// Whether two names are equal, ignoring case.
 pub fn is_like(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() { a.eq_ignore_ascii_case(b) } else { a.to_lowercase() == b.to_lowercase() }
 }
 
-/// How near a field's name comes to a column's.
+/// How closely a field's name matches a column's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Likeness {
-    /// They also differ by spaces, hyphens or underscores.
+    /// The names match if case, spaces, hyphens and underscores are ignored.
     Loose,
     OtherCase,
     Exact,
 }
 
-/// The name in lower case, without its spaces, hyphens and underscores.
+/// Returns the name in lower case, without its spaces, hyphens and underscores.
 pub fn loose_name(name: &str) -> String {
     name.replace([' ', '-', '_'], "").to_lowercase()
 }
@@ -59,13 +59,13 @@ pub fn likeness(a: &str, b: &str) -> Option<Likeness> {
     }
 }
 
-/// The last of the members whose names come nearest to a column's.
+/// Returns the value of the member whose name best matches `column`. Among equal matches, the last one wins.
 pub fn find_field<'a>(members: &[Member<'a>], column: &str) -> Option<Token<'a>> {
     let loosely = || members.iter().rfind(|(own, _)| own.to_str().is_some_and(|own| likeness(&own, column).is_some()));
     find(members, column).or_else(|| Some(loosely()?.1))
 }
 
-/// The last member of exactly this name, or else in another letter case.
+/// Returns the value of the last member with exactly this name, or else of the last that matches ignoring case.
 pub fn find<'a>(members: &[Member<'a>], name: &str) -> Option<Token<'a>> {
     let last = |matches: fn(&str, &str) -> bool| {
         members.iter().rfind(|(own, _)| own.to_str().is_some_and(|own| matches(&own, name)))
@@ -95,7 +95,7 @@ pub fn write_members<'a>(out: &mut Vec<u8>, members: impl IntoIterator<Item = Me
     out.push(b'}');
 }
 
-/// An object of one member.
+/// Builds a JSON object that has one member.
 pub fn object_of(name: &str, value: Token<'_>) -> Vec<u8> {
     let mut object = vec![b'{'];
     write_string(&mut object, name);

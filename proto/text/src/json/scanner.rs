@@ -1,11 +1,11 @@
-//! Walks JSON, checking the syntax of all values and converting none.
+//! A JSON scanner that checks the syntax of every value without converting any.
 
 use std::borrow::Cow;
 
-/// Deeper than any real record, and a bound on the stack.
+/// The nesting limit. It is deeper than any real record, and it bounds the scanner's use of the stack.
 pub const MAX_DEPTH: usize = 128;
 
-/// What was expected where the scanner stopped.
+/// The result of a scan. An error names what the scanner expected at the position where it stopped.
 pub type Scanned<T> = Result<T, &'static str>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub enum Kind {
     Nested,
 }
 
-/// A value as it is written. A string's text is without its quotes.
+/// The raw text of a JSON value. The text of a string excludes its quotes.
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
     pub kind: Kind,
@@ -30,7 +30,7 @@ pub struct Token<'a> {
 impl<'a> Token<'a> {
     pub const NULL: Self = Self { kind: Kind::Null, text: b"" };
 
-    /// The text with its escapes resolved, using `scratch` if it has any. `None` for an unpaired surrogate.
+    /// Returns the text with its escapes resolved, using `scratch` if needed. An unpaired surrogate gives `None`.
     #[inline]
     pub fn unescaped<'s>(&self, scratch: &'s mut Vec<u8>) -> Option<&'s [u8]>
     where
@@ -43,7 +43,7 @@ impl<'a> Token<'a> {
         Some(scratch)
     }
 
-    /// One whole value.
+    /// Parses text that consists of exactly one JSON value.
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         let mut scanner = Scanner::new(text);
         scanner.value(0).ok().filter(|_| scanner.finish().is_ok())
@@ -53,7 +53,7 @@ impl<'a> Token<'a> {
         matches!(self.kind, Kind::String | Kind::Escaped)
     }
 
-    /// Its text without escapes. `None` if that is not valid Unicode.
+    /// Returns the text with its escapes resolved, or `None` if that is not valid Unicode.
     pub fn to_str(&self) -> Option<Cow<'a, str>> {
         match self.kind {
             Kind::Escaped => String::from_utf8(self.unescaped(&mut Vec::new())?.to_vec()).ok().map(Cow::Owned),
@@ -61,7 +61,7 @@ impl<'a> Token<'a> {
         }
     }
 
-    /// Appends it as it was written.
+    /// Appends the token to `out` as it was written.
     pub fn write(&self, out: &mut Vec<u8>) {
         out.extend(self.is_string().then_some(b'"'));
         out.extend_from_slice(if self.kind == Kind::Null { b"null" } else { self.text });
@@ -74,7 +74,7 @@ pub struct Scanner<'a> {
     pub at: usize,
 }
 
-/// Sets the top bit of the first byte that is a quote, a backslash or a control character. Later bits mean nothing.
+/// Sets the top bit of the first byte that is a quote, backslash or control character. Later bits are unreliable.
 #[inline]
 fn special_bytes(word: u64) -> u64 {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -83,7 +83,7 @@ fn special_bytes(word: u64) -> u64 {
     (equal(b'"') | equal(b'\\') | below(word, b' ')) & (ONES << 7)
 }
 
-/// Whether a string can hold these bytes as they are. It has no branch, so that it compiles to vector instructions.
+/// Whether these bytes need no escaping in a string. The loop has no branch, so that the compiler vectorizes it.
 #[inline]
 pub fn is_plain(bytes: &[u8]) -> bool {
     bytes.iter().fold(0, |special, byte| special | u8::from((*byte == b'"') | (*byte == b'\\') | (*byte < b' '))) == 0
@@ -94,7 +94,7 @@ impl<'a> Scanner<'a> {
         Self { bytes, at: if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 } }
     }
 
-    /// The next byte that is not white space, or 0 at the end.
+    /// Skips white space and returns the next byte without consuming it, or 0 at the end.
     #[inline]
     pub fn peek(&mut self) -> u8 {
         loop {
@@ -112,7 +112,7 @@ impl<'a> Scanner<'a> {
         found
     }
 
-    /// Takes `bytes` if they come next, exactly.
+    /// Consumes `bytes` if the input continues with exactly those bytes.
     #[inline]
     pub fn take_exactly(&mut self, bytes: &[u8]) -> bool {
         // Names are short, so a call to `memcmp` would cost more than the comparison.
@@ -135,7 +135,7 @@ impl<'a> Scanner<'a> {
         if self.at == self.bytes.len() { Ok(()) } else { Err("the end of the record") }
     }
 
-    /// After a field: whether another follows.
+    /// Consumes the comma or `closer` after a member, and returns whether another member follows.
     #[inline]
     pub fn has_more(&mut self, closer: u8) -> Scanned<bool> {
         match self.peek() {
@@ -147,7 +147,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// A field's name, and the colon after it.
+    /// Reads a field's name and the colon after it.
     #[inline]
     pub fn name(&mut self) -> Scanned<Token<'a>> {
         if self.peek() != b'"' {

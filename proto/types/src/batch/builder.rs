@@ -15,7 +15,7 @@ pub struct NewRecord<'a> {
 }
 
 impl NewRecord<'_> {
-    /// The most that it adds to a batch.
+    /// Returns an upper bound on the bytes that this record adds to a batch.
     pub fn max_size(&self) -> usize {
         const LENGTH_AND_DELTAS: usize = 5 + 1 + 10 + 5;
         LENGTH_AND_DELTAS + self.content_size()
@@ -34,7 +34,7 @@ impl NewRecord<'_> {
 pub struct BatchBuilder {
     bytes: Vec<u8>,
     count: u32,
-    /// The offsets so far that have no record.
+    /// The number of offsets that have been skipped so far.
     skipped: u32,
     base_timestamp: Millis,
     max_timestamp: Millis,
@@ -59,12 +59,12 @@ impl BatchBuilder {
         self.bytes.len()
     }
 
-    /// Whether `record` can join without the batch passing `max_bytes`. A first record always can.
+    /// Whether `record` can be added without the batch exceeding `max_bytes`. The first record always can.
     pub fn has_room(&self, record: &NewRecord<'_>, max_bytes: usize) -> bool {
         self.is_empty() || self.size() + record.max_size() <= max_bytes
     }
 
-    /// Leaves offsets without a record before the next, as compaction does.
+    /// Skips `offsets` offsets before the next record, leaving a gap as compaction does.
     pub fn skip(&mut self, offsets: u32) {
         self.skipped += offsets;
     }

@@ -34,7 +34,7 @@ mod at {
     pub const RECORD_COUNT: usize = 57;
 }
 
-/// The bits of the attributes. A batch that has none set is plain.
+/// The bits of the header's attributes field. A batch that has none set is called plain.
 mod flag {
     pub const CODEC: u16 = 0x07;
     pub const APPEND_TIME: u16 = 0x08;
@@ -68,7 +68,7 @@ impl From<BatchError> for Error {
     }
 }
 
-/// Who sent a batch, and its place in what that producer sent to the partition.
+/// The producer of a batch, and the sequence number of its first record in the partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sequence {
     pub producer: ProducerId,
@@ -87,7 +87,7 @@ pub fn sequence_after(sequence: i32, count: u32) -> i32 {
     sequence.wrapping_add_unsigned(count) & i32::MAX
 }
 
-/// One record batch with a whole header. Its two `validate` methods check the rest.
+/// One record batch. Only its length and version are known to be valid until its two `validate` methods are called.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Bytes")]
 pub struct Batch(Bytes);
@@ -129,12 +129,12 @@ impl Batch {
         u64::from_be_bytes(self.field(at::BASE_OFFSET))
     }
 
-    /// How many offsets the batch takes.
+    /// Returns the number of offsets that the batch spans.
     pub fn offset_count(&self) -> u32 {
         u32::from_be_bytes(self.field(at::LAST_OFFSET_DELTA)).saturating_add(1)
     }
 
-    /// The offset after its last record.
+    /// Returns the offset after the last one that the batch spans.
     pub fn end_offset(&self) -> Offset {
         self.base_offset().saturating_add(self.offset_count().into())
     }
@@ -147,7 +147,7 @@ impl Batch {
         i64::from_be_bytes(self.field(at::MAX_TIMESTAMP))
     }
 
-    /// `None` unless an idempotent producer sent it.
+    /// Returns the producer and sequence number, or `None` if the producer is not idempotent.
     pub fn sequence(&self) -> Option<Sequence> {
         let producer = i64::from_be_bytes(self.field(at::PRODUCER_ID));
         (producer >= 0).then(|| Sequence {
@@ -161,12 +161,12 @@ impl Batch {
         u16::from_be_bytes(self.field(at::ATTRIBUTES))
     }
 
-    /// Only then can its records be read as they are.
+    /// Whether no attribute is set. Only the records of a plain batch can be read without conversion.
     pub fn is_plain(&self) -> bool {
         self.attributes() == 0
     }
 
-    /// Kafka's number for its compression, or 0.
+    /// Returns Kafka's id of the compression codec, or 0 if the batch is not compressed.
     pub fn codec(&self) -> u8 {
         (self.attributes() & flag::CODEC) as u8
     }
@@ -175,27 +175,27 @@ impl Batch {
         self.attributes() & flag::TRANSACTIONAL != 0
     }
 
-    /// Whether it ends a transaction. It takes one offset, and holds nothing for an application.
+    /// Whether this is a control batch that ends a transaction. It takes one offset, and has no application data.
     pub fn is_marker(&self) -> bool {
         self.attributes() & flag::CONTROL != 0
     }
 
-    /// The time that the broker gave all of its records, if it did.
+    /// Returns the `LogAppendTime` that the broker gave all records in the batch, if it gave one.
     pub fn append_time(&self) -> Option<Millis> {
         (self.attributes() & flag::APPEND_TIME != 0).then(|| self.max_timestamp())
     }
 
-    /// Compaction can leave fewer than it has offsets.
+    /// Returns the number of records, which can be less than `offset_count` after compaction.
     pub fn record_count(&self) -> u32 {
         u32::from_be_bytes(self.field(at::RECORD_COUNT))
     }
 
-    /// What follows the header: its records, compressed if it has a codec.
+    /// Returns the bytes after the header. These are the records, compressed if the batch has a codec.
     pub fn body(&self) -> &[u8] {
         &self.0[HEADER_BYTES..]
     }
 
-    /// Of a batch that is not compressed.
+    /// Iterates over the records. The batch must not be compressed.
     pub fn records(&self) -> Records<'_> {
         Records::new(self.body(), self.base_offset(), i64::from_be_bytes(self.field(at::BASE_TIMESTAMP)))
     }
@@ -204,13 +204,13 @@ impl Batch {
         if checksum(&self.0) == u32::from_be_bytes(self.field(at::CRC)) { Ok(()) } else { Err(BatchError::Checksum) }
     }
 
-    /// Fails if it is damaged, or not plain.
+    /// Fails if the checksum is wrong, or the batch is not plain.
     pub fn check_readable(&self) -> Result<(), BatchError> {
         self.verify_checksum()?;
         if self.is_plain() { Ok(()) } else { Err(BatchError::Attributes) }
     }
 
-    /// Checks the header of a batch from outside.
+    /// Checks the header of a batch that a client sent.
     pub fn validate_header(&self) -> Result<(), BatchError> {
         self.verify_checksum()?;
         let is_anonymous = self.is_transactional() && self.sequence().is_none();
@@ -221,8 +221,8 @@ impl Batch {
         if is_numbered && self.record_count() == self.offset_count() { Ok(()) } else { Err(BatchError::Records) }
     }
 
-    /// Checks all that a later reader relies on in `records`, the body as it is without compression. Returns their
-    /// greatest timestamp.
+    /// Checks everything that later readers rely on in `records`, which is the decompressed body. Returns the greatest
+    /// timestamp of the records.
     pub fn validate_records(&self, records: &[u8]) -> Result<Millis, BatchError> {
         let (mut count, mut max_timestamp) = (0u32, Millis::MIN);
         for record in Records::new(records, 0, i64::from_be_bytes(self.field(at::BASE_TIMESTAMP))) {
@@ -237,7 +237,7 @@ impl Batch {
         if count == self.offset_count() { Ok(max_timestamp) } else { Err(BatchError::Records) }
     }
 
-    /// A copy at its place in a partition. The checksum does not cover these two fields.
+    /// Returns a copy with this base offset and leader epoch. The checksum does not cover these two fields.
     pub fn placed(&self, base_offset: Offset, leader_epoch: u32) -> Self {
         let mut bytes = self.0.to_vec();
         put(&mut bytes, at::BASE_OFFSET, base_offset.to_be_bytes());

@@ -31,7 +31,7 @@ impl<'a> RecordRef<'a> {
     }
 }
 
-/// Ends after its first error.
+/// An iterator over the records of a batch. It ends after the first error.
 pub struct Records<'a> {
     input: Input<'a>,
     base_offset: Offset,
@@ -78,7 +78,7 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-/// Each read returns `None` if the bytes are malformed.
+/// A cursor over record bytes. Each read returns `None` if the bytes are malformed.
 pub(super) struct Input<'a>(pub &'a [u8]);
 
 impl<'a> Input<'a> {

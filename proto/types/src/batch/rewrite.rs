@@ -1,4 +1,4 @@
-//! Makes one batch from another, and the two kinds that no producer sends: markers and gaps.
+//! Derives batches from existing ones, and builds the two kinds that no producer sends: markers and gaps.
 
 use std::ops::Range;
 
@@ -34,7 +34,7 @@ impl Batch {
         bytes
     }
 
-    /// A copy that is told from its own retries by `sequence`.
+    /// Returns a copy with this producer and sequence number, so that its retries can be deduplicated.
     pub fn numbered(&self, sequence: Sequence) -> Self {
         let mut bytes = self.0.to_vec();
         put_sequence(&mut bytes, Some(sequence));
@@ -45,7 +45,7 @@ impl Batch {
         seal(self.header_with(self.attributes() | flag::TRANSACTIONAL, self.body()))
     }
 
-    /// With `is_append_time`, that time stands for the timestamp of each record.
+    /// Returns a copy with this maximum timestamp. With `is_append_time`, it overrides each record's timestamp.
     pub fn with_max_timestamp(&self, time: Millis, is_append_time: bool) -> Self {
         let mut bytes =
             self.header_with(self.attributes() | (flag::APPEND_TIME * u16::from(is_append_time)), self.body());
@@ -53,12 +53,12 @@ impl Batch {
         seal(bytes)
     }
 
-    /// The same records, as `body` holds them under `codec`.
+    /// Returns a copy with a new `body`, which must hold the same records compressed with `codec`.
     pub fn with_body(&self, codec: u8, body: &[u8]) -> Self {
         seal(self.header_with(self.attributes() & !flag::CODEC | u16::from(codec), body))
     }
 
-    /// A plain batch of `records`, which is the body as it is without compression.
+    /// Returns a plain copy, given the decompressed body in `records`. Any append time is written into each record.
     pub fn plain(&self, records: &[u8]) -> Result<Self, BatchError> {
         let Some(time) = self.append_time() else { return Ok(seal(self.header_with(0, records))) };
         let (mut bytes, mut input) = (self.header_with(0, &[]), Input(records));
@@ -75,7 +75,7 @@ impl Batch {
         Ok(seal(bytes))
     }
 
-    /// A plain batch with only some of its records, and all of its offsets.
+    /// Returns a plain batch that spans the same offsets, but has only the records that `keep` accepts.
     pub fn filtered(&self, mut keep: impl FnMut(&RecordRef<'_>) -> bool) -> Result<Self, BatchError> {
         let (mut bytes, mut count, mut max_timestamp) = (self.header_with(0, &[]), 0u32, None);
         let (mut records, mut before) = (self.records(), self.body());
@@ -92,7 +92,7 @@ impl Batch {
         Ok(seal(bytes))
     }
 
-    /// A plain batch with no record, which moves its reader to the end of `offsets`.
+    /// Returns an empty plain batch, which advances its reader to the end of `offsets`.
     pub fn gap(offsets: Range<Offset>, leader_epoch: u32) -> Self {
         let count = (offsets.end - offsets.start).clamp(1, i32::MAX as u64);
         let mut bytes = vec![0; HEADER_BYTES];
@@ -104,9 +104,9 @@ impl Batch {
         seal(bytes)
     }
 
-    /// Kafka's control batch for the end of a transaction.
+    /// Returns Kafka's control batch for the commit or abort of a transaction.
     pub fn marker(epoch: Epoch, commit: bool, timestamp: Millis) -> Self {
-        // The key is a version and the decision. The value is a version and a coordinator's epoch, which we lack.
+        // The key is a version and the decision. The value is a version and a coordinator epoch, which Logmill lacks.
         let (key, value) = ([0, 0, 0, u8::from(commit)], [0; 6]);
         let mut builder = BatchBuilder::default();
         builder.push(&NewRecord { timestamp, key: Some(&key), value: Some(&value), headers: &[] });

@@ -47,7 +47,7 @@ fn sequences_wrap_at_two_to_the_31() {
 proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-    /// The checksum is made right again, so that the damage reaches the parser.
+    /// The test recomputes the checksum, so that the corruption reaches the parser.
     #[test]
     fn a_batch_that_validates_can_be_read_whole(edits in prop::collection::vec((0..sample().size(), any::<u8>()), 1..4)) {
         let mut bytes = sample().bytes().to_vec();

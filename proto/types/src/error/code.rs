@@ -1,4 +1,4 @@
-//! The exact reasons for an error that a program may need to tell apart, each with its usual message.
+//! Error codes, which let a program tell errors of the same kind apart. Each has a default message and help text.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use crate::{Error, ErrorKind};
 
 macro_rules! error_codes {
     ($($name:ident: $kind:ident, $message:literal, $help:literal;)*) => {
-        /// A code travels and is stored by its position, so a new one goes last.
+        /// The exact reason for an error. Codes are sent and stored by their position, so add new ones at the end.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum ErrorCode {
             $(#[doc = $message] $name),*

@@ -11,7 +11,7 @@ pub use self::code::ErrorCode;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What a program can do about an error.
+/// The category of an error, which tells a program how it can react.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "u16", into = "u16")]
 #[non_exhaustive]
@@ -32,7 +32,7 @@ pub enum ErrorKind {
     OutOfRange = 7,
     /// A producer's batch is not the next of its sequence.
     OutOfSequence = 8,
-    /// A limit of size was passed.
+    /// A size limit was exceeded.
     TooLarge = 9,
     DiskFull = 10,
     /// Stored bytes failed their checksum, or could not be read or written.
@@ -139,13 +139,13 @@ impl Error {
         self
     }
 
-    /// The same error, in other words.
+    /// Replaces the message, and keeps everything else.
     #[doc(hidden)]
     pub fn with_message(self, message: String) -> Self {
         Self { message, ..self }
     }
 
-    /// Changes the kind. The code goes too, unless it says why a retry is needed.
+    /// Changes the kind. The code is dropped unless the original error was retriable.
     #[doc(hidden)]
     pub fn with_kind(self, kind: ErrorKind) -> Self {
         Self { kind, code: self.code.filter(|_| self.is_retriable()), ..self }
@@ -168,7 +168,7 @@ impl Error {
         self.code
     }
 
-    /// The error of a step that changes nothing, whatever its own outcome was.
+    /// Turns `UnknownOutcome` into `Unavailable`, for a failure in a step that cannot have changed anything.
     #[doc(hidden)]
     pub fn without_effect(self) -> Self {
         if self.is_retriable() { self.with_kind(ErrorKind::Unavailable) } else { self }
@@ -181,7 +181,7 @@ impl Error {
         Self { message: shorten(&self.message, max_chars), help, ..self }
     }
 
-    /// Puts what was being done in front of the cause.
+    /// Prefixes the message with what was being done.
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.message = format!("{context}: {}", self.message);
         self

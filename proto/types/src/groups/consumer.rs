@@ -47,12 +47,12 @@ fn list<T, C: FromIterator<T>>(input: &mut &[u8], item: impl Fn(&mut &[u8]) -> O
     (0..input.try_get_u32().ok()?).map(|_| item(input)).collect()
 }
 
-/// `None` if it is malformed.
+/// Returns the subscribed topics, or `None` if the bytes are malformed.
 pub fn decode_subscription(bytes: &[u8]) -> Option<Vec<String>> {
     list(&mut bytes.get(2..)?, text)
 }
 
-/// `None` if it is malformed. A member that was given nothing may have no bytes at all.
+/// Returns `None` if the bytes are malformed. Empty input is valid, and means that nothing was assigned.
 pub fn decode_assignment(bytes: &[u8]) -> Option<Assignment> {
     if bytes.is_empty() {
         return Some(Assignment::new());

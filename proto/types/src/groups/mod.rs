@@ -1,5 +1,5 @@
-//! What consumers and their group's coordinator say to each other. It is Kafka's classic protocol: members join, one
-//! of them shares out the partitions, and the coordinator passes that on without reading it.
+//! The messages between consumers and their group coordinator, in Kafka's classic protocol: members join, the group
+//! leader assigns the partitions, and the coordinator passes the assignments on without reading them.
 
 pub mod consumer;
 
@@ -11,14 +11,14 @@ use crate::batch::Batch;
 use crate::time::Millis;
 use crate::transactions::Writer;
 
-/// The generation of one who commits offsets without being a member.
+/// The generation sent by a client that commits offsets without being a member of the group.
 pub const NO_GENERATION: i32 = -1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub group: String,
     pub member: String,
-    /// A static member's own name, which outlives its process.
+    /// The `group.instance.id` of a static member, which stays the same across restarts.
     pub instance: Option<String>,
     pub generation: i32,
 }
@@ -33,17 +33,17 @@ impl Membership {
     }
 }
 
-/// What a member says of itself.
+/// The metadata that a member sends when it joins.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemberMetadata {
-    /// Empty until the coordinator has given it one.
+    /// The member id. It is empty until the coordinator has assigned one.
     pub id: String,
     pub instance: Option<String>,
     pub client: String,
     pub host: String,
     pub session_timeout: Millis,
     pub rebalance_timeout: Millis,
-    /// The ways of assigning that it knows, best first, each with its subscription.
+    /// The assignment protocols that the member supports, in order of preference, each with its subscription.
     pub protocols: Vec<(String, Bytes)>,
 }
 
@@ -58,15 +58,15 @@ pub struct Join {
     pub group: String,
     pub protocol_type: String,
     pub profile: MemberMetadata,
-    /// A new member is first only given its id, so that a request which it repeats adds no second one.
+    /// Whether a new member first gets only its id and must join again, so that a retry adds no second member.
     pub takes_id_first: bool,
-    /// A static leader that comes back can be told not to assign.
+    /// Whether the client can be told to skip the assignment when it rejoins as a static group leader.
     pub can_skip_assignment: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JoinResult {
-    /// Join again with this id.
+    /// The member must join again with this id, as after Kafka's `MEMBER_ID_REQUIRED`.
     Named(String),
     Joined(Joined),
 }
@@ -78,7 +78,7 @@ pub struct Joined {
     pub protocol: String,
     pub leader: String,
     pub skips_assignment: bool,
-    /// Only for the leader.
+    /// The subscriptions of all members. The list is empty unless this member is the group leader.
     pub subscribers: Vec<Subscriber>,
 }
 
@@ -89,7 +89,7 @@ pub struct Subscriber {
     pub subscription: Bytes,
 }
 
-/// Asks for the member's assignment. The leader's brings everyone's.
+/// A `SyncGroup` request for the member's assignment. The group leader's request carries all the assignments.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sync {
     pub by: Membership,
@@ -103,18 +103,18 @@ pub struct Assigned {
     pub assignment: Bytes,
 }
 
-/// A group as one generation left it.
+/// The saved state of a group in one generation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupMetadata {
     pub group: String,
     pub generation: i32,
     pub protocol_type: String,
     pub protocol: String,
-    /// Each with its assignment. The first is the leader.
+    /// The members, each with its assignment. The first is the group leader.
     pub members: Vec<(MemberMetadata, Bytes)>,
 }
 
-/// Where a group goes on reading a partition.
+/// A group's committed offset in a partition, which is where it resumes reading.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GroupOffset {
     pub offset: i64,
@@ -131,7 +131,7 @@ impl GroupOffset {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupOffsets {
     pub committed: Vec<(PartitionId, GroupOffset)>,
-    /// Those that an open transaction may yet change.
+    /// The partitions whose offsets an open transaction may still change.
     pub unsettled: Vec<PartitionId>,
 }
 
@@ -142,16 +142,16 @@ pub struct Commit {
     pub scope: CommitScope,
 }
 
-/// What a commit of offsets is part of.
+/// What an offset commit is atomic with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum CommitScope {
     Nothing,
-    /// With `enlists`, the group is added to the transaction if it is not in it yet.
+    /// The commit is part of a transaction. If `adds_group` is set, the group is first added to it if necessary.
     Transaction {
         writer: Writer,
-        enlists: bool,
+        adds_group: bool,
     },
-    /// Written in the same entry, if each offset is still the one in `previous`.
+    /// The batches are written in the same log entry, provided that each committed offset still equals `previous`.
     Records {
         previous: Vec<Option<i64>>,
         batches: Vec<(PartitionId, Batch)>,

@@ -1,4 +1,4 @@
-//! What one kind of work has reserved of the pool.
+//! Memory accounts, each of which tracks what one kind of work has reserved from the pool.
 
 use std::sync::Arc;
 
@@ -14,12 +14,12 @@ struct Inner {
     pool: MemoryPool,
     at: usize,
     ceiling: usize,
-    /// Held by the first of those who wait, so that small requests cannot starve a large one.
+    /// Held by the first waiter, so that small requests cannot starve a large one.
     queue: Mutex<()>,
     is_contended: watch::Sender<bool>,
 }
 
-/// It is given back when it is dropped.
+/// Memory that is reserved from an account. Dropping the reservation releases it.
 #[derive(Debug)]
 pub struct Reservation {
     account: Account,
@@ -55,7 +55,7 @@ impl Account {
         !is_contended && state.has_room(self.0.at, bytes, pool.capacity.saturating_sub(state.overhead))
     }
 
-    /// For memory that is in use already, or that must not wait. It can pass the ceiling, and others then wait longer.
+    /// Reserves at once, for memory that is in use or cannot wait. It may exceed the ceiling, which delays others.
     pub fn force(&self, bytes: usize) -> Reservation {
         let mut reservation = Reservation { account: self.clone(), bytes: 0 };
         reservation.resize(bytes);
@@ -67,7 +67,7 @@ impl Account {
         reservation.try_grow(bytes).then_some(reservation)
     }
 
-    /// Waits its turn. An account that has nothing reserved is granted any request, so work of any size gets done.
+    /// Waits in FIFO order for memory. An account with nothing reserved grants any request, so any size can proceed.
     /// Never wait here while holding another reservation of the same account.
     pub async fn reserve(&self, bytes: usize) -> Reservation {
         let (pool, at) = (&self.0.pool.0, self.0.at);
@@ -100,7 +100,7 @@ impl Reservation {
         self.bytes
     }
 
-    /// It never waits and never fails, as [`Account::force`].
+    /// Changes the reserved size. Like [`Account::force`], it never waits and never fails.
     pub fn resize(&mut self, bytes: usize) {
         let (Inner { pool, at, .. }, before) = (&*self.account.0, std::mem::replace(&mut self.bytes, bytes));
         if bytes != before {
@@ -112,7 +112,7 @@ impl Reservation {
         }
     }
 
-    /// Memory that the allocator has yet to give back counts as free here, since a refusal is final.
+    /// Grows the reservation if there is room. Memory that the allocator retains counts as free, as a refusal is final.
     pub fn try_grow(&mut self, bytes: usize) -> bool {
         let Inner { pool, at, .. } = &*self.account.0;
         let mut state = pool.0.state.lock();
@@ -124,7 +124,7 @@ impl Reservation {
         has_room
     }
 
-    /// Resolves once somebody is waiting for its account.
+    /// Resolves once another caller is waiting for memory from the same account.
     pub async fn contended(&self) {
         // The account holds the sender, so this cannot fail.
         let _ = self.account.0.is_contended.subscribe().wait_for(|is_contended| *is_contended).await;

@@ -1,21 +1,21 @@
-//! How the tasks share the room for caches. A task that holds little takes nothing from the others.
+//! Divides the cache memory among tasks. A task with a small cache leaves the rest of its share to the others.
 
 use super::MemoryPool;
 
-/// A cache up to this size is left what it has, and the larger ones share the rest equally.
+/// A cache up to this size keeps what it has, and the larger caches share the remaining memory equally.
 const SMALL_BYTES: usize = 256 << 10;
 
 #[derive(Debug, Default)]
 pub(super) struct CacheUse {
     pub bytes: usize,
-    /// Of the caches that hold anything.
+    /// The number of caches that are not empty.
     count: usize,
     large_bytes: usize,
     large_count: usize,
 }
 
 impl CacheUse {
-    /// Takes one cache from its size `before` to its size `after`.
+    /// Updates the totals for one cache whose size has changed from `before` to `after`.
     fn replace(&mut self, before: usize, after: usize) {
         let large = |bytes| if bytes > SMALL_BYTES { bytes } else { 0 };
         let any = |bytes: usize| usize::from(bytes > 0);
@@ -31,7 +31,7 @@ impl CacheUse {
     }
 }
 
-/// One task's part in the room for caches, until it is dropped.
+/// One task's share of the cache memory. Dropping it releases the share.
 pub struct CacheShare {
     pool: MemoryPool,
     ceiling: usize,
@@ -39,7 +39,7 @@ pub struct CacheShare {
 }
 
 impl MemoryPool {
-    /// All caches together stay within `ceiling`, however much room the pool has.
+    /// Creates a task's share. All caches together stay within `ceiling`, even if the pool has more room.
     pub fn cache_share(&self, ceiling: usize) -> CacheShare {
         CacheShare { pool: self.clone(), ceiling, bytes: 0 }
     }
@@ -50,20 +50,20 @@ impl CacheShare {
         self.bytes
     }
 
-    /// Tells the pool what the cache holds, and returns what it may hold.
+    /// Reports the cache's current size to the pool, and returns the size that it is allowed.
     pub fn report(&mut self, bytes: usize) -> usize {
         let (mut state, before) = (self.pool.0.state.lock(), std::mem::replace(&mut self.bytes, bytes));
         state.caches.replace(before, bytes);
         let allowance = state.caches.allowance(self.pool.room_for_tasks(&state).min(self.ceiling));
         drop(state);
-        // A cache has two generations, and begins to evict when one of them fills half of it.
+        // A cache has two generations, and begins to evict when one of them fills half of its allowance.
         if bytes != before && bytes > allowance / 2 {
             self.pool.0.caches_are_short.notify_waiters();
         }
         allowance
     }
 
-    /// Resolves when another task, or a reservation, next finds too little room.
+    /// Resolves the next time that another task or a reservation runs short of memory.
     pub fn wanted(&self) -> impl Future<Output = ()> + Send + use<> {
         let pool = self.pool.clone();
         async move { pool.0.caches_are_short.notified().await }

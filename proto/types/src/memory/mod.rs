@@ -1,4 +1,4 @@
-//! A node's one pool of memory.
+//! The memory pool that all work on a node shares.
 //!
 //! Each kind of work has an [`Account`], and reserves from it before it allocates. An account has a ceiling, and an
 //! eighth of that is guaranteed, so that no kind of work can starve another. Beyond that the accounts compete for the
@@ -28,7 +28,7 @@ struct Shared {
     capacity: usize,
     state: Mutex<State>,
     released: Notify,
-    /// A cache has reached its allowance, so those that nobody uses should go.
+    /// Notified when a cache reaches its allowance, so that idle caches can be dropped.
     caches_are_short: Notify,
 }
 
@@ -36,7 +36,7 @@ struct Shared {
 struct State {
     accounts: Vec<AccountUse>,
     caches: CacheUse,
-    /// What the process was last seen to hold beyond its reservations and caches.
+    /// The memory that the process held beyond its reservations and caches, at the last measurement.
     overhead: usize,
 }
 
@@ -58,7 +58,7 @@ impl State {
         self.accounts.iter().map(|account| account.reserved).sum()
     }
 
-    /// Whether account `at` can have `bytes` more of a pool of this `capacity`.
+    /// Whether the account at index `at` can reserve `bytes` more from a pool of this `capacity`.
     fn has_room(&self, at: usize, bytes: usize, capacity: usize) -> bool {
         let (own, wanted) = (&self.accounts[at], self.accounts[at].reserved.saturating_add(bytes));
         let claimed = |account: &AccountUse| account.reserved.max(account.guaranteed());
@@ -66,7 +66,7 @@ impl State {
         wanted <= own.guaranteed() || wanted <= own.ceiling && of_others() + wanted <= capacity
     }
 
-    /// A cache cannot shrink at once, so caches never have more than half.
+    /// Returns the memory available to caches. It is at most half of the pool, because a cache cannot shrink at once.
     fn cache_room(&self, capacity: usize) -> usize {
         capacity.saturating_sub(self.reserved() + self.overhead).clamp(capacity / 16, capacity / 2)
     }
@@ -82,20 +82,20 @@ impl MemoryPool {
         self.0.capacity
     }
 
-    /// `name` labels it in the metrics.
+    /// Creates an account that may reserve up to `ceiling` bytes. `name` labels it in the metrics.
     pub fn account(&self, name: &'static str, ceiling: usize) -> Account {
         let accounts = &mut self.0.state.lock().accounts;
         accounts.push(AccountUse { name, ceiling, reserved: 0 });
         Account::new(self.clone(), accounts.len() - 1, ceiling)
     }
 
-    /// What the state store's cache of blocks may hold now. The tasks' caches have the rest of the room for caches.
+    /// Returns the current limit of the state store's block cache. The tasks' caches get the rest of the cache memory.
     pub fn block_cache_bytes(&self) -> usize {
         self.0.state.lock().cache_room(self.0.capacity) / 3
     }
 
-    /// Takes a measurement of all that the pool stands for. Whatever is neither reserved nor cached then leaves less
-    /// for caches, and for the reservations that can wait.
+    /// Records the measured size of the memory that the pool covers. The part that is neither reserved nor cached is
+    /// overhead, which reduces what is available to caches and to the reservations that can wait.
     pub fn note_resident(&self, bytes: usize) {
         let mut state = self.0.state.lock();
         state.overhead = bytes.saturating_sub(state.reserved() + state.caches.bytes);
@@ -111,7 +111,7 @@ impl MemoryPool {
         state.cache_room(self.0.capacity) / 3 * 2
     }
 
-    /// The bytes of each account, of the tasks' caches, and of the rest.
+    /// Returns the bytes used by each account, by the tasks' caches, and by everything else.
     pub fn usage(&self) -> Vec<(&'static str, usize)> {
         let state = self.0.state.lock();
         let accounts = state.accounts.iter().map(|account| (account.name, account.reserved));

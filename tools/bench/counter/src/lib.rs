@@ -1,4 +1,4 @@
-//! The benchmark's running count, with the same rows as its SQL.
+//! The benchmark's running count as a processor. It writes the same rows as the SQL version.
 
 use logmill_processor::{Context, Input, Processor, Result, Setup, Value};
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! The longest that any event waits for its answer while a running count is changed, by the size of its state.
+//! Measures the worst event latency while a running count is changed, for several sizes of state.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,11 +20,11 @@ pub const SAVEPOINT: &str = "savepoint";
 pub const SWAP: &str = "swap";
 pub const REBUILD: &str = "rebuild";
 
-/// Of each run. The change begins after the first second of the first.
+/// The length of each run. The change begins one second into the first run.
 const SECONDS: u64 = 3;
 const LEAD_IN: Duration = Duration::from_secs(1);
 
-/// Runs follow each other until the change has ended.
+/// Returns the worst latency over consecutive runs, which continue until the change has ended.
 async fn pause(
     session: &mut Session<'_, '_>,
     rate: u64,
@@ -87,7 +87,7 @@ async fn make(client: Client, change: &str, [view, table]: [String; 2], folder: 
     match change {
         REPLACE => replace("WITH (rebuild = false) AS", "GROUP BY", format!("WHERE amount >= -{trial} GROUP BY")).await,
         REBUILD => {
-            // The row of every key that fills the state is written again.
+            // This change rewrites the row of every key that was added to fill the state.
             let added = format!(r#"sum(amount) + CASE WHEN "user" LIKE 'other-%' THEN {} ELSE 0 END"#, trial + 1);
             replace("AS", "sum(amount)", added).await?;
             Ok(client.wait_for_job(&view, |_| {}).await.map(drop)?)
@@ -108,7 +108,7 @@ async fn rescale_flink(driver: &mut Program, args: &Args, keys: u64) -> Outcome<
     let mut session =
         Session::open((driver, system, &kafka.brokers), Job::Count, Tuning::Throughput, &settings).await?;
     session.fill(keys)?;
-    // The first warms the JVM.
+    // The first trial warms up the JVM.
     for trial in 0..=args.repeats {
         let command = format!("rescale {} parallelism.default={}", session.settings, 4 >> (trial % 2));
         rustix::fs::sync();

@@ -1,4 +1,4 @@
-//! Every workload on every system in turn: saturated, at half of that, and at a low rate.
+//! Runs every workload on every system in turn: saturated, at half of that rate, and at a low rate.
 
 use crate::kafka::Kafka;
 use crate::logmill::Logmill;
@@ -8,7 +8,7 @@ use crate::session::{Brokers, Job, Load, Sample, Session, System};
 use crate::tuning::{self, LINGER_AT_HIGH_RATE, Tuning};
 use crate::{Args, Outcome};
 
-/// The JVMs compile a path only after thousands of requests or commits on it, so they are warmed at a higher rate.
+/// The warm-up rate. It is high because a JVM compiles a path only after thousands of requests or commits.
 const WARM_UP_RATE: u64 = 4000;
 
 struct Comparison<'a> {
@@ -28,7 +28,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
             let kafka = Kafka::start(*nodes, "")?;
             comparison.measure(System::Kafka { syncs: false }, &kafka.brokers, &plain).await?;
             comparison.measure(System::Kafka { syncs: true }, &kafka.brokers, &plain).await?;
-            // Each ends with its turn. Flink leaves admin clients behind, which spin once their brokers are gone.
+            // Each peer is stopped after its measurements. Flink leaks admin clients, which spin without brokers.
             comparison.measure(System::Streams(&mut Program::streams()?), &kafka.brokers, &jobs).await?;
             comparison.measure(System::Flink(&mut Program::flink()?), &kafka.brokers, &jobs).await?;
         }
@@ -75,7 +75,7 @@ impl Comparison<'_> {
         session.close().await
     }
 
-    /// The one with the lowest median for the running count.
+    /// Returns the interval that gives the running count its lowest median latency.
     async fn best_interval(&mut self, system: &mut System<'_>, brokers: &Brokers, intervals: &[u32]) -> Outcome<u32> {
         let mut best = (f64::MAX, 0);
         for interval in intervals {

@@ -1,4 +1,4 @@
-//! How long a job's results stop when a node that leads some of its tasks is killed, or stopped with SIGTERM.
+//! Measures how long a job's output pauses when a node that leads some of its tasks is killed or gets SIGTERM.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::{Args, Outcome};
 
 const TRIALS: usize = 9;
 
-/// Enough to reach every partition.
+/// The number of keys to probe, which is enough to reach every partition.
 const PROBED_KEYS: u64 = 32;
 
 fn event(key: u64) -> Event {
@@ -22,7 +22,7 @@ fn event(key: u64) -> Event {
 struct Probe {
     producer: Producer,
     consumer: Consumer,
-    /// What each probed key has counted.
+    /// The count that each probed key has reached.
     count: u64,
 }
 

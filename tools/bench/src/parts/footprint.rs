@@ -1,4 +1,4 @@
-//! How soon a node is ready, and how much memory it takes, idle and as events flow through the windowed job.
+//! Measures a node's start-up time, and its memory both when idle and while it runs the windowed job.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! The same events in each format, through an aggregate that uses all of their fields and does little else.
+//! Compares formats by running the same events through an aggregate that reads every field and does little else.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -15,7 +15,7 @@ use crate::{Args, Outcome};
 const FORMATS: [&str; 4] = ["json", "avro-confluent", "protobuf", "csv"];
 pub const CASES: [&str; 2] = ["flat rows", "nested rows"];
 
-/// For each case, what is written of an event, and a condition on all of that.
+/// For each case, the columns that are written for an event, and a condition that reads all of them.
 const QUERIES: [(&str, &str); 2] = [
     ("*", r#"id >= 0 AND "user" <> '' AND page <> '' AND country <> '' AND amount >= 0 AND at IS NOT NULL"#),
     (
@@ -65,7 +65,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     Ok(())
 }
 
-/// JSON is one array, which a reader could be tempted to take whole. Returns the number of records.
+/// Writes a test file, and returns its record count. The JSON is one array, to catch a reader that buffers it whole.
 fn write_file(path: &Path, is_csv: bool, bytes: usize) -> Outcome<u64> {
     let (mut file, mut written, mut count) = (BufWriter::new(File::create(path)?), 0, 0);
     file.write_all(if is_csv { b"user,event" } else { b"[" })?;
@@ -84,7 +84,7 @@ fn write_file(path: &Path, is_csv: bool, bytes: usize) -> Outcome<u64> {
     Ok(file.flush().map(|()| count)?)
 }
 
-/// Thousands of records a second, and the command's peak memory.
+/// Loads a file with `logmill produce`. Returns thousands of records a second, and the command's peak memory.
 async fn load(node: &Logmill, path: &Path, records: u64) -> Outcome<(f64, f64)> {
     let (mut produce, started, mut peak) = (Command::new(logmill::program()?), Instant::now(), 0.0);
     produce.args(["produce", "loaded", "--server", node.address()]).arg(path).stderr(Stdio::null());

@@ -1,4 +1,4 @@
-//! A running count as a processor, in Wasm and built in, beside its SQL and Kafka Streams' Processor API.
+//! Compares a running count as a Wasm processor, a native processor, SQL, and Kafka Streams' Processor API.
 
 use std::process::Command;
 
@@ -16,7 +16,7 @@ pub const CASE: &str = "count";
 pub const WASM: &str = "Wasm";
 pub const NATIVE: &str = "native";
 
-/// The one at which Kafka Streams has its lowest median.
+/// The commit interval at which Kafka Streams has its lowest median latency.
 const STREAMS_INTERVAL: u32 = 3;
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {

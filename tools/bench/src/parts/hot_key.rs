@@ -1,4 +1,4 @@
-//! A running aggregate's throughput with its keys evenly used, and with half of all records on one of them.
+//! Measures a running aggregate's throughput with uniform keys, and with half of all records on one key.
 
 use std::time::Instant;
 

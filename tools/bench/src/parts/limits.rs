@@ -1,4 +1,4 @@
-//! Whether a node keeps to `--memory` when it is given more than it can take, and what it costs at rest.
+//! Measures whether an overloaded node stays within `--memory`, and how much CPU an idle node uses.
 
 use std::time::{Duration, Instant};
 
@@ -16,11 +16,11 @@ const PRODUCERS: u64 = 32;
 const FLOOD: Workload = Workload { events: 8_000_000, keys: 2_000_000 };
 const JOBS: usize = 100;
 
-/// Past the time in which partitions go quiet, which takes a step.
+/// How long to wait before measuring. It outlasts the time after which partitions go idle, which costs a step.
 const SETTLING: Duration = Duration::from_secs(15);
 const AT_REST: Duration = Duration::from_secs(10);
 
-/// The events a second that were counted, and the peak of anonymous memory.
+/// Overloads a node. Returns the events counted per second, and the peak of anonymous memory.
 async fn overload() -> Outcome<[f64; 2]> {
     let mut node = Logmill::start_with(1, &["--memory", "256MiB"]).await?;
     node.sql(&logmill::table("events", PARTITIONS)).await?;
@@ -42,7 +42,7 @@ async fn overload() -> Outcome<[f64; 2]> {
     logmill::check_count(&node.client, "results", FLOOD.events).await.map(|()| figures)
 }
 
-/// The percent of a core that one node takes, in each of several spans.
+/// Returns the percentage of a core that one idle node uses, in each of several time spans.
 async fn rest(nodes: u64, spans: u32) -> Outcome<Vec<f64>> {
     let cluster = Logmill::start(nodes).await?;
     cluster.sql(&logmill::table("events", PARTITIONS)).await?;

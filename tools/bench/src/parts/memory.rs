@@ -1,4 +1,4 @@
-//! Whether a node's anonymous memory stays within `--memory` under loads that ask for far more.
+//! Checks that a node's anonymous memory stays within `--memory` under loads that ask for far more.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -33,7 +33,7 @@ enum Load {
     StalledFetches,
 }
 
-/// Each load with what it counts, and the counts at which it runs. 20,000 open files allow no more views.
+/// Each load, the unit of its size, and the sizes to run. A limit of 20,000 open files caps the number of views.
 const LOADS: [(Load, &str, &[usize]); 7] = [
     (Load::IdleViews { partitions: 8 }, "idle views of 8 partitions", &[200]),
     (Load::IdleViews { partitions: 1 }, "idle views of 1 partition", &[1000, 1600]),
@@ -58,7 +58,7 @@ async fn produce_large(node: &Logmill, count: usize, partitions: u32) -> Outcome
     produce(&node.client, (0..count).map(|k| format!(r#"{{"k":{k},"s":"{text}"}}"#))).await
 }
 
-/// Fails unless the view comes to have so many rows.
+/// Creates a view, and fails unless it ends up with `rows` rows.
 async fn run_view(node: &Logmill, name: &str, query: &str, rows: usize) -> Outcome {
     node.sql(&format!("CREATE MATERIALIZED VIEW {name} AS {query}")).await?;
     node.client.wait_for_job(name, |_| {}).await?;
@@ -69,7 +69,7 @@ async fn run_view(node: &Logmill, name: &str, query: &str, rows: usize) -> Outco
     }
 }
 
-/// Version 4 of Fetch, for the start of the topic `t`.
+/// Encodes a Kafka Fetch v4 request for the start of the topic `t`.
 fn fetch_frame() -> Vec<u8> {
     let header = [1_i16.to_be_bytes(), 4_i16.to_be_bytes(), [0; 2], [0; 2], [0; 2]].concat();
     let waiting = [-1, 100, 1, 50 << 20].map(i32::to_be_bytes).concat();
@@ -134,7 +134,7 @@ async fn apply(load: Load, count: usize, node: &Logmill) -> Outcome {
     Ok(())
 }
 
-/// The most anonymous memory that the process is seen to have while `work` runs. Linux keeps no peak of it.
+/// Samples the process's anonymous memory while `work` runs, and returns the peak. Linux does not track that peak.
 pub async fn peak_during(process: &Process, work: impl Future<Output = Outcome>) -> Outcome<f64> {
     let (mut work, mut peak) = (std::pin::pin!(work), 0.0_f64);
     let mut samples = tokio::time::interval(SAMPLE_INTERVAL);

@@ -1,4 +1,4 @@
-//! What can be measured.
+//! The parts of the benchmark, one module for each measurement.
 
 pub mod changes;
 pub mod compare;

@@ -1,4 +1,4 @@
-//! The latency of a live running count while the same node does bulk work for someone else.
+//! Measures the latency of a live running count while the same node does unrelated bulk work.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -31,7 +31,7 @@ impl Neighbour {
         ["alone", "beside a backfill", "beside a cold reader"][self as usize]
     }
 
-    /// Goes through the history again and again. Returns the events a second.
+    /// Processes the history repeatedly until `is_over` is set. Returns the events per second.
     async fn work(self, client: Client, folder: PathBuf, is_over: Arc<AtomicBool>) -> Outcome<f64> {
         let (started, mut events) = (Instant::now(), 0);
         while self != Self::None && !is_over.load(Ordering::Relaxed) {
@@ -58,9 +58,9 @@ async fn read_cold(client: &Client, folder: &Path) -> Outcome {
     if read == HISTORY.events { Ok(()) } else { Err(format!("a consumer read {read} events of the history").into()) }
 }
 
-/// From the page cache, so that a read goes to the disk.
+/// Evicts segment files from the page cache, so that a read goes to the disk.
 fn evict_segments(folder: &Path) -> Outcome {
-    // Checkpoints come and go meanwhile.
+    // Errors are ignored because checkpoints are created and deleted during the walk.
     for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
         if path.is_dir() {
             evict_segments(&path)?;

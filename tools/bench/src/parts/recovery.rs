@@ -1,4 +1,4 @@
-//! The longest that any event waits for its answer when something crashes under a steady load, on three nodes.
+//! Measures the worst event latency when a process crashes under a steady load, on three nodes.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::{Args, Outcome};
 const NODES: u64 = 3;
 const TUNING: Tuning = Tuning::Latency(100);
 
-/// The crash comes half way through.
+/// The length of each run. The crash comes halfway through.
 const SECONDS: u64 = 2;
 
 async fn pause(

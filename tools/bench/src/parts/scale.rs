@@ -1,4 +1,4 @@
-//! What one node's CPU spends on an event, to store it and then to aggregate it, as one dimension grows tenfold.
+//! Measures one node's CPU time to store and then aggregate an event, as one dimension grows tenfold.
 
 use rustix::process::{Resource, getrlimit};
 
@@ -38,7 +38,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
             let (workload, partitions) = match dimension {
                 "events" => (Workload { events: size, keys: KEYS }, PARTITIONS),
                 "keys" => (Workload { events, keys: size }, PARTITIONS),
-                // Enough for most partitions to get a key.
+                // Use enough keys for most partitions to get one.
                 _ => (Workload { events: 2 * events, keys: 10_000 }, size as u32),
             };
             let mut runs = Vec::new();

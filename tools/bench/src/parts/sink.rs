@@ -1,4 +1,4 @@
-//! The PostgreSQL sink beside the database's own ways in: COPY for throughput, and one INSERT for delay.
+//! Compares the PostgreSQL sink with direct writes: COPY for throughput, and a single INSERT for latency.
 
 use std::pin::pin;
 use std::process::{Command, Stdio};
@@ -24,7 +24,7 @@ pub const DIRECT: &str = "COPY, or one INSERT";
 
 const COLUMNS: &str = r#"id bigint, "user" text, page text, country text, amount bigint, at timestamptz"#;
 
-/// At the low rate, each after a pause.
+/// The number of rows in the latency test. Each is sent after a pause.
 const SINGLE_ROWS: u64 = 500;
 const PAUSE: Duration = Duration::from_millis(5);
 
@@ -43,7 +43,7 @@ fn sink(table: &str) -> String {
     format!("CREATE SINK copy FROM {table} WITH (connector = 'postgres', url = SECRET pg, table = 'copy')")
 }
 
-/// Of COPY, whose text is made beforehand, and of the sink, which reads and decodes its topic.
+/// Returns the rates of COPY, whose text is prepared beforehand, and of the sink, which reads and decodes its topic.
 async fn rates(args: &Args, node: &Logmill, database: &Client) -> Outcome<[Vec<f64>; 2]> {
     let (workload, mut text, mut rates) =
         (Workload { events: args.events, keys: 10_000 }, String::new(), [vec![], vec![]]);
@@ -76,7 +76,7 @@ async fn rates(args: &Args, node: &Logmill, database: &Client) -> Outcome<[Vec<f
     Ok(rates)
 }
 
-/// The medians of a committed INSERT, and from sending a record to its row's commit, which the database's clock gives.
+/// Returns the median time of a committed INSERT, and of a record from send to commit by the database's clock.
 async fn delays(node: &Logmill, database: &Client, table: &str) -> Outcome<[f64; 2]> {
     empty_table(database).await?;
     let insert = database.prepare("INSERT INTO copy VALUES ($1, 'user-1', '/products/1', 'DE', 1, now())").await?;
@@ -104,7 +104,7 @@ async fn delays(node: &Logmill, database: &Client, table: &str) -> Outcome<[f64;
     let committed = database.query("SELECT pg_xact_commit_timestamp(xmin) FROM copy ORDER BY id", &[]).await?;
     let waits = committed.iter().zip(sent).map(|(row, sent)| row.get::<_, SystemTime>(0).duration_since(sent));
     let waits = waits.map(|wait| Ok(wait?.as_secs_f64() * 1e3)).collect::<Outcome<Vec<_>>>()?;
-    // That time is taken before the commit's own sync, which a whole INSERT's time more than covers.
+    // The row's time is taken before the commit's fsync, so add a whole INSERT's time, which more than covers it.
     let insert = median(inserts.into_iter());
     Ok([insert, median(waits.into_iter()) + insert])
 }

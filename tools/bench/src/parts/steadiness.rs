@@ -1,4 +1,4 @@
-//! Whether three nodes keep their leaders while they take all that they can.
+//! Checks that three nodes keep their leaders under a saturating load.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! QUIC with the nodes' settings against TLS over TCP, on loopback: what replication would gain from the other.
+//! Compares QUIC, with the nodes' settings, to TLS over TCP on loopback, to show what replication could gain from TCP.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
@@ -15,8 +15,8 @@ use crate::process::own_cpu_seconds;
 use crate::report::{Figures, Measure, Table};
 use crate::{Args, Outcome};
 
-/// Each message is answered with a byte before the next is sent. So a small one stands for a lone entry, and a large
-/// one for a full window.
+/// A stream of messages, each acknowledged with one byte before the next is sent. A small message models a single log
+/// entry, and a large one a full window.
 #[derive(Clone, Copy)]
 struct Messages {
     bytes: usize,
@@ -58,7 +58,7 @@ async fn over_quic(Messages { bytes, count }: Messages) -> Outcome {
             receive.read_exact(&mut message).await?;
             send.write_all(&[0]).await?;
         }
-        // To close now could lose the last answer.
+        // Return the streams, because closing them now could lose the last reply.
         Outcome::Ok((send, receive))
     });
     let (mut send, mut receive) =
@@ -71,7 +71,7 @@ async fn over_quic(Messages { bytes, count }: Messages) -> Outcome {
     answering.await?.map(drop)
 }
 
-/// With a thread at each end and no async runtime, so it is the most that TCP could give.
+/// Sends over TLS with a thread at each end and no async runtime, which is the best case for TCP.
 fn over_tcp(Messages { bytes, count }: Messages) -> Outcome {
     let ((server, client), listener) = (certified()?, TcpListener::bind("127.0.0.1:0")?);
     let (calling, called) = (TcpStream::connect(listener.local_addr()?)?, listener.accept()?.0);

@@ -1,4 +1,4 @@
-//! A table as an SVG: a panel for each measure, and in it a dot for each median, with a line for the range.
+//! Draws a table as an SVG, with a panel for each measure. A dot marks each median, and a line its range.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ const ROW_HEIGHT: i32 = 18;
 const TOP: i32 = 40;
 const AXIS_HEIGHT: i32 = 24;
 
-/// From Okabe and Ito's palette, which the colour-blind can tell apart.
+/// Picks a system's colour from the Okabe-Ito palette, which colour-blind readers can tell apart.
 fn colour(system: &str) -> RGBColor {
     match system {
         _ if system.starts_with(STREAMS) => RGBColor(213, 94, 0),
@@ -50,7 +50,7 @@ pub fn draw(figures: &Figures, table: Table, path: &Path) -> Outcome {
         let runs = |(case, system): &(&str, &str)| figures.runs((table, case, system), measure);
         let all: Vec<_> = rows.iter().filter_map(runs).flatten().copied().filter(|run| *run > 0.0).collect();
         let [least, most] = range(&all).map(|end| end.max(1e-3).log10());
-        // With room on the right for the figure.
+        // Leave room on the right for the value's label.
         let scale = 10f64.powf(least.floor())..10f64.powf(most + (most - least.floor()).max(1.0) / 4.0);
         let panel = page.clone().shrink((left + 12, TOP), (PANEL_WIDTH - 24, height + AXIS_HEIGHT));
         let mut chart = ChartBuilder::on(&panel)

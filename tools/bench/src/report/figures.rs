@@ -1,4 +1,4 @@
-//! Every run's figures. They are saved as they come, so a benchmark that is cut short keeps what it has.
+//! Stores the figures of every run. They are saved as they arrive, so an interrupted benchmark keeps its results.
 
 use std::path::{Path, PathBuf};
 
@@ -168,7 +168,7 @@ pub fn median(runs: impl Iterator<Item = f64>) -> f64 {
     runs[runs.len() / 2].midpoint(runs[(runs.len() - 1) / 2])
 }
 
-/// In the order in which each first comes.
+/// Returns the distinct items in order of first appearance.
 fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
     items.fold(Vec::new(), |mut found, item| {
         found.extend(Some(item).filter(|item| !found.contains(item)));
@@ -210,7 +210,7 @@ impl Figures {
         self.runs(row, measure).map(|runs| median(runs.iter().copied()))
     }
 
-    /// Each case with its systems.
+    /// Returns the table's pairs of case and system, grouped by case.
     pub fn rows(&self, table: Table) -> Vec<(&str, &str)> {
         let cells = || self.cells.iter().filter(|cell| cell.table == table);
         let cases = distinct(cells().map(|cell| &*cell.case));

@@ -1,4 +1,4 @@
-//! What has been measured, as tables, charts and the ratios that have targets.
+//! Reports the measurements as tables, charts and the ratios that have targets.
 
 mod chart;
 mod figures;
@@ -16,7 +16,7 @@ const HEADING: &str = "# Benchmark results
 median of its runs, with their range in brackets. The charts' scales are logarithmic.
 ";
 
-/// To three significant digits, or whole.
+/// Formats a number to three significant digits, or as a whole number if it has more.
 fn number(value: f64) -> String {
     let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 2.0) as usize } else { 0 };
     format!("{value:.decimals$}")
@@ -36,7 +36,7 @@ fn section(page: &str, title: &str) -> Option<String> {
     Some(format!("\n## {title}\n{rest}"))
 }
 
-/// What the folder's page has for the parts that were not run stays.
+/// Writes the report to `folder`. Existing results are kept for the parts that were not run.
 pub fn write(figures: &Figures, folder: &Path) -> Outcome {
     let (mut page, path) = (HEADING.to_owned(), folder.join("results.md"));
     let earlier = std::fs::read_to_string(&path).unwrap_or_default();

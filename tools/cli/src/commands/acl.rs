@@ -1,4 +1,4 @@
-//! `logmill acl`.
+//! The `logmill acl` command.
 
 use clap::ArgGroup;
 use logmill_client::{Acl, Client};

@@ -27,7 +27,7 @@ use crate::output::note;
 const AUTHORITY_NAME: &str = "Logmill CA";
 const AUTHORITY_DAYS: u32 = 7300;
 
-/// A certificate starts this long ago, for hosts whose clocks are behind.
+/// How far a certificate's start is backdated, to allow for hosts whose clocks are behind.
 const SKEW: Duration = Duration::from_hours(1);
 
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ fn params(name: &str, hosts: Vec<String>, days: u32) -> Result<CertificateParams
     Ok(params)
 }
 
-/// In one step, since a node may be reading it.
+/// Writes a file atomically, since a node may be reading it.
 fn write(path: &Path, text: &str, mode: u32) -> Result<()> {
     let written = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).and_then(|mut file| {
         file.write_all(text.as_bytes())?;
@@ -78,7 +78,7 @@ fn paths(dir: &Path, name: &str) -> [PathBuf; 2] {
     [dir.join(format!("{name}.pem")), dir.join(format!("{name}-key.pem"))]
 }
 
-/// Of the file that keeps the certificates which were renewed, so that their user's name can still revoke them.
+/// Returns the file that keeps a user's renewed certificates, so that they can still be revoked by the user's name.
 fn earlier_path(dir: &Path, name: &str) -> PathBuf {
     dir.join(format!("{name}.earlier"))
 }
@@ -90,7 +90,7 @@ fn save([certificate, key]: &[PathBuf; 2], made: &rcgen::Certificate, pair: &Key
     Ok(())
 }
 
-/// With its certificate, and whether that is new.
+/// Loads or creates the CA. Also returns its certificate, and whether it was just created.
 fn authority(dir: &Path) -> Result<(Issuer<'static, KeyPair>, Vec<u8>, bool)> {
     let (mut params, paths) = (params(AUTHORITY_NAME, Vec::new(), AUTHORITY_DAYS)?, paths(dir, "ca"));
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -105,7 +105,7 @@ fn authority(dir: &Path) -> Result<(Issuer<'static, KeyPair>, Vec<u8>, bool)> {
     Ok((Issuer::new(params, pair), read_file(&paths[0])?, is_new))
 }
 
-/// By their serial numbers, with when each was revoked.
+/// Returns the serial numbers of the revoked certificates, with the time of each revocation.
 fn revoked_so_far(list: &Path) -> Result<BTreeMap<Vec<u8>, SystemTime>> {
     let (lists, mut revoked) = (list.exists().then(|| tls::revocation_lists(&read_file(list)?)), BTreeMap::new());
     for der in lists.transpose()?.unwrap_or_default() {
@@ -131,7 +131,7 @@ fn revoke(dir: &Path, issuer: &Issuer<'_, KeyPair>, authority: &[u8], certificat
         files.extend((!is_user).then(|| given.into()));
         for path in files {
             let mut all = tls::certificates(&path.display().to_string(), &read_file(&path)?)?;
-            // Any others in a file that was named are its issuers'.
+            // Any further certificates in a file that was named directly belong to the issuers.
             all.truncate(if is_user { usize::MAX } else { 1 });
             for der in all {
                 valid.extend(tls::has_signed(authority, &der)?.then_some(der));

@@ -1,4 +1,4 @@
-//! `logmill cluster`.
+//! The `logmill cluster` command.
 
 use logmill_client::{Client, ClusterInfo, Error, ErrorKind};
 use logmill_types::units::counted;

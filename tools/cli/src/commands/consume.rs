@@ -1,4 +1,4 @@
-//! `logmill consume`.
+//! The `logmill consume` command.
 
 use std::io::{self, BufWriter, Write};
 
@@ -77,7 +77,7 @@ pub async fn run(client: &Client, args: Args) -> Outcome {
         let (mut consumer, interrupted) =
             (client.group_consumer(group, &[&args.topic], options).await?, stop_signal()?);
         let printed = print_as_member(&mut consumer, &mut printer, left, interrupted).await;
-        // If the cluster is what failed, to leave would only fail as slowly.
+        // If the cluster is what failed, leaving the group would only fail just as slowly.
         let may_leave = !matches!(&printed, Err(Failure::Error(error)) if error.is_retriable());
         return printed.and(if may_leave { consumer.leave().await.map_err(Failure::from) } else { Ok(()) });
     }
@@ -90,7 +90,7 @@ pub async fn run(client: &Client, args: Args) -> Outcome {
     Ok(())
 }
 
-/// Commits only what it has printed.
+/// Consumes as a group member, and commits only the records that have been printed.
 async fn print_as_member(
     consumer: &mut GroupConsumer,
     printer: &mut Printer<'_>,
@@ -121,7 +121,7 @@ async fn print_as_member(
 }
 
 impl Printer<'_> {
-    /// A null value is an empty line. Returns how many records were printed.
+    /// Prints records, with an empty line for a null value. Returns how many were printed.
     async fn print(&mut self, fetched: &Fetched, most: u64) -> Outcome<u64> {
         let mut printed = 0;
         for record in fetched.records().take(most.try_into().unwrap_or(usize::MAX)) {

@@ -30,7 +30,7 @@ SELECT origin, count(*) AS hours, sum(flights) AS flights, max(flights) AS busie
        max(mean_delay) AS worst_mean_delay
 FROM hourly GROUP BY origin ORDER BY origin;";
 
-/// More for the console to show.
+/// Extra views that give the console more to show.
 const LIVE_DEFINITIONS: &str = "\
 CREATE MATERIALIZED VIEW busiest_hours AS
 SELECT origin, max(flights) AS flights FROM hourly GROUP BY origin;
@@ -38,7 +38,7 @@ SELECT origin, max(flights) AS flights FROM hourly GROUP BY origin;
 CREATE MATERIALIZED VIEW long_delays AS
 SELECT origin, departed, delay FROM departures WHERE delay >= 60;";
 
-/// The month takes about 22 minutes.
+/// At this pace, replaying the month of departures takes about 22 minutes.
 const PAUSE_BETWEEN_DEPARTURES: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]

@@ -45,7 +45,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write NAME=VALUE")
 }
 
-/// Of a file that is too large, only enough to tell so.
+/// Reads a Wasm module. If the file is too large, this reads only enough of it to detect that.
 pub fn read_module(path: &Path) -> Result<Vec<u8>> {
     let mut module = Vec::new();
     let read =
@@ -53,7 +53,7 @@ pub fn read_module(path: &Path) -> Result<Vec<u8>> {
     read.map(|_| module).map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))
 }
 
-/// Without `topics`, it replaces the job.
+/// Creates a job, or replaces the existing job if `topics` is `None`.
 pub async fn run(client: &Client, args: Args, topics: Option<Topics>) -> Outcome {
     let mut job = match &args.wasm {
         Some(path) => FunctionJob::wasm(&path.file_name().unwrap_or_default().to_string_lossy(), read_module(path)?),

@@ -29,7 +29,7 @@ const API: [(&str, &str); 15] = files!("/../../processor/api/":
     "src/state.rs", "src/time.rs", "src/wasm.rs"
 );
 
-/// Under its own name, Cargo would take the manifest for one of this workspace's.
+/// The template's files. The manifest ends in `.in` so that Cargo does not treat it as part of this workspace.
 const PROJECT: [(&str, &str); 2] = files!("/template/": "Cargo.toml.in", "src/lib.rs");
 
 fn write_project(folder: &Path, name: &str) -> io::Result<()> {

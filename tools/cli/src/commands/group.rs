@@ -1,4 +1,4 @@
-//! `logmill group`.
+//! The `logmill group` command.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! `logmill infer`.
+//! The `logmill infer` command.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ use crate::input::{self, at_line};
 use crate::output::{Output, harmless, note, print};
 use crate::schemas::FetchedSchemas;
 
-/// A sample is held in memory.
+/// The size limit of a sample, which is held in memory.
 const MAX_SAMPLE_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
@@ -41,15 +41,15 @@ struct Sample {
     seen: Seen,
     records: u64,
     bytes: usize,
-    /// They are Debezium's.
+    /// Whether the sample has Debezium change events.
     has_events: bool,
-    /// The `schema` in the envelope of one.
+    /// The `schema` from the envelope of one sampled record.
     envelope: Option<Vec<u8>>,
-    /// The names in the key of one.
+    /// The field names in the key of one sampled record.
     key: Vec<String>,
-    /// From the registry, with the format that they need.
+    /// The columns from the schema registry, with the format that they need.
     declared: Option<(Vec<Column>, &'static str)>,
-    /// Of Protobuf.
+    /// The name of the Protobuf message.
     message: Option<String>,
 }
 
@@ -72,7 +72,7 @@ impl Sample {
         self.records < most && self.bytes < MAX_SAMPLE_BYTES
     }
 
-    /// Returns whether it is an object.
+    /// Adds a value to the sample, and returns whether it is a JSON object.
     fn add(&mut self, value: &[u8]) -> bool {
         let Some(members) = json::members(value, true) else { return false };
         let event = payload(value).filter(|members| is_change_event(members));
@@ -165,7 +165,7 @@ impl Sample {
     }
 }
 
-/// Always in quotes, since any plain word may be a keyword.
+/// Quotes an identifier. It always does so, since any plain word may be a keyword.
 fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

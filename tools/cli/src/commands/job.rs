@@ -1,4 +1,4 @@
-//! `logmill job`.
+//! The `logmill job` command.
 
 use std::ffi::{OsStr, OsString};
 

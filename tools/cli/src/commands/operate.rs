@@ -57,13 +57,13 @@ fn time(text: &str) -> Result<Millis> {
     parse_time(text, SystemClock.now())
 }
 
-/// A node has another working directory.
+/// Makes a local path absolute, because the node has a different working directory.
 pub fn absolute(url: &str) -> Result<String> {
     if url.contains("://") {
         return Ok(url.to_owned());
     }
     let path = std::path::absolute(url).map_err(|cause| Error::invalid(cause.to_string()))?;
-    // The nodes take no `..`, so the part that exists is resolved here.
+    // The nodes reject `..`, so the part of the path that exists is resolved here.
     let resolved =
         path.ancestors().find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
     Ok(resolved.unwrap_or(path).components().as_path().to_string_lossy().into_owned())
@@ -138,6 +138,6 @@ fn verdict(output: Output, name: &str, found: Verification) -> Outcome {
     note(format_args!(
         "`{name}` differs{apart}: {missing} missing, {unexpected} unexpected and {matched} right, over {at}"
     ));
-    // The exit code says so even if nobody read the rows.
+    // The exit code reports the difference even if stdout was closed.
     Err(printed.err().filter(|failure| !matches!(failure, Failure::ClosedPipe)).unwrap_or(Failure::Differs))
 }

@@ -1,4 +1,4 @@
-//! `logmill produce`.
+//! The `logmill produce` command.
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal};
@@ -24,7 +24,7 @@ use crate::schemas::FetchedSchemas;
 const UNFIT_HELP: &str = "--schema takes the latest version, and a Protobuf file's first message unless --message names \
     another. To read values by a table's options, produce them to another topic without it, and INSERT them from there";
 
-/// Primary keys are found for up to so many values in one call.
+/// The most values whose primary keys are extracted in one call.
 const VALUES_AT_ONCE: usize = 256;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -68,11 +68,11 @@ struct Loading {
     input: input::Options,
     writer: Option<Writer>,
     key: Option<String>,
-    /// Of the topic's table, with its number of partitions.
+    /// The primary key reader of the topic's table, and the topic's partition count.
     primary_keys: Option<(PrimaryKeys, u32)>,
     partition: Option<u32>,
     meta: bool,
-    /// The topic was made for this load, so it lacks the partitions that the records came from.
+    /// Whether the topic was created for this load, and so lacks the partitions that the records came from.
     is_new_topic: bool,
 }
 
@@ -105,7 +105,7 @@ pub async fn load_json(client: &Client, topic: &str, key: &str, source: Source) 
     load(client.producer(topic).await?, topic, source, loading, true).await
 }
 
-/// Of the first table over the topic that has a primary key. `are_json` is as for [`PrimaryKeys::of`].
+/// Returns the key reader of the topic's first table with a primary key. `are_json` is as for `PrimaryKeys::of`.
 async fn primary_keys(client: &Client, topic: &str, are_json: bool) -> Result<Option<(PrimaryKeys, u32)>> {
     for definition in client.table_definitions(topic).await? {
         let keys = PrimaryKeys::of(&definition, are_json).map_err(|error| error.with_help("add --key or --no-key"))?;
@@ -129,11 +129,11 @@ async fn open_producer(client: &Client, topic: &str) -> Result<(Producer, bool)>
     Ok((client.producer(topic).await?, true))
 }
 
-/// Returns how many records were stored.
+/// Produces all of the source's values, and returns how many records were stored.
 async fn load(producer: Producer, topic: &str, source: Source, loading: Loading, shows_progress: bool) -> Result<u64> {
     let (producer, runtime) = (Arc::new(producer), tokio::runtime::Handle::current());
     let sending = producer.clone();
-    // Reads block, and a failure must be reported even while a quiet pipe holds one.
+    // Read on another thread, because a failure must be reported even while a read blocks on a quiet pipe.
     let reading = tokio::task::spawn_blocking(move || runtime.block_on(loading.send_all(source, &sending)));
     let watching = async {
         let (mut progress, started, mut shown) = (Progress::start(), Instant::now(), 0);
@@ -159,7 +159,7 @@ async fn load(producer: Producer, topic: &str, source: Source, loading: Loading,
     Err(error.help().into_iter().fold(explained, Error::with_help))
 }
 
-/// Reads on a thread of its own, so that the values which have come can be taken together.
+/// Reads on a separate thread, so that the values that have arrived can be taken as a batch.
 fn read_ahead(mut values: Box<dyn Values>) -> Receiver<Result<(Vec<u8>, u64)>> {
     let (sender, receiver) = sync_channel(VALUES_AT_ONCE);
     std::thread::spawn(move || {
@@ -198,7 +198,7 @@ impl Loading {
         Ok(())
     }
 
-    /// The key and the partition are those that the topic's table gives the value. `encoded` is a buffer.
+    /// Sends a value, with the key and partition that the topic's table assigns to it. `encoded` is a scratch buffer.
     async fn send(
         &self,
         producer: &Producer,
@@ -224,7 +224,7 @@ impl Loading {
     }
 }
 
-/// `None` if the field is `null`.
+/// Returns the text of a record's key field, or `None` if the field is `null`.
 fn find_key<'a>(json: &'a str, field: &str, line: u64) -> Result<Option<Cow<'a, str>>> {
     let record =
         Object::parse(json).ok_or_else(|| at_line(line, "it is not a JSON object, so it has no field for --key"))?;

@@ -1,4 +1,4 @@
-//! `logmill job retry`. The records and the position after them are committed in one transaction, so each goes once.
+//! The `logmill job retry` command. One transaction commits the records and the offset, so each is resent once.
 
 use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
@@ -15,11 +15,11 @@ use crate::failure::Outcome;
 use crate::output::{Output, note};
 use crate::schemas::FetchedSchemas;
 
-/// On a record that is sent again, where the first one is.
+/// The header on a resent record that gives the position of the original.
 const RETRY_HEADER: &str = "logmill.retry_of";
 /// The headers that a job or an earlier retry has added to a record.
 const ADDED_HEADERS: [&str; 4] = [SOURCE_HEADER, RETRY_HEADER, REASON_HEADER, RAISED_HEADER];
-/// It has to cover `--fix` on one batch.
+/// The transaction timeout, which must be long enough to run `--fix` on one batch.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -46,22 +46,22 @@ fn header<'a>(record: &Record<'a>, wanted: &str) -> Option<&'a str> {
     str::from_utf8(record.headers().find(|(name, _)| *name == wanted)?.1?).ok()
 }
 
-/// Where a record that was set aside had been.
+/// The original position of a late or rejected record.
 struct Source<'a> {
     topic: &'a str,
     partition: u32,
-    /// With its offset too.
+    /// The whole position as text, including the offset.
     place: &'a str,
 }
 
-/// A result row that could not be computed has none.
+/// Returns a record's original position. A result row that could not be computed has none.
 fn source<'a>(record: &Record<'a>) -> Option<Source<'a>> {
     let place = header(record, SOURCE_HEADER)?;
     let mut parts = place.split('/');
     Some(Source { topic: parts.next()?, partition: parts.next()?.parse().ok()?, place })
 }
 
-/// The places of the records that have been sent to a topic again.
+/// Returns the original positions of the records that have already been resent to a topic.
 async fn sent_before(client: &Client, topic: &str) -> Result<HashSet<String>> {
     let mut consumer = match client.consumer(topic, ConsumerOptions::default()).await {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(HashSet::new()),
@@ -74,7 +74,7 @@ async fn sent_before(client: &Client, topic: &str) -> Result<HashSet<String>> {
     Ok(places)
 }
 
-/// A value that names its schema is shown as JSON, and what comes back is encoded with that schema.
+/// Pipes values through `command`. A value with a schema id is passed as JSON, and re-encoded with that schema.
 async fn fix(command: &str, values: &[&[u8]], schemas: &mut FetchedSchemas<'_>) -> Result<Vec<Vec<u8>>> {
     let mut decoded = Vec::new();
     for value in values {
@@ -107,7 +107,7 @@ async fn filter(command: &str, values: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
         shell.args(["-c", command]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(|it| failed(&it))?;
     let (stdin, input) =
         (child.stdin.take(), values.iter().flat_map(|value| [value, &b"\n"[..]]).collect::<Vec<_>>().concat());
-    // A command that does not read it all is judged by its status and its lines.
+    // Write errors are ignored. A command that stops reading is judged by its exit status and its output.
     let feed = async move { stdin?.write_all(&input).await.ok() };
     let printed = tokio::join!(feed, child.wait_with_output()).1.map_err(|cause| failed(&cause))?;
     let lines = printed.stdout.split_inclusive(|byte| *byte == b'\n');
@@ -157,7 +157,7 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     );
     // This ends the transaction of an earlier run that was cut short.
     let mut producer = client.transactional_producer(&id, TRANSACTION_TIMEOUT).await?;
-    // A version that has read the input anew has set the same records aside again, in a new topic.
+    // A rebuilt version of the job has read the input again, and set the same records aside in a new topic.
     let has_one_version = client.job_history(&job.name).await?.iter().filter(|it| it.definition.is_some()).count() < 2;
     let mut earlier = HashMap::new();
     let mut consumer = client.group_consumer(&id, &[&aside], ConsumerOptions::default()).await?;

@@ -1,4 +1,4 @@
-//! `logmill schema`.
+//! The `logmill schema` command.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

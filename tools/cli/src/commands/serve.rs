@@ -1,4 +1,4 @@
-//! `logmill serve`.
+//! The `logmill serve` command.
 
 use std::io::IsTerminal;
 use std::pin::pin;
@@ -63,7 +63,7 @@ pub async fn run(settings: Settings, natives: Natives) -> Outcome {
     let data_dir = options.data_dir.clone();
     let node = tokio::select! {
         node = start_node(options, natives) => node?,
-        // It may be waiting for other nodes. To stop here is as safe as a crash.
+        // The node may be waiting for other nodes. Stopping here is as safe as a crash.
         () = &mut stop => return Ok(()),
     };
     let elapsed = started.elapsed().as_millis();

@@ -1,4 +1,4 @@
-//! The SQL shell.
+//! The interactive SQL shell.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! `logmill sql`.
+//! The `logmill sql` command.
 
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -51,11 +51,11 @@ pub fn read_script(file: Option<&Path>) -> Result<String> {
     };
     let name = file.map_or("stdin".into(), Path::to_string_lossy);
     let script = read().map_err(|cause| Error::invalid(format!("cannot read {name}: {cause}")))?;
-    // With bare CR for line ends, the first comment would hide all the rest.
+    // With bare CR line endings, the first `--` comment would swallow the rest of the script.
     Ok(if script.contains('\n') { script } else { script.replace('\r', "\n") })
 }
 
-/// Stops at the first statement that fails. Those before it have taken effect.
+/// Runs a script, and stops at the first statement that fails. The statements before it have taken effect.
 pub async fn run_script(client: &Client, output: Output, script: &str, file: Option<&Path>) -> Outcome {
     let statements = statements::split(script);
     if statements.is_empty() {

@@ -1,4 +1,4 @@
-//! `logmill test`.
+//! The `logmill test` command.
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,4 @@
-//! `logmill topic`.
+//! The `logmill topic` command.
 
 use logmill_client::{Client, NewTopic, Position, TopicChange, TopicInfo};
 use logmill_types::topic_config;

@@ -1,4 +1,4 @@
-//! `logmill transaction`.
+//! The `logmill transaction` command.
 
 use std::time::Duration;
 

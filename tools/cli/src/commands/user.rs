@@ -1,4 +1,4 @@
-//! `logmill user`.
+//! The `logmill user` command.
 
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use crate::failure::Outcome;
 use crate::login::ask_password;
 use crate::output::{Output, harmless, note, or_dash};
 
-/// Far more than a password, so that a wrong file is refused and not read whole.
+/// The read limit for a password file. It is far above any password, so a wrong file is rejected but not read whole.
 const MAX_FILE_BYTES: u64 = 4096;
 
 #[derive(clap::Subcommand)]
@@ -45,7 +45,7 @@ pub struct Settings {
     statements: Option<u32>,
 }
 
-/// Without the mark and the blanks that an editor adds. No password has those at its ends.
+/// Reads a password, and strips any BOM and outer whitespace that an editor added. No password has those at its ends.
 fn read_password(source: io::Result<impl Read>, name: &str) -> Result<String> {
     let read = source.and_then(|source| io::read_to_string(source.take(MAX_FILE_BYTES)));
     let text = read.map_err(|cause| Error::invalid(format!("the password cannot be read from {name}: {cause}")))?;

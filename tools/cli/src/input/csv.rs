@@ -1,4 +1,4 @@
-//! A header, then rows. Each row becomes a JSON object of strings. An empty field is `null`, unless it is quoted.
+//! Reads CSV with a header. Each row becomes a JSON object of strings. An empty field is `null`, unless it is quoted.
 
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Cursor, Read};
@@ -16,15 +16,15 @@ pub struct CsvRows {
     parser: Reader,
     delimiter: u8,
     has_several_columns: bool,
-    /// The header has a space after each separator, so one there is no part of a value either.
+    /// Whether the header has a space after each separator, in which case such a space is not part of a value.
     is_spaced: bool,
     /// Whether each row ends with a separator that the header lacks. The first row decides.
     ends_with_separator: Option<bool>,
     /// The line that the parser has reached.
     line: u64,
-    /// Each column's name as JSON, with its colon. It is empty for a spare one that a spreadsheet left at the end.
+    /// Each column's name as JSON, with its colon. It is empty for an unused column at the end of a spreadsheet.
     names: Vec<String>,
-    /// One field, as it was written and as it reads.
+    /// The current field, as raw bytes in `written` and unescaped in `text`.
     written: Vec<u8>,
     text: Vec<u8>,
     object: Vec<u8>,

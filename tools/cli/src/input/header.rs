@@ -14,7 +14,7 @@ const MAX_TITLE_LINES: usize = 10;
 pub(super) struct Header {
     pub line: u64,
     pub delimiter: u8,
-    /// What has been read, from the header on.
+    /// The bytes read so far, starting at the header.
     pub text: Vec<u8>,
 }
 
@@ -22,13 +22,13 @@ pub(super) struct Header {
 struct Lines<'a, R> {
     source: &'a mut R,
     text: Vec<u8>,
-    /// Of those that are not blank: the number, and where it starts and ends.
+    /// The line number, start and end of each non-blank line.
     filled: Vec<(u64, usize, usize)>,
     count: u64,
 }
 
 impl<R: BufRead> Lines<'_, R> {
-    /// Returns whether there was one.
+    /// Reads one more line. Returns false at the end of the input.
     fn read_line(&mut self) -> Result<bool> {
         let start = self.text.len();
         let read = self.source.take(READ_BYTES as u64).read_until(b'\n', &mut self.text);
@@ -47,7 +47,7 @@ impl<R: BufRead> Lines<'_, R> {
     }
 }
 
-/// How often a line has a delimiter outside quotes: in all, and with no space after it.
+/// Counts a delimiter outside quotes. Returns the total, and how many have no space after them.
 fn count(line: &[u8], delimiter: u8) -> (usize, usize) {
     let line = line.split(|byte| *byte == b'\r').next().unwrap_or_default();
     let unquoted = line.split(|byte| *byte == b'"').step_by(2);
@@ -55,7 +55,7 @@ fn count(line: &[u8], delimiter: u8) -> (usize, usize) {
     following.fold((0, 0), |(all, tight), after| (all + 1, tight + usize::from(!after.starts_with(b" "))))
 }
 
-/// The one that a line has most of. With a space after it, it is more likely a part of a name. A comma wins a tie.
+/// Picks the line's most frequent delimiter. One followed by a space is more likely text. A comma wins a tie.
 fn find_delimiter(line: &[u8]) -> u8 {
     let rank = |delimiter: &u8| {
         let (all, tight) = count(line, *delimiter);
@@ -64,7 +64,7 @@ fn find_delimiter(line: &[u8]) -> u8 {
     b"|;\t,".iter().copied().max_by_key(rank).unwrap_or(b',')
 }
 
-/// The text of each field. `None` if a quoted one goes on in the next line.
+/// Splits a line into fields. Returns `None` if a quoted field continues on the next line.
 fn fields(line: &[u8], delimiter: u8) -> Option<Vec<Vec<u8>>> {
     let mut fields = Vec::new();
     read_row(line, delimiter, usize::MAX, &mut fields).ok()?;
@@ -75,14 +75,14 @@ fn count_filled(fields: &[Vec<u8>]) -> usize {
     fields.iter().filter(|field| !field.is_empty()).count()
 }
 
-/// The position of the likely header among the lines that are not blank. It is the first, unless a later one has names for
-/// at least twice as many columns as any before it has text in, or for more and a blank line above it.
+/// Returns the likely header's position among the non-blank lines. It is the first, unless a later line names at least
+/// twice as many columns as any earlier line fills, or names more and follows a blank line.
 fn find(lines: &mut Lines<'_, impl BufRead>, first: usize, delimiter: Option<u8>) -> Result<usize> {
-    // The most fields that a line has filled, and the delimiter and width of the last if it has filled all of several.
+    // Track the most fields that any line fills, and the last line's delimiter and width if it has several, all filled.
     let (mut widest, mut last_full, mut is_after_prose) = (1, None, false);
     for at in first..=first + MAX_TITLE_LINES {
         let Some(line) = lines.get(at)? else { break };
-        // Two rows of one width are a header and its first row, so a pipe need send no more.
+        // Two rows of the same width are a header and its first row, so do not wait for more from a pipe.
         if last_full.is_some_and(|(delimiter, width)| fields(&line, delimiter).is_none_or(|row| row.len() == width)) {
             break;
         }
@@ -92,7 +92,7 @@ fn find(lines: &mut Lines<'_, impl BufRead>, first: usize, delimiter: Option<u8>
             (count_filled(&names), at > first && lines.filled[at - 1].0 + 1 < lines.filled[at].0);
         let is_name = |name: &&Vec<u8>| name.iter().any(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii());
         let is_header = names.iter().filter(is_name).count() * 2 > width;
-        // Such as `Account:,12345`.
+        // A label is a line such as `Account:,12345`.
         let is_label = width <= 2 && names[0].ends_with(b":");
         let is_prose = count(&line, own_delimiter).1 == 0;
         let is_wider = width >= 2 * widest || width > widest && (is_set_apart || is_after_prose && !is_prose);
@@ -107,10 +107,10 @@ fn find(lines: &mut Lines<'_, impl BufRead>, first: usize, delimiter: Option<u8>
     Ok(first)
 }
 
-/// Whether the lines from `first` to before `header` cannot be a header and rows, so that leaving them out loses nothing.
+/// Whether the lines in `first..header` are a title rather than a header and rows, so that skipping them is safe.
 ///
-/// The line at `header` must not fit below the first. And a blank line must stand above it, or else each line above must
-/// be one cell that a spreadsheet has filled up with separators.
+/// The line at `header` must not fit as a row under the first line. Also, either a blank line must precede it, or each
+/// line above it must be a single cell that a spreadsheet has padded with separators.
 fn is_title(lines: &mut Lines<'_, impl BufRead>, first: usize, header: usize, delimiter: Option<u8>) -> Result<bool> {
     let all = (first..=header).map(|at| Ok(lines.get(at)?.unwrap_or_default())).collect::<Result<Vec<_>>>()?;
     let delimiter = delimiter.unwrap_or_else(|| find_delimiter(&all[0]));
@@ -125,7 +125,7 @@ fn is_title(lines: &mut Lines<'_, impl BufRead>, first: usize, header: usize, de
 
 pub(super) fn read(source: &mut impl BufRead, options: Options) -> Result<Header> {
     let mut lines = Lines { source, text: Vec::new(), filled: Vec::new(), count: 0 };
-    // Excel's way to name the separator.
+    // Excel names the separator in a first line such as `sep=;`.
     let named = lines.get(0)?.and_then(|line| match line.trim_ascii_start().strip_prefix(b"sep=")? {
         [named, rest @ ..] if rest.trim_ascii().is_empty() => Some(*named),
         _ => None,

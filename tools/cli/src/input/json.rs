@@ -1,4 +1,4 @@
-//! JSON Lines, a JSON array of objects, or objects one after another. A value keeps its text, on one line.
+//! Reads JSON Lines, a JSON array of objects, or concatenated objects. Each value keeps its text, on one line.
 
 use std::io::Read;
 

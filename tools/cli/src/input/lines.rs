@@ -1,4 +1,4 @@
-//! Each line is a value, byte for byte.
+//! Reads each line as one value, byte for byte.
 
 use std::io::{BufRead, BufReader, Read};
 

@@ -1,4 +1,4 @@
-//! Splits a file or a pipe into values. A value is given out as soon as its last byte has come.
+//! Splits a file or a pipe into values. Each value is returned as soon as its last byte has arrived.
 
 mod csv;
 mod header;
@@ -83,7 +83,7 @@ pub trait Values: Send {
     fn next(&mut self) -> Result<Option<(&[u8], u64)>>;
 }
 
-/// A file, or else stdin.
+/// Opens the file at `path`, or stdin if there is no path.
 pub fn source(path: Option<&Path>) -> Result<Source> {
     let Some(path) = path else { return Ok(Box::new(io::stdin())) };
     let is_file = |file: File| if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(file) };
@@ -110,7 +110,7 @@ pub fn open(source: Source, options: Options) -> Result<Box<dyn Values>> {
     })
 }
 
-/// A byte-order mark wins, and is dropped. UTF-8 is not repaired, so its faults are reported with their line.
+/// Decodes to UTF-8. A BOM overrides `encoding` and is dropped. Bad UTF-8 is kept, to be reported with its line.
 pub fn text(source: Source, encoding: Option<&'static Encoding>) -> Source {
     let encoding = encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
     Box::new(

@@ -74,7 +74,7 @@ fn closed_sessions(mut events: Vec<Event>, limit: Millis) -> Vec<(Option<Millis>
     starts.into_iter().zip(events).filter(|(start, _)| start.is_some()).collect()
 }
 
-/// `input` goes partition by partition. An idle timeout may make more records late, so `set_aside` says which it did.
+/// Computes the result from `input`, ordered by partition. `set_aside` shows which records an idle timeout made late.
 pub(super) fn expected<'a>(schema: Schema, mut input: Vec<Stored<'a>>, set_aside: &BTreeSet<&str>) -> Expected<'a> {
     let (mut expected, grace) = (Expected::default(), schema.grace_seconds * SECOND);
     let is_bad =

@@ -53,7 +53,7 @@ impl World {
         }
     }
 
-    /// Whether it was done. It returns once an operation that the statement begins has ended.
+    /// Runs a statement, waits for any operation that it begins, and returns whether it completed.
     async fn run_statement(&self, statement: &str) -> Verdict<bool> {
         tracing::info!("{statement}");
         let caller = Caller { request: RequestId(self.random.any()), ..Caller::default() };
@@ -71,11 +71,11 @@ impl World {
         self.until_answered(run, |_| None).await
     }
 
-    /// Returns what the view then is.
+    /// Rescales, rebuilds or swaps the view, and returns its resulting schema.
     async fn change_view(&self, schema: Schema) -> Verdict<Schema> {
-        // The rows of a view that writes each once may not change under its sink.
+        // A view that writes each row once must not change its rows while it has a sink.
         let next = Schema { weight: if schema.has_changing_rows() { 2 } else { 1 }, ..schema };
-        // A version that reads the input anew meets no idle partition, so it would count other records as late.
+        // A rebuilt version sees no idle partitions, so it would treat different records as late.
         let is_done = match self.random.within(0..if schema.has_idle_timeout { 1 } else { 3 }) {
             0 => {
                 let caller = Caller { request: RequestId(self.random.any()), ..Caller::default() };
@@ -95,7 +95,7 @@ impl World {
         Ok(if is_done { next } else { schema })
     }
 
-    /// Each partition has stretches of silence, and a key's changes go to any partition.
+    /// Writes the input. Each partition has idle periods, and a key's changes may go to any partition.
     async fn write_input(&self, schema: Schema, is_defined: &Cell<bool>) -> Verdict {
         let mut silent = PARTITIONS;
         while !self.is_ending.get() {
@@ -137,7 +137,7 @@ impl World {
             1..5 => random.within(0..4000) as i64,
             _ => random.within(0..1000) as i64,
         };
-        // Round times meet the bounds of windows and watermarks exactly.
+        // Rounding makes some times land exactly on window bounds and watermarks.
         let at = (START + self.began.elapsed().as_millis() as i64 - behind) / 250 * 250;
         let at = DateTime::from_timestamp_millis(at).unwrap_or_default().to_rfc3339();
         let row = json!({ "item": item, "key": key, "amount": random.within(1..1_000_000), "at": at });

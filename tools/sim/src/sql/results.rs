@@ -20,14 +20,14 @@ fn row(object: &Value) -> Row {
     Row { key, window_start: time(&object["window_start"]), count: number("n"), total: number("total") }
 }
 
-/// The latest row of each key in each partition. So a key that is in two partitions shows twice.
+/// Returns the latest row of each key in each partition, so a key that is in two partitions appears twice.
 fn view_rows(catalog: &Catalog, logs: &Logs) -> Verdict<Vec<Row>> {
     let records = logs.committed(catalog.topics[VIEW].id);
     let latest: BTreeMap<_, _> = records.map(|(id, _, record)| ((id, &record.key), &record.value)).collect();
     latest.into_values().filter(|value| !value.is_empty()).map(|value| Ok(row(&parse(value)?))).collect()
 }
 
-/// As a reader of the files would work them out.
+/// Reconstructs the rows from the sink's files, as a reader of those files would.
 fn sink_rows(storage: &MemoryStorage) -> Verdict<Vec<Row>> {
     let (mut appended, mut changes) = (Vec::new(), BTreeMap::new());
     for (_, content) in storage.files().iter().filter(|(name, _)| name.starts_with(SINK_FOLDER)) {

@@ -3,7 +3,7 @@
 use crate::random::Random;
 
 pub(super) const EVENTS: &str = "events";
-/// It has a primary key.
+/// The table that has a primary key.
 pub(super) const STOCK: &str = "stock";
 pub(super) const VIEW: &str = "totals";
 pub(super) const SINK_FOLDER: &str = "file:///totals";
@@ -11,11 +11,11 @@ pub(super) const PARTITIONS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Query {
-    /// The watermark closes its windows.
+    /// Tumbling windows, which the watermark closes.
     Tumble,
-    /// Each key has timers that go by the watermark.
+    /// Session windows, which give each key event-time timers.
     Sessions,
-    /// Each row has a timer that goes by the clock.
+    /// A query that gives each row a processing-time timer.
     Aged,
     Stock,
 }
@@ -25,7 +25,7 @@ pub(super) struct Schema {
     pub query: Query,
     pub grace_seconds: i64,
     pub has_idle_timeout: bool,
-    /// The view multiplies large amounts by it, so two versions of it differ in some rows.
+    /// The factor for large amounts, which makes two versions of the view differ in some rows.
     pub weight: i64,
 }
 
@@ -62,7 +62,7 @@ impl Schema {
         ]
     }
 
-    /// What follows `CREATE`.
+    /// Returns the view's statement without its leading `CREATE`.
     pub fn view(self, name: &str, option: Option<&str>) -> String {
         let (start, rest) = match self.query {
             Query::Tumble => {

@@ -13,12 +13,12 @@ use self::state::{Node, State};
 use super::{Disk, File, ends_early};
 use crate::{StorageError, StorageResult};
 
-/// A fault to come. Changes and syncs are counted from 0, from when the fault is planned.
+/// A fault to inject. Changes and syncs are counted from 0, starting when the fault is planned.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// This change fails, and so does all that follows. A sync counts as a change.
     PowerCut { at_change: u64 },
-    /// This sync of a file fails. As on Linux its sectors then count as clean, so the next sync proves nothing.
+    /// This file sync fails. As on Linux, the unwritten sectors then count as clean, so the next sync skips them.
     FailedSync { at_sync: u64 },
 }
 
@@ -47,7 +47,7 @@ impl SimulatedDisk {
         Self(Arc::new(Mutex::new(state.survivors(seed))))
     }
 
-    /// Ends the process that uses this disk, and returns the disk as the next one finds it, page cache and all.
+    /// Simulates a process crash, and returns the disk as the next process finds it, with the page cache intact.
     pub fn after_process_crash(&self) -> Self {
         let mut state = self.0.lock();
         let next = State { powered: true, fault: None, has_faulted: false, lock: Weak::new(), ..state.clone() };

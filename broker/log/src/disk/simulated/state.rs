@@ -1,4 +1,4 @@
-//! What a simulated disk holds: each file and name twice, as the page cache has it and as the platter has it.
+//! A simulated disk's state. It holds each file and name twice: as in the page cache, and as on durable storage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -34,7 +34,7 @@ impl Inode {
     }
 }
 
-/// Names that change together, as the two of a rename do.
+/// Directory entries that change atomically, such as the two names of a rename.
 type NameChange = Vec<(PathBuf, Option<Node>)>;
 
 /// `path` and all that is inside it, in order.
@@ -85,7 +85,7 @@ pub(super) fn no_power() -> io::Error {
     io::Error::other("the power is off")
 }
 
-/// Counts down, and says whether the count had run out.
+/// Decrements `left`, and returns true if it was already zero.
 fn is_due(left: &mut u64) -> bool {
     left.checked_sub(1).map(|less| *left = less).is_none()
 }

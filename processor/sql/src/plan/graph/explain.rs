@@ -1,4 +1,4 @@
-//! A graph for a person to read: its stages, the shuffles between them, and each state with what bounds it.
+//! Renders a graph as readable text: its stages, the shuffles between them, and each state with what bounds it.
 
 use logmill_formats::Column;
 use logmill_types::Result;
@@ -55,7 +55,7 @@ impl Graph {
         settings
     }
 
-    /// What a node does, and what it keeps.
+    /// Describes what a node does, and what state it keeps.
     fn describe(&self, node: &Node, input: &[Column]) -> Result<(Vec<String>, &'static str)> {
         let key = list(names(&input[..node.keying.width.min(input.len())]));
         let by = |order: &[super::SortColumn]| {
@@ -137,7 +137,7 @@ impl Graph {
         Ok((vec![line], state))
     }
 
-    /// How a message names an operator.
+    /// Returns the name of an operator for use in messages.
     pub fn title(&self, id: usize) -> Result<String> {
         let node = &self.nodes[id];
         let input = node.inputs.first().map_or(&[][..], |port| &self.nodes[port.node].columns);
@@ -147,7 +147,7 @@ impl Graph {
         })
     }
 
-    /// Adds a node's lines after its inputs'. Those of a node that has several are indented.
+    /// Adds a node's lines after those of its inputs. If it has several inputs, their lines are indented.
     fn explain_node(&self, id: usize, indent: &str, lines: &mut Vec<String>, ends: &mut [Option<usize>]) -> Result<()> {
         if let Some(end) = ends[id] {
             lines.push(format!("{indent}take the rows that line {end} gives"));

@@ -1,5 +1,5 @@
-//! The plan of a job that needs more than one table or one stateful operator: a graph of nodes over insertions and
-//! retractions. A node's position names its state, until a replacement gives it a name that outlasts its position.
+//! The plan of a job with several tables or stateful operators: a graph of nodes that exchange insertions and
+//! retractions. A node's state is stored under its position, until a job replacement gives the node a stable `name`.
 
 mod explain;
 mod nodes;
@@ -21,9 +21,9 @@ pub(crate) const VERSION: u32 = 2;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Graph {
     pub version: u32,
-    /// One for each topic.
+    /// The job's inputs, one for each topic.
     pub inputs: Vec<Input>,
-    /// Each is after its inputs, and the last writes.
+    /// The nodes in topological order. The last one writes the output.
     pub nodes: Vec<Node>,
     pub options: JobOptions,
     pub state_ttl: Option<Millis>,
@@ -31,7 +31,7 @@ pub(crate) struct Graph {
     pub view_time: Option<ViewTime>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encoding: Option<Encoding>,
-    /// The names of the columns that each table had. The rows in its state have a place for each.
+    /// The column names that each table had at planning time. Rows in the job's state have a slot for each.
     pub tables: Vec<(String, Vec<String>)>,
 }
 
@@ -41,9 +41,9 @@ pub(crate) struct Input {
     pub topic: String,
     pub event_time: Option<EventTime>,
     pub holds_watermark: bool,
-    /// An operator takes its rows in order of time, so a record that the watermark has passed is late.
+    /// Whether an operator needs these rows in time order, which makes a record behind the watermark late.
     pub is_sequenced: bool,
-    /// It is looked up by processing time.
+    /// Whether the input is the lookup side of a processing-time temporal join.
     pub is_preloaded: bool,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct Node {
     pub op: Op,
     pub inputs: Vec<Port>,
     pub keying: Keying,
-    /// Of the rows that it writes.
+    /// The columns of the node's output rows.
     pub columns: Vec<Column>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<usize>,
@@ -72,7 +72,7 @@ pub(crate) enum Route {
     Broadcast,
 }
 
-/// The rows that an operator takes begin with its key, of `width` cells. The first `hashed` decide the key's owner.
+/// The key of an operator's input rows is their first `width` cells. The first `hashed` cells choose the owning task.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Keying {
     pub hashed: usize,
@@ -97,12 +97,12 @@ impl Op {
         }
     }
 
-    /// Whether its timers go by the clock, and not by the watermark.
+    /// Whether the operator's timers use processing time rather than the watermark.
     pub fn follows_clock(&self) -> bool {
         matches!(self, Self::ClockFilter(_))
     }
 
-    /// Whether `state_ttl` applies: it keeps something for each key that the watermark does not free.
+    /// Whether `state_ttl` applies, which it does if the operator keeps per-key state that the watermark does not free.
     pub fn can_forget(&self) -> bool {
         match self {
             Self::Over(over) => !(over.sequence.waits && matches!(over.frame, Frame::Range(Some(_)))),
@@ -112,7 +112,7 @@ impl Op {
         }
     }
 
-    /// How far the times of the rows that it has yet to write can be behind its watermark.
+    /// How far the times of the operator's pending output can lag behind its watermark.
     pub fn lag(&self) -> Millis {
         match self {
             Self::Join(join) => join.sides.iter().filter_map(|side| Some(side.reach?.1)).max().unwrap_or(0).max(0),
@@ -123,7 +123,7 @@ impl Op {
 }
 
 impl Graph {
-    /// What the keys of a node's state begin with.
+    /// Returns the id that prefixes the keys of a node's state.
     pub fn name(&self, node: usize) -> usize {
         self.nodes[node].name.unwrap_or(node)
     }
@@ -142,7 +142,7 @@ impl Graph {
         self.nodes.iter().filter_map(|node| if let Op::Scan(scan) = &node.op { Some(&**scan) } else { None })
     }
 
-    /// The most shuffles on the way from a table to the output.
+    /// Returns the largest number of shuffles on any path from a table to the output.
     pub fn shuffles(&self) -> usize {
         let mut depths: Vec<usize> = Vec::new();
         for node in &self.nodes {

@@ -1,4 +1,4 @@
-//! What each kind of node does, in the form in which a job stores it. A `usize` is a position in the input's rows.
+//! The stored form of each kind of graph node. A `usize` is a column position in the node's input rows.
 
 use logmill_formats::{Column, ColumnType};
 use logmill_types::time::Millis;
@@ -16,39 +16,39 @@ pub(crate) enum Op {
     Scan(Box<Scan>),
     Calc(Calc),
     Union,
-    /// A row for each of a row's windows, with the window's bounds after its columns.
+    /// Emits a row once for each of its windows, with the window's bounds appended.
     Windows {
         window: Window,
         time: Clock,
     },
-    /// A row for each element of the arrays that are its first columns, side by side, with the elements after its columns.
+    /// Emits a row once for each element of its first `arrays` columns, which are zipped, with the elements appended.
     Unnest {
         arrays: usize,
         keeps_null: bool,
         keeps_empty: bool,
     },
-    /// From the [`Changes`] of a scan to insertions and retractions, each its key and then its values.
+    /// Turns a scan's `Changes` into insertions and retractions. Each output row is the key followed by the values.
     Latest {
         in_order: bool,
     },
-    /// The same for a scan that follows change events.
+    /// Like `Latest`, for a scan of change events.
     ChangeEvents,
-    /// What one step adds to each group of the aggregate that follows, before the shuffle.
+    /// Local aggregation before the shuffle. It computes what one step adds to each group of the next aggregate.
     Combine {
         calls: Vec<Call>,
     },
-    /// Writes its key, and then its calls' results.
+    /// Emits each group's key followed by the results of its calls.
     Aggregate {
         calls: Vec<Call>,
         closing: Option<Closing>,
-        /// The calls whose results it writes, if a replacement has made that other than all in their order.
+        /// The calls whose results are emitted, in order. It is set by a job replacement, and `None` means all calls.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         shown: Option<Vec<usize>>,
     },
     Join(Box<Join>),
     Temporal(Temporal),
     Rank(Rank),
-    /// Holds rows until their session has ended, and writes them with its bounds after their columns.
+    /// Buffers rows until their session has ended, and emits them with the session's bounds appended.
     Session {
         sequence: Sequence,
         gap: Millis,
@@ -56,46 +56,46 @@ pub(crate) enum Op {
     Over(Over),
     Pattern(Box<Pattern>),
     ClockFilter(ClockFilter),
-    /// Keeps a count of each row of a key, since an insertion can overtake a retraction, and shows the newest.
+    /// Materializes upserts: emits each key's newest row. It counts rows, since an insertion can overtake a retraction.
     Settle,
-    /// Numbers the copies of each row, after its columns, for a result that has no key of its own.
+    /// Appends a copy number to each row, so that duplicates differ in a result that has no key of its own.
     Copies,
-    /// Parts a row that comes in several copies, so that writing them can spread over steps.
+    /// Splits up a row that has several copies, so that writing them can be spread over several steps.
     Repeat,
     Write(Write),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Scan {
-    /// Its position among the job's inputs.
+    /// The position of the scanned topic among the job's inputs.
     pub input: usize,
     pub source: Source,
     pub calc: Calc,
     pub changes: Option<Changes>,
 }
 
-/// Each record of a keyed table gives a row: the key, four cells that order its versions, and then the values. A record
-/// that deletes its row, or that the filters drop, has no values.
+/// The changelog of a keyed table. Each record gives a row of the key, four cells that order its versions, and the
+/// values. A record that deletes its row, or that the filters drop, has no values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Changes {
     pub key: TableKey,
-    /// The first of the four is the event time, in nanoseconds. Otherwise it is zero.
+    /// Whether the first version cell is the event time in nanoseconds. Otherwise that cell is zero.
     pub by_event_time: bool,
 }
 
 impl Changes {
     pub const VERSION_CELLS: usize = 4;
-    /// A change event has these after its version: when it was made, and the positions of the values that it leaves out.
+    /// The number of cells after a change event's version: its time, and the positions of the values that it omits.
     pub const EVENT_CELLS: usize = 2;
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Calc {
-    /// Applied in order.
+    /// The filters, which are applied in order.
     pub filters: Vec<Expr>,
-    /// One that nothing reads is `None`, and travels as NULL.
+    /// The output expressions. A value that nothing reads is `None`, and is passed on as NULL.
     pub values: Vec<Option<Expr>>,
-    /// A retraction that fails goes on with NULL for what is computed, since earlier expressions may have written its row.
+    /// Whether a failing retraction continues with NULLs, because older expressions may have emitted its row.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_retractions: bool,
 }
@@ -103,18 +103,18 @@ pub(crate) struct Calc {
 /// Conditions on `now()` and the key. A row passes while all of them hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct ClockFilter {
-    /// Once one of these holds for a row, it goes on holding.
+    /// The conditions that stay true for a row once they have become true.
     pub enters: Vec<Expr>,
-    /// Once one of these has failed for a row, it goes on failing.
+    /// The conditions that stay false for a row once they have become false.
     pub stays: Vec<Expr>,
 }
 
-/// A time that a row holds.
+/// Describes how to read a time from a row.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Clock {
     pub at: usize,
     pub units_per_milli: i64,
-    /// The column is the start of such a window, and the time is its end.
+    /// If set, the column is the start of this kind of window, and the time is that window's end.
     pub start_of: Option<Window>,
     pub plus: Millis,
 }
@@ -132,37 +132,37 @@ pub(crate) struct SortColumn {
     pub nulls_first: bool,
 }
 
-/// The order in which the rows of a key are taken.
+/// The order in which an operator processes the rows of a key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Sequence {
     pub time: Clock,
-    /// The time, and then what breaks ties.
+    /// The sort columns: the time first, and then the tie-breakers.
     pub order: Vec<SortColumn>,
-    /// A row waits until the watermark has passed it. Otherwise rows are taken as they come.
+    /// Whether a row waits until the watermark has passed it. Otherwise rows are processed in arrival order.
     pub waits: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub measure: Measure,
-    /// `None` for `count(*)`.
+    /// The argument's column and type, or `None` for `count(*)`.
     pub argument: Option<(usize, ColumnType)>,
     /// Only rows in which this column is true count.
     pub filter: Option<usize>,
     pub keeps_nulls: bool,
     pub distinct: bool,
-    /// `min` and `max` go by these before the value, and so give the first and the last.
+    /// The columns that `min` and `max` compare before the value, so that they return the first and the last value.
     pub order: Vec<SortColumn>,
-    /// Rows can be taken back.
+    /// Whether the call's input can contain retractions.
     pub retracts: bool,
     pub result: Column,
-    /// A replacement has left it out. It keeps its place in each group's state, and takes no rows.
+    /// Whether a job replacement has removed the call. It keeps its slot in each group's state, but takes no rows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_retired: bool,
 }
 
 impl Call {
-    /// Whether its result is read from its elements. Its scalar then counts them.
+    /// Whether the result is computed from the bag of input values. The call's scalar state then counts those values.
     pub fn reads_bag(&self) -> bool {
         match self.measure {
             Measure::Basic(function) => self.retracts && matches!(function, Function::Min | Function::Max),
@@ -201,12 +201,12 @@ pub(crate) enum Measure {
     BitXor,
 }
 
-/// Its rows are the left's columns and then the right's, and then the mark of a side that has one.
+/// A join. An output row is the left columns, the right columns, and then the mark of an `Alone::Marked` side.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Join {
     pub sides: [Side; 2],
     pub writes_pairs: bool,
-    /// What must hold of a pair beyond its keys being equal.
+    /// The conditions that a pair must meet in addition to having equal keys.
     pub condition: Vec<Expr>,
     pub nulls_match: bool,
 }
@@ -214,41 +214,41 @@ pub(crate) struct Join {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Side {
     pub alone: Alone,
-    /// When the watermark frees a row. A side that has this writes a row alone only then, and retracts nothing.
+    /// When the watermark frees a row. If set, an unpaired row is emitted only then, and is never retracted.
     pub expiry: Option<Clock>,
-    /// The row's time, which follows its key, and how far after it the time of a match can be.
+    /// The row's time, which is stored after its key, and how much later the time of a match can be.
     pub reach: Option<(Clock, Millis)>,
 }
 
-/// When a row is written without a partner.
+/// When a join emits a row without a row from the other side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Alone {
     Never,
     IfUnmatched,
     IfMatched,
-    /// Always, with whether it has a match.
+    /// The row is always emitted, with a flag that says whether it has a match.
     Marked,
 }
 
-/// The right input is a scan's [`Changes`]. Its rows are the left's columns, and then the right's values.
+/// A temporal join. The right input is a scan's `Changes`. An output row is the left columns and then the right values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Temporal {
-    /// `None` for processing time.
+    /// The time at which to look up the right row, or `None` for processing time.
     pub as_of: Option<Clock>,
     pub condition: Vec<Expr>,
     pub keeps_unmatched: bool,
 }
 
-/// Writes the first rows of each key, with their places after their columns.
+/// A Top-N operator. It emits the first rows of each key, with their rank appended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rank {
     pub numbering: Numbering,
     pub order: Vec<SortColumn>,
-    /// How many of `order` the query gave. The others break ties, and do not part peers.
+    /// How many columns of `order` came from the query. The rest break ties, and do not separate peers.
     pub declared: usize,
     pub limit: i64,
     pub keeping: Keeping,
-    /// The rows are written once, at this time.
+    /// If set, the rows are emitted only once, at this time.
     pub closing: Option<Clock>,
 }
 
@@ -261,34 +261,34 @@ pub(crate) enum Numbering {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Keeping {
-    /// Any row may come to the top when others are retracted.
+    /// Keeps every row, since any of them may reach the top when others are retracted.
     All,
     Best,
-    /// Those that come first stay, so nothing is retracted.
+    /// Keeps the rows that arrive first, so nothing is ever retracted.
     First,
 }
 
-/// Writes each row with its results after its columns.
+/// An OVER aggregation. It emits each row with its results appended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Over {
     pub sequence: Sequence,
-    /// How many of the order's columns the query gave. Rows that agree in them are peers.
+    /// How many of the sort columns came from the query. Rows that are equal in those columns are peers.
     pub declared: usize,
     pub frame: Frame,
     pub calls: Vec<Call>,
-    /// After the calls: a column of the frame's first row if the frame is full, and otherwise one of the row itself.
+    /// The LAG columns, after the calls: a column of a full frame's first row, and a default from the current row.
     pub lags: Vec<(usize, Option<usize>)>,
 }
 
-/// How far back from a row its frame begins. `None` is all the way.
+/// How far before the current row a frame begins. `None` means UNBOUNDED PRECEDING.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Frame {
     Rows(Option<i64>),
-    /// In the units of the time column. The frame also has the row's later peers.
+    /// A distance in the units of the time column. The frame also includes the row's later peers.
     Range(Option<i64>),
 }
 
-/// Writes its key and then its terms, for each match.
+/// A MATCH_RECOGNIZE operator. For each match it emits the key followed by the terms.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Pattern {
     pub sequence: Sequence,
@@ -302,9 +302,9 @@ pub(crate) struct Pattern {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Test {
     Always,
-    /// It depends on the row alone, and this column has the answer.
+    /// The condition depends only on the row, and this column holds its result.
     Column(usize),
-    /// Over the terms, as they would be with the row.
+    /// The condition is evaluated over the terms, as they would be if the row were added to the match.
     Terms(Expr),
 }
 
@@ -323,14 +323,14 @@ pub(crate) enum TermValue {
     Classifier,
 }
 
-/// Its input is the columns of the key, and then those of the value.
+/// The node that writes the job's output. Its input rows are the key columns followed by the value columns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Write {
-    /// `None` if records have no key.
+    /// The key columns, or `None` if records have no key.
     pub key: Option<Vec<Column>>,
     pub columns: Vec<Column>,
     pub rows_change: bool,
-    /// The parts of the key that chose the task in which a row is. They choose its partition too.
+    /// The key columns that routed a row to its task. They also choose its output partition.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spread: Option<Vec<usize>>,
 }

@@ -1,4 +1,4 @@
-//! Plans GROUP BY, and the aggregate functions wherever they stand.
+//! Plans GROUP BY and aggregate calls, including those in other clauses.
 
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams, NullTreatment};
@@ -15,7 +15,7 @@ use crate::plan::graph::{Call, Closing, Measure, Op, Port, Route};
 use crate::plan::{Emit, Function, is_written_once};
 use crate::planner::shape::{basic_function, storable};
 
-/// A call as an aggregate or OVER has it.
+/// The parts of a call that GROUP BY and OVER have in common.
 pub(super) struct CallSyntax<'a> {
     pub function: &'a str,
     pub args: &'a [Df],
@@ -23,7 +23,7 @@ pub(super) struct CallSyntax<'a> {
     pub filter: Option<&'a Df>,
     pub order_by: &'a [SortExpr],
     pub nulls: Option<NullTreatment>,
-    /// The whole of it.
+    /// The whole call expression.
     pub expr: &'a Df,
 }
 
@@ -130,7 +130,7 @@ impl Layout {
         })
     }
 
-    /// Where a condition's answer is.
+    /// Adds a column for the condition's result, and returns its position.
     pub(super) fn place_condition(&mut self, condition: &Df, schema: &DFSchema) -> Result<usize> {
         let answer = self.relation.value(condition, schema)?.cast(ColumnType::Boolean)?;
         Ok(self.place(answer))
@@ -138,7 +138,7 @@ impl Layout {
 }
 
 impl Planner<'_> {
-    /// Only the query's last aggregate follows `emit`. Any other writes each window once, so that windows can follow it.
+    /// Plans an aggregate. Only the last follows `emit`. Others emit each window once, so more windows can follow.
     pub(super) fn aggregate(&mut self, aggregate: &df::Aggregate, is_last: bool) -> Result<Relation> {
         let (input, schema) = (self.relation(&aggregate.input, false)?, aggregate.input.schema());
         let mut layout = Layout::new(self, input)?;
@@ -156,7 +156,7 @@ impl Planner<'_> {
         let columns: Vec<_> = key_columns.iter().cloned().chain(calls.iter().map(|call| call.result.clone())).collect();
         let rows = Port::local(layout.node(self)?);
         let combined = self.add(Op::Combine { calls: calls.clone() }, vec![rows], keys.keying, key_columns.to_vec())?;
-        // Without keys, every task's first part makes a row, so all must meet at one owner.
+        // Without keys, each task's local aggregation emits a row, so all rows must be shuffled to one task.
         let port = Port { node: combined, route: if keys.keying.width == 0 { Route::ByKey } else { keys.route } };
         let node = self.add(Op::Aggregate { calls, closing, shown: None }, vec![port], keys.keying, columns.clone())?;
 

@@ -1,4 +1,4 @@
-//! Plans a view's filter on `now()`. Each of its conditions must change its answer for a row once at most.
+//! Plans a view's filter on `now()`. For a given row, each condition may change its result at most once.
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -95,7 +95,7 @@ const MONTHLY: [&str; 3] = ["month", "quarter", "year"];
 const DAILY: [&str; 2] = ["day", "week"];
 const SHORTER: [&str; 5] = ["hour", "minute", "second", "millisecond", "microsecond"];
 
-/// Whether it is always a midnight.
+/// Whether the expression's value is always a midnight.
 fn is_whole_day(expr: &Df) -> bool {
     match (expr, library_call(expr)) {
         (_, Some((_, _, ColumnType::Date))) => true,
@@ -109,7 +109,7 @@ fn is_whole_day(expr: &Df) -> bool {
 struct Trends<'a>(&'a DFSchema);
 
 impl Trends<'_> {
-    /// `None` if it can move both ways.
+    /// Returns the expression's trend, or `None` if it can both rise and fall.
     fn of(&self, expr: &Df) -> Option<Trend> {
         use Operator::{And, Divide, Gt, GtEq, Lt, LtEq, Minus, Multiply, Or, Plus};
         match expr {
@@ -151,7 +151,7 @@ impl Trends<'_> {
             ("+", [a, b]) if is_even_shift(a, b) && is_even_shift(b, a) => self.of(a)?.plus(self.of(b)?),
             ("-" | "order of", [a, b]) if is_even_shift(a, b) => self.of_difference(a, b),
             ("*" | "/", [value, factor]) => self.of_scaled(value, factor),
-            // A zone's clocks go back, and its dates do not.
+            // A zone's local time can move backwards, but its date does not.
             ("cast of" | "date_trunc", [.., time])
                 if is_whole_day(expr)
                     && let Some(("timezone", [_, instant], _)) = library_call(time) =>
@@ -169,7 +169,7 @@ impl Trends<'_> {
     }
 }
 
-/// An equality and a range each hold between two times, so each is two conditions.
+/// Splits an equality or a range, which holds only between two times, into two one-sided conditions.
 fn one_sided(condition: &Df) -> Vec<Df> {
     let range =
         |value: &Df, low: &Df, high: &Df| vec![value.clone().gt_eq(low.clone()), value.clone().lt_eq(high.clone())];

@@ -1,4 +1,4 @@
-//! Finds in a join's conditions how far apart the event times of a pair can be.
+//! Derives from a join's conditions how far apart the event times of two matching rows can be.
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchema;
@@ -9,14 +9,14 @@ use super::relation::{Relation, Role, Value};
 use super::{constant, fixed_nanos};
 use crate::functions::LibraryCall;
 
-/// One side's time, and how much later that of a match can be.
+/// One side's event time, and how much later the event time of a match can be.
 pub(super) struct Reach {
     pub time: Value,
     pub role: Role,
     pub after: Millis,
 }
 
-/// A column plus some nanoseconds.
+/// Parses an expression as a column plus a constant number of nanoseconds.
 fn shifted<'a>(expr: &'a Df, schema: &DFSchema) -> Option<(&'a Df, i64)> {
     let length = |expr| fixed_nanos(&constant(expr)?);
     let add = |(column, nanos): (_, i64), more| Some((column, nanos.checked_add(more)?));
@@ -48,7 +48,7 @@ fn orderings(condition: &Df) -> Vec<(&Df, &Df)> {
     }
 }
 
-/// `schema` is that of a pair.
+/// Returns each side's time bound, if the conditions bound both. `schema` is the schema of a joined row.
 pub(super) fn reaches(conditions: &[Df], sides: [(&Relation, &DFSchema); 2], schema: &DFSchema) -> Option<[Reach; 2]> {
     let time = |column: &Df| {
         let side =
@@ -56,7 +56,7 @@ pub(super) fn reaches(conditions: &[Df], sides: [(&Relation, &DFSchema); 2], sch
         let time = sides[side].0.value(column, sides[side].1).ok()?;
         Some((side, sides[side].0.role(&time).filter(Role::is_time)?, time))
     };
-    // Each says that `later` is at most so far after `own`.
+    // Each bound says that `later` is at most some number of milliseconds after `own`.
     let bound = |(low, high)| {
         let ((later, ahead), (own, more)) = (shifted(low, schema)?, shifted(high, schema)?);
         Some((own, later, -(ahead.checked_sub(more)?).div_euclid(1_000_000)))

@@ -16,7 +16,7 @@ use crate::plan::graph::{Alone, Clock, Join, Keying, Op, Port, Route, Side};
 use crate::planner::require_deterministic;
 use crate::syntax::BROADCAST;
 
-/// What each side writes alone, and whose columns the join has.
+/// Returns when each side emits a row without a partner, and which sides' columns the join outputs.
 fn manner(join_type: JoinType) -> ([Alone; 2], [bool; 2]) {
     use Alone::*;
     match join_type {
@@ -33,13 +33,13 @@ fn manner(join_type: JoinType) -> ([Alone; 2], [bool; 2]) {
     }
 }
 
-/// What a pair must meet beyond `on`.
+/// Returns the join's conditions other than the equalities in `on`.
 pub(super) fn conditions(join: &df::Join) -> Vec<Df> {
     join.filter.iter().flat_map(split_conjunction).filter(|part| **part != lit(true)).cloned().collect()
 }
 
 impl Relation {
-    /// Puts another's columns after its own. The other's expressions must already be over the whole row.
+    /// Appends the columns of `other`, whose expressions must already be over the whole joined row.
     pub(super) fn extend(&mut self, other: &Self) {
         self.over.extend_from_slice(&other.over[self.over.len()..]);
         self.columns.extend_from_slice(&other.columns);
@@ -53,7 +53,7 @@ impl Relation {
     }
 }
 
-/// What tells a join's rows apart. A side whose own key is within the join's, at `first`, adds nothing to the other's.
+/// Returns the key of a join's rows. A side whose own key is part of the join key adds nothing to the other side's key.
 fn joined_key(
     facts: [&Facts; 2],
     firsts: [usize; 2],
@@ -67,7 +67,7 @@ fn joined_key(
     };
     match (0..2).rev().find(|side| is_determined(*side) && shown[1 - side]) {
         Some(side) => facts[1 - side].key.clone(),
-        // A row of NULLs from either side could not be told from a padded one.
+        // In a full join, a row of NULLs from either side could not be told from a NULL-padded one.
         None if alone == [Alone::IfUnmatched; 2] => None,
         None => Some([facts[0].key.clone()?, facts[1].key.clone()?].concat()),
     }
@@ -97,7 +97,7 @@ impl Planner<'_> {
             )
             .with_help("use EXISTS"));
         }
-        // For NOT IN, a NULL on either side rules a row out as a match does.
+        // For NOT IN, a NULL on either side excludes a row, just as a match does.
         let (unsure, on) =
             join.on.split_at(if join.null_aware { join.null_aware_value_keys.max(1).min(join.on.len()) } else { 0 });
         conditions.extend(unsure.iter().map(|(left, right)| left.clone().eq(right.clone()).is_not_false()));
@@ -153,7 +153,7 @@ impl Planner<'_> {
             let is_at_owner = hashed.is_some() && hashed == layout.relation.facts.spread;
             let route = match broadcast[side] {
                 true => Route::Broadcast,
-                // A retraction must find its row, also after a rescale has moved that.
+                // A retraction must find its row, even after a rescale has moved the row.
                 false if broadcast[1 - side] && !layout.relation.facts.changes || is_at_owner => Route::Local,
                 false => Route::ByKey,
             };

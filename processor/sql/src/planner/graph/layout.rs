@@ -1,4 +1,4 @@
-//! Lays out the rows that an operator takes: its key first, then what it reads, then all that it passes on.
+//! Lays out an operator's input rows: first the key, then the values that it reads, then the values that it passes on.
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr as Df, SortExpr};
@@ -14,7 +14,7 @@ use crate::planner::require_deterministic;
 pub(super) struct Layout {
     pub relation: Relation,
     values: Vec<Value>,
-    /// Those before this are not used for anything else.
+    /// The values before this position are reserved, and are not reused for other purposes.
     shared_from: usize,
 }
 
@@ -22,9 +22,9 @@ pub(super) struct Layout {
 pub(super) struct Keys {
     pub keying: Keying,
     pub route: Route,
-    /// Of each, in the query's order.
+    /// The position of each key, in the query's order.
     pub positions: Vec<usize>,
-    /// The end of the window that they name, if they name one.
+    /// The window's end, if the keys identify a window.
     pub window_end: Option<(Clock, Role)>,
 }
 
@@ -33,18 +33,18 @@ impl Layout {
         planner.follow_latest(relation).map(Self::of)
     }
 
-    /// A keyed table's rows are then those of its records.
+    /// Starts a layout of the relation as it is. A keyed table's rows are then its raw records, without retractions.
     pub fn of(relation: Relation) -> Self {
         Self { relation, values: Vec::new(), shared_from: 0 }
     }
 
-    /// Puts a value next, even if the rows have it already.
+    /// Appends a value, even if the layout already contains it.
     pub fn push(&mut self, value: Value) -> usize {
         self.values.push(value);
         self.values.len() - 1
     }
 
-    /// The operator will not pass on the values so far.
+    /// Reserves the values added so far, which the operator will not pass on.
     pub fn reserve(&mut self) {
         self.shared_from = self.values.len();
     }
@@ -65,7 +65,7 @@ impl Layout {
         self.values.iter().map(|value| value.column.clone()).collect()
     }
 
-    /// Begins the rows with `keys`. If the rows are already at the owners of some of them, those decide.
+    /// Puts `keys` first. If the rows are already partitioned by some of the keys, that partitioning is kept.
     pub fn key_by(&mut self, keys: Vec<Value>) -> Keys {
         let roles: Vec<_> = keys.iter().map(|key| self.relation.role(key)).collect();
         let among_keys = |column: &usize| keys.iter().position(|key| key.expr.as_column() == Some(*column));
@@ -96,7 +96,7 @@ impl Layout {
         order.iter().map(column).collect()
     }
 
-    /// What tells rows apart that sort alike. For a table's rows that is their partition and offset.
+    /// Returns the columns that break ties in a sort. For a table's rows, those are the partition and the offset.
     pub fn tie_breakers(&mut self, descending: bool) -> Vec<SortColumn> {
         let key = self.relation.facts.key.clone().unwrap_or_default();
         key.into_iter().map(|(_, at)| SortColumn { at: self.place_base(at), descending, nulls_first: false }).collect()
@@ -106,7 +106,7 @@ impl Layout {
         self.place(self.relation.base_column(at))
     }
 
-    /// The relation as it is over the laid-out rows, which follow `first` other columns. Its base is yet to be set.
+    /// Rewrites the relation over the laid-out rows, which follow `first` other columns. The caller must set its base.
     pub fn carry(&mut self, first: usize) -> Result<Relation> {
         let mut positions = Vec::new();
         for at in 0..self.relation.columns.len() {
@@ -161,7 +161,7 @@ impl Layout {
         self.node(planner).map(|node| (node, Relation { base: Base::Node(node), ..carried }))
     }
 
-    /// The same, over an operator that passes the rows on with `added` columns after them.
+    /// Like `finish`, but the rows go through an operator that appends the `added` columns.
     pub fn through(
         self,
         planner: &mut Planner<'_>,

@@ -1,5 +1,5 @@
-//! From DataFusion's logical plan to a graph. Each kind of plan node has one translation, whatever stands around it.
-//! What cannot be run correctly is refused here, with the reason.
+//! Translates DataFusion's logical plan into a graph. Each kind of plan node has one translation, whatever its context.
+//! A plan that cannot be run correctly is rejected here, with the reason.
 
 mod aggregate;
 mod clock_filter;
@@ -41,13 +41,13 @@ use crate::streaming::{Kind, Streaming};
 use crate::table::TableDef;
 use crate::window::Window;
 
-/// Each stateful one has a cache and timers in each task.
+/// The size limit of a graph. Each stateful node has a cache and timers in every task.
 const MAX_NODES: usize = 500;
 
 struct Planner<'a> {
     query: &'a PlannedQuery,
     options: JobOptions,
-    /// A view's filters on `now()` follow the clock. Any other job tests each row once.
+    /// Whether the job is a view, whose filters on `now()` follow the clock. Any other job tests each row once.
     is_view: bool,
     nodes: Vec<Node>,
     inputs: Vec<Input>,
@@ -128,13 +128,13 @@ impl Planner<'_> {
         role.inputs.iter().for_each(|input| self.inputs[*input].holds_watermark = true);
     }
 
-    /// An operator relies on no row coming that the watermark has passed.
+    /// Records that an operator relies on never receiving a row that is behind the watermark.
     fn wait_in_order(&mut self, role: &Role) {
         self.wait_for(role);
         role.unchecked.iter().for_each(|input| self.inputs[*input].is_sequenced = true);
     }
 
-    /// With `is_last`, no stateful operator follows it.
+    /// Plans a logical node. `is_last` is true if no stateful operator follows it.
     fn relation(&mut self, plan: &LogicalPlan, is_last: bool) -> Result<Relation> {
         match plan {
             LogicalPlan::TableScan(scan) => {
@@ -178,7 +178,7 @@ impl Planner<'_> {
             LogicalPlan::Window(window) => self.over(window, &others)?,
             input => self.relation(input, is_last && by_clock.is_empty())?,
         };
-        // A predicate that is whole keeps its form, by which a replacement knows it.
+        // A predicate that need not be split keeps its original form, so that a job replacement recognises it.
         let tested_once =
             if by_clock.is_empty() { Some(filter.predicate.clone()) } else { conjunction(others.into_iter().cloned()) };
         if let Some(predicate) = tested_once {

@@ -1,4 +1,4 @@
-//! Plans the end of a graph: the columns that are written, and under which key.
+//! Plans the output of a graph: the columns that are written, and their key.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ use crate::table::{EventTime, Reading, TableDef, TableKey};
 use crate::window::ViewTime;
 
 impl Planner<'_> {
-    /// Makes the whole row the key, with the number of its copy.
+    /// Makes the whole row the key, together with a copy number that tells duplicates apart.
     fn number_copies(&mut self, relation: Relation, outputs: Vec<Value>) -> Result<(Relation, Vec<Value>)> {
         let (mut layout, width) = (Layout::of(relation), outputs.len());
         outputs.iter().for_each(|output| _ = layout.push(output.clone()));
@@ -35,7 +35,7 @@ impl Planner<'_> {
         Ok((relation, outputs))
     }
 
-    /// Only rows that are at the owners of keys are written on their own task's shard, beside its watermark.
+    /// Finds the view's event time. Only rows partitioned by key are written on the shard with their task's watermark.
     fn view_time(&self, relation: &Relation, outputs: &[Value]) -> Option<(ViewTime, String)> {
         let bounds = outputs.iter().filter_map(|output| {
             let role = relation.role(output)?;
@@ -49,7 +49,7 @@ impl Planner<'_> {
         ViewTime::choose(bounds).filter(|_| !relation.facts.changes && relation.facts.spread.is_some())
     }
 
-    /// Returns how to read what it writes.
+    /// Adds the write node, and returns the table definition for reading its output.
     pub(super) fn output(
         &mut self,
         relation: Relation,
@@ -77,7 +77,7 @@ impl Planner<'_> {
                 let parts =
                     |key: &[Value]| key.iter().map(|part| part.expr.uncast().as_column()).collect::<BTreeSet<_>>();
                 match &own_key {
-                    // It is known that two rows would share a key.
+                    // The planner can tell that two rows would share a key.
                     Some(own)
                         if rows_change
                             && in_order
@@ -142,7 +142,7 @@ impl Planner<'_> {
     }
 }
 
-/// A part that is selected takes that name. Any other keeps its own, with a number if that is taken.
+/// Returns the relation's key. A selected column takes its output name. Others keep theirs, numbered if it is taken.
 fn own_key(relation: &Relation, outputs: &[Value]) -> Option<Vec<Value>> {
     let mut key: Vec<Value> = Vec::new();
     for (name, at) in relation.facts.key.as_ref()? {

@@ -1,4 +1,4 @@
-//! Plans what takes a key's rows in order of time: OVER, LAG and sessions.
+//! Plans the operators that process each key's rows in time order: OVER, LAG and sessions.
 
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
@@ -17,7 +17,7 @@ use crate::plan::Function;
 use crate::plan::graph::{Call, Frame, Measure, Op, Over, Sequence};
 use crate::window::Bound;
 
-/// A key's rows in order, before an operator is made of them.
+/// The keying and ordering of an input, before the operator that uses them is added.
 pub(super) struct Sequenced {
     pub layout: Layout,
     pub keys: Keys,
@@ -26,7 +26,7 @@ pub(super) struct Sequenced {
 }
 
 impl Sequenced {
-    /// Rows wait here, so of what says when they come, only their order's time and its own windows still hold.
+    /// Adds the operator. If it delays rows, only the sort time and windows on it keep their watermark guarantees.
     fn through(self, planner: &mut Planner<'_>, op: Op, added: Vec<Column>) -> Result<Relation> {
         let mut relation = self.layout.through(planner, op, Some(&self.keys), added)?;
         let is_source_time = !self.role.unchecked.is_empty();
@@ -50,7 +50,7 @@ fn whole_number(value: &ScalarValue) -> Option<i64> {
     number(value).filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number.min(1e18) as i64)
 }
 
-/// A RANGE is in nanoseconds.
+/// Converts a call's frame. A RANGE is measured in nanoseconds.
 fn frame(call: &WindowFunction) -> Result<Frame> {
     let (name, WindowFunctionParams { args, window_frame: frame, .. }) = (call.fun.name(), &call.params);
     let refusal = || {
@@ -129,7 +129,7 @@ impl Planner<'_> {
         relation.add_bounds(None, Some(&inputs)).map(|()| relation)
     }
 
-    /// One operator, for calls that share their partition, their order and their frame.
+    /// Plans one operator for the calls that share a partitioning, an order and a frame.
     fn frames(
         &mut self,
         relation: Relation,
@@ -200,7 +200,7 @@ impl Planner<'_> {
         Ok((relation, positions))
     }
 
-    /// `conditions` are those of a filter on its rows, one of which may limit a ranking.
+    /// Plans a window node. `conditions` come from a filter on its output, and one of them may limit a ranking.
     pub(super) fn over(&mut self, window: &df::Window, conditions: &[&Df]) -> Result<Relation> {
         let (mut relation, schema) = (self.relation(&window.input, false)?, window.input.schema());
         let (width, exprs) = (relation.columns.len(), &window.window_expr);

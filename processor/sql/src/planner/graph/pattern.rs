@@ -15,7 +15,7 @@ use crate::functions::coerce;
 use crate::plan::graph::{Op, Pattern, Port, Term, TermValue, Test};
 use crate::streaming::{Condition, PatternQuery, TermQuery};
 
-/// A row that cannot be the term's variable, by `condition`, must not make the term fail.
+/// Plans a term. A row that `condition` excludes from the term's variable must not make the term fail.
 fn term(
     query: &TermQuery,
     condition: Option<&Df>,
@@ -56,7 +56,7 @@ fn term(
 }
 
 impl Planner<'_> {
-    /// `schemas` are those of its input and of its own rows.
+    /// Plans the pattern operator. `schema` describes its input rows, and `own` its output rows.
     pub(super) fn pattern(
         &mut self,
         input: Relation,

@@ -1,4 +1,4 @@
-//! Leaves out what nothing reads. A column keeps its place and travels as NULL, so no position changes.
+//! Prunes the columns that nothing reads. A pruned column is passed on as NULL, so no position changes.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +23,7 @@ impl Sequence {
 }
 
 impl Calc {
-    /// `first` is the position of its first value in the node's rows.
+    /// Drops the values that are not `wanted`. `first` is the position of the first value in the node's rows.
     fn keep_only(&mut self, wanted: &Positions, first: usize) {
         (first..).zip(&mut self.values).filter(|(at, _)| !wanted.contains(at)).for_each(|(_, value)| *value = None);
     }
@@ -33,7 +33,7 @@ impl Calc {
     }
 }
 
-/// What a node reads of its inputs' columns, side by side, if `wanted` is read of its own. The first has `left` columns.
+/// Returns the input columns that a node needs for its `wanted` outputs. A second input's positions start at `left`.
 fn reads(node: &mut Node, mut wanted: Positions, left: usize) -> Result<Positions> {
     let (key, all, total) = (node.keying.width, 0..left, node.columns.len());
     let at = |clock: &Clock| clock.at;

@@ -1,4 +1,4 @@
-//! Plans Top-N and deduplication: a ranking whose first places are kept by a filter or by LIMIT.
+//! Plans Top-N and deduplication: a ranking whose first rows are kept by a filter or by LIMIT.
 
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::WindowFunction;
@@ -13,7 +13,7 @@ use crate::error::SqlResult;
 use crate::expr::Expr;
 use crate::plan::graph::{Keeping, Numbering, Op, Rank};
 
-/// A change can move every row of a key's top, and they are all written in one step.
+/// The largest N of a Top-N. One change can move every top row of a key, and they are all written in one step.
 const MAX_PLACES: i64 = 10_000;
 
 pub(super) fn numbering(call: &WindowFunction) -> Option<Numbering> {
@@ -33,7 +33,7 @@ fn is_column(expr: &Df, name: &str) -> bool {
     }
 }
 
-/// The last place that the conditions let through, if they set one.
+/// Returns the highest rank that the conditions let through, if they set a limit.
 pub(super) fn limit(place: &str, conditions: &[&Df]) -> Option<i64> {
     let value = |expr: &Df| number(&constant(expr)?);
     let bound = |condition: &&Df| match condition {
@@ -64,7 +64,7 @@ pub(super) fn unordered() -> Error {
 }
 
 impl Planner<'_> {
-    /// The base's last column is then the place.
+    /// Plans a Top-N operator. The last base column of the returned relation is the rank.
     pub(super) fn rank(
         &mut self,
         relation: Relation,
@@ -85,7 +85,7 @@ impl Planner<'_> {
         let keys = layout.key_by(values.clone());
         let first = order_by.first().map(|first| layout.relation.value(&first.expr, schema)).transpose()?;
         let meaning = first.and_then(|first| layout.relation.role(&first)).map(|role| role.meaning);
-        // Of two rows of one time, the later record is the later row.
+        // If two rows have the same time, the one from the later record counts as later.
         let latest_first = meaning.is_some() && !order_by[0].asc;
         let order = [layout.sort_by(order_by, schema)?, layout.tie_breakers(latest_first)].concat();
 

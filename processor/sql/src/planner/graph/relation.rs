@@ -1,5 +1,5 @@
-//! A part of a query as the planner has it so far: expressions over the rows of a table or a node, and what is known
-//! of those rows. Filters and projections only change the expressions. An operator has them laid out as its input.
+//! The planner's form of a partly planned query: expressions over the rows of a table or node, and facts about those
+//! rows. Filters and projections only change the expressions, which are computed when an operator needs its input.
 
 use std::cell::Cell;
 
@@ -22,10 +22,10 @@ pub(super) enum Base {
     Node(usize),
 }
 
-/// What a column says about when its row comes.
+/// How a time column relates to the watermark.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Meaning {
-    /// No row comes after the watermark has passed it.
+    /// No row arrives after the watermark has passed this column's value.
     EventTime,
     /// No row comes after the watermark has reached the window's end. A session has no [`Window`].
     Bound(Bound, Option<Window>),
@@ -35,29 +35,29 @@ pub(super) enum Meaning {
 #[derive(Clone, Debug)]
 pub(super) struct Role {
     pub meaning: Meaning,
-    /// The inputs whose watermarks it depends on.
+    /// The job inputs whose watermarks this column depends on.
     pub inputs: Vec<usize>,
-    /// Those whose own event time it is. It keeps its promise only if their late records are set aside.
+    /// The inputs whose raw event time this is. The guarantee holds only if their late records are set aside.
     pub unchecked: Vec<usize>,
 }
 
-/// Each `usize` is a column of the base.
+/// What the planner knows about a relation's rows. Each `usize` is a column of the base.
 #[derive(Clone, Default)]
 pub(super) struct Facts {
     pub changes: bool,
-    /// The named columns that tell rows apart, once all changes have come.
+    /// The named columns that identify a row once all changes have arrived.
     pub key: Option<Vec<(String, usize)>>,
     /// Each key has one row at most at any time, and all of its changes are in one task.
     pub in_order: bool,
-    /// It is an aggregate's, whose records have keys even if they never change.
+    /// Whether the key comes from an aggregate, whose records have keys even if they never change.
     pub shows_key: bool,
-    /// The rows are at the owners of these.
+    /// The columns by which the rows are already partitioned across tasks.
     pub spread: Option<Vec<usize>>,
     pub roles: Vec<(usize, Role)>,
 }
 
 impl Facts {
-    /// For rows that have waited until the watermark passed this column. By then it had reached their window's end.
+    /// Notes that rows have waited for the watermark to pass `column`. By then it had reached their window's end.
     pub fn note_waiting_by(&mut self, column: Option<usize>) {
         for (_, role) in self.roles.iter_mut().filter(|(at, _)| Some(*at) == column) {
             if matches!(role.meaning, Meaning::Bound(Bound::End, _)) {
@@ -94,14 +94,14 @@ impl Value {
         })
     }
 
-    /// For when it is at this position.
+    /// Returns the `Clock` that reads this value from column `at`.
     pub fn clock(&self, at: usize) -> Clock {
         Clock { at, units_per_milli: self.column.kind.units_per_second() / 1000, start_of: None, plus: 0 }
     }
 }
 
 impl Role {
-    /// Whether no row comes whose value the watermark has passed.
+    /// Whether the column is guaranteed never to be behind the watermark when its row arrives.
     pub fn is_time(&self) -> bool {
         matches!(self.meaning, Meaning::EventTime | Meaning::Bound(Bound::End | Bound::Time, _))
     }
@@ -123,7 +123,7 @@ impl Role {
 }
 
 impl Relation {
-    /// One that has no columns yet.
+    /// Creates a relation that has no query columns yet.
     pub fn new(base: Base, over: Vec<Column>, facts: Facts) -> Self {
         Self { base, over, filters: Vec::new(), columns: Vec::new(), names_and_types: Vec::new(), facts }
     }
@@ -154,7 +154,7 @@ impl Relation {
 
     fn stored(&self, expr: Expr, name: &str, data_type: &DataType) -> Result<Value> {
         let kind = storable(name, data_type)?;
-        // A count or a place is stored as BIGINT, and DataFusion has it as unsigned.
+        // A count or a rank is stored as BIGINT, but DataFusion types it as unsigned.
         let holds = |stored: &ColumnType| {
             stored.arrow() == kind.arrow() || data_type.is_unsigned_integer() && *stored == ColumnType::BigInt
         };

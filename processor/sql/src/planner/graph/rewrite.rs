@@ -1,4 +1,4 @@
-//! The few of DataFusion's rewrites that a job's plan gets. None folds `now()`, and none looks at a table's size.
+//! Applies a few of DataFusion's optimiser rules to a job's plan. None folds `now()` or looks at a table's size.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use logmill_types::Result;
 use crate::error::SqlResult;
 use crate::functions::BASE;
 
-/// DataFusion drops all that is under a filter of FALSE, and a job needs its tables. So FALSE becomes NOT TRUE.
+/// Rewrites FALSE as NOT TRUE. DataFusion drops everything under a FALSE filter, and a job needs its tables.
 fn without_false(plan: LogicalPlan) -> Result<LogicalPlan> {
     let respelled =
         |expr: Expr| Ok(if expr == lit(false) { Transformed::yes(!lit(true)) } else { Transformed::no(expr) });

@@ -16,12 +16,12 @@ use crate::planner::source::{check_watermark, whole_source};
 use crate::table::{Derivation, Metadata, TableKey, find_column};
 use crate::window::{Bound, Window};
 
-/// Its columns are the source's, and then room for a window's bounds.
+/// The rows of a table scan. They have the source's columns, and then room for a window's bounds.
 #[derive(Clone)]
 pub(super) struct TableRows {
     pub input: usize,
     pub source: Source,
-    /// If its rows can change.
+    /// The table's key, if its rows can change.
     pub key: Option<TableKey>,
     pub as_of: Option<AsOf>,
 }
@@ -49,7 +49,7 @@ impl Relation {
         for (at, column) in (first..).zip(Bound::ALL.map(Bound::column)) {
             self.add_stored(at, &column.name, &column.kind.arrow())?;
         }
-        // Only the newest window closes a group, so an earlier one's end is now a time like any other.
+        // Only the newest window closes a group, so an earlier window's end becomes an ordinary event time.
         self.facts.roles.retain(|(_, role)| role.is_time() || !role.is_window());
         self.facts
             .roles
@@ -132,7 +132,7 @@ impl Planner<'_> {
         if !relation.facts.changes {
             check_watermark(table)?;
         }
-        // The time is there once more, since a bound may have its name, and hide it.
+        // The time column is included a second time, because a bound with the same name could hide it.
         let last = relation.columns.len() - 1;
         let mut relation = self.windows(relation, window, |relation| relation.column(last))?;
         relation.select((0..last).chain(last + 1..relation.columns.len()));
@@ -154,8 +154,8 @@ impl Planner<'_> {
         self.add(Op::Scan(Box::new(scan)), Vec::new(), Keying::default(), columns)
     }
 
-    /// The node that writes a keyed table's [`Changes`], and the relation over rows that have the changes' values after
-    /// `first` other columns.
+    /// Returns the node that emits a keyed table's `Changes`, and a relation over rows that have the changes' values
+    /// after `first` other columns.
     pub(super) fn changes(
         &mut self,
         relation: Relation,
@@ -206,7 +206,7 @@ impl Planner<'_> {
         Ok(Relation { facts: Facts { changes: true, in_order: true, key, spread, ..Facts::default() }, ..latest })
     }
 
-    /// Gives each row its windows, and adds their bounds to the query's columns. Those of changing rows never close.
+    /// Assigns windows to each row, and adds their bounds as columns. Windows over changing rows never close.
     pub(super) fn windows(
         &mut self,
         relation: Relation,

@@ -1,4 +1,4 @@
-//! Computes a part of a query once if it keeps state and stands there several times, as a CTE can.
+//! Shares a stateful subplan that appears several times in a query, such as a CTE, so that it is computed once.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ fn is_random(op: &Op) -> bool {
     }
 }
 
-/// For each node, the one to read in its place: the first that has the same rows, if state lies on their way.
+/// Maps each node to the first node with the same output, if the node is stateful or follows a stateful node.
 fn stand_ins(nodes: &[Node]) -> Vec<usize> {
     let (mut known, mut first_alike, mut is_stateful) = (HashMap::new(), Vec::<usize>::new(), Vec::<bool>::new());
     for (id, node) in nodes.iter().enumerate() {
@@ -25,7 +25,7 @@ fn stand_ins(nodes: &[Node]) -> Vec<usize> {
     (0..nodes.len()).map(|id| if is_stateful[id] { first_alike[id] } else { id }).collect()
 }
 
-/// A node that several read is then local to them all, so a shuffle begins at a node of its own.
+/// Merges duplicate nodes. A shared node is local to all of its readers, so a shuffle from it starts at an extra node.
 pub(super) fn share(mut nodes: Vec<Node>) -> Vec<Node> {
     let (stand_ins, mut readers) = (stand_ins(&nodes), vec![0; nodes.len()]);
     readers[nodes.len() - 1] = 1;

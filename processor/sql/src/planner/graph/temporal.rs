@@ -14,7 +14,7 @@ use crate::error::SqlResult;
 use crate::expr::convert::unsupported;
 use crate::plan::graph::{Changes, Keying, Op, Port, Route, Temporal};
 
-/// What the left side must equal for each column of the table's key. The other equalities are added to `conditions`.
+/// Returns the left-side value for each column of the table's key. Other equalities are added to `conditions`.
 fn lookup_key(
     join: &df::Join,
     sides: [&Relation; 2],

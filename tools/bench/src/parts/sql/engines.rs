@@ -14,11 +14,11 @@ use crate::{Outcome, tuning};
 
 pub enum Engine {
     Logmill(Box<Logmill>),
-    /// With its settings.
+    /// Flink's brokers, its process and its settings.
     Flink(Kafka, Box<Program>, String),
 }
 
-/// The rows that a topic ends with, in a form that does not depend on their order or on who wrote them.
+/// A digest of a topic's final rows. It does not depend on their order or on which engine wrote them.
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 pub struct Digest {
     pub rows: u64,
@@ -27,13 +27,13 @@ pub struct Digest {
 
 pub struct Run {
     pub seconds: f64,
-    /// Without the time that JVMs spent compiling, and Flink planning.
+    /// The CPU time, excluding JIT compilation and Flink's planning.
     pub cpu_seconds: f64,
     pub peak_mebibytes: f64,
     pub answer: Digest,
 }
 
-/// Flink reads a keyed table through another connector.
+/// Returns Flink's DDL for a table. A keyed table needs the `upsert-kafka` connector.
 fn flink_table(name: &str, columns: &str, topic: &str, brokers: &Brokers) -> String {
     let format =
         |prefix: &str| format!("'{prefix}format' = 'json', '{prefix}json.timestamp-format.standard' = 'ISO-8601'");
@@ -87,12 +87,12 @@ impl Engine {
         Ok(())
     }
 
-    /// `turn` tells apart the runs of one query.
+    /// Runs a query. `turn` numbers the runs of that query, so that each has its own output topic.
     pub async fn run(&mut self, driver: &mut Program, tables: &[Table], query: &Query, turn: u32) -> Outcome<Run> {
         let output = format!("results_{}_{turn}", query.name);
         driver.tell(&format!("connect servers={}", self.brokers().address))?;
         driver.tell(&format!("create topic={output} replicas=1"))?;
-        // What an earlier run left in the page cache must not be written during this one.
+        // Flush the dirty pages of earlier runs, so that they are not written during this one.
         rustix::fs::sync();
         self.sum(|process| process.forget_peak().map(|()| 0.0))?;
         let insert = format!("INSERT INTO {output} {}", query.text);

@@ -8,13 +8,13 @@ use super::Inputs;
 use crate::Outcome;
 use crate::workload::scramble;
 
-/// On a whole minute, and 20 minutes before a day ends.
+/// The first event's time, which is on a whole minute and 20 minutes before the end of a day.
 pub const START: i64 = 1_700_005_200_000;
 
 const FIRST_ID: u64 = 1000;
 const SIDE_ROWS: u64 = 10_000;
 
-/// A bid is on one of the latest auctions, and by one of the latest people. Either may be a few ahead.
+/// A bid picks from this many recent auctions and people. Either id may be up to `LEAD` ahead of the latest.
 const OPEN_AUCTIONS: u64 = 100;
 const ACTIVE_PEOPLE: u64 = 1000;
 const LEAD: u64 = 10;
@@ -22,7 +22,7 @@ const LEAD: u64 = 10;
 /// The hot person or auction changes after this many new ones.
 const HOT_SPAN: u64 = 100;
 
-/// Numbers that depend on their seed alone.
+/// A random number generator whose output depends only on its seed.
 pub struct Dice(pub u64);
 
 impl Dice {
@@ -35,7 +35,7 @@ impl Dice {
         (0..count).map(|_| char::from(b'a' + self.below(26) as u8)).collect()
     }
 
-    /// Within a fifth of `mean` letters.
+    /// Returns random letters, whose count is within a fifth of `mean`.
     fn text(&mut self, mean: u64) -> String {
         let count = mean - mean / 5 + self.below(2 * mean / 5 + 1);
         self.letters(count)
@@ -45,24 +45,24 @@ impl Dice {
         choices[self.below(choices.len() as u64) as usize]
     }
 
-    /// From a dollar to a million, in cents, evenly on a logarithmic scale.
+    /// Returns a price in cents, log-uniform between one dollar and a million dollars.
     fn price(&mut self) -> u64 {
         (10f64.powf(self.below(6_000_000) as f64 / 1e6) * 100.0) as u64
     }
 
-    /// The hot one in `hot_of_four` of four cases, and otherwise one of the `recent`.
+    /// Returns the hot id with probability `hot_of_four` / 4, and otherwise one of the `recent` latest ids.
     fn id(&mut self, latest: u64, recent: u64, hot_of_four: u64) -> u64 {
         let (is_hot, oldest) = (self.below(4) < hot_of_four, latest.saturating_sub(recent));
         FIRST_ID + if is_hot { latest / HOT_SPAN * HOT_SPAN } else { oldest + self.below(latest - oldest + 1 + LEAD) }
     }
 }
 
-/// Without its `Z`, which is how Flink reads a TIMESTAMP.
+/// Formats a time without its `Z`, which is how Flink reads a TIMESTAMP.
 fn time(at: i64) -> String {
     format_time(at).replace('Z', "")
 }
 
-/// Half are one of four, and the rest one of 10,000, most of which have their number in their address.
+/// Picks a channel and its URL. Half are one of 4, and the rest one of 10,000, most of which have an id in the URL.
 fn channel(dice: &mut Dice) -> (String, String) {
     let number = if dice.below(2) == 0 { dice.below(4) } else { 4 + dice.below(10_000) };
     let (own, hot) = (&mut Dice(number << 32), ["Google", "Facebook", "Baidu", "Apple"].get(number as usize));
@@ -73,7 +73,7 @@ fn channel(dice: &mut Dice) -> (String, String) {
     (hot.map_or_else(|| format!("channel-{number}"), |hot| (*hot).to_owned()), url)
 }
 
-/// A person has about 200 bytes of values, an auction 500 and a bid 100, beside its channel and address.
+/// Generates the events. A person has about 200 bytes of values, an auction 500, and a bid 100 plus channel and URL.
 pub fn write(events: u64, inputs: &mut Inputs) -> Outcome {
     for id in 0..SIDE_ROWS {
         inputs.add(

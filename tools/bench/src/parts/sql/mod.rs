@@ -1,4 +1,4 @@
-//! SQL beside Flink's: Nexmark, and state that is larger than memory. The two must give the same rows.
+//! Compares Logmill with Flink SQL on Nexmark and on state that is larger than memory. Both must give the same rows.
 
 mod engines;
 mod events;
@@ -65,16 +65,16 @@ const WIDE_BYTES: u64 = 1000;
 
 struct Query {
     name: &'static str,
-    /// Of the table that it inserts into.
+    /// The columns of the table that the query inserts into.
     columns: &'static str,
     text: &'static str,
 }
 
-/// Its CPU time is that of starting and ending a job, and is taken off the others'.
+/// A query that measures the CPU cost of starting and ending a job, which is subtracted from the other queries.
 const TRIVIAL: Query = Query { name: "trivial", columns: "id BIGINT", text: "SELECT id FROM single" };
 const SINGLE: Table = table("single", "id BIGINT");
 
-/// Each is a paragraph that begins with `-- NAME: COLUMNS`.
+/// Parses a file of queries. Each is a paragraph that begins with `-- NAME: COLUMNS`.
 fn queries(file: &'static str) -> Vec<Query> {
     let query = |paragraph: &'static str| {
         let (heading, text) = paragraph.strip_prefix("-- ")?.split_once('\n')?;
@@ -123,7 +123,7 @@ struct Suite<'a> {
     warm_ups: usize,
 }
 
-/// The systems take turns at each query, so that a drift in the machine's speed reaches both.
+/// Runs a suite. The systems alternate on each query, so that a drift in the machine's speed affects both.
 async fn compare(suite: Suite<'_>, args: &Args, figures: &mut Figures) -> Outcome {
     let (driver, mut engines) =
         (&mut Program::driver()?, vec![Engine::Logmill(Logmill::start_with(1, suite.logmill_flags).await?.into())]);
@@ -167,7 +167,7 @@ async fn compare(suite: Suite<'_>, args: &Args, figures: &mut Figures) -> Outcom
             return Err(format!("{} has these answers, Logmill's first: {answers:?}", query.name).into());
         }
         for ((engine, runs), overhead) in engines.iter().zip(&runs).zip(&overheads) {
-            // A short run's noise could otherwise leave nothing.
+            // The floor keeps noise in a short run from reducing the time to zero.
             let cpu_seconds = |run: &Run| (run.cpu_seconds - overhead).max(run.cpu_seconds / 10.0);
             let (row, thousands) = ((suite.table, query.name, engine.name()), suite.events as f64 / 1e3);
             figures.record(row, Measure::RatePerCpu, runs.iter().map(|run| thousands / cpu_seconds(run)))?;
