@@ -15,7 +15,6 @@ use logmill_types::registry::Registry;
 use logmill_types::{CatalogVersion, Error, RequestId, Result, ShardId};
 use tokio::sync::watch;
 
-use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::{Cluster, Leader, bootstrap};
 
@@ -57,9 +56,7 @@ impl Cluster {
         let ask = |leader| async move {
             match leader {
                 Leader::Here(_) => self.catalog_after(known).await,
-                Leader::Elsewhere(node) => {
-                    self.local.peers.call(node, TrafficClass::Control, Call::Catalog { known }).await
-                }
+                Leader::Elsewhere(node) => self.local.peers.call(node, Call::Catalog { known }).await,
             }
         };
         if let Some((version, rows)) = self.with_leader(ShardId::CATALOG, ask).await? {
@@ -171,7 +168,7 @@ impl Cluster {
             let change = change.clone();
             async move {
                 let Leader::Elsewhere(node) = leader else { return self.commit_change(request, change).await };
-                self.local.peers.call(node, TrafficClass::Control, Call::ChangeCatalog(request, Box::new(change))).await
+                self.local.peers.call(node, Call::ChangeCatalog(request, Box::new(change))).await
             }
         };
         self.with_leader(ShardId::CATALOG, send).await?

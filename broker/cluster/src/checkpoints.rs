@@ -63,7 +63,7 @@ impl Cluster {
             let is_shortening = !due.is_empty();
             self.log_length
                 .send_if_modified(|log| std::mem::replace(&mut log.is_shortening, is_shortening) != is_shortening);
-            for (Due { checkpoint, purge }, replica) in due {
+            for ((checkpoint, purge), replica) in due {
                 // A replica that fails reports that itself.
                 let _ = replica.stopped.run_until_cancelled(replica.shorten_log(checkpoint, purge)).await;
             }
@@ -86,8 +86,8 @@ impl Cluster {
         }
     }
 
-    /// Returns the checkpoint and purge that the replica needs for the log to shrink to its newest `files` files.
-    fn due(&self, replica: &Replica, files: u64) -> Option<Due> {
+    /// Returns the indexes through which to checkpoint and to purge, so that the log shrinks to `files` files.
+    fn due(&self, replica: &Replica, files: u64) -> Option<(u64, Option<u64>)> {
         let (shard, wal) = (&replica.shard, &self.local.wal);
         let (applied, first) = (shard.applied()?.index, wal.state(shard.id()).entries.start);
         let old = wal.last_entry_beyond(shard.id(), files).map(|last| last.min(applied));
@@ -103,12 +103,6 @@ impl Cluster {
             None => applied.min(old + 1),
         });
         let checkpoint = if shard.has_deleted_files() { applied } else { purge? };
-        Some(Due { checkpoint, purge })
+        Some((checkpoint, purge))
     }
-}
-
-/// The log indexes through which a replica should checkpoint and purge.
-struct Due {
-    checkpoint: u64,
-    purge: Option<u64>,
 }

@@ -20,7 +20,7 @@ use crate::{Bootstrap, ClusterOptions};
 const FORMAT: Format = Format::new(b"LGMLNOD\n", CLUSTER_VERSION).reading_from(OLDEST_RELEASED_VERSION);
 const FILE_NAME: &str = "node";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     pub node: NodeId,
     pub directory: u64,
@@ -164,17 +164,7 @@ impl Directory {
 
 impl Identity {
     fn new(node: NodeId, random: &dyn Fn() -> u64) -> Self {
-        Self {
-            node,
-            directory: random(),
-            secret: std::array::from_fn(|_| random()),
-            admission: None,
-            is_founding: false,
-            addresses: BTreeMap::new(),
-            log: 0,
-            has_log: false,
-            replicas: BTreeMap::new(),
-        }
+        Self { node, directory: random(), secret: std::array::from_fn(|_| random()), ..Self::default() }
     }
 
     fn founded_alone(&self, admission: &ClusterIdentity) -> bool {

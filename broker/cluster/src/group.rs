@@ -60,13 +60,8 @@ impl Group {
     /// Waits until this node leads.
     pub async fn leading(&self) -> Leadership {
         let mut leadership = self.leadership.subscribe();
-        loop {
-            if let Ok(Some(leadership)) =
-                leadership.wait_for(Option::is_some).await.map(|leadership| leadership.clone())
-            {
-                return leadership;
-            }
-        }
+        let led = leadership.wait_for(Option::is_some).await.ok().and_then(|led| Option::clone(&led));
+        led.expect("the group holds the sender")
     }
 
     /// Recovers a replica that writes to log number `log`. In a cluster, a damaged replica waits to be replaced.
@@ -99,9 +94,8 @@ impl Group {
 
     fn mark_broken(&self, member: Member, why: String) {
         tracing::error!("the replica of {} has stopped, and waits to be rebuilt: {why}", group_name(self.id));
-        self.local
-            .peers
-            .update_own_status(|status| drop(status.replicas.insert(self.id, ReplicaStatus::broken(member, why))));
+        let broken = ReplicaStatus::broken(member, why);
+        self.local.peers.update_own_status(|status| drop(status.replicas.insert(self.id, broken)));
     }
 
     /// Stops the replica, if there is one. Its shard is still open.

@@ -10,7 +10,6 @@ use logmill_types::admin::{ClusterInfo, NodeInfo, ShardInfo};
 use logmill_types::{Error, ErrorCode, NodeId, ShardId};
 use tokio::time::timeout;
 
-use crate::network::TrafficClass;
 use crate::peers::Peers;
 use crate::protocol::Call;
 use crate::rebalancer::wanted_nodes;
@@ -62,7 +61,7 @@ impl Cluster {
     /// Describes the cluster by asking each node now. A cached status may predate a crash that emptied a disk.
     pub async fn fresh_info(&self) -> ClusterInfo {
         let ask = |node| async move {
-            let asking = self.local.peers.call(node, TrafficClass::Control, Call::Status);
+            let asking = self.local.peers.call(node, Call::Status);
             Some((node, timeout(ANSWER_TIMEOUT, asking).await.ok()?.ok()?))
         };
         let others: Vec<_> = self.addresses().into_keys().filter(|node| *node != self.node()).map(ask).collect();

@@ -39,11 +39,8 @@ impl Local {
     /// Advances the log to the shard's checkpoint if that is ahead of it. A checkpoint can hold entries that other
     /// nodes committed before this node had logged them.
     pub async fn purge_behind(&self, shard: &Shard) -> StorageResult<()> {
-        let ahead = shard
-            .last_checkpoint()
-            .raft()
-            .applied
-            .filter(|applied| applied.index >= self.wal.state(shard.id()).entries.end);
+        let checkpointed = shard.last_checkpoint().raft().applied;
+        let ahead = checkpointed.filter(|applied| applied.index >= self.wal.state(shard.id()).entries.end);
         let Some(applied) = ahead else { return Ok(()) };
         let purge = Frame::Purge { through: applied.index, id: stored::encode_log_id(&stored::log_id(applied)) };
         write_frames(&self.wal, shard.id(), vec![purge]).await

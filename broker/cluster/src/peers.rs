@@ -253,8 +253,9 @@ impl Peers {
         Ok(pipe)
     }
 
-    pub async fn call<T: DeserializeOwned>(&self, node: NodeId, class: TrafficClass, call: Call) -> Result<T> {
-        let mut pipe = self.open(node, class, call).await?;
+    /// Makes a call as control traffic, and returns its one reply.
+    pub async fn call<T: DeserializeOwned>(&self, node: NodeId, call: Call) -> Result<T> {
+        let mut pipe = self.open(node, TrafficClass::Control, call).await?;
         pipe.receiver.reply().await
     }
 }

@@ -13,7 +13,6 @@ use tokio::time::{sleep, timeout};
 use crate::cluster::LEADER_TIMEOUT;
 use crate::health::list_nodes;
 use crate::local::write_frames;
-use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::raft::stored;
 use crate::status::{Condition, group_name};
@@ -79,8 +78,7 @@ impl Cluster {
         let (name, mut logs) = (group_name(shard), Vec::new());
         for replica in view.replicas(shard).filter(|replica| replica.runs()).collect::<Vec<_>>() {
             let node = replica.member.node();
-            let last: Option<LogPosition> =
-                self.local.peers.call(node, TrafficClass::Control, Call::LastEntry(shard)).await?;
+            let last: Option<LogPosition> = self.local.peers.call(node, Call::LastEntry(shard)).await?;
             logs.extend(last.map(|last| (last, replica.condition == Condition::Sound, node)));
         }
         let heir = logs.into_iter().max().map(|(.., node)| node);
@@ -91,7 +89,7 @@ impl Cluster {
         }
         let term = view.replicas(shard).map(|replica| replica.term).max().unwrap_or(0) + TERM_GAP;
         let node = heir.unwrap_or(self.node());
-        self.local.peers.call::<()>(node, TrafficClass::Control, Call::ForceSoleMember { shard, term }).await?;
+        self.local.peers.call::<()>(node, Call::ForceSoleMember { shard, term }).await?;
         let mut views = self.watch_view();
         let _ = views.wait_for(|view| view.leader(shard).is_some() || !view.is_up(node)).await;
         Ok(match heir {
@@ -101,11 +99,9 @@ impl Cluster {
     }
 
     pub(crate) fn last_entry(&self, shard: ShardId) -> Result<Option<LogPosition>> {
-        let replica = self.group(shard)?.replica();
-        Ok(replica
-            .and_then(|replica| replica.raft.data_metrics().borrow_watched().last_log)
-            .as_ref()
-            .map(stored::position))
+        let Some(replica) = self.group(shard)?.replica() else { return Ok(None) };
+        let last = replica.raft.data_metrics().borrow_watched().last_log;
+        Ok(last.as_ref().map(stored::position))
     }
 
     pub(crate) async fn force_sole_member(&self, shard: ShardId, term: u64) -> Result<()> {

@@ -13,7 +13,6 @@ use logmill_types::{Error, NodeId, Result, ShardId};
 use openraft::async_runtime::WatchReceiver;
 
 use crate::local::write_frames;
-use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::replica::raft_fault;
 use crate::status::{Member, group_name};
@@ -121,7 +120,7 @@ impl Cluster {
 
     async fn prepare_founder(&self, node: NodeId, shards: &[ShardId]) -> Result<Vec<Member>> {
         loop {
-            match self.local.peers.call(node, TrafficClass::Control, Call::Prepare(shards.to_vec())).await {
+            match self.local.peers.call(node, Call::Prepare(shards.to_vec())).await {
                 // A node whose disk has failed stops itself, and the founding waits for its return.
                 Err(error) if error.is_retriable() || matches!(error.kind(), Storage | DiskFull) => {
                     tokio::time::sleep(FOUNDING_RETRY).await;

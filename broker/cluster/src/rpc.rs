@@ -54,7 +54,8 @@ pub trait RpcService: Send + Sync + Sized + 'static {
                     Leader::Elsewhere(node) => node,
                 };
                 let call = Call::Rpc { shard, name: R::NAME.to_owned(), body: codec::encode(&request).into() };
-                self.cluster().local.peers.call(node, R::TRAFFIC_CLASS, call).await
+                let mut pipe = self.cluster().local.peers.open(node, R::TRAFFIC_CLASS, call).await?;
+                pipe.receiver.reply().await
             }
         })
     }

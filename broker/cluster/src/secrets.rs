@@ -9,7 +9,6 @@ use logmill_types::names::fold_case;
 use logmill_types::{Error, ErrorKind, RequestId, Result};
 use tokio::time::{sleep, timeout};
 
-use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::secret_key::{Keys, random_bytes};
 use crate::{Cluster, SecretKey};
@@ -50,8 +49,7 @@ impl Cluster {
     /// Gives the other nodes this one's keys, and takes theirs. Returns how many nodes did not answer.
     async fn exchange_keys(&self) -> Result<usize> {
         let own = self.keyring.keys.lock().clone();
-        let exchange =
-            |node| timeout(ANSWER_TIMEOUT, self.local.peers.call(node, TrafficClass::Control, Call::Keys(own.clone())));
+        let exchange = |node| timeout(ANSWER_TIMEOUT, self.local.peers.call(node, Call::Keys(own.clone())));
         let others: Vec<_> = self.addresses().into_keys().filter(|node| *node != self.node()).map(exchange).collect();
         let asked = others.len();
         let answers: Vec<Keys> = join_all(others).await.into_iter().flatten().flatten().collect();

@@ -65,11 +65,10 @@ impl Cluster {
             Call::Catalog { known } => reply(pipe, self.catalog_after(known).await).await,
             Call::ChangeCatalog(request, change) => reply(pipe, self.commit_change(request, *change).await).await,
             Call::Keys(keys) => reply(pipe, self.add_keys(keys)).await,
-            Call::Rpc { shard, name, body } => self
-                .rpcs
-                .send(IncomingRpc { shard, name, body, pipe })
-                .await
-                .map_err(|_| Error::unavailable("stopping")),
+            Call::Rpc { shard, name, body } => {
+                let rpc = IncomingRpc { shard, name, body, pipe };
+                self.rpcs.send(rpc).await.map_err(|_| Error::unavailable("stopping"))
+            }
         }
     }
 
@@ -123,9 +122,7 @@ impl Cluster {
             }
         }
     }
-}
 
-impl Cluster {
     pub(crate) async fn admit(&self, request: JoinRequest) -> Result<JoinResponse> {
         let JoinRequest { node, shards, cluster, .. } = request;
         let (mut admission, own) = (self.admission.clone(), &self.local.options.address);

@@ -13,7 +13,6 @@ use logmill_types::{NodeId, ShardId};
 use tokio::time::{Instant, timeout};
 
 use super::RECHECK_AFTER;
-use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::{Cluster, View};
 
@@ -81,8 +80,7 @@ impl Cluster {
         }
         let own_last = self.last_entry(shard).ok().flatten();
         let gets_vote = |node| async move {
-            let asking =
-                self.local.peers.call::<Option<LogPosition>>(node, TrafficClass::Control, Call::LastEntry(shard));
+            let asking = self.local.peers.call::<Option<LogPosition>>(node, Call::LastEntry(shard));
             !matches!(timeout(RECHECK_AFTER, asking).await, Ok(Ok(last)) if last < own_last)
         };
         join_all(candidates.into_iter().map(gets_vote)).await.contains(&true)

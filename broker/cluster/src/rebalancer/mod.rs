@@ -18,7 +18,6 @@ use tokio::time::{Instant, timeout};
 
 use self::members::Step;
 use crate::cluster::LEADER_TIMEOUT;
-use crate::network::TrafficClass;
 use crate::protocol::Call;
 use crate::status::{Member, ReplicaStatus};
 use crate::{Cluster, Leadership, View};
@@ -47,10 +46,8 @@ pub(crate) fn wanted_nodes(catalog: &Catalog, view: &View, shard: ShardId) -> Ve
     }
     // A node that leaves needs the catalog for as long as it might lead a shard.
     let is_needed = |id| (0..catalog.replicas.len() as u32).any(|shard| may_have_seat(view, ShardId(shard), id));
-    let wanted = catalog
-        .nodes
-        .values()
-        .filter(|node| node.role.holds_replicas() || node.role == Role::Leaving && is_needed(node.id));
+    let nodes = catalog.nodes.values();
+    let wanted = nodes.filter(|node| node.role.holds_replicas() || node.role == Role::Leaving && is_needed(node.id));
     wanted.map(|node| node.id).collect()
 }
 
@@ -165,7 +162,7 @@ impl Cluster {
         self.fresh_catalog_state().await?;
         let (peers, node) = (&self.local.peers, step.node());
         if view.is_up(node) {
-            view.0.insert(node, peers.call(node, TrafficClass::Control, Call::Status).await?);
+            view.0.insert(node, peers.call(node, Call::Status).await?);
         }
         if self.plan_step(leadership, &view) != Some(step) {
             return Ok(());
@@ -173,20 +170,14 @@ impl Cluster {
         tracing::info!("{}: {step}", leadership.replica.name());
         match step {
             Step::Add(_) => {
-                let members: Vec<Member> = peers.call(node, TrafficClass::Control, Call::Prepare(vec![shard])).await?;
+                let members: Vec<Member> = peers.call(node, Call::Prepare(vec![shard])).await?;
                 change(ChangeMembers::AddNodes(members.iter().map(|member| (member.0, EmptyNode {})).collect())).await
             }
             Step::Promote(member) => change(ChangeMembers::AddVoterIds([member.0].into())).await,
             Step::Drop(slot) if slot.votes => change(ChangeMembers::RemoveVoters([slot.member.0].into())).await,
             Step::Drop(slot) => change(ChangeMembers::RemoveNodes([slot.member.0].into())).await,
             Step::Retire { member, keep_segments } => {
-                peers
-                    .call(
-                        node,
-                        TrafficClass::Control,
-                        Call::Retire { shard, member, as_of: as_of.index, keep_segments },
-                    )
-                    .await
+                peers.call(node, Call::Retire { shard, member, as_of: as_of.index, keep_segments }).await
             }
         }
     }

@@ -58,16 +58,8 @@ pub(crate) struct Store {
 
 impl Store {
     pub fn new(local: Arc<Local>, shard: Arc<Shard>) -> Arc<Self> {
-        let (fault, damage, sent_snapshot) = Default::default();
-        Arc::new(Self {
-            local,
-            shard,
-            stopped: CancellationToken::new(),
-            status_changed: Notify::new(),
-            fault,
-            damage,
-            sent_snapshot,
-        })
+        let (stopped, status_changed, fault, damage, sent_snapshot) = Default::default();
+        Arc::new(Self { local, shard, stopped, status_changed, fault, damage, sent_snapshot })
     }
 
     /// Stops the replica, and the node too unless the replica can be rebuilt.

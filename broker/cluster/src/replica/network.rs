@@ -39,7 +39,7 @@ const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(20);
 pub(crate) struct Followers(pub Arc<Store>);
 
 pub(crate) struct Follower {
-    store: Arc<Store>,
+    pub(super) store: Arc<Store>,
     member: Member,
     /// The traffic class of this client's appends.
     class: TrafficClass,
@@ -62,10 +62,6 @@ fn unreachable(error: Error) -> Unreachable<Types> {
 }
 
 impl Follower {
-    pub(super) fn store(&self) -> &Arc<Store> {
-        &self.store
-    }
-
     pub(super) async fn open(&self, class: TrafficClass, call: RaftCall) -> Result<Pipe> {
         let call = Call::Raft { shard: self.store.shard.id(), member: self.member, call };
         self.store.local.peers.open(self.member.node(), class, call).await
@@ -85,7 +81,8 @@ impl NetBackoff<Types> for Follower {
     }
 }
 
-type Replies<'s> = BoxStream<'s, Result<StreamAppendResult<Types>, RPCError<Types>>>;
+type RpcResult<T> = Result<T, RPCError<Types>>;
+type Replies<'s> = BoxStream<'s, RpcResult<StreamAppendResult<Types>>>;
 
 /// Returns the next request to send. A request without entries only carries a commit index, as the next will too, so
 /// skipping it halves the messages. It is still sent if no entries come before `wait` ends.
@@ -106,11 +103,7 @@ async fn next_worth_sending<F: Future<Output = ()>>(
 }
 
 impl NetStreamAppend<Types> for Follower {
-    fn stream_append<'s, S>(
-        &'s mut self,
-        requests: S,
-        _: RPCOption,
-    ) -> BoxFuture<'s, Result<Replies<'s>, RPCError<Types>>>
+    fn stream_append<'s, S>(&'s mut self, requests: S, _: RPCOption) -> BoxFuture<'s, RpcResult<Replies<'s>>>
     where
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
@@ -150,19 +143,11 @@ impl NetStreamAppend<Types> for Follower {
 }
 
 impl NetVote<Types> for Follower {
-    async fn vote(
-        &mut self,
-        request: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
         Ok(self.ask_for_vote(request, false).await.map_err(unreachable)?)
     }
 
-    async fn pre_vote(
-        &mut self,
-        request: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
         Ok(self.ask_for_vote(request, true).await.map_err(unreachable)?)
     }
 }
@@ -172,7 +157,7 @@ impl NetTransferLeader<Types> for Follower {
         &mut self,
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
-    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
         let (leader, last) = ((*request.from_leader()).into(), request.last_log_id().map(stored::position));
         let call = RaftCall::HandOver { leader, successor: *request.to_node_id(), last };
         let told = async { self.open(TrafficClass::Control, call).await?.receiver.reply::<()>().await };

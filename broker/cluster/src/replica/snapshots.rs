@@ -34,7 +34,7 @@ async fn read<T: Send + 'static>(store: &Store, work: impl FnOnce() -> StorageRe
 
 pub(super) async fn send(follower: &Follower, node: NodeId, vote: Vote, data: SnapshotData) -> Result<Vote> {
     let SnapshotData::Own(checkpoint) = data else { return Err(Error::internal("only a checkpoint can be sent")) };
-    let (store, listed) = (follower.store(), checkpoint.clone());
+    let (store, listed) = (&*follower.store, checkpoint.clone());
     let contents = read(store, move || listed.snapshot().map(|snapshot| snapshot.contents)).await?;
     let call = RaftCall::Snapshot { leader: vote.into(), contents: contents.clone() };
     let (mut pipe, mut sent, mut verified) = (follower.open(TrafficClass::Transfer, call).await?, 0, None);

@@ -44,11 +44,9 @@ impl RaftSnapshotBuilder<Types> for StateMachine {
     type SnapshotData = SnapshotData;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
-        let (shard, _watch) =
-            (self.store.shard.clone(), self.store.local.lifecycle.fail_on_panic("taking a checkpoint"));
-        snapshot(
-            self.store.local.env.blocking(move || shard.checkpoint()).await.map_err(|error| self.store.fail(error))?,
-        )
+        let (shard, local) = (self.store.shard.clone(), &self.store.local);
+        let _watch = local.lifecycle.fail_on_panic("taking a checkpoint");
+        snapshot(local.env.blocking(move || shard.checkpoint()).await.map_err(|error| self.store.fail(error))?)
     }
 }
 
@@ -77,10 +75,8 @@ impl RaftStateMachine<Types> for StateMachine {
                 }
                 EntryPayload::Normal(request) => Entry::Proposal(request.0),
             };
-            let outcome = self
-                .applying
-                .run(|| self.store.shard.apply(position, entry))
-                .map_err(|error| self.store.fail(error))?;
+            let applied = self.applying.run(|| self.store.shard.apply(position, entry));
+            let outcome = applied.map_err(|error| self.store.fail(error))?;
             if let Some(responder) = responder {
                 responder.send(outcome);
             }
@@ -107,9 +103,7 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
-        Some(self.store.shard.last_checkpoint())
-            .filter(|taken| taken.raft().applied.is_some())
-            .map(snapshot)
-            .transpose()
+        let taken = self.store.shard.last_checkpoint();
+        if taken.raft().applied.is_some() { snapshot(taken).map(Some) } else { Ok(None) }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use logmill_log::disk::OsDisk;
 use logmill_shard::Shard;
@@ -16,7 +15,7 @@ use tempfile::TempDir;
 use super::{LogStore, StateMachine, Store};
 use crate::network::NoNetwork;
 use crate::raft::{Types, seeded};
-use crate::{Bootstrap, Cluster, ClusterOptions, Directory, Env, SystemThreads};
+use crate::{Cluster, ClusterOptions, Directory, Env, SystemThreads, testing};
 
 /// Gives each test a shard of its own, in the log that a running node's groups write to as well.
 struct Shards {
@@ -49,23 +48,8 @@ async fn the_store_passes_openrafts_suite() {
         clock: Arc::new(SystemClock),
         random: Arc::new(move || draws.fetch_add(1, Ordering::Relaxed).wrapping_mul(0x9e37_79b9_7f4a_7c15)),
     };
-    let options = ClusterOptions {
-        dir: folder.path().to_owned(),
-        node: None,
-        address: "nowhere:1".to_owned(),
-        kafka_address: None,
-        rack: None,
-        bootstrap: Bootstrap::Alone,
-        cluster_id: None,
-        secrets_keys: Vec::new(),
-        shards: Some(1),
-        max_partitions: 1,
-        log_file_bytes: 4096,
-        log_files: 2,
-        recent_batch_bytes: 0,
-        transfer_bytes_per_second: 1,
-        scrub_interval: Duration::from_secs(3600),
-    };
+    let options =
+        ClusterOptions { dir: folder.path().to_owned(), shards: Some(1), log_file_bytes: 4096, ..testing::options() };
     let directory = Directory::claim(env.disk.clone(), &*env.random, &options).unwrap();
     let (cluster, _questions) = Cluster::open(env, directory, options).await.unwrap();
     seeded(1, Box::pin(Suite::test_all(Shards { cluster: cluster.clone(), taken: AtomicU64::new(1) }))).await.unwrap();
