@@ -59,16 +59,9 @@ impl TaskSpec {
     pub fn new(catalog: &Catalog, job: Arc<Job>, shard: ShardId, engine: &dyn JobEngine) -> Result<Self> {
         let topic = |name: &str| catalog.topic(name).cloned();
         let is_beside = catalog.operation_on(&job.name).is_some_and(|operation| operation.job != job.name);
+        let side_outputs = job.program.requirements.side_outputs.iter().filter(|_| !is_beside);
         Ok(Self {
-            side_outputs: job
-                .program
-                .requirements
-                .side_outputs
-                .iter()
-                .map(String::as_str)
-                .filter(|_| !is_beside)
-                .map(topic)
-                .collect::<Result<_>>()?,
+            side_outputs: side_outputs.map(|name| topic(name)).collect::<Result<_>>()?,
             inputs: job.inputs.iter().map(|input| topic(&input.topic)).collect::<Result<_>>()?,
             output: topic(&job.output_topic)?,
             late: topic(&job.late_topic())?,

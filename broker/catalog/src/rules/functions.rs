@@ -41,12 +41,9 @@ impl Draft {
             _ => None,
         });
         let programs = catalog.jobs.values().map(|job| &job.program).chain(replacements);
-        let of_functions = catalog.functions.values().map(|function| function.module.as_str());
-        let named: BTreeSet<_> = programs
-            .flat_map(|it| it.requirements.modules.iter().map(String::as_str))
-            .chain(of_functions)
-            .map(str::to_owned)
-            .collect();
+        let of_functions = catalog.functions.values().map(|function| &function.module);
+        let named: BTreeSet<_> =
+            programs.flat_map(|it| &it.requirements.modules).chain(of_functions).cloned().collect();
         self.catalog.modules.retain(|digest, _| named.contains(digest));
         if self.catalog.modules.len() < named.len() {
             return Err(changed_meanwhile());

@@ -1,10 +1,11 @@
 //! The catalog's rules for jobs and views.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use logmill_types::names::fold_case;
-use logmill_types::{CatalogVersion, Error, JobId, Offset, Result, ShardId, topic_config};
+use logmill_types::topic_config::{self, Config};
+use logmill_types::{CatalogVersion, Error, JobId, Offset, Result, ShardId};
 
 use super::{Draft, already_exists, changed_meanwhile, check_name_within, conflict, placement};
 use crate::history::{Event, JobAction, Signature};
@@ -29,7 +30,6 @@ impl Draft {
             let offsets = job.inputs.iter().map(|input| (input.topic.clone(), input.start.clone())).collect();
             let definition = Some(job.program.source.clone());
             job.history = vec![Event { signature: Some(signature), action: JobAction::Created, definition, offsets }];
-            Ok(())
         })
     }
 
@@ -64,7 +64,7 @@ impl Draft {
         let output_topic = match new.output {
             JobOutput::View { definition, keyed } => {
                 self.add_table(Table { name: new.name.clone(), topic: new.name.clone(), is_view: true, definition })?;
-                let config = if keyed { topic_config::compacted() } else { BTreeMap::new() };
+                let config = if keyed { topic_config::compacted() } else { Config::new() };
                 self.take_topic(&new.name, &new.name, &homes, config)?;
                 new.name.clone()
             }
@@ -94,7 +94,7 @@ impl Draft {
             if topic == job.output_topic && !job.is_sink() {
                 return Err(conflict(format!("topic `{topic}` is where it sets records aside"), "write to another"));
             }
-            self.take_topic(&topic, &job.name, &homes, BTreeMap::new())?;
+            self.take_topic(&topic, &job.name, &homes, Config::new())?;
         }
         self.put_job(job)
     }
@@ -114,18 +114,10 @@ impl Draft {
     }
 
     /// Creates a topic for the job with its partitions on `shards`, or takes over one that the caller has found empty.
-    fn take_topic(
-        &mut self,
-        name: &str,
-        job: &str,
-        shards: &[ShardId],
-        config: BTreeMap<String, String>,
-    ) -> Result<()> {
+    fn take_topic(&mut self, name: &str, job: &str, shards: &[ShardId], config: Config) -> Result<()> {
         if let Some(writer) = self.catalog.jobs_writing(name).next() {
-            return Err(conflict(
-                format!("job `{}` already writes topic `{name}`", writer.name),
-                "choose another name",
-            ));
+            let problem = format!("job `{}` already writes topic `{name}`", writer.name);
+            return Err(conflict(problem, "choose another name"));
         }
         let Some(topic) = self.catalog.topics.get_mut(name) else {
             return self.add_topic(name, shards.to_vec(), config, Some(job.to_owned()));
@@ -194,10 +186,10 @@ impl Draft {
     }
 
     /// Changes a job. If anything differs it gets a new revision, which restarts its tasks.
-    pub(super) fn revise(&mut self, name: &str, change: impl FnOnce(&mut Job) -> Result<()>) -> Result<()> {
+    pub(super) fn revise(&mut self, name: &str, change: impl FnOnce(&mut Job)) -> Result<()> {
         let before = self.catalog.job(name)?;
         let mut job = Job::clone(before);
-        change(&mut job)?;
+        change(&mut job);
         if job != **before {
             job.revision = self.catalog.version;
             self.catalog.jobs.insert(fold_case(name), Arc::new(job));
@@ -210,21 +202,21 @@ impl Draft {
             if job.state == JobState::Running {
                 job.state = JobState::Paused;
             }
-            Ok(())
         })
     }
 
     pub(super) fn resume_job(&mut self, name: &str, skip: bool) -> Result<()> {
-        self.revise(name, |job| {
-            match std::mem::replace(&mut job.state, JobState::Running) {
-                JobState::Failed(JobFailure { culprit: Some(culprit), .. }) if skip => job.skipped.push(culprit),
-                _ if skip => {
-                    let problem = format!("job `{name}` has not failed at a record, so there is none to skip");
-                    return Err(conflict(problem, "resume it without --skip"));
-                }
-                _ => {}
+        let culprit = match &self.catalog.job(name)?.state {
+            _ if !skip => None,
+            JobState::Failed(JobFailure { culprit: Some(culprit), .. }) => Some(culprit.clone()),
+            _ => {
+                let problem = format!("job `{name}` has not failed at a record, so there is none to skip");
+                return Err(conflict(problem, "resume it without --skip"));
             }
-            Ok(())
+        };
+        self.revise(name, |job| {
+            job.state = JobState::Running;
+            job.skipped.extend(culprit);
         })
     }
 
@@ -238,10 +230,7 @@ impl Draft {
             format!("`logmill job resume {name} --skip` passes what it failed at"),
         );
         let waiting = self.catalog.operation_on(name).filter(|_| job.hold.is_some()).cloned();
-        self.revise(name, |job| {
-            job.state = JobState::Failed(failure);
-            Ok(())
-        })?;
+        self.revise(name, |job| job.state = JobState::Failed(failure))?;
         waiting.map_or(Ok(()), |operation| self.abandon(&operation, reason))
     }
 
@@ -250,15 +239,14 @@ impl Draft {
         if let Some(operation) = self.catalog.operation_on(name).filter(|operation| is_in_the_way(&operation.stage)) {
             return Err(Error::unavailable(operation.describe()));
         }
+        if self.catalog.job(name)?.id != id {
+            return Err(Error::unavailable(format!("job `{name}` was replaced while it was being finished")));
+        }
         self.revise(name, |job| {
-            if job.id != id {
-                return Err(Error::unavailable(format!("job `{name}` was replaced while it was being finished")));
-            }
             for (input, stop) in job.inputs.iter_mut().zip(stop) {
                 input.stop.get_or_insert(stop);
                 input.cover(input.start.len() as u32);
             }
-            Ok(())
         })
     }
 }

@@ -164,10 +164,7 @@ impl Draft {
         options.definitions.into_iter().for_each(|(table, definition)| self.redefine(&table, definition));
         options.programs.into_iter().try_for_each(|(name, program)| {
             self.make_way(&name)?;
-            self.revise(&name, |job| {
-                job.program = program;
-                Ok(())
-            })
+            self.revise(&name, |job| job.program = program)
         })
     }
 

@@ -82,11 +82,8 @@ impl Draft {
         }
         names.iter().try_for_each(|name| self.make_way(name))?;
         if let Some(restored) = restored {
-            self.add_restored(
-                operation.incoming().unwrap_or(&operation.job),
-                *restored,
-                operation.incoming().is_some(),
-            )?;
+            let beside = operation.incoming();
+            self.add_restored(beside.unwrap_or(&operation.job), *restored, beside.is_some())?;
         }
         if let Goal::Rebuild { version, .. } = &operation.goal {
             self.add_version(&operation.job, NewJob::clone(version))?;
@@ -162,10 +159,7 @@ impl Draft {
         let width =
             (is_keyed && old.key_groups() != parallelism).then_some(Width { parallelism, partitions: parallelism });
         self.add_job(version, width)?;
-        self.revise(&name, |job| {
-            job.skipped.clone_from(&old.skipped);
-            Ok(())
-        })
+        self.revise(&name, |job| job.skipped.clone_from(&old.skipped))
     }
 
     /// Adds a restored job. With `is_beside`, it writes nothing that others read until it is swapped in.
@@ -178,11 +172,8 @@ impl Draft {
                 self.create_table(table.as_ref().clone(), None)?;
             }
         }
-        let shared = view
-            .is_none()
-            .then_some(saved.output_topic.as_str())
-            .into_iter()
-            .chain(saved.program.requirements.side_outputs.iter().map(String::as_str));
+        let shared =
+            saved.program.requirements.side_outputs.iter().chain(view.is_none().then_some(&saved.output_topic));
         for topic in shared.filter(|topic| !self.catalog.topics.contains_key(*topic)).collect::<BTreeSet<_>>() {
             self.create_topic(topic, partitions, Default::default())?;
         }
@@ -214,7 +205,6 @@ impl Draft {
         self.revise(name, |job| {
             (job.key_groups, job.history) = (Some(saved.key_groups()), saved.history);
             (job.routing, job.skipped, job.mixed_until) = (saved.routing, saved.skipped, saved.mixed_until);
-            Ok(())
         })
     }
 
@@ -233,9 +223,7 @@ impl Draft {
                     Stage::Loading if is_outgoing => None,
                     // The incoming job keeps running and its output is forwarded. Side outputs cannot be forwarded.
                     Stage::Correcting(_)
-                        if !is_outgoing
-                            && !is_paused
-                            && job.program.requirements.side_outputs.iter().map(String::as_str).next().is_none() =>
+                        if !is_outgoing && !is_paused && job.program.requirements.side_outputs.is_empty() =>
                     {
                         None
                     }
@@ -246,7 +234,6 @@ impl Draft {
                     | Stage::Held(_) => Some(Hold::Frozen),
                     Stage::CatchingUp | Stage::Saving(_) | Stage::Pinned(_) | Stage::Ended(_) => None,
                 };
-                Ok(())
             })?;
         }
         let mut operation = Operation { stage, revision: self.catalog.version, ..operation.clone() };

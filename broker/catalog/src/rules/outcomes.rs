@@ -65,11 +65,8 @@ impl Draft {
             Goal::Verify | Goal::Export => return Ok(()),
         };
         let definition = sets_definition.then(|| job.program.source.clone());
-        record(
-            &mut job,
-            before.history.clone(),
-            Event { signature: Some(operation.signature.clone()), action, definition, offsets },
-        );
+        let event = Event { signature: Some(operation.signature.clone()), action, definition, offsets };
+        record(&mut job, before.history.clone(), event);
 
         // Jobs that follow this view ask its tasks for the watermark, so they restart when the tasks are replaced.
         let is_reader = |other: &&mut Arc<Job>| other.program.requirements.followed_views.contains(&job.output_topic);

@@ -133,10 +133,8 @@ impl Draft {
     /// because its watermark would not hold if two input partitions shared one output partition.
     fn follow_growth(&mut self, name: &str, before: &[ShardId], after: &[ShardId]) -> Result<()> {
         if let Some(operation) = self.catalog.operation_over(name) {
-            return Err(conflict(
-                operation.describe(),
-                format!("let it end, or run `logmill job cancel {}`", operation.job),
-            ));
+            let help = format!("let it end, or run `logmill job cancel {}`", operation.job);
+            return Err(conflict(operation.describe(), help));
         }
         let wanted = after.len() as u32;
         // A new revision restarts the tasks, so they learn of the new partitions in the entry that creates them.

@@ -40,10 +40,7 @@ impl Draft {
                 self.catalog.transfer = None;
                 let names = self.catalog.jobs.keys().filter(|name| self.catalog.operation_on(name).is_none());
                 for name in names.cloned().collect::<Vec<_>>() {
-                    self.revise(&name, |job| {
-                        job.hold = None;
-                        Ok(())
-                    })?;
+                    self.revise(&name, |job| job.hold = None)?;
                 }
             }
             TransferChange::EndImport { .. } => {}
