@@ -93,11 +93,8 @@ impl Shard {
     }
 
     pub fn is_in_transaction(&self, participant: Participant, epoch: Epoch) -> bool {
-        self.model
-            .lock()
-            .ongoing_transactions
-            .get(&(participant, epoch.producer))
-            .is_some_and(|open| open.writer.epoch == epoch)
+        let model = self.model.lock();
+        model.ongoing_transactions.get(&(participant, epoch.producer)).is_some_and(|open| open.writer.epoch == epoch)
     }
 
     /// Whether an export holds back the commits that would be proposed at `now`.

@@ -183,12 +183,8 @@ impl Shard {
     /// The size of the fullest outbox among those for `receivers`.
     pub fn outbox_backlog(&self, receivers: &[ShardId]) -> u64 {
         let model = self.model.lock();
-        receivers
-            .iter()
-            .filter_map(|shard| model.outboxes.get(shard))
-            .map(|queue| queue.span().bytes)
-            .max()
-            .unwrap_or(0)
+        let outboxes = receivers.iter().filter_map(|shard| model.outboxes.get(shard));
+        outboxes.map(|queue| queue.span().bytes).max().unwrap_or(0)
     }
 
     pub fn outbox(&self, receiver: ShardId) -> QueueSpan {

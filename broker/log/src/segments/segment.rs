@@ -47,11 +47,8 @@ impl Segment {
     pub(super) fn at(partition: PartitionId, offset: Offset, previous: Option<&Self>, rewrite: Option<u64>) -> Self {
         let greatest_timestamp = previous.map_or(Millis::MIN, |previous| previous.extent.greatest_timestamp);
         let (base_offset, end_offset, data_bytes) = (offset, offset, FILE_HEADER_BYTES);
-        Self {
-            partition,
-            extent: Extent { base_offset, end_offset, data_bytes, batches: 0, greatest_timestamp },
-            rewrite,
-        }
+        let extent = Extent { base_offset, end_offset, data_bytes, batches: 0, greatest_timestamp };
+        Self { partition, extent, rewrite }
     }
 
     /// Whether both describe the same files, at whatever length.

@@ -38,11 +38,7 @@ impl Apply<'_> {
             }
             self.note_batch(id, sequence, batch.offset_count(), offset)?;
         }
-        self.write_batch(id, batch).map(|()| Outcome::Appended(offset))
-    }
-
-    pub(super) fn write_batch(&mut self, id: PartitionId, batch: &Batch) -> StorageResult<()> {
-        self.write_batch_at(id, batch, self.model.applied.time)
+        self.write_batch(id, batch, self.model.applied.time).map(|()| Outcome::Appended(offset))
     }
 
     /// Appends batches from another cluster. The outcome holds the partition's end offset.
@@ -53,13 +49,13 @@ impl Apply<'_> {
         for StoredBatch { batch, stored_at } in batches {
             if batch.base_offset() == partition.log.end_offset() {
                 // Searches by time require that a partition's storage times never decrease.
-                self.write_batch_at(id, batch, self.model.applied.time.min(*stored_at))?;
+                self.write_batch(id, batch, self.model.applied.time.min(*stored_at))?;
             }
         }
         Ok(Outcome::Appended(partition.log.end_offset()))
     }
 
-    fn write_batch_at(&mut self, id: PartitionId, batch: &Batch, now: Millis) -> StorageResult<()> {
+    pub(super) fn write_batch(&mut self, id: PartitionId, batch: &Batch, now: Millis) -> StorageResult<()> {
         let state = &self.model.partitions[&id];
         let segment = state.partition.log.append(batch, self.position.term as u32, now, state.head.segment_bytes)?;
         self.writes.push(put(keys::segment(&segment), &(id, segment.extent)));

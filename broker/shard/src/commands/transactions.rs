@@ -82,6 +82,9 @@ impl Transaction {
     }
 }
 
+/// The outer error is this node's fault, and the inner one is the coordinator's refusal.
+type Verdict = StorageResult<Result<(), ErrorCode>>;
+
 impl Apply<'_> {
     pub(super) fn coordinate(&mut self, id: String, command: TransactionCommand) -> StorageResult<Outcome> {
         use TransactionCommand::*;
@@ -155,12 +158,7 @@ impl Apply<'_> {
         Epoch { producer: producers::new_id(self.shard, self.position), number: 0 }
     }
 
-    fn init_producer_id(
-        &mut self,
-        known: &mut Transaction,
-        timeout: Millis,
-        held: Option<Epoch>,
-    ) -> StorageResult<Result<(), ErrorCode>> {
+    fn init_producer_id(&mut self, known: &mut Transaction, timeout: Millis, held: Option<Epoch>) -> Verdict {
         match held {
             Some(_) if held == known.previous => return Ok(Ok(())),
             Some(held) if held != known.epoch => return Ok(Err(ErrorCode::ProducerFenced)),
@@ -175,7 +173,7 @@ impl Apply<'_> {
         known: &mut Transaction,
         epoch: Epoch,
         participants: Vec<(Participant, ShardId)>,
-    ) -> StorageResult<Result<(), ErrorCode>> {
+    ) -> Verdict {
         if let Err(code) = known.check_holder(epoch) {
             return Ok(Err(code));
         }
@@ -193,13 +191,7 @@ impl Apply<'_> {
         Ok(Ok(()))
     }
 
-    fn end_transaction(
-        &mut self,
-        known: &mut Transaction,
-        epoch: Epoch,
-        commit: bool,
-        renews_epoch: bool,
-    ) -> StorageResult<Result<(), ErrorCode>> {
+    fn end_transaction(&mut self, known: &mut Transaction, epoch: Epoch, commit: bool, renews_epoch: bool) -> Verdict {
         match (known.phase, known.check_holder(epoch)) {
             (Phase::Decided { by, commit: decided }, _) if by == epoch => {
                 return Ok(if decided == commit { Ok(()) } else { Err(ErrorCode::NoTransaction) });
