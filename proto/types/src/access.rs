@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_NAME_BYTES;
-use crate::names::fold_case;
+use crate::names::{fold_case, words};
 use crate::units::excerpt;
 use crate::{Error, ErrorCode, ErrorKind, Result, admin};
 
@@ -19,44 +18,16 @@ pub const CLUSTER: &str = "kafka-cluster";
 
 pub const MAX_PASSWORD_BYTES: usize = 256;
 
-macro_rules! words {
-    ($(#[$doc:meta])* $kind:ident, $noun:literal { $($name:ident = $word:literal),* $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum $kind { $($name),* }
-
-        impl fmt::Display for $kind {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$name => $word),* })
-            }
-        }
-
-        impl FromStr for $kind {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                match text.to_ascii_lowercase().replace('_', "-").as_str() {
-                    $($word => Ok(Self::$name),)*
-                    _ => Err(Error::invalid(format!("`{}` is not {}", excerpt(text), $noun))
-                        .with_help(format!("write one of: {}", [$($word),*].join(", ")))),
-                }
-            }
-        }
-    };
-}
-
 words! {
     /// An operation in an ACL. `ClusterAction` and `IdempotentWrite` have no effect, and are stored for Kafka's tools.
-    Action, "an operation" {
+    Action, "an operation", "write one of:" {
         All = "all", Read = "read", Write = "write", Create = "create", Delete = "delete", Alter = "alter",
         Describe = "describe", DescribeConfigs = "describe-configs", AlterConfigs = "alter-configs",
         ClusterAction = "cluster-action", IdempotentWrite = "idempotent-write",
     }
-}
 
-words! {
     /// A kind of resource in an ACL. Tables are authorized as topics, and functions as jobs.
-    Resource, "a kind of resource" {
+    Resource, "a kind of resource", "write one of:" {
         Topic = "topic", Group = "group", TransactionalId = "transactional-id", Job = "job", Schema = "schema",
         Cluster = "cluster",
     }

@@ -1,14 +1,11 @@
 //! The schema registry's data, as the catalog stores it. The rules for changing it are in `logmill-schemas`.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::excerpt;
-use crate::{Error, Result};
+use crate::names::words;
 
 pub type SchemaId = u32;
 
@@ -72,39 +69,14 @@ pub struct Edit {
     pub settings: Option<Settings>,
 }
 
-macro_rules! words {
-    ($($name:ident, $what:literal: $($variant:ident = $word:literal),*;)*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum $name {
-            $($variant),*
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str([$($word),*][*self as usize])
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                match text.to_ascii_uppercase().replace('-', "_").as_str() {
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err(Error::invalid(format!("`{}` is not {}", excerpt(text), $what))
-                        .with_help(format!("give one of {}", [$($word),*].join(", ")))),
-                }
-            }
-        }
-    )*};
-}
-
 words! {
-    SchemaKind, "a type of schema": Avro = "AVRO", Protobuf = "PROTOBUF", Json = "JSON";
-    Compatibility, "a level of compatibility": None = "NONE", Backward = "BACKWARD", Forward = "FORWARD", Full = "FULL",
+    SchemaKind, "a type of schema", "give one of" { Avro = "AVRO", Protobuf = "PROTOBUF", Json = "JSON" }
+    Compatibility, "a level of compatibility", "give one of" {
+        None = "NONE", Backward = "BACKWARD", Forward = "FORWARD", Full = "FULL",
         BackwardTransitive = "BACKWARD_TRANSITIVE", ForwardTransitive = "FORWARD_TRANSITIVE",
-        FullTransitive = "FULL_TRANSITIVE";
-    Mode, "a mode": ReadWrite = "READWRITE", ReadOnly = "READONLY", Import = "IMPORT";
+        FullTransitive = "FULL_TRANSITIVE",
+    }
+    Mode, "a mode", "give one of" { ReadWrite = "READWRITE", ReadOnly = "READONLY", Import = "IMPORT" }
 }
 
 impl Subject {

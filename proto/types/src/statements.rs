@@ -25,10 +25,8 @@ impl Statement<'_> {
     pub fn attached_file(&self) -> Option<String> {
         let (before, rest) = self.text.split_once('\'').filter(|_| self.starts_with_keyword("CREATE"))?;
         let mut words = before.split_whitespace().rev();
-        ["FILE", "USING"]
-            .iter()
-            .all(|word| words.next().is_some_and(|it| it.eq_ignore_ascii_case(word)))
-            .then_some(())?;
+        words.next().filter(|word| word.eq_ignore_ascii_case("FILE"))?;
+        words.next().filter(|word| word.eq_ignore_ascii_case("USING"))?;
         Some(rest.rsplit_once('\'')?.0.replace("''", "'"))
     }
 }

@@ -30,7 +30,7 @@ impl NewRecord<'_> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct BatchBuilder {
     bytes: Vec<u8>,
     count: u32,
@@ -38,12 +38,6 @@ pub struct BatchBuilder {
     skipped: u32,
     base_timestamp: Millis,
     max_timestamp: Millis,
-}
-
-impl Default for BatchBuilder {
-    fn default() -> Self {
-        Self { bytes: Vec::new(), count: 0, skipped: 0, base_timestamp: 0, max_timestamp: Millis::MIN }
-    }
 }
 
 impl BatchBuilder {
@@ -73,7 +67,7 @@ impl BatchBuilder {
         if self.is_empty() {
             self.bytes.reserve(HEADER_BYTES + record.max_size());
             self.bytes.resize(HEADER_BYTES, 0);
-            self.base_timestamp = record.timestamp;
+            (self.base_timestamp, self.max_timestamp) = (record.timestamp, record.timestamp);
         }
         self.max_timestamp = self.max_timestamp.max(record.timestamp);
         let time_delta = record.timestamp.wrapping_sub(self.base_timestamp);
