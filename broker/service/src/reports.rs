@@ -101,9 +101,9 @@ impl RequestContext {
         let (mut info, catalog) = (self.cluster().fresh_info().await, self.cluster().catalog());
         let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
         info.warnings.extend(jobs.filter_map(|job| self.service.jobs.monitor.rebuild_warning(job)));
-        let doubt =
-            "the clock has jumped forward by days. In case it is wrong, retention and compaction wait for an hour";
-        info.warnings.extend(self.service.topics.clock.doubts_clock().then(|| doubt.to_owned()));
+        let clock = &self.service.topics.clock;
+        let doubt = "the clock has jumped forward by days. In case it is wrong, retention and compaction wait for";
+        info.warnings.extend(clock.doubts_clock().then(|| format!("{doubt} {}", clock.describe_doubt())));
         info
     }
 

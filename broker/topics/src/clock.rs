@@ -12,6 +12,7 @@ use logmill_log::StorageResult;
 use logmill_log::segments::PartitionLog;
 use logmill_types::stamps::{CLOCK_TOLERANCE, stamp, time_of};
 use logmill_types::time::{Millis, format_time};
+use logmill_types::units::format_duration;
 use logmill_types::{Offset, RequestId};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -61,15 +62,23 @@ impl ClockMonitor {
         shards.map(|shard| shard.last_stamp()).max().filter(|stamp| *stamp > 0)
     }
 
+    /// How long deletion by age stays suspended, in words for a warning.
+    pub fn describe_doubt(&self) -> String {
+        match self.doubt.as_millis() as Millis {
+            3_600_000 => "an hour".to_owned(),
+            millis => format_duration(millis),
+        }
+    }
+
     /// Whether the clock has recently jumped forward, in which case nothing may be deleted by age.
     pub fn doubts_clock(&self) -> bool {
         let (now, mut watch) = (self.cluster.now(), self.seen.lock());
         let (seen, jumped_at) = &mut *watch;
         let before = seen.replace(now).or_else(|| self.last_stamp().map(time_of)).unwrap_or(now);
         if now - before > SUSPICIOUS_JUMP && !self.doubt.is_zero() {
-            let (before, now) = (format_time(before), format_time(now));
+            let (before, now, wait) = (format_time(before), format_time(now), self.describe_doubt());
             tracing::warn!(
-                "the clock has gone from {before} to {now}. In case it is wrong, retention waits for an hour"
+                "the clock has gone from {before} to {now}. In case it is wrong, retention waits for {wait}"
             );
             *jumped_at = Some(Instant::now());
         }
