@@ -121,6 +121,6 @@ impl Authorizer {
 
     /// Returns a principal that has not logged in. It has full rights if the node is not secure.
     pub fn anonymous(self: &Arc<Self>, gateway: &'static str, address: IpAddr) -> Principal {
-        Principal::anonymous(self.clone(), gateway, address)
+        Principal { authorizer: self.clone(), gateway, address: address.to_canonical(), login: None }
     }
 }

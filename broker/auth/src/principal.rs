@@ -21,7 +21,7 @@ const CATALOG_TIMEOUT: Duration = Duration::from_millis(500);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-struct Login {
+pub(crate) struct Login {
     user: Arc<str>,
     /// The salt of the password used, or `None` for a certificate. Changing the password ends the login.
     salt: Option<[u8; 16]>,
@@ -33,14 +33,10 @@ pub struct Principal {
     pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) gateway: &'static str,
     pub(crate) address: IpAddr,
-    login: Option<Login>,
+    pub(crate) login: Option<Login>,
 }
 
 impl Principal {
-    pub(crate) fn anonymous(authorizer: Arc<Authorizer>, gateway: &'static str, address: IpAddr) -> Self {
-        Self { authorizer, gateway, address: address.to_canonical(), login: None }
-    }
-
     pub fn through(self, gateway: &'static str) -> Self {
         Self { gateway, ..self }
     }

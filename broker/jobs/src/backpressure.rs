@@ -1,26 +1,15 @@
 //! Decides when a task must stop taking input, because its output or the disk has no room.
 
-use std::sync::Arc;
-
 use logmill_catalog::{Catalog, Job};
-use logmill_cluster::{Cluster, DiskSpace};
+use logmill_cluster::DiskSpace;
 use logmill_engine::host::Pressure;
 use logmill_shard::Shard;
-use logmill_topics::Admission;
 use logmill_types::{JobId, ShardId};
 
-/// Measures the pressure on a task.
-pub struct Backpressure {
-    cluster: Arc<Cluster>,
-    admission: Arc<Admission>,
-    queue_bytes: u64,
-}
+use crate::JobMonitor;
 
-impl Backpressure {
-    pub fn new(cluster: Arc<Cluster>, admission: Arc<Admission>, queue_bytes: u64) -> Self {
-        Self { cluster, admission, queue_bytes }
-    }
-
+impl JobMonitor {
+    /// Measures the pressure on a task.
     pub(crate) fn pressure(&self, shard: &Shard, job: JobId, destinations: &[ShardId]) -> Pressure {
         let limit = self.queue_bytes;
         // A sink may run on a low disk: it writes almost nothing locally, and retention waits for it.

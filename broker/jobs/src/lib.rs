@@ -15,8 +15,8 @@ use std::sync::Arc;
 use logmill_cluster::{Cluster, RpcServer, RpcService};
 use logmill_topics::{Limits, Topics};
 use logmill_types::storage::Storage;
+use tokio::sync::broadcast;
 
-use self::backpressure::Backpressure;
 pub use self::engines::JobEngines;
 pub use self::export::Exporter;
 pub use self::monitor::{JobMonitor, with_upstream};
@@ -45,26 +45,29 @@ impl Jobs {
     pub fn new(cluster: &Arc<Cluster>, topics: &Topics, options: JobsOptions, server: &mut RpcServer) -> Self {
         let JobsOptions { engines, storage, rides, crashes, limits } = options;
         let (Topics { admission, fetcher, groups, .. }, pool) = (topics, &cluster.env().memory);
-        let backpressure = Arc::new(Backpressure::new(cluster.clone(), admission.clone(), limits.queue_bytes));
-        let monitor =
-            Arc::new(JobMonitor::new(cluster.clone(), engines.clone(), fetcher.clone(), backpressure.clone()));
-        let operations = Arc::new(Operations::new(
-            cluster.clone(),
-            engines.clone(),
+        let monitor = Arc::new(JobMonitor {
+            cluster: cluster.clone(),
+            engines: engines.clone(),
+            reader: fetcher.clone(),
+            admission: admission.clone(),
+            queue_bytes: limits.queue_bytes,
+            hurried: broadcast::Sender::new(64),
+        });
+        let operations = Arc::new(Operations {
+            cluster: cluster.clone(),
+            engines: engines.clone(),
             storage,
-            admission.clone(),
-            fetcher.clone(),
-            monitor.clone(),
-            limits.compaction_bytes,
-        ));
-        let exporter = Arc::new(Exporter::new(
-            cluster.clone(),
-            engines.clone(),
-            admission.clone(),
-            fetcher.clone(),
-            groups.clone(),
-            operations.clone(),
-        ));
+            admission: admission.clone(),
+            reader: fetcher.clone(),
+            monitor: monitor.clone(),
+            sort_bytes: limits.compaction_bytes,
+        });
+        let exporter = Arc::new(Exporter {
+            cluster: cluster.clone(),
+            fetcher: fetcher.clone(),
+            groups: groups.clone(),
+            operations: operations.clone(),
+        });
         let runner = Arc::new(TaskRunner {
             cluster: cluster.clone(),
             admission: admission.clone(),
@@ -72,11 +75,9 @@ impl Jobs {
             monitor: monitor.clone(),
             step_memory: pool.account("steps", pool.capacity() / 2),
             shuffle_memory: pool.account("shuffles", pool.capacity() / 8),
-            queue_bytes: limits.queue_bytes,
             state_cache_bytes: limits.state_cache_bytes,
             usages: Default::default(),
             engines,
-            backpressure,
             rides,
             crashes,
         });

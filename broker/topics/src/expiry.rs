@@ -22,15 +22,11 @@ const PRODUCERS_PER_ENTRY: usize = 10_000;
 
 /// Deletes what has been idle for a week.
 pub struct Expiry {
-    cluster: Arc<Cluster>,
-    clock: Arc<ClockMonitor>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) clock: Arc<ClockMonitor>,
 }
 
 impl Expiry {
-    pub fn new(cluster: Arc<Cluster>, clock: Arc<ClockMonitor>) -> Self {
-        Self { cluster, clock }
-    }
-
     /// Sweeps a shard at intervals, for as long as this node leads it.
     pub(crate) async fn keep_sweeping(self: Arc<Self>, leadership: Leadership) -> Result<()> {
         loop {

@@ -69,21 +69,32 @@ impl Topics {
         let admission = Arc::new(Admission::new(cluster.clone(), limits));
         let registry = Arc::new(SchemaRegistry::new(cluster.clone()));
         let validator = Arc::new(BatchValidator::new(cluster.clone(), registry.clone()));
-        let appender = Arc::new(Appender::new(cluster.clone(), admission.clone(), validator.clone(), submitter));
+        let appender = Arc::new(Appender {
+            cluster: cluster.clone(),
+            admission: admission.clone(),
+            validator: validator.clone(),
+            submitter,
+            idle_producers: Default::default(),
+        });
         let fetcher = Arc::new(Fetcher::new(cluster.clone()));
-        let transactions = Arc::new(TransactionCoordinator::new(cluster.clone(), admission.clone()));
-        let groups = GroupCoordinator::new(
+        let transactions = Arc::new(TransactionCoordinator { cluster: cluster.clone(), admission: admission.clone() });
+        let groups = Arc::new(GroupCoordinator::new(
             cluster.clone(),
             admission.clone(),
             validator,
             transactions.clone(),
             fetcher.clone(),
             limits,
-        );
-        let groups = Arc::new(groups);
-        let cleaner =
-            Arc::new(LogCleaner::new(cluster.clone(), admission.clone(), fetcher.clone(), clock.clone(), limits));
-        let outbox = Arc::new(Outbox::new(cluster.clone(), admission.clone()));
+        ));
+        let cleaner = Arc::new(LogCleaner {
+            cluster: cluster.clone(),
+            admission: admission.clone(),
+            fetcher: fetcher.clone(),
+            clock: clock.clone(),
+            memory: cluster.env().memory.account("compaction", limits.compaction_bytes),
+            proposal_bytes: limits.proposal_bytes,
+        });
+        let outbox = Arc::new(Outbox { cluster: cluster.clone(), admission: admission.clone() });
 
         appender.register(server);
         fetcher.register(server);
@@ -101,7 +112,7 @@ impl Topics {
             lifecycle.spawn_vital("configuring a shard", reconcile::run(cluster.clone(), group.clone()));
             lifecycle.spawn_vital("delivering an outbox", outbox.clone().deliver_outbox(group.clone()));
         }
-        let expiry = Arc::new(Expiry::new(cluster.clone(), clock.clone()));
+        let expiry = Arc::new(Expiry { cluster: cluster.clone(), clock: clock.clone() });
         while_leading(cluster, "taking over groups", &groups, GroupCoordinator::take_over_groups);
         while_leading(cluster, "timing transactions out", &transactions, TransactionCoordinator::enforce_timeouts);
         while_leading(cluster, "forgetting what is idle", &expiry, Expiry::keep_sweeping);

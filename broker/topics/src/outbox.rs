@@ -66,17 +66,13 @@ impl LeaderRpc for Deliver {
 
 /// Carries records and transaction markers from one shard to another.
 pub struct Outbox {
-    cluster: Arc<Cluster>,
-    admission: Arc<Admission>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) admission: Arc<Admission>,
 }
 
 logmill_cluster::rpc_service!(Outbox: Deliver);
 
 impl Outbox {
-    pub fn new(cluster: Arc<Cluster>, admission: Arc<Admission>) -> Self {
-        Self { cluster, admission }
-    }
-
     pub(crate) async fn deliver_outbox(self: Arc<Self>, sender: Arc<Group>) -> Result<()> {
         loop {
             let leadership = sender.leading().await;

@@ -26,7 +26,7 @@ pub trait AppendSubmitter: Send + Sync {
 }
 
 /// An idempotent producer for the node's own writes, one at a time. It is reused, as partitions keep each id for days.
-struct OwnProducer {
+pub(crate) struct OwnProducer {
     id: ProducerId,
     next_sequences: BTreeMap<PartitionId, i32>,
 }
@@ -47,25 +47,16 @@ impl LeaderRpc for Append {
 
 /// Validates producers' batches and appends them to their partitions.
 pub struct Appender {
-    cluster: Arc<Cluster>,
-    admission: Arc<Admission>,
-    validator: Arc<BatchValidator>,
-    submitter: Arc<dyn AppendSubmitter>,
-    idle_producers: Mutex<Vec<OwnProducer>>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) validator: Arc<BatchValidator>,
+    pub(crate) submitter: Arc<dyn AppendSubmitter>,
+    pub(crate) idle_producers: Mutex<Vec<OwnProducer>>,
 }
 
 logmill_cluster::rpc_service!(Appender: Append);
 
 impl Appender {
-    pub fn new(
-        cluster: Arc<Cluster>,
-        admission: Arc<Admission>,
-        validator: Arc<BatchValidator>,
-        submitter: Arc<dyn AppendSubmitter>,
-    ) -> Self {
-        Self { idle_producers: Mutex::default(), cluster, admission, validator, submitter }
-    }
-
     pub async fn new_producer(&self) -> Result<ProducerId> {
         let nearest = |shard: &ShardId| {
             let leader = self.cluster.view().leader(*shard);

@@ -33,8 +33,9 @@ impl LeaderRpc for ImportBatches {
     const TRAFFIC_CLASS: TrafficClass = TrafficClass::Bulk;
 
     async fn answer(self, service: &Exporter, leadership: &Leadership) -> Result<Offset> {
-        service.admission.check_disks(leadership.shard().id())?;
-        match service.admission.propose(leadership, Command::Import(self.0, self.1)).await? {
+        let admission = &service.operations.admission;
+        admission.check_disks(leadership.shard().id())?;
+        match admission.propose(leadership, Command::Import(self.0, self.1)).await? {
             Outcome::Appended(end) => Ok(end),
             _ => Err(not_ready()),
         }
@@ -89,8 +90,8 @@ impl Exporter {
         for job in &mut definitions.jobs {
             let partitions = job.inputs.first().and_then(|input| manifest.partitions.get(&input.topic));
             let ends: Vec<_> = partitions.into_iter().flatten().map(|partition| partition.end_offset).collect();
-            job.program =
-                self.engines.get(&job.program)?.imported(&job.program, &ends, (self.cluster.env().random)())?;
+            let engine = self.operations.engines.get(&job.program)?;
+            job.program = engine.imported(&job.program, &ends, (self.cluster.env().random)())?;
             // Pause sinks, because the exported cluster may still be writing to the same destination.
             if job.is_sink() {
                 job.state = JobState::Paused;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use logmill_catalog::operation::Cut;
 use logmill_catalog::transfer::Definitions;
 use logmill_cluster::Cluster;
-use logmill_topics::{Admission, Fetcher, GroupCoordinator};
+use logmill_topics::{Fetcher, GroupCoordinator};
 use logmill_types::groups::GroupOffset;
 use logmill_types::time::Millis;
 use logmill_types::units::counted;
@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use self::import::ImportBatches;
 use self::snapshot::{HoldCommits, ReadExtent, TakeExtents};
+use crate::Operations;
 use crate::operations::archive::{Archive, Contents};
-use crate::{JobEngines, Operations};
 
 type Export = Archive<Manifest>;
 
@@ -87,25 +87,10 @@ impl Manifest {
 }
 
 pub struct Exporter {
-    cluster: Arc<Cluster>,
-    engines: JobEngines,
-    admission: Arc<Admission>,
-    fetcher: Arc<Fetcher>,
-    groups: Arc<GroupCoordinator>,
-    operations: Arc<Operations>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) groups: Arc<GroupCoordinator>,
+    pub(crate) operations: Arc<Operations>,
 }
 
 logmill_cluster::rpc_service!(Exporter: ImportBatches, HoldCommits, TakeExtents, ReadExtent);
-
-impl Exporter {
-    pub fn new(
-        cluster: Arc<Cluster>,
-        engines: JobEngines,
-        admission: Arc<Admission>,
-        fetcher: Arc<Fetcher>,
-        groups: Arc<GroupCoordinator>,
-        operations: Arc<Operations>,
-    ) -> Self {
-        Self { cluster, engines, admission, fetcher, groups, operations }
-    }
-}

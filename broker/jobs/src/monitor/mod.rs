@@ -15,7 +15,7 @@ use logmill_catalog::{Catalog, Job};
 use logmill_cluster::{Cluster, LeaderRpc, Leadership};
 use logmill_engine::host::Pressure;
 use logmill_shard::{LogPosition, QueueSpan, Shard, TaskView};
-use logmill_topics::PartitionReader;
+use logmill_topics::{Admission, PartitionReader};
 use logmill_types::step::{InputProgress, TaskProgress, TaskSummary};
 use logmill_types::time::Millis;
 use logmill_types::{EdgeId, JobId, Offset, PartitionId, Result, ShardId};
@@ -27,8 +27,8 @@ use self::state::ReadState;
 pub use self::wait::with_upstream;
 pub(crate) use self::watermark::view_watermark;
 use self::watermark::{AwaitViewWatermark, ReadViewWatermark};
+use crate::JobEngines;
 use crate::backpressure::destinations;
-use crate::{Backpressure, JobEngines};
 
 pub(crate) type Tasks = BTreeMap<ShardId, Task>;
 
@@ -69,8 +69,7 @@ impl DescribeTask {
             edges,
             outboxes: self.destinations.iter().filter_map(|receiver| Some(shard?.outbox(*receiver))).collect(),
             input_ends: self.inputs.iter().filter_map(end).collect(),
-            pressure: shard
-                .map_or(Pressure::None, |shard| service.backpressure.pressure(shard, self.job, &self.destinations)),
+            pressure: shard.map_or(Pressure::None, |shard| service.pressure(shard, self.job, &self.destinations)),
         }
     }
 }
@@ -156,23 +155,14 @@ pub(crate) fn total(tasks: &Tasks) -> TaskSummary {
 
 /// Reports on jobs, and waits for them.
 pub struct JobMonitor {
-    cluster: Arc<Cluster>,
-    engines: JobEngines,
-    reader: Arc<dyn PartitionReader>,
-    backpressure: Arc<Backpressure>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) engines: JobEngines,
+    pub(crate) reader: Arc<dyn PartitionReader>,
+    pub(crate) admission: Arc<Admission>,
+    /// An edge or an outbox that holds this many bytes applies backpressure.
+    pub(crate) queue_bytes: u64,
     /// Broadcasts the jobs that a client is waiting for, so that a sink flushes its buffered output.
     pub(crate) hurried: broadcast::Sender<JobId>,
 }
 
 logmill_cluster::rpc_service!(JobMonitor: DescribeTask, AwaitEntry, ReadViewWatermark, AwaitViewWatermark, ReadState, VisitSink);
-
-impl JobMonitor {
-    pub fn new(
-        cluster: Arc<Cluster>,
-        engines: JobEngines,
-        reader: Arc<dyn PartitionReader>,
-        backpressure: Arc<Backpressure>,
-    ) -> Self {
-        Self { hurried: broadcast::Sender::new(64), cluster, engines, reader, backpressure }
-    }
-}

@@ -97,31 +97,19 @@ impl Drop for Pin {
 
 /// Begins operations on jobs, and carries them out while this node leads the catalog.
 pub struct Operations {
-    cluster: Arc<Cluster>,
-    engines: JobEngines,
-    storage: Arc<dyn Storage>,
-    admission: Arc<Admission>,
-    reader: Arc<dyn PartitionReader>,
-    monitor: Arc<JobMonitor>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) engines: JobEngines,
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) reader: Arc<dyn PartitionReader>,
+    pub(crate) monitor: Arc<JobMonitor>,
     /// The memory for comparing the rows of two versions of a job.
-    sort_bytes: usize,
+    pub(crate) sort_bytes: usize,
 }
 
 logmill_cluster::rpc_service!(Operations: ProposeStep, ScanState);
 
 impl Operations {
-    pub fn new(
-        cluster: Arc<Cluster>,
-        engines: JobEngines,
-        storage: Arc<dyn Storage>,
-        admission: Arc<Admission>,
-        reader: Arc<dyn PartitionReader>,
-        monitor: Arc<JobMonitor>,
-        sort_bytes: usize,
-    ) -> Self {
-        Self { cluster, engines, storage, admission, reader, monitor, sort_bytes }
-    }
-
     pub(crate) async fn commit(&self, change: OperationChange) -> Result<()> {
         self.cluster.change_catalog(RequestId::default(), Change::Operation(Box::new(change))).await.map(drop)
     }

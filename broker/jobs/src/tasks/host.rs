@@ -30,8 +30,8 @@ use crate::{TaskRunner, monitor};
 
 #[derive(Clone)]
 pub struct ShardHost {
-    service: Arc<TaskRunner>,
-    leadership: Leadership,
+    pub(super) service: Arc<TaskRunner>,
+    pub(super) leadership: Leadership,
     job: Arc<Job>,
     /// The other shards that the job's output can go to.
     destinations: Arc<[ShardId]>,
@@ -71,14 +71,6 @@ impl ShardHost {
 
     pub(crate) fn note_advance(&self) {
         self.has_advanced.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn leadership(&self) -> &Leadership {
-        &self.leadership
-    }
-
-    pub(crate) fn service(&self) -> &TaskRunner {
-        &self.service
     }
 
     /// Returns the committed position in an input partition.
@@ -243,7 +235,7 @@ impl TaskHost for ShardHost {
 
     fn release_edge(&self, edge: EdgeId, position: u64) {
         let is_due = match self.unreleased.lock().entry(edge) {
-            Entry::Occupied(held) => held.into_mut().note_committed(position, self.service.queue_bytes),
+            Entry::Occupied(held) => held.into_mut().note_committed(position, self.service.monitor.queue_bytes),
             // An earlier epoch may have left any amount unreleased, so release at once.
             Entry::Vacant(first) => {
                 first.insert(Unreleased::starting_at(position));
@@ -269,7 +261,7 @@ impl TaskHost for ShardHost {
     }
 
     fn pressure(&self) -> Pressure {
-        self.service.backpressure.pressure(self.leadership.shard(), self.job.id, &self.destinations)
+        self.service.monitor.pressure(self.leadership.shard(), self.job.id, &self.destinations)
     }
 
     fn pressure_changed(&self, seen: Pressure) -> Pending<()> {

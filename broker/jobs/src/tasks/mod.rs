@@ -21,7 +21,7 @@ pub use self::riding::Rides;
 pub(crate) use self::runner::run;
 pub use self::usage::Usage;
 use self::usage::Usages;
-use crate::{Backpressure, JobEngines, JobMonitor};
+use crate::{JobEngines, JobMonitor};
 
 /// The services and limits that all of a node's tasks share.
 pub struct TaskRunner {
@@ -30,14 +30,12 @@ pub struct TaskRunner {
     pub(crate) admission: Arc<Admission>,
     pub(crate) fetcher: Arc<Fetcher>,
     pub(crate) monitor: Arc<JobMonitor>,
-    pub(crate) backpressure: Arc<Backpressure>,
     pub(crate) rides: Arc<Rides>,
     /// If set, this record is used to fail a job that keeps crashing the process.
     pub(crate) crashes: Option<CrashRecord>,
     pub(crate) step_memory: Account,
     /// The memory for large rows that tasks have fetched from each other.
     pub(crate) shuffle_memory: Account,
-    pub(crate) queue_bytes: u64,
     pub(crate) state_cache_bytes: usize,
     pub(crate) usages: Usages,
 }

@@ -86,7 +86,7 @@ async fn board(
 ) -> Result<Pending<()>> {
     let job = step.job;
     let size = step.size();
-    let left_behind = match size <= host.service().rides.max_bytes {
+    let left_behind = match size <= host.service.rides.max_bytes {
         true => seat.send(step).err(),
         false => {
             drop(seat);
@@ -106,8 +106,8 @@ async fn board(
 
 /// Resolves once a batch is offered to the task.
 pub(crate) fn next_offer(host: ShardHost, job: JobId) -> BoxFuture<'static, Offer> {
-    let ((invitation, invited), leadership) = (oneshot::channel(), host.leadership());
-    host.service().rides.waiting.lock().insert((job, leadership.shard().id()), (leadership.term(), invitation));
+    let ((invitation, invited), leadership) = (oneshot::channel(), &host.leadership);
+    host.service.rides.waiting.lock().insert((job, leadership.shard().id()), (leadership.term(), invitation));
     Box::pin(async move {
         // Another task of the job has taken its place, and will fence this one.
         let Ok(Ticket { partition, stored, seat, journey }) = invited.await else {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use self::retention::Trim;
 use crate::readers::Readers;
-use crate::{Admission, ClockMonitor, Fetcher, Limits};
+use crate::{Admission, ClockMonitor, Fetcher};
 
 /// The pause between rounds is this many times as long as the last search for work took, clamped to `PAUSES`.
 const PAUSE_FACTOR: u32 = 600;
@@ -33,35 +33,18 @@ struct Candidate<'a> {
 
 /// Deletes old records and compacts topics.
 pub struct LogCleaner {
-    cluster: Arc<Cluster>,
-    admission: Arc<Admission>,
-    fetcher: Arc<Fetcher>,
-    clock: Arc<ClockMonitor>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) clock: Arc<ClockMonitor>,
     /// The memory account for the key map of one compaction pass.
-    memory: Account,
-    proposal_bytes: usize,
+    pub(crate) memory: Account,
+    pub(crate) proposal_bytes: usize,
 }
 
 logmill_cluster::rpc_service!(LogCleaner: Trim);
 
 impl LogCleaner {
-    pub fn new(
-        cluster: Arc<Cluster>,
-        admission: Arc<Admission>,
-        fetcher: Arc<Fetcher>,
-        clock: Arc<ClockMonitor>,
-        limits: &Limits,
-    ) -> Self {
-        Self {
-            memory: cluster.env().memory.account("compaction", limits.compaction_bytes),
-            proposal_bytes: limits.proposal_bytes,
-            cluster,
-            admission,
-            fetcher,
-            clock,
-        }
-    }
-
     /// Runs `work` in an endless loop for each shard that this node leads. `work` returns how long its search took.
     async fn make_rounds<F: Future<Output = Result<Duration>>>(&self, what: &str, work: impl Fn(Leadership) -> F) {
         let mut looking = Duration::ZERO;

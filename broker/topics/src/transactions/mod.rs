@@ -79,17 +79,13 @@ impl LeaderRpc for ListTransactions {
 
 /// Coordinates the transactions of Kafka's clients and of Logmill's own.
 pub struct TransactionCoordinator {
-    cluster: Arc<Cluster>,
-    admission: Arc<Admission>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) admission: Arc<Admission>,
 }
 
 logmill_cluster::rpc_service!(TransactionCoordinator: Coordinate, ListTransactions);
 
 impl TransactionCoordinator {
-    pub fn new(cluster: Arc<Cluster>, admission: Arc<Admission>) -> Self {
-        Self { cluster, admission }
-    }
-
     pub async fn init_producer_id(&self, InitProducerId { id, timeout, held }: InitProducerId) -> Result<Epoch> {
         if !(1..=MAX_TIMEOUT).contains(&timeout) {
             return Err(ErrorCode::TransactionTimeout.into());
