@@ -154,9 +154,7 @@ pub fn describe(change: &Change) -> String {
         Change::AlterTable { before, .. } => format!("alter table `{}`", before.name),
         Change::SetTableOptions(options) => format!("alter table `{}`", options.table),
         Change::DropTable { name, .. } => format!("drop table `{name}`"),
-        Change::CreateJob(job, _) => {
-            format!("create job `{}`", job.name)
-        }
+        Change::CreateJob(job, _) => format!("create job `{}`", job.name),
         Change::DropJob { name, .. } => format!("drop job `{name}`"),
         Change::PauseJob { name } => format!("pause job `{name}`"),
         Change::ResumeJob { name, .. } => format!("resume job `{name}`"),

@@ -88,10 +88,8 @@ impl Scram {
         nonce: String,
     ) -> (Self, String) {
         let challenge = format!("r={nonce},s={},i={}", STANDARD.encode(password.salt), password.iterations);
-        (
-            Self { hash, user, password, header: header.to_owned(), nonce, said: format!("{bare},{challenge}") },
-            challenge,
-        )
+        let said = format!("{bare},{challenge}");
+        (Self { hash, user, password, header: header.to_owned(), nonce, said }, challenge)
     }
 
     /// Checks the client's proof, and returns the server's final message if it is correct.

@@ -36,13 +36,10 @@ impl Principal {
     }
 
     pub fn charge(&self, bytes: usize) {
-        self.with_account(
-            |quota| quota.bytes_per_second,
-            |account, rate| {
-                let cost = Duration::from_secs_f64(bytes as f64 / rate as f64);
-                account.even_at = account.even_at.max(Instant::now()) + cost;
-            },
-        );
+        let add = |account: &mut Account, rate: u64| {
+            account.even_at = account.even_at.max(Instant::now()) + Duration::from_secs_f64(bytes as f64 / rate as f64);
+        };
+        self.with_account(|quota| quota.bytes_per_second, add);
     }
 
     /// Returns how long the user must wait to be back within their byte rate.

@@ -99,10 +99,8 @@ impl StoredFolder {
     }
 
     async fn off_thread(&self, work: impl FnOnce() -> std::io::Result<()> + Send + 'static) -> Result<()> {
-        tokio::task::spawn_blocking(work)
-            .await
-            .unwrap_or_else(|cause| Err(cause.into()))
-            .map_err(|cause| failure(&self.url, cause))
+        let outcome = tokio::task::spawn_blocking(work).await.unwrap_or_else(|cause| Err(cause.into()));
+        outcome.map_err(|cause| failure(&self.url, cause))
     }
 
     async fn put_in_parts(&self, path: &Path, mut content: Bytes) -> object_store::Result<()> {
@@ -160,12 +158,8 @@ impl Folder for StoredFolder {
 
     async fn clean(&self, writer: &str) -> Result<()> {
         let (Some(root), writer) = (self.local.clone(), writer.to_owned()) else {
-            return self
-                .store
-                .list_with_delimiter(Some(&self.file(".absent")))
-                .await
-                .map(drop)
-                .map_err(|cause| failure(&self.url, cause));
+            let listed = self.store.list_with_delimiter(Some(&self.file(".absent"))).await;
+            return listed.map(drop).map_err(|cause| failure(&self.url, cause));
         };
         self.off_thread(move || local::clean(&root, &writer)).await
     }

@@ -64,9 +64,7 @@ impl Expiry {
         let find = move || {
             let forget = |id| Command::Transaction(id, TransactionCommand::Forget { idle_since });
             let mut commands = shard.pick_transactions(|it| (it.last_active < idle_since).then(|| forget(it.id)))?;
-            for (group, is_empty) in
-                shard.pick_groups(|group_metadata| Some((group_metadata.group, group_metadata.members.is_empty())))?
-            {
+            for (group, is_empty) in shard.pick_groups(|saved| Some((saved.group, saved.members.is_empty())))? {
                 let offsets = shard.group_offsets(&group)?.committed.into_iter().map(|(id, _)| id);
                 let (live, partitions): (Vec<_>, Vec<_>) = offsets
                     .partition(|id| id.topic.0 > known.catalog.last_id || known.topics_by_id.contains_key(&id.topic));

@@ -100,9 +100,8 @@ impl Outbox {
             match self.ask_until_answered(receiver, Deliver(delivery)).await {
                 Ok(position) if position < first => {
                     tracing::warn!("shard {receiver} lost records from shard {sender} in a recovery");
-                    self.cluster
-                        .ask_until_answered(receiver, Propose(Command::SkipDeliveries { sender, position: first }))
-                        .await?;
+                    let skip = Command::SkipDeliveries { sender, position: first };
+                    self.cluster.ask_until_answered(receiver, Propose(skip)).await?;
                 }
                 Ok(position) => drop(leadership.propose(Command::ReleaseOutbox { receiver, position }).await?),
                 Err(error) if error.kind() == ErrorKind::DiskFull => tokio::time::sleep(DISK_RECHECK).await,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use logmill_catalog::{CatalogState, JobState};
-use logmill_cluster::{Cluster, Group, RETRY_PAUSE};
+use logmill_cluster::{Cluster, Group, Leadership, RETRY_PAUSE};
 use logmill_shard::commands::Configure;
 use logmill_shard::{Command, Holdings, Shard, TaskSetting};
 use logmill_types::{PartitionId, Result, ShardId};
@@ -14,26 +14,25 @@ pub(crate) async fn run(cluster: Arc<Cluster>, group: Arc<Group>) -> Result<()> 
     loop {
         let leadership = group.leading().await;
         let (wanted, holdings) = (catalog.borrow_and_update().clone(), leadership.shard().holdings());
-        // A failed proposal needs no handling, because the next iteration compares the shard and the catalog again.
         let resized = resized_segments(leadership.shard(), &wanted);
         if !leadership.shard().expires_producers() {
-            let first = Command::ExpireProducers { idle_since: 0, producers: Vec::new() };
-            if leadership.propose(first).await.is_err() {
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
+            propose(&leadership, Command::ExpireProducers { idle_since: 0, producers: Vec::new() }).await;
         } else if holdings.version == wanted.catalog.version && !resized.is_empty() {
-            if leadership.propose(Command::ResizeSegments(resized)).await.is_err() {
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
+            propose(&leadership, Command::ResizeSegments(resized)).await;
         } else if holdings.version >= wanted.catalog.version {
             let _ = leadership.during(async { Ok(catalog.changed().await) }).await;
         } else {
-            if leadership.propose(configure(difference(group.id(), &holdings, &wanted), &wanted)).await.is_err() {
-                tokio::time::sleep(RETRY_PAUSE).await;
-            }
+            propose(&leadership, configure(difference(group.id(), &holdings, &wanted), &wanted)).await;
             cluster.free_deleted_files();
         }
         tokio::task::yield_now().await;
+    }
+}
+
+/// A failed proposal needs only a pause, because the next iteration compares the shard and the catalog again.
+async fn propose(leadership: &Leadership, command: Command) {
+    if leadership.propose(command).await.is_err() {
+        tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
 

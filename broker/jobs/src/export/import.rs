@@ -79,10 +79,8 @@ impl Exporter {
             }
             loader.finish(&catalog, &state.cut).await?;
         }
-        self.cluster
-            .apply_change(caller.request, Change::Transfer(Box::new(TransferChange::EndImport { checksum })))
-            .await?;
-        Ok(report)
+        let end = Change::Transfer(Box::new(TransferChange::EndImport { checksum }));
+        self.cluster.apply_change(caller.request, end).await.map(|()| report)
     }
 
     async fn define(&self, export: &Export, manifest: &Manifest, checksum: String) -> Result<()> {
@@ -140,15 +138,11 @@ impl Exporter {
             rebuilt.reach(*end_offset);
             append(rebuilt.take()).await?;
             if *start_offset > bounds.start {
-                self.trim_imported(id, *start_offset).await?;
+                // Trim without checks: the exported cluster honoured the topic's policy and its jobs' positions.
+                let trim = Command::Trim { catalog: self.cluster.catalog().version, starts: vec![(id, *start_offset)] };
+                done(self.cluster.ask_partition_leader(id, Propose(trim)).await?)?;
             }
         }
         Ok(())
-    }
-
-    /// Trims without checks, since the exported cluster already honoured the topic's policy and its jobs' positions.
-    async fn trim_imported(&self, id: PartitionId, start: Offset) -> Result<()> {
-        let trim = Command::Trim { catalog: self.cluster.catalog().version, starts: vec![(id, start)] };
-        done(self.cluster.ask_partition_leader(id, Propose(trim)).await?)
     }
 }

@@ -69,12 +69,9 @@ impl Exporter {
         let (export, id) = (Export::at(&self.operations, url)?, self.operations.id_for(caller));
         let report = |manifest: &Manifest| format!("exported to {url}: {}", manifest.summary());
         if let Some((found, _)) = export.manifest().await? {
-            let taken = Error::new(ErrorKind::AlreadyExists, format!("{url} already has an export"));
-            return if found.request == id {
-                Ok(report(&found))
-            } else {
-                Err(taken.with_help("give each a folder of its own"))
-            };
+            let taken = Error::new(ErrorKind::AlreadyExists, format!("{url} already has an export"))
+                .with_help("give each a folder of its own");
+            return if found.request == id { Ok(report(&found)) } else { Err(taken) };
         }
         let lease = Lease { service: self.clone(), id };
         lease.take(false).await?;
@@ -93,10 +90,8 @@ impl Exporter {
             Some(earlier) => earlier.id,
             None => self.operations.begin_operation(&Caller::default(), job, Goal::Export, Default::default()).await?,
         };
-        match &await_stage(&self.cluster, id, |stage| matches!(stage, Stage::Held(_) | Stage::Ended(_)), |_| {})
-            .await?
-            .stage
-        {
+        let is_ready = |stage: &Stage| matches!(stage, Stage::Held(_) | Stage::Ended(_));
+        match &await_stage(&self.cluster, id, is_ready, |_| {}).await?.stage {
             Stage::Held(cut) => Ok((id, Cut::clone(cut))),
             _ => Err(Error::unavailable(format!("job `{job}` could not be held"))),
         }

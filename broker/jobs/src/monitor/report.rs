@@ -202,11 +202,8 @@ fn skew_percent(tasks: &[TaskInfo]) -> u32 {
         let (most, total) = (tasks.iter().map(measure).max()?, tasks.iter().map(measure).sum::<u64>());
         (u128::from(most) * 100 * tasks.len() as u128).checked_div(total.into())
     };
-    [of(|task| task.read), of(|task| task.written), of(|task| task.state_bytes)]
-        .into_iter()
-        .flatten()
-        .max()
-        .unwrap_or(100) as u32
+    let skews = [of(|task| task.read), of(|task| task.written), of(|task| task.state_bytes)];
+    skews.into_iter().flatten().max().unwrap_or(100) as u32
 }
 
 fn is_sql(job: &Job) -> bool {

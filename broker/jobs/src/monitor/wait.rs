@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::TryFutureExt;
 use futures::future::{select_all, try_join_all};
 use logmill_catalog::operation::Goal;
-use logmill_catalog::{Catalog, Change, Job, JobState};
+use logmill_catalog::{Catalog, Change, Job, JobFailure, JobState};
 use logmill_cluster::{RETRY_PAUSE, RpcService, retry_until_done};
 use logmill_types::admin::{JobInfo, WaitProgress};
 use logmill_types::jobs::Upstream;
@@ -84,16 +84,9 @@ impl JobMonitor {
                 metrics => metrics.unwrap_or_default(),
             };
             let warnings = self.rebuild_warning(&job).into_iter().chain(self.silence_warning(&catalog, &job, &tasks));
-            let warnings = warnings.chain(self.field_warnings(&catalog, &job).await);
-            report(
-                JobInfo {
-                    metrics,
-                    warnings: warnings.collect(),
-                    ..self.describe_job(&catalog, &job, &tasks, None, None)?
-                },
-                true,
-            )
-            .await?;
+            let warnings = warnings.chain(self.field_warnings(&catalog, &job).await).collect();
+            let info = self.describe_job(&catalog, &job, &tasks, None, None)?;
+            report(JobInfo { metrics, warnings, ..info }, true).await?;
         }
         Ok(())
     }
@@ -121,10 +114,9 @@ impl JobMonitor {
         match &self.current(job)?.1.state {
             JobState::Running => Ok(()),
             JobState::Paused => stopped(format!("job `{name}` is paused"), format!("run `logmill job resume {name}`")),
-            JobState::Failed(failure) => stopped(
-                format!("job `{name}` has failed: {}", failure.reason),
-                format!("see `logmill job show {name}`"),
-            ),
+            JobState::Failed(JobFailure { reason, .. }) => {
+                stopped(format!("job `{name}` has failed: {reason}"), format!("see `logmill job show {name}`"))
+            }
         }
     }
 
@@ -155,9 +147,8 @@ impl JobMonitor {
             let mut stop = Vec::new();
             for input in &job.inputs {
                 let topic = catalog.topic(&input.topic)?;
-                stop.push(
-                    retry_until_done(|| self.reader.bounds(topic)).await?.iter().map(|bounds| bounds.end).collect(),
-                );
+                let bounds = retry_until_done(|| self.reader.bounds(topic)).await?;
+                stop.push(bounds.iter().map(|bounds| bounds.end).collect());
             }
             let change = Change::FinishJob { name: job.name.clone(), id: job.id, stop };
             retry_until_done(|| self.cluster.change_catalog(RequestId::default(), change.clone())).await?;

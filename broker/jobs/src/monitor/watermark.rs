@@ -12,9 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::JobMonitor;
 
 pub(crate) fn view_watermark(leadership: &Leadership, view: JobId) -> Result<ViewWatermark> {
-    ViewWatermark::decode(
-        leadership.shard().task_state(view, ViewWatermark::STATE_KEY).map_err(|error| leadership.unreadable(error))?,
-    )
+    let stored = leadership.shard().task_state(view, ViewWatermark::STATE_KEY);
+    ViewWatermark::decode(stored.map_err(|error| leadership.unreadable(error))?)
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -114,9 +114,8 @@ impl<M: Contents> Archive<M> {
         let format: u32 = serde_json::from_str(field("format")).map_err(unreadable)?;
         if format != FORMAT {
             let problem = format!("the {noun} at {} has format {format}, and this Logmill reads {FORMAT}", self.url);
-            return Err(
-                Error::new(ErrorKind::Storage, problem).with_help("run the Logmill that wrote it, or a later one")
-            );
+            let help = "run the Logmill that wrote it, or a later one";
+            return Err(Error::new(ErrorKind::Storage, problem).with_help(help));
         }
         let wanted: String = serde_json::from_str(field("checksum")).map_err(unreadable)?;
         if checksum(field(noun).as_bytes()) != wanted {

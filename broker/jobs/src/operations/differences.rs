@@ -47,11 +47,8 @@ impl Placement {
         let Some(router) = &self.router else {
             return Ok(keys.iter().map(|key| partition_for(key, self.partitions)).collect());
         };
-        Ok(router
-            .hashes(&keys, &self.registry)?
-            .into_iter()
-            .map(|hash| hash % self.key_groups % self.partitions)
-            .collect())
+        let hashes = router.hashes(&keys, &self.registry)?;
+        Ok(hashes.into_iter().map(|hash| hash % self.key_groups % self.partitions).collect())
     }
 }
 

@@ -33,11 +33,8 @@ pub(super) fn read_targets(catalog: &Catalog, jobs: [(&Job, &Cut); 2]) -> Result
         {
             // An idle partition's watermark may have been raised in one job but not yet in the other.
             let floor = [both.0.floor, both.1.floor].into_iter().filter(|floor| is_time(*floor)).max();
-            read_targets.push(ReadTarget {
-                partition,
-                position: both.0.position.max(both.1.position),
-                floor: floor.unwrap_or(BEGINNING),
-            });
+            let position = both.0.position.max(both.1.position);
+            read_targets.push(ReadTarget { partition, position, floor: floor.unwrap_or(BEGINNING) });
         }
     }
     Ok(read_targets)
@@ -94,14 +91,8 @@ impl Attempt<'_> {
         let tasks = self.await_output(job).await?;
         let ((inputs, is_logged), mut ends) = (self.positions(job, &tasks)?, <[Vec<_>; 3]>::default());
         for (topic, ends) in job.topics_written().iter().zip(&mut ends) {
-            *ends = self
-                .service
-                .reader
-                .bounds(self.catalog.topic(topic)?)
-                .await?
-                .iter()
-                .map(|bounds| bounds.stable)
-                .collect();
+            let bounds = self.service.reader.bounds(self.catalog.topic(topic)?).await?;
+            *ends = bounds.iter().map(|bounds| bounds.stable).collect();
         }
         let is_drained = is_logged && has_caught_up(&tasks, &tasks, least_watermark(&tasks));
         Ok(FrozenJob { cut: Cut { inputs, ends, summary: total(&tasks) }, is_drained })

@@ -88,10 +88,8 @@ impl Drop for Pin {
             return;
         }
         let (service, release) = (self.service.clone(), self.ending());
-        self.service
-            .cluster
-            .lifecycle()
-            .spawn(async move { drop(retry_until_done(|| service.commit(release.clone())).await) });
+        let releasing = async move { drop(retry_until_done(|| service.commit(release.clone())).await) };
+        self.service.cluster.lifecycle().spawn(releasing);
     }
 }
 

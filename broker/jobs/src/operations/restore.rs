@@ -50,9 +50,8 @@ impl Operations {
                 return Err(unsuited(problem, "restore it under another name"));
             }
             // Without these, the restored job would fail again at the records skipped since the savepoint.
-            job.skipped.extend(
-                existing.skipped.iter().filter(|culprit| !job.skipped.contains(culprit)).cloned().collect::<Vec<_>>(),
-            );
+            let missing = existing.skipped.iter().filter(|culprit| !job.skipped.contains(culprit)).cloned();
+            job.skipped = job.skipped.iter().cloned().chain(missing).collect();
             migrator.take_over(&catalog, existing, &job, view.as_ref().map(|(view, _)| view.as_str()))?;
         }
         let beside = existing.map(|existing| format!("{}.restoring", existing.name));
@@ -115,10 +114,8 @@ impl Operations {
                 let is_same =
                     self.mark(id, bounds.start, position).await?.zip(mark.as_ref()).map(|(here, there)| here == *there);
                 if !is_same.unwrap_or(position == 0 || !may_have_new_offsets) {
-                    return Err(unsuited(
-                        format!("`{name}` has another record before offset {position} than the job read"),
-                        copy,
-                    ));
+                    let problem = format!("`{name}` has another record before offset {position} than the job read");
+                    return Err(unsuited(problem, copy));
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use logmill_catalog::operation::Cut;
 use logmill_catalog::{Job, Table, digest as checksum};
-use logmill_types::batch::Batch;
+use logmill_types::batch::{Batch, RecordRef};
 use logmill_types::registry::SchemaId;
 use logmill_types::time::Millis;
 use logmill_types::topic_config::Config;
@@ -58,10 +58,9 @@ impl Operations {
         let Some(chunk) = TopicReader::of_range(&*self.reader, partition, last..position).next().await? else {
             return Ok(None);
         };
-        Ok(chunk
-            .records()?
-            .last()
-            .map(|record| LastRecord(record.offset, checksum(&codec::encode(&(record.key, record.value))))))
+        let mark =
+            |record: &RecordRef<'_>| LastRecord(record.offset, checksum(&codec::encode(&(record.key, record.value))));
+        Ok(chunk.records()?.last().map(mark))
     }
 }
 

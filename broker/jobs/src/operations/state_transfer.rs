@@ -160,13 +160,10 @@ impl<'a> Loader<'a> {
         let (shards, mover) = (job.task_shards(), service.engines.get(&job.program)?.mover(&job.program)?);
         let step_writers =
             try_join_all(shards.iter().map(|shard| StepWriter::start(service, job, *shard)).collect::<Vec<_>>());
-        let sinks = step_writers.await?.into_iter().map(|step_writer| Sink {
-            step_writer,
-            entries: Vec::new(),
-            state_bytes: 0,
-        });
+        let sink = |step_writer| Sink { step_writer, entries: Vec::new(), state_bytes: 0 };
+        let sinks = step_writers.await?.into_iter().map(sink).collect();
         let owners = job.owners.iter().map(|owner| shards.partition_point(|shard| shard < owner)).collect();
-        Ok(Self { job, mover, sinks: sinks.collect(), owners })
+        Ok(Self { job, mover, sinks, owners })
     }
 
     pub async fn add(&mut self, pieces: Vec<Entry>) -> Result<()> {

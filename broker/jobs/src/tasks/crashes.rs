@@ -100,22 +100,16 @@ impl CrashRecord {
                 return task.as_mut().poll(context);
             }
             trial.take_if(|(_, end)| end.as_mut().poll(context).is_ready());
-            let _running = Running::note(self, key);
+            self.update(|suspects| suspects.entry(key).or_default().1 = true);
+            let _running = Running(self, key);
             task.as_mut().poll(context)
         });
         Ok(polling.await)
     }
 }
 
-/// A guard that marks the task as running in the file. Dropping it clears the mark, even during a panic.
+/// A guard for a task that is marked as running in the file. Dropping it clears the mark, even during a panic.
 struct Running<'a>(&'a CrashRecord, TaskKey);
-
-impl<'a> Running<'a> {
-    fn note(record: &'a CrashRecord, key: TaskKey) -> Self {
-        record.update(|suspects| suspects.entry(key).or_default().1 = true);
-        Self(record, key)
-    }
-}
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {

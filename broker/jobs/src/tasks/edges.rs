@@ -33,12 +33,8 @@ impl LeaderRpc for FetchEdge {
 
     async fn answer(self, _: &TaskRunner, leadership: &Leadership) -> Result<Self::Answer> {
         let Self { job, edge, from, seen, max_bytes } = self;
-        match leadership
-            .shard()
-            .fetch_edge(job, edge, from, seen, max_bytes)
-            .await
-            .map_err(|error| leadership.unreadable(error))?
-        {
+        let fetched = leadership.shard().fetch_edge(job, edge, from, seen, max_bytes).await;
+        match fetched.map_err(|error| leadership.unreadable(error))? {
             EdgeRead::NoTask => Err(Error::unavailable("the sender has no such task")),
             fetched => Ok(fetched),
         }

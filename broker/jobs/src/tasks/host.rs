@@ -55,9 +55,8 @@ impl ShardHost {
         let shard = leadership.shard().id();
         let destinations = destinations(catalog, &job, shard);
         async move {
-            leadership
-                .during(service.cluster.shards_know([&destinations[..], &[shard]].concat(), job.revision))
-                .await?;
+            let shards = [&destinations[..], &[shard]].concat();
+            leadership.during(service.cluster.shards_know(shards, job.revision)).await?;
             let (usage, destinations, (unreleased, has_advanced)) =
                 (service.usage(job.id), destinations.into(), Default::default());
             Ok(Self { service, leadership, job, destinations, unreleased, usage, has_advanced })
@@ -71,11 +70,6 @@ impl ShardHost {
 
     pub(crate) fn note_advance(&self) {
         self.has_advanced.store(true, Ordering::Relaxed);
-    }
-
-    /// Returns the committed position in an input partition.
-    fn position(&self, id: PartitionId) -> Option<Offset> {
-        self.leadership.shard().job_position(self.job.id, id, 0)
     }
 
     /// Returns the error that explains why the sender no longer has message `from`.
@@ -96,10 +90,8 @@ impl StateReader for ShardHost {
     }
 
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
-        self.leadership
-            .shard()
-            .scan_task_state(self.job.id, from, to, limit)
-            .map_err(|error| self.leadership.unreadable(error))
+        let found = self.leadership.shard().scan_task_state(self.job.id, from, to, limit);
+        found.map_err(|error| self.leadership.unreadable(error))
     }
 }
 
@@ -119,8 +111,9 @@ impl TaskHost for ShardHost {
 
     fn propose(&self, step: Step) -> Pending<Pending<()>> {
         let (service, leadership) = (self.service.clone(), self.leadership.clone());
+        let committed = |id| self.leadership.shard().job_position(self.job.id, id, 0);
         let takes_input =
-            step.inputs.iter().any(|(id, after)| !self.has_advanced() && self.position(*id) != Some(after.position));
+            step.inputs.iter().any(|(id, after)| !self.has_advanced() && committed(*id) != Some(after.position));
         let (size, advancing) = (step.size(), (takes_input || !step.received.is_empty()).then(|| self.clone()));
         self.usage.written_bytes.add(size);
         Box::pin(async move {
@@ -201,10 +194,8 @@ impl TaskHost for ShardHost {
     ) -> Pending<BoundedRead> {
         let (service, leadership, usage) = (self.service.clone(), self.leadership.clone(), self.usage.clone());
         Box::pin(async move {
-            let read = service
-                .fetcher
-                .read_bounded(&leadership, partition, from, ReadLimit { max_bytes, batch_bytes })
-                .await?;
+            let limit = ReadLimit { max_bytes, batch_bytes };
+            let read = service.fetcher.read_bounded(&leadership, partition, from, limit).await?;
             if let BoundedRead::Batches(batches) = &read {
                 usage.read_bytes.add(batches.iter().map(|stored| stored.batch.size()).sum());
             }

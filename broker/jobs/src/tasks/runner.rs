@@ -94,10 +94,8 @@ impl Task {
         tracing::warn!("job `{}` has failed: {}", self.job.name, failure.reason);
         let change = Change::FailJob { name: self.job.name.clone(), revision: self.job.revision, failure };
         let cluster = &self.service.cluster;
-        while Box::pin(cluster.change_catalog(RequestId::default(), change.clone()))
-            .await
-            .is_err_and(|error| error.is_retriable())
-        {
+        let fail = || Box::pin(cluster.change_catalog(RequestId::default(), change.clone()));
+        while fail().await.is_err_and(|error| error.is_retriable()) {
             tokio::time::sleep(RESTART_PAUSE).await;
         }
     }

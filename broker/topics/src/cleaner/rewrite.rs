@@ -145,14 +145,8 @@ impl LogCleaner {
             has_tombstone |= piece.has_tombstone;
             let tombstones = has_tombstone.then(|| plan.waiting.unwrap_or((until, self.cluster.now())));
             let result = (end == until).then_some(Compacted { until, tombstones });
-            let piece = Compaction {
-                catalog: catalog.version,
-                partition: id,
-                revision: cleaner_state.revision,
-                from,
-                batches,
-                result,
-            };
+            let (revision, version) = (cleaner_state.revision, catalog.version);
+            let piece = Compaction { catalog: version, partition: id, revision, from, batches, result };
             match self.admission.propose(leadership, Command::Compact(Box::new(piece))).await? {
                 Outcome::Done => cursor = end,
                 _ => tokio::time::sleep(RETRY_PAUSE).await,

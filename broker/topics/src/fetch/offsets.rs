@@ -130,11 +130,7 @@ impl Fetcher {
             };
             let found = batch.records().flatten().find(|record| record.timestamp >= time && record.offset >= start);
             let leader_epoch = batch.leader_epoch();
-            Ok(found.map(|record| FoundOffset {
-                offset: record.offset,
-                timestamp: Some(record.timestamp),
-                leader_epoch,
-            }))
+            Ok(found.map(|it| FoundOffset { offset: it.offset, timestamp: Some(it.timestamp), leader_epoch }))
         };
         self.scan(leadership, id, (from, isolation), search).await
     }

@@ -49,10 +49,8 @@ impl LeaderRpc for CommitOffsets {
             service.transactions.add_missing_to_transaction(writer, vec![Participant::Group(by.group.clone())]).await?;
         }
         if !receivers.is_empty() {
-            receivers
-                .iter()
-                .chain([&leadership.shard().id()])
-                .try_for_each(|shard| service.admission.check_disks(*shard))?;
+            let own = leadership.shard().id();
+            receivers.iter().chain([&own]).try_for_each(|shard| service.admission.check_disks(*shard))?;
         }
         if leadership.shard().outbox_backlog(&self.0.shards) >= service.queue_bytes {
             outbox::delivered(leadership, receivers.clone()).await?;
@@ -90,11 +88,8 @@ impl GroupCoordinator {
         self.cluster.await_destinations(shards.clone()).await?;
         let writer =
             if let CommitScope::Transaction { writer, .. } = &commit.scope { Some(writer.clone()) } else { None };
-        match (
-            self.ask(coordinator(&self.cluster, &commit.by.group)?, CommitOffsets(OffsetCommit { commit, shards }))
-                .await,
-            writer,
-        ) {
+        let shard = coordinator(&self.cluster, &commit.by.group)?;
+        match (self.ask(shard, CommitOffsets(OffsetCommit { commit, shards })).await, writer) {
             // The group does not remember aborted transactions, so ask the coordinator if the producer was fenced.
             (Err(error), Some(writer)) if error.code() == Some(ErrorCode::NoTransaction) => {
                 let holds_id =

@@ -76,12 +76,9 @@ impl LeaderRpc for ListGroups {
         let shard = leadership.shard().clone();
         let saved = service.cluster.env().blocking(move || shard.pick_groups(summarize)).await;
         let mut groups = BTreeMap::from_iter(saved.map_err(|error| leadership.unreadable(error))?);
-        for name in service
-            .tasks
-            .names()
-            .into_iter()
-            .filter(|name| service.cluster.coordinator(name) == leadership.shard().id())
-        {
+        let mut running = service.tasks.names();
+        running.retain(|name| service.cluster.coordinator(name) == leadership.shard().id());
+        for name in running {
             let view = service.view_group(leadership, &name).await?;
             groups.extend((view.state != GroupState::Empty).then(|| (name, view.into())));
         }

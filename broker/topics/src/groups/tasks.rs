@@ -124,9 +124,7 @@ impl GroupCoordinator {
     /// Starts a task for each saved group with members, so that members that never reconnect still time out.
     pub(crate) async fn take_over_groups(self: Arc<Self>, leadership: Leadership) -> Result<()> {
         let shard = leadership.shard().clone();
-        let list = move || {
-            shard.pick_groups(|group_metadata| (!group_metadata.members.is_empty()).then_some(group_metadata.group))
-        };
+        let list = move || shard.pick_groups(|saved| (!saved.members.is_empty()).then_some(saved.group));
         let names = self.cluster.env().blocking(list).await.map_err(|error| leadership.unreadable(error))?;
         names.iter().for_each(|name| self.send_to_group(&leadership, name, Box::new(|_, _| {})));
         std::future::pending().await

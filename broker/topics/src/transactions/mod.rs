@@ -86,15 +86,15 @@ pub struct TransactionCoordinator {
 logmill_cluster::rpc_service!(TransactionCoordinator: Coordinate, ListTransactions);
 
 impl TransactionCoordinator {
+    async fn coordinate(&self, id: &str, command: TransactionCommand) -> Result<Epoch> {
+        self.ask(coordinator(&self.cluster, id)?, Coordinate(id.to_owned(), command)).await
+    }
+
     pub async fn init_producer_id(&self, InitProducerId { id, timeout, held }: InitProducerId) -> Result<Epoch> {
         if !(1..=MAX_TIMEOUT).contains(&timeout) {
             return Err(ErrorCode::TransactionTimeout.into());
         }
-        self.ask(
-            coordinator(&self.cluster, &id)?,
-            Coordinate(id.clone(), TransactionCommand::InitProducerId { timeout, held }),
-        )
-        .await
+        self.coordinate(&id, TransactionCommand::InitProducerId { timeout, held }).await
     }
 
     fn home(&self, participant: &Participant) -> Result<ShardId> {
@@ -105,22 +105,17 @@ impl TransactionCoordinator {
     }
 
     /// Adds participants to the writer's transaction, and opens a transaction first if none is open.
-    pub async fn add_to_transaction(
-        &self,
-        Writer { id, epoch }: &Writer,
-        participants: Vec<Participant>,
-    ) -> Result<()> {
+    pub async fn add_to_transaction(&self, writer: &Writer, participants: Vec<Participant>) -> Result<()> {
+        let Writer { id, epoch } = writer;
         let place = |participant| self.home(&participant).map(|shard| (participant, shard));
         let participants = participants.into_iter().map(place).collect::<Result<Vec<_>>>()?;
         self.cluster.await_destinations(participants.iter().map(|(_, shard)| *shard).collect::<Vec<_>>()).await?;
-        let add_to_transaction = TransactionCommand::AddPartitionsToTxn { epoch: *epoch, participants };
-        self.ask(coordinator(&self.cluster, id)?, Coordinate(id.clone(), add_to_transaction)).await.map(drop)
+        self.coordinate(id, TransactionCommand::AddPartitionsToTxn { epoch: *epoch, participants }).await.map(drop)
     }
 
     /// Commits or aborts a transaction, and returns the epoch to use next. Repeating the same request is harmless.
     pub async fn end_transaction(&self, EndTxn { writer, commit, renews_epoch }: EndTxn) -> Result<Epoch> {
-        let decide = TransactionCommand::EndTxn { epoch: writer.epoch, commit, renews_epoch };
-        self.ask(coordinator(&self.cluster, &writer.id)?, Coordinate(writer.id.clone(), decide)).await
+        self.coordinate(&writer.id, TransactionCommand::EndTxn { epoch: writer.epoch, commit, renews_epoch }).await
     }
 
     /// Lists every transactional id that these shards coordinate, without its participants.
