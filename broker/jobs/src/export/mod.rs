@@ -3,6 +3,8 @@
 mod import;
 mod lines;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::collections::BTreeMap;

@@ -4,6 +4,8 @@ mod processed;
 mod report;
 mod sinks;
 mod state;
+#[cfg(test)]
+mod tests;
 mod wait;
 mod warnings;
 mod watermark;

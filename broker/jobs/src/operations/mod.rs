@@ -15,6 +15,8 @@ mod stages;
 pub(crate) mod state_transfer;
 mod step_writer;
 mod takeover;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

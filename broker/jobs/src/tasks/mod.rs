@@ -5,6 +5,8 @@ mod edges;
 mod host;
 mod riding;
 mod runner;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod usage;
 
