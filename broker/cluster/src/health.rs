@@ -161,7 +161,7 @@ fn node_problem(view: &View, catalog: &Catalog, peers: &Peers, node: &NodeInfo) 
             "start the nodes that are down, or replace or remove them. If most have lost their data, see `cluster recover`",
         ),
         Some(status) if !status.misses.is_empty() => {
-            (&*format!("cannot reach {}, which others can", list_nodes(status.misses.clone())), "mend the network")
+            (&*format!("cannot reach {}, which others can", list_nodes(status.misses.clone())), "repair the network")
         }
         Some(status) if status.is_stopping => ("is stopping", WAIT),
         Some(status) if status.disk_is_full() => ("has a nearly full disk, so its shards refuse writes", FREE_SPACE),
