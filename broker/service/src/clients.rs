@@ -1,6 +1,7 @@
 //! Producer and consumer requests. Each checks the same permissions that Kafka requires for it.
 
 use logmill_engine::host::{BoundedRead, Pending};
+use logmill_shard::ProducerView;
 use logmill_topics::{FetchResult, Isolation, Permit, ReadLimit, Transactions};
 use logmill_types::access::Action::{self, Delete, Describe, Read, Write};
 use logmill_types::access::Resource;
@@ -8,7 +9,7 @@ use logmill_types::batch::Batch;
 use logmill_types::groups::{Assigned, Commit, CommitScope, GroupOffsets, Join, JoinResult, Membership, Sync};
 use logmill_types::time::Millis;
 use logmill_types::transactions::{EndTxn, Epoch, InitProducerId, Participant, Writer};
-use logmill_types::{Offset, PartitionId, ProducerId, Result};
+use logmill_types::{Bounds, Offset, PartitionId, ProducerId, Result};
 
 use crate::RequestContext;
 
@@ -50,6 +51,16 @@ impl RequestContext {
     ) -> Result<FetchResult> {
         self.require_on_partition(Read, partition)?;
         self.service.topics.fetcher.read_stored(partition, from, limit, isolation).await
+    }
+
+    pub async fn check_offset(&self, partition: PartitionId, offset: Offset) -> Result<Bounds> {
+        self.require_on_partition(Read, partition)?;
+        self.service.topics.fetcher.check_offset(partition, offset).await
+    }
+
+    pub async fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerView>> {
+        self.require_on_partition(Read, partition)?;
+        self.service.topics.appender.producers(partition).await
     }
 
     /// Reads committed records from a partition that this node leads. The caller must enforce the user's quota.

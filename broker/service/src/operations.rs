@@ -38,9 +38,8 @@ impl RequestContext {
             let others = if is_cascade { ", and those that feed it" } else { "" };
             self.note("change", &format!("finish job `{name}`{others}"));
         }
-        self.service
-            .jobs
-            .monitor
+        let monitor = &self.service.jobs.monitor;
+        monitor
             .wait_for_jobs(jobs, finish, progress, &|job, info| self.without_values(job, info))
             .await
             .map_err(conceal)
@@ -67,11 +66,8 @@ impl RequestContext {
     }
 
     pub async fn begin_savepoint(&self, caller: &Caller, name: &str, url: &str) -> Result<RequestId> {
-        self.administer(
-            &format!("save job `{name}` to {url}"),
-            self.service.jobs.operations.begin_savepoint(caller, name, url),
-        )
-        .await
+        let beginning = self.service.jobs.operations.begin_savepoint(caller, name, url);
+        self.administer(&format!("save job `{name}` to {url}"), beginning).await
     }
 
     pub async fn begin_restore(

@@ -29,10 +29,8 @@ impl RequestContext {
         let (actor, text) = (Arc::new(self.clone()), statement.to_owned());
         let replies = self.service.queries.execute(actor.clone(), statement, caller).await;
         let conceal = move |error| actor.conceal(error, &text);
-        match replies {
-            Ok(replies) => Ok(replies.map_err(conceal).boxed()),
-            Err(error) => Err(conceal(error)),
-        }
+        let replies = replies.map_err(&conceal)?;
+        Ok(replies.map_err(conceal).boxed())
     }
 
     pub async fn deploy(&self, request: DeployJobRequest, caller: Caller) -> Result<Deployed> {
@@ -61,7 +59,7 @@ impl RequestContext {
     async fn check_change(&self, change: &Change) -> Result<()> {
         self.require_login()?;
         let catalog = match self.limited_user() {
-            Some(_) => self.cluster().fresh_catalog().await.map_err(logmill_types::Error::without_effect)?,
+            Some(_) => self.cluster().fresh_catalog().await.map_err(Error::without_effect)?,
             None => self.cluster().catalog(),
         };
         self.may_make(&catalog, change)
@@ -186,11 +184,8 @@ impl Broker for RequestContext {
     }
 
     async fn silence_warnings(&self, topic: &str) -> Vec<String> {
-        self.service
-            .jobs
-            .monitor
-            .silence_upstream(topic, |job| self.may(Action::Describe, Resource::Job, &job.name))
-            .await
+        let monitor = &self.service.jobs.monitor;
+        monitor.silence_upstream(topic, |job| self.may(Action::Describe, Resource::Job, &job.name)).await
     }
 
     fn spill_files(&self) -> SpillFiles {

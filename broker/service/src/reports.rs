@@ -1,5 +1,7 @@
 //! Lists and descriptions of topics, groups, jobs and users. A list has only the entries that the user may describe.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use logmill_shard::commands::Transaction;
 use logmill_topics::{GroupSummary, GroupView, Transactions};
@@ -49,6 +51,18 @@ impl RequestContext {
         let table_definitions = tables.into_iter().map(|table| table.definition.clone()).collect();
         let info = self.service.topics.fetcher.topic_info(&catalog, catalog.topic(name)?).await?;
         Ok(self.without_hidden_jobs(TopicInfo { table_definitions, ..info }))
+    }
+
+    /// Returns the sizes of this node's replicas, by topic and partition, of the partitions that `is_asked` selects.
+    pub fn replica_sizes(&self, is_asked: impl Fn(&str, u32) -> bool) -> Result<BTreeMap<String, BTreeMap<u32, u64>>> {
+        self.require_on_cluster(Describe)?;
+        let (catalog, fetcher) = (self.cluster().catalog(), &self.service.topics.fetcher);
+        let sizes = catalog.topics.values().filter(|topic| self.sees(Resource::Topic, &topic.name)).map(|topic| {
+            let asked = topic.partitions().filter(|(id, _)| is_asked(&topic.name, id.index));
+            let stored = asked.filter_map(|(id, shard)| Some((id.index, fetcher.stored_bytes(shard, id)?)));
+            (topic.name.clone(), stored.collect())
+        });
+        Ok(sizes.collect())
     }
 
     /// Lists the groups that these shards coordinate.
@@ -111,10 +125,9 @@ impl RequestContext {
         self.require_login()?;
         let catalog = self.service.jobs.monitor.catalog_for_report(|catalog| !catalog.jobs.is_empty()).await?;
         let jobs = catalog.jobs.values().filter(|job| self.sees(Resource::Job, &job.name));
-        let jobs: Vec<_> = jobs
-            .map(|job| self.service.jobs.monitor.job_info(&catalog, job).map_ok(|info| self.without_values(job, info)))
-            .collect();
-        list(jobs).await
+        let monitor = &self.service.jobs.monitor;
+        list(jobs.map(|job| monitor.job_info(&catalog, job).map_ok(|info| self.without_values(job, info))).collect())
+            .await
     }
 
     pub async fn job(&self, name: &str) -> Result<JobInfo> {

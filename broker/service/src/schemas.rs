@@ -39,12 +39,8 @@ impl RequestContext {
             self.limited_user().is_none()
                 || all_versions(registry, true).any(|(subject, it)| it.id == id && self.may(Read, Schema, subject))
         };
-        let found = self
-            .service
-            .topics
-            .registry
-            .find_in_registry(|registry| Ok((find(registry)?, is_readable(registry))))
-            .await?;
+        let schemas = &self.service.topics.registry;
+        let found = schemas.find_in_registry(|registry| Ok((find(registry)?, is_readable(registry)))).await?;
         if let Ok((_, false)) = found {
             let registry = self.cluster().registry();
             let subject = all_versions(&registry, true).find(|(_, it)| it.id == id).map(|(subject, _)| subject);

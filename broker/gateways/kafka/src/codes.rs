@@ -83,7 +83,7 @@ pub(crate) fn translate(error: Error, special: impl Fn(ErrorKind) -> Option<Resp
     Refusal::explained(error.code().and_then(of_code).or_else(|| special(error.kind())).unwrap_or(usual), &error)
 }
 
-fn is_passing(kind: ErrorKind) -> bool {
+pub(crate) fn is_passing(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::Unavailable | ErrorKind::UnknownOutcome)
 }
 

@@ -126,28 +126,31 @@ async fn alter(
         .await
 }
 
+/// Handles both `AlterConfigs` and `IncrementalAlterConfigs`, which have the same fields in different types.
+macro_rules! alter_each {
+    ($call:expr, $request:expr, $edits:ident => $response:ident, $resource:ident) => {{
+        let mut responses = Vec::new();
+        for asked in $request.resources {
+            let (resource_type, resource_name, configs) = (asked.resource_type, asked.resource_name, asked.configs);
+            let edit = |current: &Config| $edits(current, &configs);
+            let answer = alter($call, resource_type, &resource_name, $request.validate_only, edit).await;
+            let (error_code, error_message) = (code(&answer), reason(&answer));
+            responses.push(message!($resource { error_code, error_message, resource_type, resource_name }));
+        }
+        message!($response { responses })
+    }};
+}
+
+/// `AlterConfigs` replaces all settings, so those that it omits are reset.
+fn replace_all(current: &Config, given: &[alter_configs_request::AlterableConfig]) -> Answer<Edits> {
+    let given = given.iter().map(|it| (it.name.to_string(), it.value.as_ref().map(StrBytes::to_string)));
+    Ok(current.keys().map(|name| (name.clone(), None)).chain(given).collect())
+}
+
 impl Handle for AlterConfigsRequest {
     async fn handle(self, call: &mut Call) -> AlterConfigsResponse {
         use alter_configs_response::AlterConfigsResourceResponse;
-        let mut responses = Vec::new();
-        for asked in self.resources {
-            // `AlterConfigs` replaces all settings, so those that it omits are reset.
-            let edit = |current: &Config| {
-                let given =
-                    asked.configs.iter().map(|it| (it.name.to_string(), it.value.as_ref().map(StrBytes::to_string)));
-                Ok(current.keys().map(|name| (name.clone(), None)).chain(given).collect())
-            };
-            let answer = alter(call, asked.resource_type, &asked.resource_name, self.validate_only, edit).await;
-            let (resource_type, resource_name) = (asked.resource_type, asked.resource_name);
-            let (error_code, error_message) = (code(&answer), reason(&answer));
-            responses.push(message!(AlterConfigsResourceResponse {
-                error_code,
-                error_message,
-                resource_type,
-                resource_name
-            }));
-        }
-        message!(AlterConfigsResponse { responses })
+        alter_each!(call, self, replace_all => AlterConfigsResponse, AlterConfigsResourceResponse)
     }
 }
 
@@ -159,35 +162,21 @@ fn edit_one(current: &Config, edit: &AlterableConfig) -> Answer<(String, Option<
     let setting = topic_config::find(&edit.name).map_err(|error| Refusal::explained(InvalidConfig, &error))?;
     let (given, operation) = (edit.value.as_deref().unwrap_or_default(), edit.config_operation);
     let items = |list| str::split(list, ',').map(str::trim).collect::<BTreeSet<_>>();
-    let value = match setting.values {
-        _ if operation == set => Some(given.to_owned()),
-        Values::AnyOf(_) if operation == append => {
-            Some(Vec::from_iter(&items(setting.of(current)) | &items(given)).join(","))
-        }
-        Values::AnyOf(_) if operation == subtract => {
-            Some(Vec::from_iter(&items(setting.of(current)) - &items(given)).join(","))
-        }
+    let list = match setting.values {
+        _ if operation == set => return Ok((setting.name.to_owned(), Some(given.to_owned()))),
+        Values::AnyOf(_) if operation == append => &items(setting.of(current)) | &items(given),
+        Values::AnyOf(_) if operation == subtract => &items(setting.of(current)) - &items(given),
         _ => return Err(Refusal::new(InvalidConfig, format!("`{}` can only be set or deleted", setting.name))),
     };
-    Ok((setting.name.to_owned(), value))
+    Ok((setting.name.to_owned(), Some(Vec::from_iter(list).join(","))))
 }
 
 impl Handle for IncrementalAlterConfigsRequest {
     async fn handle(self, call: &mut Call) -> IncrementalAlterConfigsResponse {
         use incremental_alter_configs_response::AlterConfigsResourceResponse;
-        let mut responses = Vec::new();
-        for asked in self.resources {
-            let edit = |current: &Config| asked.configs.iter().map(|edit| edit_one(current, edit)).collect();
-            let answer = alter(call, asked.resource_type, &asked.resource_name, self.validate_only, edit).await;
-            let (resource_type, resource_name) = (asked.resource_type, asked.resource_name);
-            let (error_code, error_message) = (code(&answer), reason(&answer));
-            responses.push(message!(AlterConfigsResourceResponse {
-                error_code,
-                error_message,
-                resource_type,
-                resource_name
-            }));
-        }
-        message!(IncrementalAlterConfigsResponse { responses })
+        let edits = |current: &Config, all: &[AlterableConfig]| -> Answer<Edits> {
+            all.iter().map(|edit| edit_one(current, edit)).collect()
+        };
+        alter_each!(call, self, edits => IncrementalAlterConfigsResponse, AlterConfigsResourceResponse)
     }
 }

@@ -62,14 +62,8 @@ async fn read(
     let max_bytes = wanted.max_bytes.min(*left);
     let limit = ReadLimit { max_bytes, batch_bytes: first_bytes.unwrap_or(max_bytes) };
     if limit.batch_bytes == 0 {
-        return call
-            .service()
-            .topics
-            .fetcher
-            .check_offset(wanted.id, wanted.from)
-            .await
-            .map(FetchResult::empty)
-            .map_err(codes::of_partition);
+        let bounds = call.context.check_offset(wanted.id, wanted.from).await;
+        return bounds.map(FetchResult::empty).map_err(codes::of_partition);
     }
     let fetched =
         call.context.read_stored(wanted.id, wanted.from, limit, isolation).await.map_err(codes::of_partition)?;
@@ -120,14 +114,14 @@ async fn poll(
     loop {
         let room =
             if takes_records { call.service().topics.reply_memory.reserve(max_bytes, least).await } else { None };
-        let found =
-            match read_all(call, wanted, isolation, (max_bytes, room.as_ref().map_or(0, ReplyRoom::bytes))).await {
-                Ok(found) => found,
-                Err(size) => {
-                    least = size;
-                    continue;
-                }
-            };
+        let room_bytes = room.as_ref().map_or(0, ReplyRoom::bytes);
+        let found = match read_all(call, wanted, isolation, (max_bytes, room_bytes)).await {
+            Ok(found) => found,
+            Err(size) => {
+                least = size;
+                continue;
+            }
+        };
         let Some(mut room) = room else { return (found, None) };
         let bytes: usize = found.iter().flatten().map(size).sum();
         let end = |(wanted, fetched): (&Answer<Wanted>, &Answer<FetchResult>)| {
@@ -153,14 +147,9 @@ async fn poll(
 
 /// Builds a partition's response, leaving its records empty.
 fn describe(partition_index: i32, fetched: Answer<FetchResult>, isolation: Isolation) -> PartitionData {
-    let error_code = code(&fetched);
+    let (error_code, records) = (code(&fetched), Some(Bytes::new()));
     let Ok(FetchResult { bounds, aborted, .. }) = fetched else {
-        return message!(PartitionData {
-            partition_index,
-            error_code,
-            high_watermark: -1,
-            records: Some(Bytes::new())
-        });
+        return message!(PartitionData { partition_index, error_code, high_watermark: -1, records });
     };
     let aborted = aborted.into_iter().map(|aborted| {
         message!(AbortedTransaction {
@@ -174,7 +163,7 @@ fn describe(partition_index: i32, fetched: Answer<FetchResult>, isolation: Isola
         last_stable_offset: bounds.stable as i64,
         log_start_offset: bounds.start as i64,
         aborted_transactions: (isolation == Isolation::Committed).then(|| aborted.collect()),
-        records: Some(Bytes::new()),
+        records,
     })
 }
 

@@ -40,16 +40,11 @@ pub(crate) async fn list_own<T, F>(call: &Call, list: impl FnOnce(Vec<logmill_ty
 where
     F: Future<Output = logmill_types::Result<Vec<T>>>,
 {
-    if call
-        .service()
-        .cluster
-        .all_shards()
-        .into_iter()
-        .any(|shard| call.service().cluster.view().leader(shard).is_none())
-    {
+    let cluster = call.context.cluster();
+    if cluster.all_shards().into_iter().any(|shard| cluster.view().leader(shard).is_none()) {
         return Err(CoordinatorLoadInProgress.into());
     }
-    let listed = list(call.service().cluster.led_shards()).await;
+    let listed = list(cluster.led_shards()).await;
     listed.map_err(|error| codes::of_coordinator(error).replace(NotCoordinator, CoordinatorLoadInProgress))
 }
 

@@ -10,7 +10,6 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::StrBytes;
 use logmill_types::access::{Action, Resource};
 use logmill_types::groups::{Commit, CommitScope, GroupOffset, GroupOffsets, Membership, consumer};
 use logmill_types::limits::MAX_OFFSET_METADATA_BYTES;
@@ -19,31 +18,21 @@ use logmill_types::{PartitionId, TopicId};
 use crate::call::Call;
 use crate::codes::{Answer, code, text};
 use crate::groups::membership;
-use crate::handler::Handle;
+use crate::handler::{Handle, Topics};
 use crate::transactions::writer;
 
 /// From this version on, a producer does not send `AddOffsetsToTxn` first, so the commit adds the group itself.
 const IMPLICIT_ADD_VERSION: i16 = 5;
 
-type Topics<T> = Vec<(TopicName, Vec<(i32, T)>)>;
-
-fn group_offset(offset: i64, leader_epoch: i32, metadata: Option<StrBytes>) -> GroupOffset {
-    GroupOffset { offset, leader_epoch, metadata: metadata.unwrap_or_default().to_string() }
-}
-
 /// Commits the valid offsets, and returns an error code for each partition.
 async fn commit(call: &Call, by: Membership, scope: CommitScope, asked: Topics<GroupOffset>) -> Topics<i16> {
-    let named = asked
-        .iter()
-        .flat_map(|(topic, partitions)| partitions.iter().map(|(index, _)| (topic.as_str(), *index)))
-        .collect();
+    let named = asked.iter().flat_map(|(topic, all)| all.iter().map(|(index, _)| (topic.as_str(), *index))).collect();
     let known = call.catalog_with(named).await;
     let (mut offsets, mut checked) = (Vec::new(), Topics::new());
     // Clients expect errors for the transactional id and the group to take precedence over errors for topics.
-    let in_transaction = if let CommitScope::Transaction { writer, .. } = &scope {
-        call.require(Action::Write, Resource::TransactionalId, &writer.id)
-    } else {
-        Ok(())
+    let in_transaction = match &scope {
+        CommitScope::Transaction { writer, .. } => call.require(Action::Write, Resource::TransactionalId, &writer.id),
+        _ => Ok(()),
     };
     let allowed = in_transaction.and_then(|()| call.require(Action::Read, Resource::Group, &by.group));
     for (topic, partitions) in asked {
@@ -71,10 +60,9 @@ macro_rules! commit {
     ($call:expr, $by:expr, $scope:expr, $topics:expr => $response:ident, $topic:ident, $partition:ident) => {{
         let asked = $topics.into_iter().map(|topic| {
             let offsets = topic.partitions.into_iter().map(|it| {
-                (
-                    it.partition_index,
-                    group_offset(it.committed_offset, it.committed_leader_epoch, it.committed_metadata),
-                )
+                let (offset, leader_epoch) = (it.committed_offset, it.committed_leader_epoch);
+                let metadata = it.committed_metadata.unwrap_or_default().to_string();
+                (it.partition_index, GroupOffset { offset, leader_epoch, metadata })
             });
             (topic.name, offsets.collect())
         });

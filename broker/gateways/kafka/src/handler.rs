@@ -14,6 +14,9 @@ pub(crate) type Fault = String;
 /// The remaining work of a request, which may overlap with the next request.
 pub(crate) type Ending = BoxFuture<'static, Result<Response, Fault>>;
 
+/// A value for each partition that a request names, by topic.
+pub(crate) type Topics<T> = Vec<(TopicName, Vec<(i32, T)>)>;
+
 pub(crate) struct Response {
     /// The response frame in pieces. It is empty if the client expects no response.
     pub pieces: Vec<Bytes>,

@@ -90,11 +90,8 @@ impl<'a> Nodes<'a> {
         let view = self.call.service().cluster.view().clone();
         let leader = view.leader(shard).filter(|leader| self.brokers.contains_key(leader));
         let voters = |chosen: &dyn Fn(NodeId, bool) -> bool| {
-            view.voters(shard)
-                .into_iter()
-                .filter(|(node, in_sync)| chosen(*node, *in_sync))
-                .map(|(node, _)| broker_id(node))
-                .collect()
+            let voters = view.voters(shard).into_iter().filter(|(node, in_sync)| chosen(*node, *in_sync));
+            voters.map(|(node, _)| broker_id(node)).collect()
         };
         message!(MetadataResponsePartition {
             error_code: if leader.is_some() { 0 } else { LeaderNotAvailable.code() },
@@ -108,20 +105,11 @@ impl<'a> Nodes<'a> {
     }
 }
 
-async fn create_missing(
-    call: &Call,
-    catalog: &Catalog,
-    names: impl Iterator<Item = &TopicName>,
-) -> BTreeMap<String, Answer<()>> {
-    let mut outcomes = BTreeMap::new();
-    let missing: Vec<_> =
-        names.map(|name| name.to_string()).filter(|name| !catalog.topics.contains_key(name)).collect();
-    for name in missing.into_iter().take(MAX_CREATIONS_PER_REQUEST) {
-        let change = Change::CreateTopic {
-            name: name.clone(),
-            partitions: call.session.defaults.partitions,
-            config: BTreeMap::new(),
-        };
+async fn create_missing(call: &Call, mut missing: Vec<String>) -> BTreeMap<String, Answer<()>> {
+    let (mut outcomes, partitions) = (BTreeMap::new(), call.session.defaults.partitions);
+    missing.truncate(MAX_CREATIONS_PER_REQUEST);
+    for name in missing {
+        let change = Change::CreateTopic { name: name.clone(), partitions, config: BTreeMap::new() };
         let created = call.context.change(RequestId::default(), change).await.map_err(|error| match error.kind() {
             ErrorKind::Invalid => InvalidTopicException.into(),
             ErrorKind::TooLarge => PolicyViolation.into(),
@@ -142,15 +130,14 @@ impl Handle for MetadataRequest {
             true => call.own_catalog(),
             false => call.newest_catalog().await,
         };
-        let (mut catalog, may_create) = (
-            known.catalog.clone(),
-            known.is_fresh && self.allow_auto_topic_creation && call.session.defaults.creates_on_first_use,
-        );
+        let mut catalog = known.catalog.clone();
+        let may_create = known.is_fresh && self.allow_auto_topic_creation && call.session.defaults.creates_on_first_use;
         let names =
             asked.iter().flatten().filter(|(_, id)| may_create && id.is_nil()).filter_map(|(name, _)| name.as_ref());
         let is_shown = |name: &str| call.context.may(Action::Describe, Resource::Topic, name);
-        let names = names.filter(|name| is_shown(name));
-        let created = create_missing(call, &catalog, names.collect::<Vec<_>>().into_iter()).await;
+        let missing = names.filter(|name| is_shown(name) && !catalog.topics.contains_key(name.as_str()));
+        let missing = missing.map(|name| name.to_string()).collect();
+        let created = create_missing(call, missing).await;
         if !created.is_empty() {
             catalog = call.newest_catalog().await.catalog;
         }
@@ -162,14 +149,10 @@ impl Handle for MetadataRequest {
                 .partitions()
                 .map(|(id, shard)| shards[shard.0 as usize].clone().with_partition_index(id.index as i32));
             let (name, topic_id) = (Some(text(&topic.name).into()), topic_id(call, topic));
-            let topic_authorized_operations =
+            let allowed =
                 authorized_operations(call, self.include_topic_authorized_operations, Resource::Topic, &topic.name);
-            message!(MetadataResponseTopic {
-                name,
-                topic_id,
-                partitions: partitions.collect(),
-                topic_authorized_operations
-            })
+            message!(MetadataResponseTopic { name, topic_id, partitions: partitions.collect() })
+                .with_topic_authorized_operations(allowed)
         };
         let mut described = BTreeSet::new();
         let look_up = |(name, topic_id): (Option<TopicName>, Uuid)| {
@@ -216,14 +199,10 @@ impl Handle for DescribeClusterRequest {
             nodes.brokers.into_values().map(|MetadataResponseBroker { node_id, host, port, rack, .. }| {
                 message!(DescribeClusterBroker { broker_id: node_id, host, port, rack })
             });
-        let cluster_authorized_operations =
+        let allowed =
             authorized_operations(call, self.include_cluster_authorized_operations, Resource::Cluster, CLUSTER);
-        message!(DescribeClusterResponse {
-            cluster_id,
-            controller_id,
-            brokers: brokers.collect(),
-            cluster_authorized_operations
-        })
+        message!(DescribeClusterResponse { cluster_id, controller_id, brokers: brokers.collect() })
+            .with_cluster_authorized_operations(allowed)
     }
 }
 
@@ -248,19 +227,17 @@ impl Handle for FindCoordinatorRequest {
         let allowed = keys.iter().filter(|key| is_valid && call.context.may(Action::Describe, resource, key));
         let shards = allowed.map(|key| call.service().cluster.coordinator(key)).collect();
         let nodes = nodes_after_election(call, &shards).await;
+        let refused =
+            |key: StrBytes, error_code: i16| message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code });
         let find = |key: StrBytes| match nodes.leader(call.service().cluster.coordinator(&key)).cloned() {
-            _ if !is_valid => {
-                message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: InvalidRequest.code() })
-            }
+            _ if !is_valid => refused(key, InvalidRequest.code()),
             _ if let Err(refusal) = call.require(Action::Describe, resource, &key) => {
-                message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: refusal.error.code() })
+                refused(key, refusal.error.code())
             }
             Some(MetadataResponseBroker { node_id, host, port, .. }) => {
                 message!(Coordinator { key, node_id, host, port })
             }
-            None => {
-                message!(Coordinator { key, node_id: NO_NODE, port: -1, error_code: CoordinatorNotAvailable.code() })
-            }
+            None => refused(key, CoordinatorNotAvailable.code()),
         };
         if call.version >= 4 {
             return message!(FindCoordinatorResponse {

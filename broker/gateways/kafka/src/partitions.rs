@@ -43,13 +43,8 @@ impl Handle for ListOffsetsRequest {
         let mut wanted = Vec::new();
         for topic in &self.topics {
             wanted.extend(topic.partitions.iter().map(|asked| {
-                let id = call.led_partition(
-                    Action::Describe,
-                    &known,
-                    &topic.name,
-                    asked.partition_index,
-                    asked.current_leader_epoch,
-                )?;
+                let (index, epoch) = (asked.partition_index, asked.current_leader_epoch);
+                let id = call.led_partition(Action::Describe, &known, &topic.name, index, epoch)?;
                 let place = match asked.timestamp {
                     -1 => OffsetSpec::End,
                     -2 => OffsetSpec::Start,
@@ -80,13 +75,8 @@ impl Handle for OffsetForLeaderEpochRequest {
         let mut wanted = Vec::new();
         for topic in &self.topics {
             wanted.extend(topic.partitions.iter().map(|asked| {
-                let id = call.led_partition(
-                    Action::Describe,
-                    &known,
-                    &topic.topic,
-                    asked.partition,
-                    asked.current_leader_epoch,
-                )?;
+                let (index, epoch) = (asked.partition, asked.current_leader_epoch);
+                let id = call.led_partition(Action::Describe, &known, &topic.topic, index, epoch)?;
                 Ok((id, OffsetSpec::EndOfEpoch(asked.leader_epoch as u32)))
             }));
         }
@@ -156,7 +146,7 @@ impl Handle for DescribeProducersRequest {
             let mut partitions = Vec::new();
             for partition_index in topic.partition_indexes {
                 let answer = match call.led_partition(Action::Read, &known, &topic.name, partition_index, ANY_EPOCH) {
-                    Ok(id) => call.service().topics.appender.producers(id).await.map_err(codes::of_partition),
+                    Ok(id) => call.context.producers(id).await.map_err(codes::of_partition),
                     Err(refusal) => Err(refusal),
                 };
                 partitions.push(message!(PartitionResponse {

@@ -1,6 +1,5 @@
 //! Handles `Produce`. Batches are queued in order before the next request starts, and acknowledged once committed.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,7 +7,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
-use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use logmill_engine::host::Pending;
 use logmill_types::access::{Action, Resource};
 use logmill_types::batch::Batch;
@@ -19,15 +18,13 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::call::{Call, Known, Session, named_partitions};
 use crate::codes::{self, Answer, Refusal, code, reason};
-use crate::handler::{Ending, Fault, Response, decode, encode};
+use crate::handler::{Ending, Fault, Response, Topics, decode, encode};
 
 /// From this version on, a producer does not send `AddPartitionsToTxn` first, so the produce adds the partition.
 const IMPLICIT_ADD_VERSION: i16 = 12;
 
 /// The position of the magic byte, which is the same in record batches and in the older message formats.
 const MAGIC_AT: usize = 16;
-
-type Topics<T> = Vec<(TopicName, Vec<(i32, T)>)>;
 
 struct Queued {
     /// The partition and the batch's first sequence number, if the batch has one.
@@ -86,12 +83,9 @@ async fn add_to_transaction(
     let writer = Writer { id: id.to_owned(), epoch: sequence.sender() };
     let participants = batches.into_iter().map(|(id, _)| Participant::Partition(*id)).collect();
     // On `NOT_ENOUGH_REPLICAS`, a producer retries without looking for another leader.
-    let passing =
-        |kind| matches!(kind, ErrorKind::Unavailable | ErrorKind::UnknownOutcome).then_some(NotEnoughReplicas);
-    call.context
-        .add_missing_to_transaction(&writer, participants)
-        .await
-        .map_err(|error| codes::translate(error, passing))
+    let passing = |kind| codes::is_passing(kind).then_some(NotEnoughReplicas);
+    let added = call.context.add_missing_to_transaction(&writer, participants).await;
+    added.map_err(|error| codes::translate(error, passing))
 }
 
 async fn submit(call: &Call, (id, batch): (PartitionId, Batch)) -> Answer<(Pending<Offset>, Option<Millis>)> {
@@ -120,11 +114,8 @@ fn tell_apart<T>(session: &Session, (id, sequence): (PartitionId, i32), answer: 
     Err(if *earliest < sequence { refusal.replace(UnknownProducerId, OutOfOrderSequenceNumber) } else { refusal })
 }
 
-async fn settle(
-    session: &Arc<Session>,
-    Queued { place, outcome }: Queued,
-    deadline: Instant,
-) -> Answer<(Offset, Option<Millis>)> {
+async fn settle(session: &Session, queued: Queued, deadline: Instant) -> Answer<(Offset, Option<Millis>)> {
+    let Queued { place, outcome } = queued;
     let waiting = async {
         let (offset, append_time) = outcome?;
         let offset = timeout_at(deadline, offset).await.map_err(|_| RequestTimedOut)?;

@@ -28,10 +28,8 @@ impl Handle for SaslHandshakeRequest {
                 0
             }
         };
-        message!(SaslHandshakeResponse {
-            error_code,
-            mechanisms: served.iter().map(|(name, _)| (*name).into()).collect()
-        })
+        let mechanisms = served.iter().map(|(name, _)| (*name).into()).collect();
+        message!(SaslHandshakeResponse { error_code, mechanisms })
     }
 }
 
@@ -66,10 +64,7 @@ impl Handle for SaslAuthenticateRequest {
     async fn handle(self, call: &mut Call) -> SaslAuthenticateResponse {
         let answer = authenticate(&call.session, &call.context, &String::from_utf8_lossy(&self.auth_bytes)).await;
         let (error_code, error_message) = (code(&answer), reason(&answer));
-        message!(SaslAuthenticateResponse {
-            error_code,
-            error_message,
-            auth_bytes: Bytes::from(answer.unwrap_or_default())
-        })
+        let auth_bytes = Bytes::from(answer.unwrap_or_default());
+        message!(SaslAuthenticateResponse { error_code, error_message, auth_bytes })
     }
 }

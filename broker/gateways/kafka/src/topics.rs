@@ -35,11 +35,9 @@ async fn create(call: &Call, topic: &CreatableTopic, only_checks: bool) -> Answe
         count if (1..=MAX_PARTITIONS_PER_TOPIC as i32).contains(&count) => count as u32,
         _ => return Err(Refusal::new(InvalidPartitions, format!("give from 1 to {MAX_PARTITIONS_PER_TOPIC}"))),
     };
-    let config: Config = topic
-        .configs
-        .iter()
-        .map(|it| (it.name.to_string(), it.value.clone().unwrap_or_default().to_string()))
-        .collect();
+    let given = topic.configs.iter();
+    let config: Config =
+        given.map(|it| (it.name.to_string(), it.value.clone().unwrap_or_default().to_string())).collect();
     topic_config::check(&config).map_err(|error| Refusal::explained(InvalidConfig, &error))?;
     let creation = Change::CreateTopic { name: topic.name.to_string(), partitions, config: config.clone() };
     change(call, creation, only_checks, InvalidTopicException).await?;
@@ -83,12 +81,8 @@ async fn delete(call: &Call, name: Option<TopicName>, id: Uuid) -> DeletableTopi
     let deleting =
         async { change(call, Change::DeleteTopic { name: name.clone()?.to_string() }, false, InvalidRequest).await };
     let deleted = deleting.await;
-    message!(DeletableTopicResult {
-        name: name.ok(),
-        topic_id: id,
-        error_code: code(&deleted),
-        error_message: reason(&deleted)
-    })
+    let (error_code, error_message) = (code(&deleted), reason(&deleted));
+    message!(DeletableTopicResult { name: name.ok(), topic_id: id, error_code, error_message })
 }
 
 impl Handle for DeleteTopicsRequest {
@@ -122,11 +116,8 @@ impl Handle for CreatePartitionsRequest {
         let mut results = Vec::new();
         for topic in self.topics {
             let grown = grow(call, &topic, self.validate_only).await;
-            results.push(message!(CreatePartitionsTopicResult {
-                name: topic.name,
-                error_code: code(&grown),
-                error_message: reason(&grown)
-            }));
+            let (error_code, error_message) = (code(&grown), reason(&grown));
+            results.push(message!(CreatePartitionsTopicResult { name: topic.name, error_code, error_message }));
         }
         message!(CreatePartitionsResponse { results })
     }
