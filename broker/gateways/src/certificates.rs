@@ -75,13 +75,11 @@ impl Configs {
         let verifier = WebPkiServerVerifier::builder_with_provider(shared.clone(), transport::crypto());
         let verifier = Arc::new(UnlessRevoked(verifier.build().map_err(bad_authority)?, revoked.clone()));
         if has_peers {
-            verifier.verify_server_cert(&chain[0], &chain[1..], &node_name(), &[], UnixTime::now()).map_err(
-                |cause| {
-                    Error::invalid(format!("other nodes would refuse this node's certificate: {cause}")).with_help(
-                        format!("it needs the DNS name `{NODE_NAME}`, and the signature of a CA in --tls-ca"),
-                    )
-                },
-            )?;
+            let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &node_name(), &[], UnixTime::now());
+            verified.map_err(|cause| {
+                Error::invalid(format!("other nodes would refuse this node's certificate: {cause}"))
+                    .with_help(format!("it needs the DNS name `{NODE_NAME}`, and the signature of a CA in --tls-ca"))
+            })?;
         }
         let clients = WebPkiClientVerifier::builder_with_provider(shared, transport::crypto()).allow_unauthenticated();
         let clients = Arc::new(UnlessRevoked(clients.build().map_err(bad_authority)?, revoked.clone()));
@@ -98,14 +96,8 @@ impl Configs {
         let expires_at = ends.map(|end| end.to_unix_duration().as_secs()).min().unwrap_or_default();
         let mut to_nodes = tls::client_config(roots, Some((chain, key)))?;
         to_nodes.dangerous().set_certificate_verifier(verifier);
-        Ok(Self {
-            server: Arc::new(server),
-            http: Arc::new(http),
-            to_nodes,
-            revoked,
-            has_revocation_list: revocations.is_some(),
-            expires_at,
-        })
+        let (server, http) = (Arc::new(server), Arc::new(http));
+        Ok(Self { server, http, to_nodes, revoked, has_revocation_list: revocations.is_some(), expires_at })
     }
 }
 

@@ -59,13 +59,10 @@ pub fn serve(service: &Arc<Service>, listener: Listener, defaults: TopicDefaults
         let peer = connection.peer.clone();
         let context = service.connect("kafka", peer.address.ip()).with_certificate(peer.certified.as_deref());
         let (mut reader, mut writer) = tokio::io::split(connection);
-        let ended = match service.authorizer.is_secure() && !peer.has_tls {
-            true => Err("it speaks no TLS. Set its `security.protocol` to SSL or SASL_SSL".to_owned()),
-            false => {
-                gateway
-                    .converse(&mut reader, &mut writer, context, (peer.address, peer.local), &|| peer.welcome())
-                    .await
-            }
+        let ended = if service.authorizer.is_secure() && !peer.has_tls {
+            Err("it speaks no TLS. Set its `security.protocol` to SSL or SASL_SSL".to_owned())
+        } else {
+            gateway.converse(&mut reader, &mut writer, context, (peer.address, peer.local), &|| peer.welcome()).await
         };
         if let Err(fault) = ended {
             tracing::info!("closing the connection of the Kafka client at {}: {fault}", peer.address);

@@ -48,7 +48,7 @@ impl Peer {
 
 pub struct Connection {
     pub peer: Arc<Peer>,
-    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    stream: Stream,
     /// The connection is closed at this deadline unless the client has logged in.
     deadline: Pin<Box<Sleep>>,
     /// Resolves if the peer's certificate is revoked. It is `None` if there is no certificate, or after it resolves.
@@ -56,6 +56,7 @@ pub struct Connection {
     _place: Place,
 }
 
+type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 type Place = (OwnedSemaphorePermit, Reservation);
 
 pub struct Listener {
@@ -134,7 +135,7 @@ impl Connection {
         Ok(Self { peer: Arc::new(peer), stream, deadline: Box::pin(sleep(LOGIN_TIME)), revocation, _place: place })
     }
 
-    fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut dyn Duplex>> {
+    fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut Stream>> {
         if !self.peer.is_welcome.load(Ordering::Relaxed) && self.deadline.as_mut().poll(context).is_ready() {
             return Err(io::Error::new(io::ErrorKind::TimedOut, "it has not logged in"));
         }
@@ -142,16 +143,9 @@ impl Connection {
         if self.revocation.is_none() && self.peer.certified.is_some() {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "its certificate has been revoked"));
         }
-        Ok(match &mut self.stream {
-            Either::Left(plain) => Pin::new(plain as &mut dyn Duplex),
-            Either::Right(encrypted) => Pin::new(encrypted as &mut dyn Duplex),
-        })
+        Ok(Pin::new(&mut self.stream))
     }
 }
-
-trait Duplex: AsyncRead + AsyncWrite + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
 
 impl AsyncRead for Connection {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {

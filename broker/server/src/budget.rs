@@ -35,11 +35,8 @@ impl MemoryBudget {
                 .with_help(format!("give --memory at least {}", format_size(MIN_MEMORY_BYTES))));
         }
         let bytes = usize::try_from(bytes).unwrap_or(usize::MAX);
-        Ok(Self {
-            bytes,
-            pool: MemoryPool::new(bytes - bytes / MARGIN_DIVISOR - PROGRAM_BYTES),
-            is_whole_process: false,
-        })
+        let pool = MemoryPool::new(bytes - bytes / MARGIN_DIVISOR - PROGRAM_BYTES);
+        Ok(Self { bytes, pool, is_whole_process: false })
     }
 
     /// Whether the budget is below the default.
@@ -47,13 +44,9 @@ impl MemoryBudget {
         (self.bytes as u64) < DEFAULT_MEMORY_BYTES
     }
 
-    fn account(&self, name: &'static str, divisor: usize) -> Account {
-        self.pool.account(name, self.pool.capacity() / divisor)
-    }
-
     /// Returns the account for ad hoc SQL queries.
     pub fn queries(&self) -> Account {
-        self.account("queries", 2)
+        self.pool.account("queries", self.pool.capacity() / 2)
     }
 
     /// Returns the account for the memory that Wasm instances keep between calls.
@@ -67,7 +60,7 @@ impl MemoryBudget {
     }
 
     pub(crate) fn connections(&self) -> Account {
-        self.account("connections", 2)
+        self.pool.account("connections", self.pool.capacity() / 2)
     }
 
     pub(crate) fn write_buffer_bytes(&self) -> usize {

@@ -64,9 +64,8 @@ impl Network for QuicNetwork {
     fn connect<'a>(&'a self, address: &'a str, class: TrafficClass) -> BoxFuture<'a, Result<Pipe>> {
         Box::pin(async move {
             let opened = self.connections.get((address.to_owned(), class), self.dial(address)).await?.open_bi().await;
-            opened
-                .map(|(send, receive)| pipe(send, receive, Arc::default()))
-                .map_err(|cause| unreachable(address, cause))
+            let (send, receive) = opened.map_err(|cause| unreachable(address, cause))?;
+            Ok(pipe(send, receive, Arc::default()))
         })
     }
 

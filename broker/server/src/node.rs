@@ -149,10 +149,8 @@ impl Node {
             // Bind first, so that a client that connects during recovery waits in the socket's queue.
             let (tcp, udp) = bind(options.listen).map_err(cannot_listen)?;
             let address = tcp.local_addr().map_err(cannot_listen)?;
-            let tcp = tcp
-                .set_nonblocking(true)
-                .and_then(|()| tokio::net::TcpListener::from_std(tcp))
-                .map_err(cannot_listen)?;
+            tcp.set_nonblocking(true).map_err(cannot_listen)?;
+            let tcp = tokio::net::TcpListener::from_std(tcp).map_err(cannot_listen)?;
             let for_kafka = options.kafka_listen.bind()?;
             let files = OpenFiles::claim();
             let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address), files)?;
@@ -178,10 +176,8 @@ impl Node {
             let service = Service::open(env, directory, cluster, options.limits(), engines, crashes).await?;
             let lifecycle = service.cluster.lifecycle();
             lifecycle.spawn_endless("measuring memory", options.memory.clone().measure(stores));
-            lifecycle.spawn_endless(
-                "keeping room on the disk",
-                data_dir::keep_ballast(options.data_dir.clone(), DISK_RESERVE_BYTES),
-            );
+            let ballast = data_dir::keep_ballast(options.data_dir.clone(), DISK_RESERVE_BYTES);
+            lifecycle.spawn_endless("keeping room on the disk", ballast);
             // The first release wrote no `Mark::Secured`, but only a node with TLS creates the audit topic.
             let was_secured = was_secured || service.cluster.catalog().topics.contains_key(AUDIT_TOPIC);
             if let Err(refusal) = options.check_still_secured(was_secured) {
@@ -215,11 +211,8 @@ impl Node {
             };
             if let Some((listener, address)) = for_kafka {
                 tracing::info!("listening for Kafka's clients on {address}");
-                kafka::serve(
-                    &service,
-                    listen("Kafka", listener, files.kafka_connections(), |it| &it.server),
-                    options.topic_defaults,
-                );
+                let listener = listen("Kafka", listener, files.kafka_connections(), |it| &it.server);
+                kafka::serve(&service, listener, options.topic_defaults);
             }
             let gateway = Gateway::new(service.clone(), options.query_timeout);
             http::serve(gateway.clone(), guard, listen("gRPC and HTTP", tcp, files.http_connections(), |it| &it.http));
@@ -284,11 +277,10 @@ impl NodeOptions {
         if !was_secured || self.tls.is_some() || self.allow_without_tls {
             return Ok(());
         }
-        Err(Error::invalid(format!(
-            "{} has run with TLS, and without it anyone could read it",
-            self.data_dir.display()
+        let dir = self.data_dir.display();
+        Err(Error::invalid(format!("{dir} has run with TLS, and without it anyone could read it")).with_help(
+            "give --tls-cert, --tls-key and --tls-ca again. To run with no logins, give --allow-without-tls",
         ))
-        .with_help("give --tls-cert, --tls-key and --tls-ca again. To run with no logins, give --allow-without-tls"))
     }
 
     fn for_cluster(

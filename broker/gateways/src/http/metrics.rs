@@ -14,7 +14,7 @@ use logmill_types::access::Action;
 use logmill_types::admin::JobInfo;
 use logmill_types::jobs::{JobStatus, WaitReason};
 use logmill_types::time::Millis;
-use logmill_types::{Error, Result};
+use logmill_types::{Error, Result, ShardId};
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -93,15 +93,10 @@ impl MetricSet {
         }
         let it = info.records.unwrap_or_default();
         let outcomes = ["read", "processed", "late", "rejected", "written", "errors"];
-        for (outcome, count) in
-            outcomes.into_iter().zip([it.read, it.processed, it.late, it.rejected, it.written, it.errors])
-        {
-            self.counter(
-                "logmill_job_records",
-                "Records, by what became of them",
-                &[job, ("outcome", outcome)],
-                count as f64,
-            );
+        let counts = [it.read, it.processed, it.late, it.rejected, it.written, it.errors];
+        for (outcome, count) in outcomes.into_iter().zip(counts) {
+            let help = "Records, by what became of them";
+            self.counter("logmill_job_records", help, &[job, ("outcome", outcome)], count as f64);
         }
     }
 
@@ -112,12 +107,8 @@ impl MetricSet {
                 (usage.cpu_nanos.get() as f64 / 1e9, usage.read_bytes.get(), usage.written_bytes.get());
             self.counter("logmill_job_cpu_seconds", "CPU time of the job's tasks on this node", &job, seconds);
             self.counter("logmill_job_read_bytes", "Input that its tasks on this node have read", &job, read as f64);
-            self.counter(
-                "logmill_job_written_bytes",
-                "Steps that its tasks on this node have proposed",
-                &job,
-                written as f64,
-            );
+            let help = "Steps that its tasks on this node have proposed";
+            self.counter("logmill_job_written_bytes", help, &job, written as f64);
         }
     }
 
@@ -129,11 +120,7 @@ impl MetricSet {
         }
         self.gauge("logmill_cluster_problems", "Lines of `logmill cluster health`", &[], info.problems.len() as f64);
         for group in cluster.groups_and_catalog() {
-            let shard = if group.id() == logmill_types::ShardId::CATALOG {
-                "catalog".to_owned()
-            } else {
-                group.id().0.to_string()
-            };
+            let shard = if group.id() == ShardId::CATALOG { "catalog".to_owned() } else { group.id().0.to_string() };
             let (has_leader, shard) = (cluster.view().leader(group.id()).is_some(), ("shard", shard.as_str()));
             self.gauge("logmill_shard_has_leader", "Whether this node knows a leader", &[shard], has_leader.into());
             for (node, lag) in group.leadership().iter().flat_map(|leadership| leadership.replica_lags()) {
@@ -150,12 +137,8 @@ impl MetricSet {
             self.gauge("logmill_disk_available_bytes", "Free space for the data directory", &[], bytes as f64);
         }
         for (purpose, bytes) in service.cluster.env().memory.usage() {
-            self.gauge(
-                "logmill_memory_bytes",
-                "What the node's pool of memory is used for",
-                &[("use", purpose)],
-                bytes as f64,
-            );
+            let help = "What the node's pool of memory is used for";
+            self.gauge("logmill_memory_bytes", help, &[("use", purpose)], bytes as f64);
         }
         let all = service.authorizer.refusals();
         for (kind, count) in [("login", &all.logins), ("permission", &all.permissions), ("quota", &all.quotas)] {
@@ -202,23 +185,17 @@ pub(super) async fn scrape(context: &RequestContext, certificates: Option<&Certi
     let topics: Vec<_> =
         catalog.topics.values().map(|topic| service.topics.fetcher.topic_info(&catalog, topic)).collect();
     let groups = async {
-        let names = timeout_at(deadline, service.topics.groups.groups(service.cluster.all_shards()))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        gather(deadline, names.iter().flatten().map(|group| service.topics.groups.group_info(&group.name)).collect())
-            .await
+        let coordinator = &service.topics.groups;
+        let names =
+            timeout_at(deadline, coordinator.groups(service.cluster.all_shards())).await.ok().and_then(Result::ok);
+        gather(deadline, names.iter().flatten().map(|group| coordinator.group_info(&group.name)).collect()).await
     };
     let (jobs, topics, groups) = tokio::join!(gather(deadline, jobs), gather(deadline, topics), groups);
 
     jobs.iter().for_each(|(info, oldest)| metrics.job(info, *oldest, service.cluster.now()));
     for topic in topics {
-        metrics.gauge(
-            "logmill_topic_bytes",
-            "Size of one replica of the topic",
-            &[("topic", &topic.name)],
-            topic.bytes as f64,
-        );
+        let help = "Size of one replica of the topic";
+        metrics.gauge("logmill_topic_bytes", help, &[("topic", &topic.name)], topic.bytes as f64);
     }
     for group in groups {
         for partitions in group.partitions.chunk_by(|one, other| one.topic == other.topic) {

@@ -169,12 +169,8 @@ async fn start_next(
             let sequence = batch.sequence().ok_or_else(|| Error::invalid("a transaction's batch needs a producer"))?;
             // Trade the admission permit for waiting memory, because the coordinator's own write needs admission too.
             let _room = permit.map(|_| service.topics.admission.set_aside(length)).transpose()?;
-            context
-                .add_missing_to_transaction(
-                    &Writer { id, epoch: sequence.sender() },
-                    vec![Participant::Partition(partition)],
-                )
-                .await?;
+            let writer = Writer { id, epoch: sequence.sender() };
+            context.add_missing_to_transaction(&writer, vec![Participant::Partition(partition)]).await?;
             append(&context, partition, batch, None).await?.map_ok(offset).boxed()
         }
         Request::Coordinate(call) => {

@@ -17,13 +17,8 @@ fn describe(registry: &Registry, id: SchemaId, version: u32) -> Result<SchemaInf
     let references = stored.references.iter().cloned();
     let references =
         references.map(|it| SchemaReference { name: it.name, subject: it.subject, version: it.version, id: it.id });
-    Ok(SchemaInfo {
-        id,
-        version,
-        kind: stored.kind.to_string(),
-        text: stored.text.clone(),
-        references: references.collect(),
-    })
+    let (kind, text) = (stored.kind.to_string(), stored.text.clone());
+    Ok(SchemaInfo { id, version, kind, text, references: references.collect() })
 }
 
 pub(crate) async fn list(context: &RequestContext) -> Result<SubjectList> {
@@ -61,15 +56,10 @@ fn offer(context: &RequestContext, request: &NewSchemaRequest) -> Result<Offer> 
 
 pub(crate) async fn register(context: &RequestContext, request: NewSchemaRequest) -> Result<SchemaInfo> {
     let (offer, subject) = (offer(context, &request)?, &request.subject);
-    let added = context
-        .edit_registry(RequestId::default(), (Write, Some(subject)), |it| rules::register(it, subject, &offer))
-        .await??;
-    Ok(context
-        .service
-        .topics
-        .registry
-        .find_in_registry(|registry| describe(registry, added.id, added.number))
-        .await??)
+    let decide = |registry: &Registry| rules::register(registry, subject, &offer);
+    let added = context.edit_registry(RequestId::default(), (Write, Some(subject)), decide).await??;
+    let schemas = &context.service.topics.registry;
+    Ok(schemas.find_in_registry(|registry| describe(registry, added.id, added.number)).await??)
 }
 
 pub(crate) async fn check(context: &RequestContext, request: NewSchemaRequest) -> Result<SchemaProblems> {

@@ -110,9 +110,7 @@ fn text_of(described: &Value) -> Reply {
 
 pub(super) async fn answer(context: &RequestContext, request: &Request) -> Answer<Reply> {
     let path: Vec<_> = request.path.iter().map(String::as_str).collect();
-    let is_known = ["schemas", "subjects", "compatibility", "config", "mode", "contexts"]
-        .map(Some)
-        .contains(&path.first().copied());
+    let is_known = matches!(path[..], ["schemas" | "subjects" | "compatibility" | "config" | "mode" | "contexts", ..]);
     let found = match (request.method.as_str(), &path[..]) {
         _ if !is_known => None,
         ("GET", ["schemas", "ids", id, rest @ ..]) if let [] | ["schema"] = rest => {
@@ -145,20 +143,13 @@ pub(super) async fn answer(context: &RequestContext, request: &Request) -> Answe
         ("POST", ["subjects", subject]) => {
             // `Describe` is enough, since the response reveals only the caller's own schema and its id.
             let registry = context.registry_for(Describe, subject).await?;
-            let found = Candidate::new(&registry, &offer(context, request)?)?.find(
-                &registry,
-                subject,
-                request.flag("deleted"),
-            )?;
+            let candidate = Candidate::new(&registry, &offer(context, request)?)?;
+            let found = candidate.find(&registry, subject, request.flag("deleted"))?;
             Some(describe_version(&registry, subject, found, request)?)
         }
-        ("POST", ["compatibility", "subjects", subject, "versions", version @ ..]) if version.len() < 2 => Some(check(
-            context,
-            &*context.registry_for(Read, subject).await?,
-            subject,
-            version.first().copied(),
-            request,
-        )?),
+        ("POST", ["compatibility", "subjects", subject, "versions", version @ ..]) if version.len() < 2 => {
+            Some(check(context, subject, version.first().copied(), request).await?)
+        }
         _ => change(context, &path, request).await?,
     };
     let unknown =
@@ -225,19 +216,14 @@ fn setting(registry: &Registry, is_mode: bool, subject: Option<&str>, may_inheri
     }
 }
 
-fn check(
-    context: &RequestContext,
-    registry: &Registry,
-    subject: &str,
-    version: Option<&str>,
-    request: &Request,
-) -> Answer {
+async fn check(context: &RequestContext, subject: &str, version: Option<&str>, request: &Request) -> Answer {
+    let registry = context.registry_for(Read, subject).await?;
     let beside = match version.map(number).transpose()? {
         Some(None) => registry.latest(subject),
-        Some(given) => Some(rules::version(registry, subject, given, false)?),
+        Some(given) => Some(rules::version(&registry, subject, given, false)?),
         None => None,
     };
-    let problems = Candidate::new(registry, &offer(context, request)?)?.problems(registry, subject, beside)?;
+    let problems = Candidate::new(&registry, &offer(context, request)?)?.problems(&registry, subject, beside)?;
     Ok(match request.flag("verbose") {
         true => json!({ "is_compatible": problems.is_empty(), "messages": problems }),
         false => json!({ "is_compatible": problems.is_empty() }),
@@ -266,12 +252,8 @@ async fn change(context: &RequestContext, path: &[&str], request: &Request) -> A
         }
         ("DELETE", ["subjects", subject, "versions", version]) => {
             let number = number(version)?;
-            edit(context, (Delete, Some(subject)), |registry| {
-                rules::delete_version(registry, subject, number, for_good)
-            })
-            .await?
-            .pop()
-            .into()
+            let decide = |registry: &Registry| rules::delete_version(registry, subject, number, for_good);
+            edit(context, (Delete, Some(subject)), decide).await?.pop().into()
         }
         (method @ ("PUT" | "DELETE"), [what @ ("config" | "mode"), subject @ ..]) if subject.len() < 2 => {
             configure(context, *what == "mode", subject.first().copied(), method == "PUT", request).await?
