@@ -196,25 +196,15 @@ pub(crate) fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> R
     time.map(format_time).serialize(serializer)
 }
 
+fn node(wire::NodeInfo { id, address, up, rack, role, kafka_address }: wire::NodeInfo) -> NodeInfo {
+    NodeInfo { id, address, up, rack, role, kafka_address }
+}
+
 pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {
-    let node = |wire::NodeInfo { id, address, up, rack, role, kafka_address }| NodeInfo {
-        id,
-        address,
-        up,
-        rack,
-        role,
-        kafka_address,
-    };
     let shard = |wire::ShardInfo { id, leader, replicas, term }| ShardInfo { id, leader, replicas, term };
-    ClusterInfo {
-        nodes: info.nodes.into_iter().map(node).collect(),
-        shards: info.shards.into_iter().map(shard).collect(),
-        problems: info.problems,
-        advice: info.advice,
-        id: info.id,
-        copies_under_way: info.copies_under_way,
-        warnings: info.warnings,
-    }
+    let wire::ClusterInfo { nodes, shards, problems, copies_under_way, advice, id, warnings } = info;
+    let (nodes, shards) = (nodes.into_iter().map(node).collect(), shards.into_iter().map(shard).collect());
+    ClusterInfo { nodes, shards, problems, copies_under_way, advice, id, warnings }
 }
 
 pub(crate) fn topic(

@@ -54,6 +54,10 @@ fn by_topic(offsets: Vec<TopicOffsets>) -> BTreeMap<String, Vec<u64>> {
     offsets.into_iter().map(|each| (each.topic, each.offsets)).collect()
 }
 
+fn event(wire::JobEvent { time, author, action, definition, offsets }: wire::JobEvent) -> JobEvent {
+    JobEvent { time, author, action, offsets: by_topic(offsets), definition }
+}
+
 fn ended_early() -> Error {
     Error::new(ErrorKind::UnknownOutcome, "the server ended its report early")
 }
@@ -115,13 +119,6 @@ impl Client {
         let request = NameRequest { name: name.to_owned() };
         let history =
             self.call(request, |mut admin, request| async move { admin.get_job_history(request).await }).await?;
-        let event = |wire::JobEvent { time, author, action, definition, offsets }| JobEvent {
-            time,
-            author,
-            action,
-            offsets: by_topic(offsets),
-            definition,
-        };
         Ok(history.events.into_iter().map(event).collect())
     }
 

@@ -82,17 +82,14 @@ fn schema(wire::SchemaInfo { id, version, kind, text, references }: wire::Schema
     SchemaInfo { id, version: Some(version).filter(|version| *version > 0), kind, text, references }
 }
 
+fn subject(wire::SubjectInfo { name, kind, versions, latest_id, compatibility }: wire::SubjectInfo) -> SubjectInfo {
+    SubjectInfo { name, kind, versions, latest_id, compatibility }
+}
+
 impl Client {
     /// Lists the subjects in order of name.
     pub async fn subjects(&self) -> Result<Vec<SubjectInfo>> {
         let list = self.call(Empty {}, |mut admin, request| async move { admin.list_subjects(request).await }).await?;
-        let subject = |wire::SubjectInfo { name, kind, versions, latest_id, compatibility }| SubjectInfo {
-            name,
-            kind,
-            versions,
-            latest_id,
-            compatibility,
-        };
         Ok(list.subjects.into_iter().map(subject).collect())
     }
 

@@ -68,12 +68,8 @@ impl Client {
             // Refresh the connection first. A node restart since the last call must not make this INSERT look in doubt.
             self.cluster().await?;
         }
-        let request = SqlRequest {
-            statement: statement.to_owned(),
-            request_id: new_request_id(),
-            author: self.author.to_string(),
-            attachment,
-        };
+        let (statement, author) = (statement.to_owned(), self.author.to_string());
+        let request = SqlRequest { statement, request_id: new_request_id(), author, attachment };
         let mut retry_policy = self.retry_policy();
         loop {
             let attempt = async {

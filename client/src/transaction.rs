@@ -82,20 +82,13 @@ impl Client {
     /// transaction aborted. A transaction that stays open for `timeout`, which can be up to a day, is aborted too.
     pub async fn transactional_producer(&self, id: &str, timeout: Duration) -> Result<TransactionalProducer> {
         let (link, timeout) = (Link::new(self.clone()), timeout.as_millis().try_into().unwrap_or(i64::MAX));
-        let writer = match link
-            .coordinate(Coordination::InitProducerId(InitProducerId { id: id.to_owned(), timeout, held: None }))
-            .await?
-        {
+        let claim = InitProducerId { id: id.to_owned(), timeout, held: None };
+        let writer = match link.coordinate(Coordination::InitProducerId(claim)).await? {
             Reply::Epoch(epoch) => Writer { id: id.to_owned(), epoch },
             other => return Err(unexpected(&other)),
         };
-        Ok(TransactionalProducer {
-            link,
-            writer,
-            held: Held::default(),
-            next_sequences: BTreeMap::new(),
-            state: State::Idle,
-        })
+        let (held, next_sequences) = (Held::default(), BTreeMap::new());
+        Ok(TransactionalProducer { link, writer, held, next_sequences, state: State::Idle })
     }
 
     /// The open transactions, oldest first.
@@ -186,9 +179,8 @@ impl TransactionalProducer {
             self.flush().await?;
             let before = std::mem::replace(&mut self.state, State::Broken);
             let sends_offsets = consumer.has_moved();
-            let suspended = consumer
-                .send_offsets(CommitScope::Transaction { writer: self.writer.clone(), adds_group: true })
-                .await?;
+            let scope = CommitScope::Transaction { writer: self.writer.clone(), adds_group: true };
+            let suspended = consumer.send_offsets(scope).await?;
             self.state = if sends_offsets { State::Open } else { before };
             Ok::<_, Error>(suspended)
         };

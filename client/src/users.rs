@@ -79,17 +79,19 @@ impl Acl {
     }
 }
 
+fn user(wire::UserInfo { name, has_password, bytes_per_second, statements }: wire::UserInfo) -> UserInfo {
+    UserInfo { name, has_password, bytes_per_second, statements }
+}
+
+fn acl(wire::AclInfo { principal, operation, resource, name, prefix, deny }: wire::AclInfo) -> Acl {
+    Acl { principal, operation, resource, name, prefix, deny }
+}
+
 impl Client {
     /// Lists the users in order of name.
     pub async fn users(&self) -> Result<Vec<UserInfo>> {
         let list = self.call(Empty {}, |mut admin, request| async move { admin.list_users(request).await }).await?;
-        let describe = |wire::UserInfo { name, has_password, bytes_per_second, statements }| UserInfo {
-            name,
-            has_password,
-            bytes_per_second,
-            statements,
-        };
-        Ok(list.users.into_iter().map(describe).collect())
+        Ok(list.users.into_iter().map(user).collect())
     }
 
     /// Creates a user. Fails with [`AlreadyExists`](crate::ErrorKind::AlreadyExists) if the user has a password.
@@ -111,15 +113,7 @@ impl Client {
     /// Lists the ACLs in order of user.
     pub async fn acls(&self) -> Result<Vec<Acl>> {
         let list = self.call(Empty {}, |mut admin, request| async move { admin.list_acls(request).await }).await?;
-        let describe = |wire::AclInfo { principal, resource, name, prefix, operation, deny }| Acl {
-            principal,
-            operation,
-            resource,
-            name,
-            prefix,
-            deny,
-        };
-        Ok(list.acls.into_iter().map(describe).collect())
+        Ok(list.acls.into_iter().map(acl).collect())
     }
 
     /// Creates an ACL, unless it already exists.

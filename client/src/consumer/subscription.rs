@@ -75,10 +75,8 @@ impl Subscription {
 
     /// Limits the fetch size to this partition's share, as one of `count` partitions.
     pub fn among(self, count: usize) -> Self {
-        Self {
-            max_bytes: (FETCH_BYTES / count as u32).clamp(PARTITION_FETCH_BYTES.start, PARTITION_FETCH_BYTES.end),
-            ..self
-        }
+        let max_bytes = (FETCH_BYTES / count as u32).clamp(PARTITION_FETCH_BYTES.start, PARTITION_FETCH_BYTES.end);
+        Self { max_bytes, ..self }
     }
 
     pub fn into_fetch(mut self) -> Option<BoxFuture<'static, (Self, Result<Fetched>)>> {
@@ -113,21 +111,14 @@ impl Subscription {
                 Ok((stream, Some(Reply::Batches(batches)))) => {
                     batches.iter().try_for_each(Batch::check_readable)?;
                     let end = batches.last().map_or(self.unread.start, Batch::end_offset).min(self.unread.end);
-                    let offsets = std::mem::replace(&mut self.unread.start, end)..end;
                     (self.stream, self.wants_earliest) = (Some(stream), false);
-                    return Ok(Fetched { topic: self.topic.clone(), partition: self.partition, batches, offsets });
+                    return Ok(self.advance(end, batches));
                 }
                 Err(error) if error.kind() == ErrorKind::OutOfRange && self.wants_earliest => {
                     let topic = self.shared.link.client.find_topic(&self.topic).await?;
                     let start = topic.partitions.get(self.partition.index as usize).map(|info| info.start_offset);
                     let start = start.filter(|start| *start > self.unread.start).ok_or(error)?.min(self.unread.end);
-                    let offsets = std::mem::replace(&mut self.unread.start, start)..start;
-                    return Ok(Fetched {
-                        topic: self.topic.clone(),
-                        partition: self.partition,
-                        batches: Vec::new(),
-                        offsets,
-                    });
+                    return Ok(self.advance(start, Vec::new()));
                 }
                 Ok((_, Some(other))) => return Err(unexpected(&other)),
                 Err(error) => {
@@ -137,6 +128,12 @@ impl Subscription {
                 }
             }
         }
+    }
+
+    /// Marks the offsets before `end` as read, and returns them with their batches.
+    fn advance(&mut self, end: Offset, batches: Vec<Batch>) -> Fetched {
+        let offsets = std::mem::replace(&mut self.unread.start, end)..end;
+        Fetched { topic: self.topic.clone(), partition: self.partition, batches, offsets }
     }
 
     async fn subscribe(&self) -> Result<Stream> {

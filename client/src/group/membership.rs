@@ -123,10 +123,8 @@ fn assign(subscriptions: &BTreeMap<String, Vec<String>>, counts: &Counts) -> BTr
         let readers: Vec<_> = subscriptions.iter().filter(|(_, topics)| topics.contains(topic)).collect();
         let start = |place: u32| place * (count / readers.len() as u32) + place.min(count % readers.len() as u32);
         for (place, (member, _)) in (0..).zip(&readers) {
-            assignments
-                .entry(String::clone(member))
-                .or_default()
-                .insert(topic.clone(), (start(place)..start(place + 1)).collect());
+            let own = assignments.entry(String::clone(member)).or_default();
+            own.insert(topic.clone(), (start(place)..start(place + 1)).collect());
         }
     }
     assignments
@@ -147,10 +145,8 @@ async fn keep_alive(shared: Arc<Shared>, by: Membership, counts: Counts, ending:
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while !counts.is_empty() {
             ticks.tick().await;
-            if count_partitions(&shared.link.client, counts.keys().cloned().collect())
-                .await
-                .is_ok_and(|now| now != counts)
-            {
+            let now = count_partitions(&shared.link.client, counts.keys().cloned().collect()).await;
+            if now.is_ok_and(|now| now != counts) {
                 return ending.cancel();
             }
         }

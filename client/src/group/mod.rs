@@ -158,11 +158,8 @@ impl GroupConsumer {
             let (info, own) =
                 (&topic.partitions[id.index as usize], self.reading.as_ref().and_then(|it| it.places.get(&id)));
             let committed = own.map_or(offsets.get(&id).map(|at| at.offset), |own| own.committed);
-            let first = self
-                .topics
-                .iter()
-                .find(|first| first.id == topic.id)
-                .and_then(|first| first.partitions.get(id.index as usize));
+            let first = self.topics.iter().find(|first| first.id == topic.id);
+            let first = first.and_then(|first| first.partitions.get(id.index as usize));
             let at_first = async |position: Position| match first {
                 Some(first) => position.resolve(&self.shared.link, topic.id, first).await,
                 None => Ok(0),
@@ -229,10 +226,8 @@ impl GroupConsumer {
     }
 
     fn moved(&self) -> impl Iterator<Item = (&PartitionId, &Place)> {
-        self.reading
-            .iter()
-            .flat_map(|reading| &reading.places)
-            .filter(|(_, place)| place.committed != Some(place.next as i64))
+        let places = self.reading.iter().flat_map(|reading| &reading.places);
+        places.filter(|(_, place)| place.committed != Some(place.next as i64))
     }
 
     /// Sends the offsets. The consumer stays rewound, even on cancellation, unless the result goes to `note_committed`.

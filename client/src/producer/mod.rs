@@ -90,13 +90,8 @@ impl Producer {
             self.senders.iter().filter_map(|partition_sender| partition_sender.get()?.last_outcome()).collect();
         let mut in_doubt = None;
         for outcome in last {
-            in_doubt = outcome
-                .wait()
-                .await
-                .clone()
-                .err()
-                .filter(|error| error.kind() == ErrorKind::UnknownOutcome)
-                .or(in_doubt);
+            let error = outcome.wait().await.clone().err();
+            in_doubt = error.filter(|error| error.kind() == ErrorKind::UnknownOutcome).or(in_doubt);
         }
         in_doubt.or_else(|| self.shared.failure.get().cloned()).map_or(Ok(()), Err)
     }

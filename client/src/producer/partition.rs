@@ -11,7 +11,7 @@ use logmill_types::{Error, ErrorKind, PartitionId, Result};
 use logmill_wire::{Reply, Request};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::task::AbortHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Outcome, Shared};
 use crate::retry::RetryPolicy;
@@ -22,7 +22,7 @@ const MAX_IN_FLIGHT_FOR_PARTIAL: usize = 2;
 
 pub(super) struct PartitionSender {
     queue: Arc<Queue>,
-    task: AbortHandle,
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl PartitionSender {
             next_sequence: 0,
             shared,
         };
-        Self { queue, task: runtime.spawn(sender.run()).abort_handle() }
+        Self { queue, _task: AbortOnDropHandle::new(runtime.spawn(sender.run())) }
     }
 
     /// Queues a record. Returns its batch's outcome and its index in that batch, or `None` if the sender has failed.
@@ -87,12 +87,6 @@ impl PartitionSender {
 
     pub fn last_outcome(&self) -> Option<Outcome> {
         self.queue.state.lock().last_outcome.clone()
-    }
-}
-
-impl Drop for PartitionSender {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 
