@@ -16,21 +16,15 @@ impl DateOrder {
     pub const NAMED: [(&str, Self); 2] = [("dmy", Self::DayFirst), ("mdy", Self::MonthFirst)];
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Conventions {
-    /// The time zone for a timestamp that names none.
+    /// The time zone for a timestamp that names none. The default is UTC.
     pub zone: Tz,
     /// The unit of numeric timestamps. If it is `None`, the unit that gives a plausible time is used.
     pub epoch_unit: Option<EpochUnit>,
     pub date_order: Option<DateOrder>,
     /// The decimal separator of numbers given as text. If it is set, the digits may also be grouped in thousands.
     pub decimal_separator: Option<u8>,
-}
-
-impl Default for Conventions {
-    fn default() -> Self {
-        Self { zone: Tz::UTC, epoch_unit: None, date_order: None, decimal_separator: None }
-    }
 }
 
 /// The unit of a numeric timestamp that counts from 1970.

@@ -1,5 +1,6 @@
 //! Rewrites less common date and time formats in the form of RFC 3339.
 
+use chrono::Month;
 use chrono_tz::Tz;
 
 use crate::DateOrder;
@@ -35,20 +36,7 @@ fn date(text: &str, order: Option<DateOrder>) -> Result<Option<([&str; 3], &str)
     }
 }
 
-const MONTHS: [(&str, &str); 12] = [
-    ("january", "01"),
-    ("february", "02"),
-    ("march", "03"),
-    ("april", "04"),
-    ("may", "05"),
-    ("june", "06"),
-    ("july", "07"),
-    ("august", "08"),
-    ("september", "09"),
-    ("october", "10"),
-    ("november", "11"),
-    ("december", "12"),
-];
+const MONTH_NUMBERS: [&str; 12] = ["01", "02", "03", "04", "05", "06", "07", "08", "09", "10", "11", "12"];
 
 /// Like `date`, but for `4 Mar 2024`, `04-Mar-2024`, `March 4, 2024` or `Mon, 04 Mar 2024`.
 fn named_date(text: &str) -> Option<([&str; 3], &str)> {
@@ -59,9 +47,9 @@ fn named_date(text: &str) -> Option<([&str; 3], &str)> {
     let mut words = text.splitn(3, [' ', '-']).map(|word| word.trim_end_matches([',', '.']));
     let (first, second, (year, rest)) = (words.next()?, words.next()?, split_digits(words.next()?));
     let (day, name) = if first.starts_with(char::is_numeric) { (first, second) } else { (second, first) };
-    let (_, month) =
-        MONTHS.iter().find(|(month, _)| name.len() >= 3 && month.starts_with(&name.to_ascii_lowercase()))?;
-    (year.len() == 4 && day.len() <= 2).then_some(([year, month, day], rest))
+    let is_named = |month: Month| month.name().get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+    let (_, month) = (1u8..).zip(MONTH_NUMBERS).find(|(at, _)| Month::try_from(*at).is_ok_and(is_named))?;
+    (year.len() == 4 && name.len() >= 3 && day.len() <= 2).then_some(([year, month, day], rest))
 }
 
 /// Rewrites `210500` as `21:05:00`. Use it only after a date, since the digits could otherwise be an epoch count.

@@ -95,7 +95,7 @@ pub fn parse_instant(text: &[u8], conventions: &Conventions) -> Result<Instant, 
         Some((local, offset)) => place(local, offset, conventions.zone),
         None if text.iter().all(u8::is_ascii_digit) => parse_epoch(text, conventions.epoch_unit),
         None => match respelled(text, conventions)? {
-            Some((local, offset, zone)) => place(local, offset, zone),
+            Some((local, offset, zone)) => place(local, offset, zone.unwrap_or(conventions.zone)),
             None => parse_epoch(text, conventions.epoch_unit),
         },
     }
@@ -105,17 +105,17 @@ pub fn parse_instant(text: &[u8], conventions: &Conventions) -> Result<Instant, 
 pub fn is_local(text: &[u8]) -> bool {
     match local_time(text) {
         Some((_, offset)) => offset.is_none(),
-        None => matches!(
-            spellings::standard(text, Conventions::default().date_order),
-            Ok(Some((standard, None))) if matches!(local_time(standard.as_bytes()), Some((_, None)))
-        ),
+        None => matches!(respelled(text, &Conventions::default()), Ok(Some((_, None, None)))),
     }
 }
 
+/// A local time, with the UTC offset and the time zone that its text names.
+type Respelled = (NaiveDateTime, Option<i64>, Option<Tz>);
+
 #[cold]
-fn respelled(text: &[u8], conventions: &Conventions) -> Result<Option<(NaiveDateTime, Option<i64>, Tz)>, String> {
+fn respelled(text: &[u8], conventions: &Conventions) -> Result<Option<Respelled>, String> {
     let Some((standard, zone)) = spellings::standard(text, conventions.date_order)? else { return Ok(None) };
-    Ok(local_time(standard.as_bytes()).map(|(local, offset)| (local, offset, zone.unwrap_or(conventions.zone))))
+    Ok(local_time(standard.as_bytes()).map(|(local, offset)| (local, offset, zone)))
 }
 
 #[inline]
