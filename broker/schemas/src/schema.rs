@@ -96,11 +96,8 @@ impl Schema {
 
     /// The base64 of a Protobuf schema's descriptor, which clients other than Java's ask for.
     pub fn serialized(&self) -> Option<String> {
-        if let Compiled::Protobuf(schema) = &self.0 {
-            Some(BASE64_STANDARD.encode(schema.descriptor_for_clients()))
-        } else {
-            None
-        }
+        let Compiled::Protobuf(schema) = &self.0 else { return None };
+        Some(BASE64_STANDARD.encode(schema.descriptor_for_clients()))
     }
 
     /// Returns the positions of a Protobuf file's messages, if another layout of the file could give different ones.
@@ -206,13 +203,13 @@ fn compile_protobuf(text: &str, imports: &Imports<'_>) -> Result<Forms, String> 
     let file = protobuf::compile(text, &imports)?;
     // Base64 has no semicolon, and text with a field has.
     let is_text = text.contains(';');
-    let (schema, printed) = (protobuf::Schema::new(&file, is_text)?, protobuf::print(&file));
+    let (schema, printed) = (protobuf::Schema::new(&file, is_text)?, protobuf::print(&file, false));
     // A descriptor is kept as text, for people to read, if that text means the same.
     let means_the_same = |readable: &String| {
-        let again = || protobuf::compile(readable, &imports).ok().and_then(|file| protobuf::print(&file));
+        let again = || protobuf::compile(readable, &imports).ok().and_then(|file| protobuf::print(&file, false));
         readable.len() <= MAX_SCHEMA_BYTES && again() == printed
     };
-    let readable = if is_text || printed.is_none() { None } else { protobuf::print_with_positions(&file) };
+    let readable = if is_text || printed.is_none() { None } else { protobuf::print(&file, true) };
     let kept = readable.filter(means_the_same).unwrap_or_else(|| text.to_owned());
     let normal = printed.unwrap_or_else(|| BASE64_STANDARD.encode(&schema.descriptor));
     Ok((Compiled::Protobuf(schema), kept, normal))

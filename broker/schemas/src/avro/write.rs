@@ -78,10 +78,8 @@ impl Writer<'_> {
             Type::Enum { name, symbols, .. } => {
                 let text = scalars::text(token)?;
                 let unknown = || Fault::of(token, format!("is not a symbol of `{}`", name.full));
-                varint::write_signed(
-                    self.out,
-                    symbols.iter().position(|symbol| *symbol == text).ok_or_else(unknown)? as i64,
-                );
+                let at = symbols.iter().position(|symbol| *symbol == text).ok_or_else(unknown)?;
+                varint::write_signed(self.out, at as i64);
             }
             Type::Array(item) => self.items(*item, token, false, depth)?,
             Type::Map(item) => self.items(*item, token, true, depth)?,

@@ -77,10 +77,9 @@ impl Schema {
         self.compiled.validate(&value, self.index).map_err(|error| {
             let cause = first_cause(&error);
             let path = cause.instance_location.to_string().replace('/', ".");
-            let rule = if let ErrorKind::FalseSchema = cause.kind {
-                "it is not allowed".to_owned()
-            } else {
-                cause.kind.to_string()
+            let rule = match cause.kind {
+                ErrorKind::FalseSchema => "it is not allowed".to_owned(),
+                _ => cause.kind.to_string(),
             };
             Fault::new(format!("breaks a rule: {}", shorten_reason(&rule))).in_field(path.trim_start_matches('.'))
         })

@@ -48,12 +48,9 @@ impl Schema {
                 }
             };
             let zeros: Vec<_> = schema.messages[id].fields.iter().map(zero).collect();
-            schema.messages[id]
-                .record
-                .fields
-                .iter_mut()
-                .zip(zeros)
-                .for_each(|(field, zero)| field.default = zero.map(Ok));
+            for (field, zero) in schema.messages[id].record.fields.iter_mut().zip(zeros) {
+                field.default = zero.map(Ok);
+            }
         }
         Ok(schema)
     }

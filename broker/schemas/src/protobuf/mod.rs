@@ -9,7 +9,7 @@ mod read;
 mod write;
 
 pub(crate) use self::compile::compile;
-pub(crate) use self::print::{print, print_with_positions};
+pub(crate) use self::print::print;
 use crate::shape::Walk;
 use crate::{Container, Fault, Record, Shape};
 
@@ -127,11 +127,8 @@ impl Schema {
     }
 
     pub fn container(&self, message: u32, field: u16) -> Container<'_> {
-        if self.message(message).fields[usize::from(field)].label == Label::Map {
-            Container::Map
-        } else {
-            Container::Array
-        }
+        let label = self.message(message).fields[usize::from(field)].label;
+        if label == Label::Map { Container::Map } else { Container::Array }
     }
 
     pub fn counterpart(&self, written: &str) -> Option<&Record> {

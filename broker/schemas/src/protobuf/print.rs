@@ -14,16 +14,10 @@ struct Printer {
 }
 
 /// Prints the file. Returns `None` if it has extensions or services, which are not printed.
-pub(crate) fn print(file: &FileDescriptor) -> Option<String> {
-    print_by(Printer::default(), file)
-}
-
-/// Like `print`, but spells out map entries that precede a message, so that it keeps its position in the descriptor.
-pub(crate) fn print_with_positions(file: &FileDescriptor) -> Option<String> {
-    print_by(Printer { keeps_positions: true, ..Default::default() }, file)
-}
-
-fn print_by(mut printer: Printer, file: &FileDescriptor) -> Option<String> {
+///
+/// `keeps_positions` spells out map entries that precede a message, so that it keeps its position in the descriptor.
+pub(crate) fn print(file: &FileDescriptor, keeps_positions: bool) -> Option<String> {
+    let mut printer = Printer { keeps_positions, ..Default::default() };
     printer.line(format!("syntax = \"{}\";", if file.syntax() == Syntax::Proto3 { "proto3" } else { "proto2" }));
     if !file.package_name().is_empty() {
         printer.line(format!("package {};", file.package_name()));
@@ -165,15 +159,10 @@ impl Printer {
         self.block(format!("enum {}", values.name()), &values.options(), |printer| {
             let ranges = values.reserved_ranges().map(|range| ((*range.start()).into(), (*range.end()).into()));
             printer.reserved(ranges, values.reserved_names());
-            for value in
-                values.enum_descriptor_proto().value.iter().filter_map(|it| values.get_value_by_name(it.name()))
-            {
-                printer.line(format!(
-                    "{} = {}{};",
-                    value.name(),
-                    value.number(),
-                    bracketed(&options(&value.options()))
-                ));
+            let in_order = values.enum_descriptor_proto().value.iter();
+            for value in in_order.filter_map(|it| values.get_value_by_name(it.name())) {
+                let own_options = bracketed(&options(&value.options()));
+                printer.line(format!("{} = {}{own_options};", value.name(), value.number()));
             }
         });
     }
