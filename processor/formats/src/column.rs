@@ -291,12 +291,10 @@ impl ColumnBuilder {
                 let (offsets, first) = (OffsetBuffer::new(ends.into()), parts.remove(0).finish());
                 match parts.pop() {
                     Some(values) => map_array(offsets, first, values.finish(), nulls).expect("no key is NULL"),
-                    None => Arc::new(ListArray::new(
-                        Field::new_list_field(first.data_type().clone(), true).into(),
-                        offsets,
-                        first,
-                        nulls,
-                    )),
+                    None => {
+                        let item = Field::new_list_field(first.data_type().clone(), true);
+                        Arc::new(ListArray::new(item.into(), offsets, first, nulls))
+                    }
                 }
             }
             (Values::Row(fields), DataType::Struct(names)) => {

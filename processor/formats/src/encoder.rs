@@ -73,18 +73,14 @@ fn select(object: &[u8], names: &[String], among: bool) -> Result<Vec<u8>, Strin
 impl Encoder {
     /// Creates an encoder. Every `Framing` in the layout must have its `schema` set.
     pub fn new(layout: &Layout, key: &[Column], conventions: Conventions, registry: &Registry) -> Result<Self, String> {
+        let only_in_key = layout.key_fields.iter().filter(|column| layout.is_only_in_key(column));
         Ok(Self {
             value: Part::new(&layout.value, conventions, registry)?,
             key: layout.key.as_ref().map(|format| Part::new(format, conventions, registry)).transpose()?,
             key_names: key.iter().map(|column| column.name.clone()).collect(),
             key_is_bare: matches!(key, [Column { kind, .. }] if kind.is_number() || kind.is_nested() || *kind == ColumnType::Boolean),
             key_fields: layout.key_fields.iter().map(|column| column.name.clone()).collect(),
-            only_in_key: layout
-                .key_fields
-                .iter()
-                .filter(|it| layout.is_only_in_key(it))
-                .map(|it| it.name.clone())
-                .collect(),
+            only_in_key: only_in_key.map(|column| column.name.clone()).collect(),
             conventions,
         })
     }
@@ -124,12 +120,10 @@ impl Encoder {
 
     fn key_object(&self, text: &[u8]) -> Vec<u8> {
         let [name] = &self.key_names[..] else { return text.to_vec() };
-        let bare = if str::from_utf8(text).is_err() {
-            Some(Token::NULL)
-        } else {
-            Token::parse(text).filter(|_| self.key_is_bare)
-        };
-        let Some(value) = bare else { return KeyWriter::as_object(&self.key_names, text) };
-        json::object_of(name, value)
+        match Token::parse(text) {
+            _ if str::from_utf8(text).is_err() => json::object_of(name, Token::NULL),
+            Some(value) if self.key_is_bare => json::object_of(name, value),
+            _ => KeyWriter::as_object(&self.key_names, text),
+        }
     }
 }

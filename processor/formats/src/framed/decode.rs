@@ -124,16 +124,15 @@ impl Converter<'_> {
     #[inline]
     fn bind(&mut self, record: &Record, columns: &[Column]) -> usize {
         let Bindings { lineage, starts, origins } = &mut *self.bindings;
-        let bound =
-            starts.entry((std::ptr::from_ref(record) as usize, columns.as_ptr() as usize)).or_insert_with(|| {
-                let start = origins.len();
-                origins.extend(lineage.origins(record, columns.iter().map(|column| column.name.as_str())));
-                self.context
-                    .names
-                    .iter()
-                    .for_each(|names| match_loosely(&mut origins[start..], record, columns, names));
-                (start, self.writer.clone())
-            });
+        let key = (std::ptr::from_ref(record) as usize, columns.as_ptr() as usize);
+        let bound = starts.entry(key).or_insert_with(|| {
+            let start = origins.len();
+            origins.extend(lineage.origins(record, columns.iter().map(|column| column.name.as_str())));
+            if let Some(names) = &self.context.names {
+                match_loosely(&mut origins[start..], record, columns, names);
+            }
+            (start, self.writer.clone())
+        });
         bound.0
     }
 

@@ -12,13 +12,8 @@ use crate::{Column, Conventions, Decoded, FieldNames};
 const MAX_REMEMBERED_FIELDS: usize = 256;
 const MAX_REMEMBERED_NAME_BYTES: usize = 256;
 
-/// A match between a field and a column.
-#[derive(Clone, Copy)]
-struct Match {
-    column: usize,
-    /// How closely the names match. If several fields match one column, the closest wins.
-    likeness: Likeness,
-}
+/// A field's column, and how closely their names match. If several fields match one column, the closest wins.
+type Match = (usize, Likeness);
 
 /// A field of the previous record, with its name as written up to the colon. The next record most likely repeats it.
 struct Remembered {
@@ -55,11 +50,9 @@ impl Decoder {
     }
 
     pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Decoded {
-        let columns = &self.rows.columns;
-        let (mut finder, mut fields) = (
-            Finder { columns, names: self.rows.names.as_ref(), layout: &mut self.layout, found: &mut self.found },
-            vec![(Token::NULL, Likeness::Loose); columns.len()],
-        );
+        let (columns, names) = (&self.rows.columns, self.rows.names.as_ref());
+        let mut finder = Finder { columns, names, layout: &mut self.layout, found: &mut self.found };
+        let mut fields = vec![(Token::NULL, Likeness::Loose); columns.len()];
         self.rows.build(records, |record, builders, context| {
             finder.find_fields(record, &mut fields)?;
             for ((column, (token, _)), builder) in columns.iter().zip(&fields).zip(builders) {
@@ -98,7 +91,7 @@ impl Finder<'_> {
                 _ => self.learn_field(scanner, position)?,
             };
             let value = scanner.value(1)?;
-            if let Some(Match { column, likeness }) = wanted
+            if let Some((column, likeness)) = wanted
                 && likeness >= fields[column].1
             {
                 fields[column] = (value, likeness);
@@ -113,20 +106,14 @@ impl Finder<'_> {
     fn learn_field(&mut self, scanner: &mut Scanner<'_>, position: usize) -> Scanned<Option<Match>> {
         let (start, mut scratch) = (scanner.at, Vec::new());
         let name = scanner.name()?.unescaped(&mut scratch).and_then(|name| str::from_utf8(name).ok());
-        let wanted = name
-            .and_then(|name| column_for(name, self.columns, self.names))
-            .map(|(column, likeness)| Match { column, likeness });
-        wanted.iter().for_each(|wanted| self.found[wanted.column] = true);
+        let wanted = name.and_then(|name| column_for(name, self.columns, self.names));
+        wanted.iter().for_each(|(column, _)| self.found[*column] = true);
 
         let written = scanner.since(start);
-        if position == self.layout.len()
-            && position < MAX_REMEMBERED_FIELDS
-            && written.len() <= MAX_REMEMBERED_NAME_BYTES
-        {
+        let is_short = written.len() <= MAX_REMEMBERED_NAME_BYTES;
+        if is_short && position == self.layout.len() && position < MAX_REMEMBERED_FIELDS {
             self.layout.push(Remembered { written: written.to_vec(), wanted });
-        } else if let Some(remembered) =
-            self.layout.get_mut(position).filter(|_| written.len() <= MAX_REMEMBERED_NAME_BYTES)
-        {
+        } else if is_short && let Some(remembered) = self.layout.get_mut(position) {
             written.clone_into(&mut remembered.written);
             remembered.wanted = wanted;
         }

@@ -73,16 +73,12 @@ impl ColumnWriter {
             }
             ColumnType::Map(..) => {
                 let map = array.as_map();
-                Values::Repeated {
-                    offsets: map.offsets().clone(),
-                    keys: Some(inner(map.keys())?),
-                    values: inner(map.values())?,
-                }
+                let (keys, values) = (Some(inner(map.keys())?), inner(map.values())?);
+                Values::Repeated { offsets: map.offsets().clone(), keys, values }
             }
             ColumnType::Row(fields) => {
-                let fields =
-                    RowWriter::new(fields.iter().map(|field| field.name.as_str()).zip(array.as_struct().columns()))?
-                        .fields;
+                let names = fields.iter().map(|field| field.name.as_str());
+                let fields = RowWriter::new(names.zip(array.as_struct().columns()))?.fields;
                 Values::Row(fields.into_iter().map(|(_, prefix, field)| (prefix, field)).collect())
             }
             ColumnType::Boolean => Values::Boolean(array.as_boolean().clone()),
@@ -172,31 +168,21 @@ impl ColumnWriter {
     }
 
     pub fn write_json(&self, row: usize, out: &mut Vec<u8>) -> Result<(), Unwritable> {
-        let quoted = match &self.values {
-            _ if self.is_null(row) => {
-                out.extend_from_slice(b"null");
-                return Ok(());
-            }
-            Values::String(values) => {
-                write_string(out, values.value(row));
-                return Ok(());
-            }
-            Values::Boolean(_) | Values::Integer(_) | Values::Decimal(_) | Values::Repeated { .. } | Values::Row(_) => {
-                false
-            }
-            Values::Json(values) => {
-                super::embedded::write(values.value(row).as_bytes(), out);
-                return Ok(());
-            }
-            Values::Bytes(_) | Values::Uuid(_) | Values::Interval(_) => true,
+        match &self.values {
+            _ if self.is_null(row) => out.extend_from_slice(b"null"),
+            Values::String(values) => write_string(out, values.value(row)),
+            Values::Json(values) => super::embedded::write(values.value(row).as_bytes(), out),
+            Values::Boolean(_) | Values::Integer(_) | Values::Decimal(_) => self.write_text(row, out)?,
+            Values::Repeated { .. } | Values::Row(_) => self.write_text(row, out)?,
             // JSON has no number for NaN or infinity.
-            Values::Float(values) => !values.value(row).is_finite(),
-            Values::Double(values) => !values.value(row).is_finite(),
-            Values::Date(_) | Values::Time(_) | Values::Timestamp { .. } => true,
-        };
-        out.extend(quoted.then_some(b'"'));
-        self.write_text(row, out)?;
-        out.extend(quoted.then_some(b'"'));
+            Values::Float(values) if values.value(row).is_finite() => self.write_text(row, out)?,
+            Values::Double(values) if values.value(row).is_finite() => self.write_text(row, out)?,
+            _ => {
+                out.push(b'"');
+                self.write_text(row, out)?;
+                out.push(b'"');
+            }
+        }
         Ok(())
     }
 }
