@@ -34,6 +34,11 @@ impl<'a> Arguments<'a> {
         self.values[at].text()
     }
 
+    /// Returns the elements of an array argument, which the function's result can borrow from.
+    pub fn items(self, at: usize) -> &'a [Value<'a>] {
+        self.values[at].items()
+    }
+
     pub fn text_or(self, at: usize, default: &'a str) -> &'a str {
         self.values.get(at).map_or(default, Value::text)
     }

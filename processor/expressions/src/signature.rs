@@ -24,6 +24,8 @@ pub(crate) fn type_named(name: &str) -> Option<ColumnType> {
         "int" => ColumnType::Int,
         "bigint" => ColumnType::BigInt,
         "decimal" => Decimal::whole(0).kind(),
+        "decimal(19)" => ColumnType::Decimal { precision: 19, scale: 0 },
+        "decimal(38)" => ColumnType::Decimal { precision: 38, scale: 0 },
         "float" => ColumnType::Float,
         "double" => ColumnType::Double,
         "string" => ColumnType::String,
@@ -33,6 +35,7 @@ pub(crate) fn type_named(name: &str) -> Option<ColumnType> {
         "date" => ColumnType::Date,
         "time" => ColumnType::Time,
         "timestamp" => ColumnType::Timestamp { digits: 6 },
+        "timestamp(3)" => ColumnType::Timestamp { digits: 3 },
         "interval" => ColumnType::Interval,
         _ => ColumnType::Array(type_named(name.strip_suffix("[]")?)?.into()),
     })

@@ -9,19 +9,14 @@ use crate::{Operand, Value};
 pub(super) fn add_to(library: &mut Library) {
     library.add("array of(T?...) -> T[]", |a| Ok(Value::Array(a.values.to_vec()))).taking_nulls();
     library.add("element at(T[], int) -> T", |a| {
-        Ok(usize::try_from(a[1].integer())
-            .ok()
-            .and_then(|at| a.values[0].items().get(at.checked_sub(1)?))
-            .cloned()
-            .into())
+        let at = usize::try_from(a[1].integer()).ok().and_then(|position| position.checked_sub(1));
+        Ok(at.and_then(|at| a.items(0).get(at)).cloned().into())
     });
     library.add("slice of(T[], int, int) -> T[]", |a| {
         let (before, last) = (a[1].integer().max(1) as usize - 1, a[2].integer().max(0) as usize);
-        Ok(a.values[0].items().iter().take(last).skip(before).cloned().collect())
+        Ok(a.items(0).iter().take(last).skip(before).cloned().collect())
     });
-    library
-        .add("positions of(T[]) -> _", |a| Ok((1..=a[0].items().len()).collect()))
-        .typed_by(|_| Ok(ColumnType::Array(ColumnType::BigInt.into())));
+    library.add("positions of(T[]) -> bigint[]", |a| Ok((1..=a[0].items().len()).collect()));
 
     library.add("cardinality(T[]) -> int", |a| Ok(a[0].items().len().into()));
     library.add("cardinality(map) -> int", |a| Ok(entries(&a[0]).len().into()));
@@ -31,9 +26,8 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("array_lower(T[], int) -> int", |a| Ok(length(a).map(|_| 1).into()));
     library.add("array_ndims(T[]) -> int", |a| Ok(Some(lengths(&a[0]).count()).filter(|count| *count > 0).into()));
     library.add("array_dims(T[]) -> string", |a| {
-        Ok(Some(lengths(&a[0]).map(|length| format!("[1:{length}]")).collect::<String>())
-            .filter(|it| !it.is_empty())
-            .into())
+        let bounds: String = lengths(&a[0]).map(|length| format!("[1:{length}]")).collect();
+        Ok(Some(bounds).filter(|it| !it.is_empty()).into())
     });
 
     library
@@ -43,12 +37,10 @@ pub(super) fn add_to(library: &mut Library) {
         })
         .taking_nulls();
     library
-        .add("array_append(T[], T) -> T[]", |a| Ok(a.values[0].items().iter().chain([&a.values[1]]).cloned().collect()))
+        .add("array_append(T[], T) -> T[]", |a| Ok(a.items(0).iter().chain([&a.values[1]]).cloned().collect()))
         .taking_nulls();
     library
-        .add("array_prepend(T, T[]) -> T[]", |a| {
-            Ok([&a.values[0]].into_iter().chain(a.values[1].items()).cloned().collect())
-        })
+        .add("array_prepend(T, T[]) -> T[]", |a| Ok([&a.values[0]].into_iter().chain(a.items(1)).cloned().collect()))
         .taking_nulls();
     library
         .add("array_position(T[], T, int?) -> int", |a| {
@@ -62,20 +54,13 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("array_positions(T[], T) -> int[]", |a| unless_null(a, positions(a).collect())).taking_nulls();
     library
         .add("array_remove(T[], T) -> T[]", |a| {
-            unless_null(a, a.values[0].items().iter().filter(|it| !it.is_same(&a[1])).cloned().collect())
+            unless_null(a, a.items(0).iter().filter(|it| !it.is_same(&a[1])).cloned().collect())
         })
         .taking_nulls();
     library
         .add("array_replace(T[], T, T) -> T[]", |a| {
-            unless_null(
-                a,
-                a.values[0]
-                    .items()
-                    .iter()
-                    .map(|it| if it.is_same(&a[1]) { &a.values[2] } else { it })
-                    .cloned()
-                    .collect(),
-            )
+            let replaced = a.items(0).iter().map(|it| if it.is_same(&a[1]) { &a.values[2] } else { it });
+            unless_null(a, replaced.cloned().collect())
         })
         .taking_nulls();
     library.add("array_sort(T[], boolean?, boolean?) -> T[]", |a| {
@@ -83,11 +68,8 @@ pub(super) fn add_to(library: &mut Library) {
         sorted(a, is_ascending, a.get(2).map_or(is_ascending, Value::boolean))
     });
     library.add("array_sort(T[], flags, flags?) -> T[]", |a| {
-        sorted(
-            a,
-            choice(a.text(1), ["ASC", "DESC"])?,
-            choice(a.text_or(2, "NULLS FIRST"), ["NULLS FIRST", "NULLS LAST"])?,
-        )
+        let is_ascending = choice(a.text(1), ["ASC", "DESC"])?;
+        sorted(a, is_ascending, choice(a.text_or(2, "NULLS FIRST"), ["NULLS FIRST", "NULLS LAST"])?)
     });
 
     library.add("@>(T[], T[]) -> boolean", |a| Ok(a[1].items().iter().all(|it| contains(&a[0], it)).into()));
@@ -136,7 +118,7 @@ fn length(a: Arguments<'_>) -> Option<usize> {
 }
 
 fn positions(a: Arguments<'_>) -> impl Iterator<Item = usize> {
-    (1..).zip(a.values[0].items()).filter(move |(_, item)| item.is_same(&a[1])).map(|(position, _)| position)
+    (1..).zip(a.items(0)).filter(move |(_, item)| item.is_same(&a[1])).map(|(position, _)| position)
 }
 
 fn unless_null<'a>(a: Arguments<'_>, result: Value<'a>) -> Result<Value<'a>> {
@@ -154,7 +136,7 @@ fn choice(given: &str, [first, second]: [&str; 2]) -> Result<bool> {
 }
 
 fn sorted(a: Arguments<'_>, is_ascending: bool, nulls_first: bool) -> Result<Value<'_>> {
-    let mut items = a.values[0].items().to_vec();
+    let mut items = a.items(0).to_vec();
     items.sort_by(|x, y| match x.is_null() || y.is_null() {
         true if nulls_first => y.compare(x),
         false if !is_ascending => y.compare(x),
@@ -164,7 +146,7 @@ fn sorted(a: Arguments<'_>, is_ascending: bool, nulls_first: bool) -> Result<Val
 }
 
 fn map_of(a: Arguments<'_>) -> Result<Value<'_>> {
-    let (keys, values) = (a.values[0].items(), a.values[1].items());
+    let (keys, values) = (a.items(0), a.items(1));
     let mut in_order: Vec<_> = keys.iter().collect();
     in_order.sort_by(|a, b| a.compare(b));
     in_order.dedup_by(|a, b| a.is_same(b));

@@ -1,11 +1,10 @@
 //! Casts, and functions that compare or choose among values of any type.
 
 use crate::cast::cast;
-use crate::coercion::decimal_type;
 use crate::error::Error;
 use crate::function::Library;
 use crate::output::timestamp_text;
-use crate::{Decimal, MAX_PRECISION, Value};
+use crate::{Decimal, Value};
 
 pub(super) fn add_to(library: &mut Library) {
     // Every result is cast to the type that its caller gives.
@@ -32,14 +31,10 @@ pub(super) fn add_to(library: &mut Library) {
     // Arrow compares these types differently from SQL, or not over their whole range.
     library.add("order of(decimal, decimal) -> int", |a| Ok((a[0].decimal().compare(a[1].decimal()) as i32).into()));
     library.add("order of(T, T) -> int", |a| Ok((a[0].compare(&a[1]) as i32).into()));
-    library
-        .add("nanoseconds of(interval) -> _", |a| Ok(Decimal::whole(a[0].interval().length()).into()))
-        .typed_by(|_| Ok(decimal_type(MAX_PRECISION, 0)));
-    library
-        .add("nanoseconds of(timestamp) -> _", |a| Ok(Decimal::whole(a[0].timestamp()).into()))
-        .typed_by(|_| Ok(decimal_type(MAX_PRECISION, 0)));
+    library.add("nanoseconds of(interval) -> decimal(38)", |a| Ok(Decimal::whole(a[0].interval().length()).into()));
+    library.add("nanoseconds of(timestamp) -> decimal(38)", |a| Ok(Decimal::whole(a[0].timestamp()).into()));
 
-    library.add("only row(T[]) -> T", |a| match a.values[0].items() {
+    library.add("only row(T[]) -> T", |a| match a.items(0) {
         [_, _, ..] => Err(Error::new("a subquery that stands for one value has more than one row")),
         rows => Ok(rows.first().cloned().into()),
     });

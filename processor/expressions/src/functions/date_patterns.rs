@@ -1,6 +1,6 @@
 //! `to_char`, `to_date` and `to_timestamp`, with PostgreSQL's patterns such as `YYYY-MM-DD HH24:MI`.
 
-use chrono::{Datelike, NaiveDate, NaiveDateTime, Weekday};
+use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, Weekday};
 use logmill_text::intervals::{Interval, NANOS_PER_HOUR, NANOS_PER_MINUTE};
 
 use super::date_parts::JULIAN_1970;
@@ -10,20 +10,6 @@ use crate::calendar::{DAY, SECOND, civil, counted_year, midnight};
 use crate::error::{Error, Result, quoted};
 use crate::function::{Arguments, Library};
 
-const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 const ROMAN: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
@@ -97,6 +83,10 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("to_date(string, format) -> date", parse);
 }
 
+fn month_names() -> impl Iterator<Item = &'static str> {
+    (1..=12u8).flat_map(Month::try_from).map(|month| month.name())
+}
+
 struct Field<'a> {
     keyword: &'static str,
     width: usize,
@@ -157,10 +147,8 @@ struct Subject {
 
 impl Subject {
     fn of_timestamp(nanos: i128) -> Result<Self> {
-        Ok(Self {
-            parts: Interval { nanos: nanos.rem_euclid(DAY) as i64, ..Interval::default() },
-            date: Some(civil(nanos)?),
-        })
+        let parts = Interval { nanos: nanos.rem_euclid(DAY) as i64, ..Interval::default() };
+        Ok(Self { parts, date: Some(civil(nanos)?) })
     }
 
     fn number(&self, Field { keyword, width, .. }: &Field<'_>) -> Option<i64> {
@@ -199,25 +187,23 @@ impl Subject {
         let (is_morning, date) = (self.parts.nanos / NANOS_PER_HOUR % 24 < 12, self.date);
         let (month, weekday) =
             (|| Some(date?.month0() as usize), || Some(date?.weekday().num_days_from_sunday() as usize));
-        Some(
-            match keyword {
-                "AM" | "PM" => ["PM", "AM"][usize::from(is_morning)],
-                "A.M." | "P.M." => ["P.M.", "A.M."][usize::from(is_morning)],
-                "AD" | "BC" => ["BC", "AD"][usize::from(date?.year() > 0)],
-                "A.D." | "B.C." => ["B.C.", "A.D."][usize::from(date?.year() > 0)],
-                "MONTH" => MONTHS[month()?],
-                "MON" => &MONTHS[month()?][..3],
-                "RM" => ROMAN[month()?],
-                "DAY" => WEEKDAYS[weekday()?],
-                "DY" => &WEEKDAYS[weekday()?][..3],
-                "TZ" => date.map(|_| "UTC")?,
-                "TZH" | "OF" => date.map(|_| "+00")?,
-                "FX" => "",
-                "Y,YYY" => return date.map(|date| format!("{},{:03}", date.year() / 1000, date.year() % 1000)),
-                _ => return None,
-            }
-            .to_owned(),
-        )
+        let word = match keyword {
+            "AM" | "PM" => ["PM", "AM"][usize::from(is_morning)],
+            "A.M." | "P.M." => ["P.M.", "A.M."][usize::from(is_morning)],
+            "AD" | "BC" => ["BC", "AD"][usize::from(date?.year() > 0)],
+            "A.D." | "B.C." => ["B.C.", "A.D."][usize::from(date?.year() > 0)],
+            "MONTH" => month_names().nth(month()?)?,
+            "MON" => &month_names().nth(month()?)?[..3],
+            "RM" => ROMAN[month()?],
+            "DAY" => WEEKDAYS[weekday()?],
+            "DY" => &WEEKDAYS[weekday()?][..3],
+            "TZ" => date.map(|_| "UTC")?,
+            "TZH" | "OF" => date.map(|_| "+00")?,
+            "FX" => "",
+            "Y,YYY" => return date.map(|date| format!("{},{:03}", date.year() / 1000, date.year() % 1000)),
+            _ => return None,
+        };
+        Some(word.to_owned())
     }
 }
 
@@ -336,8 +322,8 @@ fn take_field(text: &mut &str, field: &Field<'_>, is_followed: bool) -> Option<i
         if is_followed && !field.is_unpadded { field.width.max(if field.keyword == "TZH" { 2 } else { 1 }) } else { 9 };
     let length = text.bytes().take(most).take_while(u8::is_ascii_digit).count();
     let number = match field.keyword {
-        "MONTH" => return Some(take_name(text, MONTHS.into_iter())? + 1),
-        "MON" => return Some(take_name(text, MONTHS.iter().map(|name| &name[..3]))? + 1),
+        "MONTH" => return Some(take_name(text, month_names())? + 1),
+        "MON" => return Some(take_name(text, month_names().map(|name| &name[..3]))? + 1),
         "DAY" => return take_name(text, WEEKDAYS.into_iter()),
         "DY" => return take_name(text, WEEKDAYS.iter().map(|name| &name[..3])),
         "AM" | "PM" => return take_name(text, ["AM", "PM"].into_iter()),

@@ -41,7 +41,7 @@ pub(super) fn add_to(library: &mut Library) {
         .typed_by(same_timestamp);
     library.add("convert_tz(string, zone, zone) -> string", |a| {
         let (from, to) = (eastward_zone(a.text(1))?, eastward_zone(a.text(2))?);
-        let time = crate::cast::parse(a.text(0), &ColumnType::Timestamp { digits: 6 })?.timestamp();
+        let time = super::java_patterns::standard(a.text(0))?;
         Ok(civil(to.clock_time(from.instant(time)?)?)?.format("%Y-%m-%d %H:%M:%S").to_string().into())
     });
 
@@ -63,17 +63,11 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("to_timestamp(timestamp) -> _", |a| Ok(a[0].clone())).typed_by(same_timestamp);
     library.add("to_date(string) -> date", |a| Ok(a[0].clone()));
     library.add("to_date(timestamp) -> date", |a| Ok(a[0].clone()));
-    library
-        .add("to_timestamp_ltz(decimal, int?) -> _", |a| since_1970(a[0].decimal(), a.integer_or(1, 3)))
-        .typed_by(|_| Ok(ColumnType::Timestamp { digits: 3 }));
-    library
-        .add("to_timestamp_ltz(double, int?) -> _", |a| {
-            since_1970(
-                Decimal::parse_rounded(&a[0].double().to_string(), 9).ok_or_else(calendar::out_of_range)?,
-                a.integer_or(1, 3),
-            )
-        })
-        .typed_by(|_| Ok(ColumnType::Timestamp { digits: 3 }));
+    library.add("to_timestamp_ltz(decimal, int?) -> timestamp(3)", |a| since_1970(a[0].decimal(), a.integer_or(1, 3)));
+    library.add("to_timestamp_ltz(double, int?) -> timestamp(3)", |a| {
+        let count = Decimal::parse_rounded(&a[0].double().to_string(), 9).ok_or_else(calendar::out_of_range)?;
+        since_1970(count, a.integer_or(1, 3))
+    });
 
     library.add("timestampadd(unit, int, timestamp) -> _", timestampadd).typed_by(|operands| {
         let unit = operands[0].constant.as_ref().and_then(|name| Unit::named(name.text()));
@@ -88,13 +82,11 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("timestampdiff(unit, timestamp, timestamp) -> bigint", timestampdiff);
     library
         .add("date_bin(interval, timestamp, timestamp?) -> _", |a| {
-            let stride = Some(a[0].interval()).filter(|it| it.months == 0 && it.length() > 0);
-            let stride = stride
-                .ok_or_else(|| Error::new("a bin must be longer than zero, and cannot be months or years"))?
-                .length();
-            Ok(Value::Timestamp(
-                a[1].timestamp() - (a[1].timestamp() - a.get(2).map_or(0, Value::timestamp)).rem_euclid(stride),
-            ))
+            let (stride, time) = (a[0].interval(), a[1].timestamp());
+            if stride.months != 0 || stride.length() <= 0 {
+                return Err(Error::new("a bin must be longer than zero, and cannot be months or years"));
+            }
+            Ok(Value::Timestamp(time - (time - a.get(2).map_or(0, Value::timestamp)).rem_euclid(stride.length())))
         })
         .typed_by(moved_type);
 }
@@ -127,13 +119,8 @@ fn eastward_zone(name: &str) -> Result<Zone> {
 /// Returns the midnight of a year, month and day. The year -1 is 1 BC.
 fn make_date(parts: &[Value<'_>]) -> Result<i128> {
     let [year, month, day] = [0, 1, 2].map(|at| parts[at].integer());
-    let date = || {
-        NaiveDate::from_ymd_opt(
-            (year + i64::from(year < 0)).try_into().ok()?,
-            month.try_into().ok()?,
-            day.try_into().ok()?,
-        )
-    };
+    let astronomical = year + i64::from(year < 0);
+    let date = || NaiveDate::from_ymd_opt(astronomical.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?);
     date().filter(|_| year != 0).map(midnight).ok_or_else(|| Error::new(format!("{year}-{month}-{day} is not a date")))
 }
 

@@ -27,11 +27,9 @@ pub(super) fn add_to(library: &mut Library) {
         in_range(Interval::new(years * 12 + months, weeks * 7 + days, nanos + seconds))
     });
     // These functions let an aggregate sum intervals as three separate sums.
-    library
-        .add("interval part(interval, int) -> _", |a| {
-            Ok(crate::Decimal::whole(a[0].interval().parts()[a[1].integer() as usize]).into())
-        })
-        .typed_by(|_| Ok(crate::coercion::decimal_type(19, 0)));
+    library.add("interval part(interval, int) -> decimal(19)", |a| {
+        Ok(crate::Decimal::whole(a[0].interval().parts()[a[1].integer() as usize]).into())
+    });
     library.add("interval of(decimal, decimal, decimal) -> interval", |a| {
         let [months, days, nanos] = [0, 1, 2].map(|at| a[at].decimal().unscaled);
         in_range(Interval::new(months, days, nanos).or_else(|| Interval::new(months, days + nanos / DAY, nanos % DAY)))

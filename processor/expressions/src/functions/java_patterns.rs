@@ -55,7 +55,7 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("unix_timestamp(string, format) -> bigint", |a| parse(a.text(0), a.text(1)).map(seconds));
 }
 
-fn standard(text: &str) -> Result<i128> {
+pub(super) fn standard(text: &str) -> Result<i128> {
     Ok(crate::cast::parse(text, &ColumnType::Timestamp { digits: 6 })?.timestamp())
 }
 

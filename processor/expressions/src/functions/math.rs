@@ -1,6 +1,6 @@
 //! Rounding, powers, logarithms and angles.
 
-use std::f64::consts::{E, PI};
+use std::f64::consts::{E, LN_2, PI};
 
 use logmill_formats::ColumnType;
 
@@ -31,15 +31,11 @@ pub(super) fn add_to(library: &mut Library) {
             exact(a, Some(Decimal::whole(product.abs() / gcd(a).max(1))))
         })
         .typed_by(common);
-    library
-        .add("factorial(int) -> _", |a| {
-            let count = domain(a[0].integer(), a[0].integer() >= 0, "a negative number has no factorial")?;
-            exact(
-                a,
-                (1..=count).try_fold(1i128, |product, factor| product.checked_mul(factor.into())).map(Decimal::whole),
-            )
-        })
-        .typed_by(|_| Ok(decimal_type(MAX_PRECISION, 0)));
+    library.add("factorial(int) -> decimal(38)", |a| {
+        let count = domain(a[0].integer(), a[0].integer() >= 0, "a negative number has no factorial")?;
+        let product = (1..=count).try_fold(1i128, |product, factor| product.checked_mul(factor.into()));
+        exact(a, product.map(Decimal::whole))
+    });
     library.add("width_bucket(decimal, decimal, decimal, int) -> int", exact_bucket);
     library.add("width_bucket(double, double, double, int) -> int", float_bucket);
 
@@ -72,11 +68,9 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("cosh(double) -> double", |a| defined(a, f64::cosh));
     library.add("tanh(double) -> double", |a| defined(a, f64::tanh));
     library.add("asinh(double) -> double", |a| {
-        defined(a, |x| if x.abs() > HUGE { (x.abs().ln() + std::f64::consts::LN_2).copysign(x) } else { x.asinh() })
+        defined(a, |x| if x.abs() > HUGE { (x.abs().ln() + LN_2).copysign(x) } else { x.asinh() })
     });
-    library.add("acosh(double) -> double", |a| {
-        defined(a, |x| if x > HUGE { x.ln() + std::f64::consts::LN_2 } else { x.acosh() })
-    });
+    library.add("acosh(double) -> double", |a| defined(a, |x| if x > HUGE { x.ln() + LN_2 } else { x.acosh() }));
     library.add("atanh(double) -> double", |a| defined(a, f64::atanh));
 }
 

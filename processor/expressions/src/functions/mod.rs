@@ -29,7 +29,7 @@ use crate::function::Library;
 /// The longest string that one call may produce by repeating or padding.
 const MAX_TEXT_BYTES: usize = 32 << 20;
 
-pub(crate) fn all() -> Library {
+fn all() -> Library {
     let mut library = Library::default();
     let subjects = [
         arithmetic::add_to,

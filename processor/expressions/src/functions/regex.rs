@@ -28,10 +28,8 @@ pub(super) fn add_to(library: &mut Library) {
         Ok(postgres(a, 2)?.find(a.text(0), 0).map_or(Value::Null, groups))
     });
     library.add("substring(string, pattern) -> string", |a| {
-        Ok(postgres(a, 2)?
-            .find(a.text(0), 0)
-            .and_then(|found| group(a.text(0), &found, found.group_len().min(2) - 1))
-            .into())
+        let found = postgres(a, 2)?.find(a.text(0), 0);
+        Ok(found.and_then(|found| group(a.text(0), &found, found.group_len().min(2) - 1)).into())
     });
     library.add("regexp_count(string, pattern, int?, flags?) -> int", |a| {
         Ok(postgres(a, 3)?.matches(a.text(0), start(a, 2)?).count().into())

@@ -23,12 +23,8 @@ pub(super) fn add_to(library: &mut Library) {
     library
         .add("locate(string, string, int?) -> int", |a| Ok(position(a.text(1), a.text(0), a.integer_or(2, 1)).into()));
 
-    library.add("substr(string, int, int?) -> string", |a| {
-        Ok(substring(a.text(0), a[1].integer(), a.get(2).map(Value::integer))?.into())
-    });
-    library.add("substring(string, int, int?) -> string", |a| {
-        Ok(substring(a.text(0), a[1].integer(), a.get(2).map(Value::integer))?.into())
-    });
+    library.add("substr(string, int, int?) -> string", part);
+    library.add("substring(string, int, int?) -> string", part);
     library.add("left(string, int) -> string", |a| Ok(cut(a.text(0), a[1].integer()).0.into()));
     library.add("right(string, int) -> string", |a| {
         Ok(if a[1].integer() == 0 { "" } else { cut(a.text(0), a[1].integer().saturating_neg()).1 }.into())
@@ -119,6 +115,10 @@ pub(super) fn extent(start: i64, count: Option<i64>) -> Result<(i64, i64)> {
 
 fn substring(text: &str, start: i64, count: Option<i64>) -> Result<&str> {
     extent(start, count).map(|(before, count)| cut(cut(text, before).1, count).0)
+}
+
+fn part(a: Arguments<'_>) -> Result<Value<'_>> {
+    Ok(substring(a.text(0), a[1].integer(), a.get(2).map(Value::integer))?.into())
 }
 
 fn position(text: &str, wanted: &str, from: i64) -> i64 {
