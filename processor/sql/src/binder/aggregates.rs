@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::type_coercion::functions::fields_with_udf;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Operator, SortExpr, cast, lit};
 use datafusion::sql::sqlparser::ast;
 use logmill_expressions::{MAX_PRECISION, digits_of};
@@ -12,12 +13,12 @@ use logmill_types::{Error, Result};
 
 use super::calls::{Arguments, coerced, first_not_null};
 use super::comparisons::{comparison_key, without_negative_zero};
-use super::expression::choose;
+use super::expression::if_else;
 use super::operators::arithmetic;
 use super::over::{self, Window};
 use super::scope::{Scope, Step};
-use super::typed::{Hint, Typed, call, type_names};
-use super::{Purpose, literals, refuse};
+use super::typed::{Hint, Typed, call, cannot_take};
+use super::{literals, refuse};
 use crate::error::SqlResult;
 use crate::functions::{BASE, ordered_set_aggregate};
 
@@ -90,8 +91,9 @@ pub(super) struct Clauses {
 }
 
 impl Clauses {
-    pub fn shown_as(name: &str) -> Self {
-        Self { shown: name.to_owned(), ..Self::default() }
+    /// The clauses of a call that the binder adds over `window`.
+    pub fn over(shown: &str, window: Window) -> Self {
+        Self { shown: shown.to_owned(), window: Some(window), ..Self::default() }
     }
 }
 
@@ -100,11 +102,8 @@ pub(super) fn basic_call(name: &str, args: &[Typed], clauses: &Clauses) -> Resul
     let function = match name {
         "mode" => ordered_set_aggregate("mode"),
         "percentile_disc" => ordered_set_aggregate("percentile_disc"),
-        _ => BASE
-            .aggregate_functions()
-            .get(name)
-            .ok_or_else(|| Error::internal(format!("there is no aggregate `{name}`")))?
-            .clone(),
+        _ if let Some(function) = BASE.aggregate_functions().get(name) => function.clone(),
+        _ => return Err(Error::internal(format!("there is no aggregate `{name}`"))),
     };
     let (args, fields) = coerced(name, args, |given| fields_with_udf(given, &*function))?;
     let result = function.return_field(&fields).sql()?.data_type().clone();
@@ -117,7 +116,7 @@ fn fraction(value: &Typed, is_descending: bool) -> Result<Typed> {
     let number = number
         .filter(|it| (0.0..=1.0).contains(it))
         .ok_or_else(|| Error::invalid("a percentile's fraction must be a constant from 0 to 1"))?;
-    Ok(Typed::new(lit(if is_descending { 1.0 - number } else { number }), &ColumnType::Double))
+    Ok(Typed::double(if is_descending { 1.0 - number } else { number }))
 }
 
 impl Scope<'_, '_> {
@@ -129,36 +128,26 @@ impl Scope<'_, '_> {
     ) -> Result<Typed> {
         let (shown, is_window) = (function.to_string(), function.over.is_some());
         let is_only_window = over::FUNCTIONS.contains(&name) && (is_window || !FUNCTIONS.contains(&name));
-        let is_ordered_set = ORDERED_SET.contains(&name) && !function.within_group.is_empty();
-        let order = if function.within_group.is_empty() { arguments.order } else { &function.within_group };
-        match (is_only_window, FUNCTIONS.contains(&name)) {
-            (true, _) if !is_window => return Err(Error::invalid(format!("`{name}` needs OVER (…)"))),
-            (false, false) => {
-                return Err(Error::invalid(format!(
-                    "`{name}` is no aggregate or window function, so it takes no OVER"
-                )));
-            }
-            _ => self.allow(if is_window { Step::Window } else { Step::Aggregate }, &shown)?,
+        let has_within_group = !function.within_group.is_empty();
+        let is_ordered_set = ORDERED_SET.contains(&name) && has_within_group;
+        let order = if has_within_group { &function.within_group[..] } else { arguments.order };
+        if is_only_window && !is_window {
+            return Err(Error::invalid(format!("`{name}` needs OVER (…)")));
+        } else if !is_only_window && !FUNCTIONS.contains(&name) {
+            return Err(Error::invalid(format!("`{name}` is no aggregate or window function, so it takes no OVER")));
         }
+        self.allow(if is_window { Step::Window } else { Step::Aggregate }, &shown)?;
+        let has_row_filter = arguments.is_distinct || function.filter.is_some();
+        let can_skip_nulls = ["array_agg", "first_value", "last_value", "nth_value", "lag", "lead"].contains(&name);
         refuse([
             (!arguments.named.is_empty(), "a named argument of an aggregate"),
             (arguments.has_star && name != "count", "`*` in any aggregate but count"),
-            (!function.within_group.is_empty() && !arguments.order.is_empty(), "ORDER BY beside WITHIN GROUP"),
-            (
-                !function.within_group.is_empty() && !is_ordered_set && !ORDERED.contains(&name),
-                "WITHIN GROUP after this function",
-            ),
+            (has_within_group && !arguments.order.is_empty(), "ORDER BY beside WITHIN GROUP"),
+            (has_within_group && !is_ordered_set && !ORDERED.contains(&name), "WITHIN GROUP after this function"),
             (is_ordered_set && order.len() > 1, "WITHIN GROUP with two values"),
             (is_window && !order.is_empty(), "a window function with an order of its own"),
-            (
-                is_only_window && (arguments.is_distinct || function.filter.is_some()),
-                "DISTINCT or FILTER in this window function",
-            ),
-            (
-                arguments.nulls.is_some()
-                    && !["array_agg", "first_value", "last_value", "nth_value", "lag", "lead"].contains(&name),
-                "IGNORE NULLS or RESPECT NULLS in this function",
-            ),
+            (is_only_window && has_row_filter, "DISTINCT or FILTER in this window function"),
+            (arguments.nulls.is_some() && !can_skip_nulls, "IGNORE NULLS or RESPECT NULLS in this function"),
         ])?;
 
         let inside = if is_window { ("a window function", Step::Aggregate) } else { ("an aggregate", Step::Row) };
@@ -172,10 +161,7 @@ impl Scope<'_, '_> {
                 is_distinct: arguments.is_distinct,
                 filter: function.filter.as_ref().map(|filter| scope.condition(filter, "FILTER")).transpose()?,
                 order: if is_ordered_set || ORDERED.contains(&name) { order } else { Vec::new() },
-                nulls: arguments
-                    .nulls
-                    .filter(|it| *it == ast::NullTreatment::IgnoreNulls)
-                    .map(|_| NullTreatment::IgnoreNulls),
+                nulls: (arguments.nulls == Some(ast::NullTreatment::IgnoreNulls)).then_some(NullTreatment::IgnoreNulls),
                 window: function.over.as_ref().map(|over| scope.window(over)).transpose()?,
             };
             Ok((args, clauses))
@@ -189,34 +175,29 @@ impl Scope<'_, '_> {
     fn basic(&mut self, name: &str, args: &[Typed], clauses: &Clauses) -> Result<Typed> {
         let (mut args, mut clauses) = (args.to_vec(), clauses.clone());
         let compares_values = clauses.is_distinct || name == "approx_distinct" || name == "mode";
-        if compares_values && self.binder.settings.purpose != Purpose::Job {
+        if compares_values && !self.binder.is_job() {
             let value = without_negative_zero(args[0].clone())?;
             clauses.order.iter_mut().filter(|by| by.expr == args[0].expr).for_each(|by| by.expr = value.expr.clone());
             args[0] = value;
         }
         let (call, result) = basic_call(name, &args, &clauses)?;
         let column = self.add_call(call, &clauses);
-        match args
-            .first()
-            .filter(|value| value.kind.arrow() == result && !["count", "sum", "string_agg"].contains(&name))
-        {
+        let keeps_type = !["count", "sum", "string_agg"].contains(&name);
+        match args.first().filter(|value| keeps_type && value.kind.arrow() == result) {
             Some(value) => Ok(value.with_expr(column)),
             None => Typed::foreign(column, &result),
         }
     }
 
     fn aggregate(&mut self, name: &str, args: Vec<Typed>, mut clauses: Clauses) -> Result<Typed> {
-        let mismatch = || Error::invalid(format!("`{name}` cannot take ({})", type_names(&args)));
+        let mismatch = || cannot_take(name, &args);
         let double = |value: &Typed| {
             if value.kind.is_number() { value.clone().cast(&ColumnType::Double) } else { Err(mismatch()) }
         };
         let is_descending = ORDERED_SET.contains(&name) && clauses.order.pop().is_some_and(|by| !by.asc);
-        if clauses.is_distinct && name != "count" {
-            refuse([(
-                args.iter().any(|arg| arg.kind.contains(|it| *it == ColumnType::Interval)),
-                "DISTINCT of intervals in this aggregate",
-            )])?;
-        }
+        let has_intervals = args.iter().any(|arg| arg.kind.contains(|it| *it == ColumnType::Interval));
+        refuse([(clauses.is_distinct && name != "count" && has_intervals, "DISTINCT of intervals in this aggregate")])?;
+        let is_plain = clauses.window.is_none() && !clauses.is_distinct;
         match (name, &args[..]) {
             ("count" | "approx_distinct", [value]) if clauses.is_distinct || name != "count" => {
                 self.basic(name, &[comparison_key(value.clone())?], &clauses)
@@ -245,10 +226,8 @@ impl Scope<'_, '_> {
                 } else {
                     value.clone()
                 };
-                call(
-                    "mean of",
-                    [self.sum(&wide, &clauses)?, self.basic("count", &args, &clauses)?, Typed::null(&value.kind)?],
-                )
+                let (sum, count) = (self.sum(&wide, &clauses)?, self.basic("count", &args, &clauses)?);
+                call("mean of", [sum, count, Typed::null(&value.kind)?])
             }
 
             ("min" | "max", [value]) if value.kind != ColumnType::Interval => {
@@ -256,13 +235,9 @@ impl Scope<'_, '_> {
             }
             ("min" | "max", [value]) => self.aggregate(&format!("{name}_by"), vec![value.clone(); 2], clauses),
             ("min_by" | "max_by", [value, by]) => {
-                refuse([(
-                    clauses.window.is_some() || clauses.is_distinct,
-                    "OVER or DISTINCT with this aggregate of this type",
-                )])?;
+                refuse([(!is_plain, "OVER or DISTINCT with this aggregate of this type")])?;
                 clauses.order = vec![comparison_key(by.clone())?.expr.sort(name.starts_with("min"), false)];
-                clauses.filter =
-                    [by.expr.clone().is_not_null()].into_iter().chain(clauses.filter).reduce(|a, b| b.and(a));
+                clauses.filter = conjunction(clauses.filter.into_iter().chain([by.expr.clone().is_not_null()]));
                 self.basic("first_value", std::slice::from_ref(value), &clauses)
             }
 
@@ -273,58 +248,44 @@ impl Scope<'_, '_> {
                 if value.kind == ColumnType::String && separator.kind == value.kind =>
             {
                 refuse([(separator.constant().is_none(), "a separator that is not a constant")])?;
-                if clauses.order.is_empty() && !clauses.is_distinct || self.binder.settings.purpose == Purpose::Job {
+                if clauses.order.is_empty() && !clauses.is_distinct || self.binder.is_job() {
                     return self.in_order("string_agg", args, clauses);
                 }
                 // This goes through `array_agg`, since DataFusion cannot give two string aggregates different orders.
-                let is_there = value.expr.clone().is_not_null();
-                clauses.filter = [is_there].into_iter().chain(clauses.filter).reduce(|a, b| b.and(a));
+                clauses.filter = conjunction(clauses.filter.into_iter().chain([value.expr.clone().is_not_null()]));
                 let separator = separator.clone().cast(&ColumnType::String)?;
                 let separator = first_not_null(vec![separator, Typed::text("")])?;
                 call("array_to_string", [self.in_order("array_agg", vec![value.clone()], clauses)?, separator])
             }
 
             ("mode", [value]) | ("percentile_disc", [value, _]) => {
-                refuse([(clauses.window.is_some() || clauses.is_distinct, "OVER or DISTINCT with this aggregate")])?;
+                refuse([(!is_plain, "OVER or DISTINCT with this aggregate")])?;
                 let fraction = args.get(1).map(|it| fraction(it, false)).transpose()?;
-                let args: Vec<_> = [comparison_key(value.clone())?, Typed::boolean(lit(is_descending))]
-                    .into_iter()
-                    .chain(fraction)
-                    .collect();
+                let mut args = vec![comparison_key(value.clone())?, Typed::boolean(lit(is_descending))];
+                args.extend(fraction);
                 let chosen = self.basic(name, &args, &clauses)?;
                 if value.kind == ColumnType::Interval { of_nanoseconds(chosen) } else { Ok(chosen) }
             }
             // The mean of the two middle values is exact.
-            ("median", [value])
-                if matches!(value.kind, ColumnType::Decimal { .. })
-                    && clauses.window.is_none()
-                    && !clauses.is_distinct =>
-            {
+            ("median", [value]) if matches!(value.kind, ColumnType::Decimal { .. }) && is_plain => {
                 let half = literals::number("0.5")?;
                 let mut middle = |is_descending| {
-                    self.basic(
-                        "percentile_disc",
-                        &[value.clone(), Typed::boolean(lit(is_descending)), fraction(&half, false)?],
-                        &clauses,
-                    )
+                    let args = [value.clone(), Typed::boolean(lit(is_descending)), fraction(&half, false)?];
+                    self.basic("percentile_disc", &args, &clauses)
                 };
                 arithmetic(arithmetic(middle(false)?, Operator::Plus, middle(true)?)?, Operator::Multiply, half)
             }
             ("median" | "percentile_cont", [value, rest @ ..]) if value.kind == ColumnType::Interval => {
                 let rest = rest.iter().map(|it| fraction(it, is_descending));
-                let args = [comparison_key(value.clone())?.cast(&ColumnType::Double)]
-                    .into_iter()
-                    .chain(rest)
-                    .collect::<Result<_>>()?;
+                let length = comparison_key(value.clone())?.cast(&ColumnType::Double);
+                let args = [length].into_iter().chain(rest).collect::<Result<_>>()?;
                 of_nanoseconds(self.aggregate(name, args, clauses)?)
             }
             // DataFusion returns zero for a single value, even if that value is NaN or infinite.
-            ("stddev_pop" | "var_pop", [value])
-                if value.kind.is_float() && self.binder.settings.purpose != Purpose::Job =>
-            {
+            ("stddev_pop" | "var_pop", [value]) if value.kind.is_float() && !self.binder.is_job() => {
                 let values = [double(value)?];
                 let (spread, greatest) = (self.basic(name, &values, &clauses)?, self.basic("max", &values, &clauses)?);
-                call("+", [spread, call("*", [greatest, Typed::new(lit(0.0), &ColumnType::Double)])?])
+                call("+", [spread, call("*", [greatest, Typed::double(0.0)])?])
             }
             ("median" | "approx_median" | "stddev" | "stddev_pop" | "var" | "var_pop", [value]) => {
                 self.basic(name, &[double(value)?], &clauses)
@@ -340,7 +301,7 @@ impl Scope<'_, '_> {
                 let pair = [double(y)?, double(x)?];
                 let [fit, xs, ys] = [name, "regr_sxx", "regr_syy"].map(|name| self.basic(name, &pair, &clauses));
                 let is_level = xs?.expr.not_eq(lit(0.0)).and(ys?.expr.eq(lit(0.0)));
-                choose(None, vec![is_level], vec![Typed::new(lit(1.0), &ColumnType::Double), fit?])
+                if_else(is_level, Typed::double(1.0), fit?)
             }
             (_, [y, x]) if ["corr", "covar_", "regr_"].iter().any(|start| name.starts_with(start)) => {
                 self.basic(name, &[double(y)?, double(x)?], &clauses)
@@ -370,7 +331,7 @@ impl Scope<'_, '_> {
         }
         let hint = if value.kind == ColumnType::BigInt && !value.is_narrow() { Hint::Decimal } else { Hint::None };
         // DataFusion's sums wrap on overflow. So sum in a wider type, and let the cast back fail if it does not fit.
-        let (wide, kind) = match digits_of(&value.kind).filter(|_| self.binder.settings.purpose != Purpose::Job) {
+        let (wide, kind) = match digits_of(&value.kind).filter(|_| !self.binder.is_job()) {
             Some(_) if value.kind == ColumnType::BigInt && !(clauses.is_distinct && clauses.window.is_some()) => {
                 (DataType::Decimal128(20, 0), ColumnType::BigInt)
             }
@@ -395,8 +356,6 @@ impl Scope<'_, '_> {
 /// Converts a length in nanoseconds to an interval of days and smaller units.
 fn of_nanoseconds(length: Typed) -> Result<Typed> {
     let micros = arithmetic(length, Operator::Divide, Typed::integer(1000))?;
-    call(
-        "justify_hours",
-        [call("*", [literals::interval_constant(Interval { nanos: 1000, ..Interval::default() }), micros])?],
-    )
+    let one_micro = literals::interval_constant(Interval { nanos: 1000, ..Interval::default() });
+    call("justify_hours", [call("*", [one_micro, micros])?])
 }

@@ -17,10 +17,10 @@ use logmill_types::names::fold_case;
 use logmill_types::{Error, Result};
 
 use super::casts::unify;
-use super::expression::{anonymous_row, array, choose};
+use super::expression::{anonymous_row, array, if_else};
 use super::operators::arithmetic;
 use super::scope::Scope;
-use super::typed::{Hint, Typed, call, type_names};
+use super::typed::{Hint, Typed, call, cannot_take, type_names};
 use super::{Purpose, aggregates, json, over, refuse, unnest, unsupported};
 use crate::error::{SqlResult, did_you_mean};
 use crate::functions::BASE;
@@ -170,12 +170,8 @@ impl Scope<'_, '_> {
             return self.aggregate_or_window(&name, function, &arguments);
         }
         let has_clause = function.over.is_some() || function.filter.is_some() || !function.within_group.is_empty();
-        if has_clause
-            || arguments.has_star
-            || arguments.is_distinct
-            || arguments.nulls.is_some()
-            || !arguments.order.is_empty()
-        {
+        let has_modifier = arguments.has_star || arguments.is_distinct || arguments.nulls.is_some();
+        if has_clause || has_modifier || !arguments.order.is_empty() {
             return Err(Error::invalid(format!("`{name}` is not an aggregate, so it takes only values")));
         }
         let is_window =
@@ -201,11 +197,8 @@ impl Scope<'_, '_> {
                     && is_digest(inner) =>
             {
                 let digest = self.expression(digest)?;
-                args.push(if digest.kind == ColumnType::String {
-                    call("decode", [digest, Typed::text("hex")])?
-                } else {
-                    digest
-                });
+                let is_hex = digest.kind == ColumnType::String;
+                args.push(if is_hex { call("decode", [digest, Typed::text("hex")])? } else { digest });
                 arguments.values.remove(0);
             }
             _ => {}
@@ -253,11 +246,11 @@ impl Scope<'_, '_> {
             ("timezone" | "make_timestamp", _) => Ok(call(name, args)?.hinted(Hint::ClockTime)),
             ("date_trunc", [_, _, _]) => Ok(call(name, args)?.hinted(Hint::None)),
 
-            ("if", [condition, results @ ..]) if results.len() == 2 => {
-                choose(None, vec![condition.clone().require(&ColumnType::Boolean, "IF")?], results.to_vec())
+            ("if", [condition, then, otherwise]) => {
+                if_else(condition.clone().require(&ColumnType::Boolean, "IF")?, then.clone(), otherwise.clone())
             }
-            ("nvl2", [value, results @ ..]) if results.len() == 2 => {
-                choose(None, vec![value.expr.clone().is_not_null()], results.to_vec())
+            ("nvl2", [value, then, otherwise]) => {
+                if_else(value.expr.clone().is_not_null(), then.clone(), otherwise.clone())
             }
             ("coalesce", [_, ..]) => first_not_null(args),
             ("mod", [left, right]) => arithmetic(left.clone(), Operator::Modulo, right.clone()),
@@ -278,9 +271,7 @@ impl Scope<'_, '_> {
                 call(name, args.into_iter().map(shown).collect::<Result<Vec<_>>>()?)
             }
 
-            _ if EXPANDED.contains(&name) => {
-                Err(Error::invalid(format!("`{name}` cannot take ({})", type_names(&args))))
-            }
+            _ if EXPANDED.contains(&name) => Err(cannot_take(name, &args)),
             _ if !library().named(name).is_empty() => call(name, args),
             _ if let Some(function) = BASE.scalar_functions().get(name) => match resolve_alias(function.name()) {
                 usual if usual != name && is_own(usual) => self.scalar_call(usual, args),
@@ -298,9 +289,8 @@ impl Scope<'_, '_> {
 
 pub(super) fn first_not_null(values: Vec<Typed>) -> Result<Typed> {
     let values = unify(values, "COALESCE")?;
-    Ok(values[0]
-        .with_expr(Expr::default())
-        .with_expr(coalesce().call(values.into_iter().map(|value| value.expr).collect())))
+    let first = values[0].with_expr(Expr::default());
+    Ok(first.with_expr(coalesce().call(values.into_iter().map(|value| value.expr).collect())))
 }
 
 fn user_call(function: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
@@ -315,11 +305,8 @@ fn user_call(function: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
     };
     if args.len() != kinds.len() || !args.iter().zip(&kinds).all(fits) {
         let wanted = kinds.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        return Err(Error::invalid(format!(
-            "`{}` takes ({wanted}), and cannot take ({})",
-            declared.name,
-            type_names(&args)
-        )));
+        let (name, given) = (&declared.name, type_names(&args));
+        return Err(Error::invalid(format!("`{name}` takes ({wanted}), and cannot take ({given})")));
     }
     let args = args.into_iter().zip(kinds).map(|(arg, kind)| Ok(arg.cast(kind)?.expr)).collect::<Result<_>>()?;
     Ok(Typed::new(function.call(args), &declared.returns))
@@ -332,7 +319,7 @@ pub(super) fn coerced(
     coerce: impl FnOnce(&[FieldRef]) -> datafusion::common::Result<Vec<FieldRef>>,
 ) -> Result<(Vec<Expr>, Vec<FieldRef>)> {
     let given: Vec<_> = args.iter().map(|arg| FieldRef::new(Field::new("argument", arg.kind.arrow(), true))).collect();
-    let fields = coerce(&given).map_err(|_| Error::invalid(format!("`{name}` cannot take ({})", type_names(args))))?;
+    let fields = coerce(&given).map_err(|_| cannot_take(name, args))?;
     let fit = |(arg, field): (&Typed, &FieldRef)| match field.data_type() {
         wanted if *wanted == arg.kind.arrow() => Ok(arg.expr.clone()),
         wanted
@@ -347,13 +334,9 @@ pub(super) fn coerced(
 }
 
 fn datafusion_call(function: &ScalarUDF, args: Vec<Typed>) -> Result<Typed> {
-    let as_text = |arg: Typed| {
-        if arg.kind == ColumnType::Json && function.name() != "named_struct" {
-            arg.cast(&ColumnType::String)
-        } else {
-            Ok(arg)
-        }
-    };
+    let keeps_json = function.name() == "named_struct";
+    let as_text =
+        |arg: Typed| if arg.kind == ColumnType::Json && !keeps_json { arg.cast(&ColumnType::String) } else { Ok(arg) };
     let args = args.into_iter().map(as_text).collect::<Result<Vec<_>>>()?;
     let (exprs, fields) = coerced(function.name(), &args, |given| fields_with_udf(given, function))?;
     let constants: Vec<_> = exprs.iter().map(Expr::as_literal).collect();

@@ -8,7 +8,7 @@ use logmill_text::timestamps;
 use logmill_types::{Error, Result};
 
 use super::typed::{Hint, Typed, call, call_returning, inherited_hint};
-use super::{Binder, Purpose, literals};
+use super::{Binder, literals};
 use crate::functions::evaluate_constant;
 use crate::syntax::parse_type;
 
@@ -51,15 +51,12 @@ impl Typed {
         } else if is_untyped && self.kind.is_nested() && matches!(to, ColumnType::Array(_)) {
             return call_returning("array of", Vec::new(), Some(to));
         } else if !can_cast(&self.kind, to) {
-            return Err(Error::invalid(format!("{} cannot be cast to {to}", self.kind)).with_help(
-                match (&self.kind, to) {
-                    (_, ColumnType::Timestamp { .. }) => "to_timestamp(n) reads seconds since 1970",
-                    (ColumnType::Timestamp { .. } | ColumnType::Interval, _) => {
-                        "EXTRACT(EPOCH FROM x) gives its seconds"
-                    }
-                    _ => "CAST it to STRING first, if its text has that form",
-                },
-            ));
+            let help = match (&self.kind, to) {
+                (_, ColumnType::Timestamp { .. }) => "to_timestamp(n) reads seconds since 1970",
+                (ColumnType::Timestamp { .. } | ColumnType::Interval, _) => "EXTRACT(EPOCH FROM x) gives its seconds",
+                _ => "CAST it to STRING first, if its text has that form",
+            };
+            return Err(Error::invalid(format!("{} cannot be cast to {to}", self.kind)).with_help(help));
         }
         if self.hint == Hint::ClockTime && *to == ColumnType::String {
             return call("clock text", [self]);
@@ -77,7 +74,7 @@ impl Typed {
 
     /// Parses an untyped literal as a type of this family, with as many digits as it is written with.
     pub fn read_as(self, family: &ColumnType) -> Result<Self> {
-        let text = self.constant().and_then(|value| value.try_as_str().flatten()).unwrap_or_default().to_owned();
+        let text = self.constant_text().unwrap_or_default().to_owned();
         let fraction = text.split_once('.').map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
         match family {
             ColumnType::Decimal { .. } if let Some(number) = literals::decimal(text.trim()) => Ok(number),
@@ -102,7 +99,7 @@ impl Typed {
     }
 
     fn is_local_literal(&self) -> bool {
-        let text = self.constant().and_then(|value| value.try_as_str().flatten());
+        let text = self.constant_text();
         self.hint == Hint::LocalLiteral || text.is_some_and(|text| timestamps::is_local(text.trim().as_bytes()))
     }
 
@@ -112,10 +109,8 @@ impl Typed {
         use ast::ExactNumberInfo::{None as Plain, Precision};
         let to = match (written, &self.kind) {
             (Written::Numeric(Plain) | Written::Decimal(Plain) | Written::Dec(Plain), own) => {
-                let literal = self
-                    .constant()
-                    .and_then(|value| literals::decimal(value.to_string().trim()))
-                    .filter(|_| *own == ColumnType::String);
+                let text = self.constant().filter(|_| *own == ColumnType::String);
+                let literal = text.and_then(|value| literals::decimal(value.to_string().trim()));
                 let plain = (MAX_PRECISION - PLAIN_DECIMAL_SCALE, PLAIN_DECIMAL_SCALE);
                 let (whole, scale) = digits_of(literal.as_ref().map_or(own, |it| &it.kind)).unwrap_or(plain);
                 ColumnType::Decimal { precision: whole + scale, scale }
@@ -125,13 +120,10 @@ impl Typed {
             (Written::Timestamp(None, _), own @ ColumnType::Timestamp { .. }) => own.clone(),
             _ => parse_type(written)?,
         };
+        let is_clock_time = self.hint == Hint::ClockTime || self.kind == ColumnType::Date;
         let hint = match written {
             Written::Timestamp(_, ast::TimezoneInfo::WithoutTimeZone) => Hint::ClockTime,
-            Written::Timestamp(_, ast::TimezoneInfo::None)
-                if self.hint == Hint::ClockTime || self.kind == ColumnType::Date =>
-            {
-                Hint::ClockTime
-            }
+            Written::Timestamp(_, ast::TimezoneInfo::None) if is_clock_time => Hint::ClockTime,
             Written::Timestamp(_, ast::TimezoneInfo::None) if self.is_local_literal() => Hint::LocalLiteral,
             _ => Hint::None,
         };
@@ -142,10 +134,9 @@ impl Typed {
         };
         let value = value?.hinted(hint);
         let cut = |value, length: &Option<ast::CharacterLength>, default: Option<u64>| {
-            let given = if let Some(ast::CharacterLength::IntegerLength { length, .. }) = length {
-                Some(*length)
-            } else {
-                default
+            let given = match length {
+                Some(ast::CharacterLength::IntegerLength { length, .. }) => Some(*length),
+                _ => default,
             };
             given.into_iter().try_fold(value, |value, length| call("left", [value, Self::integer(length as i64)]))
         };
@@ -176,12 +167,8 @@ pub(super) fn meet(values: Vec<Typed>, place: &str) -> Result<(Vec<Typed>, Colum
     };
     let (mut values, were_untyped): (Vec<_>, Vec<_>) = values.into_iter().map(read).collect::<Result<_>>()?;
     let kind = common(&values)?;
-    let known: Vec<_> = values
-        .iter()
-        .zip(&were_untyped)
-        .filter(|(_, was)| !**was)
-        .map(|(value, _)| value.with_expr(Expr::default()))
-        .collect();
+    let known = values.iter().zip(&were_untyped).filter(|(_, was)| !**was);
+    let known: Vec<_> = known.map(|(value, _)| value.with_expr(Expr::default())).collect();
     let hint = inherited_hint(&kind, &known);
     values.iter_mut().zip(were_untyped).filter(|(_, was)| *was).for_each(|(value, _)| value.hint = hint);
     Ok((values, kind))
@@ -197,7 +184,7 @@ pub(super) fn unify(values: Vec<Typed>, place: &str) -> Result<Vec<Typed>> {
 impl Binder<'_> {
     /// Converts a value for assignment to a column. An INSERT leaves most text for the table to parse by its own rules.
     pub(super) fn assigned(&self, value: Typed, column: &ColumnType) -> Result<Typed> {
-        let (is_job, is_text) = (self.settings.purpose == Purpose::Job, value.kind == ColumnType::String);
+        let (is_job, is_text) = (self.is_job(), value.kind == ColumnType::String);
         // Otherwise `'1.5'` would take the type of a `2` in another row of VALUES.
         let text =
             value.constant().filter(|_| value.hint == Hint::Untyped).map(ToString::to_string).unwrap_or_default();

@@ -2,9 +2,7 @@
 
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Operator, SortExpr, binary_expr, lit};
-use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments, JsonPredicateType, OrderBySort,
-};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator, FunctionArguments, JsonPredicateType, OrderBySort};
 use logmill_expressions::{MAX_PRECISION, digits_of};
 use logmill_formats::ColumnType;
 use logmill_types::{Error, ErrorKind, Result};
@@ -12,8 +10,9 @@ use logmill_types::{Error, ErrorKind, Result};
 use super::casts::meet;
 use super::scope::Scope;
 use super::typed::{Hint, Typed, call};
-use super::{Binder, Purpose, refuse, unsupported};
+use super::{Binder, refuse, unsupported};
 use crate::functions::size;
+use crate::syntax::plain_argument;
 
 /// The node limit for an operand that is copied into the plan several times. Nesting would multiply its size.
 const MAX_REPEATED_PARTS: usize = 2000;
@@ -68,7 +67,7 @@ pub(super) fn without_negative_zero(value: Typed) -> Result<Typed> {
 impl Binder<'_> {
     /// Returns the expression that a value is sorted by.
     pub(super) fn sort_key(&self, value: Typed) -> Result<Expr> {
-        let value = if self.settings.purpose == Purpose::Job { value } else { without_negative_zero(value)? };
+        let value = if self.is_job() { value } else { without_negative_zero(value)? };
         Ok(comparison_key(value)?.expr)
     }
 }
@@ -130,9 +129,7 @@ pub(super) fn compare_rows(left: Vec<Typed>, op: Operator, right: Vec<Typed>) ->
 
 /// Binds LIKE or a related predicate. `args` are the text, the pattern and an optional escape character.
 pub(super) fn like(function: &str, args: Vec<Typed>) -> Result<Typed> {
-    let is_plain = |pattern: &Typed| {
-        pattern.constant().and_then(|it| it.try_as_str().flatten()).is_some_and(|it| !it.contains('\\'))
-    };
+    let is_plain = |pattern: &Typed| pattern.constant_text().is_some_and(|it| !it.contains('\\'));
     match &args[..] {
         [text, pattern] if function == "is like" && text.kind == ColumnType::String && is_plain(pattern) => {
             Ok(Typed::boolean(text.expr.clone().like(pattern.expr.clone())))
@@ -149,12 +146,7 @@ fn row_values(expr: &ast::Expr) -> Option<Vec<&ast::Expr>> {
         ast::Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
             if name.to_string().eq_ignore_ascii_case("row") =>
         {
-            list.args
-                .iter()
-                .map(
-                    |arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = arg { Some(value) } else { None },
-                )
-                .collect()
+            list.args.iter().map(plain_argument).collect()
         }
         _ => None,
     }
@@ -185,13 +177,10 @@ impl Scope<'_, '_> {
             Sql::IsUnknown(inner) | Sql::IsNotUnknown(inner) => {
                 (matches!(expr, Sql::IsNotUnknown(_)), self.condition(inner, "IS UNKNOWN")?.is_null())
             }
-            Sql::IsNull(inner) => {
-                (false, conjunction(self.operands(inner)?.into_iter().map(|it| it.expr.is_null())).unwrap_or(lit(true)))
+            Sql::IsNull(inner) | Sql::IsNotNull(inner) => {
+                let test = if matches!(expr, Sql::IsNull(_)) { Expr::is_null } else { Expr::is_not_null };
+                (false, conjunction(self.operands(inner)?.into_iter().map(|it| test(it.expr))).unwrap_or(lit(true)))
             }
-            Sql::IsNotNull(inner) => (
-                false,
-                conjunction(self.operands(inner)?.into_iter().map(|it| it.expr.is_not_null())).unwrap_or(lit(true)),
-            ),
             Sql::IsDistinctFrom(left, right) => (false, self.comparison(left, Operator::IsDistinctFrom, right)?),
             Sql::IsNotDistinctFrom(left, right) => (false, self.comparison(left, Operator::IsNotDistinctFrom, right)?),
             Sql::Between { expr, negated, low, high } => (*negated, self.between(expr, low, high)?),
@@ -261,10 +250,8 @@ impl Scope<'_, '_> {
             return Ok(values.remove(0).in_list(values, false));
         }
         let row = self.operands(value)?.into_iter().map(repeatable).collect::<Result<Vec<_>>>()?;
-        let mut tests = list
-            .iter()
-            .map(|item| compare_rows(row.clone(), Operator::Eq, self.operands(item)?))
-            .collect::<Result<Vec<_>>>()?;
+        let test = |item: &ast::Expr| compare_rows(row.clone(), Operator::Eq, self.operands(item)?);
+        let mut tests = list.iter().map(test).collect::<Result<Vec<_>>>()?;
         // The tests are combined in pairs, so that a long list does not produce a deep tree.
         while tests.len() > 1 {
             tests = tests.chunks(2).filter_map(|pair| pair.iter().cloned().reduce(Expr::or)).collect();

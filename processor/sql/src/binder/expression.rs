@@ -108,12 +108,8 @@ impl Scope<'_, '_> {
                     Some(TrimWhereField::Trailing) => "rtrim",
                     Some(TrimWhereField::Both) | None => "btrim",
                 };
-                (
-                    name,
-                    self.expressions(
-                        [&**expr].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten()),
-                    )?,
-                )
+                let characters = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
+                (name, self.expressions([&**expr].into_iter().chain(characters))?)
             }
             Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => (
                 "overlay",
@@ -193,7 +189,7 @@ impl Scope<'_, '_> {
 }
 
 /// Builds a CASE. `results` has one entry for each condition, and optionally a last one for ELSE.
-pub(super) fn choose(operand: Option<Expr>, conditions: Vec<Expr>, results: Vec<Typed>) -> Result<Typed> {
+fn choose(operand: Option<Expr>, conditions: Vec<Expr>, results: Vec<Typed>) -> Result<Typed> {
     let results = unify(results, "CASE")?;
     let first = results[0].with_expr(Expr::default());
     let mut results = results.into_iter().map(|result| Box::new(result.expr));
@@ -201,12 +197,16 @@ pub(super) fn choose(operand: Option<Expr>, conditions: Vec<Expr>, results: Vec<
     Ok(first.with_expr(Expr::Case(Case::new(operand.map(Box::new), branches, results.next()))))
 }
 
+/// Builds a CASE that has one condition and an ELSE.
+pub(super) fn if_else(condition: Expr, then: Typed, otherwise: Typed) -> Result<Typed> {
+    choose(None, vec![condition], vec![then, otherwise])
+}
+
 pub(super) fn array(items: Vec<Typed>) -> Result<Typed> {
-    match items.is_empty() {
-        true => Ok(call_returning("array of", items, Some(&ColumnType::Array(ColumnType::String.into())))?
-            .hinted(Hint::Untyped)),
-        false => call("array of", items),
+    if !items.is_empty() {
+        return call("array of", items);
     }
+    Ok(call_returning("array of", items, Some(&ColumnType::Array(ColumnType::String.into())))?.hinted(Hint::Untyped))
 }
 
 pub(super) fn row(fields: Vec<Output>) -> Result<Typed> {

@@ -33,10 +33,7 @@ impl Scope<'_, '_> {
         refuse([(!modifiers.is_empty(), "WITH after GROUP BY")])?;
         let GroupByExpr::Expressions(items, _) = clause else {
             let is_key = |output: &&Output| self.calls.step_of(&output.value.expr) == Step::Row;
-            return Ok(Some(Grouping {
-                keys: self.outputs.iter().filter(is_key).cloned().collect(),
-                sets: Vec::new(),
-            }));
+            return Ok(Some(Grouping::by(self.outputs.iter().filter(is_key).cloned().collect())));
         };
         let (mut keys, mut sets) = (Vec::new(), vec![Vec::new()]);
         for item in items {
@@ -75,10 +72,8 @@ impl Scope<'_, '_> {
 /// Returns the cross product of `sets` and `choices`.
 fn combine(sets: &[Vec<usize>], choices: &[Vec<usize>]) -> Result<Vec<Vec<usize>>> {
     if sets.len() * choices.len() > MAX_GROUPING_SETS {
-        return Err(Error::new(
-            ErrorKind::TooLarge,
-            format!("GROUP BY has more than {MAX_GROUPING_SETS} grouping sets"),
-        ));
+        let problem = format!("GROUP BY has more than {MAX_GROUPING_SETS} grouping sets");
+        return Err(Error::new(ErrorKind::TooLarge, problem));
     }
     let joined = |set: &Vec<usize>, choice: &Vec<usize>| {
         Vec::from_iter(set.iter().chain(choice).copied().collect::<std::collections::BTreeSet<_>>())
@@ -87,6 +82,10 @@ fn combine(sets: &[Vec<usize>], choices: &[Vec<usize>]) -> Result<Vec<Vec<usize>
 }
 
 impl Grouping {
+    pub fn by(keys: Vec<Output>) -> Self {
+        Self { keys, sets: Vec::new() }
+    }
+
     /// The non-key columns that have one value in each group, because the keys include their table's primary key.
     pub fn dependent_columns<'a>(&self, input: &'a Relation) -> impl Iterator<Item = &'a Named> {
         let is_key = |expr: &Expr| self.sets.is_empty() && self.keys.iter().any(|key| key.value.expr == *expr);
@@ -103,12 +102,11 @@ impl Grouping {
         let (plan, columns) = compute(plan, &named, &calls.names())?;
         let mut grouped = Grouped::default();
         for ((key, compared), column) in self.keys.iter().zip(&compared).zip(&columns) {
-            match key.value.expr == *compared {
-                true => grouped.0.push((key.value.expr.clone(), column.clone())),
-                false => {
-                    refuse([(!self.sets.is_empty(), "an interval in a grouping set")])?;
-                    carried.push(key.clone());
-                }
+            if key.value.expr == *compared {
+                grouped.0.push((key.value.expr.clone(), column.clone()));
+            } else {
+                refuse([(!self.sets.is_empty(), "an interval in a grouping set")])?;
+                carried.push(key.clone());
             }
         }
 
@@ -158,21 +156,20 @@ impl Grouped {
 /// Finds the first column that `expr` uses but that is neither in the plan nor added by a later call.
 pub(super) fn missing_column(expr: &Expr, plan: &LogicalPlan, calls: &[String]) -> Option<String> {
     let mut used: Vec<_> = expr.column_refs().into_iter().cloned().collect();
-    let _ =
-        expr.apply(|part| {
-            let inner = match part {
-                Expr::ScalarSubquery(inner) => inner,
-                Expr::Exists(exists) => &exists.subquery,
-                Expr::InSubquery(inner) => &inner.subquery,
-                Expr::SetComparison(inner) => &inner.subquery,
-                _ => return Ok(TreeNodeRecursion::Continue),
-            };
-            let outer = inner.outer_ref_columns.iter();
-            used.extend(outer.filter_map(|it| {
-                if let Expr::OuterReferenceColumn(_, column) = it { Some(column.clone()) } else { None }
-            }));
-            Ok(TreeNodeRecursion::Continue)
-        });
+    let _ = expr.apply(|part| {
+        let inner = match part {
+            Expr::ScalarSubquery(inner) => inner,
+            Expr::Exists(exists) => &exists.subquery,
+            Expr::InSubquery(inner) => &inner.subquery,
+            Expr::SetComparison(inner) => &inner.subquery,
+            _ => return Ok(TreeNodeRecursion::Continue),
+        };
+        used.extend(inner.outer_ref_columns.iter().filter_map(|outer| match outer {
+            Expr::OuterReferenceColumn(_, column) => Some(column.clone()),
+            _ => None,
+        }));
+        Ok(TreeNodeRecursion::Continue)
+    });
     let is_there = |column: &datafusion::common::Column| {
         plan.schema().columns().contains(column) || column.relation.is_none() && calls.contains(&column.name)
     };

@@ -130,12 +130,8 @@ impl Binder<'_> {
             }
             JoinConstraint::Natural => {
                 let names = left.columns_in(None).map(|column| column.name.as_str());
-                merge(
-                    &mut pairs,
-                    [&left, &right],
-                    kind,
-                    names.filter(|name| !matches!(right.find(None, name), Ok(None))).collect(),
-                )?
+                let shared = names.filter(|name| !matches!(right.find(None, name), Ok(None)));
+                merge(&mut pairs, [&left, &right], kind, shared.collect())?
             }
         };
         let columns = match kind {
@@ -161,21 +157,15 @@ fn merge(pairs: &mut Relation, sides: [&Relation; 2], kind: JoinType, names: Vec
     let (mut merged, mut conditions) = (Vec::new(), Vec::new());
     for name in names {
         let find = |side: usize| {
-            let missing = || {
-                Error::invalid(format!(
-                    "USING names `{name}`, which the {} side does not have",
-                    ["left", "right"][side]
-                ))
-            };
+            let which = ["left", "right"][side];
+            let missing = || Error::invalid(format!("USING names `{name}`, which the {which} side does not have"));
             sides[side].find(None, name)?.ok_or_else(missing)
         };
         let (left, right) = (find(0)?, find(1)?);
         let both = vec![left.value.clone(), right.value.clone()];
-        pairs
-            .columns
-            .iter_mut()
-            .filter(|column| both.contains(&column.value))
-            .for_each(|column| column.is_merged = true);
+        for column in &mut pairs.columns {
+            column.is_merged |= both.contains(&column.value);
+        }
         conditions.push(compare(left.value.clone(), Operator::Eq, right.value.clone())?);
         let value = match kind {
             JoinType::Full => first_not_null(both)?,

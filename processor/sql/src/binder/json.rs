@@ -6,7 +6,7 @@ use logmill_types::{Error, Result};
 
 use super::calls::{Arguments, first_not_null};
 use super::comparisons::repeatable;
-use super::expression::choose;
+use super::expression::if_else;
 use super::scope::Scope;
 use super::typed::{Typed, call, call_returning};
 use crate::syntax::json::{KEEPS_NULLS, ON_EMPTY, ON_ERROR, RETURNING, WRAPPER};
@@ -45,7 +45,7 @@ impl Scope<'_, '_> {
             )
         };
         if is(WRAPPER, "'conditional'") {
-            found = choose(None, vec![outcome_in(&["several"])?], vec![call("json matches", args.clone())?, found])?;
+            found = if_else(outcome_in(&["several"])?, call("json matches", args.clone())?, found)?;
         }
         let kind = returning.unwrap_or(found.kind.clone());
         let mut result = found.try_cast(&kind)?;
@@ -59,20 +59,17 @@ impl Scope<'_, '_> {
         if let Some(written) = clause(ON_ERROR) {
             let on_error = behaviour(written, "the JSON cannot be read, or the path gives no one value that fits")?;
             result = match name {
-                "json_exists" => choose(None, vec![outcome_in(&["error"])?], vec![on_error, result])?,
+                "json_exists" => if_else(outcome_in(&["error"])?, on_error, result)?,
                 // A JSON null is not an error.
                 _ => {
                     let has_value = outcome_in(&["error", "several", "nested", "scalar"])?;
-                    choose(None, vec![has_value], vec![first_not_null(vec![result.clone(), on_error])?, result])?
+                    if_else(has_value, first_not_null(vec![result.clone(), on_error])?, result)?
                 }
             };
         }
         if let Some(written) = clause(ON_EMPTY) {
-            result = choose(
-                None,
-                vec![outcome_in(&["empty"])?],
-                vec![behaviour(written, "the path finds nothing in the JSON")?, result],
-            )?;
+            result =
+                if_else(outcome_in(&["empty"])?, behaviour(written, "the path finds nothing in the JSON")?, result)?;
         }
         Ok(result)
     }

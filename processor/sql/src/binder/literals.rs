@@ -1,6 +1,5 @@
 //! Binds number, string and interval literals.
 
-use arrow::datatypes::IntervalMonthDayNano;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::lit;
 use datafusion::sql::sqlparser::ast::{self, Value};
@@ -43,10 +42,8 @@ pub(super) fn value(value: &Value) -> Result<Typed> {
 }
 
 pub(super) fn interval_constant(Interval { months, days, nanos }: Interval) -> Typed {
-    Typed::new(
-        lit(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(months, days, nanos)))),
-        &ColumnType::Interval,
-    )
+    let value = ScalarValue::new_interval_mdn(months, days, nanos);
+    Typed::new(lit(value), &ColumnType::Interval)
 }
 
 impl Scope<'_, '_> {

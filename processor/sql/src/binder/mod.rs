@@ -114,6 +114,10 @@ impl<'a> Binder<'a> {
         Ok(Scope::new(&mut self, &input, "a computed column").expression(expr)?.expr)
     }
 
+    fn is_job(&self) -> bool {
+        self.settings.purpose == Purpose::Job
+    }
+
     fn qualifier(&mut self, wanted: &str) -> Result<String> {
         if self.qualifiers.len() == MAX_RELATIONS {
             let problem = format!("with its WITH tables written out, the query has more than {MAX_RELATIONS} parts");
@@ -129,6 +133,11 @@ impl<'a> Binder<'a> {
 pub(crate) fn free_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let numbered = (2..).map(|number| format!("{wanted}_{number}"));
     std::iter::once(wanted.to_owned()).chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+/// Returns the parts of a name, joined by dots.
+fn dotted(name: &ast::ObjectName) -> String {
+    name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect::<Vec<_>>().join(".")
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {

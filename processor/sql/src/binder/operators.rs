@@ -13,10 +13,9 @@ use super::{literals, unsupported};
 
 impl Scope<'_, '_> {
     pub(super) fn unary(&mut self, op: UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
-        if let (
-            UnaryOperator::Minus,
-            ast::Expr::Value(ast::ValueWithSpan { value: Value::Number(digits, false), .. }),
-        ) = (op, operand)
+        if op == UnaryOperator::Minus
+            && let ast::Expr::Value(literal) = operand
+            && let Value::Number(digits, false) = &literal.value
         {
             return literals::number(&format!("-{digits}"));
         }
@@ -85,11 +84,8 @@ pub(super) fn arithmetic(left: Typed, op: Operator, right: Typed) -> Result<Type
         _ => vec![left, right],
     };
     let result = call(&op.to_string(), both)?;
-    Ok(if has_date && matches!(result.kind, ColumnType::Timestamp { .. }) {
-        result.hinted(Hint::ClockTime)
-    } else {
-        result
-    })
+    let is_clock_time = has_date && matches!(result.kind, ColumnType::Timestamp { .. });
+    Ok(if is_clock_time { result.hinted(Hint::ClockTime) } else { result })
 }
 
 /// `||` joins arrays, bytes, or text with any other value.

@@ -13,10 +13,10 @@ use logmill_types::{Error, Result};
 
 use super::aggregates::Clauses;
 use super::casts::unify;
-use super::expression::choose;
+use super::expression::if_else;
 use super::relation::same_name;
 use super::scope::{Calls, Scope, Step};
-use super::typed::{Typed, call, type_names};
+use super::typed::{Typed, call, cannot_take};
 use crate::error::SqlResult;
 use crate::functions::BASE;
 
@@ -85,17 +85,12 @@ impl Scope<'_, '_> {
             WindowType::WindowSpec(spec) => self.complete(spec, self.windows.len())?,
             WindowType::NamedWindow(name) => self.complete(&reference(name), self.windows.len())?,
         };
-        let partition = self
-            .expressions(&spec.partition_by)?
-            .into_iter()
-            .map(|value| self.binder.sort_key(value))
-            .collect::<Result<_>>()?;
+        let keys = self.expressions(&spec.partition_by)?;
+        let partition = keys.into_iter().map(|key| self.binder.sort_key(key)).collect::<Result<_>>()?;
         let mut window = Window::new(partition, self.sort_exprs(&spec.order_by)?);
         let Some(frame) = &spec.window_frame else { return Ok(window) };
-        let (units, end) = (
-            WindowFrameUnits::from(frame.units),
-            frame.end_bound.as_ref().unwrap_or(&ast::WindowFrameBound::CurrentRow),
-        );
+        let units = WindowFrameUnits::from(frame.units);
+        let end = frame.end_bound.as_ref().unwrap_or(&ast::WindowFrameBound::CurrentRow);
         let position = |bound: &ast::WindowFrameBound| match bound {
             ast::WindowFrameBound::Preceding(offset) => i8::from(offset.is_some()) - 2,
             ast::WindowFrameBound::CurrentRow => 0,
@@ -104,16 +99,14 @@ impl Scope<'_, '_> {
         if position(&frame.start_bound) > position(end).min(1) || position(end) == -2 {
             return Err(Error::invalid("a window's frame cannot end before it begins"));
         }
-        let mut bound = |bound: &ast::WindowFrameBound| {
-            Ok::<_, Error>(match bound {
-                ast::WindowFrameBound::CurrentRow => WindowFrameBound::CurrentRow,
-                ast::WindowFrameBound::Preceding(offset) => {
-                    WindowFrameBound::Preceding(self.offset(offset.as_deref(), units, &spec)?)
-                }
-                ast::WindowFrameBound::Following(offset) => {
-                    WindowFrameBound::Following(self.offset(offset.as_deref(), units, &spec)?)
-                }
-            })
+        let mut bound = |bound: &ast::WindowFrameBound| match bound {
+            ast::WindowFrameBound::CurrentRow => Ok(WindowFrameBound::CurrentRow),
+            ast::WindowFrameBound::Preceding(by) => {
+                self.offset(by.as_deref(), units, &spec).map(WindowFrameBound::Preceding)
+            }
+            ast::WindowFrameBound::Following(by) => {
+                self.offset(by.as_deref(), units, &spec).map(WindowFrameBound::Following)
+            }
         };
         window.frame = WindowFrame::new_bounds(units, bound(&frame.start_bound)?, bound(end)?);
         window.frame.regularize_order_bys(&mut window.order).sql()?;
@@ -192,9 +185,9 @@ impl Scope<'_, '_> {
                 // DataFusion takes only a constant default.
                 super::refuse([(clauses.nulls.is_some(), "IGNORE NULLS with a default that is not a constant")])?;
                 let (has_row, found) = (call(vec![lit(true), offset()?]), call(vec![both[0].expr.clone(), offset()?]));
-                choose(None, vec![has_row], vec![both[0].with_expr(found), both[1].clone()])
+                if_else(has_row, both[0].with_expr(found), both[1].clone())
             }
-            _ => Err(Error::invalid(format!("`{name}` cannot take ({})", type_names(&args)))),
+            _ => Err(cannot_take(name, &args)),
         }
     }
 }

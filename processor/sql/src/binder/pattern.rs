@@ -11,7 +11,7 @@ use super::grouping::Grouped;
 use super::over::{Window, add_windows};
 use super::pattern_program::Program;
 use super::pattern_terms::{TermSyntax, Terms, earlier_name, term_name};
-use super::relation::{Named, Output, Relation, Rows, columns_of, compute, same_name, unqualified};
+use super::relation::{Named, Output, Relation, Rows, columns_of, compute, point_at, same_name, unqualified};
 use super::scope::{Scope, Step};
 use super::typed::Typed;
 use crate::error::{SqlResult, did_you_mean};
@@ -131,16 +131,14 @@ impl Binder<'_> {
         let mut planned = Vec::new();
         for (name, condition) in variables.iter().zip(conditions) {
             let mut bind = |over, expr| Scope::new(self, over, "DEFINE").condition(&expr, "DEFINE");
-            planned.push((
-                name.clone(),
-                match condition {
-                    None => Condition::Always,
-                    Some((false, expr)) => Condition::OfRow(bind(&input, expr)?),
-                    Some((true, expr)) => {
-                        Condition::OfTerms(bind(&over_terms, expr)?, over_terms.plan.schema().as_ref().clone())
-                    }
-                },
-            ));
+            let condition = match condition {
+                None => Condition::Always,
+                Some((false, expr)) => Condition::OfRow(bind(&input, expr)?),
+                Some((true, expr)) => {
+                    Condition::OfTerms(bind(&over_terms, expr)?, over_terms.plan.schema().as_ref().clone())
+                }
+            };
+            planned.push((name.clone(), condition));
         }
         let query = PatternQuery {
             partition: window.partition,
@@ -153,12 +151,10 @@ impl Binder<'_> {
             skip: skip(after_match_skip.as_ref(), &variables)?,
         };
         let plan = Streaming::plan(Kind::Pattern(query), input.plan)?;
-        outputs.iter_mut().zip(columns_of(&plan)).for_each(|(key, column)| key.value = key.value.with_expr(column));
+        point_at(&mut outputs, columns_of(&plan));
         for (expr, measure) in measured.iter().zip(measures) {
-            outputs.push(Output {
-                name: measure.alias.value.clone(),
-                value: Scope::new(self, &over_terms, "MEASURES").expression(expr)?,
-            });
+            let value = Scope::new(self, &over_terms, "MEASURES").expression(expr)?;
+            outputs.push(Output { name: measure.alias.value.clone(), value });
         }
         Ok(Rows { plan, outputs })
     }
@@ -171,10 +167,8 @@ impl Binder<'_> {
         earlier: &[(ast::Expr, usize)],
     ) -> Result<(Relation, Vec<Output>, Window)> {
         let mut input = self.factor(table, None)?;
-        let keys = partition
-            .iter()
-            .map(|key| Scope::new(self, &input, "PARTITION BY").named(key))
-            .collect::<Result<Vec<_>>>()?;
+        let mut scope = Scope::new(self, &input, "PARTITION BY");
+        let keys = partition.iter().map(|key| scope.named(key)).collect::<Result<Vec<_>>>()?;
         let partition;
         (input.plan, partition) =
             compute(input.plan, &keys.iter().map(|key| (key.name.as_str(), &key.value.expr)).collect::<Vec<_>>(), &[])?;
@@ -182,11 +176,7 @@ impl Binder<'_> {
         let (window, mut lagged) = (Window::new(partition, scope.sort_exprs(order)?), Vec::new());
         for (at, (expr, offset)) in earlier.iter().enumerate() {
             let (args, name) = (vec![scope.expression(expr)?, Typed::integer(*offset as i64)], earlier_name(at));
-            let value = scope.window_function(
-                "lag",
-                args,
-                &Clauses { window: Some(window.clone()), ..Clauses::shown_as(&name) },
-            )?;
+            let value = scope.window_function("lag", args, &Clauses::over(&name, window.clone()))?;
             lagged.push(Named::new(None, &name, value));
         }
         let plan = add_windows(input.plan.clone(), &scope.calls)?;

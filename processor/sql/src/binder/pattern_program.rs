@@ -42,11 +42,9 @@ impl Program {
     fn push(&mut self, instruction: Instruction) -> Result<usize> {
         self.instructions.push(instruction);
         if self.instructions.len() > MAX_INSTRUCTIONS {
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format!("with its counts written out, the pattern has more than {MAX_INSTRUCTIONS} parts"),
-            )
-            .with_help("use + with count(…) in DEFINE instead of a large count"));
+            let problem = format!("with its counts written out, the pattern has more than {MAX_INSTRUCTIONS} parts");
+            return Err(Error::new(ErrorKind::TooLarge, problem)
+                .with_help("use + with count(…) in DEFINE instead of a large count"));
         }
         Ok(self.instructions.len() - 1)
     }

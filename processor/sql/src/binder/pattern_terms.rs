@@ -76,10 +76,9 @@ impl Terms<'_> {
             match part {
                 Expr::CompoundIdentifier(names) if let Some(variable) = variable(&names[0].value) => {
                     named.push(variable);
-                    *part = if let [_, name] = &names[..] {
-                        Expr::Identifier(name.clone())
-                    } else {
-                        Expr::CompoundIdentifier(names.split_off(1))
+                    *part = match &names[..] {
+                        [_, name] => Expr::Identifier(name.clone()),
+                        _ => Expr::CompoundIdentifier(names.split_off(1)),
                     };
                 }
                 Expr::Function(call) => {

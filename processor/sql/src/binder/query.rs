@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema};
-use datafusion::common::{DFSchema, ScalarValue, TableReference};
+use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::datasource::cte_worktable::CteWorkTable;
-use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{self as df, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::sqlparser::ast::{
     self, LimitClause, OrderByExpr, OrderByKind, Query, SetExpr, SetOperator, SetQuantifier, TableAlias,
@@ -15,10 +14,10 @@ use logmill_formats::ColumnType;
 use logmill_types::{Error, Result};
 
 use super::casts::unify;
-use super::relation::{Output, Relation, Rows, columns_of, same_name};
+use super::relation::{Output, Relation, Rows, columns_of, point_at, same_name, table_scan};
 use super::scope::Scope;
 use super::typed::{Typed, call};
-use super::{Binder, Purpose, refuse, unsupported};
+use super::{Binder, refuse, unsupported};
 use crate::error::SqlResult;
 
 /// The ORDER BY, LIMIT and OFFSET clauses that follow a query's body.
@@ -94,11 +93,8 @@ impl Binder<'_> {
             if self.common_tables[visible..].iter().any(|other| other.has_name(&table.alias.name.value)) {
                 return Err(Error::invalid(format!("WITH defines `{}` twice", table.alias.name.value)));
             }
-            let source = Source::Query {
-                query: table.query.clone().into(),
-                is_recursive: with.recursive,
-                outer: self.outer.len(),
-            };
+            let (is_recursive, outer) = (with.recursive, self.outer.len());
+            let source = Source::Query { query: table.query.clone().into(), is_recursive, outer };
             self.common_tables.push(CommonTable { alias: table.alias.clone(), source });
         }
         let rows = match &*query.body {
@@ -153,10 +149,8 @@ impl Binder<'_> {
             let assigned =
                 |value| destination.get(at).into_iter().try_fold(value, |value, kind| self.assigned(value, kind));
             let mut column: Vec<_> = column.into_iter().map(assigned).collect::<Result<_>>()?;
-            if matches!(destination.get(at), Some(ColumnType::Timestamp { .. } | ColumnType::Date))
-                && self.settings.purpose != Purpose::Job
-                && is_mixed(&column)
-            {
+            let is_time = matches!(destination.get(at), Some(ColumnType::Timestamp { .. } | ColumnType::Date));
+            if is_time && !self.is_job() && is_mixed(&column) {
                 // The table's own time zone and date order apply to each value, whatever the other rows hold.
                 column = column.into_iter().map(|value| call("to_json", [value])).collect::<Result<_>>()?;
             }
@@ -200,10 +194,7 @@ impl Binder<'_> {
         let numbered = |at: usize, value: Typed| Output { name: format!("column{at}"), value };
         let columns: Vec<_> =
             first.outputs.iter().enumerate().map(|(at, output)| numbered(at, output.value.clone())).collect();
-        let table = provider_as_source(Arc::new(CteWorkTable::new(&name, schema_of(&columns).into())));
-        let plan = LogicalPlanBuilder::scan(TableReference::bare(name.as_str()), table, None)
-            .and_then(LogicalPlanBuilder::build)
-            .sql()?;
+        let plan = table_scan(&name, Arc::new(CteWorkTable::new(&name, schema_of(&columns).into())))?;
         self.common_tables.push(CommonTable {
             alias: alias.clone(),
             source: Source::LastRound { plan, outputs: first.outputs.clone(), uses: 0 },
@@ -230,24 +221,17 @@ impl Binder<'_> {
             return Err(Error::invalid("the recursive part must give columns that fit those of the first part")
                 .with_help("CAST them to one type"));
         }
-        let fitted = next
-            .outputs
-            .into_iter()
-            .zip(&columns)
-            .enumerate()
-            .map(|(at, (theirs, own))| Ok(numbered(at, theirs.value.cast(&own.value.kind)?)));
+        let pairs = next.outputs.into_iter().zip(&columns).enumerate();
+        let fitted = pairs.map(|(at, (theirs, own))| Ok(numbered(at, theirs.value.cast(&own.value.kind)?)));
         let next = Rows { plan: next.plan, outputs: fitted.collect::<Result<_>>()? }.project()?;
         let start = LogicalPlanBuilder::from(Rows { plan: first.plan, outputs: columns }.project()?);
         let plan = start
             .to_recursive_query(name, next, *set_quantifier != SetQuantifier::All)
             .and_then(LogicalPlanBuilder::build)
             .sql()?;
-        let outputs = first
-            .outputs
-            .iter()
-            .zip(columns_of(&plan))
-            .map(|(output, column)| Output { name: output.name.clone(), value: output.value.with_expr(column) });
-        Ok(Rows { outputs: outputs.collect(), plan })
+        let mut outputs = first.outputs;
+        point_at(&mut outputs, columns_of(&plan));
+        Ok(Rows { plan, outputs })
     }
 }
 

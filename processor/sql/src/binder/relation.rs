@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::TableProvider;
 use datafusion::common::{Column as DfColumn, DFSchema, TableReference};
-use datafusion::logical_expr::{EmptyRelation, Expr, Filter, LogicalPlan, Projection, SubqueryAlias};
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{
+    EmptyRelation, Expr, Filter, LogicalPlan, LogicalPlanBuilder, Projection, SubqueryAlias,
+};
 use datafusion::sql::sqlparser::ast::TableAlias;
 use logmill_formats::{Column, ColumnType};
 use logmill_types::names::fold_case;
@@ -57,6 +61,11 @@ pub(super) fn columns_of(plan: &LogicalPlan) -> impl Iterator<Item = Expr> + use
     plan.schema().columns().into_iter().map(Expr::Column)
 }
 
+/// Makes each output read its column, once a plan node has computed it.
+pub(super) fn point_at(outputs: &mut [Output], columns: impl Iterator<Item = Expr>) {
+    outputs.iter_mut().zip(columns).for_each(|(output, column)| output.value = output.value.with_expr(column));
+}
+
 pub(super) fn project(plan: LogicalPlan, exprs: impl IntoIterator<Item = Expr>) -> Result<LogicalPlan> {
     Projection::try_new(exprs.into_iter().collect(), plan.into()).map(LogicalPlan::Projection).sql()
 }
@@ -65,6 +74,11 @@ pub(super) fn filter(plan: LogicalPlan, condition: Option<Expr>) -> Result<Logic
     condition
         .into_iter()
         .try_fold(plan, |plan, condition| Filter::try_new(condition, plan.into()).map(LogicalPlan::Filter).sql())
+}
+
+pub(super) fn table_scan(name: &str, table: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    let scan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None);
+    scan.and_then(LogicalPlanBuilder::build).sql()
 }
 
 pub(super) fn alias(plan: LogicalPlan, name: &str) -> Result<LogicalPlan> {
@@ -104,6 +118,10 @@ impl Named {
     pub fn new(table: Option<&str>, name: &str, value: Typed) -> Self {
         Self { table: table.map(str::to_owned), name: name.to_owned(), value, is_merged: false, key: None }
     }
+
+    pub fn output(&self) -> Output {
+        Output { name: self.name.clone(), value: self.value.clone() }
+    }
 }
 
 impl Relation {
@@ -122,17 +140,14 @@ impl Relation {
     /// Wraps a plan and exposes its columns. Each must have a type that `ColumnType` can represent.
     pub fn of_plan(plan: LogicalPlan) -> Self {
         let named = |(column, field): (Expr, &arrow::datatypes::FieldRef)| {
-            Named::new(
-                None,
-                field.name(),
-                Typed::new(column, &ColumnType::holding(field.data_type()).unwrap_or(ColumnType::String)),
-            )
+            let kind = ColumnType::holding(field.data_type()).unwrap_or(ColumnType::String);
+            Named::new(None, field.name(), Typed::new(column, &kind))
         };
         Self { columns: columns_of(&plan).zip(plan.schema().fields()).map(named).collect(), plan }
     }
 
     pub fn has_table(&self, table: &str) -> bool {
-        self.columns.iter().any(|column| column.table.as_ref().is_some_and(|own| same_name(own, table)))
+        self.columns_in(Some(table)).next().is_some()
     }
 
     /// Returns the columns of `table`, or without a table the columns that `*` expands to.
@@ -146,10 +161,8 @@ impl Relation {
     /// Finds a column, ignoring case. If several columns of one table match, the exact spelling decides.
     pub fn find(&self, table: Option<&str>, name: &str) -> Result<Option<&Named>> {
         let mut found: Vec<_> = self.columns_in(table).filter(|column| same_name(&column.name, name)).collect();
-        if found.len() > 1
-            && found.iter().all(|column| column.table == found[0].table)
-            && found.iter().any(|it| it.name == name)
-        {
+        let is_one_table = found.iter().all(|column| column.table == found[0].table);
+        if is_one_table && found.iter().any(|it| it.name == name) {
             found.retain(|column| column.name == name);
         }
         match found[..] {
@@ -167,9 +180,7 @@ impl Relation {
     }
 
     pub fn into_rows(self) -> Rows {
-        let outputs =
-            self.columns_in(None).map(|column| Output { name: column.name.clone(), value: column.value.clone() });
-        Rows { outputs: outputs.collect(), plan: self.plan }
+        Rows { outputs: self.columns_in(None).map(Named::output).collect(), plan: self.plan }
     }
 
     /// Applies the alias that follows the relation in FROM, including any column names.
@@ -197,11 +208,8 @@ impl Rows {
         let named = |output: Output| {
             let name = free_name(&output.name, |name| names.contains(name));
             names.insert(name.clone());
-            if output.value.expr.try_as_col().is_some_and(|column| column.name == name) {
-                output.value.expr
-            } else {
-                output.value.expr.alias(name)
-            }
+            let expr = output.value.expr;
+            if expr.try_as_col().is_some_and(|column| column.name == name) { expr } else { expr.alias(name) }
         };
         project(self.plan, self.outputs.into_iter().map(named))
     }

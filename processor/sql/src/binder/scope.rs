@@ -92,12 +92,11 @@ impl<'a, 'b> Scope<'a, 'b> {
         if step <= self.place.1 {
             return Ok(());
         }
-        Err(Error::invalid(format!("`{}` cannot stand in {}", excerpt(shown), self.place.0)).with_help(
-            match (step, self.place.0) {
-                (Step::Aggregate, "WHERE") => "put a condition on an aggregate in HAVING",
-                _ => "compute it in a subquery, and use that column",
-            },
-        ))
+        let help = match (step, self.place.0) {
+            (Step::Aggregate, "WHERE") => "put a condition on an aggregate in HAVING",
+            _ => "compute it in a subquery, and use that column",
+        };
+        Err(Error::invalid(format!("`{}` cannot stand in {}", excerpt(shown), self.place.0)).with_help(help))
     }
 
     /// Resolves the column that `names` begins with. Any remaining names select fields of a ROW.
@@ -167,8 +166,6 @@ pub(super) fn field(row: Typed, name: &str) -> Result<Output> {
             .with_help("only a ROW has fields. For JSON, write ->> 'name'"));
     };
     let field = &fields[crate::table::find_column(fields, name)?];
-    Ok(Output {
-        name: field.name.clone(),
-        value: Typed::new(get_field().call(vec![row.expr, lit(&field.name)]), &field.kind),
-    })
+    let value = Typed::new(get_field().call(vec![row.expr, lit(&field.name)]), &field.kind);
+    Ok(Output { name: field.name.clone(), value })
 }

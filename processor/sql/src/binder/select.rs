@@ -12,11 +12,11 @@ use super::comparisons::sort_expr;
 use super::grouping::{Grouped, Grouping, missing_column};
 use super::over::{Window, add_windows};
 use super::query::Tail;
-use super::relation::{Output, Relation, Rows, compute, filter, same_name};
+use super::relation::{Named, Output, Relation, Rows, compute, filter, same_name};
 use super::scope::{Calls, Scope, Step};
 use super::typed::Typed;
 use super::unnest::add_unnests;
-use super::{Binder, Purpose, refuse, unsupported};
+use super::{Binder, Purpose, dotted, refuse, unsupported};
 use crate::error::SqlResult;
 
 /// A query's clauses after WHERE, once they are bound.
@@ -87,10 +87,8 @@ impl Binder<'_> {
         let mut condition = |clause, step, written: &Option<ast::Expr>| {
             scope.within(clause, step, |scope| written.as_ref().map(|it| scope.filter_condition(it)).transpose())
         };
-        let (having, mut qualify) = (
-            condition("HAVING", Step::Aggregate, &select.having)?,
-            condition("QUALIFY", Step::Window, &select.qualify)?,
-        );
+        let having = condition("HAVING", Step::Aggregate, &select.having)?;
+        let mut qualify = condition("QUALIFY", Step::Window, &select.qualify)?;
         let mut order = scope.order_by(tail)?;
         if let Some(Distinct::On(keys)) = &select.distinct {
             refuse([
@@ -124,8 +122,7 @@ impl Binder<'_> {
                 .flat_map(|expr| expr.column_refs().into_iter().cloned().map(Expr::Column).collect::<Vec<_>>())
                 .collect();
             let carried = grouping.dependent_columns(&input).filter(|column| used.contains(&column.value.expr));
-            let carried =
-                carried.map(|column| Output { name: column.name.clone(), value: column.value.clone() }).collect();
+            let carried = carried.map(Named::output).collect();
             let grouped;
             (plan, grouped) = grouping.add_to(plan, &bound.calls, carried)?;
             if let Some(name) = bound.move_over(&plan, &grouped)? {
@@ -138,8 +135,7 @@ impl Binder<'_> {
         if bound.is_distinct {
             bound.calls = Calls::default();
             let grouped;
-            (plan, grouped) =
-                Grouping { keys: bound.outputs.clone(), sets: Vec::new() }.add_to(plan, &bound.calls, Vec::new())?;
+            (plan, grouped) = Grouping::by(bound.outputs.clone()).add_to(plan, &bound.calls, Vec::new())?;
             if let Some(name) = bound.move_over(&plan, &grouped)? {
                 return Err(Error::invalid(format!(
                     "with DISTINCT, ORDER BY can use only what is selected, and not `{name}`"
@@ -160,10 +156,9 @@ impl Binder<'_> {
         let (mut plan, columns) = compute(plan, &values, &[])?;
         let mut keys = Vec::new();
         for ((value, by), column) in order.iter().zip(columns) {
-            outputs
-                .iter_mut()
-                .filter(|it| it.value.expr == value.expr)
-                .for_each(|it| it.value = value.with_expr(column.clone()));
+            for output in outputs.iter_mut().filter(|it| it.value.expr == value.expr) {
+                output.value = value.with_expr(column.clone());
+            }
             keys.push(sort_expr(self.sort_key(value.with_expr(column))?, by)?);
         }
         let (skip, mut fetch) = self.limits(tail)?;
@@ -184,11 +179,8 @@ impl Binder<'_> {
     fn first_places(&mut self, plan: LogicalPlan, order: Vec<SortExpr>, places: usize) -> Result<LogicalPlan> {
         let input = Relation { plan, columns: Vec::new() };
         let mut scope = Scope::new(self, &input, "FETCH");
-        let place = scope.window_function(
-            "rank",
-            Vec::new(),
-            &Clauses { window: Some(Window::new(Vec::new(), order)), ..Clauses::shown_as("rank()") },
-        )?;
+        let clauses = Clauses::over("rank()", Window::new(Vec::new(), order));
+        let place = scope.window_function("rank", Vec::new(), &clauses)?;
         filter(add_windows(input.plan.clone(), &scope.calls)?, Some(place.expr.lt_eq(lit(places as i64))))
     }
 }
@@ -202,12 +194,7 @@ impl Scope<'_, '_> {
             }
             SelectItem::Wildcard(options) => self.wildcard(None, options),
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-                let table = name
-                    .0
-                    .iter()
-                    .filter_map(|part| Some(part.as_ident()?.value.as_str()))
-                    .collect::<Vec<_>>()
-                    .join(".");
+                let table = dotted(name);
                 match self.input.has_table(&table) {
                     true => self.wildcard(Some(&table), options),
                     false => Err(Error::invalid(format!("no table here is named `{table}`"))),
@@ -218,15 +205,10 @@ impl Scope<'_, '_> {
     }
 
     fn wildcard(&mut self, table: Option<&str>, options: &WildcardAdditionalOptions) -> Result<Vec<Output>> {
-        refuse([(
-            options.opt_ilike.is_some() || options.opt_rename.is_some() || options.opt_alias.is_some(),
-            "this clause after `*`",
-        )])?;
-        let columns = self
-            .input
-            .columns_in(table)
-            .map(|column| Output { name: column.name.clone(), value: column.value.clone() });
-        let mut outputs: Vec<_> = columns.collect();
+        let has_other_clause =
+            options.opt_ilike.is_some() || options.opt_rename.is_some() || options.opt_alias.is_some();
+        refuse([(has_other_clause, "this clause after `*`")])?;
+        let mut outputs: Vec<_> = self.input.columns_in(table).map(Named::output).collect();
         let position = |outputs: &[Output], name: &ast::Ident| {
             let at = outputs.iter().position(|output| same_name(&output.name, &name.value));
             at.ok_or_else(|| Error::invalid(format!("`*` has no column `{}`", name.value)))
@@ -294,12 +276,8 @@ impl Scope<'_, '_> {
             self.allow(self.calls.step_of(&value.expr), "a window function")?;
         }
         let partition = keys.iter().map(|key| self.binder.sort_key(key.clone())).collect::<Result<_>>()?;
-        let order = rest
-            .iter()
-            .map(|(value, by)| sort_expr(self.binder.sort_key(value.clone())?, by))
-            .collect::<Result<_>>()?;
-        let clauses =
-            Clauses { window: Some(Window::new(partition, order)), ..Clauses::shown_as("place in DISTINCT ON") };
+        let order = rest.iter().map(|(value, by)| sort_expr(self.binder.sort_key(value.clone())?, by));
+        let clauses = Clauses::over("place in DISTINCT ON", Window::new(partition, order.collect::<Result<_>>()?));
         Ok(self.window_function("row_number", Vec::new(), &clauses)?.expr.eq(lit(1i64)))
     }
 }

@@ -14,8 +14,7 @@ use super::{Binder, unsupported};
 use crate::error::SqlResult;
 
 fn distinct(Rows { plan, outputs }: Rows) -> Result<Rows> {
-    let (plan, grouped) =
-        Grouping { keys: outputs.clone(), sets: Vec::new() }.add_to(plan, &Calls::default(), Vec::new())?;
+    let (plan, grouped) = Grouping::by(outputs.clone()).add_to(plan, &Calls::default(), Vec::new())?;
     let moved =
         |Output { name, value }| Ok(Output { name, value: value.with_expr(grouped.rewrite(value.expr.clone())?) });
     Ok(Rows { plan, outputs: outputs.into_iter().map(moved).collect::<Result<_>>()? })
@@ -36,12 +35,9 @@ impl Binder<'_> {
             SetQuantifier::All | SetQuantifier::Distinct | SetQuantifier::None => {}
             by_name => return Err(unsupported(format!("{op} {by_name}"))),
         }
-        if left.outputs.len() != right.outputs.len() {
-            return Err(Error::invalid(format!(
-                "the two sides of {op} have {} and {} columns",
-                left.outputs.len(),
-                right.outputs.len()
-            )));
+        let (width, other_width) = (left.outputs.len(), right.outputs.len());
+        if width != other_width {
+            return Err(Error::invalid(format!("the two sides of {op} have {width} and {other_width} columns")));
         }
         for (left, right) in left.outputs.iter_mut().zip(&mut right.outputs) {
             let mut both = unify(vec![left.value.clone(), right.value.clone()], &op.to_string())?;
@@ -60,10 +56,8 @@ impl Binder<'_> {
         let on = pairs.map(|(left, right)| {
             Ok((comparison_key(left.value.clone())?.expr, comparison_key(right.value.clone())?.expr))
         });
-        let (on, kind) = (
-            on.collect::<Result<_>>()?,
-            if op == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti },
-        );
+        let on = on.collect::<Result<_>>()?;
+        let kind = if op == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
         let (Rows { plan, outputs }, nulls) = (left.into_rows(), NullEquality::NullEqualsNull);
         let join =
             Join::try_new(plan.into(), right.plan.into(), on, None, kind, JoinConstraint::On, nulls, false).sql()?;

@@ -8,7 +8,6 @@ use logmill_formats::ColumnType;
 use logmill_types::units::counted;
 use logmill_types::{Error, Result};
 
-use super::Purpose;
 use super::aggregates::{Clauses, basic_call};
 use super::comparisons::{comparable, compare_rows};
 use super::relation::{Relation, Rows, filter, project};
@@ -47,18 +46,13 @@ impl Scope<'_, '_> {
         let rows = self.inner_rows(query, Some(1))?;
         let value = rows.outputs[0].value.clone();
         if rows.plan.max_rows().is_some_and(|most| most <= 1) {
-            return Ok(value.with_expr(Expr::ScalarSubquery(subquery(project(
-                rows.plan,
-                [value.expr.clone().alias("the subquery's value")],
-            )?))));
+            let plan = project(rows.plan, [value.expr.clone().alias("the subquery's value")])?;
+            return Ok(value.with_expr(Expr::ScalarSubquery(subquery(plan))));
         }
         // A join would repeat the outer row for a second inner one, where SQL wants an error.
         let (all, kind) = basic_call("array_agg", std::slice::from_ref(&value), &Clauses::default())?;
-        let all = Aggregate::try_new(
-            rows.plan.into(),
-            Vec::new(),
-            vec![Expr::AggregateFunction(all).alias("the subquery's rows")],
-        );
+        let calls = vec![Expr::AggregateFunction(all).alias("the subquery's rows")];
+        let all = Aggregate::try_new(rows.plan.into(), Vec::new(), calls);
         let all = Typed::foreign(Expr::ScalarSubquery(subquery(LogicalPlan::Aggregate(all.sql()?))), &kind)?;
         Ok(value.with_expr(call("only row", [all])?.expr))
     }
@@ -95,7 +89,7 @@ impl Scope<'_, '_> {
                 .sql();
         }
         let (expr, subquery) = self.compared_with(left.remove(0), op, query)?;
-        Ok(match op == Operator::Eq && self.binder.settings.purpose != Purpose::Job {
+        Ok(match op == Operator::Eq && !self.binder.is_job() {
             true => Expr::InSubquery(InSubquery::new(expr, subquery, false)),
             false => Expr::SetComparison(SetComparison::new(expr, subquery, op, SetQuantifier::Any)),
         })

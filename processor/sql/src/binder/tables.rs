@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableFunctionArgs;
-use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, Ident, TableAlias, TableFactor, TableSampleKind, TableSampleMethod, TableSampleUnit,
 };
@@ -15,12 +13,12 @@ use logmill_types::{Error, Result};
 
 use super::calls::{Arguments, usual_name};
 use super::comparisons::compare;
-use super::relation::{Relation, filter};
+use super::relation::{Relation, filter, table_scan};
 use super::scope::Scope;
 use super::subqueries::subquery;
 use super::typed::Typed;
 use super::unnest::Unnest;
-use super::{Binder, refuse, unsupported};
+use super::{Binder, dotted, refuse, unsupported};
 use crate::batch::{AsOf, Field, TopicTable};
 use crate::error::SqlResult;
 use crate::functions::BASE;
@@ -30,12 +28,8 @@ use crate::window::Window;
 
 /// Returns the written alias, or else a new alias called `name`.
 pub(super) fn alias_or(written: Option<&TableAlias>, name: &str) -> TableAlias {
-    written.cloned().unwrap_or_else(|| TableAlias {
-        explicit: false,
-        name: Ident::new(name),
-        columns: Vec::new(),
-        at: None,
-    })
+    let named = || TableAlias { explicit: false, name: Ident::new(name), columns: Vec::new(), at: None };
+    written.cloned().unwrap_or_else(named)
 }
 
 impl Binder<'_> {
@@ -64,12 +58,7 @@ impl Binder<'_> {
                         "this clause after a function",
                     ),
                 ])?;
-                let plain = name
-                    .0
-                    .iter()
-                    .filter_map(|part| Some(part.as_ident()?.value.as_str()))
-                    .collect::<Vec<_>>()
-                    .join(".");
+                let plain = dotted(name);
                 let relation = match args {
                     None => self.named_table(&plain, alias.as_ref())?,
                     Some(args) => self.table_function(&plain, &args.args, alias.as_ref(), left)?,
@@ -118,9 +107,8 @@ impl Binder<'_> {
         let mut provider = TopicTable::new(self.session.access(&table)?, table, window, self.findings.clone())?;
         provider.as_of = as_of;
         let (alias, def, fields) = (alias_or(alias, name), provider.table.def.clone(), provider.fields.clone());
-        let qualifier = TableReference::bare(self.qualifier(&fold_case(&alias.name.value))?);
-        let scan = LogicalPlanBuilder::scan(qualifier, provider_as_source(Arc::new(provider)), None);
-        let mut relation = Relation::of_plan(scan.and_then(LogicalPlanBuilder::build).sql()?);
+        let qualifier = self.qualifier(&fold_case(&alias.name.value))?;
+        let mut relation = Relation::of_plan(table_scan(&qualifier, Arc::new(provider))?);
 
         let column = |name: &Option<String>| {
             let at = Field::Column(find_column(&def.columns, name.as_ref()?).ok()?);
@@ -170,18 +158,10 @@ impl Binder<'_> {
                 let values = values.into_iter().map(|value| {
                     constant(value)?.map(lit).ok_or_else(|| Error::invalid(format!("`{name}` takes only constants")))
                 });
-                let provider = function
-                    .create_table_provider_with_args(TableFunctionArgs::new(
-                        &values.collect::<Result<Vec<_>>>()?,
-                        &*BASE,
-                    ))
-                    .sql()?;
-                let scan = LogicalPlanBuilder::scan(
-                    TableReference::bare(self.qualifier(name)?),
-                    provider_as_source(provider),
-                    None,
-                );
-                let mut rows = Relation::of_plan(scan.and_then(LogicalPlanBuilder::build).sql()?).into_rows();
+                let values = values.collect::<Result<Vec<_>>>()?;
+                let provider =
+                    function.create_table_provider_with_args(TableFunctionArgs::new(&values, &*BASE)).sql()?;
+                let mut rows = Relation::of_plan(table_scan(&self.qualifier(name)?, provider)?).into_rows();
                 let alias = alias_or(alias, name);
                 rows.outputs[0].name.clone_from(&alias.name.value);
                 self.relation(rows, Some(&alias))
@@ -220,11 +200,7 @@ impl Binder<'_> {
             percent.constant().and_then(|it| f64::try_from(it.clone()).ok()).filter(|it| (0.0..=100.0).contains(it));
         let share =
             percent.ok_or_else(|| Error::invalid("a sample's size must be a constant from 0 to 100 percent"))? / 100.0;
-        let is_kept = compare(
-            scope.scalar_call("random", Vec::new())?,
-            Operator::Lt,
-            Typed::new(lit(share), &ColumnType::Double),
-        )?;
+        let is_kept = compare(scope.scalar_call("random", Vec::new())?, Operator::Lt, Typed::double(share))?;
         Ok(Relation { plan: filter(relation.plan, Some(is_kept))?, ..relation })
     }
 }

@@ -50,11 +50,12 @@ impl Typed {
     }
 
     pub fn integer(value: i64) -> Self {
-        Self::new(lit(value), &ColumnType::BigInt).hinted(if i32::try_from(value).is_ok() {
-            Hint::Int
-        } else {
-            Hint::None
-        })
+        let hint = if i32::try_from(value).is_ok() { Hint::Int } else { Hint::None };
+        Self::new(lit(value), &ColumnType::BigInt).hinted(hint)
+    }
+
+    pub fn double(value: f64) -> Self {
+        Self::new(lit(value), &ColumnType::Double)
     }
 
     pub fn untyped(text: Option<&str>) -> Self {
@@ -86,6 +87,10 @@ impl Typed {
 
     pub fn constant(&self) -> Option<&ScalarValue> {
         self.expr.as_literal()
+    }
+
+    pub fn constant_text(&self) -> Option<&str> {
+        self.constant()?.try_as_str().flatten()
     }
 
     /// Returns the value's type, or `None` for a literal that is still untyped.
@@ -128,11 +133,14 @@ pub(super) fn type_names(values: &[Typed]) -> String {
     values.iter().map(name).collect::<Vec<_>>().join(", ")
 }
 
+pub(super) fn cannot_take(function: &str, args: &[Typed]) -> Error {
+    Error::invalid(format!("`{function}` cannot take ({})", type_names(args)))
+}
+
 fn mismatch(name: &str, args: &[Typed]) -> Error {
-    let problem =
-        format!("`{}` cannot take ({})", name.trim_start_matches("is ").trim_end_matches(" of"), type_names(args));
+    let error = cannot_take(name.trim_start_matches("is ").trim_end_matches(" of"), args);
     let forms: Vec<_> = library().named(name).iter().map(|function| function.id.as_str()).collect();
-    Error::invalid(problem).with_help(match name.starts_with(char::is_alphabetic) && !name.contains(' ') {
+    error.with_help(match name.starts_with(char::is_alphabetic) && !name.contains(' ') {
         true => format!("CAST an argument to fit {}", forms.join(" or ")),
         false => "CAST an operand to another type".to_owned(),
     })
@@ -149,10 +157,8 @@ pub(super) fn call_returning(name: &str, args: Vec<Typed>, returns: Option<&Colu
     let function = library().resolve(name, &given).ok_or_else(|| mismatch(name, &args))?;
     let args = fit_arguments(function, args)?;
 
-    let arrays = args
-        .iter()
-        .map(|arg| arg.constant().map(ScalarValue::to_array).transpose().sql())
-        .collect::<Result<Vec<_>>>()?;
+    let array = |arg: &Typed| arg.constant().map(ScalarValue::to_array).transpose().sql();
+    let arrays = args.iter().map(array).collect::<Result<Vec<_>>>()?;
     let operands = args.iter().zip(&arrays);
     let operands = operands
         .map(|(arg, array)| Operand { kind: &arg.kind, constant: array.as_ref().map(|it| constant_of(it, &arg.kind)) });

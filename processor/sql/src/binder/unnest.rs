@@ -126,11 +126,8 @@ impl Binder<'_> {
             if at == 0 { format!("element of {qualifier}") } else { format!("element {} of {qualifier}", at + 1) }
         };
         let named = arrays.iter().enumerate().map(|(at, (array, _))| (name(at), array.expr.clone())).collect();
-        let plan = unnest(
-            left.plan,
-            named,
-            if keeps_empty { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop },
-        )?;
+        let null_handling = if keeps_empty { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
+        let plan = unnest(left.plan, named, null_handling)?;
 
         let element = |at: usize| Typed::new(unqualified(&name(at)), &arrays[at].1);
         let own_name = if written.function.starts_with("json_array") { "value" } else { &alias.name.value };

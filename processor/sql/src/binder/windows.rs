@@ -6,7 +6,7 @@ use logmill_types::{Error, Result};
 
 use super::Binder;
 use super::comparisons::comparison_key;
-use super::relation::{Output, Relation, Rows, columns_of, same_name, unqualified};
+use super::relation::{Output, Relation, Rows, columns_of, point_at, same_name, unqualified};
 use super::scope::Scope;
 use super::tables::alias_or;
 use super::typed::Typed;
@@ -37,10 +37,8 @@ impl Binder<'_> {
             return Err(Error::invalid(format!("a window needs a TIMESTAMP, and `{time_column}` is not one")));
         }
         let partition = if let WindowKind::Session { partition, .. } = &kind { &partition[..] } else { &[] };
-        let keys = partition
-            .iter()
-            .map(|name| Ok(Output { name: name.clone(), value: comparison_key(column(name)?)? }))
-            .collect::<Result<Vec<_>>>()?;
+        let key = |name: &String| Ok(Output { name: name.clone(), value: comparison_key(column(name)?)? });
+        let keys = partition.iter().map(key).collect::<Result<Vec<_>>>()?;
 
         // The new bounds hide those of an earlier window, although one of those may still be the time column.
         let (bounds, Rows { plan, mut outputs }) = (Bound::ALL.map(Bound::column), input.into_rows());
@@ -49,10 +47,7 @@ impl Binder<'_> {
         let used = used.map(|it| Output { name: format!("{} for the window", it.name), ..it });
         let plan = Rows { plan, outputs: outputs.iter().cloned().chain(used).collect() }.project()?;
         let mut columns = columns_of(&plan);
-        outputs
-            .iter_mut()
-            .zip(columns.by_ref())
-            .for_each(|(output, column)| output.value = output.value.with_expr(column));
+        point_at(&mut outputs, columns.by_ref());
         let time = columns.next().unwrap_or_default();
         let kind = match kind {
             WindowKind::Regular(window) => Kind::Windows { window: window.in_zone(self.settings.zone), time },

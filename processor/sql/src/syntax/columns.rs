@@ -90,10 +90,9 @@ impl Words<'_> {
                 metadata = Some(if self.take("FROM") { self.0.parse_literal_string().sql()? } else { name.clone() });
                 self.take("VIRTUAL");
             } else if !self.take("NULL") {
-                body.columns.push((
-                    name,
-                    metadata.map_or(Declared::Field(column.clone()), |from| Declared::Metadata(column, from)),
-                ));
+                let declared =
+                    metadata.map_or(Declared::Field(column.clone()), |from| Declared::Metadata(column, from));
+                body.columns.push((name, declared));
                 return Ok(());
             }
         }
@@ -123,13 +122,11 @@ impl Words<'_> {
         if name == "ROW" {
             let fields = self.type_parameters(|words| words.row_field(depth))?;
             let names: std::collections::BTreeSet<_> = fields.iter().map(|field| fold_case(&field.name)).collect();
-            let is_valid = names.len() == fields.len() && names.len() <= MAX_COLUMNS;
-            let invalid = || {
-                Error::invalid(format!(
-                    "a ROW has up to {MAX_COLUMNS} fields, whose names differ by more than letter case"
-                ))
-            };
-            return is_valid.then(|| ColumnType::Row(fields.into())).ok_or_else(invalid);
+            if names.len() < fields.len() || names.len() > MAX_COLUMNS {
+                let rule = format!("a ROW has up to {MAX_COLUMNS} fields, whose names differ by more than letter case");
+                return Err(Error::invalid(rule));
+            }
+            return Ok(ColumnType::Row(fields.into()));
         }
         match (name, &self.type_parameters(|words| words.column_type(depth))?[..]) {
             ("ARRAY", [item]) => Ok(ColumnType::Array(item.clone().into())),

@@ -14,10 +14,8 @@ pub(super) fn to_months(expr: &Expr) -> Option<i64> {
     let unit = leading_field.as_ref().map(ToString::to_string).unwrap_or_default();
     let text = format!("{} {unit}", value.to_string().trim_matches('\'')).to_ascii_lowercase();
     let (count, unit) = text.trim().split_once(' ')?;
-    let months = [("month", 1), ("quarter", 3), ("year", 12)]
-        .into_iter()
-        .find(|(name, _)| *name == unit.trim().trim_end_matches('s'))?
-        .1;
+    let units = [("month", 1), ("quarter", 3), ("year", 12)];
+    let (_, months) = units.into_iter().find(|(name, _)| *name == unit.trim().trim_end_matches('s'))?;
     count.parse::<i64>().ok()?.checked_mul(months).filter(|months| months.abs() <= MAX_MONTHS)
 }
 

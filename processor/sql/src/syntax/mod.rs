@@ -26,7 +26,7 @@ pub(crate) use options::Options;
 pub(crate) use rewrite::rewrite_top_down;
 pub(crate) use sinks::CreateSink;
 pub(crate) use tokens::{AS_OF, SUBQUERY, WITHIN};
-pub(crate) use windows::{WindowCall, WindowData, WindowKind};
+pub(crate) use windows::{WindowCall, WindowData, WindowKind, plain_argument};
 
 use crate::error::SqlResult;
 
@@ -43,6 +43,17 @@ pub(crate) enum Kind {
 const KINDS: &str = "TABLE, MATERIALIZED VIEW, JOB, FUNCTION, SINK or SECRET";
 
 impl Kind {
+    /// The words that name each kind in a statement. SHOW takes their plurals.
+    const PHRASES: [(&str, Self); 7] = [
+        ("TABLE", Self::Table),
+        ("MATERIALIZED VIEW", Self::View),
+        ("VIEW", Self::View),
+        ("JOB", Self::Job),
+        ("FUNCTION", Self::Function),
+        ("SINK", Self::Sink),
+        ("SECRET", Self::Secret),
+    ];
+
     pub fn noun(self) -> &'static str {
         ["table", "view", "job", "function", "sink", "secret"][self as usize]
     }
@@ -205,16 +216,7 @@ impl Words<'_> {
     }
 
     fn kind(&mut self) -> Option<Kind> {
-        let phrases = [
-            ("TABLE", Kind::Table),
-            ("MATERIALIZED VIEW", Kind::View),
-            ("VIEW", Kind::View),
-            ("JOB", Kind::Job),
-            ("FUNCTION", Kind::Function),
-            ("SINK", Kind::Sink),
-            ("SECRET", Kind::Secret),
-        ];
-        phrases.into_iter().find(|(phrase, _)| self.take(phrase)).map(|(_, kind)| kind)
+        Kind::PHRASES.into_iter().find(|(phrase, _)| self.take(phrase)).map(|(_, kind)| kind)
     }
 
     fn statement(&mut self) -> Result<Statement> {
@@ -229,16 +231,7 @@ impl Words<'_> {
         } else if self.take("EXPLAIN") {
             self.explain().map(Statement::Explain)
         } else if self.take("SHOW") {
-            let lists = [
-                ("TABLES", Kind::Table),
-                ("MATERIALIZED VIEWS", Kind::View),
-                ("VIEWS", Kind::View),
-                ("JOBS", Kind::Job),
-                ("FUNCTIONS", Kind::Function),
-                ("SINKS", Kind::Sink),
-                ("SECRETS", Kind::Secret),
-            ];
-            let kind = lists.into_iter().find(|(phrase, _)| self.take(phrase));
+            let kind = Kind::PHRASES.into_iter().find(|(phrase, _)| self.take(&format!("{phrase}S")));
             kind.map(|(_, kind)| Statement::Show(kind))
                 .ok_or_else(|| self.expected("TABLES, VIEWS, JOBS, FUNCTIONS, SINKS or SECRETS"))
         } else if self.take("DESCRIBE") || self.take("DESC") {
@@ -260,10 +253,9 @@ impl Words<'_> {
     }
 
     fn alter(&mut self) -> Result<Statement> {
-        let kind = self
-            .kind()
-            .filter(|kind| matches!(kind, Kind::Table | Kind::View))
-            .ok_or_else(|| self.expected("TABLE or MATERIALIZED VIEW"))?;
+        let Some(kind @ (Kind::Table | Kind::View)) = self.kind() else {
+            return Err(self.expected("TABLE or MATERIALIZED VIEW"));
+        };
         let name = self.name()?;
         if kind == Kind::View {
             self.require("SWAP WITH")

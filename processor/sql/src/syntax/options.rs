@@ -30,13 +30,12 @@ impl Options {
     /// An option whose value is one of a few words, in any letter case.
     pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
         self.parsed(name, |value| {
-            choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)).map(|(_, choice)| *choice).ok_or_else(
-                || {
-                    let words: Vec<_> = choices.iter().map(|(word, _)| format!("'{word}'")).collect();
-                    Error::invalid(format!("it cannot be '{}'", excerpt(value)))
-                        .with_help(format!("use {}", words.join(" or ")))
-                },
-            )
+            if let Some((_, choice)) = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value)) {
+                return Ok(*choice);
+            }
+            let words: Vec<_> = choices.iter().map(|(word, _)| format!("'{word}'")).collect();
+            Err(Error::invalid(format!("it cannot be '{}'", excerpt(value)))
+                .with_help(format!("use {}", words.join(" or "))))
         })
     }
 }

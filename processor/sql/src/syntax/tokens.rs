@@ -114,15 +114,9 @@ fn is_searched(tokens: &[TokenWithSpan]) -> bool {
         depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
         depth == 0
     };
-    let end = tokens
-        .get(1)
-        .filter(|first| is_any(&first.token, &["SELECT", "WITH"]))
-        .and_then(|_| tokens.iter().position(is_closed));
-    let after = end
-        .map_or(&[][..], |end| &tokens[end + 1..])
-        .iter()
-        .map(|token| &token.token)
-        .filter(|token| !is_word(token, "AS"));
+    let is_query = tokens.get(1).is_some_and(|first| is_any(&first.token, &["SELECT", "WITH"]));
+    let Some(end) = is_query.then(|| tokens.iter().position(is_closed)).flatten() else { return false };
+    let after = tokens[end + 1..].iter().map(|token| &token.token).filter(|token| !is_word(token, "AS"));
     after
         .take(2)
         .take_while(|token| matches!(token, Token::Word(_)) && !is_word(token, "JOIN"))
@@ -191,14 +185,8 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
             _ if sees(position, "FOR SYSTEM_TIME AS OF") => {
                 let time = position + 4;
                 let end = time + if matches!(at(time + 1), Token::Period | Token::LParen) { 3 } else { 1 };
-                (
-                    [Token::LParen, quoted(AS_OF), Token::RArrow]
-                        .into_iter()
-                        .chain(copied(time..end))
-                        .chain([Token::RParen])
-                        .collect(),
-                    end - position,
-                )
+                let head = [Token::LParen, quoted(AS_OF), Token::RArrow];
+                (head.into_iter().chain(copied(time..end)).chain([Token::RParen]).collect(), end - position)
             }
             _ if inside == Some(Bracket::Pattern)
                 && *before == Token::RParen
@@ -206,10 +194,8 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 && let Some(define) = (position + 3..position + 6).find(|define| sees(*define, "DEFINE")) =>
             {
                 let head = [at(define).clone(), quoted(WITHIN), Token::make_keyword("AS")];
-                (
-                    head.into_iter().chain(copied(position + 1..define)).chain([Token::Comma]).collect(),
-                    define + 1 - position,
-                )
+                let clause = head.into_iter().chain(copied(position + 1..define)).chain([Token::Comma]);
+                (clause.collect(), define + 1 - position)
             }
             // In a column or function definition, `>>` closes two nested types.
             Token::ShiftRight if ["CREATE TABLE", "ALTER TABLE", "CREATE FUNCTION"].iter().any(|it| sees(0, it)) => {

@@ -43,6 +43,11 @@ fn name_and_value(argument: &FunctionArg) -> (Option<String>, Option<&Expr>) {
     (name, if let FunctionArgExpr::Expr(value) = value { Some(value) } else { None })
 }
 
+/// The value of an argument that has no name and is no wildcard.
+pub(crate) fn plain_argument(argument: &FunctionArg) -> Option<&Expr> {
+    if let FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) = argument { Some(value) } else { None }
+}
+
 /// The name in `name`, `table.name` or `DESCRIPTOR(name)`.
 fn plain_name(expr: &Expr) -> Option<String> {
     match expr {
@@ -50,14 +55,9 @@ fn plain_name(expr: &Expr) -> Option<String> {
         Expr::CompoundIdentifier(parts) => parts.last().map(|name| name.value.clone()),
         Expr::Nested(inner) => plain_name(inner),
         Expr::Function(function) if function.name.to_string().eq_ignore_ascii_case("descriptor") => {
-            match &function.args {
-                FunctionArguments::List(list)
-                    if let [FunctionArg::Unnamed(FunctionArgExpr::Expr(inner))] = &list.args[..] =>
-                {
-                    plain_name(inner)
-                }
-                _ => None,
-            }
+            let FunctionArguments::List(list) = &function.args else { return None };
+            let [only] = &list.args[..] else { return None };
+            plain_name(plain_argument(only)?)
         }
         _ => None,
     }
@@ -100,17 +100,13 @@ impl WindowCall {
                     column => column.into_iter().map(|column| name(column)).collect::<Result<_>>()?,
                 };
                 let gap = Some(interval::to_millis(argument("gap")?)?).filter(|gap| *gap > 0);
-                WindowKind::Session {
-                    gap: gap.ok_or_else(|| Error::invalid("a session's gap must be at least a millisecond"))?,
-                    partition,
-                }
+                let gap = gap.ok_or_else(|| Error::invalid("a session's gap must be at least a millisecond"))?;
+                WindowKind::Session { gap, partition }
             }
-            _ => WindowKind::Regular(regular(
-                argument("size")?,
-                argument(names[2])?,
-                argument("offset").ok(),
-                function == "cumulate",
-            )?),
+            _ => {
+                let (size, slide) = (argument("size")?, argument(names[2])?);
+                WindowKind::Regular(regular(size, slide, argument("offset").ok(), function == "cumulate")?)
+            }
         };
         let data = match argument("data")? {
             Expr::Subquery(query) => WindowData::Query(query.clone()),
