@@ -14,77 +14,67 @@ pub(crate) fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a s
     Some(format!("did you mean `{best}`?"))
 }
 
-fn from_arrow(error: &ArrowError) -> Error {
-    Error::invalid(match error {
-        ArrowError::DivideByZero => "division by zero".to_owned(),
-        ArrowError::ArithmeticOverflow(what) => format!("a number is too large for its type ({what})"),
-        ArrowError::CastError(what)
-        | ArrowError::ParseError(what)
-        | ArrowError::ComputeError(what)
-        | ArrowError::InvalidArgumentError(what) => what.clone(),
-        other => other.to_string(),
-    })
+/// An error of a library, which can be told in terms of the query.
+pub(crate) trait ToError {
+    fn to_error(&self) -> Error;
 }
 
-fn from_parser(error: &ParserError) -> Error {
-    match error {
-        ParserError::TokenizerError(what) | ParserError::ParserError(what) => {
-            Error::invalid(format!("syntax error: {what}"))
-        }
-        ParserError::RecursionLimitExceeded => {
-            Error::new(ErrorKind::TooLarge, "the statement is nested too deeply").with_help("split it into views")
-        }
+impl ToError for ArrowError {
+    fn to_error(&self) -> Error {
+        Error::invalid(match self {
+            ArrowError::DivideByZero => "division by zero".to_owned(),
+            ArrowError::ArithmeticOverflow(what) => format!("a number is too large for its type ({what})"),
+            ArrowError::CastError(what)
+            | ArrowError::ParseError(what)
+            | ArrowError::ComputeError(what)
+            | ArrowError::InvalidArgumentError(what) => what.clone(),
+            other => other.to_string(),
+        })
     }
 }
 
-fn from_datafusion(error: &DataFusionError) -> Error {
-    use DataFusionError as Df;
-    match error {
-        Df::Context(_, inner) | Df::Diagnostic(_, inner) => from_datafusion(inner),
-        Df::Shared(inner) => from_datafusion(inner),
-        Df::Collection(all) if !all.is_empty() => from_datafusion(&all[0]),
-        Df::ArrowError(inner, _) => from_arrow(inner),
-        Df::SQL(inner, _) => from_parser(inner),
-        Df::External(inner) => inner.downcast_ref().cloned().unwrap_or_else(|| Error::invalid(inner.to_string())),
-        Df::SchemaError(inner, _) => match &**inner {
-            SchemaError::FieldNotFound { field, valid_fields } => {
-                let names = || valid_fields.iter().map(|column| column.name.as_str());
-                let all = || format!("the columns here are: {}", names().collect::<Vec<_>>().join(", "));
-                let help = did_you_mean(&field.name, names().filter(|name| *name != field.name)).unwrap_or_else(all);
-                Error::invalid(format!("there is no column `{}`", field.flat_name())).with_help(help)
+impl ToError for ParserError {
+    fn to_error(&self) -> Error {
+        match self {
+            ParserError::TokenizerError(what) | ParserError::ParserError(what) => {
+                Error::invalid(format!("syntax error: {what}"))
             }
-            other => Error::invalid(other.to_string()),
-        },
-        Df::ResourcesExhausted(_) => {
-            Error::new(ErrorKind::TooLarge, "the query needs more memory than the node gives queries").with_help(
-                "have it read fewer rows or columns, keep its result in a view, or raise the node's --memory",
-            )
+            ParserError::RecursionLimitExceeded => {
+                Error::new(ErrorKind::TooLarge, "the statement is nested too deeply").with_help("split it into views")
+            }
         }
-        Df::Plan(what) | Df::Execution(what) => Error::invalid(what.clone()),
-        Df::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
-        other => Error::invalid(other.strip_backtrace()),
     }
 }
 
-pub(crate) trait IntoError {
-    fn into_error(self) -> Error;
-}
-
-impl IntoError for DataFusionError {
-    fn into_error(self) -> Error {
-        from_datafusion(&self)
-    }
-}
-
-impl IntoError for ArrowError {
-    fn into_error(self) -> Error {
-        from_arrow(&self)
-    }
-}
-
-impl IntoError for ParserError {
-    fn into_error(self) -> Error {
-        from_parser(&self)
+impl ToError for DataFusionError {
+    fn to_error(&self) -> Error {
+        use DataFusionError as Df;
+        match self {
+            Df::Context(_, inner) | Df::Diagnostic(_, inner) => inner.to_error(),
+            Df::Shared(inner) => inner.to_error(),
+            Df::Collection(all) if !all.is_empty() => all[0].to_error(),
+            Df::ArrowError(inner, _) => inner.to_error(),
+            Df::SQL(inner, _) => inner.to_error(),
+            Df::External(inner) => inner.downcast_ref().cloned().unwrap_or_else(|| Error::invalid(inner.to_string())),
+            Df::SchemaError(inner, _) => match &**inner {
+                SchemaError::FieldNotFound { field, valid_fields } => {
+                    let names = || valid_fields.iter().map(|column| column.name.as_str());
+                    let all = || format!("the columns here are: {}", names().collect::<Vec<_>>().join(", "));
+                    let help =
+                        did_you_mean(&field.name, names().filter(|name| *name != field.name)).unwrap_or_else(all);
+                    Error::invalid(format!("there is no column `{}`", field.flat_name())).with_help(help)
+                }
+                other => Error::invalid(other.to_string()),
+            },
+            Df::ResourcesExhausted(_) => {
+                Error::new(ErrorKind::TooLarge, "the query needs more memory than the node gives queries").with_help(
+                    "have it read fewer rows or columns, keep its result in a view, or raise the node's --memory",
+                )
+            }
+            Df::Plan(what) | Df::Execution(what) => Error::invalid(what.clone()),
+            Df::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
+            other => Error::invalid(other.strip_backtrace()),
+        }
     }
 }
 
@@ -92,9 +82,9 @@ pub(crate) trait SqlResult<T> {
     fn sql(self) -> Result<T>;
 }
 
-impl<T, E: IntoError> SqlResult<T> for Result<T, E> {
+impl<T, E: ToError> SqlResult<T> for Result<T, E> {
     fn sql(self) -> Result<T> {
-        self.map_err(IntoError::into_error)
+        self.map_err(|error| error.to_error())
     }
 }
 
@@ -105,6 +95,12 @@ pub(crate) fn external(error: Error) -> DataFusionError {
 
 pub(crate) const SUBQUERY_HELP: &str = "a subquery can refer to the query around it by equalities in its WHERE, and then \
     has no LIMIT. Write it as a join, with DISTINCT ON for the first row of each key, or as a window function";
+
+/// The error for a stored definition or plan that this release cannot decode.
+pub(crate) fn unreadable(what: &str, cause: serde_json::Error) -> Error {
+    Error::new(ErrorKind::Storage, format!("{what} cannot be read: {cause}"))
+        .with_help("run the Logmill that created it, or a later one")
+}
 
 /// Reads what an operator stored, or sent to another task.
 pub(crate) fn decode_own<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {

@@ -62,10 +62,8 @@ impl Migrator for SqlEngine {
 
     fn field_checks(&self, program: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
         let check = |(input, source): (_, &Source)| {
-            Ok((
-                input,
-                Box::new(SourceCheck::new(&source.table, &source.reading, &source.columns)?) as Box<dyn FieldCheck>,
-            ))
+            let check = SourceCheck::new(&source.table, &source.reading, &source.columns)?;
+            Ok((input, Box::new(check) as Box<dyn FieldCheck>))
         };
         Plan::decode(&program.plan)?.sources_by_input().into_iter().map(check).collect()
     }

@@ -78,11 +78,11 @@ impl Session {
         let mode = folder.map_or(DiskManagerMode::Disabled, |folder| DiskManagerMode::Directories(vec![folder]));
         let disk = DiskManagerBuilder::default().with_mode(mode);
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(disk);
-        let state = SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?);
-        let state = self
-            .cancelled
-            .iter()
-            .fold(state, |state, flag| state.with_optimizer_rules(flag.between(BASE.optimizers())));
+        let mut state =
+            SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?);
+        if let Some(flag) = &self.cancelled {
+            state = state.with_optimizer_rules(flag.between(BASE.optimizers()));
+        }
         let state = state.build();
         let (functions, findings) = (self.user_functions(query).await?, Arc::new(Findings::default()));
         begin_batch();

@@ -30,14 +30,8 @@ pub(crate) struct Session {
 
 impl Session {
     pub fn new(broker: Arc<dyn Broker>, engine: SqlEngine) -> Self {
-        Self {
-            catalog: broker.catalog(),
-            broker,
-            memory: engine.query_memory.clone(),
-            engine,
-            cancelled: None,
-            pinned: HashMap::new(),
-        }
+        let (catalog, memory) = (broker.catalog(), engine.query_memory.clone());
+        Self { broker, catalog, memory, engine, cancelled: None, pinned: HashMap::new() }
     }
 
     pub async fn compile(&self, digest: String, module: Bytes) -> Result<Arc<dyn Code>> {

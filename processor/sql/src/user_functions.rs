@@ -55,13 +55,11 @@ impl Declaration {
     pub fn function(&self) -> ScalarUDF {
         let types = self.parameters.iter().map(|parameter| parameter.kind.arrow()).collect::<Vec<_>>();
         let volatility = if self.is_volatile { Volatility::Volatile } else { Volatility::Immutable };
+        let signature =
+            if types.is_empty() { Signature::nullary(volatility) } else { Signature::exact(types, volatility) };
         ScalarUDF::new_from_impl(UserFunction {
             name: fold_case(&self.name),
-            signature: if types.is_empty() {
-                Signature::nullary(volatility)
-            } else {
-                Signature::exact(types, volatility)
-            },
+            signature,
             code: logmill_functions::loaded(&self.module),
             declared: self.clone(),
             running: Mutex::default(),

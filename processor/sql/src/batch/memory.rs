@@ -1,11 +1,11 @@
 //! Makes DataFusion reserve its memory from the node's memory pool.
 
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use datafusion::common::{Result, resources_err};
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
 use logmill_types::memory::{Account, Reservation};
+use parking_lot::Mutex;
 
 /// The memory reservation that all ad hoc queries on the node share.
 #[derive(Debug)]
@@ -14,10 +14,6 @@ pub(crate) struct QueryMemory(Mutex<Reservation>);
 impl QueryMemory {
     pub fn new(account: &Account) -> Self {
         Self(Mutex::new(account.force(0)))
-    }
-
-    fn held(&self) -> MutexGuard<'_, Reservation> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -33,22 +29,22 @@ impl MemoryPool for QueryMemory {
     }
 
     fn grow(&self, _: &MemoryReservation, more: usize) {
-        let mut held = self.held();
+        let mut held = self.0.lock();
         let bytes = held.bytes() + more;
         held.resize(bytes);
     }
 
     fn shrink(&self, _: &MemoryReservation, less: usize) {
-        let mut held = self.held();
+        let mut held = self.0.lock();
         let bytes = held.bytes().saturating_sub(less);
         held.resize(bytes);
     }
 
     fn try_grow(&self, _: &MemoryReservation, more: usize) -> Result<()> {
-        if self.held().try_grow(more) { Ok(()) } else { resources_err!("the node has no {more} bytes for it") }
+        if self.0.lock().try_grow(more) { Ok(()) } else { resources_err!("the node has no {more} bytes for it") }
     }
 
     fn reserved(&self) -> usize {
-        self.held().bytes()
+        self.0.lock().bytes()
     }
 }

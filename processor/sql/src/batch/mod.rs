@@ -11,7 +11,7 @@ mod yielding;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -26,6 +26,7 @@ use logmill_formats::{Column, ColumnType};
 use logmill_types::names::fold_case;
 use logmill_types::units::counted;
 use logmill_types::{Error, Offset, Result};
+use parking_lot::Mutex;
 
 pub(crate) use self::cancellation::{Cancellation, Flag};
 pub(crate) use self::memory::QueryMemory;
@@ -64,30 +65,28 @@ pub(crate) struct Findings {
 
 impl Findings {
     fn skip(&self, (count, first): (u64, String)) {
-        if let Ok(mut skipped) = self.skipped.lock() {
-            skipped.get_or_insert((0, first)).0 += count;
-        }
+        self.skipped.lock().get_or_insert((0, first)).0 += count;
     }
 
     pub fn topics(&self) -> BTreeSet<String> {
-        self.topics.lock().map(|topics| topics.clone()).unwrap_or_default()
+        self.topics.lock().clone()
     }
 
     fn of_table(&self, table: &BoundTable, change: impl FnOnce(&mut (AbsentColumns, bool))) {
-        if let (Ok(mut absent), false) = (self.absent.lock(), table.entry.is_view) {
-            change(absent.entry(table.entry.name.clone()).or_default());
+        if !table.entry.is_view {
+            change(self.absent.lock().entry(table.entry.name.clone()).or_default());
         }
     }
 
     pub fn first_skipped(&self) -> Option<String> {
-        Some(self.skipped.lock().ok()?.clone()?.1)
+        Some(self.skipped.lock().clone()?.1)
     }
 
     pub fn notices(&self) -> Vec<String> {
-        let skipped = self.skipped.lock().ok().and_then(|skipped| skipped.clone()).map(|(count, first)| {
+        let skipped = self.skipped.lock().clone().map(|(count, first)| {
             format!("skipped {} that could not be decoded. The first is {first}", counted(count, "record"))
         });
-        let absent = self.absent.lock().map(|absent| absent.clone()).unwrap_or_default();
+        let absent = self.absent.lock().clone();
         let absent = absent.iter().filter_map(|(table, (columns, is_whole))| columns.warning(table, *is_whole));
         skipped.into_iter().chain(absent).map(|warning| format!("warning: {warning}")).collect()
     }
@@ -139,15 +138,13 @@ impl TopicTable {
         let columns = &table.def.columns;
         let window = window.map(|(window, time)| {
             let time = find_column(columns, time)?;
-            match &columns[time].kind {
-                ColumnType::Timestamp { .. } => Ok((window, time)),
-                other => {
-                    Err(Error::invalid(format!("a window needs a TIMESTAMP, and `{}` is {other}", columns[time].name))
-                        .with_help(
-                            "declare the column as TIMESTAMP. It can be read from text, or from a number since 1970",
-                        ))
-                }
+            let Column { name, kind, .. } = &columns[time];
+            if !matches!(kind, ColumnType::Timestamp { .. }) {
+                return Err(Error::invalid(format!("a window needs a TIMESTAMP, and `{name}` is {kind}")).with_help(
+                    "declare the column as TIMESTAMP. It can be read from text, or from a number since 1970",
+                ));
             }
+            Ok((window, time))
         });
         let window = window.transpose()?;
 
@@ -160,9 +157,7 @@ impl TopicTable {
             Field::Window(bound) => bound.column(),
         };
         let schema = Column::schema(&fields.iter().map(column).collect::<Vec<_>>());
-        if let Ok(mut topics) = findings.topics.lock() {
-            topics.insert(access.topic.name.clone());
-        }
+        findings.topics.lock().insert(access.topic.name.clone());
         let TopicAccess { topic, broker, pinned, row_bytes, sort_bytes } = access;
         Ok(Self { table, topic, window, as_of: None, fields, schema, broker, findings, pinned, row_bytes, sort_bytes })
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{Array, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::ScalarValue;
@@ -24,6 +24,7 @@ use logmill_types::{Error, Offset, PartitionId, Result};
 
 use super::{Field, TopicTable, by_key};
 use crate::error::{SqlResult, external};
+use crate::functions::batch_of;
 use crate::table::{KeyReader, NO_EARLIER_ROW, Reading, Record, RecordDecoder, RowVersion, include_column};
 use crate::window::to_millis;
 
@@ -103,9 +104,7 @@ impl Scan {
             (Field::Window(bound), _) => Ok(bound.array(spans.iter().copied())),
         };
         let columns = self.fields.iter().map(column).collect::<Result<_>>()?;
-        let count =
-            RecordBatchOptions::new().with_row_count(Some(repeats.map_or(rows.num_rows(), |repeats| repeats.len())));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &count).sql()
+        batch_of(self.schema.clone(), columns, repeats.map_or(rows.num_rows(), |repeats| repeats.len()))
     }
 }
 
@@ -137,12 +136,8 @@ struct Latest {
 
 impl Latest {
     fn record(&self) -> Record<'_> {
-        Record {
-            key: self.key.as_deref(),
-            value: self.value.as_deref(),
-            timestamp: self.timestamp,
-            version: self.version,
-        }
+        let Self { timestamp, version, .. } = *self;
+        Record { key: self.key.as_deref(), value: self.value.as_deref(), timestamp, version }
     }
 
     fn size(&self) -> usize {
@@ -360,9 +355,8 @@ impl Reader {
     /// since it leaves out what its job has left out.
     fn refuse_stale_rows(&mut self) -> Result<()> {
         let is_replaced = |key: &Option<Vec<u8>>, version: RowVersion| {
-            key.as_ref()
-                .and_then(|key| self.latest.get(key))
-                .is_some_and(|row| row.version > version && row.kept.is_empty())
+            let latest = key.as_ref().and_then(|key| self.latest.get(key));
+            latest.is_some_and(|row| row.version > version && row.kept.is_empty())
                 || self.truncated.is_some_and(|(_, at)| at > version)
         };
         let stale = std::mem::take(&mut self.stale).into_iter().filter(|_| self.scan.source.pinned.is_none());

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::meaning::{Meaning, Meanings};
 use super::{misfit, misfit_of};
-use crate::plan::graph::{Alone, Calc, Call, Clock, Graph, Keeping, Node, Op};
+use crate::plan::graph::{Calc, Call, Clock, Graph, Keeping, Node, Op, Side};
 use crate::plan::{Emit, JobOptions, is_written_once};
 
 /// The meaning of a node's output, in a form that can be compared between plans.
@@ -43,14 +43,7 @@ fn retracts(op: &Op, takes_retractions: bool, options: JobOptions) -> bool {
             closing.emit == Emit::Update || !is_written_once(&JobOptions { emit: closing.emit, ..options })
         }),
         Op::Rank(rank) => rank.closing.is_none() && rank.keeping != Keeping::First,
-        Op::Join(join)
-            if join
-                .sides
-                .iter()
-                .any(|it| it.expiry.is_none() && matches!(it.alone, Alone::IfUnmatched | Alone::Marked)) =>
-        {
-            true
-        }
+        Op::Join(join) if join.sides.iter().any(Side::retracts) => true,
         _ => takes_retractions,
     }
 }
@@ -106,11 +99,8 @@ impl Meanings {
         let (rows, columns) = match op {
             Op::Scan(scan) => {
                 let (time, over) = (self.of_time(&scan.source), self.of_source(&scan.source));
-                let rows = self.of((
-                    &graph.inputs[scan.input].topic,
-                    time,
-                    scan.changes.as_ref().map(|it| (&it.key.columns, it.by_event_time)),
-                ));
+                let changes = scan.changes.as_ref().map(|it| (&it.key.columns, it.by_event_time));
+                let rows = self.of((&graph.inputs[scan.input].topic, time, changes));
                 let (values, (_, before)) =
                     (self.of_values(&scan.calc, &over), self.widened(rows, Vec::new(), width - scan.calc.values.len()));
                 (rows, [before, values].concat())
@@ -213,13 +203,11 @@ pub(super) fn adopt(old: &Graph, new: &mut Graph) -> Result<Vec<String>> {
             };
             if let Some(at) = (0..columns.len()).find(|at| !fits(at)) {
                 let name = &columns[at].name;
-                return Err(misfit_of(
-                    &title,
-                    match wanted.columns[at] {
-                        Some(_) => format!("its rows do not hold `{name}`"),
-                        None => format!("its rows hold `{name}`, and could not be taken back without it"),
-                    },
-                ));
+                let why = match wanted.columns[at] {
+                    Some(_) => format!("its rows do not hold `{name}`"),
+                    None => format!("its rows hold `{name}`, and could not be taken back without it"),
+                };
+                return Err(misfit_of(&title, why));
             }
         }
     }

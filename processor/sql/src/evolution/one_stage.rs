@@ -13,7 +13,7 @@ impl JobPlan {
     pub(super) fn title(&self) -> String {
         match &self.body {
             Body::Append { .. } => "write".to_owned(),
-            Body::Latest { key, .. } => format!("follow the latest row of each ({})", list(names(&key.columns))),
+            Body::Latest { key, .. } => format!("follow the latest row of each ({})", names(&key.columns)),
             Body::Aggregate(body) => format!("aggregate by ({})", list(body.keys.iter().map(|key| &key.column.name))),
         }
     }

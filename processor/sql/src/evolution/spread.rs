@@ -3,14 +3,16 @@
 //! A reader sees a key's changes in order only if they stay in one partition. So a job that takes over a view keeps
 //! this partitioning, even if its own plan would partition differently.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use logmill_engine::migration::Router;
+use logmill_types::Result;
 use logmill_types::partitioner::key_hash;
 use logmill_types::registry::Registry;
-use logmill_types::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::error::unreadable;
 use crate::flow::hash_as_cells;
 use crate::operators::Strings;
 use crate::plan::{Body, KeySource, Plan};
@@ -59,10 +61,7 @@ impl Spread {
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        serde_json::from_str(text).map_err(|cause| {
-            Error::new(ErrorKind::Storage, format!("the view's routing cannot be read: {cause}"))
-                .with_help("run the Logmill that created it, or a later one")
-        })
+        serde_json::from_str(text).map_err(|cause| unreadable("the view's routing", cause))
     }
 
     pub fn router(self) -> Result<Arc<dyn Router>> {
@@ -86,7 +85,7 @@ impl Router for KeyRouter {
         let Spread { key, parts, as_cells, .. } = &self.spread;
         let version = RowVersion { stored_at: 0, partition: 0, offset: 0 };
         let records = keys.iter().map(|key| Record { key: Some(key), value: None, timestamp: 0, version });
-        let decoded = self.keys.lock().unwrap_or_else(PoisonError::into_inner).columns(records, registry)?;
+        let decoded = self.keys.lock().columns(records, registry)?;
         let (arrays, columns): (Vec<_>, Vec<_>) =
             parts.iter().map(|at| (decoded.rows.column(*at).clone(), key.columns[*at].clone())).unzip();
         let mut hashes = match as_cells {

@@ -86,10 +86,8 @@ pub(crate) fn check_readers(catalog: &Catalog, old: &BoundTable, new: &TableDef)
         let plan = logmill_connectors::Plan::decode(&sink.program.plan)?;
         let known = TableDef::decode(view, &plan.table)?;
         if rows_change(new) && !rows_change(&known) && !(plan.writes_a_table() && known.key.is_some()) {
-            return Err(misfit(format!(
-                "sink `{}` has delivered rows of `{view}` that it cannot take back",
-                sink.name
-            )));
+            let why = format!("sink `{}` has delivered rows of `{view}` that it cannot take back", sink.name);
+            return Err(misfit(why));
         }
         let is_kept = |it: &Column| {
             find_column(&new.columns, &it.name).is_ok_and(|at| is_readable(&new.columns[at].kind, &it.kind))

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, concat, filter_record_batch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::DFSchema;
@@ -15,7 +15,7 @@ use logmill_types::{Error, Result};
 use crate::error::SqlResult;
 use crate::expr::Expr;
 use crate::functions::{
-    BASE, MAX_TEXT_BYTES, StepClock, begin_batch, check_overflow, simplifier, text_bytes, while_folding,
+    BASE, MAX_TEXT_BYTES, StepClock, batch_of, begin_batch, check_overflow, simplifier, text_bytes, while_folding,
     with_checked_repetition, with_guards,
 };
 
@@ -54,8 +54,7 @@ impl Calc {
 
     /// Evaluates the filters and expressions. Returns `None` if the values would exceed `MAX_TEXT_BYTES`.
     pub fn run(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<Option<Calculated>> {
-        let count = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &count).sql()?;
+        let batch = batch_of(self.schema.clone(), columns, rows)?;
         let (mut outcome, mut pieces, mut bytes) = (Calculated::default(), Vec::new(), 0);
         // A range that fails is bisected until the failing rows are isolated.
         let mut ranges = Vec::from_iter((rows > 0).then_some(0..rows));

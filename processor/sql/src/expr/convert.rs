@@ -73,11 +73,8 @@ impl<'a> Scope<'a> {
             Df::Column(column) => {
                 let (meaning, used) = &self.columns[self.schema.index_of_column(column).sql()?];
                 if used.replace(true) && meaning.is_random() {
-                    return Err(Error::invalid(format!(
-                        "`{}` is random, and would differ at each of its uses",
-                        column.name
-                    ))
-                    .with_help("compute it in a view of its own, and read that"));
+                    let problem = format!("`{}` is random, and would differ at each of its uses", column.name);
+                    return Err(Error::invalid(problem).with_help("compute it in a view of its own, and read that"));
                 }
                 Ok(meaning.clone())
             }
@@ -126,10 +123,8 @@ impl<'a> Scope<'a> {
             }
             Df::ScalarFunction(call) => {
                 let random = call.func.signature().volatility == Volatility::Volatile;
-                self.node(
-                    &call.args,
-                    Node::Call { function: call.name().to_owned(), arguments: call.args.len(), random },
-                )
+                let node = Node::Call { function: call.name().to_owned(), arguments: call.args.len(), random };
+                self.node(&call.args, node)
             }
             Df::Exists(_) | Df::InSubquery(_) | Df::ScalarSubquery(_) | Df::SetComparison(_) => {
                 Err(unsupported("this subquery").with_help(crate::error::SUBQUERY_HELP))

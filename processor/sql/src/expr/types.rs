@@ -1,6 +1,6 @@
 //! The stored types and constants of expressions. They use our own names, so an Arrow upgrade cannot change them.
 
-use arrow::datatypes::{DataType, IntervalMonthDayNano, IntervalUnit, TimeUnit};
+use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use datafusion::common::ScalarValue;
 use logmill_formats::ColumnType;
 use logmill_types::{Error, Result};
@@ -61,15 +61,10 @@ impl Type {
                 Self::Timestamp { digits, zone: zone.as_deref().map(str::to_owned) }
             }
             nested if let Some(kind) = ColumnType::holding(nested).filter(ColumnType::is_nested) => Self::Nested(kind),
-            other => {
-                let named = NAMED.iter().find(|(_, known)| known == other);
-                Self::Named(
-                    named
-                        .ok_or_else(|| Error::invalid(format!("a job cannot compute with the type {other}")))?
-                        .0
-                        .to_owned(),
-                )
+            other if let Some((name, _)) = NAMED.iter().find(|(_, known)| known == other) => {
+                Self::Named((*name).to_owned())
             }
+            other => return Err(Error::invalid(format!("a job cannot compute with the type {other}"))),
         })
     }
 
@@ -111,10 +106,8 @@ impl Constant {
             _ => value.cast_to(&DataType::Utf8).ok().map(|text| Self::Text(text.to_string(), kind)),
         };
         let written = || {
-            Some(Self::Written(
-                cast_constant(value, &ColumnType::String).ok()?.to_string(),
-                ColumnType::holding(&value.data_type())?,
-            ))
+            let text = cast_constant(value, &ColumnType::String).ok()?.to_string();
+            Some(Self::Written(text, ColumnType::holding(&value.data_type())?))
         };
         let is_exact = |constant: &Self| constant.scalar().is_ok_and(|back| back == *value);
         let exact = constant.filter(is_exact).or_else(|| written().filter(is_exact));
@@ -124,9 +117,7 @@ impl Constant {
     pub fn scalar(&self) -> Result<ScalarValue> {
         match self {
             Self::Null(kind) => ScalarValue::try_new_null(&kind.arrow()?).sql(),
-            Self::Interval { months, days, nanos } => {
-                Ok(ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano::new(*months, *days, *nanos))))
-            }
+            Self::Interval { months, days, nanos } => Ok(ScalarValue::new_interval_mdn(*months, *days, *nanos)),
             Self::Text(text, kind) => ScalarValue::from(text.as_str()).cast_to(&kind.arrow()?).sql(),
             Self::Written(text, kind) => cast_constant(&text.as_str().into(), kind),
         }

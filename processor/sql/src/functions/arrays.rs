@@ -1,8 +1,8 @@
-//! Measures and casts Arrow arrays.
+//! Measures, casts and batches Arrow arrays.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, SchemaRef};
 use logmill_types::Result;
 use logmill_types::units::format_size;
 
@@ -21,6 +21,11 @@ pub(crate) fn text_bytes(columns: &[ArrayRef]) -> usize {
     let nested = columns.iter().filter(|column| has_bytes(column.data_type()));
     let nested = nested.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
     offsets.map(|offsets| (offsets[offsets.len() - 1] - offsets[0]) as usize).chain(nested).sum()
+}
+
+/// Builds a batch that has `rows` rows, even if it has no columns.
+pub(crate) fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    RecordBatch::try_new_with_options(schema, columns, &RecordBatchOptions::new().with_row_count(Some(rows))).sql()
 }
 
 pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {

@@ -15,9 +15,8 @@ pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
     // Use one thread for each query, so that ad hoc queries leave room for jobs and producers.
     let config = SessionConfig::new().with_target_partitions(1);
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
-    builder
-        .scalar_functions()
-        .iter_mut()
-        .for_each(|all| all.retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name())));
+    if let Some(functions) = builder.scalar_functions() {
+        functions.retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name()));
+    }
     builder.with_analyzer_rule(Arc::new(CheckOverflow)).build()
 });

@@ -27,7 +27,7 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-pub(crate) use self::arrays::{MAX_TEXT_BYTES, strict_cast, text_bytes, too_much_text};
+pub(crate) use self::arrays::{MAX_TEXT_BYTES, batch_of, strict_cast, text_bytes, too_much_text};
 pub(crate) use self::base::BASE;
 pub(crate) use self::float_sum::FloatSum;
 pub(crate) use self::guards::{add_guards, size, with_guards};

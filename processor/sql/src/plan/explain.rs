@@ -15,16 +15,17 @@ pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-pub(crate) fn names(columns: &[Column]) -> Vec<String> {
-    columns.iter().map(|column| column.name.clone()).collect()
+pub(crate) fn names(columns: &[Column]) -> String {
+    list(columns.iter().map(|column| &column.name))
 }
 
 pub(crate) fn show(expr: &Expr, over: &[Column]) -> Result<String> {
-    Ok(as_written(expr.to_datafusion(&names(over), &StepClock::default())?).sql()?.human_display().to_string())
+    let names: Vec<_> = over.iter().map(|column| column.name.clone()).collect();
+    Ok(as_written(expr.to_datafusion(&names, &StepClock::default())?).sql()?.human_display().to_string())
 }
 
 pub(crate) fn read_lines(source: &Source) -> Vec<String> {
-    let decoded = if source.columns.is_empty() { "no column".to_owned() } else { list(names(&source.columns)) };
+    let decoded = if source.columns.is_empty() { "no column".to_owned() } else { names(&source.columns) };
     let window = source.window.map(|window| format!("assign {}", window.describe()));
     [format!("read {}, decoding {decoded}", source.table)].into_iter().chain(window).collect()
 }
@@ -55,15 +56,13 @@ pub(crate) fn settings(
 ) -> Vec<(String, String)> {
     let start = options.start.to_string();
     let emit = if has_windows { options.emit } else { Emit::Update };
+    let has_event_time = sources.iter().any(|source| source.event_time.is_some());
     let own = [
         ("start", Some(start)),
         ("emit", Some(format!("{emit:?}").to_lowercase())),
         ("grace", Some(format_duration(options.grace))),
         ("on_error", Some(if options.fail_on_error { "fail" } else { "reject" }.to_owned())),
-        (
-            "idle_advance",
-            sources.iter().any(|source| source.event_time.is_some()).then(|| options.idle_advance.to_string()),
-        ),
+        ("idle_advance", has_event_time.then(|| options.idle_advance.to_string())),
         ("state_ttl", Some(state_ttl.map_or("none".to_owned(), format_duration))),
     ];
     let of_tables = sources.iter().flat_map(|source| {
@@ -104,14 +103,12 @@ impl Plan {
     }
 
     pub fn explain(&self) -> Result<Vec<String>> {
-        let stages = match self {
+        let mut lines = match self {
             Self::OneStage(plan) => plan.explain()?,
             Self::Graph(graph) => graph.explain()?,
         };
-        Ok(stages
-            .into_iter()
-            .chain(self.settings().into_iter().map(|(name, value)| format!("{name} = {value}")))
-            .collect())
+        lines.extend(self.settings().into_iter().map(|(name, value)| format!("{name} = {value}")));
+        Ok(lines)
     }
 }
 
@@ -126,7 +123,7 @@ impl JobPlan {
                 lines.extend([self.write_line(values, &row)?, "output: append".to_owned(), "state: none".to_owned()]);
             }
             Body::Latest { key, values, .. } => {
-                let key = list(names(&key.columns));
+                let key = names(&key.columns);
                 lines.extend([
                     format!("shuffle by ({key}), and follow the latest row of each key"),
                     self.write_line(values, &row)?,
@@ -149,18 +146,9 @@ impl JobPlan {
 
     fn explain_aggregate(&self, aggregate: &Aggregate, lines: &mut Vec<String>) -> Result<()> {
         let row = aggregate.row_columns();
-        let calls = list(
-            aggregate
-                .calls
-                .iter()
-                .zip(0..)
-                .filter(|(_, at)| aggregate.uses_call(*at))
-                .map(|(call, _)| &call.result.name),
-        );
-        lines.push(format!(
-            "aggregate [{calls}] by ({}) in each task",
-            list(aggregate.keys.iter().map(|key| &key.column.name))
-        ));
+        let used = aggregate.calls.iter().enumerate().filter(|(at, _)| aggregate.uses_call(*at));
+        let calls = list(used.map(|(_, call)| &call.result.name));
+        lines.push(format!("aggregate [{calls}] by ({}) in each task", names(&row[..aggregate.keys.len()])));
         lines.push(format!("shuffle by ({}), and merge", list(aggregate.value_keys().map(|(column, _)| &column.name))));
         for filter in &aggregate.having {
             lines.push(format!("keep groups where {}", show(filter, &row)?));

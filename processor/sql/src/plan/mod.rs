@@ -11,10 +11,11 @@ pub(crate) use logmill_catalog::Start;
 use logmill_formats::{Column, ColumnType};
 use logmill_types::jobs::EngineKind;
 use logmill_types::time::Millis;
-use logmill_types::{Error, ErrorKind, Result};
+use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use self::graph::Graph;
+use crate::error::unreadable;
 use crate::expr::Expr;
 use crate::table::{Encoding, EventTime, Reading, TableKey};
 use crate::window::{Bound, ViewTime, Window};
@@ -43,7 +44,7 @@ pub(crate) struct JobPlan {
     pub encoding: Option<Encoding>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Source {
     pub table: String,
     /// The table columns that the query uses.
@@ -104,11 +105,8 @@ impl Aggregate {
 
     /// The columns that `having` and `values` refer to.
     pub fn row_columns(&self) -> Vec<Column> {
-        self.keys
-            .iter()
-            .map(|key| key.column.clone())
-            .chain(self.calls.iter().map(|call| call.result.clone()))
-            .collect()
+        let results = self.calls.iter().map(|call| &call.result);
+        self.keys.iter().map(|key| &key.column).chain(results).cloned().collect()
     }
 
     /// Whether the output uses the call. One that a job replacement has removed still has a slot in each group's state.
@@ -215,10 +213,7 @@ impl Plan {
             graph::VERSION => serde_json::from_str(text).map(Self::Graph),
             other => Err(serde::de::Error::custom(format!("it has version {other}"))),
         });
-        decoded.map_err(|cause| {
-            Error::new(ErrorKind::Storage, format!("the job's plan cannot be read: {cause}"))
-                .with_help("run the Logmill that created it, or a later one")
-        })
+        decoded.map_err(|cause| unreadable("the job's plan", cause))
     }
 
     /// Decodes a job's plan. Fails unless the job runs a query.
@@ -303,22 +298,18 @@ impl Plan {
 
     /// Returns the views whose watermarks the job waits for.
     pub fn followed_views(&self) -> Vec<&str> {
-        let timed: Vec<_> = match self {
-            Self::OneStage(plan) => {
-                Vec::from_iter(plan.follows_watermark().then_some((&plan.source.table, &plan.source.event_time)))
+        let is_of_view = |time: &Option<EventTime>| time.as_ref().is_some_and(|time| time.from_view);
+        match self {
+            Self::OneStage(plan) if plan.follows_watermark() && is_of_view(&plan.source.event_time) => {
+                vec![plan.source.table.as_str()]
             }
-            Self::Graph(graph) => graph
-                .inputs
-                .iter()
-                .filter(|input| input.holds_watermark)
-                .map(|input| (&input.topic, &input.event_time))
-                .collect(),
-        };
-        timed
-            .into_iter()
-            .filter(|(_, time)| time.as_ref().is_some_and(|time| time.from_view))
-            .map(|(view, _)| view.as_str())
-            .collect()
+            Self::OneStage(_) => Vec::new(),
+            Self::Graph(graph) => {
+                let followed =
+                    graph.inputs.iter().filter(|input| input.holds_watermark && is_of_view(&input.event_time));
+                followed.map(|input| input.topic.as_str()).collect()
+            }
+        }
     }
 }
 

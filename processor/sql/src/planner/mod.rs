@@ -110,18 +110,12 @@ fn plan_one_stage(
     };
 
     // Such a view has its table's partitions, each in the same order, so it can have the same watermark.
-    let mut event_time = source
-        .table
-        .def
-        .event_time
-        .clone()
-        .filter(|time| matches!(body, Body::Append { .. }) && source.window.is_none() && !time.from_view)
-        .and_then(|time| {
-            Some(EventTime {
-                column: repeated_as(find_column(&source.table.def.columns, &time.column).ok()?, &outputs)?,
-                ..time
-            })
-        });
+    let keeps_order = matches!(body, Body::Append { .. }) && source.window.is_none();
+    let def = &source.table.def;
+    let mut event_time = def.event_time.clone().filter(|time| keeps_order && !time.from_view).and_then(|time| {
+        let column = repeated_as(find_column(&def.columns, &time.column).ok()?, &outputs)?;
+        Some(EventTime { column, ..time })
+    });
     if let Body::Aggregate(aggregate) = &mut body
         && target.is_none()
         && is_written_once(&options)
@@ -134,15 +128,8 @@ fn plan_one_stage(
             ViewTime::choose(bounds).map(|(time, column)| (time, EventTime::of_view(column))).unzip();
     }
     let view = TableDef { columns: columns.clone(), key, event_time, reading: Reading::default() };
-    let plan = JobPlan {
-        version: VERSION,
-        source: narrow_source(&source, &mut filters, &mut body)?,
-        filters,
-        body,
-        columns,
-        options,
-        encoding: None,
-    };
+    let narrow = narrow_source(&source, &mut filters, &mut body)?;
+    let plan = JobPlan { version: VERSION, source: narrow, filters, body, columns, options, encoding: None };
     if options.emit == Emit::Final && !plan.follows_watermark() {
         return Err(final_needs_windows());
     }
@@ -250,8 +237,6 @@ fn aggregate_body(
         from_record: true,
         rows_change,
     };
-    Ok((
-        Body::Aggregate(Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key, view_time: None }),
-        Some(key),
-    ))
+    let aggregate = Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key, view_time: None };
+    Ok((Body::Aggregate(aggregate), Some(key)))
 }

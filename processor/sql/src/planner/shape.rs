@@ -78,12 +78,8 @@ impl QueryShape {
         let TopicTable { table, window, as_of, .. } = &self.source;
         let needs_cells = |grouping: &Grouping| {
             let arguments = grouping.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.1));
-            grouping
-                .keys
-                .iter()
-                .map(|key| &key.column.kind)
-                .chain(arguments)
-                .any(|kind| kind.is_nested() || matches!(kind, Bytes | Json | Interval | Uuid))
+            let mut kinds = grouping.keys.iter().map(|key| &key.column.kind).chain(arguments);
+            kinds.any(|kind| kind.is_nested() || matches!(kind, Bytes | Json | Interval | Uuid))
         };
         let takes_retractions = table.changing_key().is_some() && (self.grouping.is_some() || window.is_some());
         // Without a window, distinct values outgrow the cache. A graph keeps those of a group together, in pages.
@@ -103,13 +99,12 @@ impl QueryShape {
             return Err(needs_graph());
         }
         let scope = Scope::new(input.schema(), &shape.columns);
-        let mut grouping = Grouping { keys: Vec::new(), calls: Vec::new(), having: Vec::new(), restored: Vec::new() };
-        for key in keys {
-            grouping.keys.push(shape.group_key(&scope, key)?);
-        }
-        for call in calls {
-            grouping.calls.push(aggregate_call(&scope, call)?);
-        }
+        let mut grouping = Grouping {
+            keys: keys.iter().map(|key| shape.group_key(&scope, key)).collect::<Result<_>>()?,
+            calls: calls.iter().map(|call| aggregate_call(&scope, call)).collect::<Result<_>>()?,
+            having: Vec::new(),
+            restored: Vec::new(),
+        };
 
         let stored = grouping.keys.iter().map(|key| &key.column).chain(grouping.calls.iter().map(|call| &call.result));
         let as_planned = stored

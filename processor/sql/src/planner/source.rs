@@ -59,15 +59,7 @@ pub(super) fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mu
 /// Returns a source that has all of the table's columns and no window.
 pub(super) fn whole_source(BoundTable { entry, def }: &BoundTable) -> Source {
     let TableDef { columns, reading, event_time, .. } = def.clone();
-    Source {
-        table: entry.name.clone(),
-        columns,
-        reading,
-        event_time,
-        window: None,
-        row_per_window: false,
-        later_windows: Vec::new(),
-    }
+    Source { table: entry.name.clone(), columns, reading, event_time, ..Source::default() }
 }
 
 /// Narrows a source to its event time and the referenced columns, and renumbers the references. A reference past the

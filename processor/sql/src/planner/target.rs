@@ -3,6 +3,7 @@
 use logmill_formats::{Column, ColumnType};
 use logmill_types::{Error, Result};
 
+use crate::plan::explain::list;
 use crate::table::BoundTable;
 
 /// The table that a job inserts into, and the position there of each of the query's columns.
@@ -35,22 +36,16 @@ pub(super) fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usi
 
 /// The position among the outputs of each column of the target's primary key.
 pub(super) fn key_positions(target: &Target<'_>, outputs: &[Column]) -> Result<Vec<usize>> {
-    let position = |column: &Column| {
-        outputs.iter().position(|output| output.name == column.name).ok_or_else(|| {
-            Error::invalid(format!(
-                "the query gives no value for `{}`, which is in the table's primary key",
-                column.name
-            ))
-        })
+    let position = |Column { name, .. }: &Column| {
+        let missing =
+            || Error::invalid(format!("the query gives no value for `{name}`, which is in the table's primary key"));
+        outputs.iter().position(|output| output.name == *name).ok_or_else(missing)
     };
     target.table.def.key.iter().flat_map(|key| &key.columns).map(position).collect()
 }
 
 pub(super) fn key_mismatch<'a>(key: impl Iterator<Item = &'a Column>) -> Error {
-    let names: Vec<_> = key.map(|column| column.name.as_str()).collect();
-    Error::invalid(format!(
-        "the query's rows change by the key ({}), and the table's primary key is not that",
-        names.join(", ")
-    ))
-    .with_help("select those columns as they are, into a table that has them as its PRIMARY KEY. Or create a view")
+    let names = list(key.map(|column| &column.name));
+    Error::invalid(format!("the query's rows change by the key ({names}), and the table's primary key is not that"))
+        .with_help("select those columns as they are, into a table that has them as its PRIMARY KEY. Or create a view")
 }

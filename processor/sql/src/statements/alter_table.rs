@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use logmill_catalog::{Change, Program, TableOptions};
-use logmill_formats::Format;
+use logmill_formats::{Column, Format};
 use logmill_types::admin::SqlReply;
 use logmill_types::jobs::EngineKind;
 use logmill_types::units::counted;
@@ -27,11 +27,8 @@ pub(super) async fn set_options(
     let (timeout, catalog, BoundTable { entry, def }) =
         (create_table::idle_timeout(options)?, &session.catalog, session.table(name)?);
     if entry.is_view || def.event_time.is_none() {
-        return Err(Error::invalid(format!(
-            "option `idle_timeout` has no effect, since `{}` declares no watermark",
-            entry.name
-        ))
-        .with_help("name the table that has WATERMARK FOR"));
+        let problem = format!("option `idle_timeout` has no effect, since `{}` declares no watermark", entry.name);
+        return Err(Error::invalid(problem).with_help("name the table that has WATERMARK FOR"));
     }
     let (mut pending, mut definitions, mut plans) = (vec![entry.clone()], Vec::new(), BTreeMap::new());
     while let Some(table) = pending.pop() {
@@ -93,10 +90,8 @@ pub(super) async fn add_columns(
     if body.columns.is_empty() {
         return Ok(notice(format!("table `{name}` has that already")));
     }
-    let plain = def
-        .columns
-        .iter()
-        .filter(|column| !matches!(def.reading.derivation(column), Some(Derivation::Computed { .. })));
+    let is_computed = |column: &Column| matches!(def.reading.derivation(column), Some(Derivation::Computed { .. }));
+    let plain = def.columns.iter().filter(|column| !is_computed(column));
     let mut declared: Vec<_> = plain.map(|column| (column.name.clone(), Declared::Field(column.clone()))).collect();
     let known = declared.len();
     declared.extend(body.columns);

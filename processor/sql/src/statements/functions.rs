@@ -17,9 +17,7 @@ use crate::user_functions::Declaration;
 pub(super) async fn create(session: &Session, create: CreateFunction, caller: &Caller) -> Result<()> {
     let CreateFunction { name, parameters, returns, is_volatile, export, file, .. } = create;
     session.broker.require(Action::Create, Resource::Job, &name)?;
-    let folded = fold_case(&name);
-    let is_built_in = crate::binder::is_built_in(&folded);
-    if is_built_in {
+    if crate::binder::is_built_in(&fold_case(&name)) {
         return Err(Error::invalid("a built-in function has that name").with_help("choose another"));
     }
     let module = caller.attachment.clone().ok_or_else(|| {

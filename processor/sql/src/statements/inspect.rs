@@ -33,10 +33,8 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
                 Err(refusal) => {
                     let query = session.plan(&query, Settings::default()).await?;
                     let in_batch = crate::streaming::lower(query.plan.clone()).map_err(|_| refusal.clone())?;
-                    let plan = crate::functions::while_folding(|| query.state.optimize(&in_batch))
-                        .sql()?
-                        .display_indent()
-                        .to_string();
+                    let optimized = crate::functions::while_folding(|| query.state.optimize(&in_batch)).sql()?;
+                    let plan = optimized.display_indent().to_string();
                     let verdict = format!("It runs only as a typed SELECT: {}", refusal.message());
                     std::iter::once(verdict).chain(plan.lines().map(str::to_owned)).collect()
                 }

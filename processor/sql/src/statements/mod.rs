@@ -61,10 +61,8 @@ async fn run(session: Session, text: &str, caller: Caller) -> Result<SqlReplies>
             alter_table::set_options(&session, &table, &options, request).await?
         }
         Statement::Swap { view, with, is_forced } => {
-            return Ok(outcome(
-                &session.broker,
-                rebuild::begin_swap(&session, [&view, &with], is_forced, &caller).await?,
-            ));
+            let operation = rebuild::begin_swap(&session, [&view, &with], is_forced, &caller).await?;
+            return Ok(outcome(&session.broker, operation));
         }
         Statement::CreateJob(create) => {
             let (noun, name, if_not_exists) = (create.kind().noun(), create.name.clone(), create.if_not_exists);
@@ -90,13 +88,8 @@ async fn run(session: Session, text: &str, caller: Caller) -> Result<SqlReplies>
             return Ok(stream::once(creating).boxed());
         }
         Statement::CreateSecret { name, value, if_not_exists, replaces } => {
-            let created = sinks::create_secret(
-                &session,
-                Secret { name: name.clone(), value, encrypted: None },
-                replaces,
-                request,
-            )
-            .await;
+            let secret = Secret { name: name.clone(), value, encrypted: None };
+            let created = sinks::create_secret(&session, secret, replaces, request).await;
             unless_it_exists(created, if_not_exists, "secret", &name)?
         }
         Statement::Show(Kind::Secret) => {

@@ -189,9 +189,6 @@ pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, call
         changes_results,
         notes,
     };
-    session
-        .broker
-        .begin(caller, &job.name, Goal::Replace(Box::new(replacement)), Some(job.revision), Vec::new())
-        .await
-        .map_err(context)
+    let goal = Goal::Replace(Box::new(replacement));
+    session.broker.begin(caller, &job.name, goal, Some(job.revision), Vec::new()).await.map_err(context)
 }

@@ -78,10 +78,8 @@ pub(crate) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
             Kind::Sessions { gap, partition, time } => sessions(input, *gap, partition, time)?,
             Kind::Pattern(_) => {
                 let refusal = Error::invalid("MATCH_RECOGNIZE runs only in a view or a job");
-                return Err(external(
-                    refusal
-                        .with_help("write CREATE MATERIALIZED VIEW name AS before the query, and then read the view"),
-                ));
+                let help = "write CREATE MATERIALIZED VIEW name AS before the query, and then read the view";
+                return Err(external(refusal.with_help(help)));
             }
         };
         let bounds = [ident(START), ident(END), ident(END) - lit(1i64)].into_iter().zip(Bound::ALL.map(Bound::column));

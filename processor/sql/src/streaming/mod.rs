@@ -5,13 +5,11 @@ mod lowering;
 mod pattern;
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
-use datafusion::common::{DFSchema, DFSchemaRef, Result as DfResult};
+use datafusion::common::{DFSchemaRef, Result as DfResult};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use logmill_formats::Column;
 use logmill_types::Result;
@@ -103,11 +101,4 @@ impl UserDefinedLogicalNodeCore for Streaming {
     fn with_exprs_and_inputs(&self, _: Vec<Expr>, mut inputs: Vec<LogicalPlan>) -> DfResult<Self> {
         Self::new(self.kind.clone(), inputs.swap_remove(0))
     }
-}
-
-fn unqualified(fields: Vec<(String, DataType)>) -> DfResult<DFSchema> {
-    DFSchema::from_unqualified_fields(
-        fields.into_iter().map(|(name, kind)| Field::new(name, kind, true)).collect(),
-        HashMap::new(),
-    )
 }

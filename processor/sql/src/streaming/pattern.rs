@@ -1,12 +1,10 @@
 //! MATCH_RECOGNIZE as a node of the logical plan. It outputs the partition keys and the terms.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::{DFSchema, Result as DfResult};
 use datafusion::logical_expr::{Expr, ExprSchemable, SortExpr};
 use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
-
-use super::unqualified;
 
 #[derive(Debug)]
 pub(crate) struct PatternQuery {
@@ -41,7 +39,9 @@ impl PatternQuery {
     /// The columns of PARTITION BY, and then the terms.
     pub(super) fn schema(&self, input: &DFSchema) -> DfResult<DFSchema> {
         let keys = self.partition.iter().map(|key| Ok((key.qualified_name().1, key.get_type(input)?)));
-        unqualified(keys.chain(self.term_types.iter().cloned().map(Ok)).collect::<DfResult<_>>()?)
+        let columns = keys.chain(self.term_types.iter().cloned().map(Ok)).collect::<DfResult<Vec<_>>>()?;
+        let fields = columns.into_iter().map(|(name, kind)| Field::new(name, kind, true));
+        DFSchema::from_unqualified_fields(fields.collect(), Default::default())
     }
 }
 

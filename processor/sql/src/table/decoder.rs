@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, BinaryArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, UInt32Array, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, StringArray, UInt32Array, new_null_array};
 use arrow::compute::take;
 use logmill_formats::{Column, ColumnType, Decoded, KeyDecoder, ValueDecoder};
 use logmill_runtime::InputRecord;
@@ -15,7 +13,7 @@ use logmill_types::time::Millis;
 use super::{Derivation, Metadata, Reading, RowVersion, include_column};
 use crate::error::SqlResult;
 use crate::expr::Calc;
-use crate::functions::{StepClock, strict_cast, too_much_text};
+use crate::functions::{StepClock, batch_of, strict_cast, too_much_text};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -60,14 +58,10 @@ impl Origin {
             None => Self::Field(include_column(&mut fields.0, column)),
             Some(Derivation::Metadata(metadata)) => Self::Metadata(*metadata),
             Some(Derivation::Computed { expr, over }) => {
-                let parts = over
-                    .iter()
-                    .map(|part| Ok((part.clone(), Self::of(part, reading, fields)?)))
-                    .collect::<Result<_>>()?;
-                Self::Computed(
-                    Box::new(Calc::new(over, &[], std::slice::from_ref(expr), &StepClock::default())?),
-                    parts,
-                )
+                let part = |part: &Column| Ok((part.clone(), Self::of(part, reading, fields)?));
+                let parts = over.iter().map(part).collect::<Result<_>>()?;
+                let calc = Calc::new(over, &[], std::slice::from_ref(expr), &StepClock::default())?;
+                Self::Computed(Box::new(calc), parts)
             }
         })
     }
@@ -156,10 +150,8 @@ fn compute(
     };
     let place =
         |row: usize| Some(calculated.kept.binary_search(&row).ok().filter(|_| records[row].value.is_some())? as u32);
-    strict_cast(
-        &take(values, &(0..records.len()).map(place).collect::<UInt32Array>(), None).sql()?,
-        &column.kind.arrow(),
-    )
+    let places: UInt32Array = (0..records.len()).map(place).collect();
+    strict_cast(&take(values, &places, None).sql()?, &column.kind.arrow())
 }
 
 impl RecordDecoder {
@@ -196,13 +188,10 @@ impl RecordDecoder {
             keys = of_rows.rows.columns().to_vec();
             decoded.refused.extend(of_rows.refused);
         }
-        let arrays = origins
-            .iter()
-            .zip(&self.columns)
-            .map(|(origin, column)| origin.values(column, &records, &keys, &mut decoded));
-        let (arrays, count) =
-            (arrays.collect::<Result<_>>()?, RecordBatchOptions::new().with_row_count(Some(records.len())));
-        decoded.rows = RecordBatch::try_new_with_options(Column::schema(&self.columns), arrays, &count).sql()?;
+        let pairs = origins.iter().zip(&self.columns);
+        let arrays = pairs.map(|(origin, column)| origin.values(column, &records, &keys, &mut decoded));
+        let arrays = arrays.collect::<Result<_>>()?;
+        decoded.rows = batch_of(Column::schema(&self.columns), arrays, records.len())?;
         decoded.refused.sort_by_key(|(row, _)| *row);
         decoded.refused.dedup_by_key(|(row, _)| *row);
         Ok(decoded)

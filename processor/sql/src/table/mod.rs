@@ -14,7 +14,7 @@ use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, Fie
 use logmill_runtime::EventTimeRules;
 use logmill_types::names::fold_case;
 use logmill_types::time::Millis;
-use logmill_types::{Error, ErrorKind, Offset, Result};
+use logmill_types::{Error, Offset, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::absent::{AbsentColumns, SourceCheck};
@@ -23,7 +23,7 @@ pub(crate) use self::encoding::Encoding;
 pub(crate) use self::keys::KeyReader;
 pub use self::primary_keys::PrimaryKeys;
 pub use self::rows::table_rows;
-use crate::error::did_you_mean;
+use crate::error::{did_you_mean, unreadable};
 use crate::expr::Expr;
 use crate::window::Zone;
 
@@ -188,10 +188,8 @@ impl BoundTable {
 
 impl TableDef {
     pub fn decode(name: &str, definition: &str) -> Result<Self> {
-        let mut def: Self = serde_json::from_str(definition).map_err(|cause| {
-            Error::new(ErrorKind::Storage, format!("the definition of `{name}` cannot be read: {cause}"))
-                .with_help("run the Logmill that created it, or a later one")
-        })?;
+        let mut def: Self = serde_json::from_str(definition)
+            .map_err(|cause| unreadable(&format!("the definition of `{name}`"), cause))?;
         def.reading.field_names = Some(FieldNames::of(&def.stored_columns()));
         Ok(def)
     }

@@ -64,10 +64,8 @@ pub(super) async fn require_whole(session: &Session, job: &Job, plan: &Plan, cut
                     continue;
                 }
             };
-            return Err(cannot_judge(format!(
-                "job `{}` feeds it, and {state}, so its input is not up to date",
-                feeder.name
-            )));
+            let why = format!("job `{}` feeds it, and {state}, so its input is not up to date", feeder.name);
+            return Err(cannot_judge(why));
         }
     }
     Ok(())

@@ -199,10 +199,8 @@ impl<'a> Collector<'a> {
                 let value = array.as_primitive::<Float64Type>().value(row);
                 float_bytes(Some(value).filter(|value| array.is_valid(row) && value.is_finite()))
             };
-            let (exact, floats) = (
-                if exact_columns.is_empty() { &[] } else { exact.get(row) },
-                Vec::from_iter(floats.iter().flat_map(float)),
-            );
+            let exact = if exact_columns.is_empty() { &[] } else { exact.get(row) };
+            let floats = Vec::from_iter(floats.iter().flat_map(float));
             rows.push(&[&(exact.len() as u32).to_be_bytes(), exact, &floats, texts.get(row)])?;
         }
         Ok(())

@@ -25,12 +25,8 @@ impl Zone {
     }
 
     fn clock(self, time: Millis) -> Millis {
-        time + self
-            .0
-            .from_utc_datetime(&naive(time))
-            .naive_local()
-            .signed_duration_since(naive(time))
-            .num_milliseconds()
+        let utc = naive(time);
+        time + (self.0.from_utc_datetime(&utc).naive_local() - utc).num_milliseconds()
     }
 
     /// Returns the first instant at which local time has reached `clock`.

@@ -57,7 +57,7 @@ impl Graph {
 
     /// Describes what a node does, and what state it keeps.
     fn describe(&self, node: &Node, input: &[Column]) -> Result<(Vec<String>, &'static str)> {
-        let key = list(names(&input[..node.keying.width.min(input.len())]));
+        let key = names(&input[..node.keying.width.min(input.len())]);
         let by = |order: &[super::SortColumn]| {
             list(order.iter().map(|by| format!("{}{}", input[by.at].name, if by.descending { " DESC" } else { "" })))
         };
@@ -71,7 +71,7 @@ impl Graph {
             Op::Union if node.inputs.len() == 1 => return Ok((Vec::new(), "")),
             Op::Union => ("put the rows together".to_owned(), ""),
             Op::Windows { window, .. } => (format!("assign {}", window.describe()), ""),
-            Op::Unnest { arrays, .. } => (format!("unnest {}", list(names(&input[..*arrays]))), ""),
+            Op::Unnest { arrays, .. } => (format!("unnest {}", names(&input[..*arrays])), ""),
             Op::Latest { .. } | Op::ChangeEvents => {
                 (format!("follow the latest row of each ({key})"), "a row for each key")
             }
@@ -106,18 +106,12 @@ impl Graph {
                 format!("assign sessions within ({key}), with a gap of {}", format_duration(*gap)),
                 "the rows of each open session",
             ),
-            Op::Over(over) => (
-                format!(
-                    "compute [{}] within ({key}) in order of {}",
-                    list(names(&node.columns[input.len()..])),
-                    by(&over.sequence.order[..1])
-                ),
-                if matches!(over.frame, Frame::Rows(None) | Frame::Range(None)) {
-                    "totals for each key"
-                } else {
-                    "the frame of each key"
-                },
-            ),
+            Op::Over(over) => {
+                let (added, order) = (names(&node.columns[input.len()..]), by(&over.sequence.order[..1]));
+                let is_unbounded = matches!(over.frame, Frame::Rows(None) | Frame::Range(None));
+                let state = if is_unbounded { "totals for each key" } else { "the frame of each key" };
+                (format!("compute [{added}] within ({key}) in order of {order}"), state)
+            }
             Op::Pattern(pattern) => (
                 format!("match the pattern within ({key}) in order of {}", by(&pattern.sequence.order[..1])),
                 "the partial matches of each key",
@@ -129,9 +123,8 @@ impl Graph {
             Op::Settle => (format!("settle the row of each ({key})"), "a row for each key of the output"),
             Op::Copies => ("number the copies of each row".to_owned(), "a count for each row of the output"),
             Op::Write(write) => {
-                let mode =
-                    write.key.as_ref().map_or("append".to_owned(), |key| format!("upsert by ({})", list(names(key))));
-                return Ok((vec![format!("write {}", list(names(&write.columns))), format!("output: {mode}")], ""));
+                let mode = write.key.as_ref().map_or("append".to_owned(), |key| format!("upsert by ({})", names(key)));
+                return Ok((vec![format!("write {}", names(&write.columns)), format!("output: {mode}")], ""));
             }
         };
         Ok((vec![line], state))
@@ -142,7 +135,7 @@ impl Graph {
         let node = &self.nodes[id];
         let input = node.inputs.first().map_or(&[][..], |port| &self.nodes[port.node].columns);
         Ok(match node.op {
-            Op::Aggregate { .. } => format!("aggregate by ({})", list(names(&node.columns[..node.keying.width]))),
+            Op::Aggregate { .. } => format!("aggregate by ({})", names(&node.columns[..node.keying.width])),
             _ => self.describe(node, input)?.0.pop().unwrap_or_default(),
         })
     }
@@ -159,7 +152,7 @@ impl Graph {
             lines.extend(has_several.then(|| format!("{indent}input {number}:")));
             let indent = if has_several { &inner } else { indent };
             self.explain_node(port.node, indent, lines, ends)?;
-            let hashed = list(names(&self.nodes[port.node].columns[..node.keying.hashed]));
+            let hashed = names(&self.nodes[port.node].columns[..node.keying.hashed]);
             match port.route {
                 Route::Local => {}
                 Route::ByKey if hashed.is_empty() => lines.push(format!("{indent}shuffle to one task")),

@@ -35,7 +35,7 @@ pub(crate) struct Graph {
     pub tables: Vec<(String, Vec<String>)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Input {
     pub topic: String,

@@ -220,6 +220,13 @@ pub(crate) struct Side {
     pub reach: Option<(Clock, Millis)>,
 }
 
+impl Side {
+    /// Whether a row that was emitted without a match is retracted once it finds one.
+    pub fn retracts(&self) -> bool {
+        self.expiry.is_none() && matches!(self.alone, Alone::IfUnmatched | Alone::Marked)
+    }
+}
+
 /// When a join emits a row without a row from the other side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Alone {

@@ -33,15 +33,8 @@ impl<'a> CallSyntax<'a> {
             Df::Alias(alias) => Self::of(&alias.expr),
             Df::AggregateFunction(AggregateFunction { func, params }) => {
                 let AggregateFunctionParams { args, distinct, filter, order_by, null_treatment } = params;
-                Ok(Self {
-                    function: func.name(),
-                    args,
-                    distinct: *distinct,
-                    filter: filter.as_deref(),
-                    order_by,
-                    nulls: *null_treatment,
-                    expr,
-                })
+                let (distinct, filter, nulls) = (*distinct, filter.as_deref(), *null_treatment);
+                Ok(Self { function: func.name(), args, distinct, filter, order_by, nulls, expr })
             }
             _ => Err(unsupported(&format!("`{expr}`"))),
         }
@@ -172,9 +165,7 @@ impl Planner<'_> {
         };
         let positions = keys.positions.iter().copied().chain(keys.keying.width..columns.len());
         let mut relation = Relation::new(Base::Node(node), columns, facts);
-        for (at, field) in positions.zip(aggregate.schema.fields()) {
-            relation.add_stored(at, field.name(), field.data_type())?;
-        }
+        relation.add_fields(positions, aggregate.schema.fields())?;
         Ok(relation)
     }
 }

@@ -164,10 +164,9 @@ impl Planner<'_> {
         let (left, right, firsts) = (&relations[0], &relations[1], [0, relations[0].over.len()]);
         let mut relation = left.clone();
         relation.extend(right);
-        let retracts = |side: &Side| side.expiry.is_none() && matches!(side.alone, Alone::IfUnmatched | Alone::Marked);
         let whole_side = (0..2).find(|side| shown[*side] && (alone[1 - side] == Alone::Never || !shown[1 - side]));
         relation.facts = Facts {
-            changes: left.facts.changes || right.facts.changes || sides.iter().any(retracts),
+            changes: left.facts.changes || right.facts.changes || sides.iter().any(Side::retracts),
             key: joined_key([&left.facts, &right.facts], firsts, keying.width, (alone, shown)),
             spread: whole_side
                 .filter(|_| broadcast == [false; 2])

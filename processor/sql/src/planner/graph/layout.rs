@@ -69,12 +69,8 @@ impl Layout {
     pub fn key_by(&mut self, keys: Vec<Value>) -> Keys {
         let roles: Vec<_> = keys.iter().map(|key| self.relation.role(key)).collect();
         let among_keys = |column: &usize| keys.iter().position(|key| key.expr.as_column() == Some(*column));
-        let settled = self
-            .relation
-            .facts
-            .spread
-            .as_ref()
-            .and_then(|spread| spread.iter().map(among_keys).collect::<Option<Vec<_>>>());
+        let spread = self.relation.facts.spread.as_ref();
+        let settled = spread.and_then(|spread| spread.iter().map(among_keys).collect::<Option<Vec<_>>>());
         let route = if settled.is_some() { Route::Local } else { Route::ByKey };
         let is_hashed = |at: &usize| !roles[*at].as_ref().is_some_and(Role::is_window);
         let mut order = settled.unwrap_or_else(|| (0..keys.len()).filter(is_hashed).collect());
@@ -133,11 +129,9 @@ impl Layout {
 
     pub fn calc(&self) -> Result<Calc> {
         let (filters, values) = (&self.relation.filters, self.values.iter().map(|value| &value.expr));
-        filters
-            .iter()
-            .chain(values.clone())
-            .filter(|_| self.relation.facts.changes)
-            .try_for_each(require_deterministic)?;
+        if self.relation.facts.changes {
+            filters.iter().chain(values.clone()).try_for_each(require_deterministic)?;
+        }
         Ok(Calc { filters: filters.clone(), values: values.cloned().map(Some).collect(), keeps_retractions: false })
     }
 

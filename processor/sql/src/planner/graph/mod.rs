@@ -62,11 +62,6 @@ impl Port {
     }
 }
 
-fn too_large() -> Error {
-    Error::new(ErrorKind::TooLarge, format!("the query needs more than {MAX_NODES} operators"))
-        .with_help("split it into views")
-}
-
 fn number(value: &ScalarValue) -> Option<f64> {
     value.cast_to(&DataType::Float64).ok().filter(|_| value.data_type().is_numeric())?.try_into().ok()
 }
@@ -104,24 +99,19 @@ pub(crate) fn plan_graph(
     let names = |def: &TableDef| def.columns.iter().map(|column| column.name.clone()).collect();
     let named: BTreeMap<_, _> =
         tables.iter().map(|TopicTable { table, .. }| (table.entry.name.clone(), names(&table.def))).collect();
-    let state_ttl = settings.state_ttl;
-    let graph = Graph {
-        version: VERSION,
-        inputs,
-        nodes,
-        options,
-        state_ttl,
-        view_time,
-        encoding: None,
-        tables: Vec::from_iter(named),
-    };
+    let (state_ttl, named) = (settings.state_ttl, Vec::from_iter(named));
+    let graph = Graph { version: VERSION, inputs, nodes, options, state_ttl, view_time, encoding: None, tables: named };
     Ok(PlannedJob { plan: Plan::Graph(graph.into()), tables, view })
 }
 
 impl Planner<'_> {
     fn add(&mut self, op: Op, inputs: Vec<Port>, keying: Keying, columns: Vec<Column>) -> Result<usize> {
         self.nodes.push(Node { op, inputs, keying, columns, name: None });
-        if self.nodes.len() > MAX_NODES { Err(too_large()) } else { Ok(self.nodes.len() - 1) }
+        if self.nodes.len() > MAX_NODES {
+            let problem = format!("the query needs more than {MAX_NODES} operators");
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into views"));
+        }
+        Ok(self.nodes.len() - 1)
     }
 
     fn wait_for(&mut self, role: &Role) {
@@ -156,7 +146,7 @@ impl Planner<'_> {
             LogicalPlan::Extension(extension) if let Some(node) = Streaming::of(extension) => {
                 let (input, schema) = (self.relation(&node.input, false)?, node.input.schema());
                 match &*node.kind {
-                    Kind::Windows { window, time } => self.windows_by(input, *window, time, schema),
+                    Kind::Windows { window, time } => self.windows(input, *window, |rows| rows.value(time, schema)),
                     Kind::Sessions { gap, partition, time } => self.sessions(input, *gap, partition, time, schema),
                     Kind::Pattern(pattern) => self.pattern(input, pattern, [schema, plan.schema()]),
                 }
@@ -220,12 +210,7 @@ impl Planner<'_> {
         }
         let mut relation =
             Relation::new(Base::Node(self.add(Op::Union, ports, Keying::default(), columns.clone())?), columns, facts);
-        union
-            .schema
-            .fields()
-            .iter()
-            .zip(0..)
-            .try_for_each(|(field, at)| relation.add_stored(at, field.name(), field.data_type()))?;
+        relation.add_fields(0.., union.schema.fields())?;
         Ok(relation)
     }
 
@@ -248,10 +233,8 @@ impl Planner<'_> {
             layout.push(array);
         }
         layout.reserve();
-        let (keeps_null, keeps_empty) = (
-            unnest.options.null_handling != NullHandling::Drop,
-            unnest.options.null_handling == NullHandling::PreserveAndExpandEmpty,
-        );
+        let keeps_null = unnest.options.null_handling != NullHandling::Drop;
+        let keeps_empty = unnest.options.null_handling == NullHandling::PreserveAndExpandEmpty;
         let mut relation =
             layout.through(self, Op::Unnest { arrays: arrays.len(), keeps_null, keeps_empty }, None, elements)?;
         let (width, first) = (relation.columns.len(), relation.over.len() - arrays.len());
@@ -273,14 +256,9 @@ fn shared_roles(own: Vec<(usize, Role)>, other: &[(usize, Role)]) -> Vec<(usize,
             *theirs == at && (other.meaning == role.meaning || other.is_time() && role.is_time())
         })?;
         let meaning = if theirs.meaning == role.meaning { role.meaning } else { relation::Meaning::EventTime };
-        Some((
-            at,
-            Role {
-                meaning,
-                inputs: [&role.inputs[..], &theirs.inputs].concat(),
-                unchecked: [&role.unchecked[..], &theirs.unchecked].concat(),
-            },
-        ))
+        let inputs = [&role.inputs[..], &theirs.inputs].concat();
+        let unchecked = [&role.unchecked[..], &theirs.unchecked].concat();
+        Some((at, Role { meaning, inputs, unchecked }))
     });
     shared.collect()
 }

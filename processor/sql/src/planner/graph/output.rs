@@ -9,6 +9,7 @@ use logmill_types::{Error, Result};
 use super::Planner;
 use super::layout::Layout;
 use super::relation::{Base, Facts, Meaning, Relation, Value};
+use crate::binder::free_name;
 use crate::plan::graph::{Keying, Op, Port, Route, Write};
 use crate::planner::check_names;
 use crate::planner::target::{Target, assigned, key_mismatch, key_positions};
@@ -27,11 +28,8 @@ impl Planner<'_> {
         let facts =
             Facts { changes: true, in_order: true, key, spread: Some((0..width).collect()), ..Facts::default() };
         let relation = Relation::new(Base::Node(node), columns, facts);
-        let outputs = outputs
-            .into_iter()
-            .zip(0..)
-            .map(|(output, at)| Value { expr: relation.base_column(at).expr, ..output })
-            .collect();
+        let stored = |(at, output): (usize, Value)| Value { expr: relation.base_column(at).expr, ..output };
+        let outputs = outputs.into_iter().enumerate().map(stored).collect();
         Ok((relation, outputs))
     }
 
@@ -40,11 +38,8 @@ impl Planner<'_> {
         let bounds = outputs.iter().filter_map(|output| {
             let role = relation.role(output)?;
             let Meaning::Bound(bound, Some(window)) = role.meaning else { return None };
-            role.inputs.iter().all(|input| self.inputs[*input].holds_watermark).then_some((
-                window,
-                bound,
-                output.column.name.as_str(),
-            ))
+            let is_closed = role.inputs.iter().all(|input| self.inputs[*input].holds_watermark);
+            is_closed.then_some((window, bound, output.column.name.as_str()))
         });
         ViewTime::choose(bounds).filter(|_| !relation.facts.changes && relation.facts.spread.is_some())
     }
@@ -76,21 +71,14 @@ impl Planner<'_> {
                 let key: Vec<_> = positions.iter().map(|at| outputs[*at].clone()).collect();
                 let parts =
                     |key: &[Value]| key.iter().map(|part| part.expr.uncast().as_column()).collect::<BTreeSet<_>>();
-                match &own_key {
+                if let Some(own) = &own_key {
                     // The planner can tell that two rows would share a key.
-                    Some(own)
-                        if rows_change
-                            && in_order
-                            && relation.facts.shows_key
-                            && !parts(own).is_subset(&parts(&key)) =>
-                    {
+                    if rows_change && in_order && relation.facts.shows_key && !parts(own).is_subset(&parts(&key)) {
                         return Err(key_mismatch(own.iter().map(|part| &part.column)));
                     }
-                    own => {
-                        in_order &= own
-                            .as_ref()
-                            .is_some_and(|own| own.iter().map(|part| &part.expr).eq(key.iter().map(|part| &part.expr)))
-                    }
+                    in_order &= own.iter().map(|part| &part.expr).eq(key.iter().map(|part| &part.expr));
+                } else {
+                    in_order = false;
                 }
                 Some(key)
             }
@@ -114,32 +102,23 @@ impl Planner<'_> {
             rows.node = self.add(Op::Repeat, vec![rows], Keying::default(), layout.columns())?;
         } else if !in_order {
             spread = Some((0..width).collect());
-            rows.node = self.add(
-                Op::Settle,
-                vec![Port { route: Route::ByKey, ..rows }],
-                Keying { hashed: width, width },
-                layout.columns(),
-            )?;
+            let port = Port { route: Route::ByKey, ..rows };
+            rows.node = self.add(Op::Settle, vec![port], Keying { hashed: width, width }, layout.columns())?;
         }
         let key_columns = key.as_ref().map(|key| key.iter().map(|part| part.column.clone()).collect::<Vec<_>>());
-        self.add(
-            Op::Write(Write { key: key_columns.clone(), columns: columns.clone(), rows_change, spread }),
-            vec![rows],
-            Keying::default(),
-            Vec::new(),
-        )?;
+        let write = Write { key: key_columns.clone(), columns: columns.clone(), rows_change, spread };
+        self.add(Op::Write(write), vec![rows], Keying::default(), Vec::new())?;
 
-        let selected_as = key
-            .iter()
-            .flatten()
-            .map(|part| Some(outputs.iter().find(|output| output.expr == part.expr)?.column.name.clone()))
-            .collect();
+        let selected_as = key.iter().flatten().map(|part| output_name(&outputs, part)).collect();
         let key = key_columns.map(|columns| TableKey { columns, selected_as, from_record: true, rows_change });
-        Ok((
-            TableDef { columns, key, event_time: time_column.map(EventTime::of_view), reading: Reading::default() },
-            view_time,
-        ))
+        let event_time = time_column.map(EventTime::of_view);
+        Ok((TableDef { columns, key, event_time, reading: Reading::default() }, view_time))
     }
+}
+
+/// Returns the name under which the query selects `value`, if it does.
+fn output_name(outputs: &[Value], value: &Value) -> Option<String> {
+    outputs.iter().find(|output| output.expr == value.expr).map(|output| output.column.name.clone())
 }
 
 /// Returns the relation's key. A selected column takes its output name. Others keep theirs, numbered if it is taken.
@@ -150,11 +129,9 @@ fn own_key(relation: &Relation, outputs: &[Value]) -> Option<Vec<Value>> {
         if key.iter().any(|known| known.expr == part.expr) {
             continue;
         }
-        let is_free =
-            |name: &String| key.iter().chain(outputs).all(|other| fold_case(&other.column.name) != fold_case(name));
-        let mut own_names = std::iter::once(name.clone()).chain((2..).map(|number| format!("{name}_{number}")));
-        let selected = outputs.iter().find(|output| output.expr == part.expr).map(|output| output.column.name.clone());
-        part.column.name = selected.or_else(|| own_names.find(is_free))?;
+        let is_taken =
+            |name: &str| key.iter().chain(outputs).any(|other| fold_case(&other.column.name) == fold_case(name));
+        part.column.name = output_name(outputs, &part).unwrap_or_else(|| free_name(name, is_taken));
         key.push(part);
     }
     Some(key)

@@ -163,26 +163,16 @@ impl Planner<'_> {
                 || ["first_value", "last_value"].contains(&function)
             {
                 let (distinct, filter) = (params.distinct, params.filter.as_deref());
-                let order_by =
-                    if distinct || !matches!(function, "first_value" | "last_value" | "array_agg" | "string_agg") {
-                        &[][..]
-                    } else {
-                        order_by
-                    };
+                let is_ordered = matches!(function, "first_value" | "last_value" | "array_agg" | "string_agg");
+                let order_by = if is_ordered && !distinct { &order_by[..] } else { &[] };
                 let retracts = matches!(frame, Frame::Rows(Some(_)) | Frame::Range(Some(_)));
-                let mut call = rows.layout.call(
-                    &CallSyntax { function, args, distinct, filter, order_by, nulls, expr },
-                    retracts,
-                    schema,
-                )?;
-                call.result.name = call
-                    .result
-                    .name
-                    .split(" PARTITION BY")
-                    .flat_map(|name| name.split(" ORDER BY"))
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned();
+                let syntax = CallSyntax { function, args, distinct, filter, order_by, nulls, expr };
+                let mut call = rows.layout.call(&syntax, retracts, schema)?;
+                // The result is named without its window.
+                let name = &mut call.result.name;
+                for clause in [" PARTITION BY", " ORDER BY"] {
+                    name.truncate(name.find(clause).unwrap_or(name.len()));
+                }
                 calls.push(call);
             } else {
                 return Err(unsupported(&format!("`{}`", expr.human_display()))

@@ -103,9 +103,7 @@ impl Planner<'_> {
         let positions = keys.positions.iter().copied().chain(keys.keying.width..columns.len());
         let facts = Facts { spread: Some((0..keys.keying.hashed).collect()), ..Facts::default() };
         let mut relation = Relation::new(Base::Node(node), columns, facts);
-        positions
-            .zip(own.fields())
-            .try_for_each(|(at, field)| relation.add_stored(at, field.name(), field.data_type()))?;
+        relation.add_fields(positions, own.fields())?;
         Ok(relation)
     }
 }

@@ -81,10 +81,8 @@ fn reads(node: &mut Node, mut wanted: Positions, left: usize) -> Result<Position
             wanted.extend(over.sequence.reads().chain(over.calls.iter().flat_map(Call::reads)).chain(lags));
         }
         Op::Pattern(pattern) => {
-            let tests = pattern
-                .variables
-                .iter()
-                .filter_map(|(_, test)| if let Test::Column(at) = test { Some(*at) } else { None });
+            let tests = pattern.variables.iter().map(|(_, test)| test);
+            let tests = tests.filter_map(|test| if let Test::Column(at) = test { Some(*at) } else { None });
             wanted = pattern.sequence.reads().chain(tests).collect();
             for term in &pattern.terms {
                 match &term.value {

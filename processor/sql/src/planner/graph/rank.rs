@@ -74,11 +74,8 @@ impl Planner<'_> {
         schema: &DFSchema,
     ) -> Result<Relation> {
         if limit > MAX_PLACES {
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                format!("it keeps {limit} places of a ranking, and the limit is {MAX_PLACES}"),
-            )
-            .with_help("rank in the SELECT that reads the view"));
+            let problem = format!("it keeps {limit} places of a ranking, and the limit is {MAX_PLACES}");
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("rank in the SELECT that reads the view"));
         }
         let mut layout = Layout::new(self, relation)?;
         let values = layout.relation.values(partition, schema)?;
@@ -134,11 +131,9 @@ impl Planner<'_> {
                 let (input, last) = (self.relation(&sort.input, false)?, skip.saturating_add(fetch).max(1));
                 let mut relation =
                     self.rank(input, Numbering::RowNumber, last, (&[], &sort.expr), sort.input.schema())?;
-                relation.filters.extend(
-                    (skip > 0 || fetch == 0)
-                        .then(|| Expr::column(relation.over.len() - 1).between(skip + 1, skip + fetch))
-                        .transpose()?,
-                );
+                if skip > 0 || fetch == 0 {
+                    relation.filters.push(Expr::column(relation.over.len() - 1).between(skip + 1, skip + fetch)?);
+                }
                 Ok(relation)
             }
             _ => Err(unordered()),

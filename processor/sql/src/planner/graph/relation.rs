@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr as Df;
 use logmill_formats::{Column, ColumnType};
@@ -88,10 +88,8 @@ pub(super) struct Value {
 
 impl Value {
     pub fn cast(self, kind: ColumnType) -> Result<Self> {
-        Ok(Self {
-            expr: self.expr.cast(&self.column.kind.arrow(), &kind.arrow())?,
-            column: Column { kind, ..self.column },
-        })
+        let expr = self.expr.cast(&self.column.kind.arrow(), &kind.arrow())?;
+        Ok(Self { expr, column: Column { kind, ..self.column } })
     }
 
     /// Returns the `Clock` that reads this value from column `at`.
@@ -136,6 +134,11 @@ impl Relation {
     /// Adds a column of the base, in the type that the query expects.
     pub fn add_stored(&mut self, at: usize, name: &str, data_type: &DataType) -> Result<()> {
         Expr::column(at).restore(&self.over[at].kind.arrow(), data_type).map(|expr| self.add(expr, name, data_type))
+    }
+
+    /// Adds the base's column at each position, as the field that the query expects there.
+    pub fn add_fields(&mut self, positions: impl Iterator<Item = usize>, fields: &[FieldRef]) -> Result<()> {
+        positions.zip(fields).try_for_each(|(at, field)| self.add_stored(at, field.name(), field.data_type()))
     }
 
     /// Keeps these of the query's columns, in this order.

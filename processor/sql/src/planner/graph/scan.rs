@@ -1,7 +1,5 @@
 //! Plans the reading of a table or a view, and windows.
 
-use datafusion::common::DFSchema;
-use datafusion::logical_expr::Expr as Df;
 use logmill_formats::Column;
 use logmill_types::{Error, Result};
 
@@ -51,11 +49,9 @@ impl Relation {
         }
         // Only the newest window closes a group, so an earlier window's end becomes an ordinary event time.
         self.facts.roles.retain(|(_, role)| role.is_time() || !role.is_window());
-        self.facts
-            .roles
-            .iter_mut()
-            .filter(|(_, role)| role.is_window())
-            .for_each(|(_, role)| role.meaning = Meaning::EventTime);
+        for (_, role) in self.facts.roles.iter_mut().filter(|(_, role)| role.is_window()) {
+            role.meaning = Meaning::EventTime;
+        }
         self.facts.roles.extend(inputs.into_iter().flat_map(|inputs| bound_roles(first, window, inputs)));
         if window.is_some_and(|window| window.per_record() > 1) {
             self.facts.key.iter_mut().for_each(|key| key.push((Bound::End.column().name, first + Bound::End as usize)));
@@ -69,24 +65,15 @@ impl Planner<'_> {
         let (topic, event_time) = (&table.topic.name, &table.table.def.event_time);
         self.tables.push(table.clone());
         let Some(at) = self.inputs.iter().position(|input| input.topic == *topic) else {
-            let (topic, event_time) = (topic.clone(), event_time.clone());
-            self.inputs.push(Input {
-                topic,
-                event_time,
-                holds_watermark: false,
-                is_sequenced: false,
-                is_preloaded: false,
-            });
+            self.inputs.push(Input { topic: topic.clone(), event_time: event_time.clone(), ..Input::default() });
             return Ok(self.inputs.len() - 1);
         };
         let known = &mut self.inputs[at].event_time;
         if known.is_some() && event_time.is_some() && known != event_time {
-            return Err(Error::invalid(format!(
-                "it reads topic `{topic}` through two tables that have different watermarks"
-            ))
-            .with_help(
-                "a partition has one watermark in a job. Use one of the tables twice, or make a view of the other",
-            ));
+            let problem = format!("it reads topic `{topic}` through two tables that have different watermarks");
+            let help =
+                "a partition has one watermark in a job. Use one of the tables twice, or make a view of the other";
+            return Err(Error::invalid(problem).with_help(help));
         }
         *known = known.take().or(event_time.clone());
         Ok(at)
@@ -194,11 +181,8 @@ impl Planner<'_> {
         {
             column.0 = Expr::column(part);
         }
-        let op = if table.source.reading.follows_events {
-            Op::ChangeEvents
-        } else {
-            Op::Latest { in_order: key.from_record }
-        };
+        let follows_events = table.source.reading.follows_events;
+        let op = if follows_events { Op::ChangeEvents } else { Op::Latest { in_order: key.from_record } };
         let port = Port { node, route: Route::ByKey };
         latest.base = Base::Node(self.add(op, vec![port], Keying { hashed: width, width }, latest.over.clone())?);
         let names = key.columns.iter().map(|column| column.name.clone());
@@ -230,16 +214,6 @@ impl Planner<'_> {
             relation = layout.through(self, op, None, Bound::ALL.map(Bound::column).into())?;
         }
         relation.add_bounds(Some(window), role.as_ref().map(|role| &role.inputs[..])).map(|()| relation)
-    }
-
-    pub(super) fn windows_by(
-        &mut self,
-        relation: Relation,
-        window: Window,
-        time: &Df,
-        schema: &DFSchema,
-    ) -> Result<Relation> {
-        self.windows(relation, window, |relation| relation.value(time, schema))
     }
 }
 

@@ -12,6 +12,7 @@ use super::scan::{misplaced_as_of, no_event_time};
 use crate::batch::AsOf;
 use crate::error::SqlResult;
 use crate::expr::convert::unsupported;
+use crate::plan::explain::names;
 use crate::plan::graph::{Changes, Keying, Op, Port, Route, Temporal};
 
 /// Returns the left-side value for each column of the table's key. Other equalities are added to `conditions`.
@@ -51,23 +52,19 @@ fn lookup_key(
 impl Planner<'_> {
     pub(super) fn temporal_join(&mut self, join: &df::Join, left: Relation, right: Relation) -> Result<Relation> {
         let Base::Table(table) = right.base.clone() else { return Err(misplaced_as_of()) };
-        let key = table
-            .key
-            .clone()
-            .filter(|_| matches!(join.join_type, JoinType::Inner | JoinType::Left))
-            .ok_or_else(misplaced_as_of)?;
+        let is_supported = matches!(join.join_type, JoinType::Inner | JoinType::Left);
+        let key = table.key.clone().filter(|_| is_supported).ok_or_else(misplaced_as_of)?;
         if left.facts.changes {
             return Err(unsupported("a temporal join of rows that can change").with_help("use a regular join"));
         }
         let (name, mut conditions, width) = (&table.source.table, conditions(join), key.columns.len());
         let lookup = lookup_key(join, [&left, &right], &table.key_columns(), &mut conditions)?;
         if lookup.len() < width {
-            let names: Vec<_> = key.columns.iter().map(|column| column.name.as_str()).collect();
-            return Err(Error::invalid(format!(
-                "a temporal join must give the whole key of `{name}`, which is ({})",
-                names.join(", ")
-            ))
-            .with_help("compare each of its columns with = in ON, or use a regular join"));
+            let problem =
+                format!("a temporal join must give the whole key of `{name}`, which is ({})", names(&key.columns));
+            return Err(
+                Error::invalid(problem).with_help("compare each of its columns with = in ON, or use a regular join")
+            );
         }
 
         let mut layout = Layout::of(left);
