@@ -8,6 +8,7 @@ use logmill_engine::Stop;
 use logmill_formats::json::{ColumnWriter, RowWriter};
 use logmill_runtime::SinkTask;
 use logmill_types::partitioner::key_hash;
+use logmill_types::storage::Reach;
 use logmill_types::time::{Clock, Millis, SystemClock};
 use logmill_types::units::{excerpt, parse_duration};
 use logmill_types::{Error, Result};
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::options::{Options, Secrets, Setting, exposed, with_causes};
 use crate::rows::{RowBatch, RowDecoder, RowOutcome, RowSchema, unwritable};
-use crate::{Plan, SinkEnv, tls};
+use crate::{Plan, tls};
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -97,10 +98,10 @@ impl Settings {
         (format!("POST {}", without_token(&self.url.to_string())), promise)
     }
 
-    pub fn endpoint(&self, env: &SinkEnv, secrets: &mut Secrets) -> Result<Endpoint> {
+    pub fn endpoint(&self, reach: &Reach, secrets: &mut Secrets) -> Result<Endpoint> {
         let url = Url::parse(&secrets.reveal(&self.url)?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or_else(|| Error::invalid("option `url` is no http:// or https:// address"))?;
-        env.reach.check_host(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))?;
+        reach.check_host(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0))?;
         if matches!(self.url, Setting::Secret(_)) || holds_token(&url) {
             let path = Some(url.path()).filter(|path| path.len() > 1);
             [url.password(), url.query(), path].into_iter().flatten().for_each(|part| secrets.also_hide(part));
@@ -117,11 +118,8 @@ impl Settings {
         let client = Client::builder().redirect(redirect::Policy::none()).no_proxy().default_headers(headers);
         let client = client.tls_backend_preconfigured(tls::config(authority.as_deref(), tls::Check::AuthorityAndName)?);
         let client = client.timeout(Duration::from_millis(self.timeout as u64)).build();
-        Ok(Endpoint {
-            client: client.map_err(|cause| Error::invalid(with_causes(&cause)))?,
-            url,
-            concurrency: self.concurrency,
-        })
+        let client = client.map_err(|cause| Error::invalid(with_causes(&cause)))?;
+        Ok(Endpoint { client, url, concurrency: self.concurrency })
     }
 }
 
@@ -187,12 +185,8 @@ impl Endpoint {
 fn workers(row_batch: &mut RowBatch, shape: &RowSchema, sink: &str, count: usize) -> Result<Vec<Vec<Request>>> {
     let (names, columns, records) = (shape.change_columns(), row_batch.as_changes(shape), row_batch.range.records()?);
     let writer = RowWriter::new(names.iter().map(|column| column.name.as_str()).zip(&columns)).map_err(unwritable)?;
-    let keys = shape
-        .key
-        .iter()
-        .map(|at| ColumnWriter::new(&columns[*at]))
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(unwritable)?;
+    let keys = shape.key.iter().map(|at| ColumnWriter::new(&columns[*at]).map_err(unwritable));
+    let keys = keys.collect::<Result<Vec<_>>>()?;
     let mut workers: Vec<_> = (0..count).map(|_| Vec::new()).collect();
     for row in row_batch.live().into_iter().rev() {
         let (mut body, mut key) = (Vec::new(), Vec::new());
@@ -204,12 +198,8 @@ fn workers(row_batch: &mut RowBatch, shape: &RowSchema, sink: &str, count: usize
         let key = if keys.is_empty() { records[row].record.key } else { Some(&key[..]) };
         // The same hash chose the partition, so its low bits barely vary here and are skipped.
         let worker = key.map_or(row, |key| (key_hash(key) >> 12) as usize) % count;
-        workers[worker].push(Request {
-            row,
-            id: format!("{sink}-{}-{}", row_batch.range.partition, row_batch.offsets[row]),
-            body,
-            sent_at: None,
-        });
+        let id = format!("{sink}-{}-{}", row_batch.range.partition, row_batch.offsets[row]);
+        workers[worker].push(Request { row, id, body, sent_at: None });
     }
     Ok(workers)
 }
@@ -245,10 +235,9 @@ pub(crate) async fn run(
                 let draining: Vec<_> = workers.iter_mut().map(|worker| endpoint.drain(worker, secrets)).collect();
                 let (refused, setbacks): (Vec<_>, Vec<_>) =
                     sink_task.watch(join_all(draining)).await?.into_iter().unzip();
-                refused
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(row, reason)| row_batch.rows.fates[row] = RowOutcome::Refused(reason));
+                for (row, reason) in refused.into_iter().flatten() {
+                    row_batch.rows.fates[row] = RowOutcome::Refused(reason);
+                }
                 match setbacks.into_iter().flatten().max_by_key(|(_, wait)| *wait) {
                     Some((trouble, wait)) => sink_task.back_off(&trouble, wait).await?,
                     None => break,

@@ -28,21 +28,6 @@ use self::options::Secrets;
 pub use self::options::{Options, Setting};
 pub use self::rows::{OpenRows, RowDecoder, RowOutcome, RowSchema, Rows};
 
-/// The storage, network access and memory that a node lets its sinks use.
-#[derive(Clone)]
-pub struct SinkEnv {
-    storage: Arc<dyn Storage>,
-    reach: Reach,
-    /// The memory account for files that are being built.
-    memory: Account,
-}
-
-impl SinkEnv {
-    pub fn new(storage: Arc<dyn Storage>, reach: Reach, memory: Account) -> Self {
-        Self { storage, reach, memory }
-    }
-}
-
 /// The plan that the catalog stores for a sink. It refers to secrets by name and never holds their values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -141,15 +126,19 @@ impl Plan {
     }
 }
 
+/// Runs sinks, with the storage, network access and memory that the node lets them use.
 #[derive(Clone)]
 pub struct SinkEngine {
-    env: SinkEnv,
+    storage: Arc<dyn Storage>,
+    reach: Reach,
+    /// The memory account for files that are being built.
+    memory: Account,
     open_rows: OpenRows,
 }
 
 impl SinkEngine {
-    pub fn new(env: SinkEnv, open_rows: OpenRows) -> Self {
-        Self { env, open_rows }
+    pub fn new(storage: Arc<dyn Storage>, reach: Reach, memory: Account, open_rows: OpenRows) -> Self {
+        Self { storage, reach, memory, open_rows }
     }
 
     /// Checks that the destination can accept the rows. It creates a missing folder, and a missing table if the sink
@@ -158,26 +147,26 @@ impl SinkEngine {
         let (mut secrets, rows) = (Secrets::of(catalog), (self.open_rows)(&plan.table)?);
         let prepared = match &plan.destination {
             Destination::Postgres(it) => {
-                postgres::prepare(it.target(&self.env, &mut secrets)?, rows.shape(), is_new).await
+                postgres::prepare(it.target(&self.reach, &mut secrets)?, rows.shape(), is_new).await
             }
-            Destination::Files(it) => it.prepare(&self.env, &plan.id).await.map(|()| true),
-            Destination::Http(it) => it.endpoint(&self.env, &mut secrets).map(|_| true),
+            Destination::Files(it) => it.prepare(self, &plan.id).await.map(|()| true),
+            Destination::Http(it) => it.endpoint(&self.reach, &mut secrets).map(|_| true),
         };
         prepared.map_err(|error| secrets.hide_in(error))
     }
 
-    async fn carry(self, host: Arc<dyn TaskHost>, spec: TaskSpec, mut secrets: Secrets) -> Result<(), Stop> {
+    async fn run_task(self, host: Arc<dyn TaskHost>, spec: TaskSpec, mut secrets: Secrets) -> Result<(), Stop> {
         let plan = Plan::decode(&spec.job.program.plan)?;
         let Some(mut sink_task) = SinkTask::start(host, spec).await? else { return Ok(()) };
-        let (rows, env) = ((self.open_rows)(&plan.table)?, &self.env);
+        let rows = (self.open_rows)(&plan.table)?;
         sink_task.stops_at_bad_records = rows.shape().has_change_events && !plan.rejects_changes;
         match &plan.destination {
             Destination::Postgres(it) => {
-                postgres::run(&mut sink_task, &plan, it.target(env, &mut secrets)?, rows, &secrets).await
+                postgres::run(&mut sink_task, &plan, it.target(&self.reach, &mut secrets)?, rows, &secrets).await
             }
-            Destination::Files(it) => files::run(&mut sink_task, &plan, it, (env, self.open_rows)).await,
+            Destination::Files(it) => files::run(&mut sink_task, &plan, it, &self).await,
             Destination::Http(it) => {
-                http::run(&mut sink_task, &plan, it.endpoint(env, &mut secrets)?, rows, &secrets).await
+                http::run(&mut sink_task, &plan, it.endpoint(&self.reach, &mut secrets)?, rows, &secrets).await
             }
         }?;
         Ok(sink_task.settle().await?)
@@ -186,7 +175,7 @@ impl SinkEngine {
 
 impl JobEngine for SinkEngine {
     fn run(&self, host: Arc<dyn TaskHost>, spec: TaskSpec, catalog: &Catalog) -> BoxFuture<'static, Result<(), Stop>> {
-        Box::pin(self.clone().carry(host, spec, Secrets::of(catalog)))
+        Box::pin(self.clone().run_task(host, spec, Secrets::of(catalog)))
     }
 }
 

@@ -9,20 +9,12 @@ use logmill_types::units::excerpt;
 use logmill_types::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, derive_more::Display)]
 pub enum Setting {
     Text(String),
     /// A reference to a secret, by name.
+    #[display("SECRET {_0}")]
     Secret(String),
-}
-
-impl std::fmt::Display for Setting {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Text(text) => f.write_str(text),
-            Self::Secret(name) => write!(f, "SECRET {name}"),
-        }
-    }
 }
 
 /// The options given for a sink. Reading an option consumes it, so any that remain are unknown.

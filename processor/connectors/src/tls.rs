@@ -104,10 +104,7 @@ pub(crate) fn config(authority: Option<&str>, check: Check) -> Result<ClientConf
     if check == Check::AuthorityAndName {
         return Ok(builder.with_root_certificates(roots).with_no_client_auth());
     }
-    let (roots, algorithms) =
-        ((check == Check::Authority).then_some(roots), transport::crypto().signature_verification_algorithms);
-    Ok(builder
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AnyName { roots, algorithms }))
-        .with_no_client_auth())
+    let algorithms = transport::crypto().signature_verification_algorithms;
+    let verifier = AnyName { roots: (check == Check::Authority).then_some(roots), algorithms };
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }

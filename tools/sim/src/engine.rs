@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use logmill_catalog::operation::{Cut, Replacement, Rows, Takeover};
 use logmill_catalog::{Catalog, Job, Program};
-use logmill_connectors::{SinkEngine, SinkEnv};
+use logmill_connectors::SinkEngine;
 use logmill_engine::host::TaskHost;
 use logmill_engine::migration::{Entry, Migrator, Router, StateMover};
 use logmill_engine::{JobEngine, Stop, TaskSpec};
@@ -31,22 +31,16 @@ pub(crate) struct Numbering {
 pub(crate) fn engines(storage: MemoryStorage) -> Engines {
     let storage = Arc::new(storage);
     let memory = logmill_types::memory::MemoryPool::new(128 << 20);
-    let outside = SinkEnv::new(storage.clone(), Reach::default(), memory.account("sink_files", 64 << 20));
-    let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
+    let files = memory.account("sink_files", 64 << 20);
+    let sinks = Arc::new(SinkEngine::new(storage.clone(), Reach::default(), files, logmill_sql::table_rows));
     let sql = Arc::new(SqlEngine::new(&memory.account("queries", 64 << 20)).with_sinks(sinks.clone()));
     Engines { queries: sql.clone(), jobs: vec![Arc::new(Numbering::default()), sql, sinks], deployer: None, storage }
 }
 
 pub(crate) fn program(weight: Option<u64>) -> Program {
-    let (plan, (source, settings)) = (weight.map(|weight| weight.to_string()).unwrap_or_default(), Default::default());
-    Program {
-        engine: EngineKind::Function,
-        plan,
-        source,
-        settings,
-        requirements: Default::default(),
-        follows_watermark: false,
-    }
+    let plan = weight.map(|weight| weight.to_string()).unwrap_or_default();
+    let (source, settings, requirements) = Default::default();
+    Program { engine: EngineKind::Function, plan, source, settings, requirements, follows_watermark: false }
 }
 
 pub(crate) fn weight(program: &Program) -> Option<u64> {
@@ -61,11 +55,8 @@ pub(crate) fn total(key: &str, count: u64, weight: u64) -> String {
 fn number(weight: Option<u64>, key: &str, value: &str, step: &mut StepBuilder) -> Result<(), Stop> {
     let before = step.state.get(key.as_bytes())?;
     let count = before.as_ref().map_or(0, |count| codec::decode::<u64>(count).expect("the job wrote it")) + 1;
-    step.state.put(
-        Bytes::copy_from_slice(key.as_bytes()),
-        codec::encode(&count).into(),
-        before.map(|before| before.len()),
-    );
+    let old_size = before.map(|before| before.len());
+    step.state.put(Bytes::copy_from_slice(key.as_bytes()), codec::encode(&count).into(), old_size);
     let value = weight.map_or_else(|| format!("{value} #{count}"), |weight| total(key, count, weight));
     step.write(step.key_group(key_hash(key.as_bytes())), Some(key.as_bytes()), Some(value.as_bytes()))
 }

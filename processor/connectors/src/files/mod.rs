@@ -23,8 +23,8 @@ use serde::{Deserialize, Serialize};
 
 use self::encode::{Format, Sorter};
 use crate::options::{Options, one_of};
-use crate::rows::{OpenRows, RowBatch, RowSchema};
-use crate::{Destination, Plan, SinkEnv};
+use crate::rows::{RowBatch, RowSchema};
+use crate::{Destination, Plan, SinkEngine};
 
 const READ_BYTES: usize = 512 << 10;
 
@@ -64,11 +64,10 @@ impl Settings {
         let formats = [("json", Format::Json), ("csv", Format::Csv), ("parquet", Format::Parquet)];
         let find_time = |name: &str| {
             let is_it = |column: &Column| column.name.eq_ignore_ascii_case(name) && encode::has_time(&column.kind);
-            let found = shape.columns.iter().position(is_it);
-            if name.is_empty() {
-                Ok(None)
-            } else {
-                found.map(Some).ok_or_else(|| Error::invalid("no TIMESTAMP or DATE column has that name"))
+            match shape.columns.iter().position(is_it) {
+                _ if name.is_empty() => Ok(None),
+                None => Err(Error::invalid("no TIMESTAMP or DATE column has that name")),
+                found => Ok(found),
             }
         };
         let usual_time = shape.event_time.map_or("", |at| &shape.columns[at].name);
@@ -87,13 +86,13 @@ impl Settings {
         (format!("{} files in {}", self.format.extension(), self.url), promise)
     }
 
-    pub async fn prepare(&self, env: &SinkEnv, sink: &str) -> Result<()> {
-        if self.roll_bytes > env.memory.ceiling() as u64 {
+    pub async fn prepare(&self, engine: &SinkEngine, sink: &str) -> Result<()> {
+        if self.roll_bytes > engine.memory.ceiling() as u64 {
             let problem =
-                format!("its roll_size is over this node's {} for files", format_size(env.memory.ceiling() as u64));
+                format!("its roll_size is over this node's {} for files", format_size(engine.memory.ceiling() as u64));
             return Err(Error::invalid(problem).with_help("lower it, or raise the nodes' --memory"));
         }
-        env.storage.open(&self.url)?.clean(sink).await
+        engine.storage.open(&self.url)?.clean(sink).await
     }
 }
 
@@ -119,9 +118,8 @@ struct Writer<'a> {
     sink_task: &'a mut SinkTask,
     plan: &'a Plan,
     settings: &'a Settings,
-    env: &'a SinkEnv,
+    engine: &'a SinkEngine,
     folder: Arc<dyn Folder>,
-    open_rows: OpenRows,
     /// Distinguishes this task's unfinished files from those of other tasks.
     name: String,
 }
@@ -130,11 +128,11 @@ pub(crate) async fn run(
     sink_task: &mut SinkTask,
     plan: &Plan,
     settings: &Settings,
-    (env, open_rows): (&SinkEnv, OpenRows),
+    engine: &SinkEngine,
 ) -> Result<(), Stop> {
-    let (sink, folder) = (&plan.id, env.storage.open(&settings.url)?);
+    let (sink, folder) = (&plan.id, engine.storage.open(&settings.url)?);
     let name = format!("{sink}-{}", sink_task.shard());
-    let mut writer = Writer { sink_task, plan, settings, env, folder, open_rows, name };
+    let mut writer = Writer { sink_task, plan, settings, engine, folder, name };
     writer.recover().await?;
     let unread = |(partition, until)| (partition, Waiting { until, ..Waiting::default() });
     let mut waiting: BTreeMap<_, _> = writer.sink_task.positions().into_iter().map(unread).collect();
@@ -229,11 +227,11 @@ impl Writer<'_> {
         // Some of the files may exist already, so the rest must use the settings of the version that began the range.
         let plan = self.plan.replaced.iter().find(|version| version.id == intent.sink).unwrap_or(self.plan);
         let settings = if let Destination::Files(settings) = &plan.destination { settings } else { self.settings };
-        let mut decoder = (self.open_rows)(&plan.table)?;
+        let mut decoder = (self.engine.open_rows)(&plan.table)?;
         let shape = plan.sent_shape(&*decoder);
         loop {
-            let bytes = (COPIES * intent.bytes as usize).min(self.env.memory.ceiling());
-            let room = self.env.memory.reserve(bytes).await;
+            let bytes = (COPIES * intent.bytes as usize).min(self.engine.memory.ceiling());
+            let room = self.engine.memory.reserve(bytes).await;
             let (mut row_batches, mut sorter, Range { mut start, end }) =
                 (Vec::new(), Sorter::default(), intent.offsets.clone());
             while start < end {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use logmill_types::storage::Reach;
 use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 use tokio_postgres::config::Host;
@@ -9,7 +10,6 @@ use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Fault;
-use crate::SinkEnv;
 use crate::options::{Options, Secrets, Setting, exposed, with_causes};
 use crate::rows::RowSchema;
 use crate::tls::{self, Check};
@@ -86,7 +86,7 @@ impl Settings {
         (format!("PostgreSQL table {}, {how}", self.table), promise)
     }
 
-    pub fn target(&self, env: &SinkEnv, secrets: &mut Secrets) -> Result<Target> {
+    pub fn target(&self, reach: &Reach, secrets: &mut Secrets) -> Result<Target> {
         let (mut config, check) = parse(&secrets.reveal(&self.url)?)?;
         secrets.also_hide(&String::from_utf8_lossy(config.get_password().unwrap_or_default()));
         let name = |host: &Host| match host {
@@ -96,7 +96,7 @@ impl Settings {
         let ports = Some(config.get_ports()).filter(|ports| !ports.is_empty()).unwrap_or(&[5432]);
         let addresses: Vec<_> = config.get_hostaddrs().iter().map(ToString::to_string).collect();
         for hosts in [config.get_hosts().iter().map(name).collect(), addresses] {
-            hosts.iter().zip(ports.iter().cycle()).try_for_each(|(host, port)| env.reach.check_host(host, *port))?;
+            hosts.iter().zip(ports.iter().cycle()).try_for_each(|(host, port)| reach.check_host(host, *port))?;
         }
         config.connect_timeout(CONNECT_TIME).keepalives_idle(CONNECT_TIME);
         let authority = self.tls_ca.as_ref().map(|setting| secrets.reveal(setting)).transpose()?;

@@ -37,27 +37,18 @@ const TRANSACTION_TIME: Duration = Duration::from_secs(120);
 /// After the database refuses a batch, its rows are tried one by one, at most this many per transaction.
 const ROWS_TRIED_SINGLY: usize = 1000;
 
+#[derive(derive_more::From)]
 enum Fault {
     /// A problem that may be temporary, so the sink retries.
+    #[from(skip)]
     Trouble(String),
+    #[from(Stop, Error)]
     Stop(Stop),
 }
 
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
         Self::Trouble(explain(&error))
-    }
-}
-
-impl From<Stop> for Fault {
-    fn from(stop: Stop) -> Self {
-        Self::Stop(stop)
-    }
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Stop(error.into())
     }
 }
 
@@ -191,11 +182,9 @@ async fn deliver(
             sink_task.note_success().await?;
             if logged == from {
                 for (offset, fate) in row_batch.offsets.iter().zip(&mut row_batch.rows.fates) {
-                    position
-                        .refused
-                        .get(offset)
-                        .into_iter()
-                        .for_each(|reason| *fate = RowOutcome::Refused(reason.clone()));
+                    if let Some(reason) = position.refused.get(offset) {
+                        *fate = RowOutcome::Refused(reason.clone());
+                    }
                 }
                 row_batch.account(sink_task)?;
                 sink_task.commit().await?;
@@ -221,14 +210,8 @@ impl<'a> Session<'a> {
             versions = Some(Versions::new(&client, &target.versions, &position_table.sink).await?);
         }
         let statements = Statements::new(&client, &target.table, &columns, shape).await?;
-        Ok(Self {
-            moving: position_table.prepare_move(&client).await?,
-            client,
-            position_table,
-            columns,
-            statements,
-            versions,
-        })
+        let moving = position_table.prepare_move(&client).await?;
+        Ok(Self { client, position_table, columns, statements, moving, versions })
     }
 
     /// Selects the rows to write. It must run inside the open transaction.

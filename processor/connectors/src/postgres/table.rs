@@ -187,14 +187,12 @@ pub(super) async fn create_or_check(
 ) -> Result<bool, Fault> {
     let table = &target.table;
     client.batch_execute(BEGIN_CREATING).await?;
-    match existing(client, table).await?.is_empty() {
-        true if is_new => create(client, table, shape).await?,
-        true => {
-            return Err(
-                Error::invalid(format!("there is no table {table}, and a new one would lack the rows so far")).into()
-            );
+    if existing(client, table).await?.is_empty() {
+        if !is_new {
+            let problem = format!("there is no table {table}, and a new one would lack the rows so far");
+            return Err(Error::invalid(problem).into());
         }
-        false => {}
+        create(client, table, shape).await?;
     }
     create_if_missing(client, &target.positions, positions::COLUMNS).await?;
     if shape.keys_can_move {

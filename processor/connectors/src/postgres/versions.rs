@@ -33,11 +33,8 @@ impl Versions {
             "DELETE FROM {table} WHERE sink = $1 AND key IN
             (SELECT key FROM {table} WHERE sink = $1 AND version < $2 FOR UPDATE SKIP LOCKED)"
         );
-        Ok(Self {
-            sink: sink.to_owned(),
-            noting: client.prepare(&noting).await?,
-            deleting: client.prepare(&deleting).await?,
-        })
+        let (noting, deleting) = (client.prepare(&noting).await?, client.prepare(&deleting).await?);
+        Ok(Self { sink: sink.to_owned(), noting, deleting })
     }
 
     /// Keeps the `rows` whose keys have no later change in the table. Call it in the transaction that writes them.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use logmill_client::Result;
-use logmill_connectors::{SinkEngine, SinkEnv};
+use logmill_connectors::SinkEngine;
 use logmill_functions::{FunctionEngine, Natives};
 use logmill_server::{Node, NodeOptions};
 use logmill_service::Engines;
@@ -22,8 +22,8 @@ use crate::settings::{LogFormat, Settings};
 pub async fn start_node(options: NodeOptions, natives: Natives) -> Result<Node> {
     let sandbox = Arc::new(WasmSandbox::new(options.memory.sandbox()));
     let storage = Arc::new(ObjectStorage(options.reach.clone()));
-    let outside = SinkEnv::new(storage.clone(), options.reach.clone(), options.memory.sink_files());
-    let sinks = Arc::new(SinkEngine::new(outside, logmill_sql::table_rows));
+    let (reach, memory) = (options.reach.clone(), options.memory.sink_files());
+    let sinks = Arc::new(SinkEngine::new(storage.clone(), reach, memory, logmill_sql::table_rows));
     let sql = SqlEngine::new(&options.memory.queries()).with_sandbox(sandbox.clone()).with_sinks(sinks.clone());
     let sql = Arc::new(sql.with_spill_folder(options.data_dir.join(logmill_server::SPILL_FOLDER)));
     let functions = Arc::new(FunctionEngine::new(sandbox, natives));
