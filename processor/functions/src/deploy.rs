@@ -44,9 +44,8 @@ struct Deployment<'a> {
 }
 
 fn listed<'a>(names: impl Iterator<Item = &'a String>) -> String {
-    Some(names.map(String::as_str).collect::<Vec<_>>().join(", "))
-        .filter(|all| !all.is_empty())
-        .unwrap_or("none".into())
+    let all = names.map(String::as_str).collect::<Vec<_>>().join(", ");
+    if all.is_empty() { "none".into() } else { all }
 }
 
 fn misfit(problem: String) -> Error {
@@ -188,12 +187,8 @@ impl Deployment<'_> {
         let (plan, mut changes) = self.plan(old.config.clone(), old.options).await?;
         let notes = self.compare(job, &old, &plan)?;
         let inputs: Vec<_> = job.inputs.iter().map(|input| input.topic.clone()).collect();
-        let known = old
-            .description
-            .side_outputs
-            .iter()
-            .zip(job.program.requirements.side_outputs.iter().map(String::as_str))
-            .collect();
+        let topics = job.program.requirements.side_outputs.iter().map(String::as_str);
+        let known = old.description.side_outputs.iter().zip(topics).collect();
         let side = self.side_topics(&job.name, &plan.description, known)?;
         let program = self.program(&plan, (&inputs, &job.output_topic), &side, &mut changes);
         let replacement = Replacement { program, inputs, tables: Vec::new(), view: None, changes_results: true, notes };
@@ -214,10 +209,8 @@ impl Deployment<'_> {
         }
         let topics = job.inputs.iter().map(|input| &input.topic);
         let keeps_inputs = from_topics.is_empty() || self.input_topics(&new.description.inputs)?.iter().eq(topics);
-        if !keeps_inputs
-            || !["", &job.output_topic].contains(&to_topic.as_str())
-            || old.options.start != new.options.start
-        {
+        let keeps_output = ["", &job.output_topic].contains(&to_topic.as_str());
+        if !keeps_inputs || !keeps_output || old.options.start != new.options.start {
             return Err(misfit("a replacement keeps the job's topics and its `start`".to_owned()));
         }
         let mut notes = Vec::new();

@@ -32,7 +32,6 @@ pub(crate) struct FunctionPipeline {
 impl FunctionPipeline {
     pub fn new(launcher: Launcher, plan: Plan) -> Self {
         let notes = Notes { is_loaded: !plan.preloads(), ..Notes::default() };
-        let (store, sweeper, waiting, metrics, pending, forwarded, logged, outgoing) = Default::default();
         Self {
             launcher,
             instance: None,
@@ -44,16 +43,8 @@ impl FunctionPipeline {
                 timers: [false, true].map(TimerQueue::new),
                 watermark: BEGINNING,
                 draws: RandomState::new().hash_one(0),
-                began: None,
                 notes,
-                store,
-                sweeper,
-                waiting,
-                metrics,
-                pending,
-                forwarded,
-                logged,
-                outgoing,
+                ..Task::default()
             },
         }
     }
@@ -135,7 +126,7 @@ impl Pipeline for FunctionPipeline {
         lateness: &mut LatenessFilter<'_>,
         step: &mut StepBuilder,
     ) -> Result<(), Stop> {
-        self.run(Feed::records(records, lateness), step)
+        self.run(Feed::Records { records, given: 0, before: lateness.progress(), lateness }, step)
     }
 
     fn receive(&mut self, message: &[u8], step: &mut StepBuilder) -> Result<(), Stop> {

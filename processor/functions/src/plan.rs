@@ -170,13 +170,7 @@ impl Plan {
         let plan = serde_json::to_string(self).expect("its keys are text");
         let modules = if let Origin::Wasm(digest) = &self.origin { vec![digest.clone()] } else { Vec::new() };
         let requirements = Requirements { modules, side_outputs: side_topics.to_vec(), ..Requirements::default() };
-        Program {
-            engine: EngineKind::Function,
-            plan,
-            source,
-            settings,
-            requirements,
-            follows_watermark: self.is_timed(),
-        }
+        let follows_watermark = self.is_timed();
+        Program { engine: EngineKind::Function, plan, source, settings, requirements, follows_watermark }
     }
 }

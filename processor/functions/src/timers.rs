@@ -12,6 +12,7 @@ use crate::store::Store;
 
 const READ_AT_ONCE: usize = 128;
 
+#[derive(Default)]
 pub(crate) struct TimerQueue {
     by_clock: bool,
     /// A lower bound on the earliest timer. It may be too low after a timer was cancelled or undone.

@@ -53,7 +53,7 @@ pub(crate) struct Inputs {
     pub all: Vec<Input>,
     /// The inputs with unread records, ordered by watermark and then by how long they have waited.
     readable: BTreeSet<(Millis, u64, usize)>,
-    turns: u64,
+    queue_sequence: u64,
     follows_watermark: bool,
     /// Whether any input of the job is preloaded, in this task or in another.
     preloads: bool,
@@ -89,17 +89,17 @@ impl Inputs {
                 });
             }
         }
-        Self { all, readable: BTreeSet::new(), turns: 0, follows_watermark, preloads }
+        Self { all, readable: BTreeSet::new(), queue_sequence: 0, follows_watermark, preloads }
     }
 
     pub fn mark_readable(&mut self, at: usize) {
         let input = &mut self.all[at];
         input.wake();
-        self.turns += 1;
+        self.queue_sequence += 1;
         // Reading the partition that is furthest behind lets windows close, so a backfill keeps little state.
         let is_timed = self.follows_watermark && input.rules.role == InputRole::Timed;
         let rank = if is_timed { input.progress.watermark().max(LOADED) } else { BEGINNING };
-        self.readable.insert((rank, self.turns, at));
+        self.readable.insert((rank, self.queue_sequence, at));
     }
 
     fn first_readable(&self, pipeline: &dyn Pipeline) -> Option<(Millis, u64, usize)> {

@@ -3,11 +3,14 @@
 //! The decision uses only the record and those before it in its partition. So it does not depend on batching, speed or
 //! restarts, unless the partition's watermark was raised while the partition was idle.
 
+use std::ops::Range;
+
 use logmill_engine::Stop;
-use logmill_types::batch::RecordRef;
+use logmill_types::batch::{RecordRef, StoredBatch};
 use logmill_types::step::InputProgress;
 use logmill_types::time::{Millis, format_time};
 use logmill_types::units::format_duration;
+use logmill_types::{Error, Offset};
 
 use crate::step_builder::Origin;
 use crate::{EventTimeRules, StepBuilder};
@@ -147,7 +150,21 @@ pub struct InputRecord<'a> {
     pub stored_at: Millis,
 }
 
-impl InputRecord<'_> {
+impl<'a> InputRecord<'a> {
+    /// Returns the records of `batches` whose offsets are `wanted`.
+    pub(crate) fn all_in(batches: &'a [StoredBatch], wanted: Range<Offset>) -> Result<Vec<Self>, Error> {
+        let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
+        for stored in batches {
+            for record in stored.batch.records() {
+                let record = record?;
+                if wanted.contains(&record.offset) {
+                    records.push(Self { record, stored_at: stored.stored_at });
+                }
+            }
+        }
+        Ok(records)
+    }
+
     pub fn stored_time(&self) -> Millis {
         logmill_types::stamps::time_of(self.stored_at)
     }

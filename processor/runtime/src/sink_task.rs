@@ -15,7 +15,7 @@ use logmill_types::backoff::Backoff;
 use logmill_types::batch::StoredBatch;
 use logmill_types::registry::Registry;
 use logmill_types::step::{InputProgress, Step, TROUBLE_KEY, WatermarkStatus};
-use logmill_types::time::{END, Millis};
+use logmill_types::time::{BEGINNING, END, Millis};
 use logmill_types::units::shorten_reason;
 use logmill_types::{Bounds, Error, Offset, Result, ShardId, TaskEpoch};
 
@@ -44,14 +44,7 @@ pub struct RecordRange {
 
 impl RecordRange {
     pub fn records(&self) -> Result<Vec<InputRecord<'_>>> {
-        let mut records = Vec::new();
-        for StoredBatch { batch, stored_at } in &self.batches {
-            for record in batch.records() {
-                let record = InputRecord { record: record?, stored_at: *stored_at };
-                records.extend(Some(record).filter(|it| self.offsets.contains(&it.record.offset)));
-            }
-        }
-        Ok(records)
+        InputRecord::all_in(&self.batches, self.offsets.clone())
     }
 }
 
@@ -82,10 +75,8 @@ impl SinkTask {
         let partitions = own.map(|((id, _), start)| {
             let position = progress.inputs.get(&id).map_or(*start, |progress| progress.position);
             let stop = input.stop.as_ref().and_then(|stop| stop.get(id.index as usize).copied());
-            (
-                id.index,
-                SinkPartition { origin: Origin { input: 0, topic: topic.clone(), index: id.index }, position, stop },
-            )
+            let origin = Origin { input: 0, topic: topic.clone(), index: id.index };
+            (id.index, SinkPartition { origin, position, stop })
         });
         let (partitions, is_held) = (partitions.collect(), spec.job.hold.is_some());
         let state = State::new(host.clone(), progress.summary.state_bytes);
@@ -171,11 +162,9 @@ impl SinkTask {
 
     /// Reads from the start of `offsets`, up to about `max_bytes`. The offsets must be readable.
     pub async fn read(&mut self, partition: u32, offsets: Range<Offset>, max_bytes: usize) -> Result<RecordRange> {
-        let BoundedRead::Batches(batches) = self
-            .host
-            .read_bounded(self.partitions[&partition].origin.id(), offsets.start, max_bytes, usize::MAX)
-            .await?
-        else {
+        let id = self.partitions[&partition].origin.id();
+        let read = self.host.read_bounded(id, offsets.start, max_bytes, usize::MAX).await?;
+        let BoundedRead::Batches(batches) = read else {
             return Err(Error::internal("a read without a limit found a batch too large"));
         };
         let end = batches.last().map_or(offsets.start, |last| last.batch.end_offset().min(offsets.end));
@@ -264,21 +253,14 @@ impl SinkTask {
         let step_builder = &mut self.step_builder;
         (step_builder.summary.finished, step_builder.summary.state_bytes) =
             (finished, step_builder.state.total_bytes());
-        step_builder.summary.signal = WatermarkStatus {
-            watermark: if finished { END } else { WatermarkStatus::default().watermark },
-            ..WatermarkStatus::default()
-        };
+        let watermark = if finished { END } else { BEGINNING };
+        step_builder.summary.signal = WatermarkStatus { watermark, ..WatermarkStatus::default() };
+        let inputs = self.partitions.values().map(|it| (it.origin.id(), InputProgress::starting_at(it.position)));
         let step = Step {
             job: step_builder.spec.job.id,
             epoch: self.epoch,
             number: self.next_step,
-            inputs: self
-                .partitions
-                .values()
-                .map(|partition_state| {
-                    (partition_state.origin.id(), InputProgress::starting_at(partition_state.position))
-                })
-                .collect(),
+            inputs: inputs.collect(),
             summary: step_builder.summary.clone(),
             state: step_builder.state.close_step(),
             outputs: step_builder.take_outputs(),

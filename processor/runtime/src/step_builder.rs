@@ -194,11 +194,8 @@ impl StepBuilder {
         }
         let topic = &self.spec.output;
         let by_key = key.filter(|_| topic.owner.is_none()).map(|key| partition_for(key, topic.partition_count()));
-        self.batches.push(
-            topic,
-            by_key.unwrap_or(key_group),
-            &NewRecord { timestamp: self.now, key, value, headers: &[] },
-        );
+        let record = NewRecord { timestamp: self.now, key, value, headers: &[] };
+        self.batches.push(topic, by_key.unwrap_or(key_group), &record);
         self.summary.counts.written += 1;
         Ok(())
     }

@@ -89,10 +89,9 @@ impl Call<'_, '_, '_, '_> {
 
 fn check_key(key: &[u8]) -> Result<(), String> {
     if key.len() <= MAX_KEY_BYTES {
-        Ok(())
-    } else {
-        Err(format!("a key is over {}", format_size(MAX_KEY_BYTES as u64)))
+        return Ok(());
     }
+    Err(format!("a key is over {}", format_size(MAX_KEY_BYTES as u64)))
 }
 
 impl Host for Call<'_, '_, '_, '_> {

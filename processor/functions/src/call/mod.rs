@@ -32,12 +32,6 @@ pub(crate) enum Feed<'a, 'r, 'g> {
     Due { has_begun: bool },
 }
 
-impl<'a, 'r, 'g> Feed<'a, 'r, 'g> {
-    pub fn records(records: &'a [InputRecord<'r>], lateness: &'a mut LatenessFilter<'g>) -> Self {
-        Self::Records { records, given: 0, before: lateness.progress(), lateness }
-    }
-}
-
 /// Where the open event's output goes.
 #[derive(Clone, Copy)]
 enum Destination {

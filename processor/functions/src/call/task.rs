@@ -28,6 +28,7 @@ pub(crate) const QUEUES: [u8; 2] = [0, STREAM_QUEUE];
 pub(crate) const STREAM_QUEUE: u8 = 1;
 
 /// Everything that outlives an instance of the processor.
+#[derive(Default)]
 pub(crate) struct Task {
     pub description: Description,
     pub store: Store,

@@ -209,7 +209,7 @@ impl Task {
         if !self.pipeline.takes(self.inputs.all[at].origin.input) || self.lacks_schema(at, &records) {
             return Ok(());
         }
-        self.begin_step();
+        self.step_builder.now = self.host.now();
         self.inputs.all[at].wake();
         self.process(at, &records, &batches)?;
         self.failure.take().map_or(Ok(()), Err)?;
@@ -247,7 +247,7 @@ impl Task {
 
     /// Builds one step from all that is waiting, and proposes it if it changes anything. Returns whether work is left.
     async fn step(&mut self, pressure: Pressure) -> Result<bool, Stop> {
-        self.begin_step();
+        self.step_builder.now = self.host.now();
         // Rows from other tasks come first and are taken under any edge pressure, so tasks cannot block each other.
         self.receive()?;
         let may_read = pressure == Pressure::None;
@@ -256,10 +256,6 @@ impl Task {
         }
         let has_timers_due = self.end_step(None).await?;
         Ok(has_timers_due || !self.answered.is_empty() || may_read && self.inputs.has_readable(&*self.pipeline))
-    }
-
-    fn begin_step(&mut self) {
-        self.step_builder.now = self.host.now();
     }
 
     /// Closes and proposes the step. Returns whether due timers were left over for the next one.

@@ -7,7 +7,7 @@ use logmill_engine::Stop;
 use logmill_engine::host::BoundedRead;
 use logmill_types::batch::StoredBatch;
 use logmill_types::time::END;
-use logmill_types::{Bounds, Error, Offset};
+use logmill_types::{Bounds, Offset, Result};
 use tokio::time::Instant;
 
 use super::memory::USUAL_BATCH_BYTES;
@@ -127,23 +127,9 @@ impl Task {
         Ok(())
     }
 
-    pub(super) fn unread_records<'a>(
-        &self,
-        at: usize,
-        batches: &'a [StoredBatch],
-    ) -> Result<Vec<InputRecord<'a>>, Stop> {
+    pub(super) fn unread_records<'a>(&self, at: usize, batches: &'a [StoredBatch]) -> Result<Vec<InputRecord<'a>>> {
         let input = &self.inputs.all[at];
-        let wanted = input.progress.position..input.limit();
-        let mut records = Vec::with_capacity(batches.iter().map(|stored| stored.batch.record_count() as usize).sum());
-        for stored in batches {
-            for record in stored.batch.records() {
-                let record = record.map_err(Error::from)?;
-                if wanted.contains(&record.offset) {
-                    records.push(InputRecord { record, stored_at: stored.stored_at });
-                }
-            }
-        }
-        Ok(records)
+        InputRecord::all_in(batches, input.progress.position..input.limit())
     }
 
     /// Feeds `records`, the unread records of `batches`, to the pipeline while the step has room.
