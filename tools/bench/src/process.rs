@@ -58,12 +58,10 @@ impl Drop for Process {
 pub fn run(command: &mut Command) -> Outcome {
     let name = command.get_program().display().to_string();
     let output = command.output().map_err(|cause| format!("cannot run {name}: {cause}"))?;
-    let printed = [output.stdout, output.stderr].concat();
     if output.status.success() {
-        Ok(())
-    } else {
-        Err(format!("{name} failed: {}", String::from_utf8_lossy(&printed)).into())
+        return Ok(());
     }
+    Err(format!("{name} failed: {}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat())).into())
 }
 
 pub fn free_addresses(count: u64) -> Outcome<Vec<String>> {

@@ -60,20 +60,16 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
                 pauses.push(pause(&mut session, args.rate, making).await?);
                 peaks.push(node.first_node().mebibytes("VmHWM")?);
             }
-            for (measure, runs) in
-                [(Measure::Pause, pauses), (Measure::MemoryBefore, before), (Measure::PeakMemory, peaks)]
-            {
-                figures.record((Table::Changes, &case(change), LOGMILL), measure, runs)?;
-            }
+            let row = (Table::Changes, &*case(change), LOGMILL);
+            figures.record(row, Measure::Pause, pauses)?;
+            figures.record(row, Measure::MemoryBefore, before)?;
+            figures.record(row, Measure::PeakMemory, peaks)?;
         }
         session.close().await?;
         drop(node);
         if !args.no_peer {
-            figures.record(
-                (Table::Changes, &case(RESCALE), FLINK),
-                Measure::Pause,
-                rescale_flink(driver, args, *keys).await?,
-            )?;
+            let pauses = rescale_flink(driver, args, *keys).await?;
+            figures.record((Table::Changes, &case(RESCALE), FLINK), Measure::Pause, pauses)?;
         }
     }
     Ok(())

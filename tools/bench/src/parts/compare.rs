@@ -58,11 +58,8 @@ impl Comparison<'_> {
             for job in jobs {
                 let samples = self.at_low_rate(&mut system, brokers, *job, interval, self.args.repeats).await?;
                 let table = if job.is_plain() { Table::PlainLow } else { Table::JobsLow };
-                self.figures.record_samples(
-                    (table, &job.case(brokers.nodes), system.name()),
-                    &[Measure::P50, Measure::P99],
-                    &samples,
-                )?;
+                let row = (table, &*job.case(brokers.nodes), system.name());
+                self.figures.record_samples(row, &[Measure::P50, Measure::P99], &samples)?;
             }
         }
         Ok(())

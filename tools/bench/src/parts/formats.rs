@@ -34,19 +34,15 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     for ((case, (columns, condition)), number) in CASES.into_iter().zip(QUERIES).zip(0..) {
         let views = FORMATS.map(|format| format!("\"{format}-{number}\""));
         for (view, format) in views.iter().zip(FORMATS) {
-            node.sql(&format!(
-                "CREATE MATERIALIZED VIEW {view} WITH (format = '{format}') AS SELECT {columns} FROM events"
-            ))
-            .await?;
+            let query = format!("SELECT {columns} FROM events");
+            node.sql(&format!("CREATE MATERIALIZED VIEW {view} WITH (format = '{format}') AS {query}")).await?;
             node.client.finish_job(view.trim_matches('"'), |_| {}).await?;
         }
         let mut rates = FORMATS.map(|_| Vec::new());
         for (view, at) in (0..args.repeats).flat_map(|_| views.iter().zip(0..)) {
             let before = node.first_node().cpu_seconds()?;
-            node.sql(&format!(
-                "CREATE MATERIALIZED VIEW results AS SELECT count(*) AS n FROM {view} WHERE {condition}"
-            ))
-            .await?;
+            let query = format!("SELECT count(*) AS n FROM {view} WHERE {condition}");
+            node.sql(&format!("CREATE MATERIALIZED VIEW results AS {query}")).await?;
             node.client.finish_job("results", |_| {}).await?;
             rates[at].push(events as f64 / (node.first_node().cpu_seconds()? - before) / 1e3);
             logmill::check_count(&node.client, "results", events).await?;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::logmill::{self, Logmill};
 use crate::report::{Figures, Measure, Table};
 use crate::session::LOGMILL;
-use crate::workload::{Event, PARTITIONS, Workload};
+use crate::workload::{PARTITIONS, Workload};
 use crate::{Args, Outcome};
 
 pub const CASES: [&str; 2] = ["even keys", "half on one key"];
@@ -17,12 +17,10 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
     let (node, events, mut rates) = (Logmill::start(1).await?, 4 * args.events, [Vec::new(), Vec::new()]);
     let (even, one) = (Workload { events, keys: KEYS }, Workload { events, keys: 1 });
     let skewed = (0..events).flat_map(|id| if id % 2 == 0 { even } else { one }.events_in(id..id + 1));
-    let tables: [(_, Box<dyn Iterator<Item = Event>>); 2] =
-        [("even", Box::new(even.all())), ("skewed", Box::new(skewed))];
-    for (table, events) in tables {
-        node.sql(&logmill::table(table, PARTITIONS)).await?;
-        logmill::load(&node.client, table, events).await?;
-    }
+    node.sql(&logmill::table("even", PARTITIONS)).await?;
+    logmill::load(&node.client, "even", even.all()).await?;
+    node.sql(&logmill::table("skewed", PARTITIONS)).await?;
+    logmill::load(&node.client, "skewed", skewed).await?;
     for _ in 0..args.repeats {
         for (table, rates) in ["even", "skewed"].into_iter().zip(&mut rates) {
             let started = Instant::now();

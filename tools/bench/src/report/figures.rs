@@ -33,57 +33,33 @@ pub enum Table {
 }
 
 impl Table {
-    pub const ALL: [Self; 21] = {
-        use Table::*;
-        [
-            JobsLow,
-            Intervals,
-            JobsHalf,
-            JobsSaturated,
-            PlainLow,
-            PlainHalf,
-            PlainSaturated,
-            Nexmark,
-            LargeState,
-            HotKey,
-            Formats,
-            Loading,
-            Changes,
-            Functions,
-            Sink,
-            Recovery,
-            Neighbours,
-            Scale,
-            Limits,
-            Memory,
-            Transport,
-        ]
-    };
+    /// Each table with its name and title, in the order of the report.
+    pub const ALL: [(Self, &'static str, &'static str); 21] = [
+        (Self::JobsLow, "jobs-low", "Jobs at a low rate"),
+        (Self::Intervals, "intervals", "The peers' commit and checkpoint intervals"),
+        (Self::JobsHalf, "jobs-half", "Jobs at half of each system's capacity"),
+        (Self::JobsSaturated, "jobs-saturated", "Jobs, saturated"),
+        (Self::PlainLow, "plain-low", "Produce to consume at a low rate"),
+        (Self::PlainHalf, "plain-half", "Produce to consume at half of each system's capacity"),
+        (Self::PlainSaturated, "plain-saturated", "Produce to consume, saturated"),
+        (Self::Nexmark, "nexmark", "Nexmark"),
+        (Self::LargeState, "large-state", "State ten times the memory"),
+        (Self::HotKey, "hot-key", "A hot key"),
+        (Self::Formats, "formats", "An aggregate over each format"),
+        (Self::Loading, "loading", "`logmill produce` of a file"),
+        (Self::Changes, "changes", "Changing a running count"),
+        (Self::Functions, "functions", "A running count as a processor"),
+        (Self::Sink, "sink", "Into PostgreSQL"),
+        (Self::Recovery, "recovery", "Recovery"),
+        (Self::Neighbours, "neighbours", "A live count beside bulk work"),
+        (Self::Scale, "scale", "The cost of an event"),
+        (Self::Limits, "limits", "Overload and rest"),
+        (Self::Memory, "memory", "Loads that outgrow `--memory 256MiB`"),
+        (Self::Transport, "transport", "A message and its answer, on loopback"),
+    ];
 
-    pub fn name_and_title(self) -> (&'static str, &'static str) {
-        match self {
-            Self::JobsLow => ("jobs-low", "Jobs at a low rate"),
-            Self::Intervals => ("intervals", "The peers' commit and checkpoint intervals"),
-            Self::JobsHalf => ("jobs-half", "Jobs at half of each system's capacity"),
-            Self::JobsSaturated => ("jobs-saturated", "Jobs, saturated"),
-            Self::PlainLow => ("plain-low", "Produce to consume at a low rate"),
-            Self::PlainHalf => ("plain-half", "Produce to consume at half of each system's capacity"),
-            Self::PlainSaturated => ("plain-saturated", "Produce to consume, saturated"),
-            Self::Nexmark => ("nexmark", "Nexmark"),
-            Self::LargeState => ("large-state", "State ten times the memory"),
-            Self::HotKey => ("hot-key", "A hot key"),
-            Self::Formats => ("formats", "An aggregate over each format"),
-            Self::Loading => ("loading", "`logmill produce` of a file"),
-            Self::Changes => ("changes", "Changing a running count"),
-            Self::Functions => ("functions", "A running count as a processor"),
-            Self::Sink => ("sink", "Into PostgreSQL"),
-            Self::Recovery => ("recovery", "Recovery"),
-            Self::Neighbours => ("neighbours", "A live count beside bulk work"),
-            Self::Scale => ("scale", "The cost of an event"),
-            Self::Limits => ("limits", "Overload and rest"),
-            Self::Memory => ("memory", "Loads that outgrow `--memory 256MiB`"),
-            Self::Transport => ("transport", "A message and its answer, on loopback"),
-        }
+    fn name(self) -> &'static str {
+        Self::ALL.iter().find(|(table, ..)| *table == self).expect("every table is listed").1
     }
 }
 
@@ -189,7 +165,7 @@ impl Figures {
         if runs.is_empty() {
             return Ok(());
         }
-        eprintln!("{}: {case}: {system}: {}: {}", table.name_and_title().0, measure.title(), super::spread(&runs));
+        eprintln!("{}: {case}: {system}: {}: {}", table.name(), measure.title(), super::spread(&runs));
         match self.cells.iter_mut().find(|cell| cell.is(row, measure)) {
             Some(cell) => cell.runs = runs,
             None => self.cells.push(Cell { table, case: case.to_owned(), system: system.to_owned(), measure, runs }),

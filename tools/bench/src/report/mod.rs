@@ -40,9 +40,8 @@ fn section(page: &str, title: &str) -> Option<String> {
 pub fn write(figures: &Figures, folder: &Path) -> Outcome {
     let (mut page, path) = (HEADING.to_owned(), folder.join("results.md"));
     let earlier = std::fs::read_to_string(&path).unwrap_or_default();
-    for table in Table::ALL {
+    for (table, name, title) in Table::ALL {
         let (rows, measures) = (figures.rows(table), figures.measures(table));
-        let (name, title) = table.name_and_title();
         if rows.is_empty() {
             page.extend(section(&earlier, title));
             continue;

@@ -2,6 +2,7 @@
 
 use super::Measure::{self, *};
 use super::Table::{self, *};
+use super::figures::Row;
 use super::{Figures, number};
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
@@ -20,20 +21,12 @@ use Target::*;
 
 type Side = (Table, Job, &'static str);
 
+const COUNT_AND_PLAIN: [Side; 2] = [(JobsLow, Count, LOGMILL), (PlainLow, Small, LOGMILL)];
+
 /// The first side's figure is divided by the second's.
 const RATIOS: [(&str, [Side; 2], Measure, Target); 16] = [
-    (
-        "count against our produce to consume, p50",
-        [(JobsLow, Count, LOGMILL), (PlainLow, Small, LOGMILL)],
-        P50,
-        AtMost(1.5),
-    ),
-    (
-        "count against our produce to consume, p99",
-        [(JobsLow, Count, LOGMILL), (PlainLow, Small, LOGMILL)],
-        P99,
-        AtMost(2.0),
-    ),
+    ("count against our produce to consume, p50", COUNT_AND_PLAIN, P50, AtMost(1.5)),
+    ("count against our produce to consume, p99", COUNT_AND_PLAIN, P99, AtMost(2.0)),
     ("count, times lower than Kafka Streams, p50", theirs(JobsLow, Count, STREAMS), P50, AtLeast(10.0)),
     ("count, times lower than Kafka Streams, p99", theirs(JobsLow, Count, STREAMS), P99, AtLeast(5.0)),
     ("count, times lower than Flink, p50", theirs(JobsLow, Count, FLINK), P50, AtLeast(20.0)),
@@ -63,7 +56,17 @@ const fn theirs(table: Table, job: Job, peer: &'static str) -> [Side; 2] {
     [(table, job, peer), (table, job, LOGMILL)]
 }
 
-fn line(measure: &str, target: Target, ratios: [Option<f64>; 2]) -> String {
+/// Divides the first row's median by the second's.
+fn ratio(figures: &Figures, [over, under]: [Row<'_>; 2], measure: Measure) -> Option<f64> {
+    Some(figures.median(over, measure)? / figures.median(under, measure)?)
+}
+
+/// Returns the line for a ratio that is measured only on one node.
+fn line(measure: &str, target: Target, ratio: Option<f64>) -> String {
+    line_by_nodes(measure, target, [ratio, None])
+}
+
+fn line_by_nodes(measure: &str, target: Target, ratios: [Option<f64>; 2]) -> String {
     let (bound, limit, holds): (_, _, fn(&f64, &f64) -> bool) = match target {
         AtLeast(limit) => ("least", limit, f64::ge),
         AtMost(limit) => ("most", limit, f64::le),
@@ -77,24 +80,22 @@ fn line(measure: &str, target: Target, ratios: [Option<f64>; 2]) -> String {
 pub fn table(figures: &Figures) -> String {
     let mut lines = "| ratio | target | one node | three nodes |\n| --- | --- | --- | --- |\n".to_owned();
     for (title, sides, measure, target) in RATIOS {
-        let ratio = |nodes| {
+        let on = |nodes| {
             let [over, under] =
                 sides.map(|(table, job, system)| figures.median((table, &job.case(nodes), system), measure));
             Some(over? / under?)
         };
-        lines += &line(title, target, [1, 3].map(ratio));
+        lines += &line_by_nodes(title, target, [1, 3].map(on));
     }
     for dimension in DIMENSIONS {
         let sizes = figures.rows(Scale).into_iter().filter(|(case, _)| *case == dimension);
         let costs: Vec<_> = sizes.filter_map(|(case, size)| figures.median((Scale, case, size), Cost)).collect();
         let worst = costs.windows(2).map(|pair| pair[1] / pair[0]).reduce(f64::max);
-        lines +=
-            &line(&format!("cost of an event with ten times the {dimension}, at worst"), AtMost(1.5), [worst, None]);
+        lines += &line(&format!("cost of an event with ten times the {dimension}, at worst"), AtMost(1.5), worst);
     }
-    let p99 = |neighbour: Neighbour| figures.median((Neighbours, neighbour.case(), LOGMILL), P99);
-    let slowdown = p99(Neighbour::Backfill).zip(p99(Neighbour::None)).map(|(beside, alone)| beside / alone);
+    let rows = [Neighbour::Backfill, Neighbour::None].map(|neighbour| (Neighbours, neighbour.case(), LOGMILL));
     lines
-        + &line("p99 beside a backfill, against alone", AtMost(3.0), [slowdown, None])
+        + &line("p99 beside a backfill, against alone", AtMost(3.0), ratio(figures, rows, P99))
         + &sql_lines(figures)
         + &format_lines(figures)
         + &memory_line(figures)
@@ -104,20 +105,14 @@ pub fn table(figures: &Figures) -> String {
 }
 
 fn sink_lines(figures: &Figures) -> String {
-    let ratio = |measure| {
-        let [ours, direct] = [LOGMILL, sink::DIRECT].map(|it| figures.median((Sink, sink::CASE, it), measure));
-        [ours.zip(direct).map(|(ours, direct)| ours / direct), None]
-    };
-    line("the PostgreSQL sink's throughput, against COPY", AtLeast(0.5), ratio(Rate))
-        + &line("its delay, against one committed INSERT", AtMost(10.0), ratio(P50))
+    let rows = [LOGMILL, sink::DIRECT].map(|system| (Sink, sink::CASE, system));
+    line("the PostgreSQL sink's throughput, against COPY", AtLeast(0.5), ratio(figures, rows, Rate))
+        + &line("its delay, against one committed INSERT", AtMost(10.0), ratio(figures, rows, P50))
 }
 
 fn function_lines(figures: &Figures) -> String {
-    let against = |other, measure| {
-        let [wasm, other] =
-            [functions::WASM, other].map(|it| figures.median((Functions, functions::CASE, it), measure));
-        [wasm.zip(other).map(|(wasm, other)| wasm / other), None]
-    };
+    let against =
+        |other, measure| ratio(figures, [functions::WASM, other].map(|it| (Functions, functions::CASE, it)), measure);
     line("a counter's throughput in Wasm, against native", AtLeast(0.5), against(functions::NATIVE, Rate))
         + &line("the same, against Kafka Streams' Processor API", AtLeast(2.0), against(STREAMS, Rate))
         + &line("its p50, against the same job in SQL", AtMost(1.5), against(LOGMILL, P50))
@@ -131,21 +126,16 @@ fn change_lines(figures: &Figures) -> String {
         .into_iter()
         .flat_map(cases)
         .filter_map(|(case, system)| Some(figures.median((Changes, case, system), Pause)? / 1e3));
-    let against_flink = cases(changes::RESCALE).next_back().and_then(|(case, _)| {
-        Some(figures.median((Changes, case, LOGMILL), Pause)? / figures.median((Changes, case, FLINK), Pause)?)
-    });
+    let largest = cases(changes::RESCALE).next_back();
+    let against_flink =
+        largest.and_then(|(case, _)| ratio(figures, [LOGMILL, FLINK].map(|it| (Changes, case, it)), Pause));
     let growth = cases(changes::SAVEPOINT).filter_map(|(case, system)| {
-        Some(
-            figures.median((Changes, case, system), PeakMemory)?
-                / figures.median((Changes, case, system), MemoryBefore)?,
-        )
+        let row = (Changes, case, system);
+        Some(figures.median(row, PeakMemory)? / figures.median(row, MemoryBefore)?)
     });
-    line(
-        "the pause of a replacement, a swap or a rebuild in seconds, at worst",
-        AtMost(1.0),
-        [seconds.reduce(f64::max), None],
-    ) + &line("a rescale's pause with the largest state, against Flink", AtMost(1.0), [against_flink, None])
-        + &line("peak memory in a savepoint against before it, at worst", AtMost(1.5), [growth.reduce(f64::max), None])
+    line("the pause of a replacement, a swap or a rebuild in seconds, at worst", AtMost(1.0), seconds.reduce(f64::max))
+        + &line("a rescale's pause with the largest state, against Flink", AtMost(1.0), against_flink)
+        + &line("peak memory in a savepoint against before it, at worst", AtMost(1.5), growth.reduce(f64::max))
 }
 
 fn memory_line(figures: &Figures) -> String {
@@ -153,51 +143,39 @@ fn memory_line(figures: &Figures) -> String {
         [Memory, Limits].into_iter().flat_map(|table| figures.rows(table).into_iter().map(move |row| (table, row)));
     let peaks = rows.filter_map(|(table, (case, system))| figures.median((table, case, system), AnonymousMemory));
     let worst = peaks.reduce(f64::max).map(|peak| peak / memory::BOUND_MEBIBYTES);
-    line("anonymous memory against `--memory`, under the worst load", AtMost(1.0), [worst, None])
+    line("anonymous memory against `--memory`, under the worst load", AtMost(1.0), worst)
 }
 
 fn format_lines(figures: &Figures) -> String {
     let mut lines = String::new();
     for (case, format) in formats::CASES.into_iter().flat_map(|case| [(case, "avro-confluent"), (case, "protobuf")]) {
-        let [own, json] = [format, "json"].map(|format| figures.median((Formats, case, format), RatePerCpu));
+        let rows = [format, "json"].map(|format| (Formats, case, format));
         let title = format!("{case} of {format} for each CPU second, against JSON");
-        lines += &line(&title, AtLeast(1.0), [own.zip(json).map(|(own, json)| own / json), None]);
+        lines += &line(&title, AtLeast(1.0), ratio(figures, rows, RatePerCpu));
     }
-    let growth = |kind| {
-        let [small, large] = formats::FILE_SIZES.map(|(size, _)| figures.median((Loading, kind, size), PeakMemory));
-        Some(large? / small?)
-    };
+    let [(small, _), (large, _)] = formats::FILE_SIZES;
+    let growth = |kind| ratio(figures, [(Loading, kind, large), (Loading, kind, small)], PeakMemory);
     let worst = formats::FILE_KINDS.into_iter().filter_map(growth).reduce(f64::max);
-    lines + &line("memory to load a file of 1 GB, against one of 100 MB", AtMost(1.5), [worst, None])
+    lines + &line("memory to load a file of 1 GB, against one of 100 MB", AtMost(1.5), worst)
 }
 
 fn sql_lines(figures: &Figures) -> String {
-    let against_flink = |table, case, measure| {
-        Some(figures.median((table, case, LOGMILL), measure)? / figures.median((table, case, FLINK), measure)?)
-    };
+    let against_flink = |table, case, measure| ratio(figures, [LOGMILL, FLINK].map(|it| (table, case, it)), measure);
     let queries = figures.rows(Nexmark).into_iter().filter(|(_, system)| *system == FLINK);
     let ratios: Vec<_> = queries.filter_map(|(query, _)| against_flink(Nexmark, query, RatePerCpu)).collect();
     let mean =
         (!ratios.is_empty()).then(|| (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp());
-    let mut lines = line("Nexmark for each CPU second against Flink, geometric mean", AtLeast(3.0), [mean, None]);
-    lines += &line("the same, for the worst query", AtLeast(1.0), [ratios.into_iter().reduce(f64::min), None]);
+    let mut lines = line("Nexmark for each CPU second against Flink, geometric mean", AtLeast(3.0), mean);
+    lines += &line("the same, for the worst query", AtLeast(1.0), ratios.into_iter().reduce(f64::min));
     for query in ["join", "aggregate"] {
         let memory =
             figures.median((LargeState, query, LOGMILL), PeakMemory).map(|peak| peak / MEMORY_MEBIBYTES as f64);
-        lines += &line(
-            &format!("large {query}, throughput against Flink on RocksDB"),
-            AtLeast(1.0),
-            [against_flink(LargeState, query, Rate), None],
-        );
-        lines += &line(&format!("large {query}, peak memory against `--memory`"), AtMost(1.0), [memory, None]);
+        let rate = against_flink(LargeState, query, Rate);
+        lines += &line(&format!("large {query}, throughput against Flink on RocksDB"), AtLeast(1.0), rate);
+        lines += &line(&format!("large {query}, peak memory against `--memory`"), AtMost(1.0), memory);
     }
-    let [even, skewed] = hot_key::CASES.map(|case| figures.median((HotKey, case, LOGMILL), Rate));
-    lines
-        + &line(
-            "throughput with half of all records on one key",
-            AtLeast(0.7),
-            [skewed.zip(even).map(|(a, b)| a / b), None],
-        )
+    let [even, skewed] = hot_key::CASES.map(|case| (HotKey, case, LOGMILL));
+    lines + &line("throughput with half of all records on one key", AtLeast(0.7), ratio(figures, [skewed, even], Rate))
 }
 
 #[cfg(test)]

@@ -76,12 +76,8 @@ fn channel(dice: &mut Dice) -> (String, String) {
 /// Generates the events. A person has about 200 bytes of values, an auction 500, and a bid 100 plus channel and URL.
 pub fn write(events: u64, inputs: &mut Inputs) -> Outcome {
     for id in 0..SIDE_ROWS {
-        inputs.add(
-            "side",
-            START - 1,
-            Some(&json!({ "id": id })),
-            &json!({ "id": id, "label": id.to_string(), "since": time(START - 1) }),
-        )?;
+        let row = json!({ "id": id, "label": id.to_string(), "since": time(START - 1) });
+        inputs.add("side", START - 1, Some(&json!({ "id": id })), &row)?;
     }
     for number in 0..events {
         let (dice, at) = (&mut Dice(number << 16 | 1 << 63), START + number as i64);

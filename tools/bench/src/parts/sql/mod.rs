@@ -134,11 +134,8 @@ async fn compare(suite: Suite<'_>, args: &Args, figures: &mut Figures) -> Outcom
         engine.load(driver, suite.tables, &suite.inputs).await?;
     }
     drop(suite.inputs);
-    let chosen: Vec<_> = suite
-        .queries
-        .iter()
-        .filter(|query| args.queries.is_empty() || args.queries.iter().any(|name| name == query.name))
-        .collect();
+    let is_chosen = |query: &&Query| args.queries.is_empty() || args.queries.iter().any(|name| name == query.name);
+    let chosen: Vec<_> = suite.queries.iter().filter(is_chosen).collect();
     for query in chosen.iter().step_by(4).take(suite.warm_ups) {
         if let Some(flink) = engines.get_mut(1) {
             flink.run(driver, suite.tables, query, 0).await?;
@@ -154,12 +151,8 @@ async fn compare(suite: Suite<'_>, args: &Args, figures: &mut Figures) -> Outcom
         let mut runs: Vec<_> = engines.iter().map(|_| Vec::new()).collect();
         for turn in 1..=args.repeats {
             for (engine, runs) in engines.iter_mut().zip(&mut runs) {
-                runs.push(
-                    engine
-                        .run(driver, suite.tables, query, turn)
-                        .await
-                        .map_err(|cause| format!("{}: {cause}", query.name))?,
-                );
+                let run = engine.run(driver, suite.tables, query, turn).await;
+                runs.push(run.map_err(|cause| format!("{}: {cause}", query.name))?);
             }
         }
         let answers: Vec<_> = runs.iter().flatten().map(|run| &run.answer).collect();
