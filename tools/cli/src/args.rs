@@ -11,7 +11,7 @@ use crate::commands::{
     transfer, user,
 };
 use crate::login::Login;
-use crate::output::Format;
+use crate::output::Output;
 use crate::settings::Settings;
 
 fn version() -> &'static str {
@@ -34,7 +34,7 @@ pub struct Args {
 
     /// How to print results
     #[arg(long, global = true, default_value = "table", value_name = "FORMAT", help_heading = "Global options")]
-    pub output: Format,
+    pub output: Output,
 
     #[command(subcommand)]
     pub command: Command,

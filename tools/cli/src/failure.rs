@@ -4,12 +4,13 @@ use logmill_client::Error;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub enum Failure {
     /// The reader of stdout has closed the pipe, which is not an error.
     ClosedPipe,
     /// A check has found a difference, and has printed it.
     Differs,
+    #[from]
     Error(Error),
 }
 
@@ -23,11 +24,5 @@ impl Failure {
             std::io::ErrorKind::BrokenPipe => Self::ClosedPipe,
             _ => Self::new(format!("cannot write to stdout: {cause}")),
         }
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
     }
 }

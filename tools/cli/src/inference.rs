@@ -84,32 +84,23 @@ impl Seen {
             return Some(ColumnType::Boolean);
         }
         if let Some(plain) = self.number(None) {
-            if needs.decimal_separator == Some(b',')
-                && self.values.iter().any(|(text, is_string)| *is_string && text.contains('.'))
-            {
+            let has_point = self.values.iter().any(|(text, is_string)| *is_string && text.contains('.'));
+            if needs.decimal_separator == Some(b',') && has_point {
                 needs.doubts.push((name.to_owned(), "has a point where other columns have a comma, so it stays text"));
                 return None;
             }
             let is_grouped = |text: &[u8]| numbers::ungrouped(text, b',').is_some();
             let is_text = self.values.iter().all(|(_, is_string)| *is_string);
-            if needs.decimal_separator.is_none()
-                && is_text
-                && !self.all(|text| !text.contains(&b'.'))
-                && self.all(is_grouped)
-            {
-                needs.doubts.push((
-                    name.to_owned(),
-                    "is read with a decimal point. If that groups digits, set decimal_separator = ','",
-                ));
+            if needs.decimal_separator.is_none() && is_text && has_point && self.all(is_grouped) {
+                let advice = "is read with a decimal point. If that groups digits, set decimal_separator = ','";
+                needs.doubts.push((name.to_owned(), advice));
             }
             let is_time =
                 plain == ColumnType::BigInt && self.all(|it| parse_instant(it, &Conventions::default()).is_ok());
-            let is_named_so = ["time", "_at", "date", "ts"].iter().any(|part| name.to_lowercase().ends_with(part));
-            return Some(if is_time && (is_named_so || name.to_lowercase().contains("timestamp")) {
-                time(self.digits())
-            } else {
-                plain
-            });
+            let name = name.to_lowercase();
+            let is_named_so =
+                ["time", "_at", "date", "ts"].iter().any(|part| name.ends_with(part)) || name.contains("timestamp");
+            return Some(if is_time && is_named_so { time(self.digits()) } else { plain });
         }
         let numbers =
             b".,".map(|it| Some((it, self.number(Some(it)).filter(|_| needs.decimal_separator.unwrap_or(it) == it)?)));

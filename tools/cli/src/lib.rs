@@ -25,7 +25,6 @@ use logmill_functions::Natives;
 use self::args::{Args, Command};
 pub use self::embedded::{Embedded, Node};
 use self::failure::{Failure, Outcome};
-use self::output::Output;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -73,7 +72,7 @@ fn run_command_line(natives: Natives) -> ExitCode {
 }
 
 async fn run(Args { server, timeout, output, command, login }: Args, natives: Natives) -> Outcome {
-    let (client, output) = (|| login.apply(server.with_timeout(timeout)), Output::new(output));
+    let client = || login.apply(server.with_timeout(timeout));
     match command {
         Command::Serve(serve) => commands::serve::run(*serve, natives).await,
         Command::Demo(demo) => commands::demo::run(output, demo).await,

@@ -100,10 +100,8 @@ impl<'a> MetaRecord<'a> {
                     }
                 }
                 _ => {
-                    return Err(format!(
-                        "`{}` is not one of partition, timestamp, key, headers and value",
-                        excerpt(&name)
-                    ));
+                    let name = excerpt(&name);
+                    return Err(format!("`{name}` is not one of partition, timestamp, key, headers and value"));
                 }
             }
         }

@@ -11,14 +11,9 @@ use serde::Serialize;
 use crate::failure::{Failure, Outcome};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum Output {
     Table,
     Json,
-}
-
-#[derive(Clone, Copy)]
-pub struct Output {
-    format: Format,
 }
 
 /// Writes a line to stderr. If that is closed, there is nobody to tell.
@@ -35,12 +30,8 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 impl Output {
-    pub fn new(format: Format) -> Self {
-        Self { format }
-    }
-
     pub fn is_json(self) -> bool {
-        self.format == Format::Json
+        self == Self::Json
     }
 
     /// Prints `value` as one line of JSON in JSON mode, and otherwise calls `for_people`.
@@ -58,9 +49,9 @@ impl Output {
         header: [&str; N],
         row: impl Fn(&T) -> [String; N],
     ) -> Outcome {
-        match self.format {
-            Format::Json => items.iter().try_for_each(|item| self.result(item, || Ok(()))),
-            Format::Table => print_table(&header, items.iter().map(|item| row(item).into())),
+        match self {
+            Self::Json => items.iter().try_for_each(|item| self.result(item, || Ok(()))),
+            Self::Table => print_table(&header, items.iter().map(|item| row(item).into())),
         }
     }
 }
@@ -95,9 +86,8 @@ pub fn print_table(header: &[impl AsRef<str>], rows: impl Iterator<Item = Vec<St
 /// Prints a name and a value on each line.
 pub fn print_fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> Outcome {
     let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .add_rows(fields.into_iter().map(|(name, value)| [name.to_owned(), harmless(&value)]));
+    let rows = fields.into_iter().map(|(name, value)| [name.to_owned(), harmless(&value)]);
+    table.load_style(presets::NOTHING).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 1)));
     print_styled(table)
 }

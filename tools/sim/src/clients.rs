@@ -12,10 +12,10 @@ use logmill_engine::Broker;
 use logmill_log::compression::{SNAPPY, compress};
 use logmill_service::RequestContext;
 use logmill_types::batch::{Batch, BatchBuilder, NewRecord, Sequence};
-use logmill_types::{Error, ErrorKind, Offset, PartitionId, ProducerId, RequestId, Result};
+use logmill_types::{Bounds, Error, ErrorKind, Offset, PartitionId, ProducerId, RequestId, Result};
 use tokio::time::sleep;
 
-use crate::history::{Fate, Verdict, Write, text};
+use crate::history::{Fate, Verdict, Write, ensure, text};
 use crate::job::{self, COPY, INPUT, JOURNAL, OUTPUT, RECENT, TABLE};
 use crate::world::World;
 
@@ -32,11 +32,8 @@ pub(crate) struct Sent {
 pub(crate) fn excuse(error: &Error) -> Verdict {
     // A simulated node keeps running briefly after a power cut, when a real one would not have answered.
     let has_no_power = error.kind() == ErrorKind::Storage && error.message().ends_with("the power is off");
-    if error.is_retriable() || error.kind() == ErrorKind::DiskFull || has_no_power {
-        Ok(())
-    } else {
-        Err(format!("a client was told: {error}"))
-    }
+    let is_explained = error.is_retriable() || error.kind() == ErrorKind::DiskFull || has_no_power;
+    ensure(is_explained, || format!("a client was told: {error}"))
 }
 
 impl World {
@@ -92,18 +89,11 @@ impl World {
         let numbers = writes.len()..writes.len() + self.random.within(1..4) as usize;
         for number in numbers.clone() {
             let (key, value) = (format!("key-{}", self.random.within(0..KEYS)), format!("value-{number}"));
-            builder.push(&NewRecord {
-                timestamp: 0,
-                key: Some(key.as_bytes()),
-                value: Some(value.as_bytes()),
-                headers: &[],
-            });
+            builder.push(&NewRecord { key: Some(key.as_bytes()), value: Some(value.as_bytes()), ..Default::default() });
             writes.push(Write { producer, partition, value, fate: Fate::Failed });
         }
-        Sent {
-            batch: compress(builder.finish(sequence), if self.random.one_in(3) { SNAPPY } else { 0 }),
-            writes: numbers,
-        }
+        let codec = if self.random.one_in(3) { SNAPPY } else { 0 };
+        Sent { batch: compress(builder.finish(sequence), codec), writes: numbers }
     }
 
     pub fn note_answer(&self, sent: &Sent, answer: &Result<Offset>) {
@@ -206,24 +196,17 @@ impl World {
             let read = async |context: &RequestContext| {
                 let known = self.known_ends.borrow().clone();
                 let topic = context.cluster().fresh_catalog().await?.topic(name)?.clone();
-                for ((id, _), end) in
-                    topic.partitions().zip(context.bounds(&topic).await?.into_iter().map(|bounds| bounds.end))
-                {
-                    if known.get(&id).is_some_and(|known| *known > end) {
-                        return Err(Error::internal(format!(
-                            "{id:?} ends at {end}, after it had reached {}",
-                            known[&id]
-                        )));
+                for ((id, _), Bounds { end, .. }) in topic.partitions().zip(context.bounds(&topic).await?) {
+                    if let Some(known) = known.get(&id).filter(|known| **known > end) {
+                        return Err(Error::internal(format!("{id:?} ends at {end}, after it had reached {known}")));
                     }
                     self.note_end(id, end);
                     let from =
                         if self.random.one_in(4) { self.random.within(0..end + 1) } else { end.saturating_sub(1) };
                     for stored in context.read(id, from, 512).await? {
                         let records = stored.batch.records().flatten();
-                        self.history
-                            .borrow_mut()
-                            .reads
-                            .extend(records.map(|record| (id, record.offset, text(record.value))));
+                        let reads = records.map(|record| (id, record.offset, text(record.value)));
+                        self.history.borrow_mut().reads.extend(reads);
                     }
                 }
                 Ok(())

@@ -45,7 +45,7 @@ impl World {
         self.machines.borrow().values().for_each(|machine| machine.clock.skew.store(MAX_SKEW, Ordering::Relaxed));
         loop {
             self.reap()?;
-            self.mend();
+            self.repair_faults();
             sleep(Duration::from_millis(300)).await;
             match self.try_to_settle().await? {
                 Ok(replicas) => return Ok(replicas),
@@ -100,9 +100,8 @@ impl World {
         let drain = async |context: &RequestContext| {
             for job in context.cluster().fresh_catalog().await?.jobs.values() {
                 if job.state == JobState::Paused {
-                    context
-                        .change(RequestId::default(), Change::ResumeJob { name: job.name.clone(), skip: false })
-                        .await?;
+                    let resume = Change::ResumeJob { name: job.name.clone(), skip: false };
+                    context.change(RequestId::default(), resume).await?;
                 }
                 context.wait_for_job(&job.name, None, &progress).await?;
             }

@@ -72,7 +72,7 @@ impl World {
             sleep(self.random.millis(0..longest_pause)).await;
             self.reap()?;
             if self.random.one_in(2) {
-                self.mend();
+                self.repair_faults();
                 continue;
             }
             let (Some(&event), Some(node)) = (self.random.pick(&kinds), self.random.pick(self.staying())) else {
@@ -89,8 +89,8 @@ impl World {
         Ok(())
     }
 
-    pub fn mend(&self) {
-        tracing::debug!("mending");
+    pub fn repair_faults(&self) {
+        tracing::debug!("repairing faults");
         self.switch.blocked.send_if_modified(|blocked| !std::mem::take(blocked).is_empty());
         *self.switch.weather.lock() = CALM;
         for node in self.nodes() {
@@ -104,7 +104,7 @@ impl World {
         match event {
             Event::Kill => self.machine(node).kill(),
             Event::CutPower => self.plan(node, Fault::PowerCut { at_change: random.within(0..40) }),
-            Event::CutAllPower => self.nodes().into_iter().for_each(|node| self.machine(node).cut_power(random)),
+            Event::CutAllPower => self.cut_all_power(),
             Event::FailSync => self.plan(node, Fault::FailedSync { at_sync: random.within(0..10) }),
             Event::FillDisk => self.machine(node).disk.set_capacity(LIMITS.disk_reserve_bytes),
             Event::Wipe => self.machine(node).wipe(),
@@ -137,6 +137,10 @@ impl World {
             Event::Join | Event::Remove | Event::Maintain => {}
         }
         Ok(())
+    }
+
+    pub fn cut_all_power(&self) {
+        self.nodes().into_iter().for_each(|node| self.machine(node).cut_power(&self.random));
     }
 
     fn plan(&self, node: NodeId, fault: Fault) {
@@ -190,10 +194,8 @@ fn start_zombies(context: &RequestContext) {
         let shard = leadership.shard().id();
         let (context, catalog, job) = (context.clone(), catalog.clone(), job.clone());
         context.cluster().lifecycle().clone().spawn(async move {
-            let (host, spec) = (
-                ShardHost::new(context.service.jobs.runner.clone(), leadership, &catalog, job.clone()).await,
-                TaskSpec::new(&catalog, job, shard, &Numbering::default()),
-            );
+            let host = ShardHost::new(context.service.jobs.runner.clone(), leadership, &catalog, job.clone()).await;
+            let spec = TaskSpec::new(&catalog, job, shard, &Numbering::default());
             if let (Ok(host), Ok(spec)) = (host, spec) {
                 // The zombie fences the real task, which restarts and fences the zombie in turn.
                 let _ = logmill_runtime::run(Arc::new(host), spec, Ok(Box::new(Numbering::default()))).await;

@@ -62,10 +62,8 @@ pub(crate) fn check<'a>(input: impl Iterator<Item = &'a Record>, output: impl It
     for Record { key, value } in output {
         let count = counts.entry(key).and_modify(|count| *count += 1).or_insert(1);
         let original = value.strip_suffix(&format!(" #{count}"));
-        found.push((
-            key,
-            original.ok_or_else(|| format!("the job's output has `{value}` as number {count} of `{key}`"))?,
-        ));
+        let misnumbered = || format!("the job's output has `{value}` as number {count} of `{key}`");
+        found.push((key, original.ok_or_else(misnumbered)?));
     }
     check_output(found.into_iter(), input.map(|record| (&record.key, record.value.as_str())))
 }

@@ -135,9 +135,8 @@ impl Order {
                 context.begin(caller, job, Goal::Replace(Box::new(replacement)), None, Vec::new()).await?
             }
             Kind::Swap => {
-                context
-                    .begin(caller, job, Goal::Swap { with: OTHER.to_owned(), is_forced: false }, None, Vec::new())
-                    .await?
+                let goal = Goal::Swap { with: OTHER.to_owned(), is_forced: false };
+                context.begin(caller, job, goal, None, Vec::new()).await?
             }
             Kind::Rescale => context.begin_rescale(caller, job, *parallelism).await?,
             Kind::Save => context.begin_savepoint(caller, job, url).await?,
@@ -193,7 +192,7 @@ impl World {
             faults.await?;
             while !is_over.get() {
                 self.reap()?;
-                self.mend();
+                self.repair_faults();
                 self.see_leavers_off().await?;
                 sleep(self.random.millis(100..4000)).await;
             }
@@ -228,13 +227,8 @@ impl World {
         let order = |kind, job, url| {
             let request = RequestId(self.random.any());
             let parallelism = self.random.pick([1, 2, 4, 7]).unwrap_or(1);
-            Order {
-                kind,
-                job,
-                url,
-                parallelism,
-                caller: Caller { request, author: request.0.to_string(), ..Caller::default() },
-            }
+            let caller = Caller { request, author: request.0.to_string(), ..Caller::default() };
+            Order { kind, job, url, parallelism, caller }
         };
         sleep(self.random.millis(300..1500)).await;
         if matches!(case.kind, Kind::RestoreAnew | Kind::RestoreOver) {
@@ -285,11 +279,8 @@ impl World {
         expected: impl Fn(&Error) -> Option<Next>,
     ) -> Verdict<bool> {
         loop {
-            let Some(answer) =
-                self.at_any_node(100, async |context: &RequestContext| Ok(Box::pin(work(context)).await)).await?
-            else {
-                continue;
-            };
+            let ask = async |context: &RequestContext| Ok(Box::pin(work(context)).await);
+            let Some(answer) = self.at_any_node(100, ask).await? else { continue };
             let Err(error) = answer else { return Ok(true) };
             match expected(&error) {
                 Some(Next::GiveUp) => return Ok(false),
@@ -332,9 +323,7 @@ impl World {
         match (case.blow, self.serving(leader)) {
             (Blow::KillLeader, _) => self.machine(leader).kill(),
             (Blow::IsolateLeader, _) => self.block(|from, to| from == leader || to == leader),
-            (Blow::CutAllPower, _) => {
-                self.nodes().into_iter().for_each(|node| self.machine(node).cut_power(&self.random))
-            }
+            (Blow::CutAllPower, _) => self.cut_all_power(),
             (Blow::Cancel, Some((process, context))) => {
                 let answer = process.request(Box::pin(context.cancel_operation(RequestId::default(), job))).await;
                 // A conflict means that it was too late to cancel.

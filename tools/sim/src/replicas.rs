@@ -94,10 +94,8 @@ impl Logs {
 
     /// Returns the value at an offset, if that record is committed.
     pub(crate) fn value_at(&self, partition: PartitionId, offset: Offset) -> Option<&str> {
-        self.records
-            .get(&(partition, offset))
-            .filter(|(_, is_committed)| *is_committed)
-            .map(|(record, _)| record.value.as_str())
+        let (record, is_committed) = self.records.get(&(partition, offset))?;
+        is_committed.then_some(record.value.as_str())
     }
 
     pub(crate) fn stored_at(&self, partition: PartitionId, offset: Offset) -> Millis {
@@ -117,16 +115,13 @@ impl Logs {
                 let record = record.map_err(bad)?;
                 if batch.is_marker() {
                     for offset in open.remove(&producer).unwrap_or_default() {
-                        self.records
-                            .entry((id, offset))
-                            .and_modify(|(_, is_committed)| *is_committed = record.key == Some(&[0, 0, 0, 1]));
+                        let is_commit = record.key == Some(&[0, 0, 0, 1]);
+                        self.records.entry((id, offset)).and_modify(|(_, is_committed)| *is_committed = is_commit);
                     }
                     continue;
                 }
-                self.records.insert(
-                    (id, record.offset),
-                    (Record { key: text(record.key), value: text(record.value) }, producer.is_none()),
-                );
+                let stored = Record { key: text(record.key), value: text(record.value) };
+                self.records.insert((id, record.offset), (stored, producer.is_none()));
                 producer.inspect(|_| open.entry(producer).or_default().push(record.offset));
             }
         }
@@ -152,10 +147,9 @@ pub fn compare(replicas: &[Replica]) -> Verdict<Logs> {
             })?;
             logs.twins += usize::from(is_twin);
         }
-        foremost
-            .batches
-            .iter()
-            .try_for_each(|(id, batches)| logs.take_in(*id, batches, foremost.cut.contains_key(id)))?;
+        for (id, batches) in &foremost.batches {
+            logs.take_in(*id, batches, foremost.cut.contains_key(id))?;
+        }
         logs.stored_at.extend(foremost.stored_at.clone());
         logs.starts.extend(foremost.cut.clone());
         logs.offsets.extend(foremost.offsets.clone());

@@ -19,17 +19,14 @@ impl World {
             if self.random.one_in(3) {
                 let (mut builder, key) = (BatchBuilder::default(), format!("key-{}", self.random.within(0..KEYS)));
                 builder.push(&NewRecord { key: Some(key.as_bytes()), ..NewRecord::default() });
-                self.at_any_node(300, async |context| {
-                    context.append(topics[0].partition(0), builder.finish(None)).await
-                })
-                .await?;
+                let partition = topics[0].partition(0);
+                self.at_any_node(300, async |context| context.append(partition, builder.finish(None)).await).await?;
                 continue;
             }
             let partition = topics[self.random.within(0..3) as usize].partition(0);
             let sent = self.new_batch(self.random.any(), partition, None);
-            let offset = self
-                .at_any_node(300, async |context: &RequestContext| context.append(partition, sent.batch.clone()).await)
-                .await?;
+            let append = async |context: &RequestContext| context.append(partition, sent.batch.clone()).await;
+            let offset = self.at_any_node(300, append).await?;
             self.note_answer(&sent, &offset.ok_or(Error::new(ErrorKind::UnknownOutcome, "")));
         }
         Ok(())

@@ -49,11 +49,8 @@ impl World {
             while let Some(current) = epoch.filter(|_| !self.is_ending.get()) {
                 let (writer, number) =
                     (Writer { id: id.to_owned(), epoch: current }, self.history.borrow().transactions.len());
-                self.history.borrow_mut().transactions.push(Transaction {
-                    id,
-                    writes: Vec::new(),
-                    is_committed: Some(false),
-                });
+                let transaction = Transaction { id, writes: Vec::new(), is_committed: Some(false) };
+                self.history.borrow_mut().transactions.push(transaction);
                 let commit = self.fill(&writer, number, topics).await? && !self.random.one_in(3);
                 if self.random.one_in(10) {
                     sleep(self.random.millis(0..2 * TIMEOUT_MS as u64)).await;

@@ -18,9 +18,8 @@ pub(crate) fn encode(registry: &Registry, topic: &str, batch: &Batch) -> Result<
         let Some(latest) = registry.latest(&format!("{topic}-{part}")) else { return Ok(json.to_vec()) };
         let (schema, mut bytes) = (Schemas::default().get(registry, latest.id).map_err(invalid)?, Vec::new());
         let writer = Writer::new(latest.id, schema, None, Default::default()).map_err(invalid)?;
-        writer
-            .write(&Token::parse(json).ok_or_else(|| invalid(format!("a {part} is not JSON")))?, &mut bytes)
-            .map_err(invalid)?;
+        let token = Token::parse(json).ok_or_else(|| invalid(format!("a {part} is not JSON")))?;
+        writer.write(&token, &mut bytes).map_err(invalid)?;
         Ok(bytes)
     };
     let mut builder = BatchBuilder::default();
@@ -28,12 +27,8 @@ pub(crate) fn encode(registry: &Registry, topic: &str, batch: &Batch) -> Result<
         let record = record?;
         let key = record.key.map(|key| encoded("key", key)).transpose()?;
         let value = record.value.map(|value| encoded("value", value)).transpose()?;
-        builder.push(&NewRecord {
-            timestamp: record.timestamp,
-            key: key.as_deref(),
-            value: value.as_deref(),
-            headers: &[],
-        });
+        let (key, value) = (key.as_deref(), value.as_deref());
+        builder.push(&NewRecord { timestamp: record.timestamp, key, value, headers: &[] });
     }
     Ok(builder.finish(None))
 }

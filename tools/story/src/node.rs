@@ -110,12 +110,8 @@ pub fn batch<'a>(
 ) -> Batch {
     let mut builder = BatchBuilder::default();
     for (key, value) in records {
-        builder.push(&NewRecord {
-            timestamp: NOW,
-            key: key.map(str::as_bytes),
-            value: value.map(str::as_bytes),
-            headers: &[],
-        });
+        let (key, value) = (key.map(str::as_bytes), value.map(str::as_bytes));
+        builder.push(&NewRecord { timestamp: NOW, key, value, headers: &[] });
     }
     builder.finish(sequence)
 }
@@ -125,14 +121,9 @@ impl Simulated {
         let env = testing::env(&disk, setup.clock.clone());
         let sql = Arc::new(SqlEngine::new(&env.memory.account("queries", setup.query_bytes)));
         let directory = Directory::claim(env.disk.clone(), &*env.random, &setup.cluster)?;
-        let opening = Service::open(
-            env,
-            directory,
-            setup.cluster.clone(),
-            setup.limits,
-            Engines { queries: sql.clone(), jobs: vec![sql], deployer: None, storage: Arc::new(setup.storage.clone()) },
-            None,
-        );
+        let storage = Arc::new(setup.storage.clone());
+        let engines = Engines { queries: sql.clone(), jobs: vec![sql], deployer: None, storage };
+        let opening = Service::open(env, directory, setup.cluster.clone(), setup.limits, engines, None);
         Ok(Self { context: setup.in_time(opening).await?.embedded(), disk, setup })
     }
 
@@ -201,13 +192,10 @@ impl Simulated {
     }
 
     async fn writer(&self, id: &str) -> Result<Writer> {
+        let init = InitProducerId { id: id.to_owned(), timeout: 60_000, held: None };
         let epoch = match self.context().transaction(id).await? {
             Some(known) => known.epoch,
-            None => {
-                self.context()
-                    .init_producer_id(InitProducerId { id: id.to_owned(), timeout: 60_000, held: None })
-                    .await?
-            }
+            None => self.context().init_producer_id(init).await?,
         };
         Ok(Writer { id: id.to_owned(), epoch })
     }
@@ -216,25 +204,16 @@ impl Simulated {
     pub async fn transact(&self, id: &str, topic: &str, partition: u32, batch: Batch) -> Result<Offset> {
         let (writer, place) = (self.writer(id).await?, self.partition(topic, partition)?);
         self.context().add_to_transaction(&writer, vec![Participant::Partition(place)]).await?;
-        let known = self
-            .context
-            .service
-            .topics
-            .appender
-            .producers(place)
-            .await?
-            .into_iter()
-            .find(|known| known.epoch == writer.epoch);
+        let producers = self.context.service.topics.appender.producers(place).await?;
+        let known = producers.into_iter().find(|known| known.epoch == writer.epoch);
         let first = known.and_then(|known| known.last_sequence).map_or(0, |last| last + 1);
         let sequence = Sequence { producer: writer.epoch.producer, epoch: writer.epoch.number, first };
         self.append(topic, partition, batch.numbered(sequence).transactional()).await
     }
 
     pub async fn end_transaction(&self, id: &str, commit: bool) -> Result<()> {
-        self.context()
-            .end_transaction(EndTxn { writer: self.writer(id).await?, commit, renews_epoch: true })
-            .await
-            .map(drop)
+        let writer = self.writer(id).await?;
+        self.context().end_transaction(EndTxn { writer, commit, renews_epoch: true }).await.map(drop)
     }
 
     /// Every committed record, partition by partition.

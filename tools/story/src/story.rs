@@ -95,15 +95,10 @@ impl Story {
                 let printed = Box::pin(perform(&node, command, &mut seen)).await;
                 let printed = printed.unwrap_or_else(|error| vec![format!("error: {error}")]);
                 let printed: Vec<_> = printed.iter().map(|line| line.replace('\n', " ")).collect();
-                if printed.len() != expected.len()
-                    || !expected.iter().zip(&printed).all(|(wanted, got)| matches(wanted, got))
-                {
-                    differences.push(Difference {
-                        line: *line,
-                        command: text.clone(),
-                        expected: expected.clone(),
-                        printed,
-                    });
+                let is_alike = expected.iter().zip(&printed).all(|(wanted, got)| matches(wanted, got));
+                if printed.len() != expected.len() || !is_alike {
+                    let (command, expected) = (text.clone(), expected.clone());
+                    differences.push(Difference { line: *line, command, expected, printed });
                 }
                 if cuts_power {
                     node = Simulated::open(node.cut_power(*line as u64).await, setup.clone()).await?;

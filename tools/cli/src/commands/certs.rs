@@ -198,11 +198,8 @@ pub fn run(Args { dir, host: mut hosts, user: mut users, revoke: revoked, days }
         let pair = KeyPair::generate().map_err(failed)?;
         let made = params.signed_by(&pair, &issuer).map_err(failed)?;
         if !tls::has_signed(&authority, made.der())? {
-            return Err(Error::invalid(format!(
-                "the CA in {} is not one that `logmill certs` made, or has ended",
-                dir.display()
-            ))
-            .with_help("sign with its own tools, or choose another --dir"));
+            let problem = format!("the CA in {} is not one that `logmill certs` made, or has ended", dir.display());
+            return Err(Error::invalid(problem).with_help("sign with its own tools, or choose another --dir"));
         }
         let (paths, earlier) = (paths(&dir, file), earlier_path(&dir, file));
         if paths[0].exists() && file != "node" {

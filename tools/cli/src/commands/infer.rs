@@ -67,6 +67,10 @@ fn is_change_event(members: &[Member<'_>]) -> bool {
         .is_some_and(|op| matches!(op.text, b"c" | b"r" | b"u" | b"d") && has_row || op.text == b"t")
 }
 
+async fn is_compacted(client: &Client, topic: &str) -> Result<bool> {
+    Ok(client.topic(topic).await?.config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact")))
+}
+
 impl Sample {
     fn wants_more(&self, most: u64) -> bool {
         self.records < most && self.bytes < MAX_SAMPLE_BYTES
@@ -97,9 +101,9 @@ impl Sample {
         while self.wants_more(args.sample)
             && let Some((value, line)) = values.next()?
         {
-            self.add(value)
-                .then_some(())
-                .ok_or_else(|| at_line(line, "it is not a JSON object, so it has no columns"))?;
+            if !self.add(value) {
+                return Err(at_line(line, "it is not a JSON object, so it has no columns"));
+            }
         }
         Ok(())
     }
@@ -130,24 +134,14 @@ impl Sample {
                 }
             }
         }
-        if !self.has_events
-            && (has_tombstones
-                || client
-                    .topic(&args.topic)
-                    .await?
-                    .config
-                    .get("cleanup.policy")
-                    .is_some_and(|it| it.contains("compact")))
-        {
+        if !self.has_events && (has_tombstones || is_compacted(client, &args.topic).await?) {
             note(
                 "warning: later records seem to replace or delete earlier ones. If so, add a PRIMARY KEY, and any key_format",
             );
         }
         if others > 0 {
-            note(format_args!(
-                "warning: left out {} whose value is no JSON object or record with fields",
-                counted(others, "record")
-            ));
+            let others = counted(others, "record");
+            note(format_args!("warning: left out {others} whose value is no JSON object or record with fields"));
         }
         let Some((id, body)) = newest else { return Ok(()) };
         let schema = schemas.schema(id).await?;
@@ -194,11 +188,8 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
     let columns =
         sample.envelope.iter().fold(columns, |columns, schema| with_event_types(&columns, schema, sample.has_events));
     if columns.is_empty() {
-        return Err(Error::invalid("the sample has no record with a field")
-            .with_help(
-                "only JSON objects and records with a schema name their columns. For a topic of CSV, declare them",
-            )
-            .into());
+        let help = "only JSON objects and records with a schema name their columns. For a topic of CSV, declare them";
+        return Err(Error::invalid("the sample has no record with a field").with_help(help).into());
     }
     let mut lines: Vec<_> = columns.iter().map(column_text).collect();
     if sample.has_events {
@@ -206,10 +197,8 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
             needs.doubts.push((columns[0].name.clone(), "is only a guess at the primary key"));
             sample.key.push(columns[0].name.clone());
         }
-        lines.push(format!(
-            "PRIMARY KEY ({}) NOT ENFORCED",
-            sample.key.iter().map(|it| quoted(it)).collect::<Vec<_>>().join(", ")
-        ));
+        let key: Vec<_> = sample.key.iter().map(|it| quoted(it)).collect();
+        lines.push(format!("PRIMARY KEY ({}) NOT ENFORCED", key.join(", ")));
     }
     if format == "debezium-json" && sample.envelope.is_none() {
         note(

@@ -79,11 +79,10 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
         Command::Delete { name } => (client.delete_job(&name).await, "deleted", name),
     };
     changed?;
+    let is_unchanged =
+        |status: JobStatus| status == JobStatus::Finished || status == JobStatus::Failed && done == "paused";
     match client.job(&name).await {
-        Ok(job)
-            if job.job_status() == Some(JobStatus::Finished)
-                || job.job_status() == Some(JobStatus::Failed) && done == "paused" =>
-        {
+        Ok(job) if job.job_status().is_some_and(is_unchanged) => {
             note(format_args!("job `{name}` has {}, so nothing changes", job.status));
         }
         _ => note(format_args!("{done} job `{name}`")),
@@ -111,6 +110,7 @@ fn describe_task(TaskInfo { shard, read, written, state_bytes, .. }: &TaskInfo) 
 
 fn show(output: Output, job: &JobInfo) -> Outcome {
     output.result(job, || {
+        let settings: Vec<_> = job.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect();
         let fields = [
             ("name", job.name.clone()),
             ("status", job.status.clone()),
@@ -127,10 +127,7 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
             ("last_rejected", or_dash(job.last_rejected.as_ref())),
             ("error", or_dash(job.error.as_ref())),
             ("output_topic", job.output_topic.clone()),
-            (
-                "settings",
-                job.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join("\n"),
-            ),
+            ("settings", settings.join("\n")),
             ("definition", job.definition.replace('\r', "").replace('\t', "    ")),
         ];
         let metrics: Vec<_> = job.metrics.iter().map(|(name, total)| format!("{name} = {total}")).collect();
@@ -154,10 +151,8 @@ async fn wait(client: &Client, output: Output, name: &str, finish: Option<Upstre
         let name = &job.name;
         let warn = |count: u64, noun: &str, what: &str, topic: &str| {
             if count > 0 {
-                note(format_args!(
-                    "warning: `{name}` has {} {what}: see `logmill consume {name}.{topic} --meta`",
-                    counted(count, noun)
-                ));
+                let count = counted(count, noun);
+                note(format_args!("warning: `{name}` has {count} {what}: see `logmill consume {name}.{topic} --meta`"));
             }
         };
         warn(job.records.late, "record", "that came late", "late");

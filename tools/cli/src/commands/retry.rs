@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
 use std::time::Duration;
 
-use logmill_client::{Client, ConsumerOptions, Error, ErrorKind, NewRecord, Record, Result};
+use logmill_client::{Client, ConsumerOptions, Error, ErrorKind, JobInfo, NewRecord, Record, Result};
 use logmill_types::headers::{RAISED_HEADER, REASON_HEADER, SOURCE_HEADER};
 use logmill_types::jobs::JobStatus;
 use logmill_types::units::counted;
@@ -125,16 +125,11 @@ async fn filter(command: &str, values: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
 
 async fn require_no_other_reader(client: &Client, job: &str, topic: &str) -> Result<()> {
     let jobs = client.jobs().await?;
-    let Some(other) =
-        jobs.iter().find(|other| other.name != job && other.input_topics.iter().any(|input| input == topic))
-    else {
-        return Ok(());
-    };
-    Err(Error::new(
-        ErrorKind::Conflict,
-        format!("job `{}` reads `{topic}` too, and could count those records twice", other.name),
-    )
-    .with_help("add --force if it has set them aside too, and retry only one of the jobs"))
+    let is_other_reader = |other: &&JobInfo| other.name != job && other.input_topics.iter().any(|input| input == topic);
+    let Some(other) = jobs.iter().find(is_other_reader) else { return Ok(()) };
+    let problem = format!("job `{}` reads `{topic}` too, and could count those records twice", other.name);
+    Err(Error::new(ErrorKind::Conflict, problem)
+        .with_help("add --force if it has set them aside too, and retry only one of the jobs"))
 }
 
 fn was_raised(place: &str) -> Error {
@@ -151,10 +146,8 @@ pub async fn run(client: &Client, output: Output, args: Args) -> Outcome {
             .with_help("send the records to another topic with --to")
             .into());
     }
-    let (aside, id) = (
-        format!("{}.{}", job.name, if args.late { "late" } else { "rejected" }),
-        format!("logmill.retry.{}", job.name),
-    );
+    let aside = format!("{}.{}", job.name, if args.late { "late" } else { "rejected" });
+    let id = format!("logmill.retry.{}", job.name);
     // This ends the transaction of an earlier run that was cut short.
     let mut producer = client.transactional_producer(&id, TRANSACTION_TIMEOUT).await?;
     // A rebuilt version of the job has read the input again, and set the same records aside in a new topic.

@@ -85,12 +85,9 @@ impl Offer {
     fn read(&self) -> Result<NewSchema> {
         let (mut text, file) = (String::new(), Some(&*self.file).filter(|path| path.as_os_str() != "-"));
         let read = input::text(input::source(file)?, None).take(MAX_SCHEMA_BYTES as u64 + 1).read_to_string(&mut text);
-        if read.map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", self.file.display())))?
-            > MAX_SCHEMA_BYTES
-        {
-            return Err(
-                Error::invalid(format!("{} is over 1 MiB", self.file.display())).with_help("split it, with references")
-            );
+        let file = self.file.display();
+        if read.map_err(|cause| Error::invalid(format!("cannot read {file}: {cause}")))? > MAX_SCHEMA_BYTES {
+            return Err(Error::invalid(format!("{file} is over 1 MiB")).with_help("split it, with references"));
         }
         let new =
             NewSchema::new(&self.subject, &self.kind.unwrap_or_else(|| kind_of(&self.file, &text)).to_string(), &text);
@@ -101,30 +98,18 @@ impl Offer {
 pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
     match command {
         Command::List => {
-            return output.list(
-                &client.subjects().await?,
-                ["subject", "type", "versions", "latest_id", "compatibility"],
-                |it| {
-                    let versions: Vec<_> = it.versions.iter().map(u32::to_string).collect();
-                    [
-                        it.name.clone(),
-                        it.kind.clone(),
-                        versions.join(", "),
-                        it.latest_id.to_string(),
-                        it.compatibility.clone(),
-                    ]
-                },
-            );
+            let header = ["subject", "type", "versions", "latest_id", "compatibility"];
+            return output.list(&client.subjects().await?, header, |it| {
+                let versions = it.versions.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+                [it.name.clone(), it.kind.clone(), versions, it.latest_id.to_string(), it.compatibility.clone()]
+            });
         }
         Command::Show { subject, version } => return show(output, &subject, &client.schema(&subject, version).await?),
         Command::Register(offer) => {
             let SchemaInfo { id, version, .. } = client.register_schema(offer.read()?).await?;
             output.result(&json!({ "subject": offer.subject, "id": id, "version": version }), || {
-                note(format_args!(
-                    "it is version {} of `{}`, with id {id}",
-                    version.unwrap_or_default(),
-                    offer.subject
-                ));
+                let version = version.unwrap_or_default();
+                note(format_args!("it is version {version} of `{}`, with id {id}", offer.subject));
                 Ok(())
             })?;
         }
@@ -142,10 +127,8 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
         }
         Command::Delete { subject, version, permanent } => {
             client.delete_schema(&subject, version, permanent).await?;
-            note(format_args!(
-                "deleted {} `{subject}`",
-                version.map_or("subject".to_owned(), |it| format!("version {it} of"))
-            ));
+            let what = version.map_or("subject".to_owned(), |it| format!("version {it} of"));
+            note(format_args!("deleted {what} `{subject}`"));
         }
         Command::Compatibility { level, subject } => {
             client.set_compatibility(subject.as_deref(), &level.to_string()).await?;
@@ -160,12 +143,8 @@ fn show(output: Output, subject: &str, schema: &SchemaInfo) -> Outcome {
     let mut described = json!(schema);
     described["subject"] = subject.into();
     output.result(&described, || {
-        note(format_args!(
-            "version {} of `{subject}`: {}, with id {}",
-            schema.version.unwrap_or_default(),
-            schema.kind,
-            schema.id
-        ));
+        let version = schema.version.unwrap_or_default();
+        note(format_args!("version {version} of `{subject}`: {}, with id {}", schema.kind, schema.id));
         for reference in &schema.references {
             note(harmless(&format!("--reference {}={}:{}", reference.name, reference.subject, reference.version)));
         }

@@ -83,10 +83,8 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
             };
             let earlier = starts().await?;
             client.trim_topic(&name, partition, before).await?;
-            note(format_args!(
-                "trimmed {} from topic `{name}`",
-                counted(starts().await?.saturating_sub(earlier), "offset")
-            ));
+            let trimmed = counted(starts().await?.saturating_sub(earlier), "offset");
+            note(format_args!("trimmed {trimmed} from topic `{name}`"));
             show_as_json(client, output, &name).await
         }
         Command::List => output.list(&client.topics().await?, ["name", "partitions", "records", "size"], |topic| {
@@ -122,9 +120,8 @@ fn show(output: Output, topic: &TopicInfo) -> Outcome {
             ("read_by", or_dash(Some(topic.read_by.join(", ")).filter(|jobs| !jobs.is_empty()))),
             ("held_by", or_dash(topic.held_by.as_ref())),
         ];
-        print_fields(
-            fields.into_iter().chain(topic.config.iter().map(|(name, value)| (name.as_str(), value.clone()))),
-        )?;
+        let settings = topic.config.iter().map(|(name, value)| (name.as_str(), value.clone()));
+        print_fields(fields.into_iter().chain(settings))?;
         print("")?;
         output.list(&topic.partitions, ["partition", "leader", "start_offset", "end_offset"], |partition| {
             let (start, end) = (partition.start_offset.to_string(), partition.end_offset.to_string());

@@ -130,9 +130,7 @@ impl CsvRows {
         }
         Ok(None)
     }
-}
 
-impl CsvRows {
     /// Makes the next row's object. Returns its line, and whether it has any text.
     fn read_object(&mut self) -> Result<Option<(u64, bool)>> {
         let (names, mut object) = (std::mem::take(&mut self.names), std::mem::take(&mut self.object));
@@ -163,9 +161,7 @@ impl CsvRows {
             false => (named..=self.names.len()).contains(&fields) && unnamed.is_none(),
         };
         let problem = match unnamed {
-            _ if !has_text || fits => {
-                return Ok(Some((line, has_text)));
-            }
+            _ if !has_text || fits => return Ok(Some((line, has_text))),
             Some(at) if at < self.names.len() => {
                 format!("field {} has a value, and the header has no name for it", at + 1)
             }

@@ -139,11 +139,9 @@ pub(super) fn read(source: &mut impl BufRead, options: Options) -> Result<Header
             at if at == first || is_title(&mut lines, first, at, delimiter)? => at,
             at => {
                 let (top, other) = (lines.filled[first].0, lines.filled[at].0);
-                return Err(at_line(
-                    top,
-                    format_args!("this line may be the header, or a title above the one in line {other}"),
-                )
-                .with_help(format!("say which with --header-line {top} or --header-line {other}")));
+                let problem = format!("this line may be the header, or a title above the one in line {other}");
+                let help = format!("say which with --header-line {top} or --header-line {other}");
+                return Err(at_line(top, problem).with_help(help));
             }
         },
         Some(wanted) => {
@@ -159,9 +157,6 @@ pub(super) fn read(source: &mut impl BufRead, options: Options) -> Result<Header
             "line {line} is taken as the header, and what is above it as a title. --header-line names another"
         ));
     }
-    Ok(Header {
-        line,
-        delimiter: delimiter.unwrap_or_else(|| find_delimiter(&header)),
-        text: lines.text.split_off(start),
-    })
+    let delimiter = delimiter.unwrap_or_else(|| find_delimiter(&header));
+    Ok(Header { line, delimiter, text: lines.text.split_off(start) })
 }

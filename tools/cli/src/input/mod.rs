@@ -30,12 +30,10 @@ pub enum Format {
     Lines,
 }
 
-impl Format {
-    pub fn of_name(path: &Path) -> Self {
-        let name = path.to_string_lossy().to_lowercase();
-        let name = name.strip_suffix(".gz").unwrap_or(&name);
-        if name.ends_with(".csv") || name.ends_with(".tsv") { Self::Csv } else { Self::Json }
-    }
+fn format_of(path: &Path) -> Format {
+    let name = path.to_string_lossy().to_lowercase();
+    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    if name.ends_with(".csv") || name.ends_with(".tsv") { Format::Csv } else { Format::Json }
 }
 
 /// What a file is like, where that cannot be seen.
@@ -72,7 +70,7 @@ impl Options {
     }
 
     pub fn for_file(self, path: Option<&Path>) -> Self {
-        Self { format: self.format.or(path.map(Format::of_name)), ..self }
+        Self { format: self.format.or(path.map(format_of)), ..self }
     }
 }
 
@@ -113,14 +111,8 @@ pub fn open(source: Source, options: Options) -> Result<Box<dyn Values>> {
 /// Decodes to UTF-8. A BOM overrides `encoding` and is dropped. Bad UTF-8 is kept, to be reported with its line.
 pub fn text(source: Source, encoding: Option<&'static Encoding>) -> Source {
     let encoding = encoding.filter(|encoding| *encoding != encoding_rs::UTF_8);
-    Box::new(
-        DecodeReaderBytesBuilder::new()
-            .encoding(encoding)
-            .bom_override(true)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(source),
-    )
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Box::new(decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(source))
 }
 
 /// UTF-16 without a byte-order mark can pass for UTF-8 that is full of zero bytes.

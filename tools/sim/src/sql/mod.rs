@@ -23,7 +23,7 @@ use crate::machine::START;
 use crate::world::World;
 
 /// Timers and idle partitions have this long to take effect, once the cluster has settled.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CATCH_UP_TIME: Duration = Duration::from_secs(20);
 
 impl World {
     pub async fn run_sql(&self) -> Verdict<Logs> {
@@ -45,7 +45,7 @@ impl World {
             let logs = compare(&self.settle().await?)?;
             match results::check(&*self.catalog()?, &logs, &self.storage, schema) {
                 Ok(()) => return Ok(logs),
-                Err(why) if *deadline.get_or_insert(Instant::now() + PATIENCE) < Instant::now() => {
+                Err(why) if *deadline.get_or_insert(Instant::now() + CATCH_UP_TIME) < Instant::now() => {
                     return Err(format!("{schema:?}: {why}"));
                 }
                 Err(why) => tracing::debug!("not right yet: {why}"),
