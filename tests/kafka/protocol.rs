@@ -61,7 +61,7 @@ async fn the_advertised_versions_overlap_every_common_client_and_the_manual_list
         let entry = if least == most { format!("{key:?} {least}") } else { format!("{key:?} {least}–{most}") };
         assert!(manual.contains(&entry), "{entry}");
     }
-    assert_eq!(told.api_keys.len(), 39);
+    assert_eq!(told.api_keys.len(), 40);
 }
 
 #[tokio::test]
@@ -191,4 +191,13 @@ async fn topics_are_created_on_request_or_by_a_look_up_and_each_refusal_has_kafk
         kafka.ask(12, request, |it| it.topics[0].error_code).await.map(|it| it.topics[0].partitions.len())
     };
     assert_eq!((look_up(false).await, look_up(true).await), (Err(UnknownTopicOrPartition), Ok(1)));
+}
+
+#[tokio::test]
+async fn no_partition_is_being_reassigned() {
+    let node = Process::start();
+    node.run(&["topic", "create", "t"]);
+    let request = message!(ListPartitionReassignmentsRequest { topics: None });
+    let answer = Connection::open(&node).await.call(0, &request).await.unwrap();
+    assert_eq!((outcome(answer.error_code), answer.topics.len()), (Ok(()), 0));
 }

@@ -79,6 +79,7 @@ async fn try_topics(it: &Secured) {
     };
     it.api("", 1, DescribeClusterRequest::default(), |it| it.error_code).await;
     it.api("describe cluster", 4, message!(DescribeLogDirsRequest { topics: None }), |it| it.error_code).await;
+    it.api("describe cluster", 0, ListPartitionReassignmentsRequest::default(), |it| it.error_code).await;
     it.api("describe topic t", 9, asking("t"), |it| it.topics[0].error_code).await;
     it.api("describe topic auto, create topic auto", 9, asking("auto"), |it| it.topics[0].error_code).await;
     let has_t = |it: &MetadataResponse| listed(it.topics.iter().any(|topic| topic.name == Some(name("t"))));

@@ -89,6 +89,7 @@ apis! {
     CreatePartitionsRequest 0..=3 => [structs![TEXT, I32, structs![I32S]], I32, I8];
     DeleteGroupsRequest 0..=2 => [TEXTS];
     IncrementalAlterConfigsRequest 0..=1 => [structs![I8, TEXT, structs![TEXT, I8, TEXT]], I8];
+    ListPartitionReassignmentsRequest 0..=0 => [I32, structs![TEXT, I32S]];
     OffsetDeleteRequest 0..=0 => [TEXT, structs![TEXT, structs![I32]]];
     DescribeClusterRequest 0..=1 => [I8, I8.since(1)];
     DescribeProducersRequest 0..=0 => [structs![TEXT, I32S]];

@@ -31,6 +31,7 @@ mod memory;
 mod metadata;
 mod partitions;
 mod produce;
+mod reassignments;
 pub mod samples;
 mod sasl;
 mod splice;

@@ -81,10 +81,17 @@ pub(super) fn add_to(library: &mut Library) {
     library.add("to_hex(int) -> string", |a| Ok(format!("{:x}", a[0].integer()).into()));
     library.add("to_hex of int(int) -> string", |a| Ok(format!("{:x}", a[0].integer() as i32).into()));
     library.add("bin(int) -> string", |a| Ok(format!("{:b}", a[0].integer()).into()));
-    library.add("quote_literal(any) -> string", |a| {
-        let text = crate::cast::cast(a[0].clone(), &ColumnType::String)?.text().replace('\'', "''");
-        Ok(if text.contains('\\') { format!("E'{}'", text.replace('\\', "\\\\")) } else { format!("'{text}'") }.into())
-    });
+    library.add("quote_literal(any) -> string", |a| Ok(literal(&a[0])?.into()));
+    library
+        .add("quote_nullable(any) -> string", |a| {
+            Ok(if a[0].is_null() { "NULL".to_owned() } else { literal(&a[0])? }.into())
+        })
+        .taking_nulls();
+}
+
+fn literal(value: &crate::Value<'_>) -> crate::error::Result<String> {
+    let text = crate::cast::cast(value.clone(), &ColumnType::String)?.text().replace('\'', "''");
+    Ok(if text.contains('\\') { format!("E'{}'", text.replace('\\', "\\\\")) } else { format!("'{text}'") })
 }
 
 fn length(text: &str) -> i64 {
