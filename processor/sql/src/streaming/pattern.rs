@@ -41,7 +41,7 @@ impl PatternQuery {
         let keys = self.partition.iter().map(|key| Ok((key.qualified_name().1, key.get_type(input)?)));
         let columns = keys.chain(self.term_types.iter().cloned().map(Ok)).collect::<DfResult<Vec<_>>>()?;
         let fields = columns.into_iter().map(|(name, kind)| Field::new(name, kind, true));
-        DFSchema::from_unqualified_fields(fields.collect(), Default::default())
+        DFSchema::from_unqualified_fields(fields.collect(), std::collections::HashMap::new())
     }
 }
 
