@@ -42,9 +42,8 @@ impl Session {
 
     pub fn access(&self, table: &BoundTable) -> Result<TopicAccess> {
         let topic = self.catalog.topic(&table.entry.topic).map_err(|error| {
-            error
-                .context(format!("table `{}` cannot be read", table.entry.name))
-                .with_help("create the topic, or produce to it")
+            let context = format!("table `{}` cannot be read", table.entry.name);
+            error.context(context).with_help("create the topic, or produce to it")
         })?;
         let (row_bytes, sort_bytes) = (self.engine.query_bytes / 2, self.engine.sort_bytes());
         let (broker, pinned) = (self.broker.clone(), self.pinned.get(&topic.id).cloned());

@@ -57,13 +57,9 @@ impl Declaration {
         let volatility = if self.is_volatile { Volatility::Volatile } else { Volatility::Immutable };
         let signature =
             if types.is_empty() { Signature::nullary(volatility) } else { Signature::exact(types, volatility) };
-        ScalarUDF::new_from_impl(UserFunction {
-            name: fold_case(&self.name),
-            signature,
-            code: logmill_functions::loaded(&self.module),
-            declared: self.clone(),
-            running: Mutex::default(),
-        })
+        let (name, code) = (fold_case(&self.name), logmill_functions::loaded(&self.module));
+        let function = UserFunction { name, signature, code, declared: self.clone(), running: Mutex::default() };
+        ScalarUDF::new_from_impl(function)
     }
 }
 

@@ -156,14 +156,12 @@ impl Scope<'_, '_> {
                 order.iter().map(|by| &by.expr).filter(|_| is_ordered_set).chain(arguments.values.iter().copied());
             let args = if arguments.has_star { vec![Typed::integer(1)] } else { scope.expressions(values)? };
             let order = scope.sort_exprs(order)?;
-            let clauses = Clauses {
-                shown,
-                is_distinct: arguments.is_distinct,
-                filter: function.filter.as_ref().map(|filter| scope.condition(filter, "FILTER")).transpose()?,
-                order: if is_ordered_set || ORDERED.contains(&name) { order } else { Vec::new() },
-                nulls: (arguments.nulls == Some(ast::NullTreatment::IgnoreNulls)).then_some(NullTreatment::IgnoreNulls),
-                window: function.over.as_ref().map(|over| scope.window(over)).transpose()?,
-            };
+            let filter = function.filter.as_ref().map(|filter| scope.condition(filter, "FILTER")).transpose()?;
+            let order = if is_ordered_set || ORDERED.contains(&name) { order } else { Vec::new() };
+            let nulls =
+                (arguments.nulls == Some(ast::NullTreatment::IgnoreNulls)).then_some(NullTreatment::IgnoreNulls);
+            let window = function.over.as_ref().map(|over| scope.window(over)).transpose()?;
+            let clauses = Clauses { shown, is_distinct: arguments.is_distinct, filter, order, nulls, window };
             Ok((args, clauses))
         })?;
         let is_outer =
@@ -221,11 +219,8 @@ impl Scope<'_, '_> {
                 call("/", [self.sum(value, &clauses)?, self.basic("count", &args, &clauses)?])
             }
             ("avg", [value]) if value.kind.is_number() => {
-                let wide = if value.kind == ColumnType::BigInt {
-                    value.clone().cast(&ColumnType::Decimal { precision: 19, scale: 0 })?
-                } else {
-                    value.clone()
-                };
+                let decimal = ColumnType::Decimal { precision: 19, scale: 0 };
+                let wide = if value.kind == ColumnType::BigInt { value.clone().cast(&decimal)? } else { value.clone() };
                 let (sum, count) = (self.sum(&wide, &clauses)?, self.basic("count", &args, &clauses)?);
                 call("mean of", [sum, count, Typed::null(&value.kind)?])
             }

@@ -73,11 +73,8 @@ impl Scope<'_, '_> {
         if is_replaced || !spec.partition_by.is_empty() {
             return Err(Error::invalid(format!("a window can add to `{}`, but not change it", name.value)));
         }
-        Ok(WindowSpec {
-            order_by: [base.order_by, spec.order_by.clone()].concat(),
-            window_frame: base.window_frame.or(spec.window_frame.clone()),
-            ..base
-        })
+        let order_by = [base.order_by, spec.order_by.clone()].concat();
+        Ok(WindowSpec { order_by, window_frame: base.window_frame.or(spec.window_frame.clone()), ..base })
     }
 
     pub(super) fn window(&mut self, over: &WindowType) -> Result<Window> {

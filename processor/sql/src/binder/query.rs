@@ -80,13 +80,10 @@ impl Binder<'_> {
     /// Binds a query. If its rows are inserted into a table, `destination` has the types of the target columns.
     #[recursive::recursive]
     pub(super) fn query(&mut self, query: &Query, destination: &[ColumnType]) -> Result<Rows> {
-        refuse([
-            (!query.locks.is_empty() || query.for_clause.is_some(), "FOR at the end of a query"),
-            (
-                query.settings.is_some() || query.format_clause.is_some() || !query.pipe_operators.is_empty(),
-                "SETTINGS, FORMAT or `|>`",
-            ),
-        ])?;
+        let has_for = !query.locks.is_empty() || query.for_clause.is_some();
+        let has_extension =
+            query.settings.is_some() || query.format_clause.is_some() || !query.pipe_operators.is_empty();
+        refuse([(has_for, "FOR at the end of a query"), (has_extension, "SETTINGS, FORMAT or `|>`")])?;
         let (visible, tail) = (self.common_tables.len(), Tail::of(query)?);
         for (with, table) in query.with.iter().flat_map(|with| with.cte_tables.iter().map(move |table| (with, table))) {
             refuse([(table.from.is_some(), "FROM after a WITH table")])?;

@@ -56,6 +56,8 @@ impl Bound {
 
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, tail: &Tail<'_>) -> Result<Rows> {
+        let is_distributed =
+            !select.cluster_by.is_empty() || !select.distribute_by.is_empty() || !select.sort_by.is_empty();
         refuse([
             (select.top.is_some(), "TOP"),
             (select.into.is_some(), "SELECT INTO"),
@@ -64,10 +66,7 @@ impl Binder<'_> {
             (!select.lateral_views.is_empty(), "LATERAL VIEW"),
             (select.prewhere.is_some(), "PREWHERE"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
-            (
-                !select.cluster_by.is_empty() || !select.distribute_by.is_empty() || !select.sort_by.is_empty(),
-                "CLUSTER BY, DISTRIBUTE BY or SORT BY",
-            ),
+            (is_distributed, "CLUSTER BY, DISTRIBUTE BY or SORT BY"),
             (select.flavor != SelectFlavor::Standard, "FROM before SELECT"),
         ])?;
         let mut input = self.from(select)?;

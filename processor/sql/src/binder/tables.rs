@@ -50,13 +50,11 @@ impl Binder<'_> {
                 sample,
                 index_hints,
             } => {
+                let has_settings = args.as_ref().is_some_and(|args| args.settings.is_some());
                 refuse([
                     (!with_hints.is_empty() || !index_hints.is_empty(), "a hint after a table"),
                     (version.is_some() || !partitions.is_empty() || json_path.is_some(), "this clause after a table"),
-                    (
-                        *with_ordinality || args.as_ref().is_some_and(|args| args.settings.is_some()),
-                        "this clause after a function",
-                    ),
+                    (*with_ordinality || has_settings, "this clause after a function"),
                 ])?;
                 let plain = dotted(name);
                 let relation = match args {

@@ -51,10 +51,8 @@ impl Plan {
         if old.state_ttl().is_some() != self.state_ttl().is_some()
             && let [Some(operator), _] = &stateful
         {
-            return Err(misfit_of(
-                operator,
-                "only a job that has had `state_ttl` from its start knows when a key was touched",
-            ));
+            let reason = "only a job that has had `state_ttl` from its start knows when a key was touched";
+            return Err(misfit_of(operator, reason));
         }
         match (old, self, stateful) {
             (Self::OneStage(old), Self::OneStage(new), [Some(_), Some(_)]) => one_stage::adopt(old, new),

@@ -47,12 +47,9 @@ impl AggregateUDFImpl for OrderedSet {
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         let constant = |at: usize| Some(args.exprs.get(at)?.downcast_ref::<Literal>()?.value().clone());
-        Ok(Box::new(Values {
-            pieces: vec![new_empty_array(args.return_type())],
-            bytes: 0,
-            descending: constant(1) == Some(true.into()),
-            fraction: constant(2).and_then(|fraction| fraction.try_into().ok()),
-        }))
+        let descending = constant(1) == Some(true.into());
+        let fraction = constant(2).and_then(|fraction| fraction.try_into().ok());
+        Ok(Box::new(Values { pieces: vec![new_empty_array(args.return_type())], bytes: 0, descending, fraction }))
     }
 }
 

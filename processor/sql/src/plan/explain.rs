@@ -92,14 +92,11 @@ impl Plan {
 
     pub fn requirements(&self) -> Requirements {
         let (functions, modules) = crate::user_functions::called_by(&self.encode());
-        Requirements {
-            modules: Vec::from_iter(modules),
-            functions: Vec::from_iter(functions),
-            followed_views: self.followed_views().into_iter().map(str::to_owned).collect(),
-            shuffles: if let Self::Graph(graph) = self { Some(graph.shuffles()) } else { None },
-            subjects: self.encoding().map(|encoding| encoding.subjects()).unwrap_or_default(),
-            ..Requirements::default()
-        }
+        let (modules, functions) = (Vec::from_iter(modules), Vec::from_iter(functions));
+        let followed_views = self.followed_views().into_iter().map(str::to_owned).collect();
+        let shuffles = if let Self::Graph(graph) = self { Some(graph.shuffles()) } else { None };
+        let subjects = self.encoding().map(|encoding| encoding.subjects()).unwrap_or_default();
+        Requirements { modules, functions, followed_views, shuffles, subjects, ..Requirements::default() }
     }
 
     pub fn explain(&self) -> Result<Vec<String>> {

@@ -84,11 +84,8 @@ fn plan_one_stage(
             Some(grouping) => grouping.restored.iter().position(|restored| *restored == value),
             None => value.as_column(),
         };
-        outputs.push(Output {
-            repeats: repeats.filter(|_| keeps_values_apart(&own.kind, &column.kind)),
-            value: value.cast(data_type, &column.kind.arrow())?,
-            column,
-        });
+        let repeats = repeats.filter(|_| keeps_values_apart(&own.kind, &column.kind));
+        outputs.push(Output { repeats, value: value.cast(data_type, &column.kind.arrow())?, column });
     }
 
     let columns: Vec<_> = outputs.iter().map(|output| output.column.clone()).collect();
@@ -231,12 +228,9 @@ fn aggregate_body(
     let rows_change = !(windowed && is_written_once(options));
     let values: Vec<_> = outputs.iter().map(|output| output.value.clone()).collect();
     having.iter().chain(&values).filter(|_| rows_change).try_for_each(require_deterministic)?;
-    let key = TableKey {
-        columns: keys.iter().map(|key| key.column.clone()).collect(),
-        selected_as: (0..keys.len()).map(|at| repeated_as(at, outputs)).collect(),
-        from_record: true,
-        rows_change,
-    };
+    let columns = keys.iter().map(|key| key.column.clone()).collect();
+    let selected_as = (0..keys.len()).map(|at| repeated_as(at, outputs)).collect();
+    let key = TableKey { columns, selected_as, from_record: true, rows_change };
     let aggregate = Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key, view_time: None };
     Ok((Body::Aggregate(aggregate), Some(key)))
 }

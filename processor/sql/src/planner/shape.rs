@@ -99,12 +99,9 @@ impl QueryShape {
             return Err(needs_graph());
         }
         let scope = Scope::new(input.schema(), &shape.columns);
-        let mut grouping = Grouping {
-            keys: keys.iter().map(|key| shape.group_key(&scope, key)).collect::<Result<_>>()?,
-            calls: calls.iter().map(|call| aggregate_call(&scope, call)).collect::<Result<_>>()?,
-            having: Vec::new(),
-            restored: Vec::new(),
-        };
+        let group_keys = keys.iter().map(|key| shape.group_key(&scope, key)).collect::<Result<_>>()?;
+        let aggregates = calls.iter().map(|call| aggregate_call(&scope, call)).collect::<Result<_>>()?;
+        let mut grouping = Grouping { keys: group_keys, calls: aggregates, having: Vec::new(), restored: Vec::new() };
 
         let stored = grouping.keys.iter().map(|key| &key.column).chain(grouping.calls.iter().map(|call| &call.result));
         let as_planned = stored

@@ -25,11 +25,9 @@ pub(super) fn assigned(own: &Column, is_null: bool, target: &Target<'_>, at: usi
         _ => is_null || from == to || from.is_integer() && to.is_numeric() || from.is_numeric() && to.is_floating(),
     };
     if !fits {
-        return Err(Error::invalid(format!(
-            "`{}` is {}, and column `{}` is {}",
-            own.name, own.kind, column.name, column.kind
-        ))
-        .with_help(format!("columns are matched by position. If this is meant, write CAST(… AS {})", column.kind)));
+        let problem = format!("`{}` is {}, and column `{}` is {}", own.name, own.kind, column.name, column.kind);
+        let help = format!("columns are matched by position. If this is meant, write CAST(… AS {})", column.kind);
+        return Err(Error::invalid(problem).with_help(help));
     }
     Ok(column.clone())
 }

@@ -74,17 +74,14 @@ pub(super) fn new_job(
 ) -> Result<NewJob> {
     let as_seen = |name: &String| (name.clone(), session.catalog.topics.get(name).map(|topic| topic.id));
     let own = own_topics(session, &name, target.is_none());
-    Ok(NewJob {
-        name,
-        topics: own.iter().chain(inputs.iter().map(|input| &input.topic)).map(as_seen).collect(),
-        inputs,
-        program: program(&planned.plan, text),
-        tables: tables_used(session, &planned, target.as_ref())?,
-        output: match &target {
-            Some(table) => JobOutput::Topic(table.entry.topic.clone()),
-            None => JobOutput::View { definition: planned.view.encode(), keyed: planned.view.key.is_some() },
-        },
-    })
+    let topics = own.iter().chain(inputs.iter().map(|input| &input.topic)).map(as_seen).collect();
+    let program = program(&planned.plan, text);
+    let tables = tables_used(session, &planned, target.as_ref())?;
+    let output = match &target {
+        Some(table) => JobOutput::Topic(table.entry.topic.clone()),
+        None => JobOutput::View { definition: planned.view.encode(), keyed: planned.view.key.is_some() },
+    };
+    Ok(NewJob { name, topics, inputs, program, tables, output })
 }
 
 pub(super) fn program(plan: &Plan, text: &str) -> Program {
@@ -132,11 +129,8 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
         return Err(Error::invalid("option `rebuild` has no effect without OR REPLACE").with_help("leave it out"));
     }
     let (options, zone) = (job_options(given, session.broker.now())?, given.parsed("window_timezone", Zone::parse)?);
-    let ttl = |text: &str| {
-        Some(parse_duration(text)?)
-            .filter(|ttl| *ttl > 0)
-            .ok_or_else(|| Error::invalid("it must be at least a millisecond"))
-    };
+    let too_short = || Error::invalid("it must be at least a millisecond");
+    let ttl = |text: &str| Some(parse_duration(text)?).filter(|ttl| *ttl > 0).ok_or_else(too_short);
     let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)? };
     let binding = |destination| Settings { purpose: Purpose::Job, zone, destination };
     let (mut planned, target) = match create.body {
@@ -191,12 +185,10 @@ fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
     let own = ["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error", "rebuild"];
     options.allow_only(&[&own[..], &layout::VIEW_OPTIONS].concat())?;
     let emits = [("close", Emit::Close), ("update", Emit::Update), ("final", Emit::Final)];
-    Ok(JobOptions {
-        start: options.parsed("start", |text| Start::parse(text, now))?.unwrap_or_default(),
-        grace: options.parsed("grace", parse_duration)?.unwrap_or(0),
-        emit: options.choice("emit", &emits)?.unwrap_or_default(),
-        idle_advance: options.choice("idle_advance", &[("true", true), ("false", false)])?.unwrap_or(false),
-        fail_on_error: options.choice("on_error", &[("reject", false), ("fail", true)])?.unwrap_or(false),
-        closed_until: None,
-    })
+    let start = options.parsed("start", |text| Start::parse(text, now))?.unwrap_or_default();
+    let grace = options.parsed("grace", parse_duration)?.unwrap_or(0);
+    let emit = options.choice("emit", &emits)?.unwrap_or_default();
+    let idle_advance = options.choice("idle_advance", &[("true", true), ("false", false)])?.unwrap_or(false);
+    let fail_on_error = options.choice("on_error", &[("reject", false), ("fail", true)])?.unwrap_or(false);
+    Ok(JobOptions { start, grace, emit, idle_advance, fail_on_error, closed_until: None })
 }

@@ -120,12 +120,8 @@ fn definition(
         return Err(Error::invalid(format!("a watermark needs a TIMESTAMP, and `{name}` is {}", column.kind))
             .with_help("declare the column as TIMESTAMP. It can be read from text, or from a number since 1970"));
     }
-    let event_time = EventTime {
-        column: column.name.clone(),
-        delay,
-        idle_timeout: idle_timeout(options)?,
-        max_future: options.parsed("max_future", parse_duration)?.unwrap_or(DEFAULT_MAX_FUTURE),
-        from_view: false,
-    };
+    let idle_timeout = idle_timeout(options)?;
+    let max_future = options.parsed("max_future", parse_duration)?.unwrap_or(DEFAULT_MAX_FUTURE);
+    let event_time = EventTime { column: column.name.clone(), delay, idle_timeout, max_future, from_view: false };
     Ok(TableDef { columns, key, event_time: Some(event_time), reading })
 }

@@ -78,12 +78,9 @@ fn format(options: &Options, part: &str, topic: &str, registry: &Registry) -> Re
     };
     let debezium = |avro| {
         let choices = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
-        Ok::<_, Error>(Format::Debezium {
-            avro,
-            decimals: options.choice("decimal_handling", &choices)?,
-            primary_key: Vec::new(),
-            source: Some(source_types(options)?),
-        })
+        let decimals = options.choice("decimal_handling", &choices)?;
+        let source = Some(source_types(options)?);
+        Ok::<_, Error>(Format::Debezium { avro, decimals, primary_key: Vec::new(), source })
     };
     let names = Format::NAMES.into_iter().filter(|name| part == "value" || !name.starts_with("debezium"));
     let Some(name) = options.choice(&option("format"), &names.map(|name| (name, name)).collect::<Vec<_>>())? else {
@@ -104,16 +101,15 @@ fn format(options: &Options, part: &str, topic: &str, registry: &Registry) -> Re
 pub(super) fn formats(options: &Options, topic: &str, registry: &Registry) -> Result<Layout> {
     let value = format(options, "value", topic, registry)?.unwrap_or_default();
     let key = format(options, "key", topic, registry)?;
+    let needs_scales =
+        matches!(value, Format::Debezium { avro: None, decimals: None | Some(DecimalHandling::Precise), .. });
     let uses = [
         ("delimiter", key.iter().chain([&value]).any(|format| matches!(format, Format::Csv { .. }))),
         ("subject", value.framing().is_some()),
         ("key_subject", key.as_ref().is_some_and(|key| key.framing().is_some())),
         ("message", value.framing().is_some_and(|framing| framing.kind == SchemaKind::Protobuf)),
         ("decimal_handling", matches!(value, Format::Debezium { avro: None, .. })),
-        (
-            "source_scales",
-            matches!(value, Format::Debezium { avro: None, decimals: None | Some(DecimalHandling::Precise), .. }),
-        ),
+        ("source_scales", needs_scales),
         ("source_units", matches!(value, Format::Debezium { avro: None, .. })),
         ("key_fields", !matches!(value, Format::Debezium { .. })),
     ];

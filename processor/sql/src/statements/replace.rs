@@ -181,14 +181,11 @@ pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, call
         changes_results.then(|| "A row that has been written stays as it is, until it next changes".to_owned()),
     );
     notes.extend(create.options.text("start").map(|_| "Its `start` stays what it was".to_owned()));
-    let replacement = Replacement {
-        program: create_job::program(&planned.plan, text),
-        inputs: input_topics(&planned),
-        tables: create_job::tables_used(session, &planned, target.as_ref())?,
-        view: target.is_none().then(|| planned.view.encode()),
-        changes_results,
-        notes,
-    };
+    let program = create_job::program(&planned.plan, text);
+    let inputs = input_topics(&planned);
+    let tables = create_job::tables_used(session, &planned, target.as_ref())?;
+    let view = target.is_none().then(|| planned.view.encode());
+    let replacement = Replacement { program, inputs, tables, view, changes_results, notes };
     let goal = Goal::Replace(Box::new(replacement));
     session.broker.begin(caller, &job.name, goal, Some(job.revision), Vec::new()).await.map_err(context)
 }

@@ -91,14 +91,10 @@ pub(super) async fn replace(session: &Session, create: &CreateSink, text: &str, 
     settings.retain(|(name, _)| name != "start");
     settings.extend(job.program.settings.iter().filter(|(name, _)| name == "start").cloned());
     plan.go_on_from(old)?;
-    let replacement = Replacement {
-        program: program(&plan, create, settings, text),
-        inputs: vec![table.entry.topic.clone()],
-        tables: vec![table.entry.clone()],
-        view: None,
-        changes_results: false,
-        notes: notes.collect(),
-    };
+    let program = program(&plan, create, settings, text);
+    let (inputs, tables) = (vec![table.entry.topic.clone()], vec![table.entry.clone()]);
+    let replacement =
+        Replacement { program, inputs, tables, view: None, changes_results: false, notes: notes.collect() };
     sinks
         .prepare(&plan, &*session.broker.with_secrets(session.catalog.clone(), &replacement.program).await?, false)
         .await?;
@@ -119,14 +115,11 @@ pub(super) async fn create(session: &Session, create: &CreateSink, text: &str, c
     let follows_another = has_been_delivered(catalog, &program, &topic.name) && !create.options.contains_key(KEEP_ROWS);
     // The view may have been rebuilt or recreated since an earlier sink wrote its rows.
     let may_mix = table.entry.is_view && plan.writes_a_table() && start == Start::Earliest;
-    let job = NewJob {
-        name: name.clone(),
-        program: program.clone(),
-        inputs: vec![broker.input(topic, start).await?],
-        topics: own.iter().chain([&topic.name]).map(as_seen).collect(),
-        tables: vec![table.entry],
-        output: JobOutput::Outside,
-    };
+    let inputs = vec![broker.input(topic, start).await?];
+    let topics = own.iter().chain([&topic.name]).map(as_seen).collect();
+    let tables = vec![table.entry];
+    let job =
+        NewJob { name: name.clone(), program: program.clone(), inputs, topics, tables, output: JobOutput::Outside };
     let change = Change::CreateJob(Box::new(job), Signature::new(&caller.author, broker.now()));
     // Validate the change before anything is created at the destination.
     broker.try_change(change.clone()).await?;

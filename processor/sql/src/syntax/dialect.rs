@@ -61,11 +61,8 @@ impl Dialect for LogmillDialect {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
-        let xor = |right: Expr| Expr::BinaryOp {
-            left: left.clone().into(),
-            op: BinaryOperator::PGBitwiseXor,
-            right: right.into(),
-        };
+        let op = BinaryOperator::PGBitwiseXor;
+        let xor = |right: Expr| Expr::BinaryOp { left: left.clone().into(), op, right: right.into() };
         parser.consume_token(&Token::Sharp).then(|| parser.parse_subexpr(precedence).map(xor))
     }
 

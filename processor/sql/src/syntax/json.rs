@@ -41,11 +41,8 @@ fn call(parser: &mut Parser, name: &str) -> Parsed<Expr> {
     }
     while !parser.consume_token(&Token::RParen) {
         let (name, value) = clause(parser)?;
-        args.push(FunctionArg::Named {
-            name: Ident::with_quote('"', name),
-            arg: value.into(),
-            operator: FunctionArgOperator::RightArrow,
-        });
+        let name = Ident::with_quote('"', name);
+        args.push(FunctionArg::Named { name, arg: value.into(), operator: FunctionArgOperator::RightArrow });
     }
     Ok(Expr::Function(Function {
         name: written.into(),

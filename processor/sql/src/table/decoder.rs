@@ -130,11 +130,8 @@ fn compute(
         // The batch makes too much text. Compute each row alone, so that no record is rejected because of others.
         let mut alone = |row: usize| {
             let (parts, mut own) = (parts.iter().map(|part| part.slice(row, 1)).collect(), Vec::new());
-            let value = if records.len() == 1 {
-                None
-            } else {
-                Some(compute(calc, column, parts, &records[row..=row], &mut own)?)
-            };
+            let record = &records[row..=row];
+            let value = if records.len() == 1 { None } else { Some(compute(calc, column, parts, record, &mut own)?) };
             refused.extend(
                 own.pop().map(|(_, reason)| reason).or(value.is_none().then(too_much_text)).map(|reason| (row, reason)),
             );
@@ -161,12 +158,10 @@ impl RecordDecoder {
         let (Fields(of_value, of_key), names) = (fields, reading.field_names.as_ref());
         let origins = (of_value != columns).then_some(origins);
         let values = ValueDecoder::new(&layout.value, of_value, conventions, names);
-        Ok(Self {
-            origins,
-            values: if reading.follows_events { values.with_event_notes() } else { values },
-            keys: (!of_key.is_empty()).then(|| KeyDecoder::new(layout, &layout.key_fields, of_key, conventions, names)),
-            columns,
-        })
+        let values = if reading.follows_events { values.with_event_notes() } else { values };
+        let keys =
+            (!of_key.is_empty()).then(|| KeyDecoder::new(layout, &layout.key_fields, of_key, conventions, names));
+        Ok(Self { origins, values, keys, columns })
     }
 
     pub fn fields_found(&self) -> Vec<(&Column, bool)> {

@@ -29,12 +29,10 @@ impl KeyReader {
             key.columns.iter().map(|it| Column { required: it.required || is_event, ..it.clone() }).collect();
         let names = reading.field_names.as_ref().filter(|_| !key.from_record);
         let of_values = || ValueDecoder::new(&layout.value, columns.clone(), conventions, names).with_deleted_rows();
-        Ok(Self {
-            names: columns.iter().map(|column| column.name.clone()).collect(),
-            is_text: key.from_record && layout.key.is_none(),
-            values: (!key.from_record && layout.key_fields.is_empty()).then(of_values),
-            keys: KeyDecoder::new(layout, &columns, columns.clone(), conventions, names),
-        })
+        let is_text = key.from_record && layout.key.is_none();
+        let values = (!key.from_record && layout.key_fields.is_empty()).then(of_values);
+        let keys = KeyDecoder::new(layout, &columns, columns.clone(), conventions, names);
+        Ok(Self { names: columns.iter().map(|column| column.name.clone()).collect(), is_text, values, keys })
     }
 
     /// Decodes the key's columns. A record that has no key is rejected.

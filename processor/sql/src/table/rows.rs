@@ -40,15 +40,11 @@ pub fn table_rows(definition: &str) -> Result<Box<dyn RowDecoder>> {
         key.push(columns.len());
         columns.push(Column { required: true, ..Column::new("_row", ColumnType::Boolean) });
     }
-    let shape = RowSchema {
-        event_time: def.event_time.as_ref().and_then(|time| find_column(&columns, &time.column).ok()),
-        names_schemas: def.reading.layout.names_schemas(),
-        has_change_events: def.reading.has_change_events(),
-        keys_can_move: def.key.as_ref().is_some_and(|key| !key.from_record),
-        rows_change,
-        columns,
-        key,
-    };
+    let event_time = def.event_time.as_ref().and_then(|time| find_column(&columns, &time.column).ok());
+    let names_schemas = def.reading.layout.names_schemas();
+    let has_change_events = def.reading.has_change_events();
+    let keys_can_move = def.key.as_ref().is_some_and(|key| !key.from_record);
+    let shape = RowSchema { event_time, names_schemas, has_change_events, keys_can_move, rows_change, columns, key };
     let keys = def.key.as_ref().filter(|key| !key.columns.is_empty());
     let keys = keys.map(|key| KeyReader::new(key, &def.reading)).transpose()?;
     Ok(Box::new(TableRows { shape, keys, values: RecordDecoder::new(&def.reading, def.columns)? }))

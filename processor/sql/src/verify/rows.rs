@@ -187,13 +187,9 @@ impl<'a> Collector<'a> {
         let texts = Strings::of_rows(self.columns, &arrays, |row, _| is_unwritable[row] = true)?;
         let exact = Strings::of_rows(&exact_columns, &exact_arrays, |_, _| {})?;
         let (times, Period { from, until }) = (self.time.map(|at| to_millis(&arrays[at])), self.period);
-        let is_in_period = |row: usize| {
-            times.as_ref().is_none_or(|times| {
-                times.is_valid(row)
-                    && from <= Some(times.value(row))
-                    && until.is_none_or(|until| times.value(row) < until)
-            })
-        };
+        let contains = |time: i64| from <= Some(time) && until.is_none_or(|until| time < until);
+        let is_in_period =
+            |row: usize| times.as_ref().is_none_or(|times| times.is_valid(row) && contains(times.value(row)));
         for row in (0..batch.num_rows()).filter(|at| !is_unwritable[*at] && is_in_period(*at)) {
             let float = |array: &ArrayRef| {
                 let value = array.as_primitive::<Float64Type>().value(row);

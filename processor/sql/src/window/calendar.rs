@@ -101,11 +101,8 @@ impl Calendar {
     pub fn instant(&self, position: i64) -> Millis {
         let first_day =
             || NaiveDate::from_ymd_opt(1970 + position.div_euclid(12) as i32, position.rem_euclid(12) as u32 + 1, 1);
-        let clock = if self.in_months {
-            NaiveDateTime::from(first_day().unwrap_or_default()).and_utc().timestamp_millis()
-        } else {
-            position
-        };
+        let month_start = || NaiveDateTime::from(first_day().unwrap_or_default()).and_utc().timestamp_millis();
+        let clock = if self.in_months { month_start() } else { position };
         self.zone.map_or(clock, |zone| zone.reaches(clock))
     }
 }

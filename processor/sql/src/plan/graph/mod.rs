@@ -161,12 +161,10 @@ impl Graph {
         let timeout = timed.filter_map(|input| input.event_time.as_ref()?.idle_timeout).max();
         let waits = self.nodes.iter().any(|node| node.op.waits_for_watermark());
         let width = self.nodes.iter().map(|node| node.columns.len()).max().unwrap_or(1);
-        Rules {
-            watermark: waits.then_some(IdleRules { timeout, advance: self.options.idle_advance }),
-            shuffle: (self.shuffles() > 0).then_some(0),
-            fail_on_error: self.options.fail_on_error,
-            records_per_call: self.scans().map(|scan| records_per_call(&scan.source, width)).min().unwrap_or(1),
-        }
+        let watermark = waits.then_some(IdleRules { timeout, advance: self.options.idle_advance });
+        let shuffle = (self.shuffles() > 0).then_some(0);
+        let records_per_call = self.scans().map(|scan| records_per_call(&scan.source, width)).min().unwrap_or(1);
+        Rules { watermark, shuffle, fail_on_error: self.options.fail_on_error, records_per_call }
     }
 
     pub fn input_rules(&self, input: usize) -> InputRules {
@@ -176,10 +174,8 @@ impl Graph {
             (_, true) => InputRole::Preloaded,
             _ => InputRole::Untimed,
         };
-        InputRules {
-            event_time: event_time.as_ref().map(|time| time.rules(is_sequenced.then_some(self.options.grace))),
-            role,
-            names_schemas: self.scans().any(|scan| scan.input == input && scan.source.reading.layout.names_schemas()),
-        }
+        let event_time = event_time.as_ref().map(|time| time.rules(is_sequenced.then_some(self.options.grace)));
+        let names_schemas = self.scans().any(|scan| scan.input == input && scan.source.reading.layout.names_schemas());
+        InputRules { event_time, role, names_schemas }
     }
 }

@@ -110,17 +110,11 @@ impl Layout {
             order = self.sort_by(call.order_by, schema)?;
             order.extend(if distinct { Vec::new() } else { self.tie_breakers(false) });
         }
-        Ok(Call {
-            keeps_nulls: (picks || measure == Measure::Array) && call.nulls != Some(NullTreatment::IgnoreNulls),
-            argument: argument.map(|argument| (self.place(argument.clone()), argument.column.kind)),
-            filter: call.filter.map(|filter| self.place_condition(filter, schema)).transpose()?,
-            result: Column::new(name, kind),
-            measure,
-            distinct,
-            order,
-            retracts,
-            is_retired: false,
-        })
+        let keeps_nulls = (picks || measure == Measure::Array) && call.nulls != Some(NullTreatment::IgnoreNulls);
+        let argument = argument.map(|argument| (self.place(argument.clone()), argument.column.kind));
+        let filter = call.filter.map(|filter| self.place_condition(filter, schema)).transpose()?;
+        let result = Column::new(name, kind);
+        Ok(Call { keeps_nulls, argument, filter, result, measure, distinct, order, retracts, is_retired: false })
     }
 
     /// Adds a column for the condition's result, and returns its position.
@@ -155,14 +149,10 @@ impl Planner<'_> {
 
         let windows =
             values.iter().zip(&keys.positions).filter_map(|(value, at)| Some((*at, layout.relation.role(value)?)));
-        let facts = Facts {
-            key: Some(values.iter().map(|value| value.column.name.clone()).zip(keys.positions.clone()).collect()),
-            in_order: true,
-            shows_key: true,
-            spread: Some((0..keys.keying.hashed).collect()),
-            roles: windows.filter(|(_, role)| role.is_window() && !changes).collect(),
-            changes,
-        };
+        let key = Some(values.iter().map(|value| value.column.name.clone()).zip(keys.positions.clone()).collect());
+        let spread = Some((0..keys.keying.hashed).collect());
+        let roles = windows.filter(|(_, role)| role.is_window() && !changes).collect();
+        let facts = Facts { key, in_order: true, shows_key: true, spread, roles, changes };
         let positions = keys.positions.iter().copied().chain(keys.keying.width..columns.len());
         let mut relation = Relation::new(Base::Node(node), columns, facts);
         relation.add_fields(positions, aggregate.schema.fields())?;

@@ -165,15 +165,12 @@ impl Planner<'_> {
         let mut relation = left.clone();
         relation.extend(right);
         let whole_side = (0..2).find(|side| shown[*side] && (alone[1 - side] == Alone::Never || !shown[1 - side]));
-        relation.facts = Facts {
-            changes: left.facts.changes || right.facts.changes || sides.iter().any(Side::retracts),
-            key: joined_key([&left.facts, &right.facts], firsts, keying.width, (alone, shown)),
-            spread: whole_side
-                .filter(|_| broadcast == [false; 2])
-                .map(|side| (firsts[side]..firsts[side] + keying.hashed).collect()),
-            roles: [left.facts.roles.clone(), right.facts.roles.clone()].concat(),
-            ..Facts::default()
-        };
+        let changes = left.facts.changes || right.facts.changes || sides.iter().any(Side::retracts);
+        let key = joined_key([&left.facts, &right.facts], firsts, keying.width, (alone, shown));
+        let hashed = |side: usize| (firsts[side]..firsts[side] + keying.hashed).collect();
+        let spread = whole_side.filter(|_| broadcast == [false; 2]).map(hashed);
+        let roles = [left.facts.roles.clone(), right.facts.roles.clone()].concat();
+        relation.facts = Facts { changes, key, spread, roles, ..Facts::default() };
         let plan = Join {
             condition: relation.tests(&conditions, &schema)?,
             sides: [sides[0].clone(), sides[1].clone()],

@@ -113,12 +113,9 @@ impl Layout {
         let moved = |at: usize| Some(first + self.position(&Expr::column(at))?);
         let arrivals = (self.shared_from..self.values.len()).filter(|at| self.values[*at].expr.is_now());
         let arrivals = arrivals.filter_map(|at| Some((first + at, self.relation.role(&self.values[at])?)));
-        let facts = Facts {
-            key,
-            spread: facts.spread.and_then(|spread| spread.into_iter().map(moved).collect()),
-            roles: facts.roles.into_iter().filter_map(|(at, role)| Some((moved(at)?, role))).chain(arrivals).collect(),
-            ..facts
-        };
+        let spread = facts.spread.and_then(|spread| spread.into_iter().map(moved).collect());
+        let roles = facts.roles.into_iter().filter_map(|(at, role)| Some((moved(at)?, role))).chain(arrivals).collect();
+        let facts = Facts { key, spread, roles, ..facts };
         let placeholders = vec![Column::new("", logmill_formats::ColumnType::Boolean); first];
         let mut carried = Relation::new(Base::Node(0), [placeholders, self.columns()].concat(), facts);
         for (at, (name, data_type)) in positions.into_iter().zip(&self.relation.names_and_types) {

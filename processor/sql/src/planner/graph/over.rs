@@ -53,11 +53,8 @@ fn whole_number(value: &ScalarValue) -> Option<i64> {
 /// Converts a call's frame. A RANGE is measured in nanoseconds.
 fn frame(call: &WindowFunction) -> Result<Frame> {
     let (name, WindowFunctionParams { args, window_frame: frame, .. }) = (call.fun.name(), &call.params);
-    let refusal = || {
-        unsupported(&format!("the frame `{frame}`")).with_help(
-            "a frame is ROWS or RANGE, from a number, an interval or UNBOUNDED PRECEDING, to the CURRENT ROW",
-        )
-    };
+    let help = "a frame is ROWS or RANGE, from a number, an interval or UNBOUNDED PRECEDING, to the CURRENT ROW";
+    let refusal = || unsupported(&format!("the frame `{frame}`")).with_help(help);
     let before = match (name, &frame.start_bound, frame.units) {
         ("row_number", ..) => return Ok(Frame::Rows(None)),
         ("lag", ..) => {

@@ -89,14 +89,8 @@ impl Planner<'_> {
             variables.push((name.clone(), test));
         }
 
-        let pattern = Pattern {
-            sequence: rows.sequence,
-            program: query.program.clone(),
-            variables,
-            terms,
-            within: query.within,
-            skip: query.skip,
-        };
+        let (sequence, program) = (rows.sequence, query.program.clone());
+        let pattern = Pattern { sequence, program, variables, terms, within: query.within, skip: query.skip };
         let columns = [&rows.layout.columns()[..keys.keying.width], &over_terms.over].concat();
         let port = Port { node: rows.layout.node(self)?, route: keys.route };
         let node = self.add(Op::Pattern(Box::new(pattern)), vec![port], keys.keying, columns.clone())?;

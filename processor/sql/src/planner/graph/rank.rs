@@ -42,11 +42,8 @@ pub(super) fn limit(place: &str, conditions: &[&Df]) -> Option<i64> {
             list.list.iter().try_fold(0.0, |most: f64, item| Some(most.max(value(item)?)))
         }
         Df::BinaryExpr(BinaryExpr { left, op, right }) => {
-            let (op, other) = if is_column(left, place) {
-                (*op, right)
-            } else {
-                (op.swap().filter(|_| is_column(right, place))?, left)
-            };
+            let swapped = || op.swap().filter(|_| is_column(right, place));
+            let (op, other) = if is_column(left, place) { (*op, right) } else { (swapped()?, left) };
             match op {
                 Operator::LtEq | Operator::Eq => value(other),
                 Operator::Lt => Some(value(other)?.ceil() - 1.0),
