@@ -103,13 +103,12 @@ impl RowBatch {
     /// The columns for a file or a request. If rows can change, extra columns mark deletions and give the order.
     pub fn as_changes(&self, shape: &RowSchema) -> Vec<ArrayRef> {
         let deleted = self.rows.fates.iter().map(|fate| Some(*fate == RowOutcome::Delete));
+        let stored_at = self.stored_at.iter().copied().map(logmill_types::stamps::time_of);
         let added: [ArrayRef; 4] = [
             Arc::new(BooleanArray::from_iter(deleted)),
             Arc::new(Int32Array::from_value(self.range.partition as i32, self.offsets.len())),
             Arc::new(Int64Array::from_iter_values(self.offsets.iter().map(|offset| *offset as i64))),
-            Arc::new(TimestampMillisecondArray::from_iter_values(
-                self.stored_at.iter().copied().map(logmill_types::stamps::time_of),
-            )),
+            Arc::new(TimestampMillisecondArray::from_iter_values(stored_at)),
         ];
         self.rows.columns.iter().cloned().chain(added.into_iter().take(shape.added_columns())).collect()
     }

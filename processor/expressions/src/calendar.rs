@@ -46,11 +46,8 @@ pub(crate) fn counted_year(year: i32) -> i64 {
 }
 
 pub(crate) fn date_value(days: i128) -> Result<Value<'static>> {
-    i64::try_from(days)
-        .ok()
-        .filter(|days| DAYS.contains(days))
-        .map(|days| Value::Date(days as i32))
-        .ok_or_else(out_of_range)
+    let days = i64::try_from(days).ok().filter(|days| DAYS.contains(days));
+    days.map(|days| Value::Date(days as i32)).ok_or_else(out_of_range)
 }
 
 /// Adds months to a time. A day that the target month lacks becomes that month's last day.

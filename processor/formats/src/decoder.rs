@@ -32,12 +32,10 @@ fn decode_objects(decoder: &mut json::Decoder, objects: Vec<Result<Option<impl A
 impl ValueDecoder {
     pub fn new(format: &Format, columns: Vec<Column>, conventions: Conventions, names: Option<&FieldNames>) -> Self {
         Self(match format {
-            _ if let Some(events) = Events::new(format, &columns, conventions) => Reader::Debezium {
-                events,
-                rows: json::Decoder::new(columns, conventions),
-                wants_before: false,
-                takes_notes: false,
-            },
+            _ if let Some(events) = Events::new(format, &columns, conventions) => {
+                let rows = json::Decoder::new(columns, conventions);
+                Reader::Debezium { events, rows, wants_before: false, takes_notes: false }
+            }
             Format::Csv { delimiter, fields } => {
                 Reader::Csv(csv::Decoder::new(Rows::new(columns, conventions), *delimiter, fields))
             }
@@ -45,12 +43,11 @@ impl ValueDecoder {
                 Rows::new(columns, conventions).with_names(names.cloned()),
                 framing.clone(),
             )),
-            _ => Reader::Json {
-                envelopes: names
-                    .filter(|names| names.opens_envelope())
-                    .map(|_| Events::of_envelopes(&columns, conventions)),
-                rows: json::Decoder::new(columns, conventions).with_names(names.cloned()),
-            },
+            _ => {
+                let envelopes =
+                    names.filter(|names| names.opens_envelope()).map(|_| Events::of_envelopes(&columns, conventions));
+                Reader::Json { envelopes, rows: json::Decoder::new(columns, conventions).with_names(names.cloned()) }
+            }
         })
     }
 
@@ -165,14 +162,13 @@ impl KeyDecoder {
     ) -> Self {
         // Logmill writes numbers in keys the same way for all tables, whatever their `decimal_separator`.
         let conventions = Conventions { decimal_separator: None, ..conventions };
+        let is_flat = key.iter().all(|column| !column.kind.is_nested());
         Self {
             names: key.iter().map(|column| column.name.clone()).collect(),
             format: layout.key.clone(),
             may_name_schema: layout.value.framing().is_some(),
             events: Events::new(&layout.value, key, conventions),
-            envelopes: names
-                .filter(|_| key.iter().all(|column| !column.kind.is_nested()))
-                .map(|_| Events::of_envelopes(key, conventions)),
+            envelopes: names.filter(|_| is_flat).map(|_| Events::of_envelopes(key, conventions)),
             schemas: Schemas::default(),
             rows: json::Decoder::new(wanted, conventions).with_names(names.cloned()),
         }

@@ -36,11 +36,8 @@ impl FieldNames {
 pub(crate) fn column_for(field: &str, columns: &[Column], names: Option<&FieldNames>) -> Option<(usize, Likeness)> {
     let least = if names.is_some() { Likeness::Loose } else { Likeness::OtherCase };
     let like = |name: &str| likeness(name, field).filter(|found| *found >= least);
-    let (at, found) = columns
-        .iter()
-        .enumerate()
-        .filter_map(|(at, column)| Some((at, like(&column.name)?)))
-        .max_by_key(|(_, found)| *found)?;
+    let alike = columns.iter().enumerate().filter_map(|(at, column)| Some((at, like(&column.name)?)));
+    let (at, found) = alike.max_by_key(|(_, found)| *found)?;
     let mut others = columns.iter().map(|column| &column.name).chain(names.iter().flat_map(|names| &names.reserved));
     (found == Likeness::Exact || !others.any(|other| *other != columns[at].name && like(other) >= Some(found)))
         .then_some((at, found))

@@ -100,13 +100,8 @@ impl Rows {
         let (row_count, mut refused) = (records.len(), Vec::new());
         let mut builders: Vec<_> =
             self.columns.iter().map(|column| ColumnBuilder::new(&column.kind, row_count)).collect();
-        let mut context = Context {
-            conventions: self.conventions,
-            names: self.names.clone(),
-            scratch: Vec::new(),
-            values_left: 0,
-            text_left: 0,
-        };
+        let (conventions, names) = (self.conventions, self.names.clone());
+        let mut context = Context { conventions, names, scratch: Vec::new(), values_left: 0, text_left: 0 };
         for (row, record) in records.enumerate() {
             let Some(record) = record else {
                 builders.iter_mut().for_each(ColumnBuilder::push_null);

@@ -163,14 +163,10 @@ impl Deployment<'_> {
         }
         let side = self.side_topics(name, &plan.description, BTreeMap::new())?;
         let as_seen = |name: &String| (name.clone(), self.catalog.topics.get(name).map(|topic| topic.id));
-        let job = NewJob {
-            name: name.clone(),
-            program: self.program(&plan, (&topics, to_topic), &side, &mut changes),
-            inputs,
-            tables: Vec::new(),
-            topics: own.iter().chain(&topics).map(as_seen).collect(),
-            output: JobOutput::Topic(to_topic.clone()),
-        };
+        let program = self.program(&plan, (&topics, to_topic), &side, &mut changes);
+        let seen = own.iter().chain(&topics).map(as_seen).collect();
+        let output = JobOutput::Topic(to_topic.clone());
+        let job = NewJob { name: name.clone(), program, inputs, tables: Vec::new(), topics: seen, output };
         let signature = Signature::new(&self.caller.author, self.broker.now());
         changes.push(Change::CreateJob(Box::new(job), signature));
         self.broker.change(self.caller.request, Change::All(changes)).await?;

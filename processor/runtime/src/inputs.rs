@@ -124,11 +124,10 @@ impl Inputs {
                 watermark => watermark,
             };
             match input.rules.role {
-                InputRole::Timed => WatermarkStatus {
-                    watermark,
-                    least_active: if quiet { END } else { watermark },
-                    greatest: from_records,
-                },
+                InputRole::Timed => {
+                    let least_active = if quiet { END } else { watermark };
+                    WatermarkStatus { watermark, least_active, greatest: from_records }
+                }
                 _ => WatermarkStatus { watermark, least_active: END, greatest: BEGINNING },
             }
         };

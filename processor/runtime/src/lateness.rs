@@ -110,11 +110,10 @@ impl LatenessFilter<'_> {
             return Ok(true);
         };
         if time > input.stored_time().saturating_add(rules.max_future) {
+            let (time, limit) = (format_time(time), format_duration(rules.max_future));
+            let stored = format_time(input.stored_time());
             let reason = format!(
-                "its event time, {}, is more than max_future ({}) ahead of when it was stored, {}",
-                format_time(time),
-                format_duration(rules.max_future),
-                format_time(input.stored_time())
+                "its event time, {time}, is more than max_future ({limit}) ahead of when it was stored, {stored}"
             );
             return step_builder.reject(self.origin, &input.record, &reason).map(|()| false);
         }
@@ -129,11 +128,8 @@ impl LatenessFilter<'_> {
                 reached()
             ),
             None if is_out_of_order(watermark) => {
-                format!(
-                    "its event time is {}, and its partition's watermark was already {}",
-                    format_time(time),
-                    reached()
-                )
+                let time = format_time(time);
+                format!("its event time is {time}, and its partition's watermark was already {}", reached())
             }
             None => return Ok(true),
         };

@@ -277,11 +277,8 @@ impl StepBuilder {
     /// Copies an input record to `topic`, with headers that give its source and the reason it was diverted.
     fn divert(&mut self, topic: &Topic, from: Source, record: &NewRecord<'_>, (reason, was_raised): (&str, bool)) {
         let source = self.describe(from);
-        let own = record
-            .headers
-            .iter()
-            .copied()
-            .filter(|(name, _)| ![SOURCE_HEADER, REASON_HEADER, RAISED_HEADER].contains(name));
+        let reserved = [SOURCE_HEADER, REASON_HEADER, RAISED_HEADER];
+        let own = record.headers.iter().copied().filter(|(name, _)| !reserved.contains(name));
         let added = [(SOURCE_HEADER, Some(source.as_bytes())), (REASON_HEADER, Some(reason.as_bytes()))];
         let headers: Vec<_> =
             own.chain(added).chain(was_raised.then_some((RAISED_HEADER, Some(&b"true"[..])))).collect();

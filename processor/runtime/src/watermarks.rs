@@ -42,11 +42,8 @@ impl Idleness {
     pub fn update(&mut self, now: Instant, inputs: &mut Inputs, others: Option<WatermarkStatus>) -> Option<Instant> {
         let mut wake_ups = Vec::new();
         for input in inputs.all.iter_mut().filter(|input| !input.progress.quiet) {
-            let timeout = input
-                .rules
-                .event_time
-                .filter(|_| input.rules.role == InputRole::Timed)
-                .and_then(|rules| rules.idle_timeout);
+            let rules = input.rules.event_time.filter(|_| input.rules.role == InputRole::Timed);
+            let timeout = rules.and_then(|rules| rules.idle_timeout);
             let quiet_at =
                 input.at_end_since.zip(timeout).map(|(since, timeout)| since + Duration::from_millis(timeout as u64));
             input.progress.quiet = quiet_at.is_some_and(|at| at <= now);

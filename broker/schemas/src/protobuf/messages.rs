@@ -29,13 +29,10 @@ impl Schema {
             true if is_text && !in_text.contains(message.path()) => Role::ImpliedEntry,
             true => Role::DeclaredEntry,
         };
-        let mut schema = Self {
-            messages: pool.all_messages().map(|it| positions.message(&it, role(&it))).collect::<Result<_, _>>()?,
-            enums: pool.all_enums().map(values).collect(),
-            top_level: file.messages().map(|message| positions.0[message.full_name()]).collect(),
-            counts_differ: false,
-            descriptor: without_comments(file),
-        };
+        let messages = pool.all_messages().map(|it| positions.message(&it, role(&it))).collect::<Result<_, _>>()?;
+        let enums = pool.all_enums().map(values).collect();
+        let top_level = file.messages().map(|message| positions.0[message.full_name()]).collect();
+        let mut schema = Self { messages, enums, top_level, counts_differ: false, descriptor: without_comments(file) };
         schema.counts_differ = schema.positions().is_some();
         for id in 0..schema.messages.len() {
             let zero = |field: &Field| {
@@ -104,13 +101,9 @@ impl Positions {
                 .then(|| field.kind() == reflect::Kind::Bytes),
             ..Default::default()
         };
-        Ok(Message {
-            record: Record { name: name.to_owned(), fields: message.fields().map(named).collect() },
-            inner: message.child_messages().map(|inner| self.0[inner.full_name()]).collect(),
-            role,
-            meaning: meaning(name, &fields),
-            fields,
-        })
+        let record = Record { name: name.to_owned(), fields: message.fields().map(named).collect() };
+        let inner = message.child_messages().map(|inner| self.0[inner.full_name()]).collect();
+        Ok(Message { record, inner, role, meaning: meaning(name, &fields), fields })
     }
 
     fn field(&self, field: &FieldDescriptor) -> Result<Field, String> {
@@ -145,12 +138,7 @@ impl Positions {
             _ => Label::Implicit,
         };
         let oneof = field.containing_oneof().filter(|oneof| !oneof.is_synthetic());
-        Ok(Field {
-            number: field.number(),
-            kind,
-            label,
-            oneof: oneof.map(|it| it.name().to_owned()),
-            digits: digits(field),
-        })
+        let oneof = oneof.map(|it| it.name().to_owned());
+        Ok(Field { number: field.number(), kind, label, oneof, digits: digits(field) })
     }
 }

@@ -123,14 +123,9 @@ impl Host for MemoryHost {
         Event { watermark: self.watermark(), now: self.now, ..event }.encode(bytes);
         let input = self.description.inputs.get(event.input as usize).filter(|_| event.kind == Kind::Record);
         let role = input.map_or(Role::Stream, |input| input.role);
-        self.open = Open {
-            scope: EventScope { kind: event.kind, role, has_key: event.key.is_some() },
-            key: event.key.unwrap_or_default().to_vec(),
-            time: event.time,
-            before: self.data.clone(),
-            failure: None,
-            event: queued,
-        };
+        let scope = EventScope { kind: event.kind, role, has_key: event.key.is_some() };
+        let key = event.key.unwrap_or_default().to_vec();
+        self.open = Open { scope, key, time: event.time, before: self.data.clone(), failure: None, event: queued };
         true
     }
 

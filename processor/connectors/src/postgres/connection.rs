@@ -109,13 +109,11 @@ impl Settings {
             Some((schema, table)) => (quoted(schema)? + ".", table),
             None => (String::new(), self.table.as_str()),
         };
-        Ok(Target {
-            config,
-            tls: MakeRustlsConnect::new(tls::config(authority.as_deref(), check)?),
-            table: format!("{schema}{}", quoted(table)?),
-            positions: format!("{schema}logmill_positions"),
-            versions: format!("{schema}logmill_versions"),
-        })
+        let tls = MakeRustlsConnect::new(tls::config(authority.as_deref(), check)?);
+        let table = format!("{schema}{}", quoted(table)?);
+        let positions = format!("{schema}logmill_positions");
+        let versions = format!("{schema}logmill_versions");
+        Ok(Target { config, tls, table, positions, versions })
     }
 }
 

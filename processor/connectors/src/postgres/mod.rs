@@ -137,9 +137,8 @@ async fn deliver(
         position.check(*partition, sink_task.committed(*partition)?, sink_task.position(*partition))?;
     }
     let next = |sink_task: &SinkTask, positions: &BTreeMap<u32, PartitionPosition>| {
-        Vec::from_iter(
-            positions.iter().map(|(partition, it)| (*partition, it.next.min(sink_task.position(*partition)))),
-        )
+        let from = positions.iter().map(|(partition, it)| (*partition, it.next.min(sink_task.position(*partition))));
+        Vec::from_iter(from)
     };
     if next(sink_task, &positions).iter().all(|(at, from)| sink_task.readable(*at).is_ok_and(|it| it.end <= *from)) {
         sink_task.note_success().await?;

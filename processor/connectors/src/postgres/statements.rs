@@ -57,11 +57,9 @@ impl Statements {
         let (all, values) = (names.join(", "), Vec::from_iter((1..=names.len()).map(|at| format!("${at}"))).join(", "));
         let insert = format!("INSERT INTO {table} ({all}) OVERRIDING SYSTEM VALUE");
         if shape.key.is_empty() {
-            return Ok(Self {
-                copy: client.prepare(&format!("COPY {table} ({all}) FROM STDIN")).await?,
-                insert: client.prepare(&format!("{insert} VALUES ({values})")).await?,
-                by_key: None,
-            });
+            let copy = client.prepare(&format!("COPY {table} ({all}) FROM STDIN")).await?;
+            let insert = client.prepare(&format!("{insert} VALUES ({values})")).await?;
+            return Ok(Self { copy, insert, by_key: None });
         }
 
         let create = format!(
@@ -87,11 +85,9 @@ impl Statements {
         let [delete, delete_null] = ["=", "IS NOT DISTINCT FROM"]
             .map(|op| format!("DELETE FROM {table} WHERE {}", each(&|at, name| format!("{name} {op} ${at}"), " AND ")));
         let deletes = [client.prepare(&delete).await?, client.prepare(&delete_null).await?];
-        Ok(Self {
-            copy: client.prepare(&format!("COPY {CHANGES} FROM STDIN")).await?,
-            insert: client.prepare(&format!("{insert} VALUES ({values}) {or_update}")).await?,
-            by_key: Some(ByKey { key: shape.key.clone(), merges: [merge, with_nulls], deletes }),
-        })
+        let copy = client.prepare(&format!("COPY {CHANGES} FROM STDIN")).await?;
+        let insert = client.prepare(&format!("{insert} VALUES ({values}) {or_update}")).await?;
+        Ok(Self { copy, insert, by_key: Some(ByKey { key: shape.key.clone(), merges: [merge, with_nulls], deletes }) })
     }
 
     pub async fn apply(&self, client: &Client, lines: &Lines, rows: &[usize]) -> Result<(), Error> {

@@ -39,14 +39,9 @@ impl<'a> Pattern<'a> {
             let help = "Use 9, 0, commas and a point, and FM before them to leave out the padding";
             return Err(Error::misuse(format!("the number pattern {} is not supported. {help}", quoted(pattern))));
         }
-        Ok(Self {
-            is_unpadded: rest.len() < pattern.len(),
-            prefix,
-            whole,
-            has_point: whole.len() < number.len(),
-            fraction,
-            suffix,
-        })
+        let is_unpadded = rest.len() < pattern.len();
+        let has_point = whole.len() < number.len();
+        Ok(Self { is_unpadded, prefix, whole, has_point, fraction, suffix })
     }
 
     /// A number that does not fit has `#` in each place. A float keeps its sign even if it is shown as zero.

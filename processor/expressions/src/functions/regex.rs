@@ -38,10 +38,8 @@ pub(super) fn add_to(library: &mut Library) {
         Ok(nth_match(a, 4)?.map(|span| &a.text(0)[span]).into())
     });
     library.add("regexp_instr(string, pattern, int?, int?, int?, flags?, int?) -> int", |a| {
-        let gives_end = Some(a.integer_or(4, 0))
-            .filter(|it| (0..=1).contains(it))
-            .ok_or_else(|| Error::out_of_range("the choice of a match's start or end"))?
-            == 1;
+        let choice = Some(a.integer_or(4, 0)).filter(|it| (0..=1).contains(it));
+        let gives_end = choice.ok_or_else(|| Error::out_of_range("the choice of a match's start or end"))? == 1;
         let position =
             |span: Range<usize>| a.text(0)[..if gives_end { span.end } else { span.start }].chars().count() + 1;
         Ok(nth_match(a, 5)?.map_or(0, position).into())

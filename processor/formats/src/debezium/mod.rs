@@ -69,27 +69,17 @@ impl Events {
         let Format::Debezium { avro, decimals, primary_key, source } = format.clone() else { return None };
         let names = columns.iter().map(|column| column.name.clone()).collect();
         let guessed = if avro.is_some() { Meaning::Plain } else { Meaning::of_columns(columns, source.as_ref()) };
-        Some(Box::new(Self {
-            guessed: guessed.for_columns(columns),
-            avro: avro.map(|framing| AvroEvents::new(framing, names, primary_key.clone())),
-            columns: columns.to_vec(),
-            reading: Reading { conventions, decimals },
-            described: (Vec::new(), Meaning::Plain),
-            primary_key,
-        }))
+        let guessed = guessed.for_columns(columns);
+        let avro = avro.map(|framing| AvroEvents::new(framing, names, primary_key.clone()));
+        let (reading, described) = (Reading { conventions, decimals }, (Vec::new(), Meaning::Plain));
+        Some(Box::new(Self { guessed, avro, columns: columns.to_vec(), reading, described, primary_key }))
     }
 
     /// Creates a reader for plain rows in Kafka Connect's envelope.
     pub fn of_envelopes(columns: &[Column], conventions: Conventions) -> Box<Self> {
         let (reading, described) = (Reading { conventions, decimals: None }, (Vec::new(), Meaning::Plain));
-        Box::new(Self {
-            columns: columns.to_vec(),
-            primary_key: Vec::new(),
-            reading,
-            avro: None,
-            guessed: Meaning::Plain,
-            described,
-        })
+        let columns = columns.to_vec();
+        Box::new(Self { columns, primary_key: Vec::new(), reading, avro: None, guessed: Meaning::Plain, described })
     }
 
     /// Unwraps an envelope's row. The outer `None` means that it is not an envelope, and the inner a null payload.

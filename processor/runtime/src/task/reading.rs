@@ -140,12 +140,8 @@ impl Task {
         batches: &[StoredBatch],
     ) -> Result<(), Stop> {
         let input = &mut self.inputs.all[at];
-        let mut lateness = LatenessFilter {
-            origin: &input.origin,
-            progress: &mut input.progress,
-            rules: input.rules.event_time,
-            stop: None,
-        };
+        let rules = input.rules.event_time;
+        let mut lateness = LatenessFilter { origin: &input.origin, progress: &mut input.progress, rules, stop: None };
         let mut unread = records;
         while !unread.is_empty() {
             let offered = &unread[..unread.len().min(self.rules.records_per_call)];
