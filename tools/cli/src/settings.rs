@@ -191,11 +191,9 @@ fn cluster_id(text: &str) -> Result<u64> {
 
 fn read_key(path: &Path) -> Result<SecretKey> {
     let text = std::fs::read_to_string(path).map_err(|cause| Error::invalid(cause.to_string()));
-    text.and_then(|text| SecretKey::derive(&text)).map_err(|error| {
-        error
-            .context(format!("{} cannot be a --secrets-key", path.display()))
-            .with_help("check the path. For a directory that has no key yet, make one with `openssl rand -base64 32`")
-    })
+    let help = "check the path. For a directory that has no key yet, make one with `openssl rand -base64 32`";
+    let key = text.and_then(|text| SecretKey::derive(&text));
+    key.map_err(|error| error.context(format!("{} cannot be a --secrets-key", path.display())).with_help(help))
 }
 
 /// Parses a rate of at least 1 MiB. Below that, the gaps between a transfer's chunks would look like a stall.
@@ -263,6 +261,7 @@ impl Settings {
         }
         let creates_on_first_use = self.auto_create_topics.or(file.auto_create_topics).unwrap_or(true);
         let key_files = if self.secrets_key.is_empty() { file.secrets_key } else { self.secrets_key };
+        let rebuild_rate = self.rebuild_rate.or(file.rebuild_rate);
         let options = NodeOptions {
             data_dir: self.data_dir.or(file.data_dir).unwrap_or(default.data_dir),
             listen: self.listen.or(file.listen).unwrap_or(default.listen),
@@ -274,10 +273,7 @@ impl Settings {
             rack: self.rack.or(file.rack),
             shards: self.shards.or(file.shards),
             memory: self.memory.or(file.memory).map_or(Ok(default.memory), MemoryBudget::new)?,
-            rebuild_bytes_per_second: self
-                .rebuild_rate
-                .or(file.rebuild_rate)
-                .unwrap_or(default.rebuild_bytes_per_second),
+            rebuild_bytes_per_second: rebuild_rate.unwrap_or(default.rebuild_bytes_per_second),
             scrub_interval: self.scrub_interval.or(file.scrub_interval).unwrap_or(default.scrub_interval),
             reach: Reach {
                 hosts: if self.allow_host.is_empty() { file.allow_host } else { self.allow_host },

@@ -25,13 +25,8 @@ async fn join(context: &RequestContext, member: &mut String, partitions: u32) ->
         protocols,
         ..MemberMetadata::default()
     };
-    let join = Join {
-        group: GROUP.to_owned(),
-        protocol_type: "simple".to_owned(),
-        profile,
-        takes_id_first: true,
-        can_skip_assignment: false,
-    };
+    let (group, protocol_type) = (GROUP.to_owned(), "simple".to_owned());
+    let join = Join { group, protocol_type, profile, takes_id_first: true, can_skip_assignment: false };
     let admission = context.join_group(join).await;
     let joined =
         match admission.inspect_err(|error| member.retain(|_| error.code() != Some(ErrorCode::UnknownMember)))? {

@@ -31,14 +31,10 @@ pub(crate) fn create_topic(name: &str, partitions: u32, settings: &[(&str, &str)
 /// Defines a job, which is a view if it has a `weight`.
 pub(crate) fn create_job(name: &str, input: &str, output: &str, weight: Option<u64>) -> Change {
     let view = JobOutput::View { definition: String::new(), keyed: true };
-    let job = NewJob {
-        name: name.to_owned(),
-        program: program(weight),
-        inputs: vec![JobInput { topic: input.to_owned(), start: Vec::new(), stop: None }],
-        tables: Vec::new(),
-        topics: Vec::new(),
-        output: if weight.is_some() { view } else { JobOutput::Topic(output.to_owned()) },
-    };
+    let inputs = vec![JobInput { topic: input.to_owned(), start: Vec::new(), stop: None }];
+    let output = if weight.is_some() { view } else { JobOutput::Topic(output.to_owned()) };
+    let (name, program) = (name.to_owned(), program(weight));
+    let job = NewJob { name, program, inputs, tables: Vec::new(), topics: Vec::new(), output };
     Change::CreateJob(Box::new(job), Signature::new("", 0))
 }
 

@@ -75,12 +75,10 @@ fn main() -> ExitCode {
             failures.fetch_add(1, Ordering::Relaxed);
             args.keep_going
         });
+    let (seeds, took, simulated) = (counted(seeds, "seed"), started.elapsed().as_secs(), simulated.as_secs());
     println!(
-        "{} passed in {} s, with {} simulated seconds. Of their records {stored} were acknowledged, {failed} refused \
-         and {unknown} left in doubt. {committed} transactions were committed",
-        counted(seeds, "seed"),
-        started.elapsed().as_secs(),
-        simulated.as_secs()
+        "{seeds} passed in {took} s, with {simulated} simulated seconds. Of their records {stored} were acknowledged, \
+         {failed} refused and {unknown} left in doubt. {committed} transactions were committed"
     );
     if failures.into_inner() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -77,10 +77,8 @@ pub struct Logs {
 impl Logs {
     /// Returns all of a topic's records, including those of aborted transactions.
     pub(crate) fn stored(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, Offset, &Record)> {
-        self.records
-            .iter()
-            .filter(move |((id, _), _)| id.topic == topic)
-            .map(|((id, offset), (record, _))| (*id, *offset, record))
+        let of_topic = self.records.iter().filter(move |((id, _), _)| id.topic == topic);
+        of_topic.map(|((id, offset), (record, _))| (*id, *offset, record))
     }
 
     pub(crate) fn committed(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, Offset, &Record)> {

@@ -69,15 +69,9 @@ async fn simulate(scenario: Scenario, seed: u64) -> Verdict<Summary> {
     (&history, logs, simulated).hash(&mut digest);
     let count = |fate| history.writes.iter().filter(|write| write.fate == fate).count();
     let (failed, unknown) = (count(Fate::Failed), count(Fate::Unknown));
-    Ok(Summary {
-        seeds: 1,
-        simulated,
-        stored: history.writes.len() - failed - unknown,
-        failed,
-        unknown,
-        committed: history.transactions.iter().filter(|it| it.is_committed == Some(true)).count(),
-        digest: digest.finish(),
-    })
+    let stored = history.writes.len() - failed - unknown;
+    let committed = history.transactions.iter().filter(|it| it.is_committed == Some(true)).count();
+    Ok(Summary { seeds: 1, simulated, stored, failed, unknown, committed, digest: digest.finish() })
 }
 
 /// A runtime whose clock jumps to the next timer, and whose own random choices follow the seed.

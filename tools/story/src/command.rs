@@ -122,11 +122,10 @@ impl Command {
             "encode" => Self::Encode(words.records()?),
             "transact" => Self::Transact(words.word("an id")?, words.records()?),
             "commit" | "abort" => Self::EndTxn { id: words.word("an id")?, commit: verb == "commit" },
-            "schema" => Self::Schema {
-                subject: words.word("a subject")?,
-                kind: words.word("a type")?.parse()?,
-                text: words.rest("the schema")?.to_owned(),
-            },
+            "schema" => {
+                let (subject, kind) = (words.word("a subject")?, words.word("a type")?.parse()?);
+                Self::Schema { subject, kind, text: words.rest("the schema")?.to_owned() }
+            }
             "records" => Self::Records(words.word(topic)?),
             "decode" => Self::Decode(words.word(topic)?),
             "counts" => Self::Counts(words.word(job)?),
@@ -134,11 +133,10 @@ impl Command {
             "history" => Self::History(words.word(job)?),
             "pause" => Self::Change(Change::PauseJob { name: words.word(job)? }),
             "resume" | "skip" => Self::Change(Change::ResumeJob { name: words.word(job)?, skip: verb == "skip" }),
-            "partitions" => Self::Change(Change::AlterTopic {
-                name: words.word(topic)?,
-                partitions: Some(number(&words.word("a number")?)?),
-                config: Default::default(),
-            }),
+            "partitions" => {
+                let (name, partitions) = (words.word(topic)?, Some(number(&words.word("a number")?)?));
+                Self::Change(Change::AlterTopic { name, partitions, config: Default::default() })
+            }
             "trim" => Self::Trim(words.word(topic)?, number(&words.word("an offset")?)?),
             "wait" => Self::Wait(words.word(job)?),
             "finish" => Self::Finish(words.word(job)?, words.upstream()?),
@@ -146,11 +144,10 @@ impl Command {
             "advance" => Self::Advance(parse_duration(words.rest("a duration")?)?),
             "rescale" => Self::Rescale(words.word(job)?, number(&words.word("a parallelism")?)?),
             "savepoint" => Self::Savepoint { job: words.word(job)?, name: words.word("a name")? },
-            "restore" => Self::Restore {
-                job: words.word(job)?,
-                name: words.word("a savepoint's name")?,
-                parallelism: words.next().map(number).transpose()?,
-            },
+            "restore" => {
+                let (job, name) = (words.word(job)?, words.word("a savepoint's name")?);
+                Self::Restore { job, name, parallelism: words.next().map(number).transpose()? }
+            }
             "verify" => Self::Verify(words.word(job)?, Period { from: words.time()?, until: words.time()? }),
             _ => {
                 let problem = format!("`{}` is not a command", excerpt(&verb).escape_debug());

@@ -25,14 +25,8 @@ pub(crate) fn counts(job: &JobInfo) -> String {
 
 pub(crate) fn status(job: JobInfo) -> String {
     let state = if job.state_bytes == 0 { "no state" } else { "has state" };
-    let parts = [
-        Some(job.status),
-        job.waiting_on,
-        job.held_back_by,
-        job.watermark.map(format_time),
-        Some(state.to_owned()),
-        job.error,
-    ];
+    let watermark = job.watermark.map(format_time);
+    let parts = [Some(job.status), job.waiting_on, job.held_back_by, watermark, Some(state.to_owned()), job.error];
     format!("{}. {}", parts.into_iter().flatten().collect::<Vec<_>>().join(", "), job.explanation)
 }
 

@@ -146,11 +146,9 @@ fn revoke(dir: &Path, issuer: &Issuer<'_, KeyPair>, authority: &[u8], certificat
             revoked.entry(certificate.tbs_certificate.serial_number.as_bytes().to_vec()).or_insert(now);
         }
     }
-    let entry = |(serial, time): (&Vec<u8>, &SystemTime)| RevokedCertParams {
-        serial_number: SerialNumber::from_slice(serial),
-        revocation_time: (*time).into(),
-        reason_code: None,
-        invalidity_date: None,
+    let entry = |(serial, time): (&Vec<u8>, &SystemTime)| {
+        let (serial_number, revocation_time) = (SerialNumber::from_slice(serial), (*time).into());
+        RevokedCertParams { serial_number, revocation_time, reason_code: None, invalidity_date: None }
     };
     let params = CertificateRevocationListParams {
         this_update: (now - SKEW).into(),

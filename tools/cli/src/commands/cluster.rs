@@ -68,13 +68,8 @@ fn show_progress() -> impl FnMut(&ClusterInfo) {
 fn status(output: Output, cluster: &ClusterInfo) -> Outcome {
     output.result(cluster, || {
         output.list(&cluster.nodes, ["node", "address", "up", "role", "rack"], |node| {
-            [
-                node.id.to_string(),
-                node.address.clone(),
-                node.up.to_string(),
-                node.role.clone(),
-                or_dash(node.rack.as_ref()),
-            ]
+            let (id, rack) = (node.id.to_string(), or_dash(node.rack.as_ref()));
+            [id, node.address.clone(), node.up.to_string(), node.role.clone(), rack]
         })?;
         print("")?;
         output.list(&cluster.shards, ["shard", "leader", "replicas"], |shard| {

@@ -59,12 +59,8 @@ pub async fn run(client: &Client, output: Output, command: Command) -> Outcome {
 fn show(output: Output, group: &GroupInfo) -> Outcome {
     output.result(group, || {
         let (members, lag) = (group.members.len().to_string(), group.lag.to_string());
-        print_fields([
-            ("name", group.name.clone()),
-            ("state", group.state.clone()),
-            ("members", members),
-            ("lag", lag),
-        ])?;
+        let (name, state) = (group.name.clone(), group.state.clone());
+        print_fields([("name", name), ("state", state), ("members", members), ("lag", lag)])?;
         print("")?;
         output.list(&group.partitions, ["topic", "partition", "offset", "end_offset", "lag", "member"], |it| {
             let (end, lag, member) = (it.end_offset.to_string(), it.lag.to_string(), or_dash(it.member.as_ref()));

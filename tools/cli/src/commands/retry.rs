@@ -115,11 +115,10 @@ async fn filter(command: &str, values: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
     match printed.status.success() {
         false => Err(failed(&printed.status)),
         true if lines.len() == values.len() => Ok(lines),
-        true => Err(failed(&format!(
-            "it printed {} for {}, and must print one for each, as `jq -c` does",
-            counted(lines.len() as u64, "line"),
-            counted(values.len() as u64, "record")
-        ))),
+        true => {
+            let (lines, records) = (counted(lines.len() as u64, "line"), counted(values.len() as u64, "record"));
+            Err(failed(&format!("it printed {lines} for {records}, and must print one for each, as `jq -c` does")))
+        }
     }
 }
 

@@ -118,12 +118,8 @@ impl World {
                 Ok((partition, context.append(partition, builder.finish(None)).await?))
             };
             let Some((partition, first)) = self.at_any_node(300, append).await? else { continue };
-            let writes = (first..).zip(records).map(|(offset, (_, value))| Write {
-                producer: 0,
-                partition,
-                value: value.unwrap_or_default(),
-                fate: Fate::Stored(offset),
-            });
+            let write = |offset, value| Write { producer: 0, partition, value, fate: Fate::Stored(offset) };
+            let writes = (first..).zip(records).map(|(offset, (_, value))| write(offset, value.unwrap_or_default()));
             self.history.borrow_mut().writes.extend(writes);
         }
         Ok(())
