@@ -30,13 +30,9 @@ pub(crate) struct Destination {
 
 impl Destination {
     pub fn new(topic: TopicInfo) -> Self {
-        Self {
-            shards: topic.partitions.iter().map(|partition| ShardId(partition.shard)).collect(),
-            topic: TopicId(topic.id),
-            max_batch_bytes: topic.max_batch_bytes as usize,
-            name: topic.name,
-            keyless_bytes: AtomicUsize::new(0),
-        }
+        let shards = topic.partitions.iter().map(|partition| ShardId(partition.shard)).collect();
+        let max_batch_bytes = topic.max_batch_bytes as usize;
+        Self { shards, topic: TopicId(topic.id), max_batch_bytes, name: topic.name, keyless_bytes: AtomicUsize::new(0) }
     }
 
     /// The size up to which a batch is filled.

@@ -104,10 +104,8 @@ impl Client {
 fn events(reply: SqlReply) -> impl Iterator<Item = SqlEvent> {
     let columns: Vec<_> = reply.columns.into_iter().map(|c| SqlColumn { name: c.name, sql_type: c.sql_type }).collect();
     let columns = (!columns.is_empty()).then_some(SqlEvent::Columns(columns));
-    columns
-        .into_iter()
-        .chain(reply.rows.into_iter().map(SqlEvent::Row))
-        .chain(reply.notices.into_iter().map(SqlEvent::Notice))
+    let rows = reply.rows.into_iter().map(SqlEvent::Row);
+    columns.into_iter().chain(rows).chain(reply.notices.into_iter().map(SqlEvent::Notice))
 }
 
 impl SqlResult {

@@ -77,6 +77,7 @@ pub fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> Result<
     let by_id = |(id, schema): (String, _)| Ok((parse(&id, id.as_bytes())?, schema));
     let (revision, settings) = counters.registry;
     let schemas = entries(&rows, "schema/")?.into_iter().map(by_id).collect::<Result<_>>()?;
+    let modules = rows.iter().filter_map(|(name, row)| Some((name.strip_prefix(MODULES)?.into(), row.clone())));
     let catalog = Catalog {
         version,
         last_id: counters.last_id,
@@ -88,10 +89,7 @@ pub fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> Result<
         replicas: counters.replicas,
         abilities: entries::<NodeEndpoints>(&rows, "abilities/")?.into_values().map(|row| (row.node, row)).collect(),
         registry: Arc::new(Registry { revision, schemas, subjects: entries(&rows, "subject/")?, settings }),
-        modules: rows
-            .iter()
-            .filter_map(|(name, row)| Some((name.strip_prefix(MODULES)?.into(), row.clone())))
-            .collect(),
+        modules: modules.collect(),
         functions: entries(&rows, "function/")?,
         secrets: entries(&rows, "secret/")?,
         transfer: counters.transfer,
@@ -108,12 +106,9 @@ pub fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> Result<
             readers_of_sources.entry(topic.id).or_default().push(job.id);
         }
     }
-    Ok(CatalogState {
-        readers_of_sources,
-        topics_by_id: catalog.topics.values().map(|topic| (topic.id, topic.clone())).collect(),
-        catalog: Arc::new(catalog),
-        recent_requests: counters.recent_requests,
-    })
+    let topics_by_id = catalog.topics.values().map(|topic| (topic.id, topic.clone())).collect();
+    let catalog = Arc::new(catalog);
+    Ok(CatalogState { readers_of_sources, topics_by_id, catalog, recent_requests: counters.recent_requests })
 }
 
 fn changed<K: Ord + Display, T: Serialize + PartialEq>(

@@ -119,11 +119,8 @@ impl Directory {
 
     pub(crate) fn founded_by_mistake(&self) -> Error {
         let (dir, file) = (self.dir.display(), Mark::OlderCluster.file_name());
-        Error::new(
-            ErrorKind::Conflict,
-            format!("{dir} began a new, empty cluster, but an older one still knows this node"),
-        )
-        .with_help(format!(
+        let problem = format!("{dir} began a new, empty cluster, but an older one still knows this node");
+        Error::new(ErrorKind::Conflict, problem).with_help(format!(
             "empty the directory, and start it with --join and the address of another node. To keep the new \
                 cluster, remove the file `{file}` from it"
         ))

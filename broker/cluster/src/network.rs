@@ -77,10 +77,8 @@ impl Pipe {
         incoming: BoxStream<'static, Result<Bytes>>,
     ) -> Self {
         let cut = CancellationToken::new();
-        Self {
-            sender: Sender { frames: Box::pin(outgoing), failure: None, cut: cut.clone() },
-            receiver: Receiver { frames: incoming, cut },
-        }
+        let sender = Sender { frames: Box::pin(outgoing), failure: None, cut: cut.clone() };
+        Self { sender, receiver: Receiver { frames: incoming, cut } }
     }
 
     /// The two ends of a pipe from a node to itself.

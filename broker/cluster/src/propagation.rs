@@ -30,9 +30,8 @@ impl Cluster {
     pub async fn await_effect(&self, version: CatalogVersion) -> Result<()> {
         // A shard without a quorum commits nothing, and applies the change as soon as it can, so it is skipped.
         let knows = |shard| async move {
-            self.shards_know(vec![shard], version)
-                .await
-                .or_else(|error| if error.code() == Some(ErrorCode::NoQuorum) { Ok(()) } else { Err(error) })
+            let known = self.shards_know(vec![shard], version).await;
+            known.or_else(|error| if error.code() == Some(ErrorCode::NoQuorum) { Ok(()) } else { Err(error) })
         };
         let known = try_join_all(self.all_shards().into_iter().map(knows).collect::<Vec<_>>()).await;
         known.map(drop).map_err(|error| {

@@ -89,10 +89,7 @@ impl Cluster {
 
     pub fn routes(&self) -> Routes {
         let (addresses, view) = (self.addresses().into_iter().collect(), self.view());
-        Routes {
-            node: self.node(),
-            addresses,
-            leaders: self.groups().iter().map(|group| view.leader(group.id())).collect(),
-        }
+        let leaders = self.groups().iter().map(|group| view.leader(group.id())).collect();
+        Routes { node: self.node(), addresses, leaders }
     }
 }

@@ -39,10 +39,8 @@ impl RequestContext {
             self.note("change", &format!("finish job `{name}`{others}"));
         }
         let monitor = &self.service.jobs.monitor;
-        monitor
-            .wait_for_jobs(jobs, finish, progress, &|job, info| self.without_values(job, info))
-            .await
-            .map_err(conceal)
+        let waited = monitor.wait_for_jobs(jobs, finish, progress, &|job, info| self.without_values(job, info)).await;
+        waited.map_err(conceal)
     }
 
     pub async fn begin_rescale(&self, caller: &Caller, name: &str, parallelism: u32) -> Result<RequestId> {

@@ -138,9 +138,7 @@ impl Shard {
         let model = self.model.lock();
         let open = model.ongoing_transactions(Participant::Group(group.to_owned())).flat_map(|open| &open.offsets);
         let stored = self.store()?.load_all::<StoredOffset>(&keys::group_offsets(group))?.into_iter();
-        Ok(GroupOffsets {
-            committed: stored.map(|stored| (stored.partition, stored.at)).collect(),
-            unsettled: open.map(|offset| offset.partition).collect(),
-        })
+        let committed = stored.map(|stored| (stored.partition, stored.at)).collect();
+        Ok(GroupOffsets { committed, unsettled: open.map(|offset| offset.partition).collect() })
     }
 }

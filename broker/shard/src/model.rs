@@ -106,11 +106,9 @@ impl TaskState {
     fn load(store: &dyn StateStore, head: TaskHead, summary: TaskSummary) -> StorageResult<Self> {
         let part = |part| keys::job_part(head.job, part, &[]);
         let mut task = Self::new(head);
-        task.progress = TaskProgress {
-            inputs: store.load_all(&part(JobPart::Inputs))?.into_iter().collect(),
-            received: store.load_all(&part(JobPart::Received))?.into_iter().collect(),
-            summary,
-        };
+        let inputs = store.load_all(&part(JobPart::Inputs))?.into_iter().collect();
+        let received = store.load_all(&part(JobPart::Received))?.into_iter().collect();
+        task.progress = TaskProgress { inputs, received, summary };
         for (edge, first) in store.load_all(&part(JobPart::Edges))? {
             task.edges.insert(edge, Queue::load(store, keys::edge(head.job, JobPart::EdgeMessages, edge), first)?);
         }

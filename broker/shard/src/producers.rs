@@ -42,12 +42,9 @@ pub struct ProducerView {
 
 impl ProducerState {
     pub fn view(&self, open_since: Option<Offset>) -> ProducerView {
-        ProducerView {
-            epoch: Epoch { producer: self.id, number: self.epoch },
-            last_sequence: self.recent.last().map(|last| sequence_after(last.first_sequence, last.records - 1)),
-            last_active: time_of(self.last_active),
-            open_since,
-        }
+        let epoch = Epoch { producer: self.id, number: self.epoch };
+        let last_sequence = self.recent.last().map(|last| sequence_after(last.first_sequence, last.records - 1));
+        ProducerView { epoch, last_sequence, last_active: time_of(self.last_active), open_since }
     }
 }
 

@@ -68,11 +68,9 @@ impl Shard {
 
     pub fn holdings(&self) -> Holdings {
         let model = self.model.lock();
-        Holdings {
-            version: model.applied.catalog_version,
-            partitions: model.partitions.keys().copied().collect(),
-            tasks: model.tasks.iter().map(|(job, task)| (*job, task.head.setting)).collect(),
-        }
+        let partitions = model.partitions.keys().copied().collect();
+        let tasks = model.tasks.iter().map(|(job, task)| (*job, task.head.setting)).collect();
+        Holdings { version: model.applied.catalog_version, partitions, tasks }
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {

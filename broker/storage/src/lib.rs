@@ -57,9 +57,8 @@ impl Storage for ObjectStorage {
             ("file", _) => return Err(wrong("it is not absolute")),
             ("s3", rest) => {
                 let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
-                if bucket.is_empty()
-                    || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
-                {
+                let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b".-_".contains(&byte);
+                if bucket.is_empty() || !bucket.bytes().all(is_allowed) {
                     return Err(wrong("no bucket has such a name"));
                 }
                 // This fails only if the process already has a default crypto provider.

@@ -50,12 +50,9 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(cluster: Arc<Cluster>, limits: &Limits) -> Self {
-        Self {
-            writes: cluster.env().memory.account("writes", limits.proposal_bytes),
-            waiting: cluster.env().memory.account("waiting_writes", limits.proposal_bytes),
-            disk_reserve_bytes: limits.disk_reserve_bytes,
-            cluster,
-        }
+        let writes = cluster.env().memory.account("writes", limits.proposal_bytes);
+        let waiting = cluster.env().memory.account("waiting_writes", limits.proposal_bytes);
+        Self { writes, waiting, disk_reserve_bytes: limits.disk_reserve_bytes, cluster }
     }
 
     /// Waits until the node has room for a write of `bytes`.

@@ -91,9 +91,8 @@ impl ClockMonitor {
         let (era, now) = (self.cluster.catalog().clock_corrections.len(), self.cluster.now());
         let Some(last) = self.last_stamp().filter(|last| *last > stamp(era, now) + CLOCK_TOLERANCE) else { return };
         // If the change fails, the next check tries again.
-        if now >= EARLIEST_PLAUSIBLE
-            && self.cluster.change_catalog(RequestId::default(), Change::CorrectClock { era, now }).await.is_ok()
-        {
+        let correction = Change::CorrectClock { era, now };
+        if now >= EARLIEST_PLAUSIBLE && self.cluster.change_catalog(RequestId::default(), correction).await.is_ok() {
             tracing::warn!("the clock has been set back from {} to {}", format_time(time_of(last)), format_time(now));
         }
     }

@@ -53,14 +53,9 @@ impl Client {
             other => return Err(unexpected(&other)),
         };
         let senders = topic.partitions.iter().map(|_| OnceLock::new()).collect();
-        let shared = Shared {
-            link,
-            id,
-            destination: Destination::new(topic),
-            free_bytes: Semaphore::new(BUFFER_BYTES),
-            acknowledged: AtomicU64::new(0),
-            failure: OnceLock::new(),
-        };
+        let (destination, free_bytes) = (Destination::new(topic), Semaphore::new(BUFFER_BYTES));
+        let shared =
+            Shared { link, id, destination, free_bytes, acknowledged: AtomicU64::new(0), failure: OnceLock::new() };
         Ok(Producer { shared: Arc::new(shared), senders, runtime: tokio::runtime::Handle::current() })
     }
 }

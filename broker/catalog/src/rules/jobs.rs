@@ -225,10 +225,8 @@ impl Draft {
         if job.revision != revision {
             return Ok(());
         }
-        let reason = conflict(
-            format!("job `{name}` has failed: {}", failure.reason),
-            format!("`logmill job resume {name} --skip` passes what it failed at"),
-        );
+        let help = format!("`logmill job resume {name} --skip` passes what it failed at");
+        let reason = conflict(format!("job `{name}` has failed: {}", failure.reason), help);
         let waiting = self.catalog.operation_on(name).filter(|_| job.hold.is_some()).cloned();
         self.revise(name, |job| job.state = JobState::Failed(failure))?;
         waiting.map_or(Ok(()), |operation| self.abandon(&operation, reason))

@@ -214,6 +214,7 @@ impl Draft {
         for name in [operation.job.as_str()].into_iter().chain(incoming) {
             let is_outgoing = incoming.is_some_and(|incoming| incoming != name);
             self.revise(name, |job| {
+                let has_side_outputs = !job.program.requirements.side_outputs.is_empty();
                 job.hold = match &stage {
                     // A failed outgoing job is not drained: its state is not needed, and it may fail again.
                     Stage::Draining { .. } if is_outgoing && matches!(job.state, JobState::Failed(_)) => {
@@ -222,11 +223,7 @@ impl Draft {
                     Stage::Draining { until, .. } => Some(Hold::Draining(until.clone())),
                     Stage::Loading if is_outgoing => None,
                     // The incoming job keeps running and its output is forwarded. Side outputs cannot be forwarded.
-                    Stage::Correcting(_)
-                        if !is_outgoing && !is_paused && job.program.requirements.side_outputs.is_empty() =>
-                    {
-                        None
-                    }
+                    Stage::Correcting(_) if !is_outgoing && !is_paused && !has_side_outputs => None,
                     Stage::Loading
                     | Stage::Frozen { .. }
                     | Stage::Correcting(_)

@@ -47,13 +47,8 @@ impl Draft {
             }
             Goal::Rescale { parallelism } => {
                 let next = operation.successor.clone().ok_or_else(|| Error::internal("a rescale has no tasks"))?;
-                job = Job {
-                    id: next.id,
-                    key_groups: Some(job.key_groups()),
-                    owners: next.owners,
-                    readers: next.readers,
-                    ..job
-                };
+                let key_groups = Some(job.key_groups());
+                job = Job { id: next.id, key_groups, owners: next.owners, readers: next.readers, ..job };
                 // Only the old tasks knew which skips of result rows they had already used.
                 job.skipped.retain(|culprit| !culprit.starts_with(JobFailure::RESULT_ROW));
                 (JobAction::Changed(format!("rescaled from {} to {parallelism}", before.owners.len())), false)

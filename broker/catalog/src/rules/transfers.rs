@@ -88,10 +88,8 @@ impl Draft {
         for topic in topics {
             check_count(topic.partition_count()).and_then(|()| topic_config::check(&topic.config))?;
             self.add_topic(&topic.name, here(&topic.placement), topic.config.clone(), topic.owner.clone())?;
-            self.catalog
-                .topics
-                .entry(topic.name.clone())
-                .and_modify(|new| Arc::make_mut(new).has_grown = topic.has_grown);
+            let added = self.catalog.topics.entry(topic.name.clone());
+            added.and_modify(|new| Arc::make_mut(new).has_grown = topic.has_grown);
         }
         tables.into_iter().try_for_each(|table| self.add_table(Arc::unwrap_or_clone(table)))?;
         functions.into_iter().try_for_each(|function| self.create_function(Arc::unwrap_or_clone(function)))?;

@@ -30,10 +30,8 @@ pub(crate) enum SnapshotData {
 
 pub(super) fn meta(state: RaftState) -> io::Result<SnapshotMetaOf<Types>> {
     let membership = state.membership.map(|bytes| stored::decode_membership(&bytes)).transpose();
-    Ok(SnapshotMetaOf::<Types> {
-        last_log_id: state.applied.map(stored::log_id),
-        last_membership: membership.map_err(io::Error::other)?.unwrap_or_default(),
-    })
+    let last_membership = membership.map_err(io::Error::other)?.unwrap_or_default();
+    Ok(SnapshotMetaOf::<Types> { last_log_id: state.applied.map(stored::log_id), last_membership })
 }
 
 fn snapshot(checkpoint: Arc<Checkpoint>) -> io::Result<SnapshotOf<Types, SnapshotData>> {

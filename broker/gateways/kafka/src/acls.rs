@@ -135,10 +135,8 @@ async fn create(call: &Call, asked: AclCreation) -> Answer<()> {
         (resource != Resource::Cluster || name == CLUSTER).then_some(Acl { resource, name, is_prefix, action, denies })
     };
     let acl = parse().ok_or_else(|| invalid("no ACL here can have that resource, pattern, operation or permission"))?;
-    call.context
-        .change_user(RequestId::default(), user.to_owned(), UserChange::AddAcl(acl))
-        .await
-        .map_err(codes::of_admin)
+    let change = UserChange::AddAcl(acl);
+    call.context.change_user(RequestId::default(), user.to_owned(), change).await.map_err(codes::of_admin)
 }
 
 impl Handle for CreateAclsRequest {

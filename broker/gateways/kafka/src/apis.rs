@@ -120,15 +120,12 @@ pub(crate) fn versions(error: Option<ResponseError>) -> ApiVersionsResponse {
         message!(ApiVersion { api_key: api.key, min_version, max_version: *api.versions.end() })
     };
     let name = || TRANSACTION_FEATURE.into();
+    let finalized = message!(FinalizedFeatureKey { name: name(), min_version_level: 2, max_version_level: 2 });
     message!(ApiVersionsResponse {
         error_code: error.map_or(0, |error| error.code()),
         api_keys: APIS.iter().map(describe).collect(),
         supported_features: vec![message!(SupportedFeatureKey { name: name(), min_version: 1, max_version: 2 })],
-        finalized_features: vec![message!(FinalizedFeatureKey {
-            name: name(),
-            min_version_level: 2,
-            max_version_level: 2
-        })],
+        finalized_features: vec![finalized],
         finalized_features_epoch: 1,
     })
 }

@@ -59,12 +59,8 @@ fn describe_node(call: &Call, catalog: &Catalog) -> Vec<DescribeConfigsResourceR
         ("transaction.max.timeout.ms", MAX_TIMEOUT.to_string()),
     ];
     let describe = |(name, value): (&'static str, String)| {
-        message!(DescribeConfigsResourceResult {
-            name: name.into(),
-            value: Some(text(value)),
-            read_only: true,
-            config_source: DEFAULT
-        })
+        let (name, value) = (name.into(), Some(text(value)));
+        message!(DescribeConfigsResourceResult { name, value, read_only: true, config_source: DEFAULT })
     };
     facts.map(describe).into()
 }

@@ -243,10 +243,8 @@ async fn begin_next(
     };
     room.take_if(|_| key != ProduceRequest::KEY);
 
-    let client = handler::decode::<RequestHeader>(&mut frame, (api.header_version)(version))?
-        .client_id
-        .unwrap_or_default()
-        .to_string();
+    let client_id = handler::decode::<RequestHeader>(&mut frame, (api.header_version)(version))?.client_id;
+    let client = client_id.unwrap_or_default().to_string();
     let call = Call { session: session.clone(), context, version, correlation_id, client, request_room };
     let beginning = (api.begin)(call, frame);
     if key == ProduceRequest::KEY {

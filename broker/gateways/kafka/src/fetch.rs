@@ -152,10 +152,8 @@ fn describe(partition_index: i32, fetched: Answer<FetchResult>, isolation: Isola
         return message!(PartitionData { partition_index, error_code, high_watermark: -1, records });
     };
     let aborted = aborted.into_iter().map(|aborted| {
-        message!(AbortedTransaction {
-            producer_id: aborted.producer.0.into(),
-            first_offset: aborted.first_offset as i64
-        })
+        let producer_id = aborted.producer.0.into();
+        message!(AbortedTransaction { producer_id, first_offset: aborted.first_offset as i64 })
     });
     message!(PartitionData {
         partition_index,

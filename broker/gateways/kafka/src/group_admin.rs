@@ -100,11 +100,10 @@ impl Handle for DescribeGroupsRequest {
                     describe(group_id, view).with_authorized_operations(allowed)
                 }
                 Ok(None) if call.version < 6 => message!(DescribedGroup { group_id, group_state: "Dead".into() }),
-                Ok(None) => message!(DescribedGroup {
-                    error_code: GroupIdNotFound.code(),
-                    error_message: Some(text(format!("Group {} not found.", group_id.as_str()))),
-                    group_id,
-                }),
+                Ok(None) => {
+                    let error_message = Some(text(format!("Group {} not found.", group_id.as_str())));
+                    message!(DescribedGroup { group_id, error_code: GroupIdNotFound.code(), error_message })
+                }
                 Err(refusal) => message!(DescribedGroup { group_id, error_code: refusal.error.code() }),
             });
         }

@@ -143,10 +143,8 @@ impl Handle for OffsetFetchRequest {
             })
         };
         let topics = asked.into_iter().map(|(name, indexes)| {
-            message!(OffsetFetchResponseTopic {
-                partitions: indexes.into_iter().map(|index| describe(&name, index)).collect(),
-                name
-            })
+            let partitions = indexes.into_iter().map(|index| describe(&name, index)).collect();
+            message!(OffsetFetchResponseTopic { name, partitions })
         });
         message!(OffsetFetchResponse { topics: topics.collect(), error_code })
     }
@@ -173,10 +171,8 @@ async fn delete(call: &Call, request: OffsetDeleteRequest) -> Answer<Vec<OffsetD
                 _ if subscribed.contains(topic.name.as_str()) => Err(GroupSubscribedToTopic.into()),
                 id => id.map(|id| deleted.push(id)),
             };
-            message!(OffsetDeleteResponsePartition {
-                partition_index: asked.partition_index,
-                error_code: code(&answer)
-            })
+            let error_code = code(&answer);
+            message!(OffsetDeleteResponsePartition { partition_index: asked.partition_index, error_code })
         });
         message!(OffsetDeleteResponseTopic { name: topic.name.clone(), partitions: partitions.collect() })
     });

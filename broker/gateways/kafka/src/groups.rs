@@ -51,11 +51,8 @@ impl Handle for JoinGroupRequest {
             Err(refusal) => return refused(refusal.error.code(), text(member)),
         };
         let members = joined.subscribers.into_iter().map(|Subscriber { member, instance, subscription }| {
-            message!(JoinGroupResponseMember {
-                member_id: text(member),
-                group_instance_id: instance.map(text),
-                metadata: subscription
-            })
+            let (member_id, group_instance_id) = (text(member), instance.map(text));
+            message!(JoinGroupResponseMember { member_id, group_instance_id, metadata: subscription })
         });
         message!(JoinGroupResponse {
             generation_id: joined.generation,
@@ -71,10 +68,9 @@ impl Handle for JoinGroupRequest {
 
 impl Handle for SyncGroupRequest {
     async fn handle(self, call: &mut Call) -> SyncGroupResponse {
-        let sync = Sync {
-            by: membership(&self.group_id, &self.member_id, &self.group_instance_id, self.generation_id),
-            assignments: self.assignments.into_iter().map(|it| (it.member_id.to_string(), it.assignment)).collect(),
-        };
+        let by = membership(&self.group_id, &self.member_id, &self.group_instance_id, self.generation_id);
+        let assignments = self.assignments.into_iter().map(|it| (it.member_id.to_string(), it.assignment)).collect();
+        let sync = Sync { by, assignments };
         let differs =
             |believed: &Option<StrBytes>, actual: &str| believed.as_ref().is_some_and(|believed| believed != actual);
         match call.coordinate(&self.group_id, call.context.sync_group(sync)).await {
@@ -82,11 +78,8 @@ impl Handle for SyncGroupRequest {
                 message!(SyncGroupResponse { error_code: InconsistentGroupProtocol.code() })
             }
             Ok(Assigned { protocol_type, protocol, assignment }) => {
-                message!(SyncGroupResponse {
-                    protocol_type: Some(text(protocol_type)),
-                    protocol_name: Some(text(protocol)),
-                    assignment
-                })
+                let (protocol_type, protocol_name) = (Some(text(protocol_type)), Some(text(protocol)));
+                message!(SyncGroupResponse { protocol_type, protocol_name, assignment })
             }
             Err(refusal) => message!(SyncGroupResponse { error_code: refusal.error.code() }),
         }

@@ -25,10 +25,8 @@ async fn locate(
 ) -> Vec<Answer<Option<FoundOffset>>> {
     let mut found =
         call.service().topics.fetcher.locate(wanted.iter().flatten().copied().collect(), isolation).await.into_iter();
-    wanted
-        .into_iter()
-        .map(|wanted| wanted.and_then(|_| found.next().unwrap_or(Ok(None)).map_err(codes::of_partition)))
-        .collect()
+    let mut next_found = || found.next().unwrap_or(Ok(None)).map_err(codes::of_partition);
+    wanted.into_iter().map(|wanted| wanted.and_then(|_| next_found())).collect()
 }
 
 /// Returns the offset, timestamp and leader epoch, with -1 for any that is missing.
@@ -113,11 +111,9 @@ impl Handle for DeleteRecordsRequest {
             let mut partitions = Vec::new();
             for asked in topic.partitions {
                 let answer = trim(call, &known, &topic.name, asked.partition_index, asked.offset).await;
-                partitions.push(message!(DeleteRecordsPartitionResult {
-                    partition_index: asked.partition_index,
-                    error_code: code(&answer),
-                    low_watermark: answer.map_or(-1, |start| start as i64),
-                }));
+                let (partition_index, error_code) = (asked.partition_index, code(&answer));
+                let low_watermark = answer.map_or(-1, |start| start as i64);
+                partitions.push(message!(DeleteRecordsPartitionResult { partition_index, error_code, low_watermark }));
             }
             topics.push(message!(DeleteRecordsTopicResult { name: topic.name, partitions }));
         }

@@ -98,10 +98,8 @@ impl Handle for AddPartitionsToTxnRequest {
                 let partition_error_code = code(&partition(&topic.name, *index).and(added.clone()));
                 message!(AddPartitionsToTxnPartitionResult { partition_index: *index, partition_error_code })
             });
-            message!(AddPartitionsToTxnTopicResult {
-                name: topic.name.clone(),
-                results_by_partition: results.collect()
-            })
+            let results_by_partition = results.collect();
+            message!(AddPartitionsToTxnTopicResult { name: topic.name.clone(), results_by_partition })
         });
         message!(AddPartitionsToTxnResponse { results_by_topic_v3_and_below: results.collect() })
     }
@@ -158,11 +156,8 @@ impl Handle for ListTransactionsRequest {
                 transactional_id: text(it.id).into(),
             })
         });
-        message!(ListTransactionsResponse {
-            error_code,
-            unknown_state_filters: Vec::from_iter(unknown),
-            transaction_states: states.collect()
-        })
+        let unknown_state_filters = Vec::from_iter(unknown);
+        message!(ListTransactionsResponse { error_code, unknown_state_filters, transaction_states: states.collect() })
     }
 }
 

@@ -53,11 +53,8 @@ pub async fn serve(context: RequestContext, connection: &Connection) {
     // If this fails, each request reports the error.
     let _ = context.await_rights().await;
     let (lifecycle, has_login) = (context.service.cluster.lifecycle().clone(), context.has_login());
-    let session = Arc::new(Session {
-        context: Mutex::new(context),
-        sends: Semaphore::new(SENDS_PER_CONNECTION),
-        logged_in: Notify::new(),
-    });
+    let sends = Semaphore::new(SENDS_PER_CONNECTION);
+    let session = Arc::new(Session { context: Mutex::new(context), sends, logged_in: Notify::new() });
     let accepting = async {
         // A connection that has not logged in cannot open enough streams to have its limit raised.
         let mut streams = StreamAcceptor::new(connection, FIRST_STREAMS, MAX_STREAMS);

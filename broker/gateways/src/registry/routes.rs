@@ -48,13 +48,9 @@ fn offer(context: &RequestContext, request: &Request) -> Answer<Offer> {
     }
     let positive = |number: i32| u32::try_from(number).ok().filter(|number| *number > 0);
     let references = body.references.into_iter().flatten().map(|it| (it.name, it.subject, positive(it.version)));
-    let offer = Offer {
-        kind: word(body.schema_type.as_deref().or(Some("AVRO")), Code::BadSchema)?,
-        text: body.schema,
-        references: references.collect(),
-        id: body.id.and_then(positive),
-        version: body.version.and_then(positive),
-    };
+    let kind = word(body.schema_type.as_deref().or(Some("AVRO")), Code::BadSchema)?;
+    let (id, version) = (body.id.and_then(positive), body.version.and_then(positive));
+    let offer = Offer { kind, text: body.schema, references: references.collect(), id, version };
     Ok(context.require_references(&offer).map(|()| offer)?)
 }
 

@@ -115,12 +115,9 @@ fn inputs(catalog: &Catalog, job: &Job, tasks: &Tasks) -> Result<Vec<Input>> {
             let task = tasks.get(&shard);
             let progress = task.and_then(|task| task.progress.inputs.get(&id).copied());
             let stop = input.stop.as_ref().and_then(|stop| stop.get(id.index as usize));
-            inputs.push(Input {
-                name: format!("{}/{}", input.topic, id.index),
-                partition: id,
-                progress: progress.unwrap_or(InputProgress::starting_at(*start)),
-                end: *stop.or_else(|| task?.input_ends.get(&id)).unwrap_or(start),
-            });
+            let progress = progress.unwrap_or(InputProgress::starting_at(*start));
+            let end = *stop.or_else(|| task?.input_ends.get(&id)).unwrap_or(start);
+            inputs.push(Input { name: format!("{}/{}", input.topic, id.index), partition: id, progress, end });
         }
     }
     Ok(inputs)

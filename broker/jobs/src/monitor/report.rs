@@ -220,11 +220,10 @@ fn explain_watermark(job: &Job, due: Millis, holder: &Input, inputs: &[Input]) -
         inputs.iter().map(|input| input.progress.watermark()).filter(|watermark| *watermark != UNTIMED);
     let is_furthest = watermarks.all(|watermark| watermark <= holder.progress.watermark());
     let remedy = if is_furthest { "Later events" } else { "Later events there, its `idle_timeout`," };
+    let (due, input) = (format_time(due), &holder.name);
     format!(
-        "Its next {output} when the watermark reaches {}, and {} {position}. \
-         {remedy} or `logmill job finish` will move it.",
-        format_time(due),
-        holder.name
+        "Its next {output} when the watermark reaches {due}, and {input} {position}. \
+         {remedy} or `logmill job finish` will move it."
     )
 }
 

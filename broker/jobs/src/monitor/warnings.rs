@@ -50,12 +50,10 @@ impl JobMonitor {
         names.truncate(NAMED_PARTITIONS);
         names.extend(more.map(|more| format!("and {more} more")));
         (!names.is_empty()).then(|| {
+            let (job, names, statements) = (&job.name, names.join(", "), Vec::from_iter(statements).join("; "));
             format!(
-                "`{}` holds output back until later records come in {}. To go on without a silent partition, whose \
-                 records may then be late, run: {}",
-                job.name,
-                names.join(", "),
-                Vec::from_iter(statements).join("; ")
+                "`{job}` holds output back until later records come in {names}. To go on without a silent partition, \
+                 whose records may then be late, run: {statements}"
             )
         })
     }

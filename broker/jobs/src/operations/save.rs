@@ -45,6 +45,7 @@ impl Attempt<'_> {
         let output = catalog.topic(&job.output_topic)?;
         let view = output.owner.as_ref().map(|view| catalog.table(view)).transpose()?;
         let schemas = service.engines.get(&job.program)?.schemas(&job.program)?.into_iter();
+        let schemas = schemas.filter_map(|id| Some((id, catalog.registry.schemas.get(&id)?.fingerprint.clone())));
         let manifest = Manifest {
             operation: operation.id,
             saved_at: service.cluster.now(),
@@ -52,9 +53,7 @@ impl Attempt<'_> {
             tables: job.tables.iter().map(|table| catalog.table(table).cloned()).collect::<Result<_>>()?,
             view: view.map(|view| (view.definition.clone(), output.config.clone())),
             partitions: if view.is_some() { output } else { catalog.topic(&job.late_topic())? }.partition_count(),
-            schemas: schemas
-                .filter_map(|id| Some((id, catalog.registry.schemas.get(&id)?.fingerprint.clone())))
-                .collect(),
+            schemas: schemas.collect(),
             marks: Vec::new(),
             rows: Default::default(),
             cut,

@@ -28,10 +28,9 @@ impl Attempt<'_> {
             return Ok(None);
         }
         let [own, theirs] = earlier.unwrap_or_default();
-        Ok(Some([
-            self.service.extend_checksum(self.catalog.topic(&self.job.output_topic)?, own).await?,
-            self.service.extend_checksum(self.catalog.topic(&incoming.output_topic)?, theirs).await?,
-        ]))
+        let own = self.service.extend_checksum(self.catalog.topic(&self.job.output_topic)?, own).await?;
+        let theirs = self.service.extend_checksum(self.catalog.topic(&incoming.output_topic)?, theirs).await?;
+        Ok(Some([own, theirs]))
     }
 
     /// Runs the last checks that can refuse the takeover, and returns the next stage. `is_exact` means that both jobs

@@ -104,12 +104,8 @@ impl Wal {
     ) -> StorageResult<(Arc<Self>, Flusher)> {
         disk.ensure_dir(dir)?;
         let recovered = recovery::recover(&*disk, dir)?;
-        let wal = Arc::new(Self {
-            dir: dir.to_owned(),
-            queue: Mutex::default(),
-            submitted: Condvar::new(),
-            contents: Mutex::new(recovered.contents),
-        });
+        let contents = Mutex::new(recovered.contents);
+        let wal = Arc::new(Self { dir: dir.to_owned(), queue: Mutex::default(), submitted: Condvar::new(), contents });
         let flusher = Flusher::start(wal.clone(), disk, options, random, recovered.end, recovered.spares)?;
         Ok((wal, flusher))
     }

@@ -134,13 +134,9 @@ impl Apply<'_> {
     pub(super) fn delete_group(&mut self, group: &str, keeps_offsets: bool) -> StorageResult<Outcome> {
         let (key, offsets) =
             (keys::named(keys::GROUP_METADATA, group), self.store.scan_prefix(&keys::group_offsets(group))?);
-        if self.store.load::<GroupMetadata>(&key)?.is_some_and(|group_metadata| !group_metadata.members.is_empty())
-            || self
-                .model
-                .ongoing_transactions(Participant::Group(group.to_owned()))
-                .any(|open| !open.offsets.is_empty())
-            || keeps_offsets && !offsets.is_empty()
-        {
+        let has_members = self.store.load::<GroupMetadata>(&key)?.is_some_and(|metadata| !metadata.members.is_empty());
+        let transactions = || self.model.ongoing_transactions(Participant::Group(group.to_owned()));
+        if has_members || transactions().any(|open| !open.offsets.is_empty()) || keeps_offsets && !offsets.is_empty() {
             return Ok(ErrorCode::GroupNotEmpty.into());
         }
         self.writes.extend(offsets.into_iter().map(|(key, _)| key.to_vec()).chain([key]).map(Write::Delete));

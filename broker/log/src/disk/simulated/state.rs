@@ -159,11 +159,8 @@ impl State {
     }
 
     pub fn available_bytes(&self) -> u64 {
-        let linked: BTreeSet<usize> = self
-            .names
-            .values()
-            .filter_map(|node| if let Node::File(inode) = node { Some(*inode) } else { None })
-            .collect();
+        let inode_of = |node: &Node| if let Node::File(inode) = node { Some(*inode) } else { None };
+        let linked: BTreeSet<usize> = self.names.values().filter_map(inode_of).collect();
         self.capacity.saturating_sub(linked.into_iter().map(|inode| self.inodes[inode].cached.len() as u64).sum())
     }
 
