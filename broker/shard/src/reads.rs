@@ -147,7 +147,7 @@ impl Shard {
             let mut listener = {
                 let mut model = self.model.lock();
                 let Some(task) = model.tasks.get_mut(&job) else { return Ok(EdgeRead::NoTask) };
-                let (queue, signal) = (task.edges.get(&edge), task.progress.summary.signal);
+                let (queue, status) = (task.edges.get(&edge), task.progress.summary.status);
                 if queue.is_some_and(|queue| from < queue.span().first) {
                     return Ok(EdgeRead::Released);
                 }
@@ -155,9 +155,9 @@ impl Shard {
                     return Ok(EdgeRead::TooLarge(cost as usize));
                 }
                 let messages = queue.map_or(Ok(Vec::new()), |queue| queue.read(&*self.store()?, from, max_bytes))?;
-                if !messages.is_empty() || signal != seen {
+                if !messages.is_empty() || status != seen {
                     let reaches_end = queue.is_none_or(|queue| from + messages.len() as u64 >= queue.span().end);
-                    return Ok(EdgeRead::Fetched(EdgeFetch { messages, signal: reaches_end.then_some(signal) }));
+                    return Ok(EdgeRead::Fetched(EdgeFetch { messages, status: reaches_end.then_some(status) }));
                 }
                 task.listeners.entry(edge.receiver).or_default().subscribe()
             };

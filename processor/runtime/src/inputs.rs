@@ -68,7 +68,7 @@ impl Inputs {
             preloads |= rules.role == InputRole::Preloaded;
             // A newly added partition must not move the watermark back, which would reopen closed windows.
             let is_untimed = follows_watermark && rules.role != InputRole::Timed;
-            let floor = progress.summary.signal.watermark.max(if is_untimed { UNTIMED } else { BEGINNING });
+            let floor = progress.summary.status.watermark.max(if is_untimed { UNTIMED } else { BEGINNING });
             for ((id, _), start) in topic.partitions().zip(&input.start).filter(|((_, shard), _)| *shard == spec.shard)
             {
                 let logged = progress.inputs.get(&id).copied();
@@ -115,7 +115,7 @@ impl Inputs {
     }
 
     /// The watermark status for other tasks. If output does not wait for the watermark, it only reports end of input.
-    pub fn signal(&self) -> WatermarkStatus {
+    pub fn watermark_status(&self) -> WatermarkStatus {
         let of = |input: &Input| {
             let InputProgress { from_records, quiet, .. } = input.progress;
             let watermark = match input.progress.watermark() {
@@ -132,8 +132,8 @@ impl Inputs {
             }
         };
         let without_input = WatermarkStatus { watermark: END, least_active: END, greatest: BEGINNING };
-        let signal = self.all.iter().map(of).fold(without_input, WatermarkStatus::merge);
-        if self.follows_watermark || signal.watermark == END { signal } else { WatermarkStatus::default() }
+        let status = self.all.iter().map(of).fold(without_input, WatermarkStatus::merge);
+        if self.follows_watermark || status.watermark == END { status } else { WatermarkStatus::default() }
     }
 
     pub fn take_changes(&mut self) -> Vec<(PartitionId, InputProgress)> {

@@ -13,12 +13,12 @@ pub(crate) struct Peer {
     /// How many messages have been given to the pipeline.
     pub position: u64,
     /// The sender's watermark status as of those messages.
-    pub signal: WatermarkStatus,
+    pub status: WatermarkStatus,
     inbox: VecDeque<Bytes>,
     /// Memory reserved for a large message. It is held until a step takes that message.
     room: Option<Reservation>,
     /// This status takes effect once the inbox is empty, so that a watermark never overtakes rows.
-    signal_after_inbox: Option<WatermarkStatus>,
+    status_after_inbox: Option<WatermarkStatus>,
     logged_position: u64,
 }
 
@@ -27,27 +27,27 @@ impl Peer {
         let peer = |sender| {
             let edge = EdgeId { operator, sender, receiver: spec.shard };
             let position = progress.received.get(&edge).copied().unwrap_or(0);
-            let (signal, inbox) = (WatermarkStatus::default(), VecDeque::new());
-            Self { edge, position, signal, inbox, room: None, signal_after_inbox: None, logged_position: position }
+            let (status, inbox) = (WatermarkStatus::default(), VecDeque::new());
+            Self { edge, position, status, inbox, room: None, status_after_inbox: None, logged_position: position }
         };
         spec.other_tasks().into_iter().map(peer).collect()
     }
 
     pub fn accept(&mut self, fetched: EdgeFetch, room: Option<Reservation>) {
-        (self.inbox, self.signal_after_inbox, self.room) = (fetched.messages.into(), fetched.signal, room);
+        (self.inbox, self.status_after_inbox, self.room) = (fetched.messages.into(), fetched.status, room);
     }
 
     pub fn fetched_bytes(&self) -> usize {
         self.inbox.iter().map(Bytes::len).sum()
     }
 
-    /// Takes the next message. `None` means that `signal` is up to date and the task should fetch again.
+    /// Takes the next message. `None` means that `status` is up to date and the task should fetch again.
     pub fn next_message(&mut self) -> Option<Bytes> {
         let message = self.inbox.pop_front();
         self.room = None;
         match message {
             Some(_) => self.position += 1,
-            None => self.signal = self.signal_after_inbox.take().unwrap_or(self.signal),
+            None => self.status = self.status_after_inbox.take().unwrap_or(self.status),
         }
         message
     }

@@ -254,7 +254,7 @@ impl SinkTask {
         (step_builder.summary.finished, step_builder.summary.state_bytes) =
             (finished, step_builder.state.total_bytes());
         let watermark = if finished { END } else { BEGINNING };
-        step_builder.summary.signal = WatermarkStatus { watermark, ..WatermarkStatus::default() };
+        step_builder.summary.status = WatermarkStatus { watermark, ..WatermarkStatus::default() };
         let inputs = self.partitions.values().map(|it| (it.origin.id(), InputProgress::starting_at(it.position)));
         let step = Step {
             job: step_builder.spec.job.id,

@@ -49,12 +49,13 @@ impl Idleness {
             input.progress.quiet = quiet_at.is_some_and(|at| at <= now);
             wake_ups.extend(quiet_at.filter(|at| *at > now));
         }
-        let job = others.into_iter().fold(inputs.signal(), WatermarkStatus::merge);
+        let job = others.into_iter().fold(inputs.watermark_status(), WatermarkStatus::merge);
         self.remember(now, job.greatest);
 
         let mut target = self.ripe.min(job.least_active);
         let is_silent = job.least_active == END && job.greatest != BEGINNING;
-        self.silent_since = self.silent_since.or_else(|| Some((now, inputs.signal().watermark))).filter(|_| is_silent);
+        self.silent_since =
+            self.silent_since.or_else(|| Some((now, inputs.watermark_status().watermark))).filter(|_| is_silent);
         if let Some((since, reached)) = self.silent_since.filter(|_| self.advance) {
             let interval = ADVANCE_INTERVAL.min(self.timeout).max(Duration::from_millis(100));
             // Advance in whole intervals. Otherwise each step would wake the other tasks to make another.

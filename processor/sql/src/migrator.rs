@@ -40,7 +40,7 @@ impl Migrator for SqlEngine {
             evolution::check_readers(catalog, &old, &TableDef::decode(&job.name, view)?)?;
         }
         let (old, mut plan) = (*Plan::decode(&job.program.plan)?.options(), Plan::decode(&replacement.program.plan)?);
-        let watermark = cut.summary.signal.watermark;
+        let watermark = cut.summary.status.watermark;
         if plan.options().grace > old.grace && is_time(watermark) {
             plan.options_mut().closed_until = old.closed_until.max(Some(watermark.saturating_sub(old.grace)));
         }

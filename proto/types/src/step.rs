@@ -119,7 +119,8 @@ pub struct Counts {
 /// The small part of a task's progress, which every step stores in full.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TaskSummary {
-    pub signal: WatermarkStatus,
+    #[serde(rename = "signal")]
+    pub status: WatermarkStatus,
     pub counts: Counts,
     pub state_bytes: u64,
     /// The lowest watermark at which the task will emit output that it is holding back.
@@ -134,7 +135,7 @@ impl TaskSummary {
     pub fn merge(self, other: Self) -> Self {
         let (own, theirs) = (self.counts, other.counts);
         Self {
-            signal: self.signal.merge(other.signal),
+            status: self.status.merge(other.status),
             counts: Counts {
                 read: own.read + theirs.read,
                 processed: own.processed + theirs.processed,
@@ -190,5 +191,5 @@ impl ViewWatermark {
 pub struct EdgeFetch {
     pub messages: Vec<Bytes>,
     /// The sender's watermarks. They are set only if `messages` reach the edge's end, so they never overtake rows.
-    pub signal: Option<WatermarkStatus>,
+    pub status: Option<WatermarkStatus>,
 }

@@ -128,7 +128,7 @@ pub(crate) fn has_finished(tasks: &Tasks) -> bool {
 }
 
 pub(crate) fn least_watermark(tasks: &Tasks) -> Option<Millis> {
-    tasks.values().map(|task| task.progress.summary.signal.watermark).min()
+    tasks.values().map(|task| task.progress.summary.status.watermark).min()
 }
 
 /// Whether all rows that `senders` had sent have been received, and no backlog or timer is due at `watermark`.

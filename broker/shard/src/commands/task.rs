@@ -34,7 +34,7 @@ impl Apply<'_> {
             return Ok(Outcome::Refused(Refusal::Fenced));
         };
         task.head.next_step = Some((step.epoch, step.number + 1));
-        if task.progress.summary.signal != step.summary.signal {
+        if task.progress.summary.status != step.summary.status {
             task.listeners.values().for_each(|listener| listener.send_replace(()));
         }
         task.progress.summary = step.summary;

@@ -121,7 +121,7 @@ impl Task {
     fn open(&mut self) -> Result<(), Stop> {
         for at in 0..self.inputs.all.len() {
             let input = &mut self.inputs.all[at];
-            if input.rules.role == InputRole::Preloaded && self.logged_summary.signal.watermark == BEGINNING {
+            if input.rules.role == InputRole::Preloaded && self.logged_summary.status.watermark == BEGINNING {
                 input.preload_to = Some(self.host.bounds(input.origin.id())?.stable);
             }
             self.schedule_input(at)?;
@@ -237,7 +237,7 @@ impl Task {
 
     fn fetch_from(&mut self, at: usize) {
         let peer = &self.peers[at];
-        let fetch = self.host.fetch_edge(peer.edge, peer.position, peer.signal);
+        let fetch = self.host.fetch_edge(peer.edge, peer.position, peer.status);
         self.events.push(fetch.map_ok(move |fetched| Event::Fetched(at, fetched)).boxed());
     }
 
@@ -263,10 +263,10 @@ impl Task {
         // A partition that received a record during the reads must not be marked idle.
         self.handle_ready_events()?;
         self.follow_views();
-        let others = self.peers.iter().map(|peer| peer.signal).reduce(WatermarkStatus::merge);
+        let others = self.peers.iter().map(|peer| peer.status).reduce(WatermarkStatus::merge);
         self.wake_at = self.idleness.as_mut().and_then(|idle| idle.update(Instant::now(), &mut self.inputs, others));
-        let signal = self.inputs.signal();
-        let watermark = others.into_iter().fold(signal, WatermarkStatus::merge).watermark;
+        let status = self.inputs.watermark_status();
+        let watermark = others.into_iter().fold(status, WatermarkStatus::merge).watermark;
         let timers = self.pipeline.close_step(watermark, &mut self.step_builder)?;
         self.step_builder.cache_bytes = self.memory.cache.report(self.pipeline.cached_bytes());
         timers.passed_on.into_iter().for_each(|reached| self.pass_on(reached));
@@ -280,7 +280,7 @@ impl Task {
         self.wake_at = self.wake_at.into_iter().chain(by_clock).min();
 
         let summary = &mut self.step_builder.summary;
-        summary.signal = signal;
+        summary.status = status;
         summary.state_bytes = self.step_builder.state.total_bytes();
         summary.next_output_at = timers.next_output_at;
         summary.finished = watermark == END && !timers.more_due && !timers.awaits_rows;

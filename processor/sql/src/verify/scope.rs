@@ -129,7 +129,7 @@ fn holds_all_windows(graph: &Graph) -> bool {
 }
 
 pub(super) fn due(plan: &Plan, summary: &TaskSummary) -> Result<Due> {
-    let (watermark, options) = (summary.signal.watermark, plan.options());
+    let (watermark, options) = (summary.status.watermark, plan.options());
     if !plan.follows_watermark() || watermark == END || summary.next_output_at.is_none() {
         return Ok(Due::Exactly(None));
     }
