@@ -77,7 +77,7 @@ impl Principal {
                 self.on_topic(Create, &table.name)?;
                 self.on_topic(if exists(&table.topic) { Describe } else { Create }, &table.topic)
             }
-            Change::AlterTable { before, .. } => self.on_topic(Alter, &before.name),
+            Change::AlterTable { before, .. } | Change::SetIndexes { before, .. } => self.on_topic(Alter, &before.name),
             Change::SetTableOptions(options) => self.on_topic(Alter, &options.table),
             Change::DropTable { name, cascade } => {
                 self.on_table(catalog, Delete, name)?;
@@ -128,7 +128,7 @@ pub fn given_names(change: &Change) -> String {
         DropTable { name, .. } | DropFunction { name } | DropSecret { name } | User(name, _) => name.clone(),
         DropJob { name, .. } | PauseJob { name } | ResumeJob { name, .. } | FinishJob { name, .. } => name.clone(),
         CreateTable { table, .. } => table.name.clone(),
-        AlterTable { before, .. } => before.name.clone(),
+        AlterTable { before, .. } | SetIndexes { before, .. } => before.name.clone(),
         SetTableOptions(options) => options.table.clone(),
         CreateJob(job, _) => job.name.clone(),
         CreateFunction(function) => function.name.clone(),
@@ -152,6 +152,7 @@ pub fn describe(change: &Change) -> String {
         }
         Change::CreateTable { table, .. } => format!("create table `{}`", table.name),
         Change::AlterTable { before, .. } => format!("alter table `{}`", before.name),
+        Change::SetIndexes { before, .. } => format!("change the indexes of table `{}`", before.name),
         Change::SetTableOptions(options) => format!("alter table `{}`", options.table),
         Change::DropTable { name, .. } => format!("drop table `{name}`"),
         Change::CreateJob(job, _) => format!("create job `{}`", job.name),

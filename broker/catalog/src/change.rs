@@ -14,7 +14,7 @@ use crate::history::Signature;
 use crate::nodes::NodeChange;
 use crate::operation::OperationChange;
 use crate::transfer::TransferChange;
-use crate::{Function, JobFailure, NewJob, Program, Secret, Table};
+use crate::{Function, Index, JobFailure, NewJob, Program, Secret, Table};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
@@ -110,6 +110,11 @@ pub enum Change {
     CorrectClock {
         era: usize,
         now: Millis,
+    },
+    /// Replaces a table's secondary indexes. It fails if the table no longer equals `before`.
+    SetIndexes {
+        before: Arc<Table>,
+        indexes: Vec<Index>,
     },
 }
 

@@ -31,7 +31,7 @@ pub use self::job::{Hold, Job, JobFailure, JobInput, JobOutput, JobState, NewJob
 pub use self::program::{Program, Requirements};
 pub use self::rows::CatalogState;
 pub use self::rules::Draft;
-pub use self::topic::{AUDIT_TOPIC, Table, Topic};
+pub use self::topic::{AUDIT_TOPIC, Index, Table, Topic};
 use crate::nodes::{Node, NodeEndpoints};
 use crate::operation::Operation;
 use crate::transfer::Transfer;

@@ -73,4 +73,13 @@ pub struct Table {
     pub is_view: bool,
     /// The table's columns and options, which only the SQL engine reads.
     pub definition: String,
+    #[serde(default)]
+    pub indexes: Vec<Index>,
+}
+
+/// A secondary index, from CREATE INDEX.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub name: String,
+    pub columns: Vec<String>,
 }

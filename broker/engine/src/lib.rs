@@ -2,10 +2,12 @@
 //!
 //! Both sides import this crate, so neither imports the other. The binary gives a node its engines.
 
+pub mod connection;
 pub mod host;
 mod job;
 pub mod migration;
 mod query;
+pub mod tables;
 
 pub use job::{JobEngine, Stop, TaskSpec};
 pub use query::{Broker, Caller, Deployed, Deployer, Period, QueryEngine, SqlReplies};

@@ -15,8 +15,11 @@ use logmill_types::spill::SpillFiles;
 use logmill_types::time::Millis;
 use logmill_types::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 
+use crate::connection::{SqlConnection, TextValue};
+use crate::tables::{Indexer, TableAccess};
+
 #[async_trait]
-pub trait Broker: Send + Sync {
+pub trait Broker: TableAccess {
     fn now(&self) -> Millis;
 
     fn catalog(&self) -> Arc<Catalog>;
@@ -117,8 +120,17 @@ pub struct Period {
 }
 
 #[async_trait]
-pub trait QueryEngine: Send + Sync {
-    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, caller: Caller) -> Result<SqlReplies>;
+pub trait QueryEngine: Indexer {
+    /// Runs one statement by itself, and gives its rows as JSON. `parameters` are the values of `$1`, `$2` and so on.
+    async fn execute(
+        &self,
+        broker: Arc<dyn Broker>,
+        statement: &str,
+        parameters: Vec<TextValue>,
+        caller: Caller,
+    ) -> Result<SqlReplies>;
+
+    fn connect(&self, broker: Arc<dyn Broker>) -> Box<dyn SqlConnection>;
 
     /// Compares what a job had written at `cut` with what it should have written. It fails if it cannot tell.
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>>;

@@ -10,6 +10,7 @@ mod operations;
 mod queries;
 mod reports;
 mod schemas;
+mod tables;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
@@ -60,7 +61,7 @@ impl Service {
             let (cluster, incoming) = Cluster::open(env, directory, options).await?;
             let mut server = RpcServer::new(incoming);
             let rides = Arc::new(Rides::new(cluster.clone(), &limits));
-            let topics = Topics::start(&cluster, &limits, rides.clone(), &mut server);
+            let topics = Topics::start(&cluster, &limits, rides.clone(), queries.clone(), &mut server);
             let options = JobsOptions { engines: JobEngines(jobs), storage, rides, crashes, limits };
             let jobs = Jobs::new(&cluster, &topics, options, &mut server);
             server.start(&cluster);

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt};
 use logmill_auth::{created_job, describe, given_names};
 use logmill_catalog::operation::Goal;
 use logmill_catalog::{Catalog, Change, Program, Topic};
+use logmill_engine::connection::TextValue;
 use logmill_engine::{Broker, Caller, Deployed, Period, SqlReplies};
 use logmill_jobs::{OperationStart, await_outcome};
 use logmill_schemas::registry::{Offer, register};
@@ -24,10 +25,15 @@ use crate::RequestContext;
 
 impl RequestContext {
     pub async fn sql(&self, statement: &str, caller: Caller) -> Result<SqlReplies> {
+        self.sql_with(statement, Vec::new(), caller).await
+    }
+
+    /// Runs a statement with the values of `$1`, `$2` and so on.
+    pub async fn sql_with(&self, statement: &str, parameters: Vec<TextValue>, caller: Caller) -> Result<SqlReplies> {
         self.require_login()?;
         self.cluster().fresh_catalog().await.map_err(Error::without_effect)?;
         let (actor, text) = (Arc::new(self.clone()), statement.to_owned());
-        let replies = self.service.queries.execute(actor.clone(), statement, caller).await;
+        let replies = self.service.queries.execute(actor.clone(), statement, parameters, caller).await;
         let conceal = move |error| actor.conceal(error, &text);
         let replies = replies.map_err(&conceal)?;
         Ok(replies.map_err(conceal).boxed())

@@ -21,7 +21,7 @@ use crate::keys::{self, JobPart};
 use crate::producers::Producers;
 use crate::queue::Queue;
 use crate::store::{StateStore, Write, put};
-use crate::{Partition, ShardEnv};
+use crate::{IndexList, Partition, ShardEnv};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogPosition {
@@ -60,11 +60,11 @@ impl PartitionState {
         dir: &Path,
         head: PartitionHead,
         cleaner_state: CleanerState,
-        segments: Vec<Segment>,
+        (segments, indexes): (Vec<Segment>, IndexList),
     ) -> StorageResult<Self> {
         let log =
             PartitionLog::open(env.disk.clone(), dir, head.id, cleaner_state.start, segments, env.recent.clone())?;
-        Ok(Self { head, partition: Arc::new(Partition::new(log)), cleaner_state })
+        Ok(Self { head, partition: Arc::new(Partition::new(log, indexes)), cleaner_state })
     }
 }
 
@@ -124,8 +124,8 @@ pub(crate) struct Model {
     pub deleted: Vec<(u64, Arc<Partition>)>,
     /// Segments that retention or compaction retired, by log index. Their files stay until a checkpoint too.
     pub retired: Vec<(u64, Segment)>,
-    /// The deleted jobs whose state still takes space in the store.
-    pub deleted_jobs: Vec<JobId>,
+    /// The key prefixes of the deleted jobs and indexes that still take space in the store.
+    pub deleted_prefixes: Vec<Vec<u8>>,
     pub producers: Producers,
     /// The open transactions that this shard's partitions and groups take part in.
     pub ongoing_transactions: BTreeMap<(Participant, ProducerId), OngoingTransaction>,
@@ -169,10 +169,12 @@ impl Model {
             model.ongoing_transactions.insert(ongoing.key(), ongoing);
         }
         model.deadlines = store.load_all(keys::DEADLINES)?.into_iter().collect();
+        let mut indexes: BTreeMap<PartitionId, IndexList> = store.load_all(keys::INDEX_LISTS)?.into_iter().collect();
         for head in store.load_all::<PartitionHead>(keys::PARTITIONS)? {
-            let (cleaner_state, segments) = (cleaner_state.remove(&head.id), segments.remove(&head.id));
-            let state =
-                PartitionState::open(env, dir, head, cleaner_state.unwrap_or_default(), segments.unwrap_or_default())?;
+            let contents =
+                (segments.remove(&head.id).unwrap_or_default(), indexes.remove(&head.id).unwrap_or_default());
+            let cleaner_state = cleaner_state.remove(&head.id).unwrap_or_default();
+            let state = PartitionState::open(env, dir, head, cleaner_state, contents)?;
             model.partitions.insert(head.id, state);
             model.announce(head.id);
         }

@@ -1,18 +1,24 @@
 //! A partition as its readers see it: committed records, and a way to wait for more.
 
+use std::sync::Arc;
+
 use logmill_log::segments::PartitionLog;
 use logmill_types::{Bounds, Offset};
-use tokio::sync::watch;
+use tokio::sync::{RwLock, watch};
+
+use crate::IndexList;
 
 pub struct Partition {
     pub log: PartitionLog,
+    /// The lock is held while their entries are read or written, so a reader sees each index at its position.
+    pub indexes: Arc<RwLock<IndexList>>,
     /// `None` once the partition is deleted.
     bounds: watch::Sender<Option<Bounds>>,
 }
 
 impl Partition {
-    pub(crate) fn new(log: PartitionLog) -> Self {
-        let partition = Self { bounds: watch::Sender::default(), log };
+    pub(crate) fn new(log: PartitionLog, indexes: IndexList) -> Self {
+        let partition = Self { bounds: watch::Sender::default(), indexes: Arc::new(RwLock::new(indexes)), log };
         partition.announce(None);
         partition
     }

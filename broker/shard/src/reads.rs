@@ -51,10 +51,11 @@ pub enum EdgeRead {
 }
 
 impl Shard {
-    /// Every stored entry but the log position and the members, so that replicas can be compared.
+    /// Every stored entry but the log position, the members and the indexes, so that replicas can be compared.
     pub fn all_state(&self) -> StorageResult<Vec<(Bytes, Bytes)>> {
         let mut entries = self.store()?.scan(&[], &[u8::MAX], usize::MAX)?;
-        entries.retain(|(key, _)| ![keys::APPLIED, keys::MEMBERSHIP].contains(&&key[..]));
+        let own = [keys::APPLIED, keys::MEMBERSHIP, keys::INDEX_ENTRIES, keys::INDEX_LISTS];
+        entries.retain(|(key, _)| !own.iter().any(|space| key.starts_with(space)));
         Ok(entries)
     }
 

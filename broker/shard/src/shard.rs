@@ -140,10 +140,8 @@ impl Shard {
     }
 
     fn take_checkpoint(&self, superseded: &mut Vec<Weak<Checkpoint>>) -> StorageResult<Arc<Checkpoint>> {
-        let jobs = self.model.lock().deleted_jobs.clone();
-        jobs.iter()
-            .map(|job| keys::job(*job))
-            .try_for_each(|from| self.store()?.reclaim(&from, &keys::after_prefix(&from)))?;
+        let prefixes = self.model.lock().deleted_prefixes.clone();
+        prefixes.iter().try_for_each(|from| self.store()?.reclaim(from, &keys::after_prefix(from)))?;
         let copied = self.folder.copy_state(&*self.store()?, &self.last_checkpoint())?;
         let partitions = self.model.lock().all_partitions();
         partitions.iter().try_for_each(|partition| partition.log.sync())?;
@@ -153,7 +151,7 @@ impl Shard {
         superseded.retain(|earlier| earlier.strong_count() > 0);
         let in_use: Vec<_> = superseded.iter().filter_map(Weak::upgrade).chain([taken.clone()]).collect();
         self.folder.remove_checkpoints_but(&in_use.iter().map(Arc::as_ref).collect::<Vec<_>>())?;
-        self.model.lock().deleted_jobs.retain(|job| !jobs.contains(job));
+        self.model.lock().deleted_prefixes.retain(|prefix| !prefixes.contains(prefix));
         let covered = in_use[0].raft().applied.map(|position| position.index);
         let unnamed: Vec<_> = self.model.lock().deleted.extract_if(.., |(index, _)| Some(*index) <= covered).collect();
         unnamed.iter().try_for_each(|(_, partition)| partition.log.remove_files())?;
@@ -169,12 +167,12 @@ impl Shard {
         self.last_checkpoint.lock().clone()
     }
 
-    /// Whether a checkpoint would free the files of a deleted partition, a retired segment or a deleted job.
+    /// Whether a checkpoint would free the files of a deleted partition, a retired segment, or a deleted job or index.
     pub fn has_deleted_files(&self) -> bool {
         let is_read = |earlier: &Weak<Checkpoint>| earlier.strong_count() > 0;
         let has_any = |model: &Model| {
             !model.retired.is_empty()
-                || !model.deleted_jobs.is_empty()
+                || !model.deleted_prefixes.is_empty()
                 || model.deleted.iter().any(|(_, partition)| partition.log.size() > 0)
         };
         self.superseded.try_lock().is_some_and(|superseded| !superseded.iter().any(is_read))

@@ -100,6 +100,11 @@ impl Admission {
         self.cluster.spill_files(2 * self.disk_reserve_bytes)
     }
 
+    /// Returns how many bytes other temporary files may take, so that they too stop well before producers are refused.
+    pub fn spare_disk_bytes(&self) -> u64 {
+        self.cluster.available_disk_bytes().unwrap_or(0).saturating_sub(self.reserve(DiskSpace::Low))
+    }
+
     /// Returns the free space, in bytes, below which a disk is at `level`.
     fn reserve(&self, level: DiskSpace) -> u64 {
         self.disk_reserve_bytes * if level == DiskSpace::Full { 1 } else { 2 }

@@ -1,14 +1,16 @@
-//! The broker's topic services: produce, fetch, transactions, consumer groups, retention and compaction.
+//! The broker's topic services: produce, fetch, transactions, consumer groups, indexes, retention and compaction.
 //!
 //! Each service is a separate struct that holds only its own dependencies. [`Topics`] wires them together.
 
 mod admission;
+mod atomic_writes;
 mod cleaner;
 mod clock;
 pub mod errors;
 mod expiry;
 pub mod fetch;
 mod groups;
+mod indexes;
 mod limits;
 pub mod outbox;
 mod produce;
@@ -23,14 +25,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use logmill_cluster::{Cluster, Leadership, RpcServer, RpcService};
+use logmill_engine::tables::Indexer;
 use logmill_types::Result;
 
 pub use self::admission::{Admission, DISK_RECHECK, Permit};
+pub use self::atomic_writes::AtomicWriter;
 pub use self::cleaner::LogCleaner;
 pub use self::clock::ClockMonitor;
 use self::expiry::Expiry;
 pub use self::fetch::{FetchResult, Fetcher, FoundOffset, Isolation, OffsetSpec, PartitionReader, ReadLimit};
 pub use self::groups::{GroupCoordinator, GroupState, GroupSummary, GroupView};
+pub use self::indexes::Indexes;
 pub use self::limits::Limits;
 pub use self::outbox::Outbox;
 pub use self::produce::{AppendSubmitter, Appender};
@@ -45,7 +50,9 @@ const RESTART_PAUSE: Duration = Duration::from_millis(500);
 pub struct Topics {
     pub admission: Arc<Admission>,
     pub appender: Arc<Appender>,
+    pub atomic_writer: Arc<AtomicWriter>,
     pub fetcher: Arc<Fetcher>,
+    pub indexes: Arc<Indexes>,
     pub reply_memory: ReplyMemory,
     pub transactions: Arc<TransactionCoordinator>,
     pub groups: Arc<GroupCoordinator>,
@@ -61,6 +68,7 @@ impl Topics {
         cluster: &Arc<Cluster>,
         limits: &Limits,
         submitter: Arc<dyn AppendSubmitter>,
+        indexer: Arc<dyn Indexer>,
         server: &mut RpcServer,
     ) -> Self {
         // The monitor compares the clock with the last log entry, so it must run before anything is proposed.
@@ -75,6 +83,8 @@ impl Topics {
             validator: validator.clone(),
             submitter,
             idle_producers: Default::default(),
+            paused_until: Default::default(),
+            resumed: Default::default(),
         });
         let fetcher = Arc::new(Fetcher::new(cluster.clone()));
         let transactions = Arc::new(TransactionCoordinator { cluster: cluster.clone(), admission: admission.clone() });
@@ -95,7 +105,12 @@ impl Topics {
             proposal_bytes: limits.proposal_bytes,
         });
         let outbox = Arc::new(Outbox { cluster: cluster.clone(), admission: admission.clone() });
+        let indexes = Arc::new(Indexes::new(cluster.clone(), admission.clone(), indexer));
+        let atomic_writer = AtomicWriter::new(cluster.clone(), appender.clone(), fetcher.clone(), transactions.clone());
+        let atomic_writer = Arc::new(atomic_writer);
 
+        indexes.register(server);
+        atomic_writer.register(server);
         appender.register(server);
         fetcher.register(server);
         transactions.register(server);
@@ -108,6 +123,7 @@ impl Topics {
         lifecycle.spawn_vital("watching the disk", admission.clone().watch_disk());
         lifecycle.spawn_endless("deleting old records", cleaner.clone().enforce_retention());
         lifecycle.spawn_endless("compacting", cleaner.clone().compact_topics());
+        lifecycle.spawn_endless("indexing", indexes.clone().follow_partitions());
         for group in cluster.groups() {
             lifecycle.spawn_vital("configuring a shard", reconcile::run(cluster.clone(), group.clone()));
             lifecycle.spawn_vital("delivering an outbox", outbox.clone().deliver_outbox(group.clone()));
@@ -118,7 +134,20 @@ impl Topics {
         while_leading(cluster, "forgetting what is idle", &expiry, Expiry::keep_sweeping);
 
         let reply_memory = ReplyMemory::new(&cluster.env().memory);
-        Self { admission, appender, fetcher, reply_memory, transactions, groups, registry, cleaner, clock, outbox }
+        Self {
+            admission,
+            appender,
+            atomic_writer,
+            fetcher,
+            indexes,
+            reply_memory,
+            transactions,
+            groups,
+            registry,
+            cleaner,
+            clock,
+            outbox,
+        }
     }
 }
 

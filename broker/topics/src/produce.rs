@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use logmill_cluster::network::TrafficClass;
@@ -14,9 +15,14 @@ use logmill_types::time::Millis;
 use logmill_types::{Error, ErrorCode, ErrorKind, Offset, PartitionId, ProducerId, Result, ShardId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 use crate::errors::{not_ready, unexpected};
 use crate::{Admission, BatchValidator, Permit};
+
+/// The longest that a partition's producers wait for a conditional append that they keep overtaking.
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// Puts an append in its shard's log. The task runner implements this, so that jobs' steps can join the same entry.
 #[async_trait]
@@ -29,6 +35,16 @@ pub trait AppendSubmitter: Send + Sync {
 pub(crate) struct OwnProducer {
     id: ProducerId,
     next_sequences: BTreeMap<PartitionId, i32>,
+}
+
+impl OwnProducer {
+    pub fn next_sequence(&self, partition: PartitionId) -> Sequence {
+        Sequence { producer: self.id, epoch: 0, first: self.next_sequences.get(&partition).copied().unwrap_or(0) }
+    }
+
+    pub fn note_appended(&mut self, partition: PartitionId, count: u32) {
+        self.next_sequences.insert(partition, sequence_after(self.next_sequence(partition).first, count));
+    }
 }
 
 /// Appends a batch at the partition's leader. The batch has a sequence number, so a retry is safe.
@@ -45,6 +61,43 @@ impl LeaderRpc for Append {
     }
 }
 
+/// Like `Append`, but only if the partition ends at the offset. The answer says whether it did.
+#[derive(Clone, Serialize, Deserialize)]
+struct AppendAt(PartitionId, Batch, Offset);
+
+impl LeaderRpc for AppendAt {
+    type Answer = bool;
+    const TRAFFIC_CLASS: TrafficClass = TrafficClass::Bulk;
+
+    async fn answer(self, service: &Appender, leadership: &Leadership) -> Result<bool> {
+        let Self(partition, batch, end) = self;
+        let (topic, shard) = service.cluster.route(partition)?;
+        let batch = service.validator.validate(&topic, batch).await?;
+        service.admission.check_disks(shard)?;
+        let outcome = service.admission.propose(leadership, Command::AppendAt { partition, batch, end }).await?;
+        if outcome == Outcome::Refused(Refusal::EndMoved) {
+            return Ok(false);
+        }
+        if service.paused_until.lock().remove(&partition).is_some() {
+            service.resumed.notify_waiters();
+        }
+        offset_of(outcome).map(|_| true)
+    }
+}
+
+fn offset_of(outcome: Outcome) -> Result<Offset> {
+    match outcome {
+        Outcome::Appended(offset) => Ok(offset),
+        Outcome::Refused(Refusal::UnknownPartition) => Err(not_ready()),
+        Outcome::Refused(Refusal::OutOfSequence { expected }) => {
+            let problem = format!("a producer's batch is out of order: its sequence should be {expected}");
+            Err(Error::new(ErrorKind::OutOfSequence, problem))
+        }
+        Outcome::Refused(Refusal::StaleProducerEpoch) => Err(ErrorCode::ProducerFenced.into()),
+        other => Err(unexpected(other)),
+    }
+}
+
 /// Validates producers' batches and appends them to their partitions.
 pub struct Appender {
     pub(crate) cluster: Arc<Cluster>,
@@ -52,9 +105,11 @@ pub struct Appender {
     pub(crate) validator: Arc<BatchValidator>,
     pub(crate) submitter: Arc<dyn AppendSubmitter>,
     pub(crate) idle_producers: Mutex<Vec<OwnProducer>>,
+    pub(crate) paused_until: Mutex<BTreeMap<PartitionId, Instant>>,
+    pub(crate) resumed: Notify,
 }
 
-logmill_cluster::rpc_service!(Appender: Append);
+logmill_cluster::rpc_service!(Appender: Append, AppendAt);
 
 impl Appender {
     pub async fn new_producer(&self) -> Result<ProducerId> {
@@ -75,22 +130,44 @@ impl Appender {
         if batch.sequence().is_some() {
             return self.ask(shard, Append(partition, batch)).await;
         }
-        let idle = self.idle_producers.lock().pop();
-        let mut producer = match idle {
-            Some(idle) => idle,
-            None => {
-                let id = self.new_producer().await.map_err(Error::without_effect)?;
-                OwnProducer { id, next_sequences: BTreeMap::new() }
-            }
-        };
-        let next = producer.next_sequences.entry(partition).or_default();
-        let first = std::mem::replace(next, sequence_after(*next, batch.offset_count()));
-        let numbered = batch.numbered(Sequence { producer: producer.id, epoch: 0, first });
-        let offset = self.ask(shard, Append(partition, numbered)).await?;
+        let (mut producer, count) = (self.take_producer().await?, batch.offset_count());
+        let offset = self.ask(shard, Append(partition, batch.numbered(producer.next_sequence(partition)))).await?;
+        producer.note_appended(partition, count);
+        self.return_producer(producer);
+        Ok(offset)
+    }
+
+    /// Appends a batch that has a sequence number, if the partition ends at `end`. Returns whether it did.
+    pub(crate) async fn append_at(&self, partition: PartitionId, batch: Batch, end: Offset) -> Result<bool> {
+        self.ask_partition_leader(partition, AppendAt(partition, batch, end)).await
+    }
+
+    pub(crate) async fn take_producer(&self) -> Result<OwnProducer> {
+        if let Some(idle) = self.idle_producers.lock().pop() {
+            return Ok(idle);
+        }
+        let id = self.new_producer().await.map_err(Error::without_effect)?;
+        Ok(OwnProducer { id, next_sequences: BTreeMap::new() })
+    }
+
+    /// Keeps a producer for the next write. The outcome of each of its batches must be known.
+    pub(crate) fn return_producer(&self, producer: OwnProducer) {
         if producer.next_sequences.len() <= MAX_PARTITIONS_PER_TOPIC as usize {
             self.idle_producers.lock().push(producer);
         }
-        Ok(offset)
+    }
+
+    /// Holds back the partition's plain appends until a conditional one has succeeded, or for `LONGEST_PAUSE`.
+    pub(crate) fn pause(&self, partition: PartitionId) {
+        self.paused_until.lock().insert(partition, Instant::now() + LONGEST_PAUSE);
+    }
+
+    async fn wait_while_paused(&self, partition: PartitionId) {
+        let resumed = self.resumed.notified();
+        let Some(until) = self.paused_until.lock().get(&partition).copied() else { return };
+        if timeout_at(until, resumed).await.is_err() {
+            self.paused_until.lock().retain(|_, later| *later > until);
+        }
     }
 
     /// Queues a batch behind those submitted before it, if this node leads the partition.
@@ -105,23 +182,12 @@ impl Appender {
     ) -> Result<(Pending<Offset>, Option<Millis>)> {
         let (topic, shard) = self.cluster.route(partition)?;
         let batch = self.validator.validate(&topic, batch).await?;
+        self.wait_while_paused(partition).await;
         let (leadership, append_time) = (self.cluster.leadership(shard)?, batch.append_time());
         self.admission.check_disks(shard)?;
 
         let outcome = permit.hold_until(self.submitter.submit(&leadership, partition, batch).await?);
-        let offset = async move {
-            match outcome.await? {
-                Outcome::Appended(offset) => Ok(offset),
-                Outcome::Refused(Refusal::UnknownPartition) => Err(not_ready()),
-                Outcome::Refused(Refusal::OutOfSequence { expected }) => Err(Error::new(
-                    ErrorKind::OutOfSequence,
-                    format!("a producer's batch is out of order: its sequence should be {expected}"),
-                )),
-                Outcome::Refused(Refusal::StaleProducerEpoch) => Err(ErrorCode::ProducerFenced.into()),
-                other => Err(unexpected(other)),
-            }
-        };
-        Ok((Box::pin(offset), append_time))
+        Ok((Box::pin(async move { offset_of(outcome.await?) }), append_time))
     }
 
     /// Returns the last 1,000 producers that wrote to a partition. Fails unless this node leads the partition.

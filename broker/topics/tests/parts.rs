@@ -31,7 +31,13 @@ async fn start(config: &[(&str, &str)]) -> (Arc<Cluster>, Topics, Arc<Topic>) {
     let (env, options) = (testing::env(&SimulatedDisk::default(), Arc::new(SystemClock)), testing::options());
     let directory = Directory::claim(env.disk.clone(), &*env.random, &options).unwrap();
     let (cluster, incoming) = Cluster::open(env, directory, options).await.unwrap();
-    let topics = Topics::start(&cluster, &Limits::small(), Arc::new(PlainAppends), &mut RpcServer::new(incoming));
+    let topics = Topics::start(
+        &cluster,
+        &Limits::small(),
+        Arc::new(PlainAppends),
+        Arc::new(logmill_engine::tables::NoIndexes),
+        &mut RpcServer::new(incoming),
+    );
     let config = config.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     let create = Change::CreateTopic { name: "t".to_owned(), partitions: 1, config };
     cluster.apply_change(RequestId::default(), create).await.unwrap();

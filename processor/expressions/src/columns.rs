@@ -12,7 +12,7 @@ use crate::{Decimal, Value};
 pub const TOO_MUCH_TEXT: &str = "it makes more than 64 MiB of text for one batch of rows";
 
 /// Gives the value of a row.
-pub(crate) type Reader<'a> = Box<dyn Fn(usize) -> Value<'a> + 'a>;
+pub type Reader<'a> = Box<dyn Fn(usize) -> Value<'a> + 'a>;
 
 fn primitive<'a, T: ArrowPrimitiveType>(
     array: &'a dyn Array,
@@ -23,7 +23,7 @@ fn primitive<'a, T: ArrowPrimitiveType>(
 }
 
 /// Returns a reader for `array`, which must have the type that `ColumnType::arrow` gives for `kind`.
-pub(crate) fn reader<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Reader<'a> {
+pub fn reader<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Reader<'a> {
     let instant = |unit: i128| move |count: i64| Value::Timestamp(i128::from(count) * unit);
     let present: Reader<'a> = match kind {
         ColumnType::Boolean => Box::new(|row| array.as_boolean().value(row).into()),

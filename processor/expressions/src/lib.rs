@@ -21,7 +21,7 @@ mod zone;
 
 pub use cast::can_cast;
 pub use coercion::{common_type, digits_of};
-pub use columns::{TOO_MUCH_TEXT, constant_of};
+pub use columns::{TOO_MUCH_TEXT, constant_of, reader as values_of};
 pub use decimal::{Decimal, MAX_PRECISION};
 pub use error::Error;
 pub use function::{Function, Operand};

@@ -7,9 +7,12 @@ use datafusion::execution::memory_pool::MemoryPool;
 use logmill_connectors::SinkEngine;
 use logmill_functions::{Code, Sandbox};
 use logmill_types::memory::Account;
-use logmill_types::{Error, Result};
+use logmill_types::{Error, Result, TopicId};
+use tokio::sync::Mutex;
 
 use crate::QueryMemory;
+
+const RETRY_LOCKS: usize = 32;
 
 #[derive(Clone)]
 pub struct SqlEngine {
@@ -18,16 +21,17 @@ pub struct SqlEngine {
     pub(crate) spill_folder: Option<PathBuf>,
     pub(crate) sandbox: Option<Arc<dyn Sandbox>>,
     pub(crate) sinks: Option<Arc<SinkEngine>>,
+    retry_locks: Arc<[Mutex<()>; RETRY_LOCKS]>,
 }
 
 impl SqlEngine {
     /// Creates an engine whose ad hoc queries share `memory`. A query fails if the account has no room for it.
     pub fn new(memory: &Account) -> Self {
         let (query_memory, query_bytes) = (Arc::new(QueryMemory::new(memory)), memory.ceiling());
-        Self { query_memory, query_bytes, spill_folder: None, sandbox: None, sinks: None }
+        Self { query_memory, query_bytes, spill_folder: None, sandbox: None, sinks: None, retry_locks: Arc::default() }
     }
 
-    /// Sets the folder for spill files. Without one, the sorts and aggregates of a verification must fit in memory.
+    /// Sets the folder for spill files. Without one, sorts and aggregates must fit in memory.
     pub fn with_spill_folder(self, folder: PathBuf) -> Self {
         Self { spill_folder: Some(folder), ..self }
     }
@@ -35,6 +39,11 @@ impl SqlEngine {
     /// The number of bytes that our own sorter buffers before it spills to disk.
     pub(crate) fn sort_bytes(&self) -> usize {
         (self.query_bytes / 16).min(32 << 20)
+    }
+
+    /// Returns the lock for the statements that try again to change rows of the topic. Topics may share one.
+    pub(crate) fn retry_lock(&self, topic: TopicId) -> &Mutex<()> {
+        &self.retry_locks[topic.0 as usize % RETRY_LOCKS]
     }
 
     /// Sets the Wasm sandbox. Without one, user-defined functions are unavailable.

@@ -3,7 +3,7 @@
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
 use datafusion::sql::sqlparser::parser::ParserError;
-use logmill_types::{Error, ErrorKind, Result, codec};
+use logmill_types::{Error, ErrorCode, ErrorKind, Result, codec};
 use serde::Deserialize;
 
 /// A suggestion, if one of `known` is close to `name`.
@@ -30,6 +30,7 @@ impl ToError for ArrowError {
             | ArrowError::InvalidArgumentError(what) => what.clone(),
             other => other.to_string(),
         })
+        .with_code(ErrorCode::BadValue)
     }
 }
 
@@ -37,7 +38,7 @@ impl ToError for ParserError {
     fn to_error(&self) -> Error {
         match self {
             ParserError::TokenizerError(what) | ParserError::ParserError(what) => {
-                Error::invalid(format!("syntax error: {what}"))
+                Error::invalid(format!("syntax error: {what}")).with_code(ErrorCode::Syntax)
             }
             ParserError::RecursionLimitExceeded => {
                 Error::new(ErrorKind::TooLarge, "the statement is nested too deeply").with_help("split it into views")
@@ -72,7 +73,9 @@ impl ToError for DataFusionError {
                 )
             }
             Df::Plan(what) | Df::Execution(what) => Error::invalid(what.clone()),
-            Df::NotImplemented(what) => Error::invalid(format!("not supported: {what}")),
+            Df::NotImplemented(what) => {
+                Error::invalid(format!("not supported: {what}")).with_code(ErrorCode::Unsupported)
+            }
             other => Error::invalid(other.strip_backtrace()),
         }
     }

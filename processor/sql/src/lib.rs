@@ -4,22 +4,27 @@
 //! operators, so the two engines can check each other. Each layer imports only those before it:
 //!
 //! 1. `syntax` parses a statement.
-//! 2. `functions`, `expr` and `table` evaluate expressions and decode records.
+//! 2. `functions`, `expr`, `cell` and `table` evaluate expressions and decode records. `index` finds them by key, and
+//!    `held` has those that a transaction has yet to commit.
 //! 3. `binder` turns a query into DataFusion's logical plan, with the nodes of `streaming` and the scans of `batch`.
 //!    `query` runs such a plan.
 //! 4. `plan` is the form that a job stores, and `planner` makes it from the logical plan.
 //! 5. `operators` and `flow` run a stored plan.
 //! 6. `evolution` decides whether a new plan can take over from an old one.
-//! 7. `statements`, `verify` and `migrator` do what users and the broker ask.
+//! 7. `statements`, `connection`, `verify` and `migrator` do what users and the broker ask.
 
 mod batch;
 mod binder;
+mod cell;
+mod connection;
 mod engine;
 mod error;
 mod evolution;
 mod expr;
 mod flow;
 mod functions;
+mod held;
+mod index;
 mod migrator;
 mod operators;
 mod paced;
@@ -41,33 +46,46 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use logmill_catalog::operation::Cut;
-use logmill_catalog::{Catalog, Job};
+use logmill_catalog::{Catalog, Job, Table, Topic};
+use logmill_engine::connection::{SqlConnection, TextValue};
 use logmill_engine::host::TaskHost;
+use logmill_engine::tables::{Indexer, TableIndex};
 use logmill_engine::{Broker, Caller, JobEngine, Period, QueryEngine, SqlReplies, Stop, TaskSpec};
 use logmill_types::Result;
 use logmill_types::admin::VerifyReply;
 
 use self::batch::{Cancellation, QueryMemory};
 pub use self::binder::function_names;
+use self::connection::Connection;
 pub use self::engine::SqlEngine;
-use self::session::Session;
+use self::index::{IndexLayout, IndexWriter};
+use self::session::{Parameters, Session};
 pub use self::table::{PrimaryKeys, table_rows};
 
-/// A statement of this length may take long to plan, so it is planned where it can be stopped.
-const LONG_STATEMENT_BYTES: usize = 1024;
+impl Indexer for SqlEngine {
+    fn index(&self, table: &Table, topic: &Topic) -> Option<Arc<dyn TableIndex>> {
+        Some(Arc::new(IndexWriter::new(IndexLayout::of(table, topic)?)))
+    }
+}
 
 #[async_trait]
 impl QueryEngine for SqlEngine {
-    async fn execute(&self, broker: Arc<dyn Broker>, statement: &str, caller: Caller) -> Result<SqlReplies> {
-        let session = Session::new(broker, self.clone());
-        if statement.len() < LONG_STATEMENT_BYTES {
-            return statements::execute(session, statement, caller).await;
-        }
-        let statement = statement.to_owned();
-        let execute = |flag| async move {
-            statements::execute(Session { cancelled: Some(flag), ..session }, &statement, caller).await
-        };
-        Cancellation::plan_apart(execute).await
+    async fn execute(
+        &self,
+        broker: Arc<dyn Broker>,
+        statement: &str,
+        parameters: Vec<TextValue>,
+        caller: Caller,
+    ) -> Result<SqlReplies> {
+        let (length, text) =
+            (statement.len() + parameters.iter().flatten().map(String::len).sum::<usize>(), statement.to_owned());
+        let parameters = Arc::new(Parameters { types: Vec::new(), values: Some(parameters) });
+        let session = Session { parameters, ..Session::new(broker, self.clone()) };
+        session.plan_statement(length, |session| async move { statements::execute(session, &text, caller).await }).await
+    }
+
+    fn connect(&self, broker: Arc<dyn Broker>) -> Box<dyn SqlConnection> {
+        Box::new(Connection::new(broker, self.clone()))
     }
 
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>> {

@@ -9,11 +9,12 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStat
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::Query;
+use logmill_formats::ColumnType;
 use logmill_types::names::fold_case;
 use logmill_types::{Error, Result};
 
-use crate::batch::{Findings, with_yields};
-use crate::binder::{Binder, Purpose, Settings};
+use crate::batch::{Findings, push_into_scans, with_yields};
+use crate::binder::{Binder, Purpose, Settings, inferring};
 use crate::error::{SUBQUERY_HELP, SqlResult};
 use crate::functions::{BASE, add_guards, begin_batch, while_folding};
 use crate::session::Session;
@@ -26,6 +27,8 @@ pub(crate) struct PlannedQuery {
     pub plan: LogicalPlan,
     pub findings: Arc<Findings>,
     pub column_names: Vec<String>,
+    /// While a statement is being prepared, the type that the query gives each parameter.
+    pub parameter_types: Vec<Option<ColumnType>>,
 }
 
 impl PlannedQuery {
@@ -39,7 +42,8 @@ impl PlannedQuery {
         let plan = streaming::lower(plan)?;
         let (plan, cancellation) = (while_folding(|| self.state.optimize(&plan)).sql()?, Cancellation::default());
         refuse_correlated(&plan)?;
-        let checked = add_guards(plan).and_then(|plan| cancellation.add_checks(plan)).sql()?;
+        let checked =
+            push_into_scans(plan).and_then(add_guards).and_then(|plan| cancellation.add_checks(plan)).sql()?;
         let plan = self.state.query_planner().create_physical_plan(&checked.data, &self.state).await;
         let batches = execute_stream(plan.and_then(with_yields).sql()?, self.state.task_ctx()).sql()?;
         Ok(if checked.transformed { cancellation.run_apart(batches) } else { batches })
@@ -74,9 +78,14 @@ impl Session {
     }
 
     pub async fn plan(&self, query: &Query, settings: Settings) -> Result<PlannedQuery> {
-        let folder = self.engine.spill_folder.clone().filter(|_| settings.purpose == Purpose::Verification);
+        let folder = self
+            .engine
+            .spill_folder
+            .clone()
+            .filter(|_| settings.purpose != Purpose::Job && self.parameters.values.is_some());
         let mode = folder.map_or(DiskManagerMode::Disabled, |folder| DiskManagerMode::Directories(vec![folder]));
-        let disk = DiskManagerBuilder::default().with_mode(mode);
+        let disk =
+            DiskManagerBuilder::default().with_mode(mode).with_max_temp_directory_size(self.broker.spare_disk_bytes());
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).with_disk_manager_builder(disk);
         let mut state =
             SessionStateBuilder::new_from_existing(BASE.clone()).with_runtime_env(runtime.build_arc().sql()?);
@@ -86,7 +95,9 @@ impl Session {
         let state = state.build();
         let (functions, findings) = (self.user_functions(query).await?, Arc::new(Findings::default()));
         begin_batch();
-        let (plan, column_names) = Binder::new(self, settings, functions, findings.clone()).bind(query)?;
-        Ok(PlannedQuery { state, plan, findings, column_names })
+        let (bound, parameter_types) =
+            inferring(|| Binder::new(self, settings, functions, findings.clone()).bind(query));
+        let (plan, column_names) = bound?;
+        Ok(PlannedQuery { state, plan, findings, column_names, parameter_types })
     }
 }

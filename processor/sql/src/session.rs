@@ -7,14 +7,38 @@ use bytes::Bytes;
 use datafusion::execution::memory_pool::MemoryPool;
 use logmill_catalog::{Catalog, Job, Table};
 use logmill_engine::Broker;
+use logmill_engine::connection::TextValue;
+use logmill_formats::ColumnType;
 use logmill_functions::Code;
 use logmill_types::access::{Action, Resource};
+use logmill_types::registry::Registry;
 use logmill_types::{Error, Result, TopicId};
 
-use crate::batch::{Flag, Pinned, TopicAccess};
+use crate::batch::{Cancellation, Flag, Pinned, TopicAccess};
 use crate::engine::SqlEngine;
 use crate::error::did_you_mean;
+use crate::held::Writes;
 use crate::table::BoundTable;
+
+/// A statement of this length may take long to plan, so it is planned where it can be stopped.
+const LONG_STATEMENT_BYTES: usize = 1024;
+
+/// The name under which a query reads [`Session::target`]. No table can have it.
+pub(crate) const TARGET: &str = "the rows to change";
+
+/// The `$1`, `$2` and so on of a statement.
+pub(crate) struct Parameters {
+    /// The types of the first parameters, where the client has declared them.
+    pub types: Vec<Option<ColumnType>>,
+    /// `None` while the statement is being prepared.
+    pub values: Option<Vec<TextValue>>,
+}
+
+impl Default for Parameters {
+    fn default() -> Self {
+        Self { types: Vec::new(), values: Some(Vec::new()) }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Session {
@@ -26,12 +50,39 @@ pub(crate) struct Session {
     pub cancelled: Option<Flag>,
     /// The topics that are read at fixed offsets. Any other topic is read as it is now.
     pub pinned: HashMap<TopicId, Arc<Pinned>>,
+    pub parameters: Arc<Parameters>,
+    /// The writes of the transaction's earlier statements.
+    pub held: Arc<Vec<Arc<Writes>>>,
+    /// The table that UPDATE or DELETE changes, with further columns from its records.
+    pub target: Option<BoundTable>,
+    /// Whether a result's column is named after its function, as `count(*)` is `count` in PostgreSQL.
+    pub has_postgres_names: bool,
 }
 
 impl Session {
     pub fn new(broker: Arc<dyn Broker>, engine: SqlEngine) -> Self {
         let (catalog, memory) = (broker.catalog(), engine.query_memory.clone());
-        Self { broker, catalog, memory, engine, cancelled: None, pinned: HashMap::new() }
+        let (cancelled, pinned, parameters, held, target) = Default::default();
+        Self { broker, catalog, memory, engine, cancelled, pinned, parameters, held, target, has_postgres_names: false }
+    }
+
+    /// Runs `work` for a statement of this length. A long one is stopped if its caller stops waiting.
+    pub async fn plan_statement<F: Future<Output: Send> + Send + 'static>(
+        self,
+        length: usize,
+        work: impl FnOnce(Self) -> F,
+    ) -> F::Output {
+        if length < LONG_STATEMENT_BYTES {
+            return work(self).await;
+        }
+        Cancellation::plan_apart(|flag| work(Self { cancelled: Some(flag), ..self })).await
+    }
+
+    /// Returns a registry with the schema of every record that the table has so far.
+    pub fn registry_for(&self, table: &BoundTable) -> impl Future<Output = Result<Arc<Registry>>> + use<> {
+        let broker = table.def.reading.layout.names_schemas().then(|| self.broker.clone());
+        let known = self.catalog.registry.clone();
+        async move { if let Some(broker) = broker { broker.fresh_registry().await } else { Ok(known) } }
     }
 
     pub async fn compile(&self, digest: String, module: Bytes) -> Result<Arc<dyn Code>> {
@@ -47,7 +98,9 @@ impl Session {
         })?;
         let (row_bytes, sort_bytes) = (self.engine.query_bytes / 2, self.engine.sort_bytes());
         let (broker, pinned) = (self.broker.clone(), self.pinned.get(&topic.id).cloned());
-        Ok(TopicAccess { topic: topic.clone(), broker, pinned, row_bytes, sort_bytes })
+        let (held, catalog) =
+            (self.held.iter().filter(|it| it.topic.id == topic.id).cloned().collect(), self.catalog.version);
+        Ok(TopicAccess { topic: topic.clone(), broker, catalog, pinned, held, row_bytes, sort_bytes })
     }
 
     pub fn sees(&self, resource: Resource, name: &str) -> bool {
@@ -65,6 +118,9 @@ impl Session {
     }
 
     pub fn table(&self, name: &str) -> Result<BoundTable> {
+        if let Some(target) = self.target.as_ref().filter(|_| name == TARGET) {
+            return Ok(target.clone());
+        }
         let entry = self.catalog.table(name).map_err(|error| {
             // Check the permission first, or the error would reveal which tables exist.
             if let Err(refusal) = self.broker.require(Action::Describe, Resource::Topic, name) {

@@ -31,6 +31,37 @@ impl Statement<'_> {
     }
 }
 
+/// Returns the length of the comment that `text` begins with. Comments nest.
+fn comment_length(text: &str) -> Option<usize> {
+    let (mut depth, mut at) = (1, 2);
+    while depth > 0 {
+        (depth, at) = match text.as_bytes().get(at..at + 2)? {
+            b"/*" => (depth + 1, at + 2),
+            b"*/" => (depth - 1, at + 2),
+            _ => (depth, at + 1),
+        };
+    }
+    Some(at)
+}
+
+/// Returns the length of the `E'…'` string that `text` begins with.
+fn escaped_length(text: &str) -> Option<usize> {
+    let (bytes, mut at) = (text.as_bytes(), 2);
+    loop {
+        at += match (bytes.get(at)?, bytes.get(at + 1)) {
+            (b'\\', _) | (b'\'', Some(b'\'')) => 2,
+            (b'\'', _) => return Some(at + 1),
+            _ => 1,
+        };
+    }
+}
+
+/// Returns the `$tag$` that `text` begins with. A `$` before a digit begins a parameter instead.
+fn dollar_tag(text: &str) -> Option<&str> {
+    let end = 1 + text[1..].find(|it: char| !it.is_alphanumeric() && it != '_')?;
+    (text[end..].starts_with('$') && !text[1..].starts_with(|it: char| it.is_ascii_digit())).then(|| &text[..=end])
+}
+
 pub fn split(script: &str) -> Vec<Statement<'_>> {
     let script = script.strip_prefix('\u{feff}').unwrap_or(script);
     let past = |from: usize, end: &str| script[from..].find(end).map(|at| from + at + end.len());
@@ -42,7 +73,13 @@ pub fn split(script: &str) -> Vec<Statement<'_>> {
         let (end, is_code) = match next {
             '-' if rest.starts_with("--") => (past(at, "\n"), false),
             // An unclosed comment counts as code, so that the parser reports it.
-            '/' if rest.starts_with("/*") => past(at + 2, "*/").map_or((None, true), |end| (Some(end), false)),
+            '/' if rest.starts_with("/*") => comment_length(rest).map_or((None, true), |it| (Some(at + it), false)),
+            'E' | 'e' if rest[1..].starts_with('\'') => (escaped_length(rest).map(|it| at + it), true),
+            '$' if let Some(tag) = dollar_tag(rest) => (past(at + tag.len(), tag), true),
+            // A word is taken whole, because an `e` or a `$` inside it begins no string.
+            _ if next.is_alphabetic() || next == '_' => {
+                (rest.find(|it: char| !it.is_alphanumeric() && !"_$".contains(it)).map(|it| at + it), true)
+            }
             '\'' | '"' | '`' => (past(at + 1, &rest[..1]), true),
             ';' => {
                 if let Some((from, line)) = start.take() {
@@ -73,6 +110,8 @@ mod tests {
         let found: Vec<_> = split(script).into_iter().map(|s| (s.text, s.line, s.terminated)).collect();
         assert_eq!(found, [("SELECT 'a;''b', \"c;\"", 2, true), ("SELECT `é;` -- last;", 4, false)]);
         assert_eq!(split("SELECT 'open;")[0].text, "SELECT 'open;");
+        let quoted = [r"SELECT E'a\';''b', type'\'", "SELECT $$;$$, $a$ $$; $a$, $1, b$c$", "SELECT /* /* ; */ ; */ 1"];
+        assert!(split(&quoted.join(";")).iter().map(|statement| statement.text).eq(quoted));
         assert_eq!(split("-- nothing\n ; "), []);
     }
 }

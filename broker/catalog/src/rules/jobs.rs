@@ -63,7 +63,8 @@ impl Draft {
 
         let output_topic = match new.output {
             JobOutput::View { definition, keyed } => {
-                self.add_table(Table { name: new.name.clone(), topic: new.name.clone(), is_view: true, definition })?;
+                let (name, topic) = (new.name.clone(), new.name.clone());
+                self.add_table(Table { name, topic, is_view: true, definition, indexes: Vec::new() })?;
                 let config = if keyed { topic_config::compacted() } else { Config::new() };
                 self.take_topic(&new.name, &new.name, &homes, config)?;
                 new.name.clone()

@@ -21,7 +21,7 @@ use logmill_types::units::{counted, excerpt};
 use logmill_types::{CatalogVersion, Error, ErrorKind, Result};
 
 use crate::transfer::Transfer;
-use crate::{Catalog, Change, Table, TableOptions, digest};
+use crate::{Catalog, Change, Index, Table, TableOptions, digest};
 
 /// The next version of the catalog, to which changes are applied as they are validated.
 pub struct Draft {
@@ -101,6 +101,7 @@ impl Draft {
             Change::CreateTable { table, partitions } => self.create_table(table, partitions),
             Change::DropTable { name, cascade } => self.drop_table(&name, cascade),
             Change::AlterTable { before, definition } => self.alter_table(&before, definition),
+            Change::SetIndexes { before, indexes } => self.set_indexes(&before, indexes),
             Change::SetTableOptions(options) => self.set_table_options(*options),
             Change::CreateJob(job, signature) => self.create_job(*job, signature),
             Change::Operation(change) => self.change_operation(*change),
@@ -154,6 +155,19 @@ impl Draft {
     fn alter_table(&mut self, before: &Arc<Table>, definition: String) -> Result<()> {
         self.require_current(std::slice::from_ref(before))?;
         self.redefine(&before.name, definition);
+        Ok(())
+    }
+
+    fn set_indexes(&mut self, before: &Arc<Table>, indexes: Vec<Index>) -> Result<()> {
+        self.require_current(std::slice::from_ref(before))?;
+        for Index { name, .. } in indexes.iter().filter(|index| !before.indexes.contains(index)) {
+            check_name("index", name)?;
+            let mut existing = self.catalog.tables.values().flat_map(|table| &table.indexes);
+            if existing.any(|index| fold_case(&index.name) == fold_case(name)) {
+                return Err(already_exists("index", name));
+            }
+        }
+        self.catalog.tables.insert(fold_case(&before.name), Arc::new(Table { indexes, ..Table::clone(before) }));
         Ok(())
     }
 

@@ -126,7 +126,7 @@ impl Gateway {
             let too_long = |_| too_long(limit);
             let mut replies = timeout_at(deadline, context.sql(&statement, caller)).await.map_err(too_long)??;
             let Some(first) = with_heartbeats(replies.next(), &sender).await.transpose()? else { return Ok(()) };
-            let is_query = !first.columns.is_empty();
+            let is_query = !first.columns.is_empty() && !first.endless;
             let sending = async {
                 let mut next = Some(first);
                 while let Some(reply) = next {

@@ -71,7 +71,8 @@ async fn start(engine: Arc<dyn JobEngine>) -> (Arc<Cluster>, Jobs) {
     let (cluster, incoming) = Cluster::open(env, directory, options).await.unwrap();
     let (mut server, limits) = (RpcServer::new(incoming), Limits::small());
     let rides = Arc::new(Rides::new(cluster.clone(), &limits));
-    let topics = Topics::start(&cluster, &limits, rides.clone(), &mut server);
+    let topics =
+        Topics::start(&cluster, &limits, rides.clone(), Arc::new(logmill_engine::tables::NoIndexes), &mut server);
     let (engines, storage) = (JobEngines(vec![engine]), Arc::new(MemoryStorage::default()));
     let jobs =
         Jobs::new(&cluster, &topics, JobsOptions { engines, storage, rides, crashes: None, limits }, &mut server);

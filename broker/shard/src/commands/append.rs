@@ -4,7 +4,7 @@ use logmill_log::StorageResult;
 use logmill_types::batch::{Batch, StoredBatch};
 use logmill_types::time::Millis;
 use logmill_types::transactions::Participant;
-use logmill_types::{ErrorCode, PartitionId};
+use logmill_types::{ErrorCode, Offset, PartitionId};
 
 use super::{Apply, Outcome, Refusal};
 use crate::keys;
@@ -53,6 +53,15 @@ impl Apply<'_> {
             }
         }
         Ok(Outcome::Appended(partition.log.end_offset()))
+    }
+
+    pub(super) fn append_at(&mut self, id: PartitionId, batch: &Batch, end: Offset) -> StorageResult<Outcome> {
+        if self.model.partitions.get(&id).is_none_or(|state| state.partition.log.end_offset() == end) {
+            return self.append(id, batch);
+        }
+        // An earlier attempt of the same batch may be what has moved the end.
+        let verdict = batch.sequence().map(|it| self.model.check_sequence(self.store, id, it, batch.offset_count()));
+        Ok(verdict.transpose()?.flatten().unwrap_or(Outcome::Refused(Refusal::EndMoved)))
     }
 
     pub(super) fn write_batch(&mut self, id: PartitionId, batch: &Batch, now: Millis) -> StorageResult<()> {

@@ -37,7 +37,8 @@ impl Apply<'_> {
         for (id, segment_bytes) in change.new_partitions {
             let head = PartitionHead { id, segment_bytes, has_forgotten_producers: recreated.contains(&id.topic) };
             self.writes.push(put(keys::partition(keys::PARTITIONS, id), &head));
-            let state = PartitionState::open(self.env, self.segments, head, CleanerState::default(), Vec::new())?;
+            let state =
+                PartitionState::open(self.env, self.segments, head, CleanerState::default(), Default::default())?;
             self.model.partitions.insert(id, state);
         }
         for topic in change.deleted_topics {
@@ -45,6 +46,7 @@ impl Apply<'_> {
                 [keys::PARTITIONS, keys::EXTENTS, keys::PRODUCERS, keys::REWRITTEN, keys::CLEANER_STATE, keys::ABORTED];
             self.writes.extend(spaces.map(|space| delete_prefix(keys::topic(space, topic))));
             self.writes.push(delete_prefix(keys::topic(keys::EXPIRED_PRODUCERS, topic)));
+            self.delete_indexes(topic)?;
             self.model.producers.forget_topic(topic);
             for (_, state) in self.model.partitions.extract_if(.., |id, _| id.topic == topic) {
                 state.partition.announce_deletion();
@@ -63,9 +65,20 @@ impl Apply<'_> {
         }
         for job in change.deleted_jobs {
             let has_stored = |task: TaskState| task.progress.summary.state_bytes > 0 || !task.edges.is_empty();
-            self.model.deleted_jobs.extend(self.model.tasks.remove(&job).is_some_and(has_stored).then_some(job));
+            self.model
+                .deleted_prefixes
+                .extend(self.model.tasks.remove(&job).is_some_and(has_stored).then(|| keys::job(job)));
             self.writes.extend([Write::Delete(keys::task(job)), delete_prefix(keys::job(job))]);
         }
         Ok(Outcome::Done)
+    }
+
+    fn delete_indexes(&mut self, topic: TopicId) -> StorageResult<()> {
+        let [lists, entries] = [keys::INDEX_LISTS, keys::INDEX_ENTRIES].map(|space| keys::topic(space, topic));
+        if !self.store.scan(&lists, &keys::after_prefix(&lists), 1)?.is_empty() {
+            self.model.deleted_prefixes.push(entries.clone());
+            self.writes.extend([lists, entries].map(delete_prefix));
+        }
+        Ok(())
     }
 }

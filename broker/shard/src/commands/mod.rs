@@ -114,6 +114,12 @@ pub enum Command {
     },
     /// Like [`Command::Configure`], but the new partitions of these topics replace deleted ones.
     ConfigureRecreated(Configure, Vec<TopicId>),
+    /// Like [`Command::Append`], but only if the partition ends at `end`.
+    AppendAt {
+        partition: PartitionId,
+        batch: Batch,
+        end: Offset,
+    },
 }
 
 impl Command {
@@ -131,7 +137,7 @@ impl Command {
         const FIXED_PART: usize = 128;
         FIXED_PART
             + match self {
-                Self::Append { batch, .. } => batch.size(),
+                Self::Append { batch, .. } | Self::AppendAt { batch, .. } => batch.size(),
                 Self::Step(step) => step.size(),
                 Self::Deliver(delivery) => delivery.messages.iter().map(OutboxMessage::size).sum(),
                 Self::Ride(ride) => ride.batch.size() + ride.steps.iter().map(Step::size).sum::<usize>(),
@@ -191,6 +197,8 @@ pub enum Refusal {
     Denied(ErrorCode),
     /// Commits are on hold while an export chooses its records.
     CommitsHeld,
+    /// The partition does not end at the offset that the batch was to have.
+    EndMoved,
 }
 
 /// The context for applying one entry. Its writes reach the store atomically.
@@ -221,6 +229,7 @@ impl Apply<'_> {
             Command::ExpireProducers { idle_since, producers } => self.expire_producers(idle_since, producers)?,
             Command::NewProducer => Outcome::Producer(producers::new_id(self.shard, self.position)),
             Command::Append { partition, batch } => self.append(partition, &batch)?,
+            Command::AppendAt { partition, batch, end } => self.append_at(partition, &batch, end)?,
             Command::StartTask { job, revision } => self.start_task(job, revision),
             Command::Step(step) => self.step(*step)?,
             Command::ReleaseEdge { job, edge, position } => self.release_edge(job, edge, position),

@@ -11,7 +11,7 @@ use logmill_log::disk::Disk;
 use logmill_log::framing::Format;
 use parking_lot::RwLock;
 
-use super::{StateStore, StateStores, Write};
+use super::{Direction, StateStore, StateStores, Visitor, Write};
 
 const FORMAT: Format = Format::new(b"LGMLMEM\n", 1);
 const FILE_NAME: &str = "entries";
@@ -44,10 +44,12 @@ impl StateStore for MemoryStore {
         Ok(self.entries.read().get(key).cloned())
     }
 
-    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>> {
+    fn visit(&self, from: &[u8], to: &[u8], direction: Direction, visit: Visitor<'_>) -> StorageResult<()> {
         let entries = self.entries.read();
-        let range = entries.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to.max(from))));
-        Ok(range.take(limit).map(|(key, value)| (key.clone(), value.clone())).collect())
+        let mut range = entries.range::<[u8], _>((Bound::Included(from), Bound::Excluded(to.max(from))));
+        let next = || if direction == Direction::Ascending { range.next() } else { range.next_back() };
+        std::iter::from_fn(next).all(|(key, value)| visit(key, value));
+        Ok(())
     }
 
     fn write(&self, writes: Vec<Write>) -> StorageResult<()> {

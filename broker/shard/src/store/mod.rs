@@ -22,11 +22,31 @@ pub enum Write {
     DeleteRange(Vec<u8>, Vec<u8>),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Ascending,
+    Descending,
+}
+
+/// Takes a key and its value, and returns whether it wants the next entry.
+pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> bool;
+
 pub trait StateStore: Send + Sync {
     fn path(&self) -> &Path;
     fn get(&self, key: &[u8]) -> StorageResult<Option<Bytes>>;
     /// The first `limit` entries with `from <= key < to`.
-    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>>;
+    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>> {
+        let mut entries = Vec::new();
+        self.visit(from, to, Direction::Ascending, &mut |key, value| {
+            entries.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
+            entries.len() < limit
+        })?;
+        entries.truncate(limit);
+        Ok(entries)
+    }
+
+    /// Shows `visit` the entries with `from <= key < to`. It must not use the store.
+    fn visit(&self, from: &[u8], to: &[u8], direction: Direction, visit: Visitor<'_>) -> StorageResult<()>;
     /// Applies the writes in order. No reader or checkpoint sees only some of them.
     fn write(&self, writes: Vec<Write>) -> StorageResult<()>;
     /// Frees the space of `from <= key < to`, which has been deleted for good. It blocks.

@@ -11,7 +11,7 @@ use rocksdb::{
     WriteBatch, WriteBufferManager, WriteOptions,
 };
 
-use super::{StateStore, StateStores, Write};
+use super::{Direction, StateStore, StateStores, Visitor, Write};
 
 const FLUSHES_PER_COMPACTION: usize = 8;
 
@@ -149,22 +149,23 @@ impl StateStore for RocksStore {
         Ok(self.checked(self.db.get(key))?.map(Bytes::from))
     }
 
-    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>> {
-        let mut options = ReadOptions::default();
+    fn visit(&self, from: &[u8], to: &[u8], direction: Direction, visit: Visitor<'_>) -> StorageResult<()> {
+        let (mut options, is_ascending) = (ReadOptions::default(), direction == Direction::Ascending);
         options.set_iterate_upper_bound(to);
-        let mut cursor = self.db.raw_iterator_opt(options);
-        cursor.seek(from);
-        let mut entries = Vec::new();
-        while entries.len() < limit
-            && let Some((key, value)) = cursor.item()
-        {
-            entries.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-            // Do not advance past the last wanted entry, since that could mean skipping many deleted ones.
-            if entries.len() < limit {
-                cursor.next();
-            }
+        if !is_ascending {
+            options.set_iterate_lower_bound(from);
         }
-        self.checked(cursor.status()).map(|()| entries)
+        let mut cursor = self.db.raw_iterator_opt(options);
+        if is_ascending {
+            cursor.seek(from)
+        } else {
+            cursor.seek_to_last()
+        }
+        // It does not advance past the last wanted entry, since that could mean skipping many deleted ones.
+        while cursor.item().is_some_and(|(key, value)| visit(key, value)) {
+            if is_ascending { cursor.next() } else { cursor.prev() }
+        }
+        self.checked(cursor.status())
     }
 
     fn write(&self, writes: Vec<Write>) -> StorageResult<()> {

@@ -1,6 +1,7 @@
 //! Reads a partition at its shard's leader, either as stored batches or as committed records only.
 
 mod offsets;
+mod poll;
 mod stats;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use tokio::sync::Semaphore;
 
 use self::offsets::FindOffset;
 pub use self::offsets::{FoundOffset, OffsetSpec};
+use self::poll::Poll;
 use self::stats::GetPartitionStats;
 use crate::errors::not_ready;
 
@@ -157,7 +159,7 @@ pub struct Fetcher {
     cold_reads: Semaphore,
 }
 
-logmill_cluster::rpc_service!(Fetcher: Read, FindOffset, GetPartitionStats);
+logmill_cluster::rpc_service!(Fetcher: Read, FindOffset, GetPartitionStats, Poll);
 
 impl Fetcher {
     pub fn new(cluster: Arc<Cluster>) -> Self {

@@ -2,8 +2,11 @@
 
 mod by_key;
 mod cancellation;
+mod latest;
 mod memory;
 mod pieces;
+mod pushdown;
+mod reader;
 mod scan;
 mod sliding;
 mod yielding;
@@ -17,6 +20,8 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session as DfSession, TableProvider};
 use datafusion::datasource::source_as_provider;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::logical_expr::{Expr, TableScan, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
@@ -25,15 +30,18 @@ use logmill_engine::Broker;
 use logmill_formats::{Column, ColumnType};
 use logmill_types::names::fold_case;
 use logmill_types::units::counted;
-use logmill_types::{Error, Offset, Result};
+use logmill_types::{CatalogVersion, Error, Offset, Result};
 use parking_lot::Mutex;
 
 pub(crate) use self::cancellation::{Cancellation, Flag};
 pub(crate) use self::memory::QueryMemory;
 pub(crate) use self::pieces::in_pieces;
+use self::pushdown::Pushdown;
+pub(crate) use self::pushdown::push_into_scans;
 use self::scan::Scan;
 pub(crate) use self::yielding::with_yields;
 use crate::error::external;
+use crate::held::Writes;
 use crate::table::{AbsentColumns, BoundTable, find_column};
 use crate::window::{Bound, Window};
 
@@ -83,13 +91,16 @@ impl Findings {
     }
 
     pub fn notices(&self) -> Vec<String> {
-        let skipped = self.skipped.lock().clone().map(|(count, first)| {
-            format!("skipped {} that could not be decoded. The first is {first}", counted(count, "record"))
-        });
+        let skipped = self.skipped.lock().clone().map(describe_skipped);
         let absent = self.absent.lock().clone();
         let absent = absent.iter().filter_map(|(table, (columns, is_whole))| columns.warning(table, *is_whole));
         skipped.into_iter().chain(absent).map(|warning| format!("warning: {warning}")).collect()
     }
+}
+
+/// Describes how many records could not be decoded, and the first of them.
+pub(crate) fn describe_skipped((count, first): (u64, String)) -> String {
+    format!("skipped {} that could not be decoded. The first is {first}", counted(count, "record"))
 }
 
 /// The records of a topic that a job has used.
@@ -105,7 +116,10 @@ pub(crate) struct Pinned {
 pub(crate) struct TopicAccess {
     pub topic: Arc<Topic>,
     pub broker: Arc<dyn Broker>,
+    pub catalog: CatalogVersion,
     pub pinned: Option<Arc<Pinned>>,
+    /// The session's own writes to the topic, which are newer than all its records.
+    pub held: Vec<Arc<Writes>>,
     pub row_bytes: usize,
     pub sort_bytes: usize,
 }
@@ -122,7 +136,10 @@ pub(crate) struct TopicTable {
     schema: SchemaRef,
     broker: Arc<dyn Broker>,
     findings: Arc<Findings>,
+    catalog: CatalogVersion,
     pinned: Option<Arc<Pinned>>,
+    held: Vec<Arc<Writes>>,
+    pushdown: Option<Pushdown>,
     /// A keyed table's rows may take this much memory. Past that, its records are sorted by key within `sort_bytes`.
     row_bytes: usize,
     sort_bytes: usize,
@@ -158,8 +175,30 @@ impl TopicTable {
         };
         let schema = Column::schema(&fields.iter().map(column).collect::<Vec<_>>());
         findings.topics.lock().insert(access.topic.name.clone());
-        let TopicAccess { topic, broker, pinned, row_bytes, sort_bytes } = access;
-        Ok(Self { table, topic, window, as_of: None, fields, schema, broker, findings, pinned, row_bytes, sort_bytes })
+        let TopicAccess { topic, broker, catalog, pinned, held, row_bytes, sort_bytes } = access;
+        Ok(Self {
+            table,
+            topic,
+            window,
+            as_of: None,
+            fields,
+            schema,
+            broker,
+            findings,
+            catalog,
+            pinned,
+            held,
+            pushdown: None,
+            row_bytes,
+            sort_bytes,
+        })
+    }
+
+    /// Returns all the table's rows, and the offset in each partition up to which they reflect its records.
+    pub async fn snapshot(self, memory: &Arc<dyn MemoryPool>) -> Result<(Vec<Offset>, SendableRecordBatchStream)> {
+        let (fields, schema) = (self.fields.clone(), self.schema.clone());
+        let scan = Scan::new(self, fields, schema, memory).await?;
+        Ok((scan.unread.iter().map(|(_, offsets)| offsets.end).collect(), scan.batches(memory)))
     }
 
     pub fn of(scan: &TableScan) -> Option<Self> {
@@ -185,7 +224,7 @@ impl TableProvider for TopicTable {
 
     async fn scan(
         &self,
-        _: &dyn DfSession,
+        session: &dyn DfSession,
         projection: Option<&[usize]>,
         _: &[Expr],
         limit: Option<usize>,
@@ -197,7 +236,9 @@ impl TableProvider for TopicTable {
         let wanted = projection.map_or_else(|| (0..self.fields.len()).collect(), <[usize]>::to_vec);
         let schema = Arc::new(self.schema.project(&wanted)?);
         let fields = wanted.iter().map(|at| self.fields[*at]);
-        let scan = Scan::new(self.clone(), fields.collect(), schema.clone()).await.map_err(external)?;
+        let scan = Scan::new(self.clone(), fields.collect(), schema.clone(), &session.runtime_env().memory_pool)
+            .await
+            .map_err(external)?;
         Ok(Arc::new(StreamingTableExec::try_new(schema, vec![Arc::new(scan)], None, [], false, limit)?))
     }
 }

@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
 use logmill_expressions::{common_type, library};
 use logmill_formats::ColumnType;
 use logmill_types::names::fold_case;
-use logmill_types::{Error, Result};
+use logmill_types::{Error, ErrorCode, Result};
 
 use super::casts::unify;
 use super::expression::{anonymous_row, array, if_else};
@@ -281,7 +281,9 @@ impl Scope<'_, '_> {
                 let own = self.binder.session.catalog.functions.keys().map(String::as_str);
                 let help = did_you_mean(name, own.chain(built_in_names().map(|name| -> &str { name })))
                     .unwrap_or_else(|| "docs/sql-functions.md lists them".to_owned());
-                Err(Error::invalid(format!("there is no function `{name}`")).with_help(help))
+                Err(Error::invalid(format!("there is no function `{name}`"))
+                    .with_code(ErrorCode::UnknownFunction)
+                    .with_help(help))
             }
         }
     }

@@ -44,6 +44,7 @@ impl Typed {
 
     fn cast_by(self, function: &str, to: &ColumnType) -> Result<Self> {
         let is_untyped = self.hint == Hint::Untyped;
+        self.note_use(to);
         if self.kind == *to {
             return Ok(self.hinted(Hint::None));
         } else if is_untyped && self.constant().is_some_and(|value| value.is_null()) {
@@ -184,6 +185,7 @@ pub(super) fn unify(values: Vec<Typed>, place: &str) -> Result<Vec<Typed>> {
 impl Binder<'_> {
     /// Converts a value for assignment to a column. An INSERT leaves most text for the table to parse by its own rules.
     pub(super) fn assigned(&self, value: Typed, column: &ColumnType) -> Result<Typed> {
+        value.note_use(column);
         let (is_job, is_text) = (self.is_job(), value.kind == ColumnType::String);
         // Otherwise `'1.5'` would take the type of a `2` in another row of VALUES.
         let text =

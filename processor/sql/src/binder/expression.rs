@@ -33,6 +33,9 @@ impl Scope<'_, '_> {
                 let (name, value) = self.access(root, access_chain)?;
                 Ok(Output { name: name.unwrap_or_else(|| expr.to_string()), value })
             }
+            _ if self.binder.session.has_postgres_names => {
+                Ok(Output { value: self.expression(expr)?, name: postgres_name(expr) })
+            }
             _ => Ok(Output { value: self.expression(expr)?, name: expr.to_string() }),
         }
     }
@@ -46,6 +49,7 @@ impl Scope<'_, '_> {
                 Ok(self.named(expr)?.value)
             }
             Sql::Nested(inner) => self.expression(inner),
+            Sql::Value(value) if let ast::Value::Placeholder(name) = &value.value => self.binder.parameter(name),
             Sql::Value(value) => literals::value(&value.value),
             Sql::TypedString(typed) => literals::value(&typed.value.value)?.cast_as_written(&typed.data_type, false),
             Sql::Interval(interval) => self.interval(interval),
@@ -185,6 +189,16 @@ impl Scope<'_, '_> {
             ColumnType::Json => call("->", [of, index]),
             other => Err(Error::invalid(format!("{other} has no subscripts"))),
         }
+    }
+}
+
+/// Returns the name that PostgreSQL gives a call, or a cast of a column. Anything else is named by its text.
+fn postgres_name(expr: &ast::Expr) -> String {
+    match expr {
+        ast::Expr::Function(function) => function.name.to_string().to_lowercase(),
+        ast::Expr::Cast { expr: inner, .. } if matches!(**inner, ast::Expr::Function(_)) => postgres_name(inner),
+        ast::Expr::Cast { expr: inner, .. } if let ast::Expr::Identifier(name) = &**inner => name.value.clone(),
+        other => other.to_string(),
     }
 }
 

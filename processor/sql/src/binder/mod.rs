@@ -15,6 +15,7 @@ mod json;
 mod literals;
 mod operators;
 mod over;
+mod parameters;
 mod pattern;
 mod pattern_program;
 mod pattern_terms;
@@ -35,10 +36,11 @@ use std::sync::Arc;
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
 use datafusion::sql::sqlparser::ast::{self, Query};
 use logmill_formats::{Column, ColumnType};
-use logmill_types::{Error, ErrorKind, Result};
+use logmill_types::{Error, ErrorCode, ErrorKind, Result};
 
 pub use self::calls::function_names;
 pub(crate) use self::calls::is_built_in;
+pub(crate) use self::parameters::inferring;
 use self::query::CommonTable;
 use self::relation::Relation;
 use self::scope::Scope;
@@ -67,6 +69,8 @@ pub(crate) struct Settings {
     pub zone: Option<Zone>,
     /// The types of the columns that the rows are inserted into.
     pub destination: Vec<ColumnType>,
+    /// Whether the query must give one row for each row that it reads, as that of UPDATE must.
+    pub is_row_by_row: bool,
 }
 
 pub(crate) struct Binder<'a> {
@@ -140,8 +144,20 @@ fn dotted(name: &ast::ObjectName) -> String {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect::<Vec<_>>().join(".")
 }
 
+/// Returns the name of a table, without the schema `public` and the database `logmill` that every table is in.
+pub(crate) fn table_name(name: &ast::ObjectName) -> String {
+    let parts: Vec<_> = name.0.iter().filter_map(|part| Some(part.as_ident()?.value.as_str())).collect();
+    let is = |part: &str, word: &str| part.eq_ignore_ascii_case(word);
+    match parts[..] {
+        [schema, table] if is(schema, "public") => table.to_owned(),
+        [database, schema, table] if is(database, "logmill") && is(schema, "public") => table.to_owned(),
+        _ => dotted(name),
+    }
+}
+
 fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::invalid(format!("{} is not supported", logmill_types::units::excerpt(&what.to_string())))
+        .with_code(ErrorCode::Unsupported)
 }
 
 /// Fails with an "unsupported" error for the first of `clauses` that is present.

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{Ident, NamedWindowDefinition};
 use logmill_formats::ColumnType;
 use logmill_types::units::excerpt;
-use logmill_types::{Error, Result};
+use logmill_types::{Error, ErrorCode, Result};
 
 use super::relation::{Named, Output, Relation, same_name, unqualified};
 use super::typed::Typed;
@@ -101,6 +101,16 @@ impl<'a, 'b> Scope<'a, 'b> {
 
     /// Resolves the column that `names` begins with. Any remaining names select fields of a ROW.
     pub fn column(&self, names: &[Ident]) -> Result<Output> {
+        let names = match names {
+            [schema, table, _, ..]
+                if same_name(&schema.value, "public")
+                    && self.input.has_table(&table.value)
+                    && !self.input.has_table("public") =>
+            {
+                &names[1..]
+            }
+            _ => names,
+        };
         let (first, second) = (&names[0].value, names.get(1).map(|name| &name.value));
         for (depth, input) in [self.input].into_iter().chain(self.binder.outer.iter().rev()).enumerate() {
             let qualified = second.map(|name| input.find(Some(first), name)).transpose()?.flatten();
@@ -129,14 +139,15 @@ impl<'a, 'b> Scope<'a, 'b> {
         let (written, last) =
             (names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>().join("."), &names[names.len() - 1].value);
         let table = Some(names[0].value.as_str()).filter(|table| names.len() > 1 && self.input.has_table(table));
-        let known = self.input.columns_in(table).map(|column| column.name.as_str());
+        let known =
+            self.input.columns_in(table).map(|column| column.name.as_str()).filter(|name| !name.starts_with('\0'));
         let all = || format!("the columns here are: {}", known.clone().collect::<Vec<_>>().join(", "));
         let help = match did_you_mean(last, known.clone().filter(|name| name != last)) {
             _ if names.len() > 1 && table.is_none() => format!("no table or column here is named `{}`", names[0].value),
             _ if names[0].quote_style == Some('"') => format!("for text, write '{last}'. Otherwise {}", all()),
             similar => similar.unwrap_or_else(all),
         };
-        Error::invalid(format!("there is no column `{written}`")).with_help(help)
+        Error::invalid(format!("there is no column `{written}`")).with_code(ErrorCode::UnknownColumn).with_help(help)
     }
 }
 

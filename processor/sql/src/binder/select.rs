@@ -69,6 +69,8 @@ impl Binder<'_> {
             (is_distributed, "CLUSTER BY, DISTRIBUTE BY or SORT BY"),
             (select.flavor != SelectFlavor::Standard, "FROM before SELECT"),
         ])?;
+        // The setting is for the outermost SELECT, which is the first to be bound.
+        let is_row_by_row = std::mem::take(&mut self.settings.is_row_by_row);
         let mut input = self.from(select)?;
         let condition =
             select.selection.as_ref().map(|it| Scope::new(self, &input, "WHERE").filter_condition(it)).transpose()?;
@@ -82,6 +84,11 @@ impl Binder<'_> {
         scope.outputs = Some(items?.concat())
             .filter(|all| !all.is_empty())
             .ok_or_else(|| Error::invalid("the query selects no column"))?;
+        if is_row_by_row && !scope.calls.0.is_empty() {
+            return Err(
+                unsupported("an aggregate, a window function or UNNEST in SET").with_help("compute it in a subquery")
+            );
+        }
         let grouping = scope.within("GROUP BY", Step::Row, |scope| scope.group_by(&select.group_by))?;
         let mut condition = |clause, step, written: &Option<ast::Expr>| {
             scope.within(clause, step, |scope| written.as_ref().map(|it| scope.filter_condition(it)).transpose())

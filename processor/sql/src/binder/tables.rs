@@ -18,7 +18,7 @@ use super::scope::Scope;
 use super::subqueries::subquery;
 use super::typed::Typed;
 use super::unnest::Unnest;
-use super::{Binder, dotted, refuse, unsupported};
+use super::{Binder, refuse, table_name, unsupported};
 use crate::batch::{AsOf, Field, TopicTable};
 use crate::error::SqlResult;
 use crate::functions::BASE;
@@ -56,7 +56,7 @@ impl Binder<'_> {
                     (version.is_some() || !partitions.is_empty() || json_path.is_some(), "this clause after a table"),
                     (*with_ordinality || has_settings, "this clause after a function"),
                 ])?;
-                let plain = dotted(name);
+                let plain = table_name(name);
                 let relation = match args {
                     None => self.named_table(&plain, alias.as_ref())?,
                     Some(args) => self.table_function(&plain, &args.args, alias.as_ref(), left)?,

@@ -5,7 +5,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, cast, lit};
 use logmill_expressions::{Function, Operand, Parameter, constant_of, library};
 use logmill_formats::ColumnType;
-use logmill_types::{Error, Result};
+use logmill_types::{Error, ErrorCode, Result};
 
 use super::casts::unify;
 use crate::error::SqlResult;
@@ -140,10 +140,12 @@ pub(super) fn cannot_take(function: &str, args: &[Typed]) -> Error {
 fn mismatch(name: &str, args: &[Typed]) -> Error {
     let error = cannot_take(name.trim_start_matches("is ").trim_end_matches(" of"), args);
     let forms: Vec<_> = library().named(name).iter().map(|function| function.id.as_str()).collect();
-    error.with_help(match name.starts_with(char::is_alphabetic) && !name.contains(' ') {
-        true => format!("CAST an argument to fit {}", forms.join(" or ")),
-        false => "CAST an operand to another type".to_owned(),
-    })
+    error.with_code(ErrorCode::UnknownFunction).with_help(
+        match name.starts_with(char::is_alphabetic) && !name.contains(' ') {
+            true => format!("CAST an argument to fit {}", forms.join(" or ")),
+            false => "CAST an operand to another type".to_owned(),
+        },
+    )
 }
 
 /// Calls the library's function of that name which fits the arguments best.

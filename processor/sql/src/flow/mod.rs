@@ -6,8 +6,6 @@
 
 mod backlog;
 mod calculator;
-mod cell;
-mod columns;
 mod exchange;
 mod input;
 mod operators;
@@ -33,6 +31,7 @@ use self::stage::Stage;
 pub(crate) use self::store::GraphMover;
 use self::writer::Writer;
 pub(crate) use self::writer::hash_as_cells;
+use crate::cell::{self, columns};
 use crate::functions::StepClock;
 use crate::plan::graph::{Graph, Op, Route};
 use crate::table::Encoding;

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 };
 use logmill_expressions::Function;
 use logmill_formats::ColumnType;
-use logmill_types::Error;
+use logmill_types::{Error, ErrorCode};
 
 use super::text_limit;
 use crate::error::{SqlResult, external};
@@ -70,7 +70,9 @@ fn evaluate(
     };
     let arrays = arrays.into_iter().map(plain).collect::<logmill_types::Result<Vec<_>>>()?;
     let result = function.evaluate(&arrays, rows, returns, text_limit::room_for_result(&arrays, is_constant));
-    result.map_err(|error| Error::invalid(error.message)).inspect(|result| text_limit::note_result(result, is_constant))
+    result
+        .map_err(|error| Error::invalid(error.message).with_code(ErrorCode::BadValue))
+        .inspect(|result| text_limit::note_result(result, is_constant))
 }
 
 /// The same expression with operators and casts as SQL writes them. It is only for showing.

@@ -132,7 +132,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
     let too_short = || Error::invalid("it must be at least a millisecond");
     let ttl = |text: &str| Some(parse_duration(text)?).filter(|ttl| *ttl > 0).ok_or_else(too_short);
     let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)? };
-    let binding = |destination| Settings { purpose: Purpose::Job, zone, destination };
+    let binding = |destination| Settings { purpose: Purpose::Job, zone, destination, is_row_by_row: false };
     let (mut planned, target) = match create.body {
         JobBody::View(query) => (plan_job(&session.plan(&query, binding(Vec::new())).await?, &settings, None)?, None),
         JobBody::Insert(insert) => {

@@ -49,7 +49,7 @@ pub(super) async fn run(
     def.reading.layout.key_fields =
         layout::key_fields(&key_fields, &stored, primary_key).map_err(|error| error.context("the key's fields"))?;
     layout::complete(&mut def.reading.layout, &stored, primary_key)?;
-    let table = Table { name: name.to_owned(), topic, is_view: false, definition: def.encode() };
+    let table = Table { name: name.to_owned(), topic, is_view: false, definition: def.encode(), indexes: Vec::new() };
     session.broker.change(request, Change::CreateTable { table, partitions }).await
 }
 

@@ -1,18 +1,24 @@
 //! Runs one statement.
 
 mod alter_table;
+pub(crate) mod commit;
 mod create_job;
 mod create_table;
 mod derived;
+pub(crate) mod encode;
 mod functions;
-mod insert;
+mod indexes;
+pub(crate) mod insert;
 mod inspect;
 mod layout;
+pub(crate) mod modify;
 mod rebuild;
 mod replace;
+pub(crate) mod rows;
 mod schemas;
-mod select;
+pub(crate) mod select;
 mod sinks;
+pub(crate) mod subscribe;
 
 use std::sync::Arc;
 
@@ -21,10 +27,11 @@ use logmill_catalog::{Change, Secret};
 use logmill_engine::{Broker, Caller, SqlReplies};
 use logmill_types::access::{Action, CLUSTER, Resource};
 use logmill_types::admin::{SqlColumn, SqlReply};
+use logmill_types::units::counted;
 use logmill_types::{Error, ErrorKind, RequestId, Result};
 
 use crate::session::Session;
-use crate::syntax::{self, Kind, Statement};
+use crate::syntax::{self, Kind, Statement, Verb};
 
 pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Result<SqlReplies> {
     let (broker, request) = (session.broker.clone(), caller.request);
@@ -43,10 +50,27 @@ fn earlier_outcome(broker: &Arc<dyn Broker>, request: RequestId) -> Option<SqlRe
     broker.was_done(request).then(|| only(notice("the statement had already taken effect".to_owned())))
 }
 
-async fn run(session: Session, text: &str, caller: Caller) -> Result<SqlReplies> {
+pub(crate) async fn run(mut session: Session, text: &str, caller: Caller) -> Result<SqlReplies> {
     let request = caller.request;
-    let reply = match syntax::parse(text)? {
-        Statement::Select(query) => return select::run(&session, query).await,
+    let statement = syntax::parse(text)?;
+    if !matches!(statement, Statement::Select(_) | Statement::Insert(_) | Statement::Modify(_)) {
+        // A definition is stored as its text, which would not have their values.
+        session.parameters = Arc::default();
+    }
+    let reply = match statement {
+        Statement::Select(query) => return Ok(select::run(&session, &query).await?.into_replies()),
+        Statement::Subscribe { table, after } => {
+            return Ok(subscribe::run(&session, &table, after.as_deref())?.into_replies());
+        }
+        Statement::Wait(name) => return Ok(stream::once(indexes::wait(session, name)).boxed()),
+        Statement::CreateIndex(create) => indexes::create(&session, create, request).await?,
+        Statement::Show(Kind::Index) => indexes::show(&session),
+        Statement::Modify(modify) => {
+            let (count, notices) = modify::run(&session, &modify).await?;
+            let verb = if modify.verb == Verb::Update { "updated" } else { "deleted" };
+            let done = format!("{verb} {} of `{}`", counted(count, "row"), modify.table);
+            SqlReply { notices: [vec![done], notices].concat(), ..Default::default() }
+        }
         Statement::CreateTable { name, if_not_exists, body, options } => {
             let created = create_table::run(&session, &name, body, &options, request).await;
             unless_it_exists(created, if_not_exists, "table", &name)?
@@ -97,7 +121,7 @@ async fn run(session: Session, text: &str, caller: Caller) -> Result<SqlReplies>
             text_rows(["name"], session.catalog.secrets.values().map(|it| [it.name.clone()]))
         }
         Statement::Show(Kind::Function) => functions::show(&session)?,
-        Statement::Insert(insert) => insert::run(&session, insert).await?,
+        Statement::Insert(insert) => insert::run(&session, &insert).await?,
         Statement::Explain(what) => inspect::explain(&session, what).await?,
         Statement::Show(kind) => inspect::show(&session, kind),
         Statement::Describe(name) => inspect::describe(&session, &name)?,
@@ -126,9 +150,9 @@ fn notice(text: String) -> SqlReply {
 
 /// Rows whose columns are all text.
 fn text_rows<const N: usize>(names: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> SqlReply {
-    let columns = names.map(|name| SqlColumn { name: name.to_owned(), sql_type: "STRING".to_owned() });
+    let columns = names.map(|name| SqlColumn { name: name.to_owned(), sql_type: "STRING".to_owned(), is_key: false });
     let object = |row: [String; N]| serde_json::Value::from_iter(names.into_iter().zip(row)).to_string();
-    SqlReply { columns: columns.into(), rows: rows.into_iter().map(object).collect(), notices: Vec::new() }
+    SqlReply { columns: columns.into(), rows: rows.into_iter().map(object).collect(), ..Default::default() }
 }
 
 fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: &str) -> Result<SqlReply> {
@@ -147,6 +171,7 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
 
 async fn drop(session: &Session, kind: Kind, name: &str, cascade: bool, request: RequestId) -> Result<SqlReply> {
     let (change, note) = match kind {
+        Kind::Index => return indexes::drop(session, name, request).await,
         Kind::Secret => (Change::DropSecret { name: session.catalog.secret(name)?.name.clone() }, String::new()),
         Kind::Sink if !session.catalog.job(name)?.is_sink() => {
             return Err(Error::invalid(format!("`{name}` is no sink")).with_help(format!("write DROP JOB {name}")));

@@ -11,7 +11,7 @@ use crate::session::Session;
 use crate::syntax::{Declared, MAX_COLUMNS, TableBody};
 use crate::table::{Encoding, TableDef, find_column};
 
-fn shape(registry: &Registry, framing: &Framing, id: SchemaId) -> Result<Shape> {
+pub(super) fn shape(registry: &Registry, framing: &Framing, id: SchemaId) -> Result<Shape> {
     let shape = Schemas::default().get(registry, id).and_then(|schema| Ok(schema.shape(framing.message.as_deref())?));
     shape.map_err(|reason| unusable(framing, &reason))
 }

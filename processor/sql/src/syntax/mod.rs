@@ -8,6 +8,7 @@ mod interval;
 pub(crate) mod json;
 mod options;
 mod rewrite;
+mod rows;
 mod sinks;
 mod tokens;
 mod windows;
@@ -21,9 +22,10 @@ pub(crate) use hints::{BROADCAST, broadcast_names};
 pub(crate) use interval::to_millis as interval_millis;
 use logmill_formats::ColumnType;
 use logmill_types::units::excerpt;
-use logmill_types::{Error, Result, statements};
+use logmill_types::{Error, ErrorCode, Result, statements};
 pub(crate) use options::Options;
 pub(crate) use rewrite::rewrite_top_down;
+pub(crate) use rows::{CreateIndex, Modify, Verb};
 pub(crate) use sinks::CreateSink;
 pub(crate) use tokens::{AS_OF, SUBQUERY, WITHIN};
 pub(crate) use windows::{WindowCall, WindowData, WindowKind, plain_argument};
@@ -38,13 +40,14 @@ pub(crate) enum Kind {
     Function,
     Sink,
     Secret,
+    Index,
 }
 
-const KINDS: &str = "TABLE, MATERIALIZED VIEW, JOB, FUNCTION, SINK or SECRET";
+const KINDS: &str = "TABLE, MATERIALIZED VIEW, JOB, FUNCTION, SINK, SECRET or INDEX";
 
 impl Kind {
     /// The words that name each kind in a statement. SHOW takes their plurals.
-    const PHRASES: [(&str, Self); 7] = [
+    const PHRASES: [(&str, Self); 8] = [
         ("TABLE", Self::Table),
         ("MATERIALIZED VIEW", Self::View),
         ("VIEW", Self::View),
@@ -52,10 +55,11 @@ impl Kind {
         ("FUNCTION", Self::Function),
         ("SINK", Self::Sink),
         ("SECRET", Self::Secret),
+        ("INDEX", Self::Index),
     ];
 
     pub fn noun(self) -> &'static str {
-        ["table", "view", "job", "function", "sink", "secret"][self as usize]
+        ["table", "view", "job", "function", "sink", "secret", "index"][self as usize]
     }
 }
 
@@ -111,6 +115,10 @@ pub(crate) enum Statement {
     SetOptions { table: String, options: Options },
     Swap { view: String, with: String, is_forced: bool },
     Insert(Insert),
+    Modify(Modify),
+    CreateIndex(CreateIndex),
+    Subscribe { table: String, after: Option<String> },
+    Wait(String),
     Select(Box<Query>),
     Explain(Explain),
     Show(Kind),
@@ -169,6 +177,7 @@ impl Words<'_> {
                 format!("syntax error: expected {what}, found `{}`{}", excerpt(&found.to_string()), next.span.start)
             }
         })
+        .with_code(ErrorCode::Syntax)
     }
 
     fn require(&mut self, phrase: &str) -> Result<()> {
@@ -180,6 +189,12 @@ impl Words<'_> {
     }
 
     fn name(&mut self) -> Result<String> {
+        let is_schema =
+            matches!(self.0.peek_token().token, Token::Word(word) if word.value.eq_ignore_ascii_case("public"));
+        if is_schema && self.0.peek_nth_token(1).token == Token::Period {
+            self.0.advance_token();
+            self.0.advance_token();
+        }
         let Token::Word(word) = self.0.peek_token().token else { return Err(self.expected("a name")) };
         self.0.advance_token();
         if [Token::Period, Token::Minus].contains(&self.0.peek_token().token) {
@@ -228,12 +243,20 @@ impl Words<'_> {
             self.alter()
         } else if self.sees("INSERT") {
             Ok(Statement::Insert(self.insert()?))
+        } else if let Some(modify) = self.modify()? {
+            Ok(Statement::Modify(modify))
+        } else if self.take("SUBSCRIBE") {
+            self.subscribe()
+        } else if self.take("WAIT") {
+            Ok(Statement::Wait(self.name_after_optional_kind()?))
+        } else if self.take("SHOW INDEXES") {
+            Ok(Statement::Show(Kind::Index))
         } else if self.take("EXPLAIN") {
             self.explain().map(Statement::Explain)
         } else if self.take("SHOW") {
             let kind = Kind::PHRASES.into_iter().find(|(phrase, _)| self.take(&format!("{phrase}S")));
             kind.map(|(_, kind)| Statement::Show(kind))
-                .ok_or_else(|| self.expected("TABLES, VIEWS, JOBS, FUNCTIONS, SINKS or SECRETS"))
+                .ok_or_else(|| self.expected("TABLES, VIEWS, JOBS, FUNCTIONS, SINKS, SECRETS or INDEXES"))
         } else if self.take("DESCRIBE") || self.take("DESC") {
             Ok(Statement::Describe(self.name_after_optional_kind()?))
         } else if self.take("DROP") {
@@ -241,7 +264,7 @@ impl Words<'_> {
             let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
             Ok(Statement::Drop { kind, name, if_exists, cascade: !self.take("RESTRICT") && self.take("CASCADE") })
         } else {
-            Err(self.expected("SELECT, CREATE, ALTER, INSERT, DROP, SHOW, DESCRIBE or EXPLAIN"))
+            Err(self.expected("SELECT, CREATE, ALTER, INSERT, UPDATE, DELETE, TRUNCATE, DROP, SHOW, DESCRIBE, EXPLAIN, SUBSCRIBE or WAIT"))
         }
     }
 
@@ -295,6 +318,10 @@ impl Words<'_> {
             Kind::Function => return self.function().map(Statement::CreateFunction),
             Kind::Secret => return self.secret(or_replace),
             Kind::Sink => return self.sink(or_replace).map(Statement::CreateSink),
+            Kind::Index if or_replace => {
+                return Err(Error::invalid("an index cannot be replaced").with_help("drop it first"));
+            }
+            Kind::Index => return self.create_index().map(Statement::CreateIndex),
             Kind::Table | Kind::View | Kind::Job => {}
         }
         let (if_not_exists, name) = (self.if_not_exists(or_replace)?, self.name()?);

@@ -1,14 +1,16 @@
 //! Decodes records into a table's columns: value fields, key fields, metadata and computed columns.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, StringArray, UInt32Array, new_null_array};
 use arrow::compute::take;
 use logmill_formats::{Column, ColumnType, Decoded, KeyDecoder, ValueDecoder};
 use logmill_runtime::InputRecord;
-use logmill_types::Result;
+use logmill_types::batch::StoredBatch;
 use logmill_types::registry::Registry;
 use logmill_types::time::Millis;
+use logmill_types::{Offset, Result};
 
 use super::{Derivation, Metadata, Reading, RowVersion, include_column};
 use crate::error::SqlResult;
@@ -28,6 +30,18 @@ impl<'a> Record<'a> {
     pub fn of(InputRecord { record, stored_at }: &InputRecord<'a>, partition: u32) -> Self {
         let version = RowVersion { stored_at: *stored_at, partition, offset: record.offset };
         Self { key: record.key, value: record.value, timestamp: record.timestamp, version }
+    }
+
+    /// Returns the records of plain batches that lie within `offsets`.
+    pub fn all_in(batches: &'a [StoredBatch], partition: u32, offsets: &Range<Offset>) -> Result<Vec<Self>> {
+        let mut records = Vec::new();
+        for stored in batches {
+            for record in stored.batch.records() {
+                let record = Self::of(&InputRecord { record: record?, stored_at: stored.stored_at }, partition);
+                records.extend(offsets.contains(&record.version.offset).then_some(record));
+            }
+        }
+        Ok(records)
     }
 }
 
@@ -78,6 +92,9 @@ impl Origin {
             Self::KeyField(at) => keys[*at].clone(),
             Self::Metadata(Metadata::Key) if column.kind == ColumnType::Bytes => {
                 Arc::new(records.iter().map(|record| record.key).collect::<BinaryArray>())
+            }
+            Self::Metadata(Metadata::Value) => {
+                Arc::new(records.iter().map(|record| record.value).collect::<BinaryArray>())
             }
             Self::Metadata(Metadata::Key) => {
                 let text = |(row, record): (usize, &Record<'r>)| {

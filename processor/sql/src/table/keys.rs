@@ -14,7 +14,7 @@ const NO_KEY: &str = "it has no key to say which row it replaces or deletes";
 pub(crate) struct KeyReader {
     names: Vec<String>,
     /// Whether a record's key is already the text that Logmill would write for it.
-    is_text: bool,
+    pub is_text: bool,
     /// The decoder for key columns in the value, or `None` if a row's key is always its record's key.
     values: Option<ValueDecoder>,
     keys: KeyDecoder,

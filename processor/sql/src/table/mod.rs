@@ -14,7 +14,7 @@ use logmill_formats::{Column, ColumnType, Conventions, DateOrder, EpochUnit, Fie
 use logmill_runtime::EventTimeRules;
 use logmill_types::names::fold_case;
 use logmill_types::time::Millis;
-use logmill_types::{Error, Offset, Result};
+use logmill_types::{Error, ErrorCode, Offset, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::absent::{AbsentColumns, SourceCheck};
@@ -113,6 +113,8 @@ pub(crate) enum Metadata {
     Partition,
     Offset,
     Key,
+    /// The record's value. No table declares it, and only UPDATE reads it.
+    Value,
 }
 
 impl Metadata {
@@ -130,6 +132,7 @@ impl Metadata {
             Self::Partition => ColumnType::Int,
             Self::Offset => ColumnType::BigInt,
             Self::Key => ColumnType::String,
+            Self::Value => ColumnType::Bytes,
         }
     }
 }
@@ -157,6 +160,7 @@ pub(crate) fn find_column(columns: &[Column], name: &str) -> Result<usize> {
         let names = || columns.iter().map(|column| column.name.as_str());
         let all = || format!("the columns are: {}", names().collect::<Vec<_>>().join(", "));
         Error::invalid(format!("there is no column `{name}`"))
+            .with_code(ErrorCode::UnknownColumn)
             .with_help(did_you_mean(name, names()).unwrap_or_else(all))
     })
 }

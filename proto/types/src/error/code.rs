@@ -74,4 +74,22 @@ error_codes! {
         "run it again after that";
     OperationCancelled: Conflict, "it was cancelled",
         "run it again";
+    Syntax: Invalid, "the statement has a syntax error",
+        "correct it";
+    UnknownColumn: Invalid, "there is no such column",
+        "`DESCRIBE` lists a table's columns";
+    UnknownFunction: Invalid, "there is no such function",
+        "check its name and the types of its arguments";
+    Unsupported: Invalid, "that is not supported",
+        "write it in another way";
+    BadValue: Invalid, "a value does not fit its type or its function",
+        "correct the value";
+    NullValue: Invalid, "a column that is NOT NULL is given no value",
+        "give it one";
+    NotAtomic: Invalid, "that cannot be part of a transaction",
+        "run it outside BEGIN, for example with the driver's autocommit";
+    WriteConflict: Conflict, "another writer has changed a row that this transaction read, so nothing was stored",
+        "run the transaction again";
+    QueryStopped: TooLarge, "the query was stopped",
+        "ask for less, make it a view, or raise the node's --query-timeout";
 }

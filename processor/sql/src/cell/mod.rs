@@ -3,11 +3,13 @@
 //! Equal values have equal bytes, bytes sort as their values do, and no cell begins another. So keys, sorting, `min`
 //! and DISTINCT need no types. The encoding is ours, so no upgrade of Arrow can change stored state.
 
+pub(crate) mod columns;
+
 use logmill_types::partitioner::key_hash;
 use smallvec::SmallVec;
 
-pub(super) const NULL: &[u8] = &[1];
-pub(super) const ONE: &[u8; 2] = &[ZERO + 1, 1];
+pub(crate) const NULL: &[u8] = &[1];
+pub(crate) const ONE: &[u8; 2] = &[ZERO + 1, 1];
 
 /// Ends text and nested values, and sorts before whatever could go on in its place.
 const END: u8 = 0;
@@ -19,13 +21,13 @@ const TEXT: u8 = 0x70;
 const NESTED: u8 = 0x80;
 
 /// A key or a few numbers, which mostly need no allocation.
-pub(super) type Short = SmallVec<[u8; 36]>;
+pub(crate) type Short = SmallVec<[u8; 36]>;
 
 const MAX_INT_BYTES: usize = 17;
 
 /// A number's cell, and how many of the bytes count. Copying them all is faster than copying only those.
 #[inline]
-pub(super) fn int_cell(value: i128) -> ([u8; MAX_INT_BYTES], usize) {
+pub(crate) fn int_cell(value: i128) -> ([u8; MAX_INT_BYTES], usize) {
     let length = 16 - (value ^ (value >> 127)).leading_zeros() as u8 / 8;
     let length = length.max(u8::from(value < 0));
     let mut cell = [if value < 0 { ZERO - length } else { ZERO + length }; MAX_INT_BYTES];
@@ -34,14 +36,14 @@ pub(super) fn int_cell(value: i128) -> ([u8; MAX_INT_BYTES], usize) {
 }
 
 #[inline]
-pub(super) fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
+pub(crate) fn put_int(out: &mut Vec<u8>, value: impl Into<i128>) {
     let ((cell, length), start) = (int_cell(value.into()), out.len());
     out.extend_from_slice(&cell);
     out.truncate(start + length);
 }
 
 #[inline]
-pub(super) fn ints<const N: usize>(values: &[i64; N]) -> Short {
+pub(crate) fn ints<const N: usize>(values: &[i64; N]) -> Short {
     const { assert!(N <= 3) };
     let (mut bytes, mut end) = ([0; 36], 0);
     for (cell, length) in values.map(|value| int_cell(value.into())) {
@@ -53,7 +55,7 @@ pub(super) fn ints<const N: usize>(values: &[i64; N]) -> Short {
 
 /// Whether `a` sorts before `b`. Most differ early, so a call to `memcmp` would cost more than the comparison.
 #[inline]
-pub(super) fn precedes(mut a: &[u8], mut b: &[u8]) -> bool {
+pub(crate) fn precedes(mut a: &[u8], mut b: &[u8]) -> bool {
     while let Some(((x, a_rest), (y, b_rest))) = a.split_first_chunk::<8>().zip(b.split_first_chunk::<8>()) {
         if x != y {
             return u64::from_be_bytes(*x) < u64::from_be_bytes(*y);
@@ -64,21 +66,21 @@ pub(super) fn precedes(mut a: &[u8], mut b: &[u8]) -> bool {
 }
 
 /// There is one zero and one NaN, which is the greatest number.
-pub(super) fn put_float(out: &mut Vec<u8>, value: f64) {
+pub(crate) fn put_float(out: &mut Vec<u8>, value: f64) {
     let bits = if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits();
     out.push(FLOAT);
     out.extend_from_slice(&(if bits >> 63 == 1 { !bits } else { bits | 1 << 63 }).to_be_bytes());
 }
 
 #[inline]
-pub(super) fn put_text(out: &mut Vec<u8>, text: &[u8]) {
+pub(crate) fn put_text(out: &mut Vec<u8>, text: &[u8]) {
     out.push(TEXT);
     out.extend(text.iter().map(|byte| byte + 1));
     out.push(END);
 }
 
 /// An array, a row or a map, of the cells that `write` appends.
-pub(super) fn put_nested<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+pub(crate) fn put_nested<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     out.push(NESTED);
     let written = write(out);
     out.push(END);
@@ -87,7 +89,7 @@ pub(super) fn put_nested<T>(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) 
 
 /// The first cell of `cells`, which is a whole number or NULL. NULL is 0.
 #[inline]
-pub(super) fn wide(cells: &[u8]) -> i128 {
+pub(crate) fn wide(cells: &[u8]) -> i128 {
     let (tag, sign) = (cells[0], if cells[0] < ZERO { -1 } else { 0 });
     if tag == NULL[0] {
         return 0;
@@ -96,21 +98,21 @@ pub(super) fn wide(cells: &[u8]) -> i128 {
 }
 
 #[inline]
-pub(super) fn int(cells: &[u8]) -> i64 {
+pub(crate) fn int(cells: &[u8]) -> i64 {
     wide(cells) as i64
 }
 
-pub(super) fn float(cell: &[u8]) -> f64 {
+pub(crate) fn float(cell: &[u8]) -> f64 {
     let bits = u64::from_be_bytes(std::array::from_fn(|at| cell[1 + at]));
     f64::from_bits(if bits >> 63 == 1 { bits ^ 1 << 63 } else { !bits })
 }
 
-pub(super) fn text(cell: &[u8]) -> impl Iterator<Item = u8> {
+pub(crate) fn text(cell: &[u8]) -> impl Iterator<Item = u8> {
     inside(cell).iter().map(|byte| byte - 1)
 }
 
 /// The cells of a nested value. NULL has none.
-pub(super) fn inside(cell: &[u8]) -> &[u8] {
+pub(crate) fn inside(cell: &[u8]) -> &[u8] {
     cell.get(1..cell.len() - 1).unwrap_or_default()
 }
 
@@ -134,23 +136,23 @@ fn nested_length(cells: &[u8]) -> usize {
 }
 
 #[inline]
-pub(super) fn cells(mut row: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(crate) fn cells(mut row: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || if row.is_empty() { None } else { row.split_off(..length(row)) })
 }
 
 /// The first `count` cells, and the others.
 #[inline]
-pub(super) fn split(row: &[u8], count: usize) -> (&[u8], &[u8]) {
+pub(crate) fn split(row: &[u8], count: usize) -> (&[u8], &[u8]) {
     row.split_at(cells(row).take(count).map(<[u8]>::len).sum())
 }
 
 #[inline]
-pub(super) fn nth(row: &[u8], at: usize) -> &[u8] {
+pub(crate) fn nth(row: &[u8], at: usize) -> &[u8] {
     cells(row).nth(at).unwrap_or(NULL)
 }
 
 /// Appends bytes that sort as ORDER BY would put the cell. They are not a cell.
-pub(super) fn put_sorted(out: &mut Vec<u8>, cell: &[u8], descending: bool, nulls_first: bool) {
+pub(crate) fn put_sorted(out: &mut Vec<u8>, cell: &[u8], descending: bool, nulls_first: bool) {
     match cell {
         NULL => out.push(if nulls_first { 0 } else { 0xff }),
         _ if descending => out.extend(cell.iter().map(|byte| !byte)),
@@ -159,7 +161,7 @@ pub(super) fn put_sorted(out: &mut Vec<u8>, cell: &[u8], descending: bool, nulls
 }
 
 /// Decides which task owns a key. One string or number hashes as its text, so a topic keyed by it needs no shuffle.
-pub(super) fn hash(key: &[u8]) -> u32 {
+pub(crate) fn hash(key: &[u8]) -> u32 {
     match key.first().filter(|_| length(key) == key.len()) {
         Some(&TEXT) => key_hash(&text(key).collect::<Short>()),
         Some(tag) if tag.abs_diff(ZERO) < 8 => key_hash(itoa::Buffer::new().format(int(key)).as_bytes()),

@@ -9,11 +9,11 @@ use logmill_formats::json::RowWriter;
 use logmill_formats::{Column, ColumnType};
 use logmill_types::Result;
 
-use super::cell::{self, NULL};
+use crate::cell::{self, NULL};
 use crate::error::SqlResult;
 use crate::functions::{sql_cast, strict_cast};
 
-pub(super) struct CellWriter {
+pub(crate) struct CellWriter {
     nulls: Option<NullBuffer>,
     values: Values,
 }
@@ -90,7 +90,7 @@ fn write_nested(parts: &[CellWriter], rows: std::ops::Range<usize>, out: &mut Ve
 }
 
 /// The columns at `wanted`, which is in order, of rows that have the columns `over`.
-pub(super) fn to_arrays(rows: &[&[u8]], over: &[Column], wanted: &[usize]) -> Result<Vec<ArrayRef>> {
+pub(crate) fn to_arrays(rows: &[&[u8]], over: &[Column], wanted: &[usize]) -> Result<Vec<ArrayRef>> {
     let mut columns: Vec<_> = wanted.iter().map(|_| Vec::with_capacity(rows.len())).collect();
     for row in rows {
         let (mut cells, mut next) = (cell::cells(row), 0);
@@ -102,7 +102,7 @@ pub(super) fn to_arrays(rows: &[&[u8]], over: &[Column], wanted: &[usize]) -> Re
     columns.iter().zip(wanted).map(|(cells, at)| to_array(cells, &over[*at].kind)).collect()
 }
 
-pub(super) fn to_all_arrays(rows: &[&[u8]], columns: &[Column]) -> Result<Vec<ArrayRef>> {
+pub(crate) fn to_all_arrays(rows: &[&[u8]], columns: &[Column]) -> Result<Vec<ArrayRef>> {
     to_arrays(rows, columns, &Vec::from_iter(0..columns.len()))
 }
 
@@ -152,7 +152,7 @@ fn to_array(cells: &[&[u8]], kind: &ColumnType) -> Result<ArrayRef> {
 }
 
 /// A row as JSON, for a person to read. Columns that are NULL are left out, since most such are not used.
-pub(super) fn show(row: &[u8], columns: &[Column]) -> Result<Vec<u8>> {
+pub(crate) fn show(row: &[u8], columns: &[Column]) -> Result<Vec<u8>> {
     let shown: Vec<_> = (0..columns.len()).filter(|at| cell::nth(row, *at) != NULL).collect();
     let (arrays, mut object) = (to_arrays(&[row], columns, &shown)?, Vec::new());
     let writer = RowWriter::new(shown.iter().map(|at| columns[*at].name.as_str()).zip(&arrays)).sql()?;
