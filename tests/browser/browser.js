@@ -29,7 +29,8 @@ export async function inTab(browser, steps) {
 /**
  * Fails on an exception, a CSP violation or any other error in Chromium's console, and on a request to another origin.
  * @param {Browser} browser @param {string} url @param {(page: Page) => Promise<void>} steps
- * @param {number[]} refusals the HTTP statuses that the steps provoke, which Chromium logs as errors
+ * @param {number[]} refusals the HTTP statuses that the steps provoke, which Chromium logs as errors.
+ * A lost connection has the status 0.
  */
 export function inConsole(browser, url, steps, refusals = []) {
   return inTab(browser, async (page) => {
@@ -38,7 +39,8 @@ export function inConsole(browser, url, steps, refusals = []) {
     page.on("pageerror", (error) => faults.push(String(error)));
     page.on("request", (request) => request.url().startsWith(`${url}/`) || faults.push(request.url()));
     page.on("console", (message) => {
-      const status = Number(/^Failed to load resource: .* status of (\d+)/.exec(message.text())?.[1]);
+      const failure = /^Failed to load resource: (?:net::|.* status of (\d+))/.exec(message.text());
+      const status = failure ? Number(failure[1] ?? 0) : NaN;
       if (message.type() === "error" && !refusals.includes(status)) faults.push(message.text());
     });
     const response = await page.goto(url);
@@ -69,4 +71,34 @@ export function row(scope, ...cells) {
 export async function runSql(page, script) {
   await page.getByLabel("Statements").fill(script);
   await page.keyboard.press("Control+Enter");
+}
+
+/** Waits for an error message. @param {Page} page @param {string | RegExp} text */
+export function alert(page, text) {
+  return page.getByRole("alert").filter({ hasText: text }).first().waitFor();
+}
+
+/**
+ * Collects the statements that the page sends from now on.
+ * @param {Page} page @returns {string[]}
+ */
+export function sentStatements(page) {
+  /** @type {string[]} */
+  const sent = [];
+  page.on("request", (request) => request.url().endsWith("/Sql") && sent.push(request.postDataJSON().statement));
+  return sent;
+}
+
+/**
+ * Keeps the statements that have this text from reaching the node, until the returned function is called.
+ * @param {Page} page @param {string} text
+ */
+export async function holdBack(page, text) {
+  let release = () => {};
+  const released = new Promise((resolve) => (release = () => resolve(null)));
+  await page.route("**/Sql", async (route) => {
+    if (route.request().postData()?.includes(text)) await released;
+    await route.continue();
+  });
+  return release;
 }

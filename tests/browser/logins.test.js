@@ -2,7 +2,7 @@
 /** @import { Browser, Page } from "playwright-core" */
 import assert from "node:assert/strict";
 import { after, before, describe, it } from "node:test";
-import { follow, inConsole, launch, region, row, runSql } from "./browser.js";
+import { alert, follow, inConsole, launch, region, row, runSql } from "./browser.js";
 import { TestNode } from "./node.js";
 
 const PASSWORD = "blåbær: 七 seas";
@@ -54,6 +54,26 @@ describe("the console with logins", () => {
     node.run(["user", "delete", "bob"]);
     await page.getByRole("alert").filter({ hasText: "Not logged in" }).waitFor();
     await page.getByRole("button", { name: "Log in" }).waitFor();
+  }, [401]));
+
+  it("keeps the text when a login ends, for that user only", () => inConsole(browser, node.url, async (page) => {
+    const editor = page.getByLabel("Statements");
+    const endLogin = async () => {
+      node.run(["user", "delete", "dave"]);
+      await runSql(page, "SELECT 'unsaved work'");
+      await alert(page, "Not logged in");
+    };
+    node.run(["user", "create", "dave"], PASSWORD);
+    await logIn(page, "dave", PASSWORD);
+    await follow(page, "SQL");
+    await endLogin();
+    assert.doesNotMatch(await page.content(), /unsaved work/);
+    node.run(["user", "create", "dave"], PASSWORD);
+    await logIn(page, "dave", PASSWORD);
+    assert.equal(await editor.inputValue(), "SELECT 'unsaved work'");
+    await endLogin();
+    await logIn(page, "alice", PASSWORD);
+    assert.equal(await editor.inputValue(), "");
   }, [401]));
 
   it("shows a user only what the ACLs allow", () => inConsole(browser, node.url, async (page) => {

@@ -23,12 +23,13 @@ export class TestNode {
   /** @type {import("node:child_process").ChildProcess | undefined} */
   #process;
 
-  /** @param {{secure: boolean}} options */
+  /** After `kill`, it starts again with the same data and address. @param {{secure: boolean}} options */
   async start({ secure }) {
     const tls = (/** @type {string} */ name) =>
       secure ? ["--tls-ca", "ca.pem", "--tls-cert", `${name}.pem`, "--tls-key", `${name}-key.pem`] : [];
-    if (secure) this.run(["certs", "--dir", "."]);
-    const flags = ["--listen", "127.0.0.1:0", "--kafka-listen", "127.0.0.1:0", "--shards", "2", ...tls("node")];
+    if (secure && !this.url) this.run(["certs", "--dir", "."]);
+    const own = this.url ? new URL(this.url).host : "127.0.0.1:0";
+    const flags = ["--listen", own, "--kafka-listen", "127.0.0.1:0", "--shards", "2", ...tls("node")];
     const child = spawn(LOGMILL, ["serve", ...flags], { cwd: this.folder, env: ENVIRONMENT });
     this.#process = child;
     /** @type {string} */
@@ -60,8 +61,22 @@ export class TestNode {
     this.run(["produce", topic, "--format", "lines", ...flags], values.join("\n"));
   }
 
-  async stop() {
+  /** Runs the steps while the node hangs, with its connections open. @param {() => Promise<void>} steps */
+  async whileHanging(steps) {
+    this.#process?.kill("SIGSTOP");
+    try {
+      await steps();
+    } finally {
+      this.#process?.kill("SIGCONT");
+    }
+  }
+
+  async kill() {
     if (this.#process?.kill("SIGKILL")) await once(this.#process, "exit");
+  }
+
+  async stop() {
+    await this.kill();
     rmSync(this.folder, { recursive: true, force: true });
   }
 }

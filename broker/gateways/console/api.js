@@ -1,6 +1,11 @@
 // Calls to the node that served the page.
 /** @import { Replies, SqlReply } from "./messages.js" */
 
+/** A call that has been silent for this long has the node probed, and the probe gets as long again. */
+const QUIET_MILLIS = 3000;
+/** A call is given up after this much silence, even if the node answers the probes. */
+const CALL_TIMEOUT_MILLIS = 60_000;
+
 /** In memory only, so that no password is left in the browser's storage. */
 let authorization = "";
 
@@ -33,19 +38,70 @@ export function hasLogin() {
   return authorization !== "";
 }
 
-/** @param {string} method @param {object} request @param {AbortSignal} [signal] */
-async function post(method, request, signal) {
-  const headers = { "Content-Type": "application/json", ...(authorization && { Authorization: authorization }) };
-  const options = { method: "POST", headers, body: JSON.stringify(request), signal };
-  const response = await fetch(`/console/api/${method}`, options).catch(() => {
-    signal?.throwIfAborted();
-    throw new ApiError(0, { message: "the node does not answer" });
-  });
-  if (response.ok) return response;
-  const body = await response.json().catch(() => null);
-  const error = new ApiError(response.status, body?.error ?? { message: `the node answered ${response.status}` });
-  if (error.status === 401 && method !== "WhoAmI") session.dispatchEvent(new CustomEvent("lost", { detail: error }));
-  throw error;
+/** Whether the node or its cluster is out of reach, so that a later try may succeed. @param {unknown} error */
+export function isOutage(error) {
+  return error instanceof ApiError && [0, 502, 503, 504].includes(error.status);
+}
+
+/** The probe that is under way, which all waiting calls share. @type {Promise<boolean> | undefined} */
+let probe;
+
+function isAlive() {
+  return (probe ??= fetch("/healthz", { cache: "no-store", signal: AbortSignal.timeout(QUIET_MILLIS) })
+    .then((response) => response.ok, () => false)
+    .finally(() => (probe = undefined)));
+}
+
+/** One request and its reply. A node that hangs keeps its connections open, so each wait on it is watched. */
+class Exchange {
+  #ended = new AbortController();
+
+  /** @param {AbortSignal | undefined} signal @param {number} timeout the longest silence, in milliseconds */
+  constructor(signal, timeout) {
+    this.signal = signal;
+    this.timeout = timeout;
+  }
+
+  /** @template T @param {Promise<T>} waiting @returns {Promise<T>} */
+  async wait(waiting) {
+    const deadline = performance.now() + this.timeout;
+    let isWaiting = true;
+    const watch = setInterval(async () => {
+      const isLost = performance.now() > deadline || !(await isAlive());
+      if (isLost && isWaiting) this.end();
+    }, QUIET_MILLIS);
+    try {
+      return await waiting;
+    } catch {
+      this.signal?.throwIfAborted();
+      throw new ApiError(0, { message: "the node does not answer" });
+    } finally {
+      isWaiting = false;
+      clearInterval(watch);
+    }
+  }
+
+  /** @param {string} method @param {object} request */
+  async post(method, request) {
+    const headers = { "Content-Type": "application/json", ...(authorization && { Authorization: authorization }) };
+    const signal = AbortSignal.any([this.#ended.signal, ...(this.signal ? [this.signal] : [])]);
+    const options = { method: "POST", headers, body: JSON.stringify(request), signal };
+    const response = await this.wait(fetch(`/console/api/${method}`, options));
+    if (response.ok) return response;
+    const body = await this.wait(response.json()).catch(() => null);
+    throw refusal(method, response.status, body?.error ?? { message: `the node answered ${response.status}` });
+  }
+
+  end() {
+    this.#ended.abort();
+  }
+}
+
+/** @param {string} method @param {number} status @param {{message: string, help?: string | null}} reason */
+function refusal(method, status, reason) {
+  const error = new ApiError(status, reason);
+  if (status === 401 && method !== "WhoAmI") session.dispatchEvent(new CustomEvent("lost", { detail: error }));
+  return error;
 }
 
 /**
@@ -54,28 +110,31 @@ async function post(method, request, signal) {
  * @returns {Promise<Replies[Method]>}
  */
 export async function call(method, request, signal) {
-  return (await post(method, request, signal)).json();
+  const exchange = new Exchange(signal, CALL_TIMEOUT_MILLIS);
+  return exchange.wait((await exchange.post(method, request)).json());
 }
 
 /**
  * Runs one statement. Leaving the loop early cancels it.
  * @param {string} statement @param {AbortSignal} signal
+ * @param {number} timeout the longest silence of a node that answers its probes, in milliseconds
  * @returns {AsyncGenerator<SqlReply>}
  */
-export async function* sql(statement, signal) {
-  const { body } = await post("Sql", { statement, author: "console" }, signal);
+export async function* sql(statement, signal, timeout = Infinity) {
+  const exchange = new Exchange(signal, timeout);
+  const { body } = await exchange.post("Sql", { statement, author: "console" });
   if (!body) return;
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   try {
     let rest = "";
     for (let done = false; !done; ) {
-      const chunk = await reader.read();
+      const chunk = await exchange.wait(reader.read());
       done = chunk.done;
       const lines = (rest + (chunk.value ?? "\n")).split("\n");
       rest = lines.pop() ?? "";
       for (const line of lines.filter(Boolean)) {
         const reply = JSON.parse(line);
-        if (reply.error) throw new ApiError(reply.error.status ?? 0, reply.error);
+        if (reply.error) throw refusal("Sql", reply.error.status ?? 0, reply.error);
         yield { columns: [], rows: [], notices: [], ...reply };
       }
     }

@@ -27,6 +27,27 @@ export function time(millis) {
   return Number.isNaN(date.getTime()) ? String(millis) : date.toISOString().replace(".000", "");
 }
 
+/** Replaces control characters, which a browser draws as boxes, with their symbols. @param {string} text */
+export function visible(text) {
+  return text.replace(/(?![\t\n\r])\p{Cc}/gu, (control) => {
+    const code = control.charCodeAt(0);
+    return code < 32 ? String.fromCharCode(0x2400 + code) : `\\x${code.toString(16)}`;
+  });
+}
+
+/**
+ * Reads a time such as `2024-03-10 14:00`, which is in UTC unless it has an offset, or a time ago such as `-2h`.
+ * @param {string} text @returns {number} milliseconds since 1970, or NaN
+ */
+export function parseTime(text) {
+  const ago = /^-(\d+(?:\.\d+)?) *([smhd])$/.exec(text);
+  if (ago) return Math.round(Date.now() - Number(ago[1]) * 1000 * [1, 60, 3600, 86_400]["smhd".indexOf(ago[2])]);
+  const parts = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) *(Z|[+-]\d\d:\d\d)?)?$/.exec(text);
+  // A browser would read February 30 as a day in March.
+  if (!parts || !time(Date.parse(parts[1])).startsWith(parts[1])) return NaN;
+  return Date.parse(`${parts[1]}T${parts[2] ?? "00:00"}${parts[3] ?? "Z"}`);
+}
+
 /** @template T @param {T[]} items @param {(item: T) => number} amount */
 export function sum(items, amount) {
   return items.reduce((total, item) => total + amount(item), 0);

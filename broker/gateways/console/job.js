@@ -6,11 +6,11 @@ import { call } from "./api.js";
 import { html, patch } from "./dom.js";
 import { bytes, count, time } from "./format.js";
 import { JobCharts } from "./job-charts.js";
-import { live } from "./live.js";
-import { recordValue } from "./records.js";
+import { Dependents, live } from "./live.js";
+import { recordField } from "./record-table.js";
 import { Tail } from "./tail.js";
 import {
-  badge, button, facts, link, links, namedValues, note, problem, section, sentence, table, title,
+  badge, commandButton, facts, link, links, namedValues, note, problem, section, sentence, table, title,
 } from "./widgets.js";
 
 const LEFT_OUT_SHOWN = 10;
@@ -52,18 +52,18 @@ function details(job) {
 
 /** @param {AbortSignal} signal @param {string} topic @param {() => boolean} hasAny */
 function leftOut(signal, topic, hasAny) {
-  const tail = new Tail(topic, LEFT_OUT_SHOWN);
+  const tail = new Tail(LEFT_OUT_SHOWN);
   // A record that was retried has the headers of each time that it was left out. The last are the newest.
   const header = (/** @type {Located} */ record, /** @type {string} */ name) =>
-    record.headers.findLast(([key]) => key === name)?.[1];
+    record.headers.findLast(([key]) => key === name)?.[1]?.text;
   return live(signal, async () => {
     if (!hasAny()) return [note("None.")];
-    const { partitions } = await call("GetTopic", { name: topic }, signal);
+    const found = await call("GetTopic", { name: topic }, signal);
     return [
-      table(await tail.advance(partitions, signal), [
+      table(await tail.advance(found, found.partitions, signal), [
         ["Source", (record) => header(record, "logmill.source"), "narrow"],
         ["Reason", (record) => sentence(header(record, "logmill.reason") ?? "")],
-        ["Record", recordValue],
+        ["Record", (record) => recordField(record.value)],
       ], "None are kept."),
       note("These are the newest of ", link("topics", topic), "."),
     ];
@@ -79,41 +79,75 @@ function history(signal, name) {
   ], "Nothing is recorded.")], 5000);
 }
 
-/** @param {AbortSignal} signal @param {string} name */
-export function jobPage(signal, name) {
-  const charts = new JobCharts();
-  const [status, refusal, below, more] = [html("span"), html("div"), html("div"), html("div")];
-  const definition = html("pre", { class: "card" });
-  /** @type {Job} */
-  let job;
-  const toggle = button("Pause", async () => {
+/** The buttons that pause and resume a job. @param {AbortSignal} signal @param {string} name */
+function jobControls(signal, name) {
+  const refusal = html("div");
+  let isRunning = false;
+  let isSending = false;
+  /** @param {"PauseJob" | "ResumeJob"} method @param {object} request */
+  async function send(method, request) {
+    if (isSending) return;
+    isSending = true;
     try {
-      await call(job.status === "running" ? "PauseJob" : "ResumeJob", { name }, signal);
+      await call(method, request, signal);
       patch(refusal, []);
+      // The job may fail again at once. Nobody should skip that record before the page has shown it.
+      skip.hidden = true;
     } catch (error) {
       patch(refusal, [problem(error)]);
     }
-  });
-  toggle.hidden = true;
+    isSending = false;
+  }
+  const toggle = commandButton("Pause", () => send(isRunning ? "PauseJob" : "ResumeJob", { name }));
+  const skip = commandButton("Skip the record", () => send("ResumeJob", { name, skip: true }));
 
-  const overview = live(signal, async () => {
+  /** @param {Job | null} job null if its state is not known */
+  function update(job) {
+    isRunning = job?.status === "running";
+    patch(toggle, [isRunning ? "Pause" : job?.status === "failed" ? "Try again" : "Resume"]);
+    toggle.hidden = !job || job.status === "finished";
+    // The node suggests this flag only if one record is to blame.
+    skip.hidden = job?.status !== "failed" || !job.explanation.includes(" --skip`");
+    if (!job) patch(refusal, []);
+  }
+  update(null);
+  return { buttons: html("div", { class: "actions" }, skip, toggle), refusal, update };
+}
+
+/** @param {AbortSignal} signal @param {string} name */
+export function jobPage(signal, name) {
+  const [status, more, definition] = [html("span"), html("div"), html("pre", { class: "card" })];
+  const [controls, below] = [jobControls(signal, name), new Dependents(signal)];
+  let charts = new JobCharts();
+  /** @type {Job} */
+  let job;
+  const hasRejected = () => Boolean(job.records?.rejected || job.records?.errors);
+
+  async function load() {
     job = await call("GetJob", { name }, signal);
     charts.add(job);
+    controls.update(job);
     patch(status, [badge(job.status)]);
-    patch(toggle, [job.status === "running" ? "Pause" : "Resume"]);
-    toggle.hidden = job.status === "finished";
     patch(definition, [job.definition]);
     patch(more, details(job));
-    if (!below.firstChild) {
-      const hasRejected = () => Boolean(job.records?.rejected || job.records?.errors);
-      below.append(
-        section("Definition", definition),
-        section("Late records", leftOut(signal, `${name}.late`, () => Boolean(job.records?.late))),
-        section("Rejected records", leftOut(signal, `${name}.rejected`, hasRejected)),
-        more,
-        section("History", history(signal, name)));
-    }
+    below.show((shown) => [
+      section("Definition", definition),
+      section("Late records", leftOut(shown, `${name}.late`, () => Boolean(job.records?.late))),
+      section("Rejected records", leftOut(shown, `${name}.rejected`, hasRejected)),
+      more,
+      section("History", history(shown, name)),
+    ]);
     return [...summary(job), charts.draw()];
-  }, 1000);
-  return [title(name, status, toggle), refusal, overview, below];
+  }
+
+  /** @param {boolean} isGone */
+  function failed(isGone) {
+    controls.update(null);
+    patch(status, [!isGone && badge("unknown")]);
+    if (!isGone) return;
+    below.clear();
+    charts = new JobCharts();
+  }
+
+  return [title(name, status, controls.buttons), controls.refusal, live(signal, load, 1000, failed), below.element];
 }

@@ -27,3 +27,8 @@ export function indented(json) {
     return token === ":" ? ": " : token;
   }).join("");
 }
+
+/** Returns a value as a person would write it, so a string has no quotes. @returns {string | null} */
+export function plainText(json = "null") {
+  return json === "null" || json.startsWith('"') ? JSON.parse(json) : json;
+}

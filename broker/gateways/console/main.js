@@ -7,7 +7,7 @@ import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
 import { loginPage } from "./login.js";
 import { schemaPage, schemasPage } from "./schemas.js";
-import { forgetDraft, sqlPage } from "./sql.js";
+import { forgetEditor, isWriting, keepEditorFor, sqlPage, stopEditor } from "./sql.js";
 import { topicPage, topicsPage } from "./topics.js";
 import { button, note, problem, title } from "./widgets.js";
 
@@ -56,17 +56,24 @@ function followAddress() {
 
 /** @param {string | null} user */
 function enter(user) {
+  keepEditorFor(user);
   navigation.hidden = false;
   account.replaceChildren(html("span", { class: "note" }, user));
   // A user who came with a certificate has nothing to log out of.
-  if (hasLogin()) account.append(button("Log out", () => logOut()));
+  if (hasLogin()) account.append(button("Log out", logOut));
   followAddress();
 }
 
-/** @param {unknown} [reason] */
-function logOut(reason) {
+function logOut() {
+  if (isWriting() && !confirm("A script is still running. Stop it and log out?")) return;
+  forgetEditor();
+  askForLogin();
+}
+
+/** @param {unknown} [reason] why the login has ended, if the user did not end it */
+function askForLogin(reason) {
   forgetLogin();
-  forgetDraft();
+  stopEditor();
   navigation.hidden = true;
   account.replaceChildren();
   show(() => loginPage(enter, reason));
@@ -77,11 +84,12 @@ async function start() {
     enter((await call("WhoAmI", {})).user);
   } catch (error) {
     // Nothing has gone wrong yet, so the form comes without a reason.
-    if (error instanceof ApiError && error.status === 401) logOut();
+    if (error instanceof ApiError && error.status === 401) askForLogin();
     else show(() => [problem(error), button("Try again", start)]);
   }
 }
 
 addEventListener("hashchange", followAddress);
-session.addEventListener("lost", (event) => logOut(/** @type {CustomEvent} */ (event).detail));
+addEventListener("beforeunload", (event) => isWriting() && event.preventDefault());
+session.addEventListener("lost", (event) => askForLogin(/** @type {CustomEvent} */ (event).detail));
 start();

@@ -23,6 +23,7 @@ export interface Partition {
 }
 
 export interface Topic {
+  id: number;
   name: string;
   partitions: Partition[];
   bytes: number;
@@ -30,14 +31,21 @@ export interface Topic {
   read_by: string[];
 }
 
+/** A key, a value or a header's value. `problem` says why one that names a schema could not be decoded. */
+export interface RecordField {
+  form: "text" | "json" | "hex";
+  text: string;
+  truncated: boolean;
+  problem: string | null;
+}
+
 export interface TopicRecord {
   offset: number;
   timestamp: number;
-  key: string | null;
-  value: string | null;
-  headers: [string, string | null][];
-  binary: boolean;
-  truncated: boolean;
+  key: RecordField | null;
+  value: RecordField | null;
+  headers: [string, RecordField | null][];
+  more_headers: boolean;
 }
 
 export interface Group {
@@ -91,8 +99,14 @@ export interface Schema {
   references: { name: string; subject: string; version: number }[];
 }
 
+export interface SqlColumn {
+  name: string;
+  sql_type: string;
+  is_key: boolean;
+}
+
 export interface SqlReply {
-  columns: { name: string; sql_type: string }[];
+  columns: SqlColumn[];
   rows: string[];
   notices: string[];
 }

@@ -3,8 +3,8 @@
 import { call } from "./api.js";
 import { html } from "./dom.js";
 import { bytes, count, sum } from "./format.js";
-import { live } from "./live.js";
-import { recordBrowser } from "./records.js";
+import { Dependents, live } from "./live.js";
+import { RecordBrowser } from "./records.js";
 import { facts, field, link, links, namedValues, section, table, title } from "./widgets.js";
 
 /** Compaction and transactions leave fewer records than offsets. @param {Topic} topic */
@@ -34,17 +34,24 @@ export function topicsPage(signal) {
 
 /** @param {AbortSignal} signal @param {string} name */
 export function topicPage(signal, name) {
-  const records = html("div");
+  const below = new Dependents(signal);
+  /** @type {RecordBrowser | undefined} */
+  let records;
   return [title(name), live(signal, async () => {
     const topic = await call("GetTopic", { name }, signal);
-    if (!records.firstChild) records.append(recordBrowser(signal, topic), live(signal, () => details(signal, name)));
+    below.show((shown) => {
+      // A topic that is created anew is browsed with the same choices, so that its tail goes on.
+      records ??= new RecordBrowser(name);
+      return [records.open(shown, topic), live(shown, () => details(shown, name))];
+    });
+    records?.update(topic);
     return [facts([
       ["Partitions", count(topic.partitions.length)],
       ["Offsets", offsets(topic)],
       ["Size", bytes(topic.bytes)],
       ["Read by", links("jobs", topic.read_by)],
     ])];
-  }), records];
+  }, 2000, (isGone) => isGone && below.clear()), below.element];
 }
 
 /** @param {AbortSignal} signal @param {string} name */

@@ -1,8 +1,8 @@
 // The parts that pages are made of.
 /** @import { Child } from "./dom.js" */
 import { ApiError } from "./api.js";
-import { html } from "./dom.js";
-import { NONE } from "./format.js";
+import { html, patch } from "./dom.js";
+import { NONE, visible } from "./format.js";
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -53,7 +53,7 @@ export function note(...content) {
 
 /** The node puts names and commands in backticks. @param {string} text @param {string} [style] */
 export function sentence(text, style) {
-  const parts = text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
+  const parts = visible(text).split(/`([^`]+)`/).map((part, index) => (index % 2 ? html("code", {}, part) : part));
   return html("p", { class: style }, ...parts);
 }
 
@@ -68,12 +68,13 @@ export function facts(pairs) {
  * @param {T[]} items
  * @param {[heading: Child, cell: (item: T) => Child, style?: string][]} columns
  * @param {string} [ifEmpty]
+ * @param {T} [marked] the item whose row stands out
  */
-export function table(items, columns, ifEmpty) {
+export function table(items, columns, ifEmpty, marked) {
   if (!items.length && ifEmpty) return html("p", { class: "card empty" }, ifEmpty);
   const headings = columns.map(([heading, , style]) => html("th", { scope: "col", class: style }, heading));
-  const rows = items.map((item) =>
-    html("tr", {}, ...columns.map(([, cell, style]) => html("td", { class: style }, cell(item) ?? NONE))));
+  const rows = items.map((item) => html("tr", { "aria-current": item === marked && "true" },
+    ...columns.map(([, cell, style]) => html("td", { class: style }, cell(item) ?? NONE))));
   const head = html("thead", {}, html("tr", {}, ...headings));
   return html("div", { class: "card scroll" }, html("table", {}, head, html("tbody", {}, ...rows)));
 }
@@ -93,6 +94,32 @@ export function button(label, action) {
   const element = html("button", { type: "button" }, label);
   element.addEventListener("click", action);
   return element;
+}
+
+/**
+ * A button that changes something in the cluster. A double click or a held key counts as one press.
+ * @param {string} label @param {() => void} action
+ */
+export function commandButton(label, action) {
+  const element = html("button", { type: "button" }, label);
+  element.addEventListener("click", (event) => event.detail > 1 || action());
+  element.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.preventDefault());
+  return element;
+}
+
+/**
+ * Gives a list these options. It keeps its choice if that is still among them.
+ * @param {HTMLSelectElement} select @param {[value: string | number, label: string][]} options
+ */
+export function setOptions(select, options) {
+  const chosen = select.value;
+  patch(select, options.map(([value, label]) => html("option", { value }, label)));
+  select.selectedIndex = Math.max(0, options.findIndex(([value]) => String(value) === chosen));
+}
+
+/** A key, a value or a cell. @param {string | null} text */
+export function content(text) {
+  return text === null ? html("span", { class: "null" }, "null") : html("div", { class: "content" }, visible(text));
 }
 
 /** @param {unknown} error */
