@@ -23,6 +23,6 @@ COPY --from=build /out/logmill /usr/local/bin/
 COPY --from=build /source/LICENSE /out/THIRD-PARTY.txt /usr/share/doc/logmill/
 USER 10001:10001
 WORKDIR /var/lib/logmill
-EXPOSE 7450/tcp 7450/udp 9092/tcp
+EXPOSE 7450/tcp 7450/udp 9092/tcp 5450/tcp
 ENTRYPOINT ["logmill"]
 CMD ["--help"]

@@ -59,10 +59,11 @@ services:
       - --listen=0.0.0.0:7450
       - --kafka-listen=0.0.0.0:9092
       - --kafka-advertise=127.0.0.1:9091
+      - --pg-listen=0.0.0.0:5450
       - --tls-ca=/etc/logmill/tls/ca.pem
       - --tls-cert=/etc/logmill/tls/node.pem
       - --tls-key=/etc/logmill/tls/node-key.pem
-    ports: ["127.0.0.1:7451:7450", "127.0.0.1:9091:9092"]
+    ports: ["127.0.0.1:7451:7450", "127.0.0.1:9091:9092", "127.0.0.1:5451:5450"]
     volumes: ["data-1:/var/lib/logmill", "tls:/etc/logmill/tls:ro"]
 
   logmill-2:
@@ -75,10 +76,11 @@ services:
       - --listen=0.0.0.0:7450
       - --kafka-listen=0.0.0.0:9092
       - --kafka-advertise=127.0.0.1:9092
+      - --pg-listen=0.0.0.0:5450
       - --tls-ca=/etc/logmill/tls/ca.pem
       - --tls-cert=/etc/logmill/tls/node.pem
       - --tls-key=/etc/logmill/tls/node-key.pem
-    ports: ["127.0.0.1:7452:7450", "127.0.0.1:9092:9092"]
+    ports: ["127.0.0.1:7452:7450", "127.0.0.1:9092:9092", "127.0.0.1:5452:5450"]
     volumes: ["data-2:/var/lib/logmill", "tls:/etc/logmill/tls:ro"]
 
   logmill-3:
@@ -91,10 +93,11 @@ services:
       - --listen=0.0.0.0:7450
       - --kafka-listen=0.0.0.0:9092
       - --kafka-advertise=127.0.0.1:9093
+      - --pg-listen=0.0.0.0:5450
       - --tls-ca=/etc/logmill/tls/ca.pem
       - --tls-cert=/etc/logmill/tls/node.pem
       - --tls-key=/etc/logmill/tls/node-key.pem
-    ports: ["127.0.0.1:7453:7450", "127.0.0.1:9093:9092"]
+    ports: ["127.0.0.1:7453:7450", "127.0.0.1:9093:9092", "127.0.0.1:5453:5450"]
     volumes: ["data-3:/var/lib/logmill", "tls:/etc/logmill/tls:ro"]
 
 volumes:

@@ -22,7 +22,7 @@ fn a_command_waits_for_a_node_that_is_starting_and_gives_up_on_one_that_never_do
     let status = crate::support::json(str::from_utf8(&waiting.wait_with_output().unwrap().stdout).unwrap());
     assert_eq!(
         status["nodes"],
-        json!([{ "id": 1, "address": node.address, "up": true, "rack": null, "role": "serving", "kafka_address": node.kafka_address }])
+        json!([{ "id": 1, "address": node.address, "up": true, "rack": null, "role": "serving", "kafka_address": node.kafka_address, "pg_address": node.pg_address }])
     );
     assert_eq!(status["shards"][7], json!({ "id": 7, "leader": 1, "replicas": [1], "term": 1 }));
     assert!(node.terminate().success());

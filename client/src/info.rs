@@ -45,6 +45,8 @@ pub struct NodeInfo {
     pub role: String,
     /// The address at which Kafka clients reach the node.
     pub kafka_address: Option<String>,
+    /// The address at which PostgreSQL clients reach the node.
+    pub pg_address: Option<String>,
 }
 
 /// One Raft group.
@@ -196,8 +198,8 @@ pub(crate) fn as_rfc_3339<S: Serializer>(time: &Option<i64>, serializer: S) -> R
     time.map(format_time).serialize(serializer)
 }
 
-fn node(wire::NodeInfo { id, address, up, rack, role, kafka_address }: wire::NodeInfo) -> NodeInfo {
-    NodeInfo { id, address, up, rack, role, kafka_address }
+fn node(wire::NodeInfo { id, address, up, rack, role, kafka_address, pg_address }: wire::NodeInfo) -> NodeInfo {
+    NodeInfo { id, address, up, rack, role, kafka_address, pg_address }
 }
 
 pub(crate) fn cluster(info: wire::ClusterInfo) -> ClusterInfo {

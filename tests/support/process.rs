@@ -21,6 +21,7 @@ pub fn logmill(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comman
 pub struct Process {
     pub address: String,
     pub kafka_address: String,
+    pub pg_address: String,
     pub folder: TempDir,
     /// More arguments for `serve`.
     pub flags: Vec<String>,
@@ -49,6 +50,7 @@ impl Process {
         Self {
             address: free_address(),
             kafka_address: free_address(),
+            pg_address: free_address(),
             folder: TempDir::new().unwrap(),
             flags: Vec::new(),
             variables: Vec::new(),
@@ -110,6 +112,7 @@ impl Process {
         serve.args(["serve", "--listen", &self.address]).args(&self.flags).envs(self.variables.clone());
         // A namespace has no loopback, and its node must start all the same.
         serve.args(self.namespace.is_none().then(|| format!("--kafka-listen={}", self.kafka_address)));
+        serve.args(self.namespace.is_none().then(|| format!("--pg-listen={}", self.pg_address)));
         if let Some(certs) = &self.certs {
             for (flag, name) in [("--tls-ca", "ca"), ("--tls-cert", "node"), ("--tls-key", "node-key")] {
                 serve.arg(flag).arg(certs.path(name));

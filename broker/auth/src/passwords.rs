@@ -1,4 +1,4 @@
-//! Password logins: plain text inside TLS, or SCRAM (RFC 5802) as Kafka clients implement it.
+//! Password logins: plain text inside TLS, or SCRAM (RFC 5802) as Kafka's and PostgreSQL's clients implement it.
 
 use std::num::NonZeroU32;
 
@@ -146,7 +146,12 @@ impl Principal {
 
     /// Starts a SCRAM exchange from the client's first message. Returns the exchange and the challenge to send.
     pub async fn begin_scram(&self, hash: Hash, message: &str) -> Result<(Scram, String)> {
-        let Some((parts, user, nonce)) = parse_first(message) else { return Err(self.refuse_login("").await) };
+        self.begin_scram_as(hash, parse_first(message).map_or("", |(_, user, _)| user), message).await
+    }
+
+    /// Like [`Principal::begin_scram`], but ignores the name in the message. PostgreSQL's clients give theirs earlier.
+    pub async fn begin_scram_as(&self, hash: Hash, user: &str, message: &str) -> Result<(Scram, String)> {
+        let Some((parts, _, nonce)) = parse_first(message) else { return Err(self.refuse_login(user).await) };
         let nonce = format!("{nonce}{:032x}", u128::from_le_bytes(random()));
         Ok(Scram::new(hash, parts, user.to_owned(), self.password_of(user).await, nonce))
     }

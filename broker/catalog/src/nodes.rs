@@ -27,6 +27,9 @@ pub struct NodeEndpoints {
     pub node: NodeId,
     /// The address at which Kafka clients reach the node.
     pub kafka_address: Option<String>,
+    /// The address at which PostgreSQL clients reach the node.
+    #[serde(default)]
+    pub pg_address: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -135,7 +135,8 @@ impl Cluster {
     pub(crate) async fn keep_registered(self: Arc<Self>) {
         let (mut catalog, me) = (self.watch_catalog(), bootstrap::describe(&self.local.directory, &self.local.options));
         let kafka_address = self.local.options.kafka_address.clone();
-        let abilities = Arc::new(NodeEndpoints { node: me.id, kafka_address });
+        let pg_address = self.local.options.pg_address.clone();
+        let abilities = Arc::new(NodeEndpoints { node: me.id, kafka_address, pg_address });
         loop {
             let known = catalog.borrow_and_update().catalog.clone();
             let nodes = &known.nodes;

@@ -200,6 +200,12 @@ impl Cluster {
         if node == self.node() { self.local.options.kafka_address.clone() } else { announced() }
     }
 
+    /// Returns the address at which PostgreSQL clients reach `node`.
+    pub fn pg_address(&self, node: NodeId) -> Option<String> {
+        let announced = || self.catalog().abilities.get(&node)?.pg_address.clone();
+        if node == self.node() { self.local.options.pg_address.clone() } else { announced() }
+    }
+
     /// The cluster's id, chosen at random when it was founded.
     pub fn id(&self) -> u64 {
         self.admission.cluster

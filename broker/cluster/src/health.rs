@@ -82,8 +82,9 @@ impl Cluster {
         let node = |(id, address): (NodeId, String)| {
             let row = catalog.nodes.get(&id);
             let (rack, role) = (row.and_then(|row| row.rack.clone()), row.map_or(Role::Serving, |row| row.role));
-            let kafka_address = self.kafka_address(id);
-            NodeInfo { id: id.0, address, up: view.is_up(id), rack, role: role.name().to_owned(), kafka_address }
+            let (role, kafka_address, pg_address) =
+                (role.name().to_owned(), self.kafka_address(id), self.pg_address(id));
+            NodeInfo { id: id.0, address, up: view.is_up(id), rack, role, kafka_address, pg_address }
         };
         let nodes: Vec<_> = addresses.into_iter().map(node).collect();
         let shard = |shard: ShardId| ShardInfo {

@@ -35,6 +35,8 @@ pub struct ClusterOptions {
     pub address: String,
     /// Where Kafka clients reach this node.
     pub kafka_address: Option<String>,
+    /// Where PostgreSQL clients reach this node.
+    pub pg_address: Option<String>,
     pub rack: Option<String>,
     pub bootstrap: Bootstrap,
     /// If set, the node may only be in this cluster, and never founds one.

@@ -19,6 +19,7 @@ pub fn options() -> ClusterOptions {
         node: None,
         address: "nowhere:1".to_owned(),
         kafka_address: None,
+        pg_address: None,
         rack: None,
         bootstrap: Bootstrap::Alone,
         cluster_id: None,

@@ -55,6 +55,7 @@ pub struct Configs {
     /// The configuration for Kafka clients, which do not use ALPN.
     pub server: Arc<ServerConfig>,
     pub http: Arc<ServerConfig>,
+    pub postgres: Arc<ServerConfig>,
     pub to_nodes: ClientConfig,
     revoked: Arc<Revoked>,
     has_revocation_list: bool,
@@ -91,13 +92,15 @@ impl Configs {
             .map_err(|cause| unusable("the certificate and its key", cause))?;
         let mut http = server.clone();
         http.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let mut postgres = server.clone();
+        postgres.alpn_protocols = vec![b"postgresql".to_vec()];
         let ends =
             chain.iter().filter_map(|der| Some(Certificate::from_der(der).ok()?.tbs_certificate.validity.not_after));
         let expires_at = ends.map(|end| end.to_unix_duration().as_secs()).min().unwrap_or_default();
         let mut to_nodes = tls::client_config(roots, Some((chain, key)))?;
         to_nodes.dangerous().set_certificate_verifier(verifier);
-        let (server, http) = (Arc::new(server), Arc::new(http));
-        Ok(Self { server, http, to_nodes, revoked, has_revocation_list: revocations.is_some(), expires_at })
+        let (server, http, postgres) = (Arc::new(server), Arc::new(http), Arc::new(postgres));
+        Ok(Self { server, http, postgres, to_nodes, revoked, has_revocation_list: revocations.is_some(), expires_at })
     }
 }
 

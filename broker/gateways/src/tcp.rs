@@ -1,4 +1,4 @@
-//! Accepts connections on the node's two TCP ports, and enforces the connection limit, TLS and the login deadline.
+//! Accepts connections on the node's TCP ports, and enforces the connection limit, TLS and the login deadline.
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use rustls::ServerConfig;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Sleep, sleep, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
@@ -133,6 +133,16 @@ impl Connection {
             _ => Either::Left(stream),
         };
         Ok(Self { peer: Arc::new(peer), stream, deadline: Box::pin(sleep(LOGIN_TIME)), revocation, _place: place })
+    }
+
+    /// Performs the TLS handshake on a connection that began in plaintext. The login deadline stays as it is.
+    pub async fn encrypt(self, certificates: Arc<Certificates>, config: Arc<ServerConfig>) -> io::Result<Self> {
+        let Self { stream: Either::Left(stream), deadline, _place: place, .. } = self else {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it already speaks TLS"));
+        };
+        let greeting = Self::greet(stream, Some((certificates, config)), place);
+        let encrypted = timeout_at(deadline.deadline(), greeting).await??;
+        Ok(Self { deadline, ..encrypted })
     }
 
     fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut Stream>> {

@@ -9,7 +9,7 @@ mod open_files;
 
 pub use logmill_cluster::{Bootstrap, CLUSTER_VERSION, SPILL_FOLDER, SecretKey};
 pub use logmill_gateways::certificates::{REVOCATIONS_FILE, TlsFiles};
-pub use logmill_gateways::kafka::KafkaListen;
+pub use logmill_gateways::listen::Listen;
 pub use logmill_kafka::TopicDefaults;
 
 pub use self::budget::{DEFAULT_MEMORY_BYTES, MemoryBudget};

@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join};
 use logmill_catalog::AUDIT_TOPIC;
 use logmill_cluster::{Bootstrap, ClusterOptions, DEFAULT_SHARDS, Directory, Env, Mark, SecretKey, SystemThreads};
 use logmill_gateways::certificates::Certificates;
 use logmill_gateways::grpc::Gateway;
 use logmill_gateways::http::{self, RequestGuard};
-use logmill_gateways::kafka;
+use logmill_gateways::listen::advertised;
 use logmill_gateways::tcp::Listener;
+use logmill_gateways::{kafka, postgres};
 use logmill_jobs::CrashRecord;
 use logmill_kafka::TopicDefaults;
 use logmill_log::disk::OsDisk;
@@ -32,7 +33,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::network::QuicNetwork;
 use crate::open_files::OpenFiles;
-use crate::{DEFAULT_MEMORY_BYTES, KafkaListen, MemoryBudget, TlsFiles, data_dir, endpoint};
+use crate::{DEFAULT_MEMORY_BYTES, Listen, MemoryBudget, TlsFiles, data_dir, endpoint};
 
 /// The size and number of log files bound how much a restart replays, and how often a busy shard is checkpointed.
 const LOG_FILE_BYTES: u64 = 32 << 20;
@@ -66,9 +67,10 @@ pub struct NodeOptions {
     pub listen: SocketAddr,
     /// The address for clients and other nodes. It defaults to the node's address among the founders, or to `listen`.
     pub advertise: Option<String>,
-    pub kafka_listen: KafkaListen,
+    pub kafka_listen: Listen,
     /// The address for Kafka clients, if it differs from the Kafka listener's.
     pub kafka_advertise: Option<String>,
+    pub pg_listen: Listen,
     pub id: Option<NodeId>,
     pub bootstrap: Bootstrap,
     /// If set, the node joins only this cluster, and never founds one.
@@ -100,8 +102,9 @@ impl Default for NodeOptions {
             data_dir: "logmill-data".into(),
             listen: ([127, 0, 0, 1], 7450).into(),
             advertise: None,
-            kafka_listen: KafkaListen::Usual,
+            kafka_listen: Listen::Usual,
             kafka_advertise: None,
+            pg_listen: Listen::Usual,
             id: None,
             bootstrap: Bootstrap::Alone,
             cluster_id: None,
@@ -126,6 +129,7 @@ pub struct Node {
     service: Arc<Service>,
     address: SocketAddr,
     gateway: Gateway,
+    pg_gateway: postgres::Gateway,
     endpoint: quinn::Endpoint,
     _accepting: AbortOnDropHandle<()>,
     _reloading: Option<AbortOnDropHandle<()>>,
@@ -135,10 +139,10 @@ impl Node {
     /// Starts a node and returns once it is serving. A new node first waits until it has joined its cluster.
     pub fn start(options: NodeOptions, engines: Engines) -> BoxFuture<'static, Result<Self>> {
         Box::pin(async move {
-            let for_kafka = if let KafkaListen::At(address) = options.kafka_listen { Some(address) } else { None };
+            let chosen = [Some(options.listen), options.kafka_listen.chosen(), options.pg_listen.chosen()];
             let needs_loopback = options.tls.is_none() && !options.insecure;
             let is_exposed = |address: &SocketAddr| needs_loopback && !address.ip().to_canonical().is_loopback();
-            if let Some(exposed) = [options.listen].into_iter().chain(for_kafka).find(is_exposed) {
+            if let Some(exposed) = chosen.into_iter().flatten().find(is_exposed) {
                 return Err(Error::invalid(format!("anyone who can reach {exposed} could read and delete all data"))
                 .with_help("give --tls-cert, --tls-key and --tls-ca, which `logmill certs` makes, or --insecure on a trusted network"));
             }
@@ -151,9 +155,11 @@ impl Node {
             let address = tcp.local_addr().map_err(cannot_listen)?;
             tcp.set_nonblocking(true).map_err(cannot_listen)?;
             let tcp = tokio::net::TcpListener::from_std(tcp).map_err(cannot_listen)?;
-            let for_kafka = options.kafka_listen.bind()?;
+            let for_kafka = options.kafka_listen.bind(&kafka::PORT)?;
+            let for_postgres = options.pg_listen.bind(&postgres::PORT)?;
             let files = OpenFiles::claim();
-            let cluster = options.for_cluster(address, for_kafka.as_ref().map(|(_, address)| *address), files)?;
+            let bound = [&for_kafka, &for_postgres].map(|port| port.as_ref().map(|(_, address)| *address));
+            let cluster = options.for_cluster(address, bound, files)?;
             let has_peers = !matches!(options.bootstrap, Bootstrap::Alone);
             let (certificates, reloading) =
                 options.tls.clone().map(|it| Certificates::load(it, &options.data_dir, has_peers)).transpose()?.unzip();
@@ -214,9 +220,15 @@ impl Node {
                 let listener = listen("Kafka", listener, files.kafka_connections(), |it| &it.server);
                 kafka::serve(&service, listener, options.topic_defaults);
             }
+            let pg_gateway = postgres::Gateway::new(&options.memory.pool, options.query_timeout);
+            if let Some((listener, address)) = for_postgres {
+                tracing::info!("listening for PostgreSQL's clients on {address}");
+                let listener = listen("PostgreSQL", listener, files.postgres_connections(), |it| &it.postgres);
+                postgres::serve(&service, listener, pg_gateway.clone());
+            }
             let gateway = Gateway::new(service.clone(), options.query_timeout);
             http::serve(gateway.clone(), guard, listen("gRPC and HTTP", tcp, files.http_connections(), |it| &it.http));
-            Ok(Self { service, address, gateway, endpoint, _accepting: accepting, _reloading: reloading })
+            Ok(Self { service, address, gateway, pg_gateway, endpoint, _accepting: accepting, _reloading: reloading })
         })
     }
 
@@ -234,7 +246,7 @@ impl Node {
         Box::pin(async move {
             let cluster = &self.service.cluster;
             let leaving = async {
-                let statements_ended = self.gateway.refuse_new_calls();
+                let statements_ended = join(self.gateway.refuse_new_calls(), self.pg_gateway.end_sessions());
                 cluster.hand_over_all().await;
                 let _ = timeout(DRAIN_TIMEOUT, statements_ended).await;
                 tokio::time::sleep(LINGER).await;
@@ -286,7 +298,7 @@ impl NodeOptions {
     fn for_cluster(
         &self,
         listening_at: SocketAddr,
-        for_kafka: Option<SocketAddr>,
+        [for_kafka, for_postgres]: [Option<SocketAddr>; 2],
         files: OpenFiles,
     ) -> Result<ClusterOptions> {
         let listed =
@@ -300,8 +312,8 @@ impl NodeOptions {
         Ok(ClusterOptions {
             dir: self.data_dir.clone(),
             node: self.id,
-            kafka_address: for_kafka
-                .map(|at| self.kafka_advertise.clone().unwrap_or_else(|| kafka::advertised(at, &address))),
+            kafka_address: for_kafka.map(|at| self.kafka_advertise.clone().unwrap_or_else(|| advertised(at, &address))),
+            pg_address: for_postgres.map(|at| advertised(at, &address)),
             address,
             rack: self.rack.clone(),
             bootstrap: self.bootstrap.clone(),

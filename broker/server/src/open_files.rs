@@ -33,6 +33,10 @@ impl OpenFiles {
         MAX_CONNECTIONS.min(self.0 / 4)
     }
 
+    pub fn postgres_connections(self) -> usize {
+        MAX_CONNECTIONS.min(self.0 / 32)
+    }
+
     pub fn http_connections(self) -> usize {
         MAX_CONNECTIONS.min(self.0 / 8)
     }
@@ -45,8 +49,9 @@ impl OpenFiles {
 #[cfg(test)]
 #[test]
 fn partitions_and_connections_get_their_share_of_the_files_up_to_their_own_limits() {
-    for (files, shares) in [(1024, [192, 256, 128]), (1 << 20, [100_000, 20_000, 20_000])] {
+    for (files, shares) in [(1024, [192, 256, 32, 128]), (1 << 20, [100_000, 20_000, 20_000, 20_000])] {
         let files = OpenFiles(files);
-        assert_eq!([files.partitions(), files.kafka_connections(), files.http_connections()], shares);
+        let (kafka, postgres) = (files.kafka_connections(), files.postgres_connections());
+        assert_eq!([files.partitions(), kafka, postgres, files.http_connections()], shares);
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use logmill_client::{Error, Result};
-use logmill_server::{Bootstrap, KafkaListen, MemoryBudget, NodeOptions, SecretKey, TlsFiles, TopicDefaults};
+use logmill_server::{Bootstrap, Listen, MemoryBudget, NodeOptions, SecretKey, TlsFiles, TopicDefaults};
 use logmill_types::NodeId;
 use logmill_types::limits::MAX_PARTITIONS_PER_TOPIC;
 use logmill_types::routes::check_address;
@@ -43,6 +43,11 @@ pub struct Settings {
     #[arg(long, value_name = "HOST:PORT", value_parser = check_address)]
     #[serde(alias = "kafka_advertise", deserialize_with = "address_setting")]
     kafka_advertise: Option<String>,
+
+    /// Where PostgreSQL's clients connect [default: 127.0.0.1:5450, or any free port if that is taken]
+    #[arg(long, value_name = "HOST:PORT|off", value_parser = socket_or_off)]
+    #[serde(alias = "pg_listen", deserialize_with = "socket_or_off_setting")]
+    pg_listen: Option<Listen>,
 
     /// The partitions of a topic that a Kafka client creates without giving a number [default: 1]
     #[arg(long, value_name = "N")]
@@ -168,6 +173,13 @@ fn socket(text: &str) -> Result<SocketAddr> {
     addresses.ok_or_else(|| Error::invalid("it is not an address").with_help("write HOST:PORT, such as 127.0.0.1:7450"))
 }
 
+fn socket_or_off(text: &str) -> Result<Listen> {
+    if text == "off" {
+        return Ok(Listen::Off);
+    }
+    socket(text).map(Listen::At).map_err(|error| error.with_help("write HOST:PORT, such as 127.0.0.1:5450, or `off`"))
+}
+
 fn peers(text: &str) -> Result<Peers> {
     let mut peers = Peers::new();
     for peer in text.split(',').map(str::trim) {
@@ -217,6 +229,7 @@ macro_rules! settings {
 
 settings! {
     socket_setting: SocketAddr = socket;
+    socket_or_off_setting: Listen = socket_or_off;
     address_setting: String = check_address;
     peers_setting: Peers = peers;
     cluster_id_setting: u64 = cluster_id;
@@ -266,8 +279,9 @@ impl Settings {
             data_dir: self.data_dir.or(file.data_dir).unwrap_or(default.data_dir),
             listen: self.listen.or(file.listen).unwrap_or(default.listen),
             advertise: self.advertise.or(file.advertise),
-            kafka_listen: self.kafka_listen.or(file.kafka_listen).map_or(default.kafka_listen, KafkaListen::At),
+            kafka_listen: self.kafka_listen.or(file.kafka_listen).map_or(default.kafka_listen, Listen::At),
             kafka_advertise: self.kafka_advertise.or(file.kafka_advertise),
+            pg_listen: self.pg_listen.or(file.pg_listen).unwrap_or(default.pg_listen),
             id: self.node_id.or(file.node_id).map(NodeId),
             bootstrap,
             rack: self.rack.or(file.rack),

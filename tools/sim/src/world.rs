@@ -44,6 +44,7 @@ impl World {
             node: None,
             address: String::new(),
             kafka_address: None,
+            pg_address: None,
             rack: None,
             bootstrap: Bootstrap::Found(founders.clone().map(|node| (node, address(node))).collect()),
             cluster_id: None,

@@ -23,3 +23,4 @@ spec:
     - {name: https, port: 7450, protocol: TCP}
     - {name: quic, port: 7450, protocol: UDP}
     - {name: kafka, port: 9092, protocol: TCP}
+    - {name: postgres, port: 5450, protocol: TCP}

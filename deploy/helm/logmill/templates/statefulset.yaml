@@ -71,6 +71,7 @@ spec:
             - --advertise={{ .Release.Name }}-$(NODE_ID).{{ include "logmill.domain" . }}:7450
             - --listen=0.0.0.0:7450
             - --kafka-listen=0.0.0.0:9092
+            - --pg-listen=0.0.0.0:5450
             - --data-dir=/var/lib/logmill/data
             - --shards={{ .Values.shards }}
             - --memory={{ .Values.memory }}
@@ -88,6 +89,7 @@ spec:
             - {name: https, containerPort: 7450, protocol: TCP}
             - {name: quic, containerPort: 7450, protocol: UDP}
             - {name: kafka, containerPort: 9092, protocol: TCP}
+            - {name: postgres, containerPort: 5450, protocol: TCP}
           # A start replays the log, and a founder waits for the others.
           startupProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}

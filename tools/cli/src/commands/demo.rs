@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use flate2::read::GzDecoder;
 use logmill_client::{Client, NewRecord};
-use logmill_server::{KafkaListen, NodeOptions};
+use logmill_server::{Listen, NodeOptions};
 use logmill_types::units::counted;
 
 use super::{produce, serve, sql};
@@ -53,7 +53,8 @@ pub async fn run(output: Output, Args { keep }: Args) -> Outcome {
     let folder = tempfile::Builder::new().prefix("logmill-demo-").tempdir();
     let folder = folder.map_err(|cause| Failure::new(format!("cannot make a temporary folder: {cause}")))?;
     let (data_dir, listen) = (folder.path().to_owned(), ([127, 0, 0, 1], 0).into());
-    let options = NodeOptions { data_dir, listen, kafka_listen: KafkaListen::Off, ..NodeOptions::default() };
+    let options =
+        NodeOptions { data_dir, listen, kafka_listen: Listen::Off, pg_listen: Listen::Off, ..NodeOptions::default() };
     let node = serve::start_node(options, Default::default()).await?;
     let address = node.address().to_string();
     let client = Client::new(&address)?;
