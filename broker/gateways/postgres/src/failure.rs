@@ -121,7 +121,6 @@ fn state_of(error: &Error) -> &'static str {
         (_, Some(ErrorCode::NullValue)) => "23502",
         (_, Some(ErrorCode::NotAtomic)) => state::ACTIVE_SQL_TRANSACTION,
         (_, Some(ErrorCode::WriteConflict)) | (ErrorKind::Fenced, _) => "40001",
-        (_, Some(ErrorCode::DuplicateKey)) => "23505",
         (_, Some(ErrorCode::QueryStopped)) => state::QUERY_CANCELED,
         (ErrorKind::Invalid, _) => "42000",
         (ErrorKind::NotFound, _) => "42P01",

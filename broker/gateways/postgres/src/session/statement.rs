@@ -42,7 +42,7 @@ impl Statement {
 
 pub(super) enum Action {
     Engine(Plan),
-    Catalog(Box<CatalogQuery>),
+    Catalog(Arc<CatalogQuery>),
     Command(Command),
     Declare(Cursor, Arc<Statement>),
     CopyOut(Arc<Statement>, Options),
@@ -148,7 +148,7 @@ impl Session {
                 let inferred = Vec::from_iter(query.parameters.iter().copied().map(Type::new));
                 let column = |(name, oid): &(String, Oid)| Column { name: name.clone(), kind: Type::new(*oid) };
                 let columns = query.columns.iter().map(column).collect();
-                (Action::Catalog(Box::new(query)), inferred, Some(columns))
+                (Action::Catalog(Arc::new(query)), inferred, Some(columns))
             }
             None => {
                 let plan = self.plan(text, declared).await?;
