@@ -41,6 +41,11 @@ impl Client {
         Self { author: author.into(), ..self }
     }
 
+    /// Returns a client like this one that does not share its admin connection.
+    pub(crate) fn with_own_connection(&self) -> Self {
+        Self { servers: Arc::new(self.servers.unconnected()), ..self.clone() }
+    }
+
     pub(crate) fn retry_policy(&self) -> RetryPolicy {
         RetryPolicy::new(self.timeout)
     }

@@ -25,7 +25,8 @@
 //! ```
 //!
 //! To read, compute and write exactly once, see [`GroupConsumer`]. To write to several topics at once, see
-//! [`TransactionalProducer`]. The crate's `examples` folder has a program for each.
+//! [`TransactionalProducer`]. The crate's `examples` folder has a program for each. To follow the rows of a
+//! table or a view, see [`Subscription`].
 
 #![warn(missing_docs)]
 
@@ -49,6 +50,7 @@ mod security;
 mod servers;
 mod sql;
 mod stream;
+mod subscribe;
 mod topics;
 mod transaction;
 mod users;
@@ -67,6 +69,7 @@ pub use record::{NewRecord, Record};
 pub use schemas::{NewSchema, SchemaInfo, SchemaReference, SubjectInfo};
 pub use security::Security;
 pub use sql::{SqlColumn, SqlEvent, SqlResult};
+pub use subscribe::{Subscription, SubscriptionEvent};
 pub use topics::{NewTopic, TopicChange};
 pub use transaction::{TransactionInfo, TransactionalProducer};
 pub use users::{Acl, UserChange, UserInfo};

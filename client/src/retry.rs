@@ -12,7 +12,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Long enough to try a few nodes that do not answer.
-const ROUND_OF_NODES: Duration = Duration::from_secs(10);
+pub(crate) const ROUND_OF_NODES: Duration = Duration::from_secs(10);
 
 pub(crate) struct RetryPolicy {
     timeout: Duration,

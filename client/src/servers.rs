@@ -51,6 +51,13 @@ impl Servers {
         Self { given: self.given.clone(), security: Some(Arc::new(security)), state: Mutex::default() }
     }
 
+    /// Returns the same nodes without the connection. The node that was tried last is tried first.
+    pub fn unconnected(&self) -> Self {
+        let known = self.state.lock();
+        let state = State { learned: known.learned.clone(), turn: known.turn.saturating_sub(1), channel: None };
+        Self { given: self.given.clone(), security: self.security.clone(), state: Mutex::new(state) }
+    }
+
     fn over(&self, channel: Channel) -> Admin {
         let admin = AdminClient::with_interceptor(channel, Signer::new(self.security.as_deref()));
         admin.max_decoding_message_size(MAX_REPLY_BYTES)

@@ -167,8 +167,20 @@ impl Simulated {
         self.request(self.context().change(RequestId::default(), change)).await
     }
 
+    /// Runs a statement and returns all of its replies. It refuses SUBSCRIBE, whose replies never end.
     pub async fn replies(&self, statement: &str) -> Result<Vec<SqlReply>> {
-        self.request(async { self.context.sql(statement, Caller::default()).await?.try_collect().await }).await
+        let unless_endless = |reply: SqlReply| {
+            std::future::ready(match reply.endless {
+                true => Err(Error::invalid("SUBSCRIBE never ends, so a test cannot run it")
+                    .with_help("`rows VIEW` prints a view's rows, and `records TOPIC` prints its changes")),
+                false => Ok(reply),
+            })
+        };
+        let collecting = async {
+            let replies = self.context.sql(statement, Caller::default()).await?;
+            replies.and_then(unless_endless).try_collect().await
+        };
+        self.request(collecting).await
     }
 
     /// Runs a statement and returns its rows.

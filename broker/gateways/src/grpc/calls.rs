@@ -3,7 +3,7 @@
 use futures::TryFutureExt;
 use logmill_catalog::Change;
 use logmill_catalog::nodes::Role;
-use logmill_engine::{Broker, Period};
+use logmill_engine::{Broker, Caller, Period};
 use logmill_service::RequestContext;
 use logmill_types::access::{Acl, UserChange};
 use logmill_types::admin::*;
@@ -13,7 +13,7 @@ use logmill_wire::grpc::admin_server::Admin;
 use logmill_wire::grpc::to_status;
 use tonic::{Request, Status};
 
-use super::{Answer, Gateway, Replies, stopping, too_long, with_heartbeats};
+use super::{Answer, Gateway, Replies, Statement, as_answer, stopping, too_long, with_heartbeats};
 use crate::registry::calls as registry;
 
 /// Splits a request into its message and the caller's context, which the HTTP layer attached after authentication.
@@ -300,7 +300,9 @@ impl Admin for Gateway {
     type SqlStream = Replies<SqlReply>;
 
     async fn sql(&self, request: Request<SqlRequest>) -> Answer<Self::SqlStream> {
-        let (context, request) = open(request)?;
-        self.statement(context, request)
+        let (context, SqlRequest { statement: text, request_id, author, attachment }) = open(request)?;
+        let caller = Caller { attachment: attachment.map(Into::into), ..context.caller(request_id, author) };
+        let permit = context.begin_statement().map_err(to_status)?;
+        as_answer(self.run_statement(context, Statement { text, parameters: Vec::new(), caller, permit }))
     }
 }

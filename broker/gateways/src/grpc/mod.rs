@@ -1,6 +1,7 @@
 //! The gRPC admin gateway: how calls are answered, streamed and stopped. `admin.proto` defines the calls.
 
 mod calls;
+mod statement;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -9,19 +10,20 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use logmill_cluster::SlowWork;
-use logmill_engine::{Caller, Deployed};
+use logmill_engine::Deployed;
 use logmill_jobs::await_outcome;
 use logmill_service::{RequestContext, Service};
-use logmill_types::admin::{OperationProgress, SqlReply, SqlRequest, TransferRequest};
+use logmill_types::admin::{OperationProgress, TransferRequest};
 use logmill_types::units::format_duration;
-use logmill_types::{Error, ErrorKind, RequestId, Result};
+use logmill_types::{Error, ErrorCode, ErrorKind, RequestId, Result};
 use logmill_wire::grpc::to_status;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout_at};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::{Response, Status};
+
+pub(crate) use self::statement::Statement;
 
 /// A call that has nothing to send yet sends an empty reply this often, to show that it is still running.
 const HEARTBEAT: Duration = Duration::from_millis(250);
@@ -35,6 +37,7 @@ pub struct Gateway {
     query_timeout: Duration,
     /// This is cancelled once the node begins to shut down and sends its clients to other nodes.
     leaving: CancellationToken,
+    /// The statements that a node lets end before it leaves.
     statements: TaskTracker,
 }
 
@@ -70,12 +73,20 @@ impl Gateway {
         self.answer(work.map_ok(|()| Default::default())).await
     }
 
-    /// Runs `work` until it ends or its client disconnects. If anything else ends it early, the client gets an error.
+    /// Answers a call with what `work` sends.
     fn stream<T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
         &self,
         work: impl FnOnce(mpsc::Sender<Result<T>>) -> F,
     ) -> Answer<Replies<T>> {
-        self.require_staying().map_err(to_status)?;
+        as_answer(self.spawn(work))
+    }
+
+    /// Runs `work` until it ends or its client disconnects. If anything else ends it early, the client gets an error.
+    fn spawn<T: Send + 'static, F: Future<Output = Result<()>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(mpsc::Sender<Result<T>>) -> F,
+    ) -> Result<BoxStream<'static, Result<T>>> {
+        self.require_staying()?;
         let (sender, receiver) = mpsc::channel(2);
         let work = AssertUnwindSafe(SlowWork::watch(work(sender.clone()))).catch_unwind();
         let lifecycle = self.service.cluster.lifecycle().clone();
@@ -89,7 +100,7 @@ impl Gateway {
                 let _ = sender.send(Err(error)).await;
             }
         });
-        Ok(Response::new(ReceiverStream::new(receiver).map_err(to_status).boxed()))
+        Ok(ReceiverStream::new(receiver).boxed())
     }
 
     /// Begins an operation, and reports on it until it ends.
@@ -117,31 +128,6 @@ impl Gateway {
         })
     }
 
-    fn statement(&self, context: RequestContext, request: SqlRequest) -> Answer<Replies<SqlReply>> {
-        let SqlRequest { statement, request_id, author, attachment } = request;
-        let caller = Caller { attachment: attachment.map(Into::into), ..context.caller(request_id, author) };
-        let (running, limit) = (self.statements.token(), self.query_timeout);
-        let replies = self.stream(move |sender| async move {
-            let (_counted, deadline) = (context.begin_statement()?, Instant::now() + limit);
-            let too_long = |_| too_long(limit);
-            let mut replies = timeout_at(deadline, context.sql(&statement, caller)).await.map_err(too_long)??;
-            let Some(first) = with_heartbeats(replies.next(), &sender).await.transpose()? else { return Ok(()) };
-            let is_query = !first.columns.is_empty() && !first.endless;
-            let sending = async {
-                let mut next = Some(first);
-                while let Some(reply) = next {
-                    let Ok(()) = sender.send(Ok(reply)).await else { break };
-                    next = with_heartbeats(replies.next(), &sender).await.transpose()?;
-                }
-                Ok(())
-            };
-            // Only queries time out. An operation on a job runs independently, so waiting for it holds no resources.
-            if is_query { timeout_at(deadline, sending).await.map_err(too_long)? } else { sending.await }
-        })?;
-        // The statement counts as running until the client has read the last reply.
-        Ok(replies.map(|replies| replies.inspect(move |_| _ = &running).boxed()))
-    }
-
     /// Runs `beginning`. If that begins an operation, it reports on the operation until that ends.
     fn report(
         &self,
@@ -160,10 +146,13 @@ impl Gateway {
     }
 }
 
+fn as_answer<T: Send + 'static>(replies: Result<BoxStream<'static, Result<T>>>) -> Answer<Replies<T>> {
+    Ok(Response::new(replies.map_err(to_status)?.map_err(to_status).boxed()))
+}
+
 fn too_long(limit: Duration) -> Error {
     let problem = format!("the query was stopped after {}", format_duration(limit.as_millis() as i64));
-    Error::new(ErrorKind::TooLarge, problem)
-        .with_help("ask for less, make it a view, or raise the node's --query-timeout")
+    Error::from(ErrorCode::QueryStopped).with_message(problem)
 }
 
 async fn with_heartbeats<T, R: Default>(work: impl Future<Output = T>, sender: &mpsc::Sender<Result<R>>) -> T {

@@ -1,9 +1,12 @@
-//! The node's TCP port: gRPC, the console, the probes, the metrics and the schema registry.
+//! The node's TCP port: gRPC, SQL over HTTP, the console, the probes, the metrics and the schema registry.
 
+mod api;
 mod console;
 mod guard;
 mod metrics;
 mod records;
+mod sql;
+mod subscribe;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -102,6 +105,14 @@ impl Site {
                 }
                 Err(error) => to_status(error).into_http(),
             },
+            "v1/sql" => {
+                let context = admit("http").await;
+                api::respond(sql::answer(&self.gateway, context, Request::from_parts(head, body)).await)
+            }
+            call if let Some(name) = call.strip_prefix("v1/subscribe/") => {
+                let context = admit("http").await;
+                api::respond(subscribe::answer(&self.gateway, context, name, &head).await)
+            }
             call if let Some(method) = call.strip_prefix("console/api/") => {
                 console::call(&self.gateway, admit("console").await, method, Request::from_parts(head, body)).await
             }

@@ -7,7 +7,7 @@ use logmill_client::{Client, Error, Result, SqlEvent};
 use logmill_types::statements::{self, Statement};
 
 use super::deploy::read_module;
-use super::shell;
+use super::{shell, sql_subscribe};
 use crate::failure::{Failure, Outcome};
 use crate::object::{self, Object};
 use crate::output::{Output, harmless, note, print, print_table};
@@ -88,6 +88,9 @@ async fn run_statement(client: &Client, output: Output, statement: &Statement<'_
         }
         None => client.sql(statement.text).await?,
     };
+    if result.is_endless() {
+        return sql_subscribe::print_rows(result, output).await;
+    }
     let (mut header, mut rows, mut notices) = (Vec::new(), Vec::new(), Vec::new());
     let print_rows = |header: &[String], rows: Vec<String>| match output.is_json() {
         true if rows.is_empty() => Ok(()),
@@ -112,7 +115,7 @@ async fn run_statement(client: &Client, output: Output, statement: &Statement<'_
     Ok(())
 }
 
-fn cells(row: &str) -> Vec<String> {
+pub(super) fn cells(row: &str) -> Vec<String> {
     let fields = Object::parse(row).unwrap_or_default().0.into_iter();
     fields.map(|(_, value)| object::text(value).map_or("NULL".to_owned(), Into::into)).collect()
 }
