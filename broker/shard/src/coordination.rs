@@ -97,6 +97,13 @@ impl Shard {
         model.ongoing_transactions.get(&(participant, epoch.producer)).is_some_and(|open| open.writer.epoch == epoch)
     }
 
+    /// Whether an open transaction whose id begins with `prefix` has a record before `end` in the partition.
+    pub fn has_open_transaction(&self, id: PartitionId, end: Offset, prefix: &str) -> bool {
+        let model = self.model.lock();
+        let open = model.ongoing_transactions(Participant::Partition(id)).filter(|it| it.writer.id.starts_with(prefix));
+        open.filter_map(|open| open.first_offset).any(|first| first < end)
+    }
+
     /// Whether an export holds back the commits that would be proposed at `now`.
     pub fn holds_commits(&self, now: Millis) -> StorageResult<bool> {
         let now = now.max(self.model.lock().applied.time);

@@ -49,6 +49,8 @@ pub(crate) struct Writes {
     pub batches: Vec<(PartitionId, StoredBatch)>,
     /// If the records were computed from their own rows, an offset in each partition that those rows were read after.
     pub read_after: Option<Vec<Offset>>,
+    /// Whether the records go to the partitions that their rows are in, which need not be those of their keys.
+    pub follows_rows: bool,
     index_keys: OnceLock<Vec<Option<Vec<u8>>>>,
 }
 
@@ -57,7 +59,7 @@ impl Writes {
     pub fn new(table: BoundTable, topic: Arc<Topic>, batches: Batches, order: Millis) -> Self {
         let stored = |(id, batch)| (id, StoredBatch { batch, stored_at: stamp(LAST_ERA, order) });
         let batches = batches.finish().into_iter().map(stored).collect();
-        Self { table, topic, batches, read_after: None, index_keys: OnceLock::new() }
+        Self { table, topic, batches, read_after: None, follows_rows: false, index_keys: OnceLock::new() }
     }
 
     pub fn count(&self) -> u64 {

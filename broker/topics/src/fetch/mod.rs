@@ -42,7 +42,7 @@ pub trait PartitionReader: Send + Sync {
 #[async_trait]
 impl PartitionReader for Fetcher {
     async fn bounds(&self, topic: &Topic) -> Result<Vec<Bounds>> {
-        Ok(self.measure(topic).await?.into_iter().map(|stats| stats.bounds).collect())
+        Ok(self.measure(topic, true).await?.into_iter().map(|stats| stats.bounds).collect())
     }
 
     async fn read(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Vec<StoredBatch>> {

@@ -9,11 +9,15 @@ use logmill_types::admin::{PartitionInfo, TopicInfo};
 use logmill_types::{Bounds, Offset, PartitionId, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::atomic_writes::await_commits;
 use crate::readers::Readers;
 use crate::{Fetcher, fetch};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct GetPartitionStats(Vec<PartitionId>);
+pub(crate) struct GetPartitionStats {
+    partitions: Vec<PartitionId>,
+    awaits_commits: bool,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PartitionStats {
@@ -29,31 +33,36 @@ impl LeaderRpc for GetPartitionStats {
 
     async fn answer(self, service: &Fetcher, leadership: &Leadership) -> Result<Vec<PartitionStats>> {
         leadership.confirm().await?;
-        let Some(first) = self.0.first() else { return Ok(Vec::new()) };
+        let Some(first) = self.partitions.first() else { return Ok(Vec::new()) };
         let readers = Readers::of(&service.cluster.catalog(), &service.cluster.route(*first)?.0);
+        for id in self.partitions.iter().filter(|_| self.awaits_commits) {
+            await_commits(leadership, *id).await.or_else(|error| service.cluster.route(*id).and(Err(error)))?;
+        }
         let stats_of = |id| {
             let found = fetch::partition(leadership, id).or_else(|error| service.cluster.route(id).and(Err(error)))?;
             let holder = readers.slowest(leadership.shard(), id).map(|(position, job)| (position, job.to_owned()));
             Ok(PartitionStats { id, bounds: fetch::bounds(leadership, id)?, bytes: found.log.size(), holder })
         };
-        self.0.into_iter().map(stats_of).collect()
+        self.partitions.iter().copied().map(stats_of).collect()
     }
 }
 
 impl Fetcher {
     /// Fetches the statistics of each partition from its leader, and returns them in partition order.
-    pub(crate) async fn measure(&self, topic: &Topic) -> Result<Vec<PartitionStats>> {
+    pub(crate) async fn measure(&self, topic: &Topic, awaits_commits: bool) -> Result<Vec<PartitionStats>> {
         let mut shards = BTreeMap::<_, Vec<_>>::new();
         topic.partitions().for_each(|(id, shard)| shards.entry(shard).or_default().push(id));
-        let asking: Vec<_> =
-            shards.into_iter().map(|(shard, partitions)| self.ask(shard, GetPartitionStats(partitions))).collect();
+        let asking: Vec<_> = shards
+            .into_iter()
+            .map(|(shard, partitions)| self.ask(shard, GetPartitionStats { partitions, awaits_commits }))
+            .collect();
         let mut measured: Vec<_> = try_join_all(asking).await?.into_iter().flatten().collect();
         measured.sort_by_key(|partition| partition.id);
         Ok(measured)
     }
 
     pub async fn topic_info(&self, catalog: &Catalog, topic: &Topic) -> Result<TopicInfo> {
-        let measured = self.measure(topic).await?;
+        let measured = self.measure(topic, false).await?;
         let view = self.cluster.view();
         let partitions =
             measured.iter().zip(&topic.placement).map(|(PartitionStats { id, bounds, .. }, shard)| PartitionInfo {

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::update::{Circumstances, Description, Progress, Purpose, best_for_read};
 use super::{Indexes, store_of};
+use crate::atomic_writes::await_commits;
 use crate::errors::not_ready;
 
 /// A read of up to this many single keys is done without a change of thread.
@@ -45,6 +46,7 @@ impl LeaderRpc for ReadIndex {
         let Some(index) = index.filter(|it| it.index.signature() == read.signature) else {
             return Ok(None);
         };
+        await_commits(leadership, id).await?;
         let store = store_of(leadership.shard(), id).ok_or_else(not_ready)?;
         let (until, mut restarts) = (store.partition.bounds().ok_or_else(not_ready)?.stable, 0);
         loop {

@@ -114,6 +114,9 @@ impl Reader {
             let offsets = offsets.start..offsets.end.min(first + (MAX_VALUES / self.scan.decoded.len().max(1)) as u64);
             self.unread[0].1.start =
                 batches.last().map_or(self.unread[0].1.end, |last| last.batch.end_offset().min(offsets.end));
+            if self.unread[0].1.is_empty() {
+                self.scan.source.require_uncompacted(partition, &self.unread[0].1).await?;
+            }
             if self.unread.iter().all(|(_, offsets)| offsets.is_empty()) {
                 let source = &self.scan.source;
                 source.findings.of_table(&source.table, |(_, is_whole)| *is_whole = true);

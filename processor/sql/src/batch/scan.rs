@@ -16,7 +16,7 @@ use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{TryStreamExt, stream};
 use logmill_formats::{Column, ColumnType};
 use logmill_types::registry::Registry;
-use logmill_types::{Offset, PartitionId, Result};
+use logmill_types::{Error, Offset, PartitionId, Result};
 
 use super::latest::Latest;
 use super::reader::Reader;
@@ -24,7 +24,7 @@ use super::{Field, TopicTable};
 use crate::error::{SqlResult, external};
 use crate::functions::batch_of;
 use crate::index::{IndexLayout, IndexScan, Restriction, Selection};
-use crate::table::{Derivation, Metadata, RecordDecoder, include_column};
+use crate::table::{BoundTable, Derivation, Metadata, RecordDecoder, include_column};
 use crate::window::to_millis;
 
 /// The limit on one round of pages from an index. They take about four times as much once they are decoded.
@@ -54,6 +54,30 @@ impl fmt::Debug for Scan {
 }
 
 impl TopicTable {
+    /// Returns the columns on which a condition can shorten the read.
+    fn searchable_columns(&self) -> Vec<Column> {
+        let BoundTable { entry, def } = &self.table;
+        let indexed = entry.indexes.iter().flat_map(|index| &index.columns);
+        let indexed: Vec<_> = def.key.iter().flat_map(|key| key.selected_as.iter().flatten()).chain(indexed).collect();
+        let is_searchable = |column: &&Column| {
+            indexed.iter().any(|name| name.eq_ignore_ascii_case(&column.name))
+                || matches!(def.reading.derivation(column), Some(Derivation::Metadata(_)))
+        };
+        // A window's bounds hide the table's columns that have the same names.
+        let own = self.fields.iter().filter_map(|field| if let Field::Column(at) = field { Some(*at) } else { None });
+        own.map(|at| &def.columns[at]).filter(is_searchable).cloned().collect()
+    }
+
+    /// Fails if compaction has passed the end of `offsets`, since it may then have removed records that were current there.
+    pub(super) async fn require_uncompacted(&self, partition: PartitionId, offsets: &Range<Offset>) -> Result<()> {
+        let is_at_risk = self.topic.is_compacted() && self.pinned.is_none() && self.table.changing_key().is_some();
+        if is_at_risk && self.broker.poll(partition, offsets.end - 1, 1).await?.compacted_until > offsets.end {
+            let problem = format!("`{}` was compacted while the query read it", self.topic.name);
+            return Err(Error::unavailable(problem).with_help("run the query again, and take its rows sooner"));
+        }
+        Ok(())
+    }
+
     /// Begins to read the table's index, if it has one that can give this scan's rows.
     async fn begin_index(&self, restriction: &Restriction, memory: &MemoryReservation) -> Result<Option<IndexScan>> {
         let (entry, page_bytes) = (&self.table.entry, (self.sort_bytes / PAGE_COPIES).min(MAX_PAGE_BYTES));
@@ -117,10 +141,7 @@ impl Scan {
             .map(|field| if let Field::Column(at) = field { Field::Column(include(at)) } else { field });
         let fields = fields.collect();
         let filter = source.pushdown.as_ref().and_then(|pushdown| pushdown.filter.as_ref());
-        // A window's bounds hide the table's columns that have the same names.
-        let columns =
-            source.fields.iter().filter_map(|field| if let Field::Column(at) = field { Some(*at) } else { None });
-        let columns: Vec<_> = columns.map(|at| source.table.def.columns[at].clone()).collect();
+        let columns = source.searchable_columns();
         let restriction = filter.map_or_else(Restriction::none, |filter| Restriction::of(filter, &columns));
         let memory = MemoryConsumer::new("pages of an index").register(pool);
         let index = source.begin_index(&restriction, &memory).await?;

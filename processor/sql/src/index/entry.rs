@@ -44,7 +44,7 @@ impl<'a> IndexedRecord<'a> {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Entry<'a> {
-    /// The key's last whole record, if it has one, and then the last later record of each other completeness.
+    /// The key's last whole record, if it has one, and then the last later records of each other completeness.
     #[serde(borrow)]
     pub records: Vec<IndexedRecord<'a>>,
     /// In a table with secondary indexes: the row's own key, and then its key in each of them.

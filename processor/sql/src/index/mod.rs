@@ -104,7 +104,7 @@ impl IndexLayout {
     }
 }
 
-fn hash(of: &impl serde::Serialize) -> u64 {
+pub(crate) fn hash(of: &impl serde::Serialize) -> u64 {
     let hex = digest(&serde_json::to_vec(of).expect("a definition has no maps"));
     u64::from_str_radix(&hex[..16], 16).expect("a digest is hexadecimal").max(1)
 }

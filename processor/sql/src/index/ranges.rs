@@ -18,8 +18,11 @@ use crate::functions::LibraryCall;
 /// Stands for NULL in a key. It is above every cell, as NULL is in ORDER BY.
 pub(super) const NULL_LAST: u8 = 0xff;
 
-/// The limit on the alternatives that two conditions with AND between them are multiplied to.
-const MAX_ALTERNATIVES: usize = 65_536;
+/// A filter with more alternatives than this restricts nothing.
+const MAX_ALTERNATIVES: usize = 32_768;
+
+/// The limit on the alternatives that two lists with AND between them are multiplied to.
+const MAX_PRODUCT: usize = 1024;
 
 /// The cells between two bounds. It includes NULL only if a bound does.
 #[derive(Clone, Debug, PartialEq)]
@@ -77,6 +80,11 @@ impl Restriction {
         Self { alternatives: vec![BTreeMap::new()], is_exact: true }
     }
 
+    fn unknown() -> Self {
+        Self { is_exact: false, ..Self::none() }
+    }
+
+    /// Finds what the filter says about `columns`.
     #[recursive::recursive]
     pub fn of(filter: &Expr, columns: &[Column]) -> Self {
         match filter {
@@ -86,19 +94,22 @@ impl Restriction {
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
                 let (mut left, right) = (Self::of(left, columns), Self::of(right, columns));
                 left.alternatives.extend(right.alternatives);
-                Self { is_exact: left.is_exact && right.is_exact, ..left }
+                let is_exact = left.is_exact && right.is_exact;
+                if left.alternatives.len() > MAX_ALTERNATIVES { Self::unknown() } else { Self { is_exact, ..left } }
             }
-            _ if let Some((column, intervals)) = intervals(filter, columns) => {
+            _ if let Some((column, intervals)) = intervals(filter, columns)
+                && intervals.len() <= MAX_ALTERNATIVES =>
+            {
                 let alternative = |interval| BTreeMap::from([(column.name.clone(), interval)]);
                 Self { alternatives: intervals.into_iter().map(alternative).collect(), is_exact: true }
             }
-            _ => Self { is_exact: false, ..Self::none() },
+            _ => Self::unknown(),
         }
     }
 
     fn and(self, other: Self) -> Self {
         let (own, theirs) = (self.alternatives.len(), other.alternatives.len());
-        if own.min(theirs) > 1 && own * theirs > MAX_ALTERNATIVES {
+        if own.min(theirs) > 1 && own * theirs > MAX_PRODUCT {
             return Self { is_exact: false, ..if own < theirs { self } else { other } };
         }
         let both = |(own, theirs): (&BTreeMap<String, Interval>, &BTreeMap<String, Interval>)| {

@@ -215,7 +215,13 @@ impl IndexScan {
             let table = (&*self.layout, &*self.topic);
             let all = look_up((&*self.broker, self.catalog), table, keys.clone(), 2 * self.page_bytes).await?;
             let Some(all) = all else { return Ok(None) };
-            rows = all;
+            let known: HashSet<_> = rows.iter().map(|row| (row.partition, row.key.clone())).collect();
+            for other in all.into_iter().filter(|other| !known.contains(&(other.partition, other.key.clone()))) {
+                let seen = &self.offsets[other.partition as usize];
+                if other.records()?.all(|record| seen.contains(&record.version.offset)) {
+                    rows.push(other);
+                }
+            }
         }
         self.given.1 += keys.iter().map(|key| key.len() + size_of::<Bytes>()).sum::<usize>();
         self.given.0.extend(keys);

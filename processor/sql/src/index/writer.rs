@@ -15,6 +15,8 @@ use crate::table::{KeyReader, Reading, Record, RecordDecoder, find_column, inclu
 /// A record of a few bytes takes room in every column, so a wide table is decoded in parts of this many values.
 const MAX_VALUES: usize = 1 << 18;
 
+const MAX_REFUSED: usize = 8;
+
 pub(crate) struct IndexWriter {
     layout: Arc<IndexLayout>,
     /// The columns that are decoded. A job has written a view's records, so only a table's need checking.
@@ -117,7 +119,12 @@ impl IndexWriter {
         let mut entry = Entry::default();
         entry.records.extend(old.records.iter().filter(|old| last_whole.is_none() && old.offset < input.from));
         for Examined { record, .. } in &run[last_whole.unwrap_or(0)..] {
-            entry.records.retain(|earlier| earlier.completeness != record.completeness);
+            // Refused records may each be wrong in other columns, so the last few of them are kept.
+            let kept = if record.completeness == Completeness::Refused { MAX_REFUSED } else { 1 };
+            let alike = || entry.records.iter().enumerate().filter(|(_, it)| it.completeness == record.completeness);
+            if let Some((oldest, _)) = alike().next().filter(|_| alike().count() >= kept) {
+                entry.records.remove(oldest);
+            }
             entry.records.push(*record);
         }
         let old_keys = old.secondary_keys();

@@ -44,24 +44,30 @@ impl Watched {
 pub(crate) async fn commit(session: &Session, statements: &[Arc<Writes>]) -> Result<()> {
     let (mut batches, mut read) = (Batches::default(), BTreeMap::new());
     let mut watched = BTreeMap::<String, Watched>::new();
+    // All of a row's records go to one partition, because only there do they keep their order.
+    let mut homes = HashMap::<TopicId, HashMap<Vec<u8>, u32>>::new();
     for writes in statements.iter().filter(|writes| !writes.batches.is_empty()) {
-        let Writes { table, topic, read_after, .. } = &**writes;
-        if let (Some(offsets), Some(key)) = (read_after, &table.def.key) {
-            if !watched.contains_key(&table.entry.name) {
-                let (reader, registry) = (KeyReader::new(key, &table.def.reading)?, session.registry_for(table).await?);
-                watched.insert(
-                    table.entry.name.clone(),
-                    Watched { topic: topic.id, reader, registry, rows: HashMap::new() },
-                );
+        let (Writes { table, topic, read_after, follows_rows, .. }, mut records) = (&**writes, writes.records()?);
+        if *follows_rows && topic.partition_count() > 1 && statements.len() > 1 {
+            homes.entry(topic.id).or_default();
+        }
+        if let Some(key) = table.def.key.as_ref().filter(|_| read_after.is_some() || homes.contains_key(&topic.id)) {
+            let (mut reader, registry) = (KeyReader::new(key, &table.def.reading)?, session.registry_for(table).await?);
+            let keys = reader.keys(records.iter().copied(), &registry)?;
+            if let Some(homes) = homes.get_mut(&topic.id) {
+                for (key, Record { version, .. }) in keys.iter().zip(&mut records) {
+                    let Ok(key) = key else { continue };
+                    version.partition = *homes.entry(key.clone()).or_insert(version.partition);
+                }
             }
-            topic.partitions().zip(offsets).for_each(|((id, _), offset)| _ = read.entry(id).or_insert(*offset));
-            let offsets = Arc::<[Offset]>::from(&offsets[..]);
-            for Watched { reader, registry, rows, .. } in watched.get_mut(&table.entry.name).into_iter() {
-                let keys = reader.keys(writes.records()?.into_iter(), registry)?.into_iter().flatten();
-                keys.for_each(|key| _ = rows.entry(key).or_insert_with(|| offsets.clone()));
+            if let Some(offsets) = read_after.as_deref().map(Arc::<[Offset]>::from) {
+                topic.partitions().zip(&*offsets).for_each(|((id, _), offset)| _ = read.entry(id).or_insert(*offset));
+                let new = Watched { topic: topic.id, reader, registry, rows: HashMap::new() };
+                let rows = &mut watched.entry(table.entry.name.clone()).or_insert(new).rows;
+                keys.into_iter().flatten().for_each(|key| _ = rows.entry(key).or_insert_with(|| offsets.clone()));
             }
         }
-        for Record { key, value, timestamp, version } in writes.records()? {
+        for Record { key, value, timestamp, version } in records {
             batches.push(topic, version.partition, &NewRecord { timestamp, key, value, headers: &[] });
         }
     }

@@ -16,6 +16,7 @@ use logmill_text::json;
 use logmill_types::access::{Action, Resource};
 use logmill_types::registry::{Registry, unframe};
 use logmill_types::{Error, ErrorCode, Result};
+use tokio::time::Instant;
 
 use super::commit::commit;
 use super::encode::{NewRow, RowEncoder};
@@ -29,8 +30,8 @@ use crate::session::{Session, TARGET};
 use crate::syntax::{self, Modify, Statement, Verb};
 use crate::table::{BoundTable, Derivation, KeyReader, Metadata, Record, RowVersion, find_column};
 
-/// How often a statement outside a transaction is tried, while other writers keep changing its rows first.
-const MAX_TRIES: u64 = 200;
+/// How long a statement outside a transaction is tried again, while other writers keep changing its rows first.
+const RETRY_TIME: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE_MILLIS: u64 = 20;
 
 /// The columns that the query selects first, from a row's latest record. No user's column can have these names.
@@ -128,24 +129,26 @@ pub(crate) async fn writes(session: &Session, modify: &Modify) -> Result<(Writes
         changer.add(&batch, &positions, &mut encoder).map_err(|error| error.context("nothing was changed"))?;
     }
     let mut writes = encoder.finish();
-    writes.read_after = depends_on_rows.then_some(read_after);
+    (writes.read_after, writes.follows_rows) = (depends_on_rows.then_some(read_after), true);
     Ok((writes, query.findings.notices()))
 }
 
 /// Runs the statement and stores its records. If another writer changes one of its rows first, it begins again.
 pub(crate) async fn run(session: &Session, modify: &Modify) -> Result<(u64, Vec<String>)> {
-    let (mut turn, mut tries) = (None, 0);
+    let (mut turn, mut tries) = (None::<(_, Instant)>, 0);
     loop {
         let (writes, notices) = writes(session, modify).await?;
         let (count, topic) = (writes.count(), writes.topic.id);
         tries += 1;
         match commit(session, &[Arc::new(writes)]).await {
-            Err(error) if error.code() == Some(ErrorCode::WriteConflict) && tries < MAX_TRIES => {}
+            Err(error)
+                if error.code() == Some(ErrorCode::WriteConflict)
+                    && turn.as_ref().is_none_or(|(_, since)| since.elapsed() < RETRY_TIME) => {}
             outcome => return outcome.map(|()| (count, notices)),
         }
         // Statements that have met a conflict take turns, or they would keep meeting each other.
         match turn {
-            None => turn = Some(session.engine.retry_lock(topic).lock().await),
+            None => turn = Some((session.engine.retry_lock(topic).lock().await, Instant::now())),
             Some(_) => tokio::time::sleep(Duration::from_millis((tries / 4).min(LONGEST_PAUSE_MILLIS))).await,
         }
     }

@@ -51,13 +51,14 @@ pub(crate) fn run(session: &Session, name: &str, after: Option<&str>) -> Result<
     let table = session.table(name)?;
     let (topic, (columns, key)) = (session.access(&table)?.topic, columns(&table)?);
     session.broker.require(Action::Read, Resource::Topic, &topic.name)?;
+    let new = Position::new(topic.id, &columns, Vec::new());
     let resumed = after.map(Position::parse).transpose()?;
-    let resumed = resumed.filter(|it| it.topic == topic.id && it.offsets.len() <= topic.placement.len());
+    let resumed = resumed.filter(|it| it.source == new.source && it.offsets.len() <= topic.placement.len());
     let subscription = Subscription {
         session: session.clone(),
         decoder: table_rows(&table.entry.definition)?,
         columns: columns.clone(),
-        position: resumed.clone().unwrap_or(Position { topic: topic.id, offsets: Vec::new() }),
+        position: resumed.clone().unwrap_or(new),
         needs_snapshot: resumed.is_none(),
         snapshot: None,
         polls: FuturesUnordered::new(),
@@ -146,7 +147,7 @@ impl Subscription {
         table.def.reading.derived.push(("\0key".to_owned(), Derivation::Metadata(Metadata::Key)));
         let source = TopicTable::new(self.session.access(&table)?, table, None, Arc::default())?;
         let (offsets, rows) = source.snapshot(&self.session.memory).await?;
-        (self.position, self.snapshot) = (Position { topic: self.topic.id, offsets }, Some(in_pieces(rows)));
+        (self.position, self.snapshot) = (Position::new(self.topic.id, &self.columns, offsets), Some(in_pieces(rows)));
         self.marker("reset", None)
     }
 
