@@ -26,6 +26,7 @@ mod limits;
 mod manual;
 mod monitoring;
 mod node;
+mod postgres;
 mod retention;
 mod schemas;
 mod security;

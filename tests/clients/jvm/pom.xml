@@ -13,6 +13,7 @@
     <module>flink</module>
     <module>table</module>
     <module>debezium</module>
+    <module>pgjdbc</module>
   </modules>
 
   <properties>

@@ -1,14 +1,12 @@
 // The program for KafkaJS: a round trip, a group that resumes after the driver's fault, and transactions.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
-import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import kafkajs from "kafkajs";
+import { DEADLINE, midway } from "./program.js";
 
 /** @typedef {import("kafkajs").KafkaMessage & { partition: number }} Received */
 
-const DEADLINE = 120_000;
 const PARTITIONS = [0, 1, 2, 3];
 const GROUP = "kafkajs";
 const retry = { retries: 400, initialRetryTime: 50, maxRetryTime: 250 };
@@ -28,14 +26,6 @@ async function wait(what, condition) {
     assert(Date.now() < end, `timed out waiting for ${what}`);
     await sleep(10);
   }
-}
-
-/** Returns once the driver has caused its fault. */
-async function midway() {
-  console.log("midway");
-  const input = createInterface({ input: process.stdin });
-  await Promise.race([once(input, "line"), once(input, "close")]);
-  input.close();
 }
 
 /** @param {string} topic @param {number} numPartitions */
