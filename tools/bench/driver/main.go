@@ -67,6 +67,8 @@ func main() {
 			answer = brokers.digest(given["topic"], given["keyed"] == "true")
 		case "open":
 			open = brokers.open(given["job"], given["input"], given["output"])
+		case "subscribe":
+			open.subscribe(given["address"], given["view"])
 		case "run":
 			answer = open.run(int(given.number("events")), given.number("rate"), given.number("linger"))
 		case "fill":

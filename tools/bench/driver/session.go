@@ -20,12 +20,27 @@ type workload interface {
 	accept(answer *kgo.Record, now time.Time) int
 }
 
+// reader is where a session's answers come from.
+type reader interface {
+	// poll waits for answers until the deadline, and gives each to accept with the time at which it had them.
+	poll(deadline context.Context, accept func(*kgo.Record, time.Time))
+	Close()
+}
+
+type kafkaConsumer struct{ *kgo.Client }
+
+func (c kafkaConsumer) poll(deadline context.Context, accept func(*kgo.Record, time.Time)) {
+	answers := c.PollFetches(deadline)
+	now := time.Now()
+	answers.EachRecord(func(answer *kgo.Record) { accept(answer, now) })
+}
+
 // session is several runs of one workload through the same topics.
 type session struct {
 	brokers  cluster
 	workload workload
 	input    string
-	consumer *kgo.Client
+	reader   reader
 	sent     int64
 }
 
@@ -39,7 +54,7 @@ func (c cluster) open(job, input, output string) *session {
 	}
 	consumer := c.client(kgo.ConsumeTopics(output), kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.FetchMaxWait(500*time.Millisecond))
-	return &session{brokers: c, workload: workloads[job], input: input, consumer: consumer}
+	return &session{brokers: c, workload: workloads[job], input: input, reader: kafkaConsumer{consumer}}
 }
 
 func (s *session) run(events int, rate, lingerMillis int64) timing {
@@ -98,14 +113,13 @@ func (s *session) send(producer *kgo.Client, this *run) {
 func (s *session) receive(wait time.Duration) int {
 	deadline, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
-	answers, seen := s.consumer.PollFetches(deadline), 0
-	now := time.Now()
-	answers.EachRecord(func(answer *kgo.Record) { seen += s.workload.accept(answer, now) })
+	seen := 0
+	s.reader.poll(deadline, func(answer *kgo.Record, now time.Time) { seen += s.workload.accept(answer, now) })
 	return seen
 }
 
 // close looks once more. Every event is accounted for, so a further answer would be a wrong one.
 func (s *session) close() {
 	s.receive(300 * time.Millisecond)
-	s.consumer.Close()
+	s.reader.Close()
 }

@@ -74,6 +74,8 @@ pub struct Logmill {
     pub ready_after: Duration,
     /// Each node's native address, followed by each node's Kafka address.
     addresses: Vec<String>,
+    /// Each node's address for PostgreSQL's clients.
+    pg_addresses: Vec<String>,
     /// The name of the binary to run, in the same folder as the benchmark's.
     program: &'static str,
     /// Extra flags for the nodes that start from now on.
@@ -92,12 +94,13 @@ impl Logmill {
     }
 
     pub async fn start_program(program: &'static str, nodes: u64, flags: &'static [&'static str]) -> Outcome<Self> {
-        let (addresses, started) = (process::free_addresses(2 * nodes)?, Instant::now());
+        let (mut addresses, started) = (process::free_addresses(3 * nodes)?, Instant::now());
+        let pg_addresses = addresses.split_off(2 * nodes as usize);
         let (own, for_kafka) = addresses.split_at(nodes as usize);
         let client = client(own)?;
         let brokers = Brokers { address: for_kafka.join(","), nodes, processes: BTreeMap::new() };
-        let mut logmill =
-            Self { client, brokers, ready_after: Duration::ZERO, addresses, program, flags, folder: TempDir::new()? };
+        let (ready_after, folder) = (Duration::ZERO, TempDir::new()?);
+        let mut logmill = Self { client, brokers, ready_after, addresses, pg_addresses, program, flags, folder };
         (1..=nodes).try_for_each(|node| logmill.start_node(node))?;
         let client = logmill.client.clone();
         tokio::select! {
@@ -128,6 +131,7 @@ impl Logmill {
         let data_dir = self.folder.path().join(node.to_string());
         let mut serve = Command::new(program()?.with_file_name(self.program));
         serve.args(["serve", "--listen", &own[at], "--kafka-listen", &for_kafka[at], "--data-dir"]).arg(&data_dir);
+        serve.arg("--pg-listen").arg(&self.pg_addresses[at]);
         serve.args(self.flags).stderr(File::options().create(true).append(true).open(data_dir.with_extension("log"))?);
         if own.len() > 1 {
             let peers: Vec<_> = (1..).zip(own).map(|(id, address)| format!("{id}={address}")).collect();
@@ -145,6 +149,15 @@ impl Logmill {
     /// Returns the address of the first node.
     pub fn address(&self) -> &str {
         &self.addresses[0]
+    }
+
+    /// Returns the first node's address for PostgreSQL's clients.
+    pub fn pg_address(&self) -> &str {
+        &self.pg_addresses[0]
+    }
+
+    pub fn pg_url(&self) -> String {
+        format!("postgres://bench@{}/logmill", self.pg_address())
     }
 
     pub fn folder(&self) -> &Path {

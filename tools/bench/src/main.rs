@@ -3,6 +3,7 @@
 mod kafka;
 mod logmill;
 mod parts;
+mod postgres;
 mod process;
 mod programs;
 mod report;
@@ -37,6 +38,8 @@ enum Part {
     Functions,
     /// The PostgreSQL sink, beside COPY and INSERT
     Sink,
+    /// Look-ups by key beside PostgreSQL, a subscriber's latency, and the CPU that a view's index takes
+    Serving,
     /// The pause in every system's answers after a crash
     Recovery,
     /// Latency beside a backfill, and beside a reader of cold data
@@ -105,7 +108,7 @@ struct Args {
     #[arg(long, value_delimiter = ',', default_value = "1,3", value_parser = clap::value_parser!(u64).range(1..=3))]
     nodes: Vec<u64>,
 
-    /// The sizes of state, in keys, at which failover and changes are measured
+    /// The sizes of state, in keys, at which failover, changes and serving are measured
     #[arg(long, default_value = "100000,10000000", value_delimiter = ',', value_parser = clap::value_parser!(u64).range(100..))]
     state_keys: Vec<u64>,
 
@@ -138,6 +141,7 @@ async fn main() -> Outcome {
             Part::Changes => parts::changes::run(&args, figures).await?,
             Part::Functions => parts::functions::run(&args, figures).await?,
             Part::Sink => parts::sink::run(&args, figures).await?,
+            Part::Serving => parts::serving::run(&args, figures).await?,
             Part::Recovery => parts::recovery::run(&args, figures).await?,
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,

@@ -2,8 +2,14 @@
 
 use std::net::TcpListener;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use crate::Outcome;
+
+/// A process is idle once it uses less than `IDLE_SHARE` of one core for `IDLE_SPAN`.
+const IDLE_SHARE: f64 = 0.05;
+const IDLE_SPAN: Duration = Duration::from_millis(500);
+const MOST_BUSY_SPANS: u32 = 1200;
 
 pub struct Process(pub Child);
 
@@ -28,6 +34,19 @@ impl Process {
     /// Returns the user and kernel CPU time of all the process's threads.
     pub fn cpu_seconds(&self) -> Outcome<f64> {
         cpu_seconds(&std::fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?)
+    }
+
+    /// Waits until background work such as compaction has ended, and returns `cpu_seconds`.
+    pub async fn wait_until_idle(&self) -> Outcome<f64> {
+        for _ in 0..MOST_BUSY_SPANS {
+            let before = self.cpu_seconds()?;
+            tokio::time::sleep(IDLE_SPAN).await;
+            let after = self.cpu_seconds()?;
+            if after - before < IDLE_SHARE * IDLE_SPAN.as_secs_f64() {
+                return Ok(after);
+            }
+        }
+        Err(format!("a process was still busy {:?} after its work had ended", IDLE_SPAN * MOST_BUSY_SPANS).into())
     }
 
     /// Returns the part of `cpu_seconds` that a JVM has spent on JIT compilation.

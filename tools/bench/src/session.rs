@@ -77,6 +77,7 @@ pub const KAFKA: &str = "Kafka";
 pub const KAFKA_SYNCING: &str = "Kafka with fsync";
 pub const STREAMS: &str = "Kafka Streams";
 pub const FLINK: &str = "Flink";
+pub const POSTGRES: &str = "PostgreSQL";
 
 impl System<'_> {
     pub fn name(&self) -> &'static str {
@@ -167,6 +168,11 @@ impl<'a, 'b> Session<'a, 'b> {
         }
         driver.tell(&format!("open {topics}"))?;
         Ok(Self { driver, system, job, input, output, settings })
+    }
+
+    /// Makes the driver read the view's results with SUBSCRIBE at this address. Call it before the first run.
+    pub fn subscribe(&mut self, pg_address: &str) -> Outcome {
+        self.driver.tell(&format!("subscribe address={pg_address} view={}", self.output))
     }
 
     /// Gives a running count this many more keys.

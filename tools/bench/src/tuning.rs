@@ -96,3 +96,13 @@ pub fn flink_sql(rocksdb_mebibytes: Option<u64>) -> String {
         state.unwrap_or_default()
     )
 }
+
+/// Returns PostgreSQL's settings for look-ups in a table of three numbers, whose rows and index fit in its buffers.
+pub fn postgres(rows: u64) -> String {
+    const BYTES_PER_ROW: u64 = 128;
+    let mebibytes = 128 + ((rows * BYTES_PER_ROW) >> 20);
+    format!(
+        "shared_buffers={mebibytes}MB maintenance_work_mem=512MB checkpoint_timeout=1h \
+        random_page_cost=1.1 jit=off"
+    )
+}

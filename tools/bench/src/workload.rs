@@ -5,7 +5,7 @@ use std::ops::Range;
 pub const PARTITIONS: u32 = 4;
 
 /// The first event's time, which is on a whole minute. Each event is one millisecond after the previous one.
-const START: u64 = 1_700_000_040_000;
+pub const START: u64 = 1_700_000_040_000;
 
 #[derive(Clone, Copy)]
 pub struct Workload {

@@ -12,6 +12,7 @@ pub mod memory;
 pub mod neighbours;
 pub mod recovery;
 pub mod scale;
+pub mod serving;
 pub mod sink;
 pub mod sql;
 pub mod steadiness;

@@ -1,19 +1,17 @@
 //! Compares the PostgreSQL sink with direct writes: COPY for throughput, and a single INSERT for latency.
 
 use std::pin::pin;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use futures::{FutureExt, SinkExt};
+use futures::SinkExt;
 use logmill_client::NewRecord;
 use logmill_types::time::format_time;
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use tokio_postgres::{Client, NoTls};
+use tokio_postgres::Client;
 
 use crate::logmill::{self, Logmill};
-use crate::process::{Process, free_addresses};
+use crate::postgres::{self, Postgres};
 use crate::report::{Figures, Measure, Table, median};
 use crate::session::LOGMILL;
 use crate::workload::{PARTITIONS, Workload};
@@ -110,22 +108,10 @@ async fn delays(node: &Logmill, database: &Client, table: &str) -> Outcome<[f64;
 }
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
-    let (folder, address) = (tempfile::tempdir()?, free_addresses(1)?.remove(0));
-    let mut start = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/servers"));
-    start.arg("postgres").arg(folder.path()).arg(address.rsplit(':').next().unwrap_or_default());
-    start.args(["-c", "track_commit_timestamp=on", "-c", "max_wal_size=4GB"]).stderr(Stdio::null());
-    let (mut server, url) = (Process::spawn(&mut start)?, format!("postgres://postgres:hunter2@{address}/postgres"));
-    let database = loop {
-        match tokio::time::sleep(PAUSE).then(|()| tokio_postgres::connect(&url, NoTls)).await {
-            Ok((client, connection)) => break (client, tokio::spawn(connection)).0,
-            Err(cause) if server.0.try_wait()?.is_some() => {
-                return Err(format!("PostgreSQL did not start: {cause}").into());
-            }
-            Err(_) => {}
-        }
-    };
+    let server = Postgres::start("track_commit_timestamp=on").await?;
+    let database = postgres::connect(&server.url).await?;
     let (node, mut medians) = (Logmill::start(1).await?, Vec::new());
-    node.sql(&format!("CREATE SECRET pg AS '{url}'")).await?;
+    node.sql(&format!("CREATE SECRET pg AS '{}'", server.url)).await?;
     let rates = rates(args, &node, &database).await?;
     for repeat in 0..args.repeats {
         medians.push(delays(&node, &database, &format!("single{repeat}")).await?);
@@ -134,6 +120,5 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         figures.record((Table::Sink, CASE, name), Measure::Rate, rates)?;
         figures.record((Table::Sink, CASE, name), Measure::P50, medians.iter().map(|both| both[at]))?;
     }
-    kill_process(Pid::from_child(&server.0), Signal::QUIT)?;
-    Ok(server.0.wait().map(drop)?)
+    Ok(())
 }

@@ -30,11 +30,15 @@ pub enum Table {
     Changes,
     Functions,
     Sink,
+    LookUps,
+    BusyLookUps,
+    Subscription,
+    Indexing,
 }
 
 impl Table {
     /// Each table with its name and title, in the order of the report.
-    pub const ALL: [(Self, &'static str, &'static str); 21] = [
+    pub const ALL: [(Self, &'static str, &'static str); 25] = [
         (Self::JobsLow, "jobs-low", "Jobs at a low rate"),
         (Self::Intervals, "intervals", "The peers' commit and checkpoint intervals"),
         (Self::JobsHalf, "jobs-half", "Jobs at half of each system's capacity"),
@@ -50,6 +54,10 @@ impl Table {
         (Self::Changes, "changes", "Changing a running count"),
         (Self::Functions, "functions", "A running count as a processor"),
         (Self::Sink, "sink", "Into PostgreSQL"),
+        (Self::LookUps, "look-ups", "A look-up by key, on one connection"),
+        (Self::BusyLookUps, "busy-look-ups", "Look-ups from 16 connections, during updates"),
+        (Self::Subscription, "subscription", "From an event to its result at a reader"),
+        (Self::Indexing, "indexing", "The cost of an event in a keyed view"),
         (Self::Recovery, "recovery", "Recovery"),
         (Self::Neighbours, "neighbours", "A live count beside bulk work"),
         (Self::Scale, "scale", "The cost of an event"),
@@ -80,6 +88,9 @@ pub enum Measure {
     CostToAggregate,
     RoundTrip,
     MessageCost,
+    P50Micros,
+    P99Micros,
+    LookUpRate,
 }
 
 impl Measure {
@@ -100,6 +111,9 @@ impl Measure {
             Self::CostToAggregate => "to aggregate",
             Self::RoundTrip => "µs",
             Self::MessageCost => "CPU µs at both ends",
+            Self::P50Micros => "p50, µs",
+            Self::P99Micros => "p99, µs",
+            Self::LookUpRate => "1,000 look-ups a second",
         }
     }
 
@@ -171,6 +185,11 @@ impl Figures {
             None => self.cells.push(Cell { table, case: case.to_owned(), system: system.to_owned(), measure, runs }),
         }
         Ok(std::fs::write(&self.path, serde_json::to_vec(&self.cells)?)?)
+    }
+
+    /// Removes a table's figures, so that sizes from an earlier run are not compared with those of this run.
+    pub fn forget(&mut self, table: Table) {
+        self.cells.retain(|cell| cell.table != table);
     }
 
     pub fn record_samples(&mut self, row: Row<'_>, measures: &[Measure], samples: &[Sample]) -> Outcome {

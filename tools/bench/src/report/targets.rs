@@ -6,10 +6,11 @@ use super::figures::Row;
 use super::{Figures, number};
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
+use crate::parts::serving::{indexing, subscription};
 use crate::parts::sql::MEMORY_MEBIBYTES;
 use crate::parts::{changes, formats, functions, hot_key, memory, sink};
 use crate::session::Job::{self, *};
-use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, STREAMS};
+use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, POSTGRES, STREAMS};
 
 #[derive(Clone, Copy)]
 enum Target {
@@ -102,6 +103,32 @@ pub fn table(figures: &Figures) -> String {
         + &change_lines(figures)
         + &function_lines(figures)
         + &sink_lines(figures)
+        + &serving_lines(figures)
+}
+
+/// The cases of these tables are numbers of keys, in ascending order.
+fn serving_lines(figures: &Figures) -> String {
+    let against_postgres = |table: Table, measure: Measure| {
+        let (largest, _) = figures.rows(table).pop()?;
+        ratio(figures, [LOGMILL, POSTGRES].map(|system| (table, largest, system)), measure)
+    };
+    let (sizes, mut lines) = (figures.rows(LookUps), String::new());
+    let ends = sizes.last().zip(sizes.first()).map(|(largest, smallest)| [largest.0, smallest.0]);
+    let ends = ends.filter(|[largest, smallest]| largest != smallest);
+    for (name, measure) in [("p50", P50Micros), ("p99", P99Micros)] {
+        let title = format!("a look-up among the most keys against PostgreSQL, {name}");
+        lines += &line(&title, AtMost(2.0), against_postgres(LookUps, measure));
+        let growth = ends.and_then(|cases| ratio(figures, cases.map(|case| (LookUps, case, LOGMILL)), measure));
+        lines += &line(&format!("the same look-up against ours among the fewest keys, {name}"), AtMost(1.5), growth);
+    }
+    let busy = against_postgres(BusyLookUps, LookUpRate);
+    let readers = [subscription::SUBSCRIBER, subscription::CONSUMER].map(|it| (Subscription, subscription::CASE, it));
+    let index_cost = |case| ratio(figures, [indexing::WITH, indexing::WITHOUT].map(|it| (Indexing, case, it)), Cost);
+    let worst = figures.rows(Indexing).into_iter().filter_map(|(case, _)| index_cost(case)).reduce(f64::max);
+    lines
+        + &line("look-ups a second during updates, against PostgreSQL", AtLeast(0.5), busy)
+        + &line("a subscriber's p50, against a Kafka consumer's", AtMost(1.25), ratio(figures, readers, P50))
+        + &line("a keyed view's CPU with its index against without, at worst", AtMost(1.15), worst)
 }
 
 fn sink_lines(figures: &Figures) -> String {
@@ -191,4 +218,22 @@ fn a_ratio_is_of_medians_and_says_when_it_is_missed() {
     let table = table(&Figures::open(folder.path()).unwrap());
     let rows: Vec<_> = table.lines().skip(2).collect();
     assert_eq!(rows, ["| count, times lower than Flink, p50 | at least 20 | 30.0 | **15.0, missed** |"]);
+}
+
+#[cfg(test)]
+#[test]
+fn look_ups_are_compared_at_the_largest_size_of_the_latest_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut figures = Figures::open(folder.path()).unwrap();
+    figures.record((LookUps, "100 keys", LOGMILL), P50Micros, [1.0]).unwrap();
+    figures.forget(LookUps);
+    for (case, ours, theirs) in [("1000 keys", 30.0, 10.0), ("9000 keys", 60.0, 40.0)] {
+        figures.record((LookUps, case, LOGMILL), P50Micros, [ours]).unwrap();
+        figures.record((LookUps, case, POSTGRES), P50Micros, [theirs]).unwrap();
+    }
+    assert_eq!(
+        serving_lines(&figures),
+        "| a look-up among the most keys against PostgreSQL, p50 | at most 2 | 1.50 |  |\n\
+         | the same look-up against ours among the fewest keys, p50 | at most 1.5 | **2.00, missed** |  |\n"
+    );
 }
