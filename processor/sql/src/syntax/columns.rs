@@ -181,7 +181,10 @@ impl Words<'_> {
             ("UUID", []) => ColumnType::Uuid,
             ("INTERVAL", []) => ColumnType::Interval,
             ("DATE", []) => ColumnType::Date,
-            ("TIME", [] | [0..=9]) => ColumnType::Time,
+            ("TIME", [] | [0..=9]) => {
+                self.take("WITHOUT TIME ZONE");
+                ColumnType::Time
+            }
             ("TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMPTZ" | "DATETIME", [] | [0..=9]) => {
                 let _ =
                     ["WITH TIME ZONE", "WITH LOCAL TIME ZONE", "WITHOUT TIME ZONE"].iter().any(|zone| self.take(zone));
