@@ -33,6 +33,7 @@
 mod admin;
 mod client;
 mod cluster;
+mod column;
 mod consumer;
 mod destination;
 mod functions;
@@ -56,6 +57,7 @@ mod transaction;
 mod users;
 
 pub use client::Client;
+pub use column::SqlColumn;
 pub use consumer::{Consumer, ConsumerOptions, Fetched, Position};
 pub use functions::FunctionJob;
 pub use group::GroupConsumer;
@@ -68,7 +70,7 @@ pub use producer::{Ack, Producer, Stored};
 pub use record::{NewRecord, Record};
 pub use schemas::{NewSchema, SchemaInfo, SchemaReference, SubjectInfo};
 pub use security::Security;
-pub use sql::{SqlColumn, SqlEvent, SqlResult};
+pub use sql::{SqlEvent, SqlResult};
 pub use subscribe::{Subscription, SubscriptionEvent};
 pub use topics::{NewTopic, TopicChange};
 pub use transaction::{TransactionInfo, TransactionalProducer};

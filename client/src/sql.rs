@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use logmill_types::admin::{self as wire, SqlReply, SqlRequest};
+use logmill_types::admin::{SqlReply, SqlRequest};
 use logmill_types::limits::MAX_STATEMENT_BYTES;
 use logmill_types::units::format_size;
 use logmill_types::{Error, ErrorKind, Result, statements};
@@ -11,23 +11,8 @@ use tonic::Streaming;
 
 use crate::Client;
 use crate::admin::new_request_id;
+use crate::column::{SqlColumn, column};
 use crate::subscribe::Feed;
-
-/// One column of a statement's rows.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SqlColumn {
-    /// The name of its field in each row.
-    pub name: String,
-    /// Such as `BIGINT` or `DECIMAL(20,2)`.
-    pub sql_type: String,
-    /// Whether it is part of the key of a subscription's rows. It is never set for a query.
-    pub is_key: bool,
-}
-
-pub(crate) fn column(wire::SqlColumn { name, sql_type, is_key }: wire::SqlColumn) -> SqlColumn {
-    SqlColumn { name, sql_type, is_key }
-}
 
 /// A part of a statement's result.
 #[derive(Clone, Debug, PartialEq, Eq)]

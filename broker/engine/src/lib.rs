@@ -2,6 +2,7 @@
 //!
 //! Both sides import this crate, so neither imports the other. The binary gives a node its engines.
 
+mod caller;
 pub mod connection;
 pub mod host;
 mod job;
@@ -9,5 +10,6 @@ pub mod migration;
 mod query;
 pub mod tables;
 
+pub use caller::Caller;
 pub use job::{JobEngine, Stop, TaskSpec};
-pub use query::{Broker, Caller, Deployed, Deployer, Period, QueryEngine, SqlReplies};
+pub use query::{Broker, Deployed, Deployer, Period, QueryEngine, SqlReplies};

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures::stream::BoxStream;
 use logmill_catalog::operation::{Cut, Goal};
 use logmill_catalog::{Catalog, Change, Job, JobInput, Program, Start, Topic};
@@ -15,6 +14,7 @@ use logmill_types::spill::SpillFiles;
 use logmill_types::time::Millis;
 use logmill_types::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Result};
 
+use crate::Caller;
 use crate::connection::{SqlConnection, TextValue};
 use crate::tables::{Indexer, TableAccess};
 
@@ -102,15 +102,6 @@ pub trait Broker: TableAccess {
 }
 
 pub type SqlReplies = BoxStream<'static, Result<SqlReply>>;
-
-/// The self-reported author of a request, and the request id that makes a retry idempotent.
-#[derive(Clone, Debug, Default)]
-pub struct Caller {
-    pub request: RequestId,
-    pub author: String,
-    /// The contents of the file that a `CREATE FUNCTION` statement names.
-    pub attachment: Option<Bytes>,
-}
 
 /// The time range of the rows to verify.
 #[derive(Clone, Copy, Debug, Default)]

@@ -7,31 +7,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
-use logmill_types::{Offset, PartitionId};
-use serde::{Deserialize, Serialize};
+use logmill_types::PartitionId;
 
 use crate::store::{Direction, Write, put};
-use crate::{Partition, Shard, keys};
+use crate::{IndexList, Partition, Shard, keys};
 
 /// Entries are written this many at a time, because apply waits for each write.
 const ENTRIES_PER_WRITE: usize = 512;
-
-/// The indexes of one partition.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct IndexList {
-    /// The number of the next new index. No number is used twice.
-    pub next_number: u32,
-    pub heads: Vec<IndexHead>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct IndexHead {
-    pub number: u32,
-    /// The index reflects the records before this offset.
-    pub position: Offset,
-    /// What the index is for and how it was built, in a form that only the caller reads.
-    pub description: Bytes,
-}
 
 /// One partition of a replica, through which its indexes are read and written. Hold the lock of `Partition::indexes`.
 #[derive(Clone)]

@@ -2,11 +2,28 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use logmill_log::segments::PartitionLog;
 use logmill_types::{Bounds, Offset};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{RwLock, watch};
 
-use crate::IndexList;
+/// The indexes of one partition.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct IndexList {
+    /// The number of the next new index. No number is used twice.
+    pub next_number: u32,
+    pub heads: Vec<IndexHead>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct IndexHead {
+    pub number: u32,
+    /// The index reflects the records before this offset.
+    pub position: Offset,
+    /// What the index is for and how it was built, in a form that only the caller reads.
+    pub description: Bytes,
+}
 
 pub struct Partition {
     pub log: PartitionLog,

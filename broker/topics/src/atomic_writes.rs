@@ -14,15 +14,12 @@ use logmill_shard::Command;
 use logmill_types::batch::{Batch, Sequence, StoredBatch, sequence_after};
 use logmill_types::time::Millis;
 use logmill_types::transactions::{EndTxn, InitProducerId, Participant, Writer};
-use logmill_types::{Bounds, Error, ErrorCode, ErrorKind, Offset, PartitionId, Result};
+use logmill_types::{Error, ErrorCode, ErrorKind, Offset, PartitionId, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::errors::not_ready;
-use crate::{Appender, Fetcher, Isolation, TransactionCoordinator, fetch};
-
-/// What the ids of these transactions begin with.
-const ID_PREFIX: &str = "_logmill.sql-";
+use crate::fetch::SQL_TRANSACTION_PREFIX;
+use crate::{Appender, Fetcher, Isolation, TransactionCoordinator};
 
 const TAIL_BYTES: usize = 1 << 20;
 
@@ -33,19 +30,6 @@ const MAX_TRIES: usize = 100;
 /// If the writer's node dies, readers of its partitions wait this long, and a further time for each batch.
 const TRANSACTION_TIMEOUT: Millis = 10_000;
 const TIMEOUT_PER_BATCH: Millis = 500;
-
-/// Waits until the SQL transactions that have records in the partition have ended.
-///
-/// A query reads up to the first open transaction. Without this wait, another session's commit would hide from it the
-/// records that were acknowledged in the meantime.
-pub(crate) async fn await_commits(leadership: &Leadership, id: PartitionId) -> Result<()> {
-    let (mut applied, Bounds { stable, end, .. }) =
-        (leadership.shard().watch_applied(), fetch::bounds(leadership, id)?);
-    while stable < end && leadership.shard().has_open_transaction(id, end, ID_PREFIX) {
-        applied.changed().await.map_err(|_| not_ready())?;
-    }
-    Ok(())
-}
 
 /// Reads from an offset on, including open transactions. The answer also has the partition's end.
 #[derive(Clone, Serialize, Deserialize)]
@@ -117,8 +101,13 @@ impl AtomicWriter {
             self.check(&mut checked, partition, false).await.map_err(Error::without_effect)?;
         }
         if batches.len() > 1 {
-            let new_id =
-                || format!("{ID_PREFIX}{}-{}", self.cluster.node(), self.id_count.fetch_add(1, Ordering::Relaxed));
+            let new_id = || {
+                format!(
+                    "{SQL_TRANSACTION_PREFIX}{}-{}",
+                    self.cluster.node(),
+                    self.id_count.fetch_add(1, Ordering::Relaxed)
+                )
+            };
             let id = self.idle_ids.lock().pop().unwrap_or_else(new_id);
             let outcome = self.store_in_transaction(id.clone(), batches, &mut checked).await;
             self.idle_ids.lock().push(id);

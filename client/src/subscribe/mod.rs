@@ -9,7 +9,7 @@ use logmill_types::units::excerpt;
 use logmill_types::{Error, Result};
 
 pub(crate) use self::feed::Feed;
-use crate::sql::column;
+use crate::column::column;
 use crate::{Client, SqlColumn};
 
 /// What a [`Subscription`] gives. Each `row` is a JSON object, which is kept as text so that no number loses a digit.

@@ -3,7 +3,10 @@
 use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 
-use crate::timestamps::{Instant, NANOS_PER_SECOND};
+pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
+/// Seconds since 1970, and nanoseconds after that.
+pub type Instant = (i64, u32);
 
 /// Whether the day or the month comes first in a date that ends with its year.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,10 +5,10 @@ use std::ops::Range;
 use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
+pub use crate::conventions::{Instant, NANOS_PER_SECOND};
 use crate::numbers::{self, NumberError};
 use crate::{Conventions, EpochUnit, spellings};
 
-pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
 pub const SECONDS_PER_DAY: i64 = 86_400;
 
 /// The years 1990 to 2200, in seconds. No number falls in this range in two different units, so it fixes the unit.
@@ -16,9 +16,6 @@ const PLAUSIBLE_SECONDS: Range<i64> = 631_152_000..7_258_118_400;
 
 /// The years 0000 to 9999, in seconds: what RFC 3339 can write.
 pub const WRITABLE_SECONDS: Range<i64> = -62_167_219_200..253_402_300_800;
-
-/// Seconds since 1970, and nanoseconds after that.
-pub type Instant = (i64, u32);
 
 struct Text<'a>(&'a [u8]);
 

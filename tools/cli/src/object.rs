@@ -60,3 +60,9 @@ impl<'de> Visitor<'de> for Fields {
         Ok(Object(fields))
     }
 }
+
+/// Returns the texts that a table shows for a row of SQL.
+pub fn cells(row: &str) -> Vec<String> {
+    let fields = Object::parse(row).unwrap_or_default().0.into_iter();
+    fields.map(|(_, value)| text(value).map_or("NULL".to_owned(), Into::into)).collect()
+}

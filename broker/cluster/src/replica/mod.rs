@@ -28,7 +28,9 @@ use self::log_store::LogStore;
 use self::network::Followers;
 use self::state_machine::StateMachine;
 use crate::local::Local;
-use crate::raft::{self, Types};
+use crate::network::{Pipe, TrafficClass};
+use crate::protocol::Call;
+use crate::raft::{self, RaftCall, Types};
 use crate::status::{Condition, Member, MemberSlot, ReplicaStatus, group_name};
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
@@ -57,6 +59,11 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    /// Opens a call to another member of this replica's group.
+    async fn call(&self, member: Member, class: TrafficClass, call: RaftCall) -> Result<Pipe> {
+        self.local.peers.open(member.node(), class, Call::Raft { shard: self.shard.id(), member, call }).await
+    }
+
     pub fn new(local: Arc<Local>, shard: Arc<Shard>) -> Arc<Self> {
         let (stopped, status_changed, fault, damage, sent_snapshot) = Default::default();
         Arc::new(Self { local, shard, stopped, status_changed, fault, damage, sent_snapshot })

@@ -22,7 +22,6 @@ use tokio::sync::{Semaphore, mpsc};
 use super::state_machine::SnapshotData;
 use super::{Store, snapshots};
 use crate::network::{Pipe, TrafficClass, broken};
-use crate::protocol::Call;
 use crate::raft::messages::{Append, Appended, Ballot};
 use crate::raft::{RaftCall, Types, Vote, stored};
 use crate::status::Member;
@@ -39,7 +38,7 @@ const COMMIT_NOTICE_DELAY: Duration = Duration::from_millis(20);
 pub(crate) struct Followers(pub Arc<Store>);
 
 pub(crate) struct Follower {
-    pub(super) store: Arc<Store>,
+    store: Arc<Store>,
     member: Member,
     /// The traffic class of this client's appends.
     class: TrafficClass,
@@ -62,9 +61,8 @@ fn unreachable(error: Error) -> Unreachable<Types> {
 }
 
 impl Follower {
-    pub(super) async fn open(&self, class: TrafficClass, call: RaftCall) -> Result<Pipe> {
-        let call = Call::Raft { shard: self.store.shard.id(), member: self.member, call };
-        self.store.local.peers.open(self.member.node(), class, call).await
+    async fn open(&self, class: TrafficClass, call: RaftCall) -> Result<Pipe> {
+        self.store.call(self.member, class, call).await
     }
 
     async fn ask_for_vote(&self, request: VoteRequest<Types>, is_trial: bool) -> Result<VoteResponse<Types>> {
@@ -181,7 +179,7 @@ impl NetSnapshot<Types> for Follower {
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            sent = snapshots::send(self, self.member.node(), vote, snapshot.snapshot) => {
+            sent = snapshots::send(&self.store, self.member, vote, snapshot.snapshot) => {
                 Ok(SnapshotResponse::new(sent.map_err(unreachable)?))
             }
         }

@@ -9,14 +9,14 @@ use std::time::Duration;
 use logmill_log::StorageResult;
 use logmill_shard::{Checkpoint, Contents, Part, Prefix, Receiver};
 use logmill_types::units::format_size;
-use logmill_types::{Error, NodeId, Result};
+use logmill_types::{Error, Result};
 
-use super::network::Follower;
 use super::state_machine::{self, SnapshotData};
 use super::{Replica, Store, raft_fault};
 use crate::network::{Pipe, TrafficClass, broken};
 use crate::raft::stored::StoredVote;
 use crate::raft::{RaftCall, Vote};
+use crate::status::Member;
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
@@ -32,12 +32,12 @@ async fn read<T: Send + 'static>(store: &Store, work: impl FnOnce() -> StorageRe
     Ok(store.local.env.blocking(work).await.inspect_err(|error| store.note_unreadable(error))?)
 }
 
-pub(super) async fn send(follower: &Follower, node: NodeId, vote: Vote, data: SnapshotData) -> Result<Vote> {
+pub(super) async fn send(store: &Store, follower: Member, vote: Vote, data: SnapshotData) -> Result<Vote> {
     let SnapshotData::Own(checkpoint) = data else { return Err(Error::internal("only a checkpoint can be sent")) };
-    let (store, listed) = (&*follower.store, checkpoint.clone());
+    let (node, listed) = (follower.node(), checkpoint.clone());
     let contents = read(store, move || listed.snapshot().map(|snapshot| snapshot.contents)).await?;
     let call = RaftCall::Snapshot { leader: vote.into(), contents: contents.clone() };
-    let (mut pipe, mut sent, mut verified) = (follower.open(TrafficClass::Transfer, call).await?, 0, None);
+    let (mut pipe, mut sent, mut verified) = (store.call(follower, TrafficClass::Transfer, call).await?, 0, None);
     let note_progress = || contents.raft.applied.into_iter().for_each(|applied| store.note_sending(applied.index));
     for part in &contents.parts {
         note_progress();

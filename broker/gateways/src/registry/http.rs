@@ -1,20 +1,19 @@
 //! Parses HTTP requests for the schema registry, and turns the results into HTTP responses.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use axum::body::to_bytes;
 use axum::extract::Query;
-use axum::http::{Method, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use logmill_cluster::SlowWork;
 use logmill_schemas::limits::MAX_SCHEMA_BYTES;
-use logmill_schemas::registry::Refusal;
 use logmill_service::{RequestContext, Service};
-use logmill_types::{Error, ErrorKind};
+use logmill_types::Error;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
+use super::messages::{Failure, Reply, Request};
 use super::routes;
 
 const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
@@ -22,45 +21,6 @@ const CONTENT_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 /// The limit allows for a schema of the maximum size plus its JSON escapes.
 const MAX_BODY_BYTES: usize = 4 * MAX_SCHEMA_BYTES;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-
-pub(super) struct Request {
-    pub method: Method,
-    pub path: Vec<String>,
-    pub parameters: HashMap<String, String>,
-    /// The JSON body, or null if the request has none.
-    pub body: Value,
-}
-
-impl Request {
-    pub fn flag(&self, name: &str) -> bool {
-        self.parameters.get(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-    }
-}
-
-pub(super) enum Reply {
-    Json(Value),
-    /// The raw text of a schema.
-    Text(String),
-}
-
-/// A Confluent error code and its message. The code's first three digits are the HTTP status.
-pub(super) struct Failure(pub u32, pub String);
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal.code as u32, refusal.message)
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        match error.kind() {
-            ErrorKind::Unauthenticated => Self(401, error.message().to_owned()),
-            ErrorKind::Forbidden => Self(40301, error.to_string().replace("\nhelp:", ";")),
-            _ => Self(if error.is_retriable() { 50002 } else { 50001 }, error.message().to_owned()),
-        }
-    }
-}
 
 async fn read(request: axum::extract::Request) -> Result<Request, Failure> {
     let (head, body) = request.into_parts();

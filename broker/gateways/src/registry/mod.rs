@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 mod http;
+mod messages;
 mod routes;
 
 pub(crate) use http::answer;

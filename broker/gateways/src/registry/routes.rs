@@ -12,7 +12,7 @@ use logmill_types::{Error, RequestId};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::http::{Failure, Reply, Request};
+use super::messages::{Failure, Reply, Request};
 
 type Answer<T = Value> = Result<T, Failure>;
 

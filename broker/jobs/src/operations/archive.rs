@@ -13,11 +13,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::savepoint::PART_BYTES;
 use super::state_transfer::{Pieces, size};
 use crate::Operations;
 
 const FORMAT: u32 = 1;
+
+/// A part is closed once it reaches this size, which bounds the memory for saving and restoring.
+pub(crate) const PART_BYTES: usize = 2 << 20;
 
 /// A manifest. Its file `NOUN.json` has the fields `format`, `checksum` and `NOUN`, which is the checksummed text.
 pub(crate) trait Contents: Serialize + DeserializeOwned {

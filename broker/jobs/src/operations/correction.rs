@@ -14,9 +14,9 @@ use logmill_types::step::{InputProgress, Output};
 use logmill_types::{Error, Offset, PartitionId, Result};
 use tokio::sync::Mutex;
 
+use super::Attempt;
 use super::differences::{Digest, Placement, Side, place, row_id};
 use super::records::{BatchCollector, TopicReader};
-use super::stages::Attempt;
 use super::step_writer::{STEP_BYTES, StepWriter};
 
 /// The memory per forwarded row id, including the overhead of a hash table that has just grown.

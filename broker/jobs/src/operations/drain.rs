@@ -11,7 +11,7 @@ use logmill_types::Result;
 use logmill_types::step::InputProgress;
 use logmill_types::time::{BEGINNING, is_time};
 
-use super::stages::Attempt;
+use super::Attempt;
 use crate::monitor::{Tasks, has_caught_up, has_delivered, has_finished, least_watermark, total};
 
 /// A restarted task may first have to send the others a message. Each round allows this much more time for that.

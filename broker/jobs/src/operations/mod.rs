@@ -22,8 +22,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use logmill_catalog::history::Signature;
-use logmill_catalog::operation::{Cut, Goal, OperationChange, Restored, Stage};
-use logmill_catalog::{Change, Job};
+use logmill_catalog::operation::{Cut, Goal, Operation, OperationChange, Restored, Stage};
+use logmill_catalog::{Catalog, Change, Job};
 use logmill_cluster::{Cluster, retry_until_done};
 use logmill_engine::Caller;
 use logmill_topics::{Admission, PartitionReader};
@@ -35,6 +35,15 @@ use self::state_transfer::ScanState;
 use self::step_writer::ProposeStep;
 use crate::outcomes::{await_stage, forgotten};
 use crate::{JobEngines, JobMonitor};
+
+/// One attempt at a stage, with the jobs as they were when the attempt began.
+struct Attempt<'a> {
+    service: &'a Operations,
+    catalog: Arc<Catalog>,
+    operation: &'a Operation,
+    job: Arc<Job>,
+    incoming: Option<Arc<Job>>,
+}
 
 /// Optional arguments for `Operations::begin_operation`.
 #[derive(Default)]

@@ -8,10 +8,10 @@ use logmill_types::topic_config::TOMBSTONE_TIME;
 use logmill_types::units::counted;
 use logmill_types::{Error, ErrorKind, RequestId, Result};
 
+use super::Attempt;
 use super::OperationStart;
 use super::correction::output;
 use super::savepoint::{Manifest, RowPart, Savepoint};
-use super::stages::Attempt;
 use super::state_transfer::Loader;
 use super::step_writer::StepWriter;
 use crate::Operations;

@@ -6,9 +6,10 @@ use logmill_engine::Caller;
 use logmill_types::batch::NewRecord;
 use logmill_types::{Error, ErrorKind, RequestId, Result};
 
+use super::Attempt;
+use super::archive::PART_BYTES;
 use super::records::{BatchCollector, TopicReader};
-use super::savepoint::{Manifest, PART_BYTES, Savepoint};
-use super::stages::Attempt;
+use super::savepoint::{Manifest, Savepoint};
 use super::state_transfer::Pieces;
 use crate::Operations;
 

@@ -15,9 +15,6 @@ use super::archive::{Archive, Contents};
 use super::records::TopicReader;
 use crate::Operations;
 
-/// A part is closed once it reaches this size, which bounds the memory for saving and restoring.
-pub(crate) const PART_BYTES: usize = 2 << 20;
-
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Manifest {
     pub operation: RequestId,

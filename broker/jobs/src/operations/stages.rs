@@ -13,6 +13,7 @@ use logmill_cluster::{RETRY_PAUSE, retry_until_done};
 use logmill_types::units::counted;
 use logmill_types::{Error, ErrorKind, Result};
 
+use super::Attempt;
 use super::drain::{FrozenJob, read_targets};
 use crate::Operations;
 use crate::backpressure::destinations;
@@ -24,15 +25,6 @@ const HOLD_RECHECK: Duration = Duration::from_millis(100);
 
 /// The pause between attempts of a swap that cannot write its rows, for example because a disk is full.
 const CORRECTION_PAUSE: Duration = Duration::from_secs(1);
-
-/// One attempt at a stage, with the jobs as they were when the attempt began.
-pub(super) struct Attempt<'a> {
-    pub service: &'a Operations,
-    pub catalog: Arc<Catalog>,
-    pub operation: &'a Operation,
-    pub job: Arc<Job>,
-    pub incoming: Option<Arc<Job>>,
-}
 
 impl Operations {
     /// Returns once the operation has left its stage.

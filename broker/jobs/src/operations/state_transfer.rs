@@ -14,7 +14,7 @@ use logmill_types::{JobId, Result, ShardId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::stages::Attempt;
+use super::Attempt;
 use super::step_writer::{STEP_BYTES, StepWriter};
 use crate::Operations;
 

@@ -5,7 +5,7 @@ use logmill_catalog::operation::{Checksum, Correction, Cut, Goal, Rows, Stage, T
 use logmill_types::units::counted;
 use logmill_types::{Error, ErrorKind, Result};
 
-use super::stages::Attempt;
+use super::Attempt;
 
 impl Attempt<'_> {
     fn planned_takeover(&self, incoming: &Job) -> Result<Takeover> {

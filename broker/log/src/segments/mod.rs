@@ -7,6 +7,7 @@
 //! previous one, or from the partition's start. So a trim or a compaction hides the first part of a segment without
 //! touching it, and retires the segment once all of it is hidden.
 
+mod extent;
 mod index;
 mod reader;
 mod recent;
@@ -17,12 +18,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use extent::Extent;
 use logmill_types::batch::{Batch, StoredBatch};
 use logmill_types::time::Millis;
 use logmill_types::{Offset, PartitionId};
 use parking_lot::Mutex;
 pub use recent::RecentBatches;
-pub use segment::{Extent, Segment};
+pub use segment::Segment;
 
 use self::segment::Files;
 use crate::StorageResult;

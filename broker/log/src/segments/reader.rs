@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use logmill_types::batch::{Batch, BatchError, HEADER_BYTES, StoredBatch};
 
+use super::extent::{Extent, FILE_HEADER_BYTES};
 use super::index::IndexEntry;
-use super::segment::{Extent, FILE_HEADER_BYTES};
 use crate::disk::File;
 use crate::{StorageError, StorageResult};
 

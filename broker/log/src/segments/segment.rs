@@ -8,6 +8,7 @@ use logmill_types::time::Millis;
 use logmill_types::{Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
+use super::extent::{Extent, FILE_HEADER_BYTES};
 use super::index::IndexEntry;
 use super::reader::{SegmentReader, Source};
 use crate::disk::{Disk, File};
@@ -15,24 +16,6 @@ use crate::framing::Format;
 use crate::{StorageError, StorageResult};
 
 const FORMATS: [Format; 2] = [Format::new(b"LGMLSEG\n", 1), Format::new(b"LGMLIDX\n", 1)];
-pub(super) const FILE_HEADER_BYTES: u64 = Format::OVERHEAD as u64;
-
-/// How much of a segment is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Extent {
-    pub base_offset: Offset,
-    pub end_offset: Offset,
-    pub data_bytes: u64,
-    pub batches: u64,
-    /// No record here or in an earlier segment has a greater timestamp.
-    pub greatest_timestamp: Millis,
-}
-
-impl Extent {
-    pub fn index_bytes(&self) -> u64 {
-        FILE_HEADER_BYTES + self.batches * IndexEntry::BYTES as u64
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {

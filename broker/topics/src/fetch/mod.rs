@@ -26,6 +26,9 @@ use self::poll::Poll;
 use self::stats::GetPartitionStats;
 use crate::errors::not_ready;
 
+/// What the ids of the transactions that SQL statements commit begin with.
+pub(crate) const SQL_TRANSACTION_PREFIX: &str = "_logmill.sql-";
+
 /// Limits concurrent disk reads, because each one holds a thread and a few open files.
 const READS_AT_ONCE: usize = 16;
 
@@ -56,6 +59,18 @@ pub fn partition(leadership: &Leadership, id: PartitionId) -> Result<Arc<Partiti
 
 pub fn bounds(leadership: &Leadership, id: PartitionId) -> Result<Bounds> {
     partition(leadership, id)?.bounds().ok_or_else(not_ready)
+}
+
+/// Waits until the SQL transactions that have records in the partition have ended.
+///
+/// A query reads up to the first open transaction. Without this wait, another session's commit would hide from it the
+/// records that were acknowledged in the meantime.
+pub(crate) async fn await_commits(leadership: &Leadership, id: PartitionId) -> Result<()> {
+    let (mut applied, Bounds { stable, end, .. }) = (leadership.shard().watch_applied(), bounds(leadership, id)?);
+    while stable < end && leadership.shard().has_open_transaction(id, end, SQL_TRANSACTION_PREFIX) {
+        applied.changed().await.map_err(|_| not_ready())?;
+    }
+    Ok(())
 }
 
 /// Whether a reader sees the records of transactions that are open or aborted.

@@ -9,7 +9,7 @@ use logmill_types::admin::{PartitionInfo, TopicInfo};
 use logmill_types::{Bounds, Offset, PartitionId, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::atomic_writes::await_commits;
+use super::await_commits;
 use crate::readers::Readers;
 use crate::{Fetcher, fetch};
 

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::update::{Circumstances, Description, Progress, Purpose, best_for_read};
 use super::{Indexes, store_of};
-use crate::atomic_writes::await_commits;
 use crate::errors::not_ready;
+use crate::fetch::await_commits;
 
 /// A read of up to this many single keys is done without a change of thread.
 const FEW_KEYS: usize = 16;

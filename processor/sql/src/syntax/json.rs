@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::tokens::{is_word, take_words};
+use super::keywords::{is_word, take_words};
 
 type Parsed<T> = Result<T, ParserError>;
 

@@ -6,6 +6,7 @@ mod functions;
 mod hints;
 mod interval;
 pub(crate) mod json;
+mod keywords;
 mod options;
 mod rewrite;
 mod rows;
@@ -162,11 +163,11 @@ impl Words<'_> {
     }
 
     fn sees(&self, phrase: &str) -> bool {
-        tokens::sees_words(&self.0, phrase)
+        keywords::sees_words(&self.0, phrase)
     }
 
     fn take(&mut self, phrase: &str) -> bool {
-        tokens::take_words(&mut self.0, phrase)
+        keywords::take_words(&mut self.0, phrase)
     }
 
     fn expected(&self, what: &str) -> Error {
@@ -223,7 +224,7 @@ impl Words<'_> {
 
     fn sees_query(&self) -> bool {
         let first = (0..).map(|at| self.0.peek_nth_token(at).token).find(|token| *token != Token::LParen);
-        first.is_some_and(|first| ["SELECT", "WITH", "VALUES"].iter().any(|word| tokens::is_word(&first, word)))
+        first.is_some_and(|first| ["SELECT", "WITH", "VALUES"].iter().any(|word| keywords::is_word(&first, word)))
     }
 
     fn query(&mut self) -> Result<Box<Query>> {

@@ -1,12 +1,14 @@
 //! Tokenizes a statement, checks it against the limits, and rewrites Flink's clauses into a form that sqlparser reads.
 
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Whitespace};
 use logmill_types::limits::MAX_STATEMENT_BYTES;
 use logmill_types::units::format_size;
 use logmill_types::{Error, ErrorKind, Result};
 
 use super::dialect::LogmillDialect;
+use super::keywords::is_word;
+use super::windows::{self, PARTITION_BY};
 use crate::error::SqlResult;
 
 /// The depth limit. A chain such as `a + b + c …` makes a tree as deep as it is long, and trees are walked recursively.
@@ -21,32 +23,16 @@ const CHAINING_WORDS: [&str; 17] = [
 const PLAN_WORDS: [&str; 6] = ["SELECT", "VALUES", "UNION", "INTERSECT", "EXCEPT", "JOIN"];
 
 /// The names that `respell` uses when it rewrites Flink's clauses.
-pub(super) const PARTITION_BY: &str = "partition by";
 pub(crate) const AS_OF: &str = "as of";
 pub(crate) const SUBQUERY: &str = "in brackets";
 pub(crate) const WITHIN: &str = "within the time";
-
-pub(super) fn is_word(token: &Token, text: &str) -> bool {
-    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
-}
-
-/// Whether the space-separated `phrase` comes next.
-pub(super) fn sees_words(parser: &Parser, phrase: &str) -> bool {
-    phrase.split(' ').enumerate().all(|(at, word)| is_word(&parser.peek_nth_token_ref(at).token, word))
-}
-
-pub(super) fn take_words(parser: &mut Parser, phrase: &str) -> bool {
-    let found = sees_words(parser, phrase);
-    phrase.split(' ').filter(|_| found).for_each(|_| parser.advance_token());
-    found
-}
 
 fn is_any(token: &Token, words: &[&str]) -> bool {
     words.iter().any(|word| is_word(token, word))
 }
 
 fn is_window(token: &Token) -> bool {
-    super::windows::FUNCTIONS.iter().any(|(name, ..)| is_word(token, name))
+    windows::FUNCTIONS.iter().any(|(name, ..)| is_word(token, name))
 }
 
 pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {

@@ -7,8 +7,10 @@ use logmill_types::time::Millis;
 use logmill_types::{Error, Result};
 
 use super::interval;
-use super::tokens::PARTITION_BY;
 use crate::window::{Calendar, Window};
+
+/// The name of the argument that a session's `PARTITION BY` is rewritten to.
+pub(super) const PARTITION_BY: &str = "partition by";
 
 pub(crate) struct WindowCall {
     pub data: WindowData,

@@ -1,7 +1,6 @@
 //! Writes a record batch.
 
-use super::rewrite::{put_sequence, seal};
-use super::{Batch, HEADER_BYTES, Sequence, at, put};
+use super::{Batch, HEADER_BYTES, Sequence, at, put, put_sequence, seal};
 use crate::time::Millis;
 use crate::varint;
 

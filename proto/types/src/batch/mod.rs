@@ -112,6 +112,23 @@ fn put<const N: usize>(batch: &mut [u8], at: usize, field: [u8; N]) {
     batch[at..at + N].copy_from_slice(&field);
 }
 
+/// Sets the length and the checksum.
+fn seal(mut bytes: Vec<u8>) -> Batch {
+    let length = (bytes.len() - at::LEADER_EPOCH) as u32;
+    put(&mut bytes, at::LENGTH, length.to_be_bytes());
+    put(&mut bytes, at::MAGIC, [MAGIC_V2]);
+    let checksum = checksum(&bytes);
+    put(&mut bytes, at::CRC, checksum.to_be_bytes());
+    Batch(bytes.into())
+}
+
+fn put_sequence(bytes: &mut [u8], sequence: Option<Sequence>) {
+    let (producer, epoch, first) = sequence.map_or((-1, -1, -1), |s| (s.producer.0, s.epoch, s.first));
+    put(bytes, at::PRODUCER_ID, producer.to_be_bytes());
+    put(bytes, at::PRODUCER_EPOCH, epoch.to_be_bytes());
+    put(bytes, at::BASE_SEQUENCE, first.to_be_bytes());
+}
+
 impl Batch {
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
         std::array::from_fn(|i| self.0[at + i])

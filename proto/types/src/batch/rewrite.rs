@@ -4,28 +4,11 @@ use std::ops::Range;
 
 use super::records::Input;
 use super::{
-    Batch, BatchBuilder, BatchError, HEADER_BYTES, MAGIC_V2, NewRecord, RecordRef, Sequence, at, checksum, flag, put,
+    Batch, BatchBuilder, BatchError, HEADER_BYTES, NewRecord, RecordRef, Sequence, at, flag, put, put_sequence, seal,
 };
 use crate::time::Millis;
 use crate::transactions::Epoch;
 use crate::{Offset, varint};
-
-/// Sets the length and the checksum.
-pub(super) fn seal(mut bytes: Vec<u8>) -> Batch {
-    let length = (bytes.len() - at::LEADER_EPOCH) as u32;
-    put(&mut bytes, at::LENGTH, length.to_be_bytes());
-    put(&mut bytes, at::MAGIC, [MAGIC_V2]);
-    let checksum = checksum(&bytes);
-    put(&mut bytes, at::CRC, checksum.to_be_bytes());
-    Batch(bytes.into())
-}
-
-pub(super) fn put_sequence(bytes: &mut [u8], sequence: Option<Sequence>) {
-    let (producer, epoch, first) = sequence.map_or((-1, -1, -1), |s| (s.producer.0, s.epoch, s.first));
-    put(bytes, at::PRODUCER_ID, producer.to_be_bytes());
-    put(bytes, at::PRODUCER_EPOCH, epoch.to_be_bytes());
-    put(bytes, at::BASE_SEQUENCE, first.to_be_bytes());
-}
 
 impl Batch {
     fn header_with(&self, attributes: u16, body: &[u8]) -> Vec<u8> {

@@ -8,7 +8,7 @@ use logmill_client::{Client, NewRecord};
 use logmill_server::{Listen, NodeOptions};
 use logmill_types::units::counted;
 
-use super::{produce, serve, sql};
+use super::{produce, serve, sql_script};
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, note, print};
 
@@ -70,7 +70,7 @@ pub async fn run(output: Output, Args { keep }: Args) -> Outcome {
 async fn define(client: &Client, output: Output, definitions: &str) -> Outcome {
     note("Every departure from New York's three airports in January 2013, on a throwaway node.");
     note(format_args!("(Data: nycflights13, from the US Bureau of Transportation Statistics.)\n\n{definitions}\n"));
-    sql::run_script(client, output, definitions, None).await
+    sql_script::run_script(client, output, definitions, None).await
 }
 
 async fn replay(client: &Client, output: Output, address: &str) -> Outcome {
@@ -98,7 +98,7 @@ async fn show(client: &Client, output: Output) -> Outcome {
         note(format_args!("stored {read}, and made {written} from them, in {} ms", started.elapsed().as_millis()));
     }
     note(format_args!("\n{REPORT}\n"));
-    sql::run_script(client, output, REPORT, None).await?;
+    sql_script::run_script(client, output, REPORT, None).await?;
     note("\nFor your own data: run `logmill serve`, then `logmill produce TOPIC FILE` and `logmill sql`.");
     Ok(())
 }

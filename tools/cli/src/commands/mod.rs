@@ -17,6 +17,7 @@ pub mod schema;
 pub mod serve;
 mod shell;
 pub mod sql;
+mod sql_script;
 mod sql_subscribe;
 pub mod test;
 pub mod topic;

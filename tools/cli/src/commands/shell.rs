@@ -7,7 +7,7 @@ use logmill_types::statements;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
-use super::sql::run_script;
+use super::sql_script::run_script;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, note};
 

@@ -2,8 +2,8 @@
 
 use logmill_client::{SqlEvent, SqlResult};
 
-use super::sql::cells;
 use crate::failure::Outcome;
+use crate::object::cells;
 use crate::output::{Output, harmless, note, print};
 
 /// Each column starts this wide, which fits any `_op`.

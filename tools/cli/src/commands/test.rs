@@ -7,7 +7,7 @@ use logmill_story::{Difference, Setup, Story};
 use logmill_types::units::counted;
 use serde_json::json;
 
-use super::sql::read_script;
+use super::sql_script::read_script;
 use crate::failure::{Failure, Outcome};
 use crate::output::{Output, harmless, note, print};
 

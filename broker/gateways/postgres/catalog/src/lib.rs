@@ -27,6 +27,9 @@ use self::catalog::Catalog;
 use self::plan::Plan;
 pub use self::types::type_of;
 
+/// The name of the only database.
+const DATABASE: &str = "logmill";
+
 /// The PostgreSQL release whose catalog this imitates.
 pub const SERVER_VERSION: &str = "15.0";
 

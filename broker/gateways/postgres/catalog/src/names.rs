@@ -47,7 +47,7 @@ impl QualifiedName {
     /// Any qualifier other than this database's name stays in `schema`, where it matches nothing.
     pub fn from_parts(mut parts: Vec<String>) -> Self {
         let name = parts.pop().unwrap_or_default();
-        if parts.len() == 2 && parts[0] == crate::catalog::DATABASE {
+        if parts.len() == 2 && parts[0] == crate::DATABASE {
             parts.remove(0);
         }
         Self { schema: (!parts.is_empty()).then(|| parts.join(".")), name }

@@ -18,9 +18,8 @@ use crate::error::not_found;
 use crate::names::{QualifiedName, quote};
 use crate::types::{self, REGCLASS, REGNAMESPACE, REGPROC, REGROLE, REGTYPE, TYPES};
 use crate::value::Row;
-use crate::{Context, Oid, SERVER_VERSION};
+use crate::{Context, DATABASE, Oid, SERVER_VERSION};
 
-pub const DATABASE: &str = "logmill";
 /// The id of the session's user, who is the only role and is shown as the owner of everything.
 pub const USER_OID: Oid = 10;
 

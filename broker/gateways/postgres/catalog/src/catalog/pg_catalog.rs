@@ -1,7 +1,8 @@
 //! The rows of the tables in `pg_catalog`.
 
 use super::tables::{RowBuilder, add_row};
-use super::{COLLATIONS, Catalog, DATABASE, SCHEMAS, USER_OID, database_oid, function_oid, schema_oid};
+use super::{COLLATIONS, Catalog, SCHEMAS, USER_OID, database_oid, function_oid, schema_oid};
+use crate::DATABASE;
 use crate::Oid;
 use crate::types::{TYPES, UNKNOWN, element_of};
 use crate::value::Value;

@@ -3,7 +3,8 @@
 use logmill_types::{Error, ErrorCode, Result};
 
 use super::{Call, Function, function};
-use crate::catalog::{COLLATIONS, DATABASE, USER_OID, database_oid};
+use crate::DATABASE;
+use crate::catalog::{COLLATIONS, USER_OID, database_oid};
 use crate::convert::parse;
 use crate::error::{bad_value, not_found, unsupported};
 use crate::names::{KEYWORDS, quote};
