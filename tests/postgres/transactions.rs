@@ -165,3 +165,47 @@ async fn what_cannot_be_rolled_back_is_refused_in_a_transaction() {
     assert_eq!(definitions().await, before);
     assert_eq!(changes(&client).await, 0);
 }
+
+#[tokio::test]
+async fn a_query_sees_all_of_a_transaction_or_none() {
+    let (_cluster, client, reader) = start().await;
+    run(&client, "CREATE TABLE pair (id INT PRIMARY KEY, n INT); INSERT INTO pair VALUES (0, 0), (1, 0)").await;
+    let transfers = [
+        "UPDATE t SET n = n + CASE WHEN id < 6 THEN 1 ELSE -1 END",
+        "BEGIN; UPDATE t SET n = n - 1 WHERE id = 0; UPDATE pair SET n = n + 1 WHERE id = 0; COMMIT",
+        "UPDATE pair SET n = n + 1 WHERE id = 0; UPDATE pair SET n = n - 1 WHERE id = 1",
+    ];
+    let total = "SELECT (SELECT sum(n) FROM t) + a.n + b.n FROM pair a, pair b WHERE a.id = 0 AND b.id = 1";
+    let writing = async {
+        for transfer in transfers.iter().cycle().take(150) {
+            run(&client, transfer).await;
+        }
+    };
+    let reading = async {
+        loop {
+            assert_eq!(run(&reader, total).await, ["0"]);
+        }
+    };
+    tokio::select! { () = writing => {}, () = reading => {} }
+}
+
+#[tokio::test]
+async fn an_error_undoes_the_earlier_statements_of_its_query() {
+    let (_cluster, client, _) = start().await;
+    assert_eq!(attempt(&client, "UPDATE t SET n = 1; INSERT INTO history VALUES (NULL)").await, "23502");
+    assert_eq!(attempt(&client, "INSERT INTO history VALUES (1); UPDATE t SET n = 1 / n").await[..2], *"22");
+    assert_eq!(changes(&client).await, 0);
+}
+
+#[tokio::test]
+async fn a_dropped_tables_rows_come_back_only_if_its_topic_is_kept() {
+    let (_cluster, client, _) = start().await;
+    let count_anew = "CREATE TABLE t (id INT PRIMARY KEY, n INT); SELECT count(*) FROM t";
+    assert_eq!(attempt(&client, "DROP TABLE t").await, "55000");
+    assert_eq!(run(&client, &format!("DROP TABLE t KEEP TOPIC; {count_anew}")).await, [ROWS.to_string()]);
+
+    run(&client, "CREATE TABLE twin (id INT) WITH (topic = 't')").await;
+    assert_eq!(attempt(&client, "DROP TABLE t DELETE TOPIC").await, "55000");
+    assert_eq!(run(&client, &format!("DROP TABLE twin; DROP TABLE t DELETE TOPIC; {count_anew}")).await, ["0"]);
+    run(&client, "DROP TABLE t; DROP TABLE IF EXISTS t DELETE TOPIC").await;
+}

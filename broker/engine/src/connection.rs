@@ -131,9 +131,10 @@ pub struct TableSchema {
 /// One client's session. Every method checks the user's rights.
 ///
 /// Writes are held in the session, whose own queries see them, until [`SqlConnection::commit`] stores them all or none.
-/// Outside [`SqlConnection::begin`], a statement that cannot be held back commits the earlier writes and then takes
-/// effect at once. Those are UPDATE, DELETE, TRUNCATE, WAIT, SUBSCRIBE and each change of a definition. After `begin`,
-/// the first three are held too, and the others are refused if they would not be atomic.
+/// An UPDATE, DELETE or TRUNCATE that is alone in its transaction is stored at once, so that it can be tried again.
+///
+/// WAIT, SUBSCRIBE and changes of definitions cannot be held back. Outside [`SqlConnection::begin`], they commit the
+/// earlier writes and take effect at once. After `begin`, they are refused if they would not be atomic.
 #[async_trait]
 pub trait SqlConnection: Send {
     /// Prepares one statement. `declared` has the types that the client gave for the first parameters.
@@ -153,6 +154,9 @@ pub trait SqlConnection: Send {
 
     /// Begins an explicit transaction, which includes the writes that are already held.
     fn begin(&mut self);
+
+    /// Says that more statements follow the next one in its implicit transaction, so its writes must be held.
+    fn expect_more(&mut self);
 
     /// Stores the held writes, and ends any explicit transaction. It costs nothing if no write is held.
     async fn commit(&mut self) -> Result<()>;

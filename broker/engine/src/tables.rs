@@ -1,13 +1,14 @@
 //! What the SQL engine needs from the broker to serve tables: indexes, subscriptions and atomic writes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use logmill_catalog::{Catalog, Table, Topic};
 use logmill_types::batch::{Batch, StoredBatch};
 use logmill_types::registry::Registry;
-use logmill_types::{CatalogVersion, Error, Offset, PartitionId, Result};
+use logmill_types::{CatalogVersion, Error, Offset, PartitionId, Result, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::Caller;
@@ -147,6 +148,12 @@ pub trait TableAccess: Send + Sync {
     ///
     /// Returns `None` if an index cannot answer. The caller must then read the topic.
     async fn read_index(&self, topic: &Topic, read: IndexRead) -> Result<Option<Vec<IndexPage>>>;
+
+    /// Whether the records before these ends have all of each SQL transaction that they have some of.
+    async fn is_consistent(&self, ends: &[(PartitionId, Offset)]) -> Result<bool>;
+
+    /// Makes the SQL transactions that are about to write these topics wait for this long, or a second at most.
+    async fn hold_transactions(&self, topics: &[TopicId], duration: Duration) -> Result<()>;
 
     /// Reads as [`crate::Broker::read`] does, and waits up to a second if there is nothing to read yet.
     async fn poll(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Polled>;

@@ -1,6 +1,7 @@
 //! Serves tables to the SQL engine with the user's rights and quotas: indexes, subscriptions and atomic writes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use logmill_catalog::{Catalog, Topic};
@@ -8,7 +9,7 @@ use logmill_engine::Caller;
 use logmill_engine::connection::SqlConnection;
 use logmill_engine::tables::{AtomicWrite, IndexPage, IndexRead, Polled, StatementPermit, TableAccess};
 use logmill_types::access::{Action, Resource};
-use logmill_types::{Error, Offset, PartitionId, Result};
+use logmill_types::{Error, Offset, PartitionId, Result, TopicId};
 
 use crate::RequestContext;
 
@@ -47,6 +48,14 @@ impl TableAccess for RequestContext {
         let pages = self.service.topics.indexes.read(topic, read).await.map_err(Error::without_effect)?;
         self.charge(pages.iter().flatten().flat_map(|page| &page.entries).map(|(_, value)| value.len()).sum());
         Ok(pages)
+    }
+
+    async fn is_consistent(&self, ends: &[(PartitionId, Offset)]) -> Result<bool> {
+        self.service.topics.snapshots.is_consistent(ends).await.map_err(Error::without_effect)
+    }
+
+    async fn hold_transactions(&self, topics: &[TopicId], duration: Duration) -> Result<()> {
+        self.service.topics.snapshots.hold_transactions(topics, duration).await.map_err(Error::without_effect)
     }
 
     async fn poll(&self, partition: PartitionId, from: Offset, max_bytes: usize) -> Result<Polled> {

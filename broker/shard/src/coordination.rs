@@ -97,11 +97,17 @@ impl Shard {
         model.ongoing_transactions.get(&(participant, epoch.producer)).is_some_and(|open| open.writer.epoch == epoch)
     }
 
-    /// Whether an open transaction whose id begins with `prefix` has a record before `end` in the partition.
-    pub fn has_open_transaction(&self, id: PartitionId, end: Offset, prefix: &str) -> bool {
+    /// Whether an open SQL transaction has a record before `end` in the partition.
+    pub fn has_open_sql_transaction(&self, id: PartitionId, end: Offset) -> bool {
         let model = self.model.lock();
-        let open = model.ongoing_transactions(Participant::Partition(id)).filter(|it| it.writer.id.starts_with(prefix));
+        let open = model.ongoing_transactions(Participant::Partition(id)).filter(|it| it.is_of_sql());
         open.filter_map(|open| open.first_offset).any(|first| first < end)
+    }
+
+    /// Whether a SQL transaction may have a record in the partition that a reader who stops at `end` does not see.
+    pub fn has_sql_transaction_after(&self, id: PartitionId, end: Offset) -> bool {
+        self.has_open_sql_transaction(id, Offset::MAX)
+            || self.model.lock().partitions.get(&id).is_some_and(|it| it.sql_transactions_end > end)
     }
 
     /// Whether an export holds back the commits that would be proposed at `now`.

@@ -12,7 +12,7 @@ use logmill_log::segments::{PartitionLog, Segment};
 use logmill_types::groups::GroupOffset;
 use logmill_types::step::{TaskProgress, TaskSummary};
 use logmill_types::time::Millis;
-use logmill_types::transactions::{Epoch, Participant, Writer};
+use logmill_types::transactions::{Epoch, Participant, SQL_TRANSACTION_PREFIX, Writer};
 use logmill_types::{CatalogVersion, EdgeId, JobId, Offset, PartitionId, ProducerId, ShardId, TaskEpoch};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -52,6 +52,8 @@ pub(crate) struct PartitionState {
     pub head: PartitionHead,
     pub partition: Arc<Partition>,
     pub cleaner_state: CleanerState,
+    /// The end of the last batch of any SQL transaction. It is not stored, and begins at the last stable offset.
+    pub sql_transactions_end: Offset,
 }
 
 impl PartitionState {
@@ -64,7 +66,7 @@ impl PartitionState {
     ) -> StorageResult<Self> {
         let log =
             PartitionLog::open(env.disk.clone(), dir, head.id, cleaner_state.start, segments, env.recent.clone())?;
-        Ok(Self { head, partition: Arc::new(Partition::new(log, indexes)), cleaner_state })
+        Ok(Self { head, partition: Arc::new(Partition::new(log, indexes)), cleaner_state, sql_transactions_end: 0 })
     }
 }
 
@@ -177,6 +179,9 @@ impl Model {
             let state = PartitionState::open(env, dir, head, cleaner_state, contents)?;
             model.partitions.insert(head.id, state);
             model.announce(head.id);
+            if let Some(state) = model.partitions.get_mut(&head.id) {
+                state.sql_transactions_end = state.partition.bounds().unwrap_or_default().stable;
+            }
         }
         model.producers = Producers::load(store)?;
         for (head, summary) in store.load_all::<(TaskHead, TaskSummary)>(keys::TASKS)? {
@@ -203,6 +208,10 @@ pub struct OngoingTransaction {
 }
 
 impl OngoingTransaction {
+    pub(crate) fn is_of_sql(&self) -> bool {
+        self.writer.id.starts_with(SQL_TRANSACTION_PREFIX)
+    }
+
     pub(crate) fn key(&self) -> (Participant, ProducerId) {
         (self.participant.clone(), self.writer.epoch.producer)
     }

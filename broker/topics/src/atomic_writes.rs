@@ -3,7 +3,7 @@
 //! The writer reads what has been appended since its query, and looks there for a conflict. It then appends on the
 //! condition that the partition still ends where that check did. Several batches go into one Kafka transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -13,13 +13,12 @@ use logmill_engine::tables::{AtomicWrite, ConflictCheck};
 use logmill_shard::Command;
 use logmill_types::batch::{Batch, Sequence, StoredBatch, sequence_after};
 use logmill_types::time::Millis;
-use logmill_types::transactions::{EndTxn, InitProducerId, Participant, Writer};
+use logmill_types::transactions::{EndTxn, InitProducerId, Participant, SQL_TRANSACTION_PREFIX, Writer};
 use logmill_types::{Error, ErrorCode, ErrorKind, Offset, PartitionId, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::fetch::SQL_TRANSACTION_PREFIX;
-use crate::{Appender, Fetcher, Isolation, TransactionCoordinator};
+use crate::{Appender, Fetcher, Isolation, Snapshots, TransactionCoordinator};
 
 const TAIL_BYTES: usize = 1 << 20;
 
@@ -63,6 +62,7 @@ pub struct AtomicWriter {
     appender: Arc<Appender>,
     fetcher: Arc<Fetcher>,
     transactions: Arc<TransactionCoordinator>,
+    snapshots: Arc<Snapshots>,
     /// The transactional ids of this node that are not in use, and how many it has made.
     idle_ids: Mutex<Vec<String>>,
     id_count: AtomicU32,
@@ -82,8 +82,17 @@ impl AtomicWriter {
         appender: Arc<Appender>,
         fetcher: Arc<Fetcher>,
         transactions: Arc<TransactionCoordinator>,
+        snapshots: Arc<Snapshots>,
     ) -> Self {
-        Self { cluster, appender, fetcher, transactions, idle_ids: Mutex::default(), id_count: AtomicU32::new(0) }
+        Self {
+            cluster,
+            appender,
+            fetcher,
+            transactions,
+            snapshots,
+            idle_ids: Mutex::default(),
+            id_count: AtomicU32::new(0),
+        }
     }
 
     /// Stores the write. It goes on if the caller stops waiting, so that no transaction is left open.
@@ -94,6 +103,11 @@ impl AtomicWriter {
     }
 
     async fn store(&self, AtomicWrite { mut batches, read, conflicts }: AtomicWrite) -> Result<()> {
+        if batches.len() > 1 {
+            for topic in BTreeSet::from_iter(batches.iter().map(|(partition, _)| partition.topic)) {
+                self.snapshots.await_queries(topic).await.map_err(Error::without_effect)?;
+            }
+        }
         let mut checked = Checked { until: read.iter().copied().collect(), conflicts };
         // A lone batch checks its own partition. A transaction checks all first, since an abort leaves records behind.
         let lone = batches.first().map(|(partition, _)| *partition).filter(|_| batches.len() == 1);

@@ -18,6 +18,7 @@ mod readers;
 mod reconcile;
 mod registry;
 mod reply_memory;
+mod snapshots;
 mod transactions;
 mod validation;
 
@@ -41,6 +42,7 @@ pub use self::outbox::Outbox;
 pub use self::produce::{AppendSubmitter, Appender};
 pub use self::registry::SchemaRegistry;
 pub use self::reply_memory::{ReplyMemory, ReplyRoom};
+pub use self::snapshots::Snapshots;
 pub use self::transactions::{TransactionCoordinator, Transactions};
 pub use self::validation::BatchValidator;
 
@@ -54,6 +56,7 @@ pub struct Topics {
     pub fetcher: Arc<Fetcher>,
     pub indexes: Arc<Indexes>,
     pub reply_memory: ReplyMemory,
+    pub snapshots: Arc<Snapshots>,
     pub transactions: Arc<TransactionCoordinator>,
     pub groups: Arc<GroupCoordinator>,
     pub registry: Arc<SchemaRegistry>,
@@ -106,11 +109,19 @@ impl Topics {
         });
         let outbox = Arc::new(Outbox { cluster: cluster.clone(), admission: admission.clone() });
         let indexes = Arc::new(Indexes::new(cluster.clone(), admission.clone(), indexer));
-        let atomic_writer = AtomicWriter::new(cluster.clone(), appender.clone(), fetcher.clone(), transactions.clone());
+        let snapshots = Arc::new(Snapshots::new(cluster.clone()));
+        let atomic_writer = AtomicWriter::new(
+            cluster.clone(),
+            appender.clone(),
+            fetcher.clone(),
+            transactions.clone(),
+            snapshots.clone(),
+        );
         let atomic_writer = Arc::new(atomic_writer);
 
         indexes.register(server);
         atomic_writer.register(server);
+        snapshots.register(server);
         appender.register(server);
         fetcher.register(server);
         transactions.register(server);
@@ -138,6 +149,7 @@ impl Topics {
             admission,
             appender,
             atomic_writer,
+            snapshots,
             fetcher,
             indexes,
             reply_memory,

@@ -8,7 +8,7 @@ use logmill_text::json::{self as text, Token};
 use logmill_types::registry::{Registry, SchemaKind, unframe};
 
 use crate::debezium::{Change, Events, may_be_envelope};
-use crate::key::NULL_KEY;
+use crate::key::{NULL_KEY, is_object_of_column};
 use crate::rows::Rows;
 use crate::{Column, Conventions, Decoded, EventNotes, FieldNames, Format, KeyWriter, Layout, csv, framed, json};
 
@@ -181,11 +181,6 @@ impl KeyDecoder {
         decoded
     }
 
-    fn is_object_of_column(&self, key: &[u8]) -> bool {
-        let members = text::members(key, true).unwrap_or_default();
-        matches!((&members[..], &self.names[..]), ([_], [name]) if text::find_field(&members, name).is_some())
-    }
-
     fn object(&mut self, key: &[u8], registry: &Registry) -> Result<Vec<u8>, String> {
         let json = match &self.format {
             Some(Format::Csv { delimiter, fields }) => return csv::to_object(key, *delimiter, fields),
@@ -196,7 +191,7 @@ impl KeyDecoder {
                 object?.ok_or("the payload of its envelope is null")?
             }
             Some(_) => key.to_vec(),
-            None if self.envelopes.is_some() && self.is_object_of_column(key) => key.to_vec(),
+            None if self.envelopes.is_some() && is_object_of_column(&self.names, key) => key.to_vec(),
             None if key != [NULL_KEY] && str::from_utf8(key).is_err() => return Err("it is not UTF-8".to_owned()),
             None => return Ok(KeyWriter::as_object(&self.names, key)),
         };

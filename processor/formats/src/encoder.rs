@@ -3,8 +3,10 @@
 use logmill_schemas::{Schemas, Shape, Writer};
 use logmill_text::json::{self, Kind, Member, Token};
 use logmill_types::limits::MAX_PART_BYTES;
-use logmill_types::registry::Registry;
+use logmill_types::registry::{Registry, unframe};
 
+use crate::debezium::connect_payload;
+use crate::key::is_object_of_column;
 use crate::{Column, ColumnType, Conventions, Format, KeyWriter, Layout, csv};
 
 pub struct Encoder {
@@ -13,6 +15,8 @@ pub struct Encoder {
     key_names: Vec<String>,
     /// Whether the key is a single column whose text is a JSON value as it stands, without quotes.
     key_is_bare: bool,
+    /// Whether a key is written as an object if a table would read its text as another key.
+    escapes_keys: bool,
     key_fields: Vec<String>,
     only_in_key: Vec<String>,
     conventions: Conventions,
@@ -79,10 +83,21 @@ impl Encoder {
             key: layout.key.as_ref().map(|format| Part::new(format, conventions, registry)).transpose()?,
             key_names: key.iter().map(|column| column.name.clone()).collect(),
             key_is_bare: matches!(key, [Column { kind, .. }] if kind.is_number() || kind.is_nested() || *kind == ColumnType::Boolean),
+            escapes_keys: false,
             key_fields: layout.key_fields.iter().map(|column| column.name.clone()).collect(),
             only_in_key: only_in_key.map(|column| column.name.clone()).collect(),
             conventions,
         })
+    }
+
+    /// A table also takes a key from an object, an envelope or a framed record, and a string can look like those.
+    pub fn escaping_keys(self, escapes_keys: bool) -> Self {
+        Self { escapes_keys, ..self }
+    }
+
+    fn would_be_misread(&self, key: &[u8]) -> bool {
+        let is_framed = matches!(self.value, Part::Framed { .. }) && unframe(key).is_some();
+        is_framed || is_object_of_column(&self.key_names, key) || connect_payload(key).is_some()
     }
 
     pub fn value(&self, row: &[u8]) -> Result<Vec<u8>, String> {
@@ -95,6 +110,9 @@ impl Encoder {
     /// Encodes the key from `text` if the table has a primary key, and otherwise from the row's `key_fields`.
     pub fn key(&self, text: Option<&[u8]>, row: Option<&[u8]>) -> Result<Option<Vec<u8>>, String> {
         let object = match (text, row) {
+            (Some(text), _) if self.key.is_none() && self.escapes_keys && self.would_be_misread(text) => {
+                return Ok(Some(KeyWriter::as_object(&self.key_names, text)));
+            }
             (Some(text), _) if self.key.is_none() => return Ok(Some(text.to_vec())),
             (Some(text), _) => self.key_object(text),
             (None, Some(row)) if !self.key_fields.is_empty() => select(row, &self.key_fields, true)?,

@@ -2,12 +2,18 @@
 
 use arrow::array::ArrayRef;
 use arrow::error::ArrowError;
-use logmill_text::json::write_string;
+use logmill_text::json::{find_field, members, write_string};
 
 use crate::json::{RowWriter, Unwritable};
 
 /// Encodes a NULL key. This byte never occurs in UTF-8.
 pub(crate) const NULL_KEY: u8 = 0xff;
+
+/// Whether a key is a JSON object whose only field is the only one of the columns `names`.
+pub(crate) fn is_object_of_column(names: &[String], key: &[u8]) -> bool {
+    let members = members(key, true).unwrap_or_default();
+    matches!((&members[..], names), ([_], [name]) if find_field(&members, name).is_some())
+}
 
 /// Writes keys. A one-column key is that column's text, or 0xFF for NULL. Any other key is a compact JSON object.
 pub struct KeyWriter<'a>(RowWriter<'a>);

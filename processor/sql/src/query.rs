@@ -9,6 +9,7 @@ use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStat
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::Query;
+use logmill_engine::Broker;
 use logmill_formats::ColumnType;
 use logmill_types::names::fold_case;
 use logmill_types::{Error, Result};
@@ -26,6 +27,7 @@ pub(crate) struct PlannedQuery {
     /// The logical plan, before optimisation.
     pub plan: LogicalPlan,
     pub findings: Arc<Findings>,
+    broker: Arc<dyn Broker>,
     pub column_names: Vec<String>,
     /// While a statement is being prepared, the type that the query gives each parameter.
     pub parameter_types: Vec<Option<ColumnType>>,
@@ -44,8 +46,10 @@ impl PlannedQuery {
         refuse_correlated(&plan)?;
         let checked =
             push_into_scans(plan).and_then(add_guards).and_then(|plan| cancellation.add_checks(plan)).sql()?;
-        let plan = self.state.query_planner().create_physical_plan(&checked.data, &self.state).await;
-        let batches = execute_stream(plan.and_then(with_yields).sql()?, self.state.task_ctx()).sql()?;
+        let (planner, state, logical) = (&**self.state.query_planner(), &self.state, &checked.data);
+        let begin_scans = move || async move { planner.create_physical_plan(logical, state).await.sql() };
+        let plan = self.findings.snapshot.take(&*self.broker, begin_scans).await?;
+        let batches = execute_stream(with_yields(plan).sql()?, self.state.task_ctx()).sql()?;
         Ok(if checked.transformed { cancellation.run_apart(batches) } else { batches })
     }
 }
@@ -98,6 +102,6 @@ impl Session {
         let (bound, parameter_types) =
             inferring(|| Binder::new(self, settings, functions, findings.clone()).bind(query));
         let (plan, column_names) = bound?;
-        Ok(PlannedQuery { state, plan, findings, column_names, parameter_types })
+        Ok(PlannedQuery { state, plan, findings, broker: self.broker.clone(), column_names, parameter_types })
     }
 }

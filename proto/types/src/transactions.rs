@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::time::Millis;
 use crate::{PartitionId, ProducerId};
 
+/// What the ids of the transactions that SQL statements commit begin with.
+pub const SQL_TRANSACTION_PREFIX: &str = "_logmill.sql-";
+
 /// The longest transaction timeout, and so the longest that one can block readers. Flink asks for an hour.
 pub const MAX_TIMEOUT: Millis = 24 * 3_600_000;
 

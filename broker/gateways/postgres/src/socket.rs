@@ -69,6 +69,11 @@ impl Socket {
         Ok(())
     }
 
+    /// Waits for the next message to begin, and returns its tag.
+    pub async fn peek(&mut self) -> Outcome<u8> {
+        self.fill_to(1).await.map(|()| self.input[0])
+    }
+
     /// Reads the next message, which may have up to `limit` bytes.
     pub async fn read(&mut self, limit: usize) -> Outcome<Frame> {
         self.room = None;

@@ -32,6 +32,11 @@ impl Apply<'_> {
                 Some(refusal) => return Ok(refusal),
                 None => {}
             }
+            if open.as_ref().is_some_and(|open| open.is_of_sql())
+                && let Some(state) = self.model.partitions.get_mut(&id)
+            {
+                state.sql_transactions_end = offset + u64::from(batch.offset_count());
+            }
             if let Some(open) = open.filter(|open| open.first_offset.is_none()) {
                 open.first_offset = Some(offset);
                 self.writes.push(open.write());

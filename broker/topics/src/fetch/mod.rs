@@ -26,9 +26,6 @@ use self::poll::Poll;
 use self::stats::GetPartitionStats;
 use crate::errors::not_ready;
 
-/// What the ids of the transactions that SQL statements commit begin with.
-pub(crate) const SQL_TRANSACTION_PREFIX: &str = "_logmill.sql-";
-
 /// Limits concurrent disk reads, because each one holds a thread and a few open files.
 const READS_AT_ONCE: usize = 16;
 
@@ -67,7 +64,7 @@ pub fn bounds(leadership: &Leadership, id: PartitionId) -> Result<Bounds> {
 /// records that were acknowledged in the meantime.
 pub(crate) async fn await_commits(leadership: &Leadership, id: PartitionId) -> Result<()> {
     let (mut applied, Bounds { stable, end, .. }) = (leadership.shard().watch_applied(), bounds(leadership, id)?);
-    while stable < end && leadership.shard().has_open_transaction(id, end, SQL_TRANSACTION_PREFIX) {
+    while stable < end && leadership.shard().has_open_sql_transaction(id, end) {
         applied.changed().await.map_err(|_| not_ready())?;
     }
     Ok(())

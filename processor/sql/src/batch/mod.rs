@@ -9,6 +9,7 @@ mod pushdown;
 mod reader;
 mod scan;
 mod sliding;
+mod snapshot;
 mod yielding;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -39,6 +40,7 @@ pub(crate) use self::pieces::in_pieces;
 use self::pushdown::Pushdown;
 pub(crate) use self::pushdown::push_into_scans;
 use self::scan::Scan;
+use self::snapshot::Snapshot;
 pub(crate) use self::yielding::with_yields;
 use crate::error::external;
 use crate::held::Writes;
@@ -60,7 +62,7 @@ pub(crate) enum AsOf {
     Column(datafusion::common::Column),
 }
 
-/// The problems that a query has found in its tables' records.
+/// What a query's scans have found: where their topics end, and the problems in their records.
 #[derive(Debug, Default)]
 pub(crate) struct Findings {
     /// The number of records that could not be decoded, and the error for the first one.
@@ -69,6 +71,7 @@ pub(crate) struct Findings {
     absent: Mutex<BTreeMap<String, (AbsentColumns, bool)>>,
     /// The topics that the query reads.
     topics: Mutex<BTreeSet<String>>,
+    pub snapshot: Snapshot,
 }
 
 impl Findings {
@@ -197,7 +200,8 @@ impl TopicTable {
     /// Returns all the table's rows, and the offset in each partition up to which they reflect its records.
     pub async fn snapshot(self, memory: &Arc<dyn MemoryPool>) -> Result<(Vec<Offset>, SendableRecordBatchStream)> {
         let (fields, schema) = (self.fields.clone(), self.schema.clone());
-        let scan = Scan::new(self, fields, schema, memory).await?;
+        let begin = || Scan::new(self.clone(), fields.clone(), schema.clone(), memory);
+        let scan = self.findings.snapshot.take(&*self.broker, begin).await?;
         Ok((scan.unread.iter().map(|(_, offsets)| offsets.end).collect(), scan.batches(memory)))
     }
 

@@ -144,11 +144,19 @@ impl Scan {
         let columns = source.searchable_columns();
         let restriction = filter.map_or_else(Restriction::none, |filter| Restriction::of(filter, &columns));
         let memory = MemoryConsumer::new("pages of an index").register(pool);
-        let index = source.begin_index(&restriction, &memory).await?;
-        let offsets = match &index {
+        let mut index = source.begin_index(&restriction, &memory).await?;
+        let mut offsets = match &index {
             Some(index) => index.offsets.clone(),
             None => source.offsets(&restriction).await?,
         };
+        // No transaction writes a view, so a look-up in one need not give up its index to agree with another scan.
+        let is_view_look_up = source.table.entry.is_view && index.as_ref().is_some_and(|it| it.selection.is_narrowed);
+        if source.pinned.is_none() && !is_view_look_up {
+            let own: Vec<_> = offsets.iter().map(|offsets| offsets.end).collect();
+            let ends = source.findings.snapshot.fix_ends(source.topic.id, own.clone());
+            index.take_if(|_| ends != own);
+            offsets.iter_mut().zip(ends).for_each(|(offsets, end)| offsets.end = end);
+        }
         let unread = source.topic.partitions().map(|(id, _)| id).zip(offsets).collect();
         let names_schemas = source.table.def.reading.layout.names_schemas();
         let registry = if names_schemas { source.broker.fresh_registry().await? } else { Arc::default() };

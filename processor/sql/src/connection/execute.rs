@@ -15,7 +15,7 @@ use crate::held::Writes;
 use crate::session::{Parameters, Session};
 use crate::statements::rows::{Piece, Rows};
 use crate::statements::{self, insert, modify, select, subscribe};
-use crate::syntax::Statement;
+use crate::syntax::{Kind, Statement};
 
 /// A chunk has about this many values, which take more memory than they do in Arrow.
 const VALUES_PER_CHUNK: usize = 16_384;
@@ -40,11 +40,11 @@ impl Connection {
         if let Some(rows) = self.look_up(statement, &catalog, &values).await? {
             return Ok(only(Chunk { rows, ..Chunk::default() }));
         }
-        let takes_effect = self.make_way(statement.kind).await?;
+        let is_held = self.is_in_transaction || self.is_batch || !self.held.is_empty();
+        let takes_effect = self.make_way(statement.kind, is_held).await?;
         let length = plan.text.len() + values.iter().flatten().map(String::len).sum::<usize>();
         let parameters = Arc::new(Parameters { types: plan.types.clone(), values: Some(values) });
-        let (session, prepared, is_held) =
-            (Session { parameters, ..self.session() }, statement.clone(), self.is_in_transaction);
+        let (session, prepared) = (Session { parameters, ..self.session() }, statement.clone());
         let outcome = Box::pin(session.plan_statement(length, |session| outcome(session, prepared, is_held))).await?;
         self.has_committed_early |= takes_effect;
         match outcome {
@@ -83,10 +83,11 @@ impl Connection {
     }
 
     /// Commits the held writes, or fails, if the statement cannot be held with them. Returns whether it changes anything.
-    async fn make_way(&mut self, kind: StatementKind) -> Result<bool> {
+    async fn make_way(&mut self, kind: StatementKind, is_held: bool) -> Result<bool> {
         let refuse = |problem: String| Err(Error::from(ErrorCode::NotAtomic).with_message(problem));
         match kind {
             StatementKind::Query | StatementKind::Insert => Ok(false),
+            StatementKind::Update | StatementKind::Delete | StatementKind::Truncate => Ok(!is_held),
             StatementKind::Definition(name) if self.is_in_transaction => {
                 refuse(format!("{name} takes effect at once, so it cannot be part of a transaction"))
             }
@@ -118,7 +119,10 @@ async fn outcome(session: Session, statement: Arc<Prepared>, is_held: bool) -> R
         Statement::Subscribe { table, after } => {
             chunks(subscribe::run(&session, table, after.as_deref())?, &statement)?
         }
-        _ => {
+        other => {
+            if let Statement::Drop { kind: Kind::Table, name, topic: None, .. } = other {
+                statements::drop::require_no_rows_left(&session, name).await?;
+            }
             // A view's columns have the same names whichever client has created it.
             let (caller, parameters) = (session.broker.new_caller(), Arc::default());
             let session = Session { has_postgres_names: false, parameters, ..session };

@@ -36,14 +36,16 @@ pub(crate) struct Connection {
     held_bytes: usize,
     held_memory: MemoryReservation,
     is_in_transaction: bool,
+    /// Whether an implicit transaction is known to have several statements.
+    is_batch: bool,
     has_committed_early: bool,
 }
 
 impl Connection {
     pub fn new(broker: Arc<dyn Broker>, engine: SqlEngine) -> Self {
         let held_memory = MemoryConsumer::new("a transaction's records").register(&engine.query_memory);
-        let (held, held_bytes, is_in_transaction, has_committed_early) = Default::default();
-        Self { broker, engine, held, held_bytes, held_memory, is_in_transaction, has_committed_early }
+        let (held, held_bytes, is_in_transaction, is_batch, has_committed_early) = Default::default();
+        Self { broker, engine, held, held_bytes, held_memory, is_in_transaction, is_batch, has_committed_early }
     }
 
     /// Returns the session of a statement that is about to run. It sees the held writes.
@@ -144,8 +146,12 @@ impl SqlConnection for Connection {
         self.is_in_transaction = true;
     }
 
+    fn expect_more(&mut self) {
+        self.is_batch = true;
+    }
+
     async fn commit(&mut self) -> Result<()> {
-        self.is_in_transaction = false;
+        (self.is_in_transaction, self.is_batch) = (false, false);
         self.store_held().await?;
         self.has_committed_early = false;
         Ok(())
@@ -153,7 +159,7 @@ impl SqlConnection for Connection {
 
     fn rollback(&mut self) {
         self.rollback_to(0);
-        (self.is_in_transaction, self.has_committed_early) = (false, false);
+        (self.is_in_transaction, self.is_batch, self.has_committed_early) = (false, false, false);
     }
 
     fn savepoint(&self) -> usize {

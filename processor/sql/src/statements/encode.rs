@@ -17,6 +17,7 @@ use super::schemas;
 use crate::error::SqlResult;
 use crate::held::{Batches, Writes};
 use crate::session::Session;
+use crate::syntax::Verb;
 use crate::table::{BoundTable, find_column};
 
 /// The size limit of a statement or a transaction. Every row is checked before any is stored, so all are held in memory.
@@ -58,7 +59,7 @@ impl RowEncoder {
         table.def.columns = table.def.stored_columns();
         let topic = session.catalog.topic(&table.entry.topic)?.clone();
         let encoder = match schemas::encoding(session, &table.entry.name, &table.def, false).await? {
-            Some(encoding) => Some(encoding.encoder(&*session.broker.fresh_registry().await?)?),
+            Some(encoding) => Some(encoding.encoder(&*session.registry_for(&table).await?)?),
             None => None,
         };
         let last_held = session.held.iter().rev().find_map(|writes| writes.batches.first());
@@ -68,7 +69,7 @@ impl RowEncoder {
 
     /// Adds rows whose columns are those at `positions` in the table.
     pub fn insert(&mut self, rows: &RecordBatch, positions: &[usize]) -> Result<()> {
-        for NewRow { key, value, .. } in self.encode(rows, positions, false)? {
+        for NewRow { key, value, .. } in self.encode(rows, positions, None)? {
             // Rows without a key go to one partition, so that they keep their order from statement to statement.
             let partition = key.as_ref().map_or(0, |key| partition_for(key, self.topic.partition_count()));
             self.push(partition, key.as_deref(), value.as_deref())?;
@@ -77,8 +78,10 @@ impl RowEncoder {
     }
 
     /// Values go through the table's own decoder, so a statement takes exactly what a produced record may hold.
-    pub(super) fn encode(&self, rows: &RecordBatch, positions: &[usize], deletes: bool) -> Result<Vec<NewRow>> {
-        let (def, first) = (&self.table.def, self.count + 1);
+    ///
+    /// `verb` is `None` for INSERT. That refuses a NULL in the key, where the others must reach a producer's row.
+    pub(super) fn encode(&self, rows: &RecordBatch, positions: &[usize], verb: Option<Verb>) -> Result<Vec<NewRow>> {
+        let (def, first, deletes) = (&self.table.def, self.count + 1, verb.is_some_and(|verb| verb != Verb::Update));
         let at_row = |row: usize| {
             move |reason: String| {
                 Error::invalid(format!("row {}: {reason}", first + row)).with_code(ErrorCode::BadValue)
@@ -93,8 +96,9 @@ impl RowEncoder {
         let objects = (0..rows.num_rows()).map(object).collect::<Result<Vec<_>>>()?;
 
         let is_event_time = |column: &Column| def.event_time.as_ref().is_some_and(|time| time.column == column.name);
+        let is_key = |column: &Column| def.key.iter().flat_map(|key| &key.columns).any(|it| it.name == column.name);
         let strict = |column: &Column| Column {
-            required: !deletes && (column.required || is_event_time(column)),
+            required: !deletes && (column.required || is_event_time(column) || verb.is_none() && is_key(column)),
             ..column.clone()
         };
         let columns: Vec<_> = def.columns.iter().map(strict).collect();

@@ -5,6 +5,7 @@ pub(crate) mod commit;
 mod create_job;
 mod create_table;
 mod derived;
+pub(crate) mod drop;
 pub(crate) mod encode;
 mod functions;
 mod indexes;
@@ -23,15 +24,15 @@ pub(crate) mod subscribe;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
-use logmill_catalog::{Change, Secret};
+use logmill_catalog::Secret;
 use logmill_engine::{Broker, Caller, SqlReplies};
 use logmill_types::access::{Action, CLUSTER, Resource};
 use logmill_types::admin::{SqlColumn, SqlReply};
 use logmill_types::units::counted;
-use logmill_types::{Error, ErrorKind, RequestId, Result};
+use logmill_types::{ErrorKind, RequestId, Result};
 
 use crate::session::Session;
-use crate::syntax::{self, Kind, Statement, Verb};
+use crate::syntax::{self, Kind, Statement, TopicFate, Verb};
 
 pub(crate) async fn execute(session: Session, text: &str, caller: Caller) -> Result<SqlReplies> {
     let (broker, request) = (session.broker.clone(), caller.request);
@@ -125,11 +126,16 @@ pub(crate) async fn run(mut session: Session, text: &str, caller: Caller) -> Res
         Statement::Explain(what) => inspect::explain(&session, what).await?,
         Statement::Show(kind) => inspect::show(&session, kind),
         Statement::Describe(name) => inspect::describe(&session, &name)?,
-        Statement::Drop { kind, name, if_exists, cascade } => match drop(&session, kind, &name, cascade, request).await
-        {
-            Err(error) if if_exists && error.kind() == ErrorKind::NotFound => notice(error.message().to_owned()),
-            dropped => dropped?,
-        },
+        Statement::Drop { kind, name, if_exists, cascade, topic } => {
+            let dropped = match topic {
+                Some(TopicFate::Delete) => drop::with_topic(&session, &name, cascade, request).await,
+                _ => drop::run(&session, kind, &name, cascade, request).await,
+            };
+            match dropped {
+                Err(error) if if_exists && error.kind() == ErrorKind::NotFound => notice(error.message().to_owned()),
+                dropped => dropped?,
+            }
+        }
     };
     Ok(only(reply))
 }
@@ -167,31 +173,4 @@ fn unless_it_exists(created: Result<()>, if_not_exists: bool, noun: &str, name: 
         }
         Err(error) => Err(error.with_help("write CREATE OR REPLACE, choose another name, or add IF NOT EXISTS")),
     }
-}
-
-async fn drop(session: &Session, kind: Kind, name: &str, cascade: bool, request: RequestId) -> Result<SqlReply> {
-    let (change, note) = match kind {
-        Kind::Index => return indexes::drop(session, name, request).await,
-        Kind::Secret => (Change::DropSecret { name: session.catalog.secret(name)?.name.clone() }, String::new()),
-        Kind::Sink if !session.catalog.job(name)?.is_sink() => {
-            return Err(Error::invalid(format!("`{name}` is no sink")).with_help(format!("write DROP JOB {name}")));
-        }
-        Kind::Job | Kind::Sink => (Change::DropJob { name: name.to_owned(), cascade }, String::new()),
-        Kind::Function => (Change::DropFunction { name: session.catalog.function(name)?.name.clone() }, String::new()),
-        Kind::Table | Kind::View => {
-            let table = session.catalog.table(name)?;
-            let (name, topic) = (table.name.clone(), &table.topic);
-            let wrong = |is: &str, word: &str| {
-                Err(Error::invalid(format!("`{name}` is a {is}")).with_help(format!("write DROP {word} {name}")))
-            };
-            match (kind, table.is_view) {
-                (Kind::View, false) => return wrong("table", "TABLE"),
-                (Kind::Table, true) => return wrong("view", "MATERIALIZED VIEW"),
-                (_, true) => (Change::DropJob { name, cascade }, ", and its topic".to_owned()),
-                (_, false) => (Change::DropTable { name, cascade }, format!(". Topic `{topic}` is kept")),
-            }
-        }
-    };
-    session.broker.change(request, change).await?;
-    Ok(notice(format!("dropped {} `{name}`{note}", kind.noun())))
 }

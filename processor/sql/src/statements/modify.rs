@@ -168,7 +168,8 @@ impl Changer<'_> {
         let partitions = batch.column(0).as_primitive::<Int32Type>().values().iter().map(|it| *it as u32);
         let [keys, values] = [1, 2].map(|at| batch.column(at).as_binary::<i32>());
         let own = batch.project(&Vec::from_iter(OF_RECORD.len()..batch.num_columns())).sql()?;
-        let new_rows = encoder.encode(&own, positions, self.assigned.is_empty())?;
+        let verb = if self.assigned.is_empty() { Verb::Delete } else { Verb::Update };
+        let new_rows = encoder.encode(&own, positions, Some(verb))?;
         let named = self.rows_named_by(keys.iter())?;
         for (row, ((partition, new), named)) in partitions.zip(new_rows).zip(named).enumerate() {
             let NewRow { key_text, key, value } = new;

@@ -91,7 +91,7 @@ pub(super) fn take_columns(
     Ok(key_fields)
 }
 
-/// Returns a table's encoding, after registering a schema for each part that needs one. `None` means plain JSON.
+/// Returns a table's encoding, after registering a schema for each part that needs one.
 pub(super) async fn encoding(session: &Session, name: &str, def: &TableDef, is_view: bool) -> Result<Option<Encoding>> {
     let Some(mut encoding) = Encoding::of(def) else { return Ok(None) };
     let Layout { value, key, .. } = &mut encoding.reading.layout;

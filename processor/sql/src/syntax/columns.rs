@@ -6,8 +6,9 @@ use logmill_formats::{Column, ColumnType};
 use logmill_types::names::fold_case;
 use logmill_types::time::Millis;
 use logmill_types::units::excerpt;
-use logmill_types::{Error, Result};
+use logmill_types::{Error, ErrorCode, Result};
 
+use super::keywords::is_word;
 use super::{Words, interval};
 use crate::error::SqlResult;
 
@@ -16,6 +17,8 @@ pub(crate) const MAX_COLUMNS: usize = 1000;
 
 pub(super) const TYPES: &str = "the types are BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL(p,s) up to 38 \
     digits, STRING, BYTES, JSON, UUID, DATE, TIME, TIMESTAMP(0 to 9), INTERVAL, ARRAY<…>, MAP<…, …> and ROW<name type, …>";
+
+const UNSUPPORTED_CLAUSES: [&str; 5] = ["DEFAULT", "UNIQUE", "CHECK", "REFERENCES", "GENERATED"];
 
 pub(crate) enum Declared {
     Field(Column),
@@ -48,6 +51,11 @@ impl Words<'_> {
     pub(super) fn table_body(&mut self) -> Result<TableBody> {
         let mut body = TableBody::default();
         self.list(|words| {
+            // A column can have the name `constraint`, but then no bracket follows its PRIMARY KEY.
+            let [third, fifth] = [2, 4].map(|at| words.0.peek_nth_token(at).token);
+            if is_word(&third, "PRIMARY") && fifth == Token::LParen && words.take("CONSTRAINT") {
+                words.name()?;
+            }
             if words.take("PRIMARY KEY") {
                 body.set_primary_key(words.list(Self::name)?)?;
                 words.take("NOT ENFORCED");
@@ -89,6 +97,10 @@ impl Words<'_> {
             } else if self.take("METADATA") {
                 metadata = Some(if self.take("FROM") { self.0.parse_literal_string().sql()? } else { name.clone() });
                 self.take("VIRTUAL");
+            } else if let Some(clause) = UNSUPPORTED_CLAUSES.into_iter().find(|clause| self.sees(clause)) {
+                return Err(Error::invalid(format!("column `{name}` cannot have {clause}"))
+                    .with_code(ErrorCode::Unsupported)
+                    .with_help("leave it out. Any producer can write the table's topic, so it could not be enforced"));
             } else if !self.take("NULL") {
                 let declared =
                     metadata.map_or(Declared::Field(column.clone()), |from| Declared::Metadata(column, from));
@@ -169,7 +181,8 @@ impl Words<'_> {
             ("INT" | "INTEGER" | "INT4", []) => ColumnType::Int,
             ("BIGINT" | "INT8", []) => ColumnType::BigInt,
             ("FLOAT" | "REAL" | "FLOAT4", []) => ColumnType::Float,
-            ("DOUBLE" | "FLOAT8", []) => ColumnType::Double,
+            ("FLOAT", [1..=24]) => ColumnType::Float,
+            ("DOUBLE" | "FLOAT8", []) | ("FLOAT", [25..=53]) => ColumnType::Double,
             ("DECIMAL" | "NUMERIC" | "DEC", []) => decimal(38, 10),
             ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38]) => decimal(*precision, 0),
             ("DECIMAL" | "NUMERIC" | "DEC", [precision @ 1..=38, scale]) if scale <= precision => {

@@ -46,6 +46,12 @@ pub(crate) enum Kind {
 
 const KINDS: &str = "TABLE, MATERIALIZED VIEW, JOB, FUNCTION, SINK, SECRET or INDEX";
 
+/// Clauses that PostgreSQL allows at the end of a statement, each with what to do instead.
+const UNSUPPORTED_CLAUSES: [(&str, &str); 2] = [
+    ("RETURNING", "leave it out, and SELECT the rows in the same transaction"),
+    ("ON CONFLICT", "leave it out: INSERT replaces the row that has the same primary key"),
+];
+
 impl Kind {
     /// The words that name each kind in a statement. SHOW takes their plurals.
     const PHRASES: [(&str, Self); 8] = [
@@ -106,6 +112,13 @@ pub(crate) enum Explain {
     Existing(String),
 }
 
+/// What DROP TABLE does with the table's topic.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TopicFate {
+    Keep,
+    Delete,
+}
+
 pub(crate) enum Statement {
     CreateTable { name: String, if_not_exists: bool, body: TableBody, options: Options },
     CreateJob(CreateJob),
@@ -124,7 +137,7 @@ pub(crate) enum Statement {
     Explain(Explain),
     Show(Kind),
     Describe(String),
-    Drop { kind: Kind, name: String, if_exists: bool, cascade: bool },
+    Drop { kind: Kind, name: String, if_exists: bool, cascade: bool, topic: Option<TopicFate> },
 }
 
 pub(crate) fn parse(text: &str) -> Result<Statement> {
@@ -138,6 +151,10 @@ pub(crate) fn parse(text: &str) -> Result<Statement> {
 fn parse_any(text: &str) -> Result<Statement> {
     let mut words = Words::of(text)?;
     let statement = words.statement()?;
+    if let Some((clause, help)) = UNSUPPORTED_CLAUSES.into_iter().find(|(clause, _)| words.sees(clause)) {
+        let refusal = Error::invalid(format!("{clause} is not supported"));
+        return Err(refusal.with_code(ErrorCode::Unsupported).with_help(help));
+    }
     let _ = words.0.consume_token(&Token::SemiColon);
     if words.0.peek_token().token != Token::EOF {
         return Err(words.expected("the end of the statement"));
@@ -263,7 +280,10 @@ impl Words<'_> {
         } else if self.take("DROP") {
             let kind = self.kind().ok_or_else(|| self.expected(KINDS))?;
             let (if_exists, name) = (self.take("IF EXISTS"), self.name()?);
-            Ok(Statement::Drop { kind, name, if_exists, cascade: !self.take("RESTRICT") && self.take("CASCADE") })
+            let cascade = !self.take("RESTRICT") && self.take("CASCADE");
+            let fates = [("KEEP TOPIC", TopicFate::Keep), ("DELETE TOPIC", TopicFate::Delete)];
+            let topic = fates.into_iter().find(|(phrase, _)| kind == Kind::Table && self.take(phrase));
+            Ok(Statement::Drop { kind, name, if_exists, cascade, topic: topic.map(|(_, fate)| fate) })
         } else {
             Err(self.expected("SELECT, CREATE, ALTER, INSERT, UPDATE, DELETE, TRUNCATE, DROP, SHOW, DESCRIBE, EXPLAIN, SUBSCRIBE or WAIT"))
         }

@@ -55,6 +55,9 @@ async def check_batch_and_cursor(connection):
         await connection.executemany(accounts.INSERT, [accounts.ROWS[0], (2, None, None, 0)])
     expect("the rows of a batch that failed", [], await connection.fetch(accounts.ALL))
     await connection.executemany(accounts.INSERT, accounts.ROWS)
+    # The cursor below finds the rows unchanged.
+    with contextlib.suppress(asyncpg.DataError):
+        await connection.executemany(f"UPDATE {ACCOUNTS} SET balance = 100 / $1::int", [(1,), (0,)])
     statement = await connection.prepare(f"SELECT owner, balance FROM {ACCOUNTS} WHERE id = $1 AND city = $2")
     expect("the parameters", ["int8", "text"], [it.name for it in statement.get_parameters()])
     columns = [(it.name, it.type.name) for it in statement.get_attributes()]

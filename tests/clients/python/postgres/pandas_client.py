@@ -54,11 +54,19 @@ def check_frames():
     assert_frame_equal(frame, pandas.concat(chunks))
 
 
+def check_new_table():
+    frame = pandas.DataFrame({"n": [1, 2], "x": [1234567.89, -0.1], "word": ["a", "é"]})
+    engine = ENGINE.execution_options(isolation_level="AUTOCOMMIT")
+    frame.to_sql(f"{ACCOUNTS}_frame", engine, index=False)
+    assert_frame_equal(frame, pandas.read_sql_table(f"{ACCOUNTS}_frame", engine))
+
+
 def main():
     session = cross_fault(Pandas)
     check_inferred_types()
     samples.check_types(session, samples=SAMPLES)
     check_frames()
+    check_new_table()
     accounts.check_accounts(session)
     view = pandas.read_sql_table(CITIES, ENGINE).sort_values("total")
     expect("the view as a table", [("Lima", 2, 50), (None, 2, 70), ("Oslo", 2, 100)], tuples(view))

@@ -106,6 +106,17 @@ impl Session {
     pub(super) async fn execute(&mut self, execute: Execute) -> Outcome {
         let name = execute.name.unwrap_or_default();
         self.transaction.admit(self.portals.get(&name)?.statement.command())?;
+        if self.is_implicit_change(&self.portals.get(&name)?.statement) {
+            // A client gets no reply before it has sent Sync or Flush, so it does not wait for one yet.
+            let next = tokio::select! {
+                biased;
+                next = self.socket.peek() => next?,
+                failure = self.interrupts.leaving() => return Err(failure),
+            };
+            if next != b'S' {
+                self.sql.expect_more();
+            }
+        }
         // The portal is out of the list while it runs, so one that fails is dropped.
         let (mut entry, transaction) = (self.portals.take(&name)?, self.transaction.number);
         let limit = u64::try_from(execute.max_rows).ok().filter(|limit| *limit > 0);

@@ -167,6 +167,9 @@ impl Session {
                 self.socket.send(rows::description(&columns, &formats));
             }
             let mut portal = self.new_portal(statement, Vec::new(), formats);
+            if at + 1 < texts.len() && self.is_implicit_change(&portal.statement) {
+                self.sql.expect_more();
+            }
             let progress = self.run(&mut portal, None).await?;
             // As in PostgreSQL, the last statement is reported as complete only once the commit has succeeded.
             if at + 1 == texts.len() {

@@ -7,6 +7,7 @@ use logmill_types::units::excerpt;
 use pgwire::messages::response::TransactionStatus;
 
 use super::Session;
+use super::statement::{Action, Statement};
 use crate::failure::{Failure, Outcome, state};
 use crate::settings::Snapshot;
 use crate::syntax::Command;
@@ -108,6 +109,13 @@ impl Session {
         }
         Err(Failure::new(state::READ_ONLY_SQL_TRANSACTION, "a read-only transaction cannot change anything")
             .with_hint("use a transaction that is READ WRITE"))
+    }
+
+    /// Whether this is an UPDATE, DELETE or TRUNCATE outside BEGIN, which is stored at once unless more follows it.
+    pub(super) fn is_implicit_change(&self, statement: &Statement) -> bool {
+        let Action::Engine(plan) = &statement.action else { return false };
+        self.transaction.phase == Phase::Implicit
+            && matches!(plan.prepared.kind, StatementKind::Update | StatementKind::Delete | StatementKind::Truncate)
     }
 
     pub(super) fn begin(&mut self) {

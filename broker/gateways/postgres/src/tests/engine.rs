@@ -172,6 +172,8 @@ impl SqlConnection for Engine {
 
     fn begin(&mut self) {}
 
+    fn expect_more(&mut self) {}
+
     async fn commit(&mut self) -> Result<()> {
         if self.held.iter().any(|row| row[0].as_deref() == Some("conflict")) {
             return Err(ErrorCode::WriteConflict.into());
