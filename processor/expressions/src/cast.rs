@@ -194,7 +194,7 @@ pub(crate) fn parse_bytes(text: &str) -> Option<Vec<u8>> {
 
 /// Parses `{a,"b c",NULL}` as an array of text.
 fn parse_array(text: &str) -> Option<Value<'static>> {
-    let (mut rest, mut items) = (text.strip_prefix('{')?.strip_suffix('}')?.trim_ascii(), Vec::new());
+    let (mut rest, mut items) = (text.strip_prefix('{')?.strip_suffix('}')?.trim_ascii_start(), Vec::new());
     while !rest.is_empty() {
         if !items.is_empty() {
             rest = rest.strip_prefix(',')?.trim_ascii_start();
@@ -211,11 +211,29 @@ fn parse_array(text: &str) -> Option<Value<'static>> {
             items.push(item.into());
             rest = chars.as_str().trim_ascii_start();
         } else {
-            let (item, after) = rest.split_at(rest.find(',').unwrap_or(rest.len()));
-            let item = Some(item.trim_ascii()).filter(|it| !it.is_empty() && !it.contains(['{', '}', '"', '\\']))?;
-            items.push((!item.eq_ignore_ascii_case("null")).then(|| item.to_owned()).into());
+            let (item, after) = parse_unquoted_item(rest)?;
+            items.push(item.into());
             rest = after;
         }
     }
     Some(Value::Array(items))
+}
+
+/// Returns an array's item, or `None` for NULL, and the text after it. A backslash makes the next character plain.
+fn parse_unquoted_item(text: &str) -> Option<(Option<String>, &str)> {
+    let (mut item, mut chars, mut escaped_length) = (String::new(), text.chars(), 0);
+    while !chars.as_str().starts_with(',') {
+        match chars.next() {
+            None => break,
+            Some('{' | '}' | '"') => return None,
+            Some('\\') => {
+                item.push(chars.next()?);
+                escaped_length = item.len();
+            }
+            Some(plain) => item.push(plain),
+        }
+    }
+    item.truncate(item.trim_ascii_end().len().max(escaped_length));
+    let is_null = escaped_length == 0 && item.eq_ignore_ascii_case("null");
+    (!item.is_empty()).then(|| ((!is_null).then_some(item), chars.as_str()))
 }
