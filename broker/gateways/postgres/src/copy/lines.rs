@@ -30,6 +30,8 @@ pub(super) struct LineReader<'a> {
     force_not_null: Vec<bool>,
     force_null: Vec<bool>,
     awaits_header: bool,
+    /// The last byte of each line, which the first line decides.
+    terminator: Option<u8>,
     /// How much of the current row has been searched for its end, and the state at that point.
     searched: usize,
     is_quoted: bool,
@@ -51,6 +53,7 @@ impl<'a> LineReader<'a> {
             force_not_null: options.force_not_null.selects(columns)?,
             force_null: options.force_null.selects(columns)?,
             awaits_header: options.has_header,
+            terminator: None,
             searched: 0,
             is_quoted: false,
             is_escaped: false,
@@ -63,7 +66,12 @@ impl<'a> LineReader<'a> {
         for (at, &byte) in data.iter().enumerate().skip(self.searched) {
             match byte {
                 _ if self.is_escaped => self.is_escaped = false,
-                b'\n' if !self.is_quoted => {
+                b'\r' if !self.is_quoted && self.terminator.is_none() && at + 1 == data.len() => {
+                    self.searched = at;
+                    return None;
+                }
+                b'\r' if self.terminator.is_none() && data.get(at + 1) == Some(&b'\n') => {}
+                b'\r' | b'\n' if !self.is_quoted && *self.terminator.get_or_insert(byte) == byte => {
                     self.searched = 0;
                     return Some(at);
                 }
@@ -91,9 +99,9 @@ impl<'a> LineReader<'a> {
                 }
                 [first, ..] if is_quoted => (Some(first), 1),
                 [first, ..] if first == delimiter => break *rest = Some(&line[at + 1..]),
-                [b'\r', ..] => {
-                    let hint = if layout == Layout::Csv { "put the field in quotes" } else { "write it as `\\r`" };
-                    return Err(malformed("a field has a carriage return").with_hint(hint));
+                [b'\r' | b'\n', ..] => {
+                    let hint = if layout == Layout::Csv { "put the field in quotes" } else { "write `\\r` or `\\n`" };
+                    return Err(malformed("a field has a line break").with_hint(hint));
                 }
                 [b'\\', ..] if layout == Layout::Text => {
                     unescape(&line[at + 1..]).map_or((None, 1), |(byte, length)| (Some(byte), length + 1))
@@ -132,10 +140,19 @@ impl<'a> LineReader<'a> {
         for (field, column) in self.fields(line)?.iter().zip(self.columns) {
             if !field.text.eq_ignore_ascii_case(column.name.as_bytes()) {
                 let (found, wanted) = (excerpt(&String::from_utf8_lossy(&field.text)), excerpt(&column.name));
-                return Err(malformed(format!("the header has `{found}` in place of `{wanted}`")));
+                return Err(malformed(format!("the header has `{found}` in place of `{wanted}`"))
+                    .with_hint("list the columns after the table's name, in the order of the header"));
             }
         }
         Ok(())
+    }
+
+    /// Whether the header has just the columns' names, in any order.
+    fn names_the_columns(&self, line: &[u8]) -> bool {
+        let has = |fields: &[Field<'_>], column: &Column| {
+            fields.iter().any(|field| field.text.eq_ignore_ascii_case(column.name.as_bytes()))
+        };
+        self.fields(line).is_ok_and(|fields| self.columns.iter().all(|column| has(&fields, column)))
     }
 
     /// Reads the first line of `data` if it is whole, and returns its length too.
@@ -148,7 +165,8 @@ impl<'a> LineReader<'a> {
         let step = match line {
             b"\\." | b"\\.\r" => Step::End,
             _ if std::mem::take(&mut self.awaits_header) => {
-                if self.options.checks_header {
+                let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+                if self.options.checks_header || self.names_the_columns(line) {
                     self.check_header(line)?;
                 }
                 Step::Header

@@ -31,6 +31,13 @@ async fn a_subscription_sends_each_row_as_it_comes_until_it_is_cancelled() {
 }
 
 #[tokio::test]
+async fn copy_refuses_a_header_that_has_the_columns_in_another_order() {
+    let mut client = Node::new().connect().await;
+    let answers = client.ask(&["Q COPY t FROM STDIN (FORMAT csv, HEADER)", r"d b,a\nx,y\n", "c"]).await;
+    assert!(answers.ends_with("E(22P04) Z(I)"), "{answers}");
+}
+
+#[tokio::test]
 async fn fetching_from_a_subscription_returns_what_is_there() {
     let node = Node::new();
     let mut client = node.connect().await;
