@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use logmill_log::disk::{Disk, OsDisk, SimulatedDisk};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStore, StateStores, Write};
@@ -56,6 +57,11 @@ fn rocksdb_keeps_no_large_write_in_memory_and_frees_its_files_when_it_is_deleted
     store.checkpoint(&root.path().join("copy")).unwrap();
     assert_eq!(stores.open_read_only(&root.path().join("copy")).unwrap().get(b"b2").unwrap().unwrap(), value);
     store.write(vec![Write::Put("b4".into(), value.clone().into())]).unwrap();
+    // RocksDB's thread frees the buffer just after it has reported the flush.
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while stores.write_buffer_bytes() >= 4 << 20 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
     assert!(stores.write_buffer_bytes() < 4 << 20, "{}", stores.write_buffer_bytes());
 
     store.reclaim(b"b", b"c").unwrap();
