@@ -27,9 +27,9 @@ use crate::Admission;
 /// The pause between rounds. A key that changes many times in it is written once.
 const PAUSE: Duration = Duration::from_secs(1);
 
-/// After a build that only drops deleted records, the partition has no other for this many times as long.
-const REST_FACTOR: u32 = 50;
-const LEAST_REST: Duration = Duration::from_secs(10);
+/// After any build, a rebuild that only frees space waits this many times as long as that build took.
+const REBUILD_DELAY_FACTOR: u32 = 50;
+const MIN_REBUILD_DELAY: Duration = Duration::from_secs(10);
 
 /// The records of a round take several times their size once they are decoded.
 const ROUND_MEMORY: usize = 4 * ROUND_BYTES;
@@ -94,10 +94,10 @@ impl Indexes {
     }
 
     pub(crate) async fn follow_partitions(self: Arc<Self>) {
-        let (mut rests_until, mut tidied) = (BTreeMap::new(), CatalogVersion::default());
+        let (mut next_rebuild_at, mut tidied) = (BTreeMap::new(), CatalogVersion::default());
         loop {
             tokio::time::sleep(PAUSE).await;
-            rests_until.retain(|_, until| *until > Instant::now());
+            next_rebuild_at.retain(|_, until| *until > Instant::now());
             let wanted = self.wanted(&self.cluster.catalog());
             if tidied != wanted.version && self.drop_unwanted(&wanted).await {
                 tidied = wanted.version;
@@ -107,8 +107,11 @@ impl Indexes {
                     let shard = self.cluster.group(shard).ok().and_then(|group| group.shard());
                     let Some(store) = shard.and_then(|shard| store_of(&shard, id)) else { continue };
                     let began = Instant::now();
-                    match self.follow(&store, index, !rests_until.contains_key(&id), wanted.version).await {
-                        Ok(true) => _ = rests_until.insert(id, began + LEAST_REST.max(began.elapsed() * REST_FACTOR)),
+                    match self.follow(&store, index, !next_rebuild_at.contains_key(&id), wanted.version).await {
+                        Ok(true) => {
+                            _ = next_rebuild_at
+                                .insert(id, began + MIN_REBUILD_DELAY.max(began.elapsed() * REBUILD_DELAY_FACTOR))
+                        }
                         Ok(false) => {}
                         Err(error) => {
                             tracing::debug!("the index of `{}/{}` has to wait: {error}", topic.name, id.index)

@@ -221,7 +221,8 @@ impl Update {
         Ok(self.list.heads.len() - 1)
     }
 
-    /// An index that is updated for other secondary indexes than its own can no longer answer for any of them.
+    /// If the table's secondary indexes have changed, an update leaves the stored ones incomplete. Only reads by the
+    /// primary key may then use this index.
     fn note_writer(&mut self, at: usize, signature: IndexSignature) -> usize {
         let mut own = Description::of(&self.list.heads[at]);
         if own.signature != signature {

@@ -41,7 +41,7 @@ impl Connection {
             return Ok(only(Chunk { rows, ..Chunk::default() }));
         }
         let is_held = self.is_in_transaction || self.is_batch || !self.held.is_empty();
-        let takes_effect = self.make_way(statement.kind, is_held).await?;
+        let takes_effect = self.commit_held_if_needed(statement.kind, is_held).await?;
         let length = plan.text.len() + values.iter().flatten().map(String::len).sum::<usize>();
         let parameters = Arc::new(Parameters { types: plan.types.clone(), values: Some(values) });
         let (session, prepared) = (Session { parameters, ..self.session() }, statement.clone());
@@ -82,8 +82,10 @@ impl Connection {
         look_up.run(&*self.broker, catalog, values).await
     }
 
-    /// Commits the held writes, or fails, if the statement cannot be held with them. Returns whether it changes anything.
-    async fn make_way(&mut self, kind: StatementKind, is_held: bool) -> Result<bool> {
+    /// Commits the held writes, or fails, if the statement cannot be held with them.
+    ///
+    /// Returns whether the statement takes effect at once, so that a rollback cannot undo it.
+    async fn commit_held_if_needed(&mut self, kind: StatementKind, is_held: bool) -> Result<bool> {
         let refuse = |problem: String| Err(Error::from(ErrorCode::NotAtomic).with_message(problem));
         match kind {
             StatementKind::Query | StatementKind::Insert => Ok(false),

@@ -45,19 +45,21 @@ pub(crate) async fn commit(session: &Session, statements: &[Arc<Writes>]) -> Res
     let (mut batches, mut read) = (Batches::default(), BTreeMap::new());
     let mut watched = BTreeMap::<String, Watched>::new();
     // All of a row's records go to one partition, because only there do they keep their order.
-    let mut homes = HashMap::<TopicId, HashMap<Vec<u8>, u32>>::new();
+    let mut row_partitions = HashMap::<TopicId, HashMap<Vec<u8>, u32>>::new();
     for writes in statements.iter().filter(|writes| !writes.batches.is_empty()) {
         let (Writes { table, topic, read_after, follows_rows, .. }, mut records) = (&**writes, writes.records()?);
         if *follows_rows && topic.partition_count() > 1 && statements.len() > 1 {
-            homes.entry(topic.id).or_default();
+            row_partitions.entry(topic.id).or_default();
         }
-        if let Some(key) = table.def.key.as_ref().filter(|_| read_after.is_some() || homes.contains_key(&topic.id)) {
+        if let Some(key) =
+            table.def.key.as_ref().filter(|_| read_after.is_some() || row_partitions.contains_key(&topic.id))
+        {
             let (mut reader, registry) = (KeyReader::new(key, &table.def.reading)?, session.registry_for(table).await?);
             let keys = reader.keys(records.iter().copied(), &registry)?;
-            if let Some(homes) = homes.get_mut(&topic.id) {
+            if let Some(row_partitions) = row_partitions.get_mut(&topic.id) {
                 for (key, Record { version, .. }) in keys.iter().zip(&mut records) {
                     let Ok(key) = key else { continue };
-                    version.partition = *homes.entry(key.clone()).or_insert(version.partition);
+                    version.partition = *row_partitions.entry(key.clone()).or_insert(version.partition);
                 }
             }
             if let Some(offsets) = read_after.as_deref().map(Arc::<[Offset]>::from) {

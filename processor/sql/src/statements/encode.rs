@@ -79,7 +79,8 @@ impl RowEncoder {
 
     /// Values go through the table's own decoder, so a statement takes exactly what a produced record may hold.
     ///
-    /// `verb` is `None` for INSERT. That refuses a NULL in the key, where the others must reach a producer's row.
+    /// `verb` is `None` for INSERT, which refuses a NULL in the key. UPDATE and DELETE allow one, because a producer
+    /// may have written such a row.
     pub(super) fn encode(&self, rows: &RecordBatch, positions: &[usize], verb: Option<Verb>) -> Result<Vec<NewRow>> {
         let (def, first, deletes) = (&self.table.def, self.count + 1, verb.is_some_and(|verb| verb != Verb::Update));
         let at_row = |row: usize| {

@@ -16,7 +16,7 @@ const REPLY_BYTES: usize = 256 << 10;
 
 pub(crate) enum Piece {
     Rows(RecordBatch),
-    /// Remarks for the user. A subscription sends none, to show that it is still running.
+    /// Remarks for the user. A subscription sends an empty list to show that it is still running.
     Notices(Vec<String>),
 }
 
