@@ -4,6 +4,9 @@ use super::BatchError;
 use crate::time::Millis;
 use crate::{Offset, varint};
 
+const CACHE_LINE_BYTES: usize = 64;
+const PRELOAD_BYTES: usize = 16 << 10;
+
 #[derive(Clone, Copy, Debug)]
 pub struct RecordRef<'a> {
     pub offset: Offset,
@@ -36,11 +39,13 @@ pub struct Records<'a> {
     input: Input<'a>,
     base_offset: Offset,
     base_timestamp: Millis,
+    /// How many bytes at the end of the input have not been preloaded.
+    cold_bytes: usize,
 }
 
 impl<'a> Records<'a> {
     pub(super) fn new(bytes: &'a [u8], base_offset: Offset, base_timestamp: Millis) -> Self {
-        Self { input: Input(bytes), base_offset, base_timestamp }
+        Self { input: Input(bytes), base_offset, base_timestamp, cold_bytes: bytes.len() }
     }
 
     pub(super) fn unread(&self) -> &'a [u8] {
@@ -49,6 +54,9 @@ impl<'a> Records<'a> {
 
     #[inline]
     fn read(&mut self) -> Option<RecordRef<'a>> {
+        if self.input.0.len() <= self.cold_bytes {
+            self.cold_bytes = preload(self.input.0);
+        }
         let mut record = Input(self.input.field()??);
         let _attributes = record.0.split_off_first()?;
         Some(RecordRef {
@@ -60,6 +68,16 @@ impl<'a> Records<'a> {
             header_bytes: record.0,
         })
     }
+}
+
+/// Brings the start of `bytes` into the CPU's cache, and returns how many bytes follow that part.
+///
+/// A record's position depends on the length of the one before it, so walking records waits for one cache miss after
+/// another. These reads do not depend on each other, so their misses overlap.
+fn preload(bytes: &[u8]) -> usize {
+    let (start, rest) = bytes.split_at(bytes.len().min(PRELOAD_BYTES));
+    std::hint::black_box(start.as_chunks::<CACHE_LINE_BYTES>().0.iter().fold(0, |all, line| all ^ line[0]));
+    rest.len()
 }
 
 impl<'a> Iterator for Records<'a> {
