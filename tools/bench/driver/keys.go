@@ -57,6 +57,6 @@ func (a amidChange) accept(answer *kgo.Record, now time.Time) int {
 func (s *session) fill(keys int, lingerMillis int64) {
 	usual := s.workload
 	s.workload = &newKeys{}
-	s.run(keys, 0, lingerMillis)
+	s.run(newRun(s.sent, keys, 0), lingerMillis)
 	s.workload = amidChange{usual}
 }

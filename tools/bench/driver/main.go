@@ -14,6 +14,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"time"
 )
 
 type settings map[string]string
@@ -65,12 +66,16 @@ func main() {
 			brokers.load(given["topic"], given["file"])
 		case "digest":
 			answer = brokers.digest(given["topic"], given["keyed"] == "true")
+		case "digest-file":
+			answer = digestFile(given["file"])
 		case "open":
 			open = brokers.open(given["job"], given["input"], given["output"])
 		case "subscribe":
 			open.subscribe(given["address"], given["view"])
 		case "run":
-			answer = open.run(int(given.number("events")), given.number("rate"), given.number("linger"))
+			answer = open.run(newRun(open.sent, int(given.number("events")), given.number("rate")), given.number("linger"))
+		case "sustain":
+			answer = open.sustain(time.Duration(given.number("seconds"))*time.Second, given.number("linger"))
 		case "fill":
 			open.fill(int(given.number("keys")), given.number("linger"))
 		case "close":

@@ -37,7 +37,7 @@ func (p *plain) ending() []*kgo.Record { return nil }
 
 func (p *plain) accept(answer *kgo.Record, now time.Time) int {
 	id := int64(binary.BigEndian.Uint64(answer.Value))
-	isNext := id >= max(p.first, p.next[answer.Partition]) && id < p.id(p.events)
+	isNext := id >= max(p.first, p.next[answer.Partition]) && id < p.id(p.total())
 	isWhole := bytes.Equal(answer.Value[idBytes:], p.filling)
 	require(isNext && isWhole && answer.Partition == userKeys[userOf(id)].partition, answer.Value)
 	p.next[answer.Partition] = id + 1

@@ -28,10 +28,14 @@ type run struct {
 	started   time.Time
 	sentAfter []atomic.Int64
 	latencies []time.Duration
+	// A sustained run has this length. Its events are unlimited until the sender sets cutAt.
+	length time.Duration
+	cutAt  atomic.Int64
 }
 
 // timing has its latencies in milliseconds.
 type timing struct {
+	Events  int     `json:"events"`
 	Seconds float64 `json:"seconds"`
 	P50     float64 `json:"p50"`
 	P99     float64 `json:"p99"`
@@ -41,6 +45,20 @@ type timing struct {
 func newRun(first int64, events int, rate int64) *run {
 	return &run{first: first, events: events, timedFrom: events / settlingDivisor, rate: rate,
 		sentAfter: make([]atomic.Int64, events/block+1), latencies: make([]time.Duration, 0, events)}
+}
+
+// newSustainedRun times no single event, since that would take memory from the page cache.
+func newSustainedRun(first int64, length time.Duration) *run {
+	const unlimited = 1 << 48
+	return &run{first: first, events: unlimited, timedFrom: unlimited, length: length}
+}
+
+// total is the number of events that the run sends.
+func (r *run) total() int {
+	if cut := r.cutAt.Load(); cut > 0 {
+		return int(cut)
+	}
+	return r.events
 }
 
 func (r *run) id(position int) int64 {
@@ -56,6 +74,13 @@ func (r *run) due(position int) time.Duration {
 }
 
 func (r *run) awaitTurn(position int) {
+	if r.length > 0 {
+		// The total is set before the last event is sent, so the reader never waits for one more.
+		if position%block == 0 && time.Since(r.started) >= r.length {
+			r.cutAt.Store(int64(position + 1))
+		}
+		return
+	}
 	if r.rate == 0 {
 		if position%block == 0 {
 			r.sentAfter[position/block].Store(int64(time.Since(r.started)))
@@ -86,7 +111,10 @@ func (r *run) arrived(position int, now time.Time) {
 func (r *run) report(ended time.Time) timing {
 	slices.Sort(r.latencies)
 	millis := func(percent int) float64 {
+		if r.length > 0 {
+			return 0
+		}
 		return r.latencies[(len(r.latencies)-1)*percent/100].Seconds() * 1e3
 	}
-	return timing{ended.Sub(r.started).Seconds(), millis(50), millis(99), millis(100)}
+	return timing{r.total(), ended.Sub(r.started).Seconds(), millis(50), millis(99), millis(100)}
 }

@@ -57,14 +57,20 @@ func (c cluster) open(job, input, output string) *session {
 	return &session{brokers: c, workload: workloads[job], input: input, reader: kafkaConsumer{consumer}}
 }
 
-func (s *session) run(events int, rate, lingerMillis int64) timing {
+// sustain sends plain records for this long, as fast as they are taken.
+func (s *session) sustain(length time.Duration, lingerMillis int64) timing {
+	if _, isPlain := s.workload.(*plain); !isPlain {
+		log.Fatal("a job's answers are worked out beforehand, so its run needs a number of events")
+	}
+	return s.run(newSustainedRun(s.sent, length), lingerMillis)
+}
+
+func (s *session) run(this *run, lingerMillis int64) timing {
 	producer := s.brokers.client(kgo.DefaultProduceTopic(s.input), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(time.Duration(lingerMillis)*time.Millisecond), kgo.MaxBufferedRecords(50_000),
 		kgo.MaxBufferedBytes(32<<20), kgo.ProducerBatchCompression(kgo.NoCompression()))
 	defer producer.Close()
-	this := newRun(s.sent, events, rate)
 	s.workload.begin(this)
-	s.sent += int64(events)
 
 	this.started = time.Now()
 	sent := make(chan struct{})
@@ -73,14 +79,15 @@ func (s *session) run(events int, rate, lingerMillis int64) timing {
 		close(sent)
 	}()
 	ended := this.started
-	for seen := 0; seen < events; {
+	for seen := 0; seen < this.total(); {
 		if more := s.receive(patience); more > 0 {
 			seen, ended = seen+more, time.Now()
 		} else if time.Since(ended) > patience {
-			log.Fatalf("%d of %d events are lost", events-seen, events)
+			log.Fatalf("%d of %d events are lost", this.total()-seen, this.total())
 		}
 	}
 	<-sent
+	s.sent += int64(this.total())
 	return this.report(ended)
 }
 
@@ -90,7 +97,7 @@ func (s *session) send(producer *kgo.Client, this *run) {
 	var records []kgo.Record
 	var buffer []byte
 	acknowledged := func(_ *kgo.Record, err error) { check(err) }
-	for position := range this.events {
+	for position := 0; position < this.total(); position++ {
 		if len(records) == 0 {
 			records = make([]kgo.Record, recordsAtOnce)
 		}

@@ -24,9 +24,13 @@ pub fn table(name: &str, partitions: u32) -> String {
 }
 
 pub fn windowed(view: &str, table: &str) -> String {
+    windowed_by(view, table, "'1' MINUTE")
+}
+
+pub fn windowed_by(view: &str, table: &str, interval: &str) -> String {
     format!(
         r#"CREATE MATERIALIZED VIEW {view} AS SELECT "user", to_unixtime(window_start) * 1000 AS "minute",
-        count(*) AS n, sum(amount) AS total, max(amount) AS most FROM TUMBLE({table}, at, INTERVAL '1' MINUTE)
+        count(*) AS n, sum(amount) AS total, max(amount) AS most FROM TUMBLE({table}, at, INTERVAL {interval})
         GROUP BY "user", window_start"#
     )
 }
@@ -52,10 +56,18 @@ pub async fn load(client: &Client, topic: &str, events: impl Iterator<Item = Eve
 
 /// Fails unless the view's rows account for this many events.
 pub async fn check_count(client: &Client, view: &str, events: u64) -> Outcome {
-    let counted = client.sql(&format!("SELECT sum(n) AS n FROM {view}")).await?.rows().await?;
-    match counted == [format!(r#"{{"n":{events}}}"#)] {
+    check(client, view, "sum(n)", events).await
+}
+
+pub async fn check_rows(client: &Client, view: &str, rows: u64) -> Outcome {
+    check(client, view, "count(*)", rows).await
+}
+
+async fn check(client: &Client, view: &str, aggregate: &str, expected: u64) -> Outcome {
+    let found = client.sql(&format!("SELECT {aggregate} AS n FROM {view}")).await?.rows().await?;
+    match found == [format!(r#"{{"n":{expected}}}"#)] {
         true => Ok(()),
-        false => Err(format!("`{view}` counted {counted:?} of {events} events").into()),
+        false => Err(format!("{aggregate} of `{view}` is {found:?}, and should be {expected}").into()),
     }
 }
 

@@ -1,5 +1,6 @@
-//! Measures Logmill beside Kafka, Kafka Streams and Flink, and checks every answer. docs/benchmarks.md has the method.
+//! Measures Logmill beside its peers, and checks every answer. docs/benchmarks.md has the method.
 
+mod counters;
 mod kafka;
 mod logmill;
 mod parts;
@@ -8,6 +9,7 @@ mod process;
 mod programs;
 mod report;
 mod session;
+mod systems;
 mod tuning;
 mod workload;
 
@@ -17,6 +19,7 @@ use clap::{Parser, ValueEnum};
 
 use crate::report::Figures;
 use crate::session::{Job, Load};
+use crate::systems::Peer;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -24,7 +27,7 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 enum Part {
     /// Throughput, latency, CPU and memory of every system, on every workload
     Compare,
-    /// Nexmark's 23 queries, beside Flink SQL
+    /// Nexmark's 23 queries, beside Flink SQL and DuckDB
     Nexmark,
     /// A join and an aggregate whose state is ten times the memory, beside Flink on RocksDB
     LargeState,
@@ -46,6 +49,8 @@ enum Part {
     Neighbours,
     /// The cost of an event as events, keys and partitions grow
     Scale,
+    /// The CPU that a window spends on each group
+    Groups,
     /// Memory under overload, and CPU at rest
     Limits,
     /// Memory under idle views, large records, long texts and stalled consumers
@@ -62,7 +67,7 @@ enum Part {
     Report,
 }
 
-/// Measures Logmill beside Kafka, Kafka Streams and Flink, and writes tables and charts.
+/// Measures Logmill beside Kafka, Kafka Streams, Flink and DuckDB, and writes tables and charts.
 #[derive(Parser)]
 struct Args {
     /// What to measure [default: all]
@@ -80,6 +85,10 @@ struct Args {
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..=100_000_000))]
     events: u64,
 
+    /// Events that each query of Nexmark is run over
+    #[arg(long, default_value_t = parts::sql::NEXMARK_EVENTS, value_parser = clap::value_parser!(u64).range(20_000..))]
+    nexmark_events: u64,
+
     /// The low rate on one node, in events a second. Three nodes share the same cores, so they get a quarter
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(100..))]
     rate: u64,
@@ -87,6 +96,10 @@ struct Args {
     /// The length of a run at a steady rate
     #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=600))]
     seconds: u64,
+
+    /// The length of a sustained run
+    #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=600))]
+    sustained_seconds: u64,
 
     /// The seconds that JVMs get to compile a workload. They get twice this for the low rate
     #[arg(long, default_value_t = 45)]
@@ -101,7 +114,7 @@ struct Args {
     queries: Vec<String>,
 
     /// Compare only under these loads. Half of capacity needs the saturated runs, and includes them
-    #[arg(long, value_delimiter = ',', default_value = "low,half")]
+    #[arg(long, value_delimiter = ',', default_value = "low,half,sustained")]
     loads: Vec<Load>,
 
     /// Compare only on these numbers of nodes
@@ -116,12 +129,20 @@ struct Args {
     #[arg(long, default_value_t = 10)]
     minutes: u64,
 
+    /// The peers in compare, functions, nexmark and large-state [default: all, but flink-1s only in compare]
+    #[arg(long, value_delimiter = ',', conflicts_with = "no_peer")]
+    peers: Vec<Peer>,
+
     /// Measure Logmill alone, as when profiling it
     #[arg(long)]
     no_peer: bool,
 }
 
 impl Args {
+    fn includes(&self, peer: Peer) -> bool {
+        !self.no_peer && (self.peers.is_empty() || self.peers.contains(&peer))
+    }
+
     fn low_rate(&self, nodes: u64) -> u64 {
         if nodes == 1 { self.rate } else { self.rate / 4 }
     }
@@ -130,6 +151,7 @@ impl Args {
 #[tokio::main]
 async fn main() -> Outcome {
     let args = Args::parse();
+    parts::sql::check_names(&args.queries)?;
     let figures = &mut Figures::open(&args.out)?;
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         match part {
@@ -145,6 +167,7 @@ async fn main() -> Outcome {
             Part::Recovery => parts::recovery::run(&args, figures).await?,
             Part::Neighbours => parts::neighbours::run(&args, figures).await?,
             Part::Scale => parts::scale::run(&args, figures).await?,
+            Part::Groups => parts::groups::run(&args, figures).await?,
             Part::Limits => parts::limits::run(&args, figures).await?,
             Part::Memory => parts::memory::run(&args, figures).await?,
             Part::Transport => parts::transport::run(&args, figures).await?,

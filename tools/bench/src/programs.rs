@@ -1,4 +1,4 @@
-//! Runs the driver and the Java programs in `peers`. Each reads one command per line, and replies with one line.
+//! Runs the driver, DuckDB and the Java programs in `peers`. Each reads one command per line, and replies with a line.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -13,12 +13,13 @@ use crate::process::{self, Process};
 
 const DRIVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/driver");
 const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/peers");
+const CLIENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/kafka-clients");
 
 /// The JVM heap. It is ample for the jobs' state, and close to the default of a Flink task manager.
 const HEAP: &str = "-Xmx512m";
 
-/// A larger heap, because Nexmark's joins keep every bid.
-const HEAP_FOR_JOINS: &str = "-Xmx4g";
+/// A larger heap, for the jobs whose state is in RocksDB.
+const HEAP_BESIDE_ROCKSDB: &str = "-Xmx4g";
 
 pub fn java(module: &str, options: &[&str], class: &str) -> Outcome<Command> {
     static BUILT: OnceLock<Result<(), String>> = OnceLock::new();
@@ -52,26 +53,36 @@ impl Program {
     }
 
     pub fn streams() -> Outcome<Self> {
-        Self::processor("kafka", "logmill.bench.StreamsPeer", HEAP)
+        Self::processor("kafka", "logmill.bench.StreamsPeer", &[HEAP])
     }
 
     pub fn flink() -> Outcome<Self> {
-        Self::processor("flink", "logmill.bench.FlinkPeer", HEAP)
+        Self::processor("flink", "logmill.bench.FlinkPeer", &[HEAP])
     }
 
     /// Starts Flink from the `flink-sql` module, because that module includes RocksDB.
     pub fn flink_for_large_state() -> Outcome<Self> {
-        Self::processor("flink-sql", "logmill.bench.FlinkPeer", HEAP_FOR_JOINS)
+        Self::processor("flink-sql", "logmill.bench.FlinkPeer", &[HEAP_BESIDE_ROCKSDB])
     }
 
-    pub fn flink_sql() -> Outcome<Self> {
-        Self::processor("flink-sql", "logmill.bench.FlinkSqlPeer", HEAP_FOR_JOINS)
+    /// A heap for state has its full size from the start, because growing it would cost Flink full collections.
+    pub fn flink_sql(state_heap_mebibytes: Option<u64>) -> Outcome<Self> {
+        let for_state = state_heap_mebibytes.map(|size| format!("-Xms{size}m -Xmx{size}m -XX:NewRatio=3"));
+        let heap: Vec<_> = for_state.as_deref().unwrap_or(HEAP_BESIDE_ROCKSDB).split(' ').collect();
+        Self::processor("flink-sql", "logmill.bench.FlinkSqlPeer", &heap)
     }
 
-    fn processor(module: &str, class: &'static str, heap: &str) -> Outcome<Self> {
+    /// Starts the DuckDB that the tests use. It takes a statement on each line, and answers with rows or an error.
+    pub fn duckdb() -> Outcome<Self> {
+        let mut command = Command::new(CLIENTS);
+        command.args(["run", "duckdb-sql", "-"]);
+        Self::start(command, "DuckDB", TempDir::new()?)
+    }
+
+    fn processor(module: &str, class: &'static str, heap: &[&str]) -> Outcome<Self> {
         let folder = TempDir::new()?;
         let temporary = format!("-Djava.io.tmpdir={}", folder.path().display());
-        Self::start(java(module, &[heap, "-XX:+UseParallelGC", &temporary], class)?, class, folder)
+        Self::start(java(module, &[heap, &["-XX:+UseParallelGC", &temporary]].concat(), class)?, class, folder)
     }
 
     fn start(mut command: Command, name: &'static str, folder: TempDir) -> Outcome<Self> {
@@ -83,7 +94,10 @@ impl Program {
 
     /// Sends a command, which is one word followed by `name=value` words.
     pub fn send(&mut self, command: &str) -> Outcome {
-        let line = command.split_whitespace().collect::<Vec<_>>().join("\t");
+        self.send_line(&command.split_whitespace().collect::<Vec<_>>().join("\t"))
+    }
+
+    pub fn send_line(&mut self, line: &str) -> Outcome {
         let sent = writeln!(self.process.0.stdin.as_mut().ok_or("a program has no stdin")?, "{line}");
         sent.map_err(|_| self.stopped().into())
     }

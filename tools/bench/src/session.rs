@@ -51,6 +51,8 @@ pub enum Load {
     Low,
     Half,
     Saturated,
+    /// Produce to consume, saturated for long enough to reach the disk
+    Sustained,
 }
 
 pub struct Brokers {
@@ -77,6 +79,8 @@ pub const KAFKA: &str = "Kafka";
 pub const KAFKA_SYNCING: &str = "Kafka with fsync";
 pub const STREAMS: &str = "Kafka Streams";
 pub const FLINK: &str = "Flink";
+pub const FLINK_EACH_SECOND: &str = "Flink, 1 s checkpoints";
+pub const DUCKDB: &str = "DuckDB";
 pub const POSTGRES: &str = "PostgreSQL";
 
 impl System<'_> {
@@ -99,6 +103,7 @@ impl System<'_> {
 /// Latencies are in milliseconds.
 #[derive(Clone, Copy, Deserialize)]
 pub struct Timing {
+    pub events: f64,
     pub seconds: f64,
     pub p50: f64,
     pub p99: f64,
@@ -109,7 +114,6 @@ pub struct Timing {
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub timing: Timing,
-    pub events: f64,
     /// The CPU time, excluding JIT compilation, which would stop in a longer run.
     pub cpu_seconds: f64,
     pub compiling_seconds: f64,
@@ -194,16 +198,26 @@ impl<'a, 'b> Session<'a, 'b> {
     }
 
     pub fn run(&mut self, brokers: &Brokers, events: u64, rate: Option<u64>, linger: u32) -> Outcome<Sample> {
+        self.measure(brokers, |session| session.begin(events, rate, linger))
+    }
+
+    /// Sends plain records for this long, as fast as the system accepts them. The sample has no latencies.
+    pub fn sustain(&mut self, brokers: &Brokers, seconds: u64) -> Outcome<Sample> {
+        let command = format!("sustain seconds={seconds} linger={}", tuning::LINGER_AT_HIGH_RATE);
+        self.measure(brokers, |session| session.driver.send(&command))
+    }
+
+    fn measure(&mut self, brokers: &Brokers, begin: impl FnOnce(&mut Self) -> Outcome) -> Outcome<Sample> {
         // Flush the dirty pages of earlier runs, so that they are not written during this one.
         rustix::fs::sync();
         self.sum(brokers, |process| process.forget_peak().map(|()| 0.0))?;
         let [before, compiled] =
             [self.sum(brokers, Process::cpu_seconds)?, self.sum(brokers, Process::compiling_seconds)?];
-        let timing = self.begin(events, rate, linger).and_then(|()| self.end())?;
+        let timing = begin(self).and_then(|()| self.end())?;
         let compiling_seconds = self.sum(brokers, Process::compiling_seconds)? - compiled;
         let cpu_seconds = self.sum(brokers, Process::cpu_seconds)? - before - compiling_seconds;
         let peak_mebibytes = self.sum(brokers, |process| process.mebibytes("VmHWM"))?;
-        Ok(Sample { timing, events: events as f64, cpu_seconds, compiling_seconds, peak_mebibytes })
+        Ok(Sample { timing, cpu_seconds, compiling_seconds, peak_mebibytes })
     }
 
     /// Repeats a run until the JVMs have all but stopped compiling, or `most_seconds` have passed.

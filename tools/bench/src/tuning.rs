@@ -27,6 +27,8 @@ pub const STREAMS_FOR_RECOVERY: &str =
 pub const FLINK_FOR_RECOVERY: &str =
     "restart-strategy.type=fixed-delay restart-strategy.fixed-delay.attempts=1 restart-strategy.fixed-delay.delay=0ms";
 
+pub const FLINK_CHECKPOINTS_EACH_SECOND: &str = "execution.checkpointing.interval=1s";
+
 /// Flink's fastest settings for rescaling, when used with a native savepoint.
 pub const FLINK_FOR_RESCALING: &str = "state.backend.type=rocksdb execution.checkpointing.incremental=true \
     taskmanager.memory.managed.size=1g state.backend.rocksdb.use-bloom-filter=true \
@@ -82,8 +84,8 @@ pub fn flink_clients() -> String {
     options.map(|(name, value)| format!("'properties.{name}' = '{value}'")).collect::<Vec<_>>().join(", ")
 }
 
-/// Returns Flink SQL's settings, with mini-batches and checkpoints as in Flink's own Nexmark runs. State is on the
-/// heap, which is the faster backend, unless `rocksdb_mebibytes` gives RocksDB some memory.
+/// Returns Flink SQL's settings. Mini-batches, the split of distinct aggregates and checkpoints are as in Flink's own
+/// Nexmark runs. State is on the heap, which is the faster backend, unless `rocksdb_mebibytes` gives RocksDB memory.
 pub fn flink_sql(rocksdb_mebibytes: Option<u64>) -> String {
     let state = rocksdb_mebibytes.map(|size| {
         format!("state.backend.type=rocksdb execution.checkpointing.incremental=true taskmanager.memory.managed.size={size}m \
@@ -92,7 +94,7 @@ pub fn flink_sql(rocksdb_mebibytes: Option<u64>) -> String {
     format!(
         "parallelism.default=2 execution.checkpointing.interval=180s table.exec.mini-batch.enabled=true \
         table.exec.mini-batch.allow-latency=2s table.exec.mini-batch.size=50000 table.local-time-zone=UTC \
-        table.exec.sink.upsert-materialize=NONE {FLINK_PROCESS} {}",
+        table.optimizer.distinct-agg.split.enabled=true table.exec.sink.upsert-materialize=NONE {FLINK_PROCESS} {}",
         state.unwrap_or_default()
     )
 }

@@ -27,9 +27,13 @@ pub fn scramble(number: u64) -> u64 {
 }
 
 impl Workload {
+    pub fn user_of(self, id: u64) -> u64 {
+        (scramble(id) >> 32) % self.keys
+    }
+
     pub fn events_in(self, ids: Range<u64>) -> impl Iterator<Item = Event> {
         ids.map(move |id| {
-            let (user, amount, at) = ((scramble(id) >> 32) % self.keys, scramble(id) % 10_000, START + id);
+            let (user, amount, at) = (self.user_of(id), scramble(id) % 10_000, START + id);
             let (page, country) = (scramble(!id) % 5000, ["DE", "US", "JP", "BR"][(id % 4) as usize]);
             let json = format!(
                 r#"{{"id":{id},"user":"user-{user}","page":"/products/{page}","country":"{country}","amount":{amount},"at":{at}}}"#

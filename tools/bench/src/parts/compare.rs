@@ -1,130 +1,148 @@
-//! Runs every workload on every system in turn: saturated, at half of that rate, and at a low rate.
+//! Lets the systems take turns at every workload: saturated, at half of that rate, sustained, and at a low rate.
 
-use crate::kafka::Kafka;
 use crate::logmill::Logmill;
-use crate::programs::Program;
-use crate::report::{Figures, Measure, Table, median};
-use crate::session::{Brokers, Job, Load, Sample, Session, System};
+use crate::report::Measure::{P50, P99, PeakMemory, Rate, RatePerCpu};
+use crate::report::{Figures, Table};
+use crate::session::{Brokers, Job, Load, Sample, Session};
+use crate::systems::{Entrant, Peer, Systems};
 use crate::tuning::{self, LINGER_AT_HIGH_RATE, Tuning};
 use crate::{Args, Outcome};
 
 /// The warm-up rate. It is high because a JVM compiles a path only after thousands of requests or commits.
 const WARM_UP_RATE: u64 = 4000;
 
+const BROKERS: &[Peer] = &[Peer::Kafka, Peer::KafkaFsync];
+const PROCESSORS: &[Peer] = &[Peer::Streams, Peer::Flink, Peer::FlinkEachSecond];
+const PROCESSORS_FOR_LATENCY: &[Peer] = &[Peer::Streams, Peer::Flink];
+
 struct Comparison<'a> {
     args: &'a Args,
     figures: &'a mut Figures,
-    driver: Program,
+    systems: Systems,
+    nodes: u64,
 }
 
 pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
-    let mut comparison = Comparison { args, figures, driver: Program::driver()? };
     let (plain, jobs): (Vec<_>, Vec<_>) = args.jobs.iter().partition(|job| job.is_plain());
-    for nodes in &args.nodes {
-        let logmill = Logmill::start(*nodes).await?;
-        comparison.measure(System::Logmill(logmill.client.clone()), &logmill.brokers, &args.jobs).await?;
-        drop(logmill);
-        if !args.no_peer {
-            let kafka = Kafka::start(*nodes, "")?;
-            comparison.measure(System::Kafka { syncs: false }, &kafka.brokers, &plain).await?;
-            comparison.measure(System::Kafka { syncs: true }, &kafka.brokers, &plain).await?;
-            // Each peer is stopped after its measurements. Flink leaks admin clients, which spin without brokers.
-            comparison.measure(System::Streams(&mut Program::streams()?), &kafka.brokers, &jobs).await?;
-            comparison.measure(System::Flink(&mut Program::flink()?), &kafka.brokers, &jobs).await?;
+    let has = |load| args.loads.contains(&load);
+    for nodes in args.nodes.iter().copied() {
+        let systems = Systems::beside(Logmill::start(nodes).await?, "")?;
+        let mut comparison = Comparison { args, figures, systems, nodes };
+        for job in plain.iter().chain(&jobs).copied() {
+            if has(Load::Saturated) || has(Load::Half) {
+                comparison.at_high_rates(job).await?;
+            }
+            if has(Load::Sustained) && job.is_plain() {
+                comparison.sustained(job).await?;
+            }
+        }
+        if has(Load::Low) {
+            comparison.at_low_rate(&plain, BROKERS).await?;
+            comparison.at_low_rate(&jobs, PROCESSORS_FOR_LATENCY).await?;
         }
     }
     Ok(())
 }
 
 impl Comparison<'_> {
-    async fn measure(&mut self, mut system: System<'_>, brokers: &Brokers, jobs: &[Job]) -> Outcome {
-        let (Some(first), loads) = (jobs.first(), &self.args.loads) else { return Ok(()) };
-        let intervals: &[u32] = match system {
-            System::Streams(_) => &tuning::STREAMS_INTERVALS,
-            System::Flink(_) => &tuning::FLINK_INTERVALS,
-            _ => &[],
+    async fn at_high_rates(&mut self, job: Job) -> Outcome {
+        let (args, events, case) = (self.args, self.saturating_events(job), job.case(self.nodes));
+        let work = |session: &mut Session, brokers: &Brokers, warm_up| {
+            let saturate = |session: &mut Session| session.run(brokers, events, None, LINGER_AT_HIGH_RATE);
+            session.warm_up(warm_up, saturate)?;
+            let saturated = saturate(session)?;
+            let rate = (saturated.timing.events / saturated.timing.seconds) as u64 / 2;
+            let at_half = || session.run(brokers, rate * args.seconds, Some(rate), LINGER_AT_HIGH_RATE);
+            Ok((saturated, args.loads.contains(&Load::Half).then(at_half).transpose()?))
         };
-        if loads.iter().any(|load| *load != Load::Low) {
-            for job in jobs {
-                self.at_high_rates(&mut system, brokers, *job).await?;
-            }
+        let tables = match job.is_plain() {
+            true => [Table::PlainSaturated, Table::PlainHalf],
+            false => [Table::JobsSaturated, Table::JobsHalf],
+        };
+        for (name, turns) in self.systems.rounds(args, job, &tuned_for_throughput(args, job), work).await? {
+            let (saturated, half): (Vec<_>, Vec<_>) = turns.into_iter().unzip();
+            let half: Vec<_> = half.into_iter().flatten().collect();
+            self.figures.record_samples((tables[0], &case, name), &[Rate, RatePerCpu, PeakMemory, P99], &saturated)?;
+            self.figures.record_samples((tables[1], &case, name), &[Rate, P50, P99], &half)?;
         }
-        if loads.contains(&Load::Low) {
-            let mut interval = intervals.last().copied().unwrap_or_default();
-            self.warm_up(&mut system, brokers, *first, interval).await?;
-            if !intervals.is_empty() {
-                interval = self.best_interval(&mut system, brokers, intervals).await?;
-            }
-            for job in jobs {
-                let samples = self.at_low_rate(&mut system, brokers, *job, interval, self.args.repeats).await?;
-                let table = if job.is_plain() { Table::PlainLow } else { Table::JobsLow };
-                let row = (table, &*job.case(brokers.nodes), system.name());
-                self.figures.record_samples(row, &[Measure::P50, Measure::P99], &samples)?;
+        Ok(())
+    }
+
+    /// A short run leaves Kafka's records in the page cache. This one is long enough for them to go to the disk.
+    async fn sustained(&mut self, job: Job) -> Outcome {
+        let (args, events) = (self.args, self.saturating_events(job));
+        let work = |session: &mut Session, brokers: &Brokers, warm_up| {
+            session.warm_up(warm_up, |session| session.run(brokers, events, None, LINGER_AT_HIGH_RATE))?;
+            session.sustain(brokers, args.sustained_seconds)
+        };
+        let case = format!("{}, {} s", job.case(self.nodes), args.sustained_seconds);
+        for (name, samples) in self.systems.rounds(args, job, &tuned_for_throughput(args, job), work).await? {
+            let row = (Table::PlainSustained, &*case, name);
+            self.figures.record_samples(row, &[Rate, RatePerCpu, PeakMemory], &samples)?;
+        }
+        Ok(())
+    }
+
+    fn saturating_events(&self, job: Job) -> u64 {
+        let on_one_node = match job {
+            Job::Small => self.args.events * 2,
+            Job::Large => self.args.events / 2,
+            _ => self.args.events,
+        };
+        on_one_node / self.nodes.min(2)
+    }
+
+    async fn at_low_rate(&mut self, jobs: &[Job], peers: &[Peer]) -> Outcome {
+        let (Some(first), args) = (jobs.first(), self.args) else { return Ok(()) };
+        let mut entrants = Vec::new();
+        for entrant in Entrant::with_peers(args, peers) {
+            let tuning = self.tune_for_latency(&entrant, *first).await?;
+            entrants.push((entrant, tuning));
+        }
+        for job in jobs {
+            let work = |session: &mut Session, brokers: &Brokers, _| run_at_low_rate(args, session, brokers);
+            let table = if job.is_plain() { Table::PlainLow } else { Table::JobsLow };
+            for (name, samples) in self.systems.rounds(args, *job, &entrants, work).await? {
+                self.figures.record_samples((table, &job.case(self.nodes), name), &[P50, P99], &samples)?;
             }
         }
         Ok(())
     }
 
-    async fn warm_up(&mut self, system: &mut System<'_>, brokers: &Brokers, job: Job, interval: u32) -> Outcome {
-        let mut session =
-            Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
-        session.warm_up(2 * self.args.warm_up, |session| session.run_at_low_rate(brokers, WARM_UP_RATE, 3))?;
-        session.close().await
-    }
-
-    /// Returns the interval that gives the running count its lowest median latency.
-    async fn best_interval(&mut self, system: &mut System<'_>, brokers: &Brokers, intervals: &[u32]) -> Outcome<u32> {
-        let mut best = (f64::MAX, 0);
+    /// Warms a system up with `job`, and finds the interval that gives the running count its lowest median latency.
+    async fn tune_for_latency(&mut self, entrant: &Entrant, job: Job) -> Outcome<Tuning> {
+        let intervals: &[u32] = match entrant {
+            Entrant::Peer(Peer::Streams) => &tuning::STREAMS_INTERVALS,
+            Entrant::Peer(Peer::Flink) => &tuning::FLINK_INTERVALS,
+            _ => &[],
+        };
+        let (args, mut best) = (self.args, (f64::MAX, Tuning::Latency(intervals.last().copied().unwrap_or_default())));
+        let warm_up = |session: &mut Session, brokers: &Brokers| {
+            session.warm_up(2 * args.warm_up, |session| session.run_at_low_rate(brokers, WARM_UP_RATE, 3))
+        };
+        self.systems.turn(entrant, (job, best.1), warm_up).await?;
         for interval in intervals {
-            let samples = self.at_low_rate(system, brokers, Job::Count, *interval, 1).await?;
-            let name = format!("{}, every {interval} ms", system.name());
-            let row = (Table::Intervals, &*Job::Count.case(brokers.nodes), &*name);
-            self.figures.record_samples(row, &[Measure::P50, Measure::P99], &samples)?;
-            if samples[0].timing.p50 < best.0 {
-                best = (samples[0].timing.p50, *interval);
+            let tuning = Tuning::Latency(*interval);
+            let work = |session: &mut Session, brokers: &Brokers| run_at_low_rate(args, session, brokers);
+            let sample = self.systems.turn(entrant, (Job::Count, tuning), work).await?;
+            let name = format!("{}, every {interval} ms", entrant.name());
+            let row = (Table::Intervals, &*Job::Count.case(self.nodes), &*name);
+            self.figures.record_samples(row, &[P50, P99], &[sample])?;
+            if sample.timing.p50 < best.0 {
+                best = (sample.timing.p50, tuning);
             }
         }
         Ok(best.1)
     }
+}
 
-    async fn at_low_rate(
-        &mut self,
-        system: &mut System<'_>,
-        brokers: &Brokers,
-        job: Job,
-        interval: u32,
-        repeats: u32,
-    ) -> Outcome<Vec<Sample>> {
-        let (rate, seconds) = (self.args.low_rate(brokers.nodes), self.args.seconds);
-        let mut session =
-            Session::open((&mut self.driver, system, brokers), job, Tuning::Latency(interval), "").await?;
-        session.warm_up(self.args.warm_up / 4, |session| session.run_at_low_rate(brokers, rate, 1))?;
-        let samples = (0..repeats).map(|_| session.run_at_low_rate(brokers, rate, seconds)).collect::<Outcome<_>>()?;
-        session.close().await.map(|()| samples)
-    }
+fn tuned_for_throughput(args: &Args, job: Job) -> Vec<(Entrant, Tuning)> {
+    let entrants = Entrant::with_peers(args, if job.is_plain() { BROKERS } else { PROCESSORS });
+    entrants.into_iter().map(|entrant| (entrant, Tuning::Throughput)).collect()
+}
 
-    async fn at_high_rates(&mut self, system: &mut System<'_>, brokers: &Brokers, job: Job) -> Outcome {
-        let (name, case, repeats) = (system.name(), job.case(brokers.nodes), 0..self.args.repeats);
-        let events = match job {
-            Job::Small => self.args.events * 2,
-            Job::Large => self.args.events / 2,
-            _ => self.args.events,
-        } / brokers.nodes.min(2);
-        let mut session = Session::open((&mut self.driver, system, brokers), job, Tuning::Throughput, "").await?;
-        session.warm_up(self.args.warm_up, |session| session.run(brokers, events, None, LINGER_AT_HIGH_RATE))?;
-        let mut run = |events, rate| session.run(brokers, events, rate, LINGER_AT_HIGH_RATE);
-        let saturated = repeats.clone().map(|_| run(events, None)).collect::<Outcome<Vec<_>>>()?;
-        let rate = median(saturated.iter().map(|sample| sample.events / sample.timing.seconds)) as u64 / 2;
-        let halves = repeats.filter(|_| self.args.loads.contains(&Load::Half));
-        let half = halves.map(|_| run(rate * self.args.seconds, Some(rate))).collect::<Outcome<Vec<_>>>()?;
-        session.close().await?;
-
-        use Measure::*;
-        let tables = match job.is_plain() {
-            true => [Table::PlainSaturated, Table::PlainHalf],
-            false => [Table::JobsSaturated, Table::JobsHalf],
-        };
-        self.figures.record_samples((tables[0], &case, name), &[Rate, RatePerCpu, PeakMemory, P99], &saturated)?;
-        self.figures.record_samples((tables[1], &case, name), &[Rate, P50, P99], &half)
-    }
+fn run_at_low_rate(args: &Args, session: &mut Session, brokers: &Brokers) -> Outcome<Sample> {
+    let rate = args.low_rate(brokers.nodes);
+    session.warm_up(args.warm_up / 4, |session| session.run_at_low_rate(brokers, rate, 1))?;
+    session.run_at_low_rate(brokers, rate, args.seconds)
 }

@@ -6,6 +6,7 @@ pub mod failover;
 pub mod footprint;
 pub mod formats;
 pub mod functions;
+pub mod groups;
 pub mod hot_key;
 pub mod limits;
 pub mod memory;

@@ -7,7 +7,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::{Figures, Table, median, number, range};
 use crate::Outcome;
-use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, POSTGRES, STREAMS};
+use crate::session::{DUCKDB, FLINK, KAFKA, KAFKA_SYNCING, POSTGRES, STREAMS};
 
 const LABELS_WIDTH: i32 = 400;
 const PANEL_WIDTH: i32 = 250;
@@ -20,7 +20,7 @@ fn colour(system: &str) -> RGBColor {
     match system {
         _ if system.starts_with(STREAMS) => RGBColor(213, 94, 0),
         _ if system.starts_with(FLINK) => RGBColor(204, 121, 167),
-        KAFKA | POSTGRES => RGBColor(230, 159, 0),
+        KAFKA | POSTGRES | DUCKDB => RGBColor(230, 159, 0),
         KAFKA_SYNCING => RGBColor(0, 158, 115),
         _ => RGBColor(0, 114, 178),
     }

@@ -16,9 +16,11 @@ pub enum Table {
     PlainLow,
     PlainHalf,
     PlainSaturated,
+    PlainSustained,
     Recovery,
     Neighbours,
     Scale,
+    Groups,
     Limits,
     Memory,
     Transport,
@@ -38,7 +40,7 @@ pub enum Table {
 
 impl Table {
     /// Each table with its name and title, in the order of the report.
-    pub const ALL: [(Self, &'static str, &'static str); 25] = [
+    pub const ALL: [(Self, &'static str, &'static str); 27] = [
         (Self::JobsLow, "jobs-low", "Jobs at a low rate"),
         (Self::Intervals, "intervals", "The peers' commit and checkpoint intervals"),
         (Self::JobsHalf, "jobs-half", "Jobs at half of each system's capacity"),
@@ -46,6 +48,7 @@ impl Table {
         (Self::PlainLow, "plain-low", "Produce to consume at a low rate"),
         (Self::PlainHalf, "plain-half", "Produce to consume at half of each system's capacity"),
         (Self::PlainSaturated, "plain-saturated", "Produce to consume, saturated"),
+        (Self::PlainSustained, "plain-sustained", "Produce to consume, sustained"),
         (Self::Nexmark, "nexmark", "Nexmark"),
         (Self::LargeState, "large-state", "State ten times the memory"),
         (Self::HotKey, "hot-key", "A hot key"),
@@ -61,6 +64,7 @@ impl Table {
         (Self::Recovery, "recovery", "Recovery"),
         (Self::Neighbours, "neighbours", "A live count beside bulk work"),
         (Self::Scale, "scale", "The cost of an event"),
+        (Self::Groups, "groups", "The cost of a window's groups"),
         (Self::Limits, "limits", "Overload and rest"),
         (Self::Memory, "memory", "Loads that outgrow `--memory 256MiB`"),
         (Self::Transport, "transport", "A message and its answer, on loopback"),
@@ -91,6 +95,10 @@ pub enum Measure {
     P50Micros,
     P99Micros,
     LookUpRate,
+    EventCost,
+    GroupCost,
+    BytesWritten,
+    Switches,
 }
 
 impl Measure {
@@ -114,6 +122,10 @@ impl Measure {
             Self::P50Micros => "p50, µs",
             Self::P99Micros => "p99, µs",
             Self::LookUpRate => "1,000 look-ups a second",
+            Self::EventCost => "CPU µs an event",
+            Self::GroupCost => "CPU µs a group",
+            Self::BytesWritten => "bytes written an event",
+            Self::Switches => "context switches in 1,000 events",
         }
     }
 
@@ -121,8 +133,8 @@ impl Measure {
         match self {
             Self::P50 => Some(sample.timing.p50),
             Self::P99 => Some(sample.timing.p99),
-            Self::Rate => Some(sample.events / sample.timing.seconds / 1e3),
-            Self::RatePerCpu => Some(sample.events / sample.cpu_seconds / 1e3),
+            Self::Rate => Some(sample.timing.events / sample.timing.seconds / 1e3),
+            Self::RatePerCpu => Some(sample.timing.events / sample.cpu_seconds / 1e3),
             Self::PeakMemory => Some(sample.peak_mebibytes),
             _ => None,
         }

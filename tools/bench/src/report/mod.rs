@@ -1,13 +1,15 @@
 //! Reports the measurements as tables, charts and the ratios that have targets.
 
 mod chart;
+mod efficiency;
 mod figures;
+mod peers;
 mod targets;
 
 use std::fmt::Write;
 use std::path::Path;
 
-pub use self::figures::{Figures, Measure, Table, median};
+pub use self::figures::{Figures, Measure, Row, Table, median};
 use crate::Outcome;
 
 const HEADING: &str = "# Benchmark results

@@ -1,31 +1,51 @@
-//! The ratios that have targets, each from the medians of one comparison.
+//! The ratios that have targets, each from the figures of one comparison.
+
+use std::fmt;
 
 use super::Measure::{self, *};
 use super::Table::{self, *};
-use super::figures::Row;
-use super::{Figures, number};
+use super::{Figures, Row, efficiency, number, peers};
 use crate::parts::neighbours::Neighbour;
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::serving::{indexing, subscription};
-use crate::parts::sql::MEMORY_MEBIBYTES;
+use crate::parts::sql::{LARGE_STATE_QUERIES, MEMORY_MEBIBYTES};
 use crate::parts::{changes, formats, functions, hot_key, memory, sink};
 use crate::session::Job::{self, *};
 use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, POSTGRES, STREAMS};
 
 #[derive(Clone, Copy)]
-enum Target {
+pub enum Target {
     AtLeast(f64),
     AtMost(f64),
 }
 
 use Target::*;
 
+impl Target {
+    pub fn verdict(self, ratio: f64) -> String {
+        let holds = match self {
+            AtLeast(limit) => ratio >= limit,
+            AtMost(limit) => ratio <= limit,
+        };
+        if holds { number(ratio) } else { format!("**{}, missed**", number(ratio)) }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            AtLeast(limit) => write!(formatter, "at least {limit}"),
+            AtMost(limit) => write!(formatter, "at most {limit}"),
+        }
+    }
+}
+
 type Side = (Table, Job, &'static str);
 
 const COUNT_AND_PLAIN: [Side; 2] = [(JobsLow, Count, LOGMILL), (PlainLow, Small, LOGMILL)];
 
-/// The first side's figure is divided by the second's.
-const RATIOS: [(&str, [Side; 2], Measure, Target); 16] = [
+/// The first side's figure is divided by the second's. Logmill's figure is its median, and a peer's is its best.
+const RATIOS: [(&str, [Side; 2], Measure, Target); 15] = [
     ("count against our produce to consume, p50", COUNT_AND_PLAIN, P50, AtMost(1.5)),
     ("count against our produce to consume, p99", COUNT_AND_PLAIN, P99, AtMost(2.0)),
     ("count, times lower than Kafka Streams, p50", theirs(JobsLow, Count, STREAMS), P50, AtLeast(10.0)),
@@ -37,7 +57,6 @@ const RATIOS: [(&str, [Side; 2], Measure, Target); 16] = [
         RatePerCpu,
         AtLeast(5.0),
     ),
-    ("windows for each CPU second, against Flink", ours(JobsSaturated, Window, FLINK), RatePerCpu, AtLeast(3.0)),
     ("throughput at 100 B, against Kafka without fsync", ours(PlainSaturated, Small, KAFKA), Rate, AtLeast(1.0)),
     ("throughput at 1 KiB, against Kafka without fsync", ours(PlainSaturated, Large, KAFKA), Rate, AtLeast(1.0)),
     ("latency at 100 B against Kafka with fsync, p50", ours(PlainLow, Small, KAFKA_SYNCING), P50, AtMost(1.0)),
@@ -68,22 +87,19 @@ fn line(measure: &str, target: Target, ratio: Option<f64>) -> String {
 }
 
 fn line_by_nodes(measure: &str, target: Target, ratios: [Option<f64>; 2]) -> String {
-    let (bound, limit, holds): (_, _, fn(&f64, &f64) -> bool) = match target {
-        AtLeast(limit) => ("least", limit, f64::ge),
-        AtMost(limit) => ("most", limit, f64::le),
-    };
-    let verdict =
-        |ratio: f64| if holds(&ratio, &limit) { number(ratio) } else { format!("**{}, missed**", number(ratio)) };
-    let [one, three] = ratios.map(|ratio| ratio.map(verdict).unwrap_or_default());
-    if ratios == [None; 2] { String::new() } else { format!("| {measure} | at {bound} {limit} | {one} | {three} |\n") }
+    let [one, three] = ratios.map(|ratio| ratio.map(|ratio| target.verdict(ratio)).unwrap_or_default());
+    if ratios == [None; 2] { String::new() } else { format!("| {measure} | {target} | {one} | {three} |\n") }
 }
 
 pub fn table(figures: &Figures) -> String {
     let mut lines = "| ratio | target | one node | three nodes |\n| --- | --- | --- | --- |\n".to_owned();
+    lines += &efficiency::lines(figures);
     for (title, sides, measure, target) in RATIOS {
         let on = |nodes| {
-            let [over, under] =
-                sides.map(|(table, job, system)| figures.median((table, &job.case(nodes), system), measure));
+            let [over, under] = sides.map(|(table, job, system)| {
+                let row = (table, &*job.case(nodes), system);
+                if system == LOGMILL { figures.median(row, measure) } else { peers::best(figures, row, measure) }
+            });
             Some(over? / under?)
         };
         lines += &line_by_nodes(title, target, [1, 3].map(on));
@@ -141,7 +157,6 @@ fn function_lines(figures: &Figures) -> String {
     let against =
         |other, measure| ratio(figures, [functions::WASM, other].map(|it| (Functions, functions::CASE, it)), measure);
     line("a counter's throughput in Wasm, against native", AtLeast(0.5), against(functions::NATIVE, Rate))
-        + &line("the same, against Kafka Streams' Processor API", AtLeast(2.0), against(STREAMS, Rate))
         + &line("its p50, against the same job in SQL", AtMost(1.5), against(LOGMILL, P50))
 }
 
@@ -187,18 +202,10 @@ fn format_lines(figures: &Figures) -> String {
 }
 
 fn sql_lines(figures: &Figures) -> String {
-    let against_flink = |table, case, measure| ratio(figures, [LOGMILL, FLINK].map(|it| (table, case, it)), measure);
-    let queries = figures.rows(Nexmark).into_iter().filter(|(_, system)| *system == FLINK);
-    let ratios: Vec<_> = queries.filter_map(|(query, _)| against_flink(Nexmark, query, RatePerCpu)).collect();
-    let mean =
-        (!ratios.is_empty()).then(|| (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp());
-    let mut lines = line("Nexmark for each CPU second against Flink, geometric mean", AtLeast(3.0), mean);
-    lines += &line("the same, for the worst query", AtLeast(1.0), ratios.into_iter().reduce(f64::min));
-    for query in ["join", "aggregate"] {
+    let mut lines = String::new();
+    for query in LARGE_STATE_QUERIES {
         let memory =
             figures.median((LargeState, query, LOGMILL), PeakMemory).map(|peak| peak / MEMORY_MEBIBYTES as f64);
-        let rate = against_flink(LargeState, query, Rate);
-        lines += &line(&format!("large {query}, throughput against Flink on RocksDB"), AtLeast(1.0), rate);
         lines += &line(&format!("large {query}, peak memory against `--memory`"), AtMost(1.0), memory);
     }
     let [even, skewed] = hot_key::CASES.map(|case| (HotKey, case, LOGMILL));
@@ -207,16 +214,17 @@ fn sql_lines(figures: &Figures) -> String {
 
 #[cfg(test)]
 #[test]
-fn a_ratio_is_of_medians_and_says_when_it_is_missed() {
+fn a_ratio_is_of_our_median_and_the_peers_best_and_says_when_it_is_missed() {
     let folder = tempfile::tempdir().unwrap();
     let mut figures = Figures::open(folder.path()).unwrap();
     for (nodes, system, runs) in
-        [(1, LOGMILL, [9.0, 1.0, 0.5]), (1, FLINK, [30.0; 3]), (3, LOGMILL, [2.0; 3]), (3, FLINK, [30.0; 3])]
+        [(1, LOGMILL, [9.0, 1.0, 0.5]), (1, FLINK, [50.0, 30.0, 40.0]), (3, LOGMILL, [2.0; 3]), (3, FLINK, [90.0; 3])]
     {
         figures.record((JobsLow, &Count.case(nodes), system), P50, runs).unwrap();
     }
+    figures.record((Intervals, &Count.case(3), "Flink, every 10 ms"), P50, [30.0]).unwrap();
     let table = table(&Figures::open(folder.path()).unwrap());
-    let rows: Vec<_> = table.lines().skip(2).collect();
+    let rows: Vec<_> = table.lines().skip(2).filter(|line| !line.contains("not measured")).collect();
     assert_eq!(rows, ["| count, times lower than Flink, p50 | at least 20 | 30.0 | **15.0, missed** |"]);
 }
 

@@ -4,7 +4,7 @@
 use logmill_types::time::format_time;
 use serde_json::json;
 
-use super::Inputs;
+use super::inputs::Inputs;
 use crate::Outcome;
 use crate::workload::scramble;
 
@@ -73,13 +73,23 @@ fn channel(dice: &mut Dice) -> (String, String) {
     (hot.map_or_else(|| format!("channel-{number}"), |hot| (*hot).to_owned()), url)
 }
 
-/// Generates the events. A person has about 200 bytes of values, an auction 500, and a bid 100 plus channel and URL.
+/// Generates the side table and the events.
 pub fn write(events: u64, inputs: &mut Inputs) -> Outcome {
     for id in 0..SIDE_ROWS {
         let row = json!({ "id": id, "label": id.to_string(), "since": time(START - 1) });
         inputs.add("side", START - 1, Some(&json!({ "id": id })), &row)?;
     }
-    for number in 0..events {
+    write_numbered(0..events, inputs)
+}
+
+/// Generates this many people and auctions. They are those of a stream that is 12.5 times as long.
+pub fn write_without_bids(events: u64, inputs: &mut Inputs) -> Outcome {
+    write_numbered((0..events).map(|at| at / 4 * 50 + at % 4), inputs)
+}
+
+/// A person has about 200 bytes of values, an auction 500, and a bid 100 plus channel and URL.
+fn write_numbered(numbers: impl Iterator<Item = u64>, inputs: &mut Inputs) -> Outcome {
+    for number in numbers {
         let (dice, at) = (&mut Dice(number << 16 | 1 << 63), START + number as i64);
         let (person, auction) = (number / 50, number / 50 * 3 + (number % 50).clamp(1, 3) - 1);
         let (topic, event) = match number % 50 {

@@ -1,24 +1,34 @@
-//! Compares Logmill with Flink SQL on Nexmark and on state that is larger than memory. Both must give the same rows.
+//! The SQL suites: Nexmark, and state that is larger than memory. Every engine must give the same rows.
 
+mod duckdb;
 mod engines;
 mod events;
+mod inputs;
+mod suite;
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use serde_json::json;
 
-use serde_json::{Value, json};
-use tempfile::TempDir;
-
-use self::engines::{Engine, Run};
+pub use self::duckdb::QUERIES as DUCKDB_QUERIES;
 use self::events::{Dice, START};
-use crate::kafka::Kafka;
-use crate::logmill::Logmill;
-use crate::programs::Program;
-use crate::report::{self, Figures, Measure};
+use self::inputs::{Generator, Inputs};
+use self::suite::Suite;
+#[cfg(test)]
+pub use self::suite::nexmark_case;
+pub use self::suite::{SHORT_RUN, nexmark_events};
+use crate::report::{self, Figures};
 use crate::{Args, Outcome, tuning};
+
+/// The length of Nexmark that the targets are for. In a shorter run, much of Flink's code is not yet compiled.
+pub const NEXMARK_EVENTS: u64 = 10_000_000;
+
+/// These queries read no bids, which are 92% of the usual events. They get an input of people and auctions alone.
+const QUERIES_WITHOUT_BIDS: [&str; 2] = ["q3", "q8"];
+
+/// Flink's joins keep every bid on the heap.
+const FLINK_HEAP_BYTES_PER_EVENT: u64 = 1024;
+const LEAST_FLINK_HEAP_MEBIBYTES: u64 = 4096;
+
+pub const LARGE_STATE_QUERIES: [&str; 2] = ["join", "aggregate"];
 
 struct Table {
     name: &'static str,
@@ -30,7 +40,8 @@ const fn table(name: &'static str, columns: &'static str) -> Table {
     Table { name, topic: name, columns }
 }
 
-const NEXMARK_TABLES: [Table; 6] = [
+/// The first three are the tables that an input without bids has.
+static NEXMARK_TABLES: [Table; 6] = [
     SINGLE,
     table(
         "person",
@@ -63,7 +74,7 @@ const LARGE_STATE_TABLES: [Table; 3] = [SINGLE, table("wide", "id BIGINT, text S
 pub const MEMORY_MEBIBYTES: u64 = 256;
 const WIDE_BYTES: u64 = 1000;
 
-struct Query {
+pub struct Query {
     name: &'static str,
     /// The columns of the table that the query inserts into.
     columns: &'static str,
@@ -83,140 +94,76 @@ fn queries(file: &'static str) -> Vec<Query> {
     file.split("\n\n").skip(1).filter_map(query).collect()
 }
 
-/// The records of each topic, in a file that the driver loads: a timestamp, a key and a value on each line.
-struct Inputs {
-    folder: TempDir,
-    files: BTreeMap<&'static str, BufWriter<File>>,
+pub fn nexmark_queries() -> Vec<Query> {
+    queries(include_str!("../../../queries/nexmark.sql"))
 }
 
-impl Inputs {
-    fn write(fill: impl FnOnce(&mut Self) -> Outcome) -> Outcome<Self> {
-        let mut inputs = Self { folder: TempDir::new()?, files: BTreeMap::new() };
-        inputs.add(SINGLE.topic, START, None, &json!({ "id": 0 }))?;
-        fill(&mut inputs)?;
-        inputs.files.values_mut().try_for_each(Write::flush)?;
-        Ok(inputs)
-    }
+fn large_state_queries() -> Vec<Query> {
+    queries(include_str!("../../../queries/large-state.sql"))
+}
 
-    fn add(&mut self, topic: &'static str, timestamp: i64, key: Option<&Value>, value: &Value) -> Outcome {
-        let file = match self.files.entry(topic) {
-            Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(new) => new.insert(BufWriter::new(File::create(self.folder.path().join(topic))?)),
-        };
-        Ok(writeln!(file, "{timestamp}\t{}\t{value}", key.map(Value::to_string).unwrap_or_default())?)
-    }
-
-    fn files(&self) -> impl Iterator<Item = (&str, PathBuf)> {
-        self.files.keys().map(|topic| (*topic, self.folder.path().join(topic)))
+/// Fails if one of the names is that of no query.
+pub fn check_names(names: &[String]) -> Outcome {
+    let known: Vec<_> = nexmark_queries().into_iter().chain(large_state_queries()).map(|query| query.name).collect();
+    match names.iter().find(|name| !known.contains(&name.as_str())) {
+        Some(name) => Err(format!("there is no query {name}. The queries are {}", known.join(", ")).into()),
+        None => Ok(()),
     }
 }
 
-struct Suite<'a> {
-    table: report::Table,
-    tables: &'a [Table],
-    queries: Vec<Query>,
-    inputs: Inputs,
-    events: u64,
-    logmill_flags: &'static [&'static str],
-    flink_settings: String,
-    /// Flink runs this many of the queries first, untimed, so that its JVM is warm.
-    warm_ups: usize,
+pub async fn nexmark(args: &Args, figures: &mut Figures) -> Outcome {
+    let (without_bids, others) =
+        nexmark_queries().into_iter().partition(|query| QUERIES_WITHOUT_BIDS.contains(&query.name));
+    let suite = |queries, tables, generator: Generator| Suite {
+        table: report::Table::Nexmark,
+        tables,
+        queries,
+        generator,
+        events: args.nexmark_events,
+        logmill_flags: &[],
+        flink_settings: tuning::flink_sql(None),
+        flink_heap_mebibytes: Some(
+            LEAST_FLINK_HEAP_MEBIBYTES.max((args.nexmark_events * FLINK_HEAP_BYTES_PER_EVENT) >> 20),
+        ),
+    };
+    suite(others, &NEXMARK_TABLES[..], events::write).run(args, figures).await?;
+    suite(without_bids, &NEXMARK_TABLES[..3], events::write_without_bids).run(args, figures).await
 }
 
-/// Runs a suite. The systems alternate on each query, so that a drift in the machine's speed affects both.
-async fn compare(suite: Suite<'_>, args: &Args, figures: &mut Figures) -> Outcome {
-    let (driver, mut engines) =
-        (&mut Program::driver()?, vec![Engine::Logmill(Logmill::start_with(1, suite.logmill_flags).await?.into())]);
-    if !args.no_peer {
-        engines.push(Engine::Flink(Kafka::start(1, "")?, Program::flink_sql()?.into(), suite.flink_settings));
-    }
-    for engine in &engines {
-        engine.load(driver, suite.tables, &suite.inputs).await?;
-    }
-    drop(suite.inputs);
-    let is_chosen = |query: &&Query| args.queries.is_empty() || args.queries.iter().any(|name| name == query.name);
-    let chosen: Vec<_> = suite.queries.iter().filter(is_chosen).collect();
-    for query in chosen.iter().step_by(4).take(suite.warm_ups) {
-        if let Some(flink) = engines.get_mut(1) {
-            flink.run(driver, suite.tables, query, 0).await?;
-        }
-    }
-    let mut overheads = vec![f64::MAX; engines.len()];
-    for turn in 0..2 {
-        for (engine, least) in engines.iter_mut().zip(&mut overheads) {
-            *least = least.min(engine.run(driver, suite.tables, &TRIVIAL, turn).await?.cpu_seconds);
-        }
-    }
-    for query in chosen {
-        let mut runs: Vec<_> = engines.iter().map(|_| Vec::new()).collect();
-        for turn in 1..=args.repeats {
-            for (engine, runs) in engines.iter_mut().zip(&mut runs) {
-                let run = engine.run(driver, suite.tables, query, turn).await;
-                runs.push(run.map_err(|cause| format!("{}: {cause}", query.name))?);
-            }
-        }
-        let answers: Vec<_> = runs.iter().flatten().map(|run| &run.answer).collect();
-        if answers.iter().any(|answer| *answer != answers[0] || answer.rows == 0) {
-            return Err(format!("{} has these answers, Logmill's first: {answers:?}", query.name).into());
-        }
-        for ((engine, runs), overhead) in engines.iter().zip(&runs).zip(&overheads) {
-            // The floor keeps noise in a short run from reducing the time to zero.
-            let cpu_seconds = |run: &Run| (run.cpu_seconds - overhead).max(run.cpu_seconds / 10.0);
-            let (row, thousands) = ((suite.table, query.name, engine.name()), suite.events as f64 / 1e3);
-            figures.record(row, Measure::RatePerCpu, runs.iter().map(|run| thousands / cpu_seconds(run)))?;
-            figures.record(row, Measure::Rate, runs.iter().map(|run| thousands / run.seconds))?;
-            figures.record(row, Measure::PeakMemory, runs.iter().map(|run| run.peak_mebibytes))?;
-        }
+fn write_wide_rows(rows: u64, inputs: &mut Inputs) -> Outcome {
+    for id in 0..rows {
+        let earlier = Some(Dice(id).below(id.max(1))).filter(|_| id % 100 == 99);
+        let text = Dice(earlier.unwrap_or(id) << 16).letters(WIDE_BYTES);
+        inputs.add("wide", START, None, &json!({ "id": id, "text": text }))?;
+        earlier.into_iter().try_for_each(|earlier| inputs.add("probe", START, None, &json!({ "id": earlier })))?;
     }
     Ok(())
 }
 
-pub async fn nexmark(args: &Args, figures: &mut Figures) -> Outcome {
-    let suite = Suite {
-        table: report::Table::Nexmark,
-        tables: &NEXMARK_TABLES,
-        queries: queries(include_str!("../../../queries/nexmark.sql")),
-        inputs: Inputs::write(|inputs| events::write(args.events, inputs))?,
-        events: args.events,
-        logmill_flags: &[],
-        flink_settings: tuning::flink_sql(None),
-        warm_ups: 3,
-    };
-    compare(suite, args, figures).await
-}
-
 pub async fn large_state(args: &Args, figures: &mut Figures) -> Outcome {
-    let rows = 10 * (MEMORY_MEBIBYTES << 20) / WIDE_BYTES * 101 / 100;
-    let fill = |inputs: &mut Inputs| {
-        for id in 0..rows {
-            let earlier = Some(Dice(id).below(id.max(1))).filter(|_| id % 100 == 99);
-            let text = Dice(earlier.unwrap_or(id) << 16).letters(WIDE_BYTES);
-            inputs.add("wide", START, None, &json!({ "id": id, "text": text }))?;
-            earlier.into_iter().try_for_each(|earlier| inputs.add("probe", START, None, &json!({ "id": earlier })))?;
-        }
-        Ok(())
-    };
     let suite = Suite {
         table: report::Table::LargeState,
         tables: &LARGE_STATE_TABLES,
-        queries: queries(include_str!("../../../queries/large-state.sql")),
-        inputs: Inputs::write(fill)?,
-        events: rows,
+        queries: large_state_queries(),
+        generator: write_wide_rows,
+        events: 10 * (MEMORY_MEBIBYTES << 20) / WIDE_BYTES * 101 / 100,
         logmill_flags: &["--memory", "256MiB"],
         flink_settings: tuning::flink_sql(Some(MEMORY_MEBIBYTES)),
-        warm_ups: 0,
+        flink_heap_mebibytes: None,
     };
-    compare(suite, args, figures).await
+    suite.run(args, figures).await
 }
 
 #[cfg(test)]
 #[test]
 fn nexmark_has_its_23_queries_and_its_mix_of_events() {
-    let names: Vec<_> =
-        queries(include_str!("../../../queries/nexmark.sql")).iter().map(|query| query.name.to_owned()).collect();
+    let names: Vec<_> = nexmark_queries().iter().map(|query| query.name.to_owned()).collect();
     assert_eq!(names, (0..=22).map(|number| format!("q{number}")).collect::<Vec<_>>());
-    let inputs = Inputs::write(|inputs| events::write(500, inputs)).unwrap();
-    let counts: Vec<_> =
-        inputs.files().map(|(topic, file)| (topic, std::fs::read_to_string(file).unwrap().lines().count())).collect();
-    assert_eq!(counts, [("auction", 30), ("bid", 460), ("person", 10), ("side", 10_000), ("single", 1)]);
+    let counts = |generator: Generator| {
+        let inputs = Inputs::write(generator, 500).unwrap();
+        let lines = |topic| std::fs::read_to_string(inputs.file(topic)).unwrap().lines().count();
+        inputs.topics().map(|topic| (topic, lines(topic))).collect::<Vec<_>>()
+    };
+    assert_eq!(counts(events::write), [("auction", 30), ("bid", 460), ("person", 10), ("side", 10_000), ("single", 1)]);
+    assert_eq!(counts(events::write_without_bids), [("auction", 375), ("person", 125), ("single", 1)]);
 }

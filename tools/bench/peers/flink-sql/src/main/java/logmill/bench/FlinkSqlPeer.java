@@ -35,5 +35,7 @@ public final class FlinkSqlPeer {
       flink.executeSql(statements[at]);
     }
     plan = flink.compilePlanSql(statements[statements.length - 1]);
+    // The last query's state is collected now, so that this query does not pay for it.
+    System.gc();
   }
 }

@@ -1,0 +1,48 @@
+//! Counts what a process does. Unlike times, counts hardly drift with the machine's speed.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
+
+use crate::Outcome;
+use crate::process::Process;
+
+#[derive(Clone, Copy)]
+pub struct Counts {
+    /// The bytes that were passed to `write` and its relatives.
+    pub bytes_written: u64,
+    pub context_switches: u64,
+}
+
+/// A reading of a process's counters in `/proc`.
+pub struct Counters {
+    bytes_written: u64,
+    switches_by_thread: HashMap<OsString, u64>,
+}
+
+/// Adds up the values on those lines of a `/proc` file whose names end with `suffix`.
+fn total(file: &str, suffix: &str) -> u64 {
+    let fields = file.lines().filter_map(|line| line.split_once(':')).filter(|(name, _)| name.ends_with(suffix));
+    fields.filter_map(|(_, value)| value.trim().parse::<u64>().ok()).sum()
+}
+
+impl Counters {
+    /// Returns nothing if the kernel keeps no account of I/O.
+    pub fn read(process: &Process) -> Outcome<Option<Self>> {
+        let folder = format!("/proc/{}", process.0.id());
+        let Ok(io) = fs::read_to_string(format!("{folder}/io")) else { return Ok(None) };
+        let switches_by_thread = fs::read_dir(format!("{folder}/task"))?.flatten().filter_map(|thread| {
+            let status = fs::read_to_string(thread.path().join("status")).ok()?;
+            Some((thread.file_name(), total(&status, "_ctxt_switches")))
+        });
+        Ok(Some(Self { bytes_written: total(&io, "wchar"), switches_by_thread: switches_by_thread.collect() }))
+    }
+
+    /// Linux shows switches only for living threads, so those of a thread that has ended in between are left out.
+    pub fn since(&self, earlier: &Self) -> Counts {
+        let added =
+            |(thread, now): (_, &u64)| now.saturating_sub(*earlier.switches_by_thread.get(thread).unwrap_or(&0));
+        let context_switches = self.switches_by_thread.iter().map(added).sum();
+        Counts { bytes_written: self.bytes_written - earlier.bytes_written, context_switches }
+    }
+}
