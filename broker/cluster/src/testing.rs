@@ -38,7 +38,7 @@ pub fn env(disk: &SimulatedDisk, clock: Arc<dyn Clock>) -> Env {
     static DRAWS: AtomicU64 = AtomicU64::new(1);
     Env {
         disk: Arc::new(disk.clone()),
-        stores: Arc::new(MemoryStores(Arc::new(disk.clone()))),
+        stores: Arc::new(MemoryStores::new(Arc::new(disk.clone()), 16 << 10)),
         memory: MemoryPool::new(1 << 30),
         network: Arc::new(NoNetwork),
         threads: Arc::new(SystemThreads),

@@ -8,12 +8,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
 use logmill_types::PartitionId;
+use logmill_types::changes::{Change, ChangeSet};
 
 use crate::store::{Direction, Write, put};
 use crate::{IndexList, Partition, Shard, keys};
-
-/// Entries are written this many at a time, because apply waits for each write.
-const ENTRIES_PER_WRITE: usize = 512;
 
 /// One partition of a replica, through which its indexes are read and written. Hold the lock of `Partition::indexes`.
 #[derive(Clone)]
@@ -45,17 +43,15 @@ impl IndexStore {
         self.shard.store()?.visit(&from, &to, direction, &mut |key, value| visit(&key[prefix.len()..], value))
     }
 
-    /// Changes entries. A crash can keep only some of the changes, so making them again must be harmless.
+    /// Changes entries. A crash can keep the changes without the position that is saved after them, so making them
+    /// again must be harmless.
     pub fn change(&self, number: u32, changes: Vec<(Vec<u8>, Option<Bytes>)>) -> StorageResult<()> {
-        let prefix = self.prefix(number);
-        let mut writes = changes.into_iter().map(|(key, value)| match (value, [&prefix[..], &key].concat()) {
-            (Some(value), key) => Write::Put(key, value),
-            (None, key) => Write::Delete(key),
-        });
-        while writes.len() > 0 {
-            self.write(writes.by_ref().take(ENTRIES_PER_WRITE).collect(), &[])?;
+        if changes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let changes =
+            changes.iter().map(|(key, value)| (&key[..], value.as_deref().map_or(Change::Delete, Change::Put)));
+        self.write(vec![Write::Changes(self.prefix(number), vec![ChangeSet::of(changes)])], &[])
     }
 
     /// Stores the list, and deletes the entries of the indexes with the numbers in `dropped`.

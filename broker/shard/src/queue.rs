@@ -66,7 +66,7 @@ impl Queue {
     pub fn push(&mut self, message: Bytes, writes: &mut Vec<Write>) {
         let key = self.key(self.span().end);
         self.count(&message);
-        writes.push(Write::Put(key, message));
+        writes.push(Write::Create(key, message));
     }
 
     /// Drops the messages before `position`. The caller stores the new start.

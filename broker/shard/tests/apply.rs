@@ -11,7 +11,8 @@ use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride, Transact
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
 use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Receiver, Refusal, Shard, ShardEnv, TaskSetting};
 use logmill_types::batch::{Batch, BatchBuilder, NewRecord, Sequence};
-use logmill_types::step::{Output, StateChange, Step, TaskSummary};
+use logmill_types::changes::{Change, ChangeSet};
+use logmill_types::step::{Output, Step, TaskSummary};
 use logmill_types::transactions::Participant;
 use logmill_types::{CatalogVersion, ErrorCode, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
 
@@ -30,7 +31,7 @@ impl Replica {
 
     fn simulated(disk: &SimulatedDisk, purged: Option<u64>) -> StorageResult<Self> {
         let disk: Arc<dyn Disk> = Arc::new(disk.clone());
-        Self::open(disk.clone(), Arc::new(MemoryStores(disk)), Path::new("/shard"), purged)
+        Self::open(disk.clone(), Arc::new(MemoryStores::new(disk, 4 << 10)), Path::new("/shard"), purged)
     }
 
     fn real(dir: &Path) -> StorageResult<Self> {
@@ -95,7 +96,7 @@ fn step(epoch: TaskEpoch, number: u64, value: &'static str, shard: ShardId) -> C
         inputs: vec![],
         received: vec![],
         summary: TaskSummary::default(),
-        state: vec![StateChange::Put("key".into(), value.into())],
+        state: vec![ChangeSet::of([(&b"key"[..], Change::Put(value.as_bytes()))])],
         sent: vec![],
         outputs: vec![Output { partition: PARTITION, shard, batch: batch(value, None) }],
     }))

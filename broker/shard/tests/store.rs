@@ -41,7 +41,7 @@ fn rocksdb_keeps_the_contract() {
 #[test]
 fn the_memory_store_keeps_the_contract() {
     let disk = SimulatedDisk::default();
-    contract(&MemoryStores(Arc::new(disk.clone())), &disk, Path::new("/"));
+    contract(&MemoryStores::new(Arc::new(disk.clone()), 512), &disk, Path::new("/"));
 }
 
 #[test]

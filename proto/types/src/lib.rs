@@ -5,6 +5,7 @@
 pub mod access;
 pub mod backoff;
 pub mod batch;
+pub mod changes;
 pub mod codec;
 mod error;
 pub mod groups;

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Batch;
+use crate::changes::ChangeSet;
 use crate::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
 use crate::{EdgeId, Error, JobId, Offset, PartitionId, Result, ShardId, TaskEpoch, codec};
 
@@ -20,7 +21,8 @@ pub struct Step {
     /// The number of messages consumed from each edge, for the edges that changed in this step.
     pub received: Vec<(EdgeId, u64)>,
     pub summary: TaskSummary,
-    pub state: Vec<StateChange>,
+    /// The changes to the task's state, in the order in which they apply.
+    pub state: Vec<ChangeSet>,
     /// Rows for other tasks.
     pub sent: Vec<(EdgeId, Bytes)>,
     pub outputs: Vec<Output>,
@@ -29,24 +31,9 @@ pub struct Step {
 impl Step {
     /// Estimates the step's size in the log.
     pub fn size(&self) -> usize {
-        self.state.iter().map(StateChange::size).sum::<usize>()
+        self.state.iter().map(ChangeSet::size).sum::<usize>()
             + self.sent.iter().map(|(_, rows)| rows.len()).sum::<usize>()
             + self.outputs.iter().map(|output| output.batch.size()).sum::<usize>()
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum StateChange {
-    Put(Bytes, Bytes),
-    Delete(Bytes),
-}
-
-impl StateChange {
-    fn size(&self) -> usize {
-        match self {
-            Self::Put(key, value) => key.len() + value.len(),
-            Self::Delete(key) => key.len(),
-        }
     }
 }
 

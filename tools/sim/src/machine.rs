@@ -157,7 +157,8 @@ impl Machine {
         let (process, draws) = (Arc::new(Process::default()), random.clone());
         let env = Env {
             disk: Arc::new(self.disk.clone()),
-            stores: Arc::new(MemoryStores(Arc::new(self.disk.clone()))),
+            // The budget is so small that layers are often frozen and flushed between checkpoints.
+            stores: Arc::new(MemoryStores::new(Arc::new(self.disk.clone()), 4096 << random.within(0..5))),
             memory: MemoryPool::new(MEMORY_BYTES),
             network: Arc::new(switch.listen(node, process.dead.clone())),
             threads: Arc::new(SlowDisk(random.clone())),

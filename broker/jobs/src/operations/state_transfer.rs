@@ -9,7 +9,8 @@ use logmill_catalog::{Catalog, Job};
 use logmill_cluster::network::TrafficClass;
 use logmill_cluster::{LeaderRpc, Leadership, RpcService};
 use logmill_engine::migration::{Entry, StateMover};
-use logmill_types::step::{Counts, StateChange, TaskSummary, ViewWatermark};
+use logmill_types::changes::{Change, ChangeSet};
+use logmill_types::step::{Counts, TaskSummary, ViewWatermark};
 use logmill_types::{JobId, Result, ShardId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -141,7 +142,9 @@ struct Sink<'a> {
 impl Sink<'_> {
     async fn commit(&mut self) -> Result<()> {
         self.state_bytes += size(&self.entries) as u64;
-        self.step_writer.step.state = self.entries.drain(..).map(|(key, value)| StateChange::Put(key, value)).collect();
+        let puts = self.entries.iter().map(|(key, value)| (&key[..], Change::Put(value)));
+        self.step_writer.step.state = vec![ChangeSet::of(puts)];
+        self.entries.clear();
         self.step_writer.commit().await
     }
 }

@@ -1,7 +1,7 @@
 //! Applies a task's commands: the start of an epoch, its steps, and the release of rows that it sent.
 
 use logmill_log::StorageResult;
-use logmill_types::step::{StateChange, Step};
+use logmill_types::step::Step;
 use logmill_types::{CatalogVersion, EdgeId, JobId, TaskEpoch};
 
 use super::{Apply, OutboxMessage, Outcome, Refusal};
@@ -49,10 +49,9 @@ impl Apply<'_> {
             task.progress.received.insert(edge, position);
             self.writes.push(put(keys::edge(job, JobPart::Received, edge), &(edge, position)));
         }
-        self.writes.extend(step.state.into_iter().map(|change| match change {
-            StateChange::Put(key, value) => Write::Put(keys::job_part(job, JobPart::State, &key), value),
-            StateChange::Delete(key) => Write::Delete(keys::job_part(job, JobPart::State, &key)),
-        }));
+        if !step.state.is_empty() {
+            self.writes.push(Write::Changes(keys::job_part(job, JobPart::State, &[]), step.state));
+        }
         for (edge, rows) in step.sent {
             let queue = task.edges.entry(edge).or_insert_with(|| {
                 self.writes.push(put(keys::edge(job, JobPart::Edges, edge), &(edge, 0u64)));

@@ -1,4 +1,4 @@
-//! A state store in memory, whose checkpoints go through the disk that it is given.
+//! A backend in memory, whose checkpoints go through the disk that it is given.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -11,17 +11,27 @@ use logmill_log::disk::Disk;
 use logmill_log::framing::Format;
 use parking_lot::RwLock;
 
-use super::{Direction, StateStore, StateStores, Visitor, Write};
+use super::{Backend, Direction, Flush, Flusher, StateStore, StateStores, Visitor, WriteBack};
 
 const FORMAT: Format = Format::new(b"LGMLMEM\n", 1);
 const FILE_NAME: &str = "entries";
 
-pub struct MemoryStores(pub Arc<dyn Disk>);
+/// Stores that start no thread, so that a simulation can repeat exactly what they do.
+pub struct MemoryStores {
+    disk: Arc<dyn Disk>,
+    write_back: Arc<WriteBack>,
+}
+
+impl MemoryStores {
+    pub fn new(disk: Arc<dyn Disk>, write_buffer_bytes: usize) -> Self {
+        Self { disk, write_back: WriteBack::new(write_buffer_bytes, Flusher::Writer) }
+    }
+}
 
 impl StateStores for MemoryStores {
     fn open(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>> {
-        let entries = RwLock::new(FORMAT.load(&*self.0, &dir.join(FILE_NAME))?.unwrap_or_default());
-        Ok(Arc::new(MemoryStore { disk: self.0.clone(), dir: dir.to_owned(), entries }))
+        let entries = RwLock::new(FORMAT.load(&*self.disk, &dir.join(FILE_NAME))?.unwrap_or_default());
+        Ok(self.write_back.wrap(Arc::new(MemoryStore { disk: self.disk.clone(), dir: dir.to_owned(), entries })))
     }
 
     fn open_read_only(&self, dir: &Path) -> StorageResult<Arc<dyn StateStore>> {
@@ -35,7 +45,14 @@ struct MemoryStore {
     entries: RwLock<BTreeMap<Bytes, Bytes>>,
 }
 
-impl StateStore for MemoryStore {
+impl MemoryStore {
+    fn delete_range(&self, from: &[u8], to: &[u8]) {
+        let range = Bytes::copy_from_slice(from)..Bytes::copy_from_slice(to);
+        self.entries.write().extract_if(range, |_, _| true).for_each(drop);
+    }
+}
+
+impl Backend for MemoryStore {
     fn path(&self) -> &Path {
         &self.dir
     }
@@ -52,15 +69,19 @@ impl StateStore for MemoryStore {
         Ok(())
     }
 
-    fn write(&self, writes: Vec<Write>) -> StorageResult<()> {
-        let mut entries = self.entries.write();
-        for write in writes {
-            match write {
-                Write::Put(key, value) => drop(entries.insert(key.into(), value)),
-                Write::Delete(key) => drop(entries.remove(&key[..])),
-                Write::DeleteRange(from, to) => entries.retain(|key, _| *key < from || *key >= to),
-            }
-        }
+    fn ingest(&self, flush: Flush<'_>) -> StorageResult<()> {
+        flush.deleted.iter().for_each(|(from, to)| self.delete_range(from, to));
+        (flush.entries)(&mut |key, value| {
+            match value {
+                Some(value) => self.entries.write().insert(Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)),
+                None => self.entries.write().remove(key),
+            };
+            Ok(())
+        })
+    }
+
+    fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()> {
+        self.delete_range(from, to);
         Ok(())
     }
 

@@ -1,25 +1,35 @@
 //! The state store interface: an ordered key-value store, which is durable only through a checkpoint.
 
+mod backend;
 mod memory;
 mod rocks;
+mod write_back;
 
 use std::path::Path;
 use std::sync::Arc;
 
+pub use backend::{Backend, EntrySink, Flush};
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
+use logmill_types::changes::ChangeSet;
 use logmill_types::codec;
 pub use memory::MemoryStores;
 pub use rocks::RocksStores;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use write_back::{Flusher, WriteBack};
 
 #[derive(Debug)]
 pub enum Write {
     Put(Vec<u8>, Bytes),
+    /// Puts a key that the store does not have. If it is deleted before the next flush, it leaves no tombstone.
+    Create(Vec<u8>, Bytes),
     Delete(Vec<u8>),
     /// Deletes `from <= key < to`.
     DeleteRange(Vec<u8>, Vec<u8>),
+    /// Applies change sets in order, with a prefix before each of their keys. No such prefix may begin with another,
+    /// and no key of a put, a create or a delete may begin with one.
+    Changes(Vec<u8>, Vec<ChangeSet>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,25 +45,14 @@ pub trait StateStore: Send + Sync {
     fn path(&self) -> &Path;
     fn get(&self, key: &[u8]) -> StorageResult<Option<Bytes>>;
     /// The first `limit` entries with `from <= key < to`.
-    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>> {
-        let mut entries = Vec::new();
-        self.visit(from, to, Direction::Ascending, &mut |key, value| {
-            entries.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-            entries.len() < limit
-        })?;
-        entries.truncate(limit);
-        Ok(entries)
-    }
-
+    fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> StorageResult<Vec<(Bytes, Bytes)>>;
     /// Shows `visit` the entries with `from <= key < to`. It must not use the store.
     fn visit(&self, from: &[u8], to: &[u8], direction: Direction, visit: Visitor<'_>) -> StorageResult<()>;
-    /// Applies the writes in order. No reader or checkpoint sees only some of them.
+    /// Applies the writes in order. No reader or checkpoint sees only some of them. It waits while the node's write
+    /// buffers are full, and fails if an earlier flush has.
     fn write(&self, writes: Vec<Write>) -> StorageResult<()>;
     /// Frees the space of `from <= key < to`, which has been deleted for good. It blocks.
-    fn reclaim(&self, _from: &[u8], _to: &[u8]) -> StorageResult<()> {
-        Ok(())
-    }
-
+    fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()>;
     /// Makes the folder `dir`, holding a synced copy that [`StateStores::open`] can read.
     fn checkpoint(&self, dir: &Path) -> StorageResult<()>;
 }
