@@ -12,7 +12,8 @@ use logmill_types::units::format_size;
 use serde_json::Value;
 
 use crate::limits::{MAX_BYTES_WITH_IMPORTS, MAX_IMPORTS, MAX_SCHEMA_BYTES};
-use crate::{Container, Datum, Fault, Malformed, Record, Shape, avro, json, protobuf};
+use crate::source::Source;
+use crate::{Cells, Container, Datum, Fault, Malformed, Record, Shape, avro, json, protobuf};
 
 pub struct Schema(Compiled);
 
@@ -215,7 +216,7 @@ fn compile_protobuf(text: &str, imports: &Imports<'_>) -> Result<Forms, String> 
     Ok((Compiled::Protobuf(schema), kept, normal))
 }
 
-/// Encodes JSON values as records that start with their schema's id.
+/// Encodes values as records that start with their schema's id.
 pub struct Writer {
     id: SchemaId,
     schema: Arc<Schema>,
@@ -237,13 +238,22 @@ impl Writer {
 
     /// Appends the encoded record to `out`. After a failure, `out` may hold part of it.
     pub fn write(&self, value: &Token<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        self.write_source(&Source::Json(*value), out)
+    }
+
+    /// Does what [`Self::write`] does with the JSON of one row of `column`. Only a fault's wording may differ.
+    pub fn write_cell(&self, column: &dyn Cells, row: usize, out: &mut Vec<u8>) -> Result<(), Fault> {
+        self.write_source(&Source::of(column, row), out)
+    }
+
+    fn write_source(&self, value: &Source<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
         write_frame(out, self.id);
         match &self.schema.0 {
             Compiled::Avro(schema) => schema.write(value, &self.conventions, out),
             Compiled::Protobuf(schema) => schema.write(&self.message, value, &self.conventions, out),
             Compiled::Json(schema) => {
                 let start = out.len();
-                value.write(out);
+                value.write_json(out)?;
                 schema.validate(&out[start..])
             }
         }

@@ -13,7 +13,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use logmill_schemas::Datum;
 use logmill_text::intervals::{Interval, Unit};
-use logmill_text::json::{self, Token};
+use logmill_text::json::{self, Hint, Token};
 use logmill_text::numbers;
 use logmill_text::timestamps::{self, Instant, WRITABLE_SECONDS};
 
@@ -137,10 +137,7 @@ impl ColumnBuilder {
     pub fn push_bytes(&mut self, value: &[u8]) {
         match (&mut self.values, value.first_chunk()) {
             (Values::Uuids(values), Some(uuid)) => values.push(*uuid),
-            (Values::Text { ends, bytes }, _) => {
-                bytes.extend_from_slice(value);
-                ends.push(bytes.len() as i32);
-            }
+            (Values::Text { ends, bytes }, _) => append_text(ends, bytes, value),
             _ => unreachable!("{} holds no such bytes", self.kind),
         }
         self.valid.append_non_null();
@@ -176,6 +173,25 @@ impl ColumnBuilder {
                     && Decimal128Type::is_valid_decimal_precision(*unscaled, precision) =>
             {
                 values.push(*unscaled)
+            }
+            _ => return false,
+        }
+        self.valid.append_non_null();
+        true
+    }
+
+    /// Adds a JSON value if its hint shows that it fits. If this returns false, the caller converts it in full.
+    #[inline(always)]
+    pub(crate) fn push_hinted(&mut self, text: &[u8], hint: Hint, conventions: &Conventions) -> bool {
+        match (&mut self.values, hint, &self.kind) {
+            (Values::Integers(values), Hint::Integer(value), ColumnType::BigInt) => values.push(value),
+            (Values::Integers(values), Hint::Integer(value), kind) if fits(kind, value) => values.push(value),
+            (Values::Text { ends, bytes }, Hint::Ascii, ColumnType::String) => append_text(ends, bytes, text),
+            (Values::Integers(values), Hint::Ascii, ColumnType::Timestamp { digits })
+                if let Some(instant) = timestamps::parse_usual(text, conventions)
+                    && let Some(value) = timestamp(instant, *digits) =>
+            {
+                values.push(value)
             }
             _ => return false,
         }
@@ -229,13 +245,7 @@ impl ColumnBuilder {
             Values::Text { .. } if !text.is_ascii() && str::from_utf8(text).is_err() => {
                 return Err("is not UTF-8".to_owned());
             }
-            Values::Text { ends, bytes } => {
-                bytes.extend_from_slice(text);
-                ends.push(bytes.len() as i32);
-                if ends.len() == SAMPLED_TEXTS {
-                    bytes.reserve((bytes.len() * 5 / 4 * ends.capacity() / SAMPLED_TEXTS).min(1 << 20));
-                }
-            }
+            Values::Text { ends, bytes } => append_text(ends, bytes, text),
             Values::Repeated { .. } | Values::Row(_) => return Err(format!("is not {kind}")),
         }
         self.valid.append_non_null();
@@ -302,6 +312,15 @@ impl ColumnBuilder {
             }
             (Values::Row(_), _) => unreachable!("only a ROW has fields"),
         }
+    }
+}
+
+#[inline(always)]
+fn append_text(ends: &mut Vec<i32>, bytes: &mut Vec<u8>, text: &[u8]) {
+    bytes.extend_from_slice(text);
+    ends.push(bytes.len() as i32);
+    if ends.len() == SAMPLED_TEXTS {
+        bytes.reserve((bytes.len() * 5 / 4 * ends.capacity() / SAMPLED_TEXTS).min(1 << 20));
     }
 }
 

@@ -1,11 +1,11 @@
 //! The CSV format: one row per record, with no header. A nested value is written as JSON.
 
 use logmill_schemas::Fault;
-use logmill_text::csv::{read_row, write_field};
+use logmill_text::csv::{quote_field, read_row};
 use logmill_text::json::{self, Kind, Member, Token};
 use logmill_types::units::counted;
 
-use crate::json::convert;
+use crate::json::{ColumnWriter, Unwritable, convert};
 use crate::rows::Rows;
 use crate::{ColumnType, Conventions, Decoded};
 
@@ -70,21 +70,60 @@ pub(crate) fn to_object(row: &[u8], delimiter: u8, names: &[String]) -> Result<V
     Ok(serde_json::Value::Object(object).to_string().into_bytes())
 }
 
-pub(crate) fn write(members: &[Member<'_>], delimiter: u8, names: &[String], conventions: &Conventions) -> Vec<u8> {
-    let (mut row, mut scratch) = (Vec::new(), Vec::new());
+/// Appends a row from the members of its JSON.
+pub(crate) fn write(
+    members: &[Member<'_>],
+    delimiter: u8,
+    names: &[String],
+    conventions: &Conventions,
+    out: &mut Vec<u8>,
+) {
+    let mut scratch = Vec::new();
     for (at, name) in names.iter().enumerate() {
-        row.extend((at > 0).then_some(delimiter));
+        out.extend((at > 0).then_some(delimiter));
         let in_place = members.get(at).filter(|(own, _)| own.text == name.as_bytes()).map(|(_, value)| *value);
-        let value = in_place.or_else(|| json::find(members, name)).unwrap_or(Token::NULL);
-        match (value.kind, conventions.decimal_separator) {
-            (Kind::Null, _) => {}
-            (Kind::Plain, Some(separator)) => {
-                let text: Vec<_> =
-                    value.text.iter().map(|byte| if *byte == b'.' { separator } else { *byte }).collect();
-                write_field(&mut row, &text, delimiter);
-            }
-            _ => write_field(&mut row, value.unescaped(&mut scratch).unwrap_or_default(), delimiter),
+        if let Some(value) = in_place.or_else(|| json::find(members, name)).filter(|value| value.kind != Kind::Null) {
+            let start = out.len();
+            out.extend_from_slice(value.unescaped(&mut scratch).unwrap_or_default());
+            finish_field(out, start, value.kind == Kind::Plain, delimiter, conventions);
         }
     }
-    row
+}
+
+/// For each of `fields`, returns the column that `write` takes its value from.
+pub(crate) fn positions(fields: &[String], columns: &[&str]) -> Vec<Option<usize>> {
+    let position = |(at, field): (usize, &String)| {
+        let in_place = columns.get(at).filter(|own| *own == field && json::is_plain(own.as_bytes())).map(|_| at);
+        let last = |matches: fn(&str, &str) -> bool| columns.iter().rposition(|own| matches(own, field));
+        in_place.or_else(|| last(|own, field| own == field)).or_else(|| last(json::is_like))
+    };
+    fields.iter().enumerate().map(position).collect()
+}
+
+/// Appends a row from the column of each of its fields.
+pub(crate) fn write_columns<'a>(
+    columns: impl Iterator<Item = Option<&'a ColumnWriter>>,
+    row: usize,
+    delimiter: u8,
+    conventions: &Conventions,
+    out: &mut Vec<u8>,
+) -> Result<(), Unwritable> {
+    for (at, column) in columns.enumerate() {
+        out.extend((at > 0).then_some(delimiter));
+        if let Some(column) = column.filter(|column| !column.is_null(row)) {
+            let start = out.len();
+            column.write_text(row, out)?;
+            finish_field(out, start, column.has_fractions(), delimiter, conventions);
+        }
+    }
+    Ok(())
+}
+
+/// Turns the text from `start` on into a field.
+#[inline]
+fn finish_field(out: &mut Vec<u8>, start: usize, is_number: bool, delimiter: u8, conventions: &Conventions) {
+    if let Some(separator) = conventions.decimal_separator.filter(|_| is_number) {
+        out[start..].iter_mut().filter(|byte| **byte == b'.').for_each(|point| *point = separator);
+    }
+    quote_field(out, start, delimiter);
 }

@@ -10,19 +10,19 @@ use crate::key::is_object_of_column;
 use crate::{Column, ColumnType, Conventions, Format, KeyWriter, Layout, csv};
 
 pub struct Encoder {
-    value: Part,
+    pub(crate) value: Part,
     key: Option<Part>,
     key_names: Vec<String>,
     /// Whether the key is a single column whose text is a JSON value as it stands, without quotes.
     key_is_bare: bool,
     /// Whether a key is written as an object if a table would read its text as another key.
     escapes_keys: bool,
-    key_fields: Vec<String>,
-    only_in_key: Vec<String>,
-    conventions: Conventions,
+    pub(crate) key_fields: Vec<String>,
+    pub(crate) only_in_key: Vec<String>,
+    pub(crate) conventions: Conventions,
 }
 
-enum Part {
+pub(crate) enum Part {
     Json,
     Csv(u8, Vec<String>),
     /// A registry-framed format. Its schema may describe a single value instead of a record.
@@ -51,7 +51,7 @@ impl Part {
         let mut bytes = Vec::with_capacity(object.len());
         match self {
             Self::Json => bytes.extend_from_slice(object),
-            Self::Csv(delimiter, names) => bytes = csv::write(&members(object)?, *delimiter, names, conventions),
+            Self::Csv(delimiter, names) => csv::write(&members(object)?, *delimiter, names, conventions, &mut bytes),
             Self::Framed { writer, .. } => writer.write(&Token { kind: Kind::Nested, text: object }, &mut bytes)?,
         }
         match bytes.len() {
@@ -65,10 +65,13 @@ fn members(object: &[u8]) -> Result<Vec<Member<'_>>, String> {
     json::members(object, true).ok_or_else(|| "it is not an object".to_owned())
 }
 
+pub(crate) fn is_among(names: &[String], name: &str) -> bool {
+    names.iter().any(|own| json::is_like(own, name))
+}
+
 /// Keeps the object's members that are in `names` if `among` is true, and the other members if it is false.
 fn select(object: &[u8], names: &[String], among: bool) -> Result<Vec<u8>, String> {
-    let is_named =
-        |name: &Token<'_>| name.to_str().is_some_and(|name| names.iter().any(|own| json::is_like(own, &name)));
+    let is_named = |name: &Token<'_>| name.to_str().is_some_and(|name| is_among(names, &name));
     let mut selected = Vec::with_capacity(object.len());
     json::write_members(&mut selected, members(object)?.into_iter().filter(|(name, _)| is_named(name) == among));
     Ok(selected)

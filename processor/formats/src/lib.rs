@@ -12,6 +12,7 @@ pub mod json;
 mod key;
 mod layout;
 mod names;
+mod row_encoder;
 mod rows;
 mod types;
 
@@ -24,6 +25,7 @@ pub use key::KeyWriter;
 pub use layout::{DecimalHandling, Format, Framing, Layout, SourceTypes};
 pub use logmill_text::{Conventions, DateOrder, EpochUnit};
 pub use names::FieldNames;
+pub use row_encoder::RowEncoder;
 pub use rows::{Decoded, EventNotes};
 pub use types::{Column, ColumnType, map_array};
 

@@ -56,15 +56,16 @@ impl EpochUnit {
         3 * self as u8
     }
 
+    #[inline]
     pub fn nanos(self) -> i64 {
         [NANOS_PER_SECOND, 1_000_000, 1000, 1][self as usize]
     }
 
     /// Converts an instant to a count of this unit, rounding down. Returns `None` on overflow.
+    #[inline]
     pub fn count(self, (seconds, nanos): Instant) -> Option<i64> {
-        ((i128::from(seconds) * i128::from(NANOS_PER_SECOND) + i128::from(nanos)).div_euclid(self.nanos().into()))
-            .try_into()
-            .ok()
+        let units = [1, 1000, 1_000_000, NANOS_PER_SECOND][self as usize];
+        (i128::from(seconds) * i128::from(units) + i128::from(nanos / self.nanos() as u32)).try_into().ok()
     }
 
     /// Converts a count of this unit to an instant. Each arm divides by a constant, which is several times faster.

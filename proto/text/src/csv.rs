@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use wide::u8x16;
+
 pub type Field<'a> = Option<Cow<'a, [u8]>>;
 
 /// Parses the input after an opening quote. Returns the field's text and the input after the closing quote.
@@ -49,13 +51,32 @@ pub fn read_row<'a>(row: &'a [u8], delimiter: u8, most: usize, fields: &mut Vec<
 
 /// Appends a field that is not NULL.
 pub fn write_field(out: &mut Vec<u8>, text: &[u8], delimiter: u8) {
-    let is_special = |byte: &u8| *byte == delimiter || b"\"\r\n".contains(byte);
-    if !text.is_empty() && !text.iter().any(is_special) && !text.starts_with("\u{feff}".as_bytes()) {
-        return out.extend_from_slice(text);
+    let start = out.len();
+    out.extend_from_slice(text);
+    quote_field(out, start, delimiter);
+}
+
+/// Puts the text from `start` on in quotes, if it needs them to be read as one field that is not NULL.
+#[inline]
+pub fn quote_field(out: &mut Vec<u8>, start: usize, delimiter: u8) {
+    let text = &out[start..];
+    if !text.is_empty() && !has_special(text, delimiter) && !text.starts_with("\u{feff}".as_bytes()) {
+        return;
     }
+    let text = out.split_off(start);
     out.push(b'"');
     out.extend(text.iter().flat_map(|byte| std::iter::repeat_n(*byte, 1 + usize::from(*byte == b'"'))));
     out.push(b'"');
+}
+
+#[inline]
+fn has_special(text: &[u8], delimiter: u8) -> bool {
+    let special = [delimiter, b'"', b'\r', b'\n'];
+    let Some(last) = text.last_chunk() else { return text.iter().any(|byte| special.iter().any(|it| it == byte)) };
+    let marks = |chunk: &[u8; 16]| {
+        special.iter().fold(u8x16::splat(0), |all, byte| all | u8x16::from_array(*chunk).simd_eq(u8x16::splat(*byte)))
+    };
+    text.as_chunks().0.iter().fold(marks(last), |all, chunk| all | marks(chunk)).to_bitmask() != 0
 }
 
 /// Parses a delimiter: `tab`, `\t`, or one ASCII character that is not a letter, digit, quote or line break.

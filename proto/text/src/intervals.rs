@@ -38,7 +38,7 @@ impl Unit {
 
     /// Looks up a unit by its PostgreSQL name or abbreviation, ignoring case.
     pub fn named(name: &str) -> Option<Self> {
-        Some(match name.to_ascii_lowercase().as_str() {
+        Some(match &*crate::ascii_lowercase(name) {
             "nanosecond" | "nanoseconds" | "ns" => Self::Nanos(1),
             "microsecond" | "microseconds" | "us" | "usec" | "usecs" => Self::Nanos(1000),
             "millisecond" | "milliseconds" | "ms" | "msec" | "msecs" => Self::Nanos(1_000_000),

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::digits::{self, ZEROS, append_first};
+
 /// A decimal number that has been multiplied by a power of ten and truncated to an integer.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Scaled {
@@ -125,9 +127,47 @@ pub fn ungrouped(text: &[u8], decimal_separator: u8) -> Option<Vec<u8>> {
         .then(|| format!("{minus}{digits}{point}{fraction}").into_bytes())
 }
 
+#[inline(always)]
+pub fn write_integer(out: &mut Vec<u8>, value: i64) {
+    match value {
+        0..100_000_000 => write_up_to_eight_digits(out, value as u32),
+        _ => write_long_integer(out, value),
+    }
+}
+
+#[inline(always)]
+fn write_up_to_eight_digits(out: &mut Vec<u8>, value: u32) {
+    let digits = digits::spread(value);
+    // The last digit is written even if it is zero.
+    let zeros = (digits | 1 << 56).trailing_zeros() as usize / 8;
+    append_first(out, &((digits | ZEROS) >> (8 * zeros)).to_le_bytes(), 8 - zeros);
+}
+
+fn write_long_integer(out: &mut Vec<u8>, value: i64) {
+    const WORD: u64 = 100_000_000;
+    let magnitude = value.unsigned_abs();
+    let words = [magnitude / WORD / WORD, magnitude / WORD % WORD, magnitude % WORD];
+    let first = usize::from(magnitude < WORD * WORD) + usize::from(magnitude < WORD);
+    out.extend((value < 0).then_some(b'-'));
+    write_up_to_eight_digits(out, words[first] as u32);
+    for word in &words[first + 1..] {
+        out.extend_from_slice(&(digits::spread(*word as u32) | ZEROS).to_le_bytes());
+    }
+}
+
 /// Writes `unscaled` times `10^-scale`.
 pub fn write_decimal(out: &mut Vec<u8>, unscaled: i128, scale: i32) {
-    write_digits(out, unscaled < 0, itoa::Buffer::new().format(unscaled.unsigned_abs()).as_bytes(), scale);
+    match (u64::try_from(unscaled.unsigned_abs()).ok().filter(|small| *small <= i64::MAX as u64), scale) {
+        (Some(magnitude), 1..=8) => {
+            let (scale, unit) = (scale as usize, digits::POWERS[scale as usize]);
+            out.extend((unscaled < 0).then_some(b'-'));
+            write_integer(out, (magnitude / unit) as i64);
+            out.push(b'.');
+            let fraction = digits::spread((magnitude % unit) as u32) | ZEROS;
+            append_first(out, &(fraction >> (8 * (8 - scale))).to_le_bytes(), scale);
+        }
+        _ => write_digits(out, unscaled < 0, itoa::Buffer::new().format(unscaled.unsigned_abs()).as_bytes(), scale),
+    }
 }
 
 /// Like `write_decimal`, but for two's complement bytes that are too long for [`from_signed_bytes`].

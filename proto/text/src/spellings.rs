@@ -1,5 +1,7 @@
 //! Rewrites less common date and time formats in the form of RFC 3339.
 
+use std::borrow::Cow;
+
 use chrono::Month;
 use chrono_tz::Tz;
 
@@ -92,4 +94,10 @@ pub(crate) fn standard(text: &[u8], order: Option<DateOrder>) -> Result<Option<(
             .and_then(|rest| compact_clock(rest).or_else(|| clock(rest.trim_start()))),
     };
     Ok(time.map(|time| (format!("{year}-{month:0>2}-{day:0>2}T{time}"), zone)))
+}
+
+/// Returns a name with its ASCII letters in lower case. It is copied only if that changes it.
+#[inline]
+pub fn ascii_lowercase(name: &str) -> Cow<'_, str> {
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) { name.to_ascii_lowercase().into() } else { name.into() }
 }

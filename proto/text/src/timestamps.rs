@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use chrono::{DateTime, Datelike, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
+use chrono::{DateTime, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use chrono_tz::Tz;
 
 pub use crate::conventions::{Instant, NANOS_PER_SECOND};
 use crate::numbers::{self, NumberError};
+pub use crate::rfc3339::{
+    date_parts, instant_of, parse_usual, write_date, write_instant, write_local, write_time_of_day,
+};
 use crate::{Conventions, EpochUnit, spellings};
 
 pub const SECONDS_PER_DAY: i64 = 86_400;
@@ -88,6 +91,13 @@ fn local_time(text: &[u8]) -> Option<(NaiveDateTime, Option<i64>)> {
 /// Parses a timestamp or a number since 1970. The error says what is wrong with the value.
 #[inline]
 pub fn parse_instant(text: &[u8], conventions: &Conventions) -> Result<Instant, String> {
+    match parse_usual(text, conventions) {
+        Some(instant) => Ok(instant),
+        None => parse_unusual(text, conventions),
+    }
+}
+
+fn parse_unusual(text: &[u8], conventions: &Conventions) -> Result<Instant, String> {
     match local_time(text) {
         Some((local, offset)) => place(local, offset, conventions.zone),
         None if text.iter().all(u8::is_ascii_digit) => parse_epoch(text, conventions.epoch_unit),
@@ -191,70 +201,7 @@ pub fn parse_time_of_day(text: &[u8]) -> Result<i64, String> {
     nanos.ok_or_else(|| "is not a time such as 14:00:00".to_owned())
 }
 
-#[inline]
-fn write_digits<const N: usize>(out: &mut Vec<u8>, value: u32) {
-    let (mut digits, mut rest) = ([0; N], value);
-    for digit in digits.iter_mut().rev() {
-        (*digit, rest) = (b'0' + (rest % 10) as u8, rest / 10);
-    }
-    out.extend_from_slice(&digits);
-}
-
 /// Converts a date to days since 1970. Returns `None` if the date does not exist.
 pub fn days(year: i32, month: u32, day: u32) -> Option<i64> {
     Some(NaiveDate::from_ymd_opt(year, month, day)?.and_time(NaiveTime::MIN).and_utc().timestamp() / SECONDS_PER_DAY)
-}
-
-/// Converts days since 1970 to a year, month and day. Returns `None` outside the years 0 to 9999.
-#[inline]
-pub fn date_parts(days: i64) -> Option<[u32; 3]> {
-    let seconds = days.checked_mul(SECONDS_PER_DAY).filter(|seconds| WRITABLE_SECONDS.contains(seconds))?;
-    let date = DateTime::from_timestamp(seconds, 0)?.date_naive();
-    Some([date.year() as u32, date.month(), date.day()])
-}
-
-#[inline]
-pub fn write_date(out: &mut Vec<u8>, days: i64) -> Option<()> {
-    let [year, month, day] = date_parts(days)?;
-    write_digits::<4>(out, year);
-    for part in [month, day] {
-        out.push(b'-');
-        write_digits::<2>(out, part);
-    }
-    Some(())
-}
-
-/// Writes `HH:MM:SS`, followed by a fraction of 3, 6 or 9 digits unless the fraction is zero.
-#[inline]
-pub fn write_time_of_day(out: &mut Vec<u8>, nanos_of_day: i64) {
-    let (seconds, nanos) = ((nanos_of_day / NANOS_PER_SECOND) as u32, (nanos_of_day % NANOS_PER_SECOND) as u32);
-    write_digits::<2>(out, seconds / 3600);
-    for part in [seconds / 60 % 60, seconds % 60] {
-        out.push(b':');
-        write_digits::<2>(out, part);
-    }
-    if nanos != 0 {
-        out.push(b'.');
-        write_digits::<9>(out, nanos);
-        while out.ends_with(b"000") {
-            out.truncate(out.len() - 3);
-        }
-    }
-}
-
-pub fn write_local(out: &mut Vec<u8>, (seconds, nanos): Instant) -> Option<()> {
-    write_date(out, seconds.div_euclid(SECONDS_PER_DAY))?;
-    out.push(b'T');
-    write_time_of_day(out, seconds.rem_euclid(SECONDS_PER_DAY) * NANOS_PER_SECOND + i64::from(nanos));
-    Some(())
-}
-
-#[inline]
-pub fn write_instant(out: &mut Vec<u8>, value: i64, units_per_second: i64) -> Option<()> {
-    let units_per_day = units_per_second * SECONDS_PER_DAY;
-    write_date(out, value.div_euclid(units_per_day))?;
-    out.push(b'T');
-    write_time_of_day(out, value.rem_euclid(units_per_day) * (NANOS_PER_SECOND / units_per_second));
-    out.push(b'Z');
-    Some(())
 }

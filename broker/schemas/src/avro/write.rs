@@ -1,4 +1,6 @@
-//! Encodes JSON in Avro's binary encoding.
+//! Encodes values in Avro's binary encoding.
+
+use std::borrow::Cow;
 
 use logmill_text::json::{Kind, Scanner, Token, members};
 use logmill_text::numbers::to_signed_bytes;
@@ -8,7 +10,8 @@ use logmill_types::varint;
 use super::{Meaning, RecordType, Schema, Type, TypeId};
 use crate::binary::TOO_DEEP;
 use crate::limits::{MAX_DEPTH, MAX_TRIALS};
-use crate::{Fault, scalars};
+use crate::source::Source;
+use crate::{Cell, Fault, scalars};
 
 pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     varint::write_signed(out, bytes.len() as i64);
@@ -23,7 +26,7 @@ struct Writer<'a> {
 }
 
 impl Schema {
-    pub fn write(&self, value: &Token<'_>, conventions: &Conventions, out: &mut Vec<u8>) -> Result<(), Fault> {
+    pub fn write(&self, value: &Source<'_>, conventions: &Conventions, out: &mut Vec<u8>) -> Result<(), Fault> {
         Writer { schema: self, conventions, out, failed_trials: 0 }.value(self.root, value, 0)
     }
 }
@@ -55,81 +58,102 @@ fn preference(branch: &Type, token: &Token<'_>) -> u8 {
 }
 
 impl Writer<'_> {
-    fn value(&mut self, id: TypeId, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
-        match self.schema.get(id) {
+    fn value(&mut self, id: TypeId, value: &Source<'_>, depth: usize) -> Result<(), Fault> {
+        let mut kind = self.schema.get(id);
+        if let Type::Union(branches) = kind
+            && let Some(at) = self.only_branch(branches, value)
+        {
+            varint::write_signed(self.out, at as i64);
+            kind = self.schema.get(branches[at]);
+        }
+        match kind {
             _ if depth > MAX_DEPTH => return Err(TOO_DEEP.into()),
-            Type::Null if token.kind == Kind::Null => {}
-            Type::Null => return Err(Fault::of(token, "is not null")),
-            Type::Boolean => self.out.push(scalars::boolean(token)?.into()),
-            Type::Int(meaning) => self.number(token, *meaning, true)?,
-            Type::Long(meaning) => self.number(token, *meaning, false)?,
-            Type::Float => self.out.extend((scalars::float(token, true)? as f32).to_le_bytes()),
-            Type::Double => self.out.extend(scalars::float(token, false)?.to_le_bytes()),
-            Type::String(_) => put_bytes(self.out, scalars::text(token)?.as_bytes()),
-            Type::Bytes(meaning) => put_bytes(self.out, &binary(token, *meaning)?),
+            Type::Null if value.is_null() => {}
+            Type::Null => return Err(value.fault("is not null")),
+            Type::Boolean => self.out.push(scalars::boolean(value)?.into()),
+            Type::Int(meaning) => self.number(value, *meaning, true)?,
+            Type::Long(meaning) => self.number(value, *meaning, false)?,
+            Type::Float => self.out.extend((scalars::float(value, true)? as f32).to_le_bytes()),
+            Type::Double => self.out.extend(scalars::float(value, false)?.to_le_bytes()),
+            Type::String(_) => put_bytes(self.out, scalars::text(value)?.as_bytes()),
+            Type::Bytes(meaning) => put_bytes(self.out, &binary(value, *meaning)?),
             Type::Fixed { size, meaning, .. } => {
-                let bytes = binary(token, *meaning)?;
+                let bytes = binary(value, *meaning)?;
                 let may_be_shorter = matches!(meaning, Meaning::Decimal { .. }) && *size <= 1024;
                 let padding = (*size as usize).checked_sub(bytes.len()).filter(|it| *it == 0 || may_be_shorter);
-                let padding = padding.ok_or_else(|| Fault::of(token, format!("does not fit {size} bytes exactly")))?;
+                let padding = padding.ok_or_else(|| value.fault(format!("does not fit {size} bytes exactly")))?;
                 let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { 0xff } else { 0 };
-                self.out.extend(std::iter::repeat_n(sign, padding).chain(bytes));
+                self.out.extend(std::iter::repeat_n(sign, padding).chain(bytes.iter().copied()));
             }
             Type::Enum { name, symbols, .. } => {
-                let text = scalars::text(token)?;
-                let unknown = || Fault::of(token, format!("is not a symbol of `{}`", name.full));
+                let text = scalars::text(value)?;
+                let unknown = || value.fault(format!("is not a symbol of `{}`", name.full));
                 let at = symbols.iter().position(|symbol| *symbol == text).ok_or_else(unknown)?;
                 varint::write_signed(self.out, at as i64);
             }
-            Type::Array(item) => self.items(*item, token, false, depth)?,
-            Type::Map(item) => self.items(*item, token, true, depth)?,
-            Type::Union(branches) => self.branch(branches, token, depth)?,
+            Type::Array(item) => self.items(*item, value, false, depth)?,
+            Type::Map(item) => self.items(*item, value, true, depth)?,
+            Type::Union(branches) => value.with_token(|token| self.branch(branches, token, depth))?,
             Type::Record(of) if of.is_decimal => {
-                let (unscaled, scale) = scalars::any_decimal(token)?;
+                let (unscaled, scale) = scalars::any_decimal(value)?;
                 varint::write_signed(self.out, scale.into());
                 put_bytes(self.out, &to_signed_bytes(unscaled));
             }
-            Type::Record(of) => self.record(of, token, depth)?,
+            Type::Record(of) => self.record(of, value, depth)?,
         }
         Ok(())
     }
 
-    fn number(&mut self, token: &Token<'_>, meaning: Meaning, is_int: bool) -> Result<(), Fault> {
+    #[inline(always)]
+    fn number(&mut self, value: &Source<'_>, meaning: Meaning, is_int: bool) -> Result<(), Fault> {
         let conventions = self.conventions;
-        let value = match meaning {
-            Meaning::Date if token.is_string() => {
-                scalars::read(token, |text| timestamps::parse_date(text, conventions))?.into()
-            }
-            Meaning::Time(unit) if token.is_string() => {
-                scalars::read(token, timestamps::parse_time_of_day)? / unit.nanos()
-            }
-            Meaning::Instant(unit) | Meaning::Local(unit) if token.is_string() => scalars::read(token, |text| {
-                let instant = timestamps::parse_instant(text, &Conventions { epoch_unit: Some(unit), ..*conventions })?;
+        let number = match meaning {
+            Meaning::Date if value.is_string() => scalars::date(value, conventions)?.into(),
+            Meaning::Time(unit) if value.is_string() => scalars::time(value)? / unit.nanos(),
+            Meaning::Instant(unit) | Meaning::Local(unit) if value.is_string() => {
+                let instant = scalars::instant(value, &Conventions { epoch_unit: Some(unit), ..*conventions })?;
                 let is_local = meaning == Meaning::Local(unit);
                 let count = unit.count(if is_local { timestamps::to_local(instant, conventions) } else { instant });
-                count.ok_or_else(|| "does not fit a long".to_owned())
-            })?,
-            _ if is_int => scalars::integer(token, scalars::INT, "an int")? as i64,
-            _ => scalars::integer(token, scalars::LONG, "a long")? as i64,
+                count.ok_or_else(|| value.fault("does not fit a long"))?
+            }
+            _ if is_int => scalars::integer(value, scalars::INT, "an int")? as i64,
+            _ => scalars::integer(value, scalars::LONG, "a long")? as i64,
         };
-        varint::write_signed(self.out, value);
+        varint::write_signed(self.out, number);
         Ok(())
     }
 
-    fn items(&mut self, item: TypeId, token: &Token<'_>, is_map: bool, depth: usize) -> Result<(), Fault> {
-        scalars::with_members(token, is_map, |members| {
-            if !members.is_empty() {
-                varint::write_signed(self.out, members.len() as i64);
+    fn items(&mut self, item: TypeId, value: &Source<'_>, is_map: bool, depth: usize) -> Result<(), Fault> {
+        value.with_items(is_map, |items| {
+            if items.count() > 0 {
+                varint::write_signed(self.out, items.count() as i64);
             }
-            for ((key, value), number) in members.iter().zip(1..) {
+            for at in 0..items.count() {
                 if is_map {
-                    put_bytes(self.out, scalars::text(key)?.as_bytes());
+                    put_bytes(self.out, scalars::text(&items.key(at))?.as_bytes());
                 }
-                self.value(item, value, depth + 1).map_err(|fault| fault.in_item(number))?;
+                self.value(item, &items.value(at), depth + 1).map_err(|fault| fault.in_item(at + 1))?;
             }
             self.out.push(0);
             Ok(())
         })
+    }
+
+    /// Returns the branch for a cell if no other could be tried. That is so if the union has only one besides `null`,
+    /// the cell is not NULL, and its JSON cannot be a tagged value.
+    #[inline]
+    fn only_branch(&self, branches: &[TypeId], value: &Source<'_>) -> Option<usize> {
+        let needs_json = match value {
+            Source::Json(_) | Source::Cell(Cell::Null | Cell::Other | Cell::Map { count: 1, .. }, ..) => true,
+            Source::Cell(Cell::Text(text), ..) => text.starts_with('{'),
+            Source::Cell(Cell::Row(names), ..) => names.count() == 1,
+            Source::Cell(..) => false,
+        };
+        let is_null = |branch: TypeId| matches!(self.schema.get(branch), Type::Null);
+        match *branches {
+            [first, second] if !needs_json && is_null(first) != is_null(second) => Some(is_null(first).into()),
+            _ => None,
+        }
     }
 
     /// Recognizes a tagged union value such as `{"long": 5}`, unless the object could be a map or record branch.
@@ -151,7 +175,7 @@ impl Writer<'_> {
         let text = if token.text.starts_with(b"{") { token.to_str().unwrap_or_default() } else { "".into() };
         if let Some((at, inner)) = self.named_branch(branches, text.as_bytes()) {
             varint::write_signed(self.out, at as i64);
-            return self.value(branches[at], &inner, depth + 1);
+            return self.value(branches[at], &Source::Json(inner), depth + 1);
         }
         let (start, mut first_fault) = (self.out.len(), None);
         for turn in 0..4 {
@@ -168,7 +192,7 @@ impl Writer<'_> {
                     continue;
                 }
                 varint::write_signed(self.out, at);
-                let Err(fault) = self.value(*branch, token, depth) else { return Ok(()) };
+                let Err(fault) = self.value(*branch, &Source::Json(*token), depth) else { return Ok(()) };
                 self.failed_trials += 1 + token.text.len() / 64;
                 if self.failed_trials > 4 * MAX_TRIALS {
                     return Err(fault);
@@ -181,17 +205,17 @@ impl Writer<'_> {
         Err(first_fault.unwrap_or_else(unfit))
     }
 
-    fn record(&mut self, of: &RecordType, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
-        scalars::with_members(token, true, |members| {
-            for (at, value) in of.record.arrange(members)?.into_iter().enumerate() {
-                match (value, &of.defaults[at]) {
+    fn record(&mut self, of: &RecordType, value: &Source<'_>, depth: usize) -> Result<(), Fault> {
+        value.with_fields(&of.record, |fields| {
+            for at in 0..of.record.fields.len() {
+                match (&fields.get(at), &of.defaults[at]) {
                     (None, Some(Ok(default))) => self.out.extend_from_slice(default),
                     (None, Some(Err(problem))) => {
                         let problem = format!("is missing, and {problem}: give it a value, or correct the schema");
                         return Err(Fault::new(problem).in_field(&of.record.fields[at].name));
                     }
                     (value, _) => self
-                        .value(of.types[at], &value.unwrap_or(Token::NULL), depth + 1)
+                        .value(of.types[at], value.as_ref().unwrap_or(&Source::NULL), depth + 1)
                         .map_err(|fault| fault.in_field(&of.record.fields[at].name))?,
                 }
             }
@@ -200,20 +224,20 @@ impl Writer<'_> {
     }
 }
 
-fn binary(token: &Token<'_>, meaning: Meaning) -> Result<Vec<u8>, Fault> {
-    match meaning {
-        Meaning::Decimal { precision, scale } => scalars::decimal(token, precision, scale as u64).map(to_signed_bytes),
+fn binary<'a>(value: &Source<'a>, meaning: Meaning) -> Result<Cow<'a, [u8]>, Fault> {
+    Ok(Cow::Owned(match meaning {
+        Meaning::Decimal { precision, scale } => to_signed_bytes(scalars::decimal(value, precision, scale as u64)?),
         Meaning::AnyDecimal => {
-            let ((unscaled, scale), mut bytes) = (scalars::any_decimal(token)?, Vec::new());
+            let ((unscaled, scale), mut bytes) = (scalars::any_decimal(value)?, Vec::new());
             put_bytes(&mut bytes, &to_signed_bytes(unscaled));
             varint::write_signed(&mut bytes, scale.into());
-            Ok(bytes)
+            bytes
         }
         Meaning::Uuid => {
-            let digits = scalars::text(token)?.replace('-', "");
-            let value = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32 && !digits.contains('+'));
-            Ok(value.ok_or_else(|| Fault::of(token, "is not a UUID"))?.to_be_bytes().into())
+            let digits = scalars::text(value)?.replace('-', "");
+            let uuid = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32 && !digits.contains('+'));
+            uuid.ok_or_else(|| value.fault("is not a UUID"))?.to_be_bytes().into()
         }
-        _ => scalars::bytes(token),
-    }
+        _ => return scalars::bytes(value),
+    }))
 }

@@ -1,7 +1,6 @@
-//! Encodes JSON in Protobuf's wire format.
+//! Encodes values in Protobuf's wire format.
 
 use logmill_text::Conventions;
-use logmill_text::json::{self, Token};
 use logmill_text::numbers::to_signed_bytes;
 use logmill_text::timestamps::{self, NANOS_PER_SECOND};
 use logmill_types::varint;
@@ -11,6 +10,7 @@ use crate::Fault;
 use crate::binary::TOO_DEEP;
 use crate::limits::MAX_DEPTH;
 use crate::scalars::{self, INT, LONG};
+use crate::source::Source;
 
 struct Writer<'a> {
     schema: &'a Schema,
@@ -23,7 +23,7 @@ impl Schema {
     pub fn write(
         &self,
         (message, path): &(u32, Vec<u32>),
-        value: &Token<'_>,
+        value: &Source<'_>,
         conventions: &Conventions,
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
@@ -41,12 +41,19 @@ impl Writer<'_> {
 
     /// Puts the length of what `write` appends in front of it.
     fn delimited(&mut self, write: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+        // Most lengths take one byte, which is left free for them.
+        self.out.push(0);
         let start = self.out.len();
         write(self)?;
-        let end = self.out.len();
-        varint::write(self.out, (end - start) as u64);
-        let prefix = self.out.len() - end;
-        self.out[start..].rotate_right(prefix);
+        match self.out.len() - start {
+            length @ ..0x80 => self.out[start - 1] = length as u8,
+            length => {
+                self.out[start - 1] = length as u8 | 0x80;
+                varint::write(self.out, length as u64 >> 7);
+                let more = self.out.len() - start - length;
+                self.out[start..].rotate_right(more);
+            }
+        }
         Ok(())
     }
 
@@ -55,17 +62,16 @@ impl Writer<'_> {
         self.out.extend_from_slice(bytes);
     }
 
-    fn message(&mut self, id: u32, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
+    fn message(&mut self, id: u32, value: &Source<'_>, depth: usize) -> Result<(), Fault> {
         let message = self.schema.message(id);
-        scalars::with_members(token, true, |members| {
+        value.with_fields(&message.record, |fields| {
             let mut chosen = Vec::new();
-            for (at, value) in message.record.arrange(members)?.into_iter().enumerate() {
-                let field = &message.fields[at];
-                let written = match value {
+            for (at, field) in message.fields.iter().enumerate() {
+                let written = match &fields.get(at) {
                     _ if depth >= MAX_DEPTH => Err(TOO_DEEP.into()),
                     None if field.label != Label::Required => Ok(()),
                     None => Err(Fault::missing()),
-                    Some(Token { kind: json::Kind::Null, .. }) => match field.label {
+                    Some(value) if value.is_null() => match field.label {
                         // An omitted field would be read back as zero, not as NULL.
                         Label::Implicit => Err(Fault::new("is NULL, and its field is not `optional`")),
                         Label::Required => Err(Fault::missing()),
@@ -76,7 +82,7 @@ impl Writer<'_> {
                     }
                     Some(value) => {
                         chosen.extend(&field.oneof);
-                        self.field(field, &value, depth + 1)
+                        self.field(field, value, depth + 1)
                     }
                 };
                 written.map_err(|fault| fault.in_field(&message.record.fields[at].name))?;
@@ -85,31 +91,32 @@ impl Writer<'_> {
         })
     }
 
-    fn field(&mut self, field: &Field, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
+    fn field(&mut self, field: &Field, value: &Source<'_>, depth: usize) -> Result<(), Fault> {
         if !matches!(field.label, Label::Repeated | Label::Map) {
-            return self.single(field, token, depth);
+            return self.single(field, value, depth);
         }
-        scalars::with_members(token, field.label == Label::Map, |members| {
-            members.iter().zip(1..).try_for_each(|((key, value), number)| {
+        value.with_items(field.label == Label::Map, |items| {
+            (0..items.count()).try_for_each(|at| {
+                let value = items.value(at);
                 let written = match (field.label, field.kind) {
                     (Label::Map, Kind::Message(entry)) => {
                         self.tag(field.number, DELIMITED);
-                        let mut parts = self.schema.message(entry).fields.iter().zip([key, value]);
-                        self.delimited(|writer| parts.try_for_each(|(part, token)| writer.single(part, token, depth)))
+                        let mut parts = self.schema.message(entry).fields.iter().zip([items.key(at), value]);
+                        self.delimited(|writer| parts.try_for_each(|(part, value)| writer.single(part, &value, depth)))
                     }
-                    _ => self.single(field, value, depth),
+                    _ => self.single(field, &value, depth),
                 };
-                written.map_err(|fault| fault.in_item(number))
+                written.map_err(|fault| fault.in_item(at + 1))
             })
         })
     }
 
-    fn single(&mut self, field: &Field, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
+    fn single(&mut self, field: &Field, value: &Source<'_>, depth: usize) -> Result<(), Fault> {
         let integer = || match field.kind {
-            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 | Kind::Enum(_) => scalars::integer(token, INT, "an int32"),
-            Kind::Uint32 | Kind::Fixed32 => scalars::integer(token, 0..=u32::MAX.into(), "a uint32"),
-            Kind::Uint64 | Kind::Fixed64 => scalars::integer(token, 0..=u64::MAX.into(), "a uint64"),
-            _ => scalars::integer(token, LONG, "an int64"),
+            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 | Kind::Enum(_) => scalars::integer(value, INT, "an int32"),
+            Kind::Uint32 | Kind::Fixed32 => scalars::integer(value, 0..=u32::MAX.into(), "a uint32"),
+            Kind::Uint64 | Kind::Fixed64 => scalars::integer(value, 0..=u64::MAX.into(), "a uint64"),
+            _ => scalars::integer(value, LONG, "an int64"),
         };
         self.tag(field.number, field.kind.wire_type());
         match field.kind {
@@ -117,18 +124,18 @@ impl Writer<'_> {
             Kind::Sint32 | Kind::Sint64 => varint::write_signed(self.out, integer()? as i64),
             Kind::Fixed32 | Kind::Sfixed32 => self.out.extend((integer()? as u32).to_le_bytes()),
             Kind::Fixed64 | Kind::Sfixed64 => self.out.extend((integer()? as u64).to_le_bytes()),
-            Kind::Bool => self.out.push(scalars::boolean(token)?.into()),
-            Kind::Float => self.out.extend((scalars::float(token, true)? as f32).to_le_bytes()),
-            Kind::Double => self.out.extend(scalars::float(token, false)?.to_le_bytes()),
-            Kind::String => self.bytes(scalars::text(token)?.as_bytes()),
-            Kind::Bytes => self.bytes(&scalars::bytes(token)?),
+            Kind::Bool => self.out.push(scalars::boolean(value)?.into()),
+            Kind::Float => self.out.extend((scalars::float(value, true)? as f32).to_le_bytes()),
+            Kind::Double => self.out.extend(scalars::float(value, false)?.to_le_bytes()),
+            Kind::String => self.bytes(scalars::text(value)?.as_bytes()),
+            Kind::Bytes => self.bytes(&scalars::bytes(value)?),
             Kind::Enum(id) => {
-                let text = scalars::text(token)?;
+                let text = scalars::text(value)?;
                 let named = self.schema.enums[id as usize].iter().find(|(_, name)| *name == text);
                 let number = named.map(|(number, _)| i128::from(*number)).or_else(|| integer().ok());
-                varint::write(self.out, number.ok_or_else(|| Fault::of(token, "is not a value of its enum"))? as u64);
+                varint::write(self.out, number.ok_or_else(|| value.fault("is not a value of its enum"))? as u64);
             }
-            Kind::Message(id) => self.delimited(|writer| writer.inner(id, field, token, depth))?,
+            Kind::Message(id) => self.delimited(|writer| writer.inner(id, field, value, depth))?,
         }
         Ok(())
     }
@@ -141,29 +148,29 @@ impl Writer<'_> {
         }
     }
 
-    fn inner(&mut self, id: u32, field: &Field, token: &Token<'_>, depth: usize) -> Result<(), Fault> {
+    fn inner(&mut self, id: u32, field: &Field, value: &Source<'_>, depth: usize) -> Result<(), Fault> {
         let (message, conventions) = (self.schema.message(id), self.conventions);
         match message.meaning {
-            Meaning::Plain => self.message(id, token, depth)?,
-            Meaning::Wrapper => self.single(&message.fields[0], token, depth)?,
+            Meaning::Plain => self.message(id, value, depth)?,
+            Meaning::Wrapper => self.single(&message.fields[0], value, depth)?,
             Meaning::Timestamp => {
-                let (seconds, nanos) = scalars::read(token, |text| timestamps::parse_instant(text, conventions))?;
+                let (seconds, nanos) = scalars::instant(value, conventions)?;
                 self.numbers(1, &[seconds, nanos.into()]);
             }
             Meaning::Date => {
-                let days = scalars::read(token, |text| timestamps::parse_date(text, conventions))?;
+                let days = scalars::date(value, conventions)?;
                 let parts = timestamps::date_parts(days.into()).filter(|[year, ..]| *year > 0);
-                self.numbers(1, &parts.ok_or_else(|| Fault::of(token, "is before the year 1"))?.map(i64::from));
+                self.numbers(1, &parts.ok_or_else(|| value.fault("is before the year 1"))?.map(i64::from));
             }
             Meaning::TimeOfDay => {
-                let nanos = scalars::read(token, timestamps::parse_time_of_day)?;
+                let nanos = scalars::time(value)?;
                 let seconds = nanos / NANOS_PER_SECOND;
                 self.numbers(1, &[seconds / 3600, seconds / 60 % 60, seconds % 60, nanos % NANOS_PER_SECOND]);
             }
             Meaning::Decimal => {
                 let (unscaled, scale) = match field.digits {
-                    Some((precision, scale)) => (scalars::decimal(token, precision, scale)?, scale as u8),
-                    None => scalars::any_decimal(token)?,
+                    Some((precision, scale)) => (scalars::decimal(value, precision, scale)?, scale as u8),
+                    None => scalars::any_decimal(value)?,
                 };
                 self.tag(1, DELIMITED);
                 self.bytes(&to_signed_bytes(unscaled));

@@ -1,12 +1,12 @@
 //! Decodes JSON records into Arrow columns. Only the requested columns are converted, so only they are checked.
 
-use logmill_text::json::{Likeness, Scanned, Scanner, Token};
+use logmill_text::json::{Hint, Likeness, Scanned, Scanner, Token};
 use logmill_types::registry::unframe;
 
 use super::convert;
 use crate::names::column_for;
-use crate::rows::Rows;
-use crate::{Column, Conventions, Decoded, FieldNames};
+use crate::rows::{Context, Rows};
+use crate::{Column, ColumnBuilder, Conventions, Decoded, FieldNames};
 
 /// Bounds what is remembered of a record's layout.
 const MAX_REMEMBERED_FIELDS: usize = 256;
@@ -19,6 +19,19 @@ type Match = (usize, Likeness);
 struct Remembered {
     written: Vec<u8>,
     wanted: Option<Match>,
+}
+
+/// The value that a record has for a column.
+#[derive(Clone, Copy)]
+struct Field<'a> {
+    token: Token<'a>,
+    hint: Hint,
+    /// How closely the field's name matches the column's.
+    likeness: Likeness,
+}
+
+impl Field<'_> {
+    const ABSENT: Self = Self { token: Token::NULL, hint: Hint::None, likeness: Likeness::Loose };
 }
 
 pub struct Decoder {
@@ -52,25 +65,37 @@ impl Decoder {
     pub fn decode<'a>(&mut self, records: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Decoded {
         let (columns, names) = (&self.rows.columns, self.rows.names.as_ref());
         let mut finder = Finder { columns, names, layout: &mut self.layout, found: &mut self.found };
-        let mut fields = vec![(Token::NULL, Likeness::Loose); columns.len()];
-        self.rows.build(records, |record, builders, context| {
-            finder.find_fields(record, &mut fields)?;
-            for ((column, (token, _)), builder) in columns.iter().zip(&fields).zip(builders) {
-                convert(token, column.required, builder, context).map_err(|fault| fault.in_field(&column.name))?;
-            }
-            Ok(())
-        })
+        let mut fields = vec![Field::ABSENT; columns.len()];
+        self.rows.build(records, |record, builders, context| finder.read(record, &mut fields, builders, context))
     }
 }
 
 impl Finder<'_> {
-    /// Sets each column's token, and how closely the field's name matches the column's.
-    fn find_fields<'a>(&mut self, record: &'a [u8], fields: &mut [(Token<'a>, Likeness)]) -> Result<(), String> {
-        fields.fill((Token::NULL, Likeness::Loose));
+    /// Adds the record's value for each column to that column's builder.
+    fn read<'a>(
+        &mut self,
+        record: &'a [u8],
+        fields: &mut [Field<'a>],
+        builders: &mut [ColumnBuilder],
+        context: &mut Context,
+    ) -> Result<(), String> {
+        self.find_fields(record, fields)?;
+        for ((column, field), builder) in self.columns.iter().zip(&*fields).zip(builders) {
+            if !builder.push_hinted(field.token.text, field.hint, &context.conventions) {
+                convert(&field.token, column.required, builder, context)
+                    .map_err(|fault| fault.in_field(&column.name))?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn find_fields<'a>(&mut self, record: &'a [u8], fields: &mut [Field<'a>]) -> Result<(), String> {
+        fields.fill(Field::ABSENT);
         // Confluent's JSON Schema serializer writes plain JSON after the frame header.
         let framed = unframe(record);
         let mut scanner = Scanner::new(framed.map_or(record, |(_, body)| body));
-        let scanned = scanner.take(b'{').then(|| self.scan_fields(&mut scanner, fields));
+        let scanned = if scanner.take(b'{') { Some(self.scan_fields(&mut scanner, fields)) } else { None };
         match (scanned, framed) {
             (Some(Ok(())), _) => Ok(()),
             (_, Some((id, _))) => Err(format!(
@@ -83,18 +108,19 @@ impl Finder<'_> {
         }
     }
 
-    fn scan_fields<'a>(&mut self, scanner: &mut Scanner<'a>, fields: &mut [(Token<'a>, Likeness)]) -> Scanned<()> {
+    #[inline(always)]
+    fn scan_fields<'a>(&mut self, scanner: &mut Scanner<'a>, fields: &mut [Field<'a>]) -> Scanned<()> {
         let (mut more, mut position) = (!scanner.take(b'}'), 0);
         while more {
             let wanted = match self.layout.get(position) {
                 Some(remembered) if scanner.take_exactly(&remembered.written) => remembered.wanted,
-                _ => self.learn_field(scanner, position)?,
+                _ => scanner.aside(|scanner| self.learn_field(scanner, position))?,
             };
-            let value = scanner.value(1)?;
+            let (token, hint) = scanner.hinted_value(1)?;
             if let Some((column, likeness)) = wanted
-                && likeness >= fields[column].1
+                && likeness >= fields[column].likeness
             {
-                fields[column] = (value, likeness);
+                fields[column] = Field { token, hint, likeness };
             }
             more = scanner.has_more(b'}')?;
             position += 1;

@@ -1,5 +1,6 @@
 //! The JSON format: one object per row.
 
+mod cells;
 mod decode;
 mod embedded;
 mod encode;

@@ -1,9 +1,10 @@
 //! Reads and writes JSON as raw tokens, so that numbers keep all their digits.
 
 mod scanner;
+mod strings;
 
-use self::scanner::is_plain;
-pub use self::scanner::{Kind, MAX_DEPTH, Scanned, Scanner, Token};
+pub use self::scanner::{Hint, Kind, MAX_DEPTH, Scanned, Scanner, Token};
+pub use self::strings::is_plain;
 
 /// A name and a value. In an array, the name is [`Token::NULL`].
 pub type Member<'a> = (Token<'a>, Token<'a>);

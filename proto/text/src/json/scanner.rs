@@ -1,6 +1,9 @@
-//! A JSON scanner that checks the syntax of every value without converting any.
+//! A JSON scanner that checks the syntax of every value without converting any but short integers.
 
 use std::borrow::Cow;
+
+use super::strings::next_special;
+use crate::digits::{self, POWERS, word_at};
 
 /// The nesting limit. It is deeper than any real record, and it bounds the scanner's use of the stack.
 pub const MAX_DEPTH: usize = 128;
@@ -69,36 +72,34 @@ impl<'a> Token<'a> {
     }
 }
 
+/// What the scanner has learnt about a value in passing, so that its text need not be read again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hint {
+    None,
+    /// A string of ASCII with no escapes.
+    Ascii,
+    /// A number of up to 15 digits, with no fraction and no exponent.
+    Integer(i64),
+}
+
+#[derive(Clone, Copy)]
 pub struct Scanner<'a> {
     bytes: &'a [u8],
     pub at: usize,
 }
 
-/// Sets the top bit of the first byte that is a quote, backslash or control character. Later bits are unreliable.
-#[inline]
-fn special_bytes(word: u64) -> u64 {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-    (equal(b'"') | equal(b'\\') | below(word, b' ')) & (ONES << 7)
-}
-
-/// Whether these bytes need no escaping in a string. The loop has no branch, so that the compiler vectorizes it.
-#[inline]
-pub fn is_plain(bytes: &[u8]) -> bool {
-    bytes.iter().fold(0, |special, byte| special | u8::from((*byte == b'"') | (*byte == b'\\') | (*byte < b' '))) == 0
-}
-
 impl<'a> Scanner<'a> {
+    #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, at: if bytes.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 } }
     }
 
     /// Skips white space and returns the next byte without consuming it, or 0 at the end.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> u8 {
         loop {
             match self.bytes.get(self.at) {
+                Some(next @ b'!'..) => return *next,
                 Some(b' ' | b'\n' | b'\r' | b'\t') => self.at += 1,
                 next => return next.copied().unwrap_or(0),
             }
@@ -107,36 +108,42 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     pub fn take(&mut self, byte: u8) -> bool {
-        let found = self.peek() == byte;
-        self.at += usize::from(found);
-        found
+        // Rust 1.95 can miscompile a comparison with a constant whose result is both added and branched on.
+        if self.peek() != byte {
+            return false;
+        }
+        self.at += 1;
+        true
     }
 
     /// Consumes `bytes` if the input continues with exactly those bytes.
-    #[inline]
+    #[inline(always)]
     pub fn take_exactly(&mut self, bytes: &[u8]) -> bool {
         // Names are short, so a call to `memcmp` would cost more than the comparison.
         let next = self.bytes.get(self.at..self.at + bytes.len());
         let found = next.is_some_and(|next| match bytes.len() {
             4..8 => next.first_chunk::<4>() == bytes.first_chunk() && next.last_chunk::<4>() == bytes.last_chunk(),
             8..=16 => next.first_chunk::<8>() == bytes.first_chunk() && next.last_chunk::<8>() == bytes.last_chunk(),
+            17..=32 => next.first_chunk::<16>() == bytes.first_chunk() && next.last_chunk::<16>() == bytes.last_chunk(),
             _ => next == bytes,
         });
         self.at += if found { bytes.len() } else { 0 };
         found
     }
 
+    #[inline]
     pub fn since(&self, start: usize) -> &'a [u8] {
         &self.bytes[start..self.at]
     }
 
+    #[inline]
     pub fn finish(&mut self) -> Scanned<()> {
         self.peek();
         if self.at == self.bytes.len() { Ok(()) } else { Err("the end of the record") }
     }
 
     /// Consumes the comma or `closer` after a member, and returns whether another member follows.
-    #[inline]
+    #[inline(always)]
     pub fn has_more(&mut self, closer: u8) -> Scanned<bool> {
         match self.peek() {
             next if next == b',' || next == closer => {
@@ -157,6 +164,57 @@ impl<'a> Scanner<'a> {
         if self.take(b':') { Ok(name) } else { Err("a colon") }
     }
 
+    /// Runs `scan` on a copy. The scanner's own address is then never taken, so it can stay in registers.
+    #[inline(always)]
+    pub fn aside<T>(&mut self, scan: impl FnOnce(&mut Self) -> T) -> T {
+        let mut copy = *self;
+        let result = scan(&mut copy);
+        self.at = copy.at;
+        result
+    }
+
+    /// Reads a value as [`Self::value`] does, and gives a hint for the commonest kinds.
+    #[inline(always)]
+    pub fn hinted_value(&mut self, depth: usize) -> Scanned<(Token<'a>, Hint)> {
+        let first = self.peek();
+        let start = self.at;
+        if first == b'"' {
+            self.at = next_special::<true>(self.bytes, start + 1);
+            if self.bytes.get(self.at) != Some(&b'"') {
+                return Ok((self.aside(|scanner| scanner.rest_of_string(start + 1))?, Hint::None));
+            }
+            let text = self.since(start + 1);
+            self.at += 1;
+            return Ok((Token { kind: Kind::String, text }, Hint::Ascii));
+        }
+        match self.short_integer(first == b'-') {
+            Some(value) => Ok((Token { kind: Kind::Plain, text: self.since(start) }, Hint::Integer(value))),
+            None => Ok((self.aside(|scanner| scanner.value(depth))?, Hint::None)),
+        }
+    }
+
+    /// Consumes a number if [`Hint::Integer`] describes it.
+    #[inline(always)]
+    fn short_integer(&mut self, is_negative: bool) -> Option<i64> {
+        let start = self.at + usize::from(is_negative);
+        let word = word_at(self.bytes, start);
+        let mut count = digits::count(word);
+        if count == 0 || word as u8 == b'0' && count > 1 {
+            return None;
+        }
+        let mut value = digits::value(word, count);
+        if count == 8 {
+            let word = word_at(self.bytes, start + 8);
+            let more = Some(digits::count(word)).filter(|more| *more < 8)?;
+            (value, count) = (value * POWERS[more] + digits::value(word, more), 8 + more);
+        }
+        if matches!(self.bytes.get(start + count), Some(b'.' | b'e' | b'E')) {
+            return None;
+        }
+        self.at = start + count;
+        Some(if is_negative { -(value as i64) } else { value as i64 })
+    }
+
     #[inline]
     pub fn value(&mut self, depth: usize) -> Scanned<Token<'a>> {
         let first = self.peek();
@@ -175,18 +233,14 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn string(&mut self) -> Scanned<Token<'a>> {
         self.at += 1;
-        let (start, mut kind) = (self.at, Kind::String);
+        self.rest_of_string(self.at)
+    }
+
+    /// Reads on to the end of the string whose text begins at `start`. It has had no escape so far.
+    fn rest_of_string(&mut self, start: usize) -> Scanned<Token<'a>> {
+        let mut kind = Kind::String;
         loop {
-            while let Some(word) = self.bytes[self.at..].first_chunk::<8>() {
-                let special = special_bytes(u64::from_le_bytes(*word));
-                self.at += special.trailing_zeros() as usize / 8;
-                if special != 0 {
-                    break;
-                }
-                while self.bytes[self.at..].first_chunk::<16>().is_some_and(|chunk| is_plain(chunk)) {
-                    self.at += 16;
-                }
-            }
+            self.at = next_special::<false>(self.bytes, self.at);
             match self.bytes.get(self.at) {
                 Some(b'"') => {
                     let text = self.since(start);
@@ -197,8 +251,7 @@ impl<'a> Scanner<'a> {
                     kind = Kind::Escaped;
                     self.escape()?;
                 }
-                None | Some(..b' ') => return Err("a closing quote"),
-                Some(_) => self.at += 1,
+                _ => return Err("a closing quote"),
             }
         }
     }

@@ -1,5 +1,8 @@
 //! Each format gives back what was written in it, and no bytes make it panic.
 
+mod columns;
+mod words;
+
 use logmill_schemas::Schemas;
 use logmill_schemas::registry::{Offer, register};
 use logmill_types::registry::{Registry, SchemaKind};
@@ -10,6 +13,10 @@ use serde_json::json;
 
 use crate::json::RowWriter;
 use crate::*;
+
+fn config() -> ProptestConfig {
+    ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
 
 fn add(registry: &mut Registry, kind: SchemaKind, text: &str) -> Framing {
     let (version, edit) =
@@ -75,8 +82,12 @@ fn row_of(fields: Vec<Typed>) -> Typed {
 }
 
 fn rows() -> impl Strategy<Value = (Vec<Column>, Vec<String>)> {
-    let field = scalars().prop_recursive(3, 12, 3, |inner| {
-        let item = prop_oneof![scalars(), prop::collection::vec(inner, 1..4).prop_map(row_of)].boxed();
+    rows_of(scalars().boxed())
+}
+
+fn rows_of(scalars: BoxedStrategy<Typed>) -> impl Strategy<Value = (Vec<Column>, Vec<String>)> {
+    let field = scalars.clone().prop_recursive(3, 12, 3, move |inner| {
+        let item = prop_oneof![scalars.clone(), prop::collection::vec(inner, 1..4).prop_map(row_of)].boxed();
         let array = |(kind, values): Typed| {
             (ColumnType::Array(kind.into()), [1, 3, 0].map(|count| format!("[{}]", values[..count].join(","))).into())
         };
@@ -119,7 +130,7 @@ const EVENT: &str = r#"{"schema":{"fields":[{"field":"after","fields":[{"field":
     "payload":{"op":"u","before":{"a":1},"after":{"a":1,"b":"MDk="}}}"#;
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(config())]
 
     #[test]
     fn every_format_gives_back_its_rows((columns, rows) in rows()) {
