@@ -19,10 +19,23 @@ pub(crate) fn out_of_range() -> Error {
     Error::out_of_range("a date or a timestamp")
 }
 
+/// Returns the Euclidean quotient and remainder. Most times fit 64 bits, which divide several times faster than 128.
+#[inline(always)]
+pub(crate) fn divide(nanos: i128, unit: i64) -> (i128, i64) {
+    match i64::try_from(nanos) {
+        Ok(nanos) => (nanos.div_euclid(unit).into(), nanos.rem_euclid(unit)),
+        Err(_) => (nanos.div_euclid(unit.into()), nanos.rem_euclid(unit.into()) as i64),
+    }
+}
+
+/// Returns the nanoseconds since midnight.
+pub(crate) fn time_of_day(nanos: i128) -> i64 {
+    divide(nanos, NANOS_PER_DAY).1
+}
+
 pub(crate) fn civil(nanos: i128) -> Result<NaiveDateTime> {
-    let seconds = nanos.div_euclid(SECOND);
-    let time =
-        seconds.try_into().ok().and_then(|whole| DateTime::from_timestamp(whole, (nanos - seconds * SECOND) as u32));
+    let (seconds, fraction) = divide(nanos, NANOS_PER_SECOND);
+    let time = seconds.try_into().ok().and_then(|whole| DateTime::from_timestamp(whole, fraction as u32));
     time.map(|time| time.naive_utc()).ok_or_else(out_of_range)
 }
 

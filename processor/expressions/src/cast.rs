@@ -5,7 +5,7 @@ use logmill_text::intervals::{Interval, NANOS_PER_DAY, Unit};
 use logmill_text::json::{Token, write_compact};
 use logmill_text::{numbers, timestamps};
 
-use crate::calendar::{self, DAY, DAYS, SECOND};
+use crate::calendar::{self, DAY, DAYS, SECOND, divide, time_of_day};
 use crate::error::{Error, Result};
 use crate::{Decimal, Value};
 
@@ -27,6 +27,19 @@ pub fn can_cast(from: &ColumnType, to: &ColumnType) -> bool {
         (Boolean, other) | (other, Boolean) if other.is_integer() => true,
         (Json, other) if other.is_number() || *other == Boolean => true,
         _ => from == to || from.is_number() && to.is_number(),
+    }
+}
+
+/// Recognizes the commonest values that `cast` would return unchanged.
+#[inline(always)]
+pub(crate) fn needs_no_cast(value: &Value<'_>, to: &ColumnType) -> bool {
+    use ColumnType as To;
+    match (value, to) {
+        (Value::Null, _) | (Value::Text(_), To::String) | (Value::Boolean(_), To::Boolean) => true,
+        (Value::Integer(_), To::BigInt) | (Value::Double(_), To::Double) => true,
+        (Value::Integer(value), To::Int) => i32::try_from(*value).is_ok(),
+        (Value::Decimal(value), To::Decimal { precision, scale }) => value.scale == *scale && value.fits(*precision),
+        _ => false,
     }
 }
 
@@ -56,8 +69,8 @@ pub(crate) fn cast<'a>(value: Value<'a>, to: &'a ColumnType) -> Result<Value<'a>
         (number, To::Decimal { precision, scale }) => {
             to_decimal(&number, *scale).filter(|it| it.fits(*precision)).ok_or_else(|| Error::too_large(to))?.into()
         }
-        (time, To::Date) => calendar::date_value(time.timestamp().div_euclid(DAY))?,
-        (Value::Timestamp(nanos), To::Time) => Value::Time(nanos.rem_euclid(DAY) as i64),
+        (time, To::Date) => calendar::date_value(divide(time.timestamp(), NANOS_PER_DAY).0)?,
+        (Value::Timestamp(nanos), To::Time) => Value::Time(time_of_day(nanos)),
         (time, To::Time) => Value::Time(time.interval().nanos.rem_euclid(NANOS_PER_DAY)),
         (time, To::Timestamp { digits }) => Value::Timestamp(to_timestamp(time.timestamp(), *digits)?),
         (time, To::Interval) => time.interval().into(),
@@ -84,7 +97,12 @@ fn to_integer(number: &Value<'_>, to: &ColumnType) -> Result<Value<'static>> {
         }
         exact => exact.decimal().rescaled(0).map(|it| it.unscaled),
     };
-    let bound = 1i128 << (to.arrow().primitive_width().unwrap_or(8) * 8 - 1);
+    let bound: i128 = match to {
+        ColumnType::TinyInt => 1 << 7,
+        ColumnType::SmallInt => 1 << 15,
+        ColumnType::Int => 1 << 31,
+        _ => 1 << 63,
+    };
     let fitting = wide.filter(|wide| (-bound..bound).contains(wide));
     fitting.map(|wide| Value::Integer(wide as i64)).ok_or_else(|| Error::too_large(to))
 }
@@ -106,8 +124,9 @@ fn to_decimal(number: &Value<'_>, scale: u8) -> Option<Decimal> {
 }
 
 fn to_timestamp(nanos: i128, digits: u8) -> Result<i128> {
-    let (unit, since) = (10i128.pow((9 - digits).into()), nanos - ROUNDING_ORIGIN);
-    let rounded = (since + since.signum() * (unit / 2)) / unit * unit + ROUNDING_ORIGIN;
+    let (unit, since) = (10i64.pow((9 - digits).into()), nanos - ROUNDING_ORIGIN);
+    let rounded =
+        since.signum() * divide(since.abs() + i128::from(unit / 2), unit).0 * i128::from(unit) + ROUNDING_ORIGIN;
     if digits > 6 && i64::try_from(rounded).is_err() {
         return Err(Error::new("a timestamp with more than 6 digits of a second must be in the years 1678 to 2261"));
     }

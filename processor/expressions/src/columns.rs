@@ -6,6 +6,7 @@ use logmill_formats::{ColumnBuilder, ColumnType};
 use logmill_text::intervals::Interval;
 use logmill_text::timestamps::NANOS_PER_SECOND;
 
+use crate::calendar::divide;
 use crate::error::{Error, Result};
 use crate::{Decimal, Value};
 
@@ -14,19 +15,39 @@ pub const TOO_MUCH_TEXT: &str = "it makes more than 64 MiB of text for one batch
 /// Gives the value of a row.
 pub type Reader<'a> = Box<dyn Fn(usize) -> Value<'a> + 'a>;
 
+/// Puts the value of a row in place. That is faster than returning it, and then moving it there.
+pub(crate) type Filler<'a> = Box<dyn Fn(usize, &mut Value<'a>) + 'a>;
+
+fn filling<'a>(read: impl Fn(usize) -> Value<'a> + 'a) -> Filler<'a> {
+    Box::new(move |row, place| {
+        *place = Value::Null;
+        // Forgetting the NULL lets the value be built where it belongs.
+        std::mem::forget(std::mem::replace(place, read(row)));
+    })
+}
+
 fn primitive<'a, T: ArrowPrimitiveType>(
     array: &'a dyn Array,
     value: impl Fn(T::Native) -> Value<'a> + 'a,
-) -> Reader<'a> {
+) -> Filler<'a> {
     let values = array.as_primitive::<T>().values();
-    Box::new(move |row| value(values[row]))
+    filling(move |row| value(values[row]))
 }
 
 /// Returns a reader for `array`, which must have the type that `ColumnType::arrow` gives for `kind`.
 pub fn reader<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Reader<'a> {
+    let fill = filler(array, kind);
+    Box::new(move |row| {
+        let mut value = Value::Null;
+        fill(row, &mut value);
+        value
+    })
+}
+
+pub(crate) fn filler<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Filler<'a> {
     let instant = |unit: i128| move |count: i64| Value::Timestamp(i128::from(count) * unit);
-    let present: Reader<'a> = match kind {
-        ColumnType::Boolean => Box::new(|row| array.as_boolean().value(row).into()),
+    let present: Filler<'a> = match kind {
+        ColumnType::Boolean => filling(|row| array.as_boolean().value(row).into()),
         ColumnType::TinyInt => primitive::<Int8Type>(array, |value| Value::Integer(value.into())),
         ColumnType::SmallInt => primitive::<Int16Type>(array, |value| Value::Integer(value.into())),
         ColumnType::Int => primitive::<Int32Type>(array, Value::from),
@@ -38,12 +59,12 @@ pub fn reader<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Reader<'a> {
         }
         ColumnType::String => {
             let strings = array.as_string::<i32>();
-            Box::new(move |row| strings.value(row).into())
+            filling(move |row| strings.value(row).into())
         }
-        ColumnType::Json => Box::new(|row| Value::Json(array.as_string::<i64>().value(row).into())),
-        ColumnType::Bytes => Box::new(|row| array.as_binary::<i32>().value(row).into()),
+        ColumnType::Json => filling(|row| Value::Json(array.as_string::<i64>().value(row).into())),
+        ColumnType::Bytes => filling(|row| array.as_binary::<i32>().value(row).into()),
         ColumnType::Uuid => {
-            Box::new(|row| Value::Uuid(array.as_fixed_size_binary().value(row).try_into().unwrap_or_default()))
+            filling(|row| Value::Uuid(array.as_fixed_size_binary().value(row).try_into().unwrap_or_default()))
         }
         ColumnType::Date => primitive::<Date32Type>(array, Value::Date),
         ColumnType::Time => primitive::<Time64NanosecondType>(array, Value::Time),
@@ -56,23 +77,25 @@ pub fn reader<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Reader<'a> {
         ColumnType::Array(item) => {
             let list = array.as_list::<i32>();
             let (ends, item) = (list.value_offsets(), reader(list.values().as_ref(), item));
-            Box::new(move |row| (ends[row]..ends[row + 1]).map(|at| item(at as usize)).collect())
+            filling(move |row| (ends[row]..ends[row + 1]).map(|at| item(at as usize)).collect())
         }
         ColumnType::Map(key, value) => {
             let map = array.as_map();
             let (ends, key, value) =
                 (map.value_offsets(), reader(map.keys().as_ref(), key), reader(map.values().as_ref(), value));
             let entry = move |at: i32| (key(at as usize), value(at as usize));
-            Box::new(move |row| Value::Map((ends[row]..ends[row + 1]).map(&entry).collect()))
+            filling(move |row| Value::Map((ends[row]..ends[row + 1]).map(&entry).collect()))
         }
         ColumnType::Row(fields) => {
             let arrays = array.as_struct().columns().iter().zip(fields.iter());
             let readers: Vec<_> = arrays.map(|(array, field)| reader(array.as_ref(), &field.kind)).collect();
-            Box::new(move |row| Value::Row(fields, readers.iter().map(|field| field(row)).collect()))
+            filling(move |row| Value::Row(fields, readers.iter().map(|field| field(row)).collect()))
         }
     };
     match array.nulls().filter(|nulls| nulls.null_count() > 0) {
-        Some(nulls) => Box::new(move |row| if nulls.is_null(row) { Value::Null } else { present(row) }),
+        Some(nulls) => {
+            Box::new(move |row, place| if nulls.is_null(row) { *place = Value::Null } else { present(row, place) })
+        }
         None => present,
     }
 }
@@ -83,6 +106,7 @@ pub fn constant_of<'a>(array: &'a dyn Array, kind: &'a ColumnType) -> Value<'a> 
 }
 
 /// Appends a value that has been cast to the builder's type. Any text is deducted from `text_room`.
+#[inline(always)]
 pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_room: &mut usize) -> Result<()> {
     match value {
         Value::Null => builder.push_null(),
@@ -98,20 +122,28 @@ pub(crate) fn push(builder: &mut ColumnBuilder, value: &Value<'_>, text_room: &m
         }
         Value::Uuid(bytes) => builder.push_bytes(bytes),
         Value::Timestamp(nanos) => {
-            builder.push_integer(nanos / i128::from(NANOS_PER_SECOND / builder.kind().units_per_second()))
+            builder.push_integer(divide(*nanos, NANOS_PER_SECOND / builder.kind().units_per_second()).0)
         }
         Value::Interval(value) => builder.push_interval(*value),
+        Value::Array(_) | Value::Map(_) | Value::Row(..) => push_nested(builder, value, text_room)?,
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn push_nested(builder: &mut ColumnBuilder, value: &Value<'_>, text_room: &mut usize) -> Result<()> {
+    match value {
         Value::Array(items) => {
-            builder.push_nested(|_, parts| items.iter().try_for_each(|item| push(&mut parts[0], item, text_room)))?
+            builder.push_nested(|_, parts| items.iter().try_for_each(|item| push(&mut parts[0], item, text_room)))
         }
         Value::Map(entries) => builder.push_nested(|_, parts| {
             entries.iter().try_for_each(|(key, value)| {
                 push(&mut parts[0], key, text_room).and_then(|()| push(&mut parts[1], value, text_room))
             })
-        })?,
+        }),
         Value::Row(_, values) => builder.push_nested(|_, parts| {
             parts.iter_mut().zip(values).try_for_each(|(part, value)| push(part, value, text_room))
-        })?,
+        }),
+        plain => push(builder, plain, text_room),
     }
-    Ok(())
 }

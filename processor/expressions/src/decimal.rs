@@ -16,9 +16,19 @@ pub struct Decimal {
     pub scale: u8,
 }
 
+/// The powers of ten that have up to 39 digits.
+const POWERS: [i128; MAX_PRECISION as usize + 1] = {
+    let (mut powers, mut exponent) = ([1; _], 1);
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
 /// Returns ten to the power of `exponent`, or `None` if that has more than 76 digits.
 fn power_of_ten(exponent: u32) -> Option<i256> {
-    10i128.checked_pow(exponent).map(i256::from_i128).or_else(|| i256::from_i128(10).checked_pow(exponent))
+    POWERS.get(exponent as usize).copied().map(i256::from_i128).or_else(|| i256::from_i128(10).checked_pow(exponent))
 }
 
 fn rounded_quotient(dividend: i256, divisor: i256) -> Option<i256> {
@@ -54,12 +64,12 @@ impl Decimal {
     }
 
     pub(crate) fn fits(self, precision: u8) -> bool {
-        self.unscaled.unsigned_abs() < 10u128.pow(precision.into())
+        POWERS.get(usize::from(precision)).is_none_or(|limit| self.unscaled.unsigned_abs() < limit.unsigned_abs())
     }
 
     /// Returns the unscaled value at `scale`, which must be at least the number's own scale.
     fn widened(self, scale: u8) -> i256 {
-        i256::from_i128(self.unscaled).wrapping_mul(i256::from_i128(10i128.pow((scale - self.scale).into())))
+        i256::from_i128(self.unscaled).wrapping_mul(i256::from_i128(POWERS[usize::from(scale - self.scale)]))
     }
 
     fn narrowed(digits: i256, from: u8, scale: u8) -> Option<Self> {
@@ -71,6 +81,7 @@ impl Decimal {
         Some(Self { unscaled: digits.to_i128()?, scale })
     }
 
+    #[inline]
     pub(crate) fn rescaled(self, scale: u8) -> Option<Self> {
         if scale == self.scale { Some(self) } else { Self::narrowed(i256::from_i128(self.unscaled), self.scale, scale) }
     }
@@ -81,10 +92,18 @@ impl Decimal {
 
     pub(crate) fn plus(self, other: Self) -> Option<Self> {
         let scale = self.scale.max(other.scale);
+        if self.scale == other.scale {
+            return Some(Self { unscaled: self.unscaled.checked_add(other.unscaled)?, scale });
+        }
         Self::narrowed(self.widened(scale) + other.widened(scale), scale, scale)
     }
 
+    #[inline]
     pub(crate) fn times(self, other: Self, scale: u8) -> Option<Self> {
+        if let (Ok(own), Ok(theirs)) = (i64::try_from(self.unscaled), i64::try_from(other.unscaled)) {
+            let product = Self { unscaled: i128::from(own) * i128::from(theirs), scale: self.scale + other.scale };
+            return product.rescaled(scale);
+        }
         let product = i256::from_i128(self.unscaled).wrapping_mul(i256::from_i128(other.unscaled));
         Self::narrowed(product, self.scale + other.scale, scale)
     }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use logmill_formats::{ColumnBuilder, ColumnType};
 
 use crate::Value;
-use crate::cast::cast;
-use crate::columns::{push, reader};
+use crate::cast::{cast, needs_no_cast};
+use crate::columns::{constant_of, filler, push};
 use crate::error::{Error, Result};
+use crate::prepared::{Constants, Preparation};
 use crate::signature::{Parameter, type_named};
 
 /// One row's arguments.
@@ -70,6 +71,7 @@ pub struct Function {
     /// Whether any NULL argument makes the result NULL.
     pub is_strict: bool,
     body: Body,
+    preparation: Option<Preparation>,
 }
 
 impl fmt::Debug for Function {
@@ -87,6 +89,11 @@ impl Function {
 
     pub(crate) fn typed_by(&mut self, rule: TypeRule) -> &mut Self {
         self.type_rule = Some(rule);
+        self
+    }
+
+    pub(crate) fn prepared_by(&mut self, preparation: Preparation) -> &mut Self {
+        self.preparation = Some(preparation);
         self
     }
 
@@ -137,20 +144,35 @@ impl Function {
             kind.ok_or_else(|| Error::new(format!("`{}` cannot take the type {}", self.name, array.data_type())))
         };
         let kinds = arrays.iter().map(kind).collect::<Result<Vec<_>>>()?;
-        let readers: Vec<_> = arrays.iter().zip(&kinds).map(|(array, kind)| reader(array.as_ref(), kind)).collect();
+        let columns = || arrays.iter().zip(&kinds);
         let mut results = ColumnBuilder::new(returns, rows);
-        let mut values = vec![Value::Null; arrays.len()];
+        debug_assert!(arrays.iter().all(|array| array.len() == 1 || array.len() == rows));
+        let constants: Vec<_> =
+            columns().map(|(array, kind)| (array.len() == 1).then(|| constant_of(array.as_ref(), kind))).collect();
+        let varying = columns().enumerate().filter(|(at, _)| constants[*at].is_none());
+        let varying: Vec<_> = varying.map(|(at, (array, kind))| (at, filler(array.as_ref(), kind))).collect();
+        let mut values: Vec<_> = constants.iter().map(|constant| constant.clone().unwrap_or(Value::Null)).collect();
+        let mut prepared = self.preparation.filter(|_| rows > 1).and_then(|prepare| prepare(Constants(&constants)));
+        let may_skip = self.is_strict && arrays.iter().any(|array| array.null_count() > 0);
+        let mut text = String::new();
         for row in 0..rows {
-            for (at, array) in arrays.iter().enumerate().filter(|(_, array)| row < array.len()) {
-                debug_assert!(array.len() == 1 || array.len() == rows);
-                values[at] = readers[at](row);
+            for (at, fill) in &varying {
+                fill(row, &mut values[*at]);
             }
-            if self.is_strict && values.iter().any(Value::is_null) {
+            if may_skip && values.iter().any(Value::is_null) {
                 results.push_null();
                 continue;
             }
-            let result = cast((self.body)(Arguments { values: &values, returns })?, returns)?;
-            push(&mut results, &result, &mut text_room)?;
+            text.clear();
+            let arguments = Arguments { values: &values, returns };
+            let result = match &mut prepared {
+                Some(body) => body(arguments, &mut text),
+                None => (self.body)(arguments),
+            };
+            match &result {
+                Ok(value) if needs_no_cast(value, returns) => push(&mut results, value, &mut text_room)?,
+                _ => push(&mut results, &cast(result?, returns)?, &mut text_room)?,
+            }
         }
         Ok(results.finish())
     }
@@ -200,6 +222,7 @@ impl Library {
             type_rule: None,
             is_strict: true,
             body,
+            preparation: None,
         })
     }
 

@@ -15,6 +15,7 @@ mod float_text;
 mod function;
 mod functions;
 mod output;
+mod prepared;
 mod signature;
 mod value;
 mod zone;
@@ -28,3 +29,6 @@ pub use function::{Function, Operand};
 pub use functions::library;
 pub use signature::Parameter;
 pub use value::Value;
+
+#[cfg(test)]
+mod tests;

@@ -61,7 +61,7 @@ pub(crate) fn written_offset(name: &str) -> Option<i32> {
 impl Zone {
     /// Parses a zone name. As in POSIX and PostgreSQL, offsets count westward, so `UTC+2` is two hours behind UTC.
     pub fn named(name: &str) -> Result<Self> {
-        let known = NAMED.get(&name.to_ascii_lowercase()).copied();
+        let known = NAMED.get(&*logmill_text::ascii_lowercase(name)).copied();
         known.or_else(|| written_offset(name).map(|west| Self::Fixed(-west))).ok_or_else(|| {
             Error::misuse(format!("{} is not a time zone. Use an IANA name, such as 'America/New_York'", quoted(name)))
         })

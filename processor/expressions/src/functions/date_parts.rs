@@ -6,7 +6,9 @@ use logmill_text::intervals::{DAYS_PER_MONTH, Interval, NANOS_PER_HOUR, NANOS_PE
 
 use super::dates::unit_named;
 use super::same_timestamp;
-use crate::calendar::{DAY, SECOND, civil, counted_year, first_of_month, midnight, months_since_year_zero, shifted};
+use crate::calendar::{
+    DAY, SECOND, civil, counted_year, divide, first_of_month, midnight, months_since_year_zero, shifted, time_of_day,
+};
 use crate::coercion::decimal_type;
 use crate::error::{Error, Result, quoted};
 use crate::function::{Arguments, Library};
@@ -84,8 +86,9 @@ fn field_type(operands: &[Operand<'_>]) -> Result<ColumnType> {
     Ok(decimal_type(18, scale))
 }
 
+#[inline(always)]
 fn sixtieths(a: Arguments<'_>, unit: i64) -> Value<'_> {
-    let clock = if let Value::Time(nanos) = a[0] { nanos } else { a[0].timestamp().rem_euclid(DAY) as i64 };
+    let clock = if let Value::Time(nanos) = a[0] { nanos } else { time_of_day(a[0].timestamp()) };
     (clock / unit % 60).into()
 }
 
@@ -108,14 +111,14 @@ fn of_timestamp(name: &str, nanos: i128) -> Result<Value<'static>> {
     // The first century began with the year 1, and the one before it is -1.
     let counted = |length: i64| counted_year(((year - 1).div_euclid(length) + 1) as i32);
     Ok(match Unit::named(name) {
-        Some(Unit::Nanos(unit)) => of_clock(unit, nanos.rem_euclid(DAY) as i64),
+        Some(Unit::Nanos(unit)) => of_clock(unit, time_of_day(nanos)),
         Some(Unit::Days(1)) => time.day().into(),
         Some(Unit::Days(_)) => time.iso_week().week().into(),
         Some(Unit::Months(1)) => time.month().into(),
         Some(Unit::Months(3)) => time.quarter().into(),
         Some(Unit::Months(120)) => year.div_euclid(10).into(),
         Some(Unit::Months(months)) => counted(i64::from(months) / 12).into(),
-        None => match name.to_ascii_lowercase().as_str() {
+        None => match &*logmill_text::ascii_lowercase(name) {
             "epoch" => Decimal { unscaled: nanos, scale: 9 }.into(),
             "dow" => time.weekday().num_days_from_sunday().into(),
             "isodow" => time.weekday().number_from_monday().into(),
@@ -149,7 +152,7 @@ fn of_interval(name: &str, interval: Interval) -> Result<Value<'static>> {
 fn truncated(unit: Unit, nanos: i128) -> Result<i128> {
     const FIRST_MONDAY: i128 = 4 * DAY;
     Ok(match unit {
-        Unit::Nanos(unit) => nanos - nanos.rem_euclid(unit.into()),
+        Unit::Nanos(unit) => nanos - i128::from(divide(nanos, unit).1),
         Unit::Days(days) => nanos - (nanos - FIRST_MONDAY).rem_euclid(i128::from(days) * DAY),
         Unit::Months(unit) => {
             let (months, first) = (months_since_year_zero(civil(nanos)?), if unit > 120 { 12 } else { 0 });

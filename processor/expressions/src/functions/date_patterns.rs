@@ -1,14 +1,17 @@
 //! `to_char`, `to_date` and `to_timestamp`, with PostgreSQL's patterns such as `YYYY-MM-DD HH24:MI`.
 
+use std::fmt::Write;
+
 use chrono::{Datelike, Month, NaiveDate, NaiveDateTime, Weekday};
 use logmill_text::intervals::{Interval, NANOS_PER_HOUR, NANOS_PER_MINUTE};
 
 use super::date_parts::JULIAN_1970;
 use super::java_patterns::{self, is_java, is_strftime};
 use crate::Value;
-use crate::calendar::{DAY, SECOND, civil, counted_year, midnight};
+use crate::calendar::{DAY, SECOND, civil, counted_year, midnight, time_of_day};
 use crate::error::{Error, Result, quoted};
 use crate::function::{Arguments, Library};
+use crate::prepared::{Constants, Prepared, prepared};
 
 const WEEKDAYS: [&str; 7] = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"];
 const ROMAN: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
@@ -72,15 +75,17 @@ const KEYWORDS: [(&str, usize); 54] = [
 ];
 
 pub(super) fn add_to(library: &mut Library) {
-    library.add("to_char(timestamp, format) -> string", |a| match a.text(1) {
-        pattern if is_strftime(pattern) => java_patterns::format(a[0].timestamp(), pattern),
-        pattern => format(pattern, &Subject::of_timestamp(a[0].timestamp())?),
-    });
+    library
+        .add("to_char(timestamp, format) -> string", |a| match a.text(1) {
+            pattern if is_strftime(pattern) => java_patterns::format(a[0].timestamp(), pattern),
+            pattern => format(pattern, &Subject::of_timestamp(a[0].timestamp())?),
+        })
+        .prepared_by(prepare_format);
     library.add("to_char(interval, format) -> string", |a| {
         format(a.text(1), &Subject { parts: a[0].interval(), date: None })
     });
-    library.add("to_timestamp(string, format) -> timestamp", parse);
-    library.add("to_date(string, format) -> date", parse);
+    library.add("to_timestamp(string, format) -> timestamp", parse).prepared_by(prepare_parse);
+    library.add("to_date(string, format) -> date", parse).prepared_by(prepare_parse);
 }
 
 fn month_names() -> impl Iterator<Item = &'static str> {
@@ -147,7 +152,7 @@ struct Subject {
 
 impl Subject {
     fn of_timestamp(nanos: i128) -> Result<Self> {
-        let parts = Interval { nanos: nanos.rem_euclid(DAY) as i64, ..Interval::default() };
+        let parts = Interval { nanos: time_of_day(nanos), ..Interval::default() };
         Ok(Self { parts, date: Some(civil(nanos)?) })
     }
 
@@ -217,31 +222,48 @@ fn in_case_of(written: &str, word: &str) -> String {
 
 fn format(pattern: &str, subject: &Subject) -> Result<Value<'static>> {
     let mut text = String::new();
-    for item in items(pattern) {
+    write(&items(pattern), subject, &mut text)?;
+    Ok(Some(text).filter(|_| !pattern.is_empty()).into())
+}
+
+fn prepare_format(constants: Constants<'_>) -> Option<Prepared<'_>> {
+    let pattern = constants.text(1).filter(|pattern| !pattern.is_empty())?;
+    if is_strftime(pattern) {
+        return java_patterns::prepare_format(pattern, |a| Ok(a[0].timestamp()));
+    }
+    let items = items(pattern);
+    prepared(move |a, text| {
+        write(&items, &Subject::of_timestamp(a[0].timestamp())?, text)?;
+        Ok(text.as_str().into())
+    })
+}
+
+fn write(items: &[Item<'_>], subject: &Subject, text: &mut String) -> Result<()> {
+    for item in items {
         let field = match item {
             Item::Field(field) => field,
             Item::Character(character) => {
-                text.push(character);
+                text.push(*character);
                 continue;
             }
         };
         let is_fraction = ["MS", "US"].contains(&field.keyword) || field.keyword.starts_with("FF");
         let width = if field.is_unpadded && !is_fraction { 0 } else { field.width };
-        if let Some(number) = subject.number(&field) {
+        if let Some(number) = subject.number(field) {
             let width =
                 if number < 0 && width > 0 && field.keyword != "DD" && !is_fraction { width + 1 } else { width };
             let last = if (11..=13).contains(&(number.abs() % 100)) { 0 } else { number.abs() % 10 };
             let suffix =
                 field.ordinal.map(|th| in_case_of(th, ["th", "st", "nd", "rd"].get(last as usize).unwrap_or(&"th")));
-            text += &format!("{number:0width$}{}", suffix.unwrap_or_default());
+            write!(text, "{number:0width$}{}", suffix.unwrap_or_default()).expect("a String takes any write");
         } else {
             let word = subject
                 .word(field.keyword)
                 .ok_or_else(|| Error::misuse(format!("an interval has no `{}`", field.written)))?;
-            text += &format!("{:width$}", in_case_of(field.written, &word));
+            write!(text, "{:width$}", in_case_of(field.written, &word)).expect("a String takes any write");
         }
     }
-    Ok(Some(text).filter(|_| !pattern.is_empty()).into())
+    Ok(())
 }
 
 fn parse(a: Arguments<'_>) -> Result<Value<'_>> {
@@ -249,12 +271,29 @@ fn parse(a: Arguments<'_>) -> Result<Value<'_>> {
     if is_strftime(pattern) || is_java(pattern) {
         return java_patterns::parse(text, pattern).map(Value::Timestamp);
     }
+    parse_items(text, pattern, &readable_items(pattern)?)
+}
+
+fn prepare_parse(constants: Constants<'_>) -> Option<Prepared<'_>> {
+    let pattern = constants.text(1)?;
+    if is_strftime(pattern) || is_java(pattern) {
+        return java_patterns::prepare_parse(pattern, Value::Timestamp);
+    }
+    let items = readable_items(pattern).ok()?;
+    prepared(move |a, _| parse_items(a.text(0), pattern, &items))
+}
+
+fn readable_items(pattern: &str) -> Result<Vec<Item<'_>>> {
     let items = items(pattern);
     let fields = items.iter().filter_map(|item| if let Item::Field(field) = item { Some(field) } else { None });
     if let Some(field) = fields.into_iter().find(|field| slot(field.keyword).is_none()) {
         return Err(Error::misuse(format!("`{}` can be written by to_char, but not read", field.written)));
     }
-    let time = read(text, &items).and_then(|fields| instant(&fields));
+    Ok(items)
+}
+
+fn parse_items(text: &str, pattern: &str, items: &[Item<'_>]) -> Result<Value<'static>> {
+    let time = read(text, items).and_then(|fields| instant(&fields));
     time.map(Value::Timestamp)
         .ok_or_else(|| Error::unreadable(text, format!("a time in the pattern {}", quoted(pattern))))
 }

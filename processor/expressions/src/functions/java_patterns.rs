@@ -3,13 +3,15 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use chrono::format::{Parsed, StrftimeItems};
+use chrono::format::{Item, Parsed, StrftimeItems};
 use logmill_formats::ColumnType;
 
+use super::strftime::Pattern;
 use crate::Value;
 use crate::calendar::{SECOND, civil, nanos_of};
 use crate::error::{Error, Result, quoted};
-use crate::function::Library;
+use crate::function::{Arguments, Library};
+use crate::prepared::{Prepared, prepared};
 
 const DEFAULT_PATTERN: &str = "%Y-%m-%d %H:%M:%S";
 
@@ -45,14 +47,24 @@ const FIELDS: [(&str, &str); 28] = [
 ];
 
 pub(super) fn add_to(library: &mut Library) {
-    library.add("date_format(timestamp, format) -> string", |a| format(a[0].timestamp(), a.text(1)));
-    library.add("date_format(string, format) -> string", |a| format(standard(a.text(0))?, a.text(1)));
-    library.add("from_unixtime(int, format?) -> string", |a| {
-        format(i128::from(a[0].integer()) * SECOND, a.text_or(1, DEFAULT_PATTERN))
-    });
+    library
+        .add("date_format(timestamp, format) -> string", |a| format(a[0].timestamp(), a.text(1)))
+        .prepared_by(|constants| prepare_format(constants.text(1)?, |a| Ok(a[0].timestamp())));
+    library
+        .add("date_format(string, format) -> string", |a| format(standard(a.text(0))?, a.text(1)))
+        .prepared_by(|constants| prepare_format(constants.text(1)?, |a| standard(a.text(0))));
+    library
+        .add("from_unixtime(int, format?) -> string", |a| {
+            format(i128::from(a[0].integer()) * SECOND, a.text_or(1, DEFAULT_PATTERN))
+        })
+        .prepared_by(|constants| {
+            prepare_format(constants.text_or(1, DEFAULT_PATTERN)?, |a| Ok(i128::from(a[0].integer()) * SECOND))
+        });
     library.add("unix_timestamp(timestamp) -> bigint", |a| Ok(seconds(a[0].timestamp())));
     library.add("unix_timestamp(string) -> bigint", |a| standard(a.text(0)).map(seconds));
-    library.add("unix_timestamp(string, format) -> bigint", |a| parse(a.text(0), a.text(1)).map(seconds));
+    library
+        .add("unix_timestamp(string, format) -> bigint", |a| parse(a.text(0), a.text(1)).map(seconds))
+        .prepared_by(|constants| prepare_parse(constants.text(1)?, seconds));
 }
 
 pub(super) fn standard(text: &str) -> Result<i128> {
@@ -107,10 +119,31 @@ pub(super) fn format(nanos: i128, pattern: &str) -> Result<Value<'static>> {
     Ok(text.into())
 }
 
+/// Prepares `format` for the time that `nanos` takes from each row's arguments.
+pub(super) fn prepare_format<'c>(
+    pattern: &'c str,
+    nanos: impl Fn(Arguments<'_>) -> Result<i128> + 'c,
+) -> Option<Prepared<'c>> {
+    let parsed = Pattern::new(&to_strftime(pattern).ok()?)?;
+    prepared(move |a, text| {
+        parsed.write(civil(nanos(a)?)?, text).map_err(|_| invalid(pattern))?;
+        Ok(text.as_str().into())
+    })
+}
+
 /// Parses text with a Java pattern. A field that the pattern lacks takes its lowest value.
 pub(super) fn parse(text: &str, pattern: &str) -> Result<i128> {
-    let (strftime, mut fields) = (to_strftime(pattern)?, Parsed::new());
-    let items = StrftimeItems::new(&strftime).parse().map_err(|_| invalid(pattern))?;
+    parse_items(text, pattern, &StrftimeItems::new(&to_strftime(pattern)?).parse().map_err(|_| invalid(pattern))?)
+}
+
+/// Prepares `parse` for each row's first argument. `value` makes the result from the nanoseconds.
+pub(super) fn prepare_parse(pattern: &str, value: fn(i128) -> Value<'static>) -> Option<Prepared<'_>> {
+    let items = StrftimeItems::new(&to_strftime(pattern).ok()?).parse_to_owned().ok()?;
+    prepared(move |a, _| Ok(value(parse_items(a.text(0), pattern, &items)?)))
+}
+
+fn parse_items(text: &str, pattern: &str, items: &[Item<'_>]) -> Result<i128> {
+    let mut fields = Parsed::new();
     let unreadable = |_| Error::unreadable(text, format!("a time in the pattern {}", quoted(pattern)));
     chrono::format::parse(&mut fields, text, items.iter()).map_err(unreadable)?;
     if fields.timestamp().is_none() {

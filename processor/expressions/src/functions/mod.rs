@@ -15,6 +15,7 @@ mod like;
 mod math;
 mod number_patterns;
 mod regex;
+mod strftime;
 mod strings;
 mod urls;
 

@@ -13,6 +13,7 @@ use super::strings::cut;
 use crate::Value;
 use crate::error::{Error, Result, quoted};
 use crate::function::{Arguments, Library};
+use crate::prepared::{Constants, Prepared, prepared};
 
 /// Each thread keeps this many compiled patterns.
 const REMEMBERED: usize = 32;
@@ -60,10 +61,12 @@ pub(super) fn add_to(library: &mut Library) {
     });
 
     library.add("regexp(string, pattern) -> boolean", |a| Ok(java(a.text(1))?.is_match(a.text(0)).into()));
-    library.add("regexp_extract(string, pattern, int?) -> string", |a| {
-        let (found, number) = (java(a.text(1))?.find(a.text(0), 0), usize::try_from(a.integer_or(2, 0)).ok());
-        Ok(found.zip(number).and_then(|(found, number)| group(a.text(0), &found, number)).into())
-    });
+    library
+        .add("regexp_extract(string, pattern, int?) -> string", |a| {
+            let (found, number) = (java(a.text(1))?.find(a.text(0), 0), usize::try_from(a.integer_or(2, 0)).ok());
+            Ok(found.zip(number).and_then(|(found, number)| group(a.text(0), &found, number)).into())
+        })
+        .prepared_by(prepare_extract);
     library.add("regexp_extract_all(string, pattern, int?) -> string[]", |a| {
         let regex = java(a.text(1))?;
         let number = usize::try_from(a.integer_or(2, 1)).ok().filter(|number| *number < regex.first.captures_len());
@@ -233,6 +236,23 @@ fn postgres(a: Arguments<'_>, flags_at: usize) -> Result<Rc<Regex>> {
 
 fn java(pattern: &str) -> Result<Rc<Regex>> {
     Regex::compiled(pattern, "", Syntax::Java)
+}
+
+fn prepare_extract(constants: Constants<'_>) -> Option<Prepared<'_>> {
+    let regex = java(constants.text(1)?).ok()?;
+    let mut found = regex.first.create_captures();
+    prepared(move |a, _| {
+        let text = a.text(0);
+        Ok(match usize::try_from(a.integer_or(2, 0)) {
+            Ok(0) => regex.first.find(text).map(|whole| &text[whole.range()]),
+            Ok(number) => {
+                regex.first.search_captures(&Input::new(text), &mut found);
+                group(text, &found, number)
+            }
+            Err(_) => None,
+        }
+        .into())
+    })
 }
 
 fn whole(found: &Captures) -> Range<usize> {

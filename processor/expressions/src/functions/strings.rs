@@ -1,11 +1,13 @@
 //! Implements the string functions. Positions count characters, starting from 1.
 
 use logmill_formats::ColumnType;
+use memchr::{memchr_iter, memmem};
 
 use super::check_text_size;
 use crate::Value;
 use crate::error::{Error, Result};
 use crate::function::{Arguments, Library};
+use crate::prepared::{Constants, Prepared, prepared};
 
 pub(super) fn add_to(library: &mut Library) {
     library.add("length(string) -> int", |a| Ok(length(a.text(0)).into()));
@@ -44,11 +46,13 @@ pub(super) fn add_to(library: &mut Library) {
         let count = a[1].integer().max(0) as usize;
         check_text_size(a.text(0).len().saturating_mul(count)).map(|()| a.text(0).repeat(count).into())
     });
-    library.add("replace(string, string, string) -> string", |a| match a.text(1) {
-        "" => Ok(a.text(0).into()),
-        old => check_text_size(a.text(0).matches(old).count() * a.text(2).len())
-            .map(|()| a.text(0).replace(old, a.text(2)).into()),
-    });
+    library
+        .add("replace(string, string, string) -> string", |a| match a.text(1) {
+            "" => Ok(a.text(0).into()),
+            old => check_text_size(a.text(0).matches(old).count() * a.text(2).len())
+                .map(|()| a.text(0).replace(old, a.text(2)).into()),
+        })
+        .prepared_by(prepare_replace);
     library.add("translate(string, string, string) -> string", |a| {
         let translated =
             |it| a.text(1).chars().position(|old| old == it).map_or(Some(it), |at| a.text(2).chars().nth(at));
@@ -70,13 +74,7 @@ pub(super) fn add_to(library: &mut Library) {
     });
     library.add("split_index(string, string, int) -> string", |a| {
         let index = usize::try_from(a[2].integer()).ok().filter(|_| !a.text(0).is_empty() && !a.text(1).is_empty());
-        Ok(index
-            .and_then(|index| match a.text(1).as_bytes() {
-                // Setting up a substring search costs more than a whole search for one character.
-                [byte] => a.text(0).split(char::from(*byte)).nth(index),
-                _ => a.text(0).split(a.text(1)).nth(index),
-            })
-            .into())
+        Ok(index.and_then(|index| nth_part(a.text(0), a.text(1), index)).into())
     });
     library.add("to_hex(int) -> string", |a| Ok(format!("{:x}", a[0].integer()).into()));
     library.add("to_hex of int(int) -> string", |a| Ok(format!("{:x}", a[0].integer() as i32).into()));
@@ -95,7 +93,34 @@ fn literal(value: &crate::Value<'_>) -> crate::error::Result<String> {
 }
 
 fn length(text: &str) -> i64 {
-    text.chars().count() as i64
+    (if text.is_ascii() { text.len() } else { text.chars().count() }) as i64
+}
+
+/// Returns the part at this index, counting from 0. The separator must not be empty.
+fn nth_part<'a>(text: &'a str, separator: &str, index: usize) -> Option<&'a str> {
+    // Setting up a substring search costs more than a whole search for one character.
+    let [byte] = *separator.as_bytes() else { return text.split(separator).nth(index) };
+    let mut ends = memchr_iter(byte, text.as_bytes());
+    let start = if index == 0 { 0 } else { ends.nth(index - 1)? + 1 };
+    text.get(start..ends.next().unwrap_or(text.len()))
+}
+
+fn prepare_replace(constants: Constants<'_>) -> Option<Prepared<'_>> {
+    let old = constants.text(1).filter(|old| !old.is_empty())?;
+    let finder = memmem::Finder::new(old);
+    prepared(move |a, result| {
+        let (text, new, mut copied) = (a.text(0), a.text(2), 0);
+        for (start, count) in finder.find_iter(text.as_bytes()).zip(1..) {
+            check_text_size(count * new.len())?;
+            result.extend([&text[copied..start], new]);
+            copied = start + old.len();
+        }
+        if copied == 0 {
+            return Ok(text.into());
+        }
+        result.push_str(&text[copied..]);
+        Ok(result.as_str().into())
+    })
 }
 
 fn characters(text: &str) -> impl Iterator<Item = &str> {
@@ -104,6 +129,12 @@ fn characters(text: &str) -> impl Iterator<Item = &str> {
 
 /// Splits `text` after `count` characters. A negative count is measured from the end.
 pub(super) fn cut(text: &str, count: i64) -> (&str, &str) {
+    // In ASCII, each character is one byte.
+    if let Ok(count) = usize::try_from(count)
+        && let Some(start) = text.get(..count.min(text.len())).filter(|start| start.is_ascii())
+    {
+        return text.split_at(start.len());
+    }
     let mut starts = text.char_indices().map(|(at, _)| at);
     text.split_at(match usize::try_from(count) {
         Ok(count) => starts.nth(count).unwrap_or(text.len()),
@@ -181,7 +212,7 @@ fn split_part(a: Arguments<'_>) -> Result<Value<'_>> {
     let part = match a[2].integer() {
         0 => return Err(Error::new("the parts of a string count from 1, or back from -1")),
         number if separator.is_empty() => Some(text).filter(|_| number.unsigned_abs() == 1),
-        number @ 1.. => text.split(separator).nth(number as usize - 1),
+        number @ 1.. => nth_part(text, separator, number as usize - 1),
         number => text.split(separator).collect::<Vec<_>>().into_iter().nth_back(!number as usize),
     };
     Ok(part.unwrap_or_default().into())
