@@ -75,8 +75,8 @@ pub trait FieldCheck: Send {
 
 /// Describes where an engine stores the parts of a job's state that users may read.
 pub trait StateLayout: Sync {
-    /// Returns the range of a key's entries or, without a key, the range of the broadcast state.
-    fn range(&self, key: Option<&[u8]>) -> Range<Bytes>;
+    /// Returns the ranges of a key's entries or, without a key, of the broadcast state. They must be read in order.
+    fn ranges(&self, key: Option<&[u8]>) -> Vec<Range<Bytes>>;
 
     /// Formats the entries as a JSON object.
     fn show(&self, entries: &[Entry], now: Millis) -> Result<String>;

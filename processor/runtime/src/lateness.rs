@@ -38,11 +38,13 @@ impl LatenessFilter<'_> {
     }
 
     /// The number of the partition that the records come from.
+    #[inline]
     pub fn partition(&self) -> u32 {
         self.origin.index
     }
 
     /// Whether the record has been accounted for.
+    #[inline]
     pub fn has_passed(&self, input: &InputRecord<'_>) -> bool {
         input.record.offset < self.progress.position
     }
@@ -161,6 +163,7 @@ impl<'a> InputRecord<'a> {
         Ok(records)
     }
 
+    #[inline]
     pub fn stored_time(&self) -> Millis {
         logmill_types::stamps::time_of(self.stored_at)
     }

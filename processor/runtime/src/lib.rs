@@ -2,6 +2,7 @@
 //!
 //! The runtime knows nothing of Raft or of SQL. It reaches its shard through a `TaskHost`.
 
+pub mod cell;
 mod inputs;
 mod lateness;
 mod peers;
@@ -10,6 +11,7 @@ mod rules;
 mod sink_task;
 mod state;
 mod step_builder;
+pub mod store;
 mod task;
 mod watermarks;
 

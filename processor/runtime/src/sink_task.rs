@@ -262,7 +262,7 @@ impl SinkTask {
             number: self.next_step,
             inputs: inputs.collect(),
             summary: step_builder.summary.clone(),
-            state: step_builder.state.close_step(),
+            state: step_builder.state.close_step()?,
             outputs: step_builder.take_outputs(),
             received: Vec::new(),
             sent: Vec::new(),

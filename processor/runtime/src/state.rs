@@ -1,6 +1,5 @@
 //! A task's view of its state: the committed state, overlaid with its own writes that are not yet applied.
 
-use std::borrow::Borrow;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Bound;
@@ -9,39 +8,29 @@ use std::sync::Arc;
 use bytes::Bytes;
 use logmill_engine::host::StateReader;
 use logmill_types::Result;
-use logmill_types::step::StateChange;
+use logmill_types::changes::{self, Change, ChangeSet};
 
 struct Write {
     /// The new value, or `None` for a deletion.
     value: Option<Bytes>,
-    /// The key was absent before this step, so a later delete in the step leaves nothing to log.
+    /// The key was absent before, so a later delete leaves nothing to log.
     creates: bool,
 }
 
-/// A key that sorts by its bytes. The first eight are cached as an integer, which decides most comparisons cheaply.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key(u64, Bytes);
-
-impl Key {
-    fn new(bytes: Bytes) -> Self {
-        Self(u64::from_be_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))), bytes)
+impl Write {
+    fn change(&self) -> Change<'_> {
+        self.value.as_deref().map_or(Change::Delete, Change::Put)
     }
 }
-
-impl Borrow<[u8]> for Key {
-    fn borrow(&self) -> &[u8] {
-        &self.1
-    }
-}
-
-/// The writes of one step.
-type Layer = BTreeMap<Key, Write>;
 
 pub struct State {
     committed: Arc<dyn StateReader>,
-    /// The writes of the steps in flight, oldest first. Only the task removes them, between steps.
-    proposed: VecDeque<Layer>,
-    open: Layer,
+    /// The changes of the steps in flight, and then those of the open step. The oldest come first.
+    sets: Vec<ChangeSet>,
+    /// How many of the sets each step in flight has. Only the task removes them, between steps.
+    proposed: VecDeque<usize>,
+    /// The single writes since the last set.
+    writes: BTreeMap<Bytes, Write>,
     open_bytes: usize,
     total_bytes: u64,
 }
@@ -65,45 +54,26 @@ impl State {
     }
 
     pub(crate) fn new(committed: Arc<dyn StateReader>, total_bytes: u64) -> Self {
-        Self { committed, proposed: VecDeque::new(), open: Layer::new(), open_bytes: 0, total_bytes }
-    }
-
-    /// Returns the layers of unapplied writes, oldest first.
-    fn layers(&self) -> impl DoubleEndedIterator<Item = &Layer> {
-        self.proposed.iter().chain([&self.open])
+        let (sets, proposed, writes) = Default::default();
+        Self { committed, sets, proposed, writes, open_bytes: 0, total_bytes }
     }
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>> {
-        match self.layers().rev().find_map(|layer| layer.get(key)) {
+        match self.writes.get(key) {
             Some(write) => Ok(write.value.clone()),
-            None => self.committed.get(key),
+            None => changes::get(&self.sets, key, || self.committed.get(key)),
         }
     }
 
     /// The first `limit` entries with `from <= key < to`.
     pub fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
-        let (mut found, mut from, mut page) = (Vec::new(), from.to_vec(), limit);
-        while found.len() < limit && from.as_slice() < to {
-            let range = (Bound::Included(from.as_slice()), Bound::Excluded(to));
-            let committed = self.committed.scan(&from, to, page)?;
-            // Only one page is read from each source, so the merge is complete only up to the lowest page end.
-            let page_ends = self.layers().filter_map(|layer| Some(&layer.range::<[u8], _>(range).nth(page - 1)?.0.1));
-            let last = page_ends.chain(committed.get(page - 1).map(|(key, _)| key)).min();
-            let end = last.map_or_else(|| to.to_vec(), |last| [last, &[0][..]].concat());
-
-            let mut merged: BTreeMap<_, _> = committed.into_iter().take_while(|(key, _)| *key < end).collect();
-            let range = (Bound::Included(from.as_slice()), Bound::Excluded(end.as_slice()));
-            for (Key(_, key), write) in self.layers().flat_map(|layer| layer.range::<[u8], _>(range)) {
-                match &write.value {
-                    Some(value) => merged.insert(key.clone(), value.clone()),
-                    None => merged.remove(key),
-                };
-            }
-            found.extend(merged.into_iter().take(limit - found.len()));
-            // Asking for more skips deleted entries in fewer rounds.
-            (from, page) = (end, limit.max(page.saturating_mul(4).min(64)));
-        }
-        Ok(found)
+        let (writes, mut puts) = (self.writes.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)), 0);
+        let writes = writes.take_while(|(key, write)| {
+            puts += usize::from(write.value.is_some());
+            *key < to && puts <= limit
+        });
+        let sets = [&self.sets[..], &[ChangeSet::of(writes.map(|(key, write)| (&key[..], write.change())))]].concat();
+        changes::scan(&sets, (from, to), limit, |from, limit| self.committed.scan(from, to, limit))
     }
 
     /// `old_size` is the length of the value that this replaces. Callers know it, which saves a read.
@@ -131,7 +101,7 @@ impl State {
         let key_size = key.len();
         let size = |value: &Option<Bytes>| key_size + value.as_ref().map_or(0, Bytes::len);
         self.total_bytes = self.total_bytes.saturating_sub(old_size.map_or(0, |old| (key_size + old) as u64));
-        match self.open.entry(Key::new(key)) {
+        match self.writes.entry(key) {
             Entry::Vacant(place) => {
                 self.open_bytes += size(&value);
                 place.insert(Write { value, creates: old_size.is_none() });
@@ -146,6 +116,23 @@ impl State {
         }
     }
 
+    /// Makes many changes at once. `growth` is what they add to the lengths of the state's keys and values.
+    pub(crate) fn apply(&mut self, set: ChangeSet, growth: i64) {
+        if !set.is_empty() {
+            self.seal_writes();
+            self.open_bytes += set.size();
+            self.total_bytes = self.total_bytes.saturating_add_signed(growth);
+            self.sets.push(set);
+        }
+    }
+
+    fn seal_writes(&mut self) {
+        if !self.writes.is_empty() {
+            let writes = std::mem::take(&mut self.writes);
+            self.sets.push(ChangeSet::of(writes.iter().map(|(key, write)| (&key[..], write.change()))));
+        }
+    }
+
     pub(crate) fn open_bytes(&self) -> usize {
         self.open_bytes
     }
@@ -155,20 +142,20 @@ impl State {
     }
 
     /// Returns the open step's changes. They stay readable here until `forget_oldest_step` is called.
-    pub(crate) fn close_step(&mut self) -> Vec<StateChange> {
-        let layer = std::mem::take(&mut self.open);
+    pub(crate) fn close_step(&mut self) -> Result<Vec<ChangeSet>> {
+        self.seal_writes();
+        let mut open = self.sets.split_off(self.proposed.iter().sum());
+        if open.len() > 1 {
+            open = vec![changes::merge(&open)?];
+        }
+        self.sets.extend_from_slice(&open);
+        self.proposed.push_back(open.len());
         self.open_bytes = 0;
-        let changes = layer.iter().map(|(Key(_, key), write)| match &write.value {
-            Some(value) => StateChange::Put(key.clone(), value.clone()),
-            None => StateChange::Delete(key.clone()),
-        });
-        let changes = changes.collect();
-        self.proposed.push_back(layer);
-        changes
+        Ok(open)
     }
 
     pub(crate) fn forget_oldest_step(&mut self) {
-        self.proposed.pop_front();
+        self.sets.drain(..self.proposed.pop_front().unwrap_or(0));
     }
 }
 
@@ -213,14 +200,11 @@ mod tests {
                 let key = Bytes::from(vec![key]);
                 let old_size = model.get(&key).map(Bytes::len);
                 match (action, old_size) {
-                    (0..3, _) => in_flight.push_back(state.close_step()),
+                    (0..3, _) => in_flight.push_back(state.close_step().unwrap()),
                     (3..6, _) if !in_flight.is_empty() => {
-                        for change in in_flight.pop_front().unwrap() {
-                            match change {
-                                StateChange::Put(key, value) => committed.0.lock().unwrap().insert(key, value),
-                                StateChange::Delete(key) => committed.0.lock().unwrap().remove(&key),
-                            };
-                        }
+                        let (sets, mut stored) = (in_flight.pop_front().unwrap(), committed.0.lock().unwrap());
+                        let after = changes::scan(&sets, (&[], &[0xff]), 99, |from, _| Ok(scan(&stored, from, &[0xff], 99)));
+                        *stored = after.unwrap().into_iter().collect();
                         state.forget_oldest_step();
                     }
                     (6..50, Some(old_size)) => {

@@ -4,12 +4,12 @@
 //! operators, so the two engines can check each other. Each layer imports only those before it:
 //!
 //! 1. `syntax` parses a statement.
-//! 2. `functions`, `expr`, `cell` and `table` evaluate expressions and decode records. `index` finds them by key, and
-//!    `held` has those that a transaction has yet to commit.
+//! 2. `functions`, `expr`, `cell`, `strings` and `table` evaluate expressions, and decode and encode records. `index`
+//!    finds them by key, and `held` has those that a transaction has yet to commit.
 //! 3. `binder` turns a query into DataFusion's logical plan, with the nodes of `streaming` and the scans of `batch`.
 //!    `query` runs such a plan.
 //! 4. `plan` is the form that a job stores, and `planner` makes it from the logical plan.
-//! 5. `operators` and `flow` run a stored plan.
+//! 5. `flow` runs a stored plan.
 //! 6. `evolution` decides whether a new plan can take over from an old one.
 //! 7. `statements`, `connection`, `verify` and `migrator` do what users and the broker ask.
 
@@ -26,7 +26,6 @@ mod functions;
 mod held;
 mod index;
 mod migrator;
-mod operators;
 mod paced;
 mod pipeline;
 mod plan;
@@ -35,6 +34,7 @@ mod query;
 mod session;
 mod statements;
 mod streaming;
+mod strings;
 mod syntax;
 mod table;
 mod user_functions;

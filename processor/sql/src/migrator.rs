@@ -13,9 +13,8 @@ use logmill_types::time::is_time;
 
 use crate::SqlEngine;
 use crate::evolution::{self, Spread};
-use crate::flow::GraphMover;
-use crate::operators::WholeEntries;
-use crate::plan::{Plan, Source};
+use crate::flow::Mover;
+use crate::plan::{Plan, Scan};
 use crate::table::{BoundTable, SourceCheck, TableDef};
 
 impl Migrator for SqlEngine {
@@ -24,10 +23,7 @@ impl Migrator for SqlEngine {
     }
 
     fn mover(&self, program: &Program) -> Result<Box<dyn StateMover>> {
-        Ok(match Plan::decode(&program.plan)? {
-            Plan::OneStage(plan) => Box::new(WholeEntries::of(&plan)),
-            Plan::Graph(graph) => Box::new(GraphMover::of(&graph)),
-        })
+        Ok(Box::new(Mover::of(Plan::decode(&program.plan)?)))
     }
 
     fn router(&self, routing: &str) -> Result<Arc<dyn Router>> {
@@ -39,10 +35,10 @@ impl Migrator for SqlEngine {
             let old = BoundTable::new(catalog.table(&job.name)?.clone())?;
             evolution::check_readers(catalog, &old, &TableDef::decode(&job.name, view)?)?;
         }
-        let (old, mut plan) = (*Plan::decode(&job.program.plan)?.options(), Plan::decode(&replacement.program.plan)?);
+        let (old, mut plan) = (Plan::decode(&job.program.plan)?.options, Plan::decode(&replacement.program.plan)?);
         let watermark = cut.summary.status.watermark;
-        if plan.options().grace > old.grace && is_time(watermark) {
-            plan.options_mut().closed_until = old.closed_until.max(Some(watermark.saturating_sub(old.grace)));
+        if plan.options.grace > old.grace && is_time(watermark) {
+            plan.options.closed_until = old.closed_until.max(Some(watermark.saturating_sub(old.grace)));
         }
         Ok(Program { plan: plan.encode(), ..replacement.program.clone() })
     }
@@ -61,17 +57,17 @@ impl Migrator for SqlEngine {
     }
 
     fn field_checks(&self, program: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
-        let check = |(input, source): (_, &Source)| {
+        let check = |Scan { input, source, .. }: &Scan| {
             let check = SourceCheck::new(&source.table, &source.reading, &source.columns)?;
-            Ok((input, Box::new(check) as Box<dyn FieldCheck>))
+            Ok((*input, Box::new(check) as Box<dyn FieldCheck>))
         };
-        Plan::decode(&program.plan)?.sources_by_input().into_iter().map(check).collect()
+        Plan::decode(&program.plan)?.scans().map(check).collect()
     }
 
     /// An input record names its own schema, so only the schemas used for writing are listed.
     fn schemas(&self, program: &Program) -> Result<Vec<SchemaId>> {
         let plan = Plan::decode(&program.plan)?;
-        let layouts = plan.encoding().into_iter().map(|encoding| &encoding.reading.layout);
+        let layouts = plan.encoding.iter().map(|encoding| &encoding.reading.layout);
         let formats = layouts.flat_map(|layout| layout.key.iter().chain([&layout.value]));
         Ok(formats.filter_map(Format::framing).filter_map(|framing| framing.schema).collect())
     }

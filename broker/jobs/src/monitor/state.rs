@@ -55,7 +55,10 @@ impl JobMonitor {
                 .with_help("read a view with SELECT")
         })?;
         let owner = job.owners[key.map_or(0, key_hash) as usize % job.owners.len()];
-        let entries = self.ask(owner, ReadState(job.id, layout.range(key))).await?;
+        let mut entries = Vec::new();
+        for range in layout.ranges(key) {
+            entries.extend(self.ask(owner, ReadState(job.id, range)).await?);
+        }
         // A rescale or a restore may have moved the state during the read.
         if self.cluster.fresh_catalog().await?.job(name)?.id != job.id {
             return Err(Error::unavailable(format!("job `{name}` was changed while its state was read")));

@@ -323,7 +323,7 @@ impl Task {
             epoch: self.epoch,
             number: self.next_step,
             summary: step_builder.summary.clone(),
-            state: step_builder.state.close_step(),
+            state: step_builder.state.close_step()?,
             outputs: step_builder.take_outputs(),
             received: received.clone(),
             inputs,

@@ -70,9 +70,35 @@ impl CellWriter {
     }
 
     #[inline]
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    #[inline]
+    pub fn is_true(&self, row: usize) -> bool {
+        !self.is_null(row) && self.wide(row) != 0
+    }
+
+    /// The value of a whole number, a decimal, a boolean or a time that is not NULL.
+    #[inline]
+    pub fn wide(&self, row: usize) -> i128 {
+        match &self.values {
+            Values::Int(values) => values.value(row).into(),
+            Values::Decimal(values) => values.value(row),
+            _ => 0,
+        }
+    }
+
+    /// The value of a floating-point number that is not NULL.
+    #[inline]
+    pub fn float(&self, row: usize) -> f64 {
+        if let Values::Float(values) = &self.values { values.value(row) } else { 0.0 }
+    }
+
+    #[inline]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
         match &self.values {
-            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => out.extend_from_slice(NULL),
+            _ if self.is_null(row) => out.extend_from_slice(NULL),
             Values::Int(values) => cell::put_int(out, values.value(row)),
             Values::Float(values) => cell::put_float(out, values.value(row)),
             Values::Decimal(values) => cell::put_int(out, values.value(row)),

@@ -25,7 +25,7 @@ pub(crate) fn changed_meaning(program: &Program) -> Option<String> {
         return None;
     }
     let plan = Plan::decode(&program.plan).ok()?;
-    if let Some(operator) = plan.forgets_under_changes().ok()? {
+    if let Some(operator) = plan.wrong_under_ttl().ok()? {
         return Some(format!("its `state_ttl` may have made \"{operator}\" wrong, and no longer applies"));
     }
     let sources = plan.sources();

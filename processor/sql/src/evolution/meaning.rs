@@ -1,6 +1,6 @@
 //! Assigns ids that are equal when parts of two plans mean the same, regardless of names and positions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use logmill_types::names::fold_case;
 use serde::Serialize;
@@ -12,21 +12,33 @@ use crate::plan::Source;
 pub(super) type Meaning = Option<usize>;
 
 #[derive(Default)]
-pub(super) struct Meanings(HashMap<String, usize>);
+pub(super) struct Meanings {
+    ids: HashMap<String, usize>,
+    /// The condition and the value of each meaning that is `CASE WHEN condition THEN value END`.
+    pub guarded: HashMap<Meaning, (Meaning, Meaning)>,
+    /// The meanings that are constants other than NULL.
+    pub constants: HashSet<Meaning>,
+}
 
 impl Meanings {
     pub fn of(&mut self, form: impl Serialize) -> Meaning {
-        let next = self.0.len();
-        Some(*self.0.entry(serde_json::to_string(&form).expect("a plan has no maps")).or_insert(next))
+        let next = self.ids.len();
+        Some(*self.ids.entry(serde_json::to_string(&form).expect("a plan has no maps")).or_insert(next))
     }
 
     pub fn of_expr(&mut self, expr: &Expr, over: &[Meaning]) -> Meaning {
         if let Some(at) = expr.as_column() {
             return over[at];
         }
-        let mut expr = expr.clone();
-        expr.columns_mut().for_each(|at| *at = over[*at].unwrap_or(usize::MAX));
-        self.of(expr)
+        let mut form = expr.clone();
+        form.columns_mut().for_each(|at| *at = over[*at].unwrap_or(usize::MAX));
+        let meaning = self.of(form);
+        if let Some((condition, value)) = expr.as_guarded() {
+            let parts = (self.of_expr(&condition, over), self.of_expr(&value, over));
+            self.guarded.insert(meaning, parts);
+        }
+        self.constants.extend(expr.is_constant_value().then_some(meaning));
+        meaning
     }
 
     /// Returns the meaning of each column that expressions over the source can refer to.

@@ -13,9 +13,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::unreadable;
-use crate::flow::hash_as_cells;
-use crate::operators::Strings;
-use crate::plan::{Body, KeySource, Plan};
+use crate::flow::{hash_as_cells, hash_as_text};
+use crate::plan::Plan;
 use crate::table::{KeyReader, Reading, Record, RowVersion, TableDef, TableKey};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +24,7 @@ pub(crate) struct Spread {
     reading: Reading,
     /// The positions of the key columns that are hashed.
     parts: Vec<usize>,
-    /// Whether the key is hashed as cells, as a graph does. A one-stage plan hashes its text.
+    /// Whether the key is hashed as cells. Otherwise its text is, as in [`Plan::text_key`].
     as_cells: bool,
 }
 
@@ -33,15 +32,8 @@ impl Spread {
     /// `None` if the view has no key.
     pub fn of(plan: &Plan, view: &TableDef) -> Option<Self> {
         let key = view.key.clone()?;
-        let parts = match plan {
-            Plan::Graph(graph) => graph.write()?.spread.clone(),
-            Plan::OneStage(plan) if let Body::Aggregate(body) = &plan.body => {
-                Some((0..body.keys.len()).filter(|at| matches!(body.keys[*at].source, KeySource::Value(_))).collect())
-            }
-            Plan::OneStage(_) => None,
-        };
-        let (parts, as_cells) =
-            (parts.unwrap_or_else(|| (0..key.columns.len()).collect()), matches!(plan, Plan::Graph(_)));
+        let parts = plan.write()?.spread.clone().unwrap_or_else(|| (0..key.columns.len()).collect());
+        let as_cells = plan.text_key.is_none();
         Some(Self { key, reading: view.reading.clone(), parts, as_cells })
     }
 
@@ -88,13 +80,7 @@ impl Router for KeyRouter {
         let decoded = self.keys.lock().columns(records, registry)?;
         let (arrays, columns): (Vec<_>, Vec<_>) =
             parts.iter().map(|at| (decoded.rows.column(*at).clone(), key.columns[*at].clone())).unzip();
-        let mut hashes = match as_cells {
-            true => hash_as_cells(&arrays, &columns, keys.len())?,
-            false => {
-                let named = columns.iter().map(|column| column.name.as_str()).zip(&arrays);
-                Strings::of_keys(named, keys.len(), |_, _| {})?.iter().map(key_hash).collect()
-            }
-        };
+        let mut hashes = if *as_cells { hash_as_cells } else { hash_as_text }(&arrays, &columns, keys.len())?;
         // No earlier record had such a key, so any deterministic partition will do.
         decoded.refused.iter().for_each(|(at, _)| hashes[*at] = key_hash(keys[*at]));
         Ok(hashes)

@@ -10,7 +10,7 @@ use logmill_types::jobs::EngineKind;
 use logmill_types::names::fold_case;
 
 use super::{Spread, misfit};
-use crate::plan::{Body, Plan};
+use crate::plan::Plan;
 use crate::table::{BoundTable, TableDef, find_column};
 
 /// Whether each value that was written as one type can be read as the other.
@@ -151,10 +151,7 @@ fn with_new_topic(catalog: &Catalog, view: &str, new: &TableDef, why: &str) -> R
 
 pub(crate) fn take_over(catalog: &Catalog, outgoing: &Job, incoming: &Plan, view: Option<&str>) -> Result<Takeover> {
     let Some(view) = view else {
-        let changes = match incoming {
-            Plan::Graph(graph) => graph.write().is_some_and(|write| write.rows_change),
-            Plan::OneStage(plan) => !matches!(plan.body, Body::Append { .. }),
-        };
+        let changes = incoming.write().is_some_and(|write| write.rows_change);
         let rows = if changes { Rows::AreShared } else { Rows::Stay };
         return Ok(Takeover { view: None, rows, if_rewritten: None, needs_each_record: false });
     };

@@ -96,6 +96,23 @@ pub(crate) enum Node {
     },
 }
 
+impl Node {
+    fn operands(&self) -> usize {
+        match self {
+            Self::Column(_) | Self::Constant(_) | Self::Now => 0,
+            Self::Not | Self::Negate | Self::IsNull | Self::Cast { .. } => 1,
+            Self::Binary(_) | Self::Like { .. } => 2,
+            Self::Between => 3,
+            Self::In { items } => 1 + items,
+            Self::Case { has_operand, branches, has_else } => {
+                2 * branches + usize::from(*has_operand) + usize::from(*has_else)
+            }
+            Self::Call { arguments, .. } | Self::Library { arguments, .. } => *arguments,
+            Self::User(declared) => declared.parameters.len(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Expr(Vec<Node>);
 
@@ -151,6 +168,30 @@ impl Expr {
     pub(crate) fn is_now(&self) -> bool {
         self.0.first() == Some(&Node::Now)
             && self.0[1..].iter().all(|node| matches!(node, Node::Cast { to: Type::Timestamp { .. }, .. }))
+    }
+
+    /// Returns the expression with each column replaced by the expression that computes it.
+    pub fn over(&self, columns: &[Option<Self>]) -> Result<Self> {
+        let replaced = |node: &Node| match node {
+            Node::Column(at) => columns.get(*at).cloned().flatten().ok_or_else(malformed),
+            other => Ok(Self(vec![other.clone()])),
+        };
+        let mut parts = self.0.iter().map(replaced).collect::<Result<Vec<_>>>()?;
+        let last = parts.last_mut().and_then(|last| last.0.pop()).ok_or_else(malformed)?;
+        Self::new(parts, last)
+    }
+
+    /// Returns the condition and the value of `CASE WHEN condition THEN value END`.
+    pub fn as_guarded(&self) -> Option<(Self, Self)> {
+        let (Node::Case { has_operand: false, branches: 1, has_else: false }, operands) = self.0.split_last()? else {
+            return None;
+        };
+        let mut missing = 1;
+        let value = operands.iter().rposition(|node| {
+            missing = missing + node.operands() - 1;
+            missing == 0
+        })?;
+        Some((Self(operands[..value].to_vec()), Self(operands[value..].to_vec())))
     }
 
     /// Returns the expression with each `now()` replaced by `column`.

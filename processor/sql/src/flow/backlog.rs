@@ -7,7 +7,7 @@ use logmill_runtime::State;
 use logmill_types::{Result, codec};
 
 use super::rows::{Cursor, Work};
-use super::store::Space;
+use super::space::Space;
 use crate::error::decode_own;
 
 struct Parcel {

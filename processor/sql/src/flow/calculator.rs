@@ -3,8 +3,8 @@
 use logmill_formats::Column;
 use logmill_types::Result;
 
-use super::columns::to_arrays;
 use super::operators::Output;
+use crate::cell::columns::to_arrays;
 use crate::expr::{Calc, Calculated, Expr};
 use crate::functions::{StepClock, too_much_text};
 

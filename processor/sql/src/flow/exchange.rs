@@ -9,11 +9,17 @@ use logmill_types::time::{BEGINNING, Millis};
 use logmill_types::{Result, ShardId, codec};
 use serde::{Deserialize, Serialize};
 
-use super::cell;
+use super::conversion;
+use super::hasher::KeyHasher;
 use super::operators::change_events::is_truncation;
 use super::rows::Rows;
-use super::store::Space;
+use super::space::Space;
+use crate::cell;
 use crate::error::decode_own;
+use crate::plan::Plan;
+
+/// Begins each message of a plan that has a `text_key`, whose edges may still hold messages of format 5.
+const CONVERTED: u8 = 0xff;
 
 /// Each is of the output of a node.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +41,9 @@ pub(super) struct Exchange {
     peers: Vec<ShardId>,
     /// Of each node.
     names: Vec<usize>,
+    hasher: KeyHasher,
+    /// What each message begins with.
+    mark: Option<u8>,
     outgoing: BTreeMap<ShardId, BTreeMap<usize, Rows>>,
     heard: BTreeMap<usize, Heard>,
     announced: BTreeMap<usize, Millis>,
@@ -42,8 +51,11 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub fn open(names: Vec<usize>, step: &StepBuilder) -> Result<Self> {
-        let mut exchange = Self { peers: step.other_tasks(), names, ..Self::default() };
+    pub fn open(plan: &Plan, step: &StepBuilder) -> Result<Self> {
+        let (names, mark) =
+            ((0..plan.nodes.len()).map(|id| plan.name(id)).collect(), plan.text_key.as_ref().map(|_| CONVERTED));
+        let mut exchange =
+            Self { peers: step.other_tasks(), names, hasher: KeyHasher::of(plan), mark, ..Self::default() };
         for (node, name) in exchange.names.iter().enumerate() {
             if let Some(stored) = step.state.get(&Space::Watermarks.prefix(*name))? {
                 exchange
@@ -63,9 +75,10 @@ impl Exchange {
         if self.peers.is_empty() {
             return rows;
         }
-        let mut own = Rows::with_capacity(rows.size());
-        for (row, weight) in rows.iter() {
-            let owner = step.remote_owner(cell::hash(cell::split(row, hashed).0));
+        let mut own = Rows::with_capacity(rows.size() / self.peers.len());
+        let keys: Vec<_> = rows.iter().map(|(row, _)| cell::split(row, hashed).0).collect();
+        for ((row, weight), hash) in rows.iter().zip(self.hasher.hash_all(&keys)) {
+            let owner = step.remote_owner(hash);
             owner.map_or(&mut own, |peer| self.rows_for(peer, node)).push(weight, &[row]);
         }
         own
@@ -109,7 +122,10 @@ impl Exchange {
     }
 
     /// Returns the message's rows, each with the node that wrote them.
-    pub fn receive(&mut self, message: &[u8], state: &mut State) -> Result<Vec<(usize, Bytes)>> {
+    pub fn receive(&mut self, plan: &Plan, message: &[u8], state: &mut State) -> Result<Vec<(usize, Bytes)>> {
+        let Some(message) = message.strip_prefix(self.mark.as_slice()) else {
+            return Ok(Vec::from_iter(conversion::message(plan, message)?.map(|(node, rows)| (node, rows.finish()))));
+        };
         let Message { sender, rows, watermarks } = decode_own(message)?;
         for (node, watermark) in watermarks {
             let heard = self.heard.entry(node).or_default();
@@ -132,9 +148,13 @@ impl Exchange {
             // An empty message would make its receiver take a step, and so send another.
             rows.retain(|_, rows| !rows.is_empty());
             if !rows.is_empty() || !self.to_announce.is_empty() {
+                let size =
+                    rows.values().map(|rows| rows.size() + 16).sum::<usize>() + 16 * (1 + self.to_announce.len());
+                let mut bytes = Vec::with_capacity(size);
+                bytes.extend(self.mark);
                 let rows = rows.into_iter().map(|(node, rows)| (node, rows.finish())).collect();
                 let message = Message { sender: step.shard(), rows, watermarks: self.to_announce.clone() };
-                step.send(*peer, codec::encode(&message).into());
+                step.send(*peer, codec::encode_onto(&message, bytes).into());
             }
         }
         self.to_announce.clear();

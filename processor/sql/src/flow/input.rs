@@ -1,184 +1,146 @@
 //! One topic of a job, with each scan that the query makes of it. A record counts for all of them, or for none.
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Int64Type};
-use logmill_formats::{Column, EventNotes};
+use logmill_engine::Stop;
+use logmill_formats::{Column, Decoded};
 use logmill_runtime::{InputRecord, LatenessFilter, StepBuilder};
 use logmill_types::Result;
 
-use super::cell::{self, NULL};
-use super::columns::CellWriter;
-use super::rows::Rows;
-use crate::expr::Expr;
-use crate::functions::{StepClock, strict_cast, text_bytes};
-use crate::operators::{SourceReader, SourceRows};
-use crate::plan::graph::{Changes, Graph, Op, Scan};
-use crate::table::{KeyReader, Record};
+use super::changelog::Changelog;
+use super::rows::{Columns, Rows};
+use super::source::{SourceReader, SourceRows, Verdicts};
+use super::writer::Writer;
+use crate::cell::columns::CellWriter;
+use crate::functions::{StepClock, text_bytes};
+use crate::plan::{Op, Plan, Source};
+use crate::table::{Record, RecordDecoder, include_column};
 
 struct ScanReader {
     node: usize,
-    plan: Scan,
+    /// Its position among the input's decoders.
+    decoder: usize,
     source: SourceReader,
-    keys: Option<KeyReader>,
-    /// Of the values that are computed.
-    computed: Vec<Column>,
+    changelog: Option<Changelog>,
+    /// The column of each value, unless the value is pruned.
+    values: Vec<Option<Column>>,
 }
 
-/// The keys of a keyed table's records.
-#[derive(Default)]
-struct Keys {
-    columns: Vec<CellWriter>,
-    /// The records that have none, in order.
-    missing: Vec<usize>,
+/// What a scan has made of some records.
+pub(super) enum Scanned {
+    Insertions(Columns),
+    Changes(Rows),
 }
 
-pub(super) struct Input(Vec<ScanReader>);
+pub(super) struct Input {
+    /// The scans of one table share a decoder.
+    decoders: Vec<RecordDecoder>,
+    scans: Vec<ScanReader>,
+    /// Falls while records make too much text, and rises again.
+    records_at_once: usize,
+}
+
+/// Some records, with the decoders' columns and each scan's rows.
+struct Read<'a> {
+    verdicts: Verdicts<'a>,
+    decoded: Vec<Decoded>,
+    rows: Vec<SourceRows>,
+}
 
 impl Input {
-    pub fn new(graph: &Graph, input: usize, clock: &StepClock) -> Result<Self> {
-        let mut scans = Vec::new();
-        for (id, node) in graph.nodes.iter().enumerate() {
+    pub fn new(plan: &Plan, input: usize, clock: &StepClock) -> Result<Self> {
+        let (mut tables, mut scans) = (Vec::<(&Source, Vec<Column>)>::new(), Vec::new());
+        for (id, node) in plan.nodes.iter().enumerate() {
             let Op::Scan(scan) = &node.op else { continue };
             if scan.input != input {
                 continue;
             }
+            let source = &scan.source;
+            let is_alike = |(other, _): &(&Source, _)| other.table == source.table && other.reading == source.reading;
+            let decoder = tables.iter().position(is_alike).unwrap_or(tables.len());
+            tables.resize(tables.len().max(decoder + 1), (source, Vec::new()));
+            let decoded = source.columns.iter().map(|column| include_column(&mut tables[decoder].1, column)).collect();
+
             let columns = &node.columns[node.columns.len() - scan.calc.values.len()..];
-            let (values, computed): (Vec<_>, _) = scan
-                .calc
-                .values
-                .iter()
-                .zip(columns)
-                .filter_map(|(value, column)| Some((value.clone()?, column.clone())))
-                .unzip();
+            let values = scan.calc.values.iter().zip(columns).map(|(value, it)| value.as_ref().map(|_| it.clone()));
+            let exprs: Vec<_> = scan.calc.values.iter().flatten().cloned().collect();
             scans.push(ScanReader {
                 node: id,
-                source: SourceReader::new(&scan.source, graph.options, &scan.calc.filters, &values, clock)?,
-                keys: scan
-                    .changes
-                    .as_ref()
-                    .map(|changes| KeyReader::new(&changes.key, &scan.source.reading))
-                    .transpose()?,
-                plan: Scan::clone(scan),
-                computed,
+                decoder,
+                source: SourceReader::new((source, decoded), plan.options, &scan.calc.filters, &exprs, clock)?,
+                changelog: scan.changes.as_ref().map(|changes| Changelog::new(scan, changes)).transpose()?,
+                values: values.collect(),
             });
         }
-        Ok(Self(scans))
+        let decoders = tables.into_iter().map(|(source, columns)| RecordDecoder::new(&source.reading, columns));
+        Ok(Self { decoders: decoders.collect::<Result<_>>()?, scans, records_at_once: usize::MAX })
+    }
+
+    /// Reads at least the first of the records.
+    fn read<'a>(&mut self, records: &'a [InputRecord<'a>], partition: u32, step: &StepBuilder) -> Result<Read<'a>> {
+        loop {
+            let mut verdicts = Verdicts::new(&records[..records.len().min(self.records_at_once)]);
+            let records = verdicts.records.iter().map(|input| Record::of(input, partition));
+            let decoded = self.decoders.iter_mut().map(|decoder| decoder.decode(records.clone(), step.registry()));
+            let decoded = decoded.collect::<Result<Vec<_>>>()?;
+            let rows = self.scans.iter().map(|scan| scan.source.read(&decoded[scan.decoder], &mut verdicts));
+            if let Some(rows) = rows.collect::<Result<_>>()? {
+                self.records_at_once = self.records_at_once.saturating_add(1 + self.records_at_once / 4);
+                return Ok(Read { verdicts, decoded, rows });
+            }
+            self.records_at_once = verdicts.records.len() / 2;
+        }
     }
 
     /// Reads at least the first of the records. Returns each scan's node and rows.
-    pub fn read<'a>(
+    pub fn scan<'a>(
         &mut self,
-        mut records: &'a [InputRecord<'a>],
+        records: &'a [InputRecord<'a>],
         lateness: &mut LatenessFilter<'_>,
         step: &mut StepBuilder,
-    ) -> Result<Vec<(usize, Rows)>> {
-        let (mut read, mut keys) = (Vec::new(), Vec::new());
-        for scan in &mut self.0 {
-            records = read.push_mut(scan.source.read(records, lateness.partition(), step.registry())?).records;
+    ) -> Result<Vec<(usize, Scanned)>> {
+        let Read { mut verdicts, decoded, rows } = self.read(records, lateness.partition(), step)?;
+        for scan in &mut self.scans {
+            let Some(changelog) = &mut scan.changelog else { continue };
+            changelog.read_keys(&mut verdicts, &decoded[scan.decoder].events, lateness.partition(), step.registry())?;
         }
-        for (scan, rows) in self.0.iter_mut().zip(&mut read) {
-            let Some((reader, changes)) = scan.keys.as_mut().zip(scan.plan.changes.as_ref()) else {
-                keys.push(Keys::default());
-                continue;
+        let admitted = verdicts.admit(lateness, step);
+        let scanned = self.scans.iter_mut().zip(rows).map(|(scan, rows)| {
+            let mut arrays = rows.values.iter();
+            let writer = |column: &Option<Column>| {
+                column.as_ref().and_then(|it| Some(CellWriter::new(arrays.next()?, &it.kind)))
             };
-            let decoded =
-                reader.columns(records.iter().map(|input| Record::of(input, lateness.partition())), step.registry())?;
-            for (record, reason) in &decoded.refused {
-                if !rows.events.is_truncation(*record) {
-                    rows.reject(*record, reason.clone());
+            let values = scan.values.iter().map(writer).map(Option::transpose).collect::<Result<_>>()?;
+            let kept = (0..rows.origins.len()).filter(|row| admitted[rows.origins[*row]]).collect();
+            let columns = Columns { values, rows: kept, text_bytes: text_bytes(&rows.values) };
+            let events = &decoded[scan.decoder].events;
+            Ok(match &mut scan.changelog {
+                None => (scan.node, Scanned::Insertions(columns)),
+                Some(it) => {
+                    (scan.node, Scanned::Changes(it.rows((&rows, &columns, events), (&verdicts, &admitted), lateness)?))
                 }
-            }
-            let columns = CellWriter::all(decoded.rows.columns(), &changes.key.columns)?;
-            keys.push(Keys { columns, missing: decoded.refused.into_iter().map(|(record, _)| record).collect() });
-        }
-        let Some((last, others)) = read.split_last_mut() else { return Ok(Vec::new()) };
-        others.iter().for_each(|other| last.share_verdicts(other));
-        let admitted = last.admit(lateness, step);
-
-        let scans = self.0.iter().zip(&read).zip(&keys).map(|((scan, rows), keys)| {
-            let values = CellWriter::all(&rows.values, &scan.computed)?;
-            let out = match &scan.plan.changes {
-                None => scan.insertions(rows, &values, &admitted),
-                Some(changes) => scan.changes(changes, rows, (keys, &values), &admitted, lateness)?,
-            };
-            Ok((scan.node, out))
+            })
         });
-        scans.collect()
+        scanned.collect()
     }
-}
 
-impl ScanReader {
-    #[inline]
-    fn write_values(&self, values: &[CellWriter], row: usize, out: &mut Vec<u8>) {
-        let mut values = values.iter();
-        for value in &self.plan.calc.values {
-            match value.as_ref().and_then(|_| values.next()) {
-                Some(value) => value.write(row, out),
-                None => out.extend_from_slice(NULL),
-            }
+    /// Does the whole work of a job that only reads and writes, for at least the first of the records. Rows stay in
+    /// columns and in their record's partition, and a row that cannot be written has its record rejected.
+    pub fn copy<'a>(
+        &mut self,
+        records: &'a [InputRecord<'a>],
+        writer: &Writer,
+        lateness: &mut LatenessFilter<'_>,
+        step: &mut StepBuilder,
+    ) -> Result<(), Stop> {
+        let Read { mut verdicts, mut rows, .. } = self.read(records, lateness.partition(), step)?;
+        let Some(SourceRows { values, origins, .. }) = rows.pop().filter(|rows| !rows.origins.is_empty()) else {
+            verdicts.admit(lateness, step);
+            return Ok(());
+        };
+        let (keys, objects) = writer.texts(&values, |row, reason| verdicts.reject(origins[row], reason))?;
+        let admitted = verdicts.admit(lateness, step);
+        for row in (0..origins.len()).filter(|row| admitted[origins[*row]]) {
+            step.write(lateness.partition(), keys.as_ref().map(|keys| keys.get(row)), Some(objects.get(row)))?;
         }
-    }
-
-    fn write_event_notes(&self, notes: &EventNotes, record: usize, out: &mut Vec<u8>) {
-        cell::put_int(out, notes.made_at[record]);
-        cell::put_nested(out, |out| {
-            for name in notes.unchanged_in(record) {
-                let is_it =
-                    |value: &Expr| value.as_column().is_some_and(|at| self.plan.source.columns[at].name == name);
-                let values = (0i64..).zip(&self.plan.calc.values);
-                values
-                    .filter(|(_, value)| value.as_ref().is_some_and(is_it))
-                    .for_each(|(at, _)| cell::put_int(out, at));
-            }
-        });
-    }
-
-    fn insertions(&self, rows: &SourceRows<'_>, values: &[CellWriter], admitted: &[bool]) -> Rows {
-        let mut out = Rows::with_capacity(text_bytes(&rows.values) + rows.origins.len() * 8 * (1 + values.len()));
-        for (row, _) in rows.origins.iter().enumerate().filter(|(_, record)| admitted.get(**record) == Some(&true)) {
-            out.push_with(1, |out| self.write_values(values, row, out));
-        }
-        out
-    }
-
-    fn changes(
-        &self,
-        changes: &Changes,
-        rows: &SourceRows<'_>,
-        (keys, values): (&Keys, &[CellWriter]),
-        admitted: &[bool],
-        lateness: &LatenessFilter<'_>,
-    ) -> Result<Rows> {
-        let times = rows.exact_times.as_ref().filter(|_| changes.by_event_time);
-        let times = times.map(|times| strict_cast(times, &DataType::Int64)).transpose()?;
-        let times = times.as_ref().map(|times| times.as_primitive::<Int64Type>());
-        let nanos_per_unit =
-            self.plan.source.columns.first().map_or(1, |time| 1_000_000_000 / time.kind.units_per_second());
-        let mut out = Rows::default();
-        for (at, (input, is_admitted)) in rows.records.iter().zip(admitted).enumerate() {
-            // Which of a view's passing rows are ever written depends on batching, so none may outlive one that fails.
-            let takes_row_away =
-                changes.key.from_record && lateness.has_passed(input) && keys.missing.binary_search(&at).is_err();
-            if !is_admitted && !takes_row_away {
-                continue;
-            }
-            // A delete has no event time, so it takes effect at its record's timestamp.
-            let time = times.map_or(0, |times| match times.is_valid(at) {
-                true => i128::from(times.value(at)) * i128::from(nanos_per_unit),
-                false => i128::from(input.record.timestamp) * 1_000_000,
-            });
-            out.push_with(1, |out| {
-                keys.columns.iter().for_each(|key| key.write(at, out));
-                let version = [time, input.stored_at.into(), lateness.partition().into(), input.record.offset.into()];
-                version.into_iter().for_each(|part| cell::put_int(out, part));
-                if self.plan.source.reading.follows_events {
-                    self.write_event_notes(&rows.events, at, out);
-                }
-                if let Some(row) = rows.origins.binary_search(&at).ok().filter(|_| *is_admitted) {
-                    self.write_values(values, row, out);
-                }
-            });
-        }
-        Ok(out)
+        Ok(())
     }
 }

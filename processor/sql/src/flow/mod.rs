@@ -1,4 +1,4 @@
-//! Runs a job's [`Graph`] in one task.
+//! Runs a job's [`Plan`] in one task.
 //!
 //! Rows go through the operators a piece at a time, those nearest the output first, so little waits between them. When
 //! a step is full the rest is stored as a backlog, and the task takes no more input until that is done. A watermark
@@ -6,12 +6,20 @@
 
 mod backlog;
 mod calculator;
+mod changelog;
+mod conversion;
 mod exchange;
+mod hasher;
 mod input;
+mod key_index;
+mod links;
+mod moving;
 mod operators;
 mod rows;
+mod schedule;
+mod source;
+mod space;
 mod stage;
-mod store;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -23,96 +31,89 @@ use logmill_types::registry::Registry;
 use logmill_types::time::{BEGINNING, END, Millis, shifted};
 use logmill_types::{Error, Result};
 
+use self::conversion::Conversion;
 use self::exchange::Exchange;
-use self::input::Input;
+pub(crate) use self::hasher::{hash_as_cells, hash_as_text};
+use self::input::{Input, Scanned};
+use self::links::{Link, links};
+pub(crate) use self::moving::Mover;
 use self::operators::{Operator, Output};
-use self::rows::Rows;
+use self::rows::Columns;
 use self::stage::Stage;
-pub(crate) use self::store::GraphMover;
 use self::writer::Writer;
-pub(crate) use self::writer::hash_as_cells;
-use crate::cell::{self, columns};
 use crate::functions::StepClock;
-use crate::plan::graph::{Graph, Op, Route};
+use crate::plan::{Op, Plan, Route};
 use crate::table::Encoding;
 
-/// How a node's output goes on.
-#[derive(Clone)]
-struct Link {
-    /// Each is a node and its port. If there are several, the route is local.
-    readers: Vec<(usize, usize)>,
-    route: Route,
-    /// Its rows are sent in the step that reads their records, so the tasks' own signals are its watermark.
-    is_direct: bool,
-    /// An operator after it waits for event time, and not only for the end of the input.
-    needs_time: bool,
-    /// How far its watermark is behind the job's, once all that is due is done.
-    lag: Millis,
-    watermark: Millis,
-}
-
 pub(crate) struct Flow {
-    graph: Graph,
+    plan: Plan,
     clock: StepClock,
     inputs: Vec<Input>,
-    /// By node, until [`Pipeline::open`] makes them stages.
+    /// By node, until they become stages.
     operators: Vec<(usize, Box<dyn Operator>)>,
     stages: BTreeMap<usize, Stage>,
     /// For each node but the last, which is the writer.
     links: Vec<Link>,
     exchange: Exchange,
     writer: Writer,
+    /// Present while the state has entries of format 5. The stages are opened afterwards.
+    conversion: Option<Conversion>,
     /// The last step ended with work left.
     is_behind: bool,
 }
 
-fn links(graph: &Graph) -> Vec<Link> {
-    let unused = Link {
-        readers: Vec::new(),
-        route: Route::Local,
-        is_direct: false,
-        needs_time: false,
-        lag: 0,
-        watermark: BEGINNING,
-    };
-    let mut links = vec![unused; graph.nodes.len()];
-    for (id, node) in graph.nodes.iter().enumerate() {
-        let lag = node.inputs.iter().map(|input| links[input.node].lag).max().unwrap_or(graph.options.grace);
-        (links[id].lag, links[id].is_direct) = (lag + node.op.lag(), graph.is_direct(id));
-    }
-    links[graph.nodes.len() - 1].needs_time = graph.view_time.is_some();
-    for (to, node) in graph.nodes.iter().enumerate().rev() {
-        let needs_time = links[to].needs_time || node.op.waits_for_watermark();
-        for (port, input) in node.inputs.iter().enumerate() {
-            let link = &mut links[input.node];
-            link.readers.push((to, port));
-            (link.route, link.needs_time) = (input.route, link.needs_time || needs_time);
-        }
-    }
-    links.pop();
-    links
-}
-
 impl Flow {
-    pub fn new(graph: Graph) -> Result<Self> {
-        let Some(write) = graph.write() else {
+    pub fn new(plan: Plan) -> Result<Self> {
+        let Some(write) = plan.write() else {
             return Err(Error::internal("the plan does not end by writing"));
         };
         let clock = StepClock::default();
-        let middle = graph.nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Scan(_) | Op::Write(_)));
+        let middle = plan.nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Scan(_) | Op::Write(_)));
         Ok(Self {
-            operators: middle
-                .map(|(id, node)| Ok((id, operators::build(&graph, node, &clock)?)))
-                .collect::<Result<_>>()?,
-            inputs: (0..graph.inputs.len()).map(|input| Input::new(&graph, input, &clock)).collect::<Result<_>>()?,
-            writer: Writer::new(write.clone(), graph.state_ttl.is_some()),
-            links: links(&graph),
+            operators: middle.map(|(id, _)| Ok((id, operators::build(&plan, id, &clock)?))).collect::<Result<_>>()?,
+            inputs: (0..plan.inputs.len()).map(|input| Input::new(&plan, input, &clock)).collect::<Result<_>>()?,
+            writer: Writer::new(&plan, write),
+            links: links(&plan),
             stages: BTreeMap::new(),
             exchange: Exchange::default(),
+            conversion: None,
             is_behind: false,
-            graph,
+            plan,
             clock,
         })
+    }
+
+    fn open_stages(&mut self, step: &StepBuilder) -> Result<()> {
+        // The first release took such a job, and no key may be forgotten in it any more.
+        let state_ttl = self.plan.state_ttl.filter(|_| self.plan.forgets_under_changes().is_none());
+        for (id, mut operator) in self.operators.drain(..) {
+            if self.links[id].route == Route::ByKey {
+                operator.share_among(1 + step.other_tasks().len());
+            }
+            let ttl = state_ttl.filter(|_| self.plan.nodes[id].op.can_forget());
+            self.stages.insert(id, Stage::open(&self.plan, id, operator, ttl, &step.state)?);
+        }
+        self.is_behind = self.stages.values().any(Stage::is_behind);
+        Ok(())
+    }
+
+    /// Gives a scan's rows to the operator after it, if that takes them in columns.
+    fn give_columns(&mut self, scan: usize, columns: &Columns) -> bool {
+        let Link { readers, route: Route::Local, .. } = &self.links[scan] else { return false };
+        let [(reader, _)] = readers[..] else { return false };
+        self.stages.get_mut(&reader).is_some_and(|stage| stage.take_columns(columns))
+    }
+
+    /// Stores what the step has changed, and makes the caches fit. A stage may use what the others leave.
+    fn save(&mut self, step: &mut StepBuilder) -> Result<()> {
+        self.stages.values_mut().try_for_each(|stage| stage.save(step.now(), &mut step.state))?;
+        let (cached, allowed) = (self.cached_bytes(), step.cache_bytes());
+        if cached > allowed {
+            let share = allowed / self.stages.values().filter(|stage| stage.cached_bytes() > 0).count();
+            let trim = |stage: &mut Stage| stage.trim(share.max(allowed.saturating_sub(cached - stage.cached_bytes())));
+            self.stages.values_mut().for_each(trim);
+        }
+        Ok(())
     }
 
     fn bytes_to_add(&self) -> usize {
@@ -129,10 +130,10 @@ impl Flow {
         let (route, (to, _)) = (self.links[from].route, self.links[from].readers[0]);
         let own = match route {
             Route::Local => out.rows,
-            Route::ByKey if matches!(self.graph.nodes[to].op, Op::ChangeEvents) => {
-                self.exchange.shuffle_events(from, out.rows, self.graph.nodes[to].keying.hashed, step)
+            Route::ByKey if matches!(self.plan.nodes[to].op, Op::ChangeEvents) => {
+                self.exchange.shuffle_events(from, out.rows, self.plan.nodes[to].keying.hashed, step)
             }
-            Route::ByKey => self.exchange.shuffle(from, out.rows, self.graph.nodes[to].keying.hashed, step),
+            Route::ByKey => self.exchange.shuffle(from, out.rows, self.plan.nodes[to].keying.hashed, step),
             Route::Broadcast => {
                 self.exchange.broadcast(from, &out.rows);
                 out.rows
@@ -176,21 +177,21 @@ impl Flow {
             let others = self.exchange.least_heard(from).filter(|_| link.route != Route::Local && !link.is_direct);
             others.map_or(link.watermark, |others| others.min(link.watermark))
         };
-        self.graph.nodes[node].inputs.iter().map(|input| of(input.node)).min().unwrap_or(BEGINNING)
+        self.plan.nodes[node].inputs.iter().map(|input| of(input.node)).min().unwrap_or(BEGINNING)
     }
 
     /// Has a stage do what is due, and lets the watermark pass it if that was all.
     fn settle(&mut self, id: usize, step: &mut StepBuilder) -> Result<(), Stop> {
         let watermark = self.input_watermark(id);
-        let timers_time = if self.graph.nodes[id].op.follows_clock() { step.now() } else { watermark };
+        let timers_time = if self.plan.nodes[id].op.follows_clock() { step.now() } else { watermark };
         self.stages.entry(id).and_modify(|stage| stage.watermark = timers_time);
         self.work(Some(id), step)?;
         let Some(stage) = self.stages.get_mut(&id) else { return Ok(()) };
-        let (out, is_behind) = (stage.flush(), stage.is_behind());
+        let (out, is_behind) = (stage.flush(&step.state)?, stage.is_behind());
         self.pass_on(id, out, step)?;
         let link = &mut self.links[id];
         if !is_behind {
-            link.watermark = shifted(watermark, -self.graph.nodes[id].op.lag());
+            link.watermark = shifted(watermark, -self.plan.nodes[id].op.lag());
         }
         if link.route != Route::Local && !link.is_direct && (link.needs_time || link.watermark == END) {
             self.exchange.announce(id, link.watermark);
@@ -207,46 +208,44 @@ impl Flow {
         self.stages.iter().filter_map(|(id, stage)| Some((stage.oldest_deletion()?, *id))).min()
     }
 
-    /// The least watermark of the job at which a timer fires.
+    /// The least watermark of the job at which rows may be written.
     fn next_timer(&self) -> Option<Millis> {
         let due = |(id, stage): (&usize, &Stage)| {
-            let lag = self.links[*id].lag - self.graph.nodes[*id].op.lag();
-            stage.timers.next().filter(|next| *next != END).map(|next| shifted(next, lag))
+            let lag = self.links[*id].lag - self.plan.nodes[*id].op.lag();
+            stage.next_output().map(|next| shifted(next, lag))
         };
-        self.stages.iter().filter(|(id, _)| !self.graph.nodes[**id].op.follows_clock()).filter_map(due).min()
+        self.stages.iter().filter(|(id, _)| !self.plan.nodes[**id].op.follows_clock()).filter_map(due).min()
     }
 
     /// When, by the clock, there is next something to do.
     fn next_wake(&self) -> Option<Millis> {
-        let following = self.stages.iter().filter(|(id, _)| self.graph.nodes[**id].op.follows_clock());
-        following.filter_map(|(_, stage)| stage.timers.next()).chain(self.next_forgetting().map(|(due, _)| due)).min()
+        let following = self.stages.iter().filter(|(id, _)| self.plan.nodes[**id].op.follows_clock());
+        following.filter_map(|(_, stage)| stage.next_output()).chain(self.next_forgetting().map(|(due, _)| due)).min()
     }
 }
 
 impl Pipeline for Flow {
     fn rules(&self) -> Rules {
-        self.graph.rules()
+        self.plan.rules()
     }
 
     fn input_rules(&self, input: usize) -> InputRules {
-        self.graph.input_rules(input)
+        self.plan.input_rules(input)
     }
 
     fn encoder(&self, registry: &Registry) -> Result<Option<Box<dyn Encoder>>> {
-        Encoding::for_results(self.graph.encoding.as_ref(), registry)
+        Encoding::for_results(self.plan.encoding.as_ref(), registry)
     }
 
     fn open(&mut self, step: &mut StepBuilder) -> Result<(), Stop> {
-        self.exchange = Exchange::open((0..self.graph.nodes.len()).map(|id| self.graph.name(id)).collect(), step)?;
-        // The first release took such a job, and no key may be forgotten in it any more.
-        let state_ttl = self.graph.state_ttl.filter(|_| self.graph.forgets_under_changes().is_none());
-        for (id, operator) in self.operators.drain(..) {
-            let node = &self.graph.nodes[id];
-            let ttl = state_ttl.filter(|_| node.op.can_forget());
-            self.stages.insert(id, Stage::open(self.graph.name(id), operator, node.keying, ttl, &step.state)?);
-        }
-        self.is_behind = self.stages.values().any(Stage::is_behind);
-        Ok(())
+        (self.exchange, self.conversion) =
+            (Exchange::open(&self.plan, step)?, Conversion::find(&self.plan, &step.state)?);
+        self.is_behind = self.conversion.is_some();
+        if self.is_behind { Ok(()) } else { Ok(self.open_stages(step)?) }
+    }
+
+    fn takes(&self, _: usize) -> bool {
+        self.conversion.is_none()
     }
 
     fn process(
@@ -256,8 +255,18 @@ impl Pipeline for Flow {
         step: &mut StepBuilder,
     ) -> Result<(), Stop> {
         self.clock.set(step.now());
-        let scanned: Vec<(usize, Rows)> = self.inputs[lateness.input()].read(records, lateness, step)?;
-        for (node, rows) in scanned {
+        let input = &mut self.inputs[lateness.input()];
+        if self.plan.only_copies() {
+            return input.copy(records, &self.writer, lateness, step);
+        }
+        for (node, scanned) in input.scan(records, lateness, step)? {
+            let rows = match scanned {
+                Scanned::Insertions(columns) if columns.rows.is_empty() || self.give_columns(node, &columns) => {
+                    continue;
+                }
+                Scanned::Insertions(columns) => columns.to_rows(),
+                Scanned::Changes(rows) => rows,
+            };
             self.pass_on(node, Output { rows, ..Output::default() }, step)?;
         }
         self.work(None, step)
@@ -265,7 +274,7 @@ impl Pipeline for Flow {
 
     fn receive(&mut self, message: &[u8], step: &mut StepBuilder) -> Result<(), Stop> {
         self.clock.set(step.now());
-        for (from, rows) in self.exchange.receive(message, &mut step.state)? {
+        for (from, rows) in self.exchange.receive(&self.plan, message, &mut step.state)? {
             self.deliver(from, rows);
         }
         self.work(None, step)
@@ -281,14 +290,26 @@ impl Pipeline for Flow {
     }
 
     fn clear_cache(&mut self) {
-        self.stages.values_mut().for_each(Stage::clear_cache);
+        self.stages.values_mut().for_each(|stage| stage.trim(0));
     }
 
     fn close_step(&mut self, watermark: Millis, step: &mut StepBuilder) -> Result<Timers, Stop> {
+        if let Some(conversion) = &mut self.conversion {
+            if conversion.advance(&self.plan, step)? {
+                self.conversion = None;
+                self.open_stages(step)?;
+            }
+            return Ok(Timers {
+                next_output_at: Some(BEGINNING),
+                more_due: true,
+                awaits_rows: true,
+                ..Timers::default()
+            });
+        }
         let now = step.now();
         self.clock.set(now);
         for id in 0..self.links.len() {
-            match self.graph.nodes[id].op {
+            match self.plan.nodes[id].op {
                 Op::Scan(_) => self.links[id].watermark = shifted(watermark, -self.links[id].lag),
                 _ => self.settle(id, step)?,
             }
@@ -310,12 +331,10 @@ impl Pipeline for Flow {
         let oldest_deletion = self.oldest_deletion().map(|(time, _)| time);
         self.writer.flush(step)?;
         self.exchange.send(step);
-        let cache_bytes =
-            step.cache_bytes() / self.graph.nodes.iter().filter(|node| node.op.has_state()).count().max(1);
-        self.stages.values_mut().try_for_each(|stage| stage.save(now, cache_bytes, &mut step.state))?;
+        self.save(step)?;
         let (written, lag) = (self.input_watermark(self.links.len()), self.links.last().map_or(0, |link| link.lag));
         Ok(Timers {
-            passed_on: self.graph.view_time.and_then(|time| time.watermark(written, lag)),
+            passed_on: self.plan.view_time.and_then(|time| time.watermark(written, lag)),
             next_output_at: if self.is_behind { Some(BEGINNING) } else { self.next_timer() },
             more_due: self.is_behind,
             awaits_rows: written != END,

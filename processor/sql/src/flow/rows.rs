@@ -1,9 +1,12 @@
 //! Insertions and retractions on their way from one operator to the next.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::cell;
+use crate::cell::columns::CellWriter;
+use crate::cell::{self, NULL};
 
 /// Enough to hide the cost of a call into Arrow. An operator stops about here, so that a step can end.
 pub(super) const PIECE_BYTES: usize = 128 << 10;
@@ -30,11 +33,15 @@ impl Rows {
     pub fn push_with(&mut self, weight: i64, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.0.len();
         // Rows that are more than a few mostly fill a piece, and doubling would copy them again and again.
-        if start > PIECE_BYTES / 32 && self.0.capacity() < PIECE_BYTES {
+        if start > PIECE_BYTES / 32 && self.0.capacity() < PIECE_BYTES && self.0.capacity() - start < 256 {
             self.0.reserve(PIECE_BYTES + PIECE_BYTES / 4);
         }
         self.0.extend_from_slice(&[0; 4]);
-        cell::put_int(&mut self.0, weight);
+        if weight == 1 {
+            self.0.extend_from_slice(cell::ONE)
+        } else {
+            cell::put_int(&mut self.0, weight)
+        }
         write(&mut self.0);
         let length = (self.0.len() - start - 4) as u32;
         self.0[start..start + 4].copy_from_slice(&length.to_le_bytes());
@@ -46,12 +53,53 @@ impl Rows {
         self.push_with(weight, |out| parts.iter().for_each(|part| out.extend_from_slice(part)));
     }
 
+    pub fn append(&mut self, other: Self) {
+        if self.is_empty() { *self = other } else { self.0.extend_from_slice(&other.0) }
+    }
+
     pub fn iter(&self) -> Reader<'_> {
         Reader(&self.0)
     }
 
     pub fn finish(self) -> Bytes {
         self.0.into()
+    }
+}
+
+/// Insertions that are still in Arrow's columns.
+pub(super) struct Columns {
+    /// A column that nothing reads is absent. So are all, if there is no row.
+    pub values: Vec<Option<CellWriter>>,
+    /// The positions of the rows that count.
+    pub rows: Vec<usize>,
+    pub text_bytes: usize,
+}
+
+impl Columns {
+    pub fn width(&self) -> usize {
+        self.values.len()
+    }
+
+    #[inline]
+    pub fn column(&self, at: usize) -> &CellWriter {
+        self.values[at].as_ref().expect("the planner keeps each column that an operator reads")
+    }
+
+    /// Appends these cells of a row.
+    #[inline]
+    pub fn write(&self, columns: Range<usize>, row: usize, out: &mut Vec<u8>) {
+        for column in &self.values[columns] {
+            match column {
+                Some(column) => column.write(row, out),
+                None => out.extend_from_slice(NULL),
+            }
+        }
+    }
+
+    pub fn to_rows(&self) -> Rows {
+        let mut out = Rows::with_capacity(self.text_bytes + self.rows.len() * 8 * (1 + self.width()));
+        self.rows.iter().for_each(|row| out.push_with(1, |out| self.write(0..self.width(), *row, out)));
+        out
     }
 }
 
@@ -120,6 +168,7 @@ impl<'a> Work<'a> {
     }
 
     /// Moves past `rows` rows.
+    #[inline]
     pub fn pass(&mut self, rows: usize) {
         let mut rest = self.rest();
         rest.by_ref().take(rows).for_each(drop);

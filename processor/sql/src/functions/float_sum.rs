@@ -43,6 +43,25 @@ impl FloatSum {
         Self { squares: keeps_squares.then(Wide::default), ..Self::default() }
     }
 
+    /// The sum of `count` terms that add up to `sum`.
+    pub fn of_sum(count: i64, sum: f64) -> Self {
+        let mut total = Self::new(false);
+        total.add(sum, 1);
+        Self { count, ..total }
+    }
+
+    /// The sums of `count` terms with this mean. `spread` is the sum of their squared distances from it.
+    pub fn of_moments(count: i64, mean: f64, spread: f64) -> Self {
+        let mut total = Self::new(true);
+        total.add(if spread.is_nan() { spread } else { mean }, count);
+        Self { squares: total.squares.map(|squares| squares.plus(Wide(spread, 0.0))), ..total }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::new(self.squares.is_some())
+    }
+
+    #[inline]
     pub fn add(&mut self, term: f64, weight: i64) {
         self.count += weight;
         if !term.is_finite() {

@@ -6,8 +6,7 @@ use logmill_types::Result;
 use logmill_types::names::fold_case;
 use logmill_types::time::Millis;
 
-use super::Plan;
-use super::graph::Op;
+use super::{Op, Plan, Scan};
 use crate::table::EventTime;
 
 impl Plan {
@@ -16,22 +15,17 @@ impl Plan {
         let mut visit = |table: &str, time: &mut Option<EventTime>| {
             time.iter_mut().filter(|time| !time.from_view).for_each(|time| visit(table, time));
         };
-        match self {
-            Self::OneStage(plan) => visit(&plan.source.table, &mut plan.source.event_time),
-            Self::Graph(graph) => {
-                for node in &mut graph.nodes {
-                    if let Op::Scan(scan) = &mut node.op {
-                        visit(&scan.source.table, &mut scan.source.event_time);
-                        visit(&scan.source.table, &mut graph.inputs[scan.input].event_time);
-                    }
-                }
+        for node in &mut self.nodes {
+            if let Op::Scan(scan) = &mut node.op {
+                visit(&scan.source.table, &mut scan.source.event_time);
+                visit(&scan.source.table, &mut self.inputs[scan.input].event_time);
             }
         }
     }
 
     /// Adds default timeouts for `idle_advance`, since the clock moves the watermark only once all partitions are idle.
     pub fn complete_idle_timeouts(&mut self) {
-        if self.options().idle_advance {
+        if self.options.idle_advance {
             self.visit_event_times(|_, time| _ = time.idle_timeout.get_or_insert(IdleRules::USUAL_TIMEOUT));
         }
     }
@@ -51,12 +45,12 @@ impl Plan {
     /// The position of each input that has no timeout, with the statement that gives it one.
     pub fn inputs_without_idle_timeout(&self, catalog: &Catalog) -> Result<Vec<(usize, String)>> {
         let mut found = Vec::new();
-        for (input, source) in self.sources_by_input() {
+        for Scan { input, source, .. } in self.scans() {
             if source.event_time.as_ref().is_some_and(|time| time.idle_timeout.is_none() && !time.from_view) {
                 let (table, seconds) = (declaring_table(catalog, &source.table)?, IdleRules::USUAL_TIMEOUT / 1000);
                 let is_plain = table.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
                 let table = if is_plain { table } else { format!("\"{table}\"") };
-                found.push((input, format!("ALTER TABLE {table} SET (idle_timeout = '{seconds}s')")));
+                found.push((*input, format!("ALTER TABLE {table} SET (idle_timeout = '{seconds}s')")));
             }
         }
         found.sort();

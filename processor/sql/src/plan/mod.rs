@@ -1,204 +1,123 @@
-//! A job's plan, in our own versioned form. A job stores it, and is never planned again.
+//! A job's plan: a graph of nodes that exchange insertions and retractions. A job stores it, and is never planned again.
 //!
-//! A job with one table and one stage has a [`JobPlan`], and any other has a [`Graph`]. Each is JSON, so a later version can add a field that has a default. The ids of operators name their state.
+//! It is JSON, so a later version can add a field that has a default. A node's state is stored under its position, until
+//! a job replacement gives the node a stable `name`.
 
+mod calls;
 pub(crate) mod explain;
-pub(crate) mod graph;
 mod idle;
+mod nodes;
+mod options;
+mod properties;
+mod settings;
+mod version1;
 
 use logmill_catalog::Job;
 pub(crate) use logmill_catalog::Start;
-use logmill_formats::{Column, ColumnType};
+use logmill_formats::Column;
+use logmill_runtime::{IdleRules, InputRole, InputRules, Rules};
 use logmill_types::jobs::EngineKind;
 use logmill_types::time::Millis;
 use logmill_types::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use self::graph::Graph;
+pub(crate) use self::calls::*;
+pub(crate) use self::nodes::*;
+pub(crate) use self::options::{Emit, JobOptions, is_written_once};
+pub(crate) use self::version1::ONE_STAGE_OPERATOR;
 use crate::error::unreadable;
 use crate::expr::Expr;
-use crate::table::{Encoding, EventTime, Reading, TableKey};
-use crate::window::{Bound, ViewTime, Window};
+use crate::table::{Encoding, EventTime};
+use crate::window::{ViewTime, Window};
 
-pub(crate) const VERSION: u32 = 1;
-
-#[derive(Serialize)]
-#[serde(untagged)]
-pub(crate) enum Plan {
-    OneStage(Box<JobPlan>),
-    Graph(Box<Graph>),
-}
+const VERSION: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct JobPlan {
+pub(crate) struct Plan {
     pub version: u32,
-    pub source: Source,
-    /// The filters on the source's rows, which are applied in order.
-    pub filters: Vec<Expr>,
-    pub body: Body,
-    /// The fields of each output record.
-    pub columns: Vec<Column>,
+    /// The job's inputs, one for each topic.
+    pub inputs: Vec<Input>,
+    /// The nodes in topological order. The last one writes the output.
+    pub nodes: Vec<Node>,
     pub options: JobOptions,
+    pub state_ttl: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view_time: Option<ViewTime>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encoding: Option<Encoding>,
+    /// The column names that each table had at planning time. Rows in the job's state have a slot for each.
+    pub tables: Vec<(String, Vec<String>)>,
+    /// Whether the planner made the rewrites that change what is stored. A plan that takes over the state must agree.
+    #[serde(default)]
+    pub is_optimized: bool,
+    /// Set if the state began under a plan of version 1. The text of these key columns then chooses a key's task and
+    /// partition, because the job's topic already has each key there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text_key: Option<Vec<Column>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Source {
-    pub table: String,
-    /// The table columns that the query uses.
-    pub columns: Vec<Column>,
-    pub reading: Reading,
+#[serde(deny_unknown_fields)]
+pub(crate) struct Input {
+    pub topic: String,
     pub event_time: Option<EventTime>,
-    pub window: Option<Window>,
-    /// If true, each record produces one row for each of its windows, with the window's bounds appended. Otherwise it
-    /// produces one row, and an aggregate assigns the windows.
-    pub row_per_window: bool,
-    /// The windows that later operators assign to these rows. They can also make a record late.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub later_windows: Vec<Window>,
-}
-
-impl Source {
-    /// The columns that expressions over the source's rows refer to.
-    pub fn row_columns(&self) -> Vec<Column> {
-        let bounds = Bound::ALL.into_iter().filter(|_| self.row_per_window).map(Bound::column);
-        self.columns.iter().cloned().chain(bounds).collect()
-    }
+    pub holds_watermark: bool,
+    /// Whether an operator needs these rows in time order, which makes a record behind the watermark late.
+    pub is_sequenced: bool,
+    /// Whether the input is the lookup side of a processing-time temporal join.
+    pub is_preloaded: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Body {
-    /// Each row is written once. `key` holds positions in `values`.
-    Append {
-        values: Vec<Expr>,
-        key: Vec<usize>,
-    },
-    /// The input's rows can change, and each output row tracks the latest input row with its key.
-    Latest {
-        id: u32,
-        key: TableKey,
-        values: Vec<Expr>,
-    },
-    Aggregate(Aggregate),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Aggregate {
-    pub id: u32,
-    pub keys: Vec<GroupKey>,
-    pub calls: Vec<Call>,
-    /// The HAVING conditions. Both they and `values` read a row of the keys followed by the calls' results.
-    pub having: Vec<Expr>,
-    pub values: Vec<Expr>,
-    /// The name and the position among `keys` of each column of the output's key.
-    pub output_key: Vec<(String, usize)>,
+#[serde(deny_unknown_fields)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub inputs: Vec<Port>,
+    pub keying: Keying,
+    /// The columns of the node's output rows.
+    pub columns: Vec<Column>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub view_time: Option<ViewTime>,
+    pub name: Option<usize>,
 }
 
-impl Aggregate {
-    pub fn is_windowed(&self) -> bool {
-        self.keys.iter().any(|key| matches!(key.source, KeySource::Window(_)))
-    }
-
-    /// The columns that `having` and `values` refer to.
-    pub fn row_columns(&self) -> Vec<Column> {
-        let results = self.calls.iter().map(|call| &call.result);
-        self.keys.iter().map(|key| &key.column).chain(results).cloned().collect()
-    }
-
-    /// Whether the output uses the call. One that a job replacement has removed still has a slot in each group's state.
-    pub fn uses_call(&self, at: usize) -> bool {
-        self.having.iter().chain(&self.values).flat_map(Expr::columns).any(|column| column == self.keys.len() + at)
-    }
-
-    /// Returns what the source computes: the keys other than window bounds, and then the call arguments.
-    pub fn inputs(&self) -> Vec<Expr> {
-        let arguments = self.calls.iter().filter_map(|call| Some(&call.argument.as_ref()?.0));
-        self.value_keys().map(|(_, expr)| expr).chain(arguments).cloned().collect()
-    }
-
-    /// The keys that are not a window's bounds. Their text decides which task owns a group.
-    pub fn value_keys(&self) -> impl Iterator<Item = (&Column, &Expr)> {
-        self.keys
-            .iter()
-            .filter_map(|key| if let KeySource::Value(expr) = &key.source { Some((&key.column, expr)) } else { None })
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct GroupKey {
-    pub column: Column,
-    pub source: KeySource,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum KeySource {
-    Value(Expr),
-    Window(Bound),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Call {
-    pub function: Function,
-    /// The argument, or `None` for `count(*)`. A FILTER is folded into it, and makes it NULL for excluded rows.
-    pub argument: Option<(Expr, ColumnType)>,
-    pub distinct: bool,
-    pub result: Column,
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Port {
+    pub node: usize,
+    pub route: Route,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Function {
-    Count,
-    Sum,
-    Average,
-    Min,
-    Max,
-    Variance { of_sample: bool, root: bool },
+pub(crate) enum Route {
+    Local,
+    ByKey,
+    Broadcast,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Emit {
-    /// Emits a result at the window's end, and again at each correction.
-    #[default]
-    Close,
-    /// Emits a result at each change.
-    Update,
-    /// Emits a result once, after the grace period.
-    Final,
-}
-
+/// The key of an operator's input rows is their first `width` cells. The first `hashed` cells choose the owning task.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct JobOptions {
-    pub start: Start,
-    pub grace: Millis,
-    pub emit: Emit,
-    pub idle_advance: bool,
-    pub fail_on_error: bool,
-    /// Windows that end at or before this time had already been dropped when a job replacement extended `grace`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub closed_until: Option<Millis>,
-}
-
-impl JobOptions {
-    /// The watermark from which a record is late for the window that has this end.
-    pub fn late_at(&self, end: Millis) -> Millis {
-        if Some(end) <= self.closed_until { end } else { end + self.grace }
-    }
-
-    /// Whether a window is written. One that begins before the job's start time may lack records, so it is not.
-    pub fn writes_window(&self, start: Millis) -> bool {
-        match self.start {
-            Start::Earliest => true,
-            Start::Latest(time) | Start::At(time) => start >= time,
-        }
-    }
+pub(crate) struct Keying {
+    pub hashed: usize,
+    pub width: usize,
 }
 
 impl Plan {
+    pub fn new(inputs: Vec<Input>, nodes: Vec<Node>, options: JobOptions) -> Self {
+        let (state_ttl, view_time, encoding, tables, is_optimized, text_key) = Default::default();
+        Self {
+            version: VERSION,
+            inputs,
+            nodes,
+            options,
+            state_ttl,
+            view_time,
+            encoding,
+            tables,
+            is_optimized,
+            text_key,
+        }
+    }
+
     pub fn encode(&self) -> String {
         serde_json::to_string(self).expect("a plan has no maps")
     }
@@ -209,11 +128,11 @@ impl Plan {
             version: u32,
         }
         let decoded = serde_json::from_str(text).and_then(|Versioned { version }| match version {
-            VERSION => serde_json::from_str(text).map(Self::OneStage),
-            graph::VERSION => serde_json::from_str(text).map(Self::Graph),
+            1 => serde_json::from_str(text).map(version1::OneStagePlan::convert),
+            2 | VERSION => serde_json::from_str(text).map(|plan| Ok(Self { version: VERSION, ..plan })),
             other => Err(serde::de::Error::custom(format!("it has version {other}"))),
         });
-        decoded.map_err(|cause| unreadable("the job's plan", cause))
+        decoded.map_err(|cause| unreadable("the job's plan", cause))?
     }
 
     /// Decodes a job's plan. Fails unless the job runs a query.
@@ -225,97 +144,109 @@ impl Plan {
             .with_help(format!("see `logmill job show {}`", job.name)))
     }
 
-    pub fn options(&self) -> &JobOptions {
-        match self {
-            Self::OneStage(plan) => &plan.options,
-            Self::Graph(graph) => &graph.options,
-        }
-    }
-
-    pub fn options_mut(&mut self) -> &mut JobOptions {
-        match self {
-            Self::OneStage(plan) => &mut plan.options,
-            Self::Graph(graph) => &mut graph.options,
-        }
-    }
-
     pub fn sources(&self) -> Vec<&Source> {
-        self.sources_by_input().into_iter().map(|(_, source)| source).collect()
-    }
-
-    /// Returns each source with the position of its topic among the job's inputs.
-    pub fn sources_by_input(&self) -> Vec<(usize, &Source)> {
-        match self {
-            Self::OneStage(plan) => vec![(0, &plan.source)],
-            Self::Graph(graph) => graph.scans().map(|scan| (scan.input, &scan.source)).collect(),
-        }
+        self.scans().map(|scan| &scan.source).collect()
     }
 
     /// The fields of each output record.
     pub fn columns(&self) -> &[Column] {
-        match self {
-            Self::OneStage(plan) => &plan.columns,
-            Self::Graph(graph) => graph.write().map_or(&[], |write| &write.columns),
-        }
-    }
-
-    pub fn state_ttl(&self) -> Option<Millis> {
-        if let Self::Graph(graph) = self { graph.state_ttl } else { None }
-    }
-
-    pub fn encoding(&self) -> Option<&Encoding> {
-        match self {
-            Self::OneStage(plan) => plan.encoding.as_ref(),
-            Self::Graph(graph) => graph.encoding.as_ref(),
-        }
-    }
-
-    pub fn set_encoding(&mut self, encoding: Option<Encoding>) {
-        match self {
-            Self::OneStage(plan) => plan.encoding = encoding,
-            Self::Graph(graph) => graph.encoding = encoding,
-        }
-    }
-
-    pub fn follows_watermark(&self) -> bool {
-        match self {
-            Self::OneStage(plan) => plan.follows_watermark(),
-            Self::Graph(graph) => graph.follows_watermark(),
-        }
+        self.write().map_or(&[], |write| &write.columns)
     }
 
     pub fn windows(&self) -> Vec<Window> {
-        let of = |node: &graph::Node| match &node.op {
-            graph::Op::Scan(scan) => scan.source.window,
-            graph::Op::Windows { window, .. } => Some(*window),
+        let of = |node: &Node| match &node.op {
+            Op::Scan(scan) => scan.source.window,
+            Op::Windows { window, .. } => Some(*window),
             _ => None,
         };
-        match self {
-            Self::OneStage(plan) => plan.source.window.into_iter().collect(),
-            Self::Graph(graph) => graph.nodes.iter().filter_map(of).collect(),
-        }
+        self.nodes.iter().filter_map(of).collect()
     }
 
     /// Returns the views whose watermarks the job waits for.
     pub fn followed_views(&self) -> Vec<&str> {
-        let is_of_view = |time: &Option<EventTime>| time.as_ref().is_some_and(|time| time.from_view);
-        match self {
-            Self::OneStage(plan) if plan.follows_watermark() && is_of_view(&plan.source.event_time) => {
-                vec![plan.source.table.as_str()]
-            }
-            Self::OneStage(_) => Vec::new(),
-            Self::Graph(graph) => {
-                let followed =
-                    graph.inputs.iter().filter(|input| input.holds_watermark && is_of_view(&input.event_time));
-                followed.map(|input| input.topic.as_str()).collect()
-            }
-        }
+        let is_followed = |it: &&Input| it.holds_watermark && it.event_time.as_ref().is_some_and(|time| time.from_view);
+        self.inputs.iter().filter(is_followed).map(|input| input.topic.as_str()).collect()
     }
-}
 
-impl JobPlan {
+    pub fn keeps_state(&self) -> bool {
+        self.nodes.iter().any(|node| node.op.has_state())
+    }
+
+    /// Whether the job only filters and projects the records of one stream.
+    pub fn only_copies(&self) -> bool {
+        let is_plain = |node: &Node| matches!(node.op, Op::Repeat | Op::Write(_));
+        matches!(&self.nodes[0].op, Op::Scan(scan) if scan.changes.is_none()) && self.nodes[1..].iter().all(is_plain)
+    }
+
+    /// Returns the aggregate that could write its rows as upserts: its key is the output's, and nothing but filters and
+    /// expressions follows it.
+    pub fn upserting_aggregate(&self) -> Option<usize> {
+        let width = self.write().filter(|write| write.rows_change)?.key.as_ref()?.len();
+        let mut id = self.nodes.last()?.inputs[0].node;
+        if let Op::Calc(calc) = &self.nodes[id].op {
+            id = self.nodes[id].inputs[0].node;
+            let is_key = |part: &Option<Expr>| {
+                part.as_ref().and_then(Expr::as_column).is_some_and(|at| at < self.nodes[id].keying.width)
+            };
+            calc.values[..width].iter().all(is_key).then_some(())?;
+        }
+        matches!(self.nodes[id].op, Op::Aggregate { .. }).then_some(id)
+    }
+
+    /// Returns the id that prefixes the keys of a node's state.
+    pub fn name(&self, node: usize) -> usize {
+        self.nodes[node].name.unwrap_or(node)
+    }
+
+    pub fn write(&self) -> Option<&Write> {
+        if let Op::Write(write) = &self.nodes.last()?.op { Some(write) } else { None }
+    }
+
+    /// Whether a node writes its rows in the step that reads their records.
+    pub fn is_direct(&self, node: usize) -> bool {
+        let Node { op, inputs, .. } = &self.nodes[node];
+        matches!(op, Op::Scan(_)) || matches!(op, Op::LocalAggregate { .. }) && self.is_direct(inputs[0].node)
+    }
+
+    pub fn scans(&self) -> impl Iterator<Item = &Scan> {
+        self.nodes.iter().filter_map(|node| if let Op::Scan(scan) = &node.op { Some(&**scan) } else { None })
+    }
+
+    /// Returns the largest number of shuffles on any path from a table to the output.
+    pub fn shuffles(&self) -> usize {
+        let mut depths: Vec<usize> = Vec::new();
+        for node in &self.nodes {
+            let after = |port: &Port| depths[port.node] + usize::from(port.route != Route::Local);
+            depths.push(node.inputs.iter().map(after).max().unwrap_or(0));
+        }
+        depths.pop().unwrap_or(0)
+    }
+
     pub fn follows_watermark(&self) -> bool {
-        matches!(&self.body, Body::Aggregate(aggregate) if aggregate.is_windowed())
+        self.inputs.iter().any(|input| input.holds_watermark)
+    }
+
+    pub fn rules(&self) -> Rules {
+        let timed = self.inputs.iter().filter(|input| input.holds_watermark);
+        let timeout = timed.filter_map(|input| input.event_time.as_ref()?.idle_timeout).max();
+        let waits = self.nodes.iter().any(|node| node.op.waits_for_watermark());
+        let width = self.nodes.iter().map(|node| node.columns.len()).max().unwrap_or(1);
+        let watermark = waits.then_some(IdleRules { timeout, advance: self.options.idle_advance });
+        let shuffle = (self.shuffles() > 0).then_some(self.text_key.as_ref().map_or(0, |_| ONE_STAGE_OPERATOR));
+        let records_per_call = self.scans().map(|scan| records_per_call(&scan.source, width)).min().unwrap_or(1);
+        Rules { watermark, shuffle, fail_on_error: self.options.fail_on_error, records_per_call }
+    }
+
+    pub fn input_rules(&self, input: usize) -> InputRules {
+        let Input { event_time, holds_watermark, is_sequenced, is_preloaded, .. } = &self.inputs[input];
+        let role = match (holds_watermark, is_preloaded) {
+            (true, _) => InputRole::Timed,
+            (_, true) => InputRole::Preloaded,
+            _ => InputRole::Untimed,
+        };
+        let event_time = event_time.as_ref().map(|time| time.rules(is_sequenced.then_some(self.options.grace)));
+        let names_schemas = self.scans().any(|scan| scan.input == input && scan.source.reading.layout.names_schemas());
+        InputRules { event_time, role, names_schemas }
     }
 }
 
@@ -326,11 +257,7 @@ const ROWS_PER_CALL: usize = 4096;
 const VALUES_PER_CALL: usize = 128 << 10;
 
 /// Returns how many records to process at once. `width` is the largest number of columns in any of the job's rows.
-pub(crate) fn records_per_call(source: &Source, width: usize) -> usize {
+fn records_per_call(source: &Source, width: usize) -> usize {
     let rows = ROWS_PER_CALL.min(VALUES_PER_CALL / width.max(source.columns.len()).max(1));
-    (rows / source.window.map_or(1, |window| window.per_record())).max(1)
-}
-
-pub(crate) fn is_written_once(options: &JobOptions) -> bool {
-    options.emit == Emit::Final || options.emit == Emit::Close && options.grace == 0
+    (rows / source.window.filter(|_| !source.by_slice).map_or(1, |window| window.per_record())).max(1)
 }

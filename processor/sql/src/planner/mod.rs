@@ -1,39 +1,61 @@
-//! Turns a query into a job's plan. This module plans one-stage queries: what is read, what is written, and under which
-//! key. Any other query becomes a graph.
+//! Translates DataFusion's logical plan into a job's plan. Each kind of node has one translation, whatever its context.
+//! A plan that cannot be run correctly is rejected here, with the reason.
 
-mod graph;
-mod shape;
+mod aggregate;
+mod clock_filter;
+mod interval;
+mod join;
+mod layout;
+mod output;
+mod over;
+mod pattern;
+mod prune;
+mod rank;
+mod relation;
+mod rewrites;
+mod scan;
+mod share;
 mod source;
+mod subqueries;
 mod target;
+mod temporal;
+mod types;
+mod upserts;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use datafusion::logical_expr::LogicalPlan;
+use arrow::datatypes::DataType;
+use datafusion::common::{NullHandling, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{self as df, LogicalPlan};
 use datafusion::optimizer::Analyzer;
-use logmill_formats::{Column, ColumnType};
+use logmill_formats::Column;
 use logmill_types::time::Millis;
-use logmill_types::{Error, Result};
+use logmill_types::{Error, ErrorKind, Result};
 
-use self::graph::{filters_by_clock, plan_graph};
-use self::shape::{Grouping, QueryShape, storable};
-use self::source::{check_watermark, narrow_source};
+use self::layout::Layout;
+use self::relation::{Base, Facts, Relation, Role};
 pub(crate) use self::target::Target;
-use self::target::{assigned, key_mismatch, key_positions};
+use self::types::storable;
 use crate::batch::TopicTable;
 use crate::error::SqlResult;
 use crate::expr::Expr;
-use crate::plan::{Aggregate, Body, Emit, JobOptions, JobPlan, KeySource, Plan, Start, VERSION, is_written_once};
+use crate::expr::convert::unsupported;
+use crate::functions::constant;
+use crate::plan::{Emit, Input, JobOptions, Keying, Node, Op, Plan, Port, Route};
 use crate::query::PlannedQuery;
-use crate::table::{EventTime, Reading, TableDef, TableKey, find_column};
-use crate::window::ViewTime;
+use crate::streaming::{Kind, Streaming};
+use crate::table::TableDef;
+use crate::window::Window;
 
-/// The id of the one stateful operator. The source is 1.
-const KEYED_OPERATOR: u32 = 2;
+/// The size limit of a graph. Each stateful node has a cache and timers in every task.
+const MAX_NODES: usize = 500;
 
-#[derive(Default)]
 pub(crate) struct JobSettings {
     pub options: JobOptions,
     pub state_ttl: Option<Millis>,
+    /// As [`Plan::is_optimized`].
+    pub is_optimized: bool,
 }
 
 pub(crate) struct PlannedJob {
@@ -44,140 +66,42 @@ pub(crate) struct PlannedJob {
     pub view: TableDef,
 }
 
-/// One of the query's columns.
-struct Output {
-    column: Column,
-    value: Expr,
-    /// The position of the source or grouping column, if this output is only a copy of it.
-    repeats: Option<usize>,
+struct Planner<'a> {
+    query: &'a PlannedQuery,
+    options: JobOptions,
+    /// Whether the job is a view, whose filters on `now()` follow the clock. Any other job tests each row once.
+    is_view: bool,
+    is_optimized: bool,
+    /// A key that `state_ttl` forgets needs its earlier row, so such a job has no upserts.
+    may_upsert: bool,
+    may_broadcast: bool,
+    /// Whether it has broadcast a side of a join unasked.
+    has_broadcast: bool,
+    nodes: Vec<Node>,
+    inputs: Vec<Input>,
+    tables: Vec<TopicTable>,
+    /// Windows that an input's rows are given after its scan, and that can make its records late.
+    later_windows: Vec<(usize, Window)>,
 }
 
-pub(crate) fn plan_job(query: &PlannedQuery, settings: &JobSettings, target: Option<Target<'_>>) -> Result<PlannedJob> {
-    let coerced =
-        Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
-    let needs_clock = settings.state_ttl.is_some() || target.is_none() && filters_by_clock(&coerced);
-    match QueryShape::of(&coerced).ok().filter(|shape| !needs_clock && shape.is_simple()) {
-        Some(shape) => plan_one_stage(query, &coerced, shape, settings.options, target),
-        None => plan_graph(query, coerced, settings, target.as_ref()),
+impl Port {
+    fn local(node: usize) -> Self {
+        Self { node, route: Route::Local }
     }
 }
 
-fn plan_one_stage(
-    query: &PlannedQuery,
-    coerced: &LogicalPlan,
-    QueryShape { source, mut filters, grouping, columns }: QueryShape,
-    mut options: JobOptions,
-    target: Option<Target<'_>>,
-) -> Result<PlannedJob> {
-    check_watermark(&source)?;
-    if source.table.changing_key().is_some() {
-        options.start = Start::Earliest;
-    }
-
-    let mut outputs: Vec<Output> = Vec::new();
-    for (at, ((value, _), name)) in columns.into_iter().zip(query.column_names.clone()).enumerate() {
-        let data_type = coerced.schema().field(at).data_type();
-        let own = Column::new(name.clone(), storable(&name, data_type)?);
-        let column =
-            target.as_ref().map_or(Ok(own.clone()), |target| assigned(&own, data_type.is_null(), target, at))?;
-        let repeats = match &grouping {
-            Some(grouping) => grouping.restored.iter().position(|restored| *restored == value),
-            None => value.as_column(),
-        };
-        let repeats = repeats.filter(|_| keeps_values_apart(&own.kind, &column.kind));
-        outputs.push(Output { repeats, value: value.cast(data_type, &column.kind.arrow())?, column });
-    }
-
-    let columns: Vec<_> = outputs.iter().map(|output| output.column.clone()).collect();
-    check_names(&columns)?;
-
-    let target_key = target.as_ref().map(|target| key_positions(target, &columns)).transpose()?;
-    let values = outputs.iter().map(|output| output.value.clone()).collect();
-    let (mut body, key) = match (grouping, source.table.changing_key()) {
-        (Some(grouping), _) => aggregate_body(grouping, &outputs, target_key, &options)?,
-        (None, Some(key)) => {
-            target_key.iter().try_for_each(|target_key| check_same_key(&source, key, target_key, &outputs))?;
-            filters.iter().chain(&values).try_for_each(require_deterministic)?;
-            let in_source = |name: &Option<String>| find_column(&source.table.def.columns, name.as_ref()?).ok();
-            let selected_as = key.selected_as.iter().map(|name| repeated_as(in_source(name)?, &outputs)).collect();
-            let written = TableKey { from_record: true, selected_as, ..key.clone() };
-            (Body::Latest { id: KEYED_OPERATOR, key: key.clone(), values }, Some(written))
-        }
-        (None, None) => (Body::Append { values, key: target_key.unwrap_or_default() }, None),
-    };
-
-    // Such a view has its table's partitions, each in the same order, so it can have the same watermark.
-    let keeps_order = matches!(body, Body::Append { .. }) && source.window.is_none();
-    let def = &source.table.def;
-    let mut event_time = def.event_time.clone().filter(|time| keeps_order && !time.from_view).and_then(|time| {
-        let column = repeated_as(find_column(&def.columns, &time.column).ok()?, &outputs)?;
-        Some(EventTime { column, ..time })
-    });
-    if let Body::Aggregate(aggregate) = &mut body
-        && target.is_none()
-        && is_written_once(&options)
-    {
-        let bounds = outputs.iter().filter_map(|output| match aggregate.keys.get(output.repeats?)?.source {
-            KeySource::Window(bound) => Some((source.window?.0, bound, output.column.name.as_str())),
-            KeySource::Value(_) => None,
-        });
-        (aggregate.view_time, event_time) =
-            ViewTime::choose(bounds).map(|(time, column)| (time, EventTime::of_view(column))).unzip();
-    }
-    let view = TableDef { columns: columns.clone(), key, event_time, reading: Reading::default() };
-    let narrow = narrow_source(&source, &mut filters, &mut body)?;
-    let plan = JobPlan { version: VERSION, source: narrow, filters, body, columns, options, encoding: None };
-    if options.emit == Emit::Final && !plan.follows_watermark() {
-        return Err(final_needs_windows());
-    }
-    Ok(PlannedJob { plan: Plan::OneStage(Box::new(plan)), tables: vec![source], view })
+fn number(value: &ScalarValue) -> Option<f64> {
+    value.cast_to(&DataType::Float64).ok().filter(|_| value.data_type().is_numeric())?.try_into().ok()
 }
 
-pub(super) fn final_needs_windows() -> Error {
-    Error::invalid("`emit = 'final'` needs windows, and the query does not end by grouping by one")
-        .with_help("add window_start and window_end to GROUP BY, or leave the option out")
+/// The length of an interval that has no months.
+fn fixed_nanos(value: &ScalarValue) -> Option<i64> {
+    let ScalarValue::IntervalMonthDayNano(Some(interval)) = value else { return None };
+    let nanos = i64::from(interval.days).checked_mul(86_400_000_000_000)?.checked_add(interval.nanoseconds)?;
+    Some(nanos).filter(|nanos| interval.months == 0 && *nanos != i64::MIN)
 }
 
-pub(super) fn check_names(columns: &[Column]) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    match columns.iter().find(|column| !seen.insert(&column.name)) {
-        Some(second) => {
-            Err(Error::invalid(format!("two columns are named `{}`", second.name)).with_help("rename one with AS"))
-        }
-        None if columns.is_empty() => Err(Error::invalid("the query selects no column")),
-        None => Ok(()),
-    }
-}
-
-/// The name of the first output that repeats column `at`.
-fn repeated_as(at: usize, outputs: &[Output]) -> Option<String> {
-    outputs.iter().find(|output| output.repeats == Some(at)).map(|output| output.column.name.clone())
-}
-
-/// Whether different values are still different after the cast, as those of a key must be.
-fn keeps_values_apart(from: &ColumnType, to: &ColumnType) -> bool {
-    match (from, to) {
-        (ColumnType::Timestamp { digits: from }, ColumnType::Timestamp { digits: to }) => from <= to,
-        (ColumnType::Float, ColumnType::Double) => true,
-        (_, ColumnType::Float | ColumnType::Double) => from == to,
-        _ => true,
-    }
-}
-
-/// Checks that the target spells its key as the source does, since an output record keeps its input row's key text.
-fn check_same_key(source: &TopicTable, key: &TableKey, target_key: &[usize], outputs: &[Output]) -> Result<()> {
-    let is_same = |((column, selected_as), at): ((&Column, &Option<String>), &usize)| {
-        let own = selected_as.as_ref().and_then(|name| find_column(&source.table.def.columns, name).ok());
-        let repeats = own.is_some() && outputs[*at].repeats == own;
-        repeats && (key.columns.len() == 1 || outputs[*at].column.name == column.name)
-    };
-    let same = !target_key.is_empty()
-        && key.columns.len() == target_key.len()
-        && key.columns.iter().zip(&key.selected_as).zip(target_key).all(is_same);
-    if same { Ok(()) } else { Err(key_mismatch(key.columns.iter())) }
-}
-
-pub(super) fn require_deterministic(expr: &Expr) -> Result<()> {
+fn require_deterministic(expr: &Expr) -> Result<()> {
     if expr.is_deterministic() {
         return Ok(());
     }
@@ -187,50 +111,235 @@ pub(super) fn require_deterministic(expr: &Expr) -> Result<()> {
     .with_help("use it before the aggregate, or in the SELECT that reads the view"))
 }
 
-fn aggregate_body(
-    Grouping { mut keys, calls, having, .. }: Grouping,
-    outputs: &[Output],
-    target_key: Option<Vec<usize>>,
-    options: &JobOptions,
-) -> Result<(Body, Option<TableKey>)> {
-    for output in outputs.iter().rev() {
-        if let Some(key) = output.repeats.and_then(|at| keys.get_mut(at)) {
-            key.column.name.clone_from(&output.column.name);
-        }
+pub(crate) fn plan_job(query: &PlannedQuery, settings: &JobSettings, target: Option<Target<'_>>) -> Result<PlannedJob> {
+    let plan = Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
+    let follows_clock = target.is_none() && clock_filter::filters_by_clock(&plan);
+    let keeps_order = settings.is_optimized && !follows_clock && subqueries::is_one_stage(&plan, false)?;
+    let plan = if keeps_order { plan } else { subqueries::into_joins(plan)? };
+    let plan = if target.is_none() { clock_filter::into_filters(plan)? } else { plan };
+    let (planned, has_broadcast) = translate(query, &plan, settings, target.as_ref(), settings.is_optimized)?;
+    if !has_broadcast || target.is_some() {
+        return Ok(planned);
     }
-    let is_window = |at: usize| matches!(keys[at].source, KeySource::Window(_));
-    let windowed = (0..keys.len()).any(is_window);
+    // A broadcast must not cost a view its key or its event time.
+    let (shuffled, _) = translate(query, &plan, settings, None, false)?;
+    Ok(if shuffled.view.encode() == planned.view.encode() { planned } else { shuffled })
+}
 
-    let output_key: Vec<_> = match target_key {
-        None => keys.iter().map(|key| key.column.name.clone()).zip(0..).collect(),
-        Some(positions) => {
-            let named = |at: &usize| {
-                Some((outputs[*at].column.name.clone(), outputs[*at].repeats.filter(|key| *key < keys.len())?))
-            };
-            let chosen = positions.iter().map(named).collect::<Option<Vec<_>>>().filter(|chosen| !chosen.is_empty());
-            // Any one of a window's bounds gives the others.
-            let covers = |chosen: &Vec<(String, usize)>| {
-                (0..keys.len()).all(|key| chosen.iter().any(|(_, at)| *at == key || is_window(*at) && is_window(key)))
-            };
-            let written_once = windowed && is_written_once(options) && positions.is_empty();
-            match chosen.filter(covers) {
-                Some(chosen) => chosen,
-                None if written_once => keys.iter().map(|key| key.column.name.clone()).zip(0..).collect(),
-                None => return Err(key_mismatch(keys.iter().map(|key| &key.column))),
-            }
-        }
+/// Also returns whether it has broadcast a side of a join unasked.
+fn translate(
+    query: &PlannedQuery,
+    plan: &LogicalPlan,
+    &JobSettings { options, state_ttl, is_optimized }: &JobSettings,
+    target: Option<&Target<'_>>,
+    may_broadcast: bool,
+) -> Result<(PlannedJob, bool)> {
+    let (nodes, inputs, tables, later_windows, has_broadcast) = Default::default();
+    let (is_view, may_upsert) = (target.is_none(), is_optimized && state_ttl.is_none());
+    let mut planner = Planner {
+        query,
+        options,
+        is_view,
+        is_optimized,
+        may_upsert,
+        may_broadcast,
+        has_broadcast,
+        nodes,
+        inputs,
+        tables,
+        later_windows,
     };
-    if output_key.iter().map(|(name, _)| name).collect::<BTreeSet<_>>().len() < output_key.len() {
-        return Err(Error::invalid("two columns of GROUP BY would have the same name in the key")
-            .with_help("select both, under different names"));
+    let relation = match plan {
+        // Nothing else reads the last projection, so its random values need not be computed ahead.
+        LogicalPlan::Projection(last) if is_optimized && is_view => {
+            let input = planner.relation(&last.input, true)?;
+            let is_stream = matches!(input.base, Base::Table(_)) && !input.facts.changes;
+            if is_stream { input.project(last)? } else { planner.project(input, last)? }
+        }
+        _ => planner.relation(plan, true)?,
+    };
+    let is_final = !relation.facts.changes && planner.inputs.iter().any(|input| input.holds_watermark);
+    if options.emit == Emit::Final && !is_final {
+        return Err(Error::invalid("`emit = 'final'` needs windows, and the query does not end by grouping by one")
+            .with_help("add window_start and window_end to GROUP BY, or leave the option out"));
+    }
+    let (view, view_time) = match planner.write_latest(&relation, target)? {
+        Some(view) => (view, None),
+        None => planner.output(relation, target)?,
+    };
+    let Planner { mut nodes, inputs, tables, later_windows, options, has_broadcast, .. } = planner;
+    for scan in nodes.iter_mut().filter_map(|node| if let Op::Scan(scan) = &mut node.op { Some(scan) } else { None }) {
+        scan.source.later_windows =
+            later_windows.iter().filter(|(input, _)| *input == scan.input).map(|(_, window)| *window).collect();
+    }
+    let mut nodes = share::share(nodes);
+    prune::prune(&mut nodes)?;
+    let names = |def: &TableDef| def.columns.iter().map(|column| column.name.clone()).collect();
+    let named: BTreeMap<_, _> =
+        tables.iter().map(|TopicTable { table, .. }| (table.entry.name.clone(), names(&table.def))).collect();
+    let mut plan =
+        Plan { state_ttl, view_time, is_optimized, tables: Vec::from_iter(named), ..Plan::new(inputs, nodes, options) };
+    if let Some(id) = plan.upserting_aggregate().filter(|_| may_upsert)
+        && let Op::Aggregate { calls, upserts, .. } = &mut plan.nodes[id].op
+    {
+        // Without its earlier results, it could not tell that one of these has stayed the same.
+        *upserts = !calls.iter().any(|call| call.retracts || call.reads_bag());
+    }
+    Ok((PlannedJob { plan, tables, view }, has_broadcast))
+}
+
+impl Planner<'_> {
+    fn add(&mut self, op: Op, inputs: Vec<Port>, keying: Keying, columns: Vec<Column>) -> Result<usize> {
+        self.nodes.push(Node { op, inputs, keying, columns, name: None });
+        if self.nodes.len() > MAX_NODES {
+            let problem = format!("the query needs more than {MAX_NODES} operators");
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into views"));
+        }
+        Ok(self.nodes.len() - 1)
     }
 
-    let rows_change = !(windowed && is_written_once(options));
-    let values: Vec<_> = outputs.iter().map(|output| output.value.clone()).collect();
-    having.iter().chain(&values).filter(|_| rows_change).try_for_each(require_deterministic)?;
-    let columns = keys.iter().map(|key| key.column.clone()).collect();
-    let selected_as = (0..keys.len()).map(|at| repeated_as(at, outputs)).collect();
-    let key = TableKey { columns, selected_as, from_record: true, rows_change };
-    let aggregate = Aggregate { id: KEYED_OPERATOR, keys, calls, having, values, output_key, view_time: None };
-    Ok((Body::Aggregate(aggregate), Some(key)))
+    fn wait_for(&mut self, role: &Role) {
+        role.inputs.iter().for_each(|input| self.inputs[*input].holds_watermark = true);
+    }
+
+    /// Records that an operator relies on never receiving a row that is behind the watermark.
+    fn wait_in_order(&mut self, role: &Role) {
+        self.wait_for(role);
+        role.unchecked.iter().for_each(|input| self.inputs[*input].is_sequenced = true);
+    }
+
+    /// Plans a logical node. `is_last` is true if no stateful operator follows it.
+    fn relation(&mut self, plan: &LogicalPlan, is_last: bool) -> Result<Relation> {
+        match plan {
+            LogicalPlan::TableScan(scan) => {
+                self.table(&TopicTable::of(scan).ok_or_else(|| unsupported("a table function"))?)
+            }
+            LogicalPlan::SubqueryAlias(alias) => self.relation(&alias.input, is_last),
+            LogicalPlan::Projection(projection) => {
+                let input = self.relation(&projection.input, is_last)?;
+                self.project(input, projection)
+            }
+            LogicalPlan::Filter(filter) => self.filter(filter, is_last),
+            LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, is_last),
+            LogicalPlan::Join(join) => self.join(join),
+            LogicalPlan::Window(window) => self.over(window, &[]),
+            LogicalPlan::Union(union) => self.union(union),
+            LogicalPlan::Unnest(unnest) => self.unnest(unnest),
+            LogicalPlan::Limit(limit) => self.limit(limit),
+            LogicalPlan::Sort(_) => Err(rank::unordered()),
+            LogicalPlan::Extension(extension) if let Some(node) = Streaming::of(extension) => {
+                let (input, schema) = (self.relation(&node.input, false)?, node.input.schema());
+                match &*node.kind {
+                    Kind::Windows { window, time } => self.windows(input, *window, |rows| rows.value(time, schema)),
+                    Kind::Sessions { gap, partition, time } => self.sessions(input, *gap, partition, time, schema),
+                    Kind::Pattern(pattern) => self.pattern(input, pattern, [schema, plan.schema()]),
+                }
+            }
+            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => {
+                Err(Error::invalid("a view or job must read a table")
+                    .with_help("put constant rows in a table of their own"))
+            }
+            LogicalPlan::Subquery(_) => Err(unsupported("this LATERAL subquery")),
+            other => Err(unsupported(&format!("`{}`", other.display()))),
+        }
+    }
+
+    fn filter(&mut self, filter: &df::Filter, is_last: bool) -> Result<Relation> {
+        let (conditions, schema) = (split_conjunction(&filter.predicate), filter.input.schema());
+        let (by_clock, others): (Vec<_>, Vec<_>) =
+            conditions.into_iter().partition(|condition| self.is_view && clock_filter::calls_now(condition));
+        let mut relation = match &*filter.input {
+            LogicalPlan::Window(window) => self.over(window, &others)?,
+            input => self.relation(input, is_last && by_clock.is_empty())?,
+        };
+        // A predicate that need not be split keeps its original form, so that a job replacement recognises it.
+        let tested_once =
+            if by_clock.is_empty() { Some(filter.predicate.clone()) } else { conjunction(others.into_iter().cloned()) };
+        if let Some(predicate) = tested_once {
+            let predicate = relation.scope(schema).convert(&predicate)?;
+            relation.filters.push(predicate);
+        }
+        if by_clock.is_empty() { Ok(relation) } else { self.clock_filter(relation, &by_clock, schema) }
+    }
+
+    fn project(&mut self, input: Relation, projection: &df::Projection) -> Result<Relation> {
+        let relation = input.project(projection)?;
+        // A random value is computed now, so that all of its uses agree.
+        if relation.columns.iter().any(|(expr, _)| expr.is_random()) {
+            return Ok(Layout::new(self, relation)?.finish(self)?.1);
+        }
+        Ok(relation)
+    }
+
+    fn union(&mut self, union: &df::Union) -> Result<Relation> {
+        let column = |field: &arrow::datatypes::FieldRef| {
+            Ok(Column::new(field.name(), storable(field.name(), field.data_type())?))
+        };
+        let columns = union.schema.fields().iter().map(column).collect::<Result<Vec<_>>>()?;
+        let (mut ports, mut facts) = (Vec::new(), Facts::default());
+        for input in &union.inputs {
+            let input = self.relation(input, false)?;
+            let (mut layout, mut roles) = (Layout::new(self, input)?, Vec::new());
+            for (at, column) in columns.iter().enumerate() {
+                let value = layout.relation.column(at)?.cast(column.kind.clone())?;
+                roles.extend(layout.relation.role(&value).map(|role| (at, role)));
+                layout.push(value);
+            }
+            facts.roles = if ports.is_empty() { roles } else { shared_roles(facts.roles, &roles) };
+            facts.changes |= layout.relation.facts.changes;
+            ports.push(Port::local(layout.node(self)?));
+        }
+        let mut relation =
+            Relation::new(Base::Node(self.add(Op::Union, ports, Keying::default(), columns.clone())?), columns, facts);
+        relation.add_fields(0.., union.schema.fields())?;
+        Ok(relation)
+    }
+
+    fn unnest(&mut self, unnest: &df::Unnest) -> Result<Relation> {
+        let input = self.relation(&unnest.input, false)?;
+        let arrays: Vec<_> = unnest.list_type_columns.iter().map(|(at, _)| *at).collect();
+        let is_plain = unnest.list_type_columns.iter().all(|(_, list)| list.depth == 1)
+            && unnest.schema.fields().len() == input.columns.len();
+        if !is_plain || !unnest.struct_type_columns.is_empty() {
+            return Err(unsupported("UNNEST of a ROW, or of two levels at once")
+                .with_help("unnest one array, and select its elements' fields"));
+        }
+        let (mut layout, mut elements) = (Layout::new(self, input)?, Vec::new());
+        for at in &arrays {
+            let array = layout.relation.column(*at)?;
+            let logmill_formats::ColumnType::Array(item) = &array.column.kind else {
+                return Err(unsupported("UNNEST of what is no array"));
+            };
+            elements.push(Column::new(format!("element of {}", array.column.name), (**item).clone()));
+            layout.push(array);
+        }
+        layout.reserve();
+        let keeps_null = unnest.options.null_handling != NullHandling::Drop;
+        let keeps_empty = unnest.options.null_handling == NullHandling::PreserveAndExpandEmpty;
+        let mut relation =
+            layout.through(self, Op::Unnest { arrays: arrays.len(), keeps_null, keeps_empty }, None, elements)?;
+        let (width, first) = (relation.columns.len(), relation.over.len() - arrays.len());
+        for (at, field) in (first..).zip(arrays.iter().map(|at| unnest.schema.field(*at))) {
+            relation.add_stored(at, field.name(), field.data_type())?;
+        }
+        relation.select(
+            (0..width).map(|at| arrays.iter().position(|array| *array == at).map_or(at, |number| width + number)),
+        );
+        relation.facts.key = None;
+        Ok(relation)
+    }
+}
+
+/// The roles that two inputs of a union agree on.
+fn shared_roles(own: Vec<(usize, Role)>, other: &[(usize, Role)]) -> Vec<(usize, Role)> {
+    let shared = own.into_iter().filter_map(|(at, role)| {
+        let (_, theirs) = other.iter().find(|(theirs, other)| {
+            *theirs == at && (other.meaning == role.meaning || other.is_time() && role.is_time())
+        })?;
+        let meaning = if theirs.meaning == role.meaning { role.meaning } else { relation::Meaning::EventTime };
+        let inputs = [&role.inputs[..], &theirs.inputs].concat();
+        let unchecked = [&role.unchecked[..], &theirs.unchecked].concat();
+        Some((at, Role { meaning, inputs, unchecked }))
+    });
+    shared.collect()
 }

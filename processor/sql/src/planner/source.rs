@@ -3,9 +3,8 @@
 use logmill_formats::Column;
 use logmill_types::{Error, Result};
 
-use crate::batch::{Field, TopicTable};
-use crate::expr::Expr;
-use crate::plan::{Aggregate, Body, KeySource, Source};
+use crate::batch::TopicTable;
+use crate::plan::Source;
 use crate::table::{BoundTable, TableDef, find_column, include_column};
 
 /// Fails if the table is read through a window that no watermark would ever close.
@@ -28,32 +27,6 @@ pub(super) fn check_watermark(source: &TopicTable) -> Result<()> {
             },
         )),
     }
-}
-
-pub(super) fn narrow_source(source: &TopicTable, filters: &mut [Expr], body: &mut Body) -> Result<Source> {
-    let over_source: Vec<&mut Expr> = match body {
-        Body::Append { values, .. } | Body::Latest { values, .. } => values.iter_mut().collect(),
-        Body::Aggregate(Aggregate { keys, calls, .. }) => {
-            let keys = keys
-                .iter_mut()
-                .filter_map(|key| if let KeySource::Value(expr) = &mut key.source { Some(expr) } else { None });
-            keys.chain(calls.iter_mut().filter_map(|call| Some(&mut call.argument.as_mut()?.0))).collect()
-        }
-    };
-    let mut references: Vec<_> = filters.iter_mut().chain(over_source).flat_map(Expr::columns_mut).collect();
-    let (mut narrow, width) = (whole_source(&source.table), source.table.def.columns.len());
-    for reference in &mut references {
-        **reference = match source.fields[**reference] {
-            Field::Column(at) => at,
-            Field::Window(bound) => width + bound as usize,
-        };
-    }
-    let uses_bounds = references.iter().any(|at| **at >= width);
-    narrow_columns(&mut narrow, references)?;
-
-    let groups_by_window = matches!(body, Body::Aggregate(aggregate) if aggregate.is_windowed());
-    let window = source.window.map(|(window, _)| window);
-    Ok(Source { window, row_per_window: window.is_some() && (uses_bounds || !groups_by_window), ..narrow })
 }
 
 /// Returns a source that has all of the table's columns and no window.

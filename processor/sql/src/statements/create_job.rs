@@ -29,7 +29,7 @@ pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
-    let (mut planned, target) = plan(session, create).await?;
+    let (mut planned, target) = plan(session, create, true).await?;
     require_free_topics(session, &name, target.is_none()).await?;
     register_schemas(session, &name, &mut planned, target.as_ref()).await?;
     let inputs = inputs(session, &planned).await?;
@@ -58,7 +58,7 @@ pub(super) async fn inputs(session: &Session, PlannedJob { plan, tables, .. }: &
         if inputs.iter().all(|input| input.topic != table.topic.name) {
             let is_keyed =
                 tables.iter().any(|other| other.topic == table.topic && other.table.changing_key().is_some());
-            let start = if is_keyed { Start::Earliest } else { plan.options().start };
+            let start = if is_keyed { Start::Earliest } else { plan.options.start };
             inputs.push(session.broker.input(&table.topic, start).await?);
         }
     }
@@ -114,16 +114,20 @@ pub(super) async fn register_schemas(
 ) -> Result<()> {
     let PlannedJob { plan, view, .. } = planned;
     if let Some(table) = target {
-        plan.set_encoding(schemas::encoding(session, &table.entry.name, &table.def, false).await?);
+        plan.encoding = schemas::encoding(session, &table.entry.name, &table.def, false).await?;
     } else if let Some(encoding) = schemas::encoding(session, name, view, true).await? {
         view.reading = encoding.reading.clone();
-        plan.set_encoding(Some(encoding));
+        plan.encoding = Some(encoding);
     }
     Ok(())
 }
 
 /// The job's plan, and the table that it inserts into unless it is a view.
-pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(PlannedJob, Option<BoundTable>)> {
+pub(super) async fn plan(
+    session: &Session,
+    create: CreateJob,
+    is_optimized: bool,
+) -> Result<(PlannedJob, Option<BoundTable>)> {
     let given = &create.options;
     if rebuild_option(given)?.is_some() && !create.or_replace {
         return Err(Error::invalid("option `rebuild` has no effect without OR REPLACE").with_help("leave it out"));
@@ -131,7 +135,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
     let (options, zone) = (job_options(given, session.broker.now())?, given.parsed("window_timezone", Zone::parse)?);
     let too_short = || Error::invalid("it must be at least a millisecond");
     let ttl = |text: &str| Some(parse_duration(text)?).filter(|ttl| *ttl > 0).ok_or_else(too_short);
-    let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)? };
+    let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)?, is_optimized };
     let binding = |destination| Settings { purpose: Purpose::Job, zone, destination, is_row_by_row: false };
     let (mut planned, target) = match create.body {
         JobBody::View(query) => (plan_job(&session.plan(&query, binding(Vec::new())).await?, &settings, None)?, None),
@@ -143,7 +147,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
     };
     // Skipping a bad change event would leave a stale row, so the default is to fail.
     if given.text("on_error").is_none() && planned.tables.iter().any(|it| it.table.def.reading.has_change_events()) {
-        planned.plan.options_mut().fail_on_error = true;
+        planned.plan.options.fail_on_error = true;
     }
     if target.is_none() {
         let (view, mut formats) = (&mut planned.view, layout::formats(given, &create.name, &session.catalog.registry)?);
@@ -152,7 +156,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
     } else if let Some(option) = layout::VIEW_OPTIONS.iter().find(|option| given.text(option).is_some()) {
         return Err(Error::invalid(format!("option `{option}` belongs to the table that the job inserts into")));
     }
-    planned.plan.set_encoding(Encoding::of(target.as_ref().map_or(&planned.view, |table| &table.def)));
+    planned.plan.encoding = Encoding::of(target.as_ref().map_or(&planned.view, |table| &table.def));
     let (has_windows, waits) = (!planned.plan.windows().is_empty(), planned.plan.follows_watermark());
     let needs = [
         ("grace", has_windows || waits, "waits for no watermark"),
@@ -165,7 +169,7 @@ pub(super) async fn plan(session: &Session, create: CreateJob) -> Result<(Planne
         return Err(Error::invalid(format!("option `{option}` has no effect, since the query {lack}"))
             .with_help("read from a window and group by window_start and window_end, or leave the option out"));
     }
-    if let Some(operator) = planned.plan.forgets_under_changes()? {
+    if let Some(operator) = planned.plan.wrong_under_ttl()? {
         return Err(Error::invalid(format!(
             "`state_ttl` would make \"{operator}\" wrong, since its rows can change after their key has been forgotten"
         ))

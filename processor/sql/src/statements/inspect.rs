@@ -20,7 +20,7 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
         Explain::Create(create) if create.or_replace && session.catalog.job(&create.name).is_ok() => {
             replace::preview(session, create).await?
         }
-        Explain::Create(create) => create_job::plan(session, create).await?.0.plan.explain()?,
+        Explain::Create(create) => create_job::plan(session, create, true).await?.0.plan.explain()?,
         Explain::Sink(create) => sinks::explain_new(session, &create)?,
         Explain::Existing(name) => match session.job(&name)? {
             job if job.program.engine == EngineKind::Sql => Plan::of(job)?.explain()?,
@@ -28,7 +28,11 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
         },
         Explain::Query(query) => {
             let as_job = session.plan(&query, Settings { purpose: Purpose::Job, ..Settings::default() }).await?;
-            match plan_job(&as_job, &JobSettings::default(), None) {
+            match plan_job(
+                &as_job,
+                &JobSettings { options: Default::default(), state_ttl: None, is_optimized: true },
+                None,
+            ) {
                 Ok(job) => job.plan.explain()?,
                 Err(refusal) => {
                     let query = session.plan(&query, Settings::default()).await?;

@@ -30,9 +30,9 @@ pub(super) async fn begin(
     caller: &Caller,
 ) -> Result<RequestId> {
     check(session, job, &planned)?;
-    let start = Plan::of(job)?.options().start;
+    let start = Plan::of(job)?.options.start;
     if keeps_start {
-        planned.plan.options_mut().start = start;
+        planned.plan.options.start = start;
     }
     let mut inputs = create_job::inputs(session, &planned).await?;
     for input in &mut inputs {

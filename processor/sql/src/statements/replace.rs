@@ -61,12 +61,14 @@ fn fit(
         evolution::check_readers(&session.catalog, &view, &planned.view)?;
     }
     pipeline::of_plan(&planned.plan)?;
-    Ok(Fitted { changes_results: !is_same(job, create, &planned.plan)?, planned, target, added })
+    Ok(Fitted { changes_results: !added.is_empty() || !is_same(job, create, &planned.plan)?, planned, target, added })
 }
 
 /// Plans a new version that reuses the job's state. The inner error says why the state cannot be kept.
 async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result<Result<Fitted>> {
-    let (old, (planned, target)) = (Plan::of(job)?, create_job::plan(session, create.clone()).await?);
+    let old = Plan::of(job)?;
+    let is_optimized = old.is_optimized || !old.keeps_state();
+    let (planned, target) = create_job::plan(session, create.clone(), is_optimized).await?;
     let is_view = session.catalog.topic(&job.output_topic)?.owner.is_some();
     if target.as_ref().map_or(!is_view, |target| target.entry.topic != job.output_topic || is_view) {
         let is = if is_view { "a view".to_owned() } else { format!("a job that writes `{}`", job.output_topic) };
@@ -79,7 +81,7 @@ async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result
         fitted => return fitted.map(Ok),
     };
     // Stored rows have no slot for a column that was added to a table later, so try planning without such columns.
-    let narrower = create_job::plan(&session.as_of(&old)?, create.clone()).await.ok();
+    let narrower = create_job::plan(&session.as_of(&old)?, create.clone(), is_optimized).await.ok();
     let narrower = narrower.filter(|(planned, _)| planned.plan.columns() == columns);
     let help = if is_view { "leave out `rebuild = false`" } else { "drop the job, and create it again" };
     Ok(narrower
@@ -98,7 +100,7 @@ async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Verdi
             )
             .with_help("drop the job, and create it again"));
         }
-        (None, Kind::Job) if kept.as_ref().is_ok_and(|kept| kept.changes_results) && old.keeps_state()? => {
+        (None, Kind::Job) if kept.as_ref().is_ok_and(|kept| kept.changes_results) && old.keeps_state() => {
             return Err(misfit("its state comes from the old query, so its rows would be a mixture of the two")
                 .with_help(
                     "add WITH (rebuild = false) to change it from now on, or drop the job and create it again",
@@ -107,8 +109,8 @@ async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Verdi
         (None, Kind::Job) => return kept.map(Box::new).map(Verdict::Keep),
         _ => {}
     }
-    let (planned, _) = create_job::plan(session, create.clone()).await?;
-    let (before, after) = (old.options(), planned.plan.options());
+    let (planned, _) = create_job::plan(session, create.clone(), true).await?;
+    let (before, after) = (old.options, planned.plan.options);
     let keeps_start = match (before.start, after.start) {
         (Start::Earliest, _) | (_, Start::Earliest) => before.start == after.start,
         _ => statement_of(job)?.options.text("start") == create.options.text("start"),
@@ -139,9 +141,10 @@ pub(super) async fn preview(session: &Session, create: CreateJob) -> Result<Vec<
         }
     });
     let (mut lines, verdict) = match verdict {
-        Err(refusal) if refusal.kind() == ErrorKind::Conflict => {
-            (create_job::plan(session, create).await?.0.plan.explain()?, format!("refused: {}", refusal.message()))
-        }
+        Err(refusal) if refusal.kind() == ErrorKind::Conflict => (
+            create_job::plan(session, create, true).await?.0.plan.explain()?,
+            format!("refused: {}", refusal.message()),
+        ),
         verdict => verdict?,
     };
     lines.push(format!("replacement: {verdict}"));
@@ -159,7 +162,7 @@ fn statement_of(job: &Job) -> Result<CreateJob> {
 fn is_same(job: &Job, create: &CreateJob, new: &Plan) -> Result<bool> {
     let (old, before) = (Plan::decode(&job.program.plan)?, statement_of(job)?);
     let form = |create: &CreateJob, plan: &Plan| {
-        (create.query().to_string(), plan.columns().to_vec(), plan.windows(), plan.state_ttl())
+        (create.query().to_string(), plan.columns().to_vec(), plan.windows(), plan.state_ttl)
     };
     Ok(form(&before, &old) == form(create, new))
 }

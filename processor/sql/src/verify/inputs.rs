@@ -45,7 +45,7 @@ pub(super) async fn require_whole(session: &Session, job: &Job, plan: &Plan, cut
     }
     for input in &job.inputs {
         let bounds = broker.bounds(catalog.topic(&input.topic)?).await?;
-        let first = |start: &u64| if plan.options().start == Start::Earliest { 0 } else { *start };
+        let first = |start: &u64| if plan.options.start == Start::Earliest { 0 } else { *start };
         if bounds.iter().zip(&input.start).any(|(bounds, start)| bounds.start > first(start)) {
             return Err(cannot_judge(format!("its input `{}` has been trimmed", input.topic)));
         }
@@ -141,8 +141,8 @@ pub(super) async fn pin(session: &mut Session, job: &Job, cut: &Cut) -> Result<u
 impl Session {
     /// Returns this session without the columns that tables have gained since `plan` was made.
     pub fn as_of(&self, plan: &Plan) -> Result<Self> {
-        let (Plan::Graph(graph), mut catalog) = (plan, Catalog::clone(&self.catalog)) else { return Ok(self.clone()) };
-        for (name, columns) in &graph.tables {
+        let mut catalog = Catalog::clone(&self.catalog);
+        for (name, columns) in &plan.tables {
             let Some(entry) = catalog.tables.get_mut(&fold_case(name)).map(Arc::make_mut) else { continue };
             let mut def = TableDef::decode(name, &entry.definition)?;
             def.columns = columns

@@ -77,7 +77,7 @@ pub(crate) async fn run(session: Session, job: &Job, cut: &Cut, period: Period) 
     scope::require_deterministic(&query.plan)?;
     let collector = Collector::new(&session, &view.columns, time, period)?;
     let expected = async |closed_by: Option<Millis>| {
-        let limited = scope::limit_windows(query.plan.clone(), plan.options().start, closed_by)?;
+        let limited = scope::limit_windows(query.plan.clone(), plan.options.start, closed_by)?;
         collector.collect(&query, limited).await
     };
     let written = collector.collect(&select, select.plan.clone()).await?;

@@ -15,9 +15,9 @@ use logmill_types::{Error, Result};
 use super::cannot_judge;
 use crate::error::SqlResult;
 use crate::functions::strict_cast;
-use crate::operators::Strings;
 use crate::query::PlannedQuery;
 use crate::session::Session;
+use crate::strings::Strings;
 use crate::window::to_millis;
 
 /// The tolerance for comparing floats, which is needed because a sum depends on the order of its terms.

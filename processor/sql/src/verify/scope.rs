@@ -13,14 +13,13 @@ use logmill_types::time::{END, Millis, format_time, is_time, shifted};
 use super::cannot_judge;
 use crate::batch::TopicTable;
 use crate::error::SqlResult;
-use crate::plan::graph::{Call, Graph, Keeping, Measure, Numbering, Op};
-use crate::plan::{Body, Emit, Plan, Start};
+use crate::plan::{Call, Keeping, Measure, Numbering, Op, Plan};
+use crate::plan::{Emit, Start};
 use crate::streaming::{Kind, Streaming};
 use crate::window::Bound;
 
 fn operators(plan: &Plan) -> impl Iterator<Item = &Op> {
-    let graph = if let Plan::Graph(graph) = plan { Some(graph) } else { None };
-    graph.into_iter().flat_map(|graph| &graph.nodes).map(|node| &node.op)
+    plan.nodes.iter().map(|node| &node.op)
 }
 
 fn calls(op: &Op) -> &[Call] {
@@ -35,7 +34,7 @@ pub(super) fn require_repeatable(plan: &Plan) -> Result<()> {
     let is_estimate =
         |call: &Call| matches!(call.measure, Measure::DistinctEstimate | Measure::Percentile { approximate: true, .. });
     let obstacle = |op: &Op| match op {
-        _ if plan.state_ttl().is_some() && op.can_forget() => Some("`state_ttl` makes it forget keys by the clock"),
+        _ if plan.state_ttl.is_some() && op.can_forget() => Some("`state_ttl` makes it forget keys by the clock"),
         _ if calls(op).iter().any(|call| !call.is_retired && is_estimate(call)) => {
             Some("it has an approximate aggregate")
         }
@@ -74,12 +73,8 @@ pub(super) fn breaks_ties(plan: &Plan) -> bool {
 pub(super) fn require_one_definition(job: &Job, plan: &Plan, from: Option<(&Column, Millis)>) -> Result<()> {
     let Some(mixed_until) = job.mixed_until else { return Ok(()) };
     let delay = plan.sources().iter().filter_map(|source| Some(source.event_time.as_ref()?.delay)).max();
-    let keeps_only_windows = match plan {
-        Plan::OneStage(plan) => {
-            plan.follows_watermark() || matches!(plan.body, Body::Append { .. }) && plan.source.window.is_some()
-        }
-        Plan::Graph(_) => plan.windows().len() == 1 && operators(plan).all(|op| !op.has_state() || closes_windows(op)),
-    };
+    let keeps_only_windows =
+        plan.windows().len() == 1 && operators(plan).all(|op| !op.has_state() || closes_windows(op));
     let has_starts = plan.columns().iter().any(|column| fold_case(&column.name) == "window_start");
     let clean_from =
         delay.filter(|_| keeps_only_windows && has_starts && is_time(mixed_until)).map(|delay| mixed_until + delay + 1);
@@ -107,15 +102,15 @@ fn closes_windows(op: &Op) -> bool {
     match op {
         Op::Aggregate { .. } | Op::Rank(_) => op.waits_for_watermark(),
         Op::Join(join) => op.waits_for_watermark() && join.sides[0].reach.is_none(),
-        Op::Session { .. } => true,
+        Op::Session { .. } | Op::SessionMerger { .. } => true,
         _ => false,
     }
 }
 
 /// Whether every windowed row first reaches an operator that holds it until its window ends.
-fn holds_all_windows(graph: &Graph) -> bool {
+fn holds_all_windows(plan: &Plan) -> bool {
     let mut is_open = Vec::new();
-    for node in &graph.nodes {
+    for node in &plan.nodes {
         let takes_open = node.inputs.iter().any(|port| is_open[port.node]);
         is_open.push(match &node.op {
             Op::Scan(scan) => scan.source.window.is_some(),
@@ -129,7 +124,7 @@ fn holds_all_windows(graph: &Graph) -> bool {
 }
 
 pub(super) fn due(plan: &Plan, summary: &TaskSummary) -> Result<Due> {
-    let (watermark, options) = (summary.status.watermark, plan.options());
+    let (watermark, options) = (summary.status.watermark, plan.options);
     if !plan.follows_watermark() || watermark == END || summary.next_output_at.is_none() {
         return Ok(Due::Exactly(None));
     }
@@ -138,16 +133,15 @@ pub(super) fn due(plan: &Plan, summary: &TaskSummary) -> Result<Due> {
         Emit::Close => Some(watermark),
         Emit::Final => Some(shifted(watermark, -options.grace)).max(options.closed_until),
     };
-    let Plan::Graph(graph) = plan else { return Ok(Due::Exactly(closed_by(options.emit))) };
     let waiting = || operators(plan).filter(|op| op.waits_for_watermark());
     let mut ends = waiting().map(|op| match op {
         Op::Aggregate { closing: Some(closing), .. } => closed_by(closing.emit),
         _ => closed_by(Emit::Final),
     });
-    if let Some(end) = ends.next().filter(|first| ends.all(|end| end == *first) && holds_all_windows(graph)) {
+    if let Some(end) = ends.next().filter(|first| ends.all(|end| end == *first) && holds_all_windows(plan)) {
         return Ok(Due::Exactly(end));
     }
-    if graph.write().is_some_and(|write| write.rows_change) {
+    if plan.write().is_some_and(|write| write.rows_change) {
         let why = "its rows can change, and depend on rows that wait for the watermark";
         return Err(
             cannot_judge(why).with_help("make those a view of their own, or verify it after `logmill job finish`")

@@ -150,22 +150,28 @@ impl Window {
     }
 
     /// The end of the earliest window that holds `time`.
-    pub fn earliest_end(&self, time: Millis) -> Millis {
+    fn earliest_end(&self, time: Millis) -> Millis {
         self.floor(time - self.size, self.slide) + self.slide + self.size
     }
 
-    /// The ends of the windows that hold `time`, earliest first.
-    pub fn ends(&self, time: Millis) -> impl Iterator<Item = Millis> + use<> {
-        (self.earliest_end(time)..=time + self.size).step_by(self.slide as usize)
+    /// Returns the tumbling windows in each of which all times are in the same windows of this kind.
+    pub fn slices(&self) -> Self {
+        let (mut size, mut rest) = (self.size, self.slide);
+        while rest != 0 {
+            (size, rest) = (rest, size % rest);
+        }
+        Self { size, slide: size, offset: self.offset.rem_euclid(size), cumulates: false, calendar: self.calendar }
     }
 
-    /// Returns a function from a time to the start of its slice. All times in a slice are in the same windows.
-    pub fn slicer(self) -> impl FnMut(Millis) -> Millis {
-        let (mut slice, mut rest) = (self.size, self.slide);
-        while rest != 0 {
-            (slice, rest) = (rest, slice % rest);
+    /// Returns a function from a time to its window, for tumbling windows. Most times are in the same one as the last.
+    pub fn first_span_finder(self) -> impl FnMut(Millis) -> (Millis, Millis) {
+        let mut last = (0, 0);
+        move |time| {
+            if !(last.0..last.1).contains(&time) {
+                last = self.spans(time).next().unwrap_or((time, time));
+            }
+            last
         }
-        remembering(slice, move |time| self.floor(time, slice))
     }
 
     /// Returns a function from a time to the end of its earliest window.
@@ -175,10 +181,6 @@ impl Window {
             true => start(time - self.size) + self.slide + self.size,
             false => self.spans(time).next().map_or(time, |(_, end)| end),
         }
-    }
-
-    pub fn bound(&self, bound: Bound, ends: &[Millis]) -> ArrayRef {
-        bound.array(ends.iter().map(|end| (end - self.size, *end)))
     }
 
     pub fn describe(&self) -> String {
@@ -226,7 +228,7 @@ mod tests {
     #[test]
     fn a_time_before_1970_is_in_the_window_that_starts_before_it() {
         let window = Window::new(10_000, 10_000, 0).unwrap();
-        assert_eq!(window.ends(-15_000).collect::<Vec<_>>(), [-10_000]);
+        assert_eq!(window.spans(-15_000).collect::<Vec<_>>(), [(-20_000, -10_000)]);
     }
 
     #[test]
@@ -250,13 +252,14 @@ mod tests {
     fn every_time_and_its_slice_are_in_exactly_the_windows_that_cover_it() {
         for (size, slide, offset) in [(6, 6, 0), (6, 2, 1), (10, 4, -3), (7, 3, 0)] {
             let window = Window::new(size, slide, offset).unwrap();
-            let (mut slice, mut earliest_end) = (window.slicer(), window.earliest_end_finder());
+            let (mut slice, mut earliest_end) = (window.slices().first_span_finder(), window.earliest_end_finder());
+            let ends = |time| window.spans(time).map(|(_, end)| end).collect::<Vec<_>>();
             for time in -30..30 {
                 let starts = (-60..60).filter(|start: &i64| (start - offset) % slide == 0);
                 let covering: Vec<_> =
                     starts.filter(|start| (*start..start + size).contains(&time)).map(|s| s + size).collect();
-                assert_eq!(window.ends(time).collect::<Vec<_>>(), covering);
-                assert_eq!(window.ends(slice(time)).collect::<Vec<_>>(), covering);
+                let (start, end) = slice(time);
+                assert!([time, start, end - 1].into_iter().all(|time| ends(time) == covering));
                 assert_eq!(earliest_end(time), covering[0]);
             }
         }

@@ -9,9 +9,9 @@ use logmill_types::time::Millis;
 
 use super::latest::stored_at;
 use super::{Context, Operator};
-use crate::flow::cell;
+use crate::cell;
 use crate::flow::rows::Work;
-use crate::plan::graph::Changes;
+use crate::plan::Changes;
 
 /// The group of the truncations' key has these two, and every task needs them. The value is the last one's stamp.
 const TRUNCATED: &[u8] = &[EVERY_TASK, 0];

@@ -11,13 +11,13 @@ use logmill_types::Result;
 use logmill_types::time::{END, Millis};
 
 use super::{Context, Operator, Output, WAITING};
+use crate::cell;
+use crate::cell::columns::to_arrays;
 use crate::expr::{Calc, Expr};
-use crate::flow::cell;
-use crate::flow::columns::to_arrays;
 use crate::flow::rows::Work;
-use crate::flow::store::Group;
 use crate::functions::StepClock;
-use crate::plan::graph::ClockFilter;
+use crate::plan::ClockFilter;
+use logmill_runtime::store::Group;
 
 /// Like [`WAITING`], it is followed by a row, and its value is the row's count.
 const SHOWN: u8 = 1;

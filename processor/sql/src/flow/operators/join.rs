@@ -9,12 +9,12 @@ use logmill_types::time::Millis;
 use smallvec::SmallVec;
 
 use super::{Context, Operator, Output};
+use crate::cell::{self, NULL};
 use crate::flow::calculator::Calculator;
-use crate::flow::cell::{self, NULL};
 use crate::flow::rows::{Rows, Work};
-use crate::flow::store::Group;
 use crate::functions::StepClock;
-use crate::plan::graph::{Alone, Join};
+use crate::plan::{Alone, Join};
+use logmill_runtime::store::Group;
 
 pub(super) struct Joining {
     plan: Join,
@@ -23,6 +23,8 @@ pub(super) struct Joining {
     /// A row of NULLs for each side.
     nulls: [Vec<u8>; 2],
     has_mark: bool,
+    /// Whether no row is written alone, so that none needs to know its matches.
+    is_inner: bool,
 }
 
 /// A row that has come, and what this piece has found for it.
@@ -43,6 +45,11 @@ fn entry(side: usize, rest: &[u8]) -> SmallVec<[u8; 512]> {
     entry
 }
 
+/// Whether it is the retraction of a row that `state_ttl` has forgotten, and that has met none of the rows there are.
+fn is_forgotten(side: usize, rest: &[u8], weight: i64, group: &mut Group<'_>) -> Result<bool> {
+    Ok(weight < 0 && group.get(&entry(side, rest))?.is_none())
+}
+
 fn count_and_matches(value: &[u8]) -> (i64, i64) {
     (cell::int(value), cell::int(cell::nth(value, 1)))
 }
@@ -53,13 +60,15 @@ impl Joining {
             condition: Calculator::new(&inputs.concat(), &plan.condition, &[], clock)?,
             nulls: inputs.map(|columns| NULL.repeat(columns.len())),
             has_mark: plan.sides.iter().any(|side| side.alone == Alone::Marked),
+            is_inner: plan.sides.iter().all(|side| side.alone == Alone::Never),
             plan,
             key_width,
         })
     }
 
-    fn can_match(&self, row: &[u8]) -> bool {
-        self.plan.nulls_match || cell::cells(row).take(self.key_width).all(|cell| cell != NULL)
+    fn can_match(&self, side: usize, row: &[u8]) -> bool {
+        let equal = self.plan.equal.iter().map(|columns| cell::nth(row, columns[side]));
+        self.plan.nulls_match || cell::cells(row).take(self.key_width).chain(equal).all(|cell| cell != NULL)
     }
 
     /// Writes a row by itself, if its side does that with such a row.
@@ -83,9 +92,8 @@ impl Joining {
         probe: &mut Probe<'_>,
         from: &[u8],
         pairs: &mut Rows,
-        cx: &mut Context<'_>,
+        (group, out): (&mut Group<'_>, &mut Output),
     ) -> Result<()> {
-        let (mut group, _) = cx.store.group(probe.row, cx.state)?;
         let (key, effort, other) = (group.key(), group.effort(), [2 - side as u8]);
         let (mut first, mut latest) = (cell::Short::from_slice(&other), None);
         if let Some(((own, after), (theirs, before))) = self.plan.sides[side].reach.zip(self.plan.sides[1 - side].reach)
@@ -94,19 +102,42 @@ impl Joining {
             first.extend_from_slice(&cell::ints(&[time.saturating_sub(before).saturating_mul(theirs.units_per_milli)]));
             latest = Some(time.saturating_add(after).saturating_add(1).saturating_mul(theirs.units_per_milli));
         }
+        let (row, mut is_begun) = (probe.row, false);
+        let is_equal = |columns: &[usize; 2], rest: &[u8]| {
+            cell::is_same(cell::nth(row, columns[side]), cell::nth(rest, columns[1 - side] - self.key_width))
+        };
         group.scan(if from.is_empty() { &first } else { from }, |entry, value| {
             if entry[0] != other[0] || latest.is_some_and(|latest| cell::int(&entry[1..]) > latest) {
                 return false;
             }
-            if probe.candidates > 0 && cx.out.is_full(effort + pairs.size()) {
+            if std::mem::replace(&mut is_begun, true) && out.is_full(effort + pairs.size()) {
                 probe.next = Some(entry.to_vec());
                 return false;
+            }
+            if !self.plan.equal.iter().all(|columns| is_equal(columns, &entry[1..])) {
+                out.effort += 1 + entry.len() / 8;
+                return true;
             }
             let parts = if side == 0 { [probe.row, key, &entry[1..]] } else { [key, &entry[1..], probe.row] };
             pairs.push(probe.weight * cell::int(value), &parts);
             probe.candidates += 1;
             true
         })
+    }
+
+    /// Writes the pairs that meet the condition.
+    fn write_pairs(&self, pairs: Rows, out: &mut Output) -> Result<()> {
+        let passes =
+            if self.plan.condition.is_empty() { Vec::new() } else { self.condition.test(pairs.iter(), out)? };
+        match passes.contains(&false) {
+            true => pairs
+                .iter()
+                .zip(passes)
+                .filter(|(_, passes)| *passes)
+                .for_each(|((it, weight), _)| out.rows.push(weight, &[it])),
+            false => out.rows.append(pairs),
+        }
+        Ok(())
     }
 
     /// Tells the other side's row in `pair` that it has gained or lost matches.
@@ -163,8 +194,14 @@ impl Operator for Joining {
             let (matches, from) = cell::split(&resumed, 1);
             let matches = cell::cells(matches).next().map_or(0, cell::int);
             let probe = probes.push_mut(Probe { row, weight, matches, candidates: 0, next: None });
-            if self.can_match(row) {
-                self.gather(side, probe, from, &mut pairs, cx)?;
+            if self.can_match(side, row) {
+                let (mut group, rest) = cx.store.group(row, cx.state)?;
+                if !(self.is_inner && is_forgotten(side, rest, weight, &mut group)?) {
+                    self.gather(side, probe, from, &mut pairs, (&mut group, cx.out))?;
+                    if self.is_inner && probe.next.is_none() {
+                        self.keep(side, probe, &mut group, cx.out)?;
+                    }
+                }
             }
             resumed.clear();
             cx.out.effort += 2 * row.len();
@@ -173,18 +210,23 @@ impl Operator for Joining {
             }
         }
 
+        if self.is_inner {
+            let next = probes.pop_if(|last| last.next.is_some()).and_then(|last| last.next);
+            work.pass(probes.len());
+            work.cursor.within_row = next.map(|next| [&cell::ints(&[0])[..], &next].concat()).unwrap_or_default();
+            return self.write_pairs(pairs, cx.out);
+        }
         let passes = self.condition.test(pairs.iter(), cx.out)?;
         let mut pairs = pairs.iter().zip(passes);
         for mut probe in probes {
             let mut own_pairs = pairs.by_ref().take(probe.candidates);
-            if !self.can_match(probe.row) {
+            if !self.can_match(side, probe.row) {
                 self.write_alone(side, [probe.row, &[]], probe.weight, false, cx.out);
                 work.pass(1);
                 continue;
             }
             let (mut group, rest) = cx.store.group(probe.row, cx.state)?;
-            if probe.weight < 0 && group.get(&entry(side, rest))?.is_none() {
-                // `state_ttl` has forgotten it, so it has met none of these.
+            if is_forgotten(side, rest, probe.weight, &mut group)? {
                 own_pairs.for_each(drop);
                 work.pass(1);
                 continue;

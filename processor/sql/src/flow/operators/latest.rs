@@ -4,15 +4,17 @@ use logmill_types::Result;
 use logmill_types::time::Millis;
 
 use super::{Context, Operator};
-use crate::flow::cell;
+use crate::cell;
 use crate::flow::rows::Work;
-use crate::plan::graph::Changes;
+use crate::plan::Changes;
 
-const ROW: &[u8] = &[1];
+pub(in crate::flow) const ROW: &[u8] = &[1];
 
 pub(super) struct Latest {
     /// A key's records all take one path, so nothing older can follow its delete, and the key can be forgotten.
     pub in_order: bool,
+    /// Whether it keeps a NULL in place of a row's values, and so retracts nothing.
+    pub upserts: bool,
 }
 
 /// What follows the key in a row of [`Changes`]: its version, and its values unless it deletes.
@@ -46,11 +48,16 @@ impl Operator for Latest {
                 if known_version > version {
                     return known.map(<[u8]>::to_vec);
                 }
-                out.replace(key, known_values, values);
+                match values {
+                    _ if !self.upserts => out.replace(key, known_values, values),
+                    Some(values) => out.rows.push(1, &[key, values]),
+                    None => known_values.into_iter().for_each(|_| out.rows.push(-1, &[key])),
+                }
                 if values.is_none() && !self.in_order {
                     out.note_deletion(version, key);
                 }
-                (values.is_some() || !self.in_order).then(|| change.to_vec())
+                let kept = values.map(|values| if self.upserts { cell::NULL } else { values });
+                (values.is_some() || !self.in_order).then(|| [version, kept.unwrap_or_default()].concat())
             })
         })
     }

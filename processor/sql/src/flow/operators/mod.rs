@@ -1,29 +1,30 @@
-//! The operators of a graph. Each takes insertions and retractions a piece at a time, so that a step can end anywhere.
+//! The operators of a plan. Each takes insertions and retractions a piece at a time, so that a step can end anywhere.
 
-mod aggregate;
+pub(super) mod aggregate;
 pub(super) mod change_events;
 mod clock_filter;
 mod join;
-mod latest;
+pub(super) mod latest;
+mod materialize;
 mod over;
 mod pattern;
 mod rank;
 mod session;
-mod settle;
 mod sorted;
 mod stateless;
 mod temporal;
 
 use logmill_formats::Column;
 use logmill_runtime::State;
+use logmill_runtime::store::{Group, Store};
 use logmill_types::time::Millis;
 use logmill_types::{Error, Result};
 
-use super::rows::{PIECE_BYTES, Rows, Work};
-use super::store::{Group, Store};
-use super::{cell, columns};
+use super::rows::{Columns, PIECE_BYTES, Rows, Work};
+use crate::cell::{self, columns};
+use crate::expr::Expr;
 use crate::functions::StepClock;
-use crate::plan::graph::{Clock, Graph, Node, Op};
+use crate::plan::{Calc, Op, Plan};
 use crate::window::Bound;
 
 /// The first byte of a group's entries for rows that wait for the watermark. `state_ttl` spares such a group.
@@ -32,6 +33,14 @@ pub(super) const WAITING: u8 = 0;
 pub(super) trait Operator: Send {
     /// Makes some progress in `work`, and stops once the piece is full.
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()>;
+
+    /// Takes all of a scan's rows as they are, or returns false.
+    fn take_columns(&mut self, _: &Columns) -> bool {
+        false
+    }
+
+    /// Tells it that its rows are shuffled among this many tasks.
+    fn share_among(&mut self, _tasks: usize) {}
 
     /// Does some of what is due for one key, and sets a timer for the rest. No row before `watermark` is still to come.
     fn fire(&mut self, _: &mut Group<'_>, _watermark: Millis, _: &mut Output) -> Result<()> {
@@ -54,7 +63,9 @@ pub(super) trait Operator: Send {
     }
 
     /// Writes what it holds only in memory, since the step is ending.
-    fn flush(&mut self, _: &mut Output) {}
+    fn flush(&mut self, _: &mut Context<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(super) struct Context<'a> {
@@ -63,6 +74,8 @@ pub(super) struct Context<'a> {
     pub out: &'a mut Output,
     /// Of the operator's input, as of the last step.
     pub watermark: Millis,
+    /// The rows of the windows that end by this have been written, or are being written.
+    pub written_until: Millis,
 }
 
 impl Context<'_> {
@@ -100,6 +113,7 @@ pub(super) struct Output {
 }
 
 impl Output {
+    #[inline]
     pub fn is_full(&self, state_effort: usize) -> bool {
         self.rows.size() + self.effort + state_effort >= PIECE_BYTES
     }
@@ -131,45 +145,49 @@ impl Output {
     }
 }
 
-impl Clock {
-    /// `None` if the column is NULL.
-    fn try_read(&self, row: &[u8]) -> Option<Millis> {
-        let time = Some(cell::nth(row, self.at)).filter(|time| *time != cell::NULL)?;
-        let time = cell::int(time).div_euclid(self.units_per_milli);
-        Some(self.start_of.map_or(time, |window| window.end_of(time)).saturating_add(self.plus))
-    }
-
-    /// An event time is never NULL.
-    fn read(&self, row: &[u8]) -> Millis {
-        self.try_read(row).unwrap_or_default()
-    }
-}
-
 fn put_bounds(out: &mut Vec<u8>, span: (Millis, Millis)) {
     Bound::ALL.into_iter().for_each(|bound| cell::put_int(out, bound.of(span)));
 }
 
 /// For any node but a scan and the last.
-pub(super) fn build(graph: &Graph, node: &Node, clock: &StepClock) -> Result<Box<dyn Operator>> {
-    let inputs: Vec<_> = node.inputs.iter().map(|port| &graph.nodes[port.node].columns[..]).collect();
+pub(super) fn build(plan: &Plan, id: usize, clock: &StepClock) -> Result<Box<dyn Operator>> {
+    let (node, misplaced) = (&plan.nodes[id], || Error::internal("the plan reads or writes in its middle"));
+    let reader = plan.nodes.iter().find(|reader| reader.inputs.iter().any(|port| port.node == id));
+    let reader = reader.ok_or_else(misplaced)?;
+    let inputs: Vec<_> = node.inputs.iter().map(|port| &plan.nodes[port.node].columns[..]).collect();
     let (input, width) = (inputs.first().copied().unwrap_or_default(), node.keying.width);
     Ok(match node.op.clone() {
+        Op::Calc(_) if plan.nodes[node.inputs[0].node].op.upserts() => Box::new(stateless::Union),
         Op::Calc(calc) => Box::new(stateless::Project::new(input, &node.columns, &calc, clock)?),
         Op::Union => Box::new(stateless::Union),
-        Op::Windows { window, time } => Box::new(stateless::Windows { window, time, options: graph.options }),
+        Op::Windows { window, time, by_slice: false } => {
+            Box::new(stateless::Windows { window, time, options: plan.options })
+        }
+        // A slice that begins before the job does may still be part of a window that is written.
+        Op::Windows { window, time, by_slice: true } => {
+            Box::new(stateless::Windows { window: window.slices(), time, options: Default::default() })
+        }
         Op::Unnest { arrays, keeps_null, keeps_empty } => {
             Box::new(stateless::Unnest { arrays, keeps_null, keeps_empty })
         }
-        Op::Latest { in_order } => Box::new(latest::Latest { in_order }),
+        Op::Latest { in_order, upserts } => Box::new(latest::Latest { in_order, upserts }),
         Op::ChangeEvents => Box::new(change_events::ChangeEvents::new(&input[..width])),
-        Op::Combine { calls } => Box::new(aggregate::Combine::new(width, calls)),
-        Op::Aggregate { calls, closing, shown } => Box::new(aggregate::Aggregate {
-            calls,
-            closing,
-            shown,
-            grace: graph.options.grace,
-            columns: node.columns.clone(),
-        }),
+        Op::LocalAggregate { calls, sessions } => {
+            let slices = if let Op::Aggregate { slices, .. } = &reader.op { slices.as_ref() } else { None };
+            let later_bytes = aggregate::group_bytes(&calls) * slices.map_or(1, |slices| slices.window.per_record());
+            Box::new(aggregate::LocalAggregate::new((input, width), calls, sessions, later_bytes))
+        }
+        Op::Aggregate { upserts, .. } => {
+            let project = upserts.then(|| match &reader.op {
+                Op::Calc(calc) => stateless::Project::new(&node.columns, &reader.columns, calc, clock),
+                _ => {
+                    let values = (0..node.columns.len()).map(|at| Some(Expr::column(at))).collect();
+                    stateless::Project::new(&node.columns, &node.columns, &Calc { values, ..Calc::default() }, clock)
+                }
+            });
+            Box::new(aggregate::Aggregate::new(node, plan.options, project.transpose()?).ok_or_else(misplaced)?)
+        }
+        Op::SessionMerger { gap, bounds } => Box::new(aggregate::SessionMerger::new(gap, bounds)),
         Op::Join(join) => Box::new(join::Joining::new(*join, width, [input, inputs[1]], clock)?),
         Op::Temporal(temporal) => Box::new(temporal::Lookup::new(temporal, input.len(), &node.columns, clock)?),
         Op::Rank(rank) => Box::new(rank::Ranking::new(rank)),
@@ -177,9 +195,9 @@ pub(super) fn build(graph: &Graph, node: &Node, clock: &StepClock) -> Result<Box
         Op::Over(over) => Box::new(over::Frames { plan: over, columns: input.to_vec() }),
         Op::Pattern(pattern) => Box::new(pattern::Matcher::new(*pattern, input, &node.columns[width..], clock)?),
         Op::ClockFilter(filter) => Box::new(clock_filter::FollowClock::new(&filter, input, width, clock)?),
-        Op::Settle => Box::new(settle::Settle),
+        Op::Materialize => Box::new(materialize::Materialize),
         Op::Repeat => Box::new(stateless::Repeat),
-        Op::Copies => Box::new(settle::Copies),
-        Op::Scan(_) | Op::Write(_) => return Err(Error::internal("the plan reads or writes in its middle")),
+        Op::Copies => Box::new(materialize::Copies),
+        Op::Scan(_) | Op::Write(_) => return Err(misplaced()),
     })
 }

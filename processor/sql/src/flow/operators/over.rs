@@ -7,10 +7,10 @@ use logmill_types::time::{END, Millis};
 use super::aggregate::Totals;
 use super::sorted::{self, Waiting};
 use super::{Context, Operator, Output};
-use crate::flow::cell::{self, NULL};
+use crate::cell::{self, NULL};
 use crate::flow::rows::Work;
-use crate::flow::store::Group;
-use crate::plan::graph::{Frame, Over};
+use crate::plan::{Frame, Over};
+use logmill_runtime::store::Group;
 
 /// A number that counts up, whose value is a row of the frame. An unbounded frame keeps none.
 const FRAME: u8 = 3;
@@ -46,7 +46,7 @@ impl Frames {
     fn leave(&self, time: i64, totals: &mut Totals, group: &mut Group<'_>, out: &mut Output) -> Result<bool> {
         while let Some((entry, rest)) = group.first(&[FRAME])?.map(|(entry, rest)| (entry.to_vec(), rest.to_vec()))
             && match self.plan.frame {
-                Frame::Rows(Some(before)) => totals.rows > before + 1,
+                Frame::Rows(Some(before)) => totals.sum.rows > before + 1,
                 Frame::Range(Some(before)) => self.exact_time(group.key(), &rest) < time.saturating_sub(before),
                 _ => false,
             }
@@ -62,12 +62,12 @@ impl Frames {
     }
 
     fn write(&self, row: &[u8], weight: i64, totals: &Totals, group: &mut Group<'_>, out: &mut Output) -> Result<()> {
-        let mut results = match totals.results(&self.plan.calls, group)? {
-            Ok(results) => results,
-            Err(reason) => return out.fail(row, weight, &self.columns, reason),
-        };
+        let mut results = Vec::with_capacity(64);
+        if let Err(reason) = totals.results(&self.plan.calls, group, &mut results)? {
+            return out.fail(row, weight, &self.columns, reason);
+        }
         if !self.plan.lags.is_empty() {
-            let is_full = self.plan.frame == Frame::Rows(Some(totals.rows - 1));
+            let is_full = self.plan.frame == Frame::Rows(Some(totals.sum.rows - 1));
             let key = group.key();
             let first = group.first(&[FRAME])?.filter(|_| is_full).map(|(_, rest)| [key, rest].concat());
             for (at, otherwise) in &self.plan.lags {
@@ -115,14 +115,16 @@ impl Operator for Frames {
             if self.plan.sequence.waits {
                 return Ok(());
             }
-            let mut totals = Totals::load(group)?.unwrap_or_else(|| Totals::new(&self.plan.calls));
+            let mut totals = Totals::default();
+            totals.load(&self.plan.calls, group)?;
             while self.advance(END, &mut totals, group, out)? {}
             totals.save(group)
         })
     }
 
     fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
-        let mut totals = Totals::load(group)?.unwrap_or_else(|| Totals::new(&self.plan.calls));
+        let mut totals = Totals::default();
+        totals.load(&self.plan.calls, group)?;
         let mut has_more = self.advance(watermark, &mut totals, group, out)?;
         while has_more && !out.is_full(group.effort()) {
             has_more = self.advance(watermark, &mut totals, group, out)?;
@@ -138,6 +140,6 @@ impl Operator for Frames {
             let leaves_at = self.exact_time(key, last).saturating_add(before).div_euclid(units) + 1;
             out.set_timer(leaves_at.max(watermark.saturating_add(1)), group);
         }
-        if totals.rows == 0 { Totals::forget(group) } else { totals.save(group) }
+        if totals.sum.rows == 0 { Totals::forget(group) } else { totals.save(group) }
     }
 }

@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::aggregate::Scalar;
 use super::{Context, Operator, Output};
+use crate::cell::columns;
+use crate::cell::{self, NULL};
 use crate::error::decode_own;
 use crate::flow::calculator::Calculator;
-use crate::flow::cell::{self, NULL};
-use crate::flow::columns;
 use crate::flow::rows::Work;
-use crate::flow::store::Group;
 use crate::functions::StepClock;
-use crate::plan::graph::{Pattern, Term, TermValue, Test};
+use crate::plan::{Pattern, Term, TermValue, Test};
 use crate::streaming::{Instruction, Skip};
+use logmill_runtime::store::Group;
 
 const SEARCH: &[u8] = &[1];
 

@@ -1,18 +1,21 @@
-//! Top-N and deduplication. A key's rows are kept in order, and a piece writes how its first ones have changed.
+//! Top-N and deduplication. A key's rows are kept in order, and a step writes how its first ones have changed.
 
 use std::ops::Range;
 
-use hashbrown::HashMap;
 use logmill_types::Result;
 use logmill_types::time::Millis;
 
 use super::{Context, Operator, Output, sorted};
-use crate::flow::cell::{self, Short};
+use crate::cell;
 use crate::flow::rows::Work;
-use crate::flow::store::Group;
-use crate::plan::graph::{Keeping, Numbering, Rank};
+use crate::plan::{Keeping, Numbering, Rank};
+use crate::strings::{Strings, recycle};
+use logmill_runtime::store::Group;
 
 const ROW: u8 = 1;
+
+/// What a changed place adds to a step beyond its row's cells, about.
+const RECORD_BYTES: usize = 96;
 
 /// Copies of one row that have one place. Its entry is in [`Tops::entries`].
 struct Placed {
@@ -33,9 +36,9 @@ impl Tops {
         &self.entries[placed.entry.clone()]
     }
 
-    fn clear(&mut self) {
-        self.placed.clear();
-        self.entries.clear();
+    fn truncate(&mut self, placed: usize, entries: usize) {
+        self.placed.truncate(placed);
+        self.entries.truncate(entries);
     }
 
     fn write(&self, key: &[u8], sign: i64, placed: &Placed, out: &mut Output) {
@@ -61,17 +64,34 @@ impl Tops {
     }
 }
 
+/// A key that this step has given rows. Its group's tag is its position, counted from 1.
+struct Touched {
+    /// Where [`Ranking::tops`] has its top as it was before the step, once it has changed.
+    before: Option<Range<usize>>,
+    /// How many rows it holds, if the ranking keeps exactly the first ones.
+    rows: i64,
+}
+
 pub(super) struct Ranking {
     plan: Rank,
-    /// Where in `tops` each key that this piece has changed has its top, as it was before.
-    before: HashMap<Short, Range<usize>>,
+    keys: Strings,
+    touched: Vec<Touched>,
     tops: Tops,
+    held_bytes: usize,
     entry: Vec<u8>,
+    /// The entry that is being removed.
+    leaving: Vec<u8>,
 }
 
 impl Ranking {
     pub fn new(plan: Rank) -> Self {
-        Self { plan, before: HashMap::new(), tops: Tops::default(), entry: Vec::new() }
+        let (keys, touched, tops, entry, leaving) = Default::default();
+        Self { plan, keys, touched, tops, held_bytes: 0, entry, leaving }
+    }
+
+    /// Whether a row that is not among the first now can never be, and no two rows share a place.
+    fn keeps_exactly(&self) -> bool {
+        self.plan.keeping == Keeping::Best && self.plan.numbering == Numbering::RowNumber
     }
 
     /// Adds the rows within the limit to `tops`, and says where. Those beyond it are removed, unless all are kept.
@@ -97,12 +117,12 @@ impl Ranking {
             if place <= *limit {
                 entries.extend_from_slice(entry)
             } else {
-                entry.clone_into(&mut self.entry)
+                entry.clone_into(&mut self.leaving)
             }
             place <= *limit
         })?;
         if place > *limit && *keeping != Keeping::All {
-            group.drain(&self.entry, |_, _| true)?;
+            group.drain(&self.leaving, |_, _| true)?;
         }
         Ok(first..placed.len())
     }
@@ -114,31 +134,58 @@ impl Ranking {
         group.put(&[ROW], &cell::ints(&[*places.end()]))
     }
 
-    fn add(&mut self, group: &mut Group<'_>, rest: &[u8], weight: i64, out: &mut Output) -> Result<()> {
-        let key = group.key();
-        let top = match self.before.get(key) {
-            Some(top) => top.clone(),
-            None => {
-                let top = self.read_top(group, out)?;
-                if let Some(closing) = self.plan.closing.filter(|_| top.is_empty()) {
-                    out.set_timer(closing.read(key), group);
-                }
-                // A large top would otherwise fill each piece, and be read again for each row.
-                if self.before.is_empty() {
-                    out.effort = 0;
-                }
-                self.before.insert(Short::from_slice(key), top.clone());
-                top
+    /// Returns the key's position among the touched ones.
+    fn touch(&mut self, group: &mut Group<'_>, out: &mut Output) -> Result<usize> {
+        if *group.tag() == 0 {
+            let mut rows = 0;
+            if self.keeps_exactly() {
+                group.scan(&[], |_, count| {
+                    rows += cell::int(count);
+                    true
+                })?;
             }
-        };
-        sorted::write_entry(ROW, &self.plan.order, key, rest, &mut self.entry);
-        let is_out =
-            |last: &Placed| last.place == self.plan.limit && cell::precedes(self.tops.entry(last), &self.entry);
-        let may_skip = self.plan.keeping == Keeping::Best && self.plan.numbering == Numbering::RowNumber;
-        if !(may_skip && self.tops.placed[top].last().is_some_and(is_out)) {
-            group.count(&self.entry, weight)?;
+            if let Some(closing) = self.plan.closing.filter(|_| group.is_empty()) {
+                out.set_timer(closing.read(group.key()), group);
+            }
+            self.keys.push(group.key());
+            self.touched.push(Touched { before: None, rows });
+            self.held_bytes += group.key().len() + 8;
+            *group.tag() = self.touched.len() as u32;
         }
-        Ok(())
+        Ok(*group.tag() as usize - 1)
+    }
+
+    fn add(&mut self, group: &mut Group<'_>, rest: &[u8], weight: i64, out: &mut Output) -> Result<()> {
+        let (at, limit) = (self.touch(group, out)?, self.plan.limit);
+        sorted::begin_entry(ROW, &self.plan.order, group.key(), rest, &mut self.entry);
+        let is_full = self.keeps_exactly() && self.touched[at].rows >= limit;
+        if is_full && group.last_before(&[], &[ROW + 1])?.is_some_and(|(last, _)| cell::precedes(last, &self.entry)) {
+            return Ok(());
+        }
+        self.entry.extend_from_slice(rest);
+        sorted::end_entry(&mut self.entry, rest.len());
+        if self.touched[at].before.is_none() && self.plan.closing.is_none() {
+            let start = self.tops.entries.len();
+            let top = self.read_top(group, out)?;
+            self.held_bytes += self.tops.entries.len() - start + RECORD_BYTES * top.len();
+            self.touched[at].before = Some(top);
+        }
+        let mut rows = self.touched[at].rows + weight;
+        if rows <= limit || !self.keeps_exactly() {
+            self.held_bytes += self.entry.len() + RECORD_BYTES;
+        }
+        while self.keeps_exactly()
+            && rows > limit
+            && let Some((last, count)) = group.last_before(&[], &[ROW + 1])?
+            && rows - cell::int(count) >= limit
+            && cell::precedes(&self.entry, last)
+        {
+            rows -= cell::int(count);
+            last.clone_into(&mut self.leaving);
+            group.remove(&self.leaving)?;
+        }
+        self.touched[at].rows = rows;
+        group.count(&self.entry, weight).map(drop)
     }
 }
 
@@ -147,22 +194,35 @@ impl Operator for Ranking {
         if self.plan.keeping == Keeping::First {
             return cx.for_each_row(work, |group, rest, weight, out| self.admit_first(group, rest, weight, out));
         }
-        cx.for_each_row(work, |group, rest, weight, out| self.add(group, rest, weight, out))?;
-        for (key, before) in std::mem::take(&mut self.before) {
-            let (mut group, _) = cx.store.group(&key, cx.state)?;
-            let after = self.read_top(&mut group, cx.out)?;
-            if self.plan.closing.is_none() {
-                self.tops.write_changes(&key, [before, after], cx.out);
+        cx.for_each_row(work, |group, rest, weight, out| self.add(group, rest, weight, out))
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.held_bytes
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        let (keys, touched) = (std::mem::take(&mut self.keys), std::mem::take(&mut self.touched));
+        for (key, Touched { before, .. }) in keys.iter().zip(touched) {
+            let mut group = cx.store.group_of(key, cx.state)?;
+            *group.tag() = 0;
+            if before.is_some() || !self.keeps_exactly() {
+                let (entries, after) = (self.tops.entries.len(), self.read_top(&mut group, cx.out)?);
+                before.into_iter().for_each(|before| self.tops.write_changes(key, [before, after.clone()], cx.out));
+                self.tops.truncate(after.start, entries);
             }
         }
-        self.tops.clear();
+        recycle(&mut self.tops.placed);
+        recycle(&mut self.tops.entries);
+        self.held_bytes = 0;
         Ok(())
     }
 
     fn fire(&mut self, group: &mut Group<'_>, _: Millis, out: &mut Output) -> Result<()> {
+        // A ranking that closes keeps no earlier tops.
         self.read_top(group, out)?;
         self.tops.placed.iter().for_each(|placed| self.tops.write(group.key(), 1, placed, out));
-        self.tops.clear();
+        self.tops.truncate(0, 0);
         group.clear(usize::MAX).map(drop)
     }
 }

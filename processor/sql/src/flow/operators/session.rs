@@ -5,10 +5,10 @@ use logmill_types::Result;
 use logmill_types::time::Millis;
 
 use super::{Context, Operator, Output, WAITING, put_bounds, sorted};
-use crate::flow::cell;
+use crate::cell;
 use crate::flow::rows::Work;
-use crate::flow::store::Group;
-use crate::plan::graph::Sequence;
+use crate::plan::Sequence;
+use logmill_runtime::store::Group;
 
 /// The earliest session's start, which is behind the watermark, and the latest time that is known to be in it.
 const OPEN: &[u8] = &[1];

@@ -5,9 +5,9 @@ use logmill_types::time::Millis;
 use smallvec::SmallVec;
 
 use super::{Output, WAITING};
-use crate::flow::cell;
-use crate::flow::store::Group;
-use crate::plan::graph::{Sequence, SortColumn};
+use crate::cell;
+use crate::plan::{Sequence, SortColumn};
+use logmill_runtime::store::Group;
 
 pub(super) fn put_sort_key(out: &mut Vec<u8>, order: &[SortColumn], cells: &[&[u8]]) {
     order.iter().for_each(|by| cell::put_sorted(out, cells[by.at], by.descending, by.nulls_first));
@@ -17,9 +17,15 @@ pub(super) fn put_sort_key(out: &mut Vec<u8>, order: &[SortColumn], cells: &[&[u
 pub(super) fn put_entry(out: &mut Vec<u8>, order: &[SortColumn], cells: &[&[u8]], payload: &[u8]) {
     put_sort_key(out, order, cells);
     out.extend_from_slice(payload);
-    match u8::try_from(payload.len()) {
+    end_entry(out, payload.len());
+}
+
+/// Ends an entry whose payload has just been appended.
+#[inline]
+pub(super) fn end_entry(out: &mut Vec<u8>, length: usize) {
+    match u8::try_from(length) {
         Ok(short) if short < 0xff => out.push(short),
-        _ => out.extend((payload.len() as u32).to_le_bytes().into_iter().chain([0xff])),
+        _ => out.extend((length as u32).to_le_bytes().into_iter().chain([0xff])),
     }
 }
 
@@ -35,18 +41,20 @@ pub(super) fn payload(entry: &[u8]) -> &[u8] {
 /// The entry of the row that is `key` and then `rest`.
 pub(super) fn entry(space: u8, order: &[SortColumn], key: &[u8], rest: &[u8]) -> Vec<u8> {
     let mut entry = Vec::with_capacity(rest.len() + 32);
-    write_entry(space, order, key, rest, &mut entry);
+    begin_entry(space, order, key, rest, &mut entry);
+    entry.extend_from_slice(rest);
+    end_entry(&mut entry, rest.len());
     entry
 }
 
-/// The same, in place of what `entry` holds.
-pub(super) fn write_entry(space: u8, order: &[SortColumn], key: &[u8], rest: &[u8], entry: &mut Vec<u8>) {
+/// Replaces what `entry` holds with the part of such an entry that comes before its payload.
+pub(super) fn begin_entry(space: u8, order: &[SortColumn], key: &[u8], rest: &[u8], entry: &mut Vec<u8>) {
     let mut cells = SmallVec::<[_; 24]>::new();
     let wanted = order.iter().map(|by| by.at + 1).max().unwrap_or(0);
     cell::cells(key).chain(cell::cells(rest)).take(wanted).for_each(|cell| cells.push(cell));
     entry.clear();
     entry.push(space);
-    put_entry(entry, order, &cells, rest);
+    put_sort_key(entry, order, &cells);
 }
 
 pub(super) struct Waiting {

@@ -5,14 +5,14 @@ use std::ops::Range;
 use logmill_formats::Column;
 use logmill_types::Result;
 
-use super::{Context, Operator, put_bounds};
+use super::{Context, Operator, Output, put_bounds};
+use crate::cell::columns::CellWriter;
+use crate::cell::{self, NULL};
 use crate::flow::calculator::Calculator;
-use crate::flow::cell::{self, NULL};
-use crate::flow::columns::CellWriter;
 use crate::flow::rows::{PIECE_BYTES, Work};
 use crate::functions::StepClock;
 use crate::plan::JobOptions;
-use crate::plan::graph::{Calc, Clock};
+use crate::plan::{Calc, Clock};
 use crate::window::Window;
 
 enum Value {
@@ -27,6 +27,7 @@ pub(super) struct Project {
     calculator: Calculator,
     values: Vec<Value>,
     computed: Vec<Column>,
+    has_filters: bool,
     keeps_retractions: bool,
 }
 
@@ -54,18 +55,22 @@ impl Project {
             calculator: Calculator::new(over, &calc.filters, &exprs, clock)?,
             values,
             computed,
+            has_filters: !calc.filters.is_empty(),
             keeps_retractions: calc.keeps_retractions,
         })
     }
-}
 
-impl Operator for Project {
-    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
-        let (rows, weights) = work.piece();
-        let (calculated, count) = self.calculator.run(&rows, &weights, cx.out)?;
+    pub fn has_filters(&self) -> bool {
+        self.has_filters
+    }
+
+    /// Writes as many of the first rows as make a bearable amount of text. Returns those that have passed, and how many
+    /// it has taken.
+    pub fn run(&self, rows: &[&[u8]], weights: &[i64], out: &mut Output) -> Result<(Vec<usize>, usize)> {
+        let (calculated, count) = self.calculator.run(rows, weights, out)?;
         let (computed, mut starts) = (CellWriter::all(&calculated.values, &self.computed)?, vec![0]);
         let mut passed: Vec<_> =
-            calculated.kept.into_iter().enumerate().map(|(position, row)| (row, Some(position))).collect();
+            calculated.kept.iter().enumerate().map(|(position, row)| (*row, Some(position))).collect();
         if self.keeps_retractions {
             passed.extend(calculated.failed.iter().filter(|(row, _)| weights[*row] < 0).map(|(row, _)| (*row, None)));
             passed.sort_unstable();
@@ -73,7 +78,7 @@ impl Operator for Project {
         for (row, position) in passed {
             starts.truncate(1);
             cell::cells(rows[row]).for_each(|cell| starts.push(starts[starts.len() - 1] + cell.len()));
-            cx.out.rows.push_with(weights[row], |out| {
+            out.rows.push_with(weights[row], |out| {
                 for value in &self.values {
                     match value {
                         Value::Copied(run) => out.extend_from_slice(&rows[row][starts[run.start]..starts[run.end]]),
@@ -83,8 +88,26 @@ impl Operator for Project {
                 }
             });
         }
-        work.pass(count);
-        Ok(())
+        Ok((calculated.kept, count))
+    }
+
+    /// Deletes the output's row for a key, which is the first cells of an input row. All else in it is NULL.
+    pub fn write_deletion(&self, key: &[u8], out: &mut Output) {
+        out.rows.push_with(-1, |out| {
+            for value in &self.values {
+                match value {
+                    Value::Copied(run) => run.clone().for_each(|at| out.extend_from_slice(cell::nth(key, at))),
+                    Value::Computed(_) | Value::Null => out.extend_from_slice(NULL),
+                }
+            }
+        });
+    }
+}
+
+impl Operator for Project {
+    fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
+        let (rows, weights) = work.piece();
+        self.run(&rows, &weights, cx.out).map(|(_, count)| work.pass(count))
     }
 }
 

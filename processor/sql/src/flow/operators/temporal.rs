@@ -9,12 +9,12 @@ use logmill_types::time::{BEGINNING, Millis};
 
 use super::latest::{stored_at, version_and_values};
 use super::{Context, Operator, Output, WAITING};
+use crate::cell::{self, NULL};
 use crate::flow::calculator::Calculator;
-use crate::flow::cell::{self, NULL};
 use crate::flow::rows::{Rows, Work};
-use crate::flow::store::Group;
 use crate::functions::StepClock;
-use crate::plan::graph::Temporal;
+use crate::plan::Temporal;
+use logmill_runtime::store::Group;
 
 /// A version, whose value is the table's row, or empty where it was deleted.
 const VERSION: u8 = 1;

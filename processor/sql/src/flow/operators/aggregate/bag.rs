@@ -6,11 +6,11 @@ use logmill_types::Result;
 use logmill_types::limits::MAX_BATCH_BYTES;
 use logmill_types::units::format_size;
 
-use crate::flow::cell::{self, NULL};
-use crate::flow::store::Group;
+use crate::cell::{self, NULL};
 use crate::functions::discrete_position;
 use crate::plan::Function;
-use crate::plan::graph::{Call, Measure};
+use crate::plan::{Call, Measure};
+use logmill_runtime::store::Group;
 
 const BAG: u8 = 2;
 
@@ -20,7 +20,7 @@ const REGISTER_BITS: u32 = 12;
 /// A value that is rounded to 8 significant bits is within 0.4%, and a whole number up to 256 is exact.
 const DROPPED_BITS: u32 = f64::MANTISSA_DIGITS - 8;
 
-fn prefix(call: usize) -> [u8; 3] {
+pub(in crate::flow) fn prefix(call: usize) -> [u8; 3] {
     let [high, low] = (call as u16).to_be_bytes();
     [BAG, high, low]
 }
@@ -40,9 +40,9 @@ fn scatter(bytes: &[u8]) -> u64 {
     hash ^ hash >> 31
 }
 
-/// Replaces what `out` holds with the entry that counts an element of call number `at`.
-pub(super) fn write_entry(call: &Call, at: usize, element: &[u8], out: &mut Vec<u8>) {
-    out.clear();
+/// Appends the entry that counts an element of call number `at`.
+#[inline]
+pub(super) fn put_entry(call: &Call, at: usize, element: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&prefix(at));
     match call.measure {
         Measure::DistinctEstimate => {

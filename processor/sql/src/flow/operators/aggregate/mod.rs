@@ -1,145 +1,178 @@
-//! GROUP BY over rows that may change. A step's rows are combined where they are, and the group's owner adds that up.
+//! GROUP BY. A step's rows are first aggregated where they are, and each group's owner merges those parts.
 
-mod bag;
+pub(in crate::flow) mod bag;
+mod local;
+pub(in crate::flow) mod part;
+mod results;
 mod scalar;
+mod sessions;
 mod totals;
 
-use std::borrow::Cow;
-
-use hashbrown::HashMap;
-use hashbrown::hash_map::EntryRef;
-use logmill_formats::Column;
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::Millis;
 
-pub(super) use self::scalar::Scalar;
-use self::totals::Addition;
-pub(super) use self::totals::Totals;
+pub(super) use self::local::LocalAggregate;
+use self::results::Results;
+pub(in crate::flow) use self::scalar::Scalar;
+pub(super) use self::sessions::SessionMerger;
+pub(in crate::flow) use self::totals::Totals;
+use super::stateless::Project;
 use super::{Context, Operator, Output};
-use crate::flow::cell::{self, Short};
+use crate::cell;
 use crate::flow::rows::{PIECE_BYTES, Work};
-use crate::flow::store::Group;
-use crate::plan::Emit;
-use crate::plan::graph::{Call, Closing};
+use crate::plan::{Call, Closing, Emit, JobOptions, Node, Op, Slices};
+use crate::strings::Strings;
 
-/// What a group adds to a step beyond its key, and what each of its calls does, about.
-const GROUP_BYTES: usize = 96;
-const CALL_BYTES: usize = 32;
+/// What a group's record takes beyond its cells, and what each of its results does, about.
+const RECORD_BYTES: usize = 48;
+const RESULT_BYTES: usize = 20;
 
-pub(super) struct Combine {
+/// What a changed group adds to a step beyond its key, in state and in output, about.
+pub(super) fn group_bytes(calls: &[Call]) -> usize {
+    2 * (RECORD_BYTES + RESULT_BYTES * calls.len())
+}
+
+pub(super) struct Aggregate {
+    closing: Option<Closing>,
+    slices: Option<Slices>,
+    options: JobOptions,
     key_width: usize,
-    calls: Vec<Call>,
-    additions: HashMap<Short, Addition>,
-    bytes: usize,
+    results: Results,
+    /// Whether a group's row waits for the end of the step. It does unless the size of a result is unknown.
+    defers: bool,
+    /// The keys of the groups whose rows wait. Those groups are tagged.
+    pending: Strings,
+    pending_bytes: usize,
+    totals: Totals,
 }
 
-impl Combine {
-    pub fn new(key_width: usize, calls: Vec<Call>) -> Self {
-        // An aggregate without keys has its one row even before any input.
-        let additions = (key_width == 0).then(|| (Short::new(), Addition::new(&calls))).into_iter().collect();
-        Self { key_width, calls, additions, bytes: 0 }
+impl Aggregate {
+    pub fn new(node: &Node, options: JobOptions, upserts: Option<Project>) -> Option<Self> {
+        let (Op::Aggregate { calls, closing, shown, slices, .. }, key_width) = (node.op.clone(), node.keying.width)
+        else {
+            return None;
+        };
+        let defers = !calls.iter().any(|call| call.reads_bag() && !call.is_retired);
+        let results = Results::new((calls, shown), (node.columns.clone(), key_width), upserts);
+        let (pending, totals) = Default::default();
+        Some(Self { closing, slices, options, key_width, results, defers, pending, pending_bytes: 0, totals })
     }
-}
 
-impl Operator for Combine {
-    fn take(&mut self, work: &mut Work<'_>, _: &mut Context<'_>) -> Result<()> {
-        let (mut cells, mut scratch) = (Vec::new(), Vec::new());
-        for (row, weight) in work {
-            cells.clear();
-            cells.extend(cell::cells(row));
-            let key = &row[..cells[..self.key_width].iter().map(|cell| cell.len()).sum()];
-            let addition = match self.additions.entry_ref(key) {
-                EntryRef::Occupied(known) => known.into_mut(),
-                EntryRef::Vacant(place) => {
-                    self.bytes += key.len() + GROUP_BYTES + CALL_BYTES * self.calls.len();
-                    place.insert_with_key(Short::from_slice(key), Addition::new(&self.calls))
-                }
-            };
-            self.bytes += addition.add(&self.calls, &cells, weight, &mut scratch);
+    #[inline]
+    fn merge(&mut self, key: &[u8], part: &[u8], weight: i64, cx: &mut Context<'_>) -> Result<()> {
+        let (mut group, totals) = (cx.store.group_of(key, cx.state)?, &mut self.totals);
+        let is_new = !totals.load(&self.results.calls, &mut group)?;
+        if is_new {
+            let is_written =
+                |closing: Closing| closing.emit == Emit::Update || closing.end.read(key) <= cx.written_until;
+            totals.is_due = self.closing.is_none_or(is_written);
+        }
+        // An earlier part may have been what changed the group.
+        let has_changed = totals.merge(&self.results.calls, part, &mut group)? || is_new || weight > 1;
+        let is_gone = weight > 0 && totals.sum.rows <= 0 && !key.is_empty();
+        let is_due = weight > 0 && totals.is_due && (has_changed || is_gone || self.results.compares_each_time());
+        let is_written = is_due && (is_gone || !self.defers);
+        if is_written {
+            self.results.write(totals, &mut group, !is_gone, cx.out)?;
+        }
+        if is_gone {
+            group.clear(usize::MAX)?;
+        } else {
+            totals.save(&mut group)?;
+        }
+        if is_written {
+            return self.results.flush(totals, cx);
+        }
+        if is_due && std::mem::replace(group.tag(), 1) == 0 {
+            self.pending.push(key);
+            self.pending_bytes += 2 * key.len() + totals.size() + group_bytes(&self.results.calls) / 2;
         }
         Ok(())
     }
 
-    fn held_bytes(&self) -> usize {
-        self.bytes
-    }
-
-    fn flush(&mut self, out: &mut Output) {
-        self.bytes = 0;
-        std::mem::take(&mut self.additions).into_iter().for_each(|(key, addition)| addition.write(&key, &mut out.rows));
-    }
-}
-
-pub(super) struct Aggregate {
-    pub calls: Vec<Call>,
-    pub closing: Option<Closing>,
-    pub shown: Option<Vec<usize>>,
-    pub grace: Millis,
-    pub columns: Vec<Column>,
-}
-
-impl Aggregate {
-    /// Brings the group's row up to date.
-    fn write(&self, totals: &mut Totals, group: &mut Group<'_>, out: &mut Output) -> Result<()> {
-        let has_row = totals.rows > 0 || group.key().is_empty();
-        let results = match has_row.then(|| totals.results(&self.calls, group)).transpose()?.transpose() {
-            Ok(results) => results,
-            Err(reason) => out.fail(group.key(), 1, &self.columns, reason).map(|()| None)?,
-        };
-        let [old, new] = [&totals.written, &results].map(|results| results.as_deref().map(|all| self.show(all)));
-        out.replace(group.key(), old.as_deref(), new.as_deref());
-        totals.written = results;
-        Ok(())
-    }
-
-    /// A result that was written before its call was added is NULL.
-    fn show<'a>(&self, results: &'a [u8]) -> Cow<'a, [u8]> {
-        let Some(shown) = &self.shown else { return results.into() };
-        let cells: Vec<_> = cell::cells(results).collect();
-        shown.iter().flat_map(|at| cells.get(*at).copied().unwrap_or(cell::NULL)).copied().collect()
-    }
-
-    fn load(&self, group: &mut Group<'_>) -> Result<Option<Totals>> {
-        Ok(Totals::load(group)?.map(|totals| totals.with_calls(&self.calls)))
-    }
-
-    /// When the row is first written. The watermark here is already behind by the grace period.
-    fn first_due(&self, closing: Closing, group: &Group<'_>) -> Millis {
-        closing.end.read(group.key()) - if closing.emit == Emit::Close { self.grace } else { 0 }
+    /// Merges a slice's part into each window that holds the slice. Returns false if the piece ended first.
+    fn merge_slice(&mut self, row: (&[u8], &[u8], i64), work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<bool> {
+        let (Some(slices), (key, part, weight)) = (self.slices.take(), row) else { return Ok(true) };
+        let (at, bound) = slices.bounds[0];
+        let time = cell::int(cell::nth(key, at)) - bound.of((0, 1));
+        let spans = slices.window.spans(time).filter(|(start, _)| self.options.writes_window(*start));
+        let spans: smallvec::SmallVec<[_; 16]> = spans.collect();
+        let (mut window_key, done) =
+            (Vec::with_capacity(key.len() + 16), work.count_within_row().unwrap_or(0) as usize);
+        let mut next = done;
+        while next < spans.len() && (next == done || !cx.is_full()) {
+            window_key.clear();
+            for (at, cell) in cell::cells(key).enumerate() {
+                match slices.bounds.iter().find(|(own, _)| *own == at) {
+                    Some((_, bound)) => cell::put_int(&mut window_key, bound.of(spans[next])),
+                    None => window_key.extend_from_slice(cell),
+                }
+            }
+            self.merge(&window_key, part, weight, cx)?;
+            next += 1;
+        }
+        self.slices = Some(slices);
+        if next < spans.len() {
+            work.cursor.within_row = cell::ints(&[next as i64]).to_vec();
+        }
+        Ok(next >= spans.len())
     }
 }
 
 impl Operator for Aggregate {
     fn take(&mut self, work: &mut Work<'_>, cx: &mut Context<'_>) -> Result<()> {
-        cx.for_each_row(work, |group, part, weight, out| {
-            let mut totals = self.load(group)?.unwrap_or_else(|| {
-                self.closing.into_iter().for_each(|closing| out.set_timer(self.first_due(closing, group), group));
-                let mut totals = Totals::new(&self.calls);
-                totals.is_due = self.closing.is_none_or(|closing| closing.emit == Emit::Update);
-                totals
-            });
-            totals.merge(&self.calls, part, group)?;
-            let is_last_part = weight > 0;
-            if is_last_part && totals.is_due {
-                self.write(&mut totals, group, out)?;
+        let held_before = self.pending_bytes;
+        while !cx.out.is_full(cx.store.effort() + self.pending_bytes.saturating_sub(held_before))
+            && let Some((row, weight)) = work.rest().next()
+        {
+            // No row may be written between two parts of a group.
+            if weight == 0 {
+                self.flush(cx)?;
             }
-            let is_gone = is_last_part && totals.rows <= 0 && !group.key().is_empty();
-            if is_gone { group.clear(usize::MAX).map(drop) } else { totals.save(group) }
-        })
-    }
-
-    fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
-        let Some(end) = self.closing.map(|closing| closing.end.read(group.key())) else { return Ok(()) };
-        if let Some(mut totals) = self.load(group)?.filter(|totals| !totals.is_due) {
-            self.write(&mut totals, group, out)?;
-            totals.is_due = true;
-            if watermark < end {
-                totals.save(group)?;
+            let (key, part) = cell::split(row, self.key_width);
+            if self.slices.is_none() {
+                self.merge(key, part, weight, cx)?;
+            } else if !self.merge_slice((key, part, weight), work, cx)? {
+                break;
             }
-        }
-        if watermark < end || !group.clear(group.effort() + PIECE_BYTES)? {
-            out.set_timer(end, group);
+            work.pass(1);
         }
         Ok(())
+    }
+
+    /// The stage calls this for each group of a window that is swept or closed.
+    fn fire(&mut self, group: &mut Group<'_>, watermark: Millis, out: &mut Output) -> Result<()> {
+        let stays = self.closing.is_some_and(|closing| watermark < closing.end.read(group.key()));
+        if self.totals.load(&self.results.calls, group)? && !self.totals.is_due {
+            self.results.write(&mut self.totals, group, stays, out)?;
+            self.totals.is_due = true;
+            if stays {
+                self.totals.save(group)?;
+            }
+        }
+        if stays { Ok(()) } else { group.clear(group.effort() + PIECE_BYTES).map(drop) }
+    }
+
+    fn held_bytes(&self) -> usize {
+        self.pending_bytes
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        for key in self.pending.iter() {
+            let mut group = cx.store.group_of(key, cx.state)?;
+            *group.tag() = 0;
+            if self.totals.load(&self.results.calls, &mut group)?
+                && self.results.write(&mut self.totals, &mut group, true, cx.out)?
+            {
+                self.totals.save(&mut group)?;
+            }
+            if self.results.is_full() {
+                self.results.flush(&mut self.totals, cx)?;
+            }
+        }
+        self.pending.clear();
+        self.pending_bytes = 0;
+        self.results.flush(&mut self.totals, cx)
     }
 }

@@ -1,147 +1,119 @@
-//! What some rows add to a group, and a group's totals, which take such additions and give the calls' results.
+//! A group's totals, which take parts or single rows, and give the calls' results.
 
-use hashbrown::HashMap;
-use hashbrown::hash_map::EntryRef;
-use logmill_types::{Result, codec};
-use serde::{Deserialize, Serialize};
-use serde_bytes::Bytes;
+use logmill_runtime::store::Group;
+use logmill_types::Result;
 
-use super::bag;
-use super::scalar::Scalar;
-use crate::error::decode_own;
-use crate::flow::cell::{self, NULL, Short};
-use crate::flow::rows::Rows;
-use crate::flow::store::Group;
-use crate::plan::graph::{Call, Measure};
+use super::part::{self, Sum, malformed};
+use super::{Scalar, bag};
+use crate::cell::{self, NULL};
+use crate::plan::{Call, Measure};
 
 const TOTALS: &[u8] = &[1];
 
-/// What an element takes in a step beyond its bytes, about. Its page is logged with it.
-const ELEMENT_OVERHEAD: usize = 24;
-
-/// An addition goes to its owner in parts of about this many elements, each of which may change a page there.
-const ELEMENTS_PER_PART: usize = 256;
-
-fn new_scalars(calls: &[Call]) -> Vec<Scalar> {
-    calls.iter().map(|call| if call.reads_bag() { Scalar::Count(0) } else { Scalar::new(call) }).collect()
-}
-
+/// One value serves group after group, so that its buffers are allocated once.
 #[derive(Default)]
-pub(in crate::flow) struct Addition {
-    rows: i64,
-    scalars: Vec<Scalar>,
-    elements: HashMap<Short, i64>,
-}
-
-/// The rows, the scalars and the elements of an [`Addition`], or some of the elements alone.
-type Part<'a> = (i64, Vec<Scalar>, Vec<(&'a Bytes, i64)>);
-
-impl Addition {
-    pub fn new(calls: &[Call]) -> Self {
-        Self { scalars: new_scalars(calls), ..Self::default() }
-    }
-
-    /// Returns by how many bytes it grew, about.
-    pub fn add(&mut self, calls: &[Call], cells: &[&[u8]], weight: i64, scratch: &mut Vec<u8>) -> usize {
-        let mut growth = 0;
-        self.rows += weight;
-        for (at, (call, scalar)) in calls.iter().zip(&mut self.scalars).enumerate() {
-            call.with_element(cells, |element| {
-                if !call.keeps_elements() {
-                    growth += if matches!(scalar, Scalar::Least(_) | Scalar::Greatest(_)) {
-                        element.len() / 64 * 64
-                    } else {
-                        0
-                    };
-                    return scalar.add(element, weight);
-                }
-                bag::write_entry(call, at, element, scratch);
-                match self.elements.entry_ref(&scratch[..]) {
-                    EntryRef::Occupied(known) => *known.into_mut() += weight,
-                    EntryRef::Vacant(place) => {
-                        growth += scratch.len() + ELEMENT_OVERHEAD;
-                        place.insert_with_key(Short::from_slice(scratch), weight);
-                    }
-                }
-            });
-        }
-        growth
-    }
-
-    /// Writes it as rows that each have `key` and then a part. Only the last part, which has weight 1, ends it.
-    pub fn write(self, key: &[u8], out: &mut Rows) {
-        let mut elements: Vec<_> =
-            self.elements.iter().filter(|(_, n)| **n != 0).map(|(e, n)| (Bytes::new(e), *n)).collect();
-        elements.sort_unstable();
-        while elements.len() > ELEMENTS_PER_PART {
-            let part: Part<'_> = (0, Vec::new(), elements.split_off(elements.len() - ELEMENTS_PER_PART));
-            out.push(0, &[key, &codec::encode(&part)]);
-        }
-        out.push(1, &[key, &codec::encode::<Part<'_>>(&(self.rows, self.scalars, elements))]);
-    }
-}
-
-#[derive(Serialize, Deserialize)]
 pub(in crate::flow) struct Totals {
-    pub rows: i64,
-    scalars: Vec<Scalar>,
-    /// The results that the group's row last had, if it stands.
-    #[serde(with = "serde_bytes")]
-    pub written: Option<Vec<u8>>,
-    /// Its window has ended, so each change is written at once.
+    pub sum: Sum,
+    /// Whether the group's row stands, and the results that it last had. An aggregate that upserts keeps no results.
+    pub has_row: bool,
+    pub written: Vec<u8>,
+    /// Its window has ended, so each change is written.
     pub is_due: bool,
+    encoded: Vec<u8>,
 }
 
 impl Totals {
-    pub fn new(calls: &[Call]) -> Self {
-        Self { rows: 0, scalars: new_scalars(calls), written: None, is_due: false }
+    /// Becomes the group's totals, or empty ones. Returns whether the group has any.
+    #[inline]
+    pub fn load(&mut self, calls: &[Call], group: &mut Group<'_>) -> Result<bool> {
+        self.sum.clear();
+        self.written.clear();
+        (self.has_row, self.is_due) = (false, false);
+        let stored = group.get(TOTALS)?;
+        if let Some(mut stored) = stored {
+            self.sum.merge(&mut stored)?;
+            self.has_row = stored.split_off_first() == Some(&1);
+            if self.has_row {
+                self.written.extend_from_slice(part::take_bytes(&mut stored).ok_or_else(malformed)?);
+            }
+            self.is_due = stored == [1];
+        }
+        // A replacement may have added calls since it was stored.
+        self.sum.scalars.extend(calls.iter().skip(self.sum.scalars.len()).map(Scalar::of_group));
+        Ok(stored.is_some())
     }
 
-    pub fn load(group: &mut Group<'_>) -> Result<Option<Self>> {
-        group.get(TOTALS)?.map(decode_own).transpose()
+    #[inline]
+    pub fn save(&mut self, group: &mut Group<'_>) -> Result<()> {
+        self.encoded.clear();
+        self.sum.encode(&mut self.encoded);
+        self.encoded.push(self.has_row.into());
+        if self.has_row {
+            part::put_bytes(&mut self.encoded, &self.written);
+        }
+        self.encoded.push(self.is_due.into());
+        group.put(TOTALS, &self.encoded)
     }
 
-    /// A replacement may have added calls since it was stored.
-    pub fn with_calls(mut self, calls: &[Call]) -> Self {
-        self.scalars.extend(new_scalars(calls.get(self.scalars.len()..).unwrap_or_default()));
-        self
-    }
-
-    pub fn save(&self, group: &mut Group<'_>) -> Result<()> {
-        group.put(TOTALS, &codec::encode(self))
+    /// Its size when it was last saved.
+    pub fn size(&self) -> usize {
+        self.encoded.len()
     }
 
     pub fn forget(group: &mut Group<'_>) -> Result<()> {
         group.remove(TOTALS)
     }
 
-    fn count(&mut self, calls: &[Call], entry: &[u8], weight: i64, group: &mut Group<'_>) -> Result<()> {
+    /// Adds to an element's count, and returns whether its call has seen a change.
+    fn count(&mut self, calls: &[Call], entry: &[u8], weight: i64, group: &mut Group<'_>) -> Result<bool> {
         let ((at, element), before) = (bag::parse(entry), group.count(entry, weight)?);
         let after = (before + weight).max(0);
         let change = if calls[at].distinct { after.signum() - before.signum() } else { after - before };
         if change != 0 {
-            self.scalars[at].add(element, change);
+            self.sum.scalars[at].add(element, change);
         }
-        Ok(())
+        Ok(change != 0)
     }
 
-    /// Takes in a part that [`Addition::write`] wrote.
-    pub fn merge(&mut self, calls: &[Call], part: &[u8], group: &mut Group<'_>) -> Result<()> {
-        let (rows, scalars, elements): Part<'_> = decode_own(part)?;
-        self.rows += rows;
-        self.scalars.iter_mut().zip(&scalars).for_each(|(own, theirs)| own.merge(theirs));
-        elements.into_iter().try_for_each(|(entry, weight)| self.count(calls, entry, weight, group))
+    /// Gives an element of a shared set to the calls in `bits`, and returns whether it is new to any of them.
+    fn add_to_set(&mut self, calls: &[Call], entry: &[u8], bits: i64, group: &mut Group<'_>) -> Result<bool> {
+        let ((set, element), mut new_bits) = (bag::parse(entry), 0);
+        group.update(entry, |known| {
+            let known = known.map_or(0, cell::int);
+            new_bits = bits & !known;
+            Some(cell::ints(&[known | bits]))
+        })?;
+        if new_bits != 0 {
+            let is_new = |call: &Call| call.set.is_some_and(|own| own.number == set && new_bits >> own.bit & 1 == 1);
+            let own = calls.iter().zip(&mut self.sum.scalars).filter(|(call, _)| is_new(call));
+            own.for_each(|(_, scalar)| scalar.add(element, 1));
+        }
+        Ok(new_bits != 0)
+    }
+
+    /// Takes in a part, and returns whether a result may have changed.
+    #[inline]
+    pub fn merge(&mut self, calls: &[Call], mut part: &[u8], group: &mut Group<'_>) -> Result<bool> {
+        let mut has_changed = self.sum.merge(&mut part)?;
+        for element in part::elements(part) {
+            let (entry, weight) = element?;
+            has_changed |= match calls[bag::parse(entry).0].set {
+                Some(_) => self.add_to_set(calls, entry, weight, group)?,
+                None => self.count(calls, entry, weight, group)?,
+            };
+        }
+        Ok(has_changed)
     }
 
     /// Takes in one row.
     pub fn add(&mut self, calls: &[Call], row: &[u8], weight: i64, group: &mut Group<'_>) -> Result<()> {
         let (cells, mut entry): (Vec<_>, _) = (cell::cells(row).collect(), Vec::new());
-        self.rows += weight;
+        self.sum.rows += weight;
         for (at, call) in calls.iter().enumerate() {
             entry.clear();
             call.with_element(&cells, |element| match call.keeps_elements() {
-                true => bag::write_entry(call, at, element, &mut entry),
-                false => self.scalars[at].add(element, weight),
+                true => bag::put_entry(call, at, element, &mut entry),
+                false => self.sum.scalars[at].add(element, weight),
             });
             if !entry.is_empty() {
                 self.count(calls, &entry, weight, group)?;
@@ -150,24 +122,24 @@ impl Totals {
         Ok(())
     }
 
-    /// The calls' results. The inner error says why one cannot be computed.
-    pub fn results(&self, calls: &[Call], group: &mut Group<'_>) -> Result<Result<Vec<u8>, String>> {
-        let mut results = Vec::with_capacity(8 * calls.len());
-        for (at, (call, scalar)) in calls.iter().zip(&self.scalars).enumerate() {
+    /// Appends the calls' results. The inner error says why one cannot be computed.
+    #[inline]
+    pub fn results(&self, calls: &[Call], group: &mut Group<'_>, out: &mut Vec<u8>) -> Result<Result<(), String>> {
+        for (at, (call, scalar)) in calls.iter().zip(&self.sum.scalars).enumerate() {
             let written = match scalar {
                 Scalar::Count(count @ 1..) if call.reads_bag() && !call.is_retired => {
-                    bag::write(call, at, *count, group, &mut results)?
+                    bag::write(call, at, *count, group, out)?
                 }
                 _ if call.is_retired || call.reads_bag() && call.measure != Measure::DistinctEstimate => {
-                    results.extend_from_slice(NULL);
+                    out.extend_from_slice(NULL);
                     Ok(())
                 }
-                _ => scalar.write(call, &mut results),
+                _ => scalar.write(call, out),
             };
-            if let Err(reason) = written {
-                return Ok(Err(reason));
+            if written.is_err() {
+                return Ok(written);
             }
         }
-        Ok(Ok(results))
+        Ok(Ok(()))
     }
 }

@@ -1,0 +1,242 @@
+//! Plans the operators that process each key's rows in time order: OVER, LAG and sessions.
+
+use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::{self as df, Expr as Df, SortExpr, WindowFrameBound, WindowFrameUnits};
+use logmill_formats::{Column, ColumnType};
+use logmill_types::time::Millis;
+use logmill_types::{Error, Result};
+
+use super::aggregate::CallSyntax;
+use super::layout::{Keys, Layout};
+use super::relation::{Meaning, Relation, Role};
+use super::scan::no_event_time;
+use super::{Planner, constant, fixed_nanos, number, rank};
+use crate::expr::convert::unsupported;
+use crate::plan::Function;
+use crate::plan::{Call, Frame, Measure, Op, Over, Sequence};
+use crate::window::Bound;
+
+/// The keying and ordering of an input, before the operator that uses them is added.
+pub(super) struct Sequenced {
+    pub layout: Layout,
+    pub keys: Keys,
+    pub sequence: Sequence,
+    role: Role,
+}
+
+impl Sequenced {
+    /// Adds the operator. If it delays rows, only the sort time and windows on it keep their watermark guarantees.
+    fn through(self, planner: &mut Planner<'_>, op: Op, added: Vec<Column>) -> Result<Relation> {
+        let mut relation = self.layout.through(planner, op, Some(&self.keys), added)?;
+        let is_source_time = !self.role.unchecked.is_empty();
+        relation.facts.roles.retain(|(at, role)| {
+            !self.sequence.waits || *at == self.sequence.time.at || is_source_time && role.is_window()
+        });
+        relation.facts.note_waiting_by(self.sequence.waits.then_some(self.sequence.time.at));
+        Ok(relation)
+    }
+}
+
+fn function(expr: &Df) -> Result<&WindowFunction> {
+    match expr {
+        Df::Alias(alias) => function(&alias.expr),
+        Df::WindowFunction(function) => Ok(function),
+        other => Err(unsupported(&format!("`{other}`"))),
+    }
+}
+
+fn whole_number(value: &ScalarValue) -> Option<i64> {
+    number(value).filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number.min(1e18) as i64)
+}
+
+/// Converts a call's frame. A RANGE is measured in nanoseconds.
+fn frame(call: &WindowFunction) -> Result<Frame> {
+    let (name, WindowFunctionParams { args, window_frame: frame, .. }) = (call.fun.name(), &call.params);
+    let help = "a frame is ROWS or RANGE, from a number, an interval or UNBOUNDED PRECEDING, to the CURRENT ROW";
+    let refusal = || unsupported(&format!("the frame `{frame}`")).with_help(help);
+    let before = match (name, &frame.start_bound, frame.units) {
+        ("row_number", ..) => return Ok(Frame::Rows(None)),
+        ("lag", ..) => {
+            let offset = args.get(1).map_or(Some(1), |offset| whole_number(&constant(offset)?));
+            return offset
+                .map(|offset| Frame::Rows(Some(offset)))
+                .ok_or_else(|| Error::invalid("the offset of LAG must be a whole number, at least 0"));
+        }
+        _ if frame.end_bound != WindowFrameBound::CurrentRow || frame.units == WindowFrameUnits::Groups => {
+            return Err(refusal());
+        }
+        (_, WindowFrameBound::Preceding(before), _) if before.is_null() => None,
+        (_, WindowFrameBound::CurrentRow, _) => Some(0),
+        (_, WindowFrameBound::Preceding(before), WindowFrameUnits::Rows) => {
+            Some(whole_number(before).ok_or_else(refusal)?)
+        }
+        (_, WindowFrameBound::Preceding(before), _) => {
+            Some(fixed_nanos(before).filter(|nanos| *nanos >= 0).ok_or_else(refusal)?)
+        }
+        _ => return Err(refusal()),
+    };
+    Ok(if frame.units == WindowFrameUnits::Rows { Frame::Rows(before) } else { Frame::Range(before) })
+}
+
+impl Planner<'_> {
+    pub(super) fn sequenced(
+        &mut self,
+        what: &str,
+        relation: Relation,
+        (partition, order): (&[Df], &[SortExpr]),
+        schema: &DFSchema,
+    ) -> Result<Sequenced> {
+        if relation.facts.changes {
+            return Err(unsupported(&format!("{what} over rows that can change"))
+                .with_help("read a table without a primary key, or windows that are written once"));
+        }
+        let Some(first) = order.first().filter(|first| first.asc) else {
+            return Err(Error::invalid(format!("{what} must begin its ORDER BY with an event time, ascending"))
+                .with_help("for a ranking, keep its first rows with WHERE place <= 10. For a total of each key, join with a GROUP BY"));
+        };
+        let time = relation.value(&first.expr, schema)?;
+        let role = relation.role(&time).filter(|role| role.is_time() || role.meaning == Meaning::Arrival);
+        let role = role.ok_or_else(|| no_event_time(what, &time))?;
+        self.wait_in_order(&role);
+
+        let mut layout = Layout::of(relation);
+        let keys = layout.key_by(layout.relation.values(partition, schema)?);
+        let order = [layout.sort_by(order, schema)?, layout.tie_breakers(false)].concat();
+        let sequence = Sequence { time: time.clock(order[0].at), order, waits: role.is_time() };
+        Ok(Sequenced { layout, keys, sequence, role })
+    }
+
+    pub(super) fn sessions(
+        &mut self,
+        relation: Relation,
+        gap: Millis,
+        partition: &[Df],
+        time: &Df,
+        schema: &DFSchema,
+    ) -> Result<Relation> {
+        let mut rows = self.sequenced("a session", relation, (partition, &[time.clone().sort(true, false)]), schema)?;
+        if !rows.sequence.waits {
+            return Err(no_event_time("a session", &rows.layout.relation.value(time, schema)?));
+        }
+        rows.sequence.order.truncate(1);
+        let (op, inputs) = (Op::Session { sequence: rows.sequence.clone(), gap }, rows.role.inputs.clone());
+        let mut relation = rows.through(self, op, Bound::ALL.map(Bound::column).into())?;
+        relation.facts.roles.clear();
+        relation.add_bounds(None, Some(&inputs)).map(|()| relation)
+    }
+
+    /// Plans one operator for the calls that share a partitioning, an order and a frame.
+    fn frames(
+        &mut self,
+        relation: Relation,
+        exprs: &[&Df],
+        frame: Frame,
+        schema: &DFSchema,
+    ) -> Result<(Relation, Vec<usize>)> {
+        let WindowFunctionParams { partition_by, order_by, .. } = &function(exprs[0])?.params;
+        let mut rows = self.sequenced("OVER", relation, (partition_by, order_by), schema)?;
+        let frame = match frame {
+            Frame::Range(nanos) => {
+                Frame::Range(nanos.map(|nanos| nanos / (1_000_000 / rows.sequence.time.units_per_milli)))
+            }
+            rows => rows,
+        };
+        let (mut calls, mut lags, mut lagged, mut places) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for expr in exprs {
+            let WindowFunction { fun, params } = function(expr)?;
+            let (function, args, nulls) = (fun.name(), &params.args[..], params.null_treatment);
+            places.push(if function == "lag" { (true, lags.len()) } else { (false, calls.len()) });
+            if function == "lag" && nulls != Some(NullTreatment::IgnoreNulls) {
+                let value = rows.layout.relation.value(&args[0], schema)?;
+                let otherwise = args
+                    .get(2)
+                    .map(|default| rows.layout.relation.value(default, schema)?.cast(value.column.kind.clone()));
+                lagged.push(Column::new(format!("lag({})", value.column.name), value.column.kind.clone()));
+                lags.push((rows.layout.place(value), otherwise.transpose()?.map(|default| rows.layout.place(default))));
+            } else if function == "row_number" {
+                calls.push(Call::counting("row_number()"));
+            } else if matches!(fun, df::WindowFunctionDefinition::AggregateUDF(_))
+                || ["first_value", "last_value"].contains(&function)
+            {
+                let (distinct, filter) = (params.distinct, params.filter.as_deref());
+                let is_ordered = matches!(function, "first_value" | "last_value" | "array_agg" | "string_agg");
+                let order_by = if is_ordered && !distinct { &order_by[..] } else { &[] };
+                let retracts = matches!(frame, Frame::Rows(Some(_)) | Frame::Range(Some(_)));
+                let syntax = CallSyntax { function, args, distinct, filter, order_by, nulls, expr };
+                let mut call = rows.layout.call(&syntax, retracts, schema)?;
+                // The result is named without its window.
+                let name = &mut call.result.name;
+                for clause in [" PARTITION BY", " ORDER BY"] {
+                    name.truncate(name.find(clause).unwrap_or(name.len()));
+                }
+                calls.push(call);
+            } else {
+                return Err(unsupported(&format!("`{}`", expr.human_display()))
+                    .with_help("OVER takes aggregates, LAG and ROW_NUMBER. RANK and DENSE_RANK need a limit, such as WHERE place <= 10"));
+            }
+        }
+        let added: Vec<_> = calls.iter().map(|call| call.result.clone()).chain(lagged).collect();
+        let places = places
+            .into_iter()
+            .map(|(is_lag, at)| added.len() - at - if is_lag { calls.len() } else { 0 })
+            .collect::<Vec<_>>();
+        let op = Op::Over(Over { sequence: rows.sequence.clone(), declared: order_by.len(), frame, calls, lags });
+        let relation = rows.through(self, op, added)?;
+        let positions = places.into_iter().map(|from_end| relation.over.len() - from_end).collect();
+        Ok((relation, positions))
+    }
+
+    /// Plans a window node. `conditions` come from a filter on its output, and one of them may limit a ranking.
+    pub(super) fn over(&mut self, window: &df::Window, conditions: &[&Df]) -> Result<Relation> {
+        let (mut relation, schema) = (self.relation(&window.input, false)?, window.input.schema());
+        let (width, exprs) = (relation.columns.len(), &window.window_expr);
+        let result = |at: usize| window.schema.field(width + at);
+        let limit =
+            |at| Some((at, rank::numbering(function(&exprs[at]).ok()?)?, rank::limit(result(at).name(), conditions)?));
+        let ranking = (0..exprs.len()).find_map(limit);
+
+        let (mut waiting, mut planned): (Vec<_>, Vec<_>) =
+            ((0..exprs.len()).filter(|at| ranking.is_none_or(|(ranked, ..)| ranked != *at)).collect(), Vec::new());
+        let shape = |at: usize| {
+            function(&exprs[at]).and_then(|call| Ok((&call.params.partition_by, &call.params.order_by, frame(call)?)))
+        };
+        while let Some(first) = waiting.first().map(|first| shape(*first)).transpose()? {
+            let alike: Vec<_> = waiting.extract_if(.., |at| shape(*at).is_ok_and(|shape| shape == first)).collect();
+            let positions;
+            (relation, positions) =
+                self.frames(relation, &alike.iter().map(|at| &exprs[*at]).collect::<Vec<_>>(), first.2, schema)?;
+            for (at, position) in alike.into_iter().zip(positions) {
+                relation.add_stored(position, result(at).name(), result(at).data_type())?;
+                planned.push(at);
+            }
+        }
+        if let Some((at, numbering, limit)) = ranking {
+            let WindowFunctionParams { partition_by, order_by, .. } = &function(&exprs[at])?.params;
+            relation = self.rank(relation, numbering, limit, (partition_by, order_by), schema)?;
+            relation.add_stored(relation.over.len() - 1, result(at).name(), result(at).data_type())?;
+            planned.push(at);
+        }
+        let results = (0..exprs.len()).filter_map(|at| Some(width + planned.iter().position(|done| *done == at)?));
+        relation.select((0..width).chain(results));
+        Ok(relation)
+    }
+}
+
+impl Call {
+    fn counting(name: &str) -> Self {
+        let (measure, result) = (Measure::Basic(Function::Count), Column::new(name, ColumnType::BigInt));
+        Self {
+            measure,
+            result,
+            argument: None,
+            filter: None,
+            keeps_nulls: false,
+            distinct: false,
+            order: Vec::new(),
+            retracts: false,
+            is_retired: false,
+            set: None,
+        }
+    }
+}

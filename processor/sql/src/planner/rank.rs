@@ -1,0 +1,139 @@
+//! Plans Top-N and deduplication: a ranking whose first rows are kept by a filter or by LIMIT.
+
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::{BinaryExpr, Expr as Df, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr};
+use logmill_formats::{Column, ColumnType};
+use logmill_types::{Error, ErrorKind, Result};
+
+use super::layout::Layout;
+use super::relation::{Meaning, Relation};
+use super::{Planner, constant, number};
+use crate::error::SqlResult;
+use crate::expr::Expr;
+use crate::plan::{Keeping, Numbering, Op, Rank};
+
+/// The largest N of a Top-N. One change can move every top row of a key, and they are all written in one step.
+const MAX_PLACES: i64 = 10_000;
+
+pub(super) fn numbering(call: &WindowFunction) -> Option<Numbering> {
+    match call.fun.name() {
+        "row_number" => Some(Numbering::RowNumber),
+        "rank" => Some(Numbering::Rank),
+        "dense_rank" => Some(Numbering::DenseRank),
+        _ => None,
+    }
+}
+
+fn is_column(expr: &Df, name: &str) -> bool {
+    match expr {
+        Df::Cast(cast) => cast.field.data_type().is_numeric() && is_column(&cast.expr, name),
+        Df::Column(column) => column.name == name,
+        _ => false,
+    }
+}
+
+/// Returns the highest rank that the conditions let through, if they set a limit.
+pub(super) fn limit(place: &str, conditions: &[&Df]) -> Option<i64> {
+    let value = |expr: &Df| number(&constant(expr)?);
+    let bound = |condition: &&Df| match condition {
+        Df::Between(range) if !range.negated && is_column(&range.expr, place) => value(&range.high),
+        Df::InList(list) if !list.negated && is_column(&list.expr, place) => {
+            list.list.iter().try_fold(0.0, |most: f64, item| Some(most.max(value(item)?)))
+        }
+        Df::BinaryExpr(BinaryExpr { left, op, right }) => {
+            let swapped = || op.swap().filter(|_| is_column(right, place));
+            let (op, other) = if is_column(left, place) { (*op, right) } else { (swapped()?, left) };
+            match op {
+                Operator::LtEq | Operator::Eq => value(other),
+                Operator::Lt => Some(value(other)?.ceil() - 1.0),
+                _ => None,
+            }
+        }
+        _ => None,
+    };
+    conditions.iter().filter_map(bound).map(|last| (last as i64).max(1)).min()
+}
+
+pub(super) fn unordered() -> Error {
+    Error::invalid("a view's rows have no order and no end, so it can use ORDER BY and LIMIT only together")
+        .with_help("write both to keep the first rows, or put them in the SELECT that reads the view")
+}
+
+impl Planner<'_> {
+    /// Plans a Top-N operator. The last base column of the returned relation is the rank.
+    pub(super) fn rank(
+        &mut self,
+        relation: Relation,
+        numbering: Numbering,
+        limit: i64,
+        (partition, order_by): (&[Df], &[SortExpr]),
+        schema: &DFSchema,
+    ) -> Result<Relation> {
+        if limit > MAX_PLACES {
+            let problem = format!("it keeps {limit} places of a ranking, and the limit is {MAX_PLACES}");
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("rank in the SELECT that reads the view"));
+        }
+        let mut layout = Layout::new(self, relation)?;
+        let values = layout.relation.values(partition, schema)?;
+        let keys = layout.key_by(values.clone());
+        let first = order_by.first().map(|first| layout.relation.value(&first.expr, schema)).transpose()?;
+        let meaning = first.and_then(|first| layout.relation.role(&first)).map(|role| role.meaning);
+        // If two rows have the same time, the one from the later record counts as later.
+        let latest_first = meaning.is_some() && !order_by[0].asc;
+        let order = [layout.sort_by(order_by, schema)?, layout.tie_breakers(latest_first)].concat();
+
+        let closing = keys.window_end.as_ref().map(|(end, _)| *end);
+        keys.window_end.iter().for_each(|(_, role)| self.wait_for(role));
+        let is_numbered = numbering == Numbering::RowNumber;
+        let keeping = match meaning {
+            _ if layout.relation.facts.changes => Keeping::All,
+            Some(Meaning::Arrival) if order_by[0].asc && is_numbered && closing.is_none() => Keeping::First,
+            _ => Keeping::Best,
+        };
+        let op = Op::Rank(Rank { numbering, order, declared: order_by.len(), limit, keeping, closing });
+        let mut relation = layout.through(self, op, Some(&keys), vec![Column::new("place", ColumnType::BigInt)])?;
+
+        let facts = &mut relation.facts;
+        if closing.is_some() {
+            facts.roles.retain(|(at, role)| role.is_window() && *at < keys.keying.width);
+        } else if keeping != Keeping::First {
+            (facts.changes, facts.roles) = (true, Vec::new());
+        }
+        if is_numbered && facts.changes {
+            let partition = values.iter().map(|value| value.column.name.clone()).zip(keys.positions);
+            facts.key =
+                Some(partition.chain((limit > 1).then(|| ("_place".to_owned(), relation.over.len() - 1))).collect());
+            facts.in_order = true;
+        }
+        Ok(relation)
+    }
+
+    pub(super) fn limit(&mut self, limit: &Limit) -> Result<Relation> {
+        match (limit.get_skip_type().sql()?, limit.get_fetch_type().sql()?) {
+            (SkipType::Literal(skip), FetchType::Literal(Some(fetch))) => {
+                self.first_rows(&limit.input, skip as i64, fetch as i64)
+            }
+            _ => Err(unordered()),
+        }
+    }
+
+    fn first_rows(&mut self, plan: &LogicalPlan, skip: i64, fetch: i64) -> Result<Relation> {
+        match plan {
+            LogicalPlan::Projection(projection) => {
+                let input = self.first_rows(&projection.input, skip, fetch)?;
+                self.project(input, projection)
+            }
+            LogicalPlan::Sort(sort) => {
+                let (input, last) = (self.relation(&sort.input, false)?, skip.saturating_add(fetch).max(1));
+                let mut relation =
+                    self.rank(input, Numbering::RowNumber, last, (&[], &sort.expr), sort.input.schema())?;
+                if skip > 0 || fetch == 0 {
+                    relation.filters.push(Expr::column(relation.over.len() - 1).between(skip + 1, skip + fetch)?);
+                }
+                Ok(relation)
+            }
+            _ => Err(unordered()),
+        }
+    }
+}
