@@ -56,7 +56,7 @@ impl CacheShare {
         state.caches.replace(before, bytes);
         let allowance = state.caches.allowance(self.pool.room_for_tasks(&state).min(self.ceiling));
         drop(state);
-        // A cache has two generations, and begins to evict when one of them fills half of its allowance.
+        // Others are asked early, so that they have made room before this cache has to evict.
         if bytes != before && bytes > allowance / 2 {
             self.pool.0.caches_are_short.notify_waiters();
         }
