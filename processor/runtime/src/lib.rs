@@ -20,5 +20,5 @@ pub use pipeline::{NO_ROOM, Pipeline, Timers};
 pub use rules::{EventTimeRules, IdleRules, InputRole, InputRules, Rules};
 pub use sink_task::{RecordRange, SinkTask};
 pub use state::State;
-pub use step_builder::{Encoder, Source, StepBuilder};
+pub use step_builder::{Source, StepBuilder};
 pub use task::run;

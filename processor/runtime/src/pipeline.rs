@@ -2,11 +2,10 @@
 
 use logmill_engine::Stop;
 use logmill_types::Result;
-use logmill_types::registry::Registry;
 use logmill_types::step::ViewWatermark;
 use logmill_types::time::Millis;
 
-use crate::{Encoder, InputRecord, InputRole, InputRules, LatenessFilter, Rules, StepBuilder};
+use crate::{InputRecord, InputRole, InputRules, LatenessFilter, Rules, StepBuilder};
 
 /// A pipeline returns this from `Pipeline::held_bytes` to force the current step to end.
 pub const NO_ROOM: usize = usize::MAX / 4;
@@ -18,11 +17,6 @@ pub trait Pipeline: Send {
     /// Returns the rules for the job input at this index.
     fn input_rules(&self, _input: usize) -> InputRules {
         InputRules { event_time: None, role: InputRole::Untimed, names_schemas: false }
-    }
-
-    /// Returns the encoder for the output topic, or `None` if results are stored as the pipeline writes them.
-    fn encoder(&self, _: &Registry) -> Result<Option<Box<dyn Encoder>>> {
-        Ok(None)
     }
 
     /// Called once, before any input.

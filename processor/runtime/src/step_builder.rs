@@ -38,7 +38,6 @@ pub struct StepBuilder {
     pub(crate) sent: Vec<(ShardId, Bytes)>,
     pub(crate) cache_bytes: usize,
     pub(crate) registry: Arc<Registry>,
-    pub(crate) encoder: Option<Box<dyn Encoder>>,
     fail_on_error: bool,
     batches: Batches,
 }
@@ -73,7 +72,6 @@ impl StepBuilder {
             fail_on_error,
             cache_bytes: 0,
             registry: Arc::default(),
-            encoder: None,
             batches: Batches::default(),
         }
     }
@@ -153,42 +151,8 @@ impl StepBuilder {
     }
 
     /// Writes a result. `key_group` is the key's group or the source partition, and must not vary for one key.
-    #[inline]
-    pub fn write(&mut self, key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
-        self.write_result(key_group, key, value, false)
-    }
-
-    /// Writes a result that replaces its key's previous one. If the value cannot be encoded, a tombstone is written.
-    #[inline]
-    pub fn replace(&mut self, key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
-        self.write_result(key_group, key, value, key.is_some())
-    }
-
-    #[inline]
-    fn write_result(
-        &mut self,
-        key_group: u32,
-        key: Option<&[u8]>,
-        value: Option<&[u8]>,
-        replaces: bool,
-    ) -> Result<(), Stop> {
-        let Some(encoder) = &self.encoder else {
-            return self.push_result(key_group, key, value);
-        };
-        let reason = match (encoder.key(key, value), value.map(|value| encoder.value(value)).transpose()) {
-            (Ok(key), Ok(value)) => return self.push_result(key_group, key.as_deref(), value.as_deref()),
-            (Ok(key), Err(reason)) if replaces => {
-                self.push_result(key_group, key.as_deref(), None)?;
-                reason
-            }
-            (Err(reason), _) | (_, Err(reason)) => reason,
-        };
-        // A key that cannot be encoded has no record to delete.
-        value.map_or(Ok(()), |row| self.fail_result(key_group, key.unwrap_or(&row[..row.len().min(256)]), row, &reason))
-    }
-
     /// In a job's own topic the key group is the partition. Any other topic is partitioned by key, as a producer would.
-    fn push_result(&mut self, mut key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
+    pub fn write(&mut self, mut key_group: u32, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Stop> {
         if let Some((router, key)) = self.spec.router.as_ref().zip(key) {
             key_group = router.hashes(&[key], &self.registry)?.first().map_or(key_group, |hash| self.key_group(*hash));
         }
@@ -328,10 +292,4 @@ pub struct Source {
 fn with_copy<T>(record: &RecordRef<'_>, work: impl FnOnce(&NewRecord<'_>) -> T) -> T {
     let headers: Vec<_> = record.headers().flatten().collect();
     work(&NewRecord { timestamp: record.timestamp, key: record.key, value: record.value, headers: &headers })
-}
-
-/// Encodes results in the format of the output topic. An error is the reason why a result cannot be encoded.
-pub trait Encoder: Send {
-    fn key(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<Option<Vec<u8>>, String>;
-    fn value(&self, value: &[u8]) -> Result<Vec<u8>, String>;
 }

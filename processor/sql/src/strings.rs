@@ -26,6 +26,11 @@ pub(crate) fn recycle<T>(buffer: &mut Vec<T>) {
     }
 }
 
+/// A later DataFusion may give a function another type, which must not change what a stored job writes.
+pub(crate) fn as_planned(columns: &[Column], values: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+    columns.iter().zip(values).map(|(column, values)| strict_cast(values, &column.kind.arrow())).collect()
+}
+
 impl Strings {
     pub fn len(&self) -> usize {
         self.ends.len()
@@ -71,26 +76,34 @@ impl Strings {
     }
 
     /// Each row as a JSON object. One that cannot be written is empty, and is reported to `fail`.
-    pub fn of_rows(columns: &[Column], values: &[ArrayRef], mut fail: impl FnMut(usize, String)) -> Result<Self> {
-        // A later DataFusion may give a function another type, which must not change what a stored job writes.
-        let as_planned = columns.iter().zip(values).map(|(column, values)| strict_cast(values, &column.kind.arrow()));
-        let values = as_planned.collect::<Result<Vec<_>>>()?;
+    pub fn of_rows(columns: &[Column], values: &[ArrayRef], fail: impl FnMut(usize, String)) -> Result<Self> {
+        let values = as_planned(columns, values)?;
         let writer = RowWriter::new(columns.iter().map(|column| column.name.as_str()).zip(&values)).sql()?;
-        let required: Vec<_> = columns.iter().zip(&values).filter(|(column, _)| column.required).collect();
+        Ok(Self::of_values(columns, &values, |row, out| writer.write(row, out), fail))
+    }
+
+    /// Likewise, in the form that `write` gives a row.
+    pub fn of_values(
+        columns: &[Column],
+        values: &[ArrayRef],
+        mut write: impl FnMut(usize, &mut Vec<u8>) -> Result<(), String>,
+        mut fail: impl FnMut(usize, String),
+    ) -> Self {
+        let required: Vec<_> = columns.iter().zip(values).filter(|(column, _)| column.required).collect();
         let count = values.first().map_or(0, |values| values.len());
         let fixed_bytes = columns.iter().map(|column| column.name.len() + 16).sum::<usize>();
         let mut rows = Self {
-            bytes: Vec::with_capacity(text_bytes(&values) + count * fixed_bytes),
+            bytes: Vec::with_capacity(text_bytes(values) + count * fixed_bytes),
             ends: Vec::with_capacity(count),
         };
         for row in 0..count {
             let write = |out: &mut Vec<u8>| match required.iter().find(|(_, values)| values.is_null(row)) {
                 Some((column, _)) => Err(format!("`{}` is NOT NULL, and has no value", column.name)),
-                None => writer.write(row, out),
+                None => write(row, out),
             };
             rows.push_part(write).unwrap_or_else(|reason| fail(row, reason));
         }
-        Ok(rows)
+        rows
     }
 
     /// Likewise each row's key text.

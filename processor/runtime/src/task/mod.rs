@@ -132,7 +132,6 @@ impl Task {
             self.fetch_from(at);
         }
         (self.step_builder.now, self.step_builder.registry) = (self.host.now(), self.host.registry());
-        self.step_builder.encoder = self.pipeline.encoder(&self.step_builder.registry)?;
         self.pipeline.open(&mut self.step_builder)
     }
 

@@ -136,10 +136,10 @@ impl Input {
             verdicts.admit(lateness, step);
             return Ok(());
         };
-        let (keys, objects) = writer.texts(&values, |row, reason| verdicts.reject(origins[row], reason))?;
+        let (keys, values) = writer.texts(&values, |row, reason| verdicts.reject(origins[row], reason))?;
         let admitted = verdicts.admit(lateness, step);
         for row in (0..origins.len()).filter(|row| admitted[origins[*row]]) {
-            step.write(lateness.partition(), keys.as_ref().map(|keys| keys.get(row)), Some(objects.get(row)))?;
+            values.write((lateness.partition(), keys.as_ref().map(|keys| keys.get(row))), Some(row), false, step)?;
         }
         Ok(())
     }

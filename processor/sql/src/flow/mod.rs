@@ -15,6 +15,7 @@ mod key_index;
 mod links;
 mod moving;
 mod operators;
+mod records;
 mod rows;
 mod schedule;
 mod source;
@@ -26,8 +27,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use logmill_engine::Stop;
-use logmill_runtime::{Encoder, InputRecord, InputRules, LatenessFilter, Pipeline, Rules, StepBuilder, Timers};
-use logmill_types::registry::Registry;
+use logmill_runtime::{InputRecord, InputRules, LatenessFilter, Pipeline, Rules, StepBuilder, Timers};
 use logmill_types::time::{BEGINNING, END, Millis, shifted};
 use logmill_types::{Error, Result};
 
@@ -43,7 +43,6 @@ use self::stage::Stage;
 use self::writer::Writer;
 use crate::functions::StepClock;
 use crate::plan::{Op, Plan, Route};
-use crate::table::Encoding;
 
 pub(crate) struct Flow {
     plan: Plan,
@@ -233,11 +232,8 @@ impl Pipeline for Flow {
         self.plan.input_rules(input)
     }
 
-    fn encoder(&self, registry: &Registry) -> Result<Option<Box<dyn Encoder>>> {
-        Encoding::for_results(self.plan.encoding.as_ref(), registry)
-    }
-
     fn open(&mut self, step: &mut StepBuilder) -> Result<(), Stop> {
+        self.writer.encoder = self.plan.encoding.as_ref().map(|it| it.encoder(step.registry())).transpose()?;
         (self.exchange, self.conversion) =
             (Exchange::open(&self.plan, step)?, Conversion::find(&self.plan, &step.state)?);
         self.is_behind = self.conversion.is_some();

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use logmill_engine::Stop;
+use logmill_formats::Encoder;
 use logmill_runtime::StepBuilder;
 use logmill_types::Result;
 use logmill_types::partitioner::key_hash;
 
 use super::hasher::KeyHasher;
 use super::key_index::KeyIndex;
+use super::records::Records;
 use super::rows::{PIECE_BYTES, Rows};
 use crate::cell;
 use crate::cell::columns::{show, to_all_arrays};
@@ -32,6 +34,8 @@ struct Change {
 
 pub(super) struct Writer {
     plan: Write,
+    /// Absent if records are stored as JSON, under the text of their keys.
+    pub encoder: Option<Encoder>,
     hasher: KeyHasher,
     key_width: usize,
     record_bytes: usize,
@@ -60,6 +64,7 @@ impl Writer {
             takes_upserts: plan.nodes.iter().any(|node| node.op.upserts()),
             keys_are_forgotten: plan.state_ttl.is_some(),
             plan: write.clone(),
+            encoder: None,
             keys: KeyIndex::default(),
             changes: Vec::new(),
             rows: Vec::new(),
@@ -137,11 +142,11 @@ impl Writer {
         let keys = self.key_texts(&key_arrays, records.len(), |at, reason| failures[at] = Some(reason))?;
         let (with_row, rows): (Vec<_>, Vec<_>) = (0..records.len()).filter_map(|at| Some((at, records[at].1?))).unzip();
         let fail = |row: usize, reason| _ = failures[with_row[row]].get_or_insert(reason);
-        let objects = Strings::of_rows(&self.plan.columns, &to_all_arrays(&rows, &self.plan.columns)?, fail)?;
+        let values = self.records(&to_all_arrays(&rows, &self.plan.columns)?, fail)?;
 
-        let (mut objects, hashes) = (objects.iter(), self.plan.spread.as_ref().map(|parts| self.hashes(&cells, parts)));
+        let (mut numbers, hashes) = (0..rows.len(), self.plan.spread.as_ref().map(|parts| self.hashes(&cells, parts)));
         for (at, ((_, row), failure)) in records.iter().zip(failures).enumerate() {
-            let (key, object) = (keys.as_ref().map(|keys| keys.get(at)), row.and_then(|_| objects.next()));
+            let (key, number) = (keys.as_ref().map(|keys| keys.get(at)), row.and_then(|_| numbers.next()));
             let key_group = match &hashes {
                 Some(hashes) => step.key_group(hashes[at]),
                 None => step.own_key_group(key.map_or(0, key_hash)),
@@ -152,9 +157,9 @@ impl Writer {
             }
             // A row that fails takes the earlier one with it, unless it is its key that has no text.
             match (self.plan.rows_change, failure.is_none()) {
-                (false, true) => step.write(key_group, key, object)?,
+                (false, true) => values.write((key_group, key), number, false, step)?,
                 (true, is_sound) if is_sound || key != Some(&[]) => {
-                    step.replace(key_group, key, object.filter(|_| is_sound))?
+                    values.write((key_group, key), number.filter(|_| is_sound), true, step)?
                 }
                 _ => {}
             }
@@ -176,14 +181,18 @@ impl Writer {
         Strings::of_keys(columns.iter().map(|column| column.name.as_str()).zip(arrays), rows, fail).map(Some)
     }
 
+    fn records(&self, arrays: &[ArrayRef], fail: impl FnMut(usize, String)) -> Result<Records<'_>> {
+        Records::new(&self.plan.columns, arrays, self.encoder.as_ref(), fail)
+    }
+
     /// Returns the keys and the values of rows that are in columns, the key's first.
     pub fn texts(
         &self,
         arrays: &[ArrayRef],
         mut fail: impl FnMut(usize, String),
-    ) -> Result<(Option<Strings>, Strings)> {
+    ) -> Result<(Option<Strings>, Records<'_>)> {
         let (keys, values) = arrays.split_at(self.key_width);
-        let objects = Strings::of_rows(&self.plan.columns, values, &mut fail)?;
-        Ok((self.key_texts(keys, objects.len(), fail)?, objects))
+        let records = self.records(values, &mut fail)?;
+        Ok((self.key_texts(keys, values.first().map_or(0, |column| column.len()), fail)?, records))
     }
 }

@@ -17,18 +17,6 @@ pub(crate) struct Encoding {
     escapes_keys: bool,
 }
 
-struct ResultEncoder(Encoder);
-
-impl logmill_runtime::Encoder for ResultEncoder {
-    fn key(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<Option<Vec<u8>>, String> {
-        self.0.key(key, value)
-    }
-
-    fn value(&self, value: &[u8]) -> Result<Vec<u8>, String> {
-        self.0.value(value)
-    }
-}
-
 impl Encoding {
     /// Returns the table's encoding, or `None` if its records need none.
     pub fn of(def: &TableDef) -> Option<Self> {
@@ -43,13 +31,6 @@ impl Encoding {
         let encoder = Encoder::new(&self.reading.layout, &self.key, self.reading.conventions()?, registry);
         let encoder = encoder.map(|encoder| encoder.escaping_keys(self.escapes_keys));
         encoder.map_err(|reason| Error::invalid(format!("the table cannot be written: {reason}")))
-    }
-
-    pub fn for_results(
-        encoding: Option<&Self>,
-        registry: &Registry,
-    ) -> Result<Option<Box<dyn logmill_runtime::Encoder>>> {
-        encoding.map(|encoding| Ok(Box::new(ResultEncoder(encoding.encoder(registry)?)) as _)).transpose()
     }
 
     /// The schema subjects of its keys and of its values.
