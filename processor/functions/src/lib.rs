@@ -3,14 +3,12 @@
 mod call;
 mod code;
 mod deploy;
-mod keys;
 mod launcher;
 mod migrator;
 mod pipeline;
 mod plan;
 mod scalar;
-mod store;
-mod timers;
+mod state;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,7 +62,7 @@ impl FunctionEngine {
 
     fn pipeline(&self, program: &Program) -> Result<Box<dyn Pipeline>> {
         let plan = Plan::decode(&program.plan)?;
-        Ok(Box::new(FunctionPipeline::new(self.launcher(&plan)?, plan)))
+        Ok(Box::new(FunctionPipeline::new(self.launcher(&plan)?, plan)?))
     }
 }
 

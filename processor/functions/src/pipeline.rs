@@ -1,10 +1,11 @@
 //! The `Pipeline` that runs one task of a processor's job.
 
-use std::hash::{BuildHasher, RandomState};
+use std::iter::zip;
 use std::time::Instant;
 
 use logmill_engine::Stop;
 use logmill_processor::interface::{Description, Role};
+use logmill_runtime::store::TimerQueue;
 use logmill_runtime::{
     EventTimeRules, IdleRules, InputRecord, InputRole, InputRules, LatenessFilter, NO_ROOM, Pipeline, Rules,
     StepBuilder, Timers,
@@ -15,10 +16,14 @@ use logmill_types::{Error, Result, codec};
 use crate::call::task::{QUEUES, STEP_TIME, Task};
 use crate::call::{Call, Feed};
 use crate::code::Instance;
-use crate::keys::{self, METRIC, NOTES, Notes, WAITING};
 use crate::launcher::Launcher;
 use crate::plan::{Options, Plan, check_description};
-use crate::timers::TimerQueue;
+use crate::state::ProcessorState;
+use crate::state::format5::Conversion;
+use crate::state::keys::{NOTES, Notes, WAITING};
+
+/// The size of a step that converts state. Every task has room for it, however little memory it has.
+const CONVERTED_BYTES: usize = 256 << 10;
 
 pub(crate) struct FunctionPipeline {
     launcher: Launcher,
@@ -27,31 +32,43 @@ pub(crate) struct FunctionPipeline {
     follows_watermark: bool,
     task: Task,
     stored_notes: Notes,
+    /// Present while the state has entries of an earlier format. The task does nothing else until they are converted.
+    conversion: Option<Conversion>,
 }
 
 impl FunctionPipeline {
-    pub fn new(launcher: Launcher, plan: Plan) -> Self {
+    pub fn new(launcher: Launcher, plan: Plan) -> Result<Self> {
         let notes = Notes { is_loaded: !plan.preloads(), ..Notes::default() };
-        Self {
+        Ok(Self {
             launcher,
             instance: None,
             options: plan.options,
             follows_watermark: plan.is_timed() || plan.preloads(),
             stored_notes: notes,
-            task: Task {
-                description: plan.description,
-                timers: [false, true].map(TimerQueue::new),
-                watermark: BEGINNING,
-                draws: RandomState::new().hash_one(0),
-                notes,
-                ..Task::default()
-            },
-        }
+            conversion: None,
+            task: Task::new(plan.description, notes)?,
+        })
+    }
+
+    /// Whether there is work that must come before any new input.
+    fn has_earlier_work(&self) -> bool {
+        self.conversion.is_some() || self.task.ready_queue().is_some()
+    }
+
+    /// Fills a step with a part of the conversion, if one is under way. Returns whether it did.
+    fn convert(&mut self, step: &mut StepBuilder) -> Result<bool> {
+        let Some(conversion) = self.conversion.take() else { return Ok(false) };
+        let (state, began) = (&mut self.task.state, Instant::now());
+        let should_stop = |bytes| bytes >= CONVERTED_BYTES || began.elapsed() >= STEP_TIME;
+        self.conversion = conversion.advance(state, &mut step.state, should_stop)?;
+        state.save(&mut step.state);
+        state.trim(step.cache_bytes());
+        Ok(true)
     }
 
     /// Runs the processor on every event of `feed`. An instance that fails is replaced, and the new one continues.
     fn run(&mut self, feed: Feed<'_, '_, '_>, step: &mut StepBuilder) -> Result<(), Stop> {
-        self.task.began.get_or_insert_with(Instant::now);
+        self.task.begin();
         let mut call = Call::new(&mut self.task, step, feed);
         while call.has_more()? {
             let mut instance = match self.instance.take() {
@@ -108,16 +125,16 @@ impl Pipeline for FunctionPipeline {
         }
         for queue in QUEUES {
             let first = step.state.scan(&[WAITING, queue], &[WAITING, queue + 1], 1)?.pop();
-            task.waiting[usize::from(queue)] = first.map(|(place, _)| place.into());
+            task.waiting[usize::from(queue)] = first.map(|(state_key, _)| state_key.into());
         }
-        let metrics = step.state.scan(&[METRIC], &keys::end_of(&[METRIC]), 1024)?;
-        task.metrics = metrics.iter().map(|(place, _)| String::from_utf8_lossy(&place[1..]).into()).collect();
+        task.state = ProcessorState::open(&step.state)?;
+        self.conversion = Conversion::find(&step.state)?;
         Ok(())
     }
 
     fn takes(&self, input: usize) -> bool {
         let task = &self.task;
-        task.ready_queue().is_none() && (task.notes.is_loaded || task.description.inputs[input].role != Role::Stream)
+        !self.has_earlier_work() && (task.notes.is_loaded || task.description.inputs[input].role != Role::Stream)
     }
 
     fn process(
@@ -134,19 +151,22 @@ impl Pipeline for FunctionPipeline {
     }
 
     fn cached_bytes(&self) -> usize {
-        self.task.store.cached_bytes()
+        self.task.state.cached_bytes()
     }
 
     fn clear_cache(&mut self) {
-        self.task.store = Default::default();
+        self.task.state.trim(0);
     }
 
     fn held_bytes(&self) -> usize {
-        let is_busy = self.task.has_run_for(STEP_TIME) || self.task.ready_queue().is_some();
+        let is_busy = self.task.has_run_for(STEP_TIME) || self.has_earlier_work();
         if is_busy { NO_ROOM } else { self.task.bytes() }
     }
 
     fn close_step(&mut self, watermark: Millis, step: &mut StepBuilder) -> Result<Timers, Stop> {
+        if self.convert(step)? {
+            return Ok(Timers { next_output_at: Some(BEGINNING), more_due: true, ..Timers::default() });
+        }
         self.task.watermark = watermark;
         self.task.notes.is_loaded |= watermark != BEGINNING;
         self.task.began = None;
@@ -154,21 +174,24 @@ impl Pipeline for FunctionPipeline {
 
         let (task, now) = (&mut self.task, step.now());
         task.began = None;
-        task.sweeper.sweep(&mut task.store, &mut step.state, now)?;
+        task.sweeper.sweep(&mut task.state.entries, &mut step.state, now)?;
         task.notes.expires = task.sweeper.wake_at.is_some();
         if std::mem::replace(&mut self.stored_notes, task.notes) != task.notes {
-            task.store.put(&step.state, &[NOTES], Some(codec::encode(&task.notes).into()))?;
+            let old_size = step.state.get(&[NOTES])?.map(|old| old.len());
+            step.state.put(vec![NOTES].into(), codec::encode(&task.notes).into(), old_size);
         }
-        let cache_bytes = step.cache_bytes();
-        task.store.close_step(&mut step.state, cache_bytes);
+        task.state.save(&mut step.state);
+        task.state.trim(step.cache_bytes());
+        task.pending.shrink();
         for (receiver, message) in std::mem::take(&mut task.outgoing).into_iter().filter(|(_, it)| !it.is_empty()) {
             step.send(receiver, message.into());
         }
 
-        let mut firsts = task.timers.iter().map(|timers| timers.first).zip(task.due_until(now));
+        let firsts = task.state.timers.each_ref().map(TimerQueue::next);
         let is_waiting = task.waiting.iter().any(Option::is_some);
-        let is_timer_due = !is_waiting && firsts.any(|(first, until)| first.is_some() && first <= until);
-        let next_timer = task.timers[0].first.filter(|_| watermark != UNTIMED);
+        let is_timer_due =
+            !is_waiting && zip(firsts, task.due_until(now)).any(|(first, until)| first.is_some() && first <= until);
+        let next_timer = firsts[0].filter(|_| watermark != UNTIMED);
         Ok(Timers {
             next_output_at: match task.ready_queue() {
                 Some(_) => Some(BEGINNING),
@@ -176,7 +199,7 @@ impl Pipeline for FunctionPipeline {
                 None => next_timer.map(|time| time.max(LOADED).saturating_add(1)),
             },
             more_due: is_timer_due || task.ready_queue().is_some(),
-            wake_at: task.timers[1].first.filter(|_| !is_waiting).into_iter().chain(task.sweeper.wake_at).min(),
+            wake_at: firsts[1].filter(|_| !is_waiting).into_iter().chain(task.sweeper.wake_at).min(),
             ..Timers::default()
         })
     }

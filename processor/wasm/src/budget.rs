@@ -83,11 +83,14 @@ pub(crate) struct Meter {
     began: Option<Duration>,
     /// Whether the instance has taken an event in this call.
     pub has_taken: bool,
+    /// Set whenever the memory is about to grow, which changes its length and may move it.
+    pub is_resized: bool,
 }
 
 impl Meter {
     pub fn new(budget: Budget, account: Account) -> Self {
-        Self { budget, reserved: account.force(0), account, first_bytes: None, bytes: 0, began: None, has_taken: false }
+        let reserved = account.force(0);
+        Self { budget, reserved, account, first_bytes: None, bytes: 0, began: None, has_taken: false, is_resized: true }
     }
 
     /// Resets the CPU budget for a new event.
@@ -122,6 +125,7 @@ impl ResourceLimiter for Meter {
         if desired as u64 > self.budget.memory_bytes {
             bail!("it needs more than its memory_budget of {}", format_size(self.budget.memory_bytes));
         }
+        self.is_resized = true;
         self.first_bytes.get_or_insert(desired);
         self.bytes = self.bytes.max(desired);
         self.reserved.resize(self.bytes);

@@ -9,7 +9,11 @@ use wasmtime::{Caller, Engine, Linker, Memory, Result, Store, format_err};
 use crate::budget::Meter;
 
 /// A store's data must own all that it holds, so the host of one call is lent to it as a pointer.
-struct Lent(NonNull<dyn Host>);
+struct Lent {
+    host: NonNull<dyn Host>,
+    /// The instance's memory, once an import has looked it up. A look-up would be a third of the cost of each import.
+    memory: Option<NonNull<[u8]>>,
+}
 
 // SAFETY: it is set only while `lend` holds the store, and so never goes to another thread.
 #[allow(unsafe_code)]
@@ -41,7 +45,7 @@ pub(crate) fn lend<T>(store: &mut Store<Guest>, host: &mut dyn Host, work: impl 
 
     // SAFETY: only the lifetime changes, and `Loan` takes the pointer back before that ends, even on a panic.
     let host = unsafe { std::mem::transmute::<NonNull<dyn Host + '_>, NonNull<dyn Host>>(NonNull::from(host)) };
-    store.data_mut().host = Some(Lent(host));
+    store.data_mut().host = Some(Lent { host, memory: None });
     let loan = Loan(store);
     work(loan.0)
 }
@@ -54,26 +58,48 @@ struct Import<'a> {
     meter: &'a mut Meter,
 }
 
+#[cold]
+fn too_soon() -> wasmtime::Error {
+    format_err!("its start function calls the host")
+}
+
+#[cold]
+fn look_up_memory(caller: &mut Caller<'_, Guest>) -> Result<()> {
+    let (memory, guest) = caller.data().memory.ok_or_else(too_soon)?.data_and_store_mut(caller);
+    guest.host.as_mut().ok_or_else(too_soon)?.memory = Some(memory.into());
+    guest.meter.is_resized = false;
+    Ok(())
+}
+
 #[allow(unsafe_code)]
+#[inline(always)]
 fn import<'a>(caller: &'a mut Caller<'_, Guest>) -> Result<Import<'a>> {
-    let too_soon = || format_err!("its start function calls the host");
-    let (memory, Guest { host, reply, meter, .. }) =
-        caller.data().memory.ok_or_else(too_soon)?.data_and_store_mut(caller);
-    // SAFETY: `lend` holds the only reference while the pointer is set, and no import calls another.
-    let host = unsafe { host.as_mut().ok_or_else(too_soon)?.0.as_mut() };
+    if !matches!(caller.data(), Guest { host: Some(Lent { memory: Some(_), .. }), meter, .. } if !meter.is_resized) {
+        look_up_memory(caller)?;
+    }
+    let Guest { host: Some(Lent { host, memory: Some(memory) }), reply, meter, .. } = caller.data_mut() else {
+        return Err(too_soon());
+    };
+    // SAFETY: `lend` holds the only reference to the host while the pointer is set, and no import calls another. The
+    // memory is not shared, and was looked up in this call of the instance. It can change its place or its length only
+    // by growing, which asks the meter first, and the result borrows the store so that it cannot grow meanwhile.
+    let (host, memory) = unsafe { (host.as_mut(), memory.as_mut()) };
     Ok(Import { memory, host, reply, meter })
 }
 
+#[cold]
 fn outside() -> wasmtime::Error {
     format_err!("it gave the host an address outside its memory")
 }
 
 /// Returns a slice of the guest's memory. A negative length means `None`.
+#[inline]
 fn bytes(memory: &[u8], address: u32, length: i32) -> Result<Option<&[u8]>> {
     let Ok(length) = usize::try_from(length) else { return Ok(None) };
     memory.get(address as usize..).and_then(|rest| rest.get(..length)).map(Some).ok_or_else(outside)
 }
 
+#[inline]
 fn some_bytes(memory: &[u8], address: u32, length: i32) -> Result<&[u8]> {
     bytes(memory, address, length).map(Option::unwrap_or_default)
 }
@@ -85,6 +111,7 @@ fn text(memory: &[u8], address: u32, length: i32) -> Result<Cow<'_, str>> {
 
 impl Import<'_> {
     /// Returns the reply's length, or -1 if there is none. It is written only if it fits.
+    #[inline]
     fn give(self, has_reply: bool, address: u32, capacity: u32) -> Result<i32> {
         if has_reply && self.reply.len() <= capacity as usize {
             let place = self.memory.get_mut(address as usize..).and_then(|rest| rest.get_mut(..self.reply.len()));

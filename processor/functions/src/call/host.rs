@@ -1,79 +1,19 @@
 //! The host calls that a processor can make while it handles an event. All of their arguments are untrusted.
 
-use bytes::Bytes;
-use logmill_processor::interface::{Event, Host, Kind, NO_TIME, Role, StateDescription, put_field, scramble};
+use logmill_processor::interface::{Event, Host, Kind, NO_TIME, Role, StateKind, scramble};
 use logmill_runtime::Timing;
-use logmill_types::Result;
-use logmill_types::limits::MAX_PART_BYTES;
-use logmill_types::partitioner::key_hash;
 use logmill_types::time::{END, is_time};
-use logmill_types::units::{format_size, shorten_reason};
+use logmill_types::units::shorten_reason;
 
+use super::checks::{A_KEY, BYTES_PER_WRITE, MAX_EVENT_BYTES, over};
 use super::{Call, Destination, Stage};
-use crate::keys::{self, MAX_KEY_BYTES, METRIC};
-use crate::plan::check_name;
+use crate::state::Address;
+use crate::state::keys::MAX_KEY_BYTES;
 
-/// The most that one event may write to state and outputs. Each write costs `BYTES_PER_WRITE` on top of its size.
-const MAX_EVENT_BYTES: usize = 32 << 20;
-const BYTES_PER_WRITE: usize = 64;
-
-const MAX_METRICS: usize = 64;
 const LOG_LINES_PER_SECOND: u32 = 10;
 
-const PAGE_ENTRIES: usize = 64;
-
 impl Call<'_, '_, '_, '_> {
-    /// Returns whether the event may continue. An `Err` verdict fails the event.
-    fn allows(&mut self, verdict: Result<(), impl AsRef<str>>) -> bool {
-        match (self.task.pending.stage, verdict) {
-            (Stage::Unjudged, _) => self.note_failure("it acted on a record before it had admitted it"),
-            (_, Err(reason)) => self.note_failure(reason.as_ref()),
-            _ => {}
-        }
-        self.task.pending.stage == Stage::Open && self.task.pending.failure.is_none() && self.stop.is_none()
-    }
-
-    fn spend(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) -> bool {
-        let [key, value] = [key, value].map(|part| part.map_or(0, <[u8]>::len));
-        self.task.pending.size += BYTES_PER_WRITE + key + value;
-        let over = |what, limit| Err(format!("{what} over {}", format_size(limit as u64)));
-        self.allows(match self.task.pending.size {
-            _ if key.max(value) > MAX_PART_BYTES => over("it wrote a key or a value of", MAX_PART_BYTES),
-            MAX_EVENT_BYTES.. => over("all that it wrote is", MAX_EVENT_BYTES),
-            _ => Ok(()),
-        })
-    }
-
-    fn or_stop<T: Default>(&mut self, outcome: Result<T>) -> T {
-        outcome.unwrap_or_else(|error| {
-            self.stop.get_or_insert(error.into());
-            T::default()
-        })
-    }
-
-    /// Runs `work` with the storage key of a state entry, if the event may access that state.
-    fn at_state<T: Default>(
-        &mut self,
-        (state, entry): (u32, &[u8]),
-        changes_it: bool,
-        work: impl FnOnce(&mut Self, &mut Vec<u8>, (bool, Option<i64>)) -> Result<T>,
-    ) -> T {
-        let declared = self.task.description.state.get(state as usize);
-        let verdict = declared.ok_or("it used a state that it has not declared");
-        let verdict = verdict.and_then(|declared| self.task.pending.scope.may_use(declared.kind, changes_it));
-        if !self.allows(verdict) || !self.allows(check_key(entry)) {
-            return T::default();
-        }
-        let mut place = std::mem::take(&mut self.task.pending.scratch);
-        let declared @ StateDescription { kind, ttl_ms, .. } = &self.task.description.state[state as usize];
-        place.clear();
-        keys::put_state(&mut place, &self.task.pending.key, declared);
-        place.extend_from_slice(entry);
-        let outcome = work(self, &mut place, (kind.is_list(), *ttl_ms));
-        self.task.pending.scratch = place;
-        self.or_stop(outcome)
-    }
-
+    #[inline]
     fn hold(&mut self, destination: Destination, key: Option<&[u8]>, value: Option<&[u8]>) {
         if self.spend(key, value) {
             let pending = &mut self.task.pending;
@@ -85,13 +25,6 @@ impl Call<'_, '_, '_, '_> {
             pending.written.push((destination, key, value));
         }
     }
-}
-
-fn check_key(key: &[u8]) -> Result<(), String> {
-    if key.len() <= MAX_KEY_BYTES {
-        return Ok(());
-    }
-    Err(format!("a key is over {}", format_size(MAX_KEY_BYTES as u64)))
 }
 
 impl Host for Call<'_, '_, '_, '_> {
@@ -111,16 +44,14 @@ impl Host for Call<'_, '_, '_, '_> {
     }
 
     fn admit(&mut self, key: Option<&[u8]>, time: i64, late_at: i64) -> bool {
-        let event = Event::decode(&mut &self.task.pending.event[..]);
-        let Some(input) = event.and_then(|event| self.task.description.inputs.get(event.input as usize)) else {
-            return false;
-        };
+        let Some(input) = self.task.description.inputs.get(self.task.pending.input as usize) else { return false };
         let (key, is_timed) = (key.filter(|_| input.role != Role::Broadcast), input.watermark_delay_ms.is_some());
         let timing = Timing { event_time: is_timed.then_some(time), late_at: input.windowed.then_some(late_at) };
-        match check_key(key.unwrap_or_default()) {
+        match key.map_or(0, <[u8]>::len) {
             _ if self.task.pending.stage != Stage::Unjudged => self.note_failure("it admitted what is no new record"),
             _ if is_timed && !is_time(time) => self.note_failure("it has no event time"),
-            verdict => verdict.unwrap_or_else(|reason| self.note_failure(&reason)),
+            ..=MAX_KEY_BYTES => {}
+            _ => self.note_failure(&over(A_KEY, MAX_KEY_BYTES)),
         }
         if self.task.pending.failure.is_some() || self.task.pending.stage != Stage::Unjudged {
             return false;
@@ -130,17 +61,16 @@ impl Host for Call<'_, '_, '_, '_> {
             return false;
         }
         let time = timing.event_time.unwrap_or(NO_TIME);
-        if let Some(owner) = key.and_then(|key| self.step.remote_owner(key_hash(key))) {
-            let bytes = std::mem::take(&mut self.task.pending.event);
-            if let Some(event) = Event::decode(&mut &bytes[..]) {
-                self.task.send(owner, &Event { kind: Kind::Regrouped, key, time, ..event }, self.step);
-            }
-            self.task.pending.event = bytes;
+        self.task.pending.set_key(key);
+        if let Some(owner) = key.and_then(|_| self.step.remote_owner(self.task.pending.key_hash)) {
+            let sent = self.with_event(|call, event| {
+                call.task.send(owner, &Event { kind: Kind::Regrouped, key, time, ..event }, call.step);
+                Ok(())
+            });
+            self.or_stop(sent);
             return false;
         }
-        let pending = &mut self.task.pending;
-        pending.key.extend_from_slice(key.unwrap_or_default());
-        (pending.stage, pending.scope.has_key, pending.time) = (Stage::Open, key.is_some(), time);
+        (self.task.pending.stage, self.task.pending.time) = (Stage::Open, time);
         true
     }
 
@@ -149,93 +79,72 @@ impl Host for Call<'_, '_, '_, '_> {
     }
 
     fn get(&mut self, state: u32, entry: &[u8], value: &mut Vec<u8>) -> bool {
-        self.at_state((state, entry), false, |call, place, _| {
-            let stored = call.task.store.get(&call.step.state, place)?;
-            let live = stored.as_deref().and_then(|stored| keys::live(stored, call.step.now()));
-            value.clear();
-            Ok(live.map(|live| value.extend_from_slice(live)).is_some())
-        })
+        if !self.may_use(state, entry, false) {
+            return false;
+        }
+        let task = &mut *self.task;
+        let at = Address { state: &task.description.state[state as usize], key: &task.pending.key, entry };
+        let outcome = task.state.entries.get(at, value, &self.step.state, self.step.now());
+        self.or_stop(outcome)
     }
 
     fn scan(&mut self, state: u32, after: Option<&[u8]>, page: &mut Vec<u8>) {
         page.clear();
-        self.at_state((state, after.unwrap_or_default()), false, |call, from, _| {
-            let prefix = from.len() - after.map_or(0, <[u8]>::len);
-            let (end, now) = (keys::end_of(&from[..prefix]), call.step.now());
-            from.extend(after.map(|_| 0));
-            loop {
-                let found = call.task.store.scan(&mut call.step.state, from, &end, PAGE_ENTRIES)?;
-                for (place, value) in found.iter().filter_map(|(place, it)| Some((place, keys::live(it, now)?))) {
-                    if page.len() < MAX_PART_BYTES {
-                        put_field(page, Some(&place[prefix..]));
-                        put_field(page, Some(value));
-                    }
-                }
-                match found.get(PAGE_ENTRIES - 1).filter(|_| page.is_empty()) {
-                    Some((last, _)) => *from = [last, &[0][..]].concat(),
-                    None => return Ok(()),
-                }
-            }
-        })
+        let entry = after.unwrap_or_default();
+        if !self.may_use(state, entry, false) {
+            return;
+        }
+        let task = &mut *self.task;
+        let at = Address { state: &task.description.state[state as usize], key: &task.pending.key, entry };
+        let outcome = task.state.entries.scan(at, after.is_some(), page, &self.step.state, self.step.now());
+        self.or_stop(outcome)
     }
 
     fn put(&mut self, state: u32, entry: &[u8], value: Option<&[u8]>) {
-        self.at_state((state, entry), true, |call, place, (is_list, ttl)| {
-            if !call.spend(Some(place), value) {
-                return Ok(());
-            }
-            let (task, state) = (&mut *call.task, &call.step.state);
-            let Some(value) = value else { return task.store.put(state, place, None) };
-            let expires_at = ttl.map(|ttl| call.step.now().saturating_add(ttl));
-            expires_at.into_iter().for_each(|time| task.sweeper.note(time));
-            let stored = Bytes::from(keys::stored(value, expires_at));
-            if !is_list {
-                return task.store.put(state, place, Some(stored));
-            }
-            // The key includes the shard, so that list items from two tasks cannot collide when a rescale merges them.
+        if !self.may_use(state, entry, true) || !self.spend(Some(entry), value) {
+            return;
+        }
+        let (task, mut item) = (&mut *self.task, [0; 12]);
+        let mut at = Address { state: &task.description.state[state as usize], key: &task.pending.key, entry };
+        task.pending.size += at.state.name.len();
+        let expires_at = value.and(at.state.ttl_ms).map(|ttl| self.step.now().saturating_add(ttl));
+        expires_at.into_iter().for_each(|time| task.sweeper.note(time));
+        if at.state.kind.is_list() && value.is_some() {
+            // The name includes the shard, so that list items from two tasks cannot collide when a rescale merges them.
             task.notes.serial += 1;
-            place.truncate(place.len() - entry.len());
-            place.extend(task.notes.serial.to_be_bytes().into_iter().chain(call.step.shard().0.to_be_bytes()));
-            task.store.add(state, place, stored)
-        })
+            item[..8].copy_from_slice(&task.notes.serial.to_be_bytes());
+            item[8..].copy_from_slice(&self.step.shard().0.to_be_bytes());
+            at.entry = &item;
+        }
+        let outcome = task.state.entries.put(at, value, expires_at, &self.step.state);
+        self.or_stop(outcome)
     }
 
     fn clear(&mut self, state: u32) {
-        let is_value = |state: &StateDescription| state.kind == Default::default();
-        if self.task.description.state.get(state as usize).is_some_and(is_value) {
+        if self.task.description.state.get(state as usize).is_some_and(|state| state.kind == StateKind::Value) {
             return self.put(state, &[], None);
         }
-        self.at_state((state, &[]), true, |call, from, _| {
-            let end = keys::end_of(from);
-            loop {
-                let found = call.task.store.scan(&mut call.step.state, from, &end, PAGE_ENTRIES)?;
-                let next = found.get(PAGE_ENTRIES - 1).map(|(last, _)| last.to_vec());
-                for entry in found {
-                    if !call.spend(Some(&entry.0), None) {
-                        return Ok(());
-                    }
-                    call.task.store.remove(&call.step.state, entry)?;
-                }
-                let Some(next) = next else { return Ok(()) };
-                *from = next;
-            }
-        })
+        if !self.may_use(state, &[], true) {
+            return;
+        }
+        let task = &mut *self.task;
+        let at = Address { state: &task.description.state[state as usize], key: &task.pending.key, entry: &[] };
+        let outcome = task.state.entries.clear(at, &self.step.state, |entry_length| {
+            task.pending.size += BYTES_PER_WRITE + entry_length;
+            task.pending.size <= MAX_EVENT_BYTES
+        });
+        self.or_stop(outcome);
+        self.spend(None, None);
     }
 
     fn timer(&mut self, by_clock: bool, time: i64, is_set: bool) {
         let scope = self.task.pending.scope;
         self.task.pending.size += self.task.pending.key.len();
-        if !self.allows(scope.may_set_timer(by_clock, &self.task.description)) || !self.spend(None, None) {
-            return;
+        // At the end of input, a timer that sets another timer would keep the job from ever finishing.
+        let is_ignored = is_set && scope.is_timer() && self.task.watermark == END;
+        if self.allows(scope.may_set_timer(by_clock, &self.task.description)) && self.spend(None, None) && !is_ignored {
+            self.task.pending.timers.push((by_clock, time, is_set));
         }
-        let (task, state) = (&mut *self.task, &self.step.state);
-        let outcome = match is_set {
-            false => task.store.put(state, &keys::timer(by_clock, time, &task.pending.key), None),
-            // At the end of input, a timer that sets another timer would keep the job from ever finishing.
-            true if scope.is_timer() && task.watermark == END => Ok(()),
-            true => task.timers[usize::from(by_clock)].set(&mut task.store, state, time, &task.pending.key),
-        };
-        self.or_stop(outcome)
     }
 
     fn emit(&mut self, output: u32, key: Option<&[u8]>, value: Option<&[u8]>) {
@@ -246,7 +155,7 @@ impl Host for Call<'_, '_, '_, '_> {
     }
 
     fn forward(&mut self, key: &[u8], value: &[u8]) {
-        if self.allows(self.task.pending.scope.may_forward()) && self.allows(check_key(key)) {
+        if self.allows(self.task.pending.scope.may_forward()) && self.fits(A_KEY, key.len(), MAX_KEY_BYTES) {
             // Each forwarded event carries a copy of the source record's key, so that counts too.
             let record_key = Event::decode(&mut &self.task.pending.event[..]).and_then(|event| event.record_key);
             self.task.pending.size += record_key.map_or(0, <[u8]>::len);
@@ -269,18 +178,9 @@ impl Host for Call<'_, '_, '_, '_> {
     }
 
     fn count(&mut self, name: &str, by: i64) {
-        let verdict = match self.task.metrics.len() {
-            _ if self.task.metrics.contains(name) => Ok(()),
-            MAX_METRICS.. => Err(format!("it has more than {MAX_METRICS} metrics")),
-            _ => check_name(name).map(|()| _ = self.task.metrics.insert(name.to_owned())),
-        };
-        if self.allows(verdict) && !self.is_copy() && self.spend(None, None) {
-            let (store, state, place) = (&mut self.task.store, &self.step.state, [&[METRIC], name.as_bytes()].concat());
-            let counted = store.get(state, &place).and_then(|before| {
-                let total = before.map_or(0, |before| keys::metric(&before)).saturating_add(by);
-                store.put(state, &place, Some(Bytes::copy_from_slice(&total.to_le_bytes())))
-            });
-            self.or_stop(counted)
+        let metric = self.task.state.metrics.number(name);
+        if self.allows(metric.as_ref().map(drop).map_err(String::as_str)) && self.spend(None, None) {
+            self.task.pending.counts.extend(metric.map(|metric| (metric, by)));
         }
     }
 

@@ -1,5 +1,7 @@
 //! Runs a batch of events. An event's effects are buffered until the next event begins, and dropped if it failed.
 
+mod checks;
+mod ending;
 mod host;
 pub(crate) mod task;
 
@@ -8,15 +10,17 @@ use std::ops::Range;
 use logmill_engine::Stop;
 use logmill_processor::interface::rules::EventScope;
 use logmill_processor::interface::{Event, Kind, NO_TIME, Role, put_field};
-use logmill_runtime::{InputRecord, LatenessFilter, Source, StepBuilder, Timing};
-use logmill_types::batch::NewRecord;
+use logmill_runtime::{InputRecord, LatenessFilter, StepBuilder, Timing};
 use logmill_types::partitioner::key_hash;
 use logmill_types::step::InputProgress;
-use logmill_types::time::format_time;
+use logmill_types::time::Millis;
 use logmill_types::{Error, Result};
 
 use crate::call::task::Task;
-use crate::keys::{self, WAITING};
+use crate::state::keys::WAITING;
+
+/// The buffers are dropped after a step in which an event has needed more than this.
+const KEPT_BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) enum Feed<'a, 'r, 'g> {
     /// Input records, with how many were handed out and the partition's progress before the latest one.
@@ -60,15 +64,42 @@ pub(crate) struct Pending {
     stage: Stage,
     event: Vec<u8>,
     scope: EventScope,
+    input: u32,
+    partition: u32,
     key: Vec<u8>,
+    key_hash: u32,
     time: i64,
     failure: Option<String>,
     /// The buffered outputs. Each key and value is a span of `bytes`.
     written: Vec<(Destination, Span, Span)>,
     bytes: Vec<u8>,
+    /// Each timer to change, as whether it goes by the clock, its time, and whether it is set or cancelled.
+    timers: Vec<(bool, Millis, bool)>,
+    /// Each metric's number, and what to add to it.
+    counts: Vec<(usize, i64)>,
     /// The bytes that the event has written, including to state.
     size: usize,
-    scratch: Vec<u8>,
+    /// The most that any event has needed of the buffers, about.
+    largest: usize,
+}
+
+impl Pending {
+    #[inline]
+    fn set_key(&mut self, key: Option<&[u8]>) {
+        self.key.clear();
+        self.scope.has_key = key.is_some();
+        if let Some(key) = key {
+            self.key.extend_from_slice(key);
+            self.key_hash = key_hash(key);
+        }
+    }
+
+    /// Gives back the memory that a large event has made the buffers take. No event may be open.
+    pub fn shrink(&mut self) {
+        if self.largest > KEPT_BUFFER_BYTES {
+            *self = Self::default();
+        }
+    }
 }
 
 pub(crate) struct Call<'a, 'f, 'r, 'g> {
@@ -110,6 +141,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         Ok(())
     }
 
+    #[cold]
     fn note_failure(&mut self, reason: &str) {
         let pending = &mut self.task.pending;
         if matches!(pending.stage, Stage::Unjudged | Stage::Open) {
@@ -117,23 +149,23 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         }
     }
 
+    #[inline]
     fn ready(&mut self, event: Event) {
         let has_input = matches!(event.kind, Kind::Record | Kind::Regrouped);
         let role = if has_input { self.task.role(&event) } else { Role::Stream };
         let (watermark, pending) = (self.task.shown_watermark(), &mut self.task.pending);
         pending.event.clear();
         Event { watermark, now: self.step.now(), ..event }.encode(&mut pending.event);
-        pending.key.clear();
-        pending.key.extend_from_slice(event.key.unwrap_or_default());
-        pending.scope = EventScope { kind: event.kind, role, has_key: event.key.is_some() };
+        pending.set_key(event.key);
+        (pending.scope.kind, pending.scope.role) = (event.kind, role);
+        (pending.input, pending.partition) = (event.input, event.partition);
         (pending.stage, pending.time, pending.size) = (Stage::Ready, event.time, 0);
-        self.task.store.keep();
     }
 
     fn prepare_next(&mut self) -> Result<()> {
         while let Some(bytes) = self.task.forwarded.pop_front() {
             let event = decode(&mut &bytes[..])?;
-            if !self.task.make_wait(&event, self.step)? {
+            if !self.task.make_wait(&event, self.step) {
                 self.ready(event);
                 return Ok(());
             }
@@ -165,7 +197,7 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
             Feed::Message(rest) => {
                 while !rest.is_empty() {
                     let event = decode(rest)?;
-                    if !self.task.make_wait(&event, self.step)? {
+                    if !self.task.make_wait(&event, self.step) {
                         self.ready(event);
                         break;
                     }
@@ -184,17 +216,21 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
         let (task, now, state) = (&mut *self.task, self.step.now(), &mut self.step.state);
         while let Some(queue) = task.ready_queue() {
             let from = task.waiting[usize::from(queue)].take().unwrap_or_default();
-            let mut found = task.store.scan(state, &from, &[WAITING, queue + 1], 2)?.into_iter();
-            let Some((place, bytes)) = found.next() else { continue };
+            let mut found = state.scan(&from, &[WAITING, queue + 1], 2)?.into_iter();
+            let Some((state_key, bytes)) = found.next() else { continue };
             task.waiting[usize::from(queue)] = found.next().map(|(next, _)| next.into());
-            task.store.remove(state, (place, bytes.clone()))?;
+            state.delete(state_key, bytes.len());
             return decode(&mut &bytes[..]).map(|event| self.ready(event));
         }
-        let kinds = [Kind::EventTimer, Kind::ClockTimer].into_iter().zip(task.due_until(now)).enumerate();
-        for (at, (kind, until)) in kinds.filter(|_| task.waiting.iter().all(Option::is_none)).collect::<Vec<_>>() {
-            if let Some(place) = task.timers[at].take_due(&mut task.store, state, until)? {
-                let (time, key) = keys::parse_timer(&place).ok_or_else(|| Error::internal("a timer cannot be read"))?;
-                self.ready(Event { kind, time, key: Some(key), ..Default::default() });
+        if task.waiting.iter().any(Option::is_some) {
+            return Ok(());
+        }
+        let kinds = [Kind::EventTimer, Kind::ClockTimer].into_iter().zip(task.due_until(now));
+        for (timers, (kind, until)) in task.state.timers.iter_mut().zip(kinds) {
+            if let Some((time, until)) = timers.next().zip(until)
+                && let Some(key) = timers.take_due(until, state)?
+            {
+                self.ready(Event { kind, time, key: Some(&key), ..Default::default() });
                 break;
             }
         }
@@ -202,106 +238,12 @@ impl<'a, 'f, 'r, 'g> Call<'a, 'f, 'r, 'g> {
     }
 
     /// Passes the current record to the `LatenessFilter`. An `Err` verdict gives the reason to reject it.
+    #[inline]
     fn judge(&mut self, verdict: Result<Timing, &str>) -> bool {
         let Feed::Records { records, given, lateness, .. } = &mut self.feed else { return false };
         match verdict {
             Ok(timing) => lateness.admit_unsettled(&records[*given - 1], timing, self.step),
             Err(_) => lateness.admit(&records[*given - 1], verdict, self.step),
-        }
-    }
-
-    fn end_event(&mut self) -> Result<(), Stop> {
-        let (stage, failure) = (std::mem::take(&mut self.task.pending.stage), self.task.pending.failure.take());
-        let ended = match (stage, failure) {
-            (Stage::Unjudged, failure) => {
-                if self.judge(failure.as_deref().map_or(Ok(Timing::default()), Err)) {
-                    self.step.settle();
-                }
-                Ok(())
-            }
-            (Stage::Open, failure) => {
-                let bytes = std::mem::take(&mut self.task.pending.event);
-                let event = decode(&mut &bytes[..])?;
-                let ended = match failure {
-                    None => self.commit(event),
-                    Some(reason) => self.discard(event, &reason),
-                };
-                self.task.pending.event = bytes;
-                ended
-            }
-            _ => Ok(()),
-        };
-        self.task.pending.written.clear();
-        self.task.pending.bytes.clear();
-        ended
-    }
-
-    /// Whether the current event is a copy of a broadcast record that another task read.
-    fn is_copy(&self) -> bool {
-        let EventScope { kind, role, .. } = self.task.pending.scope;
-        (kind, role) == (Kind::Regrouped, Role::Broadcast)
-    }
-
-    fn key_group(&self, event: &Event) -> u32 {
-        let pending = &self.task.pending;
-        if pending.scope.has_key { self.step.key_group(key_hash(&pending.key)) } else { event.partition }
-    }
-
-    fn commit(&mut self, event: Event) -> Result<(), Stop> {
-        self.task.store.keep();
-        if self.is_copy() {
-            return Ok(());
-        }
-        if matches!(event.kind, Kind::Record | Kind::Regrouped) {
-            self.step.settle();
-        }
-        if self.task.pending.scope.role == Role::Broadcast {
-            for receiver in self.step.other_tasks() {
-                self.task.send(receiver, &Event { kind: Kind::Regrouped, ..event }, self.step);
-            }
-        }
-        let (key_group, time, bytes) =
-            (self.key_group(&event), self.task.pending.time, std::mem::take(&mut self.task.pending.bytes));
-        for at in 0..self.task.pending.written.len() {
-            let (destination, key, value) = self.task.pending.written[at].clone();
-            let (key, value) = (key.map(|span| &bytes[span]), value.map(|span| &bytes[span]));
-            match destination {
-                Destination::Output(0) => self.step.write(key_group, key, value)?,
-                Destination::Output(side) => self.step.write_aside(side as usize - 1, key_group, key, value),
-                Destination::Key => {
-                    let forwarded = Event { kind: Kind::Forwarded, time, key, value, headers: &[], ..event };
-                    match self.step.remote_owner(key_hash(key.unwrap_or_default())) {
-                        Some(owner) => self.task.send(owner, &forwarded, self.step),
-                        None => forwarded.encode(self.task.forwarded.push_back_mut(Vec::new())),
-                    }
-                }
-            }
-        }
-        self.task.pending.bytes = bytes;
-        Ok(())
-    }
-
-    fn discard(&mut self, event: Event, reason: &str) -> Result<(), Stop> {
-        self.task.store.undo();
-        let (key_group, key) = (self.key_group(&event), &self.task.pending.key);
-        if self.task.pending.scope.is_timer() {
-            let row = serde_json::json!({ "key": String::from_utf8_lossy(key), "timer": format_time(event.time) });
-            return self.step.fail_result(key_group, key, row.to_string().as_bytes(), reason);
-        }
-        if event.kind == Kind::Forwarded || self.is_copy() {
-            let key = event.key.or(event.record_key).unwrap_or_default();
-            return self.step.fail_result(key_group, key, event.value.unwrap_or_default(), reason);
-        }
-        let from = Source { input: event.input as usize, partition: event.partition, offset: event.offset };
-        let headers: Vec<_> = event.headers().collect();
-        let record =
-            NewRecord { timestamp: event.timestamp, key: event.record_key, value: event.value, headers: &headers };
-        match (self.step.settle_rejected(from, &record, reason), &mut self.feed) {
-            (Err(stop), Feed::Records { lateness, before, .. }) => {
-                lateness.stop_at(*before, stop);
-                Ok(())
-            }
-            (settled, _) => settled,
         }
     }
 }

@@ -1,18 +1,19 @@
 //! The data of a processor's task that survives when the instance of its code is replaced.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
 
 use logmill_processor::interface::{Description, Event, NO_TIME, Role};
-use logmill_runtime::StepBuilder;
+use logmill_runtime::{State, StepBuilder};
 use logmill_types::partitioner::key_hash;
-use logmill_types::time::{END, LOADED, Millis, UNTIMED};
+use logmill_types::time::{BEGINNING, END, LOADED, Millis, UNTIMED};
 use logmill_types::{Result, ShardId};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::call::Pending;
-use crate::keys::{Notes, WAITING};
-use crate::store::{Store, Sweeper};
-use crate::timers::TimerQueue;
+use crate::state::keys::{Notes, WAITING};
+use crate::state::{ProcessorState, Sweeper};
 
 /// A step ends after this long, however slow the processor is, so the thread is soon free for other work.
 pub(crate) const STEP_TIME: Duration = Duration::from_millis(25);
@@ -27,19 +28,26 @@ pub(crate) const QUEUES: [u8; 2] = [0, STREAM_QUEUE];
 
 pub(crate) const STREAM_QUEUE: u8 = 1;
 
+/// The clock is read for each event. The coarse one is several times faster, and at most a few milliseconds behind.
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::MonotonicCoarse;
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::Monotonic;
+
+#[inline]
+fn clock() -> Duration {
+    Duration::try_from(clock_gettime(CLOCK)).unwrap_or_default()
+}
+
 /// Everything that outlives an instance of the processor.
-#[derive(Default)]
 pub(crate) struct Task {
     pub description: Description,
-    pub store: Store,
+    pub state: ProcessorState,
     pub notes: Notes,
     pub sweeper: Sweeper,
-    /// The event-time timers, then the processing-time timers.
-    pub timers: [TimerQueue; 2],
-    /// For each of `QUEUES`, a lower bound on the storage key of its first event, or `None` if it is empty.
+    /// For each of `QUEUES`, a lower bound on the state key of its first event, or `None` if it is empty.
     pub waiting: [Option<Vec<u8>>; 2],
     pub watermark: Millis,
-    pub metrics: BTreeSet<String>,
     pub pending: Pending,
     /// Events forwarded to keys that this task owns, which the processor has not yet taken.
     pub forwarded: VecDeque<Vec<u8>>,
@@ -47,10 +55,34 @@ pub(crate) struct Task {
     /// The current second and the number of lines logged in it, for rate limiting.
     pub logged: (Millis, u32),
     pub outgoing: BTreeMap<ShardId, Vec<u8>>,
-    pub began: Option<Instant>,
+    /// When the task's current stretch of work began, by `clock`.
+    pub began: Option<Duration>,
 }
 
 impl Task {
+    /// Creates a task without state. The pipeline gives it the stored state when it opens.
+    pub fn new(description: Description, notes: Notes) -> Result<Self> {
+        Ok(Self {
+            description,
+            state: ProcessorState::open(&State::empty())?,
+            notes,
+            sweeper: Sweeper::default(),
+            waiting: [None, None],
+            watermark: BEGINNING,
+            pending: Pending::default(),
+            forwarded: VecDeque::new(),
+            draws: RandomState::new().hash_one(0),
+            logged: (0, 0),
+            outgoing: BTreeMap::new(),
+            began: None,
+        })
+    }
+
+    /// Starts the time that `has_run_for` measures, unless it is running.
+    pub fn begin(&mut self) {
+        self.began.get_or_insert_with(clock);
+    }
+
     pub fn role(&self, event: &Event) -> Role {
         self.description.inputs.get(event.input as usize).map_or(Role::Stream, |input| input.role)
     }
@@ -60,7 +92,7 @@ impl Task {
     }
 
     pub fn has_run_for(&self, time: Duration) -> bool {
-        self.began.is_some_and(|began| began.elapsed() >= time)
+        self.began.is_some_and(|began| clock() >= began + time)
     }
 
     pub fn should_end_step(&self, step: &StepBuilder) -> bool {
@@ -68,7 +100,7 @@ impl Task {
     }
 
     pub fn bytes(&self) -> usize {
-        self.store.dirty_bytes + self.outgoing.values().map(Vec::len).sum::<usize>()
+        self.state.held_bytes() + self.outgoing.values().map(Vec::len).sum::<usize>()
     }
 
     /// The queue that has an event which may be taken now.
@@ -78,22 +110,21 @@ impl Task {
     }
 
     /// Queues an event in the state unless it can be processed now. Returns whether it was queued.
-    pub fn make_wait(&mut self, event: &Event, step: &StepBuilder) -> Result<bool> {
+    pub fn make_wait(&mut self, event: &Event, step: &mut StepBuilder) -> bool {
         let queue = if self.role(event) == Role::Stream { STREAM_QUEUE } else { QUEUES[0] };
         let is_behind = self.waiting[..=usize::from(queue)].iter().any(Option::is_some);
         let is_early = queue == STREAM_QUEUE && !self.notes.is_loaded;
         if !is_behind && !is_early && !self.has_run_for(MESSAGE_TIME) && !step.is_overfull(self.bytes()) {
-            return Ok(false);
+            return false;
         }
         self.notes.serial += 1;
         let (shard, hash) = (step.shard().0.to_be_bytes(), event.key.map_or(0, key_hash).to_be_bytes());
-        let (place, mut bytes) =
+        let (state_key, mut bytes) =
             ([&[WAITING, queue][..], &self.notes.serial.to_be_bytes(), &shard, &hash].concat(), vec![]);
         event.encode(&mut bytes);
-        self.store.add(&step.state, &place, bytes.into())?;
-        self.store.keep();
-        self.waiting[usize::from(queue)].get_or_insert(place);
-        Ok(true)
+        step.state.put(state_key.clone().into(), bytes.into(), None);
+        self.waiting[usize::from(queue)].get_or_insert(state_key);
+        true
     }
 
     pub fn send(&mut self, receiver: ShardId, event: &Event, step: &mut StepBuilder) {
