@@ -4,6 +4,7 @@ mod faults;
 mod jobs;
 mod projects;
 mod sandbox;
+mod state;
 
 use serde_json::Value;
 

@@ -1,11 +1,12 @@
 //! What a processor can see and do during one call.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt::Display;
 use std::marker::PhantomData;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::encoding::{json, message_pack};
 use crate::interface::{END_OF_TIME, Event, Host, NO_TIME};
 use crate::{Result, Timestamp};
 
@@ -28,12 +29,17 @@ pub enum Level {
     Error,
 }
 
-/// An additional output topic that a processor writes as JSON.
+/// An additional output topic of a processor.
 pub struct SideOutput<T>(u32, PhantomData<fn(T)>);
 
 impl<T> SideOutput<T> {
     pub(crate) fn new(output: u32) -> Self {
         Self(output, PhantomData)
+    }
+
+    /// Writes a raw record to this side output. A record without a value is a tombstone.
+    pub fn emit_bytes(&self, context: &mut Context, key: Option<&[u8]>, value: Option<&[u8]>) {
+        context.host.emit(self.0, key, value);
     }
 }
 
@@ -42,6 +48,11 @@ impl<T: Serialize> SideOutput<T> {
     pub fn emit(&self, context: &mut Context, value: &T) -> Result<()> {
         context.emit_to(self.0, context.output_key(), value)
     }
+
+    /// Like `emit`, but writes MessagePack.
+    pub fn emit_message_pack(&self, context: &mut Context, value: &T) -> Result<()> {
+        context.emit_message_pack_to(self.0, value)
+    }
 }
 
 /// The context passed to each call of a [`Processor`](crate::Processor).
@@ -49,6 +60,8 @@ pub struct Context<'a> {
     pub(crate) host: &'a mut dyn Host,
     pub(crate) event: Event<'a>,
     pub(crate) scratch: &'a mut Vec<u8>,
+    /// Holds the event's key, if the input made it from the record's value.
+    pub(crate) made_key: &'a OnceCell<String>,
     /// Set when a key that is not UTF-8 has been asked for as text.
     pub(crate) misread_key: &'a Cell<bool>,
 }
@@ -70,6 +83,18 @@ impl<'a> Context<'a> {
     /// The key that the record has in its topic.
     pub fn record_key(&self) -> Option<&'a [u8]> {
         self.event.record_key
+    }
+
+    /// The record's value as its topic has it, without a copy. It is `None` for a null value, and in a timer.
+    pub fn value(&self) -> Option<&'a [u8]> {
+        self.event.value
+    }
+
+    /// Reads [`Context::value`] as JSON, into a type that may borrow from it. A null value is read as `null`.
+    ///
+    /// Declare a string field as a `Cow<str>` with `#[serde(borrow)]`. A `&str` cannot hold a string that has escapes.
+    pub fn json<T: Deserialize<'a>>(&self) -> Result<T> {
+        json::read(self.value().unwrap_or(b"null"))
     }
 
     /// The record's partition and offset.
@@ -112,18 +137,19 @@ impl<'a> Context<'a> {
         self.host.random()
     }
 
-    pub(crate) fn encode(&mut self, value: &impl Serialize) -> Result<()> {
-        self.scratch.clear();
-        Ok(serde_json::to_writer(&mut *self.scratch, value)?)
-    }
-
     fn output_key(&self) -> Option<&'a [u8]> {
         self.event.key.or(self.event.record_key)
     }
 
     fn emit_to(&mut self, output: u32, key: Option<&[u8]>, value: &impl Serialize) -> Result<()> {
-        self.encode(value)?;
+        json::write(self.scratch, value)?;
         self.host.emit(output, key, Some(self.scratch));
+        Ok(())
+    }
+
+    fn emit_message_pack_to(&mut self, output: u32, value: &impl Serialize) -> Result<()> {
+        message_pack::write_record(self.scratch, value)?;
+        self.host.emit(output, self.output_key(), Some(self.scratch));
         Ok(())
     }
 
@@ -137,6 +163,11 @@ impl<'a> Context<'a> {
         self.emit_to(0, Some(key.as_bytes()), value)
     }
 
+    /// Like [`Context::emit`], but writes MessagePack. A struct is written as a map from the names of its fields.
+    pub fn emit_message_pack(&mut self, value: &impl Serialize) -> Result<()> {
+        self.emit_message_pack_to(0, value)
+    }
+
     /// Writes a raw record to the job's output. A record without a value is a tombstone.
     pub fn emit_bytes(&mut self, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.host.emit(0, key, value);
@@ -145,7 +176,7 @@ impl<'a> Context<'a> {
     /// Sends JSON to [`Processor::on_forwarded`](crate::Processor::on_forwarded) under `key`, so that one record can
     /// reach several keys. Only a record of an [unkeyed](crate::Input::unkeyed) input may.
     pub fn forward(&mut self, key: &str, value: &impl Serialize) -> Result<()> {
-        self.encode(value)?;
+        json::write(self.scratch, value)?;
         self.host.forward(key.as_bytes(), self.scratch);
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
+use crate::encoding::{json, message_pack};
 use crate::interface::{InputDescription, NO_TIME, Role};
 use crate::time::millis;
 use crate::{Result, Timestamp};
@@ -34,9 +35,25 @@ impl<T: DeserializeOwned + 'static> Input<T> {
     /// Reads JSON values. A null value is read as `null` if `T` accepts that, as `Option` does, or else skipped.
     pub fn json(name: &str) -> Self {
         Self::new(name, |value| match value {
-            Some(value) => Ok(Some(serde_json::from_slice(value)?)),
+            Some(value) => json::read(value).map(Some),
             None => Ok(serde_json::from_slice(b"null").ok()),
         })
+    }
+
+    /// Reads MessagePack values. A null value is treated as [`Input::json`] treats it.
+    pub fn message_pack(name: &str) -> Self {
+        Self::new(name, |value| match value {
+            Some(value) => message_pack::read_record(value).map(Some),
+            None => Ok(serde_json::from_slice(b"null").ok()),
+        })
+    }
+}
+
+impl Input<()> {
+    /// Decodes nothing. The processor reads each value in place, with [`Context::value`](crate::Context::value) or
+    /// [`Context::json`](crate::Context::json).
+    pub fn raw(name: &str) -> Self {
+        Self::new(name, |_| Ok(Some(())))
     }
 }
 

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::encoding;
+
 /// The module that a Wasm function imports from. Its name is the interface's version.
 pub const IMPORT_MODULE: &str = "logmill_v1";
 pub const PROCESS_EXPORT: &str = "logmill_process";
@@ -52,6 +54,9 @@ pub enum Kind {
     Call,
 }
 
+/// The size of the numbers with which an encoded event begins.
+const NUMBERS_BYTES: usize = 3 * 4 + 5 * 8;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Event<'a> {
     pub kind: Kind,
@@ -71,16 +76,22 @@ pub struct Event<'a> {
     pub headers: &'a [u8],
 }
 
+#[inline]
 pub fn put_field(out: &mut Vec<u8>, field: Option<&[u8]>) {
     out.extend_from_slice(&field.map_or(-1, |bytes| bytes.len() as i32).to_le_bytes());
-    out.extend_from_slice(field.unwrap_or_default());
+    // Some processors take a slow path to copy from an empty slice, whose address is not in real memory.
+    if let Some(bytes @ [_, ..]) = field {
+        out.extend_from_slice(bytes);
+    }
 }
 
+#[inline(always)]
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     bytes.split_off(..N)?.try_into().ok()
 }
 
 /// Reads a field that `put_field` wrote. Returns `None` if the bytes end too soon.
+#[inline(always)]
 pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match usize::try_from(i32::from_le_bytes(take(bytes)?)) {
         Ok(length) => bytes.split_off(..length).map(Some),
@@ -89,24 +100,33 @@ pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 }
 
 impl<'a> Event<'a> {
+    /// The length of its encoding.
+    pub fn size(&self) -> usize {
+        let fields = [self.key, self.record_key, self.value, Some(self.headers)];
+        NUMBERS_BYTES + fields.into_iter().map(|field| 4 + field.map_or(0, <[u8]>::len)).sum::<usize>()
+    }
+
+    #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
-        for number in [self.kind as u32, self.input, self.partition] {
-            out.extend_from_slice(&number.to_le_bytes());
-        }
-        for number in [self.offset as i64, self.timestamp, self.time, self.watermark, self.now] {
-            out.extend_from_slice(&number.to_le_bytes());
-        }
-        for field in [self.key, self.record_key, self.value, Some(self.headers)] {
-            put_field(out, field);
-        }
+        let mut numbers = [0; NUMBERS_BYTES];
+        let (narrow, wide) = numbers.split_at_mut(3 * 4);
+        narrow.copy_from_slice([self.kind as u32, self.input, self.partition].map(u32::to_le_bytes).as_flattened());
+        let times = [self.offset as i64, self.timestamp, self.time, self.watermark, self.now];
+        wide.copy_from_slice(times.map(i64::to_le_bytes).as_flattened());
+        out.extend_from_slice(&numbers);
+        put_field(out, self.key);
+        put_field(out, self.record_key);
+        put_field(out, self.value);
+        put_field(out, Some(self.headers));
     }
 
     /// Decodes an event from the front of `bytes`, and advances past it.
+    #[inline(always)]
     pub fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
         use Kind::*;
-        let kinds = [Open, Record, Regrouped, Forwarded, EventTimer, ClockTimer, Call];
+        const KINDS: &[Kind] = &[Open, Record, Regrouped, Forwarded, EventTimer, ClockTimer, Call];
         Some(Self {
-            kind: *kinds.get((u32::from_le_bytes(take(bytes)?) as usize).checked_sub(1)?)?,
+            kind: *KINDS.get((u32::from_le_bytes(take(bytes)?) as usize).checked_sub(1)?)?,
             input: u32::from_le_bytes(take(bytes)?),
             partition: u32::from_le_bytes(take(bytes)?),
             offset: u64::from_le_bytes(take(bytes)?),
@@ -248,14 +268,13 @@ pub fn show_state(
     value: &[u8],
 ) {
     use serde_json::Value;
-    let parse = |json| serde_json::from_slice(json).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(json)));
-    let (place, value) = (shown.entry(name).or_insert(Value::Null), parse(value));
+    let (place, value) = (shown.entry(name).or_insert(Value::Null), encoding::show(value));
     match (kind, &mut *place) {
         (StateKind::Value, _) => *place = value,
         (StateKind::List | StateKind::Task, Value::Array(items)) => items.push(value),
         (StateKind::List | StateKind::Task, _) => *place = vec![value].into(),
         (StateKind::Map | StateKind::Broadcast, _) => {
-            let entry = parse(entry);
+            let entry = encoding::show(entry);
             let name = entry.as_str().map_or_else(|| entry.to_string(), str::to_owned);
             if !place.is_object() {
                 *place = Value::Null;

@@ -36,6 +36,7 @@
 #![warn(missing_docs)]
 
 mod context;
+mod encoding;
 pub mod fluent;
 #[doc(hidden)]
 pub mod guest;

@@ -11,8 +11,9 @@ use crate::{Input, List, Map, Result, SideOutput, Value};
 
 /// Collects a processor's declarations in [`Processor::open`](crate::Processor::open).
 ///
-/// State is stored as JSON under its name, so a later version of the processor finds it again. With a `ttl`, each
-/// value, item or entry expires that long after it was last written, in wall-clock time.
+/// State is stored under its name, so a later version of the processor finds it again. It is stored as JSON, unless the
+/// handle is made [binary](Value::binary). With a `ttl`, each value, item or entry expires that long after it was last
+/// written, in wall-clock time.
 pub struct Setup<I> {
     pub(crate) config: BTreeMap<String, String>,
     pub(crate) inputs: Vec<Input<I>>,

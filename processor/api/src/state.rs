@@ -5,17 +5,26 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::encoding::{StateEncoding, read_state};
 use crate::interface::take_field;
 use crate::{Context, Result};
 
 macro_rules! handles {
     ($($(#[$doc:meta])* $name:ident<$($part:ident),*>;)*) => {$(
         $(#[$doc])*
-        pub struct $name<$($part),*>(u32, PhantomData<fn() -> ($($part,)*)>);
+        pub struct $name<$($part),*>(u32, StateEncoding, PhantomData<fn() -> ($($part,)*)>);
 
         impl<$($part),*> $name<$($part),*> {
             pub(crate) fn new(state: u32) -> Self {
-                Self(state, PhantomData)
+                Self(state, StateEncoding::Json, PhantomData)
+            }
+
+            /// Returns a handle that writes values as MessagePack, which is smaller and faster than JSON.
+            ///
+            /// Every handle reads both forms, so a later version of the processor may add or remove this call.
+            #[must_use = "only the returned handle writes MessagePack"]
+            pub fn binary(self) -> Self {
+                Self(self.0, StateEncoding::MessagePack, PhantomData)
             }
 
             /// Deletes everything in this state.
@@ -43,16 +52,17 @@ handles! {
     Map<K, V>;
 }
 
-fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(|cause| format!("its stored state does not fit the type: {cause}").into())
-}
-
 fn get<T: DeserializeOwned>(context: &mut Context, state: u32, entry: &[u8]) -> Result<Option<T>> {
-    context.host.get(state, entry, context.scratch).then(|| decode(context.scratch)).transpose()
+    context.host.get(state, entry, context.scratch).then(|| read_state(context.scratch)).transpose()
 }
 
-fn put(context: &mut Context, state: u32, entry: &[u8], value: &impl Serialize) -> Result<()> {
-    context.encode(value)?;
+fn put(
+    context: &mut Context,
+    (state, encoding): (u32, StateEncoding),
+    entry: &[u8],
+    value: &impl Serialize,
+) -> Result<()> {
+    encoding.write(context.scratch, value)?;
     context.host.put(state, entry, Some(context.scratch));
     Ok(())
 }
@@ -79,24 +89,24 @@ impl<T: Serialize + DeserializeOwned> Value<T> {
 
     /// Replaces the value.
     pub fn set(self, context: &mut Context, value: &T) -> Result<()> {
-        put(context, self.0, &[], value)
+        put(context, (self.0, self.1), &[], value)
     }
 }
 
 impl<T: Serialize + DeserializeOwned> List<T> {
     /// Adds an item at the end.
     pub fn push(self, context: &mut Context, item: &T) -> Result<()> {
-        put(context, self.0, &[], item)
+        put(context, (self.0, self.1), &[], item)
     }
 
     /// Returns all items, oldest first.
     pub fn items(self, context: &mut Context) -> Result<Vec<T>> {
-        scan(context, self.0, |_, item| decode(item))
+        scan(context, self.0, |_, item| read_state(item))
     }
 
     /// Removes the items for which `keep` is false. The others keep their order and their expiry times.
     pub fn retain(self, context: &mut Context, keep: impl Fn(&T) -> bool) -> Result<()> {
-        let unwanted = scan(context, self.0, |entry, item| Ok((!keep(&decode(item)?)).then(|| entry.to_vec())))?;
+        let unwanted = scan(context, self.0, |entry, item| Ok((!keep(&read_state(item)?)).then(|| entry.to_vec())))?;
         unwanted.iter().flatten().for_each(|entry| context.host.put(self.0, entry, None));
         Ok(())
     }
@@ -110,7 +120,7 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
 
     /// Adds or replaces an entry.
     pub fn insert(self, context: &mut Context, key: &K, value: &V) -> Result<()> {
-        put(context, self.0, &serde_json::to_vec(key)?, value)
+        put(context, (self.0, self.1), &serde_json::to_vec(key)?, value)
     }
 
     /// Removes the entry for `key`, if there is one.
@@ -121,6 +131,6 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> Map<K, V>
 
     /// Returns all entries, ordered by the JSON text of their keys.
     pub fn entries(self, context: &mut Context) -> Result<Vec<(K, V)>> {
-        scan(context, self.0, |key, value| Ok((decode(key)?, decode(value)?)))
+        scan(context, self.0, |key, value| Ok((read_state(key)?, read_state(value)?)))
     }
 }

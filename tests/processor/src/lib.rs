@@ -84,7 +84,7 @@ impl Processor for Scripted {
             setup.input(Input::json("settings").broadcast().map(Event::Setting));
         }
         let list_name = setup.config("list_name")?.unwrap_or("list".to_owned());
-        Ok(Self {
+        let scripted = Self {
             version: setup.config("version")?.unwrap_or(1),
             total: setup.value("total", None),
             fired: setup.value("fired", None),
@@ -94,6 +94,17 @@ impl Processor for Scripted {
             of_task: setup.task_list("of_task", None),
             settings: setup.broadcast_map("settings"),
             aside: setup.side_output("aside"),
+        };
+        if setup.config("binary")? != Some(true) {
+            return Ok(scripted);
+        }
+        let Self { total, list, map, of_task, .. } = scripted;
+        Ok(Self {
+            total: total.binary(),
+            list: list.binary(),
+            map: map.binary(),
+            of_task: of_task.binary(),
+            ..scripted
         })
     }
 

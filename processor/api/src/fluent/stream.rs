@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Builder, Sink, Table, Work};
+use crate::encoding::json;
 use crate::{Context, Input, Result};
 
 /// A stream before its `key_by`.
@@ -124,7 +125,7 @@ impl<'b, 'a, T: Serialize + DeserializeOwned + 'static> Stream<'b, 'a, T, Ungrou
     ) -> Stream<'b, 'a, T, Grouped> {
         let Self { builder, connect, .. } = self;
         let connect: Connect<T> = Box::new(move |builder, rest, needs| {
-            let receive = move |json: &[u8], context: &mut Context| rest(serde_json::from_slice(json)?, context);
+            let receive = move |item: &[u8], context: &mut Context| rest(json::read(item)?, context);
             builder.handlers.receivers.push((builder.setup.inputs.len(), Box::new(receive)));
             connect(builder, Arc::new(forward), needs)
         });

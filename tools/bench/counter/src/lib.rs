@@ -22,7 +22,7 @@ impl Processor for Counter {
 
     fn open(setup: &mut Setup<Event>) -> Result<Self> {
         setup.input(Input::json("events"));
-        Ok(Self(setup.value("totals", None)))
+        Ok(Self(setup.value("totals", None).binary()))
     }
 
     fn process(&mut self, Event { amount }: Event, context: &mut Context) -> Result<()> {

@@ -23,10 +23,11 @@ macro_rules! files {
     };
 }
 
-const API: [(&str, &str); 15] = files!("/../../processor/api/":
+const API: [(&str, &str); 20] = files!("/../../processor/api/":
     "Cargo.toml", "src/lib.rs", "src/context.rs", "src/fluent/mod.rs", "src/fluent/stream.rs", "src/fluent/windows.rs",
     "src/guest.rs", "src/harness/host.rs", "src/harness/mod.rs", "src/input.rs", "src/interface.rs", "src/setup.rs",
-    "src/state.rs", "src/time.rs", "src/wasm.rs"
+    "src/state.rs", "src/time.rs", "src/wasm.rs", "src/encoding/mod.rs", "src/encoding/json.rs",
+    "src/encoding/json_reader.rs", "src/encoding/json_writer.rs", "src/encoding/message_pack.rs"
 );
 
 /// The template's files. The manifest ends in `.in` so that Cargo does not treat it as part of this workspace.
