@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use logmill_engine::Stop;
-use logmill_runtime::{Encoder, InputRecord, InputRules, LatenessFilter, Pipeline, Rules, StepBuilder, Timers};
+use logmill_runtime::{InputRecord, InputRules, LatenessFilter, Pipeline, Rules, StepBuilder, Timers};
 use logmill_types::Result;
-use logmill_types::registry::Registry;
 use logmill_types::time::Millis;
 
 use crate::user_functions::ROWS_PER_CALL;
@@ -32,10 +31,6 @@ impl Pipeline for Paced {
 
     fn input_rules(&self, input: usize) -> InputRules {
         self.inner.input_rules(input)
-    }
-
-    fn encoder(&self, registry: &Registry) -> Result<Option<Box<dyn Encoder>>> {
-        self.inner.encoder(registry)
     }
 
     fn open(&mut self, step: &mut StepBuilder) -> Result<(), Stop> {

@@ -145,7 +145,6 @@ impl Writer<'_> {
     fn only_branch(&self, branches: &[TypeId], value: &Source<'_>) -> Option<usize> {
         let needs_json = match value {
             Source::Json(_) | Source::Cell(Cell::Null | Cell::Other | Cell::Map { count: 1, .. }, ..) => true,
-            Source::Cell(Cell::Text(text), ..) => text.starts_with('{'),
             Source::Cell(Cell::Row(names), ..) => names.count() == 1,
             Source::Cell(..) => false,
         };
@@ -172,7 +171,10 @@ impl Writer<'_> {
 
     /// Writes the first union branch that the value fits. Branches that match its JSON type are tried first.
     fn branch(&mut self, branches: &[TypeId], token: &Token<'_>, depth: usize) -> Result<(), Fault> {
-        let text = if token.text.starts_with(b"{") { token.to_str().unwrap_or_default() } else { "".into() };
+        // A column holds a tagged value as text only if its union has several types. Any other text is just text.
+        let has_several = || branches.iter().filter(|it| !matches!(self.schema.get(**it), Type::Null)).count() > 1;
+        let may_be_tagged = token.text.starts_with(b"{") && (!token.is_string() || has_several());
+        let text = if may_be_tagged { token.to_str().unwrap_or_default() } else { "".into() };
         if let Some((at, inner)) = self.named_branch(branches, text.as_bytes()) {
             varint::write_signed(self.out, at as i64);
             return self.value(branches[at], &Source::Json(inner), depth + 1);

@@ -8,6 +8,7 @@ mod layout;
 mod moving;
 mod page;
 mod pages;
+mod preload;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -45,6 +46,8 @@ const WINDOW_BYTES: usize = 512;
 struct Meter {
     step_bytes: usize,
     piece_bytes: usize,
+    /// How many of the next rows have had their groups preloaded.
+    preloaded: usize,
 }
 
 impl Meter {
@@ -156,7 +159,7 @@ impl Store {
     }
 
     pub fn begin_piece(&mut self) {
-        self.meter.piece_bytes = 0;
+        (self.meter.piece_bytes, self.meter.preloaded) = (0, 0);
     }
 
     /// Puts the changes in the step. With `now`, groups keep when they changed, and the keys of new ones are returned.

@@ -21,6 +21,8 @@ const MIN_KEPT_BYTES: usize = 128;
 /// A page's replaced and removed entries may take this much room, or as much as its others do.
 const MIN_GARBAGE_BYTES: usize = 256;
 
+const CACHE_LINE_BYTES: usize = 64;
+
 #[derive(Default)]
 pub(super) struct Page {
     /// It is empty in a page that has never had an entry or a lower bound.
@@ -192,13 +194,28 @@ impl Page {
         self.order[at..].iter().map(|start| entry_at(&self.bytes, *start))
     }
 
+    /// Reads the parts that a search will read, and returns a number that depends on them.
+    #[inline]
+    pub fn preload(&self) -> usize {
+        let lines = |bytes: &[u8]| bytes.iter().step_by(CACHE_LINE_BYTES).fold(0, |all, byte| all ^ byte);
+        // A search among small entries reads all over the page. Large ones are mostly read at its ends.
+        let is_dense = self.bytes.len() <= CACHE_LINE_BYTES * self.count().max(8);
+        let ends = if is_dense { self.bytes.len() } else { 4 * CACHE_LINE_BYTES };
+        let (start, rest) = self.bytes.split_at(ends);
+        let order = self.order.iter().step_by(CACHE_LINE_BYTES / 4).fold(0, |all, start| all ^ start);
+        usize::from(lines(start) ^ lines(&rest[rest.len().saturating_sub(ends)..])) + order as usize
+    }
+
     /// How many entries come before `key`.
     #[inline]
     pub fn position(&self, key: &[u8]) -> usize {
         let is_before = |start: &u32| cell::precedes(entry_at(&self.bytes, *start).0, key);
         match self.order.split_last() {
-            // Entries mostly come in order.
-            Some((last, others)) if !is_before(last) => others.partition_point(is_before),
+            // Entries mostly come in order, and scans mostly begin at the first.
+            Some((last, others)) if !is_before(last) => match others {
+                [first, rest @ ..] if is_before(first) => 1 + rest.partition_point(is_before),
+                _ => 0,
+            },
             _ => self.count(),
         }
     }

@@ -109,6 +109,11 @@ impl Pages {
         self.earlier = None;
     }
 
+    #[inline]
+    pub fn preload(&self) -> usize {
+        self.last.preload()
+    }
+
     /// The page of `key`, if that is in memory.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<Place> {

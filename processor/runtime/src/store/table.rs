@@ -24,7 +24,7 @@ pub(super) struct Slot {
     /// What its table counts for it, or zero if the slot is free.
     memory: usize,
     /// Whether it has been looked up in this step, and whether it has since the last eviction passed it.
-    is_touched: bool,
+    pub is_touched: bool,
     is_used: bool,
     pub tag: u32,
 }
@@ -89,6 +89,12 @@ impl Table {
     pub fn find(&self, hash: u32, key: &[u8]) -> Option<u32> {
         let is_it = |(own, number): &(u32, u32)| *own == hash && cell::is_same(&self.slot(*number).key, key);
         self.index.find(spread(hash), is_it).map(|(_, number)| *number)
+    }
+
+    /// Returns the first slot that has this hash, without reading it.
+    #[inline]
+    pub fn guess(&self, hash: u32) -> Option<&Slot> {
+        self.index.find(spread(hash), |(own, _)| *own == hash).map(|(_, number)| self.slot(*number))
     }
 
     /// Returns the number of the new slot.

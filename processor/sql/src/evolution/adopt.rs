@@ -3,6 +3,8 @@
 //! A filter on append-only rows may change, because it only affects later rows. A filter on rows that can be retracted
 //! may not change, because a retraction must take the same path as its insertion.
 
+use std::mem::discriminant;
+
 use logmill_types::Result;
 use serde_json::Value;
 
@@ -223,8 +225,16 @@ pub(super) fn adopt(old: &Plan, new: &mut Plan) -> Result<Vec<String>> {
     for id in stateful(new) {
         let title = new.title(id)?;
         let found = unclaimed.iter().position(|own| before[*own].rows == after[id].rows);
-        let why = "the old query has none with its keys, its conditions and its input";
-        let own = unclaimed.remove(found.ok_or_else(|| misfit_of(&title, why))?);
+        let Some(found) = found else {
+            let is_alike = |own: &&usize| discriminant(&old.nodes[**own].op) == discriminant(&new.nodes[id].op);
+            let alike: Vec<_> = unclaimed.iter().filter(is_alike).map(|own| old.title(*own)).collect::<Result<_>>()?;
+            return Err(match &alike[..] {
+                [own] if *own != title => misfit_of(own, format!("the new query has \"{title}\" in its place")),
+                [_] => misfit_of(&title, "the new query has other windows, conditions or input for it"),
+                _ => misfit_of(&title, "the old query has none with its keys, its conditions and its input"),
+            });
+        };
+        let own = unclaimed.remove(found);
         new.nodes[id].name = Some(old.name(own));
         if let Some(why) = timing_misfit((old, own), (new, id)).filter(|_| new.nodes[id].op.waits_for_watermark()) {
             return Err(misfit_of(&title, why));

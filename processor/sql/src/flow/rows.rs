@@ -106,6 +106,13 @@ impl Columns {
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'a>(&'a [u8]);
 
+impl<'a> Reader<'a> {
+    /// Leaves out the weights.
+    pub fn rows(self) -> impl Iterator<Item = &'a [u8]> {
+        self.map(|(row, _)| row)
+    }
+}
+
 impl<'a> Iterator for Reader<'a> {
     type Item = (&'a [u8], i64);
 

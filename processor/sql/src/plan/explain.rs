@@ -49,8 +49,10 @@ fn calc_lines(calc: &Calc, over: &[Column], columns: &[Column]) -> Result<Vec<St
     }
     let named = calc.values.iter().zip(&columns[columns.len() - calc.values.len()..]);
     for (value, column) in named.filter_map(|(value, column)| Some((value.as_ref()?, column))) {
-        if value.as_column().is_none() {
-            lines.push(format!("compute {} AS {}", show(value, over)?, column.name));
+        // A cast that the query does not spell is not shown, so its column would seem to be computed from itself.
+        let shown = show(value, over)?;
+        if value.as_column().is_none() && !(value.uncast().as_column().is_some() && column.name.ends_with(&shown)) {
+            lines.push(format!("compute {shown} AS {}", column.name));
         }
     }
     Ok(lines)
@@ -189,6 +191,9 @@ impl Plan {
             _ if !node.op.has_state() => return Ok(()),
             _ if matches!(node.op, Op::ChangeEvents) => format!("unbounded, {state}"),
             _ if node.op.follows_clock() => state.to_owned(),
+            _ if matches!(node.op, Op::Aggregate { closing: Some(_), .. }) => {
+                format!("{state}, until the watermark passes its window and grace")
+            }
             _ if !node.op.can_forget() => format!("{state}, until the watermark has passed them"),
             Some(ttl) => format!("{state}, until its key is untouched for {}", format_duration(ttl)),
             None => format!("unbounded, {state}"),

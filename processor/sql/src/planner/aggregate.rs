@@ -1,5 +1,6 @@
 //! Plans GROUP BY and aggregate calls, including those in other clauses.
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::expr::{AggregateFunction, AggregateFunctionParams, NullTreatment};
 use datafusion::logical_expr::{self as df, Expr as Df, ExprSchemable, SortExpr};
@@ -85,9 +86,19 @@ impl<'a> CallSyntax<'a> {
     }
 }
 
+/// Spells a call as its query most likely did, for messages.
+fn call_name(call: &Df) -> Result<String> {
+    let unqualified = call.clone().transform(|expr| match expr {
+        Df::Column(column) => Ok(Transformed::yes(df::ident(column.name))),
+        other => Ok(Transformed::no(other)),
+    });
+    let name = unqualified.sql()?.data.human_display().to_string();
+    Ok(name.strip_prefix("count(1)").map(|rest| format!("count(*){rest}")).unwrap_or(name))
+}
+
 impl Layout {
     pub(super) fn call(&mut self, call: &CallSyntax<'_>, retracts: bool, schema: &DFSchema) -> Result<Call> {
-        let (name, result_type) = (call.expr.human_display().to_string(), call.expr.get_type(schema).sql()?);
+        let (name, result_type) = (call_name(call.expr)?, call.expr.get_type(schema).sql()?);
         let measure = call.measure(&name)?;
         let picks = matches!(call.function, "first_value" | "last_value");
         let is_extreme = matches!(measure, Measure::Basic(Function::Min | Function::Max));

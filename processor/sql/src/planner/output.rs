@@ -85,8 +85,7 @@ impl Planner<'_> {
             }
             Some(positions) if !positions.is_empty() => {
                 let key: Vec<_> = positions.iter().map(|at| outputs[*at].clone()).collect();
-                let parts =
-                    |key: &[Value]| key.iter().map(|part| part.expr.uncast().as_column()).collect::<BTreeSet<_>>();
+                let parts = |key: &[Value]| key.iter().map(|part| relation.repeated_by(part)).collect::<BTreeSet<_>>();
                 if let Some(own) = &own_key {
                     // The planner can tell that two rows would share a key.
                     if rows_change && in_order && relation.facts.shows_key && !parts(own).is_subset(&parts(&key)) {

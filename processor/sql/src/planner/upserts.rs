@@ -4,7 +4,7 @@ use logmill_formats::Column;
 use logmill_types::Result;
 
 use super::relation::{Base, Relation, Value};
-use super::target::{Target, key_positions};
+use super::target::{Target, key_mismatch, key_positions};
 use super::types::keeps_values_apart;
 use super::{Planner, require_deterministic};
 use crate::plan::{Calc, Changes, Keying, Op, Port, Route, Start, Write};
@@ -12,7 +12,7 @@ use crate::table::{Reading, TableDef, TableKey};
 
 impl Relation {
     /// The column of the base that an output repeats, in a type that keeps its values apart.
-    fn repeated_by(&self, output: &Value) -> Option<usize> {
+    pub(super) fn repeated_by(&self, output: &Value) -> Option<usize> {
         output.expr.uncast().as_column().filter(|at| keeps_values_apart(&self.over[*at].kind, &output.column.kind))
     }
 
@@ -47,6 +47,9 @@ impl Planner<'_> {
             |output: &Value, part: usize| relation.repeated_by(output).is_some_and(|at| in_rows.contains(&(at, part)));
         // An output record keeps the text of its input's key, so the target must spell its key in the same way.
         if let Some(positions) = target.map(|target| key_positions(target, &columns)).transpose()? {
+            if (0..width).any(|part| !positions.iter().any(|at| holds(&outputs[*at], part))) {
+                return Err(key_mismatch(key.columns.iter()));
+            }
             let is_same = |(part, at): (usize, &usize)| {
                 holds(&outputs[*at], part) && (width == 1 || columns[*at].name == key.columns[part].name)
             };

@@ -190,7 +190,10 @@ impl Operator for Joining {
         // The rows are all of one side, so what they meet does not change until they are kept.
         let (side, mut probes, mut pairs) = (work.port, Vec::new(), Rows::default());
         let mut resumed = std::mem::take(&mut work.cursor.within_row);
-        for (row, weight) in work.rest() {
+        let mut rows = work.rest();
+        loop {
+            cx.store.preload(rows.rows());
+            let Some((row, weight)) = rows.next() else { break };
             let (matches, from) = cell::split(&resumed, 1);
             let matches = cell::cells(matches).next().map_or(0, cell::int);
             let probe = probes.push_mut(Probe { row, weight, matches, candidates: 0, next: None });

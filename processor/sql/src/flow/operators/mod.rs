@@ -89,9 +89,9 @@ impl Context<'_> {
         work: &mut Work<'_>,
         mut each: impl FnMut(&mut Group<'_>, &[u8], i64, &mut Output) -> Result<()>,
     ) -> Result<()> {
-        while !self.is_full()
-            && let Some((row, weight)) = work.next()
-        {
+        while !self.is_full() {
+            self.store.preload(work.rest().rows());
+            let Some((row, weight)) = work.next() else { break };
             let (mut group, rest) = self.store.group(row, self.state)?;
             each(&mut group, rest, weight, self.out)?;
         }

@@ -132,6 +132,7 @@ impl Operator for Aggregate {
             }
             let (key, part) = cell::split(row, self.key_width);
             if self.slices.is_none() {
+                cx.store.preload(work.rest().rows());
                 self.merge(key, part, weight, cx)?;
             } else if !self.merge_slice((key, part, weight), work, cx)? {
                 break;
