@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use super::meaning::{Meaning, Meanings};
 use super::{misfit, misfit_of};
-use crate::plan::{Calc, Call, Clock, Keeping, Measure, Node, Op, Plan, Side};
-use crate::plan::{Emit, Function, JobOptions, is_written_once};
+use crate::plan::{
+    Calc, Call, Clock, Emit, Function, JobOptions, Keeping, Measure, Node, Op, Plan, Side, is_written_once,
+};
 
 /// The meaning of a node's output, in a form that can be compared between plans.
 #[derive(Clone, Default)]

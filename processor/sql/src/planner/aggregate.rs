@@ -13,8 +13,7 @@ use super::types::storable;
 use super::{Planner, constant, rewrites};
 use crate::error::SqlResult;
 use crate::expr::convert::{only_where, unsupported};
-use crate::plan::{Call, Closing, Measure, Op, Port, Route};
-use crate::plan::{Emit, Function, is_written_once};
+use crate::plan::{Call, Closing, Emit, Function, Measure, Op, Port, Route, is_written_once};
 
 fn basic_function(name: &str) -> Option<Function> {
     let variance = |of_sample, root| Function::Variance { of_sample, root };

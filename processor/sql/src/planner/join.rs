@@ -9,12 +9,12 @@ use logmill_types::{Error, Result};
 
 use super::layout::Layout;
 use super::relation::{Base, Facts, Meaning, Relation, Role, Value};
+use super::require_deterministic;
 use super::{Planner, interval};
 use crate::error::SqlResult;
 use crate::expr::Expr;
 use crate::expr::convert::unsupported;
 use crate::plan::{Alone, Clock, Join, Keying, Node, Op, Port, Route, Side};
-use crate::planner::require_deterministic;
 use crate::syntax::BROADCAST;
 
 /// A row that stays in its task is compared with the broadcast row of each window that it can match.

@@ -7,9 +7,9 @@ use logmill_types::Result;
 
 use super::Planner;
 use super::relation::{Base, Facts, Relation, Role, Value};
+use super::require_deterministic;
 use crate::expr::Expr;
 use crate::plan::{Calc, Clock, Keying, Op, Port, Route, SortColumn};
-use crate::planner::require_deterministic;
 
 pub(super) struct Layout {
     pub relation: Relation,

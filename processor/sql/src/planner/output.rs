@@ -9,9 +9,9 @@ use logmill_types::{Error, Result};
 use super::Planner;
 use super::layout::Layout;
 use super::relation::{Base, Facts, Meaning, Relation, Value};
+use super::target::{Target, assigned, key_mismatch, key_positions};
 use crate::binder::free_name;
 use crate::plan::{Keying, Op, Port, Route, Write};
-use crate::planner::target::{Target, assigned, key_mismatch, key_positions};
 use crate::table::{EventTime, Reading, TableDef, TableKey, find_column};
 use crate::window::ViewTime;
 

@@ -13,8 +13,7 @@ use super::relation::{Meaning, Relation, Role};
 use super::scan::no_event_time;
 use super::{Planner, constant, fixed_nanos, number, rank};
 use crate::expr::convert::unsupported;
-use crate::plan::Function;
-use crate::plan::{Call, Frame, Measure, Op, Over, Sequence};
+use crate::plan::{Call, Frame, Function, Measure, Op, Over, Sequence};
 use crate::window::Bound;
 
 /// The keying and ordering of an input, before the operator that uses them is added.

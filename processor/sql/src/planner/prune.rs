@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use logmill_types::Result;
 
+use super::source::narrow_columns;
 use crate::expr::Expr;
 use crate::plan::{Calc, Call, Changes, Clock, Node, Op, Scan, Sequence, TermValue, Test};
-use crate::planner::source::narrow_columns;
 
 type Positions = BTreeSet<usize>;
 

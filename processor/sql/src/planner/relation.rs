@@ -10,10 +10,10 @@ use logmill_formats::{Column, ColumnType};
 use logmill_types::Result;
 
 use super::scan::TableRows;
+use super::types::storable;
 use crate::expr::Expr;
 use crate::expr::convert::Scope;
 use crate::plan::Clock;
-use crate::planner::types::storable;
 use crate::window::{Bound, Window};
 
 #[derive(Clone)]

@@ -6,11 +6,10 @@ use logmill_types::{Error, Result};
 use super::Planner;
 use super::layout::Layout;
 use super::relation::{Base, Facts, Meaning, Relation, Role, Value};
+use super::source::{check_watermark, whole_source};
 use crate::batch::{AsOf, Field, TopicTable};
 use crate::expr::Expr;
-use crate::plan::Source;
-use crate::plan::{Calc, Changes, Input, Keying, Op, Port, Route, Scan};
-use crate::planner::source::{check_watermark, whole_source};
+use crate::plan::{Calc, Changes, Input, Keying, Op, Port, Route, Scan, Source};
 use crate::table::{Derivation, Metadata, TableKey, find_column};
 use crate::window::{Bound, Window};
 

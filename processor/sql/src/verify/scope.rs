@@ -13,8 +13,7 @@ use logmill_types::time::{END, Millis, format_time, is_time, shifted};
 use super::cannot_judge;
 use crate::batch::TopicTable;
 use crate::error::SqlResult;
-use crate::plan::{Call, Keeping, Measure, Numbering, Op, Plan};
-use crate::plan::{Emit, Start};
+use crate::plan::{Call, Emit, Keeping, Measure, Numbering, Op, Plan, Start};
 use crate::streaming::{Kind, Streaming};
 use crate::window::Bound;
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, TimestampMillisecondArray};
 use logmill_formats::{Column, ColumnType};
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::{END, Millis};
 
@@ -17,7 +18,6 @@ use crate::expr::{Calc, Expr};
 use crate::flow::rows::Work;
 use crate::functions::StepClock;
 use crate::plan::ClockFilter;
-use logmill_runtime::store::Group;
 
 /// Like [`WAITING`], it is followed by a row, and its value is the row's count.
 const SHOWN: u8 = 1;

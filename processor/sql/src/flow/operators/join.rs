@@ -4,6 +4,7 @@
 //! paired with the other side's, and may stop among them and go on in the next step.
 
 use logmill_formats::Column;
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::Millis;
 use smallvec::SmallVec;
@@ -14,7 +15,6 @@ use crate::flow::calculator::Calculator;
 use crate::flow::rows::{Rows, Work};
 use crate::functions::StepClock;
 use crate::plan::{Alone, Join};
-use logmill_runtime::store::Group;
 
 pub(super) struct Joining {
     plan: Join,

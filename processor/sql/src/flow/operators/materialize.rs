@@ -1,11 +1,11 @@
 //! Makes a changing result one that has one row for each key, whose changes come from one task, in order.
 
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 
 use super::{Context, Operator};
 use crate::cell;
 use crate::flow::rows::Work;
-use logmill_runtime::store::Group;
 
 /// A row, whose value is its count and its turn.
 const ROW: u8 = 1;

@@ -1,6 +1,7 @@
 //! OVER and LAG. Rows are taken in order of time. Each enters the frame, and leaves it again as a retraction.
 
 use logmill_formats::Column;
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::{END, Millis};
 
@@ -10,7 +11,6 @@ use super::{Context, Operator, Output};
 use crate::cell::{self, NULL};
 use crate::flow::rows::Work;
 use crate::plan::{Frame, Over};
-use logmill_runtime::store::Group;
 
 /// A number that counts up, whose value is a row of the frame. An unbounded frame keeps none.
 const FRAME: u8 = 3;

@@ -4,21 +4,20 @@
 //! taken. The earliest attempt is decided first, and its match then rules out those that began before the skip's end.
 
 use logmill_formats::Column;
+use logmill_runtime::store::Group;
 use logmill_types::time::{END, Millis};
 use logmill_types::{Error, ErrorKind, Result, codec};
 use serde::{Deserialize, Serialize};
 
 use super::aggregate::Scalar;
 use super::{Context, Operator, Output};
-use crate::cell::columns;
-use crate::cell::{self, NULL};
+use crate::cell::{self, NULL, columns};
 use crate::error::decode_own;
 use crate::flow::calculator::Calculator;
 use crate::flow::rows::Work;
 use crate::functions::StepClock;
 use crate::plan::{Pattern, Term, TermValue, Test};
 use crate::streaming::{Instruction, Skip};
-use logmill_runtime::store::Group;
 
 const SEARCH: &[u8] = &[1];
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::Millis;
 
@@ -10,7 +11,6 @@ use crate::cell;
 use crate::flow::rows::Work;
 use crate::plan::{Keeping, Numbering, Rank};
 use crate::strings::{Strings, recycle};
-use logmill_runtime::store::Group;
 
 const ROW: u8 = 1;
 

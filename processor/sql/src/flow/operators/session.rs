@@ -1,6 +1,7 @@
 //! Session windows. Rows wait in order of time, so sessions need no merging: one ends at the first gap that the
 //! watermark has passed.
 
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::Millis;
 
@@ -8,7 +9,6 @@ use super::{Context, Operator, Output, WAITING, put_bounds, sorted};
 use crate::cell;
 use crate::flow::rows::Work;
 use crate::plan::Sequence;
-use logmill_runtime::store::Group;
 
 /// The earliest session's start, which is behind the watermark, and the latest time that is known to be in it.
 const OPEN: &[u8] = &[1];

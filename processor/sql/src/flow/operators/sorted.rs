@@ -1,5 +1,6 @@
 //! The rows of a group in an order: an entry is what a row sorts by and then the row, and its value is the row's count.
 
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::Millis;
 use smallvec::SmallVec;
@@ -7,7 +8,6 @@ use smallvec::SmallVec;
 use super::{Output, WAITING};
 use crate::cell;
 use crate::plan::{Sequence, SortColumn};
-use logmill_runtime::store::Group;
 
 pub(super) fn put_sort_key(out: &mut Vec<u8>, order: &[SortColumn], cells: &[&[u8]]) {
     order.iter().for_each(|by| cell::put_sorted(out, cells[by.at], by.descending, by.nulls_first));

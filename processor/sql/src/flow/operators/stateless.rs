@@ -11,8 +11,7 @@ use crate::cell::{self, NULL};
 use crate::flow::calculator::Calculator;
 use crate::flow::rows::{PIECE_BYTES, Work};
 use crate::functions::StepClock;
-use crate::plan::JobOptions;
-use crate::plan::{Calc, Clock};
+use crate::plan::{Calc, Clock, JobOptions};
 use crate::window::Window;
 
 enum Value {

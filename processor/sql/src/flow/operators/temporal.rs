@@ -4,6 +4,7 @@
 //! been read as far as it went when the job began, which is when the watermark first moves.
 
 use logmill_formats::Column;
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::time::{BEGINNING, Millis};
 
@@ -14,7 +15,6 @@ use crate::flow::calculator::Calculator;
 use crate::flow::rows::{Rows, Work};
 use crate::functions::StepClock;
 use crate::plan::Temporal;
-use logmill_runtime::store::Group;
 
 /// A version, whose value is the table's row, or empty where it was deleted.
 const VERSION: u8 = 1;

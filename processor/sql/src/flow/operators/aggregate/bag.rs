@@ -2,15 +2,14 @@
 //!
 //! The approximate ones keep a bounded number of stand-ins for their values, and so do not depend on the rows' order.
 
+use logmill_runtime::store::Group;
 use logmill_types::Result;
 use logmill_types::limits::MAX_BATCH_BYTES;
 use logmill_types::units::format_size;
 
 use crate::cell::{self, NULL};
 use crate::functions::discrete_position;
-use crate::plan::Function;
-use crate::plan::{Call, Measure};
-use logmill_runtime::store::Group;
+use crate::plan::{Call, Function, Measure};
 
 const BAG: u8 = 2;
 

@@ -9,8 +9,7 @@ use super::part;
 use crate::cell::{self, NULL, Short};
 use crate::flow::operators::sorted;
 use crate::functions::FloatSum;
-use crate::plan::Function;
-use crate::plan::{Call, Measure};
+use crate::plan::{Call, Function, Measure};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::flow) enum Scalar {
