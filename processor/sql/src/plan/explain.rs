@@ -30,7 +30,7 @@ fn read_lines(source: &Source) -> Vec<String> {
 }
 
 fn assigning(window: Window, by_slice: bool) -> String {
-    format!("assign {}{}", if by_slice { "slices of " } else { "" }, window.describe())
+    format!("assign {}{}", if by_slice && window.per_record() > 1 { "slices of " } else { "" }, window.describe())
 }
 
 fn results(calls: &[Call]) -> String {

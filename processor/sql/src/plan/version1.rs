@@ -130,7 +130,8 @@ impl OneStagePlan {
                 Write { key: Some(key.columns), columns, rows_change: true, spread: Some((0..width).collect()) }
             }
             Body::Aggregate(grouping) => {
-                scan.source.by_slice = !row_per_window && scan.source.window.is_some_and(|it| it.per_record() > 1);
+                // Tumbling windows were sliced too, which decides what the times in stored messages mean.
+                scan.source.by_slice = !row_per_window && scan.source.window.is_some();
                 grouping.convert(&mut plan, scan, columns)?
             }
         };

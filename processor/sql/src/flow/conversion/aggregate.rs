@@ -196,3 +196,16 @@ pub(super) fn message(plan: &Plan, node: usize, message: &[u8]) -> Result<Rows> 
     }
     Ok(out)
 }
+
+#[cfg(test)]
+#[test]
+fn a_stored_message_of_a_tumbling_window_has_the_start_of_its_window() {
+    // The plan counts by `k` and `window_start`, in windows of a minute.
+    let (plan, mut keys) = (Plan::decode(include_str!("tumbling_plan.json")).unwrap(), Strings::default());
+    keys.push(b"\x04a\xff");
+    // A count is the first kind of accumulator.
+    let stored = logmill_types::codec::encode(&(vec![120_000_i64], keys, vec![0_u32], vec![vec![(0_u32, 7_u64)]]));
+    let (_, rows) = super::message(&plan, &stored).unwrap().unwrap();
+    let keys: Vec<_> = rows.iter().map(|(row, _)| cell::split(row, 2).0).collect();
+    assert_eq!(keys, [[Value::Text("a".into()).cell(), Value::Int(120_000).cell()].concat()]);
+}
