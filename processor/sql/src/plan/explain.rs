@@ -49,10 +49,12 @@ fn calc_lines(calc: &Calc, over: &[Column], columns: &[Column]) -> Result<Vec<St
     }
     let named = calc.values.iter().zip(&columns[columns.len() - calc.values.len()..]);
     for (value, column) in named.filter_map(|(value, column)| Some((value.as_ref()?, column))) {
-        // A cast that the query does not spell is not shown, so its column would seem to be computed from itself.
-        let shown = show(value, over)?;
-        if value.as_column().is_none() && !(value.uncast().as_column().is_some() && column.name.ends_with(&shown)) {
-            lines.push(format!("compute {shown} AS {}", column.name));
+        // A value that the query does not name is named after its own text, with its table's name before each column.
+        match column.name.contains('.') {
+            _ if value.as_column().is_some() => {}
+            true if value.uncast().as_column().is_some() => {}
+            true => lines.push(format!("compute {}", show(value, over)?)),
+            false => lines.push(format!("compute {} AS {}", show(value, over)?, column.name)),
         }
     }
     Ok(lines)
