@@ -7,6 +7,7 @@ pub mod backoff;
 pub mod batch;
 pub mod changes;
 pub mod codec;
+pub mod cpu_cache;
 mod error;
 pub mod groups;
 pub mod headers;

@@ -32,6 +32,20 @@ pub fn write_signed(out: &mut Vec<u8>, value: i64) {
     write(out, zigzag(value));
 }
 
+/// Writes the length of `bytes`, and then the bytes.
+#[inline]
+pub fn write_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    write(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// Reads what [`write_bytes`] wrote. Returns `None` if the input ends first.
+#[inline]
+pub fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = read(input)? as usize;
+    input.split_off(..length)
+}
+
 /// The number of bytes that [`write_signed`] writes.
 pub fn signed_size(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1

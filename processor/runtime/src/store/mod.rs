@@ -28,6 +28,7 @@ pub use self::moving::{Portion, Repager};
 pub use self::page::for_each_entry;
 use self::pages::{Pages, Saving};
 use self::table::Table;
+pub use self::table::widen_hash;
 pub use self::timers::TimerQueue;
 use self::windows::Walk;
 use crate::State;

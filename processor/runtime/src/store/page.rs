@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use logmill_types::Result;
 use logmill_types::changes::Change;
+use logmill_types::cpu_cache::{LINE_BYTES, touch};
 use logmill_types::time::Millis;
 use smallvec::SmallVec;
 
@@ -20,8 +21,6 @@ const MIN_KEPT_BYTES: usize = 128;
 
 /// A page's replaced and removed entries may take this much room, or as much as its others do.
 const MIN_GARBAGE_BYTES: usize = 256;
-
-const CACHE_LINE_BYTES: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Page {
@@ -197,13 +196,12 @@ impl Page {
     /// Reads the parts that a search will read, and returns a number that depends on them.
     #[inline]
     pub fn preload(&self) -> usize {
-        let lines = |bytes: &[u8]| bytes.iter().step_by(CACHE_LINE_BYTES).fold(0, |all, byte| all ^ byte);
         // A search among small entries reads all over the page. Large ones are mostly read at its ends.
-        let is_dense = self.bytes.len() <= CACHE_LINE_BYTES * self.count().max(8);
-        let ends = if is_dense { self.bytes.len() } else { 4 * CACHE_LINE_BYTES };
+        let is_dense = self.bytes.len() <= LINE_BYTES * self.count().max(8);
+        let ends = if is_dense { self.bytes.len() } else { 4 * LINE_BYTES };
         let (start, rest) = self.bytes.split_at(ends);
-        let order = self.order.iter().step_by(CACHE_LINE_BYTES / 4).fold(0, |all, start| all ^ start);
-        usize::from(lines(start) ^ lines(&rest[rest.len().saturating_sub(ends)..])) + order as usize
+        let order = self.order.iter().step_by(LINE_BYTES / 4).fold(0, |all, start| all ^ start);
+        usize::from(touch(start) ^ touch(&rest[rest.len().saturating_sub(ends)..])) + order as usize
     }
 
     /// How many entries come before `key`.

@@ -50,8 +50,9 @@ pub(super) struct Table {
     pub walk: Walk,
 }
 
+/// A hash table takes a bucket from the low bits of a hash and a tag from the high bits, so 32 bits must fill both.
 #[inline]
-fn spread(hash: u32) -> u64 {
+pub fn widen_hash(hash: u32) -> u64 {
     u64::from(hash) << 32 | u64::from(hash)
 }
 
@@ -88,13 +89,13 @@ impl Table {
     #[inline]
     pub fn find(&self, hash: u32, key: &[u8]) -> Option<u32> {
         let is_it = |(own, number): &(u32, u32)| *own == hash && cell::is_same(&self.slot(*number).key, key);
-        self.index.find(spread(hash), is_it).map(|(_, number)| *number)
+        self.index.find(widen_hash(hash), is_it).map(|(_, number)| *number)
     }
 
     /// Returns the first slot that has this hash, without reading it.
     #[inline]
     pub fn guess(&self, hash: u32) -> Option<&Slot> {
-        self.index.find(spread(hash), |(own, _)| *own == hash).map(|(_, number)| self.slot(*number))
+        self.index.find(widen_hash(hash), |(own, _)| *own == hash).map(|(_, number)| self.slot(*number))
     }
 
     /// Returns the number of the new slot.
@@ -113,7 +114,7 @@ impl Table {
             Some(_) => self.chunks.push_mut(Vec::with_capacity(CHUNK_SLOTS)).push(slot),
             None => self.chunks.push(vec![slot]),
         }
-        self.index.insert_unique(spread(hash), (hash, number), |(hash, _)| spread(*hash));
+        self.index.insert_unique(widen_hash(hash), (hash, number), |(hash, _)| widen_hash(*hash));
         number
     }
 
@@ -128,7 +129,7 @@ impl Table {
 
     fn remove(&mut self, number: u32) -> Slot {
         let slot = std::mem::take(self.slot_mut(number));
-        if let Ok(entry) = self.index.find_entry(spread(slot.hash), |(_, own)| *own == number) {
+        if let Ok(entry) = self.index.find_entry(widen_hash(slot.hash), |(_, own)| *own == number) {
             entry.remove();
         }
         self.free.push(number);

@@ -64,13 +64,13 @@ impl<'a> Records<'a> {
         let Some(row) = row else {
             return encoder.key(key, None).map_or(Ok(()), |key| step.write(key_group, key.as_deref(), None));
         };
-        let (json, reason) = match (rows.key(key, row), self.refused.get(&row).cloned()) {
+        let (json, reason) = match (rows.key(key, row), self.refused.get(&row)) {
             (Ok(key), None) => return step.write(key_group, key.as_deref(), value),
             (Ok(encoded), Some(refusal)) => {
                 if replaces && key.is_some() {
                     step.write(key_group, encoded.as_deref(), None)?;
                 }
-                refusal
+                refusal.clone()
             }
             (Err(reason), _) => {
                 let mut json = Vec::new();

@@ -2,9 +2,8 @@
 
 use super::BatchError;
 use crate::time::Millis;
-use crate::{Offset, varint};
+use crate::{Offset, cpu_cache, varint};
 
-const CACHE_LINE_BYTES: usize = 64;
 const PRELOAD_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +75,7 @@ impl<'a> Records<'a> {
 /// another. These reads do not depend on each other, so their misses overlap.
 fn preload(bytes: &[u8]) -> usize {
     let (start, rest) = bytes.split_at(bytes.len().min(PRELOAD_BYTES));
-    std::hint::black_box(start.as_chunks::<CACHE_LINE_BYTES>().0.iter().fold(0, |all, line| all ^ line[0]));
+    std::hint::black_box(cpu_cache::touch(start));
     rest.len()
 }
 

@@ -14,12 +14,6 @@ pub struct ChangeSetBuilder {
     last_key: Vec<u8>,
 }
 
-#[inline]
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    varint::write(out, bytes.len() as u64);
-    out.extend_from_slice(bytes);
-}
-
 impl Default for ChangeSetBuilder {
     fn default() -> Self {
         Self::new(KeyRanges::default(), 0)
@@ -31,7 +25,7 @@ impl ChangeSetBuilder {
     pub fn new(ranges: KeyRanges, capacity: usize) -> Self {
         let mut bytes = Vec::with_capacity(capacity + 1);
         varint::write(&mut bytes, ranges.iter().len() as u64);
-        ranges.iter().flat_map(|(from, to)| [from, to]).for_each(|end| put_bytes(&mut bytes, end));
+        ranges.iter().flat_map(|(from, to)| [from, to]).for_each(|end| varint::write_bytes(&mut bytes, end));
         Self { changes_at: bytes.len(), bytes, ranges, blocks: Vec::new(), count: 0, last_key: Vec::new() }
     }
 
@@ -50,7 +44,7 @@ impl ChangeSetBuilder {
 
         let out = &mut self.bytes;
         varint::write(out, shared as u64);
-        put_bytes(out, &key[shared..]);
+        varint::write_bytes(out, &key[shared..]);
         match change {
             Change::Delete => out.push(0),
             Change::Put(value) => {

@@ -73,16 +73,10 @@ fn filter_place(hash: u64, words: usize) -> (usize, u64) {
     ((((hash >> 32) * words as u64) >> 32) as usize, bits)
 }
 
-#[inline]
-fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = varint::read(input)? as usize;
-    input.split_off(..length)
-}
-
 /// Takes a change from the front of `input`, with the shared length and the rest of its key.
 #[inline]
 fn take_change<'a>(input: &mut &'a [u8]) -> Option<(usize, &'a [u8], Change<'a>)> {
-    let (shared, rest) = (varint::read(input)? as usize, take_bytes(input)?);
+    let (shared, rest) = (varint::read(input)? as usize, varint::read_bytes(input)?);
     let change = match varint::read(input)? as usize {
         0 => Change::Delete,
         tag if tag % 2 == 1 => Change::Put(input.split_off(..tag / 2)?),
@@ -96,7 +90,7 @@ impl ChangeSet {
     fn decode(bytes: Bytes) -> Option<Self> {
         let (mut rest, mut ranges) = (&bytes[..], KeyRanges::default());
         for _ in 0..varint::read(&mut rest)? {
-            ranges.add(take_bytes(&mut rest)?, take_bytes(&mut rest)?);
+            ranges.add(varint::read_bytes(&mut rest)?, varint::read_bytes(&mut rest)?);
         }
         let (changes_at, (blocks, filter, searches)) = (bytes.len() - rest.len(), Default::default());
         Some(Self(Arc::new(Contents { bytes, ranges, changes_at, blocks, filter, searches })))

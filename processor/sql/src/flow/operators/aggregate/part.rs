@@ -24,24 +24,12 @@ fn take_head(input: &mut &[u8]) -> Option<(i64, usize)> {
     Some((varint::unzigzag(varint::read(input)?), varint::read(input)? as usize))
 }
 
-#[inline]
-pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    varint::write(out, bytes.len() as u64);
-    out.extend_from_slice(bytes);
-}
-
-#[inline]
-pub(super) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = varint::read(input)? as usize;
-    input.split_off(..length)
-}
-
 /// Each is a bag's entry, and what to add to it.
 #[inline]
 pub(in crate::flow) fn put_elements<'a>(out: &mut Vec<u8>, elements: impl ExactSizeIterator<Item = (&'a [u8], i64)>) {
     varint::write(out, elements.len() as u64);
     for (entry, weight) in elements {
-        put_bytes(out, entry);
+        varint::write_bytes(out, entry);
         varint::write_signed(out, weight);
     }
 }
@@ -49,7 +37,7 @@ pub(in crate::flow) fn put_elements<'a>(out: &mut Vec<u8>, elements: impl ExactS
 #[inline]
 pub(super) fn elements(mut input: &[u8]) -> impl Iterator<Item = Result<(&[u8], i64)>> {
     (0..varint::read(&mut input).unwrap_or(1)).map(move |_| {
-        let element = take_bytes(&mut input).zip(varint::read(&mut input).map(varint::unzigzag));
+        let element = varint::read_bytes(&mut input).zip(varint::read(&mut input).map(varint::unzigzag));
         element.ok_or_else(malformed)
     })
 }

@@ -5,7 +5,6 @@ use logmill_formats::ColumnType;
 use logmill_types::varint;
 use serde::{Deserialize, Serialize};
 
-use super::part;
 use crate::cell::{self, NULL, Short};
 use crate::flow::operators::sorted;
 use crate::functions::FloatSum;
@@ -183,7 +182,7 @@ impl Scalar {
             }
             Self::Least(best) | Self::Greatest(best) => {
                 out.push(if matches!(self, Self::Least(_)) { 3 } else { 4 });
-                part::put_bytes(out, best);
+                varint::write_bytes(out, best);
             }
             _ => _ = postcard::to_io(self, out).expect("a Vec takes any write"),
         }
@@ -199,8 +198,8 @@ impl Scalar {
             1 if let (Some(count), Some(0), Some(lower)) = (number(), number(), number()) => {
                 Self::Exact { count, upper: 0, lower: lower.into() }
             }
-            3 => Self::Least(Short::from_slice(part::take_bytes(&mut rest)?)),
-            4 => Self::Greatest(Short::from_slice(part::take_bytes(&mut rest)?)),
+            3 => Self::Least(Short::from_slice(varint::read_bytes(&mut rest)?)),
+            4 => Self::Greatest(Short::from_slice(varint::read_bytes(&mut rest)?)),
             _ => {
                 let (scalar, after) = postcard::take_from_bytes(input).ok()?;
                 rest = after;

@@ -7,6 +7,7 @@ use super::part::{self, Sum, malformed};
 use super::{Scalar, bag};
 use crate::cell::{self, NULL};
 use crate::plan::{Call, Measure};
+use logmill_types::varint;
 
 const TOTALS: &[u8] = &[1];
 
@@ -34,7 +35,7 @@ impl Totals {
             self.sum.merge(&mut stored)?;
             self.has_row = stored.split_off_first() == Some(&1);
             if self.has_row {
-                self.written.extend_from_slice(part::take_bytes(&mut stored).ok_or_else(malformed)?);
+                self.written.extend_from_slice(varint::read_bytes(&mut stored).ok_or_else(malformed)?);
             }
             self.is_due = stored == [1];
         }
@@ -49,7 +50,7 @@ impl Totals {
         self.sum.encode(&mut self.encoded);
         self.encoded.push(self.has_row.into());
         if self.has_row {
-            part::put_bytes(&mut self.encoded, &self.written);
+            varint::write_bytes(&mut self.encoded, &self.written);
         }
         self.encoded.push(self.is_due.into());
         group.put(TOTALS, &self.encoded)
