@@ -222,13 +222,17 @@ impl Planner<'_> {
             LogicalPlan::Filter(filter) => self.filter(filter, is_last),
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, is_last),
             LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Window(window) => self.over(window, &[]),
+            LogicalPlan::Window(window) => self.over(window, &[], false),
             LogicalPlan::Union(union) => self.union(union),
             LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             LogicalPlan::Limit(limit) => self.limit(limit),
             LogicalPlan::Sort(_) => Err(rank::unordered()),
             LogicalPlan::Extension(extension) if let Some(node) = Streaming::of(extension) => {
-                let (input, schema) = (self.relation(&node.input, false)?, node.input.schema());
+                let schema = node.input.schema();
+                let input = match &*node.kind {
+                    Kind::Pattern(_) => self.pattern_input(&node.input)?,
+                    _ => self.relation(&node.input, false)?,
+                };
                 match &*node.kind {
                     Kind::Windows { window, time } => self.windows(input, *window, |rows| rows.value(time, schema)),
                     Kind::Sessions { gap, partition, time } => self.sessions(input, *gap, partition, time, schema),
@@ -249,7 +253,7 @@ impl Planner<'_> {
         let (by_clock, others): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(|condition| self.is_view && clock_filter::calls_now(condition));
         let mut relation = match &*filter.input {
-            LogicalPlan::Window(window) => self.over(window, &others)?,
+            LogicalPlan::Window(window) => self.over(window, &others, false)?,
             input => self.relation(input, is_last && by_clock.is_empty())?,
         };
         // A predicate that need not be split keeps its original form, so that a job replacement recognises it.

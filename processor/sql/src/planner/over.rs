@@ -186,8 +186,26 @@ impl Planner<'_> {
         Ok((relation, positions))
     }
 
+    /// Gives rows that have no key, such as a union's, their place in the order of `call` as a key.
+    /// Each operator that sorts them again then breaks ties in the same way.
+    fn number_rows(&mut self, relation: Relation, call: &WindowFunction, schema: &DFSchema) -> Result<Relation> {
+        let WindowFunctionParams { partition_by, order_by, .. } = &call.params;
+        let rows = self.sequenced("OVER", relation, (partition_by, order_by), schema)?;
+        let (number, sequence) = (Call::counting("_number"), rows.sequence.clone());
+        // The time is part of the key, because the numbers start again if a partition's state expires.
+        let key: Vec<_> = (0..rows.keys.keying.width).chain([sequence.time.at]).collect();
+        let added = vec![number.result.clone()];
+        let (declared, frame) = (order_by.len(), Frame::Rows(None));
+        let op = Op::Over(Over { sequence, declared, frame, calls: vec![number], lags: Vec::new() });
+        let mut relation = rows.through(self, op, added)?;
+        let key = key.into_iter().chain([relation.over.len() - 1]);
+        relation.facts.key = Some(key.map(|at| (relation.over[at].name.clone(), at)).collect());
+        Ok(relation)
+    }
+
     /// Plans a window node. `conditions` come from a filter on its output, and one of them may limit a ranking.
-    pub(super) fn over(&mut self, window: &df::Window, conditions: &[&Df]) -> Result<Relation> {
+    /// `is_sorted_again` says that the next operator relies on getting the rows in the window's order.
+    pub(super) fn over(&mut self, window: &df::Window, conditions: &[&Df], is_sorted_again: bool) -> Result<Relation> {
         let (mut relation, schema) = (self.relation(&window.input, false)?, window.input.schema());
         let (width, exprs) = (relation.columns.len(), &window.window_expr);
         let result = |at: usize| window.schema.field(width + at);
@@ -200,6 +218,12 @@ impl Planner<'_> {
         let shape = |at: usize| {
             function(&exprs[at]).and_then(|call| Ok((&call.params.partition_by, &call.params.order_by, frame(call)?)))
         };
+        let counts_rows = |at: &&usize| shape(**at).is_ok_and(|(.., frame)| matches!(frame, Frame::Rows(_)));
+        if let Some(&first) = waiting.iter().find(counts_rows).filter(|_| relation.facts.key.is_none())
+            && (is_sorted_again || ranking.is_some() || waiting.iter().any(|at| shape(*at).ok() != shape(first).ok()))
+        {
+            relation = self.number_rows(relation, function(&exprs[first])?, schema)?;
+        }
         while let Some(first) = waiting.first().map(|first| shape(*first)).transpose()? {
             let alike: Vec<_> = waiting.extract_if(.., |at| shape(*at).is_ok_and(|shape| shape == first)).collect();
             let positions;

@@ -1,7 +1,7 @@
 //! Plans the operator of a MATCH_RECOGNIZE clause.
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Expr as Df, when};
+use datafusion::logical_expr::{Expr as Df, LogicalPlan, when};
 use logmill_formats::{Column, ColumnType};
 use logmill_types::Result;
 
@@ -56,6 +56,18 @@ fn term(
 }
 
 impl Planner<'_> {
+    /// Plans a pattern's input. Its last window computes PREV, so the pattern must take the rows in that window's order.
+    pub(super) fn pattern_input(&mut self, plan: &LogicalPlan) -> Result<Relation> {
+        match plan {
+            LogicalPlan::Window(window) => self.over(window, &[], true),
+            LogicalPlan::Projection(projection) => {
+                let input = self.pattern_input(&projection.input)?;
+                self.project(input, projection)
+            }
+            other => self.relation(other, false),
+        }
+    }
+
     /// Plans the pattern operator. `schema` describes its input rows, and `own` its output rows.
     pub(super) fn pattern(
         &mut self,
