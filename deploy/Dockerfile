@@ -7,7 +7,7 @@ WORKDIR /source
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
-    cargo build --release --locked --package logmill \
+    tools/scripts/build-optimised \
     && install -D --strip target/release/logmill /out/logmill \
     && tools/scripts/licences --notices >/out/THIRD-PARTY.txt
 

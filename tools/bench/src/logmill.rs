@@ -193,6 +193,12 @@ impl Logmill {
         Ok(kill_process(Pid::from_child(&self.brokers.processes[&node].0), signal)?)
     }
 
+    /// Stops the nodes cleanly, and waits for them. An instrumented binary writes its profile only then.
+    pub fn stop(mut self) -> Outcome {
+        (1..=self.brokers.nodes).try_for_each(|node| self.signal(node, Signal::TERM))?;
+        self.brokers.processes.values_mut().try_for_each(|process| Ok(process.0.wait().map(drop)?))
+    }
+
     pub fn has_exited(&mut self, node: u64) -> bool {
         self.brokers.processes.get_mut(&node).is_none_or(|process| !matches!(process.0.try_wait(), Ok(None)))
     }

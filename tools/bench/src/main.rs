@@ -10,6 +10,7 @@ mod programs;
 mod report;
 mod session;
 mod systems;
+mod training;
 mod tuning;
 mod workload;
 
@@ -136,6 +137,10 @@ struct Args {
     /// Measure Logmill alone, as when profiling it
     #[arg(long)]
     no_peer: bool,
+
+    /// Measure nothing, and run the workload whose profile guides the compiler
+    #[arg(long, exclusive = true)]
+    train: bool,
 }
 
 impl Args {
@@ -151,6 +156,9 @@ impl Args {
 #[tokio::main]
 async fn main() -> Outcome {
     let args = Args::parse();
+    if args.train {
+        return training::run().await;
+    }
     parts::sql::check_names(&args.queries)?;
     let figures = &mut Figures::open(&args.out)?;
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
