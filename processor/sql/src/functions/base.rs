@@ -13,7 +13,10 @@ const UNBOUNDED_FUNCTIONS: [&str; 4] = ["range", "generate_series", "array_repea
 /// The functions and settings. It is built on first use, so that it costs an idle node nothing.
 pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
     // Use one thread for each query, so that ad hoc queries leave room for jobs and producers.
-    let config = SessionConfig::new().with_target_partitions(1);
+    let mut config = SessionConfig::new().with_target_partitions(1);
+    // DataFusion's logical plan knows that `coalesce(n, 7)` is never NULL, and its physical plan sometimes does not.
+    // The check would refuse an aggregate over such a value, although it computes it correctly.
+    config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
     if let Some(functions) = builder.scalar_functions() {
         functions.retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name()));
