@@ -58,8 +58,7 @@ impl Writer<'_> {
     }
 
     fn bytes(&mut self, bytes: &[u8]) {
-        varint::write(self.out, bytes.len() as u64);
-        self.out.extend_from_slice(bytes);
+        varint::write_bytes(self.out, bytes);
     }
 
     fn message(&mut self, id: u32, value: &Source<'_>, depth: usize) -> Result<(), Fault> {

@@ -15,7 +15,7 @@ pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
     // Use one thread for each query, so that ad hoc queries leave room for jobs and producers.
     let mut config = SessionConfig::new().with_target_partitions(1);
     // DataFusion's logical plan knows that `coalesce(n, 7)` is never NULL, and its physical plan sometimes does not.
-    // The check would refuse an aggregate over such a value, although it computes it correctly.
+    // This check would refuse an aggregate over such a value, although the aggregate gives the right result.
     config.options_mut().execution.skip_physical_aggregate_schema_check = true;
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
     if let Some(functions) = builder.scalar_functions() {

@@ -186,8 +186,8 @@ impl Planner<'_> {
         Ok((relation, positions))
     }
 
-    /// Gives rows that have no key, such as a union's, their place in the order of `call` as a key.
-    /// Each operator that sorts them again then breaks ties in the same way.
+    /// Numbers rows that have no key, such as a union's, in the order of `call`. The number becomes part of their key,
+    /// so each operator that sorts them again breaks ties in the same way.
     fn number_rows(&mut self, relation: Relation, call: &WindowFunction, schema: &DFSchema) -> Result<Relation> {
         let WindowFunctionParams { partition_by, order_by, .. } = &call.params;
         let rows = self.sequenced("OVER", relation, (partition_by, order_by), schema)?;

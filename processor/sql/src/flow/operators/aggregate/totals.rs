@@ -1,13 +1,12 @@
 //! A group's totals, which take parts or single rows, and give the calls' results.
 
 use logmill_runtime::store::Group;
-use logmill_types::Result;
+use logmill_types::{Result, varint};
 
 use super::part::{self, Sum, malformed};
 use super::{Scalar, bag};
 use crate::cell::{self, NULL};
 use crate::plan::{Call, Measure};
-use logmill_types::varint;
 
 const TOTALS: &[u8] = &[1];
 
