@@ -1,5 +1,5 @@
 -- The views whose profile guides the compiler in tools/scripts/build-optimised. Each is a paragraph.
--- They use each operator and common function once. They are not Nexmark's, so that its figures stay a fair test.
+-- They use the most common operators and functions. None is a query of Nexmark, so that benchmark stays a fair test.
 
 SELECT id, "user", page, amount, at FROM events;
 
