@@ -23,10 +23,12 @@ const STATEMENTS: [&str; 3] = [
      SELECT k, count(*) FROM TUMBLE(events, at, INTERVAL '20' SECOND) GROUP BY k, window_start",
 ];
 
-/// A log so short that the workload checkpoints, purges it and reuses its files.
+/// A log so short that the workload checkpoints, purges it and reuses its files. Segments are written between the
+/// checkpoints too, both behind apply and while it waits.
 fn setup() -> Setup {
     let mut setup = Setup::default();
     (setup.cluster.shards, setup.cluster.log_file_bytes, setup.cluster.log_files) = (Some(2), 4096, 1);
+    setup.cluster.unwritten_batch_bytes = 2400;
     setup
 }
 
@@ -127,6 +129,28 @@ async fn a_failed_sync_stops_the_node_and_a_power_cut_after_the_restart_loses_no
         let restarted = Simulated::open(disk.after_process_crash(), setup()).await.unwrap();
         recover_and_complete(restarted.cut_power(at_sync).await, acknowledged, &format!("sync {at_sync}")).await;
     }
+}
+
+#[tokio::test]
+async fn a_sync_that_fails_while_a_reader_has_the_segments_written_stops_the_node() {
+    let mut setup = Setup::default();
+    (setup.cluster.log_file_bytes, setup.cluster.unwritten_batch_bytes) = (1 << 20, 1 << 20);
+    let node = Simulated::start(setup).await;
+    let config = BTreeMap::from([("segment.bytes".to_owned(), "1024".to_owned())]);
+    node.change(Change::CreateTopic { name: "events".to_owned(), partitions: 1, config }).await.unwrap();
+    for batch in 0..BATCHES {
+        node.produce("events", 0, &values(batch)).await.unwrap();
+    }
+    node.disk.plan(Fault::FailedSync { at_sync: 0 });
+    assert!(node.consume("events").await.is_err());
+    let fault = node.context().cluster().lifecycle().fault().expect("the node has stopped");
+    assert!(fault.message().contains("/segments/"), "{fault}");
+    let disk = node.disk.clone();
+    assert!(node.close().await.is_err());
+
+    let node = Simulated::open(disk.after_power_cut(0), Setup::default()).await.unwrap();
+    assert_eq!(stored(&node, "events").await.unwrap(), (0..BATCHES).flat_map(values).collect::<Vec<_>>());
+    node.close().await.unwrap();
 }
 
 #[tokio::test]

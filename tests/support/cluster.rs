@@ -116,7 +116,7 @@ impl Cluster {
         self.nodes.iter().for_each(|node| node.signal(Signal::TERM));
         self.nodes.iter_mut().for_each(|node| assert!(node.wait().success()));
         let (stores, recent) = (Arc::new(RocksStores::new(1 << 20, 1 << 20, 1)), Arc::new(RecentBatches::new(0)));
-        let env = ShardEnv { disk: Arc::new(OsDisk), stores, recent };
+        let env = ShardEnv { disk: Arc::new(OsDisk), stores, recent, max_unwritten_bytes: 0 };
         let folders =
             self.nodes.iter().flat_map(|node| (0..SHARDS).map(|id| (id, node.data_dir().join(format!("shard-{id}")))));
         let held = folders.filter(|(_, folder)| folder.join("manifest").exists());

@@ -64,6 +64,11 @@ impl Job {
         self.program.engine == EngineKind::Sink
     }
 
+    /// Whether the job is a SQL job that calls no function of a user's.
+    pub fn runs_only_sql(&self) -> bool {
+        self.program.engine == EngineKind::Sql && self.program.requirements.modules.is_empty()
+    }
+
     pub fn late_topic(&self) -> String {
         format!("{}.late", self.name)
     }

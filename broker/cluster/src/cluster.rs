@@ -77,8 +77,9 @@ impl Cluster {
             let (peers, own_pipes) =
                 Peers::new(caller, options.address.clone(), &env, directory.clone(), lifecycle.clone());
             let recent = Arc::new(RecentBatches::new(options.recent_batch_bytes));
+            let max_unwritten_bytes = options.unwritten_batch_bytes / admission.shards as usize;
             let local = Arc::new(Local {
-                shard_env: ShardEnv { disk: env.disk.clone(), stores: env.stores.clone(), recent },
+                shard_env: ShardEnv { disk: env.disk.clone(), stores: env.stores.clone(), recent, max_unwritten_bytes },
                 changing_replicas: Mutex::new(()),
                 transfers_paid_at: Instant::now().into(),
                 env,
@@ -264,6 +265,11 @@ impl Cluster {
 
     pub fn available_disk_bytes(&self) -> Result<u64> {
         Ok(self.local.env.disk.available_bytes(&self.local.options.dir)?)
+    }
+
+    /// The bytes of all entries that this node has given its write-ahead log since it started.
+    pub fn logged_bytes(&self) -> u64 {
+        self.local.wal.submitted_bytes()
     }
 
     /// Publishes this node's disk level, so that the leaders of its shards stop or resume taking writes.

@@ -39,9 +39,8 @@ impl Threads for SystemThreads {
         tokio::task::spawn_blocking(job);
     }
 
-    fn run_log(&self, mut writer: LogWriter) -> io::Result<()> {
-        let run = move || while writer.block_until_work() && writer.flush() {};
-        std::thread::Builder::new().name("wal".to_owned()).spawn(run).map(drop)
+    fn run_log(&self, writer: LogWriter) -> io::Result<()> {
+        writer.start_threads()
     }
 }
 

@@ -9,8 +9,7 @@ use logmill_types::{Error, Result, ShardId};
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, MissedTickBehavior};
-use tokio_util::sync::CancellationToken;
+use tokio::time::MissedTickBehavior;
 
 use crate::Leadership;
 use crate::local::Local;
@@ -168,8 +167,7 @@ impl Group {
         if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, replica)) {
             let term = status.leads.then_some(status.term);
             if self.leadership.borrow().as_ref().map(|leadership| leadership.term) != term {
-                let (since, ended) = (Instant::now(), CancellationToken::new());
-                self.set_lead(term.map(|term| Leadership { replica: replica.clone(), term, since, ended }));
+                self.set_lead(term.map(|term| Leadership::begin(replica.clone(), term)));
             }
             if self.local.peers.own_status().replicas.get(&self.id) != Some(&status) {
                 self.local.peers.update_own_status(|own| drop(own.replicas.insert(self.id, status.clone())));
@@ -182,6 +180,6 @@ impl Group {
         if let Some(leadership) = leadership.as_ref().filter(|leadership| !leadership.replica.is_alone()) {
             tracing::info!("leading {} in term {}", group_name(self.id), leadership.term);
         }
-        self.leadership.send_replace(leadership).inspect(|ended| ended.ended.cancel());
+        self.leadership.send_replace(leadership).inspect(Leadership::end);
     }
 }

@@ -2,29 +2,52 @@
 
 use std::sync::Arc;
 
-use logmill_log::{StorageError, latency};
+use logmill_log::StorageError;
 use logmill_shard::{Command, Outcome, Proposal, Shard};
 use logmill_types::{Error, ErrorKind, NodeId, Result};
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
-use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::proposals::Proposals;
 use crate::raft::{Request, Types};
 use crate::replica::Replica;
 use crate::status::{Condition, Member};
 
 #[derive(Clone)]
-pub struct Leadership {
+pub struct Leadership(Arc<Term>);
+
+/// What the clones of a [`Leadership`] share.
+pub struct Term {
     pub(crate) replica: Arc<Replica>,
     pub(crate) term: u64,
     pub(crate) since: Instant,
-    pub(crate) ended: CancellationToken,
+    ended: CancellationToken,
+    proposals: Arc<Proposals>,
+}
+
+impl std::ops::Deref for Leadership {
+    type Target = Term;
+
+    fn deref(&self) -> &Term {
+        &self.0
+    }
 }
 
 impl Leadership {
+    pub(crate) fn begin(replica: Arc<Replica>, term: u64) -> Self {
+        let (ended, proposals) = Default::default();
+        Self(Arc::new(Term { replica, term, since: Instant::now(), ended, proposals }))
+    }
+
+    pub(crate) fn end(&self) {
+        self.ended.cancel();
+        self.proposals.end();
+    }
+
     pub fn shard(&self) -> &Arc<Shard> {
         &self.replica.shard
     }
@@ -50,26 +73,26 @@ impl Leadership {
 
     /// Queues a command behind those submitted before it, to enter the log only in this term. An error here means that
     /// it was not proposed. The returned future resolves once the command is applied on this node.
-    pub async fn submit(&self, command: Command) -> Result<impl Future<Output = Result<Outcome>> + use<>> {
-        if self.ended.is_cancelled() {
-            return Err(self.lost(ErrorKind::Unavailable));
-        }
-        let (responder, answer) = ProgressResponder::complete_only();
+    ///
+    /// Apply calls `on_applied`, whether or not that future is polled. It must be quick. If the outcome will never be
+    /// known, it is dropped instead.
+    pub async fn submit<F: FnOnce(Outcome) + Send + 'static>(
+        &self,
+        command: Command,
+        on_applied: F,
+    ) -> Result<impl Future<Output = Result<Outcome>> + use<F>> {
+        let (sender, answer) = oneshot::channel();
+        let responder = self.proposals.add(Box::new(move |outcome| {
+            on_applied(outcome);
+            let _ = sender.send(outcome);
+        }));
+        let responder = responder.ok_or_else(|| self.lost(ErrorKind::Unavailable))?;
         let request = Request(Proposal { time: self.replica.local.peers.clock.stamp(), command });
         let write = self.replica.raft.write(request).responder(responder);
         let queued = write.with_leader(CommittedLeaderIdOf::<Types>::new(self.term)).await;
         queued.map_err(|_| self.lost(ErrorKind::Unavailable))?;
-        let (leadership, began) = (self.clone(), Instant::now());
-        Ok(async move {
-            let response = tokio::select! {
-                biased;
-                answer = answer => answer.ok().and_then(Result::ok),
-                () = leadership.ended.cancelled() => None,
-            };
-            latency::COMMITS.observe(began.elapsed().as_secs_f64());
-            // Even "forward to the leader" can come back for an entry that did commit.
-            response.map(|response| response.data).ok_or_else(|| leadership.lost(ErrorKind::UnknownOutcome))
-        })
+        let leadership = self.clone();
+        Ok(async move { answer.await.map_err(|_| leadership.lost(ErrorKind::UnknownOutcome)) })
     }
 
     /// How many entries of the leader's log each other replica lacks.
@@ -82,7 +105,7 @@ impl Leadership {
     }
 
     pub async fn propose(&self, command: Command) -> Result<Outcome> {
-        self.submit(command).await?.await
+        self.submit(command, drop).await?.await
     }
 
     /// Returns once the shard here holds every write that was acknowledged before the call, by any node.

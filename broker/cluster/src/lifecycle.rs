@@ -7,6 +7,8 @@ use logmill_types::{Error, Result};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::inline::{Priority, inline};
+
 #[derive(Clone, Default)]
 pub struct Lifecycle {
     stopping: CancellationToken,
@@ -36,6 +38,11 @@ impl Lifecycle {
     /// Runs `work` until it ends or the node stops.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Like `spawn`, for work on the path of each record. It runs as an [inline task](crate::inline).
+    pub fn spawn_inline(&self, priority: Priority, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(inline(priority, self.stopping.clone().run_until_cancelled_owned(work)));
     }
 
     /// Runs work that the node cannot do without. If it fails or panics, the node stops rather than look healthy.

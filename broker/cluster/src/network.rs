@@ -7,7 +7,7 @@ use futures::channel::mpsc;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{Sink, SinkExt, StreamExt};
-use logmill_types::codec::{self, decode_message};
+use logmill_types::codec::{self, Pieces, decode_message};
 use logmill_types::{Error, ErrorKind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -52,7 +52,7 @@ pub struct Pipe {
 }
 
 pub struct Sender {
-    frames: Pin<Box<dyn Sink<Bytes, Error = Error> + Send>>,
+    frames: Pin<Box<dyn Sink<Pieces, Error = Error> + Send>>,
     /// The first send error. It is kept because a sink must not be used after an error.
     failure: Option<Error>,
     cut: CancellationToken,
@@ -73,7 +73,7 @@ fn silent() -> Error {
 
 impl Pipe {
     pub fn new(
-        outgoing: impl Sink<Bytes, Error = Error> + Send + 'static,
+        outgoing: impl Sink<Pieces, Error = Error> + Send + 'static,
         incoming: BoxStream<'static, Result<Bytes>>,
     ) -> Self {
         let cut = CancellationToken::new();
@@ -85,7 +85,7 @@ impl Pipe {
     pub(crate) fn looped() -> (Self, Self) {
         let ((there, from_here), (back, from_there)) = (mpsc::channel(1), mpsc::channel(1));
         let end = |outgoing: mpsc::Sender<_>, incoming: mpsc::Receiver<_>| {
-            Self::new(outgoing.sink_map_err(broken), incoming.map(Ok).boxed())
+            Self::new(outgoing.sink_map_err(broken), incoming.map(Pieces::join).map(Ok).boxed())
         };
         (end(there, from_there), end(back, from_here))
     }
@@ -102,7 +102,7 @@ impl Sender {
         self.send_frame(codec::encode(message).into())
     }
 
-    pub async fn send_frame(&mut self, frame: Bytes) -> Result<()> {
+    pub async fn send_frame(&mut self, frame: Pieces) -> Result<()> {
         if self.failure.is_none() {
             self.failure =
                 self.cut.run_until_cancelled(self.frames.send(frame)).await.unwrap_or_else(|| Err(silent())).err();

@@ -50,6 +50,8 @@ pub struct ClusterOptions {
     /// Shards are checkpointed once they hold the write-ahead log at more than this many files.
     pub log_files: u64,
     pub recent_batch_bytes: usize,
+    /// The memory for batches that are applied but not yet in their segments' files. Each shard has an equal part.
+    pub unwritten_batch_bytes: usize,
     /// The rate limit shared by all snapshots that this node sends.
     pub transfer_bytes_per_second: u64,
     /// The pause between two checks of all stored data.

@@ -10,6 +10,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
+use crate::inline::Priority;
 use crate::network::Pipe;
 use crate::peers::HEARTBEAT_INTERVAL;
 use crate::protocol::{Call, Caller, Heartbeat, JoinRequest, JoinResponse, Opening};
@@ -28,7 +29,7 @@ impl Cluster {
             };
             let cluster = self.clone();
             // If the pipe itself is what failed, there is nobody to tell.
-            self.lifecycle().spawn(async move { drop(cluster.serve(pipe).await) });
+            self.lifecycle().spawn_inline(Priority::High, async move { drop(cluster.serve(pipe).await) });
         }
     }
 

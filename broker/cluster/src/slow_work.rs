@@ -1,7 +1,7 @@
 //! Keeps slow synchronous work from delaying heartbeats.
 //!
-//! Tasks, queries and apply run on the async threads, since a thread hop would add latency to each record. Cold state
-//! or a stalled disk can make them block. Work that was recently slow therefore runs in `block_in_place`.
+//! Tasks, queries and apply run on the async threads, since a thread hop would add latency to each record. A read
+//! of cold state can make them block. Work that was recently slow therefore runs in `block_in_place`.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// Work is slow above this. It is below the heartbeat interval, and above a full in-memory step on a busy machine.
-const SLOW: Duration = Duration::from_millis(80);
+pub(crate) const SLOW: Duration = Duration::from_millis(80);
 
-const SUSPECTED_FOR: Duration = Duration::from_secs(2);
+pub(crate) const SUSPECTED_FOR: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
 pub struct SlowWork {

@@ -29,6 +29,7 @@ pub fn options() -> ClusterOptions {
         log_file_bytes: 16 << 10,
         log_files: 2,
         recent_batch_bytes: 2048,
+        unwritten_batch_bytes: 8192,
         transfer_bytes_per_second: 1 << 20,
         scrub_interval: Duration::from_hours(1),
     }

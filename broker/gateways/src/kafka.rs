@@ -26,5 +26,6 @@ pub fn serve(service: &Arc<Service>, listener: Listener, defaults: TopicDefaults
             tracing::info!("closing the connection of the Kafka client at {}: {fault}", peer.address);
         }
     };
+    let listener = Listener { runs_inline: true, ..listener };
     lifecycle.spawn_endless("serving Kafka's clients", listener.open(lifecycle.clone(), converse));
 }

@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use logmill_cluster::inline::Priority;
 use logmill_types::limits::LOGIN_TIME;
 use logmill_types::memory::{Account, Reservation};
 use rustls::ServerConfig;
@@ -66,6 +67,8 @@ pub struct Listener {
     pub memory: Account,
     pub certificates: Option<Arc<Certificates>>,
     pub config: fn(&Configs) -> &Arc<ServerConfig>,
+    /// Whether connections run as inline tasks. That suits a protocol whose requests take little CPU.
+    pub runs_inline: bool,
 }
 
 impl Listener {
@@ -98,13 +101,17 @@ impl Listener {
             let Some(place) = place.zip(room) else { continue };
             let config = self.certificates.as_ref().map(|all| (all.clone(), (self.config)(&all.current()).clone()));
             let serve = serve.clone();
-            lifecycle.spawn(async move {
+            let conversation = async move {
                 match timeout(LOGIN_TIME, Connection::greet(stream, config, place)).await {
                     Ok(Ok(connection)) => serve(connection).await,
                     Ok(Err(cause)) => tracing::debug!("a TLS handshake has failed: {cause}"),
                     Err(_) => {}
                 }
-            });
+            };
+            match self.runs_inline {
+                true => lifecycle.spawn_inline(Priority::High, conversation),
+                false => lifecycle.spawn(conversation),
+            }
         }
     }
 }

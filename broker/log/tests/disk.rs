@@ -28,6 +28,8 @@ fn contract(disk: &dyn Disk, root: &Path) {
     assert_eq!(disk.create(&dir.join("link")).unwrap().size().unwrap(), 0);
     assert!(disk.available_bytes(&dir).unwrap() > 0);
 
+    uncached_io(disk, &dir.join("long"));
+
     let lock = disk.lock(&root.join("lock")).unwrap();
     assert!(lock.is_some() && disk.lock(&root.join("lock")).unwrap().is_none());
     drop(lock);
@@ -36,6 +38,24 @@ fn contract(disk: &dyn Disk, root: &Path) {
     disk.remove(&root.join("a")).unwrap();
     disk.remove(&root.join("a")).unwrap();
     assert!(disk.list(&dir).unwrap_err().is_not_found());
+}
+
+/// Writes that begin and end on and off block boundaries, each after a read that has cached the old bytes.
+fn uncached_io(disk: &dyn Disk, path: &Path) {
+    let (file, mut expected) = (disk.create(path).unwrap(), Vec::new());
+    let writes = [(0, 17), (17, 200_000), (4096, 65_536), (200_017, 2_500_000), (8191, 131_073), (2_700_017, 3)];
+    for (round, (position, length)) in writes.into_iter().enumerate() {
+        let bytes: Vec<_> = (0..length).map(|at| (at % 251 + round) as u8).collect();
+        let pieces: Vec<_> = bytes.chunks(7001).flat_map(|piece| [piece, &[]]).collect();
+        file.write_uncached(&pieces, position as u64).unwrap();
+        expected.resize(expected.len().max(position + length), 0);
+        expected[position..position + length].copy_from_slice(&bytes);
+        assert!(disk.read(path).unwrap() == expected, "{length} bytes at {position}");
+        let read = file.read_uncached(position as u64 / 2..expected.len() as u64).unwrap();
+        assert!(read == expected[position / 2..], "from {} to the end", position / 2);
+    }
+    assert!(matches!(file.read_uncached(1..expected.len() as u64 + 1), Err(StorageError::Damaged { .. })));
+    disk.remove(path).unwrap();
 }
 
 #[test]

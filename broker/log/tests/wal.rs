@@ -9,7 +9,7 @@ use bytes::Bytes;
 use logmill_log::disk::{Disk, Fault, SimulatedDisk};
 use logmill_log::wal::{Flusher, Frame, Wal, WalOptions};
 use logmill_log::{StorageError, StorageResult};
-use logmill_types::ShardId;
+use logmill_types::{ShardId, codec};
 
 const SHARDS: [ShardId; 2] = [ShardId(0), ShardId(1)];
 
@@ -35,7 +35,7 @@ type Models = [Model; 2];
 fn apply(models: &mut Models, (shard, frame): &(ShardId, Frame)) {
     let model = &mut models[shard.0 as usize];
     match frame.clone() {
-        Frame::Entry { index, payload } => drop(model.entries.insert(index, payload)),
+        Frame::Entry { index, payload } => drop(model.entries.insert(index, payload.join())),
         Frame::Truncate { from } => model.entries.retain(|index, _| *index < from),
         Frame::Vote(vote) => model.vote = Some(vote),
         Frame::Resume { .. } => {}
@@ -94,7 +94,7 @@ fn commit(wal: &Wal, flusher: &mut Flusher, group: &[(ShardId, Frame)]) -> bool 
         let sender = sender.clone();
         wal.submit(*shard, vec![frame.clone()], move |outcome| sender.send(outcome.is_ok()).unwrap());
     }
-    drop((sender, flusher.flush()));
+    drop((sender, flusher.flush(|| ())));
     outcomes.iter().all(|done| done)
 }
 
@@ -181,6 +181,28 @@ fn a_flipped_bit_is_never_taken_for_a_torn_tail() {
         }
     }
     assert!(errors > 1000);
+}
+
+#[test]
+fn an_entry_in_pieces_is_stored_as_one_that_is_whole_and_survives_a_power_cut() {
+    let buffers = [100_000, 10, 9000].map(|size| Bytes::from(vec![size as u8; size]));
+    let payload = codec::encode_in_pieces(&buffers, 0, buffers.iter());
+    assert_eq!(payload.iter().filter(|piece| buffers.iter().any(|own| own.as_ptr() == piece.as_ptr())).count(), 2);
+    for at_change in 0.. {
+        let disk = SimulatedDisk::default();
+        let (wal, mut flusher) = open_with(&disk, 1 << 20).unwrap();
+        disk.plan(Fault::PowerCut { at_change });
+        let group = [0, 1].map(|index| (SHARDS[0], Frame::Entry { index, payload: payload.clone() }));
+        let is_acknowledged = commit(&wal, &mut flusher, &group);
+        for seed in 0..12 {
+            let [found, _] = contents(&open(&disk.after_power_cut(seed)).unwrap().0).unwrap();
+            assert!(found.entries.values().all(|entry| *entry == codec::encode(&buffers)));
+            assert!(found.entries.len() == 2 || !is_acknowledged, "change {at_change}, seed {seed}");
+        }
+        if !disk.has_faulted() {
+            return assert!(is_acknowledged);
+        }
+    }
 }
 
 #[test]

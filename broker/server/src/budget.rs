@@ -67,9 +67,14 @@ impl MemoryBudget {
         self.pool.capacity() / 8
     }
 
-    /// The size of the cache of recent batches. It helps only readers that keep up, as others use the page cache.
+    /// The size of the cache of recent batches. It helps only readers that keep up, as others read the files.
     pub(crate) fn recent_batch_bytes(&self) -> usize {
         self.bytes / 64
+    }
+
+    /// The limit on batches that wait to be written to their segments. It must stay well within the disk's reserve.
+    pub(crate) fn unwritten_batch_bytes(&self) -> usize {
+        self.sixteenth().min(64 << 20)
     }
 
     /// The receive window of a client's stream. At this size, 256 waiting streams hold as much as admitted writes.

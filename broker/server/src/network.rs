@@ -9,6 +9,7 @@ use futures::{StreamExt, sink, stream};
 use logmill_cluster::network::{Network, Pipe, TrafficClass, broken};
 use logmill_gateways::certificates::{Certificates, close_on_revocation};
 use logmill_gateways::quic::{MAX_STREAMS, StreamAcceptor};
+use logmill_types::codec::Pieces;
 use logmill_types::limits::MAX_ENTRY_BYTES;
 use logmill_types::{Error, Result};
 use logmill_wire::{ConnectionCache, FrameReader};
@@ -80,9 +81,10 @@ impl Network for QuicNetwork {
 
 /// Wraps a pair of streams as a pipe, which holds `counted` for as long as it is open.
 fn pipe(send: SendStream, receive: RecvStream, counted: Arc<()>) -> Pipe {
-    let outgoing = sink::unfold((send, counted), |(mut send, counted), frame: Bytes| async move {
-        let length = Bytes::copy_from_slice(&(frame.len() as u32).to_le_bytes());
-        send.write_all_chunks(&mut [length, frame]).await.map_err(broken)?;
+    let outgoing = sink::unfold((send, counted), |(mut send, counted), frame: Pieces| async move {
+        let length = Bytes::copy_from_slice(&(frame.size() as u32).to_le_bytes());
+        let mut chunks: Vec<_> = [length].into_iter().chain(frame.iter().cloned()).collect();
+        send.write_all_chunks(&mut chunks).await.map_err(broken)?;
         Ok((send, counted))
     });
     let incoming = stream::try_unfold(FrameReader::new(receive, MAX_PEER_FRAME_BYTES), |mut reader| async move {

@@ -208,6 +208,7 @@ impl Node {
             }
             let _ = opened.set(service.clone());
             let listen = |name, listener, max_connections, config| Listener {
+                runs_inline: false,
                 name,
                 listener,
                 max_connections,
@@ -324,6 +325,7 @@ impl NodeOptions {
             log_file_bytes: LOG_FILE_BYTES,
             log_files: LOG_FILES,
             recent_batch_bytes: self.memory.recent_batch_bytes(),
+            unwritten_batch_bytes: self.memory.unwritten_batch_bytes(),
             transfer_bytes_per_second: self.rebuild_bytes_per_second,
             scrub_interval: self.scrub_interval,
         })

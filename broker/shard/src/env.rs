@@ -13,4 +13,6 @@ pub struct ShardEnv {
     pub disk: Arc<dyn Disk>,
     pub stores: Arc<dyn StateStores>,
     pub recent: Arc<RecentBatches>,
+    /// Apply waits while one shard holds this many bytes of batches that are not in their segments' files.
+    pub max_unwritten_bytes: usize,
 }

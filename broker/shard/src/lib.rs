@@ -18,6 +18,7 @@ mod reads;
 mod shard;
 mod snapshot;
 pub mod store;
+mod upkeep;
 
 pub use checkpoint::Checkpoint;
 pub use checkpoint::parts::{Contents, Part, Prefix, Snapshot};
@@ -31,3 +32,4 @@ pub use queue::{QueueSpan, message_cost};
 pub use reads::{EdgeRead, Holdings, PartitionView, TaskView};
 pub use shard::{Entry, Shard, discard};
 pub use snapshot::Receiver;
+pub use upkeep::Upkeep;

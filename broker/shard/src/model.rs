@@ -21,6 +21,7 @@ use crate::keys::{self, JobPart};
 use crate::producers::Producers;
 use crate::queue::Queue;
 use crate::store::{StateStore, Write, put};
+use crate::upkeep::Unwritten;
 use crate::{IndexList, Partition, ShardEnv};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -54,6 +55,8 @@ pub(crate) struct PartitionState {
     pub cleaner_state: CleanerState,
     /// The end of the last batch of any SQL transaction. It is not stored, and begins at the last stable offset.
     pub sql_transactions_end: Offset,
+    /// The partition's part of [`Model::unwritten`].
+    pub unwritten_bytes: usize,
 }
 
 impl PartitionState {
@@ -66,7 +69,8 @@ impl PartitionState {
     ) -> StorageResult<Self> {
         let log =
             PartitionLog::open(env.disk.clone(), dir, head.id, cleaner_state.start, segments, env.recent.clone())?;
-        Ok(Self { head, partition: Arc::new(Partition::new(log, indexes)), cleaner_state, sql_transactions_end: 0 })
+        let partition = Arc::new(Partition::new(log, indexes, cleaner_state.revision));
+        Ok(Self { head, partition, cleaner_state, sql_transactions_end: 0, unwritten_bytes: 0 })
     }
 }
 
@@ -128,6 +132,9 @@ pub(crate) struct Model {
     pub retired: Vec<(u64, Segment)>,
     /// The key prefixes of the deleted jobs and indexes that still take space in the store.
     pub deleted_prefixes: Vec<Vec<u8>>,
+    pub unwritten: Unwritten,
+    /// Whether the store has left work for [`StateStore::catch_up`].
+    pub is_store_behind: bool,
     pub producers: Producers,
     /// The open transactions that this shard's partitions and groups take part in.
     pub ongoing_transactions: BTreeMap<(Participant, ProducerId), OngoingTransaction>,
@@ -144,6 +151,11 @@ impl Model {
     pub fn all_partitions(&self) -> Vec<Arc<Partition>> {
         let live = self.partitions.values().map(|state| &state.partition);
         live.chain(self.deleted.iter().map(|(_, deleted)| deleted)).cloned().collect()
+    }
+
+    /// Returns the live partitions, for readers that must not wait for apply.
+    pub fn partition_snapshot(&self) -> BTreeMap<PartitionId, Arc<Partition>> {
+        self.partitions.iter().map(|(id, state)| (*id, state.partition.clone())).collect()
     }
 
     pub fn ongoing_transactions(&self, participant: Participant) -> impl Iterator<Item = &OngoingTransaction> {

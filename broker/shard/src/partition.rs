@@ -1,6 +1,7 @@
 //! A partition as its readers see it: committed records, and a way to wait for more.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use logmill_log::segments::PartitionLog;
@@ -31,11 +32,13 @@ pub struct Partition {
     pub indexes: Arc<RwLock<IndexList>>,
     /// `None` once the partition is deleted.
     bounds: watch::Sender<Option<Bounds>>,
+    revision: AtomicU64,
 }
 
 impl Partition {
-    pub(crate) fn new(log: PartitionLog, indexes: IndexList) -> Self {
-        let partition = Self { bounds: watch::Sender::default(), indexes: Arc::new(RwLock::new(indexes)), log };
+    pub(crate) fn new(log: PartitionLog, indexes: IndexList, revision: u64) -> Self {
+        let indexes = Arc::new(RwLock::new(indexes));
+        let partition = Self { bounds: watch::Sender::default(), revision: revision.into(), indexes, log };
         partition.announce(None);
         partition
     }
@@ -44,6 +47,15 @@ impl Partition {
     pub(crate) fn announce(&self, open_since: Option<Offset>) {
         let (start, end) = (self.log.start_offset(), self.log.end_offset());
         self.bounds.send_replace(Some(Bounds { start, stable: open_since.unwrap_or(end), end }));
+    }
+
+    pub(crate) fn announce_revision(&self, revision: u64) {
+        self.revision.store(revision, Ordering::Release);
+    }
+
+    /// The number of trims and compaction pieces so far. A later read of the log reflects at least that many.
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Ordering::Acquire)
     }
 
     pub(crate) fn announce_deletion(&self) {

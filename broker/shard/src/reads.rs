@@ -75,7 +75,7 @@ impl Shard {
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<Arc<Partition>> {
-        self.model.lock().partitions.get(&id).map(|state| state.partition.clone())
+        self.partitions.read().get(&id).cloned()
     }
 
     pub fn partition_view(&self, id: PartitionId) -> Option<PartitionView> {

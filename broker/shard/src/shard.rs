@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
-use logmill_types::{CatalogVersion, ShardId};
+use logmill_types::{CatalogVersion, PartitionId, ShardId};
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
@@ -14,7 +14,7 @@ use crate::checkpoint::Folder;
 use crate::commands::Apply;
 use crate::model::{Applied, Model};
 use crate::store::{StateStore, Write, put};
-use crate::{Checkpoint, LogPosition, Outcome, Prefix, Proposal, RaftState, ShardEnv, Snapshot, keys};
+use crate::{Checkpoint, LogPosition, Outcome, Partition, Prefix, Proposal, RaftState, ShardEnv, Snapshot, keys};
 
 /// A committed log entry.
 pub enum Entry {
@@ -32,6 +32,8 @@ pub struct Shard {
     superseded: Mutex<Vec<Weak<Checkpoint>>>,
     /// The lock is held during each apply, so whoever holds it sees the store and the model agree.
     pub(crate) model: Mutex<Model>,
+    /// A snapshot of the model's partitions. With it, reading records needs no lock that apply holds.
+    pub(crate) partitions: RwLock<BTreeMap<PartitionId, Arc<Partition>>>,
     /// `None` once the replica is closed.
     store: RwLock<Option<Arc<dyn StateStore>>>,
     last_checkpoint: Mutex<Arc<Checkpoint>>,
@@ -68,6 +70,7 @@ impl Shard {
             catalog_version: watch::Sender::new(model.applied.catalog_version),
             outbox_grew: watch::Sender::new(()),
             superseded: Mutex::default(),
+            partitions: RwLock::new(model.partition_snapshot()),
             model: Mutex::new(model),
             store: RwLock::new(Some(store)),
             last_checkpoint: Mutex::new(Arc::new(checkpoint)),
@@ -87,6 +90,7 @@ impl Shard {
             .map_err(|_| StorageError::Closed(self.folder.live.clone()))
     }
 
+    /// Applies an entry in memory. The caller then sees to [`Shard::upkeep`].
     pub fn apply(&self, position: LogPosition, entry: Entry) -> StorageResult<Outcome> {
         let mut model = self.model.lock();
         let store = self.store()?;
@@ -99,6 +103,7 @@ impl Shard {
             position,
             writes: Vec::new(),
             outbox_grew: false,
+            partitions_changed: false,
         };
         let outcome = match entry {
             Entry::Blank => Outcome::Done,
@@ -108,11 +113,14 @@ impl Shard {
             }
             Entry::Proposal(proposal) => apply.command(proposal)?,
         };
-        let Apply { mut writes, outbox_grew, .. } = apply;
+        let Apply { mut writes, outbox_grew, partitions_changed, .. } = apply;
+        if partitions_changed {
+            *self.partitions.write() = model.partition_snapshot();
+        }
         model.producers.trim_cache();
         model.applied.position = Some(position);
         writes.push(put(keys::APPLIED.to_vec(), &model.applied));
-        store.write(writes)?;
+        model.is_store_behind = store.write_promptly(writes)?;
         let applied = model.applied;
         drop((store, model));
 
@@ -183,6 +191,9 @@ impl Shard {
     pub fn install(&self, snapshot: &Snapshot) -> StorageResult<()> {
         let mut superseded = self.superseded.lock();
         drop(self.store()?);
+        // No write may still be due to a file that the snapshot replaces.
+        let partitions = self.model.lock().all_partitions();
+        partitions.iter().try_for_each(|partition| partition.log.write_tail())?;
         self.folder.adopt(snapshot, &self.last_checkpoint())?;
         superseded.clear();
         self.hashes.lock().retain(|path, _| snapshot.paths.contains(path));
@@ -191,6 +202,7 @@ impl Shard {
         let (checkpoint, store, model) = recover(&self.folder, None)?;
         let applied = model.applied;
         let mut current = self.model.lock();
+        *self.partitions.write() = model.partition_snapshot();
         (*current, *self.store.write(), *self.last_checkpoint.lock()) = (model, Some(store), Arc::new(checkpoint));
         drop(current);
         self.announce(applied);
@@ -205,9 +217,10 @@ impl Shard {
 
     fn close_store(&self) {
         let mut model = self.model.lock();
+        self.partitions.write().clear();
         let (closed, store) = (std::mem::take(&mut *model), self.store.write().take());
         drop((model, store));
-        closed.all_partitions().iter().for_each(|partition| partition.log.forget_recent());
+        closed.all_partitions().iter().for_each(|partition| partition.log.close());
     }
 
     pub fn raft_state(&self) -> StorageResult<RaftState> {

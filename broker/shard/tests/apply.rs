@@ -9,12 +9,14 @@ use logmill_log::disk::{Disk, Fault, OsDisk, SimulatedDisk};
 use logmill_log::segments::RecentBatches;
 use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride, TransactionCommand};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
-use logmill_shard::{Command, Entry, LogPosition, Outcome, Proposal, Receiver, Refusal, Shard, ShardEnv, TaskSetting};
+use logmill_shard::{
+    Command, Entry, LogPosition, Outcome, Proposal, Receiver, Refusal, Shard, ShardEnv, TaskSetting, Upkeep,
+};
 use logmill_types::batch::{Batch, BatchBuilder, NewRecord, Sequence};
 use logmill_types::changes::{Change, ChangeSet};
 use logmill_types::step::{Output, Step, TaskSummary};
 use logmill_types::transactions::Participant;
-use logmill_types::{CatalogVersion, ErrorCode, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId};
+use logmill_types::{CatalogVersion, ErrorCode, JobId, PartitionId, ProducerId, ShardId, TaskEpoch, TopicId, codec};
 
 const HERE: ShardId = ShardId(0);
 const ELSEWHERE: ShardId = ShardId(1);
@@ -26,7 +28,13 @@ struct Replica(Shard);
 
 impl Replica {
     fn open(disk: Arc<dyn Disk>, stores: Arc<dyn StateStores>, dir: &Path, purged: Option<u64>) -> StorageResult<Self> {
-        Shard::open(HERE, ShardEnv { disk, stores, recent: Arc::new(RecentBatches::new(0)) }, dir, purged).map(Self)
+        Shard::open(
+            HERE,
+            ShardEnv { disk, stores, recent: Arc::new(RecentBatches::new(0)), max_unwritten_bytes: 2000 },
+            dir,
+            purged,
+        )
+        .map(Self)
     }
 
     fn simulated(disk: &SimulatedDisk, purged: Option<u64>) -> StorageResult<Self> {
@@ -351,4 +359,49 @@ fn a_step_rides_only_with_a_batch_that_is_newly_appended_where_and_when_it_was_o
     assert_eq!(replica.values().unwrap(), ["input", "result", "input", "input"]);
     let log = &replica.0.partition(PARTITION).unwrap().log;
     assert_eq!([0, 1].map(|offset| log.read(offset, 0).unwrap()[0].stored_at), [40, 50]);
+}
+
+#[test]
+fn apply_leaves_segments_to_the_upkeep_and_a_failure_there_is_never_passed_over() {
+    let disk = SimulatedDisk::default();
+    let (replica, mut sequences) = (Replica::new(&disk), 0..);
+    let mut fill = || {
+        let upkeeps = sequences.by_ref().map(|n| (replica.produce(7, n), replica.0.upkeep()).1);
+        let mut before_urgent: Vec<_> = upkeeps.take_while(|upkeep| *upkeep != Upkeep::Urgent).take(100).collect();
+        before_urgent.dedup();
+        before_urgent
+    };
+    let files = disk.files();
+    assert_eq!((fill(), disk.files()), (vec![Upkeep::None, Upkeep::Background], files.clone()));
+    replica.0.do_upkeep().unwrap();
+    assert!(replica.0.upkeep() == Upkeep::None && disk.files().len() > files.len());
+
+    disk.plan(Fault::FailedSync { at_sync: 0 });
+    fill();
+    let error = replica.0.write_segments().unwrap_err().to_string();
+    assert_eq!(replica.0.upkeep(), Upkeep::Urgent);
+    assert_eq!(replica.0.do_upkeep().unwrap_err().to_string(), error);
+    assert_eq!(replica.0.checkpoint().err().unwrap().to_string(), error);
+}
+
+#[test]
+fn a_command_in_pieces_shares_each_large_buffer_and_has_the_bytes_of_a_whole_one() {
+    let long: &'static str = "x".repeat(codec::MIN_SHARED_BYTES).leak();
+    let Command::Step(mut step) = step(TaskEpoch(1), 0, long, HERE) else { panic!() };
+    step.sent.push((logmill_types::EdgeId { operator: 0, sender: HERE, receiver: ELSEWHERE }, long.into()));
+    let records = |value| OutboxMessage::Records { partition: PARTITION, batch: batch(value, None) };
+    let ride =
+        Ride { partition: PARTITION, batch: batch(long, None), offset: 0, stored_at: 0, steps: vec![*step.clone()] };
+    for (command, large) in [
+        (Command::Append { partition: PARTITION, batch: batch(long, None) }, 1),
+        (Command::Step(step), 3),
+        (Command::Ride(Box::new(ride)), 4),
+        (Command::Deliver(Delivery { sender: HERE, first: 0, messages: [long, "short", long].map(records).into() }), 2),
+        (Command::NewProducer, 0),
+    ] {
+        let pieces = codec::encode_in_pieces(&command, command.size(), command.buffers());
+        let shared = pieces.iter().filter(|piece| command.buffers().any(|own| own.as_ptr() == piece.as_ptr()));
+        assert_eq!(shared.count(), large);
+        assert!(pieces.join() == codec::encode(&command));
+    }
 }

@@ -10,6 +10,7 @@ use logmill_types::memory::{Account, Reservation};
 use logmill_types::spill::SpillFiles;
 use logmill_types::units::format_size;
 use logmill_types::{Error, ErrorKind, Result, ShardId};
+use parking_lot::Mutex;
 
 use crate::Limits;
 
@@ -19,6 +20,9 @@ const COPIES_ON_DISK: u64 = 2;
 /// How often free disk space is polled, since changes are not notified. No disk fills the reserve in this time.
 pub const DISK_RECHECK: Duration = Duration::from_millis(200);
 
+/// Free disk space is also measured each time that this fraction of the reserve has been logged.
+const MEASUREMENTS_PER_RESERVE: u64 = 64;
+
 const FULL_DISK_HELP: &str = "delete a topic or add space. Reads and deletes still work";
 
 /// A memory reservation for one write. Dropping it releases the memory.
@@ -27,16 +31,13 @@ pub struct Permit {
 }
 
 impl Permit {
-    /// Holds the permit until `write` completes, even if the returned future is dropped or never polled.
-    pub fn hold_until<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    /// Submits a command as [`Leadership::submit`] does, and holds the permit until the command's outcome.
+    pub fn submit(
         self,
-        write: F,
-    ) -> impl Future<Output = Result<T>> + use<T, F> {
-        let ended = tokio::spawn(async move {
-            let _held = self;
-            write.await
-        });
-        async { ended.await.map_err(|_| Error::new(ErrorKind::UnknownOutcome, "the node is stopping"))? }
+        leadership: &Leadership,
+        command: Command,
+    ) -> impl Future<Output = Result<impl Future<Output = Result<Outcome>> + use<>>> {
+        leadership.submit(command, move |_| drop(self))
     }
 }
 
@@ -46,13 +47,15 @@ pub struct Admission {
     writes: Account,
     waiting: Account,
     disk_reserve_bytes: u64,
+    /// The free disk space when it was last measured, and [`Cluster::logged_bytes`] at that time.
+    measured: Mutex<(u64, u64)>,
 }
 
 impl Admission {
     pub fn new(cluster: Arc<Cluster>, limits: &Limits) -> Self {
         let writes = cluster.env().memory.account("writes", limits.proposal_bytes);
         let waiting = cluster.env().memory.account("waiting_writes", limits.proposal_bytes);
-        Self { writes, waiting, disk_reserve_bytes: limits.disk_reserve_bytes, cluster }
+        Self { writes, waiting, disk_reserve_bytes: limits.disk_reserve_bytes, measured: Mutex::default(), cluster }
     }
 
     /// Waits until the node has room for a write of `bytes`.
@@ -80,19 +83,33 @@ impl Admission {
             leadership.during(tokio::time::sleep(RETRY_PAUSE).map(Ok)).await?;
         }
         let permit = self.admit(command.size()).await;
-        permit.hold_until(leadership.submit(command).await?).await
+        permit.submit(leadership, command).await?.await
     }
 
     /// Polls free disk space and announces its level to the other nodes, since this node replicates their writes.
     pub(crate) async fn watch_disk(self: Arc<Self>) -> Result<()> {
         loop {
-            self.cluster.announce_disk_space(match self.cluster.available_disk_bytes()? {
+            self.cluster.announce_disk_space(match self.measure_disk()? {
                 available if available < self.reserve(DiskSpace::Full) => DiskSpace::Full,
                 available if available < self.reserve(DiskSpace::Low) => DiskSpace::Low,
                 _ => DiskSpace::Ample,
             });
             tokio::time::sleep(DISK_RECHECK).await;
         }
+    }
+
+    fn measure_disk(&self) -> Result<u64> {
+        let (logged, available) = (self.cluster.logged_bytes(), self.cluster.available_disk_bytes()?);
+        *self.measured.lock() = (available, logged);
+        Ok(available)
+    }
+
+    /// Returns the free disk space. The last measurement serves if it was far above `needed` and little has been
+    /// written since, which saves a system call for each write.
+    fn available_bytes(&self, needed: u64) -> Result<u64> {
+        let (available, logged_then) = *self.measured.lock();
+        let is_recent = self.cluster.logged_bytes() - logged_then < self.disk_reserve_bytes / MEASUREMENTS_PER_RESERVE;
+        if is_recent && available >= needed + self.disk_reserve_bytes { Ok(available) } else { self.measure_disk() }
     }
 
     /// Returns a factory of temporary files, which stop growing well before producers would be refused.
@@ -121,9 +138,10 @@ impl Admission {
             let problem = format!("the disk of node {node} is nearly full");
             return Err(Error::new(ErrorKind::DiskFull, problem).with_help(FULL_DISK_HELP));
         }
-        let admitted = self.writes.reserved() as u64;
-        let (available, reserve) = (self.cluster.available_disk_bytes()?, self.reserve(level));
-        if available >= reserve + COPIES_ON_DISK * admitted {
+        let reserve = self.reserve(level);
+        let needed = reserve + COPIES_ON_DISK * self.writes.reserved() as u64;
+        let available = self.available_bytes(needed)?;
+        if available >= needed {
             return Ok(());
         }
         let (available, reserve) = (format_size(available), format_size(reserve));

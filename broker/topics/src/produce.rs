@@ -27,8 +27,14 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 /// Puts an append in its shard's log. The task runner implements this, so that jobs' steps can join the same entry.
 #[async_trait]
 pub trait AppendSubmitter: Send + Sync {
-    /// Queues the append. The returned future resolves to the outcome of a plain append.
-    async fn submit(&self, leadership: &Leadership, partition: PartitionId, batch: Batch) -> Result<Pending<Outcome>>;
+    /// Queues the append, and holds the permit until its outcome. The returned future resolves to that outcome.
+    async fn submit(
+        &self,
+        leadership: &Leadership,
+        partition: PartitionId,
+        batch: Batch,
+        permit: Permit,
+    ) -> Result<Pending<Outcome>>;
 }
 
 /// An idempotent producer for the node's own writes, one at a time. It is reused, as partitions keep each id for days.
@@ -87,7 +93,7 @@ impl LeaderRpc for AppendAt {
 
 fn offset_of(outcome: Outcome) -> Result<Offset> {
     match outcome {
-        Outcome::Appended(offset) => Ok(offset),
+        Outcome::Appended(offset) | Outcome::Rode { offset, .. } => Ok(offset),
         Outcome::Refused(Refusal::UnknownPartition) => Err(not_ready()),
         Outcome::Refused(Refusal::OutOfSequence { expected }) => {
             let problem = format!("a producer's batch is out of order: its sequence should be {expected}");
@@ -186,7 +192,7 @@ impl Appender {
         let (leadership, append_time) = (self.cluster.leadership(shard)?, batch.append_time());
         self.admission.check_disks(shard)?;
 
-        let outcome = permit.hold_until(self.submitter.submit(&leadership, partition, batch).await?);
+        let outcome = self.submitter.submit(&leadership, partition, batch, permit).await?;
         Ok((Box::pin(async move { offset_of(outcome.await?) }), append_time))
     }
 

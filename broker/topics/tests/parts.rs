@@ -21,8 +21,14 @@ struct PlainAppends;
 
 #[async_trait]
 impl AppendSubmitter for PlainAppends {
-    async fn submit(&self, leadership: &Leadership, partition: PartitionId, batch: Batch) -> Result<Pending<Outcome>> {
-        Ok(Box::pin(leadership.submit(Command::Append { partition, batch }).await?))
+    async fn submit(
+        &self,
+        leadership: &Leadership,
+        partition: PartitionId,
+        batch: Batch,
+        permit: logmill_topics::Permit,
+    ) -> Result<Pending<Outcome>> {
+        Ok(Box::pin(permit.submit(leadership, Command::Append { partition, batch }).await?))
     }
 }
 

@@ -46,3 +46,7 @@ pub const MAX_CONNECTIONS: usize = 20_000;
 
 /// Nodes are limited because each one votes in the catalog's Raft group, and hears from every other node.
 pub const MAX_NODES: usize = 64;
+
+/// The stack of a thread that runs a node's tasks. Plans and expressions recurse as deeply as a statement may nest.
+/// Only touched pages cost memory.
+pub const THREAD_STACK_BYTES: usize = 64 << 20;

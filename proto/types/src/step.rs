@@ -31,9 +31,13 @@ pub struct Step {
 impl Step {
     /// Estimates the step's size in the log.
     pub fn size(&self) -> usize {
-        self.state.iter().map(ChangeSet::size).sum::<usize>()
-            + self.sent.iter().map(|(_, rows)| rows.len()).sum::<usize>()
-            + self.outputs.iter().map(|output| output.batch.size()).sum::<usize>()
+        self.buffers().map(Bytes::len).sum()
+    }
+
+    /// The buffers that hold nearly all of the step's bytes, in the order in which they are encoded.
+    pub fn buffers(&self) -> impl Iterator<Item = &Bytes> {
+        let (state, sent) = (self.state.iter().map(ChangeSet::bytes), self.sent.iter().map(|(_, rows)| rows));
+        state.chain(sent).chain(self.outputs.iter().map(|output| output.batch.bytes()))
     }
 }
 

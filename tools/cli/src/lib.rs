@@ -21,16 +21,15 @@ use std::time::{Duration, Instant};
 
 use clap::{CommandFactory, Parser};
 use logmill_functions::Natives;
+use logmill_types::limits::THREAD_STACK_BYTES;
+use logmill_types::memory::CountingAllocator;
 
 use self::args::{Args, Command};
 pub use self::embedded::{Embedded, Node};
 use self::failure::{Failure, Outcome};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// The worker stack size. Planning recurses as deeply as a statement may nest. Only touched pages cost memory.
-const WORKER_STACK_BYTES: usize = 64 << 20;
+static ALLOCATOR: CountingAllocator<mimalloc::MiMalloc> = CountingAllocator(mimalloc::MiMalloc);
 
 /// Tokio's event interval. A poll of bulk work takes up to 1 ms, so the default of 61 would delay live records.
 const POLLS_BETWEEN_LOOKS_AT_SOCKETS: u32 = 7;
@@ -51,7 +50,7 @@ fn run_command_line(natives: Natives) -> ExitCode {
     let args = Args::parse();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .enable_all()
-        .thread_stack_size(WORKER_STACK_BYTES)
+        .thread_stack_size(THREAD_STACK_BYTES)
         .event_interval(POLLS_BETWEEN_LOOKS_AT_SOCKETS)
         .on_thread_park(return_free_memory)
         .build();

@@ -78,7 +78,7 @@ impl Threads for SlowDisk {
         tokio::spawn(async move {
             while writer.work().await {
                 sleep(disk_delay(&random)).await;
-                writer.flush();
+                writer.flush(|| ());
             }
         });
         Ok(())

@@ -10,6 +10,7 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, sink};
 use logmill_cluster::network::{Network, Pipe, TrafficClass, broken};
+use logmill_types::codec::Pieces;
 use logmill_types::{Error, NodeId, Result};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
@@ -106,7 +107,8 @@ impl Switch {
 
     /// Builds a pipe that sends each frame on all of `wires`.
     fn pipe(self: &Arc<Self>, wires: Vec<Wire>, incoming: BoxStream<'static, Result<Bytes>>) -> Pipe {
-        let outgoing = sink::unfold((self.clone(), wires), |(switch, wires), frame: Bytes| async move {
+        let outgoing = sink::unfold((self.clone(), wires), |(switch, wires), frame: Pieces| async move {
+            let frame = frame.join();
             let longest = switch.weather.lock().longest_delay_ms;
             for wire in &wires {
                 // The receiver may be gone, which a sender learns only from the replies.

@@ -54,6 +54,7 @@ impl World {
             log_file_bytes: 4096 << random.within(0..4),
             log_files: 2,
             recent_batch_bytes: 1024,
+            unwritten_batch_bytes: 2048 << random.within(0..6),
             transfer_bytes_per_second: 64 << random.within(10..16),
             scrub_interval: Duration::from_secs(5),
         };

@@ -1,17 +1,21 @@
 //! The types that openraft works with, and the forms in which they are stored and sent.
 
 pub(crate) mod messages;
+mod runtime;
 pub(crate) mod stored;
 
 use std::fmt;
 
 use logmill_shard::{Outcome, Proposal};
-use openraft::impls::{EmptyNode, leader_id_std};
-use openraft::{SnapshotPolicy, TokioRuntime, type_config::alias};
+use openraft::impls::{self, EmptyNode, leader_id_std};
+use openraft::vote::RaftLeaderId;
+use openraft::{SnapshotPolicy, type_config::alias};
 use openraft_rt::deterministic_rng::DeterministicRng;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use messages::RaftCall;
+pub(crate) use self::messages::RaftCall;
+use self::runtime::InlineRuntime;
+use crate::proposals::Responder;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Request(pub Proposal);
@@ -22,15 +26,25 @@ impl fmt::Display for Request {
     }
 }
 
-openraft::declare_raft_types!(
-    pub(crate) Types:
-        D = Request,
-        R = Outcome,
-        Node = EmptyNode,
-        // One leader for each term, so that a term can serve as Kafka's leader epoch.
-        LeaderId = leader_id_std::LeaderId<u64, u64>,
-        AsyncRuntime = DeterministicRng<TokioRuntime>,
-);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Types;
+
+impl openraft::RaftTypeConfig for Types {
+    type D = Request;
+    type R = Outcome;
+    type NodeId = u64;
+    type Node = EmptyNode;
+    type Term = u64;
+    /// One leader for each term, so that a term can serve as Kafka's leader epoch.
+    type LeaderId = leader_id_std::LeaderId<u64, u64>;
+    type Vote = impls::Vote<Self::LeaderId>;
+    type Payload = openraft::EntryPayload<Request, u64, EmptyNode>;
+    type Entry = openraft::Entry<<Self::LeaderId as RaftLeaderId>::Committed, Self::Payload>;
+    type Responder<T: Send + 'static> = Responder<T>;
+    type Batch<T: Send + 'static> = impls::InlineBatch<T>;
+    type AsyncRuntime = DeterministicRng<InlineRuntime>;
+    type ErrorSource = impls::BoxedErrorSource;
+}
 
 pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
@@ -38,7 +52,7 @@ pub(crate) type Vote = alias::VoteOf<Types>;
 
 /// Runs `work` with `seed` for openraft's election timeouts. Any call that makes openraft spawn a task needs this.
 pub(crate) fn seeded<F: Future>(seed: u64, work: F) -> impl Future<Output = F::Output> {
-    DeterministicRng::<TokioRuntime>::scope(seed, work)
+    DeterministicRng::<InlineRuntime>::scope(seed, work)
 }
 
 pub(crate) fn config() -> openraft::Config {

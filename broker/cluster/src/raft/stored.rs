@@ -4,8 +4,8 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use logmill_shard::{LogPosition, Proposal};
-use logmill_types::codec::{self, DecodeError};
+use logmill_shard::{Command, LogPosition, Proposal};
+use logmill_types::codec::{self, DecodeError, Pieces};
 use openraft::impls::leader_id_std::LeaderId;
 use openraft::impls::{EmptyNode, EntryPayload};
 use openraft::type_config::alias::{CommittedLeaderIdOf, StoredMembershipOf};
@@ -87,11 +87,12 @@ pub(crate) fn decode_vote(bytes: &[u8]) -> Result<Vote, DecodeError> {
     codec::decode::<StoredVote>(bytes).map(Vote::from)
 }
 
+fn command(entry: &Entry) -> Option<&Command> {
+    if let EntryPayload::Normal(request) = &entry.payload { Some(&request.0.command) } else { None }
+}
+
 pub(crate) fn size(entry: &Entry) -> usize {
-    match &entry.payload {
-        EntryPayload::Normal(request) => request.0.command.size(),
-        _ => 0,
-    }
+    command(entry).map_or(0, Command::size)
 }
 
 pub(crate) type StoredEntry<P> = (LogPosition, Payload<P>);
@@ -114,13 +115,14 @@ pub(crate) fn restore_entry((position, payload): StoredEntry<Proposal>) -> Entry
     Entry { log_id: log_id(position), payload }
 }
 
-/// Encodes a value that holds entries of about `size` bytes, without growing its buffer on the way.
-pub(crate) fn encode_sized<T: Serialize>(value: &T, size: usize) -> Bytes {
-    codec::encode_onto(value, Vec::with_capacity(size + size / 8 + 128)).into()
+/// Encodes a value that holds `entries`. The log and every follower get the entries' own large buffers, not copies.
+pub(crate) fn encode_sharing<T: Serialize>(value: &T, entries: &[Entry]) -> Pieces {
+    let buffers = entries.iter().filter_map(command).flat_map(Command::buffers);
+    codec::encode_in_pieces(value, entries.iter().map(size).sum(), buffers)
 }
 
-pub(crate) fn encode_entry(entry: &Entry) -> Bytes {
-    encode_sized(&store_entry(entry), size(entry))
+pub(crate) fn encode_entry(entry: &Entry) -> Pieces {
+    encode_sharing(&store_entry(entry), std::slice::from_ref(entry))
 }
 
 pub(crate) fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
@@ -128,7 +130,7 @@ pub(crate) fn decode_entry(bytes: &[u8]) -> Result<Entry, DecodeError> {
 }
 
 /// An entry that leaves `member` alone in its group.
-pub(crate) fn encode_sole_membership(at: LogPosition, member: Member) -> Bytes {
+pub(crate) fn encode_sole_membership(at: LogPosition, member: Member) -> Pieces {
     let members = Members { voters: vec![[member.0].into()], nodes: [member.0].into() };
     codec::encode(&(at, Payload::<Proposal>::Members(members))).into()
 }

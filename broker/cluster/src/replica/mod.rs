@@ -10,6 +10,7 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::fmt::Display;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -56,6 +57,7 @@ pub(crate) struct Store {
     damage: OnceLock<String>,
     /// The log index of a snapshot being sent, and the time until which later entries are kept for its receiver.
     sent_snapshot: Mutex<Option<(u64, Instant)>>,
+    is_writing_segments: AtomicBool,
 }
 
 impl Store {
@@ -65,8 +67,8 @@ impl Store {
     }
 
     pub fn new(local: Arc<Local>, shard: Arc<Shard>) -> Arc<Self> {
-        let (stopped, status_changed, fault, damage, sent_snapshot) = Default::default();
-        Arc::new(Self { local, shard, stopped, status_changed, fault, damage, sent_snapshot })
+        let (stopped, status_changed, fault, damage, sent_snapshot, is_writing_segments) = Default::default();
+        Arc::new(Self { local, shard, stopped, status_changed, fault, damage, sent_snapshot, is_writing_segments })
     }
 
     /// Stops the replica, and the node too unless the replica can be rebuilt.
@@ -94,6 +96,10 @@ impl Store {
             tracing::error!("{error}");
             if error.is_damage() && self.damage.set(error.to_string()).is_ok() {
                 self.status_changed.notify_one();
+            }
+            // A read may have had to write the partition's tail first.
+            if let Some(failure) = self.shard.write_failure() {
+                self.fail(failure);
             }
         }
     }

@@ -118,7 +118,7 @@ impl NetStreamAppend<Types> for Follower {
                     let size: usize = request.entries.iter().map(stored::size).sum();
                     let room = window.clone().acquire_many_owned(size.clamp(WINDOW_BYTES / 256, WINDOW_BYTES) as u32);
                     let _ = sent.send(room.await);
-                    sender.send_frame(stored::encode_sized(&Append::of(&request), size)).await?;
+                    sender.send_frame(stored::encode_sharing(&Append::of(&request), &request.entries)).await?;
                     let wait = || tokio::time::sleep(COMMIT_NOTICE_DELAY);
                     next =
                         if is_catalog { requests.next().await } else { next_worth_sending(&mut requests, wait).await };

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use futures::{Stream, TryStreamExt};
-use logmill_shard::{Checkpoint, Entry, RaftState, Snapshot};
+use logmill_shard::{Checkpoint, Entry, RaftState, Snapshot, Upkeep};
 use openraft::RaftSnapshotBuilder;
 use openraft::impls::EntryPayload;
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -36,6 +37,36 @@ pub(super) fn meta(state: RaftState) -> io::Result<SnapshotMetaOf<Types>> {
 
 fn snapshot(checkpoint: Arc<Checkpoint>) -> io::Result<SnapshotOf<Types, SnapshotData>> {
     Ok(openraft::Snapshot { meta: meta(checkpoint.raft().clone())?, snapshot: SnapshotData::Own(checkpoint) })
+}
+
+impl StateMachine {
+    /// Has other threads do the slow work that apply has left, and waits for it only if the shard can take no more.
+    async fn see_to_upkeep(&self) -> io::Result<()> {
+        let env = &self.store.local.env;
+        // Damage that a write on another thread has met stops the replica here.
+        if let Some(fault) = self.store.fault.get() {
+            return Err(io::Error::other(fault.clone()));
+        }
+        match self.store.shard.upkeep() {
+            Upkeep::Urgent => {
+                let shard = self.store.shard.clone();
+                env.blocking(move || shard.do_upkeep()).await.map_err(|error| self.store.fail(error))?;
+            }
+            Upkeep::Background if !self.store.is_writing_segments.swap(true, Ordering::Acquire) => {
+                let store = self.store.clone();
+                env.threads.run(Box::new(move || {
+                    let _watch = store.local.lifecycle.fail_on_panic("writing segments");
+                    if let Err(error) = store.shard.write_segments() {
+                        store.note_unreadable(&error);
+                        store.fail(error);
+                    }
+                    store.is_writing_segments.store(false, Ordering::Release);
+                }));
+            }
+            Upkeep::Background | Upkeep::None => {}
+        }
+        Ok(())
+    }
 }
 
 impl RaftSnapshotBuilder<Types> for StateMachine {
@@ -78,6 +109,7 @@ impl RaftStateMachine<Types> for StateMachine {
             if let Some(responder) = responder {
                 responder.send(outcome);
             }
+            self.see_to_upkeep().await?;
             // A long replay must leave the thread free for heartbeats.
             if bytes > BYTES_PER_TURN {
                 bytes = 0;

@@ -51,7 +51,8 @@ pub(crate) fn encode_fetch(
     let (frame, is_flexible) = (encode(response, version, correlation_id)?, version >= FIRST_FLEXIBLE_VERSION);
     let sizes @ [_, empty] = if is_flexible { [1, 1] } else { [0, 4] };
     // The first piece is the frame's length.
-    let (mut pieces, mut copied, mut taken) = (vec![Bytes::new()], Vec::new(), 4);
+    let small_bytes: usize = batches.iter().flatten().map(Bytes::len).filter(|size| *size < SHARED_BYTES).sum();
+    let (mut pieces, mut copied, mut taken) = (vec![Bytes::new()], Vec::with_capacity(frame.len() + small_bytes), 4);
     for (place, batches) in places(response, version, frame.len(), sizes)?.into_iter().zip(batches) {
         copied.extend_from_slice(&frame[taken..place]);
         taken = place + empty;

@@ -13,6 +13,7 @@ use logmill_service::{RequestContext, Service};
 use logmill_types::access::Action;
 use logmill_types::admin::JobInfo;
 use logmill_types::jobs::{JobStatus, WaitReason};
+use logmill_types::memory::allocation_count;
 use logmill_types::time::Millis;
 use logmill_types::{Error, Result, ShardId};
 use prometheus_client::encoding::text;
@@ -140,6 +141,7 @@ impl MetricSet {
             let help = "What the node's pool of memory is used for";
             self.gauge("logmill_memory_bytes", help, &[("use", purpose)], bytes as f64);
         }
+        self.counter("logmill_allocations", "Heap allocations, apart from RocksDB's", &[], allocation_count() as f64);
         let all = service.authorizer.refusals();
         for (kind, count) in [("login", &all.logins), ("permission", &all.permissions), ("quota", &all.quotas)] {
             let count = count.load(Ordering::Relaxed) as f64;

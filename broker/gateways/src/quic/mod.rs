@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryFutureExt, future};
+use logmill_cluster::inline::Priority;
 use logmill_engine::Broker;
 use logmill_engine::host::{BoundedRead, Pending};
 use logmill_service::RequestContext;
@@ -60,7 +61,7 @@ pub async fn serve(context: RequestContext, connection: &Connection) {
         let mut streams = StreamAcceptor::new(connection, FIRST_STREAMS, MAX_STREAMS);
         while let Some((send, receive, open)) = streams.next().await {
             let serving = serve_stream(session.clone(), send, FrameReader::new(receive, MAX_FRAME_BYTES));
-            lifecycle.spawn(Box::pin(serving.map(|()| drop(open))));
+            lifecycle.spawn_inline(Priority::High, Box::pin(serving.map(|()| drop(open))));
         }
     };
     let stays_a_stranger = async {

@@ -118,7 +118,7 @@ impl TaskHost for ShardHost {
         self.usage.written_bytes.add(size);
         Box::pin(async move {
             let permit = service.admission.admit(size).await;
-            let outcome = permit.hold_until(leadership.submit(Command::Step(Box::new(step))).await?);
+            let outcome = permit.submit(&leadership, Command::Step(Box::new(step))).await?;
             let applied = async move {
                 if outcome.await? != Outcome::Done {
                     return Err(fenced());

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use logmill_cluster::{Cluster, Leadership};
+use logmill_cluster::{Cluster, Leadership, inline};
 use logmill_engine::host::{Offer, Pending, TaskHost};
 use logmill_log::compression;
 use logmill_shard::commands::Ride;
 use logmill_shard::{Command, Outcome};
-use logmill_topics::{AppendSubmitter, Limits};
+use logmill_topics::{AppendSubmitter, Limits, Permit};
 use logmill_types::batch::{Batch, StoredBatch};
 use logmill_types::step::Step;
 use logmill_types::{Error, JobId, PartitionId, Result, ShardId};
@@ -25,7 +25,8 @@ use tokio::time::{Instant, timeout_at};
 use super::ShardHost;
 use crate::tasks::throttle::BackfillThrottle;
 
-/// About one write. Timers tick each millisecond, so one task that hangs can hold a batch for up to two.
+/// About one write. Timers tick each millisecond, so a slow task can hold a batch for up to two. A task that has been
+/// quick runs in the producer's own poll, and so holds the batch for the whole of its first slow step.
 const BOARDING_TIME: Duration = Duration::from_micros(250);
 
 /// After something has come between, as a group's output can, since more is likely to.
@@ -118,9 +119,10 @@ pub(crate) fn next_offer(host: ShardHost, job: JobId) -> BoxFuture<'static, Offe
     })
 }
 
-/// The steps that are ready in time.
+/// The steps that are ready in time. Tasks that have been quick make theirs at once, on this thread.
 async fn collect_steps(seats: Vec<oneshot::Receiver<Step>>) -> Vec<Step> {
     let (deadline, mut steps) = (Instant::now() + BOARDING_TIME, Vec::new());
+    inline::run_woken();
     for mut seat in seats {
         let waited = if Instant::now() < deadline { timeout_at(deadline, &mut seat).await.ok() } else { None };
         // Once it is closed, a task that was too slow knows that it was.
@@ -176,11 +178,17 @@ impl Rides {
 
 #[async_trait]
 impl AppendSubmitter for Rides {
-    async fn submit(&self, leadership: &Leadership, partition: PartitionId, batch: Batch) -> Result<Pending<Outcome>> {
+    async fn submit(
+        &self,
+        leadership: &Leadership,
+        partition: PartitionId,
+        batch: Batch,
+        permit: Permit,
+    ) -> Result<Pending<Outcome>> {
         self.throttle.note_append(batch.size(), Instant::now());
         let known = self.cluster.catalog_state();
         let Some(jobs) = known.readers_of_sources.get(&partition.topic) else {
-            return Ok(Box::pin(leadership.submit(Command::Append { partition, batch }).await?));
+            return Ok(Box::pin(permit.submit(leadership, Command::Append { partition, batch }).await?));
         };
         let (platform, journey) = (self.platform(partition), watch::Sender::new(Journey::Boarding));
         let turn = platform.turn.lock().await;
@@ -196,25 +204,28 @@ impl AppendSubmitter for Rides {
                 }
                 None => (Command::Append { partition, batch }, None),
             };
-        let outcome = leadership.submit(command).await?;
-        drop(turn);
-        journey.send_replace(Journey::Queued);
-        Ok(Box::pin(async move {
-            match (outcome.await?, riders) {
-                (Outcome::Rode { offset, applied }, Some(riders)) => {
-                    let jobs = riders
-                        .into_iter()
-                        .enumerate()
-                        .filter(|(place, _)| applied >> place & 1 == 1)
-                        .map(|(_, job)| job);
-                    journey.send_replace(Journey::Arrived(jobs.collect()));
-                    Ok(Outcome::Appended(offset))
+        let (held, arriving) = ((permit, platform.clone()), journey.clone());
+        let on_applied = move |outcome| {
+            let (_permit, platform) = held;
+            match (outcome, riders) {
+                (Outcome::Rode { applied, .. }, Some(riders)) => {
+                    let jobs = riders.into_iter().enumerate().filter(|(place, _)| applied >> place & 1 == 1);
+                    arriving.send_replace(Journey::Arrived(jobs.map(|(_, job)| job).collect()));
                 }
-                (outcome, riders) => {
-                    riders.inspect(|_| *platform.missed_at.lock() = Some(Instant::now()));
-                    Ok(outcome)
-                }
+                (_, Some(_)) => *platform.missed_at.lock() = Some(Instant::now()),
+                (_, None) => {}
             }
-        }))
+        };
+        let outcome = leadership.submit(command, on_applied).await?;
+        drop(turn);
+        // Another thread may have applied the entry by now.
+        journey.send_if_modified(|journey| {
+            let is_boarding = matches!(journey, Journey::Boarding);
+            if is_boarding {
+                *journey = Journey::Queued;
+            }
+            is_boarding
+        });
+        Ok(Box::pin(outcome))
     }
 }

@@ -8,14 +8,15 @@ use std::time::Duration;
 use futures::FutureExt;
 use logmill_catalog::{Catalog, Change, Job, JobFailure};
 use logmill_cluster::SlowWork;
+use logmill_cluster::inline::Priority;
 use logmill_engine::{Stop, TaskSpec};
 use logmill_types::backoff::Backoff;
 use logmill_types::{Error, ErrorKind, RequestId, Result, ShardId};
-use rustix::time::{ClockId, clock_gettime};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::{ShardHost, TaskRunner, Usage};
+use super::usage::timed;
+use crate::{ShardHost, TaskRunner};
 
 /// The pause before a task restarts. It doubles for as long as the task keeps being interrupted.
 const RESTART_PAUSE: Duration = Duration::from_millis(20);
@@ -36,7 +37,11 @@ pub(crate) async fn run(service: Arc<TaskRunner>) -> Result<()> {
                     // Each async wrapper holds two copies of the future in it, which a box keeps small.
                     let work = timed(service.usage(job.id), Box::pin(task.keep_running(refusal.clone())));
                     let work = stop.clone().run_until_cancelled_owned(SlowWork::watch(work));
-                    service.cluster.lifecycle().spawn(work.map(drop));
+                    match job.runs_only_sql() {
+                        true => service.cluster.lifecycle().spawn_inline(Priority::Low, work.map(drop)),
+                        // A user's code may take any time, and so must not run in a producer's or a consumer's task.
+                        false => service.cluster.lifecycle().spawn(work.map(drop)),
+                    }
                 }
                 stop.drop_guard()
             };
@@ -46,18 +51,6 @@ pub(crate) async fn run(service: Arc<TaskRunner>) -> Result<()> {
         drop((before, catalog));
         let Ok(()) = changes.changed().await else { return Ok(()) };
     }
-}
-
-/// Runs `work`, and adds the CPU time of each poll to the job's usage.
-async fn timed(usage: Arc<Usage>, work: impl Future<Output = ()>) {
-    let (mut work, now) =
-        (std::pin::pin!(work), || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default());
-    std::future::poll_fn(|context| {
-        let (before, polled) = (now(), work.as_mut().poll(context));
-        usage.cpu_nanos.add(now().saturating_sub(before).as_nanos() as usize);
-        polled
-    })
-    .await;
 }
 
 struct Task {

@@ -3,6 +3,7 @@
 //! A file's contents are durable after [`File::sync`], and its name after [`Disk::sync_dir`] on its folder. Until then
 //! a power cut may keep any part of either.
 
+mod direct;
 mod os;
 mod simulated;
 
@@ -30,6 +31,17 @@ pub trait File: Send + Sync {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         self.read_at(&mut bytes, range.start)?;
         Ok(bytes)
+    }
+
+    /// Like `read_range`, but a long read bypasses the page cache where that is possible.
+    fn read_uncached(&self, range: Range<u64>) -> StorageResult<Bytes> {
+        self.read_range(range).map(Bytes::from)
+    }
+
+    /// Writes the pieces one after another. Long writes bypass the page cache where that is possible, since filling it
+    /// costs far more CPU than the write itself. Like any write, this one is durable only after a sync.
+    fn write_uncached(&self, pieces: &[&[u8]], position: u64) -> StorageResult<()> {
+        self.write_at(&pieces.concat(), position)
     }
 
     /// Gives `take` the first `length` bytes, a piece at a time, each with its position.

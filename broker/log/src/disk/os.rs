@@ -13,7 +13,7 @@ use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 use rustix::process::{Resource, getrlimit};
 
-use super::{Disk, File, ends_early};
+use super::{Disk, File, direct, ends_early};
 use crate::error::is_shortage;
 use crate::{StorageError, StorageResult, latency};
 
@@ -97,8 +97,17 @@ impl File for OsFile {
         Ok(bytes)
     }
 
+    fn read_uncached(&self, range: Range<u64>) -> StorageResult<Bytes> {
+        // An ordinary read also gives any failure its proper error.
+        direct::read(&self.file, range.clone()).map_or_else(|| self.read_range(range).map(Bytes::from), Ok)
+    }
+
     fn write_at(&self, bytes: &[u8], position: u64) -> StorageResult<()> {
         doing("write", &self.path, self.file.write_all_at(bytes, position))
+    }
+
+    fn write_uncached(&self, pieces: &[&[u8]], position: u64) -> StorageResult<()> {
+        doing("write", &self.path, direct::write(&self.file, pieces, position))
     }
 
     fn truncate(&self, size: u64) -> StorageResult<()> {

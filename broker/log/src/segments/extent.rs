@@ -1,6 +1,7 @@
 //! The sizes and offsets of a segment's files.
 
 use logmill_types::Offset;
+use logmill_types::batch::StoredBatch;
 use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use crate::framing::Format;
 
 pub(super) const FILE_HEADER_BYTES: u64 = Format::OVERHEAD as u64;
 
-/// How much of a segment is written.
+/// How much a segment holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub base_offset: Offset,
@@ -23,5 +24,20 @@ pub struct Extent {
 impl Extent {
     pub fn index_bytes(&self) -> u64 {
         FILE_HEADER_BYTES + self.batches * IndexEntry::BYTES as u64
+    }
+
+    /// Extends the segment by a batch, which already has its offsets. Returns the batch's entry in the index.
+    pub(super) fn add(&mut self, StoredBatch { batch, stored_at }: &StoredBatch) -> IndexEntry {
+        self.greatest_timestamp = self.greatest_timestamp.max(batch.max_timestamp());
+        let entry = IndexEntry {
+            base_offset: batch.base_offset(),
+            position: self.data_bytes,
+            stored_at: *stored_at,
+            greatest_timestamp: self.greatest_timestamp,
+            size: batch.size() as u32,
+            leader_epoch: batch.leader_epoch(),
+        };
+        (self.end_offset, self.data_bytes, self.batches) = (batch.end_offset(), entry.end_position(), self.batches + 1);
+        entry
     }
 }

@@ -1,7 +1,8 @@
 //! A partition's records on disk: a series of segments in Kafka's batch format, each with an index beside it.
 //!
-//! Segments are written at apply and synced at a checkpoint. The caller stores their lengths in the same write as the
-//! log position. Recovery truncates them to those lengths, and the write-ahead log supplies the rest.
+//! Appending a batch touches no file. Segments are written behind apply, and synced at a checkpoint. The caller stores
+//! their lengths in the same write as the log position. Recovery truncates them to those lengths, and the write-ahead
+//! log supplies the rest.
 //!
 //! A file only ever grows. Segments are ordered by end offset, and a segment is visible only from the end of the
 //! previous one, or from the partition's start. So a trim or a compaction hides the first part of a segment without
@@ -13,6 +14,7 @@ mod reader;
 mod recent;
 mod search;
 mod segment;
+mod write_behind;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -27,6 +29,7 @@ pub use recent::RecentBatches;
 pub use segment::Segment;
 
 use self::segment::Files;
+use self::write_behind::{Tail, Writer};
 use crate::StorageResult;
 use crate::disk::Disk;
 
@@ -34,10 +37,11 @@ use crate::disk::Disk;
 struct Series {
     start: Offset,
     segments: Vec<Segment>,
-    /// The files of the last segment.
-    last: Option<Files>,
-    /// Segments written since the last sync.
-    unsynced: Vec<(Segment, Files)>,
+    /// The newest segment that has files, which are kept open.
+    open: Option<(Segment, Files)>,
+    tail: Tail,
+    /// The end of the furthest batch that has been read from the files.
+    read_until: Offset,
 }
 
 impl Series {
@@ -56,10 +60,8 @@ impl Series {
         start..self.segments[at].extent.end_offset
     }
 
-    fn note_written(&mut self, segment: Segment, files: &Files) {
-        if !self.unsynced.iter().any(|(other, _)| other.is(&segment)) {
-            self.unsynced.push((segment, files.clone()));
-        }
+    fn open_files(&self, segment: &Segment) -> Option<Files> {
+        self.open.as_ref().filter(|(open, _)| open.is(segment)).map(|(_, files)| files.clone())
     }
 }
 
@@ -69,9 +71,9 @@ pub struct PartitionLog {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     recent: Arc<RecentBatches>,
+    writer: Writer,
+    /// The lock is taken after the writer's, and is never held during I/O.
     series: Mutex<Series>,
-    /// The first sync failure. It is locked during each sync, since the OS reports lost pages to only one caller.
-    synced: Mutex<StorageResult<()>>,
 }
 
 impl PartitionLog {
@@ -85,9 +87,10 @@ impl PartitionLog {
         recent: Arc<RecentBatches>,
     ) -> StorageResult<Self> {
         segments.sort_by_key(|segment| segment.extent.end_offset);
-        let last = segments.iter().try_fold(None, |_, segment| segment.recover(&*disk, dir).map(Some))?;
-        let series = Mutex::new(Series { start, segments, last, unsynced: Vec::new() });
-        Ok(Self { id, disk, dir: dir.to_owned(), recent, series, synced: Mutex::new(Ok(())) })
+        let recover = |_, segment: &Segment| segment.recover(&*disk, dir).map(|files| Some((*segment, files)));
+        let open = segments.iter().try_fold(None, recover)?;
+        let series = Mutex::new(Series { start, segments, open, ..Series::default() });
+        Ok(Self { id, disk, dir: dir.to_owned(), recent, series, writer: Writer::default() })
     }
 
     pub fn start_offset(&self) -> Offset {
@@ -98,7 +101,7 @@ impl PartitionLog {
         self.series.lock().end()
     }
 
-    /// Returns the bytes on disk, including the hidden parts of segments.
+    /// Returns the size of the segments, including their hidden and unwritten parts.
     pub fn size(&self) -> u64 {
         self.series.lock().segments.iter().map(Segment::size).sum()
     }
@@ -120,42 +123,22 @@ impl PartitionLog {
     }
 
     /// Appends `batch` at the next offsets, and rolls at `segment_bytes`. Returns the segment for the caller to store.
-    pub fn append(&self, batch: &Batch, leader_epoch: u32, now: Millis, segment_bytes: u64) -> StorageResult<Segment> {
-        let (end, last, open) = {
-            let series = self.series.lock();
-            let last = series.segments.last().copied();
-            // A partly hidden segment takes no more batches, so that it can be retired soon.
-            let takes_more = last.is_some_and(|last| {
-                let is_whole = series.span(series.segments.len() - 1).start <= last.extent.base_offset;
-                is_whole && last.rewrite.is_none() && last.extent.data_bytes < segment_bytes
-            });
-            (series.end(), last, last.zip(series.last.clone()).filter(|_| takes_more))
-        };
-        let (mut segment, files) = match open {
-            Some(open) => open,
-            None => self.start_segment(Segment::at(self.id, end, last.as_ref(), None))?,
-        };
-        let stored = StoredBatch { batch: batch.placed(end, leader_epoch), stored_at: now };
-        segment.extent = files.extend(segment.extent, std::slice::from_ref(&stored))?;
-        self.recent.push(self.id, stored);
+    pub fn append(&self, batch: &Batch, leader_epoch: u32, now: Millis, segment_bytes: u64) -> Segment {
+        let stored = StoredBatch { batch: batch.placed(self.end_offset(), leader_epoch), stored_at: now };
+        self.recent.push(self.id, stored.clone());
 
         let mut series = self.series.lock();
+        let (end, last) = (series.end(), series.segments.last().copied());
+        // A partly hidden segment takes no more batches, so that it can be retired soon.
+        let takes_more = |last: &Segment| {
+            let is_whole = series.span(series.segments.len() - 1).start <= last.extent.base_offset;
+            is_whole && last.rewrite.is_none() && last.extent.data_bytes < segment_bytes
+        };
+        let before = last.filter(takes_more).unwrap_or_else(|| Segment::at(self.id, end, last.as_ref(), None));
+        let segment = series.tail.push(before, &[stored]);
         series.segments.pop_if(|last| last.is(&segment));
         series.segments.push(segment);
-        series.note_written(segment, &files);
-        series.last = Some(files);
-        Ok(segment)
-    }
-
-    fn start_segment(&self, segment: Segment) -> StorageResult<(Segment, Files)> {
-        // Each segment that waits for a checkpoint keeps two files open, so at most one may wait.
-        let spared = usize::from(self.disk.can_spare_files());
-        let waiting = self.series.lock().unsynced.iter().rev().skip(spared).cloned().collect::<Vec<_>>();
-        for (synced, files) in waiting {
-            self.sync_files(&files)?;
-            self.series.lock().unsynced.retain(|(other, _)| !other.is(&synced));
-        }
-        Ok((segment, segment.create(&*self.disk, &self.dir)?))
+        segment
     }
 
     /// Hides the records before `start`, which lies within the partition. Returns the segments that this retires.
@@ -165,7 +148,7 @@ impl PartitionLog {
         let retired = series.segments.drain(..hidden).collect();
         series.start = start;
         if series.segments.is_empty() {
-            series.last = None;
+            series.open = None;
         }
         retired
     }
@@ -179,53 +162,23 @@ impl PartitionLog {
         batches: &[StoredBatch],
         number: u64,
         segment_bytes: u64,
-    ) -> StorageResult<(Segment, Vec<Segment>)> {
-        let previous = {
-            let series = self.series.lock();
-            series.segments[..series.position(from)].last().copied()
-        };
+    ) -> (Segment, Vec<Segment>) {
+        let mut series = self.series.lock();
+        let previous = series.segments[..series.position(from)].last().copied();
         let growing =
             previous.filter(|previous| previous.rewrite.is_some() && previous.extent.data_bytes < segment_bytes);
-        let (mut segment, files) = match growing {
-            Some(growing) => (growing, growing.open(&*self.disk, &self.dir)?),
-            None => self.start_segment(Segment::at(self.id, from, previous.as_ref(), Some(number)))?,
-        };
-        segment.extent = files.extend(segment.extent, batches)?;
-
-        let mut series = self.series.lock();
+        let before = growing.unwrap_or_else(|| Segment::at(self.id, from, previous.as_ref(), Some(number)));
+        let segment = series.tail.push(before, batches);
         let replaced =
             series.position(from) - usize::from(growing.is_some())..series.position(segment.extent.end_offset);
-        if replaced.end == series.segments.len() {
-            series.last = Some(files.clone());
-        }
         let retired = series.segments.splice(replaced, [segment]).filter(|old| !old.is(&segment)).collect();
-        series.note_written(segment, &files);
         drop(series);
         self.recent.forget_before(self.id, segment.extent.end_offset);
-        Ok((segment, retired))
-    }
-
-    /// Makes the contents of all writes so far durable. The caller syncs the folder.
-    pub fn sync(&self) -> StorageResult<()> {
-        let unsynced = std::mem::take(&mut self.series.lock().unsynced);
-        unsynced.iter().try_for_each(|(_, files)| self.sync_files(files))?;
-        self.synced.lock().clone()
-    }
-
-    /// Syncs a segment's files. After one sync has failed, every later one fails too.
-    fn sync_files(&self, files: &Files) -> StorageResult<()> {
-        let mut synced = self.synced.lock();
-        *synced = synced.clone().and_then(|()| files.sync());
-        synced.clone()
-    }
-
-    /// Drops the partition's cached batches. Call this before its files are replaced.
-    pub fn forget_recent(&self) {
-        self.recent.forget_before(self.id, Offset::MAX);
+        (segment, retired)
     }
 
     pub fn remove_files(&self) -> StorageResult<()> {
-        self.forget_recent();
+        self.close();
         let segments = self.series.lock().segments.clone();
         segments.iter().try_for_each(|segment| segment.remove(&*self.disk, &self.dir))
     }

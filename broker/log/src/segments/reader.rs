@@ -17,13 +17,15 @@ const MAX_BATCHES_PER_READ: u64 = 1024;
 
 pub(super) enum Source {
     Open(Arc<dyn File>),
+    /// A file whose long reads bypass the page cache.
+    Uncached(Arc<dyn File>),
     Mapped(PathBuf, Bytes),
 }
 
 impl Source {
     fn path(&self) -> &Path {
         match self {
-            Self::Open(file) => file.path(),
+            Self::Open(file) | Self::Uncached(file) => file.path(),
             Self::Mapped(path, _) => path,
         }
     }
@@ -31,6 +33,7 @@ impl Source {
     fn read(&self, range: Range<u64>) -> StorageResult<Bytes> {
         match self {
             Self::Open(file) => file.read_range(range).map(Bytes::from),
+            Self::Uncached(file) => file.read_uncached(range),
             Self::Mapped(path, bytes) if range.end > bytes.len() as u64 => {
                 Err(StorageError::damaged(path, bytes.len() as u64, "the file has been cut short"))
             }

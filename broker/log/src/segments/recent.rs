@@ -7,8 +7,11 @@ use logmill_types::batch::StoredBatch;
 use logmill_types::{Offset, PartitionId};
 use parking_lot::Mutex;
 
-/// The memory that a cached batch is charged in addition to its own bytes.
-const OVERHEAD_BYTES: usize = 128;
+/// Returns the memory that a batch is charged while it is held.
+pub(super) fn memory(stored: &StoredBatch) -> usize {
+    const OVERHEAD_BYTES: usize = 128;
+    stored.batch.size() + OVERHEAD_BYTES
+}
 
 pub struct RecentBatches {
     max_bytes: usize,
@@ -30,7 +33,7 @@ impl RecentBatches {
     }
 
     pub(super) fn push(&self, partition: PartitionId, stored: StoredBatch) {
-        let cost = stored.batch.size() + OVERHEAD_BYTES;
+        let cost = memory(&stored);
         let mut held = self.held.lock();
         held.runs.entry(partition).or_default().push_back(stored);
         held.arrivals.push_back((partition, cost));

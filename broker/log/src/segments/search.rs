@@ -6,10 +6,21 @@ use logmill_types::Offset;
 use logmill_types::batch::StoredBatch;
 use logmill_types::time::Millis;
 
-use super::PartitionLog;
 use super::index::IndexEntry;
 use super::reader::{SegmentReader, Source};
+use super::{Extent, PartitionLog};
 use crate::StorageResult;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    /// The batches from an offset on. Only the first of them must be in the files.
+    From,
+    /// The same, for batches that nobody has read from the files yet. Most are read only once, by a consumer that has
+    /// fallen behind, so they bypass the page cache. A second reader fills it for those after.
+    FirstPass,
+    /// A search of the whole segment, all of which must be in the files.
+    Search,
+}
 
 impl PartitionLog {
     /// Like [`PartitionLog::read`], but returns `None` unless the batches are in memory.
@@ -20,7 +31,8 @@ impl PartitionLog {
 
     /// Reads whole batches up to `max_bytes`, from the first that ends after `from`. That one may exceed the limit.
     pub fn read(&self, from: Offset, max_bytes: usize) -> StorageResult<Vec<StoredBatch>> {
-        let read = self.in_segment(from, |reader, span| {
+        let access = if from < self.series.lock().read_until { Access::From } else { Access::FirstPass };
+        let read = self.in_segment(from, access, |reader, span| {
             let from = from.max(span.start);
             let first = reader.count_before(|entry| entry.base_offset <= from)?.saturating_sub(1);
             let mut batches = reader.read(first, max_bytes)?;
@@ -28,12 +40,14 @@ impl PartitionLog {
             batches.retain(|stored| stored.batch.end_offset() > from);
             if batches.is_empty() { reader.read(first + 1, max_bytes) } else { Ok(batches) }
         });
-        Ok(read?.unwrap_or_default())
+        let (batches, mut series) = (read?.unwrap_or_default(), self.series.lock());
+        series.read_until = series.read_until.max(batches.last().map_or(0, |last| last.batch.end_offset()));
+        Ok(batches)
     }
 
     /// The size of the last batch that begins at or before `from`. It reads only the index.
     pub fn batch_size(&self, from: Offset) -> StorageResult<usize> {
-        let size = self.in_segment(from, |reader, span| {
+        let size = self.in_segment(from, Access::From, |reader, span| {
             let after = reader.count_before(|entry| entry.base_offset <= from.max(span.start))?;
             Ok(reader.entry(after.saturating_sub(1))?.map(|entry| entry.size as usize))
         });
@@ -87,7 +101,7 @@ impl PartitionLog {
     ) -> StorageResult<Option<Offset>> {
         let look = |reader: &SegmentReader, span| Ok((reader.entry(reader.count_before(before)?)?, span));
         while !offsets.is_empty() {
-            match self.in_segment(offsets.start, look)? {
+            match self.in_segment(offsets.start, Access::Search, look)? {
                 Some((Some(entry), span)) => return Ok(Some(entry.base_offset.max(span.start))),
                 Some((None, span)) => offsets.start = span.end,
                 None => break,
@@ -100,27 +114,39 @@ impl PartitionLog {
     fn in_segment<T>(
         &self,
         offset: Offset,
+        access: Access,
         look: impl Fn(&SegmentReader, Range<Offset>) -> StorageResult<T>,
     ) -> StorageResult<Option<T>> {
         loop {
             let series = self.series.lock();
             let at = series.position(offset);
             let Some(segment) = series.segments.get(at).copied() else { return Ok(None) };
-            let (span, open) = (series.span(at), series.last.clone().filter(|_| at + 1 == series.segments.len()));
+            let (span, open, written) =
+                (series.span(at), series.open_files(&segment), series.tail.written_part(&segment));
+            // Compaction may add to a segment that it wrote.
+            let may_grow = at + 1 == series.segments.len() || segment.rewrite.is_some() || written.is_some();
             drop(series);
+            let suffices = |written: &Extent| {
+                access != Access::Search && written.batches > 0 && offset.max(span.start) < written.end_offset
+            };
+            let extent = match written {
+                Some(written) if suffices(&written) => written,
+                Some(_) => self.write_tail().map(|()| segment.extent)?,
+                None => segment.extent,
+            };
 
             // A map lasts only as long as the batches read from it, so a scan does not pile up resident pages.
             let map = |name: &String| {
                 let path = self.dir.join(name);
                 self.disk.map(&path).map(|bytes| Source::Mapped(path, bytes))
             };
-            let reader = || match open {
-                Some(files) => Ok(files.reader(segment.extent)),
-                // A segment that compaction wrote may still grow, so it cannot be mapped.
-                None if segment.rewrite.is_some() => Ok(segment.open(&*self.disk, &self.dir)?.reader(segment.extent)),
-                None => {
+            let files = || open.clone().map_or_else(|| segment.open(&*self.disk, &self.dir), Ok);
+            let reader = || match access {
+                Access::FirstPass => Ok(files()?.uncached_reader(extent)),
+                _ if may_grow => Ok(files()?.reader(extent)),
+                _ => {
                     let [data, index] = &segment.file_names();
-                    Ok(SegmentReader { extent: segment.extent, data: map(data)?, index: map(index)? })
+                    Ok(SegmentReader { extent, data: map(data)?, index: map(index)? })
                 }
             };
             match reader().and_then(|reader| look(&reader, span)) {

@@ -115,30 +115,16 @@ impl Files {
         SegmentReader { extent, data: Source::Open(self.data), index: Source::Open(self.index) }
     }
 
+    pub fn uncached_reader(self, extent: Extent) -> SegmentReader {
+        SegmentReader { extent, data: Source::Uncached(self.data), index: Source::Open(self.index) }
+    }
+
     /// Appends batches, which already have their offsets, after the extent `before`. Returns the new extent.
     pub fn extend(&self, before: Extent, batches: &[StoredBatch]) -> StorageResult<Extent> {
         let (mut after, mut entries) = (before, Vec::with_capacity(batches.len() * IndexEntry::BYTES));
-        for StoredBatch { batch, stored_at } in batches {
-            after.greatest_timestamp = after.greatest_timestamp.max(batch.max_timestamp());
-            let entry = IndexEntry {
-                base_offset: batch.base_offset(),
-                position: after.data_bytes,
-                stored_at: *stored_at,
-                greatest_timestamp: after.greatest_timestamp,
-                size: batch.size() as u32,
-                leader_epoch: batch.leader_epoch(),
-            };
-            entries.extend(entry.encode());
-            (after.end_offset, after.data_bytes, after.batches) =
-                (batch.end_offset(), entry.end_position(), after.batches + 1);
-        }
-        match batches {
-            [only] => self.data.write_at(only.batch.bytes(), before.data_bytes)?,
-            _ => {
-                let pieces: Vec<_> = batches.iter().map(|stored| &stored.batch.bytes()[..]).collect();
-                self.data.write_at(&pieces.concat(), before.data_bytes)?;
-            }
-        }
+        batches.iter().for_each(|stored| entries.extend(after.add(stored).encode()));
+        let pieces: Vec<_> = batches.iter().map(|stored| &stored.batch.bytes()[..]).collect();
+        self.data.write_uncached(&pieces, before.data_bytes)?;
         self.index.write_at(&entries, before.index_bytes()).map(|()| after)
     }
 }

@@ -11,8 +11,11 @@ use super::{Frame, LogFile, Submission, Wal, WalOptions};
 use crate::disk::Disk;
 use crate::{StorageError, StorageResult};
 
-/// A group is written in pieces of about this size, so that the buffer stays small and in the processor's cache.
-const WRITE_BYTES: usize = 256 << 10;
+/// The frames of a group are written once this much of them has been copied, so that the buffer stays small.
+const WRITE_BYTES: usize = 1 << 20;
+
+/// After a group of up to this size, the caller of [`Flusher::flush`] may take on the work that waited for it.
+const SMALL_GROUP_BYTES: u64 = 64 << 10;
 
 /// A sync is twice as slow if the file grew. So under small commits a file is extended by 1/128 of its limit at once.
 const GROWTH_DIVISOR: u64 = 128;
@@ -21,11 +24,9 @@ pub struct Flusher {
     wal: Arc<Wal>,
     files: Files,
     current: LogFile,
-    /// Where the next frame goes in the current file.
-    position: u64,
+    encoder: Encoder,
     /// The current file has at least this length.
     length: u64,
-    buffer: Vec<u8>,
 }
 
 /// Creates the log's files, and removes or recycles the old ones.
@@ -49,19 +50,12 @@ impl Flusher {
     ) -> StorageResult<Self> {
         let newest = wal.contents.lock().files.keys().next_back().copied().unwrap_or(0);
         let mut files = Files { disk, options, random, spares, newest };
-        let (current, position) = files.start_next(&wal, previous_end)?;
+        let (current, encoder) = files.start_next(&wal, previous_end)?;
         files.retire_unused(&wal)?;
-        Ok(Self { wal, files, current, position, length: 0, buffer: Vec::new() })
+        Ok(Self { wal, files, current, encoder, length: 0 })
     }
 
-    /// Blocks until there is something to flush. Returns false once the log has stopped.
-    pub fn wait(&self) -> bool {
-        let mut queue = self.wal.queue.lock();
-        self.wal.submitted.wait_while(&mut queue, |queue| queue.submissions.is_empty() && queue.stopped.is_none());
-        queue.stopped.is_none()
-    }
-
-    /// As [`Flusher::wait`], without blocking.
+    /// Resolves once there is something to flush, or to false once the log has stopped.
     pub fn poll_wait(&self, context: &Context<'_>) -> Poll<bool> {
         let mut queue = self.wal.queue.lock();
         if queue.submissions.is_empty() && queue.stopped.is_none() {
@@ -72,31 +66,30 @@ impl Flusher {
     }
 
     /// Makes everything queued durable. An error stops the log for good, since a later sync could miss lost pages.
-    pub fn flush(&mut self) -> StorageResult<()> {
+    ///
+    /// The submitters are told first. `on_busy` is called next if the group was large or has failed, or if files must
+    /// be extended, started or retired before this returns.
+    pub fn flush(&mut self, on_busy: impl FnOnce()) -> StorageResult<()> {
         let mut group = self.wal.queue.lock().take();
         let purges =
             group.iter().flat_map(|s| &s.frames).any(|frame| matches!(frame, Frame::Purge { .. } | Frame::Reset));
-        let (start, written) = (self.position, self.write(&mut group));
+        let (start, written) = (self.encoder.position(), self.write(&mut group));
         group.into_iter().for_each(|submission| (submission.done)(written.clone()));
-        let grown = written.and_then(|()| self.grow_ahead(self.position - start));
+        let group_bytes = self.encoder.position() - start;
+        let has_upkeep = self.must_grow(group_bytes) || purges || self.must_tidy();
+        if group_bytes > SMALL_GROUP_BYTES || written.is_err() || has_upkeep {
+            on_busy();
+        }
+        let grown = written.and_then(|()| self.grow_ahead(group_bytes));
         grown.and_then(|()| self.tidy(purges)).inspect_err(|error| self.wal.stop(error.clone()))
     }
 
     fn write(&mut self, group: &mut [Submission]) -> StorageResult<()> {
-        let file = &self.current.file;
-        let mut encoder = Encoder { buffer: &mut self.buffer, salt: self.current.salt, start: self.position };
-        let write_out = |encoder: &mut Encoder<'_>| {
-            file.write_at(encoder.buffer, encoder.start)?;
-            encoder.start = encoder.position();
-            encoder.buffer.clear();
-            StorageResult::Ok(())
-        };
-
-        let mut placed = Vec::new();
+        let (file, encoder, mut placed) = (&*self.current.file, &mut self.encoder, Vec::new());
         for submission in group {
             for frame in submission.frames.drain(..) {
-                if encoder.buffer.len() >= WRITE_BYTES {
-                    write_out(&mut encoder)?;
+                if encoder.copied_bytes() >= WRITE_BYTES {
+                    encoder.write_to(file)?;
                 }
                 let position = encoder.position();
                 encoder.frame(submission.shard, &frame);
@@ -104,12 +97,10 @@ impl Flusher {
                 placed.push((submission.shard, frame, Location { file: self.files.newest, position, size }));
             }
         }
-        write_out(&mut encoder)?;
+        encoder.write_to(file)?;
         file.sync()?;
         encoder.durable_mark();
-        write_out(&mut encoder)?;
-        self.position = encoder.position();
-        self.buffer.shrink_to(8 * WRITE_BYTES);
+        encoder.write_to(file)?;
 
         let mut contents = self.wal.contents.lock();
         for (shard, frame, location) in placed {
@@ -120,10 +111,15 @@ impl Flusher {
         Ok(())
     }
 
+    fn must_grow(&self, group_bytes: u64) -> bool {
+        let growth = self.files.options.file_bytes / GROWTH_DIVISOR;
+        self.encoder.position() + group_bytes > self.length && group_bytes <= growth / 16
+    }
+
     /// Extends the file with zeros. They are not a valid frame, so recovery treats them like a reused file's old bytes.
     fn grow_ahead(&mut self, group_bytes: u64) -> StorageResult<()> {
-        let (growth, wanted) = (self.files.options.file_bytes / GROWTH_DIVISOR, self.position + group_bytes);
-        if wanted <= self.length || group_bytes > growth / 16 {
+        let (growth, wanted) = (self.files.options.file_bytes / GROWTH_DIVISOR, self.encoder.position() + group_bytes);
+        if !self.must_grow(group_bytes) {
             return Ok(());
         }
         self.length = self.current.file.size()?;
@@ -134,18 +130,30 @@ impl Flusher {
         Ok(())
     }
 
+    fn is_full(&self) -> bool {
+        self.encoder.position() >= self.files.options.file_bytes
+    }
+
+    fn has_unwanted_spares(&self) -> bool {
+        !self.files.spares.is_empty() && self.wal.queue.lock().frees_spares
+    }
+
+    fn must_tidy(&self) -> bool {
+        self.is_full() || self.has_unwanted_spares()
+    }
+
     fn tidy(&mut self, purged: bool) -> StorageResult<()> {
-        let full = self.position >= self.files.options.file_bytes;
+        let full = self.is_full();
         if full {
             // Sync first, because the next file's header declares this file durable up to and including its last mark.
             self.current.file.sync()?;
-            (self.current, self.position) = self.files.start_next(&self.wal, self.position)?;
+            (self.current, self.encoder) = self.files.start_next(&self.wal, self.encoder.position())?;
             self.length = 0;
         }
         if full || purged {
             self.files.retire_unused(&self.wal)?;
         }
-        if !self.files.spares.is_empty() && self.wal.queue.lock().frees_spares {
+        if self.has_unwanted_spares() {
             std::mem::take(&mut self.files.spares).iter().try_for_each(|spare| self.files.disk.remove(spare))?;
         }
         Ok(())
@@ -154,10 +162,10 @@ impl Flusher {
 
 impl Files {
     /// Starts the next file. It is named only once its header is durable, so a bad header in a named file is damage.
-    fn start_next(&mut self, wal: &Wal, previous_end: u64) -> StorageResult<(LogFile, u64)> {
+    fn start_next(&mut self, wal: &Wal, previous_end: u64) -> StorageResult<(LogFile, Encoder)> {
         let header = FileHeader { number: self.newest + 1, salt: (self.random)(), previous_end };
-        let mut buffer = header.encode();
-        let mut encoder = Encoder { buffer: &mut buffer, salt: header.salt, start: 0 };
+        let mut encoder = Encoder::new(header.salt, 0);
+        encoder.file_header(&header);
         for (shard, log) in &wal.contents.lock().shards {
             log.carried_over().for_each(|frame| encoder.frame(*shard, &frame));
         }
@@ -168,22 +176,22 @@ impl Files {
             Some(spare) => self.disk.open(&spare)?,
             None => self.disk.create(&path.with_extension("spare"))?,
         };
-        draft.write_at(&buffer, 0)?;
+        encoder.write_to(&*draft)?;
         draft.sync()?;
         self.disk.rename(draft.path(), &path)?;
         self.disk.sync_dir(&wal.dir)?;
 
         let previous = wal.contents.lock().files.get(&self.newest).cloned();
         if let Some(LogFile { file, salt }) = previous {
-            let mut ending = Vec::new();
-            Encoder { buffer: &mut ending, salt, start: previous_end }.continued();
-            file.write_at(&ending, previous_end)?;
+            let mut ending = Encoder::new(salt, previous_end);
+            ending.continued();
+            ending.write_to(&*file)?;
         }
 
         let file = LogFile { file: self.disk.open(&path)?, salt: header.salt };
         self.newest = header.number;
         wal.contents.lock().files.insert(header.number, file.clone());
-        Ok((file, buffer.len() as u64))
+        Ok((file, encoder))
     }
 
     /// Retires unneeded files oldest first, with a sync after each, so that a crash leaves no gap in the numbers.

@@ -7,8 +7,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 use logmill_types::ShardId;
+use logmill_types::codec::{MIN_SHARED_BYTES, Pieces};
 
 use crate::StorageResult;
+use crate::disk::File;
 use crate::framing::{Format, u32_at, u64_at};
 
 const FORMAT: Format = Format::new(b"LGMLWAL\n", 1);
@@ -28,7 +30,7 @@ const RESET: u8 = 9;
 pub enum Frame {
     Entry {
         index: u64,
-        payload: Bytes,
+        payload: Pieces,
     },
     /// Drops the entries from this index on.
     Truncate {
@@ -58,7 +60,7 @@ pub(super) struct FileHeader {
 impl FileHeader {
     pub const BYTES: usize = Format::OVERHEAD + 24;
 
-    pub fn encode(&self) -> Vec<u8> {
+    fn encode(&self) -> Vec<u8> {
         FORMAT.seal([self.number, self.salt, self.previous_end].map(u64::to_le_bytes).as_flattened())
     }
 
@@ -68,56 +70,106 @@ impl FileHeader {
     }
 }
 
-fn checksum(salt: u64, position: u64, covered: &[u8]) -> u32 {
+fn checksum<'a>(salt: u64, position: u64, covered: impl IntoIterator<Item = &'a [u8]>) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update([salt, position].map(u64::to_le_bytes).as_flattened());
-    hasher.update(covered);
+    covered.into_iter().for_each(|bytes| hasher.update(bytes));
     hasher.finalize()
 }
 
-/// Collects frames for one write that starts at `start` in a file.
-pub(super) struct Encoder<'a> {
-    pub buffer: &'a mut Vec<u8>,
-    pub salt: u64,
-    pub start: u64,
+/// Collects the frames of a file for one write.
+pub(super) struct Encoder {
+    salt: u64,
+    /// Where the write starts in the file.
+    start: u64,
+    /// The headers, and the small pieces of the payloads.
+    copied: Vec<u8>,
+    /// The large pieces, each with the length of `copied` before it.
+    shared: Vec<(usize, Bytes)>,
+    position: u64,
 }
 
-impl Encoder<'_> {
+impl Encoder {
+    pub fn new(salt: u64, start: u64) -> Self {
+        Self { salt, start, copied: Vec::new(), shared: Vec::new(), position: start }
+    }
+
+    /// Where the next frame goes.
     pub fn position(&self) -> u64 {
-        self.start + self.buffer.len() as u64
+        self.position
+    }
+
+    pub fn copied_bytes(&self) -> usize {
+        self.copied.len()
+    }
+
+    pub fn file_header(&mut self, header: &FileHeader) {
+        self.copy(&header.encode());
     }
 
     pub fn frame(&mut self, shard: ShardId, frame: &Frame) {
         match frame {
             Frame::Entry { index, payload } => self.put(ENTRY, shard, *index, payload),
-            Frame::Truncate { from } => self.put(TRUNCATE, shard, *from, &[]),
-            Frame::Vote(vote) => self.put(VOTE, shard, 0, vote),
-            Frame::Purge { through, id } => self.put(PURGE, shard, *through, id),
-            Frame::Reset => self.put(RESET, shard, 0, &[]),
-            Frame::Resume { next } => self.put(RESUME, shard, *next, &[]),
+            Frame::Truncate { from } => self.put(TRUNCATE, shard, *from, &Pieces::default()),
+            Frame::Vote(vote) => self.put(VOTE, shard, 0, &vote.clone().into()),
+            Frame::Purge { through, id } => self.put(PURGE, shard, *through, &id.clone().into()),
+            Frame::Reset => self.put(RESET, shard, 0, &Pieces::default()),
+            Frame::Resume { next } => self.put(RESUME, shard, *next, &Pieces::default()),
         }
     }
 
-    /// Writes a durable mark. It holds the salt in place of an index, so that recovery can search for it.
+    /// Adds a durable mark. It holds the salt in place of an index, so that recovery can search for it.
     pub fn durable_mark(&mut self) {
-        self.put(DURABLE_MARK, ShardId(0), self.salt, &[]);
+        self.put(DURABLE_MARK, ShardId(0), self.salt, &Pieces::default());
     }
 
-    /// Writes the frame that ends a file once the next file is durable, so that recovery notices if that one is lost.
+    /// Adds the frame that ends a file once the next file is durable, so that recovery notices if that one is lost.
     pub fn continued(&mut self) {
-        self.put(CONTINUED, ShardId(0), 0, &[]);
+        self.put(CONTINUED, ShardId(0), 0, &Pieces::default());
     }
 
-    fn put(&mut self, kind: u8, shard: ShardId, index: u64, payload: &[u8]) {
-        let (at, position) = (self.buffer.len(), self.position());
-        self.buffer.extend([0; 4]);
-        self.buffer.extend((payload.len() as u32).to_le_bytes());
-        self.buffer.push(kind);
-        self.buffer.extend(shard.0.to_le_bytes());
-        self.buffer.extend(index.to_le_bytes());
-        self.buffer.extend_from_slice(payload);
-        let checksum = checksum(self.salt, position, &self.buffer[at + 4..]);
-        self.buffer[at..at + 4].copy_from_slice(&checksum.to_le_bytes());
+    fn put(&mut self, kind: u8, shard: ShardId, index: u64, payload: &Pieces) {
+        let mut header = [0; FRAME_HEADER_BYTES];
+        header[4..8].copy_from_slice(&(payload.size() as u32).to_le_bytes());
+        header[8] = kind;
+        header[9..13].copy_from_slice(&shard.0.to_le_bytes());
+        header[13..].copy_from_slice(&index.to_le_bytes());
+        let covered = [&header[4..]].into_iter().chain(payload.iter().map(|piece| &piece[..]));
+        let checksum = checksum(self.salt, self.position, covered);
+        header[..4].copy_from_slice(&checksum.to_le_bytes());
+        self.copy(&header);
+        for piece in payload.iter() {
+            if piece.len() < MIN_SHARED_BYTES {
+                self.copy(piece);
+            } else {
+                self.shared.push((self.copied.len(), piece.clone()));
+                self.position += piece.len() as u64;
+            }
+        }
+    }
+
+    fn copy(&mut self, bytes: &[u8]) {
+        self.copied.extend_from_slice(bytes);
+        self.position += bytes.len() as u64;
+    }
+
+    /// Writes what has been collected. The next write starts where this one ends.
+    pub fn write_to(&mut self, file: &dyn File) -> StorageResult<()> {
+        let (mut pieces, mut from) = (Vec::new(), 0);
+        for (at, piece) in &self.shared {
+            pieces.extend([&self.copied[from..*at], piece]);
+            from = *at;
+        }
+        if pieces.is_empty() {
+            file.write_uncached(&[&self.copied], self.start)?;
+        } else {
+            pieces.push(&self.copied[from..]);
+            file.write_uncached(&pieces, self.start)?;
+        }
+        self.start = self.position;
+        self.copied.clear();
+        self.shared.clear();
+        Ok(())
     }
 }
 
@@ -133,13 +185,13 @@ pub(super) struct Decoded {
 pub(super) fn decode(bytes: &Bytes, salt: u64, position: u64) -> Option<Decoded> {
     let header = bytes.get(..FRAME_HEADER_BYTES)?;
     let size = FRAME_HEADER_BYTES + u32_at(header, 4) as usize;
-    if checksum(salt, position, bytes.get(4..size)?) != u32_at(header, 0) {
+    if checksum(salt, position, [bytes.get(4..size)?]) != u32_at(header, 0) {
         return None;
     }
     let (index, payload) = (u64_at(header, 13), bytes.slice(FRAME_HEADER_BYTES..size));
     // Votes and ids live long, so they are copied rather than keep a whole file's buffer alive.
     let frame = match header[8] {
-        ENTRY => Some(Frame::Entry { index, payload }),
+        ENTRY => Some(Frame::Entry { index, payload: payload.into() }),
         TRUNCATE => Some(Frame::Truncate { from: index }),
         VOTE => Some(Frame::Vote(Bytes::copy_from_slice(&payload))),
         PURGE => Some(Frame::Purge { through: index, id: Bytes::copy_from_slice(&payload) }),

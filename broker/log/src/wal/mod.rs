@@ -26,6 +26,9 @@ use self::index::ShardLog;
 use crate::disk::{Disk, File};
 use crate::{StorageError, StorageResult};
 
+/// The number of threads that may wait in [`Wal::take_turn`].
+pub const FLUSHING_THREADS: usize = 2;
+
 #[derive(Clone, Copy, Debug)]
 pub struct WalOptions {
     /// A new file starts once the current one has reached this size.
@@ -63,6 +66,8 @@ struct Queue {
     frees_spares: bool,
     /// Set once the log has stopped, to the error that later submissions receive.
     stopped: Option<StorageError>,
+    /// Whether a thread has the turn to flush. It looks at the queue again before it gives the turn up.
+    is_turn_taken: bool,
     /// Set while a flusher waits in `poll_wait` rather than on a thread of its own.
     waker: Option<Waker>,
 }
@@ -90,7 +95,8 @@ struct Contents {
 pub struct Wal {
     dir: PathBuf,
     queue: Mutex<Queue>,
-    submitted: Condvar,
+    /// One for each of the threads that take turns at flushing. The first is preferred, since its caches are warm.
+    submitted: [Condvar; FLUSHING_THREADS],
     contents: Mutex<Contents>,
 }
 
@@ -105,7 +111,8 @@ impl Wal {
         disk.ensure_dir(dir)?;
         let recovered = recovery::recover(&*disk, dir)?;
         let contents = Mutex::new(recovered.contents);
-        let wal = Arc::new(Self { dir: dir.to_owned(), queue: Mutex::default(), submitted: Condvar::new(), contents });
+        let wal =
+            Arc::new(Self { dir: dir.to_owned(), queue: Mutex::default(), submitted: Default::default(), contents });
         let flusher = Flusher::start(wal.clone(), disk, options, random, recovered.end, recovered.spares)?;
         Ok((wal, flusher))
     }
@@ -117,7 +124,7 @@ impl Wal {
             drop(queue);
             return done(Err(reason));
         }
-        let size = |frame: &Frame| if let Frame::Entry { payload, .. } = frame { payload.len() } else { 0 };
+        let size = |frame: &Frame| if let Frame::Entry { payload, .. } = frame { payload.size() } else { 0 };
         let bytes = frames.iter().map(size).sum::<usize>();
         (queue.bytes, queue.total_bytes) = (queue.bytes + bytes, queue.total_bytes + bytes as u64);
         queue.submissions.push(Submission { shard, frames, done: Box::new(done) });
@@ -142,10 +149,29 @@ impl Wal {
     }
 
     fn wake_flusher(&self, mut queue: MutexGuard<'_, Queue>) {
-        let waker = queue.waker.take();
+        let (waker, is_turn_taken) = (queue.waker.take(), queue.is_turn_taken);
         drop(queue);
         waker.into_iter().for_each(Waker::wake);
-        self.submitted.notify_one();
+        if !is_turn_taken {
+            self.submitted.iter().any(Condvar::notify_one);
+        }
+    }
+
+    /// Blocks until there is something to flush and no other thread is flushing. Returns false if the log has stopped.
+    pub fn take_turn(&self, thread: usize) -> bool {
+        let mut queue = self.queue.lock();
+        let waits =
+            |queue: &mut Queue| (queue.submissions.is_empty() || queue.is_turn_taken) && queue.stopped.is_none();
+        self.submitted[thread].wait_while(&mut queue, waits);
+        queue.is_turn_taken = true;
+        queue.stopped.is_none()
+    }
+
+    /// Gives up the turn and returns true, unless there is more to flush.
+    pub fn end_turn(&self) -> bool {
+        let mut queue = self.queue.lock();
+        queue.is_turn_taken = !queue.submissions.is_empty();
+        !queue.is_turn_taken
     }
 
     /// Stops the log. Queued submissions and all later ones fail.
@@ -158,6 +184,7 @@ impl Wal {
         let reason = queue.stopped.get_or_insert(reason).clone();
         let unwritten = queue.take();
         self.wake_flusher(queue);
+        self.submitted.iter().for_each(|thread| _ = thread.notify_all());
         unwritten.into_iter().for_each(|submission| (submission.done)(Err(reason.clone())));
     }
 
@@ -175,7 +202,7 @@ impl Wal {
         let Some((location, LogFile { file, salt })) = locate() else { return Ok(None) };
         let bytes = Bytes::from(file.read_range(location.position..location.position + u64::from(location.size))?);
         match frame::decode(&bytes, salt, location.position) {
-            Some(frame::Decoded { frame: Some(Frame::Entry { payload, .. }), .. }) => Ok(Some(payload)),
+            Some(frame::Decoded { frame: Some(Frame::Entry { payload, .. }), .. }) => Ok(Some(payload.join())),
             // The entry was purged, and its file reused, during the read.
             _ if locate().is_none_or(|(now, _)| now.file != location.file) => Ok(None),
             _ => Err(StorageError::damaged(file.path(), location.position, "an entry's checksum does not match")),

@@ -43,21 +43,22 @@ impl Apply<'_> {
             }
             self.note_batch(id, sequence, batch.offset_count(), offset)?;
         }
-        self.write_batch(id, batch, self.model.applied.time).map(|()| Outcome::Appended(offset))
+        self.write_batch(id, batch, self.model.applied.time);
+        Ok(Outcome::Appended(offset))
     }
 
     /// Appends batches from another cluster. The outcome holds the partition's end offset.
-    pub(super) fn import(&mut self, id: PartitionId, batches: &[StoredBatch]) -> StorageResult<Outcome> {
+    pub(super) fn import(&mut self, id: PartitionId, batches: &[StoredBatch]) -> Outcome {
         let Some(partition) = self.model.partitions.get(&id).map(|state| state.partition.clone()) else {
-            return Ok(Outcome::Refused(Refusal::UnknownPartition));
+            return Outcome::Refused(Refusal::UnknownPartition);
         };
         for StoredBatch { batch, stored_at } in batches {
             if batch.base_offset() == partition.log.end_offset() {
                 // Searches by time require that a partition's storage times never decrease.
-                self.write_batch(id, batch, self.model.applied.time.min(*stored_at))?;
+                self.write_batch(id, batch, self.model.applied.time.min(*stored_at));
             }
         }
-        Ok(Outcome::Appended(partition.log.end_offset()))
+        Outcome::Appended(partition.log.end_offset())
     }
 
     pub(super) fn append_at(&mut self, id: PartitionId, batch: &Batch, end: Offset) -> StorageResult<Outcome> {
@@ -69,12 +70,12 @@ impl Apply<'_> {
         Ok(verdict.transpose()?.flatten().unwrap_or(Outcome::Refused(Refusal::EndMoved)))
     }
 
-    pub(super) fn write_batch(&mut self, id: PartitionId, batch: &Batch, now: Millis) -> StorageResult<()> {
-        let state = &self.model.partitions[&id];
-        let segment = state.partition.log.append(batch, self.position.term as u32, now, state.head.segment_bytes)?;
+    pub(super) fn write_batch(&mut self, id: PartitionId, batch: &Batch, now: Millis) {
+        let state = self.model.partitions.get_mut(&id).expect("the caller has found the partition");
+        let segment = state.partition.log.append(batch, self.position.term as u32, now, state.head.segment_bytes);
+        self.model.unwritten.note(state);
         self.writes.push(put(keys::segment(&segment), &(id, segment.extent)));
         self.model.announce(id);
-        Ok(())
     }
 
     /// Appends a job's output. A job cannot be refused, so records for a deleted partition are dropped and counted.

@@ -3,13 +3,13 @@
 //! A compaction arrives in pieces that hold the surviving batches themselves. So apply reads no segment and runs no
 //! codec, and replicas keep the same bytes whatever their libraries would make of them.
 
-use logmill_log::StorageResult;
 use logmill_log::segments::Segment;
 use logmill_types::batch::StoredBatch;
 use logmill_types::{CatalogVersion, Offset, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::{Apply, Outcome, Refusal};
+use crate::model::PartitionState;
 use crate::store::{Write, put};
 use crate::{Compacted, keys};
 
@@ -45,30 +45,29 @@ impl Apply<'_> {
         Outcome::Done
     }
 
-    pub(super) fn compact(&mut self, piece: Compaction) -> StorageResult<Outcome> {
+    pub(super) fn compact(&mut self, piece: Compaction) -> Outcome {
         let state = self.model.partitions.get_mut(&piece.partition);
         let state = match state.filter(|state| state.cleaner_state.revision == piece.revision) {
             _ if piece.catalog != self.model.applied.catalog_version => {
-                return Ok(Outcome::Refused(Refusal::StaleVersion));
+                return Outcome::Refused(Refusal::StaleVersion);
             }
             Some(state) => state,
-            None => return Ok(Outcome::Refused(Refusal::StalePiece)),
+            None => return Outcome::Refused(Refusal::StalePiece),
         };
         state.cleaner_state.compacted = piece.result.unwrap_or(state.cleaner_state.compacted);
         let (segment, retired) =
-            state.partition.log.rewrite(piece.from, &piece.batches, self.position.index, state.head.segment_bytes)?;
+            state.partition.log.rewrite(piece.from, &piece.batches, self.position.index, state.head.segment_bytes);
+        self.model.unwritten.note(state);
         self.writes.push(put(keys::segment(&segment), &segment));
         self.note_cut(piece.partition, segment.extent.end_offset, retired);
-        Ok(Outcome::Done)
+        Outcome::Done
     }
 
     /// Records a trim or a compaction piece, which has left no transaction marker before `offset`.
     fn note_cut(&mut self, id: PartitionId, offset: Offset, retired: Vec<Segment>) {
         self.writes.extend(retired.iter().map(|segment| Write::Delete(keys::segment(segment))));
         self.model.retired.extend(retired.into_iter().map(|segment| (self.position.index, segment)));
-        let Some(cleaner_state) = self.model.partitions.get_mut(&id).map(|state| &mut state.cleaner_state) else {
-            return;
-        };
+        let Some(PartitionState { partition, cleaner_state, .. }) = self.model.partitions.get_mut(&id) else { return };
         let [from, to] =
             [cleaner_state.aborted_from, offset].map(|at| keys::numbered(&keys::partition(keys::ABORTED, id), at));
         // Reads slow down as range deletes pile up, and most partitions have nothing there.
@@ -77,6 +76,7 @@ impl Apply<'_> {
         }
         (cleaner_state.revision, cleaner_state.aborted_from) =
             (cleaner_state.revision + 1, cleaner_state.aborted_from.max(offset));
+        partition.announce_revision(cleaner_state.revision);
         self.writes.push(put(keys::partition(keys::CLEANER_STATE, id), &(id, *cleaner_state)));
         self.model.announce(id);
     }

@@ -40,6 +40,7 @@ impl Apply<'_> {
             let state =
                 PartitionState::open(self.env, self.segments, head, CleanerState::default(), Default::default())?;
             self.model.partitions.insert(id, state);
+            self.partitions_changed = true;
         }
         for topic in change.deleted_topics {
             let spaces =
@@ -49,6 +50,7 @@ impl Apply<'_> {
             self.delete_indexes(topic)?;
             self.model.producers.forget_topic(topic);
             for (_, state) in self.model.partitions.extract_if(.., |id, _| id.topic == topic) {
+                self.partitions_changed = true;
                 state.partition.announce_deletion();
                 self.model.deleted.push((self.position.index, state.partition));
             }

@@ -14,6 +14,7 @@ mod transactions;
 
 use std::path::Path;
 
+use bytes::Bytes;
 pub use catalog::CatalogUpdate;
 pub use cleaning::Compaction;
 pub use configure::Configure;
@@ -132,6 +133,22 @@ impl Command {
         }
     }
 
+    /// The buffers that can be large, in the order in which they are encoded.
+    pub fn buffers(&self) -> impl Iterator<Item = &Bytes> {
+        let (batch, steps, stored, messages): (_, &[_], &[_], &[_]) = match self {
+            Self::Append { batch, .. } | Self::AppendAt { batch, .. } => (Some(batch), &[], &[], &[]),
+            Self::Ride(ride) => (Some(&ride.batch), &ride.steps, &[], &[]),
+            Self::Step(step) => (None, std::slice::from_ref(&**step), &[], &[]),
+            Self::Compact(piece) => (None, &[], &piece.batches, &[]),
+            Self::Import(_, batches) => (None, &[], batches, &[]),
+            Self::Deliver(delivery) => (None, &[], &[], &delivery.messages),
+            _ => (None, &[], &[], &[]),
+        };
+        let stored = stored.iter().map(|stored| &stored.batch);
+        let batches = batch.into_iter().chain(stored).chain(messages.iter().filter_map(OutboxMessage::batch));
+        batches.map(Batch::bytes).chain(steps.iter().flat_map(Step::buffers))
+    }
+
     /// Estimates the command's size in the log, in bytes.
     pub fn size(&self) -> usize {
         const FIXED_PART: usize = 128;
@@ -212,6 +229,8 @@ pub(crate) struct Apply<'a> {
     pub position: LogPosition,
     pub writes: Vec<Write>,
     pub outbox_grew: bool,
+    /// Whether a partition has been created or deleted.
+    pub partitions_changed: bool,
 }
 
 impl Apply<'_> {
@@ -238,8 +257,8 @@ impl Apply<'_> {
             Command::SkipDeliveries { sender, position } => self.note_delivered(sender, position),
             Command::Trim { catalog, starts } => self.trim(catalog, starts),
             Command::Ride(ride) => self.ride(*ride)?,
-            Command::Import(partition, batches) => self.import(partition, &batches)?,
-            Command::Compact(piece) => self.compact(*piece)?,
+            Command::Import(partition, batches) => self.import(partition, &batches),
+            Command::Compact(piece) => self.compact(*piece),
             Command::ResizeSegments(sizes) => self.resize_segments(sizes),
             Command::Transaction(id, command) => self.coordinate(id, command)?,
             Command::SaveGroupMetadata(group_metadata) => self.save_group_metadata(&group_metadata),

@@ -37,7 +37,11 @@ pub enum OutboxMessage {
 
 impl OutboxMessage {
     pub(super) fn size(&self) -> usize {
-        if let Self::Records { batch, .. } = self { batch.size() } else { codec::encoded_size(self) }
+        self.batch().map_or_else(|| codec::encoded_size(self), Batch::size)
+    }
+
+    pub(super) fn batch(&self) -> Option<&Batch> {
+        if let Self::Records { batch, .. } = self { Some(batch) } else { None }
     }
 }
 

@@ -69,7 +69,7 @@ impl Apply<'_> {
         let (marker, partition) = (state.partition.log.end_offset(), state.partition.clone());
         self.fence_producer(id, epoch)?;
         let now = self.model.applied.time;
-        self.write_batch(id, &Batch::marker(epoch, commit, time_of(now)), now)?;
+        self.write_batch(id, &Batch::marker(epoch, commit, time_of(now)), now);
         if let Some((first_offset, bounds)) = first.filter(|_| !commit).zip(partition.bounds()) {
             let aborted = Aborted { producer: epoch.producer, first_offset, marker, stable: bounds.stable };
             self.writes.push(put(keys::numbered(&keys::partition(keys::ABORTED, id), marker), &aborted));

@@ -51,6 +51,10 @@ pub trait StateStore: Send + Sync {
     /// Applies the writes in order. No reader or checkpoint sees only some of them. It waits while the node's write
     /// buffers are full, and fails if an earlier flush has.
     fn write(&self, writes: Vec<Write>) -> StorageResult<()>;
+    /// Like `write`, but it neither waits nor does a large merge. If it returns true, [`StateStore::catch_up`] is due.
+    fn write_promptly(&self, writes: Vec<Write>) -> StorageResult<bool>;
+    /// Does the merges and the waiting that prompt writes have left. It blocks.
+    fn catch_up(&self) -> StorageResult<()>;
     /// Frees the space of `from <= key < to`, which has been deleted for good. It blocks.
     fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()>;
     /// Makes the folder `dir`, holding a synced copy that [`StateStores::open`] can read.

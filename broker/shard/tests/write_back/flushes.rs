@@ -213,3 +213,23 @@ fn rocksdb_frees_the_space_of_ingested_tables_once_their_job_is_deleted() {
     drop(store);
     assert!(bytes() < 200 << 10, "{}", bytes());
 }
+
+#[test]
+fn a_prompt_write_leaves_a_large_merge_and_the_wait_for_memory_to_its_caller() {
+    let node = WriteBack::new(1 << 20, Flusher::Background);
+    let (store, flushed, answers) = spied(&node);
+    let write_run = |bytes| store.write_promptly(vec![Write::Changes("w".into(), vec![one_key("k", &vec![7; bytes])])]);
+    assert!((0..64).all(|_| !write_run(100).unwrap()));
+    assert!((0..8).any(|_| write_run(30_000).unwrap()));
+    let unmerged = node.bytes();
+    store.catch_up().unwrap();
+    assert!(node.bytes() < unmerged / 4, "{} of {unmerged}", node.bytes());
+    assert_eq!(store.get(b"wk").unwrap().unwrap().len(), 30_000);
+
+    // The flush cannot end before it is answered, so a write that waited for it would never return.
+    assert!(store.write_promptly(put("over", 2 << 20)).unwrap());
+    assert_eq!(flushed.recv_timeout(PATIENCE).unwrap(), ["put over", "put wk"]);
+    drop(answers);
+    store.catch_up().unwrap();
+    assert_eq!(node.bytes(), 0);
+}

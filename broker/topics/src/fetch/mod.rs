@@ -243,13 +243,13 @@ impl Fetcher {
         };
         // Retry whenever a trim or a compaction changes the partition during the read.
         loop {
-            let view = leadership.shard().partition_view(id).ok_or_else(not_ready)?;
-            let bounds = view.partition.bounds().ok_or_else(not_ready)?;
+            let partition = partition(leadership, id)?;
+            let (revision, bounds) = (partition.revision(), partition.bounds().ok_or_else(not_ready)?);
             let wanted = from.max(bounds.start)..isolation.end(bounds);
             if wanted.is_empty() {
                 return Ok(FetchResult::empty(bounds));
             }
-            let found = match view.partition.log.read_recent(from, max_bytes) {
+            let found = match partition.log.read_recent(from, max_bytes) {
                 Some(batches) => Ok(batches),
                 None => self.read_cold(leadership, id, read).await?,
             };
@@ -268,11 +268,11 @@ impl Fetcher {
             };
             let aborted =
                 match isolation != Isolation::Uncommitted && batches.iter().any(|s| s.batch.is_transactional()) {
-                    true => leadership.shard().aborted(id, wanted.start..end, view.cleaner_state.revision),
+                    true => leadership.shard().aborted(id, wanted.start..end, revision),
                     false => Ok(Some(Vec::new())),
                 };
             let aborted = aborted.map_err(|error| leadership.unreadable(error))?;
-            if let Some(aborted) = aborted.filter(|_| view.partition.log.start_offset() == bounds.start) {
+            if let Some(aborted) = aborted.filter(|_| partition.log.start_offset() == bounds.start) {
                 return Ok(FetchResult { bounds, batches, aborted, too_large: None });
             }
         }

@@ -106,7 +106,10 @@ impl ColumnWriter {
     /// Creates a writer. An Arrow type that no table column can have is written as a string, as Arrow displays it.
     pub fn new(array: &ArrayRef) -> Result<Self, ArrowError> {
         let strict = CastOptions { safe: false, ..Default::default() };
-        let cast = |array: &dyn Array, to: &DataType| cast_with_options(array, to, &strict);
+        let cast = |array: &ArrayRef, to: &DataType| match array.data_type() == to {
+            true => Ok(array.clone()),
+            false => cast_with_options(array, to, &strict),
+        };
         let Some(kind) = ColumnType::holding(array.data_type()) else {
             let formatter = arrow::util::display::ArrayFormatter::try_new(array, &Default::default())?;
             let text = (0..array.len()).map(|row| formatter.value(row).try_to_string().map(Some));

@@ -59,6 +59,8 @@ struct Task {
     answered: VecDeque<usize>,
     idleness: Option<Idleness>,
     wake_at: Option<Instant>,
+    /// Whether a timer, a watermark or unfinished work needs a step even if there is no input.
+    is_step_due: bool,
     events: FuturesUnordered<Pending<Event>>,
     /// For each step in flight, the edge positions and the memory to release once it is applied.
     in_flight: VecDeque<(Vec<(EdgeId, u64)>, Reservation)>,
@@ -100,6 +102,7 @@ pub async fn run(
         next_step: 0,
         answered: VecDeque::new(),
         wake_at: None,
+        is_step_due: true,
         events: FuturesUnordered::new(),
         in_flight: VecDeque::new(),
         memory: StepMemory::new(host.step_memory(), host.cache_share()),
@@ -143,12 +146,15 @@ impl Task {
                 continue;
             }
             let pressure = self.host.pressure();
-            let has_more = pressure <= Pressure::Edge && self.reserve_step() && self.step(pressure).await?;
+            let steps = pressure <= Pressure::Edge && self.has_work(pressure) && self.reserve_step();
+            if steps {
+                self.step(pressure).await?;
+            }
             self.memory.release();
             if pressure != Pressure::None {
                 self.reads_ahead.clear();
             }
-            if has_more {
+            if steps && self.has_work(pressure) {
                 tokio::task::yield_now().await;
             } else if !self.logged_summary.finished && self.failure.is_none() {
                 self.wait_for_work(pressure).await?;
@@ -161,21 +167,25 @@ impl Task {
         self.failure.take().map_or(Ok(()), Err)
     }
 
+    fn has_work(&self, pressure: Pressure) -> bool {
+        let may_read = pressure == Pressure::None;
+        self.is_step_due || !self.answered.is_empty() || may_read && self.inputs.has_readable(&*self.pipeline)
+    }
+
     fn handle_ready_events(&mut self) -> Result<(), Stop> {
         while let Some(Some(event)) = self.events.next().now_or_never() {
-            self.handle(event?);
+            self.handle(event?)?;
         }
         Ok(())
     }
 
     async fn wait_for_event(&mut self) -> Result<(), Stop> {
         let Some(event) = self.events.next().await else { return std::future::pending().await };
-        self.handle(event?);
-        Ok(())
+        self.handle(event?)
     }
 
     async fn wait_for_work(&mut self, pressure: Pressure) -> Result<(), Stop> {
-        let (host, wake_at) = (self.host.clone(), self.wake_at.take());
+        let (host, wake_at) = (self.host.clone(), self.wake_at);
         let may_ride = pressure == Pressure::None && self.in_flight.len() < MAX_STEPS_IN_FLIGHT;
         let (has_cache, cache_is_wanted) = (self.memory.cache.bytes() > 0, self.memory.cache_is_wanted());
         let offer = tokio::select! {
@@ -183,7 +193,10 @@ impl Task {
             offer = async { host.next_offer().await }, if may_ride => offer,
             handled = self.wait_for_event() => return handled,
             changed = async { host.pressure_changed(pressure).await }, if pressure != Pressure::None => return Ok(changed?),
-            Some(()) = async { tokio::time::sleep_until(wake_at?).await; Some(()) } => return Ok(()),
+            Some(()) = async { tokio::time::sleep_until(wake_at?).await; Some(()) } => {
+                (self.wake_at, self.is_step_due) = (None, true);
+                return Ok(());
+            }
             () = cache_is_wanted, if has_cache => {
                 self.clear_cache();
                 return Ok(());
@@ -212,12 +225,15 @@ impl Task {
         self.inputs.all[at].wake();
         self.process(at, &records, &batches)?;
         self.failure.take().map_or(Ok(()), Err)?;
-        self.end_step(Some(seat)).await.map(drop)
+        let input = &mut self.inputs.all[at];
+        input.at_end_since = (input.progress.position == batches[0].batch.end_offset()).then(Instant::now);
+        self.end_step(Some(seat)).await
     }
 
-    fn handle(&mut self, event: Event) {
+    fn handle(&mut self, event: Event) -> Result<(), Stop> {
+        self.is_step_due |= matches!(event, Event::Promised(..) | Event::Processed(_));
         match event {
-            Event::Appended(at) => self.inputs.mark_readable(at),
+            Event::Appended(at) => self.note_append(at)?,
             Event::Fetched(at, (fetched, room)) => {
                 self.peers[at].accept(fetched, room);
                 self.answered.push_back(at);
@@ -232,6 +248,7 @@ impl Task {
                 }
             }
         }
+        Ok(())
     }
 
     fn fetch_from(&mut self, at: usize) {
@@ -244,21 +261,19 @@ impl Task {
         self.step_builder.is_full(self.pipeline.held_bytes())
     }
 
-    /// Builds one step from all that is waiting, and proposes it if it changes anything. Returns whether work is left.
-    async fn step(&mut self, pressure: Pressure) -> Result<bool, Stop> {
+    /// Builds one step from all that is waiting, and proposes it if it changes anything.
+    async fn step(&mut self, pressure: Pressure) -> Result<(), Stop> {
         self.step_builder.now = self.host.now();
         // Rows from other tasks come first and are taken under any edge pressure, so tasks cannot block each other.
         self.receive()?;
-        let may_read = pressure == Pressure::None;
-        if may_read {
+        if pressure == Pressure::None {
             self.read_inputs().await?;
         }
-        let has_timers_due = self.end_step(None).await?;
-        Ok(has_timers_due || !self.answered.is_empty() || may_read && self.inputs.has_readable(&*self.pipeline))
+        self.end_step(None).await
     }
 
-    /// Closes and proposes the step. Returns whether due timers were left over for the next one.
-    async fn end_step(&mut self, seat: Option<Seat>) -> Result<bool, Stop> {
+    /// Closes and proposes the step.
+    async fn end_step(&mut self, seat: Option<Seat>) -> Result<(), Stop> {
         // A partition that received a record during the reads must not be marked idle.
         self.handle_ready_events()?;
         self.follow_views();
@@ -283,8 +298,8 @@ impl Task {
         summary.state_bytes = self.step_builder.state.total_bytes();
         summary.next_output_at = timers.next_output_at;
         summary.finished = watermark == END && !timers.more_due && !timers.awaits_rows;
-        self.backfill_permit = None;
-        self.propose(seat).await.map(|()| timers.more_due)
+        (self.backfill_permit, self.is_step_due) = (None, timers.more_due);
+        self.propose(seat).await
     }
 
     fn receive(&mut self) -> Result<(), Stop> {

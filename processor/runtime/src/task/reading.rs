@@ -52,6 +52,16 @@ impl Task {
         Ok(())
     }
 
+    /// Follows an append to an input. If a speculative step has already taken the batch, there is nothing to read.
+    pub(super) fn note_append(&mut self, at: usize) -> Result<(), Stop> {
+        let input = &self.inputs.all[at];
+        if input.limit() == Offset::MAX && self.host.bounds(input.origin.id())?.end <= input.progress.position {
+            return self.schedule_input(at);
+        }
+        self.inputs.mark_readable(at);
+        Ok(())
+    }
+
     pub(super) async fn read_inputs(&mut self) -> Result<(), Stop> {
         // The next step reserves memory for a large batch only if this step encounters one.
         let (mut bytes, batch_bytes) = (0, std::mem::replace(&mut self.memory.batch_bytes, USUAL_BATCH_BYTES));

@@ -29,5 +29,9 @@ pub(crate) fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -
 }
 
 pub(crate) fn strict_cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    // Arrow would take the array apart and build it again.
+    if array.data_type() == to {
+        return Ok(array.slice(0, array.len()));
+    }
     cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() }).sql()
 }

@@ -131,7 +131,9 @@ fn put_sequence(bytes: &mut [u8], sequence: Option<Sequence>) {
 
 impl Batch {
     fn field<const N: usize>(&self, at: usize) -> [u8; N] {
-        std::array::from_fn(|i| self.0[at + i])
+        let mut field = [0; N];
+        field.copy_from_slice(&self.0[at..at + N]);
+        field
     }
 
     pub fn bytes(&self) -> &Bytes {

@@ -107,6 +107,11 @@ impl ChangeSet {
         builder.finish()
     }
 
+    /// Its form in the log.
+    pub fn bytes(&self) -> &Bytes {
+        &self.0.bytes
+    }
+
     /// Its size in the log.
     pub fn size(&self) -> usize {
         self.0.bytes.len()

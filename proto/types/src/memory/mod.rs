@@ -5,6 +5,7 @@
 //! pool. Caches get what the reservations leave, and shrink when those grow.
 
 mod account;
+mod allocations;
 mod cache;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use self::account::{Account, Reservation};
+pub use self::allocations::{CountingAllocator, allocation_count};
 pub use self::cache::CacheShare;
 use self::cache::CacheUse;
 

@@ -45,7 +45,7 @@ impl WriteBack {
     pub fn wrap(self: &Arc<Self>, backend: Arc<dyn Backend>) -> Arc<dyn StateStore> {
         let buffer = Arc::new(Buffer::new(self.clone(), backend.clone()));
         self.stores.lock().open.push(buffer.clone());
-        Arc::new(WriteBackStore { backend, buffer })
+        Arc::new(WriteBackStore { backend, buffer, unmerged: Mutex::default() })
     }
 
     /// The memory of all layers, active and frozen.
@@ -81,9 +81,10 @@ impl WriteBack {
     }
 
     /// Follows each write to `written`. It starts any flush that is due, and waits while the budget is exhausted.
-    pub(super) fn make_room(self: &Arc<Self>, written: &Buffer) {
+    /// Without `may_block`, it returns false where it would have waited or flushed.
+    pub(super) fn make_room(self: &Arc<Self>, written: &Buffer, may_block: bool) -> bool {
         if !self.is_short() && !written.has_many_runs.load(Relaxed) {
-            return;
+            return true;
         }
         let mut stores = self.stores.lock();
         if self.flusher == Flusher::Background && !stores.is_flushing {
@@ -93,6 +94,9 @@ impl WriteBack {
             stores.is_flushing = stores.thread.is_some();
         }
         while stores.is_flushing && self.is_exhausted() {
+            if !may_block {
+                return false;
+            }
             self.freed.wait(&mut stores);
         }
         // The writer also does the work if the system has refused a thread.
@@ -101,11 +105,15 @@ impl WriteBack {
         {
             drop(stores);
             if !self.is_exhausted() && !buffer.has_many_runs.load(Relaxed) {
-                return buffer.freeze();
+                buffer.freeze();
+                return true;
+            } else if !may_block {
+                return false;
             }
             flush_one_layer(&buffer);
             stores = self.stores.lock();
         }
+        true
     }
 
     fn flush_while_due(&self) {

@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
+use parking_lot::Mutex;
 
 pub use self::budget::{Flusher, WriteBack};
 use self::buffer::Buffer;
@@ -26,9 +27,14 @@ use super::{Backend, Direction, StateStore, Visitor, Write};
 /// A read searches each run of its prefix, so a layer with more than this is flushed even if memory is plentiful.
 const MAX_RUNS: usize = 128;
 
+/// A prompt write leaves any merge of more than this, which would take about a millisecond.
+const MAX_PROMPT_MERGE_BYTES: usize = 128 << 10;
+
 struct WriteBackStore {
     backend: Arc<dyn Backend>,
     buffer: Arc<Buffer>,
+    /// The prefixes whose merges a prompt write has left, each with the number of runs that it added.
+    unmerged: Mutex<Vec<(Bytes, usize)>>,
 }
 
 impl WriteBackStore {
@@ -57,21 +63,25 @@ impl WriteBackStore {
         active.visit(self.path(), (from, to), direction, &beneath, visit)
     }
 
-    /// Merges the runs of a prefix that has just got `added` more. Readers use the old runs meanwhile.
-    fn compact(&self, prefix: &[u8], added: usize) -> StorageResult<()> {
+    /// Merges the runs of a prefix that has just got `added` more. Readers use the old runs meanwhile. It returns
+    /// false, and changes nothing, if a merge would read more than `max_bytes`.
+    fn compact(&self, prefix: &[u8], added: usize, max_bytes: usize) -> StorageResult<bool> {
         let Some(old) = self.buffer.layers.read().active.runs_of(prefix).map(|(_, runs)| runs.clone()) else {
-            return Ok(());
+            return Ok(true);
         };
         let mut count = old.len();
         if runs::needs_compaction(&old, added) {
-            let compacted = runs::compact(&old, added).map_err(|cause| StorageError::state(self.path(), cause))?;
+            let compacted = runs::compact(&old, added, max_bytes);
+            let Some(compacted) = compacted.map_err(|cause| StorageError::state(self.path(), cause))? else {
+                return Ok(false);
+            };
             count = compacted.len();
             self.buffer.change(|layers| layers.active.replace_runs(prefix, &old, compacted));
         }
         if count > MAX_RUNS {
             self.buffer.has_many_runs.store(true, Relaxed);
         }
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -106,11 +116,27 @@ impl StateStore for WriteBackStore {
     }
 
     fn write(&self, writes: Vec<Write>) -> StorageResult<()> {
+        if self.write_promptly(writes)? { self.catch_up() } else { Ok(()) }
+    }
+
+    fn write_promptly(&self, writes: Vec<Write>) -> StorageResult<bool> {
         self.buffer.check()?;
         let grown: Vec<_> =
             self.buffer.change(|layers| writes.into_iter().filter_map(|write| layers.active.write(write)).collect());
-        grown.iter().try_for_each(|(prefix, added)| self.compact(prefix, *added))?;
-        self.buffer.node.make_room(&self.buffer);
+        let mut has_left_merge = false;
+        for (prefix, added) in grown {
+            if !self.compact(&prefix, added, MAX_PROMPT_MERGE_BYTES)? {
+                self.unmerged.lock().push((prefix, added));
+                has_left_merge = true;
+            }
+        }
+        Ok(has_left_merge || !self.buffer.node.make_room(&self.buffer, false))
+    }
+
+    fn catch_up(&self) -> StorageResult<()> {
+        let unmerged = std::mem::take(&mut *self.unmerged.lock());
+        unmerged.iter().try_for_each(|(prefix, added)| self.compact(prefix, *added, usize::MAX).map(drop))?;
+        self.buffer.node.make_room(&self.buffer, true);
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use logmill_types::changes::{ChangeSet, ChangeSetBuilder, KeyRanges, merge};
 /// Runs are merged once this many of one size class, or of smaller ones, have piled up.
 const MERGE_WIDTH: usize = 8;
 
-/// Apply does the merges, so none reads more than this. Larger runs stay apart until they are flushed.
+/// The next apply waits for a merge, so none reads more than this. Larger runs stay apart until they are flushed.
 const MAX_MERGE_BYTES: usize = 4 << 20;
 
 /// Runs of less than `MERGE_WIDTH` times this size are all in the first class.
@@ -56,7 +56,8 @@ pub(super) fn needs_compaction(runs: &[ChangeSet], added: usize) -> bool {
 }
 
 /// Takes the last `added` runs one by one, dropping the runs that each hides and doing the merges that fall due.
-pub(super) fn compact(runs: &[ChangeSet], added: usize) -> Result<Vec<ChangeSet>> {
+/// Returns `None` if one of those would read more than `max_bytes`.
+pub(super) fn compact(runs: &[ChangeSet], added: usize, max_bytes: usize) -> Result<Option<Vec<ChangeSet>>> {
     let (earlier, added) = runs.split_at(runs.len().saturating_sub(added));
     let mut runs = earlier.to_vec();
     for run in added {
@@ -65,11 +66,14 @@ pub(super) fn compact(runs: &[ChangeSet], added: usize) -> Result<Vec<ChangeSet>
         }
         runs.push(run.clone());
         while let Some(start) = merge_start(&runs) {
+            if runs[start..].iter().map(ChangeSet::size).sum::<usize>() > max_bytes {
+                return Ok(None);
+            }
             let merged = merge(&runs[start..])?;
             runs.splice(start.., [merged]);
         }
     }
-    Ok(runs)
+    Ok(Some(runs))
 }
 
 /// Copies a run without the changes of some keys.
