@@ -74,6 +74,9 @@ func main() {
 			open.subscribe(given["address"], given["view"])
 		case "run":
 			answer = open.run(newRun(open.sent, int(given.number("events")), given.number("rate")), given.number("linger"))
+		case "lone":
+			pause := time.Duration(given.number("pause")) * time.Millisecond
+			answer = open.run(newLoneRun(open.sent, int(given.number("events")), pause), 0)
 		case "sustain":
 			answer = open.sustain(time.Duration(given.number("seconds"))*time.Second, given.number("linger"))
 		case "fill":

@@ -31,6 +31,9 @@ type run struct {
 	// A sustained run has this length. Its events are unlimited until the sender sets cutAt.
 	length time.Duration
 	cutAt  atomic.Int64
+	// In a run of lone events, each is sent this long after the last one's answer, which the channel reports.
+	pause    time.Duration
+	answered chan struct{}
 }
 
 // timing has its latencies in milliseconds.
@@ -51,6 +54,11 @@ func newRun(first int64, events int, rate int64) *run {
 func newSustainedRun(first int64, length time.Duration) *run {
 	const unlimited = 1 << 48
 	return &run{first: first, events: unlimited, timedFrom: unlimited, length: length}
+}
+
+// newLoneRun times no event either. It is for counting what the broker does for one event at a time.
+func newLoneRun(first int64, events int, pause time.Duration) *run {
+	return &run{first: first, events: events, timedFrom: events, pause: pause, answered: make(chan struct{}, events)}
 }
 
 // total is the number of events that the run sends.
@@ -74,6 +82,13 @@ func (r *run) due(position int) time.Duration {
 }
 
 func (r *run) awaitTurn(position int) {
+	if r.answered != nil {
+		if position > 0 {
+			<-r.answered
+		}
+		time.Sleep(r.pause)
+		return
+	}
 	if r.length > 0 {
 		// The total is set before the last event is sent, so the reader never waits for one more.
 		if position%block == 0 && time.Since(r.started) >= r.length {
@@ -103,6 +118,9 @@ func (r *run) awaitTurn(position int) {
 
 // arrived notes that the consumer has got what the event at position caused.
 func (r *run) arrived(position int, now time.Time) {
+	if r.answered != nil {
+		r.answered <- struct{}{}
+	}
 	if position >= r.timedFrom {
 		r.latencies = append(r.latencies, now.Sub(r.started)-r.due(position))
 	}
@@ -111,7 +129,7 @@ func (r *run) arrived(position int, now time.Time) {
 func (r *run) report(ended time.Time) timing {
 	slices.Sort(r.latencies)
 	millis := func(percent int) float64 {
-		if r.length > 0 {
+		if len(r.latencies) == 0 {
 			return 0
 		}
 		return r.latencies[(len(r.latencies)-1)*percent/100].Seconds() * 1e3

@@ -3,6 +3,10 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::Outcome;
 use crate::process::Process;
@@ -45,4 +49,32 @@ impl Counters {
         let context_switches = self.switches_by_thread.iter().map(added).sum();
         Counts { bytes_written: self.bytes_written - earlier.bytes_written, context_switches }
     }
+}
+
+/// The file in which strace lists a process's system calls. Tracing slows the process, so its times mean nothing.
+#[derive(Clone)]
+pub struct Trace(pub PathBuf);
+
+impl Trace {
+    /// Returns the command that runs `program`, under strace if there is a trace. The program is the child either way.
+    pub fn command(trace: Option<&Self>, program: &Path) -> Command {
+        let Some(Self(file)) = trace else { return Command::new(program) };
+        let mut strace = Command::new("strace");
+        strace.args(["-D", "-f", "-qq", "-e", "signal=none", "-e", "raw=all", "-o"]).arg(file).arg(program);
+        strace
+    }
+
+    /// Returns how many system calls have begun so far.
+    pub fn calls(&self) -> Outcome<u64> {
+        Ok(fs::read_to_string(&self.0)?.lines().filter(|line| !line.contains(" resumed>")).count() as u64)
+    }
+}
+
+/// Returns how many heap allocations the node at this address has made.
+pub fn allocations(address: &str) -> Outcome<u64> {
+    let (mut node, mut page) = (TcpStream::connect(address)?, String::new());
+    node.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")?;
+    node.read_to_string(&mut page)?;
+    let count = page.lines().find_map(|line| line.strip_prefix("logmill_allocations_total")?.rsplit(' ').next());
+    Ok(count.ok_or("the node's metrics have no count of allocations")?.parse::<f64>()? as u64)
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use logmill_client::{Client, ClusterInfo, NewRecord};
@@ -11,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::Outcome;
+use crate::counters::Trace;
 use crate::process::{self, Process};
 use crate::session::Brokers;
 use crate::workload::Event;
@@ -92,6 +92,7 @@ pub struct Logmill {
     program: &'static str,
     /// Extra flags for the nodes that start from now on.
     pub flags: &'static [&'static str],
+    trace: Option<Trace>,
     folder: TempDir,
 }
 
@@ -106,13 +107,27 @@ impl Logmill {
     }
 
     pub async fn start_program(program: &'static str, nodes: u64, flags: &'static [&'static str]) -> Outcome<Self> {
+        Self::launch(program, nodes, flags, None).await
+    }
+
+    /// Starts one node, whose system calls go to `trace`.
+    pub async fn start_traced(trace: &Trace) -> Outcome<Self> {
+        Self::launch("logmill", 1, &[], Some(trace.clone())).await
+    }
+
+    async fn launch(
+        program: &'static str,
+        nodes: u64,
+        flags: &'static [&'static str],
+        trace: Option<Trace>,
+    ) -> Outcome<Self> {
         let (mut addresses, started) = (process::free_addresses(3 * nodes)?, Instant::now());
         let pg_addresses = addresses.split_off(2 * nodes as usize);
         let (own, for_kafka) = addresses.split_at(nodes as usize);
         let client = client(own)?;
         let brokers = Brokers { address: for_kafka.join(","), nodes, processes: BTreeMap::new() };
         let (ready_after, folder) = (Duration::ZERO, TempDir::new()?);
-        let mut logmill = Self { client, brokers, ready_after, addresses, pg_addresses, program, flags, folder };
+        let mut logmill = Self { client, brokers, ready_after, addresses, pg_addresses, program, flags, trace, folder };
         (1..=nodes).try_for_each(|node| logmill.start_node(node))?;
         let client = logmill.client.clone();
         tokio::select! {
@@ -141,7 +156,7 @@ impl Logmill {
         self.brokers.processes.remove(&node);
         let ((own, for_kafka), at) = (self.addresses.split_at(self.brokers.nodes as usize), node as usize - 1);
         let data_dir = self.folder.path().join(node.to_string());
-        let mut serve = Command::new(program()?.with_file_name(self.program));
+        let mut serve = Trace::command(self.trace.as_ref(), &program()?.with_file_name(self.program));
         serve.args(["serve", "--listen", &own[at], "--kafka-listen", &for_kafka[at], "--data-dir"]).arg(&data_dir);
         serve.arg("--pg-listen").arg(&self.pg_addresses[at]);
         serve.args(self.flags).stderr(File::options().create(true).append(true).open(data_dir.with_extension("log"))?);

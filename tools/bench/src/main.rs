@@ -28,6 +28,8 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 enum Part {
     /// Throughput, latency, CPU and memory of every system, on every workload
     Compare,
+    /// The CPU, system calls, context switches, allocations and bytes of one event, beside a server that only syncs
+    LoneEvent,
     /// Nexmark's 23 queries, beside Flink SQL and DuckDB
     Nexmark,
     /// A join and an aggregate whose state is ten times the memory, beside Flink on RocksDB
@@ -138,6 +140,14 @@ struct Args {
     #[arg(long)]
     no_peer: bool,
 
+    /// Fail if one of a lone event's counts is a fifth over the recorded one
+    #[arg(long)]
+    check_counts: bool,
+
+    /// Be the server that only receives, syncs and answers
+    #[arg(long, exclusive = true, hide = true)]
+    floor: bool,
+
     /// Measure nothing, and run the workload whose profile guides the compiler
     #[arg(long, exclusive = true)]
     train: bool,
@@ -153,9 +163,13 @@ impl Args {
     }
 }
 
-#[tokio::main]
-async fn main() -> Outcome {
+fn main() -> Outcome {
     let args = Args::parse();
+    if args.floor { parts::lone_event::floor::serve() } else { run(args) }
+}
+
+#[tokio::main]
+async fn run(args: Args) -> Outcome {
     if args.train {
         return training::run().await;
     }
@@ -164,6 +178,7 @@ async fn main() -> Outcome {
     for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
         match part {
             Part::Compare => parts::compare::run(&args, figures).await?,
+            Part::LoneEvent => parts::lone_event::run(&args, figures).await?,
             Part::Nexmark => parts::sql::nexmark(&args, figures).await?,
             Part::LargeState => parts::sql::large_state(&args, figures).await?,
             Part::HotKey => parts::hot_key::run(&args, figures).await?,

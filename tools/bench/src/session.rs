@@ -207,6 +207,12 @@ impl<'a, 'b> Session<'a, 'b> {
         self.measure(brokers, |session| session.driver.send(&command))
     }
 
+    /// Sends one event at a time, each `pause` after the answer to the last. The sample has no latencies.
+    pub fn send_lone_events(&mut self, brokers: &Brokers, events: u64, pause: Duration) -> Outcome<Sample> {
+        let command = format!("lone events={events} pause={}", pause.as_millis());
+        self.measure(brokers, |session| session.driver.send(&command))
+    }
+
     fn measure(&mut self, brokers: &Brokers, begin: impl FnOnce(&mut Self) -> Outcome) -> Outcome<Sample> {
         // Flush the dirty pages of earlier runs, so that they are not written during this one.
         rustix::fs::sync();

@@ -53,17 +53,32 @@ impl Comparison<'_> {
             let saturated = saturate(session)?;
             let rate = (saturated.timing.events / saturated.timing.seconds) as u64 / 2;
             let at_half = || session.run(brokers, rate * args.seconds, Some(rate), LINGER_AT_HIGH_RATE);
-            Ok((saturated, args.loads.contains(&Load::Half).then(at_half).transpose()?))
+            Ok((saturated, (args.loads.contains(&Load::Half) && !job.is_plain()).then(at_half).transpose()?))
         };
-        let tables = match job.is_plain() {
-            true => [Table::PlainSaturated, Table::PlainHalf],
-            false => [Table::JobsSaturated, Table::JobsHalf],
-        };
+        let table = if job.is_plain() { Table::PlainSaturated } else { Table::JobsSaturated };
         for (name, turns) in self.systems.rounds(args, job, &tuned_for_throughput(args, job), work).await? {
             let (saturated, half): (Vec<_>, Vec<_>) = turns.into_iter().unzip();
             let half: Vec<_> = half.into_iter().flatten().collect();
-            self.figures.record_samples((tables[0], &case, name), &[Rate, RatePerCpu, PeakMemory, P99], &saturated)?;
-            self.figures.record_samples((tables[1], &case, name), &[Rate, P50, P99], &half)?;
+            self.figures.record_samples((table, &case, name), &[Rate, RatePerCpu, PeakMemory, P99], &saturated)?;
+            self.figures.record_samples((Table::JobsHalf, &case, name), &[Rate, P50, P99], &half)?;
+        }
+        if job.is_plain() && args.loads.contains(&Load::Half) { self.at_the_same_rate(job).await } else { Ok(()) }
+    }
+
+    /// Runs Logmill and Kafka at half of the saturated rate of the slower one.
+    async fn at_the_same_rate(&mut self, job: Job) -> Outcome {
+        let (args, case) = (self.args, job.case(self.nodes));
+        let entrants = Entrant::with_peers(args, &[Peer::Kafka]).into_iter().map(|it| (it, Tuning::Throughput));
+        let entrants: Vec<_> = entrants.collect();
+        let capacity =
+            |(entrant, _): &(Entrant, _)| self.figures.median((Table::PlainSaturated, &case, entrant.name()), Rate);
+        let rate = (entrants.iter().filter_map(capacity).fold(f64::MAX, f64::min) * 1e3 / 2.0) as u64;
+        let work = |session: &mut Session, brokers: &Brokers, warm_up| {
+            session.warm_up(warm_up, |session| session.run(brokers, rate, Some(rate), LINGER_AT_HIGH_RATE))?;
+            session.run(brokers, rate * args.seconds, Some(rate), LINGER_AT_HIGH_RATE)
+        };
+        for (name, samples) in self.systems.rounds(args, job, &entrants, work).await? {
+            self.figures.record_samples((Table::PlainHalf, &case, name), &[Rate, P50, P99], &samples)?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ pub mod functions;
 pub mod groups;
 pub mod hot_key;
 pub mod limits;
+pub mod lone_event;
 pub mod memory;
 pub mod neighbours;
 pub mod recovery;

@@ -17,6 +17,7 @@ pub enum Table {
     PlainHalf,
     PlainSaturated,
     PlainSustained,
+    LoneEvent,
     Recovery,
     Neighbours,
     Scale,
@@ -40,15 +41,16 @@ pub enum Table {
 
 impl Table {
     /// Each table with its name and title, in the order of the report.
-    pub const ALL: [(Self, &'static str, &'static str); 27] = [
+    pub const ALL: [(Self, &'static str, &'static str); 28] = [
         (Self::JobsLow, "jobs-low", "Jobs at a low rate"),
         (Self::Intervals, "intervals", "The peers' commit and checkpoint intervals"),
         (Self::JobsHalf, "jobs-half", "Jobs at half of each system's capacity"),
         (Self::JobsSaturated, "jobs-saturated", "Jobs, saturated"),
         (Self::PlainLow, "plain-low", "Produce to consume at a low rate"),
-        (Self::PlainHalf, "plain-half", "Produce to consume at half of each system's capacity"),
+        (Self::PlainHalf, "plain-half", "Produce to consume at half of the slower system's capacity"),
         (Self::PlainSaturated, "plain-saturated", "Produce to consume, saturated"),
         (Self::PlainSustained, "plain-sustained", "Produce to consume, sustained"),
+        (Self::LoneEvent, "lone-event", "A lone event"),
         (Self::Nexmark, "nexmark", "Nexmark"),
         (Self::LargeState, "large-state", "State ten times the memory"),
         (Self::HotKey, "hot-key", "A hot key"),
@@ -99,6 +101,9 @@ pub enum Measure {
     GroupCost,
     BytesWritten,
     Switches,
+    EventSwitches,
+    SystemCalls,
+    Allocations,
 }
 
 impl Measure {
@@ -126,6 +131,9 @@ impl Measure {
             Self::GroupCost => "CPU µs a group",
             Self::BytesWritten => "bytes written an event",
             Self::Switches => "context switches in 1,000 events",
+            Self::EventSwitches => "context switches an event",
+            Self::SystemCalls => "system calls an event",
+            Self::Allocations => "allocations an event",
         }
     }
 

@@ -1,6 +1,7 @@
 //! Reports the measurements as tables, charts and the ratios that have targets.
 
 mod chart;
+mod durability;
 mod efficiency;
 mod figures;
 mod peers;

@@ -4,8 +4,7 @@ use std::fmt;
 
 use super::Measure::{self, *};
 use super::Table::{self, *};
-use super::{Figures, Row, efficiency, number, peers};
-use crate::parts::neighbours::Neighbour;
+use super::{Figures, Row, durability, efficiency, number, peers};
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::serving::{indexing, subscription};
 use crate::parts::sql::{LARGE_STATE_QUERIES, MEMORY_MEBIBYTES};
@@ -43,12 +42,14 @@ impl fmt::Display for Target {
 type Side = (Table, Job, &'static str);
 
 const COUNT_AND_PLAIN: [Side; 2] = [(JobsLow, Count, LOGMILL), (PlainLow, Small, LOGMILL)];
+const COUNT_AND_KAFKA: [Side; 2] = [(JobsLow, Count, LOGMILL), (PlainLow, Small, KAFKA)];
 
 /// The first side's figure is divided by the second's. Logmill's figure is its median, and a peer's is its best.
-const RATIOS: [(&str, [Side; 2], Measure, Target); 15] = [
-    ("count against our produce to consume, p50", COUNT_AND_PLAIN, P50, AtMost(1.5)),
+const RATIOS: [(&str, [Side; 2], Measure, Target); 18] = [
+    ("count against Kafka's produce to consume without fsync, p50", COUNT_AND_KAFKA, P50, AtMost(1.0)),
+    ("count against our produce to consume, p50", COUNT_AND_PLAIN, P50, AtMost(1.15)),
     ("count against our produce to consume, p99", COUNT_AND_PLAIN, P99, AtMost(2.0)),
-    ("count, times lower than Kafka Streams, p50", theirs(JobsLow, Count, STREAMS), P50, AtLeast(10.0)),
+    ("count, times lower than Kafka Streams, p50", theirs(JobsLow, Count, STREAMS), P50, AtLeast(15.0)),
     ("count, times lower than Kafka Streams, p99", theirs(JobsLow, Count, STREAMS), P99, AtLeast(5.0)),
     ("count, times lower than Flink, p50", theirs(JobsLow, Count, FLINK), P50, AtLeast(20.0)),
     (
@@ -59,6 +60,8 @@ const RATIOS: [(&str, [Side; 2], Measure, Target); 15] = [
     ),
     ("throughput at 100 B, against Kafka without fsync", ours(PlainSaturated, Small, KAFKA), Rate, AtLeast(1.0)),
     ("throughput at 1 KiB, against Kafka without fsync", ours(PlainSaturated, Large, KAFKA), Rate, AtLeast(1.0)),
+    ("p99 at 100 B at half of capacity, against Kafka without fsync", ours(PlainHalf, Small, KAFKA), P99, AtMost(1.0)),
+    ("p99 at 1 KiB at half of capacity, against Kafka without fsync", ours(PlainHalf, Large, KAFKA), P99, AtMost(1.0)),
     ("latency at 100 B against Kafka with fsync, p50", ours(PlainLow, Small, KAFKA_SYNCING), P50, AtMost(1.0)),
     ("latency at 100 B against Kafka with fsync, p99", ours(PlainLow, Small, KAFKA_SYNCING), P99, AtMost(1.0)),
     ("latency at 1 KiB against Kafka with fsync, p50", ours(PlainLow, Large, KAFKA_SYNCING), P50, AtMost(1.0)),
@@ -77,16 +80,16 @@ const fn theirs(table: Table, job: Job, peer: &'static str) -> [Side; 2] {
 }
 
 /// Divides the first row's median by the second's.
-fn ratio(figures: &Figures, [over, under]: [Row<'_>; 2], measure: Measure) -> Option<f64> {
+pub(super) fn ratio(figures: &Figures, [over, under]: [Row<'_>; 2], measure: Measure) -> Option<f64> {
     Some(figures.median(over, measure)? / figures.median(under, measure)?)
 }
 
 /// Returns the line for a ratio that is measured only on one node.
-fn line(measure: &str, target: Target, ratio: Option<f64>) -> String {
+pub(super) fn line(measure: &str, target: Target, ratio: Option<f64>) -> String {
     line_by_nodes(measure, target, [ratio, None])
 }
 
-fn line_by_nodes(measure: &str, target: Target, ratios: [Option<f64>; 2]) -> String {
+pub(super) fn line_by_nodes(measure: &str, target: Target, ratios: [Option<f64>; 2]) -> String {
     let [one, three] = ratios.map(|ratio| ratio.map(|ratio| target.verdict(ratio)).unwrap_or_default());
     if ratios == [None; 2] { String::new() } else { format!("| {measure} | {target} | {one} | {three} |\n") }
 }
@@ -110,9 +113,8 @@ pub fn table(figures: &Figures) -> String {
         let worst = costs.windows(2).map(|pair| pair[1] / pair[0]).reduce(f64::max);
         lines += &line(&format!("cost of an event with ten times the {dimension}, at worst"), AtMost(1.5), worst);
     }
-    let rows = [Neighbour::Backfill, Neighbour::None].map(|neighbour| (Neighbours, neighbour.case(), LOGMILL));
     lines
-        + &line("p99 beside a backfill, against alone", AtMost(3.0), ratio(figures, rows, P99))
+        + &durability::lines(figures)
         + &sql_lines(figures)
         + &format_lines(figures)
         + &memory_line(figures)
