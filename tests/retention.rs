@@ -22,6 +22,16 @@ fn bytes_on_disk(node: &Process) -> u64 {
     files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
 }
 
+/// Waits until the files have fewer than `limit` bytes, and returns their size. They are also small before they have
+/// been written, so they must have all that the topics hold.
+async fn shrinks_below(node: &Process, topics: &[&str], limit: u64) -> u64 {
+    let held = || topics.iter().map(|topic| show(node, topic)["bytes"].as_u64().unwrap()).sum::<u64>();
+    eventually("the files shrink", async || {
+        Some(bytes_on_disk(node)).filter(|bytes| *bytes < limit && *bytes == held())
+    })
+    .await
+}
+
 fn create(node: &Process, topic: &str, config: &[&str]) {
     let settings = config.iter().flat_map(|setting| ["--config", setting]);
     node.run(&["topic", "create", topic].into_iter().chain(settings).collect::<Vec<_>>());
@@ -51,8 +61,7 @@ async fn retention_frees_the_disk_by_size_and_by_time_and_offsets_go_on() {
     let mut node = Process::start();
     create(&node, "t", &["retention.bytes=4096", "segment.bytes=1024"]);
     write(&node, "t", numbers(0..200)).await;
-    eventually("old segments are deleted", async || (bytes_on_disk(&node) < 6500).then_some(())).await;
-    assert!(bytes_on_disk(&node) >= 4096);
+    assert!(shrinks_below(&node, &["t"], 6500).await >= 4096);
     let between_trims = async || {
         let (first, kept) = (start(&node, "t"), records(&node, "t"));
         (first == start(&node, "t")).then_some((first, kept))
@@ -140,7 +149,7 @@ async fn a_views_topic_stays_small_however_often_its_rows_change() {
     write(&node, "t", numbers(0..500)).await;
     node.run(&["job", "wait", "v"]);
     assert!(show(&node, "v")["partitions"][0]["end_offset"].as_u64() > Some(100));
-    eventually("the view is compacted", async || (bytes_on_disk(&node) < 5000).then_some(())).await;
+    shrinks_below(&node, &["t", "v"], 5000).await;
     let latest: BTreeMap<_, _> =
         records(&node, "v").into_iter().map(|(_, key, value)| (key.to_string(), value)).collect();
     assert!(latest.into_values().eq(numbers(495..500).map(|(_, value)| Value::from(value))));
