@@ -16,12 +16,15 @@ pub struct Counts {
     /// The bytes that were passed to `write` and its relatives.
     pub bytes_written: u64,
     pub context_switches: u64,
+    /// The switches in which a thread waited. The others are preemptions, which depend on what else runs.
+    pub voluntary_switches: u64,
 }
 
 /// A reading of a process's counters in `/proc`.
 pub struct Counters {
     bytes_written: u64,
-    switches_by_thread: HashMap<OsString, u64>,
+    /// Each thread's switches, and how many of them were not voluntary.
+    switches_by_thread: HashMap<OsString, [u64; 2]>,
 }
 
 /// Adds up the values on those lines of a `/proc` file whose names end with `suffix`.
@@ -37,17 +40,22 @@ impl Counters {
         let Ok(io) = fs::read_to_string(format!("{folder}/io")) else { return Ok(None) };
         let switches_by_thread = fs::read_dir(format!("{folder}/task"))?.flatten().filter_map(|thread| {
             let status = fs::read_to_string(thread.path().join("status")).ok()?;
-            Some((thread.file_name(), total(&status, "_ctxt_switches")))
+            Some((
+                thread.file_name(),
+                ["_ctxt_switches", "nonvoluntary_ctxt_switches"].map(|name| total(&status, name)),
+            ))
         });
         Ok(Some(Self { bytes_written: total(&io, "wchar"), switches_by_thread: switches_by_thread.collect() }))
     }
 
     /// Linux shows switches only for living threads, so those of a thread that has ended in between are left out.
     pub fn since(&self, earlier: &Self) -> Counts {
-        let added =
-            |(thread, now): (_, &u64)| now.saturating_sub(*earlier.switches_by_thread.get(thread).unwrap_or(&0));
-        let context_switches = self.switches_by_thread.iter().map(added).sum();
-        Counts { bytes_written: self.bytes_written - earlier.bytes_written, context_switches }
+        let [context_switches, preemptions] = [0, 1].map(|kind| {
+            let before = |thread| earlier.switches_by_thread.get(thread).map_or(0, |counts| counts[kind]);
+            self.switches_by_thread.iter().map(|(thread, now)| now[kind].saturating_sub(before(thread))).sum::<u64>()
+        });
+        let voluntary_switches = context_switches.saturating_sub(preemptions);
+        Counts { bytes_written: self.bytes_written - earlier.bytes_written, context_switches, voluntary_switches }
     }
 }
 

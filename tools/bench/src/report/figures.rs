@@ -102,6 +102,7 @@ pub enum Measure {
     BytesWritten,
     Switches,
     EventSwitches,
+    VoluntarySwitches,
     SystemCalls,
     Allocations,
 }
@@ -132,6 +133,7 @@ impl Measure {
             Self::BytesWritten => "bytes written an event",
             Self::Switches => "context switches in 1,000 events",
             Self::EventSwitches => "context switches an event",
+            Self::VoluntarySwitches => "voluntary switches an event",
             Self::SystemCalls => "system calls an event",
             Self::Allocations => "allocations an event",
         }

@@ -2,13 +2,13 @@
 
 use super::{CASE, FLOOR};
 use crate::Outcome;
-use crate::report::Measure::{self, Allocations, BytesWritten, EventSwitches, SystemCalls};
+use crate::report::Measure::{self, Allocations, BytesWritten, SystemCalls, VoluntarySwitches};
 use crate::report::{Figures, Table};
 use crate::session::LOGMILL;
 
 /// Each count of an unoptimised build, for Logmill and for the floor. A change that lowers one should lower it here.
 const RECORDED: [(Measure, f64, f64); 4] =
-    [(SystemCalls, 14.0, 4.0), (EventSwitches, 6.7, 3.3), (Allocations, 291.0, 0.0), (BytesWritten, 1740.0, 220.0)];
+    [(SystemCalls, 14.0, 4.0), (VoluntarySwitches, 6.2, 3.3), (Allocations, 291.0, 0.0), (BytesWritten, 1740.0, 220.0)];
 
 const ALLOWED_GROWTH: f64 = 1.2;
 

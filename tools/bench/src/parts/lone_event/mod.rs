@@ -12,7 +12,9 @@ use crate::counters::{self, Counters, Trace};
 use crate::logmill::Logmill;
 use crate::process::Process;
 use crate::programs::Program;
-use crate::report::Measure::{self, Allocations, BytesWritten, EventCost, EventSwitches, SystemCalls};
+use crate::report::Measure::{
+    self, Allocations, BytesWritten, EventCost, EventSwitches, SystemCalls, VoluntarySwitches,
+};
 use crate::report::{Figures, Table};
 use crate::session::{Job, LOGMILL, Session, System};
 use crate::tuning::Tuning;
@@ -44,6 +46,7 @@ async fn totals(process: &Process, trace: Option<&Trace>, work: impl AsyncFnOnce
     Ok(vec![
         (EventCost, (process.cpu_seconds()? - cpu_seconds) * 1e6),
         (EventSwitches, counts.context_switches as f64),
+        (VoluntarySwitches, counts.voluntary_switches as f64),
         (BytesWritten, counts.bytes_written as f64),
     ])
 }
@@ -92,7 +95,7 @@ pub async fn run(args: &Args, figures: &mut Figures) -> Outcome {
         }
     }
     for (system, totals) in [LOGMILL, FLOOR].into_iter().zip(all) {
-        for measure in [EventCost, SystemCalls, EventSwitches, Allocations, BytesWritten] {
+        for measure in [EventCost, SystemCalls, EventSwitches, VoluntarySwitches, Allocations, BytesWritten] {
             let runs = totals.iter().filter(|(own, _)| *own == measure).map(|(_, total)| total / EVENTS as f64);
             figures.record((Table::LoneEvent, CASE, system), measure, runs)?;
         }
