@@ -44,7 +44,7 @@ const WINDOW: &str = "[TUMBLE($1, at, INTERVAL '5' SECOND)|HOP($1, at, INTERVAL 
                       |CUMULATE($1, at, INTERVAL '3' SECOND, INTERVAL '9' SECOND)\
                       |SESSION($1 PARTITION BY k, at, INTERVAL '2' SECOND)|SESSION($1, at, INTERVAL '1' SECOND)]";
 
-const OPERATORS: [Operator; 25] = [
+const OPERATORS: [Operator; 37] = [
     passing("SELECT k, [n|n % 3|n + 1] AS n, at FROM $1 WHERE [n <> 2|n IS NULL OR n > 0|k IS NOT NULL]"),
     passing("SELECT k, n, at FROM $1 UNION ALL SELECT k, n, at FROM $2"),
     passing("SELECT k, x AS n, at FROM $1 a CROSS JOIN UNNEST(make_array(a.n, a.n % 2)) AS u(x)"),
@@ -77,6 +77,40 @@ const OPERATORS: [Operator; 25] = [
            (SELECT *, [rank|dense_rank]() OVER (PARTITION BY k ORDER BY n [|DESC]) AS place FROM $1) WHERE place < 3",
     ),
     plain("SELECT k, n, at FROM $1 ORDER BY n DESC, at, k LIMIT 4 [|OFFSET 2]"),
+    plain(
+        "SELECT k, [count(*)|sum(n)|min(n)|max(n)|count(DISTINCT n)|lead(n)|lag(n, 2, 8)|last_value(n)|nth_value(n, 2)|first_value(n) IGNORE NULLS|lag(n) IGNORE NULLS] \
+           OVER ([|PARTITION BY k] ORDER BY [at, n|n DESC, at], k ROWS BETWEEN [UNBOUNDED|2|1] PRECEDING AND [1 PRECEDING|CURRENT ROW|2 FOLLOWING|UNBOUNDED FOLLOWING]) AS n, at FROM $1",
+    ),
+    plain(
+        "SELECT k, CAST([rank() OVER w|dense_rank() OVER w|7 * cume_dist() OVER w|7 * percent_rank() OVER w|ntile(3) OVER w|row_number() OVER w] AS BIGINT) AS n, at \
+           FROM $1 WINDOW w AS ([|PARTITION BY k] ORDER BY n [|DESC], at, k)",
+    ),
+    plain(
+        "SELECT k, [sum(n)|max(n)|count(*)] OVER ([|PARTITION BY k] ORDER BY [n RANGE BETWEEN 1 PRECEDING AND 2 FOLLOWING|n DESC GROUPS BETWEEN 2 PRECEDING AND 1 PRECEDING\
+           |at DESC RANGE BETWEEN INTERVAL '1' SECOND FOLLOWING AND INTERVAL '3' SECOND FOLLOWING|n GROUPS BETWEEN CURRENT ROW AND 1 FOLLOWING]) \
+           - [max(n)|count(n)] OVER ([|PARTITION BY k]) AS n, at FROM $1",
+    ),
+    plain("SELECT k, MEASURE + grouping(k) AS n, max(at) AS at FROM $1 GROUP BY [ROLLUP (k)|CUBE (k, n)|n, GROUPING SETS ((k), ())]"),
+    plain("SELECT k, n % 2 AS n, date_trunc('minute', at) AS at FROM $1 [EXCEPT|INTERSECT] ALL SELECT k, n % 2, date_trunc('minute', at) FROM $2"),
+    plain("SELECT a.k, coalesce(v.m, a.n) AS n, a.at FROM $1 a [|LEFT|FULL] JOIN (VALUES (1, 5), (1, 5), (2, NULL), (9, 3)) v(n, m) ON a.n = v.n"),
+    plain(
+        "SELECT a.k, b.n, a.at FROM $1 a [|LEFT] JOIN LATERAL (SELECT n FROM $2 b WHERE b.k = a.k [|AND b.n > a.n] ORDER BY n DESC LIMIT 2) b ON TRUE",
+    ),
+    plain("SELECT k, (SELECT [count(*)|max(n)] FROM $2 b WHERE b.k [=|<>] a.k AND b.n [<|>=] a.n) AS n, at FROM $1 a"),
+    plain(
+        "SELECT a.k, b.n, a.at FROM $1 a ASOF [|LEFT] JOIN (SELECT k, at, max(n) AS n FROM $2 GROUP BY k, at) b ON a.k = b.k AND a.at [>=|>|<=|<] b.at",
+    ),
+    plain(
+        "SELECT a.k, b.n + c.n AS n, a.at FROM $1 a, latest c, $2 b WHERE b.k = c.k AND (a.k = b.k AND a.n = b.n OR [a.k = b.k AND a.n > 4|a.at = b.at])",
+    ),
+    timed(
+        true,
+        "SELECT k, n, at FROM (SELECT *, row_number() OVER (PARTITION BY k, n ORDER BY at) AS place FROM $1) WHERE place [= 1|<= 2]",
+    ),
+    timed(
+        true,
+        "SELECT k, [rank()|sum(n)|lead(n)] OVER (PARTITION BY window_start, window_time ORDER BY n, k) AS n, window_time AS at FROM WINDOW",
+    ),
     timed(
         true,
         "SELECT k, MEASURE AS n, window_time AS at FROM WINDOW GROUP BY k, window_start, window_end, window_time",

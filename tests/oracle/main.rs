@@ -28,7 +28,7 @@ use self::peer::Peer;
 use self::postgres::Postgres;
 
 const EXPRESSIONS_PER_SEED: usize = 250;
-const QUERIES_PER_SEED: usize = 25;
+const QUERIES_PER_SEED: usize = 50;
 
 /// So many expressions that fail for no row are computed together.
 const BATCH: usize = 25;

@@ -96,8 +96,7 @@ pub(crate) fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
 
-pub(crate) const SUBQUERY_HELP: &str = "a subquery can refer to the query around it by equalities in its WHERE, and then \
-    has no LIMIT. Write it as a join, with DISTINCT ON for the first row of each key, or as a window function";
+pub(crate) const SUBQUERY_HELP: &str = "write the subquery as a join, or as a window function";
 
 /// The error for a stored definition or plan that this release cannot decode.
 pub(crate) fn unreadable(what: &str, cause: serde_json::Error) -> Error {

@@ -7,7 +7,7 @@
 //! 2. `functions`, `expr`, `cell`, `strings` and `table` evaluate expressions, and decode and encode records. `index`
 //!    finds them by key, and `held` has those that a transaction has yet to commit.
 //! 3. `binder` turns a query into DataFusion's logical plan, with the nodes of `streaming` and the scans of `batch`.
-//!    `query` runs such a plan.
+//!    `optimizer` rewrites such a plan, and `query` runs it.
 //! 4. `plan` is the form that a job stores, and `planner` makes it from the logical plan.
 //! 5. `flow` runs a stored plan.
 //! 6. `evolution` decides whether a new plan can take over from an old one.
@@ -26,6 +26,7 @@ mod functions;
 mod held;
 mod index;
 mod migrator;
+mod optimizer;
 mod paced;
 mod pipeline;
 mod plan;

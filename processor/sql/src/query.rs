@@ -20,7 +20,7 @@ use crate::error::{SUBQUERY_HELP, SqlResult};
 use crate::functions::{BASE, add_guards, begin_batch, while_folding};
 use crate::session::Session;
 use crate::user_functions::Declaration;
-use crate::{Cancellation, streaming};
+use crate::{Cancellation, optimizer, streaming};
 
 pub(crate) struct PlannedQuery {
     pub state: SessionState,
@@ -41,7 +41,7 @@ impl PlannedQuery {
     /// Runs `plan`, which must be derived from this query's own plan.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         begin_batch();
-        let plan = streaming::lower(plan)?;
+        let plan = optimizer::for_query(streaming::lower(plan)?)?;
         let (plan, cancellation) = (while_folding(|| self.state.optimize(&plan)).sql()?, Cancellation::default());
         refuse_correlated(&plan)?;
         let checked =

@@ -20,6 +20,8 @@ pub(super) struct Grouping {
     pub keys: Vec<Output>,
     /// The grouping sets, as positions among the keys. It is empty unless the query has GROUPING SETS, ROLLUP or CUBE.
     pub sets: Vec<Vec<usize>>,
+    /// Whether the sets become a plain aggregate. Only an uncorrelated ad hoc query can do without that.
+    pub expands_sets: bool,
 }
 
 /// Expressions over a grouping's input, each with the column that holds it afterwards.
@@ -53,7 +55,9 @@ impl Scope<'_, '_> {
             };
             sets = combine(&sets, &choices)?;
         }
-        Ok((!items.is_empty()).then(|| Grouping { keys, sets: if sets.len() > 1 { sets } else { Vec::new() } }))
+        let expands_sets = self.binder.is_job() || !self.binder.outer.is_empty();
+        let sets = if sets.len() > 1 { sets } else { Vec::new() };
+        Ok((!items.is_empty()).then_some(Grouping { keys, sets, expands_sets }))
     }
 
     /// Adds the keys and returns their positions. A name resolves to an input column first, and then to an output.
@@ -83,7 +87,7 @@ fn combine(sets: &[Vec<usize>], choices: &[Vec<usize>]) -> Result<Vec<Vec<usize>
 
 impl Grouping {
     pub fn by(keys: Vec<Output>) -> Self {
-        Self { keys, sets: Vec::new() }
+        Self { keys, ..Self::default() }
     }
 
     /// The non-key columns that have one value in each group, because the keys include their table's primary key.
@@ -125,6 +129,9 @@ impl Grouping {
             grouped.0.push((value.expr, super::relation::unqualified(taken.push_mut(name))));
         }
 
+        if self.expands_sets && !self.sets.is_empty() {
+            return Ok((super::grouping_sets::expand(plan, &columns, &self.sets, aggregates)?, grouped));
+        }
         let set = |positions: &Vec<usize>| positions.iter().map(|at| columns[*at].clone()).collect();
         let mut keys = match self.sets.is_empty() {
             true => columns.clone(),

@@ -14,7 +14,7 @@ use super::comparisons::compare;
 use super::relation::{Named, Relation, alias, filter};
 use super::scope::Scope;
 use super::unnest::Unnest;
-use super::{Binder, refuse, unsupported};
+use super::{Binder, as_of, unsupported};
 use crate::error::SqlResult;
 use crate::syntax::{BROADCAST, broadcast_names};
 
@@ -70,7 +70,11 @@ impl Binder<'_> {
                 JoinOperator::RightAnti(constraint) => (JoinType::RightAnti, constraint),
                 _ => return Err(unsupported(format!("`{}`", join.to_string().trim()))),
             };
-            refuse([(join.global, "GLOBAL JOIN")])?;
+            // The parser's flag for GLOBAL stands for ASOF.
+            if join.global {
+                relation = self.as_of_join(relation, kind, &join.relation, constraint)?;
+                continue;
+            }
             if *constraint == JoinConstraint::None && !matches!(join.join_operator, JoinOperator::CrossJoin(_)) {
                 return Err(
                     Error::invalid("a JOIN needs ON or USING").with_help("write CROSS JOIN for every pair of rows")
@@ -108,6 +112,23 @@ impl Binder<'_> {
             }
             _ => Err(Error::invalid("UNNEST can follow CROSS JOIN, JOIN … ON, or LEFT JOIN … ON TRUE")),
         }
+    }
+
+    fn as_of_join(
+        &mut self,
+        left: Relation,
+        kind: JoinType,
+        right: &TableFactor,
+        constraint: &JoinConstraint,
+    ) -> Result<Relation> {
+        let (JoinType::Inner | JoinType::Left, JoinConstraint::On(condition)) = (kind, constraint) else {
+            return Err(as_of::misused());
+        };
+        let right = self.factor(right, None)?;
+        let plan = join_plan(left.plan.clone(), JoinType::Inner, right.plan.clone(), None)?;
+        let pairs = Relation { plan, columns: both_sides(&left.columns, &right)? };
+        let condition = Scope::new(self, &pairs, "ON").condition(condition, "ON")?;
+        Ok(Relation { plan: as_of::plan(left.plan, kind, right.plan, condition)?, ..pairs })
     }
 
     fn join_relations(

@@ -5,11 +5,13 @@
 //! syntax that it does not know, so no clause is ever ignored.
 
 mod aggregates;
+mod as_of;
 mod calls;
 mod casts;
 mod comparisons;
 mod expression;
 mod grouping;
+mod grouping_sets;
 mod joins;
 mod json;
 mod literals;
@@ -87,6 +89,8 @@ pub(crate) struct Binder<'a> {
     qualifiers: HashSet<String>,
     /// The tables that the current SELECT's broadcast hint names and that its FROM clause has not reached yet.
     broadcasts: Vec<String>,
+    /// Whether the next SELECT is the one whose rows a client gets.
+    is_outermost: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -98,12 +102,13 @@ impl<'a> Binder<'a> {
         findings: Arc<Findings>,
     ) -> Self {
         let (clock, common_tables, outer, qualifiers, broadcasts) = Default::default();
-        Self { session, settings, user_functions, findings, clock, common_tables, outer, qualifiers, broadcasts }
+        Self { session, settings, user_functions, findings, clock, common_tables, outer, qualifiers, broadcasts, is_outermost: false }
     }
 
     /// Binds a query, and returns its plan and the names of its columns.
     pub fn bind(mut self, query: &Query) -> Result<(LogicalPlan, Vec<String>)> {
         let destination = std::mem::take(&mut self.settings.destination);
+        self.is_outermost = self.settings.purpose == Purpose::Query && matches!(*query.body, ast::SetExpr::Select(_));
         let mut rows = self.query(query, &destination)?;
         for (output, kind) in rows.outputs.iter_mut().zip(&destination) {
             output.value = self.assigned(output.value.clone(), kind)?;

@@ -17,7 +17,9 @@ use super::scope::{Calls, Scope, Step};
 use super::typed::Typed;
 use super::unnest::add_unnests;
 use super::{Binder, Purpose, dotted, refuse, unsupported};
+use crate::batch::TopicTable;
 use crate::error::SqlResult;
+use crate::table::{SortedBy, find_column};
 
 /// A query's clauses after WHERE, once they are bound.
 #[derive(Default)]
@@ -54,6 +56,19 @@ impl Bound {
     }
 }
 
+/// If the relation is a view whose query ends with ORDER BY, returns that order.
+fn order_of_view(input: &Relation) -> Vec<(Typed, OrderByExpr)> {
+    let LogicalPlan::TableScan(scan) = &input.plan else { return Vec::new() };
+    let Some(TopicTable { table, window: None, .. }) = TopicTable::of(scan) else { return Vec::new() };
+    let column = |by: &SortedBy| {
+        let value = input.columns.get(find_column(&table.def.columns, &by.column).ok()?)?.value.clone();
+        let sort = by.descending.then_some(ast::OrderBySort::Desc);
+        let options = ast::OrderByOptions { sort, nulls_first: Some(by.nulls_first) };
+        Some((value, OrderByExpr { expr: ast::Expr::Identifier(ast::Ident::new(&by.column)), options, with_fill: None }))
+    };
+    table.def.order.iter().map_while(column).collect()
+}
+
 impl Binder<'_> {
     pub(super) fn select(&mut self, select: &Select, tail: &Tail<'_>) -> Result<Rows> {
         let is_distributed =
@@ -71,7 +86,9 @@ impl Binder<'_> {
         ])?;
         // The setting is for the outermost SELECT, which is the first to be bound.
         let is_row_by_row = std::mem::take(&mut self.settings.is_row_by_row);
+        let is_outermost = std::mem::take(&mut self.is_outermost);
         let mut input = self.from(select)?;
+        let view_order = order_of_view(&input);
         let condition =
             select.selection.as_ref().map(|it| Scope::new(self, &input, "WHERE").filter_condition(it)).transpose()?;
         input.plan = filter(input.plan, condition)?;
@@ -106,6 +123,10 @@ impl Binder<'_> {
             order.retain(|_| scope.binder.settings.purpose == Purpose::Query || tail.has_limit());
         }
         let is_distinct = select.distinct == Some(Distinct::Distinct);
+        let keeps_rows = grouping.is_none() && having.is_none() && scope.calls.0.is_empty() && select.distinct.is_none();
+        if order.is_empty() && keeps_rows && (is_outermost || tail.has_limit()) && !tail.keeps_ties {
+            order = view_order;
+        }
         let bound = Bound { outputs: scope.outputs, calls: scope.calls, grouping, having, qualify, is_distinct, order };
         self.add_steps(input, bound, tail)
     }

@@ -1,4 +1,4 @@
-//! Binds subqueries in expressions. DataFusion's rewrites later turn each into a join.
+//! Binds subqueries in expressions. The optimizer later turns each into a join.
 
 use datafusion::common::{ScalarValue, Spans};
 use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison, SetQuantifier};
@@ -15,7 +15,7 @@ use super::scope::{Scope, Step, as_outer};
 use super::typed::{Typed, call};
 use crate::error::SqlResult;
 
-pub(super) fn subquery(plan: LogicalPlan) -> Subquery {
+fn subquery(plan: LogicalPlan) -> Subquery {
     Subquery { outer_ref_columns: plan.all_out_ref_exprs(), subquery: plan.into(), spans: Spans::new() }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::TableFunctionArgs;
-use datafusion::logical_expr::{Expr, LogicalPlan, Operator, lit};
+use datafusion::logical_expr::{Expr, Operator, lit};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, Ident, TableAlias, TableFactor, TableSampleKind, TableSampleMethod, TableSampleUnit,
 };
@@ -15,7 +15,6 @@ use super::calls::{Arguments, usual_name};
 use super::comparisons::compare;
 use super::relation::{Relation, filter, table_scan};
 use super::scope::Scope;
-use super::subqueries::subquery;
 use super::typed::Typed;
 use super::unnest::Unnest;
 use super::{Binder, refuse, table_name, unsupported};
@@ -68,12 +67,7 @@ impl Binder<'_> {
                 self.outer.extend(visible.cloned());
                 let rows = self.query(query, &[])?;
                 self.outer.truncate(self.outer.len() - usize::from(visible.is_some()));
-                let (outputs, mut plan) = (rows.outputs.clone(), rows.project()?);
-                if visible.is_some() && !plan.all_out_ref_exprs().is_empty() {
-                    plan = LogicalPlan::Subquery(subquery(plan));
-                }
-                self.relation_of(plan, &outputs, alias.as_ref())
-                    .and_then(|relation| self.sampled(relation, sample.as_ref()))
+                self.relation(rows, alias.as_ref()).and_then(|relation| self.sampled(relation, sample.as_ref()))
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 self.joined(None, table_with_joins)?.renamed(alias.as_ref())

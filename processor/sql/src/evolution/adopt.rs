@@ -41,7 +41,9 @@ fn without_names(form: &mut Value) {
 fn retracts(op: &Op, takes_retractions: bool, options: JobOptions) -> bool {
     match op {
         _ if op.upserts() => false,
-        Op::Latest { .. } | Op::ChangeEvents | Op::Materialize | Op::Copies => true,
+        Op::Latest { .. } | Op::ChangeEvents | Op::Materialize | Op::AsOfJoin(_) => true,
+        Op::OverWindow(over) => over.closing.is_none(),
+        Op::Lookup(_) => false,
         Op::ClockFilter(filter) if !filter.stays.is_empty() => true,
         Op::Aggregate { closing, .. } => closing.is_none_or(|closing| {
             closing.emit == Emit::Update || !is_written_once(&JobOptions { emit: closing.emit, ..options })
@@ -59,7 +61,7 @@ impl Plan {
         self.nodes.iter().filter(|_| self.state_ttl.is_some()).position(|node| {
             let takes_retractions = node.inputs.iter().any(|port| outputs[port.node]);
             outputs.push(retracts(&node.op, takes_retractions, self.options));
-            takes_retractions && matches!(node.op, Op::Aggregate { .. } | Op::Rank(_))
+            takes_retractions && matches!(node.op, Op::Aggregate { .. } | Op::Rank(_) | Op::OverWindow(_) | Op::AsOfJoin(_))
         })
     }
 }

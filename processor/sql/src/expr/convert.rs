@@ -129,9 +129,6 @@ impl<'a> Scope<'a> {
             Df::Exists(_) | Df::InSubquery(_) | Df::ScalarSubquery(_) | Df::SetComparison(_) => {
                 Err(unsupported("this subquery").with_help(crate::error::SUBQUERY_HELP))
             }
-            Df::GroupingSet(_) => {
-                Err(unsupported("GROUPING SETS, ROLLUP or CUBE").with_help("write a GROUP BY for each, with UNION ALL"))
-            }
             other => Err(unsupported(&format!("`{}`", excerpt(&other.to_string())))),
         }
     }

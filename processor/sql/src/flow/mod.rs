@@ -34,6 +34,7 @@ use logmill_types::{Error, Result};
 use self::conversion::Conversion;
 use self::exchange::Exchange;
 pub(crate) use self::hasher::{hash_as_cells, hash_as_text};
+use self::hasher::KeyHasher;
 use self::input::{Input, Scanned};
 use self::links::{Link, links};
 pub(crate) use self::moving::Mover;
@@ -88,6 +89,10 @@ impl Flow {
         for (id, mut operator) in self.operators.drain(..) {
             if self.links[id].route == Route::ByKey {
                 operator.share_among(1 + step.other_tasks().len());
+            }
+            let owner = step.remote_owner(KeyHasher::of(&self.plan).hash(&[]));
+            if matches!(self.plan.nodes[id].op, Op::Values(_)) && owner.is_some() {
+                operator = operators::idle();
             }
             let ttl = state_ttl.filter(|_| self.plan.nodes[id].op.can_forget());
             self.stages.insert(id, Stage::open(&self.plan, id, operator, ttl, &step.state)?);
@@ -176,7 +181,7 @@ impl Flow {
             let others = self.exchange.least_heard(from).filter(|_| link.route != Route::Local && !link.is_direct);
             others.map_or(link.watermark, |others| others.min(link.watermark))
         };
-        self.plan.nodes[node].inputs.iter().map(|input| of(input.node)).min().unwrap_or(BEGINNING)
+        self.plan.nodes[node].inputs.iter().map(|input| of(input.node)).min().unwrap_or(END)
     }
 
     /// Has a stage do what is due, and lets the watermark pass it if that was all.

@@ -3,9 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::optimizer::{Optimizer, OptimizerRule};
 use datafusion::prelude::SessionConfig;
 
-use crate::functions::CheckOverflow;
+use crate::functions::{CheckOverflow, ExtractJoinKeys};
 
 /// The functions that are removed because a single record could make them allocate all of a node's memory.
 const UNBOUNDED_FUNCTIONS: [&str; 4] = ["range", "generate_series", "array_repeat", "array_resize"];
@@ -21,5 +22,7 @@ pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
     if let Some(functions) = builder.scalar_functions() {
         functions.retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name()));
     }
-    builder.with_analyzer_rule(Arc::new(CheckOverflow)).build()
+    let mut rules = Optimizer::new().rules;
+    rules.iter_mut().filter(|rule| rule.name() == ExtractJoinKeys.name()).for_each(|rule| *rule = Arc::new(ExtractJoinKeys));
+    builder.with_optimizer_rules(rules).with_analyzer_rule(Arc::new(CheckOverflow)).build()
 });

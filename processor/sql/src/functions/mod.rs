@@ -4,6 +4,7 @@ mod arrays;
 mod base;
 mod float_sum;
 mod guards;
+mod join_keys;
 mod library;
 mod ordered_set;
 mod text_limit;
@@ -31,6 +32,7 @@ pub(crate) use self::arrays::{MAX_TEXT_BYTES, batch_of, strict_cast, text_bytes,
 pub(crate) use self::base::BASE;
 pub(crate) use self::float_sum::FloatSum;
 pub(crate) use self::guards::{add_guards, size, with_guards};
+pub(crate) use self::join_keys::ExtractJoinKeys;
 pub(crate) use self::library::{LibraryCall, as_written, evaluate_constant, sql_cast};
 pub(crate) use self::ordered_set::{discrete_position, ordered_set_aggregate};
 pub(crate) use self::text_limit::{begin_batch, while_folding, with_checked_repetition};

@@ -2,7 +2,7 @@
 
 use logmill_formats::Column;
 use logmill_types::Result;
-use logmill_types::units::format_duration;
+use logmill_types::units::{counted, format_duration};
 
 use super::{Alone, Calc, Call, Frame, Join, Keeping, Node, Op, Plan, Route, Source};
 use crate::error::SqlResult;
@@ -111,6 +111,19 @@ impl Plan {
                     format!("temporal join on ({key}) as of {time}{}", condition(&join.condition, &node.columns)?);
                 (line, "unbounded, the table's row for each key. Other rows and versions stay")
             }
+            Op::Values(rows) => (format!("give {} of constants", counted(rows.len() as u64, "row")), ""),
+            Op::Lookup(join) => (
+                format!("lookup join on ({key}){}", condition(&join.condition, &node.columns)?),
+                "unbounded, the table's rows. Other rows stay",
+            ),
+            Op::AsOfJoin(_) => {
+                (format!("ASOF join on ({key}) by {}", input[node.keying.width].name), "the rows of both sides")
+            }
+            Op::OverWindow(over) => {
+                let (added, order) = (names(&node.columns[input.len()..]), by(&over.order[..over.declared]));
+                let order = if order.is_empty() { order } else { format!(" in order of {order}") };
+                (format!("compute [{added}] within ({key}){order}"), "every row with its results")
+            }
             Op::Rank(rank) => (
                 format!(
                     "rank by {} within ({key}), and keep the first {}",
@@ -190,7 +203,7 @@ impl Plan {
         lines.extend(own.into_iter().map(|line| format!("{indent}{line}")));
         ends[id] = Some(lines.len());
         let state = match self.state_ttl {
-            _ if !node.op.has_state() => return Ok(()),
+            _ if state.is_empty() => return Ok(()),
             _ if matches!(node.op, Op::ChangeEvents) => format!("unbounded, {state}"),
             _ if node.op.follows_clock() => state.to_owned(),
             _ if matches!(node.op, Op::Aggregate { closing: Some(_), .. }) => {

@@ -8,6 +8,7 @@ pub(crate) mod explain;
 mod idle;
 mod nodes;
 mod options;
+mod over_window;
 mod properties;
 mod settings;
 mod version1;
@@ -24,9 +25,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::calls::*;
 pub(crate) use self::nodes::*;
 pub(crate) use self::options::{Emit, JobOptions, is_written_once};
+pub(crate) use self::over_window::*;
 pub(crate) use self::version1::ONE_STAGE_OPERATOR;
 use crate::error::unreadable;
 use crate::expr::Expr;
+use crate::optimizer::Sizes;
 use crate::table::{Encoding, EventTime};
 use crate::window::{ViewTime, Window};
 
@@ -55,6 +58,9 @@ pub(crate) struct Plan {
     /// partition, because the job's topic already has each key there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text_key: Option<Vec<Column>>,
+    /// The sizes by which its joins were ordered. A plan that is to take over the state goes by the same.
+    #[serde(default, skip_serializing_if = "Sizes::is_empty")]
+    pub sizes: Sizes,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -103,7 +109,7 @@ pub(crate) struct Keying {
 
 impl Plan {
     pub fn new(inputs: Vec<Input>, nodes: Vec<Node>, options: JobOptions) -> Self {
-        let (state_ttl, view_time, encoding, tables, is_optimized, text_key) = Default::default();
+        let (state_ttl, view_time, encoding, tables, is_optimized, text_key, sizes) = Default::default();
         Self {
             version: VERSION,
             inputs,
@@ -115,6 +121,7 @@ impl Plan {
             tables,
             is_optimized,
             text_key,
+            sizes,
         }
     }
 

@@ -4,7 +4,7 @@ use logmill_formats::Column;
 use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Emit};
+use super::{Call, Emit, OverWindow};
 use crate::cell;
 use crate::expr::Expr;
 use crate::streaming::{Instruction, Skip};
@@ -15,6 +15,8 @@ use crate::window::{Bound, Window};
 #[serde(deny_unknown_fields)]
 pub(crate) enum Op {
     Scan(Box<Scan>),
+    /// Emits constant rows once. Each is computed from nothing.
+    Values(Vec<Calc>),
     Calc(Calc),
     Union,
     /// Emits a row once for each of its windows, with the window's bounds appended.
@@ -62,7 +64,11 @@ pub(crate) enum Op {
     },
     Join(Box<Join>),
     Temporal(Temporal),
+    /// A lookup join on other columns than the table's key. The right input is the table's rows.
+    Lookup(Temporal),
+    AsOfJoin(AsOfJoin),
     Rank(Rank),
+    OverWindow(Box<OverWindow>),
     /// Buffers rows until their session has ended, and emits them with the session's bounds appended.
     Session {
         sequence: Sequence,
@@ -283,6 +289,17 @@ pub(crate) struct Temporal {
     pub as_of: Option<Clock>,
     pub condition: Vec<Expr>,
     pub keeps_unmatched: bool,
+}
+
+/// An ASOF JOIN. Each side's rows have their time after the key. An output row is the left columns and the right ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct AsOfJoin {
+    /// Whether the match is the next right row in time. Otherwise it is the last one before.
+    pub looks_ahead: bool,
+    /// Whether a right row of the same time is no match.
+    pub is_strict: bool,
+    /// Of right rows with the same time, the last in this order is the match.
+    pub ties: Vec<SortColumn>,
 }
 
 /// A Top-N operator. It emits the first rows of each key, with their rank appended.

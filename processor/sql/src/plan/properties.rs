@@ -20,7 +20,8 @@ impl Op {
             Self::Rank(rank) => rank.closing.is_some(),
             Self::Over(Over { sequence, .. }) | Self::Session { sequence, .. } => sequence.waits,
             Self::Pattern(pattern) => pattern.sequence.waits,
-            Self::Temporal(_) | Self::SessionMerger { .. } => true,
+            Self::OverWindow(over) => over.closing.is_some(),
+            Self::Temporal(_) | Self::Lookup(_) | Self::SessionMerger { .. } => true,
             _ => false,
         }
     }
@@ -39,7 +40,7 @@ impl Op {
     pub fn can_forget(&self) -> bool {
         match self {
             Self::Over(over) => !(over.sequence.waits && matches!(over.frame, Frame::Range(Some(_)))),
-            Self::ChangeEvents => false,
+            Self::ChangeEvents | Self::Values(_) => false,
             Self::Pattern(pattern) => pattern.within.is_none() || !pattern.sequence.waits,
             _ => self.has_state() && !self.waits_for_watermark() && !self.follows_clock(),
         }

@@ -10,7 +10,7 @@ use logmill_types::{Error, Result};
 use super::layout::Layout;
 use super::relation::{Base, Facts, Meaning, Relation, Value};
 use super::types::storable;
-use super::{Planner, constant, rewrites};
+use super::{Planner, constant, order, rewrites};
 use crate::error::SqlResult;
 use crate::expr::convert::{only_where, unsupported};
 use crate::plan::{Call, Closing, Emit, Function, Measure, Op, Port, Route, is_written_once};
@@ -160,6 +160,11 @@ impl Planner<'_> {
         let call = |expr| layout.call(&CallSyntax::of(expr)?, retracts, schema);
         let mut calls = aggregate.aggr_expr.iter().map(call).collect::<Result<Vec<_>>>()?;
         rewrites::share_sets(&mut calls);
+        for (expr, call) in aggregate.aggr_expr.iter().zip(&calls) {
+            if matches!(call.measure, Measure::Array | Measure::Concatenation { .. }) && CallSyntax::of(expr)?.order_by.is_empty() {
+                order::refuse_if_sorted(&aggregate.input, &format!("`{}`", call.result.name))?;
+            }
+        }
 
         let emit = if is_last { self.options.emit } else { Emit::Final };
         let closing = keys.window_end.as_ref().map(|(end, _)| Closing { end: *end, emit });
@@ -189,7 +194,8 @@ impl Planner<'_> {
         let key = Some(values.iter().map(|value| value.column.name.clone()).zip(keys.positions.clone()).collect());
         let spread = Some((0..keys.keying.hashed).collect());
         let roles = windows.filter(|(_, role)| role.is_window() && !changes).collect();
-        let facts = Facts { key, in_order: true, shows_key: true, bounds, spread, roles, changes };
+        let time_lost_by = layout.relation.facts.time_lost_after("a GROUP BY whose rows can change").filter(|_| changes);
+        let facts = Facts { key, in_order: true, shows_key: true, bounds, spread, roles, changes, time_lost_by };
         let positions = keys.positions.iter().copied().chain(keys.keying.width..columns.len());
         let mut relation = Relation::new(Base::Node(node), columns, facts);
         relation.add_fields(positions, aggregate.schema.fields())?;

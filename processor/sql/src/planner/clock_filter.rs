@@ -209,6 +209,7 @@ impl Planner<'_> {
         let mut relation = layout.through(self, Op::ClockFilter(filter), Some(&keys), Vec::new())?;
         relation.facts.changes |= rows_leave;
         // A row can enter after the watermark has passed it.
+        relation.facts.time_lost_by = relation.facts.time_lost_after("a filter on now()");
         relation.facts.roles.clear();
         Ok(relation)
     }

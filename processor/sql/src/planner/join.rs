@@ -2,7 +2,7 @@
 
 use datafusion::common::{DFSchema, JoinType, NullEquality};
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{self as df, Expr as Df, LogicalPlan, lit};
+use datafusion::logical_expr::{self as df, Expr as Df, lit};
 use logmill_formats::{Column, ColumnType};
 use logmill_types::time::Millis;
 use logmill_types::{Error, Result};
@@ -14,8 +14,9 @@ use super::{Planner, interval};
 use crate::error::SqlResult;
 use crate::expr::Expr;
 use crate::expr::convert::unsupported;
+use crate::optimizer::{has_few_rows, is_broadcast, scanned_tables};
+use crate::plan::explain::list;
 use crate::plan::{Alone, Clock, Join, Keying, Node, Op, Port, Route, Side};
-use crate::syntax::BROADCAST;
 
 /// A row that stays in its task is compared with the broadcast row of each window that it can match.
 const MAX_BROADCAST_WINDOWS: Millis = 8;
@@ -77,16 +78,6 @@ fn joined_key(
     }
 }
 
-/// Whether a hint asks for this side of a join to go to every task.
-pub(super) fn is_broadcast(side: &LogicalPlan) -> bool {
-    match side {
-        LogicalPlan::SubqueryAlias(alias) => alias.alias.table() == BROADCAST || is_broadcast(&alias.input),
-        LogicalPlan::Filter(filter) => is_broadcast(&filter.input),
-        LogicalPlan::Projection(projection) => is_broadcast(&projection.input),
-        _ => false,
-    }
-}
-
 impl Planner<'_> {
     /// Whether the rows are those of an aggregate with one row for each window, and few windows end within `span`.
     fn has_few_rows(&self, relation: &Relation, span: Millis) -> bool {
@@ -98,6 +89,20 @@ impl Planner<'_> {
             window.calendar.in_months || span / window.slide <= MAX_BROADCAST_WINDOWS
         };
         matches!(op, Op::Aggregate { closing: Some(_), .. }) && (0..keying.width).all(is_rare)
+    }
+
+    fn warn_of_cross_join(&mut self, join: &df::Join) {
+        if has_few_rows(&join.left) || has_few_rows(&join.right) {
+            return;
+        }
+        let [left, right] = [&join.left, &join.right].map(|side| {
+            let names = scanned_tables(side).into_iter().map(|table| format!("`{}`", table.table.entry.name));
+            list(names.collect::<std::collections::BTreeSet<_>>())
+        });
+        self.warn(format!(
+            "the join of {left} with {right} is a cross join, since no equality connects them. \
+             One task compares every row of one side with every row of the other"
+        ));
     }
 
     pub(super) fn join(&mut self, join: &df::Join) -> Result<Relation> {
@@ -135,6 +140,17 @@ impl Planner<'_> {
             interval::reaches(&conditions, [0, 1].map(|side| (&layouts[side].relation, schemas[side])), &schema);
 
         let mut broadcast = [is_broadcast(&join.left), is_broadcast(&join.right)];
+        let is_regular = window.is_none() && reaches.is_none();
+        let time_lost_by = layouts.iter().find_map(|it| it.relation.facts.time_lost_after("a regular join")).filter(|_| is_regular);
+        if let Some(side) = layouts.iter().find(|it| it.relation.facts.time_lost_by.is_some())
+            && is_regular
+            && interval::bounds_times(&conditions, &schema)
+        {
+            self.warn_of_lost_time("the join on a range of time keeps every row", &side.relation.facts);
+        }
+        if keys.is_empty() && is_regular && broadcast == [false; 2] {
+            self.warn_of_cross_join(join);
+        }
         let span =
             reaches.as_ref().map(|[left, right]| left.after.saturating_add(right.after)).filter(|_| window.is_none());
         let may_broadcast = |side: &usize| {
@@ -201,7 +217,7 @@ impl Planner<'_> {
         let hashed = |side: usize| (firsts[side]..firsts[side] + keying.hashed).collect();
         let spread = whole_side.filter(|_| broadcast == [false; 2]).map(hashed);
         let roles = [left.facts.roles.clone(), right.facts.roles.clone()].concat();
-        relation.facts = Facts { changes, key, spread, roles, ..Facts::default() };
+        relation.facts = Facts { changes, key, spread, roles, time_lost_by, ..Facts::default() };
         let plan = Join {
             condition: relation.tests(&conditions, &schema)?,
             sides: [sides[0].clone(), sides[1].clone()],

@@ -2,12 +2,16 @@
 //! A plan that cannot be run correctly is rejected here, with the reason.
 
 mod aggregate;
+mod as_of;
 mod clock_filter;
+mod deduplication;
 mod interval;
 mod join;
 mod layout;
+mod order;
 mod output;
 mod over;
+mod over_window;
 mod pattern;
 mod prune;
 mod rank;
@@ -16,11 +20,11 @@ mod rewrites;
 mod scan;
 mod share;
 mod source;
-mod subqueries;
 mod target;
 mod temporal;
 mod types;
 mod upserts;
+mod values;
 
 use std::collections::BTreeMap;
 
@@ -28,20 +32,20 @@ use arrow::datatypes::DataType;
 use datafusion::common::{NullHandling, ScalarValue};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{self as df, LogicalPlan};
-use datafusion::optimizer::Analyzer;
 use logmill_formats::Column;
 use logmill_types::time::Millis;
 use logmill_types::{Error, ErrorKind, Result};
 
+use self::deduplication::Deduplications;
 use self::layout::Layout;
 use self::relation::{Base, Facts, Relation, Role};
 pub(crate) use self::target::Target;
 use self::types::storable;
 use crate::batch::TopicTable;
-use crate::error::SqlResult;
 use crate::expr::Expr;
 use crate::expr::convert::unsupported;
 use crate::functions::constant;
+use crate::optimizer::{self, Sizes};
 use crate::plan::{Emit, Input, JobOptions, Keying, Node, Op, Plan, Port, Route};
 use crate::query::PlannedQuery;
 use crate::streaming::{Kind, Streaming};
@@ -56,6 +60,7 @@ pub(crate) struct JobSettings {
     pub state_ttl: Option<Millis>,
     /// As [`Plan::is_optimized`].
     pub is_optimized: bool,
+    pub sizes: Sizes,
 }
 
 pub(crate) struct PlannedJob {
@@ -64,6 +69,8 @@ pub(crate) struct PlannedJob {
     pub tables: Vec<TopicTable>,
     /// The table definition for reading the job's output, if the job is a view.
     pub view: TableDef,
+    /// What the user should know about the plan's cost.
+    pub warnings: Vec<String>,
 }
 
 struct Planner<'a> {
@@ -82,6 +89,8 @@ struct Planner<'a> {
     tables: Vec<TopicTable>,
     /// Windows that an input's rows are given after its scan, and that can make its records late.
     later_windows: Vec<(usize, Window)>,
+    deduplications: Deduplications,
+    warnings: Vec<String>,
 }
 
 impl Port {
@@ -112,29 +121,41 @@ fn require_deterministic(expr: &Expr) -> Result<()> {
 }
 
 pub(crate) fn plan_job(query: &PlannedQuery, settings: &JobSettings, target: Option<Target<'_>>) -> Result<PlannedJob> {
-    let plan = Analyzer::new().execute_and_check(query.plan.clone(), query.state.config_options(), |_, _| {}).sql()?;
-    let follows_clock = target.is_none() && clock_filter::filters_by_clock(&plan);
-    let keeps_order = settings.is_optimized && !follows_clock && subqueries::is_one_stage(&plan, false)?;
-    let plan = if keeps_order { plan } else { subqueries::into_joins(plan)? };
+    let follows_clock = target.is_none() && clock_filter::filters_by_clock(&query.plan);
+    let plan = match settings.is_optimized && !follows_clock && optimizer::is_one_stage(&query.plan, false)? {
+        true => optimizer::analyzed(query.plan.clone())?,
+        false => optimizer::for_job(query.plan.clone(), settings.is_optimized.then_some(&settings.sizes))?,
+    };
     let plan = if target.is_none() { clock_filter::into_filters(plan)? } else { plan };
-    let (planned, has_broadcast) = translate(query, &plan, settings, target.as_ref(), settings.is_optimized)?;
-    if !has_broadcast || target.is_some() {
+    let translate = |may_broadcast| translate(query, &plan, settings, target.as_ref(), (may_broadcast, Vec::new()));
+    let (mut planned, has_broadcast) = translate(settings.is_optimized)?;
+    if target.is_some() {
         return Ok(planned);
     }
     // A broadcast must not cost a view its key or its event time.
-    let (shuffled, _) = translate(query, &plan, settings, None, false)?;
-    Ok(if shuffled.view.encode() == planned.view.encode() { planned } else { shuffled })
+    if has_broadcast && let (shuffled, _) = translate(false)? && shuffled.view.encode() != planned.view.encode() {
+        planned = shuffled;
+    }
+    match order::of_result(&query.plan, &query.column_names) {
+        Ok(order) => planned.view.order = order,
+        Err(_) if matches!(query.plan.inputs()[..], [LogicalPlan::Limit(_)]) => {}
+        Err(value) => planned.warnings.push(format!(
+            "SELECT on the view does not follow its ORDER BY, since the view does not select {value}"
+        )),
+    }
+    Ok(planned)
 }
 
-/// Also returns whether it has broadcast a side of a join unasked.
+/// Also returns whether it has broadcast a side of a join unasked. The deduplications `at_once` do not wait.
 fn translate(
     query: &PlannedQuery,
     plan: &LogicalPlan,
-    &JobSettings { options, state_ttl, is_optimized }: &JobSettings,
+    settings: &JobSettings,
     target: Option<&Target<'_>>,
-    may_broadcast: bool,
+    (may_broadcast, at_once): (bool, Vec<usize>),
 ) -> Result<(PlannedJob, bool)> {
-    let (nodes, inputs, tables, later_windows, has_broadcast) = Default::default();
+    let JobSettings { options, state_ttl, is_optimized, .. } = *settings;
+    let (nodes, inputs, tables, later_windows, has_broadcast, warnings) = Default::default();
     let (is_view, may_upsert) = (target.is_none(), is_optimized && state_ttl.is_none());
     let mut planner = Planner {
         query,
@@ -148,6 +169,8 @@ fn translate(
         inputs,
         tables,
         later_windows,
+        deduplications: Deduplications::without_waiting(at_once.clone()),
+        warnings,
     };
     let relation = match plan {
         // Nothing else reads the last projection, so its random values need not be computed ahead.
@@ -158,6 +181,14 @@ fn translate(
         }
         _ => planner.relation(plan, true)?,
     };
+    let needless = planner.deduplications.needless(&planner.nodes);
+    if !needless.is_empty() && options.emit != Emit::Final {
+        return translate(query, plan, settings, target, (may_broadcast, [at_once, needless].concat()));
+    }
+    if planner.inputs.is_empty() {
+        return Err(Error::invalid("a materialized view or a job must read a table")
+            .with_help("for constant rows, use CREATE VIEW or a table"));
+    }
     let is_final = !relation.facts.changes && planner.inputs.iter().any(|input| input.holds_watermark);
     if options.emit == Emit::Final && !is_final {
         return Err(Error::invalid("`emit = 'final'` needs windows, and the query does not end by grouping by one")
@@ -167,7 +198,7 @@ fn translate(
         Some(view) => (view, None),
         None => planner.output(relation, target)?,
     };
-    let Planner { mut nodes, inputs, tables, later_windows, options, has_broadcast, .. } = planner;
+    let Planner { mut nodes, inputs, tables, later_windows, options, has_broadcast, warnings, .. } = planner;
     for scan in nodes.iter_mut().filter_map(|node| if let Op::Scan(scan) = &mut node.op { Some(scan) } else { None }) {
         scan.source.later_windows =
             later_windows.iter().filter(|(input, _)| *input == scan.input).map(|(_, window)| *window).collect();
@@ -179,13 +210,14 @@ fn translate(
         tables.iter().map(|TopicTable { table, .. }| (table.entry.name.clone(), names(&table.def))).collect();
     let mut plan =
         Plan { state_ttl, view_time, is_optimized, tables: Vec::from_iter(named), ..Plan::new(inputs, nodes, options) };
+    plan.sizes.clone_from(&settings.sizes);
     if let Some(id) = plan.upserting_aggregate().filter(|_| may_upsert)
         && let Op::Aggregate { calls, upserts, .. } = &mut plan.nodes[id].op
     {
         // Without its earlier results, it could not tell that one of these has stayed the same.
         *upserts = !calls.iter().any(|call| call.retracts || call.reads_bag());
     }
-    Ok((PlannedJob { plan, tables, view }, has_broadcast))
+    Ok((PlannedJob { plan, tables, view, warnings }, has_broadcast))
 }
 
 impl Planner<'_> {
@@ -196,6 +228,19 @@ impl Planner<'_> {
             return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into views"));
         }
         Ok(self.nodes.len() - 1)
+    }
+
+    fn warn(&mut self, warning: String) {
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Warns that `what` happens, if that is because the rows have lost their event time.
+    fn warn_of_lost_time(&mut self, what: &str, input: &Facts) {
+        if let Some(cause) = input.time_lost_by {
+            self.warn(format!("{what}, so the state grows without limit. The event time is lost in {cause}"));
+        }
     }
 
     fn wait_for(&mut self, role: &Role) {
@@ -209,6 +254,7 @@ impl Planner<'_> {
     }
 
     /// Plans a logical node. `is_last` is true if no stateful operator follows it.
+    #[recursive::recursive]
     fn relation(&mut self, plan: &LogicalPlan, is_last: bool) -> Result<Relation> {
         match plan {
             LogicalPlan::TableScan(scan) => {
@@ -226,7 +272,8 @@ impl Planner<'_> {
             LogicalPlan::Union(union) => self.union(union),
             LogicalPlan::Unnest(unnest) => self.unnest(unnest),
             LogicalPlan::Limit(limit) => self.limit(limit),
-            LogicalPlan::Sort(_) => Err(rank::unordered()),
+            LogicalPlan::AsOfJoin(join) => self.as_of_join(join),
+            LogicalPlan::Sort(sort) => self.relation(&sort.input, is_last),
             LogicalPlan::Extension(extension) if let Some(node) = Streaming::of(extension) => {
                 let schema = node.input.schema();
                 let input = match &*node.kind {
@@ -239,11 +286,11 @@ impl Planner<'_> {
                     Kind::Pattern(pattern) => self.pattern(input, pattern, [schema, plan.schema()]),
                 }
             }
-            LogicalPlan::EmptyRelation(_) | LogicalPlan::Values(_) => {
-                Err(Error::invalid("a view or job must read a table")
-                    .with_help("put constant rows in a table of their own"))
+            LogicalPlan::Values(values) => self.values(&values.values, plan.schema()),
+            LogicalPlan::EmptyRelation(empty) => {
+                self.values(&vec![Vec::new(); usize::from(empty.produce_one_row)], plan.schema())
             }
-            LogicalPlan::Subquery(_) => Err(unsupported("this LATERAL subquery")),
+            LogicalPlan::RecursiveQuery(_) => Err(unsupported("WITH RECURSIVE")),
             other => Err(unsupported(&format!("`{}`", other.display()))),
         }
     }
@@ -291,6 +338,7 @@ impl Planner<'_> {
             }
             facts.roles = if ports.is_empty() { roles } else { shared_roles(facts.roles, &roles) };
             facts.changes |= layout.relation.facts.changes;
+            facts.time_lost_by = facts.time_lost_by.or(layout.relation.facts.time_lost_by);
             ports.push(Port::local(layout.node(self)?));
         }
         let mut relation =

@@ -17,15 +17,16 @@ use crate::window::ViewTime;
 
 impl Planner<'_> {
     /// Makes the whole row the key, together with a copy number that tells duplicates apart.
-    fn number_copies(&mut self, relation: Relation, outputs: Vec<Value>) -> Result<(Relation, Vec<Value>)> {
+    pub(super) fn number_copies(&mut self, relation: Relation, outputs: Vec<Value>) -> Result<(Relation, Vec<Value>)> {
         let (mut layout, width) = (Layout::of(relation), outputs.len());
         outputs.iter().for_each(|output| _ = layout.push(output.clone()));
         let columns = [layout.columns(), vec![Column::new("_copy", ColumnType::BigInt)]].concat();
         let port = Port { node: layout.node(self)?, route: Route::ByKey };
         let node = self.add(Op::Copies, vec![port], Keying { hashed: width, width }, columns.clone())?;
         let key = Some(columns.iter().map(|column| column.name.clone()).zip(0..).collect());
+        let changes = layout.relation.facts.changes;
         let facts =
-            Facts { changes: true, in_order: true, key, spread: Some((0..width).collect()), ..Facts::default() };
+            Facts { changes, in_order: true, key, spread: Some((0..width).collect()), ..Facts::default() };
         let relation = Relation::new(Base::Node(node), columns, facts);
         let stored = |(at, output): (usize, Value)| Value { expr: relation.base_column(at).expr, ..output };
         let outputs = outputs.into_iter().enumerate().map(stored).collect();
@@ -127,7 +128,7 @@ impl Planner<'_> {
         let selected_as = key.iter().flatten().map(|part| output_name(&outputs, part)).collect();
         let key = key_columns.map(|columns| TableKey { columns, selected_as, from_record: true, rows_change });
         let event_time = time_column.map(EventTime::of_view).or(inherited_time);
-        Ok((TableDef { columns, key, event_time, reading: Reading::default() }, view_time))
+        Ok((TableDef { columns, key, event_time, reading: Reading::default(), order: Vec::new() }, view_time))
     }
 }
 

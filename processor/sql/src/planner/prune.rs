@@ -70,7 +70,19 @@ fn reads(node: &mut Node, mut wanted: Positions, left: usize) -> Result<Position
             let in_changes = |at: usize| if at < left { at } else { at + key + Changes::VERSION_CELLS };
             return Ok(wanted.into_iter().map(in_changes).chain(0..key).collect());
         }
-        Op::ClockFilter(_) => {}
+        Op::Lookup(lookup) => {
+            wanted.extend(lookup.condition.iter().flat_map(Expr::columns));
+            return Ok(wanted.into_iter().chain(0..key).chain(left..left + key).collect());
+        }
+        Op::AsOfJoin(join) => {
+            wanted.extend(join.ties.iter().map(|by| left + by.at));
+            return Ok(wanted.into_iter().chain(0..=key).chain(left..=left + key).collect());
+        }
+        Op::OverWindow(over) => {
+            wanted.extend(over.order.iter().map(|by| by.at).chain(over.calls.iter().flat_map(Call::reads)));
+            wanted.extend(over.picks().flat_map(|(_, pick)| pick.otherwise.into_iter().chain([pick.at])));
+        }
+        Op::ClockFilter(_) | Op::Values(_) => {}
         Op::Windows { time, .. } => _ = wanted.insert(time.at),
         Op::Unnest { arrays, .. } => wanted.extend(0..*arrays),
         Op::Rank(rank) => wanted.extend(rank.order.iter().map(|by| by.at)),

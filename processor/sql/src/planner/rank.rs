@@ -1,19 +1,22 @@
 //! Plans Top-N and deduplication: a ranking whose first rows are kept by a filter or by LIMIT.
 
+use arrow::datatypes::{DataType, Field};
 use datafusion::common::DFSchema;
+use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{BinaryExpr, Expr as Df, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr};
+use datafusion::logical_expr::{BinaryExpr, Expr as Df, ExprFunctionExt, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr};
 use logmill_formats::{Column, ColumnType};
-use logmill_types::{Error, ErrorKind, Result};
+use logmill_types::Result;
 
 use super::layout::Layout;
 use super::relation::{Meaning, Relation};
-use super::{Planner, constant, number};
+use super::{Planner, constant, number, order};
 use crate::error::SqlResult;
 use crate::expr::Expr;
+use crate::expr::convert::unsupported;
 use crate::plan::{Keeping, Numbering, Op, Rank};
 
-/// The largest N of a Top-N. One change can move every top row of a key, and they are all written in one step.
+/// The largest N of a Top-N operator. One change can move every top row of a key, and they are all written in one step.
 const MAX_PLACES: i64 = 10_000;
 
 pub(super) fn numbering(call: &WindowFunction) -> Option<Numbering> {
@@ -33,7 +36,7 @@ fn is_column(expr: &Df, name: &str) -> bool {
     }
 }
 
-/// Returns the highest rank that the conditions let through, if they set a limit.
+/// Returns the highest rank that the conditions let through, if a Top-N operator can keep so many.
 pub(super) fn limit(place: &str, conditions: &[&Df]) -> Option<i64> {
     let value = |expr: &Df| number(&constant(expr)?);
     let bound = |condition: &&Df| match condition {
@@ -52,12 +55,7 @@ pub(super) fn limit(place: &str, conditions: &[&Df]) -> Option<i64> {
         }
         _ => None,
     };
-    conditions.iter().filter_map(bound).map(|last| (last as i64).max(1)).min()
-}
-
-pub(super) fn unordered() -> Error {
-    Error::invalid("a view's rows have no order and no end, so it can use ORDER BY and LIMIT only together")
-        .with_help("write both to keep the first rows, or put them in the SELECT that reads the view")
+    conditions.iter().filter_map(bound).map(|last| (last as i64).max(1)).min().filter(|last| *last <= MAX_PLACES)
 }
 
 impl Planner<'_> {
@@ -70,10 +68,6 @@ impl Planner<'_> {
         (partition, order_by): (&[Df], &[SortExpr]),
         schema: &DFSchema,
     ) -> Result<Relation> {
-        if limit > MAX_PLACES {
-            let problem = format!("it keeps {limit} places of a ranking, and the limit is {MAX_PLACES}");
-            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("rank in the SELECT that reads the view"));
-        }
         let mut layout = Layout::new(self, relation)?;
         let values = layout.relation.values(partition, schema)?;
         let keys = layout.key_by(values.clone());
@@ -98,7 +92,7 @@ impl Planner<'_> {
         if closing.is_some() {
             facts.roles.retain(|(at, role)| role.is_window() && *at < keys.keying.width);
         } else if keeping != Keeping::First {
-            (facts.changes, facts.roles) = (true, Vec::new());
+            facts.lose_time("a ranking whose rows can change");
         }
         if is_numbered && facts.changes {
             let partition = values.iter().map(|value| value.column.name.clone()).zip(keys.positions);
@@ -111,29 +105,37 @@ impl Planner<'_> {
 
     pub(super) fn limit(&mut self, limit: &Limit) -> Result<Relation> {
         match (limit.get_skip_type().sql()?, limit.get_fetch_type().sql()?) {
-            (SkipType::Literal(skip), FetchType::Literal(Some(fetch))) => {
-                self.first_rows(&limit.input, skip as i64, fetch as i64)
+            (SkipType::Literal(skip), FetchType::Literal(fetch)) => {
+                let last = fetch.map_or(i64::MAX, |fetch| (skip as i64).saturating_add(fetch as i64));
+                self.rows_between(&limit.input, skip as i64 + 1, last)
             }
-            _ => Err(unordered()),
+            _ => Err(unsupported("a LIMIT that is not a constant")),
         }
     }
 
-    fn first_rows(&mut self, plan: &LogicalPlan, skip: i64, fetch: i64) -> Result<Relation> {
-        match plan {
+    /// Keeps the rows from place `first` to place `last` of the plan's order. Without an order, their key gives one.
+    fn rows_between(&mut self, plan: &LogicalPlan, first: i64, last: i64) -> Result<Relation> {
+        let (input, order_by) = match plan {
             LogicalPlan::Projection(projection) => {
-                let input = self.first_rows(&projection.input, skip, fetch)?;
-                self.project(input, projection)
+                let input = self.rows_between(&projection.input, first, last)?;
+                return self.project(input, projection);
             }
-            LogicalPlan::Sort(sort) => {
-                let (input, last) = (self.relation(&sort.input, false)?, skip.saturating_add(fetch).max(1));
-                let mut relation =
-                    self.rank(input, Numbering::RowNumber, last, (&[], &sort.expr), sort.input.schema())?;
-                if skip > 0 || fetch == 0 {
-                    relation.filters.push(Expr::column(relation.over.len() - 1).between(skip + 1, skip + fetch)?);
-                }
-                Ok(relation)
-            }
-            _ => Err(unordered()),
+            LogicalPlan::SubqueryAlias(alias) => return self.rows_between(&alias.input, first, last),
+            LogicalPlan::Sort(sort) => (&*sort.input, &sort.expr[..]),
+            other => (order::refuse_if_sorted(other, "LIMIT").map(|()| other)?, &[][..]),
+        };
+        let (rows, schema) = (self.relation(input, false)?, input.schema());
+        let width = rows.columns.len();
+        let mut relation = if last <= MAX_PLACES {
+            self.rank(rows, Numbering::RowNumber, last.max(1), (&[], order_by), schema)?
+        } else {
+            let call = row_number().order_by(order_by.to_vec()).build().sql()?;
+            self.over_window(rows, (&[call], &[Field::new("place", DataType::Int64, true).into()]), schema)?
+        };
+        relation.select(0..width);
+        if first > 1 || !(1..=MAX_PLACES).contains(&last) {
+            relation.filters.push(Expr::column(relation.over.len() - 1).between(first, last)?);
         }
+        Ok(relation)
     }
 }

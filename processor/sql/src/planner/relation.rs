@@ -56,9 +56,21 @@ pub(super) struct Facts {
     /// The columns by which the rows are already partitioned across tasks.
     pub spread: Option<Vec<usize>>,
     pub roles: Vec<(usize, Role)>,
+    /// What took away the event time that these rows once had.
+    pub time_lost_by: Option<&'static str>,
 }
 
 impl Facts {
+    /// What has taken away the rows' event time, once they have passed `operator`, which does not keep it.
+    pub fn time_lost_after(&self, operator: &'static str) -> Option<&'static str> {
+        self.roles.iter().any(|(_, role)| role.is_time()).then_some(operator).or(self.time_lost_by)
+    }
+
+    /// Notes that `operator` can change its rows at any later time.
+    pub fn lose_time(&mut self, operator: &'static str) {
+        (self.time_lost_by, self.changes, self.roles) = (self.time_lost_after(operator), true, Vec::new());
+    }
+
     /// Notes that rows have waited for the watermark to pass `column`. By then it had reached their window's end.
     pub fn note_waiting_by(&mut self, column: Option<usize>) {
         for (_, role) in self.roles.iter_mut().filter(|(at, _)| Some(*at) == column) {

@@ -101,6 +101,7 @@ impl Planner<'_> {
             facts.roles.extend((0..def.columns.len()).filter(is_arrival).map(|at| (at, arrival.clone())));
         }
         facts.changes = key.is_some();
+        facts.time_lost_by = (key.is_some() && def.event_time.is_some()).then_some("the table's primary key");
         let follows_events = def.reading.has_change_events() && table.as_of.is_none();
         source.reading.follows_events = follows_events;
         let over = source.columns.iter().cloned().chain(Bound::ALL.map(Bound::column)).collect();
@@ -185,7 +186,8 @@ impl Planner<'_> {
         latest.base = Base::Node(self.add(op, vec![port], Keying { hashed: width, width }, latest.over.clone())?);
         let names = key.columns.iter().map(|column| column.name.clone());
         let (key, spread) = (Some(names.zip(0..).collect()), Some((0..width).collect()));
-        Ok(Relation { facts: Facts { changes: true, in_order: true, key, spread, ..Facts::default() }, ..latest })
+        let time_lost_by = latest.facts.time_lost_by;
+        Ok(Relation { facts: Facts { changes: true, in_order: true, key, spread, time_lost_by, ..Facts::default() }, ..latest })
     }
 
     /// Assigns windows to each row, and adds their bounds as columns. Windows over changing rows never close.
@@ -201,6 +203,9 @@ impl Planner<'_> {
             None if !relation.facts.changes => return Err(no_event_time("a window", &time)),
             role => role,
         };
+        if role.is_none() {
+            self.warn_of_lost_time(&format!("the windows by `{}` never close", time.column.name), &relation.facts);
+        }
         if let Base::Table(table) = &mut relation.base
             && table.source.window.is_none()
         {

@@ -5,13 +5,14 @@ use datafusion::logical_expr::{self as df, Expr as Df, ExprSchemable};
 use logmill_types::{Error, Result};
 
 use super::Planner;
-use super::join::{conditions, is_broadcast};
+use super::join::conditions;
 use super::layout::Layout;
 use super::relation::{Base, Meaning, Relation, Role, Value};
 use super::scan::{misplaced_as_of, no_event_time};
 use crate::batch::AsOf;
 use crate::error::SqlResult;
 use crate::expr::convert::unsupported;
+use crate::optimizer::is_broadcast;
 use crate::plan::explain::names;
 use crate::plan::{Changes, Keying, Op, Port, Route, Temporal};
 
@@ -50,6 +51,29 @@ fn lookup_key(
 }
 
 impl Planner<'_> {
+    /// Plans a join by processing time whose keys are not the table's.
+    fn lookup_join(&mut self, join: &df::Join, left: Relation, mut right: Relation) -> Result<Relation> {
+        if let Base::Table(table) = &mut right.base {
+            (table.as_of, self.inputs[table.input].is_preloaded) = (None, true);
+        }
+        let (mut left, mut right, width) = (Layout::of(left), Layout::new(self, right)?, join.on.len());
+        for (own, theirs) in &join.on {
+            left.push(left.relation.value(own, join.left.schema())?);
+            right.push(right.relation.value(theirs, join.right.schema())?);
+        }
+        let (rows, mut relation) = left.finish(self)?;
+        let found = right.carry(relation.over.len())?;
+        relation.extend(&found);
+        let ports = [rows, right.node(self)?].map(|node| Port { node, route: Route::ByKey });
+        let condition = relation.tests(&conditions(join), &join.left.schema().join(join.right.schema()).sql()?)?;
+        let op = Op::Lookup(Temporal { as_of: None, condition, keeps_unmatched: join.join_type == JoinType::Left });
+        relation.base = Base::Node(self.add(op, ports.into(), Keying { hashed: width, width }, relation.over.clone())?);
+        let facts = &mut relation.facts;
+        facts.key = facts.key.take().zip(found.facts.key).map(|(own, theirs)| [own, theirs].concat());
+        (facts.in_order, facts.shows_key, facts.spread) = (false, false, Some((0..width).collect()));
+        Ok(relation)
+    }
+
     pub(super) fn temporal_join(&mut self, join: &df::Join, left: Relation, right: Relation) -> Result<Relation> {
         let Base::Table(table) = right.base.clone() else { return Err(misplaced_as_of()) };
         let is_supported = matches!(join.join_type, JoinType::Inner | JoinType::Left);
@@ -60,6 +84,16 @@ impl Planner<'_> {
         let (name, mut conditions, width) = (&table.source.table, conditions(join), key.columns.len());
         let lookup = lookup_key(join, [&left, &right], &table.key_columns(), &mut conditions)?;
         if lookup.len() < width {
+            let is_by_arrival = match &table.as_of {
+                Some(AsOf::Column(column)) => {
+                    let time = left.value(&Df::Column(column.clone()), join.left.schema())?;
+                    left.role(&time).is_some_and(|role| role.meaning == Meaning::Arrival)
+                }
+                _ => true,
+            };
+            if is_by_arrival && !join.on.is_empty() && join.null_equality == NullEquality::NullEqualsNothing {
+                return self.lookup_join(join, left, right);
+            }
             let problem =
                 format!("a temporal join must give the whole key of `{name}`, which is ({})", names(&key.columns));
             return Err(

@@ -73,6 +73,6 @@ impl Planner<'_> {
 
         let selected_as = |part| outputs.iter().find(|output| holds(output, part)).map(|it| it.column.name.clone());
         let key = TableKey { selected_as: (0..width).map(selected_as).collect(), from_record: true, ..key };
-        Ok(Some(TableDef { columns, key: Some(key), event_time: None, reading: Reading::default() }))
+        Ok(Some(TableDef { columns, key: Some(key), event_time: None, reading: Reading::default(), order: Vec::new() }))
     }
 }

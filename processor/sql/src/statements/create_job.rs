@@ -15,27 +15,31 @@ use logmill_types::{Error, ErrorKind, Result};
 use super::insert::{destination, target_of};
 use super::{layout, schemas};
 use crate::binder::{Purpose, Settings};
+use crate::optimizer::{Sizes, scanned_tables};
 use crate::pipeline;
 use crate::plan::{Emit, JobOptions, Plan, Start};
 use crate::planner::{JobSettings, PlannedJob, Target, plan_job};
+use crate::query::PlannedQuery;
 use crate::session::Session;
 use crate::syntax::{CreateJob, JobBody, Options};
 use crate::table::{BoundTable, Encoding};
 use crate::window::Zone;
 
-pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller: &Caller) -> Result<()> {
+/// Creates the job, and returns the warnings about its plan.
+pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller: &Caller) -> Result<Vec<String>> {
     let name = create.name.clone();
     session.broker.require(Action::Create, Resource::Job, &name)?;
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
     }
-    let (mut planned, target) = plan(session, create, true).await?;
+    let (mut planned, target) = plan(session, create, None).await?;
     require_free_topics(session, &name, target.is_none()).await?;
     register_schemas(session, &name, &mut planned, target.as_ref()).await?;
     let inputs = inputs(session, &planned).await?;
+    let warnings = planned.warnings.iter().map(|warning| format!("warning: {warning}")).collect();
     let job = new_job(session, name, (planned, target), inputs, text)?;
     let signature = Signature::new(&caller.author, session.broker.now());
-    session.broker.change(caller.request, Change::CreateJob(Box::new(job), signature)).await
+    session.broker.change(caller.request, Change::CreateJob(Box::new(job), signature)).await.map(|()| warnings)
 }
 
 /// Returns the topics that a job of this name would own.
@@ -122,11 +126,25 @@ pub(super) async fn register_schemas(
     Ok(())
 }
 
-/// The job's plan, and the table that it inserts into unless it is a view.
+/// Returns the sizes by which a query's joins are ordered. Those that `old` went by stay, so that the order does.
+pub(super) async fn sizes(session: &Session, query: &PlannedQuery, old: Option<&Plan>) -> Result<Sizes> {
+    let (tables, mut sizes) = (scanned_tables(&query.plan), Sizes::new());
+    for topic in tables.iter().map(|table| &table.topic).filter(|_| tables.len() > 2) {
+        let records = match old.map_or(&sizes, |old| &old.sizes).get(&topic.name) {
+            Some(records) => *records,
+            None => session.broker.bounds(topic).await?.iter().map(|bounds| bounds.end - bounds.start).sum(),
+        };
+        sizes.insert(topic.name.clone(), records);
+    }
+    Ok(sizes)
+}
+
+/// The job's plan, and the table that it inserts into unless it is a view. With `old`, the planner makes the choices
+/// that it made for that plan, so that the new one can take over its state.
 pub(super) async fn plan(
     session: &Session,
     create: CreateJob,
-    is_optimized: bool,
+    old: Option<&Plan>,
 ) -> Result<(PlannedJob, Option<BoundTable>)> {
     let given = &create.options;
     if rebuild_option(given)?.is_some() && !create.or_replace {
@@ -135,13 +153,18 @@ pub(super) async fn plan(
     let (options, zone) = (job_options(given, session.broker.now())?, given.parsed("window_timezone", Zone::parse)?);
     let too_short = || Error::invalid("it must be at least a millisecond");
     let ttl = |text: &str| Some(parse_duration(text)?).filter(|ttl| *ttl > 0).ok_or_else(too_short);
-    let settings = JobSettings { options, state_ttl: given.parsed("state_ttl", ttl)?, is_optimized };
+    let (state_ttl, is_optimized) = (given.parsed("state_ttl", ttl)?, old.is_none_or(|old| old.is_optimized));
+    let settings = |sizes| JobSettings { options, state_ttl, is_optimized, sizes };
     let binding = |destination| Settings { purpose: Purpose::Job, zone, destination, is_row_by_row: false };
     let (mut planned, target) = match create.body {
-        JobBody::View(query) => (plan_job(&session.plan(&query, binding(Vec::new())).await?, &settings, None)?, None),
+        JobBody::View(query) => {
+            let query = session.plan(&query, binding(Vec::new())).await?;
+            (plan_job(&query, &settings(sizes(session, &query, old).await?), None)?, None)
+        }
         JobBody::Insert(insert) => {
             let query = session.plan(&insert.query, binding(destination(session, &insert)?)).await?;
             let (table, positions) = target_of(session, &insert.table, &insert.columns, &query)?;
+            let settings = settings(sizes(session, &query, old).await?);
             (plan_job(&query, &settings, Some(Target { table: &table, positions: &positions }))?, Some(table))
         }
     };

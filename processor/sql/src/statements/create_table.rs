@@ -112,7 +112,7 @@ fn definition(
         return match ["idle_timeout", "max_future"].into_iter().find(|option| options.text(option).is_some()) {
             Some(option) => Err(Error::invalid(format!("option `{option}` has no effect without a watermark"))
                 .with_help("add WATERMARK FOR a column, or leave the option out")),
-            None => Ok(TableDef { columns, key, event_time: None, reading }),
+            None => Ok(TableDef { columns, key, event_time: None, reading, order: Vec::new() }),
         };
     };
     let column = &columns[find_column(&columns, &name).map_err(|error| error.context("WATERMARK"))?];
@@ -123,5 +123,5 @@ fn definition(
     let idle_timeout = idle_timeout(options)?;
     let max_future = options.parsed("max_future", parse_duration)?.unwrap_or(DEFAULT_MAX_FUTURE);
     let event_time = EventTime { column: column.name.clone(), delay, idle_timeout, max_future, from_view: false };
-    Ok(TableDef { columns, key, event_time: Some(event_time), reading })
+    Ok(TableDef { columns, key, event_time: Some(event_time), reading, order: Vec::new() })
 }

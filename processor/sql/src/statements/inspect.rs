@@ -20,7 +20,7 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
         Explain::Create(create) if create.or_replace && session.catalog.job(&create.name).is_ok() => {
             replace::preview(session, create).await?
         }
-        Explain::Create(create) => create_job::plan(session, create, true).await?.0.plan.explain()?,
+        Explain::Create(create) => create_job::plan(session, create, None).await?.0.plan.explain()?,
         Explain::Sink(create) => sinks::explain_new(session, &create)?,
         Explain::Existing(name) => match session.job(&name)? {
             job if job.program.engine == EngineKind::Sql => Plan::of(job)?.explain()?,
@@ -28,15 +28,13 @@ pub(super) async fn explain(session: &Session, what: Explain) -> Result<SqlReply
         },
         Explain::Query(query) => {
             let as_job = session.plan(&query, Settings { purpose: Purpose::Job, ..Settings::default() }).await?;
-            match plan_job(
-                &as_job,
-                &JobSettings { options: Default::default(), state_ttl: None, is_optimized: true },
-                None,
-            ) {
+            let sizes = create_job::sizes(session, &as_job, None).await?;
+            match plan_job(&as_job, &JobSettings { options: Default::default(), state_ttl: None, is_optimized: true, sizes }, None) {
                 Ok(job) => job.plan.explain()?,
                 Err(refusal) => {
                     let query = session.plan(&query, Settings::default()).await?;
                     let in_batch = crate::streaming::lower(query.plan.clone()).map_err(|_| refusal.clone())?;
+                    let in_batch = crate::optimizer::for_query(in_batch)?;
                     let optimized = crate::functions::while_folding(|| query.state.optimize(&in_batch)).sql()?;
                     let plan = optimized.display_indent().to_string();
                     let verdict = format!("It runs only as a typed SELECT: {}", refusal.message());

@@ -91,7 +91,11 @@ pub(crate) async fn run(mut session: Session, text: &str, caller: Caller) -> Res
         }
         Statement::CreateJob(create) => {
             let (noun, name, if_not_exists) = (create.kind().noun(), create.name.clone(), create.if_not_exists);
-            unless_it_exists(create_job::run(&session, create, text, &caller).await, if_not_exists, noun, &name)?
+            let created = create_job::run(&session, create, text, &caller).await;
+            let warnings = created.clone().unwrap_or_default();
+            let mut reply = unless_it_exists(created.map(drop), if_not_exists, noun, &name)?;
+            reply.notices.extend(warnings);
+            reply
         }
         Statement::CreateFunction(create) => {
             let (name, if_not_exists) = (create.name.clone(), create.if_not_exists);

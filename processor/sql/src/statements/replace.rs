@@ -67,8 +67,8 @@ fn fit(
 /// Plans a new version that reuses the job's state. The inner error says why the state cannot be kept.
 async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result<Result<Fitted>> {
     let old = Plan::of(job)?;
-    let is_optimized = old.is_optimized || !old.keeps_state();
-    let (planned, target) = create_job::plan(session, create.clone(), is_optimized).await?;
+    let model = Some(&old).filter(|old| old.keeps_state());
+    let (planned, target) = create_job::plan(session, create.clone(), model).await?;
     let is_view = session.catalog.topic(&job.output_topic)?.owner.is_some();
     if target.as_ref().map_or(!is_view, |target| target.entry.topic != job.output_topic || is_view) {
         let is = if is_view { "a view".to_owned() } else { format!("a job that writes `{}`", job.output_topic) };
@@ -81,7 +81,7 @@ async fn try_to_keep(session: &Session, job: &Job, create: &CreateJob) -> Result
         fitted => return fitted.map(Ok),
     };
     // Stored rows have no slot for a column that was added to a table later, so try planning without such columns.
-    let narrower = create_job::plan(&session.as_of(&old)?, create.clone(), is_optimized).await.ok();
+    let narrower = create_job::plan(&session.as_of(&old)?, create.clone(), model).await.ok();
     let narrower = narrower.filter(|(planned, _)| planned.plan.columns() == columns);
     let help = if is_view { "leave out `rebuild = false`" } else { "drop the job, and create it again" };
     Ok(narrower
@@ -109,7 +109,7 @@ async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Verdi
         (None, Kind::Job) => return kept.map(Box::new).map(Verdict::Keep),
         _ => {}
     }
-    let (planned, _) = create_job::plan(session, create.clone(), true).await?;
+    let (planned, _) = create_job::plan(session, create.clone(), None).await?;
     let (before, after) = (old.options, planned.plan.options);
     let keeps_start = match (before.start, after.start) {
         (Start::Earliest, _) | (_, Start::Earliest) => before.start == after.start,
@@ -142,7 +142,7 @@ pub(super) async fn preview(session: &Session, create: CreateJob) -> Result<Vec<
     });
     let (mut lines, verdict) = match verdict {
         Err(refusal) if refusal.kind() == ErrorKind::Conflict => (
-            create_job::plan(session, create, true).await?.0.plan.explain()?,
+            create_job::plan(session, create, None).await?.0.plan.explain()?,
             format!("refused: {}", refusal.message()),
         ),
         verdict => verdict?,

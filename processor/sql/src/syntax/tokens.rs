@@ -35,6 +35,12 @@ fn is_window(token: &Token) -> bool {
     windows::FUNCTIONS.iter().any(|(name, ..)| is_word(token, name))
 }
 
+/// Whether `tokens` begin with `word`, and go on with a kind of join.
+fn is_before_join(tokens: &[TokenWithSpan], word: &str) -> bool {
+    let kinds = ["JOIN", "INNER", "LEFT", "RIGHT", "FULL", "CROSS", "SEMI", "ANTI", "NATURAL"];
+    matches!(tokens, [first, next, ..] if is_word(&first.token, word) && is_any(&next.token, &kinds))
+}
+
 pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     if text.len() > MAX_STATEMENT_BYTES {
         let limit = format_size(MAX_STATEMENT_BYTES as u64);
@@ -52,6 +58,9 @@ pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         }
     });
     check_depth(&tokens)?;
+    if (0..tokens.len()).any(|at| is_before_join(&tokens[at..], "GLOBAL")) {
+        return Err(Error::invalid("GLOBAL JOIN is not supported").with_code(logmill_types::ErrorCode::Unsupported));
+    }
     Ok(respell(&tokens))
 }
 
@@ -127,6 +136,7 @@ enum Bracket {
 /// | `t FOR SYSTEM_TIME AS OF x.at` | `t("as of" => x.at)` |
 /// | `(SELECT …) MATCH_RECOGNIZE` | `"in brackets"((SELECT …)) MATCH_RECOGNIZE` |
 /// | `WITHIN INTERVAL '1' HOUR DEFINE` | `DEFINE "within the time" AS INTERVAL '1' HOUR,` |
+/// | `ASOF LEFT JOIN`, which is DuckDB's | `GLOBAL LEFT JOIN` |
 fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     let at = |at: usize| tokens.get(at).map_or(&Token::EOF, |token| &token.token);
     let sees =
@@ -183,6 +193,7 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
                 let clause = head.into_iter().chain(copied(position + 1..define)).chain([Token::Comma]);
                 (clause.collect(), define + 1 - position)
             }
+            _ if is_before_join(&tokens[position..], "ASOF") => (vec![Token::make_keyword("GLOBAL")], 1),
             // In a column or function definition, `>>` closes two nested types.
             Token::ShiftRight if ["CREATE TABLE", "ALTER TABLE", "CREATE FUNCTION"].iter().any(|it| sees(0, it)) => {
                 (vec![Token::Gt, Token::Gt], 1)

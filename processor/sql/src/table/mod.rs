@@ -38,6 +38,16 @@ pub(crate) struct TableDef {
     pub key: Option<TableKey>,
     pub event_time: Option<EventTime>,
     pub reading: Reading,
+    /// The order in which SELECT gives a view's rows, unless it asks for another.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub order: Vec<SortedBy>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SortedBy {
+    pub column: String,
+    pub descending: bool,
+    pub nulls_first: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -25,6 +25,7 @@ fn calls(op: &Op) -> &[Call] {
     match op {
         Op::Aggregate { calls, .. } => calls,
         Op::Over(over) => &over.calls,
+        Op::OverWindow(over) => &over.calls,
         _ => &[],
     }
 }
@@ -38,7 +39,7 @@ pub(super) fn require_repeatable(plan: &Plan) -> Result<()> {
             Some("it has an approximate aggregate")
         }
         Op::Pattern(_) => Some("the batch engine has no MATCH_RECOGNIZE"),
-        Op::Temporal(_) => Some("the batch engine has no temporal join"),
+        Op::Temporal(_) | Op::Lookup(_) => Some("the batch engine has no temporal join"),
         Op::Rank(rank) if rank.keeping == Keeping::First => {
             Some("its rows depend on the order in which records arrived")
         }
@@ -64,7 +65,7 @@ pub(super) fn require_deterministic(plan: &LogicalPlan) -> Result<()> {
 
 pub(super) fn breaks_ties(plan: &Plan) -> bool {
     let picks =
-        |op: &Op| matches!(op, Op::Over(_)) || matches!(op, Op::Rank(rank) if rank.numbering == Numbering::RowNumber);
+        |op: &Op| matches!(op, Op::Over(_) | Op::OverWindow(_) | Op::AsOfJoin(_)) || matches!(op, Op::Rank(rank) if rank.numbering == Numbering::RowNumber);
     operators(plan).any(|op| picks(op) || calls(op).iter().any(|call| !call.order.is_empty()))
 }
 
@@ -99,7 +100,7 @@ pub(super) enum Due {
 
 fn closes_windows(op: &Op) -> bool {
     match op {
-        Op::Aggregate { .. } | Op::Rank(_) => op.waits_for_watermark(),
+        Op::Aggregate { .. } | Op::Rank(_) | Op::OverWindow(_) => op.waits_for_watermark(),
         Op::Join(join) => op.waits_for_watermark() && join.sides[0].reach.is_none(),
         Op::Session { .. } | Op::SessionMerger { .. } => true,
         _ => false,
@@ -114,7 +115,7 @@ fn holds_all_windows(plan: &Plan) -> bool {
         is_open.push(match &node.op {
             Op::Scan(scan) => scan.source.window.is_some(),
             Op::Windows { .. } => true,
-            op @ (Op::Aggregate { .. } | Op::Rank(_)) if op.waits_for_watermark() => false,
+            op @ (Op::Aggregate { .. } | Op::Rank(_) | Op::OverWindow(_)) if op.waits_for_watermark() => false,
             op if op.waits_for_watermark() || op.has_state() && takes_open => return false,
             _ => takes_open,
         });

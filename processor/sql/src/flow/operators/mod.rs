@@ -1,18 +1,23 @@
 //! The operators of a plan. Each takes insertions and retractions a piece at a time, so that a step can end anywhere.
 
 pub(super) mod aggregate;
+mod as_of;
 pub(super) mod change_events;
 mod clock_filter;
+mod dirty;
 mod join;
 pub(super) mod latest;
+mod lookup;
 mod materialize;
 mod over;
+mod over_window;
 mod pattern;
 mod rank;
 mod session;
 mod sorted;
 mod stateless;
 mod temporal;
+mod values;
 
 use logmill_formats::Column;
 use logmill_runtime::State;
@@ -149,6 +154,11 @@ fn put_bounds(out: &mut Vec<u8>, span: (Millis, Millis)) {
     Bound::ALL.into_iter().for_each(|bound| cell::put_int(out, bound.of(span)));
 }
 
+/// An operator that writes nothing of its own, for a task that has no part in a node.
+pub(super) fn idle() -> Box<dyn Operator> {
+    Box::new(stateless::Union)
+}
+
 /// For any node but a scan and the last.
 pub(super) fn build(plan: &Plan, id: usize, clock: &StepClock) -> Result<Box<dyn Operator>> {
     let (node, misplaced) = (&plan.nodes[id], || Error::internal("the plan reads or writes in its middle"));
@@ -190,6 +200,10 @@ pub(super) fn build(plan: &Plan, id: usize, clock: &StepClock) -> Result<Box<dyn
         Op::SessionMerger { gap, bounds } => Box::new(aggregate::SessionMerger::new(gap, bounds)),
         Op::Join(join) => Box::new(join::Joining::new(*join, width, [input, inputs[1]], clock)?),
         Op::Temporal(temporal) => Box::new(temporal::Lookup::new(temporal, input.len(), &node.columns, clock)?),
+        Op::Lookup(lookup) => Box::new(lookup::IndexLookup::new(&lookup, input.len(), &node.columns, clock)?),
+        Op::AsOfJoin(join) => Box::new(as_of::NearestMatch::new(join, width, inputs[1].len())),
+        Op::Values(rows) => Box::new(values::Values::new(&rows, &node.columns, clock)?),
+        Op::OverWindow(over) => Box::new(over_window::WindowFunctions::new(*over, input)),
         Op::Rank(rank) => Box::new(rank::Ranking::new(rank)),
         Op::Session { sequence, gap } => Box::new(session::Sessions { sequence, gap }),
         Op::Over(over) => Box::new(over::Frames { plan: over, columns: input.to_vec() }),

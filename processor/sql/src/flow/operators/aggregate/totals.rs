@@ -107,9 +107,21 @@ impl Totals {
 
     /// Takes in one row.
     pub fn add(&mut self, calls: &[Call], row: &[u8], weight: i64, group: &mut Group<'_>) -> Result<()> {
-        let (cells, mut entry): (Vec<_>, _) = (cell::cells(row).collect(), Vec::new());
         self.sum.rows += weight;
-        for (at, call) in calls.iter().enumerate() {
+        self.add_to(calls, |_| true, row, weight, group)
+    }
+
+    /// Gives one row to the calls at some positions.
+    pub fn add_to(
+        &mut self,
+        calls: &[Call],
+        takes: impl Fn(usize) -> bool,
+        row: &[u8],
+        weight: i64,
+        group: &mut Group<'_>,
+    ) -> Result<()> {
+        let (cells, mut entry): (Vec<_>, _) = (cell::cells(row).collect(), Vec::new());
+        for (at, call) in calls.iter().enumerate().filter(|(at, _)| takes(*at)) {
             entry.clear();
             call.with_element(&cells, |element| match call.keeps_elements() {
                 true => bag::put_entry(call, at, element, &mut entry),
@@ -125,21 +137,24 @@ impl Totals {
     /// Appends the calls' results. The inner error says why one cannot be computed.
     #[inline]
     pub fn results(&self, calls: &[Call], group: &mut Group<'_>, out: &mut Vec<u8>) -> Result<Result<(), String>> {
-        for (at, (call, scalar)) in calls.iter().zip(&self.sum.scalars).enumerate() {
-            let written = match scalar {
-                Scalar::Count(count @ 1..) if call.reads_bag() && !call.is_retired => {
-                    bag::write(call, at, *count, group, out)?
-                }
-                _ if call.is_retired || call.reads_bag() && call.measure != Measure::DistinctEstimate => {
-                    out.extend_from_slice(NULL);
-                    Ok(())
-                }
-                _ => scalar.write(call, out),
-            };
-            if written.is_err() {
-                return Ok(written);
+        for at in 0..calls.len() {
+            if let Err(reason) = self.result(calls, at, group, out)? {
+                return Ok(Err(reason));
             }
         }
         Ok(Ok(()))
+    }
+
+    /// Appends the result of the call at one position.
+    #[inline]
+    pub fn result(&self, calls: &[Call], at: usize, group: &mut Group<'_>, out: &mut Vec<u8>) -> Result<Result<(), String>> {
+        match (&calls[at], &self.sum.scalars[at]) {
+            (call, Scalar::Count(count @ 1..)) if call.reads_bag() && !call.is_retired => bag::write(call, at, *count, group, out),
+            (call, _) if call.is_retired || call.reads_bag() && call.measure != Measure::DistinctEstimate => {
+                out.extend_from_slice(NULL);
+                Ok(Ok(()))
+            }
+            (call, scalar) => Ok(scalar.write(call, out)),
+        }
     }
 }
