@@ -1,6 +1,8 @@
 //! Whole-system tests: a node on a simulated disk, and real processes. They are one binary, since each would link all
 //! of DataFusion.
 
+mod analytics;
+mod apply;
 mod changes;
 mod cli;
 mod client;
@@ -13,6 +15,7 @@ mod console;
 mod debezium;
 mod disk_faults;
 mod equals_batch;
+mod erase;
 mod export;
 mod files;
 mod flights;

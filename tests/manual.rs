@@ -58,6 +58,12 @@ fn the_tutorial_works_as_it_is_written() {
 }
 
 #[test]
+fn the_pages_on_managing_sql_and_on_erasure_work_as_they_are_written() {
+    run_commands(include_str!("../docs/managing.md"));
+    run_commands(include_str!("../docs/governance.md"));
+}
+
+#[test]
 fn each_how_to_page_works_as_it_is_written() {
     let pages =
         Vec::from_iter(std::fs::read_dir(repository("docs/how-to")).unwrap().map(|entry| entry.unwrap().path()));
@@ -88,7 +94,7 @@ fn run_commands(page: &str) {
                 );
                 compared += 1;
             }
-            ("console", _) => {}
+            ("console" | "yaml", _) => {}
             (other, _) => panic!("a block of `{other}` would not be checked"),
         }
     }

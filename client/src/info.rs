@@ -148,6 +148,29 @@ pub struct JobInfo {
     /// Warnings: a needed rebuild, a silent partition, or a column that no record has. `Client::jobs` omits the last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The records a second that it has read in the last ten seconds. `Client::jobs` omits this and the later fields.
+    pub read_rate: u64,
+    /// The records a second that have arrived in its input in that time.
+    pub arrival_rate: u64,
+    /// How long it needs to read its lag at those rates, or `None` if it is not gaining.
+    pub catch_up_seconds: Option<u64>,
+    /// The operators of a SQL job, from its inputs to its output.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<OperatorInfo>,
+}
+
+/// One operator of a SQL job, summed over the job's tasks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct OperatorInfo {
+    /// What the operator does, in the words of EXPLAIN.
+    pub name: String,
+    /// The rows that it has passed on since the job's tasks last started. A retraction counts as a row.
+    pub rows: u64,
+    /// The time that it has run since then, in microseconds.
+    pub cpu_micros: u64,
+    /// The size of its state, which is an estimate if it is large.
+    pub state_bytes: u64,
 }
 
 impl JobInfo {
@@ -229,7 +252,17 @@ pub(crate) fn job(info: wire::JobInfo) -> JobInfo {
     for wire::Setting { name, value } in info.settings {
         settings.entry(name).and_modify(|all| *all += &format!(", {value}")).or_insert(value);
     }
+    let operator = |wire::OperatorInfo { name, rows, cpu_micros, state_bytes }| OperatorInfo {
+        name,
+        rows,
+        cpu_micros,
+        state_bytes,
+    };
     JobInfo {
+        read_rate: info.read_rate,
+        arrival_rate: info.arrival_rate,
+        catch_up_seconds: info.catch_up_seconds,
+        operators: info.operators.into_iter().map(operator).collect(),
         tasks: info.tasks.into_iter().map(task).collect(),
         skew_percent: info.skew_percent,
         parallelism: info.parallelism,

@@ -62,7 +62,9 @@ pub use consumer::{Consumer, ConsumerOptions, Fetched, Position};
 pub use functions::FunctionJob;
 pub use group::GroupConsumer;
 pub use group_admin::{GroupInfo, GroupMember, GroupPartition};
-pub use info::{ClusterInfo, JobInfo, NodeInfo, PartitionInfo, RecordCounts, ShardInfo, TaskInfo, TopicInfo};
+pub use info::{
+    ClusterInfo, JobInfo, NodeInfo, OperatorInfo, PartitionInfo, RecordCounts, ShardInfo, TaskInfo, TopicInfo,
+};
 pub use logmill_types::jobs::{JobStatus, Upstream, WaitReason};
 pub use logmill_types::{Error, ErrorKind, Result};
 pub use operations::{JobEvent, Verification};

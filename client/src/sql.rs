@@ -69,7 +69,8 @@ impl Client {
             first.as_ref().is_some_and(|first| keywords.iter().any(|keyword| first.starts_with_keyword(keyword)))
         };
         let (inserts, modifies) = (is_one_of(&["INSERT"]), is_one_of(&["UPDATE", "DELETE", "TRUNCATE"]));
-        let (writes, may_take_long) = (inserts || modifies, modifies || is_one_of(&["CREATE", "ALTER", "WAIT"]));
+        let (writes, may_take_long) =
+            (inserts || modifies, modifies || is_one_of(&["CREATE", "ALTER", "WAIT", "REFRESH", "ERASE"]));
         if writes {
             // Refresh the connection first. A node restart since the last call must not make this write look in doubt.
             self.cluster().await?;

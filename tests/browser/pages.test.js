@@ -39,6 +39,17 @@ describe("the console", () => {
     await page.getByText("healthy", { exact: true }).waitFor();
   });
 
+  test("draws the lineage of a column from its table to a sink", async (page) => {
+    node.sql("ALTER TABLE events ALTER COLUMN n SET (labels = 'money')");
+    await follow(page, "Lineage", "materialized view sums");
+    await row(region(page, "Columns"), "sums.total", "archive.total", "money");
+    await follow(page, "sums.total");
+    await page.getByRole("heading", { name: "Lineage of sums.total" }).waitFor();
+    await page.getByRole("link", { name: "events.n" }).waitFor();
+    assert.deepEqual(await page.locator(".edge title").allTextContents(),
+      ["events.n → sums.total", "sums.total → archive.total"]);
+  });
+
   test("pages through a topic's records", async (page) => {
     node.produce("numbers", Array.from({ length: 120 }, (_, index) => `value ${index}`));
     await follow(page, "Topics");

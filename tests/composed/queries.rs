@@ -90,9 +90,15 @@ const OPERATORS: [Operator; 37] = [
            |at DESC RANGE BETWEEN INTERVAL '1' SECOND FOLLOWING AND INTERVAL '3' SECOND FOLLOWING|n GROUPS BETWEEN CURRENT ROW AND 1 FOLLOWING]) \
            - [max(n)|count(n)] OVER ([|PARTITION BY k]) AS n, at FROM $1",
     ),
-    plain("SELECT k, MEASURE + grouping(k) AS n, max(at) AS at FROM $1 GROUP BY [ROLLUP (k)|CUBE (k, n)|n, GROUPING SETS ((k), ())]"),
-    plain("SELECT k, n % 2 AS n, date_trunc('minute', at) AS at FROM $1 [EXCEPT|INTERSECT] ALL SELECT k, n % 2, date_trunc('minute', at) FROM $2"),
-    plain("SELECT a.k, coalesce(v.m, a.n) AS n, a.at FROM $1 a [|LEFT|FULL] JOIN (VALUES (1, 5), (1, 5), (2, NULL), (9, 3)) v(n, m) ON a.n = v.n"),
+    plain(
+        "SELECT k, MEASURE + grouping(k) AS n, max(at) AS at FROM $1 GROUP BY [ROLLUP (k)|CUBE (k, n)|n, GROUPING SETS ((k), ())]",
+    ),
+    plain(
+        "SELECT k, n % 2 AS n, date_trunc('minute', at) AS at FROM $1 [EXCEPT|INTERSECT] ALL SELECT k, n % 2, date_trunc('minute', at) FROM $2",
+    ),
+    plain(
+        "SELECT a.k, coalesce(v.m, a.n) AS n, a.at FROM $1 a [|LEFT|FULL] JOIN (VALUES (1, 5), (1, 5), (2, NULL), (9, 3)) v(n, m) ON a.n = v.n",
+    ),
     plain(
         "SELECT a.k, b.n, a.at FROM $1 a [|LEFT] JOIN LATERAL (SELECT n FROM $2 b WHERE b.k = a.k [|AND b.n > a.n] ORDER BY n DESC LIMIT 2) b ON TRUE",
     ),

@@ -90,7 +90,7 @@ fn record(input: &[u8]) -> Option<()> {
     for kind in simple.into_iter().chain(others).chain([Map(String.into(), Time.into())]) {
         let (columns, primary_key) = (vec![Column::new("a", kind)], Vec::new());
         let source = Some(SourceTypes { scales: vec![("a".to_owned(), 2)], units: Vec::new() });
-        let events = Format::Debezium { avro: None, decimals: None, primary_key, source };
+        let events = Format::Debezium { avro: None, decimals: None, primary_key, source, reads_before: false };
         for format in [Format::Json, Format::Csv { delimiter: b',', fields: vec!["a".to_owned()] }, events] {
             let names = FieldNames::of(&columns);
             let decoder = ValueDecoder::new(&format, columns.clone(), Conventions::default(), Some(&names));

@@ -141,27 +141,43 @@ async fn a_session_reads_its_own_writes_and_returns_to_its_savepoints() {
 }
 
 #[tokio::test]
-async fn what_cannot_be_rolled_back_is_refused_in_a_transaction() {
+async fn a_definition_is_rolled_back_with_its_transaction_or_else_refused() {
     let (_cluster, client, _) = start().await;
-    let definitions = async || run(&client, "SHOW TABLES; SHOW VIEWS; SHOW INDEXES; DESCRIBE t").await;
+    let definitions =
+        async || run(&client, "SHOW TABLES; SHOW INDEXES; SHOW CREATE TABLE t; SHOW CREATE TABLE history").await;
     let before = definitions().await;
     for statement in [
-        "CREATE TABLE another (n INT)",
-        "CREATE MATERIALIZED VIEW v AS SELECT n, count(*) AS c FROM t GROUP BY n",
-        "CREATE INDEX ON t (n, id)",
-        "ALTER TABLE t ADD COLUMN extra INT",
-        "DROP INDEX t_n_idx",
-        "DROP TABLE history",
-        "WAIT t",
-        "SUBSCRIBE t",
+        "CREATE TABLE another (n INT); INSERT INTO another VALUES (1)",
+        "CREATE TABLE IF NOT EXISTS history (n INT)",
+        "CREATE TABLE another AS SELECT * FROM t; ALTER TABLE t RENAME TO old; ALTER TABLE another RENAME TO t",
+        "CREATE VIEW w AS SELECT n FROM t; CREATE MATERIALIZED VIEW v AS SELECT n, count(*) AS c FROM w GROUP BY n",
+        "CREATE INDEX ON t (n, id); COMMENT ON COLUMN t.n IS 'a count'",
+        "DROP INDEX t_n_idx; DROP TABLE history",
     ] {
+        run(&client, &format!("{CHANGE_ALL}; {statement}; ROLLBACK")).await;
+        assert_eq!(definitions().await, before, "{statement}");
+    }
+    run(&client, "BEGIN; CREATE TABLE kept (n INT); SAVEPOINT s; CREATE TABLE undone (n INT); ROLLBACK TO s").await;
+    run(&client, "INSERT INTO kept VALUES (1); COMMIT; BEGIN; TRUNCATE kept; ROLLBACK").await;
+    assert_eq!(run(&client, "SELECT * FROM kept").await, ["1"]);
+    run(&client, "BEGIN; TRUNCATE kept; INSERT INTO kept VALUES (2); COMMIT").await;
+    assert_eq!(run(&client, "SELECT * FROM kept").await, ["2"]);
+    for (end, rows) in [("ROLLBACK", ["2"]), ("COMMIT", ["new"])] {
+        let again = "DROP TABLE kept; CREATE TABLE kept (word TEXT); INSERT INTO kept VALUES ('new')";
+        run(&client, &format!("BEGIN; {again}; {again}; {end}")).await;
+        assert_eq!(run(&client, "SELECT * FROM kept").await, rows);
+    }
+    assert_eq!(attempt(&client, "BEGIN; DROP TABLE kept; INSERT INTO kept VALUES ('lost')").await, NOT_ATOMIC);
+    run(&client, "ROLLBACK").await;
+    run(&client, "BEGIN; DROP TABLE kept; COMMIT").await;
+    for statement in
+        ["ALTER TABLE t ADD COLUMN extra INT", "DROP INDEX t_n_idx; SELECT * FROM t", "WAIT t", "SUBSCRIBE t"]
+    {
         run(&client, CHANGE_ALL).await;
         assert_eq!(attempt(&client, statement).await, NOT_ATOMIC, "{statement}");
         assert_eq!(attempt(&client, "SELECT 1").await, IN_FAILED_TRANSACTION);
         run(&client, "COMMIT").await;
     }
-    assert_eq!(attempt(&client, "BEGIN; DROP TABLE history").await, NOT_ATOMIC);
-    run(&client, "ROLLBACK").await;
     assert_eq!(definitions().await, before);
     assert_eq!(changes(&client).await, 0);
 }

@@ -1,6 +1,6 @@
 //! The permissions that each catalog change requires, and its description in the audit topic.
 
-use logmill_catalog::{AUDIT_TOPIC, Catalog, Change, Job, JobOutput, NewJob, Program};
+use logmill_catalog::{AUDIT_TOPIC, Catalog, Change, Job, JobOutput, NewJob, Program, Rename};
 use logmill_types::Result;
 use logmill_types::access::{Action, Resource, UserChange};
 
@@ -30,11 +30,30 @@ impl Principal {
 
     /// Checks an action on a table under its stored name, because table lookup ignores case and ACLs do not.
     fn on_table(&self, catalog: &Catalog, action: Action, name: &str) -> Result<()> {
-        self.on_topic(action, catalog.table(name).map_or(name, |table| &table.name))
+        self.on_topic(action, catalog.relation_name(name).map_or(name, |stored| stored))
     }
 
-    fn may_drop(&self, jobs: Vec<&Job>) -> Result<()> {
-        jobs.iter().try_for_each(|job| self.require(Action::Delete, Resource::Job, &job.name))
+    /// Checks that the user may drop everything that CASCADE drops along with `name`. `uses` selects the first jobs.
+    fn may_cascade(&self, catalog: &Catalog, name: &str, uses: impl Fn(&Job) -> bool) -> Result<()> {
+        let jobs: Vec<_> = with_dependents(catalog, uses).into_iter().map(|job| job.name.clone()).collect();
+        jobs.iter().try_for_each(|job| self.require(Action::Delete, Resource::Job, job))?;
+        let views = catalog.views_over(jobs.into_iter().chain(catalog.relation_name(name).cloned()).collect());
+        views.iter().try_for_each(|view| self.on_topic(Action::Delete, view))
+    }
+
+    /// A rename moves records from under one name's ACLs to another's, so it needs the rights to copy and delete them.
+    fn may_rename(&self, catalog: &Catalog, Rename { from, to, .. }: &Rename) -> Result<()> {
+        for (old, new) in catalog.renamed_topics(from, to).iter().take(1).chain([&(from.clone(), to.clone())]) {
+            [(Action::Read, old), (Action::Delete, old), (Action::Create, new)]
+                .into_iter()
+                .try_for_each(|(action, name)| self.on_topic(action, name))?;
+        }
+        if catalog.table(from).is_ok_and(|table| table.is_view) {
+            self.require(Action::Delete, Resource::Job, from)?;
+            self.require(Action::Create, Resource::Job, to)?;
+            [".late", ".rejected"].iter().try_for_each(|end| self.on_topic(Action::Read, &format!("{from}{end}")))?;
+        }
+        Ok(())
     }
 
     pub fn may_run<'a>(&self, program: &Program, mut inputs: impl Iterator<Item = &'a String>) -> Result<()> {
@@ -82,12 +101,23 @@ impl Principal {
             Change::DropTable { name, cascade } => {
                 self.on_table(catalog, Delete, name)?;
                 let uses = |job: &Job| catalog.table(name).is_ok_and(|table| job.tables.contains(&table.name));
-                self.may_drop(with_dependents(catalog, |job| *cascade && uses(job)))
+                if *cascade { self.may_cascade(catalog, name, uses) } else { Ok(()) }
             }
+            Change::SetView { view, before } => {
+                self.on_topic(if before.is_some() { Alter } else { Create }, &view.name)
+            }
+            Change::DropView { name, cascade } => {
+                self.on_table(catalog, Delete, name)?;
+                let uses = |job: &Job| job.program.requirements.views.iter().any(|it| it.eq_ignore_ascii_case(name));
+                if *cascade { self.may_cascade(catalog, name, uses) } else { Ok(()) }
+            }
+            Change::Annotate(change) => self.on_table(catalog, Alter, &change.table),
+            Change::Rename(rename) => self.may_rename(catalog, rename),
             Change::CreateJob(job, _) => self.may_create(catalog, job),
             Change::DropJob { name, cascade } => {
                 self.require(Delete, Resource::Job, name)?;
-                self.may_drop(with_dependents(catalog, |job| *cascade && job.name.eq_ignore_ascii_case(name)))
+                let is_it = |job: &Job| job.name.eq_ignore_ascii_case(name);
+                if *cascade { self.may_cascade(catalog, name, is_it) } else { Ok(()) }
             }
             Change::PauseJob { name } | Change::ResumeJob { name, .. } | Change::FinishJob { name, .. } => {
                 self.require(Alter, Resource::Job, name)
@@ -130,6 +160,10 @@ pub fn given_names(change: &Change) -> String {
         CreateTable { table, .. } => table.name.clone(),
         AlterTable { before, .. } | SetIndexes { before, .. } => before.name.clone(),
         SetTableOptions(options) => options.table.clone(),
+        SetView { view, .. } => view.name.clone(),
+        DropView { name, .. } => name.clone(),
+        Annotate(change) => change.table.clone(),
+        Rename(rename) => format!("{} {}", rename.from, rename.to),
         CreateJob(job, _) => job.name.clone(),
         CreateFunction(function) => function.name.clone(),
         SetSecret { secret, .. } => secret.name.clone(),
@@ -155,6 +189,11 @@ pub fn describe(change: &Change) -> String {
         Change::SetIndexes { before, .. } => format!("change the indexes of table `{}`", before.name),
         Change::SetTableOptions(options) => format!("alter table `{}`", options.table),
         Change::DropTable { name, .. } => format!("drop table `{name}`"),
+        Change::SetView { view, before: None } => format!("create view `{}`", view.name),
+        Change::SetView { view, .. } => format!("replace view `{}`", view.name),
+        Change::DropView { name, .. } => format!("drop view `{name}`"),
+        Change::Annotate(change) => format!("change a comment, an owner or labels of `{}`", change.table),
+        Change::Rename(rename) => format!("rename `{}` to `{}`", rename.from, rename.to),
         Change::CreateJob(job, _) => format!("create job `{}`", job.name),
         Change::DropJob { name, .. } => format!("drop job `{name}`"),
         Change::PauseJob { name } => format!("pause job `{name}`"),

@@ -14,7 +14,7 @@ use crate::history::Signature;
 use crate::nodes::NodeChange;
 use crate::operation::OperationChange;
 use crate::transfer::TransferChange;
-use crate::{Function, Index, JobFailure, NewJob, Program, Secret, Table};
+use crate::{Annotate, Function, Index, JobFailure, NewJob, PlainView, Program, Secret, Table};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
@@ -116,6 +116,29 @@ pub enum Change {
         before: Arc<Table>,
         indexes: Vec<Index>,
     },
+    /// Creates a plain view, or replaces `before`. It fails if the view no longer equals that.
+    SetView {
+        view: PlainView,
+        before: Option<Arc<PlainView>>,
+    },
+    DropView {
+        name: String,
+        cascade: bool,
+    },
+    Annotate(Box<Annotate>),
+    Rename(Box<Rename>),
+}
+
+/// A new name for a table or a view, with the new form of every definition that has the old name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rename {
+    pub from: String,
+    pub to: String,
+    /// The change is refused unless the catalog still has this version.
+    pub planned_at: CatalogVersion,
+    /// The new program of each job that uses it or one of its topics, by the job's old name.
+    pub programs: Vec<(String, Program)>,
+    pub views: Vec<PlainView>,
 }
 
 /// A change to a table's options, including every view and job that holds a copy of them.

@@ -14,6 +14,7 @@ pub mod rows;
 mod rules;
 mod topic;
 pub mod transfer;
+mod view;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,12 +27,13 @@ use logmill_types::time::Millis;
 use logmill_types::{CatalogVersion, Error, ErrorKind, NodeId, RequestId, Result, units};
 use serde::{Deserialize, Serialize};
 
-pub use self::change::{Change, TableOptions};
+pub use self::change::{Change, Rename, TableOptions};
 pub use self::job::{Hold, Job, JobFailure, JobInput, JobOutput, JobState, NewJob, ReadTarget, Start};
 pub use self::program::{Program, Requirements};
 pub use self::rows::CatalogState;
 pub use self::rules::Draft;
 pub use self::topic::{AUDIT_TOPIC, Index, Table, Topic};
+pub use self::view::{Annotate, Annotation, Annotations, PlainView};
 use crate::nodes::{Node, NodeEndpoints};
 use crate::operation::Operation;
 use crate::transfer::Transfer;
@@ -43,8 +45,12 @@ pub struct Catalog {
     /// The highest id assigned to a topic or a job. A lower id that is not in the catalog has been deleted.
     pub last_id: u64,
     pub topics: BTreeMap<String, Arc<Topic>>,
-    /// Tables and views, keyed by the `fold_case` of their names.
+    /// Tables and materialized views, keyed by the `fold_case` of their names.
     pub tables: BTreeMap<String, Arc<Table>>,
+    /// Plain views, keyed like `tables`. No name is in both.
+    pub views: BTreeMap<String, Arc<PlainView>>,
+    /// The annotations of tables and views, under the same keys.
+    pub annotations: BTreeMap<String, Arc<Annotations>>,
     /// Jobs, keyed by the `fold_case` of their names.
     pub jobs: BTreeMap<String, Arc<Job>>,
     /// An operation stays here for a while after it ends, so that callers can read its outcome.
@@ -120,6 +126,31 @@ impl Catalog {
     pub fn table(&self, name: &str) -> Result<&Arc<Table>> {
         let help = "`SHOW TABLES` lists the tables and views";
         self.tables.get(&fold_case(name)).ok_or_else(|| not_found("table or view", name, help))
+    }
+
+    pub fn view(&self, name: &str) -> Option<&Arc<PlainView>> {
+        self.views.get(&fold_case(name))
+    }
+
+    /// Returns the name of a table or of either kind of view, as it was declared.
+    pub fn relation_name(&self, name: &str) -> Option<&String> {
+        self.view(name).map(|view| &view.name).or_else(|| Some(&self.tables.get(&fold_case(name))?.name))
+    }
+
+    /// Returns the plain views that read any of these tables or views, directly or through each other.
+    pub fn views_over(&self, mut names: Vec<String>) -> Vec<String> {
+        let given = names.len();
+        while let Some(reader) =
+            self.views.values().find(|it| !names.contains(&it.name) && it.reads.iter().any(|name| names.contains(name)))
+        {
+            names.push(reader.name.clone());
+        }
+        names.split_off(given)
+    }
+
+    pub fn annotation(&self, table: &str, column: Option<&str>) -> Annotation {
+        let all = self.annotations.get(&fold_case(table));
+        all.and_then(|all| column.map_or(Some(&all.own), |column| all.columns.get(column))).cloned().unwrap_or_default()
     }
 
     pub fn job(&self, name: &str) -> Result<&Arc<Job>> {

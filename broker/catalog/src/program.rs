@@ -39,6 +39,9 @@ pub struct Requirements {
     pub subjects: [Option<String>; 2],
     /// A sink's connector, and the table, folder or address that it writes to.
     pub destination: Option<(String, String)>,
+    /// The plain views that the program's SQL reads, directly or through each other.
+    #[serde(default)]
+    pub views: Vec<String>,
 }
 
 impl Program {
@@ -76,6 +79,7 @@ impl From<StoredProgram> for Program {
             shuffles: all("shuffles").find_map(|count| count.parse().ok()),
             subjects: [all("key_subject").next(), all("value_subject").next()],
             destination: all("connector").zip(all("table").chain(all("url"))).next(),
+            views: Vec::new(),
         });
         Self { engine, plan, source, settings, follows_watermark, requirements }
     }

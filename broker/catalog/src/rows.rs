@@ -1,6 +1,6 @@
-//! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `job/NAME`,
-//! `operation/ID`, `schema/ID`, `subject/NAME`, `function/NAME`, `secret/NAME`, `user/NAME` and `counters`.
-//! `module/DIGEST` is the module itself.
+//! The catalog as rows of JSON: `node/ID`, `abilities/ID`, `topic/NAME`, `table/NAME`, `view/NAME`,
+//! `annotations/NAME`, `job/NAME`, `operation/ID`, `schema/ID`, `subject/NAME`, `function/NAME`, `secret/NAME`,
+//! `user/NAME` and `counters`. `module/DIGEST` is the module itself.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Display;
@@ -83,6 +83,8 @@ pub fn decode(version: CatalogVersion, rows: BTreeMap<String, Bytes>) -> Result<
         last_id: counters.last_id,
         topics: entries(&rows, "topic/")?,
         tables: entries(&rows, "table/")?,
+        views: entries(&rows, "view/")?,
+        annotations: entries(&rows, "annotations/")?,
         jobs: entries(&rows, "job/")?,
         operations: entries::<Operation>(&rows, "operation/")?.into_values().map(|row| (row.id, row)).collect(),
         nodes: entries::<Node>(&rows, "node/")?.into_values().map(|node| (node.id, node)).collect(),
@@ -142,6 +144,8 @@ pub fn difference(before: &CatalogState, after: &Catalog, request: RequestId) ->
     rows.extend(changed("abilities/", &before.abilities, &after.abilities));
     rows.extend(changed("topic/", &before.topics, &after.topics));
     rows.extend(changed("table/", &before.tables, &after.tables));
+    rows.extend(changed("view/", &before.views, &after.views));
+    rows.extend(changed("annotations/", &before.annotations, &after.annotations));
     rows.extend(changed("job/", &before.jobs, &after.jobs));
     rows.extend(changed("operation/", &before.operations, &after.operations));
     rows.extend(changed("function/", &before.functions, &after.functions));

@@ -10,7 +10,7 @@ use logmill_types::registry::{SchemaId, Settings, StoredSchema, Subject};
 use logmill_types::time::Millis;
 use serde::{Deserialize, Serialize};
 
-use crate::{Function, Job, Table, Topic};
+use crate::{Annotations, Function, Job, PlainView, Table, Topic};
 
 /// An export or import in progress. Retention and compaction delete nothing until it ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +54,10 @@ pub enum TransferChange {
 pub struct Definitions {
     pub topics: Vec<Arc<Topic>>,
     pub tables: Vec<Arc<Table>>,
+    #[serde(default)]
+    pub views: BTreeMap<String, Arc<PlainView>>,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, Arc<Annotations>>,
     pub jobs: Vec<Job>,
     pub functions: Vec<Arc<Function>>,
     pub schemas: BTreeMap<SchemaId, Arc<StoredSchema>>,

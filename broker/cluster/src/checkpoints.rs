@@ -2,6 +2,7 @@
 //! records, and persist the catalog.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -55,7 +56,9 @@ impl Cluster {
             if wal.submitted_bytes() - busy_at.1 > self.local.options.log_file_bytes / REST_DIVISOR {
                 busy_at = (Instant::now(), wal.submitted_bytes());
             }
-            let shrinks = busy_at.0.elapsed() > REST_AFTER || self.local.peers.own_status().disk >= DiskSpace::Low;
+            let is_purging = wal.oldest_file() <= self.local.last_unwanted_log_file.load(Ordering::Relaxed);
+            let shrinks =
+                is_purging || busy_at.0.elapsed() > REST_AFTER || self.local.peers.own_status().disk >= DiskSpace::Low;
             wal.free_spare_files(shrinks);
             let files = if shrinks { 1 } else { self.local.options.log_files };
             let replicas = self.groups_and_catalog().filter_map(|group| group.replica());

@@ -89,6 +89,7 @@ impl Cluster {
                 peers,
                 lifecycle,
                 checkpoint_wanted,
+                last_unwanted_log_file: Default::default(),
             });
             let (rpcs, incoming) = mpsc::channel(64);
             let cluster = Arc::new(Self {

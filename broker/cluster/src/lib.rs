@@ -26,6 +26,7 @@ mod peers;
 mod propagation;
 mod proposals;
 mod protocol;
+mod purge;
 mod raft;
 mod rebalancer;
 mod recovery;

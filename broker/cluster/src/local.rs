@@ -1,6 +1,7 @@
 //! What all of a node's replicas share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use logmill_log::wal::{Frame, Wal};
@@ -24,6 +25,8 @@ pub(crate) struct Local {
     pub peers: Arc<Peers>,
     pub lifecycle: Lifecycle,
     pub checkpoint_wanted: Arc<Notify>,
+    /// The log files up to this number hold erased records, so they are removed as soon as possible.
+    pub last_unwanted_log_file: AtomicU64,
     /// Held while a replica is created, stopped or removed.
     pub changing_replicas: tokio::sync::Mutex<()>,
     /// The rate limiter for snapshots: the earliest time at which the next chunk may be sent.

@@ -79,6 +79,7 @@ pub(crate) enum Call {
         name: String,
         body: Bytes,
     },
+    Purge(crate::purge::Purge),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 
 use crate::network::TrafficClass;
 use crate::protocol::Call;
+use crate::purge::LastApplied;
 use crate::{Cluster, IncomingRpc, Leader, Leadership};
 
 pub const RETRY_PAUSE: Duration = Duration::from_millis(25);
@@ -137,6 +138,7 @@ impl RpcService for Cluster {
 
     fn register(self: &Arc<Self>, server: &mut RpcServer) {
         server.add::<Propose>(self.clone());
+        server.add::<LastApplied>(self.clone());
     }
 }
 

@@ -66,6 +66,7 @@ impl Cluster {
             Call::Catalog { known } => reply(pipe, self.catalog_after(known).await).await,
             Call::ChangeCatalog(request, change) => reply(pipe, self.commit_change(request, *change).await).await,
             Call::Keys(keys) => reply(pipe, self.add_keys(keys)).await,
+            Call::Purge(purge) => reply(pipe, Box::pin(self.purge_own_files(purge)).await).await,
             Call::Rpc { shard, name, body } => {
                 let rpc = IncomingRpc { shard, name, body, pipe };
                 self.rpcs.send(rpc).await.map_err(|_| Error::unavailable("stopping"))

@@ -113,10 +113,10 @@ pub type Chunks = BoxStream<'static, Result<Chunk>>;
 pub type TextValue = Option<String>;
 
 /// A table or a view, for a client that lists what exists.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TableSchema {
     pub name: String,
-    pub is_view: bool,
+    pub kind: TableKind,
     pub columns: Vec<ResultColumn>,
     /// The positions of the columns that are NOT NULL.
     pub required: Vec<usize>,
@@ -126,6 +126,18 @@ pub struct TableSchema {
     pub indexes: Vec<(String, Vec<usize>)>,
     /// The statement that created a view.
     pub statement: Option<String>,
+    /// The tables and views that a view's query names.
+    pub reads: Vec<String>,
+    /// Each comment, with the number of its column from 1, or with 0 if it is about the whole table.
+    pub comments: Vec<(usize, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TableKind {
+    #[default]
+    Table,
+    View,
+    MaterializedView,
 }
 
 /// One client's session. Every method checks the user's rights.
@@ -134,7 +146,7 @@ pub struct TableSchema {
 /// An UPDATE, DELETE or TRUNCATE that is alone in its transaction is stored at once, so that it can be tried again.
 ///
 /// WAIT, SUBSCRIBE and changes of definitions cannot be held back. Outside [`SqlConnection::begin`], they commit the
-/// earlier writes and take effect at once. After `begin`, they are refused if they would not be atomic.
+/// earlier writes and take effect at once. After `begin`, they are refused unless a rollback can undo them.
 #[async_trait]
 pub trait SqlConnection: Send {
     /// Prepares one statement. `declared` has the types that the client gave for the first parameters.

@@ -52,6 +52,13 @@ pub struct Offer {
 /// Proposes a step like `TaskHost::propose`. The step is applied only if the batch is appended as it was offered.
 pub type Seat = Box<dyn FnOnce(Step) -> Pending<Pending<()>> + Send>;
 
+/// What one operator has done since its task started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct OperatorWork {
+    pub rows: u64,
+    pub nanos: u64,
+}
+
 /// A permit to process backlog. Dropping it frees the slot.
 pub type BackfillPermit = Box<dyn Send + Sync>;
 
@@ -63,6 +70,9 @@ pub trait TaskHost: StateReader {
 
     /// Proposes a step. The outer future resolves once it is queued behind earlier steps, the inner once it is applied.
     fn propose(&self, step: Step) -> Pending<Pending<()>>;
+
+    /// Reports, after a step, how many records the task has ever read and what each operator has done.
+    fn note_work(&self, read: u64, operators: &[OperatorWork]);
 
     /// Waits for a batch to process speculatively. Batches are offered only while the task awaits this future.
     fn next_offer(&self) -> BoxFuture<'static, Offer>;

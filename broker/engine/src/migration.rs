@@ -38,6 +38,11 @@ pub trait Migrator: Send + Sync {
         Ok(program.clone())
     }
 
+    /// Lists a program's operators, in the order in which its tasks report their work.
+    fn operators(&self, _: &Program) -> Result<Vec<Operator>> {
+        Ok(Vec::new())
+    }
+
     /// Returns `None` if users cannot read this engine's state.
     fn state_layout(&self) -> Option<&dyn StateLayout> {
         None
@@ -62,6 +67,13 @@ pub trait Migrator: Send + Sync {
     fn field_checks(&self, _: &Program) -> Result<Vec<(usize, Box<dyn FieldCheck>)>> {
         Ok(Vec::new())
     }
+}
+
+pub struct Operator {
+    /// What the operator does. One without a name is not shown.
+    pub name: String,
+    /// The ranges of its state. Each has the keys that begin with its start.
+    pub state: Vec<Range<Bytes>>,
 }
 
 /// Looks through an input's records for the fields that a job reads.

@@ -24,6 +24,9 @@ pub trait Broker: TableAccess {
 
     fn catalog(&self) -> Arc<Catalog>;
 
+    /// Returns a catalog that has every change which was acknowledged before the call.
+    async fn fresh_catalog(&self) -> Result<Arc<Catalog>>;
+
     /// Whether the caller is authorized. The other methods check for themselves, so this only filters what is shown.
     fn may(&self, _: Action, _: Resource, _name: &str) -> bool {
         true

@@ -6,9 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use logmill_catalog::{Catalog, Table, Topic};
+use logmill_types::admin::JobInfo;
 use logmill_types::batch::{Batch, StoredBatch};
 use logmill_types::registry::Registry;
-use logmill_types::{CatalogVersion, Error, Offset, PartitionId, Result, TopicId};
+use logmill_types::{CatalogVersion, Error, NodeId, Offset, PartitionId, Result, TopicId};
 use serde::{Deserialize, Serialize};
 
 use crate::Caller;
@@ -127,6 +128,15 @@ pub struct AtomicWrite {
     pub conflicts: ConflictCheck,
 }
 
+/// The records to erase from one partition.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Erasure {
+    pub partition: PartitionId,
+    pub offsets: Vec<Offset>,
+    /// Whether to erase all replaced records and tombstones too, as far as every job has read the partition.
+    pub compacts: bool,
+}
+
 /// Counts a statement against its user's quota for as long as it is held.
 pub type StatementPermit = Option<Arc<()>>;
 
@@ -163,4 +173,18 @@ pub trait TableAccess: Send + Sync {
 
     /// Waits until a job, and the jobs upstream of it, have processed all that was stored before the call.
     async fn catch_up(&self, job: &str) -> Result<()>;
+
+    /// Returns what `job show` reports.
+    async fn job_info(&self, job: &str) -> Result<JobInfo>;
+
+    /// Deletes the records before each offset.
+    async fn trim(&self, starts: Vec<(PartitionId, Offset)>) -> Result<()>;
+
+    /// Rewrites a partition on all its replicas, without some of its records.
+    async fn erase(&self, erasure: Erasure) -> Result<()>;
+
+    /// Makes every node remove deleted data from its files, and build the indexes of these topics again.
+    ///
+    /// Returns each node that could not, with the reason.
+    async fn purge(&self, topics: Vec<TopicId>) -> Result<Vec<(NodeId, Error)>>;
 }

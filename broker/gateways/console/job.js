@@ -18,6 +18,7 @@ const LEFT_OUT_SHOWN = 10;
 /** @param {Job} job @returns {Child[]} */
 function summary(job) {
   const heading = job.waiting_on ? `Waiting on ${job.waiting_on}` : "Not running";
+  const outlook = job.catch_up_seconds === null ? "not at these rates" : `in ${count(job.catch_up_seconds)} s`;
   return [
     html("section", { class: `card activity ${job.error ? "bad" : ""}`, "aria-label": "Activity" },
       html("strong", {}, heading), sentence(job.explanation),
@@ -27,6 +28,8 @@ function summary(job) {
       ["Writes", job.output_topic ? link("topics", job.output_topic) : "out of the cluster"],
       ["Watermark", time(job.watermark)],
       ["Held back by", job.held_back_by],
+      ["Rate", `${count(job.read_rate)} a second, while ${count(job.arrival_rate)} arrive`],
+      ["Catches up", job.lag ? outlook : "it has"],
       ["Read", count(job.records?.read)],
       ["Written", count(job.records?.written)],
       ["Late", count(job.records?.late)],
@@ -39,6 +42,12 @@ function summary(job) {
 /** @param {Job} job @returns {Child[]} */
 function details(job) {
   return [
+    job.operators.length > 0 && section("Operators", table(job.operators, [
+      ["Operator", (operator) => operator.name],
+      ["Rows", (operator) => count(operator.rows), "number"],
+      ["CPU, ms", (operator) => count(Math.round(operator.cpu_micros / 1000)), "number"],
+      ["State", (operator) => bytes(operator.state_bytes), "number"],
+    ])),
     section("Tasks", table(job.tasks, [
       ["Shard", (task) => task.shard],
       ["Read", (task) => count(task.read), "number"],

@@ -5,6 +5,7 @@ import { html } from "./dom.js";
 import { groupPage, groupsPage } from "./groups.js";
 import { jobPage } from "./job.js";
 import { jobsPage } from "./jobs.js";
+import { lineagePage } from "./lineage.js";
 import { loginPage } from "./login.js";
 import { schemaPage, schemasPage } from "./schemas.js";
 import { forgetEditor, isWriting, keepEditorFor, sqlPage, stopEditor } from "./sql.js";
@@ -19,6 +20,7 @@ const PAGES = new Map(Object.entries({
   topics: [topicsPage, topicPage],
   groups: [groupsPage, groupPage],
   schemas: [schemasPage, schemaPage],
+  lineage: [lineagePage, lineagePage],
   sql: [sqlPage],
   cluster: [clusterPage],
 }));

@@ -81,6 +81,10 @@ export interface Job {
   tasks: { shard: number; read: number; written: number; state_bytes: number }[];
   operation: string | null;
   metrics: Record<string, number>;
+  read_rate: number;
+  arrival_rate: number;
+  catch_up_seconds: number | null;
+  operators: { name: string; rows: number; cpu_micros: number; state_bytes: number }[];
 }
 
 export interface Subject {

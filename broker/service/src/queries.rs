@@ -82,6 +82,10 @@ impl Broker for RequestContext {
         self.cluster().catalog()
     }
 
+    async fn fresh_catalog(&self) -> Result<Arc<Catalog>> {
+        self.cluster().fresh_catalog().await
+    }
+
     fn may(&self, action: Action, resource: Resource, name: &str) -> bool {
         self.principal.may(action, resource, name)
     }

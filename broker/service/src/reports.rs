@@ -136,6 +136,8 @@ impl RequestContext {
         let job = catalog.job(name)?;
         let mut info = self.without_values(job, self.service.jobs.monitor.job_info(&catalog, job).await?);
         if info.wait_reason() != Some(WaitReason::Quorum) {
+            // The rest of the report is still of use if a leader has just gone.
+            let _ = self.service.jobs.runner.add_activity(&catalog, job, &mut info).await;
             if self.reads_input_of(job) {
                 info.warnings.extend(self.service.jobs.monitor.field_warnings(&catalog, job).await);
             }

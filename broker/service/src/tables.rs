@@ -7,9 +7,11 @@ use async_trait::async_trait;
 use logmill_catalog::{Catalog, Topic};
 use logmill_engine::Caller;
 use logmill_engine::connection::SqlConnection;
-use logmill_engine::tables::{AtomicWrite, IndexPage, IndexRead, Polled, StatementPermit, TableAccess};
+use logmill_engine::tables::{AtomicWrite, Erasure, IndexPage, IndexRead, Polled, StatementPermit, TableAccess};
 use logmill_types::access::{Action, Resource};
-use logmill_types::{Error, Offset, PartitionId, Result, TopicId};
+use logmill_types::admin::JobInfo;
+use logmill_types::units::counted;
+use logmill_types::{Error, NodeId, Offset, PartitionId, Result, TopicId};
 
 use crate::RequestContext;
 
@@ -79,5 +81,24 @@ impl TableAccess for RequestContext {
         let (progress, mut reports) = tokio::sync::mpsc::channel(1);
         let waiting = async move { self.wait_for_job(job, None, &progress).await };
         futures::join!(waiting, async { while reports.recv().await.is_some() {} }).0
+    }
+
+    async fn job_info(&self, job: &str) -> Result<JobInfo> {
+        self.job(job).await
+    }
+
+    async fn trim(&self, starts: Vec<(PartitionId, Offset)>) -> Result<()> {
+        RequestContext::trim(self, starts).await
+    }
+
+    async fn erase(&self, erasure: Erasure) -> Result<()> {
+        let (topic, records) =
+            (self.cluster().route(erasure.partition)?.0, counted(erasure.offsets.len() as u64, "record"));
+        let what = format!("erase {records} of `{}`/{}", topic.name, erasure.partition.index);
+        self.administer(&what, self.service.topics.cleaner.erase(erasure)).await
+    }
+
+    async fn purge(&self, topics: Vec<TopicId>) -> Result<Vec<(NodeId, Error)>> {
+        self.administer("purge erased records from the nodes' files", self.cluster().purge(topics)).await
     }
 }

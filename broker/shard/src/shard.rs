@@ -142,6 +142,16 @@ impl Shard {
         self.take_checkpoint(&mut superseded).inspect_err(|error| _ = self.failure.set(error.clone()))
     }
 
+    /// Rewrites the state, so that the next checkpoint's files have no deleted key or replaced value. It blocks.
+    pub fn purge_state(&self) -> StorageResult<()> {
+        self.store()?.purge()
+    }
+
+    /// Whether the last checkpoint has removed all earlier ones, which it does unless one is being read.
+    pub fn has_one_checkpoint(&self) -> bool {
+        self.superseded.lock().is_empty()
+    }
+
     /// Fails if any checkpoint has, even one that nobody waited for.
     pub fn checkpoint_failure(&self) -> StorageResult<()> {
         self.failure.get().cloned().map_or(Ok(()), Err)

@@ -106,6 +106,7 @@ impl Topics {
             clock: clock.clone(),
             memory: cluster.env().memory.account("compaction", limits.compaction_bytes),
             proposal_bytes: limits.proposal_bytes,
+            pass: Default::default(),
         });
         let outbox = Arc::new(Outbox { cluster: cluster.clone(), admission: admission.clone() });
         let indexes = Arc::new(Indexes::new(cluster.clone(), admission.clone(), indexer));

@@ -36,6 +36,9 @@ pub enum Format {
         /// `None` for a table stored by the first release, whose columns have the same scales as the source.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         source: Option<SourceTypes>,
+        /// Whether each event is read as the row in its `before`, which only an erasure does.
+        #[serde(skip)]
+        reads_before: bool,
     },
 }
 

@@ -1,6 +1,7 @@
 //! The `Pipeline` trait, through which the runtime drives a job's operators.
 
 use logmill_engine::Stop;
+use logmill_engine::host::OperatorWork;
 use logmill_types::Result;
 use logmill_types::step::ViewWatermark;
 use logmill_types::time::Millis;
@@ -45,6 +46,11 @@ pub trait Pipeline: Send {
     /// Estimates how many bytes of decoded state the pipeline caches between steps.
     fn cached_bytes(&self) -> usize {
         0
+    }
+
+    /// What each operator has done so far, in the order of `Migrator::operators`.
+    fn work_done(&self) -> &[OperatorWork] {
+        &[]
     }
 
     /// Drops the cached state. The runtime calls this only between steps.

@@ -113,6 +113,11 @@ impl StepBuilder {
         (self.cache_bytes / STEPS_PER_CACHE).clamp(MIN_STEP_BYTES, MAX_STEP_BYTES)
     }
 
+    /// How many records the task has ever written.
+    pub fn written(&self) -> u64 {
+        self.summary.counts.written
+    }
+
     pub fn job_name(&self) -> &str {
         &self.spec.job.name
     }

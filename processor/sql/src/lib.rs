@@ -11,7 +11,7 @@
 //! 4. `plan` is the form that a job stores, and `planner` makes it from the logical plan.
 //! 5. `flow` runs a stored plan.
 //! 6. `evolution` decides whether a new plan can take over from an old one.
-//! 7. `statements`, `connection`, `verify` and `migrator` do what users and the broker ask.
+//! 7. `statements`, `connection`, `lineage`, `verify` and `migrator` do what users and the broker ask.
 
 mod batch;
 mod binder;
@@ -25,6 +25,7 @@ mod flow;
 mod functions;
 mod held;
 mod index;
+mod lineage;
 mod migrator;
 mod optimizer;
 mod paced;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use logmill_catalog::operation::{Cut, Replacement, Takeover};
 use logmill_catalog::{Catalog, Job, Program};
-use logmill_engine::migration::{FieldCheck, Migrator, Router, StateMover};
+use logmill_engine::migration::{FieldCheck, Migrator, Operator, Router, StateMover};
 use logmill_formats::Format;
 use logmill_types::Result;
 use logmill_types::jobs::EngineKind;
@@ -13,7 +13,7 @@ use logmill_types::time::is_time;
 
 use crate::SqlEngine;
 use crate::evolution::{self, Spread};
-use crate::flow::Mover;
+use crate::flow::{Mover, state_ranges};
 use crate::plan::{Plan, Scan};
 use crate::table::{BoundTable, SourceCheck, TableDef};
 
@@ -45,6 +45,13 @@ impl Migrator for SqlEngine {
 
     fn take_over(&self, catalog: &Catalog, outgoing: &Job, incoming: &Job, view: Option<&str>) -> Result<Takeover> {
         evolution::take_over(catalog, outgoing, &Plan::decode(&incoming.program.plan)?, view)
+    }
+
+    fn operators(&self, program: &Program) -> Result<Vec<Operator>> {
+        let plan = Plan::decode(&program.plan)?;
+        (0..plan.nodes.len())
+            .map(|id| Ok(Operator { name: plan.operator_name(id)?, state: state_ranges(&plan, id) }))
+            .collect()
     }
 
     fn changed_meaning(&self, program: &Program) -> Option<String> {

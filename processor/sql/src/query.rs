@@ -7,7 +7,7 @@ use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{LogicalPlan, ScalarUDF};
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::sql::sqlparser::ast::Query;
 use logmill_engine::Broker;
 use logmill_formats::ColumnType;
@@ -15,7 +15,7 @@ use logmill_types::names::fold_case;
 use logmill_types::{Error, Result};
 
 use crate::batch::{Findings, push_into_scans, with_yields};
-use crate::binder::{Binder, Purpose, Settings, inferring};
+use crate::binder::{Binder, Purpose, Settings, ViewUse, inferring};
 use crate::error::{SUBQUERY_HELP, SqlResult};
 use crate::functions::{BASE, add_guards, begin_batch, while_folding};
 use crate::session::Session;
@@ -29,6 +29,7 @@ pub(crate) struct PlannedQuery {
     pub findings: Arc<Findings>,
     broker: Arc<dyn Broker>,
     pub column_names: Vec<String>,
+    pub views: Vec<ViewUse>,
     /// While a statement is being prepared, the type that the query gives each parameter.
     pub parameter_types: Vec<Option<ColumnType>>,
 }
@@ -40,6 +41,11 @@ impl PlannedQuery {
 
     /// Runs `plan`, which must be derived from this query's own plan.
     pub async fn execute_as(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        Ok(self.start(plan).await?.1)
+    }
+
+    /// Like `execute_as`, but it also returns the operators, which count their work as the rows are read.
+    pub async fn start(&self, plan: LogicalPlan) -> Result<(Arc<dyn ExecutionPlan>, SendableRecordBatchStream)> {
         begin_batch();
         let plan = optimizer::for_query(streaming::lower(plan)?)?;
         let (plan, cancellation) = (while_folding(|| self.state.optimize(&plan)).sql()?, Cancellation::default());
@@ -49,8 +55,9 @@ impl PlannedQuery {
         let (planner, state, logical) = (&**self.state.query_planner(), &self.state, &checked.data);
         let begin_scans = move || async move { planner.create_physical_plan(logical, state).await.sql() };
         let plan = self.findings.snapshot.take(&*self.broker, begin_scans).await?;
-        let batches = execute_stream(with_yields(plan).sql()?, self.state.task_ctx()).sql()?;
-        Ok(if checked.transformed { cancellation.run_apart(batches) } else { batches })
+        let plan = with_yields(plan).sql()?;
+        let batches = execute_stream(plan.clone(), self.state.task_ctx()).sql()?;
+        Ok((plan, if checked.transformed { cancellation.run_apart(batches) } else { batches }))
     }
 }
 
@@ -70,9 +77,22 @@ fn refuse_correlated(plan: &LogicalPlan) -> Result<()> {
 }
 
 impl Session {
+    /// Returns the text of the query, followed by that of each plain view that it reads.
+    fn with_views(&self, query: &Query) -> String {
+        let (mut text, mut names, mut next) = (query.to_string(), crate::syntax::tables_read(query), 0);
+        while let Some(name) = names.get(next) {
+            if let Some(view) = self.catalog.view(name) {
+                text += &view.source;
+                names.extend(view.reads.iter().filter(|name| !names.contains(name)).cloned().collect::<Vec<_>>());
+            }
+            next += 1;
+        }
+        text
+    }
+
     /// Returns the user-defined functions whose names appear in the query, with their modules loaded.
     async fn user_functions(&self, query: &Query) -> Result<Vec<ScalarUDF>> {
-        let text = if self.catalog.functions.is_empty() { String::new() } else { fold_case(&query.to_string()) };
+        let text = if self.catalog.functions.is_empty() { String::new() } else { fold_case(&self.with_views(query)) };
         let mut functions = Vec::new();
         for (_, entry) in self.catalog.functions.iter().filter(|(name, _)| text.contains(*name)).collect::<Vec<_>>() {
             let _held = self.compile(entry.module.clone(), self.catalog.module(&entry.module)?.clone()).await?;
@@ -101,7 +121,7 @@ impl Session {
         begin_batch();
         let (bound, parameter_types) =
             inferring(|| Binder::new(self, settings, functions, findings.clone()).bind(query));
-        let (plan, column_names) = bound?;
-        Ok(PlannedQuery { state, plan, findings, broker: self.broker.clone(), column_names, parameter_types })
+        let (plan, column_names, views) = bound?;
+        Ok(PlannedQuery { state, plan, findings, broker: self.broker.clone(), column_names, views, parameter_types })
     }
 }

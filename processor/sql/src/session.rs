@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::execution::memory_pool::MemoryPool;
-use logmill_catalog::{Catalog, Job, Table};
+use logmill_catalog::{Catalog, Change, Draft, Job, PlainView, Table};
 use logmill_engine::Broker;
 use logmill_engine::connection::TextValue;
 use logmill_formats::ColumnType;
@@ -57,13 +57,39 @@ pub(crate) struct Session {
     pub target: Option<BoundTable>,
     /// Whether a result's column is named after its function, as `count(*)` is `count` in PostgreSQL.
     pub has_postgres_names: bool,
+    /// Whether the statement follows a PostgreSQL client's BEGIN.
+    pub is_in_transaction: bool,
 }
 
 impl Session {
     pub fn new(broker: Arc<dyn Broker>, engine: SqlEngine) -> Self {
         let (catalog, memory) = (broker.catalog(), engine.query_memory.clone());
-        let (cancelled, pinned, parameters, held, target) = Default::default();
-        Self { broker, catalog, memory, engine, cancelled, pinned, parameters, held, target, has_postgres_names: false }
+        let (cancelled, pinned, parameters, held, target, has_postgres_names, is_in_transaction) = Default::default();
+        Self {
+            broker,
+            catalog,
+            memory,
+            engine,
+            cancelled,
+            pinned,
+            parameters,
+            held,
+            target,
+            has_postgres_names,
+            is_in_transaction,
+        }
+    }
+
+    /// Returns this session with a catalog that has every change so far.
+    pub async fn refreshed(&self) -> Result<Self> {
+        Ok(Self { catalog: self.broker.fresh_catalog().await?, ..self.clone() })
+    }
+
+    /// Returns this session with the catalog that the change would give. Nothing is stored, and no right is checked.
+    pub fn after(&self, change: Change) -> Result<Self> {
+        let mut draft = Draft::after(&self.catalog, self.catalog.replicas.len().max(1) as u32, usize::MAX);
+        draft.apply(change)?;
+        Ok(Self { catalog: Arc::new(draft.catalog), ..self.clone() })
     }
 
     /// Runs `work` for a statement of this length. A long one is stopped if its caller stops waiting.
@@ -112,6 +138,10 @@ impl Session {
         self.catalog.tables.values().filter(|table| self.sees(Resource::Topic, &table.topic))
     }
 
+    pub fn views(&self) -> impl Iterator<Item = &Arc<PlainView>> {
+        self.catalog.views.values().filter(|view| self.sees(Resource::Topic, &view.name))
+    }
+
     pub fn job(&self, name: &str) -> Result<&Arc<Job>> {
         self.broker.require(Action::Describe, Resource::Job, name)?;
         self.catalog.job(name)
@@ -126,7 +156,13 @@ impl Session {
             if let Err(refusal) = self.broker.require(Action::Describe, Resource::Topic, name) {
                 return refusal;
             }
-            let similar = did_you_mean(name, self.tables().map(|table| table.name.as_str()));
+            if self.catalog.view(name).is_some() {
+                return Error::invalid(format!("`{name}` is a plain view, which has no rows of its own"))
+                    .with_help("name a table or a materialized view");
+            }
+            let names =
+                self.tables().map(|table| table.name.as_str()).chain(self.views().map(|view| view.name.as_str()));
+            let similar = did_you_mean(name, names);
             let topic = self.catalog.topic_in_any_case(name).filter(|topic| self.sees(Resource::Topic, &topic.name));
             let declare = topic.map(|topic| {
                 format!("there is a topic of that name. Give it columns with CREATE TABLE \"{}\" (…)", topic.name)

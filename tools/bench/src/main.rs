@@ -32,6 +32,8 @@ enum Part {
     LoneEvent,
     /// Nexmark's 23 queries, beside Flink SQL and DuckDB
     Nexmark,
+    /// TPC-H's 22 queries as views, and the CPU that a change takes beside running them again in DuckDB
+    Tpch,
     /// A join and an aggregate whose state is ten times the memory, beside Flink on RocksDB
     LargeState,
     /// An aggregate with half of all records on one key
@@ -91,6 +93,10 @@ struct Args {
     /// Events that each query of Nexmark is run over
     #[arg(long, default_value_t = parts::sql::NEXMARK_EVENTS, value_parser = clap::value_parser!(u64).range(20_000..))]
     nexmark_events: u64,
+
+    /// The scale factor of TPC-H
+    #[arg(long, default_value_t = 1.0)]
+    tpch_scale: f64,
 
     /// The low rate on one node, in events a second. Three nodes share the same cores, so they get a quarter
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(100..))]
@@ -180,6 +186,7 @@ async fn run(args: Args) -> Outcome {
             Part::Compare => parts::compare::run(&args, figures).await?,
             Part::LoneEvent => parts::lone_event::run(&args, figures).await?,
             Part::Nexmark => parts::sql::nexmark(&args, figures).await?,
+            Part::Tpch => parts::tpch::run(&args, figures).await?,
             Part::LargeState => parts::sql::large_state(&args, figures).await?,
             Part::HotKey => parts::hot_key::run(&args, figures).await?,
             Part::Formats => parts::formats::run(&args, figures).await?,

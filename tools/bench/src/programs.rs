@@ -79,6 +79,13 @@ impl Program {
         Self::start(command, "DuckDB", TempDir::new()?)
     }
 
+    /// Starts the program that keeps TPC-H's tables in both a node and DuckDB.
+    pub fn tpc(pg_address: &str) -> Outcome<Self> {
+        let mut command = Command::new(CLIENTS);
+        command.args(["run", "tpc", pg_address]);
+        Self::start(command, "TPC-H's program", TempDir::new()?)
+    }
+
     fn processor(module: &str, class: &'static str, heap: &[&str]) -> Outcome<Self> {
         let folder = TempDir::new()?;
         let temporary = format!("-Djava.io.tmpdir={}", folder.path().display());

@@ -7,8 +7,8 @@ use logmill_client::{Client, Error, Result};
 use logmill_types::units::parse_duration;
 
 use crate::commands::{
-    acl, certs, cluster, consume, demo, function, group, infer, job, produce, schema, sql, test, topic, transaction,
-    transfer, user,
+    acl, apply, certs, cluster, consume, demo, erase, function, group, infer, job, lineage, produce, schema, sql, test,
+    topic, transaction, transfer, user,
 };
 use crate::login::Login;
 use crate::output::Output;
@@ -72,6 +72,12 @@ pub enum Command {
     Infer(infer::Args),
     /// Run SQL statements, or start a shell
     Sql(sql::Args),
+    /// Make the cluster's tables, views, jobs and sinks match files of SQL
+    Apply(apply::Args),
+    /// Show where a table, a view, a sink or a column gets its data from, or where that goes
+    Lineage(lineage::Args),
+    /// Remove a table's records, and what was made from them, from every file of the cluster
+    Erase(erase::Args),
     /// Test SQL against a file of inputs and expected rows, on a throwaway node
     Test(test::Args),
     /// Start a project for your own processor or SQL function

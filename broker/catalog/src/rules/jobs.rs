@@ -49,6 +49,10 @@ impl Draft {
         let partitions = width.map_or(owners.len(), |width| width.partitions as usize);
         let homes: Vec<_> = owners.iter().copied().cycle().take(partitions).collect();
         self.require_current(&new.tables)?;
+        let has_views = new.program.requirements.views.iter().all(|name| self.catalog.view(name).is_some());
+        if let (false, None) = (has_views, width) {
+            return Err(changed_meanwhile());
+        }
         if !new.topics.iter().all(|(name, id)| self.catalog.topics.get(name).map(|topic| topic.id) == *id) {
             return Err(changed_meanwhile());
         }
@@ -183,7 +187,8 @@ impl Draft {
                 self.catalog.tables.retain(|_, table| !(table.is_view && table.topic == topic));
             }
         }
-        Ok(())
+        let was_view = job.output_topic == job.name && self.catalog.relation_name(&job.name).is_none();
+        if was_view { self.drop_views_over(&job.name, cascade) } else { Ok(()) }
     }
 
     /// Changes a job. If anything differs it gets a new revision, which restarts its tasks.

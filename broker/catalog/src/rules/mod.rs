@@ -6,11 +6,13 @@ mod nodes;
 mod operations;
 mod outcomes;
 mod placement;
+mod renames;
 mod replicas;
 mod secrets;
 mod topics;
 mod transfers;
 mod users;
+mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,6 +66,7 @@ impl Draft {
 
     pub fn apply(&mut self, change: Change) -> Result<()> {
         self.make(change)?;
+        self.settle_annotations();
         self.settle_modules()
     }
 
@@ -103,6 +106,10 @@ impl Draft {
             Change::AlterTable { before, definition } => self.alter_table(&before, definition),
             Change::SetIndexes { before, indexes } => self.set_indexes(&before, indexes),
             Change::SetTableOptions(options) => self.set_table_options(*options),
+            Change::SetView { view, before } => self.set_view(view, before),
+            Change::DropView { name, cascade } => self.drop_view(&name, cascade),
+            Change::Annotate(change) => self.annotate(&change),
+            Change::Rename(rename) => self.rename(*rename),
             Change::CreateJob(job, signature) => self.create_job(*job, signature),
             Change::Operation(change) => self.change_operation(*change),
             Change::DropJob { name, cascade } => self.drop_job(&name, cascade),
@@ -124,11 +131,14 @@ impl Draft {
         self.catalog.last_id
     }
 
+    fn require_free_name(&self, name: &str) -> Result<()> {
+        let kind = if self.catalog.table(name).is_ok_and(|table| !table.is_view) { "table" } else { "view" };
+        self.catalog.relation_name(name).map_or(Ok(()), |existing| Err(already_exists(kind, existing)))
+    }
+
     fn add_table(&mut self, table: Table) -> Result<()> {
         check_name("table", &table.name)?;
-        if let Ok(existing) = self.catalog.table(&table.name) {
-            return Err(already_exists(if existing.is_view { "view" } else { "table" }, &existing.name));
-        }
+        self.require_free_name(&table.name)?;
         self.catalog.tables.insert(fold_case(&table.name), Arc::new(table));
         Ok(())
     }
@@ -193,6 +203,6 @@ impl Draft {
         let users = self.catalog.jobs.values().filter(|job| job.tables.contains(&name));
         self.drop_dependents(&name, users.map(|job| job.name.clone()).collect(), cascade)?;
         self.catalog.tables.remove(&fold_case(&name));
-        Ok(())
+        self.drop_views_over(&name, cascade)
     }
 }

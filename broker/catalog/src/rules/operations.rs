@@ -134,6 +134,10 @@ impl Draft {
                 return Err(conflict(problem, format!("have it read `{}`", outgoing.name)));
             }
         }
+        if let Some(reader) = self.catalog.views_over(vec![incoming.name.clone()]).first() {
+            let problem = format!("view `{reader}` reads `{}`, which would be gone after the swap", incoming.name);
+            return Err(conflict(problem, format!("have it read `{}`", outgoing.name)));
+        }
         let mut trial = Self::after(&self.catalog, self.shards, self.max_partitions);
         trial.catalog.jobs.remove(&fold_case(&incoming.name));
         let (name, output_topic) = (outgoing.name.clone(), outgoing.output_topic.clone());

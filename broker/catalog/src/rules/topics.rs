@@ -68,10 +68,14 @@ impl Draft {
             return Err(conflict(problem, format!("delete the job first, with `logmill job delete {}`", job.name)));
         }
         self.catalog.topics.remove(name);
+        self.remember_deleted(name);
+        Ok(())
+    }
+
+    pub(super) fn remember_deleted(&mut self, name: &str) {
         let deleted = &mut self.catalog.deleted_topics;
         deleted.push(name_hash(name));
         deleted.drain(..deleted.len().saturating_sub(REMEMBERED_TOPICS));
-        Ok(())
     }
 
     pub(super) fn alter_topic(

@@ -54,6 +54,7 @@ impl Draft {
         let things = [
             (matches!(catalog.transfer, Some(Transfer::Import { .. })), "an import of another export".to_owned()),
             (!catalog.tables.is_empty() || !catalog.functions.is_empty(), "tables or functions".to_owned()),
+            (!catalog.views.is_empty(), "views".to_owned()),
             (!catalog.registry.schemas.is_empty(), "schemas".to_owned()),
         ];
         let mut things = topics.map(|topic| (true, format!("topic `{}`", topic.name))).chain(things);
@@ -67,6 +68,8 @@ impl Draft {
         let Definitions {
             topics,
             tables,
+            views,
+            annotations,
             jobs,
             functions,
             schemas,
@@ -92,6 +95,7 @@ impl Draft {
             added.and_modify(|new| Arc::make_mut(new).has_grown = topic.has_grown);
         }
         tables.into_iter().try_for_each(|table| self.add_table(Arc::unwrap_or_clone(table)))?;
+        (self.catalog.views, self.catalog.annotations) = (views, annotations);
         functions.into_iter().try_for_each(|function| self.create_function(Arc::unwrap_or_clone(function)))?;
         let revision = self.catalog.registry.revision + 1;
         self.catalog.registry = Arc::new(Registry { revision, schemas, subjects, settings: registry_settings });

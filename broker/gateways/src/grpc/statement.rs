@@ -30,6 +30,8 @@ enum Class {
     Waiting,
     /// UPDATE, DELETE and TRUNCATE. They do all of their work before their first reply.
     Modifying,
+    /// ERASE. It returns rows as a query does, but only after work that may take any time.
+    Erasing,
     Other,
 }
 
@@ -40,10 +42,12 @@ impl Class {
         let is_one_of = |keywords: &[&str]| {
             first.as_ref().is_some_and(|first| keywords.iter().any(|keyword| first.starts_with_keyword(keyword)))
         };
-        if is_one_of(&["SUBSCRIBE", "WAIT"]) {
+        if is_one_of(&["SUBSCRIBE", "WAIT", "REFRESH"]) {
             Self::Waiting
         } else if is_one_of(&["UPDATE", "DELETE", "TRUNCATE"]) {
             Self::Modifying
+        } else if is_one_of(&["ERASE"]) {
+            Self::Erasing
         } else {
             Self::Other
         }
@@ -91,7 +95,7 @@ async fn send_replies(
         starting.await.map_err(|_| too_long(limit))??
     };
     let Some(first) = with_heartbeats(replies.next(), &sender).await.transpose()? else { return Ok(()) };
-    let is_query = !first.columns.is_empty() && !first.endless;
+    let is_query = !first.columns.is_empty() && !first.endless && class != Class::Erasing;
     let sending = async {
         let mut next = Some(first);
         while let Some(reply) = next {

@@ -33,9 +33,9 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files!(
     "api.js" "chart.js" "cluster.js" "console.css" "dom.js" "editor.js" "format.js" "graph.js" "groups.js"
-    "icon.svg" "index.html" "job-charts.js" "job.js" "jobs.js" "json-text.js" "layout.js" "live-query.js"
-    "live.js" "login.js" "main.js" "record-table.js" "records.js" "result-chart.js" "result.js" "schemas.js"
-    "sql.js" "statements.js" "subscription.js" "tail.js" "topics.js" "widgets.js"
+    "icon.svg" "index.html" "job-charts.js" "job.js" "jobs.js" "json-text.js" "layout.js" "lineage.js"
+    "live-query.js" "live.js" "login.js" "main.js" "record-table.js" "records.js" "result-chart.js" "result.js"
+    "schemas.js" "sql.js" "statements.js" "subscription.js" "tail.js" "topics.js" "widgets.js"
 );
 
 fn absent(what: &str) -> Error {

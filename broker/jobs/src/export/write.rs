@@ -141,6 +141,8 @@ impl Exporter {
         let definitions = Definitions {
             topics,
             tables: catalog.tables.values().cloned().collect(),
+            views: catalog.views.clone(),
+            annotations: catalog.annotations.clone(),
             jobs: catalog.jobs.values().map(|job| Job { hold: None, ..Job::clone(job) }).collect(),
             functions: catalog.functions.values().cloned().collect(),
             schemas: catalog.registry.schemas.clone(),

@@ -31,6 +31,7 @@ pub(crate) use self::watermark::view_watermark;
 use self::watermark::{AwaitViewWatermark, ReadViewWatermark};
 use crate::JobEngines;
 use crate::backpressure::destinations;
+use crate::tasks::input_partitions;
 
 pub(crate) type Tasks = BTreeMap<ShardId, Task>;
 
@@ -55,9 +56,11 @@ pub(crate) struct DescribeTask {
 
 impl DescribeTask {
     fn new(catalog: &Catalog, job: &Job, shard: ShardId) -> Self {
-        let topics = job.inputs.iter().filter_map(|input| catalog.topics.get(&input.topic));
-        let inputs = topics.flat_map(|topic| topic.partitions()).filter(|(_, home)| *home == shard).map(|(id, _)| id);
-        Self { job: job.id, inputs: inputs.collect(), destinations: destinations(catalog, job, shard) }
+        Self {
+            job: job.id,
+            inputs: input_partitions(catalog, job, shard),
+            destinations: destinations(catalog, job, shard),
+        }
     }
 
     /// Describes the task as one replica sees it. Without a replica, the description is empty.

@@ -10,7 +10,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use logmill_catalog::{Catalog, Job};
 use logmill_cluster::{Leadership, RpcService};
-use logmill_engine::host::{BackfillPermit, BoundedRead, Offer, Pending, Pressure, StateReader, TaskHost};
+use logmill_engine::host::{
+    BackfillPermit, BoundedRead, Offer, OperatorWork, Pending, Pressure, StateReader, TaskHost,
+};
 use logmill_shard::{Command, EdgeRead, Outcome};
 use logmill_topics::DISK_RECHECK;
 use logmill_topics::fetch::{self, ReadLimit};
@@ -22,6 +24,7 @@ use logmill_types::{Bounds, EdgeId, Error, ErrorKind, Offset, PartitionId, Resul
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::activity::{input_ends, input_partitions};
 use super::edges::{FETCH_BYTES, FetchEdge, ReleaseEdge, Unreleased};
 use super::riding;
 use super::usage::Usage;
@@ -35,6 +38,7 @@ pub struct ShardHost {
     job: Arc<Job>,
     /// The other shards that the job's output can go to.
     destinations: Arc<[ShardId]>,
+    inputs: Arc<[PartitionId]>,
     unreleased: Arc<Mutex<BTreeMap<EdgeId, Unreleased>>>,
     pub(crate) usage: Arc<Usage>,
     has_advanced: Arc<AtomicBool>,
@@ -54,12 +58,14 @@ impl ShardHost {
     ) -> impl Future<Output = Result<Self>> + use<> {
         let shard = leadership.shard().id();
         let destinations = destinations(catalog, &job, shard);
+        let inputs = input_partitions(catalog, &job, shard).into();
         async move {
             let shards = [&destinations[..], &[shard]].concat();
             leadership.during(service.cluster.shards_know(shards, job.revision)).await?;
             let (usage, destinations, (unreleased, has_advanced)) =
                 (service.usage(job.id), destinations.into(), Default::default());
-            Ok(Self { service, leadership, job, destinations, unreleased, usage, has_advanced })
+            usage.tasks.lock().remove(&shard);
+            Ok(Self { service, leadership, job, destinations, inputs, unreleased, usage, has_advanced })
         }
     }
 
@@ -128,6 +134,11 @@ impl TaskHost for ShardHost {
             };
             Ok(Box::pin(applied) as Pending<()>)
         })
+    }
+
+    fn note_work(&self, read: u64, operators: &[OperatorWork]) {
+        let (shard, mut tasks) = (self.leadership.shard(), self.usage.tasks.lock());
+        tasks.entry(shard.id()).or_default().note_step(read, operators, || input_ends(shard, &self.inputs));
     }
 
     fn next_offer(&self) -> BoxFuture<'static, Offer> {

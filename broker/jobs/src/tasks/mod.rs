@@ -1,5 +1,6 @@
 //! Runs the tasks of jobs, each on the node that leads its shard.
 
+mod activity;
 mod crashes;
 mod edges;
 mod host;
@@ -16,6 +17,8 @@ use logmill_cluster::Cluster;
 use logmill_topics::{Admission, Fetcher};
 use logmill_types::memory::Account;
 
+use self::activity::DescribeActivity;
+pub(crate) use self::activity::input_partitions;
 pub use self::crashes::{CRASH_FILE, CrashRecord};
 use self::edges::{FetchEdge, ReleaseEdge};
 pub use self::host::ShardHost;
@@ -42,4 +45,4 @@ pub struct TaskRunner {
     pub(crate) usages: Usages,
 }
 
-logmill_cluster::rpc_service!(TaskRunner: FetchEdge, ReleaseEdge);
+logmill_cluster::rpc_service!(TaskRunner: DescribeActivity, FetchEdge, ReleaseEdge);

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use logmill_cluster::inline::{QUICK, QUICK_POLLS_IN_A_ROW};
-use logmill_types::JobId;
+use logmill_types::{JobId, ShardId};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::activity::Activity;
 use crate::TaskRunner;
 
 #[derive(Default)]
@@ -31,6 +32,7 @@ pub struct Usage {
     pub read_bytes: Total,
     /// The size of the job's steps, including output, state and rows for other tasks.
     pub written_bytes: Total,
+    pub(super) tasks: Mutex<BTreeMap<ShardId, Activity>>,
 }
 
 pub(crate) type Usages = Mutex<BTreeMap<JobId, Arc<Usage>>>;

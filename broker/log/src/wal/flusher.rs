@@ -131,7 +131,11 @@ impl Flusher {
     }
 
     fn is_full(&self) -> bool {
-        self.encoder.position() >= self.files.options.file_bytes
+        self.encoder.position() >= self.files.options.file_bytes || self.is_abandoned()
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.files.newest <= self.wal.queue.lock().last_abandoned
     }
 
     fn has_unwanted_spares(&self) -> bool {
@@ -144,6 +148,9 @@ impl Flusher {
 
     fn tidy(&mut self, purged: bool) -> StorageResult<()> {
         let full = self.is_full();
+        if self.is_abandoned() {
+            self.files.remove_spares()?;
+        }
         if full {
             // Sync first, because the next file's header declares this file durable up to and including its last mark.
             self.current.file.sync()?;
@@ -154,13 +161,17 @@ impl Flusher {
             self.files.retire_unused(&self.wal)?;
         }
         if self.has_unwanted_spares() {
-            std::mem::take(&mut self.files.spares).iter().try_for_each(|spare| self.files.disk.remove(spare))?;
+            self.files.remove_spares()?;
         }
         Ok(())
     }
 }
 
 impl Files {
+    fn remove_spares(&mut self) -> StorageResult<()> {
+        std::mem::take(&mut self.spares).iter().try_for_each(|spare| self.disk.remove(spare))
+    }
+
     /// Starts the next file. It is named only once its header is durable, so a bad header in a named file is damage.
     fn start_next(&mut self, wal: &Wal, previous_end: u64) -> StorageResult<(LogFile, Encoder)> {
         let header = FileHeader { number: self.newest + 1, salt: (self.random)(), previous_end };
@@ -202,8 +213,8 @@ impl Files {
             let kept = contents.files.split_off(&needed);
             std::mem::replace(&mut contents.files, kept)
         };
-        for LogFile { file, .. } in unused.into_values() {
-            if self.spares.len() < self.options.spare_files {
+        for (number, LogFile { file, .. }) in unused {
+            if self.spares.len() < self.options.spare_files && number > wal.queue.lock().last_abandoned {
                 let spare = file.path().with_extension("spare");
                 self.disk.rename(file.path(), &spare)?;
                 self.spares.push(spare);

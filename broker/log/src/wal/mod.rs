@@ -64,6 +64,8 @@ struct Queue {
     total_bytes: u64,
     /// Whether emptied files are removed rather than kept for reuse.
     frees_spares: bool,
+    /// The files up to this number take no more frames, and are never reused.
+    last_abandoned: u64,
     /// Set once the log has stopped, to the error that later submissions receive.
     stopped: Option<StorageError>,
     /// Whether a thread has the turn to flush. It looks at the queue again before it gives the turn up.
@@ -146,6 +148,18 @@ impl Wal {
             // An empty submission wakes the flusher, which removes the spare files.
             self.submit(ShardId::CATALOG, Vec::new(), drop);
         }
+    }
+
+    /// Has the log go on in a file that was never used, and reuse none of its present files. Returns their last number.
+    pub fn start_blank_file(&self) -> u64 {
+        let newest = self.contents.lock().files.keys().next_back().copied().unwrap_or(0);
+        self.queue.lock().last_abandoned = newest;
+        self.submit(ShardId::CATALOG, Vec::new(), drop);
+        newest
+    }
+
+    pub fn oldest_file(&self) -> u64 {
+        self.contents.lock().files.keys().next().copied().unwrap_or(0)
     }
 
     fn wake_flusher(&self, mut queue: MutexGuard<'_, Queue>) {

@@ -29,5 +29,9 @@ pub trait Backend: Send + Sync {
     /// Takes one flush at a time. A reader may see only a part of it, since the layer hides those keys until the end.
     fn ingest(&self, flush: Flush<'_>) -> StorageResult<()>;
     fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()>;
+    /// A backend that keeps nothing deleted has nothing to do.
+    fn purge(&self) -> StorageResult<()> {
+        Ok(())
+    }
     fn checkpoint(&self, dir: &Path) -> StorageResult<()>;
 }

@@ -57,6 +57,8 @@ pub trait StateStore: Send + Sync {
     fn catch_up(&self) -> StorageResult<()>;
     /// Frees the space of `from <= key < to`, which has been deleted for good. It blocks.
     fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()>;
+    /// Rewrites the store's files without the keys that have been deleted and the values that have been replaced.
+    fn purge(&self) -> StorageResult<()>;
     /// Makes the folder `dir`, holding a synced copy that [`StateStores::open`] can read.
     fn checkpoint(&self, dir: &Path) -> StorageResult<()>;
 }

@@ -1,5 +1,6 @@
 //! Decides when a partition is compacted, and up to which offset. A node runs one compaction pass at a time.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use crate::LogCleaner;
 use crate::clock::stored_since;
 
 /// A compaction pass that is due for one partition.
+#[derive(Clone)]
 pub(super) struct Plan {
     pub partition: PartitionId,
     /// The offsets that have not been compacted yet, and that this pass may compact.
@@ -25,6 +27,8 @@ pub(super) struct Plan {
     pub horizon: Offset,
     /// The offset and start time of an earlier pass's tombstone retention period, if that period is still running.
     pub waiting: Option<(Offset, Millis)>,
+    /// If this is set, the pass compacts nothing, and only drops the records at these offsets.
+    pub erased: Option<Arc<HashSet<Offset>>>,
 }
 
 fn bytes_in(spans: &[(Range<Offset>, u64)], offsets: Range<Offset>) -> f64 {
@@ -68,7 +72,7 @@ fn plan(
     // A start time in the future came from a wrong clock, so the tombstones' retention period starts again.
     let waiting = compacted.tombstones.filter(|(_, since)| ripe.is_none() && *since <= now + CLOCK_TOLERANCE);
     let horizon = ripe.map_or(0, |(offset, _)| offset);
-    Ok(is_due.then_some(Plan { partition: id, dirty, horizon, waiting }))
+    Ok(is_due.then_some(Plan { partition: id, dirty, horizon, waiting, erased: None }))
 }
 
 impl LogCleaner {
@@ -80,6 +84,7 @@ impl LogCleaner {
         if self.clock.doubts_clock() {
             return Ok(Duration::ZERO);
         }
+        let _only_pass = self.pass.lock().await;
         let (catalog, now) = (self.cluster.catalog(), self.cluster.now());
         let known = catalog.clone();
         let (plans, spent) =

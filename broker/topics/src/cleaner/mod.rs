@@ -1,6 +1,7 @@
-//! The log cleaner, which applies retention and compaction at the leader of each shard.
+//! The log cleaner, which applies retention, compaction and erasure at the leader of each shard.
 
 mod compaction;
+mod erasure;
 mod retention;
 mod rewrite;
 
@@ -15,6 +16,7 @@ use logmill_types::memory::Account;
 use logmill_types::{Offset, PartitionId, Result};
 use tokio::time::{Instant, sleep};
 
+use self::erasure::Erase;
 use self::retention::Trim;
 use crate::readers::Readers;
 use crate::{Admission, ClockMonitor, Fetcher};
@@ -40,9 +42,11 @@ pub struct LogCleaner {
     /// The memory account for the key map of one compaction pass.
     pub(crate) memory: Account,
     pub(crate) proposal_bytes: usize,
+    /// Held during each pass that rewrites a partition.
+    pub(crate) pass: tokio::sync::Mutex<()>,
 }
 
-logmill_cluster::rpc_service!(LogCleaner: Trim);
+logmill_cluster::rpc_service!(LogCleaner: Erase, Trim);
 
 impl LogCleaner {
     /// Runs `work` in an endless loop for each shard that this node leads. `work` returns how long its search took.

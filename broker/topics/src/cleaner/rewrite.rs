@@ -42,12 +42,14 @@ struct Piece {
 }
 
 impl Piece {
-    fn take_in(&mut self, fetched: &FetchResult, latest: &Latest, horizon: Offset) -> Result<()> {
+    fn take_in(&mut self, fetched: &FetchResult, latest: &Latest, plan: &Plan) -> Result<()> {
         for StoredBatch { batch, stored_at } in &fetched.batches {
             let survives = |record: &RecordRef<'_>| {
                 let is_replaced = |key| latest.get(&digest(key)).is_some_and(|last| *last > record.offset);
                 let is_tombstone = record.key.is_some() && record.value.is_none();
-                let is_gone = record.offset < fetched.bounds.start || is_tombstone && record.offset < horizon;
+                let is_erased = plan.erased.as_ref().is_some_and(|erased| erased.contains(&record.offset));
+                let is_gone =
+                    is_erased || record.offset < fetched.bounds.start || is_tombstone && record.offset < plan.horizon;
                 let survives = !is_gone && !record.key.is_some_and(is_replaced);
                 self.has_tombstone |= survives && is_tombstone;
                 survives
@@ -117,34 +119,52 @@ impl LogCleaner {
     }
 
     /// Runs one compaction pass. `planned_by` is the catalog that `plan` was made from.
-    pub(super) async fn make_pass(&self, leadership: &Leadership, planned_by: &Catalog, plan: &Plan) -> Result<()> {
+    ///
+    /// Returns the offset up to which the partition is now compacted, or `None` if the pass had to stop.
+    pub(super) async fn make_pass(
+        &self,
+        leadership: &Leadership,
+        planned_by: &Catalog,
+        plan: &Plan,
+    ) -> Result<Option<Offset>> {
         let mut room = self.memory.reserve(self.memory.ceiling()).await;
-        let ((latest, until), id) = (self.find_latest(leadership, plan).await?, plan.partition);
+        let (latest, until) = self.find_latest(leadership, plan).await?;
         room.resize(latest.len() * BYTES_PER_KEY);
         if until == plan.dirty.start && plan.horizon == 0 {
-            return Ok(());
+            return Ok(None);
         }
-        let (latest, mut cursor, mut has_tombstone) = (Arc::new(latest), 0, false);
+        Ok(self.rewrite(leadership, planned_by, plan, Arc::new(latest), until).await?.then_some(until))
+    }
+
+    /// Rewrites the partition from its start up to `until`. Returns false if it had to stop before that.
+    pub(super) async fn rewrite(
+        &self,
+        leadership: &Leadership,
+        planned_by: &Catalog,
+        plan: &Plan,
+        latest: Arc<Latest>,
+        until: Offset,
+    ) -> Result<bool> {
+        let (id, compacts, mut cursor, mut has_tombstone) = (plan.partition, plan.erased.is_none(), 0, false);
         while cursor < until {
             let cleaner_state = leadership.shard().partition_view(id).ok_or_else(not_ready)?.cleaner_state;
             let from = cursor.max(cleaner_state.start);
             let piece = self.make_piece(leadership, plan, &latest, from, until).await?;
             let batches: Vec<_> = piece.batches.into_iter().chain(piece.ending).collect();
-            let Some(end) = batches.last().map(|last| last.batch.end_offset()) else { return Ok(()) };
+            let Some(end) = batches.last().map(|last| last.batch.end_offset()) else { return Ok(from >= until) };
 
             // Stop if a topic setting has changed since planning, or a new job still needs these records.
             let (catalog, (topic, _)) = (self.cluster.catalog(), self.cluster.route(id)?);
             let is_as_planned =
                 [planned_by, &catalog].iter().all(|known| known.topics.get(&topic.name) == Some(&topic));
-            if !is_as_planned
-                || Readers::of(&catalog, &topic).limit(leadership.shard(), id, fetch::bounds(leadership, id)?) < until
-            {
-                return Ok(());
+            let limit = Readers::of(&catalog, &topic).limit(leadership.shard(), id, fetch::bounds(leadership, id)?);
+            if !is_as_planned || compacts && limit < until {
+                return Ok(false);
             }
             self.admission.check_disks(leadership.shard().id())?;
             has_tombstone |= piece.has_tombstone;
             let tombstones = has_tombstone.then(|| plan.waiting.unwrap_or((until, self.cluster.now())));
-            let result = (end == until).then_some(Compacted { until, tombstones });
+            let result = (compacts && end == until).then_some(Compacted { until, tombstones });
             let (revision, version) = (cleaner_state.revision, catalog.version);
             let piece = Compaction { catalog: version, partition: id, revision, from, batches, result };
             match self.admission.propose(leadership, Command::Compact(Box::new(piece))).await? {
@@ -152,7 +172,7 @@ impl LogCleaner {
                 _ => tokio::time::sleep(RETRY_PAUSE).await,
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn make_piece(
@@ -166,9 +186,9 @@ impl LogCleaner {
         let mut piece = Piece::default();
         for _ in 0..READS_PER_PIECE {
             let Some((fetched, end)) = self.read_whole(leadership, plan.partition, from, until).await? else { break };
-            let (latest, horizon) = (latest.clone(), plan.horizon);
+            let (latest, plan) = (latest.clone(), plan.clone());
             piece =
-                self.cluster.env().blocking(move || piece.take_in(&fetched, &latest, horizon).map(|()| piece)).await?;
+                self.cluster.env().blocking(move || piece.take_in(&fetched, &latest, &plan).map(|()| piece)).await?;
             from = end;
             if piece.bytes >= self.piece_bytes() {
                 break;

@@ -31,6 +31,7 @@ pub(crate) enum Change {
 pub(crate) struct Events {
     columns: Vec<Column>,
     primary_key: Vec<String>,
+    reads_before: bool,
     reading: Reading,
     avro: Option<AvroEvents>,
     /// The field meanings for events without a schema.
@@ -66,20 +67,32 @@ pub fn connect_payload(json: &[u8]) -> Option<Token<'_>> {
 impl Events {
     /// Creates a reader for a Debezium format. Returns `None` for any other format.
     pub fn new(format: &Format, columns: &[Column], conventions: Conventions) -> Option<Box<Self>> {
-        let Format::Debezium { avro, decimals, primary_key, source } = format.clone() else { return None };
-        let names = columns.iter().map(|column| column.name.clone()).collect();
+        let Format::Debezium { avro, decimals, primary_key, source, reads_before } = format.clone() else {
+            return None;
+        };
+        let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
+        // Of an Avro event's `before`, only the key's columns are read.
+        let primary_key = if reads_before { names.clone() } else { primary_key };
         let guessed = if avro.is_some() { Meaning::Plain } else { Meaning::of_columns(columns, source.as_ref()) };
         let guessed = guessed.for_columns(columns);
         let avro = avro.map(|framing| AvroEvents::new(framing, names, primary_key.clone()));
         let (reading, described) = (Reading { conventions, decimals }, (Vec::new(), Meaning::Plain));
-        Some(Box::new(Self { guessed, avro, columns: columns.to_vec(), reading, described, primary_key }))
+        Some(Box::new(Self { guessed, avro, columns: columns.to_vec(), reading, described, primary_key, reads_before }))
     }
 
     /// Creates a reader for plain rows in Kafka Connect's envelope.
     pub fn of_envelopes(columns: &[Column], conventions: Conventions) -> Box<Self> {
         let (reading, described) = (Reading { conventions, decimals: None }, (Vec::new(), Meaning::Plain));
         let columns = columns.to_vec();
-        Box::new(Self { columns, primary_key: Vec::new(), reading, avro: None, guessed: Meaning::Plain, described })
+        Box::new(Self {
+            columns,
+            primary_key: Vec::new(),
+            reading,
+            avro: None,
+            guessed: Meaning::Plain,
+            described,
+            reads_before: false,
+        })
     }
 
     /// Unwraps an envelope's row. The outer `None` means that it is not an envelope, and the inner a null payload.
@@ -138,6 +151,10 @@ impl Events {
         let (event, is_described) = self.open(json.as_deref().unwrap_or(value), Some("after")).ok_or(NOT_AN_EVENT)?;
         let Some(event) = event else { return Ok(Change::Delete(None)) };
         let [before, after] = ["before", "after"].map(|name| object(json::find(&event, name)));
+        if self.reads_before {
+            return before
+                .map_or(Ok(Change::Delete(None)), |before| self.row(&before, is_described).map(Change::Write));
+        }
         if let Some((at, notes)) = &mut notes {
             let time =
                 |(name, unit): (&str, i64)| json::find(&event, name)?.to_str()?.parse::<i64>().ok()?.checked_mul(unit);

@@ -173,7 +173,7 @@ proptest! {
         damages in prop::collection::vec(prop::collection::vec((any::<Index>(), select(&b"{}[]\",:-9e=u\\"[..]), any::<bool>()), 0..3), 30),
     ) {
         let columns = [Column::new("a", ColumnType::Date), Column::new("b", ColumnType::Decimal { precision: 9, scale: 2 })];
-        let format = Format::Debezium { avro: None, decimals: None, primary_key: vec!["a".to_owned()], source: None };
+        let format = Format::Debezium { avro: None, decimals: None, primary_key: vec!["a".to_owned()], source: None, reads_before: false };
         for edits in damages {
             let mut record = EVENT.as_bytes().to_vec();
             damage(&mut record, &edits);

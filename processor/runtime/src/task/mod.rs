@@ -135,6 +135,7 @@ impl Task {
             self.fetch_from(at);
         }
         (self.step_builder.now, self.step_builder.registry) = (self.host.now(), self.host.registry());
+        self.host.note_work(self.logged_summary.counts.read, &[]);
         self.pipeline.open(&mut self.step_builder)
     }
 
@@ -299,6 +300,7 @@ impl Task {
         summary.next_output_at = timers.next_output_at;
         summary.finished = watermark == END && !timers.more_due && !timers.awaits_rows;
         (self.backfill_permit, self.is_step_due) = (None, timers.more_due);
+        self.host.note_work(summary.counts.read, self.pipeline.work_done());
         self.propose(seat).await
     }
 

@@ -106,13 +106,15 @@ pub(crate) fn describe_skipped((count, first): (u64, String)) -> String {
     format!("skipped {} that could not be decoded. The first is {first}", counted(count, "record"))
 }
 
-/// The records of a topic that a job has used.
+/// The records of a topic that a job has used, or some of those.
 #[derive(Debug, Default)]
 pub(crate) struct Pinned {
     /// The offset range of each partition.
     pub offsets: Vec<Range<Offset>>,
     /// The partition and offset of each late or rejected record.
     pub set_aside: HashSet<(u32, Offset)>,
+    /// If this is set, every record that it lacks counts as set aside.
+    pub only: Option<HashSet<(u32, Offset)>>,
 }
 
 /// How a statement reads a table's topic.

@@ -189,7 +189,9 @@ impl Reader {
             // As in a job, a late or rejected row of a view deletes the previous row with the same key.
             let deletes = self.scan.source.table.changing_key().is_some_and(|key| key.from_record);
             records.retain_mut(|record| {
-                let is_used = !pinned.set_aside.contains(&(record.version.partition, record.version.offset));
+                let place = (record.version.partition, record.version.offset);
+                let is_used =
+                    !pinned.set_aside.contains(&place) && pinned.only.as_ref().is_none_or(|it| it.contains(&place));
                 record.value = record.value.filter(|_| is_used);
                 is_used || deletes
             });

@@ -82,6 +82,8 @@ impl TopicTable {
     async fn begin_index(&self, restriction: &Restriction, memory: &MemoryReservation) -> Result<Option<IndexScan>> {
         let (entry, page_bytes) = (&self.table.entry, (self.sort_bytes / PAGE_COPIES).min(MAX_PAGE_BYTES));
         let is_readable = self.pinned.is_none() && self.held.iter().all(|writes| writes.table.entry == *entry);
+        // An erasure reads a keyed table without its key, to see the replaced records that the index lacks.
+        let is_readable = is_readable && self.table.def.key.is_some();
         let Some(mut layout) = IndexLayout::of(entry, &self.topic).filter(|_| is_readable) else { return Ok(None) };
         if let Some(layout) = Arc::get_mut(&mut layout).filter(|_| !self.held.is_empty()) {
             // The held records are found only by their rows' keys.

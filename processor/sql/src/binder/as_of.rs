@@ -1,7 +1,9 @@
 //! Binds ASOF JOIN, which pairs each left row with the nearest right row of its key.
 
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{AsOfJoin, AsOfMatch, BinaryExpr, Expr, JoinConstraint, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::{
+    AsOfJoin, AsOfMatch, BinaryExpr, Expr, JoinConstraint, JoinType, LogicalPlan, Operator,
+};
 use logmill_types::{Error, Result};
 
 use super::relation::filter;
@@ -22,7 +24,9 @@ pub(super) fn plan(left: LogicalPlan, kind: JoinType, right: LogicalPlan, condit
         let (own, op, theirs) = if is_of(&a, &left) { (*a, Some(op), *b) } else { (*b, op.swap(), *a) };
         match op.filter(|_| is_of(&own, &left) && is_of(&theirs, &right)).ok_or_else(misused)? {
             Operator::Eq => keys.push((own, theirs)),
-            op @ (Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) => nearest.push(AsOfMatch::new(own, op, theirs)),
+            op @ (Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) => {
+                nearest.push(AsOfMatch::new(own, op, theirs))
+            }
             _ => return Err(misused()),
         }
     }
@@ -32,5 +36,8 @@ pub(super) fn plan(left: LogicalPlan, kind: JoinType, right: LogicalPlan, condit
     let marked = super::relation::columns_of(&right).chain([datafusion::logical_expr::lit(true).alias(&mark)]);
     let right = if kind == JoinType::Inner { super::relation::project(right.clone(), marked)? } else { right };
     let join = AsOfJoin::try_new(left.into(), right.into(), keys, nearest, JoinConstraint::On).sql()?;
-    filter(LogicalPlan::AsOfJoin(join), (kind == JoinType::Inner).then(|| super::relation::unqualified(&mark).is_not_null()))
+    filter(
+        LogicalPlan::AsOfJoin(join),
+        (kind == JoinType::Inner).then(|| super::relation::unqualified(&mark).is_not_null()),
+    )
 }

@@ -87,6 +87,7 @@ fn with_empty_groups(rows: LogicalPlan, set_at: usize, sets: &[i64]) -> Result<L
         inputs.push(project(Relation::one_row().plan, numbered(values))?.into());
     }
     let union = LogicalPlan::Union(Union::try_new_with_loose_types(inputs).sql()?);
-    let named = columns_of(&union).zip(columns).map(|(value, column)| value.alias_qualified(column.relation, column.name));
+    let named =
+        columns_of(&union).zip(columns).map(|(value, column)| value.alias_qualified(column.relation, column.name));
     project(union, named.collect::<Vec<_>>())
 }

@@ -30,6 +30,7 @@ mod subqueries;
 mod tables;
 mod typed;
 mod unnest;
+mod views;
 mod windows;
 
 use std::collections::HashSet;
@@ -46,6 +47,7 @@ pub(crate) use self::parameters::inferring;
 use self::query::CommonTable;
 use self::relation::Relation;
 use self::scope::Scope;
+pub(crate) use self::views::{ViewUse, name_columns};
 use crate::batch::Findings;
 use crate::functions::StepClock;
 use crate::session::Session;
@@ -91,6 +93,7 @@ pub(crate) struct Binder<'a> {
     broadcasts: Vec<String>,
     /// Whether the next SELECT is the one whose rows a client gets.
     is_outermost: bool,
+    views: Vec<ViewUse>,
 }
 
 impl<'a> Binder<'a> {
@@ -102,11 +105,23 @@ impl<'a> Binder<'a> {
         findings: Arc<Findings>,
     ) -> Self {
         let (clock, common_tables, outer, qualifiers, broadcasts) = Default::default();
-        Self { session, settings, user_functions, findings, clock, common_tables, outer, qualifiers, broadcasts, is_outermost: false }
+        Self {
+            session,
+            settings,
+            user_functions,
+            findings,
+            clock,
+            common_tables,
+            outer,
+            qualifiers,
+            broadcasts,
+            is_outermost: false,
+            views: Vec::new(),
+        }
     }
 
-    /// Binds a query, and returns its plan and the names of its columns.
-    pub fn bind(mut self, query: &Query) -> Result<(LogicalPlan, Vec<String>)> {
+    /// Binds a query, and returns its plan, the names of its columns, and the plain views that it reads.
+    pub fn bind(mut self, query: &Query) -> Result<(LogicalPlan, Vec<String>, Vec<ViewUse>)> {
         let destination = std::mem::take(&mut self.settings.destination);
         self.is_outermost = self.settings.purpose == Purpose::Query && matches!(*query.body, ast::SetExpr::Select(_));
         let mut rows = self.query(query, &destination)?;
@@ -114,7 +129,7 @@ impl<'a> Binder<'a> {
             output.value = self.assigned(output.value.clone(), kind)?;
         }
         let names = rows.outputs.iter().map(|output| output.name.clone()).collect();
-        Ok((rows.project()?, names))
+        Ok((rows.project()?, names, self.views))
     }
 
     /// Binds an expression over a table's columns, such as that of a computed column.
@@ -129,8 +144,10 @@ impl<'a> Binder<'a> {
 
     fn qualifier(&mut self, wanted: &str) -> Result<String> {
         if self.qualifiers.len() == MAX_RELATIONS {
-            let problem = format!("with its WITH tables written out, the query has more than {MAX_RELATIONS} parts");
-            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into views"));
+            let problem = format!(
+                "with its WITH tables and plain views written out, the query has more than {MAX_RELATIONS} parts"
+            );
+            return Err(Error::new(ErrorKind::TooLarge, problem).with_help("split it into materialized views"));
         }
         let name = free_name(wanted, |name| self.qualifiers.contains(name));
         self.qualifiers.insert(name.clone());

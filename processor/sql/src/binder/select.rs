@@ -64,7 +64,10 @@ fn order_of_view(input: &Relation) -> Vec<(Typed, OrderByExpr)> {
         let value = input.columns.get(find_column(&table.def.columns, &by.column).ok()?)?.value.clone();
         let sort = by.descending.then_some(ast::OrderBySort::Desc);
         let options = ast::OrderByOptions { sort, nulls_first: Some(by.nulls_first) };
-        Some((value, OrderByExpr { expr: ast::Expr::Identifier(ast::Ident::new(&by.column)), options, with_fill: None }))
+        Some((
+            value,
+            OrderByExpr { expr: ast::Expr::Identifier(ast::Ident::new(&by.column)), options, with_fill: None },
+        ))
     };
     table.def.order.iter().map_while(column).collect()
 }
@@ -119,11 +122,16 @@ impl Binder<'_> {
                 (scope.calls.of(Step::Unnest).next().is_some(), "DISTINCT ON beside UNNEST"),
             ])?;
             qualify = Some(scope.within("DISTINCT ON", Step::Aggregate, |scope| scope.is_first_of_key(keys, &order))?);
-            // A view's rows are unordered, so in a view ORDER BY only chooses which row is kept.
-            order.retain(|_| scope.binder.settings.purpose == Purpose::Query || tail.has_limit());
+            if scope.binder.settings.purpose != Purpose::Query && !tail.has_limit() {
+                // The keys alone order a view's rows. The rest of ORDER BY only chooses which row is kept.
+                let is_selected = |(value, _): &&(Typed, _)| scope.outputs.iter().any(|it| it.value.expr == value.expr);
+                let selected = order.iter().take(keys.len()).take_while(is_selected).count();
+                order.truncate(if is_outermost { selected } else { 0 });
+            }
         }
         let is_distinct = select.distinct == Some(Distinct::Distinct);
-        let keeps_rows = grouping.is_none() && having.is_none() && scope.calls.0.is_empty() && select.distinct.is_none();
+        let keeps_rows =
+            grouping.is_none() && having.is_none() && scope.calls.0.is_empty() && select.distinct.is_none();
         if order.is_empty() && keeps_rows && (is_outermost || tail.has_limit()) && !tail.keeps_ties {
             order = view_order;
         }
@@ -192,7 +200,6 @@ impl Binder<'_> {
         if let Some(places) = fetch.take_if(|_| tail.keeps_ties) {
             refuse([(skip > 0 || keys.is_empty(), "WITH TIES beside OFFSET, or without ORDER BY,")])?;
             plan = self.first_places(plan, keys.clone(), places)?;
-            keys.retain(|_| self.settings.purpose == Purpose::Query);
         }
         if !keys.is_empty() {
             plan = LogicalPlan::Sort(Sort { expr: keys, input: plan.into(), fetch: None });

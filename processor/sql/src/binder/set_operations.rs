@@ -26,9 +26,14 @@ impl Binder<'_> {
     /// Adds a column that numbers the copies of each row.
     fn with_copy_numbers(&mut self, rows: Rows) -> Result<Relation> {
         let input = self.relation(rows, None)?;
-        let whole_row = input.columns.iter().map(|column| self.sort_key(column.value.clone())).collect::<Result<_>>()?;
+        let whole_row =
+            input.columns.iter().map(|column| self.sort_key(column.value.clone())).collect::<Result<_>>()?;
         let mut scope = Scope::new(self, &input, "ALL");
-        let value = scope.window_function("row_number", Vec::new(), &Clauses::over("_copy", Window::new(whole_row, Vec::new())))?;
+        let value = scope.window_function(
+            "row_number",
+            Vec::new(),
+            &Clauses::over("_copy", Window::new(whole_row, Vec::new())),
+        )?;
         let (plan, mut outputs) = (add_windows(input.plan.clone(), &scope.calls)?, input.clone().into_rows().outputs);
         outputs.push(Output { name: "_copy".to_owned(), value });
         self.relation(Rows { plan, outputs }, None)

@@ -57,8 +57,8 @@ impl Binder<'_> {
                 ])?;
                 let plain = table_name(name);
                 let relation = match args {
-                    None => self.named_table(&plain, alias.as_ref())?,
-                    Some(args) => self.table_function(&plain, &args.args, alias.as_ref(), left)?,
+                    None => self.named_table(&plain, name.0.len() > 1, alias.as_ref())?,
+                    Some(args) => self.table_function((&plain, name.0.len() > 1), &args.args, alias.as_ref(), left)?,
                 };
                 self.sampled(relation, sample.as_ref())
             }
@@ -79,12 +79,20 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn named_table(&mut self, name: &str, alias: Option<&TableAlias>) -> Result<Relation> {
-        self.common_table(name)?.map_or_else(|| self.scan(name, alias, None, None), |relation| relation.renamed(alias))
+    /// Binds a WITH table, a view or a table. A name that has a schema is never that of a WITH table.
+    pub(super) fn named_table(&mut self, name: &str, has_schema: bool, alias: Option<&TableAlias>) -> Result<Relation> {
+        if !has_schema && let Some(relation) = self.common_table(name)? {
+            return relation.renamed(alias);
+        }
+        match self.session.catalog.view(name) {
+            Some(view) => self.view(view, alias),
+            None => self.scan(name, alias, None, None),
+        }
     }
 
-    pub(super) fn is_stored_table(&self, name: &str) -> bool {
-        !self.common_tables.iter().any(|table| table.has_name(name))
+    pub(super) fn is_stored_table(&self, name: &str, has_schema: bool) -> bool {
+        let is_common = !has_schema && self.common_tables.iter().any(|table| table.has_name(name));
+        !is_common && self.session.catalog.view(name).is_none()
     }
 
     /// Binds a scan of a table. `window` pairs a window with the name of its time column.
@@ -114,7 +122,7 @@ impl Binder<'_> {
 
     fn table_function(
         &mut self,
-        name: &str,
+        (name, has_schema): (&str, bool),
         args: &[FunctionArg],
         alias: Option<&TableAlias>,
         left: Option<&Relation>,
@@ -128,9 +136,9 @@ impl Binder<'_> {
                 self.query(query, &[]).and_then(|rows| self.relation(rows, alias))
             }
             ([], [(clause, time)]) if clause == AS_OF => {
-                if !self.is_stored_table(name) {
+                if !self.is_stored_table(name, has_schema) {
                     return Err(Error::invalid(format!(
-                        "FOR SYSTEM_TIME AS OF needs a table or a view, and `{name}` is defined by WITH"
+                        "FOR SYSTEM_TIME AS OF needs a table or a materialized view, and `{name}` is defined by WITH or CREATE VIEW"
                     )));
                 }
                 let as_of = self.as_of(time, left)?;

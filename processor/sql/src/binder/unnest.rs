@@ -78,7 +78,11 @@ fn arrays(function: &str, args: Vec<Typed>) -> Result<Vec<(Typed, ColumnType)>> 
 }
 
 /// Adds a named column for the elements of each array. Several arrays are zipped.
-pub(super) fn unnest(plan: LogicalPlan, arrays: Vec<(String, Expr)>, null_handling: NullHandling) -> Result<LogicalPlan> {
+pub(super) fn unnest(
+    plan: LogicalPlan,
+    arrays: Vec<(String, Expr)>,
+    null_handling: NullHandling,
+) -> Result<LogicalPlan> {
     let columns = arrays.iter().map(|(name, _)| Column::new_unqualified(name)).collect();
     let all: Vec<_> = columns_of(&plan).chain(arrays.into_iter().map(|(name, array)| array.alias(name))).collect();
     let options = UnnestOptions { null_handling, ..Default::default() };

@@ -22,10 +22,14 @@ impl Binder<'_> {
     ) -> Result<Relation> {
         let (input, alias) = match (&data, &kind) {
             // A table scan assigns windows to its rows itself.
-            (WindowData::Named(table), WindowKind::Regular(window)) if self.is_stored_table(table) => {
+            (WindowData::Named(table, has_schema), WindowKind::Regular(window))
+                if self.is_stored_table(table, *has_schema) =>
+            {
                 return self.scan(table, alias, Some((window.in_zone(self.settings.zone), &time_column)), None);
             }
-            (WindowData::Named(table), _) => (self.named_table(table, None)?, Some(alias_or(alias, table))),
+            (WindowData::Named(table, has_schema), _) => {
+                (self.named_table(table, *has_schema, None)?, Some(alias_or(alias, table)))
+            }
             (WindowData::Query(query), _) => {
                 (self.query(query, &[]).and_then(|rows| self.relation(rows, None))?, alias.cloned())
             }

@@ -8,9 +8,9 @@ use logmill_engine::connection::{Chunk, Chunks, Prepared, ResultColumn, SqlType,
 use logmill_types::admin::SqlReply;
 use logmill_types::{Error, ErrorCode, Result};
 
-use super::Connection;
 use super::prepare::{Plan, describe};
 use super::values::{result_columns, rows_of};
+use super::{Connection, definitions};
 use crate::held::Writes;
 use crate::session::{Parameters, Session};
 use crate::statements::rows::{Piece, Rows};
@@ -36,17 +36,38 @@ fn only(chunk: Chunk) -> Chunks {
 
 impl Connection {
     pub(super) async fn run(&mut self, statement: &Arc<Prepared>, values: Vec<TextValue>) -> Result<Chunks> {
+        self.await_rollback().await;
         let ((catalog, permit), plan) = (self.broker.admit_statement().await?, plan_of(statement));
         if let Some(rows) = self.look_up(statement, &catalog, &values).await? {
             return Ok(only(Chunk { rows, ..Chunk::default() }));
         }
         let is_held = self.is_in_transaction || self.is_batch || !self.held.is_empty();
+        let mut steps = Vec::new();
+        if is_held {
+            let mut session = self.session();
+            if let Some(step) = Box::pin(definitions::make_way(&session, &self.steps, &plan.statement)).await? {
+                self.steps.push(step);
+                session = session.refreshed().await?;
+            }
+            definitions::require_unaffected(&session, &self.steps, &plan.statement)?;
+            let may_wait = self.is_in_transaction || statement.kind == StatementKind::Truncate;
+            if may_wait
+                && let Some(steps) = Box::pin(definitions::deferred(&session, &self.steps, &plan.statement)).await?
+            {
+                self.steps.extend(steps);
+                return Ok(only(Chunk::default()));
+            }
+            if let (true, StatementKind::Definition(title)) = (self.is_in_transaction, statement.kind) {
+                steps = definitions::undoing(&session, &plan.statement, title)?;
+            }
+        }
         let takes_effect = self.commit_held_if_needed(statement.kind, is_held).await?;
         let length = plan.text.len() + values.iter().flatten().map(String::len).sum::<usize>();
         let parameters = Arc::new(Parameters { types: plan.types.clone(), values: Some(values) });
         let (session, prepared) = (Session { parameters, ..self.session() }, statement.clone());
         let outcome = Box::pin(session.plan_statement(length, |session| outcome(session, prepared, is_held))).await?;
         self.has_committed_early |= takes_effect;
+        self.steps.extend(steps);
         match outcome {
             Outcome::Writes(writes, notices) => {
                 let affected = writes.count();
@@ -68,7 +89,7 @@ impl Connection {
         values: &[TextValue],
     ) -> Result<Option<Vec<Vec<SqlValue>>>> {
         let plan = plan_of(statement);
-        let known = plan.look_up.lock().clone().filter(|_| self.held.is_empty());
+        let known = plan.look_up.lock().clone().filter(|_| self.held.is_empty() && self.steps.is_empty());
         let look_up = match known {
             Some(stale) if !stale.is_current(catalog) => {
                 let parameters = Arc::new(Parameters { types: plan.types.clone(), values: None });
@@ -86,19 +107,17 @@ impl Connection {
     ///
     /// Returns whether the statement takes effect at once, so that a rollback cannot undo it.
     async fn commit_held_if_needed(&mut self, kind: StatementKind, is_held: bool) -> Result<bool> {
-        let refuse = |problem: String| Err(Error::from(ErrorCode::NotAtomic).with_message(problem));
         match kind {
             StatementKind::Query | StatementKind::Insert => Ok(false),
             StatementKind::Update | StatementKind::Delete | StatementKind::Truncate => Ok(!is_held),
-            StatementKind::Definition(name) if self.is_in_transaction => {
-                refuse(format!("{name} takes effect at once, so it cannot be part of a transaction"))
-            }
             StatementKind::Wait | StatementKind::Subscribe if self.is_in_transaction && !self.held.is_empty() => {
-                refuse("no job or subscription sees a transaction's writes before it commits".to_owned())
+                Err(definitions::not_atomic(
+                    "no job or subscription sees a transaction's writes before it commits".to_owned(),
+                ))
             }
             _ if self.is_in_transaction => Ok(false),
             _ => {
-                let had_writes = !self.held.is_empty();
+                let had_writes = !self.held.is_empty() || !self.steps.is_empty();
                 self.store_held().await?;
                 self.has_committed_early |= had_writes;
                 Ok(!matches!(kind, StatementKind::Wait | StatementKind::Subscribe))

@@ -12,8 +12,8 @@ use super::look_up::LookUp;
 use super::values::{column_type, result_columns, sql_type};
 use crate::binder::Settings;
 use crate::session::{Parameters, Session};
-use crate::statements::{self, insert, modify, select, subscribe};
-use crate::syntax::{self, Kind, Statement, Verb};
+use crate::statements::{self, analyze, erase, insert, modify, select, subscribe};
+use crate::syntax::{self, Explain, Kind, Statement, Verb};
 
 /// The engine's part of a [`Prepared`].
 pub(super) struct Plan {
@@ -35,52 +35,43 @@ impl Plan {
     }
 }
 
+/// The names that PostgreSQL's protocol reports for changes of definitions.
+const TITLES: &str = "CREATE TABLE, CREATE VIEW, CREATE MATERIALIZED VIEW, CREATE JOB, CREATE FUNCTION, CREATE SINK, \
+    CREATE SECRET, CREATE INDEX, ALTER TABLE, ALTER VIEW, ALTER MATERIALIZED VIEW, DROP TABLE, DROP VIEW, \
+    DROP MATERIALIZED VIEW, DROP JOB, DROP FUNCTION, DROP SINK, DROP SECRET, DROP INDEX";
+
 fn kind_of(statement: &Statement) -> StatementKind {
-    let by_kind = |kind: Kind, names: [&'static str; 7]| StatementKind::Definition(names[kind as usize]);
-    let create = |kind| {
-        by_kind(
-            kind,
-            [
-                "CREATE TABLE",
-                "CREATE MATERIALIZED VIEW",
-                "CREATE JOB",
-                "CREATE FUNCTION",
-                "CREATE SINK",
-                "CREATE SECRET",
-                "CREATE INDEX",
-            ],
-        )
+    let title = |verb: &str, kind: Kind| {
+        let is_it = |title: &&str| title.split_once(' ') == Some((verb, kind.phrase()));
+        StatementKind::Definition(TITLES.split(", ").find(is_it).unwrap_or_default())
     };
+    let create = |kind| title("CREATE", kind);
     match statement {
-        Statement::Select(_) | Statement::Explain(_) | Statement::Show(_) | Statement::Describe(_) => {
-            StatementKind::Query
-        }
+        Statement::Select(_)
+        | Statement::Explain(_)
+        | Statement::Show(_)
+        | Statement::ShowCreate(..)
+        | Statement::ShowLineage { .. }
+        | Statement::Describe(_) => StatementKind::Query,
         Statement::Subscribe { .. } => StatementKind::Subscribe,
         Statement::Insert(_) => StatementKind::Insert,
         Statement::Modify(modify) if modify.verb == Verb::Update => StatementKind::Update,
         Statement::Modify(modify) if modify.verb == Verb::Delete => StatementKind::Delete,
         Statement::Modify(_) => StatementKind::Truncate,
         Statement::Wait(_) => StatementKind::Wait,
-        Statement::CreateTable { .. } => create(Kind::Table),
+        Statement::CreateTable(_) | Statement::CreateTableAs(_) => create(Kind::Table),
         Statement::CreateJob(job) => create(job.kind()),
         Statement::CreateFunction(_) => create(Kind::Function),
         Statement::CreateSink(_) => create(Kind::Sink),
         Statement::CreateSecret { .. } => create(Kind::Secret),
         Statement::CreateIndex(_) => create(Kind::Index),
-        Statement::AddColumns { .. } | Statement::SetOptions { .. } => StatementKind::Definition("ALTER TABLE"),
-        Statement::Swap { .. } => StatementKind::Definition("ALTER MATERIALIZED VIEW"),
-        Statement::Drop { kind, .. } => by_kind(
-            *kind,
-            [
-                "DROP TABLE",
-                "DROP MATERIALIZED VIEW",
-                "DROP JOB",
-                "DROP FUNCTION",
-                "DROP SINK",
-                "DROP SECRET",
-                "DROP INDEX",
-            ],
-        ),
+        Statement::CreateView(_) => create(Kind::View),
+        Statement::SetOptions(set) if set.is_comment => StatementKind::Definition("COMMENT"),
+        Statement::AddColumns { .. } | Statement::SetOptions(_) => title("ALTER", Kind::Table),
+        Statement::Rename { kind, .. } => title("ALTER", *kind),
+        Statement::Swap { .. } => title("ALTER", Kind::MaterializedView),
+        Statement::Erase { .. } => StatementKind::Definition("ERASE"),
+        Statement::Drop { kind, .. } => title("DROP", *kind),
     }
 }
 
@@ -90,16 +81,25 @@ pub(super) async fn describe(
     statement: &Statement,
     text: &str,
 ) -> Result<(Vec<ResultColumn>, Vec<Option<ColumnType>>)> {
+    let texts =
+        |names: &[&str]| (names.iter().map(|name| Column::new(*name, ColumnType::String)).collect(), Vec::new());
     let (columns, inferred) = match statement {
         Statement::Select(query) => {
             let query = session.plan(query, Settings::default()).await?;
             (select::result_columns(&query.column_names, query.plan.schema().fields()), query.parameter_types)
         }
         Statement::Insert(insert) => (Vec::new(), insert::plan(session, insert).await?.0.parameter_types),
+        Statement::Modify(modify) if modify::is_trim(session, modify)? => Default::default(),
         Statement::Modify(modify) => (Vec::new(), modify::plan(session, modify).await?.query.parameter_types),
         Statement::Subscribe { table, .. } => (subscribe::columns(&session.table(table)?)?.0, Vec::new()),
+        Statement::Explain(Explain::AnalyzeJob(_) | Explain::AnalyzeQuery(_)) => texts(&analyze::COLUMNS),
+        Statement::Erase { .. } => texts(&erase::COLUMNS),
         // These change nothing, and all their columns are text.
-        Statement::Explain(_) | Statement::Show(_) | Statement::Describe(_) => {
+        Statement::Explain(_)
+        | Statement::Show(_)
+        | Statement::ShowCreate(..)
+        | Statement::ShowLineage { .. }
+        | Statement::Describe(_) => {
             let session = Session { parameters: Arc::default(), ..session.clone() };
             let header = statements::run(session, text, Default::default()).await?.try_next().await?;
             let names = header.into_iter().flat_map(|header| header.columns);

@@ -61,7 +61,8 @@ impl Plan {
         self.nodes.iter().filter(|_| self.state_ttl.is_some()).position(|node| {
             let takes_retractions = node.inputs.iter().any(|port| outputs[port.node]);
             outputs.push(retracts(&node.op, takes_retractions, self.options));
-            takes_retractions && matches!(node.op, Op::Aggregate { .. } | Op::Rank(_) | Op::OverWindow(_) | Op::AsOfJoin(_))
+            takes_retractions
+                && matches!(node.op, Op::Aggregate { .. } | Op::Rank(_) | Op::OverWindow(_) | Op::AsOfJoin(_))
         })
     }
 }

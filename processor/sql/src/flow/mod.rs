@@ -24,22 +24,25 @@ mod stage;
 mod writer;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use bytes::Bytes;
 use logmill_engine::Stop;
+use logmill_engine::host::OperatorWork;
 use logmill_runtime::{InputRecord, InputRules, LatenessFilter, Pipeline, Rules, StepBuilder, Timers};
 use logmill_types::time::{BEGINNING, END, Millis, shifted};
 use logmill_types::{Error, Result};
 
 use self::conversion::Conversion;
 use self::exchange::Exchange;
-pub(crate) use self::hasher::{hash_as_cells, hash_as_text};
 use self::hasher::KeyHasher;
+pub(crate) use self::hasher::{hash_as_cells, hash_as_text};
 use self::input::{Input, Scanned};
 use self::links::{Link, links};
 pub(crate) use self::moving::Mover;
 use self::operators::{Operator, Output};
 use self::rows::Columns;
+pub(crate) use self::space::state_ranges;
 use self::stage::Stage;
 use self::writer::Writer;
 use crate::functions::StepClock;
@@ -60,6 +63,12 @@ pub(crate) struct Flow {
     conversion: Option<Conversion>,
     /// The last step ended with work left.
     is_behind: bool,
+    /// By node. A node's time includes that of sending its rows on, and of storing its state.
+    work_done: Vec<OperatorWork>,
+    /// When time was last added to a node, or when the runtime last called.
+    timed_at: Instant,
+    /// How many records earlier epochs of the task have written.
+    written_before: u64,
 }
 
 impl Flow {
@@ -78,9 +87,23 @@ impl Flow {
             exchange: Exchange::default(),
             conversion: None,
             is_behind: false,
+            work_done: vec![OperatorWork::default(); plan.nodes.len()],
+            timed_at: Instant::now(),
+            written_before: 0,
             plan,
             clock,
         })
+    }
+
+    /// Adds the time since the last such call to a node.
+    fn charge(&mut self, node: usize) {
+        let before = std::mem::replace(&mut self.timed_at, Instant::now());
+        self.work_done[node].nanos += (self.timed_at - before).as_nanos() as u64;
+    }
+
+    fn begin_call(&mut self, step: &StepBuilder) {
+        self.clock.set(step.now());
+        self.timed_at = Instant::now();
     }
 
     fn open_stages(&mut self, step: &StepBuilder) -> Result<()> {
@@ -105,12 +128,21 @@ impl Flow {
     fn give_columns(&mut self, scan: usize, columns: &Columns) -> bool {
         let Link { readers, route: Route::Local, .. } = &self.links[scan] else { return false };
         let [(reader, _)] = readers[..] else { return false };
-        self.stages.get_mut(&reader).is_some_and(|stage| stage.take_columns(columns))
+        self.charge(scan);
+        let is_taken = self.stages.get_mut(&reader).is_some_and(|stage| stage.take_columns(columns));
+        self.work_done[scan].rows += if is_taken { columns.rows.len() as u64 } else { 0 };
+        self.charge(reader);
+        is_taken
     }
 
     /// Stores what the step has changed, and makes the caches fit. A stage may use what the others leave.
     fn save(&mut self, step: &mut StepBuilder) -> Result<()> {
-        self.stages.values_mut().try_for_each(|stage| stage.save(step.now(), &mut step.state))?;
+        for id in 0..self.links.len() {
+            if let Some(stage) = self.stages.get_mut(&id) {
+                stage.save(step.now(), &mut step.state)?;
+                self.charge(id);
+            }
+        }
         let (cached, allowed) = (self.cached_bytes(), step.cache_bytes());
         if cached > allowed {
             let share = allowed / self.stages.values().filter(|stage| stage.cached_bytes() > 0).count();
@@ -131,6 +163,7 @@ impl Flow {
         for (row, reason) in out.failures {
             step.fail_result(step.own_key_group(0), &row, &row, &reason)?;
         }
+        self.work_done[from].rows += out.rows.iter().count() as u64;
         let (route, (to, _)) = (self.links[from].route, self.links[from].readers[0]);
         let own = match route {
             Route::Local => out.rows,
@@ -143,10 +176,11 @@ impl Flow {
                 out.rows
             }
         };
+        self.charge(from);
         match self.stages.contains_key(&to) {
             _ if own.is_empty() => {}
             true => self.deliver(from, own.finish()),
-            false => self.writer.take(&own, step)?,
+            false => self.writer.take(&own, step).map(|()| self.charge(to))?,
         }
         Ok(())
     }
@@ -241,7 +275,7 @@ impl Pipeline for Flow {
         self.writer.encoder = self.plan.encoding.as_ref().map(|it| it.encoder(step.registry())).transpose()?;
         (self.exchange, self.conversion) =
             (Exchange::open(&self.plan, step)?, Conversion::find(&self.plan, &step.state)?);
-        self.is_behind = self.conversion.is_some();
+        (self.is_behind, self.written_before) = (self.conversion.is_some(), step.written());
         if self.is_behind { Ok(()) } else { Ok(self.open_stages(step)?) }
     }
 
@@ -255,10 +289,14 @@ impl Pipeline for Flow {
         lateness: &mut LatenessFilter<'_>,
         step: &mut StepBuilder,
     ) -> Result<(), Stop> {
-        self.clock.set(step.now());
+        self.begin_call(step);
         let input = &mut self.inputs[lateness.input()];
         if self.plan.only_copies() {
-            return input.copy(records, &self.writer, lateness, step);
+            let before = step.written();
+            input.copy(records, &self.writer, lateness, step)?;
+            self.work_done.iter_mut().for_each(|work| work.rows += step.written() - before);
+            self.charge(0);
+            return Ok(());
         }
         for (node, scanned) in input.scan(records, lateness, step)? {
             let rows = match scanned {
@@ -274,7 +312,7 @@ impl Pipeline for Flow {
     }
 
     fn receive(&mut self, message: &[u8], step: &mut StepBuilder) -> Result<(), Stop> {
-        self.clock.set(step.now());
+        self.begin_call(step);
         for (from, rows) in self.exchange.receive(&self.plan, message, &mut step.state)? {
             self.deliver(from, rows);
         }
@@ -288,6 +326,10 @@ impl Pipeline for Flow {
 
     fn cached_bytes(&self) -> usize {
         self.stages.values().map(Stage::cached_bytes).sum()
+    }
+
+    fn work_done(&self) -> &[OperatorWork] {
+        &self.work_done
     }
 
     fn clear_cache(&mut self) {
@@ -308,7 +350,7 @@ impl Pipeline for Flow {
             });
         }
         let now = step.now();
-        self.clock.set(now);
+        self.begin_call(step);
         for id in 0..self.links.len() {
             match self.plan.nodes[id].op {
                 Op::Scan(_) => self.links[id].watermark = shifted(watermark, -self.links[id].lag),
@@ -332,6 +374,8 @@ impl Pipeline for Flow {
         let oldest_deletion = self.oldest_deletion().map(|(time, _)| time);
         self.writer.flush(step)?;
         self.exchange.send(step);
+        self.charge(self.links.len());
+        self.work_done[self.links.len()].rows = step.written() - self.written_before;
         self.save(step)?;
         let (written, lag) = (self.input_watermark(self.links.len()), self.links.last().map_or(0, |link| link.lag));
         Ok(Timers {

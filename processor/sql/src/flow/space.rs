@@ -1,5 +1,8 @@
 //! Where an operator's state is. A state key begins with the operator's id and a space.
 
+use std::ops::Range;
+
+use bytes::Bytes;
 use logmill_runtime::cell;
 use logmill_runtime::store::Layout;
 
@@ -38,6 +41,13 @@ impl Space {
         end[PREFIX_BYTES - 1] += 1;
         end
     }
+}
+
+/// Returns the ranges that hold nearly all of a node's state.
+pub(crate) fn state_ranges(plan: &Plan, id: usize) -> Vec<Range<Bytes>> {
+    let spaces = [Space::Groups, Space::EventTimers, Space::TtlTimers, Space::Backlog, Space::Windows];
+    let range = |space: Space| space.prefix(plan.name(id)).to_vec().into()..space.end(plan.name(id)).to_vec().into();
+    if plan.nodes[id].op.has_state() { spaces.map(range).into() } else { Vec::new() }
 }
 
 /// The layout of a node's groups.

@@ -23,6 +23,9 @@ pub(crate) static BASE: LazyLock<SessionState> = LazyLock::new(|| {
         functions.retain(|function| !UNBOUNDED_FUNCTIONS.contains(&function.name()));
     }
     let mut rules = Optimizer::new().rules;
-    rules.iter_mut().filter(|rule| rule.name() == ExtractJoinKeys.name()).for_each(|rule| *rule = Arc::new(ExtractJoinKeys));
+    rules
+        .iter_mut()
+        .filter(|rule| rule.name() == ExtractJoinKeys.name())
+        .for_each(|rule| *rule = Arc::new(ExtractJoinKeys));
     builder.with_optimizer_rules(rules).with_analyzer_rule(Arc::new(CheckOverflow)).build()
 });

@@ -6,10 +6,9 @@
 
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
-use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprFunctionExt, ExprSchemable, FetchType, Join, JoinType, Limit, LogicalPlan,
-    LogicalPlanBuilder, SkipType, Window, lit, when,
+    Aggregate, Expr, ExprSchemable, FetchType, Join, JoinType, Limit, LogicalPlan, LogicalPlanBuilder, SkipType,
+    Window, lit, when,
 };
 use logmill_types::{Error, ErrorKind};
 
@@ -205,7 +204,8 @@ impl Domain<'_> {
         let joined = nodes::join(domain, JoinType::Left, LogicalPlan::Aggregate(grouped), same_values(&all, &held))?;
         let mut values = Vec::new();
         for (call, result) in aggregate.aggr_expr.iter().zip(exprs(&own)) {
-            let is_count = matches!(call.clone().unalias(), Expr::AggregateFunction(it) if COUNTS.contains(&it.func.name()));
+            let is_count =
+                matches!(call.clone().unalias(), Expr::AggregateFunction(it) if COUNTS.contains(&it.func.name()));
             values.push(match is_count {
                 true => {
                     let zero = lit(datafusion::common::ScalarValue::new_zero(&result.get_type(joined.schema())?)?);
@@ -227,7 +227,7 @@ impl Domain<'_> {
         let order = if let LogicalPlan::Sort(sort) = &*limit.input { &sort.expr[..] } else { &[] };
         let order = order.iter().map(|by| Ok(by.with_expr(self.bind(&by.expr, &held)?))).collect::<Result<_>>()?;
         let (name, columns) = (self.budget.new_name("place"), input.schema().columns());
-        let call = row_number().partition_by(exprs(&held).collect()).order_by(order).build()?.alias(&name);
+        let call = nodes::row_number(exprs(&held).collect(), order)?.alias(&name);
         let ranked = LogicalPlan::Window(Window::try_new(vec![call], input.into())?);
         let place = Expr::Column(Column::new_unqualified(name));
         let within = fetch.map(|fetch| place.clone().lt_eq(lit((skip + fetch) as u64)));
@@ -240,8 +240,10 @@ impl Domain<'_> {
         // A side needs the domain if it uses it, or if the join keeps its rows without a match.
         let kind = join.join_type;
         let right = matches!(kind, Right | Full | RightSemi | RightAnti | RightMark) || self.is_used_by(&join.right);
-        let left = matches!(kind, Left | Full | LeftSemi | LeftAnti | LeftMark) || self.is_used_by(&join.left) || !right;
-        let mut side = |plan: &LogicalPlan, is_needed| if is_needed { self.push(plan) } else { Ok((plan.clone(), vec![])) };
+        let left =
+            matches!(kind, Left | Full | LeftSemi | LeftAnti | LeftMark) || self.is_used_by(&join.left) || !right;
+        let mut side =
+            |plan: &LogicalPlan, is_needed| if is_needed { self.push(plan) } else { Ok((plan.clone(), vec![])) };
         let ((left, on_left), (right, on_right)) = (side(&join.left, left)?, side(&join.right, right)?);
         let keeps_right = matches!(kind, Right | RightSemi | RightAnti | RightMark) || on_left.is_empty();
         let held = if keeps_right { &on_right } else { &on_left }.clone();

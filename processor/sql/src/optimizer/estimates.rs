@@ -83,10 +83,13 @@ fn selectivity(condition: &Expr) -> f64 {
 impl Estimate {
     #[recursive::recursive]
     pub fn of(plan: &LogicalPlan, sizes: &Sizes) -> Self {
-        let (mut inputs, columns) = (plan.inputs().into_iter().map(|input| Self::of(input, sizes)), plan.schema().columns());
+        let (mut inputs, columns) =
+            (plan.inputs().into_iter().map(|input| Self::of(input, sizes)), plan.schema().columns());
         let mut next = || inputs.next().unwrap_or(Self::without_key(1.0));
         match plan {
-            LogicalPlan::TableScan(scan) if let Some(table) = TopicTable::of(scan) => Self::of_table(&table, &columns, sizes),
+            LogicalPlan::TableScan(scan) if let Some(table) = TopicTable::of(scan) => {
+                Self::of_table(&table, &columns, sizes)
+            }
             LogicalPlan::Filter(filter) => next().filtered(split_conjunction(&filter.predicate)),
             LogicalPlan::SubqueryAlias(alias) => {
                 let own = alias.input.schema().columns();
@@ -127,7 +130,8 @@ impl Estimate {
     }
 
     fn renamed(self, rename: impl Fn(&Column) -> Option<Column>) -> Self {
-        let renamed = |key: &Key| Some(Key { columns: key.columns.iter().map(&rename).collect::<Option<_>>()?, ..*key });
+        let renamed =
+            |key: &Key| Some(Key { columns: key.columns.iter().map(&rename).collect::<Option<_>>()?, ..*key });
         Self { keys: self.keys.iter().filter_map(renamed).collect(), ..self }
     }
 
@@ -164,7 +168,9 @@ impl Estimate {
         let pairs = Self::without_key(self.rows * right.rows / values).filtered(others).rows;
         let keys = |side: &Self, stays: bool| if stays { side.keys.clone() } else { Vec::new() };
         match kind {
-            JoinType::Inner => Self { rows: pairs, keys: [keys(self, theirs.is_some()), keys(right, own.is_some())].concat() },
+            JoinType::Inner => {
+                Self { rows: pairs, keys: [keys(self, theirs.is_some()), keys(right, own.is_some())].concat() }
+            }
             JoinType::Left => Self { rows: pairs.max(self.rows), keys: keys(self, theirs.is_some()) },
             JoinType::LeftSemi => Self { rows: pairs.min(0.5 * self.rows), ..self.clone() },
             JoinType::LeftAnti => Self { rows: 0.7 * self.rows, ..self.clone() },

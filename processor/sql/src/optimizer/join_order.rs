@@ -36,7 +36,9 @@ pub(super) fn reorder(plan: LogicalPlan, sizes: &Sizes) -> Result<LogicalPlan> {
 fn is_temporal(side: &LogicalPlan) -> bool {
     match side {
         LogicalPlan::TableScan(scan) => TopicTable::of(scan).is_some_and(|table| table.as_of.is_some()),
-        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => is_temporal(side.inputs()[0]),
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) | LogicalPlan::Projection(_) => {
+            is_temporal(side.inputs()[0])
+        }
         _ => false,
     }
 }
@@ -48,7 +50,10 @@ fn starts_joins(plan: &LogicalPlan) -> bool {
         LogicalPlan::Filter(filter) => !filter.predicate.is_volatile() && starts_joins(&filter.input),
         LogicalPlan::Join(join) => {
             matches!(join.join_type, Inner | Left | LeftSemi | LeftAnti | LeftMark)
-                && !(join.null_aware || is_temporal(&join.right) || is_broadcast(&join.left) || is_broadcast(&join.right))
+                && !(join.null_aware
+                    || is_temporal(&join.right)
+                    || is_broadcast(&join.left)
+                    || is_broadcast(&join.right))
                 && !join.filter.as_ref().is_some_and(Expr::is_volatile)
         }
         _ => false,
@@ -190,7 +195,8 @@ impl Graph<'_> {
                 let both = join.left.schema().join(join.right.schema())?;
                 conditions.extend(conditions.iter().flat_map(|it| shared_equalities(it, &both)).collect::<Vec<_>>());
                 self.collect(&join.left)?;
-                if kind == JoinType::Inner || kind == JoinType::Left && conditions.is_empty() && is_one_row(&join.right) {
+                if kind == JoinType::Inner || kind == JoinType::Left && conditions.is_empty() && is_one_row(&join.right)
+                {
                     self.collect(&join.right)?;
                     self.conditions.extend(conditions);
                 } else {
@@ -267,7 +273,8 @@ impl Graph<'_> {
 
     fn inner_join(&mut self, left: &Part, right: &Part) -> Result<LogicalPlan> {
         let conditions: Vec<_> = self.conditions.extract_if(.., |it| left.covers_with(right, it)).collect();
-        let join = |conditions: Vec<Expr>| nodes::join(left.plan.clone(), JoinType::Inner, right.plan.clone(), conditions);
+        let join =
+            |conditions: Vec<Expr>| nodes::join(left.plan.clone(), JoinType::Inner, right.plan.clone(), conditions);
         let branches = conditions.iter().find_map(|condition| left.branches_with(right, condition));
         let Some(branches) = branches.filter(|_| !conditions.iter().any(|it| left.is_equated_with(right, it))) else {
             return join(conditions);
@@ -283,7 +290,8 @@ impl Graph<'_> {
     }
 
     fn build(mut self) -> Result<LogicalPlan> {
-        self.parts = std::mem::take(&mut self.parts).into_iter().map(|part| self.filtered(part)).collect::<Result<_>>()?;
+        self.parts =
+            std::mem::take(&mut self.parts).into_iter().map(|part| self.filtered(part)).collect::<Result<_>>()?;
         while let Some((choice, estimate)) = self.choose() {
             let (at, plan) = match choice {
                 Choice::Parts(at, right) => {

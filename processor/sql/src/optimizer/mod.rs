@@ -21,7 +21,7 @@ use datafusion::optimizer::{Analyzer, Optimizer, OptimizerContext, OptimizerRule
 use logmill_types::Result;
 
 pub(crate) use self::estimates::{Sizes, has_few_rows};
-pub(crate) use self::nodes::{is_broadcast, scanned_tables};
+pub(crate) use self::nodes::{is_broadcast, row_number, scanned_tables};
 use crate::error::SqlResult;
 use crate::functions::{BASE, ExtractJoinKeys};
 

@@ -2,10 +2,11 @@
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Column, DataFusionError, NullEquality, Result, TableReference};
+use datafusion::functions_window::expr_fn;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, Filter, Join, JoinConstraint, JoinType, LogicalPlan, Operator, Projection, SubqueryAlias, Union,
-    binary_expr, lit,
+    Aggregate, Expr, ExprFunctionExt, Filter, Join, JoinConstraint, JoinType, LogicalPlan, Operator, Projection,
+    SortExpr, SubqueryAlias, Union, WindowFrame, binary_expr, lit,
 };
 use logmill_types::{Error, ErrorCode};
 
@@ -90,7 +91,8 @@ pub(super) fn same_values(left: &[Column], right: &[Column]) -> Vec<Expr> {
 
 /// All of a join's conditions, with its keys first.
 pub(super) fn conditions_of(join: &Join) -> Vec<Expr> {
-    let op = if join.null_equality == NullEquality::NullEqualsNull { Operator::IsNotDistinctFrom } else { Operator::Eq };
+    let op =
+        if join.null_equality == NullEquality::NullEqualsNull { Operator::IsNotDistinctFrom } else { Operator::Eq };
     let keys = join.on.iter().map(|(left, right)| binary_expr(left.clone(), op, right.clone()));
     let others = join.filter.iter().flat_map(datafusion::logical_expr::utils::split_conjunction);
     keys.chain(others.filter(|part| **part != lit(true)).cloned()).collect()
@@ -116,4 +118,10 @@ pub(crate) fn scanned_tables(plan: &LogicalPlan) -> Vec<TopicTable> {
         Ok(TreeNodeRecursion::Continue)
     });
     tables
+}
+
+/// Numbers the rows of each partition. The order may be empty.
+pub(crate) fn row_number(partition: Vec<Expr>, order: Vec<SortExpr>) -> Result<Expr> {
+    let frame = WindowFrame::new((!order.is_empty()).then_some(true));
+    expr_fn::row_number().partition_by(partition).order_by(order).window_frame(frame).build()
 }

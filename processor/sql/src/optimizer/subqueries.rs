@@ -79,7 +79,9 @@ fn is_plain_aggregate(plan: &LogicalPlan) -> bool {
         LogicalPlan::Projection(projection) => {
             !projection.expr.iter().any(has_subquery) && is_plain_aggregate(&projection.input)
         }
-        LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.is_empty() && has_plain_filters(&aggregate.input, true),
+        LogicalPlan::Aggregate(aggregate) => {
+            aggregate.group_expr.is_empty() && has_plain_filters(&aggregate.input, true)
+        }
         _ => false,
     }
 }
@@ -127,7 +129,9 @@ impl Rewriter {
         let plan = plan.map_subqueries(within)?.data;
         match plan {
             LogicalPlan::Join(join) if !references_to(&join.left, &join.right).is_empty() => self.lateral(&join),
-            LogicalPlan::Values(values) if values.values.iter().flatten().any(|it| it.contains_outer() || has_subquery(it)) => {
+            LogicalPlan::Values(values)
+                if values.values.iter().flatten().any(|it| it.contains_outer() || has_subquery(it)) =>
+            {
                 self.plan(values_as_union(values)?)
             }
             plan if !plan.expressions().iter().any(has_subquery) => Ok(plan),
@@ -156,7 +160,8 @@ impl Rewriter {
             Ok(datafusion::common::tree_node::TreeNodeRecursion::Stop)
         });
         let columns = outer.schema().columns();
-        let is_near = own.iter().all(|it| matches!(it, Expr::OuterReferenceColumn(_, column) if columns.contains(column)));
+        let is_near =
+            own.iter().all(|it| matches!(it, Expr::OuterReferenceColumn(_, column) if columns.contains(column)));
         is_near
             && match expr {
                 Expr::ScalarSubquery(_) => own.is_empty() || is_plain_aggregate(subquery),
@@ -223,7 +228,8 @@ impl Rewriter {
             if let Some((value, _)) = comparison {
                 let (nulls, condition) = self.unknown(&inner, value)?;
                 let is_unknown = nulls.mark(input, condition)?;
-                holds = when(holds, lit(true)).when(is_unknown, lit(ScalarValue::Boolean(None))).otherwise(!lit(true))?;
+                holds =
+                    when(holds, lit(true)).when(is_unknown, lit(ScalarValue::Boolean(None))).otherwise(!lit(true))?;
             }
             Ok(Transformed::yes(if is_negated { !holds } else { holds }))
         };
@@ -259,7 +265,8 @@ impl Rewriter {
 
     /// Rewrites a join whose condition has subqueries. For an outer join, each is joined to the side that it uses.
     fn join(&mut self, join: &Join) -> Result<LogicalPlan> {
-        let (originals, condition) = ([&*join.left, &*join.right], conjunction(conditions_of(join)).unwrap_or(lit(true)));
+        let (originals, condition) =
+            ([&*join.left, &*join.right], conjunction(conditions_of(join)).unwrap_or(lit(true)));
         let mut sides = originals.map(LogicalPlan::clone);
         if join.join_type == JoinType::Inner {
             let [left, right] = sides;
@@ -286,7 +293,8 @@ impl Rewriter {
         }
         let right = self.without_subqueries(&join.right)?;
         let columns = references_to(&join.left, &right);
-        let (right, held) = Domain { outer: &join.left, columns: columns.clone(), budget: &mut self.budget }.push(&right)?;
+        let (right, held) =
+            Domain { outer: &join.left, columns: columns.clone(), budget: &mut self.budget }.push(&right)?;
         let conditions = [same_values(&columns, &held), conditions_of(join)].concat();
         let joined = match nodes::join(LogicalPlan::clone(&join.left), join.join_type, right, conditions)? {
             LogicalPlan::Join(joined) if joined.filter.iter().any(has_subquery) => self.join(&joined)?,

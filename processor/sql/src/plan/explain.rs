@@ -18,7 +18,7 @@ pub(crate) fn names(columns: &[Column]) -> String {
     list(columns.iter().map(|column| &column.name))
 }
 
-fn show(expr: &Expr, over: &[Column]) -> Result<String> {
+pub(crate) fn show(expr: &Expr, over: &[Column]) -> Result<String> {
     let names: Vec<_> = over.iter().map(|column| column.name.clone()).collect();
     Ok(as_written(expr.to_datafusion(&names, &StepClock::default())?).sql()?.human_display().to_string())
 }
@@ -175,6 +175,15 @@ impl Plan {
         Ok(match node.op {
             Op::Aggregate { .. } => format!("aggregate by ({})", names(&node.columns[..node.keying.width])),
             _ => self.describe(node, input)?.0.pop().unwrap_or_default(),
+        })
+    }
+
+    /// Returns the name of an operator for use in a report. One that only passes rows on has an empty name.
+    pub fn operator_name(&self, id: usize) -> Result<String> {
+        Ok(match &self.nodes[id].op {
+            Op::Scan(scan) => format!("read {}", scan.source.table),
+            Op::Write(write) => format!("write {}", names(&write.columns)),
+            _ => self.title(id)?,
         })
     }
 

@@ -61,6 +61,9 @@ pub(crate) struct Plan {
     /// The sizes by which its joins were ordered. A plan that is to take over the state goes by the same.
     #[serde(default, skip_serializing_if = "Sizes::is_empty")]
     pub sizes: Sizes,
+    /// The name and the revision of each plain view whose query is part of the plan.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub views: Vec<(String, u64)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -109,7 +112,7 @@ pub(crate) struct Keying {
 
 impl Plan {
     pub fn new(inputs: Vec<Input>, nodes: Vec<Node>, options: JobOptions) -> Self {
-        let (state_ttl, view_time, encoding, tables, is_optimized, text_key, sizes) = Default::default();
+        let (state_ttl, view_time, encoding, tables, is_optimized, text_key, sizes, views) = Default::default();
         Self {
             version: VERSION,
             inputs,
@@ -122,6 +125,7 @@ impl Plan {
             is_optimized,
             text_key,
             sizes,
+            views,
         }
     }
 

@@ -32,7 +32,10 @@ pub(crate) enum FrameBound {
     Rows(i64),
     /// A number of groups of peers. `Groups(0)` is also RANGE's CURRENT ROW.
     Groups(i64),
-    Range { is_before: bool, by: Distance },
+    Range {
+        is_before: bool,
+        by: Distance,
+    },
 }
 
 /// A difference between two values of the first sort column. It is never negative.
@@ -42,7 +45,12 @@ pub(crate) enum Distance {
     Exact(i64, u64),
     /// The bits of a float, since JSON has no infinity.
     Float(u64),
-    Time { months: i32, days: i32, nanos: i64, nanos_per_unit: i64 },
+    Time {
+        months: i32,
+        days: i32,
+        nanos: i64,
+        nanos_per_unit: i64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

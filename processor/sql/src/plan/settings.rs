@@ -69,6 +69,7 @@ impl Plan {
         let followed_views = self.followed_views().into_iter().map(str::to_owned).collect();
         let shuffles = Some(self.shuffles());
         let subjects = self.encoding.as_ref().map(|encoding| encoding.subjects()).unwrap_or_default();
-        Requirements { modules, functions, followed_views, shuffles, subjects, ..Requirements::default() }
+        let views = self.views.iter().map(|(name, _)| name.clone()).collect();
+        Requirements { modules, functions, followed_views, shuffles, subjects, views, ..Requirements::default() }
     }
 }

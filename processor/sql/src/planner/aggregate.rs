@@ -161,7 +161,9 @@ impl Planner<'_> {
         let mut calls = aggregate.aggr_expr.iter().map(call).collect::<Result<Vec<_>>>()?;
         rewrites::share_sets(&mut calls);
         for (expr, call) in aggregate.aggr_expr.iter().zip(&calls) {
-            if matches!(call.measure, Measure::Array | Measure::Concatenation { .. }) && CallSyntax::of(expr)?.order_by.is_empty() {
+            if matches!(call.measure, Measure::Array | Measure::Concatenation { .. })
+                && CallSyntax::of(expr)?.order_by.is_empty()
+            {
                 order::refuse_if_sorted(&aggregate.input, &format!("`{}`", call.result.name))?;
             }
         }
@@ -194,7 +196,8 @@ impl Planner<'_> {
         let key = Some(values.iter().map(|value| value.column.name.clone()).zip(keys.positions.clone()).collect());
         let spread = Some((0..keys.keying.hashed).collect());
         let roles = windows.filter(|(_, role)| role.is_window() && !changes).collect();
-        let time_lost_by = layout.relation.facts.time_lost_after("a GROUP BY whose rows can change").filter(|_| changes);
+        let time_lost_by =
+            layout.relation.facts.time_lost_after("a GROUP BY whose rows can change").filter(|_| changes);
         let facts = Facts { key, in_order: true, shows_key: true, bounds, spread, roles, changes, time_lost_by };
         let positions = keys.positions.iter().copied().chain(keys.keying.width..columns.len());
         let mut relation = Relation::new(Base::Node(node), columns, facts);

@@ -27,9 +27,12 @@ impl Planner<'_> {
 
         let ports = [left_node, right.node(self)?].map(|node| Port { node, route: Route::ByKey });
         let looks_ahead = matches!(nearest.op, Operator::Lt | Operator::LtEq);
-        let op = Op::AsOfJoin(AsOfJoin { looks_ahead, is_strict: matches!(nearest.op, Operator::Lt | Operator::Gt), ties });
-        relation.base = Base::Node(self.add(op, ports.into(), Keying { hashed: width, width }, relation.over.clone())?);
-        relation.facts = Facts { in_order: false, shows_key: false, spread: Some((0..width).collect()), ..relation.facts };
+        let op =
+            Op::AsOfJoin(AsOfJoin { looks_ahead, is_strict: matches!(nearest.op, Operator::Lt | Operator::Gt), ties });
+        relation.base =
+            Base::Node(self.add(op, ports.into(), Keying { hashed: width, width }, relation.over.clone())?);
+        relation.facts =
+            Facts { in_order: false, shows_key: false, spread: Some((0..width).collect()), ..relation.facts };
         relation.facts.lose_time("ASOF JOIN");
         Ok(relation)
     }

@@ -50,8 +50,10 @@ fn orderings(condition: &Df) -> Vec<(&Df, &Df)> {
 
 /// Whether the conditions keep two times within some distance of each other, as those of an interval join do.
 pub(super) fn bounds_times(conditions: &[Df], schema: &DFSchema) -> bool {
-    let time = |expr| Some(shifted(expr, schema)?.0).filter(|it| matches!(it.get_type(schema), Ok(DataType::Timestamp(..))));
-    let pairs: Vec<_> = conditions.iter().flat_map(orderings).filter_map(|(low, high)| time(low).zip(time(high))).collect();
+    let time =
+        |expr| Some(shifted(expr, schema)?.0).filter(|it| matches!(it.get_type(schema), Ok(DataType::Timestamp(..))));
+    let pairs: Vec<_> =
+        conditions.iter().flat_map(orderings).filter_map(|(low, high)| time(low).zip(time(high))).collect();
     pairs.iter().any(|(low, high)| pairs.contains(&(high, low)))
 }
 

@@ -141,7 +141,8 @@ impl Planner<'_> {
 
         let mut broadcast = [is_broadcast(&join.left), is_broadcast(&join.right)];
         let is_regular = window.is_none() && reaches.is_none();
-        let time_lost_by = layouts.iter().find_map(|it| it.relation.facts.time_lost_after("a regular join")).filter(|_| is_regular);
+        let time_lost_by =
+            layouts.iter().find_map(|it| it.relation.facts.time_lost_after("a regular join")).filter(|_| is_regular);
         if let Some(side) = layouts.iter().find(|it| it.relation.facts.time_lost_by.is_some())
             && is_regular
             && interval::bounds_times(&conditions, &schema)

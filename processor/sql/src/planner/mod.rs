@@ -133,15 +133,18 @@ pub(crate) fn plan_job(query: &PlannedQuery, settings: &JobSettings, target: Opt
         return Ok(planned);
     }
     // A broadcast must not cost a view its key or its event time.
-    if has_broadcast && let (shuffled, _) = translate(false)? && shuffled.view.encode() != planned.view.encode() {
+    if has_broadcast
+        && let (shuffled, _) = translate(false)?
+        && shuffled.view.encode() != planned.view.encode()
+    {
         planned = shuffled;
     }
     match order::of_result(&query.plan, &query.column_names) {
         Ok(order) => planned.view.order = order,
         Err(_) if matches!(query.plan.inputs()[..], [LogicalPlan::Limit(_)]) => {}
-        Err(value) => planned.warnings.push(format!(
-            "SELECT on the view does not follow its ORDER BY, since the view does not select {value}"
-        )),
+        Err(value) => planned
+            .warnings
+            .push(format!("SELECT on the view does not follow its ORDER BY, since the view does not select {value}")),
     }
     Ok(planned)
 }
@@ -211,6 +214,7 @@ fn translate(
     let mut plan =
         Plan { state_ttl, view_time, is_optimized, tables: Vec::from_iter(named), ..Plan::new(inputs, nodes, options) };
     plan.sizes.clone_from(&settings.sizes);
+    plan.views = Vec::from_iter(BTreeMap::from_iter(query.views.iter().map(|view| (view.name.clone(), view.revision))));
     if let Some(id) = plan.upserting_aggregate().filter(|_| may_upsert)
         && let Op::Aggregate { calls, upserts, .. } = &mut plan.nodes[id].op
     {

@@ -13,7 +13,11 @@ pub(super) fn of_result(plan: &LogicalPlan, names: &[String]) -> Result<Vec<Sort
     let column = |by: &datafusion::logical_expr::SortExpr| {
         let at = last.expr.iter().position(|selected| selected.clone().unalias() == by.expr);
         let shown = || if let Df::Column(column) = &by.expr { format!("`{}`", column.name) } else { String::new() };
-        let shown = || Some(shown()).filter(|name| !name.is_empty() && !name.contains("sort key")).unwrap_or("each of its values".to_owned());
+        let shown = || {
+            Some(shown())
+                .filter(|name| !name.is_empty() && !name.contains("sort key"))
+                .unwrap_or("each of its values".to_owned())
+        };
         Ok(SortedBy { column: names[at.ok_or_else(shown)?].clone(), descending: !by.asc, nulls_first: by.nulls_first })
     };
     sort.expr.iter().map(column).collect()
@@ -22,8 +26,10 @@ pub(super) fn of_result(plan: &LogicalPlan, names: &[String]) -> Result<Vec<Sort
 /// Fails if the rows come from a subquery's ORDER BY, which `what` would be expected to follow.
 pub(super) fn refuse_if_sorted(input: &LogicalPlan, what: &str) -> Result<()> {
     match input {
-        LogicalPlan::Sort(_) => Err(Error::invalid(format!("in a view, {what} does not follow the ORDER BY of a subquery"))
-            .with_help("give it an ORDER BY of its own")),
+        LogicalPlan::Sort(_) => {
+            Err(Error::invalid(format!("in a view, {what} does not follow the ORDER BY of a subquery"))
+                .with_help("give it an ORDER BY of its own"))
+        }
         LogicalPlan::SubqueryAlias(_) | LogicalPlan::Projection(_) | LogicalPlan::Filter(_) | LogicalPlan::Limit(_) => {
             refuse_if_sorted(input.inputs()[0], what)
         }

@@ -12,7 +12,7 @@ use super::relation::{Base, Facts, Meaning, Relation, Value};
 use super::target::{Target, assigned, key_mismatch, key_positions};
 use crate::binder::free_name;
 use crate::plan::{Keying, Op, Port, Route, Write};
-use crate::table::{EventTime, Reading, TableDef, TableKey, find_column};
+use crate::table::{EventTime, TableDef, TableKey, find_column};
 use crate::window::ViewTime;
 
 impl Planner<'_> {
@@ -25,8 +25,7 @@ impl Planner<'_> {
         let node = self.add(Op::Copies, vec![port], Keying { hashed: width, width }, columns.clone())?;
         let key = Some(columns.iter().map(|column| column.name.clone()).zip(0..).collect());
         let changes = layout.relation.facts.changes;
-        let facts =
-            Facts { changes, in_order: true, key, spread: Some((0..width).collect()), ..Facts::default() };
+        let facts = Facts { changes, in_order: true, key, spread: Some((0..width).collect()), ..Facts::default() };
         let relation = Relation::new(Base::Node(node), columns, facts);
         let stored = |(at, output): (usize, Value)| Value { expr: relation.base_column(at).expr, ..output };
         let outputs = outputs.into_iter().enumerate().map(stored).collect();
@@ -128,7 +127,7 @@ impl Planner<'_> {
         let selected_as = key.iter().flatten().map(|part| output_name(&outputs, part)).collect();
         let key = key_columns.map(|columns| TableKey { columns, selected_as, from_record: true, rows_change });
         let event_time = time_column.map(EventTime::of_view).or(inherited_time);
-        Ok((TableDef { columns, key, event_time, reading: Reading::default(), order: Vec::new() }, view_time))
+        Ok((TableDef { columns, key, event_time, ..TableDef::default() }, view_time))
     }
 }
 

@@ -74,7 +74,8 @@ impl Relation {
     /// The role of the first sort value, if rows never change and the order begins with a time, ascending.
     fn order_in_time(&self, order: &[SortExpr], schema: &DFSchema) -> Option<Role> {
         let first = order.first().filter(|first| first.asc && !self.facts.changes)?;
-        self.role(&self.value(&first.expr, schema).ok()?).filter(|role| role.is_time() || role.meaning == Meaning::Arrival)
+        self.role(&self.value(&first.expr, schema).ok()?)
+            .filter(|role| role.is_time() || role.meaning == Meaning::Arrival)
     }
 }
 
@@ -85,7 +86,8 @@ impl Layout {
         let (function, distinct, filter) = (fun.name(), params.distinct, params.filter.as_deref());
         let is_ordered = matches!(function, "first_value" | "last_value" | "array_agg" | "string_agg");
         let order_by = if is_ordered && !distinct { &params.order_by[..] } else { &[] };
-        let syntax = CallSyntax { function, args: &params.args, distinct, filter, order_by, nulls: params.null_treatment, expr };
+        let syntax =
+            CallSyntax { function, args: &params.args, distinct, filter, order_by, nulls: params.null_treatment, expr };
         let mut call = self.call(&syntax, retracts, schema)?;
         // The result is named without its window.
         let name = &mut call.result.name;
@@ -244,9 +246,12 @@ impl Planner<'_> {
         };
         if !(0..exprs.len()).all(fits) {
             let fields = &window.schema.fields()[width..];
-            let is_by_row = order_by.is_empty() && partition_by.iter().map(Df::try_as_col).eq(schema.columns().iter().map(Some));
+            let is_by_row =
+                order_by.is_empty() && partition_by.iter().map(Df::try_as_col).eq(schema.columns().iter().map(Some));
             return match &exprs[..] {
-                [only] if is_by_row && function(only)?.fun.name() == "row_number" => self.copy_numbers(relation, &fields[0]),
+                [only] if is_by_row && function(only)?.fun.name() == "row_number" => {
+                    self.copy_numbers(relation, &fields[0])
+                }
                 _ => self.over_window(relation, (exprs, fields), schema),
             };
         }

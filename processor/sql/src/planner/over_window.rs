@@ -77,7 +77,10 @@ impl Builder<'_> {
         })
     }
 
-    fn written_frame(&mut self, WindowFunctionParams { window_frame: frame, .. }: &WindowFunctionParams) -> Result<usize> {
+    fn written_frame(
+        &mut self,
+        WindowFunctionParams { window_frame: frame, .. }: &WindowFunctionParams,
+    ) -> Result<usize> {
         Ok(self.frame(self.bound(&frame.start_bound, frame.units)?, self.bound(&frame.end_bound, frame.units)?))
     }
 
@@ -93,8 +96,12 @@ impl Builder<'_> {
         let skips_nulls = params.null_treatment == Some(NullTreatment::IgnoreNulls);
         let step = if name == "lag" { -count } else { count };
         let (frame, number, from_end) = match (name, step) {
-            ("lag" | "lead", ..=-1) if skips_nulls => (self.frame(FrameBound::Unbounded, FrameBound::Rows(-1)), -step, true),
-            ("lag" | "lead", 1..) if skips_nulls => (self.frame(FrameBound::Rows(1), FrameBound::Unbounded), step, false),
+            ("lag" | "lead", ..=-1) if skips_nulls => {
+                (self.frame(FrameBound::Unbounded, FrameBound::Rows(-1)), -step, true)
+            }
+            ("lag" | "lead", 1..) if skips_nulls => {
+                (self.frame(FrameBound::Rows(1), FrameBound::Unbounded), step, false)
+            }
             ("lag" | "lead", _) => (self.frame(FrameBound::Rows(step), FrameBound::Rows(step)), 1, false),
             _ => (self.written_frame(params)?, count, name == "last_value"),
         };

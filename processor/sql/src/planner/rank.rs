@@ -2,9 +2,8 @@
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::DFSchema;
-use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::expr::WindowFunction;
-use datafusion::logical_expr::{BinaryExpr, Expr as Df, ExprFunctionExt, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr};
+use datafusion::logical_expr::{BinaryExpr, Expr as Df, FetchType, Limit, LogicalPlan, Operator, SkipType, SortExpr};
 use logmill_formats::{Column, ColumnType};
 use logmill_types::Result;
 
@@ -129,7 +128,7 @@ impl Planner<'_> {
         let mut relation = if last <= MAX_PLACES {
             self.rank(rows, Numbering::RowNumber, last.max(1), (&[], order_by), schema)?
         } else {
-            let call = row_number().order_by(order_by.to_vec()).build().sql()?;
+            let call = crate::optimizer::row_number(Vec::new(), order_by.to_vec()).sql()?;
             self.over_window(rows, (&[call], &[Field::new("place", DataType::Int64, true).into()]), schema)?
         };
         relation.select(0..width);

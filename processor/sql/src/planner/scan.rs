@@ -187,7 +187,10 @@ impl Planner<'_> {
         let names = key.columns.iter().map(|column| column.name.clone());
         let (key, spread) = (Some(names.zip(0..).collect()), Some((0..width).collect()));
         let time_lost_by = latest.facts.time_lost_by;
-        Ok(Relation { facts: Facts { changes: true, in_order: true, key, spread, time_lost_by, ..Facts::default() }, ..latest })
+        Ok(Relation {
+            facts: Facts { changes: true, in_order: true, key, spread, time_lost_by, ..Facts::default() },
+            ..latest
+        })
     }
 
     /// Assigns windows to each row, and adds their bounds as columns. Windows over changing rows never close.

@@ -67,7 +67,8 @@ impl Planner<'_> {
         let ports = [rows, right.node(self)?].map(|node| Port { node, route: Route::ByKey });
         let condition = relation.tests(&conditions(join), &join.left.schema().join(join.right.schema()).sql()?)?;
         let op = Op::Lookup(Temporal { as_of: None, condition, keeps_unmatched: join.join_type == JoinType::Left });
-        relation.base = Base::Node(self.add(op, ports.into(), Keying { hashed: width, width }, relation.over.clone())?);
+        relation.base =
+            Base::Node(self.add(op, ports.into(), Keying { hashed: width, width }, relation.over.clone())?);
         let facts = &mut relation.facts;
         facts.key = facts.key.take().zip(found.facts.key).map(|(own, theirs)| [own, theirs].concat());
         (facts.in_order, facts.shows_key, facts.spread) = (false, false, Some((0..width).collect()));

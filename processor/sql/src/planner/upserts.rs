@@ -8,7 +8,7 @@ use super::target::{Target, key_mismatch, key_positions};
 use super::types::keeps_values_apart;
 use super::{Planner, require_deterministic};
 use crate::plan::{Calc, Changes, Keying, Op, Port, Route, Start, Write};
-use crate::table::{Reading, TableDef, TableKey};
+use crate::table::{TableDef, TableKey};
 
 impl Relation {
     /// The column of the base that an output repeats, in a type that keeps its values apart.
@@ -73,6 +73,6 @@ impl Planner<'_> {
 
         let selected_as = |part| outputs.iter().find(|output| holds(output, part)).map(|it| it.column.name.clone());
         let key = TableKey { selected_as: (0..width).map(selected_as).collect(), from_record: true, ..key };
-        Ok(Some(TableDef { columns, key: Some(key), event_time: None, reading: Reading::default(), order: Vec::new() }))
+        Ok(Some(TableDef { columns, key: Some(key), event_time: None, ..TableDef::default() }))
     }
 }

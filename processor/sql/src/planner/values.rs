@@ -24,7 +24,8 @@ impl Planner<'_> {
         let columns = columns.chain([Ok(Column::new("_row", ColumnType::BigInt))]).collect::<Result<Vec<_>>>()?;
         let (nothing, mut calcs) = (Relation::new(Base::Node(0), Vec::new(), Facts::default()), Vec::new());
         for (number, row) in (1i64..).zip(rows) {
-            let values = nothing.values(row.iter().chain([&datafusion::logical_expr::lit(number)]), &DFSchema::empty())?;
+            let values =
+                nothing.values(row.iter().chain([&datafusion::logical_expr::lit(number)]), &DFSchema::empty())?;
             let stored = |(value, column): (Value, &Column)| {
                 require_deterministic(&value.expr).map_err(|_| {
                     Error::invalid("VALUES in a view cannot call `now()` or a random function")
@@ -32,7 +33,10 @@ impl Planner<'_> {
                 })?;
                 Ok(Some(value.cast(column.kind.clone())?.expr))
             };
-            calcs.push(Calc { values: values.into_iter().zip(&columns).map(stored).collect::<Result<_>>()?, ..Calc::default() });
+            calcs.push(Calc {
+                values: values.into_iter().zip(&columns).map(stored).collect::<Result<_>>()?,
+                ..Calc::default()
+            });
         }
         let node = self.add(Op::Values(calcs), Vec::new(), Keying::default(), columns.clone())?;
         let facts = Facts { key: Some(vec![("_row".to_owned(), columns.len() - 1)]), ..Facts::default() };

@@ -1,34 +1,33 @@
-//! Runs ALTER TABLE.
+//! Plans the changes of ALTER TABLE that go into the table's definition.
 
 use std::collections::BTreeMap;
 
 use logmill_catalog::{Change, Program, TableOptions};
 use logmill_formats::{Column, Format};
-use logmill_types::admin::SqlReply;
 use logmill_types::jobs::EngineKind;
-use logmill_types::units::counted;
-use logmill_types::{Error, ErrorKind, RequestId, Result};
+use logmill_types::{Error, ErrorKind, Result};
 
-use super::derived::resolve_columns;
-use super::{create_job, create_table, notice};
+use super::derived::{computed_texts, resolve_columns};
+use super::{create_job, create_table, set_options};
 use crate::plan::Plan;
 use crate::session::Session;
 use crate::syntax::{Declared, MAX_COLUMNS, Options, TableBody};
 use crate::table::{BoundTable, Derivation, RecordDecoder, TableDef, find_column};
 
-/// Sets table options. They take effect in the jobs that read the table, or a view that inherits its watermark.
-pub(super) async fn set_options(
-    session: &Session,
-    name: &str,
-    options: &Options,
-    request: RequestId,
-) -> Result<SqlReply> {
-    options.allow_only(&["idle_timeout"])?;
+pub(super) fn no_watermark(table: &str) -> Error {
+    Error::invalid(format!("option `idle_timeout` has no effect, since `{table}` declares no watermark"))
+        .with_help("name the table that has WATERMARK FOR")
+}
+
+/// Returns the change that sets `idle_timeout` in the table, and in the jobs and views that inherit its watermark.
+pub(super) fn set_idle_timeout(session: &Session, name: &str, options: &Options) -> Result<Option<Change>> {
     let (timeout, catalog, BoundTable { entry, def }) =
         (create_table::idle_timeout(options)?, &session.catalog, session.table(name)?);
-    if entry.is_view || def.event_time.is_none() {
-        let problem = format!("option `idle_timeout` has no effect, since `{}` declares no watermark", entry.name);
-        return Err(Error::invalid(problem).with_help("name the table that has WATERMARK FOR"));
+    match (options.text("idle_timeout"), &def.event_time) {
+        (None, _) => return Ok(None),
+        (_, None) => return Err(no_watermark(&entry.name)),
+        (_, Some(time)) if time.idle_timeout == timeout => return Ok(None),
+        _ => {}
     }
     let (mut pending, mut definitions, mut plans) = (vec![entry.clone()], Vec::new(), BTreeMap::new());
     while let Some(table) = pending.pop() {
@@ -45,20 +44,18 @@ pub(super) async fn set_options(
             }
         }
     }
-    let done = notice(format!("altered table `{}`, and {} over it", entry.name, counted(plans.len() as u64, "job")));
     let (table, programs) = (entry.name.clone(), plans.into_iter().collect());
     let options = TableOptions { table, planned_at: catalog.version, definitions, programs };
-    session.broker.change(request, Change::SetTableOptions(Box::new(options))).await.map(|()| done)
+    Ok(Some(Change::SetTableOptions(Box::new(options))))
 }
 
-/// Adds columns to a table. Running jobs are unaffected, because each keeps the columns that it was planned with.
-pub(super) async fn add_columns(
+/// Returns the change that adds columns, and its notice. A running job keeps the columns that it was planned with.
+pub(super) fn add_columns(
     session: &Session,
     name: &str,
     if_not_exists: bool,
     mut body: TableBody,
-    request: RequestId,
-) -> Result<SqlReply> {
+) -> Result<(Change, String)> {
     let BoundTable { entry, mut def } = session.table(name)?;
     let (name, another) = (&entry.name, format!("create another table WITH (topic = '{}')", entry.topic));
     if entry.is_view {
@@ -88,12 +85,13 @@ pub(super) async fn add_columns(
         return Err(Error::invalid(format!("a table has at most {MAX_COLUMNS} columns")));
     }
     if body.columns.is_empty() {
-        return Ok(notice(format!("table `{name}` has that already")));
+        return Ok((Change::All(Vec::new()), format!("table `{name}` has that already")));
     }
     let is_computed = |column: &Column| matches!(def.reading.derivation(column), Some(Derivation::Computed { .. }));
     let plain = def.columns.iter().filter(|column| !is_computed(column));
     let mut declared: Vec<_> = plain.map(|column| (column.name.clone(), Declared::Field(column.clone()))).collect();
     let known = declared.len();
+    def.computed.extend(computed_texts(&body.columns));
     declared.extend(body.columns);
     let (columns, derived) = resolve_columns(session, declared)?;
     let added: Vec<_> = columns[known..].iter().map(|column| format!("`{}`", column.name)).collect();
@@ -101,6 +99,9 @@ pub(super) async fn add_columns(
     def.reading.derived.extend(derived);
     RecordDecoder::new(&def.reading, def.columns.clone())?;
 
-    let done = notice(format!("added {} to table `{name}`", added.join(", ")));
-    session.broker.change(request, Change::AlterTable { before: entry, definition: def.encode() }).await.map(|()| done)
+    let mut changes = vec![Change::AlterTable { before: entry.clone(), definition: def.encode() }];
+    for (column, comment) in &body.comments {
+        changes.extend(set_options::comment(session, name, column, comment)?);
+    }
+    Ok((Change::All(changes), format!("added {} to table `{name}`", added.join(", "))))
 }

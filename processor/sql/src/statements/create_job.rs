@@ -25,12 +25,18 @@ use crate::syntax::{CreateJob, JobBody, Options};
 use crate::table::{BoundTable, Encoding};
 use crate::window::Zone;
 
+pub(super) const OPTIONS: [&str; 8] =
+    ["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error", "rebuild"];
+
 /// Creates the job, and returns the warnings about its plan.
 pub(super) async fn run(session: &Session, create: CreateJob, text: &str, caller: &Caller) -> Result<Vec<String>> {
     let name = create.name.clone();
     session.broker.require(Action::Create, Resource::Job, &name)?;
     if let Ok(job) = session.catalog.job(&name) {
         return Err(Error::new(ErrorKind::AlreadyExists, format!("job or view `{}` already exists", job.name)));
+    }
+    if let Some(view) = session.catalog.view(&name) {
+        return Err(Error::new(ErrorKind::AlreadyExists, format!("plain view `{}` already exists", view.name)));
     }
     let (mut planned, target) = plan(session, create, None).await?;
     require_free_topics(session, &name, target.is_none()).await?;
@@ -130,8 +136,12 @@ pub(super) async fn register_schemas(
 pub(super) async fn sizes(session: &Session, query: &PlannedQuery, old: Option<&Plan>) -> Result<Sizes> {
     let (tables, mut sizes) = (scanned_tables(&query.plan), Sizes::new());
     for topic in tables.iter().map(|table| &table.topic).filter(|_| tables.len() > 2) {
+        // A topic that a trial of `logmill apply` has made up is empty. One that the user cannot read is taken to be.
+        let is_real = session.broker.catalog().topics.get(&topic.name).is_some_and(|real| real.id == topic.id);
+        let is_readable = is_real && session.broker.may(Action::Read, Resource::Topic, &topic.name);
         let records = match old.map_or(&sizes, |old| &old.sizes).get(&topic.name) {
             Some(records) => *records,
+            None if !is_readable => 0,
             None => session.broker.bounds(topic).await?.iter().map(|bounds| bounds.end - bounds.start).sum(),
         };
         sizes.insert(topic.name.clone(), records);
@@ -209,8 +219,7 @@ pub(super) fn rebuild_option(options: &Options) -> Result<Option<bool>> {
 }
 
 fn job_options(options: &Options, now: Millis) -> Result<JobOptions> {
-    let own = ["start", "grace", "emit", "idle_advance", "window_timezone", "state_ttl", "on_error", "rebuild"];
-    options.allow_only(&[&own[..], &layout::VIEW_OPTIONS].concat())?;
+    options.allow_only(&[&OPTIONS[..], &layout::VIEW_OPTIONS].concat())?;
     let emits = [("close", Emit::Close), ("update", Emit::Update), ("final", Emit::Final)];
     let start = options.parsed("start", |text| Start::parse(text, now))?.unwrap_or_default();
     let grace = options.parsed("grace", parse_duration)?.unwrap_or(0);

@@ -49,6 +49,13 @@ fn computed(session: &Session, name: &str, syntax: &ast::Expr, plain: &[Column])
     Ok((Column::new(name, kind), Derivation::Computed { expr, over }))
 }
 
+/// Returns the name and the expression of each computed column.
+pub(super) fn computed_texts(declared: &[(String, Declared)]) -> impl Iterator<Item = (String, String)> {
+    declared.iter().filter_map(|(name, it)| {
+        if let Declared::Computed(it) = it { Some((name.clone(), it.to_string())) } else { None }
+    })
+}
+
 type Derived = Vec<(String, Derivation)>;
 
 /// Returns all of the table's columns, and the derivation of each one that is not a record field.

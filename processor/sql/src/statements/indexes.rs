@@ -3,9 +3,9 @@
 use logmill_catalog::{Change, Index};
 use logmill_types::admin::SqlReply;
 use logmill_types::names::fold_case;
-use logmill_types::{Error, ErrorCode, ErrorKind, RequestId, Result};
+use logmill_types::{Error, ErrorCode, ErrorKind, Result};
 
-use super::{notice, unless_it_exists};
+use super::notice;
 use crate::index::{IndexLayout, IndexScan, Restriction, Selection, is_indexable};
 use crate::session::Session;
 use crate::syntax::CreateIndex;
@@ -14,7 +14,14 @@ use crate::table::{BoundTable, find_column};
 const MAX_INDEXES: usize = 16;
 const MAX_INDEX_COLUMNS: usize = 16;
 
-pub(super) async fn create(session: &Session, create: CreateIndex, request: RequestId) -> Result<SqlReply> {
+pub(crate) fn name_of(create: &CreateIndex) -> String {
+    let plain = |name: &String| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+    let usual = || format!("{}_{}_idx", create.table, create.columns.iter().map(plain).collect::<Vec<_>>().join("_"));
+    create.name.clone().unwrap_or_else(usual)
+}
+
+/// Returns the change that creates the index. The error says `AlreadyExists` only if the very same index does.
+pub(crate) fn change(session: &Session, create: &CreateIndex) -> Result<Change> {
     let table = session.table(&create.table)?;
     let (BoundTable { entry, def }, topic) = (&table, session.access(&table)?.topic);
     let unsupported = |problem: String| Error::invalid(problem).with_code(ErrorCode::Unsupported);
@@ -35,27 +42,20 @@ pub(super) async fn create(session: &Session, create: CreateIndex, request: Requ
         let problem = format!("a table has at most {MAX_INDEXES} indexes, each of at most {MAX_INDEX_COLUMNS} columns");
         return Err(Error::new(ErrorKind::TooLarge, problem).with_help("drop an index, or name fewer columns"));
     }
-    let plain = |name: &String| name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
-    let usual_name = || format!("{}_{}_idx", entry.name, columns.iter().map(plain).collect::<Vec<_>>().join("_"));
-    let index = Index { name: create.name.unwrap_or_else(usual_name), columns };
-    let name = index.name.clone();
-    let created = if entry.indexes.contains(&index) {
-        Err(Error::new(ErrorKind::AlreadyExists, format!("index `{name}` already exists")))
-    } else {
-        let indexes = entry.indexes.iter().cloned().chain([index]).collect();
-        session.broker.change(request, Change::SetIndexes { before: entry.clone(), indexes }).await
-    };
-    unless_it_exists(created, create.if_not_exists, "index", &name)
+    let index = Index { name: name_of(create), columns };
+    if entry.indexes.iter().any(|it| fold_case(&it.name) == fold_case(&index.name) && it.columns == index.columns) {
+        return Err(Error::new(ErrorKind::AlreadyExists, format!("index `{}` already exists", index.name)));
+    }
+    Ok(Change::SetIndexes { before: entry.clone(), indexes: entry.indexes.iter().cloned().chain([index]).collect() })
 }
 
-pub(super) async fn drop(session: &Session, name: &str, request: RequestId) -> Result<SqlReply> {
+pub(super) fn drop(session: &Session, name: &str) -> Result<Change> {
     let is_named = |index: &Index| fold_case(&index.name) == fold_case(name);
     let table = session.tables().find(|table| table.indexes.iter().any(is_named)).ok_or_else(|| {
         Error::new(ErrorKind::NotFound, format!("index `{name}` does not exist")).with_help("`SHOW INDEXES` lists them")
     })?;
     let indexes = table.indexes.iter().filter(|index| !is_named(index)).cloned().collect();
-    session.broker.change(request, Change::SetIndexes { before: table.clone(), indexes }).await?;
-    Ok(notice(format!("dropped index `{name}`")))
+    Ok(Change::SetIndexes { before: table.clone(), indexes })
 }
 
 pub(super) fn show(session: &Session) -> SqlReply {
@@ -70,6 +70,14 @@ pub(super) async fn wait(session: Session, name: String) -> Result<SqlReply> {
     let done = notice(format!("`{name}` has caught up"));
     if session.catalog.table(&name).is_err() && session.job(&name).is_ok() {
         return session.broker.catch_up(&name).await.map(|()| done);
+    }
+    if let Some(view) =
+        session.catalog.view(&name).filter(|view| session.sees(logmill_types::access::Resource::Topic, &view.name))
+    {
+        for source in view.reads.clone() {
+            Box::pin(wait(session.clone(), source)).await?;
+        }
+        return Ok(done);
     }
     let table = session.table(&name)?;
     let topic = session.access(&table)?.topic;

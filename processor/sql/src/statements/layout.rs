@@ -80,7 +80,7 @@ fn format(options: &Options, part: &str, topic: &str, registry: &Registry) -> Re
         let choices = [("precise", DecimalHandling::Precise), ("string", DecimalHandling::String)];
         let decimals = options.choice("decimal_handling", &choices)?;
         let source = Some(source_types(options)?);
-        Ok::<_, Error>(Format::Debezium { avro, decimals, primary_key: Vec::new(), source })
+        Ok::<_, Error>(Format::Debezium { avro, decimals, primary_key: Vec::new(), source, reads_before: false })
     };
     let names = Format::NAMES.into_iter().filter(|name| part == "value" || !name.starts_with("debezium"));
     let Some(name) = options.choice(&option("format"), &names.map(|name| (name, name)).collect::<Vec<_>>())? else {

@@ -15,7 +15,7 @@ use logmill_schemas::Shape;
 use logmill_text::json;
 use logmill_types::access::{Action, Resource};
 use logmill_types::registry::{Registry, unframe};
-use logmill_types::{Error, ErrorCode, Result};
+use logmill_types::{Error, ErrorCode, Offset, PartitionId, Result};
 use tokio::time::Instant;
 
 use super::commit::commit;
@@ -54,6 +54,33 @@ fn unsupported(problem: String, help: &str) -> Error {
     Error::invalid(problem).with_code(ErrorCode::Unsupported).with_help(help)
 }
 
+/// If the statement truncates a table that has no key, returns the offset to which each of its partitions is trimmed.
+pub(crate) async fn trim(session: &Session, modify: &Modify) -> Result<Option<Vec<(PartitionId, Offset)>>> {
+    if !is_trim(session, modify)? {
+        return Ok(None);
+    }
+    let (name, topic) = (&modify.table, session.access(&session.table(&modify.table)?)?.topic);
+    session.broker.require(Action::Delete, Resource::Topic, &topic.name)?;
+    let refusal = match session.catalog.jobs_reading(&topic.name).next() {
+        Some(job) => format!("job `{}` could not take back its rows", job.name),
+        None if !topic.may_be_trimmed() => "its topic is compacted".to_owned(),
+        None if session.held.iter().any(|writes| writes.topic.id == topic.id) => {
+            "the transaction has written to it".to_owned()
+        }
+        None => {
+            let ends = topic.partitions().zip(session.broker.bounds(&topic).await?);
+            return Ok(Some(ends.map(|((id, _), bounds)| (id, bounds.stable)).collect()));
+        }
+    };
+    let problem = format!("`{name}` has no primary key, and cannot be truncated since {refusal}");
+    Err(unsupported(problem, "drop it with CASCADE, and create it again"))
+}
+
+pub(crate) fn is_trim(session: &Session, modify: &Modify) -> Result<bool> {
+    let is_stream = |table: BoundTable| table.def.key.is_none() && !table.entry.is_view;
+    Ok(modify.verb == Verb::Truncate && is_stream(session.table(&modify.table)?))
+}
+
 pub(crate) async fn plan(session: &Session, modify: &Modify) -> Result<Planned> {
     let (table, name) = (session.table(&modify.table)?, &modify.table);
     let Some(key) = table.def.key.as_ref().filter(|_| !table.entry.is_view) else {
@@ -64,7 +91,7 @@ pub(crate) async fn plan(session: &Session, modify: &Modify) -> Result<Planned> 
             ),
             false => unsupported(
                 format!("`{name}` has no primary key, so its rows cannot be changed"),
-                "`logmill topic trim` deletes a topic's oldest records",
+                "TRUNCATE deletes all of its records, `logmill topic trim` the oldest, and `logmill erase` any",
             ),
         });
     };
@@ -104,7 +131,11 @@ pub(crate) async fn plan(session: &Session, modify: &Modify) -> Result<Planned> 
     Ok(Planned { table, query, positions, assigned })
 }
 
-fn query_of(selected: impl Iterator<Item = Expr>, alias: &str, condition: Option<Expr>) -> Result<Box<Query>> {
+pub(super) fn query_of(
+    selected: impl Iterator<Item = Expr>,
+    alias: &str,
+    condition: Option<Expr>,
+) -> Result<Box<Query>> {
     let template = format!("SELECT 1 FROM \"{TARGET}\" AS \"{}\"", alias.replace('"', "\"\""));
     if let Statement::Select(mut query) = syntax::parse(&template)?
         && let SetExpr::Select(select) = &mut *query.body
@@ -135,6 +166,11 @@ pub(crate) async fn writes(session: &Session, modify: &Modify) -> Result<(Writes
 
 /// Runs the statement and stores its records. If another writer changes one of its rows first, it begins again.
 pub(crate) async fn run(session: &Session, modify: &Modify) -> Result<(u64, Vec<String>)> {
+    if let Some(starts) = trim(session, modify).await? {
+        let bounds = session.broker.bounds(session.catalog.topic(&session.table(&modify.table)?.entry.topic)?).await?;
+        let count = bounds.iter().zip(&starts).map(|(bounds, (_, end))| end.saturating_sub(bounds.start)).sum();
+        return session.broker.trim(starts).await.map(|()| (count, Vec::new()));
+    }
     let (mut turn, mut tries) = (None::<(_, Instant)>, 0);
     loop {
         let (writes, notices) = writes(session, modify).await?;

@@ -21,11 +21,18 @@ pub(super) fn check(session: &Session, job: &Job, planned: &PlannedJob) -> Resul
     evolution::take_over(&session.catalog, job, &planned.plan, Some(&planned.view.encode())).map(drop)
 }
 
-/// Begins a rebuild. With `keeps_start`, the new version starts reading where the old one did.
+pub(super) struct Rebuild {
+    pub planned: PlannedJob,
+    /// Whether the new version starts reading where the old one did.
+    pub keeps_start: bool,
+    /// Whether the new version may take over although it has read fewer records.
+    pub may_read_less: bool,
+}
+
 pub(super) async fn begin(
     session: &Session,
     job: &Job,
-    (mut planned, keeps_start): (PlannedJob, bool),
+    Rebuild { mut planned, keeps_start, may_read_less }: Rebuild,
     text: &str,
     caller: &Caller,
 ) -> Result<RequestId> {
@@ -50,7 +57,7 @@ pub(super) async fn begin(
     create_job::require_free_topics(session, &name, true).await?;
     create_job::register_schemas(session, &job.name, &mut planned, None).await?;
     let version = Box::new(create_job::new_job(session, name, (planned, None), inputs, text)?);
-    let goal = Goal::Rebuild { version, is_forced: !keeps_start };
+    let goal = Goal::Rebuild { version, is_forced: may_read_less };
     session.broker.begin(caller, &job.name, goal, Some(job.revision), Vec::new()).await
 }
 

@@ -13,27 +13,27 @@ use crate::pipeline;
 use crate::plan::{Plan, Start};
 use crate::planner::PlannedJob;
 use crate::session::Session;
-use crate::syntax::{self, CreateJob, Kind, Statement};
+use crate::syntax::{self, CreateJob, Definition, Kind, Statement};
 use crate::table::BoundTable;
 
 /// A new version of a job that has been adapted to reuse the old version's state.
-struct Fitted {
-    planned: PlannedJob,
-    target: Option<BoundTable>,
+pub(super) struct Fitted {
+    pub planned: PlannedJob,
+    pub target: Option<BoundTable>,
     /// The aggregates that start empty.
     added: Vec<String>,
     /// Whether the new version can write something that the old one would not have.
     changes_results: bool,
 }
 
-enum Verdict {
+pub(super) enum Verdict {
     Keep(Box<Fitted>),
     /// The job is rebuilt. The flag says whether its `start` is that of the old version.
     Rebuild(Box<PlannedJob>, bool),
 }
 
 /// Returns the job's input topics in order of first use.
-fn input_topics(planned: &PlannedJob) -> Vec<String> {
+pub(super) fn input_topics(planned: &PlannedJob) -> Vec<String> {
     let mut seen = BTreeSet::new();
     planned.tables.iter().map(|table| table.topic.name.clone()).filter(|topic| seen.insert(topic.clone())).collect()
 }
@@ -113,7 +113,7 @@ async fn judge(session: &Session, job: &Job, create: &CreateJob) -> Result<Verdi
     let (before, after) = (old.options, planned.plan.options);
     let keeps_start = match (before.start, after.start) {
         (Start::Earliest, _) | (_, Start::Earliest) => before.start == after.start,
-        _ => statement_of(job)?.options.text("start") == create.options.text("start"),
+        _ => parse_job(&job.program.source)?.options.text("start") == create.options.text("start"),
     };
     let is_unchanged = keeps_start && (before.grace, before.emit) == (after.grace, after.emit);
     let may_keep = is_unchanged && job.mixed_until.is_none() && create.options.text("rebuild").is_none();
@@ -129,14 +129,13 @@ fn starts_empty(added: &[String]) -> impl Iterator<Item = String> {
 
 pub(super) async fn preview(session: &Session, create: CreateJob) -> Result<Vec<String>> {
     let job = session.job(&create.name)?;
-    let verdict = judge(session, job, &create).await.and_then(|verdict| match verdict {
+    let verdict = verdict(session, job, &create).await.and_then(|verdict| match verdict {
         Verdict::Keep(fitted) => {
             let Fitted { planned, added, .. } = *fitted;
             let kept = std::iter::once("keeps position and state".to_owned());
             Ok((planned.plan.explain()?, kept.chain(starts_empty(&added)).collect::<Vec<_>>().join(", and ")))
         }
         Verdict::Rebuild(planned, _) => {
-            rebuild::check(session, job, &planned)?;
             Ok((planned.plan.explain()?, "builds the new version from the input, and swaps it in".to_owned()))
         }
     });
@@ -151,8 +150,30 @@ pub(super) async fn preview(session: &Session, create: CreateJob) -> Result<Vec<
     Ok(lines)
 }
 
-fn statement_of(job: &Job) -> Result<CreateJob> {
-    match syntax::parse(&job.program.source)? {
+/// Returns what a replacement would do. It fails if the replacement would be refused as things stand.
+pub(super) async fn verdict(session: &Session, job: &Job, create: &CreateJob) -> Result<Verdict> {
+    let verdict = judge(session, job, create).await?;
+    if let Verdict::Rebuild(planned, _) = &verdict {
+        rebuild::check(session, job, planned)?;
+    }
+    Ok(verdict)
+}
+
+/// Whether a plain view that the job reads has been given another query since the job was planned.
+pub(super) fn has_stale_views(session: &Session, job: &Job) -> Result<bool> {
+    let is_stale =
+        |(name, revision): &(String, u64)| session.catalog.view(name).is_none_or(|it| it.revision != *revision);
+    Ok(!job.program.requirements.views.is_empty() && Plan::of(job)?.views.iter().any(is_stale))
+}
+
+/// Returns the job's own statement as a CREATE OR REPLACE, parsed and as text.
+pub(super) fn with_replace(job: &Job) -> Result<(CreateJob, String)> {
+    let text = Definition { name: job.name.clone(), ..Definition::parse(&job.program.source)? }.statement(true);
+    Ok((parse_job(&text)?, text))
+}
+
+pub(super) fn parse_job(text: &str) -> Result<CreateJob> {
+    match syntax::parse(text)? {
         Statement::CreateJob(create) => Ok(create),
         _ => Err(Error::internal("the job's definition is no query")),
     }
@@ -160,9 +181,9 @@ fn statement_of(job: &Job) -> Result<CreateJob> {
 
 /// Whether the old and the new version compute the same results from the same records.
 fn is_same(job: &Job, create: &CreateJob, new: &Plan) -> Result<bool> {
-    let (old, before) = (Plan::decode(&job.program.plan)?, statement_of(job)?);
+    let (old, before) = (Plan::decode(&job.program.plan)?, parse_job(&job.program.source)?);
     let form = |create: &CreateJob, plan: &Plan| {
-        (create.query().to_string(), plan.columns().to_vec(), plan.windows(), plan.state_ttl)
+        (create.query().to_string(), plan.columns().to_vec(), plan.windows(), plan.state_ttl, plan.views.clone())
     };
     Ok(form(&before, &old) == form(create, new))
 }
@@ -174,7 +195,8 @@ pub(super) async fn begin(session: &Session, create: CreateJob, text: &str, call
         match judge(session, job, &create).await.map_err(context)? {
             Verdict::Keep(fitted) => *fitted,
             Verdict::Rebuild(planned, keeps_start) => {
-                return rebuild::begin(session, job, (*planned, keeps_start), text, caller).await.map_err(context);
+                let rebuilding = rebuild::Rebuild { planned: *planned, keeps_start, may_read_less: !keeps_start };
+                return rebuild::begin(session, job, rebuilding, text, caller).await.map_err(context);
             }
         };
     create_job::register_schemas(session, &job.name, &mut planned, target.as_ref()).await.map_err(context)?;

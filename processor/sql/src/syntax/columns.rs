@@ -20,6 +20,7 @@ pub(super) const TYPES: &str = "the types are BOOLEAN, TINYINT, SMALLINT, INT, B
 
 const UNSUPPORTED_CLAUSES: [&str; 5] = ["DEFAULT", "UNIQUE", "CHECK", "REFERENCES", "GENERATED"];
 
+#[derive(Clone)]
 pub(crate) enum Declared {
     Field(Column),
     /// A metadata column, with the name of the metadata that it reads.
@@ -27,12 +28,14 @@ pub(crate) enum Declared {
     Computed(Box<Expr>),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TableBody {
     pub columns: Vec<(String, Declared)>,
     pub primary_key: Vec<String>,
     /// The event time's column, and the delay.
     pub watermark: Option<(String, Millis)>,
+    /// The name and the comment of each column that has one.
+    pub comments: Vec<(String, String)>,
 }
 
 impl TableBody {
@@ -52,7 +55,7 @@ impl Words<'_> {
         let mut body = TableBody::default();
         self.list(|words| {
             // A column can have the name `constraint`, but then no bracket follows its PRIMARY KEY.
-            let [third, fifth] = [2, 4].map(|at| words.0.peek_nth_token(at).token);
+            let [third, fifth] = [2, 4].map(|at| words.parser.peek_nth_token(at).token);
             if is_word(&third, "PRIMARY") && fifth == Token::LParen && words.take("CONSTRAINT") {
                 words.name()?;
             }
@@ -72,7 +75,7 @@ impl Words<'_> {
     }
 
     pub(super) fn column(&mut self, body: &mut TableBody) -> Result<()> {
-        let is_quoted = matches!(self.0.peek_token().token, Token::Word(word) if word.quote_style.is_some());
+        let is_quoted = matches!(self.parser.peek_token().token, Token::Word(word) if word.quote_style.is_some());
         let name = self.name()?;
         if body.columns.iter().any(|(known, _)| *known == name || !is_quoted && fold_case(known) == fold_case(&name)) {
             return Err(Error::invalid(format!("column `{name}` is declared twice"))
@@ -82,7 +85,7 @@ impl Words<'_> {
             return Err(Error::invalid(format!("a table has at most {MAX_COLUMNS} columns")));
         }
         if self.take("AS") {
-            body.columns.push((name, Declared::Computed(Box::new(self.0.parse_expr().sql()?))));
+            body.columns.push((name, Declared::Computed(Box::new(self.parser.parse_expr().sql()?))));
             return Ok(());
         }
         let (mut column, mut metadata) = (Column::new(name.clone(), self.column_type(0)?), None);
@@ -93,9 +96,10 @@ impl Words<'_> {
                 body.set_primary_key(vec![column.name.clone()])?;
                 self.take("NOT ENFORCED");
             } else if self.take("COMMENT") {
-                self.0.parse_literal_string().sql()?;
+                body.comments.push((name.clone(), self.parser.parse_literal_string().sql()?));
             } else if self.take("METADATA") {
-                metadata = Some(if self.take("FROM") { self.0.parse_literal_string().sql()? } else { name.clone() });
+                metadata =
+                    Some(if self.take("FROM") { self.parser.parse_literal_string().sql()? } else { name.clone() });
                 self.take("VIRTUAL");
             } else if let Some(clause) = UNSUPPORTED_CLAUSES.into_iter().find(|clause| self.sees(clause)) {
                 return Err(Error::invalid(format!("column `{name}` cannot have {clause}"))
@@ -112,11 +116,11 @@ impl Words<'_> {
 
     /// Parses `<item, …>` or `(item, …)`.
     fn type_parameters<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        if !self.0.consume_token(&Token::Lt) {
+        if !self.parser.consume_token(&Token::Lt) {
             return self.list(item);
         }
         let mut items = vec![item(self)?];
-        while self.0.consume_token(&Token::Comma) {
+        while self.parser.consume_token(&Token::Comma) {
             items.push(item(self)?);
         }
         self.require_token(&Token::Gt).map(|()| items)
@@ -151,7 +155,7 @@ impl Words<'_> {
     /// Parses a column type. `depth` is the number of types that enclose it.
     pub(super) fn column_type(&mut self, depth: usize) -> Result<ColumnType> {
         let mut kind = self.named_type(depth)?;
-        while self.0.consume_tokens(&[Token::LBracket, Token::RBracket]) {
+        while self.parser.consume_tokens(&[Token::LBracket, Token::RBracket]) {
             kind = ColumnType::Array(kind.into());
             if ColumnType::holding(&kind.arrow()).is_none() {
                 return Err(Error::invalid(format!("a type is nested at most {} deep", ColumnType::MAX_DEPTH)));
@@ -162,7 +166,7 @@ impl Words<'_> {
 
     fn named_type(&mut self, depth: usize) -> Result<ColumnType> {
         let unknown = self.expected("a type").with_help(TYPES);
-        let Token::Word(word) = self.0.next_token().token else { return Err(unknown) };
+        let Token::Word(word) = self.parser.next_token().token else { return Err(unknown) };
         let name = word.value.to_ascii_uppercase();
         if ["ARRAY", "MAP", "ROW"].contains(&name.as_str()) {
             return self.nested_type(&name, depth + 1);
@@ -170,8 +174,8 @@ impl Words<'_> {
         if !["BOOLEAN", "INT", "STRING"].contains(&name.as_str()) {
             let _ = self.take("PRECISION") || self.take("VARYING");
         }
-        let has_sizes = self.0.peek_token().token == Token::LParen;
-        let sizes = if has_sizes { self.list(|words| words.0.parse_literal_uint().sql())? } else { Vec::new() };
+        let has_sizes = self.parser.peek_token().token == Token::LParen;
+        let sizes = if has_sizes { self.list(|words| words.parser.parse_literal_uint().sql())? } else { Vec::new() };
         let decimal =
             |precision: u64, scale: u64| ColumnType::Decimal { precision: precision as u8, scale: scale as u8 };
         Ok(match (name.as_str(), &sizes[..]) {
@@ -210,7 +214,7 @@ impl Words<'_> {
     fn watermark(&mut self) -> Result<(String, Millis)> {
         let column = self.name()?;
         self.require("AS")?;
-        let mut expr = self.0.parse_expr().sql()?;
+        let mut expr = self.parser.parse_expr().sql()?;
         while let Expr::Nested(inner) = expr {
             expr = *inner;
         }

@@ -19,7 +19,7 @@ pub(crate) struct CreateFunction {
 impl Words<'_> {
     pub(super) fn function(&mut self) -> Result<CreateFunction> {
         let (if_not_exists, name) = (self.take("IF NOT EXISTS"), self.name()?);
-        let parameters = match self.0.consume_tokens(&[Token::LParen, Token::RParen]) {
+        let parameters = match self.parser.consume_tokens(&[Token::LParen, Token::RParen]) {
             true => Vec::new(),
             false => self.list(|words| Ok(Column::new(words.name()?, words.column_type(0)?)))?,
         };

@@ -23,6 +23,7 @@ pub(crate) struct Modify {
     pub condition: Option<Box<Expr>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct CreateIndex {
     pub name: Option<String>,
     pub if_not_exists: bool,
@@ -41,15 +42,15 @@ impl Words<'_> {
             return Ok(Some(modify));
         }
         let is_keyword = ["SET", "WHERE", "USING", "RETURNING"].iter().any(|word| self.sees(word));
-        if self.take("AS") || !is_keyword && matches!(self.0.peek_token().token, Token::Word(_)) {
+        if self.take("AS") || !is_keyword && matches!(self.parser.peek_token().token, Token::Word(_)) {
             modify.alias = Some(self.name()?);
         }
         if verb == Verb::Update {
             self.require("SET")?;
-            while modify.assignments.is_empty() || self.0.consume_token(&Token::Comma) {
+            while modify.assignments.is_empty() || self.parser.consume_token(&Token::Comma) {
                 let column = self.name()?;
                 self.require_token(&Token::Eq)?;
-                modify.assignments.push((column, self.0.parse_expr().sql()?));
+                modify.assignments.push((column, self.parser.parse_expr().sql()?));
             }
         }
         if self.sees("FROM") || self.sees("USING") {
@@ -57,7 +58,7 @@ impl Words<'_> {
                 .with_code(ErrorCode::Unsupported)
                 .with_help("write a subquery in WHERE or in SET"));
         }
-        modify.condition = self.take("WHERE").then(|| self.0.parse_expr().sql().map(Box::new)).transpose()?;
+        modify.condition = self.take("WHERE").then(|| self.parser.parse_expr().sql().map(Box::new)).transpose()?;
         Ok(Some(modify))
     }
 

@@ -142,6 +142,7 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     let sees =
         |from: usize, phrase: &str| phrase.split(' ').zip(from..).all(|(word, position)| is_word(at(position), word));
     let quoted = |name| Token::make_word(name, Some('"'));
+    let is_query = tokens.iter().any(|token| is_word(&token.token, "SELECT"));
     let (mut out, mut brackets, mut position) = (Vec::new(), Vec::new(), 0);
     while let Some(TokenWithSpan { token, span }) = tokens.get(position) {
         let (before, inside) = (at(position.wrapping_sub(1)), brackets.last().copied());
@@ -195,7 +196,9 @@ fn respell(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
             }
             _ if is_before_join(&tokens[position..], "ASOF") => (vec![Token::make_keyword("GLOBAL")], 1),
             // In a column or function definition, `>>` closes two nested types.
-            Token::ShiftRight if ["CREATE TABLE", "ALTER TABLE", "CREATE FUNCTION"].iter().any(|it| sees(0, it)) => {
+            Token::ShiftRight
+                if ["CREATE TABLE", "ALTER TABLE", "CREATE FUNCTION"].iter().any(|it| sees(0, it)) && !is_query =>
+            {
                 (vec![Token::Gt, Token::Gt], 1)
             }
             other => (vec![other.clone()], 1),

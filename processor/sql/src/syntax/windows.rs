@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Query};
+use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query};
 use logmill_types::time::Millis;
 use logmill_types::{Error, Result};
 
@@ -19,7 +19,8 @@ pub(crate) struct WindowCall {
 }
 
 pub(crate) enum WindowData {
-    Named(String),
+    /// A name, and whether it has a schema, which no WITH table has.
+    Named(String, bool),
     Query(Box<Query>),
 }
 
@@ -36,13 +37,28 @@ pub(super) const FUNCTIONS: [(&str, &[&str], &str); 4] = [
     ("session", &["data", "timecol", "gap"], "SESSION(table PARTITION BY key, column, gap)"),
 ];
 
-fn name_and_value(argument: &FunctionArg) -> (Option<String>, Option<&Expr>) {
+pub(super) fn name_and_value(argument: &FunctionArg) -> (Option<String>, Option<&Expr>) {
     let (name, value) = match argument {
         FunctionArg::Unnamed(value) => (None, value),
         FunctionArg::Named { name, arg, .. } => (Some(name.value.to_lowercase()), arg),
         FunctionArg::ExprNamed { name, arg, .. } => (Some(plain_name(name).unwrap_or_default()), arg),
     };
     (name, if let FunctionArgExpr::Expr(value) = value { Some(value) } else { None })
+}
+
+/// Returns the parts of the table's name, if these are the arguments of a window over a table.
+pub(super) fn table_argument<'a>(function: &str, arguments: &'a [FunctionArg]) -> Option<&'a [Ident]> {
+    FUNCTIONS.iter().find(|(name, ..)| name.eq_ignore_ascii_case(function))?;
+    let mut given = arguments.iter().map(name_and_value);
+    let mut data = given.find(|(name, _)| name.as_deref().is_none_or(|name| name == "data"))?.1?;
+    while let Expr::Nested(inner) = data {
+        data = inner;
+    }
+    match data {
+        Expr::Identifier(name) => Some(std::slice::from_ref(name)),
+        Expr::CompoundIdentifier(parts) => Some(parts),
+        _ => None,
+    }
 }
 
 /// The value of an argument that has no name and is no wildcard.
@@ -112,7 +128,7 @@ impl WindowCall {
         };
         let data = match argument("data")? {
             Expr::Subquery(query) => WindowData::Query(query.clone()),
-            table => WindowData::Named(name(table)?),
+            table => WindowData::Named(name(table)?, matches!(table, Expr::CompoundIdentifier(_))),
         };
         Ok(Some(Self { data, time_column: name(argument("timecol")?)?, kind }))
     }

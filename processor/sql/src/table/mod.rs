@@ -7,6 +7,7 @@ mod keys;
 mod primary_keys;
 mod rows;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use logmill_catalog::Table;
@@ -31,7 +32,7 @@ use crate::window::Zone;
 pub(crate) const NO_EARLIER_ROW: &str = "the source has left a large value out, and no earlier row of this key has it. \
     Give the source's table REPLICA IDENTITY FULL, and have the connector take a snapshot";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TableDef {
     pub columns: Vec<Column>,
@@ -41,6 +42,12 @@ pub(crate) struct TableDef {
     /// The order in which SELECT gives a view's rows, unless it asks for another.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub order: Vec<SortedBy>,
+    /// The expression of each computed column, as SQL.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub computed: BTreeMap<String, String>,
+    /// Whether DROP TABLE deletes the topic too, unless it says KEEP TOPIC.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub owns_topic: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -20,7 +20,7 @@ use crate::table::{TableDef, find_column};
 const READ_BYTES: usize = 512 << 10;
 
 /// Returns the topic, partition and offset that a late or rejected record came from.
-fn origin(record: &RecordRef<'_>) -> Option<(String, (u32, u64))> {
+pub(crate) fn origin(record: &RecordRef<'_>) -> Option<(String, (u32, u64))> {
     let (_, source) = record.headers().flatten().find(|(name, _)| *name == SOURCE_HEADER)?;
     let [topic, partition, offset] = str::from_utf8(source?).ok()?.split('/').collect::<Vec<_>>()[..] else {
         return None;

@@ -17,8 +17,10 @@ use logmill_types::time::Millis;
 use logmill_types::units::counted;
 use logmill_types::{Error, ErrorKind, Result};
 
+pub(crate) use self::inputs::origin;
 use self::rows::{Collector, Difference, Surplus};
 use self::scope::Due;
+pub(crate) use self::scope::require_deterministic;
 use crate::batch::Pinned;
 use crate::binder::{Purpose, Settings};
 use crate::plan::Plan;

@@ -49,7 +49,7 @@ pub(super) fn require_repeatable(plan: &Plan) -> Result<()> {
     operators(plan).find_map(obstacle).map_or(Ok(()), |why| Err(cannot_judge(why)))
 }
 
-pub(super) fn require_deterministic(plan: &LogicalPlan) -> Result<()> {
+pub(crate) fn require_deterministic(plan: &LogicalPlan) -> Result<()> {
     let mut found = None;
     let mut look = |expr: &Expr| {
         if let Expr::ScalarFunction(call) = expr
@@ -64,8 +64,10 @@ pub(super) fn require_deterministic(plan: &LogicalPlan) -> Result<()> {
 }
 
 pub(super) fn breaks_ties(plan: &Plan) -> bool {
-    let picks =
-        |op: &Op| matches!(op, Op::Over(_) | Op::OverWindow(_) | Op::AsOfJoin(_)) || matches!(op, Op::Rank(rank) if rank.numbering == Numbering::RowNumber);
+    let picks = |op: &Op| {
+        matches!(op, Op::Over(_) | Op::OverWindow(_) | Op::AsOfJoin(_))
+            || matches!(op, Op::Rank(rank) if rank.numbering == Numbering::RowNumber)
+    };
     operators(plan).any(|op| picks(op) || calls(op).iter().any(|call| !call.order.is_empty()))
 }
 

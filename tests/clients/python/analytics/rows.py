@@ -1,4 +1,4 @@
-"""Compares the rows of two systems. DuckDB divides and averages in floating point, so numbers match if they are close."""
+"""Compares the rows of two systems. DuckDB divides in floating point, so numbers match if they are close."""
 
 import math
 from collections import defaultdict

@@ -18,4 +18,5 @@ pub mod serving;
 pub mod sink;
 pub mod sql;
 pub mod steadiness;
+pub mod tpch;
 pub mod transport;

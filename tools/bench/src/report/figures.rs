@@ -26,6 +26,7 @@ pub enum Table {
     Memory,
     Transport,
     Nexmark,
+    TpcH,
     LargeState,
     HotKey,
     Formats,
@@ -41,7 +42,7 @@ pub enum Table {
 
 impl Table {
     /// Each table with its name and title, in the order of the report.
-    pub const ALL: [(Self, &'static str, &'static str); 28] = [
+    pub const ALL: [(Self, &'static str, &'static str); 29] = [
         (Self::JobsLow, "jobs-low", "Jobs at a low rate"),
         (Self::Intervals, "intervals", "The peers' commit and checkpoint intervals"),
         (Self::JobsHalf, "jobs-half", "Jobs at half of each system's capacity"),
@@ -52,6 +53,7 @@ impl Table {
         (Self::PlainSustained, "plain-sustained", "Produce to consume, sustained"),
         (Self::LoneEvent, "lone-event", "A lone event"),
         (Self::Nexmark, "nexmark", "Nexmark"),
+        (Self::TpcH, "tpch", "TPC-H's 22 queries as views"),
         (Self::LargeState, "large-state", "State ten times the memory"),
         (Self::HotKey, "hot-key", "A hot key"),
         (Self::Formats, "formats", "An aggregate over each format"),
@@ -89,6 +91,7 @@ pub enum Measure {
     PeakMemory,
     AnonymousMemory,
     Cpu,
+    CpuSeconds,
     Cost,
     CostToStore,
     CostToAggregate,
@@ -120,6 +123,7 @@ impl Measure {
             Self::PeakMemory => "peak memory, MiB",
             Self::AnonymousMemory => "peak anonymous memory, MiB",
             Self::Cpu => "% of a core",
+            Self::CpuSeconds => "CPU seconds",
             Self::Cost => "CPU ns in all",
             Self::CostToStore => "to store",
             Self::CostToAggregate => "to aggregate",

@@ -8,9 +8,9 @@ use super::{Figures, Row, durability, efficiency, number, peers};
 use crate::parts::scale::DIMENSIONS;
 use crate::parts::serving::{indexing, subscription};
 use crate::parts::sql::{LARGE_STATE_QUERIES, MEMORY_MEBIBYTES};
-use crate::parts::{changes, formats, functions, hot_key, memory, sink};
+use crate::parts::{changes, formats, functions, hot_key, memory, sink, tpch};
 use crate::session::Job::{self, *};
-use crate::session::{FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, POSTGRES, STREAMS};
+use crate::session::{DUCKDB, FLINK, KAFKA, KAFKA_SYNCING, LOGMILL, POSTGRES, STREAMS};
 
 #[derive(Clone, Copy)]
 pub enum Target {
@@ -116,6 +116,7 @@ pub fn table(figures: &Figures) -> String {
     lines
         + &durability::lines(figures)
         + &sql_lines(figures)
+        + &tpch_lines(figures)
         + &format_lines(figures)
         + &memory_line(figures)
         + &change_lines(figures)
@@ -147,6 +148,15 @@ fn serving_lines(figures: &Figures) -> String {
         + &line("look-ups a second during updates, against PostgreSQL", AtLeast(0.5), busy)
         + &line("a subscriber's p50, against a Kafka consumer's", AtMost(1.25), ratio(figures, readers, P50))
         + &line("a keyed view's CPU with its index against without, at worst", AtMost(1.15), worst)
+}
+
+fn tpch_lines(figures: &Figures) -> String {
+    let peaks =
+        [tpch::BUILD, tpch::CHANGE].into_iter().filter_map(|it| figures.median((TpcH, it, LOGMILL), PeakMemory));
+    let memory = peaks.reduce(f64::max).map(|peak| peak / tpch::MEMORY_MEBIBYTES);
+    let cpu = ratio(figures, [LOGMILL, DUCKDB].map(|system| (TpcH, tpch::CHANGE, system)), CpuSeconds);
+    line("TPC-H, peak memory against `--memory`", AtMost(1.0), memory)
+        + &line("TPC-H, the CPU of changing 0.1% of the rows against DuckDB's of a new run", AtMost(0.1), cpu)
 }
 
 fn sink_lines(figures: &Figures) -> String {

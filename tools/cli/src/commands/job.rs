@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use logmill_client::{Client, JobInfo, RecordCounts, TaskInfo, Upstream};
 use logmill_types::jobs::{JobStatus, WaitReason};
 use logmill_types::time::format_time;
-use logmill_types::units::{counted, format_size};
+use logmill_types::units::{counted, excerpt, format_duration, format_size};
 
 use super::{deploy, operate, retry};
 use crate::failure::Outcome;
@@ -108,6 +108,14 @@ fn describe_task(TaskInfo { shard, read, written, state_bytes, .. }: &TaskInfo) 
     format!("shard {shard}: read {read}, written {written}, state {}", format_size(*state_bytes))
 }
 
+fn describe_catch_up(job: &JobInfo) -> String {
+    match job.catch_up_seconds {
+        _ if job.lag == 0 => "it has caught up".to_owned(),
+        Some(seconds) => format!("in about {}", format_duration(seconds as i64 * 1000)),
+        None => "it is not gaining on its input".to_owned(),
+    }
+}
+
 fn show(output: Output, job: &JobInfo) -> Outcome {
     output.result(job, || {
         let settings: Vec<_> = job.settings.iter().map(|(name, value)| format!("{name} = {value}")).collect();
@@ -115,6 +123,8 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
             ("name", job.name.clone()),
             ("status", job.status.clone()),
             ("lag", job.lag.to_string()),
+            ("rate", format!("reads {} a second, while {} arrive", job.read_rate, job.arrival_rate)),
+            ("catch_up", describe_catch_up(job)),
             ("watermark", or_dash(job.watermark.map(format_time))),
             ("waiting_on", or_dash(job.waiting_on.as_ref())),
             ("held_back_by", or_dash(job.held_back_by.as_ref())),
@@ -132,6 +142,13 @@ fn show(output: Output, job: &JobInfo) -> Outcome {
         ];
         let metrics: Vec<_> = job.metrics.iter().map(|(name, total)| format!("{name} = {total}")).collect();
         print_fields(fields.into_iter().chain((!metrics.is_empty()).then(|| ("metrics", metrics.join("\n")))))?;
+        if !job.operators.is_empty() {
+            print("")?;
+            output.list(&job.operators, ["operator", "rows", "cpu_ms", "state"], |it| {
+                let millis = format!("{:.1}", it.cpu_micros as f64 / 1e3);
+                [excerpt(&it.name), it.rows.to_string(), millis, format_size(it.state_bytes)]
+            })?;
+        }
         print(format_args!("\n{}", job.explanation))?;
         job.warnings.iter().try_for_each(|warning| print(format_args!("warning: {}", harmless(warning))))
     })

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use logmill_client::{Client, Error, Result, SqlEvent};
 use logmill_types::statements::{self, Statement};
+use serde::de::DeserializeOwned;
 
 use super::deploy::read_module;
 use super::sql_subscribe;
@@ -54,6 +55,17 @@ pub async fn run_script(client: &Client, output: Output, script: &str, file: Opt
     Ok(())
 }
 
+/// Runs a statement whose rows are all of one known form.
+pub async fn rows_of<T: DeserializeOwned>(client: &Client, statement: &str) -> Result<Vec<T>> {
+    let parse =
+        |row: String| serde_json::from_str(&row).map_err(|cause| Error::invalid(format!("the node's reply: {cause}")));
+    client.sql(statement).await?.rows().await?.into_iter().map(parse).collect()
+}
+
+pub fn quoted_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 async fn run_statement(client: &Client, output: Output, statement: &Statement<'_>, script: Option<&Path>) -> Outcome {
     let mut result = match statement.attached_file() {
         Some(path) => {
@@ -69,6 +81,13 @@ async fn run_statement(client: &Client, output: Output, statement: &Statement<'_
     let print_rows = |header: &[String], rows: Vec<String>| match output.is_json() {
         true if rows.is_empty() => Ok(()),
         true => print(rows.join("\n")),
+        // The statements of SHOW CREATE are printed as a script.
+        false if header == ["statement"] && statement.starts_with_keyword("SHOW") => {
+            let ending = |text: &str| if text.lines().last().is_some_and(|it| it.contains("--")) { "\n;" } else { ";" };
+            rows.iter()
+                .flat_map(|row| cells(row))
+                .try_for_each(|text| print(harmless(&text.replace('\t', "    ").replace('\r', "")) + ending(&text)))
+        }
         false => print_table(header, rows.iter().map(|row| cells(row))),
     };
     while let Some(event) = result.next().await? {

@@ -165,9 +165,8 @@ impl SqlConnection for Engine {
     }
 
     async fn tables(&mut self) -> Result<Vec<TableSchema>> {
-        let (required, primary_key, indexes, statement) = Default::default();
         let columns = columns(&["a", "b"], SqlType::String);
-        Ok(vec![TableSchema { name: "t".into(), is_view: false, columns, required, primary_key, indexes, statement }])
+        Ok(vec![TableSchema { name: "t".into(), columns, ..TableSchema::default() }])
     }
 
     fn begin(&mut self) {}

@@ -47,7 +47,7 @@ impl MemtableWriter<'_> {
             return Ok(());
         }
         self.store.write(std::mem::take(&mut self.batch))?;
-        self.store.checked(self.store.db.flush())
+        self.store.checked(self.store.db()?.flush())
     }
 }
 
@@ -67,7 +67,7 @@ impl RocksStore {
             (flush.entries)(&mut |key, value| memtable.add(key, value))?;
             return memtable.flush();
         }
-        let draft = self.db.path().join(DRAFT_NAME);
+        let draft = self.dir.join(DRAFT_NAME);
         let ingested = self.write_table(&draft, &flush, memtable).and_then(|has_table| match has_table {
             true => self.ingest_table(&draft),
             false => Ok(()),
@@ -110,16 +110,16 @@ impl RocksStore {
         read_into_page_cache(path)?;
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
-        self.checked(self.db.ingest_external_file_opts(&options, vec![path]))
+        self.checked(self.db()?.ingest_external_file_opts(&options, vec![path]))
     }
 
     /// Waits while compaction is far behind. RocksDB stalls writes for that, but not ingestions.
     fn wait_for_level_0(&self) -> StorageResult<()> {
-        while self.checked(self.db.property_int_value("rocksdb.num-files-at-level0"))? >= Some(MAX_LEVEL_0_FILES) {
+        while self.checked(self.db()?.property_int_value("rocksdb.num-files-at-level0"))? >= Some(MAX_LEVEL_0_FILES) {
             // RocksDB can wait only for all compactions, and the first may already be enough.
             let mut options = WaitForCompactOptions::default();
             options.set_timeout(20_000);
-            match self.db.wait_for_compact(&options) {
+            match self.db()?.wait_for_compact(&options) {
                 Err(cause) if cause.kind() == ErrorKind::TimedOut => {}
                 ended => return self.checked(ended),
             }

@@ -3,13 +3,17 @@
 mod ingest;
 mod options;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use logmill_log::{StorageError, StorageResult};
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 use rocksdb::checkpoint::Checkpoint;
-use rocksdb::{Cache, DB, Options, ReadOptions, WriteBatch, WriteBufferManager, WriteOptions};
+use rocksdb::{
+    BottommostLevelCompaction, Cache, CompactOptions, DB, Options, ReadOptions, WriteBatch, WriteBufferManager,
+    WriteOptions,
+};
 
 use super::{Backend, Direction, Flush, Flusher, StateStore, StateStores, Visitor, WriteBack};
 
@@ -54,7 +58,9 @@ impl RocksStores {
 
     fn opened(&self, dir: &Path, db: Result<DB, rocksdb::Error>) -> StorageResult<Arc<dyn StateStore>> {
         let (db, table_options) = (db.map_err(|cause| fault(dir, cause))?, self.table_options.clone());
-        Ok(self.write_back.wrap(Arc::new(RocksStore { db, table_options, memtable_bytes: self.memtable_bytes })))
+        let (db, dir, options) = (RwLock::new(Some(db)), dir.to_owned(), self.options.clone());
+        let store = RocksStore { db, dir, options, table_options, memtable_bytes: self.memtable_bytes };
+        Ok(self.write_back.wrap(Arc::new(store)))
     }
 }
 
@@ -77,13 +83,22 @@ impl StateStores for RocksStores {
 }
 
 struct RocksStore {
-    db: DB,
+    /// It is `None` only if it could not be opened again after a purge.
+    db: RwLock<Option<DB>>,
+    dir: PathBuf,
+    options: Options,
     table_options: Options,
     /// A flush writes this much to the memtable at a time.
     memtable_bytes: usize,
 }
 
 impl RocksStore {
+    fn db(&self) -> StorageResult<MappedRwLockReadGuard<'_, DB>> {
+        // A flush reads the database while it writes it.
+        let db = RwLockReadGuard::try_map(self.db.read_recursive(), Option::as_ref);
+        db.map_err(|_| StorageError::io("use the state in", &self.dir, std::io::Error::other("it is not open")))
+    }
+
     fn checked<T>(&self, result: Result<T, rocksdb::Error>) -> StorageResult<T> {
         result.map_err(|cause| fault(self.path(), cause))
     }
@@ -91,17 +106,17 @@ impl RocksStore {
     fn write(&self, batch: WriteBatch) -> StorageResult<()> {
         let mut options = WriteOptions::default();
         options.disable_wal(true);
-        self.checked(self.db.write_opt(batch, &options))
+        self.checked(self.db()?.write_opt(batch, &options))
     }
 }
 
 impl Backend for RocksStore {
     fn path(&self) -> &Path {
-        self.db.path()
+        &self.dir
     }
 
     fn get(&self, key: &[u8]) -> StorageResult<Option<Bytes>> {
-        Ok(self.checked(self.db.get(key))?.map(Bytes::from))
+        Ok(self.checked(self.db()?.get(key))?.map(Bytes::from))
     }
 
     fn visit(&self, from: &[u8], to: &[u8], direction: Direction, visit: Visitor<'_>) -> StorageResult<()> {
@@ -110,7 +125,8 @@ impl Backend for RocksStore {
         if !is_ascending {
             options.set_iterate_lower_bound(from);
         }
-        let mut cursor = self.db.raw_iterator_opt(options);
+        let db = self.db()?;
+        let mut cursor = db.raw_iterator_opt(options);
         if is_ascending {
             cursor.seek(from)
         } else {
@@ -129,19 +145,31 @@ impl Backend for RocksStore {
 
     fn reclaim(&self, from: &[u8], to: &[u8]) -> StorageResult<()> {
         // Delete whole files first, which needs no free space. Skip that if there are blobs, which it would orphan.
-        if self.checked(self.db.property_int_value("rocksdb.num-blob-files"))? == Some(0) {
+        if self.checked(self.db()?.property_int_value("rocksdb.num-blob-files"))? == Some(0) {
             // No key equals `to`, since it is only a prefix.
-            self.checked(self.db.delete_file_in_range(from, to))?;
+            self.checked(self.db()?.delete_file_in_range(from, to))?;
         }
         // A deleted file may have held the range tombstone that covers the remaining keys, so write it again.
         let mut batch = WriteBatch::default();
         batch.delete_range(from, to);
         self.write(batch)?;
-        self.db.compact_range(Some(from), Some(to));
+        self.db()?.compact_range(Some(from), Some(to));
+        Ok(())
+    }
+
+    fn purge(&self) -> StorageResult<()> {
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
+        self.db()?.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
+        // The manifest has the first and last key of every table that there ever was. Only an open starts a new one.
+        let mut db = self.db.write();
+        db.take().map_or(Ok(()), |db| self.checked(db.flush()))?;
+        *db = Some(self.checked(DB::open(&self.options, &self.dir))?);
         Ok(())
     }
 
     fn checkpoint(&self, dir: &Path) -> StorageResult<()> {
-        self.checked(Checkpoint::new(&self.db).and_then(|checkpoint| checkpoint.create_checkpoint(dir)))
+        let db = self.db()?;
+        self.checked(Checkpoint::new(&*db).and_then(|checkpoint| checkpoint.create_checkpoint(dir)))
     }
 }

@@ -63,6 +63,15 @@ impl WriteBackStore {
         active.visit(self.path(), (from, to), direction, &beneath, visit)
     }
 
+    /// Flushes all writes so far, and runs `work` before any other flush begins.
+    fn flushed(&self, work: impl FnOnce() -> StorageResult<()>) -> StorageResult<()> {
+        let _no_other_flush = self.buffer.backend.lock();
+        self.buffer.flush_frozen(&*self.backend)?;
+        self.buffer.freeze();
+        self.buffer.flush_frozen(&*self.backend)?;
+        work()
+    }
+
     /// Merges the runs of a prefix that has just got `added` more. Readers use the old runs meanwhile. It returns
     /// false, and changes nothing, if a merge would read more than `max_bytes`.
     fn compact(&self, prefix: &[u8], added: usize, max_bytes: usize) -> StorageResult<bool> {
@@ -149,12 +158,13 @@ impl StateStore for WriteBackStore {
         self.backend.reclaim(from, to)
     }
 
+    fn purge(&self) -> StorageResult<()> {
+        self.flushed(|| Ok(()))?;
+        self.backend.purge()
+    }
+
     fn checkpoint(&self, dir: &Path) -> StorageResult<()> {
-        let _no_other_flush = self.buffer.backend.lock();
-        self.buffer.flush_frozen(&*self.backend)?;
-        self.buffer.freeze();
-        self.buffer.flush_frozen(&*self.backend)?;
-        self.backend.checkpoint(dir)
+        self.flushed(|| self.backend.checkpoint(dir))
     }
 }
 

@@ -53,7 +53,9 @@ impl IndexLookup {
             next.is_none()
         })?;
         out.effort += pairs.size() + probe.rest.len();
-        for ((pair, weight), _) in pairs.iter().zip(self.condition.test(pairs.iter(), out)?).filter(|(_, passes)| *passes) {
+        for ((pair, weight), _) in
+            pairs.iter().zip(self.condition.test(pairs.iter(), out)?).filter(|(_, passes)| *passes)
+        {
             out.rows.push(weight, &[pair]);
             probe.is_matched = true;
         }
@@ -82,7 +84,9 @@ impl Operator for IndexLookup {
         while let Some((entry, value)) = first_within(group, BEGUN, &[ROW])? {
             group.remove(&entry)?;
             let mut probe = match entry.get(2..) {
-                Some(rest) => Probe { rest: rest.to_vec(), count: cell::int(&value), is_matched: false, next: vec![ROW] },
+                Some(rest) => {
+                    Probe { rest: rest.to_vec(), count: cell::int(&value), is_matched: false, next: vec![ROW] }
+                }
                 None => crate::error::decode_own(&value)?,
             };
             if !self.advance(&mut probe, group, out)? {

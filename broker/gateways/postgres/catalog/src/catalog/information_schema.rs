@@ -26,7 +26,7 @@ pub fn fill(catalog: &Catalog, rows: &mut RowBuilder) {
             }
         }
         "views" => {
-            for view in catalog.of_kind("m") {
+            for view in catalog.of_kind("mv").filter(|view| view.user_table().is_some()) {
                 add_row!(rows, table_name: &*view.name, view_definition: view.view_definition());
             }
         }
@@ -96,7 +96,7 @@ fn columns(catalog: &Catalog, rows: &mut RowBuilder) {
 }
 
 fn is_writable(kind: &RelationKind) -> bool {
-    matches!(kind, RelationKind::User(table) if !table.is_view)
+    matches!(kind, RelationKind::User(table) if table.kind == logmill_engine::connection::TableKind::Table)
 }
 
 fn yes_or_no(condition: bool) -> &'static str {

@@ -1,7 +1,7 @@
 //! The rows of the tables in `pg_catalog`.
 
 use super::tables::{RowBuilder, add_row};
-use super::{COLLATIONS, Catalog, SCHEMAS, USER_OID, database_oid, function_oid, schema_oid};
+use super::{COLLATIONS, Catalog, SCHEMAS, USER_OID, database_oid, derived_oid, function_oid, schema_oid};
 use crate::DATABASE;
 use crate::Oid;
 use crate::types::{TYPES, UNKNOWN, element_of};
@@ -9,6 +9,8 @@ use crate::value::Value;
 
 const HEAP: Oid = 2;
 const BTREE: Oid = 403;
+const PG_CLASS: Oid = 1259;
+const PG_REWRITE: Oid = 2618;
 
 pub fn fill(catalog: &Catalog, rows: &mut RowBuilder) {
     let user = catalog.context.user.as_str();
@@ -50,6 +52,20 @@ pub fn fill(catalog: &Catalog, rows: &mut RowBuilder) {
                     definition: view.view_definition());
             }
         }
+        "pg_views" => {
+            for view in catalog.of_kind("v") {
+                add_row!(rows, schemaname: view.schema, viewname: &*view.name, viewowner: user,
+                    definition: view.view_definition());
+            }
+        }
+        "pg_description" => {
+            for relation in &catalog.relations {
+                for (column, comment) in relation.user_table().iter().flat_map(|table| &table.comments) {
+                    add_row!(rows, objoid: relation.oid, classoid: PG_CLASS, objsubid: *column, description: &**comment);
+                }
+            }
+        }
+        "pg_depend" => dependencies(catalog, rows),
         "pg_indexes" => {
             for (relation, index) in catalog.indexes() {
                 add_row!(rows, tablename: &*index.table.name, indexname: &*relation.name,
@@ -78,6 +94,17 @@ fn classes(catalog: &Catalog, rows: &mut RowBuilder) {
             relnatts: relation.columns.len(),
             relreplident: replica_identity,
         );
+    }
+}
+
+/// In PostgreSQL a view has a rule, which belongs to the view and depends on each table that the view reads.
+fn dependencies(catalog: &Catalog, rows: &mut RowBuilder) {
+    for (view, table) in catalog.of_kind("mv").filter_map(|view| Some((view, view.user_table()?))) {
+        let sources = catalog.of_kind("rmv").filter(|it| it.schema == "public" && table.reads.contains(&it.name));
+        for (source, kind) in sources.map(|source| (source, 'n')).chain([(view, 'i')]) {
+            add_row!(rows, classid: PG_REWRITE, objid: derived_oid("rule", &view.name), objsubid: 0,
+                refclassid: PG_CLASS, refobjid: source.oid, refobjsubid: 0, deptype: kind);
+        }
     }
 }
 

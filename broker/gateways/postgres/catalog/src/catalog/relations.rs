@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use logmill_engine::connection::TableSchema;
+use logmill_engine::connection::{TableKind, TableSchema};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, Tokenizer};
@@ -106,10 +106,20 @@ impl<'a> Relation<'a> {
     pub fn relkind(&self) -> char {
         match self.kind {
             RelationKind::System(table) if table.is_view => 'v',
-            RelationKind::User(table) if table.is_view => 'm',
+            RelationKind::User(table) if table.kind == TableKind::View => 'v',
+            RelationKind::User(table) if table.kind == TableKind::MaterializedView => 'm',
             RelationKind::System(_) | RelationKind::User(_) => 'r',
             RelationKind::Index(_) => 'i',
         }
+    }
+
+    pub fn user_table(&self) -> Option<&'a TableSchema> {
+        if let RelationKind::User(table) = self.kind { Some(table) } else { None }
+    }
+
+    /// Returns the comment of the column with this number, or with 0 that of the relation.
+    pub fn comment(&self, column: i64) -> Option<&'a str> {
+        self.user_table()?.comments.iter().find(|(number, _)| *number as i64 == column).map(|(_, it)| it.as_str())
     }
 
     pub fn index(&self) -> Option<&Index<'a>> {

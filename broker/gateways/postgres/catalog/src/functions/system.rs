@@ -87,10 +87,15 @@ pub static FUNCTIONS: &[Function] = &[
         Ok(call.catalog.relation(call.oid(0)).and_then(|view| view.view_definition()).into())
     })
     .optional(1),
+    function("obj_description", &[OID, NAME], TEXT, |call| {
+        Ok(call.catalog.relation(call.oid(0)).and_then(|table| table.comment(0)).into())
+    })
+    .optional(1),
+    function("col_description", &[OID, INT4], TEXT, |call| {
+        Ok(call.catalog.relation(call.oid(0)).and_then(|table| table.comment(call.integer(1))).into())
+    }),
     // The catalog lists no such objects, and PostgreSQL answers NULL for an object that does not exist.
-    function("obj_description", &[OID, NAME], TEXT, null).optional(1),
     function("shobj_description", &[OID, NAME], TEXT, null),
-    function("col_description", &[OID, INT4], TEXT, null),
     function("pg_get_expr", &[NODE_TREE, OID, BOOL], TEXT, null).optional(1),
     function("pg_get_serial_sequence", &[TEXT, TEXT], TEXT, null),
     function("pg_get_ruledef", &[OID, BOOL], TEXT, null).optional(1),

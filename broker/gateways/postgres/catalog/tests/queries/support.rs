@@ -8,12 +8,10 @@ pub fn table(name: &str, columns: &[(&str, SqlType)], primary_key: &[usize]) -> 
     let columns = columns.iter().map(|(name, kind)| ResultColumn { name: (*name).to_owned(), kind: kind.clone() });
     TableSchema {
         name: name.to_owned(),
-        is_view: false,
         columns: columns.collect(),
         required: primary_key.to_vec(),
         primary_key: primary_key.to_vec(),
-        indexes: Vec::new(),
-        statement: None,
+        ..TableSchema::default()
     }
 }
 
@@ -54,7 +52,7 @@ pub fn context() -> Context {
     let statement =
         "CREATE MATERIALIZED VIEW totals\nWITH ('é' = 'as') AS SELECT region, count(*) AS n FROM orders GROUP BY 1";
     let totals = TableSchema {
-        is_view: true,
+        kind: logmill_engine::connection::TableKind::MaterializedView,
         indexes: vec![("totals_n_idx".to_owned(), vec![1])],
         statement: Some(statement.to_owned()),
         ..table("totals", &[("region", String), ("n", BigInt)], &[])

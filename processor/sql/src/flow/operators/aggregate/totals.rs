@@ -147,9 +147,17 @@ impl Totals {
 
     /// Appends the result of the call at one position.
     #[inline]
-    pub fn result(&self, calls: &[Call], at: usize, group: &mut Group<'_>, out: &mut Vec<u8>) -> Result<Result<(), String>> {
+    pub fn result(
+        &self,
+        calls: &[Call],
+        at: usize,
+        group: &mut Group<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<Result<(), String>> {
         match (&calls[at], &self.sum.scalars[at]) {
-            (call, Scalar::Count(count @ 1..)) if call.reads_bag() && !call.is_retired => bag::write(call, at, *count, group, out),
+            (call, Scalar::Count(count @ 1..)) if call.reads_bag() && !call.is_retired => {
+                bag::write(call, at, *count, group, out)
+            }
             (call, _) if call.is_retired || call.reads_bag() && call.measure != Measure::DistinctEstimate => {
                 out.extend_from_slice(NULL);
                 Ok(Ok(()))

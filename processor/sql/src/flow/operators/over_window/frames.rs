@@ -102,7 +102,8 @@ impl OverWindow {
                 let (order, mut position) = (self.order[0], vec![ROW]);
                 let value = cell::cells(key).chain(cell::cells(sorted::payload(entry))).nth(order.at).unwrap_or(NULL);
                 let sign = if *is_before == order.descending { 1 } else { -1 };
-                let moved = if value == NULL { NULL.to_vec() } else { by.applied(value, sign, is_end == order.descending) };
+                let moved =
+                    if value == NULL { NULL.to_vec() } else { by.applied(value, sign, is_end == order.descending) };
                 cell::put_sorted(&mut position, &moved, order.descending, order.nulls_first);
                 return at(if is_end { after(&position) } else { position });
             }

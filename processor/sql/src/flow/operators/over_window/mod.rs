@@ -87,7 +87,8 @@ impl WindowFunctions {
         let mut partition = Partition::load(&self.plan, group)?;
         partition.note(&entry, weight, group)?;
         partition.save(group)?;
-        let (from, to) = if self.plan.closing.is_some() { (FIRST.into(), LAST.into()) } else { self.plan.reach(&entry, group)? };
+        let (from, to) =
+            if self.plan.closing.is_some() { (FIRST.into(), LAST.into()) } else { self.plan.reach(&entry, group)? };
         if dirty::mark(group, &from, &to)? {
             out.set_timer(self.due(group), group);
         }
@@ -116,7 +117,13 @@ impl WindowFunctions {
     }
 
     /// Brings the rows of one marked range up to date. Returns false if the piece ended first.
-    fn sweep(&self, sweep: &mut Sweep, partition: &mut Partition<'_>, group: &mut Group<'_>, out: &mut Output) -> Result<bool> {
+    fn sweep(
+        &self,
+        sweep: &mut Sweep,
+        partition: &mut Partition<'_>,
+        group: &mut Group<'_>,
+        out: &mut Output,
+    ) -> Result<bool> {
         let (key, mut edges) = (group.key(), Vec::new());
         let mut before = group.last_before(FIRST, &sweep.next)?.map(|(entry, value)| Passed {
             peers: self.plan.peers_of(key, entry),
@@ -143,7 +150,8 @@ impl WindowFunctions {
             };
             out.replace(row, Some(old).filter(|old| !old.is_empty()), Some(&new[..]).filter(|new| !new.is_empty()));
             group.put(&entry, &[&cell::ints(&numbers)[..], &new].concat())?;
-            (sweep.next, before, out.effort) = (after(&entry), Some(Passed { peers, numbers }), out.effort + entry.len());
+            (sweep.next, before, out.effort) =
+                (after(&entry), Some(Passed { peers, numbers }), out.effort + entry.len());
             if out.is_full(group.effort()) {
                 return Ok(false);
             }

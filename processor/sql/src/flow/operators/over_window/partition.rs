@@ -50,12 +50,17 @@ fn index_of(result: usize, entry: &[u8]) -> Vec<u8> {
 fn tile(number: i64, rows: i64, tiles: i64) -> i64 {
     let (size, larger) = (rows / tiles, rows % tiles);
     let in_larger = larger * (size + 1);
-    if number <= in_larger { (number - 1) / (size + 1) + 1 } else { larger + (number - 1 - in_larger) / size.max(1) + 1 }
+    if number <= in_larger {
+        (number - 1) / (size + 1) + 1
+    } else {
+        larger + (number - 1 - in_larger) / size.max(1) + 1
+    }
 }
 
 impl<'a> Partition<'a> {
     pub fn load(plan: &'a OverWindow, group: &mut Group<'_>) -> Result<Self> {
-        let held = |frame: &WindowFrame| [FIRST, if *frame == WindowFrame::WHOLE { LAST } else { FIRST }].map(Vec::from);
+        let held =
+            |frame: &WindowFrame| [FIRST, if *frame == WindowFrame::WHOLE { LAST } else { FIRST }].map(Vec::from);
         let new = || Ok(Header { rows: 0, held: plan.frames.iter().map(held).collect(), shared: Vec::new() });
         let (header, mut totals) = (group.get(HEADER)?.map_or_else(new, decode_own)?, Totals::default());
         totals.load(&plan.calls, group)?;
@@ -72,7 +77,8 @@ impl<'a> Partition<'a> {
     }
 
     fn add_to_totals(&mut self, frame: usize, entry: &[u8], weight: i64, group: &mut Group<'_>) -> Result<()> {
-        let (OverWindow { calls, frame_of_call, .. }, row) = (self.plan, [group.key(), sorted::payload(entry)].concat());
+        let (OverWindow { calls, frame_of_call, .. }, row) =
+            (self.plan, [group.key(), sorted::payload(entry)].concat());
         self.results = None;
         self.totals.add_to(calls, |call| frame_of_call[call] == frame, &row, weight, group)
     }
@@ -94,14 +100,21 @@ impl<'a> Partition<'a> {
     }
 
     /// Makes a frame's totals those of `span`. Returns false if the piece ended first.
-    pub fn slide(&mut self, frame: usize, [start, end]: Span<'_>, group: &mut Group<'_>, out: &mut Output) -> Result<bool> {
+    pub fn slide(
+        &mut self,
+        frame: usize,
+        [start, end]: Span<'_>,
+        group: &mut Group<'_>,
+        out: &mut Output,
+    ) -> Result<bool> {
         let end = end.max(start);
         while self.plan.frame_of_call.contains(&frame) {
             let [from, to] = &mut self.header.held[frame];
             if from == to {
                 (*from, *to) = (start.to_vec(), start.to_vec());
             }
-            let first = |from: &[u8], to: &[u8], group: &mut Group<'_>| first_within(group, from, to).map(|it| Some(it?.0));
+            let first =
+                |from: &[u8], to: &[u8], group: &mut Group<'_>| first_within(group, from, to).map(|it| Some(it?.0));
             let (weight, entry);
             if to[..] > *end {
                 let limit = end.max(from).to_vec();
