@@ -60,6 +60,15 @@ macro_rules! programs {
 
 programs! {
     librdkafka: "librdkafka";
+    librdkafka_consumer_protocol: "librdkafka-consumer";
+    librdkafka_mixed_protocols: "librdkafka-mixed";
+    franz_go_consumer_protocol: "franz-go-consumer";
+    #[ignore = "it belongs to the second tier"]
+    franz_go_mixed_protocols: "franz-go-mixed";
+    #[ignore = "it needs a JVM"]
+    java_consumer_protocol: "java-consumer";
+    #[ignore = "it needs a JVM"]
+    java_mixed_protocols: "java-mixed";
     serializers: "serializers";
     #[ignore = "it needs a JVM"]
     java: "java";

@@ -2,6 +2,7 @@
 
 mod clients;
 mod compatibility;
+mod consumer_groups;
 mod groups;
 mod hostile;
 mod producers;

@@ -61,7 +61,7 @@ async fn the_advertised_versions_overlap_every_common_client_and_the_manual_list
         let entry = if least == most { format!("{key:?} {least}") } else { format!("{key:?} {least}–{most}") };
         assert!(manual.contains(&entry), "{entry}");
     }
-    assert_eq!(told.api_keys.len(), 40);
+    assert_eq!(told.api_keys.len(), 42);
 }
 
 #[tokio::test]

@@ -208,6 +208,11 @@ async fn try_groups(it: &Secured) {
     it.api(both, 7, request.clone(), |it| it.topics[0].partitions[0].error_code).await;
     it.api(both, 7, request.with_topics(None), |it| listed(!it.topics.is_empty())).await;
     it.api(reads, 4, message!(HeartbeatRequest { group_id: g(), member_id: name("m") }), |it| it.error_code).await;
+    let request = message!(ConsumerGroupHeartbeatRequest { group_id: g(), member_id: name("m"), member_epoch: 1 });
+    it.api(reads, 1, request, |it| it.error_code).await;
+    let request = message!(ConsumerGroupDescribeRequest { group_ids: vec![g()] });
+    let unless_classic = |code| if code == GroupIdNotFound.code() { 0 } else { code };
+    it.api(describes, 1, request, |it| unless_classic(it.groups[0].error_code)).await;
     it.api(reads, 4, message!(SyncGroupRequest { group_id: g(), member_id: name("m") }), |it| it.error_code).await;
     it.api(reads, 2, message!(LeaveGroupRequest { group_id: g(), member_id: name("m") }), |it| it.error_code).await;
     let topics = vec![message!(OffsetDeleteRequestTopic {

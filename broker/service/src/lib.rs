@@ -5,6 +5,7 @@
 
 mod auth_backend;
 mod clients;
+mod consumer_groups;
 mod context;
 mod operations;
 mod queries;

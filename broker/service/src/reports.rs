@@ -24,7 +24,7 @@ async fn list<T>(entries: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>
 }
 
 impl RequestContext {
-    fn sees(&self, resource: Resource, name: &str) -> bool {
+    pub(crate) fn sees(&self, resource: Resource, name: &str) -> bool {
         self.may(Describe, resource, name)
     }
 

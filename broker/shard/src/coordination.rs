@@ -10,7 +10,7 @@ use logmill_types::transactions::{Epoch, Participant};
 use logmill_types::{Offset, PartitionId, ProducerId};
 use serde::de::DeserializeOwned;
 
-use crate::commands::{Aborted, Transaction};
+use crate::commands::{Aborted, ConsumerGroupState, Transaction};
 use crate::model::{OngoingTransaction, StoredOffset};
 use crate::producers::{ProducerState, ProducerView};
 use crate::{Shard, keys};
@@ -140,6 +140,11 @@ impl Shard {
 
     pub fn group_metadata(&self, group: &str) -> StorageResult<Option<GroupMetadata>> {
         self.store()?.load(&keys::named(keys::GROUP_METADATA, group))
+    }
+
+    /// Returns the state of a group, if it uses the consumer protocol.
+    pub fn consumer_group(&self, group: &str) -> StorageResult<Option<ConsumerGroupState>> {
+        self.store()?.load(&keys::named(keys::CONSUMER_GROUPS, group))
     }
 
     /// Applies `pick` to every group, and collects the results. It may wait for the disk.

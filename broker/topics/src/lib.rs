@@ -35,7 +35,7 @@ pub use self::cleaner::LogCleaner;
 pub use self::clock::ClockMonitor;
 use self::expiry::Expiry;
 pub use self::fetch::{FetchResult, Fetcher, FoundOffset, Isolation, OffsetSpec, PartitionReader, ReadLimit};
-pub use self::groups::{GroupCoordinator, GroupState, GroupSummary, GroupView};
+pub use self::groups::{ConsumerAssignment, ConsumerHeartbeat, GroupCoordinator, GroupState, GroupSummary, GroupView};
 pub use self::indexes::Indexes;
 pub use self::limits::Limits;
 pub use self::outbox::Outbox;

@@ -1,5 +1,6 @@
 """A librdkafka group member that copies one topic to another in transactions."""
 
+import os
 import sys
 import time
 
@@ -36,15 +37,17 @@ class Copier:
         wait(f"{self.name} to stop", lambda: not self.thread.is_alive())
 
     def run(self) -> None:
-        settings = {
-            "group.id": GROUP,
-            "enable.auto.commit": False,
-            "partition.assignment.strategy": "cooperative-sticky",
-        }
+        settings = CLIENT | CONSUMER | {"group.id": GROUP, "enable.auto.commit": False}
+        protocol = os.environ.get("GROUP_PROTOCOL")
+        if protocol == "consumer" or (protocol == "mixed" and self.name.endswith("second")):
+            settings["group.protocol"] = "consumer"
+            del settings["session.timeout.ms"], settings["heartbeat.interval.ms"]
+        else:
+            settings["partition.assignment.strategy"] = "cooperative-sticky"
         while not self.stopping:
             # The producer comes first: it settles whatever its predecessor left open or in doubt.
             producer = transactional_producer(self.name)
-            consumer = Consumer(CLIENT | CONSUMER | settings)
+            consumer = Consumer(settings)
             consumer.subscribe([self.source], on_revoke=self.forget)
             self.uncopied = []
             try:

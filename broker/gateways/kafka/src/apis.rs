@@ -54,10 +54,13 @@ apis! {
     ];
     ListOffsetsRequest 1..=7 => [I32, I8.since(2), structs![TEXT, structs![I32, I32.since(4), I64]]];
     MetadataRequest 0..=12 => [structs![UUID.since(10), TEXT], I8.since(4), I8.since(8).until(10), I8.since(8)];
-    OffsetCommitRequest 2..=8 => [
+    OffsetCommitRequest 2..=9 => [
         TEXT, I32, TEXT, TEXT.since(7), I64.until(4), structs![TEXT, structs![I32, I64, I32.since(6), TEXT]]
     ];
-    OffsetFetchRequest 1..=7 => [TEXT, structs![TEXT, I32S], I8.since(7)];
+    OffsetFetchRequest 1..=9 => [
+        TEXT.until(7), structs![TEXT, I32S].until(7),
+        structs![TEXT, TEXT.since(9), I32.since(9), structs![TEXT, I32S]].since(8), I8.since(7)
+    ];
     FindCoordinatorRequest 0..=4 => [TEXT.until(3), I8.since(1), TEXTS.since(4)];
     JoinGroupRequest 0..=9 => [TEXT, I32, I32.since(1), TEXT, TEXT.since(5), TEXT, structs![TEXT, BYTES], TEXT.since(8)];
     HeartbeatRequest 0..=4 => [TEXT, I32, TEXT, TEXT.since(3)];
@@ -95,6 +98,8 @@ apis! {
     DescribeProducersRequest 0..=0 => [structs![TEXT, I32S]];
     DescribeTransactionsRequest 0..=0 => [TEXTS];
     ListTransactionsRequest 0..=1 => [TEXTS, I64S, I64.since(1)];
+    ConsumerGroupHeartbeatRequest 0..=1 => [TEXT, TEXT, I32, TEXT, TEXT, I32, TEXTS, TEXT.since(1), TEXT, structs![UUID, I32S]];
+    ConsumerGroupDescribeRequest 0..=1 => [TEXTS, I8];
 }
 
 pub(crate) fn ended(frame: Vec<u8>) -> Ending {

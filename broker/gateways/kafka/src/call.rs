@@ -97,6 +97,11 @@ impl Call {
         self.context.require(action, resource, name).map_err(codes::of_admin)
     }
 
+    /// Returns the client's address, as Kafka writes it in the description of a group.
+    pub fn host(&self) -> String {
+        format!("/{}", self.session.peer.ip().to_canonical())
+    }
+
     /// Returns the value for a response's `throttle_time_ms`.
     pub fn throttle_millis(&self) -> i32 {
         self.context.throttle_time().as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)

@@ -61,6 +61,10 @@ fn of_code(code: ErrorCode) -> Option<ResponseError> {
         ErrorCode::TransactionalIdForbidden => TransactionalIdAuthorizationFailed,
         ErrorCode::ClusterForbidden => ClusterAuthorizationFailed,
         ErrorCode::BadTimestamp => InvalidTimestamp,
+        ErrorCode::StaleMemberEpoch => StaleMemberEpoch,
+        ErrorCode::FencedMemberEpoch => FencedMemberEpoch,
+        ErrorCode::UnreleasedInstance => UnreleasedInstanceId,
+        ErrorCode::BadPattern => InvalidRegularExpression,
         _ => return None,
     })
 }

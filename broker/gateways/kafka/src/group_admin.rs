@@ -19,14 +19,17 @@ use crate::call::Call;
 use crate::codes::{self, Answer, code, text};
 use crate::handler::Handle;
 
-const GROUP_TYPE: &str = "classic";
+fn type_name(group: &GroupSummary) -> &'static str {
+    if group.is_classic { "classic" } else { "consumer" }
+}
 
-fn state_name(state: GroupState) -> &'static str {
+pub(crate) fn state_name(state: GroupState) -> &'static str {
     match state {
         GroupState::Empty => "Empty",
         GroupState::Joining => "PreparingRebalance",
         GroupState::Assigning => "CompletingRebalance",
         GroupState::Stable => "Stable",
+        GroupState::Reconciling => "Reconciling",
     }
 }
 
@@ -53,21 +56,23 @@ impl Handle for ListGroupsRequest {
         let listed = list_own(call, |shards| call.context.group_summaries(shards)).await;
         let error_code = code(&listed);
         let is_wanted = |group: &GroupSummary| {
-            passes(&self.states_filter, state_name(group.state)) && passes(&self.types_filter, GROUP_TYPE)
+            passes(&self.states_filter, state_name(group.state)) && passes(&self.types_filter, type_name(group))
         };
         let groups = listed.into_iter().flatten().filter(is_wanted).map(|group| {
             message!(ListedGroup {
+                group_type: type_name(&group).into(),
                 group_id: text(group.name).into(),
                 protocol_type: text(group.protocol_type),
                 group_state: state_name(group.state).into(),
-                group_type: GROUP_TYPE.into(),
             })
         });
         message!(ListGroupsResponse { error_code, groups: groups.collect() })
     }
 }
 
-fn describe(group_id: GroupId, GroupView { state, group_metadata }: GroupView) -> DescribedGroup {
+fn describe(group_id: GroupId, GroupView { state, group_metadata, .. }: GroupView) -> DescribedGroup {
+    // A client that asks in this way knows only the classic protocol's states.
+    let state = if state == GroupState::Reconciling { GroupState::Assigning } else { state };
     // During a rebalance, the members have not yet agreed on a protocol.
     let protocol = if state == GroupState::Stable { group_metadata.protocol } else { String::new() };
     let members = group_metadata.members.into_iter().map(|(profile, assignment)| {

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
-use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartition, OffsetFetchResponseTopic};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+};
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
@@ -23,6 +26,9 @@ use crate::transactions::writer;
 
 /// From this version on, a producer does not send `AddOffsetsToTxn` first, so the commit adds the group itself.
 const IMPLICIT_ADD_VERSION: i16 = 5;
+
+/// From this version on, one `OffsetFetch` asks about several groups.
+const BATCHED_FETCH_VERSION: i16 = 8;
 
 /// Commits the valid offsets, and returns an error code for each partition.
 async fn commit(call: &Call, by: Membership, scope: CommitScope, asked: Topics<GroupOffset>) -> Topics<i16> {
@@ -92,61 +98,98 @@ impl Handle for TxnOffsetCommitRequest {
         let scope = CommitScope::Transaction { writer, adds_group: call.version >= IMPLICIT_ADD_VERSION };
         let mut response = commit!(call, by, scope, self.topics
             => TxnOffsetCommitResponse, TxnOffsetCommitResponseTopic, TxnOffsetCommitResponsePartition);
-        // Producers do not expect `REBALANCE_IN_PROGRESS` here. `ILLEGAL_GENERATION` also makes them abort and rejoin.
+        // Producers do not expect these errors here. `ILLEGAL_GENERATION` makes them abort the transaction.
         let partitions = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         partitions
-            .filter(|it| it.error_code == RebalanceInProgress.code())
+            .filter(|it| [RebalanceInProgress.code(), StaleMemberEpoch.code()].contains(&it.error_code))
             .for_each(|it| it.error_code = IllegalGeneration.code());
         response
     }
 }
 
+/// Returns the group's error code and its offsets. Without `topics`, those are all that it has committed.
+///
+/// A member's epoch is not checked, because some clients take a refusal to mean that there is no offset.
+async fn fetch(
+    call: &Call,
+    group: &str,
+    topics: Option<Vec<(TopicName, Vec<i32>)>>,
+    require_stable: bool,
+) -> (i16, Vec<OffsetFetchResponseTopic>) {
+    let fetched = call.coordinate(group, call.context.group_offsets(group)).await;
+    let known = call.service().cluster.catalog_state();
+    // If this node's catalog lacks a new topic, it would wrongly report that the group has no offset there.
+    let is_unheard = |topic: TopicId| topic.0 > known.catalog.last_id;
+    let fetched = fetched.and_then(|it| {
+        match it.committed.iter().map(|(id, _)| id).chain(&it.unsettled).any(|id| is_unheard(id.topic)) {
+            true => Err(CoordinatorLoadInProgress.into()),
+            false => Ok(it),
+        }
+    });
+    let (error_code, GroupOffsets { committed, unsettled }) = (code(&fetched), fetched.unwrap_or_default());
+    let (committed, unsettled) = (BTreeMap::from_iter(committed), BTreeSet::from_iter(unsettled));
+
+    let mut asked = BTreeMap::<TopicName, BTreeSet<i32>>::new();
+    match topics {
+        Some(topics) => topics.into_iter().for_each(|(name, indexes)| asked.entry(name).or_default().extend(indexes)),
+        None => {
+            let named = committed.keys().filter_map(|id| Some((&known.topics_by_id.get(&id.topic)?.name, id.index)));
+            named.for_each(|(name, index)| _ = asked.entry(text(name).into()).or_default().insert(index as i32));
+        }
+    }
+    let describe = |name: &TopicName, partition_index: i32| {
+        let topic = known.catalog.topics.get(name.as_str());
+        let id = topic.map(|topic| PartitionId { topic: topic.id, index: partition_index as u32 });
+        let is_unsettled = require_stable && id.is_some_and(|id| unsettled.contains(&id));
+        let at = id.and_then(|id| committed.get(&id)).filter(|_| !is_unsettled);
+        let is_hidden = error_code == 0 && !call.context.may(Action::Describe, Resource::Topic, name);
+        let error_code = if is_hidden { TopicAuthorizationFailed.code() } else { error_code };
+        message!(OffsetFetchResponsePartition {
+            partition_index,
+            error_code: if is_unsettled { UnstableOffsetCommit.code() } else { error_code },
+            committed_offset: at.map_or(-1, |at| at.offset),
+            committed_leader_epoch: at.map_or(-1, |at| at.leader_epoch),
+            metadata: Some(at.map(|at| text(&at.metadata)).unwrap_or_default()),
+        })
+    };
+    let topics = asked.into_iter().map(|(name, indexes)| {
+        let partitions = indexes.into_iter().map(|index| describe(&name, index)).collect();
+        message!(OffsetFetchResponseTopic { name, partitions })
+    });
+    (error_code, topics.collect())
+}
+
+/// Converts a topic's offsets to the type that they have in a response for several groups.
+fn in_batched_form(
+    OffsetFetchResponseTopic { name, partitions, .. }: OffsetFetchResponseTopic,
+) -> OffsetFetchResponseTopics {
+    let partitions = partitions.into_iter().map(|it| {
+        message!(OffsetFetchResponsePartitions {
+            partition_index: it.partition_index,
+            error_code: it.error_code,
+            committed_offset: it.committed_offset,
+            committed_leader_epoch: it.committed_leader_epoch,
+            metadata: it.metadata,
+        })
+    });
+    message!(OffsetFetchResponseTopics { name, partitions: partitions.collect() })
+}
+
 impl Handle for OffsetFetchRequest {
     async fn handle(self, call: &mut Call) -> OffsetFetchResponse {
-        let fetched = call.coordinate(&self.group_id, call.context.group_offsets(&self.group_id)).await;
-        let known = call.service().cluster.catalog_state();
-        // If this node's catalog lacks a new topic, it would wrongly report that the group has no offset there.
-        let is_unheard = |topic: TopicId| topic.0 > known.catalog.last_id;
-        let fetched = fetched.and_then(|it| {
-            match it.committed.iter().map(|(id, _)| id).chain(&it.unsettled).any(|id| is_unheard(id.topic)) {
-                true => Err(CoordinatorLoadInProgress.into()),
-                false => Ok(it),
-            }
-        });
-        let (error_code, GroupOffsets { committed, unsettled }) = (code(&fetched), fetched.unwrap_or_default());
-        let (committed, unsettled) = (BTreeMap::from_iter(committed), BTreeSet::from_iter(unsettled));
-
-        let mut asked = BTreeMap::<TopicName, BTreeSet<i32>>::new();
-        match self.topics {
-            Some(topics) => {
-                topics.into_iter().for_each(|it| asked.entry(it.name).or_default().extend(it.partition_indexes))
-            }
-            None => {
-                let named =
-                    committed.keys().filter_map(|id| Some((&known.topics_by_id.get(&id.topic)?.name, id.index)));
-                named.for_each(|(name, index)| _ = asked.entry(text(name).into()).or_default().insert(index as i32));
-            }
+        if call.version < BATCHED_FETCH_VERSION {
+            let topics = self.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
+            let (error_code, topics) = fetch(call, &self.group_id, topics, self.require_stable).await;
+            return message!(OffsetFetchResponse { topics, error_code });
         }
-        let describe = |name: &TopicName, partition_index: i32| {
-            let topic = known.catalog.topics.get(name.as_str());
-            let id = topic.map(|topic| PartitionId { topic: topic.id, index: partition_index as u32 });
-            let is_unsettled = self.require_stable && id.is_some_and(|id| unsettled.contains(&id));
-            let at = id.and_then(|id| committed.get(&id)).filter(|_| !is_unsettled);
-            let is_hidden = error_code == 0 && !call.context.may(Action::Describe, Resource::Topic, name);
-            let error_code = if is_hidden { TopicAuthorizationFailed.code() } else { error_code };
-            message!(OffsetFetchResponsePartition {
-                partition_index,
-                error_code: if is_unsettled { UnstableOffsetCommit.code() } else { error_code },
-                committed_offset: at.map_or(-1, |at| at.offset),
-                committed_leader_epoch: at.map_or(-1, |at| at.leader_epoch),
-                metadata: Some(at.map(|at| text(&at.metadata)).unwrap_or_default()),
-            })
-        };
-        let topics = asked.into_iter().map(|(name, indexes)| {
-            let partitions = indexes.into_iter().map(|index| describe(&name, index)).collect();
-            message!(OffsetFetchResponseTopic { name, partitions })
-        });
-        message!(OffsetFetchResponse { topics: topics.collect(), error_code })
+        let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
+        for group in self.groups.into_iter().filter(|group| seen.insert(group.group_id.clone())) {
+            let topics = group.topics.map(|all| all.into_iter().map(|it| (it.name, it.partition_indexes)).collect());
+            let (error_code, topics) = fetch(call, &group.group_id, topics, self.require_stable).await;
+            let topics = topics.into_iter().filter(|_| error_code == 0).map(in_batched_form).collect();
+            groups.push(message!(OffsetFetchResponseGroup { group_id: group.group_id, topics, error_code }));
+        }
+        message!(OffsetFetchResponse { groups })
     }
 }
 

@@ -27,7 +27,7 @@ impl Handle for JoinGroupRequest {
             id: self.member_id.to_string(),
             instance: self.group_instance_id.as_ref().map(StrBytes::to_string),
             client: call.client.clone(),
-            host: format!("/{}", call.session.peer.ip().to_canonical()),
+            host: call.host(),
             session_timeout: self.session_timeout_ms.into(),
             rebalance_timeout: if call.version == 0 { self.session_timeout_ms } else { self.rebalance_timeout_ms }
                 .into(),

@@ -20,6 +20,7 @@ mod call;
 mod codes;
 mod configs;
 mod connection;
+mod consumer_groups;
 mod fetch;
 mod group_admin;
 mod group_offsets;

@@ -15,6 +15,7 @@ use kafka_protocol::protocol::StrBytes;
 use logmill_catalog::nodes::Role;
 use logmill_catalog::{Catalog, Change, Topic};
 use logmill_engine::Broker;
+use logmill_types::TopicId;
 use logmill_types::access::{Action, CLUSTER, Resource};
 use logmill_types::{ErrorKind, NodeId, RequestId, ShardId};
 use tokio::time::{Instant, timeout_at};
@@ -37,12 +38,12 @@ fn broker_id(node: NodeId) -> BrokerId {
     BrokerId(node.0 as i32)
 }
 
-pub(crate) fn topic_id(call: &Call, topic: &Topic) -> Uuid {
-    Uuid::from_u64_pair(call.service().cluster.id(), topic.id.0)
+pub(crate) fn topic_uuid(call: &Call, topic: TopicId) -> Uuid {
+    Uuid::from_u64_pair(call.service().cluster.id(), topic.0)
 }
 
 pub(crate) fn topic_by_id<'a>(call: &Call, catalog: &'a Catalog, id: Uuid) -> Answer<&'a Topic> {
-    let topic = catalog.topics.values().find(|topic| topic_id(call, topic) == id).ok_or(UnknownTopicId)?;
+    let topic = catalog.topics.values().find(|topic| topic_uuid(call, topic.id) == id).ok_or(UnknownTopicId)?;
     call.require(Action::Describe, Resource::Topic, &topic.name).map(|()| &**topic)
 }
 
@@ -148,7 +149,7 @@ impl Handle for MetadataRequest {
             let partitions = topic
                 .partitions()
                 .map(|(id, shard)| shards[shard.0 as usize].clone().with_partition_index(id.index as i32));
-            let (name, topic_id) = (Some(text(&topic.name).into()), topic_id(call, topic));
+            let (name, topic_id) = (Some(text(&topic.name).into()), topic_uuid(call, topic.id));
             let allowed =
                 authorized_operations(call, self.include_topic_authorized_operations, Resource::Topic, &topic.name);
             message!(MetadataResponseTopic { name, topic_id, partitions: partitions.collect() })

@@ -19,7 +19,7 @@ use crate::call::{Call, change};
 use crate::codes::{self, Answer, Refusal, code, reason, text};
 use crate::configs::source;
 use crate::handler::Handle;
-use crate::metadata::{topic_by_id, topic_id};
+use crate::metadata::{topic_by_id, topic_uuid};
 
 fn no_assignments() -> Refusal {
     Refusal::new(InvalidReplicaAssignment, "replicas are placed by the cluster; give only the number of partitions")
@@ -49,7 +49,7 @@ async fn create(call: &Call, topic: &CreatableTopic, only_checks: bool) -> Answe
         message!(CreatableTopicConfigs { name, value, config_source: source(setting, &config) })
     });
     Ok(message!(CreatableTopicResult {
-        topic_id: catalog.topics.get(topic.name.as_str()).map(|topic| topic_id(call, topic)).unwrap_or_default(),
+        topic_id: catalog.topics.get(topic.name.as_str()).map(|topic| topic_uuid(call, topic.id)).unwrap_or_default(),
         num_partitions: partitions as i32,
         replication_factor: catalog.replicas.first().map_or(1, Vec::len) as i16,
         configs: Some(configs.collect()),

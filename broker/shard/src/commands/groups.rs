@@ -9,7 +9,7 @@ use logmill_types::transactions::Participant;
 use logmill_types::{ErrorCode, PartitionId, ShardId};
 use serde::{Deserialize, Serialize};
 
-use super::{Apply, OutboxMessage, Outcome};
+use super::{Apply, ConsumerGroupState, OutboxMessage, Outcome};
 use crate::keys;
 use crate::model::StoredOffset;
 use crate::store::{Write, put};
@@ -44,6 +44,7 @@ fn check_member(group_metadata: &GroupMetadata, by: &Membership, scope: &CommitS
 impl Apply<'_> {
     pub(super) fn save_group_metadata(&mut self, group_metadata: &GroupMetadata) -> Outcome {
         self.writes.push(put(keys::named(keys::GROUP_METADATA, &group_metadata.group), group_metadata));
+        self.writes.push(Write::Delete(keys::named(keys::CONSUMER_GROUPS, &group_metadata.group)));
         Outcome::Done
     }
 
@@ -69,7 +70,11 @@ impl Apply<'_> {
         let saved = self.store.load(&keys::named(keys::GROUP_METADATA, &by.group))?;
         let (is_new, group_metadata) =
             (saved.is_none(), saved.unwrap_or(GroupMetadata { group: by.group.clone(), ..GroupMetadata::default() }));
-        if let Err(code) = check_member(&group_metadata, &by, &scope) {
+        let checked = match self.store.load::<ConsumerGroupState>(&keys::named(keys::CONSUMER_GROUPS, &by.group))? {
+            Some(state) if !by.is_outsider() => state.check_commit(&by, offsets.iter().map(|it| it.partition)),
+            _ => check_member(&group_metadata, &by, &scope),
+        };
+        if let Err(code) = checked {
             return Ok(code.into());
         }
 

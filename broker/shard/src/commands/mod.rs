@@ -4,6 +4,7 @@ mod append;
 mod catalog;
 mod cleaning;
 mod configure;
+mod consumer_groups;
 mod groups;
 mod outbox;
 mod participants;
@@ -18,6 +19,7 @@ use bytes::Bytes;
 pub use catalog::CatalogUpdate;
 pub use cleaning::Compaction;
 pub use configure::Configure;
+pub use consumer_groups::{Assignor, ConsumerGroupState, ConsumerState, Subscription, TopicPattern};
 pub use groups::OffsetCommit;
 use logmill_log::StorageResult;
 use logmill_types::batch::{Batch, StoredBatch};
@@ -121,6 +123,7 @@ pub enum Command {
         batch: Batch,
         end: Offset,
     },
+    SaveConsumerGroup(Box<(GroupMetadata, ConsumerGroupState)>),
 }
 
 impl Command {
@@ -164,6 +167,7 @@ impl Command {
                 Self::UpdateCatalog(_)
                 | Self::Transaction(..)
                 | Self::SaveGroupMetadata(_)
+                | Self::SaveConsumerGroup(_)
                 | Self::CommitOffsets(_)
                 | Self::DeleteOffsets { .. } => codec::encoded_size(self),
                 _ => 0,
@@ -262,6 +266,7 @@ impl Apply<'_> {
             Command::ResizeSegments(sizes) => self.resize_segments(sizes),
             Command::Transaction(id, command) => self.coordinate(id, command)?,
             Command::SaveGroupMetadata(group_metadata) => self.save_group_metadata(&group_metadata),
+            Command::SaveConsumerGroup(group) => self.save_consumer_group(&group.0, &group.1),
             Command::CommitOffsets(commit) => self.commit_offsets(*commit)?,
             Command::DeleteOffsets { group, partitions } => self.delete_offsets(&group, &partitions),
             Command::DeleteGroup { group, keeps_offsets } => self.delete_group(&group, keeps_offsets)?,

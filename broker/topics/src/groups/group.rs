@@ -5,15 +5,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use logmill_catalog::Catalog;
+use logmill_shard::Command;
+use logmill_shard::commands::ConsumerGroupState;
 use logmill_types::groups::{Assigned, GroupMetadata, Join, JoinResult, MemberMetadata, Membership, Sync, consumer};
 use logmill_types::{ErrorCode, Result};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::consumer::ConsumerGroup;
 use super::{GroupState, GroupView};
 
 /// Limits the size of a group, because its `GroupMetadata` is saved as one log entry.
-const MAX_GROUP_BYTES: usize = 8 << 20;
+pub(super) const MAX_GROUP_BYTES: usize = 8 << 20;
 
 /// The estimated memory overhead of a member, beyond its names and its subscriptions.
 const MEMBER_BYTES: usize = 512;
@@ -57,6 +61,8 @@ pub(super) struct Group {
     pub members: Vec<Member>,
     /// The member ids that were issued but not yet used in a join, each with its expiry time.
     pub named: BTreeMap<String, Instant>,
+    /// While the group uses the consumer protocol, this has all its members, and `members` is empty.
+    pub consumer: Option<ConsumerGroup>,
     pub is_unsaved: bool,
     /// The replies to send once the group has been saved.
     pub answers: Vec<Box<dyn FnOnce() + Send>>,
@@ -66,7 +72,7 @@ pub(super) fn millis(length: i64) -> Duration {
     Duration::from_millis(length.max(0) as u64)
 }
 
-fn profile_size(profile: &MemberMetadata) -> usize {
+pub(super) fn profile_size(profile: &MemberMetadata) -> usize {
     let protocols = profile.protocols.iter().map(|(name, subscription)| 64 + name.len() + subscription.len());
     MEMBER_BYTES
         + 2 * profile.client.len()
@@ -77,8 +83,10 @@ fn profile_size(profile: &MemberMetadata) -> usize {
 impl Group {
     pub fn restore(
         GroupMetadata { group, generation, protocol_type, protocol, members }: GroupMetadata,
+        consumer: Option<ConsumerGroupState>,
         now: Instant,
     ) -> Self {
+        let members = if consumer.is_some() { Vec::new() } else { members };
         let restore = |(profile, assignment)| Member { is_restored: true, ..Member::new(profile, assignment, now) };
         Self {
             state: if members.is_empty() { GroupState::Empty } else { GroupState::Stable },
@@ -86,6 +94,7 @@ impl Group {
             name: group,
             window: None,
             named: BTreeMap::new(),
+            consumer: consumer.map(|state| ConsumerGroup::restore(state, now)),
             is_unsaved: false,
             answers: Vec::new(),
             generation,
@@ -95,6 +104,10 @@ impl Group {
     }
 
     pub fn view(&self) -> GroupView {
+        if let Some(group) = &self.consumer {
+            let consumer = Some(group.state.clone());
+            return GroupView { state: group.phase(), group_metadata: group.summary(&self.name), consumer };
+        }
         let group_metadata = GroupMetadata {
             group: self.name.clone(),
             generation: self.generation,
@@ -102,13 +115,24 @@ impl Group {
             protocol: self.protocol.clone(),
             members: self.members.iter().map(|member| (member.profile.clone(), member.assignment.clone())).collect(),
         };
-        GroupView { state: self.state, group_metadata }
+        GroupView { state: self.state, group_metadata, consumer: None }
+    }
+
+    /// Returns the command that saves the group, if it has changed since the last call.
+    pub fn take_changes(&mut self) -> Option<Command> {
+        let has_changed = self.consumer.as_mut().is_some_and(|group| std::mem::take(&mut group.is_unsaved));
+        (std::mem::take(&mut self.is_unsaved) || has_changed).then(|| match self.view() {
+            GroupView { group_metadata, consumer: Some(state), .. } => {
+                Command::SaveConsumerGroup(Box::new((group_metadata, state)))
+            }
+            GroupView { group_metadata, .. } => Command::SaveGroupMetadata(Box::new(group_metadata)),
+        })
     }
 
     /// Estimates the group's size in memory.
     pub fn size(&self) -> usize {
         let members = self.members.iter().map(|member| profile_size(&member.profile) + member.assignment.len());
-        members.sum::<usize>() + self.named.len() * MEMBER_BYTES
+        members.sum::<usize>() + self.named.len() * MEMBER_BYTES + self.consumer.as_ref().map_or(0, ConsumerGroup::size)
     }
 
     pub fn answer<T: Send + 'static>(&mut self, reply: Reply<T>, answer: Result<T, ErrorCode>) {
@@ -159,7 +183,30 @@ impl Group {
     }
 
     /// Handles a `JoinGroup` request. `new_id` becomes the member's id if it has none yet.
-    pub fn join(&mut self, join: Join, new_id: String, room: Room, now: Instant, reply: Reply<JoinResult>) {
+    pub fn join(
+        &mut self,
+        join: Join,
+        new_id: String,
+        (catalog, room): (&Catalog, Room),
+        now: Instant,
+        reply: Reply<JoinResult>,
+    ) {
+        if let Some(group) = &mut self.consumer {
+            let Join { protocol_type, mut profile, takes_id_first, .. } = join;
+            let (has_no_id, is_named) = (profile.id.is_empty(), self.named.remove(&profile.id).is_some());
+            let joined = if protocol_type != consumer::PROTOCOL_TYPE {
+                Err(ErrorCode::InconsistentProtocol)
+            } else if has_no_id && room < Room::ForNewMembers {
+                Err(ErrorCode::GroupFull)
+            } else if has_no_id && takes_id_first && profile.instance.is_none() {
+                self.named.insert(new_id.clone(), now + millis(profile.session_timeout));
+                Ok(JoinResult::Named(new_id))
+            } else {
+                profile.id = if has_no_id { new_id } else { profile.id };
+                group.join((profile, has_no_id || is_named), catalog, room, now).map(JoinResult::Joined)
+            };
+            return self.answer(reply, joined);
+        }
         let own = match self.check_join(&join, room) {
             Ok(own) => own,
             Err(code) => return self.answer(reply, Err(code)),
@@ -221,6 +268,9 @@ impl Group {
     }
 
     pub fn sync(&mut self, Sync { by, assignments }: Sync, room: Room, now: Instant, reply: Reply<Assigned>) {
+        if let Some(assigned) = self.consumer.as_mut().map(|group| group.sync(&by, now)) {
+            return self.answer(reply, assigned);
+        }
         let at = match self.hear(&by, now) {
             Ok(at) if self.state == GroupState::Stable => return self.answer(reply, Ok(self.assigned(at))),
             Ok(at) => at,
@@ -241,6 +291,8 @@ impl Group {
     pub fn leave(&mut self, by: &Membership, now: Instant) -> Result<(), ErrorCode> {
         if self.named.remove(&by.member).is_some() {
             return Ok(());
+        } else if let Some(group) = &mut self.consumer {
+            return group.leave(by);
         }
         let at = match self.holder_of(&by.instance).filter(|_| by.member.is_empty()) {
             Some(holder) => holder,

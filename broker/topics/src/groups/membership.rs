@@ -31,8 +31,12 @@ impl LeaderRpc for JoinGroup {
         let (Self(join), random) = (self, &service.cluster.env().random);
         let name: String = join.profile.instance.as_ref().unwrap_or(&join.profile.client).chars().take(200).collect();
         let new_id = format!("{name}-{:016x}{:016x}", random(), random());
-        let (group, room) = (join.group.clone(), service.room_for_groups());
-        service.in_group(leadership, &group, move |group, now, reply| group.join(join, new_id, room, now, reply)).await
+        let (group, room, catalog) = (join.group.clone(), service.room_for_groups(), service.cluster.catalog());
+        service
+            .in_group(leadership, &group, move |group, now, reply| {
+                group.join(join, new_id, (&catalog, room), now, reply)
+            })
+            .await
     }
 }
 
@@ -55,9 +59,12 @@ impl LeaderRpc for Heartbeat {
     type Answer = ();
 
     async fn answer(self, service: &GroupCoordinator, leadership: &Leadership) -> Result<()> {
-        let group = self.0.group.clone();
+        let (group, catalog) = (self.0.group.clone(), service.cluster.catalog());
         let hearing = service.in_group(leadership, &group, move |group, now, reply| {
-            let heard = group.hear(&self.0, now).map(drop);
+            let heard = match &mut group.consumer {
+                Some(mixed) => mixed.hear(&self.0, &catalog, now),
+                None => group.hear(&self.0, now).map(drop),
+            };
             group.answer(reply, heard);
         });
         hearing.await

@@ -3,6 +3,7 @@
 //! Membership is kept in the leader's memory, and each stable generation is saved to the shard. A new leader resumes
 //! from the saved generation, so a failover causes no rebalance.
 
+mod consumer;
 mod group;
 mod membership;
 mod offsets;
@@ -14,6 +15,8 @@ use std::sync::Arc;
 
 use logmill_cluster::Cluster;
 
+use self::consumer::SetPattern;
+pub use self::consumer::{ConsumerAssignment, ConsumerHeartbeat};
 use self::membership::{DeleteGroup, Heartbeat, JoinGroup, LeaveGroup, SyncGroup};
 use self::offsets::{CommitOffsets, DeleteOffsets, FetchOffsets};
 use self::report::{DescribeGroup, ListGroups};
@@ -34,7 +37,7 @@ pub struct GroupCoordinator {
     queue_bytes: u64,
 }
 
-logmill_cluster::rpc_service!(GroupCoordinator: JoinGroup, SyncGroup, Heartbeat, LeaveGroup, DescribeGroup, ListGroups, DeleteGroup, FetchOffsets, CommitOffsets, DeleteOffsets);
+logmill_cluster::rpc_service!(GroupCoordinator: JoinGroup, SyncGroup, Heartbeat, LeaveGroup, DescribeGroup, ListGroups, DeleteGroup, FetchOffsets, CommitOffsets, DeleteOffsets, ConsumerHeartbeat, SetPattern);
 
 impl GroupCoordinator {
     pub fn new(

@@ -40,7 +40,10 @@ impl LeaderRpc for CommitOffsets {
         if by.instance.is_some() && !by.is_outsider() {
             let sender = by.clone();
             let checking = service.in_group(leadership, &by.group, move |group, _, reply| {
-                let found = group.find(&sender.member, &sender.instance).map(drop);
+                let found = match &group.consumer {
+                    Some(group) => group.find(&sender.member, &sender.instance).map(drop),
+                    None => group.find(&sender.member, &sender.instance).map(drop),
+                };
                 group.answer(reply, found);
             });
             checking.await?;

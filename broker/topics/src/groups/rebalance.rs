@@ -30,7 +30,7 @@ impl Group {
 
     pub fn rebalance(&mut self, now: Instant) {
         match self.state {
-            GroupState::Joining => {}
+            GroupState::Joining | GroupState::Reconciling => {}
             GroupState::Empty => self.enter(GroupState::Joining, now + GATHERING_TIME),
             GroupState::Assigning | GroupState::Stable => {
                 for at in 0..self.members.len() {
@@ -47,6 +47,12 @@ impl Group {
     /// Expires members and ends phases that are due. Returns the next deadline, or `None` if the group is empty.
     pub fn advance(&mut self, now: Instant) -> Option<Instant> {
         self.named.retain(|_, lapses_at| *lapses_at > now);
+        if let Some(due) = self.consumer.as_mut().map(|group| group.advance(now)) {
+            self.return_to_classic(now);
+            if self.consumer.is_some() {
+                return due;
+            }
+        }
         let (state, is_over) = (self.state, self.window.is_some_and(|(_, deadline)| deadline <= now));
         let count = self.members.len();
         self.members.retain(|member| {
@@ -90,7 +96,7 @@ impl Group {
     }
 
     /// Chooses, among the protocols that all members support, the one that the most members prefer.
-    fn choose_protocol(&self) -> Option<String> {
+    pub fn choose_protocol(&self) -> Option<String> {
         let mut votes: Vec<_> = self.members.first()?.profile.protocols.iter().map(|(name, _)| (name, 0)).collect();
         votes.retain(|(name, _)| self.members.iter().all(|member| member.profile.subscription(name).is_some()));
         for member in &self.members {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use logmill_cluster::{LeaderRpc, Leadership, RpcService};
+use logmill_shard::commands::ConsumerGroupState;
 use logmill_types::admin::{GroupInfo, GroupMember, GroupPartition};
 use logmill_types::groups::{GroupMetadata, MemberMetadata, consumer};
 use logmill_types::units::excerpt;
@@ -20,12 +21,16 @@ pub enum GroupState {
     /// The group is waiting for its leader's assignments. Kafka calls this `CompletingRebalance`.
     Assigning,
     Stable,
+    /// In the consumer protocol, some member does not have its target yet.
+    Reconciling,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupView {
     pub state: GroupState,
     pub group_metadata: GroupMetadata,
+    /// The state of a group that uses the consumer protocol. A group without members counts as a classic one.
+    pub consumer: Option<ConsumerGroupState>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,11 +38,17 @@ pub struct GroupSummary {
     pub name: String,
     pub protocol_type: String,
     pub state: GroupState,
+    pub is_classic: bool,
 }
 
 impl From<GroupView> for GroupSummary {
-    fn from(GroupView { state, group_metadata }: GroupView) -> Self {
-        Self { name: group_metadata.group, protocol_type: group_metadata.protocol_type, state }
+    fn from(GroupView { state, group_metadata, consumer }: GroupView) -> Self {
+        Self {
+            name: group_metadata.group,
+            protocol_type: group_metadata.protocol_type,
+            state,
+            is_classic: consumer.is_none(),
+        }
     }
 }
 
@@ -71,7 +82,7 @@ impl LeaderRpc for ListGroups {
         leadership.confirm().await?;
         let summarize = |group_metadata: GroupMetadata| {
             let state = if group_metadata.members.is_empty() { GroupState::Empty } else { GroupState::Stable };
-            Some((group_metadata.group.clone(), GroupView { state, group_metadata }.into()))
+            Some((group_metadata.group.clone(), GroupView { state, group_metadata, consumer: None }.into()))
         };
         let shard = leadership.shard().clone();
         let saved = service.cluster.env().blocking(move || shard.pick_groups(summarize)).await;
@@ -105,7 +116,7 @@ impl GroupCoordinator {
 
     /// Describes a group, including the committed offset and the lag of each partition.
     pub async fn group_info(&self, name: &str) -> Result<GroupInfo> {
-        let GroupView { state, group_metadata } =
+        let GroupView { state, group_metadata, .. } =
             self.describe_group(name).await?.ok_or_else(|| no_such_group(name))?;
         let (offsets, known) = (self.group_offsets(name).await?, self.cluster.fresh_catalog_state().await?);
         let mut topics = BTreeMap::<String, BTreeMap<u32, GroupPartition>>::new();
@@ -138,7 +149,7 @@ impl GroupCoordinator {
         }
         let state = match state {
             GroupState::Empty => "empty",
-            GroupState::Joining | GroupState::Assigning => "rebalancing",
+            GroupState::Joining | GroupState::Assigning | GroupState::Reconciling => "rebalancing",
             GroupState::Stable => "stable",
         };
         let member =

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use logmill_cluster::Leadership;
-use logmill_shard::Command;
 use logmill_types::groups::GroupMetadata;
 use logmill_types::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -45,11 +44,12 @@ impl GroupTask {
     async fn run(mut self, leadership: &Leadership) -> Result<()> {
         let saved = leadership.shard().group_metadata(&self.key.0).map_err(|error| leadership.unreadable(error))?;
         let empty = || GroupMetadata { group: self.key.0.clone(), ..GroupMetadata::default() };
-        let mut group = Group::restore(saved.unwrap_or_else(empty), Instant::now());
+        let consumer = leadership.shard().consumer_group(&self.key.0).map_err(|error| leadership.unreadable(error))?;
+        let mut group = Group::restore(saved.unwrap_or_else(empty), consumer, Instant::now());
         loop {
             let due = group.advance(Instant::now());
-            if std::mem::take(&mut group.is_unsaved) {
-                done(leadership.propose(Command::SaveGroupMetadata(Box::new(group.view().group_metadata))).await?)?;
+            if let Some(save) = group.take_changes() {
+                done(leadership.propose(save).await?)?;
             }
             group.answers.drain(..).for_each(|answer| answer());
             self.note_size(group.size());
@@ -66,6 +66,11 @@ impl GroupTask {
                 }
             };
             request.into_iter().for_each(|request| request(&mut group, Instant::now()));
+            // Each heartbeat can change such a group, so those that have waited share one save.
+            for _ in 0..self.requests.len() {
+                let Some(request) = group.consumer.as_ref().and_then(|_| self.requests.try_recv().ok()) else { break };
+                request(&mut group, Instant::now());
+            }
         }
     }
 

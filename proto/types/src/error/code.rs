@@ -92,4 +92,12 @@ error_codes! {
         "run the transaction again";
     QueryStopped: TooLarge, "the query was stopped",
         "ask for less, make it a view, or raise the node's --query-timeout";
+    StaleMemberEpoch: Fenced, "the consumer may have lost that partition since its last heartbeat",
+        "commit again after the next heartbeat";
+    FencedMemberEpoch: Fenced, "the consumer's epoch is not the one that its group has for it",
+        "give up all partitions, and join again";
+    UnreleasedInstance: Conflict, "another consumer still has that instance id",
+        "stop it, or wait 45 seconds if it has died";
+    BadPattern: Invalid, "the pattern of topics is not a regular expression of at most 1,000 bytes",
+        "write it in RE2's syntax";
 }

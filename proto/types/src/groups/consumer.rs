@@ -1,6 +1,6 @@
 //! Kafka's encoding of a consumer's subscription and assignment, so that its clients and ours can share a group.
 //!
-//! Each later version only adds fields at the end, so the fields of version 0 are all that is read or written.
+//! Each later version only adds fields at the end, so version 0 is all that is written.
 
 use std::collections::BTreeMap;
 
@@ -47,6 +47,10 @@ fn list<T, C: FromIterator<T>>(input: &mut &[u8], item: impl Fn(&mut &[u8]) -> O
     (0..input.try_get_u32().ok()?).map(|_| item(input)).collect()
 }
 
+fn partitions(input: &mut &[u8]) -> Option<Assignment> {
+    list(input, |input| Some((text(input)?, list(input, |input| input.try_get_u32().ok())?)))
+}
+
 /// Returns the subscribed topics, or `None` if the bytes are malformed.
 pub fn decode_subscription(bytes: &[u8]) -> Option<Vec<String>> {
     list(&mut bytes.get(2..)?, text)
@@ -57,7 +61,17 @@ pub fn decode_assignment(bytes: &[u8]) -> Option<Assignment> {
     if bytes.is_empty() {
         return Some(Assignment::new());
     }
-    list(&mut bytes.get(2..)?, |input| Some((text(input)?, list(input, |input| input.try_get_u32().ok())?)))
+    partitions(&mut bytes.get(2..)?)
+}
+
+/// Returns the partitions that a subscription's member still has, which version 0 does not say.
+pub fn decode_owned(mut bytes: &[u8]) -> Option<Assignment> {
+    if bytes.try_get_u16().ok()? == 0 {
+        return Some(Assignment::new());
+    }
+    list::<_, Vec<_>>(&mut bytes, text)?;
+    let user_data = bytes.try_get_i32().ok()?;
+    partitions(&mut bytes.get(user_data.max(0) as usize..)?)
 }
 
 #[cfg(test)]

@@ -96,14 +96,19 @@ func (c client) OffsetAt(topic string, millis int64) int64 {
 }
 
 func (client) Copy(ctx context.Context, copier *scenario.Copier) error {
-	session := scenario.Must(kgo.NewGroupTransactSession(options(
+	settings := options(
 		kgo.TransactionalID(copier.ID),
 		kgo.DefaultProduceTopic(copier.Target),
 		kgo.ConsumerGroup(copier.Group),
 		kgo.ConsumeTopics(copier.Source),
 		kgo.Balancers(kgo.CooperativeStickyBalancer()),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-	)...))
+	)
+	protocol := os.Getenv("GROUP_PROTOCOL")
+	if protocol == "consumer" || protocol == "mixed" && strings.HasSuffix(copier.ID, "second") {
+		settings = append(settings, kgo.ServerSideBalancer())
+	}
+	session := scenario.Must(kgo.NewGroupTransactSession(settings...))
 	defer session.Close()
 	// Until this settles what the predecessor left open, the group's offsets cannot be fetched.
 	if _, _, err := session.Client().ProducerID(background); err != nil {

@@ -28,8 +28,12 @@ final class Copier extends Thread {
     super(id);
     this.input = input;
     this.output = output;
+    var protocol = System.getenv("GROUP_PROTOCOL");
     var settings =
-        Map.of("group.id", GROUP, "partition.assignment.strategy", RangeAssignor.class.getName());
+        "consumer".equals(protocol) || "mixed".equals(protocol) && id.endsWith("second")
+            ? Map.of("group.id", GROUP, "group.protocol", "consumer")
+            : Map.of(
+                "group.id", GROUP, "partition.assignment.strategy", RangeAssignor.class.getName());
     consumer = input.cluster().consumer(settings);
   }
 

@@ -66,6 +66,11 @@ final class Cluster {
   KafkaConsumer<String, String> consumer(Map<String, ?> more) {
     Map<String, Object> settings = settings(CONSUMER);
     settings.putAll(more);
+    if ("consumer".equals(settings.get("group.protocol"))) {
+      // In this protocol, the broker sets both.
+      settings.remove("session.timeout.ms");
+      settings.remove("heartbeat.interval.ms");
+    }
     return new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
   }
 }
