@@ -16,7 +16,7 @@ use logmill_types::{Bounds, CatalogVersion, Offset, PartitionId, RequestId, Resu
 
 use crate::Caller;
 use crate::connection::{SqlConnection, TextValue};
-use crate::tables::{Indexer, TableAccess};
+use crate::tables::{Indexer, PrimaryKeyTexts, TableAccess};
 
 #[async_trait]
 pub trait Broker: TableAccess {
@@ -125,6 +125,9 @@ pub trait QueryEngine: Indexer {
     ) -> Result<SqlReplies>;
 
     fn connect(&self, broker: Arc<dyn Broker>) -> Box<dyn SqlConnection>;
+
+    /// Finds the primary keys in values for the table with this definition. Returns `None` if it has no primary key.
+    fn primary_keys(&self, definition: &str, values: &[Vec<u8>]) -> Result<Option<PrimaryKeyTexts>>;
 
     /// Compares what a job had written at `cut` with what it should have written. It fails if it cannot tell.
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>>;

@@ -128,6 +128,13 @@ pub struct AtomicWrite {
     pub conflicts: ConflictCheck,
 }
 
+/// The text of the primary key of each of some values, or `None` where a value has none.
+pub struct PrimaryKeyTexts {
+    pub keys: Vec<Option<Vec<u8>>>,
+    /// Whether the table reads a record's key as this text. If not, the text only chooses the record's partition.
+    pub are_record_keys: bool,
+}
+
 /// The records to erase from one partition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Erasure {

@@ -8,6 +8,7 @@ mod clients;
 mod consumer_groups;
 mod context;
 mod operations;
+mod posted_records;
 mod queries;
 mod reports;
 mod schemas;
@@ -27,6 +28,7 @@ use logmill_types::storage::Storage;
 
 use self::auth_backend::NodeBackend;
 pub use self::context::RequestContext;
+pub use self::posted_records::PostedRecords;
 
 /// The implementations that the binary injects into a node, so that the broker crates need not depend on them.
 #[derive(Clone)]

@@ -22,6 +22,7 @@ pub const DEADLINES: &[u8] = b"u";
 pub const COMMITS_HELD_UNTIL: &[u8] = b"h";
 pub const GROUP_METADATA: &[u8] = b"g";
 pub const CONSUMER_GROUPS: &[u8] = b"q";
+pub const IDEMPOTENCY_KEYS: &[u8] = b"v";
 pub const PRODUCERS_EXPIRE: &[u8] = b"y";
 pub const EXPIRED_PRODUCERS: &[u8] = b"z";
 pub const INDEX_ENTRIES: &[u8] = b"i";

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use logmill_log::StorageResult;
 use logmill_log::disk::{Disk, Fault, OsDisk, SimulatedDisk};
 use logmill_log::segments::RecentBatches;
-use logmill_shard::commands::{Configure, Delivery, OutboxMessage, Ride, TransactionCommand};
+use logmill_shard::commands::{Configure, Delivery, IdempotentAppend, OutboxMessage, Ride, TransactionCommand};
 use logmill_shard::store::{MemoryStores, RocksStores, StateStores};
 use logmill_shard::{
     Command, Entry, LogPosition, Outcome, Proposal, Receiver, Refusal, Shard, ShardEnv, TaskSetting, Upkeep,
@@ -404,4 +404,19 @@ fn a_command_in_pieces_shares_each_large_buffer_and_has_the_bytes_of_a_whole_one
         assert_eq!(shared.count(), large);
         assert!(pieces.join() == codec::encode(&command));
     }
+}
+
+#[test]
+fn an_idempotency_key_is_remembered_for_at_least_a_day_and_at_most_two() {
+    const HOUR: i64 = 3_600_000;
+    let replica = Replica::new(&SimulatedDisk::default());
+    let append = |hour: i64, key, request| {
+        let batches = vec![(HERE, PARTITION, batch(&format!("{key} at {hour}"), None))];
+        replica.apply_at((240 + hour) * HOUR, Command::AppendOnce(Box::new(IdempotentAppend { key, request, batches })))
+    };
+    for (hour, key) in [(23, 1), (23, 1), (30, 2), (47, 1), (48, 3), (48, 1), (54, 2)] {
+        assert_eq!(append(hour, key, 7), Outcome::Done);
+    }
+    assert_eq!(append(55, 2, 8), ErrorCode::KeyReused.into());
+    assert_eq!(replica.values().unwrap(), ["1 at 23", "2 at 30", "3 at 48", "1 at 48"]);
 }

@@ -10,6 +10,7 @@ pub mod errors;
 mod expiry;
 pub mod fetch;
 mod groups;
+mod idempotent_writes;
 mod indexes;
 mod limits;
 pub mod outbox;
@@ -36,6 +37,7 @@ pub use self::clock::ClockMonitor;
 use self::expiry::Expiry;
 pub use self::fetch::{FetchResult, Fetcher, FoundOffset, Isolation, OffsetSpec, PartitionReader, ReadLimit};
 pub use self::groups::{ConsumerAssignment, ConsumerHeartbeat, GroupCoordinator, GroupState, GroupSummary, GroupView};
+pub use self::idempotent_writes::IdempotentWriter;
 pub use self::indexes::Indexes;
 pub use self::limits::Limits;
 pub use self::outbox::Outbox;
@@ -54,6 +56,7 @@ pub struct Topics {
     pub appender: Arc<Appender>,
     pub atomic_writer: Arc<AtomicWriter>,
     pub fetcher: Arc<Fetcher>,
+    pub idempotent_writer: Arc<IdempotentWriter>,
     pub indexes: Arc<Indexes>,
     pub reply_memory: ReplyMemory,
     pub snapshots: Arc<Snapshots>,
@@ -91,6 +94,12 @@ impl Topics {
         });
         let fetcher = Arc::new(Fetcher::new(cluster.clone()));
         let transactions = Arc::new(TransactionCoordinator { cluster: cluster.clone(), admission: admission.clone() });
+        let idempotent_writer = Arc::new(IdempotentWriter {
+            cluster: cluster.clone(),
+            admission: admission.clone(),
+            validator: validator.clone(),
+            queue_bytes: limits.queue_bytes,
+        });
         let groups = Arc::new(GroupCoordinator::new(
             cluster.clone(),
             admission.clone(),
@@ -122,6 +131,7 @@ impl Topics {
 
         indexes.register(server);
         atomic_writer.register(server);
+        idempotent_writer.register(server);
         snapshots.register(server);
         appender.register(server);
         fetcher.register(server);
@@ -152,6 +162,7 @@ impl Topics {
             atomic_writer,
             snapshots,
             fetcher,
+            idempotent_writer,
             indexes,
             reply_memory,
             transactions,

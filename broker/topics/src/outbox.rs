@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Admission;
 use crate::admission::DISK_RECHECK;
-use crate::errors::unexpected;
+use crate::errors::{done, unexpected};
 
 /// The size of one delivery: large enough to amortize two commits, small enough not to delay the receiver's writes.
 const DELIVERY_BYTES: usize = 4 << 20;
@@ -128,4 +128,24 @@ impl Outbox {
         }
         Ok(steps)
     }
+}
+
+/// Proposes a command that sends records to `receivers`, and waits until they have them.
+///
+/// If `queue_bytes` or more are still waiting for them, it first lets those be delivered.
+pub(crate) async fn propose(
+    admission: &Admission,
+    leadership: &Leadership,
+    command: Command,
+    receivers: BTreeSet<ShardId>,
+    queue_bytes: u64,
+) -> Result<()> {
+    if !receivers.is_empty() {
+        receivers.iter().chain([&leadership.shard().id()]).try_for_each(|shard| admission.check_disks(*shard))?;
+    }
+    if leadership.shard().outbox_backlog(&Vec::from_iter(receivers.iter().copied())) >= queue_bytes {
+        delivered(leadership, receivers.clone()).await?;
+    }
+    done(admission.propose(leadership, command).await?)?;
+    delivered(leadership, receivers).await
 }

@@ -51,6 +51,7 @@ use logmill_catalog::operation::Cut;
 use logmill_catalog::{Catalog, Job, Table, Topic};
 use logmill_engine::connection::{SqlConnection, TextValue};
 use logmill_engine::host::TaskHost;
+use logmill_engine::tables::PrimaryKeyTexts;
 use logmill_engine::tables::{Indexer, TableIndex};
 use logmill_engine::{Broker, Caller, JobEngine, Period, QueryEngine, SqlReplies, Stop, TaskSpec};
 use logmill_types::Result;
@@ -88,6 +89,12 @@ impl QueryEngine for SqlEngine {
 
     fn connect(&self, broker: Arc<dyn Broker>) -> Box<dyn SqlConnection> {
         Box::new(Connection::new(broker, self.clone()))
+    }
+
+    fn primary_keys(&self, definition: &str, values: &[Vec<u8>]) -> Result<Option<PrimaryKeyTexts>> {
+        let Some(mut reader) = PrimaryKeys::of(definition, false)? else { return Ok(None) };
+        let keys = reader.find(values.iter().map(Vec::as_slice))?;
+        Ok(Some(PrimaryKeyTexts { keys, are_record_keys: reader.are_record_keys }))
     }
 
     async fn verify(&self, broker: Arc<dyn Broker>, job: &Job, cut: &Cut, period: Period) -> Result<Vec<VerifyReply>> {

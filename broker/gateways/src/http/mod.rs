@@ -1,9 +1,10 @@
-//! The node's TCP port: gRPC, SQL over HTTP, the console, the probes, the metrics and the schema registry.
+//! The node's TCP port: gRPC, the routes under `/v1`, the console, the probes, the metrics and the schema registry.
 
 mod api;
 mod console;
 mod guard;
 mod metrics;
+mod produce;
 mod records;
 mod sql;
 mod subscribe;
@@ -108,6 +109,10 @@ impl Site {
             "v1/sql" => {
                 let context = admit("http").await;
                 api::respond(sql::answer(&self.gateway, context, Request::from_parts(head, body)).await)
+            }
+            call if let Some(topic) = call.strip_prefix("v1/topics/") => {
+                let context = admit("http").await;
+                api::respond(produce::answer(&self.gateway, context, topic, Request::from_parts(head, body)).await)
             }
             call if let Some(name) = call.strip_prefix("v1/subscribe/") => {
                 let context = admit("http").await;

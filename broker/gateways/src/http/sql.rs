@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -11,20 +11,16 @@ use logmill_engine::SqlReplies;
 use logmill_engine::connection::TextValue;
 use logmill_service::RequestContext;
 use logmill_types::admin::SqlReply;
-use logmill_types::limits::MAX_STATEMENT_BYTES;
-use logmill_types::units::{excerpt, format_size, shorten_reason};
+use logmill_types::units::{excerpt, shorten_reason};
 use logmill_types::{Error, ErrorKind, Result, statements};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::api::{self, Failure};
 use crate::grpc::Gateway;
 
-/// The limit allows for a statement of the maximum size plus its JSON escapes.
-const MAX_BODY_BYTES: usize = 2 * MAX_STATEMENT_BYTES;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_PARAMETERS: usize = u16::MAX as usize;
 
 /// Breaking a response off drops whatever has not been sent yet, so the error's text gets this long to leave.
@@ -52,7 +48,7 @@ pub(super) async fn answer(
     let (context, (head, body)) = (context?, request.into_parts());
     api::require_method(&head.method, "POST")?;
     let is_json = is_declared_json(&head.headers)?;
-    let (text, parameters) = parse(&read(body).await?, is_json)?;
+    let (text, parameters) = parse(&api::read_body(body).await?, is_json)?;
     require_one_statement(&text)?;
     let mut writer = ResultWriter::new(api::start(gateway, context, text, parameters)?);
     // The status is sent with the first rows, so that it can tell of any error before them.
@@ -77,20 +73,6 @@ fn is_declared_json(headers: &HeaderMap) -> Result<bool, Failure> {
     }
 }
 
-async fn read(body: Body) -> Result<String, Failure> {
-    let Ok(read) = timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES)).await else {
-        let problem = format!("the request's body did not arrive in {} seconds", BODY_TIMEOUT.as_secs());
-        return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, Error::invalid(problem).with_help("send it again")));
-    };
-    let bytes = read.map_err(|_| {
-        let problem = format!("the request is over {}, or did not arrive whole", format_size(MAX_BODY_BYTES as u64));
-        Error::new(ErrorKind::TooLarge, problem).with_help("send fewer rows at once")
-    })?;
-    let text = std::str::from_utf8(&bytes)
-        .map_err(|_| Error::invalid("the request's body is not UTF-8").with_help("convert it to UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
 /// Returns the statement and its parameters. No statement begins with `{`, so such a body is JSON whatever its type.
 fn parse(body: &str, is_json: bool) -> Result<(String, Vec<TextValue>)> {
     if !is_json && !body.trim_start().starts_with('{') {
@@ -105,15 +87,7 @@ fn parse(body: &str, is_json: bool) -> Result<(String, Vec<TextValue>)> {
         let problem = format!("a statement has at most {MAX_PARAMETERS} parameters");
         return Err(Error::new(ErrorKind::TooLarge, problem).with_help("send fewer rows at once"));
     }
-    let mut values = Vec::new();
-    for parameter in parameters {
-        values.push(match parameter.get() {
-            "null" => None,
-            quoted if quoted.starts_with('"') => Some(serde_json::from_str::<String>(quoted).map_err(unreadable)?),
-            other => Some(other.to_owned()),
-        });
-    }
-    Ok((statement, values))
+    Ok((statement, parameters.into_iter().map(api::text_of).collect::<Result<_, _>>().map_err(unreadable)?))
 }
 
 fn require_one_statement(text: &str) -> Result<()> {

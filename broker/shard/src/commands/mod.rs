@@ -6,6 +6,7 @@ mod cleaning;
 mod configure;
 mod consumer_groups;
 mod groups;
+mod idempotency;
 mod outbox;
 mod participants;
 pub(crate) mod producers;
@@ -21,6 +22,7 @@ pub use cleaning::Compaction;
 pub use configure::Configure;
 pub use consumer_groups::{Assignor, ConsumerGroupState, ConsumerState, Subscription, TopicPattern};
 pub use groups::OffsetCommit;
+pub use idempotency::IdempotentAppend;
 use logmill_log::StorageResult;
 use logmill_types::batch::{Batch, StoredBatch};
 use logmill_types::groups::GroupMetadata;
@@ -124,6 +126,7 @@ pub enum Command {
         end: Offset,
     },
     SaveConsumerGroup(Box<(GroupMetadata, ConsumerGroupState)>),
+    AppendOnce(Box<IdempotentAppend>),
 }
 
 impl Command {
@@ -132,6 +135,7 @@ impl Command {
         match self {
             Self::Transaction(_, command) => matches!(command, TransactionCommand::EndTxn { commit: true, .. }),
             Self::CommitOffsets(commit) => !commit.shards.is_empty(),
+            Self::AppendOnce(_) => true,
             _ => false,
         }
     }
@@ -168,6 +172,7 @@ impl Command {
                 | Self::Transaction(..)
                 | Self::SaveGroupMetadata(_)
                 | Self::SaveConsumerGroup(_)
+                | Self::AppendOnce(_)
                 | Self::CommitOffsets(_)
                 | Self::DeleteOffsets { .. } => codec::encoded_size(self),
                 _ => 0,
@@ -253,6 +258,7 @@ impl Apply<'_> {
             Command::NewProducer => Outcome::Producer(producers::new_id(self.shard, self.position)),
             Command::Append { partition, batch } => self.append(partition, &batch)?,
             Command::AppendAt { partition, batch, end } => self.append_at(partition, &batch, end)?,
+            Command::AppendOnce(append) => self.append_once(*append)?,
             Command::StartTask { job, revision } => self.start_task(job, revision),
             Command::Step(step) => self.step(*step)?,
             Command::ReleaseEdge { job, edge, position } => self.release_edge(job, edge, position),

@@ -51,15 +51,8 @@ impl LeaderRpc for CommitOffsets {
         if let CommitScope::Transaction { writer, adds_group: true } = scope {
             service.transactions.add_missing_to_transaction(writer, vec![Participant::Group(by.group.clone())]).await?;
         }
-        if !receivers.is_empty() {
-            let own = leadership.shard().id();
-            receivers.iter().chain([&own]).try_for_each(|shard| service.admission.check_disks(*shard))?;
-        }
-        if leadership.shard().outbox_backlog(&self.0.shards) >= service.queue_bytes {
-            outbox::delivered(leadership, receivers.clone()).await?;
-        }
-        done(service.admission.propose(leadership, Command::CommitOffsets(Box::new(self.0))).await?)?;
-        outbox::delivered(leadership, receivers).await
+        let command = Command::CommitOffsets(Box::new(self.0));
+        outbox::propose(&service.admission, leadership, command, receivers, service.queue_bytes).await
     }
 }
 

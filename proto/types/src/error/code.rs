@@ -100,4 +100,6 @@ error_codes! {
         "stop it, or wait 45 seconds if it has died";
     BadPattern: Invalid, "the pattern of topics is not a regular expression of at most 1,000 bytes",
         "write it in RE2's syntax";
+    KeyReused: Conflict, "that idempotency key has been used for other records, so nothing was stored",
+        "use a new key for each request, and the same one only to retry it";
 }

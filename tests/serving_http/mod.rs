@@ -1,4 +1,6 @@
-//! SQL over HTTP: `POST /v1/sql`, and subscriptions as server-sent events.
+//! The routes under `/v1`: statements, subscriptions as server-sent events, and posted records.
+
+mod posting;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
