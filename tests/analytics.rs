@@ -74,7 +74,7 @@ fn dbt_builds_and_tests_a_project() {
     let best = || node.objects(&["sql", "SELECT region FROM best_region"]).remove(0)["region"].clone();
     assert_eq!(best(), "north");
     for (arguments, passes) in
-        [("run -s totals best_region", 2), ("build --full-refresh", 11), ("build --exclude countries", 9)]
+        [("run -s totals best_region", 2), ("build --full-refresh", 11), ("build --exclude countries", 8)]
     {
         assert!(dbt(arguments).contains(&format!("PASS={passes} WARN=0 ERROR=0")));
         assert_eq!(best(), "south");

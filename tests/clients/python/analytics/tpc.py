@@ -84,7 +84,7 @@ class Suite:
         with self.connect() as logmill:
             for (table,) in self.rows("SHOW TABLES"):
                 columns = self.rows(f"DESCRIBE {table}")
-                key = KEYS.get(table, columns[0][0])
+                key = KEYS.get(table, str(columns[0][0]))
                 self.keys[table] = key.split(", ")
                 # At a small scale the generator repeats some keys.
                 self.duckdb.execute(
