@@ -79,7 +79,7 @@ const OPERATORS: [Operator; 37] = [
     plain("SELECT k, n, at FROM $1 ORDER BY n DESC, at, k LIMIT 4 [|OFFSET 2]"),
     plain(
         "SELECT k, [count(*)|sum(n)|min(n)|max(n)|count(DISTINCT n)|lead(n)|lag(n, 2, 8)|last_value(n)|nth_value(n, 2)|first_value(n) IGNORE NULLS|lag(n) IGNORE NULLS] \
-           OVER ([|PARTITION BY k] ORDER BY [at, n|n DESC, at], k ROWS BETWEEN [UNBOUNDED|2|1] PRECEDING AND [1 PRECEDING|CURRENT ROW|2 FOLLOWING|UNBOUNDED FOLLOWING]) AS n, at FROM $1",
+           OVER ([|PARTITION BY k] ORDER BY [at DESC, n|n DESC, at], k ROWS BETWEEN [UNBOUNDED|2|1] PRECEDING AND [1 PRECEDING|CURRENT ROW|2 FOLLOWING|UNBOUNDED FOLLOWING]) AS n, at FROM $1",
     ),
     plain(
         "SELECT k, CAST([rank() OVER w|dense_rank() OVER w|7 * cume_dist() OVER w|7 * percent_rank() OVER w|ntile(3) OVER w|row_number() OVER w] AS BIGINT) AS n, at \
@@ -111,7 +111,8 @@ const OPERATORS: [Operator; 37] = [
     ),
     timed(
         true,
-        "SELECT k, n, at FROM (SELECT *, row_number() OVER (PARTITION BY k, n ORDER BY at) AS place FROM $1) WHERE place [= 1|<= 2]",
+        "SELECT k, lag(n) OVER (PARTITION BY k ORDER BY at, n) AS n, at \
+           FROM (SELECT *, row_number() OVER (PARTITION BY k, n ORDER BY at) AS place FROM $1) WHERE place = 1",
     ),
     timed(
         true,
